@@ -1,0 +1,107 @@
+"""What Fairway wants a cluster to hold, in terms that no backend owns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class PoolShare:
+    """A tenant's quota in one pool, grants included, in whole GPUs."""
+
+    guaranteed: int
+    limit: int | None  # None: no cap of its own, which only a department can have
+    lend_limit: int | None = None  # None: all of the guarantee is lent while idle
+
+
+@dataclass(frozen=True)
+class DesiredTenant:
+    name: str
+    parent: str | None
+    namespace: str | None  # None for a department
+    shares: Mapping[str, PoolShare]  # by pool name
+
+
+@dataclass(frozen=True)
+class DesiredPool:
+    name: str
+    model: str  # the value of the cluster's GPU model label
+    gpus: int  # the pool's size; what no guarantee covers is there to borrow
+
+
+@dataclass(frozen=True)
+class DesiredTier:
+    name: str
+    priority: int
+
+
+@dataclass(frozen=True)
+class Tenancy:
+    """One cluster's pools and tiers, and the tenants with a quota there together with all their ancestors."""
+
+    pools: tuple[DesiredPool, ...]
+    tiers: tuple[DesiredTier, ...]
+    tenants: tuple[DesiredTenant, ...]
+
+
+@dataclass(frozen=True)
+class RunRef:
+    """Names one attempt of one job in a cluster."""
+
+    key: str  # a label value, unique to the attempt
+    namespace: str
+
+
+@dataclass(frozen=True)
+class Volume:
+    claim: str
+    path: str
+
+
+@dataclass(frozen=True)
+class CheckpointPolicy:
+    path: str
+    every_s: int | None
+    on_notice: bool
+
+
+@dataclass(frozen=True)
+class Resume:
+    """The last complete checkpoint of an earlier attempt."""
+
+    path: str
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One attempt, ready to launch: a gang of equal workers and the node of each rank."""
+
+    ref: RunRef
+    job_id: int
+    job_name: str  # free text
+    attempt: int  # counts from 1
+    tier: str
+    pool: str
+    nodes: tuple[str, ...]
+    image: str
+    gpus: int  # per worker, as are cpu_millis and memory_bytes
+    cpu_millis: int
+    memory_bytes: int
+    grace_s: int
+    command: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    volumes: tuple[Volume, ...] = ()
+    tolerations: tuple[str, ...] = ()  # taint keys
+    checkpoint: CheckpointPolicy | None = None
+    resume: Resume | None = None
+    portal_url: str = ""
+    token: str = field(default="", repr=False)  # good for this attempt alone
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Tells a running attempt that it will be stopped."""
+
+    reason: str
+    deadline: datetime
