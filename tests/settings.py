@@ -11,8 +11,8 @@ atexit.register(shutil.rmtree, os.environ["FAIRWAY_DATA_DIR"], ignore_errors=Tru
 os.environ["DATABASE_URL"] = os.environ.get("FAIRWAY_TEST_DATABASE_URL", "")
 os.environ["REDIS_URL"] = ""
 
-from portal.settings import *  # noqa: F403
-from portal.settings import DATA_DIR, DATABASES
+from portal.settings import *  # noqa: E402, F403
+from portal.settings import DATA_DIR, DATABASES  # noqa: E402
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 if not os.environ["DATABASE_URL"]:

@@ -10,7 +10,7 @@ class PoolShare:
     """A tenant's quota in one pool, grants included, in whole GPUs."""
 
     guaranteed: int
-    limit: int | None  # None: no cap of its own, which only a department can have
+    limit: int | None  # None: no cap of its own
     lend_limit: int | None = None  # None: all of the guarantee is lent while idle
 
 

@@ -1,0 +1,117 @@
+"""The steps of an attempt. Each takes a job that the caller has locked, inside the caller's transaction."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from scheduling.actions.lifecycle import State, move, note
+from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, Job
+from tenants.actor import SCHEDULER, Actor
+from tenants.models import Pool
+from tenants.units import rough_duration
+
+Outcome = Attempt.Outcome
+# Not the job's fault, so it waits again in its old place and uses up no retry.
+INTERRUPTIONS = {Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.DRAINED}
+RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
+# The program is sound and has something to gain by saving.
+GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
+
+
+def start_attempt(job: Job, pool: Pool, nodes: Sequence[str], now: datetime) -> Attempt:
+    resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
+    attempt = Attempt.objects.create(
+        job=job,
+        number=job.attempts.count() + 1,
+        tenant_id=job.tenant_id,
+        pool=pool,
+        nodes=list(nodes),
+        gpus=job.total_gpus,
+        resumed_from=resume,
+        started_at=now,
+    )
+    Hold.objects.filter(job=job).delete()
+    job.not_before = None
+    move(job, State.STARTING, now)
+    source = f", resuming from {resume.path}" if resume else ""
+    note(job, "start", f"Attempt {attempt.number} admitted to {pool}{source}.", now)
+    return attempt
+
+
+def mark_running(job: Job, attempt: Attempt, now: datetime) -> None:
+    attempt.running_at, attempt.message = now, ""
+    attempt.save(update_fields=["running_at", "message"])
+    if attempt.number > 1:
+        job.restore_s = max(job.restore_s or 0, (now - attempt.started_at).total_seconds())
+    move(job, State.RUNNING, now)
+    note(job, "running", "Every worker is running.", now)
+
+
+def begin_stop(
+    job: Job,
+    attempt: Attempt,
+    outcome: Outcome,
+    message: str,
+    now: datetime,
+    *,
+    actor: Actor = SCHEDULER,
+    worked_until: datetime | None = None,
+) -> None:
+    """Fix the outcome now, so that no later exit code can change it, and start the attempt's grace.
+
+    A job that saves on notice is signalled once it has saved; any other at once.
+    """
+    attempt.outcome, attempt.message = outcome, message
+    attempt.notice_at, attempt.deadline = now, now + timedelta(seconds=job.tier.grace_s)
+    if not (outcome in GRACEFUL and job.saves_on_notice and attempt.running_at):
+        attempt.signalled_at = now
+    if worked_until:
+        attempt.lost_s = _unsaved_seconds(attempt, worked_until)
+    attempt.save()
+    move(job, State.STOPPING, now)
+    if outcome != Outcome.SUCCEEDED:
+        saving = "" if attempt.signalled_at else f" It has {rough_duration(job.tier.grace_s)} to save."
+        note(job, "notice", message + saving, now, actor)
+
+
+def signal_unsaved(job: Job, attempt: Attempt, now: datetime) -> None:
+    """The deadline came and no save was reported."""
+    attempt.signalled_at = now
+    attempt.save(update_fields=["signalled_at"])
+    FailedSave.objects.get_or_create(tenant_id=job.tenant_id, image=job.image)
+    note(job, "deadline", "No complete checkpoint was reported in time.", now)
+
+
+def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
+    """Its pods are gone: free the GPUs, and let the recorded outcome decide what becomes of the job."""
+    outcome = Outcome(attempt.outcome)
+    attempt.ended_at = now
+    if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
+        attempt.lost_s = _unsaved_seconds(attempt, now)
+    attempt.save(update_fields=["ended_at", "lost_s"])
+    job.failures += outcome in RETRIED
+    if outcome in INTERRUPTIONS:
+        job.interruptions += 1
+        lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
+        state, text = State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
+    elif outcome in RETRIED and job.failures <= job.retries:
+        pause = min(FIRST_BACKOFF_S * 2 ** (job.failures - 1), LONGEST_BACKOFF_S)
+        job.not_before = now + timedelta(seconds=pause)
+        state, text = State.WAITING, f"Retry {job.failures} of {job.retries} follows in {rough_duration(pause)}."
+    elif outcome == Outcome.SUCCEEDED:
+        state, text = State.SUCCEEDED, "Every worker finished."
+    elif outcome == Outcome.CANCELLED:
+        state, text = State.CANCELLED, "Its workers are gone."
+    else:
+        job.message = attempt.message
+        state, text = State.FAILED, "Its workers are gone, and it will not be tried again."
+    move(job, state, now)
+    note(job, "requeue" if state == State.WAITING else state.value, text, now)
+
+
+def _unsaved_seconds(attempt: Attempt, until: datetime) -> float:
+    saved = attempt.checkpoints.latest_complete()
+    since = saved.completed_at if saved else attempt.running_at
+    if since is None or (saved and attempt.notice_at and since >= attempt.notice_at):
+        return 0
+    return max(0, (until - since).total_seconds())

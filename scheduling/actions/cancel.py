@@ -1,0 +1,42 @@
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.attempts import Outcome, begin_stop
+from scheduling.actions.lifecycle import State, lock, move, note, wake
+from scheduling.models import Hold, Job
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Forbidden
+
+
+def may_cancel(job: Job, actor: Actor) -> bool:
+    """A member may cancel their own jobs and those of the team's tokens; a lead any of the team's."""
+    theirs = job.owner_id in (None, actor.user_id)
+    return actor.has_role(Role.MEMBER if theirs else Role.LEAD, job.tenant_id)
+
+
+@transaction.atomic
+def cancel_job(job: Job, *, actor: Actor) -> Job:
+    """Cancelling a job that is over, or already being cancelled, changes nothing."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
+    job, now = lock(job.pk), timezone.now()
+    attempt = job.attempts.live().first()
+    if job.is_finished or (attempt and attempt.outcome in (Outcome.CANCELLED, Outcome.SUCCEEDED)):
+        return job
+    record("job.cancel", job, actor=actor, tenant=job.tenant, old={"state": job.state}, new={"state": State.CANCELLED})
+    job.message = f"Cancelled by {actor.name}."
+    if attempt is None:
+        move(job, State.CANCELLED, now)
+        note(job, "cancelled", job.message, now, actor)
+    elif attempt.outcome:
+        attempt.outcome, attempt.signalled_at = Outcome.CANCELLED, attempt.signalled_at or now
+        attempt.save(update_fields=["outcome", "signalled_at"])
+        job.save(update_fields=["message"])
+        Hold.objects.filter(job=job).delete()
+        note(job, "notice", job.message, now, actor)
+    else:
+        begin_stop(job, attempt, Outcome.CANCELLED, job.message, now, actor=actor)
+    wake(job.cluster_id)
+    return job

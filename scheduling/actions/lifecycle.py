@@ -1,0 +1,44 @@
+"""The one table of legal changes to a job's state, and the job's own record of each."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.dispatch import Signal
+
+from scheduling.models import Hold, Job, JobEvent
+from tenants.actor import SCHEDULER, Actor
+
+State = Job.State
+NEXT = {
+    State.WAITING: {State.STARTING, State.CANCELLED},
+    State.STARTING: {State.RUNNING, State.STOPPING},
+    State.RUNNING: {State.STOPPING},
+    State.STOPPING: {State.WAITING, State.SUCCEEDED, State.FAILED, State.CANCELLED},
+}
+
+cycle_wanted = Signal()  # with cluster_id
+
+
+def lock(job_id: int) -> Job:
+    """A job and its attempts change only under this lock, in a transaction."""
+    return Job.objects.select_for_update(of=["self"], no_key=True).select_related("tier", "tenant").get(pk=job_id)
+
+
+def move(job: Job, state: State, now: datetime) -> None:
+    """Also saves whatever else the caller has changed on the locked job."""
+    if state not in NEXT.get(State(job.state), ()):
+        raise AssertionError(f"{job} cannot go from {job.state} to {state}")
+    job.state = state
+    if job.is_finished:
+        job.finished_at = now
+        Hold.objects.filter(job=job).delete()
+    job.save()
+
+
+def note(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
+    JobEvent.objects.create(job=job, at=now, actor=actor.name, action=action, text=text)
+
+
+def wake(cluster_id: int) -> None:
+    """Only saves the wait for the next tick: what is wanted is in the rows."""
+    transaction.on_commit(lambda: cycle_wanted.send_robust(sender=None, cluster_id=cluster_id))

@@ -1,0 +1,120 @@
+import hashlib
+import json
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from scheduling.actions.lifecycle import note, wake
+from scheduling.engine.feasibility import why_never
+from scheduling.loading import engine_job, load_largest
+from scheduling.models import Job
+from scheduling.specs import JobSpec
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from tenants.models import Pool, Tenant, Tier
+from tenants.specs.base import validated
+from tenants.units import format_duration
+
+LONGEST_KEY = 200
+
+
+class NeverFits(Refusal):
+    status = 422
+
+
+def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Job, bool]:
+    """Returns the job, and whether it is new: a repeat under one key gets the job that the first made."""
+    if len(idempotency_key) > LONGEST_KEY or not idempotency_key.isprintable():
+        raise Invalid({"Idempotency-Key": f"A key is at most {LONGEST_KEY} printable characters."})
+    job, now = draft_job(values, actor=actor), timezone.now()
+    if idempotency_key:
+        job.idempotency_key = idempotency_key
+        job.fingerprint = hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+        if first := _first_under_key(job):
+            return first, False
+    check_feasible(job, now)
+    if job.tenant.jobs.filter(state=Job.State.WAITING).count() >= settings.FAIRWAY_MAX_WAITING_JOBS:
+        raise Conflict(
+            "queue_full", f"{job.tenant} has the limit of {settings.FAIRWAY_MAX_WAITING_JOBS:,} waiting jobs."
+        )
+    try:
+        with transaction.atomic():
+            job.save()
+            shape = {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
+            record("job.submit", job, actor=actor, tenant=job.tenant, new=shape)
+            note(job, "submit", f"Submitted by {actor.name}.", job.submitted_at, actor)
+            wake(job.cluster_id)
+    except IntegrityError:
+        if first := idempotency_key and _first_under_key(job):
+            return first, False
+        raise
+    return job, True
+
+
+def draft_job(values: Any, *, actor: Actor) -> Job:
+    """The unsaved job that these values describe, with its defaults filled in."""
+    teams = Tenant.objects.visible_to(actor, Role.MEMBER).teams()
+    if not teams.exists() and not actor.is_admin:
+        raise Forbidden("Only a member of a team can submit jobs.")
+    fields = dict(validated(JobSpec(data=values)))
+    team = _team(fields.pop("tenant", None), actor)
+    pools = _pools(fields.pop("pools", None), team)
+    tier = fields.pop("tier", None) or Tier.objects.get(name=Tier.DEFAULT)
+    job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], tier=tier, **fields)
+    job.owner_id, job.submitted_by = actor.user_id, actor.name
+    if job.topology and job.topology["level"] not in job.cluster.levels:
+        raise Invalid(
+            {"topology.level": f"The levels of {job.cluster} are: {', '.join(job.cluster.levels) or 'none'}."}
+        )
+    if tier.max_run_s:
+        job.time_limit_s = job.time_limit_s or tier.max_run_s
+        if job.time_limit_s > tier.max_run_s:
+            raise Invalid({"time_limit": f"Tier {tier} allows {format_duration(tier.max_run_s)} at most."})
+    return job
+
+
+def check_feasible(job: Job, now: datetime) -> None:
+    if cause := why_never(load_largest(job.cluster, now), engine_job(job)):
+        raise NeverFits(cause.code, cause.text, field=cause.field)
+
+
+def _team(name: str | None, actor: Actor) -> Tenant:
+    if name is None:
+        teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).teams()[:11])
+        if len(teams) != 1:
+            choices = ", ".join(team.name for team in teams[:10]) + (", …" if len(teams) > 10 else "")
+            raise Invalid({"tenant": f"Name the team to submit for: {choices}." if teams else "Create a team first."})
+        return teams[0]
+    team = Tenant.objects.visible_to(actor).filter(name=name).first()
+    if team is None:
+        raise NotFound(f"You are in no team named {name!r}.", field="tenant")
+    actor.require(Role.MEMBER, team.pk)
+    if not team.is_team:
+        raise Invalid({"tenant": f"{team} is a department; jobs belong to its teams."})
+    return team
+
+
+def _pools(names: list[str] | None, team: Tenant) -> list[Pool]:
+    if not names:
+        held = [quota.pool for quota in team.quotas.select_related("pool__cluster").order_by("-guaranteed", "pool")]
+        held += [grant.pool for grant in team.grants.unexpired(timezone.now()).order_by("pk")]
+        if not held:
+            raise NeverFits("no_quota", f"{team} has no quota in any pool. A lead can ask for some.", field="pool")
+        return [pool for pool in dict.fromkeys(held) if pool.cluster_id == held[0].cluster_id]
+    known = Pool.objects.select_related("cluster").in_bulk(field_name="name")
+    if unknown := [name for name in names if name not in known]:
+        raise Invalid({"pool": f"There is no pool named {unknown[0]!r}. The pools are: {', '.join(known) or 'none'}."})
+    if len({known[name].cluster_id for name in names}) > 1:
+        raise Invalid({"pool": "A job's pools must be in one cluster."})
+    return [known[name] for name in names]
+
+
+def _first_under_key(job: Job) -> Job | None:
+    first = job.tenant.jobs.filter(idempotency_key=job.idempotency_key).first()
+    if first and first.fingerprint != job.fingerprint:
+        raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
+    return first

@@ -1,0 +1,96 @@
+"""Where each tenant stands now in each pool, and how full each pool is."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from django.db.models import Sum
+
+from scheduling.models import AppliedQuota, Attempt, Job, Node
+from tenants.actor import Actor
+from tenants.entitlements import Entitlement, Key, entitlements
+from tenants.models import Pool, Tenant
+
+
+@dataclass(frozen=True)
+class Standing:
+    """In GPUs. A department's figures include its teams'."""
+
+    tenant: Tenant
+    pool: Pool
+    quota: Entitlement
+    used: int
+    waiting: int  # a job that accepts several pools counts in its first
+    sync: Literal["pending", "applied", "failed"]
+    sync_error: str
+
+    @property
+    def borrowed(self) -> int:
+        return max(0, self.used - self.quota.guaranteed)
+
+    @property
+    def idle_guarantee(self) -> int:
+        return max(0, self.quota.guaranteed - self.used)
+
+
+def standings(actor: Actor, now: datetime) -> list[Standing]:
+    """One for each quota that the actor may see, and for use that has outlived its quota."""
+    tenants = Tenant.objects.visible_to(actor).in_bulk()
+    pools = Pool.objects.select_related("cluster").in_bulk()
+    pool_ids = {pool.name: pk for pk, pool in pools.items()}
+    used: Counter[Key] = Counter()
+    waiting: Counter[Key] = Counter()
+
+    def add(totals: Counter[Key], tenant_id: int | None, pool_id: int, gpus: int) -> None:
+        while tenant_id is not None and tenant_id in tenants:
+            totals[tenant_id, pool_id] += gpus
+            tenant_id = tenants[tenant_id].parent_id
+
+    for tenant_id, pool_id, gpus in Attempt.objects.visible_to(actor).live().values_list("tenant", "pool", "gpus"):
+        add(used, tenant_id, pool_id, gpus)
+    queued = Job.objects.visible_to(actor).filter(state=Job.State.WAITING)
+    for tenant_id, names, workers, gpus in queued.values_list("tenant", "pools", "workers", "gpus"):
+        add(waiting, tenant_id, pool_ids[names[0]], workers * gpus)
+
+    quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
+    applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
+    found = []
+    for key in {*quotas, *used, *waiting}:
+        quota, sent = quotas.get(key, Entitlement()), applied.get(key)
+        current = (sent.guaranteed, sent.limit) == (quota.guaranteed, quota.limit) if sent else key not in quotas
+        error = sent.error if sent and current else ""
+        sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
+        found.append(Standing(tenants[key[0]], pools[key[1]], quota, used[key], waiting[key], sync, error))
+    return sorted(found, key=lambda standing: (standing.tenant.name, standing.pool.name))
+
+
+@dataclass(frozen=True)
+class PoolLoad:
+    """Totals that name no tenant, so anyone who is signed in may see them."""
+
+    pool: Pool
+    nodes: int
+    gpus: int
+    unavailable: int  # on nodes that are down or cordoned, or held by pods from outside
+    used: int
+
+    @property
+    def free(self) -> int:
+        return max(0, self.gpus - self.unavailable - self.used)
+
+
+def pool_loads() -> list[PoolLoad]:
+    used = dict(Attempt.objects.live().order_by().values_list("pool").annotate(Sum("gpus")))
+    nodes: Counter[tuple[int, str]] = Counter()
+    gpus, unavailable = nodes.copy(), nodes.copy()
+    for cluster, model, count, external, cordoned, down in Node.objects.values_list(
+        "cluster", "model", "gpus", "external_gpus", "cordoned", "down_since"
+    ):
+        nodes[cluster, model] += 1
+        gpus[cluster, model] += count
+        unavailable[cluster, model] += count if cordoned or down else external
+    pools = {(pool.cluster_id, pool.model): pool for pool in Pool.objects.select_related("cluster")}
+    return [
+        PoolLoad(pool, nodes[key], gpus[key], unavailable[key], used.get(pool.pk, 0)) for key, pool in pools.items()
+    ]

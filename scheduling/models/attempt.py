@@ -1,0 +1,135 @@
+from datetime import datetime
+
+from django.db import models
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from scheduling.models.job import Job
+from tenants.actor import TenantOwned
+from tenants.models import Pool, Tenant
+
+TOKEN_PREFIX = "fwa_"
+
+
+class AttemptQuerySet(TenantOwned["Attempt"]):
+    def live(self) -> "AttemptQuerySet":
+        return self.filter(ended_at=None)
+
+    def for_token(self, secret: str) -> "Attempt | None":
+        """The attempt that this token was made for, even one that has ended."""
+        number = secret.removeprefix(TOKEN_PREFIX).partition("_")[0]
+        if not (number.isascii() and number.isdigit() and len(number) < 18):
+            return None
+        attempt = self.select_related("job").filter(pk=int(number)).first()
+        return attempt if attempt and constant_time_compare(attempt.token, secret) else None
+
+
+class Attempt(models.Model):
+    """One start of a job. It holds its GPUs from `started_at` to `ended_at`; usage and waits derive from these rows."""
+
+    class Outcome(models.TextChoices):
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        PREEMPTED = "preempted"
+        CANCELLED = "cancelled"
+        TIMED_OUT = "timed_out", "Reached its time limit"
+        NODE_FAILED = "node_failed", "Lost a node"
+        DRAINED = "drained", "Drained for maintenance"
+        REJECTED = "rejected", "Rejected by the cluster"
+        STALLED = "stalled", "Did not start in time"
+        DELETED = "deleted", "Deleted outside the portal"
+
+    class Reason(models.TextChoices):
+        RECLAIM = "reclaim"
+        TIER = "tier"
+        FAIR_SHARE = "fair_share"
+        BACKFILL = "backfill"
+        MOVE = "move"
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
+    number = models.PositiveIntegerField()
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
+    nodes = models.JSONField()  # by rank
+    gpus = models.PositiveIntegerField()  # of the whole gang
+    resumed_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="+")
+
+    started_at = models.DateTimeField()
+    seen_at = models.DateTimeField(null=True)  # first found in the cluster
+    running_at = models.DateTimeField(null=True)  # every worker up
+    notice_at = models.DateTimeField(null=True)  # the decision to stop it
+    deadline = models.DateTimeField(null=True)  # the end of its grace
+    signalled_at = models.DateTimeField(null=True)  # from here on its pods are told to exit
+    ended_at = models.DateTimeField(null=True, db_index=True)
+
+    outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
+    reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption
+    stopped_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    message = models.TextField(blank=True)  # for its team: names no other team's job
+    lost_s = models.FloatField(default=0)  # work done since its last complete checkpoint
+
+    objects = AttemptQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["job", "number"], name="attempts_are_numbered"),
+            models.UniqueConstraint(fields=["job"], condition=models.Q(ended_at=None), name="one_live_attempt"),
+        ]
+
+    def __str__(self) -> str:
+        return f"attempt {self.number} of job {self.job_id}"
+
+    @property
+    def key(self) -> str:
+        """Its name in the cluster."""
+        return f"r{self.pk}"
+
+    @property
+    def token(self) -> str:
+        """Derived rather than stored, so that launching twice hands out the same one."""
+        return f"{TOKEN_PREFIX}{self.pk}_{salted_hmac('attempt', str(self.pk), algorithm='sha256').hexdigest()}"
+
+    @property
+    def lost_gpu_seconds(self) -> float:
+        return self.lost_s * self.gpus
+
+    def held_seconds(self, now: datetime) -> float:
+        return ((self.ended_at or now) - self.started_at).total_seconds()
+
+
+class CheckpointQuerySet(TenantOwned["Checkpoint"]):
+    tenant_path = "attempt__tenant"
+
+    def latest_complete(self) -> "Checkpoint | None":
+        return self.exclude(completed_at=None).order_by("completed_at", "pk").last()
+
+
+class Checkpoint(models.Model):
+    """Only a complete one counts."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="checkpoints")
+    path = models.CharField(max_length=1000)
+    step = models.BigIntegerField(null=True)
+    began_at = models.DateTimeField(null=True)  # None: only its completion was reported
+    completed_at = models.DateTimeField(null=True)
+
+    objects = CheckpointQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class FailedSave(models.Model):
+    """This team's image promised to save on notice and did not. Only a later save on notice clears that."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    image = models.CharField(max_length=500)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "image"], name="one_record_per_image")]
+
+    def __str__(self) -> str:
+        return f"{self.image} of {self.tenant}"

@@ -1,0 +1,76 @@
+"""What the control cycle has found in a cluster and done to it."""
+
+from django.db import models
+
+from tenants.actor import TenantOwned
+from tenants.models import Cluster, Pool, Tenant
+
+
+class ClusterStatus(models.Model):
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="status")
+    lease_epoch = models.BigIntegerField(default=0)  # rises with each new holder, which fences out the one before
+    lease_until = models.DateTimeField(null=True)
+    cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
+    error = models.TextField(blank=True)  # why the latest one did not
+    tenancy_digest = models.CharField(max_length=64, blank=True)
+    tenancy_due_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"status of {self.cluster}"
+
+
+class Node(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
+    name = models.CharField(max_length=253)
+    model = models.CharField(max_length=63)
+    gpus = models.PositiveIntegerField()
+    cpu_millis = models.BigIntegerField()
+    memory_bytes = models.BigIntegerField()
+    pods = models.PositiveIntegerField()
+    domains = models.JSONField(default=list)  # one for each of the cluster's topology levels
+    taints = models.JSONField(default=list)
+    cordoned = models.BooleanField(default=False)
+    down_since = models.DateTimeField(null=True)  # not ready, or gone from the cluster
+    external_gpus = models.PositiveIntegerField(default=0)
+    external_cpu_millis = models.BigIntegerField(default=0)
+    external_memory_bytes = models.BigIntegerField(default=0)
+    external_pods = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class AppliedQuotaQuerySet(TenantOwned["AppliedQuota"]):
+    pass
+
+
+class AppliedQuota(models.Model):
+    """The figures that the cluster was last given for a quota, and its complaint if it refused them."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
+    guaranteed = models.PositiveIntegerField()
+    limit = models.PositiveIntegerField(null=True)
+    error = models.TextField(blank=True)
+
+    objects = AppliedQuotaQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "pool"], name="one_applied_quota")]
+
+    def __str__(self) -> str:
+        return f"{self.tenant} in {self.pool}"
+
+
+class SimulatedState(models.Model):
+    """A simulated cluster's own memory, kept here so that it outlives a restart as a real cluster would."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    runs = models.JSONField(default=dict)
+
+    def __str__(self) -> str:
+        return f"simulated state of {self.cluster}"

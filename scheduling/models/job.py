@@ -1,0 +1,121 @@
+from django.db import models
+
+from tenants.actor import TenantOwned
+from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
+
+
+class JobQuerySet(TenantOwned["Job"]):
+    def unfinished(self) -> "JobQuerySet":
+        return self.filter(state__in=Job.UNFINISHED)
+
+
+class Job(models.Model):
+    """A gang of equal workers. `gpus`, `cpu_millis` and `memory_bytes` are per worker."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        STARTING = "starting"
+        RUNNING = "running"
+        STOPPING = "stopping"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    UNFINISHED = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPING)
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="jobs")
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="jobs")
+    owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="jobs")  # None: a team's token
+    submitted_by = models.CharField(max_length=200)
+    idempotency_key = models.CharField(max_length=200, blank=True)
+    fingerprint = models.CharField(max_length=64, blank=True)  # of the body that came with that key
+
+    name = models.CharField(max_length=100)
+    pools = models.JSONField()  # names, in order of preference
+    tier = models.ForeignKey(Tier, models.PROTECT, related_name="+")
+    image = models.CharField(max_length=500)
+    command = models.JSONField(default=list)
+    workers = models.PositiveIntegerField(default=1)
+    gpus = models.PositiveIntegerField()
+    cpu_millis = models.BigIntegerField(default=1000)
+    memory_bytes = models.BigIntegerField(default=2 * 2**30)
+    topology = models.JSONField(null=True)  # level, required
+    time_limit_s = models.PositiveIntegerField(null=True)  # of each attempt
+    volumes = models.JSONField(default=list)  # claim, path
+    checkpoint = models.JSONField(null=True)  # path, every_s, on_notice
+    env = models.JSONField(default=dict)
+    labels = models.JSONField(default=dict)
+    tolerations = models.JSONField(default=list)
+    retries = models.PositiveIntegerField(default=0)
+    exclusive = models.BooleanField(default=False)
+    movable = models.BooleanField(default=True)
+
+    state = models.CharField(max_length=20, choices=State, default=State.WAITING)
+    message = models.TextField(blank=True)  # why it failed or was cancelled
+    submitted_at = models.DateTimeField(default=clock.now, db_index=True)
+    finished_at = models.DateTimeField(null=True)
+    not_before = models.DateTimeField(null=True)  # backing off after a failure
+    failures = models.PositiveIntegerField(default=0)  # what `retries` is measured against
+    interruptions = models.PositiveIntegerField(default=0)
+    save_s = models.FloatField(null=True)  # as last measured
+    restore_s = models.FloatField(null=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        indexes = [models.Index(fields=["state", "cluster"]), models.Index(fields=["tenant", "state"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["tenant", "idempotency_key"], condition=~models.Q(idempotency_key=""), name="one_job_per_key"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"job {self.pk} ({self.name})"
+
+    @property
+    def total_gpus(self) -> int:
+        return self.workers * self.gpus
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in self.UNFINISHED
+
+    @property
+    def saves_on_notice(self) -> bool:
+        return bool(self.checkpoint and self.checkpoint["on_notice"])
+
+
+class Hold(models.Model):
+    """A proven place, kept for a job while those that it displaces leave."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="hold")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
+    nodes = models.JSONField()  # by rank
+    since = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"hold for job {self.job_id}"
+
+
+class JobEventQuerySet(TenantOwned["JobEvent"]):
+    tenant_path = "job__tenant"
+
+
+class JobEvent(models.Model):
+    """A job's own audit trail. Its whole team reads the text, so that never names another team's job."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="events")
+    at = models.DateTimeField()
+    actor = models.CharField(max_length=200)
+    action = models.CharField(max_length=30)
+    text = models.TextField()
+
+    objects = JobEventQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["at", "pk"]
+
+    def __str__(self) -> str:
+        return self.text

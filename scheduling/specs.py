@@ -1,0 +1,145 @@
+"""The written form of a job and of a checkpoint report: the same fields in the form, a file and the API."""
+
+import posixpath
+import re
+import shlex
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from tenants.models import Tier
+from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
+from tenants.specs.fleet import label_key
+
+MOST_WORKERS = 4096
+TEXT_OR_LIST = {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+
+
+def is_within(path: str, folder: str) -> bool:
+    return posixpath.commonpath([path, folder]) == folder
+
+
+class Verbatim(serializers.CharField):
+    """Text that goes to a program exactly as it was given."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_blank=True, trim_whitespace=False, **options)
+
+    def to_internal_value(self, data: Any) -> str:
+        return str(data).lower() if isinstance(data, bool) else super().to_internal_value(data)
+
+
+class AbsolutePath(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=1000, **options)
+
+    def to_internal_value(self, data: Any) -> str:
+        path = super().to_internal_value(data)
+        if not path.startswith("/") or not path.isprintable():
+            raise serializers.ValidationError("This must be an absolute path, such as /ckpt.")
+        return posixpath.normpath("/" + path.lstrip("/"))
+
+
+@extend_schema_field(TEXT_OR_LIST)
+class Command(serializers.ListField):
+    """A list, or one string that is split into words as a shell would, with nothing expanded."""
+
+    child = Verbatim()
+
+    def to_internal_value(self, data: Any) -> list[str]:
+        if isinstance(data, str):
+            try:
+                data = shlex.split(re.sub(r"\\\r?\n", "", data))
+            except ValueError as fault:
+                raise serializers.ValidationError(f"{fault}.") from None
+        return super().to_internal_value(data)
+
+
+@extend_schema_field(TEXT_OR_LIST)
+class PoolNames(serializers.ListField):
+    child = serializers.CharField(max_length=40)
+
+    def to_internal_value(self, data: Any) -> list[str]:
+        return list(dict.fromkeys(super().to_internal_value([data] if isinstance(data, str) else data)))
+
+
+class TopologySpec(Strict):
+    level = serializers.CharField(max_length=40, help_text="One of the cluster's levels, such as rack.")
+    required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
+
+
+class VolumeSpec(Strict):
+    claim = serializers.RegexField(
+        r"\A[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\Z",
+        error_messages={"invalid": "This is not the name of a PersistentVolumeClaim."},
+    )
+    path = AbsolutePath()
+
+
+class CheckpointPolicySpec(Strict):
+    path = AbsolutePath(help_text="A folder on one of the job's volumes.")
+    every = Duration(source="every_s", default=None, allow_null=True)
+    on_notice = serializers.BooleanField(default=False, help_text="It saves and reports when it is given notice.")
+
+
+class JobSpec(Strict):
+    name = serializers.CharField(max_length=100)
+    tenant = serializers.CharField(max_length=40, required=False, help_text="Needed if you are in several teams.")
+    pool = PoolNames(source="pools", required=False, max_length=20, help_text="Any in which the team has quota.")
+    tier = ByName(queryset=Tier.objects.all(), required=False, help_text=f"{Tier.DEFAULT} if absent.")
+    image = serializers.RegexField(
+        r"\A[A-Za-z0-9][A-Za-z0-9._:/@+-]*\Z",
+        max_length=500,
+        error_messages={"invalid": "This is not an image reference, such as registry.example.com/train:1.4."},
+    )
+    command = Command(required=False, max_length=1000)
+    workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, default=1)
+    gpus = serializers.IntegerField(min_value=1, max_value=1024, help_text="Per worker.")
+    cpu = Cpu(source="cpu_millis", required=False, help_text="Per worker; 1 if absent.")
+    memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; 2Gi if absent.")
+    topology = TopologySpec(required=False, allow_null=True)
+    time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
+    volumes = serializers.ListField(child=VolumeSpec(), required=False, max_length=32)
+    checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
+    env = serializers.DictField(child=Verbatim(), required=False)
+    labels = serializers.DictField(child=Verbatim(max_length=200), required=False)
+    tolerations = serializers.ListField(child=label_key(), required=False, max_length=32, help_text="Taint keys.")
+    retries = serializers.IntegerField(min_value=0, max_value=100, default=0, help_text="After its own failures.")
+    exclusive = serializers.BooleanField(default=False, help_text="Each worker has its node to itself.")
+    movable = serializers.BooleanField(default=True, help_text="False: never moved to make room for a gang.")
+
+    def validate_name(self, name: str) -> str:
+        if len(name.splitlines()) > 1:
+            raise serializers.ValidationError("A name is one line.")
+        return name
+
+    def validate_env(self, env: dict[str, str]) -> dict[str, str]:
+        for name in env:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,250}", name):
+                raise serializers.ValidationError(f"{name[:40]!r} cannot be the name of a variable.")
+            if name.startswith("FAIRWAY_"):
+                raise serializers.ValidationError(f"Names that begin with FAIRWAY_, as {name} does, are the portal's.")
+        return env
+
+    def validate_labels(self, labels: dict[str, str]) -> dict[str, str]:
+        for name in labels:
+            if not 0 < len(name) <= 100 or not name.isprintable():
+                raise serializers.ValidationError(f"{name[:40]!r} is not 1 to 100 printable characters.")
+        return labels
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        mounts = [volume["path"] for volume in attrs.get("volumes", [])]
+        if "/" in mounts or len(set(mounts)) < len(mounts):
+            raise serializers.ValidationError({"volumes": "Each volume needs a folder of its own, below /."})
+        checkpoint = attrs.get("checkpoint")
+        if checkpoint and not any(is_within(checkpoint["path"], mount) for mount in mounts):
+            message = f"{checkpoint['path']} is on none of the job's volumes, so a save would vanish with its pod."
+            raise serializers.ValidationError({"checkpoint": {"path": message}})
+        return attrs
+
+
+class CheckpointReportSpec(Strict):
+    path = AbsolutePath(help_text="What the next attempt resumes from; inside the job's checkpoint folder.")
+    step = serializers.IntegerField(min_value=0, max_value=2**62, required=False, allow_null=True)
+    complete = serializers.BooleanField(default=True, help_text="False: the save has only begun.")

@@ -1,0 +1,61 @@
+"""Turns a signed-in person or a token into an Actor."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import timedelta
+
+from django.http import HttpRequest
+from django.utils import timezone
+
+from tenants.actor import Actor, Role
+from tenants.models import Tenant, Token, User
+
+LAST_USED_EVERY = timedelta(minutes=1)  # spares SQLite's single writer
+
+
+def actor_for_user(user: User) -> Actor:
+    if not user.is_active:
+        return Actor(user.username, user.pk)
+    held = {tenant_id: Role(role) for tenant_id, role in user.memberships.values_list("tenant_id", "role")}
+    return Actor(user.username, user.pk, is_admin=user.is_superuser, roles=_inherited(held))
+
+
+def actor_for_token(secret: str) -> Actor | None:
+    """None alike for a token that is unknown, wrong, expired or revoked."""
+    now = timezone.now()
+    token = Token.objects.live(now).select_related("user", "tenant").filter(key=Token.key_of(secret)).first()
+    if token is None or not token.matches(secret) or (token.user and not token.user.is_active):
+        return None
+    if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
+        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+    if token.user:
+        return actor_for_user(token.user)
+    assert token.tenant is not None
+    roles = _inherited({token.tenant.pk: Role(token.role)})
+    return Actor(f"{token.name} (token)", token_id=token.pk, roles=roles)
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    """The signed-in person behind a page request, worked out once."""
+    if "_actor" not in vars(request):
+        user = request.user
+        vars(request)["_actor"] = actor_for_user(user) if isinstance(user, User) else Actor("anonymous")
+    actor: Actor = vars(request)["_actor"]
+    return actor
+
+
+def _inherited(held: Mapping[int, Role]) -> dict[int, Role]:
+    """A role in a department holds in everything under it."""
+    if not held:
+        return {}
+    children = defaultdict(list)
+    for tenant_id, parent_id in Tenant.objects.exclude(parent=None).values_list("pk", "parent_id"):
+        children[parent_id].append(tenant_id)
+    roles: dict[int, Role] = {}
+    pending = list(held.items())
+    while pending:
+        tenant_id, role = pending.pop()
+        if tenant_id not in roles or roles[tenant_id].rank < role.rank:
+            roles[tenant_id] = role
+            pending += [(child, role) for child in children[tenant_id]]
+    return roles

@@ -1,0 +1,60 @@
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from django.db import models
+from rest_framework.serializers import ModelSerializer
+
+from tenants.actor import Actor
+from tenants.errors import Invalid
+from tenants.models import AuditEntry, Tenant
+from tenants.specs.base import validated
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+def record(
+    action: str,
+    target: object,
+    *,
+    actor: Actor,
+    tenant: Tenant | None = None,
+    old: Mapping[str, Any] | None = None,
+    new: Mapping[str, Any] | None = None,
+    note: str = "",
+) -> AuditEntry:
+    """Call it inside the action's transaction, so that a change and its record stand or fall together."""
+    return AuditEntry.objects.create(
+        actor=actor.name, action=action, target=str(target), tenant=tenant, old=old or {}, new=new or {}, note=note
+    )
+
+
+def save_from_spec(
+    row: Row, spec: type[ModelSerializer[Row]], values: Any, *, actor: Actor, fixed: Sequence[str] = ("name",)
+) -> Row:
+    """Lay `values` over a new or stored row, check the whole, then save and audit what changed.
+
+    The `fixed` fields can be set only at creation.
+    """
+    if not isinstance(values, Mapping):
+        raise Invalid({"": "Expected field names with values."})
+    creating = row.pk is None
+    if not creating:
+        row.refresh_from_db()
+    old = {} if creating else dict(spec(row).data)
+    for name in fixed:
+        if not creating and values.get(name, old[name]) != old[name]:
+            raise Invalid({name: f"This cannot change from {old[name] or 'empty'}."})
+    for attribute, value in validated(spec(None if creating else row, data={**old, **values})).items():
+        setattr(row, attribute, value)
+    new = {name: value for name, value in spec(row).data.items() if creating or value != old[name]}
+    if new:
+        row.save()
+        record(
+            f"{row._meta.model_name}.{'create' if creating else 'update'}",
+            row,
+            actor=actor,
+            tenant=row if isinstance(row, Tenant) else getattr(row, "tenant", None),
+            old={name: old[name] for name in new if not creating},
+            new=new,
+        )
+    return row

@@ -1,0 +1,107 @@
+"""People, their roles and their tokens."""
+
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.hashers import make_password
+from django.db import transaction
+from django.utils import timezone
+
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Forbidden, NotFound
+from tenants.models import Membership, Tenant, Token, User
+from tenants.specs.base import validated
+from tenants.specs.tenant import MemberSpec, PersonSpec, TokenSpec
+
+
+def issue_password(values: Any, *, actor: Actor) -> tuple[User, str]:
+    """Give a person, new or known, a generated password. It is returned once and stored only as a hash."""
+    actor.require_admin()
+    person = validated(PersonSpec(data=values))
+    password = secrets.token_urlsafe(12)
+    hashed = make_password(password)  # slow by design, so outside the transaction
+    with transaction.atomic():
+        user = _person(person["username"], actor)
+        old = {"admin": user.is_superuser}
+        user.password, user.is_superuser = hashed, person.get("admin", user.is_superuser)
+        if user.pk == actor.user_id and not user.is_superuser:
+            raise Forbidden("Another admin has to take away your admin rights.")
+        user.save()
+        record("person.password", user, actor=actor, old=old, new={"admin": user.is_superuser})
+    return user, password
+
+
+@transaction.atomic
+def change_own_password(password: str, *, actor: Actor) -> User:
+    """The caller has checked the old password, and the new one against the validators."""
+    user = User.objects.get(pk=actor.user_id or 0)
+    user.set_password(password)
+    user.save(update_fields=["password"])
+    record("person.password", user, actor=actor)
+    return user
+
+
+@transaction.atomic
+def set_member(tenant: Tenant, values: Any, *, actor: Actor) -> Membership:
+    """Someone not known yet gets an account, which cannot sign in until an admin issues its password."""
+    actor.require(Role.LEAD, tenant.pk)
+    member = validated(MemberSpec(data=values))
+    user = _person(member["username"], actor)
+    old = tenant.memberships.filter(user=user).values("role").first()
+    new = {"role": member["role"]}
+    membership, _ = Membership.objects.update_or_create(tenant=tenant, user=user, defaults=new)
+    if old != new:
+        record("member.update" if old else "member.add", membership, actor=actor, tenant=tenant, old=old, new=new)
+    return membership
+
+
+@transaction.atomic
+def remove_member(tenant: Tenant, username: str, *, actor: Actor) -> None:
+    actor.require(Role.LEAD, tenant.pk)
+    membership = tenant.memberships.filter(user__username=username).first()
+    if membership is None:
+        raise NotFound(f"{username} is not in {tenant}.")
+    record("member.remove", membership, actor=actor, tenant=tenant, old={"role": membership.role})
+    membership.delete()
+
+
+@transaction.atomic
+def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[Token, str]:
+    """Returns the secret, which cannot be had again."""
+    if actor.token_id:
+        raise Forbidden("A team's token cannot make another, which would outlive it.")
+    if isinstance(owner, Tenant):
+        actor.require(Role.LEAD, owner.pk)
+    elif owner.pk != actor.user_id and (actor.user_id or not actor.is_admin):
+        raise Forbidden("Only its owner can make a personal token.")
+    asked = validated(TokenSpec(data=values))
+    token = Token(tenant=owner, role=asked["role"]) if isinstance(owner, Tenant) else Token(user=owner)
+    token.name, token.creator_id = asked["name"], actor.user_id
+    if asked.get("expires_in"):
+        token.expires_at = timezone.now() + timedelta(seconds=asked["expires_in"])
+    secret = token.new_secret()
+    token.save()
+    new = {"for": str(owner), "role": token.role, "expires_at": token.expires_at}
+    record("token.create", token, actor=actor, tenant=token.tenant, new=new)
+    return token, secret
+
+
+@transaction.atomic
+def revoke_token(token: Token, *, actor: Actor) -> None:
+    mine = Token.objects.visible_to(actor).filter(pk=token.pk)
+    if not mine.exists():
+        raise NotFound
+    if mine.filter(revoked_at=None).update(revoked_at=timezone.now()):
+        record("token.revoke", token, actor=actor, tenant=token.tenant)
+    token.refresh_from_db()
+
+
+def _person(username: str, actor: Actor) -> User:
+    user, created = User.objects.get_or_create(
+        username=User.normalize_username(username), defaults={"password": make_password(None)}
+    )
+    if created:
+        record("person.create", user, actor=actor)
+    return user

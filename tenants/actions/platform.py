@@ -1,0 +1,149 @@
+"""The platform file: clusters, pools, tiers and tenants in one document."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from tenants.actions.fleet import save_cluster, save_pool, save_tier
+from tenants.actions.guarantees import platform_change
+from tenants.actions.people import set_member
+from tenants.actions.tenants import save_tenant, set_quota
+from tenants.actor import Actor
+from tenants.errors import Invalid
+from tenants.models import AuditEntry, Cluster, Pool, Tenant, Tier
+from tenants.specs.base import Strict, validated
+from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
+from tenants.specs.tenant import QuotaSpec, TenantSpec
+
+MOST_BYTES = 16 * 2**20
+Entry = tuple[str, dict[str, Any]]  # its path in the file, and its fields
+
+
+def _section() -> serializers.ListField:
+    return serializers.ListField(child=serializers.DictField(), required=False, allow_null=True)
+
+
+class PlatformSpec(Strict):
+    clusters = _section()
+    pools = _section()
+    tiers = _section()
+    tenants = _section()
+
+
+class NamedEntry(serializers.Serializer[Any]):
+    name = serializers.CharField()
+
+
+class TenantEntry(Strict):
+    """A tenant's own fields, which `save_tenant` checks, and what it holds."""
+
+    def get_fields(self) -> dict[str, Any]:
+        own = {name: serializers.JSONField(required=False, allow_null=True) for name in TenantSpec.Meta.fields}
+        return own | super().get_fields()
+
+    quotas = serializers.DictField(child=serializers.DictField(), required=False, allow_null=True)
+    members = serializers.DictField(child=serializers.CharField(), required=False, allow_null=True)
+
+
+def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> list[AuditEntry]:
+    """Apply all of it or none, and return what changed. What the file leaves out is left alone."""
+    actor.require_admin()
+    sections = validated(PlatformSpec(data=document))
+    with transaction.atomic():
+        with platform_change():
+            last_entry = AuditEntry.objects.values_list("pk", flat=True).first() or 0
+            for path, values in _entries(sections, "clusters"):
+                with _at(path):
+                    save_cluster(Cluster.objects.filter(name=values["name"]).first(), values, actor=actor)
+            for path, values in _entries(sections, "pools"):
+                with _at(path):
+                    save_pool(Pool.objects.filter(name=values["name"]).first(), values, actor=actor)
+            for path, values in _entries(sections, "tiers"):
+                with _at(path):
+                    save_tier(Tier.objects.filter(name=values["name"]).first(), values, actor=actor)
+            for path, values in _parents_first(_entries(sections, "tenants")):
+                with _at(path):
+                    _apply_tenant(values, actor)
+        changes = list(AuditEntry.objects.filter(pk__gt=last_entry, actor=actor.name).order_by("pk"))
+        transaction.set_rollback(dry_run)
+    return changes
+
+
+def export_platform(*, actor: Actor) -> dict[str, Any]:
+    """The document that `apply_platform` turns into the present settings. Grants and tokens are not settings."""
+    actor.require_admin()
+    tenants = Tenant.objects.select_related("parent").prefetch_related("quotas__pool", "memberships__user")
+    return {
+        "clusters": [_written(ClusterSpec(cluster).data) for cluster in Cluster.objects.all()],
+        "pools": [_written(PoolSpec(pool).data) for pool in Pool.objects.select_related("cluster")],
+        "tiers": [_written(TierSpec(tier).data) for tier in Tier.objects.all()],
+        "tenants": [
+            _written(
+                {
+                    **TenantSpec(tenant).data,
+                    "quotas": {quota.pool.name: dict(QuotaSpec(quota).data) for quota in tenant.quotas.all()},
+                    "members": {member.user.username: member.role for member in tenant.memberships.all()},
+                }
+            )
+            for tenant in tenants
+        ],
+    }
+
+
+def _written(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without empty text and collections. Null stays, since it is how a cap is taken away."""
+    return {name: value for name, value in values.items() if value not in ("", {})}
+
+
+def _entries(sections: Mapping[str, Any], section: str) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for index, values in enumerate(sections.get(section) or []):
+        path = f"{section}.{index}"
+        with _at(path):
+            name = validated(NamedEntry(data=values))["name"]
+            if name in entries:
+                raise Invalid({"name": f"{name} is listed twice."})
+        entries[name] = (path, {**values, "name": name})
+    return list(entries.values())
+
+
+def _parents_first(entries: list[Entry]) -> Iterator[Entry]:
+    """A new tenant that is named as a parent is taken to be a department."""
+    parents = {str(values.get("parent")) for _, values in entries}
+    known = set(Tenant.objects.values_list("name", flat=True))
+    while entries:
+        pending = {values["name"] for _, values in entries}
+        ready = [entry for entry in entries if str(entry[1].get("parent")) not in pending]
+        if not ready:
+            raise Invalid({f"{entries[0][0]}.parent": "Its parents lead round in a circle."})
+        entries = [entry for entry in entries if str(entry[1].get("parent")) in pending]
+        for path, values in ready:
+            holds_others = values["name"] in parents and values["name"] not in known
+            yield path, {"kind": Tenant.Kind.DEPARTMENT, **values} if holds_others else values
+
+
+def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
+    own = validated(TenantEntry(data=values))
+    quotas, members = own.pop("quotas", None) or {}, own.pop("members", None) or {}
+    tenant = save_tenant(Tenant.objects.filter(name=own["name"]).first(), own, actor=actor)
+    pools = Pool.objects.in_bulk(field_name="name")
+    for name, quota in quotas.items():
+        with _at(f"quotas.{name}"):
+            if name not in pools:
+                raise Invalid({"": f"There is no pool named {name!r}."})
+            set_quota(tenant, pools[name], quota, actor=actor)
+    for username, role in members.items():
+        with _at(f"members.{username}"):
+            set_member(tenant, {"username": username, "role": role}, actor=actor)
+
+
+@contextmanager
+def _at(path: str) -> Iterator[None]:
+    """Place a refusal's fields in the file."""
+    try:
+        yield
+    except Invalid as fault:
+        raise Invalid({f"{path}.{field}".rstrip("."): text for field, text in fault.problems.items()}) from None

@@ -1,0 +1,39 @@
+"""Tenants and their standing quotas."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from tenants.actions.audit import record, save_from_spec
+from tenants.actions.guarantees import platform_change
+from tenants.actor import Actor
+from tenants.models import GuaranteeChange, Pool, Quota, Tenant
+from tenants.specs.tenant import QuotaSpec, TenantSpec
+
+
+def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
+    """Pass None to create one."""
+    actor.require_admin()
+    with platform_change("parent"):
+        return save_from_spec(tenant or Tenant(), TenantSpec, values, actor=actor, fixed=("name", "kind", "namespace"))
+
+
+def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor) -> Quota:
+    """Lowering a quota stops no job: the excess counts as borrowed."""
+    actor.require_admin()
+    with platform_change("guaranteed"):
+        quota = tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
+        before = quota.guaranteed
+        save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=())
+        if quota.guaranteed != before:
+            GuaranteeChange.objects.create(tenant=tenant, pool=pool, at=timezone.now(), guaranteed=quota.guaranteed)
+        return quota
+
+
+def remove_quota(tenant: Tenant, pool: Pool, *, actor: Actor) -> None:
+    actor.require_admin()
+    with platform_change():
+        for quota in tenant.quotas.filter(pool=pool):
+            record("quota.remove", quota, actor=actor, tenant=tenant, old=QuotaSpec(quota).data)
+            GuaranteeChange.objects.create(tenant=tenant, pool=pool, at=timezone.now(), guaranteed=0)
+            quota.delete()

@@ -1,0 +1,61 @@
+"""Who is acting, and the one rule for what they may see and do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Self, TypeVar
+
+from django.db import models
+
+from tenants.errors import Forbidden, NotFound
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+class Role(models.TextChoices):
+    """Each role may do all that the ones before it may."""
+
+    VIEWER = "viewer"
+    MEMBER = "member"
+    LEAD = "lead"
+
+    @property
+    def rank(self) -> int:
+        return list(Role).index(self)
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    user_id: int | None = None
+    token_id: int | None = None  # set only for a team's token; a personal one acts as its user
+    is_admin: bool = False
+    roles: Mapping[int, Role] = field(default_factory=dict)  # by tenant id, inherited roles included
+
+    def has_role(self, role: Role, tenant_id: int) -> bool:
+        return self.is_admin or (tenant_id in self.roles and self.roles[tenant_id].rank >= role.rank)
+
+    def tenant_ids(self, role: Role = Role.VIEWER) -> list[int]:
+        return [tenant_id for tenant_id, held in self.roles.items() if held.rank >= role.rank]
+
+    def require(self, role: Role, tenant_id: int) -> None:
+        if not self.has_role(Role.VIEWER, tenant_id):
+            raise NotFound
+        if not self.has_role(role, tenant_id):
+            raise Forbidden(f"This needs the {role} role; you are a {self.roles[tenant_id]} here.")
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise Forbidden("Only an admin can do this.")
+
+
+SCHEDULER = Actor("scheduler", is_admin=True)
+COMMAND_LINE = Actor("command line", is_admin=True)
+
+
+class TenantOwned(models.QuerySet[Row]):
+    """Rows that belong to a tenant. Every read made for a person or a token starts from `visible_to`."""
+
+    tenant_path: ClassVar[str] = "tenant"
+
+    def visible_to(self, actor: Actor, role: Role = Role.VIEWER) -> Self:
+        return self if actor.is_admin else self.filter(**{f"{self.tenant_path}__in": actor.tenant_ids(role)})

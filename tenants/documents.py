@@ -1,0 +1,111 @@
+"""Reads YAML or JSON, keeping each value as it was typed and the line that it came from."""
+
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import yaml
+
+from tenants.errors import Refusal
+from tenants.text import decode
+
+DEEPEST = 32
+NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+@dataclass
+class Document:
+    """Scalars stay text, so `010` and `no` reach the field that knows what they mean."""
+
+    data: Any = None
+    lines: dict[str, int] = field(default_factory=dict)  # by dotted path
+
+    def line_of(self, path: str) -> int | None:
+        """The line of this value or, if it is missing, of the nearest thing around it."""
+        while path and path not in self.lines:
+            path = path.rpartition(".")[0]
+        return self.lines.get(path)
+
+
+def read_document(content: bytes, *, most_bytes: int) -> Document:
+    if len(content) > most_bytes:
+        raise Refusal("too_large", f"The file is larger than the limit of {most_bytes // 2**20} MiB.")
+    try:
+        text = decode(content)
+    except ValueError as fault:
+        raise Refusal("unreadable", str(fault)) from None
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
+    try:
+        _check_depth(text)
+        roots = [root for root in yaml.compose_all(text, Loader=_loader()) if root.tag != NULL_TAG]
+    except yaml.MarkedYAMLError as fault:
+        hint = " Indent with spaces, not tabs." if "\t" in text else ""
+        _refuse(fault.problem_mark, f"{fault.problem}.{hint}")
+    except yaml.YAMLError as fault:
+        raise Refusal("unreadable", f"This is not YAML or JSON: {str(fault).splitlines()[0]}.") from None
+    if not roots:
+        raise Refusal("unreadable", "The file is empty.")
+    if len(roots) > 1:
+        _refuse(roots[1].start_mark, "a second document begins. Put everything in one.")
+    document = Document()
+    document.data = _Builder(document.lines, most_bytes).build(roots[0], "", 1)
+    return document
+
+
+def _loader() -> Any:
+    return getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def _refuse(mark: Any, problem: str, code: str = "unreadable") -> NoReturn:
+    raise Refusal(code, f"Line {mark.line + 1}: {problem}")
+
+
+def _check_depth(text: str) -> None:
+    """Composing recurses, so depth is counted first on the flat stream of events."""
+    depth = 0
+    for event in yaml.parse(text, Loader=_loader()):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > DEEPEST:
+            _refuse(event.start_mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+
+
+@dataclass
+class _Builder:
+    lines: dict[str, int]
+    room: int  # aliases count as expanded, so a small file cannot unfold into a huge one
+
+    def build(self, node: yaml.Node, path: str, depth: int) -> Any:
+        self.room -= 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        if self.room < 0:
+            _refuse(node.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag == NULL_TAG else node.value
+        if depth > DEEPEST:
+            _refuse(node.start_mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, _join(path, index), depth + 1) for index, item in enumerate(node.value)]
+        return self._mapping(node, path, depth)
+
+    def _mapping(self, node: yaml.Node, path: str, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                _refuse(key.start_mark, "a key must be plain text.")
+            if key.tag == MERGE_TAG:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        _refuse(key.start_mark, "only mappings can be merged with <<.")
+                    merged = self.build(source, path, depth + 1) | merged
+                continue
+            inner = _join(path, key.value)
+            if key.value in own:
+                _refuse(key.start_mark, f"{key.value!r} is repeated; it is first on line {self.lines[inner]}.")
+            self.lines[inner] = key.start_mark.line + 1
+            own[key.value] = self.build(value, inner, depth + 1)
+        return merged | own
+
+
+def _join(path: str, step: str | int) -> str:
+    return f"{path}.{step}" if path else str(step)

@@ -1,0 +1,104 @@
+"""Quotas as they stand at a moment, grants included, and whether the guarantees fit."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from tenants.models import Grant, Pool, Quota, Tenant
+
+Key = tuple[int, int]  # tenant id, pool id
+
+
+@dataclass(frozen=True)
+class Entitlement:
+    guaranteed: int = 0
+    limit: int | None = 0  # None: no cap
+    weight: float = 1
+    lend_limit: int | None = None
+    granted: int = 0  # the part of `guaranteed` that comes from grants
+
+
+def entitlements(now: datetime, pools: Iterable[Pool] | None = None) -> dict[Key, Entitlement]:
+    """For each tenant with a quota or a grant in force, and each department above one.
+
+    A department with no quota of its own is guaranteed what its children are, and has no cap.
+    """
+    quotas, grants = Quota.objects.all(), Grant.objects.active(now)
+    if pools is not None:
+        pools = list(pools)
+        quotas, grants = quotas.filter(pool__in=pools), grants.filter(pool__in=pools)
+    return _combine(quotas, grants, _Tree())
+
+
+@dataclass(frozen=True)
+class Overcommitment:
+    pool: str
+    department: str | None  # None: the pool itself is too small
+    promised: int
+    available: int
+    starting: datetime | None  # None: already
+
+    @property
+    def excess(self) -> int:
+        return self.promised - self.available
+
+    def __str__(self) -> str:
+        when = f" from {self.starting:%Y-%m-%d %H:%M} UTC" if self.starting else ""
+        if self.department is None:
+            return f"Guarantees in {self.pool} would add up to {self.promised} GPUs{when}, but it has {self.available}."
+        return (
+            f"Guarantees under {self.department} in {self.pool} would add up to {self.promised} GPUs{when}, "
+            f"but {self.department} is guaranteed {self.available}."
+        )
+
+
+def overcommitments(now: datetime) -> dict[tuple[int | None, int, datetime], Overcommitment]:
+    """Where guarantees exceed a department's or a pool's size, now or whenever a grant begins or ends."""
+    tree, quotas, grants = _Tree(), list(Quota.objects.all()), list(Grant.objects.unexpired(now))
+    pools = {pool.pk: pool for pool in Pool.objects.select_related("cluster")}
+    changes = {moment for grant in grants for moment in (grant.starts_at, grant.ends_at) if moment and moment > now}
+    found = {}
+    for moment in sorted({now, *changes}):
+        standing = _combine(quotas, [grant for grant in grants if grant.covers(moment)], tree)
+        promised: dict[tuple[int | None, int], int] = defaultdict(int)
+        for (tenant_id, pool_id), entitlement in standing.items():
+            promised[tree.parents[tenant_id], pool_id] += entitlement.guaranteed
+        for (parent_id, pool_id), total in promised.items():
+            available = pools[pool_id].gpus if parent_id is None else standing[parent_id, pool_id].guaranteed
+            if available is not None and total > available:
+                department = None if parent_id is None else tree.names[parent_id]
+                found[parent_id, pool_id, moment] = Overcommitment(
+                    pools[pool_id].name, department, total, available, moment if moment > now else None
+                )
+    return found
+
+
+class _Tree:
+    def __init__(self) -> None:
+        rows = list(Tenant.objects.values_list("pk", "parent_id", "name", "kind"))
+        self.parents: dict[int, int | None] = {pk: parent for pk, parent, _, _ in rows}
+        self.names = {pk: name for pk, _, name, _ in rows}
+        self.departments = {pk for pk, _, _, kind in rows if kind == Tenant.Kind.DEPARTMENT}
+
+
+def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[Key, Entitlement]:
+    own = {(q.tenant_id, q.pool_id): Entitlement(q.guaranteed, q.limit, q.weight, q.lend_limit) for q in quotas}
+    capped = set(own)
+    for grant in grants:
+        key = (grant.tenant_id, grant.pool_id)
+        before = own.get(key) or Entitlement(limit=None if grant.tenant_id in tree.departments else 0)
+        own[key] = replace(
+            before,
+            guaranteed=before.guaranteed + grant.guaranteed,
+            limit=None if before.limit is None else before.limit + grant.limit,
+            granted=before.granted + grant.guaranteed,
+        )
+    standing = dict(own)
+    for (tenant_id, pool_id), entitlement in own.items():
+        above = tree.parents[tenant_id]
+        while above is not None and (above, pool_id) not in capped:
+            before = standing.get((above, pool_id)) or Entitlement(limit=None)
+            standing[above, pool_id] = replace(before, guaranteed=before.guaranteed + entitlement.guaranteed)
+            above = tree.parents[above]
+    return standing

@@ -1,0 +1,31 @@
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db import models
+
+from tenants.actor import TenantOwned
+from tenants.models import clock
+from tenants.models.tenant import Tenant
+
+
+class AuditQuerySet(TenantOwned["AuditEntry"]):
+    pass
+
+
+class AuditEntry(models.Model):
+    """One action, with the values that it changed. An entry with no tenant is for admins alone."""
+
+    at = models.DateTimeField(default=clock.now, db_index=True)
+    actor = models.CharField(max_length=200)
+    action = models.CharField(max_length=50)  # noun.verb, such as quota.update
+    target = models.CharField(max_length=300)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="+")
+    old = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+    new = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+    note = models.TextField(blank=True)
+
+    objects = AuditQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.actor}: {self.action} {self.target}"

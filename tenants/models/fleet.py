@@ -1,0 +1,61 @@
+"""Clusters and pools as an admin declares them. What is found in them lives in `scheduling`."""
+
+import uuid
+
+from django.db import models
+
+from tenants.models.named import Named
+
+
+def default_topology() -> list[dict[str, str]]:
+    return [{"level": level, "label": f"fairway.internal/{level}"} for level in ("block", "rack")]
+
+
+class Cluster(Named):
+    class Backend(models.TextChoices):
+        SIMULATED = "simulated"
+        KUBERNETES = "kubernetes"
+
+    class Queueing(models.TextChoices):
+        NATIVE = "native"
+        KUEUE = "kueue"
+
+    uid = models.UUIDField(default=uuid.uuid4, editable=False)  # marks the cluster objects that are ours
+    backend = models.CharField(max_length=20, choices=Backend)
+    queueing = models.CharField(max_length=20, choices=Queueing, default=Queueing.NATIVE)
+    kubeconfig = models.CharField(max_length=500, blank=True, help_text="A path on the workers; empty for in-cluster.")
+    context = models.CharField(max_length=250, blank=True)
+    model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
+    topology = models.JSONField(default=default_topology, help_text="Levels and their node labels, widest first.")
+    fleet = models.JSONField(default=list, help_text="The nodes of a simulated cluster.")
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.backend == self.Backend.SIMULATED
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return tuple(entry["level"] for entry in self.topology)
+
+
+class Pool(Named):
+    """A cluster's nodes of one GPU model."""
+
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="pools")
+    model = models.CharField(max_length=63)
+    size = models.PositiveIntegerField(
+        null=True, blank=True, help_text="GPUs to promise; empty for all that are found."
+    )
+    found_gpus = models.PositiveIntegerField(null=True, editable=False)  # None until the cluster has been seen
+
+    class Meta(Named.Meta):
+        constraints = [models.UniqueConstraint(fields=["cluster", "model"], name="one_pool_per_model")]
+
+    @property
+    def gpus(self) -> int | None:
+        """What the guarantees must fit in, or None while that is unknown."""
+        if self.size is not None:
+            return self.size
+        if self.cluster.is_simulated:
+            return sum(group["nodes"] * group["gpus"] for group in self.cluster.fleet if group["model"] == self.model)
+        return self.found_gpus

@@ -1,0 +1,111 @@
+"""What a tenant may use in a pool, in whole GPUs."""
+
+from datetime import datetime
+
+from django.db import models
+
+from tenants.actor import TenantOwned
+from tenants.models import clock
+from tenants.models.fleet import Pool
+from tenants.models.tenant import Tenant, User
+
+
+class QuotaQuerySet(TenantOwned["Quota"]):
+    pass
+
+
+class Quota(models.Model):
+    """The standing quota, to which grants add."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="quotas")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="quotas")
+    guaranteed = models.PositiveIntegerField(default=0)
+    limit = models.PositiveIntegerField(null=True, blank=True, help_text="Empty: it may borrow the whole pool.")
+    weight = models.FloatField(default=1, help_text="Its share of the spare GPUs, against its siblings'.")
+    lend_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Empty: all idle GPUs are lent.")
+
+    objects = QuotaQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "pool"], name="one_quota_per_pool")]
+
+    def __str__(self) -> str:
+        return f"{self.tenant} in {self.pool}"
+
+
+class GuaranteeChange(models.Model):
+    """The history of a standing guarantee, so that past use is judged against the guarantee of its day."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
+    at = models.DateTimeField()
+    guaranteed = models.PositiveIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.guaranteed} from {self.at}"
+
+
+class QuotaRequestQuerySet(TenantOwned["QuotaRequest"]):
+    pass
+
+
+class QuotaRequest(models.Model):
+    """`guaranteed` and `limit` are additions to the quota. What was given is in its grant."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        REDUCED = "reduced"
+        REFUSED = "refused"
+        WITHDRAWN = "withdrawn"
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="quota_requests")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
+    guaranteed = models.PositiveIntegerField()
+    limit = models.PositiveIntegerField()
+    starts_at = models.DateTimeField(null=True, blank=True)  # None: on approval
+    ends_at = models.DateTimeField(null=True, blank=True)
+    reason = models.TextField(max_length=2000)
+    requester = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    requested_by = models.CharField(max_length=200)
+    requested_at = models.DateTimeField(default=clock.now)
+    state = models.CharField(max_length=20, choices=State, default=State.PENDING)
+    decided_by = models.CharField(max_length=200, blank=True)
+    decided_at = models.DateTimeField(null=True, blank=True)
+    note = models.TextField(max_length=2000, blank=True)
+
+    objects = QuotaRequestQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"request {self.pk} of {self.tenant}"
+
+
+class GrantQuerySet(TenantOwned["Grant"]):
+    def unexpired(self, now: datetime) -> "GrantQuerySet":
+        return self.exclude(ends_at__lte=now)
+
+    def active(self, now: datetime) -> "GrantQuerySet":
+        return self.unexpired(now).filter(starts_at__lte=now)
+
+
+class Grant(models.Model):
+    """An approved addition to a quota. It begins and ends by the clock alone: nothing has to run."""
+
+    request = models.OneToOneField(QuotaRequest, models.CASCADE, related_name="grant")
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="grants")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="grants")
+    guaranteed = models.PositiveIntegerField()
+    limit = models.PositiveIntegerField()
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField(null=True)
+
+    objects = GrantQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return f"+{self.guaranteed} for {self.tenant} in {self.pool}"
+
+    def covers(self, moment: datetime) -> bool:
+        return self.starts_at <= moment and (self.ends_at is None or moment < self.ends_at)

@@ -1,0 +1,58 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+
+from tenants.actor import Role, TenantOwned
+from tenants.models.named import Named, dns_label
+
+
+class User(AbstractUser):
+    """A person. `is_superuser` makes them an admin of the whole portal."""
+
+
+class TenantQuerySet(TenantOwned["Tenant"]):
+    tenant_path = "pk"
+
+    def teams(self) -> "TenantQuerySet":
+        return self.filter(kind=Tenant.Kind.TEAM)
+
+
+class Tenant(Named):
+    """Departments hold teams and other departments. Only teams run jobs."""
+
+    class Kind(models.TextChoices):
+        TEAM = "team"
+        DEPARTMENT = "department"
+
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.TEAM)
+    parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
+    namespace = models.CharField(max_length=63, blank=True, validators=[dns_label])
+    description = models.CharField(max_length=200, blank=True)
+
+    objects = TenantQuerySet.as_manager()
+
+    class Meta(Named.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["namespace"], condition=~models.Q(namespace=""), name="own_namespace")
+        ]
+
+    @property
+    def is_team(self) -> bool:
+        return self.kind == self.Kind.TEAM
+
+
+class MembershipQuerySet(TenantOwned["Membership"]):
+    pass
+
+
+class Membership(models.Model):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=20, choices=Role)
+
+    objects = MembershipQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "user"], name="one_role_per_tenant")]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.tenant}"

@@ -1,0 +1,71 @@
+import hashlib
+import hmac
+import secrets
+from datetime import datetime
+
+from django.db import models
+
+from tenants.actor import Actor, Role, TenantOwned
+from tenants.models import clock
+from tenants.models.tenant import Tenant, User
+
+PREFIX = "fw_"
+KEY_LENGTH = 12
+
+
+class TokenQuerySet(TenantOwned["Token"]):
+    def visible_to(self, actor: Actor, role: Role = Role.LEAD) -> "TokenQuerySet":
+        """A team's tokens are its leads' business, and a personal one its owner's."""
+        own = self.filter(user_id=actor.user_id) if actor.user_id else self.none()
+        return self if actor.is_admin else super().visible_to(actor, role) | own
+
+    def live(self, now: datetime) -> "TokenQuerySet":
+        return self.filter(revoked_at=None).exclude(expires_at__lte=now)
+
+
+class Token(models.Model):
+    """Acts for one tenant in a role, or as one person. Only a digest of the secret is kept."""
+
+    name = models.CharField(max_length=100)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="tokens")
+    role = models.CharField(max_length=20, choices=Role, blank=True)
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="tokens")
+    key = models.CharField(max_length=KEY_LENGTH, unique=True)
+    digest = models.CharField(max_length=64)
+    creator = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    created_at = models.DateTimeField(default=clock.now)
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    objects = TokenQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(tenant=None, user__isnull=False) | models.Q(tenant__isnull=False, user=None),
+                name="token_of_tenant_or_user",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({PREFIX}{self.key})"
+
+    def new_secret(self) -> str:
+        self.key = secrets.token_hex(KEY_LENGTH // 2)
+        secret = f"{PREFIX}{self.key}_{secrets.token_hex(24)}"
+        self.digest = _digest(secret)
+        return secret
+
+    def matches(self, secret: str) -> bool:
+        return hmac.compare_digest(self.digest, _digest(secret))
+
+    @staticmethod
+    def key_of(secret: str) -> str:
+        key = secret.removeprefix(PREFIX)[:KEY_LENGTH]
+        return key if key.isascii() and key.isalnum() else ""
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

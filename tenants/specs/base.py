@@ -1,0 +1,102 @@
+"""A spec is the written form of a thing: the same fields in a form, a file, the API and the audit log."""
+
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from tenants import units
+from tenants.errors import Invalid
+
+MOST_GPUS = 1_000_000
+
+
+class Strict(serializers.Serializer[Any]):
+    """Refuses a key that it does not know, since a misspelt one would otherwise be dropped in silence."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        known = [name for name, field in self.fields.items() if not field.read_only]
+        unknown = [key for key in data if key not in self.fields] if isinstance(data, Mapping) else []
+        if unknown:
+            raise serializers.ValidationError(
+                {_printable(key): [_unknown_key(str(key), known)] for key in unknown[:10]}
+            )
+        return super().to_internal_value(data)
+
+
+def _printable(key: object) -> str:
+    return str(key)[:100].encode(errors="replace").decode()
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    nearest = get_close_matches(key[:100].lower(), known, n=1)
+    return "Unknown field. " + (f"Did you mean {nearest[0]}?" if nearest else f"The fields are {', '.join(known)}.")
+
+
+@extend_schema_field(str)
+class Measure(serializers.Field[int, Any, str, Any]):
+    """An amount that is written with a unit and kept as an integer."""
+
+    parse: Callable[[str], int]
+    format: Callable[[int], str]
+
+    def __init__(self, *, allow_zero: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.allow_zero = allow_zero
+
+    def to_internal_value(self, data: Any) -> int:
+        try:
+            amount = self.parse(str(data))
+        except ValueError as fault:
+            raise serializers.ValidationError(str(fault)) from None
+        if not amount and not self.allow_zero:
+            raise serializers.ValidationError("This must be more than zero.")
+        return amount
+
+    def to_representation(self, value: int) -> str:
+        return self.format(value)
+
+
+class Duration(Measure):
+    parse, format = staticmethod(units.parse_duration), staticmethod(units.format_duration)
+
+
+class Bytes(Measure):
+    parse, format = staticmethod(units.parse_bytes), staticmethod(units.format_bytes)
+
+
+class Cpu(Measure):
+    parse, format = staticmethod(units.parse_cpu), staticmethod(units.format_cpu)
+
+
+class ByName(serializers.SlugRelatedField[Any]):
+    default_error_messages = {"does_not_exist": "There is none named {value!r}."}
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(slug_field="name", **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        return super().to_internal_value(serializers.CharField(max_length=100).run_validation(data))
+
+
+def gpu_count(**options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(**{"min_value": 0, "max_value": MOST_GPUS, **options})
+
+
+def validated(spec: serializers.BaseSerializer[Any]) -> Any:
+    if not spec.is_valid():
+        raise Invalid(dict(_flatten(spec.errors, ())))
+    return spec.validated_data
+
+
+def _flatten(errors: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    if isinstance(errors, Mapping):
+        for key, inner in errors.items():
+            yield from _flatten(inner, path if key == "non_field_errors" else (*path, _printable(key)))
+    elif errors and isinstance(errors[0], str):
+        yield ".".join(path), " ".join(errors)
+    else:
+        for index, inner in enumerate(errors):
+            yield from _flatten(inner, (*path, str(index)))

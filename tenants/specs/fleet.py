@@ -1,0 +1,99 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from tenants.models import Cluster, Pool, Tier
+from tenants.models.named import dns_label
+from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+
+MOST_SIMULATED_NODES = 20_000
+LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+
+
+def label_value() -> serializers.RegexField:
+    message = "Use at most 63 letters, digits, dots, hyphens and underscores, as in a Kubernetes label."
+    return serializers.RegexField(rf"\A{LABEL_VALUE}\Z", error_messages={"invalid": message})
+
+
+def label_key(**options: Any) -> serializers.RegexField:
+    message = "This is not a Kubernetes label key, such as example.com/rack."
+    return serializers.RegexField(
+        rf"\A([a-z0-9.-]{{1,253}}/)?{LABEL_VALUE}\Z", error_messages={"invalid": message}, **options
+    )
+
+
+class LevelSpec(Strict):
+    level = serializers.CharField(max_length=40, validators=[dns_label])
+    label = label_key()  # type: ignore[assignment]  # the metaclass moves declared fields aside
+
+
+class NodeGroupSpec(Strict):
+    model = label_value()
+    nodes = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES)
+    gpus = serializers.IntegerField(min_value=1, max_value=64, default=8)
+    nodes_per_rack = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=8)
+    racks_per_block = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=4)
+    cpu = Cpu(source="cpu_millis", required=False, help_text="Per node; 16 for each GPU if absent.")
+    memory = Bytes(source="memory_bytes", required=False, help_text="Per node; 128Gi for each GPU if absent.")
+
+
+class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
+    model_label = label_key(required=False)
+    topology = serializers.ListField(child=LevelSpec(), max_length=8, required=False)
+    fleet = serializers.ListField(child=NodeGroupSpec(), max_length=100, required=False)
+
+    class Meta:
+        model = Cluster
+        fields = ["name", "backend", "queueing", "kubeconfig", "context", "model_label", "topology", "fleet"]
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        levels = [entry["level"] for entry in attrs.get("topology", [])]
+        if len(set(levels)) < len(levels):
+            raise serializers.ValidationError({"topology": "Each level can be named only once."})
+        nodes = sum(group["nodes"] for group in attrs.get("fleet", []))
+        if nodes > MOST_SIMULATED_NODES:
+            raise serializers.ValidationError(
+                {"fleet": f"A simulated cluster has {MOST_SIMULATED_NODES:,} nodes at most."}
+            )
+        if attrs["backend"] == Cluster.Backend.SIMULATED and not nodes:
+            raise serializers.ValidationError({"fleet": "A simulated cluster needs a fleet."})
+        if attrs["backend"] != Cluster.Backend.SIMULATED and nodes:
+            raise serializers.ValidationError({"fleet": "A real cluster's nodes are discovered: leave the fleet out."})
+        return attrs
+
+
+class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
+    cluster = ByName(queryset=Cluster.objects.all())
+    model = label_value()
+    size = gpu_count(allow_null=True, required=False, help_text="GPUs to promise; all that are found if absent.")
+
+    class Meta:
+        model = Pool
+        fields = ["name", "cluster", "model", "size"]
+        validators: list[Any] = []
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        cluster, model = attrs["cluster"], attrs["model"]
+        if twin := cluster.pools.filter(model=model).exclude(name=attrs["name"]).first():
+            raise serializers.ValidationError({"model": f"Pool {twin} already holds the {model} nodes of {cluster}."})
+        models = sorted({group["model"] for group in cluster.fleet})
+        if cluster.is_simulated and model not in models:
+            raise serializers.ValidationError({"model": f"The fleet of {cluster} has only {', '.join(models)}."})
+        return attrs
+
+
+class TierSpec(Strict, serializers.ModelSerializer[Tier]):
+    priority = serializers.IntegerField(min_value=0, max_value=10**9)  # the most that a PriorityClass takes
+    grace = Duration(source="grace_s", required=False, allow_zero=True)
+    min_run = Duration(source="min_run_s", required=False, allow_zero=True)
+    max_run = Duration(source="max_run_s", required=False, allow_null=True)
+
+    class Meta:
+        model = Tier
+        fields = ["name", "priority", "preemptible", "can_borrow", "grace", "min_run", "max_run"]
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not attrs.get("preemptible", True) and attrs.setdefault("can_borrow", False):
+            message = "A tier that cannot be preempted cannot borrow, or a guarantee could never be taken back."
+            raise serializers.ValidationError({"can_borrow": message})
+        return attrs

@@ -1,0 +1,118 @@
+import math
+from typing import Any
+
+from django.contrib.auth.validators import UnicodeUsernameValidator
+from django.utils import timezone
+from rest_framework import serializers
+
+from tenants.actor import Role
+from tenants.models import Pool, Quota, Tenant
+from tenants.specs.base import ByName, Duration, Strict, gpu_count
+
+DEEPEST_TREE = 5
+
+
+class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
+    parent = ByName(queryset=Tenant.objects.all(), allow_null=True, required=False)  # type: ignore[assignment]
+
+    class Meta:
+        model = Tenant
+        fields = ["name", "kind", "parent", "namespace", "description"]
+        extra_kwargs = {"namespace": {"help_text": "A team's Kubernetes namespace; team-NAME if absent."}}
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("kind") == Tenant.Kind.DEPARTMENT:
+            if attrs.get("namespace"):
+                raise serializers.ValidationError({"namespace": "A department runs no jobs, so it has no namespace."})
+        else:
+            namespace = attrs["namespace"] = attrs.get("namespace") or f"team-{attrs['name']}"
+            if namespace == "default" or namespace.startswith("kube-"):
+                raise serializers.ValidationError({"namespace": f"{namespace} is reserved by Kubernetes."})
+            if owner := Tenant.objects.filter(namespace=namespace).exclude(name=attrs["name"]).first():
+                raise serializers.ValidationError({"namespace": f"{namespace} is the namespace of {owner}."})
+        if parent := attrs.get("parent"):
+            self._check_place(parent)
+        return attrs
+
+    def _check_place(self, parent: Tenant) -> None:
+        if parent.is_team:
+            raise serializers.ValidationError({"parent": f"{parent} is a team; only a department holds others."})
+        depth, above = 1, Tenant.objects.filter(pk=parent.pk).first()
+        while above is not None:
+            if above == self.instance:
+                raise serializers.ValidationError({"parent": f"{above} cannot be placed under itself."})
+            depth, above = depth + 1, above.parent
+        below = [self.instance] if self.instance else []
+        while below := list(Tenant.objects.filter(parent__in=below)):
+            depth += 1
+        if depth > DEEPEST_TREE:
+            raise serializers.ValidationError({"parent": f"The tenant tree can be {DEEPEST_TREE} deep at most."})
+
+
+class QuotaSpec(Strict, serializers.ModelSerializer[Quota]):
+    guaranteed = gpu_count(required=False)
+    limit = gpu_count(allow_null=True, required=False, help_text="The most it may hold; the whole pool if absent.")
+    weight = serializers.FloatField(min_value=0.001, max_value=10**7, required=False)
+    lend_limit = gpu_count(allow_null=True, required=False, help_text="The most it lends; all idle GPUs if absent.")
+
+    class Meta:
+        model = Quota
+        fields = ["guaranteed", "limit", "weight", "lend_limit"]
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        guaranteed = attrs.get("guaranteed", 0)
+        if not math.isfinite(attrs.get("weight", 1)):
+            raise serializers.ValidationError({"weight": "A valid number is required."})
+        if attrs.get("limit") is not None and attrs["limit"] < guaranteed:
+            raise serializers.ValidationError({"limit": f"The limit cannot be below the guarantee of {guaranteed}."})
+        if (attrs.get("lend_limit") or 0) > guaranteed:
+            raise serializers.ValidationError(
+                {"lend_limit": f"It cannot lend more than its guarantee of {guaranteed}."}
+            )
+        return attrs
+
+
+class QuotaRequestSpec(Strict):
+    pool = ByName(queryset=Pool.objects.all())
+    guaranteed = gpu_count(default=0, help_text="GPUs to add to the guarantee.")
+    limit = gpu_count(required=False, allow_null=True, help_text="GPUs to add to the limit; as many, if absent.")
+    starts_at = serializers.DateTimeField(required=False, allow_null=True, help_text="On approval, if absent.")
+    ends_at = serializers.DateTimeField(required=False, allow_null=True, help_text="Never, if absent.")
+    reason = serializers.CharField(max_length=2000)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("limit") is None:
+            attrs["limit"] = attrs["guaranteed"]
+        if not attrs["guaranteed"] and not attrs["limit"]:
+            raise serializers.ValidationError({"guaranteed": "Ask for at least one GPU."})
+        if attrs["limit"] < attrs["guaranteed"]:
+            raise serializers.ValidationError({"limit": "The limit must rise by at least as much as the guarantee."})
+        if attrs.get("ends_at") and attrs["ends_at"] <= max(attrs.get("starts_at") or timezone.now(), timezone.now()):
+            raise serializers.ValidationError({"ends_at": "The end must be in the future, and after the start."})
+        return attrs
+
+
+class ApprovalSpec(Strict):
+    guaranteed = gpu_count(required=False, allow_null=True, help_text="Less than was asked for, to reduce it.")
+    limit = gpu_count(required=False, allow_null=True, help_text="Reduced along with the guarantee, if absent.")
+    note = serializers.CharField(max_length=2000, allow_blank=True, default="")
+
+
+class RefusalSpec(Strict):
+    note = serializers.CharField(max_length=2000, error_messages=dict.fromkeys(("required", "blank"), "Say why."))
+
+
+class MemberSpec(Strict):
+    username = serializers.CharField(max_length=150, validators=[UnicodeUsernameValidator()])
+    role = serializers.ChoiceField(Role.choices)
+
+
+class PersonSpec(Strict):
+    username = serializers.CharField(max_length=150, validators=[UnicodeUsernameValidator()])
+    admin = serializers.BooleanField(required=False)
+
+
+class TokenSpec(Strict):
+    name = serializers.CharField(max_length=100)
+    role = serializers.ChoiceField(Role.choices, default=Role.MEMBER, help_text="For a team's token.")
+    expires_in = Duration(required=False, allow_null=True, help_text="Never, if absent.")

@@ -1,0 +1,101 @@
+"""Durations, memory and CPU as people write them. Each parser raises ValueError with a sentence for the user."""
+
+import re
+from decimal import ROUND_CEILING, Decimal
+
+NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+LONGEST_S = 10 * 365 * 86_400
+MOST_BYTES = 2**60
+MOST_CPUS = 1_000_000
+
+SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+TIME_WORDS = {
+    word: SECONDS[words[0]]
+    for words in map(
+        str.split, ("d day days", "h hr hrs hour hours", "m min mins minute minutes", "s sec secs second seconds")
+    )
+    for word in words
+}
+BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", start=1)}
+DECIMAL = {letter: 1000**power for power, letter in enumerate("KMGTP", start=1)} | {"k": 1000, "": 1}
+
+
+def parse_duration(text: str) -> int:
+    """Seconds in `90m`, `1h 30m`, `1:30:00` or `2-12:00:00`. A bare number is seconds."""
+    text = text.strip().lower()
+    term = rf"({NUMBER})\s*([a-z]+)\s*"
+    if re.fullmatch(NUMBER, text):
+        seconds = Decimal(text)
+    elif clock := re.fullmatch(r"(?:([0-9]{1,5})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])", text):
+        seconds = Decimal(
+            sum(int(part or 0) * unit for part, unit in zip(clock.groups(), SECONDS.values(), strict=True))
+        )
+    elif re.fullmatch(f"(?:{term}){{1,4}}", text) and all(word in TIME_WORDS for _, word in re.findall(term, text)):
+        seconds = Decimal(sum(Decimal(amount) * TIME_WORDS[word] for amount, word in re.findall(term, text)))
+    else:
+        raise ValueError(f"{text[:40]!r} is not a duration. Write it like 90m, 12h, 2d or 1:30:00.")
+    if seconds > LONGEST_S:
+        raise ValueError("A duration can be 10 years at most.")
+    return _round_up(seconds)
+
+
+def format_duration(seconds: int) -> str:
+    """The exact form that `parse_duration` reads back: 5400 is `1h30m`."""
+    parts = []
+    for letter, unit in SECONDS.items():
+        amount, seconds = divmod(seconds, unit)
+        if amount:
+            parts.append(f"{amount}{letter}")
+    return "".join(parts) or "0s"
+
+
+def rough_duration(seconds: float) -> str:
+    """For reading, to two units: `3 h 20 min`."""
+    whole = round(seconds)
+    for name, unit, next_name, next_unit in (("d", 86_400, "h", 3_600), ("h", 3_600, "min", 60), ("min", 60, "s", 1)):
+        if whole >= unit:
+            rest = whole % unit // next_unit
+            return f"{whole // unit} {name}" + (f" {rest} {next_name}" if rest else "")
+    return f"{whole} s"
+
+
+def parse_bytes(text: str) -> int:
+    """Bytes in `256Gi`, `256 GiB`, `500M` or `256 GB`. As in Kubernetes, case matters."""
+    text = text.strip()
+    written = re.fullmatch(rf"({NUMBER})\s*([A-Za-z]{{0,2}}?)B?", text)
+    if written and written[2] == "m":
+        raise ValueError(f"{text!r} means thousandths of a byte. Write {written[1]}Mi or {written[1]}M.")
+    unit = written and (BINARY | DECIMAL).get(written[2])
+    if not written or not unit:
+        raise ValueError(f"{text[:40]!r} is not an amount of memory. Write it like 512Mi, 256Gi or 256 GB.")
+    amount = _round_up(Decimal(written[1]) * unit)
+    if amount > MOST_BYTES:
+        raise ValueError("Memory can be 1024Pi at most.")
+    return amount
+
+
+def format_bytes(amount: int) -> str:
+    """The exact form that `parse_bytes` reads back, in Gi where that is exact."""
+    for suffix, unit in (("Gi", 1024**3), ("G", 1000**3), ("Mi", 1024**2), ("M", 1000**2), ("Ki", 1024)):
+        if amount and amount % unit == 0:
+            return f"{amount // unit}{suffix}"
+    return str(amount)
+
+
+def parse_cpu(text: str) -> int:
+    """Thousandths of a core in `32`, `0.5` or `500m`."""
+    written = re.fullmatch(rf"({NUMBER})\s*(m?)", text.strip())
+    if not written:
+        raise ValueError(f"{text.strip()[:40]!r} is not a number of CPUs. Write it like 32, 0.5 or 500m.")
+    millis = _round_up(Decimal(written[1]) * (1 if written[2] else 1000))
+    if millis > MOST_CPUS * 1000:
+        raise ValueError(f"CPUs can be {MOST_CPUS:,} at most.")
+    return millis
+
+
+def format_cpu(millis: int) -> str:
+    return f"{millis}m" if millis % 1000 else str(millis // 1000)
+
+
+def _round_up(amount: Decimal) -> int:
+    return int(amount.to_integral_value(ROUND_CEILING))
