@@ -1,0 +1,74 @@
+// Live parts are patched in place rather than replaced, so focus, selection and scroll positions survive a refresh.
+function morph(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const { name } of [...old.attributes]) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  morphChildren(old, [...fresh.childNodes]);
+}
+
+// Children with an id are matched by it, and the rest by position. None that stays is moved, which would blur it.
+function morphChildren(parent, children) {
+  const wanted = new Set(children.map((child) => child.id));
+  const present = new Set([...parent.children].map((child) => child.id));
+  let cursor = parent.firstChild;
+  const drop = () => {
+    const next = cursor.nextSibling;
+    cursor.remove();
+    cursor = next;
+  };
+  for (const child of children) {
+    const known = child.id && present.has(child.id);
+    while (cursor && known && cursor.id !== child.id) drop();
+    while (cursor?.id && !wanted.has(cursor.id)) drop();
+    if (cursor && (known || (!child.id && !cursor.id && cursor.nodeName === child.nodeName))) {
+      const next = cursor.nextSibling;
+      morph(cursor, child);
+      cursor = next;
+    } else {
+      parent.insertBefore(child, cursor);
+    }
+  }
+  while (cursor) drop();
+}
+
+htmx.defineExtension("morph", {
+  handleSwap(style, target, fragment) {
+    if (style !== "morph") return false;
+    morphChildren(target, [...fragment.childNodes]);
+    return [target];
+  },
+});
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && event.target.matches("[data-live]")) event.preventDefault();
+});
+
+// A console that is left open must not pass off old figures as current.
+document.addEventListener("htmx:afterRequest", (event) => {
+  if (event.target.matches("[data-live]")) document.getElementById("stale").hidden = Boolean(event.detail.successful);
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("[data-add-row]");
+  if (!button) return;
+  const spare = document.getElementById(button.dataset.addRow).querySelectorAll("[data-spare][hidden]");
+  spare[0].hidden = false;
+  spare[0].querySelector("input").focus();
+  button.hidden = spare.length === 1;
+});
+
+document.querySelector(".side nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+document.querySelector("[aria-invalid=true]")?.focus();
