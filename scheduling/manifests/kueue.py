@@ -1,0 +1,158 @@
+"""Fairway's quotas as Kueue objects. Kueue is only a backstop: it refuses what exceeds them and never preempts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, Tenancy, Workload
+from scheduling.manifests.names import GPU, OWNER, POOL, PREFIX, TENANT, TIER, Manifest, compose, metadata, tier_name
+
+API_VERSION = "kueue.x-k8s.io/v1beta2"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+
+INTAKE_LOCAL_QUEUE = "default"  # where Kueue puts a job that names no queue
+INTAKE_PODS = 1_000_000
+
+
+def local_queue_name(pool: str) -> str:
+    return f"pool-{pool}"  # the prefix keeps a pool called "default" apart from the intake
+
+
+def check_name(owner: str) -> str:
+    return compose(owner, "fairway-placement")
+
+
+def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str) -> Iterator[Manifest]:
+    """Each object comes after those that it refers to."""
+    yield _object("AdmissionCheck", metadata(owner, check_name(owner)), spec={"controllerName": PREFIX + "engine"})
+    for tier in tenancy.tiers:
+        meta = metadata(owner, tier_name(owner, tier.name), labels={TIER: tier.name})
+        yield _object("WorkloadPriorityClass", meta, value=tier.priority)
+    yield from _intake(tenancy, owner)
+    for pool in tenancy.pools:
+        yield from _PoolTree(tenancy, pool, owner).manifests(model_label)
+
+
+def job_labels(workload: Workload, owner: str) -> dict[str, str]:
+    return {QUEUE_LABEL: local_queue_name(workload.pool), PRIORITY_LABEL: tier_name(owner, workload.tier)}
+
+
+def active_check_status(owner: str, now: datetime) -> Manifest:
+    """Without this condition every ClusterQueue that carries the check is inactive."""
+    condition = {
+        "type": "Active",
+        "status": "True",
+        "reason": "Active",
+        "message": "Fairway answers this check",
+        "lastTransitionTime": _timestamp(now),
+    }
+    return _object("AdmissionCheck", {"name": check_name(owner)}, status={"conditions": [condition]})
+
+
+def ready_check_status(kueue_workload: Manifest, owner: str, now: datetime) -> Manifest:
+    """Lets Kueue start a Job. It needs no pod set updates, as the Job already carries its labels and its gate."""
+    check = {
+        "name": check_name(owner),
+        "state": "Ready",
+        "message": "Placed by Fairway",
+        "lastTransitionTime": _timestamp(now),
+    }
+    # The version ties the answer to the reservation that was seen.
+    meta = {key: kueue_workload["metadata"][key] for key in ("name", "namespace", "resourceVersion")}
+    return _object("Workload", meta, status={"admissionChecks": [check]})
+
+
+def _intake(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+    """A queue that covers no GPU: of the jobs made with kubectl, CPU jobs start and GPU jobs wait, holding nothing."""
+    name = compose(owner, "fairway-intake")
+    yield _object("ResourceFlavor", metadata(owner, name))
+    spec = {
+        "namespaceSelector": {"matchLabels": {OWNER: owner}},
+        "resourceGroups": _resource_groups(name, "pods", {"nominalQuota": INTAKE_PODS}),
+    }
+    yield _object("ClusterQueue", metadata(owner, name), spec=spec)
+    for tenant in tenancy.tenants:
+        if tenant.namespace:
+            meta = metadata(owner, INTAKE_LOCAL_QUEUE, namespace=tenant.namespace, labels={TENANT: tenant.name})
+            yield _object("LocalQueue", meta, spec={"clusterQueue": name})
+
+
+class _PoolTree:
+    """One pool's queues: a root Cohort, a Cohort per department and a ClusterQueue per team.
+
+    In Fairway a guarantee includes those below it. In Kueue a Cohort's quota adds to its children's, so each Cohort
+    gets only what its children's guarantees leave over.
+    """
+
+    def __init__(self, tenancy: Tenancy, pool: DesiredPool, owner: str) -> None:
+        self.pool = pool
+        self.owner = owner
+        self.root = compose(owner, f"pool-{pool.name}")  # the flavor's too; one part, so never a tenant's name
+        self.children: dict[str | None, list[DesiredTenant]] = defaultdict(list)
+        for tenant in tenancy.tenants:
+            self.children[tenant.parent].append(tenant)
+
+    def manifests(self, model_label: str) -> Iterator[Manifest]:
+        meta = metadata(self.owner, self.root, labels={POOL: self.pool.name})
+        yield _object("ResourceFlavor", meta, spec={"nodeLabels": {model_label: self.pool.model}})
+        unpromised = max(0, self.pool.gpus - self._guaranteed_below(None))
+        yield _object("Cohort", meta, spec={"resourceGroups": self._gpus({"nominalQuota": unpromised})})
+        yield from self._below(None, self.root)
+
+    def _below(self, parent: str | None, cohort: str) -> Iterator[Manifest]:
+        for tenant in filter(self._uses_pool, self.children[parent]):
+            name = compose(self.owner, tenant.name, self.pool.name)
+            labels = {TENANT: tenant.name, POOL: self.pool.name}
+            meta = metadata(self.owner, name, labels=labels)
+            groups = self._gpus(self._quota(tenant))
+            if tenant.namespace is None:
+                yield _object("Cohort", meta, spec={"parentName": cohort, "resourceGroups": groups})
+                yield from self._below(tenant.name, name)
+                continue
+            spec = {
+                "cohortName": cohort,
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
+                "admissionChecksStrategy": {"admissionChecks": [{"name": check_name(self.owner)}]},
+                "resourceGroups": groups,
+            }
+            yield _object("ClusterQueue", meta, spec=spec)
+            local = metadata(self.owner, local_queue_name(self.pool.name), namespace=tenant.namespace, labels=labels)
+            yield _object("LocalQueue", local, spec={"clusterQueue": name})
+
+    def _quota(self, tenant: DesiredTenant) -> dict[str, int]:
+        share, guaranteed = self._share(tenant), self._guaranteed(tenant)
+        quota = {"nominalQuota": guaranteed - self._guaranteed_below(tenant.name)}
+        if share.limit is not None:
+            quota["borrowingLimit"] = max(0, share.limit - guaranteed)
+        if share.lend_limit is not None:
+            quota["lendingLimit"] = min(share.lend_limit, guaranteed)
+        return quota
+
+    def _uses_pool(self, tenant: DesiredTenant) -> bool:
+        return self.pool.name in tenant.shares or any(map(self._uses_pool, self.children[tenant.name]))
+
+    def _share(self, tenant: DesiredTenant) -> PoolShare:
+        return tenant.shares.get(self.pool.name, PoolShare(guaranteed=0, limit=None))
+
+    def _guaranteed(self, tenant: DesiredTenant) -> int:
+        return max(self._share(tenant).guaranteed, self._guaranteed_below(tenant.name))
+
+    def _guaranteed_below(self, parent: str | None) -> int:
+        return sum(map(self._guaranteed, self.children[parent]))
+
+    def _gpus(self, quota: Mapping[str, int]) -> list[Manifest]:
+        return _resource_groups(self.root, GPU, quota)
+
+
+def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int]) -> list[Manifest]:
+    # One flavor only: given several, Kueue would choose the pool itself.
+    return [{"coveredResources": [resource], "flavors": [{"name": flavor, "resources": [{"name": resource, **quota}]}]}]
+
+
+def _object(kind: str, meta: Manifest, **fields: object) -> Manifest:
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": meta, **fields}
+
+
+def _timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,142 @@
+"""One attempt as an Indexed Job, whose pods wait behind a scheduling gate until each is pinned to its node."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from scheduling.manifests.desired import Notice, Workload
+from scheduling.manifests.environment import NOTICE_DIR, NOTICE_FILE, TOKEN_KEY, environment, literal
+from scheduling.manifests.names import (
+    GATE,
+    GPU,
+    HOSTNAME,
+    JOB,
+    JOB_NAME,
+    NOTICE,
+    OWNER,
+    RUN,
+    Manifest,
+    metadata,
+    run_name,
+    tier_name,
+)
+
+ALWAYS_TOLERATED = (GPU,)  # the taint by which providers keep other pods off GPU nodes
+
+
+def job(
+    workload: Workload, owner: str, hostnames: Iterable[str], queue_labels: Mapping[str, str] | None = None
+) -> Manifest:
+    """`hostnames` are the planned nodes' hostname labels. A Job with `queue_labels` waits for its queue to start it."""
+    meta = _metadata(workload, owner)
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            **meta,
+            "labels": {**meta["labels"], **(queue_labels or {})},
+            "annotations": {JOB_NAME: workload.job_name},
+        },
+        "spec": {
+            "suspend": bool(queue_labels),
+            "completionMode": "Indexed",
+            "completions": len(workload.nodes),
+            "parallelism": len(workload.nodes),
+            "backoffLimit": 0,  # a retry is a new attempt, placed afresh
+            "podReplacementPolicy": "Failed",  # a terminating pod still holds the GPUs that its replacement needs
+            "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
+            "template": {"metadata": {"labels": meta["labels"]}, "spec": _pod_spec(workload, owner, hostnames)},
+        },
+    }
+
+
+def sample_pod(job: Manifest) -> Manifest:
+    """A pod like the Job's, for a dry run: the API server accepts a Job even if it will refuse all of its pods."""
+    meta, template = job["metadata"], job["spec"]["template"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": meta["name"], "namespace": meta["namespace"], "labels": template["metadata"]["labels"]},
+        "spec": template["spec"],
+    }
+
+
+def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
+    """The Secret with the attempt's token and the Service that names its workers. Both go when the Job goes."""
+    meta = _metadata(workload, owner)
+    meta["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": meta["name"], "uid": job_uid}]
+    service = {
+        "clusterIP": "None",
+        "selector": {OWNER: owner, RUN: workload.ref.key},
+        "publishNotReadyAddresses": True,  # workers look for the leader while it is still starting
+    }
+    return [
+        {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "stringData": {TOKEN_KEY: workload.token}},
+        {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": service},
+    ]
+
+
+def pin_patch(hostname: str) -> Manifest:
+    """One strategic merge patch does both, because a pod's selector is frozen once its gates are gone."""
+    return {"spec": {"nodeSelector": {HOSTNAME: hostname}, "schedulingGates": [{"name": GATE, "$patch": "delete"}]}}
+
+
+def notice_patch(notice: Notice) -> Manifest:
+    text = json.dumps({"reason": notice.reason, "deadline": notice.deadline.isoformat()})
+    return {"metadata": {"annotations": {NOTICE: text}}}
+
+
+def _metadata(workload: Workload, owner: str) -> Manifest:
+    ref = workload.ref
+    labels = {RUN: ref.key, JOB: str(workload.job_id)}
+    return metadata(owner, run_name(owner, ref.key), namespace=ref.namespace, labels=labels)
+
+
+def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manifest:
+    name = run_name(owner, workload.ref.key)
+    volumes, mounts = _storage(workload)
+    resources = {"cpu": f"{workload.cpu_millis}m", "memory": str(workload.memory_bytes), GPU: str(workload.gpus)}
+    container = {
+        "name": "worker",
+        "image": workload.image,
+        **({"command": [literal(word) for word in workload.command]} if workload.command else {}),
+        "env": environment(workload, name),
+        "resources": {"requests": resources, "limits": resources},
+        "volumeMounts": mounts,
+    }
+    planned = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": sorted(set(hostnames))}]}
+    tolerated = dict.fromkeys((*ALWAYS_TOLERATED, *workload.tolerations))
+    return {
+        "containers": [container],
+        "volumes": volumes,
+        "restartPolicy": "Never",
+        "subdomain": name,
+        "priorityClassName": tier_name(owner, workload.tier),
+        "terminationGracePeriodSeconds": max(1, workload.grace_s),  # at 0 a pod is forgotten while it still runs
+        "schedulingGates": [{"name": GATE}],
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [planned]}}
+        },
+        # An empty key would tolerate every taint.
+        "tolerations": [{"key": key, "operator": "Exists"} for key in tolerated if key],
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+    }
+
+
+def _storage(workload: Workload) -> tuple[list[Manifest], list[Manifest]]:
+    """The pod's volumes and the container's mounts."""
+    claims = dict.fromkeys(volume.claim for volume in workload.volumes)  # a claim mounted twice is one volume
+    names = {claim: f"claim-{index}" for index, claim in enumerate(claims)}
+    # A file follows changes to the annotation, which a variable would not.
+    notice = {"path": NOTICE_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{NOTICE}']"}}
+    volumes: list[Manifest] = [
+        {"name": "notice", "downwardAPI": {"items": [notice]}},
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(workload.memory_bytes)}},
+        *({"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()),
+    ]
+    mounts: list[Manifest] = [
+        {"name": "notice", "mountPath": NOTICE_DIR, "readOnly": True},
+        {"name": "shm", "mountPath": "/dev/shm"},
+        *({"name": names[volume.claim], "mountPath": volume.path} for volume in workload.volumes),
+    ]
+    return volumes, mounts
