@@ -1,0 +1,22 @@
+"""How to reach one cluster and how to read it."""
+
+from dataclasses import dataclass
+
+QUEUEINGS = ("native", "kueue")
+
+
+@dataclass(frozen=True)
+class KubernetesConfig:
+    owner: str  # a label value; Fairway sees, changes and deletes only what carries it
+    queueing: str = "native"
+    kubeconfig: str = ""  # a path; "" uses the service account of the portal's own pod
+    context: str = ""  # "" is the kubeconfig's current context
+    topology_labels: tuple[str, ...] = ()  # a node label per level, widest first
+    model_label: str = "nvidia.com/gpu.product"
+    timeout_s: float = 10  # for each request
+    external_refresh_s: float = 10  # how often other people's pods are listed; they far outnumber ours
+    reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
+
+    def __post_init__(self) -> None:
+        if self.queueing not in QUEUEINGS:
+            raise ValueError(f"Queueing must be one of {', '.join(QUEUEINGS)}, not {self.queueing!r}.")

@@ -1,0 +1,82 @@
+"""Nodes, and the pods of other people on them, as Fairway's inventory."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from kubernetes.utils import parse_quantity
+
+from scheduling.clusters.base import ObservedNode
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.objects import condition, holds_resources, label
+from scheduling.manifests.names import GPU, HOSTNAME, Manifest
+from scheduling.manifests.workload import ALWAYS_TOLERATED
+
+Amounts = Counter[str]  # by resource: CPU in thousandths, the others in their own unit
+
+SCALES = {GPU: 1, "cpu": 1000, "memory": 1, "pods": 1}
+
+
+def is_gpu_node(node: Manifest, config: KubernetesConfig) -> bool:
+    """A node whose device plugin is down offers no GPUs, but is still one of the fleet."""
+    return bool(label(node, config.model_label) or _amounts(node["status"].get("allocatable", {}))[GPU])
+
+
+def hostname(node: Manifest) -> str:
+    return label(node, HOSTNAME) or str(node["metadata"]["name"])
+
+
+def observed_node(node: Manifest, external: Amounts, config: KubernetesConfig) -> ObservedNode:
+    allocatable = _amounts(node["status"].get("allocatable", {}))
+    repelling = {taint["key"] for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"}
+    return ObservedNode(
+        name=node["metadata"]["name"],
+        model=label(node, config.model_label),
+        gpus=allocatable[GPU],
+        cpu_millis=allocatable["cpu"],
+        memory_bytes=allocatable["memory"],
+        pods=allocatable["pods"],
+        domains=tuple(label(node, key) for key in config.topology_labels),
+        ready=condition(node, "Ready") is not None,
+        cordoned=bool(node["spec"].get("unschedulable")),
+        taints=tuple(sorted(repelling.difference(ALWAYS_TOLERATED))),
+        external_gpus=external[GPU],
+        external_cpu_millis=external["cpu"],
+        external_memory_bytes=external["memory"],
+        external_pods=external["pods"],
+    )
+
+
+def usage_by_node(pods: Iterable[Manifest]) -> defaultdict[str, Amounts]:
+    usage: defaultdict[str, Amounts] = defaultdict(Counter)
+    for pod in filter(holds_resources, pods):
+        usage[pod["spec"]["nodeName"]] += pod_requests(pod["spec"])
+    return usage
+
+
+def pod_requests(spec: Manifest) -> Amounts:
+    """What kube-scheduler charges for a pod: the greater of its start-up and its steady state, plus overhead."""
+    sidecars: Amounts = Counter()
+    start_up: Amounts = Counter()
+    for container in spec.get("initContainers", ()):
+        if container.get("restartPolicy") == "Always":
+            sidecars += _requests(container)
+        else:
+            start_up |= sidecars + _requests(container)
+    steady = sum(map(_requests, spec["containers"]), sidecars)
+    pod_level = _requests(spec)  # where given, it is at least what the containers ask for
+    return (start_up | steady | pod_level) + _amounts(spec.get("overhead", {})) + Counter(pods=1)
+
+
+def _requests(holder: Manifest) -> Amounts:
+    return _amounts(holder.get("resources", {}).get("requests", {}))
+
+
+def _amounts(quantities: Mapping[str, str]) -> Amounts:
+    return Counter({name: _scaled(quantities[name], scale) for name, scale in SCALES.items() if name in quantities})
+
+
+def _scaled(quantity: str, scale: int) -> int:
+    amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
+    return math.ceil(amount * scale)

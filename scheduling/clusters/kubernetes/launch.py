@@ -1,0 +1,116 @@
+"""One step of a launch. Each step starts from what the cluster holds, so any process can take the next one."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
+from scheduling.clusters.kubernetes.admission import admit
+from scheduling.clusters.kubernetes.api import JOBS, NAMESPACES, PODS, STRATEGIC_MERGE, Api, Conflict, Refused
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.objects import (
+    annotation,
+    belongs_to,
+    is_deleting,
+    is_live,
+    label,
+    rank,
+    run_selector,
+)
+from scheduling.clusters.kubernetes.runs import missing_workers
+from scheduling.manifests import kueue
+from scheduling.manifests import workload as manifests
+from scheduling.manifests.desired import Workload
+from scheduling.manifests.names import GATE, OWNER, REFUSED, WAITING, Manifest, run_name
+
+# Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full.
+NOT_SET_UP = re.compile(r'serviceaccount ".*" not found|no PriorityClass with name|status unknown for quota')
+QUOTA_FULL = "exceeded quota"
+
+
+class Launch:
+    def __init__(self, api: Api, config: KubernetesConfig, workload: Workload, hostnames: Sequence[str]) -> None:
+        self.api = api
+        self.config = config
+        self.owner = config.owner
+        self.workload = workload
+        self.namespace = workload.ref.namespace
+        self.hostnames = hostnames  # by rank
+
+    def step(self) -> None:
+        name = run_name(self.owner, self.workload.ref.key)
+        job = self.api.get(JOBS, name, self.namespace) or self._create_job()
+        if label(job, OWNER) != self.owner:
+            raise LaunchRejected(f"The Job {self.namespace}/{name} exists already, and is not Fairway's.")
+        if is_deleting(job) or annotation(job, REFUSED):
+            return
+        try:
+            self._record(job, WAITING, self._advance(job))
+        except Refused as refusal:
+            self._record(job, WAITING if _will_pass(refusal) else REFUSED, str(refusal))
+
+    def _create_job(self) -> Manifest:
+        self._check_namespace()
+        queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
+        job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels)
+        try:
+            self._try_pod(job)
+            # Created once and never applied again, which would undo what a queue has changed.
+            return self.api.create(job)
+        except Refused as refusal:
+            passing = isinstance(refusal, Conflict) or _will_pass(refusal)
+            raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
+
+    def _check_namespace(self) -> None:
+        namespace = self.api.get(NAMESPACES, self.namespace)
+        if namespace is None:
+            raise ClusterUnavailable(f"The Namespace {self.namespace} has not been created yet.")
+        if label(namespace, OWNER) != self.owner:
+            raise LaunchRejected(f"The Namespace {self.namespace} is not Fairway's.")
+
+    def _try_pod(self, job: Manifest) -> None:
+        try:
+            self.api.create(manifests.sample_pod(job), dry_run=True)
+        except Refused as refusal:
+            if QUOTA_FULL not in str(refusal):  # the Job can wait for room, and its run then says so
+                raise
+
+    def _advance(self, job: Manifest) -> str:
+        """Returns what the launch is waiting for, if there is more to say than the pods show."""
+        if job["spec"].get("suspend"):
+            return admit(self.api, job, self.config) if self.config.queueing == "kueue" else "The Job was suspended."
+        pods = self.api.list(PODS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key))
+        workers = [pod for pod in pods if belongs_to(pod, job)]
+        if missing_workers(job, workers):
+            # Either the Job controller is about to create them, or it is being refused: ask which.
+            self.api.create(manifests.sample_pod(job), dry_run=True)
+        elif gated := [pod for pod in workers if is_live(pod) and {"name": GATE} in _gates(pod)]:
+            self._create_companions(job)
+            self._pin(gated)
+        return ""
+
+    def _create_companions(self, job: Manifest) -> None:
+        # Created rather than applied, so that Fairway needs no right to read a team's Secrets.
+        for companion in manifests.companions(self.workload, self.owner, job["metadata"]["uid"]):
+            with suppress(Conflict):
+                self.api.create(companion)
+
+    def _pin(self, pods: Sequence[Manifest]) -> None:
+        for pod in pods:
+            index = rank(pod)
+            if index is not None and index < len(self.hostnames):
+                with suppress(Conflict):
+                    self.api.patch(pod, manifests.pin_patch(self.hostnames[index]), STRATEGIC_MERGE)
+
+    def _record(self, job: Manifest, key: str, message: str) -> None:
+        """Kept on the Job, where observing finds it at no cost and kubectl shows it."""
+        if annotation(job, key) != message:
+            self.api.patch(job, {"metadata": {"annotations": {key: message or None}}})
+
+
+def _gates(pod: Manifest) -> list[Manifest]:
+    return list(pod["spec"].get("schedulingGates", ()))
+
+
+def _will_pass(refusal: Refused) -> bool:
+    return QUOTA_FULL in str(refusal) or NOT_SET_UP.search(str(refusal)) is not None

@@ -1,0 +1,138 @@
+"""Jobs and their pods, as the state of each run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from scheduling.clusters.base import ObservedRun, Phase
+from scheduling.clusters.kubernetes.objects import (
+    annotation,
+    belongs_to,
+    condition,
+    holds_resources,
+    is_deleting,
+    is_live,
+    label,
+    rank,
+)
+from scheduling.manifests.desired import RunRef
+from scheduling.manifests.names import NOTICE, REFUSED, RUN, WAITING, Manifest, run_name
+
+
+@dataclass(frozen=True)
+class _State:
+    phase: Phase
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+def observed_runs(
+    jobs: Iterable[Manifest], pods: Iterable[Manifest], owner: str
+) -> tuple[dict[str, ObservedRun], list[Manifest]]:
+    """The runs by key, and the pods that carry Fairway's labels without being part of one."""
+    # Labels travel with a copy of an object, so the name must match too, and the oldest is the original.
+    job_of: dict[str, Manifest] = {}
+    for job in sorted(jobs, key=_created):
+        if job["metadata"]["name"] == run_name(owner, label(job, RUN)):
+            job_of.setdefault(label(job, RUN), job)
+
+    namespace_of = {key: job["metadata"]["namespace"] for key, job in job_of.items()}
+    pods_of = defaultdict(list)
+    strays = []
+    for pod in sorted(pods, key=_created):
+        key, namespace = label(pod, RUN), pod["metadata"]["namespace"]
+        if key and namespace_of.setdefault(key, namespace) == namespace:
+            pods_of[key].append(pod)
+        else:
+            strays.append(pod)
+
+    refs = (RunRef(key, namespace) for key, namespace in namespace_of.items())
+    return {ref.key: _observed_run(ref, job_of.get(ref.key), pods_of[ref.key]) for ref in refs}, strays
+
+
+def missing_workers(job: Manifest, workers: Sequence[Manifest]) -> int:
+    """How many ranks have neither finished nor a live pod."""
+    seen_to_finish = sum(pod["status"].get("phase") == "Succeeded" for pod in workers)
+    finished = max(seen_to_finish, job["status"].get("succeeded", 0))  # the count lags; ended pods may be collected
+    return max(0, int(job["spec"]["completions"]) - finished - len({rank(pod) for pod in workers if is_live(pod)}))
+
+
+def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -> ObservedRun:
+    if job is None or is_deleting(job):
+        state = _State(Phase.DELETED)
+    else:
+        workers = [pod for pod in pods if belongs_to(pod, job)]
+        state = _outcome(job, workers) or _progress(job, workers)
+    live = list(filter(is_live, pods))
+    return ObservedRun(
+        ref=ref,
+        phase=state.phase,
+        occupied=frozenset(pod["spec"]["nodeName"] for pod in pods if holds_resources(pod)),
+        noticed=bool(live) and all(annotation(pod, NOTICE) for pod in live),
+        message=state.message,
+        finished_at=state.finished_at,
+    )
+
+
+def _outcome(job: Manifest, workers: Sequence[Manifest]) -> _State | None:
+    if complete := condition(job, "Complete"):
+        return _State(Phase.SUCCEEDED, finished_at=_changed_at(complete))
+    # A worker's own failure says more than the Job's, and is known sooner.
+    if failures := [_failure(pod) for pod in workers if _failed_by_itself(pod)]:
+        return min(failures, key=lambda state: state.finished_at.timestamp() if state.finished_at else float("inf"))
+    if failed := condition(job, "FailureTarget") or condition(job, "Failed"):
+        message = "A worker's pod was deleted." if failed.get("reason") == "BackoffLimitExceeded" else None
+        return _State(Phase.FAILED, message or failed.get("message", ""), _changed_at(failed))
+    if refusal := annotation(job, REFUSED):
+        return _State(Phase.REJECTED, refusal)
+    return None
+
+
+def _progress(job: Manifest, workers: Sequence[Manifest]) -> _State:
+    if missing := missing_workers(job, workers):
+        default = f"Waiting for {missing} of {job['spec']['completions']} pods to be created."
+        return _State(Phase.PENDING, annotation(job, WAITING) or default)
+    starting = [pod for pod in workers if is_live(pod) and pod["status"].get("phase") != "Running"]
+    if starting:
+        return _State(Phase.PENDING, annotation(job, WAITING) or next(filter(None, map(_obstacle, starting)), ""))
+    return _State(Phase.RUNNING)
+
+
+def _failed_by_itself(pod: Manifest) -> bool:
+    """A pod that was evicted is replaced, and one that is being deleted was told to stop."""
+    return pod["status"].get("phase") == "Failed" and not is_deleting(pod) and not condition(pod, "DisruptionTarget")
+
+
+def _failure(pod: Manifest) -> _State:
+    for ended in _container_states(pod, "terminated"):
+        if ended["exitCode"]:
+            reason = f" ({ended['reason']})" if ended.get("reason", "Error") != "Error" else ""
+            finished_at = datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None
+            message = f"Worker {rank(pod)} exited with code {ended['exitCode']}{reason}."
+            return _State(Phase.FAILED, message, finished_at)
+    return _State(Phase.FAILED, _about(pod, pod["status"]))  # the kubelet turned it away, or evicted it
+
+
+def _obstacle(pod: Manifest) -> str:
+    """Why a pod has not started, if the scheduler or the kubelet says."""
+    reports = [condition(pod, "PodScheduled", "False"), *_container_states(pod, "waiting")]
+    return next((_about(pod, report) for report in reports if report and report.get("reason") != "SchedulingGated"), "")
+
+
+def _about(pod: Manifest, report: Manifest) -> str:
+    details = ": ".join(filter(None, (report.get("reason"), report.get("message"))))
+    return f"Worker {rank(pod)}: {details or 'no reason given'}"
+
+
+def _container_states(pod: Manifest, name: str) -> list[Manifest]:
+    statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
+    return [status["state"][name] for status in statuses if name in status.get("state", {})]
+
+
+def _created(obj: Manifest) -> str:
+    return str(obj["metadata"]["creationTimestamp"])
+
+
+def _changed_at(found: Manifest) -> datetime:
+    return datetime.fromisoformat(found["lastTransitionTime"])

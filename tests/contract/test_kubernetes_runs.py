@@ -1,0 +1,235 @@
+"""Launching, watching and stopping on a real API server, Job controller and scheduler."""
+
+import json
+from base64 import b64decode
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
+from scheduling.manifests.desired import Notice, Volume
+from tests.contract.clusters import RealCluster
+from tests.controlplane.client import eventually, is_true, path
+from tests.controlplane.fleet import environment
+from tests.manifests.builders import workload
+
+NAMESPACE = "team-vision"
+
+either_queueing = pytest.mark.parametrize("cluster", ["native", "kueue"], indirect=True)
+with_kueue = pytest.mark.parametrize("cluster", ["kueue"], indirect=True)
+
+
+@pytest.fixture
+def cluster(request):
+    return RealCluster(request, getattr(request, "param", "native"))
+
+
+def bindings(pods):
+    return tuple(pod["spec"].get("nodeName") for pod in pods)
+
+
+def limit_pods(cluster, count):
+    quota = {"metadata": {"name": "pods", "namespace": NAMESPACE}, "spec": {"hard": {"pods": str(count)}}}
+    cluster.client.create("resourcequotas", quota)
+    eventually(lambda: cluster.client.get("resourcequotas", "pods", NAMESPACE)["status"].get("used"))
+    return quota
+
+
+def forbid_large_pods(cluster):
+    spec = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
+    cluster.client.create("limitranges", {"metadata": {"name": "small", "namespace": NAMESPACE}, "spec": spec})
+    probe = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
+    dry_run = f"{path('pods', NAMESPACE)}?dryRun=All"
+    # The API server enforces it from a cache, and from then on gives pods its default limits.
+    eventually(lambda: cluster.client.request("POST", dry_run, probe)["spec"]["containers"][0]["resources"])
+
+
+@either_queueing
+def test_an_uneven_plan_is_bound_exactly_by_rank(cluster):
+    a, b, c, _ = cluster.nodes
+    gang = workload(c, c, c, c, a, b)
+    cluster.start(gang)
+    assert bindings(cluster.pods(gang)) == gang.nodes
+
+
+def test_any_process_can_take_the_next_step_of_a_launch(cluster):
+    gang = workload(*reversed(cluster.nodes))
+    eventually(lambda: cluster.connect().launch(gang) or cluster.run_of(gang).phase == Phase.RUNNING)
+    assert bindings(cluster.pods(gang)) == gang.nodes
+
+
+def test_no_worker_is_pinned_until_all_exist(cluster):
+    quota = limit_pods(cluster, 1)
+    gang = workload(*cluster.nodes[:2])
+    cluster.launch_until(gang, lambda run: "exceeded quota" in run.message)
+    cluster.backend.launch(gang)
+    (pod,) = cluster.pods(gang)
+    assert pod["spec"]["schedulingGates"]
+
+    cluster.client.delete("resourcequotas", quota)
+    assert cluster.start(gang).message == ""
+
+
+def test_an_evicted_worker_is_replaced_on_its_own_node(cluster):
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    first, evicted = cluster.pods(gang)
+    cluster.fleet.evict(evicted)
+    assert cluster.run_of(gang).phase == Phase.PENDING
+
+    cluster.start(gang)
+    pods = cluster.pods(gang)
+    assert bindings(pods) == gang.nodes
+    assert pods[0]["metadata"]["uid"] == first["metadata"]["uid"]
+    assert pods[1]["metadata"]["uid"] != evicted["metadata"]["uid"]
+
+
+@either_queueing
+def test_a_stopped_run_holds_a_node_until_its_pod_is_gone_and_leaves_nothing(cluster):
+    cluster.kubelet.exit_code_on_sigterm = 0
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    slow = cluster.pods(gang)[1]
+    cluster.kubelet.hold(slow)
+
+    cluster.backend.stop(gang.ref, 45)
+    eventually(lambda: len(cluster.pods(gang)) == 1)
+    run = cluster.run_of(gang)
+    assert (run.phase, run.occupied) == (Phase.DELETED, {gang.nodes[1]})
+    assert cluster.pods(gang)[0]["metadata"]["deletionGracePeriodSeconds"] == 45
+
+    cluster.backend.stop(gang.ref, 0)
+    assert cluster.run_of(gang).occupied == {gang.nodes[1]}
+
+    cluster.kubelet.release(slow)
+    cluster.wait_until_gone(gang)
+    eventually(lambda: not any(cluster.client.list(kind, NAMESPACE) for kind in ("secrets", "services", "workloads")))
+
+
+def test_a_worker_can_read_its_token_and_its_notice(cluster):
+    gang = workload(cluster.nodes[0])
+    cluster.start(gang)
+    cluster.backend.give_notice(gang.ref, Notice("reclaim", datetime(2100, 1, 1, tzinfo=UTC)))
+
+    (pod,) = cluster.pods(gang)
+    notice = json.loads(pod["metadata"]["annotations"]["fairway.internal/notice"])
+    assert notice == {"reason": "reclaim", "deadline": "2100-01-01T00:00:00+00:00"}
+    reference = environment(pod)["FAIRWAY_TOKEN"]["secretKeyRef"]
+    secret = cluster.client.get("secrets", reference["name"], NAMESPACE)
+    assert b64decode(secret["data"][reference["key"]]).decode() == gang.token
+
+
+@either_queueing
+def test_hostile_text_stays_text(cluster):
+    text = '"}]\n---\nkind: Pod # $(FAIRWAY_TOKEN) {{x}} %s \u202e\U0001f680'
+    gang = workload(cluster.nodes[0], key="9_Odd.KEY" + "x" * 54, job_name=text, command=(text,), env={"TEXT": text})
+    cluster.start(gang)
+    (job,), (pod,) = cluster.client.list("jobs"), cluster.pods(gang)
+    assert job["metadata"]["annotations"]["fairway.internal/job-name"] == text
+    assert pod["spec"]["containers"][0]["command"] == [environment(pod)["TEXT"]] == [text.replace("$", "$$")]
+
+
+def test_a_failure_names_the_worker_and_the_cause(cluster):
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    cluster.kubelet.finish(cluster.pods(gang)[1], 137, "OOMKilled")
+    eventually(lambda: is_true(cluster.client.list("jobs")[0], "Failed"))
+    assert cluster.run_of(gang).message == "Worker 1 exited with code 137 (OOMKilled)."
+
+
+def test_a_worker_that_is_deleted_by_hand_fails_the_run(cluster):
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    cluster.client.delete("pods", cluster.pods(gang)[0])
+    eventually(lambda: is_true(cluster.client.list("jobs")[0], "Failed") and not cluster.pods(gang))
+    run = cluster.run_of(gang)
+    assert (run.phase, run.message) == (Phase.FAILED, "A worker's pod was deleted.")
+
+
+def test_a_gang_still_runs_when_one_worker_has_finished(cluster):
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    cluster.kubelet.finish(cluster.pods(gang)[0])
+    run = cluster.run_of(gang)
+    assert (run.phase, run.occupied) == (Phase.RUNNING, {gang.nodes[1]})
+
+
+def test_a_pending_run_says_what_is_in_its_way(cluster):
+    cluster.kubelet.unpullable_images.add("typo")
+    no_image = workload(cluster.nodes[0], image="typo")
+    run = cluster.launch_until(no_image, lambda run: "ImagePullBackOff" in run.message)
+    assert run.occupied == {cluster.nodes[0]}
+
+    no_volume = workload(cluster.nodes[0], key="j8-a1", volumes=(Volume("absent", "/data"),))
+    run = cluster.launch_until(no_volume, lambda run: '"absent" not found' in run.message)
+    assert run.occupied == set()
+
+
+def test_a_workload_runs_on_a_tainted_node_if_it_tolerates_the_taint(cluster):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("nvidia.com/gpu", "spot")]
+    (node,) = cluster.fleet.add_nodes(1, taints=taints)
+    assert cluster.start(workload(node, tolerations=("spot",))).occupied == {node}
+
+
+def test_a_workload_whose_pods_would_be_refused_is_rejected_before_anything_is_created(cluster):
+    gang = workload(cluster.nodes[0])
+    with pytest.raises(LaunchRejected, match="must be unique"):
+        cluster.backend.launch(replace(gang, volumes=(Volume("data", "/dev/shm"),)))
+    forbid_large_pods(cluster)
+    with pytest.raises(LaunchRejected, match="maximum cpu usage per Container is 1"):
+        cluster.backend.launch(gang)
+    assert cluster.client.list("jobs") == []
+
+
+@with_kueue
+def test_a_run_whose_pods_are_refused_later_is_rejected(cluster):
+    gang = workload(cluster.nodes[0])
+    cluster.backend.launch(gang)
+    forbid_large_pods(cluster)
+    assert "maximum cpu usage" in cluster.launch_until(gang, lambda run: run.phase == Phase.REJECTED).message
+
+
+def test_a_launch_waits_for_its_namespace_and_its_tier(cluster):
+    with pytest.raises(ClusterUnavailable, match="team-new has not been created"):
+        cluster.backend.launch(workload(cluster.nodes[0], namespace="team-new"))
+    with pytest.raises(ClusterUnavailable, match="no PriorityClass"):
+        cluster.backend.launch(workload(cluster.nodes[0], tier="new"))
+
+
+def test_another_portal_cannot_see_stop_or_join_our_runs(cluster):
+    gang, other = workload(cluster.nodes[0]), cluster.connect(owner="portal-2")
+    running = cluster.start(gang)
+    other.give_notice(gang.ref, Notice("reclaim", datetime.now(UTC)))
+    other.stop(gang.ref, 0)
+    with pytest.raises(LaunchRejected, match="not Fairway's"):
+        other.launch(gang)
+
+    assert cluster.run_of(gang) == running
+    theirs = other.observe()
+    assert (theirs.runs, theirs.nodes[0].external_gpus) == ({}, gang.gpus)
+
+
+@with_kueue
+def test_a_job_starts_only_once_kueue_has_reserved_and_fairway_has_answered(cluster):
+    gang = workload(cluster.nodes[0])
+    cluster.backend.launch(gang)
+    (reserved,) = eventually(lambda: [w for w in cluster.client.list("workloads") if is_true(w, "QuotaReserved")])
+    assert [check["state"] for check in reserved["status"]["admissionChecks"]] == ["Pending"]
+    assert cluster.pods(gang) == []
+
+    cluster.start(gang)
+    (admitted,) = cluster.client.list("workloads")
+    assert [check["state"] for check in admitted["status"]["admissionChecks"]] == ["Ready"]
+
+
+@with_kueue
+def test_a_job_to_which_kueue_denies_quota_waits_and_is_then_rejected(cluster):
+    gang = workload(*cluster.nodes, cluster.nodes[0], gpus=8)
+    run = cluster.launch_until(gang, lambda run: "insufficient quota" in run.message)
+    assert run.phase == Phase.PENDING
+
+    cluster.connect(reservation_patience_s=0).launch(gang)
+    run = cluster.run_of(gang)
+    assert (run.phase, "insufficient quota" in run.message) == (Phase.REJECTED, True)
+    assert cluster.client.list("workloads")[0]["spec"]["active"] is False

@@ -1,0 +1,141 @@
+"""Namespaces, priorities and queues, against the real API server and Kueue's real schemas."""
+
+import pytest
+
+from scheduling.manifests.desired import DesiredPool, DesiredTier
+from tests.contract.clusters import RealCluster
+from tests.controlplane.client import KUEUE_CLUSTER_WIDE, is_true
+from tests.manifests.builders import H100, OWNER, department, team, tenancy, workload
+
+OURS = f"fairway.internal/owner={OWNER}"
+KINDS = ("namespaces", "priorityclasses", "localqueues", *KUEUE_CLUSTER_WIDE)
+
+RESEARCH = tenancy(
+    department("research", 20, 28),
+    team("vision", 8, 24, parent="research", lend_limit=2),
+    team("speech", 4, 4, parent="research"),
+)
+
+
+@pytest.fixture
+def cluster(request):
+    return RealCluster(request, "kueue")
+
+
+def of_tenant(cluster, plural, tenant):
+    return cluster.client.list(plural, labels=f"fairway.internal/tenant={tenant},fairway.internal/pool")
+
+
+def quota(obj):
+    (resource,) = obj["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
+    return {key: value for key, value in resource.items() if key != "name"}
+
+
+def versions(cluster):
+    objects = [obj for plural in KINDS for obj in cluster.client.list(plural, labels=OURS)]
+    return {obj["metadata"]["uid"]: obj["metadata"]["resourceVersion"] for obj in objects}
+
+
+def test_quotas_become_a_linked_tree_of_kueue_objects(cluster):
+    client = cluster.client
+    assert cluster.backend.apply_tenancy(RESEARCH) == {}
+
+    queue = client.get("clusterqueues", client.get("localqueues", "pool-h100", "team-vision")["spec"]["clusterQueue"])
+    research = client.get("cohorts", queue["spec"]["cohortName"])
+    root = client.get("cohorts", research["spec"]["parentName"])
+    assert quota(queue) == {"nominalQuota": 8, "borrowingLimit": 16, "lendingLimit": 2}
+    assert quota(research) == {"nominalQuota": 8, "borrowingLimit": 8}
+    assert quota(root) == {"nominalQuota": 12}
+
+    flavor = client.get("resourceflavors", queue["spec"]["resourceGroups"][0]["flavors"][0]["name"])
+    assert flavor["spec"] == {"nodeLabels": {"nvidia.com/gpu.product": "H100-80GB"}}
+    (check,) = queue["spec"]["admissionChecksStrategy"]["admissionChecks"]
+    assert is_true(client.get("admissionchecks", check["name"]), "Active")
+    intake = client.get("clusterqueues", client.get("localqueues", "default", "team-speech")["spec"]["clusterQueue"])
+    assert intake["spec"]["resourceGroups"][0]["coveredResources"] == ["pods"]
+
+
+def test_the_longest_names_are_accepted(cluster):
+    name = "n" * 40
+    desired = tenancy(team(name, pool=name), pools=(DesiredPool(name, "T4", 8),), tiers=(DesiredTier(name, 1),))
+    assert cluster.backend.apply_tenancy(desired) == {}
+
+
+def test_a_second_pass_changes_nothing_and_a_third_repairs_drift(cluster):
+    cluster.backend.apply_tenancy(RESEARCH)
+    before = versions(cluster)
+    cluster.backend.apply_tenancy(RESEARCH)
+    assert versions(cluster) == before
+
+    (queue,) = of_tenant(cluster, "clusterqueues", "speech")
+    groups = queue["spec"]["resourceGroups"]
+    groups[0]["flavors"][0]["resources"][0]["borrowingLimit"] = 999
+    cluster.client.patch("clusterqueues", queue, {"spec": {"resourceGroups": groups}})
+    cluster.backend.apply_tenancy(RESEARCH)
+    assert quota(*of_tenant(cluster, "clusterqueues", "speech")) == {"nominalQuota": 4, "borrowingLimit": 0}
+
+
+def test_a_tiers_priority_can_change_under_a_running_job(cluster):
+    old, new = workload(cluster.nodes[0]), workload(cluster.nodes[1], key="j8-a1")
+    running = cluster.start(old)
+    assert cluster.backend.apply_tenancy(tenancy(team("vision"), tiers=(DesiredTier("training", 700),))) == {}
+    cluster.start(new)
+
+    assert cluster.run_of(old) == running
+    specs = [cluster.pods(gang)[0]["spec"] for gang in (old, new)]
+    assert [(spec["priority"], spec["preemptionPolicy"]) for spec in specs] == [(500, "Never"), (700, "Never")]
+    assert [found["value"] for found in cluster.client.list("workloadpriorityclasses")] == [700]
+
+
+def test_leftovers_are_pruned_but_not_namespaces_or_other_peoples_objects(cluster):
+    other = cluster.connect(owner="portal-2")
+    assert other.apply_tenancy(tenancy(team("theirs"))) == {}
+    cluster.backend.apply_tenancy(RESEARCH)
+
+    assert cluster.backend.apply_tenancy(tenancy(pools=(), tiers=())) == {}
+    left = {plural: count for plural in KINDS if (count := len(cluster.client.list(plural, labels=OURS)))}
+    assert left == {"namespaces": 2, "clusterqueues": 1, "resourceflavors": 1, "admissionchecks": 1}
+    assert len(of_tenant(cluster, "clusterqueues", "theirs")) == 1
+
+
+def test_a_leftover_queue_and_its_cohort_stay_while_work_runs_in_it(cluster):
+    cluster.backend.apply_tenancy(RESEARCH)
+    (queue,) = of_tenant(cluster, "clusterqueues", "speech")
+    for reserving in (1, 0):
+        cluster.client.patch("clusterqueues", queue, {"status": {"reservingWorkloads": reserving}}, "status")
+        cluster.backend.apply_tenancy(tenancy(team("vision")))
+        assert len(of_tenant(cluster, "clusterqueues", "speech")) == reserving
+        assert len(of_tenant(cluster, "cohorts", "research")) == reserving
+
+
+def test_somebody_elses_namespace_is_a_complaint_until_it_is_handed_over(cluster):
+    theirs = cluster.client.create("namespaces", {"metadata": {"name": "team-speech"}})
+    complaints = cluster.backend.apply_tenancy(RESEARCH)
+    assert list(complaints) == ["speech"]
+    assert OURS in complaints["speech"]
+    assert cluster.client.get("namespaces", "team-speech") == theirs
+    assert cluster.client.list("localqueues", "team-speech") == []
+
+    cluster.client.patch("namespaces", theirs, {"metadata": {"labels": {"fairway.internal/owner": OWNER}}})
+    assert cluster.backend.apply_tenancy(RESEARCH) == {}
+
+
+def test_somebody_elses_queue_is_a_complaint(cluster):
+    queue = cluster.client.get("localqueues", "default", "team-vision")
+    theirs = cluster.client.patch("localqueues", queue, {"metadata": {"labels": None}})
+    complaints = cluster.backend.apply_tenancy(RESEARCH)
+    assert list(complaints) == ["vision"]
+    assert "LocalQueue team-vision/default" in complaints["vision"]
+    assert cluster.client.get("localqueues", "default", "team-vision") == theirs
+
+
+def test_the_refusal_of_a_shared_object_is_every_tenants_complaint(cluster):
+    too_high = tenancy(team("vision"), team("speech"), pools=(H100,), tiers=(DesiredTier("top", 2 * 10**9),))
+    complaints = cluster.backend.apply_tenancy(too_high)
+    assert complaints.keys() == {"vision", "speech"}
+    assert "maximum allowed value" in complaints["vision"]
+
+
+def test_native_queueing_writes_no_kueue_objects(request):
+    cluster = RealCluster(request, "native")
+    assert [plural for plural in KINDS if cluster.client.list(plural, labels=OURS)] == ["namespaces", "priorityclasses"]
