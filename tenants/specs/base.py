@@ -87,16 +87,16 @@ def gpu_count(**options: Any) -> serializers.IntegerField:
 
 def validated(spec: serializers.BaseSerializer[Any]) -> Any:
     if not spec.is_valid():
-        raise Invalid(dict(_flatten(spec.errors, ())))
+        raise Invalid(dict(flatten_errors(spec.errors)))
     return spec.validated_data
 
 
-def _flatten(errors: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def flatten_errors(errors: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     if isinstance(errors, Mapping):
         for key, inner in errors.items():
-            yield from _flatten(inner, path if key == "non_field_errors" else (*path, _printable(key)))
+            yield from flatten_errors(inner, path if key == "non_field_errors" else (*path, _printable(key)))
     elif errors and isinstance(errors[0], str):
         yield ".".join(path), " ".join(errors)
     else:
         for index, inner in enumerate(errors):
-            yield from _flatten(inner, (*path, str(index)))
+            yield from flatten_errors(inner, (*path, str(index)))

@@ -1,0 +1,48 @@
+"""Bearer tokens only: with no cookies there is no CSRF to guard against, and never a login page."""
+
+from typing import TYPE_CHECKING, Any
+
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+
+from tenants.access import actor_for_token
+from tenants.actor import Actor
+
+if TYPE_CHECKING:
+    from rest_framework.views import APIView  # which imports this module, through the settings
+
+
+class BearerAuthentication(BaseAuthentication):
+    """Makes `request.auth` the Actor. A team's token has no user, so `request.user` is left empty."""
+
+    def authenticate(self, request: Request) -> tuple[None, Any] | None:
+        scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
+        if not scheme:
+            return None
+        if scheme.lower() != "bearer":
+            raise AuthenticationFailed("Send the token as Authorization: Bearer TOKEN.")
+        holder = self.holder_of(secret.strip())
+        if holder is None:
+            raise AuthenticationFailed("This token is unknown, expired or revoked.")
+        return None, holder
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+    def holder_of(self, secret: str) -> object | None:
+        return actor_for_token(secret)
+
+
+class HasToken(BasePermission):
+    """What its holder may see and do is for `visible_to` and the actions to say."""
+
+    def has_permission(self, request: Request, view: "APIView") -> bool:
+        return request.auth is not None
+
+
+def actor_of(request: Request) -> Actor:
+    actor: object = request.auth
+    assert isinstance(actor, Actor)
+    return actor

@@ -1,0 +1,63 @@
+"""Every error of the API is an RFC 9457 problem document."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from django.core.exceptions import TooManyFieldsSent
+from django.http import Http404, HttpRequest, JsonResponse
+from django.urls import resolve
+from rest_framework import exceptions
+
+from tenants.errors import Invalid, NotFound, Refusal
+from tenants.specs.base import flatten_errors
+
+PROBLEM_JSON = "application/problem+json"
+
+
+def problem_response(
+    status: int, code: str, detail: str, *, field: str | None = None, errors: Mapping[str, str] | None = None
+) -> JsonResponse:
+    """`field` is the first input at fault, and `errors` lists each of them."""
+    document = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": code,
+        "detail": detail,
+        "field": field,
+        "errors": [{"field": name, "detail": text} for name, text in (errors or {}).items() if name],
+    }
+    response = JsonResponse(document, status=status, content_type=PROBLEM_JSON)
+    if status == HTTPStatus.UNAUTHORIZED:
+        response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def handle_exception(fault: Exception, context: Mapping[str, Any]) -> JsonResponse | None:
+    """What is not expected goes on to Django, which logs it and calls its own handler."""
+    match fault:
+        case Refusal():
+            return _refused(fault)
+        case Http404():
+            return _refused(NotFound())
+        case TooManyFieldsSent():
+            return problem_response(400, "invalid", "The query has too many parameters.")
+        case exceptions.ValidationError():
+            return _refused(Invalid(dict(flatten_errors(fault.detail))))
+        case exceptions.UnsupportedMediaType():
+            return problem_response(415, fault.default_code, "Send JSON, with Content-Type: application/json.")
+        case exceptions.APIException():
+            return problem_response(fault.status_code, fault.default_code, str(fault.detail))
+    return None
+
+
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    """Takes the place of Django's redirect to a trailing slash, which would turn a POST into a GET."""
+    meant = request.path_info + "/"
+    found = resolve(meant).url_name != resolve(request.path_info).url_name
+    return problem_response(404, "not_found", "There is no such route." + (f" Did you mean {meant}?" if found else ""))
+
+
+def _refused(refusal: Refusal) -> JsonResponse:
+    return problem_response(refusal.status, refusal.code, refusal.detail, field=refusal.field, errors=refusal.problems)
