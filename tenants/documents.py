@@ -1,5 +1,6 @@
 """Reads YAML or JSON, keeping each value as it was typed and the line that it came from."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -50,6 +51,12 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
     document = Document()
     document.data = _Builder(document.lines, most_bytes).build(roots[0], "", 1)
     return document
+
+
+def write_document(data: Any) -> str:
+    """YAML that `read_document` reads back."""
+    plain = json.loads(json.dumps(data))  # YAML would tag subclasses of dict and str, and alias repeated values
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
 def _loader() -> Any:

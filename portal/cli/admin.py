@@ -1,0 +1,111 @@
+import json
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from portal.cli.local import opened_portal
+from tenants.errors import NotFound, Refusal
+
+if TYPE_CHECKING:
+    from tenants.models import AuditEntry
+
+ROLES = ("viewer", "member", "lead")  # as in tenants.actor, which would load Django
+
+
+@click.group()
+def admin() -> None:
+    """Manage the portal, on a machine that holds its database."""
+
+
+@admin.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+def apply(file: IO[bytes], dry_run: bool) -> None:
+    """Apply a platform file: all of it, or none.
+
+    What FILE leaves out is left alone. - reads standard input.
+    """
+    with opened_portal():
+        from tenants.actions.platform import MOST_BYTES, apply_platform
+        from tenants.actor import COMMAND_LINE
+        from tenants.documents import Document, read_document
+
+        document = Document()
+        try:
+            document = read_document(file.read(MOST_BYTES + 1), most_bytes=MOST_BYTES)
+            changes = apply_platform(document.data, actor=COMMAND_LINE, dry_run=dry_run)
+        except Refusal as refusal:
+            for field, cause in refusal.problems.items():
+                line = document.line_of(field) if field else None
+                place = f"{file.name}:{line}" if line else file.name
+                click.echo(": ".join(filter(None, (place, field, cause))), err=True)
+            raise click.ClickException("Nothing was changed.") from None
+    for change in changes:
+        click.echo(_describe(change))
+    count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
+    click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
+
+
+@admin.command()
+def export() -> None:
+    """Print the present settings as a platform file."""
+    with opened_portal():
+        from tenants.actions.platform import export_platform
+        from tenants.actor import COMMAND_LINE
+        from tenants.documents import write_document
+
+        click.echo(write_document(export_platform(actor=COMMAND_LINE)), nl=False)
+
+
+@admin.command()
+@click.option("--tenant", metavar="NAME", help="Make a token that belongs to this team.")
+@click.option("--role", type=click.Choice(ROLES), help="The role of a team's token.  [default: member]")
+@click.option("--user", "username", metavar="NAME", help="Make a token that acts as this person.")
+@click.option("--name", default="command line", show_default=True, help="What lists and the audit log call it.")
+@click.option("--expires-in", metavar="DURATION", help="Such as 90d.  [default: never]")
+def token(tenant: str | None, role: str | None, username: str | None, name: str, expires_in: str | None) -> None:
+    """Print a new API token, and nothing else."""
+    if (tenant is None) == (username is None):
+        raise click.UsageError("Give either --tenant or --user.")
+    if role and tenant is None:
+        raise click.UsageError("--role goes with --tenant: a person's token has that person's roles.")
+    with opened_portal():
+        from tenants.actions.people import create_token
+        from tenants.actor import COMMAND_LINE
+        from tenants.models import Tenant, User
+
+        owners = User.objects.filter(username=username) if tenant is None else Tenant.objects.filter(name=tenant)
+        if (owner := owners.first()) is None:
+            raise NotFound(f"There is no {'person' if tenant is None else 'tenant'} named {tenant or username!r}.")
+        values = {"name": name, "role": role or "member", "expires_in": expires_in}
+        click.echo(create_token(owner, values, actor=COMMAND_LINE)[1])
+
+
+@admin.command()
+@click.argument("name")
+@click.option("--admin/--no-admin", "is_admin", default=None, help="Give or take away admin rights.")
+def user(name: str, is_admin: bool | None) -> None:
+    """Print a new password for a person, and nothing else.
+
+    A person who is not known yet is created.
+    """
+    with opened_portal():
+        from tenants.actions.people import issue_password
+        from tenants.actor import COMMAND_LINE
+
+        rights = {} if is_admin is None else {"admin": is_admin}
+        click.echo(issue_password({"username": name, **rights}, actor=COMMAND_LINE)[1])
+
+
+def _describe(change: "AuditEntry") -> str:
+    """Such as `quota.update vision in h100: guaranteed 8 -> 16`."""
+    values = [
+        f"{field} {_shown(change.old[field])} -> {_shown(value)}" if field in change.old else f"{field} {_shown(value)}"
+        for field, value in change.new.items()
+        if field in change.old or (field != "name" and value not in (None, "", []))
+    ]
+    return f"{change.action} {change.target}" + (f": {', '.join(values)}" if values else "")
+
+
+def _shown(value: Any) -> str:
+    return value if value and isinstance(value, str) else json.dumps(value)

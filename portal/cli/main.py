@@ -1,0 +1,12 @@
+"""The `fairway` command. Each subcommand imports Django only when it runs, and only if it needs it."""
+
+import click
+
+from portal.cli.admin import admin
+from portal.cli.serve import serve
+
+
+@click.group(commands=[serve, admin], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fairway-portal", message="fairway %(version)s")
+def main() -> None:
+    """Share a Kubernetes GPU fleet between teams."""

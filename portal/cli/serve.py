@@ -1,0 +1,78 @@
+import errno
+import fcntl
+import os
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from portal.cli.local import lock_file, opened_portal
+from portal.datadir import data_dir
+
+LOOPBACK = "127.0.0.1"
+
+
+@click.command()
+@click.option("--demo", is_flag=True, help="Fill an empty portal with a simulated fleet, teams and their work.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+def serve(demo: bool, port: int) -> None:
+    """Run the portal on this machine, with no other server.
+
+    Its data is kept in FAIRWAY_DATA_DIR.
+    """
+    with lock_file("serve") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise click.ClickException(
+                f"Another portal is already serving {data_dir()}. Stop it, or set FAIRWAY_DATA_DIR to another folder."
+            ) from None
+        listener = _listen(port)
+        ready = f"Fairway is at http://{LOOPBACK}:{listener.getsockname()[1]}/ (Ctrl-C stops it)"
+        click.echo(f"Data is in {data_dir()}")
+        schedule: Mapping[str, Any] = {}
+        with opened_portal():
+            if demo:
+                schedule = _prepare_demo()
+            else:
+                _create_first_admin()
+
+        from portal import embedded
+
+        embedded.run(listener, schedule=schedule, on_ready=lambda: click.echo(ready))
+
+
+def _listen(port: int) -> socket.socket:
+    """Before anything slow, so that a busy port is reported at once."""
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as fault:
+        cause = "is in use" if fault.errno == errno.EADDRINUSE else f"cannot be used: {os.strerror(fault.errno or 0)}"
+        raise click.ClickException(f"Port {port} {cause}. Choose another with --port (or make run PORT=N).") from None
+
+
+def _create_first_admin() -> None:
+    from tenants.actions.people import issue_password
+    from tenants.actor import COMMAND_LINE
+    from tenants.models import User
+
+    if not User.objects.filter(is_superuser=True).exists():
+        user, password = issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
+        click.echo(f"\nSign in as {user} with the password {password}")
+        click.echo(f"It is not shown again; `fairway admin user {user}` makes a new one.\n")
+
+
+def _prepare_demo() -> Mapping[str, Any]:
+    """Returns the beat entries that keep its work arriving."""
+    from portal import demo
+
+    click.echo("Preparing the demo…")
+    rows = [("Sign in as", "Password", "Role")]
+    rows += [(sign_in.username, sign_in.password, sign_in.role) for sign_in in demo.prepare()]
+    name_width, password_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    click.echo()
+    for name, password, role in rows:
+        click.echo(f"  {name:{name_width}}  {password:{password_width}}  {role}")
+    click.echo()
+    return demo.BEAT_SCHEDULE

@@ -1,0 +1,102 @@
+"""The whole portal in one process: gunicorn's threads, with Celery's worker and beat as two more."""
+
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from celery.beat import Service
+from celery.signals import task_postrun, task_prerun
+from django.conf import settings
+from django.db import connections
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+
+from portal.celery import app
+from portal.wsgi import application
+
+REQUEST_THREADS = 8
+LAST_TASK_S = 5  # how long a stop waits for the cycle in hand; one that is cut short is safe to repeat
+# A cycle that is planning would otherwise hold the interpreter for 5 ms after each query of a page.
+SWITCH_INTERVAL_S = 0.0005
+
+
+def run(listener: socket.socket, *, schedule: Mapping[str, Any], on_ready: Callable[[], None]) -> None:
+    """Serve until a signal says stop. `schedule` holds beat entries beyond those in the settings."""
+    app.conf.beat_schedule.update(schedule)
+    app.conf.worker_enable_remote_control = False
+    import_module(settings.ROOT_URLCONF)  # now, rather than during the first request
+    connections.close_all()  # a connection must not cross a fork
+    _Arbiter(_Application(listener, on_ready)).run()
+
+
+class _Background:
+    """Celery's worker and beat. They share the web threads' process because the broker is its memory."""
+
+    def __init__(self) -> None:
+        worker = app.WorkController(
+            pool_cls="solo",
+            concurrency=1,
+            use_eventloop=False,
+            without_heartbeat=True,
+            without_mingle=True,
+            without_gossip=True,
+        )
+        beat = Service(app, scheduler_cls="celery.beat:Scheduler")
+        self.busy = threading.Lock()
+        task_prerun.connect(lambda **_: self.busy.acquire(), weak=False)
+        task_postrun.connect(lambda **_: self.busy.release(), weak=False)
+        threading.Thread(target=worker.start, name="worker", daemon=True).start()
+        threading.Thread(target=beat.start, name="beat", daemon=True).start()
+
+    def stop(self) -> None:
+        """Let the task in hand finish, and no other begin. Messages only wake cycles, so none needs draining."""
+        self.busy.acquire(timeout=LAST_TASK_S)
+
+
+class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no types
+    def __init__(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+        self.descriptor = listener.detach()  # gunicorn closes it
+        self.on_ready = on_ready
+        self.background: _Background | None = None
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            "bind": f"fd://{self.descriptor}",
+            "workers": 1,
+            "worker_class": "gthread",
+            "threads": REQUEST_THREADS,
+            "graceful_timeout": 2 * LAST_TASK_S,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+            "post_worker_init": self.begin,
+            "worker_exit": self.end,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        return application
+
+    def begin(self, worker: Any) -> None:
+        # A terminal signals the whole process group; the arbiter turns that into one orderly stop.
+        for terminal_signal in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(terminal_signal, signal.SIG_IGN)
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
+        self.background = _Background()
+        if worker.age == 1:  # not for one that replaces a crashed worker
+            self.on_ready()
+
+    def end(self, arbiter: Any, worker: Any) -> None:
+        if self.background:
+            self.background.stop()
+
+
+class _Arbiter(Arbiter):  # type: ignore[misc]
+    """Ctrl-C and a closed terminal stop it as SIGTERM does. To gunicorn they mean "abort" and "reload"."""
+
+    handle_int = handle_hup = Arbiter.handle_term

@@ -1,0 +1,95 @@
+"""Runs the real `fairway` command, as a user would."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+FAIRWAY = Path(sys.executable).with_name("fairway")
+PATIENCE_S = 120  # generous, since it only bounds a failure
+
+
+def environment(data_dir, **settings):
+    """This shell's, less anything that could point at a portal that is in use."""
+    ours = ("FAIRWAY_", "DJANGO_", "DATABASE_URL", "REDIS_URL", "PYTHONPATH")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return inherited | {"FAIRWAY_DATA_DIR": str(data_dir), **settings}
+
+
+def fairway(data_dir, *args, stdin=None, env=None, program=FAIRWAY):
+    """Run a command to its end."""
+    return subprocess.run(
+        [program, *map(str, args)],
+        input=stdin,
+        env=environment(data_dir, **(env or {})),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+
+def eventually(check, what="the condition"):
+    """The first true value that `check` returns."""
+    give_up = time.monotonic() + PATIENCE_S
+    while not (found := check()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return found
+
+
+class Portal:
+    def __init__(self, process, log, data_dir, env, program):
+        self.process, self.log, self.data_dir, self.env, self.program = process, log, data_dir, env, program
+        self.url = None  # with no trailing slash
+
+    @property
+    def output(self):
+        """All that it has printed so far, on both streams."""
+        return self.log.read_text()
+
+    def admin(self, *args, stdin=None):
+        """What `fairway admin ...` prints, less its last newline."""
+        done = fairway(self.data_dir, "admin", *args, stdin=stdin, env=self.env, program=self.program)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.removesuffix("\n")
+
+    def wait_until_it_answers(self):
+        def address():
+            assert self.process.poll() is None, f"fairway serve exited:\n{self.output}"
+            return re.search(r"Fairway is at (http://\S+)/ ", self.output)
+
+        self.url = eventually(address, "fairway serve to print its address")[1]
+
+
+@contextmanager
+def serve(data_dir, *args, env=None, program=FAIRWAY):
+    """`fairway serve` on a free port. `env` holds further settings."""
+    with tempfile.TemporaryDirectory(prefix="fairway-serve-") as scratch:
+        log = Path(scratch, "output")
+        with log.open("w") as sink:
+            process = subprocess.Popen(
+                [program, "serve", "--port", "0", *map(str, args)],
+                env=environment(data_dir, **(env or {})),
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                start_new_session=True,
+            )
+        try:
+            portal = Portal(process, log, data_dir, env, program)
+            portal.wait_until_it_answers()
+            yield portal
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            print(log.read_text())  # pytest shows it if the test failed
