@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 from celery.signals import task_postrun, task_prerun
 from django.conf import settings
 from django.db import connections
@@ -45,7 +45,7 @@ class _Background:
             without_mingle=True,
             without_gossip=True,
         )
-        beat = Service(app, scheduler_cls="celery.beat:Scheduler")
+        beat = Service(app, scheduler_cls=Scheduler)  # the default keeps a file of its last runs
         self.busy = threading.Lock()
         task_prerun.connect(lambda **_: self.busy.acquire(), weak=False)
         task_postrun.connect(lambda **_: self.busy.release(), weak=False)

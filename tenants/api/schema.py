@@ -27,6 +27,11 @@ class Problem(serializers.Serializer[Any]):
 
 
 class Schema(AutoSchema):
+    def get_override_parameters(self) -> list[Any]:
+        """The query spec that an `Endpoint` checks for this action."""
+        spec = getattr(self.view, "parameters", {}).get(getattr(self.view, "action", None))
+        return [spec] if spec else []
+
     def get_operation(self, *arguments: Any, **options: Any) -> dict[str, Any] | None:
         operation = super().get_operation(*arguments, **options)
         if operation is not None:
@@ -41,6 +46,7 @@ class Schema(AutoSchema):
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]  # its __init_subclass__
     target_class = "tenants.api.auth.BearerAuthentication"
     name = "token"
+    description = "A person's or a team's token."
 
     def get_security_definition(self, auto_schema: AutoSchema) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer", "description": "A person's or a team's token."}
+        return {"type": "http", "scheme": "bearer", "description": self.description}

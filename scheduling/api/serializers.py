@@ -1,0 +1,140 @@
+"""How a job is written in an answer."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from scheduling.answers.stops import stopped_for
+from scheduling.models import Attempt, Checkpoint, Job, JobEvent
+from scheduling.specs import JobSpec
+
+
+class OtherJobSerializer(serializers.Serializer[Any]):
+    """`id` and `name` are null for a job outside your teams."""
+
+    team = serializers.CharField()
+    gpus = serializers.IntegerField()
+    id = serializers.IntegerField(allow_null=True)
+    name = serializers.CharField(allow_null=True)
+
+
+class WaitSerializer(serializers.Serializer[Any]):
+    code = serializers.CharField(help_text="Stable, for programs.")
+    text = serializers.CharField(help_text="For people.")
+    figures = serializers.DictField(help_text="The numbers in the text, by name.")
+    position = serializers.IntegerField(allow_null=True)
+    estimated_start = serializers.DateTimeField(allow_null=True)
+
+
+class CheckpointSerializer(serializers.ModelSerializer[Checkpoint]):
+    """Only one with a `completed_at` counts."""
+
+    class Meta:
+        model = Checkpoint
+        fields = read_only_fields = ["path", "step", "began_at", "completed_at"]
+
+
+class AttemptSerializer(serializers.ModelSerializer[Attempt]):
+    pool = serializers.CharField(source="pool.name")
+    nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
+    outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True, help_text="Fixed at its notice.")
+    reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
+    stopped_for = serializers.SerializerMethodField()
+    lost_seconds = serializers.FloatField(source="lost_s", help_text="Of work since its last complete checkpoint.")
+    lost_gpu_seconds = serializers.FloatField()
+    resumed_from = CheckpointSerializer(allow_null=True)
+    checkpoints = CheckpointSerializer(many=True)
+
+    class Meta:
+        model = Attempt
+        fields = read_only_fields = [
+            "number",
+            "pool",
+            "nodes",
+            "gpus",
+            "started_at",
+            "running_at",
+            "notice_at",
+            "deadline",
+            "ended_at",
+            "outcome",
+            "reason",
+            "message",
+            "stopped_for",
+            "lost_seconds",
+            "lost_gpu_seconds",
+            "resumed_from",
+            "checkpoints",
+        ]
+
+    @extend_schema_field(OtherJobSerializer(allow_null=True))
+    def get_stopped_for(self, attempt: Attempt) -> Any:
+        claimant = stopped_for(attempt, self.context["actor"])
+        return claimant and OtherJobSerializer(claimant).data
+
+    def to_representation(self, instance: Attempt) -> dict[str, Any]:
+        written = super().to_representation(instance)
+        return written | {name: written[name] or None for name in ("outcome", "reason")}
+
+
+class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
+    class Meta:
+        model = JobEvent
+        fields = read_only_fields = ["at", "actor", "action", "text"]
+
+
+class JobSerializer(serializers.ModelSerializer[Job]):
+    tenant = serializers.CharField(source="tenant.name")
+    cluster = serializers.CharField(source="cluster.name")
+    total_gpus = serializers.IntegerField()
+    spec = JobSpec(source="*", help_text="With its defaults filled in. It can be submitted again as it is.")
+    waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
+
+    class Meta:
+        model = Job
+        fields = read_only_fields = [
+            "id",
+            "state",
+            "name",
+            "tenant",
+            "cluster",
+            "total_gpus",
+            "message",
+            "submitted_by",
+            "submitted_at",
+            "finished_at",
+            "waiting",
+            "spec",
+        ]
+
+    @extend_schema_field(WaitSerializer(allow_null=True))
+    def get_waiting(self, job: Job) -> Any:
+        wait = self.context["waits"].get(job.pk)
+        return wait and WaitSerializer(wait).data
+
+
+class JobDetailSerializer(JobSerializer):
+    attempts = AttemptSerializer(many=True)
+    events = JobEventSerializer(many=True)
+
+    class Meta(JobSerializer.Meta):
+        fields = [*JobSerializer.Meta.fields, "attempts", "events"]
+
+
+class StopSerializer(serializers.Serializer[Any]):
+    job = OtherJobSerializer()
+    reason = serializers.ChoiceField(Attempt.Reason.values)
+
+
+class ForecastSerializer(serializers.Serializer[Any]):
+    """What would become of a job if it were submitted now."""
+
+    verdict = serializers.ChoiceField(["now", "later"])
+    code = serializers.CharField(allow_blank=True)
+    text = serializers.CharField()
+    pool = serializers.CharField(allow_null=True)
+    nodes = serializers.ListField(child=serializers.CharField())
+    borrowed = serializers.IntegerField()
+    stops = StopSerializer(many=True, help_text="The jobs that would be stopped for it.")
+    estimated_start = serializers.DateTimeField(allow_null=True)

@@ -1,0 +1,9 @@
+from rest_framework.routers import SimpleRouter
+
+from scheduling.api import reports, standings, usage
+
+router = SimpleRouter(use_regex_path=False)
+router.register("quotas", standings.Standings, "standing")
+router.register("jobs", reports.Reports, "report")
+
+urlpatterns = [*router.urls, *usage.urlpatterns]

@@ -1,0 +1,29 @@
+from rest_framework import mixins, serializers
+
+from tenants.api.base import Endpoint, name_filter, time_filter
+from tenants.models import AuditEntry
+from tenants.specs.base import Strict
+
+
+class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
+    tenant = serializers.CharField(source="tenant.name", allow_null=True)
+
+    class Meta:
+        model = AuditEntry
+        fields = read_only_fields = ["id", "at", "actor", "action", "target", "tenant", "old", "new", "note"]
+
+
+class AuditFilters(Strict):
+    tenant = name_filter("tenant__name")
+    actor = name_filter("actor__exact")
+    action = name_filter("action__exact")
+    since = time_filter("at__gte")
+    until = time_filter("at__lt")
+
+
+class Audit(mixins.ListModelMixin, Endpoint):
+    """What was changed in your tenants, newest first. Admins see the changes to the platform too."""
+
+    queryset = AuditEntry.objects.select_related("tenant")
+    serializer_class = AuditEntrySerializer
+    parameters = {"list": AuditFilters}

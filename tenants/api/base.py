@@ -1,0 +1,109 @@
+"""What the API's views share. A view parses, fetches through `visible_to`, calls an action and answers."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from tenants.actor import Actor
+from tenants.api.auth import actor_of
+from tenants.api.pagination import Pages
+from tenants.errors import NotFound, Refusal
+from tenants.models import Tenant
+from tenants.specs.base import Strict, validated
+
+PAGING = ("cursor", "page_size")
+
+
+class LengthRequired(Refusal):
+    status = 411
+
+
+class NoParameters(Strict):
+    pass
+
+
+class Endpoint(viewsets.GenericViewSet[Any]):
+    """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
+
+    parameters: ClassVar[Mapping[str, type[Strict]]] = {}
+    pagination_class = Pages
+    ordering = "-pk"  # of a list; unique, as a cursor needs
+    lookup_url_kwarg: str | None = "id"
+    lookup_value_converter = "int"
+
+    @property
+    def actor(self) -> Actor:
+        return actor_of(self.request)
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return dict(self.request.data)  # the parser takes only objects
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if "\0" in request.path:
+            raise NotFound
+        if "Transfer-Encoding" in request.headers and not request.headers.get("Content-Length"):
+            # Django would read such a body as empty, and an empty approval grants everything.
+            raise LengthRequired("length_required", "Send the body with a Content-Length, not in chunks.")
+        self.query: dict[str, Any] = self._read_query() if self.action else {}
+
+    def _read_query(self) -> Any:
+        spec = self.parameters.get(self.action, NoParameters)
+        repeatable = [name for name, field in spec().fields.items() if isinstance(field, serializers.ListField)]
+        given = {
+            name: values if name in repeatable or len(values) > 1 else values[0]
+            for name, values in self.request.query_params.lists()
+            if not (self.action == "list" and name in PAGING)
+        }
+        return validated(spec(data=given))
+
+    def get_queryset(self) -> QuerySet[Any]:
+        rows: Any = super().get_queryset()
+        visible: QuerySet[Any] = rows.visible_to(self.actor)
+        return visible
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        """The `source` of each parameter of a list is its lookup."""
+        return queryset.filter(**self.query) if self.action == "list" else queryset
+
+    def answer(self, row: Any, status: int = 200) -> Response:
+        return Response(self.get_serializer(row).data, status)
+
+
+class Resource(mixins.ListModelMixin, mixins.RetrieveModelMixin, Endpoint):
+    """Can be listed, and read one at a time."""
+
+
+class TenantResource(Resource):
+    """What lives under `tenants/{tenant}/`."""
+
+    ordering = "pk"
+
+    def tenant(self) -> Tenant:
+        return get_object_or_404(Tenant.objects.visible_to(self.actor), name=self.kwargs["tenant"])
+
+    def get_queryset(self) -> QuerySet[Any]:
+        return super().get_queryset().filter(tenant=self.tenant())
+
+
+def name_filter(lookup: str) -> serializers.CharField:
+    return serializers.CharField(source=lookup, required=False, max_length=200)
+
+
+def time_filter(lookup: str) -> serializers.DateTimeField:
+    return serializers.DateTimeField(source=lookup, required=False)
+
+
+def choice_filter(field: str, choices: list[str]) -> serializers.ListField:
+    return serializers.ListField(
+        source=f"{field}__in",
+        child=serializers.ChoiceField(choices),
+        required=False,
+        help_text="Repeat it for several.",
+    )

@@ -1,0 +1,33 @@
+import re
+from typing import Any
+
+from rest_framework import exceptions
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.request import Request
+
+from tenants.errors import Invalid
+
+
+class Pages(CursorPagination):
+    """A cursor, unlike an offset, neither skips nor repeats rows while new ones arrive."""
+
+    page_size = 100
+    max_page_size = 1000
+    page_size_query_param = "page_size"
+    page_size_query_description = f"{page_size} if absent, and {max_page_size} at most."
+    cursor_query_description = "Follow `next` rather than build this."
+
+    def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
+        return (view.ordering,)
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        """A cursor's position goes into a query, so it must look like the name or the id that it stands for."""
+        damaged = Invalid({"cursor": "This is not a cursor of this list."})
+        try:
+            cursor = super().decode_cursor(request)
+        except exceptions.NotFound:
+            raise damaged from None
+        form = r"[a-z0-9-]+" if self.ordering == ("name",) else r"[0-9]{1,18}"
+        if cursor and cursor.position is not None and not re.fullmatch(form, str(cursor.position)):
+            raise damaged
+        return cursor

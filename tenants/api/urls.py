@@ -1,0 +1,17 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from tenants.api import audit, people, platform, quotas
+
+router = SimpleRouter(use_regex_path=False)
+router.register("clusters", platform.Clusters, "cluster")
+router.register("pools", platform.Pools, "pool")
+router.register("tiers", platform.Tiers, "tier")
+router.register("tenants", platform.Tenants, "tenant")
+router.register("tenants/<slug:tenant>/quotas", quotas.Quotas, "quota")
+router.register("tenants/<slug:tenant>/members", people.Members, "member")
+router.register("tenants/<slug:tenant>/tokens", people.Tokens, "token")
+router.register("quota-requests", quotas.QuotaRequests, "quota-request")
+router.register("audit", audit.Audit, "audit")
+
+urlpatterns = [path("me/", people.Me.as_view({"get": "retrieve"}), name="me"), *router.urls]
