@@ -8,7 +8,7 @@ RACK_LABEL = "example.com/rack"
 RANK = "batch.kubernetes.io/job-completion-index"
 
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
-NAMESPACED = ("jobs", "pods", "secrets", "services", "resourcequotas", "limitranges", *KUEUE_NAMESPACED)
+NAMESPACED = ("jobs", "pods", "secrets", "services", "resourcequotas", "limitranges", "persistentvolumeclaims")
 
 
 class Fleet:
@@ -33,6 +33,15 @@ class Fleet:
             self.client.patch("nodes", node, {"spec": {"taints": list(taints)}})  # it was born tainted not-ready
             self.nodes.append(node["metadata"]["name"])
         return self.nodes[first:]
+
+    def add_claim(self, namespace, name):
+        """A PersistentVolumeClaim that is already bound, and that every node can mount."""
+        volume, size, modes = f"{namespace}-{name}", {"storage": "1Ti"}, ["ReadWriteMany"]
+        spec = {"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"}}
+        self.client.create("persistentvolumes", {"metadata": {"name": volume}, "spec": spec})
+        meta = {"name": name, "namespace": namespace, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+        spec = {"accessModes": modes, "resources": {"requests": size}, "volumeName": volume}
+        self.client.create("persistentvolumeclaims", {"metadata": meta, "spec": spec})
 
     def pods(self, namespace, labels=None):
         """In order of rank."""
@@ -65,12 +74,12 @@ def sweep(client):
         terminating = client.delete("namespaces", namespace)  # from here on nothing can be created in it
         eventually(lambda name=name: _empty(client, name), f"{name} to empty")
         client.request("PUT", path_of("namespaces", namespace, "finalize"), {**terminating, "spec": {}})
-    for plural in ("nodes", *KUEUE_CLUSTER_WIDE):
+    for plural in ("nodes", "persistentvolumes", *KUEUE_CLUSTER_WIDE):
         client.delete_all(plural)
     client.delete_all("priorityclasses", labels="fairway.internal/owner")
 
 
 def _empty(client, namespace):
-    return not [
-        obj for plural in (*NAMESPACED, "serviceaccounts") for obj in client.delete_all(plural, namespace)["items"]
-    ]
+    """Deletes what the namespace holds. True if that was nothing."""
+    kinds = (*NAMESPACED, *KUEUE_NAMESPACED, "serviceaccounts")
+    return not sum(len(client.delete_all(plural, namespace)["items"]) for plural in kinds)

@@ -109,6 +109,7 @@ class ControlPlane:
             tls_private_key_file=self.key,
             token_auth_file=users,
             authorization_mode="RBAC",
+            disable_admission_plugins="StorageObjectInUseProtection",  # no controller would remove its finalizers
             service_cluster_ip_range="10.96.0.0/24",
             service_account_issuer=self.url,
             service_account_key_file=self.key,
