@@ -1,3 +1,15 @@
-from django.urls import URLPattern, URLResolver
+from django.urls import include, path
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from portal import health
+
+urlpatterns = [
+    path("", include("scheduling.urls")),
+    path("", include("tenants.urls")),
+    path("", include(health.urlpatterns)),
+    path("api/v1/", include("portal.api_urls", namespace="api")),
+]
+
+handler400 = "portal.errors.bad_request"
+handler403 = "portal.errors.forbidden"
+handler404 = "portal.errors.not_found"
+handler500 = "portal.errors.server_error"

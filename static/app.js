@@ -51,6 +51,12 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   if (document.hidden && event.target.matches("[data-live]")) event.preventDefault();
 });
 
+// Filters go into the address, which stays short and shareable without the empty ones.
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  if (detail.verb !== "get") return;
+  for (const [name, value] of [...detail.formData]) if (value === "") detail.formData.delete(name);
+});
+
 // A console that is left open must not pass off old figures as current.
 document.addEventListener("htmx:afterRequest", (event) => {
   if (event.target.matches("[data-live]")) document.getElementById("stale").hidden = Boolean(event.detail.successful);
@@ -64,10 +70,10 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-add-row]");
   if (!button) return;
-  const spare = document.getElementById(button.dataset.addRow).querySelectorAll("[data-spare][hidden]");
-  spare[0].hidden = false;
-  spare[0].querySelector("input").focus();
-  button.hidden = spare.length === 1;
+  const rows = document.getElementById(button.dataset.addRow);
+  const row = rows.appendChild(rows.lastElementChild.cloneNode(true));
+  for (const input of row.querySelectorAll("input")) input.value = "";
+  row.querySelector("input").focus();
 });
 
 document.querySelector(".side nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });

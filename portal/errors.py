@@ -1,0 +1,50 @@
+"""Errors: a page for people and, under /api/, a problem document for programs."""
+
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+
+from tenants.api.errors import problem_response
+
+TITLES = {
+    400: "This request cannot be read",
+    403: "You cannot do this",
+    404: "Not found",
+    409: "This cannot be done now",
+    500: "Something went wrong",
+}
+
+
+def error_response(request: HttpRequest, status: int, code: str, detail: str) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return problem_response(status, code, detail)
+    context = {"status": status, "title": TITLES.get(status, TITLES[409]), "detail": detail}
+    try:
+        return render(request, "error.html", context, status=status)
+    except DatabaseError:
+        return HttpResponse(render_to_string("error.html", context), status=status)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    detail = "It is malformed, larger than the limit of 1 MiB, or for a host that is not in FAIRWAY_ALLOWED_HOSTS."
+    return error_response(request, 400, "bad_request", detail)
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_response(request, 403, "forbidden", "Your roles do not allow it.")
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    detail = "The form has expired, or came from another site. Go back, reload the page and send it again."
+    return error_response(request, 403, "csrf_failed", detail)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_response(request, 404, "not_found", "There is nothing here, or it belongs to a team you are not in.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return error_response(
+        request, 500, "server_error", "The fault is in the portal's log. Running jobs are unaffected."
+    )

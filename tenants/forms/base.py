@@ -1,0 +1,95 @@
+"""Forms made from specs, so that a field added to a spec appears in its page with no further change."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from django import forms
+from django.db import models
+from django.http import QueryDict
+from rest_framework import serializers
+
+from tenants.errors import Forbidden, NotFound, Refusal
+from tenants.forms.controls import Rows, SpecField, control_for, default_of, label_for
+
+
+class SpecForm(forms.Form):
+    """A field of a nested spec is named by its dotted path, as it is in a refusal."""
+
+    spec: ClassVar[type[serializers.Serializer[Any]]]
+    omitted: ClassVar[Sequence[str]] = ()
+    fixed: ClassVar[Sequence[str]] = ()  # can be set only at creation
+    layout: ClassVar[Mapping[str, Sequence[str]]] = {"": ()}  # fields by heading; the rest go under the last
+    labels: ClassVar[Mapping[str, str]] = {}
+    hints: ClassVar[Mapping[str, str]] = {}
+    examples: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, data: QueryDict | None, row: models.Model | None = None, **initial: Any) -> None:
+        stored = dict(self.spec(row).data) if row else {}
+        super().__init__(data, initial=stored | initial)
+        self.spec_fields = {path: field for path, field in _leaves(self.spec()) if path not in self.omitted}
+        for path, field in self.spec_fields.items():
+            control = self.fields[path] = self.control_for(path, field)
+            control.label = self.labels.get(path) or label_for(path)
+            control.help_text = self.hints.get(path, str(field.help_text or "").replace("if absent", "if empty"))
+            control.initial = default_of(field)
+            control.disabled = bool(row and row.pk) and path in self.fixed
+            if path in self.examples:
+                control.widget.attrs["placeholder"] = self.examples[path]
+            if field.required and "." not in path:
+                control.widget.attrs["aria-required"] = "true"
+
+    def control_for(self, path: str, field: SpecField) -> forms.Field:
+        return control_for(field)
+
+    def sections(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        placed = {path for paths in self.layout.values() for path in paths}
+        last = list(self.layout)[-1]
+        for heading, paths in self.layout.items():
+            rest = [path for path in self.fields if path not in placed] if heading == last else []
+            yield heading, [self[path] for path in (*paths, *rest)]
+
+    def values(self) -> dict[str, Any]:
+        """What was entered, as the document that an action takes."""
+        values: dict[str, Any] = {}
+        for path, field in self.spec_fields.items():
+            value = self.cleaned_data[path]
+            group, _, name = path.rpartition(".")
+            if self.fields[path].disabled or (group and not self._is_filled(group)):
+                continue
+            if value == "" and field.allow_null:
+                value = None
+            elif value == "" and self.initial.get(path) in (None, ""):
+                continue
+            (values.setdefault(group, {}) if group else values)[name] = value
+        return values
+
+    @contextmanager
+    def showing_refusals(self) -> Iterator[None]:
+        """Put a refusal of the input beside the fields at fault. A refusal of the person is no matter for a form."""
+        try:
+            yield
+        except (Forbidden, NotFound):
+            raise
+        except Refusal as refusal:
+            for path, problem in refusal.problems.items():
+                self._blame(path, problem)
+
+    def _blame(self, path: str, problem: str) -> None:
+        name, _, inner = path.partition(".")
+        control = self.fields.get(name)
+        if isinstance(control, Rows) and inner:
+            problem = control.blame(inner, problem)
+        within = (other for other in self.fields if other.startswith(f"{path}."))
+        self.add_error(path if path in self.fields else name if control else next(within, None), problem)
+
+    def _is_filled(self, group: str) -> bool:
+        return any(value for path, value in self.cleaned_data.items() if path.startswith(f"{group}."))
+
+
+def _leaves(spec: serializers.Serializer[Any], prefix: str = "") -> Iterator[tuple[str, SpecField]]:
+    for name, field in spec.fields.items():
+        if isinstance(field, serializers.Serializer):
+            yield from _leaves(field, f"{prefix}{name}.")
+        elif not field.read_only:
+            yield prefix + name, field

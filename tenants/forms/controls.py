@@ -1,0 +1,142 @@
+"""The control for each kind of field in a spec. Controls only collect text: the spec is what checks it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from django import forms
+from rest_framework import serializers
+
+SpecField = serializers.Field[Any, Any, Any, Any]
+LONGEST_LINE = 1000  # text that may be longer gets a box of several lines
+
+
+class Words(forms.CharField):
+    """A list, written with commas or spaces between its items."""
+
+    def clean(self, value: Any) -> list[str]:
+        return str(super().clean(value)).replace(",", " ").split()
+
+
+class Pairs(forms.CharField):
+    """A mapping, written as one NAME=value a line."""
+
+    def clean(self, value: Any) -> dict[str, str]:
+        pairs: dict[str, str] = {}
+        for number, line in enumerate(super().clean(value).replace("\r\n", "\n").split("\n"), start=1):
+            name, equals, text = line.partition("=")
+            if line.strip() and not equals:
+                raise forms.ValidationError(f"Line {number} is not of the form NAME=value.")
+            if name.strip() in pairs:
+                raise forms.ValidationError(f"Line {number} sets {name.strip()} a second time.")
+            if equals:
+                pairs[name.strip()] = text
+        return pairs
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    label: str
+    value: object
+    placeholder: object
+    at_fault: bool
+
+
+class RowsInput(forms.Widget):
+    """Every input of a column has the same name, so a row can be added without renumbering."""
+
+    def __init__(self, columns: list[str]) -> None:
+        super().__init__()
+        self.columns = columns
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[dict[str, str]]:
+        typed = zip_longest(*(data.getlist(f"{name}.{column}") for column in self.columns), fillvalue="")
+        rows = (
+            {key: text.strip() for key, text in zip(self.columns, row, strict=True) if text.strip()} for row in typed
+        )
+        return [row for row in rows if row]
+
+
+class BoundRows(forms.BoundField):
+    field: "Rows"
+
+    def rows(self) -> Iterator[list[Cell]]:
+        """Those that are filled in, and then an empty one."""
+        for index, row in enumerate([*(self.value() or []), {}]):
+            yield [
+                Cell(
+                    name=f"{self.html_name}.{name}",
+                    label=label,
+                    value=row.get(name, ""),
+                    placeholder=self.field.placeholders.get(name, ""),
+                    at_fault=f"{index}.{name}" in self.field.faults,
+                )
+                for name, label in self.field.columns.items()
+            ]
+
+
+class Rows(forms.Field):
+    """A list of small records, as a table of inputs."""
+
+    bound_field_class = BoundRows
+
+    def __init__(self, columns: Mapping[str, SpecField]) -> None:
+        super().__init__(required=False, widget=RowsInput(list(columns)))
+        self.columns = {name: label_for(name) for name in columns}
+        self.placeholders = {name: default_of(field) or "" for name, field in columns.items()}
+        self.faults: set[str] = set()
+
+    def blame(self, cell: str, problem: str) -> str:
+        """Mark the cell at a path such as `0.nodes`, and say where it is."""
+        index, _, column = cell.partition(".")
+        self.faults.add(cell)
+        return f"Row {int(index) + 1}, {self.columns[column]}: {problem}" if column in self.columns else problem
+
+
+def control_for(field: SpecField) -> forms.Field:
+    match field:
+        case serializers.BooleanField():
+            return forms.BooleanField(required=False)
+        case serializers.ListField(child=serializers.Serializer() as row):
+            return Rows(row.fields)
+        case serializers.ListField():
+            return Words(required=False)
+        case serializers.DictField():
+            return Pairs(required=False, strip=False, widget=code_box())
+    return forms.CharField(required=False, widget=_widget_for(field))
+
+
+def _widget_for(field: SpecField) -> forms.Widget:
+    match field:
+        case serializers.ChoiceField():
+            return forms.Select(choices=list(field.choices.items()))
+        case serializers.RelatedField():
+            return choice_of(
+                list(field.get_queryset().values_list("name", flat=True)), "None" if field.allow_null else ""
+            )
+        case serializers.IntegerField():
+            return forms.TextInput({"inputmode": "numeric"})
+        case serializers.DateTimeField():
+            return forms.TextInput({"type": "datetime-local"})
+        case serializers.CharField(max_length=int(longest)) if longest > LONGEST_LINE:
+            return forms.Textarea({"rows": 3})
+    return forms.TextInput({"autocomplete": "off", "spellcheck": "false", "autocapitalize": "none"})
+
+
+def choice_of(names: list[str], neither: str = "") -> forms.Select:
+    return forms.Select(choices=([("", neither)] if neither else []) + [(name, name) for name in names])
+
+
+def code_box() -> forms.Textarea:
+    return forms.Textarea({"rows": 2, "class": "code", "spellcheck": "false"})
+
+
+def default_of(field: SpecField) -> Any:
+    return None if field.default is serializers.empty else field.default
+
+
+def label_for(name: str) -> str:
+    words = name.replace("_", " ").replace(".", " ").capitalize()
+    return " ".join({"gpus": "GPUs", "cpu": "CPU"}.get(word.lower(), word) for word in words.split())

@@ -1,0 +1,49 @@
+from tenants.forms.base import SpecForm
+from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
+
+NAME_HINT = "Lower-case letters, digits and hyphens. It cannot change later."
+
+
+class ClusterForm(SpecForm):
+    spec = ClusterSpec
+    fixed = ("name", "backend")
+    layout = {
+        "Cluster": ("name", "backend"),
+        "Simulated fleet": ("fleet",),
+        "Kubernetes": ("queueing", "kubeconfig", "context", "model_label"),
+        "Topology": ("topology",),
+    }
+    labels = {"fleet": "Node groups", "topology": "Levels", "model_label": "GPU model label"}
+    hints = {
+        "name": NAME_HINT,
+        "backend": "A simulated cluster needs no hardware, and runs no real program.",
+        "fleet": "One row for each GPU model, such as H100-80GB. GPUs, CPU and memory are per node; "
+        "left empty, a node has 16 CPUs and 128Gi for each GPU. Clear a row to remove it.",
+        "queueing": "With Kueue, each quota is also held in the cluster as a backstop.",
+        "context": "Of that kubeconfig; its current one if empty.",
+        "model_label": "The node label that names a node's GPU model.",
+        "topology": "Widest first, each with the node label that names it. Gangs are kept in the fewest of each.",
+    }
+
+
+class PoolForm(SpecForm):
+    spec = PoolSpec
+    fixed = ("name", "cluster", "model")
+    labels = {"model": "GPU model"}
+    hints = {"name": NAME_HINT, "model": "As the cluster's nodes are labelled."}
+    examples = {"name": "h100", "model": "H100-80GB"}
+
+
+class TierForm(SpecForm):
+    spec = TierSpec
+    fixed = ("name",)
+    labels = {"min_run": "Minimum run", "max_run": "Maximum run"}
+    hints = {
+        "name": NAME_HINT,
+        "priority": "Higher goes first. It counts only inside a team.",
+        "preemptible": "Its jobs can be stopped for others.",
+        "can_borrow": "Its jobs can run above their team's guarantee.",
+        "grace": "The time to save after a notice, such as 5m.",
+        "min_run": "How long a job is spared after it starts, unless a reclaim needs it.",
+        "max_run": "Of each attempt; no limit if empty.",
+    }

@@ -1,0 +1,93 @@
+from typing import Any
+
+from django import forms
+
+from tenants.forms.base import SpecForm
+from tenants.forms.controls import SpecField, choice_of
+from tenants.forms.fleet import NAME_HINT
+from tenants.models import Tenant
+from tenants.specs.tenant import (
+    ApprovalSpec,
+    MemberSpec,
+    PersonSpec,
+    QuotaRequestSpec,
+    QuotaSpec,
+    TenantSpec,
+    TokenSpec,
+)
+
+
+class TenantForm(SpecForm):
+    spec = TenantSpec
+    fixed = ("name", "kind", "namespace")
+    labels = {"parent": "Department"}
+    hints = {"name": NAME_HINT, "kind": "Teams run jobs. Departments hold teams and other departments."}
+
+    def control_for(self, path: str, field: SpecField) -> forms.Field:
+        control = super().control_for(path, field)
+        if path == "parent":
+            departments = Tenant.objects.filter(kind=Tenant.Kind.DEPARTMENT).exclude(name=self.initial.get("name", ""))
+            control.widget = choice_of(list(departments.values_list("name", flat=True)), "None")
+        return control
+
+
+class QuotaForm(SpecForm):
+    spec = QuotaSpec
+    labels = {"guaranteed": "Guaranteed GPUs"}
+    hints = {
+        "guaranteed": "Always to be had: they are taken back from borrowers when needed.",
+        "weight": "Its share of the spare GPUs, against its siblings'.",
+    }
+
+
+class QuotaRequestForm(SpecForm):
+    spec = QuotaRequestSpec
+    layout = {"Amount": ("pool", "guaranteed", "limit"), "Period": ("starts_at", "ends_at"), "Why": ()}
+    labels = {
+        "guaranteed": "More guaranteed GPUs",
+        "limit": "Raise the limit by",
+        "starts_at": "From (UTC)",
+        "ends_at": "Until (UTC)",
+    }
+
+
+class DecisionForm(SpecForm):
+    """One form for both answers: a refusal takes only its note."""
+
+    spec = ApprovalSpec
+    labels = {"guaranteed": "Guaranteed GPUs to add", "limit": "Raise the limit by"}
+    hints = {"note": "The team reads it. It is needed to reduce or refuse."}
+
+
+class MemberForm(SpecForm):
+    spec = MemberSpec
+    hints = {
+        "username": "Someone new can sign in once an admin has issued their password.",
+        "role": "Viewers read, members submit jobs, and leads also manage people, tokens and requests.",
+    }
+
+
+class PersonForm(SpecForm):
+    spec = PersonSpec
+    hints = {
+        "username": "A known person's old password stops working.",
+        "admin": "Sees and changes everything.",
+    }
+
+    def values(self) -> dict[str, Any]:
+        """An empty box takes away admin rights only if it was shown ticked for this same person."""
+        values = super().values()
+        if not values["admin"] and values.get("username") != self.initial.get("username"):
+            del values["admin"]
+        return values
+
+
+class TeamTokenForm(SpecForm):
+    spec = TokenSpec
+    hints = {"role": "What it may do in this team.", "expires_in": "Such as 90d; never, if empty."}
+    examples = {"name": "ci"}
+
+
+class OwnTokenForm(TeamTokenForm):
+    omitted = ("role",)
+    examples = {"name": "laptop"}

@@ -1,0 +1,126 @@
+"""The small pieces that look the same on every page."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from django import forms, template
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from tenants import units
+from tenants.models import AuditEntry, Tenant
+
+register = template.Library()
+
+TENANT_COLOURS = 12
+# A state's tone and icon. The icon and the word tell states apart where colour cannot.
+LOOKS = {
+    state: look
+    for look, states in {
+        ("good", "play"): ("running",),
+        ("good", "check"): ("approved", "applied", "active", "healthy"),
+        ("info", "check"): ("succeeded",),
+        ("info", "start"): ("starting",),
+        ("info", "less"): ("reduced",),
+        ("warn", "clock"): ("waiting", "pending", "scheduled"),
+        ("warn", "pause"): ("stopping", "preempted", "drained"),
+        ("quiet", "barred"): ("cancelled", "withdrawn"),
+        ("bad", "cross"): ("failed", "refused"),
+    }.items()
+    for state in states
+}
+
+register.filter("duration", units.rough_duration)
+register.filter("shell_line", shlex.join)
+register.filter("bytes", units.format_bytes)
+register.filter("cpus", units.format_cpu)
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("icons.svg"), name)
+
+
+@register.simple_tag
+def badge(state: str, label: str = "") -> str:
+    tone, shape = LOOKS.get(state, ("bad", "alert"))
+    return format_html('<span class="badge {}">{}{}</span>', tone, icon(shape), label or state.capitalize())
+
+
+@register.filter
+def colour(tenant: Tenant) -> str:
+    return f"tenant-{tenant.pk % TENANT_COLOURS}"
+
+
+@register.simple_tag
+def tenant_link(tenant: Tenant) -> str:
+    url = reverse("tenant", args=[tenant.name])
+    return format_html('<a class="tenant {}" href="{}">{}</a>', colour(tenant), url, tenant.name)
+
+
+@register.filter
+def relative(moment: datetime) -> str:
+    """`3 min ago` or `in 2 h 5 min`, with the exact time on hover."""
+    seconds = (timezone.now() - moment).total_seconds()
+    span = units.rough_duration(abs(seconds) if abs(seconds) < 60 else abs(seconds) // 60 * 60)
+    return _time(moment, "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}")
+
+
+@register.filter
+def stamp(moment: datetime) -> str:
+    year = "" if moment.year == timezone.now().year else f" {moment.year}"
+    return _time(moment, f"{moment.day} {moment:%b}{year} {moment:%H:%M:%S}")
+
+
+@register.filter
+def minute(moment: datetime) -> str:
+    return _time(moment, f"{moment.day} {moment:%b %Y %H:%M} UTC")
+
+
+def _time(moment: datetime, text: str) -> str:
+    exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(timespec="seconds"), exact, text)
+
+
+@register.filter
+def sections(form: forms.BaseForm) -> Iterable[tuple[str, list[forms.BoundField]]]:
+    return list(form.sections()) if hasattr(form, "sections") else [("", list(form))]
+
+
+@register.filter
+def changes(entry: AuditEntry) -> list[tuple[str, str | None, str | None]]:
+    """Each field with its old and its new value; None where it had or has none."""
+    names = [name for name in entry.new | entry.old if name in entry.old or entry.new[name] not in ("", [], None)]
+    old, new = ({name: _written(value) for name, value in side.items()} for side in (entry.old, entry.new))
+    return [(name, old.get(name), new.get(name)) for name in names]
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{name}={_written(inner)}" for name, inner in value.items())
+    if isinstance(value, list):
+        return "; ".join(map(_written, value)) or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value in (None, "") else str(value)
+
+
+@register.filter
+def distinct(items: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(items))
+
+
+@register.filter
+def pairs(mapping: Mapping[str, str]) -> Iterable[tuple[str, str]]:
+    """For keys that people choose: in a template, `mapping.items` would find a key named items first."""
+    return mapping.items()
+
+
+@register.filter
+def or_dash(count: int) -> str:
+    """Keeps zeros from drowning the figures that matter in a column."""
+    return f"{count:,}" if count else format_html('<span class="muted">{}</span>', "–")

@@ -1,0 +1,61 @@
+"""What every page does alike."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from django import forms
+from django.core.paginator import Page, Paginator
+from django.db import models
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_http_methods
+
+from tenants.access import actor_of
+from tenants.actor import Actor, Role
+from tenants.models import Tenant
+
+Row = TypeVar("Row", bound=models.Model)
+PAGE_SIZE = 50
+
+takes_form = require_http_methods(["GET", "HEAD", "POST"])
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+def prefilled(request: HttpRequest, *names: str) -> dict[str, Any]:
+    """Values that a link suggests for a form."""
+    return {name: request.GET[name] for name in names if name in request.GET}
+
+
+def admin_of(request: HttpRequest) -> Actor:
+    actor = actor_of(request)
+    actor.require_admin()
+    return actor
+
+
+def tenant_for(request: HttpRequest, name: str, role: Role = Role.VIEWER) -> Tenant:
+    actor = actor_of(request)
+    tenant = get_object_or_404(Tenant.objects.visible_to(actor), name=name)
+    actor.require(role, tenant.pk)
+    return tenant
+
+
+def page_of(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
+    return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def is_htmx(request: HttpRequest) -> bool:
+    return bool(getattr(request, "htmx", False))
+
+
+def render_live(request: HttpRequest, template: str, context: Mapping[str, Any]) -> HttpResponse:
+    """The whole page or, to htmx, only its part named `live`."""
+    return render(request, f"{template}#live" if is_htmx(request) else template, context)
+
+
+def render_form(
+    request: HttpRequest, form: forms.BaseForm, *, title: str, submit: str, back: str, intro: str = ""
+) -> HttpResponse:
+    return render(request, "form.html", {"form": form, "title": title, "submit": submit, "back": back, "intro": intro})

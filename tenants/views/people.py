@@ -1,0 +1,42 @@
+"""An admin's list of everyone, and their passwords."""
+
+from django.contrib.auth import update_session_auth_hash
+from django.db.models import Prefetch
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from tenants.actions.people import issue_password
+from tenants.forms.filters import PeopleFilter
+from tenants.forms.tenant import PersonForm
+from tenants.models import Membership, User
+from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form
+
+
+@require_safe
+def people(request: HttpRequest) -> HttpResponse:
+    admin_of(request)
+    filters = PeopleFilter(request.GET)
+    roles = Prefetch("memberships", Membership.objects.select_related("tenant").order_by("tenant__name"))
+    found = filters.narrow(User.objects.order_by("username").prefetch_related(roles))
+    return render_live(request, "tenants/people.html", {"filters": filters, "page": page_of(request, found)})
+
+
+@takes_form
+def new_password(request: HttpRequest) -> HttpResponse:
+    actor, back = admin_of(request), reverse("people")
+    username = request.GET.get("username", "").replace("\0", "")
+    form = PersonForm(
+        posted(request), username=username, admin=User.objects.filter(username=username, is_superuser=True).exists()
+    )
+    if form.is_valid():
+        with form.showing_refusals():
+            user, password = issue_password(form.values(), actor=actor)
+            if user.pk == actor.user_id:
+                request.user = user
+                update_session_auth_hash(request, user)
+            context = {"title": f"Password for {user}", "secret": password, "back": back}
+            return render(request, "tenants/secret.html", context)
+    intro = "A password is generated and shown once. The person can change it after signing in."
+    return render_form(request, form, title="Issue a password", intro=intro, submit="Issue password", back=back)

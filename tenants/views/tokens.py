@@ -1,0 +1,46 @@
+"""API tokens. A secret goes into the one response that answers its creation, and is kept nowhere."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from tenants.access import actor_of
+from tenants.actions.people import create_token, revoke_token
+from tenants.actor import Role
+from tenants.forms.tenant import OwnTokenForm, TeamTokenForm
+from tenants.models import Tenant, Token, User
+from tenants.views.account import signed_in
+from tenants.views.pages import posted, render_form, takes_form, tenant_for
+
+
+@takes_form
+def new_own_token(request: HttpRequest) -> HttpResponse:
+    intro = "It acts as you, with all your roles. For CI, use a team's token."
+    return _new_token(request, signed_in(request), OwnTokenForm(posted(request)), intro, reverse("account"))
+
+
+@takes_form
+def new_team_token(request: HttpRequest, name: str) -> HttpResponse:
+    tenant = tenant_for(request, name, Role.LEAD)
+    intro = f"It acts for {tenant}, and keeps working when people leave."
+    return _new_token(request, tenant, TeamTokenForm(posted(request)), intro, reverse("tenant", args=[name]))
+
+
+def _new_token(request: HttpRequest, owner: Tenant | User, form: TeamTokenForm, intro: str, back: str) -> HttpResponse:
+    if form.is_valid():
+        with form.showing_refusals():
+            token, secret = create_token(owner, form.values(), actor=actor_of(request))
+            context = {"title": f"Token {token.name}", "secret": secret, "back": back}
+            return render(request, "tenants/secret.html", context | {"portal_url": request.build_absolute_uri("/")})
+    return render_form(request, form, title=f"New token for {owner}", intro=intro, submit="Create token", back=back)
+
+
+@require_POST
+def revoke(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    token = get_object_or_404(Token.objects.visible_to(actor), pk=pk)
+    revoke_token(token, actor=actor)
+    messages.success(request, f"Token {token.name} is revoked.")
+    return redirect("tenant", token.tenant.name) if token.tenant else redirect("account")
