@@ -1,6 +1,7 @@
 """Reads YAML or JSON, keeping each value as it was typed and the line that it came from."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from tenants.text import decode
 
 DEEPEST = 32
 NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")  # a backslash, or a pair
 
 
 @dataclass
@@ -35,11 +37,13 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
     except ValueError as fault:
         raise Refusal("unreadable", str(fault)) from None
     if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
+        text = _json_as_yaml(text)
     try:
         _check_depth(text)
         roots = [root for root in yaml.compose_all(text, Loader=_loader()) if root.tag != NULL_TAG]
     except yaml.MarkedYAMLError as fault:
+        if "nesting depth" in str(fault.problem):  # libyaml looks ahead, and may meet its own limit first
+            _refuse_depth(fault.problem_mark)
         hint = " Indent with spaces, not tabs." if "\t" in text else ""
         _refuse(fault.problem_mark, f"{fault.problem}.{hint}")
     except yaml.YAMLError as fault:
@@ -56,7 +60,21 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
 def write_document(data: Any) -> str:
     """YAML that `read_document` reads back."""
     plain = json.loads(json.dumps(data))  # YAML would tag subclasses of dict and str, and alias repeated values
-    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """Only double quotes keep every kind of line break as it is."""
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=None if data.isprintable() else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def _json_as_yaml(text: str) -> str:
+    """JSON is YAML, except that it may be indented with tabs and may escape one character as a surrogate pair."""
+    return ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text.replace("\t", " "))
 
 
 def _loader() -> Any:
@@ -67,13 +85,17 @@ def _refuse(mark: Any, problem: str, code: str = "unreadable") -> NoReturn:
     raise Refusal(code, f"Line {mark.line + 1}: {problem}")
 
 
+def _refuse_depth(mark: Any) -> NoReturn:
+    _refuse(mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+
+
 def _check_depth(text: str) -> None:
     """Composing recurses, so depth is counted first on the flat stream of events."""
     depth = 0
     for event in yaml.parse(text, Loader=_loader()):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > DEEPEST:
-            _refuse(event.start_mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+            _refuse_depth(event.start_mark)
 
 
 @dataclass
@@ -89,7 +111,7 @@ class _Builder:
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == NULL_TAG else node.value
         if depth > DEEPEST:
-            _refuse(node.start_mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+            _refuse_depth(node.start_mark)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, _join(path, index), depth + 1) for index, item in enumerate(node.value)]
         return self._mapping(node, path, depth)

@@ -37,14 +37,13 @@ class Overcommitment:
     department: str | None  # None: the pool itself is too small
     promised: int
     available: int
-    starting: datetime | None  # None: already
 
     @property
     def excess(self) -> int:
         return self.promised - self.available
 
-    def __str__(self) -> str:
-        when = f" from {self.starting:%Y-%m-%d %H:%M} UTC" if self.starting else ""
+    def describe(self, starting: datetime | None) -> str:
+        when = f" from {starting:%Y-%m-%d %H:%M} UTC" if starting else ""
         if self.department is None:
             return f"Guarantees in {self.pool} would add up to {self.promised} GPUs{when}, but it has {self.available}."
         return (
@@ -53,25 +52,33 @@ class Overcommitment:
         )
 
 
-def overcommitments(now: datetime) -> dict[tuple[int | None, int, datetime], Overcommitment]:
-    """Where guarantees exceed a department's or a pool's size, now or whenever a grant begins or ends."""
-    tree, quotas, grants = _Tree(), list(Quota.objects.all()), list(Grant.objects.unexpired(now))
-    pools = {pool.pk: pool for pool in Pool.objects.select_related("cluster")}
-    changes = {moment for grant in grants for moment in (grant.starts_at, grant.ends_at) if moment and moment > now}
-    found = {}
-    for moment in sorted({now, *changes}):
-        standing = _combine(quotas, [grant for grant in grants if grant.covers(moment)], tree)
+class Promises:
+    """Every guarantee from `now` on, as the database had them when this was made."""
+
+    def __init__(self, now: datetime) -> None:
+        self._tree, self._quotas = _Tree(), list(Quota.objects.all())
+        self._grants = list(Grant.objects.unexpired(now))
+        self._pools = Pool.objects.select_related("cluster").in_bulk()
+
+    def turning_points(self, now: datetime) -> list[datetime]:
+        """Now, and whenever a grant begins or ends after that."""
+        edges = (moment for grant in self._grants for moment in (grant.starts_at, grant.ends_at))
+        return sorted({now, *(moment for moment in edges if moment and moment > now)})
+
+    def overcommitments(self, moment: datetime) -> dict[tuple[int | None, int], Overcommitment]:
+        """Where guarantees exceed a department's or a pool's size, by the ids of the department and the pool."""
+        standing = _combine(self._quotas, [grant for grant in self._grants if grant.covers(moment)], self._tree)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
         for (tenant_id, pool_id), entitlement in standing.items():
-            promised[tree.parents[tenant_id], pool_id] += entitlement.guaranteed
+            promised[self._tree.parents[tenant_id], pool_id] += entitlement.guaranteed
+        found = {}
         for (parent_id, pool_id), total in promised.items():
-            available = pools[pool_id].gpus if parent_id is None else standing[parent_id, pool_id].guaranteed
+            pool = self._pools[pool_id]
+            available = pool.gpus if parent_id is None else standing[parent_id, pool_id].guaranteed
             if available is not None and total > available:
-                department = None if parent_id is None else tree.names[parent_id]
-                found[parent_id, pool_id, moment] = Overcommitment(
-                    pools[pool_id].name, department, total, available, moment if moment > now else None
-                )
-    return found
+                department = None if parent_id is None else self._tree.names[parent_id]
+                found[parent_id, pool_id] = Overcommitment(pool.name, department, total, available)
+        return found
 
 
 class _Tree:

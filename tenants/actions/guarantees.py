@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime
 
 from django.db import transaction
 from django.utils import timezone
 
-from tenants.entitlements import overcommitments
+from tenants.entitlements import Overcommitment, Promises
 from tenants.errors import Conflict
 from tenants.models import Tier
 
 _inside = ContextVar("inside_platform_change", default=False)
+
+
+class Overcommitted(Conflict):
+    def __init__(self, found: Overcommitment, starting: datetime | None, field: str | None) -> None:
+        super().__init__("overcommitted", found.describe(starting), field=field)
+        self.found = found
 
 
 @contextmanager
@@ -29,13 +36,18 @@ def platform_change(field: str | None = None) -> Iterator[None]:
         with transaction.atomic():
             # The one row that every portal has serves as the lock.
             Tier.objects.select_for_update(no_key=True).get(name=Tier.DEFAULT)
-            now = timezone.now()
-            before = overcommitments(now)
+            before = Promises(timezone.now())
             yield
-            # Grants made inside the block start a moment after `now`.
-            for (parent, pool, moment), after in overcommitments(later := timezone.now()).items():
-                known = before.get((parent, pool, now if moment == later else moment))
-                if known is None or after.excess > known.excess:
-                    raise Conflict("overcommitted", str(after), field=field)
+            _check(before, field)
     finally:
         _inside.reset(marker)
+
+
+def _check(before: Promises, field: str | None) -> None:
+    now = timezone.now()  # read again, since a grant that was just made begins after the first reading
+    after = Promises(now)
+    for moment in after.turning_points(now):
+        for place, found in after.overcommitments(moment).items():
+            known = before.overcommitments(moment).get(place)
+            if known is None or found.excess > known.excess:
+                raise Overcommitted(found, moment if moment > now else None, field)

@@ -8,12 +8,12 @@ from django.db import transaction
 from rest_framework import serializers
 
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
-from tenants.actions.guarantees import platform_change
+from tenants.actions.guarantees import Overcommitted, platform_change
 from tenants.actions.people import set_member
 from tenants.actions.tenants import save_tenant, set_quota
 from tenants.actor import Actor
 from tenants.errors import Invalid
-from tenants.models import AuditEntry, Cluster, Pool, Tenant, Tier
+from tenants.models import AuditEntry, Cluster, Pool, Quota, Tenant, Tier
 from tenants.specs.base import Strict, validated
 from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
@@ -53,7 +53,7 @@ def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> lis
     actor.require_admin()
     sections = validated(PlatformSpec(data=document))
     with transaction.atomic():
-        with platform_change():
+        with _blaming_a_guarantee(sections), platform_change():
             last_entry = AuditEntry.objects.values_list("pk", flat=True).first() or 0
             for path, values in _entries(sections, "clusters"):
                 with _at(path):
@@ -147,3 +147,20 @@ def _at(path: str) -> Iterator[None]:
         yield
     except Invalid as fault:
         raise Invalid({f"{path}.{field}".rstrip("."): text for field, text in fault.problems.items()}) from None
+
+
+@contextmanager
+def _blaming_a_guarantee(sections: Mapping[str, Any]) -> Iterator[None]:
+    """Place a total that is too large at the last guarantee in the file that changes it."""
+    try:
+        yield
+    except Overcommitted as fault:
+        pool, department = fault.found.pool, fault.found.department
+        standing = dict(Quota.objects.filter(pool__name=pool).values_list("tenant__name", "guaranteed"))
+        parents = dict(Tenant.objects.values_list("name", "parent__name"))
+        for path, values in _entries(sections, "tenants"):
+            name, quota = values["name"], (values.get("quotas") or {}).get(pool, {})
+            counts = department in (None, name, values.get("parent", parents.get(name)))
+            if counts and "guaranteed" in quota and str(quota["guaranteed"]) != str(standing.get(name, 0)):
+                fault.field = f"{path}.quotas.{pool}.guaranteed"
+        raise
