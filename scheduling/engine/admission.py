@@ -1,0 +1,114 @@
+"""One job's turn in one pool: start it, hold a place for it, or leave it waiting."""
+
+from functools import cached_property
+from math import inf
+
+from scheduling.engine.costs import allowance, spread_cost
+from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.fleet import Host
+from scheduling.engine.placement import place
+from scheduling.engine.preemption import RoomSearch
+from scheduling.engine.reservations import Reservation, can_make_way, counts_against, reserve
+from scheduling.engine.snapshot import Snapshot, queue_place
+from scheduling.engine.topology import spread
+from scheduling.engine.types import Job
+
+NOWHERE: frozenset[Host] = frozenset()
+
+
+class Admission:
+    """Lasts for one pass over a pool's queue."""
+
+    def __init__(self, snapshot: Snapshot, pool: str, now: float, sweeping: bool) -> None:
+        self.snapshot, self.pool, self.now, self.sweeping = snapshot, pool, now, sweeping
+        self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
+
+    @cached_property
+    def reservations(self) -> list[Reservation]:
+        return reserve(self.snapshot, self.pool, self.now)
+
+    def reserved_against(self, job: Job) -> Reservation | None:
+        """The reservation of nodes, unless it is this job's own or its job has been admitted."""
+        for reservation in self.reservations:
+            if reservation.hosts and reservation.job.id != job.id and reservation.job.id in self.snapshot.waiting:
+                return reservation
+        return None
+
+    def ahead_in_quota(self, job: Job) -> Reservation | None:
+        """An overdue job that comes before this one and is waiting for room under a limit that they share."""
+        for reservation in self.reservations:
+            first = reservation.job
+            if (
+                reservation.barrier
+                and first.id in self.snapshot.waiting
+                and (-first.tier.priority, queue_place(first)) < (-job.tier.priority, queue_place(job))
+                and (job.tenant == first.tenant or not self.snapshot.ledger.within_guarantee(job, self.pool))
+                and counts_against(self.snapshot, job, first, reservation.barrier)
+                and not reservation.ends_first(job, self.now, self.tuning)
+            ):
+                return reservation
+        return None
+
+    def decide(self, job: Job, *, may_stop: bool = True) -> Start | Claim | None:
+        entitled = self.snapshot.ledger.within_guarantee(job, self.pool)
+        # A search is slow, so a borrower that has had one waits for the next sweep.
+        may_stop = may_stop and (entitled or self.sweeping or job.queued_at >= self.snapshot.swept_at)
+        if self.fleet.free_gpus < job.total_gpus and not may_stop:
+            return None
+        ahead, reserved = self.ahead_in_quota(job), self.reserved_against(job)
+        if ahead and not can_make_way(job, self.tuning):
+            return None
+        budget = allowance(job, self.now, self.tuning)
+        if entitled:
+            budget = max(budget, job.total_gpus * self.tuning.guaranteed_allowance)
+        toll, free = self._in_free_room(job, entitled, ahead, reserved)
+        if toll == 0:
+            return free
+        if toll > budget and not entitled:
+            toll, free = inf, None
+        if not may_stop or ahead:
+            return free
+        room = RoomSearch(
+            self.snapshot,
+            job,
+            self.pool,
+            self.now,
+            budget=budget,
+            entitled=entitled,
+            avoid=reserved.hosts if reserved and not entitled else NOWHERE,
+            backfills=any(reservation.job.id == job.id for reservation in self.reservations),
+        ).cheapest(below=toll)
+        return room.claim if room else free
+
+    def _in_free_room(
+        self, job: Job, entitled: bool, ahead: Reservation | None, reserved: Reservation | None
+    ) -> tuple[float, Start | Claim | None]:
+        """The closest place that stops nobody, and what its spread would cost. Sooner and unreserved win a tie."""
+        ledger = self.snapshot.ledger
+        best: tuple[float, Start | Claim | None] = inf, None
+        if self.fleet.free_gpus < job.total_gpus or ledger.barrier(job, self.pool):
+            return best
+        # Each way in: the hosts to avoid, and the job for which it would have to make way.
+        ways = [(reserved.hosts if reserved else NOWHERE, ahead.job.id if ahead else None)]
+        if reserved and (entitled or reserved.ends_first(job, self.now, self.tuning)):
+            ways.append((NOWHERE, ways[0][1]))
+        elif reserved and not ahead and can_make_way(job, self.tuning):
+            ways.append((NOWHERE, reserved.job.id))
+        for at_once in (True, False):
+            if at_once and ledger.barrier(job, self.pool, at_once=True):
+                continue
+            for avoid, backfill_for in ways:
+                if not at_once and backfill_for is not None:
+                    continue
+                nodes = place(self.snapshot, job, self.pool, self.now, at_once=at_once, avoid=avoid)
+                if nodes is None:
+                    continue
+                toll = spread_cost(job, self.fleet.pool, spread(self.fleet, job, nodes), self.tuning)
+                if toll < best[0]:
+                    best = (
+                        toll,
+                        Start(job.id, self.pool, nodes, backfill_for) if at_once else Claim(job.id, self.pool, nodes),
+                    )
+                if toll == 0:
+                    return best
+        return best

@@ -1,0 +1,84 @@
+"""The engine's one entry point: (snapshot, now) -> plan."""
+
+from scheduling.engine.admission import NOWHERE, Admission
+from scheduling.engine.decisions import Decision, Drain, Plan
+from scheduling.engine.holds import settle_holds
+from scheduling.engine.moves import regather
+from scheduling.engine.ordering import turns
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Job
+
+
+def plan(snapshot: Snapshot, now: float) -> Plan:
+    """Everything that should be done now. The snapshot is left as it was."""
+    cycle = _Cycle(snapshot, now)
+    with snapshot.trial():
+        cycle.run()
+    return Plan(tuple(cycle.decisions), cycle.sweeping)
+
+
+class _Cycle:
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        self.snapshot, self.now = snapshot, now
+        self.sweeping = now - snapshot.swept_at >= snapshot.tuning.sweep_every
+        self.decisions: list[Decision] = []
+        self.admissions: dict[str, Admission] = {}
+
+    def run(self) -> None:
+        self.drain()
+        # One decision can open the way to another, and a second cycle must find nothing left to do.
+        made = -1
+        while made < len(self.decisions):
+            made = len(self.decisions)
+            self.admissions = {
+                pool: Admission(self.snapshot, pool, self.now, self.sweeping) for pool in self.snapshot.fleets
+            }
+            if self.snapshot.holds:
+                for decision in settle_holds(self.snapshot, self.now):
+                    self.decide(decision)
+            if self.snapshot.waiting:
+                self.admit_guaranteed()
+                self.admit_borrowers()
+            if self.sweeping and made == len(self.decisions):
+                self.regather()
+
+    def decide(self, decision: Decision) -> None:
+        self.decisions.append(decision)
+        self.snapshot.apply(decision, self.now)
+
+    def drain(self) -> None:
+        for fleet in self.snapshot.fleets.values():
+            for host in fleet.under_maintenance:
+                for job_id, run in sorted(host.runs.items()):
+                    if not host.is_open(self.now, self.now + run.job.tier.grace + 1):
+                        self.decide(Drain(job_id))
+
+    def admit_guaranteed(self) -> None:
+        for pool in self.snapshot.fleets:
+            for job in turns(self.snapshot, pool, self.now):
+                if self.snapshot.ledger.within_guarantee(job, pool):
+                    self.take_turn(job, pool)
+
+    def admit_borrowers(self) -> None:
+        for pool in self.snapshot.fleets:
+            for job in turns(self.snapshot, pool, self.now):
+                if not self.snapshot.ledger.within_guarantee(job, pool):
+                    self.take_turn(job, pool)
+
+    def take_turn(self, job: Job, pool: str) -> None:
+        """Free room in a pool that it prefers comes first; and nobody is stopped if it has free room anywhere."""
+        index = job.pools.index(pool)
+        for preferred in job.pools[:index]:
+            if decision := self.admissions[preferred].decide(job, may_stop=False):
+                return self.decide(decision)
+        elsewhere = any(self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :])
+        if decision := self.admissions[pool].decide(job, may_stop=not elsewhere):
+            self.decide(decision)
+        return None
+
+    def regather(self) -> None:
+        for job_id, run in sorted(self.snapshot.gangs.items()):
+            if job_id in self.snapshot.gangs:
+                reserved = self.admissions[run.pool].reserved_against(run.job)
+                if claim := regather(self.snapshot, run, self.now, reserved.hosts if reserved else NOWHERE):
+                    self.decide(claim)

@@ -1,0 +1,144 @@
+"""Why a job is waiting, and where it stands. Worked out on reading: a cycle stores none of this."""
+
+from collections import Counter
+
+from scheduling.engine.admission import Admission
+from scheduling.engine.costs import spread_cost
+from scheduling.engine.feasibility import GIB, Reason, never_in_pool, why_never
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.ledger import Bar, Barrier
+from scheduling.engine.ordering import turns
+from scheduling.engine.placement import place, usable
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.topology import spread
+from scheduling.engine.types import Job
+
+BARRED = {
+    Bar.LIMIT: "{tenant} holds {held:g} GPUs in {pool}, and {wanted:g} more would pass its limit of {allowed:g}.",
+    Bar.NOT_LENT: "It needs {wanted:g} GPUs, but the idle ones in {pool} belong to teams that do not lend them.",
+    Bar.TIER_CANNOT_BORROW: (
+        "Its tier cannot borrow: {tenant} has {held:g} such GPUs in {pool}, and {wanted:g} more would pass its "
+        "guarantee of {allowed:g}."
+    ),
+    Bar.BUDGET: "{tenant} has spent its GPU-hour budget in {pool}, so it cannot go past its guarantee of {allowed:g}.",
+    Bar.CPU_LIMIT: "{tenant} holds {held:g} CPUs, and {wanted:g} more would pass its cap of {allowed:g}.",
+    Bar.MEMORY_LIMIT: "{tenant} holds {held:g} Gi of memory, and {wanted:g} more would pass its cap of {allowed:g}.",
+    Bar.PERSON_LIMIT: "Its owner holds {held:g} GPUs in {tenant}, and {wanted:g} more would pass the cap of {allowed:g}.",
+}
+HARD_BUDGET = (
+    "{tenant} has spent its hard GPU-hour budget in {pool}, so nothing starts until older use leaves the window."
+)
+
+
+def positions(snapshot: Snapshot, pool: str) -> dict[int, int]:
+    """The order in which the pool's waiting jobs would start if each found room, counting from 1."""
+    order = sorted((hold for hold in snapshot.holds.values() if hold.pool == pool), key=lambda h: (h.since, h.job.id))
+    found = {hold.job.id: position for position, hold in enumerate(order, start=1)}
+    with snapshot.trial():
+        for guaranteed_only in (True, False):
+            for job in turns(snapshot, pool, float("inf")):
+                if not guaranteed_only or snapshot.ledger.within_guarantee(job, pool):
+                    found[job.id] = len(found) + 1
+                    snapshot.dequeue(job)
+                    snapshot.charge(job, pool)
+    return found
+
+
+def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
+    """For a job that is waiting or holds a place. It speaks of the job's first pool that could ever take it."""
+    if hold := snapshot.holds.get(job.id):
+        hosts = snapshot.fleets[hold.pool].hosts
+        leaving = len({other.id for name in hold.nodes if name in hosts for other in hosts[name].leaving} - {job.id})
+        text = f"Its place in {hold.pool} is held, and it starts when {_count(leaving, 'job')} there " + (
+            "has stopped." if leaving == 1 else "have stopped."
+        )
+        return Reason(
+            "held",
+            text if leaving else f"Its place in {hold.pool} is held, and it is about to start.",
+            {"leaving": leaving},
+        )
+    if cause := why_never(snapshot, job):
+        return cause
+    if job.not_before is not None and job.not_before > now:
+        seconds = round(job.not_before - now)
+        return Reason(
+            "backing_off", f"Its last attempt failed, and it is tried again in {seconds} s.", {"seconds": seconds}
+        )
+    pool = next(pool for pool in job.pools if never_in_pool(snapshot, job, pool) is None)
+    if barrier := snapshot.ledger.barrier(job, pool):
+        return _barred(barrier, pool)
+    nodes = place(snapshot, job, pool, now)
+    if nodes is None:
+        return _no_room(snapshot, snapshot.fleets[pool], job, now)
+    admission = Admission(snapshot, pool, now, sweeping=False)
+    if admission.decide(job, may_stop=False):
+        return Reason("next", f"There is room for it in {pool}, and the scheduler has yet to reach it.")
+    return _held_back(admission, job, nodes)
+
+
+def _barred(barrier: Barrier, pool: str) -> Reason:
+    unit = {Bar.CPU_LIMIT: 1000, Bar.MEMORY_LIMIT: GIB}.get(barrier.bar, 1)
+    figures = {"held": barrier.held / unit, "wanted": barrier.wanted / unit, "allowed": max(0, barrier.allowed) / unit}
+    text = HARD_BUDGET if barrier.allowed < 0 else BARRED[barrier.bar]
+    return Reason(barrier.bar.value, text.format(tenant=barrier.tenant, pool=pool, **figures), figures)
+
+
+def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
+    if not fleet.hosts:
+        return Reason("no_nodes", f"No node of {fleet.name} has been found yet.")
+    wanted, free = job.total_gpus, fleet.free_gpus
+    if snapshot.ledger.within_guarantee(job, fleet.name):
+        outlook = " It is inside the guarantee, but no jobs that may be stopped or moved would open a place for it."
+    else:
+        team = snapshot.ledger.account(job, fleet.name)
+        outlook = f" It has to borrow, as {job.tenant} holds {team.used} of its {team.guaranteed} guaranteed GPUs."
+    if free < wanted:
+        text = f"It needs {_count(wanted, 'GPU')}, and {fleet.name} has {free} free."
+        return Reason("capacity", text + outlook, {"wanted": wanted, "free": free})
+    hosts = [host for host in fleet.with_free(1) if usable(snapshot, host, job, now)]
+    if (open_gpus := sum(host.gpus for host in hosts)) < wanted:
+        text = f"{free} GPUs are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
+        return Reason("nodes_closed", text, {"wanted": wanted, "free": free, "closed": free - open_gpus})
+    places = sum(host.slots(job) for host in hosts)
+    figures = {"workers": job.workers, "free": free, "places": places}
+    if places >= job.workers and job.level is not None:
+        domains: Counter[str] = Counter()
+        for host in hosts:
+            domains[host.path[job.level]] += host.slots(job)
+        level, most = snapshot.levels[job.level], max(domains.values())
+        text = f"There is room for {places} workers, but for at most {most} of its {job.workers} in one {level}."
+        return Reason("topology", text + outlook, figures | {"most_in_domain": most})
+    if not job.exclusive and sum(host.gpus // job.gpus for host in hosts) >= job.workers:
+        text = (
+            f"{free} GPUs are free, but their nodes have the CPU and memory for {places} of its {job.workers} workers."
+        )
+        return Reason("cpu_or_memory", text + outlook, figures)
+    most = max(host.gpus for host in hosts)
+    shortfall = (
+        f"at most {most} on one node" if most < job.gpus else f"they make {places} of the {job.workers} places it needs"
+    )
+    return Reason("fragmented", f"{free} GPUs are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
+
+
+def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
+    """It fits, and still may not start."""
+    snapshot, fleet, now = admission.snapshot, admission.fleet, admission.now
+    reservation = admission.ahead_in_quota(job)
+    if reservation is None and (reserved := admission.reserved_against(job)):
+        unreserved = place(snapshot, job, fleet.name, now, avoid=reserved.hosts)
+        reservation, nodes = (None, unreserved) if unreserved else (reserved, nodes)
+    if reservation:
+        first = reservation.job
+        text = (
+            f"The room that it would take is reserved for an older job of {_count(first.total_gpus, 'GPU')} in "
+            f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
+        )
+        return Reason("reserved", text, {"reserved_gpus": first.total_gpus})
+    toll = spread_cost(job, fleet.pool, spread(fleet, job, nodes), snapshot.tuning)
+    minutes = max(1, round((job.queued_at + toll / job.total_gpus - now) / 60))
+    text = f"It would fit now, but spread out and so slower. It waits up to {minutes} more min for a closer place."
+    return Reason("locality", text, {"minutes": minutes})
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,125 @@
+"""Whether a job could start even with the pool to itself."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Job
+
+GIB = 2**30
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """`code` is stable, `text` is a sentence, and `figures` are the numbers in it."""
+
+    code: str
+    text: str
+    figures: Mapping[str, float] = field(default_factory=dict)
+    field: str | None = None  # of the job, where changing one would help
+
+
+def why_never(snapshot: Snapshot, job: Job) -> Reason | None:
+    """None if one of its pools could take it; else why its first choice cannot."""
+    causes = [never_in_pool(snapshot, job, pool) for pool in job.pools]
+    return causes[0] if all(causes) else None
+
+
+def never_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
+    fleet = snapshot.fleets[pool]
+    if not fleet.hosts:  # nothing is known of its nodes yet
+        return _over_quota(snapshot, job, fleet)
+    return (
+        _too_wide(job, fleet)
+        or _too_spread(snapshot, job, fleet)
+        or _over_quota(snapshot, job, fleet)
+        or _too_many(job, fleet)
+    )
+
+
+def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
+    hosts = [host for host in fleet.hosts.values() if host.node.taints <= job.tolerations]
+    if not hosts:
+        taints = ", ".join(sorted({taint for host in fleet.hosts.values() for taint in host.node.taints}))
+        return Reason(
+            "tainted", f"Every node of {fleet.name} has a taint that it does not tolerate: {taints}.", {}, "tolerations"
+        )
+    for name, unit, scale in (("gpus", "GPUs", 1), ("cpu", "CPUs", 1000), ("memory", "Gi of memory", GIB)):
+        wanted, most = getattr(job, name), max(getattr(host.node.capacity, name) for host in hosts)
+        if wanted > most:
+            text = f"A worker needs {wanted / scale:g} {unit}, but no node of {fleet.name} that fits it has over {most / scale:g}."
+            return Reason("node_too_small", text, {"wanted": wanted / scale, "most": most / scale}, name)
+        hosts = [host for host in hosts if getattr(host.node.capacity, name) >= wanted]
+    return None
+
+
+def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
+    if not job.required or job.level is None:
+        return None
+    sizes: Counter[str] = Counter()
+    for host in fleet.hosts.values():
+        if host.suits(job):
+            sizes[host.path[job.level]] += host.slots_when_empty(job)
+    most = max(sizes.values(), default=0)
+    if job.workers <= most:
+        return None
+    level = snapshot.levels[job.level]
+    text = f"It needs {job.workers} workers in one {level}, but the largest {level} of {fleet.name} holds {most}."
+    return Reason("domain_too_small", text, {"wanted": job.workers, "most": most}, "topology")
+
+
+def _too_many(job: Job, fleet: Fleet) -> Reason | None:
+    most = sum(host.slots_when_empty(job) for host in fleet.hosts.values() if host.suits(job))
+    if job.workers <= most:
+        return None
+    text = f"It needs {job.workers} workers, but all of {fleet.name} holds {most}."
+    return Reason("pool_too_small", text, {"wanted": job.workers, "most": most}, "workers")
+
+
+def _over_quota(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
+    wanted = max(fleet.charge(job), job.total_gpus)
+    team = snapshot.ledger.account(job, fleet.name)
+    if team.quota.limit == 0:
+        return Reason("no_quota", f"{team.tenant} has no quota in {fleet.name}. A lead can ask for some.", {}, "pool")
+    bounds: list[tuple[str, str, str, float, float | None, str]] = []
+    for account in reversed(team.path):
+        tenant = snapshot.ledger.tenants[account.tenant]
+        cpus, memory = tenant.cpu_limit, tenant.memory_limit
+        bounds += [
+            ("over_limit", "gpus", "GPUs", wanted, account.quota.limit, f"the limit of {tenant.name} in {fleet.name}"),
+            (
+                "over_person_limit",
+                "gpus",
+                "GPUs",
+                wanted if job.owner else 0,
+                tenant.person_limit,
+                f"the cap per person in {tenant.name}",
+            ),
+            (
+                "over_cpu_limit",
+                "cpu",
+                "CPUs",
+                job.workers * job.cpu / 1000,
+                cpus and cpus / 1000,
+                f"the cap of {tenant.name}",
+            ),
+            (
+                "over_memory_limit",
+                "memory",
+                "Gi",
+                job.workers * job.memory / GIB,
+                memory and memory / GIB,
+                f"the cap of {tenant.name}",
+            ),
+        ]
+    if not job.tier.can_borrow:
+        guarantee = f"tier {job.tier.name} cannot borrow and the guarantee of {team.tenant} in {fleet.name}"
+        bounds.append(("over_guarantee", "tier", "GPUs", wanted, team.quota.guaranteed, guarantee))
+    for code, name, unit, need, most, what in bounds:
+        if most is not None and need > most:
+            return Reason(
+                code, f"It needs {need:g} {unit}, but {what} is {most:g}.", {"wanted": need, "most": most}, name
+            )
+    return None

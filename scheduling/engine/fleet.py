@@ -1,0 +1,147 @@
+"""Nodes and the room that is left on them.
+
+Room has two readings. *Promised* room is what remains once stopping jobs have left and held places are taken, and all
+planning is done in it. Room *at once* also leaves out what stopping jobs still occupy, and only that can be started in.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+
+from scheduling.engine.types import Job, Node, Pool, Resources, Run
+
+
+def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods: int) -> int:
+    """How many of the job's workers fit in this much room on a node of `node_gpus`."""
+    count = gpus // job.gpus
+    if job.exclusive:
+        count = min(count, int(gpus == node_gpus))
+    if job.cpu and cpu < count * job.cpu:
+        count = cpu // job.cpu
+    if job.memory and memory < count * job.memory:
+        count = memory // job.memory
+    if pods < count:
+        count = pods
+    return count if count > 0 else 0
+
+
+class Host:
+    """A node with its promised room."""
+
+    __slots__ = ("cpu", "gpus", "leaving", "memory", "name", "node", "order", "path", "pods", "runs", "size")
+
+    def __init__(self, node: Node, order: int) -> None:
+        self.node, self.name, self.size = node, node.name, node.capacity.gpus
+        self.order = order  # neighbours in the topology are neighbours in this order
+        # A rack is known by its block too, as two blocks may each have a "rack-1".
+        self.path = tuple("\n".join(node.domains[: level + 1]) for level in range(len(node.domains)))
+        self.gpus = node.capacity.gpus - node.external.gpus
+        self.cpu = node.capacity.cpu - node.external.cpu
+        self.memory = node.capacity.memory - node.external.memory
+        self.pods = node.capacity.pods - node.external.pods
+        self.runs: dict[int, Run] = {}  # by job, without those that are stopping
+        self.leaving: list[Job] = []  # one entry for each stopping worker
+
+    def footprint(self, job: Job) -> int:
+        return self.size if job.exclusive else job.gpus
+
+    def suits(self, job: Job) -> bool:
+        """Whether the job could ever run here, room aside."""
+        labelled = not job.required or job.level is None or self.node.domains[job.level] != ""
+        return labelled and self.node.taints <= job.tolerations
+
+    def is_open(self, now: float, until: float) -> bool:
+        return not any(window.start < until and now < window.end for window in self.node.maintenance)
+
+    def slots(self, job: Job) -> int:
+        return workers_in(job, self.size, self.gpus, self.cpu, self.memory, self.pods)
+
+    def slots_at_once(self, job: Job) -> int:
+        return self.slots_with(job, self.leaving, -1) if self.leaving else self.slots(job)
+
+    def slots_when_empty(self, job: Job) -> int:
+        capacity = self.node.capacity
+        return workers_in(job, self.size, capacity.gpus, capacity.cpu, capacity.memory, capacity.pods)
+
+    def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
+        """Slots if the room of these workers were given back (+1) or taken (-1)."""
+        gpus, cpu, memory, pods = self.gpus, self.cpu, self.memory, self.pods
+        for other in workers:
+            gpus += sign * (self.size if other.exclusive else other.gpus)
+            cpu += sign * other.cpu
+            memory += sign * other.memory
+            pods += sign
+        return workers_in(job, self.size, gpus, cpu, memory, pods)
+
+    def slots_without(self, job: Job, runs: Iterable[Run]) -> int:
+        return self.slots_with(job, (run.job for run in runs for _ in range(run.nodes.count(self.name))), 1)
+
+
+class Fleet:
+    """One pool's nodes, indexed by their free GPUs."""
+
+    def __init__(self, pool: Pool, nodes: Iterable[Node]) -> None:
+        self.pool, self.name = pool, pool.name
+        ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
+        self.hosts = {node.name: Host(node, order) for order, node in enumerate(ordered)}
+        self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
+        self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
+        self.widest = max((host.size for host in self.hosts.values()), default=0)
+        self.total = Resources(
+            sum(max(0, host.gpus) for host in self.schedulable),
+            sum(max(0, host.cpu) for host in self.schedulable),
+            sum(max(0, host.memory) for host in self.schedulable),
+        )
+        self.free_gpus = 0
+        self.free_in: Counter[str] = Counter()  # GPUs by domain
+        self._by_free: list[set[Host]] = [set() for _ in range(self.widest + 1)]
+        self._domain_sizes: dict[Hashable, list[list[int]]] = {}
+        for host in self.schedulable:
+            self._index(host, 0, max(0, host.gpus))
+
+    def charge(self, job: Job) -> int:
+        """The GPUs that count against quota: an exclusive worker pays for its whole node."""
+        return job.workers * (self.widest if job.exclusive else job.gpus)
+
+    def with_free(self, gpus: int) -> Iterator[Host]:
+        """Schedulable hosts with at least this many GPUs free, in no fixed order."""
+        for hosts in self._by_free[gpus:]:
+            yield from hosts
+
+    def occupy(self, job: Job, nodes: Iterable[str], sign: int) -> None:
+        """Take (+1) or give back (-1) the room of the job's workers. A node that is no longer known is passed over."""
+        for name in nodes:
+            if host := self.hosts.get(name):
+                before = host.gpus
+                host.gpus -= sign * (host.size if job.exclusive else job.gpus)
+                host.cpu -= sign * job.cpu
+                host.memory -= sign * job.memory
+                host.pods -= sign
+                if host.node.schedulable:
+                    self._index(host, max(0, before), max(0, host.gpus))
+
+    def fewest_domains(self, job: Job) -> list[int]:
+        """For each level, the fewest domains that would hold the job if the pool were empty."""
+        if job.worker_shape not in self._domain_sizes:
+            self._domain_sizes[job.worker_shape] = self._measure_domains(job)
+        fewest = []
+        for sizes in self._domain_sizes[job.worker_shape]:
+            count = held = 0
+            while held < job.workers and count < len(sizes):
+                count, held = count + 1, held + sizes[count]
+            fewest.append(count)
+        return fewest
+
+    def _measure_domains(self, job: Job) -> list[list[int]]:
+        levels: dict[int, Counter[str]] = {}
+        for host in self.schedulable:
+            if host.node.taints <= job.tolerations:
+                for level, domain in enumerate(host.path):
+                    levels.setdefault(level, Counter())[domain] += host.slots_when_empty(job)
+        return [sorted(sizes.values(), reverse=True) for sizes in levels.values()]
+
+    def _index(self, host: Host, before: int, after: int) -> None:
+        self._by_free[before].discard(host)
+        self._by_free[after].add(host)
+        self.free_gpus += after - before
+        for domain in host.path:
+            self.free_in[domain] += after - before

@@ -1,0 +1,41 @@
+"""Starting the jobs whose held places have emptied, and giving up the places that cannot be had any more."""
+
+from collections import Counter
+
+from scheduling.engine.decisions import Release, Start
+from scheduling.engine.fleet import Host
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Hold
+
+
+def settle_holds(snapshot: Snapshot, now: float) -> list[Start | Release]:
+    """An older hold is counted against a newer one but not the reverse, so that none can be delayed by a later one."""
+    holds = sorted(snapshot.holds.values(), key=lambda hold: (hold.since, hold.job.id))
+    releases: list[Start | Release] = []
+    starts: list[Start | Release] = []
+    with snapshot.trial():
+        for hold in holds:
+            snapshot.remove_hold(hold)
+        for hold in holds:
+            if not _fits(snapshot, hold, now, at_once=False):
+                releases.append(Release(hold.job.id))
+                continue
+            if hold.job.id not in snapshot.runs and _fits(snapshot, hold, now, at_once=True):
+                starts.append(Start(hold.job.id, hold.pool, hold.nodes))
+            snapshot.add_hold(hold)
+    return releases + starts
+
+
+def _fits(snapshot: Snapshot, hold: Hold, now: float, *, at_once: bool) -> bool:
+    hosts, job = snapshot.fleets[hold.pool].hosts, hold.job
+    slots = Host.slots_at_once if at_once else Host.slots
+    for name, workers in Counter(hold.nodes).items():
+        host = hosts.get(name)
+        if host is None or not can_receive(host, hold, now) or slots(host, job) < workers:
+            return False
+    return snapshot.ledger.barrier(job, hold.pool, at_once=at_once) is None
+
+
+def can_receive(host: Host, hold: Hold, now: float) -> bool:
+    """Less strict about maintenance than a new placement is, since others have been stopped for this one."""
+    return host.node.schedulable and host.suits(hold.job) and host.is_open(now, now + hold.job.tier.grace + 1)

@@ -1,0 +1,179 @@
+"""Who holds how much, against the tenant tree's quotas."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.types import Job, Overspent, Quota, Run, Tenant
+
+
+class Account:
+    """One tenant in one pool. `used` counts running jobs and held places, and a department's includes its teams'."""
+
+    def __init__(self, tenant: str, quota: Quota, parent: "Account | None") -> None:
+        self.tenant, self.quota, self.parent = tenant, quota, parent
+        self.path: tuple[Account, ...] = (
+            (*parent.path, self) if parent else ()
+        )  # from the top; the pool's own is not in it
+        self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
+        self.kept = 0  # the part of the guarantee that is not lent
+        self.used = self.cpu = self.memory = 0
+        self.unborrowable = 0  # used by tiers that cannot borrow
+        self.leaving = 0  # still held by stopping jobs
+        self.committed = 0  # used, plus what tenants below keep idle
+        self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
+
+    @property
+    def borrowed(self) -> int:
+        return max(0, self.used - self.guaranteed)
+
+    def passed_up(self, more: int) -> int:
+        """How much of a rise in `committed` the parent sees: nothing while it stays within what is kept anyway."""
+        return max(self.kept, self.committed + more) - max(self.kept, self.committed)
+
+
+class Bar(StrEnum):
+    """Which rule keeps a job from starting, whatever room there is."""
+
+    LIMIT = "limit"
+    NOT_LENT = "not_lent"
+    TIER_CANNOT_BORROW = "tier_cannot_borrow"
+    BUDGET = "budget"
+    CPU_LIMIT = "cpu_limit"
+    MEMORY_LIMIT = "memory_limit"
+    PERSON_LIMIT = "person_limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    bar: Bar
+    tenant: str
+    held: int
+    wanted: int
+    allowed: int
+
+    @property
+    def excess(self) -> int:
+        return self.held + self.wanted - self.allowed
+
+
+class Ledger:
+    def __init__(self, tenants: Iterable[Tenant], fleets: Mapping[str, Fleet]) -> None:
+        self.tenants = {tenant.name: tenant for tenant in tenants}
+        self.fleets = fleets
+        self.roots: dict[str, Account] = {}
+        self.accounts: dict[str, dict[str, Account]] = {}  # by pool, then tenant
+        self._children: dict[str | None, list[Tenant]] = defaultdict(list)
+        for tenant in self.tenants.values():
+            self._children[tenant.parent].append(tenant)
+        for pool, fleet in fleets.items():
+            root = self.roots[pool] = Account("", Quota(), None)
+            self.accounts[pool] = {}
+            promised = sum(self._open(tenant, pool, root).guaranteed for tenant in self._children[None])
+            self._settle(pool, promised, fleet.total.gpus)
+        self._capped = {name: [tenant for tenant in self._lineage(name) if _has_caps(tenant)] for name in self.tenants}
+        # Across pools, by (tenant, bar, person).
+        self._held: Counter[tuple[str, Bar, str | None]] = Counter()
+        self._leaving: Counter[tuple[str, Bar, str | None]] = Counter()
+
+    def account(self, job: Job, pool: str) -> Account:
+        return self.accounts[pool][job.tenant]
+
+    def charge(self, job: Job, pool: str, sign: int) -> None:
+        gpus = committed = sign * self.fleets[pool].charge(job)
+        cpu, memory = sign * job.workers * job.cpu, sign * job.workers * job.memory
+        account: Account | None = self.accounts[pool][job.tenant]
+        while account:
+            account.used += gpus
+            account.cpu += cpu
+            account.memory += memory
+            if not job.tier.can_borrow:
+                account.unborrowable += gpus
+            passed = account.passed_up(committed) if account.kept else committed
+            account.committed += committed
+            account, committed = account.parent, passed
+        for key, wanted, _ in self._caps(job, pool):
+            self._held[key] += sign * wanted
+
+    def linger(self, job: Job, pool: str, sign: int) -> None:
+        for account in self.account(job, pool).path:
+            account.leaving += sign * self.fleets[pool].charge(job)
+        for key, wanted, _ in self._caps(job, pool):
+            self._leaving[key] += sign * wanted
+
+    def within_guarantee(self, job: Job, pool: str) -> bool:
+        team = self.accounts[pool][job.tenant]
+        return (team.used if job.tier.can_borrow else team.unborrowable) + self.fleets[pool].charge(
+            job
+        ) <= team.guaranteed
+
+    def barrier(self, job: Job, pool: str, *, at_once: bool = False) -> Barrier | None:
+        """What keeps the job from being charged to this pool. `at_once` also counts jobs that are still stopping."""
+        wanted = committed = self.fleets[pool].charge(job)
+        team = self.accounts[pool][job.tenant]
+        if not job.tier.can_borrow and team.unborrowable + wanted > team.guaranteed:
+            return Barrier(Bar.TIER_CANNOT_BORROW, team.tenant, team.unborrowable, wanted, team.guaranteed)
+        for account in reversed(team.path):
+            quota, held = account.quota, account.used + (account.leaving if at_once else 0)
+            if quota.overspent is Overspent.HARD:
+                return Barrier(Bar.BUDGET, account.tenant, held, wanted, -1)
+            if quota.overspent and held + wanted > account.guaranteed:
+                return Barrier(Bar.BUDGET, account.tenant, held, wanted, account.guaranteed)
+            if quota.limit is not None:
+                if held + wanted > quota.limit:
+                    return Barrier(Bar.LIMIT, account.tenant, held, wanted, quota.limit)
+                if committed and account.committed + committed > quota.limit:
+                    return Barrier(Bar.NOT_LENT, account.tenant, account.committed, committed, quota.limit)
+            if account.kept:
+                committed = account.passed_up(committed)
+        root, size = self.roots[pool], self.fleets[pool].total.gpus
+        # With nothing kept idle, the pool's size is a matter of room and not of quota.
+        if committed and root.committed + committed > max(size, root.used + wanted):
+            return Barrier(Bar.NOT_LENT, "", root.committed, committed, max(size, root.used + wanted))
+        for key, more, allowed in self._caps(job, pool):
+            held = self._held[key] + (self._leaving[key] if at_once else 0)
+            if held + more > allowed:
+                return Barrier(key[1], key[0], held, more, allowed)
+        return None
+
+    def _caps(self, job: Job, pool: str) -> list[tuple[tuple[str, Bar, str | None], int, int]]:
+        """Each cap over the job: its counter, what the job adds to it, and the most allowed."""
+        caps: list[tuple[tuple[str, Bar, str | None], int, int]] = []
+        for tenant in self._capped[job.tenant]:
+            if tenant.cpu_limit is not None:
+                caps.append(((tenant.name, Bar.CPU_LIMIT, None), job.workers * job.cpu, tenant.cpu_limit))
+            if tenant.memory_limit is not None:
+                caps.append(((tenant.name, Bar.MEMORY_LIMIT, None), job.workers * job.memory, tenant.memory_limit))
+            if tenant.person_limit is not None and job.owner is not None:
+                gpus = self.fleets[pool].charge(job)
+                caps.append(((tenant.name, Bar.PERSON_LIMIT, job.owner), gpus, tenant.person_limit))
+        return caps
+
+    def _lineage(self, name: str) -> list[Tenant]:
+        tenant = self.tenants[name]
+        return [tenant, *(self._lineage(tenant.parent) if tenant.parent else [])]
+
+    def _open(self, tenant: Tenant, pool: str, parent: Account) -> Account:
+        children = self._children[tenant.name]
+        quota = tenant.quotas.get(pool) or Quota(limit=None if children else 0)
+        account = self.accounts[pool][tenant.name] = Account(tenant.name, quota, parent)
+        below = sum(self._open(child, pool, account).guaranteed for child in children)
+        if pool not in tenant.quotas:
+            account.guaranteed = below
+        return account
+
+    def _settle(self, pool: str, promised: int, size: int) -> None:
+        """Shrink the guarantees in proportion if the pool is short, then set aside what is not lent."""
+        for account in reversed(self.accounts[pool].values()):  # children before parents
+            if promised > size:
+                account.guaranteed = account.guaranteed * size // promised
+            if account.quota.lend_limit is not None:
+                account.kept = max(0, account.guaranteed - account.quota.lend_limit)
+            assert account.parent is not None
+            account.parent.committed += max(account.kept, account.committed)
+
+
+def _has_caps(tenant: Tenant) -> bool:
+    return (tenant.cpu_limit, tenant.memory_limit, tenant.person_limit) != (None, None, None)

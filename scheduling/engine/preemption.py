@@ -1,0 +1,206 @@
+"""Making room for a job by evicting and moving others, at the least cost that works."""
+
+from collections.abc import Container, Hashable
+from dataclasses import dataclass
+from math import inf
+
+from scheduling.engine.auction import seatings
+from scheduling.engine.costs import is_movable, spread_cost, stop_cost
+from scheduling.engine.decisions import Claim, Why
+from scheduling.engine.fleet import Host
+from scheduling.engine.placement import place, usable
+from scheduling.engine.rehearsal import Exit, Rehearsal, Stuck
+from scheduling.engine.rights import Rights
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.topology import Spans, loosenings, ranked, spread
+from scheduling.engine.types import Job, Run
+from scheduling.engine.victims import Victim, clearance, for_eviction
+
+REHEARSALS = 6  # for each round of bids
+ROUNDS = 4  # each leaves out the victims that spoilt the one before
+UNBUDGETED = (Why.RECLAIM, Why.BACKFILL)
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    claim: Claim
+    price: float
+
+
+class RoomSearch:
+    """One claimant in one pool.
+
+    Each host bids a price for each worker's place; the cheapest seatings are then rehearsed. What the claimant has a
+    right to (reclaim, backfill) is taken at any cost. All else, its own spreading included, must fit in `budget`.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        job: Job,
+        pool: str,
+        now: float,
+        *,
+        budget: float,
+        entitled: bool = False,
+        avoid: Container[Host] = (),
+        backfills: bool = False,
+        relocating: bool = False,
+    ) -> None:
+        """`entitled`: inside its guarantee. `relocating`: it is running already, and may only move others."""
+        self.snapshot, self.job, self.pool, self.now = snapshot, job, pool, now
+        self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
+        self.budget, self.entitled, self.avoid, self.relocating = budget, entitled, avoid, relocating
+        self.rights = Rights(snapshot, job, pool, now)
+        self.evictable = [] if relocating else self._evictable(backfills)
+        self._victims = {victim.run.job.id: victim for victim in self.evictable}
+        self._has_free_place: dict[Hashable, bool] = {}
+        self._bids: dict[Host, list[tuple[float, list[Victim]]]] = {}
+
+    def cheapest(self, below: float = inf) -> Room | None:
+        """The best way that is priced under `below`."""
+        if not self._collect_bids():
+            return None
+        best = None
+        for looseness, bounds in enumerate(loosenings(self.fleet, self.job)[: 1 if self.relocating else None]):
+            toll = spread_cost(self.job, self.fleet.pool, looseness, self.tuning)
+            if toll >= below or (toll > self.budget and not self.entitled):
+                break
+            if room := self._search(bounds, toll, below):
+                best, below = room, room.price
+        return best
+
+    def _evictable(self, backfills: bool) -> list[Victim]:
+        found = list(self.rights.evictable(backfills))
+        lowest = min((run.job.tier.priority for run, _ in found), default=0)
+        victims = (for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found)
+        affordable = [victim for victim in victims if self._charge(victim, victim.why) <= self.budget]
+        return sorted(affordable, key=lambda victim: (victim.price, -victim.run.started_at, -victim.run.job.id))
+
+    def _charge(self, victim: Victim, why: Why | None) -> float:
+        """What this stop takes from the budget."""
+        is_right = why in UNBUDGETED or (why is Why.TIER and self.entitled)
+        return 0 if is_right or (why is Why.MOVE and victim.why in UNBUDGETED) else victim.cost
+
+    def _collect_bids(self) -> bool:
+        wanted = self.job.total_gpus
+        short = max(0, wanted - self.fleet.free_gpus)
+        going_rate = self._going_rate(short)
+        if going_rate is None:
+            return False
+        # The share of the jobs cleared away that will find no free place.
+        homeless = short / wanted
+        # A single GPU is never won by a move: the mover would need one too.
+        moves = self.fleet.pool.moves and (wanted > 1 or not short)
+        hosts = self.fleet.schedulable if moves else self._hosts_with_promise()
+        for host in hosts:
+            if host not in self.avoid and usable(self.snapshot, host, self.job, self.now):
+                for run in host.runs.values() if moves else ():
+                    self._consider_moving(run, homeless, going_rate)
+                self._bid(host)
+        return True
+
+    def _going_rate(self, short: int) -> float | None:
+        """The price of a GPU, if the shortfall were met by the cheapest evictions; None if it cannot be met at all."""
+        if not short:
+            return 0
+        rates = sorted(
+            (self._charge(victim, victim.why) / (gpus := self.fleet.charge(victim.run.job)), victim.price / gpus, gpus)
+            for victim in self.evictable
+        )
+        spent = 0.0
+        for charge, price, gpus in rates:
+            spent += charge * min(gpus, short)
+            if (short := short - gpus) <= 0:
+                return price if spent <= self.budget else None
+        return None
+
+    def _hosts_with_promise(self) -> list[Host]:
+        hosts = set(self.fleet.with_free(self.job.gpus))
+        for victim in self.evictable:
+            hosts.update(filter(None, map(self.fleet.hosts.get, victim.run.nodes)))
+        return sorted(hosts, key=lambda host: host.order)
+
+    def _consider_moving(self, run: Run, homeless: float, going_rate: float) -> None:
+        job = run.job
+        if not is_movable(job, self.fleet.pool) or self.now - run.started_at < max(job.tier.min_run, 1):
+            return
+        if job.workers > 1 and not self._could_settle(job):
+            return
+        victim = self._victims.get(job.id) or Victim(run, stop_cost(run, self.now, self.tuning))
+        if victim.eviction_price is not None:
+            victim.price = victim.cost + homeless * (victim.eviction_price - victim.cost)
+        elif victim.cost <= self.budget:
+            victim.price = victim.cost + homeless * going_rate * job.total_gpus
+        else:
+            return
+        victim.movable = True
+        self._victims[job.id] = victim
+
+    def _could_settle(self, gang: Job) -> bool:
+        key = gang.workers, gang.worker_shape, gang.level
+        if key not in self._has_free_place:
+            nodes = place(self.snapshot, gang, self.pool, self.now, avoid=self.avoid)
+            self._has_free_place[key] = nodes is not None and not spread(self.fleet, gang, nodes)
+        return self._has_free_place[key]
+
+    def _bid(self, host: Host) -> None:
+        candidates = [self._victims[job_id] for job_id in sorted(host.runs) if job_id in self._victims]
+        free = min(host.slots(self.job), self.job.workers)
+        bids: list[tuple[float, list[Victim]]] = [(0, [])] * free
+        paid = 0.0
+        while candidates and len(bids) < min(self.job.workers, host.size // self.job.gpus):
+            victims = clearance(host, self.job, len(bids) + 1, candidates)
+            if victims is None:
+                break
+            # A gang's price is shared between those of its nodes that the claimant could use.
+            total = sum(victim.price / min(len(set(victim.run.nodes)), self.job.workers) for victim in victims)
+            bids.append((max(total - paid, bids[-1][0] if bids else 0), victims))
+            paid = total
+        if bids:
+            self._bids[host] = bids
+        else:
+            self._bids.pop(host, None)
+
+    def _search(self, bounds: Spans, toll: float, below: float) -> Room | None:
+        best = None
+        for _ in range(ROUNDS):
+            spoilers: list[Victim] = []
+            prices = {host: [price for price, _ in bids] for host, bids in self._bids.items()}
+            for estimate, counts in seatings(prices, self.job.workers, bounds)[:REHEARSALS]:
+                if estimate + toll >= below:
+                    break
+                try:
+                    room = self._rehearse(counts)
+                except Stuck as stuck:
+                    spoilers += filter(None, [stuck.victim])
+                    continue
+                if room and room.price < below:
+                    best, below = room, room.price
+            if best or not spoilers:
+                break
+            for victim in spoilers:
+                self._leave_out(victim)
+        return best
+
+    def _rehearse(self, counts: dict[Host, int]) -> Room | None:
+        nodes = ranked(counts)
+        victims = list(dict.fromkeys(victim for host in counts for victim in self._bids[host][counts[host] - 1][1]))
+        with self.snapshot.trial():
+            exits = Rehearsal(self.rights, self.evictable, self.avoid, self.relocating).perform(nodes, victims)
+        toll = spread_cost(self.job, self.fleet.pool, spread(self.fleet, self.job, nodes), self.tuning)
+        if not self._affordable(exits, toll):
+            return None
+        claim = Claim(self.job.id, self.pool, nodes, tuple(exit.stop for exit in exits))
+        return Room(claim, toll + sum(exit.price for exit in exits))
+
+    def _affordable(self, exits: list[Exit], toll: float) -> bool:
+        spent = sum(self._charge(exit.victim, exit.stop.why) for exit in exits)
+        return spent + (0 if self.entitled else toll) <= self.budget
+
+    def _leave_out(self, victim: Victim) -> None:
+        if self._victims.pop(victim.run.job.id, None):
+            self.evictable = [other for other in self.evictable if other is not victim]
+            for host in filter(None, map(self.fleet.hosts.get, victim.run.nodes)):
+                if host in self._bids:
+                    self._bid(host)

@@ -1,0 +1,166 @@
+"""Acts out one way of making room, inside a trial, to prove it before anyone is stopped."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from scheduling.engine.decisions import Stop, Why
+from scheduling.engine.fleet import Host
+from scheduling.engine.placement import place, usable
+from scheduling.engine.rights import Rights
+from scheduling.engine.topology import spread
+from scheduling.engine.types import Job, Run
+from scheduling.engine.victims import Victim, clearance
+
+
+class Stuck(Exception):
+    """This way does not work, because of this victim if one is named."""
+
+    def __init__(self, victim: Victim | None = None) -> None:
+        self.victim = victim
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    victim: Victim
+    stop: Stop
+
+    @property
+    def price(self) -> float:
+        return self.victim.cost if self.stop.destination else self.victim.eviction_price or 0
+
+
+def overbooks(host: Host, job: Job) -> bool:
+    """Whether the host, with a worker of this job on it, is short of something that the job uses."""
+    return host.gpus < 0 or host.pods < 0 or (job.cpu > 0 > host.cpu) or (job.memory > 0 > host.memory)
+
+
+class Rehearsal:
+    """The claimant takes its nodes but is never charged, so that `Rights` and the ledger can be asked throughout."""
+
+    def __init__(self, rights: Rights, evictable: Sequence[Victim], avoid: Container[Host], charged: bool) -> None:
+        self.rights, self.snapshot, self.pool, self.now = rights, rights.snapshot, rights.pool, rights.now
+        self.fleet = self.snapshot.fleets[self.pool]
+        self.evictable = evictable  # cheapest first
+        self.avoid = avoid
+        self.charged = charged  # a gang that only moves needs no more quota
+        self.gone: set[Victim] = set()
+        self.exits: list[Exit] = []
+
+    def perform(self, nodes: tuple[str, ...], victims: Sequence[Victim]) -> list[Exit]:
+        for victim in victims:
+            self._lift(victim)
+        self.snapshot.occupy(self.rights.claimant, self.pool, nodes)
+        # Smallest first, since a team's last victim may take it below its guarantee.
+        for victim in sorted((victim for victim in victims if not victim.movable), key=_size):
+            if not self._evict(victim):
+                raise Stuck(victim)
+        for victim in sorted((victim for victim in victims if victim.movable), key=_size, reverse=True):
+            if not (self._move(victim) or self._evict(victim) or (self._displace(victim) and self._move(victim))):
+                raise Stuck(victim)
+        if not self.charged:
+            self._free_quota()
+        self._spare_the_needless()
+        for exit in self.exits:
+            if exit.stop.why is Why.FAIR_SHARE and not self.rights.is_fair(exit.victim.run):
+                raise Stuck(exit.victim)
+        return self.exits
+
+    def _lift(self, victim: Victim) -> None:
+        self.gone.add(victim)
+        self.snapshot.occupy(victim.run.job, self.pool, victim.run.nodes, -1)
+
+    def _evict(self, victim: Victim) -> bool:
+        if victim.why is None or self.rights.over(victim.run) is not victim.why:
+            return False
+        self.snapshot.charge(victim.run.job, self.pool, -1)
+        self.exits.append(Exit(victim, Stop(victim.run.job.id, victim.why)))
+        return True
+
+    def _move(self, victim: Victim) -> bool:
+        job = victim.run.job
+        nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid)
+        if nodes is None or spread(self.fleet, job, nodes) > spread(self.fleet, job, victim.run.nodes):
+            return False
+        self.snapshot.occupy(job, self.pool, nodes)
+        self.exits.append(Exit(victim, Stop(job.id, Why.MOVE, nodes)))
+        return True
+
+    def _displace(self, mover: Victim) -> bool:
+        """Evict elsewhere to give this one a place: how a guarantee is had in the shape that it is needed."""
+        job = mover.run.job
+        if job.workers > 1:
+            return False
+        best: tuple[float, list[Victim]] = inf, []
+        lodgers: dict[Host, list[Victim]] = {}
+        for victim in self.evictable:
+            if (victim.eviction_price or 0) >= best[0]:
+                break
+            if victim in self.gone or self.rights.over(victim.run) is not victim.why:
+                continue
+            for host in filter(None, map(self.fleet.hosts.get, dict.fromkeys(victim.run.nodes))):
+                if host not in self.avoid and usable(self.snapshot, host, job, self.now):
+                    lodgers.setdefault(host, []).append(victim)
+                    if cleared := clearance(host, job, 1, lodgers[host]):
+                        price = sum(victim.eviction_price or 0 for victim in cleared)
+                        best = min(best, (price, cleared), key=lambda option: option[0])
+        for victim in sorted(best[1], key=_size):
+            self._lift(victim)
+            if not self._evict(victim):
+                raise Stuck(victim)
+        return bool(best[1])
+
+    def _free_quota(self) -> None:
+        """Room on the nodes is not enough if a limit is in the way: evict the cheapest that count against it."""
+        ledger, claimant = self.snapshot.ledger, self.rights.claimant
+        while barrier := ledger.barrier(claimant, self.pool):
+            for victim in self.evictable:
+                moved = next((exit for exit in self.exits if exit.victim is victim and exit.stop.destination), None)
+                if (victim in self.gone and not moved) or self.rights.over(victim.run) is not victim.why:
+                    continue
+                with self.snapshot.trial():
+                    self.snapshot.charge(victim.run.job, self.pool, -1)
+                    helps = ledger.barrier(claimant, self.pool) != barrier
+                if helps:
+                    if moved:
+                        self.exits.remove(moved)
+                        self.snapshot.occupy(victim.run.job, self.pool, moved.stop.destination, -1)
+                    else:
+                        self._lift(victim)
+                    self._evict(victim)
+                    break
+            else:
+                raise Stuck
+
+    def _spare_the_needless(self) -> None:
+        spared = True
+        while spared:  # sparing a mover frees its destination, which may spare another
+            spared = False
+            for exit in sorted(self.exits, key=lambda exit: -exit.price):
+                if not is_needed(self.rights, exit.victim.run, exit.stop, self.charged):
+                    put_back(self.rights, exit.victim.run, exit.stop)
+                    self.exits.remove(exit)
+                    spared = True
+
+
+def put_back(rights: Rights, run: Run, stop: Stop) -> None:
+    rights.snapshot.occupy(run.job, run.pool, run.nodes)
+    if stop.destination:
+        rights.snapshot.occupy(run.job, run.pool, stop.destination, -1)
+    else:
+        rights.snapshot.charge(run.job, run.pool)
+
+
+def is_needed(rights: Rights, run: Run, stop: Stop, charged: bool) -> bool:
+    """Asked with the claimant on its nodes and every victim gone: would anything break if this one stayed?"""
+    snapshot = rights.snapshot
+    with snapshot.trial():
+        put_back(rights, run, stop)
+        hosts = filter(None, map(snapshot.fleets[run.pool].hosts.get, run.nodes))
+        if any(overbooks(host, run.job) for host in hosts):
+            return True
+        return not charged and snapshot.ledger.barrier(rights.claimant, run.pool) is not None
+
+
+def _size(victim: Victim) -> tuple[int, int]:
+    return victim.run.job.total_gpus, victim.run.job.id

@@ -1,0 +1,191 @@
+"""One cluster at one moment, indexed for planning.
+
+The live cycle builds one from rows each time; a replay keeps one and feeds it events. The engine tries things out on it
+inside `trial()`, and so always leaves it as it found it.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from scheduling.engine.decisions import Claim, Decision, Drain, Release, Start
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.ledger import Ledger
+from scheduling.engine.tuning import Tuning
+from scheduling.engine.types import Hold, Job, Node, Pool, Run, Tenant
+
+DEFAULT_TUNING = Tuning()
+
+
+def queue_place(job: Job) -> tuple[float, int]:
+    return job.submitted_at, job.id
+
+
+class Snapshot:
+    def __init__(
+        self,
+        levels: Iterable[str],
+        pools: Iterable[Pool],
+        nodes: Iterable[Node],
+        tenants: Iterable[Tenant],
+        tuning: Tuning = DEFAULT_TUNING,
+    ) -> None:
+        self.levels, self.tuning = tuple(levels), tuning
+        nodes = list(nodes)
+        self.fleets = {
+            pool.name: Fleet(pool, (node for node in nodes if node.pool == pool.name))
+            for pool in sorted(pools, key=lambda pool: pool.name)
+        }
+        self.ledger = Ledger(tenants, self.fleets)
+        self.waiting: dict[int, Job] = {}  # neither running nor holding a place
+        self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
+        self.runs: dict[int, Run] = {}
+        self.gangs: dict[int, Run] = {}  # the runs of several workers that are not stopping
+        self.holds: dict[int, Hold] = {}
+        self.swept_at = -inf
+        self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undo, on leaving, every change made inside. Trials nest."""
+        outer, self._undo = self._undo, []
+        try:
+            yield
+        finally:
+            for change, subject, sign in reversed(self._undo):
+                change(subject, -sign)
+            self._undo = outer
+
+    def enqueue(self, job: Job) -> None:
+        self._do(self._queue, job, 1)
+
+    def dequeue(self, job: Job) -> None:
+        self._do(self._queue, job, -1)
+
+    def add_run(self, run: Run) -> None:
+        self._do(self._run, run, 1)
+
+    def remove_run(self, run: Run) -> None:
+        self._do(self._run, run, -1)
+
+    def add_hold(self, hold: Hold) -> None:
+        self._do(self._hold, hold, 1)
+
+    def remove_hold(self, hold: Hold) -> None:
+        self._do(self._hold, hold, -1)
+
+    def occupy(self, job: Job, pool: str, nodes: tuple[str, ...], sign: int = 1) -> None:
+        """Take or give back room alone, with no charge to any quota."""
+        self._do(self._occupy, (job, pool, nodes), sign)
+
+    def charge(self, job: Job, pool: str, sign: int = 1) -> None:
+        """Charge or refund quota alone."""
+        self._do(self._charge, (job, pool), sign)
+
+    def apply(self, decision: Decision, now: float) -> None:
+        match decision:
+            case Start():
+                job = self._take(decision.job)
+                self.add_run(Run(job, decision.pool, decision.nodes, now, now, backfill_for=decision.backfill_for))
+            case Claim():
+                for stop in decision.stops:
+                    run = self.give_notice(stop.job)
+                    if stop.destination:
+                        self.add_hold(Hold(run.job, run.pool, stop.destination, now))
+                if decision.job in self.waiting:
+                    self.add_hold(Hold(self._take(decision.job), decision.pool, decision.nodes, now))
+            case Release():
+                job = self._take(decision.job)
+                if job.id not in self.runs:
+                    self.enqueue(job)
+            case Drain():
+                self.give_notice(decision.job)
+
+    def give_notice(self, job_id: int) -> Run:
+        run = self.runs[job_id]
+        self.remove_run(run)
+        self.add_run(replace(run, stopping=True))
+        return run
+
+    def requeue(self, job: Job) -> None:
+        """Its stopped attempt is gone. It keeps any place that is held for it."""
+        self.remove_run(self.runs[job.id])
+        if hold := self.holds.get(job.id):
+            self.remove_hold(hold)
+            self.add_hold(replace(hold, job=job))
+        else:
+            self.enqueue(job)
+
+    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+        """Take up new quotas, outside any trial."""
+        self.ledger = Ledger(tenants, self.fleets)
+        for run in self.runs.values():
+            self._book(run, 1)
+        for hold in self.holds.values():
+            self.ledger.charge(hold.job, hold.pool, 1)
+
+    def _take(self, job_id: int) -> Job:
+        if hold := self.holds.get(job_id):
+            self.remove_hold(hold)
+            return hold.job
+        job = self.waiting[job_id]
+        self.dequeue(job)
+        return job
+
+    def _do(self, change: Callable[[Any, int], None], subject: Any, sign: int) -> None:
+        change(subject, sign)
+        if self._undo is not None:
+            self._undo.append((change, subject, sign))
+
+    def _queue(self, job: Job, sign: int) -> None:
+        key = job.tenant, job.shape
+        _file(self.waiting, job.id, job, sign)
+        if sign > 0:
+            insort(self.queues.setdefault(key, []), job, key=queue_place)
+        elif len(queue := self.queues[key]) > 1:
+            del queue[bisect_left(queue, queue_place(job), key=queue_place)]
+        else:
+            del self.queues[key]
+
+    def _run(self, run: Run, sign: int) -> None:
+        job, fleet = run.job, self.fleets[run.pool]
+        _file(self.runs, job.id, run, sign)
+        self._book(run, sign)
+        if run.stopping:
+            for host in filter(None, map(fleet.hosts.get, run.nodes)):
+                (host.leaving.append if sign > 0 else host.leaving.remove)(job)
+            return
+        fleet.occupy(job, run.nodes, sign)
+        for host in filter(None, map(fleet.hosts.get, set(run.nodes))):
+            _file(host.runs, job.id, run, sign)
+        if job.workers > 1:
+            _file(self.gangs, job.id, run, sign)
+
+    def _book(self, run: Run, sign: int) -> None:
+        if run.stopping:
+            self.ledger.linger(run.job, run.pool, sign)
+        else:
+            self.ledger.charge(run.job, run.pool, sign)
+            _file(self.ledger.account(run.job, run.pool).runs, run.job.id, run, sign)
+
+    def _hold(self, hold: Hold, sign: int) -> None:
+        _file(self.holds, hold.job.id, hold, sign)
+        self.fleets[hold.pool].occupy(hold.job, hold.nodes, sign)
+        self.ledger.charge(hold.job, hold.pool, sign)
+
+    def _occupy(self, subject: tuple[Job, str, tuple[str, ...]], sign: int) -> None:
+        job, pool, nodes = subject
+        self.fleets[pool].occupy(job, nodes, sign)
+
+    def _charge(self, subject: tuple[Job, str], sign: int) -> None:
+        self.ledger.charge(*subject, sign)
+
+
+def _file(index: dict[int, Any], key: int, entry: object, sign: int) -> None:
+    if sign > 0:
+        index[key] = entry
+    else:
+        del index[key]

@@ -1,0 +1,168 @@
+"""What the engine is told. Times are seconds on any one clock, CPU is thousandths of a core, memory is bytes."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    gpus: int = 0
+    cpu: int = 0
+    memory: int = 0
+    pods: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A time during which a node must be empty."""
+
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    pool: str
+    capacity: Resources
+    domains: tuple[str, ...] = ()  # one for each topology level, widest first; "" where unknown
+    external: Resources = Resources()  # held by pods that are not ours
+    schedulable: bool = True  # False: cordoned, down or quarantined
+    taints: frozenset[str] = frozenset()
+    maintenance: tuple[Window, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    name: str
+    moves: bool = True
+    fair_share_preemption: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tier:
+    name: str
+    priority: int
+    preemptible: bool = True
+    can_borrow: bool = True
+    grace: float = 300
+    min_run: float = 600
+
+
+DEFAULT_TIERS = (
+    Tier("critical", 1000, preemptible=False, can_borrow=False),
+    Tier("training", 500),
+    Tier("experiment", 100),
+)
+
+
+class Overspent(StrEnum):
+    """A budget that is used up: a soft one ends borrowing, a hard one all starts."""
+
+    SOFT = "soft"
+    HARD = "hard"
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """In one pool, in GPUs, with the grants in force added."""
+
+    guaranteed: int = 0
+    limit: int | None = None
+    weight: float = 1
+    lend_limit: int | None = None
+    past_use: float = 0  # mean GPUs held, recent use counting most
+    overspent: Overspent | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    """A team with no quota in a pool cannot use it; such a department is guaranteed what its children are."""
+
+    name: str
+    quotas: Mapping[str, Quota] = field(default_factory=dict)
+    parent: str | None = None
+    cpu_limit: int | None = None
+    memory_limit: int | None = None
+    person_limit: int | None = None  # GPUs that one person may hold
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A gang of equal workers; `gpus`, `cpu` and `memory` are each worker's. How long it will run is not known."""
+
+    id: int
+    tenant: str
+    tier: Tier
+    pools: tuple[str, ...]  # in order of preference
+    workers: int
+    gpus: int
+    cpu: int = 0
+    memory: int = 0
+    owner: str | None = None
+    level: int | None = None  # the nearest topology level that it cares about; None: all
+    required: bool = False  # it must fit in one domain of that level
+    exclusive: bool = False
+    tolerations: frozenset[str] = frozenset()
+    time_limit: float | None = None  # the longest that an attempt holds its GPUs
+    checkpoint_every: float | None = None
+    saves_on_notice: bool = False
+    movable: bool = True
+    save_time: float | None = None  # as measured
+    restore_time: float | None = None
+    interruptions: int = 0
+    submitted_at: float = 0  # its place in the queue, which it keeps when stopped
+    queued_at: float = 0  # when its present wait began
+    not_before: float | None = None
+
+    @property
+    def total_gpus(self) -> int:
+        return self.workers * self.gpus
+
+    @property
+    def checkpoints(self) -> bool:
+        return self.saves_on_notice or self.checkpoint_every is not None
+
+    @property
+    def worker_shape(self) -> Hashable:
+        """Equal for workers that fit on the same nodes."""
+        return self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for jobs of one team that are admitted or refused alike, so that only the oldest need be tried."""
+        habits = self.saves_on_notice, self.checkpoint_every, self.movable, self.time_limit
+        return (
+            self.tier.name,
+            self.pools,
+            self.workers,
+            self.worker_shape,
+            self.owner,
+            self.level,
+            self.required,
+            habits,
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """A job's live attempt."""
+
+    job: Job
+    pool: str
+    nodes: tuple[str, ...]  # by rank
+    started_at: float
+    saved_at: float  # its last complete checkpoint, or else its start
+    stopping: bool = False
+    backfill_for: int | None = None  # the job whose reservation it is borrowing
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A place kept for a job until it is empty."""
+
+    job: Job
+    pool: str
+    nodes: tuple[str, ...]
+    since: float

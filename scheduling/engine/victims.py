@@ -1,0 +1,74 @@
+"""Ranking the jobs that could be stopped, and choosing among those on one host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduling.engine.costs import stop_cost
+from scheduling.engine.decisions import Why
+from scheduling.engine.fleet import Host
+from scheduling.engine.tuning import Tuning
+from scheduling.engine.types import Job, Run
+
+# Prices that no real cost reaches, for victims who are taken only if nothing else will do.
+TOO_YOUNG = 1e13
+PROTECTED = 1e16
+
+
+@dataclass(slots=True, eq=False)
+class Victim:
+    run: Run
+    cost: float  # of stopping it, whether to wait or to move
+    eviction_price: float | None = None  # None: it may only be moved
+    why: Why | None = None
+    movable: bool = False
+    price: float = 0  # a guess at what clearing it away will come to
+
+
+def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
+    job = run.job
+    cost = stop_cost(run, now, tuning)
+    price = cost + tuning.eviction_gpu_seconds
+    if why is not Why.BACKFILL:
+        if job.tier.priority > lowest_priority:
+            price += job.total_gpus * tuning.higher_tier
+        if now - run.started_at < job.tier.min_run:
+            price += TOO_YOUNG
+        if not job.tier.preemptible:
+            price += PROTECTED
+    return Victim(run, cost, price, why, price=price)
+
+
+def clearance(host: Host, job: Job, workers: int, candidates: Sequence[Victim]) -> list[Victim] | None:
+    """A cheap set of the host's candidates whose leaving makes room for this many workers, with none to spare."""
+
+    def suffices(victims: Sequence[Victim]) -> bool:
+        return host.slots_without(job, [victim.run for victim in victims]) >= workers
+
+    def frees(victim: Victim) -> int:
+        return host.footprint(victim.run.job) * victim.run.nodes.count(host.name)
+
+    short = workers * host.footprint(job) - host.gpus
+    freeable = sum(map(frees, candidates))
+    if freeable < short or not suffices(candidates):
+        return None
+    if freeable == short:
+        return list(candidates)
+    by_price = sorted(candidates, key=lambda victim: (victim.price, -victim.run.started_at, -victim.run.job.id))
+    # Exact for GPUs: the cheapest set for each number freed, counted up to what is short.
+    best: dict[int, tuple[float, list[Victim]]] = {0: (0, [])}
+    for victim in by_price:
+        for freed, (price, victims) in list(best.items()):
+            more = min(short, freed + frees(victim))
+            if more > freed and (more not in best or price + victim.price < best[more][0]):
+                best[more] = price + victim.price, [*victims, victim]
+    chosen = best[max(0, short)][1]
+    if suffices(chosen):
+        return chosen
+    # CPU, memory or pods are short as well.
+    for victim in by_price:
+        if victim not in chosen and not suffices(chosen):
+            chosen.append(victim)
+    for victim in sorted(chosen, key=lambda victim: -victim.price):
+        if suffices(rest := [other for other in chosen if other is not victim]):
+            chosen = rest
+    return chosen
