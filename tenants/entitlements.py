@@ -18,6 +18,10 @@ class Entitlement:
     lend_limit: int | None = None
     granted: int = 0  # the part of `guaranteed` that comes from grants
 
+    def at_least(self, other: "Entitlement") -> "Entitlement":
+        limit = None if self.limit is None or other.limit is None else max(self.limit, other.limit)
+        return replace(self, guaranteed=max(self.guaranteed, other.guaranteed), limit=limit)
+
 
 def entitlements(now: datetime, pools: Iterable[Pool] | None = None) -> dict[Key, Entitlement]:
     """For each tenant with a quota or a grant in force, and each department above one.

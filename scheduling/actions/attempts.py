@@ -18,7 +18,9 @@ GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
 
 
-def start_attempt(job: Job, pool: Pool, nodes: Sequence[str], now: datetime) -> Attempt:
+def start_attempt(
+    job: Job, pool: Pool, nodes: Sequence[str], gpus: int, now: datetime, *, backfill_for: int | None = None
+) -> Attempt:
     resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
     attempt = Attempt.objects.create(
         job=job,
@@ -26,7 +28,8 @@ def start_attempt(job: Job, pool: Pool, nodes: Sequence[str], now: datetime) -> 
         tenant_id=job.tenant_id,
         pool=pool,
         nodes=list(nodes),
-        gpus=job.total_gpus,
+        gpus=gpus,
+        backfill_for_id=backfill_for,
         resumed_from=resume,
         started_at=now,
     )
@@ -36,6 +39,17 @@ def start_attempt(job: Job, pool: Pool, nodes: Sequence[str], now: datetime) -> 
     source = f", resuming from {resume.path}" if resume else ""
     note(job, "start", f"Attempt {attempt.number} admitted to {pool}{source}.", now)
     return attempt
+
+
+def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
+    """From here on, its absence from the cluster means that it was deleted."""
+    attempt.seen_at = now
+    attempt.save(update_fields=["seen_at"])
+
+
+def note_delay(attempt: Attempt, message: str) -> None:
+    """Why its workers are not up yet. This needs no lock: it never overwrites the reason for a stop."""
+    Attempt.objects.filter(pk=attempt.pk, outcome="").update(message=message)
 
 
 def mark_running(job: Job, attempt: Attempt, now: datetime) -> None:
@@ -105,6 +119,8 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
     else:
         job.message = attempt.message
         state, text = State.FAILED, "Its workers are gone, and it will not be tried again."
+    if state == State.WAITING:
+        job.requeued_at = now
     move(job, state, now)
     note(job, "requeue" if state == State.WAITING else state.value, text, now)
 

@@ -1,5 +1,6 @@
 """The one table of legal changes to a job's state, and the job's own record of each."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from django.db import transaction
@@ -21,7 +22,12 @@ cycle_wanted = Signal()  # with cluster_id
 
 def lock(job_id: int) -> Job:
     """A job and its attempts change only under this lock, in a transaction."""
-    return Job.objects.select_for_update(of=["self"], no_key=True).select_related("tier", "tenant").get(pk=job_id)
+    return lock_all([job_id])[job_id]
+
+
+def lock_all(job_ids: Collection[int]) -> dict[int, Job]:
+    jobs = Job.objects.select_for_update(of=["self"], no_key=True).select_related("tier", "tenant")
+    return jobs.in_bulk(sorted(job_ids))
 
 
 def move(job: Job, state: State, now: datetime) -> None:

@@ -84,12 +84,11 @@ def pool_loads() -> list[PoolLoad]:
     used = dict(Attempt.objects.live().order_by().values_list("pool").annotate(Sum("gpus")))
     nodes: Counter[tuple[int, str]] = Counter()
     gpus, unavailable = nodes.copy(), nodes.copy()
-    for cluster, model, count, external, cordoned, down in Node.objects.values_list(
-        "cluster", "model", "gpus", "external_gpus", "cordoned", "down_since"
-    ):
-        nodes[cluster, model] += 1
-        gpus[cluster, model] += count
-        unavailable[cluster, model] += count if cordoned or down else external
+    for node in Node.objects.all():
+        key = node.cluster_id, node.model
+        nodes[key] += 1
+        gpus[key] += node.gpus
+        unavailable[key] += node.external_gpus if node.is_schedulable else node.gpus
     pools = {(pool.cluster_id, pool.model): pool for pool in Pool.objects.select_related("cluster")}
     return [
         PoolLoad(pool, nodes[key], gpus[key], unavailable[key], used.get(pool.pk, 0)) for key, pool in pools.items()

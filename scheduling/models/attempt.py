@@ -8,6 +8,7 @@ from tenants.actor import TenantOwned
 from tenants.models import Pool, Tenant
 
 TOKEN_PREFIX = "fwa_"
+SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
 
 class AttemptQuerySet(TenantOwned["Attempt"]):
@@ -52,6 +53,7 @@ class Attempt(models.Model):
     nodes = models.JSONField()  # by rank
     gpus = models.PositiveIntegerField()  # of the whole gang
     resumed_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="+")
+    backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
@@ -92,6 +94,10 @@ class Attempt(models.Model):
     @property
     def lost_gpu_seconds(self) -> float:
         return self.lost_s * self.gpus
+
+    def exit_grace_s(self, now: datetime) -> int:
+        """From the signal to the kill: what is left of its grace."""
+        return max(SHORTEST_EXIT_S, round((self.deadline - now).total_seconds()) if self.deadline else 0)
 
     def held_seconds(self, now: datetime) -> float:
         return ((self.ended_at or now) - self.started_at).total_seconds()

@@ -12,6 +12,7 @@ class ClusterStatus(models.Model):
     lease_until = models.DateTimeField(null=True)
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
+    swept_at = models.DateTimeField(null=True)  # the engine's last slow search
     tenancy_digest = models.CharField(max_length=64, blank=True)
     tenancy_due_at = models.DateTimeField(null=True)
 
@@ -31,6 +32,7 @@ class Node(models.Model):
     taints = models.JSONField(default=list)
     cordoned = models.BooleanField(default=False)
     down_since = models.DateTimeField(null=True)  # not ready, or gone from the cluster
+    stuck_run = models.CharField(max_length=63, blank=True)  # quarantined until this attempt's pod is gone
     external_gpus = models.PositiveIntegerField(default=0)
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
@@ -42,6 +44,10 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_schedulable(self) -> bool:
+        return not (self.cordoned or self.down_since or self.stuck_run)
 
 
 class AppliedQuotaQuerySet(TenantOwned["AppliedQuota"]):

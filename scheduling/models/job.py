@@ -53,6 +53,7 @@ class Job(models.Model):
     state = models.CharField(max_length=20, choices=State, default=State.WAITING)
     message = models.TextField(blank=True)  # why it failed or was cancelled
     submitted_at = models.DateTimeField(default=clock.now, db_index=True)
+    requeued_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     not_before = models.DateTimeField(null=True)  # backing off after a failure
     failures = models.PositiveIntegerField(default=0)  # what `retries` is measured against

@@ -1,0 +1,124 @@
+"""Why jobs are waiting, and what would happen to one that has not been submitted."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from django.utils import timezone
+
+from scheduling.actions.submit import NeverFits, check_feasible, draft_job
+from scheduling.answers.stops import OtherJob, seen_by
+from scheduling.engine.cycle import plan
+from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.explain import explain, positions
+from scheduling.engine.feasibility import Reason
+from scheduling.engine.forecast import estimate_starts
+from scheduling.engine.snapshot import Snapshot
+from scheduling.loading import engine_job, load_snapshot
+from scheduling.models import FailedSave, Job
+from tenants.actor import Actor
+from tenants.models import Cluster
+
+
+@dataclass(frozen=True)
+class Wait:
+    code: str
+    text: str
+    figures: Mapping[str, float]
+    position: int  # in its first pool's queue, from 1
+    estimated_start: datetime | None
+
+
+def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
+    """For those of these jobs that are waiting, by id."""
+    by_cluster: dict[int, list[int]] = defaultdict(list)
+    for job in jobs:
+        if job.state == Job.State.WAITING:
+            by_cluster[job.cluster_id].append(job.pk)
+    now, waits = timezone.now(), {}
+    for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
+        waits |= _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
+    return waits
+
+
+def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:
+    queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
+    jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
+    places = {pool: positions(snapshot, pool) for pool in snapshot.fleets}
+    starts = estimate_starts(snapshot, {job.id for job in jobs}, now)
+    reasons: dict[Hashable, Reason] = {}
+    waits = {}
+    for job in jobs:
+        hold = snapshot.holds.get(job.id)
+        # A gang's reason can depend on how long it has waited.
+        key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape)
+        reason = reasons[key] = reasons.get(key) or explain(snapshot, job, now)
+        start = datetime.fromtimestamp(starts[job.id], UTC) if job.id in starts else None
+        position = places[hold.pool if hold else job.pools[0]][job.id]
+        waits[job.id] = Wait(reason.code, reason.text, reason.figures, position, start)
+    return waits
+
+
+@dataclass(frozen=True)
+class ForecastStop:
+    job: OtherJob
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    verdict: Literal["now", "later", "never"]
+    code: str
+    text: str
+    field: str | None = None
+    pool: str | None = None
+    nodes: tuple[str, ...] = ()
+    borrowed: int = 0
+    stops: tuple[ForecastStop, ...] = ()
+    estimated_start: datetime | None = None
+
+
+def dry_run(values: Any, *, actor: Actor) -> Forecast:
+    """What the next cycle would do if this job were submitted now. Nothing is written."""
+    now = timezone.now()
+    try:
+        draft = draft_job(values, actor=actor)
+        check_feasible(draft, now)
+    except NeverFits as cause:
+        return Forecast("never", cause.code, cause.detail, cause.field)
+    unreliable = FailedSave.objects.filter(tenant=draft.tenant, image=draft.image).exists()
+    snapshot = load_snapshot(draft.cluster, now)
+    newest = max((*snapshot.waiting, *snapshot.runs, *snapshot.holds), default=0) + 1
+    job = replace(engine_job(draft, unreliable), id=newest)
+    snapshot.enqueue(job)
+    for decision in plan(snapshot, now.timestamp()).decisions:
+        snapshot.apply(decision, now.timestamp())
+        if decision.job == job.id and isinstance(decision, Start | Claim):
+            borrowed = min(job.total_gpus, snapshot.ledger.account(job, decision.pool).borrowed)
+            return _starting(snapshot, decision, borrowed, actor)
+    wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
+    return Forecast("later", wait.code, wait.text, estimated_start=wait.estimated_start)
+
+
+def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor: Actor) -> Forecast:
+    stops = decision.stops if isinstance(decision, Claim) else ()
+    victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
+    hosts = snapshot.fleets[decision.pool].hosts
+    domains = list(dict.fromkeys(hosts[name].node.domains[-1] for name in decision.nodes if snapshot.levels))
+    text = f"Starts {'now' if isinstance(decision, Start) else 'as soon as its place is empty'} in {decision.pool}"
+    if domains and all(domains):
+        text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
+    text += f", borrowing {borrowed} GPU{'s' * (borrowed != 1)}." if borrowed else ", inside the guarantee."
+    if stops:
+        text += f" It would stop {len(stops)} job{'s' * (len(stops) != 1)}."
+    return Forecast(
+        "now",
+        "starts_now",
+        text,
+        pool=decision.pool,
+        nodes=decision.nodes,
+        borrowed=borrowed,
+        stops=tuple(ForecastStop(seen_by(victims[stop.job], actor), stop.why.value) for stop in stops),
+    )

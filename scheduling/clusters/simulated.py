@@ -1,0 +1,153 @@
+"""A cluster that exists only here: a declared fleet, and programs that keep time by the clock.
+
+A job steers its program through its environment: SIMULATED_RUNTIME (the work to do), SIMULATED_SAVE (how long a save
+takes, or `never`) and SIMULATED_EXIT_CODE.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from typing import Any, Protocol, TypedDict
+
+from scheduling.clusters.base import LaunchRejected, Observation, ObservedNode, ObservedRun, Phase, SavedCheckpoint
+from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
+from tenants.units import parse_duration
+
+DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
+CPU_MILLIS_PER_GPU, MEMORY_BYTES_PER_GPU, PODS_PER_NODE = 16_000, 128 * 2**30, 110
+
+
+class Program(TypedDict):
+    """One launched attempt. Times are seconds since the epoch, and a step is one second of work."""
+
+    namespace: str
+    nodes: list[str]
+    launched_at: float
+    first_step: int
+    last_step: int
+    exit_code: int
+    folder: str | None
+    save_every_s: int | None
+    saves_on_notice: bool
+    save_s: int | None  # None: no save ever completes
+    noticed_at: float | None
+
+
+class Store(Protocol):
+    def read(self) -> Mapping[str, Program]: ...
+
+    def edit(self) -> AbstractContextManager[dict[str, Program]]: ...
+
+
+def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[ObservedNode]:
+    """Each group starts a block of its own. Racks are the nearest level, blocks the next, and any wider one is shared."""
+    nodes = racks = blocks = 0
+    for group in fleet:
+        for index in range(group["nodes"]):
+            nodes += 1
+            racks += index % group["nodes_per_rack"] == 0
+            blocks += index % (group["nodes_per_rack"] * group["racks_per_block"]) == 0
+            domains = (*["site"] * depth, f"block-{blocks:02}", f"rack-{racks:02}")
+            yield ObservedNode(
+                name=f"node-{nodes:03}",
+                model=group["model"],
+                gpus=group["gpus"],
+                cpu_millis=group.get("cpu_millis", group["gpus"] * CPU_MILLIS_PER_GPU),
+                memory_bytes=group.get("memory_bytes", group["gpus"] * MEMORY_BYTES_PER_GPU),
+                pods=PODS_PER_NODE,
+                domains=domains[len(domains) - depth :],
+            )
+
+
+class SimulatedBackend:
+    def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
+        self.nodes, self.store, self.clock = tuple(nodes), store, clock
+
+    def observe(self) -> Observation:
+        now = self.clock().timestamp()
+        return Observation(self.nodes, {key: _observe(key, program, now) for key, program in self.store.read().items()})
+
+    def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
+        """It has no namespaces or queues, so there is nothing for it to refuse."""
+        return {}
+
+    def launch(self, workload: Workload) -> None:
+        program = program_for(workload, self.clock())
+        with self.store.edit() as programs:
+            programs.setdefault(workload.ref.key, program)
+
+    def give_notice(self, ref: RunRef, notice: Notice) -> None:
+        with self.store.edit() as programs:
+            if (program := programs.get(ref.key)) and program["noticed_at"] is None:
+                program["noticed_at"] = self.clock().timestamp()
+
+    def stop(self, ref: RunRef, grace_s: int) -> None:
+        with self.store.edit() as programs:
+            programs.pop(ref.key, None)
+
+
+def program_for(workload: Workload, launched_at: datetime) -> Program:
+    env, policy = workload.env, workload.checkpoint
+    sleeps = workload.command[1] if len(workload.command) == 2 and workload.command[0] == "sleep" else DEFAULT_RUNTIME
+    save = env.get("SIMULATED_SAVE", DEFAULT_SAVE)
+    try:
+        runtime = parse_duration(env.get("SIMULATED_RUNTIME", "3650d" if sleeps == "infinity" else sleeps))
+        save_s = None if save == "never" else parse_duration(save)
+        exit_code = int(env.get("SIMULATED_EXIT_CODE", "0"))
+    except ValueError as fault:
+        raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {fault}") from None
+    return Program(
+        namespace=workload.ref.namespace,
+        nodes=list(workload.nodes),
+        launched_at=launched_at.timestamp(),
+        first_step=min(runtime, (workload.resume.step or 0) if workload.resume else 0),
+        last_step=runtime,
+        exit_code=exit_code,
+        folder=policy.path if policy else None,
+        save_every_s=policy.every_s if policy else None,
+        saves_on_notice=bool(policy and policy.on_notice),
+        save_s=save_s,
+        noticed_at=None,
+    )
+
+
+def _observe(key: str, program: Program, now: float) -> ObservedRun:
+    ref, noticed_at = RunRef(key, program["namespace"]), program["noticed_at"]
+    ends_at = program["launched_at"] + program["last_step"] - program["first_step"]
+    # On notice a program saves and then waits for its signal.
+    if now < ends_at or (noticed_at is not None and noticed_at < ends_at):
+        return ObservedRun(
+            ref,
+            Phase.RUNNING,
+            frozenset(program["nodes"]),
+            noticed_at is not None,
+            checkpoint=_latest_save(program, now),
+        )
+    return ObservedRun(
+        ref,
+        Phase.FAILED if program["exit_code"] else Phase.SUCCEEDED,
+        frozenset(),
+        message=f"Worker 0 exited with code {program['exit_code']}." if program["exit_code"] else "",
+        finished_at=datetime.fromtimestamp(ends_at, UTC),
+        checkpoint=_latest_save(program, ends_at),
+    )
+
+
+def _latest_save(program: Program, now: float) -> SavedCheckpoint | None:
+    save_s, every, noticed_at, launched_at = (
+        program["save_s"],
+        program["save_every_s"],
+        program["noticed_at"],
+        program["launched_at"],
+    )
+    if program["folder"] is None or save_s is None:
+        return None
+    if program["saves_on_notice"] and noticed_at is not None and noticed_at + save_s <= now:
+        began = noticed_at
+    elif every and (periods := (min(now, noticed_at or now) - save_s - launched_at) // every) >= 1:
+        began = launched_at + periods * every
+    else:
+        return None
+    step = program["first_step"] + int(began - launched_at)
+    times = (datetime.fromtimestamp(moment, UTC) for moment in (began, began + save_s))
+    return SavedCheckpoint(f"{program['folder']}/step-{step}", step, *times)

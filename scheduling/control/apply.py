@@ -1,0 +1,62 @@
+"""Plan -> rows, checked again against fresh state, in one transaction."""
+
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+
+from scheduling.actions.attempts import Outcome, begin_stop, start_attempt
+from scheduling.actions.holds import hold_place, preempt, release_place
+from scheduling.actions.lifecycle import lock_all
+from scheduling.control.lease import Lease
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.verify import Violation, verify
+from scheduling.loading import load_snapshot
+from scheduling.models import Job
+from tenants.models import Cluster, Pool
+
+log = logging.getLogger(__name__)
+
+
+def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease) -> int:
+    """Returns how many decisions were applied. One that has gone stale is dropped with all that follow it."""
+    if not plan.decisions:
+        return 0
+    with lease.writing():
+        jobs = lock_all({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
+        pools = {pool.name: pool for pool in cluster.pools.all()}
+        snapshot = load_snapshot(cluster, now)
+        for applied, decision in enumerate(plan.decisions):
+            try:
+                verify(snapshot, decision, now.timestamp())
+            except Violation as violation:
+                log.info("The plan for %s went stale: %s", cluster, violation)
+                return applied
+            _write(decision, snapshot, jobs, pools, now)
+            snapshot.apply(decision, now.timestamp())
+    return len(plan.decisions)
+
+
+def _jobs_in(decision: Decision) -> list[int]:
+    return [decision.job, *(stop.job for stop in decision.stops)] if isinstance(decision, Claim) else [decision.job]
+
+
+def _write(
+    decision: Decision, snapshot: Snapshot, jobs: Mapping[int, Job], pools: Mapping[str, Pool], now: datetime
+) -> None:
+    job = jobs[decision.job]
+    match decision:
+        case Start():
+            planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
+            gpus = snapshot.fleets[decision.pool].charge(planned)
+            start_attempt(job, pools[decision.pool], decision.nodes, gpus, now, backfill_for=decision.backfill_for)
+        case Claim():
+            for stop in decision.stops:
+                preempt(jobs[stop.job], stop.why, job, now)
+                if stop.destination and stop.job != job.pk:
+                    hold_place(jobs[stop.job], pools[decision.pool], stop.destination, now)
+            hold_place(job, pools[decision.pool], decision.nodes, now)
+        case Release():
+            release_place(job, now)
+        case Drain():
+            begin_stop(job, job.attempts.live().get(), Outcome.DRAINED, "Maintenance is due on one of its nodes.", now)

@@ -1,0 +1,50 @@
+"""From a cluster's row to its backend."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.clusters.base import Backend
+from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
+from scheduling.models import SimulatedState
+from tenants.models import Cluster
+
+
+def backend_for(cluster: Cluster) -> Backend:
+    if cluster.is_simulated:
+        return SimulatedBackend(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+    return _kubernetes(
+        owner=cluster.uid.hex,
+        queueing=cluster.queueing,
+        kubeconfig=cluster.kubeconfig,
+        context=cluster.context,
+        topology_labels=tuple(level["label"] for level in cluster.topology),
+        model_label=cluster.model_label,
+    )
+
+
+@lru_cache(maxsize=64)
+def _kubernetes(**config: Any) -> Backend:
+    """Kept, for its connections; and imported late, as the client takes seconds to load."""
+    from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
+
+    return KubernetesBackend(KubernetesConfig(**config))
+
+
+class RowStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def read(self) -> dict[str, Program]:
+        return SimulatedState.objects.filter(cluster=self.cluster).values_list("runs", flat=True).first() or {}
+
+    @contextmanager
+    def edit(self) -> Iterator[dict[str, Program]]:
+        with transaction.atomic():
+            state, _ = SimulatedState.objects.select_for_update().get_or_create(cluster=self.cluster)
+            yield state.runs
+            state.save()

@@ -1,0 +1,50 @@
+"""One worker at a time runs a cluster's cycle, and one that has lost its lease cannot write."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from scheduling.models import ClusterStatus
+
+TERM = timedelta(seconds=30)
+
+
+class LeaseLost(Exception):
+    """This worker was too slow, and another has taken over."""
+
+
+@dataclass
+class Lease:
+    status: ClusterStatus  # as it was when the lease was taken
+    epoch: int
+
+    @classmethod
+    def take(cls, cluster_id: int) -> "Lease | None":
+        status, _ = ClusterStatus.objects.get_or_create(cluster_id=cluster_id)
+        now, epoch = timezone.now(), status.lease_epoch + 1
+        free = ClusterStatus.objects.filter(pk=cluster_id, lease_epoch=status.lease_epoch).exclude(lease_until__gt=now)
+        return cls(status, epoch) if free.update(lease_epoch=epoch, lease_until=now + TERM) else None
+
+    def renew(self, **status: Any) -> None:
+        """Raises LeaseLost, or extends the term and stores these status fields."""
+        if not self._mine().update(lease_until=timezone.now() + TERM, **status):
+            raise LeaseLost
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction that holds the lease's row, so that nobody can take over until it ends."""
+        with transaction.atomic():
+            self.renew()
+            yield
+
+    def release(self, **status: Any) -> None:
+        self._mine().update(lease_until=None, **status)
+
+    def _mine(self) -> QuerySet[ClusterStatus]:
+        return ClusterStatus.objects.filter(pk=self.status.pk, lease_epoch=self.epoch)

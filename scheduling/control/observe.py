@@ -1,0 +1,127 @@
+"""What the cluster reports of each attempt, and the attempt's own timers -> rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.db.models import Max, QuerySet
+
+from scheduling.actions.attempts import (
+    Outcome,
+    begin_stop,
+    end_attempt,
+    mark_running,
+    mark_seen,
+    signal_unsaved,
+)
+from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
+from scheduling.actions.lifecycle import lock
+from scheduling.actions.nodes import lift_quarantine, quarantine
+from scheduling.clusters.base import Observation, ObservedRun, Phase
+from scheduling.control.lease import Lease
+from scheduling.models import Attempt, Job, Node
+from tenants.models import Cluster
+from tenants.units import rough_duration
+
+NODE_RECOVERY = timedelta(minutes=1)  # how long a node may be down before its gangs are restarted
+START_TIMEOUT = timedelta(minutes=20)  # generous, as an image can take long to pull
+STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
+
+Step = Callable[[Job, Attempt], object]
+
+
+def record_runs(cluster: Cluster, observation: Observation, now: datetime, lease: Lease) -> None:
+    """Each attempt is read again under its job's lock before it is changed, since people cancel and programs report."""
+    nodes = {node.name: node for node in cluster.nodes.all()}
+    live = _with_last_save(Attempt.objects.live().filter(pool__cluster=cluster))
+    for attempt in live:
+        review = _Review(observation.runs.get(attempt.key), nodes, now)
+        if review.next_step(attempt):
+            with lease.writing():
+                job = lock(attempt.job_id)
+                while (fresh := live.filter(pk=attempt.pk).first()) and (step := review.next_step(fresh)):
+                    step(job, fresh)
+    for node in nodes.values():
+        run = observation.runs.get(node.stuck_run)
+        if node.stuck_run and (run is None or node.name not in run.occupied):
+            with lease.writing():
+                lift_quarantine(node)
+
+
+def _with_last_save(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
+    return attempts.select_related("job__tier").annotate(saved_at=Max("checkpoints__completed_at"))
+
+
+@dataclass(frozen=True)
+class _Review:
+    run: ObservedRun | None
+    nodes: Mapping[str, Node]
+    now: datetime
+
+    def next_step(self, attempt: Attempt) -> Step | None:
+        run, saved_at = self.run, vars(attempt)["saved_at"]
+        if run and attempt.seen_at is None:
+            return partial(mark_seen, now=self.now)
+        if run and (save := run.checkpoint) and (saved_at is None or saved_at < save.completed_at):
+            return lambda job, fresh: record_checkpoint(
+                job, fresh, save.path, save.step, save.began_at, save.completed_at, actor_for_attempt(fresh)
+            )
+        return self._while_stopping(attempt) if attempt.outcome else self._while_running(attempt)
+
+    def _while_running(self, attempt: Attempt) -> Step | None:
+        run, job, now = self.run, attempt.job, self.now
+        down = self._down(attempt)
+        if run and run.phase is Phase.SUCCEEDED:
+            return self._stop(Outcome.SUCCEEDED, "")
+        failed = run is not None and run.phase is Phase.FAILED
+        gone = run.phase is Phase.DELETED if run else attempt.seen_at is not None
+        if down and (failed or gone or now - down[1] >= NODE_RECOVERY):
+            return self._stop(Outcome.NODE_FAILED, f"Node {down[0]} went down.", worked_until=down[1])
+        if gone:
+            return self._stop(Outcome.DELETED, "It was deleted outside the portal.")
+        if run and run.phase in (Phase.FAILED, Phase.REJECTED):
+            outcome = Outcome.FAILED if failed else Outcome.REJECTED
+            return self._stop(outcome, run.message or "A worker failed.")
+        if attempt.running_at is None:
+            if run and run.phase is Phase.RUNNING:
+                return partial(mark_running, now=now)
+            if now - attempt.started_at >= START_TIMEOUT:
+                cause = (run and run.message) or attempt.message
+                text = f"It did not start within {rough_duration(START_TIMEOUT.total_seconds())}. {cause}"
+                return self._stop(Outcome.STALLED, text.strip())
+        elif job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
+            return self._stop(Outcome.TIMED_OUT, f"It reached its time limit of {rough_duration(job.time_limit_s)}.")
+        return None
+
+    def _while_stopping(self, attempt: Attempt) -> Step | None:
+        assert attempt.deadline is not None
+        run, now = self.run, self.now
+        occupied = run.occupied if run else frozenset()
+        # A dead node never confirms that its pod is gone. It takes no new one until it has.
+        stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
+        if not occupied and (attempt.signalled_at is None or run is None or run.phase is not Phase.PENDING):
+            ended_at = run.finished_at if run and run.finished_at else now
+            return partial(end_attempt, now=min(now, max(ended_at, attempt.started_at)))
+        if attempt.signalled_at is None:
+            return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
+        killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
+        if occupied and (len(stranded) == len(occupied) or now >= killed_at + STUCK_TIMEOUT):
+            return partial(self._abandon, names=sorted(occupied))
+        return None
+
+    def _abandon(self, job: Job, attempt: Attempt, names: list[str]) -> None:
+        for name in names:
+            if name in self.nodes:
+                quarantine(self.nodes[name], attempt)
+        end_attempt(job, attempt, self.now)
+
+    def _down(self, attempt: Attempt) -> tuple[str, datetime] | None:
+        """The attempt's node that has been down longest."""
+        down = [
+            (name, since) for name in attempt.nodes if name in self.nodes and (since := self.nodes[name].down_since)
+        ]
+        return min(down, key=lambda entry: entry[1], default=None)
+
+    def _stop(self, outcome: Outcome, message: str, worked_until: datetime | None = None) -> Step:
+        return partial(begin_stop, outcome=outcome, message=message, now=self.now, worked_until=worked_until)

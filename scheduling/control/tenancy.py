@@ -1,0 +1,60 @@
+"""Tenants, quotas and tiers -> the cluster's namespaces, queues and priorities."""
+
+import hashlib
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from scheduling.clusters.base import Backend
+from scheduling.control.lease import Lease
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, Tenancy
+from scheduling.models import AppliedQuota
+from tenants.entitlements import Entitlement, Key, entitlements
+from tenants.models import Cluster, Pool, Tenant, Tier
+
+REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=5), timedelta(seconds=20)
+
+
+def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
+    """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
+    pools = list(cluster.pools.select_related("cluster"))
+    quotas, tenants = entitlements(now, pools), Tenant.objects.in_bulk()
+    tenancy = _desired(pools, quotas, tenants)
+    digest = hashlib.sha256(repr((tenancy, cluster.queueing, cluster.kubeconfig, cluster.context)).encode()).hexdigest()
+    status = lease.status
+    if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
+        return
+    complaints = backend.apply_tenancy(tenancy)
+    with lease.writing():
+        AppliedQuota.objects.filter(pool__in=pools).delete()
+        AppliedQuota.objects.bulk_create(
+            AppliedQuota(
+                tenant_id=tenant_id,
+                pool_id=pool_id,
+                guaranteed=quota.guaranteed,
+                limit=quota.limit,
+                error=complaints.get(tenants[tenant_id].name, ""),
+            )
+            for (tenant_id, pool_id), quota in quotas.items()
+        )
+        lease.renew(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY))
+
+
+def _desired(pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[int, Tenant]) -> Tenancy:
+    pool_names = {pool.pk: pool.name for pool in pools}
+    shares: dict[int, dict[str, PoolShare]] = defaultdict(dict)
+    for (tenant_id, pool_id), quota in sorted(quotas.items()):
+        shares[tenant_id][pool_names[pool_id]] = PoolShare(quota.guaranteed, quota.limit, quota.lend_limit)
+    return Tenancy(
+        pools=tuple(DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.found_gpus or 0)) for pool in pools),
+        tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
+        tenants=tuple(
+            DesiredTenant(
+                tenant.name,
+                tenants[tenant.parent_id].name if tenant.parent_id else None,
+                tenant.namespace or None,
+                shares[pk],
+            )
+            for pk, tenant in tenants.items()
+            if pk in shares
+        ),
+    )

@@ -1,0 +1,135 @@
+"""Rows -> the engine's snapshot."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from django.db.models import Max
+
+from scheduling.engine import types
+from scheduling.engine.snapshot import Snapshot
+from scheduling.models import Attempt, ClusterStatus, FailedSave, Hold, Job, Node
+from tenants.entitlements import Entitlement, Key, entitlements
+from tenants.models import Cluster, Grant, Pool, Tenant, Tier
+
+
+def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
+    pools = list(cluster.pools.all())
+    snapshot = _empty(cluster, pools, entitlements(now, pools))
+    swept_at = ClusterStatus.objects.filter(cluster=cluster).values_list("swept_at", flat=True).first()
+    snapshot.swept_at = swept_at.timestamp() if swept_at else snapshot.swept_at
+    pool_names = {pool.pk: pool.name for pool in pools}
+    unreliable = set(FailedSave.objects.values_list("tenant_id", "image"))
+    rows = cluster.jobs.unfinished().select_related("tier", "tenant").defer("command", "env", "labels", "volumes")
+    jobs = {row.pk: engine_job(row, (row.tenant_id, row.image) in unreliable) for row in rows}
+
+    # Outside a transaction these reads can straddle a write, so what does not match up is left to the next cycle.
+    attempts = Attempt.objects.live().filter(pool__in=pools).annotate(saved_at=Max("checkpoints__completed_at"))
+    for attempt in attempts:
+        if job := jobs.get(attempt.job_id):
+            started_at = attempt.started_at.timestamp()
+            snapshot.add_run(
+                types.Run(
+                    job,
+                    pool_names[attempt.pool_id],
+                    tuple(attempt.nodes),
+                    started_at,
+                    saved_at=attempt.saved_at.timestamp() if attempt.saved_at else started_at,
+                    stopping=attempt.notice_at is not None,
+                    backfill_for=attempt.backfill_for_id,
+                )
+            )
+    for hold in Hold.objects.filter(pool__in=pools):
+        run = snapshot.runs.get(hold.job_id)
+        if (job := jobs.get(hold.job_id)) and (run is None or run.stopping):
+            snapshot.add_hold(types.Hold(job, pool_names[hold.pool_id], tuple(hold.nodes), hold.since.timestamp()))
+    for job in jobs.values():
+        if job.id not in snapshot.runs and job.id not in snapshot.holds:
+            snapshot.enqueue(job)
+    return snapshot
+
+
+def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
+    """The cluster with no jobs, and each quota at the most that it will be on any date to come."""
+    pools = list(cluster.pools.all())
+    largest = entitlements(now, pools)
+    for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
+        for key, later in entitlements(moment, pools).items():
+            largest[key] = largest.get(key, Entitlement()).at_least(later)
+    return _empty(cluster, pools, largest)
+
+
+def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
+    """A job that has not been saved yet, as in a dry run, has the id 0."""
+    levels = job.cluster.levels if job.topology else ()
+    level = levels.index(job.topology["level"]) if job.topology and job.topology["level"] in levels else None
+    return types.Job(
+        id=job.pk or 0,
+        tenant=job.tenant.name,
+        tier=engine_tier(job.tier),
+        pools=tuple(job.pools),
+        workers=job.workers,
+        gpus=job.gpus,
+        cpu=job.cpu_millis,
+        memory=job.memory_bytes,
+        owner=job.submitted_by if job.owner_id else None,
+        level=level,
+        required=bool(level is not None and job.topology and job.topology["required"]),
+        exclusive=job.exclusive,
+        tolerations=frozenset(job.tolerations),
+        time_limit=job.time_limit_s and job.time_limit_s + job.tier.grace_s,
+        checkpoint_every=job.checkpoint["every_s"] if job.checkpoint else None,
+        saves_on_notice=job.saves_on_notice and not failed_to_save,
+        movable=job.movable,
+        save_time=job.save_s,
+        restore_time=job.restore_s,
+        interruptions=job.interruptions,
+        submitted_at=job.submitted_at.timestamp(),
+        queued_at=(job.requeued_at or job.submitted_at).timestamp(),
+        not_before=job.not_before.timestamp() if job.not_before else None,
+    )
+
+
+def engine_tier(tier: Tier) -> types.Tier:
+    return types.Tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
+
+
+def _empty(cluster: Cluster, pools: list[Pool], quotas: dict[Key, Entitlement]) -> Snapshot:
+    return Snapshot(
+        cluster.levels,
+        [types.Pool(pool.name) for pool in pools],
+        _nodes(cluster, pools),
+        _tenants(pools, quotas),
+    )
+
+
+def _nodes(cluster: Cluster, pools: list[Pool]) -> list[types.Node]:
+    pool_of = {pool.model: pool.name for pool in pools}
+    depth = len(cluster.levels)
+    return [
+        types.Node(
+            node.name,
+            pool_of[node.model],
+            types.Resources(node.gpus, node.cpu_millis, node.memory_bytes, node.pods),
+            (*node.domains, *[""] * depth)[:depth],  # the levels may have changed since it was seen
+            types.Resources(
+                node.external_gpus, node.external_cpu_millis, node.external_memory_bytes, node.external_pods
+            ),
+            schedulable=node.is_schedulable,
+            taints=frozenset(node.taints),
+        )
+        for node in Node.objects.filter(cluster=cluster, model__in=pool_of)
+    ]
+
+
+def _tenants(pools: list[Pool], quotas: dict[Key, Entitlement]) -> list[types.Tenant]:
+    pool_names = {pool.pk: pool.name for pool in pools}
+    held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
+    for (tenant_id, pool_id), quota in quotas.items():
+        held[tenant_id][pool_names[pool_id]] = types.Quota(
+            quota.guaranteed, quota.limit, quota.weight, quota.lend_limit
+        )
+    tenants = Tenant.objects.in_bulk()
+    return [
+        types.Tenant(tenant.name, held[pk], tenants[tenant.parent_id].name if tenant.parent_id else None)
+        for pk, tenant in tenants.items()
+    ]
