@@ -1,0 +1,175 @@
+"""A trace's folder, read and checked or written; and a replay's attempts.csv."""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scheduling.engine.ordering import DEEPEST_TREE
+from scheduling.simulator.runner import Replay
+from scheduling.simulator.tables import Table, TraceError, read_table, write_records, write_table
+from scheduling.simulator.trace import (
+    LEVELS,
+    Trace,
+    TraceGrant,
+    TraceJob,
+    TraceNode,
+    TracePool,
+    TraceTenant,
+    TraceTier,
+    TraceWindow,
+)
+
+MOST_ROWS = 5_000_000
+MOST_WORKERS, MOST_GPUS_PER_NODE = 4096, 1024
+REQUIRED_FILES: dict[str, type] = {"jobs": TraceJob, "tenants": TraceTenant, "nodes": TraceNode}
+OPTIONAL_FILES: dict[str, type] = {
+    "grants": TraceGrant,
+    "maintenance": TraceWindow,
+    "tiers": TraceTier,
+    "pools": TracePool,
+}
+Tables = dict[str, Table[Any]]
+
+
+def read_trace(folder: Path, most_rows: int = MOST_ROWS) -> Trace:
+    present = {path.name.lower(): path for path in sorted(folder.iterdir())}
+    tables: Tables = {}
+    for name, kind in (REQUIRED_FILES | OPTIONAL_FILES).items():
+        if path := present.get(f"{name}.csv"):
+            tables[name] = read_table(path, kind, most_rows)
+        elif name in REQUIRED_FILES:
+            raise TraceError(f"{folder} has no {name}.csv. A trace needs jobs.csv, tenants.csv and nodes.csv.")
+        else:
+            tables[name] = Table(f"{name}.csv", [], [])
+    for name in REQUIRED_FILES:
+        if not tables[name].rows:
+            raise TraceError(f"{tables[name].name} has no rows.")
+    tiers = Trace((), (), (), tiers=tuple(tables["tiers"].rows)).tiers_by_name()
+    tables["jobs"].rows = [_in_lower_case(job, tiers) for job in tables["jobs"].rows]
+    _check_cluster(tables)
+    _check_tenants(tables)
+    _check_jobs(tables, tiers)
+    return Trace(**{name: tuple(table.rows) for name, table in tables.items()})
+
+
+def write_trace(folder: Path, trace: Trace) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, kind in (REQUIRED_FILES | OPTIONAL_FILES).items():
+        if (rows := getattr(trace, name)) or name in REQUIRED_FILES:
+            write_records(folder / f"{name}.csv", kind, rows)
+        else:
+            (folder / f"{name}.csv").unlink(missing_ok=True)  # one from an earlier trace would be read with this one
+
+
+def write_attempts(path: Path, replay: Replay) -> None:
+    write_table(
+        path,
+        ["job", "start_s", "end_s", "nodes", "notice_s", "reason", "for_job"],
+        (
+            [a.job.job, a.start_s, a.end_s, a.nodes, a.notice_s, a.reason, a.for_job and a.for_job.job]
+            for a in replay.attempts
+        ),
+    )
+
+
+def _in_lower_case(job: TraceJob, tiers: Collection[str]) -> TraceJob:
+    """Spreadsheets capitalise words as they are typed."""
+    tier = job.tier.lower() if job.tier.lower() in tiers else job.tier
+    level = job.required_level and job.required_level.lower()
+    return job if (tier, level) == (job.tier, job.required_level) else replace(job, tier=tier, required_level=level)
+
+
+def _check_cluster(tables: Tables) -> None:
+    nodes = tables["nodes"]
+    _unique(nodes, "node", lambda row: row.node)
+    _each(nodes, "node", lambda row: len(row.node.split()) == 1, "a node's name cannot have a space in it.")
+    _each(nodes, "gpus", lambda row: row.gpus <= MOST_GPUS_PER_NODE, f"a node has {MOST_GPUS_PER_NODE} GPUs at most.")
+    for name in ("tenants", "grants", "pools"):
+        _known(tables[name], "pool", {node.pool for node in nodes.rows}, "nodes.csv")
+    _known(tables["maintenance"], "node", {node.node for node in nodes.rows}, "nodes.csv")
+    for name in ("maintenance", "grants"):
+        _each(
+            tables[name],
+            "end_s",
+            lambda row: row.end_s is None or row.end_s > row.start_s,
+            "it must be after the start.",
+        )
+    _each(
+        tables["tiers"],
+        "can_borrow",
+        lambda row: row.preemptible or not row.can_borrow,
+        "it must be 0, as preemptible is.",
+    )
+
+
+def _check_tenants(tables: Tables) -> None:
+    tenants = tables["tenants"]
+    _unique(tenants, "tenant", lambda row: (row.tenant, row.pool))
+    _each(tenants, "weight", lambda row: row.weight > 0, "it must be more than 0.")
+    _each(
+        tenants,
+        "limit_gpus",
+        lambda row: row.limit_gpus is None or row.limit_gpus >= row.guaranteed_gpus,
+        "it is below the guarantee.",
+    )
+    parents = {row.tenant: row.parent for row in tenants.rows if row.parent}
+    _each(
+        tenants,
+        "parent",
+        lambda row: row.parent in (None, parents.get(row.tenant)),
+        "another row gives another parent.",
+    )
+
+    def is_shallow(row: TraceTenant) -> bool:
+        above: str | None = row.tenant
+        for _ in range(DEEPEST_TREE):
+            above = parents.get(above or "")
+        return above is None
+
+    _each(tenants, "parent", is_shallow, f"the tree must be at most {DEEPEST_TREE} deep, with no circle.")
+    quotas = {(row.tenant, row.pool) for row in tenants.rows}
+    _each(
+        tables["grants"],
+        "tenant",
+        lambda row: (row.tenant, row.pool) in quotas,
+        "tenants.csv has no row for it in this pool.",
+    )
+
+
+def _check_jobs(tables: Tables, tiers: Collection[str]) -> None:
+    jobs, tenants = tables["jobs"], tables["tenants"].rows
+    departments = {row.parent for row in tenants}
+    _unique(jobs, "job", lambda row: row.job)
+    _each(jobs, "tenant", lambda row: row.tenant not in departments, "it is a department; jobs belong to teams.")
+    _known(jobs, "tenant", {row.tenant for row in tenants}, "tenants.csv")
+    _known(jobs, "tier", tiers, "the tiers")
+    _known(jobs, "required_level", LEVELS, "the levels")
+    _known(jobs, "pools", {node.pool for node in tables["nodes"].rows}, "nodes.csv")
+    _each(jobs, "workers", lambda row: 1 <= row.workers <= MOST_WORKERS, f"a job has 1 to {MOST_WORKERS:,} workers.")
+    _each(jobs, "gpus_per_worker", lambda row: row.gpus_per_worker >= 1, "a worker has at least one GPU.")
+    _each(jobs, "time_limit_s", lambda row: row.time_limit_s != 0, "it must be more than 0, or empty.")
+
+
+def _each(table: Table[Any], column: str, holds: Callable[[Any], bool], problem: str) -> None:
+    for index, row in enumerate(table.rows):
+        if not holds(row):
+            raise table.fault(index, column, problem)
+
+
+def _known(table: Table[Any], column: str, known: Collection[str], source: str) -> None:
+    for index, row in enumerate(table.rows):
+        value = getattr(row, column)
+        for name in value if isinstance(value, tuple) else [value]:
+            if name is not None and name not in known:
+                examples = ", ".join(sorted(known)[:8]) + (", …" if len(known) > 8 else "")
+                raise table.fault(index, column, f"{name[:40]!r} is not in {source} ({examples}).")
+
+
+def _unique(table: Table[Any], column: str, key: Callable[[Any], Hashable]) -> None:
+    first: dict[Hashable, int] = {}
+    for index, row in enumerate(table.rows):
+        if first.setdefault(key(row), index) != index:
+            raise table.fault(
+                index, column, f"{getattr(row, column)[:40]!r} is already on line {table.lines[first[key(row)]]}."
+            )

@@ -1,0 +1,59 @@
+"""Keeps a replay's past use and budgets, as the live cycle works them out from attempts."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field, replace
+
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Job, Overspent
+from scheduling.simulator.trace import Trace
+
+READ_EVERY_S = 300
+
+
+@dataclass(slots=True)
+class _Dial:
+    gpus: int = 0
+    changed_at: float = 0
+    total: float = 0  # GPU-seconds up to `changed_at`
+    past_use: float = 0
+    readings: deque[tuple[float, float]] = field(default_factory=deque)  # time and total, oldest first
+
+    def advance(self, now: float) -> None:
+        self.total += self.gpus * (now - self.changed_at)
+        self.changed_at = now
+
+
+class Meter:
+    def __init__(self, trace: Trace, snapshot: Snapshot, start: float) -> None:
+        self.snapshot, self.read_at = snapshot, start
+        self.budgets = {(row.tenant, row.pool): row for row in trace.tenants if row.budget_gpu_hours is not None}
+        self.dials: dict[tuple[str, str], _Dial] = defaultdict(lambda: _Dial(readings=deque([(start, 0)])))
+
+    def count(self, job: Job, pool: str, sign: int, now: float, lost_s: float = 0) -> None:
+        """An attempt starts (+1) or ends (-1). Work that it lost is credited."""
+        gpus = self.snapshot.fleets[pool].charge(job)
+        for account in self.snapshot.ledger.account(job, pool).path:
+            dial = self.dials[account.tenant, pool]
+            dial.advance(now)
+            dial.gpus += sign * gpus
+            dial.total -= lost_s * gpus
+
+    def read(self, now: float, *, force: bool = False) -> None:
+        """Write past use and spent budgets into the snapshot's quotas."""
+        elapsed = now - self.read_at
+        if elapsed < READ_EVERY_S and not force:
+            return
+        self.read_at, decay = now, 0.5 ** (elapsed / self.snapshot.tuning.half_life)
+        for key in self.dials.keys() | self.budgets.keys():
+            dial, budget = self.dials[key], self.budgets.get(key)
+            dial.advance(now)
+            if elapsed:
+                dial.past_use = decay * dial.past_use + (1 - decay) * (dial.total - dial.readings[-1][1]) / elapsed
+                dial.readings.append((now, dial.total))
+            while len(dial.readings) > 1 and dial.readings[1][0] <= now - (budget.budget_window_s if budget else 0):
+                dial.readings.popleft()
+            overspent = None
+            if budget and dial.total - dial.readings[0][1] >= (budget.budget_gpu_hours or 0) * 3600:
+                overspent = Overspent.HARD if budget.budget_hard else Overspent.SOFT
+            account = self.snapshot.ledger.accounts[key[1]][key[0]]
+            account.quota = replace(account.quota, past_use=max(0, dial.past_use), overspent=overspent)

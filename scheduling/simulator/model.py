@@ -1,0 +1,71 @@
+"""How simulated jobs behave. These rules are invented, and are the same for every policy."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import ceil, floor
+
+from scheduling.simulator.trace import Trace, TraceJob
+
+SPARE_BLOCK_SLOWDOWN = 1.25
+SPARE_RACK_SLOWDOWN = 1.15
+
+
+@dataclass(slots=True)
+class Attempt:
+    job: TraceJob
+    pool: str
+    nodes: tuple[str, ...]
+    start_s: float
+    working_from_s: float  # after restoring
+    slowdown: float
+    done_before_s: float  # the work that earlier attempts kept
+    backfill_for: TraceJob | None = None
+    end_s: float | None = None  # None: it was still there when the replay was cut short
+    notice_s: float | None = None
+    reason: str = ""  # a `Why`, or "maintenance"
+    for_job: TraceJob | None = None
+
+    @property
+    def finish_s(self) -> float:
+        """When the job's work ends if nothing stops it."""
+        return max(
+            self.start_s, round(self.working_from_s + (self.job.duration_s - self.done_before_s) * self.slowdown, 3)
+        )
+
+    def worked_s(self, until: float) -> float:
+        return max(0, until - self.working_from_s) / self.slowdown
+
+    @property
+    def kept_s(self) -> float:
+        """The work that survives its stop."""
+        assert self.notice_s is not None
+        worked, every = self.worked_s(self.notice_s), self.job.checkpoint_every_s
+        if self.job.saves_on_notice:
+            return worked
+        return floor(worked / every + 1e-9) * every if every else 0
+
+    @property
+    def lost_s(self) -> float:
+        """The time spent on work that did not survive."""
+        return 0 if self.notice_s is None else max(0, self.worked_s(self.notice_s) - self.kept_s) * self.slowdown
+
+
+class Network:
+    """A gang on more racks or blocks than its size needs runs slower."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.levels = []
+        for level, factor in (("block", SPARE_BLOCK_SLOWDOWN), ("rack", SPARE_RACK_SLOWDOWN)):
+            domain_of = {node.node: (node.block, getattr(node, level)) for node in trace.nodes}
+            largest: Counter[str] = Counter()
+            sizes: Counter[tuple[str, tuple[str, str]]] = Counter()
+            for node in trace.nodes:
+                sizes[node.pool, domain_of[node.node]] += node.gpus
+                largest[node.pool] = max(largest[node.pool], sizes[node.pool, domain_of[node.node]])
+            self.levels.append((domain_of, largest, factor))
+
+    def slowdown(self, job: TraceJob, pool: str, nodes: tuple[str, ...]) -> float:
+        for domain_of, largest, factor in self.levels if job.workers > 1 else ():
+            if len({domain_of[node] for node in nodes}) > ceil(job.gpus / largest[pool]):
+                return factor
+        return 1

@@ -1,0 +1,118 @@
+"""A workload and the cluster that it ran on. docs/simulation.md describes the files."""
+
+from dataclasses import dataclass
+
+from scheduling.engine.types import DEFAULT_TIERS, Tier
+
+LEVELS = ("block", "rack")
+ONE_POOL = "all"  # a trace that names no pools has this one
+
+
+@dataclass(frozen=True, slots=True)
+class TraceJob:
+    job: str
+    tenant: str
+    tier: str
+    submit_s: float
+    duration_s: float
+    workers: int
+    gpus_per_worker: int
+    checkpoint_every_s: float = 0  # 0: never
+    saves_on_notice: bool = True
+    time_limit_s: float | None = None
+    required_level: str | None = None
+    pools: tuple[str, ...] = ()  # empty: every pool
+    owner: str | None = None
+    cpus_per_worker: float = 0
+    memory_gib_per_worker: float = 0
+    exclusive: bool = False
+    movable: bool = True
+    save_s: float = 30
+    restore_s: float = 30
+
+    @property
+    def gpus(self) -> int:
+        return self.workers * self.gpus_per_worker
+
+
+@dataclass(frozen=True, slots=True)
+class TraceNode:
+    node: str
+    gpu_model: str
+    gpus: int
+    block: str
+    rack: str
+    pool: str = ONE_POOL
+    cpus: float | None = None  # None: ample
+    memory_gib: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TraceTenant:
+    """A tenant's quota in one pool. A department that is only named as a parent needs no row."""
+
+    tenant: str
+    guaranteed_gpus: int
+    limit_gpus: int | None = None
+    weight: float = 1
+    parent: str | None = None
+    pool: str = ONE_POOL
+    lend_limit_gpus: int | None = None
+    budget_gpu_hours: float | None = None
+    budget_window_s: float = 7 * 86_400
+    budget_hard: bool = False
+    person_limit_gpus: int | None = None
+    cpu_limit: float | None = None
+    memory_limit_gib: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TraceGrant:
+    tenant: str
+    guaranteed_gpus: int
+    start_s: float
+    end_s: float | None = None
+    limit_gpus: int | None = None  # None: as many as the guarantee
+    pool: str = ONE_POOL
+
+
+@dataclass(frozen=True, slots=True)
+class TraceWindow:
+    node: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class TraceTier:
+    tier: str
+    priority: int
+    preemptible: bool = True
+    can_borrow: bool = True
+    grace_s: float = 300
+    min_run_s: float = 600
+
+
+@dataclass(frozen=True, slots=True)
+class TracePool:
+    pool: str
+    moves: bool = True
+    fair_share_preemption: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    jobs: tuple[TraceJob, ...]
+    tenants: tuple[TraceTenant, ...]
+    nodes: tuple[TraceNode, ...]
+    grants: tuple[TraceGrant, ...] = ()
+    maintenance: tuple[TraceWindow, ...] = ()
+    tiers: tuple[TraceTier, ...] = ()  # besides the three defaults, or in their place
+    pools: tuple[TracePool, ...] = ()  # only those whose settings are not the default
+
+    def pool_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.pool for node in self.nodes))
+
+    def tiers_by_name(self) -> dict[str, Tier]:
+        own = (Tier(t.tier, t.priority, t.preemptible, t.can_borrow, t.grace_s, t.min_run_s) for t in self.tiers)
+        return {tier.name: tier for tier in (*DEFAULT_TIERS, *own)}

@@ -1,0 +1,85 @@
+"""A trace in the engine's terms. A job's duration is the one thing left behind."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.tuning import Tuning
+from scheduling.engine.types import Job, Node, Pool, Quota, Resources, Tenant, Window
+from scheduling.simulator.trace import LEVELS, Trace
+
+AMPLE = 2**62
+GIB = 2**30
+
+
+def empty_snapshot(trace: Trace, tenants: list[Tenant], tuning: Tuning) -> Snapshot:
+    windows = defaultdict(list)
+    for window in trace.maintenance:
+        windows[window.node].append(Window(window.start_s, window.end_s))
+    nodes = [
+        Node(
+            node.node,
+            node.pool,
+            Resources(node.gpus, _scaled(node.cpus, 1000) or AMPLE, _scaled(node.memory_gib, GIB) or AMPLE, AMPLE),
+            (node.block, node.rack),
+            maintenance=tuple(windows[node.node]),
+        )
+        for node in trace.nodes
+    ]
+    settings = {pool.pool: Pool(pool.pool, pool.moves, pool.fair_share_preemption) for pool in trace.pools}
+    return Snapshot(LEVELS, [settings.get(name, Pool(name)) for name in trace.pool_names()], nodes, tenants, tuning)
+
+
+def tenants_at(trace: Trace, now: float | None) -> list[Tenant]:
+    """With the grants in force at `now`; or, for None, with all of them at once."""
+    tenants = {row.parent: Tenant(row.parent) for row in trace.tenants if row.parent}
+    for row in trace.tenants:
+        known = tenants.get(row.tenant) or Tenant(row.tenant)
+        guaranteed, limit = row.guaranteed_gpus, row.limit_gpus
+        for grant in trace.grants:
+            in_force = now is None or (grant.start_s <= now and (grant.end_s is None or now < grant.end_s))
+            if in_force and (grant.tenant, grant.pool) == (row.tenant, row.pool):
+                guaranteed += grant.guaranteed_gpus
+                if limit is not None:
+                    limit += grant.guaranteed_gpus if grant.limit_gpus is None else grant.limit_gpus
+        tenants[row.tenant] = replace(
+            known,
+            quotas={**known.quotas, row.pool: Quota(guaranteed, limit, row.weight, row.lend_limit_gpus)},
+            parent=row.parent or known.parent,
+            cpu_limit=_scaled(row.cpu_limit, 1000) or known.cpu_limit,
+            memory_limit=_scaled(row.memory_limit_gib, GIB) or known.memory_limit,
+            person_limit=row.person_limit_gpus or known.person_limit,
+        )
+    return list(tenants.values())
+
+
+def engine_jobs(trace: Trace) -> list[Job]:
+    """A job's id is its index in the trace."""
+    tiers, every_pool = trace.tiers_by_name(), trace.pool_names()
+    return [
+        Job(
+            id=index,
+            tenant=job.tenant,
+            tier=tiers[job.tier],
+            pools=job.pools or every_pool,
+            workers=job.workers,
+            gpus=job.gpus_per_worker,
+            cpu=round(job.cpus_per_worker * 1000),
+            memory=round(job.memory_gib_per_worker * GIB),
+            owner=job.owner,
+            level=LEVELS.index(job.required_level) if job.required_level else None,
+            required=job.required_level is not None,
+            exclusive=job.exclusive,
+            time_limit=job.time_limit_s,
+            checkpoint_every=job.checkpoint_every_s or None,
+            saves_on_notice=job.saves_on_notice,
+            movable=job.movable,
+            submitted_at=job.submit_s,
+            queued_at=job.submit_s,
+        )
+        for index, job in enumerate(trace.jobs)
+    ]
+
+
+def _scaled(amount: float | None, unit: int) -> int | None:
+    return None if amount is None else round(amount * unit)
