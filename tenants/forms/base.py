@@ -25,8 +25,8 @@ class SpecForm(forms.Form):
     examples: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, data: QueryDict | None, row: models.Model | None = None, **initial: Any) -> None:
-        stored = dict(self.spec(row).data) if row else {}
-        super().__init__(data, initial=stored | initial)
+        self.stored = dict(self.spec(row).data) if row else {}
+        super().__init__(data, initial=self.stored | initial)
         self.spec_fields = {path: field for path, field in _leaves(self.spec()) if path not in self.omitted}
         for path, field in self.spec_fields.items():
             control = self.fields[path] = self.control_for(path, field)
@@ -59,8 +59,8 @@ class SpecForm(forms.Form):
                 continue
             if value == "" and field.allow_null:
                 value = None
-            elif value == "" and self.initial.get(path) in (None, ""):
-                continue
+            elif value == "" and self.stored.get(path) in (None, ""):
+                continue  # a stored value that was emptied is sent, since leaving it out would keep it
             (values.setdefault(group, {}) if group else values)[name] = value
         return values
 

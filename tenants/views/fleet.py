@@ -37,6 +37,7 @@ def _edit(
     name: str | None,
     form_class: type[SpecForm],
     save: Callable[..., Named],
+    /,
     **suggested: Any,
 ) -> HttpResponse:
     actor, noun = admin_of(request), model._meta.verbose_name

@@ -1,0 +1,34 @@
+from django import forms
+from django.db.models import Q
+from django.http import QueryDict
+
+from scheduling.models import Job
+from tenants.actor import Actor
+from tenants.forms.filters import FilterForm, one_of, search
+from tenants.models import Tenant, Tier
+
+
+class JobFilter(FilterForm):
+    lookups = {"state": "state", "tenant": "tenant__name", "tier": "tier__name"}
+
+    q = search("Name, number or person")
+    state = forms.ChoiceField(required=False, choices=[("", "All"), ("unfinished", "Unfinished"), *Job.State.choices])
+
+    def __init__(self, data: QueryDict, actor: Actor) -> None:
+        super().__init__(data)
+        self.actor = actor
+        self.fields["tenant"] = one_of("Team", Tenant.objects.visible_to(actor).teams().values_list("name", flat=True))
+        self.fields["tier"] = one_of("Tier", Tier.objects.values_list("name", flat=True))
+        self.fields["owner"] = forms.ChoiceField(required=False, choices=[("", "Anyone"), ("me", "Me")])
+
+    def condition(self, name: str, value: str) -> Q:
+        match name, value:
+            case "q", _:
+                number = value.removeprefix("#")
+                by_number = Q(pk=int(number)) if number.isdecimal() else Q()
+                return Q(name__icontains=value) | Q(submitted_by=value) | by_number
+            case "state", "unfinished":
+                return Q(state__in=Job.UNFINISHED)
+            case "owner", _:
+                return Q(owner=self.actor.user_id)
+        return super().condition(name, value)

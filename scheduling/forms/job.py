@@ -1,0 +1,79 @@
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from scheduling.specs import JobSpec
+from tenants.actor import Actor, Role
+from tenants.forms.base import SpecForm
+from tenants.forms.controls import SpecField, choice_of, code_box
+from tenants.models import Cluster, Pool, Tenant, Tier
+
+SIMULATION_HINT = (
+    " On a simulated cluster these steer the program: SIMULATED_RUNTIME (a duration; 1h, or N for the command"
+    " “sleep N”), SIMULATED_SAVE (how long a save takes: 3s, or never) and SIMULATED_EXIT_CODE."
+)
+
+
+class JobForm(SpecForm):
+    spec = JobSpec
+    layout = {
+        "Program": ("name", "tenant", "image", "command", "env"),
+        "Size": ("workers", "gpus", "cpu", "memory"),
+        "Scheduling": ("pool", "tier", "topology.level", "time_limit", "topology.required"),
+        "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
+        "More": ("retries", "tolerations", "labels"),
+    }
+    labels = {
+        "tenant": "Team",
+        "env": "Environment",
+        "gpus": "GPUs per worker",
+        "pool": "Pools",
+        "topology.level": "Keep within one",
+        "topology.required": "Wait rather than spread",
+        "checkpoint.path": "Checkpoint folder",
+        "checkpoint.every": "Saves every",
+        "checkpoint.on_notice": "Saves on notice",
+    }
+    hints = {
+        "tenant": "",
+        "command": "Split into words as a shell would; the image's own if empty.",
+        "env": "One NAME=value a line.",
+        "workers": "They start together, or not at all.",
+        "gpus": "",
+        "pool": "In order of preference; any in which the team has quota, if empty.",
+        "tier": "Its priority inside the team.",
+        "topology.level": "A gang always takes the fewest that it can.",
+        "topology.required": "Never start it across more than one.",
+        "volumes": "PersistentVolumeClaims in the team's namespace, and where to mount them.",
+        "checkpoint.on_notice": "It saves and reports when given notice, so a stop loses no work and it borrows first.",
+        "labels": "One name=value a line.",
+        "movable": "It may be checkpointed and moved to make room for a gang.",
+    }
+    examples = {
+        "name": "finetune",
+        "image": "registry.example.com/train:1.4",
+        "command": "torchrun train.py",
+        "time_limit": "12h",
+        "checkpoint.path": "/ckpt",
+        "checkpoint.every": "30m",
+    }
+
+    def __init__(self, data: QueryDict | None, actor: Actor, **initial: Any) -> None:
+        self.teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).teams().values_list("name", flat=True))
+        self.clusters = list(Cluster.objects.all())
+        super().__init__(data, **{"gpus": 1, "tier": Tier.DEFAULT} | initial)
+        self.fields["pool"].widget.attrs["placeholder"] = ", ".join(Pool.objects.values_list("name", flat=True))
+        if any(cluster.is_simulated for cluster in self.clusters):
+            self.fields["env"].help_text = self.hints["env"] + SIMULATION_HINT
+
+    def control_for(self, path: str, field: SpecField) -> forms.Field:
+        match path:
+            case "tenant":
+                return forms.CharField(required=False, widget=choice_of(self.teams))
+            case "command":
+                return forms.CharField(required=False, widget=code_box())
+            case "topology.level":
+                levels = dict.fromkeys(level for cluster in self.clusters for level in cluster.levels)
+                return forms.CharField(required=False, widget=choice_of(list(levels), "No preference"))
+        return super().control_for(path, field)

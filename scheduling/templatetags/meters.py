@@ -1,0 +1,68 @@
+"""Small bars for tables. Their sizes are SVG attributes, since the CSP forbids inline styles."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django import template
+
+from scheduling.answers.standing import PoolLoad, Standing
+from scheduling.views.teams import Branch
+from tenants.templatetags.console import colour
+
+register = template.Library()
+
+
+@dataclass(frozen=True)
+class Part:
+    classes: str
+    title: str
+    x: str
+    width: str
+
+
+def _percent(gpus: int, scale: int) -> str:
+    return f"{100 * gpus / max(scale, 1):.2f}%"
+
+
+def _lay_out(parts: Iterable[tuple[str, str, int]], scale: int) -> list[Part]:
+    laid, start = [], 0
+    for classes, title, gpus in parts:
+        if gpus > 0:
+            laid.append(Part(classes, f"{title}: {gpus:,} GPUs", _percent(start, scale), _percent(gpus, scale)))
+            start += gpus
+    return laid
+
+
+def _use(standing: Standing) -> list[tuple[str, str, int]]:
+    classes, name = colour(standing.tenant), standing.tenant.name
+    return [
+        (f"{classes} own", f"{name}, inside its guarantee", standing.used - standing.borrowed),
+        (f"{classes} borrowed", f"{name}, borrowed", standing.borrowed),
+    ]
+
+
+@register.inclusion_tag("components/meter.html")
+def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
+    """The teams that the reader may see by name, and the rest as one."""
+    parts = [part for standing in held for part in _use(standing)]
+    parts += [
+        ("others", "Other teams", load.used - sum(standing.used for standing in held)),
+        ("idle", "Free", load.free),
+        ("unavailable", "Unavailable", load.unavailable),
+    ]
+    return {"parts": _lay_out(parts, sum(gpus for _, _, gpus in parts)), "tall": True}
+
+
+@register.inclusion_tag("components/meter.html")
+def standing_meter(standing: Standing, scale: int = 0) -> dict[str, Any]:
+    guaranteed = standing.quota.guaranteed
+    scale = max(scale, guaranteed, standing.used)
+    parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
+    return {"parts": _lay_out(parts, scale), "mark": _percent(guaranteed, scale) if guaranteed else None}
+
+
+@register.filter
+def widest(branches: Iterable[Branch]) -> int:
+    """One scale for a table, so that its bars can be compared."""
+    return max((max(held.used, held.quota.guaranteed) for branch in branches for held in branch.standings), default=0)

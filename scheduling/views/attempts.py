@@ -1,0 +1,66 @@
+"""A job's attempts, as its page tells them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from django.utils import timezone
+
+from scheduling.answers.stops import OtherJob, stopped_for
+from scheduling.models import Attempt, Job
+from tenants.actor import Actor
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Consecutive ranks on one node."""
+
+    node: str
+    first_rank: int
+    last_rank: int
+
+
+@dataclass(frozen=True)
+class AttemptStory:
+    attempt: Attempt
+    waited_s: float
+    held_s: float
+    seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
+    stopped_for: OtherJob | None
+
+    @property
+    def state(self) -> str:
+        if self.attempt.ended_at:
+            return self.attempt.outcome
+        return "stopping" if self.attempt.outcome else "running" if self.attempt.running_at else "starting"
+
+    @property
+    def label(self) -> str:
+        return self.attempt.get_outcome_display() if self.attempt.ended_at else self.state.capitalize()
+
+    @property
+    def lost_gpu_hours(self) -> float:
+        return self.attempt.lost_gpu_seconds / 3600
+
+
+def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
+    """The latest first."""
+    attempts = list(job.attempts.select_related("pool", "resumed_from__attempt", "stopped_for__tenant"))
+    names = {name for attempt in attempts for name in attempt.nodes}
+    domains = dict(job.cluster.nodes.filter(name__in=names).values_list("name", "domains"))
+    now, queued_at, stories = timezone.now(), job.submitted_at, []
+    for attempt in attempts:
+        waited_s = (attempt.started_at - queued_at).total_seconds()
+        seats = _seats(attempt.nodes, domains)
+        stories.append(AttemptStory(attempt, waited_s, attempt.held_seconds(now), seats, stopped_for(attempt, actor)))
+        queued_at = attempt.ended_at or now
+    return stories[::-1]
+
+
+def _seats(nodes: Sequence[str], domains: Mapping[str, Sequence[str]]) -> dict[tuple[str, ...], list[Seat]]:
+    seats = defaultdict(list)
+    for node, group in groupby(range(len(nodes)), key=nodes.__getitem__):
+        ranks = list(group)
+        seats[tuple(filter(None, domains.get(node, ())))].append(Seat(node, ranks[0], ranks[-1]))
+    return dict(seats)

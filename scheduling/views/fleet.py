@@ -1,0 +1,77 @@
+"""An admin's view of clusters, pools and tiers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.answers.standing import pool_loads
+from scheduling.models import ClusterStatus, Node
+from tenants.entitlements import entitlements
+from tenants.models import Cluster, Pool, Tenant, Tier
+from tenants.views.pages import admin_of, render_live
+
+OVERDUE = timedelta(minutes=2)
+
+
+@dataclass(frozen=True)
+class ClusterHealth:
+    cluster: Cluster
+    state: str  # healthy, pending (not reached yet), unreachable or overdue
+    cycled_at: datetime | None
+    error: str
+    nodes: int
+    nodes_down: int
+
+
+def cluster_health(now: datetime) -> list[ClusterHealth]:
+    statuses = ClusterStatus.objects.in_bulk()
+    counted = Cluster.objects.annotate(total=Count("nodes"), down=Count("nodes", ~Q(nodes__down_since=None)))
+    found = []
+    for cluster in counted.order_by("name"):
+        status = statuses.get(cluster.pk) or ClusterStatus()
+        state = _state(status, now)
+        found.append(ClusterHealth(cluster, state, status.cycled_at, status.error, cluster.total, cluster.down))
+    return found
+
+
+def _state(status: ClusterStatus, now: datetime) -> str:
+    if status.error:
+        return "unreachable"
+    if status.cycled_at is None:
+        return "pending"
+    return "overdue" if now - status.cycled_at > OVERDUE else "healthy"
+
+
+def promised_gpus(moment: datetime) -> Counter[int]:
+    """By pool id, the guarantees at the top of the tree, which include all those below."""
+    roots = set(Tenant.objects.filter(parent=None).values_list("pk", flat=True))
+    promised: Counter[int] = Counter()
+    for (tenant_id, pool_id), entitlement in entitlements(moment).items():
+        promised[pool_id] += entitlement.guaranteed if tenant_id in roots else 0
+    return promised
+
+
+def unpooled_models() -> list[tuple[str, str]]:
+    """Each cluster's GPU models that no pool holds, so that no job can use them."""
+    found = set(Node.objects.filter(gpus__gt=0).order_by().values_list("cluster__name", "model").distinct())
+    declared = {(cluster.name, group["model"]) for cluster in Cluster.objects.all() for group in cluster.fleet}
+    return sorted((found | declared) - set(Pool.objects.values_list("cluster__name", "model")))
+
+
+@require_safe
+def fleet(request: HttpRequest) -> HttpResponse:
+    admin_of(request)
+    now = timezone.now()
+    promised = promised_gpus(now)
+    context = {
+        "clusters": cluster_health(now),
+        "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
+        "unpooled": unpooled_models(),
+        "tiers": Tier.objects.all(),
+    }
+    return render_live(request, "scheduling/fleet.html", context)

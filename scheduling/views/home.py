@@ -1,0 +1,93 @@
+"""The first page: what can I run, how are my jobs, and what needs me."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Case, Count, F, Sum, When
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
+from scheduling.models import Job
+from scheduling.views.fleet import cluster_health
+from scheduling.views.jobs import job_rows, may_submit
+from scheduling.views.teams import tree
+from tenants.access import actor_of
+from tenants.actor import Actor, Role
+from tenants.entitlements import Promises
+from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
+from tenants.views.pages import render_live
+
+MOST_JOBS, MOST_REQUESTS = 6, 4
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a team could start in a pool. It counts GPUs only: the job form's dry run also knows where they are."""
+
+    standing: Standing
+    guaranteed: int
+    borrowable: int
+
+    @property
+    def gpus(self) -> int:
+        return self.guaranteed + self.borrowable
+
+
+@require_safe
+def home(request: HttpRequest) -> HttpResponse:
+    actor, now = actor_of(request), timezone.now()
+    loads = pool_loads()
+    held = [standing for standing in standings(actor, now) if standing.tenant.is_team]
+    jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
+    unfinished_first = Case(When(state__in=Job.UNFINISHED, then=0), default=1)
+    own = job_rows(jobs.filter(owner=actor.user_id).order_by(unfinished_first, "-pk")[:MOST_JOBS])
+    pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
+    context = {
+        "rooms": list(_rooms(actor, held, loads)),
+        "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
+        "branches": tree(Tenant.objects.visible_to(actor).teams(), held),
+        "own_jobs": own,
+        "waiting_jobs": job_rows(jobs.filter(state=Job.State.WAITING).order_by("pk")[:MOST_JOBS]),
+        "requests": pending.select_related("tenant", "pool").order_by("pk")[:MOST_REQUESTS],
+        "request_count": pending.count(),
+        "troubled": [
+            health
+            for health in cluster_health(now)
+            if health.state in ("unreachable", "overdue") or (actor.is_admin and health.nodes_down)
+        ],
+        "unsynced": [standing for standing in held if standing.sync == "failed"],
+        "may_submit": may_submit(actor) and bool(held),
+    }
+    return render_live(
+        request, "scheduling/home.html", context | (_for_admin(held, loads, now) if actor.is_admin else {})
+    )
+
+
+def _rooms(actor: Actor, held: Sequence[Standing], loads: Sequence[PoolLoad]) -> Iterator[Room]:
+    load_of, own_teams = {load.pool: load for load in loads}, actor.tenant_ids(Role.MEMBER)
+    for standing in held:
+        if standing.tenant.pk in own_teams:
+            load, limit = load_of[standing.pool], standing.quota.limit
+            guaranteed = min(standing.idle_guarantee, max(0, load.gpus - load.unavailable - standing.used))
+            within_limit = load.free if limit is None else min(load.free, limit - standing.used)
+            yield Room(standing, guaranteed, max(0, within_limit - guaranteed))
+
+
+def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:
+    totals = {"jobs": Count("pk"), "total_gpus": Sum(F("workers") * F("gpus"), default=0)}
+    first_team = Tenant.objects.teams().first()
+    done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
+    return {
+        "setup_step": None if all(done) else done.index(False) + 1,
+        "first_team": first_team,
+        "gpus": sum(load.gpus for load in loads),
+        "used": sum(load.used for load in loads),
+        "free": sum(load.free for load in loads),
+        "borrowed": sum(standing.borrowed for standing in held),
+        "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
+        "waiting": Job.objects.filter(state=Job.State.WAITING).aggregate(**totals),
+        "short": Promises(now).overcommitments(now).values(),
+    }

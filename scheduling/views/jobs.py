@@ -1,0 +1,75 @@
+"""The list of jobs, and each job's page."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.cancel import cancel_job, may_cancel
+from scheduling.answers.queue import Wait, explain_waiting
+from scheduling.forms.filters import JobFilter
+from scheduling.models import Attempt, Checkpoint, Job
+from scheduling.views.attempts import attempt_stories
+from tenants.access import actor_of
+from tenants.actor import Actor, Role
+from tenants.views.pages import page_of, render_live
+
+MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
+
+
+@dataclass(frozen=True)
+class JobRow:
+    job: Job
+    attempt: Attempt | None  # the live one
+    wait: Wait | None
+
+
+def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
+    jobs = list(jobs)
+    live = {attempt.job_id: attempt for attempt in Attempt.objects.live().filter(job__in=jobs).select_related("pool")}
+    waits = explain_waiting(jobs)
+    return [JobRow(job, live.get(job.pk), waits.get(job.pk)) for job in jobs]
+
+
+def may_submit(actor: Actor) -> bool:
+    return actor.is_admin or bool(actor.tenant_ids(Role.MEMBER))
+
+
+@require_safe
+def job_list(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    filters = JobFilter(request.GET, actor)
+    page = page_of(request, filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")))
+    context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
+    return render_live(request, "scheduling/jobs.html", context)
+
+
+@require_safe
+def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    job = get_object_or_404(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"), pk=pk)
+    stories = attempt_stories(job, actor)
+    checkpoints = Checkpoint.objects.filter(attempt__job=job).select_related("attempt").reverse()
+    context = {
+        "job": job,
+        "wait": explain_waiting([job]).get(job.pk),
+        "stories": stories,
+        "latest": stories[0] if stories else None,
+        "checkpoints": checkpoints[:MOST_CHECKPOINTS],
+        "checkpoint_count": checkpoints.count(),
+        "events": job.events.reverse()[:MOST_EVENTS],
+        "may_cancel": not job.is_finished and may_cancel(job, actor),
+    }
+    return render_live(request, "scheduling/job.html", context)
+
+
+@require_POST
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    job = cancel_job(get_object_or_404(Job.objects.visible_to(actor), pk=pk), actor=actor)
+    if job.state in (Job.State.SUCCEEDED, Job.State.FAILED):
+        messages.warning(request, f"{job.name} had already {job.state}.")
+    return redirect("job", pk)

@@ -1,0 +1,80 @@
+"""Quota requests, beside what the team is using and whether the cluster has caught up."""
+
+from django.contrib import messages
+from django.db.models import Case, When
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.answers.standing import standings
+from scheduling.views.fleet import promised_gpus
+from tenants.access import actor_of
+from tenants.actions.requests import approve_request, refuse_request, withdraw_request
+from tenants.actor import Role
+from tenants.errors import Invalid
+from tenants.forms.filters import RequestFilter
+from tenants.forms.tenant import DecisionForm
+from tenants.models import QuotaRequest, Tenant
+from tenants.views.pages import admin_of, page_of, posted, render_live, takes_form
+
+State = QuotaRequest.State
+
+
+@require_safe
+def inbox(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    filters = RequestFilter(request.GET, actor)
+    requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
+    pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
+    context = {
+        "filters": filters,
+        "page": page_of(request, filters.narrow(pending_first)),
+        "pending": requests.filter(state=State.PENDING).count(),
+        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD),
+    }
+    return render_live(request, "scheduling/requests.html", context)
+
+
+@takes_form
+def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    actor, asked, now = actor_of(request), _find(request, pk), timezone.now()
+    form = DecisionForm(posted(request), guaranteed=asked.guaranteed)
+    if form.is_bound:
+        admin_of(request)
+    if form.is_valid():
+        with form.showing_refusals():
+            _decide(request, asked, form)
+            return redirect("request", pk)
+    is_pending, key = asked.state == State.PENDING, (asked.tenant, asked.pool)
+    context = {
+        "asked": asked,
+        "form": form if actor.is_admin and (is_pending or form.errors) else None,
+        "is_own": asked.requester_id == actor.user_id,
+        "may_withdraw": is_pending and actor.has_role(Role.LEAD, asked.tenant_id),
+        "standing": next((held for held in standings(actor, now) if (held.tenant, held.pool) == key), None),
+        "promised": promised_gpus(max(asked.starts_at or now, now))[asked.pool_id],
+    }
+    return render_live(request, "scheduling/request.html", context)
+
+
+def _decide(request: HttpRequest, asked: QuotaRequest, form: DecisionForm) -> None:
+    match request.POST.get("decision"):
+        case "approve":
+            approve_request(asked, form.values(), actor=actor_of(request))
+        case "refuse":
+            refuse_request(asked, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
+        case _:
+            raise Invalid({"": "Choose to approve or to refuse."})
+
+
+@require_POST
+def withdraw(request: HttpRequest, pk: int) -> HttpResponse:
+    withdraw_request(_find(request, pk), actor=actor_of(request))
+    messages.success(request, "The request is withdrawn.")
+    return redirect("request", pk)
+
+
+def _find(request: HttpRequest, pk: int) -> QuotaRequest:
+    visible = QuotaRequest.objects.visible_to(actor_of(request))
+    return get_object_or_404(visible.select_related("tenant", "pool__cluster", "grant"), pk=pk)

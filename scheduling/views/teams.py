@@ -1,0 +1,71 @@
+"""The tenant tree, and each tenant's page."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.answers.standing import Standing, standings
+from tenants.access import actor_of
+from tenants.actor import Role
+from tenants.models import Pool, QuotaRequest, Tenant
+from tenants.views.pages import render_live, tenant_for
+
+RECENT_REQUESTS = 5
+
+
+@dataclass(frozen=True)
+class Branch:
+    tenant: Tenant
+    depth: int
+    standings: Sequence[Standing]
+
+
+def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
+    """Depth first. A tenant whose parent is not among them is a root."""
+    known = {tenant.pk: tenant for tenant in tenants}
+    children, own = defaultdict(list), defaultdict(list)
+    for tenant in known.values():
+        children[tenant.parent_id if tenant.parent_id in known else None].append(tenant)
+    for standing in held:
+        own[standing.tenant.pk].append(standing)
+
+    def below(parent_id: int | None, depth: int) -> Iterator[Branch]:
+        for tenant in children[parent_id]:
+            yield Branch(tenant, depth, own[tenant.pk])
+            yield from below(tenant.pk, depth + 1)
+
+    return list(below(None, 0))
+
+
+@require_safe
+def team_tree(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    branches = tree(Tenant.objects.visible_to(actor), standings(actor, timezone.now()))
+    return render_live(request, "scheduling/teams.html", {"branches": branches})
+
+
+@require_safe
+def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
+    actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    held = standings(actor, now)
+    own = [standing for standing in held if standing.tenant == tenant]
+    context = {
+        "tenant": tenant,
+        "standings": own,
+        "branches": tree(tenant.children.all(), held),
+        "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
+        "grants": [
+            (grant, "active" if grant.covers(now) else "scheduled")
+            for grant in tenant.grants.unexpired(now).select_related("pool").order_by("starts_at")
+        ],
+        "requests": QuotaRequest.objects.filter(tenant=tenant).select_related("pool")[:RECENT_REQUESTS],
+        "members": tenant.memberships.select_related("user").order_by("role", "user__username"),
+        "tokens": tenant.tokens.visible_to(actor).live(now),
+        "is_lead": actor.has_role(Role.LEAD, tenant.pk),
+        "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
+    }
+    return render_live(request, "scheduling/tenant.html", context)

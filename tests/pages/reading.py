@@ -1,0 +1,84 @@
+"""Reads a page as a browser would: its visible text, and what its forms would send."""
+
+from collections import defaultdict
+from html.parser import HTMLParser
+
+BLOCKS = ("td", "th", "dt", "dd", "p", "h1", "h2", "h3", "small", "strong")
+
+
+class Page(HTMLParser):
+    def __init__(self, response):
+        super().__init__()
+        self.response, self.status, self.html = response, response.status_code, response.text
+        self.fields = defaultdict(list)
+        self._words, self._texts_by_id = [], defaultdict(list)
+        self._open = []  # tag, attributes
+        self.feed(self.html)
+
+    @property
+    def text(self):
+        return _tidy(self._words)
+
+    def part(self, element_id):
+        return _tidy(self._texts_by_id[element_id])
+
+    def problem(self, field):
+        return self.part(f"id_{field}_error")
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        if tag in BLOCKS:
+            self._add(" ")
+        if tag == "input":
+            self._read_input(attrs)
+        elif tag == "textarea":
+            self.fields[attrs["name"]] = [""]
+        elif tag == "option":
+            select = self._open[-1][1]
+            if "disabled" not in select and ("selected" in attrs or select["name"] not in self.fields):
+                self.fields[select["name"]] = [attrs.get("value")]
+        if tag not in ("input", "meta", "link", "img"):
+            self._open.append((tag, attrs))
+
+    def _read_input(self, attrs):
+        if attrs.get("type") == "checkbox":
+            self.fields[attrs["name"]] = ["on"] if "checked" in attrs else []
+        elif "disabled" not in attrs:
+            self.fields[attrs["name"]].append(attrs.get("value") or "")
+
+    def handle_endtag(self, tag):
+        if self._open and self._open[-1][0] == tag:
+            self._open.pop()
+        if tag in BLOCKS:
+            self._add(" ")
+
+    def handle_data(self, data):
+        tag, attrs = self._open[-1] if self._open else ("", {})
+        if tag == "textarea":
+            self.fields[attrs["name"]] = [data.removeprefix("\n")]
+        elif tag != "title":
+            self._add(data)
+
+    def _add(self, text):
+        self._words.append(text)
+        for _, attrs in self._open:
+            self._texts_by_id[attrs.get("id")].append(text)
+
+
+def _tidy(texts):
+    return " ".join("".join(texts).split())
+
+
+class Visitor:
+    def __init__(self, client):
+        self.client = client
+
+    def open(self, url, **headers):
+        return Page(self.client.get(url, headers=headers))
+
+    def press(self, url, data=None):
+        return Page(self.client.post(url, data, follow=True))
+
+    def fill(self, url, changes):
+        """Open a form, change some of its fields, and send it all."""
+        return self.press(url, self.open(url).fields | changes)

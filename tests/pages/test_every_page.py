@@ -1,0 +1,82 @@
+"""What holds on all pages alike."""
+
+import re
+
+import pytest
+from django.db import OperationalError
+
+from scheduling.actions.checkpoints import report_checkpoint
+from tenants.actions.people import create_token
+from tenants.actions.requests import refuse_request, request_quota
+from tenants.actions.tenants import save_tenant
+from tenants.models import Cluster
+from tests.world import SAVES_ON_NOTICE
+
+HOSTILE = "\"'><script>alert(1)</script>{{ 7|add:7 }}"
+PAGES = (
+    "/ /jobs/ /jobs/new/ /teams/ /teams/vision/ /teams/research/ /teams/vision/edit/ /teams/vision/quotas/h100/ "
+    "/teams/vision/members/ /teams/vision/tokens/new/ /teams/vision/requests/new/ /requests/ /usage/ /waits/ /audit/ "
+    "/admin/fleet/ /admin/clusters/new/ /admin/pools/new/ /admin/tiers/new/ /admin/tenants/new/ /admin/people/ "
+    "/admin/people/password/ /accounts/ /accounts/password/ /accounts/tokens/new/ /nowhere/"
+)
+
+
+@pytest.fixture
+def pages(world, visit):
+    """Every page, with hostile text wherever a person can put some."""
+    admin, vision = world.actor("admin"), world.tenant("vision")
+    save_tenant(vision, {"description": HOSTILE}, actor=admin)
+    create_token(vision, {"name": HOSTILE}, actor=admin)
+    values = {"pool": "h100", "guaranteed": 1, "reason": HOSTILE}
+    refused, pending = (request_quota(vision, values, actor=world.actor("lead")) for _ in range(2))
+    refuse_request(refused, {"note": HOSTILE}, actor=admin)
+    texts = {"name": HOSTILE, "command": [HOSTILE], "env": {"A": HOSTILE}, "labels": {HOSTILE: HOSTILE}}
+    job = world.submit("admin", tenant="vision", **texts, **SAVES_ON_NOTICE)
+    world.run_for(5)
+    report_checkpoint(job.attempts.get(), {"path": f"/ckpt/{HOSTILE}"}, actor=admin)
+    urls = [*PAGES.split(), f"/jobs/{job.pk}/", f"/requests/{refused.pk}/", f"/requests/{pending.pk}/"]
+    asked = "&".join(f"{name}={HOSTILE}" for name in ("q", "state", "username", "model", "pool", "next"))
+    browser = visit("admin")
+    found = {url: browser.open(url) for url in urls} | {f"{url}?": browser.open(f"{url}?{asked}") for url in urls}
+    return found | {"sign in": visit().open(f"/accounts/login/?{asked}"), "403": visit("viewer").open("/admin/fleet/")}
+
+
+def test_hostile_text_stays_text(pages):
+    assert [url for url, page in pages.items() if "<script>alert" in page.html] == []
+    assert all(HOSTILE in pages[url].text for url in ("/", "/jobs/", "/teams/vision/", "/requests/", "/audit/"))
+
+
+def test_each_says_that_the_cluster_is_simulated(pages):
+    assert [url for url, page in pages.items() if "lab are simulated" not in page.part("simulated")] == []
+
+
+def test_none_needs_more_than_the_strict_policy_allows(pages):
+    for url, page in pages.items():
+        assert "default-src 'self'" in page.response["Content-Security-Policy"], url
+        assert not re.search(r"<style|<[^>]+ (style|on[a-z]+)=|<script(?![^>]* src=)", page.html), url
+
+
+def test_a_real_cluster_has_no_such_banner(world, visit):
+    Cluster.objects.update(backend="kubernetes", fleet=[])
+    assert "simulated" not in visit("member").open("/").text.lower()
+    assert "SIMULATED" not in visit("member").open("/jobs/new/").text
+
+
+def test_a_forged_form_and_an_unknown_host_get_error_pages(world, visit):
+    forged = visit("lead", enforce_csrf_checks=True).press("/teams/vision/members/", {"username": "eve"})
+    misdirected = visit().open("/", host="elsewhere.example")
+    assert (forged.status, misdirected.status) == (403, 400)
+    assert forged.part("simulated")
+    assert misdirected.part("simulated")
+
+
+def test_the_error_page_needs_no_database(world, visit, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OperationalError
+
+    browser = visit("member", raise_request_exception=False)
+    with monkeypatch.context() as broken:
+        broken.setattr("django.db.backends.utils.CursorWrapper.execute", refuse)
+        page = browser.open("/")
+    assert page.status == 500
+    assert "Something went wrong" in page.text

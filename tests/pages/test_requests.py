@@ -1,0 +1,61 @@
+from datetime import UTC, datetime
+
+from tenants.models import Grant, QuotaRequest
+
+
+def decide(visit, asked, decision, **changes):
+    return visit("admin").fill(f"/requests/{asked.pk}/", {"decision": decision, **changes})
+
+
+def test_a_lead_asks_for_a_period(world, visit):
+    values = {"guaranteed": "4", "ends_at": "2099-01-02T03:04", "reason": "A paper"}
+    page = visit("lead").fill("/teams/vision/requests/new/", values)
+    assert "+4 GPUs in h100 for vision Pending" in page.text
+    assert QuotaRequest.objects.get().ends_at == datetime(2099, 1, 2, 3, 4, tzinfo=UTC)
+
+
+def test_an_approval_raises_the_quota_and_is_audited(asked, visit):
+    page = decide(visit, asked, "approve")
+    assert "Guaranteed 14" in page.part("standing")
+    assert "guaranteed 8 → 14" in visit("viewer").open("/audit/?subject=request").text
+
+
+def test_reducing_needs_a_note(asked, visit):
+    page = decide(visit, asked, "approve", guaranteed="2")
+    assert page.problem("note")
+    assert page.fields["guaranteed"] == ["2"]
+    page = decide(visit, asked, "approve", guaranteed="2", note="Two for now")
+    assert page.part("decision") == "Reduced by admin just now: +2 guaranteed, +2 limit. “Two for now”"
+
+
+def test_refusing_needs_a_note_and_grants_nothing(asked, visit):
+    assert decide(visit, asked, "refuse").problem("note") == "Say why."
+    assert "Refused by admin" in decide(visit, asked, "refuse", note="Not now").text
+    assert not Grant.objects.exists()
+
+
+def test_a_form_that_names_no_decision_decides_nothing(asked, visit):
+    assert "Choose to approve or to refuse" in decide(visit, asked, "").text
+    assert QuotaRequest.objects.get().state == "pending"
+
+
+def test_the_second_to_act_is_told_who_was_first(asked, visit):
+    visit("lead").press(f"/requests/{asked.pk}/withdraw/")
+    assert "already withdrawn by lead" in decide(visit, asked, "approve").text
+    again = visit("lead").press(f"/requests/{asked.pk}/withdraw/")
+    assert again.status == 409
+    assert "already withdrawn by lead" in again.text
+
+
+def test_an_admin_cannot_approve_their_own(world, visit):
+    page = visit("admin").fill("/teams/vision/requests/new/", {"guaranteed": "1", "reason": "Mine"})
+    assert 'value="approve"' not in page.html
+    assert decide(visit, QuotaRequest.objects.get(), "approve").status == 403
+
+
+def test_the_inbox_puts_pending_requests_first_and_keeps_to_the_readers_teams(asked, visit):
+    visit("lead").fill("/teams/vision/requests/new/", {"guaranteed": "1", "reason": "Newer"})
+    decide(visit, QuotaRequest.objects.first(), "approve")
+    text = visit("admin").open("/requests/").text
+    assert text.index("A deadline") < text.index("Newer")
+    assert "No requests yet" in visit("neighbour").open("/requests/").text
