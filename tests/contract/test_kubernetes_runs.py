@@ -29,6 +29,10 @@ def bindings(pods):
     return tuple(pod["spec"].get("nodeName") for pod in pods)
 
 
+def grace_of(pod):
+    return pod["metadata"]["deletionGracePeriodSeconds"]
+
+
 def limit_pods(cluster, count):
     quota = {"metadata": {"name": "pods", "namespace": NAMESPACE}, "spec": {"hard": {"pods": str(count)}}}
     cluster.client.create("resourcequotas", quota)
@@ -97,7 +101,7 @@ def test_a_stopped_run_holds_a_node_until_its_pod_is_gone_and_leaves_nothing(clu
     eventually(lambda: len(cluster.pods(gang)) == 1)
     run = cluster.run_of(gang)
     assert (run.phase, run.occupied) == (Phase.DELETED, {gang.nodes[1]})
-    assert cluster.pods(gang)[0]["metadata"]["deletionGracePeriodSeconds"] == 45
+    assert 45 <= grace_of(*cluster.pods(gang)) < gang.grace_s
 
     cluster.backend.stop(gang.ref, 0)
     assert cluster.run_of(gang).occupied == {gang.nodes[1]}
@@ -105,6 +109,18 @@ def test_a_stopped_run_holds_a_node_until_its_pod_is_gone_and_leaves_nothing(clu
     cluster.kubelet.release(slow)
     cluster.wait_until_gone(gang)
     eventually(lambda: not any(cluster.client.list(kind, NAMESPACE) for kind in ("secrets", "services", "workloads")))
+
+
+def test_stopping_again_with_the_time_that_is_left_does_not_shorten_the_grace(cluster):
+    gang = workload(cluster.nodes[0])
+    cluster.start(gang)
+    cluster.kubelet.hold(*cluster.pods(gang))
+    for left in (300, 299, 298):
+        cluster.backend.stop(gang.ref, left)
+    assert grace_of(*cluster.pods(gang)) == 300
+
+    cluster.backend.stop(gang.ref, 30)
+    assert 30 <= grace_of(*cluster.pods(gang)) < 300
 
 
 def test_a_worker_can_read_its_token_and_its_notice(cluster):

@@ -4,20 +4,22 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from scheduling.clusters.base import ClusterUnavailable, Observation
 from scheduling.clusters.kubernetes import inventory
 from scheduling.clusters.kubernetes.api import JOBS, NODES, PODS, Api, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.launch import Launch
-from scheduling.clusters.kubernetes.objects import has_ended, run_selector
+from scheduling.clusters.kubernetes.objects import has_ended, is_deleting, run_selector
 from scheduling.clusters.kubernetes.runs import observed_runs
 from scheduling.clusters.kubernetes.tenancy import TenancySync
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
-from scheduling.manifests.names import OWNER
+from scheduling.manifests.names import OWNER, Manifest
 from scheduling.manifests.workload import notice_patch
 
 HOLDING_RESOURCES = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+SLACK_S = 5  # a kill this much later than asked is put down to clocks and latency
 
 
 @contextmanager
@@ -27,6 +29,17 @@ def _refusal_is_an_outage() -> Iterator[None]:
         yield
     except Refused as refusal:
         raise ClusterUnavailable(str(refusal)) from None
+
+
+def _grace_to_send(pod: Manifest, grace_s: int) -> int | None:
+    """The grace that has this pod killed `grace_s` from now, or None if it will be killed by then anyway."""
+    grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
+    if not is_deleting(pod):
+        return grace_s
+    # Kubernetes counts a second grace from the first deletion, so sending the time that is left would halve it.
+    left = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)
+    excess_s = int(left.total_seconds()) - grace_s
+    return max(grace_s, pod["metadata"]["deletionGracePeriodSeconds"] - excess_s) if excess_s > SLACK_S else None
 
 
 class KubernetesBackend:
@@ -72,12 +85,13 @@ class KubernetesBackend:
 
     @_refusal_is_an_outage()
     def stop(self, ref: RunRef, grace_s: int) -> None:
-        """The grace counts from the first call. A later call can shorten it, but not extend it."""
+        """A later call can bring the kill forward, but not put it off."""
         run = run_selector(self.config.owner, ref.key)
         # The Job goes first, or it would replace its pods. Its Secret, Service and Kueue Workload follow it.
         self._api.delete_all(JOBS, ref.namespace, labels=run)
-        # With no grace at all, a pod would vanish from the API while its processes still held the GPUs.
-        self._api.delete_all(PODS, ref.namespace, labels=run, grace_s=max(1, grace_s))
+        pods = self._api.list(PODS, ref.namespace, labels=run)
+        if graces := [grace for pod in pods if (grace := _grace_to_send(pod, grace_s))]:
+            self._api.delete_all(PODS, ref.namespace, labels=run, grace_s=max(graces))
 
     def _external_usage(self) -> Mapping[str, inventory.Amounts]:
         if time.monotonic() >= self._external_expires:
