@@ -1,13 +1,22 @@
 """A backend together with the means to steer the cluster behind it: four 8-GPU nodes in two racks, and one team."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from scheduling.clusters.base import ClusterUnavailable, Phase
 from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
+from scheduling.clusters.simulated import SimulatedBackend, fleet_nodes
 from tests.controlplane.client import eventually
-from tests.controlplane.fleet import RACK_LABEL
+from tests.controlplane.fleet import MODEL, RACK_LABEL
 from tests.manifests.builders import OWNER, team, tenancy
+
+RUNTIME = timedelta(hours=1)
+
+
+def exiting_with(code):
+    """The environment of a program that ends with this code once the test calls `finish`."""
+    return {"SIMULATED_RUNTIME": f"{RUNTIME.seconds}s", "SIMULATED_EXIT_CODE": str(code)}
 
 
 class Cluster:
@@ -58,6 +67,33 @@ class RealCluster(Cluster):
     def pods(self, workload):
         return self.fleet.pods(workload.ref.namespace, f"fairway.internal/run={workload.ref.key}")
 
-    def finish(self, workload, exit_code):
+    def finish(self, workload):
+        exit_code = int(workload.env["SIMULATED_EXIT_CODE"])
         for pod in self.pods(workload)[: 1 if exit_code else None]:
             self.kubelet.finish(pod, exit_code)
+
+
+class MemoryStore(dict):
+    def read(self):
+        return self
+
+    def edit(self):
+        return nullcontext(self)
+
+
+class SimulatedCluster(Cluster):
+    def __init__(self):
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        group = {"model": MODEL, "nodes": 4, "gpus": 8, "nodes_per_rack": 2, "racks_per_block": 2}
+        self.backend = SimulatedBackend(fleet_nodes([group], depth=1), MemoryStore(), lambda: self.now)
+        self.nodes = [node.name for node in self.backend.nodes]
+
+    def wait(self, check):
+        for _ in range(60):
+            if result := check():
+                return result
+            self.now += timedelta(seconds=1)
+        raise AssertionError("Gave up waiting after a simulated minute")
+
+    def finish(self, workload):
+        self.now += RUNTIME

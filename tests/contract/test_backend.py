@@ -6,15 +6,15 @@ import pytest
 
 from scheduling.clusters.base import Phase
 from scheduling.manifests.desired import Notice
-from tests.contract.clusters import RealCluster
+from tests.contract.clusters import RealCluster, SimulatedCluster, exiting_with
 from tests.manifests.builders import team, tenancy, workload
 
 NOTICE = Notice("reclaim", datetime(2100, 1, 1, tzinfo=UTC))
 
 
-@pytest.fixture(params=["native", "kueue"])
+@pytest.fixture(params=["simulated", "native", "kueue"])
 def cluster(request):
-    return RealCluster(request, request.param)
+    return SimulatedCluster() if request.param == "simulated" else RealCluster(request, request.param)
 
 
 def test_an_idle_cluster_shows_its_nodes_and_racks(cluster):
@@ -28,12 +28,12 @@ def test_an_idle_cluster_shows_its_nodes_and_racks(cluster):
 
 
 def test_a_gang_runs_on_its_nodes_and_succeeds(cluster):
-    gang = workload(*cluster.nodes[1:3])
+    gang = workload(*cluster.nodes[1:3], env=exiting_with(0))
     run = cluster.start(gang)
     assert (run.ref, run.occupied, run.noticed, run.finished_at) == (gang.ref, set(gang.nodes), False, None)
     assert not any(node.external_gpus for node in cluster.backend.observe().nodes)
 
-    cluster.finish(gang, exit_code=0)
+    cluster.finish(gang)
     run = cluster.wait_for_phase(gang, Phase.SUCCEEDED)
     assert run.occupied == set()
     assert run.finished_at.tzinfo
@@ -43,11 +43,11 @@ def test_a_gang_runs_on_its_nodes_and_succeeds(cluster):
 
 
 def test_a_failed_worker_fails_the_gang_and_frees_its_nodes(cluster):
-    gang = workload(*cluster.nodes[:2])
+    gang = workload(*cluster.nodes[:2], env=exiting_with(3))
     cluster.start(gang)
-    cluster.finish(gang, exit_code=3)
+    cluster.finish(gang)
     run = cluster.wait_for_phase(gang, Phase.FAILED)
-    assert run.message
+    assert run.message == "Worker 0 exited with code 3."
     assert run.finished_at.tzinfo
     cluster.wait(lambda: not cluster.run_of(gang).occupied)
     assert cluster.run_of(gang).phase == Phase.FAILED
