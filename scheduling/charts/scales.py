@@ -39,7 +39,7 @@ def _whole_steps() -> Iterator[float]:
     return _decimal_steps(0)
 
 
-def _clock_steps() -> Iterator[float]:
+def clock_steps() -> Iterator[float]:
     yield from (unit * amount for unit in (1, MINUTE) for amount in (1, 2, 5, 10, 15, 30))
     yield from (HOUR * amount for amount in (1, 2, 3, 6, 12))
     yield from (DAY * amount for amount in _whole_steps())
@@ -69,7 +69,7 @@ def whole(name: str) -> Unit:
 
 def duration(name: str) -> Unit:
     """For values in seconds."""
-    return Unit(name, rough_duration, _short_duration, _clock_steps)
+    return Unit(name, rough_duration, _short_duration, clock_steps)
 
 
 def percent(name: str) -> Unit:
