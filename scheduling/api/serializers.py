@@ -23,7 +23,7 @@ class WaitSerializer(serializers.Serializer[Any]):
     code = serializers.CharField(help_text="Stable, for programs.")
     text = serializers.CharField(help_text="For people.")
     figures = serializers.DictField(help_text="The numbers in the text, by name.")
-    position = serializers.IntegerField(allow_null=True)
+    position = serializers.IntegerField(help_text="In the queue of its first pool, from 1.")
     estimated_start = serializers.DateTimeField(allow_null=True)
 
 
@@ -131,7 +131,7 @@ class ForecastSerializer(serializers.Serializer[Any]):
     """What would become of a job if it were submitted now."""
 
     verdict = serializers.ChoiceField(["now", "later"])
-    code = serializers.CharField(allow_blank=True)
+    code = serializers.CharField()
     text = serializers.CharField()
     pool = serializers.CharField(allow_null=True)
     nodes = serializers.ListField(child=serializers.CharField())

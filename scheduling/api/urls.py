@@ -1,9 +1,10 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api import reports, standings, usage
+from scheduling.api import jobs, reports, standings, usage
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", standings.Standings, "standing")
+router.register("jobs", jobs.Jobs, "job")
 router.register("jobs", reports.Reports, "report")
 
 urlpatterns = [*router.urls, *usage.urlpatterns]

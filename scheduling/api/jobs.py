@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Prefetch, prefetch_related_objects
+from django.urls import reverse
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, PolymorphicProxySerializer, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from scheduling.actions.cancel import cancel_job
+from scheduling.actions.submit import NeverFits, submit_job
+from scheduling.answers.queue import dry_run, explain_waiting
+from scheduling.api.serializers import ForecastSerializer, JobDetailSerializer, JobSerializer
+from scheduling.models import Attempt, Job
+from scheduling.specs import JobSpec
+from tenants.api.base import Endpoint, choice_filter, name_filter, time_filter
+from tenants.specs.base import Strict
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+
+
+class JobFilters(Strict):
+    state = choice_filter("state", Job.State.values)
+    tenant = name_filter("tenant__name")
+    cluster = name_filter("cluster__name")
+    tier = name_filter("tier__name")
+    name = name_filter("name__exact")
+    submitted_by = name_filter("submitted_by__exact")
+    since = time_filter("submitted_at__gte")
+    until = time_filter("submitted_at__lt")
+
+
+class SubmissionOptions(Strict):
+    dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and submit nothing.")
+
+
+class Jobs(Endpoint):
+    queryset = Job.objects.select_related("tenant", "cluster", "tier")
+    serializer_class = JobDetailSerializer
+    parameters = {"list": JobFilters, "create": SubmissionOptions}
+
+    @extend_schema(responses=JobSerializer(many=True))
+    def list(self, request: Request) -> Response:
+        """The jobs of your teams, newest first."""
+        jobs = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        return self.get_paginated_response(JobSerializer(jobs, many=True, context=self._context(jobs)).data)
+
+    def retrieve(self, request: Request, id: int) -> Response:
+        """A job, why it waits, and each of its attempts."""
+        return self._detail(self.get_object())
+
+    @extend_schema(
+        request=JobSpec,
+        parameters=[
+            OpenApiParameter(
+                IDEMPOTENCY_KEY, location="header", description="A repeat under one key gets the first's job."
+            )
+        ],
+        responses={
+            201: JobDetailSerializer,
+            200: OpenApiResponse(
+                PolymorphicProxySerializer("JobOrForecast", [JobDetailSerializer, ForecastSerializer], None),
+                "The job that this key has made already, or a dry run's forecast.",
+            ),
+        },
+    )
+    def create(self, request: Request) -> Response:
+        """Submit a job. One that could never start is refused with a 422, in a dry run too."""
+        if self.query["dry_run"]:
+            forecast = dry_run(self.body, actor=self.actor)
+            if forecast.verdict == "never":
+                raise NeverFits(forecast.code, forecast.text, field=forecast.field)
+            return Response(ForecastSerializer(forecast).data)
+        key = request.headers.get(IDEMPOTENCY_KEY, "")
+        job, is_new = submit_job(self.body, actor=self.actor, idempotency_key=key)
+        response = self._detail(job, 201 if is_new else 200)
+        response["Location"] = reverse("api:job-detail", args=[job.pk])
+        return response
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, id: int) -> Response:
+        """Cancelling twice, or once the job is over, is not an error."""
+        return self._detail(cancel_job(self.get_object(), actor=self.actor))
+
+    def _detail(self, job: Job, status: int = 200) -> Response:
+        attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
+        prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
+        return Response(JobDetailSerializer(job, context=self._context([job])).data, status)
+
+    def _context(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        return {"actor": self.actor, "waits": explain_waiting(jobs)}
