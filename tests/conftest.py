@@ -4,6 +4,8 @@ from hypothesis import settings
 
 from tests.world import World
 
+pytest_plugins = ["tests.controlplane.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 

@@ -4,9 +4,10 @@ import click
 
 from portal.cli.admin import admin
 from portal.cli.serve import serve
+from portal.cli.simulate import simulate
 
 
-@click.group(commands=[serve, admin], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[serve, admin, simulate], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fairway-portal", message="fairway %(version)s")
 def main() -> None:
     """Share a Kubernetes GPU fleet between teams."""
