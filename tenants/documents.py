@@ -13,6 +13,13 @@ from tenants.text import decode
 DEEPEST = 32
 NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")  # a backslash, or a pair
+# Of a syntax error, whose own message often points somewhere else.
+LIKELY_CAUSES = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"(^ *|[:-])\xa0": "The file has no-break spaces, as text copied from a web page does: make them plain ones.",
+    r"^```": "Remove the ``` lines around it.",
+    r"^ *(//|/\*)": "Comments begin with #.",
+}
 
 
 @dataclass
@@ -44,8 +51,8 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
     except yaml.MarkedYAMLError as fault:
         if "nesting depth" in str(fault.problem):  # libyaml looks ahead, and may meet its own limit first
             _refuse_depth(fault.problem_mark)
-        hint = " Indent with spaces, not tabs." if "\t" in text else ""
-        _refuse(fault.problem_mark, f"{fault.problem}.{hint}")
+        hints = [hint for pattern, hint in LIKELY_CAUSES.items() if re.search(pattern, text, re.MULTILINE)]
+        _refuse(fault.problem_mark, " ".join([f"{fault.problem}.", *hints]))
     except yaml.YAMLError as fault:
         raise Refusal("unreadable", f"This is not YAML or JSON: {str(fault).splitlines()[0]}.") from None
     if not roots:

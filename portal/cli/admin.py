@@ -35,9 +35,10 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
             document = read_document(file.read(MOST_BYTES + 1), most_bytes=MOST_BYTES)
             changes = apply_platform(document.data, actor=COMMAND_LINE, dry_run=dry_run)
         except Refusal as refusal:
+            name = getattr(file, "name", "<stdin>")
             for field, cause in refusal.problems.items():
                 line = document.line_of(field) if field else None
-                place = f"{file.name}:{line}" if line else file.name
+                place = f"{name}:{line}" if line else name
                 click.echo(": ".join(filter(None, (place, field, cause))), err=True)
             raise click.ClickException("Nothing was changed.") from None
     for change in changes:

@@ -37,6 +37,9 @@ def save_from_spec(
     """
     if not isinstance(values, Mapping):
         raise Invalid({"": "Expected field names with values."})
+    # In YAML, a key with nothing after it is null.
+    may_be_blank = {name for name, field in spec().fields.items() if getattr(field, "allow_blank", False)}
+    values = {name: "" if value is None and name in may_be_blank else value for name, value in values.items()}
     creating = row.pk is None
     if not creating:
         row.refresh_from_db()

@@ -16,6 +16,13 @@ MOST_GPUS = 1_000_000
 class Strict(serializers.Serializer[Any]):
     """Refuses a key that it does not know, since a misspelt one would otherwise be dropped in silence."""
 
+    def get_fields(self) -> dict[str, Any]:
+        fields = super().get_fields()
+        for field in fields.values():
+            if isinstance(field, serializers.ChoiceField):
+                field.error_messages["invalid_choice"] += f" The choices are {', '.join(map(str, field.choices))}."
+        return fields
+
     def to_internal_value(self, data: Any) -> Any:
         known = [name for name, field in self.fields.items() if not field.read_only]
         unknown = [key for key in data if key not in self.fields] if isinstance(data, Mapping) else []

@@ -56,6 +56,11 @@ def test_null_takes_a_cap_away(world):
     assert world.tenant("vision").quotas.get().limit is None
 
 
+def test_a_key_with_nothing_after_it_is_empty_text(world):
+    apply("tenants:\n- name: robots\n  description:\n")
+    assert world.tenant("robots").description == ""
+
+
 def test_a_dry_run_reports_changes_and_keeps_none(world):
     before = export(), AuditEntry.objects.count()
     assert [change.action for change in apply("tenants: [{name: robots}]", dry_run=True)] == ["tenant.create"]
@@ -85,7 +90,7 @@ def test_quota_can_move_between_teams_in_either_order(world):
         ("{name: a, quotas: {h100: {guaranteed: 4, limit: 2}}}", "tenants.1.quotas.h100.limit", "below the guarantee"),
         ("{name: a, quotas: {h100: {weight: .nan}}}", "tenants.1.quotas.h100.weight", "valid number"),
         ("{name: a, quotas: {h100: {guaranteed: 9}}}", "tenants.1.quotas.h100.guaranteed", "33 GPUs, but it has 32"),
-        ("{name: a, members: {ann: boss}}", "tenants.1.members.ann.role", "not a valid choice"),
+        ("{name: a, members: {ann: boss}}", "tenants.1.members.ann.role", "The choices are viewer, member, lead"),
         ("{name: Vision}", "tenants.1.name", "lower-case"),
         ("{description: nameless}", "tenants.1.name", "required"),
         ("{name: fine}", "tenants.1.name", "listed twice"),
