@@ -1,0 +1,24 @@
+import pytest
+
+from tests.api.clients import Api
+
+
+def test_me_says_whom_a_token_acts_as(api):
+    assert api("lead").get("me/").json == {"name": "lead", "admin": False, "roles": {"vision": "lead"}}
+    assert api("admin").get("me/").json == {"name": "admin", "admin": True, "roles": {}}
+
+
+def test_no_token_gets_a_problem_and_no_login_page(world):
+    answer = Api(None).get("me/")
+    assert answer.problem == (401, "not_authenticated", None)
+    assert answer.headers["WWW-Authenticate"] == "Bearer"
+
+
+@pytest.mark.parametrize("header", ["Bearer", "Bearer fw_0123456789ab_00", "Bearer é\0", "Basic YTpi", "fw_0123"])
+def test_a_bad_token_is_refused(world, header):
+    assert Api(None).get("me/", headers={"Authorization": header}).problem == (401, "authentication_failed", None)
+
+
+def test_a_signed_in_browser_is_not_let_in(world, client):
+    client.force_login(world.user("admin"))
+    assert client.get("/api/v1/me/").status_code == 401

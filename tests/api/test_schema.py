@@ -1,0 +1,21 @@
+import io
+
+from django.core.management import call_command
+
+from tests.api.clients import Api
+
+
+def test_the_schema_is_valid_and_made_without_a_warning(db):
+    written = io.StringIO()
+    call_command("spectacular", validate=True, fail_on_warn=True, stdout=written)
+    assert "/api/v1/jobs/{id}/cancel/" in written.getvalue()
+
+
+def test_the_schema_needs_no_token_and_tells_of_tokens_and_problems(db):
+    schema = Api(None).get("schema/").json
+    operations = [operation for route in schema["paths"].values() for operation in route.values()]
+
+    assert all(operation["security"] in ([{"token": []}], [{"attemptToken": []}]) for operation in operations)
+    assert all("application/problem+json" in operation["responses"]["default"]["content"] for operation in operations)
+    submit = schema["paths"]["/api/v1/jobs/"]["post"]
+    assert {parameter["name"] for parameter in submit["parameters"]} == {"Idempotency-Key", "dry_run"}

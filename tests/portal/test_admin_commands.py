@@ -1,0 +1,99 @@
+"""In this process, which is quick. test_serve.py runs them for real, on a fresh folder and beside a server."""
+
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from portal.cli.admin import ROLES
+from portal.cli.main import main
+from tenants.access import actor_for_token
+from tenants.actor import Role
+from tenants.models import Tenant
+
+RAISE_VISION = "tenants:\n- name: vision\n  quotas:\n    h100: {guaranteed: 12, limit: null}\n- name: robots\n"
+
+
+@pytest.fixture
+def admin(world, monkeypatch, tmp_path):
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")  # so that it is put back afterwards
+    monkeypatch.chdir(tmp_path)
+    return lambda *args, stdin=None: CliRunner().invoke(main, ["admin", *args], stdin, catch_exceptions=False)
+
+
+def test_apply_prints_what_changed(admin):
+    assert admin("apply", "-", stdin=RAISE_VISION).stdout.splitlines() == [
+        "quota.update vision in h100: guaranteed 8 -> 12, limit 32 -> null",
+        "tenant.create robots: kind team, namespace team-robots",
+        "2 changes made.",
+    ]
+    assert admin("apply", "-", stdin=RAISE_VISION).stdout == "Nothing to change.\n"
+
+
+def test_a_dry_run_changes_nothing(admin):
+    assert admin("apply", "-", "--dry-run", stdin=RAISE_VISION).stdout.endswith("2 changes would be made.\n")
+    assert not Tenant.objects.filter(name="robots").exists()
+
+
+def test_each_problem_has_its_file_line_field_and_cause(admin, tmp_path):
+    (tmp_path / "platform.yaml").write_text("tiers:\n- name: ci\n  priority: high\n  grace: soon\n")
+    done = admin("apply", "platform.yaml")
+
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert done.stderr.splitlines() == [
+        "platform.yaml:3: tiers.0.priority: A valid integer is required.",
+        "platform.yaml:4: tiers.0.grace: 'soon' is not a duration. Write it like 90m, 12h, 2d or 1:30:00.",
+        "Error: Nothing was changed.",
+    ]
+
+
+@pytest.mark.parametrize(("content", "cause"), [("a: [", "Line 2"), ("- a", "dictionary"), ("", "empty")])
+def test_a_file_that_is_no_platform_is_refused(admin, content, cause):
+    done = admin("apply", "-", stdin=content)
+    assert done.exit_code == 1
+    assert cause in done.stderr
+
+
+def test_an_export_can_be_applied(admin):
+    assert admin("apply", "-", stdin=admin("export").stdout).stdout == "Nothing to change.\n"
+
+
+def test_token_prints_a_working_token_and_nothing_else(admin, world):
+    def actor(*args):
+        return actor_for_token(admin("token", *args).output.removesuffix("\n"))
+
+    vision = world.tenant("vision").pk
+    assert actor("--tenant", "vision").roles == {vision: Role.MEMBER}
+    assert actor("--tenant", "vision", "--role", "lead").roles == {vision: Role.LEAD}
+    assert actor("--user", "admin").is_admin
+    assert list(ROLES) == Role.values
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ([], "either --tenant or --user"),
+        (["--tenant", "vision", "--user", "lead"], "either --tenant or --user"),
+        (["--user", "lead", "--role", "viewer"], "--role goes with --tenant"),
+        (["--tenant", "nobody"], "no tenant named 'nobody'"),
+        (["--user", "nobody"], "no person named 'nobody'"),
+        (["--user", "lead", "--expires-in", "soon"], "not a duration"),
+    ],
+)
+def test_a_token_that_cannot_be_made_prints_only_the_cause(admin, args, cause):
+    done = admin("token", *args)
+    assert (bool(done.exit_code), done.stdout) == (True, "")
+    assert cause in done.stderr
+
+
+def test_user_prints_a_password_and_changes_rights_only_when_told(admin, world):
+    for args, is_admin in (([], False), (["--admin"], True), ([], True), (["--no-admin"], False)):
+        password = admin("user", "ann", *args).output.removesuffix("\n")
+        assert world.user("ann").check_password(password)
+        assert world.user("ann").is_superuser == is_admin
+
+
+def test_the_command_itself_loads_no_django():
+    probe = "import sys, portal.cli.main; print(sorted({'django', 'celery'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "[]\n"

@@ -1,0 +1,73 @@
+"""Requests that arrive together. These run on SQLite here, and test_postgres.py runs them on PostgreSQL."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection
+
+from scheduling.models import Job
+from tenants.actions.people import issue_password
+from tenants.actor import COMMAND_LINE
+from tenants.models import AuditEntry, Grant
+from tests.api.clients import JOB, Api
+from tests.tenants.asking import ask, quota_at
+
+pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
+
+
+def together(calls):
+    """Each in a thread and a database connection of its own, all let go at once."""
+    gate = threading.Barrier(len(calls))
+
+    def run(call):
+        try:
+            connection.ensure_connection()
+            gate.wait()
+            return call()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(run, calls))
+
+
+def approval(world, request, admin):
+    issue_password({"username": admin, "admin": True}, actor=COMMAND_LINE)
+    api = Api(world.token(admin))
+    return lambda: api.post(f"quota-requests/{request.pk}/approve/")
+
+
+def outcomes(answers):
+    return sorted((answer.status, answer.json.get("code")) for answer in answers)
+
+
+def test_admins_who_approve_at_once_approve_once(world):
+    request = ask(world, 2)
+    answers = together([approval(world, request, f"admin{n}") for n in range(4)])
+
+    assert outcomes(answers) == [(200, None), *[(409, "already_decided")] * 3]
+    assert Grant.objects.count() == AuditEntry.objects.filter(action="request.approve").count() == 1
+
+
+def test_of_grants_that_only_fit_singly_one_is_made(world):
+    answers = together([approval(world, ask(world, 8), f"admin{n}") for n in range(4)])
+
+    assert outcomes(answers) == [(200, None), *[(409, "overcommitted")] * 3]
+    assert quota_at(world) == (16, 40)
+
+
+def test_submissions_under_one_key_make_one_job(world):
+    token = world.token("member")
+    answers = together([lambda: Api(token).post("jobs/", JOB, headers={"Idempotency-Key": "run-7"})] * 6)
+
+    assert sorted(answer.status for answer in answers) == [200] * 5 + [201]
+    assert {answer.json["id"] for answer in answers} == {Job.objects.get().pk}
+
+
+def test_cancelling_at_once_cancels_once(world):
+    job, token = world.submit(), world.token("member")
+    answers = together([lambda: Api(token).post(f"jobs/{job.pk}/cancel/")] * 4)
+
+    assert {(answer.status, answer.json["state"]) for answer in answers} == {(200, "cancelled")}
+    assert AuditEntry.objects.filter(action="job.cancel").count() == 1

@@ -1,0 +1,115 @@
+"""The embedded portal, as a real process."""
+
+import json
+import os
+import re
+import signal
+import socket
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.api.clients import HttpApi, fetch
+from tests.serving import eventually, fairway, serve
+from tests.world import PLATFORM
+
+
+@pytest.fixture(scope="module")
+def portal(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("portal") / "data") as running:
+        yield running
+
+
+def assert_refused(done, cause):
+    assert done.returncode == 1
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_it_answers_once_it_has_printed_its_address(portal):
+    assert [fetch(portal.url + path).body for path in ("/healthz", "/readyz")] == [b"ok\n", b"ok\n"]
+
+
+def test_beat_and_the_worker_run_cycles(portal):
+    portal.admin("apply", "-", stdin=json.dumps(PLATFORM))
+
+    assert eventually(lambda: b'fairway_gpus{pool="h100"} 32.0' in fetch(portal.url + "/metrics").body)
+
+
+def test_it_listens_on_loopback_alone(portal):
+    address = urlsplit(portal.url)
+    assert address.hostname == "127.0.0.1"
+    # A listener on every address would take this one too.
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.2", address.port)) != 0
+
+
+def test_debug_is_off(portal):
+    answer = fetch(portal.url + "/healthz", headers={"Host": "elsewhere.example.com"})
+    assert answer.status == 400
+    assert b"Traceback" not in answer.body
+
+
+def test_its_secret_is_generated_and_private(portal, tmp_path):
+    fairway(tmp_path, "admin", "export")
+    keys = [folder / "secret-key" for folder in (portal.data_dir, tmp_path)]
+
+    assert keys[0].read_text() != keys[1].read_text()
+    assert len(keys[0].read_text()) >= 50
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (portal.data_dir, keys[0])] == [0o700, 0o600]
+
+
+def test_a_second_portal_on_the_same_data_is_refused(portal):
+    assert_refused(fairway(portal.data_dir, "serve", "--port", 0), f"already serving {portal.data_dir}")
+
+
+def test_a_busy_port_is_named(portal, tmp_path):
+    port = urlsplit(portal.url).port
+    assert_refused(fairway(tmp_path, "serve", "--port", port), f"Port {port} is in use")
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["admin", "export"]])
+def test_a_data_folder_that_cannot_be_written_is_named(tmp_path, command):
+    (tmp_path / "file").touch()  # not even root can make a folder under it
+    assert_refused(fairway(tmp_path / "file/data", *command), "The data folder cannot be written")
+
+
+def test_a_damaged_database_is_reported(tmp_path):
+    (tmp_path / "fairway.sqlite3").write_text("These are not the bytes of a database. " * 10)
+    assert_refused(fairway(tmp_path, "serve", "--port", 0), "The database cannot be used")
+
+
+def test_a_malformed_setting_stops_the_start(tmp_path):
+    assert_refused(fairway(tmp_path, "serve", "--port", 0, env={"FAIRWAY_CYCLE_SECONDS": "soon"}), "settings")
+
+
+def test_admin_commands_can_share_a_fresh_folder(tmp_path):
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(lambda name: fairway(tmp_path / "new", "admin", "user", name), ["ann", "bob"]))
+    assert [(done.returncode, done.stderr) for done in runs] == [(0, "")] * 2
+
+
+def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
+    with serve(tmp_path) as first:
+        assert re.search(r"Sign in as admin with the password \S{16}\n", first.output)
+        first.admin("apply", "-", stdin=json.dumps(PLATFORM))
+        token = first.admin("token", "--tenant", "vision")
+        api = HttpApi(first.url, token)
+        job = api.post("jobs/", {"name": "long", "image": "train:1", "gpus": 8, "env": {"SIMULATED_RUNTIME": "1h"}})
+        path = f"jobs/{job.json['id']}/"
+        eventually(lambda: api.get(path).json["state"] == "running", "the job to run")
+        before, secret = api.get(path).json, (tmp_path / "secret-key").read_text()
+        os.killpg(first.process.pid, signal.SIGINT)  # as Ctrl-C does
+        assert first.process.wait() == 0
+        assert first.output.endswith("(Ctrl-C stops it)\n")
+
+    with serve(tmp_path, "--port", urlsplit(first.url).port) as second:
+        assert "password" not in second.output
+        assert (api.get(path).json, (tmp_path / "secret-key").read_text()) == (before, secret)
+        api.post(f"{path}cancel/")
+        eventually(lambda: api.get(path).json["state"] == "cancelled", "cycles to run again")
+        second.process.terminate()
+        assert second.process.wait() == 0
+        assert second.output.endswith("(Ctrl-C stops it)\n")
