@@ -76,7 +76,6 @@ class Admission:
             budget=budget,
             entitled=entitled,
             avoid=reserved.hosts if reserved and not entitled else NOWHERE,
-            backfills=any(reservation.job.id == job.id for reservation in self.reservations),
         ).cheapest(below=toll)
         return room.claim if room else free
 

@@ -77,8 +77,8 @@ class _Cycle:
         return None
 
     def regather(self) -> None:
-        for job_id, run in sorted(self.snapshot.gangs.items()):
-            if job_id in self.snapshot.gangs:
+        for job_id, run in sorted(self.snapshot.spread_out.items()):
+            if job_id in self.snapshot.spread_out:
                 reserved = self.admissions[run.pool].reserved_against(run.job)
                 if claim := regather(self.snapshot, run, self.now, reserved.hosts if reserved else NOWHERE):
                     self.decide(claim)

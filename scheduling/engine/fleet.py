@@ -6,6 +6,7 @@ planning is done in it. Room *at once* also leaves out what stopping jobs still 
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
+from operator import attrgetter
 
 from scheduling.engine.types import Job, Node, Pool, Resources, Run
 
@@ -106,6 +107,10 @@ class Fleet:
         """Schedulable hosts with at least this many GPUs free, in no fixed order."""
         for hosts in self._by_free[gpus:]:
             yield from hosts
+
+    def emptiest_first(self) -> Iterator[Host]:
+        for hosts in reversed(self._by_free):
+            yield from sorted(hosts, key=attrgetter("order"))
 
     def occupy(self, job: Job, nodes: Iterable[str], sign: int) -> None:
         """Take (+1) or give back (-1) the room of the job's workers. A node that is no longer known is passed over."""

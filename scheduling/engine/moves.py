@@ -1,6 +1,6 @@
 """Bringing a gang that runs spread out together."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import replace
 
 from scheduling.engine.costs import is_movable, slowdown, stop_cost
@@ -12,20 +12,17 @@ from scheduling.engine.topology import spread
 from scheduling.engine.types import Run
 
 
-def regather(snapshot: Snapshot, run: Run, now: float, avoid: Container[Host]) -> Claim | None:
+def regather(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host]) -> Claim | None:
     """Move the gang, and those in its way, if the slowdown that this ends is worth more than all the stops."""
     job, fleet, tuning = run.job, snapshot.fleets[run.pool], snapshot.tuning
     age = now - run.started_at
     if not is_movable(job, fleet.pool) or age < max(job.tier.min_run, 1):
         return None
-    looseness = spread(fleet, job, run.nodes)
-    if not looseness:
-        return None
     # Run times have a long tail: the longer a job has run, the longer it is likely to go on.
     remaining = tuning.regather_horizon + age
     if job.time_limit:
         remaining = min(remaining, job.time_limit - age)
-    budget = job.total_gpus * slowdown(looseness, tuning) * remaining - stop_cost(run, now, tuning)
+    budget = job.total_gpus * slowdown(spread(fleet, job, run.nodes), tuning) * remaining - stop_cost(run, now, tuning)
     if budget <= 0:
         return None
     with snapshot.trial():

@@ -1,8 +1,9 @@
 """Making room for a job by evicting and moving others, at the least cost that works."""
 
-from collections.abc import Container, Hashable
+from collections import Counter
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from math import inf
+from math import fsum, inf
 
 from scheduling.engine.auction import seatings
 from scheduling.engine.costs import is_movable, spread_cost, stop_cost
@@ -43,8 +44,7 @@ class RoomSearch:
         *,
         budget: float,
         entitled: bool = False,
-        avoid: Container[Host] = (),
-        backfills: bool = False,
+        avoid: Collection[Host] = (),
         relocating: bool = False,
     ) -> None:
         """`entitled`: inside its guarantee. `relocating`: it is running already, and may only move others."""
@@ -52,8 +52,11 @@ class RoomSearch:
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
         self.budget, self.entitled, self.avoid, self.relocating = budget, entitled, avoid, relocating
         self.rights = Rights(snapshot, job, pool, now)
-        self.evictable = [] if relocating else self._evictable(backfills)
-        self._victims = {victim.run.job.id: victim for victim in self.evictable}
+        self.evictable = [] if relocating else self._evictable()
+        self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
+        self._evictions = {victim.run.job.id: victim for victim in self.evictable}
+        self._candidates: dict[int, Victim | None] = {}
+        self._largest_mover, self._homeless, self._rate = 0, 0.0, 0.0
         self._has_free_place: dict[Hashable, bool] = {}
         self._bids: dict[Host, list[tuple[float, list[Victim]]]] = {}
 
@@ -70,8 +73,8 @@ class RoomSearch:
                 best, below = room, room.price
         return best
 
-    def _evictable(self, backfills: bool) -> list[Victim]:
-        found = list(self.rights.evictable(backfills))
+    def _evictable(self) -> list[Victim]:
+        found = self.rights.evictable()
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
         victims = (for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found)
         affordable = [victim for victim in victims if self._charge(victim, victim.why) <= self.budget]
@@ -83,20 +86,19 @@ class RoomSearch:
         return 0 if is_right or (why is Why.MOVE and victim.why in UNBUDGETED) else victim.cost
 
     def _collect_bids(self) -> bool:
-        wanted = self.job.total_gpus
-        short = max(0, wanted - self.fleet.free_gpus)
+        job, short = self.job, max(0, self.job.total_gpus - self.free)
         going_rate = self._going_rate(short)
         if going_rate is None:
             return False
-        # The share of the jobs cleared away that will find no free place.
-        homeless = short / wanted
-        # A single GPU is never won by a move: the mover would need one too.
-        moves = self.fleet.pool.moves and (wanted > 1 or not short)
-        hosts = self.fleet.schedulable if moves else self._hosts_with_promise()
-        for host in hosts:
-            if host not in self.avoid and usable(self.snapshot, host, self.job, self.now):
-                for run in host.runs.values() if moves else ():
-                    self._consider_moving(run, homeless, going_rate)
+        self._homeless, self._rate = short / job.total_gpus, going_rate
+        openings = self._openings()
+        if self.fleet.pool.moves:
+            self._largest_mover = max(openings.values(), default=0)
+            if job.workers == 1 and short:  # one that needs as much as the claimant would only take its place
+                self._largest_mover = min(self._largest_mover, job.gpus - 1)
+        # Whole places come from eviction, or from packing smaller jobs into the odd GPUs that are left.
+        for host in self.fleet.schedulable if self._largest_mover else sorted(openings, key=lambda host: host.order):
+            if host not in self.avoid and usable(self.snapshot, host, job, self.now):
                 self._bid(host)
         return True
 
@@ -104,63 +106,72 @@ class RoomSearch:
         """The price of a GPU, if the shortfall were met by the cheapest evictions; None if it cannot be met at all."""
         if not short:
             return 0
-        rates = sorted(
-            (self._charge(victim, victim.why) / (gpus := self.fleet.charge(victim.run.job)), victim.price / gpus, gpus)
-            for victim in self.evictable
-        )
+        sized = [(victim, self.fleet.charge(victim.run.job)) for victim in self.evictable]
         spent = 0.0
-        for charge, price, gpus in rates:
+        for charge, price, gpus in sorted((self._charge(v, v.why) / gpus, v.price / gpus, gpus) for v, gpus in sized):
             spent += charge * min(gpus, short)
             if (short := short - gpus) <= 0:
                 return price if spent <= self.budget else None
         return None
 
-    def _hosts_with_promise(self) -> list[Host]:
-        hosts = set(self.fleet.with_free(self.job.gpus))
+    def _openings(self) -> Counter[Host]:
+        """The GPUs that each host would have free if all that may be evicted were."""
+        openings = Counter({host: host.gpus for host in self.fleet.with_free(1)})
         for victim in self.evictable:
-            hosts.update(filter(None, map(self.fleet.hosts.get, victim.run.nodes)))
-        return sorted(hosts, key=lambda host: host.order)
+            for host in filter(None, map(self.fleet.hosts.get, victim.run.nodes)):
+                openings[host] += host.footprint(victim.run.job)
+        return Counter({host: gpus for host, gpus in openings.items() if host not in self.avoid})
 
-    def _consider_moving(self, run: Run, homeless: float, going_rate: float) -> None:
+    def _candidate(self, run: Run) -> Victim | None:
         job = run.job
-        if not is_movable(job, self.fleet.pool) or self.now - run.started_at < max(job.tier.min_run, 1):
-            return
-        if job.workers > 1 and not self._could_settle(job):
-            return
-        victim = self._victims.get(job.id) or Victim(run, stop_cost(run, self.now, self.tuning))
-        if victim.eviction_price is not None:
-            victim.price = victim.cost + homeless * (victim.eviction_price - victim.cost)
-        elif victim.cost <= self.budget:
-            victim.price = victim.cost + homeless * going_rate * job.total_gpus
-        else:
-            return
-        victim.movable = True
-        self._victims[job.id] = victim
+        if job.id not in self._candidates:
+            victim = self._evictions.get(job.id)
+            if self._could_move(run):
+                victim = victim or Victim(run, stop_cost(run, self.now, self.tuning))
+                victim.movable = True
+                # Those cleared away for whom there is no free place must be evicted, or have others evicted.
+                if victim.eviction_price is not None:
+                    victim.price = victim.cost + self._homeless * (victim.eviction_price - victim.cost)
+                elif victim.cost <= self.budget:
+                    victim.price = victim.cost + self._homeless * self._rate * job.total_gpus
+                else:
+                    victim = None
+            self._candidates[job.id] = victim
+        return self._candidates[job.id]
 
-    def _could_settle(self, gang: Job) -> bool:
-        key = gang.workers, gang.worker_shape, gang.level
+    def _could_move(self, run: Run) -> bool:
+        job = run.job
+        if job.gpus > self._largest_mover or not is_movable(job, self.fleet.pool):
+            return False
+        if self.now - run.started_at < max(job.tier.min_run, 1):
+            return False
+        if job.workers == 1:
+            return True
+        key = job.workers, job.worker_shape, job.level
         if key not in self._has_free_place:
-            nodes = place(self.snapshot, gang, self.pool, self.now, avoid=self.avoid)
-            self._has_free_place[key] = nodes is not None and not spread(self.fleet, gang, nodes)
+            nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid)
+            self._has_free_place[key] = nodes is not None and not spread(self.fleet, job, nodes)
         return self._has_free_place[key]
 
     def _bid(self, host: Host) -> None:
-        candidates = [self._victims[job_id] for job_id in sorted(host.runs) if job_id in self._victims]
-        free = min(host.slots(self.job), self.job.workers)
-        bids: list[tuple[float, list[Victim]]] = [(0, [])] * free
+        job = self.job
+        self._bids.pop(host, None)
+        most = min(job.workers, host.size // host.footprint(job))
+        candidates = []
+        for run in host.runs.values():
+            if victim := self._candidate(run):
+                candidates.append(victim)
+            elif host.size - run.job.gpus < host.footprint(job):
+                return
+        bids: list[tuple[float, list[Victim]]] = [(0, [])] * min(host.slots(job), most)
         paid = 0.0
-        while candidates and len(bids) < min(self.job.workers, host.size // self.job.gpus):
-            victims = clearance(host, self.job, len(bids) + 1, candidates)
-            if victims is None:
-                break
+        while candidates and len(bids) < most and (victims := clearance(host, job, len(bids) + 1, candidates)):
             # A gang's price is shared between those of its nodes that the claimant could use.
-            total = sum(victim.price / min(len(set(victim.run.nodes)), self.job.workers) for victim in victims)
+            total = fsum(victim.price / min(victim.hosts, job.workers) for victim in victims)
             bids.append((max(total - paid, bids[-1][0] if bids else 0), victims))
             paid = total
         if bids:
             self._bids[host] = bids
-        else:
-            self._bids.pop(host, None)
 
     def _search(self, bounds: Spans, toll: float, below: float) -> Room | None:
         best = None
@@ -199,8 +210,8 @@ class RoomSearch:
         return spent + (0 if self.entitled else toll) <= self.budget
 
     def _leave_out(self, victim: Victim) -> None:
-        if self._victims.pop(victim.run.job.id, None):
-            self.evictable = [other for other in self.evictable if other is not victim]
-            for host in filter(None, map(self.fleet.hosts.get, victim.run.nodes)):
-                if host in self._bids:
-                    self._bid(host)
+        self._candidates[victim.run.job.id] = None
+        self.evictable = [other for other in self.evictable if other is not victim]
+        for host in filter(None, map(self.fleet.hosts.get, victim.run.nodes)):
+            if host in self._bids:
+                self._bid(host)

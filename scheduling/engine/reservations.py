@@ -86,11 +86,7 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
 
 def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
     fleet = snapshot.fleets[pool]
-    waits = {
-        host: places
-        for host in fleet.schedulable
-        if usable(snapshot, host, job, now) and (places := _waits(host, job, now))
-    }
+    waits = {host: places for host in _likeliest(snapshot, job, pool, now) if (places := _waits(host, job, now))}
     # A preferred gang takes whichever nodes empty first, and is brought together by moves when it starts.
     options = seatings(waits, job.workers, loosenings(fleet, job)[-1])
     if not options:
@@ -98,6 +94,23 @@ def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservatio
     counts = options[0][1]
     longest = max(waits[host][count - 1] for host, count in counts.items())
     return Reservation(job, now + longest if longest < UNKNOWN_WAIT else inf, frozenset(counts))
+
+
+def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
+    """The hosts that can come first: those with jobs whose end is known, and enough of the emptiest."""
+    fleet = snapshot.fleets[pool]
+    hosts = set(fleet.schedulable if job.required else ())
+    for run in snapshot.foreseeable.values():
+        if run.pool == pool and (run.job.time_limit or run.backfill_for == job.id):
+            hosts.update(filter(None, map(fleet.hosts.get, run.nodes)))
+    places = 0
+    for host in fleet.emptiest_first():
+        if places >= job.workers and not host.slots(job):
+            break
+        if usable(snapshot, host, job, now):
+            hosts.add(host)
+            places += host.slots_when_empty(job)
+    return sorted((host for host in hosts if usable(snapshot, host, job, now)), key=lambda host: host.order)
 
 
 def _waits(host: Host, job: Job, now: float) -> list[float]:

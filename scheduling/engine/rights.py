@@ -1,7 +1,5 @@
 """Whom a claimant may evict, and under which rule."""
 
-from collections.abc import Iterator
-
 from scheduling.engine.decisions import Why
 from scheduling.engine.ledger import Account
 from scheduling.engine.snapshot import Snapshot
@@ -18,15 +16,19 @@ class Rights:
         self.wanted = snapshot.fleets[pool].charge(claimant)
         self.fair_share = snapshot.fleets[pool].pool.fair_share_preemption
 
-    def evictable(self, backfills: bool) -> Iterator[tuple[Run, Why]]:
-        """Each run that could be the first victim. Pass `backfills` if any may have started on that condition."""
+    def evictable(self) -> list[tuple[Run, Why]]:
+        """Each run that could be the first victim."""
         may_take = self.fair_share or any(self._stays_inside(account) for account in self.team.path)
-        for account in self.accounts.values() if may_take or backfills else [self.team]:
-            over_team = self._over_team(account) if account.runs and may_take else None
-            if over_team or backfills or account is self.team:
-                for run in account.runs.values():
+        found: dict[int, tuple[Run, Why]] = {}
+        for account in self.accounts.values() if may_take else [self.team]:
+            if account.runs and ((over_team := self._over_team(account)) or account is self.team):
+                for job_id, run in account.runs.items():
                     if why := self._over_run(run, account, over_team):
-                        yield run, why
+                        found[job_id] = run, why
+        for job_id, run in self.snapshot.foreseeable.items():
+            if run.backfill_for == self.claimant.id and run.pool == self.pool and (why := self.over(run)):
+                found[job_id] = run, why
+        return list(found.values())
 
     def over(self, run: Run) -> Why | None:
         account = self.accounts[run.job.tenant]

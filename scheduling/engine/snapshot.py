@@ -14,6 +14,7 @@ from typing import Any
 from scheduling.engine.decisions import Claim, Decision, Drain, Release, Start
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.ledger import Ledger
+from scheduling.engine.topology import spread
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Hold, Job, Node, Pool, Run, Tenant
 
@@ -43,7 +44,9 @@ class Snapshot:
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         self.runs: dict[int, Run] = {}
-        self.gangs: dict[int, Run] = {}  # the runs of several workers that are not stopping
+        # Of the runs that are not stopping: those looser than they need be, and those with a limit or backfilling.
+        self.spread_out: dict[int, Run] = {}
+        self.foreseeable: dict[int, Run] = {}
         self.holds: dict[int, Hold] = {}
         self.swept_at = -inf
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
@@ -161,8 +164,10 @@ class Snapshot:
         fleet.occupy(job, run.nodes, sign)
         for host in filter(None, map(fleet.hosts.get, set(run.nodes))):
             _file(host.runs, job.id, run, sign)
-        if job.workers > 1:
-            _file(self.gangs, job.id, run, sign)
+        if spread(fleet, job, run.nodes):
+            _file(self.spread_out, job.id, run, sign)
+        if job.time_limit or run.backfill_for is not None:
+            _file(self.foreseeable, job.id, run, sign)
 
     def _book(self, run: Run, sign: int) -> None:
         if run.stopping:

@@ -23,6 +23,10 @@ class Victim:
     movable: bool = False
     price: float = 0  # a guess at what clearing it away will come to
 
+    @property
+    def hosts(self) -> int:
+        return len(set(self.run.nodes))
+
 
 def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
     job = run.job
@@ -51,7 +55,7 @@ def clearance(host: Host, job: Job, workers: int, candidates: Sequence[Victim]) 
     freeable = sum(map(frees, candidates))
     if freeable < short or not suffices(candidates):
         return None
-    if freeable == short:
+    if freeable == short or len(candidates) == 1:
         return list(candidates)
     by_price = sorted(candidates, key=lambda victim: (victim.price, -victim.run.started_at, -victim.run.job.id))
     # Exact for GPUs: the cheapest set for each number freed, counted up to what is short.

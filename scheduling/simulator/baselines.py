@@ -78,7 +78,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
     if not snapshot.ledger.within_guarantee(job, pool):
         return None
     rights = Rights(snapshot, job, pool, now)
-    borrowers = [run for run, why in rights.evictable(backfills=False) if why is Why.RECLAIM]
+    borrowers = [run for run, why in rights.evictable() if why is Why.RECLAIM]
     borrowers.sort(key=lambda run: (run.job.tier.priority, -run.started_at, -run.job.id))
     victims = []
     with snapshot.trial():

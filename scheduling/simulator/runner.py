@@ -51,7 +51,6 @@ class _Runner:
         self.network, self.meter = Network(trace), Meter(trace, self.snapshot, self.now)
         self.result = Replay()
         self.live: dict[int, Attempt] = {}
-        self.spread: set[int] = set()
         self.done: dict[int, float] = {}  # work kept, for each job that has been stopped
         self.verdicts: dict[Hashable, Reason | None] = {}
         self.events: list[tuple[float, int, Callable[..., bool], tuple[Any, ...]]] = []
@@ -92,7 +91,9 @@ class _Runner:
         heappush(self.events, (time, next(self.serial), handler, arguments))
 
     def _next_sweep(self) -> float:
-        if not (self.snapshot.waiting or self.spread) or (not self.live and self.now - self.changed_at > self.patience):
+        if not (self.snapshot.waiting or self.snapshot.spread_out) or (
+            not self.live and self.now - self.changed_at > self.patience
+        ):
             return inf
         return max(self.now, round(self.snapshot.swept_at + self.snapshot.tuning.sweep_every + 0.001, 3))
 
@@ -156,8 +157,6 @@ class _Runner:
         self.result.attempts.append(attempt)
         self.meter.count(self.jobs[start.job], start.pool, 1, self.now)
         self._at(attempt.finish_s, self._finish, start.job, attempt)
-        if attempt.slowdown > 1:
-            self.spread.add(start.job)
         if job.checkpoint_every_s and not job.saves_on_notice:
             first = attempt.working_from_s + job.checkpoint_every_s * attempt.slowdown
             heappush(self.saves, (first, next(self.serial), start.job, attempt))
@@ -192,7 +191,6 @@ class _Runner:
     def _end(self, job_id: int, attempt: Attempt) -> None:
         attempt.end_s = self.now
         del self.live[job_id]
-        self.spread.discard(job_id)
         self.meter.count(self.jobs[job_id], attempt.pool, -1, self.now, attempt.lost_s)
 
     def _change_quotas(self) -> bool:
