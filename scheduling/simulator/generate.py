@@ -18,7 +18,7 @@ Choice = TypeVar("Choice")
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 NODE_GPUS = 8
 BUSIEST_HOUR, DAILY_SWING = 14, 0.7
-APPETITE_SWING = 0.12
+APPETITE_SWING = 0.08
 
 # Each with its weight.
 QUICK_SIZES = {1: 62, 2: 18, 4: 12, 8: 8}
@@ -37,6 +37,7 @@ class Team:
     name: str
     appetite: int  # it starts another run whenever its runs and sweeps ask for fewer GPUs than about this
     largest_gang: int = 32  # in GPUs
+    run_hours: float = 5  # the median; gangs run longer
     quick_per_day: float = 12
     sweep_gpus: int = 0
     sweeps_per_day: float = 0
@@ -120,7 +121,7 @@ def long_run(team: Team, time_s: float, chance: Random) -> Submission:
     is_gang = gpus > NODE_GPUS
     name = _name(("pretrain",) if gpus >= 4 * NODE_GPUS else RUN_NAMES, chance)
     tier = "training" if is_gang else _pick({"training": 3, "experiment": 2}, chance)
-    duration = _heavy_tailed((8 if is_gang else 5) * HOUR, 1.0, 20 * MINUTE, 3 * DAY, chance)
+    duration = _heavy_tailed(team.run_hours * (1.6 if is_gang else 1) * HOUR, 1.0, 20 * MINUTE, 4 * DAY, chance)
     return Submission(team.name, name, tier, time_s, duration, gpus, *_pick(HABITS, chance))
 
 

@@ -1,0 +1,46 @@
+"""Builds the demo, once."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from portal.demo.cast import CLUSTER
+from portal.demo.history import LENGTH, simulate_history
+from portal.demo.organisation import audited_at, set_up_platform, set_up_requests
+from portal.demo.rows import store_history
+from portal.demo.signins import SignIn, issue_sign_ins, kept_sign_ins
+from scheduling.control.cycle import run_cycle
+from tenants.access import actor_for_user
+from tenants.actions.audit import record
+from tenants.actor import COMMAND_LINE
+from tenants.errors import Conflict
+from tenants.models import AuditEntry, Cluster, Tenant, User
+
+BUILT = "demo.create"  # the audit entry that marks a portal as the demo
+
+
+@transaction.atomic
+def prepare() -> list[SignIn]:
+    """Later calls change nothing, except to issue new passwords if their file has been lost."""
+    if AuditEntry.objects.filter(action=BUILT).exists():
+        return kept_sign_ins() or issue_sign_ins()
+    if Cluster.objects.exists() or Tenant.objects.exists() or User.objects.exists():
+        raise Conflict(
+            "portal_not_empty",
+            f"This portal already has clusters, tenants or people of its own, so the demo will not be mixed in. "
+            f"Set FAIRWAY_DATA_DIR to a new folder; it is now {settings.DATA_DIR}.",
+        )
+    now = timezone.now()
+    founded = now - LENGTH - timedelta(days=1)
+    with audited_at(founded):
+        record(BUILT, CLUSTER, actor=COMMAND_LINE, note="The fleet, the teams and their history are simulated.")
+        sign_ins = issue_sign_ins()
+    admin = actor_for_user(User.objects.get(is_superuser=True))
+    set_up_platform(founded, admin)
+    set_up_requests(founded, now, admin)
+    cluster = Cluster.objects.get(name=CLUSTER)
+    run_cycle(cluster.pk)  # finds the nodes
+    store_history(cluster, simulate_history(cluster, now))
+    return sign_ins

@@ -1,0 +1,91 @@
+"""The demo's fleet, its teams and how they behave. All of it is invented.
+
+The h100 pool keeps a few nodes free, so that a visitor's gang starts; a100 runs full, so that there is a queue to see.
+Neither is promised in full, which leaves room to approve a request.
+"""
+
+from functools import partial
+from typing import Any
+
+from scheduling.simulator.generate import Team
+
+CLUSTER = "demo"
+H100, A100 = "h100", "a100"
+
+# By username, as printed beside each password.
+ROLES = {
+    "admin": "admin of the portal",
+    "lead": "lead of vision",
+    "member": "member of vision, which borrows",
+    "viewer": "viewer of vision",
+    "neighbour": "member of speech, whose guarantee is mostly idle",
+}
+OWNERS = {"vision": "member", "speech": "neighbour"}  # some of these teams' past jobs are theirs
+
+
+def _team(name: str, parent: str, description: str, members: dict[str, str] | None = None, **quotas: Any) -> Any:
+    members = members or {f"{name}-lead": "lead"}
+    return {"name": name, "parent": parent, "description": description, "members": members, "quotas": quotas}
+
+
+def _quota(guaranteed: int, limit: int) -> dict[str, int]:
+    return {"guaranteed": guaranteed, "limit": limit}
+
+
+PLATFORM: dict[str, Any] = {
+    "clusters": [
+        {
+            "name": CLUSTER,
+            "backend": "simulated",
+            "fleet": [
+                {"model": "H100-80GB", "nodes": 40, "nodes_per_rack": 8},
+                {"model": "A100-80GB", "nodes": 24, "nodes_per_rack": 8},
+            ],
+        }
+    ],
+    "pools": [
+        {"name": H100, "cluster": CLUSTER, "model": "H100-80GB"},
+        {"name": A100, "cluster": CLUSTER, "model": "A100-80GB"},
+    ],
+    "tenants": [
+        {"name": "research", "description": "Foundation models"},
+        {"name": "product", "description": "Models that serve customers"},
+        {"name": "science", "description": "Simulation and the natural sciences"},
+        _team(
+            "vision",
+            "research",
+            "Image and video models",
+            {"lead": "lead", "member": "member", "viewer": "viewer"},
+            h100=_quota(56, 160),
+        ),
+        _team("language", "research", "Large language models", h100=_quota(80, 224)),
+        _team("speech", "research", "Recognition and synthesis", {"neighbour": "member"}, h100=_quota(96, 192)),
+        _team("search", "product", "Retrieval and embeddings", h100=_quota(32, 96)),
+        _team("ranking", "product", "Recommendations", h100=_quota(16, 64), a100=_quota(24, 64)),
+        _team("robotics", "science", "Control policies", a100=_quota(32, 48)),
+        _team("genomics", "science", "Sequence and protein models", a100=_quota(48, 128)),
+        _team("climate", "science", "Weather emulators", a100=_quota(40, 96)),
+    ],
+}
+
+# Long runs fill the fleet with few jobs, which keeps the history quick to build.
+_habits = partial(Team, run_hours=16, quick_per_day=5)
+
+HELD_BY_ITS_LIMIT = _habits("robotics", appetite=28, largest_gang=8, sweep_gpus=32, sweeps_per_day=0.1)
+TEAMS = {
+    H100: [
+        _habits("vision", appetite=68, quick_per_day=14, sweep_gpus=32, sweeps_per_day=0.1),
+        _habits("language", appetite=104),
+        _habits("speech", appetite=8, largest_gang=8, sweep_gpus=64, sweeps_per_day=0.3),
+        _habits("search", appetite=40, largest_gang=16, critical_share=0.2),
+        _habits("ranking", appetite=28, largest_gang=16),
+    ],
+    A100: [
+        _habits("ranking", appetite=16, largest_gang=8, critical_share=0.2),
+        HELD_BY_ITS_LIMIT,
+        _habits("genomics", appetite=72, largest_gang=16),
+        _habits("climate", appetite=30, largest_gang=16, sweep_gpus=16, sweeps_per_day=0.2),
+    ],
+}
+# From the first start on, no long run is submitted that would take a pool's unfinished jobs past this many GPUs.
+MOST_DEMAND = {H100: 280, A100: 208}

@@ -1,0 +1,84 @@
+"""The demo's past: a generated workload, replayed through the real engine up to now."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from random import Random
+
+from portal.demo.cast import HELD_BY_ITS_LIMIT, MOST_DEMAND, TEAMS
+from portal.demo.jobs import RESTORE_S, SAVE_S
+from scheduling.simulator.generate import HOUR, Submission, sweep, workload
+from scheduling.simulator.model import Attempt
+from scheduling.simulator.runner import replay
+from scheduling.simulator.trace import Trace, TraceNode, TraceTenant
+from tenants.entitlements import entitlements
+from tenants.models import Cluster, Tenant
+
+LENGTH = timedelta(days=14)
+SEED = 8
+# The workload's own clock always stops in an afternoon, so every demo has the same past whenever it is built.
+END_S = LENGTH.total_seconds() + 15 * HOUR
+
+
+@dataclass(frozen=True)
+class PastJob:
+    submission: Submission
+    pool: str
+    attempts: list[Attempt]  # each names its job, and the job it was stopped for, by position in the history
+
+    @property
+    def was_stopped(self) -> bool:
+        return any(attempt.notice_s is not None and attempt.end_s is not None for attempt in self.attempts)
+
+
+@dataclass(frozen=True)
+class History:
+    ends_at: datetime
+    jobs: list[PastJob]  # in order of submission
+
+    def moment(self, time_s: float) -> datetime:
+        return self.ends_at - timedelta(seconds=END_S - time_s)
+
+
+def simulate_history(cluster: Cluster, now: datetime) -> History:
+    submitted = [(pool, job) for pool in TEAMS for job in _submissions(pool)]
+    submitted.sort(key=lambda entry: entry[1].submit_s)
+    jobs = (
+        replace(job.traced(str(position)), pools=(pool,), save_s=SAVE_S, restore_s=RESTORE_S)
+        for position, (pool, job) in enumerate(submitted)
+    )
+    attempts = defaultdict(list)
+    for attempt in replay(Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster)), until=END_S).attempts:
+        attempts[int(attempt.job.job)].append(attempt)
+    past = [PastJob(job, pool, attempts[position]) for position, (pool, job) in enumerate(submitted)]
+    return History(now.replace(microsecond=0), past)
+
+
+def _submissions(pool: str) -> list[Submission]:
+    """Arranged so that a visitor finds one team queueing at its limit, and no pool in the middle of a rush."""
+    jobs = workload(TEAMS[pool], END_S - LENGTH.total_seconds(), END_S, f"{SEED} {pool}")
+    queued = sweep(HELD_BY_ITS_LIMIT, END_S - HOUR / 2, Random(SEED)) if HELD_BY_ITS_LIMIT in TEAMS[pool] else []
+    room, kept = MOST_DEMAND[pool], []
+    for job in queued + jobs:
+        lasting_gpus = job.total_gpus if job.submit_s + job.duration_s > END_S else 0
+        if lasting_gpus <= room:
+            room -= lasting_gpus
+            kept.append(job)
+    return kept
+
+
+def _quotas(cluster: Cluster, now: datetime) -> tuple[TraceTenant, ...]:
+    teams, pools = Tenant.objects.teams().select_related("parent").in_bulk(), cluster.pools.in_bulk()
+    return tuple(
+        TraceTenant(team.name, quota.guaranteed, quota.limit, quota.weight, str(team.parent), pools[pool_id].name)
+        for (tenant_id, pool_id), quota in entitlements(now, pools.values()).items()
+        if (team := teams.get(tenant_id))
+    )
+
+
+def _nodes(cluster: Cluster) -> tuple[TraceNode, ...]:
+    pool_of = {pool.model: pool.name for pool in cluster.pools.all()}
+    return tuple(
+        TraceNode(node.name, node.model, node.gpus, node.domains[0], node.domains[1], pool_of[node.model])
+        for node in cluster.nodes.all()
+    )

@@ -1,0 +1,38 @@
+"""A generated job as its team would submit it."""
+
+from typing import Any
+
+from scheduling.simulator.generate import Submission
+from tenants.actor import Actor, Role
+from tenants.models import Tenant
+from tenants.units import format_duration
+
+CPUS_PER_GPU, GIB_PER_GPU = 8, 64
+CHECKPOINTS = "/ckpt"
+SAVE_S, RESTORE_S = 8, 10
+
+
+def simulated_submitter(team: Tenant) -> Actor:
+    return Actor("simulated workload", roles={team.pk: Role.MEMBER})
+
+
+def job_values(job: Submission, pool: str) -> dict[str, Any]:
+    """The fields of its spec."""
+    program = job.name.partition("-")[0]
+    values: dict[str, Any] = {
+        "name": job.name,
+        "tenant": job.team,
+        "pool": pool,
+        "tier": job.tier,
+        "image": f"registry.example.com/{job.team}/{program}:1",
+        "command": ["torchrun" if job.total_gpus > 1 else "python", f"{program}.py"],
+        "workers": job.workers,
+        "gpus": job.gpus_per_worker,
+        "cpu": CPUS_PER_GPU * job.gpus_per_worker,
+        "memory": f"{GIB_PER_GPU * job.gpus_per_worker}Gi",
+        "env": {"SIMULATED_RUNTIME": format_duration(job.duration_s), "SIMULATED_SAVE": format_duration(SAVE_S)},
+    }
+    if job.checkpoint_every_s:
+        values["volumes"] = [{"claim": "checkpoints", "path": CHECKPOINTS}]
+        values["checkpoint"] = {"path": CHECKPOINTS, "every": job.checkpoint_every_s, "on_notice": job.saves_on_notice}
+    return values

@@ -1,0 +1,66 @@
+"""Sets up the demo's platform and quota requests through the real actions, then dates them in the past."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from portal.demo.cast import A100, H100, PLATFORM
+from tenants.access import actor_for_user
+from tenants.actions.platform import apply_platform
+from tenants.actions.requests import approve_request, refuse_request, request_quota
+from tenants.actor import Actor
+from tenants.models import AuditEntry, Grant, GuaranteeChange, QuotaRequest, Tenant, User
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+
+
+def set_up_platform(founded: datetime, admin: Actor) -> None:
+    with audited_at(founded):
+        apply_platform(PLATFORM, actor=admin)
+    GuaranteeChange.objects.update(at=founded)
+
+
+def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
+    """No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history."""
+    next_week = now.replace(hour=0, minute=0, second=0, microsecond=0) + 7 * DAY
+
+    request = _ask("vision", H100, 8, "The video model needs one more node for its nightly runs.", founded + HOUR)
+    with _decided(request, founded + 3 * HOUR):
+        approve_request(request, {"note": "There is room."}, actor=admin)
+    Grant.objects.filter(request=request).update(starts_at=founded + 3 * HOUR)
+
+    request = _ask("language", H100, 96, "A larger pretraining run, on three more racks.", now - 9.2 * DAY)
+    with _decided(request, now - 8.9 * DAY):
+        note = "The pool cannot promise that many. Checkpoint on notice, and borrow them while they are idle."
+        refuse_request(request, {"note": note}, actor=admin)
+
+    reason = "Rerunning the seasonal ensemble before a paper deadline."
+    request = _ask("climate", A100, 24, reason, now - 3.1 * DAY, starts_at=next_week, ends_at=next_week + 14 * DAY)
+    with _decided(request, now - 2.3 * DAY):
+        approve_request(request, {"guaranteed": 8, "note": "One node is certain; borrow the rest."}, actor=admin)
+
+    _ask("search", H100, 8, "Re-embedding the catalogue.", now - 0.8 * DAY, ends_at=next_week + 21 * DAY)
+    _ask("robotics", A100, 16, "Our sweeps queue behind our limit while other GPUs are idle.", now - 0.4 * HOUR)
+
+
+def _ask(team: str, pool: str, gpus: int, reason: str, when: datetime, **dates: datetime) -> QuotaRequest:
+    tenant = Tenant.objects.get(name=team)
+    lead = actor_for_user(User.objects.get(memberships__tenant=tenant, memberships__role="lead"))
+    with audited_at(when):
+        request = request_quota(tenant, {"pool": pool, "guaranteed": gpus, "reason": reason, **dates}, actor=lead)
+    QuotaRequest.objects.filter(pk=request.pk).update(requested_at=when)
+    return request
+
+
+@contextmanager
+def _decided(request: QuotaRequest, when: datetime) -> Iterator[None]:
+    with audited_at(when):
+        yield
+    QuotaRequest.objects.filter(pk=request.pk).update(decided_at=when)
+
+
+@contextmanager
+def audited_at(when: datetime) -> Iterator[None]:
+    last = AuditEntry.objects.values_list("pk", flat=True).first() or 0
+    yield
+    AuditEntry.objects.filter(pk__gt=last).update(at=when)

@@ -1,0 +1,41 @@
+"""The demo's generated passwords, kept so that each start can print them again."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from django.conf import settings
+
+from portal.demo.cast import ROLES
+from tenants.actions.people import issue_password
+from tenants.actor import COMMAND_LINE
+
+FILE_NAME = "demo-sign-ins.json"
+
+
+@dataclass(frozen=True)
+class SignIn:
+    username: str
+    password: str
+    role: str
+
+
+def issue_sign_ins() -> list[SignIn]:
+    sign_ins = [
+        SignIn(name, issue_password({"username": name, "admin": name == "admin"}, actor=COMMAND_LINE)[1], role)
+        for name, role in ROLES.items()
+    ]
+    # A temporary file is its owner's alone, and renaming it leaves no half-written one.
+    with tempfile.NamedTemporaryFile("w", dir=settings.DATA_DIR, delete=False) as draft:
+        json.dump([asdict(sign_in) for sign_in in sign_ins], draft, indent=2)
+    Path(draft.name).replace(settings.DATA_DIR / FILE_NAME)
+    return sign_ins
+
+
+def kept_sign_ins() -> list[SignIn]:
+    """None of them, if the file is gone or damaged."""
+    try:
+        return [SignIn(**entry) for entry in json.loads((settings.DATA_DIR / FILE_NAME).read_text())]
+    except (FileNotFoundError, TypeError, ValueError):
+        return []

@@ -1,0 +1,173 @@
+"""One demo is built for the whole module, and each test's changes to it are undone."""
+
+import stat
+from collections import Counter
+from datetime import timedelta
+from itertools import pairwise
+from random import Random
+
+import pytest
+from django.conf import settings
+from django.contrib.auth import authenticate
+from django.db import transaction
+from django.utils import timezone
+
+from portal import demo
+from portal.celery import app
+from portal.demo.arrivals import BEAT_S, MOST_WAITING, submit_arrivals
+from portal.demo.cast import TEAMS
+from portal.demo.signins import FILE_NAME
+from scheduling.accounting.scope import read_scope
+from scheduling.accounting.usage import measure_usage
+from scheduling.answers.standing import pool_loads, standings
+from scheduling.models import Attempt, Job, JobEvent, Node
+from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.tenants import remove_quota
+from tenants.models import AuditEntry, Grant, Quota, QuotaRequest
+from tenants.units import parse_duration
+from tests.world import World
+
+
+@pytest.fixture(scope="module")
+def built(django_db_setup, django_db_blocker):
+    with django_db_blocker.unblock(), transaction.atomic():
+        yield demo.prepare(), timezone.now()
+        transaction.set_rollback(True)
+
+
+class Visit(World):
+    def __init__(self, clock, sign_ins):
+        self.clock, self.sign_ins = clock, sign_ins
+
+
+@pytest.fixture
+def visit(built, db, clock):
+    sign_ins, clock.now = built
+    return Visit(clock, sign_ins)
+
+
+def test_each_printed_password_signs_in(visit):
+    assert [sign_in.username for sign_in in visit.sign_ins] == ["admin", "lead", "member", "viewer", "neighbour"]
+    users = [authenticate(username=sign_in.username, password=sign_in.password) for sign_in in visit.sign_ins]
+    assert [user.is_superuser for user in users] == [True, False, False, False, False]
+    assert stat.S_IMODE((settings.DATA_DIR / FILE_NAME).stat().st_mode) == 0o600
+
+
+def test_a_later_start_changes_nothing(visit):
+    before = Job.objects.count(), AuditEntry.objects.count()
+    assert demo.prepare() == visit.sign_ins
+    assert (Job.objects.count(), AuditEntry.objects.count()) == before
+
+
+def test_lost_passwords_are_issued_again(visit, settings, tmp_path):
+    settings.DATA_DIR = tmp_path
+    admin, *_ = demo.prepare()
+    assert admin.password != visit.sign_ins[0].password
+    assert authenticate(username="admin", password=admin.password).is_superuser
+
+
+def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
+    scope = read_scope({"period": "14d"}, visit.actor("admin"), visit.clock.now)
+    usage, gpus = measure_usage(scope), sum(load.gpus for load in pool_loads())
+    assert 0.75 < usage.total.held / gpus / ((scope.period.end - scope.period.start) / timedelta(hours=1)) < 0.95
+    assert 0 < usage.total.borrowed < usage.total.guaranteed
+    assert Attempt.objects.filter(reason="reclaim", stopped_for__isnull=False).exists()
+    assert Attempt.objects.exclude(resumed_from=None).exists()
+    assert Job.objects.filter(state="waiting").exists()
+
+
+def test_no_node_was_ever_over_capacity(visit):
+    changes = []
+    for attempt in Attempt.objects.all():
+        each = attempt.gpus // len(attempt.nodes)
+        for node in attempt.nodes:
+            changes += [(attempt.started_at, each, node), (attempt.ended_at or timezone.now(), -each, node)]
+    free = dict(Node.objects.values_list("name", "gpus"))
+    for _, gpus, node in sorted(changes):
+        free[node] -= gpus
+        assert free[node] >= 0
+
+
+def test_nothing_is_dated_in_the_future_and_the_audit_log_is_in_order(visit):
+    assert not JobEvent.objects.filter(at__gt=visit.clock.now).exists()
+    assert all(later >= earlier for later, earlier in pairwise(AuditEntry.objects.values_list("at", flat=True)))
+
+
+def test_a_past_job_reads_like_a_live_one(visit):
+    live = visit.submit(gpus=1, env={"SIMULATED_RUNTIME": "5s"})
+    visit.run_for(20, step=4)
+    past = Job.objects.filter(state="succeeded", submitted_by="member", interruptions=0).exclude(events__action="hold")
+    assert past.last() != live
+    assert list(past.last().events.values_list("actor", "action", "text")) == list(
+        live.events.exclude(action="hold").values_list("actor", "action", "text")
+    )
+
+
+def test_running_jobs_carry_on_and_finish_with_their_work_done(visit):
+    running = list(Attempt.objects.live().filter(number=1).values_list("pk", flat=True))
+    visit.run_for(2)
+    assert set(Attempt.objects.filter(pk__in=running).values_list("outcome", flat=True)) <= {
+        "",
+        "preempted",
+        "succeeded",
+    }
+    assert Attempt.objects.live().filter(pk__in=running).count() > len(running) / 2
+    visit.run_for(6 * 3600, step=2 * 3600)
+    finished = Attempt.objects.filter(pk__in=running, outcome="succeeded").exclude(ended_at=None)
+    assert finished
+    for attempt in finished:
+        runtime_s = parse_duration(attempt.job.env["SIMULATED_RUNTIME"])
+        assert attempt.held_seconds(visit.clock.now) == pytest.approx(runtime_s, abs=1)
+
+
+def test_a_visitor_gets_quota_runs_a_gang_and_causes_a_reclaim(visit):
+    admin = visit.actor("admin")
+    assert set(QuotaRequest.objects.values_list("state", flat=True)) == {"approved", "reduced", "refused", "pending"}
+    for pool in TEAMS:
+        request_quota(
+            visit.tenant("vision"), {"pool": pool, "guaranteed": 16, "reason": "More."}, actor=visit.actor("lead")
+        )
+    for request in QuotaRequest.objects.filter(state="pending"):
+        approve_request(request, {}, actor=admin)
+
+    gang = visit.submit("member", workers=2, pool="h100")
+    visit.run_for(40, step=5)
+    assert Job.objects.get(pk=gang.pk).state == "running"
+
+    [speech] = standings(visit.actor("neighbour"), visit.clock.now)
+    owner = visit.submit("neighbour", workers=speech.idle_guarantee // 8)
+    visit.run_for(60, step=10)
+    assert Job.objects.get(pk=owner.pk).state == "running"
+    assert Attempt.objects.filter(stopped_for=owner, reason="reclaim").exists()
+
+
+def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):
+    visit.clock.advance(days=30)
+    visit.cycle(2)
+    before = Job.objects.count()
+    [entry] = demo.BEAT_SCHEDULE.values()
+    app.tasks[entry["task"]]()
+    sweeps = Job.objects.filter(name__startswith="sweep", submitted_at=visit.clock.now).count()
+    assert 1 <= Job.objects.count() - before - sweeps <= 2
+
+
+def test_the_queue_stops_growing_when_nothing_is_scheduled(visit):
+    chance = Random(0)
+    for _ in range(80):
+        visit.clock.advance(seconds=BEAT_S)
+        submit_arrivals(chance)
+    waiting = Counter(Job.objects.filter(state="waiting").values_list("tenant__name", flat=True))
+    assert (len(waiting), min(waiting.values())) == (8, MOST_WAITING)
+    before = Job.objects.count()
+    submit_arrivals(chance)
+    assert Job.objects.count() == before
+
+
+def test_arrivals_pass_over_teams_whose_quota_a_visitor_has_removed(visit):
+    Grant.objects.all().delete()
+    for quota in Quota.objects.exclude(tenant__name="vision"):
+        remove_quota(quota.tenant, quota.pool, actor=visit.actor("admin"))
+    chance, newest = Random(0), Job.objects.first().pk
+    for _ in range(20):
+        submit_arrivals(chance)
+    assert {job.tenant.name for job in Job.objects.filter(pk__gt=newest)} == {"vision"}

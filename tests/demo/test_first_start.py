@@ -1,0 +1,37 @@
+import pytest
+
+from portal import demo
+from portal.demo import build
+from tenants.actions.people import issue_password
+from tenants.actor import COMMAND_LINE
+from tenants.errors import Refusal
+from tenants.models import AuditEntry, Cluster, User
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(settings, tmp_path):
+    settings.DATA_DIR = tmp_path
+
+
+def test_it_is_not_mixed_into_a_portal_in_use(world, tmp_path):
+    with pytest.raises(Refusal, match="FAIRWAY_DATA_DIR"):
+        demo.prepare()
+    assert [cluster.name for cluster in Cluster.objects.all()] == ["lab"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_leaves_a_real_admin_their_password(db):
+    _, password = issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
+    with pytest.raises(Refusal):
+        demo.prepare()
+    assert User.objects.get().check_password(password)
+
+
+def test_a_build_that_is_interrupted_leaves_the_portal_empty(db, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(build, "simulate_history", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        demo.prepare()
+    assert [model.objects.count() for model in (Cluster, User, AuditEntry)] == [0, 0, 0]
