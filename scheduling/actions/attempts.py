@@ -11,7 +11,7 @@ from tenants.units import rough_duration
 
 Outcome = Attempt.Outcome
 # Not the job's fault, so it waits again in its old place and uses up no retry.
-INTERRUPTIONS = {Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.DRAINED}
+INTERRUPTIONS = {Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED}
 RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The program is sound and has something to gain by saving.
 GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}

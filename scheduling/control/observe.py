@@ -76,10 +76,13 @@ class _Review:
             return self._stop(Outcome.SUCCEEDED, "")
         failed = run is not None and run.phase is Phase.FAILED
         gone = run.phase is Phase.DELETED if run else attempt.seen_at is not None
-        if down and (failed or gone or now - down[1] >= NODE_RECOVERY):
+        depleted = run is not None and run.phase is Phase.PENDING and attempt.running_at is not None
+        if down and (failed or gone or depleted or now - down[1] >= NODE_RECOVERY):
             return self._stop(Outcome.NODE_FAILED, f"Node {down[0]} went down.", worked_until=down[1])
         if gone:
             return self._stop(Outcome.DELETED, "It was deleted outside the portal.")
+        if depleted:  # a lone replacement would start from an older checkpoint than the rest of its gang
+            return self._stop(Outcome.EVICTED, "The cluster evicted one of its workers.", worked_until=now)
         if run and run.phase in (Phase.FAILED, Phase.REJECTED):
             outcome = Outcome.FAILED if failed else Outcome.REJECTED
             return self._stop(outcome, run.message or "A worker failed.")

@@ -13,50 +13,60 @@ from scheduling.models import Attempt
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
-# One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each attempt.
-MOST_FAILURES = 3
+# One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each of them.
+MOST_FAILURES_IN_A_ROW = 3
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
     attempts = Attempt.objects.live().filter(pool__cluster=cluster)
     live = list(attempts.select_related("job__tier", "tenant", "pool", "resumed_from"))
-    known = {attempt.key for attempt in live}
-    failures = 0
-    # Stops go first, and then the launches that have not been failing.
-    for attempt in sorted(live, key=lambda attempt: (not attempt.outcome, bool(attempt.message))):
-        try:
-            _reconcile(attempt, observation.runs.get(attempt.key), backend, now, lease)
-        except ClusterUnavailable as fault:
-            if not attempt.outcome:
-                _explain_delay(attempt, str(fault), lease)
-            if (failures := failures + 1) >= MOST_FAILURES:
-                raise
-    for key, run in observation.runs.items():
-        if key not in known:
-            lease.renew()
-            backend.stop(run.ref, ORPHAN_GRACE_S)
-
-
-def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> None:
-    if attempt.signalled_at:
-        if run:
-            lease.renew()
-            backend.stop(run.ref, attempt.exit_grace_s(now))
-    elif attempt.deadline:
-        if run and not run.noticed:
-            lease.renew()
-            backend.give_notice(run.ref, Notice(attempt.reason or attempt.outcome, attempt.deadline))
-    elif run is None or run.phase is Phase.PENDING:
+    for key in observation.runs.keys() - {attempt.key for attempt in live}:
         lease.renew()
-        try:
-            backend.launch(workload_for(attempt))
-        except LaunchRejected as fault:
-            with lease.writing():
-                job = lock(attempt.job_id)
-                if rejected := job.attempts.live().filter(outcome="").first():
-                    begin_stop(job, rejected, Outcome.REJECTED, str(fault), now)
-        else:
-            _explain_delay(attempt, run.message if run else "", lease)
+        backend.stop(observation.runs[key].ref, ORPHAN_GRACE_S)
+    troubled: dict[int, str] = {}  # by tenant
+    failures = 0
+    # Stops go first, and launches that have been failing last.
+    live.sort(key=lambda attempt: (not attempt.outcome, bool(attempt.message) and attempt.seen_at is None))
+    for attempt in live:
+        run = observation.runs.get(attempt.key)
+        if attempt.tenant_id not in troubled:
+            try:
+                if _reconcile(attempt, run, backend, now, lease):
+                    failures = 0
+            except ClusterUnavailable as fault:
+                troubled[attempt.tenant_id] = str(fault)
+                if (failures := failures + 1) >= MOST_FAILURES_IN_A_ROW:
+                    raise
+        if attempt.tenant_id in troubled and not attempt.outcome and attempt.running_at is None:
+            _explain_delay(attempt, troubled[attempt.tenant_id], lease)
+
+
+def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> bool:
+    """Returns whether there was anything to ask of the cluster."""
+    if run and attempt.signalled_at:
+        lease.renew()
+        backend.stop(run.ref, attempt.exit_grace_s(now))
+    elif run and attempt.deadline and not run.noticed:
+        lease.renew()
+        backend.give_notice(run.ref, Notice(attempt.reason or attempt.outcome, attempt.deadline))
+    elif not attempt.outcome and (run is None or run.phase is Phase.PENDING):
+        lease.renew()
+        _launch(attempt, run, backend, now, lease)
+    else:
+        return False
+    return True
+
+
+def _launch(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> None:
+    try:
+        backend.launch(workload_for(attempt))
+    except LaunchRejected as fault:
+        with lease.writing():
+            job = lock(attempt.job_id)
+            if rejected := job.attempts.live().filter(outcome="").first():
+                begin_stop(job, rejected, Outcome.REJECTED, str(fault), now)
+    else:
+        _explain_delay(attempt, run.message if run else "", lease)
 
 
 def _explain_delay(attempt: Attempt, message: str, lease: Lease) -> None:

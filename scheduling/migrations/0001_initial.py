@@ -41,6 +41,7 @@ class Migration(migrations.Migration):
                             ("cancelled", "Cancelled"),
                             ("timed_out", "Reached its time limit"),
                             ("node_failed", "Lost a node"),
+                            ("evicted", "Lost a worker"),
                             ("drained", "Drained for maintenance"),
                             ("rejected", "Rejected by the cluster"),
                             ("stalled", "Did not start in time"),

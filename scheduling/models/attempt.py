@@ -34,6 +34,7 @@ class Attempt(models.Model):
         CANCELLED = "cancelled"
         TIMED_OUT = "timed_out", "Reached its time limit"
         NODE_FAILED = "node_failed", "Lost a node"
+        EVICTED = "evicted", "Lost a worker"
         DRAINED = "drained", "Drained for maintenance"
         REJECTED = "rejected", "Rejected by the cluster"
         STALLED = "stalled", "Did not start in time"
