@@ -49,12 +49,19 @@ class Admission:
                 return reservation
         return None
 
+    def is_entitled(self, job: Job) -> bool:
+        return self.snapshot.ledger.within_guarantee(job, self.pool)
+
+    def is_hopeful_borrower(self, job: Job) -> bool:
+        return (self.fleet.free_gpus >= job.total_gpus or self._is_due_a_search(job)) and not self.is_entitled(job)
+
+    def _is_due_a_search(self, job: Job) -> bool:
+        """A search for room is slow, so a borrower that has had one waits for the next sweep."""
+        return self.sweeping or job.queued_at >= self.snapshot.swept_at
+
     def decide(self, job: Job, *, may_stop: bool = True) -> Start | Claim | None:
-        entitled = self.snapshot.ledger.within_guarantee(job, self.pool)
-        # A search is slow, so a borrower that has had one waits for the next sweep.
-        may_stop = may_stop and (entitled or self.sweeping or job.queued_at >= self.snapshot.swept_at)
-        if self.fleet.free_gpus < job.total_gpus and not may_stop:
-            return None
+        entitled = self.is_entitled(job)
+        may_stop = may_stop and (entitled or self._is_due_a_search(job))
         ahead, reserved = self.ahead_in_quota(job), self.reserved_against(job)
         if ahead and not can_make_way(job, self.tuning):
             return None

@@ -1,7 +1,9 @@
 """The engine's one entry point: (snapshot, now) -> plan."""
 
+from functools import partial
+
 from scheduling.engine.admission import NOWHERE, Admission
-from scheduling.engine.decisions import Decision, Drain, Plan
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.holds import settle_holds
 from scheduling.engine.moves import regather
 from scheduling.engine.ordering import turns
@@ -37,8 +39,7 @@ class _Cycle:
                 for decision in settle_holds(self.snapshot, self.now):
                     self.decide(decision)
             if self.snapshot.waiting:
-                self.admit_guaranteed()
-                self.admit_borrowers()
+                self.admit()
             if self.sweeping and made == len(self.decisions):
                 self.regather()
 
@@ -53,28 +54,24 @@ class _Cycle:
                     if not host.is_open(self.now, self.now + run.job.tier.grace + 1):
                         self.decide(Drain(job_id))
 
-    def admit_guaranteed(self) -> None:
-        for pool in self.snapshot.fleets:
-            for job in turns(self.snapshot, pool, self.now):
-                if self.snapshot.ledger.within_guarantee(job, pool):
-                    self.take_turn(job, pool)
+    def admit(self) -> None:
+        """Jobs inside their guarantee, and then borrowers; from the top again whenever a stop changes who is owed what."""
+        for eligible in (Admission.is_entitled, Admission.is_hopeful_borrower):
+            for pool, admission in self.admissions.items():
+                for job in turns(self.snapshot, pool, self.now, partial(eligible, admission)):
+                    if decision := self.take_turn(job, pool):
+                        self.decide(decision)
+                        if isinstance(decision, Claim) and decision.stops:
+                            return
 
-    def admit_borrowers(self) -> None:
-        for pool in self.snapshot.fleets:
-            for job in turns(self.snapshot, pool, self.now):
-                if not self.snapshot.ledger.within_guarantee(job, pool):
-                    self.take_turn(job, pool)
-
-    def take_turn(self, job: Job, pool: str) -> None:
+    def take_turn(self, job: Job, pool: str) -> Start | Claim | None:
         """Free room in a pool that it prefers comes first; and nobody is stopped if it has free room anywhere."""
         index = job.pools.index(pool)
         for preferred in job.pools[:index]:
             if decision := self.admissions[preferred].decide(job, may_stop=False):
-                return self.decide(decision)
+                return decision
         elsewhere = any(self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :])
-        if decision := self.admissions[pool].decide(job, may_stop=not elsewhere):
-            self.decide(decision)
-        return None
+        return self.admissions[pool].decide(job, may_stop=not elsewhere)
 
     def regather(self) -> None:
         for job_id, run in sorted(self.snapshot.spread_out.items()):

@@ -35,12 +35,11 @@ def positions(snapshot: Snapshot, pool: str) -> dict[int, int]:
     order = sorted((hold for hold in snapshot.holds.values() if hold.pool == pool), key=lambda h: (h.since, h.job.id))
     found = {hold.job.id: position for position, hold in enumerate(order, start=1)}
     with snapshot.trial():
-        for guaranteed_only in (True, False):
-            for job in turns(snapshot, pool, float("inf")):
-                if not guaranteed_only or snapshot.ledger.within_guarantee(job, pool):
-                    found[job.id] = len(found) + 1
-                    snapshot.dequeue(job)
-                    snapshot.charge(job, pool)
+        for eligible in (lambda job: snapshot.ledger.within_guarantee(job, pool), lambda job: True):
+            for job in turns(snapshot, pool, float("inf"), eligible):
+                found[job.id] = len(found) + 1
+                snapshot.dequeue(job)
+                snapshot.charge(job, pool)
     return found
 
 
@@ -88,7 +87,8 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         return Reason("no_nodes", f"No node of {fleet.name} has been found yet.")
     wanted, free = job.total_gpus, fleet.free_gpus
     if snapshot.ledger.within_guarantee(job, fleet.name):
-        outlook = " It is inside the guarantee, but no jobs that may be stopped or moved would open a place for it."
+        goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
+        outlook = f" It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
     else:
         team = snapshot.ledger.account(job, fleet.name)
         outlook = f" It has to borrow, as {job.tenant} holds {team.used} of its {team.guaranteed} guaranteed GPUs."

@@ -1,6 +1,6 @@
 """Whose turn it is: by fair share down the tenant tree and, inside a team, by tier and then age."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from heapq import heapify, heappop, heappush
 
 from scheduling.engine.ledger import Account
@@ -37,17 +37,20 @@ def _unhelpfulness(job: Job) -> int:
 
 
 def head(queue: list[Job], now: float) -> Job | None:
-    return next((job for job in queue if job.not_before is None or job.not_before <= now), None)
+    for job in queue:
+        if job.not_before is None or job.not_before <= now:
+            return job
+    return None
 
 
-def turns(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
-    """The jobs that accept this pool, in order, as the caller admits them.
+def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], bool]) -> Iterator[Job]:
+    """The eligible jobs that accept this pool, in order, as the caller admits them.
 
     A job that the caller leaves waiting ends the turns of all of its shape, and of nobody else.
     """
     lines: dict[str, list[tuple[tuple[int, float, int, int], Job, QueueKey]]] = {}
     for key, queue in snapshot.queues.items():
-        if pool in queue[0].pools and (job := head(queue, now)):
+        if pool in queue[0].pools and (job := head(queue, now)) and eligible(job):
             lines.setdefault(job.tenant, []).append((place_in_team(job), job, key))
     for line in lines.values():
         heapify(line)
@@ -64,7 +67,8 @@ def turns(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
             heappush(teams, (current, team))
             continue
         _, job, key = heappop(lines[team])
-        yield job
+        if not admitted or eligible(job):
+            yield job
         if job.id not in snapshot.waiting:
             admitted = True
             if following := head(snapshot.queues.get(key, []), now):
