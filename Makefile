@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := uv==0.13.15
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
-BROWSER := $(or $(FAIRWAY_TEST_CHROMIUM),$(shell command -v chromium chromium-browser google-chrome))
+CHROMIUM := $(or $(FAIRWAY_TEST_CHROMIUM),$(shell command -v chromium chromium-browser google-chrome))
 
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
@@ -24,7 +24,7 @@ lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
 
-dev: $(VENV)/.project $(VENV)/.dev-lock $(if $(BROWSER),$(VENV)/.browser-lock)
+dev: $(VENV)/.project $(VENV)/.dev-lock $(if $(CHROMIUM),$(VENV)/.browser-lock)
 
 lock: $(BIN)/uv  ## Pin the dependencies again after a change to pyproject.toml
 	$(COMPILE) pyproject.toml -o deploy/runtime.lock

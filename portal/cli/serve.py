@@ -65,14 +65,14 @@ def _create_first_admin() -> None:
 
 def _prepare_demo() -> Mapping[str, Any]:
     """Returns the beat entries that keep its work arriving."""
-    from portal import demo
+    from portal.demo import BEAT_SCHEDULE, prepare
 
     click.echo("Preparing the demo…")
     rows = [("Sign in as", "Password", "Role")]
-    rows += [(sign_in.username, sign_in.password, sign_in.role) for sign_in in demo.prepare()]
+    rows += [(sign_in.username, sign_in.password, sign_in.role) for sign_in in prepare()]
     name_width, password_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     click.echo()
     for name, password, role in rows:
         click.echo(f"  {name:{name_width}}  {password:{password_width}}  {role}")
     click.echo()
-    return demo.BEAT_SCHEDULE
+    return BEAT_SCHEDULE

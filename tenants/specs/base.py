@@ -20,7 +20,8 @@ class Strict(serializers.Serializer[Any]):
         fields = super().get_fields()
         for field in fields.values():
             if isinstance(field, serializers.ChoiceField):
-                field.error_messages["invalid_choice"] += f" The choices are {', '.join(map(str, field.choices))}."
+                told = f"{field.error_messages['invalid_choice']} The choices are {', '.join(map(str, field.choices))}."
+                field.error_messages = {**field.error_messages, "invalid_choice": told}
         return fields
 
     def to_internal_value(self, data: Any) -> Any:
