@@ -25,6 +25,8 @@ def _short_number(value: float) -> str:
 
 
 def _short_duration(seconds: float) -> str:
+    if seconds > DAY and seconds % (DAY / 2) == 0:
+        return f"{seconds / DAY:g} d"
     for name, size in (("d", DAY), ("h", HOUR), ("min", MINUTE)):
         if seconds and seconds % size == 0:
             return f"{seconds // size:g} {name}"
@@ -32,7 +34,7 @@ def _short_duration(seconds: float) -> str:
 
 
 def _decimal_steps(smallest_power: int = -2) -> Iterator[float]:
-    return (digit * 10.0**power for power in count(smallest_power) for digit in (1, 2, 5))
+    return (digit * 10.0**power for power in count(smallest_power) for digit in (1, 2, 3, 5))
 
 
 def _whole_steps() -> Iterator[float]:
@@ -46,7 +48,7 @@ def clock_steps() -> Iterator[float]:
 
 
 def _percent_steps() -> Iterator[float]:
-    return (25 if step == 50 else step for step in _decimal_steps())
+    return (25 if step == 30 else step for step in _decimal_steps())
 
 
 @dataclass(frozen=True)

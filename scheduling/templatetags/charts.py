@@ -18,8 +18,8 @@ from tenants.units import rough_duration
 
 register = template.Library()
 
-MOST_TEAMS = 12  # in a chart; the table below it has them all
-DAYS_LABELLED_FROM = 73  # hours
+MOST_BARS = 10  # the table below the chart has every team
+DAYS_LABELLED_FROM = 49  # hours
 
 
 @register.simple_tag
@@ -30,7 +30,7 @@ def usage_over_time(usage: Usage, period: Period) -> Markup:
 
 @register.simple_tag
 def usage_by_team(usage: Usage) -> Markup:
-    shown = [team for team in usage.teams if team.total.held][:MOST_TEAMS]
+    shown = [team for team in usage.teams if team.total.held][:MOST_BARS]
     series = _usage_series([team.total for team in shown], "series-plain")
     rows = [_row(team.team) for team in shown]
     return bars("GPU-hours by team", rows, series, scales.Unit("GPU-hours"), stacked=True)
@@ -44,7 +44,7 @@ def waits_over_time(waits: Waits, period: Period) -> Markup:
 
 @register.simple_tag
 def waits_by_team(waits: Waits) -> Markup:
-    shown = [team for team in waits.teams if team.to_start.count][:MOST_TEAMS]
+    shown = [team for team in waits.teams if team.to_start.count][: MOST_BARS // 2]
     series = _wait_series([team.to_start for team in shown], "series-plain", "series-plain")
     return bars("Waits by team", [_row(team.team) for team in shown], series, scales.duration("Wait to start"))
 
@@ -56,7 +56,8 @@ def amount(value: float) -> str:
 
 @register.filter
 def share_of(part: float, whole: float) -> str:
-    return f"{scales.number(100 * part / whole)}%" if whole else "–"
+    share = part / whole if whole else 0
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 @register.filter

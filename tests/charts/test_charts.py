@@ -25,7 +25,7 @@ def fills(chart, *names):
 @pytest.mark.parametrize(
     ("unit", "largest", "labels"),
     [
-        (HOURS, 9300, ["0", "5k", "10k"]),
+        (HOURS, 9300, ["0", "3k", "6k", "9k", "12k"]),
         (HOURS, 0.3, ["0", "0.1", "0.2", "0.3"]),
         (scales.whole("Stops"), 0, ["0", "1"]),
         (scales.duration("Wait"), 5000, ["0", "30 min", "1 h", "90 min"]),
