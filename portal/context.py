@@ -11,7 +11,7 @@ from tenants.access import actor_of
 from tenants.models import Cluster, QuotaRequest
 
 # By heading: each link's label, route and icon, and the other paths that count as being in it.
-LINKS = {
+LINKS: dict[str, list[tuple[str, str, str, tuple[str, ...]]]] = {
     "": [
         ("Overview", "home", "home", ()),
         ("Jobs", "jobs", "jobs", ()),

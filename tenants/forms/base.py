@@ -24,7 +24,7 @@ class SpecForm(forms.Form):
     hints: ClassVar[Mapping[str, str]] = {}
     examples: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, data: QueryDict | None, row: models.Model | None = None, **initial: Any) -> None:
+    def __init__(self, data: QueryDict | None, row: models.Model | None = None, /, **initial: Any) -> None:
         self.stored = dict(self.spec(row).data) if row else {}
         super().__init__(data, initial=self.stored | initial)
         self.spec_fields = {path: field for path, field in _leaves(self.spec()) if path not in self.omitted}

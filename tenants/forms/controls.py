@@ -99,8 +99,8 @@ def control_for(field: SpecField) -> forms.Field:
     match field:
         case serializers.BooleanField():
             return forms.BooleanField(required=False)
-        case serializers.ListField(child=serializers.Serializer() as row):
-            return Rows(row.fields)
+        case serializers.ListField() if isinstance(field.child, serializers.Serializer):
+            return Rows(field.child.fields)
         case serializers.ListField():
             return Words(required=False)
         case serializers.DictField():
@@ -113,9 +113,7 @@ def _widget_for(field: SpecField) -> forms.Widget:
         case serializers.ChoiceField():
             return forms.Select(choices=list(field.choices.items()))
         case serializers.RelatedField():
-            return choice_of(
-                list(field.get_queryset().values_list("name", flat=True)), "None" if field.allow_null else ""
-            )
+            return choice_of(list(field.choices), "None" if field.allow_null else "")
         case serializers.IntegerField():
             return forms.TextInput({"inputmode": "numeric"})
         case serializers.DateTimeField():
