@@ -64,17 +64,19 @@ PLATFORM: dict[str, Any] = {
         _team("ranking", "product", "Recommendations", h100=_quota(16, 64), a100=_quota(24, 64)),
         _team("robotics", "science", "Control policies", a100=_quota(32, 48)),
         _team("genomics", "science", "Sequence and protein models", a100=_quota(48, 128)),
-        _team("climate", "science", "Weather emulators", a100=_quota(40, 96)),
+        _team("climate", "science", "Weather emulators", a100=_quota(40, 56)),
     ],
 }
 
 # Long runs fill the fleet with few jobs, which keeps the history quick to build.
-_habits = partial(Team, run_hours=16, quick_per_day=5)
+_habits = partial(Team, run_hours=18, quick_per_day=3)
 
-HELD_BY_ITS_LIMIT = _habits("robotics", appetite=28, largest_gang=8, sweep_gpus=32, sweeps_per_day=0.1)
+HELD_BY_ITS_LIMIT = _habits(
+    "robotics", appetite=24, largest_gang=8, sweep_gpus=48, sweeps_per_day=1.4, trial_minutes=15
+)
 TEAMS = {
     H100: [
-        _habits("vision", appetite=68, quick_per_day=14, sweep_gpus=32, sweeps_per_day=0.1),
+        _habits("vision", appetite=68, quick_per_day=10, sweep_gpus=32, sweeps_per_day=0.1),
         _habits("language", appetite=104),
         _habits("speech", appetite=8, largest_gang=8, sweep_gpus=64, sweeps_per_day=0.3),
         _habits("search", appetite=40, largest_gang=16, critical_share=0.2),
@@ -83,8 +85,8 @@ TEAMS = {
     A100: [
         _habits("ranking", appetite=16, largest_gang=8, critical_share=0.2),
         HELD_BY_ITS_LIMIT,
-        _habits("genomics", appetite=72, largest_gang=16),
-        _habits("climate", appetite=30, largest_gang=16, sweep_gpus=16, sweeps_per_day=0.2),
+        _habits("genomics", appetite=68, largest_gang=16),
+        _habits("climate", appetite=34, largest_gang=16, sweep_gpus=32, sweeps_per_day=0.4, trial_minutes=25),
     ],
 }
 # From the first start on, no long run is submitted that would take a pool's unfinished jobs past this many GPUs.

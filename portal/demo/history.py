@@ -7,6 +7,7 @@ from random import Random
 
 from portal.demo.cast import HELD_BY_ITS_LIMIT, MOST_DEMAND, TEAMS
 from portal.demo.jobs import RESTORE_S, SAVE_S
+from scheduling.engine.tuning import Tuning
 from scheduling.simulator.generate import HOUR, Submission, sweep, workload
 from scheduling.simulator.model import Attempt
 from scheduling.simulator.runner import replay
@@ -15,9 +16,10 @@ from tenants.entitlements import entitlements
 from tenants.models import Cluster, Tenant
 
 LENGTH = timedelta(days=14)
-SEED = 8
+SEED = 15
 # The workload's own clock always stops in an afternoon, so every demo has the same past whenever it is built.
 END_S = LENGTH.total_seconds() + 15 * HOUR
+TUNING = Tuning(sweep_every=HOUR / 4)  # the engine's slow searches would otherwise take most of the start-up
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
         for position, (pool, job) in enumerate(submitted)
     )
     attempts = defaultdict(list)
-    for attempt in replay(Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster)), until=END_S).attempts:
+    trace = Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster))
+    for attempt in replay(trace, tuning=TUNING, until=END_S).attempts:
         attempts[int(attempt.job.job)].append(attempt)
     past = [PastJob(job, pool, attempts[position]) for position, (pool, job) in enumerate(submitted)]
     return History(now.replace(microsecond=0), past)
@@ -57,7 +60,9 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
 def _submissions(pool: str) -> list[Submission]:
     """Arranged so that a visitor finds one team queueing at its limit, and no pool in the middle of a rush."""
     jobs = workload(TEAMS[pool], END_S - LENGTH.total_seconds(), END_S, f"{SEED} {pool}")
-    queued = sweep(HELD_BY_ITS_LIMIT, END_S - HOUR / 2, Random(SEED)) if HELD_BY_ITS_LIMIT in TEAMS[pool] else []
+    queued = []
+    if HELD_BY_ITS_LIMIT in TEAMS[pool]:
+        queued = sweep(replace(HELD_BY_ITS_LIMIT, trial_minutes=90), END_S - HOUR / 3, Random(SEED))
     room, kept = MOST_DEMAND[pool], []
     for job in queued + jobs:
         lasting_gpus = job.total_gpus if job.submit_s + job.duration_s > END_S else 0

@@ -41,6 +41,7 @@ class Team:
     quick_per_day: float = 12
     sweep_gpus: int = 0
     sweeps_per_day: float = 0
+    trial_minutes: float = 100  # the median, of the jobs in a sweep
     critical_share: float = 0  # of its quick jobs
 
     def appetite_at(self, time_s: float) -> float:
@@ -126,7 +127,10 @@ def long_run(team: Team, time_s: float, chance: Random) -> Submission:
 
 
 def sweep(team: Team, time_s: float, chance: Random) -> list[Submission]:
-    gpus, typical_s = _pick(SWEEP_SIZES, chance), _heavy_tailed(100 * MINUTE, 0.5, 30 * MINUTE, 5 * HOUR, chance)
+    gpus, typical_s = (
+        _pick(SWEEP_SIZES, chance),
+        _heavy_tailed(team.trial_minutes * MINUTE, 0.5, 5 * MINUTE, 5 * HOUR, chance),
+    )
     trial = Submission(team.name, _name(("sweep",), chance), "experiment", time_s, 0, gpus, *_pick(HABITS, chance))
     return [
         replace(
