@@ -26,14 +26,14 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     attempts = Attempt.objects.live().filter(pool__in=pools).annotate(saved_at=Max("checkpoints__completed_at"))
     for attempt in attempts:
         if job := jobs.get(attempt.job_id):
-            started_at = attempt.started_at.timestamp()
+            started_at, saved_at = attempt.started_at.timestamp(), vars(attempt)["saved_at"]
             snapshot.add_run(
                 types.Run(
                     job,
                     pool_names[attempt.pool_id],
                     tuple(attempt.nodes),
                     started_at,
-                    saved_at=attempt.saved_at.timestamp() if attempt.saved_at else started_at,
+                    saved_at=saved_at.timestamp() if saved_at else started_at,
                     stopping=attempt.notice_at is not None,
                     backfill_for=attempt.backfill_for_id,
                 )

@@ -49,7 +49,7 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
             note(job, "submit", f"Submitted by {actor.name}.", job.submitted_at, actor)
             wake(job.cluster_id)
     except IntegrityError:
-        if first := idempotency_key and _first_under_key(job):
+        if idempotency_key and (first := _first_under_key(job)):
             return first, False
         raise
     return job, True

@@ -37,7 +37,8 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
     for job in jobs:
         if job.state == Job.State.WAITING:
             by_cluster[job.cluster_id].append(job.pk)
-    now, waits = timezone.now(), {}
+    now = timezone.now()
+    waits: dict[int, Wait] = {}
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
         waits |= _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
     return waits

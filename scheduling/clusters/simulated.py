@@ -40,7 +40,7 @@ class Store(Protocol):
 
 
 def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[ObservedNode]:
-    """Each group starts a block of its own. Racks are the nearest level, blocks the next, and any wider one is shared."""
+    """Each group starts a new block. Racks are the nearest level, blocks the next, and any wider one is shared."""
     nodes = racks = blocks = 0
     for group in fleet:
         for index in range(group["nodes"]):

@@ -1,7 +1,7 @@
 """Given a price for each worker's place on each host, the cheapest ways to seat a gang within a bound on its spread."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
 from math import ceil
 
@@ -36,7 +36,7 @@ def _seatings(prices: Prices, workers: int, bounds: Spans, level: int) -> Iterat
             yield from _seatings({host: group[host] for group in groups for host in group}, workers, bounds, level + 1)
 
 
-def _combinations(groups: list[dict[Host, list[float]]], workers: int, most: int) -> Iterator[list[Prices]]:
+def _combinations(groups: list[dict[Host, list[float]]], workers: int, most: int) -> Iterator[Sequence[Prices]]:
     """Trying every set of domains is too slow. These are the cheapest, the roomiest, and full ones with a remainder."""
 
     def price(group: Prices, count: int) -> tuple[int, float]:
@@ -44,7 +44,7 @@ def _combinations(groups: list[dict[Host, list[float]]], workers: int, most: int
         return count - len(cheapest), sum(price for price, _, _ in cheapest)
 
     by_even_share = sorted(groups, key=lambda group: price(group, ceil(workers / most)))
-    yield list(by_even_share[:most])
+    yield by_even_share[:most]
     yield sorted(groups, key=_places, reverse=True)[:most]
     if len(groups) > most:
         leaders = by_even_share[: most - 1]

@@ -40,5 +40,5 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 
 
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
-    """The most that starting now may cost, for a job with no claim to a guarantee: as much as it has lost by waiting."""
+    """The most that a borrower's start may cost: as much as it has lost by waiting."""
     return job.total_gpus * max(tuning.allowance, now - job.queued_at)

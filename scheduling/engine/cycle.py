@@ -55,7 +55,7 @@ class _Cycle:
                         self.decide(Drain(job_id))
 
     def admit(self) -> None:
-        """Jobs inside their guarantee, and then borrowers; from the top again whenever a stop changes who is owed what."""
+        """Jobs inside their guarantee, then borrowers. A stop changes who is owed what, so it ends the pass."""
         for eligible in (Admission.is_entitled, Admission.is_hopeful_borrower):
             for pool, admission in self.admissions.items():
                 for job in turns(self.snapshot, pool, self.now, partial(eligible, admission)):

@@ -23,7 +23,7 @@ BARRED = {
     Bar.BUDGET: "{tenant} has spent its GPU-hour budget in {pool}, so it cannot go past its guarantee of {allowed:g}.",
     Bar.CPU_LIMIT: "{tenant} holds {held:g} CPUs, and {wanted:g} more would pass its cap of {allowed:g}.",
     Bar.MEMORY_LIMIT: "{tenant} holds {held:g} Gi of memory, and {wanted:g} more would pass its cap of {allowed:g}.",
-    Bar.PERSON_LIMIT: "Its owner holds {held:g} GPUs in {tenant}, and {wanted:g} more would pass the cap of {allowed:g}.",
+    Bar.PERSON_LIMIT: "Its owner has {held:g} GPUs in {tenant}; {wanted:g} more would pass the cap of {allowed:g}.",
 }
 HARD_BUDGET = (
     "{tenant} has spent its hard GPU-hour budget in {pool}, so nothing starts until older use leaves the window."

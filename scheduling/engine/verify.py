@@ -1,4 +1,4 @@
-"""Checks each decision against the invariants. The live applier, the replay and the property tests all go through it."""
+"""Checks each decision against the invariants. The live applier, the replay and the property tests share it."""
 
 from collections import Counter
 

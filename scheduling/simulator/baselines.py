@@ -13,7 +13,7 @@ from scheduling.simulator.runner import Policy
 
 
 def static(snapshot: Snapshot, now: float) -> Plan:
-    """First come, first served inside each guarantee. A job larger than the guarantee runs when its team has no other."""
+    """First come, first served inside each guarantee. A larger job runs when its team has no other."""
     decisions: list[Decision] = []
     blocked: set[str] = set()
     with snapshot.trial():

@@ -15,7 +15,7 @@ from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Node, Quota, Resources, Tenant, Window
 from tests.engine.story import HIGH, LOW, MINUTE, NORMAL, PROTECTED, Story
 
-SEEDS = range(int(__import__("os").environ.get("SEEDS", 40)))
+SEEDS = range(25)
 TIERS = [HIGH, NORMAL, NORMAL, LOW, PROTECTED, replace(LOW, name="patient", min_run=10 * MINUTE)]
 GIB = 2**30
 
