@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
-from portal.demo.cast import HELD_BY_ITS_LIMIT, MOST_DEMAND, TEAMS
+from portal.demo.cast import HELD_BY_ITS_LIMIT, LENDER, MOST_DEMAND, TEAMS
 from portal.demo.jobs import RESTORE_S, SAVE_S
-from scheduling.engine.tuning import Tuning
-from scheduling.simulator.generate import HOUR, Submission, sweep, workload
+from scheduling.simulator.generate import HOUR, NODE_GPUS, Submission, sweep, workload
 from scheduling.simulator.model import Attempt
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace import Trace, TraceNode, TraceTenant
@@ -19,7 +18,6 @@ LENGTH = timedelta(days=14)
 SEED = 15
 # The workload's own clock always stops in an afternoon, so every demo has the same past whenever it is built.
 END_S = LENGTH.total_seconds() + 15 * HOUR
-TUNING = Tuning(sweep_every=HOUR / 4)  # the engine's slow searches would otherwise take most of the start-up
 
 
 @dataclass(frozen=True)
@@ -51,23 +49,26 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
     )
     attempts = defaultdict(list)
     trace = Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster))
-    for attempt in replay(trace, tuning=TUNING, until=END_S).attempts:
+    for attempt in replay(trace, until=END_S).attempts:
         attempts[int(attempt.job.job)].append(attempt)
     past = [PastJob(job, pool, attempts[position]) for position, (pool, job) in enumerate(submitted)]
     return History(now.replace(microsecond=0), past)
 
 
 def _submissions(pool: str) -> list[Submission]:
-    """Arranged so that a visitor finds one team queueing at its limit, and no pool in the middle of a rush."""
+    """Arranged so that a visitor finds one team queueing at its limit, another lending, and no pool in a rush."""
     jobs = workload(TEAMS[pool], END_S - LENGTH.total_seconds(), END_S, f"{SEED} {pool}")
     queued = []
     if HELD_BY_ITS_LIMIT in TEAMS[pool]:
-        queued = sweep(replace(HELD_BY_ITS_LIMIT, trial_minutes=90), END_S - HOUR / 3, Random(SEED))
-    room, kept = MOST_DEMAND[pool], []
+        past_its_limit = replace(HELD_BY_ITS_LIMIT, sweep_gpus=HELD_BY_ITS_LIMIT.sweep_gpus + NODE_GPUS)
+        trials = sweep(past_its_limit, END_S - HOUR / 3, Random(SEED))
+        queued = [replace(trial, duration_s=trial.duration_s + 2 * HOUR) for trial in trials]
+    room, lenders_room, kept = MOST_DEMAND[pool], 2 * LENDER.appetite, []
     for job in queued + jobs:
         lasting_gpus = job.total_gpus if job.submit_s + job.duration_s > END_S else 0
-        if lasting_gpus <= room:
-            room -= lasting_gpus
+        lenders_gpus = lasting_gpus if job.team == LENDER.name else 0
+        if lasting_gpus <= room and lenders_gpus <= lenders_room:
+            room, lenders_room = room - lasting_gpus, lenders_room - lenders_gpus
             kept.append(job)
     return kept
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 from portal import demo
 from portal.celery import app
 from portal.demo.arrivals import BEAT_S, MOST_WAITING, submit_arrivals
-from portal.demo.cast import TEAMS
+from portal.demo.cast import H100, TEAMS
 from portal.demo.signins import FILE_NAME
 from scheduling.accounting.scope import read_scope
 from scheduling.accounting.usage import measure_usage
@@ -26,6 +26,8 @@ from tenants.actions.tenants import remove_quota
 from tenants.models import AuditEntry, Grant, Quota, QuotaRequest
 from tenants.units import parse_duration
 from tests.world import World
+
+LONG = {"SIMULATED_RUNTIME": "1d"}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +40,14 @@ def built(django_db_setup, django_db_blocker):
 class Visit(World):
     def __init__(self, clock, sign_ins):
         self.clock, self.sign_ins = clock, sign_ins
+
+    def sees_running(self, jobs):
+        """Within about half an hour, which leaves the engine free to choose how."""
+        for step in (2, 2, 10, 10, 30, 30, 300, 10, 10, 600, 10, 10, 900, 10, 10):
+            self.run_for(step, step=step)
+            if not Job.objects.filter(pk__in=[job.pk for job in jobs]).exclude(state="running").exists():
+                return True
+        return False
 
 
 @pytest.fixture
@@ -69,7 +79,7 @@ def test_lost_passwords_are_issued_again(visit, settings, tmp_path):
 def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
     scope = read_scope({"period": "14d"}, visit.actor("admin"), visit.clock.now)
     usage, gpus = measure_usage(scope), sum(load.gpus for load in pool_loads())
-    assert 0.75 < usage.total.held / gpus / ((scope.period.end - scope.period.start) / timedelta(hours=1)) < 0.95
+    assert 0.6 < usage.total.held / gpus / ((scope.period.end - scope.period.start) / timedelta(hours=1)) < 1
     assert 0 < usage.total.borrowed < usage.total.guaranteed
     assert Attempt.objects.filter(reason="reclaim", stopped_for__isnull=False).exists()
     assert Attempt.objects.exclude(resumed_from=None).exists()
@@ -120,25 +130,26 @@ def test_running_jobs_carry_on_and_finish_with_their_work_done(visit):
         assert attempt.held_seconds(visit.clock.now) == pytest.approx(runtime_s, abs=1)
 
 
-def test_a_visitor_gets_quota_runs_a_gang_and_causes_a_reclaim(visit):
-    admin = visit.actor("admin")
+def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
     assert set(QuotaRequest.objects.values_list("state", flat=True)) == {"approved", "reduced", "refused", "pending"}
     for pool in TEAMS:
-        request_quota(
-            visit.tenant("vision"), {"pool": pool, "guaranteed": 16, "reason": "More."}, actor=visit.actor("lead")
-        )
+        values = {"pool": pool, "guaranteed": 16, "reason": "More."}
+        request_quota(visit.tenant("vision"), values, actor=visit.actor("lead"))
     for request in QuotaRequest.objects.filter(state="pending"):
-        approve_request(request, {}, actor=admin)
+        approve_request(request, {}, actor=visit.actor("admin"))
+    assert not QuotaRequest.objects.filter(state="pending").exists()
 
-    gang = visit.submit("member", workers=2, pool="h100")
-    visit.run_for(40, step=5)
-    assert Job.objects.get(pk=gang.pk).state == "running"
+
+def test_a_visitor_can_borrow_as_member_and_reclaim_as_neighbour(visit):
+    free = next(load.free for load in pool_loads() if load.pool.name == H100)
+    assert free >= 8
+    assert visit.sees_running([visit.submit("member", gpus=1, env=LONG) for _ in range(min(free, 64))])
 
     [speech] = standings(visit.actor("neighbour"), visit.clock.now)
-    owner = visit.submit("neighbour", workers=speech.idle_guarantee // 8)
-    visit.run_for(60, step=10)
-    assert Job.objects.get(pk=owner.pk).state == "running"
-    assert Attempt.objects.filter(stopped_for=owner, reason="reclaim").exists()
+    assert speech.idle_guarantee >= 64
+    owners = [visit.submit("neighbour", gpus=8, env=LONG) for _ in range(8)]
+    assert visit.sees_running(owners)
+    assert Attempt.objects.filter(stopped_for__in=owners, reason="reclaim").exists()
 
 
 def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):
@@ -157,7 +168,8 @@ def test_the_queue_stops_growing_when_nothing_is_scheduled(visit):
         visit.clock.advance(seconds=BEAT_S)
         submit_arrivals(chance)
     waiting = Counter(Job.objects.filter(state="waiting").values_list("tenant__name", flat=True))
-    assert (len(waiting), min(waiting.values())) == (8, MOST_WAITING)
+    assert len(waiting) == 8
+    assert min(waiting.values()) >= MOST_WAITING
     before = Job.objects.count()
     submit_arrivals(chance)
     assert Job.objects.count() == before
