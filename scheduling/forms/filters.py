@@ -12,7 +12,10 @@ class JobFilter(FilterForm):
     lookups = {"state": "state", "tenant": "tenant__name", "tier": "tier__name"}
 
     q = search("Name, number or person")
-    state = forms.ChoiceField(required=False, choices=[("", "All"), ("unfinished", "Unfinished"), *Job.State.choices])
+    state = forms.ChoiceField(
+        required=False,
+        choices=[("", "All"), ("unfinished", "Unfinished"), *Job.State.choices, ("interrupted", "Ever interrupted")],
+    )
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
@@ -29,6 +32,8 @@ class JobFilter(FilterForm):
                 return Q(name__icontains=value) | Q(submitted_by=value) | by_number
             case "state", "unfinished":
                 return Q(state__in=Job.UNFINISHED)
+            case "state", "interrupted":
+                return Q(interruptions__gt=0)
             case "owner", _:
                 return Q(owner=self.actor.user_id)
         return super().condition(name, value)

@@ -44,12 +44,14 @@ def home(request: HttpRequest) -> HttpResponse:
     jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
     unfinished_first = Case(When(state__in=Job.UNFINISHED, then=0), default=1)
     own = job_rows(jobs.filter(owner=actor.user_id).order_by(unfinished_first, "-pk")[:MOST_JOBS])
+    running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MOST_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
     context = {
         "rooms": list(_rooms(actor, held, loads)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
         "branches": tree(Tenant.objects.visible_to(actor).teams(), held),
         "own_jobs": own,
+        "team_jobs": [] if own or actor.is_admin else job_rows(running),
         "waiting_jobs": job_rows(jobs.filter(state=Job.State.WAITING).order_by("pk")[:MOST_JOBS]),
         "requests": pending.select_related("tenant", "pool").order_by("pk")[:MOST_REQUESTS],
         "request_count": pending.count(),

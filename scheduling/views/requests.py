@@ -47,11 +47,13 @@ def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
             _decide(request, asked, form)
             return redirect("request", pk)
     is_pending, key = asked.state == State.PENDING, (asked.tenant, asked.pool)
+    is_own = asked.requester_id == actor.user_id
     context = {
         "asked": asked,
         "form": form if actor.is_admin and (is_pending or form.errors) else None,
-        "is_own": asked.requester_id == actor.user_id,
-        "may_withdraw": is_pending and actor.has_role(Role.LEAD, asked.tenant_id),
+        "is_own": is_own,
+        # An admin refuses another's request instead, which tells the team why.
+        "may_withdraw": is_pending and (is_own if actor.is_admin else actor.has_role(Role.LEAD, asked.tenant_id)),
         "standing": next((held for held in standings(actor, now) if (held.tenant, held.pool) == key), None),
         "promised": promised_gpus(max(asked.starts_at or now, now))[asked.pool_id],
     }

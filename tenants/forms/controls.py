@@ -64,7 +64,8 @@ class BoundRows(forms.BoundField):
 
     def rows(self) -> Iterator[list[Cell]]:
         """Those that are filled in, and then an empty one."""
-        for index, row in enumerate([*(self.value() or []), {}]):
+        filled: list[dict[str, str]] = self.value() or []
+        for index, row in enumerate([*filled, {}]):
             yield [
                 Cell(
                     name=f"{self.html_name}.{name}",

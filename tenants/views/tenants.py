@@ -43,8 +43,15 @@ def edit_quota(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
             actions.set_quota(tenant, pool, form.values(), actor=actor)
             messages.success(request, f"Saved the quota of {quota}.")
             return redirect("tenant", name)
-    context = {"form": form, "quota": quota, "title": f"Quota of {quota}", "submit": "Save quota"}
-    return render(request, "tenants/quota_form.html", context | {"back": reverse("tenant", args=[name])})
+    context = {
+        "form": form,
+        "quota": quota,
+        "title": f"Quota of {quota}",
+        "intro": "This is the standing quota. Grants from approved requests come on top of it.",
+        "submit": "Save quota",
+        "back": reverse("tenant", args=[name]),
+    }
+    return render(request, "tenants/quota_form.html", context)
 
 
 @require_POST
@@ -58,7 +65,8 @@ def remove_quota(request: HttpRequest, name: str, pool_name: str) -> HttpRespons
 @takes_form
 def ask_for_quota(request: HttpRequest, name: str) -> HttpResponse:
     tenant = tenant_for(request, name, Role.LEAD)
-    form = QuotaRequestForm(posted(request), guaranteed="")
+    usual_pool = tenant.quotas.order_by("-guaranteed").values_list("pool__name", flat=True).first()
+    form = QuotaRequestForm(posted(request), guaranteed="", pool=usual_pool)
     if form.is_valid():
         with form.showing_refusals():
             asked = request_quota(tenant, form.values(), actor=actor_of(request))

@@ -1,5 +1,7 @@
 """From an empty portal to a reclaim and its charts, by clicking alone."""
 
+import re
+
 SAVES_ON_NOTICE = {"Claim": "checkpoints", "Path": "/ckpt", "Checkpoint folder": "/ckpt", "Saves on notice": True}
 IMAGE = {"Image": "registry.example.com/train:1"}
 
@@ -79,6 +81,7 @@ def borrow_a_rack(member):
 def reclaim(owner, member):
     owner.go("Jobs", "Submit a job")
     owner.fill({"Name": "transcribe", "Workers": 3, "GPUs per worker": 8, **IMAGE})
+    owner.sees("It starts once others have stopped", "#forecast")
     owner.sees("a job of vision (16 GPUs)", "#forecast")
     owner.press("Submit job")
     member.sees("on notice.", "#events")
@@ -101,6 +104,15 @@ def read_the_charts(admin):
     admin.go("Usage")
     admin.sees("vision · GPU-hours Guaranteed:")
     admin.sees("speech · GPU-hours Guaranteed:")
+    assert hover_figure(admin, "vision", "Borrowed") > 0
+    assert hover_figure(admin, "speech", "Borrowed") == 0
     admin.go("Queue waits")
     admin.sees("speech · Wait to start Median:")
+    assert hover_figure(admin, "speech", "95th percentile") > 0
     admin.sees("after 1 stop")
+
+
+def hover_figure(person, team, series):
+    texts = person.page.locator(".chart-bars title").all_text_contents()
+    [text] = [text for text in texts if text.startswith(team)]
+    return float(re.search(rf"{series}: <?([\d.]+)", text)[1])

@@ -30,6 +30,16 @@ def test_it_says_what_a_member_can_run_now(world, visit):
     assert "speech" not in page.html
 
 
+def test_someone_with_no_jobs_of_their_own_sees_what_their_teams_run(world, visit):
+    world.submit(name="ours")
+    world.submit("neighbour", name="theirs")
+    world.run_for(5)
+    page = visit("viewer").open("/")
+    assert "ours Running" in page.part("team-jobs")
+    assert "theirs" not in page.text
+    assert "All borrowed" in visit("lead").open("/").part("rooms")
+
+
 def test_an_admin_sees_what_waits_for_them(asked, visit):
     assert "+6 GPUs in h100" in visit("admin").open("/").part("inbox")
     assert not visit("member").open("/").part("inbox")

@@ -52,6 +52,17 @@ def test_filters_come_from_the_url(world, visit):
     assert found("q=%00") == found(f"q={'9' * 40}") == []
 
 
+def test_jobs_that_were_interrupted_can_be_listed(world, visit):
+    world.submit(name="borrower", workers=3)
+    world.submit(name="bystander", gpus=1, env={"SIMULATED_RUNTIME": "1s"})
+    world.run_for(10, step=2)
+    world.submit("neighbour", workers=2)
+    world.run_for(20, step=2)
+    text = visit("member").open("/jobs/?state=interrupted").text
+    assert "borrower" in text
+    assert "bystander" not in text
+
+
 def test_pages_keep_the_filters_and_a_page_past_the_end_is_the_last(world, visit, monkeypatch):
     monkeypatch.setattr("tenants.views.pages.PAGE_SIZE", 2)
     for _ in range(3):

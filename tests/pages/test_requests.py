@@ -1,5 +1,7 @@
 from datetime import UTC, datetime
 
+from tenants.actions.platform import apply_platform
+from tenants.actor import COMMAND_LINE
 from tenants.models import Grant, QuotaRequest
 
 
@@ -12,6 +14,18 @@ def test_a_lead_asks_for_a_period(world, visit):
     page = visit("lead").fill("/teams/vision/requests/new/", values)
     assert "+4 GPUs in h100 for vision Pending" in page.text
     assert QuotaRequest.objects.get().ends_at == datetime(2099, 1, 2, 3, 4, tzinfo=UTC)
+
+
+def test_the_form_opens_on_a_pool_that_the_team_uses(world, visit):
+    cluster = {"name": "edge", "backend": "simulated", "fleet": [{"model": "A10", "nodes": 1}]}
+    pool = {"name": "a10", "cluster": "edge", "model": "A10"}
+    apply_platform({"clusters": [cluster], "pools": [pool]}, actor=COMMAND_LINE)
+    assert visit("lead").open("/teams/vision/requests/new/").fields["pool"] == ["h100"]
+
+
+def test_withdrawing_is_offered_to_the_lead_and_not_to_the_admin_who_decides(asked, visit):
+    assert "Withdraw" in visit("lead").open(f"/requests/{asked.pk}/").text
+    assert "Withdraw" not in visit("admin").open(f"/requests/{asked.pk}/").text
 
 
 def test_an_approval_raises_the_quota_and_is_audited(asked, visit):
