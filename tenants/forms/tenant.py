@@ -20,7 +20,8 @@ from tenants.specs.tenant import (
 class TenantForm(SpecForm):
     spec = TenantSpec
     fixed = ("name", "kind", "namespace")
-    labels = {"parent": "Department"}
+    layout = {"": ("name", "kind", "parent", "namespace", "description"), "Caps": ()}
+    labels = {"parent": "Department", "person_limit": "GPUs per person"}
     hints = {"name": NAME_HINT, "kind": "Teams run jobs. Departments hold teams and other departments."}
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:
@@ -33,10 +34,21 @@ class TenantForm(SpecForm):
 
 class QuotaForm(SpecForm):
     spec = QuotaSpec
-    labels = {"guaranteed": "Guaranteed GPUs"}
+    layout = {"GPUs at any moment": ("guaranteed", "limit", "weight", "lend_limit"), "Budget over time": ()}
+    labels = {
+        "guaranteed": "Guaranteed GPUs",
+        "budget_hours": "GPU-hours",
+        "budget_percent": "Per cent of the pool",
+        "budget_window": "Window",
+        "budget_hard": "Hard budget",
+    }
     hints = {
         "guaranteed": "Always to be had: they are taken back from borrowers when needed.",
         "weight": "Its share of the spare GPUs, against its siblings'.",
+        "budget_hours": "The most in one window; no budget if this and the next are empty.",
+        "budget_percent": "In place of a number of GPU-hours.",
+        "budget_window": "How far back use counts, such as 7d.",
+        "budget_hard": "Past a hard budget nothing starts. Past any other, it only stops borrowing.",
     }
 
 
