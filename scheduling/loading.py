@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django.db.models import Max
 
+from scheduling.consumption import Consumption, stored
 from scheduling.engine import types
 from scheduling.engine.snapshot import Snapshot
 from scheduling.models import Attempt, ClusterStatus, FailedSave, Hold, Job, Node
@@ -14,9 +15,10 @@ from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 
 def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     pools = list(cluster.pools.all())
-    snapshot = _empty(cluster, pools, entitlements(now, pools))
-    swept_at = ClusterStatus.objects.filter(cluster=cluster).values_list("swept_at", flat=True).first()
-    snapshot.swept_at = swept_at.timestamp() if swept_at else snapshot.swept_at
+    status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
+    snapshot = _empty(cluster, pools, _tenants(pools, entitlements(now, pools), stored(status)), now)
+    snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else snapshot.swept_at
+    snapshot.reserved_for = status.reserved_for
     pool_names = {pool.pk: pool.name for pool in pools}
     unreliable = set(FailedSave.objects.values_list("tenant_id", "image"))
     rows = cluster.jobs.unfinished().select_related("tier", "tenant").defer("command", "env", "labels", "volumes")
@@ -55,7 +57,7 @@ def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
         for key, later in entitlements(moment, pools).items():
             largest[key] = largest.get(key, Entitlement()).at_least(later)
-    return _empty(cluster, pools, largest)
+    return _empty(cluster, pools, _tenants(pools, largest, {}), now)
 
 
 def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
@@ -93,18 +95,14 @@ def engine_tier(tier: Tier) -> types.Tier:
     return types.Tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
 
 
-def _empty(cluster: Cluster, pools: list[Pool], quotas: dict[Key, Entitlement]) -> Snapshot:
-    return Snapshot(
-        cluster.levels,
-        [types.Pool(pool.name) for pool in pools],
-        _nodes(cluster, pools),
-        _tenants(pools, quotas),
-    )
+def _empty(cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime) -> Snapshot:
+    settings = [types.Pool(pool.name, pool.moves, pool.fair_share_preemption) for pool in pools]
+    return Snapshot(cluster.levels, settings, _nodes(cluster, pools, now), tenants)
 
 
-def _nodes(cluster: Cluster, pools: list[Pool]) -> list[types.Node]:
+def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> list[types.Node]:
     pool_of = {pool.model: pool.name for pool in pools}
-    depth = len(cluster.levels)
+    depth, planned = len(cluster.levels), list(cluster.maintenance.unexpired(now))
     return [
         types.Node(
             node.name,
@@ -116,20 +114,38 @@ def _nodes(cluster: Cluster, pools: list[Pool]) -> list[types.Node]:
             ),
             schedulable=node.is_schedulable,
             taints=frozenset(node.taints),
+            maintenance=tuple(
+                types.Window(window.starts_at.timestamp(), window.ends_at.timestamp())
+                for window in planned
+                if window.covers(node, pool_of[node.model])
+            ),
         )
         for node in Node.objects.filter(cluster=cluster, model__in=pool_of)
     ]
 
 
-def _tenants(pools: list[Pool], quotas: dict[Key, Entitlement]) -> list[types.Tenant]:
-    pool_names = {pool.pk: pool.name for pool in pools}
+def _tenants(pools: list[Pool], quotas: dict[Key, Entitlement], used: dict[Key, Consumption]) -> list[types.Tenant]:
+    pool_of = {pool.pk: pool for pool in pools}
     held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
     for (tenant_id, pool_id), quota in quotas.items():
-        held[tenant_id][pool_names[pool_id]] = types.Quota(
-            quota.guaranteed, quota.limit, quota.weight, quota.lend_limit
-        )
+        pool = pool_of[pool_id]
+        held[tenant_id][pool.name] = _quota(quota, pool, used.get((tenant_id, pool_id), Consumption()))
     tenants = Tenant.objects.in_bulk()
     return [
-        types.Tenant(tenant.name, held[pk], tenants[tenant.parent_id].name if tenant.parent_id else None)
+        types.Tenant(
+            tenant.name,
+            held[pk],
+            tenants[tenant.parent_id].name if tenant.parent_id else None,
+            tenant.cpu_limit_millis,
+            tenant.memory_limit_bytes,
+            tenant.person_limit,
+        )
         for pk, tenant in tenants.items()
     ]
+
+
+def _quota(quota: Entitlement, pool: Pool, used: Consumption) -> types.Quota:
+    allowed, overspent = quota.budget.gpu_hours(pool), None
+    if allowed is not None and used.spent_hours >= allowed:
+        overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT
+    return types.Quota(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, used.past_use, overspent)

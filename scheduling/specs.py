@@ -1,14 +1,16 @@
-"""The written form of a job and of a checkpoint report: the same fields in the form, a file and the API."""
+"""The written form of a job, a checkpoint report and maintenance: the same fields in the form, a file and the API."""
 
 import posixpath
 import re
 import shlex
+from difflib import get_close_matches
 from typing import Any
 
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from tenants.models import Tier
+from tenants.models import Cluster, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
 from tenants.specs.fleet import label_key
 
@@ -143,3 +145,29 @@ class CheckpointReportSpec(Strict):
     path = AbsolutePath(help_text="What the next attempt resumes from; inside the job's checkpoint folder.")
     step = serializers.IntegerField(min_value=0, max_value=2**62, required=False, allow_null=True)
     complete = serializers.BooleanField(default=True, help_text="False: the save has only begun.")
+
+
+class MaintenanceSpec(Strict):
+    cluster = ByName(queryset=Cluster.objects.all())
+    nodes = serializers.ListField(
+        child=serializers.CharField(max_length=253),
+        max_length=5000,
+        default=list,
+        help_text="Names of nodes, racks, blocks or pools; the whole cluster if absent.",
+    )
+    starts_at = serializers.DateTimeField(required=False, allow_null=True, help_text="Now, if absent.")
+    ends_at = serializers.DateTimeField()
+    reason = serializers.CharField(max_length=200, help_text="Everyone can read it.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        cluster, now = attrs["cluster"], timezone.now()
+        attrs["starts_at"] = max(attrs.get("starts_at") or now, now)
+        if attrs["ends_at"] <= attrs["starts_at"]:
+            raise serializers.ValidationError({"ends_at": "The end must be in the future, and after the start."})
+        known = {name for node in cluster.nodes.all() for name in (node.name, *node.domains)}
+        known.update(cluster.pools.values_list("name", flat=True))
+        for name in attrs["nodes"]:
+            if name not in known:
+                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, sorted(known), n=1))
+                raise serializers.ValidationError({"nodes": f"{cluster} has nothing named {name!r}.{hint}"})
+        return attrs

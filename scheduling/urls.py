@@ -1,6 +1,6 @@
 from django.urls import path
 
-from scheduling.views import fleet, home, jobs, requests, submit, teams, usage
+from scheduling.views import fleet, home, jobs, maintenance, requests, submit, teams, usage
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -17,4 +17,6 @@ urlpatterns = [
     path("usage/", usage.usage, name="usage"),
     path("waits/", usage.waits, name="waits"),
     path("admin/fleet/", fleet.fleet, name="fleet"),
+    path("admin/maintenance/new/", maintenance.plan, name="maintenance-new"),
+    path("admin/maintenance/<int:pk>/end/", maintenance.end, name="maintenance-end"),
 ]

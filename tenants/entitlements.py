@@ -6,8 +6,25 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from tenants.models import Grant, Pool, Quota, Tenant
+from tenants.models.quota import WEEK_S
 
 Key = tuple[int, int]  # tenant id, pool id
+
+
+@dataclass(frozen=True)
+class Budget:
+    """GPU-hours in a rolling window: a number of them, or a share of all that the pool has."""
+
+    hours: float | None = None
+    percent: float | None = None
+    window_s: int = WEEK_S
+    hard: bool = False
+
+    def gpu_hours(self, pool: Pool) -> float | None:
+        """None: there is no budget, or it is a share of a pool whose size is not known yet."""
+        if self.percent is None or pool.gpus is None:
+            return self.hours
+        return self.percent / 100 * pool.gpus * self.window_s / 3600
 
 
 @dataclass(frozen=True)
@@ -16,6 +33,7 @@ class Entitlement:
     limit: int | None = 0  # None: no cap
     weight: float = 1
     lend_limit: int | None = None
+    budget: Budget = Budget()
     granted: int = 0  # the part of `guaranteed` that comes from grants
 
     def at_least(self, other: "Entitlement") -> "Entitlement":
@@ -23,12 +41,14 @@ class Entitlement:
         return replace(self, guaranteed=max(self.guaranteed, other.guaranteed), limit=limit)
 
 
-def entitlements(now: datetime, pools: Iterable[Pool] | None = None) -> dict[Key, Entitlement]:
+def entitlements(
+    now: datetime, pools: Iterable[Pool] | None = None, *, with_grants: bool = True
+) -> dict[Key, Entitlement]:
     """For each tenant with a quota or a grant in force, and each department above one.
 
     A department with no quota of its own is guaranteed what its children are, and has no cap.
     """
-    quotas, grants = Quota.objects.all(), Grant.objects.active(now)
+    quotas, grants = Quota.objects.all(), Grant.objects.active(now) if with_grants else Grant.objects.none()
     if pools is not None:
         pools = list(pools)
         quotas, grants = quotas.filter(pool__in=pools), grants.filter(pool__in=pools)
@@ -93,8 +113,13 @@ class _Tree:
         self.departments = {pk for pk, _, _, kind in rows if kind == Tenant.Kind.DEPARTMENT}
 
 
+def _standing(quota: Quota) -> Entitlement:
+    budget = Budget(quota.budget_hours, quota.budget_percent, quota.budget_window_s, quota.budget_hard)
+    return Entitlement(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, budget)
+
+
 def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[Key, Entitlement]:
-    own = {(q.tenant_id, q.pool_id): Entitlement(q.guaranteed, q.limit, q.weight, q.lend_limit) for q in quotas}
+    own = {(q.tenant_id, q.pool_id): _standing(q) for q in quotas}
     capped = set(own)
     for grant in grants:
         key = (grant.tenant_id, grant.pool_id)

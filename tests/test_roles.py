@@ -12,6 +12,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 
+from scheduling.actions.maintenance import plan_maintenance
 from tenants.actions.fleet import save_cluster
 from tenants.actions.people import create_token
 from tenants.actions.requests import request_quota
@@ -78,6 +79,9 @@ GET    /admin/tiers/training/edit/                  in     403      403       40
 POST   /admin/tiers/training/edit/                  in     403      403       403    403    403  302   ranked
 GET    /admin/tenants/new/                          in     403      403       403    403    403  200
 POST   /admin/tenants/new/                          in     403      403       403    403    403  302   tenant
+GET    /admin/maintenance/new/                      in     403      403       403    403    403  200
+POST   /admin/maintenance/new/                      in     403      403       403    403    403  302   window
+POST   /admin/maintenance/{window}/end/             in     403      403       403    403    403  302
 GET    /admin/people/                               in     403      403       403    403    403  200
 GET    /admin/people/password/                      in     403      403       403    403    403  200
 POST   /admin/people/password/                      in     403      403       403    403    403  200   member
@@ -123,6 +127,10 @@ GET    /api/v1/quota-requests/{request}/            401    404      404       20
 POST   /api/v1/quota-requests/{request}/approve/    401    404      404       403    403    403  200
 POST   /api/v1/quota-requests/{request}/refuse/     401    404      404       403    403    403  200   note
 POST   /api/v1/quota-requests/{request}/withdraw/   401    404      404       403    403    200  200
+GET    /api/v1/maintenance/                         401    200      200       200    200    200  200
+POST   /api/v1/maintenance/                         401    403      403       403    403    403  201   window
+GET    /api/v1/maintenance/{window}/                401    200      200       200    200    200  200
+DELETE /api/v1/maintenance/{window}/                401    403      403       403    403    403  204
 GET    /api/v1/jobs/                                401    200      200       200    200    200  200
 POST   /api/v1/jobs/                                401    403      404       403    201    201  201   job
 POST   /api/v1/jobs/?dry_run=true                   401    403      404       403    200    200  200   job
@@ -146,7 +154,7 @@ BODIES = {
     "member": {"username": "ada", "role": "lead"},
     "note": {"note": "No."},
     "pool": {"name": "l4", "cluster": "spare", "model": "L4"},
-    "quota": {"guaranteed": 9, "weight": 1},
+    "quota": {"guaranteed": 9, "weight": 1, "budget_window": "7d"},
     "ranked": RANKED,
     "request": {"tenant": "vision", "pool": "h100", "guaranteed": 1, "reason": "More."},
     "saved": {"path": "/ckpt/1"},
@@ -154,6 +162,7 @@ BODIES = {
     "tenant": {"name": "robots", "kind": "team"},
     "tier": {"name": "nightly", **RANKED},
     "token": {"name": "ci"},
+    "window": {"cluster": "lab", "starts_at": "2099-01-01T00:00Z", "ends_at": "2099-01-02T00:00Z", "reason": "Power."},
 }
 
 
@@ -174,6 +183,7 @@ def furnish(world):
         "job": job.pk,
         "request": request_quota(vision, {"pool": "h100", "guaranteed": 1, "reason": "More."}, actor=lead).pk,
         "token": create_token(vision, {"name": "ci"}, actor=lead)[0].pk,
+        "window": plan_maintenance(BODIES["window"], actor=world.actor("admin")).pk,
         "membership": Membership.objects.get(user__username="viewer").pk,
     }
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -96,6 +97,31 @@ def user(name: str, is_admin: bool | None) -> None:
 
         rights = {} if is_admin is None else {"admin": is_admin}
         click.echo(issue_password({"username": name, **rights}, actor=COMMAND_LINE)[1])
+
+
+@admin.command()
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The trace's folder.")
+@click.option("--cluster", "name", metavar="NAME", help="Needed if there are several.")
+@click.option("--days", type=click.IntRange(1, 36_500), default=30, show_default=True, help="How far back to go.")
+def trace(out: Path, name: str | None, days: int) -> None:
+    """Export a cluster's history as a trace, for `fairway simulate`."""
+    with opened_portal():
+        from scheduling.answers.history import export_trace
+        from scheduling.simulator.files import write_trace
+        from tenants.actor import COMMAND_LINE
+        from tenants.models import Cluster
+
+        clusters = Cluster.objects.in_bulk(field_name="name")
+        if (cluster := clusters.get(name or (next(iter(clusters)) if len(clusters) == 1 else ""))) is None:
+            raise NotFound(f"Name a cluster with --cluster. The clusters are: {', '.join(clusters) or 'none'}.")
+        exported = export_trace(cluster, days, actor=COMMAND_LINE)
+    try:
+        write_trace(out, exported.trace)
+    except OSError as fault:
+        raise click.ClickException(f"{fault.filename or out}: {fault.strerror}.") from None
+    click.echo(f"Wrote {len(exported.trace.jobs):,} jobs of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
+    if exported.never_ran:
+        click.echo(f"Left out {exported.never_ran:,} that have not run, since their length is unknown.")
 
 
 def _describe(change: "AuditEntry") -> str:

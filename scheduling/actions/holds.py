@@ -15,9 +15,9 @@ STOPPED_BECAUSE = {
     Why.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
     Why.FAIR_SHARE: "Preempted for fair share: {team}, which had borrowed less, needed {gpus}.",
     Why.BACKFILL: "It was filling in for a job of {gpus} in {team}, which can now start.",
-    Why.MOVE: "Moved to make room for a job of {gpus} in {team}. Its new place is held.",
+    Why.MOVE: "Moved to make room for a job of {gpus} in {team}, with a new place held for it.",
 }
-REGATHERED = "Moved to bring its workers closer together. Its new place is held."
+REGATHERED = "Moved to bring its workers closer together, with a new place held for it."
 
 
 def stop_message(why: Why, victim: Job, claimant: Job) -> str:

@@ -47,7 +47,7 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
 def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:
     queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
     jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
-    places = {pool: positions(snapshot, pool) for pool in snapshot.fleets}
+    places = {pool: positions(snapshot, pool, now) for pool in snapshot.fleets}
     starts = estimate_starts(snapshot, {job.id for job in jobs}, now)
     reasons: dict[Hashable, Reason] = {}
     waits = {}

@@ -7,7 +7,8 @@ from typing import Literal
 
 from django.db.models import Sum
 
-from scheduling.models import AppliedQuota, Attempt, Job, Node
+from scheduling.consumption import Consumption, stored
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job, Node
 from tenants.actor import Actor
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Pool, Tenant
@@ -24,6 +25,15 @@ class Standing:
     waiting: int  # a job that accepts several pools counts in its first
     sync: Literal["pending", "applied", "failed"]
     sync_error: str
+    consumption: Consumption
+
+    @property
+    def budget_hours(self) -> float | None:
+        return self.quota.budget.gpu_hours(self.pool)
+
+    @property
+    def overspent(self) -> bool:
+        return self.budget_hours is not None and self.consumption.spent_hours >= self.budget_hours
 
     @property
     def borrowed(self) -> int:
@@ -55,13 +65,15 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
 
     quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
+    metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in stored(status).items()}
     found = []
     for key in {*quotas, *used, *waiting}:
         quota, sent = quotas.get(key, Entitlement()), applied.get(key)
         current = (sent.guaranteed, sent.limit) == (quota.guaranteed, quota.limit) if sent else key not in quotas
         error = sent.error if sent and current else ""
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
-        found.append(Standing(tenants[key[0]], pools[key[1]], quota, used[key], waiting[key], sync, error))
+        consumed = metered.get(key, Consumption())
+        found.append(Standing(tenants[key[0]], pools[key[1]], quota, used[key], waiting[key], sync, error, consumed))
     return sorted(found, key=lambda standing: (standing.tenant.name, standing.pool.name))
 
 
@@ -76,8 +88,12 @@ class PoolLoad:
     used: int
 
     @property
+    def usable(self) -> int:
+        return self.gpus - self.unavailable
+
+    @property
     def free(self) -> int:
-        return max(0, self.gpus - self.unavailable - self.used)
+        return max(0, self.usable - self.used)
 
 
 def pool_loads() -> list[PoolLoad]:

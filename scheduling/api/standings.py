@@ -23,6 +23,11 @@ class StandingSerializer(serializers.Serializer[Any]):
     used = serializers.IntegerField()
     borrowed = serializers.IntegerField()
     waiting = serializers.IntegerField()
+    past_use = serializers.FloatField(
+        source="consumption.past_use", help_text="Mean GPUs held, recent use counting most, as fair share sees it."
+    )
+    budget_hours = serializers.FloatField(allow_null=True, help_text="GPU-hours in the budget's window. Null: none.")
+    spent_hours = serializers.FloatField(source="consumption.spent_hours", help_text="GPU-hours billed in that window.")
     sync = serializers.ChoiceField(["pending", "applied", "failed"], help_text="Whether the cluster has this quota.")
     sync_error = serializers.CharField(allow_blank=True)
 

@@ -1,9 +1,10 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api import jobs, reports, standings, usage
+from scheduling.api import jobs, maintenance, reports, standings, usage
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", standings.Standings, "standing")
+router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("jobs", jobs.Jobs, "job")
 router.register("jobs", reports.Reports, "report")
 

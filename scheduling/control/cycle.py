@@ -10,6 +10,7 @@ from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
 from scheduling.control.inventory import record_nodes
 from scheduling.control.lease import Lease, LeaseLost
+from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
 from scheduling.control.reconcile import reconcile_runs
 from scheduling.control.tenancy import reconcile_tenancy
@@ -49,9 +50,10 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     now = timezone.now()
     record_nodes(cluster, observation.nodes, now, lease)
     record_runs(cluster, observation, now, lease)
+    meter(cluster, now, lease)
     decided = plan(load_snapshot(cluster, now), now.timestamp())
     if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
-        status["swept_at"] = now
+        status |= {"swept_at": now, "reserved_for": decided.reserved_for}
     try:
         reconcile_tenancy(cluster, backend, now, lease)
     finally:  # jobs are stopped and started even while quotas cannot be written

@@ -19,7 +19,12 @@ def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
     if job.interruptions:
         growth = tuning.interruption_growth ** min(job.interruptions, MOST_COUNTED_INTERRUPTIONS)
         seconds += max(tuning.interruption, save + restore) * (growth - 1)
-    return job.workers * job.gpus * seconds
+    return (job.workers * job.gpus + tuning.owner_gpus) * seconds
+
+
+def locality_wait(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
+    """How long a borrower waits for a closer place before its allowance covers starting this far spread out."""
+    return spread_cost(job, pool, spread, tuning) / (job.total_gpus + tuning.owner_gpus)
 
 
 def is_movable(job: Job, pool: Pool) -> bool:
@@ -41,4 +46,4 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
     """The most that a borrower's start may cost: as much as it has lost by waiting."""
-    return job.total_gpus * max(tuning.allowance, now - job.queued_at)
+    return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)

@@ -16,7 +16,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     cycle = _Cycle(snapshot, now)
     with snapshot.trial():
         cycle.run()
-    return Plan(tuple(cycle.decisions), cycle.sweeping)
+        return Plan(tuple(cycle.decisions), cycle.sweeping, cycle.reserved_for())
 
 
 class _Cycle:
@@ -42,6 +42,16 @@ class _Cycle:
                 self.admit()
             if self.sweeping and made == len(self.decisions):
                 self.regather()
+
+    def reserved_for(self) -> dict[str, int]:
+        if not self.sweeping:  # only a sweep records a new one, which spares most cycles the search
+            return {pool: job for pool, job in self.snapshot.reserved_for.items() if job in self.snapshot.waiting}
+        return {
+            pool: reservation.job.id
+            for pool, admission in self.admissions.items()
+            for reservation in admission.reservations
+            if reservation.hosts
+        }
 
     def decide(self, decision: Decision) -> None:
         self.decisions.append(decision)

@@ -1,6 +1,7 @@
 """What the engine answers. Decisions are applied in order, each whole or not at all."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -59,4 +60,6 @@ Decision = Start | Claim | Release | Drain
 @dataclass(frozen=True, slots=True)
 class Plan:
     decisions: tuple[Decision, ...] = ()
-    swept: bool = False  # the slow searches ran: pass this cycle's time as the next snapshot's `swept_at`
+    # For the next snapshot to `remember`.
+    swept: bool = False  # the slow searches ran
+    reserved_for: Mapping[str, int] = field(default_factory=dict)

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from scheduling.engine.admission import Admission
-from scheduling.engine.costs import spread_cost
+from scheduling.engine.costs import locality_wait
 from scheduling.engine.feasibility import GIB, Reason, never_in_pool, why_never
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import turns
 from scheduling.engine.placement import place, usable
-from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.topology import spread
 from scheduling.engine.types import Job
 
@@ -30,16 +30,19 @@ HARD_BUDGET = (
 )
 
 
-def positions(snapshot: Snapshot, pool: str) -> dict[int, int]:
+def positions(snapshot: Snapshot, pool: str, now: float) -> dict[int, int]:
     """The order in which the pool's waiting jobs would start if each found room, counting from 1."""
     order = sorted((hold for hold in snapshot.holds.values() if hold.pool == pool), key=lambda h: (h.since, h.job.id))
     found = {hold.job.id: position for position, hold in enumerate(order, start=1)}
     with snapshot.trial():
         for eligible in (lambda job: snapshot.ledger.within_guarantee(job, pool), lambda job: True):
-            for job in turns(snapshot, pool, float("inf"), eligible):
+            for job in turns(snapshot, pool, now, eligible):
                 found[job.id] = len(found) + 1
                 snapshot.dequeue(job)
                 snapshot.charge(job, pool)
+        for job in sorted(snapshot.waiting.values(), key=queue_place):  # those that are backing off
+            if pool in job.pools:
+                found[job.id] = len(found) + 1
     return found
 
 
@@ -134,8 +137,8 @@ def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason
             f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
         )
         return Reason("reserved", text, {"reserved_gpus": first.total_gpus})
-    toll = spread_cost(job, fleet.pool, spread(fleet, job, nodes), snapshot.tuning)
-    minutes = max(1, round((job.queued_at + toll / job.total_gpus - now) / 60))
+    patience = locality_wait(job, fleet.pool, spread(fleet, job, nodes), snapshot.tuning)
+    minutes = max(1, round((job.queued_at + patience - now) / 60))
     text = f"It would fit now, but spread out and so slower. It waits up to {minutes} more min for a closer place."
     return Reason("locality", text, {"minutes": minutes})
 

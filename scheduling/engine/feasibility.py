@@ -49,9 +49,7 @@ def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
     for name, unit, scale in (("gpus", "GPUs", 1), ("cpu", "CPUs", 1000), ("memory", "Gi of memory", GIB)):
         wanted, most = getattr(job, name), max(getattr(host.node.capacity, name) for host in hosts)
         if wanted > most:
-            text = (
-                f"A worker needs {wanted / scale:g} {unit}, but the most on a node of {fleet.name} is {most / scale:g}."
-            )
+            text = f"A worker needs {wanted / scale:g} {unit}, but nodes of {fleet.name} have {most / scale:g} at most."
             return Reason("node_too_small", text, {"wanted": wanted / scale, "most": most / scale}, name)
         hosts = [host for host in hosts if getattr(host.node.capacity, name) >= wanted]
     return None

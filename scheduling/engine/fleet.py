@@ -28,7 +28,7 @@ def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods:
 class Host:
     """A node with its promised room."""
 
-    __slots__ = ("cpu", "gpus", "leaving", "memory", "name", "node", "order", "path", "pods", "runs", "size")
+    __slots__ = ("cpu", "gpus", "inertia", "leaving", "memory", "name", "node", "order", "path", "pods", "runs", "size")
 
     def __init__(self, node: Node, order: int) -> None:
         self.node, self.name, self.size = node, node.name, node.capacity.gpus
@@ -39,6 +39,7 @@ class Host:
         self.cpu = node.capacity.cpu - node.external.cpu
         self.memory = node.capacity.memory - node.external.memory
         self.pods = node.capacity.pods - node.external.pods
+        self.inertia = 0
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.leaving: list[Job] = []  # one entry for each stopping worker
 
@@ -94,6 +95,7 @@ class Fleet:
         )
         self.free_gpus = 0
         self.free_in: Counter[str] = Counter()  # GPUs by domain
+        self.inertia_in: Counter[str] = Counter()
         self._by_free: list[set[Host]] = [set() for _ in range(self.widest + 1)]
         self._domain_sizes: dict[Hashable, list[list[int]]] = {}
         for host in self.schedulable:
@@ -114,6 +116,7 @@ class Fleet:
 
     def occupy(self, job: Job, nodes: Iterable[str], sign: int) -> None:
         """Take (+1) or give back (-1) the room of the job's workers. A node that is no longer known is passed over."""
+        inertia = sign * job.inertia
         for name in nodes:
             if host := self.hosts.get(name):
                 before = host.gpus
@@ -121,6 +124,10 @@ class Fleet:
                 host.cpu -= sign * job.cpu
                 host.memory -= sign * job.memory
                 host.pods -= sign
+                if inertia:
+                    host.inertia += inertia
+                    for domain in host.path:
+                        self.inertia_in[domain] += inertia
                 if host.node.schedulable:
                     self._index(host, max(0, before), max(0, host.gpus))
 

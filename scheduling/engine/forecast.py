@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from math import inf
 
-from scheduling.engine.costs import spread_cost
+from scheduling.engine.costs import locality_wait
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.reservations import expected_end
@@ -56,8 +56,8 @@ def _timers(snapshot: Snapshot) -> Iterator[float]:
         job = queue[0]
         yield job.not_before or 0
         for looseness in range(1, len(snapshot.levels) + 1) if job.workers > 1 else ():
-            toll = spread_cost(job, snapshot.fleets[job.pools[0]].pool, looseness, snapshot.tuning)
-            yield job.queued_at + toll / job.total_gpus + 1
+            pool = snapshot.fleets[job.pools[0]].pool
+            yield job.queued_at + locality_wait(job, pool, looseness, snapshot.tuning) + 1
     for fleet in snapshot.fleets.values():
         for host in fleet.under_maintenance:
             yield from (window.end for window in host.node.maintenance)

@@ -1,4 +1,7 @@
-"""Whose turn it is: by fair share down the tenant tree and, inside a team, by tier and then age."""
+"""Whose turn it is: by fair share down the tenant tree and, inside a team, by tier and then age.
+
+For the first hours of its wait a job also lets smaller ones by, since the room of one job starts up to eight of them.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from heapq import heapify, heappop, heappush
@@ -21,14 +24,11 @@ def share(account: Account, total: Resources) -> float:
     return (max(0, dominant - guaranteed) + max(0, lately - guaranteed)) / account.quota.weight
 
 
-def place_in_team(job: Job) -> tuple[int, float, int, int]:
-    return -job.tier.priority, job.submitted_at, _unhelpfulness(job), job.id
-
-
-def place_between_teams(snapshot: Snapshot, job: Job, pool: str) -> tuple[float, ...]:
+def team_shares(snapshot: Snapshot, job: Job, pool: str) -> tuple[float, ...]:
+    """Of the job's department, and so on down to its team. The lowest is first."""
     total = snapshot.fleets[pool].total
     shares = [share(account, total) for account in snapshot.ledger.account(job, pool).path]
-    return *shares, *[0] * (DEEPEST_TREE - len(shares)), _unhelpfulness(job), job.submitted_at, job.id
+    return *shares, *[0] * (DEEPEST_TREE - len(shares))
 
 
 def _unhelpfulness(job: Job) -> int:
@@ -48,7 +48,15 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
 
     A job that the caller leaves waiting ends the turns of all of its shape, and of nobody else.
     """
-    lines: dict[str, list[tuple[tuple[int, float, int, int], Job, QueueKey]]] = {}
+    widest, recently = snapshot.fleets[pool].widest, now - snapshot.tuning.small_first_for
+
+    def lane(job: Job) -> int:
+        return min(job.total_gpus, widest) if job.queued_at > recently else 1
+
+    def place_in_team(job: Job) -> tuple[float, ...]:
+        return -job.tier.priority, lane(job), job.submitted_at, _unhelpfulness(job), job.id
+
+    lines: dict[str, list[tuple[tuple[float, ...], Job, QueueKey]]] = {}
     for key, queue in snapshot.queues.items():
         if pool in queue[0].pools and (job := head(queue, now)) and eligible(job):
             lines.setdefault(job.tenant, []).append((place_in_team(job), job, key))
@@ -56,7 +64,10 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
         heapify(line)
 
     def standing(team: str) -> tuple[float, ...]:
-        return place_between_teams(snapshot, lines[team][0][1], pool) if len(lines) > 1 else ()
+        if len(lines) == 1:
+            return ()
+        job = lines[team][0][1]
+        return lane(job), *team_shares(snapshot, job, pool), _unhelpfulness(job), job.submitted_at, job.id
 
     teams = sorted((standing(team), team) for team in lines)
     admitted = False

@@ -1,6 +1,6 @@
 """Placing a job in room that is free: in the fewest domains, and then so as to keep whole nodes and racks free."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.snapshot import Snapshot
@@ -15,9 +15,10 @@ def usable(snapshot: Snapshot, host: Host, job: Job, now: float) -> bool:
     node = host.node
     if not node.schedulable or ((node.taints or job.required) and not host.suits(job)):
         return False
-    return not node.maintenance or host.is_open(
-        now, now + max(job.time_limit or snapshot.tuning.assumed_run_before_maintenance, job.tier.grace + 1)
-    )
+    if not node.maintenance:
+        return True
+    lead = snapshot.tuning.maintenance_lead_if_saves if job.saves_on_notice else snapshot.tuning.maintenance_lead
+    return host.is_open(now, now + max(job.time_limit or lead, job.tier.grace + 1))
 
 
 def place(
@@ -36,14 +37,31 @@ def place(
     if sum(slots.values()) < job.workers:
         return None
     if job.workers == 1:
-        return (min(slots, key=lambda host: _packing(fleet, host, job)).name,)
+        return (min(slots, key=_packing(fleet, job)).name,)
     chosen = _fill(fleet, job, dict(sorted(slots.items(), key=lambda entry: entry[0].order)), job.workers, 0)
     return ranked(chosen) if meets_requirement(job, chosen) else None
 
 
-def _packing(fleet: Fleet, host: Host, job: Job) -> tuple[int, ...]:
-    """Lowest for the tightest fit, in the fullest rack."""
-    return host.gpus, *(fleet.free_in[domain] for domain in reversed(host.path)), host.order
+def _packing(fleet: Fleet, job: Job) -> Callable[[Host], tuple[int, ...]]:
+    """Ranks hosts, best first: those in use, then those among jobs that are as hard to move, then the fullest.
+
+    Keeping immovable jobs together leaves the other racks with nothing that a gang could not move away.
+    """
+    towards, inertia_in, free_in = -1 if job.inertia else 1, fleet.inertia_in, fleet.free_in
+
+    def rank(host: Host) -> tuple[int, ...]:
+        nearest = host.path[-1] if host.path else ""
+        return (
+            host.gpus == host.size,
+            towards * (host.inertia > 0),
+            towards * inertia_in[nearest],
+            host.gpus,
+            free_in[nearest],
+            free_in[host.path[0] if host.path else ""],
+            host.order,
+        )
+
+    return rank
 
 
 def _fill(fleet: Fleet, job: Job, slots: Slots, workers: int, level: int) -> Slots:
@@ -56,11 +74,8 @@ def _fill(fleet: Fleet, job: Job, slots: Slots, workers: int, level: int) -> Slo
         chosen |= groups.pop(0)
         workers -= largest
     roomy = [group for group in groups if sum(group.values()) >= workers]
+    rank = _packing(fleet, job)
     if is_last:
-        return chosen | {
-            min((host for group in roomy for host in group), key=lambda h: _packing(fleet, h, job)): workers
-        }
+        return chosen | {min((host for group in roomy for host in group), key=rank): workers}
     options = [_fill(fleet, job, group, workers, level + 1) for group in roomy]
-    return chosen | min(
-        options, key=lambda option: (spans(option), len(option), _packing(fleet, next(iter(option)), job))
-    )
+    return chosen | min(options, key=lambda option: (spans(option), len(option), rank(next(iter(option)))))

@@ -1,16 +1,18 @@
 """Keeping a job that has waited long from being overtaken for ever.
 
-A reservation is worked out afresh in each cycle from the nodes that are nearest to free, so it drifts towards whatever
-empties first. All that is stored is which jobs were let in on the condition that they make way.
+A pool has one reservation of nodes. An overdue job gets it when its team's turn comes by fair share, and keeps it until
+it starts. Its nodes are chosen afresh in each cycle as those nearest to free, so it drifts to whatever empties first.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from scheduling.engine.auction import seatings
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
 from scheduling.engine.ledger import Bar, Barrier
+from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import usable
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import loosenings
@@ -55,19 +57,40 @@ def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
 
 
 def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
-    """Nodes for the first overdue job that quota allows; and for each limit, room for the first that it bars."""
-    found: dict[tuple[Bar, str, str | None] | None, Reservation] = {}
+    """Nodes for one overdue job that quota allows; and for each limit, room for the first that it bars."""
+    found: dict[tuple[Bar, str, str | None], Reservation] = {}
+    allowed = []
     for job in overdue(snapshot, pool, now):
         barrier = snapshot.ledger.barrier(job, pool)
         if barrier is None:
-            is_first = None not in found and _first_open_pool(snapshot, job) == pool
-            if is_first and (reservation := _of_nodes(snapshot, job, pool, now)):
-                found[None] = reservation
+            allowed += [job] if _first_open_pool(snapshot, job) == pool else []
         elif barrier.bar is not Bar.BUDGET and barrier.wanted <= barrier.allowed:
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
             if key not in found and never_in_pool(snapshot, job, pool) is None:
                 found[key] = _of_quota(snapshot, job, pool, now, barrier)
-    return list(found.values())
+    of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
+    return [*found.values(), *filter(None, [of_nodes])]
+
+
+def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job]) -> Reservation | None:
+    """Going by age alone would hand every freed node to the team with the longest backlog."""
+    for job in allowed:
+        if job.id == snapshot.reserved_for.get(pool) and (kept := _of_nodes(snapshot, job, pool, now)):
+            return kept
+    standing = partial(team_shares, snapshot, pool=pool)
+    newcomers = [
+        standing(job)
+        for queue in snapshot.queues.values()
+        if pool in (job := queue[0]).pools
+        and overdue_at(job, snapshot.fleets[pool].widest, snapshot.tuning) > now
+        and not snapshot.ledger.barrier(job, pool)
+    ]
+    for job in sorted(allowed, key=standing):
+        if newcomers and min(newcomers) < standing(job):
+            break
+        if reservation := _of_nodes(snapshot, job, pool, now):
+            return reservation
+    return None
 
 
 def expected_end(run: Run, now: float) -> float:

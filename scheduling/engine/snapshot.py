@@ -5,13 +5,13 @@ inside `trial()`, and so always leaves it as it found it.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
 from typing import Any
 
-from scheduling.engine.decisions import Claim, Decision, Drain, Release, Start
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.ledger import Ledger
 from scheduling.engine.topology import spread
@@ -49,6 +49,7 @@ class Snapshot:
         self.foreseeable: dict[int, Run] = {}
         self.holds: dict[int, Hold] = {}
         self.swept_at = -inf
+        self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
 
     @contextmanager
@@ -106,6 +107,10 @@ class Snapshot:
                     self.enqueue(job)
             case Drain():
                 self.give_notice(decision.job)
+
+    def remember(self, plan: Plan, now: float) -> None:
+        """Keep what one cycle hands to the next. No trial undoes this."""
+        self.swept_at, self.reserved_for = now if plan.swept else self.swept_at, plan.reserved_for
 
     def give_notice(self, job_id: int) -> Run:
         run = self.runs[job_id]

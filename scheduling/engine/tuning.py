@@ -9,15 +9,18 @@ MINUTE, HOUR = 60, 3600
 class Tuning:
     sweep_every: float = MINUTE
     half_life: float = 24 * HOUR  # of past use, in fair share
+    small_first_for: float = 4 * HOUR  # of a borrower's wait
 
     # What a stop costs each of the victim's GPUs.
     assumed_save: float = 30
     assumed_restore: float = 30
     interruption: float = MINUTE
     interruption_growth: float = 2
-    # What ranks victims besides.
-    higher_tier: float = 30 * MINUTE
-    eviction_gpu_seconds: float = 10 * MINUTE
+    owner_gpus: float = 4  # someone is waiting for each job, and their time counts as this many GPUs'
+    # What ranks victims besides, for each GPU; and an evicted job's owner waits again.
+    higher_tier: float = 2 * MINUTE
+    too_young: float = 10 * MINUTE
+    wait_after_eviction: float = 15 * MINUTE
 
     # What a job may cost others for each of its GPUs before it has waited at all.
     allowance: float = 10 * MINUTE
@@ -26,15 +29,17 @@ class Tuning:
     # A spread gang's slowdown, and how long it is expected to stay spread.
     slowdown: float = 0.15
     slowdown_per_wider_level: float = 0.10
-    spread_if_saves: float = HOUR
-    spread_if_periodic: float = 6 * HOUR
+    spread_if_saves: float = 20 * MINUTE
+    spread_if_periodic: float = 2 * HOUR
     spread_if_fixed: float = 24 * HOUR
     regather_horizon: float = 2 * HOUR
 
     # A job is overdue, and may reserve nodes, once it has waited this long.
-    overdue_gang: float = 10 * MINUTE
+    overdue_gang: float = 20 * MINUTE
     overdue_single: float = 4 * HOUR
     backfill_horizon: float = HOUR
     backfill_interruptions: int = 4
 
-    assumed_run_before_maintenance: float = 24 * HOUR
+    # How long before maintenance a job with no time limit is kept off a node.
+    maintenance_lead: float = 24 * HOUR
+    maintenance_lead_if_saves: float = HOUR

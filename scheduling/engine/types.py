@@ -125,6 +125,13 @@ class Job:
         return self.saves_on_notice or self.checkpoint_every is not None
 
     @property
+    def inertia(self) -> int:
+        """How much each worker stands in the way of clearing its rack: 0 if it can be moved at little loss."""
+        if not (self.movable and self.tier.preemptible and self.checkpoints):
+            return 4
+        return int(not self.saves_on_notice and (self.checkpoint_every or 0) > 3600)
+
+    @property
     def worker_shape(self) -> Hashable:
         """Equal for workers that fit on the same nodes."""
         return self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations

@@ -9,9 +9,7 @@ from scheduling.engine.fleet import Host
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job, Run
 
-# Prices that no real cost reaches, for victims who are taken only if nothing else will do.
-TOO_YOUNG = 1e13
-PROTECTED = 1e16
+PROTECTED = 1e16  # a price that no real cost reaches, for a victim who is taken only if nothing else will do
 
 
 @dataclass(slots=True, eq=False)
@@ -31,12 +29,12 @@ class Victim:
 def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
     job = run.job
     cost = stop_cost(run, now, tuning)
-    price = cost + tuning.eviction_gpu_seconds
+    price = cost + tuning.owner_gpus * tuning.wait_after_eviction
     if why is not Why.BACKFILL:
         if job.tier.priority > lowest_priority:
             price += job.total_gpus * tuning.higher_tier
         if now - run.started_at < job.tier.min_run:
-            price += TOO_YOUNG
+            price += job.total_gpus * tuning.too_young
         if not job.tier.preemptible:
             price += PROTECTED
     return Victim(run, cost, price, why, price=price)

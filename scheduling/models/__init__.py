@@ -1,5 +1,5 @@
 from scheduling.models.attempt import Attempt, Checkpoint, FailedSave
-from scheduling.models.cluster import AppliedQuota, ClusterStatus, Node, SimulatedState
+from scheduling.models.cluster import AppliedQuota, ClusterStatus, Maintenance, Node, SimulatedState
 from scheduling.models.job import Hold, Job, JobEvent
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Hold",
     "Job",
     "JobEvent",
+    "Maintenance",
     "Node",
     "SimulatedState",
 ]

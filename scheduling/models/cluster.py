@@ -1,5 +1,7 @@
 """What the control cycle has found in a cluster and done to it."""
 
+from datetime import datetime
+
 from django.db import models
 
 from tenants.actor import TenantOwned
@@ -13,6 +15,9 @@ class ClusterStatus(models.Model):
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
     swept_at = models.DateTimeField(null=True)  # the engine's last slow search
+    reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
+    metered_at = models.DateTimeField(null=True)
+    consumption = models.JSONField(default=list)  # derived from attempts at that time, to spare each cycle the work
     tenancy_digest = models.CharField(max_length=64, blank=True)
     tenancy_due_at = models.DateTimeField(null=True)
 
@@ -48,6 +53,32 @@ class Node(models.Model):
     @property
     def is_schedulable(self) -> bool:
         return not (self.cordoned or self.down_since or self.stuck_run)
+
+
+class MaintenanceQuerySet(models.QuerySet["Maintenance"]):
+    def unexpired(self, now: datetime) -> "MaintenanceQuerySet":
+        return self.filter(ends_at__gt=now)
+
+
+class Maintenance(models.Model):
+    """A time during which some nodes must be empty. It belongs to no tenant, and everyone may read it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="maintenance")
+    nodes = models.JSONField(default=list)  # names of nodes, racks, blocks or pools; empty: the whole cluster
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+    reason = models.CharField(max_length=200)
+
+    objects = MaintenanceQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["starts_at", "pk"]
+
+    def __str__(self) -> str:
+        return f"maintenance {self.pk} in {self.cluster}"
+
+    def covers(self, node: Node, pool: str) -> bool:
+        return not self.nodes or not {node.name, pool, *node.domains}.isdisjoint(self.nodes)
 
 
 class AppliedQuotaQuerySet(TenantOwned["AppliedQuota"]):

@@ -104,8 +104,7 @@ class _Runner:
         self._report_saves()
         self.meter.read(self.now)
         decided = self.policy(self.snapshot, self.now)
-        if decided.swept:
-            self.snapshot.swept_at = self.now
+        self.snapshot.remember(decided, self.now)
         for decision in decided.decisions:
             verify(self.snapshot, decision, self.now)
             self.snapshot.apply(decision, self.now)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.answers.standing import pool_loads
-from scheduling.models import ClusterStatus, Node
+from scheduling.models import ClusterStatus, Maintenance, Node
 from tenants.entitlements import entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.views.pages import admin_of, render_live
@@ -72,6 +72,8 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "clusters": cluster_health(now),
         "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
         "unpooled": unpooled_models(),
+        "maintenance": Maintenance.objects.unexpired(now).select_related("cluster"),
+        "now": now,
         "tiers": Tier.objects.all(),
     }
     return render_live(request, "scheduling/fleet.html", context)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models import Case, Count, F, Sum, When
 from django.http import HttpRequest, HttpResponse
@@ -10,8 +10,8 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
-from scheduling.models import Job
-from scheduling.views.fleet import cluster_health
+from scheduling.models import Job, Maintenance, Node
+from scheduling.views.fleet import cluster_health, promised_gpus
 from scheduling.views.jobs import job_rows, may_submit
 from scheduling.views.teams import tree
 from tenants.access import actor_of
@@ -20,12 +20,13 @@ from tenants.entitlements import Promises
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
 
-MOST_JOBS, MOST_REQUESTS = 6, 4
+MOST_JOBS, MOST_REQUESTS, MOST_NOTICES = 6, 4, 3
+MAINTENANCE_SHOWN_AHEAD = timedelta(days=7)
 
 
 @dataclass(frozen=True)
 class Room:
-    """What a team could start in a pool. It counts GPUs only: the job form's dry run also knows where they are."""
+    """What a team could start in a pool. It counts GPUs only: the dry run also knows where they are, and the caps."""
 
     standing: Standing
     guaranteed: int
@@ -46,6 +47,7 @@ def home(request: HttpRequest) -> HttpResponse:
     own = job_rows(jobs.filter(owner=actor.user_id).order_by(unfinished_first, "-pk")[:MOST_JOBS])
     running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MOST_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
+    maintenance = Maintenance.objects.unexpired(now).filter(starts_at__lt=now + MAINTENANCE_SHOWN_AHEAD)
     context = {
         "rooms": list(_rooms(actor, held, loads)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
@@ -60,6 +62,8 @@ def home(request: HttpRequest) -> HttpResponse:
             for health in cluster_health(now)
             if health.state in ("unreachable", "overdue") or (actor.is_admin and health.nodes_down)
         ],
+        "maintenance": maintenance.select_related("cluster")[:MOST_NOTICES],
+        "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
         "unsynced": [standing for standing in held if standing.sync == "failed"],
         "may_submit": may_submit(actor) and bool(held),
     }
@@ -73,15 +77,19 @@ def _rooms(actor: Actor, held: Sequence[Standing], loads: Sequence[PoolLoad]) ->
     for standing in held:
         if standing.tenant.pk in own_teams:
             load, limit = load_of[standing.pool], standing.quota.limit
-            guaranteed = min(standing.idle_guarantee, max(0, load.gpus - load.unavailable - standing.used))
+            guaranteed = min(standing.idle_guarantee, max(0, load.usable - standing.used))
             within_limit = load.free if limit is None else min(load.free, limit - standing.used)
-            yield Room(standing, guaranteed, max(0, within_limit - guaranteed))
+            if standing.overspent:
+                yield Room(standing, 0 if standing.quota.budget.hard else guaranteed, 0)
+            else:
+                yield Room(standing, guaranteed, max(0, within_limit - guaranteed))
 
 
 def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:
     totals = {"jobs": Count("pk"), "total_gpus": Sum(F("workers") * F("gpus"), default=0)}
     first_team = Tenant.objects.teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
+    promised = promised_gpus(now)
     return {
         "setup_step": None if all(done) else done.index(False) + 1,
         "first_team": first_team,
@@ -91,5 +99,11 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "borrowed": sum(standing.borrowed for standing in held),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": Job.objects.filter(state=Job.State.WAITING).aggregate(**totals),
-        "short": Promises(now).overcommitments(now).values(),
+        "short": [excess for excess in Promises(now).overcommitments(now).values() if excess.department],
+        "shrunk": [
+            (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]
+        ],
+        "quarantined": Node.objects.exclude(stuck_run="")
+        .filter(down_since=None)
+        .select_related("cluster")[:MOST_NOTICES],
     }

@@ -56,6 +56,7 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "tenant": tenant,
         "standings": own,
+        "budgets": [standing for standing in own if standing.budget_hours is not None],
         "branches": tree(tenant.children.all(), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
         "grants": [

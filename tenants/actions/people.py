@@ -1,12 +1,12 @@
 """People, their roles and their tokens."""
 
-import secrets
 from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.utils import timezone
+from django.utils.crypto import get_random_string
 
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
@@ -20,7 +20,7 @@ def issue_password(values: Any, *, actor: Actor) -> tuple[User, str]:
     """Give a person, new or known, a generated password. It is returned once and stored only as a hash."""
     actor.require_admin()
     person = validated(PersonSpec(data=values))
-    password = secrets.token_urlsafe(12)
+    password = get_random_string(16)  # letters and digits, so that a double click selects all of it
     hashed = make_password(password)  # slow by design, so outside the transaction
     with transaction.atomic():
         user = _person(person["username"], actor)

@@ -46,6 +46,10 @@ class Pool(Named):
     size = models.PositiveIntegerField(
         null=True, blank=True, help_text="GPUs to promise; empty for all that are found."
     )
+    moves = models.BooleanField(default=True, help_text="Jobs that checkpoint may be moved to open nodes and racks.")
+    fair_share_preemption = models.BooleanField(
+        default=False, help_text="A borrower may be stopped for a team that has borrowed less."
+    )
     found_gpus = models.PositiveIntegerField(null=True, editable=False)  # None until the cluster has been seen
 
     class Meta(Named.Meta):

@@ -9,6 +9,8 @@ from tenants.models import clock
 from tenants.models.fleet import Pool
 from tenants.models.tenant import Tenant, User
 
+WEEK_S = 7 * 86_400
+
 
 class QuotaQuerySet(TenantOwned["Quota"]):
     pass
@@ -23,6 +25,11 @@ class Quota(models.Model):
     limit = models.PositiveIntegerField(null=True, blank=True, help_text="Empty: it may borrow the whole pool.")
     weight = models.FloatField(default=1, help_text="Its share of the spare GPUs, against its siblings'.")
     lend_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Empty: all idle GPUs are lent.")
+    # At most one of the two amounts is set.
+    budget_hours = models.FloatField(null=True, blank=True)
+    budget_percent = models.FloatField(null=True, blank=True)  # of the pool's GPU-hours in the window
+    budget_window_s = models.PositiveIntegerField(default=WEEK_S)
+    budget_hard = models.BooleanField(default=False)
 
     objects = QuotaQuerySet.as_manager()
 

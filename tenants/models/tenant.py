@@ -27,6 +27,10 @@ class Tenant(Named):
     parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
     namespace = models.CharField(max_length=63, blank=True, validators=[dns_label])
     description = models.CharField(max_length=200, blank=True)
+    # Caps in each cluster, over all of its pools.
+    cpu_limit_millis = models.BigIntegerField(null=True, blank=True)
+    memory_limit_bytes = models.BigIntegerField(null=True, blank=True)
+    person_limit = models.PositiveIntegerField(null=True, blank=True)  # GPUs
 
     objects = TenantQuerySet.as_manager()
 

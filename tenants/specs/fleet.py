@@ -69,7 +69,7 @@ class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
 
     class Meta:
         model = Pool
-        fields = ["name", "cluster", "model", "size"]
+        fields = ["name", "cluster", "model", "size", "moves", "fair_share_preemption"]
         validators: list[Any] = []
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -7,17 +7,27 @@ from rest_framework import serializers
 
 from tenants.actor import Role
 from tenants.models import Pool, Quota, Tenant
-from tenants.specs.base import ByName, Duration, Strict, gpu_count
+from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
 
 DEEPEST_TREE = 5
+SHORTEST_WINDOW_S, LONGEST_WINDOW_S = 3_600, 366 * 86_400
 
 
 class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
     parent = ByName(queryset=Tenant.objects.all(), allow_null=True, required=False)  # type: ignore[assignment]
+    cpu_limit = Cpu(
+        source="cpu_limit_millis", allow_null=True, required=False, help_text="In a cluster; none if absent."
+    )
+    memory_limit = Bytes(
+        source="memory_limit_bytes", allow_null=True, required=False, help_text="In a cluster; none if absent."
+    )
+    person_limit = gpu_count(
+        min_value=1, allow_null=True, required=False, help_text="The most GPUs for one person; no cap if absent."
+    )
 
     class Meta:
         model = Tenant
-        fields = ["name", "kind", "parent", "namespace", "description"]
+        fields = ["name", "kind", "parent", "namespace", "description", "cpu_limit", "memory_limit", "person_limit"]
         extra_kwargs = {"namespace": {"help_text": "A team's Kubernetes namespace; team-NAME if absent."}}
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -54,15 +64,34 @@ class QuotaSpec(Strict, serializers.ModelSerializer[Quota]):
     limit = gpu_count(allow_null=True, required=False, help_text="The most it may hold; the whole pool if absent.")
     weight = serializers.FloatField(min_value=0.001, max_value=10**7, required=False)
     lend_limit = gpu_count(allow_null=True, required=False, help_text="The most it lends; all idle GPUs if absent.")
+    budget_hours = serializers.FloatField(
+        min_value=0, max_value=10**12, allow_null=True, required=False, help_text="GPU-hours in the window."
+    )
+    budget_percent = serializers.FloatField(
+        min_value=0, max_value=100, allow_null=True, required=False, help_text="Or a share of the pool's GPU-hours."
+    )
+    budget_window = Duration(source="budget_window_s", required=False, help_text="It rolls with the clock.")
+    budget_hard = serializers.BooleanField(required=False, help_text="Past it nothing starts; else nothing borrows.")
 
     class Meta:
         model = Quota
-        fields = ["guaranteed", "limit", "weight", "lend_limit"]
+        fields = [
+            *("guaranteed", "limit", "weight", "lend_limit"),
+            *("budget_hours", "budget_percent", "budget_window", "budget_hard"),
+        ]
+
+    def validate_budget_window(self, seconds: int) -> int:
+        if not SHORTEST_WINDOW_S <= seconds <= LONGEST_WINDOW_S:
+            raise serializers.ValidationError("A window is between 1h and 366d.")
+        return seconds
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         guaranteed = attrs.get("guaranteed", 0)
-        if not math.isfinite(attrs.get("weight", 1)):
-            raise serializers.ValidationError({"weight": "A valid number is required."})
+        for name in ("weight", "budget_hours", "budget_percent"):
+            if not math.isfinite(attrs.get(name) or 0):
+                raise serializers.ValidationError({name: "A valid number is required."})
+        if attrs.get("budget_hours") is not None and attrs.get("budget_percent") is not None:
+            raise serializers.ValidationError({"budget_percent": "Set this or budget_hours, and empty the other."})
         if attrs.get("limit") is not None and attrs["limit"] < guaranteed:
             raise serializers.ValidationError({"limit": f"The limit cannot be below the guarantee of {guaranteed}."})
         if (attrs.get("lend_limit") or 0) > guaranteed:

@@ -59,6 +59,7 @@ class Story:
     runs: list = field(default_factory=list)
     holds: list = field(default_factory=list)
     swept_at: float = -inf
+    reserved_for: dict = field(default_factory=dict)
     ends: dict = field(default_factory=dict)  # by id: when its attempt goes
     lengths: dict = field(default_factory=dict)  # by id: minutes of each attempt, and minutes from notice to exit
     starts: list = field(default_factory=list)  # minute, job, nodes
@@ -113,7 +114,7 @@ class Story:
     def snapshot(self, order=list):
         pools = [Pool(name, self.moves, self.fair_share) for name in {node.pool for node in self.nodes}]
         snapshot = Snapshot(("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning)
-        snapshot.swept_at = self.swept_at
+        snapshot.swept_at, snapshot.reserved_for = self.swept_at, self.reserved_for
         for run in order(self.runs):
             snapshot.add_run(run)
         for hold in order(self.holds):
@@ -137,7 +138,8 @@ class Story:
             snapshot.apply(decision, self.now)
             self._record(decision)
         self._keep(snapshot)
-        self.swept_at = self.now if decided.swept else self.swept_at
+        snapshot.remember(decided, self.now)
+        self.swept_at, self.reserved_for = snapshot.swept_at, snapshot.reserved_for
         assert plan(self.snapshot(), self.now).decisions == ()
         return decided
 

@@ -1,0 +1,39 @@
+"""Planning for nodes to be empty. The engine keeps jobs off them, and gives notice in time to those still there."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.lifecycle import wake
+from scheduling.models import Maintenance
+from scheduling.specs import MaintenanceSpec
+from tenants.actions.audit import record
+from tenants.actor import Actor
+from tenants.specs.base import validated
+
+
+@transaction.atomic
+def plan_maintenance(values: Any, *, actor: Actor) -> Maintenance:
+    actor.require_admin()
+    window = Maintenance.objects.create(**validated(MaintenanceSpec(data=values)))
+    record("maintenance.plan", window, actor=actor, new=MaintenanceSpec(window).data)
+    wake(window.cluster_id)
+    return window
+
+
+@transaction.atomic
+def end_maintenance(window: Maintenance, *, actor: Actor) -> None:
+    """Calls off one that is to come, and cuts short one that has begun. One that is over is left as it was."""
+    actor.require_admin()
+    now = timezone.now()
+    current = Maintenance.objects.select_for_update().unexpired(now).filter(pk=window.pk).first()
+    if current is None:
+        return
+    record("maintenance.end", current, actor=actor, old=MaintenanceSpec(current).data)
+    if current.starts_at < now:
+        current.ends_at = now
+        current.save(update_fields=["ends_at"])
+    else:
+        current.delete()
+    wake(window.cluster_id)

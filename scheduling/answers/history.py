@@ -1,0 +1,179 @@
+"""A cluster's own history as a trace, so that it can be replayed under other quotas, nodes or policies."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from scheduling.engine.feasibility import GIB
+from scheduling.engine.types import DEFAULT_TIERS
+from scheduling.loading import engine_job, engine_tier
+from scheduling.models import Job, Node
+from scheduling.simulator.trace import (
+    Trace,
+    TraceGrant,
+    TraceJob,
+    TraceNode,
+    TracePool,
+    TraceTenant,
+    TraceTier,
+    TraceWindow,
+)
+from tenants.actor import Actor
+from tenants.entitlements import entitlements
+from tenants.errors import Conflict
+from tenants.models import Cluster, Grant, Pool, Tenant, Tier
+
+
+@dataclass(frozen=True)
+class Export:
+    trace: Trace
+    never_ran: int  # jobs that are left out
+
+
+def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
+    """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`."""
+    actor.require_admin()
+    now = timezone.now()
+    period = _Period(now - timedelta(days=days), now)
+    rows = Job.objects.visible_to(actor).filter(cluster=cluster, submitted_at__gte=period.start).order_by("pk")
+    pools = list(cluster.pools.all())
+    pool_of = {pool.model: pool.name for pool in pools}
+    nodes = list(cluster.nodes.filter(model__in=pool_of))
+    pools = [pool for pool in pools if pool.model in {node.model for node in nodes}]
+    read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=2000)
+    jobs = [_job(row, {pool.name for pool in pools}, period) for row in read]
+    ran = tuple(filter(None, jobs))
+    if not ran:
+        raise Conflict("no_history", f"No job has run in {cluster} in the last {days} days.")
+    grants = list(Grant.objects.filter(pool__in=pools).unexpired(period.start).select_related("tenant", "pool"))
+    users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
+    trace = Trace(
+        jobs=ran,
+        tenants=tuple(_tenants(pools, users, now)),
+        nodes=tuple(_nodes(nodes, pool_of)),
+        grants=tuple(
+            TraceGrant(
+                grant.tenant.name,
+                grant.guaranteed,
+                period.offset(grant.starts_at),
+                period.offset(grant.ends_at) if grant.ends_at else None,
+                grant.limit,
+                grant.pool.name,
+            )
+            for grant in grants
+        ),
+        maintenance=tuple(
+            TraceWindow(node.name, period.offset(window.starts_at), period.offset(window.ends_at))
+            for window in cluster.maintenance.unexpired(period.start)
+            for node in nodes
+            if window.covers(node, pool_of[node.model])
+        ),
+        tiers=tuple(
+            TraceTier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
+            for tier in Tier.objects.all()
+            if engine_tier(tier) not in DEFAULT_TIERS
+        ),
+        pools=tuple(
+            settings
+            for pool in pools
+            if (settings := TracePool(pool.name, pool.moves, pool.fair_share_preemption)) != TracePool(pool.name)
+        ),
+    )
+    return Export(trace, len(jobs) - len(ran))
+
+
+@dataclass(frozen=True)
+class _Period:
+    start: datetime
+    end: datetime
+
+    def offset(self, moment: datetime) -> float:
+        return max(0, (moment - self.start).total_seconds())
+
+
+def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
+    """Its length is the work that it has kept, so one that is unfinished is cut off at today."""
+    worked = [
+        (min(filter(None, (attempt.notice_at, attempt.ended_at, period.end))) - attempt.running_at).total_seconds()
+        - attempt.lost_s
+        for attempt in row.attempts.all()
+        if attempt.running_at
+    ]
+    job = engine_job(row)
+    if not worked or pools.isdisjoint(job.pools):
+        return None
+    nearest = job.level == len(row.cluster.levels) - 1
+    exported = TraceJob(
+        job=str(row.pk),
+        tenant=job.tenant,
+        tier=job.tier.name,
+        submit_s=round(period.offset(row.submitted_at), 3),
+        duration_s=max(1, round(sum(max(0, seconds) for seconds in worked))),
+        workers=job.workers,
+        gpus_per_worker=job.gpus,
+        checkpoint_every_s=job.checkpoint_every or 0,
+        saves_on_notice=job.saves_on_notice,
+        time_limit_s=job.time_limit,
+        required_level=("rack" if nearest else "block") if job.required else None,
+        pools=tuple(pool for pool in job.pools if pool in pools),
+        owner=job.owner,
+        cpus_per_worker=job.cpu / 1000,
+        memory_gib_per_worker=job.memory / GIB,
+        exclusive=job.exclusive,
+        movable=job.movable,
+    )
+    return replace(
+        exported,
+        save_s=round(job.save_time or exported.save_s),
+        restore_s=round(job.restore_time or exported.restore_s),
+    )
+
+
+def _tenants(pools: Sequence[Pool], users: set[tuple[str, str]], now: datetime) -> Iterator[TraceTenant]:
+    """A team whose quota has since been removed keeps a row, with no guarantee, so that its jobs can be replayed."""
+    quotas, tenants = entitlements(now, pools, with_grants=False), Tenant.objects.select_related("parent")
+    for tenant in tenants:
+        for pool in pools:
+            quota = quotas.get((tenant.pk, pool.pk))
+            row = TraceTenant(
+                tenant.name,
+                0,
+                parent=tenant.parent.name if tenant.parent else None,
+                pool=pool.name,
+                person_limit_gpus=tenant.person_limit,
+                cpu_limit=tenant.cpu_limit_millis and tenant.cpu_limit_millis / 1000,
+                memory_limit_gib=tenant.memory_limit_bytes and tenant.memory_limit_bytes / GIB,
+            )
+            if quota:
+                yield replace(
+                    row,
+                    guaranteed_gpus=quota.guaranteed,
+                    limit_gpus=quota.limit,
+                    weight=quota.weight,
+                    lend_limit_gpus=quota.lend_limit,
+                    budget_gpu_hours=quota.budget.gpu_hours(pool),
+                    budget_window_s=quota.budget.window_s,
+                    budget_hard=quota.budget.hard,
+                )
+            elif (tenant.name, pool.name) in users:
+                yield row
+
+
+def _nodes(nodes: Sequence[Node], pool_of: Mapping[str, str]) -> Iterator[TraceNode]:
+    """The two nearest levels stand for block and rack. A rack's name is made unique, as the format needs."""
+    places = {node: [domain or "unknown" for domain in ("", "", *node.domains)[-2:]] for node in nodes}
+    blocks_with = Counter(rack for _, rack in {tuple(place) for place in places.values()})
+    for node, (block, rack) in places.items():
+        yield TraceNode(
+            node.name,
+            node.model,
+            node.gpus,
+            block,
+            rack if blocks_with[rack] == 1 else f"{block}/{rack}",
+            pool_of[node.model],
+            node.cpu_millis / 1000,
+            node.memory_bytes / GIB,
+        )

@@ -1,0 +1,15 @@
+"""Attempts -> each tenant's past use and spent budget, kept on the cluster's status row."""
+
+from datetime import datetime, timedelta
+
+from scheduling.consumption import measure, to_stored
+from scheduling.control.lease import Lease
+from tenants.models import Cluster
+
+METER_EVERY = timedelta(minutes=1)
+
+
+def meter(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    last = lease.status.metered_at
+    if last is None or abs(now - last) >= METER_EVERY:
+        lease.renew(metered_at=now, consumption=to_stored(measure(list(cluster.pools.all()), now)))

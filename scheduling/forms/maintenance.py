@@ -1,0 +1,8 @@
+from scheduling.specs import MaintenanceSpec
+from tenants.forms.base import SpecForm
+
+
+class MaintenanceForm(SpecForm):
+    spec = MaintenanceSpec
+    labels = {"starts_at": "From (UTC)", "ends_at": "Until (UTC)"}
+    examples = {"nodes": "rack-02 node-017", "reason": "Driver upgrade"}

@@ -1,0 +1,36 @@
+"""Planning maintenance, and calling it off."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from scheduling.actions.maintenance import end_maintenance, plan_maintenance
+from scheduling.forms.maintenance import MaintenanceForm
+from scheduling.models import Maintenance
+from tenants.views.pages import admin_of, posted, render_form, takes_form
+
+INTRO = (
+    "No job is placed on these nodes unless it should be done in time. Those still there get notice one grace period "
+    "before the start, and go back to their place in the queue."
+)
+
+
+@takes_form
+def plan(request: HttpRequest) -> HttpResponse:
+    actor, form = admin_of(request), MaintenanceForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            plan_maintenance(form.values(), actor=actor)
+            messages.success(request, "Maintenance is planned.")
+            return redirect("fleet")
+    return render_form(request, form, title="Plan maintenance", submit="Plan it", back=reverse("fleet"), intro=INTRO)
+
+
+@require_POST
+def end(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = admin_of(request)
+    end_maintenance(get_object_or_404(Maintenance, pk=pk), actor=actor)
+    messages.success(request, "Those nodes are open again.")
+    return redirect("fleet")
