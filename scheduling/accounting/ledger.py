@@ -12,9 +12,6 @@ from scheduling.models import Attempt
 from tenants.entitlements import Key
 from tenants.models import Grant, GuaranteeChange
 
-# Stops that are not the job's own doing.
-IMPOSED_STOPS = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.NODE_FAILED, Attempt.Outcome.DRAINED)
-
 
 class Change(NamedTuple):
     """In GPUs, up or down."""
@@ -51,7 +48,7 @@ def _holdings(scope: Scope) -> Iterator[tuple[Key, Change]]:
         if end is None:
             continue
         yield (tenant, pool), Change(end, held=-gpus)
-        if lost_s and outcome in IMPOSED_STOPS:
+        if lost_s and outcome in Attempt.INTERRUPTIONS:
             yield (tenant, pool), Change(max(start, end - timedelta(seconds=lost_s)), lost=gpus)
             yield (tenant, pool), Change(end, lost=-gpus)
 

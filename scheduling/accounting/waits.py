@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from django.db.models import F, FilteredRelation, OuterRef, Q, Subquery
 from django.db.models.functions import Coalesce
 
-from scheduling.accounting.ledger import IMPOSED_STOPS
 from scheduling.accounting.scope import Scope
 from scheduling.models import Attempt, Job
 from scheduling.percentiles import percentile
@@ -80,7 +79,7 @@ def _waits_to_resume(scope: Scope) -> Iterator[Wait]:
     following = Attempt.objects.filter(job=OuterRef("job"), number=OuterRef("number") + 1)
     stops = (
         Attempt.objects.visible_to(scope.actor)
-        .filter(tenant__in=list(scope.teams), outcome__in=IMPOSED_STOPS, ended_at__lte=scope.period.end)
+        .filter(tenant__in=list(scope.teams), outcome__in=Attempt.INTERRUPTIONS, ended_at__lte=scope.period.end)
         .annotate(
             until=Coalesce(Subquery(following.values("started_at")), "job__finished_at"),
             given_pool=Subquery(following.values("pool__name")),

@@ -11,7 +11,6 @@ from tenants.units import rough_duration
 
 Outcome = Attempt.Outcome
 # Not the job's fault, so it waits again in its old place and uses up no retry.
-INTERRUPTIONS = {Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED}
 RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The program is sound and has something to gain by saving.
 GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}
@@ -104,7 +103,7 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
         attempt.lost_s = _unsaved_seconds(attempt, now)
     attempt.save(update_fields=["ended_at", "lost_s"])
     job.failures += outcome in RETRIED
-    if outcome in INTERRUPTIONS:
+    if outcome in Attempt.INTERRUPTIONS:
         job.interruptions += 1
         lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
         state, text = State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."

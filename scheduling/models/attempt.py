@@ -40,6 +40,9 @@ class Attempt(models.Model):
         STALLED = "stalled", "Did not start in time"
         DELETED = "deleted", "Deleted outside the portal"
 
+    # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
+    INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED)
+
     class Reason(models.TextChoices):
         RECLAIM = "reclaim"
         TIER = "tier"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db.models import Case, Count, F, Sum, When
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
@@ -99,6 +100,8 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "borrowed": sum(standing.borrowed for standing in held),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": Job.objects.filter(state=Job.State.WAITING).aggregate(**totals),
+        "jobs_cannot_report": not settings.FAIRWAY_PUBLIC_URL
+        and Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists(),
         "short": [excess for excess in Promises(now).overcommitments(now).values() if excess.department],
         "shrunk": [
             (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]

@@ -40,8 +40,9 @@ def test_attempts_are_clipped_to_the_period_and_live_ones_count_up_to_now(record
     assert [used.held for used in measure_usage(scope).over_time] == [1, 2, 1]
 
 
-def test_work_lost_to_a_stop_is_held_but_not_billed(records):
-    records.ran(0, 2.5, gpus=4, outcome="preempted", lost_s=3600)
+@pytest.mark.parametrize("outcome", ["preempted", "node_failed", "evicted", "drained"])
+def test_work_lost_to_a_stop_is_held_but_not_billed(records, outcome):
+    records.ran(0, 2.5, gpus=4, outcome=outcome, lost_s=3600)
     usage = measure_usage(records.scope(0, 3))
     assert (usage.total.held, usage.total.lost, usage.total.billed) == (10, 4, 6)
     assert [used.lost for used in usage.over_time] == [0, 2, 2]

@@ -1,6 +1,7 @@
 from scheduling.models import AppliedQuota, ClusterStatus
 from tenants.actions.people import issue_password
 from tenants.actor import COMMAND_LINE
+from tenants.models import Cluster
 
 
 def test_a_fresh_install_walks_the_admin_to_the_first_quota(visit):
@@ -52,6 +53,15 @@ def test_everyone_learns_that_a_cluster_is_failing_and_admins_learn_why(world, v
     member = visit("member").open("/")
     assert "Nothing can start in lab" in member.text
     assert "certificate" not in member.text
+
+
+def test_an_admin_is_told_when_jobs_on_a_real_cluster_have_no_address_to_report_to(world, visit, settings):
+    settings.FAIRWAY_PUBLIC_URL = ""
+    assert not visit("admin").open("/").part("no-public-url")
+    Cluster.objects.update(backend="kubernetes")
+    assert "FAIRWAY_PUBLIC_URL" in visit("admin").open("/").part("no-public-url")
+    settings.FAIRWAY_PUBLIC_URL = "https://fairway.example.com"
+    assert not visit("admin").open("/").part("no-public-url")
 
 
 def test_a_scheduler_that_has_stopped_is_noticed(world, visit):
