@@ -119,7 +119,8 @@ def trace(out: Path, name: str | None, days: int) -> None:
         write_trace(out, exported.trace)
     except OSError as fault:
         raise click.ClickException(f"{fault.filename or out}: {fault.strerror}.") from None
-    click.echo(f"Wrote {len(exported.trace.jobs):,} jobs of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
+    count = len(exported.trace.jobs)
+    click.echo(f"Wrote {count:,} job{'s' * (count != 1)} of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
     if exported.never_ran:
         click.echo(f"Left out {exported.never_ran:,} that have not run, since their length is unknown.")
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from portal.cli.admin import ROLES
 from portal.cli.main import main
+from scheduling.actions.submit import submit_job
 from tenants.access import actor_for_token
 from tenants.actor import Role
 from tenants.models import Tenant
@@ -97,3 +98,14 @@ def test_user_prints_a_password_and_changes_rights_only_when_told(admin, world):
 def test_the_command_itself_loads_no_django():
     probe = "import sys, portal.cli.main; print(sorted({'django', 'celery'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "[]\n"
+
+
+def test_trace_exports_a_history_that_simulate_replays(admin, world, tmp_path):
+    assert "No job has run" in admin("trace", "--out", "history").stderr
+    assert "The clusters are: lab" in admin("trace", "--out", "history", "--cluster", "other").stderr
+    submit_job({"name": "train", "image": "train:1", "gpus": 8}, actor=world.actor("member"))
+    world.cycle(times=2)
+    world.clock.advance(minutes=10)
+
+    assert admin("trace", "--out", "history").stdout == "Wrote 1 job of simulated lab to history.\n"
+    assert "1 of 1 jobs ran" in CliRunner().invoke(main, ["simulate", "history", "--out", "replay"]).stdout
