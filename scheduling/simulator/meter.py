@@ -22,6 +22,16 @@ class _Dial:
         self.total += self.gpus * (now - self.changed_at)
         self.changed_at = now
 
+    def used_since(self, moment: float) -> float:
+        """GPU-seconds up to the last reading. Older readings are dropped, so `moment` must never go back."""
+        while len(self.readings) > 1 and self.readings[1][0] <= moment:
+            self.readings.popleft()
+        before, total = self.readings[0]
+        if len(self.readings) > 1 and before < moment:
+            after, later_total = self.readings[1]
+            total += (later_total - total) * (moment - before) / (after - before)
+        return self.total - total
+
 
 class Meter:
     def __init__(self, trace: Trace, snapshot: Snapshot, start: float) -> None:
@@ -50,10 +60,9 @@ class Meter:
             if elapsed:
                 dial.past_use = decay * dial.past_use + (1 - decay) * (dial.total - dial.readings[-1][1]) / elapsed
                 dial.readings.append((now, dial.total))
-            while len(dial.readings) > 1 and dial.readings[1][0] <= now - (budget.budget_window_s if budget else 0):
-                dial.readings.popleft()
+            spent = dial.used_since(now - (budget.budget_window_s if budget else 0))
             overspent = None
-            if budget and dial.total - dial.readings[0][1] >= (budget.budget_gpu_hours or 0) * 3600:
+            if budget and spent >= (budget.budget_gpu_hours or 0) * 3600:
                 overspent = Overspent.HARD if budget.budget_hard else Overspent.SOFT
             account = self.snapshot.ledger.accounts[key[1]][key[0]]
             account.quota = replace(account.quota, past_use=max(0, dial.past_use), overspent=overspent)
