@@ -1,5 +1,9 @@
 """Two simple policies to compare with. They model how other schedulers behave; they are not those programs."""
 
+from bisect import bisect_left
+from collections.abc import Hashable
+from functools import partial
+
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Decision, Plan, Start, Stop, Why
 from scheduling.engine.holds import settle_holds
@@ -8,7 +12,7 @@ from scheduling.engine.rehearsal import is_needed, put_back
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.topology import spread
-from scheduling.engine.types import Job
+from scheduling.engine.types import Job, Run
 from scheduling.simulator.runner import Policy
 
 
@@ -31,47 +35,52 @@ def static(snapshot: Snapshot, now: float) -> Plan:
 
 
 def newest(snapshot: Snapshot, now: float) -> Plan:
-    """Borrow and reclaim, taking victims by tier and then by newest start. Gangs wait for the fewest racks."""
+    """Borrow and reclaim, taking victims by tier and then by newest start. Gangs wait for a rack."""
     with snapshot.trial():
         decisions: list[Decision] = [*settle_holds(snapshot, now)]
         for decision in decisions:
             snapshot.apply(decision, now)
         tried: set[int] = set()
-        full: set[tuple[object, ...]] = set()
-        while heads := [queue[0] for queue in snapshot.queues.values() if queue[0].id not in tried]:
-            job = min(heads, key=lambda job: _turn(snapshot, job))
-            tried.add(job.id)
-            for pool in job.pools:
-                size = pool, job.workers, job.worker_shape, job.level
-                found = None if size in full else _in_free_room(snapshot, job, pool, now)
-                if found is None and not snapshot.ledger.barrier(job, pool, at_once=True):
-                    full.add(size)
-                if found := found or _by_reclaim(snapshot, job, pool, now):
-                    decisions.append(found)
-                    snapshot.apply(found, now)
-                    break
+        while found := _next_admission(snapshot, now, tried):
+            decisions.append(found)
+            snapshot.apply(found, now)
     return Plan(tuple(decisions), swept=True)
 
 
 POLICIES: dict[str, Policy] = {"static": static, "newest": newest, "fairway": plan}
 
 
+def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision | None:
+    # Jobs that differ only in ways that this policy ignores get the same answer.
+    no_room: set[Hashable] = set()
+    no_victims: set[Hashable] = set()
+    heads = (queue[0] for queue in snapshot.queues.values() if queue[0].id not in tried)
+    for job in sorted(heads, key=partial(_turn, snapshot)):
+        tried.add(job.id)
+        for pool in job.pools:
+            size = pool, job.workers, job.worker_shape, job.level
+            if size not in no_room and not snapshot.ledger.barrier(job, pool, at_once=True):
+                if nodes := _in_a_rack(snapshot, job, pool, now, at_once=True):
+                    return Start(job.id, pool, nodes)
+                no_room.add(size)
+            if (claimant := (size, job.tenant, job.tier.can_borrow, job.owner)) not in no_victims:
+                if claim := _by_reclaim(snapshot, job, pool, now):
+                    return claim
+                no_victims.add(claimant)
+    return None
+
+
 def _turn(snapshot: Snapshot, job: Job) -> tuple[bool, int, float, int]:
     return not snapshot.ledger.within_guarantee(job, job.pools[0]), -job.tier.priority, *queue_place(job)
 
 
-def _compact(snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False) -> tuple[str, ...] | None:
-    nodes = (
-        None
-        if snapshot.ledger.barrier(job, pool, at_once=at_once)
-        else place(snapshot, job, pool, now, at_once=at_once)
-    )
-    return nodes if nodes and not spread(snapshot.fleets[pool], job, nodes) else None
-
-
-def _in_free_room(snapshot: Snapshot, job: Job, pool: str, now: float) -> Decision | None:
-    nodes = _compact(snapshot, job, pool, now, at_once=True)
-    return Start(job.id, pool, nodes) if nodes else None
+def _in_a_rack(snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False) -> tuple[str, ...] | None:
+    """A gang that no rack could hold goes wherever there is room."""
+    fleet = snapshot.fleets[pool]
+    if snapshot.ledger.barrier(job, pool, at_once=at_once):
+        return None
+    nodes = place(snapshot, job, pool, now, at_once=at_once)
+    return None if nodes and spread(fleet, job, nodes) and fleet.fewest_domains(job)[-1] == 1 else nodes
 
 
 def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | None:
@@ -80,17 +89,18 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
     rights = Rights(snapshot, job, pool, now)
     borrowers = [run for run, why in rights.evictable() if why is Why.RECLAIM]
     borrowers.sort(key=lambda run: (run.job.tier.priority, -run.started_at, -run.job.id))
-    victims = []
+
+    def suffice(count: int) -> bool:
+        with snapshot.trial():
+            _evict(rights, borrowers[:count])
+            return _in_a_rack(snapshot, job, pool, now) is not None
+
+    if not suffice(len(borrowers)):
+        return None
     with snapshot.trial():
-        nodes = _compact(snapshot, job, pool, now)
-        for run in borrowers:
-            if nodes is None and rights.over(run) is Why.RECLAIM:
-                victims.append(run)
-                snapshot.occupy(run.job, pool, run.nodes, -1)
-                snapshot.charge(run.job, pool, -1)
-                nodes = _compact(snapshot, job, pool, now)
-        if nodes is None:
-            return None
+        victims = _evict(rights, borrowers[: bisect_left(range(len(borrowers)), True, key=suffice)])
+        nodes = _in_a_rack(snapshot, job, pool, now)
+        assert nodes is not None
         snapshot.occupy(job, pool, nodes)
         stops = [Stop(run.job.id, Why.RECLAIM) for run in victims]
         for run, stop in reversed(list(zip(victims, stops, strict=True))):
@@ -98,3 +108,14 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
                 put_back(rights, run, stop)
                 stops.remove(stop)
     return Claim(job.id, pool, nodes, tuple(stops))
+
+
+def _evict(rights: Rights, borrowers: list[Run]) -> list[Run]:
+    """Each in turn, unless those before it have brought its team back inside its guarantee."""
+    victims = []
+    for run in borrowers:
+        if rights.over(run) is Why.RECLAIM:
+            victims.append(run)
+            rights.snapshot.occupy(run.job, run.pool, run.nodes, -1)
+            rights.snapshot.charge(run.job, run.pool, -1)
+    return victims
