@@ -15,7 +15,7 @@ run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
 
 test: dev  ## Run the tests
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/ruff check .

@@ -52,6 +52,7 @@ def test_another_tenant_is_not_found_and_ones_own_is_not_ones_to_change(api):
 def test_a_quota_is_patched_replaced_and_removed(api):
     admin, path = api("admin"), "tenants/vision/quotas/h100/"
     quota = {"pool": "h100", "guaranteed": 12, "limit": 32, "weight": 1, "lend_limit": None}
+    quota |= {"budget_hours": None, "budget_percent": None, "budget_window": "7d", "budget_hard": False}
 
     assert admin.patch(path, {"guaranteed": 12}).json == quota
     assert admin.put(path, {"guaranteed": 12}).json == quota | {"limit": None}

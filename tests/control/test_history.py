@@ -22,6 +22,7 @@ def test_a_replay_of_the_exported_history_makes_the_decisions_that_were_made_liv
     )
     rig.submit("B1", "2x8", minutes=20, **SAVES, env={"SIMULATED_SAVE": "15s"})
     rig.skip_to(10).submit("A1", "1x8", "low", minutes=5)
+    rig.at(10.25).settle()  # its workers are seen to be up a cycle after its start
     rig.at(26).submit("A2", "1x8")
     rig.submit("B2", "2x8")
     rig.skip_to(30)
