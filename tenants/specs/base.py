@@ -103,6 +103,8 @@ def flatten_errors(errors: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[st
     if isinstance(errors, Mapping):
         for key, inner in errors.items():
             yield from flatten_errors(inner, path if key == "non_field_errors" else (*path, _printable(key)))
+    elif isinstance(errors, str):  # DRF wraps a message in a list only at the top level
+        yield ".".join(path), str(errors)
     elif errors and isinstance(errors[0], str):
         yield ".".join(path), " ".join(errors)
     else:

@@ -103,3 +103,10 @@ def test_a_fault_of_the_portals_own_is_a_problem_that_reveals_nothing(world, mon
 
     assert (response.status_code, response["Content-Type"]) == (500, "application/problem+json")
     assert b"division" not in response.content
+
+
+def test_a_fault_inside_a_nested_field_reads_as_a_sentence(api):
+    answer = api("member").post("jobs/", {"name": "a", "image": "a", "gpus": 1, "checkpoint": {"path": "/ckpt"}})
+
+    assert answer.problem == (400, "invalid", "checkpoint.path")
+    assert answer.json["detail"].startswith("/ckpt is on none of the job's volumes")
