@@ -1,5 +1,6 @@
 """A trace's folder, read and checked or written; and a replay's attempts.csv."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +85,8 @@ def _check_cluster(tables: Tables) -> None:
     nodes = tables["nodes"]
     _unique(nodes, "node", lambda row: row.node)
     _each(nodes, "node", lambda row: len(row.node.split()) == 1, "a node's name cannot have a space in it.")
+    for column in ("block", "rack", "pool"):
+        _spelt_one_way(nodes, column)
     _each(nodes, "gpus", lambda row: row.gpus <= MOST_GPUS_PER_NODE, f"a node has {MOST_GPUS_PER_NODE} GPUs at most.")
     for name in ("tenants", "grants", "pools"):
         _known(tables[name], "pool", {node.pool for node in nodes.rows}, "nodes.csv")
@@ -106,6 +109,7 @@ def _check_cluster(tables: Tables) -> None:
 def _check_tenants(tables: Tables) -> None:
     tenants = tables["tenants"]
     _unique(tenants, "tenant", lambda row: (row.tenant, row.pool))
+    _spelt_one_way(tenants, "tenant", "parent")
     _each(tenants, "weight", lambda row: row.weight > 0, "it must be more than 0.")
     _each(
         tenants,
@@ -164,6 +168,18 @@ def _known(table: Table[Any], column: str, known: Collection[str], source: str) 
             if name is not None and name not in known:
                 examples = ", ".join(sorted(known)[:8]) + (", …" if len(known) > 8 else "")
                 raise table.fault(index, column, f"{name[:40]!r} is not in {source} ({examples}).")
+
+
+def _spelt_one_way(table: Table[Any], *columns: str) -> None:
+    """A rack or a department exists by being named, so a capital that a spreadsheet added would make a second one."""
+    first: dict[str, tuple[str, int]] = {}
+    for column in columns:
+        for index, row in enumerate(table.rows):
+            if name := getattr(row, column):
+                folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+                other, line = first.setdefault(folded, (name, table.lines[index]))
+                if other != name:
+                    raise table.fault(index, column, f"{name[:40]!r} is written {other[:40]!r} on line {line}.")
 
 
 def _unique(table: Table[Any], column: str, key: Callable[[Any], Hashable]) -> None:

@@ -18,6 +18,7 @@ LARGEST = 1e12
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 TRUTH = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 GROUPED = {".": r"\d{1,3}(,\d{3})+(\.\d*)?", ",": r"\d{1,3}(\.\d{3})+(,\d*)?"}  # by decimal mark
+TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?", re.IGNORECASE)
 EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -49,7 +50,7 @@ def read_table(path: Path, kind: type[Row], most_rows: int) -> Table[Row]:
     mark = "." if delimiter == "," and '"' not in text else _decimal_mark(text, delimiter, header_line)
     readers = [(index, name, _reader(hints[name], mark)) for index, name in enumerate(header) if name in columns]
     table: Table[Row] = Table(path.name, [], [])
-    for line, cells in _records(path.name, text, delimiter, header_line):
+    for line, cells in _without_total(_records(path.name, text, delimiter, header_line)):
         if [_column_name(cell) for cell in cells[:2]] == header[:2]:
             continue  # files that were joined repeat their header
         if len(table.rows) == most_rows:
@@ -137,6 +138,17 @@ def _records(file: str, text: str, delimiter: str, after_line: int) -> Iterator[
             line = after_line + reader.line_num + 1
     except csv.Error as fault:
         raise TraceError(f"{file}, line {line}: {fault}. Is a quote left open?") from None
+
+
+def _without_total(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """A closing row of sums would pass for one more tenant, and so halve every guarantee."""
+    last = None
+    for record in records:
+        if last:
+            yield last
+        last = record
+    if last and not TOTAL.fullmatch(last[1][0]):
+        yield last
 
 
 def _decimal_mark(text: str, delimiter: str, after_line: int) -> str | None:

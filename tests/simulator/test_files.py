@@ -56,6 +56,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
     assert read(tmp_path, jobs=SAVED[form]) == TRACE
 
 
+def test_a_closing_row_of_totals_is_not_data(tmp_path):
+    totals = {"jobs": "Sum,,,,87600.5,3,9,\n", "tenants": "Total,16\n,\n", "nodes": "Grand total,,16,,\n"}
+    assert read(tmp_path, **{name: CLEAN[name] + row for name, row in totals.items()}) == TRACE
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
@@ -90,6 +95,14 @@ def test_a_bad_row_is_named_by_file_line_and_column(tmp_path, right, wrong, mess
         ({"tenants": "tenant,guaranteed_gpus,parent\ncafé,1,a\na,1,b\nb,1,a\n"}, "line 2, column parent: the tree"),
         ({"tenants": "tenant,guaranteed_gpus,limit_gpus\ncafé,16,8\n"}, "column limit_gpus: it is below the guarantee"),
         ({"maintenance": "node,start_s,end_s\nn3,0,5\n"}, "maintenance.csv, line 2, column node: 'n3' is not in"),
+        (
+            {"tenants": "tenant,guaranteed_gpus,parent\ncafé,8,lab\nbar,8,Lab\n"},
+            "tenants.csv, line 3, column parent: 'Lab' is written 'lab' on line 2",
+        ),
+        (
+            {"nodes": CLEAN["nodes"].replace("n2,H100,8,b1,r1", "n2,H100,8,b1,R1")},
+            "nodes.csv, line 3, column rack: 'R1' is written 'r1' on line 2",
+        ),
         ({"most_rows": 1}, "jobs.csv has more than the limit of 1 rows"),
     ],
 )
