@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from django.db.models import Q
 from django.utils import timezone
 
 from scheduling.engine.feasibility import GIB
@@ -38,7 +39,9 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
     actor.require_admin()
     now = timezone.now()
     period = _Period(now - timedelta(days=days), now)
-    rows = Job.objects.visible_to(actor).filter(cluster=cluster, submitted_at__gte=period.start).order_by("pk")
+    # Older jobs that were still there count too, or the replay would begin on an empty cluster.
+    present = Q(finished_at=None) | Q(finished_at__gt=period.start)
+    rows = Job.objects.visible_to(actor).filter(present, cluster=cluster).order_by("pk")
     pools = list(cluster.pools.all())
     pool_of = {pool.model: pool.name for pool in pools}
     nodes = list(cluster.nodes.filter(model__in=pool_of))
@@ -95,12 +98,13 @@ class _Period:
 
 
 def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
-    """Its length is the work that it has kept, so one that is unfinished is cut off at today."""
+    """Its length is the work that it has kept inside the period."""
     worked = [
-        (min(filter(None, (attempt.notice_at, attempt.ended_at, period.end))) - attempt.running_at).total_seconds()
+        period.offset(attempt.notice_at or attempt.ended_at or period.end)
+        - period.offset(attempt.running_at)
         - attempt.lost_s
         for attempt in row.attempts.all()
-        if attempt.running_at
+        if attempt.running_at and (attempt.notice_at or period.end) > period.start
     ]
     job = engine_job(row)
     if not worked or pools.isdisjoint(job.pools):

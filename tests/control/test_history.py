@@ -39,6 +39,20 @@ def test_a_replay_of_the_exported_history_makes_the_decisions_that_were_made_liv
     assert replayed == [(0, "b", "reclaim"), (10.25, "a", ""), (15.25, "b", ""), (26, "a", "")]
 
 
+def test_a_job_that_was_running_when_the_period_began_is_there_from_its_start(fleet):
+    rig = fleet(nodes=2, a=(16, 16))
+    rig.submit("A1", "1x8", minutes=60)
+    rig.submit("A2", "1x8")
+    rig.skip_to(60).skip_to(3 * 24 * 60)
+
+    exported = export_trace(Cluster.objects.get(), 1, actor=COMMAND_LINE)
+
+    assert [(job.job, job.submit_s, job.duration_s) for job in exported.trace.jobs] == [
+        (str(rig.job("A2").pk), 0, 24 * 3600)
+    ]
+    assert exported.never_ran == 0
+
+
 def test_only_an_admin_may_export_and_an_empty_history_is_said_to_be_so(fleet):
     rig = fleet(nodes=1, a=(8, 8))
 
