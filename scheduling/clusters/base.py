@@ -39,7 +39,8 @@ class ObservedNode:
 class Phase(StrEnum):
     PENDING = "pending"  # some worker is not running yet
     RUNNING = "running"
-    SUCCEEDED = "succeeded"  # every worker exited 0
+    SUCCEEDED = "succeeded"  # every worker exited 0 by itself
+    EVICTED = "evicted"  # a worker that the cluster cut short exited 0, so it will not be replaced
     FAILED = "failed"
     REJECTED = "rejected"  # it was created, but the cluster refuses its pods
     DELETED = "deleted"  # it is being removed, and only pods or other leftovers remain

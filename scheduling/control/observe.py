@@ -76,7 +76,9 @@ class _Review:
             return self._stop(Outcome.SUCCEEDED, "")
         failed = run is not None and run.phase is Phase.FAILED
         gone = run.phase is Phase.DELETED if run else attempt.seen_at is not None
-        depleted = run is not None and run.phase is Phase.PENDING and attempt.running_at is not None
+        depleted = run is not None and (
+            run.phase is Phase.EVICTED or (run.phase is Phase.PENDING and attempt.running_at is not None)
+        )
         if down and (failed or gone or depleted or now - down[1] >= NODE_RECOVERY):
             return self._stop(Outcome.NODE_FAILED, f"Node {down[0]} went down.", worked_until=down[1])
         if gone:

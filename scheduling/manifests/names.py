@@ -23,6 +23,7 @@ JOB_NAME = PREFIX + "job-name"
 NOTICE = PREFIX + "notice"
 WAITING = PREFIX + "waiting"  # on a Job: what its launch is waiting for
 REFUSED = PREFIX + "refused"  # on a Job: why its launch was given up
+FINISHED = PREFIX + "finished"  # on a Job: the ranks that were seen to finish by themselves
 DIGEST = PREFIX + "digest"  # of the manifest that was last applied
 
 GATE = PREFIX + "placement"

@@ -171,6 +171,21 @@ def test_a_gang_still_runs_when_one_worker_has_finished(cluster):
     assert (run.phase, run.occupied) == (Phase.RUNNING, {gang.nodes[1]})
 
 
+def test_a_worker_that_was_seen_to_finish_stays_finished_when_its_pod_is_collected(cluster):
+    gang = workload(*cluster.nodes[:2])
+    cluster.start(gang)
+    early, late = cluster.pods(gang)
+    cluster.kubelet.finish(early)
+    eventually(lambda: cluster.client.list("jobs")[0]["status"].get("succeeded"))
+    cluster.run_of(gang)
+    cluster.fleet.evict(early)
+    eventually(lambda: len(cluster.pods(gang)) == 1)
+    assert cluster.run_of(gang).phase == Phase.RUNNING
+
+    cluster.kubelet.finish(late)
+    eventually(lambda: cluster.run_of(gang).phase == Phase.SUCCEEDED)
+
+
 def test_a_pending_run_says_what_is_in_its_way(cluster):
     cluster.kubelet.unpullable_images.add("typo")
     no_image = workload(cluster.nodes[0], image="typo")

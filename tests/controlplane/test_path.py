@@ -134,3 +134,17 @@ def test_a_borrower_saves_gives_way_to_the_owner_and_resumes(portal):
     names = ("FAIRWAY_ATTEMPT", "FAIRWAY_RESUME_FROM", "FAIRWAY_RESUME_STEP")
     resumed = [tuple(map(environment(pod).get, names)) for pod in portal.pods(borrower)]
     assert resumed == [("2", "/ckpt/step-1200", "1200")] * 4
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_worker_that_exits_0_when_it_is_evicted_has_not_finished(portal, workers):
+    portal.fleet.kubelet.exit_code_on_sigterm = 0
+    job = portal.submit(workers=workers)
+    portal.wait_for(job, Job.State.RUNNING)
+
+    portal.fleet.evict(portal.pods(job)[0])  # and it is gone before the portal looks
+    eventually(lambda: portal.fleet.client.list("jobs")[0]["status"].get("succeeded"))
+    eventually(lambda: len(portal.pods(job)) == workers - 1)
+
+    portal.tick_until(lambda: job.attempts.filter(number=2).exclude(running_at=None), "a second attempt")
+    assert [attempt.outcome for attempt in job.attempts.all()] == ["evicted", ""]

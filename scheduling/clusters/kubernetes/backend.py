@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from scheduling.clusters.base import ClusterUnavailable, Observation
@@ -12,7 +12,7 @@ from scheduling.clusters.kubernetes.api import JOBS, NODES, PODS, Api, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.launch import Launch
 from scheduling.clusters.kubernetes.objects import has_ended, is_deleting, run_selector
-from scheduling.clusters.kubernetes.runs import observed_runs
+from scheduling.clusters.kubernetes.runs import early_finishers, observed_runs
 from scheduling.clusters.kubernetes.tenancy import TenancySync
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
 from scheduling.manifests.names import OWNER, Manifest
@@ -57,7 +57,11 @@ class KubernetesBackend:
         config = self.config
         ours = f"{OWNER}={config.owner}"
         jobs = list(self._api.list(JOBS, labels=ours))
-        runs, strays = observed_runs(jobs, self._api.list(PODS, labels=ours), config.owner)
+        pods = list(self._api.list(PODS, labels=ours))
+        runs, strays = observed_runs(jobs, pods, config.owner)
+        for job, patch in early_finishers(jobs, pods):
+            with suppress(Refused):  # one namespace's policy must not blind the portal to the cluster
+                self._api.patch(job, patch)
         external, stray = self._external_usage(), inventory.usage_by_node(strays)
 
         nodes, hostnames = [], {}

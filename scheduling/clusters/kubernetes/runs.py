@@ -1,7 +1,7 @@
 """Jobs and their pods, as the state of each run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,7 +17,7 @@ from scheduling.clusters.kubernetes.objects import (
     rank,
 )
 from scheduling.manifests.desired import RunRef
-from scheduling.manifests.names import NOTICE, REFUSED, RUN, WAITING, Manifest, run_name
+from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, Manifest, run_name
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,21 @@ def observed_runs(
 
 def missing_workers(job: Manifest, workers: Sequence[Manifest]) -> int:
     """How many ranks have neither finished nor a live pod."""
-    seen_to_finish = sum(pod["status"].get("phase") == "Succeeded" for pod in workers)
-    finished = max(seen_to_finish, job["status"].get("succeeded", 0))  # the count lags; ended pods may be collected
-    return max(0, int(job["spec"]["completions"]) - finished - len({rank(pod) for pod in workers if is_live(pod)}))
+    live = {rank(pod) for pod in workers if is_live(pod)}
+    return max(0, int(job["spec"]["completions"]) - _exited_zero(job, workers) - len(live))
+
+
+def early_finishers(jobs: Iterable[Manifest], pods: Iterable[Manifest]) -> Iterator[tuple[Manifest, Manifest]]:
+    """Jobs, each with a patch that notes its finished ranks, whose pods may be collected before the rest are done."""
+    ended = defaultdict(list)
+    for pod in pods:
+        if pod["status"].get("phase") == "Succeeded":
+            ended[label(pod, RUN)].append(pod)
+    for job in jobs:
+        ranks = _finished_ranks(job, (pod for pod in ended[label(job, RUN)] if belongs_to(pod, job)))
+        noted = " ".join(map(str, sorted(ranks)))
+        if noted != annotation(job, FINISHED) and not condition(job, "Complete"):
+            yield job, {"metadata": {"annotations": {FINISHED: noted}}}
 
 
 def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -> ObservedRun:
@@ -76,7 +88,8 @@ def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -
 
 
 def _outcome(job: Manifest, workers: Sequence[Manifest]) -> _State | None:
-    if complete := condition(job, "Complete"):
+    cut_short = _exited_zero(job, workers) > len(_finished_ranks(job, workers))
+    if (complete := condition(job, "Complete")) and not cut_short:
         return _State(Phase.SUCCEEDED, finished_at=_changed_at(complete))
     # A worker's own failure says more than the Job's, and is known sooner.
     if failures := [_failure(pod) for pod in workers if _failed_by_itself(pod)]:
@@ -86,7 +99,19 @@ def _outcome(job: Manifest, workers: Sequence[Manifest]) -> _State | None:
         return _State(Phase.FAILED, message or failed.get("message", ""), _changed_at(failed))
     if refusal := annotation(job, REFUSED):
         return _State(Phase.REJECTED, refusal)
-    return None
+    return _State(Phase.EVICTED) if cut_short else None
+
+
+def _exited_zero(job: Manifest, workers: Sequence[Manifest]) -> int:
+    seen = {rank(pod) for pod in workers if pod["status"].get("phase") == "Succeeded"}
+    return max(len(seen), int(job["status"].get("succeeded", 0)))  # the count lags; ended pods may be collected
+
+
+def _finished_ranks(job: Manifest, workers: Iterable[Manifest]) -> set[int]:
+    """Kubernetes counts any exit 0 as done. But an evicted pod is marked or removed, and one that finished stays."""
+    noted = {int(word) for word in annotation(job, FINISHED).split() if word.isdecimal()}
+    ranks = (rank(pod) for pod in workers if pod["status"].get("phase") == "Succeeded" and not _was_told_to_stop(pod))
+    return noted | {index for index in ranks if index is not None}
 
 
 def _progress(job: Manifest, workers: Sequence[Manifest]) -> _State:
@@ -101,7 +126,11 @@ def _progress(job: Manifest, workers: Sequence[Manifest]) -> _State:
 
 def _failed_by_itself(pod: Manifest) -> bool:
     """A pod that was evicted is replaced, and one that is being deleted was told to stop."""
-    return pod["status"].get("phase") == "Failed" and not is_deleting(pod) and not condition(pod, "DisruptionTarget")
+    return pod["status"].get("phase") == "Failed" and not _was_told_to_stop(pod)
+
+
+def _was_told_to_stop(pod: Manifest) -> bool:
+    return is_deleting(pod) or condition(pod, "DisruptionTarget") is not None
 
 
 def _failure(pod: Manifest) -> _State:
