@@ -78,6 +78,8 @@ class Forecast:
     nodes: tuple[str, ...] = ()
     borrowed: int = 0
     stops: tuple[ForecastStop, ...] = ()
+    at_once: bool = False  # nothing has to leave first
+    position: int | None = None
     estimated_start: datetime | None = None
 
 
@@ -100,7 +102,7 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
             borrowed = min(job.total_gpus, snapshot.ledger.account(job, decision.pool).borrowed)
             return _starting(snapshot, decision, borrowed, actor)
     wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
-    return Forecast("later", wait.code, wait.text, estimated_start=wait.estimated_start)
+    return Forecast("later", wait.code, wait.text, position=wait.position, estimated_start=wait.estimated_start)
 
 
 def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor: Actor) -> Forecast:
@@ -108,12 +110,14 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor:
     victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
     hosts = snapshot.fleets[decision.pool].hosts
     domains = list(dict.fromkeys(hosts[name].node.domains[-1] for name in decision.nodes if snapshot.levels))
-    text = f"Starts {'now' if isinstance(decision, Start) else 'as soon as its place is empty'} in {decision.pool}"
+    text = f"Starts {'now ' * isinstance(decision, Start)}in {decision.pool}"
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
     text += f", borrowing {borrowed} GPU{'s' * (borrowed != 1)}." if borrowed else ", inside the guarantee."
     if stops:
-        text += f" It would stop {len(stops)} job{'s' * (len(stops) != 1)}."
+        text += f" First it stops {len(stops)} job{'s' * (len(stops) != 1)}."
+    elif isinstance(decision, Claim):
+        text += " First the jobs that are already stopping there must leave."
     return Forecast(
         "now",
         "starts_now",
@@ -121,5 +125,6 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor:
         pool=decision.pool,
         nodes=decision.nodes,
         borrowed=borrowed,
+        at_once=isinstance(decision, Start),
         stops=tuple(ForecastStop(seen_by(victims[stop.job], actor), stop.why.value) for stop in stops),
     )

@@ -1,14 +1,14 @@
 """Where each tenant stands now in each pool, and how full each pool is."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from django.db.models import Sum
+from django.utils import timezone
 
 from scheduling.consumption import Consumption, stored
-from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job, Node
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job, Maintenance, Node
 from tenants.actor import Actor
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Pool, Tenant
@@ -84,28 +84,38 @@ class PoolLoad:
     pool: Pool
     nodes: int
     gpus: int
-    unavailable: int  # on nodes that are down or cordoned, or held by pods from outside
+    usable: int  # what guarantees are measured against; planned maintenance does not shrink them
     used: int
+    free: int
 
     @property
-    def usable(self) -> int:
-        return self.gpus - self.unavailable
-
-    @property
-    def free(self) -> int:
-        return max(0, self.usable - self.used)
+    def unavailable(self) -> int:
+        """Idle on nodes that are down, cordoned or under maintenance, or held by pods from outside."""
+        return max(0, self.gpus - self.used - self.free)
 
 
 def pool_loads() -> list[PoolLoad]:
-    used = dict(Attempt.objects.live().order_by().values_list("pool").annotate(Sum("gpus")))
-    nodes: Counter[tuple[int, str]] = Counter()
-    gpus, unavailable = nodes.copy(), nodes.copy()
+    now = timezone.now()
+    used: Counter[int] = Counter()
+    busy: Counter[tuple[int, str]] = Counter()
+    for pool_id, names, gpus in Attempt.objects.live().values_list("pool", "nodes", "gpus"):
+        used[pool_id] += gpus
+        for name in names:
+            busy[pool_id, name] += gpus // len(names)
+    under_way = list(Maintenance.objects.unexpired(now).filter(starts_at__lte=now))
+    nodes_of = defaultdict(list)
     for node in Node.objects.all():
-        key = node.cluster_id, node.model
-        nodes[key] += 1
-        gpus[key] += node.gpus
-        unavailable[key] += node.external_gpus if node.is_schedulable else node.gpus
-    pools = {(pool.cluster_id, pool.model): pool for pool in Pool.objects.select_related("cluster")}
-    return [
-        PoolLoad(pool, nodes[key], gpus[key], unavailable[key], used.get(pool.pk, 0)) for key, pool in pools.items()
-    ]
+        nodes_of[node.cluster_id, node.model].append(node)
+
+    def load(pool: Pool) -> PoolLoad:
+        nodes = nodes_of[pool.cluster_id, pool.model]
+        windows = [window for window in under_way if window.cluster_id == pool.cluster_id]
+        usable = {node: max(0, node.gpus - node.external_gpus) for node in nodes if node.is_schedulable}
+        free = sum(
+            max(0, gpus - busy[pool.pk, node.name])
+            for node, gpus in usable.items()
+            if not any(window.covers(node, pool.name) for window in windows)
+        )
+        return PoolLoad(pool, len(nodes), sum(node.gpus for node in nodes), sum(usable.values()), used[pool.pk], free)
+
+    return [load(pool) for pool in Pool.objects.select_related("cluster")]

@@ -137,4 +137,5 @@ class ForecastSerializer(serializers.Serializer[Any]):
     nodes = serializers.ListField(child=serializers.CharField())
     borrowed = serializers.IntegerField()
     stops = StopSerializer(many=True, help_text="The jobs that would be stopped for it.")
+    position = serializers.IntegerField(allow_null=True, help_text="In the queue, if it would wait.")
     estimated_start = serializers.DateTimeField(allow_null=True)

@@ -77,6 +77,10 @@ class Maintenance(models.Model):
     def __str__(self) -> str:
         return f"maintenance {self.pk} in {self.cluster}"
 
+    @property
+    def length_s(self) -> float:
+        return (self.ends_at - self.starts_at).total_seconds()
+
     def covers(self, node: Node, pool: str) -> bool:
         return not self.nodes or not {node.name, pool, *node.domains}.isdisjoint(self.nodes)
 

@@ -25,11 +25,11 @@ def _percent(gpus: int, scale: int) -> str:
     return f"{100 * gpus / max(scale, 1):.2f}%"
 
 
-def _lay_out(parts: Iterable[tuple[str, str, int]], scale: int) -> list[Part]:
+def _lay_out(parts: Iterable[tuple[str, str, int]], scale: int, unit: str = "GPUs") -> list[Part]:
     laid, start = [], 0
     for classes, title, gpus in parts:
         if gpus > 0:
-            laid.append(Part(classes, f"{title}: {gpus:,} GPUs", _percent(start, scale), _percent(gpus, scale)))
+            laid.append(Part(classes, f"{title}: {gpus:,} {unit}", _percent(start, scale), _percent(gpus, scale)))
             start += gpus
     return laid
 
@@ -60,6 +60,14 @@ def standing_meter(standing: Standing, scale: int = 0) -> dict[str, Any]:
     scale = max(scale, guaranteed, standing.used)
     parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
     return {"parts": _lay_out(parts, scale), "mark": _percent(guaranteed, scale) if guaranteed else None}
+
+
+@register.inclusion_tag("components/meter.html")
+def budget_meter(standing: Standing) -> dict[str, Any]:
+    spent, allowed = round(standing.consumption.spent_hours), round(standing.budget_hours or 0)
+    parts = [(f"{colour(standing.tenant)} own", "Spent", spent), ("idle", "Left", allowed - spent)]
+    scale = max(spent, allowed)
+    return {"parts": _lay_out(parts, scale, "GPU-hours"), "mark": _percent(allowed, scale)}
 
 
 @register.filter

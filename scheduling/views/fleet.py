@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from scheduling.answers.closures import closures
 from scheduling.answers.standing import pool_loads
 from scheduling.models import ClusterStatus, Maintenance, Node
 from tenants.entitlements import entitlements
@@ -72,8 +73,7 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "clusters": cluster_health(now),
         "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
         "unpooled": unpooled_models(),
-        "maintenance": Maintenance.objects.unexpired(now).select_related("cluster"),
-        "now": now,
+        "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
         "tiers": Tier.objects.all(),
     }
     return render_live(request, "scheduling/fleet.html", context)

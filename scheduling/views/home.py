@@ -1,7 +1,6 @@
 """The first page: what can I run, how are my jobs, and what needs me."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -10,32 +9,21 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from scheduling.answers.closures import closures
+from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
 from scheduling.models import Job, Maintenance, Node
 from scheduling.views.fleet import cluster_health, promised_gpus
 from scheduling.views.jobs import job_rows, may_submit
 from scheduling.views.teams import tree
 from tenants.access import actor_of
-from tenants.actor import Actor, Role
+from tenants.actor import Role
 from tenants.entitlements import Promises
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
 
 MOST_JOBS, MOST_REQUESTS, MOST_NOTICES = 6, 4, 3
 MAINTENANCE_SHOWN_AHEAD = timedelta(days=7)
-
-
-@dataclass(frozen=True)
-class Room:
-    """What a team could start in a pool. It counts GPUs only: the dry run also knows where they are, and the caps."""
-
-    standing: Standing
-    guaranteed: int
-    borrowable: int
-
-    @property
-    def gpus(self) -> int:
-        return self.guaranteed + self.borrowable
 
 
 @require_safe
@@ -49,8 +37,14 @@ def home(request: HttpRequest) -> HttpResponse:
     running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MOST_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
     maintenance = Maintenance.objects.unexpired(now).filter(starts_at__lt=now + MAINTENANCE_SHOWN_AHEAD)
+    own_pools = {standing.pool.name for standing in held}
+    closing = [
+        closure
+        for closure in closures(maintenance.select_related("cluster"), now)
+        if actor.is_admin or not own_pools.isdisjoint(closure.gpus)
+    ]
     context = {
-        "rooms": list(_rooms(actor, held, loads)),
+        "rooms": list(rooms(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
         "branches": tree(Tenant.objects.visible_to(actor).teams(), held),
         "own_jobs": own,
@@ -63,7 +57,8 @@ def home(request: HttpRequest) -> HttpResponse:
             for health in cluster_health(now)
             if health.state in ("unreachable", "overdue") or (actor.is_admin and health.nodes_down)
         ],
-        "maintenance": maintenance.select_related("cluster")[:MOST_NOTICES],
+        "closures": closing[:MOST_NOTICES],
+        "more_closures": len(closing[MOST_NOTICES:]),
         "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
         "unsynced": [standing for standing in held if standing.sync == "failed"],
         "may_submit": may_submit(actor) and bool(held),
@@ -71,19 +66,6 @@ def home(request: HttpRequest) -> HttpResponse:
     return render_live(
         request, "scheduling/home.html", context | (_for_admin(held, loads, now) if actor.is_admin else {})
     )
-
-
-def _rooms(actor: Actor, held: Sequence[Standing], loads: Sequence[PoolLoad]) -> Iterator[Room]:
-    load_of, own_teams = {load.pool: load for load in loads}, actor.tenant_ids(Role.MEMBER)
-    for standing in held:
-        if standing.tenant.pk in own_teams:
-            load, limit = load_of[standing.pool], standing.quota.limit
-            guaranteed = min(standing.idle_guarantee, max(0, load.usable - standing.used))
-            within_limit = load.free if limit is None else min(load.free, limit - standing.used)
-            if standing.overspent:
-                yield Room(standing, 0 if standing.quota.budget.hard else guaranteed, 0)
-            else:
-                yield Room(standing, guaranteed, max(0, within_limit - guaranteed))
 
 
 def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.cancel import cancel_job, may_cancel
+from scheduling.answers.closures import Closure, closures
 from scheduling.answers.queue import Wait, explain_waiting
 from scheduling.forms.filters import JobFilter
 from scheduling.models import Attempt, Checkpoint, Job
@@ -56,6 +59,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "job": job,
         "wait": explain_waiting([job]).get(job.pk),
+        "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
         "stories": stories,
         "latest": stories[0] if stories else None,
         "checkpoints": checkpoints[:MOST_CHECKPOINTS],
@@ -64,6 +68,16 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "may_cancel": not job.is_finished and may_cancel(job, actor),
     }
     return render_live(request, "scheduling/job.html", context)
+
+
+def _coming_closure(job: Job, attempt: Attempt) -> Closure | None:
+    """The first maintenance on its nodes, unless its time limit ends before that."""
+    now = timezone.now()
+    windows = job.cluster.maintenance.unexpired(now)
+    if job.time_limit_s:
+        ends_at = (attempt.running_at or now) + timedelta(seconds=job.time_limit_s + job.tier.grace_s)
+        windows = windows.filter(starts_at__lt=ends_at)
+    return next((closure for closure in closures(windows, now) if not closure.nodes.isdisjoint(attempt.nodes)), None)
 
 
 @require_POST

@@ -4,9 +4,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
+from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from scheduling.actions.maintenance import end_maintenance, plan_maintenance
+from scheduling.answers.closures import closures
 from scheduling.forms.maintenance import MaintenanceForm
 from scheduling.models import Maintenance
 from tenants.views.pages import admin_of, posted, render_form, takes_form
@@ -22,8 +24,9 @@ def plan(request: HttpRequest) -> HttpResponse:
     actor, form = admin_of(request), MaintenanceForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            plan_maintenance(form.values(), actor=actor)
-            messages.success(request, "Maintenance is planned.")
+            [closure] = closures([plan_maintenance(form.values(), actor=actor)], timezone.now())
+            begun = "has begun" if closure.under_way else "is planned"
+            messages.success(request, f"Maintenance {begun} for {closure.extent}.")
             return redirect("fleet")
     return render_form(request, form, title="Plan maintenance", submit="Plan it", back=reverse("fleet"), intro=INTRO)
 

@@ -12,6 +12,7 @@ from scheduling.answers.standing import Standing, standings
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.models import Pool, QuotaRequest, Tenant
+from tenants.units import format_bytes, format_cpu
 from tenants.views.pages import render_live, tenant_for
 
 RECENT_REQUESTS = 5
@@ -57,6 +58,7 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "tenant": tenant,
         "standings": own,
         "budgets": [standing for standing in own if standing.budget_hours is not None],
+        "caps": list(_caps(tenant, own)),
         "branches": tree(tenant.children.all(), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
         "grants": [
@@ -70,3 +72,15 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
     }
     return render_live(request, "scheduling/tenant.html", context)
+
+
+def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
+    if tenant.person_limit is not None:
+        yield "GPUs per person", f"{tenant.person_limit:,} in a cluster"
+    if tenant.cpu_limit_millis is not None:
+        yield "CPUs", f"{format_cpu(tenant.cpu_limit_millis)} in a cluster, for all its jobs together"
+    if tenant.memory_limit_bytes is not None:
+        yield "Memory", f"{format_bytes(tenant.memory_limit_bytes)} in a cluster, for all its jobs together"
+    for standing in own:
+        if standing.quota.lend_limit is not None:
+            yield f"Lending in {standing.pool}", f"At most {standing.quota.lend_limit:,} of its idle GPUs"

@@ -48,7 +48,7 @@ def test_only_those_who_may_see_the_claimant_learn_which_job_it_is(world, borrow
 
 def test_a_dry_run_names_only_the_team_of_a_job_that_it_would_stop(borrower, visit):
     page = visit("neighbour").press("/jobs/check/", {"gpus": "8"})
-    assert "Stops a job of vision (32 GPUs)" in page.text
+    assert "Reclaims a job of vision (32 GPUs)" in page.text
     assert f"/jobs/{borrower.pk}/" not in page.html
 
 

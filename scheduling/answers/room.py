@@ -1,0 +1,72 @@
+"""How many GPUs a person could start now, by the engine's own rules."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from math import ceil
+
+from scheduling.answers.standing import Standing
+from scheduling.engine import types
+from scheduling.engine.ledger import Bar, Barrier
+from scheduling.engine.snapshot import Snapshot
+from scheduling.loading import load_snapshot
+from scheduling.models import Job
+from tenants.actor import Actor, Role
+
+BORROWING_TIER = types.Tier("", 0)
+CAUSES = {
+    Bar.LIMIT: "the limit of {tenant}",
+    Bar.NOT_LENT: "what other teams lend",
+    Bar.BUDGET: "the spent budget of {tenant}",
+    Bar.CPU_LIMIT: "the CPU cap of {tenant}",
+    Bar.MEMORY_LIMIT: "the memory cap of {tenant}",
+    Bar.PERSON_LIMIT: "the cap per person in {tenant}",
+}
+
+
+@dataclass(frozen=True)
+class Room:
+    """For workers with the default CPU and memory, wherever the GPUs are. Only a dry run knows whether a shape fits."""
+
+    standing: Standing
+    guaranteed: int
+    borrowable: int
+    held_back_by: str  # the rule that keeps it from more, if it is not the pool's room
+
+    @property
+    def gpus(self) -> int:
+        return self.guaranteed + self.borrowable
+
+
+def rooms(actor: Actor, held: Iterable[Standing], now: datetime) -> Iterator[Room]:
+    snapshot_of, own_teams = cache(load_snapshot), actor.tenant_ids(Role.MEMBER)
+    for standing in held:
+        if standing.tenant.pk in own_teams:
+            yield _room(snapshot_of(standing.pool.cluster, now), standing, actor.name, now.timestamp())
+
+
+def _room(snapshot: Snapshot, standing: Standing, person: str, now: float) -> Room:
+    team, pool, defaults = standing.tenant.name, standing.pool.name, Job()
+    fleet, account = snapshot.fleets[pool], snapshot.ledger.accounts[pool][team]
+
+    def barrier(gpus: int) -> Barrier | None:
+        workers = ceil(gpus / max(1, fleet.widest))
+        cpu, memory = workers * defaults.cpu_millis, workers * defaults.memory_bytes
+        return snapshot.ledger.barrier(types.Job(0, team, BORROWING_TIER, (pool,), 1, gpus, cpu, memory, person), pool)
+
+    hosts = [host for host in fleet.schedulable if host.is_open(now, now + BORROWING_TIER.grace)]
+    free = sum(max(0, host.gpus) for host in hosts)
+    theirs = sum(
+        host.footprint(run.job) * run.nodes.count(host.name)
+        for host in hosts
+        for run in host.runs.values()
+        if run.job.tenant != team
+    )
+    guaranteed = min(max(0, account.guaranteed - account.used), free + theirs)
+    within_reach = max(guaranteed, free)
+    allowed = bisect_left(range(1, within_reach + 1), True, key=lambda gpus: barrier(gpus) is not None)
+    next_one = barrier(allowed + 1) if allowed < max(1, within_reach) else None
+    cause = CAUSES[next_one.bar].format(tenant=next_one.tenant) if next_one else ""
+    return Room(standing, min(guaranteed, allowed), max(0, allowed - guaranteed), cause)
