@@ -12,6 +12,7 @@ from portal.demo.organisation import audited_at, set_up_platform, set_up_request
 from portal.demo.rows import store_history
 from portal.demo.signins import SignIn, issue_sign_ins, kept_sign_ins
 from scheduling.control.cycle import run_cycle
+from scheduling.models import ClusterStatus
 from tenants.access import actor_for_user
 from tenants.actions.audit import record
 from tenants.actor import COMMAND_LINE
@@ -43,4 +44,5 @@ def prepare() -> list[SignIn]:
     cluster = Cluster.objects.get(name=CLUSTER)
     run_cycle(cluster.pk)  # finds the nodes
     store_history(cluster, simulate_history(cluster, now))
+    ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
     return sign_ins

@@ -56,7 +56,7 @@ PLATFORM: dict[str, Any] = {
             "research",
             "Image and video models",
             {"lead": "lead", "member": "member", "viewer": "viewer"},
-            h100=_quota(56, 160),
+            h100=_quota(56, 160) | {"budget_hours": 20_000},
         ),
         _team("language", "research", "Large language models", h100=_quota(80, 224)),
         _team("speech", "research", "Recognition and synthesis", {"neighbour": "member"}, h100=_quota(96, 192)),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scheduling.simulator.generate import Submission
+from scheduling.simulator.generate import HOUR, Submission
 from tenants.actor import Actor, Role
 from tenants.models import Tenant
 from tenants.units import format_duration
@@ -10,6 +10,7 @@ from tenants.units import format_duration
 CPUS_PER_GPU, GIB_PER_GPU = 8, 64
 CHECKPOINTS = "/ckpt"
 SAVE_S, RESTORE_S = 8, 10
+USUAL_LIMITS_S = (HOUR // 2, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR)  # longer runs set none
 
 
 def simulated_submitter(team: Tenant) -> Actor:
@@ -32,6 +33,8 @@ def job_values(job: Submission, pool: str) -> dict[str, Any]:
         "memory": f"{GIB_PER_GPU * job.gpus_per_worker}Gi",
         "env": {"SIMULATED_RUNTIME": format_duration(job.duration_s), "SIMULATED_SAVE": format_duration(SAVE_S)},
     }
+    if limit_s := next((limit_s for limit_s in USUAL_LIMITS_S if limit_s >= 2 * job.duration_s), None):
+        values["time_limit"] = limit_s  # which is what gives a waiting job an estimated start
     if job.checkpoint_every_s:
         values["volumes"] = [{"claim": "checkpoints", "path": CHECKPOINTS}]
         values["checkpoint"] = {"path": CHECKPOINTS, "every": job.checkpoint_every_s, "on_notice": job.saves_on_notice}

@@ -19,6 +19,7 @@ from portal.demo.cast import H100, TEAMS
 from portal.demo.signins import FILE_NAME
 from scheduling.accounting.scope import read_scope
 from scheduling.accounting.usage import measure_usage
+from scheduling.answers.queue import explain_waiting
 from scheduling.answers.standing import pool_loads, standings
 from scheduling.models import Attempt, Job, JobEvent, Node
 from tenants.actions.requests import approve_request, request_quota
@@ -128,6 +129,14 @@ def test_running_jobs_carry_on_and_finish_with_their_work_done(visit):
     for attempt in finished:
         runtime_s = parse_duration(attempt.job.env["SIMULATED_RUNTIME"])
         assert attempt.held_seconds(visit.clock.now) == pytest.approx(runtime_s, abs=1)
+
+
+def test_a_visitor_finds_an_estimated_start_and_a_budget_partly_spent(visit):
+    visit.cycle()
+    waits = explain_waiting(Job.objects.filter(state="waiting"))
+    assert any(wait.estimated_start and wait.code != "held" for wait in waits.values())
+    [vision] = standings(visit.actor("member"), visit.clock.now)
+    assert 0 < vision.consumption.spent_hours < vision.budget_hours
 
 
 def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
