@@ -97,7 +97,7 @@ def engine_tier(tier: Tier) -> types.Tier:
 
 def _empty(cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime) -> Snapshot:
     settings = [types.Pool(pool.name, pool.moves, pool.fair_share_preemption) for pool in pools]
-    return Snapshot(cluster.levels, settings, _nodes(cluster, pools, now), tenants)
+    return Snapshot(cluster.levels, settings, _nodes(cluster, pools, now), tenants, now=now.timestamp())
 
 
 def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> list[types.Node]:

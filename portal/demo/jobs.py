@@ -34,7 +34,7 @@ def job_values(job: Submission, pool: str) -> dict[str, Any]:
         "env": {"SIMULATED_RUNTIME": format_duration(job.duration_s), "SIMULATED_SAVE": format_duration(SAVE_S)},
     }
     if limit_s := next((limit_s for limit_s in USUAL_LIMITS_S if limit_s >= 2 * job.duration_s), None):
-        values["time_limit"] = limit_s  # which is what gives a waiting job an estimated start
+        values["time_limit"] = limit_s  # which is what gives a waiting job a firm estimated start
     if job.checkpoint_every_s:
         values["volumes"] = [{"claim": "checkpoints", "path": CHECKPOINTS}]
         values["checkpoint"] = {"path": CHECKPOINTS, "every": job.checkpoint_every_s, "on_notice": job.saves_on_notice}

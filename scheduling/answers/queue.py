@@ -29,6 +29,7 @@ class Wait:
     figures: Mapping[str, float]
     position: int  # in its first pool's queue, from 1
     estimated_start: datetime | None
+    estimate_is_rough: bool
 
 
 def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
@@ -48,7 +49,7 @@ def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, 
     queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
     jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
     places = {pool: positions(snapshot, pool, now) for pool in snapshot.fleets}
-    starts = estimate_starts(snapshot, {job.id for job in jobs}, now)
+    estimates = estimate_starts(snapshot, {job.id for job in jobs}, now)
     reasons: dict[Hashable, Reason] = {}
     waits = {}
     for job in jobs:
@@ -56,9 +57,12 @@ def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, 
         # A gang's reason can depend on how long it has waited.
         key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape)
         reason = reasons[key] = reasons.get(key) or explain(snapshot, job, now)
-        start = datetime.fromtimestamp(starts[job.id], UTC) if job.id in starts else None
+        estimate = estimates.get(job.id)
+        start = datetime.fromtimestamp(estimate.start, UTC) if estimate else None
         position = places[hold.pool if hold else job.pools[0]][job.id]
-        waits[job.id] = Wait(reason.code, reason.text, reason.figures, position, start)
+        waits[job.id] = Wait(
+            reason.code, reason.text, reason.figures, position, start, bool(estimate and estimate.is_rough)
+        )
     return waits
 
 
@@ -81,6 +85,7 @@ class Forecast:
     at_once: bool = False  # nothing has to leave first
     position: int | None = None
     estimated_start: datetime | None = None
+    estimate_is_rough: bool = False
 
 
 def dry_run(values: Any, *, actor: Actor) -> Forecast:
@@ -102,7 +107,14 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
             borrowed = min(job.total_gpus, snapshot.ledger.account(job, decision.pool).borrowed)
             return _starting(snapshot, decision, borrowed, actor)
     wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
-    return Forecast("later", wait.code, wait.text, position=wait.position, estimated_start=wait.estimated_start)
+    return Forecast(
+        "later",
+        wait.code,
+        wait.text,
+        position=wait.position,
+        estimated_start=wait.estimated_start,
+        estimate_is_rough=wait.estimate_is_rough,
+    )
 
 
 def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor: Actor) -> Forecast:

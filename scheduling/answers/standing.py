@@ -84,7 +84,7 @@ class PoolLoad:
     pool: Pool
     nodes: int
     gpus: int
-    usable: int  # what guarantees are measured against; planned maintenance does not shrink them
+    usable: int  # what guarantees are measured against
     used: int
     free: int
 
@@ -110,12 +110,12 @@ def pool_loads() -> list[PoolLoad]:
     def load(pool: Pool) -> PoolLoad:
         nodes = nodes_of[pool.cluster_id, pool.model]
         windows = [window for window in under_way if window.cluster_id == pool.cluster_id]
-        usable = {node: max(0, node.gpus - node.external_gpus) for node in nodes if node.is_schedulable}
-        free = sum(
-            max(0, gpus - busy[pool.pk, node.name])
-            for node, gpus in usable.items()
-            if not any(window.covers(node, pool.name) for window in windows)
-        )
+        usable = {
+            node: max(0, node.gpus - node.external_gpus)
+            for node in nodes
+            if node.is_schedulable and not any(window.covers(node, pool.name) for window in windows)
+        }
+        free = sum(max(0, gpus - busy[pool.pk, node.name]) for node, gpus in usable.items())
         return PoolLoad(pool, len(nodes), sum(node.gpus for node in nodes), sum(usable.values()), used[pool.pk], free)
 
     return [load(pool) for pool in Pool.objects.select_related("cluster")]

@@ -25,6 +25,7 @@ class WaitSerializer(serializers.Serializer[Any]):
     figures = serializers.DictField(help_text="The numbers in the text, by name.")
     position = serializers.IntegerField(help_text="In the queue of its first pool, from 1.")
     estimated_start = serializers.DateTimeField(allow_null=True)
+    estimate_is_rough = serializers.BooleanField(help_text="It guesses when jobs with no time limit will end.")
 
 
 class CheckpointSerializer(serializers.ModelSerializer[Checkpoint]):
@@ -139,3 +140,4 @@ class ForecastSerializer(serializers.Serializer[Any]):
     stops = StopSerializer(many=True, help_text="The jobs that would be stopped for it.")
     position = serializers.IntegerField(allow_null=True, help_text="In the queue, if it would wait.")
     estimated_start = serializers.DateTimeField(allow_null=True)
+    estimate_is_rough = serializers.BooleanField(help_text="It guesses when jobs with no time limit will end.")

@@ -1,6 +1,6 @@
 """One job's turn in one pool: start it, hold a place for it, or leave it waiting."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 
 from scheduling.engine.costs import allowance, spread_cost
@@ -9,6 +9,7 @@ from scheduling.engine.fleet import Host
 from scheduling.engine.placement import place
 from scheduling.engine.preemption import RoomSearch
 from scheduling.engine.reservations import Reservation, can_make_way, counts_against, reserve
+from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.topology import spread
 from scheduling.engine.types import Job
@@ -19,9 +20,15 @@ NOWHERE: frozenset[Host] = frozenset()
 class Admission:
     """Lasts for one pass over a pool's queue."""
 
-    def __init__(self, snapshot: Snapshot, pool: str, now: float, sweeping: bool) -> None:
-        self.snapshot, self.pool, self.now, self.sweeping = snapshot, pool, now, sweeping
+    def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
+        self.snapshot, self.pool, self.now = snapshot, pool, now
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
+        # A search for room is slow, so a borrower has one on arrival, in each sweep at first, and then in full sweeps.
+        self._searched_if_queued_since = snapshot.swept_at
+        if snapshot.is_due_a_full_sweep(now):
+            self._searched_if_queued_since = -inf
+        elif snapshot.is_due_a_sweep(now):
+            self._searched_if_queued_since = min(snapshot.swept_at, now - self.tuning.full_sweep_every)
 
     @cached_property
     def reservations(self) -> list[Reservation]:
@@ -53,11 +60,14 @@ class Admission:
         return self.snapshot.ledger.within_guarantee(job, self.pool)
 
     def is_hopeful_borrower(self, job: Job) -> bool:
-        return (self.fleet.free_gpus >= job.total_gpus or self._is_due_a_search(job)) and not self.is_entitled(job)
+        short = job.total_gpus - self.fleet.free_gpus
+        hopeful = short <= 0 or (
+            self._is_due_a_search(job) and Rights(self.snapshot, job, self.pool, self.now).could_free(short)
+        )
+        return hopeful and not self.is_entitled(job)
 
     def _is_due_a_search(self, job: Job) -> bool:
-        """A search for room is slow, so a borrower that has had one waits for the next sweep."""
-        return self.sweeping or job.queued_at >= self.snapshot.swept_at
+        return job.queued_at >= self._searched_if_queued_since
 
     def decide(self, job: Job, *, may_stop: bool = True) -> Start | Claim | None:
         entitled = self.is_entitled(job)
@@ -75,15 +85,13 @@ class Admission:
             toll, free = inf, None
         if not may_stop or ahead:
             return free
-        room = RoomSearch(
-            self.snapshot,
-            job,
-            self.pool,
-            self.now,
-            budget=budget,
-            entitled=entitled,
-            avoid=reserved.hosts if reserved and not entitled else NOWHERE,
-        ).cheapest(below=toll)
+        avoid = reserved.hosts if reserved and not entitled else NOWHERE
+        search = partial(
+            RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, entitled=entitled, avoid=avoid
+        )
+        room = search().cheapest(below=toll)
+        if entitled and not (room or free) and Rights(self.snapshot, job, self.pool, self.now).is_crowded_by_siblings():
+            room = search(after_siblings=True).cheapest()
         return room.claim if room else free
 
     def _in_free_room(

@@ -22,7 +22,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
 class _Cycle:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now = snapshot, now
-        self.sweeping = now - snapshot.swept_at >= snapshot.tuning.sweep_every
+        self.sweeping = snapshot.is_due_a_sweep(now)
         self.decisions: list[Decision] = []
         self.admissions: dict[str, Admission] = {}
 
@@ -32,15 +32,13 @@ class _Cycle:
         made = -1
         while made < len(self.decisions):
             made = len(self.decisions)
-            self.admissions = {
-                pool: Admission(self.snapshot, pool, self.now, self.sweeping) for pool in self.snapshot.fleets
-            }
+            self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.fleets}
             if self.snapshot.holds:
                 for decision in settle_holds(self.snapshot, self.now):
                     self.decide(decision)
             if self.snapshot.waiting:
                 self.admit()
-            if self.sweeping and made == len(self.decisions):
+            if made == len(self.decisions) and self.snapshot.is_due_a_full_sweep(self.now):
                 self.regather()
 
     def reserved_for(self) -> dict[str, int]:

@@ -72,7 +72,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
     nodes = place(snapshot, job, pool, now)
     if nodes is None:
         return _no_room(snapshot, snapshot.fleets[pool], job, now)
-    admission = Admission(snapshot, pool, now, sweeping=False)
+    admission = Admission(snapshot, pool, now)
     if admission.decide(job, may_stop=False):
         return Reason("next", f"There is room for it in {pool}, and the scheduler has yet to reach it.")
     return _held_back(admission, job, nodes)
@@ -94,7 +94,9 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         outlook = f" It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
     else:
         team = snapshot.ledger.account(job, fleet.name)
-        outlook = f" It has to borrow, as {job.tenant} holds {team.used} of its {team.guaranteed} guaranteed GPUs."
+        outlook = (
+            f" It has to borrow: {job.tenant} holds {_count(team.used, 'GPU')} and is guaranteed {team.guaranteed}."
+        )
     if free < wanted:
         text = f"It needs {_count(wanted, 'GPU')}, and {fleet.name} has {free} free."
         return Reason("capacity", text + outlook, {"wanted": wanted, "free": free})

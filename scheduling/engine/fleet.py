@@ -43,6 +43,11 @@ class Host:
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.leaving: list[Job] = []  # one entry for each stopping worker
 
+    @property
+    def nearest(self) -> str:
+        """Its domain at the nearest level: its rack, as a rule."""
+        return self.path[-1] if self.path else ""
+
     def footprint(self, job: Job) -> int:
         return self.size if job.exclusive else job.gpus
 
@@ -104,6 +109,11 @@ class Fleet:
     def charge(self, job: Job) -> int:
         """The GPUs that count against quota: an exclusive worker pays for its whole node."""
         return job.workers * (self.widest if job.exclusive else job.gpus)
+
+    def open_gpus(self, now: float) -> int:
+        """Those on nodes that are neither out of service nor under maintenance."""
+        closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
+        return self.total.gpus - sum(max(0, host.size - host.node.external.gpus) for host in closed)
 
     def with_free(self, gpus: int) -> Iterator[Host]:
         """Schedulable hosts with at least this many GPUs free, in no fixed order."""

@@ -1,8 +1,9 @@
 """When waiting jobs should start: the engine itself, run ahead on what is known of the future."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from math import inf
+from statistics import median
 
 from scheduling.engine.costs import locality_wait
 from scheduling.engine.cycle import plan
@@ -12,13 +13,40 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Run
 
 MOST_STEPS = 60  # an answer is wanted at the speed of a page
+SHORTEST_GUESS = 600
 
 
-def estimate_starts(snapshot: Snapshot, job_ids: Collection[int], now: float) -> dict[int, float]:
-    """Assumes that nothing new arrives, that jobs use their whole time limits, and that those with none never end.
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    start: float
+    is_rough: bool  # it rests on a guess at when jobs with no time limit will end
 
-    A job whose start cannot be foreseen on those terms is left out.
+
+def estimate_starts(snapshot: Snapshot, job_ids: Collection[int], now: float) -> dict[int, Estimate]:
+    """Assumes that nothing new arrives and that jobs use their whole time limits.
+
+    Where the limits give no start, a job without one is taken to be halfway through: run times have a long tail, so
+    the longer a job has run, the longer it is likely to go on. A job whose start is still not in sight is left out.
     """
+    firm = _run_ahead(snapshot, job_ids, now, expected_end)
+    estimates = {job_id: Estimate(start, is_rough=False) for job_id, start in firm.items()}
+    ages = [now - run.started_at for run in snapshot.runs.values() if not run.job.time_limit]
+    if ages and (unknown := set(job_ids) - set(firm)):
+        typical = max(2 * median(ages), SHORTEST_GUESS)
+
+        def guessed_end(run: Run, moment: float) -> float:
+            if run.job.time_limit:
+                return expected_end(run, moment)
+            return run.started_at + typical if run.started_at > now else now + max(now - run.started_at, SHORTEST_GUESS)
+
+        rough = _run_ahead(snapshot, unknown, now, guessed_end)
+        estimates |= {job_id: Estimate(start, is_rough=True) for job_id, start in rough.items()}
+    return estimates
+
+
+def _run_ahead(
+    snapshot: Snapshot, job_ids: Collection[int], now: float, end_of: Callable[[Run, float], float]
+) -> dict[int, float]:
     starts: dict[int, float] = {}
     leaves_at: dict[int, float] = {}
     swept_at = snapshot.swept_at
@@ -32,7 +60,7 @@ def estimate_starts(snapshot: Snapshot, job_ids: Collection[int], now: float) ->
             for job_id, run in snapshot.runs.items():
                 if run.stopping:
                     leaves_at.setdefault(job_id, now + _leaving_time(snapshot, run))
-            ends = {job_id: leaves_at.get(job_id, expected_end(run, now)) for job_id, run in snapshot.runs.items()}
+            ends = {job_id: leaves_at.get(job_id, end_of(run, now)) for job_id, run in snapshot.runs.items()}
             now = min((*ends.values(), *(timer for timer in _timers(snapshot) if timer > now)), default=inf)
             if now == inf or len(starts) == len(job_ids):
                 break

@@ -14,9 +14,8 @@ class Account:
 
     def __init__(self, tenant: str, quota: Quota, parent: "Account | None") -> None:
         self.tenant, self.quota, self.parent = tenant, quota, parent
-        self.path: tuple[Account, ...] = (
-            (*parent.path, self) if parent else ()
-        )  # from the top; the pool's own is not in it
+        # From the top; the pool's own is not in it.
+        self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
         self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
         self.kept = 0  # the part of the guarantee that is not lent
         self.used = self.cpu = self.memory = 0
@@ -24,6 +23,7 @@ class Account:
         self.leaving = 0  # still held by stopping jobs
         self.committed = 0  # used, plus what tenants below keep idle
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
+        self.by_priority: Counter[int] = Counter()  # the GPUs of those runs
 
     @property
     def borrowed(self) -> int:
@@ -60,7 +60,7 @@ class Barrier:
 
 
 class Ledger:
-    def __init__(self, tenants: Iterable[Tenant], fleets: Mapping[str, Fleet]) -> None:
+    def __init__(self, tenants: Iterable[Tenant], fleets: Mapping[str, Fleet], now: float) -> None:
         self.tenants = {tenant.name: tenant for tenant in tenants}
         self.fleets = fleets
         self.roots: dict[str, Account] = {}
@@ -72,7 +72,7 @@ class Ledger:
             root = self.roots[pool] = Account("", Quota(), None)
             self.accounts[pool] = {}
             promised = sum(self._open(tenant, pool, root).guaranteed for tenant in self._children[None])
-            self._settle(pool, promised, fleet.total.gpus)
+            self._settle(pool, promised, fleet.open_gpus(now))
         self._capped = {name: [tenant for tenant in self._lineage(name) if _has_caps(tenant)] for name in self.tenants}
         # Across pools, by (tenant, bar, person).
         self._held: Counter[tuple[str, Bar, str | None]] = Counter()
@@ -105,9 +105,8 @@ class Ledger:
 
     def within_guarantee(self, job: Job, pool: str) -> bool:
         team = self.accounts[pool][job.tenant]
-        return (team.used if job.tier.can_borrow else team.unborrowable) + self.fleets[pool].charge(
-            job
-        ) <= team.guaranteed
+        held = team.used if job.tier.can_borrow else team.unborrowable
+        return held + self.fleets[pool].charge(job) <= team.guaranteed
 
     def barrier(self, job: Job, pool: str, *, at_once: bool = False) -> Barrier | None:
         """What keeps the job from being charged to this pool. `at_once` also counts jobs that are still stopping."""

@@ -48,7 +48,7 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
 
     A job that the caller leaves waiting ends the turns of all of its shape, and of nobody else.
     """
-    widest, recently = snapshot.fleets[pool].widest, now - snapshot.tuning.small_first_for
+    widest, recently = snapshot.fleets[pool].widest, now - snapshot.tuning.patience
 
     def lane(job: Job) -> int:
         return min(job.total_gpus, widest) if job.queued_at > recently else 1

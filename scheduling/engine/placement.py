@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import by_domain, meets_requirement, ranked, spans
-from scheduling.engine.types import Job
+from scheduling.engine.types import IMMOVABLE, Job
 
 Slots = dict[Host, int]
 
@@ -47,11 +47,13 @@ def _packing(fleet: Fleet, job: Job) -> Callable[[Host], tuple[int, ...]]:
 
     Keeping immovable jobs together leaves the other racks with nothing that a gang could not move away.
     """
-    towards, inertia_in, free_in = -1 if job.inertia else 1, fleet.inertia_in, fleet.free_in
+    towards, is_fixed = -1 if job.inertia else 1, job.inertia == IMMOVABLE
+    inertia_in, free_in = fleet.inertia_in, fleet.free_in
 
     def rank(host: Host) -> tuple[int, ...]:
-        nearest = host.path[-1] if host.path else ""
+        nearest = host.nearest
         return (
+            is_fixed and inertia_in[nearest] < IMMOVABLE,
             host.gpus == host.size,
             towards * (host.inertia > 0),
             towards * inertia_in[nearest],
@@ -69,13 +71,17 @@ def _fill(fleet: Fleet, job: Job, slots: Slots, workers: int, level: int) -> Slo
     is_last = level == len(next(iter(slots)).path)
     groups = [{host: fits} for host, fits in slots.items()] if is_last else by_domain(slots, level)
     groups.sort(key=lambda group: -sum(group.values()))
-    chosen: Slots = {}
-    while (largest := sum(groups[0].values())) < workers:
-        chosen |= groups.pop(0)
-        workers -= largest
-    roomy = [group for group in groups if sum(group.values()) >= workers]
+    largest: Slots = {}  # all but the last of the fewest domains that will do
+    rest = workers
+    while (places := sum(groups[0].values())) < rest:
+        largest |= groups.pop(0)
+        rest -= places
+    roomy = [group for group in groups if sum(group.values()) >= rest]
     rank = _packing(fleet, job)
     if is_last:
-        return chosen | {min((host for group in roomy for host in group), key=rank): workers}
-    options = [_fill(fleet, job, group, workers, level + 1) for group in roomy]
-    return chosen | min(options, key=lambda option: (spans(option), len(option), rank(next(iter(option)))))
+        return largest | {min((host for group in roomy for host in group), key=rank): rest}
+
+    def looseness(option: Slots) -> tuple[list[int], int, tuple[int, ...]]:
+        return spans(option), len(option), rank(next(host for host in option if host not in largest))
+
+    return min((_fill(fleet, job, largest | group, workers, level + 1) for group in roomy), key=looseness)

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import fsum, inf
 
-from scheduling.engine.auction import seatings
+from scheduling.engine.auction import Prices, seatings
 from scheduling.engine.costs import is_movable, spread_cost, stop_cost
 from scheduling.engine.decisions import Claim, Why
 from scheduling.engine.fleet import Host
+from scheduling.engine.overage import Bid, within_rights
 from scheduling.engine.placement import place, usable
 from scheduling.engine.rehearsal import Exit, Rehearsal, Stuck
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import Spans, loosenings, ranked, spread
 from scheduling.engine.types import Job, Run
-from scheduling.engine.victims import Victim, clearance, for_eviction
+from scheduling.engine.victims import Victim, clearance, for_eviction, price_for_lone_worker
 
 REHEARSALS = 6  # for each round of bids
 ROUNDS = 4  # each leaves out the victims that spoilt the one before
@@ -46,44 +48,72 @@ class RoomSearch:
         entitled: bool = False,
         avoid: Collection[Host] = (),
         relocating: bool = False,
+        after_siblings: bool = False,
     ) -> None:
         """`entitled`: inside its guarantee. `relocating`: it is running already, and may only move others."""
         self.snapshot, self.job, self.pool, self.now = snapshot, job, pool, now
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
         self.budget, self.entitled, self.avoid, self.relocating = budget, entitled, avoid, relocating
         self.rights = Rights(snapshot, job, pool, now)
-        self.evictable = [] if relocating else self._evictable()
+        self.evictable = [] if relocating else self._evictable(after_siblings)
         self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
         self._evictions = {victim.run.job.id: victim for victim in self.evictable}
         self._candidates: dict[int, Victim | None] = {}
         self._largest_mover, self._homeless, self._rate = 0, 0.0, 0.0
         self._has_free_place: dict[Hashable, bool] = {}
-        self._bids: dict[Host, list[tuple[float, list[Victim]]]] = {}
+        self._bids: dict[Host, list[Bid]] = {}
 
     def cheapest(self, below: float = inf) -> Room | None:
         """The best way that is priced under `below`."""
+        job, best = self.job, None
+        # In a full pool someone must go, so if the cheapest victim's place will do, nothing can beat it.
+        is_full = job.workers == 1 and self.free < job.gpus
+        if is_full and self.evictable and (room := self._in_place_of(self.evictable[0])):
+            return room if room.price < below else None
         if not self._collect_bids():
             return None
-        best = None
-        for looseness, bounds in enumerate(loosenings(self.fleet, self.job)[: 1 if self.relocating else None]):
-            toll = spread_cost(self.job, self.fleet.pool, looseness, self.tuning)
+        for looseness, bounds in enumerate(loosenings(self.fleet, job)[: 1 if self.relocating else None]):
+            toll = spread_cost(job, self.fleet.pool, looseness, self.tuning)
             if toll >= below or (toll > self.budget and not self.entitled):
                 break
             if room := self._search(bounds, toll, below):
                 best, below = room, room.price
+        # Bids are by the place, and so overprice one victim that frees several.
+        if job.workers > 1:
+            enough = max(2 * job.gpus, job.total_gpus - self.free)
+            for victim in [victim for victim in self.evictable if victim.run.job.total_gpus >= enough][:REHEARSALS]:
+                if (victim.eviction_price or 0) < below and (room := self._in_place_of(victim)) and room.price < below:
+                    best, below = room, room.price
         return best
 
-    def _evictable(self) -> list[Victim]:
-        found = self.rights.evictable()
+    def _in_place_of(self, victim: Victim) -> Room | None:
+        """With no other job stopped."""
+        with self.snapshot.trial():
+            self.snapshot.occupy(victim.run.job, self.pool, victim.run.nodes, -1)
+            nodes = place(self.snapshot, self.job, self.pool, self.now, avoid=self.avoid)
+        with suppress(Stuck):
+            if nodes and (room := self._rehearse(nodes, [victim])) and len(room.claim.stops) == 1:
+                return room
+        return None
+
+    def _evictable(self, after_siblings: bool) -> list[Victim]:
+        found = self.rights.evictable(after_siblings=after_siblings)
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
         victims = (for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found)
         affordable = [victim for victim in victims if self._charge(victim, victim.why) <= self.budget]
+        if affordable and self.job.workers == 1:
+            price_for_lone_worker(affordable, self.snapshot, self.job, self.pool)
         return sorted(affordable, key=lambda victim: (victim.price, -victim.run.started_at, -victim.run.job.id))
 
     def _charge(self, victim: Victim, why: Why | None) -> float:
         """What this stop takes from the budget."""
         is_right = why in UNBUDGETED or (why is Why.TIER and self.entitled)
-        return 0 if is_right or (why is Why.MOVE and victim.why in UNBUDGETED) else victim.cost
+        if is_right or (why is Why.MOVE and victim.why in UNBUDGETED):
+            return 0
+        # A victim that never saves has more to lose with each minute waited, and would keep a higher tier out for ever.
+        if why is Why.TIER and self.now - self.job.queued_at >= self.tuning.patience:
+            return stop_cost(victim.run, self.job.queued_at, self.tuning)
+        return victim.cost
 
     def _collect_bids(self) -> bool:
         job, short = self.job, max(0, self.job.total_gpus - self.free)
@@ -163,7 +193,7 @@ class RoomSearch:
                 candidates.append(victim)
             elif host.size - run.job.gpus < host.footprint(job):
                 return
-        bids: list[tuple[float, list[Victim]]] = [(0, [])] * min(host.slots(job), most)
+        bids: list[Bid] = [(0, [])] * min(host.slots(job), most)
         paid = 0.0
         while candidates and len(bids) < most and (victims := clearance(host, job, len(bids) + 1, candidates)):
             # A gang's price is shared between those of its nodes that the claimant could use.
@@ -174,29 +204,39 @@ class RoomSearch:
             self._bids[host] = bids
 
     def _search(self, bounds: Spans, toll: float, below: float) -> Room | None:
-        best = None
         for _ in range(ROUNDS):
-            spoilers: list[Victim] = []
             prices = {host: [price for price, _ in bids] for host, bids in self._bids.items()}
-            for estimate, counts in seatings(prices, self.job.workers, bounds)[:REHEARSALS]:
-                if estimate + toll >= below:
-                    break
-                try:
-                    room = self._rehearse(counts)
-                except Stuck as stuck:
-                    spoilers += filter(None, [stuck.victim])
-                    continue
-                if room and room.price < below:
-                    best, below = room, room.price
+            best, spoilers = self._try_seatings(prices, bounds, toll, below)
+            if any(victim.why for victim in spoilers):
+                prices_allowed = within_rights(self._bids, self.rights, bounds)
+                best = self._try_seatings(prices_allowed, bounds, toll, best.price if best else below)[0] or best
             if best or not spoilers:
-                break
+                return best
             for victim in spoilers:
                 self._leave_out(victim)
-        return best
+        return None
 
-    def _rehearse(self, counts: dict[Host, int]) -> Room | None:
-        nodes = ranked(counts)
-        victims = list(dict.fromkeys(victim for host in counts for victim in self._bids[host][counts[host] - 1][1]))
+    def _try_seatings(
+        self, prices: Prices, bounds: Spans, toll: float, below: float
+    ) -> tuple[Room | None, list[Victim]]:
+        """The best that works, and the victims that spoilt others."""
+        best, spoilers = None, []
+        for estimate, counts in seatings(prices, self.job.workers, bounds)[:REHEARSALS]:
+            if estimate + toll >= below:
+                break
+            try:
+                room = self._rehearse(ranked(counts), self._in_the_way(counts))
+            except Stuck as stuck:
+                spoilers += [stuck.victim] if stuck.victim else []
+                continue
+            if room and room.price < below:
+                best, below = room, room.price
+        return best, spoilers
+
+    def _in_the_way(self, counts: dict[Host, int]) -> list[Victim]:
+        return list(dict.fromkeys(victim for host in counts for victim in self._bids[host][counts[host] - 1][1]))
+
+    def _rehearse(self, nodes: tuple[str, ...], victims: list[Victim]) -> Room | None:
         with self.snapshot.trial():
             exits = Rehearsal(self.rights, self.evictable, self.avoid, self.relocating).perform(nodes, victims)
         toll = spread_cost(self.job, self.fleet.pool, spread(self.fleet, self.job, nodes), self.tuning)

@@ -1,8 +1,10 @@
 """Acts out one way of making room, inside a trial, to prove it before anyone is stopped."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
+from operator import attrgetter
 
 from scheduling.engine.decisions import Stop, Why
 from scheduling.engine.fleet import Host
@@ -11,6 +13,8 @@ from scheduling.engine.rights import Rights
 from scheduling.engine.topology import spread
 from scheduling.engine.types import Job, Run
 from scheduling.engine.victims import Victim, clearance
+
+BY_SIZE = attrgetter("size")
 
 
 class Stuck(Exception):
@@ -52,10 +56,10 @@ class Rehearsal:
             self._lift(victim)
         self.snapshot.occupy(self.rights.claimant, self.pool, nodes)
         # Smallest first, since a team's last victim may take it below its guarantee.
-        for victim in sorted((victim for victim in victims if not victim.movable), key=_size):
+        for victim in sorted((victim for victim in victims if not victim.movable), key=BY_SIZE):
             if not self._evict(victim):
                 raise Stuck(victim)
-        for victim in sorted((victim for victim in victims if victim.movable), key=_size, reverse=True):
+        for victim in sorted((victim for victim in victims if victim.movable), key=BY_SIZE, reverse=True):
             if not (self._move(victim) or self._evict(victim) or (self._displace(victim) and self._move(victim))):
                 raise Stuck(victim)
         if not self.charged:
@@ -104,40 +108,46 @@ class Rehearsal:
                     if cleared := clearance(host, job, 1, lodgers[host]):
                         price = sum(victim.eviction_price or 0 for victim in cleared)
                         best = min(best, (price, cleared), key=lambda option: option[0])
-        for victim in sorted(best[1], key=_size):
+        for victim in sorted(best[1], key=BY_SIZE):
             self._lift(victim)
             if not self._evict(victim):
                 raise Stuck(victim)
         return bool(best[1])
 
     def _free_quota(self) -> None:
-        """Room on the nodes is not enough if a limit is in the way: evict the cheapest that count against it."""
+        """Room on the nodes is not enough if a limit is in the way, or the claimant's department is over its share."""
         ledger, claimant = self.snapshot.ledger, self.rights.claimant
-        while barrier := ledger.barrier(claimant, self.pool):
-            for victim in self.evictable:
-                moved = next((exit for exit in self.exits if exit.victim is victim and exit.stop.destination), None)
-                if (victim in self.gone and not moved) or self.rights.over(victim.run) is not victim.why:
-                    continue
-                with self.snapshot.trial():
-                    self.snapshot.charge(victim.run.job, self.pool, -1)
-                    helps = ledger.barrier(claimant, self.pool) != barrier
-                if helps:
-                    if moved:
-                        self.exits.remove(moved)
-                        self.snapshot.occupy(victim.run.job, self.pool, moved.stop.destination, -1)
-                    else:
-                        self._lift(victim)
-                    self._evict(victim)
-                    break
-            else:
-                raise Stuck
+        while ledger.barrier(claimant, self.pool):
+            self._evict_to_change(lambda: ledger.barrier(claimant, self.pool))
+        while branch := self.rights.overreach(exit.stop for exit in self.exits):
+            self._evict_to_change(partial(attrgetter("used"), branch))
+
+    def _evict_to_change(self, obstacle: Callable[[], object]) -> None:
+        """The cheapest victim that counts against it."""
+        before = obstacle()
+        for victim in self.evictable:
+            moved = next((exit for exit in self.exits if exit.victim is victim and exit.stop.destination), None)
+            if (victim in self.gone and not moved) or self.rights.over(victim.run) is not victim.why:
+                continue
+            with self.snapshot.trial():
+                self.snapshot.charge(victim.run.job, self.pool, -1)
+                helps = obstacle() != before
+            if helps:
+                if moved:
+                    self.exits.remove(moved)
+                    self.snapshot.occupy(victim.run.job, self.pool, moved.stop.destination, -1)
+                else:
+                    self._lift(victim)
+                self._evict(victim)
+                return
+        raise Stuck
 
     def _spare_the_needless(self) -> None:
         spared = True
         while spared:  # sparing a mover frees its destination, which may spare another
             spared = False
             for exit in sorted(self.exits, key=lambda exit: -exit.price):
-                if not is_needed(self.rights, exit.victim.run, exit.stop, self.charged):
+                if not is_needed(self.rights, exit.stop, (other.stop for other in self.exits), self.charged):
                     put_back(self.rights, exit.victim.run, exit.stop)
                     self.exits.remove(exit)
                     spared = True
@@ -151,16 +161,13 @@ def put_back(rights: Rights, run: Run, stop: Stop) -> None:
         rights.snapshot.charge(run.job, run.pool)
 
 
-def is_needed(rights: Rights, run: Run, stop: Stop, charged: bool) -> bool:
+def is_needed(rights: Rights, stop: Stop, among: Iterable[Stop], charged: bool) -> bool:
     """Asked with the claimant on its nodes and every victim gone: would anything break if this one stayed?"""
-    snapshot = rights.snapshot
+    snapshot, run = rights.snapshot, rights.snapshot.runs[stop.job]
     with snapshot.trial():
         put_back(rights, run, stop)
         hosts = filter(None, map(snapshot.fleets[run.pool].hosts.get, run.nodes))
         if any(overbooks(host, run.job) for host in hosts):
             return True
-        return not charged and snapshot.ledger.barrier(rights.claimant, run.pool) is not None
-
-
-def _size(victim: Victim) -> tuple[int, int]:
-    return victim.run.job.total_gpus, victim.run.job.id
+        others = (other for other in among if other != stop)
+        return not charged and bool(snapshot.ledger.barrier(rights.claimant, run.pool) or rights.overreach(others))

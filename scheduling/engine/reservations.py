@@ -9,13 +9,14 @@ from functools import partial
 from math import inf
 
 from scheduling.engine.auction import seatings
+from scheduling.engine.costs import allowance, spread_cost
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
 from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import usable
 from scheduling.engine.snapshot import Snapshot
-from scheduling.engine.topology import loosenings
+from scheduling.engine.topology import loosenings, ranked, spread
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job, Run
 
@@ -40,18 +41,24 @@ def can_make_way(job: Job, tuning: Tuning) -> bool:
     return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.backfill_interruptions
 
 
-def overdue_at(job: Job, widest: int, tuning: Tuning) -> float:
-    patience = tuning.overdue_gang if job.total_gpus > widest else tuning.overdue_single
+def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
+    """When it may first have a reservation."""
+    is_gang = job.total_gpus > snapshot.fleets[pool].widest
+    patience = snapshot.tuning.short_patience if is_gang else snapshot.tuning.patience
     return max(job.queued_at + patience, job.not_before or 0)
+
+
+def _waits_for_luck(snapshot: Snapshot, job: Job, pool: str, now: float) -> bool:
+    """Draining nodes with no end in sight costs others dearly, and in a large pool a gang mostly gets in without."""
+    return now - job.queued_at < snapshot.tuning.patience and 2 * job.total_gpus < snapshot.fleets[pool].total.gpus
 
 
 def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
     """The oldest of each shape that has waited too long, in the order in which they became overdue."""
-    widest, tuning = snapshot.fleets[pool].widest, snapshot.tuning
     due = [
         (at, queue[0].id, queue[0])
         for queue in snapshot.queues.values()
-        if pool in queue[0].pools and (at := overdue_at(queue[0], widest, tuning)) <= now
+        if pool in queue[0].pools and (at := overdue_at(snapshot, queue[0], pool)) <= now
     ]
     return [job for _, _, job in sorted(due)]
 
@@ -82,7 +89,7 @@ def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job
         standing(job)
         for queue in snapshot.queues.values()
         if pool in (job := queue[0]).pools
-        and overdue_at(job, snapshot.fleets[pool].widest, snapshot.tuning) > now
+        and (overdue_at(snapshot, job, pool) > now or _waits_for_luck(snapshot, job, pool, now))
         and not snapshot.ledger.barrier(job, pool)
     ]
     for job in sorted(allowed, key=standing):
@@ -109,13 +116,21 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
 
 def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
     fleet = snapshot.fleets[pool]
+    needs_an_end = _waits_for_luck(snapshot, job, pool, now)
+    if needs_an_end and not any(run.job.time_limit for run in snapshot.foreseeable.values()):
+        return None
     waits = {host: places for host in _likeliest(snapshot, job, pool, now) if (places := _waits(host, job, now))}
     # A preferred gang takes whichever nodes empty first, and is brought together by moves when it starts.
     options = seatings(waits, job.workers, loosenings(fleet, job)[-1])
     if not options:
         return None
     counts = options[0][1]
+    toll = spread_cost(job, fleet.pool, spread(fleet, job, ranked(counts)), snapshot.tuning)
+    if toll > allowance(job, now, snapshot.tuning):
+        return None  # it would not start that far spread out yet, and the nodes would stand idle
     longest = max(waits[host][count - 1] for host, count in counts.items())
+    if needs_an_end and longest >= UNKNOWN_WAIT:
+        return None
     return Reservation(job, now + longest if longest < UNKNOWN_WAIT else inf, frozenset(counts))
 
 

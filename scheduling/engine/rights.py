@@ -1,6 +1,9 @@
 """Whom a claimant may evict, and under which rule."""
 
-from scheduling.engine.decisions import Why
+from collections.abc import Iterable
+
+from scheduling.engine.costs import unsaved_work
+from scheduling.engine.decisions import Stop, Why
 from scheduling.engine.ledger import Account
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job, Run
@@ -16,15 +19,26 @@ class Rights:
         self.wanted = snapshot.fleets[pool].charge(claimant)
         self.fair_share = snapshot.fleets[pool].pool.fair_share_preemption
 
-    def evictable(self) -> list[tuple[Run, Why]]:
-        """Each run that could be the first victim."""
-        may_take = self.fair_share or any(self._stays_inside(account) for account in self.team.path)
+    def could_free(self, gpus: int) -> bool:
+        """A quick test that is never wrong when it says no."""
+        priority = self.claimant.tier.priority
+        return (
+            sum(held for theirs, held in self.team.by_priority.items() if theirs < priority) >= gpus
+            or self._may_take_from_others()
+            or any(run.backfill_for == self.claimant.id for run in self.snapshot.foreseeable.values())
+        )
+
+    def evictable(self, *, after_siblings: bool = False) -> list[tuple[Run, Why]]:
+        """Each run that could be the first victim; or could be one once the claimant's department has made room."""
         found: dict[int, tuple[Run, Why]] = {}
-        for account in self.accounts.values() if may_take else [self.team]:
-            if account.runs and ((over_team := self._over_team(account)) or account is self.team):
-                for job_id, run in account.runs.items():
+        for account in self.accounts.values() if self._may_take_from_others() else [self.team]:
+            over_team = self._over_team(account) if account.runs else None
+            if over_team is Why.RECLAIM and not (after_siblings or self._stays_inside(self._branches(account)[0])):
+                continue
+            if over_team or account is self.team:
+                for run in self._exposed(account) if over_team is Why.RECLAIM else account.runs.values():
                     if why := self._over_run(run, account, over_team):
-                        found[job_id] = run, why
+                        found[run.job.id] = run, why
         for job_id, run in self.snapshot.foreseeable.items():
             if run.backfill_for == self.claimant.id and run.pool == self.pool and (why := self.over(run)):
                 found[job_id] = run, why
@@ -34,10 +48,36 @@ class Rights:
         account = self.accounts[run.job.tenant]
         return self._over_run(run, account, self._over_team(account))
 
+    def is_crowded_by_siblings(self) -> bool:
+        """Whether a department above the claimant would pass its guarantee, and so cannot reclaim from others yet."""
+        return not all(map(self._stays_inside, self.team.path[:-1]))
+
     def is_fair(self, victim: Run) -> bool:
         """To be asked with every victim gone."""
         ours, theirs = self._branches(self.accounts[victim.job.tenant])
         return self._share(ours, self.wanted) <= self._share(theirs, 0)
+
+    def overreach(self, stops: Iterable[Stop]) -> Account | None:
+        """With every victim gone: a branch of the claimant's that reclaims, though it would pass its guarantee."""
+        for stop in stops:
+            if stop.why is Why.RECLAIM:
+                ours, _ = self._branches(self.accounts[self.snapshot.runs[stop.job].job.tenant])
+                if not self._stays_inside(ours):
+                    return ours
+        return None
+
+    def _exposed(self, team: Account) -> Iterable[Run]:
+        """A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim there is.
+
+        If such jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
+        """
+        runs, holds, tuning = team.runs.values(), self.snapshot.holds.values(), self.snapshot.tuning
+        starting = [run.job for run in runs if run.started_at >= self.now]
+        starting += [hold.job for hold in holds if (hold.job.tenant, hold.pool) == (team.tenant, self.pool)]
+        borrows_anyway = sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed
+        if borrows_anyway or self.now - self.claimant.queued_at >= tuning.short_patience:
+            return runs
+        return [run for run in runs if unsaved_work(run, self.now) <= tuning.guaranteed_allowance]
 
     def _over_run(self, run: Run, account: Account, over_team: Why | None) -> Why | None:
         tier = run.job.tier
@@ -59,11 +99,14 @@ class Rights:
         ours, theirs = self._branches(account)
         if not all(above.used > above.guaranteed for above in account.path[len(theirs.path) - 1 :]):
             return None
-        if self._stays_inside(ours):
+        if any(map(self._stays_inside, self.team.path[len(ours.path) - 1 :])):  # `overreach` has the last word
             return Why.RECLAIM
         if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
             return Why.FAIR_SHARE
         return None
+
+    def _may_take_from_others(self) -> bool:
+        return self.fair_share or any(map(self._stays_inside, self.team.path))
 
     def _stays_inside(self, account: Account) -> bool:
         return account.used + self.wanted <= account.guaranteed

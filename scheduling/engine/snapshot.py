@@ -33,14 +33,16 @@ class Snapshot:
         nodes: Iterable[Node],
         tenants: Iterable[Tenant],
         tuning: Tuning = DEFAULT_TUNING,
+        now: float = -inf,
     ) -> None:
+        """`now` says which maintenance is under way, and so by how much the guarantees shrink."""
         self.levels, self.tuning = tuple(levels), tuning
         nodes = list(nodes)
         self.fleets = {
             pool.name: Fleet(pool, (node for node in nodes if node.pool == pool.name))
             for pool in sorted(pools, key=lambda pool: pool.name)
         }
-        self.ledger = Ledger(tenants, self.fleets)
+        self.ledger = Ledger(tenants, self.fleets, now)
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         self.runs: dict[int, Run] = {}
@@ -108,6 +110,13 @@ class Snapshot:
             case Drain():
                 self.give_notice(decision.job)
 
+    def is_due_a_sweep(self, now: float) -> bool:
+        return now - self.swept_at >= self.tuning.sweep_every
+
+    def is_due_a_full_sweep(self, now: float) -> bool:
+        """The first sweep of each period on the clock, so that no second time need be remembered."""
+        return self.is_due_a_sweep(now) and self.swept_at < now - now % self.tuning.full_sweep_every
+
     def remember(self, plan: Plan, now: float) -> None:
         """Keep what one cycle hands to the next. No trial undoes this."""
         self.swept_at, self.reserved_for = now if plan.swept else self.swept_at, plan.reserved_for
@@ -127,9 +136,9 @@ class Snapshot:
         else:
             self.enqueue(job)
 
-    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+    def set_tenants(self, tenants: Iterable[Tenant], now: float) -> None:
         """Take up new quotas, outside any trial."""
-        self.ledger = Ledger(tenants, self.fleets)
+        self.ledger = Ledger(tenants, self.fleets, now)
         for run in self.runs.values():
             self._book(run, 1)
         for hold in self.holds.values():
@@ -179,7 +188,9 @@ class Snapshot:
             self.ledger.linger(run.job, run.pool, sign)
         else:
             self.ledger.charge(run.job, run.pool, sign)
-            _file(self.ledger.account(run.job, run.pool).runs, run.job.id, run, sign)
+            team = self.ledger.account(run.job, run.pool)
+            _file(team.runs, run.job.id, run, sign)
+            team.by_priority[run.job.tier.priority] += sign * self.fleets[run.pool].charge(run.job)
 
     def _hold(self, hold: Hold, sign: int) -> None:
         _file(self.holds, hold.job.id, hold, sign)

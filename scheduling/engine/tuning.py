@@ -8,8 +8,10 @@ MINUTE, HOUR = 60, 3600
 @dataclass(frozen=True, slots=True)
 class Tuning:
     sweep_every: float = MINUTE
+    full_sweep_every: float = 5 * MINUTE
     half_life: float = 24 * HOUR  # of past use, in fair share
-    small_first_for: float = 4 * HOUR  # of a borrower's wait
+    patience: float = 4 * HOUR  # how long a job lets smaller ones by, before it keeps its turn and may reserve nodes
+    short_patience: float = 20 * MINUTE  # of a gang that needs half the pool, or whose start time limits foretell
 
     # What a stop costs each of the victim's GPUs.
     assumed_save: float = 30
@@ -21,6 +23,8 @@ class Tuning:
     higher_tier: float = 2 * MINUTE
     too_young: float = 10 * MINUTE
     wait_after_eviction: float = 15 * MINUTE
+    # In GPU-seconds, of putting a job that cannot be moved into a rack that a gang could otherwise clear.
+    fouling: float = 3 * HOUR
 
     # What a job may cost others for each of its GPUs before it has waited at all.
     allowance: float = 10 * MINUTE
@@ -29,14 +33,12 @@ class Tuning:
     # A spread gang's slowdown, and how long it is expected to stay spread.
     slowdown: float = 0.15
     slowdown_per_wider_level: float = 0.10
-    spread_if_saves: float = 20 * MINUTE
-    spread_if_periodic: float = 2 * HOUR
+    spread_if_saves: float = HOUR
+    spread_if_periodic: float = 6 * HOUR
     spread_if_fixed: float = 24 * HOUR
     regather_horizon: float = 2 * HOUR
 
-    # A job is overdue, and may reserve nodes, once it has waited this long.
-    overdue_gang: float = 20 * MINUTE
-    overdue_single: float = 4 * HOUR
+    # Who may use reserved nodes: a job whose limit is this short, or one that saves and has had fewer stops.
     backfill_horizon: float = HOUR
     backfill_interruptions: int = 4
 

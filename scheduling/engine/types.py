@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+IMMOVABLE = 4  # the inertia of a worker that cannot be moved at all
+
 
 @dataclass(frozen=True, slots=True)
 class Resources:
@@ -128,7 +130,7 @@ class Job:
     def inertia(self) -> int:
         """How much each worker stands in the way of clearing its rack: 0 if it can be moved at little loss."""
         if not (self.movable and self.tier.preemptible and self.checkpoints):
-            return 4
+            return IMMOVABLE
         return int(not self.saves_on_notice and (self.checkpoint_every or 0) > 3600)
 
     @property

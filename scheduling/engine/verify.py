@@ -67,8 +67,10 @@ def _verify_claim(snapshot: Snapshot, claim: Claim, now: float) -> None:
         snapshot.occupy(mover, claim.pool, nodes)
     for stop in claim.stops:
         run = snapshot.runs[stop.job]
-        _require(stop.job == job.id or is_needed(rights, run, stop, relocating), stop.job, "need not be stopped")
+        needed = stop.job == job.id or is_needed(rights, stop, claim.stops, relocating)
+        _require(needed, stop.job, "need not be stopped")
         _require(stop.why is not Why.FAIR_SHARE or rights.is_fair(run), stop.job, "would be left the smaller share")
+    _require(not rights.overreach(claim.stops), job.id, "would take its department past its guarantee")
 
 
 def _verify_reason(rights: Rights, stop: Stop, relocating: bool) -> None:

@@ -1,13 +1,14 @@
 """Ranking the jobs that could be stopped, and choosing among those on one host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from scheduling.engine.costs import stop_cost
 from scheduling.engine.decisions import Why
 from scheduling.engine.fleet import Host
+from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.tuning import Tuning
-from scheduling.engine.types import Job, Run
+from scheduling.engine.types import IMMOVABLE, Job, Run
 
 PROTECTED = 1e16  # a price that no real cost reaches, for a victim who is taken only if nothing else will do
 
@@ -25,6 +26,10 @@ class Victim:
     def hosts(self) -> int:
         return len(set(self.run.nodes))
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.run.job.total_gpus, self.run.job.id
+
 
 def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
     job = run.job
@@ -38,6 +43,28 @@ def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: T
         if not job.tier.preemptible:
             price += PROTECTED
     return Victim(run, cost, price, why, price=price)
+
+
+def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claimant: Job, pool: str) -> None:
+    """A lone worker has the choice of many victims, so it can weigh what each one's going does for everybody else."""
+    fleet = snapshot.fleets[pool]
+    as_small = sum(
+        len(queue)
+        for queue in snapshot.queues.values()
+        if queue[0].total_gpus <= claimant.gpus
+        and pool in queue[0].pools
+        and not snapshot.ledger.barrier(queue[0], pool)
+    )
+    fouling = snapshot.tuning.fouling if claimant.inertia == IMMOVABLE else 0
+    for victim in victims:
+        job = victim.run.job
+        # One stop that starts several waiting jobs spares each of them a stop of its own, or a wait.
+        if job.workers == 1 and (served := min(as_small, job.gpus // claimant.gpus)) > 1:
+            victim.price /= served
+        # The more immovable workers a rack has already, the less one more matters.
+        if fouling and (host := fleet.hosts.get(victim.run.nodes[0])):
+            victim.price += fouling / (1 + fleet.inertia_in[host.nearest] / (2 * IMMOVABLE))
+        victim.eviction_price = victim.price
 
 
 def clearance(host: Host, job: Job, workers: int, candidates: Sequence[Victim]) -> list[Victim] | None:

@@ -104,7 +104,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
         snapshot.occupy(job, pool, nodes)
         stops = [Stop(run.job.id, Why.RECLAIM) for run in victims]
         for run, stop in reversed(list(zip(victims, stops, strict=True))):
-            if not is_needed(rights, run, stop, charged=False):
+            if not is_needed(rights, stop, stops, charged=False):
                 put_back(rights, run, stop)
                 stops.remove(stop)
     return Claim(job.id, pool, nodes, tuple(stops))

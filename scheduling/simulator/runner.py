@@ -82,9 +82,11 @@ class _Runner:
                     self._at(moment, self._change_quotas)
         graces = {tier.grace for tier in self.trace.tiers_by_name().values()}
         for window in self.trace.maintenance:
-            for moment in (window.end_s, *(window.start_s - grace for grace in graces)):
+            for moment in (window.start_s - grace for grace in graces):
                 if moment > self.now:
                     self._at(moment, lambda: True)
+        for moment in {moment for window in self.trace.maintenance for moment in (window.start_s, window.end_s)}:
+            self._at(max(moment, self.now), self._change_quotas)
 
     def _at(self, time: float, handler: Callable[..., bool], *arguments: Any) -> None:
         """The handler says whether anything happened that calls for a cycle."""
@@ -193,6 +195,6 @@ class _Runner:
         self.meter.count(self.jobs[job_id], attempt.pool, -1, self.now, attempt.lost_s)
 
     def _change_quotas(self) -> bool:
-        self.snapshot.set_tenants(tenants_at(self.trace, self.now))
+        self.snapshot.set_tenants(tenants_at(self.trace, self.now), self.now)
         self.meter.read(self.now, force=True)
         return True

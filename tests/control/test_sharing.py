@@ -171,3 +171,15 @@ def test_a_waiting_job_has_a_reason_a_position_and_an_estimate(fleet):
     ]
     later = dry_run(rig.values("A4", "1x8"), actor=rig.world.actor("a-member"))
     assert (later.verdict, rig.minute(later.estimated_start)) == ("later", 90)
+
+
+def test_with_no_time_limits_ahead_the_estimate_is_said_to_be_a_guess(fleet, client):
+    rig = fleet(nodes=1, a=(0, 8))
+    rig.submit("A1", "1x8")
+    rig.skip_to(40).submit("A2", "1x8")
+
+    wait = rig.wait("A2")
+
+    assert (rig.minute(wait.estimated_start), wait.estimate_is_rough) == (80, True)
+    client.force_login(rig.job("A2").owner)
+    assert "That is a guess" in Visitor(client).open(f"/jobs/{rig.job('A2').pk}/").text

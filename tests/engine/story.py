@@ -113,7 +113,9 @@ class Story:
 
     def snapshot(self, order=list):
         pools = [Pool(name, self.moves, self.fair_share) for name in {node.pool for node in self.nodes}]
-        snapshot = Snapshot(("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning)
+        snapshot = Snapshot(
+            ("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning, self.now
+        )
         snapshot.swept_at, snapshot.reserved_for = self.swept_at, self.reserved_for
         for run in order(self.runs):
             snapshot.add_run(run)
@@ -169,5 +171,5 @@ class Story:
         return explain(snapshot, snapshot.waiting.get(job_id) or snapshot.holds[job_id].job, self.now)
 
     def estimate(self, name):
-        start = estimate_starts(self.snapshot(), {self.jobs[name].id}, self.now).get(self.jobs[name].id)
-        return start if start is None else start / MINUTE
+        estimate = estimate_starts(self.snapshot(), {self.jobs[name].id}, self.now).get(self.jobs[name].id)
+        return estimate and estimate.start / MINUTE

@@ -13,7 +13,7 @@ import pytest
 from scheduling.engine.feasibility import why_never
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Node, Quota, Resources, Tenant, Window
-from tests.engine.story import HIGH, LOW, MINUTE, NORMAL, PROTECTED, Story
+from tests.engine.story import HIGH, LOW, MINUTE, NORMAL, POOL, PROTECTED, Story, racks, team
 
 SEEDS = range(25)
 TIERS = [HIGH, NORMAL, NORMAL, LOW, PROTECTED, replace(LOW, name="patient", min_run=10 * MINUTE)]
@@ -186,3 +186,16 @@ def test_every_feasible_job_starts_though_others_keep_arriving(seed):
                 break
         story.at(story.now / MINUTE + 10, step=10)
     assert first <= {name for _, name, _ in story.starts}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_inside_its_guarantee_is_admitted_at_once_whoever_has_borrowed(seed):
+    chance = Random(seed)
+    nodes = racks(8, 8, 8, gpus=1)  # so that no job's shape can be in the way
+    story = Story(nodes, random_tree(chance, nodes), tuning=Tuning())
+    story.tenants = [team(one.name, one.quotas[POOL].guaranteed, parent=one.parent) for one in story.tenants]
+    for turn in range(1, 25):
+        name = f"{chance.choice('ABCDEF')}{turn}"
+        story.submit(name, f"{chance.randint(1, 6)}x1", minutes=chance.choice([30, 1000]), exits_in=1)
+        ledger = story.at(5 * turn).snapshot().ledger
+        assert not [job for job in story.waiting if ledger.within_guarantee(job, POOL)]

@@ -58,7 +58,7 @@ def test_what_you_can_run_now_is_what_a_dry_run_would_start(world, busy, visit, 
         assert (forecast.verdict == "now") == (8 * workers <= gpus)
 
 
-def test_gpus_under_maintenance_are_not_free_and_shrink_no_guarantee(world, busy, visit):
+def test_gpus_under_maintenance_are_not_free_and_shrink_the_guarantees(world, busy, visit):
     close(world, [node.name for node in Node.objects.exclude(name__in=busy.attempts.get().nodes)[:2]])
 
     page = visit("member").open("/")
@@ -66,7 +66,7 @@ def test_gpus_under_maintenance_are_not_free_and_shrink_no_guarantee(world, busy
     assert "Up to 8 GPUs" in page.part("rooms")
     assert "8 free, 16 unavailable" in page.part("pools")
     assert "16 GPUs of h100 out of service, and back in 2 h" in page.part("maintenance")
-    assert not visit("admin").open("/").part("short-h100")
+    assert "cut to 67%" in visit("admin").open("/").part("short-h100")
 
 
 def test_a_job_on_a_cordoned_node_is_not_counted_twice(busy):
