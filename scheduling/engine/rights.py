@@ -74,8 +74,7 @@ class Rights:
         runs, holds, tuning = team.runs.values(), self.snapshot.holds.values(), self.snapshot.tuning
         starting = [run.job for run in runs if run.started_at >= self.now]
         starting += [hold.job for hold in holds if (hold.job.tenant, hold.pool) == (team.tenant, self.pool)]
-        borrows_anyway = sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed
-        if borrows_anyway or self.now - self.claimant.queued_at >= tuning.short_patience:
+        if sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed:
             return runs
         return [run for run in runs if unsaved_work(run, self.now) <= tuning.guaranteed_allowance]
 
