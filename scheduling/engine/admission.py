@@ -56,6 +56,13 @@ class Admission:
                 return reservation
         return None
 
+    def may_pass(self, job: Job, reservation: Reservation) -> bool:
+        """A guarantee beats a reservation, unless that is for a teammate whom the guarantee would cover by itself."""
+        first = reservation.job
+        comes_after = first.tenant == job.tenant and first.tier.priority >= job.tier.priority
+        is_owed = self.fleet.charge(first) <= self.snapshot.ledger.account(first, self.pool).guaranteed
+        return self.is_entitled(job) and not (comes_after and is_owed)
+
     def is_entitled(self, job: Job) -> bool:
         return self.snapshot.ledger.within_guarantee(job, self.pool)
 
@@ -78,14 +85,14 @@ class Admission:
         budget = allowance(job, self.now, self.tuning)
         if entitled:
             budget = max(budget, job.total_gpus * self.tuning.guaranteed_allowance)
-        toll, free = self._in_free_room(job, entitled, ahead, reserved)
+        toll, free = self._in_free_room(job, ahead, reserved)
         if toll == 0:
             return free
         if toll > budget and not entitled:
             toll, free = inf, None
         if not may_stop or ahead:
             return free
-        avoid = reserved.hosts if reserved and not entitled else NOWHERE
+        avoid = reserved.hosts if reserved and not self.may_pass(job, reserved) else NOWHERE
         search = partial(
             RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, entitled=entitled, avoid=avoid
         )
@@ -95,7 +102,7 @@ class Admission:
         return room.claim if room else free
 
     def _in_free_room(
-        self, job: Job, entitled: bool, ahead: Reservation | None, reserved: Reservation | None
+        self, job: Job, ahead: Reservation | None, reserved: Reservation | None
     ) -> tuple[float, Start | Claim | None]:
         """The closest place that stops nobody, and what its spread would cost. Sooner and unreserved win a tie."""
         ledger = self.snapshot.ledger
@@ -104,7 +111,7 @@ class Admission:
             return best
         # Each way in: the hosts to avoid, and the job for which it would have to make way.
         ways = [(reserved.hosts if reserved else NOWHERE, ahead.job.id if ahead else None)]
-        if reserved and (entitled or reserved.ends_first(job, self.now, self.tuning)):
+        if reserved and (self.may_pass(job, reserved) or reserved.ends_first(job, self.now, self.tuning)):
             ways.append((NOWHERE, ways[0][1]))
         elif reserved and not ahead and can_make_way(job, self.tuning):
             ways.append((NOWHERE, reserved.job.id))

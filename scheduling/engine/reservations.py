@@ -75,6 +75,8 @@ def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
             if key not in found and never_in_pool(snapshot, job, pool) is None:
                 found[key] = _of_quota(snapshot, job, pool, now, barrier)
+    if not any(run.job.time_limit for run in snapshot.foreseeable.values()):  # no end is known, so spare the search
+        allowed = [job for job in allowed if not _waits_for_luck(snapshot, job, pool, now)]
     of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
     return [*found.values(), *filter(None, [of_nodes])]
 
@@ -116,9 +118,6 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
 
 def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
     fleet = snapshot.fleets[pool]
-    needs_an_end = _waits_for_luck(snapshot, job, pool, now)
-    if needs_an_end and not any(run.job.time_limit for run in snapshot.foreseeable.values()):
-        return None
     waits = {host: places for host in _likeliest(snapshot, job, pool, now) if (places := _waits(host, job, now))}
     # A preferred gang takes whichever nodes empty first, and is brought together by moves when it starts.
     options = seatings(waits, job.workers, loosenings(fleet, job)[-1])
@@ -129,7 +128,7 @@ def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservatio
     if toll > allowance(job, now, snapshot.tuning):
         return None  # it would not start that far spread out yet, and the nodes would stand idle
     longest = max(waits[host][count - 1] for host, count in counts.items())
-    if needs_an_end and longest >= UNKNOWN_WAIT:
+    if longest >= UNKNOWN_WAIT and _waits_for_luck(snapshot, job, pool, now):
         return None
     return Reservation(job, now + longest if longest < UNKNOWN_WAIT else inf, frozenset(counts))
 

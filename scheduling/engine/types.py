@@ -117,21 +117,18 @@ class Job:
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None
+    # Worked out once, as planning reads them millions of times.
+    total_gpus: int = field(init=False)
+    checkpoints: bool = field(init=False)
+    inertia: int = field(init=False)  # how much each worker stands in the way of clearing its rack
 
-    @property
-    def total_gpus(self) -> int:
-        return self.workers * self.gpus
-
-    @property
-    def checkpoints(self) -> bool:
-        return self.saves_on_notice or self.checkpoint_every is not None
-
-    @property
-    def inertia(self) -> int:
-        """How much each worker stands in the way of clearing its rack: 0 if it can be moved at little loss."""
-        if not (self.movable and self.tier.preemptible and self.checkpoints):
-            return IMMOVABLE
-        return int(not self.saves_on_notice and (self.checkpoint_every or 0) > 3600)
+    def __post_init__(self) -> None:
+        checkpoints = self.saves_on_notice or self.checkpoint_every is not None
+        saves_rarely = not self.saves_on_notice and (self.checkpoint_every or 0) > 3600
+        can_move = self.movable and self.tier.preemptible and checkpoints
+        object.__setattr__(self, "total_gpus", self.workers * self.gpus)
+        object.__setattr__(self, "checkpoints", checkpoints)
+        object.__setattr__(self, "inertia", int(saves_rarely) if can_move else IMMOVABLE)
 
     @property
     def worker_shape(self) -> Hashable:

@@ -47,7 +47,26 @@ def test_a_job_that_saves_on_notice_fills_in_and_makes_way():
     assert story.starts == [(30, "B4", "n1"), (92, "A1", "n1 n2")]
 
 
-def test_a_reservation_never_holds_up_a_job_inside_its_guarantee():
+def test_a_teams_own_small_jobs_do_not_starve_its_gang_by_staying_inside_the_guarantee():
+    story = Story(racks(2), [team("A", 16)], tuning=DEFAULT_TUNING)
+    story.running("Ax", "1x8", "n1", minutes=10)
+    story.running("Ay", "1x8", "n2", minutes=20)
+    story.submit("A1", "2x8")
+    for minute in range(10, 100, 10):
+        story.submit(f"A{minute}", "1x8", minutes=20)
+        story.at(minute, step=10)
+    assert [minute for minute, name, _ in story.starts if name == "A1"] == [30]
+
+
+def test_a_gang_that_must_borrow_does_not_keep_its_team_from_the_guarantee():
+    story = Story(racks(2), [team("A", 8), team("B", 8)], tuning=DEFAULT_TUNING)
+    story.running("B1", "1x8", "n1")
+    story.submit("A1", "2x8")
+    story.at(30).submit("A2", "1x8")
+    assert story.through(30).starts == [(30, "A2", "n2")]
+
+
+def test_a_reservation_never_holds_up_another_team_inside_its_guarantee():
     story = Story(racks(2), [team("A", 0), team("B", 0), team("C", 8)], tuning=DEFAULT_TUNING)
     story.running("B1", "1x8", "n1")
     story.submit("A1", "2x8")
