@@ -19,7 +19,7 @@ def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
     if job.interruptions:
         growth = tuning.interruption_growth ** min(job.interruptions, MOST_COUNTED_INTERRUPTIONS)
         seconds += max(tuning.interruption, save + restore) * (growth - 1)
-    return (job.workers * job.gpus + tuning.owner_gpus) * seconds
+    return (job.total_gpus + tuning.owner_gpus) * seconds
 
 
 def locality_wait(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:

@@ -31,9 +31,10 @@ class _Cycle:
         # One decision can open the way to another, and a second cycle must find nothing left to do.
         made = -1
         while made < len(self.decisions):
+            has_new_holds = made < 0 or any(isinstance(decision, Claim) for decision in self.decisions[made:])
             made = len(self.decisions)
             self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.fleets}
-            if self.snapshot.holds:
+            if self.snapshot.holds and has_new_holds:
                 for decision in settle_holds(self.snapshot, self.now):
                     self.decide(decision)
             if self.snapshot.waiting:

@@ -4,7 +4,7 @@ Room has two readings. *Promised* room is what remains once stopping jobs have l
 planning is done in it. Room *at once* also leaves out what stopping jobs still occupy, and only that can be started in.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
 
@@ -28,13 +28,12 @@ def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods:
 class Host:
     """A node with its promised room."""
 
-    __slots__ = ("cpu", "gpus", "inertia", "leaving", "memory", "name", "node", "order", "path", "pods", "runs", "size")
-
     def __init__(self, node: Node, order: int) -> None:
         self.node, self.name, self.size = node, node.name, node.capacity.gpus
         self.order = order  # neighbours in the topology are neighbours in this order
         # A rack is known by its block too, as two blocks may each have a "rack-1".
         self.path = tuple("\n".join(node.domains[: level + 1]) for level in range(len(node.domains)))
+        self.nearest = self.path[-1] if self.path else ""  # its rack, as a rule
         self.gpus = node.capacity.gpus - node.external.gpus
         self.cpu = node.capacity.cpu - node.external.cpu
         self.memory = node.capacity.memory - node.external.memory
@@ -42,11 +41,6 @@ class Host:
         self.inertia = 0
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.leaving: list[Job] = []  # one entry for each stopping worker
-
-    @property
-    def nearest(self) -> str:
-        """Its domain at the nearest level: its rack, as a rule."""
-        return self.path[-1] if self.path else ""
 
     def footprint(self, job: Job) -> int:
         return self.size if job.exclusive else job.gpus
@@ -99,8 +93,8 @@ class Fleet:
             sum(max(0, host.memory) for host in self.schedulable),
         )
         self.free_gpus = 0
-        self.free_in: Counter[str] = Counter()  # GPUs by domain
-        self.inertia_in: Counter[str] = Counter()
+        self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
+        self.inertia_in: dict[str, int] = defaultdict(int)
         self._by_free: list[set[Host]] = [set() for _ in range(self.widest + 1)]
         self._domain_sizes: dict[Hashable, list[list[int]]] = {}
         for host in self.schedulable:
@@ -139,7 +133,7 @@ class Fleet:
                     for domain in host.path:
                         self.inertia_in[domain] += inertia
                 if host.node.schedulable:
-                    self._index(host, max(0, before), max(0, host.gpus))
+                    self._index(host, before if before > 0 else 0, host.gpus if host.gpus > 0 else 0)
 
     def fewest_domains(self, job: Job) -> list[int]:
         """For each level, the fewest domains that would hold the job if the pool were empty."""

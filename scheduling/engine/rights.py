@@ -96,8 +96,9 @@ class Rights:
         if account is self.team or account.used <= account.guaranteed:
             return None
         ours, theirs = self._branches(account)
-        if not all(above.used > above.guaranteed for above in account.path[len(theirs.path) - 1 :]):
-            return None
+        for above in account.path[len(theirs.path) - 1 : -1]:
+            if above.used <= above.guaranteed:
+                return None
         if any(map(self._stays_inside, self.team.path[len(ours.path) - 1 :])):  # `overreach` has the last word
             return Why.RECLAIM
         if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
@@ -112,9 +113,10 @@ class Rights:
 
     def _branches(self, other: Account) -> tuple[Account, Account]:
         """The claimant's side and the other team's, just below where they meet."""
-        return next(
-            (ours, theirs) for ours, theirs in zip(self.team.path, other.path, strict=False) if ours is not theirs
-        )
+        level = 0
+        while self.team.path[level] is other.path[level]:
+            level += 1
+        return self.team.path[level], other.path[level]
 
     @staticmethod
     def _share(account: Account, more: int) -> float:

@@ -1,11 +1,13 @@
 """Two simple policies to compare with. They model how other schedulers behave; they are not those programs."""
 
 from bisect import bisect_left
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from functools import partial
 
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Decision, Plan, Start, Stop, Why
+from scheduling.engine.fleet import Fleet
 from scheduling.engine.holds import settle_holds
 from scheduling.engine.placement import place
 from scheduling.engine.rehearsal import is_needed, put_back
@@ -77,10 +79,21 @@ def _turn(snapshot: Snapshot, job: Job) -> tuple[bool, int, float, int]:
 def _in_a_rack(snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False) -> tuple[str, ...] | None:
     """A gang that no rack could hold goes wherever there is room."""
     fleet = snapshot.fleets[pool]
-    if snapshot.ledger.barrier(job, pool, at_once=at_once):
+    if snapshot.ledger.barrier(job, pool, at_once=at_once) or not _could_open_a_rack(fleet, job, ()):
         return None
     nodes = place(snapshot, job, pool, now, at_once=at_once)
     return None if nodes and spread(fleet, job, nodes) and fleet.fewest_domains(job)[-1] == 1 else nodes
+
+
+def _could_open_a_rack(fleet: Fleet, job: Job, leaving: Iterable[Run]) -> bool:
+    """A quick test, since a gang that waits for a rack is tried again in every cycle."""
+    if job.workers == 1 or fleet.fewest_domains(job)[-1] > 1:
+        return True
+    room = Counter({host.nearest: fleet.free_in[host.nearest] for host in fleet.with_free(1)})
+    for run in leaving:
+        for name in run.nodes:
+            room[fleet.hosts[name].nearest] += fleet.hosts[name].footprint(run.job)
+    return max(room.values(), default=0) >= job.total_gpus
 
 
 def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | None:
@@ -95,7 +108,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
             _evict(rights, borrowers[:count])
             return _in_a_rack(snapshot, job, pool, now) is not None
 
-    if not suffice(len(borrowers)):
+    if not _could_open_a_rack(snapshot.fleets[pool], job, borrowers) or not suffice(len(borrowers)):
         return None
     with snapshot.trial():
         victims = _evict(rights, borrowers[: bisect_left(range(len(borrowers)), True, key=suffice)])
