@@ -55,7 +55,7 @@ def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, 
     for job in jobs:
         hold = snapshot.holds.get(job.id)
         # A gang's reason can depend on how long it has waited.
-        key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape)
+        key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape, job.interruptions)
         reason = reasons[key] = reasons.get(key) or explain(snapshot, job, now)
         estimate = estimates.get(job.id)
         start = datetime.fromtimestamp(estimate.start, UTC) if estimate else None

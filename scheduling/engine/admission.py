@@ -6,6 +6,7 @@ from math import inf
 from scheduling.engine.costs import allowance, spread_cost
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.fleet import Host
+from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import place
 from scheduling.engine.preemption import RoomSearch
 from scheduling.engine.reservations import Reservation, can_make_way, counts_against, reserve
@@ -49,7 +50,8 @@ class Admission:
                 reservation.barrier
                 and first.id in self.snapshot.waiting
                 and (-first.tier.priority, queue_place(first)) < (-job.tier.priority, queue_place(job))
-                and (job.tenant == first.tenant or not self.snapshot.ledger.within_guarantee(job, self.pool))
+                and not self.may_pass(job, reservation)
+                and team_shares(self.snapshot, first, self.pool) <= team_shares(self.snapshot, job, self.pool)
                 and counts_against(self.snapshot, job, first, reservation.barrier)
                 and not reservation.ends_first(job, self.now, self.tuning)
             ):
@@ -58,9 +60,11 @@ class Admission:
 
     def may_pass(self, job: Job, reservation: Reservation) -> bool:
         """A guarantee beats a reservation, unless that is for a teammate whom the guarantee would cover by itself."""
-        first = reservation.job
+        first, ledger = reservation.job, self.snapshot.ledger
+        if ledger.account(first, self.pool).path[0] is not ledger.account(job, self.pool).path[0]:
+            return self.is_entitled(job) or ledger.within_a_department(job, self.pool)
         comes_after = first.tenant == job.tenant and first.tier.priority >= job.tier.priority
-        is_owed = self.fleet.charge(first) <= self.snapshot.ledger.account(first, self.pool).guaranteed
+        is_owed = any(self.fleet.charge(first) <= ledger.account(first, pool).guaranteed for pool in first.pools)
         return self.is_entitled(job) and not (comes_after and is_owed)
 
     def is_entitled(self, job: Job) -> bool:
@@ -97,8 +101,8 @@ class Admission:
             RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, entitled=entitled, avoid=avoid
         )
         room = search().cheapest(below=toll)
-        if entitled and not (room or free) and Rights(self.snapshot, job, self.pool, self.now).is_crowded_by_siblings():
-            room = search(after_siblings=True).cheapest()
+        if not (room or free) and Rights(self.snapshot, job, self.pool, self.now).is_crowded_by_its_own():
+            room = search(after_its_own=True).cheapest()
         return room.claim if room else free
 
     def _in_free_room(

@@ -7,7 +7,7 @@ from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.holds import settle_holds
 from scheduling.engine.moves import regather
 from scheduling.engine.ordering import turns
-from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.types import Job
 
 
@@ -66,18 +66,29 @@ class _Cycle:
     def admit(self) -> None:
         """Jobs inside their guarantee, then borrowers. A stop changes who is owed what, so it ends the pass."""
         for eligible in (Admission.is_entitled, Admission.is_hopeful_borrower):
-            for pool, admission in self.admissions.items():
-                for job in turns(self.snapshot, pool, self.now, partial(eligible, admission)):
+            for pool in self.pools_by_oldest_job():
+                for job in turns(self.snapshot, pool, self.now, partial(eligible, self.admissions[pool])):
                     if decision := self.take_turn(job, pool):
                         self.decide(decision)
                         if isinstance(decision, Claim) and decision.stops:
                             return
 
+    def pools_by_oldest_job(self) -> list[str]:
+        """Caps span pools, so no one pool may always go first."""
+        if len(self.admissions) == 1:
+            return list(self.admissions)
+        heads = sorted((queue[0] for queue in self.snapshot.queues.values()), key=queue_place)
+        return list(dict.fromkeys(pool for job in heads for pool in job.pools if pool in self.admissions))
+
     def take_turn(self, job: Job, pool: str) -> Start | Claim | None:
         """Free room in a pool that it prefers comes first; and nobody is stopped if it has free room anywhere."""
         index = job.pools.index(pool)
         for preferred in job.pools[:index]:
-            if decision := self.admissions[preferred].decide(job, may_stop=False):
+            there = self.admissions[preferred]
+            is_owed_to_another = not there.is_entitled(job) and any(
+                turns(self.snapshot, preferred, self.now, there.is_entitled)
+            )
+            if not is_owed_to_another and (decision := there.decide(job, may_stop=False)):
                 return decision
         elsewhere = any(self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :])
         return self.admissions[pool].decide(job, may_stop=not elsewhere)

@@ -70,9 +70,11 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
     if barrier := snapshot.ledger.barrier(job, pool):
         return _barred(barrier, pool)
     nodes = place(snapshot, job, pool, now)
+    admission = Admission(snapshot, pool, now)
+    if nodes is None and admission.is_entitled(job) and admission.decide(job):
+        return Reason("next", f"Room can be made for it in {pool}, and the scheduler has yet to reach it.")
     if nodes is None:
         return _no_room(snapshot, snapshot.fleets[pool], job, now)
-    admission = Admission(snapshot, pool, now)
     if admission.decide(job, may_stop=False):
         return Reason("next", f"There is room for it in {pool}, and the scheduler has yet to reach it.")
     return _held_back(admission, job, nodes)

@@ -36,6 +36,7 @@ def never_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
         or _too_spread(snapshot, job, fleet)
         or _over_quota(snapshot, job, fleet)
         or _too_many(job, fleet)
+        or _never_lent(snapshot, job, fleet)
     )
 
 
@@ -76,6 +77,21 @@ def _too_many(job: Job, fleet: Fleet) -> Reason | None:
         return None
     text = f"It needs {job.workers} workers, but all of {fleet.name} holds {most}."
     return Reason("pool_too_small", text, {"wanted": job.workers, "most": most}, "workers")
+
+
+def _never_lent(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
+    wanted, branch = fleet.charge(job), snapshot.ledger.account(job, fleet.name)
+    kept = 0  # by all but the job's own team and departments
+    while above := branch.parent:
+        kept += above.kept_below - max(branch.kept, branch.kept_below)
+        size = above.quota.limit if above.parent else sum(host.size for host in fleet.hosts.values())
+        if kept and size is not None and wanted > size - kept:
+            text = (
+                f"It needs {wanted} GPUs, but of the {size} in {above.tenant or fleet.name}, others never lend {kept}."
+            )
+            return Reason("never_lent", text, {"wanted": wanted, "most": size - kept}, "gpus")
+        branch = above
+    return None
 
 
 def _over_quota(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:

@@ -63,6 +63,13 @@ class Host:
         capacity = self.node.capacity
         return workers_in(job, self.size, capacity.gpus, capacity.cpu, capacity.memory, capacity.pods)
 
+    def slots_when_drained(self, job: Job) -> int:
+        """With all of our jobs gone, but not the pods of others."""
+        has, other = self.node.capacity, self.node.external
+        return workers_in(
+            job, self.size, has.gpus - other.gpus, has.cpu - other.cpu, has.memory - other.memory, has.pods - other.pods
+        )
+
     def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
         """Slots if the room of these workers were given back (+1) or taken (-1)."""
         gpus, cpu, memory, pods = self.gpus, self.cpu, self.memory, self.pods
@@ -108,6 +115,9 @@ class Fleet:
         """Those on nodes that are neither out of service nor under maintenance."""
         closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
         return self.total.gpus - sum(max(0, host.size - host.node.external.gpus) for host in closed)
+
+    def could_be_drained_for(self, job: Job) -> bool:
+        return sum(host.slots_when_drained(job) for host in self.schedulable if host.suits(job)) >= job.workers
 
     def with_free(self, gpus: int) -> Iterator[Host]:
         """Schedulable hosts with at least this many GPUs free, in no fixed order."""

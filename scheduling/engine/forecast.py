@@ -1,11 +1,12 @@
 """When waiting jobs should start: the engine itself, run ahead on what is known of the future."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import inf
 from statistics import median
 
-from scheduling.engine.costs import locality_wait
+from scheduling.engine.costs import locality_wait, stop_cost
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.reservations import expected_end
@@ -13,6 +14,7 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Run
 
 MOST_STEPS = 60  # an answer is wanted at the speed of a page
+CLOSE_STEPS = 15  # of those, so that frequent checkpoints do not use up all of them
 SHORTEST_GUESS = 600
 
 
@@ -49,10 +51,14 @@ def _run_ahead(
 ) -> dict[int, float]:
     starts: dict[int, float] = {}
     leaves_at: dict[int, float] = {}
-    swept_at = snapshot.swept_at
-    with snapshot.trial():
-        snapshot.swept_at = -inf
-        for _ in range(MOST_STEPS):
+    windows = [
+        w for fleet in snapshot.fleets.values() for host in fleet.under_maintenance for w in host.node.maintenance
+    ]
+    edges = {edge for window in windows for edge in (window.start, window.end)}
+    with _scratch(snapshot, now, own_ledger=bool(edges)):
+        for step in range(MOST_STEPS):
+            if now in edges:
+                snapshot.set_tenants(snapshot.ledger.tenants.values(), now)
             for decision in plan(snapshot, now).decisions:
                 snapshot.apply(decision, now)
                 if isinstance(decision, Start) and decision.job in job_ids:
@@ -61,7 +67,8 @@ def _run_ahead(
                 if run.stopping:
                     leaves_at.setdefault(job_id, now + _leaving_time(snapshot, run))
             ends = {job_id: leaves_at.get(job_id, end_of(run, now)) for job_id, run in snapshot.runs.items()}
-            now = min((*ends.values(), *(timer for timer in _timers(snapshot) if timer > now)), default=inf)
+            timers = [*edges, *_timers(snapshot), *(_chances_to_preempt(snapshot) if step < CLOSE_STEPS else ())]
+            now = min((*ends.values(), *(timer for timer in timers if timer > now)), default=inf)
             if now == inf or len(starts) == len(job_ids):
                 break
             for run in [snapshot.runs[job_id] for job_id, end in sorted(ends.items()) if end <= now]:
@@ -69,8 +76,43 @@ def _run_ahead(
                     snapshot.remove_run(run)
                 else:
                     snapshot.requeue(replace(run.job, queued_at=now, interruptions=run.job.interruptions + 1))
-    snapshot.swept_at = swept_at
+            _save_when_due(snapshot, now)
     return starts
+
+
+@contextmanager
+def _scratch(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iterator[None]:
+    """A trial in which every cycle is a sweep, and in which the guarantees may be worked out again."""
+    swept_at, ledger = snapshot.swept_at, snapshot.ledger
+    snapshot.swept_at = -inf
+    if own_ledger:
+        snapshot.set_tenants(ledger.tenants.values(), now)
+    try:
+        with snapshot.trial():
+            yield
+    finally:
+        snapshot.swept_at, snapshot.ledger = swept_at, ledger
+
+
+def _save_when_due(snapshot: Snapshot, now: float) -> None:
+    for run in list(snapshot.runs.values()):
+        every = run.job.checkpoint_every
+        if every and not run.job.saves_on_notice and now - run.saved_at >= every:
+            snapshot.remove_run(run)
+            snapshot.add_run(replace(run, saved_at=now - (now - run.saved_at) % every))
+
+
+def _chances_to_preempt(snapshot: Snapshot) -> Iterator[float]:
+    """Moments at which a lower tier in a waiting job's team becomes cheap enough to stop."""
+    tuning = snapshot.tuning
+    for queue in snapshot.queues.values():
+        job = queue[0]
+        for run in snapshot.ledger.account(job, job.pools[0]).runs.values():
+            if run.job.tier.priority < job.tier.priority:
+                yield run.started_at + run.job.tier.min_run
+                yield run.saved_at + (run.job.checkpoint_every or 0)
+                yield job.queued_at + tuning.patience
+                yield job.queued_at + stop_cost(run, run.saved_at, tuning) / (job.total_gpus + tuning.owner_gpus) + 1
 
 
 def _leaving_time(snapshot: Snapshot, run: Run) -> float:
@@ -88,4 +130,4 @@ def _timers(snapshot: Snapshot) -> Iterator[float]:
             yield job.queued_at + locality_wait(job, pool, looseness, snapshot.tuning) + 1
     for fleet in snapshot.fleets.values():
         for host in fleet.under_maintenance:
-            yield from (window.end for window in host.node.maintenance)
+            yield from (w.start - run.job.tier.grace for w in host.node.maintenance for run in host.runs.values())

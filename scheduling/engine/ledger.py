@@ -22,6 +22,7 @@ class Account:
         self.unborrowable = 0  # used by tiers that cannot borrow
         self.leaving = 0  # still held by stopping jobs
         self.committed = 0  # used, plus what tenants below keep idle
+        self.kept_below = 0  # what is committed when nothing runs
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
         self.by_priority: Counter[int] = Counter()  # the GPUs of those runs
 
@@ -46,6 +47,9 @@ class Bar(StrEnum):
     PERSON_LIMIT = "person_limit"
 
 
+ACROSS_POOLS = (Bar.CPU_LIMIT, Bar.MEMORY_LIMIT, Bar.PERSON_LIMIT)
+
+
 @dataclass(frozen=True, slots=True)
 class Barrier:
     bar: Bar
@@ -63,16 +67,17 @@ class Ledger:
     def __init__(self, tenants: Iterable[Tenant], fleets: Mapping[str, Fleet], now: float) -> None:
         self.tenants = {tenant.name: tenant for tenant in tenants}
         self.fleets = fleets
+        self._sizes = {pool: fleet.open_gpus(now) for pool, fleet in fleets.items()}
         self.roots: dict[str, Account] = {}
         self.accounts: dict[str, dict[str, Account]] = {}  # by pool, then tenant
         self._children: dict[str | None, list[Tenant]] = defaultdict(list)
         for tenant in self.tenants.values():
             self._children[tenant.parent].append(tenant)
-        for pool, fleet in fleets.items():
+        for pool in fleets:
             root = self.roots[pool] = Account("", Quota(), None)
             self.accounts[pool] = {}
             promised = sum(self._open(tenant, pool, root).guaranteed for tenant in self._children[None])
-            self._settle(pool, promised, fleet.open_gpus(now))
+            self._settle(pool, promised, self._sizes[pool])
         self._capped = {name: [tenant for tenant in self._lineage(name) if _has_caps(tenant)] for name in self.tenants}
         # Across pools, by (tenant, bar, person).
         self._held: Counter[tuple[str, Bar, str | None]] = Counter()
@@ -108,6 +113,16 @@ class Ledger:
         held = team.used if job.tier.can_borrow else team.unborrowable
         return held + self.fleets[pool].charge(job) <= team.guaranteed
 
+    def within_a_department(self, job: Job, pool: str) -> bool:
+        wanted = self.fleets[pool].charge(job)
+        return any(above.used + wanted <= above.guaranteed for above in self.account(job, pool).path[:-1])
+
+    def is_bounded(self, job: Job, pool: str) -> bool:
+        """Whether a limit or a cap, and not only the pool's size, could bar the job."""
+        size = self.fleets[pool].total.gpus
+        limits = (account.quota.limit for account in self.account(job, pool).path)
+        return bool(self._capped[job.tenant]) or any(limit is not None and limit < size for limit in limits)
+
     def barrier(self, job: Job, pool: str, *, at_once: bool = False) -> Barrier | None:
         """What keeps the job from being charged to this pool. `at_once` also counts jobs that are still stopping."""
         wanted = committed = self.fleets[pool].charge(job)
@@ -127,7 +142,7 @@ class Ledger:
                     return Barrier(Bar.NOT_LENT, account.tenant, account.committed, committed, quota.limit)
             if account.kept:
                 committed = account.passed_up(committed)
-        root, size = self.roots[pool], self.fleets[pool].total.gpus
+        root, size = self.roots[pool], self._sizes[pool]
         # With nothing kept idle, the pool's size is a matter of room and not of quota.
         if committed and root.committed + committed > max(size, root.used + wanted):
             return Barrier(Bar.NOT_LENT, "", root.committed, committed, max(size, root.used + wanted))
@@ -172,6 +187,7 @@ class Ledger:
                 account.kept = max(0, account.guaranteed - account.quota.lend_limit)
             assert account.parent is not None
             account.parent.committed += max(account.kept, account.committed)
+            account.parent.kept_below = account.parent.committed
 
 
 def _has_caps(tenant: Tenant) -> bool:

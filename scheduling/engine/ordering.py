@@ -48,10 +48,13 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
 
     A job that the caller leaves waiting ends the turns of all of its shape, and of nobody else.
     """
-    widest, recently = snapshot.fleets[pool].widest, now - snapshot.tuning.patience
+    widest, tuning = snapshot.fleets[pool].widest, snapshot.tuning
 
     def lane(job: Job) -> int:
-        return min(job.total_gpus, widest) if job.queued_at > recently else 1
+        # A gang may have had room under its limit kept for it, which a smaller job must not take at the last moment.
+        is_early = job.total_gpus > widest and snapshot.ledger.is_bounded(job, pool)
+        patience = tuning.short_patience if is_early else tuning.patience
+        return min(job.total_gpus, widest) if job.queued_at > now - patience else 1
 
     def place_in_team(job: Job) -> tuple[float, ...]:
         return -job.tier.priority, lane(job), job.submitted_at, _unhelpfulness(job), job.id
@@ -67,7 +70,8 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
         if len(lines) == 1:
             return ()
         job = lines[team][0][1]
-        return lane(job), *team_shares(snapshot, job, pool), _unhelpfulness(job), job.submitted_at, job.id
+        is_outsider = not snapshot.ledger.within_a_department(job, pool)
+        return is_outsider, lane(job), *team_shares(snapshot, job, pool), _unhelpfulness(job), job.submitted_at, job.id
 
     teams = sorted((standing(team), team) for team in lines)
     admitted = False

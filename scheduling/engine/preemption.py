@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from scheduling.engine.auction import Prices, seatings
@@ -47,14 +48,14 @@ class RoomSearch:
         entitled: bool = False,
         avoid: Collection[Host] = (),
         relocating: bool = False,
-        after_siblings: bool = False,
+        after_its_own: bool = False,
     ) -> None:
         """`entitled`: inside its guarantee. `relocating`: it is running already, and may only move others."""
         self.snapshot, self.job, self.pool, self.now = snapshot, job, pool, now
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
         self.budget, self.entitled, self.avoid, self.relocating = budget, entitled, avoid, relocating
         self.rights = Rights(snapshot, job, pool, now)
-        self.evictable = [] if relocating else self._evictable(after_siblings)
+        self.evictable = [] if relocating else self._evictable(after_its_own)
         self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
 
     def cheapest(self, below: float = inf) -> Room | None:
@@ -67,17 +68,21 @@ class RoomSearch:
         short = max(0, job.total_gpus - self.free)
         if (going_rate := self._going_rate(short)) is None:
             return None
-        bids = Bids(self.rights, self.evictable, self.avoid, Shortfall(short, going_rate), self.budget)
+        collect = partial(Bids, self.rights, self.evictable, self.avoid, Shortfall(short, going_rate), self.budget)
+        bids, evictable = collect(), self.evictable
         for looseness, bounds in enumerate(loosenings(self.fleet, job)[: 1 if self.relocating else None]):
             toll = spread_cost(job, self.fleet.pool, looseness, self.tuning)
             if toll >= below or (toll > self.budget and not self.entitled):
                 break
+            # Who spoilt a closer seating may do for a looser one, and a guarantee must not miss that.
+            if self.entitled and len(self.evictable) < len(evictable):
+                bids, self.evictable = collect(), evictable
             if room := self._search(bids, bounds, toll, below):
                 best, below = room, room.price
         # Bids are by the place, and so overprice one victim that frees several.
         if job.workers > 1:
             enough = max(2 * job.gpus, short)
-            for victim in [victim for victim in self.evictable if victim.run.job.total_gpus >= enough][:REHEARSALS]:
+            for victim in [victim for victim in evictable if victim.run.job.total_gpus >= enough][:REHEARSALS]:
                 if (victim.eviction_price or 0) < below and (room := self._in_place_of(victim)) and room.price < below:
                     best, below = room, room.price
         return best
@@ -92,13 +97,13 @@ class RoomSearch:
                 return room
         return None
 
-    def _evictable(self, after_siblings: bool) -> list[Victim]:
-        found = self.rights.evictable(after_siblings=after_siblings)
+    def _evictable(self, after_its_own: bool) -> list[Victim]:
+        found = self.rights.evictable(after_its_own=after_its_own)
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
         victims = [for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found]
         affordable = [v for v in victims if v.why in UNBUDGETED or self._charge(v, v.why) <= self.budget]
         if affordable and self.job.workers == 1:
-            price_for_lone_worker(affordable, self.snapshot, self.job, self.pool)
+            price_for_lone_worker(affordable, self.snapshot, self.job, self.pool, self.now)
         return sorted(affordable, key=lambda victim: (victim.price, -victim.run.started_at, -victim.run.job.id))
 
     def _charge(self, victim: Victim, why: Why | None) -> float:
@@ -106,8 +111,8 @@ class RoomSearch:
         is_right = why in UNBUDGETED or (why is Why.TIER and self.entitled)
         if is_right or (why is Why.MOVE and victim.why in UNBUDGETED):
             return 0
-        # A victim that never saves has more to lose with each minute waited, and would keep a higher tier out for ever.
-        if why is Why.TIER and self.now - self.job.queued_at >= self.tuning.patience:
+        # A victim that never saves has more to lose with each minute waited, and would keep the claimant out for ever.
+        if why is not Why.MOVE and self.now - self.job.queued_at >= self.tuning.patience:
             return stop_cost(victim.run, self.job.queued_at, self.tuning)
         return victim.cost
 

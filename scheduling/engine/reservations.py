@@ -12,7 +12,7 @@ from scheduling.engine.auction import seatings
 from scheduling.engine.costs import allowance, spread_cost
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
-from scheduling.engine.ledger import Bar, Barrier
+from scheduling.engine.ledger import ACROSS_POOLS, Bar, Barrier
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import usable
 from scheduling.engine.snapshot import Snapshot
@@ -43,14 +43,16 @@ def can_make_way(job: Job, tuning: Tuning) -> bool:
 
 def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """When it may first have a reservation."""
-    is_gang = job.total_gpus > snapshot.fleets[pool].widest
+    fleet = snapshot.fleets[pool]
+    is_gang = fleet.charge(job) > fleet.widest
     patience = snapshot.tuning.short_patience if is_gang else snapshot.tuning.patience
     return max(job.queued_at + patience, job.not_before or 0)
 
 
 def _waits_for_luck(snapshot: Snapshot, job: Job, pool: str, now: float) -> bool:
     """Draining nodes with no end in sight costs others dearly, and in a large pool a gang mostly gets in without."""
-    return now - job.queued_at < snapshot.tuning.patience and 2 * job.total_gpus < snapshot.fleets[pool].total.gpus
+    fleet = snapshot.fleets[pool]
+    return now - job.queued_at < snapshot.tuning.patience and 2 * fleet.charge(job) < fleet.total.gpus
 
 
 def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
@@ -67,18 +69,29 @@ def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
     """Nodes for one overdue job that quota allows; and for each limit, room for the first that it bars."""
     found: dict[tuple[Bar, str, str | None], Reservation] = {}
     allowed = []
-    for job in overdue(snapshot, pool, now):
-        barrier = snapshot.ledger.barrier(job, pool)
-        if barrier is None:
-            allowed += [job] if _first_open_pool(snapshot, job) == pool else []
-        elif barrier.bar is not Bar.BUDGET and barrier.wanted <= barrier.allowed:
+    for home in snapshot.fleets:
+        for job in overdue(snapshot, home, now):
+            barrier = snapshot.ledger.barrier(job, home)
+            if home == pool and barrier is None and _first_open_pool(snapshot, job) == pool:
+                allowed.append(job)
+                barrier = _guarantee_in_use(snapshot, job, pool, now)
+            if barrier is None or (home != pool and barrier.bar not in ACROSS_POOLS):
+                continue
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
-            if key not in found and never_in_pool(snapshot, job, pool) is None:
-                found[key] = _of_quota(snapshot, job, pool, now, barrier)
+            if key not in found and (reservation := _of_quota(snapshot, job, home, now, barrier)):
+                found[key] = reservation
     if not any(run.job.time_limit for run in snapshot.foreseeable.values()):  # no end is known, so spare the search
         allowed = [job for job in allowed if not _waits_for_luck(snapshot, job, pool, now)]
     of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
     return [*found.values(), *filter(None, [of_nodes])]
+
+
+def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Barrier | None:
+    """A job that cannot borrow its way in gains the right to reclaim only if its teammates leave it the guarantee."""
+    team, wanted = snapshot.ledger.account(job, pool), snapshot.fleets[pool].charge(job)
+    if now - job.queued_at >= snapshot.tuning.long_patience and wanted <= team.guaranteed < team.used + wanted:
+        return Barrier(Bar.LIMIT, team.tenant, team.used, wanted, team.guaranteed)
+    return None
 
 
 def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job]) -> Reservation | None:
@@ -111,14 +124,18 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
     """A job reserves in one pool only."""
     if len(job.pools) == 1:
         return job.pools[0]
-    return next(
-        (p for p in job.pools if not snapshot.ledger.barrier(job, p) and not never_in_pool(snapshot, job, p)), None
-    )
+    unbarred = (pool for pool in job.pools if not snapshot.ledger.barrier(job, pool))
+    return next((pool for pool in unbarred if _could_run(snapshot, job, pool)), None)
+
+
+def _could_run(snapshot: Snapshot, job: Job, pool: str) -> bool:
+    return snapshot.fleets[pool].could_be_drained_for(job) and never_in_pool(snapshot, job, pool) is None
 
 
 def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
     fleet = snapshot.fleets[pool]
-    waits = {host: places for host in _likeliest(snapshot, job, pool, now) if (places := _waits(host, job, now))}
+    hosts = _likeliest(snapshot, job, pool, now)
+    waits = {host: places for host in hosts if (places := _waits(host, job, now, snapshot.tuning))}
     # A preferred gang takes whichever nodes empty first, and is brought together by moves when it starts.
     options = seatings(waits, job.workers, loosenings(fleet, job)[-1])
     if not options:
@@ -146,11 +163,17 @@ def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host
             break
         if usable(snapshot, host, job, now):
             hosts.add(host)
-            places += host.slots_when_empty(job)
+            places += host.slots(job) if _is_settled(host, job, now, snapshot.tuning) else host.slots_when_drained(job)
     return sorted((host for host in hosts if usable(snapshot, host, job, now)), key=lambda host: host.order)
 
 
-def _waits(host: Host, job: Job, now: float) -> list[float]:
+def _is_settled(host: Host, waiting: Job, now: float, tuning: Tuning) -> bool:
+    """Whether it has a job that has run for long and has no end in sight, and so is a poor one to wait for."""
+    long = tuning.long_patience if now - waiting.queued_at >= tuning.long_patience else tuning.settled_after
+    return any(now - run.started_at > long and not run.job.time_limit for run in host.runs.values())
+
+
+def _waits(host: Host, job: Job, now: float, tuning: Tuning) -> list[float]:
     """How long until each worker's place on the host is free. Where that is unknown, fewer busy GPUs rank first."""
     gone = [run for run in host.runs.values() if run.backfill_for == job.id]
     waits = [0.0] * (host.slots_without(job, gone) if gone else host.slots(job))
@@ -162,11 +185,24 @@ def _waits(host: Host, job: Job, now: float) -> list[float]:
         gone.append(run)
         waits += [end - now] * (host.slots_without(job, gone) - len(waits))
     busy = host.size - host.gpus - sum(host.footprint(run.job) * run.nodes.count(host.name) for run in gone)
-    waits += [UNKNOWN_WAIT + busy] * (host.slots_when_empty(job) - len(waits))
+    busy += host.size * _is_settled(host, job, now, tuning)
+    waits += [UNKNOWN_WAIT + busy] * (host.slots_when_drained(job) - len(waits))
     return waits[: job.workers]
 
 
-def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barrier) -> Reservation:
+def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barrier) -> Reservation | None:
+    if barrier.bar is Bar.BUDGET or barrier.wanted > barrier.allowed or not _could_run(snapshot, job, pool):
+        return None
+    ready_at = _room_under(snapshot, job, pool, now, barrier)
+    if ready_at == inf and barrier.tenant != job.tenant and _waits_for_luck(snapshot, job, pool, now):
+        return None  # it would hold up other teams
+    return Reservation(job, ready_at, barrier=barrier)
+
+
+def _room_under(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barrier) -> float:
+    """When time limits will have lifted the barrier."""
+    if snapshot.ledger.barrier(job, pool) is None:
+        return inf  # the barrier is its guarantee, which the ledger does not enforce
     runs = [
         run for run in snapshot.runs.values() if not run.stopping and counts_against(snapshot, run.job, job, barrier)
     ]
@@ -175,8 +211,8 @@ def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barr
         for end, _, run in ends:
             snapshot.charge(run.job, run.pool, -1)
             if end == inf or snapshot.ledger.barrier(job, pool) is None:
-                return Reservation(job, end, barrier=barrier)
-    return Reservation(job, inf, barrier=barrier)
+                return end
+    return inf
 
 
 def counts_against(snapshot: Snapshot, other: Job, barred: Job, barrier: Barrier) -> bool:

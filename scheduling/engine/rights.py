@@ -18,22 +18,28 @@ class Rights:
         self.team = self.accounts[claimant.tenant]
         self.wanted = snapshot.fleets[pool].charge(claimant)
         self.fair_share = snapshot.fleets[pool].pool.fair_share_preemption
+        self.entitled = snapshot.ledger.within_guarantee(claimant, pool)
+        self.lower_tiers = sum(gpus for rank, gpus in self.team.by_priority.items() if rank < claimant.tier.priority)
+        # A team that borrows already could only come inside by stopping more of its own than the claimant needs.
+        would_fit = not self.team.borrowed and self.team.used - self.lower_tiers + self.wanted <= self.team.guaranteed
+        needs_others = self.lower_tiers + snapshot.fleets[pool].free_gpus < self.wanted
+        has_waited = now - claimant.queued_at >= snapshot.tuning.patience
+        self._inside_but_for_lower_tiers = would_fit and (needs_others or has_waited or self.entitled)
 
     def could_free(self, gpus: int) -> bool:
         """A quick test that is never wrong when it says no."""
-        priority = self.claimant.tier.priority
         return (
-            sum(held for theirs, held in self.team.by_priority.items() if theirs < priority) >= gpus
+            self.lower_tiers >= gpus
             or self._may_take_from_others()
             or any(run.backfill_for == self.claimant.id for run in self.snapshot.foreseeable.values())
         )
 
-    def evictable(self, *, after_siblings: bool = False) -> list[tuple[Run, Why]]:
-        """Each run that could be the first victim; or could be one once the claimant's department has made room."""
+    def evictable(self, *, after_its_own: bool = False) -> list[tuple[Run, Why]]:
+        """Each run that could be the first victim; or could be, once the claimant's own side has made room."""
         found: dict[int, tuple[Run, Why]] = {}
         for account in self.accounts.values() if self._may_take_from_others() else [self.team]:
             over_team = self._over_team(account) if account.runs else None
-            if over_team is Why.RECLAIM and not (after_siblings or self._stays_inside(self._branches(account)[0])):
+            if over_team is Why.RECLAIM and not (after_its_own or self._stays_inside(self._branches(account)[0])):
                 continue
             if over_team or account is self.team:
                 for run in self._exposed(account) if over_team is Why.RECLAIM else account.runs.values():
@@ -48,9 +54,9 @@ class Rights:
         account = self.accounts[run.job.tenant]
         return self._over_run(run, account, self._over_team(account))
 
-    def is_crowded_by_siblings(self) -> bool:
-        """Whether a department above the claimant would pass its guarantee, and so cannot reclaim from others yet."""
-        return not all(map(self._stays_inside, self.team.path[:-1]))
+    def is_crowded_by_its_own(self) -> bool:
+        """Whether it could reclaim from more teams if its own lower tiers, or its borrowing siblings, went first."""
+        return self._could_stay_inside() and not all(map(self._stays_inside, self.team.path))
 
     def is_fair(self, victim: Run) -> bool:
         """To be asked with every victim gone."""
@@ -76,7 +82,7 @@ class Rights:
         starting += [hold.job for hold in holds if (hold.job.tenant, hold.pool) == (team.tenant, self.pool)]
         if sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed:
             return runs
-        return [run for run in runs if unsaved_work(run, self.now) <= tuning.guaranteed_allowance]
+        return [run for run in runs if unsaved_work(run, self.now) <= tuning.much_work]
 
     def _over_run(self, run: Run, account: Account, over_team: Why | None) -> Why | None:
         tier = run.job.tier
@@ -86,7 +92,7 @@ class Rights:
             return Why.BACKFILL
         if over_team is Why.RECLAIM:
             return Why.RECLAIM if tier.preemptible or account.unborrowable > account.guaranteed else None
-        if not tier.preemptible or self.now - run.started_at < tier.min_run:
+        if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self.entitled):
             return None
         if account is self.team:
             return Why.TIER if tier.priority < self.claimant.tier.priority else None
@@ -99,14 +105,18 @@ class Rights:
         for above in account.path[len(theirs.path) - 1 : -1]:
             if above.used <= above.guaranteed:
                 return None
-        if any(map(self._stays_inside, self.team.path[len(ours.path) - 1 :])):  # `overreach` has the last word
+        # With all the victims known, `overreach` has the last word.
+        if self._could_stay_inside() or any(map(self._stays_inside, self.team.path[len(ours.path) - 1 : -1])):
             return Why.RECLAIM
         if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
             return Why.FAIR_SHARE
         return None
 
     def _may_take_from_others(self) -> bool:
-        return self.fair_share or any(map(self._stays_inside, self.team.path))
+        return self.fair_share or self._inside_but_for_lower_tiers or any(map(self._stays_inside, self.team.path))
+
+    def _could_stay_inside(self) -> bool:
+        return self._inside_but_for_lower_tiers or self._stays_inside(self.team)
 
     def _stays_inside(self, account: Account) -> bool:
         return account.used + self.wanted <= account.guaranteed

@@ -158,7 +158,7 @@ class Snapshot:
             self._undo.append((change, subject, sign))
 
     def _queue(self, job: Job, sign: int) -> None:
-        key = job.tenant, job.shape
+        key = job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
         _file(self.waiting, job.id, job, sign)
         if sign > 0:
             insort(self.queues.setdefault(key, []), job, key=queue_place)

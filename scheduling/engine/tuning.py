@@ -12,6 +12,8 @@ class Tuning:
     half_life: float = 24 * HOUR  # of past use, in fair share
     patience: float = 4 * HOUR  # how long a job lets smaller ones by, before it keeps its turn and may reserve nodes
     short_patience: float = 20 * MINUTE  # of a gang that needs half the pool, or whose start time limits foretell
+    long_patience: float = 24 * HOUR  # after which it may reserve its team's guarantee
+    settled_after: float = 7 * 24 * HOUR  # a job that has run this long is not about to end
 
     # What a stop costs each of the victim's GPUs.
     assumed_save: float = 30
@@ -23,6 +25,7 @@ class Tuning:
     higher_tier: float = 2 * MINUTE
     too_young: float = 10 * MINUTE
     wait_after_eviction: float = 15 * MINUTE
+    much_work: float = 2 * HOUR  # unsaved, which is never risked for the sake of a shorter queue
     # In GPU-seconds, of putting a job that cannot be moved into a rack that a gang could otherwise clear.
     fouling: float = 3 * HOUR
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from scheduling.engine.costs import stop_cost
+from scheduling.engine.costs import stop_cost, unsaved_work
 from scheduling.engine.decisions import Why
 from scheduling.engine.fleet import Host
 from scheduling.engine.snapshot import Snapshot
@@ -45,7 +45,7 @@ def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: T
     return Victim(run, cost, price, why, price=price)
 
 
-def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claimant: Job, pool: str) -> None:
+def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claimant: Job, pool: str, now: float) -> None:
     """A lone worker has the choice of many victims, so it can weigh what each one's going does for everybody else."""
     fleet = snapshot.fleets[pool]
     as_small = sum(
@@ -59,7 +59,8 @@ def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claiman
     for victim in victims:
         job = victim.run.job
         # One stop that starts several waiting jobs spares each of them a stop of its own, or a wait.
-        if job.workers == 1 and (served := min(as_small, job.gpus // claimant.gpus)) > 1:
+        served = min(as_small, job.gpus // claimant.gpus) if job.workers == 1 else 1
+        if served > 1 and unsaved_work(victim.run, now) <= snapshot.tuning.much_work:
             victim.price /= served
         # The more immovable workers a rack has already, the less one more matters.
         if fouling and (host := fleet.hosts.get(victim.run.nodes[0])):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from scheduling.engine.explain import positions
+from scheduling.engine.types import Quota, Tenant
 from tests.engine.story import HIGH, POOL, Story, racks, team
 
 
@@ -84,3 +85,21 @@ def test_a_job_takes_its_second_pool_sooner_than_stop_anyone_in_its_first():
     story.at(5).submit("A1", "1x8", pools=(POOL, "old"))
     story.at(10).submit("A2", "1x8", pools=("old", POOL))
     assert story.through(20).starts == [(5, "A1", "n2"), (12, "A2", "n1")]
+
+
+def test_it_does_not_borrow_its_first_pool_from_under_an_owner_who_is_waiting():
+    borrower = Tenant("A", {POOL: Quota(0), "alt": Quota(8)})
+    story = Story(racks(1) + racks(1, pool="alt", first=2), [borrower, team("B", 8)])
+    story.submit("Ax", "1x8", pools=("alt",), submitted_at=-90, not_before=3600)
+    story.submit("A1", "1x8", pools=(POOL, "alt"), submitted_at=-60)
+    story.submit("B1", "1x8", submitted_at=-30)
+    assert (sorted(story.through(0).starts), story.through(10).stops) == ([(0, "A1", "n2"), (0, "B1", "n1")], [])
+
+
+def test_a_job_inside_its_departments_guarantee_goes_before_outsiders_and_their_reservations():
+    story = Story(racks(2), [team("x", 8), team("A", 0, parent="x"), team("B", 8)])
+    story.running("Bx", "1x8", "n1")
+    story.submit("B1", "2x8")
+    story.at(30).submit("B2", "1x1", saves_on_notice=True)
+    story.submit("A1", "1x8")
+    assert started(story.through(30)) == ["A1"]

@@ -172,8 +172,10 @@ def test_preemption_never_loops(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_feasible_job_starts_though_others_keep_arriving(seed):
+    """Owners may keep their guarantees busy for ever, so after ten hours only Z, which has none, goes on submitting."""
     chance = Random(seed)
     story = random_story(chance)
+    story.tenants.append(Tenant("Z", {node.pool: Quota(0) for node in story.nodes}))
     for minute in range(1, 15):
         submit_random(story, chance, minutes=45)
         story.at(minute)
@@ -181,7 +183,8 @@ def test_every_feasible_job_starts_though_others_keep_arriving(seed):
     first = {name for name, job in story.jobs.items() if not why_never(snapshot, job)}
     while first - {name for _, name, _ in story.starts} and story.now < 6000 * MINUTE:
         while len(story.waiting) < len(first) + 4:
-            story.submit(f"{chance.choice('ABCDEF')}{len(story.jobs)}", "1x1", LOW, minutes=chance.choice([20, 50]))
+            teams = "ABCDEFZ" if story.now < 600 * MINUTE else "Z"
+            story.submit(f"{chance.choice(teams)}{len(story.jobs)}", "1x1", LOW, minutes=chance.choice([20, 50]))
             if len(story.jobs) > 5000:
                 break
         story.at(story.now / MINUTE + 10, step=10)

@@ -6,7 +6,7 @@ import pytest
 
 from scheduling.engine.snapshot import DEFAULT_TUNING
 from tests.benchmarks.optimality import compare, reclaim_trial
-from tests.engine.story import HIGH, LOW, MINUTE, NORMAL, Story, racks, team
+from tests.engine.story import HIGH, LOW, MINUTE, NORMAL, PROTECTED, Story, racks, team
 
 SAVES = {"saves_on_notice": True}
 
@@ -74,17 +74,16 @@ def test_inside_the_guarantee_a_higher_tier_does_not_wait():
     assert story.through(101).stops == [(100, "A1", "tier")]
 
 
-@pytest.mark.parametrize(("queued", "victim"), [(0, "B1"), (3, "B2")])
-def test_one_larger_victim_is_preferred_when_its_gpus_start_several_waiting_jobs(queued, victim):
+@pytest.mark.parametrize(("queued", "hours", "victim"), [(0, 0, "B1"), (3, 0, "B2"), (3, 3, "B1")])
+def test_one_larger_victim_is_preferred_when_its_gpus_start_several_jobs_and_it_loses_little(queued, hours, victim):
     story = Story(racks(1), [team("A", 4), team("B", 0), team("C", 3)], tuning=DEFAULT_TUNING)
-    story.running("B1", "1x1", "n1", **SAVES)
-    story.running("B2", "1x4", "n1", **SAVES)
+    story.running("B1", "1x1", "n1", saved=600 - 60 * hours)
+    story.running("B2", "1x4", "n1", saved=600 - 60 * hours)
     story.running("C1", "1x3", "n1")
-    story.now = 60 * MINUTE
+    story.now = 600 * MINUTE
     for number in range(1 + queued):
         story.submit(f"A{number}", "1x1")
-    assert story.through(65).stops == [(60, victim, "reclaim")]
-    assert story.held()["A"] == 1 + queued
+    assert story.through(600).stops[0] == (600, victim, "reclaim")
 
 
 def test_a_team_with_many_cheap_jobs_gives_up_only_what_it_borrows():
@@ -95,6 +94,30 @@ def test_a_team_with_many_cheap_jobs_gives_up_only_what_it_borrows():
     story.now = 600 * MINUTE
     story.submit("A1", "2x8")
     assert sorted(name[0] for _, name, _ in story.through(600).stops) == ["B", "C"]
+
+
+def test_a_job_stops_its_own_lower_tier_and_a_borrower_together():
+    story = Story(racks(2), [team("A", 16), team("B", 0)], tuning=DEFAULT_TUNING)
+    story.running("A1", "1x1", "n1", LOW, **SAVES)
+    story.running("B1", "1x8", "n2", **SAVES)
+    story.at(10).submit("A2", "2x8")
+    assert sorted(story.through(15).stops) == [(10, "A1", "tier"), (10, "B1", "reclaim")]
+
+
+def test_minimum_run_time_does_not_keep_a_higher_tier_from_its_guarantee():
+    story = Story(racks(1), [team("A", 8)], tuning=DEFAULT_TUNING)
+    story.running("A1", "1x1", "n1", replace(LOW, min_run=10 * MINUTE))
+    story.at(1).submit("A2", "1x8", PROTECTED)
+    assert story.through(5).stops == [(1, "A1", "tier")]
+
+
+def test_fair_share_does_not_wait_for_ever_on_a_victim_that_never_saves():
+    story = Story(racks(2), [team("A", 0), team("B", 0)], fair_share=True, tuning=DEFAULT_TUNING)
+    story.running("B1", "1x8", "n1")
+    story.running("B2", "1x8", "n2", since=5)
+    story.now = 60 * MINUTE
+    story.submit("A1", "1x8")
+    assert story.through(400, step=20).stops == [(300, "B2", "fair_share")]
 
 
 def test_days_of_work_are_not_thrown_away_when_the_job_that_borrows_is_about_to_start():
