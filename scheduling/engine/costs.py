@@ -1,5 +1,6 @@
 """What stopping, spreading and waiting cost, all in GPU-seconds, so that they can be weighed against each other."""
 
+from scheduling.engine.fleet import Fleet
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job, Pool, Run
 
@@ -47,3 +48,8 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
     """The most that a borrower's start may cost: as much as it has lost by waiting."""
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
+
+
+def waits_for_luck(job: Job, fleet: Fleet, now: float, tuning: Tuning) -> bool:
+    """Forcing a way in costs others dearly, and in a large pool a job mostly gets in without."""
+    return now - job.queued_at < tuning.patience and 2 * fleet.charge(job) < fleet.total.gpus

@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 
 from scheduling.engine.auction import seatings
-from scheduling.engine.costs import allowance, spread_cost
+from scheduling.engine.costs import allowance, spread_cost, waits_for_luck
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
 from scheduling.engine.ledger import ACROSS_POOLS, Bar, Barrier
@@ -49,12 +49,6 @@ def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     return max(job.queued_at + patience, job.not_before or 0)
 
 
-def _waits_for_luck(snapshot: Snapshot, job: Job, pool: str, now: float) -> bool:
-    """Draining nodes with no end in sight costs others dearly, and in a large pool a gang mostly gets in without."""
-    fleet = snapshot.fleets[pool]
-    return now - job.queued_at < snapshot.tuning.patience and 2 * fleet.charge(job) < fleet.total.gpus
-
-
 def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
     """The oldest of each shape that has waited too long, in the order in which they became overdue."""
     due = [
@@ -81,7 +75,7 @@ def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
             if key not in found and (reservation := _of_quota(snapshot, job, home, now, barrier)):
                 found[key] = reservation
     if not any(run.job.time_limit for run in snapshot.foreseeable.values()):  # no end is known, so spare the search
-        allowed = [job for job in allowed if not _waits_for_luck(snapshot, job, pool, now)]
+        allowed = [job for job in allowed if not waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)]
     of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
     return [*found.values(), *filter(None, [of_nodes])]
 
@@ -104,7 +98,7 @@ def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job
         standing(job)
         for queue in snapshot.queues.values()
         if pool in (job := queue[0]).pools
-        and (overdue_at(snapshot, job, pool) > now or _waits_for_luck(snapshot, job, pool, now))
+        and (overdue_at(snapshot, job, pool) > now or waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning))
         and not snapshot.ledger.barrier(job, pool)
     ]
     for job in sorted(allowed, key=standing):
@@ -145,7 +139,7 @@ def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservatio
     if toll > allowance(job, now, snapshot.tuning):
         return None  # it would not start that far spread out yet, and the nodes would stand idle
     longest = max(waits[host][count - 1] for host, count in counts.items())
-    if longest >= UNKNOWN_WAIT and _waits_for_luck(snapshot, job, pool, now):
+    if longest >= UNKNOWN_WAIT and waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning):
         return None
     return Reservation(job, now + longest if longest < UNKNOWN_WAIT else inf, frozenset(counts))
 
@@ -194,7 +188,11 @@ def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barr
     if barrier.bar is Bar.BUDGET or barrier.wanted > barrier.allowed or not _could_run(snapshot, job, pool):
         return None
     ready_at = _room_under(snapshot, job, pool, now, barrier)
-    if ready_at == inf and barrier.tenant != job.tenant and _waits_for_luck(snapshot, job, pool, now):
+    if (
+        ready_at == inf
+        and barrier.tenant != job.tenant
+        and waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)
+    ):
         return None  # it would hold up other teams
     return Reservation(job, ready_at, barrier=barrier)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from scheduling.engine.costs import unsaved_work
+from scheduling.engine.costs import unsaved_work, waits_for_luck
 from scheduling.engine.decisions import Stop, Why
 from scheduling.engine.ledger import Account
 from scheduling.engine.snapshot import Snapshot
-from scheduling.engine.types import Job, Run
+from scheduling.engine.types import Job, Run, Tier
 
 
 class Rights:
@@ -22,9 +22,8 @@ class Rights:
         self.lower_tiers = sum(gpus for rank, gpus in self.team.by_priority.items() if rank < claimant.tier.priority)
         # A team that borrows already could only come inside by stopping more of its own than the claimant needs.
         would_fit = not self.team.borrowed and self.team.used - self.lower_tiers + self.wanted <= self.team.guaranteed
-        needs_others = self.lower_tiers + snapshot.fleets[pool].free_gpus < self.wanted
-        has_waited = now - claimant.queued_at >= snapshot.tuning.patience
-        self._inside_but_for_lower_tiers = would_fit and (needs_others or has_waited or self.entitled)
+        is_urgent = self.entitled or not waits_for_luck(claimant, snapshot.fleets[pool], now, snapshot.tuning)
+        self._inside_but_for_lower_tiers = would_fit and is_urgent
 
     def could_free(self, gpus: int) -> bool:
         """A quick test that is never wrong when it says no."""
@@ -92,11 +91,16 @@ class Rights:
             return Why.BACKFILL
         if over_team is Why.RECLAIM:
             return Why.RECLAIM if tier.preemptible or account.unborrowable > account.guaranteed else None
-        if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self.entitled):
+        if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self._overrides_min_run(tier)):
             return None
         if account is self.team:
             return Why.TIER if tier.priority < self.claimant.tier.priority else None
         return over_team
+
+    def _overrides_min_run(self, victims: Tier) -> bool:
+        """Or a stream of short jobs of a lower tier could keep a job from its guarantee."""
+        claimant = self.claimant
+        return self.entitled and (not claimant.tier.can_borrow or self.now - claimant.queued_at >= victims.min_run)
 
     def _over_team(self, account: Account) -> Why | None:
         if account is self.team or account.used <= account.guaranteed:
