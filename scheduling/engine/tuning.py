@@ -38,7 +38,7 @@ class Tuning:
     slowdown_per_wider_level: float = 0.10
     spread_if_saves: float = HOUR
     spread_if_periodic: float = 6 * HOUR
-    spread_if_fixed: float = 48 * HOUR
+    spread_if_fixed: float = 96 * HOUR
     regather_horizon: float = 2 * HOUR
 
     # Who may use reserved nodes: a job whose limit is this short, or one that saves and has had fewer stops.
