@@ -97,9 +97,7 @@ class Admission:
         if not may_stop or ahead:
             return free
         avoid = reserved.hosts if reserved and not self.may_pass(job, reserved) else NOWHERE
-        search = partial(
-            RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, entitled=entitled, avoid=avoid
-        )
+        search = partial(RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, avoid=avoid)
         room = search().cheapest(below=toll)
         if not (room or free) and Rights(self.snapshot, job, self.pool, self.now).is_crowded_by_its_own():
             room = search(after_its_own=True).cheapest()

@@ -45,16 +45,16 @@ class RoomSearch:
         now: float,
         *,
         budget: float,
-        entitled: bool = False,
         avoid: Collection[Host] = (),
         relocating: bool = False,
         after_its_own: bool = False,
     ) -> None:
-        """`entitled`: inside its guarantee. `relocating`: it is running already, and may only move others."""
+        """`relocating`: it is running already, and may only move others."""
         self.snapshot, self.job, self.pool, self.now = snapshot, job, pool, now
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
-        self.budget, self.entitled, self.avoid, self.relocating = budget, entitled, avoid, relocating
+        self.budget, self.avoid, self.relocating = budget, avoid, relocating
         self.rights = Rights(snapshot, job, pool, now)
+        self.entitled = self.rights.entitled and not relocating
         self.evictable = [] if relocating else self._evictable(after_its_own)
         self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
 
