@@ -1,0 +1,64 @@
+"""All that Fairway may do in a cluster. The Helm chart grants these rules and `doctor` checks them."""
+
+from scheduling.manifests.names import Manifest
+
+TEAM_ROLE = "fairway-team"
+KUEUE_CONFIG, KUEUE_DEPLOYMENT = "kueue-manager-config", "kueue-controller-manager"
+VOLCANO_CONFIG, VOLCANO_DEPLOYMENT = "volcano-scheduler-configmap", "volcano-scheduler"
+
+KEEP = "list create patch delete"  # what it takes to apply an object and prune it
+
+
+def rule(group: str, resources: str, verbs: str, name: str = "") -> Manifest:
+    """`resources` and `verbs` have spaces between their items."""
+    only = {"resourceNames": [name]} if name else {}
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split(), **only}
+
+
+ALWAYS = (
+    rule("", "nodes", "get list watch"),
+    rule("", "namespaces", "get list watch create patch"),
+    rule("", "pods", "list watch create patch delete deletecollection"),  # created only in dry runs
+    rule("", "pods/log", "get"),
+    rule("", "secrets", "create"),
+    rule("", "resourcequotas services", f"{KEEP} watch"),
+    rule("", "limitranges", KEEP),
+    rule("batch", "jobs", "get list watch create patch deletecollection"),
+    rule("policy", "poddisruptionbudgets", f"{KEEP} watch"),
+    rule("scheduling.k8s.io", "priorityclasses", KEEP),
+    rule("networking.k8s.io", "networkpolicies", KEEP),
+    rule("admissionregistration.k8s.io", "validatingadmissionpolicies validatingadmissionpolicybindings", KEEP),
+    rule("rbac.authorization.k8s.io", "roles rolebindings", "list"),
+    rule("rbac.authorization.k8s.io", "rolebindings", "create patch delete", TEAM_ROLE),
+    rule("rbac.authorization.k8s.io", "roles", "create patch delete escalate bind", TEAM_ROLE),
+)
+BY_QUEUEING = {
+    "native": (),
+    "kueue": (
+        rule("", "nodes", "patch"),  # a label pins a job made with kubectl
+        rule("", "events", "create"),
+        rule("", "configmaps", "get", KUEUE_CONFIG),
+        rule("apps", "deployments", "get", KUEUE_DEPLOYMENT),
+        rule(
+            "kueue.x-k8s.io",
+            "admissionchecks clusterqueues cohorts localqueues resourceflavors workloadpriorityclasses",
+            KEEP,
+        ),
+        rule("kueue.x-k8s.io", "workloads", "get list watch patch"),
+        rule("kueue.x-k8s.io", "admissionchecks/status workloads/status", "patch"),
+        rule("jobset.x-k8s.io", "jobsets", "patch"),
+        rule("kubeflow.org", "pytorchjobs", "patch"),
+        rule("ray.io", "rayjobs", "patch"),
+    ),
+    "volcano": (
+        rule("", "configmaps", "get", VOLCANO_CONFIG),
+        rule("apps", "deployments", "get", VOLCANO_DEPLOYMENT),
+        rule("scheduling.volcano.sh", "queues", KEEP),
+        rule("scheduling.volcano.sh", "podgroups", "list create"),
+        rule("topology.volcano.sh", "hypernodes", KEEP),
+    ),
+}
+
+
+def rights(queueing: str) -> list[Manifest]:
+    return [*ALWAYS, *BY_QUEUEING[queueing]]
