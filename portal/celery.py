@@ -2,7 +2,9 @@
 
 import os
 
-from celery import Celery
+from celery import Celery, signals
+
+from portal import pulse
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
@@ -10,3 +12,10 @@ app = Celery("fairway")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 app.set_default()  # `current_app` is per thread, and requests are served by several
+
+signals.heartbeat_sent.connect(pulse.touch)
+
+
+@signals.beat_init.connect
+def _pulse_with_each_tick(**_: object) -> None:
+    signals.after_task_publish.connect(pulse.touch)

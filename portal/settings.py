@@ -1,23 +1,43 @@
 """Settings for both ways to run. All come from the environment; docs/operations.md lists them."""
 
+import os
 from typing import Any
+from urllib.parse import urlsplit
 
 import django_stubs_ext
 import environ
 
+from portal import servers
 from portal.datadir import ASSETS, data_dir, secret_key
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
 
 DATA_DIR = data_dir()
-SECRET_KEY = env.str("FAIRWAY_SECRET_KEY", "") or secret_key(DATA_DIR)
+# `env` would take a key that begins with $ for the name of another variable.
+SECRET_KEY = os.environ.get("FAIRWAY_SECRET_KEY") or secret_key(DATA_DIR)
 DEBUG = False
-ALLOWED_HOSTS = env.list("FAIRWAY_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])
 
 FAIRWAY_PUBLIC_URL = env.str("FAIRWAY_PUBLIC_URL", "")
 FAIRWAY_MAX_WAITING_JOBS = env.int("FAIRWAY_MAX_WAITING_JOBS", 100_000)
 FAIRWAY_CYCLE_SECONDS = env.float("FAIRWAY_CYCLE_SECONDS", 1.0)
+
+_public = urlsplit(FAIRWAY_PUBLIC_URL)
+ALLOWED_HOSTS = env.list(
+    "FAIRWAY_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]", *filter(None, [_public.hostname])]
+)
+if _public.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_HSTS_SECONDS = env.int("FAIRWAY_HSTS_SECONDS", 365 * 24 * 3600)
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _public.netloc
+    if _header := env.str("FAIRWAY_PROXY_HEADER", ""):
+        SECURE_PROXY_SSL_HEADER = (f"HTTP_{_header.upper().replace('-', '_')}", "https")
+        SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # these are called past the proxy
+    else:
+        # What the proxy has decrypted looks like plain HTTP, so any redirect would loop. It is left to the proxy.
+        SECURE_REDIRECT_EXEMPT = [""]
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -71,7 +91,7 @@ WHITENOISE_USE_FINDERS = True
 
 DATABASES: dict[str, dict[str, Any]]
 if env.str("DATABASE_URL", ""):
-    DATABASES = {"default": env.db("DATABASE_URL")}
+    DATABASES = {"default": servers.database(env.str("DATABASE_URL"))}
 else:
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "fairway.sqlite3"}}
 DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
@@ -84,13 +104,19 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-REDIS_URL = env.str("REDIS_URL", "")
+REDIS_URL = servers.redis(env.str("REDIS_URL", ""))
 if REDIS_URL:
     CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
 CELERY_BROKER_URL = REDIS_URL or "memory://localhost"
-CELERY_BROKER_TRANSPORT_OPTIONS = {} if REDIS_URL else {"polling_interval": 0.05}
+CELERY_BROKER_TRANSPORT_OPTIONS = (
+    {"socket_timeout": servers.TIMEOUT_S, "socket_connect_timeout": servers.TIMEOUT_S, "socket_keepalive": True}
+    if REDIS_URL
+    else {"polling_interval": 0.05}
+)
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a busy worker leaves cycles to the others
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # the default keeps a file of its last runs
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "scheduling.tasks.tick", "schedule": FAIRWAY_CYCLE_SECONDS, "options": {"expires": 30}},
 }
@@ -103,7 +129,6 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/"
 LOGOUT_REDIRECT_URL = "login"
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = FAIRWAY_PUBLIC_URL.startswith("https://")
 CSRF_TRUSTED_ORIGINS = [FAIRWAY_PUBLIC_URL.rstrip("/")] if FAIRWAY_PUBLIC_URL else []
 CSRF_FAILURE_VIEW = "portal.errors.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 1024 * 1024

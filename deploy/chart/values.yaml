@@ -1,5 +1,82 @@
+# docs/deployment.md is the manual.
+
+image:
+  repository: fairway  # build deploy/Dockerfile and push it where your nodes can pull
+  tag: ""              # empty: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []      # names
+
+# A Secret that you make, with the keys DATABASE_URL, REDIS_URL and FAIRWAY_SECRET_KEY.
+existingSecret: fairway
+
+# Where browsers and jobs reach the portal, such as https://fairway.example.com.
+# Empty: the Service, over plain HTTP and from this cluster only.
+publicUrl: ""
+# The header in which the proxy says "https". Requests without it are redirected to an https publicUrl.
+# Empty if the proxy sets none, or passes on a client's.
+proxyHeader: X-Forwarded-Proto
+extraHosts: []  # names to answer to, besides publicUrl's, the Service's and the pod's
+logLevel: WARNING
+
 rbac:
   # false if Fairway manages only other clusters: the workers then get no rights and no token here.
   create: true
   # That of this cluster in the platform file: native, kueue or volcano.
   queueing: native
+
+web:
+  replicas: 2
+  processes: 2
+  threads: 4
+  address: 0.0.0.0  # "[::]" on an IPv6 cluster
+  port: 8000
+  resources:
+    requests: {cpu: 250m, memory: 384Mi}
+    limits: {memory: 1Gi}
+
+worker:
+  replicas: 2
+  threads: 8  # a cluster that hangs holds one, so keep more than there are clusters
+  # Other clusters, as NAME: SECRET. The Secret's keys become files in /etc/fairway/clusters/NAME/.
+  kubeconfigs: {}
+  serviceAccountAnnotations: {}
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+beat:
+  resources:
+    requests: {cpu: 25m, memory: 128Mi}
+    limits: {memory: 256Mi}
+
+migrate:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+service:
+  type: ClusterIP
+  port: 80
+  annotations: {}
+
+ingress:  # for publicUrl's host
+  enabled: false
+  className: ""
+  tlsSecret: ""  # empty if the certificate is the controller's or the load balancer's
+  annotations: {}
+
+# The rest applies to every pod. What it refers to must exist before the install, as the migration runs first.
+extraEnv: []
+extraVolumes: []  # such as the database's certificate authority
+extraVolumeMounts: []
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

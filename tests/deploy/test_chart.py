@@ -1,7 +1,17 @@
+import os
+import time
+
 import pytest
 
 from scheduling.manifests.rights import BY_QUEUEING, rights
-from tests.deploy.chart import NAMESPACE, Rendered
+from tests.deploy.chart import COMPONENTS, FULL, HOST, NAMESPACE, Rendered, render
+from tests.deploy.pods import Pod, new_secret
+from tests.outside import ROOT
+
+
+@pytest.fixture(scope="module")
+def chart():
+    return Rendered(FULL)
 
 
 @pytest.mark.parametrize("queueing", BY_QUEUEING)
@@ -12,3 +22,95 @@ def test_the_worker_alone_gets_the_rights_that_fairway_lists(queueing):
     assert role["rules"] == rights(queueing)
     assert binding["roleRef"]["name"] == role["metadata"]["name"]
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "fairway-worker", "namespace": NAMESPACE}]
+
+
+def test_credentials_reach_the_worker_alone(chart):
+    def credentials(component):
+        spec = chart.template(component)["spec"]
+        mounted = [volume["secret"]["secretName"] for volume in spec["volumes"] if "secret" in volume]
+        return spec.get("serviceAccountName"), spec["automountServiceAccountToken"], mounted
+
+    assert credentials("worker") == ("fairway-worker", True, ["east-access", "west-access"])
+    assert [credentials(component) for component in ("web", "beat", "migrate")] == [(None, False, [])] * 3
+
+
+def test_a_portal_for_other_clusters_has_no_rights_in_its_own():
+    chart = Rendered({"rbac": {"create": False}})
+
+    assert chart.all("ClusterRole") == chart.all("ClusterRoleBinding") == []
+    assert chart.template("worker")["spec"]["automountServiceAccountToken"] is False
+
+
+def test_no_pod_can_write_its_image(chart):
+    for component in COMPONENTS:
+        (container,) = chart.template(component)["spec"]["containers"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_service_and_the_budget_select_the_web_pods_alone(chart):
+    labels = {component: chart.template(component)["metadata"]["labels"] for component in COMPONENTS}
+    for selector in (
+        chart.one("Service")["spec"]["selector"],
+        chart.one("PodDisruptionBudget")["spec"]["selector"]["matchLabels"],
+    ):
+        assert [component for component in COMPONENTS if selector.items() <= labels[component].items()] == ["web"]
+
+
+def test_the_ingress_serves_the_public_host():
+    spec = Rendered(FULL | {"publicUrl": f"https://{HOST}:8443"}).one("Ingress")["spec"]
+
+    assert (spec["rules"][0]["host"], spec["tls"][0]["hosts"]) == (HOST, [HOST])
+
+
+def test_an_upgrade_with_the_same_values_changes_nothing(chart):
+    assert Rendered(FULL).objects == chart.objects
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"rbac": {"queueing": "slurm"}}, "volcano"),
+        ({"publicUrl": HOST}, "publicUrl"),
+        ({"publicUrl": f"https://{HOST}/portal"}, "publicUrl"),
+        ({"existingSecret": ""}, "existingSecret"),
+        ({"beat": {"replicas": 2}}, "replicas"),
+        ({"workers": {"replicas": 2}}, "workers"),
+        ({"worker": {"threads": 1}}, "threads"),
+        ({"worker": {"kubeconfigs": {"../east": "access"}}}, "../east"),
+        ({"ingress": {"enabled": True}}, "ingress.enabled needs publicUrl"),
+        ({"ingress": {"enabled": True, "tlsSecret": "tls"}, "publicUrl": f"http://{HOST}"}, "begins with https://"),
+    ],
+)
+def test_bad_values_are_refused(values, message):
+    done = render(values)
+
+    assert done.returncode
+    assert message in done.stderr
+
+
+def test_an_empty_setting_stops_the_release(chart, tmp_path):
+    pod = Pod(chart.template("migrate"), new_secret(), tmp_path)
+
+    done = pod.run(*pod.container["command"])
+    assert done.returncode
+    assert "DATABASE_URL: is empty" in done.stderr
+
+
+def test_the_deployment_check_is_clean(chart, tmp_path):
+    pod = Pod(chart.template("web"), new_secret(), tmp_path)
+
+    done = pod.run("python", ROOT / "manage.py", "check", "--deploy", "--fail-level", "WARNING")
+    assert "no issues (0 silenced)" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("component", ["worker", "beat"])
+def test_probes_fail_without_a_recent_pulse(chart, tmp_path, component):
+    pod = Pod(chart.template(component), new_secret(), tmp_path)
+    assert not pod.passes("startup")
+
+    pod.pulse.touch()
+    os.utime(pod.pulse, (0, time.time() - 90))
+    assert (pod.passes("readiness"), pod.passes("liveness")) == (False, True)
+
+    os.utime(pod.pulse, (0, time.time() - 300))
+    assert not pod.passes("liveness")

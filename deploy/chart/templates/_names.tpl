@@ -13,3 +13,15 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{- define "fairway.serviceHost" -}}
+{{ include "fairway.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "fairway.url" -}}
+{{ .Values.publicUrl | trimSuffix "/" | default (printf "http://%s:%v" (include "fairway.serviceHost" .) .Values.service.port) }}
+{{- end }}
+
+{{- define "fairway.host" -}}
+{{ regexReplaceAll ":[0-9]+$" (urlParse (include "fairway.url" .)).host "" | lower }}
+{{- end }}

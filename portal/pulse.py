@@ -1,0 +1,29 @@
+"""A probe for Celery's processes, which serve no HTTP: `python -m portal.pulse SECONDS`.
+
+A worker touches FAIRWAY_PULSE_FILE while its loop turns and reaches the broker, and beat whenever it has sent a tick.
+Neither waits for a task, so a cluster that is down fails no probe. Probes run often, so this loads no Django.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def touch(**_: object) -> None:
+    if path := os.environ.get("FAIRWAY_PULSE_FILE"):
+        Path(path).touch()
+
+
+def complaint(most_age_s: float) -> str | None:
+    if not (path := os.environ.get("FAIRWAY_PULSE_FILE")):
+        return "FAIRWAY_PULSE_FILE is not set."
+    try:
+        age_s = time.time() - Path(path).stat().st_mtime
+    except FileNotFoundError:
+        return "No pulse yet: the process has not reached Redis."
+    return f"No pulse for {age_s:.0f} s: the process is stuck, or cannot reach Redis." if age_s > most_age_s else None
+
+
+if __name__ == "__main__":
+    sys.exit(complaint(float(sys.argv[1])))
