@@ -9,11 +9,22 @@ import urllib3
 
 KUEUE_CLUSTER_WIDE = ("clusterqueues", "cohorts", "resourceflavors", "admissionchecks", "workloadpriorityclasses")
 KUEUE_NAMESPACED = ("workloads", "localqueues")
+POLICIES = ("validatingadmissionpolicybindings", "validatingadmissionpolicies")
+WEBHOOKS = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
 GROUPS = {
     "jobs": "batch/v1",
+    "deployments": "apps/v1",
     "priorityclasses": "scheduling.k8s.io/v1",
+    "networkpolicies": "networking.k8s.io/v1",
+    "poddisruptionbudgets": "policy/v1",
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
-    **dict.fromkeys(("clusterroles", "clusterrolebindings"), "rbac.authorization.k8s.io/v1"),
+    "jobsets": "jobset.x-k8s.io/v1alpha2",
+    "pytorchjobs": "kubeflow.org/v1",
+    "hypernodes": "topology.volcano.sh/v1alpha1",
+    **dict.fromkeys(("rayjobs", "rayclusters"), "ray.io/v1"),
+    **dict.fromkeys(("queues", "podgroups"), "scheduling.volcano.sh/v1beta1"),
+    **dict.fromkeys(POLICIES + WEBHOOKS, "admissionregistration.k8s.io/v1"),
+    **dict.fromkeys(("clusterroles", "clusterrolebindings", "roles", "rolebindings"), "rbac.authorization.k8s.io/v1"),
     **dict.fromkeys(KUEUE_CLUSTER_WIDE + KUEUE_NAMESPACED, "kueue.x-k8s.io/v1beta2"),
 }
 MERGE = "application/merge-patch+json"
@@ -25,6 +36,7 @@ class ApiError(Exception):
     def __init__(self, status, text):
         super().__init__(f"{status}: {text}")
         self.status = status
+        self.is_denial = "denied request" in text or "denied the request" in text
 
 
 class Client:
@@ -33,7 +45,7 @@ class Client:
     def __init__(self, url, token, certificate):
         self.url = url
         self.token = token
-        self.pool = urllib3.PoolManager(ca_certs=str(certificate), retries=False, timeout=60, maxsize=4)
+        self.pool = urllib3.PoolManager(ca_certs=str(certificate), retries=False, timeout=60, maxsize=32)
 
     def get(self, plural, name, namespace=None):
         try:
@@ -46,8 +58,12 @@ class Client:
     def list(self, plural, namespace=None, labels=None):
         return self.request("GET", f"{path(plural, namespace)}?{selector(labels)}")["items"]
 
-    def create(self, plural, body):
-        return self.request("POST", path(plural, body["metadata"].get("namespace")), body)
+    def create(self, plural, body, dry_run=False):
+        query = "?dryRun=All" if dry_run else ""
+        return self.request("POST", path(plural, body["metadata"].get("namespace")) + query, body)
+
+    def replace(self, plural, obj, subresource=None):
+        return self.request("PUT", path_of(plural, obj, subresource), obj)
 
     def patch(self, plural, obj, patch, subresource=None, content_type=MERGE):
         return self.request("PATCH", path_of(plural, obj, subresource), patch, content_type)
@@ -58,6 +74,18 @@ class Client:
     def delete_all(self, plural, namespace=None, labels=None):
         options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         return self.request("DELETE", f"{path(plural, namespace)}?{selector(labels)}", options)
+
+    def watch(self, plural, version):
+        """Yields events until the server ends the watch."""
+        url = f"{self.url}{path(plural)}?watch=1&resourceVersion={version}"
+        headers = {"Authorization": f"Bearer {self.token}"}
+        with self.pool.request("GET", url, headers=headers, preload_content=False, timeout=None) as response:
+            if response.status >= 300:
+                raise ApiError(response.status, response.data.decode())
+            rest = b""
+            for chunk in response.stream():
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from map(json.loads, lines)
 
     def request(self, method, url, body=None, content_type="application/json"):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
@@ -85,15 +113,32 @@ def timestamp():
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def is_true(obj, condition):
-    conditions = obj.get("status", {}).get("conditions") or ()
-    return any(found["type"] == condition and found["status"] == "True" for found in conditions)
+def condition(obj, name):
+    """Empty if the object has no such condition."""
+    return next((found for found in obj.get("status", {}).get("conditions") or () if found["type"] == name), {})
+
+
+def is_true(obj, name):
+    return condition(obj, name).get("status") == "True"
 
 
 def eventually(check, what="the condition"):
     """Call `check` until it returns something true, and return that."""
     deadline = time.monotonic() + PATIENCE_S
+    pause = 0.01
     while not (result := check()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(0.1, pause * 1.5)
     return result
+
+
+def refuses(client, plural, body):
+    """Whether an admission policy or a webhook denies this object. Nothing is created."""
+    try:
+        client.create(plural, body, dry_run=True)
+    except ApiError as error:
+        if not error.is_denial:
+            raise
+        return True
+    return False

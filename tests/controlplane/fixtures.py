@@ -1,11 +1,15 @@
 """A pytest plugin: a real Kubernetes control plane, with fake Nodes under it."""
 
+import os
+
 import pytest
 
 from tests.controlplane.fleet import Fleet, sweep
 from tests.controlplane.kubelet import Kubelet
 from tests.controlplane.kueue import Kueue
+from tests.controlplane.operators import Operators
 from tests.controlplane.plane import running_control_plane
+from tests.controlplane.real_kueue import real_kueue
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +23,7 @@ def fleet(control_plane):
     """A clean cluster of four 8-GPU nodes in two racks, with a kubelet that the test can steer."""
     client = control_plane.client
     try:
-        with Kubelet(client) as kubelet:
+        with Kubelet(control_plane) as kubelet:
             fleet = Fleet(client, kubelet)
             fleet.add_nodes(4)
             yield fleet
@@ -28,7 +32,15 @@ def fleet(control_plane):
 
 
 @pytest.fixture
-def kueue(fleet):
-    """The stand-in for Kueue's controller, running."""
-    with Kueue(fleet.client) as controller:
+def kueue(control_plane, fleet):
+    """Kueue's controller, running: the binary that FAIRWAY_TEST_KUEUE names, or else the stand-in."""
+    executable = os.environ.get("FAIRWAY_TEST_KUEUE")
+    with real_kueue(control_plane, executable) if executable else Kueue(control_plane) as controller:
+        yield controller
+
+
+@pytest.fixture
+def operators(control_plane, fleet):
+    """The stand-ins for the operators of JobSets, PyTorchJobs and RayJobs, running."""
+    with Operators(control_plane) as controller:
         yield controller

@@ -1,6 +1,17 @@
 """Fake Nodes on the test control plane, and the sweep that leaves it clean for the next test."""
 
-from tests.controlplane.client import KUEUE_CLUSTER_WIDE, KUEUE_NAMESPACED, eventually, path_of
+import secrets
+from contextlib import suppress
+
+from tests.controlplane.client import (
+    KUEUE_CLUSTER_WIDE,
+    KUEUE_NAMESPACED,
+    POLICIES,
+    ApiError,
+    eventually,
+    path_of,
+    refuses,
+)
 
 MODEL = "H100-80GB"
 MODEL_LABEL = "nvidia.com/gpu.product"
@@ -8,7 +19,14 @@ RACK_LABEL = "example.com/rack"
 RANK = "batch.kubernetes.io/job-completion-index"
 
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
-NAMESPACED = ("jobs", "pods", "secrets", "services", "resourcequotas", "limitranges", "persistentvolumeclaims")
+# Owners come before what they make.
+NAMESPACED = (
+    *("jobsets", "pytorchjobs", "rayjobs", "rayclusters", "deployments", "jobs", "pods", "podgroups"),
+    *KUEUE_NAMESPACED,
+    *("secrets", "configmaps", "services", "resourcequotas", "limitranges", "persistentvolumeclaims"),
+    *("roles", "rolebindings", "networkpolicies", "poddisruptionbudgets", "serviceaccounts", "events"),
+)
+CLUSTER_WIDE = ("nodes", "persistentvolumes", "queues", "hypernodes", *KUEUE_CLUSTER_WIDE)
 
 
 class Fleet:
@@ -22,11 +40,15 @@ class Fleet:
         first = len(self.nodes)
         for index in range(first, first + count):
             labels = {"kubernetes.io/hostname": f"host-{index}", RACK_LABEL: f"rack-{index // nodes_per_rack}"}
-            resources = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+            resources = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "2Ti", "pods": "110"}
             if gpus:
                 labels[MODEL_LABEL] = model
                 resources["nvidia.com/gpu"] = str(gpus)
-            status = {"capacity": resources, "conditions": [{"type": "Ready", "status": "True"}]}
+            status = {
+                "capacity": resources,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                **self.kubelet.endpoint,
+            }
             node = self.client.create(
                 "nodes", {"metadata": {"name": f"node-{index}", "labels": labels}, "status": status}
             )
@@ -52,6 +74,22 @@ class Fleet:
         """A namespace takes no pods until it has its ServiceAccount."""
         eventually(lambda: self.client.get("serviceaccounts", "default", name), f"the namespace {name}")
 
+    def wait_for_policies(self):
+        """The API server takes up to a second to heed a change of admission policies. Returns once it has."""
+        name = f"marker-{secrets.token_hex(4)}"
+        meta = {"name": name}
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
+        policy = {
+            "matchConstraints": {"resourceRules": [{**rule, "resourceNames": [name]}]},
+            "validations": [{"expression": "false"}],
+        }
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        for plural, spec in zip(POLICIES, (binding, policy), strict=True):
+            self.client.create(plural, {"metadata": meta, "spec": spec})
+        eventually(lambda: refuses(self.client, "configmaps", {"metadata": {**meta, "namespace": "default"}}), name)
+        for plural in POLICIES:
+            self.client.delete(plural, {"metadata": meta})
+
     def evict(self, pod):
         """As a drain does."""
         meta = {key: pod["metadata"][key] for key in ("name", "namespace")}
@@ -67,19 +105,35 @@ def environment(pod):
 
 def sweep(client):
     """Does the namespace controller's work, which would take it several seconds a test."""
-    for namespace in client.list("namespaces"):
-        name = namespace["metadata"]["name"]
-        if name in SYSTEM_NAMESPACES:
-            continue
-        terminating = client.delete("namespaces", namespace)  # from here on nothing can be created in it
-        eventually(lambda name=name: _empty(client, name), f"{name} to empty")
-        client.request("PUT", path_of("namespaces", namespace, "finalize"), {**terminating, "spec": {}})
-    for plural in ("nodes", "persistentvolumes", *KUEUE_CLUSTER_WIDE):
+    for plural in POLICIES:
         client.delete_all(plural)
-    client.delete_all("priorityclasses", labels="fairway.internal/owner")
+    # From its deletion on, nothing can be created in a namespace.
+    namespaces = [found for found in client.list("namespaces") if found["metadata"]["name"] not in SYSTEM_NAMESPACES]
+    namespaces = [client.delete("namespaces", namespace) for namespace in namespaces]
+    for namespace in namespaces:
+        _empty(client, NAMESPACED, namespace["metadata"]["name"])
+        client.replace("namespaces", {**namespace, "spec": {}}, "finalize")
+    _empty(client, CLUSTER_WIDE)
+    for found in client.list("priorityclasses"):
+        if not found["metadata"]["name"].startswith("system-"):
+            client.delete("priorityclasses", found)
 
 
-def _empty(client, namespace):
-    """Deletes what the namespace holds. True if that was nothing."""
-    kinds = (*NAMESPACED, *KUEUE_NAMESPACED, "serviceaccounts")
-    return not sum(len(client.delete_all(plural, namespace)["items"]) for plural in kinds)
+def _empty(client, plurals, namespace=None):
+    left = list(plurals)
+
+    def is_empty():
+        left[:] = [plural for plural in left if _delete(client, plural, namespace)]
+        return not left
+
+    eventually(is_empty, f"{namespace or 'the cluster'} to empty")
+
+
+def _delete(client, plural, namespace):
+    """True if there was anything to delete."""
+    objects = client.delete_all(plural, namespace)["items"]
+    for obj in objects:
+        if obj["metadata"].get("finalizers"):
+            with suppress(ApiError):  # gone already, or guarded by a policy that the server has yet to forget
+                client.patch(plural, obj, {"metadata": {"finalizers": None}})
+    return bool(objects)

@@ -1,19 +1,35 @@
 """A fake kubelet for every Node: bound pods run at once, and deleted pods end at once, unless a test says otherwise."""
 
+from collections import defaultdict
+
 from tests.controlplane.client import STRATEGIC_MERGE, is_true, timestamp
 from tests.controlplane.controller import Controller
 
+BACKING_OFF = {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}
+
 
 class Kubelet(Controller):
-    def __init__(self, client):
-        super().__init__(client)
+    watches = ("nodes", "pods")
+
+    def __init__(self, plane):
+        super().__init__(plane)
         self.exit_code_on_sigterm = 143
         self.unpullable_images = set()
+        self.endpoint = {  # for a Node's status: where the API server asks for logs
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": plane.server.server_port}},
+        }
         self._held = set()
+        self._logs = defaultdict(str)
+        plane.server.routes["containerLogs"] = self._serve_log
+
+    def write_log(self, pod, text, container=None):
+        """Appends to the log of a container, by default the first."""
+        self._logs[pod["metadata"]["uid"], container or pod["spec"]["containers"][0]["name"]] += text
 
     def finish(self, pod, exit_code=0, reason=None):
         with self.lock:
-            self._end(pod, exit_code, reason)
+            self._end({**pod, "metadata": {**pod["metadata"], "resourceVersion": None}}, exit_code, reason)
 
     def hold(self, *pods):
         """Once deleted, these pods stay terminating until they are released."""
@@ -21,28 +37,31 @@ class Kubelet(Controller):
 
     def release(self, *pods):
         self._held -= {pod["metadata"]["uid"] for pod in pods}
+        self.wake.set()
 
     def set_ready(self, node, ready):
         """The pods of a node that is not ready stay as they are."""
         conditions = [{"type": "Ready", "status": "True" if ready else "Unknown"}]
         with self.lock:
-            self.client.patch("nodes", {"metadata": {"name": node}}, {"status": {"conditions": conditions}}, "status")
+            patch = {"status": {"conditions": conditions}}
+            self.mirror.note("nodes", self.client.patch("nodes", {"metadata": {"name": node}}, patch, "status"))
 
     def reconcile(self):
-        ready = {node["metadata"]["name"] for node in self.client.list("nodes") if is_true(node, "Ready")}
-        for pod in self.client.list("pods"):
+        ready = {node["metadata"]["name"] for node in self.mirror.list("nodes") if is_true(node, "Ready")}
+        for pod in self.mirror.list("pods"):
             if pod["spec"].get("nodeName") not in ready:
                 continue
-            if "deletionTimestamp" in pod["metadata"]:
-                self._terminate(pod)
-            elif pod["status"]["phase"] == "Pending":
-                self._start(pod)
+            with self.trying():
+                if "deletionTimestamp" in pod["metadata"]:
+                    self._terminate(pod)
+                elif pod["status"]["phase"] == "Pending":
+                    self._start(pod)
 
     def _start(self, pod):
-        if pod["spec"]["containers"][0]["image"] in self.unpullable_images:
-            self._report(pod, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}})
-        else:
+        if self.unpullable_images.isdisjoint(container["image"] for container in pod["spec"]["containers"]):
             self._report(pod, "Running", {"running": {"startedAt": timestamp()}})
+        elif "containerStatuses" not in pod["status"]:
+            self._report(pod, "Pending", BACKING_OFF)
 
     def _terminate(self, pod):
         if pod["metadata"]["uid"] in self._held:
@@ -50,7 +69,7 @@ class Kubelet(Controller):
         if pod["status"]["phase"] in ("Pending", "Running"):
             self._end(pod, self.exit_code_on_sigterm)
         if pod["metadata"].get("deletionGracePeriodSeconds"):
-            self.client.delete("pods", pod, gracePeriodSeconds=0)
+            self.delete("pods", pod, gracePeriodSeconds=0)
 
     def _end(self, pod, exit_code, reason=None):
         reason = reason or ("Error" if exit_code else "Completed")
@@ -67,4 +86,16 @@ class Kubelet(Controller):
                 for container in pod["spec"]["containers"]
             ],
         }
-        self.client.patch("pods", pod, {"status": status}, "status", STRATEGIC_MERGE)
+        self.patch("pods", pod, {"status": status}, "status", STRATEGIC_MERGE)
+
+    def _serve_log(self, parts, query, _body):
+        namespace, name, container = parts
+        pod = self.client.get("pods", name, namespace)
+        if pod is None:
+            return 404, f'pod "{name}" does not exist'
+        if pod["status"]["phase"] == "Pending":
+            return 400, f'container "{container}" in pod "{name}" is waiting to start'
+        lines = self._logs[pod["metadata"]["uid"], container].encode().splitlines(keepends=True)
+        first = max(0, len(lines) - int(query.get("tailLines", len(lines))))
+        log = b"".join(lines[first:])
+        return 200, log[: int(query.get("limitBytes", len(log)))]  # so the limit cuts off the newest lines

@@ -13,6 +13,9 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 class Kueue(Controller):
+    is_real = False
+    watches = ("jobs", "workloads")
+
     def reconcile(self):
         workloads = {w["metadata"]["ownerReferences"][0]["uid"]: w for w in self.client.list("workloads")}
         jobs = [job for job in self.client.list("jobs", labels=QUEUE) if not is_true(job, "Complete")]

@@ -8,14 +8,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import urllib3
-import yaml
 
+from tests.controlplane import crds, users
 from tests.controlplane.client import ApiError, Client, eventually, is_true
-from tests.outside import free_port, program, shared
+from tests.controlplane.mirror import Mirror
+from tests.controlplane.server import serving
+from tests.outside import free_port, program
 
-PROGRAMS = ("openssl", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+PROGRAMS = ("openssl", "helm", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # Without the node lifecycle controller, a Node stays as a test leaves it.
-CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota"
+CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,disruption"
+KUEUE_SERVICE = "kueue-webhook-service.kube-system.svc"
 
 # Runs a program until our end of its input closes, which happens even if the test run is killed.
 LEASH = """
@@ -25,43 +28,49 @@ threading.Thread(target=lambda: (sys.stdin.buffer.raw.read(1), child.kill()), da
 sys.exit(child.wait())
 """
 
-# Everything that the backend may do. The tests run it with these rights and no others.
-PORTAL_RULES = yaml.safe_load("""
-- {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-- {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch]}
-- {apiGroups: [""], resources: [pods], verbs: [list, create, patch, deletecollection]}
-- {apiGroups: [""], resources: [secrets, services], verbs: [create]}
-- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, deletecollection]}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, create, patch, delete]}
-- apiGroups: [kueue.x-k8s.io]
-  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses]
-  verbs: [list, create, patch, delete]
-- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, patch]}
-- {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, workloads/status], verbs: [patch]}
-""")
-
 
 class ControlPlane:
-    """`kubeconfig` has the contexts "portal" (the current one), "admin" and "nobody"; `client` is the admin's."""
+    """`kubeconfig` has a context for each of `users.USERS`, and "portal" is current. `client` is the admin's."""
 
     def __init__(self, folder: Path, processes: ExitStack):
         self.programs = {name: program(name) for name in PROGRAMS}
-        self.crds = sorted(shared("data/crds/kueue").glob("*.yaml"))
         self.folder = folder
         self.processes = processes
         self.running = {}
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
-        self.tokens = {user: secrets.token_hex(16) for user in ("portal", "admin", "nobody")}
+        self.tokens = {user: secrets.token_hex(16) for user in users.USERS}
         self.key, self.certificate = folder / "tls.key", folder / "tls.crt"
 
         self._make_certificate()
-        self.client = Client(self.url, self.tokens["admin"], self.certificate)
+        self.client = self.client_for("admin")
         self.kubeconfig = self.write_kubeconfig(folder / "kubeconfig")
-        self._start_api_server(self._start_etcd())
-        self._grant_portal_rights()
-        self._install_crds()  # first, so that the garbage collector knows them from its start
+        self._etcd = self._start_etcd()
+        self._start_api_server()
+        definitions, grants = crds.definitions(), list(users.grants())  # while the server starts
+        self._wait_for_api_server()
+        for plural, grant in grants:
+            self.client.create(plural, grant)
+        self._install(definitions)  # first, so that the garbage collector knows them from its start
         self._start_controllers()
+        self.mirror = processes.enter_context(Mirror(self.client_for("admin")))
+        self.server = processes.enter_context(serving(self.certificate, self.key))
+
+    def client_for(self, user):
+        return Client(self.url, self.tokens[user], self.certificate)
+
+    @contextmanager
+    def api_server_stopped(self):
+        self.stop("kube-apiserver")
+        try:
+            yield
+        finally:
+            self._start_api_server()
+            self._wait_for_api_server()
+            # Left alone, they would back off for up to a minute before they looked again.
+            self.stop("kube-controller-manager")
+            self.stop("kube-scheduler")
+            self._start_controllers()
 
     def write_kubeconfig(self, path, current="portal"):
         cluster = {"server": self.url, "certificate-authority": str(self.certificate)}
@@ -77,13 +86,15 @@ class ControlPlane:
         return str(path)
 
     def _make_certificate(self):
-        options = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        # Kueue replaces a certificate that lacks its Service's name or has only months left.
+        names = f"subjectAltName=IP:127.0.0.1,DNS:{KUEUE_SERVICE}"
+        options = f"req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=test -addext {names}"
         command = [self.programs["openssl"], *options.split(), "-keyout", self.key, "-out", self.certificate]
         subprocess.run(command, check=True, capture_output=True)
 
     def _start_etcd(self):
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self._start(
+        self.start(
             "etcd",
             data_dir=self.folder / "etcd",
             listen_client_urls=clients,
@@ -91,48 +102,41 @@ class ControlPlane:
             listen_peer_urls=peers,
             initial_advertise_peer_urls=peers,
             initial_cluster=f"default={peers}",
+            unsafe_no_fsync="true",
         )
         return clients
 
-    def _start_api_server(self, etcd):
-        users = self.folder / "users.csv"
-        groups = {"admin": "system:masters"}
-        users.write_text("".join(f"{t},{user},{user},{groups.get(user, 'users')}\n" for user, t in self.tokens.items()))
-        self._start(
+    def _start_api_server(self):
+        token_file = self.folder / "users.csv"
+        token_file.write_text(users.token_file(self.tokens))
+        self.start(
             "kube-apiserver",
-            etcd_servers=etcd,
+            etcd_servers=self._etcd,
             bind_address="127.0.0.1",
             advertise_address="127.0.0.1",
             secure_port=self.port,
             endpoint_reconciler_type="none",
             tls_cert_file=self.certificate,
             tls_private_key_file=self.key,
-            token_auth_file=users,
+            token_auth_file=token_file,
             authorization_mode="RBAC",
             disable_admission_plugins="StorageObjectInUseProtection",  # no controller would remove its finalizers
+            delete_collection_workers=4,
             service_cluster_ip_range="10.96.0.0/24",
             service_account_issuer=self.url,
             service_account_key_file=self.key,
             service_account_signing_key_file=self.key,
         )
-        self._wait(lambda: self.client.request("GET", "/readyz"), "the API server")
 
-    def _grant_portal_rights(self):
-        self.client.create("clusterroles", {"metadata": {"name": "portal"}, "rules": PORTAL_RULES})
-        binding = {
-            "metadata": {"name": "portal"},
-            "roleRef": {"kind": "ClusterRole", "name": "portal"},
-            "subjects": [{"kind": "User", "name": "portal"}],
-        }
-        self.client.create("clusterrolebindings", binding)
+    def _wait_for_api_server(self):
+        self.wait(lambda: self.client.request("GET", "/readyz"), "the API server")
 
-    def _install_crds(self):
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        for file in self.crds:
-            self.client.create("customresourcedefinitions", yaml.load(file.read_text(), loader))
-        self._wait(
+    def _install(self, definitions):
+        for definition in definitions:
+            self.client.create("customresourcedefinitions", definition)
+        self.wait(
             lambda: all(is_true(crd, "Established") for crd in self.client.list("customresourcedefinitions")),
-            "Kueue's CRDs",
+            "the CRDs",
         )
 
     def _start_controllers(self):
@@ -141,20 +145,27 @@ class ControlPlane:
             "secure_port": 0,
             "leader_elect": "false",
             "kube_api_qps": 200,
+            "kube_api_burst": 400,
         }
-        self._start("kube-controller-manager", controllers=CONTROLLERS, **common)
-        self._start("kube-scheduler", **common)
-        self._wait(lambda: self.client.get("serviceaccounts", "default", "default"), "the controllers")
+        # As in a real cluster, admission policies see each controller under its own ServiceAccount.
+        self.start("kube-controller-manager", controllers=CONTROLLERS, use_service_account_credentials="true", **common)
+        self.start("kube-scheduler", **common)
+        self.wait(lambda: self.client.get("serviceaccounts", "default", "default"), "the controllers")
 
-    def _start(self, name, **flags):
+    def start(self, name, executable=None, **flags):
         arguments = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
-        command = [sys.executable, "-c", LEASH, self.programs[name], *arguments]
+        command = [sys.executable, "-c", LEASH, executable or self.programs[name], *arguments]
         log = self.processes.enter_context((self.folder / f"{name}.log").open("wb"))
         # Leaving a Popen closes its input and waits for it. In its own session, Ctrl-C does not cut the leash.
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
         self.running[name] = self.processes.enter_context(process)
 
-    def _wait(self, check, what):
+    def stop(self, name):
+        process = self.running.pop(name)
+        process.stdin.close()
+        process.wait()
+
+    def wait(self, check, what):
         def answer():
             for name, process in self.running.items():
                 assert process.poll() is None, f"{name} exited:\n{(self.folder / f'{name}.log').read_text()[-2000:]}"

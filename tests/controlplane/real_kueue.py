@@ -1,0 +1,85 @@
+"""Kueue's own controller, for the length of one test."""
+
+import json
+import shutil
+from base64 import b64encode
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+import urllib3
+
+from tests.controlplane.client import GROUPS, WEBHOOKS
+from tests.controlplane.kinds import MANAGED_NAMESPACES
+from tests.controlplane.webhooks import registered, webhook
+from tests.outside import free_port
+
+FRAMEWORKS = (
+    "batch/job",
+    "pod",
+    "jobset.x-k8s.io/jobset",
+    "kubeflow.org/pytorchjob",
+    "ray.io/rayjob",
+    "ray.io/raycluster",
+)
+JOBS = ("jobs", "pods", "jobsets", "pytorchjobs", "rayjobs", "rayclusters")
+MUTATED = (*JOBS, "workloads", "clusterqueues", "resourceflavors")
+VALIDATED = (*MUTATED, "cohorts")
+NAMESPACE = "kube-system"  # which leaves kueue-system to tests
+
+
+@contextmanager
+def real_kueue(plane, executable):
+    port, health = free_port(), free_port()
+    config = plane.folder / "kueue.json"
+    config.write_text(json.dumps(_configuration(port, health, _certificates(plane))))
+    with ExitStack() as stack:
+        kubeconfig = plane.write_kubeconfig(plane.folder / "kueue.kubeconfig", "kueue-controller")
+        plane.start("kueue", executable, config=config, kubeconfig=kubeconfig)
+        stack.callback(plane.stop, "kueue")
+        plane.wait(
+            lambda: urllib3.request("GET", f"http://127.0.0.1:{health}/readyz", retries=False).status == 200, "Kueue"
+        )
+        mutating = [_webhook(plane, port, "mutate", plural, ["CREATE"]) for plural in MUTATED]
+        validating = [_webhook(plane, port, "validate", plural, ["CREATE", "UPDATE"]) for plural in VALIDATED]
+        for plural, webhooks in zip(WEBHOOKS, (mutating, validating), strict=True):
+            stack.enter_context(registered(plane, plural, f"kueue-{plural}", webhooks))
+        yield SimpleNamespace(is_real=True, log=plane.folder / "kueue.log")
+
+
+def _configuration(port, health, certificates):
+    return {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "namespace": NAMESPACE,
+        # By default each of these listens on all interfaces, as does the visibility server.
+        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(certificates)},
+        "health": {"healthProbeBindAddress": f"127.0.0.1:{health}"},
+        "metrics": {"bindAddress": "0"},
+        "featureGates": {"DisableWaitForPodsReady": True, "VisibilityOnDemand": False},
+        "leaderElection": {"leaderElect": False},
+        "integrations": {"frameworks": FRAMEWORKS},
+        "manageJobsWithoutQueueName": True,
+        "managedJobsNamespaceSelector": MANAGED_NAMESPACES,
+        "resources": {"excludeResourcePrefixes": ["cpu", "memory", "ephemeral-storage", "hugepages-", "rdma/"]},
+    }
+
+
+def _certificates(plane):
+    """Kueue keeps a certificate that it finds in its Secret, and expects the same in a folder."""
+    folder = plane.folder / "kueue-certificates"
+    if not folder.exists():
+        folder.mkdir()
+        files = {"ca.crt": plane.certificate, "ca.key": plane.key, "tls.crt": plane.certificate, "tls.key": plane.key}
+        for name, file in files.items():
+            shutil.copy(file, folder / name)
+        data = {name: b64encode(file.read_bytes()).decode() for name, file in files.items()}
+        meta = {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE}
+        plane.client.create("secrets", {"metadata": meta, "data": data})
+    return folder
+
+
+def _webhook(plane, port, verb, plural, operations):
+    group, _, version = GROUPS.get(plural, "v1").rpartition("/")
+    url = f"https://127.0.0.1:{port}/{verb}-{group.replace('.', '-')}-{version}-{plural.removesuffix('s')}"
+    status = ["workloads/status"] if (verb, plural) == ("validate", "workloads") else []
+    return webhook(plane, url, [plural, *status], operations)
