@@ -18,7 +18,6 @@ from tests.outside import free_port, program
 PROGRAMS = ("openssl", "helm", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # Without the node lifecycle controller, a Node stays as a test leaves it.
 CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,disruption"
-KUEUE_SERVICE = "kueue-webhook-service.kube-system.svc"
 
 # Runs a program until our end of its input closes, which happens even if the test run is killed.
 LEASH = """
@@ -86,8 +85,8 @@ class ControlPlane:
         return str(path)
 
     def _make_certificate(self):
-        # Kueue replaces a certificate that lacks its Service's name or has only months left.
-        names = f"subjectAltName=IP:127.0.0.1,DNS:{KUEUE_SERVICE}"
+        # Kueue replaces a certificate that lacks these names or has only months left.
+        names = "subjectAltName=IP:127.0.0.1,DNS:kueue-ca,DNS:kueue-webhook-service.kube-system.svc"
         options = f"req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=test -addext {names}"
         command = [self.programs["openssl"], *options.split(), "-keyout", self.key, "-out", self.certificate]
         subprocess.run(command, check=True, capture_output=True)

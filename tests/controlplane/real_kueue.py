@@ -1,7 +1,7 @@
 """Kueue's own controller, for the length of one test."""
 
 import json
-import shutil
+import subprocess
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -30,8 +30,10 @@ NAMESPACE = "kube-system"  # which leaves kueue-system to tests
 @contextmanager
 def real_kueue(plane, executable):
     port, health = free_port(), free_port()
-    config = plane.folder / "kueue.json"
-    config.write_text(json.dumps(_configuration(port, health, _certificates(plane))))
+    config, certificates = plane.folder / "kueue.json", plane.folder / "kueue-certificates"
+    if not certificates.exists():
+        _prepare_certificates(plane, certificates)
+    config.write_text(json.dumps(_configuration(port, health, certificates)))
     with ExitStack() as stack:
         kubeconfig = plane.write_kubeconfig(plane.folder / "kueue.kubeconfig", "kueue-controller")
         plane.start("kueue", executable, config=config, kubeconfig=kubeconfig)
@@ -55,7 +57,7 @@ def _configuration(port, health, certificates):
         "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(certificates)},
         "health": {"healthProbeBindAddress": f"127.0.0.1:{health}"},
         "metrics": {"bindAddress": "0"},
-        "featureGates": {"DisableWaitForPodsReady": True, "VisibilityOnDemand": False},
+        "featureGates": {"DisableWaitForPodsReady": True, "VisibilityOnDemand": False, "MultiKueue": False},
         "leaderElection": {"leaderElect": False},
         "integrations": {"frameworks": FRAMEWORKS},
         "manageJobsWithoutQueueName": True,
@@ -64,18 +66,24 @@ def _configuration(port, health, certificates):
     }
 
 
-def _certificates(plane):
+def _prepare_certificates(plane, folder):
     """Kueue keeps a certificate that it finds in its Secret, and expects the same in a folder."""
-    folder = plane.folder / "kueue-certificates"
-    if not folder.exists():
-        folder.mkdir()
-        files = {"ca.crt": plane.certificate, "ca.key": plane.key, "tls.crt": plane.certificate, "tls.key": plane.key}
-        for name, file in files.items():
-            shutil.copy(file, folder / name)
-        data = {name: b64encode(file.read_bytes()).decode() for name, file in files.items()}
-        meta = {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE}
-        plane.client.create("secrets", {"metadata": meta, "data": data})
-    return folder
+    command = [plane.programs["openssl"], "rsa", "-traditional", "-in", plane.key]  # the only form that Kueue reads
+    key, certificate = subprocess.run(command, check=True, capture_output=True).stdout, plane.certificate.read_bytes()
+    files = {"ca.crt": certificate, "ca.key": key, "tls.crt": certificate, "tls.key": key}
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    data = {name: b64encode(content).decode() for name, content in files.items()}
+    meta = {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE}
+    plane.client.create("secrets", {"metadata": meta, "data": data})
+
+    # Kueue does not start unless these have a conversion webhook. With one version it is never called.
+    unused = {"url": f"{plane.server.url}/convert", "caBundle": data["ca.crt"]}
+    conversion = {"strategy": "Webhook", "webhook": {"clientConfig": unused, "conversionReviewVersions": ["v1"]}}
+    for plural in ("localqueues", "clusterqueues", "workloads", "cohorts"):
+        crd = {"metadata": {"name": f"{plural}.kueue.x-k8s.io"}}
+        plane.client.patch("customresourcedefinitions", crd, {"spec": {"conversion": conversion}})
 
 
 def _webhook(plane, port, verb, plural, operations):
