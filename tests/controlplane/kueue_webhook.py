@@ -1,0 +1,62 @@
+"""The part of the stand-in for Kueue that acts on a request: it holds new jobs, and refuses some edits."""
+
+from functools import partial
+
+from tests.controlplane.client import GROUPS
+from tests.controlplane.kinds import MANAGED_NAMESPACES, PLURALS, QUEUE, controller_of, is_suspended, set_suspended
+from tests.controlplane.kueue_jobs import MANAGED, POD_GATES, label
+from tests.controlplane.users import CONTROLLERS
+from tests.controlplane.webhooks import Denied, registered, served, webhook
+
+PARENTS = {GROUPS[plural] for plural in ("jobs", "jobsets", "pytorchjobs", "rayjobs")}
+
+
+def webhooks(plane):
+    def hook(name, review, plurals, operation, only):
+        fields = {"namespaceSelector": MANAGED_NAMESPACES, "matchConditions": [{"name": name, "expression": only}]}
+        return webhook(plane, served(plane, name, review), plurals, [operation], **fields)
+
+    queue = f"metadata.?labels[?'{QUEUE}'].orValue('')"
+    not_kueue = f"request.userInfo.username != '{CONTROLLERS['kueue-controller']}'"
+    hooks = [
+        hook("kueue-hold", partial(_hold, plane.client), PLURALS.values(), "CREATE", "true"),
+        hook("kueue-queue", _keep_queue, PLURALS.values(), "UPDATE", f"object.{queue} != oldObject.{queue}"),
+        hook("kueue-checks", _keep_updates, ["workloads/status"], "UPDATE", not_kueue),
+    ]
+    return registered(plane, "mutatingwebhookconfigurations", "kueue", hooks)
+
+
+def is_child(job):
+    """A job's own Jobs and pods are not queued again."""
+    return controller_of(job).get("apiVersion") in PARENTS
+
+
+def _hold(client, request):
+    job = request["object"]
+    if is_child(job):
+        return
+    meta = job["metadata"]
+    if not label(job, QUEUE) and client.get("localqueues", "default", request["namespace"]):
+        meta.setdefault("labels", {})[QUEUE] = "default"
+    if job["kind"] != "Pod":
+        set_suspended(job, True)
+        return
+    meta.setdefault("labels", {})[MANAGED] = "true"
+    meta["finalizers"] = list(dict.fromkeys((*meta.get("finalizers", ()), MANAGED)))
+    gates = job["spec"].setdefault("schedulingGates", [])
+    gates += [gate for gate in POD_GATES if gate not in gates]
+
+
+def _keep_queue(request):
+    if not is_suspended(request["object"]):
+        raise Denied(f"metadata.labels[{QUEUE}]: field is immutable")
+    if not label(request["object"], QUEUE):
+        raise Denied("queue-name must not be empty in namespace with default queue")
+
+
+def _keep_updates(request):
+    before = {check["name"]: check for check in request["oldObject"].get("status", {}).get("admissionChecks", ())}
+    for check in request["object"].get("status", {}).get("admissionChecks", ()):
+        old = before.get(check["name"], {})
+        if old.get("state") == check["state"] == "Ready" and old.get("podSetUpdates") != check.get("podSetUpdates"):
+            raise Denied("status.admissionChecks.podSetUpdates: field is immutable")
