@@ -10,6 +10,7 @@ from tests.controlplane.kueue import Kueue
 from tests.controlplane.operators import Operators
 from tests.controlplane.plane import running_control_plane
 from tests.controlplane.real_kueue import real_kueue
+from tests.controlplane.volcano import Volcano
 
 
 @pytest.fixture(scope="session")
@@ -43,4 +44,11 @@ def kueue(control_plane, fleet):
 def operators(control_plane, fleet):
     """The stand-ins for the operators of JobSets, PyTorchJobs and RayJobs, running."""
     with Operators(control_plane) as controller:
+        yield controller
+
+
+@pytest.fixture
+def volcano(control_plane, fleet):
+    """The stand-in for Volcano's scheduler and for its webhook on Queues, running."""
+    with Volcano(control_plane) as controller:
         yield controller
