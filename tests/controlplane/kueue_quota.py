@@ -1,12 +1,12 @@
 """The part of the stand-in for Kueue that decides about quota. It knows a ClusterQueue's ceiling, but no cohort's."""
 
-import math
 from collections import Counter
 
 from tests.controlplane.client import is_true
-from tests.controlplane.resources import amounts, requests
+from tests.controlplane.resources import amounts, number, requests
 
 EXCLUDED = ("cpu", "memory", "ephemeral-storage", "hugepages-", "rdma/")
+UNLIMITED = "1P"
 
 
 class Withheld(Exception):
@@ -81,10 +81,10 @@ def admission(mirror, workload, queue):
 
 def _ceilings(queue):
     """For each resource, its first flavor and the most that the queue may hold."""
-    borrowing = math.inf if queue["spec"].get("cohortName") else 0
-    return {
-        quota["name"]: (flavor["name"], float(quota["nominalQuota"]) + float(quota.get("borrowingLimit", borrowing)))
-        for group in queue["spec"].get("resourceGroups", ())
-        for flavor in group["flavors"][:1]
-        for quota in flavor["resources"]
-    }
+    ceilings = {}
+    for group in queue["spec"].get("resourceGroups", ()):
+        flavor = group["flavors"][0]
+        for quota in flavor["resources"]:
+            borrowing = number(quota.get("borrowingLimit", UNLIMITED if queue["spec"].get("cohortName") else 0))
+            ceilings[quota["name"]] = flavor["name"], number(quota["nominalQuota"]) + borrowing
+    return ceilings

@@ -22,6 +22,7 @@ def webhooks(plane):
         hook("kueue-hold", partial(_hold, plane.client), PLURALS.values(), "CREATE", "true"),
         hook("kueue-queue", _keep_queue, PLURALS.values(), "UPDATE", f"object.{queue} != oldObject.{queue}"),
         hook("kueue-checks", _keep_updates, ["workloads/status"], "UPDATE", not_kueue),
+        hook("kueue-quotas", _rewrite_quotas, ["clusterqueues"], "CREATE", "true"),
     ]
     return registered(plane, "mutatingwebhookconfigurations", "kueue", hooks)
 
@@ -60,3 +61,13 @@ def _keep_updates(request):
         old = before.get(check["name"], {})
         if old.get("state") == check["state"] == "Ready" and old.get("podSetUpdates") != check.get("podSetUpdates"):
             raise Denied("status.admissionChecks.podSetUpdates: field is immutable")
+
+
+def _rewrite_quotas(request):
+    """The real webhook decodes and encodes the queue, which turns 8 into "8" and 1000 into "1k"."""
+    groups = request["object"]["spec"].get("resourceGroups", ())
+    for quota in (quota for group in groups for flavor in group["flavors"] for quota in flavor["resources"]):
+        for field, value in quota.items():
+            if isinstance(value, int):
+                power = max(power for power in range(4) if value % 1000**power == 0) if value else 0
+                quota[field] = f"{value // 1000**power}{('', 'k', 'M', 'G')[power]}"

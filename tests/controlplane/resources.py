@@ -10,7 +10,7 @@ for power, letter in enumerate("KMGTP", 1):
 
 
 def amounts(quantities):
-    return Counter({name: _number(quantity) for name, quantity in (quantities or {}).items()})
+    return Counter({name: number(quantity) for name, quantity in (quantities or {}).items()})
 
 
 def requests(pod_spec):
@@ -26,6 +26,6 @@ def _container(container):
     return amounts({**resources.get("limits", {}), **resources.get("requests", {})})
 
 
-def _number(quantity):
+def number(quantity):
     digits, suffix = re.fullmatch(r"(.*?)([a-zA-Z]*)", str(quantity)).groups()
     return Decimal(digits) * SUFFIXES[suffix]

@@ -90,6 +90,8 @@ def test_each_kind_waits_starts_gives_way_and_finishes(queues):
 
 def test_quota_and_checks_hold_only_gpu_jobs_in_managed_namespaces(queues):
     assert not is_suspended(queues.client.create("jobs", manifest("Job", "free", "default"), dry_run=True))
+    groups = [queue["spec"]["resourceGroups"][0] for queue in queues.client.list("clusterqueues")]
+    assert [group["flavors"][0]["resources"][0]["nominalQuota"] for group in groups] == ["1k", "12"]  # made as numbers
     queues.add("WorkloadPriorityClass", "tier", value=3)
     cpu = queues.submit("Pod", gpus=0, labels={"run": "cpu", "kueue.x-k8s.io/priority-class": "tier"})
     assert queues.workload(cpu)["spec"]["priorityClassRef"]["kind"] == "WorkloadPriorityClass"
