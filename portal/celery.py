@@ -19,3 +19,8 @@ signals.heartbeat_sent.connect(pulse.touch)
 @signals.beat_init.connect
 def _pulse_with_each_tick(**_: object) -> None:
     signals.after_task_publish.connect(pulse.touch)
+
+
+@signals.setup_logging.connect
+def _keep_djangos_logging(**_: object) -> None:
+    """Unless this signal has a receiver, Celery overrides FAIRWAY_LOG_LEVEL."""
