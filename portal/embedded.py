@@ -1,9 +1,11 @@
-"""The whole portal in one process: gunicorn's threads, with Celery's worker and beat as two more."""
+"""The whole portal in one process: gunicorn's threads, with Celery's worker and beat as more."""
 
+import os
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -19,6 +21,7 @@ from portal.celery import app
 from portal.wsgi import application
 
 REQUEST_THREADS = 8
+TASK_THREADS = 8  # so that a cluster which is slow to answer holds up no other
 LAST_TASK_S = 5  # how long a stop waits for the cycle in hand; one that is cut short is safe to repeat
 # A cycle that is planning would otherwise hold the interpreter for 5 ms after each query of a page.
 SWITCH_INTERVAL_S = 0.0005
@@ -38,23 +41,26 @@ class _Background:
 
     def __init__(self) -> None:
         worker = app.WorkController(
-            pool_cls="solo",
-            concurrency=1,
+            pool_cls="threads",
+            concurrency=TASK_THREADS,
+            prefetch_multiplier=0,  # no limit: the loop acknowledges finished tasks only when it next wakes
             use_eventloop=False,
             without_heartbeat=True,
             without_mingle=True,
             without_gossip=True,
         )
         beat = Service(app, scheduler_cls=Scheduler)  # the default keeps a file of its last runs
-        self.busy = threading.Lock()
+        self.busy = threading.Semaphore(TASK_THREADS)
         task_prerun.connect(lambda **_: self.busy.acquire(), weak=False)
         task_postrun.connect(lambda **_: self.busy.release(), weak=False)
         threading.Thread(target=worker.start, name="worker", daemon=True).start()
         threading.Thread(target=beat.start, name="beat", daemon=True).start()
 
     def stop(self) -> None:
-        """Let the task in hand finish, and no other begin. Messages only wake cycles, so none needs draining."""
-        self.busy.acquire(timeout=LAST_TASK_S)
+        """Let the tasks in hand finish, and no other begin. Messages only wake cycles, so none needs draining."""
+        deadline = time.monotonic() + LAST_TASK_S
+        for _ in range(TASK_THREADS):
+            self.busy.acquire(timeout=max(0, deadline - time.monotonic()))
 
 
 class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no types
@@ -94,6 +100,8 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
     def end(self, arbiter: Any, worker: Any) -> None:
         if self.background:
             self.background.stop()
+            sys.stderr.flush()
+            os._exit(0)  # an orderly exit would wait for the pool's threads, which are now held for good
 
 
 class _Arbiter(Arbiter):  # type: ignore[misc]

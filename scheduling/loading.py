@@ -1,10 +1,12 @@
 """Rows -> the engine's snapshot."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import datetime
 
 from django.db.models import Max
 
+from scheduling.backoff import held_for_image
 from scheduling.consumption import Consumption, stored
 from scheduling.engine import types
 from scheduling.engine.snapshot import Snapshot
@@ -16,18 +18,25 @@ from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
-    snapshot = _empty(cluster, pools, _tenants(pools, entitlements(now, pools), stored(status)), now)
+    tenants = _tenants(pools, entitlements(now, pools), stored(status), status.namespace_room)
+    snapshot = _empty(cluster, pools, tenants, now)
     snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else snapshot.swept_at
     snapshot.reserved_for = status.reserved_for
     pool_names = {pool.pk: pool.name for pool in pools}
     unreliable = set(FailedSave.objects.values_list("tenant_id", "image"))
-    rows = cluster.jobs.unfinished().select_related("tier", "tenant").defer("command", "env", "labels", "volumes")
-    jobs = {row.pk: engine_job(row, (row.tenant_id, row.image) in unreliable) for row in rows}
+    unfinished = cluster.jobs.unfinished().select_related("tier", "tenant")
+    rows = unfinished.defer("command", "env", "labels", "volumes", "secrets", "ports").in_bulk()
+    for pk, until in held_for_image(cluster, rows.values(), now).items():
+        rows[pk].not_before = max(until, rows[pk].not_before or until)
+    jobs = {pk: engine_job(row, (row.tenant_id, row.image) in unreliable) for pk, row in rows.items()}
 
     # Outside a transaction these reads can straddle a write, so what does not match up is left to the next cycle.
     attempts = Attempt.objects.live().filter(pool__in=pools).annotate(saved_at=Max("checkpoints__completed_at"))
+    drifting = []
     for attempt in attempts:
         if job := jobs.get(attempt.job_id):
+            attempt.job = rows[job.id]
+            drifting += [job.id] if attempt.may_drift and not attempt.outcome else []
             started_at, saved_at = attempt.started_at.timestamp(), vars(attempt)["saved_at"]
             snapshot.add_run(
                 types.Run(
@@ -47,7 +56,17 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     for job in jobs.values():
         if job.id not in snapshot.runs and job.id not in snapshot.holds:
             snapshot.enqueue(job)
+    for job_id in drifting:
+        _keep_free(snapshot, snapshot.runs[job_id])
     return snapshot
+
+
+def _keep_free(snapshot: Snapshot, run: types.Run) -> None:
+    """Until its pods are bound, any free GPU on one of its nodes may turn out to be theirs. Nobody pays for those."""
+    one_gpu = replace(run.job, gpus=1, cpu=0, memory=0)
+    for host in filter(None, map(snapshot.fleets[run.pool].hosts.get, set(run.nodes))):
+        if host.gpus >= run.job.gpus:
+            snapshot.occupy(one_gpu, run.pool, (host.name,) * host.gpus)
 
 
 def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
@@ -57,7 +76,7 @@ def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
         for key, later in entitlements(moment, pools).items():
             largest[key] = largest.get(key, Entitlement()).at_least(later)
-    return _empty(cluster, pools, _tenants(pools, largest, {}), now)
+    return _empty(cluster, pools, _tenants(pools, largest, {}, {}), now)
 
 
 def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
@@ -88,6 +107,7 @@ def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
         submitted_at=job.submitted_at.timestamp(),
         queued_at=(job.requeued_at or job.submitted_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
+        has_pods=job.is_bare_pod,
     )
 
 
@@ -124,12 +144,16 @@ def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> list[types.Nod
     ]
 
 
-def _tenants(pools: list[Pool], quotas: dict[Key, Entitlement], used: dict[Key, Consumption]) -> list[types.Tenant]:
+def _tenants(
+    pools: list[Pool], quotas: dict[Key, Entitlement], used: dict[Key, Consumption], rooms: dict[str, dict[str, int]]
+) -> list[types.Tenant]:
     pool_of = {pool.pk: pool for pool in pools}
+    most_gpus: Counter[int] = Counter()
     held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
     for (tenant_id, pool_id), quota in quotas.items():
         pool = pool_of[pool_id]
         held[tenant_id][pool.name] = _quota(quota, pool, used.get((tenant_id, pool_id), Consumption()))
+        most_gpus[tenant_id] += (pool.found_gpus or 0) if quota.limit is None else quota.limit
     tenants = Tenant.objects.in_bulk()
     return [
         types.Tenant(
@@ -139,9 +163,16 @@ def _tenants(pools: list[Pool], quotas: dict[Key, Entitlement], used: dict[Key, 
             tenant.cpu_limit_millis,
             tenant.memory_limit_bytes,
             tenant.person_limit,
+            _binding(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
         )
         for pk, tenant in tenants.items()
     ]
+
+
+def _binding(room: dict[str, int], tenant: Tenant, most_gpus: int) -> dict[str, int]:
+    """Fairway's own ResourceQuota only repeats the tenant's limits, until other pods take some of it."""
+    limits = {"gpus": most_gpus, "cpu": tenant.cpu_limit_millis, "memory": tenant.memory_limit_bytes}
+    return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}
 
 
 def _quota(quota: Entitlement, pool: Pool, used: Consumption) -> types.Quota:

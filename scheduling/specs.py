@@ -10,6 +10,8 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.manifests.names import HOST_VARIABLES, is_run_name
+from scheduling.models import Job
 from tenants.models import Cluster, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
 from tenants.specs.fleet import label_key
@@ -71,12 +73,51 @@ class TopologySpec(Strict):
     required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
 
 
-class VolumeSpec(Strict):
-    claim = serializers.RegexField(
-        r"\A[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\Z",
-        error_messages={"invalid": "This is not the name of a PersistentVolumeClaim."},
+def object_name(kind: str) -> serializers.RegexField:
+    """It has no room for a slash, so it can only name something in the team's own namespace."""
+    return serializers.RegexField(
+        r"\A[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\Z", error_messages={"invalid": f"This is not the name of a {kind}."}
     )
+
+
+def check_variable(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,250}", name):
+        raise serializers.ValidationError(f"{name[:40]!r} cannot be the name of a variable.")
+    if name.startswith("FAIRWAY_"):
+        raise serializers.ValidationError(f"Names that begin with FAIRWAY_, as {name} does, are the portal's.")
+    if name in HOST_VARIABLES:
+        raise serializers.ValidationError(f"{name} would reach past the job's own GPUs, so the cluster sets it.")
+
+
+class VolumeSpec(Strict):
+    claim = object_name("PersistentVolumeClaim")
     path = AbsolutePath()
+
+
+class SecretSpec(Strict):
+    """A Secret in the team's namespace. With only a name, each of its keys becomes a variable."""
+
+    name = object_name("Secret")
+    key = serializers.RegexField(r"\A[\w.-]{1,253}\Z", required=False, help_text="Only this key, as a variable.")
+    env = serializers.CharField(required=False, help_text="That variable's name; the key's if absent.")
+    path = AbsolutePath(required=False, help_text="Or a folder in which each key becomes a file.")
+
+    def to_internal_value(self, data: Any) -> Any:
+        return super().to_internal_value({"name": data} if isinstance(data, str) else data)
+
+    def validate_name(self, name: str) -> str:
+        if is_run_name(name):
+            raise serializers.ValidationError("This holds the token of another attempt.")
+        return name
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if "path" in attrs and attrs.keys() & {"key", "env"}:
+            raise serializers.ValidationError({"path": "Give either a path, for files, or a key, for a variable."})
+        if "env" in attrs and "key" not in attrs:
+            raise serializers.ValidationError({"key": f"Name the key that {attrs['env'][:40]} is read from."})
+        if "key" in attrs:
+            check_variable(attrs.setdefault("env", attrs["key"]))
+        return attrs
 
 
 class CheckpointPolicySpec(Strict):
@@ -87,6 +128,9 @@ class CheckpointPolicySpec(Strict):
 
 class JobSpec(Strict):
     name = serializers.CharField(max_length=100)
+    kind = serializers.ChoiceField(
+        Job.Kind.choices, default=Job.Kind.BATCH, help_text="A service is started again until it is cancelled."
+    )
     tenant = serializers.CharField(max_length=40, required=False, help_text="Needed if you are in several teams.")
     pool = PoolNames(source="pools", required=False, max_length=20, help_text="Any in which the team has quota.")
     tier = ByName(queryset=Tier.objects.all(), required=False, help_text=f"{Tier.DEFAULT} if absent.")
@@ -98,13 +142,24 @@ class JobSpec(Strict):
     command = Command(required=False, max_length=1000)
     workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, default=1)
     gpus = serializers.IntegerField(min_value=1, max_value=1024, help_text="Per worker.")
-    cpu = Cpu(source="cpu_millis", required=False, help_text="Per worker; 1 if absent.")
-    memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; 2Gi if absent.")
+    cpu = Cpu(source="cpu_millis", required=False, help_text="Per worker; the team's default if absent.")
+    memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; the team's default if absent.")
+    scratch = Bytes(source="scratch_bytes", required=False, help_text="Local disk per worker; 100Gi if absent.")
     topology = TopologySpec(required=False, allow_null=True)
     time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
     volumes = serializers.ListField(child=VolumeSpec(), required=False, max_length=32)
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
     env = serializers.DictField(child=Verbatim(), required=False)
+    secrets = serializers.ListField(child=SecretSpec(), required=False, max_length=64)
+    pull_secrets = serializers.ListField(
+        child=object_name("Secret"), required=False, max_length=8, help_text="Secrets that open the image's registry."
+    )
+    ports = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=65_535),
+        required=False,
+        max_length=16,
+        help_text="TCP ports on which the first worker of a service or an interactive job listens.",
+    )
     labels = serializers.DictField(child=Verbatim(max_length=200), required=False)
     tolerations = serializers.ListField(child=label_key(), required=False, max_length=32, help_text="Taint keys.")
     retries = serializers.IntegerField(min_value=0, max_value=100, default=0, help_text="After its own failures.")
@@ -118,11 +173,11 @@ class JobSpec(Strict):
 
     def validate_env(self, env: dict[str, str]) -> dict[str, str]:
         for name in env:
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,250}", name):
-                raise serializers.ValidationError(f"{name[:40]!r} cannot be the name of a variable.")
-            if name.startswith("FAIRWAY_"):
-                raise serializers.ValidationError(f"Names that begin with FAIRWAY_, as {name} does, are the portal's.")
+            check_variable(name)
         return env
+
+    def validate_ports(self, ports: list[int]) -> list[int]:
+        return list(dict.fromkeys(ports))
 
     def validate_labels(self, labels: dict[str, str]) -> dict[str, str]:
         for name in labels:
@@ -134,6 +189,11 @@ class JobSpec(Strict):
         mounts = [volume["path"] for volume in attrs.get("volumes", [])]
         if "/" in mounts or len(set(mounts)) < len(mounts):
             raise serializers.ValidationError({"volumes": "Each volume needs a folder of its own, below /."})
+        folders = ["/", *mounts, *(secret["path"] for secret in attrs.get("secrets", []) if "path" in secret)]
+        if len(set(folders)) < len(folders):
+            raise serializers.ValidationError({"secrets": "Each Secret needs a folder of its own, below /."})
+        if attrs.get("ports") and attrs["kind"] == Job.Kind.BATCH:
+            raise serializers.ValidationError({"ports": "Only a job whose kind is service or interactive has ports."})
         checkpoint = attrs.get("checkpoint")
         if checkpoint and not any(is_within(checkpoint["path"], mount) for mount in mounts):
             message = f"{checkpoint['path']} is on none of the job's volumes, so a save would vanish with its pod."

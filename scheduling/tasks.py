@@ -10,12 +10,15 @@ from scheduling.actions.lifecycle import cycle_wanted
 from tenants.models import Cluster
 
 QUEUED_FOR_S = 5  # how long a lost message can hold back the next
+LOGS_EVERY_S = 60
 
 
 @shared_task
 def tick() -> None:
-    for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        queue_cycle(cluster_id)
+    for cluster in Cluster.objects.all():
+        queue_cycle(cluster.pk)
+        if not cluster.is_simulated and cache.add(f"logs-read:{cluster.pk}", True, LOGS_EVERY_S):
+            read_logs.apply_async((cluster.pk,), expires=LOGS_EVERY_S, retry=False)
 
 
 @shared_task
@@ -24,6 +27,14 @@ def cycle(cluster_id: int) -> None:
 
     cache.delete(_queued(cluster_id))
     run_cycle(cluster_id)
+
+
+@shared_task
+def read_logs(cluster_id: int) -> None:
+    from scheduling.control.logs import record_running_logs
+
+    for cluster in Cluster.objects.filter(pk=cluster_id):
+        record_running_logs(cluster)
 
 
 @receiver(cycle_wanted)

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from scheduling.actions.lifecycle import State, move, note
-from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, Job
+from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, ImageBackoff, Job
 from tenants.actor import SCHEDULER, Actor
 from tenants.models import Pool
 from tenants.units import rough_duration
 
 Outcome = Attempt.Outcome
-# Not the job's fault, so it waits again in its old place and uses up no retry.
+# Each uses up one of the job's retries.
 RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The program is sound and has something to gain by saving.
 GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
+MOST_FAILED_PULLS = 3  # in a row. They use up no retry, as the registry may be to blame.
+STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long starts its back-off afresh
 
 
 def start_attempt(
@@ -40,6 +42,19 @@ def start_attempt(
     return attempt
 
 
+def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
+    """Their time to start runs from here. This needs no lock: nothing else writes the field."""
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts]).update(launched_at=now)
+    for attempt in attempts:
+        attempt.launched_at = now
+
+
+def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) -> None:
+    """Where kube-scheduler has put the pods of a job that was made with kubectl."""
+    attempt.nodes, attempt.bound_at = list(nodes), attempt.bound_at or now
+    attempt.save(update_fields=["nodes", "bound_at"])
+
+
 def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
     """From here on, its absence from the cluster means that it was deleted."""
     attempt.seen_at = now
@@ -56,6 +71,8 @@ def mark_running(job: Job, attempt: Attempt, now: datetime) -> None:
     attempt.save(update_fields=["running_at", "message"])
     if attempt.number > 1:
         job.restore_s = max(job.restore_s or 0, (now - attempt.started_at).total_seconds())
+    image, credentials = ImageBackoff.key_of(job)
+    ImageBackoff.objects.filter(cluster_id=job.cluster_id, image=image, credentials=credentials).delete()
     move(job, State.RUNNING, now)
     note(job, "running", "Every worker is running.", now)
 
@@ -102,26 +119,45 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
         attempt.lost_s = _unsaved_seconds(attempt, now)
     attempt.save(update_fields=["ended_at", "lost_s"])
-    job.failures += outcome in RETRIED
-    if outcome in Attempt.INTERRUPTIONS:
-        job.interruptions += 1
-        lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
-        state, text = State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
-    elif outcome in RETRIED and job.failures <= job.retries:
-        pause = min(FIRST_BACKOFF_S * 2 ** (job.failures - 1), LONGEST_BACKOFF_S)
-        job.not_before = now + timedelta(seconds=pause)
-        state, text = State.WAITING, f"Retry {job.failures} of {job.retries} follows in {rough_duration(pause)}."
-    elif outcome == Outcome.SUCCEEDED:
-        state, text = State.SUCCEEDED, "Every worker finished."
-    elif outcome == Outcome.CANCELLED:
-        state, text = State.CANCELLED, "Its workers are gone."
-    else:
-        job.message = attempt.message
-        state, text = State.FAILED, "Its workers are gone, and it will not be tried again."
+    state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
         job.requeued_at = now
     move(job, state, now)
     note(job, "requeue" if state == State.WAITING else state.value, text, now)
+
+
+def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str]:
+    """Also counts the outcome on the job."""
+    outcome, is_service = attempt.outcome, job.kind == Job.Kind.SERVICE
+    restarts = is_service and outcome in (*RETRIED, Outcome.SUCCEEDED)
+    if restarts and attempt.running_at and now - attempt.running_at >= STEADY_AFTER:
+        job.failures = 0
+    job.failures += restarts or outcome in RETRIED
+    job.interruptions += outcome in Attempt.INTERRUPTIONS
+    if job.is_bare_pod and attempt.seen_at and outcome in (*Attempt.INTERRUPTIONS, Outcome.UNPULLABLE):
+        job.message = f"{attempt.message} A bare Pod cannot be started again; a Job would have been."
+        return State.FAILED, "Its pod is gone."
+    if outcome in Attempt.INTERRUPTIONS:
+        lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
+        return State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
+    if outcome == Outcome.UNPULLABLE and (is_service or not _is_out_of_pulls(job)):
+        return State.WAITING, "It waits, with the other jobs of its image, and then tries again."
+    if restarts or (outcome in RETRIED and job.failures <= job.retries):
+        pause = min(FIRST_BACKOFF_S * 2 ** min(job.failures - 1, 10), LONGEST_BACKOFF_S)
+        job.not_before = now + timedelta(seconds=pause)
+        what = "It is a service, so a restart" if restarts else f"Retry {job.failures} of {job.retries}"
+        return State.WAITING, f"{what} follows in {rough_duration(pause)}."
+    if outcome == Outcome.SUCCEEDED:
+        return State.SUCCEEDED, "Every worker finished."
+    if outcome == Outcome.CANCELLED:
+        return State.CANCELLED, "Its workers are gone."
+    job.message = attempt.message
+    return State.FAILED, "Its workers are gone, and it will not be tried again."
+
+
+def _is_out_of_pulls(job: Job) -> bool:
+    latest = job.attempts.order_by("-number").values_list("outcome", flat=True)[:MOST_FAILED_PULLS]
+    return list(latest) == [Outcome.UNPULLABLE] * MOST_FAILED_PULLS
 
 
 def _unsaved_seconds(attempt: Attempt, until: datetime) -> float:

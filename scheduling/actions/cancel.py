@@ -6,7 +6,7 @@ from scheduling.actions.lifecycle import State, lock, move, note, wake
 from scheduling.models import Hold, Job
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
-from tenants.errors import Forbidden
+from tenants.errors import Conflict, Forbidden
 
 
 def may_cancel(job: Job, actor: Actor) -> bool:
@@ -23,8 +23,11 @@ def cancel_job(job: Job, *, actor: Actor) -> Job:
         raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
     job, now = lock(job.pk), timezone.now()
     attempt = job.attempts.live().first()
-    if job.is_finished or (attempt and attempt.outcome in (Outcome.CANCELLED, Outcome.SUCCEEDED)):
+    final = (Outcome.CANCELLED, Outcome.UNAUTHORIZED, *[Outcome.SUCCEEDED] * (job.kind != Job.Kind.SERVICE))
+    if job.is_finished or (attempt and attempt.outcome in final):
         return job
+    if attempt and attempt.is_launched and not job.cluster.is_managed and not job.tenant.removed_at:
+        raise Conflict("cluster_not_managed", f"Fairway only observes {job.cluster}, so delete this job with kubectl.")
     record("job.cancel", job, actor=actor, tenant=job.tenant, old={"state": job.state}, new={"state": State.CANCELLED})
     job.message = f"Cancelled by {actor.name}."
     if attempt is None:

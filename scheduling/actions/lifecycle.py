@@ -11,7 +11,7 @@ from tenants.actor import SCHEDULER, Actor
 
 State = Job.State
 NEXT = {
-    State.WAITING: {State.STARTING, State.CANCELLED},
+    State.WAITING: {State.STARTING, State.FAILED, State.CANCELLED},
     State.STARTING: {State.RUNNING, State.STOPPING},
     State.RUNNING: {State.STOPPING},
     State.STOPPING: {State.WAITING, State.SUCCEEDED, State.FAILED, State.CANCELLED},

@@ -17,7 +17,7 @@ from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import validated
-from tenants.units import format_duration
+from tenants.units import format_bytes, format_cpu, format_duration
 
 LONGEST_KEY = 200
 
@@ -57,39 +57,69 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
 
 def draft_job(values: Any, *, actor: Actor) -> Job:
     """The unsaved job that these values describe, with its defaults filled in."""
-    teams = Tenant.objects.visible_to(actor, Role.MEMBER).teams()
+    teams = Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
     if not teams.exists() and not actor.is_admin:
         raise Forbidden("Only a member of a team can submit jobs.")
     fields = dict(validated(JobSpec(data=values)))
     team = _team(fields.pop("tenant", None), actor)
     pools = _pools(fields.pop("pools", None), team)
-    tier = fields.pop("tier", None) or Tier.objects.get(name=Tier.DEFAULT)
-    job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], tier=tier, **fields)
+    defaults = {
+        "tier": default_tier(team),
+        "cpu_millis": team.default_cpu_millis,
+        "memory_bytes": team.default_memory_bytes,
+    }
+    job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], **defaults | fields)
     job.owner_id, job.submitted_by = actor.user_id, actor.name
-    if job.topology and job.topology["level"] not in job.cluster.levels:
-        raise Invalid(
-            {"topology.level": f"The levels of {job.cluster} are: {', '.join(job.cluster.levels) or 'none'}."}
-        )
+    apply_rules(job)
+    return job
+
+
+def default_tier(team: Tenant) -> Tier:
+    """The usual one, or else the lowest that the team may use."""
+    tiers = Tier.objects.filter(name__in=[Tier.DEFAULT] if team.may_use(Tier.DEFAULT) else team.tiers)
+    return list(tiers)[-1]
+
+
+def apply_rules(job: Job) -> None:
+    """Those of its cluster, its team and its tier, which may also give it a time limit."""
+    team, tier, levels = job.tenant, job.tier, job.cluster.levels
+    if job.topology and job.topology["level"] not in levels:
+        raise Invalid({"topology.level": f"The levels of {job.cluster} are: {', '.join(levels) or 'none'}."})
+    if not team.may_use(tier.name):
+        raise Invalid({"tier": f"{team} may use only these tiers: {', '.join(team.tiers)}."})
+    if team.min_cpu_millis and job.cpu_millis < team.min_cpu_millis:
+        raise Invalid({"cpu": f"A pod of {team} needs at least {format_cpu(team.min_cpu_millis)} CPU."})
+    if team.min_memory_bytes and job.memory_bytes < team.min_memory_bytes:
+        raise Invalid({"memory": f"A pod of {team} needs at least {format_bytes(team.min_memory_bytes)}."})
     if tier.max_run_s:
         job.time_limit_s = job.time_limit_s or tier.max_run_s
         if job.time_limit_s > tier.max_run_s:
             raise Invalid({"time_limit": f"Tier {tier} allows {format_duration(tier.max_run_s)} at most."})
-    return job
+
+
+def held_pools(team: Tenant) -> list[Pool]:
+    """Those in which it has a quota or a grant, the largest guarantee first."""
+    held = [quota.pool for quota in team.quotas.select_related("pool__cluster").order_by("-guaranteed", "pool")]
+    held += [grant.pool for grant in team.grants.unexpired(timezone.now()).order_by("pk")]
+    return list(dict.fromkeys(held))
 
 
 def check_feasible(job: Job, now: datetime) -> None:
+    if not job.cluster.is_managed:
+        text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
+        raise NeverFits("cluster_not_managed", text, field="pool")
     if cause := why_never(load_largest(job.cluster, now), engine_job(job)):
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 
 def _team(name: str | None, actor: Actor) -> Tenant:
     if name is None:
-        teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).teams()[:11])
+        teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()[:11])
         if len(teams) != 1:
             choices = ", ".join(team.name for team in teams[:10]) + (", …" if len(teams) > 10 else "")
             raise Invalid({"tenant": f"Name the team to submit for: {choices}." if teams else "Create a team first."})
         return teams[0]
-    team = Tenant.objects.visible_to(actor).filter(name=name).first()
+    team = Tenant.objects.visible_to(actor).present().filter(name=name).first()
     if team is None:
         raise NotFound(f"You are in no team named {name!r}.", field="tenant")
     actor.require(Role.MEMBER, team.pk)
@@ -100,11 +130,10 @@ def _team(name: str | None, actor: Actor) -> Tenant:
 
 def _pools(names: list[str] | None, team: Tenant) -> list[Pool]:
     if not names:
-        held = [quota.pool for quota in team.quotas.select_related("pool__cluster").order_by("-guaranteed", "pool")]
-        held += [grant.pool for grant in team.grants.unexpired(timezone.now()).order_by("pk")]
+        held = sorted(held_pools(team), key=lambda pool: not pool.cluster.is_managed)
         if not held:
             raise NeverFits("no_quota", f"{team} has no quota in any pool. A lead can ask for some.", field="pool")
-        return [pool for pool in dict.fromkeys(held) if pool.cluster_id == held[0].cluster_id]
+        return [pool for pool in held if pool.cluster_id == held[0].cluster_id]
     known = Pool.objects.select_related("cluster").in_bulk(field_name="name")
     if unknown := [name for name in names if name not in known]:
         raise Invalid({"pool": f"There is no pool named {unknown[0]!r}. The pools are: {', '.join(known) or 'none'}."})

@@ -1,7 +1,7 @@
 """Why jobs are waiting, and what would happen to one that has not been submitted."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from scheduling.actions.submit import NeverFits, check_feasible, draft_job
 from scheduling.answers.stops import OtherJob, seen_by
+from scheduling.backoff import held_for_image
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.explain import explain, positions
@@ -20,6 +21,7 @@ from scheduling.loading import engine_job, load_snapshot
 from scheduling.models import FailedSave, Job
 from tenants.actor import Actor
 from tenants.models import Cluster
+from tenants.units import rough_duration
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,27 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
     now = timezone.now()
     waits: dict[int, Wait] = {}
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        waits |= _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
+        found = _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
+        waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
     return waits
+
+
+def _beyond_the_engine(
+    cluster: Cluster, waits: Mapping[int, Wait], now: datetime
+) -> Iterator[tuple[int, Wait, dict[str, Any]]]:
+    """Each wait, with what must replace the engine's reason where the engine does not know the real one."""
+    held = held_for_image(cluster, cluster.jobs.unfinished().only("state", "tenant", "image", "pull_secrets"), now)
+    unforeseen: dict[str, Any] = {"figures": {}, "estimated_start": None, "estimate_is_rough": False}
+    for job_id, wait in waits.items():
+        if not cluster.is_managed:
+            text = f"Fairway only observes {cluster}, so nothing starts there until an admin changes that."
+            yield job_id, wait, unforeseen | {"code": "cluster_not_managed", "text": text}
+        elif job_id in held and wait.code == "backing_off":
+            pause = rough_duration((held[job_id] - now).total_seconds())
+            text = f"Nodes have failed to pull its image, so it waits {pause} or until another job has pulled it."
+            yield job_id, wait, unforeseen | {"code": "image_backoff", "text": text}
+        else:
+            yield job_id, wait, {}
 
 
 def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:

@@ -9,10 +9,9 @@ from math import ceil
 
 from scheduling.answers.standing import Standing
 from scheduling.engine import types
-from scheduling.engine.ledger import Bar, Barrier
+from scheduling.engine.ledger import IN_NAMESPACE, Bar, Barrier
 from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import load_snapshot
-from scheduling.models import Job
 from tenants.actor import Actor, Role
 
 BORROWING_TIER = types.Tier("", 0)
@@ -23,7 +22,7 @@ CAUSES = {
     Bar.CPU_LIMIT: "the CPU cap of {tenant}",
     Bar.MEMORY_LIMIT: "the memory cap of {tenant}",
     Bar.PERSON_LIMIT: "the cap per person in {tenant}",
-}
+} | dict.fromkeys(IN_NAMESPACE.values(), "a ResourceQuota in its namespace")
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,17 @@ class Room:
 def rooms(actor: Actor, held: Iterable[Standing], now: datetime) -> Iterator[Room]:
     snapshot_of, own_teams = cache(load_snapshot), actor.tenant_ids(Role.MEMBER)
     for standing in held:
-        if standing.tenant.pk in own_teams:
+        if standing.tenant.pk in own_teams and standing.pool.cluster.is_managed:
             yield _room(snapshot_of(standing.pool.cluster, now), standing, actor.name, now.timestamp())
 
 
 def _room(snapshot: Snapshot, standing: Standing, person: str, now: float) -> Room:
-    team, pool, defaults = standing.tenant.name, standing.pool.name, Job()
+    tenant, team, pool = standing.tenant, standing.tenant.name, standing.pool.name
     fleet, account = snapshot.fleets[pool], snapshot.ledger.accounts[pool][team]
 
     def barrier(gpus: int) -> Barrier | None:
         workers = ceil(gpus / max(1, fleet.widest))
-        cpu, memory = workers * defaults.cpu_millis, workers * defaults.memory_bytes
+        cpu, memory = workers * tenant.default_cpu_millis, workers * tenant.default_memory_bytes
         return snapshot.ledger.barrier(types.Job(0, team, BORROWING_TIER, (pool,), 1, gpus, cpu, memory, person), pool)
 
     hosts = [host for host in fleet.schedulable if host.is_open(now, now + BORROWING_TIER.grace)]

@@ -1,12 +1,12 @@
 """The one protocol behind which every kind of cluster sits, and what a cluster reports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
-from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
+from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
 
 
 class ClusterUnavailable(Exception):
@@ -65,26 +65,122 @@ class ObservedRun:
     message: str = ""  # why it failed, was rejected or is pending
     finished_at: datetime | None = None  # when it succeeded or failed
     checkpoint: SavedCheckpoint | None = None  # the latest
+    bound: tuple[str, ...] = ()  # the node of each live worker, if kube-scheduler had a choice
+    cannot_pull: bool = False  # a worker is waiting for an image that its node has failed to pull
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A GPU job that was made with kubectl, as a gang of equal workers: each is taken to be as large as the largest."""
+
+    source: Source
+    image: str
+    workers: int
+    gpus: int
+    cpu_millis: int
+    memory_bytes: int
+    unfit_models: frozenset[str] = frozenset()  # the GPU models of the nodes that its selectors rule out
+    tier: str = ""  # by name, or else by its class
+    priority_class: str = ""
+    level: str = ""  # of the topology, within which it must stay
+    tolerations: tuple[str, ...] = ()
+    time_limit_s: int | None = None
+    problem: str = ""  # why it can never be scheduled
+    is_loose: bool = False  # it holds quota, or could come to, without the engine's leave
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A pod on GPUs in a team's namespace that nothing proves to be part of a run. `stop` takes its ref."""
+
+    ref: RunRef
+    name: str
+    image: str
+    node: str
+    gpus: int
+    cpu_millis: int
+    memory_bytes: int
+    since: datetime | None = None  # it was bound
+    claims_run: str = ""  # the key in its labels
+    leaving: bool = False
+
+    def as_run(self) -> ObservedRun:
+        return ObservedRun(self.ref, Phase.RUNNING, frozenset([self.node]))
+
+
+@dataclass(frozen=True)
+class WorkerLog:
+    pod: str
+    rank: int | None
+    text: str
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write that applying a tenancy would make."""
+
+    action: str  # create, update, replace, delete, or blocked
+    kind: str
+    namespace: str
+    name: str
+    tenant: str
+    diff: str
+    problem: str = ""  # what blocks it
 
 
 @dataclass(frozen=True)
 class Observation:
     nodes: tuple[ObservedNode, ...]  # GPU nodes only
     runs: Mapping[str, ObservedRun] = field(default_factory=dict)  # by key: each run of which anything remains
+    submissions: tuple[Submission, ...] = ()  # unfinished ones, running or not
+    strays: tuple[Stray, ...] = ()
+    # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
+    namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    may_lag: bool = False  # so nothing is ended on its word alone
+
+
+class Intake(Protocol):
+    """Where jobs that were made with kubectl wait."""
+
+    def is_waiting(self, source: Source) -> bool:
+        """Whether it is still a submission, as of now."""
+
+    def hold(self, source: Source) -> None:
+        """Make a loose one give up its quota, and wait."""
+
+    def turn_away(self, source: Source, message: str) -> None:
+        """Tell its author that it will never start. It is a submission no more."""
 
 
 class Backend(Protocol):
     """Every call is safe to repeat, and may raise ClusterUnavailable."""
 
+    intake: Intake | None
+
     def observe(self) -> Observation: ...
+
+    def recheck(self, ref: RunRef) -> ObservedRun | None:
+        """One run or stray as it is now, for an observation that may lag."""
 
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
         """Write namespaces, queues and priorities. Returns the cluster's complaint for each tenant that failed."""
+
+    def preview(self, tenancy: Tenancy) -> Sequence[Change]:
+        """What `apply_tenancy` would write. It writes nothing."""
+
+    def apply_upkeep(self, upkeep: Upkeep) -> None: ...
 
     def launch(self, workload: Workload) -> None:
         """Take the workload one step nearer to running on its nodes; called for as long as it is absent or pending."""
 
     def give_notice(self, ref: RunRef, notice: Notice) -> None: ...
 
+    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
+        """The last lines of a few workers, those that failed first. One that cannot be read is left out."""
+
     def stop(self, ref: RunRef, grace_s: int) -> None:
         """Signal the run's pods, kill them `grace_s` later, and remove all that belongs to it."""
+
+    def hand_back(self) -> None:
+        """Remove what makes jobs wait for the engine, and stop none."""

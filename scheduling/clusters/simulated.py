@@ -4,13 +4,23 @@ A job steers its program through its environment: SIMULATED_RUNTIME (the work to
 takes, or `never`) and SIMULATED_EXIT_CODE.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypedDict
 
-from scheduling.clusters.base import LaunchRejected, Observation, ObservedNode, ObservedRun, Phase, SavedCheckpoint
-from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
+from scheduling.clusters.base import (
+    Change,
+    Intake,
+    LaunchRejected,
+    Observation,
+    ObservedNode,
+    ObservedRun,
+    Phase,
+    SavedCheckpoint,
+    WorkerLog,
+)
+from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
 from tenants.units import parse_duration
 
 DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
@@ -60,6 +70,10 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
 
 
 class SimulatedBackend:
+    """It has no kubectl, namespaces, queues or Services, so the calls that keep those have nothing to do."""
+
+    intake: Intake | None = None
+
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
 
@@ -67,9 +81,32 @@ class SimulatedBackend:
         now = self.clock().timestamp()
         return Observation(self.nodes, {key: _observe(key, program, now) for key, program in self.store.read().items()})
 
+    def recheck(self, ref: RunRef) -> ObservedRun | None:
+        program = self.store.read().get(ref.key)
+        return _observe(ref.key, program, self.clock().timestamp()) if program else None
+
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
-        """It has no namespaces or queues, so there is nothing for it to refuse."""
         return {}
+
+    def preview(self, tenancy: Tenancy) -> Sequence[Change]:
+        return ()
+
+    def apply_upkeep(self, upkeep: Upkeep) -> None:
+        pass
+
+    def hand_back(self) -> None:
+        pass
+
+    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
+        if (program := self.store.read().get(ref.key)) is None:
+            return ()
+        run = _observe(ref.key, program, self.clock().timestamp())
+        lines = [
+            f"A simulated program began at step {program['first_step']} of {program['last_step']}.",
+            *([f"Saved {run.checkpoint.path}."] if run.checkpoint else []),
+            *([f"Exit code {program['exit_code']}."] if run.finished_at else []),
+        ]
+        return [WorkerLog(ref.key, 0, "".join(f"{line}\n" for line in lines), run.phase is Phase.FAILED)]
 
     def launch(self, workload: Workload) -> None:
         program = program_for(workload, self.clock())

@@ -15,6 +15,7 @@ from tenants.models import Cluster
 
 
 def backend_for(cluster: Cluster) -> Backend:
+    """It starts to watch the cluster when it is first asked to observe."""
     if cluster.is_simulated:
         return SimulatedBackend(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
     return _kubernetes(
@@ -24,12 +25,14 @@ def backend_for(cluster: Cluster) -> Backend:
         context=cluster.context,
         topology_labels=tuple(level["label"] for level in cluster.topology),
         model_label=cluster.model_label,
+        queueing_namespace=cluster.queueing_namespace,
+        watch=True,
     )
 
 
 @lru_cache(maxsize=64)
 def _kubernetes(**config: Any) -> Backend:
-    """Kept, for its connections; and imported late, as the client takes seconds to load."""
+    """Kept, for its connections and mirrors; and imported late, as the client takes seconds to load."""
     from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
 
     return KubernetesBackend(KubernetesConfig(**config))

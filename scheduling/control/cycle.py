@@ -1,11 +1,13 @@
 """One control cycle: observe, load, plan, apply, reconcile."""
 
 import logging
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 
-from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
 from scheduling.control.inventory import record_nodes
@@ -13,20 +15,26 @@ from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
 from scheduling.control.reconcile import reconcile_runs
+from scheduling.control.release import hand_back
+from scheduling.control.strays import record_strays
+from scheduling.control.submissions import reconcile_submissions, record_submissions
 from scheduling.control.tenancy import reconcile_tenancy
+from scheduling.control.upkeep import reconcile_upkeep
 from scheduling.engine.cycle import plan
 from scheduling.loading import load_snapshot
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
 
+MOST_LEFTOVERS = 20
+
 
 def run_cycle(cluster_id: int) -> None:
     """Does nothing if another worker is running this cluster's cycle."""
-    cluster = Cluster.objects.filter(pk=cluster_id).first()
-    lease = cluster and Lease.take(cluster_id)
-    if not cluster or not lease:
+    lease = Lease.take(cluster_id) if Cluster.objects.filter(pk=cluster_id).exists() else None
+    if not lease:
         return
+    cluster = Cluster.objects.get(pk=cluster_id)  # under the lease, so never from before a release that is done
     status: dict[str, Any] = {}
     try:
         _cycle(cluster, lease, status)
@@ -48,13 +56,47 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     backend = backend_for(cluster)
     observation = backend.observe()
     now = timezone.now()
+    is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
     record_nodes(cluster, observation.nodes, now, lease)
-    record_runs(cluster, observation, now, lease)
+    _record_status(cluster, observation, lease)
+    observation = record_strays(cluster, backend, observation, now, lease)
+    observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
     meter(cluster, now, lease)
-    decided = plan(load_snapshot(cluster, now), now.timestamp())
-    if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
-        status |= {"swept_at": now, "reserved_for": decided.reserved_for}
-    try:
-        reconcile_tenancy(cluster, backend, now, lease)
-    finally:  # jobs are stopped and started even while quotas cannot be written
+    if cluster.is_managed:
+        record_submissions(cluster, backend.intake, observation.submissions, now, lease)
+        decided = plan(load_snapshot(cluster, now), now.timestamp())
+        if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
+            status |= {"swept_at": now, "reserved_for": decided.reserved_for}
+        _reconcile(cluster, backend, observation, now, lease)
+    elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
+        hand_back(cluster, backend, observation, now, lease)
+
+
+def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:
+    stuck = sorted(run.message for run in observation.runs.values() if run.phase is Phase.DELETED and run.message)
+    found = {
+        "namespace_room": observation.namespace_room,
+        "leftovers": stuck[:MOST_LEFTOVERS],
+        "handed_back_at": None if cluster.is_managed else lease.status.handed_back_at,
+    }
+    if changed := {name: value for name, value in found.items() if value != getattr(lease.status, name)}:
+        lease.renew(**changed)
+
+
+def _reconcile(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
+    """Each part is tried even if one before it fails: jobs are stopped and started while quotas cannot be written."""
+    parts: list[Callable[[], None]] = [lambda: reconcile_tenancy(cluster, backend, now, lease)]
+    if intake := backend.intake:
+        parts.append(lambda: reconcile_submissions(cluster, intake, observation.submissions, lease))
+    parts.append(lambda: reconcile_runs(cluster, backend, observation, now, lease))
+    if not cluster.is_simulated:
+        parts.append(lambda: reconcile_upkeep(cluster, backend))
+    faults = []
+    for part in parts:
+        try:
+            part()
+        except ClusterUnavailable as fault:
+            faults.append(fault)
+    if faults:
+        raise faults[0]

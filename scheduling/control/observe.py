@@ -1,7 +1,7 @@
 """What the cluster reports of each attempt, and the attempt's own timers -> rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -11,46 +11,66 @@ from scheduling.actions.attempts import (
     Outcome,
     begin_stop,
     end_attempt,
+    mark_bound,
     mark_running,
     mark_seen,
     signal_unsaved,
 )
 from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
+from scheduling.actions.images import give_up_pulling, note_failed_pull
 from scheduling.actions.lifecycle import lock
 from scheduling.actions.nodes import lift_quarantine, quarantine
-from scheduling.clusters.base import Observation, ObservedRun, Phase
+from scheduling.clusters.base import Backend, Observation, ObservedRun, Phase
 from scheduling.control.lease import Lease
+from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt, Job, Node
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
 NODE_RECOVERY = timedelta(minutes=1)  # how long a node may be down before its gangs are restarted
 START_TIMEOUT = timedelta(minutes=20)  # generous, as an image can take long to pull
+PULL_PATIENCE = timedelta(minutes=2)  # the kubelet tries a few times in this
 STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
 
 Step = Callable[[Job, Attempt], object]
 
 
-def record_runs(cluster: Cluster, observation: Observation, now: datetime, lease: Lease) -> None:
-    """Each attempt is read again under its job's lock before it is changed, since people cancel and programs report."""
-    nodes = {node.name: node for node in cluster.nodes.all()}
+def record_runs(
+    cluster: Cluster,
+    observation: Observation,
+    now: datetime,
+    lease: Lease,
+    backend: Backend | None = None,
+    *,
+    passive: bool = False,
+) -> Observation:
+    """Returns the observation, with what `backend` was asked again. `passive`: Fairway cannot stop anything there.
+
+    Each attempt is read again under its job's lock before it is changed, since people cancel and programs report.
+    """
+    nodes, runs = {node.name: node for node in cluster.nodes.all()}, dict(observation.runs)
     live = _with_last_save(Attempt.objects.live().filter(pool__cluster=cluster))
     for attempt in live:
-        review = _Review(observation.runs.get(attempt.key), nodes, now)
+        review = _Review(runs.get(attempt.key), nodes, now, passive)
+        if backend and observation.may_lag and review.needs_certainty(attempt):
+            lease.renew()
+            review = replace(review, run=backend.recheck(RunRef(attempt.key, attempt.tenant.namespace)))
+            runs |= {attempt.key: review.run} if review.run else {}
         if review.next_step(attempt):
             with lease.writing():
                 job = lock(attempt.job_id)
                 while (fresh := live.filter(pk=attempt.pk).first()) and (step := review.next_step(fresh)):
                     step(job, fresh)
     for node in nodes.values():
-        run = observation.runs.get(node.stuck_run)
+        run = runs.get(node.stuck_run)
         if node.stuck_run and (run is None or node.name not in run.occupied):
             with lease.writing():
                 lift_quarantine(node)
+    return replace(observation, runs=runs)
 
 
 def _with_last_save(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
-    return attempts.select_related("job__tier").annotate(saved_at=Max("checkpoints__completed_at"))
+    return attempts.select_related("job__tier", "tenant").annotate(saved_at=Max("checkpoints__completed_at"))
 
 
 @dataclass(frozen=True)
@@ -58,6 +78,13 @@ class _Review:
     run: ObservedRun | None
     nodes: Mapping[str, Node]
     now: datetime
+    passive: bool = False
+
+    def needs_certainty(self, attempt: Attempt) -> bool:
+        """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
+        is_starting = not (attempt.outcome or attempt.running_at or attempt.pull_failed_at)
+        is_alive = self.run is not None and self.run.phase in (Phase.PENDING, Phase.RUNNING)
+        return not (is_starting and is_alive) and self.next_step(attempt) is not None
 
     def next_step(self, attempt: Attempt) -> Step | None:
         run, saved_at = self.run, vars(attempt)["saved_at"]
@@ -67,6 +94,11 @@ class _Review:
             return lambda job, fresh: record_checkpoint(
                 job, fresh, save.path, save.step, save.began_at, save.completed_at, actor_for_attempt(fresh)
             )
+        if run and len(run.bound) == len(attempt.nodes) and (not attempt.bound_at or list(run.bound) != attempt.nodes):
+            return partial(mark_bound, nodes=run.bound, now=self.now)
+        if self.passive and run and (run.occupied or run.phase is Phase.PENDING):
+            has_started = run.phase is Phase.RUNNING and not (attempt.running_at or attempt.outcome)
+            return partial(mark_running, now=self.now) if has_started else None
         return self._while_stopping(attempt) if attempt.outcome else self._while_running(attempt)
 
     def _while_running(self, attempt: Attempt) -> Step | None:
@@ -76,27 +108,44 @@ class _Review:
             return self._stop(Outcome.SUCCEEDED, "")
         failed = run is not None and run.phase is Phase.FAILED
         gone = run.phase is Phase.DELETED if run else attempt.seen_at is not None
-        depleted = run is not None and (
-            run.phase is Phase.EVICTED or (run.phase is Phase.PENDING and attempt.running_at is not None)
-        )
+        depleted = run is not None and self._is_depleted(run, attempt)
         if down and (failed or gone or depleted or now - down[1] >= NODE_RECOVERY):
             return self._stop(Outcome.NODE_FAILED, f"Node {down[0]} went down.", worked_until=down[1])
         if gone:
-            return self._stop(Outcome.DELETED, "It was deleted outside the portal.")
+            return self._stop(Outcome.DELETED, f"It was deleted{' or changed' * job.is_adopted} outside the portal.")
         if depleted:  # a lone replacement would start from an older checkpoint than the rest of its gang
             return self._stop(Outcome.EVICTED, "The cluster evicted one of its workers.", worked_until=now)
         if run and run.phase in (Phase.FAILED, Phase.REJECTED):
             outcome = Outcome.FAILED if failed else Outcome.REJECTED
             return self._stop(outcome, run.message or "A worker failed.")
         if attempt.running_at is None:
-            if run and run.phase is Phase.RUNNING:
-                return partial(mark_running, now=now)
-            if now - attempt.started_at >= START_TIMEOUT:
-                cause = (run and run.message) or attempt.message
-                text = f"It did not start within {rough_duration(START_TIMEOUT.total_seconds())}. {cause}"
-                return self._stop(Outcome.STALLED, text.strip())
-        elif job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
+            return self._while_starting(attempt)
+        if job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
             return self._stop(Outcome.TIMED_OUT, f"It reached its time limit of {rough_duration(job.time_limit_s)}.")
+        return None
+
+    def _is_depleted(self, run: ObservedRun, attempt: Attempt) -> bool:
+        if run.phase is not Phase.PENDING or attempt.running_at is None:
+            return run.phase is Phase.EVICTED
+        if not attempt.job.is_adopted:
+            return True
+        # Such a job makes and replaces pods as it sees fit, unless a node that it is pinned to takes none.
+        vacated = (self.nodes[name] for name in set(attempt.nodes) - run.occupied if name in self.nodes)
+        return any(node.cordoned or not set(node.taints) <= set(attempt.job.tolerations) for node in vacated)
+
+    def _while_starting(self, attempt: Attempt) -> Step | None:
+        run, now = self.run, self.now
+        if run and run.phase is Phase.RUNNING:
+            return partial(mark_running, now=now)
+        if run and run.cannot_pull:
+            if attempt.pull_failed_at is None:
+                return partial(note_failed_pull, now=now)
+            if now - attempt.pull_failed_at >= PULL_PATIENCE:
+                return partial(give_up_pulling, message=run.message, now=now)
+        if attempt.is_launched and now - (attempt.launched_at or attempt.started_at) >= START_TIMEOUT:
+            cause = (run and run.message) or attempt.message
+            text = f"It did not start within {rough_duration(START_TIMEOUT.total_seconds())}. {cause}"
+            return self._stop(Outcome.STALLED, text.strip())
         return None
 
     def _while_stopping(self, attempt: Attempt) -> Step | None:

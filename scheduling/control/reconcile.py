@@ -1,6 +1,8 @@
 """Rows -> the cluster's workloads. Every call is safe to repeat, so a cycle that dies here is simply run again."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from django.conf import settings
 
@@ -8,37 +10,58 @@ from scheduling.actions.attempts import Outcome, begin_stop, note_delay
 from scheduling.actions.lifecycle import lock
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
 from scheduling.control.lease import Lease
-from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Volume, Workload
+from scheduling.control.logs import record_last_logs
+from scheduling.control.pacing import pace_launches
+from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Secret, Source, Volume, Workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
-# One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each of them.
 MOST_FAILURES_IN_A_ROW = 3
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
     attempts = Attempt.objects.live().filter(pool__cluster=cluster)
     live = list(attempts.select_related("job__tier", "tenant", "pool", "resumed_from"))
-    for key in observation.runs.keys() - {attempt.key for attempt in live}:
-        lease.renew()
-        backend.stop(observation.runs[key].ref, ORPHAN_GRACE_S)
-    troubled: dict[int, str] = {}  # by tenant
-    failures = 0
+    unread = record_last_logs(cluster, backend, observation.runs, now, lease)
+    delayed = pace_launches(cluster, live, observation.runs, now, lease)
+    calls = _Calls()
+    for key in sorted(observation.runs.keys() - {attempt.key for attempt in live} - unread):
+        ref = observation.runs[key].ref
+        calls.make(f"leftovers in {ref.namespace}", partial(_remove, ref, backend, lease))
     # Stops go first, and launches that have been failing last.
     live.sort(key=lambda attempt: (not attempt.outcome, bool(attempt.message) and attempt.seen_at is None))
     for attempt in live:
-        run = observation.runs.get(attempt.key)
-        if attempt.tenant_id not in troubled:
-            try:
-                if _reconcile(attempt, run, backend, now, lease):
-                    failures = 0
-            except ClusterUnavailable as fault:
-                troubled[attempt.tenant_id] = str(fault)
-                if (failures := failures + 1) >= MOST_FAILURES_IN_A_ROW:
-                    raise
-        if attempt.tenant_id in troubled and not attempt.outcome and attempt.running_at is None:
-            _explain_delay(attempt, troubled[attempt.tenant_id], lease)
+        namespace, run = attempt.tenant.namespace, observation.runs.get(attempt.key)
+        cause = delayed.get(attempt.pk) or calls.make(namespace, partial(_reconcile, attempt, run, backend, now, lease))
+        if cause and not attempt.outcome and attempt.running_at is None:
+            _explain_delay(attempt, cause, lease)
+
+
+class _Calls:
+    """One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each."""
+
+    def __init__(self) -> None:
+        self.troubled: dict[str, str] = {}
+        self.failures_in_a_row = 0
+
+    def make(self, subject: str, call: Callable[[], bool]) -> str:
+        """Returns the subject's trouble, if it has had any in this cycle."""
+        try:
+            if subject not in self.troubled and call():
+                self.failures_in_a_row = 0
+        except ClusterUnavailable as fault:
+            self.troubled[subject] = str(fault)
+            self.failures_in_a_row += 1
+            if self.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+                raise
+        return self.troubled.get(subject, "")
+
+
+def _remove(ref: RunRef, backend: Backend, lease: Lease) -> bool:
+    lease.renew()
+    backend.stop(ref, ORPHAN_GRACE_S)
+    return True
 
 
 def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> bool:
@@ -98,4 +121,10 @@ def workload_for(attempt: Attempt) -> Workload:
         resume=Resume(resumed.path, resumed.step) if resumed else None,
         portal_url=settings.FAIRWAY_PUBLIC_URL,
         token=attempt.token,
+        tenant=attempt.tenant.name,
+        secrets=tuple(Secret(**secret) for secret in job.secrets),
+        pull_secrets=tuple(job.pull_secrets),
+        ports=tuple(job.ports),
+        scratch_bytes=job.scratch_bytes,
+        source=Source(**job.source) if job.is_adopted else None,
     )

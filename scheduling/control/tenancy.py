@@ -6,20 +6,21 @@ from datetime import datetime, timedelta
 
 from scheduling.clusters.base import Backend
 from scheduling.control.lease import Lease
-from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, Tenancy
-from scheduling.models import AppliedQuota
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, TeamRules, Tenancy
+from scheduling.models import AppliedQuota, Attempt
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 
-REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=5), timedelta(seconds=20)
+REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=1), timedelta(seconds=20)
 
 
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
     """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
     pools = list(cluster.pools.select_related("cluster"))
     quotas, tenants = entitlements(now, pools), Tenant.objects.in_bulk()
-    tenancy = _desired(pools, quotas, tenants)
-    digest = hashlib.sha256(repr((tenancy, cluster.queueing, cluster.kubeconfig, cluster.context)).encode()).hexdigest()
+    tenancy = _desired(cluster, pools, quotas, tenants)
+    settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
+    digest = hashlib.sha256(repr((tenancy, settings)).encode()).hexdigest()
     status = lease.status
     if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
         return
@@ -39,11 +40,24 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
         lease.renew(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY))
 
 
-def _desired(pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[int, Tenant]) -> Tenancy:
+def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
+    pools = list(cluster.pools.select_related("cluster"))
+    return _desired(cluster, pools, entitlements(now, pools), Tenant.objects.in_bulk())
+
+
+def _desired(
+    cluster: Cluster, pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[int, Tenant]
+) -> Tenancy:
     pool_names = {pool.pk: pool.name for pool in pools}
     shares: dict[int, dict[str, PoolShare]] = defaultdict(dict)
     for (tenant_id, pool_id), quota in sorted(quotas.items()):
         shares[tenant_id][pool_names[pool_id]] = PoolShare(quota.guaranteed, quota.limit, quota.lend_limit)
+    # A team that has lost its quota, or been removed, keeps its place until its jobs are gone.
+    busy = set(Attempt.objects.live().filter(pool__in=pools).order_by().values_list("tenant", flat=True).distinct())
+    while busy:
+        shares |= {pk: {} for pk in busy if pk not in shares}
+        busy = {parent for pk in busy if (parent := tenants[pk].parent_id)}
+    places = cluster.nodes.values_list("domains", flat=True) if cluster.queueing == Cluster.Queueing.VOLCANO else ()
     return Tenancy(
         pools=tuple(DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.found_gpus or 0)) for pool in pools),
         tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
@@ -53,8 +67,24 @@ def _desired(pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[in
                 tenants[tenant.parent_id].name if tenant.parent_id else None,
                 tenant.namespace or None,
                 shares[pk],
+                _rules(tenant),
             )
             for pk, tenant in tenants.items()
             if pk in shares
         ),
+        domains=tuple(sorted(set(map(tuple, places)))),
+    )
+
+
+def _rules(tenant: Tenant) -> TeamRules:
+    return TeamRules(
+        group="" if tenant.removed_at else tenant.kubernetes_group,
+        tiers=tuple(tenant.tiers),
+        cpu_limit=tenant.cpu_limit_millis,
+        memory_limit=tenant.memory_limit_bytes,
+        default_cpu=tenant.default_cpu_millis,
+        default_memory=tenant.default_memory_bytes,
+        min_cpu=tenant.min_cpu_millis,
+        min_memory=tenant.min_memory_bytes,
+        pod_security=tenant.pod_security,
     )

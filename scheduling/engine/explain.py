@@ -13,7 +13,13 @@ from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.topology import spread
 from scheduling.engine.types import Job
 
+UNITS = {Bar.CPU_LIMIT: 1000, Bar.NAMESPACE_CPU: 1000, Bar.MEMORY_LIMIT: GIB, Bar.NAMESPACE_MEMORY: GIB}
+NO_ROOM = "A ResourceQuota leaves {tenant} room for {allowed:g} %s. Its jobs hold {held:g}, and this needs {wanted:g}."
 BARRED = {
+    Bar.NAMESPACE_GPUS: NO_ROOM % "GPUs",
+    Bar.NAMESPACE_CPU: NO_ROOM % "CPUs",
+    Bar.NAMESPACE_MEMORY: NO_ROOM % "Gi of memory",
+    Bar.NAMESPACE_PODS: NO_ROOM % "pods",
     Bar.LIMIT: "{tenant} holds {held:g} GPUs in {pool}, and {wanted:g} more would pass its limit of {allowed:g}.",
     Bar.NOT_LENT: "It needs {wanted:g} GPUs, but the idle ones in {pool} belong to teams that do not lend them.",
     Bar.TIER_CANNOT_BORROW: (
@@ -81,7 +87,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
 
 
 def _barred(barrier: Barrier, pool: str) -> Reason:
-    unit = {Bar.CPU_LIMIT: 1000, Bar.MEMORY_LIMIT: GIB}.get(barrier.bar, 1)
+    unit = UNITS.get(barrier.bar, 1)
     figures = {"held": barrier.held / unit, "wanted": barrier.wanted / unit, "allowed": max(0, barrier.allowed) / unit}
     text = HARD_BUDGET if barrier.allowed < 0 else BARRED[barrier.bar]
     return Reason(barrier.bar.value, text.format(tenant=barrier.tenant, pool=pool, **figures), figures)

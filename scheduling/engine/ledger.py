@@ -45,9 +45,19 @@ class Bar(StrEnum):
     CPU_LIMIT = "cpu_limit"
     MEMORY_LIMIT = "memory_limit"
     PERSON_LIMIT = "person_limit"
+    NAMESPACE_GPUS = "namespace_gpus"
+    NAMESPACE_CPU = "namespace_cpu"
+    NAMESPACE_MEMORY = "namespace_memory"
+    NAMESPACE_PODS = "namespace_pods"
 
 
-ACROSS_POOLS = (Bar.CPU_LIMIT, Bar.MEMORY_LIMIT, Bar.PERSON_LIMIT)
+IN_NAMESPACE = {
+    "gpus": Bar.NAMESPACE_GPUS,
+    "cpu": Bar.NAMESPACE_CPU,
+    "memory": Bar.NAMESPACE_MEMORY,
+    "pods": Bar.NAMESPACE_PODS,
+}
+ACROSS_POOLS = (Bar.CPU_LIMIT, Bar.MEMORY_LIMIT, Bar.PERSON_LIMIT, *IN_NAMESPACE.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +173,9 @@ class Ledger:
             if tenant.person_limit is not None and job.owner is not None:
                 gpus = self.fleets[pool].charge(job)
                 caps.append(((tenant.name, Bar.PERSON_LIMIT, job.owner), gpus, tenant.person_limit))
+            for resource, room in () if job.has_pods else tenant.namespace_room.items():
+                each = 1 if resource == "pods" else getattr(job, resource)
+                caps.append(((tenant.name, IN_NAMESPACE[resource], None), job.workers * each, room))
         return caps
 
     def _lineage(self, name: str) -> list[Tenant]:
@@ -191,4 +204,5 @@ class Ledger:
 
 
 def _has_caps(tenant: Tenant) -> bool:
-    return (tenant.cpu_limit, tenant.memory_limit, tenant.person_limit) != (None, None, None)
+    limits = tenant.cpu_limit, tenant.memory_limit, tenant.person_limit
+    return limits != (None, None, None) or bool(tenant.namespace_room)

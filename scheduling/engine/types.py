@@ -88,6 +88,7 @@ class Tenant:
     cpu_limit: int | None = None
     memory_limit: int | None = None
     person_limit: int | None = None  # GPUs that one person may hold
+    namespace_room: Mapping[str, int] = field(default_factory=dict)  # for its jobs, of each resource that is capped
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +118,7 @@ class Job:
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None
+    has_pods: bool = False  # its pods exist while it waits, so starting it takes no more of its namespace's room
     # Worked out once, as planning reads them millions of times.
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
@@ -138,7 +140,7 @@ class Job:
     @property
     def shape(self) -> Hashable:
         """Equal for jobs of one team that are admitted or refused alike, so that only the oldest need be tried."""
-        habits = self.saves_on_notice, self.checkpoint_every, self.movable, self.time_limit
+        habits = self.saves_on_notice, self.checkpoint_every, self.movable, self.time_limit, self.has_pods
         return (
             self.tier.name,
             self.pools,

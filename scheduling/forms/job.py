@@ -60,7 +60,9 @@ class JobForm(SpecForm):
     }
 
     def __init__(self, data: QueryDict | None, actor: Actor, **initial: Any) -> None:
-        self.teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).teams().values_list("name", flat=True))
+        self.teams = list(
+            Tenant.objects.visible_to(actor, Role.MEMBER).present().teams().values_list("name", flat=True)
+        )
         self.clusters = list(Cluster.objects.all())
         super().__init__(data, **{"gpus": 1, "tier": Tier.DEFAULT} | initial)
         self.fields["pool"].widget.attrs["placeholder"] = ", ".join(Pool.objects.values_list("name", flat=True))

@@ -15,11 +15,27 @@ class PoolShare:
 
 
 @dataclass(frozen=True)
+class TeamRules:
+    """What holds in a team's namespace. CPU is in thousandths of a core, and memory in bytes."""
+
+    group: str = ""  # who may use kubectl there; "": nobody
+    tiers: tuple[str, ...] = ()  # empty: all
+    cpu_limit: int | None = None
+    memory_limit: int | None = None
+    default_cpu: int = 1000
+    default_memory: int = 2 * 2**30
+    min_cpu: int | None = None
+    min_memory: int | None = None
+    pod_security: str = "baseline"
+
+
+@dataclass(frozen=True)
 class DesiredTenant:
     name: str
     parent: str | None
     namespace: str | None  # None for a department
     shares: Mapping[str, PoolShare]  # by pool name
+    rules: TeamRules = TeamRules()
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,17 @@ class Tenancy:
     pools: tuple[DesiredPool, ...]
     tiers: tuple[DesiredTier, ...]
     tenants: tuple[DesiredTenant, ...]
+    domains: tuple[tuple[str, ...], ...] = ()  # each place in the topology at which there is a node, widest first
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the manifests of one cluster depend on besides the tenancy."""
+
+    owner: str
+    queueing: str = "native"
+    model_label: str = "nvidia.com/gpu.product"
+    topology_labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,27 @@ class RunRef:
 class Volume:
     claim: str
     path: str
+
+
+@dataclass(frozen=True)
+class Secret:
+    """Files in `path`; or `key` as the variable `env`; or else each key as a variable."""
+
+    name: str
+    key: str = ""
+    env: str = ""
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A job that was made with kubectl, and the Workload in which Kueue holds it."""
+
+    namespace: str
+    kind: str
+    name: str
+    workload: str
+    uid: str  # the Workload's
 
 
 @dataclass(frozen=True)
@@ -97,6 +145,12 @@ class Workload:
     resume: Resume | None = None
     portal_url: str = ""
     token: str = field(default="", repr=False)  # good for this attempt alone
+    tenant: str = ""
+    secrets: tuple[Secret, ...] = ()
+    pull_secrets: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
+    scratch_bytes: int = 100 * 2**30
+    source: Source | None = None  # it exists already, and is only to be let through
 
 
 @dataclass(frozen=True)
@@ -105,3 +159,30 @@ class Notice:
 
     reason: str
     deadline: datetime
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The workers that one team has in a cluster, of which a drain must leave a share."""
+
+    namespace: str
+    gangs: Mapping[str, int]  # workers, by the key of the run
+    evicted: int  # workers that a drain has stopped, and that are not back yet
+    protected_percent: int
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An unfinished job with ports."""
+
+    namespace: str
+    job_id: int
+    ports: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    """What follows from the jobs as a whole, and so changes as they come and go."""
+
+    crews: tuple[Crew, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()

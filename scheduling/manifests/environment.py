@@ -19,7 +19,17 @@ def literal(text: str) -> str:
 
 def environment(workload: Workload, name: str) -> list[Manifest]:
     """A job's own variables override torchrun's, but never Fairway's. `name` is the run's."""
-    values: dict[str, Value | None] = {**_torchrun(workload, name), **workload.env, **_fairway(workload, name)}
+    secrets = {
+        secret.env: {"secretKeyRef": {"name": secret.name, "key": secret.key}}
+        for secret in workload.secrets
+        if secret.key
+    }
+    values: dict[str, Value | None] = {
+        **_torchrun(workload, name),
+        **workload.env,
+        **secrets,
+        **_fairway(workload, name),
+    }
     return [
         {"name": key, "value": literal(value)} if isinstance(value, str) else {"name": key, "valueFrom": value}
         for key, value in values.items()
@@ -50,6 +60,9 @@ def _torchrun(workload: Workload, service: str) -> dict[str, Value]:
     }
     return {
         **rendezvous,
+        # For a program that is one process a worker. torchrun replaces both for the processes that it starts.
+        "RANK": rendezvous["NODE_RANK"],
+        "WORLD_SIZE": rendezvous["NNODES"],
         # torchrun reads the default of each option from PET_<OPTION>.
         **{f"PET_{key}": value for key, value in rendezvous.items()},
         "PET_NPROC_PER_NODE": str(max(1, workload.gpus)),

@@ -1,16 +1,36 @@
 """Fairway's quotas as Kueue objects. Kueue is only a backstop: it refuses what exceeds them and never preempts."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, Tenancy, Workload
-from scheduling.manifests.names import GPU, OWNER, POOL, PREFIX, TENANT, TIER, Manifest, compose, metadata, tier_name
+from scheduling.manifests.names import (
+    GPU,
+    OWNER,
+    POOL,
+    PREFIX,
+    TENANT,
+    TIER,
+    Manifest,
+    compose,
+    metadata,
+    tier_name,
+    timestamp,
+)
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+GATE = "kueue.x-k8s.io/admission"
 
+# Stated, though it is the default, so that an edit which lets Kueue preempt is undone.
+NEVER_PREEMPT = {
+    "withinClusterQueue": "Never",
+    "reclaimWithinCohort": "Never",
+    "borrowWithinCohort": {"policy": "Never"},
+}
 INTAKE_LOCAL_QUEUE = "default"  # where Kueue puts a job that names no queue
 INTAKE_PODS = 1_000_000
 
@@ -45,18 +65,21 @@ def active_check_status(owner: str, now: datetime) -> Manifest:
         "status": "True",
         "reason": "Active",
         "message": "Fairway answers this check",
-        "lastTransitionTime": _timestamp(now),
+        "lastTransitionTime": timestamp(now),
     }
     return _object("AdmissionCheck", {"name": check_name(owner)}, status={"conditions": [condition]})
 
 
-def ready_check_status(kueue_workload: Manifest, owner: str, now: datetime) -> Manifest:
-    """Lets Kueue start a Job. It needs no pod set updates, as the Job already carries its labels and its gate."""
+def ready_check_status(
+    kueue_workload: Manifest, owner: str, now: datetime, updates: Sequence[Manifest] = ()
+) -> Manifest:
+    """Lets Kueue start a job. A portal job needs no pod set updates, as it already carries its labels and its gate."""
     check = {
         "name": check_name(owner),
         "state": "Ready",
         "message": "Placed by Fairway",
-        "lastTransitionTime": _timestamp(now),
+        "lastTransitionTime": timestamp(now),
+        **({"podSetUpdates": list(updates)} if updates else {}),
     }
     # The version ties the answer to the reservation that was seen.
     meta = {key: kueue_workload["metadata"][key] for key in ("name", "namespace", "resourceVersion")}
@@ -113,6 +136,7 @@ class _PoolTree:
             spec = {
                 "cohortName": cohort,
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
+                "preemption": NEVER_PREEMPT,
                 "admissionChecksStrategy": {"admissionChecks": [{"name": check_name(self.owner)}]},
                 "resourceGroups": groups,
             }
@@ -152,7 +176,3 @@ def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int]) -> li
 
 def _object(kind: str, meta: Manifest, **fields: object) -> Manifest:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": meta, **fields}
-
-
-def _timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 Manifest = dict[str, Any]
@@ -17,6 +18,7 @@ POOL = PREFIX + "pool"
 TIER = PREFIX + "tier"
 JOB = PREFIX + "job"
 RUN = PREFIX + "run"
+ADOPTED = PREFIX + "adopted-by"  # in place of the owner, on the Workload and pods of a job made with kubectl
 
 # Annotations
 JOB_NAME = PREFIX + "job-name"
@@ -25,11 +27,18 @@ WAITING = PREFIX + "waiting"  # on a Job: what its launch is waiting for
 REFUSED = PREFIX + "refused"  # on a Job: why its launch was given up
 FINISHED = PREFIX + "finished"  # on a Job: the ranks that were seen to finish by themselves
 DIGEST = PREFIX + "digest"  # of the manifest that was last applied
+TIERS = PREFIX + "tiers"  # on a Namespace: the PriorityClasses that its pods may have
+GUARDED_SINCE = PREFIX + "guarded-since"  # on a Namespace: what ran in it before this time is left alone
+ACTIVATED = PREFIX + "activated"  # on a Workload: when Fairway let it reserve quota
+TURNED_AWAY = PREFIX + "turned-away"  # on a Workload: why Fairway will never start it
+TOPOLOGY = PREFIX + "topology"  # on a user's pod template: the level within which the job must stay
 
 GATE = PREFIX + "placement"
 
 # Defined by Kubernetes and NVIDIA
 GPU = "nvidia.com/gpu"
+ACCELERATORS = "nvidia.com/"  # what the name of every GPU resource begins with
+HOST_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES")
 HOSTNAME = "kubernetes.io/hostname"
 RANK = "batch.kubernetes.io/job-completion-index"
 
@@ -44,13 +53,30 @@ def compose(owner: str, *parts: str) -> str:
     The digest tells ("a-b", "c") from ("a", "b-c"), long names from each other, and one portal from another.
     """
     readable = re.sub("[^a-z0-9]", "-", "-".join(parts).lower())[:READABLE_LENGTH].rstrip("-")
-    digest = hashlib.sha256("/".join((owner, *parts)).encode()).hexdigest()[:DIGEST_LENGTH]
-    return f"{readable}-{digest}"
+    return f"{readable}-{_digest(owner, *parts)}"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("/".join(parts).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def run_name(owner: str, key: str) -> str:
     """Names a run's Job, Service and Secret."""
     return compose(owner, "run", key)
+
+
+def node_run_label(owner: str, key: str) -> str:
+    """Marks the nodes on which an attempt of a job made with kubectl may run. Its value is the namespace."""
+    return f"run.{PREFIX}{_digest(owner)}.{key}"
+
+
+def is_run_name(name: str) -> bool:
+    return re.fullmatch(rf"run-r[0-9]+-[0-9a-f]{{{DIGEST_LENGTH}}}", name) is not None
+
+
+def service_name(job_id: int) -> str:
+    """Names the Service of a job with ports. People type it, and it is the same for every attempt."""
+    return f"job-{job_id}"
 
 
 def tier_name(owner: str, tier: str) -> str:
@@ -61,3 +87,8 @@ def tier_name(owner: str, tier: str) -> str:
 def metadata(owner: str, name: str, *, namespace: str = "", labels: Mapping[str, str] | None = None) -> Manifest:
     scope = {"namespace": namespace} if namespace else {}
     return {"name": name, **scope, "labels": {OWNER: owner, **(labels or {})}}
+
+
+def timestamp(moment: datetime) -> str:
+    """As the API server writes one, so that the two can be compared as text."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,21 +1,30 @@
-"""What a cluster holds under any queueing: a Namespace per team and a PriorityClass per tier."""
+"""All that a cluster holds for its tenants and tiers. Each object comes after those that it refers to."""
 
 from collections.abc import Iterator
 
-from scheduling.manifests.desired import DesiredTier, Tenancy
-from scheduling.manifests.names import MANAGED, TENANT, TIER, Manifest, metadata, tier_name
+from scheduling.manifests.desired import DesiredTier, Dialect, Tenancy
+from scheduling.manifests.kueue import kueue_manifests
+from scheduling.manifests.names import TIER, Manifest, metadata, tier_name
+from scheduling.manifests.namespace import namespace_manifests
+from scheduling.manifests.policies import policy_manifests
+from scheduling.manifests.volcano import volcano_manifests
+
+
+def cluster_manifests(tenancy: Tenancy, dialect: Dialect) -> Iterator[Manifest]:
+    yield from policy_manifests(dialect.owner, dialect.queueing)
+    yield from tenancy_manifests(tenancy, dialect.owner)
+    if dialect.queueing == "kueue":
+        yield from kueue_manifests(tenancy, dialect.owner, dialect.model_label)
+    elif dialect.queueing == "volcano":
+        yield from volcano_manifests(tenancy, dialect.owner, dialect.topology_labels)
 
 
 def tenancy_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+    """What is the same under any queueing."""
     for tier in tenancy.tiers:
         yield _priority_class(tier, owner)
     for tenant in tenancy.tenants:
-        if tenant.namespace:
-            yield {
-                "apiVersion": "v1",
-                "kind": "Namespace",
-                "metadata": metadata(owner, tenant.namespace, labels={MANAGED: "true", TENANT: tenant.name}),
-            }
+        yield from namespace_manifests(tenant, tenancy, owner)
 
 
 def _priority_class(tier: DesiredTier, owner: str) -> Manifest:

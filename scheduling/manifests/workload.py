@@ -20,6 +20,7 @@ from scheduling.manifests.names import (
     tier_name,
 )
 
+SCRATCH_DIR = "/scratch"
 ALWAYS_TOLERATED = (GPU,)  # the taint by which providers keep other pods off GPU nodes
 
 
@@ -55,15 +56,23 @@ def sample_pod(job: Manifest) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": meta["name"], "namespace": meta["namespace"], "labels": template["metadata"]["labels"]},
+        "metadata": {**template["metadata"], "name": meta["name"], "namespace": meta["namespace"]},
         "spec": template["spec"],
     }
 
 
-def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
-    """The Secret with the attempt's token and the Service that names its workers. Both go when the Job goes."""
+def companion_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest:
+    """For an object that goes when the Job goes."""
     meta = _metadata(workload, owner)
-    meta["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": meta["name"], "uid": job_uid}]
+    return {
+        **meta,
+        "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": meta["name"], "uid": job_uid}],
+    }
+
+
+def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
+    """The Secret with the attempt's token, and the Service that names its workers."""
+    meta = companion_metadata(workload, owner, job_uid)
     service = {
         "clusterIP": "None",
         "selector": {OWNER: owner, RUN: workload.ref.key},
@@ -100,7 +109,13 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
         "image": workload.image,
         **({"command": [literal(word) for word in workload.command]} if workload.command else {}),
         "env": environment(workload, name),
-        "resources": {"requests": resources, "limits": resources},
+        "envFrom": [{"secretRef": {"name": s.name}} for s in workload.secrets if not (s.key or s.path)],
+        "ports": [{"containerPort": port} for port in workload.ports],
+        # Disk is capped but not reserved: the engine does not place by it, so kube-scheduler must not either.
+        "resources": {
+            "requests": {**resources, "ephemeral-storage": "0"},
+            "limits": {**resources, "ephemeral-storage": str(workload.scratch_bytes)},
+        },
         "volumeMounts": mounts,
     }
     planned = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": sorted(set(hostnames))}]}
@@ -108,6 +123,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
     return {
         "containers": [container],
         "volumes": volumes,
+        "imagePullSecrets": [{"name": secret} for secret in workload.pull_secrets],
         "restartPolicy": "Never",
         "subdomain": name,
         "priorityClassName": tier_name(owner, workload.tier),
@@ -139,4 +155,10 @@ def _storage(workload: Workload) -> tuple[list[Manifest], list[Manifest]]:
         {"name": "shm", "mountPath": "/dev/shm"},
         *({"name": names[volume.claim], "mountPath": volume.path} for volume in workload.volumes),
     ]
+    for index, secret in enumerate(secret for secret in workload.secrets if secret.path):
+        volumes.append({"name": f"secret-{index}", "secret": {"secretName": secret.name}})
+        mounts.append({"name": f"secret-{index}", "mountPath": secret.path, "readOnly": True})
+    if all(mount["mountPath"] != SCRATCH_DIR for mount in mounts):
+        volumes.append({"name": "scratch", "emptyDir": {"sizeLimit": str(workload.scratch_bytes)}})
+        mounts.append({"name": "scratch", "mountPath": SCRATCH_DIR})
     return volumes, mounts

@@ -39,6 +39,8 @@ class Attempt(models.Model):
         REJECTED = "rejected", "Rejected by the cluster"
         STALLED = "stalled", "Did not start in time"
         DELETED = "deleted", "Deleted outside the portal"
+        UNPULLABLE = "unpullable", "Could not pull its image"
+        UNAUTHORIZED = "unauthorized", "Ran without a place"
 
     # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
     INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED)
@@ -60,12 +62,17 @@ class Attempt(models.Model):
     backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
     started_at = models.DateTimeField()
+    launched_at = models.DateTimeField(null=True)  # its turn came to be created in the cluster
+    pull_failed_at = models.DateTimeField(null=True)  # the first time that its image could not be pulled
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
+    bound_at = models.DateTimeField(null=True)  # of a job made with kubectl: from here on `nodes` are its real ones
     running_at = models.DateTimeField(null=True)  # every worker up
     notice_at = models.DateTimeField(null=True)  # the decision to stop it
     deadline = models.DateTimeField(null=True)  # the end of its grace
     signalled_at = models.DateTimeField(null=True)  # from here on its pods are told to exit
     ended_at = models.DateTimeField(null=True, db_index=True)
+    logs_at = models.DateTimeField(null=True)  # when its log tails were last read
+    run_key = models.CharField(max_length=63, blank=True)  # only of a stray pod, which Fairway did not name
 
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
     reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption
@@ -88,7 +95,16 @@ class Attempt(models.Model):
     @property
     def key(self) -> str:
         """Its name in the cluster."""
-        return f"r{self.pk}"
+        return self.run_key or f"r{self.pk}"
+
+    @property
+    def is_launched(self) -> bool:
+        return bool(self.launched_at or self.seen_at)
+
+    @property
+    def may_drift(self) -> bool:
+        """Its pods are pinned to a set of nodes and not by rank, so kube-scheduler may yet spread them otherwise."""
+        return self.job.is_adopted and not (self.bound_at or self.running_at) and len(set(self.nodes)) > 1
 
     @property
     def token(self) -> str:
@@ -130,6 +146,28 @@ class Checkpoint(models.Model):
 
     def __str__(self) -> str:
         return self.path
+
+
+class LogTailQuerySet(TenantOwned["LogTail"]):
+    tenant_path = "attempt__tenant"
+
+
+class LogTail(models.Model):
+    """The last lines that one worker wrote, which outlive its pod."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="log_tails")
+    worker = models.CharField(max_length=253)  # its rank, or the pod's name if it has none
+    text = models.TextField()
+    failed = models.BooleanField(default=False)
+
+    objects = LogTailQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-failed", "pk"]
+        constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="one_tail_per_worker")]
+
+    def __str__(self) -> str:
+        return f"log of worker {self.worker} in {self.attempt}"
 
 
 class FailedSave(models.Model):

@@ -1,9 +1,11 @@
 """What the control cycle has found in a cluster and done to it."""
 
+import hashlib
 from datetime import datetime
 
 from django.db import models
 
+from scheduling.models.job import Job
 from tenants.actor import TenantOwned
 from tenants.models import Cluster, Pool, Tenant
 
@@ -20,9 +22,48 @@ class ClusterStatus(models.Model):
     consumption = models.JSONField(default=list)  # derived from attempts at that time, to spare each cycle the work
     tenancy_digest = models.CharField(max_length=64, blank=True)
     tenancy_due_at = models.DateTimeField(null=True)
+    namespace_room = models.JSONField(default=dict)  # by namespace, what its ResourceQuotas leave for jobs
+    launches_paid_at = models.DateTimeField(null=True)  # when the launch rate will have covered those made so far
+    leftovers = models.JSONField(default=list)  # sentences on what ended runs have left that Fairway cannot remove
+    handed_back_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
         return f"status of {self.cluster}"
+
+
+class ClusterReport(models.Model):
+    """What a worker last found out for the cluster's page, since web processes hold no cluster credentials."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="report")
+    made_at = models.DateTimeField()
+    digest = models.CharField(max_length=64)  # of the settings and the tenancy that it was made for
+    findings = models.JSONField(default=list)  # the doctor's
+    changes = models.JSONField(default=list)  # what managing the cluster would write
+    survey = models.JSONField(default=dict)  # what could be imported
+
+    def __str__(self) -> str:
+        return f"report on {self.cluster}"
+
+
+class ImageBackoff(models.Model):
+    """An image that could not be pulled. Its jobs wait, and then one at a time tries again until one succeeds."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="image_backoffs")
+    image = models.CharField(max_length=500)
+    credentials = models.CharField(max_length=64, blank=True)  # one team's bad pull secret holds up no other
+    failures = models.PositiveIntegerField(default=0)
+    until = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "image", "credentials"], name="one_backoff")]
+
+    def __str__(self) -> str:
+        return self.image
+
+    @staticmethod
+    def key_of(job: Job) -> tuple[str, str]:
+        secrets = repr((job.tenant_id, sorted(job.pull_secrets))).encode()
+        return job.image, hashlib.sha256(secrets).hexdigest() if job.pull_secrets else ""
 
 
 class Node(models.Model):

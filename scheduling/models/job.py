@@ -21,6 +21,16 @@ class Job(models.Model):
         FAILED = "failed"
         CANCELLED = "cancelled"
 
+    class Kind(models.TextChoices):
+        BATCH = "batch"  # runs to its end
+        SERVICE = "service"  # is started again until it is cancelled
+        INTERACTIVE = "interactive"
+
+    class Origin(models.TextChoices):
+        PORTAL = "portal"
+        KUBECTL = "kubectl"  # found waiting in the cluster
+        STRAY = "stray"  # a pod that was found on GPUs without the engine's leave
+
     UNFINISHED = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPING)
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="jobs")
@@ -28,8 +38,12 @@ class Job(models.Model):
     owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="jobs")  # None: a team's token
     submitted_by = models.CharField(max_length=200)
     idempotency_key = models.CharField(max_length=200, blank=True)
-    fingerprint = models.CharField(max_length=64, blank=True)  # of the body that came with that key
+    fingerprint = models.CharField(max_length=64, blank=True)  # of the body that came with that key, or of its source
+    origin = models.CharField(max_length=20, choices=Origin, default=Origin.PORTAL)
+    source_uid = models.CharField(max_length=40, blank=True)  # of the Workload or pod that it was found as
+    source = models.JSONField(default=dict)  # namespace, kind and name, and its Workload
 
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.BATCH)
     name = models.CharField(max_length=100)
     pools = models.JSONField()  # names, in order of preference
     tier = models.ForeignKey(Tier, models.PROTECT, related_name="+")
@@ -44,6 +58,10 @@ class Job(models.Model):
     volumes = models.JSONField(default=list)  # claim, path
     checkpoint = models.JSONField(null=True)  # path, every_s, on_notice
     env = models.JSONField(default=dict)
+    secrets = models.JSONField(default=list)  # name, and perhaps key with env, or path
+    pull_secrets = models.JSONField(default=list)
+    ports = models.JSONField(default=list)
+    scratch_bytes = models.BigIntegerField(default=100 * 2**30)
     labels = models.JSONField(default=dict)
     tolerations = models.JSONField(default=list)
     retries = models.PositiveIntegerField(default=0)
@@ -69,7 +87,10 @@ class Job(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["tenant", "idempotency_key"], condition=~models.Q(idempotency_key=""), name="one_job_per_key"
-            )
+            ),
+            models.UniqueConstraint(
+                fields=["source_uid", "cluster"], condition=~models.Q(source_uid=""), name="one_job_per_source"
+            ),
         ]
 
     def __str__(self) -> str:
@@ -78,6 +99,15 @@ class Job(models.Model):
     @property
     def total_gpus(self) -> int:
         return self.workers * self.gpus
+
+    @property
+    def is_adopted(self) -> bool:
+        return self.origin == self.Origin.KUBECTL
+
+    @property
+    def is_bare_pod(self) -> bool:
+        """Its pod exists while it waits, and nothing makes another once that is stopped."""
+        return self.is_adopted and self.source["kind"] == "Pod"
 
     @property
     def is_finished(self) -> bool:

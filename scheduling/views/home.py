@@ -46,7 +46,7 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "rooms": list(rooms(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
-        "branches": tree(Tenant.objects.visible_to(actor).teams(), held),
+        "branches": tree(Tenant.objects.visible_to(actor).present().teams(), held),
         "own_jobs": own,
         "team_jobs": [] if own or actor.is_admin else job_rows(running),
         "waiting_jobs": job_rows(jobs.filter(state=Job.State.WAITING).order_by("pk")[:MOST_JOBS]),
@@ -70,7 +70,7 @@ def home(request: HttpRequest) -> HttpResponse:
 
 def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:
     totals = {"jobs": Count("pk"), "total_gpus": Sum(F("workers") * F("gpus"), default=0)}
-    first_team = Tenant.objects.teams().first()
+    first_team = Tenant.objects.present().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
     promised = promised_gpus(now)
     return {

@@ -31,7 +31,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
         "filters": filters,
         "page": page_of(request, filters.narrow(pending_first)),
         "pending": requests.filter(state=State.PENDING).count(),
-        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD),
+        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).present(),
     }
     return render_live(request, "scheduling/requests.html", context)
 

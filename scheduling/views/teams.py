@@ -45,7 +45,7 @@ def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
 @require_safe
 def team_tree(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    branches = tree(Tenant.objects.visible_to(actor), standings(actor, timezone.now()))
+    branches = tree(Tenant.objects.visible_to(actor).present(), standings(actor, timezone.now()))
     return render_live(request, "scheduling/teams.html", {"branches": branches})
 
 
@@ -59,7 +59,7 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "standings": own,
         "budgets": [standing for standing in own if standing.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
-        "branches": tree(tenant.children.all(), held),
+        "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
         "grants": [
             (grant, "active" if grant.covers(now) else "scheduled")

@@ -47,6 +47,7 @@ def change_own_password(password: str, *, actor: Actor) -> User:
 def set_member(tenant: Tenant, values: Any, *, actor: Actor) -> Membership:
     """Someone not known yet gets an account, which cannot sign in until an admin issues its password."""
     actor.require(Role.LEAD, tenant.pk)
+    tenant.require_present()
     member = validated(MemberSpec(data=values))
     user = _person(member["username"], actor)
     old = tenant.memberships.filter(user=user).values("role").first()
@@ -74,6 +75,7 @@ def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[To
         raise Forbidden("A team's token cannot make another, which would outlive it.")
     if isinstance(owner, Tenant):
         actor.require(Role.LEAD, owner.pk)
+        owner.require_present()
     elif owner.pk != actor.user_id and (actor.user_id or not actor.is_admin):
         raise Forbidden("Only its owner can make a personal token.")
     asked = validated(TokenSpec(data=values))

@@ -75,7 +75,7 @@ def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> lis
 def export_platform(*, actor: Actor) -> dict[str, Any]:
     """The document that `apply_platform` turns into the present settings. Grants and tokens are not settings."""
     actor.require_admin()
-    tenants = Tenant.objects.select_related("parent").prefetch_related("quotas__pool", "memberships__user")
+    tenants = Tenant.objects.present().select_related("parent").prefetch_related("quotas__pool", "memberships__user")
     return {
         "clusters": [_written(ClusterSpec(cluster).data) for cluster in Cluster.objects.all()],
         "pools": [_written(PoolSpec(pool).data) for pool in Pool.objects.select_related("cluster")],

@@ -20,6 +20,7 @@ State = QuotaRequest.State
 @transaction.atomic
 def request_quota(tenant: Tenant, values: Any, *, actor: Actor) -> QuotaRequest:
     actor.require(Role.LEAD, tenant.pk)
+    tenant.require_present()
     asked = validated(QuotaRequestSpec(data=values))
     # A token's request counts as its maker's, or an admin could approve their own by way of one.
     requester_id = Token.objects.get(pk=actor.token_id).creator_id if actor.token_id else actor.user_id

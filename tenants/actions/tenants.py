@@ -12,9 +12,11 @@ from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 
 def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
-    """Pass None to create one."""
+    """Pass None to create one. Saving one that was removed restores it, without its quotas or members."""
     actor.require_admin()
     with platform_change("parent"):
+        if tenant and Tenant.objects.filter(pk=tenant.pk).exclude(removed_at=None).update(removed_at=None):
+            record("tenant.restore", tenant, actor=actor, tenant=tenant)
         return save_from_spec(tenant or Tenant(), TenantSpec, values, actor=actor, fixed=("name", "kind", "namespace"))
 
 
@@ -22,6 +24,7 @@ def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor) -> Quota
     """Lowering a quota stops no job: the excess counts as borrowed."""
     actor.require_admin()
     with platform_change("guaranteed"):
+        tenant.require_present()
         quota = tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
         before = quota.guaranteed
         save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=())

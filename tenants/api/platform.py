@@ -96,7 +96,7 @@ class TenantFilters(Strict):
 class Tenants(Declared):
     """The departments and teams in which you have a role."""
 
-    queryset = Tenant.objects.select_related("parent")
+    queryset = Tenant.objects.present().select_related("parent")
     serializer_class = TenantSpec
     parameters = {"list": TenantFilters}
     save = staticmethod(save_tenant)

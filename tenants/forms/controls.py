@@ -15,6 +15,9 @@ LONGEST_LINE = 1000  # text that may be longer gets a box of several lines
 class Words(forms.CharField):
     """A list, written with commas or spaces between its items."""
 
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
     def clean(self, value: Any) -> list[str]:
         return str(super().clean(value)).replace(",", " ").split()
 

@@ -7,10 +7,11 @@ NAME_HINT = "Lower-case letters, digits and hyphens. It cannot change later."
 class ClusterForm(SpecForm):
     spec = ClusterSpec
     fixed = ("name", "backend")
+    omitted = ("mode",)  # it is changed on the cluster's page, beside what the change would write
     layout = {
         "Cluster": ("name", "backend"),
         "Simulated fleet": ("fleet",),
-        "Kubernetes": ("queueing", "kubeconfig", "context", "model_label"),
+        "Kubernetes": ("queueing", "queueing_namespace", "kubeconfig", "context", "model_label", "launch_rate"),
         "Topology": ("topology",),
     }
     labels = {"fleet": "Node groups", "topology": "Levels", "model_label": "GPU model label"}
@@ -19,10 +20,11 @@ class ClusterForm(SpecForm):
         "backend": "A simulated cluster needs no hardware, and runs no real program.",
         "fleet": "One row for each GPU model, such as H100-80GB. GPUs, CPU and memory are per node; "
         "left empty, a node has 16 CPUs and 128Gi for each GPU. Clear a row to remove it.",
-        "queueing": "With Kueue, each quota is also held in the cluster as a backstop.",
+        "queueing": "With Kueue or Volcano, each quota is also held in the cluster as a backstop.",
         "context": "Of that kubeconfig; its current one if empty.",
         "model_label": "The node label that names a node's GPU model.",
-        "topology": "Widest first, each with the node label that names it. Gangs are kept in the fewest of each.",
+        "topology": "Widest first, each with the node label that names it. Gangs are kept in the fewest of each. "
+        "For a Kubernetes cluster, its page offers the levels that it finds on the nodes.",
     }
 
 

@@ -20,14 +20,19 @@ from tenants.specs.tenant import (
 class TenantForm(SpecForm):
     spec = TenantSpec
     fixed = ("name", "kind", "namespace")
-    layout = {"": ("name", "kind", "parent", "namespace", "description"), "Caps": ()}
-    labels = {"parent": "Department", "person_limit": "GPUs per person"}
+    layout = {
+        "": ("name", "kind", "parent", "namespace", "description"),
+        "Caps": ("cpu_limit", "memory_limit", "person_limit", "tiers"),
+        "A team's pods": (),
+    }
+    labels = {"parent": "Department", "person_limit": "GPUs per person", "drain_protected": "Kept through a drain"}
     hints = {"name": NAME_HINT, "kind": "Teams run jobs. Departments hold teams and other departments."}
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         control = super().control_for(path, field)
         if path == "parent":
-            departments = Tenant.objects.filter(kind=Tenant.Kind.DEPARTMENT).exclude(name=self.initial.get("name", ""))
+            departments = Tenant.objects.present().filter(kind=Tenant.Kind.DEPARTMENT)
+            departments = departments.exclude(name=self.initial.get("name", ""))
             control.widget = choice_of(list(departments.values_list("name", flat=True)), "None")
         return control
 

@@ -4,7 +4,7 @@ import uuid
 
 from django.db import models
 
-from tenants.models.named import Named
+from tenants.models.named import Named, dns_label
 
 
 def default_topology() -> list[dict[str, str]]:
@@ -19,10 +19,21 @@ class Cluster(Named):
     class Queueing(models.TextChoices):
         NATIVE = "native"
         KUEUE = "kueue"
+        VOLCANO = "volcano"
+
+    class Mode(models.TextChoices):
+        OBSERVE = "observe", "Observe only"  # Fairway writes nothing to it
+        MANAGE = "manage", "Managed"
+        RELEASED = "released"  # handed back to its own queueing, and then only observed
 
     uid = models.UUIDField(default=uuid.uuid4, editable=False)  # marks the cluster objects that are ours
     backend = models.CharField(max_length=20, choices=Backend)
     queueing = models.CharField(max_length=20, choices=Queueing, default=Queueing.NATIVE)
+    mode = models.CharField(max_length=20, choices=Mode, default=Mode.MANAGE)
+    queueing_namespace = models.CharField(
+        max_length=63, blank=True, validators=[dns_label], help_text="Where Kueue or Volcano runs; its usual if absent."
+    )
+    launch_rate = models.PositiveIntegerField(default=20, help_text="The most pods to start in a second, on average.")
     kubeconfig = models.CharField(max_length=500, blank=True, help_text="A path on the workers; empty for in-cluster.")
     context = models.CharField(max_length=250, blank=True)
     model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
@@ -32,6 +43,10 @@ class Cluster(Named):
     @property
     def is_simulated(self) -> bool:
         return self.backend == self.Backend.SIMULATED
+
+    @property
+    def is_managed(self) -> bool:
+        return self.mode == self.Mode.MANAGE
 
     @property
     def levels(self) -> tuple[str, ...]:

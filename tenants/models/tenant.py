@@ -2,6 +2,7 @@ from django.contrib.auth.models import AbstractUser
 from django.db import models
 
 from tenants.actor import Role, TenantOwned
+from tenants.errors import Conflict
 from tenants.models.named import Named, dns_label
 
 
@@ -15,6 +16,10 @@ class TenantQuerySet(TenantOwned["Tenant"]):
     def teams(self) -> "TenantQuerySet":
         return self.filter(kind=Tenant.Kind.TEAM)
 
+    def present(self) -> "TenantQuerySet":
+        """Without those that were removed, and are kept only for their history."""
+        return self.filter(removed_at=None)
+
 
 class Tenant(Named):
     """Departments hold teams and other departments. Only teams run jobs."""
@@ -22,6 +27,10 @@ class Tenant(Named):
     class Kind(models.TextChoices):
         TEAM = "team"
         DEPARTMENT = "department"
+
+    class PodSecurity(models.TextChoices):
+        BASELINE = "baseline"
+        PRIVILEGED = "privileged"
 
     kind = models.CharField(max_length=20, choices=Kind, default=Kind.TEAM)
     parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
@@ -31,6 +40,16 @@ class Tenant(Named):
     cpu_limit_millis = models.BigIntegerField(null=True, blank=True)
     memory_limit_bytes = models.BigIntegerField(null=True, blank=True)
     person_limit = models.PositiveIntegerField(null=True, blank=True)  # GPUs
+    # A team's rules for its pods.
+    group = models.CharField(max_length=250, blank=True)
+    tiers = models.JSONField(default=list, blank=True)  # the names of those that it may use; empty: all
+    default_cpu_millis = models.BigIntegerField(default=1000)
+    default_memory_bytes = models.BigIntegerField(default=2 * 2**30)
+    min_cpu_millis = models.BigIntegerField(null=True, blank=True)
+    min_memory_bytes = models.BigIntegerField(null=True, blank=True)
+    drain_protected = models.PositiveIntegerField(default=80)  # per cent
+    pod_security = models.CharField(max_length=20, choices=PodSecurity, default=PodSecurity.BASELINE)
+    removed_at = models.DateTimeField(null=True, editable=False)
 
     objects = TenantQuerySet.as_manager()
 
@@ -42,6 +61,17 @@ class Tenant(Named):
     @property
     def is_team(self) -> bool:
         return self.kind == self.Kind.TEAM
+
+    @property
+    def kubernetes_group(self) -> str:
+        return self.group or f"fairway:{self.name}"
+
+    def require_present(self) -> None:
+        if not Tenant.objects.present().filter(pk=self.pk).exists():
+            raise Conflict("tenant_removed", f"{self} has been removed. An admin can restore it by saving it again.")
+
+    def may_use(self, tier: str) -> bool:
+        return not self.tiers or tier in self.tiers
 
 
 class MembershipQuerySet(TenantOwned["Membership"]):

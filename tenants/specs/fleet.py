@@ -5,6 +5,7 @@ from rest_framework import serializers
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import dns_label
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
 LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
@@ -27,6 +28,17 @@ class LevelSpec(Strict):
     label = label_key()  # type: ignore[assignment]  # the metaclass moves declared fields aside
 
 
+class Levels(serializers.ListField):
+    """A list, or the name of a provider's preset."""
+
+    child = LevelSpec()
+
+    def to_internal_value(self, data: Any) -> list[Any]:
+        if isinstance(data, str) and data not in PRESETS:
+            raise serializers.ValidationError(f"Give a list of levels, or one of {', '.join(PRESETS)}.")
+        return super().to_internal_value(levels_of(data) if isinstance(data, str) else data)
+
+
 class NodeGroupSpec(Strict):
     model = label_value()
     nodes = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES)
@@ -39,14 +51,29 @@ class NodeGroupSpec(Strict):
 
 class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
     model_label = label_key(required=False)
-    topology = serializers.ListField(child=LevelSpec(), max_length=8, required=False)
+    topology = Levels(max_length=8, required=False)
+    launch_rate = serializers.IntegerField(
+        min_value=1, max_value=10_000, required=False, help_text="The most pods to start in a second, on average."
+    )
     fleet = serializers.ListField(child=NodeGroupSpec(), max_length=100, required=False)
 
     class Meta:
         model = Cluster
-        fields = ["name", "backend", "queueing", "kubeconfig", "context", "model_label", "topology", "fleet"]
+        fields = [
+            *("name", "backend", "mode", "queueing", "queueing_namespace", "kubeconfig", "context"),
+            *("launch_rate", "model_label", "topology", "fleet"),
+        ]
+        extra_kwargs = {"mode": {"help_text": "A new Kubernetes cluster is only observed, if this is absent."}}
+
+    def validate_kubeconfig(self, path: str) -> str:
+        # Pasted here, its credentials would be stored, audited and shown.
+        if not path.isprintable() or path.startswith("{") or ": " in path:
+            raise serializers.ValidationError("Give the path of the file on the workers, not its contents.")
+        return path
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if self.instance is None and attrs["backend"] == Cluster.Backend.KUBERNETES:
+            attrs.setdefault("mode", Cluster.Mode.OBSERVE)
         levels = [entry["level"] for entry in attrs.get("topology", [])]
         if len(set(levels)) < len(levels):
             raise serializers.ValidationError({"topology": "Each level can be named only once."})

@@ -6,7 +6,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.actor import Role
-from tenants.models import Pool, Quota, Tenant
+from tenants.models import Pool, Quota, Tenant, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
 
 DEEPEST_TREE = 5
@@ -14,7 +14,7 @@ SHORTEST_WINDOW_S, LONGEST_WINDOW_S = 3_600, 366 * 86_400
 
 
 class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
-    parent = ByName(queryset=Tenant.objects.all(), allow_null=True, required=False)  # type: ignore[assignment]
+    parent = ByName(queryset=Tenant.objects.present(), allow_null=True, required=False)  # type: ignore[assignment]
     cpu_limit = Cpu(
         source="cpu_limit_millis", allow_null=True, required=False, help_text="In a cluster; none if absent."
     )
@@ -24,13 +24,49 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
     person_limit = gpu_count(
         min_value=1, allow_null=True, required=False, help_text="The most GPUs for one person; no cap if absent."
     )
+    tiers = serializers.ListField(
+        child=serializers.CharField(max_length=40), required=False, help_text="Those that it may use; all if absent."
+    )
+    default_cpu = Cpu(source="default_cpu_millis", required=False, help_text="For a pod that asks for none.")
+    default_memory = Bytes(source="default_memory_bytes", required=False, help_text="For a pod that asks for none.")
+    min_cpu = Cpu(source="min_cpu_millis", allow_null=True, required=False, help_text="Of a pod; none if absent.")
+    min_memory = Bytes(
+        source="min_memory_bytes", allow_null=True, required=False, help_text="Of a pod; none if absent."
+    )
+    drain_protected = serializers.IntegerField(
+        min_value=0, max_value=100, required=False, help_text="Per cent of its workers that a node drain must leave."
+    )
 
     class Meta:
         model = Tenant
-        fields = ["name", "kind", "parent", "namespace", "description", "cpu_limit", "memory_limit", "person_limit"]
-        extra_kwargs = {"namespace": {"help_text": "A team's Kubernetes namespace; team-NAME if absent."}}
+        fields = [
+            *("name", "kind", "parent", "namespace", "description", "cpu_limit", "memory_limit", "person_limit"),
+            *("group", "tiers", "default_cpu", "default_memory", "min_cpu", "min_memory"),
+            *("drain_protected", "pod_security"),
+        ]
+        extra_kwargs = {
+            "namespace": {"help_text": "A team's Kubernetes namespace; team-NAME if absent."},
+            "group": {"help_text": "The Kubernetes group that may use kubectl there; fairway:NAME if absent."},
+            "pod_security": {"help_text": "Under privileged, the team's own pods can reach their hosts."},
+        }
+
+    def validate_group(self, group: str) -> str:
+        if group.startswith("system:") or not group.isprintable():
+            raise serializers.ValidationError("Name one of your own groups, on one line. system: is Kubernetes' own.")
+        return group
+
+    def validate_tiers(self, names: list[str]) -> list[str]:
+        known = list(Tier.objects.values_list("name", flat=True))
+        if unknown := [name for name in names if name not in known]:
+            raise serializers.ValidationError(f"There is no tier named {unknown[0]!r}. They are {', '.join(known)}.")
+        return list(dict.fromkeys(names))
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        for name, stored in (("cpu", "cpu_millis"), ("memory", "memory_bytes")):
+            if (attrs.get(f"min_{stored}") or 0) > attrs.get(
+                f"default_{stored}", getattr(Tenant(), f"default_{stored}")
+            ):
+                raise serializers.ValidationError({f"min_{name}": f"This is above default_{name}: raise that too."})
         if attrs.get("kind") == Tenant.Kind.DEPARTMENT:
             if attrs.get("namespace"):
                 raise serializers.ValidationError({"namespace": "A department runs no jobs, so it has no namespace."})

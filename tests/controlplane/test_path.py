@@ -9,6 +9,7 @@ from scheduling import tasks
 from scheduling.actions.checkpoints import actor_for_attempt, report_checkpoint
 from scheduling.models import Attempt, Job
 from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.tenants import save_tenant
 from tests.controlplane.client import eventually
 from tests.controlplane.fleet import RACK_LABEL, environment
 from tests.world import PLATFORM, SAVES_ON_NOTICE, World
@@ -23,6 +24,7 @@ class Portal(World):
         cluster = {
             "name": "lab",
             "backend": "kubernetes",
+            "mode": "manage",
             "queueing": queueing,
             "kubeconfig": kubeconfig,
             "topology": [{"level": "rack", "label": RACK_LABEL}],
@@ -71,7 +73,7 @@ def portal(request, transactional_db, control_plane, fleet, monkeypatch):
 def kueue_quota(client, tenant):
     (queue,) = client.list("clusterqueues", labels=f"fairway.internal/tenant={tenant}")
     (quota,) = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
-    return quota["nominalQuota"], quota["borrowingLimit"]
+    return int(quota["nominalQuota"]), int(quota["borrowingLimit"])
 
 
 @pytest.mark.parametrize("portal", ["kueue"], indirect=True)
@@ -86,7 +88,7 @@ def test_an_approved_quota_appears_in_kueue(portal):
     portal.tick()
     assert kueue_quota(client, "vision") == (12, 24)
     cohorts = [cohort["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0] for cohort in client.list("cohorts")]
-    assert sum(cohort["nominalQuota"] for cohort in cohorts) == 32 - 12 - 16
+    assert sum(int(cohort["nominalQuota"]) for cohort in cohorts) == 32 - 12 - 16
 
 
 @pytest.mark.parametrize("portal", ["native", "kueue"], indirect=True)
@@ -139,6 +141,7 @@ def test_a_borrower_saves_gives_way_to_the_owner_and_resumes(portal):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_worker_that_exits_0_when_it_is_evicted_has_not_finished(portal, workers):
     portal.fleet.kubelet.exit_code_on_sigterm = 0
+    save_tenant(portal.tenant("vision"), {"drain_protected": 0}, actor=portal.actor("admin"))
     job = portal.submit(workers=workers)
     portal.wait_for(job, Job.State.RUNNING)
 

@@ -1,12 +1,13 @@
-"""Getting a suspended Job through Kueue: it reserves the quota, Fairway answers its check, and it starts the Job."""
+"""Getting a suspended job through Kueue: it reserves the quota, Fairway answers its check, and it starts the job."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from scheduling.clusters.kubernetes.api import WORKLOADS, Api, Conflict, NotFound, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.objects import belongs_to, condition
-from scheduling.manifests.kueue import check_name, ready_check_status
+from scheduling.clusters.kubernetes.objects import belongs_to, changed_at, condition, is_active, uid
+from scheduling.manifests.kueue import JOB_UID_LABEL, check_name, ready_check_status
 from scheduling.manifests.names import Manifest
 
 UNANSWERED = "Waiting for Kueue to admit the job."
@@ -14,17 +15,27 @@ UNANSWERED = "Waiting for Kueue to admit the job."
 
 def admit(api: Api, job: Manifest, config: KubernetesConfig) -> str:
     """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
-    candidates = api.list(WORKLOADS, job["metadata"]["namespace"])
+    candidates = api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={uid(job)}")
     workload = next((found for found in candidates if belongs_to(found, job)), None)
     if workload is None:
         return UNANSWERED
-    if not workload["spec"].get("active", True):
+    if not is_active(workload):
         raise Refused("The job's Workload was deactivated in Kueue.")
+    return answer(api, workload, config)
 
+
+def answer(
+    api: Api,
+    workload: Manifest,
+    config: KubernetesConfig,
+    updates: Sequence[Manifest] = (),
+    queued_at: datetime | None = None,
+) -> str:
+    """`queued_at` is when it left the intake, where it was refused quota for as long as it waited."""
     now = datetime.now(UTC)
     if withheld := condition(workload, "QuotaReserved", "False"):
         message = f"Kueue withholds the quota: {withheld['message']}"
-        waited = now - datetime.fromisoformat(withheld["lastTransitionTime"])
+        waited = now - max(filter(None, (changed_at(withheld), queued_at)))
         if waited.total_seconds() < config.reservation_patience_s:
             return message
         # Left active, it could reserve quota later, when the engine has given the GPUs to another job.
@@ -34,5 +45,5 @@ def admit(api: Api, job: Manifest, config: KubernetesConfig) -> str:
     checks = {check["name"]: check["state"] for check in workload.get("status", {}).get("admissionChecks", ())}
     if condition(workload, "QuotaReserved") and checks.get(check_name(config.owner)) == "Pending":
         with suppress(Conflict, NotFound):  # Kueue wrote meanwhile; the next step looks again
-            api.apply(ready_check_status(workload, config.owner, now), status=True)
+            api.apply(ready_check_status(workload, config.owner, now, updates), status=True)
     return UNANSWERED

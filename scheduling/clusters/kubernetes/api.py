@@ -1,34 +1,25 @@
-"""Requests to the API server, as plain JSON, with every failure sorted into "try later" or "no"."""
+"""The kinds of object that Fairway deals in, and what it does with them, as plain JSON."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from http import HTTPStatus
 from urllib.parse import quote
 
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.config import load_incluster_config, load_kube_config
-
-from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests import kueue
+from scheduling.clusters.kubernetes.connection import Conflict as Conflict
+from scheduling.clusters.kubernetes.connection import Connection, failure_of
+from scheduling.clusters.kubernetes.connection import NotFound as NotFound
+from scheduling.clusters.kubernetes.connection import Refused as Refused
+from scheduling.manifests import kueue, policies, volcano
 from scheduling.manifests.names import Manifest
 
 PAGE_SIZE = 500
 FIELD_MANAGER = "fairway"
+WATCH_S = 30  # the server ends each watch this soon, so a longer silence means that the connection is dead
 
-JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
-
-TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS)
-# Missing rights are for an admin to mend, and no reason to fail somebody's job.
-MISSING_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
-# A field that a custom resource's schema lacks is answered with 500, though no retry can help.
-SCHEMA_MISMATCH = "failed to create typed patch object"
 
 
 @dataclass(frozen=True)
@@ -44,27 +35,50 @@ class Kind:
         return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
 
 
-NODES = Kind("v1", "Node", "nodes")
-NAMESPACES = Kind("v1", "Namespace", "namespaces")
-PODS = Kind("v1", "Pod", "pods")
-JOBS = Kind("batch/v1", "Job", "jobs")
-PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
-ADMISSION_CHECKS = Kind(kueue.API_VERSION, "AdmissionCheck", "admissionchecks")
-CLUSTER_QUEUES = Kind(kueue.API_VERSION, "ClusterQueue", "clusterqueues")
-COHORTS = Kind(kueue.API_VERSION, "Cohort", "cohorts")
-FLAVORS = Kind(kueue.API_VERSION, "ResourceFlavor", "resourceflavors")
-LOCAL_QUEUES = Kind(kueue.API_VERSION, "LocalQueue", "localqueues")
-WORKLOAD_PRIORITIES = Kind(kueue.API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")
-WORKLOADS = Kind(kueue.API_VERSION, "Workload", "workloads")
+_KINDS: dict[tuple[str, str], Kind] = {}
 
-_KINDS = {
-    (kind.api_version, kind.name): kind
-    for kind in (
-        *(NODES, NAMESPACES, PODS, JOBS, PRIORITY_CLASSES),
-        *(Kind("v1", "Secret", "secrets"), Kind("v1", "Service", "services")),
-        *(ADMISSION_CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, LOCAL_QUEUES, WORKLOAD_PRIORITIES, WORKLOADS),
-    )
-}
+
+def _kind(api_version: str, name: str, plural: str = "") -> Kind:
+    return _KINDS.setdefault((api_version, name), Kind(api_version, name, plural or f"{name.lower()}s"))
+
+
+NODES = _kind("v1", "Node")
+NAMESPACES = _kind("v1", "Namespace")
+PODS = _kind("v1", "Pod")
+EVENTS = _kind("v1", "Event")
+SECRETS = _kind("v1", "Secret")
+SERVICES = _kind("v1", "Service")
+LIMIT_RANGES = _kind("v1", "LimitRange")
+RESOURCE_QUOTAS = _kind("v1", "ResourceQuota")
+JOBS = _kind("batch/v1", "Job")
+DISRUPTION_BUDGETS = _kind("policy/v1", "PodDisruptionBudget")
+PRIORITY_CLASSES = _kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+NETWORK_POLICIES = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+ROLES = _kind("rbac.authorization.k8s.io/v1", "Role")
+ROLE_BINDINGS = _kind("rbac.authorization.k8s.io/v1", "RoleBinding")
+POLICIES = _kind(policies.API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICY_BINDINGS = _kind(policies.API_VERSION, "ValidatingAdmissionPolicyBinding")
+
+ADMISSION_CHECKS = _kind(kueue.API_VERSION, "AdmissionCheck")
+CLUSTER_QUEUES = _kind(kueue.API_VERSION, "ClusterQueue")
+COHORTS = _kind(kueue.API_VERSION, "Cohort")
+FLAVORS = _kind(kueue.API_VERSION, "ResourceFlavor")
+LOCAL_QUEUES = _kind(kueue.API_VERSION, "LocalQueue")
+WORKLOAD_PRIORITIES = _kind(kueue.API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")
+WORKLOADS = _kind(kueue.API_VERSION, "Workload")
+
+VOLCANO_QUEUES = _kind(volcano.API_VERSION, "Queue")
+POD_GROUPS = _kind(volcano.API_VERSION, "PodGroup")
+HYPERNODES = _kind(volcano.TOPOLOGY_VERSION, "HyperNode")
+
+# What a person can make with kubectl and have the engine schedule.
+ADOPTABLE = (
+    JOBS,
+    _kind("jobset.x-k8s.io/v1alpha2", "JobSet"),
+    _kind("kubeflow.org/v1", "PyTorchJob"),
+    _kind("ray.io/v1", "RayJob"),
+    PODS,
+)
 
 
 def kind_of(obj: Manifest) -> Kind:
@@ -75,22 +89,11 @@ def _path_of(obj: Manifest) -> str:
     return kind_of(obj).path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
 
-class Refused(Exception):
-    """The API server said no, and the same request would get the same answer. The text is the server's."""
-
-
-class NotFound(Refused):
-    pass
-
-
-class Conflict(Refused):
-    """The object exists already, or has changed since it was read."""
-
-
 class Api:
     def __init__(self, config: KubernetesConfig) -> None:
-        self._config = config
-        self._client: ApiClient | None = None
+        self.connection = Connection(config)
+        self._request = self.connection.request
+        self._silence_s = WATCH_S + config.timeout_s
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None:
         try:
@@ -99,14 +102,27 @@ class Api:
             return None
 
     def list(self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = "") -> Iterator[Manifest]:
+        for items, _ in self.pages(kind, namespace, labels=labels, fields=fields):
+            yield from items
+
+    def pages(
+        self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> Iterator[tuple[Iterator[Manifest], str]]:
+        """Each page's objects, and the version of the whole list."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
         while True:
             page = self._request("GET", kind.path(namespace), query)
-            for item in page["items"]:
-                yield {"apiVersion": kind.api_version, "kind": kind.name, **item}
+            items = ({"apiVersion": kind.api_version, "kind": kind.name, **item} for item in page["items"])
+            yield items, page["metadata"].get("resourceVersion", "")
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
                 return
+
+    def watch(self, kind: Kind, version: str, *, labels: str = "") -> Iterator[tuple[str, Manifest]]:
+        """Each change since `version`, as its type and the object. It returns once the server has agreed."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
+        query |= {"resourceVersion": version, "labelSelector": labels}
+        return map(_change, self.connection.stream(kind.path(), query, self._silence_s))
 
     def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
         path = kind_of(manifest).path(manifest["metadata"].get("namespace", ""))
@@ -122,78 +138,30 @@ class Api:
         with suppress(NotFound):
             self._request("PATCH", _path_of(obj), {"fieldManager": FIELD_MANAGER}, patch, content_type)
 
-    def delete(self, obj: Manifest) -> None:
-        """Deletes this very object, and not a later one of the same name."""
-        with suppress(NotFound, Conflict):
-            self._request("DELETE", _path_of(obj), body={"preconditions": {"uid": obj["metadata"]["uid"]}})
+    def patch_unless_changed(self, obj: Manifest, patch: Manifest) -> bool:
+        """For a patch that is right only for the object as it was read. Returns False if it has changed since."""
+        meta = {**patch.get("metadata", {}), "resourceVersion": obj["metadata"]["resourceVersion"]}
+        try:
+            self.patch(obj, {**patch, "metadata": meta})
+        except Conflict:
+            return False
+        return True
 
-    def delete_all(self, kind: Kind, namespace: str, *, labels: str, grace_s: int | None = None) -> None:
+    def delete(self, obj: Manifest, grace_s: int | None = None) -> None:
+        """Deletes this very object, and not a later one of the same name."""
+        options = {"preconditions": {"uid": obj["metadata"]["uid"]}, "gracePeriodSeconds": grace_s}
+        with suppress(NotFound, Conflict):
+            self._request("DELETE", _path_of(obj), body=options)
+
+    def delete_all(self, kind: Kind, namespace: str, *, labels: str, grace_s: int | None = None) -> int:
+        """Returns how many there were."""
         # By default a Job's pods would be orphaned, and run on.
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_s}
-        self._request("DELETE", kind.path(namespace), {"labelSelector": labels}, options)
-
-    def _request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None = None,
-        body: Manifest | None = None,
-        content_type: str = JSON,
-    ) -> Manifest:
-        client = self._client = self._client or self._connect()
-        try:
-            request = client.param_serialize(
-                method,
-                path,
-                query_params=[(key, value) for key, value in (query or {}).items() if value],
-                header_params={"Accept": JSON, "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-            )
-            response = client.call_api(*request, _request_timeout=self._config.timeout_s)
-            status, data = response.status, response.read()  # type: ignore[no-untyped-call]
-            if HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES:
-                answer: Manifest = json.loads(data)
-                return answer
-        except Exception as error:
-            # The client raises many kinds of error, and the text of some quotes the request's headers.
-            self._client = None
-            raise ClusterUnavailable(f"The API server could not be reached ({_name_of(error)}).") from None
-        if status == HTTPStatus.UNAUTHORIZED:
-            self._client = None  # the next call reads the credentials again, in case they were rotated
-            raise ClusterUnavailable("The API server did not accept Fairway's credentials.")
-        raise _failure(status, data, path)
-
-    def _connect(self) -> ApiClient:
-        source, context = self._config.kubeconfig, self._config.context or None
-        settings = Configuration()
-        try:
-            if source:
-                load_kube_config(source, context, settings, persist_config=False)  # type: ignore[no-untyped-call]
-            else:
-                load_incluster_config(settings)  # type: ignore[no-untyped-call]
-            settings.retries = False  # the next cycle is the retry
-            return ApiClient(settings)
-        except Exception as error:
-            # A parser's message would quote the file, credentials and all.
-            what = f"The kubeconfig {source}" if source else "The in-cluster service account"
-            raise ClusterUnavailable(f"{what} is missing or unusable ({type(error).__name__}).") from None
+        return len(self._request("DELETE", kind.path(namespace), {"labelSelector": labels}, options).get("items") or ())
 
 
-def _name_of(error: BaseException) -> str:
-    """The class of the error's first cause, such as ConnectionRefusedError or SSLCertVerificationError."""
-    cause = error.__cause__ or error.__context__
-    return _name_of(cause) if cause else type(error).__name__
-
-
-def _failure(status: int, data: bytes, path: str) -> Exception:
-    try:
-        message = str(json.loads(data)["message"])
-    except (ValueError, KeyError, TypeError):
-        if status == HTTPStatus.NOT_FOUND:
-            return NotFound(f"The cluster does not serve {path}.")
-        return ClusterUnavailable(f"Something in front of the API server answered {status}.")
-    server_fault = status >= HTTPStatus.INTERNAL_SERVER_ERROR and SCHEMA_MISMATCH not in message
-    if server_fault or status in TRANSIENT_STATUSES or MISSING_RIGHTS.search(message):
-        return ClusterUnavailable(f"The API server answered {status}: {message}")
-    return {404: NotFound, 409: Conflict}.get(status, Refused)(message)
+def _change(event: Manifest) -> tuple[str, Manifest]:
+    obj = event["object"]
+    if event["type"] == "ERROR":
+        raise failure_of(obj.get("code", 500), obj.get("message", ""))
+    return event["type"], obj

@@ -1,25 +1,37 @@
 """The Backend protocol on a Kubernetes API server."""
 
-import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 
-from scheduling.clusters.base import ClusterUnavailable, Observation
+from scheduling.clusters.base import Change, ClusterUnavailable, Intake, Observation, ObservedRun, WorkerLog
 from scheduling.clusters.kubernetes import inventory
-from scheduling.clusters.kubernetes.api import JOBS, NODES, PODS, Api, Refused
+from scheduling.clusters.kubernetes.adoption import AdoptedLaunch, KueueIntake, stop_adopted
+from scheduling.clusters.kubernetes.api import (
+    DISRUPTION_BUDGETS,
+    JOBS,
+    NODES,
+    PODS,
+    RESOURCE_QUOTAS,
+    SERVICES,
+    Api,
+    Refused,
+    kind_of,
+)
 from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.handback import hand_back
+from scheduling.clusters.kubernetes.holdings import address, as_wanted
 from scheduling.clusters.kubernetes.launch import Launch
-from scheduling.clusters.kubernetes.objects import has_ended, is_deleting, run_selector
-from scheduling.clusters.kubernetes.runs import early_finishers, observed_runs
+from scheduling.clusters.kubernetes.logs import log_tails
+from scheduling.clusters.kubernetes.objects import grace_to_send, has_ended, label, run_selector, uid
+from scheduling.clusters.kubernetes.observation import STRAY_PREFIX, Reading
+from scheduling.clusters.kubernetes.preview import preview
+from scheduling.clusters.kubernetes.runs import early_finishers
 from scheduling.clusters.kubernetes.tenancy import TenancySync
-from scheduling.manifests.desired import Notice, RunRef, Tenancy, Workload
-from scheduling.manifests.names import OWNER, Manifest
+from scheduling.clusters.kubernetes.view import Reader
+from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
+from scheduling.manifests.names import ADOPTED, OWNER, RUN, Manifest
+from scheduling.manifests.upkeep import upkeep_manifests
 from scheduling.manifests.workload import notice_patch
-
-HOLDING_RESOURCES = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-SLACK_S = 5  # a kill this much later than asked is put down to clocks and latency
 
 
 @contextmanager
@@ -31,82 +43,111 @@ def _refusal_is_an_outage() -> Iterator[None]:
         raise ClusterUnavailable(str(refusal)) from None
 
 
-def _grace_to_send(pod: Manifest, grace_s: int) -> int | None:
-    """The grace that has this pod killed `grace_s` from now, or None if it will be killed by then anyway."""
-    grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
-    if not is_deleting(pod):
-        return grace_s
-    # Kubernetes counts a second grace from the first deletion, so sending the time that is left would halve it.
-    left = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)
-    excess_s = int(left.total_seconds()) - grace_s
-    return max(grace_s, pod["metadata"]["deletionGracePeriodSeconds"] - excess_s) if excess_s > SLACK_S else None
-
-
 class KubernetesBackend:
     """Connects on first use. It remembers only what saves a request, so a new instance carries on from any other."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.config = config
-        self._api = Api(config)
+        self.api = Api(config)
+        self.intake: Intake | None = KueueIntake(self.api) if config.queueing == "kueue" else None
+        self._reader = Reader(self.api, config)
         self._hostnames: dict[str, str] = {}
-        self._external: Mapping[str, inventory.Amounts] = {}
-        self._external_expires = float("-inf")
+
+    def close(self) -> None:
+        """Ends its watches. They also end by themselves once it has gone unused for some minutes."""
+        self._reader.close()
 
     @_refusal_is_an_outage()
     def observe(self) -> Observation:
-        config = self.config
-        ours = f"{OWNER}={config.owner}"
-        jobs = list(self._api.list(JOBS, labels=ours))
-        pods = list(self._api.list(PODS, labels=ours))
-        runs, strays = observed_runs(jobs, pods, config.owner)
-        for job, patch in early_finishers(jobs, pods):
+        view = self._reader.whole()
+        reading = Reading(view, self.config)
+        for job, patch in early_finishers(view.jobs, reading.own_pods):
             with suppress(Refused):  # one namespace's policy must not blind the portal to the cluster
-                self._api.patch(job, patch)
-        external, stray = self._external_usage(), inventory.usage_by_node(strays)
+                self.api.patch_unless_changed(job, patch)
+        self._hostnames = {node["metadata"]["name"]: inventory.hostname(node) for node in view.nodes}
+        return reading.observation(self._reader.all(RESOURCE_QUOTAS))
 
-        nodes, hostnames = [], {}
-        for node in self._api.list(NODES):
-            if inventory.is_gpu_node(node, config):
-                name = node["metadata"]["name"]
-                nodes.append(inventory.observed_node(node, external.get(name, Counter()) + stray[name], config))
-                hostnames[name] = inventory.hostname(node)
-        self._hostnames = hostnames
-        return Observation(tuple(nodes), runs)
+    @_refusal_is_an_outage()
+    def recheck(self, ref: RunRef) -> ObservedRun | None:
+        if ref.key.startswith(STRAY_PREFIX):
+            strays = Reading(self._reader.afresh(ref.namespace), self.config).strays()
+            return next((stray.as_run() for stray in strays if stray.ref == ref), None)
+        return Reading(self._reader.afresh(ref.namespace, f"{RUN}={ref.key}"), self.config).runs.get(ref.key)
 
     @_refusal_is_an_outage()
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
-        return TenancySync(self._api, self.config, tenancy).run()
+        return TenancySync(self.api, self.config, tenancy).run()
+
+    @_refusal_is_an_outage()
+    def preview(self, tenancy: Tenancy) -> Sequence[Change]:
+        return list(preview(self.api, self.config, tenancy))
+
+    @_refusal_is_an_outage()
+    def apply_upkeep(self, upkeep: Upkeep) -> None:
+        kept = (DISRUPTION_BUDGETS, SERVICES)
+        held = {(kind, address(obj)): obj for kind in kept for obj in self._reader.all(kind)}
+        for manifest in upkeep_manifests(upkeep, self.config.owner):
+            current = held.pop((kind_of(manifest), address(manifest)), None)
+            # Its namespace is not there yet, or the name is taken, which creating finds out and applying would not.
+            with suppress(Refused):
+                if current is None:
+                    self.api.create(manifest)
+                elif as_wanted(current, manifest) != manifest:
+                    self.api.apply(manifest)
+        for leftover in held.values():
+            self.api.delete(leftover)
 
     @_refusal_is_an_outage()
     def launch(self, workload: Workload) -> None:
-        Launch(self._api, self.config, workload, [self._hostname(node) for node in workload.nodes]).step()
+        hostnames = [self._hostname(node) for node in workload.nodes]
+        if workload.source:
+            AdoptedLaunch(self.api, self.config, workload, hostnames).step(workload.source)
+        else:
+            Launch(self.api, self.config, workload, hostnames).step()
 
     @_refusal_is_an_outage()
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
-        for pod in self._api.list(PODS, ref.namespace, labels=run_selector(self.config.owner, ref.key)):
+        for pod in self._pods_of(ref):
             if not has_ended(pod):
-                self._api.patch(pod, notice_patch(notice))
+                self.api.patch(pod, notice_patch(notice))
+
+    @_refusal_is_an_outage()
+    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
+        return list(log_tails(self.api, self._pods_of(ref)))
 
     @_refusal_is_an_outage()
     def stop(self, ref: RunRef, grace_s: int) -> None:
         """A later call can bring the kill forward, but not put it off."""
-        run = run_selector(self.config.owner, ref.key)
-        # The Job goes first, or it would replace its pods. Its Secret, Service and Kueue Workload follow it.
-        self._api.delete_all(JOBS, ref.namespace, labels=run)
-        pods = self._api.list(PODS, ref.namespace, labels=run)
-        if graces := [grace for pod in pods if (grace := _grace_to_send(pod, grace_s))]:
-            self._api.delete_all(PODS, ref.namespace, labels=run, grace_s=max(graces))
+        if ref.key.startswith(STRAY_PREFIX):
+            for pod in self._pods_of(ref):
+                if grace := grace_to_send(pod, grace_s):
+                    self.api.delete(pod, grace)
+        elif not self._stop_portal_run(ref, grace_s) and self.intake:
+            stop_adopted(self.api, self.config.owner, ref, grace_s)
 
-    def _external_usage(self) -> Mapping[str, inventory.Amounts]:
-        if time.monotonic() >= self._external_expires:
-            others = self._api.list(PODS, labels=f"{OWNER}!={self.config.owner}", fields=HOLDING_RESOURCES)
-            self._external = inventory.usage_by_node(others)
-            self._external_expires = time.monotonic() + self.config.external_refresh_s
-        return self._external
+    @_refusal_is_an_outage()
+    def hand_back(self) -> None:
+        hand_back(self.api, self.config)
+
+    def _stop_portal_run(self, ref: RunRef, grace_s: int) -> bool:
+        """Returns whether there was one."""
+        run = run_selector(self.config.owner, ref.key)
+        # The Job goes first, or it would replace its pods. Its companions and its Kueue Workload follow it.
+        jobs = self.api.delete_all(JOBS, ref.namespace, labels=run)
+        pods = list(self.api.list(PODS, ref.namespace, labels=run))
+        if graces := [grace for pod in pods if (grace := grace_to_send(pod, grace_s))]:
+            self.api.delete_all(PODS, ref.namespace, labels=run, grace_s=max(graces))
+        return bool(jobs or pods)
+
+    def _pods_of(self, ref: RunRef) -> list[Manifest]:
+        if ref.key.startswith(STRAY_PREFIX):
+            return [pod for pod in self.api.list(PODS, ref.namespace) if STRAY_PREFIX + uid(pod) == ref.key]
+        labelled = self.api.list(PODS, ref.namespace, labels=f"{RUN}={ref.key}")
+        return [pod for pod in labelled if self.config.owner in (label(pod, OWNER), label(pod, ADOPTED))]
 
     def _hostname(self, name: str) -> str:
         if name not in self._hostnames:
-            node = self._api.get(NODES, name)
+            node = self.api.get(NODES, name)
             # A worker planned for a node that has gone stays pending, until the control loop sees the loss.
             self._hostnames[name] = inventory.hostname(node) if node else name
         return self._hostnames[name]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-QUEUEINGS = ("native", "kueue")
+from scheduling.manifests.desired import Dialect
+
+QUEUEINGS = ("native", "kueue", "volcano")
 
 
 @dataclass(frozen=True)
@@ -14,9 +16,15 @@ class KubernetesConfig:
     topology_labels: tuple[str, ...] = ()  # a node label per level, widest first
     model_label: str = "nvidia.com/gpu.product"
     timeout_s: float = 10  # for each request
-    external_refresh_s: float = 10  # how often other people's pods are listed; they far outnumber ours
+    external_refresh_s: float = 10  # has no effect: other people's pods are read along with ours
     reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
+    watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation
+    queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its usual
 
     def __post_init__(self) -> None:
         if self.queueing not in QUEUEINGS:
             raise ValueError(f"Queueing must be one of {', '.join(QUEUEINGS)}, not {self.queueing!r}.")
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.owner, self.queueing, self.model_label, self.topology_labels)

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import lru_cache
 
 from kubernetes.utils import parse_quantity
 
 from scheduling.clusters.base import ObservedNode
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import condition, holds_resources, label
-from scheduling.manifests.names import GPU, HOSTNAME, Manifest
+from scheduling.manifests.names import ACCELERATORS, GPU, HOSTNAME, Manifest
 from scheduling.manifests.workload import ALWAYS_TOLERATED
 
 Amounts = Counter[str]  # by resource: CPU in thousandths, the others in their own unit
@@ -70,13 +71,48 @@ def pod_requests(spec: Manifest) -> Amounts:
 
 
 def _requests(holder: Manifest) -> Amounts:
-    return _amounts(holder.get("resources", {}).get("requests", {}))
+    """A template may give only a limit, which becomes the request when a pod is made from it."""
+    resources = holder.get("resources", {})
+    return _amounts({**resources.get("limits", {}), **resources.get("requests", {})})
+
+
+def wants_accelerators(spec: Manifest) -> bool:
+    return bool(spec.get("resourceClaims") or _accelerators(spec))
+
+
+def wants_only_whole_gpus(spec: Manifest) -> bool:
+    return not spec.get("resourceClaims") and _accelerators(spec) == {GPU}
+
+
+def main_container(spec: Manifest) -> Manifest:
+    """The first that has a GPU, or else the first."""
+    containers: list[Manifest] = spec["containers"]
+    return next((found for found in containers if _accelerators({"containers": [found]})), containers[0])
+
+
+def quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
+    """A worker's limits equal its requests, so a ResourceQuota on either caps it."""
+    for key, quantity in hard.items():
+        name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+        if name in SCALES:
+            yield name, scaled(quantity, SCALES[name])
+
+
+def _accelerators(spec: Manifest) -> set[str]:
+    return {
+        name
+        for container in (*spec["containers"], *spec.get("initContainers", ()))
+        for amounts in ("limits", "requests")
+        for name, quantity in container.get("resources", {}).get(amounts, {}).items()
+        if name.startswith(ACCELERATORS) and scaled(quantity, 1)
+    }
 
 
 def _amounts(quantities: Mapping[str, str]) -> Amounts:
-    return Counter({name: _scaled(quantities[name], scale) for name, scale in SCALES.items() if name in quantities})
+    return Counter({name: scaled(quantities[name], scale) for name, scale in SCALES.items() if name in quantities})
 
 
-def _scaled(quantity: str, scale: int) -> int:
+@lru_cache(maxsize=4096)
+def scaled(quantity: str | int, scale: int) -> int:
     amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
     return math.ceil(amount * scale)

@@ -16,9 +16,10 @@ from scheduling.clusters.kubernetes.objects import (
     label,
     rank,
     run_selector,
+    uid,
 )
 from scheduling.clusters.kubernetes.runs import missing_workers
-from scheduling.manifests import kueue
+from scheduling.manifests import kueue, volcano
 from scheduling.manifests import workload as manifests
 from scheduling.manifests.desired import Workload
 from scheduling.manifests.names import GATE, OWNER, REFUSED, WAITING, Manifest, run_name
@@ -45,20 +46,22 @@ class Launch:
         if is_deleting(job) or annotation(job, REFUSED):
             return
         try:
-            self._record(job, WAITING, self._advance(job))
+            record(self.api, job, WAITING, self._advance(job))
         except Refused as refusal:
-            self._record(job, WAITING if _will_pass(refusal) else REFUSED, str(refusal))
+            record(self.api, job, WAITING if will_pass(refusal) else REFUSED, str(refusal))
 
     def _create_job(self) -> Manifest:
         self._check_namespace()
         queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
         job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels)
+        if self.config.queueing == "volcano":
+            job = volcano.for_volcano(job)
         try:
             self._try_pod(job)
             # Created once and never applied again, which would undo what a queue has changed.
             return self.api.create(job)
         except Refused as refusal:
-            passing = isinstance(refusal, Conflict) or _will_pass(refusal)
+            passing = isinstance(refusal, Conflict) or will_pass(refusal)
             raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
 
     def _check_namespace(self) -> None:
@@ -91,7 +94,10 @@ class Launch:
 
     def _create_companions(self, job: Manifest) -> None:
         # Created rather than applied, so that Fairway needs no right to read a team's Secrets.
-        for companion in manifests.companions(self.workload, self.owner, job["metadata"]["uid"]):
+        companions = manifests.companions(self.workload, self.owner, uid(job))
+        if self.config.queueing == "volcano":
+            companions.append(volcano.pod_group(self.workload, self.owner, uid(job)))
+        for companion in companions:
             with suppress(Conflict):
                 self.api.create(companion)
 
@@ -102,15 +108,16 @@ class Launch:
                 with suppress(Conflict):
                     self.api.patch(pod, manifests.pin_patch(self.hostnames[index]), STRATEGIC_MERGE)
 
-    def _record(self, job: Manifest, key: str, message: str) -> None:
-        """Kept on the Job, where observing finds it at no cost and kubectl shows it."""
-        if annotation(job, key) != message:
-            self.api.patch(job, {"metadata": {"annotations": {key: message or None}}})
+
+def record(api: Api, obj: Manifest, key: str, message: str) -> None:
+    """Kept on the object, where observing finds it at no cost and kubectl shows it."""
+    if annotation(obj, key) != message:
+        api.patch(obj, {"metadata": {"annotations": {key: message or None}}})
 
 
 def _gates(pod: Manifest) -> list[Manifest]:
     return list(pod["spec"].get("schedulingGates", ()))
 
 
-def _will_pass(refusal: Refused) -> bool:
+def will_pass(refusal: Refused) -> bool:
     return QUOTA_FULL in str(refusal) or NOT_SET_UP.search(str(refusal)) is not None

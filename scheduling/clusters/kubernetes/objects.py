@@ -1,6 +1,46 @@
 """Small readers for the objects that the API server returns."""
 
+from datetime import UTC, datetime
+
 from scheduling.manifests.names import OWNER, RANK, RUN, Manifest
+
+SLACK_S = 5  # a kill this much later than asked is put down to clocks and latency
+KEPT_OF_A_POD = ("nodeName", "overhead", "resources", "resourceClaims", "schedulingGates")
+KEPT_OF_A_CONTAINER = ("name", "image", "resources", "restartPolicy")
+
+
+def slim(obj: Manifest) -> Manifest:
+    """Drops the bulk that no observation reads, in place. A large cluster's pods would take gigabytes."""
+    obj["metadata"].pop("managedFields", None)
+    obj["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    match obj["kind"]:
+        case "Node":
+            obj["status"].pop("images", None)
+        case "Job":
+            del obj["spec"]["template"]
+        case "Pod":
+            containers = {
+                group: [_only(KEPT_OF_A_CONTAINER, container) for container in obj["spec"].get(group, ())]
+                for group in ("containers", "initContainers")
+            }
+            obj["spec"] = _only(KEPT_OF_A_POD, obj["spec"]) | containers
+    return obj
+
+
+def _only(keys: tuple[str, ...], fields: Manifest) -> Manifest:
+    return {key: fields[key] for key in keys if key in fields}
+
+
+def uid(obj: Manifest) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def created(obj: Manifest) -> str:
+    return str(obj["metadata"]["creationTimestamp"])
+
+
+def owners(obj: Manifest) -> list[Manifest]:
+    return list(obj["metadata"].get("ownerReferences", ()))
 
 
 def label(obj: Manifest, key: str) -> str:
@@ -16,12 +56,21 @@ def condition(obj: Manifest, name: str, status: str = "True") -> Manifest | None
     return next((found for found in conditions if found["type"] == name and found["status"] == status), None)
 
 
+def changed_at(found: Manifest) -> datetime:
+    """Of a condition."""
+    return datetime.fromisoformat(found["lastTransitionTime"])
+
+
+def is_active(workload: Manifest) -> bool:
+    return bool(workload["spec"].get("active", True))
+
+
 def is_deleting(obj: Manifest) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
 def belongs_to(obj: Manifest, parent: Manifest) -> bool:
-    return any(ref["uid"] == parent["metadata"]["uid"] for ref in obj["metadata"].get("ownerReferences", ()))
+    return any(owner["uid"] == uid(parent) for owner in owners(obj))
 
 
 def holds_resources(pod: Manifest) -> bool:
@@ -44,3 +93,14 @@ def rank(pod: Manifest) -> int | None:
 
 def run_selector(owner: str, key: str) -> str:
     return f"{OWNER}={owner},{RUN}={key}"
+
+
+def grace_to_send(pod: Manifest, grace_s: int) -> int | None:
+    """The grace that has this pod killed `grace_s` from now, or None if it will be killed by then anyway."""
+    grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
+    if not is_deleting(pod):
+        return grace_s
+    # Kubernetes counts a second grace from the first deletion, so sending the time that is left would halve it.
+    left = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)
+    excess_s = int(left.total_seconds()) - grace_s
+    return max(grace_s, pod["metadata"]["deletionGracePeriodSeconds"] - excess_s) if excess_s > SLACK_S else None

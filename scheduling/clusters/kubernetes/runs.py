@@ -9,7 +9,9 @@ from scheduling.clusters.base import ObservedRun, Phase
 from scheduling.clusters.kubernetes.objects import (
     annotation,
     belongs_to,
+    changed_at,
     condition,
+    created,
     holds_resources,
     is_deleting,
     is_live,
@@ -19,9 +21,13 @@ from scheduling.clusters.kubernetes.objects import (
 from scheduling.manifests.desired import RunRef
 from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, Manifest, run_name
 
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+# These go by themselves once a pod has ended.
+PASSING_FINALIZERS = ("batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan")
+
 
 @dataclass(frozen=True)
-class _State:
+class State:
     phase: Phase
     message: str = ""
     finished_at: datetime | None = None
@@ -33,14 +39,14 @@ def observed_runs(
     """The runs by key, and the pods that carry Fairway's labels without being part of one."""
     # Labels travel with a copy of an object, so the name must match too, and the oldest is the original.
     job_of: dict[str, Manifest] = {}
-    for job in sorted(jobs, key=_created):
+    for job in sorted(jobs, key=created):
         if job["metadata"]["name"] == run_name(owner, label(job, RUN)):
             job_of.setdefault(label(job, RUN), job)
 
     namespace_of = {key: job["metadata"]["namespace"] for key, job in job_of.items()}
     pods_of = defaultdict(list)
     strays = []
-    for pod in sorted(pods, key=_created):
+    for pod in sorted(pods, key=created):
         key, namespace = label(pod, RUN), pod["metadata"]["namespace"]
         if key and namespace_of.setdefault(key, namespace) == namespace:
             pods_of[key].append(pod)
@@ -72,7 +78,7 @@ def early_finishers(jobs: Iterable[Manifest], pods: Iterable[Manifest]) -> Itera
 
 def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -> ObservedRun:
     if job is None or is_deleting(job):
-        state = _State(Phase.DELETED)
+        state = State(Phase.DELETED, _finalizers(filter(None, (job, *pods))))
     else:
         workers = [pod for pod in pods if belongs_to(pod, job)]
         state = _outcome(job, workers) or _progress(job, workers)
@@ -84,22 +90,32 @@ def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -
         noticed=bool(live) and all(annotation(pod, NOTICE) for pod in live),
         message=state.message,
         finished_at=state.finished_at,
+        cannot_pull=any(map(cannot_pull, live)),
     )
 
 
-def _outcome(job: Manifest, workers: Sequence[Manifest]) -> _State | None:
+def _finalizers(objects: Iterable[Manifest]) -> str:
+    """Fairway sets none, and removes nobody else's."""
+    for obj in filter(is_deleting, objects):
+        meta = obj["metadata"]
+        if names := [name for name in meta.get("finalizers", ()) if name not in PASSING_FINALIZERS]:
+            return f"The {obj['kind']} {meta['namespace']}/{meta['name']} is held by the finalizer {', '.join(names)}."
+    return ""
+
+
+def _outcome(job: Manifest, workers: Sequence[Manifest]) -> State | None:
     cut_short = _exited_zero(job, workers) > len(_finished_ranks(job, workers))
     if (complete := condition(job, "Complete")) and not cut_short:
-        return _State(Phase.SUCCEEDED, finished_at=_changed_at(complete))
+        return State(Phase.SUCCEEDED, finished_at=changed_at(complete))
     # A worker's own failure says more than the Job's, and is known sooner.
-    if failures := [_failure(pod) for pod in workers if _failed_by_itself(pod)]:
+    if failures := [_failure(pod) for pod in workers if failed_by_itself(pod)]:
         return min(failures, key=lambda state: state.finished_at.timestamp() if state.finished_at else float("inf"))
     if failed := condition(job, "FailureTarget") or condition(job, "Failed"):
         message = "A worker's pod was deleted." if failed.get("reason") == "BackoffLimitExceeded" else None
-        return _State(Phase.FAILED, message or failed.get("message", ""), _changed_at(failed))
+        return State(Phase.FAILED, message or failed.get("message", ""), changed_at(failed))
     if refusal := annotation(job, REFUSED):
-        return _State(Phase.REJECTED, refusal)
-    return _State(Phase.EVICTED) if cut_short else None
+        return State(Phase.REJECTED, refusal)
+    return State(Phase.EVICTED) if cut_short else None
 
 
 def _exited_zero(job: Manifest, workers: Sequence[Manifest]) -> int:
@@ -114,17 +130,17 @@ def _finished_ranks(job: Manifest, workers: Iterable[Manifest]) -> set[int]:
     return noted | {index for index in ranks if index is not None}
 
 
-def _progress(job: Manifest, workers: Sequence[Manifest]) -> _State:
+def _progress(job: Manifest, workers: Sequence[Manifest]) -> State:
     if missing := missing_workers(job, workers):
         default = f"Waiting for {missing} of {job['spec']['completions']} pods to be created."
-        return _State(Phase.PENDING, annotation(job, WAITING) or default)
+        return State(Phase.PENDING, annotation(job, WAITING) or default)
     starting = [pod for pod in workers if is_live(pod) and pod["status"].get("phase") != "Running"]
     if starting:
-        return _State(Phase.PENDING, annotation(job, WAITING) or next(filter(None, map(_obstacle, starting)), ""))
-    return _State(Phase.RUNNING)
+        return State(Phase.PENDING, annotation(job, WAITING) or next(filter(None, map(obstacle, starting)), ""))
+    return State(Phase.RUNNING)
 
 
-def _failed_by_itself(pod: Manifest) -> bool:
+def failed_by_itself(pod: Manifest) -> bool:
     """A pod that was evicted is replaced, and one that is being deleted was told to stop."""
     return pod["status"].get("phase") == "Failed" and not _was_told_to_stop(pod)
 
@@ -133,35 +149,32 @@ def _was_told_to_stop(pod: Manifest) -> bool:
     return is_deleting(pod) or condition(pod, "DisruptionTarget") is not None
 
 
-def _failure(pod: Manifest) -> _State:
+def _failure(pod: Manifest) -> State:
     for ended in _container_states(pod, "terminated"):
         if ended["exitCode"]:
             reason = f" ({ended['reason']})" if ended.get("reason", "Error") != "Error" else ""
             finished_at = datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None
             message = f"Worker {rank(pod)} exited with code {ended['exitCode']}{reason}."
-            return _State(Phase.FAILED, message, finished_at)
-    return _State(Phase.FAILED, _about(pod, pod["status"]))  # the kubelet turned it away, or evicted it
+            return State(Phase.FAILED, message, finished_at)
+    return State(Phase.FAILED, _about(pod, pod["status"]))  # the kubelet turned it away, or evicted it
 
 
-def _obstacle(pod: Manifest) -> str:
+def obstacle(pod: Manifest) -> str:
     """Why a pod has not started, if the scheduler or the kubelet says."""
     reports = [condition(pod, "PodScheduled", "False"), *_container_states(pod, "waiting")]
     return next((_about(pod, report) for report in reports if report and report.get("reason") != "SchedulingGated"), "")
 
 
+def cannot_pull(pod: Manifest) -> bool:
+    return any(state.get("reason") in PULL_FAILURES for state in _container_states(pod, "waiting"))
+
+
 def _about(pod: Manifest, report: Manifest) -> str:
     details = ": ".join(filter(None, (report.get("reason"), report.get("message"))))
-    return f"Worker {rank(pod)}: {details or 'no reason given'}"
+    who = f"Pod {pod['metadata']['name']}" if rank(pod) is None else f"Worker {rank(pod)}"
+    return f"{who}: {details or 'no reason given'}"
 
 
 def _container_states(pod: Manifest, name: str) -> list[Manifest]:
     statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
     return [status["state"][name] for status in statuses if name in status.get("state", {})]
-
-
-def _created(obj: Manifest) -> str:
-    return str(obj["metadata"]["creationTimestamp"])
-
-
-def _changed_at(found: Manifest) -> datetime:
-    return datetime.fromisoformat(found["lastTransitionTime"])

@@ -1,0 +1,39 @@
+"""Removing a tenant. It is here, and not with the other changes to tenants, because it also ends their jobs."""
+
+from django.db.models.functions import Least
+from django.utils import timezone
+
+from scheduling.actions.cancel import cancel_job
+from tenants.actions.audit import record
+from tenants.actions.guarantees import platform_change
+from tenants.actions.people import remove_member, revoke_token
+from tenants.actions.requests import withdraw_request
+from tenants.actions.tenants import remove_quota
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.models import QuotaRequest, Tenant
+
+
+def remove_tenant(tenant: Tenant, *, actor: Actor) -> None:
+    """Its row stays, for its usage history. Its queues leave each cluster after its jobs, and its namespace never."""
+    actor.require_admin()
+    with platform_change():
+        tenant.refresh_from_db()
+        if tenant.removed_at:
+            return
+        if child := Tenant.objects.present().filter(parent=tenant).first():
+            raise Conflict("has_children", f"{tenant} still holds {child}. Move or remove that first.")
+        now = tenant.removed_at = timezone.now()
+        tenant.save(update_fields=["removed_at"])
+        record("tenant.remove", tenant, actor=actor, tenant=tenant)
+        for job in tenant.jobs.unfinished().order_by("pk"):
+            cancel_job(job, actor=actor)
+        for request in tenant.quota_requests.filter(state=QuotaRequest.State.PENDING):
+            withdraw_request(request, actor=actor)
+        tenant.grants.unexpired(now).update(starts_at=Least("starts_at", now), ends_at=now)
+        for quota in tenant.quotas.select_related("pool"):
+            remove_quota(tenant, quota.pool, actor=actor)
+        for token in tenant.tokens.live(now):
+            revoke_token(token, actor=actor)
+        for username in tenant.memberships.values_list("user__username", flat=True):
+            remove_member(tenant, username, actor=actor)

@@ -1,0 +1,98 @@
+"""The Workloads and pods of jobs that were made with kubectl, as the state of each run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from scheduling.clusters.base import ObservedRun, Phase
+from scheduling.clusters.kubernetes import inventory, pod_sets
+from scheduling.clusters.kubernetes.objects import (
+    annotation,
+    changed_at,
+    condition,
+    created,
+    holds_resources,
+    is_active,
+    is_deleting,
+    is_live,
+    label,
+    uid,
+)
+from scheduling.clusters.kubernetes.runs import State, cannot_pull, obstacle
+from scheduling.manifests.desired import RunRef
+from scheduling.manifests.names import ACTIVATED, GPU, REFUSED, RUN, WAITING, Manifest, node_run_label
+
+
+def adopted_runs(
+    workloads: Iterable[Manifest], pods: Iterable[Manifest], nodes: Iterable[Manifest], owner: str
+) -> dict[str, ObservedRun]:
+    """A run remains while its Workload is marked for it, a pod of it has not ended, or a node has its label."""
+    workload_of = {_ref(workload): workload for workload in workloads}
+    pods_of = defaultdict(list)
+    for pod in pods:
+        pods_of[_ref(pod)].append(pod)
+    prefix = node_run_label(owner, "")
+    on_nodes = (
+        RunRef(key.removeprefix(prefix), namespace)
+        for node in nodes
+        for key, namespace in node["metadata"].get("labels", {}).items()
+        if key.startswith(prefix)
+    )
+    # A copy of the labels in another namespace must not hide the original, so the surest sign comes last.
+    refs = {ref.key: ref for ref in (*pods_of, *on_nodes, *workload_of) if ref.key}
+    return {key: _observed_run(ref, workload_of.get(ref), pods_of[ref]) for key, ref in refs.items()}
+
+
+def within_admission(workloads: Iterable[Manifest], pods: Iterable[Manifest]) -> set[str]:
+    """The pods, oldest first, that fit in the GPUs of the Workload whose run they name."""
+    left = {_ref(found): _gpus(found) for found in workloads}
+    fitting = set()
+    for pod in sorted(pods, key=created):
+        # One that is on its way out may have been replaced already.
+        gpus = 0 if is_deleting(pod) else max(1, inventory.pod_requests(pod["spec"])[GPU])
+        if left.get(_ref(pod), -1) >= gpus:
+            left[_ref(pod)] -= gpus
+            fitting.add(uid(pod))
+    return fitting
+
+
+def _gpus(workload: Manifest) -> int:
+    return sum(pod_sets.count(found) * pod_sets.requests(found)[GPU] for found in pod_sets.gpu_sets(workload))
+
+
+def _ref(obj: Manifest) -> RunRef:
+    return RunRef(label(obj, RUN), obj["metadata"]["namespace"])
+
+
+def _observed_run(ref: RunRef, workload: Manifest | None, pods: Sequence[Manifest]) -> ObservedRun:
+    live = list(filter(is_live, pods))
+    state = _state(workload, live) if workload else State(Phase.DELETED)
+    return ObservedRun(
+        ref=ref,
+        phase=state.phase,
+        occupied=frozenset(pod["spec"]["nodeName"] for pod in pods if holds_resources(pod)),
+        message=state.message,
+        finished_at=state.finished_at,
+        bound=tuple(sorted(pod["spec"]["nodeName"] for pod in live if holds_resources(pod))),
+        cannot_pull=any(map(cannot_pull, live)),
+    )
+
+
+def _state(workload: Manifest, live: Sequence[Manifest]) -> State:
+    finished, evicted = condition(workload, "Finished"), condition(workload, "Evicted")
+    if finished and finished["reason"] in ("Succeeded", "Failed", "FailedToStart"):
+        phase = Phase.SUCCEEDED if finished["reason"] == "Succeeded" else Phase.FAILED
+        return State(phase, finished["message"], changed_at(finished))
+    if finished or is_deleting(workload):
+        return State(Phase.DELETED)
+    if refusal := annotation(workload, REFUSED):
+        return State(Phase.REJECTED, refusal)
+    if annotation(workload, ACTIVATED) and not is_active(workload):
+        if condition(workload, "QuotaReserved"):
+            return State(Phase.PENDING, "Kueue is stopping it.")  # until then it can still make pods
+        timed_out = evicted is not None and "MaximumExecutionTime" in evicted["reason"]
+        return State(Phase.FAILED, "It reached its time limit in Kueue.") if timed_out else State(Phase.EVICTED)
+    starting = [pod for pod in live if pod["status"].get("phase") != "Running"]
+    if live and not starting:
+        return State(Phase.RUNNING)  # however many there are: a JobSet may run its stages in turn
+    causes = (annotation(workload, WAITING), *map(obstacle, starting))
+    return State(Phase.PENDING, next(filter(None, causes), "" if live else "Waiting for its pods to be created."))

@@ -1,0 +1,171 @@
+"""Requests to the API server, with every failure sorted into "try later" or "no"."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.config import load_incluster_config, load_kube_config
+
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.manifests.names import Manifest
+
+JSON = "application/json"
+CONNECTIONS = 16  # each watch keeps one
+LONGEST_PAUSE_S = 30  # whatever Retry-After says
+
+# Missing rights are for an admin to mend, and no reason to fail somebody's job.
+MISSING_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
+# A field that a custom resource's schema lacks is answered with 500, though no retry can help.
+SCHEMA_MISMATCH = "failed to create typed patch object"
+
+
+class Refused(Exception):
+    """The API server said no, and the same request would get the same answer. The text is the server's."""
+
+
+class NotFound(Refused):
+    pass
+
+
+class Conflict(Refused):
+    """The object exists already, or has changed since it was read."""
+
+
+class NotAllowed(ClusterUnavailable):
+    pass
+
+
+class Throttled(ClusterUnavailable):
+    pass
+
+
+class Expired(ClusterUnavailable):
+    """The server no longer has the version from which a list or a watch was to go on."""
+
+
+UNAVAILABLE = {408: ClusterUnavailable, 410: Expired, 429: Throttled}
+
+
+class Connection:
+    """Connects on first use, and may be shared between threads."""
+
+    def __init__(self, config: KubernetesConfig) -> None:
+        self._config = config
+        self._client: ApiClient | None = None
+        self._quiet_until = float("-inf")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Manifest | None = None,
+        content_type: str = JSON,
+    ) -> Manifest:
+        response = self._send(method, path, query, body, content_type, self._config.timeout_s)
+        with self._reaching():
+            answer: Manifest = json.loads(response.data)
+        return answer
+
+    def text(self, path: str, query: Mapping[str, str], timeout_s: float) -> str:
+        response = self._send("GET", path, query, None, JSON, timeout_s)
+        with self._reaching():
+            return str(response.data.decode(errors="replace"))
+
+    def stream(self, path: str, query: Mapping[str, str], silence_s: float) -> Iterator[Manifest]:
+        """Sends the request at once. The client's own watch mistakes an expired one for a KeyError."""
+        return self._lines(self._send("GET", path, query, None, JSON, (self._config.timeout_s, silence_s)))
+
+    def _lines(self, response: Any) -> Iterator[Manifest]:
+        try:
+            with self._reaching():
+                yield from map(json.loads, response)
+        finally:
+            response.close()
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: Manifest | None,
+        content_type: str,
+        timeout_s: float | tuple[float, float],
+    ) -> Any:
+        if time.monotonic() < self._quiet_until:
+            raise Throttled("The API server answered 429, and asked Fairway to wait.")
+        client = self._client = self._client or self._connect()
+        with self._reaching():
+            request = client.param_serialize(
+                method,
+                path,
+                query_params=[(key, value) for key, value in (query or {}).items() if value],
+                header_params={"Accept": f"{JSON}, */*", "Content-Type": content_type},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            response = client.call_api(*request, _request_timeout=timeout_s).response
+            if HTTPStatus.OK <= response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            data = response.data
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            self._client = None  # the next call reads the credentials again, in case they were rotated
+            raise ClusterUnavailable("The API server did not accept Fairway's credentials.")
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS and (pause := response.headers.get("Retry-After", "")):
+            self._quiet_until = time.monotonic() + min(int(pause) if pause.isdecimal() else 1, LONGEST_PAUSE_S)
+        raise _failure(response.status, data, path)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # The client raises many kinds of error, and the text of some quotes the request's headers.
+            self._client = None
+            raise ClusterUnavailable(f"The API server could not be reached ({_name_of(error)}).") from None
+
+    def _connect(self) -> ApiClient:
+        source, context = self._config.kubeconfig, self._config.context or None
+        settings = Configuration()
+        try:
+            if source:
+                load_kube_config(source, context, settings, persist_config=False)  # type: ignore[no-untyped-call]
+            else:
+                load_incluster_config(settings)  # type: ignore[no-untyped-call]
+            settings.retries = False  # the next cycle is the retry
+            settings.connection_pool_maxsize = CONNECTIONS
+            return ApiClient(settings)
+        except Exception as error:
+            # A parser's message would quote the file, credentials and all.
+            what = f"The kubeconfig {source}" if source else "The in-cluster service account"
+            raise ClusterUnavailable(f"{what} is missing or unusable ({type(error).__name__}).") from None
+
+
+def failure_of(status: int, message: str) -> Exception:
+    server_fault = status >= HTTPStatus.INTERNAL_SERVER_ERROR and SCHEMA_MISMATCH not in message
+    if MISSING_RIGHTS.search(message):
+        return NotAllowed(f"The API server answered {status}: {message}")
+    if server_fault or status in UNAVAILABLE:
+        return UNAVAILABLE.get(status, ClusterUnavailable)(f"The API server answered {status}: {message}")
+    return {404: NotFound, 409: Conflict}.get(status, Refused)(message)
+
+
+def _failure(status: int, data: bytes, path: str) -> Exception:
+    try:
+        return failure_of(status, str(json.loads(data)["message"]))
+    except (ValueError, KeyError, TypeError):
+        if status == HTTPStatus.NOT_FOUND:
+            return NotFound(f"The cluster does not serve {path}.")
+        return UNAVAILABLE.get(status, ClusterUnavailable)(f"The API server, or a proxy before it, answered {status}.")
+
+
+def _name_of(error: BaseException) -> str:
+    """The class of the error's first cause, such as ConnectionRefusedError or SSLCertVerificationError."""
+    cause = error.__cause__ or error.__context__
+    return _name_of(cause) if cause else type(error).__name__

@@ -1,0 +1,102 @@
+"""A copy of all objects of one kind, which a thread keeps current: it lists them in pages, then watches."""
+
+import logging
+import random
+import threading
+import time
+
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.kubernetes.api import Api, Kind, Refused
+from scheduling.clusters.kubernetes.connection import Expired, Throttled
+from scheduling.clusters.kubernetes.objects import slim
+from scheduling.manifests.names import Manifest
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8
+UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
+
+
+class Mirror:
+    """Reading it never waits for the network. While the thread is out of touch it raises, rather than look empty."""
+
+    def __init__(self, api: Api, kind: Kind, labels: str = "") -> None:
+        self._api, self._kind, self._labels = api, kind, labels
+        self._objects: dict[str, Manifest] = {}
+        self._version = ""  # from which a watch can go on; "": it must list first
+        self._fault = ""
+        self._used_at = time.monotonic()
+        self._thread: threading.Thread | None = None
+        self._tried, self._closed = threading.Event(), threading.Event()
+
+    def start(self) -> bool:
+        """Returns whether it was not running already."""
+        self._used_at = time.monotonic()
+        if self._thread and self._thread.is_alive():
+            return False
+        self._version, self._fault = "", f"Fairway is still listing the cluster's {self._kind.plural}."
+        self._tried.clear()
+        self._thread = threading.Thread(target=self._run, name=f"mirror of {self._kind.plural}", daemon=True)
+        self._thread.start()
+        return True
+
+    def wait_for_first_try(self, deadline: float) -> None:
+        self._tried.wait(deadline - time.monotonic())
+
+    def items(self) -> list[Manifest]:
+        if fault := self._fault:
+            raise ClusterUnavailable(fault)
+        return list(self._objects.copy().values())
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self) -> None:
+        pause = FIRST_PAUSE_S
+        while self._is_wanted():
+            began = time.monotonic()
+            try:
+                self._follow()
+            except Expired as fault:
+                # Routine for a watch, whose copy serves until the new list is in. Not so for a list.
+                self._fault, self._version = self._fault or ("" if self._version else str(fault)), ""
+            except Throttled as fault:
+                self._fault = str(fault)  # the version is still good, and a new list would only add to the load
+            except (ClusterUnavailable, Refused) as fault:
+                self._fault, self._version = str(fault), ""
+            except Exception as error:
+                log.exception("The watch of %s failed.", self._kind.plural)
+                self._fault, self._version = f"The API server's answer made no sense ({type(error).__name__}).", ""
+            self._tried.set()
+            if time.monotonic() - began > LONGEST_PAUSE_S and not self._fault:
+                pause = FIRST_PAUSE_S
+            else:
+                self._closed.wait(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, LONGEST_PAUSE_S) if self._fault else FIRST_PAUSE_S
+        self._fault = "Fairway has stopped watching the cluster."
+
+    def _is_wanted(self) -> bool:
+        return not self._closed.is_set() and time.monotonic() - self._used_at < UNUSED_S
+
+    def _follow(self) -> None:
+        if not self._version:
+            self._list()
+        changes = self._api.watch(self._kind, self._version, labels=self._labels)
+        self._fault = ""
+        self._tried.set()
+        for change, obj in changes:
+            if change == "DELETED":
+                self._objects.pop(obj["metadata"]["uid"], None)
+            elif change != "BOOKMARK":
+                self._objects[obj["metadata"]["uid"]] = slim(obj)
+            self._version = obj["metadata"]["resourceVersion"]
+            if self._closed.is_set():
+                return
+
+    def _list(self) -> None:
+        """The copy is replaced only by a whole list."""
+        objects: dict[str, Manifest] = {}
+        for items, listed_at in self._api.pages(self._kind, labels=self._labels):
+            objects |= {obj["metadata"]["uid"]: slim(obj) for obj in items}
+            version = listed_at
+        self._objects, self._version = objects, version

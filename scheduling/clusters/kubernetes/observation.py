@@ -1,0 +1,114 @@
+"""From a view of the cluster's objects to what the control cycle is told."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from scheduling.clusters.base import Observation, ObservedRun, Stray
+from scheduling.clusters.kubernetes import inventory
+from scheduling.clusters.kubernetes.adopted_runs import adopted_runs, within_admission
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.objects import (
+    changed_at,
+    condition,
+    created,
+    has_ended,
+    holds_resources,
+    is_deleting,
+    label,
+    owners,
+    uid,
+)
+from scheduling.clusters.kubernetes.runs import observed_runs
+from scheduling.clusters.kubernetes.submissions import submissions
+from scheduling.clusters.kubernetes.view import View
+from scheduling.manifests.desired import RunRef
+from scheduling.manifests.names import ADOPTED, GPU, OWNER, RUN, Manifest
+
+STRAY_PREFIX = "pod-"
+RESOURCES = {GPU: "gpus", "cpu": "cpu", "memory": "memory", "pods": "pods"}
+
+
+class Reading:
+    """Sorts every pod into one of three: part of a run, a stray, or somebody else's."""
+
+    def __init__(self, view: View, config: KubernetesConfig) -> None:
+        self.view, self.config, owner = view, config, config.owner
+        self.own_pods = [pod for pod in view.pods if label(pod, OWNER) == owner]
+        self.adopted_pods = [pod for pod in view.pods if label(pod, ADOPTED) == owner and not has_ended(pod)]
+        self.adopted = [found for found in view.workloads if label(found, ADOPTED) == owner]
+        portal_runs, _ = observed_runs(view.jobs, self.own_pods, owner)
+        self.runs: dict[str, ObservedRun] = (
+            adopted_runs(self.adopted, self.adopted_pods, view.nodes, owner) | portal_runs
+        )
+
+    def observation(self, quotas: Iterable[Manifest]) -> Observation:
+        accounted = {uid(pod) for pod in self._stray_pods if not is_deleting(pod)} | self._in_runs
+        others = [pod for pod in self.view.pods if uid(pod) not in accounted]
+        external = inventory.usage_by_node(others)
+        gpu_nodes = [node for node in self.view.nodes if inventory.is_gpu_node(node, self.config)]
+        return Observation(
+            nodes=tuple(inventory.observed_node(n, external[n["metadata"]["name"]], self.config) for n in gpu_nodes),
+            runs=self.runs,
+            submissions=tuple(submissions(self.view, gpu_nodes, self.config)),
+            strays=tuple(self.strays()),
+            namespace_room=self._rooms(quotas, others),
+            may_lag=self.config.watch,
+        )
+
+    def strays(self) -> Iterator[Stray]:
+        for pod in self._stray_pods:
+            asked, meta = inventory.pod_requests(pod["spec"]), pod["metadata"]
+            yield Stray(
+                ref=RunRef(STRAY_PREFIX + uid(pod), meta["namespace"]),
+                name=meta["name"],
+                image=inventory.main_container(pod["spec"]).get("image", ""),
+                node=pod["spec"]["nodeName"],
+                gpus=max(1, asked[GPU]),
+                cpu_millis=asked["cpu"],
+                memory_bytes=asked["memory"],
+                since=changed_at(bound) if (bound := condition(pod, "PodScheduled")) else None,
+                claims_run=label(pod, RUN),
+                leaving=is_deleting(pod),
+            )
+
+    @cached_property
+    def _in_runs(self) -> set[str]:
+        labelled = (*self.own_pods, *self.adopted_pods)
+        return {
+            uid(pod)
+            for pod in labelled
+            if (run := self.runs.get(label(pod, RUN))) and run.ref.namespace == pod["metadata"]["namespace"]
+        }
+
+    @cached_property
+    def _stray_pods(self) -> list[Manifest]:
+        """Labels prove nothing, since they can be copied. Being owned by the Job does, or fitting the Workload."""
+        guarded, jobs = self.view.guarded, {uid(job) for job in self.view.jobs}
+        admitted = within_admission(self.adopted, self.adopted_pods)
+        return [
+            pod
+            for pod in self.view.pods
+            if (since := guarded.get(pod["metadata"]["namespace"]))
+            and holds_resources(pod)
+            and uid(pod) not in admitted
+            and not any(owner["uid"] in jobs for owner in owners(pod))
+            and created(pod) >= since
+            and inventory.wants_accelerators(pod["spec"])
+        ]
+
+    def _rooms(self, quotas: Iterable[Manifest], others: Sequence[Manifest]) -> dict[str, dict[str, int]]:
+        """The tightest of a namespace's ResourceQuotas, less what is not a job's. A bare Pod counts as it waits too."""
+        bare = {owner["uid"] for found in self.adopted for owner in owners(found)}
+        used: defaultdict[str, inventory.Amounts] = defaultdict(inventory.Amounts)
+        for pod in {uid(pod): pod for pod in (*others, *(p for p in self.adopted_pods if uid(p) in bare))}.values():
+            if pod["metadata"]["namespace"] in self.view.guarded and not has_ended(pod):
+                used[pod["metadata"]["namespace"]] += inventory.pod_requests(pod["spec"])
+        rooms: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for quota in quotas:
+            namespace, spec = quota["metadata"]["namespace"], quota["spec"]
+            if namespace in self.view.guarded and not (spec.get("scopes") or spec.get("scopeSelector")):
+                for resource, most in inventory.quota_caps(spec.get("hard", {})):
+                    left, name = max(0, most - used[namespace][resource]), RESOURCES[resource]
+                    rooms[namespace][name] = min(left, rooms[namespace].get(name, left))
+        return dict(rooms)

@@ -1,0 +1,109 @@
+"""The GPU jobs that people have made with kubectl, read from the Workloads in which Kueue holds them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+
+from scheduling.clusters.base import Submission
+from scheduling.clusters.kubernetes import inventory, pod_sets
+from scheduling.clusters.kubernetes.api import ADOPTABLE
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.objects import annotation, condition, is_active, is_deleting, label, owners, uid
+from scheduling.clusters.kubernetes.view import View
+from scheduling.manifests import kueue
+from scheduling.manifests.desired import Source
+from scheduling.manifests.names import GATE, GPU, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+
+KINDS = {(kind.api_version, kind.name) for kind in ADOPTABLE}
+
+
+def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig) -> Iterator[Submission]:
+    unfit: dict[str, frozenset[str]] = {}  # by what the pods ask of a node, which most jobs share
+    for workload in view.workloads:
+        since = view.guarded.get(workload["metadata"]["namespace"])
+        if since and is_submission(workload, since):
+            specs = [found["template"]["spec"] for found in pod_sets.gpu_sets(workload)]
+            key = repr([(spec.get("nodeSelector"), spec.get("affinity")) for spec in specs])
+            if key not in unfit:
+                unfit[key] = _unfit_models(specs, nodes, config.model_label)
+            yield _submission(workload, unfit[key])
+
+
+def is_submission(workload: Manifest, guarded_since: str = "") -> bool:
+    """Not if it is over, is the portal's own, or was running before Fairway came."""
+    if is_deleting(workload) or condition(workload, "Finished") or annotation(workload, TURNED_AWAY):
+        return False
+    reserved, sets = condition(workload, "QuotaReserved"), pod_sets.gpu_sets(workload)
+    if not sets or (reserved and reserved["lastTransitionTime"] < guarded_since and not label(workload, RUN)):
+        return False
+    gated = {"name": GATE} in sets[0]["template"]["spec"].get("schedulingGates", ())
+    return not (gated and any(owner["name"].startswith("run-") for owner in owners(workload)))
+
+
+def is_loose(workload: Manifest) -> bool:
+    """It holds GPU quota, or could come to, though the engine has not chosen it."""
+    in_intake = workload["spec"].get("queueName", "") in ("", kueue.INTAKE_LOCAL_QUEUE)
+    could_start = not in_intake or condition(workload, "QuotaReserved") is not None
+    return is_active(workload) and could_start and not label(workload, RUN)
+
+
+def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
+    meta, spec, sets = workload["metadata"], workload["spec"], pod_sets.gpu_sets(workload)
+    owner = next(iter(owners(workload)), {"kind": "Workload", "name": meta["name"]})
+    template = sets[0]["template"]
+    marks = {"metadata": template.get("metadata") or {}}
+    largest: inventory.Amounts = reduce(or_, map(pod_sets.requests, sets), Counter())
+    tolerated = [{t.get("key") for t in found["template"]["spec"].get("tolerations", ())} for found in sets]
+    return Submission(
+        source=Source(meta["namespace"], owner["kind"], owner["name"], meta["name"], uid(workload)),
+        image=inventory.main_container(template["spec"]).get("image", ""),
+        workers=sum(map(pod_sets.count, sets)),
+        gpus=largest[GPU],
+        cpu_millis=largest["cpu"],
+        memory_bytes=largest["memory"],
+        unfit_models=unfit,
+        tier=label(marks, TIER),
+        priority_class=spec.get("priorityClassRef", {}).get("name") or template["spec"].get("priorityClassName", ""),
+        level=annotation(marks, TOPOLOGY),
+        tolerations=tuple(sorted(filter(None, set.intersection(*tolerated)))),
+        time_limit_s=spec.get("maximumExecutionTimeSeconds"),
+        problem=_problem(owner, sets),
+        is_loose=is_loose(workload),
+    )
+
+
+def _problem(owner: Manifest, sets: Sequence[Manifest]) -> str:
+    if (owner.get("apiVersion"), owner["kind"]) not in KINDS:
+        return f"Fairway schedules {', '.join(kind.name for kind in ADOPTABLE)}, and this is a {owner['kind']}."
+    if not all(inventory.wants_only_whole_gpus(found["template"]["spec"]) for found in sets):
+        return f"Fairway gives out whole GPUs only: ask for {GPU}."
+    return ""
+
+
+def _unfit_models(specs: Sequence[Manifest], nodes: Sequence[Manifest], model_label: str) -> frozenset[str]:
+    """The engine may choose any node of a pool, so a job that would refuse one of them cannot use that pool."""
+    return frozenset(label(node, model_label) for node in nodes if not all(_accepts(spec, node) for spec in specs))
+
+
+def _accepts(spec: Manifest, node: Manifest) -> bool:
+    labels = node["metadata"].get("labels", {})
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    terms = required["nodeSelectorTerms"] if required else [{}]
+    return spec.get("nodeSelector", {}).items() <= labels.items() and any(
+        not term.get("matchFields")
+        and all(_holds(test, labels.get(test["key"])) for test in term.get("matchExpressions", ()))
+        for term in terms
+    )
+
+
+def _holds(test: Manifest, value: str | None) -> bool:
+    wanted, operator = test.get("values", []), str(test["operator"])
+    match operator:
+        case "In" | "NotIn":
+            return (value in wanted) == (operator == "In")
+        case "Exists" | "DoesNotExist":
+            return (value is not None) == (operator == "Exists")
+    if not (value and value.isdecimal() and wanted and wanted[0].isdecimal()):
+        return False
+    return int(value) > int(wanted[0]) if operator == "Gt" else int(value) < int(wanted[0])

@@ -1,0 +1,75 @@
+"""The objects from which an observation is made, and the two ways to come by them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from scheduling.clusters.kubernetes.api import (
+    DISRUPTION_BUDGETS,
+    JOBS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    RESOURCE_QUOTAS,
+    SERVICES,
+    WORKLOADS,
+    Api,
+    Kind,
+)
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.mirror import Mirror
+from scheduling.clusters.kubernetes.objects import annotation, slim
+from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
+
+FIRST_LIST_S = 3  # how long a cycle waits for new mirrors. Later ones wait for nothing.
+
+
+@dataclass(frozen=True)
+class View:
+    jobs: Sequence[Manifest]  # Fairway's own
+    workloads: Sequence[Manifest]
+    pods: Sequence[Manifest]
+    nodes: Sequence[Manifest]
+    guarded: Mapping[str, str]  # Fairway's namespaces, each with the time from which it answers for what runs there
+
+
+class Reader:
+    """Lists on each call or, if the config says to watch, answers from mirrors that may be a moment behind."""
+
+    def __init__(self, api: Api, config: KubernetesConfig) -> None:
+        ours = f"{OWNER}={config.owner}"
+        self._api, self._with_kueue = api, config.queueing == "kueue"
+        self._labels = {
+            **dict.fromkeys((NODES, PODS, RESOURCE_QUOTAS, *[WORKLOADS] * self._with_kueue), ""),
+            **dict.fromkeys((JOBS, NAMESPACES, DISRUPTION_BUDGETS), ours),
+            SERVICES: f"{ours},!{RUN}",
+        }
+        self._mirrors = {kind: Mirror(api, kind, labels) for kind, labels in self._labels.items() if config.watch}
+
+    def all(self, kind: Kind) -> list[Manifest]:
+        if not self._mirrors:
+            return list(map(slim, self._api.list(kind, labels=self._labels[kind])))
+        deadline = time.monotonic() + FIRST_LIST_S
+        for mirror in [mirror for mirror in self._mirrors.values() if mirror.start()]:
+            mirror.wait_for_first_try(deadline)
+        return self._mirrors[kind].items()
+
+    def whole(self) -> View:
+        # Pods come after what owns them, so that a listed Job never knows more of its pods than they show.
+        jobs, workloads = self.all(JOBS), self.all(WORKLOADS) if self._with_kueue else []
+        return View(jobs, workloads, self.all(PODS), self.all(NODES), _guarded(self.all(NAMESPACES)))
+
+    def afresh(self, namespace: str, labels: str = "") -> View:
+        """Of one namespace, straight from the API server, and without nodes."""
+        jobs = list(self._api.list(JOBS, namespace, labels=",".join(filter(None, (self._labels[JOBS], labels)))))
+        workloads = list(self._api.list(WORKLOADS, namespace, labels=labels)) if self._with_kueue else []
+        pods = list(self._api.list(PODS, namespace, labels=labels))
+        return View(jobs, workloads, pods, (), _guarded(self.all(NAMESPACES)))
+
+    def close(self) -> None:
+        for mirror in self._mirrors.values():
+            mirror.close()
+
+
+def _guarded(namespaces: Sequence[Manifest]) -> dict[str, str]:
+    return {found["metadata"]["name"]: since for found in namespaces if (since := annotation(found, GUARDED_SINCE))}

@@ -1,0 +1,88 @@
+"""A team's Namespace, and the guard rails inside it."""
+
+from collections.abc import Iterator
+
+from scheduling.manifests.desired import DesiredTenant, TeamRules, Tenancy
+from scheduling.manifests.names import GPU, MANAGED, TENANT, TIERS, Manifest, metadata, tier_name
+from scheduling.manifests.rights import TEAM_ROLE, rule
+from tenants.units import format_bytes, format_cpu
+
+GUARD_NAME = "fairway"
+RBAC = "rbac.authorization.k8s.io"
+POD_SECURITY = "pod-security.kubernetes.io/"
+
+READ = "get list watch"
+EDIT = f"{READ} create update patch delete"
+# Nothing here changes a quota, a policy, a queue or a Workload, or opens a port to the outside.
+TEAM_RULES = [
+    rule("", "pods configmaps secrets persistentvolumeclaims", EDIT),
+    rule("", "pods/log", "get"),
+    rule("", "pods/exec pods/attach pods/portforward", "get create"),
+    rule("", "events limitranges resourcequotas services", READ),
+    rule("batch", "jobs", EDIT),
+    rule("jobset.x-k8s.io", "jobsets", EDIT),
+    rule("kubeflow.org", "pytorchjobs", EDIT),
+    rule("ray.io", "rayjobs", EDIT),
+    rule("kueue.x-k8s.io", "localqueues workloads", READ),
+    rule("policy", "poddisruptionbudgets", READ),
+]
+
+
+def namespace_manifests(tenant: DesiredTenant, tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+    """Nothing for a department. The team is let in last, once the guards stand."""
+    namespace, rules = tenant.namespace, tenant.rules
+    if not namespace:
+        return
+
+    def inside(api_version: str, kind: str, name: str = GUARD_NAME, **fields: object) -> Manifest:
+        meta = metadata(owner, name, namespace=namespace, labels={TENANT: tenant.name})
+        return {"apiVersion": api_version, "kind": kind, "metadata": meta, **fields}
+
+    security = {POD_SECURITY + mode: rules.pod_security for mode in ("enforce", "warn")}
+    tiers = [tier_name(owner, tier.name) for tier in tenancy.tiers if not rules.tiers or tier.name in rules.tiers]
+    meta = metadata(owner, namespace, labels={MANAGED: "true", TENANT: tenant.name, **security})
+    yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {**meta, "annotations": {TIERS: ",".join(tiers)}}}
+    yield inside("v1", "LimitRange", spec={"limits": _limits(rules)})
+    yield inside("v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy)})
+    yield inside("networking.k8s.io/v1", "NetworkPolicy", spec=_apart_from_other_teams())
+    yield inside(f"{RBAC}/v1", "Role", TEAM_ROLE, rules=TEAM_RULES)
+    if rules.group:
+        role = {"apiGroup": RBAC, "kind": "Role", "name": TEAM_ROLE}
+        group = {"apiGroup": RBAC, "kind": "Group", "name": rules.group}
+        yield inside(f"{RBAC}/v1", "RoleBinding", TEAM_ROLE, roleRef=role, subjects=[group])
+
+
+def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy) -> int:
+    """Over all of the cluster's pools. Where the tenant has no limit, the pool's size stands for one."""
+    sizes = {pool.name: pool.gpus for pool in tenancy.pools}
+    return sum(
+        max(share.guaranteed, sizes.get(pool, 0)) if share.limit is None else share.limit
+        for pool, share in tenant.shares.items()
+    )
+
+
+def _hard(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+    # The limit, and never the guarantee: that would let only a part of a borrowing gang exist.
+    caps = _amounts(tenant.rules.cpu_limit, tenant.rules.memory_limit)
+    return {f"requests.{name}": amount for name, amount in {GPU: str(gpu_limit(tenant, tenancy)), **caps}.items()}
+
+
+def _limits(rules: TeamRules) -> list[Manifest]:
+    # Only the request is defaulted. A default limit would make every pod that requests more, and no limit, invalid.
+    limits: list[Manifest] = [
+        {"type": "Container", "defaultRequest": _amounts(rules.default_cpu, rules.default_memory)}
+    ]
+    if least := _amounts(rules.min_cpu, rules.min_memory):
+        limits.append({"type": "Pod", "min": least})
+    return limits
+
+
+def _apart_from_other_teams() -> Manifest:
+    """Traffic may come from the team itself and from what is no team: an ingress controller, or Prometheus."""
+    no_team = {"matchExpressions": [{"key": MANAGED, "operator": "DoesNotExist"}]}
+    sources = [{"podSelector": {}}, {"namespaceSelector": no_team}]
+    return {"podSelector": {}, "policyTypes": ["Ingress"], "ingress": [{"from": sources}]}
+
+
+def _amounts(cpu: int | None, memory: int | None) -> dict[str, str]:
+    return {**({"cpu": format_cpu(cpu)} if cpu else {}), **({"memory": format_bytes(memory)} if memory else {})}

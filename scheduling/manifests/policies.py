@@ -1,0 +1,176 @@
+"""The two admission policies that keep a team from going around the engine: one for pods, one for jobs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from scheduling.manifests import kueue
+from scheduling.manifests.names import (
+    ACCELERATORS,
+    ADOPTED,
+    FINISHED,
+    GATE,
+    HOST_VARIABLES,
+    JOB,
+    MANAGED,
+    NOTICE,
+    OWNER,
+    REFUSED,
+    RUN,
+    TIERS,
+    Manifest,
+    compose,
+    metadata,
+)
+
+API_VERSION = "admissionregistration.k8s.io/v1"
+JOB_KINDS = {"batch": ["jobs"], "jobset.x-k8s.io": ["jobsets"], "kubeflow.org": ["pytorchjobs"], "ray.io": ["rayjobs"]}
+
+OUR_LABELS = [OWNER, ADOPTED, RUN, JOB]
+OUR_ANNOTATIONS = [NOTICE, FINISHED, REFUSED]
+# Each would have Kueue start pods under a Workload other than the one that the engine saw.
+KUEUE_SHORTCUTS = ["kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/elastic-job"]
+
+Rule = tuple[str, str]  # what must hold, and what a person is told if it does not
+
+# A team has rights in its own namespace only. So whoever may make this request in every namespace is Fairway, Kueue, an
+# operator or an admin, and no list of their accounts has to be kept.
+_MAY = "authorizer.group(request.resource.group).resource(request.resource.resource).check('{}').allowed()"
+TRUSTED = f"oldObject == null ? {_MAY.format('create')} : ({_MAY.format('patch')} || {_MAY.format('update')})"
+
+
+def policy_manifests(owner: str, queueing: str) -> Iterator[Manifest]:
+    with_kueue = queueing == "kueue"
+    yield from _policy(owner, "pods", {"": ["pods"]}, _pod_variables(), _pod_rules(with_kueue))
+    yield from _policy(owner, "jobs", JOB_KINDS, _job_variables(), _job_rules(with_kueue))
+
+
+def _pod_variables() -> dict[str, str]:
+    return {
+        **_common_variables(),
+        **_now_and_before("gates", "{}.spec.?schedulingGates.orValue([]).map(gate, gate.name)", "[]"),
+        "gpu": _asks_for_gpus("object.spec"),
+        "placed": f"'{RUN}' in variables.labels",
+    }
+
+
+def _pod_rules(with_kueue: bool) -> Iterator[Rule]:
+    yield "oldObject != null || !has(object.spec.nodeName)", "A pod cannot choose its node with nodeName."
+    tiers = f"namespaceObject.metadata.?annotations[?'{TIERS}'].orValue('').split(',')"
+    yield (
+        f"oldObject != null || object.spec.?priorityClassName.orValue('') in [''] + {tiers}",
+        f"Use the PriorityClass of one of the team's tiers: see the annotation {TIERS} of its namespace.",
+    )
+    opens_devices = f"variable.name in {list(HOST_VARIABLES)} && !(variable.?value.orValue('?') in ['none', 'void'])"
+    sets_one = f"{_containers('object.spec')}.exists(c, c.?env.orValue([]).exists(variable, {opens_devices}))"
+    yield (
+        f"oldObject != null || !{sets_one}",
+        f"{', '.join(HOST_VARIABLES)} would reach GPUs that the pod was not given.",
+    )
+    if with_kueue:
+        waits = f"'{kueue.GATE}' in variables.gates || (oldObject != null && variables.gates == variables.oldGates)"
+        yield f"!variables.gpu || variables.placed || {waits}", "A GPU pod must wait in Kueue until Fairway places it."
+    else:
+        yield (
+            f"oldObject != null || !variables.gpu || (variables.placed && '{GATE}' in variables.gates)",
+            "In this cluster, GPU jobs are submitted through the Fairway portal or its API.",
+        )
+    yield (
+        "oldObject == null || !variables.gpu || variables.gates == variables.oldGates || variables.trusted",
+        "Only Fairway and Kueue lift the scheduling gates of a GPU pod.",
+    )
+    yield from ((f"{holds} || variables.trusted", message) for holds, message in _rules_for_teams(with_kueue))
+
+
+def _job_variables() -> dict[str, str]:
+    suspended = "{0}.spec.?suspend.orValue({0}.spec.?runPolicy.?suspend.orValue(false))"
+    return {
+        **_common_variables(),
+        **_now_and_before("suspended", suspended, "false"),
+        **_now_and_before("podLabels", "{}.spec.?template.?metadata.?labels.orValue({{}})", "{}"),
+    }
+
+
+def _job_rules(with_kueue: bool) -> Iterator[Rule]:
+    rules = [
+        *_rules_for_teams(with_kueue),
+        (_unchanged("podLabels", OUR_LABELS), "Only Fairway sets its labels on a job's pods."),
+        (f"!('{OWNER}' in variables.oldLabels) || object.spec == oldObject.spec", "This job belongs to the portal."),
+    ]
+    if with_kueue:
+        rules.append(("!variables.oldSuspended || variables.suspended", "Fairway starts this job when its turn comes."))
+    else:
+        # Its pods would be refused anyway, but only an event would say so.
+        plain = f"oldObject != null || !has(object.spec.template) || !({_asks_for_gpus('object.spec.template.spec')})"
+        rules.append((plain, "In this cluster, GPU jobs are submitted through the Fairway portal or its API."))
+    return ((f"({holds}) || variables.trusted", message) for holds, message in rules)
+
+
+def _rules_for_teams(with_kueue: bool) -> Iterator[Rule]:
+    yield (
+        f"({_unchanged('labels', OUR_LABELS)} && {_unchanged('annotations', OUR_ANNOTATIONS)})",
+        f"Only Fairway sets or changes {', '.join(OUR_LABELS + OUR_ANNOTATIONS)}.",
+    )
+    if with_kueue:
+        yield (
+            _unchanged("labels", [kueue.QUEUE_LABEL], kueue.INTAKE_LOCAL_QUEUE),
+            f"Leave out the label {kueue.QUEUE_LABEL}: Fairway chooses the queue.",
+        )
+        yield (
+            f"({_unchanged('labels', KUEUE_SHORTCUTS)} && {_unchanged('annotations', KUEUE_SHORTCUTS)})",
+            f"Fairway cannot schedule a job that has {' or '.join(KUEUE_SHORTCUTS)}.",
+        )
+
+
+def _common_variables() -> dict[str, str]:
+    return {
+        "trusted": TRUSTED,
+        **_now_and_before("labels", "{}.metadata.?labels.orValue({{}})", "{}"),
+        **_now_and_before("annotations", "{}.metadata.?annotations.orValue({{}})", "{}"),
+    }
+
+
+def _now_and_before(name: str, expression: str, at_creation: str) -> dict[str, str]:
+    before = f"oldObject == null ? {at_creation} : {expression.format('oldObject')}"
+    return {name: expression.format("object"), _old(name): before}
+
+
+def _old(name: str) -> str:
+    return f"old{name[0].upper()}{name[1:]}"
+
+
+def _unchanged(mapping: str, keys: Sequence[str], absent: str = "") -> str:
+    now, before = (f"variables.{name}[?key].orValue('{absent}')" for name in (mapping, _old(mapping)))
+    return f"{list(keys)}.all(key, {now} == {before})"
+
+
+def _containers(spec: str) -> str:
+    return f"({spec}.containers + {spec}.?initContainers.orValue([]))"
+
+
+def _asks_for_gpus(spec: str) -> str:
+    some = f"name.startsWith('{ACCELERATORS}') && string(c.resources.limits[name]) != '0'"
+    return (
+        f"size({spec}.?resourceClaims.orValue([])) > 0 || "
+        f"{_containers(spec)}.exists(c, c.?resources.?limits.orValue({{}}).exists(name, {some}))"
+    )
+
+
+def _policy(
+    owner: str, subject: str, kinds: Mapping[str, list[str]], variables: Mapping[str, str], rules: Iterator[Rule]
+) -> Iterator[Manifest]:
+    meta = metadata(owner, compose(owner, f"fairway-{subject}"))
+    writes = {"apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "scope": "Namespaced"}
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "resourceRules": [{"apiGroups": [group], "resources": names, **writes} for group, names in kinds.items()]
+        },
+        "variables": [{"name": name, "expression": expression} for name, expression in variables.items()],
+        "validations": [{"expression": holds, "message": message, "reason": "Forbidden"} for holds, message in rules],
+    }
+    yield {"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": meta, "spec": spec}
+    binding = {
+        "policyName": meta["name"],
+        "validationActions": ["Deny"],
+        "matchResources": {"namespaceSelector": {"matchLabels": {OWNER: owner, MANAGED: "true"}}},
+    }
+    yield {"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": meta, "spec": binding}

@@ -1,0 +1,63 @@
+"""Each team's PodDisruptionBudgets, and the Service of each job with ports."""
+
+from collections.abc import Iterator
+from math import ceil
+
+from scheduling.manifests.desired import Crew, Endpoint, Upkeep
+from scheduling.manifests.names import JOB, OWNER, RANK, RUN, Manifest, metadata, service_name
+
+
+def upkeep_manifests(upkeep: Upkeep, owner: str) -> Iterator[Manifest]:
+    for crew in upkeep.crews:
+        yield from _budgets(crew, owner)
+    for endpoint in upkeep.endpoints:
+        yield _service(endpoint, owner)
+
+
+def _budgets(crew: Crew, owner: str) -> Iterator[Manifest]:
+    """Only a whole-number `minAvailable` works for the pods of Jobs, so the figures follow the jobs.
+
+    Evicting one worker stops its whole gang. So one budget bars any eviction from a gang too large to spare, and the
+    other allows as many as could each cost the largest of the remaining gangs.
+    """
+    workers = sum(crew.gangs.values())
+    spare = max(0, workers - ceil((workers + crew.evicted) * crew.protected_percent / 100))
+    if spare == workers:
+        return
+    large = {key: size for key, size in crew.gangs.items() if size > spare}
+    small = {key: size for key, size in crew.gangs.items() if size <= spare}
+    if large:
+        yield _budget(owner, crew, "fairway-kept-whole", sum(large.values()), _runs("In", large))
+    if small:
+        but_large = _runs("NotIn", large) if large else []
+        selector = [{"key": RUN, "operator": "Exists"}, *but_large]
+        yield _budget(owner, crew, "fairway", sum(small.values()) - spare // max(small.values()), selector)
+
+
+def _runs(operator: str, gangs: dict[str, int]) -> list[Manifest]:
+    return [{"key": RUN, "operator": operator, "values": sorted(gangs)}]
+
+
+def _budget(owner: str, crew: Crew, name: str, least: int, selector: list[Manifest]) -> Manifest:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": metadata(owner, name, namespace=crew.namespace),
+        "spec": {
+            "minAvailable": max(0, least),
+            "selector": {"matchExpressions": selector},
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
+    }
+
+
+def _service(endpoint: Endpoint, owner: str) -> Manifest:
+    """It outlives each attempt, so clients keep one address. Only rank 0 is behind it, as a gang is one server."""
+    job = {JOB: str(endpoint.job_id)}
+    ports = [{"name": f"tcp-{port}", "port": port, "targetPort": port, "protocol": "TCP"} for port in endpoint.ports]
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": metadata(owner, service_name(endpoint.job_id), namespace=endpoint.namespace, labels=job),
+        "spec": {"type": "ClusterIP", "selector": {OWNER: owner, **job, RANK: "0"}, "ports": ports},
+    }
