@@ -47,7 +47,7 @@ class Pod:
             self.process = subprocess.Popen(
                 self.container["command"], env=self.env, cwd=self.working_folder, stdout=log, stderr=log
             )
-        return self
+        return self.process
 
     def run(self, *command, stdin=None):
         """As `kubectl exec` does."""

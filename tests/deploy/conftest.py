@@ -1,0 +1,1 @@
+from tests.portal.conftest import postgres_url  # noqa: F401
