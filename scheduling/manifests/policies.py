@@ -29,6 +29,9 @@ OUR_ANNOTATIONS = [NOTICE, FINISHED, REFUSED]
 # Each would have Kueue start pods under a Workload other than the one that the engine saw.
 KUEUE_SHORTCUTS = ["kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/elastic-job"]
 
+# The server's defaults, stated so that a policy which has not drifted reads back as it was written.
+EVERYTHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+
 Rule = tuple[str, str]  # what must hold, and what a person is told if it does not
 
 # A team has rights in its own namespace only. So whoever may make this request in every namespace is Fairway, Kueue, an
@@ -162,7 +165,8 @@ def _policy(
     spec = {
         "failurePolicy": "Fail",
         "matchConstraints": {
-            "resourceRules": [{"apiGroups": [group], "resources": names, **writes} for group, names in kinds.items()]
+            "resourceRules": [{"apiGroups": [group], "resources": names, **writes} for group, names in kinds.items()],
+            **EVERYTHING,
         },
         "variables": [{"name": name, "expression": expression} for name, expression in variables.items()],
         "validations": [{"expression": holds, "message": message, "reason": "Forbidden"} for holds, message in rules],
@@ -171,6 +175,6 @@ def _policy(
     binding = {
         "policyName": meta["name"],
         "validationActions": ["Deny"],
-        "matchResources": {"namespaceSelector": {"matchLabels": {OWNER: owner, MANAGED: "true"}}},
+        "matchResources": {**EVERYTHING, "namespaceSelector": {"matchLabels": {OWNER: owner, MANAGED: "true"}}},
     }
     yield {"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": meta, "spec": binding}

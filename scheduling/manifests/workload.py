@@ -19,6 +19,7 @@ from scheduling.manifests.names import (
     run_name,
     tier_name,
 )
+from tenants.units import format_bytes
 
 SCRATCH_DIR = "/scratch"
 ALWAYS_TOLERATED = (GPU,)  # the taint by which providers keep other pods off GPU nodes
@@ -114,7 +115,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
         # Disk is capped but not reserved: the engine does not place by it, so kube-scheduler must not either.
         "resources": {
             "requests": {**resources, "ephemeral-storage": "0"},
-            "limits": {**resources, "ephemeral-storage": str(workload.scratch_bytes)},
+            "limits": {**resources, "ephemeral-storage": format_bytes(workload.scratch_bytes)},
         },
         "volumeMounts": mounts,
     }
@@ -147,7 +148,7 @@ def _storage(workload: Workload) -> tuple[list[Manifest], list[Manifest]]:
     notice = {"path": NOTICE_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{NOTICE}']"}}
     volumes: list[Manifest] = [
         {"name": "notice", "downwardAPI": {"items": [notice]}},
-        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(workload.memory_bytes)}},
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": format_bytes(workload.memory_bytes)}},
         *({"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()),
     ]
     mounts: list[Manifest] = [
@@ -159,6 +160,6 @@ def _storage(workload: Workload) -> tuple[list[Manifest], list[Manifest]]:
         volumes.append({"name": f"secret-{index}", "secret": {"secretName": secret.name}})
         mounts.append({"name": f"secret-{index}", "mountPath": secret.path, "readOnly": True})
     if all(mount["mountPath"] != SCRATCH_DIR for mount in mounts):
-        volumes.append({"name": "scratch", "emptyDir": {"sizeLimit": str(workload.scratch_bytes)}})
+        volumes.append({"name": "scratch", "emptyDir": {"sizeLimit": format_bytes(workload.scratch_bytes)}})
         mounts.append({"name": "scratch", "mountPath": SCRATCH_DIR})
     return volumes, mounts

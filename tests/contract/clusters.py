@@ -23,14 +23,22 @@ class Cluster:
     """Calls the backend as the control loop does."""
 
     def run_of(self, workload):
+        """As it is now."""
+        observation = self.backend.observe()
+        return self.backend.recheck(workload.ref) if observation.may_lag else observation.runs.get(workload.ref.key)
+
+    def seen(self, workload):
+        """As it is observed, which may be a moment behind."""
         return self.backend.observe().runs.get(workload.ref.key)
 
     def launch_until(self, workload, reached):
         def step():
-            run = self.run_of(workload)
+            run = self.seen(workload)
             if run and reached(run):
                 return run
-            assert run is None or run.phase == Phase.PENDING, run
+            if run and run.phase != Phase.PENDING:
+                run = self.run_of(workload)
+                assert run.phase == Phase.PENDING or reached(run), run
             with suppress(ClusterUnavailable):
                 self.backend.launch(workload)
             return None
@@ -41,31 +49,42 @@ class Cluster:
         return self.launch_until(workload, lambda run: run.phase == Phase.RUNNING)
 
     def wait_for_phase(self, workload, phase):
-        return self.wait(lambda: (run := self.run_of(workload)) and run.phase == phase and run)
+        return self.wait(lambda: (run := self.seen(workload)) and run.phase == phase and run)
 
     def wait_until_gone(self, workload):
-        self.wait(lambda: self.run_of(workload) is None)
+        self.wait(lambda: self.seen(workload) is None and self.run_of(workload) is None)
 
 
 class RealCluster(Cluster):
     wait = staticmethod(eventually)
 
-    def __init__(self, request, queueing):
+    def __init__(self, request, queueing, watch=False):
+        """Fairway holds only the rights that the chart grants for this queueing."""
+        self.request, self.plane = request, request.getfixturevalue("control_plane")
         self.fleet = request.getfixturevalue("fleet")
-        self.kueue = request.getfixturevalue("kueue") if queueing == "kueue" else None
+        self.controller = None if queueing == "native" else request.getfixturevalue(queueing)
         self.client, self.kubelet, self.nodes = self.fleet.client, self.fleet.kubelet, self.fleet.nodes
-        kubeconfig = request.getfixturevalue("control_plane").kubeconfig
-        self.config = KubernetesConfig(OWNER, queueing, kubeconfig, topology_labels=(RACK_LABEL,), external_refresh_s=0)
+        self.config = KubernetesConfig(OWNER, queueing, self.plane.kubeconfig, queueing, (RACK_LABEL,), watch=watch)
         self.backend = self.connect()
         assert self.backend.apply_tenancy(tenancy(team("vision"))) == {}
         self.fleet.wait_for_namespace("team-vision")
+        eventually(self.is_observable)
 
     def connect(self, **changes):
         """Another backend on the same cluster, as after a restart of the portal."""
-        return KubernetesBackend(replace(self.config, **changes))
+        backend = KubernetesBackend(replace(self.config, **changes))
+        self.request.addfinalizer(backend.close)
+        return backend
+
+    def is_observable(self):
+        with suppress(ClusterUnavailable):
+            return self.backend.observe()
 
     def pods(self, workload):
         return self.fleet.pods(workload.ref.namespace, f"fairway.internal/run={workload.ref.key}")
+
+    def say(self, workload, text):
+        self.kubelet.write_log(self.pods(workload)[0], text)
 
     def finish(self, workload):
         exit_code = int(workload.env["SIMULATED_EXIT_CODE"])
@@ -94,6 +113,9 @@ class SimulatedCluster(Cluster):
                 return result
             self.now += timedelta(seconds=1)
         raise AssertionError("Gave up waiting after a simulated minute")
+
+    def say(self, workload, text):
+        """A simulated program writes its own lines."""
 
     def finish(self, workload):
         self.now += RUNTIME

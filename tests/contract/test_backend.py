@@ -12,9 +12,9 @@ from tests.manifests.builders import team, tenancy, workload
 NOTICE = Notice("reclaim", datetime(2100, 1, 1, tzinfo=UTC))
 
 
-@pytest.fixture(params=["simulated", "native", "kueue"])
+@pytest.fixture(params=["simulated", "native", "kueue", "volcano"])
 def cluster(request):
-    return SimulatedCluster() if request.param == "simulated" else RealCluster(request, request.param)
+    return SimulatedCluster() if request.param == "simulated" else RealCluster(request, request.param, watch=True)
 
 
 def test_an_idle_cluster_shows_its_nodes_and_racks(cluster):
@@ -45,12 +45,15 @@ def test_a_gang_runs_on_its_nodes_and_succeeds(cluster):
 def test_a_failed_worker_fails_the_gang_and_frees_its_nodes(cluster):
     gang = workload(*cluster.nodes[:2], env=exiting_with(3))
     cluster.start(gang)
+    cluster.say(gang, "Exit code 3.\n")
     cluster.finish(gang)
     run = cluster.wait_for_phase(gang, Phase.FAILED)
     assert run.message == "Worker 0 exited with code 3."
     assert run.finished_at.tzinfo
     cluster.wait(lambda: not cluster.run_of(gang).occupied)
     assert cluster.run_of(gang).phase == Phase.FAILED
+    first = cluster.backend.logs(gang.ref)[0]
+    assert (first.rank, first.failed, first.text.splitlines()[-1]) == (0, True, "Exit code 3.")
 
 
 def test_a_notice_does_not_stop_a_run_and_a_stop_spares_its_neighbour(cluster):
@@ -80,8 +83,10 @@ def test_every_call_can_be_repeated(cluster):
     backend, gang = cluster.backend, workload(*cluster.nodes[:2])
     running = cluster.start(gang)
     assert backend.apply_tenancy(tenancy(team("vision"))) == {}
+    assert backend.preview(tenancy(team("vision"))) in ([], ())
     backend.launch(gang)
     assert backend.observe().runs == {gang.ref.key: running}
+    assert backend.recheck(gang.ref) == running
 
     for _ in range(2):
         backend.give_notice(gang.ref, NOTICE)
@@ -90,4 +95,14 @@ def test_every_call_can_be_repeated(cluster):
     cluster.wait_until_gone(gang)
     backend.give_notice(gang.ref, NOTICE)
     backend.stop(gang.ref, 30)
-    assert backend.observe().runs == {}
+    assert (backend.observe().runs, backend.recheck(gang.ref), list(backend.logs(gang.ref))) == ({}, None, [])
+
+
+def test_handing_back_stops_nothing(cluster):
+    gang = workload(*cluster.nodes[:2], env=exiting_with(0))
+    running = cluster.start(gang)
+    for _ in range(2):
+        cluster.backend.hand_back()
+    assert cluster.run_of(gang) == running
+    cluster.finish(gang)
+    cluster.wait_for_phase(gang, Phase.SUCCEEDED)

@@ -11,7 +11,10 @@ from tests.manifests.builders import GIB, workload
 
 @pytest.fixture
 def cluster(request):
-    return RealCluster(request, "native")
+    cluster = RealCluster(request, "native")
+    cluster.client.create("namespaces", {"metadata": {"name": "elsewhere"}})
+    cluster.fleet.wait_for_namespace("elsewhere")
+    return cluster
 
 
 def nodes(backend):
@@ -23,7 +26,7 @@ def container(name, cpu, memory="1Gi", gpus=0, **fields):
     return {"name": name, "image": "other", "resources": {"limits": limits}, **fields}
 
 
-def foreign_pod(cluster, name, *containers, namespace="team-vision", labels=None, **spec):
+def foreign_pod(cluster, name, *containers, namespace="elsewhere", labels=None, **spec):
     meta = {"name": name, "namespace": namespace, "labels": labels}
     spec = {"nodeName": "node-0", "restartPolicy": "Never", "containers": containers, **spec}
     return cluster.client.create("pods", {"metadata": meta, "spec": spec})
@@ -67,10 +70,15 @@ def test_other_pods_are_charged_as_the_scheduler_charges_them(cluster):
 def test_a_pod_elsewhere_with_a_runs_labels_is_external(cluster):
     gang = workload("node-1")
     running = cluster.start(gang)
-    cluster.client.create("namespaces", {"metadata": {"name": "elsewhere"}})
-    cluster.fleet.wait_for_namespace("elsewhere")
     labels = cluster.pods(gang)[0]["metadata"]["labels"]
-    foreign_pod(cluster, "copy", container("main", "1", gpus=3), namespace="elsewhere", labels=labels)
+    foreign_pod(cluster, "copy", container("main", "1", gpus=3), labels=labels)
 
     assert nodes(cluster.backend)["node-0"].external_gpus == 3
     assert cluster.run_of(gang) == running
+
+
+def test_quantities_are_read_as_kubernetes_means_them(cluster):
+    for name, memory in (("thousandths", "500m"), ("decimal", "500M"), ("bare", "8589934592"), ("exponent", "1e3")):
+        foreign_pod(cluster, name, container("main", "1", memory))
+    half_a_byte_rounded_up = 1
+    assert nodes(cluster.backend)["node-0"].external_memory_bytes == half_a_byte_rounded_up + 5 * 10**8 + 8 * GIB + 1000

@@ -16,12 +16,16 @@ from tests.manifests.builders import OWNER, team, tenancy, workload
 from tests.outside import free_port
 
 TOKEN = "s3cr3t-credential"
+NAMESPACE = {"name": "team-vision", "creationTimestamp": "2030-01-01T00:00:00Z"}
 GANG = workload("node-0")
 CALLS = {
     "observe": lambda backend: backend.observe(),
     "apply_tenancy": lambda backend: backend.apply_tenancy(tenancy(team("vision"))),
     "launch": lambda backend: backend.launch(GANG),
     "give_notice": lambda backend: backend.give_notice(GANG.ref, Notice("reclaim", datetime.now(UTC))),
+    "recheck": lambda backend: backend.recheck(GANG.ref),
+    "preview": lambda backend: backend.preview(tenancy(team("vision"))),
+    "logs": lambda backend: backend.logs(GANG.ref),
     "stop": lambda backend: backend.stop(GANG.ref, 30),
 }
 
@@ -94,7 +98,7 @@ def test_a_list_that_expires_between_pages(tmp_path, server):
 
 
 def test_a_cluster_without_kueue_is_each_tenants_complaint(tmp_path, server):
-    empty = json.dumps({"items": [], "metadata": {}})
+    empty = json.dumps({"items": [], "kind": "Namespace", "apiVersion": "v1", "metadata": NAMESPACE})
     server.answer = lambda path: (404, "404 page not found") if "kueue" in path else (200, empty)
     backend = backend_for(tmp_path, kubeconfig(server.server_port), queueing="kueue")
     assert "Is Kueue installed?" in backend.apply_tenancy(tenancy(team("vision")))["vision"]

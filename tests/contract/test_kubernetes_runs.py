@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 import pytest
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
-from scheduling.manifests.desired import Notice, Volume
+from scheduling.manifests.desired import Notice, Secret, Volume
 from tests.contract.clusters import RealCluster
 from tests.controlplane.client import eventually, is_true, path
 from tests.controlplane.fleet import environment
-from tests.manifests.builders import workload
+from tests.manifests.builders import GIB, workload
 
 NAMESPACE = "team-vision"
 
-either_queueing = pytest.mark.parametrize("cluster", ["native", "kueue"], indirect=True)
+any_queueing = pytest.mark.parametrize("cluster", ["native", "kueue", "volcano"], indirect=True)
 with_kueue = pytest.mark.parametrize("cluster", ["kueue"], indirect=True)
 
 
@@ -46,10 +46,12 @@ def forbid_large_pods(cluster):
     probe = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
     dry_run = f"{path('pods', NAMESPACE)}?dryRun=All"
     # The API server enforces it from a cache, and from then on gives pods its default limits.
-    eventually(lambda: cluster.client.request("POST", dry_run, probe)["spec"]["containers"][0]["resources"])
+    eventually(
+        lambda: cluster.client.request("POST", dry_run, probe)["spec"]["containers"][0]["resources"].get("limits")
+    )
 
 
-@either_queueing
+@any_queueing
 def test_an_uneven_plan_is_bound_exactly_by_rank(cluster):
     a, b, c, _ = cluster.nodes
     gang = workload(c, c, c, c, a, b)
@@ -89,7 +91,7 @@ def test_an_evicted_worker_is_replaced_on_its_own_node(cluster):
     assert pods[1]["metadata"]["uid"] != evicted["metadata"]["uid"]
 
 
-@either_queueing
+@any_queueing
 def test_a_stopped_run_holds_a_node_until_its_pod_is_gone_and_leaves_nothing(cluster):
     cluster.kubelet.exit_code_on_sigterm = 0
     gang = workload(*cluster.nodes[:2])
@@ -107,8 +109,9 @@ def test_a_stopped_run_holds_a_node_until_its_pod_is_gone_and_leaves_nothing(clu
     assert cluster.run_of(gang).occupied == {gang.nodes[1]}
 
     cluster.kubelet.release(slow)
+    leftovers = ("secrets", "services", "workloads", "podgroups")
     cluster.wait_until_gone(gang)
-    eventually(lambda: not any(cluster.client.list(kind, NAMESPACE) for kind in ("secrets", "services", "workloads")))
+    eventually(lambda: not any(cluster.client.list(kind, NAMESPACE) for kind in leftovers))
 
 
 def test_stopping_again_with_the_time_that_is_left_does_not_shorten_the_grace(cluster):
@@ -136,7 +139,7 @@ def test_a_worker_can_read_its_token_and_its_notice(cluster):
     assert b64decode(secret["data"][reference["key"]]).decode() == gang.token
 
 
-@either_queueing
+@any_queueing
 def test_hostile_text_stays_text(cluster):
     text = '"}]\n---\nkind: Pod # $(FAIRWAY_TOKEN) {{x}} %s \u202e\U0001f680'
     gang = workload(cluster.nodes[0], key="9_Odd.KEY" + "x" * 54, job_name=text, command=(text,), env={"TEXT": text})
@@ -256,7 +259,7 @@ def test_a_job_starts_only_once_kueue_has_reserved_and_fairway_has_answered(clus
 
 @with_kueue
 def test_a_job_to_which_kueue_denies_quota_waits_and_is_then_rejected(cluster):
-    gang = workload(*cluster.nodes, cluster.nodes[0], gpus=8)
+    gang = workload(*cluster.nodes, cluster.nodes[0], gpus=8)  # 40 GPUs, against a limit of 32
     run = cluster.launch_until(gang, lambda run: "insufficient quota" in run.message)
     assert run.phase == Phase.PENDING
 
@@ -264,3 +267,24 @@ def test_a_job_to_which_kueue_denies_quota_waits_and_is_then_rejected(cluster):
     run = cluster.run_of(gang)
     assert (run.phase, "insufficient quota" in run.message) == (Phase.REJECTED, True)
     assert cluster.client.list("workloads")[0]["spec"]["active"] is False
+
+
+def test_a_worker_gets_its_secrets_ports_and_scratch(cluster):
+    secrets = (Secret("wandb", key="api-key", env="WANDB_API_KEY"), Secret("aws"), Secret("certs", path="/certs"))
+    gang = workload(
+        cluster.nodes[0], secrets=secrets, pull_secrets=("registry",), ports=(8888,), scratch_bytes=50 * GIB
+    )
+    cluster.start(gang)
+
+    (pod,) = cluster.pods(gang)
+    (container,), volumes = pod["spec"]["containers"], {volume.pop("name"): volume for volume in pod["spec"]["volumes"]}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    assert environment(pod)["WANDB_API_KEY"] == {"secretKeyRef": {"name": "wandb", "key": "api-key"}}
+    assert container["envFrom"] == [{"secretRef": {"name": "aws"}}]
+    assert mounted["/certs"]["secret"]["secretName"] == "certs"
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+    assert [port["containerPort"] for port in container["ports"]] == [8888]
+    assert (
+        mounted["/scratch"]["emptyDir"]["sizeLimit"] == container["resources"]["limits"]["ephemeral-storage"] == "50Gi"
+    )
+    assert mounted["/dev/shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "16Gi"}

@@ -4,11 +4,12 @@ import pytest
 
 from scheduling.manifests.desired import DesiredPool, DesiredTier
 from tests.contract.clusters import RealCluster
-from tests.controlplane.client import KUEUE_CLUSTER_WIDE, is_true
+from tests.controlplane.client import KUEUE_CLUSTER_WIDE, POLICIES, eventually, is_true
 from tests.manifests.builders import H100, OWNER, department, team, tenancy, workload
 
 OURS = f"fairway.internal/owner={OWNER}"
-KINDS = ("namespaces", "priorityclasses", "localqueues", *KUEUE_CLUSTER_WIDE)
+GUARDS = ("resourcequotas", "limitranges", "networkpolicies", "roles", "rolebindings")
+KINDS = ("namespaces", "priorityclasses", *POLICIES, *GUARDS, "localqueues", *KUEUE_CLUSTER_WIDE)
 
 RESEARCH = tenancy(
     department("research", 20, 28),
@@ -28,12 +29,12 @@ def of_tenant(cluster, plural, tenant):
 
 def quota(obj):
     (resource,) = obj["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
-    return {key: value for key, value in resource.items() if key != "name"}
+    return {key: int(value) for key, value in resource.items() if key != "name"}
 
 
 def versions(cluster):
     objects = [obj for plural in KINDS for obj in cluster.client.list(plural, labels=OURS)]
-    return {obj["metadata"]["uid"]: obj["metadata"]["resourceVersion"] for obj in objects}
+    return {obj["metadata"]["uid"]: obj["metadata"].get("generation") for obj in objects}
 
 
 def test_quotas_become_a_linked_tree_of_kueue_objects(cluster):
@@ -64,6 +65,7 @@ def test_the_longest_names_are_accepted(cluster):
 def test_a_second_pass_changes_nothing_and_a_third_repairs_drift(cluster):
     cluster.backend.apply_tenancy(RESEARCH)
     before = versions(cluster)
+    assert cluster.backend.preview(RESEARCH) == []
     cluster.backend.apply_tenancy(RESEARCH)
     assert versions(cluster) == before
 
@@ -93,19 +95,32 @@ def test_leftovers_are_pruned_but_not_namespaces_or_other_peoples_objects(cluste
     cluster.backend.apply_tenancy(RESEARCH)
 
     assert cluster.backend.apply_tenancy(tenancy(pools=(), tiers=())) == {}
-    left = {plural: count for plural in KINDS if (count := len(cluster.client.list(plural, labels=OURS)))}
-    assert left == {"namespaces": 2, "clusterqueues": 1, "resourceflavors": 1, "admissionchecks": 1}
+    kept = {
+        plural: [obj for obj in cluster.client.list(plural, labels=OURS) if "deletionTimestamp" not in obj["metadata"]]
+        for plural in KINDS
+    }
+    left = {plural: len(objects) for plural, objects in kept.items() if objects}
+    shared = {"clusterqueues": 1, "resourceflavors": 1, "admissionchecks": 1}
+    assert left == {"namespaces": 2, **dict.fromkeys(POLICIES, 2), **shared}
     assert len(of_tenant(cluster, "clusterqueues", "theirs")) == 1
 
 
 def test_a_leftover_queue_and_its_cohort_stay_while_work_runs_in_it(cluster):
     cluster.backend.apply_tenancy(RESEARCH)
-    (queue,) = of_tenant(cluster, "clusterqueues", "speech")
-    for reserving in (1, 0):
-        cluster.client.patch("clusterqueues", queue, {"status": {"reservingWorkloads": reserving}}, "status")
+    gang = workload(cluster.nodes[0], namespace="team-speech")
+    cluster.start(gang)
+    eventually(lambda: of_tenant(cluster, "clusterqueues", "speech")[0]["status"].get("reservingWorkloads"))
+
+    def left():
         cluster.backend.apply_tenancy(tenancy(team("vision")))
-        assert len(of_tenant(cluster, "clusterqueues", "speech")) == reserving
-        assert len(of_tenant(cluster, "cohorts", "research")) == reserving
+        in_namespace = [plural for plural in GUARDS if cluster.client.list(plural, "team-speech", OURS)]
+        return in_namespace, len(
+            of_tenant(cluster, "clusterqueues", "speech") + of_tenant(cluster, "cohorts", "research")
+        )
+
+    assert left() == (["resourcequotas", "limitranges", "networkpolicies"], 2)
+    cluster.backend.stop(gang.ref, 1)
+    eventually(lambda: left() == ([], 0))
 
 
 def test_somebody_elses_namespace_is_a_complaint_until_it_is_handed_over(cluster):
@@ -126,7 +141,8 @@ def test_somebody_elses_queue_is_a_complaint(cluster):
     complaints = cluster.backend.apply_tenancy(RESEARCH)
     assert list(complaints) == ["vision"]
     assert "LocalQueue team-vision/default" in complaints["vision"]
-    assert cluster.client.get("localqueues", "default", "team-vision") == theirs
+    assert cluster.client.get("localqueues", "default", "team-vision")["metadata"]["uid"] == theirs["metadata"]["uid"]
+    assert "labels" not in cluster.client.get("localqueues", "default", "team-vision")["metadata"]
 
 
 def test_the_refusal_of_a_shared_object_is_every_tenants_complaint(cluster):
@@ -136,6 +152,32 @@ def test_the_refusal_of_a_shared_object_is_every_tenants_complaint(cluster):
     assert "maximum allowed value" in complaints["vision"]
 
 
-def test_native_queueing_writes_no_kueue_objects(request):
-    cluster = RealCluster(request, "native")
-    assert [plural for plural in KINDS if cluster.client.list(plural, labels=OURS)] == ["namespaces", "priorityclasses"]
+def test_drift_in_any_guard_is_repaired(cluster):
+    client, wanted = cluster.client, tenancy(team("vision"))
+    everyone = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "everyone"}
+    edits = {
+        "namespaces": {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}},
+        "resourcequotas": {"spec": {"hard": {"requests.nvidia.com/gpu": "999"}}},
+        "networkpolicies": {"spec": {"podSelector": {"matchLabels": {"guarded": "none"}}}},
+        "validatingadmissionpolicies": {"spec": {"matchConditions": [{"name": "never", "expression": "false"}]}},
+        "roles": {"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]},
+        "rolebindings": {"subjects": [everyone]},
+        "validatingadmissionpolicybindings": {"spec": {"validationActions": ["Warn"]}},
+        "clusterqueues": {"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}},
+    }
+    for plural, edit in edits.items():
+        client.patch(
+            plural, client.list(plural, labels=OURS + ",fairway.internal/pool" * (plural == "clusterqueues"))[0], edit
+        )
+    client.delete("limitranges", client.list("limitranges", labels=OURS)[0])
+
+    changes = cluster.backend.preview(wanted)
+    assert sorted(change.action for change in changes) == ["create", *["update"] * len(edits)]
+    assert cluster.backend.apply_tenancy(wanted) == {}
+    assert cluster.backend.preview(wanted) == []
+
+
+def test_leaving_kueue_takes_its_objects_along(cluster):
+    assert cluster.connect(queueing="native").apply_tenancy(tenancy(team("vision"))) == {}
+    kept = ["namespaces", "priorityclasses", *POLICIES, *GUARDS]
+    eventually(lambda: [plural for plural in KINDS if cluster.client.list(plural, labels=OURS)] == kept)

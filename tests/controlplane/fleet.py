@@ -70,9 +70,13 @@ class Fleet:
         pods = self.client.list("pods", namespace, labels)
         return sorted(pods, key=lambda pod: int(pod["metadata"].get("labels", {}).get(RANK, 0)))
 
+    def is_open(self, namespace):
+        """A namespace takes no pods until it has its ServiceAccount, and its ResourceQuotas have been counted."""
+        counted = all(quota["status"].get("used") for quota in self.client.list("resourcequotas", namespace))
+        return counted and self.client.get("serviceaccounts", "default", namespace)
+
     def wait_for_namespace(self, name):
-        """A namespace takes no pods until it has its ServiceAccount."""
-        eventually(lambda: self.client.get("serviceaccounts", "default", name), f"the namespace {name}")
+        eventually(lambda: self.is_open(name), f"the namespace {name}")
 
     def wait_for_policies(self):
         """The API server takes up to a second to heed a change of admission policies. Returns once it has."""

@@ -1,22 +1,6 @@
 import pytest
-from django.test import Client
 
 from tenants.actions.requests import request_quota
-from tenants.models import User
-from tests.pages.reading import Visitor
-
-
-@pytest.fixture
-def visit(db):
-    """A browser in which this person is signed in, or nobody is."""
-
-    def visitor(username=None, **options):
-        client = Client(**options)
-        if username:
-            client.force_login(User.objects.get(username=username))
-        return Visitor(client)
-
-    return visitor
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The kinds of object that Fairway deals in, and what it does with them, as plain JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -19,6 +19,7 @@ WATCH_S = 30  # the server ends each watch this soon, so a longer silence means 
 
 APPLY = "application/apply-patch+yaml"
 MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 
@@ -133,7 +134,7 @@ class Api:
         path = _path_of(manifest) + ("/status" if status else "")
         return self._request("PATCH", path, {"fieldManager": FIELD_MANAGER, "force": "true"}, manifest, APPLY)
 
-    def patch(self, obj: Manifest, patch: Manifest, content_type: str = MERGE) -> None:
+    def patch(self, obj: Manifest, patch: Manifest | Sequence[Manifest], content_type: str = MERGE) -> None:
         """Does nothing to an object that has gone."""
         with suppress(NotFound):
             self._request("PATCH", _path_of(obj), {"fieldManager": FIELD_MANAGER}, patch, content_type)

@@ -65,7 +65,7 @@ class Connection:
         method: str,
         path: str,
         query: Mapping[str, str] | None = None,
-        body: Manifest | None = None,
+        body: object = None,
         content_type: str = JSON,
     ) -> Manifest:
         response = self._send(method, path, query, body, content_type, self._config.timeout_s)
@@ -94,7 +94,7 @@ class Connection:
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        body: Manifest | None,
+        body: object,
         content_type: str,
         timeout_s: float | tuple[float, float],
     ) -> Any:

@@ -22,6 +22,7 @@ QUEUES = (kinds.LOCAL_QUEUES, kinds.CLUSTER_QUEUES, kinds.VOLCANO_QUEUES)
 USED_BY_QUEUES = (kinds.COHORTS, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.WORKLOAD_PRIORITIES)
 STANDALONE = (kinds.HYPERNODES, kinds.POLICY_BINDINGS, kinds.POLICIES, kinds.PRIORITY_CLASSES)
 PRUNED = (*ACCESS, *GUARDS, *QUEUES, *USED_BY_QUEUES, *STANDALONE)
+EXACT = (*GUARDS, kinds.POLICIES, kinds.POLICY_BINDINGS)  # one added selector would switch such an object off
 
 IMMUTABLE: dict[Kind, Callable[[Manifest], object]] = {
     kinds.PRIORITY_CLASSES: lambda obj: (obj["value"], obj.get("preemptionPolicy")),
@@ -95,17 +96,23 @@ def with_digest(manifest: Manifest) -> Manifest:
     return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
 
 
-def as_wanted(current: object, wanted: object, *, in_list: bool = False) -> object:
+def as_wanted(current: Manifest | None, wanted: Manifest) -> object:
     """`current` in the terms of `wanted`, to which it is equal unless it has drifted.
 
-    What the server or others have added is left out, except inside a list, where it changes the meaning of an item.
+    What the server or others have added is left out, except where it changes the meaning: in a list, or in a guard.
     """
+    seen = _compared(current, wanted, exact=False)
+    if current and isinstance(seen, dict) and kind_of(wanted) in EXACT:
+        seen["spec"] = _compared(current["spec"], wanted["spec"], exact=True)
+    return seen
+
+
+def _compared(current: object, wanted: object, *, exact: bool) -> object:
     if isinstance(current, dict) and isinstance(wanted, dict):
-        kept = {key: as_wanted(current[key], value, in_list=in_list) for key, value in wanted.items() if key in current}
-        return {**(current if in_list else {}), **kept}
+        kept = {key: _compared(current[key], value, exact=exact) for key, value in wanted.items() if key in current}
+        return {**kept, **{key: value for key, value in current.items() if exact and key not in kept}}
     if isinstance(current, list) and isinstance(wanted, list):
-        paired = [as_wanted(*pair, in_list=True) for pair in zip(current, wanted, strict=False)]
-        return paired + current[len(wanted) :]
+        return [_compared(*pair, exact=True) for pair in zip(current, wanted, strict=False)] + current[len(wanted) :]
     if current != wanted and isinstance(current, str | int) and isinstance(wanted, str | int):
         with suppress(ValueError):  # the server writes 1024Gi as 1Ti
             if parse_quantity(current) == parse_quantity(wanted):  # type: ignore[no-untyped-call]

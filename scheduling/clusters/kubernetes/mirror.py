@@ -1,9 +1,9 @@
 """A copy of all objects of one kind, which a thread keeps current: it lists them in pages, then watches."""
 
 import logging
-import random
 import threading
 import time
+from random import SystemRandom
 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.api import Api, Kind, Refused
@@ -71,7 +71,7 @@ class Mirror:
             if time.monotonic() - began > LONGEST_PAUSE_S and not self._fault:
                 pause = FIRST_PAUSE_S
             else:
-                self._closed.wait(pause * random.uniform(0.5, 1))
+                self._closed.wait(pause * SystemRandom().uniform(0.5, 1))  # so that workers do not all return at once
                 pause = min(2 * pause, LONGEST_PAUSE_S) if self._fault else FIRST_PAUSE_S
         self._fault = "Fairway has stopped watching the cluster."
 

@@ -7,6 +7,7 @@ from scheduling.clusters.kubernetes import holdings
 from scheduling.clusters.kubernetes.api import (
     ADMISSION_CHECKS,
     CLUSTER_QUEUES,
+    JSON_PATCH,
     NAMESPACES,
     PODS,
     VOLCANO_QUEUES,
@@ -67,7 +68,9 @@ class TenancySync:
         before = current = self.held.current(manifest)
         if current and needs_replacing(current, manifest):
             self.held.delete(current)  # what runs keeps its priority and its quota, and what starts waits a moment
-        if current is None or as_wanted(current, manifest) != manifest:
+        if as_wanted(current, manifest) != manifest:
+            if current and kind in holdings.EXACT:  # applying would keep what others have added
+                self.api.patch(current, [{"op": "replace", "path": "/spec", "value": manifest["spec"]}], JSON_PATCH)
             current = self.held.of(kind)[address(manifest)] = self.api.apply(manifest)
             self.writes += 1
         if kind == NAMESPACES and not annotation(current, GUARDED_SINCE):
