@@ -98,7 +98,9 @@ class SecretSpec(Strict):
     """A Secret in the team's namespace. With only a name, each of its keys becomes a variable."""
 
     name = object_name("Secret")
-    key = serializers.RegexField(r"\A[\w.-]{1,253}\Z", required=False, help_text="Only this key, as a variable.")
+    key = serializers.RegexField(
+        r"\A[A-Za-z0-9_.-]{1,253}\Z", required=False, help_text="Only this key, as a variable."
+    )
     env = serializers.CharField(required=False, help_text="That variable's name; the key's if absent.")
     path = AbsolutePath(required=False, help_text="Or a folder in which each key becomes a file.")
 

@@ -82,6 +82,13 @@ def format_bytes(amount: int) -> str:
     return str(amount)
 
 
+def readable_bytes(amount: int) -> str:
+    """As exact as `format_bytes`, but for reading: `4,096 Gi`."""
+    written = format_bytes(amount)
+    digits = written.rstrip("KMGi")
+    return f"{int(digits):,} {written[len(digits) :] or 'bytes'}"
+
+
 def parse_cpu(text: str) -> int:
     """Thousandths of a core in `32`, `0.5` or `500m`."""
     written = re.fullmatch(rf"({NUMBER})\s*(m?)", text.strip())

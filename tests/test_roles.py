@@ -47,6 +47,7 @@ GET    /teams/                                      in     200      200       20
 GET    /teams/vision/                               in     404      404       200    200    200  200
 GET    /teams/vision/edit/                          in     404      404       403    403    403  200
 POST   /teams/vision/edit/                          in     404      404       403    403    403  302   described
+POST   /teams/vision/remove/                        in     404      404       403    403    403  302
 GET    /teams/vision/quotas/h100/                   in     404      404       403    403    403  200
 POST   /teams/vision/quotas/h100/                   in     404      404       403    403    403  302   quota
 POST   /teams/vision/quotas/h100/remove/            in     404      404       403    403    403  302
@@ -107,6 +108,7 @@ GET    /api/v1/tenants/                             401    200      200       20
 POST   /api/v1/tenants/                             401    403      403       403    403    403  201   tenant
 GET    /api/v1/tenants/vision/                      401    404      404       200    200    200  200
 PATCH  /api/v1/tenants/vision/                      401    404      404       403    403    403  200   described
+POST   /api/v1/tenants/vision/remove/               401    404      404       403    403    403  204
 GET    /api/v1/tenants/vision/quotas/               401    404      404       200    200    200  200
 GET    /api/v1/tenants/vision/quotas/h100/          401    404      404       200    200    200  200
 PUT    /api/v1/tenants/vision/quotas/h100/          401    404      404       403    403    403  200   quota
@@ -136,6 +138,7 @@ POST   /api/v1/jobs/                                401    403      404       40
 POST   /api/v1/jobs/?dry_run=true                   401    403      404       403    200    200  200   job
 GET    /api/v1/jobs/{job}/                          401    404      404       200    200    200  200
 POST   /api/v1/jobs/{job}/cancel/                   401    404      404       403    200    200  200
+GET    /api/v1/jobs/{job}/logs/                     401    404      404       200    200    200  200
 GET    /api/v1/jobs/{job}/notice/                   401    404      404       403    200    200  200
 POST   /api/v1/jobs/{job}/checkpoints/              401    404      404       403    201    201  201   saved
 POST   /api/v1/jobs/{job}/restored/                 401    404      404       403    204    204  204

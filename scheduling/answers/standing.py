@@ -28,6 +28,12 @@ class Standing:
     consumption: Consumption
 
     @property
+    def sync_label(self) -> str:
+        if self.sync != "pending":
+            return self.sync.capitalize()
+        return "Approved" if self.pool.cluster.is_managed else "Approved; cluster only observed"
+
+    @property
     def budget_hours(self) -> float | None:
         return self.quota.budget.gpu_hours(self.pool)
 

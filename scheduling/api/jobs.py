@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from scheduling.actions.cancel import cancel_job
 from scheduling.actions.submit import NeverFits, submit_job
 from scheduling.answers.queue import dry_run, explain_waiting
-from scheduling.api.serializers import ForecastSerializer, JobDetailSerializer, JobSerializer
-from scheduling.models import Attempt, Job
+from scheduling.api.serializers import ForecastSerializer, JobDetailSerializer, JobSerializer, LogTailSerializer
+from scheduling.models import Attempt, Job, LogTail
 from scheduling.specs import JobSpec
 from tenants.api.base import Endpoint, choice_filter, name_filter, time_filter
 from tenants.specs.base import Strict
@@ -40,6 +40,7 @@ class Jobs(Endpoint):
     queryset = Job.objects.select_related("tenant", "cluster", "tier")
     serializer_class = JobDetailSerializer
     parameters = {"list": JobFilters, "create": SubmissionOptions}
+    paged = ("list", "logs")
 
     @extend_schema(responses=JobSerializer(many=True))
     def list(self, request: Request) -> Response:
@@ -84,6 +85,13 @@ class Jobs(Endpoint):
     def cancel(self, request: Request, id: int) -> Response:
         """Cancelling twice, or once the job is over, is not an error."""
         return self._detail(cancel_job(self.get_object(), actor=self.actor))
+
+    @extend_schema(responses=LogTailSerializer(many=True))
+    @action(detail=True)
+    def logs(self, request: Request, id: int) -> Response:
+        """The last lines of a few workers of each attempt, newest first. They outlive the pods."""
+        tails = LogTail.objects.visible_to(self.actor).filter(attempt__job=self.get_object()).select_related("attempt")
+        return self.get_paginated_response(LogTailSerializer(self.paginate_queryset(tails), many=True).data)
 
     def _detail(self, job: Job, status: int = 200) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")

@@ -5,8 +5,9 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.answers.connecting import connection_to
 from scheduling.answers.stops import stopped_for
-from scheduling.models import Attempt, Checkpoint, Job, JobEvent
+from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
 
 
@@ -79,6 +80,15 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
         return written | {name: written[name] or None for name in ("outcome", "reason")}
 
 
+class LogTailSerializer(serializers.ModelSerializer[LogTail]):
+    attempt = serializers.IntegerField(source="attempt.number")
+    read_at = serializers.DateTimeField(source="attempt.logs_at")
+
+    class Meta:
+        model = LogTail
+        fields = read_only_fields = ["attempt", "worker", "failed", "read_at", "text"]
+
+
 class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
     class Meta:
         model = JobEvent
@@ -90,6 +100,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     cluster = serializers.CharField(source="cluster.name")
     total_gpus = serializers.IntegerField()
     spec = JobSpec(source="*", help_text="With its defaults filled in. It can be submitted again as it is.")
+    addresses = serializers.SerializerMethodField(help_text="Of its ports, inside the cluster.")
     waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
 
     class Meta:
@@ -102,12 +113,17 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "cluster",
             "total_gpus",
             "message",
+            "origin",
             "submitted_by",
             "submitted_at",
             "finished_at",
             "waiting",
+            "addresses",
             "spec",
         ]
+
+    def get_addresses(self, job: Job) -> list[str]:
+        return connection.addresses if (connection := connection_to(job)) else []
 
     @extend_schema_field(WaitSerializer(allow_null=True))
     def get_waiting(self, job: Job) -> Any:

@@ -21,7 +21,7 @@ def pace_launches(
     going, waiting = [], {}
     for attempt in sorted((a for a in live if not (a.outcome or a.is_launched)), key=lambda a: a.pk):
         if paid_at > now and not cluster.is_simulated:
-            waiting[attempt.pk] = f"Waiting for its turn: {cluster} starts {cluster.launch_rate:,} pods a second."
+            waiting[attempt.pk] = f"Waiting for its turn: pods start in {cluster} at {cluster.launch_rate:,} a second."
         elif attempt.may_drift and any(_could_be_displaced(other, attempt, runs) for other in live):
             waiting[attempt.pk] = CROWDED
         else:

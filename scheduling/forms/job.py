@@ -18,10 +18,11 @@ SIMULATION_HINT = (
 class JobForm(SpecForm):
     spec = JobSpec
     layout = {
-        "Program": ("name", "tenant", "image", "command", "env"),
-        "Size": ("workers", "gpus", "cpu", "memory"),
+        "Program": ("name", "tenant", "image", "command", "env", "kind", "ports"),
+        "Size": ("workers", "gpus", "cpu", "memory", "scratch"),
         "Scheduling": ("pool", "tier", "topology.level", "time_limit", "topology.required"),
         "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
+        "Secrets": ("secrets", "pull_secrets"),
         "More": ("retries", "tolerations", "labels"),
     }
     labels = {
@@ -39,6 +40,10 @@ class JobForm(SpecForm):
         "tenant": "",
         "command": "Split into words as a shell would; the image's own if empty.",
         "env": "One NAME=value a line.",
+        "kind": "A service is started again until it is cancelled. A notebook is interactive.",
+        "ports": "For a service or a notebook. Its page then says how to connect.",
+        "secrets": "Of the team's namespace. Give a key for one variable, a path for files, or neither for a variable "
+        "per key.",
         "workers": "They start together, or not at all.",
         "gpus": "",
         "pool": "In order of preference; any in which the team has quota, if empty.",
@@ -54,6 +59,7 @@ class JobForm(SpecForm):
         "name": "finetune",
         "image": "registry.example.com/train:1.4",
         "command": "torchrun train.py",
+        "ports": "8888",
         "time_limit": "12h",
         "checkpoint.path": "/ckpt",
         "checkpoint.every": "30m",

@@ -8,8 +8,10 @@ from itertools import groupby
 from django.utils import timezone
 
 from scheduling.answers.stops import OtherJob, stopped_for
-from scheduling.models import Attempt, Job
+from scheduling.models import Attempt, Job, LogTail
 from tenants.actor import Actor
+
+ATTEMPTS_WITH_LOGS = 5  # the API has the rest
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class AttemptStory:
     held_s: float
     seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
     stopped_for: OtherJob | None
+    logs: Sequence[LogTail] = ()
 
     @property
     def state(self) -> str:
@@ -49,11 +52,15 @@ def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
     attempts = list(job.attempts.select_related("pool", "resumed_from__attempt", "stopped_for__tenant"))
     names = {name for attempt in attempts for name in attempt.nodes}
     domains = dict(job.cluster.nodes.filter(name__in=names).values_list("name", "domains"))
+    logs = defaultdict(list)
+    for tail in LogTail.objects.visible_to(actor).filter(attempt__in=attempts[-ATTEMPTS_WITH_LOGS:]):
+        logs[tail.attempt_id].append(tail)
     now, queued_at, stories = timezone.now(), job.submitted_at, []
     for attempt in attempts:
         waited_s = (attempt.started_at - queued_at).total_seconds()
         seats = _seats(attempt.nodes, domains)
-        stories.append(AttemptStory(attempt, waited_s, attempt.held_seconds(now), seats, stopped_for(attempt, actor)))
+        held_s, claimant = attempt.held_seconds(now), stopped_for(attempt, actor)
+        stories.append(AttemptStory(attempt, waited_s, held_s, seats, claimant, logs[attempt.pk]))
         queued_at = attempt.ended_at or now
     return stories[::-1]
 

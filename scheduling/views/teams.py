@@ -4,15 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
 from django.utils import timezone
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
+from scheduling.actions.tenants import remove_tenant
 from scheduling.answers.standing import Standing, standings
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.models import Pool, QuotaRequest, Tenant
-from tenants.units import format_bytes, format_cpu
+from tenants.units import format_cpu, readable_bytes
 from tenants.views.pages import render_live, tenant_for
 
 RECENT_REQUESTS = 5
@@ -52,6 +55,8 @@ def team_tree(request: HttpRequest) -> HttpResponse:
 @require_safe
 def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    if tenant.removed_at:
+        return render(request, "scheduling/tenant_removed.html", {"tenant": tenant})
     held = standings(actor, now)
     own = [standing for standing in held if standing.tenant == tenant]
     context = {
@@ -68,19 +73,33 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "requests": QuotaRequest.objects.filter(tenant=tenant).select_related("pool")[:RECENT_REQUESTS],
         "members": tenant.memberships.select_related("user").order_by("role", "user__username"),
         "tokens": tenant.tokens.visible_to(actor).live(now),
+        "real_clusters": list({held.pool.cluster: None for held in own if not held.pool.cluster.is_simulated}),
         "is_lead": actor.has_role(Role.LEAD, tenant.pk),
         "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
     }
     return render_live(request, "scheduling/tenant.html", context)
 
 
+@require_POST
+def remove(request: HttpRequest, name: str) -> HttpResponse:
+    remove_tenant(tenant_for(request, name), actor=actor_of(request))
+    messages.success(request, f"Removed {name}. Its jobs are being stopped.")
+    return redirect("teams")
+
+
 def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
+    if tenant.tiers:
+        yield "Tiers", ", ".join(tenant.tiers)
+    if tenant.min_cpu_millis is not None:
+        yield "CPUs per pod", f"At least {format_cpu(tenant.min_cpu_millis)}"
+    if tenant.min_memory_bytes is not None:
+        yield "Memory per pod", f"At least {readable_bytes(tenant.min_memory_bytes)}"
     if tenant.person_limit is not None:
         yield "GPUs per person", f"{tenant.person_limit:,} in a cluster"
     if tenant.cpu_limit_millis is not None:
         yield "CPUs", f"{format_cpu(tenant.cpu_limit_millis)} in a cluster, for all its jobs together"
     if tenant.memory_limit_bytes is not None:
-        yield "Memory", f"{format_bytes(tenant.memory_limit_bytes)} in a cluster, for all its jobs together"
+        yield "Memory", f"{readable_bytes(tenant.memory_limit_bytes)} in a cluster, for all its jobs together"
     for standing in own:
         if standing.quota.lend_limit is not None:
             yield f"Lending in {standing.pool}", f"At most {standing.quota.lend_limit:,} of its idle GPUs"

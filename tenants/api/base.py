@@ -1,6 +1,6 @@
 """What the API's views share. A view parses, fetches through `visible_to`, calls an action and answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from django.db.models import QuerySet
@@ -31,6 +31,7 @@ class Endpoint(viewsets.GenericViewSet[Any]):
     """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
 
     parameters: ClassVar[Mapping[str, type[Strict]]] = {}
+    paged: ClassVar[Sequence[str]] = ("list",)  # the actions that answer in pages
     pagination_class = Pages
     ordering = "-pk"  # of a list; unique, as a cursor needs
     lookup_url_kwarg: str | None = "id"
@@ -59,7 +60,7 @@ class Endpoint(viewsets.GenericViewSet[Any]):
         given = {
             name: values if name in repeatable or len(values) > 1 else values[0]
             for name, values in self.request.query_params.lists()
-            if not (self.action == "list" and name in PAGING)
+            if not (self.action in self.paged and name in PAGING)
         }
         return validated(spec(data=given))
 

@@ -57,6 +57,8 @@ class SpecForm(forms.Form):
             group, _, name = path.rpartition(".")
             if self.fields[path].disabled or (group and not self._is_filled(group)):
                 continue
+            if value == "" and path not in self.data and not (field.allow_null or getattr(field, "allow_blank", False)):
+                continue  # not emptied, but left out by whoever posted the form
             if value == "" and field.allow_null:
                 value = None
             elif value == "" and self.stored.get(path) in (None, ""):

@@ -1,5 +1,6 @@
 """The small pieces that look the same on every page."""
 
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -36,7 +37,7 @@ LOOKS = {
 
 register.filter("duration", units.rough_duration)
 register.filter("shell_line", shlex.join)
-register.filter("bytes", units.format_bytes)
+register.filter("bytes", units.readable_bytes)
 register.filter("cpus", units.format_cpu)
 
 
@@ -107,6 +108,13 @@ def _written(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "none" if value in (None, "") else str(value)
+
+
+@register.filter
+def terminal(output: str) -> str:
+    """As a terminal would leave it: without colour codes, and with only the last state of a progress bar."""
+    lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 @register.filter

@@ -13,7 +13,7 @@ from scheduling.actions.checkpoints import actor_for_attempt, report_checkpoint
 from scheduling.actions.submit import submit_job
 from scheduling.answers.queue import explain_waiting
 from scheduling.answers.standing import standings
-from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
+from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.clusters.simulated import SimulatedBackend, fleet_nodes
 from scheduling.control import cycle
 from scheduling.control.backends import RowStore
@@ -38,6 +38,7 @@ class UnrulyCluster(SimulatedBackend):
         self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}
+        self.unpullable, self.images = set(), {}
 
     def observe(self):
         for key, (ref, moment) in list(self.killed_at.items()):
@@ -51,6 +52,9 @@ class UnrulyCluster(SimulatedBackend):
         for key, (_, moment) in self.killed_at.items():
             if key in runs and moment <= self.clock():
                 runs[key] = replace(runs[key], occupied=runs[key].occupied & (self.undying | self.down))
+        for key, run in runs.items():
+            if self.images.get(key) in self.unpullable:
+                runs[key] = replace(run, phase=Phase.PENDING, cannot_pull=True, message="no such image")
         return replace(seen, nodes=tuple(nodes), runs=runs)
 
     def launch(self, workload):
@@ -58,12 +62,13 @@ class UnrulyCluster(SimulatedBackend):
             raise LaunchRejected(self.rejects[workload.job_name])
         if workload.job_name in self.fails_to_launch:
             raise ClusterUnavailable("The API server answered 503.")
+        self.images[workload.ref.key] = workload.image
         super().launch(workload)
 
     def stop(self, ref, grace_s):
         attempt = Attempt.objects.filter(pk=ref.key[1:]).first()
-        has_saved = attempt and attempt.signalled_at > attempt.notice_at
-        self.killed_at.setdefault(ref.key, (ref, self.clock() + timedelta(seconds=0 if has_saved else grace_s)))
+        leaves_at_once = attempt and (attempt.signalled_at > attempt.notice_at or not attempt.running_at)
+        self.killed_at.setdefault(ref.key, (ref, self.clock() + timedelta(seconds=0 if leaves_at_once else grace_s)))
 
 
 class Rig:

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.api.clients import HttpApi, fetch
+from tests.api.clients import JOB, HttpApi, fetch
+from tests.contract.test_kubernetes_outages import TOKEN, kubeconfig
 from tests.serving import eventually, fairway, serve
 from tests.world import PLATFORM
 
@@ -113,3 +114,17 @@ def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
         second.process.terminate()
         assert second.process.wait() == 0
         assert second.output.endswith("(Ctrl-C stops it)\n")
+
+
+def test_clusters_that_hang_hold_up_no_other(tmp_path):
+    """Each of these would take a worker for a timeout in every cycle, and more of them than there are workers."""
+    with socket.create_server(("127.0.0.1", 0), backlog=512) as never_answers, serve(tmp_path / "data") as portal:
+        (tmp_path / "kubeconfig").write_text(kubeconfig(never_answers.getsockname()[1]))
+        hung = {"backend": "kubernetes", "mode": "manage", "kubeconfig": str(tmp_path / "kubeconfig")}
+        clusters = [*({"name": f"hung-{number}", **hung} for number in range(12)), *PLATFORM["clusters"]]
+        portal.admin("apply", "-", stdin=json.dumps(PLATFORM | {"clusters": clusters}))
+        api = HttpApi(portal.url, portal.admin("token", "--tenant", "vision"))
+        for _ in range(3):
+            job = api.post("jobs/", JOB | {"command": "sleep 0"}).json["id"]
+            eventually(lambda job=job: api.get(f"jobs/{job}/").json["state"] == "succeeded", "the job to end")
+        assert TOKEN not in portal.output
