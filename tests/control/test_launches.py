@@ -1,6 +1,7 @@
 """Pacing, images that cannot be pulled, services, and what a lagging observation must not be trusted with."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(fleet):
     rig.at(30, step_s=30)
     tried = Attempt.objects.filter(job__name__in=["A1", "A2", "A3"], started_at__gt=rig.time(1))
     spans = [(attempt.started_at, attempt.ended_at or rig.clock.now) for attempt in tried]
-    assert all(earlier[1] <= later[0] for earlier, later in zip(spans, spans[1:], strict=False))
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
     assert (rig.job("A1").state, len(rig.attempts("A1"))) == ("failed", 3)
     assert "no such image" in rig.job("A1").message
 
@@ -63,7 +64,7 @@ def test_a_service_is_started_again_until_it_is_cancelled(fleet, exit_code):
     rig.submit("A1", "1x8", kind="service", ports=[8000], minutes=1, env={"SIMULATED_EXIT_CODE": exit_code})
     rig.at(4.5, step_s=5)
     runs = rig.runs("A1")
-    pauses = [round((later[0] - earlier[1]) * 60) for earlier, later in zip(runs, runs[1:], strict=False)]
+    pauses = [round((later[0] - earlier[1]) * 60) for earlier, later in pairwise(runs)]
     assert pauses == [10, 20, 40]
 
     cancel_job(rig.job("A1"), actor=rig.world.actor("a-member"))

@@ -195,5 +195,5 @@ def _event(workload: Manifest, message: str) -> Manifest:
         "reason": "NotScheduled",
         "message": message,
         "source": {"component": "fairway"},
-        "lastTimestamp": timestamp(datetime.now(UTC)),
+        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(datetime.now(UTC))),
     }
