@@ -22,6 +22,7 @@ STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long starts 
 def start_attempt(
     job: Job, pool: Pool, nodes: Sequence[str], gpus: int, now: datetime, *, backfill_for: int | None = None
 ) -> Attempt:
+    now = max(now, job.submitted_at)  # it may have arrived since the cycle read the clock
     resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
     attempt = Attempt.objects.create(
         job=job,
@@ -123,7 +124,7 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
     if state == State.WAITING:
         job.requeued_at = now
     move(job, state, now)
-    note(job, "requeue" if state == State.WAITING else state.value, text, now)
+    note(job, "requeue" if state == State.WAITING else state.value, text, max(now, attempt.notice_at or now))
 
 
 def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str]:

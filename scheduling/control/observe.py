@@ -156,7 +156,7 @@ class _Review:
         stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
         if not occupied and (attempt.signalled_at is None or run is None or run.phase is not Phase.PENDING):
             ended_at = run.finished_at if run and run.finished_at else now
-            return partial(end_attempt, now=min(now, max(ended_at, attempt.started_at)))
+            return partial(end_attempt, now=min(now, max(ended_at, attempt.running_at or attempt.started_at)))
         if attempt.signalled_at is None:
             return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
         killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
