@@ -1,24 +1,33 @@
 """A message only wakes a cycle, so one that is lost or repeated changes nothing."""
 
+import logging
 from typing import Any
 
 from celery import shared_task
 from django.core.cache import cache
 from django.dispatch import receiver
+from django.utils import timezone
 
 from scheduling.actions.lifecycle import cycle_wanted
 from tenants.models import Cluster
 
+log = logging.getLogger(__name__)
+
 QUEUED_FOR_S = 5  # how long a lost message can hold back the next
 LOGS_EVERY_S = 60
+REPORTS_EVERY_S = 5  # how often to see whether any is due
+LONGEST_REPORT_S = 180  # how long a worker that dies while it reports can hold back the next
 
 
 @shared_task
 def tick() -> None:
-    for cluster in Cluster.objects.all():
+    clusters = list(Cluster.objects.all())
+    for cluster in clusters:
         queue_cycle(cluster.pk)
         if not cluster.is_simulated and cache.add(f"logs-read:{cluster.pk}", True, LOGS_EVERY_S):
             read_logs.apply_async((cluster.pk,), expires=LOGS_EVERY_S, retry=False)
+    if not all(cluster.is_simulated for cluster in clusters) and cache.add("reports-queued", True, REPORTS_EVERY_S):
+        make_reports.apply_async(expires=REPORTS_EVERY_S * 6, retry=False)
 
 
 @shared_task
@@ -35,6 +44,26 @@ def read_logs(cluster_id: int) -> None:
 
     for cluster in Cluster.objects.filter(pk=cluster_id):
         record_running_logs(cluster)
+
+
+@shared_task
+def make_reports() -> None:
+    """One cluster at a time, so that however many are slow, reports take one thread and cycles have the rest."""
+    from scheduling.control.report import is_due, make_report
+
+    if not cache.add("reporting", True, LONGEST_REPORT_S):
+        return
+    try:
+        for cluster in Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED):
+            cache.touch("reporting", LONGEST_REPORT_S)
+            try:
+                cluster.refresh_from_db()  # those before it may have taken a while
+                if is_due(cluster, timezone.now()):
+                    make_report(cluster)
+            except Exception:
+                log.exception("The report on %s failed.", cluster)
+    finally:
+        cache.delete("reporting")
 
 
 @receiver(cycle_wanted)

@@ -1,6 +1,19 @@
-from django.urls import path
+from django.urls import path, register_converter
+from django.urls.converters import SlugConverter
 
-from scheduling.views import fleet, home, jobs, maintenance, requests, submit, teams, usage
+from scheduling.views import cluster, fleet, home, jobs, maintenance, requests, submit, teams, usage
+
+
+class ClusterName(SlugConverter):
+    """Lets `admin/clusters/new/` through to the form."""
+
+    def to_python(self, value: str) -> str:
+        if value == "new":
+            raise ValueError(value)
+        return value
+
+
+register_converter(ClusterName, "cluster")
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -11,12 +24,17 @@ urlpatterns = [
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("teams/", teams.team_tree, name="teams"),
     path("teams/<slug:name>/", teams.tenant_detail, name="tenant"),
+    path("teams/<slug:name>/remove/", teams.remove, name="tenant-remove"),
     path("requests/", requests.inbox, name="requests"),
     path("requests/<int:pk>/", requests.request_detail, name="request"),
     path("requests/<int:pk>/withdraw/", requests.withdraw, name="request-withdraw"),
     path("usage/", usage.usage, name="usage"),
     path("waits/", usage.waits, name="waits"),
     path("admin/fleet/", fleet.fleet, name="fleet"),
+    path("admin/clusters/<cluster:name>/", cluster.page, name="cluster"),
+    path("admin/clusters/<slug:name>/check/", cluster.check, name="cluster-check"),
+    path("admin/clusters/<slug:name>/import/", cluster.import_found, name="cluster-import"),
+    path("admin/clusters/<slug:name>/mode/", cluster.change_mode, name="cluster-mode"),
     path("admin/maintenance/new/", maintenance.plan, name="maintenance-new"),
     path("admin/maintenance/<int:pk>/end/", maintenance.end, name="maintenance-end"),
 ]

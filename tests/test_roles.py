@@ -68,6 +68,10 @@ GET    /audit/                                      in     200      200       20
 GET    /admin/fleet/                                in     403      403       403    403    403  200
 GET    /admin/clusters/new/                         in     403      403       403    403    403  200
 POST   /admin/clusters/new/                         in     403      403       403    403    403  302   cluster
+GET    /admin/clusters/lab/                         in     403      403       403    403    403  200
+POST   /admin/clusters/lab/check/                   in     403      403       403    403    403  302
+POST   /admin/clusters/lab/import/                  in     403      403       403    403    403  302
+POST   /admin/clusters/lab/mode/                    in     403      403       403    403    403  302   mode
 GET    /admin/clusters/lab/edit/                    in     403      403       403    403    403  200
 POST   /admin/clusters/lab/edit/                    in     403      403       403    403    403  302   fleet
 GET    /admin/pools/new/                            in     403      403       403    403    403  200
@@ -155,6 +159,7 @@ BODIES = {
     "fleet": {"fleet.model": "H100-80GB", "fleet.nodes": 5, **MODEL_LABEL},
     "job": {"tenant": "vision", "name": "a", "image": "b", "gpus": 1, "tier": "training"},
     "member": {"username": "ada", "role": "lead"},
+    "mode": {"mode": "observe"},
     "note": {"note": "No."},
     "pool": {"name": "l4", "cluster": "spare", "model": "L4"},
     "quota": {"guaranteed": 9, "weight": 1, "budget_window": "7d"},

@@ -1,19 +1,19 @@
-import json
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO
 
 import click
 
+from portal.cli.changes import describe
+from portal.cli.clusters import diff, doctor, import_
 from portal.cli.local import opened_portal
+from portal.cli.modes import manage, observe, release
+from portal.cli.render import render
 from tenants.errors import NotFound, Refusal
-
-if TYPE_CHECKING:
-    from tenants.models import AuditEntry
 
 ROLES = ("viewer", "member", "lead")  # as in tenants.actor, which would load Django
 
 
-@click.group()
+@click.group(commands=[doctor, diff, import_, manage, observe, release, render])
 def admin() -> None:
     """Manage the portal, on a machine that holds its database."""
 
@@ -43,7 +43,7 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
                 click.echo(": ".join(filter(None, (place, field, cause))), err=True)
             raise click.ClickException("Nothing was changed.") from None
     for change in changes:
-        click.echo(_describe(change))
+        click.echo(describe(change))
     count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
     click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
 
@@ -123,17 +123,3 @@ def trace(out: Path, name: str | None, days: int) -> None:
     click.echo(f"Wrote {count:,} job{'s' * (count != 1)} of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
     if exported.never_ran:
         click.echo(f"Left out {exported.never_ran:,} that have not run, since their length is unknown.")
-
-
-def _describe(change: "AuditEntry") -> str:
-    """Such as `quota.update vision in h100: guaranteed 8 -> 16`."""
-    values = [
-        f"{field} {_shown(change.old[field])} -> {_shown(value)}" if field in change.old else f"{field} {_shown(value)}"
-        for field, value in change.new.items()
-        if field in change.old or (field != "name" and value not in (None, "", []))
-    ]
-    return f"{change.action} {change.target}" + (f": {', '.join(values)}" if values else "")
-
-
-def _shown(value: Any) -> str:
-    return value if value and isinstance(value, str) else json.dumps(value)

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from scheduling.answers.closures import closures
 from scheduling.answers.standing import pool_loads
+from scheduling.clusters.findings import PROBLEM
 from scheduling.models import ClusterStatus, Maintenance, Node
 from tenants.entitlements import entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
@@ -46,6 +47,16 @@ def _state(status: ClusterStatus, now: datetime) -> str:
     if status.cycled_at is None:
         return "pending"
     return "overdue" if now - status.cycled_at > OVERDUE else "healthy"
+
+
+def unsettled_clusters() -> list[tuple[str, str, list[str]]]:
+    """The name, the mode and the doctor's problems of each that is only observed, or is managed despite some."""
+    reported = Cluster.objects.values_list("name", "mode", "report__findings")
+    clusters = [
+        (name, mode, [finding["found"] for finding in findings or () if finding["level"] == PROBLEM])
+        for name, mode, findings in reported.exclude(mode=Cluster.Mode.RELEASED)
+    ]
+    return [(name, mode, problems) for name, mode, problems in clusters if problems or mode == Cluster.Mode.OBSERVE]
 
 
 def promised_gpus(moment: datetime) -> Counter[int]:

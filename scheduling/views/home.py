@@ -12,8 +12,8 @@ from django.views.decorators.http import require_safe
 from scheduling.answers.closures import closures
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
-from scheduling.models import Job, Maintenance, Node
-from scheduling.views.fleet import cluster_health, promised_gpus
+from scheduling.models import ClusterStatus, Job, Maintenance, Node
+from scheduling.views.fleet import cluster_health, promised_gpus, unsettled_clusters
 from scheduling.views.jobs import job_rows, may_submit
 from scheduling.views.teams import tree
 from tenants.access import actor_of
@@ -24,6 +24,7 @@ from tenants.views.pages import render_live
 
 MOST_JOBS, MOST_REQUESTS, MOST_NOTICES = 6, 4, 3
 MAINTENANCE_SHOWN_AHEAD = timedelta(days=7)
+STRAYS_SHOWN_FOR = timedelta(hours=24)
 
 
 @require_safe
@@ -43,6 +44,8 @@ def home(request: HttpRequest) -> HttpResponse:
         for closure in closures(maintenance.select_related("cluster"), now)
         if actor.is_admin or not own_pools.isdisjoint(closure.gpus)
     ]
+    # A stray is dated from its binding, which may be long before it was found and stopped.
+    strays = jobs.filter(origin=Job.Origin.STRAY).exclude(finished_at__lt=now - STRAYS_SHOWN_FOR)
     context = {
         "rooms": list(rooms(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
@@ -61,6 +64,8 @@ def home(request: HttpRequest) -> HttpResponse:
         "more_closures": len(closing[MOST_NOTICES:]),
         "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
         "unsynced": [standing for standing in held if standing.sync == "failed"],
+        "strays": strays.order_by("-pk")[:MOST_NOTICES],
+        "stray_count": strays.count,
         "may_submit": may_submit(actor) and bool(held),
     }
     return render_live(
@@ -88,6 +93,8 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "shrunk": [
             (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]
         ],
+        "unsettled": unsettled_clusters(),
+        "littered": ClusterStatus.objects.exclude(leftovers=[]).values("cluster__name", "leftovers"),
         "quarantined": Node.objects.exclude(stuck_run="")
         .filter(down_since=None)
         .select_related("cluster")[:MOST_NOTICES],

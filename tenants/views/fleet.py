@@ -45,7 +45,13 @@ def _edit(
     form = form_class(posted(request), row) if row else form_class(posted(request), model(), **suggested)
     if form.is_valid():
         with form.showing_refusals():
-            messages.success(request, f"Saved {noun} {save(row, form.values(), actor=actor)}.")
-            return redirect("fleet")
+            saved = save(row, form.values(), actor=actor)
+            messages.success(request, f"Saved {noun} {saved}.")
+            return redirect(_home_of(saved))
     title, submit = (f"Edit {noun} {row}", "Save") if row else (f"New {noun}", f"Create {noun}")
-    return render_form(request, form, title=title, submit=submit, back=reverse("fleet"))
+    return render_form(request, form, title=title, submit=submit, back=_home_of(row))
+
+
+def _home_of(row: Named | None) -> str:
+    is_real_cluster = isinstance(row, Cluster) and not row.is_simulated
+    return reverse("cluster", args=[str(row)]) if is_real_cluster else reverse("fleet")

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from difflib import unified_diff
 
-import yaml
-
 from scheduling.clusters.base import Change
 from scheduling.clusters.kubernetes.api import Api, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
@@ -13,6 +11,7 @@ from scheduling.clusters.kubernetes.objects import label
 from scheduling.manifests.desired import Tenancy
 from scheduling.manifests.names import TENANT, Manifest
 from scheduling.manifests.tenancy import cluster_manifests
+from scheduling.manifests.text import as_yaml
 
 
 def preview(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[Change]:
@@ -40,12 +39,5 @@ def _change(action: str, obj: Manifest, diff: str, problem: str = "") -> Change:
 
 
 def _diff(before: object, after: object) -> str:
-    old, new = [
-        yaml.dump(side, Dumper=_Dumper, sort_keys=False).splitlines() if side else [] for side in (before, after)
-    ]
+    old, new = [as_yaml(side).splitlines() if side else [] for side in (before, after)]
     return "\n".join(line for line in list(unified_diff(old, new, lineterm="", n=5))[2:] if not line.startswith("@@"))
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True

@@ -1,0 +1,66 @@
+"""Printing what a cluster is to hold. It connects to none."""
+
+import re
+
+import click
+
+from portal.cli.choosing import chosen_cluster, cluster_option
+from portal.cli.local import opened_portal
+
+QUEUEINGS = ("native", "kueue", "volcano")
+SETTINGS_GO = {
+    "kueue": "Merge this into controller_manager_config.yaml in Kueue's ConfigMap, and restart Kueue.",
+    "volcano": "This is the whole of volcano-scheduler.conf in the ConfigMap of Volcano's scheduler.",
+}
+
+
+@click.command()
+@cluster_option
+@click.option("--settings", is_flag=True, help="Print the settings that Kueue or Volcano needs instead.")
+@click.option("--rbac", is_flag=True, help="Print an account with Fairway's rights instead, for a remote cluster.")
+@click.option("--queueing", type=click.Choice(QUEUEINGS), help="For --settings or --rbac.  [default: the cluster's]")
+@click.option("--namespace", metavar="NAME", help="For the account of --rbac.  [default: fairway]")
+def render(name: str | None, settings: bool, rbac: bool, queueing: str | None, namespace: str | None) -> None:
+    """Print a cluster's manifests as YAML, without connecting to it."""
+    from scheduling.manifests.remote import account_manifests
+    from scheduling.manifests.settings import BY_QUEUEING
+    from scheduling.manifests.text import as_yaml, as_yaml_stream
+
+    if settings and rbac:
+        raise click.UsageError("Give either --settings or --rbac.")
+    if queueing and (name or not (settings or rbac)):
+        raise click.UsageError("--queueing goes with --settings or --rbac, in place of --cluster.")
+    if namespace is not None and not (rbac and re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace)):
+        raise click.UsageError("--namespace goes with --rbac, and takes the name of a Kubernetes namespace.")
+    if rbac:
+        text = as_yaml_stream(account_manifests(queueing or _queueing_of(name), namespace or "fairway"))
+    elif settings:
+        queueing = queueing or _queueing_of(name)
+        if queueing not in BY_QUEUEING:
+            raise click.ClickException("Native queueing has no settings. Give --queueing kueue or volcano.")
+        text = f"# {SETTINGS_GO[queueing]}\n{as_yaml(BY_QUEUEING[queueing])}"
+    else:
+        text = as_yaml_stream(_manifests_of(name))
+    click.echo(text, nl=False)
+
+
+def _queueing_of(name: str | None) -> str:
+    with opened_portal():
+        from tenants.models import Cluster
+
+        has_real = Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists()
+        return chosen_cluster(name).queueing if name or has_real else Cluster.Queueing.NATIVE.value
+
+
+def _manifests_of(name: str | None) -> list[object]:
+    with opened_portal():
+        from django.utils import timezone
+
+        from scheduling.control.tenancy import desired_tenancy
+        from scheduling.manifests.desired import Dialect
+        from scheduling.manifests.tenancy import cluster_manifests
+
+        cluster = chosen_cluster(name)
+        labels = tuple(level["label"] for level in cluster.topology)
+        dialect = Dialect(cluster.uid.hex, cluster.queueing, cluster.model_label, labels)
+        return list(cluster_manifests(desired_tenancy(cluster, timezone.now()), dialect))

@@ -1,0 +1,48 @@
+"""What the doctor says of a cluster."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+OK, WARNING, PROBLEM = "ok", "warning", "problem"
+LEVELS = (PROBLEM, WARNING, OK)  # in the order shown. Only a problem stands in the way of managing.
+MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str  # stable, for programs
+    level: str
+    found: str
+    mend: str = ""
+    snippet: str = ""  # commands or settings to copy, which go with `mend`
+
+
+def ok(code: str, found: str) -> Finding:
+    return Finding(code, OK, printable(found))
+
+
+def warning(code: str, found: str, mend: str, snippet: str = "") -> Finding:
+    return Finding(code, WARNING, *map(printable, (found, mend, snippet)))
+
+
+def problem(code: str, found: str, mend: str, snippet: str = "") -> Finding:
+    return Finding(code, PROBLEM, *map(printable, (found, mend, snippet)))
+
+
+def or_else(findings: Iterable[Finding], all_clear: Finding) -> list[Finding]:
+    return list(findings) or [all_clear]
+
+
+def printable(text: str) -> str:
+    """A cluster's words must not steer a terminal, and PostgreSQL stores no NUL."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+
+
+def some(names: Iterable[str], most: int = MOST_NAMED) -> str:
+    """Such as `a, b and 3 more`."""
+    ordered = sorted(set(names))
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

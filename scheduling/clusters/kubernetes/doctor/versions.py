@@ -1,0 +1,33 @@
+"""Which versions Fairway works with."""
+
+import re
+
+from scheduling.clusters.findings import Finding, ok, problem, warning
+
+Version = tuple[int, int]
+# The oldest that can work, and the one that Fairway was written for. Admission policies came with Kubernetes 1.30.
+VERSIONS: dict[str, tuple[Version, Version]] = {
+    "Kubernetes": ((1, 30), (1, 34)),
+    "Kueue": ((0, 19), (0, 19)),
+    "Volcano": ((1, 15), (1, 15)),
+}
+
+
+def judge_version(product: str, text: str) -> Finding:
+    code, (oldest, known) = f"{product.lower()}.version", VERSIONS[product]
+    wanted = f"{product} {known[0]}.{known[1]}"
+    parsed = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)
+    if not parsed:
+        return warning(code, f"The version of {product} cannot be told from {text!r}.", f"Make sure it is {wanted}.")
+    version = int(parsed[1]), int(parsed[2])
+    if version < oldest:
+        return problem(code, f"{product} {text} is too old.", f"Upgrade to {wanted}.")
+    if version != known:
+        found = f"This is {product} {text}, and Fairway was written for {wanted}."
+        return warning(code, found, f"Use {wanted}, or try a few jobs before the teams rely on it.")
+    return ok(code, f"{product} is {text}.")
+
+
+def tag_of(image: str) -> str:
+    """A registry's port and a digest have colons too."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[2]

@@ -1,0 +1,68 @@
+"""The settings with which Volcano would fight the engine. Each mend follows the words "In the ConfigMap,"."""
+
+from collections.abc import Iterator
+
+from scheduling.clusters.findings import Finding, problem, some, warning
+from scheduling.clusters.kubernetes.doctor.documents import items, setting
+from scheduling.manifests.names import GPU, Manifest
+from scheduling.manifests.settings import VOLCANO
+from scheduling.manifests.text import as_yaml
+
+EVICTING = {"preempt", "reclaim", "gangpreempt", "gangreclaim", "shuffle"}
+HARMLESS = {"enqueue", "allocate", "backfill"}
+UNWANTED = {
+    "proportion": "caps queues by their weights, and not by Fairway's quotas",
+    "overcommit": "holds back jobs by its own estimate of the cluster's room",
+    "rescheduling": "evicts running pods",
+    "tdm": "evicts pods from nodes by the time of day",
+}
+# Each with the switch that it needs, that switch's default, and what happens without it.
+NEEDED = {
+    "capacity": ("enableHierarchy", False, "the tree of quotas is not enforced"),
+    "gang": ("enableJobReady", True, "a gang can start in part"),
+    "predicates": ("enablePredicate", True, "pods ignore the nodes that Fairway has chosen"),
+}
+OURS = {plugin["name"]: plugin for tier in VOLCANO["tiers"] for plugin in tier["plugins"]}
+
+
+def judge(config: Manifest) -> Iterator[Finding]:
+    """Raises Unreadable."""
+    yield from _actions({action.strip() for action in setting(config, "actions", "").split(",")})
+    tiers = items(config, "tiers", dict)
+    plugins = {setting(plugin, "name", ""): plugin for tier in tiers for plugin in items(tier, "plugins", dict)}
+    for name, harm in UNWANTED.items():
+        if name in plugins:
+            yield problem(f"volcano.{name}", f"The plugin {name} {harm}.", "remove that plugin.")
+    for name, (switch, default, harm) in NEEDED.items():
+        if name not in plugins or not setting(plugins[name], switch, default):
+            lack = f"has {switch} off" if name in plugins else "is missing"
+            yield problem(f"volcano.{name}", f"The plugin {name} {lack}, so {harm}.", "list it as:", _listed(name))
+    yield from _packing(plugins)
+
+
+def _actions(actions: set[str]) -> Iterator[Finding]:
+    wanted = f'actions: "{VOLCANO["actions"]}"'
+    if evicting := actions & EVICTING:
+        found = f"Volcano would evict pods by itself, with the actions {some(evicting)}."
+        yield problem("volcano.evicts", found, "set:", wanted)
+    if "allocate" not in actions:
+        yield problem("volcano.actions", "The action allocate is missing, so no pod is bound.", "set:", wanted)
+    elif unknown := actions - EVICTING - HARMLESS:
+        found = f"Volcano has no action {some(repr(action[:40]) for action in unknown)}, and rejects these settings."
+        yield problem("volcano.actions", found, "set:", wanted)
+
+
+def _packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:
+    """Only warnings: Fairway's own pods are pinned, so packing decides nothing but where other people's go."""
+    if "gpupack" in plugins:
+        found = "Volcano has no plugin named gpupack, so it packs nothing."
+        yield warning("volcano.gpupack", found, "replace it with:", _listed("binpack"))
+    arguments: Manifest = setting(plugins.get("binpack", {}), "arguments", {})
+    packed = arguments.get("binpack.resources")
+    if not isinstance(packed, str) or GPU not in [name.strip() for name in packed.split(",")]:
+        found = "binpack does not pack GPUs, so other people's pods spread over nodes that gangs need whole."
+        yield warning("volcano.binpack", found, "list it as:", _listed("binpack"))
+
+
+def _listed(plugin: str) -> str:
+    return as_yaml([OURS[plugin]]).rstrip()

@@ -1,0 +1,48 @@
+"""The questions that an admin asks of a cluster, answered with reads alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scheduling.clusters.base import Change, ClusterUnavailable
+from scheduling.clusters.findings import Finding, printable
+from scheduling.clusters.kubernetes.api import Refused
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.contents import Contents
+from scheduling.clusters.kubernetes.doctor import examine, why_unreachable
+from scheduling.clusters.kubernetes.preview import preview
+from scheduling.clusters.kubernetes.remains import Remains, remains
+from scheduling.clusters.kubernetes.survey import survey
+from scheduling.clusters.survey import Survey
+from scheduling.manifests.desired import Tenancy
+
+
+class Inspector:
+    def __init__(self, config: KubernetesConfig) -> None:
+        self._contents = Contents(config)
+        self._unreachable = ""  # so that a cluster which is down costs one timeout
+
+    def examine(self, tenancy: Tenancy) -> list[Finding]:
+        findings = examine(self._contents, tenancy)
+        self._unreachable = why_unreachable(findings)
+        return findings
+
+    def preview(self, tenancy: Tenancy) -> list[Change]:
+        with self._asking():
+            return list(preview(self._contents.api, self._contents.config, tenancy))
+
+    def survey(self) -> Survey:
+        with self._asking():
+            return survey(self._contents)
+
+    def remains(self) -> Remains:
+        with self._asking():
+            return remains(self._contents)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        if self._unreachable:
+            raise ClusterUnavailable(self._unreachable)
+        try:
+            yield
+        except (ClusterUnavailable, Refused) as fault:
+            raise ClusterUnavailable(printable(str(fault))) from None

@@ -1,0 +1,158 @@
+"""ClusterQueues -> teams, and Cohorts -> departments."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from scheduling.clusters.kubernetes.contents import Labels, name_of, preempts, quotas_of, selects, spec_of
+from scheduling.clusters.kubernetes.inventory import scaled
+from scheduling.clusters.kubernetes.survey import tree
+from scheduling.clusters.kubernetes.survey.nodes import Fleet, split
+from scheduling.clusters.kubernetes.survey.tree import Branch
+from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
+from scheduling.manifests.names import GPU, Manifest
+
+NOT_CARRIED = {
+    "admissionChecksStrategy": "Admission checks are not carried over",
+    "stopPolicy": "They are stopped in Kueue, but their teams will not be",
+}
+
+
+@dataclass(frozen=True)
+class KueueObjects:
+    queues: Sequence[Manifest]
+    cohorts: Sequence[Manifest]
+    flavors: Sequence[Manifest]
+    local_queues: Sequence[Manifest]
+    namespaces: Mapping[str, Labels]
+
+
+@dataclass(frozen=True)
+class _Share:
+    nominal: int
+    borrowing: int | None
+    lending: int | None
+
+    def __add__(self, other: "_Share") -> "_Share":
+        borrowing = None if self.borrowing is None or other.borrowing is None else self.borrowing + other.borrowing
+        lent = [share.nominal if share.lending is None else share.lending for share in (self, other)]
+        lends_all = self.lending is None and other.lending is None
+        return _Share(self.nominal + other.nominal, borrowing, None if lends_all else sum(lent))
+
+    def as_quota(self, below: int, weight: float) -> FoundQuota:
+        limit = None if self.borrowing is None else self.nominal + below + self.borrowing
+        return FoundQuota(self.nominal, tree.as_limit(limit), self.lending, weight)
+
+
+def kueue_tenants(objects: KueueObjects, fleet: Fleet, notes: Notes) -> list[FoundTenant]:
+    return _Translation(objects, fleet, notes).tenants()
+
+
+class _Translation:
+    def __init__(self, objects: KueueObjects, fleet: Fleet, notes: Notes) -> None:
+        self.objects, self.notes = objects, notes
+        self.cohorts = {name_of(cohort): cohort for cohort in objects.cohorts}
+        self.gpus = {name_of(each): fleet.gpus_with(spec_of(each).get("nodeLabels", {})) for each in objects.flavors}
+        self.users = defaultdict(set)
+        for local in objects.local_queues:
+            self.users[spec_of(local).get("clusterQueue")].add(local["metadata"]["namespace"])
+
+    def tenants(self) -> list[FoundTenant]:
+        teams = self._teams()
+        parents = {name: spec_of(cohort).get("parentName", "") for name, cohort in self.cohorts.items()}
+        # A Cohort needs no object: it exists once something names it.
+        names = sorted({*parents, *parents.values(), *(team.parent for team in teams)} - {""})
+        departments = [Branch(name, f"Cohort {name}", False, parents.get(name, "")) for name in names]
+        children = tree.children_of([*departments, *teams], self.notes)
+        below: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for branch in reversed(list(tree.parents_first(children))):
+            if not branch.is_team:
+                self._fill_department(branch, below[branch.name])
+                below[branch.parent].update(below[branch.name])
+            below[branch.parent].update({model: quota.own for model, quota in branch.quotas.items()})
+        return tree.as_tenants(children, self.notes)
+
+    def _teams(self) -> list[Branch]:
+        """Queues that serve one namespace, such as one for each GPU model, are one team."""
+        groups: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+        for queue in sorted(self.objects.queues, key=name_of):
+            if self._shares([queue]):
+                namespace = tree.choose_namespace(_source(queue), self._namespaces(queue), self.notes)
+                groups[namespace, "" if namespace else name_of(queue)].append(queue)
+            else:
+                self.notes.add("Left out, as they have no quota on the GPUs that were found", _source(queue))
+        return [self._team(namespace, queues) for (namespace, _), queues in groups.items()]
+
+    def _team(self, namespace: str, queues: list[Manifest]) -> Branch:
+        first, source = queues[0], f"ClusterQueue {' + '.join(map(name_of, queues))}"
+        if len(queues) > 1:
+            self.notes.add("They serve one namespace, and become one team with the first's Cohort and weight", source)
+        for queue in queues:
+            self._note_losses(queue)
+        weight = self._weight(first)
+        quotas = {model: share.as_quota(0, weight) for model, share in self._shares(queues).items()}
+        name = namespace if len(queues) > 1 else name_of(first)
+        return Branch(name, source, True, spec_of(first).get("cohortName", ""), namespace, quotas)
+
+    def _fill_department(self, department: Branch, below: Counter[str]) -> None:
+        cohort = self.cohorts.get(department.name)
+        shares, weight = (self._shares([cohort]), self._weight(cohort)) if cohort else ({}, 1)
+        for model in sorted({*shares, *below}):
+            share = shares.get(model, _Share(0, None, None))
+            if not department.parent:
+                share = replace(share, borrowing=0)
+                sentence = "Nothing borrows from outside a root Cohort, so their limits are their guarantees"
+                self.notes.add(sentence, department.source)
+            if share != _Share(0, None, None) or weight != 1:  # with no quota, a department is its children's sum
+                department.quotas[model] = share.as_quota(below[model], weight)
+
+    def _shares(self, holders: Iterable[Manifest]) -> dict[str, _Share]:
+        shares: dict[str, _Share] = {}
+        for holder in holders:
+            for flavor, quota in quotas_of(holder):
+                for model, share in self._by_model(holder, flavor, quota).items():
+                    shares[model] = shares[model] + share if model in shares else share
+        return shares
+
+    def _by_model(self, holder: Manifest, flavor: str, quota: Manifest) -> dict[str, _Share]:
+        gpus = self.gpus.get(flavor, {})
+        if quota["name"] != GPU:
+            self.notes.add(f"Quotas of {quota['name']} are not carried over", _source(holder))
+            return {}
+        if not gpus:
+            self.notes.add("Quotas in flavors that are missing, or match no GPU node, are not carried over", flavor)
+            return {}
+        if len(gpus) > 1:
+            self.notes.add("Quotas in flavors that span several GPU models are split by the models' sizes", flavor)
+        nominal, borrowing, lending = (
+            split(scaled(quota[key], 1), gpus) if key in quota else {}
+            for key in ("nominalQuota", "borrowingLimit", "lendingLimit")
+        )
+        if holder["kind"] == "ClusterQueue" and not spec_of(holder).get("cohortName"):
+            sentence = "They are in no Cohort, so their limits are their guarantees; their idle GPUs will be lent"
+            self.notes.add(sentence, _source(holder))
+            borrowing = dict.fromkeys(gpus, 0)
+        return {model: _Share(nominal.get(model, 0), borrowing.get(model), lending.get(model)) for model in gpus}
+
+    def _namespaces(self, queue: Manifest) -> list[str]:
+        """Those that use it, or else those that it singles out. One with the queue's own name comes first."""
+        name, selector = name_of(queue), spec_of(queue).get("namespaceSelector")
+        allowed = [each for each, labels in self.objects.namespaces.items() if selector and selects(selector, labels)]
+        users = [each for each in self.users[name] if not selector or each in allowed]
+        return sorted(users or allowed, key=lambda each: (each != name, each))
+
+    def _weight(self, holder: Manifest) -> float:
+        weight = scaled(spec_of(holder).get("fairSharing", {}).get("weight", 1), 1000) / 1000
+        return tree.weight_of(weight, _source(holder), self.notes)
+
+    def _note_losses(self, queue: Manifest) -> None:
+        spec = spec_of(queue)
+        for key, sentence in NOT_CARRIED.items():
+            if spec.get(key, "None") != "None":
+                self.notes.add(sentence, _source(queue))
+        if preempts(queue) or spec.get("queueingStrategy") == "StrictFIFO":
+            self.notes.add("Fairway's own order and preemption take the place of theirs", _source(queue))
+
+
+def _source(obj: Manifest) -> str:
+    return f"{obj['kind']} {name_of(obj)}"

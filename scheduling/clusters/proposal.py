@@ -1,0 +1,177 @@
+"""A survey and what the portal has already -> a platform document that only adds."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, Survey, free_name
+
+VENDOR_WORDS = ("nvidia", "tesla", "geforce", "quadro")
+
+
+@dataclass(frozen=True)
+class KnownTenant:
+    parent: str | None = None
+    namespace: str = ""  # "": a department
+    is_removed: bool = False
+    guarantees: Mapping[str, int] = field(default_factory=dict)  # by pool, where it has a quota of its own
+
+
+@dataclass(frozen=True)
+class Known:
+    """The portal as it stands."""
+
+    cluster: str
+    deepest: int  # how deep the tree may be
+    topology_labels: tuple[str, ...] = ()
+    pools: Mapping[str, str] = field(default_factory=dict)  # this cluster's names, by model
+    sizes: Mapping[str, int | None] = field(default_factory=dict)  # of every cluster's pools, by name
+    tenants: Mapping[str, KnownTenant] = field(default_factory=dict)
+    promised: Mapping[tuple[str | None, str], int] = field(default_factory=dict)  # just below a department, in a pool
+
+
+@dataclass(frozen=True)
+class Proposal:
+    document: dict[str, list[dict[str, Any]]]  # empty if there is nothing to add
+    notes: list[str]
+
+
+def propose(survey: Survey, known: Known) -> Proposal:
+    notes, pools = Notes(), dict(known.pools)
+    new_models = [model for model in sorted(survey.gpus) if model not in pools]
+    for model in new_models:
+        pools[model] = free_name(_pool_names(model, survey, known.cluster), {*known.sizes, *pools.values()})
+    takes_preset = survey.topology and set(known.topology_labels) <= set(survey.absent_labels)
+    if takes_preset:
+        notes.add("The topology is guessed from the nodes' labels, which fit the preset", survey.preset)
+    sizes = {name: survey.gpus.get(model, 0) for model, name in pools.items()}
+    sizes |= {name: size for name, size in known.sizes.items() if size is not None}
+    document: dict[str, list[dict[str, Any]]] = {
+        "clusters": [{"name": known.cluster, "topology": survey.topology}] if takes_preset else [],
+        "pools": [{"name": pools[model], "cluster": known.cluster, "model": model} for model in new_models],
+        "tenants": _Graft(known, pools, sizes, notes).entries(survey.tenants),
+    }
+    return Proposal({key: entries for key, entries in document.items() if entries}, survey.notes + notes.sentences())
+
+
+def _pool_names(model: str, survey: Survey, cluster: str) -> Iterator[str]:
+    """From the shortest that tells it from the cluster's other models: h100, then h100-80gb, then all of it."""
+    others = [_forms(other) for other in survey.gpus if other != model]
+    forms = _forms(model)
+    telling = (form for length, form in enumerate(forms) if all(other[length] != form for other in others))
+    name = next(telling, model)
+    yield from (name, f"{name}-{cluster}")
+
+
+def _forms(model: str) -> tuple[str, str, str]:
+    words = [word for word in re.split("[^a-z0-9]+", model.lower()) if word not in VENDOR_WORDS] or [model]
+    length = next((index + 1 for index, word in enumerate(words) if re.search(r"\d", word)), len(words))
+    memory = [word for word in words[length:] if re.fullmatch(r"\d+gb", word)]
+    return "-".join(words[:length]), "-".join(words[:length] + memory), "-".join(words)
+
+
+class _Graft:
+    """Joins the tenants that were found to the portal's tree. A team is known by its namespace."""
+
+    def __init__(self, known: Known, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
+        self.known, self.pools, self.sizes, self.notes = known, pools, sizes, notes
+        self.parents = {name: tenant.parent for name, tenant in known.tenants.items()}
+        self.teams = {tenant.namespace: name for name, tenant in known.tenants.items() if tenant.namespace}
+        self.new: dict[str, dict[str, Any]] = {}
+        self.quotas: dict[tuple[str, str], FoundQuota] = {}  # to be added, by tenant and pool
+
+    def entries(self, found: list[FoundTenant]) -> list[dict[str, Any]]:
+        places: dict[str | None, str | None] = {None: None}  # where the children of each department go
+        for tenant in found:
+            if tenant.is_team:
+                self._add_team(tenant, places[tenant.parent])
+            else:
+                places[tenant.name] = self._add_department(tenant, places[tenant.parent])
+        teams = [name for name, entry in self.new.items() if "namespace" in entry]
+        needed = {*teams, *(above for team in teams for above in self._above(team))}
+        unneeded = self.new.keys() - needed
+        for name in sorted(unneeded):
+            self.notes.add("Left out, as no new team is under them", name)
+        entries = {name: entry for name, entry in self.new.items() if name in needed}
+        self.quotas = {key: quota for key, quota in self.quotas.items() if key[0] not in unneeded}
+        for (name, pool), guaranteed in self._guarantees().items():
+            quotas = entries.setdefault(name, {"name": name}).setdefault("quotas", {})
+            quotas[pool] = _written(self.quotas[name, pool], guaranteed)
+        return list(entries.values())
+
+    def _add_team(self, team: FoundTenant, parent: str | None) -> None:
+        namespace = team.namespace or f"team-{team.name}"
+        name = self.teams.get(namespace)
+        if name in self.new or (name is None and team.name in self.known.tenants):
+            self.notes.add("Left out, as another tenant has their name or namespace", team.source)
+        elif name is None:
+            self.teams[namespace] = team.name
+            self._add(team, parent, namespace=namespace)
+        elif self.known.tenants[name].is_removed:
+            self.notes.add("Left out, as the team of their namespace was removed", team.source)
+        else:
+            self.notes.add("In the portal already, so they gain only quotas in pools where they have none", name)
+            self._add_quotas(name, team, but=self.known.tenants[name].guarantees)
+
+    def _add_department(self, department: FoundTenant, parent: str | None) -> str | None:
+        name, known = department.name, self.known.tenants.get(department.name)
+        depth = 1 + len(self._above(name)) if known else 1 if parent is None else 2 + len(self._above(parent))
+        if known and (known.namespace or known.is_removed):
+            self.notes.add("Left out, as another tenant has their name; their teams move up", department.source)
+            return parent
+        if depth >= self.known.deepest:
+            self.notes.add("Left out, as the tree would be too deep; their teams move up", department.source)
+            return parent
+        if known:
+            self.notes.add("Departments that are in the portal already, and are left as they are", name)
+        else:
+            self._add(department, parent, kind="department")
+        return name
+
+    def _add(self, tenant: FoundTenant, parent: str | None, **fields: str) -> None:
+        self.parents[tenant.name] = parent
+        place = {"parent": parent} if parent else {}
+        description = f"Imported from {tenant.source}"[:200]
+        self.new[tenant.name] = {"name": tenant.name, **place, **fields, "description": description}
+        self._add_quotas(tenant.name, tenant, but={})
+
+    def _add_quotas(self, name: str, tenant: FoundTenant, but: Mapping[str, int]) -> None:
+        for model, quota in tenant.quotas.items():
+            if self.pools[model] not in but:
+                self.quotas[name, self.pools[model]] = quota
+
+    def _above(self, name: str) -> list[str]:
+        parent = self.parents[name]
+        return [parent, *self._above(parent)] if parent else []
+
+    def _guarantees(self) -> dict[tuple[str, str], int]:
+        """Each with those below it, and all cut in proportion where they would not fit."""
+        totals: Counter[tuple[str, str]] = Counter()
+        demands: Counter[tuple[str | None, str]] = Counter()
+        payers = {}
+        for (name, pool), quota in self.quotas.items():
+            line = [name, *self._above(name)]
+            capped = (above for above in line if pool in self.known.tenants.get(above, KnownTenant()).guarantees)
+            payer = payers[name, pool] = next(capped, None)
+            demands[payer, pool] += quota.own
+            totals.update({(holder, pool): quota.own for holder in line})
+        guarantees = {}
+        for (name, pool), payer in payers.items():
+            size = self.known.tenants[payer].guarantees[pool] if payer else self.sizes[pool]
+            room, demand = max(0, size - self.known.promised.get((payer, pool), 0)), demands[payer, pool]
+            guarantees[name, pool] = totals[name, pool] * room // demand if demand > room else totals[name, pool]
+            if demand > room:
+                place = f"{payer} in {pool}" if payer else pool
+                self.notes.add("Guarantees are cut in proportion to fit", f"{place} ({demand:,} GPUs to {room:,})")
+        return guarantees
+
+
+def _written(quota: FoundQuota, guaranteed: int) -> dict[str, float]:
+    written: dict[str, float] = {"guaranteed": guaranteed}
+    if quota.limit is not None:
+        written["limit"] = max(quota.limit, guaranteed)
+    if quota.lend_limit is not None:
+        written["lend_limit"] = min(quota.lend_limit, guaranteed)
+    return written | ({"weight": quota.weight} if quota.weight != 1 else {})

@@ -1,0 +1,70 @@
+"""What a cluster has that could become pools, a topology and tenants. It knows nothing of the portal's own."""
+
+import re
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+LONGEST_NAME = 40
+
+
+@dataclass(frozen=True)
+class FoundQuota:
+    own: int = 0  # guaranteed besides what is guaranteed below it, as in Kueue
+    limit: int | None = None
+    lend_limit: int | None = None
+    weight: float = 1
+
+
+@dataclass(frozen=True)
+class FoundTenant:
+    name: str
+    source: str  # such as "ClusterQueue vision"
+    is_team: bool
+    parent: str | None = None
+    namespace: str = ""  # "": none was found
+    quotas: dict[str, FoundQuota] = field(default_factory=dict)  # by GPU model
+
+
+@dataclass(frozen=True)
+class Survey:
+    gpus: dict[str, int] = field(default_factory=dict)  # by model
+    preset: str = ""  # the one that fits the nodes best
+    topology: list[dict[str, str]] = field(default_factory=list)  # its levels that some node has
+    absent_labels: list[str] = field(default_factory=list)  # of the cluster's own topology: those that no node has
+    tenants: list[FoundTenant] = field(default_factory=list)  # each after its parent
+    notes: list[str] = field(default_factory=list)  # on what cannot be carried over, or was guessed
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Survey":
+        """The reverse of `asdict`."""
+        tenants = [
+            FoundTenant(**tenant | {"quotas": {model: FoundQuota(**q) for model, q in tenant["quotas"].items()}})
+            for tenant in data["tenants"]
+        ]
+        return replace(cls(**data), tenants=tenants)
+
+
+class Notes:
+    """Says each thing once, with all that it is true of."""
+
+    def __init__(self) -> None:
+        self._subjects: dict[str, dict[str, None]] = {}
+
+    def add(self, sentence: str, subject: str) -> None:
+        self._subjects.setdefault(sentence, {})[subject] = None
+
+    def sentences(self) -> list[str]:
+        return [f"{sentence}: {', '.join(subjects)}." for sentence, subjects in self._subjects.items()]
+
+
+def free_name(candidates: Iterable[str], taken: Container[str]) -> str:
+    """The first that is not taken once it is made a valid name, or else the last with a number."""
+    name = ""
+    for candidate in candidates:
+        name = re.sub("[^a-z0-9]+", "-", candidate.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
+        if name and name not in taken:
+            return name
+    numbered = (f"{name[: LONGEST_NAME - 6].rstrip('-')}-{number}" for number in count(2))
+    return next(name for name in numbered if name not in taken)

@@ -1,0 +1,23 @@
+"""The account with which Fairway reaches a cluster that it does not run in."""
+
+from scheduling.manifests.names import Manifest
+from scheduling.manifests.namespace import RBAC
+from scheduling.manifests.rights import rights
+
+ACCOUNT = "fairway-remote"  # apart from the chart's, should a portal run there too
+
+
+def account_manifests(queueing: str, namespace: str) -> list[Manifest]:
+    name = f"{namespace}:{ACCOUNT}"
+    account = {"name": ACCOUNT, "namespace": namespace}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account, "automountServiceAccountToken": False},
+        {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rights(queueing)},
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        },
+    ]
