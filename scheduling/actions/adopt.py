@@ -24,6 +24,7 @@ from tenants.errors import Invalid, Refusal
 from tenants.models import Cluster, Pool, Tenant, Tier
 
 KUBECTL = Actor("kubectl")
+UNEVEN = " Its pods differ in size, and each counts as the largest."
 STRAY_GRACE = timedelta(seconds=30)
 
 
@@ -99,10 +100,11 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
     team, cluster = job.tenant, job.cluster
     fields: dict[str, Any] = {
         "image": submission.image[:500],
-        "workers": submission.workers,
+        "workers": min(submission.workers, MOST_WORKERS + 1),
+        "exclusive": submission.exclusive,
         "gpus": min(max(1, submission.gpus), 2**20),
-        "cpu_millis": min(submission.cpu_millis, 2**60) or team.default_cpu_millis,
-        "memory_bytes": min(submission.memory_bytes, 2**60) or team.default_memory_bytes,
+        "cpu_millis": submission.cpu_millis or team.default_cpu_millis,
+        "memory_bytes": submission.memory_bytes or team.default_memory_bytes,
         "tolerations": list(submission.tolerations),
         "time_limit_s": submission.time_limit_s,
         "topology": {"level": submission.level[:40], "required": True} if submission.level else None,
@@ -118,7 +120,7 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
     except Refusal as refusal:
         return refusal.detail
     cause = why_never(largest, engine_job(job))
-    return cause.text if cause else ""
+    return cause.text + UNEVEN * submission.is_uneven if cause else ""
 
 
 def _pools(team: Tenant, cluster: Cluster, submission: Submission) -> list[str]:

@@ -56,6 +56,11 @@ def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) 
     attempt.save(update_fields=["nodes", "bound_at"])
 
 
+def mark_vacant(job: Job, attempt: Attempt, since: datetime | None) -> None:
+    attempt.vacant_since = since
+    attempt.save(update_fields=["vacant_since"])
+
+
 def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
     """From here on, its absence from the cluster means that it was deleted."""
     attempt.seen_at = now

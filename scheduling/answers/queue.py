@@ -52,7 +52,9 @@ def _beyond_the_engine(
     cluster: Cluster, waits: Mapping[int, Wait], now: datetime
 ) -> Iterator[tuple[int, Wait, dict[str, Any]]]:
     """Each wait, with what must replace the engine's reason where the engine does not know the real one."""
-    held = held_for_image(cluster, cluster.jobs.unfinished().only("state", "tenant", "image", "pull_secrets"), now)
+    held = held_for_image(
+        cluster, cluster.jobs.unfinished().only("state", "tenant", "image", "pull_secrets", "origin"), now
+    )
     unforeseen: dict[str, Any] = {"figures": {}, "estimated_start": None, "estimate_is_rough": False}
     for job_id, wait in waits.items():
         if not cluster.is_managed:

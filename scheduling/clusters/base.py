@@ -85,6 +85,8 @@ class Submission:
     level: str = ""  # of the topology, within which it must stay
     tolerations: tuple[str, ...] = ()
     time_limit_s: int | None = None
+    exclusive: bool = False  # its pods refuse to share a node with each other
+    is_uneven: bool = False
     problem: str = ""  # why it can never be scheduled
     is_loose: bool = False  # it holds quota, or could come to, without the engine's leave
 
@@ -102,7 +104,7 @@ class Stray:
     memory_bytes: int
     since: datetime | None = None  # it was bound
     claims_run: str = ""  # the key in its labels
-    leaving: bool = False
+    leaving: bool = False  # it is being stopped, and will be gone soon
 
     def as_run(self) -> ObservedRun:
         return ObservedRun(self.ref, Phase.RUNNING, frozenset([self.node]))

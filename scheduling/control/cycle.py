@@ -15,7 +15,7 @@ from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
 from scheduling.control.reconcile import reconcile_runs
-from scheduling.control.release import hand_back
+from scheduling.control.release import hand_back, pin_replacements
 from scheduling.control.strays import record_strays
 from scheduling.control.submissions import reconcile_submissions, record_submissions
 from scheduling.control.tenancy import reconcile_tenancy
@@ -71,6 +71,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
         hand_back(cluster, backend, observation, now, lease)
+    elif cluster.mode == Cluster.Mode.RELEASED:
+        pin_replacements(cluster, backend, observation, lease)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:

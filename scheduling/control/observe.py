@@ -14,6 +14,7 @@ from scheduling.actions.attempts import (
     mark_bound,
     mark_running,
     mark_seen,
+    mark_vacant,
     signal_unsaved,
 )
 from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
@@ -30,6 +31,7 @@ from tenants.units import rough_duration
 NODE_RECOVERY = timedelta(minutes=1)  # how long a node may be down before its gangs are restarted
 START_TIMEOUT = timedelta(minutes=20)  # generous, as an image can take long to pull
 PULL_PATIENCE = timedelta(minutes=2)  # the kubelet tries a few times in this
+VACANCY = timedelta(minutes=10)  # longer than a Job's longest pause between retries
 STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
 
 Step = Callable[[Job, Attempt], object]
@@ -120,6 +122,11 @@ class _Review:
             return self._stop(outcome, run.message or "A worker failed.")
         if attempt.running_at is None:
             return self._while_starting(attempt)
+        if run and job.is_adopted and bool(run.occupied) == bool(attempt.vacant_since):
+            return partial(mark_vacant, since=None if run.occupied else now)
+        if attempt.vacant_since and now - attempt.vacant_since >= VACANCY:
+            text = f"It has had no pod on its GPUs for {rough_duration(VACANCY.total_seconds())}."
+            return self._stop(Outcome.STALLED, text)
         if job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
             return self._stop(Outcome.TIMED_OUT, f"It reached its time limit of {rough_duration(job.time_limit_s)}.")
         return None

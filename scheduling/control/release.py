@@ -1,13 +1,15 @@
 """Handing a released cluster back, once nothing in it is waiting for Fairway's next step."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from django.db.models import Q
 
 from scheduling.actions.holds import release_place
 from scheduling.actions.lifecycle import lock
-from scheduling.clusters.base import Backend, Observation
+from scheduling.clusters.base import Backend, LaunchRejected, Observation, Phase
 from scheduling.control.lease import Lease
+from scheduling.control.reconcile import workload_for
 from scheduling.control.submissions import withdraw
 from scheduling.models import AppliedQuota, Attempt, Hold, Job
 from tenants.actions.audit import record
@@ -32,3 +34,13 @@ def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now:
         AppliedQuota.objects.filter(pool__cluster=cluster).delete()
         record("cluster.hand_back", cluster, actor=SCHEDULER, note="Jobs there no longer wait for Fairway.")
         lease.renew(handed_back_at=now, tenancy_digest="")
+
+
+def pin_replacements(cluster: Cluster, backend: Backend, observation: Observation, lease: Lease) -> None:
+    """A portal job that outlasts the release gives every new pod Fairway's gate, which nobody else would lift."""
+    running = Attempt.objects.live().filter(pool__cluster=cluster, outcome="", job__origin=Job.Origin.PORTAL)
+    for attempt in running:
+        if (run := observation.runs.get(attempt.key)) and run.phase is Phase.PENDING:
+            lease.renew()
+            with suppress(LaunchRejected):
+                backend.launch(workload_for(attempt))

@@ -22,6 +22,7 @@ from scheduling.manifests.names import (
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"  # on a pod that Kueue started
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 GATE = "kueue.x-k8s.io/admission"
 

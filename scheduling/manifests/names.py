@@ -30,6 +30,7 @@ DIGEST = PREFIX + "digest"  # of the manifest that was last applied
 TIERS = PREFIX + "tiers"  # on a Namespace: the PriorityClasses that its pods may have
 GUARDED_SINCE = PREFIX + "guarded-since"  # on a Namespace: what ran in it before this time is left alone
 ACTIVATED = PREFIX + "activated"  # on a Workload: when Fairway let it reserve quota
+DEACTIVATED = PREFIX + "deactivated"  # on a Workload: when Fairway told Kueue to stop it
 TURNED_AWAY = PREFIX + "turned-away"  # on a Workload: why Fairway will never start it
 TOPOLOGY = PREFIX + "topology"  # on a user's pod template: the level within which the job must stay
 

@@ -27,7 +27,14 @@ JOB_KINDS = {"batch": ["jobs"], "jobset.x-k8s.io": ["jobsets"], "kubeflow.org": 
 OUR_LABELS = [OWNER, ADOPTED, RUN, JOB]
 OUR_ANNOTATIONS = [NOTICE, FINISHED, REFUSED]
 # Each would have Kueue start pods under a Workload other than the one that the engine saw.
-KUEUE_SHORTCUTS = ["kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/elastic-job"]
+KUEUE_SHORTCUTS = [
+    "kueue.x-k8s.io/prebuilt-workload-name",
+    "kueue.x-k8s.io/elastic-job",
+    "kueue.x-k8s.io/pod-suspending-parent",
+]
+# Kueue stops nothing that has lost these labels, or that it takes for a part of another job.
+KUEUE_MARKS = ["kueue.x-k8s.io/managed", "kueue.x-k8s.io/pod-group-name"]
+PARENTS = ["Job", "JobSet", "PyTorchJob", "RayJob", "RayCluster", "Pod"]
 
 # The server's defaults, stated so that a policy which has not drifted reads back as it was written.
 EVERYTHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
@@ -121,11 +128,16 @@ def _rules_for_teams(with_kueue: bool) -> Iterator[Rule]:
             f"({_unchanged('labels', KUEUE_SHORTCUTS)} && {_unchanged('annotations', KUEUE_SHORTCUTS)})",
             f"Fairway cannot schedule a job that has {' or '.join(KUEUE_SHORTCUTS)}.",
         )
+        yield f"oldObject == null || {_unchanged('labels', KUEUE_MARKS)}", "Only Kueue changes its labels."
+        yield "variables.parents == variables.oldParents", "Only its operator makes a pod or a job part of another."
 
 
 def _common_variables() -> dict[str, str]:
     return {
         "trusted": TRUSTED,
+        **_now_and_before(
+            "parents", f"{{}}.metadata.?ownerReferences.orValue([]).filter(o, o.kind in {PARENTS})", "[]"
+        ),
         **_now_and_before("labels", "{}.metadata.?labels.orValue({{}})", "{}"),
         **_now_and_before("annotations", "{}.metadata.?annotations.orValue({{}})", "{}"),
     }

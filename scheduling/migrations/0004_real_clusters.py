@@ -81,6 +81,11 @@ class Migration(migrations.Migration):
             field=models.CharField(blank=True, max_length=63),
         ),
         migrations.AddField(
+            model_name="attempt",
+            name="vacant_since",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
             model_name="clusterstatus",
             name="handed_back_at",
             field=models.DateTimeField(null=True),

@@ -67,6 +67,7 @@ class Attempt(models.Model):
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
     bound_at = models.DateTimeField(null=True)  # of a job made with kubectl: from here on `nodes` are its real ones
     running_at = models.DateTimeField(null=True)  # every worker up
+    vacant_since = models.DateTimeField(null=True)  # of a job made with kubectl: it has had no pod on its nodes
     notice_at = models.DateTimeField(null=True)  # the decision to stop it
     deadline = models.DateTimeField(null=True)  # the end of its grace
     signalled_at = models.DateTimeField(null=True)  # from here on its pods are told to exit

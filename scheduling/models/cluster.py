@@ -62,8 +62,9 @@ class ImageBackoff(models.Model):
 
     @staticmethod
     def key_of(job: Job) -> tuple[str, str]:
-        secrets = repr((job.tenant_id, sorted(job.pull_secrets))).encode()
-        return job.image, hashlib.sha256(secrets).hexdigest() if job.pull_secrets else ""
+        """A job made with kubectl has images and secrets of which Fairway knows nothing."""
+        secrets = repr((job.tenant_id, sorted(job.pull_secrets), job.origin)).encode()
+        return job.image, hashlib.sha256(secrets).hexdigest() if job.pull_secrets or job.is_adopted else ""
 
 
 class Node(models.Model):

@@ -89,6 +89,18 @@ def test_under_kueue_a_job_waits_and_its_author_cannot_start_it(request):
         )
         spec = {"Pod": {"schedulingGates": None}, "PyTorchJob": {"runPolicy": start}}.get(kind, start)
         assert "Fairway" in refusal(kubectl.patch, PLURALS[kind], made, {"spec": spec})
+    pod, job = (kubectl.get(plural, "mine", NAMESPACE) for plural in ("pods", "jobs"))
+    unmanaged = {"metadata": {"labels": {"kueue.x-k8s.io/managed": None}}}
+    assert "kueue" in refusal(kubectl.patch, "pods", pod, unmanaged).lower()
+    parent = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "name": "mine",
+        "uid": job["metadata"]["uid"],
+        "controller": True,
+    }
+    child = {"metadata": {"ownerReferences": [parent]}}
+    assert "part of another" in refusal(kubectl.patch, "jobsets", kubectl.get("jobsets", "mine", NAMESPACE), child)
     prebuilt = {"kueue.x-k8s.io/prebuilt-workload-name": "other"}
     assert "prebuilt" in refusal(cluster.create, "Job", prebuilt, name="prebuilt")
     assert [pod["spec"].get("nodeName") for pod in cluster.client.list("pods")] == [None]

@@ -82,3 +82,9 @@ def test_quantities_are_read_as_kubernetes_means_them(cluster):
         foreign_pod(cluster, name, container("main", "1", memory))
     half_a_byte_rounded_up = 1
     assert nodes(cluster.backend)["node-0"].external_memory_bytes == half_a_byte_rounded_up + 5 * 10**8 + 8 * GIB + 1000
+
+
+def test_no_pod_takes_more_than_its_node_has(cluster):
+    foreign_pod(cluster, "vast", container("main", "100E", "1e5000"))
+    node = nodes(cluster.backend)["node-0"]
+    assert (node.external_cpu_millis, node.external_memory_bytes) == (node.cpu_millis, node.memory_bytes)

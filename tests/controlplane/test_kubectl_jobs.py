@@ -1,8 +1,12 @@
 """Jobs that people make with kubectl wait in Kueue, and the engine places and stops them like any other."""
 
+from datetime import timedelta
+
 import pytest
 
 from scheduling.actions.cancel import cancel_job
+from scheduling.clusters.kubernetes import adoption
+from scheduling.control import observe
 from scheduling.manifests.names import tier_name
 from scheduling.models import Job
 from tests.controlplane.client import eventually, is_true
@@ -12,6 +16,7 @@ from tests.controlplane.portal import NAMESPACE, under
 
 pytestmark = under("kueue")
 State = Job.State
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def nodes_of(pods):
@@ -138,10 +143,13 @@ def test_a_job_that_is_changed_or_deleted_is_followed(portal):
 
 def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
     mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.10gb": 1}}}]
+    vast = [{"name": "main", "image": "x\0", "resources": {"limits": {"nvidia.com/gpu": 1, "memory": "1e5000"}}}]
     cases = {
         "wide": ({"gpus": 9}, "have 8 at most"),
         "picky": ({"nodeSelector": {RACK_LABEL: "rack-0"}}, "Fairway chooses the nodes"),
         "sliced": ({"containers": mig}, "whole GPUs only"),
+        "vast": ({"containers": vast}, "of memory"),
+        "clingy": ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": RACK_LABEL}]}}}, "required pod affinity"),
         "rooted": ({"hostNetwork": True}, "PodSecurity"),
     }
     for name, (shape, _) in cases.items():
@@ -215,7 +223,9 @@ def test_release_leaves_every_job_running_and_kueue_in_charge(portal):
     assert [pod["metadata"]["uid"] for pod in still] == [pod["metadata"]["uid"] for pod in running]
 
     portal.finish(own)  # still followed, though nothing is written
-    portal.create("Job", "later", gpus=8)
+    later = manifest("Job", "later", NAMESPACE, gpus=8)
+    later["spec"]["completions"] = 2
+    portal.kubectl.create("jobs", later)
 
     def started():
         bound = [pod for pod in portal.client.list("pods") if pod["status"]["phase"] == "Running"]
@@ -228,3 +238,63 @@ def test_release_leaves_every_job_running_and_kueue_in_charge(portal):
     again = portal.adopted("again")
     portal.tick_until(lambda: portal.client.list("admissionchecks"), "the check")
     assert (again.state, started()) == (State.WAITING, {"adopted", "cpu-only", "waiting", "later"})
+
+    # Its next pod would be refused, so with its last one gone it joins the queue rather than keep Kueue's quota.
+    portal.kubelet.finish(*portal.fleet.pods(NAMESPACE, "job-name=later"))
+    portal.wait_for(again, State.RUNNING)
+    assert portal.adopted("later").state == State.WAITING
+
+
+def test_a_portal_job_that_outlasts_a_release_gets_its_replacement_pods(portal):
+    job = portal.submit(workers=2)
+    portal.wait_for(job, State.RUNNING)
+    portal.set_mode("released")
+    portal.tick_until(lambda: portal.cluster.status.handed_back_at, "the release")
+    evicted = portal.pods(job)[1]
+    portal.fleet.evict(evicted)
+    eventually(lambda: evicted["metadata"]["uid"] not in [pod["metadata"]["uid"] for pod in portal.pods(job)])
+    portal.tick_until(lambda: [pod["status"]["phase"] for pod in portal.pods(job)] == ["Running"] * 2, "a replacement")
+
+
+def test_no_job_keeps_gpus_by_a_slow_exit_by_hiding_from_kueue_or_with_no_pods(portal, monkeypatch):
+    monkeypatch.setattr(adoption, "KUEUES_TURN", timedelta(seconds=1))
+    monkeypatch.setattr(observe, "VACANCY", timedelta(seconds=1))
+    slow = manifest("Job", "slow", NAMESPACE, workers=1, gpus=2)
+    slow["spec"] |= {"backoffLimit": 9}
+    portal.kubectl.create("jobs", slow)
+    apart = {
+        "podAntiAffinity": {
+            REQUIRED: [
+                {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"job-name": "apart"}}}
+            ]
+        }
+    }
+    portal.create("Job", "apart", workers=2, gpus=4, affinity=apart)
+    portal.create("Pod", "hidden", gpus=8)
+    slow, apart, hidden = map(portal.adopted, ("slow", "apart", "hidden"))
+    for job in (slow, apart, hidden):
+        portal.wait_for(job, State.RUNNING)
+    assert len(set(apart.attempts.get().nodes)) == 2
+
+    portal.client.patch("pods", *portal.pods(hidden), {"metadata": {"labels": {"kueue.x-k8s.io/managed": None}}})
+    cancel_job(hidden, actor=portal.actor("member"))
+    portal.wait_for(hidden, State.CANCELLED)
+    assert all("deletionTimestamp" in pod["metadata"] for pod in portal.pods(hidden))
+
+    (first,) = portal.pods(slow)
+    portal.kubelet.hold(first)
+    portal.kubectl.delete("pods", first, gracePeriodSeconds=10**7)
+    stray = portal.tick_until(Job.objects.filter(origin="stray").first, "the replaced pod to be charged")
+    assert stray.name == first["metadata"]["name"]
+    portal.tick_until(
+        lambda: portal.client.get("pods", stray.name, NAMESPACE)["metadata"]["deletionGracePeriodSeconds"] < 100,
+        "a shorter grace",
+    )
+
+    limit = {"metadata": {"name": "none", "namespace": NAMESPACE}, "spec": {"hard": {"pods": "0"}}}
+    portal.client.create("resourcequotas", limit)
+    portal.fleet.wait_for_namespace(NAMESPACE)
+    for pod in portal.pods(slow):
+        portal.kubelet.finish(pod, 1)
+    portal.wait_for(slow, State.FAILED)
+    assert "no pod on its GPUs" in slow.message

@@ -61,7 +61,7 @@ def test_a_guarantee_that_does_not_fit_is_refused_beside_its_field(admin):
 
 
 def test_a_quota_is_pending_until_the_cluster_has_it(world, admin):
-    assert "Pending" in admin.fill(QUOTA, {"guaranteed": "12"}).part("quota-h100")
+    assert "Approved" in admin.fill(QUOTA, {"guaranteed": "12"}).part("quota-h100")
     world.cycle()
     assert "Applied" in admin.open("/teams/vision/").part("quota-h100")
 

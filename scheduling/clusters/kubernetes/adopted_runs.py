@@ -10,6 +10,7 @@ from scheduling.clusters.kubernetes.objects import (
     changed_at,
     condition,
     created,
+    has_ended,
     holds_resources,
     is_active,
     is_deleting,
@@ -28,8 +29,12 @@ def adopted_runs(
     """A run remains while its Workload is marked for it, a pod of it has not ended, or a node has its label."""
     workload_of = {_ref(workload): workload for workload in workloads}
     pods_of = defaultdict(list)
+    progressing = set()
     for pod in pods:
-        pods_of[_ref(pod)].append(pod)
+        if pod["status"].get("phase") == "Succeeded":
+            progressing.add(_ref(pod))
+        elif not has_ended(pod):
+            pods_of[_ref(pod)].append(pod)
     prefix = node_run_label(owner, "")
     on_nodes = (
         RunRef(key.removeprefix(prefix), namespace)
@@ -39,16 +44,17 @@ def adopted_runs(
     )
     # A copy of the labels in another namespace must not hide the original, so the surest sign comes last.
     refs = {ref.key: ref for ref in (*pods_of, *on_nodes, *workload_of) if ref.key}
-    return {key: _observed_run(ref, workload_of.get(ref), pods_of[ref]) for key, ref in refs.items()}
+    return {
+        key: _observed_run(ref, workload_of.get(ref), pods_of[ref], ref in progressing) for key, ref in refs.items()
+    }
 
 
 def within_admission(workloads: Iterable[Manifest], pods: Iterable[Manifest]) -> set[str]:
-    """The pods, oldest first, that fit in the GPUs of the Workload whose run they name."""
+    """The bound pods that fit in the Workload whose run they name: the oldest first, and any that are leaving last."""
     left = {_ref(found): _gpus(found) for found in workloads}
     fitting = set()
-    for pod in sorted(pods, key=created):
-        # One that is on its way out may have been replaced already.
-        gpus = 0 if is_deleting(pod) else max(1, inventory.pod_requests(pod["spec"])[GPU])
+    for pod in sorted(filter(holds_resources, pods), key=lambda pod: (is_deleting(pod), created(pod))):
+        gpus = max(1, inventory.pod_requests(pod["spec"])[GPU])
         if left.get(_ref(pod), -1) >= gpus:
             left[_ref(pod)] -= gpus
             fitting.add(uid(pod))
@@ -63,9 +69,11 @@ def _ref(obj: Manifest) -> RunRef:
     return RunRef(label(obj, RUN), obj["metadata"]["namespace"])
 
 
-def _observed_run(ref: RunRef, workload: Manifest | None, pods: Sequence[Manifest]) -> ObservedRun:
+def _observed_run(
+    ref: RunRef, workload: Manifest | None, pods: Sequence[Manifest], has_progressed: bool
+) -> ObservedRun:
     live = list(filter(is_live, pods))
-    state = _state(workload, live) if workload else State(Phase.DELETED)
+    state = _state(workload, live, has_progressed) if workload else State(Phase.DELETED)
     return ObservedRun(
         ref=ref,
         phase=state.phase,
@@ -77,7 +85,7 @@ def _observed_run(ref: RunRef, workload: Manifest | None, pods: Sequence[Manifes
     )
 
 
-def _state(workload: Manifest, live: Sequence[Manifest]) -> State:
+def _state(workload: Manifest, live: Sequence[Manifest], has_progressed: bool) -> State:
     finished, evicted = condition(workload, "Finished"), condition(workload, "Evicted")
     if finished and finished["reason"] in ("Succeeded", "Failed", "FailedToStart"):
         phase = Phase.SUCCEEDED if finished["reason"] == "Succeeded" else Phase.FAILED
@@ -92,7 +100,8 @@ def _state(workload: Manifest, live: Sequence[Manifest]) -> State:
         timed_out = evicted is not None and "MaximumExecutionTime" in evicted["reason"]
         return State(Phase.FAILED, "It reached its time limit in Kueue.") if timed_out else State(Phase.EVICTED)
     starting = [pod for pod in live if pod["status"].get("phase") != "Running"]
-    if live and not starting:
-        return State(Phase.RUNNING)  # however many there are: a JobSet may run its stages in turn
+    # However many there are: a JobSet may run its stages in turn, and a sweep always has some pod starting.
+    if len(live) > len(starting) and (has_progressed or not starting):
+        return State(Phase.RUNNING)
     causes = (annotation(workload, WAITING), *map(obstacle, starting))
     return State(Phase.PENDING, next(filter(None, causes), "" if live else "Waiting for its pods to be created."))

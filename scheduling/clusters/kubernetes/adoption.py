@@ -5,7 +5,7 @@ The job is its author's: Fairway changes only its queue label, its Workload and 
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
 from scheduling.clusters.kubernetes import pod_sets
@@ -30,6 +30,7 @@ from scheduling.manifests.desired import RunRef, Source, Workload
 from scheduling.manifests.names import (
     ACTIVATED,
     ADOPTED,
+    DEACTIVATED,
     GPU,
     HOSTNAME,
     JOB,
@@ -44,7 +45,8 @@ from scheduling.manifests.names import (
 from scheduling.manifests.workload import ALWAYS_TOLERATED
 
 DEACTIVATE = {"spec": {"active": False}}
-NO_NOTES = dict.fromkeys((ACTIVATED, REFUSED, WAITING))
+KUEUES_TURN = timedelta(seconds=30)  # a job that it has not suspended by then has its pods deleted
+NO_NOTES = dict.fromkeys((ACTIVATED, DEACTIVATED, REFUSED, WAITING))
 
 
 class KueueIntake:
@@ -61,7 +63,7 @@ class KueueIntake:
 
     def turn_away(self, source: Source, message: str) -> None:
         workload = _find(self._api, source)
-        if workload and is_submission(workload):
+        if workload and not (annotation(workload, TURNED_AWAY) or condition(workload, "Finished")):
             with suppress(Refused):
                 self._api.patch(workload, {"metadata": {"annotations": {TURNED_AWAY: message}}, **DEACTIVATE})
                 self._api.create(_event(workload, message))
@@ -152,9 +154,15 @@ def stop_adopted(api: Api, owner: str, ref: RunRef, grace_s: int) -> None:
     run = f"{ADOPTED}={owner},{RUN}={ref.key}"
     workloads = list(api.list(WORKLOADS, ref.namespace, labels=run))
     unfinished = [found for found in workloads if not (condition(found, "Finished") or is_deleting(found))]
-    for workload in filter(is_active, unfinished):
-        api.patch(workload, DEACTIVATE)
-    is_kueues_turn = any(is_active(found) or condition(found, "QuotaReserved") for found in unfinished)
+    now = datetime.now(UTC)
+    for workload in unfinished:
+        if is_active(workload) or not annotation(workload, DEACTIVATED):
+            api.patch(workload, {"metadata": {"annotations": {DEACTIVATED: timestamp(now)}}, **DEACTIVATE})
+    is_kueues_turn = any(
+        (is_active(found) or condition(found, "QuotaReserved"))
+        and (annotation(found, DEACTIVATED) or timestamp(now)) > timestamp(now - KUEUES_TURN)
+        for found in unfinished
+    )
     pods = [pod for pod in api.list(PODS, ref.namespace, labels=run) if not has_ended(pod)]
     for pod in pods:
         if (is_deleting(pod) or not is_kueues_turn) and (grace := grace_to_send(pod, grace_s)):

@@ -70,8 +70,7 @@ class Connection:
     ) -> Manifest:
         response = self._send(method, path, query, body, content_type, self._config.timeout_s)
         with self._reaching():
-            answer: Manifest = json.loads(response.data)
-        return answer
+            return _parsed(response.data)
 
     def text(self, path: str, query: Mapping[str, str], timeout_s: float) -> str:
         response = self._send("GET", path, query, None, JSON, timeout_s)
@@ -85,7 +84,7 @@ class Connection:
     def _lines(self, response: Any) -> Iterator[Manifest]:
         try:
             with self._reaching():
-                yield from map(json.loads, response)
+                yield from map(_parsed, response)
         finally:
             response.close()
 
@@ -147,6 +146,12 @@ class Connection:
             raise ClusterUnavailable(f"{what} is missing or unusable ({type(error).__name__}).") from None
 
 
+def _parsed(data: bytes) -> Manifest:
+    """Anyone can put a NUL in an object's text, and PostgreSQL stores none."""
+    parsed: Manifest = json.loads(data.replace(rb"\u0000", rb"\ufffd"))
+    return parsed
+
+
 def failure_of(status: int, message: str) -> Exception:
     server_fault = status >= HTTPStatus.INTERNAL_SERVER_ERROR and SCHEMA_MISMATCH not in message
     if MISSING_RIGHTS.search(message):
@@ -158,7 +163,7 @@ def failure_of(status: int, message: str) -> Exception:
 
 def _failure(status: int, data: bytes, path: str) -> Exception:
     try:
-        return failure_of(status, str(json.loads(data)["message"]))
+        return failure_of(status, str(_parsed(data)["message"]))
     except (ValueError, KeyError, TypeError):
         if status == HTTPStatus.NOT_FOUND:
             return NotFound(f"The cluster does not serve {path}.")

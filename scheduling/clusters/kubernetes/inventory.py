@@ -16,6 +16,7 @@ from scheduling.manifests.workload import ALWAYS_TOLERATED
 
 Amounts = Counter[str]  # by resource: CPU in thousandths, the others in their own unit
 
+LARGEST = Decimal(2**53)  # Kubernetes accepts 1e5000
 SCALES = {GPU: 1, "cpu": 1000, "memory": 1, "pods": 1}
 
 
@@ -30,6 +31,7 @@ def hostname(node: Manifest) -> str:
 
 def observed_node(node: Manifest, external: Amounts, config: KubernetesConfig) -> ObservedNode:
     allocatable = _amounts(node["status"].get("allocatable", {}))
+    external = external & allocatable
     repelling = {taint["key"] for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"}
     return ObservedNode(
         name=node["metadata"]["name"],
@@ -67,7 +69,8 @@ def pod_requests(spec: Manifest) -> Amounts:
             start_up |= sidecars + _requests(container)
     steady = sum(map(_requests, spec["containers"]), sidecars)
     pod_level = _requests(spec)  # where given, it is at least what the containers ask for
-    return (start_up | steady | pod_level) + _amounts(spec.get("overhead", {})) + Counter(pods=1)
+    total = (start_up | steady | pod_level) + _amounts(spec.get("overhead", {})) + Counter(pods=1)
+    return total & Counter(dict.fromkeys(total, int(LARGEST)))
 
 
 def _requests(holder: Manifest) -> Amounts:
@@ -86,7 +89,7 @@ def wants_only_whole_gpus(spec: Manifest) -> bool:
 
 def main_container(spec: Manifest) -> Manifest:
     """The first that has a GPU, or else the first."""
-    containers: list[Manifest] = spec["containers"]
+    containers: list[Manifest] = spec["containers"] or [{}]
     return next((found for found in containers if _accelerators({"containers": [found]})), containers[0])
 
 
@@ -115,4 +118,4 @@ def _amounts(quantities: Mapping[str, str]) -> Amounts:
 @lru_cache(maxsize=4096)
 def scaled(quantity: str | int, scale: int) -> int:
     amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
-    return math.ceil(amount * scale)
+    return math.ceil(min(min(amount, LARGEST) * scale, LARGEST))

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from scheduling.clusters.base import Observation, ObservedRun, Stray
+from scheduling.clusters.base import Observation, ObservedRun, Phase, Stray
 from scheduling.clusters.kubernetes import inventory
 from scheduling.clusters.kubernetes.adopted_runs import adopted_runs, within_admission
 from scheduling.clusters.kubernetes.config import KubernetesConfig
@@ -23,9 +24,10 @@ from scheduling.clusters.kubernetes.runs import observed_runs
 from scheduling.clusters.kubernetes.submissions import submissions
 from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests.desired import RunRef
-from scheduling.manifests.names import ADOPTED, GPU, OWNER, RUN, Manifest
+from scheduling.manifests.names import ADOPTED, GPU, OWNER, RUN, Manifest, timestamp
 
 STRAY_PREFIX = "pod-"
+LEAVING_WITHIN = timedelta(minutes=1)
 RESOURCES = {GPU: "gpus", "cpu": "cpu", "memory": "memory", "pods": "pods"}
 
 
@@ -35,7 +37,7 @@ class Reading:
     def __init__(self, view: View, config: KubernetesConfig) -> None:
         self.view, self.config, owner = view, config, config.owner
         self.own_pods = [pod for pod in view.pods if label(pod, OWNER) == owner]
-        self.adopted_pods = [pod for pod in view.pods if label(pod, ADOPTED) == owner and not has_ended(pod)]
+        self.adopted_pods = [pod for pod in view.pods if label(pod, ADOPTED) == owner]
         self.adopted = [found for found in view.workloads if label(found, ADOPTED) == owner]
         portal_runs, _ = observed_runs(view.jobs, self.own_pods, owner)
         self.runs: dict[str, ObservedRun] = (
@@ -43,7 +45,9 @@ class Reading:
         )
 
     def observation(self, quotas: Iterable[Manifest]) -> Observation:
-        accounted = {uid(pod) for pod in self._stray_pods if not is_deleting(pod)} | self._in_runs
+        # A stray is charged instead, unless it is about to go.
+        passing = {uid(pod) for pod in self._stray_pods if self._is_leaving(pod) and not self._is_run_over(pod)}
+        accounted = (self._in_runs | set(map(uid, self._stray_pods))) - passing
         others = [pod for pod in self.view.pods if uid(pod) not in accounted]
         external = inventory.usage_by_node(others)
         gpu_nodes = [node for node in self.view.nodes if inventory.is_gpu_node(node, self.config)]
@@ -69,8 +73,16 @@ class Reading:
                 memory_bytes=asked["memory"],
                 since=changed_at(bound) if (bound := condition(pod, "PodScheduled")) else None,
                 claims_run=label(pod, RUN),
-                leaving=is_deleting(pod),
+                leaving=self._is_leaving(pod),
             )
+
+    def _is_leaving(self, pod: Manifest) -> bool:
+        """Whoever deletes a pod can give it months of grace."""
+        soon = timestamp(datetime.now(UTC) + LEAVING_WITHIN)
+        return is_deleting(pod) and (pod["metadata"]["deletionTimestamp"] <= soon or self._is_run_over(pod))
+
+    def _is_run_over(self, pod: Manifest) -> bool:
+        return uid(pod) in self._in_runs and self.runs[label(pod, RUN)].phase is Phase.DELETED
 
     @cached_property
     def _in_runs(self) -> set[str]:

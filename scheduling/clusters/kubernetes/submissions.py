@@ -9,33 +9,67 @@ from scheduling.clusters.base import Submission
 from scheduling.clusters.kubernetes import inventory, pod_sets
 from scheduling.clusters.kubernetes.api import ADOPTABLE
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.objects import annotation, condition, is_active, is_deleting, label, owners, uid
+from scheduling.clusters.kubernetes.objects import (
+    annotation,
+    condition,
+    created,
+    has_ended,
+    is_active,
+    is_deleting,
+    label,
+    owners,
+    uid,
+)
 from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests import kueue
 from scheduling.manifests.desired import Source
-from scheduling.manifests.names import GATE, GPU, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+from scheduling.manifests.names import GATE, GPU, HOSTNAME, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 KINDS = {(kind.api_version, kind.name) for kind in ADOPTABLE}
 
 
 def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig) -> Iterator[Submission]:
     unfit: dict[str, frozenset[str]] = {}  # by what the pods ask of a node, which most jobs share
     for workload in view.workloads:
-        since = view.guarded.get(workload["metadata"]["namespace"])
-        if since and is_submission(workload, since):
-            specs = [found["template"]["spec"] for found in pod_sets.gpu_sets(workload)]
-            key = repr([(spec.get("nodeSelector"), spec.get("affinity")) for spec in specs])
-            if key not in unfit:
-                unfit[key] = _unfit_models(specs, nodes, config.model_label)
-            yield _submission(workload, unfit[key])
+        try:
+            if (
+                workload["metadata"]["namespace"] in view.guarded
+                and is_submission(workload)
+                and not _is_inherited(workload, view)
+            ):
+                specs = [found["template"]["spec"] for found in pod_sets.gpu_sets(workload)]
+                key = repr([(spec.get("nodeSelector"), spec.get("affinity")) for spec in specs])
+                if key not in unfit:
+                    unfit[key] = _unfit_models(specs, nodes, config.model_label)
+                yield _submission(workload, unfit[key])
+        except (LookupError, TypeError, ValueError, ArithmeticError) as fault:
+            # Nothing checks an operator's templates as a pod is checked, and one odd job must not halt the rest.
+            problem = f"Fairway cannot read its pod templates ({type(fault).__name__})."
+            yield Submission(_source(workload), "", 1, 1, 0, 0, problem=problem)
 
 
-def is_submission(workload: Manifest, guarded_since: str = "") -> bool:
-    """Not if it is over, is the portal's own, or was running before Fairway came."""
+def _is_inherited(workload: Manifest, view: View) -> bool:
+    """It was admitted before Fairway came, and a pod from then still runs. Later pods would be refused."""
+    meta, reserved = workload["metadata"], condition(workload, "QuotaReserved")
+    since = view.guarded[meta["namespace"]]
+    if not reserved or reserved["lastTransitionTime"] >= since or label(workload, RUN):
+        return False
+    return any(
+        created(pod) < since
+        and not has_ended(pod)
+        and annotation(pod, kueue.WORKLOAD_ANNOTATION) in ("", meta["name"])
+        and inventory.wants_accelerators(pod["spec"])
+        for pod in view.pods
+        if pod["metadata"]["namespace"] == meta["namespace"]
+    )
+
+
+def is_submission(workload: Manifest) -> bool:
+    """Not if it is over, wants no GPU, or is the portal's own."""
     if is_deleting(workload) or condition(workload, "Finished") or annotation(workload, TURNED_AWAY):
         return False
-    reserved, sets = condition(workload, "QuotaReserved"), pod_sets.gpu_sets(workload)
-    if not sets or (reserved and reserved["lastTransitionTime"] < guarded_since and not label(workload, RUN)):
+    if not (sets := pod_sets.gpu_sets(workload)):
         return False
     gated = {"name": GATE} in sets[0]["template"]["spec"].get("schedulingGates", ())
     return not (gated and any(owner["name"].startswith("run-") for owner in owners(workload)))
@@ -49,14 +83,13 @@ def is_loose(workload: Manifest) -> bool:
 
 
 def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
-    meta, spec, sets = workload["metadata"], workload["spec"], pod_sets.gpu_sets(workload)
-    owner = next(iter(owners(workload)), {"kind": "Workload", "name": meta["name"]})
+    spec, sets = workload["spec"], pod_sets.gpu_sets(workload)
     template = sets[0]["template"]
     marks = {"metadata": template.get("metadata") or {}}
     largest: inventory.Amounts = reduce(or_, map(pod_sets.requests, sets), Counter())
     tolerated = [{t.get("key") for t in found["template"]["spec"].get("tolerations", ())} for found in sets]
     return Submission(
-        source=Source(meta["namespace"], owner["kind"], owner["name"], meta["name"], uid(workload)),
+        source=_source(workload),
         image=inventory.main_container(template["spec"]).get("image", ""),
         workers=sum(map(pod_sets.count, sets)),
         gpus=largest[GPU],
@@ -68,14 +101,32 @@ def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
         level=annotation(marks, TOPOLOGY),
         tolerations=tuple(sorted(filter(None, set.intersection(*tolerated)))),
         time_limit_s=spec.get("maximumExecutionTimeSeconds"),
-        problem=_problem(owner, sets),
+        exclusive=any(_pod_terms(found, "podAntiAffinity") for found in sets) and sum(map(pod_sets.count, sets)) > 1,
+        is_uneven=len({pod_sets.requests(found)[GPU] for found in sets}) > 1,
+        problem=_problem(_owner(workload), sets),
         is_loose=is_loose(workload),
     )
+
+
+def _owner(workload: Manifest) -> Manifest:
+    return next(iter(owners(workload)), {"kind": "Workload", "name": workload["metadata"]["name"]})
+
+
+def _source(workload: Manifest) -> Source:
+    meta, owner = workload["metadata"], _owner(workload)
+    return Source(meta["namespace"], owner["kind"], owner["name"], meta["name"], uid(workload))
+
+
+def _pod_terms(pod_set: Manifest, kind: str) -> list[Manifest]:
+    return list(pod_set["template"]["spec"].get("affinity", {}).get(kind, {}).get(REQUIRED, ()))
 
 
 def _problem(owner: Manifest, sets: Sequence[Manifest]) -> str:
     if (owner.get("apiVersion"), owner["kind"]) not in KINDS:
         return f"Fairway schedules {', '.join(kind.name for kind in ADOPTABLE)}, and this is a {owner['kind']}."
+    apart = (term["topologyKey"] for found in sets for term in _pod_terms(found, "podAntiAffinity"))
+    if any(_pod_terms(found, "podAffinity") for found in sets) or set(apart) - {HOSTNAME}:
+        return f"Fairway chooses the nodes, so leave out the required pod affinity. To stay in a rack, use {TOPOLOGY}."
     if not all(inventory.wants_only_whole_gpus(found["template"]["spec"]) for found in sets):
         return f"Fairway gives out whole GPUs only: ask for {GPU}."
     return ""
@@ -88,7 +139,7 @@ def _unfit_models(specs: Sequence[Manifest], nodes: Sequence[Manifest], model_la
 
 def _accepts(spec: Manifest, node: Manifest) -> bool:
     labels = node["metadata"].get("labels", {})
-    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
     terms = required["nodeSelectorTerms"] if required else [{}]
     return spec.get("nodeSelector", {}).items() <= labels.items() and any(
         not term.get("matchFields")

@@ -68,7 +68,7 @@ class TenancySync:
         before = current = self.held.current(manifest)
         if current and needs_replacing(current, manifest):
             self.held.delete(current)  # what runs keeps its priority and its quota, and what starts waits a moment
-        if as_wanted(current, manifest) != manifest:
+        if current is None or as_wanted(current, manifest) != manifest:
             if current and kind in holdings.EXACT:  # applying would keep what others have added
                 self.api.patch(current, [{"op": "replace", "path": "/spec", "value": manifest["spec"]}], JSON_PATCH)
             current = self.held.of(kind)[address(manifest)] = self.api.apply(manifest)
