@@ -26,8 +26,8 @@ def admin(world, monkeypatch, tmp_path):
 def test_apply_prints_what_changed(admin):
     assert admin("apply", "-", stdin=RAISE_VISION).stdout.splitlines() == [
         "quota.update vision in h100: guaranteed 8 -> 12, limit 32 -> null",
-        "tenant.create robots: kind team, namespace team-robots, default_cpu 1, default_memory 2Gi, drain_protected 80, "
-        "pod_security baseline",
+        "tenant.create robots: kind team, namespace team-robots, default_cpu 1, default_memory 2Gi, "
+        "drain_protected 80, pod_security baseline",
         "2 changes made.",
     ]
     assert admin("apply", "-", stdin=RAISE_VISION).stdout == "Nothing to change.\n"
