@@ -6,6 +6,9 @@ UV := uv==0.13.15
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 CHROMIUM := $(or $(FAIRWAY_TEST_CHROMIUM),$(shell command -v chromium chromium-browser google-chrome))
 
+# uv installs no bytecode, so with this set every Python that starts would compile Django again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
