@@ -12,6 +12,7 @@ from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 
 REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=1), timedelta(seconds=20)
+APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
 
 
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
@@ -25,18 +26,15 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
     if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
         return
     complaints = backend.apply_tenancy(tenancy)
+    applied = {
+        (tenant_id, pool_id, quota.guaranteed, quota.limit, complaints.get(tenants[tenant_id].name, ""))
+        for (tenant_id, pool_id), quota in quotas.items()
+    }
     with lease.writing():
-        AppliedQuota.objects.filter(pool__in=pools).delete()
-        AppliedQuota.objects.bulk_create(
-            AppliedQuota(
-                tenant_id=tenant_id,
-                pool_id=pool_id,
-                guaranteed=quota.guaranteed,
-                limit=quota.limit,
-                error=complaints.get(tenants[tenant_id].name, ""),
-            )
-            for (tenant_id, pool_id), quota in quotas.items()
-        )
+        stored = AppliedQuota.objects.filter(pool__in=pools)
+        if applied != set(stored.values_list(*APPLIED)):
+            stored.delete()
+            AppliedQuota.objects.bulk_create(AppliedQuota(**dict(zip(APPLIED, row, strict=True))) for row in applied)
         lease.renew(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY))
 
 

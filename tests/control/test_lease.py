@@ -66,4 +66,4 @@ def test_an_idle_cycle_writes_only_its_status_row(rig, django_assert_max_num_que
 
     writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
     assert writes
-    assert all(sql.startswith('UPDATE "scheduling_clusterstatus"') for sql in writes)
+    assert [sql for sql in writes if not sql.startswith('UPDATE "scheduling_clusterstatus"')] == []

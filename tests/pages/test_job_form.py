@@ -45,6 +45,11 @@ def test_every_field_reaches_the_job(world, visit):
         "retries": "2",
         "exclusive": "on",
         "movable": [],
+        "kind": "service",
+        "ports": "8000, 9090",
+        "scratch": "20Gi",
+        "secrets.name": ["wandb"],
+        "pull_secrets": "registry",
     }
     page = visit("member").fill(NEW, typed)
     assert JobSpec(Job.objects.get()).data == LEAST | {
@@ -66,6 +71,11 @@ def test_every_field_reaches_the_job(world, visit):
         "retries": 2,
         "exclusive": True,
         "movable": False,
+        "kind": "service",
+        "ports": [8000, 9090],
+        "scratch": "20Gi",
+        "secrets": [{"name": "wandb"}],
+        "pull_secrets": ["registry"],
     }
     assert "Labels items=3" in page.text
 
