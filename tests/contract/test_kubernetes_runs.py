@@ -248,7 +248,11 @@ def test_another_portal_cannot_see_stop_or_join_our_runs(cluster):
 def test_a_job_starts_only_once_kueue_has_reserved_and_fairway_has_answered(cluster):
     gang = workload(cluster.nodes[0])
     cluster.backend.launch(gang)
-    (reserved,) = eventually(lambda: [w for w in cluster.client.list("workloads") if is_true(w, "QuotaReserved")])
+
+    def is_reserved(found):  # Kueue lists the checks in a write of their own
+        return is_true(found, "QuotaReserved") and found["status"].get("admissionChecks")
+
+    (reserved,) = eventually(lambda: list(filter(is_reserved, cluster.client.list("workloads"))))
     assert [check["state"] for check in reserved["status"]["admissionChecks"]] == ["Pending"]
     assert cluster.pods(gang) == []
 
