@@ -9,6 +9,7 @@ from scheduling.models.cluster import (
     SimulatedState,
 )
 from scheduling.models.job import Hold, Job, JobEvent
+from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
 
 __all__ = [
     "AppliedQuota",
@@ -17,7 +18,10 @@ __all__ = [
     "ClusterReport",
     "ClusterStatus",
     "FailedSave",
+    "GpuFault",
+    "GpuUse",
     "Hold",
+    "HourlyUse",
     "ImageBackoff",
     "Job",
     "JobEvent",
@@ -25,4 +29,6 @@ __all__ = [
     "Maintenance",
     "Node",
     "SimulatedState",
+    "Tally",
+    "TelemetryStatus",
 ]

@@ -5,8 +5,10 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from scheduling.models.job import Job
 from tenants.actor import TenantOwned
+from tenants.devices import WHOLE, noun_for, tidy
 from tenants.models import Pool, Tenant
 
+CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())
 TOKEN_PREFIX = "fwa_"
 SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
@@ -41,9 +43,11 @@ class Attempt(models.Model):
         DELETED = "deleted", "Deleted outside the portal"
         UNPULLABLE = "unpullable", "Could not pull its image"
         UNAUTHORIZED = "unauthorized", "Ran without a place"
+        IDLE = "idle", "Left its GPUs idle"
+        GPU_FAULT = "gpu_fault", "Lost a GPU"
 
     # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
-    INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED)
+    INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED, Outcome.GPU_FAULT)
 
     class Reason(models.TextChoices):
         RECLAIM = "reclaim"
@@ -57,7 +61,9 @@ class Attempt(models.Model):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
     nodes = models.JSONField()  # by rank
-    gpus = models.PositiveIntegerField()  # of the whole gang
+    gpus = models.PositiveIntegerField()  # of the whole gang; slices, if `device` is set
+    device = models.CharField(max_length=20, blank=True)
+    device_units = models.PositiveIntegerField(default=WHOLE)  # the cost of each
     resumed_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="+")
     backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
@@ -98,6 +104,14 @@ class Attempt(models.Model):
         return self.run_key or f"r{self.pk}"
 
     @property
+    def charged_gpus(self) -> float:
+        return tidy(self.gpus * self.device_units / WHOLE)
+
+    @property
+    def size(self) -> str:
+        return f"{self.gpus} {noun_for(self.device, self.gpus)}"
+
+    @property
     def is_launched(self) -> bool:
         return bool(self.launched_at or self.seen_at)
 
@@ -113,7 +127,7 @@ class Attempt(models.Model):
 
     @property
     def lost_gpu_seconds(self) -> float:
-        return self.lost_s * self.gpus
+        return self.lost_s * self.gpus * self.device_units / WHOLE
 
     def exit_grace_s(self, now: datetime) -> int:
         """From the signal to the kill: what is left of its grace."""

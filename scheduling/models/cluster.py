@@ -16,6 +16,7 @@ class ClusterStatus(models.Model):
     lease_until = models.DateTimeField(null=True)
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
+    cycle_s = models.FloatField(null=True)  # how long the latest one took
     swept_at = models.DateTimeField(null=True)  # the engine's last slow search
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
     metered_at = models.DateTimeField(null=True)
@@ -79,7 +80,12 @@ class Node(models.Model):
     cordoned = models.BooleanField(default=False)
     down_since = models.DateTimeField(null=True)  # not ready, or gone from the cluster
     stuck_run = models.CharField(max_length=63, blank=True)  # quarantined until this attempt's pod is gone
+    has_fault = models.BooleanField(default=False)  # a fatal XID that no admin has cleared
     external_gpus = models.PositiveIntegerField(default=0)
+    slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
+    external_slices = models.JSONField(default=dict)
+    split_cards = models.PositiveIntegerField(default=0)  # that those are cut from
+    card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
     external_pods = models.PositiveIntegerField(default=0)
@@ -92,8 +98,12 @@ class Node(models.Model):
         return self.name
 
     @property
+    def cards(self) -> int:
+        return self.gpus + self.split_cards
+
+    @property
     def is_schedulable(self) -> bool:
-        return not (self.cordoned or self.down_since or self.stuck_run)
+        return not (self.cordoned or self.down_since or self.stuck_run or self.has_fault)
 
 
 class MaintenanceQuerySet(models.QuerySet["Maintenance"]):

@@ -1,7 +1,10 @@
 from django.db import models
 
 from tenants.actor import TenantOwned
+from tenants.devices import SHARED, WHOLE, noun_for, tidy
 from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
+
+INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
 
 
 class JobQuerySet(TenantOwned["Job"]):
@@ -51,6 +54,11 @@ class Job(models.Model):
     command = models.JSONField(default=list)
     workers = models.PositiveIntegerField(default=1)
     gpus = models.PositiveIntegerField()
+    # At most one of these three is set, and then `gpus` counts slices.
+    mig = models.CharField(max_length=20, blank=True)
+    gpu_memory_bytes = models.BigIntegerField(null=True)
+    shared = models.BooleanField(default=False)
+    device_units = models.PositiveIntegerField(default=WHOLE)  # what each was expected to cost when it was submitted
     cpu_millis = models.BigIntegerField(default=1000)
     memory_bytes = models.BigIntegerField(default=2 * 2**30)
     topology = models.JSONField(null=True)  # level, required
@@ -67,6 +75,7 @@ class Job(models.Model):
     retries = models.PositiveIntegerField(default=0)
     exclusive = models.BooleanField(default=False)
     movable = models.BooleanField(default=True)
+    idle_exemption = models.CharField(max_length=200, blank=True)  # an admin's reason to let it sit idle
 
     state = models.CharField(max_length=20, choices=State, default=State.WAITING)
     message = models.TextField(blank=True)  # why it failed or was cancelled
@@ -101,6 +110,27 @@ class Job(models.Model):
         return self.workers * self.gpus
 
     @property
+    def wants_slices(self) -> bool:
+        return bool(self.mig or self.shared or self.gpu_memory_bytes)
+
+    @property
+    def charged_gpus(self) -> float:
+        return tidy(self.total_gpus * self.device_units / WHOLE)
+
+    @property
+    def device(self) -> str:
+        """As far as it is known before the job starts."""
+        return SHARED if self.shared else self.mig
+
+    @property
+    def size(self) -> str:
+        """Such as `8 GPUs` or `1 1g.10gb slice`."""
+        noun = (
+            "slice" + "s" * (self.total_gpus != 1) if self.gpu_memory_bytes else noun_for(self.device, self.total_gpus)
+        )
+        return f"{self.total_gpus} {noun}"
+
+    @property
     def is_adopted(self) -> bool:
         return self.origin == self.Origin.KUBECTL
 
@@ -114,6 +144,12 @@ class Job(models.Model):
         return self.state not in self.UNFINISHED
 
     @property
+    def idle_timeout_s(self) -> int | None:
+        if self.idle_exemption:
+            return None
+        return self.tier.idle_timeout_s or (INTERACTIVE_IDLE_TIMEOUT_S if self.kind == self.Kind.INTERACTIVE else None)
+
+    @property
     def saves_on_notice(self) -> bool:
         return bool(self.checkpoint and self.checkpoint["on_notice"])
 
@@ -124,6 +160,7 @@ class Hold(models.Model):
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="hold")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
     nodes = models.JSONField()  # by rank
+    device = models.CharField(max_length=20, blank=True)
     since = models.DateTimeField()
 
     def __str__(self) -> str:

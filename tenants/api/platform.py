@@ -41,12 +41,13 @@ class Shared(Declared):
 
 
 class ClusterSerializer(ClusterSpec):
-    """`kubeconfig` and `context` are shown to admins only."""
+    """`kubeconfig`, `context` and the `prometheus_` fields are shown to admins only."""
 
     def to_representation(self, instance: Cluster) -> dict[str, Any]:
         written: dict[str, Any] = super().to_representation(instance)
         if not self.context["view"].actor.is_admin:
             del written["kubeconfig"], written["context"]
+            del written["prometheus_url"], written["prometheus_token_file"], written["prometheus_selector"]
         return written
 
 

@@ -12,9 +12,15 @@ class ClusterForm(SpecForm):
         "Cluster": ("name", "backend"),
         "Simulated fleet": ("fleet",),
         "Kubernetes": ("queueing", "queueing_namespace", "kubeconfig", "context", "model_label", "launch_rate"),
+        "Telemetry": ("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         "Topology": ("topology",),
     }
-    labels = {"fleet": "Node groups", "topology": "Levels", "model_label": "GPU model label"}
+    labels = {
+        "fleet": "Node groups",
+        "topology": "Levels",
+        "model_label": "GPU model label",
+        "prometheus_url": "Prometheus URL",
+    }
     hints = {
         "name": NAME_HINT,
         "backend": "A simulated cluster needs no hardware, and runs no real program.",
@@ -48,4 +54,6 @@ class TierForm(SpecForm):
         "grace": "The time to save after a notice, such as 5m.",
         "min_run": "How long a job is spared after it starts, unless a reclaim needs it.",
         "max_run": "Of each attempt; no limit if empty.",
+        "idle_timeout": "A job whose GPUs are idle for this long is warned, and then stopped. "
+        "If empty, only interactive jobs are, after 2h.",
     }

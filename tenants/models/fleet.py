@@ -39,6 +39,13 @@ class Cluster(Named):
     model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
     topology = models.JSONField(default=default_topology, help_text="Levels and their node labels, widest first.")
     fleet = models.JSONField(default=list, help_text="The nodes of a simulated cluster.")
+    prometheus_url = models.CharField(max_length=500, blank=True, help_text="Of a Prometheus that scrapes DCGM.")
+    prometheus_token_file = models.CharField(
+        max_length=500, blank=True, help_text="A path on the workers, of a file that holds its bearer token."
+    )
+    prometheus_selector = models.CharField(
+        max_length=500, blank=True, help_text='Picks this cluster from others there, such as cluster="lab".'
+    )
 
     @property
     def is_simulated(self) -> bool:
@@ -47,6 +54,10 @@ class Cluster(Named):
     @property
     def is_managed(self) -> bool:
         return self.mode == self.Mode.MANAGE
+
+    @property
+    def has_telemetry(self) -> bool:
+        return self.is_simulated or bool(self.prometheus_url)
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -64,6 +75,13 @@ class Pool(Named):
     moves = models.BooleanField(default=True, help_text="Jobs that checkpoint may be moved to open nodes and racks.")
     fair_share_preemption = models.BooleanField(
         default=False, help_text="A borrower may be stopped for a team that has borrowed less."
+    )
+    mixes_teams = models.BooleanField(
+        default=False,
+        help_text="Teams may share a time-sliced node, where nothing keeps them out of each other's GPU memory.",
+    )
+    idle_bars_borrowing = models.BooleanField(
+        default=False, help_text="A team cannot borrow while one of its jobs here leaves its GPUs idle."
     )
     found_gpus = models.PositiveIntegerField(null=True, editable=False)  # None until the cluster has been seen
 

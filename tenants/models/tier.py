@@ -14,6 +14,7 @@ class Tier(Named):
     grace_s = models.PositiveIntegerField(default=300)
     min_run_s = models.PositiveIntegerField(default=600)
     max_run_s = models.PositiveIntegerField(null=True, blank=True)
+    idle_timeout_s = models.PositiveIntegerField(null=True, blank=True)
 
     class Meta(Named.Meta):
         ordering = ["-priority", "name"]

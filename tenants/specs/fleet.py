@@ -1,10 +1,14 @@
+import re
+from collections import Counter
 from typing import Any
 
 from rest_framework import serializers
 
+from tenants.devices import MOST_REPLICAS, card_of, why_illegal
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import dns_label
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.specs.prometheus import check_selector, check_token_file, check_url
 from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
@@ -39,6 +43,18 @@ class Levels(serializers.ListField):
         return super().to_internal_value(levels_of(data) if isinstance(data, str) else data)
 
 
+class Mix(serializers.DictField):
+    """How many of each MIG profile one card holds. As text: `3g.40gb + 4 x 1g.10gb`."""
+
+    child = serializers.IntegerField(min_value=1, max_value=7)
+
+    def to_internal_value(self, data: Any) -> dict[str, int]:
+        if isinstance(data, str):
+            terms = re.findall(r"(?:(\d+)\s*[x×]\s*)?(\d+g\.\d+gb(?:\+me)?)|[^\s+,]+", data[:200])
+            data = Counter(name or "?" for count, name in terms for _ in range(min(int(count or 1), 99)))
+        return dict(super().to_internal_value(data))
+
+
 class NodeGroupSpec(Strict):
     model = label_value()
     nodes = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES)
@@ -47,6 +63,15 @@ class NodeGroupSpec(Strict):
     racks_per_block = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=4)
     cpu = Cpu(source="cpu_millis", required=False, help_text="Per node; 16 for each GPU if absent.")
     memory = Bytes(source="memory_bytes", required=False, help_text="Per node; 128Gi for each GPU if absent.")
+    mig = Mix(required=False, help_text="The slices that each card is cut into at first.")
+    time_slices = serializers.IntegerField(min_value=2, max_value=MOST_REPLICAS, required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("mig") and attrs.get("time_slices"):
+            raise serializers.ValidationError({"time_slices": "Give either this or mig."})
+        if attrs.get("mig") and (fault := why_illegal(card_of(attrs["model"]), attrs["mig"])):
+            raise serializers.ValidationError({"mig": fault})
+        return attrs
 
 
 class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
@@ -62,8 +87,13 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         fields = [
             *("name", "backend", "mode", "queueing", "queueing_namespace", "kubeconfig", "context"),
             *("launch_rate", "model_label", "topology", "fleet"),
+            *("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         ]
         extra_kwargs = {"mode": {"help_text": "A new Kubernetes cluster is only observed, if this is absent."}}
+
+    validate_prometheus_url = staticmethod(check_url)
+    validate_prometheus_token_file = staticmethod(check_token_file)
+    validate_prometheus_selector = staticmethod(check_selector)
 
     def validate_kubeconfig(self, path: str) -> str:
         # Pasted here, its credentials would be stored, audited and shown.
@@ -96,7 +126,16 @@ class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
 
     class Meta:
         model = Pool
-        fields = ["name", "cluster", "model", "size", "moves", "fair_share_preemption"]
+        fields = [
+            "name",
+            "cluster",
+            "model",
+            "size",
+            "moves",
+            "fair_share_preemption",
+            "idle_bars_borrowing",
+            "mixes_teams",
+        ]
         validators: list[Any] = []
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -114,10 +153,11 @@ class TierSpec(Strict, serializers.ModelSerializer[Tier]):
     grace = Duration(source="grace_s", required=False, allow_zero=True)
     min_run = Duration(source="min_run_s", required=False, allow_zero=True)
     max_run = Duration(source="max_run_s", required=False, allow_null=True)
+    idle_timeout = Duration(source="idle_timeout_s", required=False, allow_null=True)
 
     class Meta:
         model = Tier
-        fields = ["name", "priority", "preemptible", "can_borrow", "grace", "min_run", "max_run"]
+        fields = ["name", "priority", "preemptible", "can_borrow", "grace", "min_run", "max_run", "idle_timeout"]
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if not attrs.get("preemptible", True) and attrs.setdefault("can_borrow", False):

@@ -1,0 +1,35 @@
+"""Checks on how a cluster names its Prometheus. What passes is stored, audited and shown, so it holds no secret."""
+
+import re
+from urllib.parse import urlsplit
+
+from rest_framework.serializers import ValidationError
+
+MATCHER = r'\s*[A-Za-z_][A-Za-z0-9_]*\s*(=|!=|=~|!~)\s*"([^"\\\n]|\\.)*"\s*'
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if url and not (is_sound and re.fullmatch("[!-~]+", url)):
+        raise ValidationError("Give an address such as http://prometheus.monitoring:9090.")
+    if set(url) & set("@?#"):
+        raise ValidationError("Leave out any user, password or query. A token goes in a file on the workers.")
+    return url.rstrip("/")
+
+
+def check_token_file(path: str) -> str:
+    if path and not (path.startswith("/") and path.isprintable()):
+        raise ValidationError("Give the absolute path of the file on the workers, not its contents.")
+    return path
+
+
+def check_selector(selector: str) -> str:
+    if selector.startswith("{") and selector.endswith("}"):
+        selector = selector[1:-1].strip()
+    if selector and not re.fullmatch(f"{MATCHER}(,{MATCHER})*", selector):
+        raise ValidationError('Give label matchers with commas between them, such as cluster="lab".')
+    return selector
