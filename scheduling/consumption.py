@@ -9,6 +9,7 @@ from django.db.models import Q
 
 from scheduling.engine.tuning import HOUR, Tuning
 from scheduling.models import Attempt, ClusterStatus
+from scheduling.models.attempt import CHARGED_GPUS
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Pool, Tenant
 
@@ -31,7 +32,7 @@ def measure(pools: Sequence[Pool], now: datetime) -> dict[Key, Consumption]:
     spent: dict[Key, float] = defaultdict(float)
     no_quota = Entitlement()
     for team, pool, gpus, start, end, lost_s in recent.values_list(
-        "tenant", "pool", "gpus", "started_at", "ended_at", "lost_s"
+        "tenant", "pool", CHARGED_GPUS, "started_at", "ended_at", "lost_s"
     ):
         # Both are ages, in seconds.
         began = max(0, (now - start).total_seconds())

@@ -1,6 +1,7 @@
 """Rows -> the engine's snapshot."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -9,7 +10,9 @@ from django.db.models import Max
 from scheduling.backoff import held_for_image
 from scheduling.consumption import Consumption, stored
 from scheduling.engine import types
+from scheduling.engine.feasibility import Reason, why_never
 from scheduling.engine.snapshot import Snapshot
+from scheduling.lanes import in_lanes, lane_of, lanes_for, open_at_its_largest, open_lane, split_lane
 from scheduling.models import Attempt, ClusterStatus, FailedSave, Hold, Job, Node
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
@@ -28,7 +31,7 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     rows = unfinished.defer("command", "env", "labels", "volumes", "secrets", "ports").in_bulk()
     for pk, until in held_for_image(cluster, rows.values(), now).items():
         rows[pk].not_before = max(until, rows[pk].not_before or until)
-    jobs = {pk: engine_job(row, (row.tenant_id, row.image) in unreliable) for pk, row in rows.items()}
+    jobs = {pk: engine_job(row, (row.tenant_id, row.image) in unreliable, snapshot) for pk, row in rows.items()}
 
     # Outside a transaction these reads can straddle a write, so what does not match up is left to the next cycle.
     attempts = Attempt.objects.live().filter(pool__in=pools).annotate(saved_at=Max("checkpoints__completed_at"))
@@ -38,10 +41,13 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
             attempt.job = rows[job.id]
             drifting += [job.id] if attempt.may_drift and not attempt.outcome else []
             started_at, saved_at = attempt.started_at.timestamp(), vars(attempt)["saved_at"]
+            lane = open_lane(snapshot, pool_names[attempt.pool_id], attempt.device)
+            if attempt.job.wants_slices and lane not in job.pools:  # the layouts have changed since it started
+                job = jobs[job.id] = replace(job, pools=(*job.pools, lane))
             snapshot.add_run(
                 types.Run(
                     job,
-                    pool_names[attempt.pool_id],
+                    lane,
                     tuple(attempt.nodes),
                     started_at,
                     saved_at=saved_at.timestamp() if saved_at else started_at,
@@ -52,7 +58,9 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     for hold in Hold.objects.filter(pool__in=pools):
         run = snapshot.runs.get(hold.job_id)
         if (job := jobs.get(hold.job_id)) and (run is None or run.stopping):
-            snapshot.add_hold(types.Hold(job, pool_names[hold.pool_id], tuple(hold.nodes), hold.since.timestamp()))
+            lane = open_lane(snapshot, pool_names[hold.pool_id], hold.device)
+            job = replace(job, pools=(*job.pools, lane)) if hold.device and lane not in job.pools else job
+            snapshot.add_hold(types.Hold(job, lane, tuple(hold.nodes), hold.since.timestamp()))
     for job in jobs.values():
         if job.id not in snapshot.runs and job.id not in snapshot.holds:
             snapshot.enqueue(job)
@@ -70,24 +78,24 @@ def _keep_free(snapshot: Snapshot, run: types.Run) -> None:
 
 
 def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
-    """The cluster with no jobs, and each quota at the most that it will be on any date to come."""
+    """The cluster with no jobs and its cards whole, and each quota at the most that it will be on any date to come."""
     pools = list(cluster.pools.all())
     largest = entitlements(now, pools)
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
         for key, later in entitlements(moment, pools).items():
             largest[key] = largest.get(key, Entitlement()).at_least(later)
-    return _empty(cluster, pools, _tenants(pools, largest, {}, {}), now)
+    return _empty(cluster, pools, _tenants(pools, largest, {}, {}), now, uncut=True)
 
 
-def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
-    """A job that has not been saved yet, as in a dry run, has the id 0."""
+def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None = None) -> types.Job:
+    """A job that has not been saved yet, as in a dry run, has the id 0. One for slices needs a snapshot."""
     levels = job.cluster.levels if job.topology else ()
     level = levels.index(job.topology["level"]) if job.topology and job.topology["level"] in levels else None
     return types.Job(
         id=job.pk or 0,
         tenant=job.tenant.name,
         tier=engine_tier(job.tier),
-        pools=tuple(job.pools),
+        pools=lanes_for(job, within) if within else tuple(job.pools),
         workers=job.workers,
         gpus=job.gpus,
         cpu=job.cpu_millis,
@@ -111,37 +119,55 @@ def engine_job(job: Job, failed_to_save: bool = False) -> types.Job:
     )
 
 
+def why_it_never_fits(job: Job, largest: Snapshot) -> Reason | None:
+    """Under any layout of the cards."""
+    open_at_its_largest(largest, job)
+    return why_never(largest, engine_job(job, within=largest))
+
+
 def engine_tier(tier: Tier) -> types.Tier:
     return types.Tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
 
 
-def _empty(cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime) -> Snapshot:
-    settings = [types.Pool(pool.name, pool.moves, pool.fair_share_preemption) for pool in pools]
-    return Snapshot(cluster.levels, settings, _nodes(cluster, pools, now), tenants, now=now.timestamp())
+def _empty(
+    cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime, *, uncut: bool = False
+) -> Snapshot:
+    settings = {
+        pool.name: types.Pool(
+            pool.name, pool.moves, pool.fair_share_preemption, pool.model, one_tenant_a_node=not pool.mixes_teams
+        )
+        for pool in pools
+    }
+    nodes = []
+    for node, row in _nodes(cluster, pools, now):
+        whole = (
+            replace(node, capacity=replace(node.capacity, gpus=row.cards), split=0) if uncut and row.slices else node
+        )
+        nodes += [whole] if uncut else [whole, *in_lanes(node, row)]
+    lanes = [lane_of(settings[pool], device) for pool, device in {split_lane(node.pool) for node in nodes} if device]
+    return Snapshot(cluster.levels, [*settings.values(), *lanes], nodes, tenants, now=now.timestamp())
 
 
-def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> list[types.Node]:
+def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple[types.Node, Node]]:
     pool_of = {pool.model: pool.name for pool in pools}
     depth, planned = len(cluster.levels), list(cluster.maintenance.unexpired(now))
-    return [
-        types.Node(
-            node.name,
-            pool_of[node.model],
-            types.Resources(node.gpus, node.cpu_millis, node.memory_bytes, node.pods),
-            (*node.domains, *[""] * depth)[:depth],  # the levels may have changed since it was seen
-            types.Resources(
-                node.external_gpus, node.external_cpu_millis, node.external_memory_bytes, node.external_pods
-            ),
-            schedulable=node.is_schedulable,
-            taints=frozenset(node.taints),
+    for row in Node.objects.filter(cluster=cluster, model__in=pool_of):
+        node = types.Node(
+            row.name,
+            pool_of[row.model],
+            types.Resources(row.gpus, row.cpu_millis, row.memory_bytes, row.pods),
+            (*row.domains, *[""] * depth)[:depth],  # the levels may have changed since it was seen
+            types.Resources(row.external_gpus, row.external_cpu_millis, row.external_memory_bytes, row.external_pods),
+            schedulable=row.is_schedulable,
+            taints=frozenset(row.taints),
             maintenance=tuple(
                 types.Window(window.starts_at.timestamp(), window.ends_at.timestamp())
                 for window in planned
-                if window.covers(node, pool_of[node.model])
+                if window.covers(row, pool_of[row.model])
             ),
+            split=row.split_cards,
         )
-        for node in Node.objects.filter(cluster=cluster, model__in=pool_of)
-    ]
+        yield node, row
 
 
 def _tenants(

@@ -143,7 +143,18 @@ class JobSpec(Strict):
     )
     command = Command(required=False, max_length=1000)
     workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, default=1)
-    gpus = serializers.IntegerField(min_value=1, max_value=1024, help_text="Per worker.")
+    gpus = serializers.IntegerField(
+        min_value=1, max_value=1024, required=False, help_text="Per worker; for slices, 1 if absent."
+    )
+    mig = serializers.CharField(
+        max_length=20, required=False, allow_blank=True, help_text="A profile, such as 1g.10gb."
+    )
+    gpu_memory = Bytes(
+        source="gpu_memory_bytes", required=False, allow_null=True, help_text="For the smallest slice that holds it."
+    )
+    shared = serializers.BooleanField(
+        default=False, help_text="A time slice: cheap, but with no memory isolation and no set share of the GPU's time."
+    )
     cpu = Cpu(source="cpu_millis", required=False, help_text="Per worker; the team's default if absent.")
     memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; the team's default if absent.")
     scratch = Bytes(source="scratch_bytes", required=False, help_text="Local disk per worker; 100Gi if absent.")
@@ -187,7 +198,19 @@ class JobSpec(Strict):
                 raise serializers.ValidationError(f"{name[:40]!r} is not 1 to 100 printable characters.")
         return labels
 
+    def _check_request(self, attrs: dict[str, Any]) -> None:
+        slices = [name for name in ("mig", "gpu_memory", "shared") if attrs.get(name) or attrs.get(f"{name}_bytes")]
+        if len(slices) > 1:
+            raise serializers.ValidationError({slices[1]: "Give only one of mig, gpu_memory and shared."})
+        if not slices and "gpus" not in attrs:
+            raise serializers.ValidationError({"gpus": "This field is required, or one of mig, gpu_memory and shared."})
+        if attrs.setdefault("gpus", 1) > 1 and attrs["shared"]:
+            raise serializers.ValidationError({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
+        if slices and attrs["exclusive"]:
+            raise serializers.ValidationError({"exclusive": "A job on slices cannot have a node to itself."})
+
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        self._check_request(attrs)
         mounts = [volume["path"] for volume in attrs.get("volumes", [])]
         if "/" in mounts or len(set(mounts)) < len(mounts):
             raise serializers.ValidationError({"volumes": "Each volume needs a folder of its own, below /."})

@@ -9,6 +9,7 @@ from django.db.models import Q
 
 from scheduling.accounting.scope import Scope
 from scheduling.models import Attempt
+from scheduling.models.attempt import CHARGED_GPUS
 from tenants.entitlements import Key
 from tenants.models import Grant, GuaranteeChange
 
@@ -17,9 +18,9 @@ class Change(NamedTuple):
     """In GPUs, up or down."""
 
     at: datetime
-    held: int = 0
+    held: float = 0
     guarantee: int = 0
-    lost: int = 0  # of those held, the ones doing work that a stop later threw away
+    lost: float = 0  # of those held, the ones doing work that a stop later threw away
 
 
 def ledger(scope: Scope) -> dict[Key, list[Change]]:
@@ -42,7 +43,7 @@ def _holdings(scope: Scope) -> Iterator[tuple[Key, Change]]:
         _within(scope), Q(ended_at=None) | Q(ended_at__gt=scope.period.start), started_at__lt=scope.period.end
     )
     for tenant, pool, gpus, start, end, outcome, lost_s in attempts.order_by().values_list(
-        "tenant", "pool", "gpus", "started_at", "ended_at", "outcome", "lost_s"
+        "tenant", "pool", CHARGED_GPUS, "started_at", "ended_at", "outcome", "lost_s"
     ):
         yield (tenant, pool), Change(start, held=gpus)
         if end is None:

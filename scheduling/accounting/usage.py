@@ -62,7 +62,8 @@ def _added(first: Sequence[GpuHours], second: Sequence[GpuHours]) -> list[GpuHou
 
 def _integrate(changes: Sequence[Change], edges: Sequence[datetime]) -> Iterator[GpuHours]:
     """At each instant, GPUs held up to the guarantee of that instant are guaranteed, and the rest borrowed."""
-    held = guarantee = losing = position = 0
+    held = losing = 0.0
+    guarantee = position = 0
     for moment, end in pairwise(edges):
         guaranteed = borrowed = lost = 0.0
         while moment < end:

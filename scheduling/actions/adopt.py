@@ -10,16 +10,17 @@ from typing import Any
 
 from scheduling.actions.attempts import Outcome
 from scheduling.actions.lifecycle import State, move, note
+from scheduling.actions.slices import narrow_to_slices
 from scheduling.actions.submit import NeverFits, apply_rules, default_tier, held_pools
 from scheduling.clusters.base import Stray, Submission
-from scheduling.engine.feasibility import why_never
 from scheduling.engine.snapshot import Snapshot
-from scheduling.loading import engine_job
+from scheduling.loading import why_it_never_fits
 from scheduling.manifests.names import tier_name
 from scheduling.models import Attempt, Hold, Job
 from scheduling.specs import MOST_WORKERS
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
+from tenants.devices import SHARED, units_of
 from tenants.errors import Invalid, Refusal
 from tenants.models import Cluster, Pool, Tenant, Tier
 
@@ -58,7 +59,7 @@ def withdraw_job(job: Job, message: str, now: datetime) -> None:
 def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
     """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
     message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
-    since = min(stray.since or now, now)
+    since, units = min(stray.since or now, now), units_of(pool.model, stray.device)
     job = Job.objects.create(
         tenant=team,
         cluster_id=pool.cluster_id,
@@ -72,6 +73,8 @@ def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
         tier=default_tier(team),
         image=stray.image[:500],
         gpus=stray.gpus,
+        **_kind_of_slice(stray.device),
+        device_units=units,
         cpu_millis=stray.cpu_millis,
         memory_bytes=stray.memory_bytes,
         state=State.STOPPING,
@@ -83,6 +86,8 @@ def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
         pool=pool,
         nodes=[stray.node],
         gpus=stray.gpus,
+        device=stray.device,
+        device_units=units,
         run_key=stray.ref.key,
         outcome=Outcome.UNAUTHORIZED,
         message=message,
@@ -103,6 +108,7 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
         "gpus": min(max(1, submission.gpus), 2**20),
         "cpu_millis": min(submission.cpu_millis, 2**60) or team.default_cpu_millis,
         "memory_bytes": min(submission.memory_bytes, 2**60) or team.default_memory_bytes,
+        **_kind_of_slice(submission.device),
         "tolerations": list(submission.tolerations),
         "time_limit_s": submission.time_limit_s,
         "topology": {"level": submission.level[:40], "required": True} if submission.level else None,
@@ -115,10 +121,15 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
             return submission.problem or f"A job has {MOST_WORKERS:,} workers at most."
         job.pools, job.tier = _pools(team, cluster, submission), _tier(cluster, submission) or job.tier
         apply_rules(job)
+        narrow_to_slices(job, [Pool.objects.get(name=name) for name in job.pools])
     except Refusal as refusal:
         return refusal.detail
-    cause = why_never(largest, engine_job(job))
+    cause = why_it_never_fits(job, largest)
     return cause.text if cause else ""
+
+
+def _kind_of_slice(device: str) -> dict[str, Any]:
+    return {"shared": device.startswith(SHARED), "mig": "" if device.startswith(SHARED) else device}
 
 
 def _pools(team: Tenant, cluster: Cluster, submission: Submission) -> list[str]:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from scheduling.actions.lifecycle import State, move, note
 from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, ImageBackoff, Job
 from tenants.actor import SCHEDULER, Actor
+from tenants.devices import units_of
 from tenants.models import Pool
 from tenants.units import rough_duration
 
@@ -20,7 +21,14 @@ STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long starts 
 
 
 def start_attempt(
-    job: Job, pool: Pool, nodes: Sequence[str], gpus: int, now: datetime, *, backfill_for: int | None = None
+    job: Job,
+    pool: Pool,
+    nodes: Sequence[str],
+    gpus: int,
+    now: datetime,
+    *,
+    backfill_for: int | None = None,
+    device: str = "",
 ) -> Attempt:
     now = max(now, job.submitted_at)  # it may have arrived since the cycle read the clock
     resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
@@ -31,6 +39,8 @@ def start_attempt(
         pool=pool,
         nodes=list(nodes),
         gpus=gpus,
+        device=device,
+        device_units=units_of(pool.model, device),
         backfill_for_id=backfill_for,
         resumed_from=resume,
         started_at=now,
@@ -39,7 +49,12 @@ def start_attempt(
     job.not_before = None
     move(job, State.STARTING, now)
     source = f", resuming from {resume.path}" if resume else ""
-    note(job, "start", f"Attempt {attempt.number} admitted to {pool}{source}.", now)
+    note(
+        job,
+        "start",
+        f"Attempt {attempt.number} admitted to {pool}{f', on {attempt.size}' if device else ''}{source}.",
+        now,
+    )
     return attempt
 
 

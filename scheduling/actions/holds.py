@@ -21,8 +21,7 @@ REGATHERED = "Moved to bring its workers closer together, with a new place held 
 
 
 def stop_message(why: Why, victim: Job, claimant: Job) -> str:
-    gpus = f"{claimant.total_gpus} GPU{'s' * (claimant.total_gpus != 1)}"
-    return REGATHERED if victim == claimant else STOPPED_BECAUSE[why].format(team=claimant.tenant, gpus=gpus)
+    return REGATHERED if victim == claimant else STOPPED_BECAUSE[why].format(team=claimant.tenant, gpus=claimant.size)
 
 
 def preempt(victim: Job, why: Why, claimant: Job, now: datetime) -> None:
@@ -31,8 +30,8 @@ def preempt(victim: Job, why: Why, claimant: Job, now: datetime) -> None:
     begin_stop(victim, attempt, Outcome.PREEMPTED, stop_message(why, victim, claimant), now)
 
 
-def hold_place(job: Job, pool: Pool, nodes: Sequence[str], now: datetime) -> None:
-    Hold.objects.create(job=job, pool=pool, nodes=list(nodes), since=now)
+def hold_place(job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
+    Hold.objects.create(job=job, pool=pool, device=device, nodes=list(nodes), since=now)
     if job.state == Job.State.WAITING:
         note(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now)
 

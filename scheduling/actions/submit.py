@@ -8,8 +8,8 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from scheduling.actions.lifecycle import note, wake
-from scheduling.engine.feasibility import why_never
-from scheduling.loading import engine_job, load_largest
+from scheduling.actions.slices import narrow_to_slices
+from scheduling.loading import load_largest, why_it_never_fits
 from scheduling.models import Job
 from scheduling.specs import JobSpec
 from tenants.actions.audit import record
@@ -71,6 +71,7 @@ def draft_job(values: Any, *, actor: Actor) -> Job:
     job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], **defaults | fields)
     job.owner_id, job.submitted_by = actor.user_id, actor.name
     apply_rules(job)
+    narrow_to_slices(job, pools)
     return job
 
 
@@ -108,7 +109,7 @@ def check_feasible(job: Job, now: datetime) -> None:
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")
-    if cause := why_never(load_largest(job.cluster, now), engine_job(job)):
+    if cause := why_it_never_fits(job, load_largest(job.cluster, now)):
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 

@@ -36,6 +36,6 @@ def closures(windows: Iterable[Maintenance], now: datetime) -> list[Closure]:
             pool = pool_of.get((node.cluster_id, node.model))
             if pool and node.cluster_id == window.cluster_id and window.covers(node, pool):
                 names.add(node.name)
-                gpus[pool] += node.gpus
+                gpus[pool] += node.cards
         found.append(Closure(window, window.starts_at <= now, frozenset(names), gpus))
     return found

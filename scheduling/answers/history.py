@@ -98,7 +98,7 @@ class _Period:
 
 
 def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
-    """Its length is the work that it has kept inside the period."""
+    """Its length is the work that it has kept inside the period. A trace has only whole GPUs."""
     worked = [
         period.offset(attempt.notice_at or attempt.ended_at or period.end)
         - period.offset(attempt.running_at)
@@ -107,7 +107,7 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
         if attempt.running_at and (attempt.notice_at or period.end) > period.start
     ]
     job = engine_job(row)
-    if not worked or pools.isdisjoint(job.pools):
+    if not worked or row.wants_slices or pools.isdisjoint(job.pools):
         return None
     nearest = job.level == len(row.cluster.levels) - 1
     exported = TraceJob(

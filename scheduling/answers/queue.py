@@ -20,6 +20,7 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import engine_job, load_snapshot
 from scheduling.models import FailedSave, Job
 from tenants.actor import Actor
+from tenants.devices import tidy
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
@@ -101,7 +102,7 @@ class Forecast:
     field: str | None = None
     pool: str | None = None
     nodes: tuple[str, ...] = ()
-    borrowed: int = 0
+    borrowed: float = 0
     stops: tuple[ForecastStop, ...] = ()
     at_once: bool = False  # nothing has to leave first
     position: int | None = None
@@ -120,12 +121,13 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     unreliable = FailedSave.objects.filter(tenant=draft.tenant, image=draft.image).exists()
     snapshot = load_snapshot(draft.cluster, now)
     newest = max((*snapshot.waiting, *snapshot.runs, *snapshot.holds), default=0) + 1
-    job = replace(engine_job(draft, unreliable), id=newest)
+    job = replace(engine_job(draft, unreliable, snapshot), id=newest)
     snapshot.enqueue(job)
     for decision in plan(snapshot, now.timestamp()).decisions:
         snapshot.apply(decision, now.timestamp())
         if decision.job == job.id and isinstance(decision, Start | Claim):
-            borrowed = min(job.total_gpus, snapshot.ledger.account(job, decision.pool).borrowed)
+            charge = job.total_gpus * snapshot.fleets[decision.pool].pool.cost
+            borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _starting(snapshot, decision, borrowed, actor)
     wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
     return Forecast(
@@ -138,12 +140,14 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     )
 
 
-def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor: Actor) -> Forecast:
+def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: float, actor: Actor) -> Forecast:
     stops = decision.stops if isinstance(decision, Claim) else ()
     victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
-    hosts = snapshot.fleets[decision.pool].hosts
+    fleet = snapshot.fleets[decision.pool]
+    hosts = fleet.hosts
     domains = list(dict.fromkeys(hosts[name].node.domains[-1] for name in decision.nodes if snapshot.levels))
-    text = f"Starts {'now ' * isinstance(decision, Start)}in {decision.pool}"
+    text = f"Starts {'now ' * isinstance(decision, Start)}in {fleet.family}"
+    text += f" with {fleet.pool.noun}s" if fleet.pool.part_of else ""
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
     text += f", borrowing {borrowed} GPU{'s' * (borrowed != 1)}." if borrowed else ", inside the guarantee."
@@ -155,7 +159,7 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor:
         "now",
         "starts_now",
         text,
-        pool=decision.pool,
+        pool=fleet.family,
         nodes=decision.nodes,
         borrowed=borrowed,
         at_once=isinstance(decision, Start),

@@ -63,7 +63,7 @@ def _room(snapshot: Snapshot, standing: Standing, person: str, now: float) -> Ro
         for run in host.runs.values()
         if run.job.tenant != team
     )
-    guaranteed = min(max(0, account.guaranteed - account.used), free + theirs)
+    guaranteed = min(max(0, int(account.guaranteed - account.used)), free + theirs)
     within_reach = max(guaranteed, free)
     allowed = bisect_left(range(1, within_reach + 1), True, key=lambda gpus: barrier(gpus) is not None)
     next_one = barrier(allowed + 1) if allowed < max(1, within_reach) else None

@@ -1,7 +1,8 @@
 """Where each tenant stands now in each pool, and how full each pool is."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -10,6 +11,7 @@ from django.utils import timezone
 from scheduling.consumption import Consumption, stored
 from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job, Maintenance, Node
 from tenants.actor import Actor
+from tenants.devices import WHOLE, noun_for, tidy, units_of
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Pool, Tenant
 
@@ -21,8 +23,8 @@ class Standing:
     tenant: Tenant
     pool: Pool
     quota: Entitlement
-    used: int
-    waiting: int  # a job that accepts several pools counts in its first
+    used: float
+    waiting: float  # a job that accepts several pools counts in its first
     sync: Literal["pending", "applied", "failed"]
     sync_error: str
     consumption: Consumption
@@ -42,12 +44,12 @@ class Standing:
         return self.budget_hours is not None and self.consumption.spent_hours >= self.budget_hours
 
     @property
-    def borrowed(self) -> int:
-        return max(0, self.used - self.quota.guaranteed)
+    def borrowed(self) -> float:
+        return tidy(max(0, self.used - self.quota.guaranteed))
 
     @property
-    def idle_guarantee(self) -> int:
-        return max(0, self.quota.guaranteed - self.used)
+    def idle_guarantee(self) -> float:
+        return tidy(max(0, self.quota.guaranteed - self.used))
 
 
 def standings(actor: Actor, now: datetime) -> list[Standing]:
@@ -55,19 +57,22 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
     tenants = Tenant.objects.visible_to(actor).in_bulk()
     pools = Pool.objects.select_related("cluster").in_bulk()
     pool_ids = {pool.name: pk for pk, pool in pools.items()}
-    used: Counter[Key] = Counter()
+    used: Counter[Key] = Counter()  # in units, as is the next
     waiting: Counter[Key] = Counter()
 
-    def add(totals: Counter[Key], tenant_id: int | None, pool_id: int, gpus: int) -> None:
+    def add(totals: Counter[Key], tenant_id: int | None, pool_id: int, units: int) -> None:
         while tenant_id is not None and tenant_id in tenants:
-            totals[tenant_id, pool_id] += gpus
+            totals[tenant_id, pool_id] += units
             tenant_id = tenants[tenant_id].parent_id
 
-    for tenant_id, pool_id, gpus in Attempt.objects.visible_to(actor).live().values_list("tenant", "pool", "gpus"):
-        add(used, tenant_id, pool_id, gpus)
+    live = Attempt.objects.visible_to(actor).live()
+    for tenant_id, pool_id, gpus, each in live.values_list("tenant", "pool", "gpus", "device_units"):
+        add(used, tenant_id, pool_id, gpus * each)
     queued = Job.objects.visible_to(actor).filter(state=Job.State.WAITING)
-    for tenant_id, names, workers, gpus in queued.values_list("tenant", "pools", "workers", "gpus"):
-        add(waiting, tenant_id, pool_ids[names[0]], workers * gpus)
+    for tenant_id, names, workers, gpus, each in queued.values_list(
+        "tenant", "pools", "workers", "gpus", "device_units"
+    ):
+        add(waiting, tenant_id, pool_ids[names[0]], workers * gpus * each)
 
     quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
@@ -79,7 +84,8 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
         error = sent.error if sent and current else ""
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
         consumed = metered.get(key, Consumption())
-        found.append(Standing(tenants[key[0]], pools[key[1]], quota, used[key], waiting[key], sync, error, consumed))
+        held, wanted = tidy(used[key] / WHOLE), tidy(waiting[key] / WHOLE)
+        found.append(Standing(tenants[key[0]], pools[key[1]], quota, held, wanted, sync, error, consumed))
     return sorted(found, key=lambda standing: (standing.tenant.name, standing.pool.name))
 
 
@@ -91,23 +97,33 @@ class PoolLoad:
     nodes: int
     gpus: int
     usable: int  # what guarantees are measured against
-    used: int
-    free: int
+    used: float
+    free: float
+    whole_gpus: int = 0  # of its `gpus`; the rest are cut into these
+    slices: Mapping[str, int] = field(default_factory=dict)  # by device
+    free_slices: Mapping[str, int] = field(default_factory=dict)
 
     @property
-    def unavailable(self) -> int:
-        """Idle on nodes that are down, cordoned or under maintenance, or held by pods from outside."""
-        return max(0, self.gpus - self.used - self.free)
+    def unavailable(self) -> float:
+        """On nodes that are down, cordoned or under maintenance, held by pods from outside, or lost to a layout."""
+        return tidy(max(0, self.gpus - self.used - self.free))
+
+    @property
+    def offers(self) -> list[tuple[str, int, int]]:
+        """Each kind of slice, with how many are free and how many there are."""
+        return [(noun_for(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
 
 
 def pool_loads() -> list[PoolLoad]:
     now = timezone.now()
-    used: Counter[int] = Counter()
-    busy: Counter[tuple[int, str]] = Counter()
-    for pool_id, names, gpus in Attempt.objects.live().values_list("pool", "nodes", "gpus"):
-        used[pool_id] += gpus
+    used: Counter[int] = Counter()  # in units
+    busy: Counter[tuple[int, str, str]] = Counter()  # by pool, node and device
+    for pool_id, names, gpus, device, each in Attempt.objects.live().values_list(
+        "pool", "nodes", "gpus", "device", "device_units"
+    ):
+        used[pool_id] += gpus * each
         for name in names:
-            busy[pool_id, name] += gpus // len(names)
+            busy[pool_id, name, device] += gpus // len(names)
     under_way = list(Maintenance.objects.unexpired(now).filter(starts_at__lte=now))
     nodes_of = defaultdict(list)
     for node in Node.objects.all():
@@ -116,12 +132,26 @@ def pool_loads() -> list[PoolLoad]:
     def load(pool: Pool) -> PoolLoad:
         nodes = nodes_of[pool.cluster_id, pool.model]
         windows = [window for window in under_way if window.cluster_id == pool.cluster_id]
-        usable = {
-            node: max(0, node.gpus - node.external_gpus)
-            for node in nodes
-            if node.is_schedulable and not any(window.covers(node, pool.name) for window in windows)
-        }
-        free = sum(max(0, gpus - busy[pool.pk, node.name]) for node, gpus in usable.items())
-        return PoolLoad(pool, len(nodes), sum(node.gpus for node in nodes), sum(usable.values()), used[pool.pk], free)
+        offered: Counter[str] = Counter()
+        free: Counter[str] = Counter()
+        usable = 0
+        for node in nodes:
+            offered.update(node.slices)
+            if node.is_schedulable and not any(window.covers(node, pool.name) for window in windows):
+                usable += max(0, node.gpus - node.external_gpus) + node.split_cards
+                external = {"": node.external_gpus, **node.external_slices}
+                for device, count in {"": node.gpus, **node.slices}.items():
+                    free[device] += max(0, count - external.get(device, 0) - busy[pool.pk, node.name, device])
+        return PoolLoad(
+            pool,
+            len(nodes),
+            sum(node.cards for node in nodes),
+            usable,
+            used=tidy(used[pool.pk] / WHOLE),
+            free=tidy(sum(count * units_of(pool.model, device) for device, count in free.items()) / WHOLE),
+            whole_gpus=sum(node.gpus for node in nodes),
+            slices=dict(sorted(offered.items())),
+            free_slices={device: free[device] for device in offered},
+        )
 
     return [load(pool) for pool in Pool.objects.select_related("cluster")]

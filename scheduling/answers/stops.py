@@ -11,15 +11,15 @@ class OtherJob:
     """Of a job outside the reader's teams, only its team and its size."""
 
     team: str
-    gpus: int
+    gpus: float
     id: int | None = None
     name: str | None = None
 
 
 def seen_by(job: Job, actor: Actor) -> OtherJob:
     if actor.has_role(Role.VIEWER, job.tenant_id):
-        return OtherJob(job.tenant.name, job.total_gpus, job.pk, job.name)
-    return OtherJob(job.tenant.name, job.total_gpus)
+        return OtherJob(job.tenant.name, job.charged_gpus, job.pk, job.name)
+    return OtherJob(job.tenant.name, job.charged_gpus)
 
 
 def stopped_for(attempt: Attempt, actor: Actor) -> OtherJob | None:

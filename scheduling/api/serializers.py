@@ -9,13 +9,14 @@ from scheduling.answers.connecting import connection_to
 from scheduling.answers.stops import stopped_for
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
+from tenants.specs.base import Gpus
 
 
 class OtherJobSerializer(serializers.Serializer[Any]):
     """`id` and `name` are null for a job outside your teams."""
 
     team = serializers.CharField()
-    gpus = serializers.IntegerField()
+    gpus = Gpus()
     id = serializers.IntegerField(allow_null=True)
     name = serializers.CharField(allow_null=True)
 
@@ -42,6 +43,8 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
     outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True, help_text="Fixed at its notice.")
     reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
+    device = serializers.CharField(help_text="What `gpus` counts: a MIG profile, shared-N, or empty for whole GPUs.")
+    charged_gpus = Gpus()
     stopped_for = serializers.SerializerMethodField()
     lost_seconds = serializers.FloatField(source="lost_s", help_text="Of work since its last complete checkpoint.")
     lost_gpu_seconds = serializers.FloatField()
@@ -55,6 +58,8 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             "pool",
             "nodes",
             "gpus",
+            "device",
+            "charged_gpus",
             "started_at",
             "running_at",
             "notice_at",
@@ -98,7 +103,8 @@ class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
 class JobSerializer(serializers.ModelSerializer[Job]):
     tenant = serializers.CharField(source="tenant.name")
     cluster = serializers.CharField(source="cluster.name")
-    total_gpus = serializers.IntegerField()
+    total_gpus = serializers.IntegerField(help_text="Or slices.")
+    charged_gpus = Gpus(help_text="What those are expected to cost.")
     spec = JobSpec(source="*", help_text="With its defaults filled in. It can be submitted again as it is.")
     addresses = serializers.SerializerMethodField(help_text="Of its ports, inside the cluster.")
     waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
@@ -112,6 +118,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "tenant",
             "cluster",
             "total_gpus",
+            "charged_gpus",
             "message",
             "origin",
             "submitted_by",
@@ -152,7 +159,7 @@ class ForecastSerializer(serializers.Serializer[Any]):
     text = serializers.CharField()
     pool = serializers.CharField(allow_null=True)
     nodes = serializers.ListField(child=serializers.CharField())
-    borrowed = serializers.IntegerField()
+    borrowed = Gpus()
     stops = StopSerializer(many=True, help_text="The jobs that would be stopped for it.")
     position = serializers.IntegerField(allow_null=True, help_text="In the queue, if it would wait.")
     estimated_start = serializers.DateTimeField(allow_null=True)

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from scheduling.answers.standing import standings
 from tenants.api.base import Endpoint
-from tenants.specs.base import Strict
+from tenants.specs.base import Gpus, Strict
 
 
 class StandingSerializer(serializers.Serializer[Any]):
@@ -20,9 +20,9 @@ class StandingSerializer(serializers.Serializer[Any]):
     limit = serializers.IntegerField(source="quota.limit", allow_null=True, help_text="Null: no cap.")
     weight = serializers.FloatField(source="quota.weight")
     lend_limit = serializers.IntegerField(source="quota.lend_limit", allow_null=True)
-    used = serializers.IntegerField()
-    borrowed = serializers.IntegerField()
-    waiting = serializers.IntegerField()
+    used = Gpus()
+    borrowed = Gpus()
+    waiting = Gpus()
     past_use = serializers.FloatField(
         source="consumption.past_use", help_text="Mean GPUs held, recent use counting most, as fair share sees it."
     )

@@ -34,6 +34,11 @@ class ObservedNode:
     external_cpu_millis: int = 0
     external_memory_bytes: int = 0
     external_pods: int = 0
+    # Beside its whole `gpus`, by device.
+    slices: Mapping[str, int] = field(default_factory=dict)
+    external_slices: Mapping[str, int] = field(default_factory=dict)
+    split_cards: int = 0  # that those are cut from
+    card_memory_bytes: int = 0  # 0: unknown
 
 
 class Phase(StrEnum):
@@ -79,6 +84,7 @@ class Submission:
     gpus: int
     cpu_millis: int
     memory_bytes: int
+    device: str = ""  # what `gpus` counts
     unfit_models: frozenset[str] = frozenset()  # the GPU models of the nodes that its selectors rule out
     tier: str = ""  # by name, or else by its class
     priority_class: str = ""
@@ -100,6 +106,7 @@ class Stray:
     gpus: int
     cpu_millis: int
     memory_bytes: int
+    device: str = ""
     since: datetime | None = None  # it was bound
     claims_run: str = ""  # the key in its labels
     leaving: bool = False

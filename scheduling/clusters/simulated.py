@@ -4,8 +4,10 @@ A job steers its program through its environment: SIMULATED_RUNTIME (the work to
 takes, or `never`) and SIMULATED_EXIT_CODE.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypedDict
 
@@ -21,6 +23,7 @@ from scheduling.clusters.base import (
     WorkerLog,
 )
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
+from tenants.devices import time_slice
 from tenants.units import parse_duration
 
 DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
@@ -58,7 +61,7 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
             racks += index % group["nodes_per_rack"] == 0
             blocks += index % (group["nodes_per_rack"] * group["racks_per_block"]) == 0
             domains = (*["site"] * depth, f"block-{blocks:02}", f"rack-{racks:02}")
-            yield ObservedNode(
+            node = ObservedNode(
                 name=f"node-{nodes:03}",
                 model=group["model"],
                 gpus=group["gpus"],
@@ -67,6 +70,16 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
                 pods=PODS_PER_NODE,
                 domains=domains[len(domains) - depth :],
             )
+            yield cut(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
+
+
+def cut(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
+    """The node with a card cut for each mix of MIG profiles, and the others time-sliced if `replicas` is given."""
+    cards, slices = node.gpus + node.split_cards, sum(map(Counter, mixes), Counter[str]())
+    whole = cards - len(mixes)
+    if replicas and whole:
+        slices[time_slice(replicas)], whole = whole * replicas, 0
+    return replace(node, gpus=whole, split_cards=cards - whole, slices=dict(slices))
 
 
 class SimulatedBackend:

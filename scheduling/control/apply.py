@@ -11,6 +11,7 @@ from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.verify import Violation, verify
+from scheduling.lanes import split_lane
 from scheduling.loading import load_snapshot
 from scheduling.models import Job
 from tenants.models import Cluster, Pool
@@ -45,17 +46,20 @@ def _write(
     decision: Decision, snapshot: Snapshot, jobs: Mapping[int, Job], pools: Mapping[str, Pool], now: datetime
 ) -> None:
     job = jobs[decision.job]
+    pool, device = split_lane(decision.pool) if isinstance(decision, Start | Claim) else ("", "")
     match decision:
         case Start():
             planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
-            gpus = snapshot.fleets[decision.pool].charge(planned)
-            start_attempt(job, pools[decision.pool], decision.nodes, gpus, now, backfill_for=decision.backfill_for)
+            gpus = snapshot.fleets[decision.pool].devices(planned)
+            start_attempt(
+                job, pools[pool], decision.nodes, gpus, now, backfill_for=decision.backfill_for, device=device
+            )
         case Claim():
             for stop in decision.stops:
                 preempt(jobs[stop.job], stop.why, job, now)
                 if stop.destination and stop.job != job.pk:
-                    hold_place(jobs[stop.job], pools[decision.pool], stop.destination, now)
-            hold_place(job, pools[decision.pool], decision.nodes, now)
+                    hold_place(jobs[stop.job], pools[pool], stop.destination, now, device)
+            hold_place(job, pools[pool], decision.nodes, now, device)
         case Release():
             release_place(job, now)
         case Drain():

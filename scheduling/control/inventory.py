@@ -33,7 +33,7 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
             changed.append(row)
     found: Counter[str] = Counter()
     for node in observed:
-        found[node.model] += node.gpus
+        found[node.model] += node.gpus + node.split_cards
     resized = [pool for pool in cluster.pools.all() if pool.found_gpus != found[pool.model]]
     if changed or gone or resized:
         with lease.writing():

@@ -122,6 +122,7 @@ def workload_for(attempt: Attempt) -> Workload:
         portal_url=settings.FAIRWAY_PUBLIC_URL,
         token=attempt.token,
         tenant=attempt.tenant.name,
+        device=attempt.device,
         secrets=tuple(Secret(**secret) for secret in job.secrets),
         pull_secrets=tuple(job.pull_secrets),
         ports=tuple(job.ports),

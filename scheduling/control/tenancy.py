@@ -59,7 +59,10 @@ def _desired(
         busy = {parent for pk in busy if (parent := tenants[pk].parent_id)}
     places = cluster.nodes.values_list("domains", flat=True) if cluster.queueing == Cluster.Queueing.VOLCANO else ()
     return Tenancy(
-        pools=tuple(DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.found_gpus or 0)) for pool in pools),
+        pools=tuple(
+            DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.found_gpus or 0), _devices(pool))
+            for pool in pools
+        ),
         tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
         tenants=tuple(
             DesiredTenant(
@@ -76,10 +79,16 @@ def _desired(
     )
 
 
+def _devices(pool: Pool) -> tuple[str, ...]:
+    split = pool.cluster.nodes.filter(model=pool.model, split_cards__gt=0)
+    return tuple(sorted({device for slices in split.values_list("slices", flat=True) for device in slices}))
+
+
 def _rules(tenant: Tenant) -> TeamRules:
     return TeamRules(
         group="" if tenant.removed_at else tenant.kubernetes_group,
         tiers=tuple(tenant.tiers),
+        mig_profiles=tuple(tenant.mig_profiles),
         cpu_limit=tenant.cpu_limit_millis,
         memory_limit=tenant.memory_limit_bytes,
         default_cpu=tenant.default_cpu_millis,

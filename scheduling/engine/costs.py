@@ -52,4 +52,4 @@ def allowance(job: Job, now: float, tuning: Tuning) -> float:
 
 def waits_for_luck(job: Job, fleet: Fleet, now: float, tuning: Tuning) -> bool:
     """Forcing a way in costs others dearly, and in a large pool a job mostly gets in without."""
-    return now - job.queued_at < tuning.patience and 2 * fleet.charge(job) < fleet.total.gpus
+    return now - job.queued_at < tuning.patience and 2 * fleet.devices(job) < fleet.total.gpus

@@ -74,7 +74,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
         )
     pool = next(pool for pool in job.pools if never_in_pool(snapshot, job, pool) is None)
     if barrier := snapshot.ledger.barrier(job, pool):
-        return _barred(barrier, pool)
+        return _barred(barrier, snapshot.fleets[pool].family)
     nodes = place(snapshot, job, pool, now)
     admission = Admission(snapshot, pool, now)
     if nodes is None and admission.is_entitled(job) and admission.decide(job):
@@ -88,15 +88,22 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
 
 def _barred(barrier: Barrier, pool: str) -> Reason:
     unit = UNITS.get(barrier.bar, 1)
-    figures = {"held": barrier.held / unit, "wanted": barrier.wanted / unit, "allowed": max(0, barrier.allowed) / unit}
+    figures = {
+        "held": round(barrier.held / unit, 3),
+        "wanted": round(barrier.wanted / unit, 3),
+        "allowed": max(0, barrier.allowed) / unit,
+    }
     text = HARD_BUDGET if barrier.allowed < 0 else BARRED[barrier.bar]
     return Reason(barrier.bar.value, text.format(tenant=barrier.tenant, pool=pool, **figures), figures)
 
 
 def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
+    if not fleet.hosts and fleet.pool.part_of:
+        text = f"No node of {fleet.family} offers {fleet.pool.noun}s now. An admin can change a node's layout."
+        return Reason("no_layout", text)
     if not fleet.hosts:
         return Reason("no_nodes", f"No node of {fleet.name} has been found yet.")
-    wanted, free = job.total_gpus, fleet.free_gpus
+    wanted, free, noun = job.total_gpus, fleet.free_gpus, fleet.pool.noun
     if snapshot.ledger.within_guarantee(job, fleet.name):
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
         outlook = f" It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
@@ -106,11 +113,11 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
             f" It has to borrow: {job.tenant} holds {_count(team.used, 'GPU')} and is guaranteed {team.guaranteed}."
         )
     if free < wanted:
-        text = f"It needs {_count(wanted, 'GPU')}, and {fleet.name} has {free} free."
+        text = f"It needs {_count(wanted, noun)}, and {fleet.family} has {free} free."
         return Reason("capacity", text + outlook, {"wanted": wanted, "free": free})
     hosts = [host for host in fleet.with_free(1) if usable(snapshot, host, job, now)]
     if (open_gpus := sum(host.gpus for host in hosts)) < wanted:
-        text = f"{free} GPUs are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
+        text = f"{free} {noun}s are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
         return Reason("nodes_closed", text, {"wanted": wanted, "free": free, "closed": free - open_gpus})
     places = sum(host.slots(job) for host in hosts)
     figures = {"workers": job.workers, "free": free, "places": places}
@@ -121,16 +128,18 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         level, most = snapshot.levels[job.level], max(domains.values())
         text = f"There is room for {places} workers, but for at most {most} of its {job.workers} in one {level}."
         return Reason("topology", text + outlook, figures | {"most_in_domain": most})
+    if fleet.pool.part_of and fleet.pool.one_tenant_a_node and any(host.runs for host in hosts) and not places:
+        text = f"{free} {noun}s are free, but on nodes that are busy with another team, or short of CPU or memory."
+        return Reason("other_team", text + outlook, figures)
     if not job.exclusive and sum(host.gpus // job.gpus for host in hosts) >= job.workers:
-        text = (
-            f"{free} GPUs are free, but their nodes have the CPU and memory for {places} of its {job.workers} workers."
-        )
+        fitting = f"{places} of its {job.workers} workers"
+        text = f"{free} {noun}s are free, but their nodes have the CPU and memory for {fitting}."
         return Reason("cpu_or_memory", text + outlook, figures)
     most = max(host.gpus for host in hosts)
     shortfall = (
         f"at most {most} on one node" if most < job.gpus else f"they make {places} of the {job.workers} places it needs"
     )
-    return Reason("fragmented", f"{free} GPUs are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
+    return Reason("fragmented", f"{free} {noun}s are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
 
 
 def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
@@ -153,5 +162,5 @@ def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason
     return Reason("locality", text, {"minutes": minutes})
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def _count(number: float, noun: str) -> str:
+    return f"{round(number, 3):g} {noun}{'s' * (number != 1)}"

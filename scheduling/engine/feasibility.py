@@ -45,12 +45,21 @@ def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
     if not hosts:
         taints = ", ".join(sorted({taint for host in fleet.hosts.values() for taint in host.node.taints}))
         return Reason(
-            "tainted", f"Every node of {fleet.name} has a taint that it does not tolerate: {taints}.", {}, "tolerations"
+            "tainted",
+            f"Every node of {fleet.family} has a taint that it does not tolerate: {taints}.",
+            {},
+            "tolerations",
         )
-    for name, unit, scale in (("gpus", "GPUs", 1), ("cpu", "CPUs", 1000), ("memory", "Gi of memory", GIB)):
+    for name, unit, scale in (
+        ("gpus", f"{fleet.pool.noun}s", 1),
+        ("cpu", "CPUs", 1000),
+        ("memory", "Gi of memory", GIB),
+    ):
         wanted, most = getattr(job, name), max(getattr(host.node.capacity, name) for host in hosts)
         if wanted > most:
-            text = f"A worker needs {wanted / scale:g} {unit}, but nodes of {fleet.name} have {most / scale:g} at most."
+            text = (
+                f"A worker needs {wanted / scale:g} {unit}, but nodes of {fleet.family} have {most / scale:g} at most."
+            )
             return Reason("node_too_small", text, {"wanted": wanted / scale, "most": most / scale}, name)
         hosts = [host for host in hosts if getattr(host.node.capacity, name) >= wanted]
     return None
@@ -67,7 +76,7 @@ def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
     if job.workers <= most:
         return None
     level = snapshot.levels[job.level]
-    text = f"It needs {job.workers} workers in one {level}, but the largest {level} of {fleet.name} holds {most}."
+    text = f"It needs {job.workers} workers in one {level}, but the largest {level} of {fleet.family} holds {most}."
     return Reason("domain_too_small", text, {"wanted": job.workers, "most": most}, "topology")
 
 
@@ -75,36 +84,41 @@ def _too_many(job: Job, fleet: Fleet) -> Reason | None:
     most = sum(host.slots_when_empty(job) for host in fleet.hosts.values() if host.suits(job))
     if job.workers <= most:
         return None
-    text = f"It needs {job.workers} workers, but all of {fleet.name} holds {most}."
+    text = f"It needs {job.workers} workers, but all of {fleet.family} holds {most}."
     return Reason("pool_too_small", text, {"wanted": job.workers, "most": most}, "workers")
 
 
 def _never_lent(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
     wanted, branch = fleet.charge(job), snapshot.ledger.account(job, fleet.name)
-    kept = 0  # by all but the job's own team and departments
+    kept: float = 0  # by all but the job's own team and departments
     while above := branch.parent:
         kept += above.kept_below - max(branch.kept, branch.kept_below)
-        size = above.quota.limit if above.parent else sum(host.size for host in fleet.hosts.values())
+        size = above.quota.limit if above.parent else fleet.cards
         if kept and size is not None and wanted > size - kept:
-            text = (
-                f"It needs {wanted} GPUs, but of the {size} in {above.tenant or fleet.name}, others never lend {kept}."
-            )
+            text = f"It needs {wanted} GPUs, but of the {size} in {above.tenant or fleet.family}, others never lend {kept}."
             return Reason("never_lent", text, {"wanted": wanted, "most": size - kept}, "gpus")
         branch = above
     return None
 
 
 def _over_quota(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
-    wanted = max(fleet.charge(job), job.total_gpus)
+    wanted = max(fleet.charge(job), job.total_gpus * fleet.pool.cost)
     team = snapshot.ledger.account(job, fleet.name)
     if team.quota.limit == 0:
-        return Reason("no_quota", f"{team.tenant} has no quota in {fleet.name}. A lead can ask for some.", {}, "pool")
+        return Reason("no_quota", f"{team.tenant} has no quota in {fleet.family}. A lead can ask for some.", {}, "pool")
     bounds: list[tuple[str, str, str, float, float | None, str]] = []
     for account in reversed(team.path):
         tenant = snapshot.ledger.tenants[account.tenant]
         cpus, memory = tenant.cpu_limit, tenant.memory_limit
         bounds += [
-            ("over_limit", "gpus", "GPUs", wanted, account.quota.limit, f"the limit of {tenant.name} in {fleet.name}"),
+            (
+                "over_limit",
+                "gpus",
+                "GPUs",
+                wanted,
+                account.quota.limit,
+                f"the limit of {tenant.name} in {fleet.family}",
+            ),
             (
                 "over_person_limit",
                 "gpus",
@@ -131,7 +145,7 @@ def _over_quota(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
             ),
         ]
     if not job.tier.can_borrow:
-        guarantee = f"tier {job.tier.name} cannot borrow and the guarantee of {team.tenant} in {fleet.name}"
+        guarantee = f"tier {job.tier.name} cannot borrow and the guarantee of {team.tenant} in {fleet.family}"
         bounds.append(("over_guarantee", "tier", "GPUs", wanted, team.quota.guaranteed, guarantee))
     for code, name, unit, need, most, what in bounds:
         if most is not None and need > most:

@@ -6,6 +6,8 @@ planning is done in it. Room *at once* also leaves out what stopping jobs still 
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from itertools import permutations
 from operator import attrgetter
 
 from scheduling.engine.types import Job, Node, Pool, Resources, Run
@@ -28,6 +30,9 @@ def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods:
 class Host:
     """A node with its promised room."""
 
+    is_entangled = False  # taking room on it has more to it than its own four counters
+    is_contested = False
+
     def __init__(self, node: Node, order: int) -> None:
         self.node, self.name, self.size = node, node.name, node.capacity.gpus
         self.order = order  # neighbours in the topology are neighbours in this order
@@ -41,6 +46,14 @@ class Host:
         self.inertia = 0
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.leaving: list[Job] = []  # one entry for each stopping worker
+        self.siblings: tuple[Host, ...] = ()  # the same node in other lanes
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        """Its lanes share the node's CPU, memory and pods."""
+        for sibling in self.siblings:
+            sibling.cpu -= sign * job.cpu
+            sibling.memory -= sign * job.memory
+            sibling.pods -= sign
 
     def footprint(self, job: Job) -> int:
         return self.size if job.exclusive else job.gpus
@@ -48,7 +61,7 @@ class Host:
     def suits(self, job: Job) -> bool:
         """Whether the job could ever run here, room aside."""
         labelled = not job.required or job.level is None or self.node.domains[job.level] != ""
-        return labelled and self.node.taints <= job.tolerations
+        return labelled and self.node.taints <= job.tolerations and not (job.exclusive and self.node.split)
 
     def is_open(self, now: float, until: float) -> bool:
         return not any(window.start < until and now < window.end for window in self.node.maintenance)
@@ -84,13 +97,42 @@ class Host:
         return self.slots_with(job, (run.job for run in runs for _ in range(run.nodes.count(self.name))), 1)
 
 
+class OneTenantHost(Host):
+    """Time slices do not keep programs out of each other's memory, so it has no room beside another team."""
+
+    is_entangled = True
+
+    def __init__(self, node: Node, order: int) -> None:
+        super().__init__(node, order)
+        self.tenants: Counter[str] = Counter()  # workers
+
+    @property
+    def is_contested(self) -> bool:  # type: ignore[override]
+        return len(+self.tenants) > 1
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        super().pass_on(job, sign)
+        self.tenants[job.tenant] += sign
+
+    def slots(self, job: Job) -> int:
+        return self.slots_with(job, (), 1)
+
+    def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
+        workers = list(workers)
+        others = self.tenants.total() - self.tenants[job.tenant]
+        others -= sign * sum(other.tenant != job.tenant for other in workers if other.gpus)
+        return 0 if others else super().slots_with(job, workers, sign)
+
+
 class Fleet:
     """One pool's nodes, indexed by their free GPUs."""
 
     def __init__(self, pool: Pool, nodes: Iterable[Node]) -> None:
         self.pool, self.name = pool, pool.name
         ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
-        self.hosts = {node.name: Host(node, order) for order, node in enumerate(ordered)}
+        self.host_type = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
+        self.hosts = {node.name: self.host_type(node, order) for order, node in enumerate(ordered)}
+        self.family = pool.part_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
         self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
         self.widest = max((host.size for host in self.hosts.values()), default=0)
@@ -99,6 +141,9 @@ class Fleet:
             sum(max(0, host.cpu) for host in self.schedulable),
             sum(max(0, host.memory) for host in self.schedulable),
         )
+        # The family's size, against which shares are measured.
+        self.measure = replace(self.total, gpus=self.total.gpus + sum(host.node.split for host in self.schedulable))
+        self.cards = sum(host.size + host.node.split for host in self.hosts.values())
         self.free_gpus = 0
         self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
         self.inertia_in: dict[str, int] = defaultdict(int)
@@ -107,14 +152,26 @@ class Fleet:
         for host in self.schedulable:
             self._index(host, 0, max(0, host.gpus))
 
-    def charge(self, job: Job) -> int:
-        """The GPUs that count against quota: an exclusive worker pays for its whole node."""
+    def join(self, family: "Fleet", relatives: Iterable["Fleet"]) -> None:
+        """Become a lane of `family`, before anything runs on the nodes that it shares with those."""
+        self.measure, self.cards = family.measure, family.cards
+        for relative in relatives:
+            for name in self.hosts.keys() & relative.hosts.keys():
+                for host, other in permutations((self.hosts[name], relative.hosts[name])):
+                    host.siblings, host.is_entangled = (*host.siblings, other), True
+
+    def devices(self, job: Job) -> int:
+        """An exclusive worker takes its whole node."""
         return job.workers * (self.widest if job.exclusive else job.gpus)
+
+    def charge(self, job: Job) -> float:
+        """The GPUs that count against quota."""
+        return job.workers * (self.widest if job.exclusive else job.gpus) * self.pool.cost
 
     def open_gpus(self, now: float) -> int:
         """Those on nodes that are neither out of service nor under maintenance."""
         closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
-        return self.total.gpus - sum(max(0, host.size - host.node.external.gpus) for host in closed)
+        return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
 
     def could_be_drained_for(self, job: Job) -> bool:
         return sum(host.slots_when_drained(job) for host in self.schedulable if host.suits(job)) >= job.workers
@@ -138,6 +195,8 @@ class Fleet:
                 host.cpu -= sign * job.cpu
                 host.memory -= sign * job.memory
                 host.pods -= sign
+                if host.is_entangled:
+                    host.pass_on(job, sign)
                 if inertia:
                     host.inertia += inertia
                     for domain in host.path:

@@ -28,10 +28,11 @@ def settle_holds(snapshot: Snapshot, now: float) -> list[Start | Release]:
 
 def _fits(snapshot: Snapshot, hold: Hold, now: float, *, at_once: bool) -> bool:
     hosts, job = snapshot.fleets[hold.pool].hosts, hold.job
-    slots = Host.slots_at_once if at_once else Host.slots
     for name, workers in Counter(hold.nodes).items():
         host = hosts.get(name)
-        if host is None or not can_receive(host, hold, now) or slots(host, job) < workers:
+        if host is None or not can_receive(host, hold, now):
+            return False
+        if (host.slots_at_once(job) if at_once else host.slots(job)) < workers:
             return False
     return snapshot.ledger.barrier(job, hold.pool, at_once=at_once) is None
 

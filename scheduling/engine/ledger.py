@@ -1,6 +1,6 @@
 """Who holds how much, against the tenant tree's quotas."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,19 +18,20 @@ class Account:
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
         self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
         self.kept = 0  # the part of the guarantee that is not lent
-        self.used = self.cpu = self.memory = 0
-        self.unborrowable = 0  # used by tiers that cannot borrow
-        self.leaving = 0  # still held by stopping jobs
-        self.committed = 0  # used, plus what tenants below keep idle
-        self.kept_below = 0  # what is committed when nothing runs
+        self.used: float = 0  # whole, unless it holds slices
+        self.cpu = self.memory = 0
+        self.unborrowable: float = 0  # used by tiers that cannot borrow
+        self.leaving: float = 0  # still held by stopping jobs
+        self.committed: float = 0  # used, plus what tenants below keep idle
+        self.kept_below: float = 0  # what is committed when nothing runs
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
-        self.by_priority: Counter[int] = Counter()  # the GPUs of those runs
+        self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of those runs
 
     @property
-    def borrowed(self) -> int:
+    def borrowed(self) -> float:
         return max(0, self.used - self.guaranteed)
 
-    def passed_up(self, more: int) -> int:
+    def passed_up(self, more: float) -> float:
         """How much of a rise in `committed` the parent sees: nothing while it stays within what is kept anyway."""
         return max(self.kept, self.committed + more) - max(self.kept, self.committed)
 
@@ -64,12 +65,12 @@ ACROSS_POOLS = (Bar.CPU_LIMIT, Bar.MEMORY_LIMIT, Bar.PERSON_LIMIT, *IN_NAMESPACE
 class Barrier:
     bar: Bar
     tenant: str
-    held: int
-    wanted: int
-    allowed: int
+    held: float
+    wanted: float
+    allowed: float
 
     @property
-    def excess(self) -> int:
+    def excess(self) -> float:
         return self.held + self.wanted - self.allowed
 
 
@@ -83,15 +84,21 @@ class Ledger:
         self._children: dict[str | None, list[Tenant]] = defaultdict(list)
         for tenant in self.tenants.values():
             self._children[tenant.parent].append(tenant)
-        for pool in fleets:
+        for pool in (name for name, fleet in fleets.items() if not fleet.pool.part_of):
             root = self.roots[pool] = Account("", Quota(), None)
             self.accounts[pool] = {}
             promised = sum(self._open(tenant, pool, root).guaranteed for tenant in self._children[None])
             self._settle(pool, promised, self._sizes[pool])
+        for lane in (fleet for fleet in fleets.values() if fleet.pool.part_of):
+            self.share_accounts(lane)
         self._capped = {name: [tenant for tenant in self._lineage(name) if _has_caps(tenant)] for name in self.tenants}
         # Across pools, by (tenant, bar, person).
-        self._held: Counter[tuple[str, Bar, str | None]] = Counter()
-        self._leaving: Counter[tuple[str, Bar, str | None]] = Counter()
+        self._held: dict[tuple[str, Bar, str | None], float] = defaultdict(int)
+        self._leaving: dict[tuple[str, Bar, str | None], float] = defaultdict(int)
+
+    def share_accounts(self, lane: Fleet) -> None:
+        self.roots[lane.name], self.accounts[lane.name] = self.roots[lane.family], self.accounts[lane.family]
+        self._sizes[lane.name] = self._sizes[lane.family]
 
     def account(self, job: Job, pool: str) -> Account:
         return self.accounts[pool][job.tenant]
@@ -129,7 +136,7 @@ class Ledger:
 
     def is_bounded(self, job: Job, pool: str) -> bool:
         """Whether a limit or a cap, and not only the pool's size, could bar the job."""
-        size = self.fleets[pool].total.gpus
+        size = self.fleets[pool].measure.gpus
         limits = (account.quota.limit for account in self.account(job, pool).path)
         return bool(self._capped[job.tenant]) or any(limit is not None and limit < size for limit in limits)
 
@@ -162,9 +169,9 @@ class Ledger:
                 return Barrier(key[1], key[0], held, more, allowed)
         return None
 
-    def _caps(self, job: Job, pool: str) -> list[tuple[tuple[str, Bar, str | None], int, int]]:
+    def _caps(self, job: Job, pool: str) -> list[tuple[tuple[str, Bar, str | None], float, int]]:
         """Each cap over the job: its counter, what the job adds to it, and the most allowed."""
-        caps: list[tuple[tuple[str, Bar, str | None], int, int]] = []
+        caps: list[tuple[tuple[str, Bar, str | None], float, int]] = []
         for tenant in self._capped[job.tenant]:
             if tenant.cpu_limit is not None:
                 caps.append(((tenant.name, Bar.CPU_LIMIT, None), job.workers * job.cpu, tenant.cpu_limit))
@@ -175,7 +182,8 @@ class Ledger:
                 caps.append(((tenant.name, Bar.PERSON_LIMIT, job.owner), gpus, tenant.person_limit))
             for resource, room in () if job.has_pods else tenant.namespace_room.items():
                 each = 1 if resource == "pods" else getattr(job, resource)
-                caps.append(((tenant.name, IN_NAMESPACE[resource], None), job.workers * each, room))
+                if resource != "gpus" or not self.fleets[pool].pool.part_of:  # a slice is another resource there
+                    caps.append(((tenant.name, IN_NAMESPACE[resource], None), job.workers * each, room))
         return caps
 
     def _lineage(self, name: str) -> list[Tenant]:

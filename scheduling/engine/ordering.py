@@ -26,7 +26,7 @@ def share(account: Account, total: Resources) -> float:
 
 def team_shares(snapshot: Snapshot, job: Job, pool: str) -> tuple[float, ...]:
     """Of the job's department, and so on down to its team. The lowest is first."""
-    total = snapshot.fleets[pool].total
+    total = snapshot.fleets[pool].measure
     shares = [share(account, total) for account in snapshot.ledger.account(job, pool).path]
     return *shares, *[0] * (DEEPEST_TREE - len(shares))
 

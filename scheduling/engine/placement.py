@@ -13,7 +13,7 @@ Slots = dict[Host, int]
 def usable(snapshot: Snapshot, host: Host, job: Job, now: float) -> bool:
     """Whether the job may be put on this host now, room aside."""
     node = host.node
-    if not node.schedulable or ((node.taints or job.required) and not host.suits(job)):
+    if not node.schedulable or ((node.taints or job.required or node.split) and not host.suits(job)):
         return False
     if not node.maintenance:
         return True
@@ -28,7 +28,7 @@ def place(
     fleet = snapshot.fleets[pool]
     if fleet.free_gpus < job.workers * job.gpus:
         return None
-    count = Host.slots_at_once if at_once else Host.slots
+    count = fleet.host_type.slots_at_once if at_once else fleet.host_type.slots
     slots = {
         host: fits
         for host in fleet.with_free(job.gpus)

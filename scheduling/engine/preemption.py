@@ -120,7 +120,7 @@ class RoomSearch:
         """The price of a GPU, if the shortfall were met by the cheapest evictions; None if it cannot be met at all."""
         if not short:
             return 0
-        sized = [(victim, self.fleet.charge(victim.run.job)) for victim in self.evictable]
+        sized = [(victim, self.fleet.devices(victim.run.job)) for victim in self.evictable]
         spent = 0.0
         for charge, price, gpus in sorted((self._charge(v, v.why) / gpus, v.price / gpus, gpus) for v, gpus in sized):
             spent += charge * min(gpus, short)

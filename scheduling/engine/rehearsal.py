@@ -36,7 +36,8 @@ class Exit:
 
 def overbooks(host: Host, job: Job) -> bool:
     """Whether the host, with a worker of this job on it, is short of something that the job uses."""
-    return host.gpus < 0 or host.pods < 0 or (job.cpu > 0 > host.cpu) or (job.memory > 0 > host.memory)
+    is_short = host.gpus < 0 or host.pods < 0 or (job.cpu > 0 > host.cpu) or (job.memory > 0 > host.memory)
+    return is_short or host.is_contested
 
 
 class Rehearsal:

@@ -44,7 +44,7 @@ def can_make_way(job: Job, tuning: Tuning) -> bool:
 def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """When it may first have a reservation."""
     fleet = snapshot.fleets[pool]
-    is_gang = fleet.charge(job) > fleet.widest
+    is_gang = fleet.devices(job) > fleet.widest
     patience = snapshot.tuning.short_patience if is_gang else snapshot.tuning.patience
     return max(job.queued_at + patience, job.not_before or 0)
 
@@ -69,7 +69,8 @@ def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
             if home == pool and barrier is None and _first_open_pool(snapshot, job) == pool:
                 allowed.append(job)
                 barrier = _guarantee_in_use(snapshot, job, pool, now)
-            if barrier is None or (home != pool and barrier.bar not in ACROSS_POOLS):
+            is_elsewhere = snapshot.fleets[home].family != snapshot.fleets[pool].family
+            if barrier is None or (is_elsewhere and barrier.bar not in ACROSS_POOLS):
                 continue
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
             if key not in found and (reservation := _of_quota(snapshot, job, home, now, barrier)):

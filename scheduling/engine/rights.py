@@ -28,7 +28,7 @@ class Rights:
     def could_free(self, gpus: int) -> bool:
         """A quick test that is never wrong when it says no."""
         return (
-            self.lower_tiers >= gpus
+            self.lower_tiers >= gpus * self.snapshot.fleets[self.pool].pool.cost
             or self._may_take_from_others()
             or any(run.backfill_for == self.claimant.id for run in self.snapshot.foreseeable.values())
         )
@@ -42,7 +42,7 @@ class Rights:
                 continue
             if over_team or account is self.team:
                 for run in self._exposed(account) if over_team is Why.RECLAIM else account.runs.values():
-                    if why := self._over_run(run, account, over_team):
+                    if run.pool == self.pool and (why := self._over_run(run, account, over_team)):
                         found[run.job.id] = run, why
         for job_id, run in self.snapshot.foreseeable.items():
             if run.backfill_for == self.claimant.id and run.pool == self.pool and (why := self.over(run)):
@@ -77,7 +77,7 @@ class Rights:
         If such jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
         """
         runs, holds, tuning = team.runs.values(), self.snapshot.holds.values(), self.snapshot.tuning
-        starting = [run.job for run in runs if run.started_at >= self.now]
+        starting = [run.job for run in runs if run.started_at >= self.now and run.pool == self.pool]
         starting += [hold.job for hold in holds if (hold.job.tenant, hold.pool) == (team.tenant, self.pool)]
         if sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed:
             return runs
@@ -133,5 +133,5 @@ class Rights:
         return self.team.path[level], other.path[level]
 
     @staticmethod
-    def _share(account: Account, more: int) -> float:
+    def _share(account: Account, more: float) -> float:
         return max(0, account.used + more - account.guaranteed) / account.quota.weight

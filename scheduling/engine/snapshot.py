@@ -37,12 +37,15 @@ class Snapshot:
     ) -> None:
         """`now` says which maintenance is under way, and so by how much the guarantees shrink."""
         self.levels, self.tuning = tuple(levels), tuning
-        nodes = list(nodes)
+        nodes, pools = list(nodes), sorted(pools, key=lambda pool: pool.name)
         self.fleets = {
             pool.name: Fleet(pool, (node for node in nodes if node.pool == pool.name))
-            for pool in sorted(pools, key=lambda pool: pool.name)
+            for pool in pools
+            if not pool.part_of
         }
         self.ledger = Ledger(tenants, self.fleets, now)
+        for lane in (pool for pool in pools if pool.part_of):
+            self.open_lane(lane, (node for node in nodes if node.pool == lane.name))
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         self.runs: dict[int, Run] = {}
@@ -53,6 +56,16 @@ class Snapshot:
         self.swept_at = -inf
         self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
+
+    def open_lane(self, lane: Pool, nodes: Iterable[Node] = ()) -> None:
+        """One with nodes must be opened before any run is added. No trial undoes this."""
+        fleet, family = Fleet(lane, nodes), self.fleets[lane.part_of]
+        fleet.join(family, [family, *self.lanes_of(family.name)])
+        self.fleets[lane.name] = fleet
+        self.ledger.share_accounts(fleet)
+
+    def lanes_of(self, pool: str) -> list[Fleet]:
+        return [fleet for fleet in self.fleets.values() if fleet.pool.part_of == pool]
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -174,6 +187,8 @@ class Snapshot:
         if run.stopping:
             for host in filter(None, map(fleet.hosts.get, run.nodes)):
                 (host.leaving.append if sign > 0 else host.leaving.remove)(job)
+                for sibling in host.siblings:  # there it holds only CPU, memory and a pod
+                    (sibling.leaving.append if sign > 0 else sibling.leaving.remove)(replace(job, gpus=0))
             return
         fleet.occupy(job, run.nodes, sign)
         for host in filter(None, map(fleet.hosts.get, set(run.nodes))):

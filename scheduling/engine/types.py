@@ -33,13 +33,21 @@ class Node:
     schedulable: bool = True  # False: cordoned, down or quarantined
     taints: frozenset[str] = frozenset()
     maintenance: tuple[Window, ...] = ()
+    split: int = 0  # cards beyond `capacity` that are cut into slices, with which the node is also in other pools
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """A lane is a pool of one kind of slice. There `gpus` count slices, and quotas are those of `part_of`."""
+
     name: str
     moves: bool = True
     fair_share_preemption: bool = False
+    model: str = ""
+    part_of: str = ""
+    cost: float = 1  # of each, in GPUs
+    noun: str = "GPU"
+    one_tenant_a_node: bool = False  # holds in a lane
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ from collections import Counter
 
 from scheduling.engine.costs import is_movable
 from scheduling.engine.decisions import Claim, Decision, Drain, Release, Start, Stop, Why
-from scheduling.engine.fleet import Host
 from scheduling.engine.rehearsal import is_needed
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot
@@ -88,12 +87,13 @@ def _verify_place(
     _require(pool in job.pools, job.id, f"does not accept {pool}")
     _require(len(nodes) == job.workers, job.id, "is not placed whole")
     hosts = snapshot.fleets[pool].hosts
-    slots = Host.slots_at_once if at_once else Host.slots
     for name, workers in Counter(nodes).items():
         host = hosts.get(name)
         if host is None or not host.node.schedulable or not host.suits(job):
             raise Violation(f"job {job.id} may not use {name}")
-        _require(slots(host, job) >= workers, job.id, f"does not fit on {name}")
+        _require(
+            (host.slots_at_once(job) if at_once else host.slots(job)) >= workers, job.id, f"does not fit on {name}"
+        )
     _require(meets_requirement(job, [hosts[name] for name in nodes]), job.id, "is outside its required domain")
     if not charged and (barrier := snapshot.ledger.barrier(job, pool, at_once=at_once)):
         raise Violation(f"job {job.id} is barred by {barrier.bar} of {barrier.tenant or pool}")

@@ -20,6 +20,7 @@ class TeamRules:
 
     group: str = ""  # who may use kubectl there; "": nobody
     tiers: tuple[str, ...] = ()  # empty: all
+    mig_profiles: tuple[str, ...] = ()  # empty: all
     cpu_limit: int | None = None
     memory_limit: int | None = None
     default_cpu: int = 1000
@@ -43,6 +44,7 @@ class DesiredPool:
     name: str
     model: str  # the value of the cluster's GPU model label
     gpus: int  # the pool's size; what no guarantee covers is there to borrow
+    devices: tuple[str, ...] = ()  # the slices that its nodes offer
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ class Workload:
     portal_url: str = ""
     token: str = field(default="", repr=False)  # good for this attempt alone
     tenant: str = ""
+    device: str = ""  # what `gpus` counts
     secrets: tuple[Secret, ...] = ()
     pull_secrets: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()

@@ -18,6 +18,7 @@ from scheduling.manifests.names import (
     tier_name,
     timestamp,
 )
+from scheduling.manifests.namespace import slice_limits
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -138,7 +139,7 @@ class _PoolTree:
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
                 "preemption": NEVER_PREEMPT,
                 "admissionChecksStrategy": {"admissionChecks": [{"name": check_name(self.owner)}]},
-                "resourceGroups": groups,
+                "resourceGroups": _with_slices(groups, slice_limits(tenant, [self.pool])),
             }
             yield _object("ClusterQueue", meta, spec=spec)
             local = metadata(self.owner, local_queue_name(self.pool.name), namespace=tenant.namespace, labels=labels)
@@ -172,6 +173,15 @@ class _PoolTree:
 def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int]) -> list[Manifest]:
     # One flavor only: given several, Kueue would choose the pool itself.
     return [{"coveredResources": [resource], "flavors": [{"name": flavor, "resources": [{"name": resource, **quota}]}]}]
+
+
+def _with_slices(groups: list[Manifest], limits: Mapping[str, int]) -> list[Manifest]:
+    """In the same group and flavor. Each team has all that its limit could buy, so none is borrowed or lent."""
+    (group,) = groups
+    (flavor,) = group["flavors"]
+    quotas = [{"name": name, "nominalQuota": most, "borrowingLimit": 0} for name, most in limits.items()]
+    flavor = {**flavor, "resources": [*flavor["resources"], *quotas]}
+    return [{"coveredResources": [*group["coveredResources"], *limits], "flavors": [flavor]}]
 
 
 def _object(kind: str, meta: Manifest, **fields: object) -> Manifest:

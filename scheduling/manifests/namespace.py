@@ -1,10 +1,12 @@
 """A team's Namespace, and the guard rails inside it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from scheduling.manifests.desired import DesiredTenant, TeamRules, Tenancy
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
 from scheduling.manifests.names import GPU, MANAGED, TENANT, TIERS, Manifest, metadata, tier_name
 from scheduling.manifests.rights import TEAM_ROLE, rule
+from tenants.devices import SHARED, WHOLE, resource_of, units_of
 from tenants.units import format_bytes, format_cpu
 
 GUARD_NAME = "fairway"
@@ -61,10 +63,26 @@ def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy) -> int:
     )
 
 
+def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[str, int]:
+    """By resource, how many its limits could buy. The cluster counts each kind apart, so this is only a backstop."""
+    limits: Counter[str] = Counter()
+    for pool in pools:
+        share, allowed = tenant.shares.get(pool.name, PoolShare(0, 0)), tenant.rules.mig_profiles
+        gpus = pool.gpus if share.limit is None else share.limit
+        here: dict[str, int] = {}
+        for device in pool.devices:
+            may = device.startswith(SHARED) or not allowed or device in allowed
+            most = may * gpus * (WHOLE // units_of(pool.model, device))
+            here[resource_of(device)] = max(most, here.get(resource_of(device), 0))  # time slices share one name
+        limits.update(here)
+    return dict(limits)
+
+
 def _hard(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
     # The limit, and never the guarantee: that would let only a part of a borrowing gang exist.
     caps = _amounts(tenant.rules.cpu_limit, tenant.rules.memory_limit)
-    return {f"requests.{name}": amount for name, amount in {GPU: str(gpu_limit(tenant, tenancy)), **caps}.items()}
+    counts = {GPU: gpu_limit(tenant, tenancy), **slice_limits(tenant, tenancy.pools)}
+    return {f"requests.{name}": str(amount) for name, amount in {**counts, **caps}.items()}
 
 
 def _limits(rules: TeamRules) -> list[Manifest]:

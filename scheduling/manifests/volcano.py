@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from scheduling.manifests.desired import DesiredTenant, Tenancy, Workload
 from scheduling.manifests.names import GPU, TENANT, Manifest, compose, metadata, tier_name
-from scheduling.manifests.namespace import gpu_limit
+from scheduling.manifests.namespace import gpu_limit, slice_limits
 from scheduling.manifests.workload import companion_metadata
+from tenants.devices import resource_of
 
 API_VERSION = "scheduling.volcano.sh/v1beta1"
 TOPOLOGY_VERSION = "topology.volcano.sh/v1alpha1"
@@ -45,7 +46,7 @@ def pod_group(workload: Workload, owner: str, job_uid: str) -> Manifest:
     spec = {
         "queue": queue_name(owner, workload.tenant),
         "minMember": workers,
-        "minResources": {GPU: str(workers * workload.gpus)},
+        "minResources": {resource_of(workload.device): str(workers * workload.gpus)},
         "priorityClassName": tier_name(owner, workload.tier),
     }
     meta = companion_metadata(workload, owner, job_uid)
@@ -77,7 +78,10 @@ class _QueueTree:
                 "reclaimable": False,
                 "guarantee": {"resource": {GPU: figures.never_lent}},  # Volcano withholds this much even while idle
                 "deserved": {GPU: figures.deserved},
-                "capability": {GPU: capability},
+                "capability": {
+                    GPU: capability,
+                    **(slice_limits(tenant, self.tenancy.pools) if tenant.namespace else {}),
+                },
             }
             meta = metadata(self.owner, queue_name(self.owner, tenant.name), labels={TENANT: tenant.name})
             yield {"apiVersion": API_VERSION, "kind": "Queue", "metadata": meta, "spec": spec}

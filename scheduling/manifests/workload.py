@@ -19,6 +19,7 @@ from scheduling.manifests.names import (
     run_name,
     tier_name,
 )
+from tenants.devices import resource_of
 from tenants.units import format_bytes
 
 SCRATCH_DIR = "/scratch"
@@ -104,7 +105,11 @@ def _metadata(workload: Workload, owner: str) -> Manifest:
 def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manifest:
     name = run_name(owner, workload.ref.key)
     volumes, mounts = _storage(workload)
-    resources = {"cpu": f"{workload.cpu_millis}m", "memory": str(workload.memory_bytes), GPU: str(workload.gpus)}
+    resources = {
+        "cpu": f"{workload.cpu_millis}m",
+        "memory": str(workload.memory_bytes),
+        resource_of(workload.device): str(workload.gpus),
+    }
     container = {
         "name": "worker",
         "image": workload.image,

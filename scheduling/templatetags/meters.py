@@ -8,6 +8,7 @@ from django import template
 
 from scheduling.answers.standing import PoolLoad, Standing
 from scheduling.views.teams import Branch
+from tenants.devices import tidy
 from tenants.templatetags.console import colour
 
 register = template.Library()
@@ -21,20 +22,20 @@ class Part:
     width: str
 
 
-def _percent(gpus: int, scale: int) -> str:
+def _percent(gpus: float, scale: float) -> str:
     return f"{100 * gpus / max(scale, 1):.2f}%"
 
 
-def _lay_out(parts: Iterable[tuple[str, str, int]], scale: int, unit: str = "GPUs") -> list[Part]:
-    laid, start = [], 0
+def _lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "GPUs") -> list[Part]:
+    laid, start = [], 0.0
     for classes, title, gpus in parts:
         if gpus > 0:
-            laid.append(Part(classes, f"{title}: {gpus:,} {unit}", _percent(start, scale), _percent(gpus, scale)))
+            laid.append(Part(classes, f"{title}: {tidy(gpus):,} {unit}", _percent(start, scale), _percent(gpus, scale)))
             start += gpus
     return laid
 
 
-def _use(standing: Standing) -> list[tuple[str, str, int]]:
+def _use(standing: Standing) -> list[tuple[str, str, float]]:
     classes, name = colour(standing.tenant), standing.tenant.name
     return [
         (f"{classes} own", f"{name}, inside its guarantee", standing.used - standing.borrowed),
@@ -55,7 +56,7 @@ def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/meter.html")
-def standing_meter(standing: Standing, scale: int = 0) -> dict[str, Any]:
+def standing_meter(standing: Standing, scale: float = 0) -> dict[str, Any]:
     guaranteed = standing.quota.guaranteed
     scale = max(scale, guaranteed, standing.used)
     parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
@@ -71,6 +72,6 @@ def budget_meter(standing: Standing) -> dict[str, Any]:
 
 
 @register.filter
-def widest(branches: Iterable[Branch]) -> int:
+def widest(branches: Iterable[Branch]) -> float:
     """One scale for a table, so that its bars can be compared."""
     return max((max(held.used, held.quota.guaranteed) for branch in branches for held in branch.standings), default=0)

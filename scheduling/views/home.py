@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Case, Count, F, Sum, When
+from django.db.models import Case, Count, F, FloatField, Sum, When
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
@@ -13,11 +13,13 @@ from scheduling.answers.closures import closures
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
 from scheduling.models import Job, Maintenance, Node
+from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.views.fleet import cluster_health, promised_gpus
 from scheduling.views.jobs import job_rows, may_submit
 from scheduling.views.teams import tree
 from tenants.access import actor_of
 from tenants.actor import Role
+from tenants.devices import tidy
 from tenants.entitlements import Promises
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
@@ -69,7 +71,7 @@ def home(request: HttpRequest) -> HttpResponse:
 
 
 def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:
-    totals = {"jobs": Count("pk"), "total_gpus": Sum(F("workers") * F("gpus"), default=0)}
+    totals = {"jobs": Count("pk"), "total_gpus": Sum(CHARGED_GPUS * F("workers"), default=0, output_field=FloatField())}
     first_team = Tenant.objects.present().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
     promised = promised_gpus(now)
@@ -77,9 +79,9 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "setup_step": None if all(done) else done.index(False) + 1,
         "first_team": first_team,
         "gpus": sum(load.gpus for load in loads),
-        "used": sum(load.used for load in loads),
-        "free": sum(load.free for load in loads),
-        "borrowed": sum(standing.borrowed for standing in held),
+        "used": tidy(sum(load.used for load in loads)),
+        "free": tidy(sum(load.free for load in loads)),
+        "borrowed": tidy(sum(standing.borrowed for standing in held)),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": Job.objects.filter(state=Job.State.WAITING).aggregate(**totals),
         "jobs_cannot_report": not settings.FAIRWAY_PUBLIC_URL

@@ -90,6 +90,8 @@ def remove(request: HttpRequest, name: str) -> HttpResponse:
 def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
     if tenant.tiers:
         yield "Tiers", ", ".join(tenant.tiers)
+    if tenant.mig_profiles:
+        yield "MIG profiles", ", ".join(tenant.mig_profiles)
     if tenant.min_cpu_millis is not None:
         yield "CPUs per pod", f"At least {format_cpu(tenant.min_cpu_millis)}"
     if tenant.min_memory_bytes is not None:

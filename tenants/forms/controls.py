@@ -73,12 +73,16 @@ class BoundRows(forms.BoundField):
                 Cell(
                     name=f"{self.html_name}.{name}",
                     label=label,
-                    value=row.get(name, ""),
+                    value=_as_text(row.get(name, "")),
                     placeholder=self.field.placeholders.get(name, ""),
                     at_fault=f"{index}.{name}" in self.field.faults,
                 )
                 for name, label in self.field.columns.items()
             ]
+
+
+def _as_text(cell: object) -> object:
+    return " + ".join(f"{count} x {name}" for name, count in cell.items()) if isinstance(cell, Mapping) else cell
 
 
 class Rows(forms.Field):
@@ -141,4 +145,6 @@ def default_of(field: SpecField) -> Any:
 
 def label_for(name: str) -> str:
     words = name.replace("_", " ").replace(".", " ").capitalize()
-    return " ".join({"gpus": "GPUs", "cpu": "CPU"}.get(word.lower(), word) for word in words.split())
+    return " ".join(
+        {"gpus": "GPUs", "gpu": "GPU", "cpu": "CPU", "mig": "MIG"}.get(word.lower(), word) for word in words.split()
+    )

@@ -22,7 +22,7 @@ class TenantForm(SpecForm):
     fixed = ("name", "kind", "namespace")
     layout = {
         "": ("name", "kind", "parent", "namespace", "description"),
-        "Caps": ("cpu_limit", "memory_limit", "person_limit", "tiers"),
+        "Caps": ("cpu_limit", "memory_limit", "person_limit", "tiers", "mig_profiles"),
         "A team's pods": (),
     }
     labels = {"parent": "Department", "person_limit": "GPUs per person", "drain_protected": "Kept through a drain"}

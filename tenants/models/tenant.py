@@ -43,6 +43,7 @@ class Tenant(Named):
     # A team's rules for its pods.
     group = models.CharField(max_length=250, blank=True)
     tiers = models.JSONField(default=list, blank=True)  # the names of those that it may use; empty: all
+    mig_profiles = models.JSONField(default=list, blank=True)  # those that it may use; empty: all
     default_cpu_millis = models.BigIntegerField(default=1000)
     default_memory_bytes = models.BigIntegerField(default=2 * 2**30)
     min_cpu_millis = models.BigIntegerField(null=True, blank=True)
@@ -69,6 +70,9 @@ class Tenant(Named):
     def require_present(self) -> None:
         if not Tenant.objects.present().filter(pk=self.pk).exists():
             raise Conflict("tenant_removed", f"{self} has been removed. An admin can restore it by saving it again.")
+
+    def may_have(self, profile: str) -> bool:
+        return not self.mig_profiles or profile in self.mig_profiles
 
     def may_use(self, tier: str) -> bool:
         return not self.tiers or tier in self.tiers

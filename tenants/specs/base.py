@@ -79,6 +79,11 @@ class Cpu(Measure):
     parse, format = staticmethod(units.parse_cpu), staticmethod(units.format_cpu)
 
 
+@extend_schema_field(float)
+class Gpus(serializers.ReadOnlyField):
+    """An integer in the JSON, unless slices make it a fraction."""
+
+
 class ByName(serializers.SlugRelatedField[Any]):
     default_error_messages = {"does_not_exist": "There is none named {value!r}."}
 

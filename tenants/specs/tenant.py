@@ -6,6 +6,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.actor import Role
+from tenants.devices import PROFILE_NAMES
 from tenants.models import Pool, Quota, Tenant, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
 
@@ -27,6 +28,11 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
     tiers = serializers.ListField(
         child=serializers.CharField(max_length=40), required=False, help_text="Those that it may use; all if absent."
     )
+    mig_profiles = serializers.ListField(
+        child=serializers.CharField(max_length=20),
+        required=False,
+        help_text="Those that it may use; all if absent, or none.",
+    )
     default_cpu = Cpu(source="default_cpu_millis", required=False, help_text="For a pod that asks for none.")
     default_memory = Bytes(source="default_memory_bytes", required=False, help_text="For a pod that asks for none.")
     min_cpu = Cpu(source="min_cpu_millis", allow_null=True, required=False, help_text="Of a pod; none if absent.")
@@ -41,7 +47,7 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
         model = Tenant
         fields = [
             *("name", "kind", "parent", "namespace", "description", "cpu_limit", "memory_limit", "person_limit"),
-            *("group", "tiers", "default_cpu", "default_memory", "min_cpu", "min_memory"),
+            *("group", "tiers", "mig_profiles", "default_cpu", "default_memory", "min_cpu", "min_memory"),
             *("drain_protected", "pod_security"),
         ]
         extra_kwargs = {
@@ -54,6 +60,13 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
         if group.startswith("system:") or not group.isprintable():
             raise serializers.ValidationError("Name one of your own groups, on one line. system: is Kubernetes' own.")
         return group
+
+    def validate_mig_profiles(self, names: list[str]) -> list[str]:
+        if names != ["none"] and (unknown := [name for name in names if name not in PROFILE_NAMES]):
+            raise serializers.ValidationError(
+                f"{unknown[0]!r} is no MIG profile. Write them like 1g.10gb, or only none."
+            )
+        return list(dict.fromkeys(names))
 
     def validate_tiers(self, names: list[str]) -> list[str]:
         known = list(Tier.objects.values_list("name", flat=True))

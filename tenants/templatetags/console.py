@@ -129,6 +129,6 @@ def pairs(mapping: Mapping[str, str]) -> Iterable[tuple[str, str]]:
 
 
 @register.filter
-def or_dash(count: int) -> str:
+def or_dash(count: float) -> str:
     """Keeps zeros from drowning the figures that matter in a column."""
     return f"{count:,}" if count else format_html('<span class="muted">{}</span>', "–")

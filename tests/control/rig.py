@@ -72,13 +72,14 @@ class UnrulyCluster(SimulatedBackend):
 
 
 class Rig:
-    def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, **teams):
+    def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, group=None, more=(), **teams):
         """Each team is its quota, or a pair of its guarantee and its limit."""
         quotas = {
             name: quota if isinstance(quota, dict) else {"guaranteed": quota[0], "limit": quota[1]}
             for name, quota in teams.items()
         }
-        fleet = [{"model": "H100", "nodes": nodes, "nodes_per_rack": per_rack}]
+        fleet = [{"model": "H100", "nodes": nodes, "nodes_per_rack": per_rack, **(group or {})}]
+        fleet += [{"model": "H100", **other} for other in more]
         platform = {
             "clusters": [{"name": "lab", "backend": "simulated", "fleet": fleet}],
             "pools": [{"name": "h100", "cluster": "lab", "model": "H100", **(pool or {})}],

@@ -137,11 +137,11 @@ def test_a_job_that_is_changed_or_deleted_is_followed(portal):
 
 
 def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
-    mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.10gb": 1}}}]
+    mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}}}]
     cases = {
         "wide": ({"gpus": 9}, "have 8 at most"),
         "picky": ({"nodeSelector": {RACK_LABEL: "rack-0"}}, "Fairway chooses the nodes"),
-        "sliced": ({"containers": mig}, "whole GPUs only"),
+        "sliced": ({"containers": mig}, "has the profile 1g.5gb"),
         "rooted": ({"hostNetwork": True}, "PodSecurity"),
     }
     for name, (shape, _) in cases.items():

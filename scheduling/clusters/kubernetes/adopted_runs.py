@@ -1,6 +1,6 @@
 """The Workloads and pods of jobs that were made with kubectl, as the state of each run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from scheduling.clusters.base import ObservedRun, Phase
@@ -48,15 +48,19 @@ def within_admission(workloads: Iterable[Manifest], pods: Iterable[Manifest]) ->
     fitting = set()
     for pod in sorted(pods, key=created):
         # One that is on its way out may have been replaced already.
-        gpus = 0 if is_deleting(pod) else max(1, inventory.pod_requests(pod["spec"])[GPU])
-        if left.get(_ref(pod), -1) >= gpus:
+        asked = inventory.accelerators(inventory.pod_requests(pod["spec"])) or Counter({GPU: 1})
+        gpus = Counter[str]() if is_deleting(pod) else asked
+        if _ref(pod) in left and gpus <= left[_ref(pod)]:
             left[_ref(pod)] -= gpus
             fitting.add(uid(pod))
     return fitting
 
 
-def _gpus(workload: Manifest) -> int:
-    return sum(pod_sets.count(found) * pod_sets.requests(found)[GPU] for found in pod_sets.gpu_sets(workload))
+def _gpus(workload: Manifest) -> inventory.Amounts:
+    total: inventory.Amounts = Counter()
+    for found in pod_sets.gpu_sets(workload):
+        total.update({name: each * pod_sets.count(found) for name, each in pod_sets.requests(found).items()})
+    return inventory.accelerators(total)
 
 
 def _ref(obj: Manifest) -> RunRef:

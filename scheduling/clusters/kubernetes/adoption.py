@@ -3,12 +3,13 @@
 The job is its author's: Fairway changes only its queue label, its Workload and the labels of nodes.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
-from scheduling.clusters.kubernetes import pod_sets
+from scheduling.clusters.kubernetes import inventory, pod_sets
 from scheduling.clusters.kubernetes.admission import answer
 from scheduling.clusters.kubernetes.api import EVENTS, NODES, PODS, WORKLOADS, Api, Conflict, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
@@ -30,7 +31,6 @@ from scheduling.manifests.desired import RunRef, Source, Workload
 from scheduling.manifests.names import (
     ACTIVATED,
     ADOPTED,
-    GPU,
     HOSTNAME,
     JOB,
     REFUSED,
@@ -42,6 +42,7 @@ from scheduling.manifests.names import (
     timestamp,
 )
 from scheduling.manifests.workload import ALWAYS_TOLERATED
+from tenants.devices import resource_of
 
 DEACTIVATE = {"spec": {"active": False}}
 NO_NOTES = dict.fromkeys((ACTIVATED, REFUSED, WAITING))
@@ -103,8 +104,8 @@ class AdoptedLaunch:
         if condition(workload, "QuotaReserved"):
             self.api.patch(workload, DEACTIVATE)
             return False
-        sets = pod_sets.gpu_sets(workload)
-        grown = any(pod_sets.requests(found)[GPU] > self.attempt.gpus for found in sets)
+        sets, placed = pod_sets.gpu_sets(workload), Counter({resource_of(self.attempt.device): self.attempt.gpus})
+        grown = any(not inventory.accelerators(pod_sets.requests(found)) <= placed for found in sets)
         if grown or sum(map(pod_sets.count, sets)) > len(self.attempt.nodes):
             raise LaunchRejected("It was made larger just as it was placed.")
         if owners(workload)[0]["kind"] != PODS.name:

@@ -13,6 +13,7 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import condition, holds_resources, label
 from scheduling.manifests.names import ACCELERATORS, GPU, HOSTNAME, Manifest
 from scheduling.manifests.workload import ALWAYS_TOLERATED
+from tenants.devices import SHARED, WHOLE, device_of, time_slice, units_of
 
 Amounts = Counter[str]  # by resource: CPU in thousandths, the others in their own unit
 
@@ -31,6 +32,7 @@ def hostname(node: Manifest) -> str:
 def observed_node(node: Manifest, external: Amounts, config: KubernetesConfig) -> ObservedNode:
     allocatable = _amounts(node["status"].get("allocatable", {}))
     repelling = {taint["key"] for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"}
+    offered = {device: allocatable[resource] for resource, device in _slices(allocatable, node).items()}
     return ObservedNode(
         name=node["metadata"]["name"],
         model=label(node, config.model_label),
@@ -46,7 +48,33 @@ def observed_node(node: Manifest, external: Amounts, config: KubernetesConfig) -
         external_cpu_millis=external["cpu"],
         external_memory_bytes=external["memory"],
         external_pods=external["pods"],
+        slices=offered,
+        external_slices={device: external[resource] for resource, device in _slices(external, node).items()},
+        split_cards=_split_cards(node, allocatable[GPU], offered, config),
+        card_memory_bytes=_number(node, "nvidia.com/gpu.memory") * 2**20,
     )
+
+
+def device_on(node: Manifest | None, resource: str) -> str | None:
+    """What that resource is on this node. A time slice is one of as many as the node's label says."""
+    device = device_of(resource)
+    return time_slice(max(2, _number(node, "nvidia.com/gpu.replicas") if node else 0)) if device == SHARED else device
+
+
+def _slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
+    """A profile that a node once had stays in its status, at 0."""
+    return {resource: device for resource, count in amounts.items() if count and (device := device_on(node, resource))}
+
+
+def _split_cards(node: Manifest, whole: int, slices: Mapping[str, int], config: KubernetesConfig) -> int:
+    """By the count of physical cards, or else the fewest that could hold the slices."""
+    units = sum(count * units_of(label(node, config.model_label), device) for device, count in slices.items())
+    return max(_number(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
+
+
+def _number(node: Manifest, key: str) -> int:
+    text = label(node, key)
+    return int(text) if text.isdecimal() and len(text) < 8 else 0
 
 
 def usage_by_node(pods: Iterable[Manifest]) -> defaultdict[str, Amounts]:
@@ -80,8 +108,8 @@ def wants_accelerators(spec: Manifest) -> bool:
     return bool(spec.get("resourceClaims") or _accelerators(spec))
 
 
-def wants_only_whole_gpus(spec: Manifest) -> bool:
-    return not spec.get("resourceClaims") and _accelerators(spec) == {GPU}
+def accelerators(amounts: Amounts) -> Amounts:
+    return Counter({name: count for name, count in amounts.items() if count and name.startswith(ACCELERATORS)})
 
 
 def main_container(spec: Manifest) -> Manifest:
@@ -109,7 +137,8 @@ def _accelerators(spec: Manifest) -> set[str]:
 
 
 def _amounts(quantities: Mapping[str, str]) -> Amounts:
-    return Counter({name: scaled(quantities[name], scale) for name, scale in SCALES.items() if name in quantities})
+    counted = (name for name in quantities if name in SCALES or name.startswith(ACCELERATORS))
+    return Counter({name: scaled(quantities[name], SCALES.get(name, 1)) for name in counted})
 
 
 @lru_cache(maxsize=4096)

@@ -59,12 +59,15 @@ class Reading:
     def strays(self) -> Iterator[Stray]:
         for pod in self._stray_pods:
             asked, meta = inventory.pod_requests(pod["spec"]), pod["metadata"]
+            resource = next(iter(inventory.accelerators(asked)), GPU)
+            node = next((node for node in self.view.nodes if node["metadata"]["name"] == pod["spec"]["nodeName"]), None)
             yield Stray(
                 ref=RunRef(STRAY_PREFIX + uid(pod), meta["namespace"]),
                 name=meta["name"],
                 image=inventory.main_container(pod["spec"]).get("image", ""),
                 node=pod["spec"]["nodeName"],
-                gpus=max(1, asked[GPU]),
+                gpus=max(1, asked[resource]),
+                device=inventory.device_on(node, resource) or "",
                 cpu_millis=asked["cpu"],
                 memory_bytes=asked["memory"],
                 since=changed_at(bound) if (bound := condition(pod, "PodScheduled")) else None,

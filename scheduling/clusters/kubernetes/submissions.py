@@ -14,6 +14,7 @@ from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests import kueue
 from scheduling.manifests.desired import Source
 from scheduling.manifests.names import GATE, GPU, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+from tenants.devices import device_of
 
 KINDS = {(kind.api_version, kind.name) for kind in ADOPTABLE}
 
@@ -54,12 +55,14 @@ def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
     template = sets[0]["template"]
     marks = {"metadata": template.get("metadata") or {}}
     largest: inventory.Amounts = reduce(or_, map(pod_sets.requests, sets), Counter())
+    resource = next(iter(inventory.accelerators(largest)), GPU)
     tolerated = [{t.get("key") for t in found["template"]["spec"].get("tolerations", ())} for found in sets]
     return Submission(
         source=Source(meta["namespace"], owner["kind"], owner["name"], meta["name"], uid(workload)),
         image=inventory.main_container(template["spec"]).get("image", ""),
         workers=sum(map(pod_sets.count, sets)),
-        gpus=largest[GPU],
+        gpus=largest[resource],
+        device=device_of(resource) or "",
         cpu_millis=largest["cpu"],
         memory_bytes=largest["memory"],
         unfit_models=unfit,
@@ -76,8 +79,10 @@ def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
 def _problem(owner: Manifest, sets: Sequence[Manifest]) -> str:
     if (owner.get("apiVersion"), owner["kind"]) not in KINDS:
         return f"Fairway schedules {', '.join(kind.name for kind in ADOPTABLE)}, and this is a {owner['kind']}."
-    if not all(inventory.wants_only_whole_gpus(found["template"]["spec"]) for found in sets):
-        return f"Fairway gives out whole GPUs only: ask for {GPU}."
+    resources = {name for found in sets for name in inventory.accelerators(pod_sets.requests(found))}
+    has_claims = any(found["template"]["spec"].get("resourceClaims") for found in sets)
+    if has_claims or len(resources) != 1 or device_of(*resources) is None:
+        return f"A job asks for one of {GPU}, {GPU}.shared and a MIG profile's resource, and has no resource claims."
     return ""
 
 

@@ -1,0 +1,102 @@
+"""Slices as the engine sees them: each kind is a lane, a pool of its own that shares its parent pool's quotas."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from scheduling.engine import types
+from scheduling.engine.snapshot import Snapshot
+from scheduling.models import Job, Node
+from tenants import devices
+from tenants.devices import WHOLE, Card, Profile
+
+USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
+
+
+def lane_name(pool: str, device: str) -> str:
+    return f"{pool}/{device}" if device else pool
+
+
+def split_lane(lane: str) -> tuple[str, str]:
+    """The pool and the device."""
+    pool, _, device = lane.partition("/")
+    return pool, device
+
+
+def lane_of(pool: types.Pool, device: str) -> types.Pool:
+    cost = devices.units_of(pool.model, device) / WHOLE
+    return replace(
+        pool,
+        name=lane_name(pool.name, device),
+        part_of=pool.name,
+        cost=cost,
+        noun=devices.noun_for(device),
+        one_tenant_a_node=pool.one_tenant_a_node and devices.replicas_of(device) is not None,
+    )
+
+
+def in_lanes(whole: types.Node, row: Node) -> Iterator[types.Node]:
+    """The node again for each kind of slice that it offers."""
+    for device, count in row.slices.items():
+        yield replace(
+            whole,
+            pool=lane_name(whole.pool, device),
+            capacity=replace(whole.capacity, gpus=count),
+            external=replace(whole.external, gpus=row.external_slices.get(device, 0)),
+            split=0,
+        )
+
+
+def lanes_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
+    """In order of preference. One that no node offers yet is opened, empty, so that the job can wait in it."""
+    if not job.wants_slices:
+        return tuple(job.pools)
+    lanes = []
+    for pool in job.pools:
+        offered = [split_lane(lane.name)[1] for lane in snapshot.lanes_of(pool) if lane.hosts]
+        lanes += [open_lane(snapshot, pool, device) for device in _devices(job, snapshot.fleets[pool].pool, offered)]
+    return tuple(lanes)
+
+
+def open_lane(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
+    if (name := lane_name(pool, device)) not in snapshot.fleets:
+        snapshot.open_lane(lane_of(snapshot.fleets[pool].pool, device), nodes)
+    return name
+
+
+def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
+    """For a snapshot of whole cards: the job's lanes as they would be if every card were cut for it."""
+    for pool in job.pools if job.wants_slices else ():
+        fleet = snapshot.fleets[pool]
+        holding = profiles_that_hold(job, card := devices.card_of(fleet.pool.model))
+        profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
+        if not (profile or job.shared):
+            continue
+        device, each = (profile.name, profile.most) if profile else (devices.time_slice(USUAL_REPLICAS), USUAL_REPLICAS)
+        nodes = [
+            replace(
+                host.node, pool=lane_name(pool, device), capacity=replace(host.node.capacity, gpus=host.size * each)
+            )
+            for host in fleet.hosts.values()
+        ]
+        open_lane(snapshot, pool, device, nodes)
+
+
+def profiles_that_hold(job: Job, card: Card | None) -> list[Profile]:
+    """Of those that its team may use, the smallest first. Media engines go only to a job that asks for them."""
+    return [
+        profile
+        for profile in (card.profiles if card else ())
+        if card and card.memory_bytes(profile) >= (job.gpu_memory_bytes or 0)
+        if job.tenant.may_have(profile.name) and not profile.has_media_engines
+    ]
+
+
+def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
+    if job.mig:
+        return [job.mig]
+    if job.shared:
+        replicas = sorted(filter(None, map(devices.replicas_of, offered)))
+        return [devices.time_slice(count) for count in replicas or [USUAL_REPLICAS]]
+    # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
+    holding = (profile.name for profile in profiles_that_hold(job, devices.card_of(pool.model)))
+    return [next((name for name in holding if name in offered), "")]

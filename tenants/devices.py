@@ -1,0 +1,156 @@
+"""What a worker can be given besides a whole GPU, and what each costs. The geometry is from NVIDIA's MIG User Guide.
+
+A device is named "" for a whole GPU, by its profile for a MIG slice, and `shared-N` for one of N time slices.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+WHOLE = 2**20  # units in a GPU. A power of two, so that sums of shares are exact as floats too.
+SHARED = "shared"
+MOST_REPLICAS = 64
+GPU_RESOURCE = "nvidia.com/gpu"
+MIG_PREFIX = "nvidia.com/mig-"
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Profile:
+    """An instance takes `memory_slices` slices in a row, from one of its `starts`."""
+
+    name: str
+    compute_slices: int
+    memory_slices: int
+    most: int  # on one card
+    starts: tuple[int, ...]
+
+    @property
+    def has_media_engines(self) -> bool:
+        """A card has one set of them, so it holds one such instance at most."""
+        return self.name.endswith("+me")
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    pattern: str  # finds it in a node's model label
+    compute_slices: int
+    memory_slices: int
+    profiles: tuple[Profile, ...]  # the smallest first
+    usable: float  # the least share of a profile's nominal gigabytes that a program can have, taken as GiB
+
+    def profile(self, name: str) -> Profile | None:
+        """Names repeat across models with other sizes, so one means nothing without its card."""
+        return next((profile for profile in self.profiles if profile.name == name), None)
+
+    def units(self, profile: Profile) -> int:
+        return WHOLE * profile.memory_slices // self.memory_slices
+
+    def memory_bytes(self, profile: Profile) -> int:
+        return int(int(re.findall(r"(\d+)gb", profile.name)[0]) * self.usable * GIB)
+
+
+def _of_seven(name: str, pattern: str, gigabytes: tuple[int, int, int, int], usable: float) -> Card:
+    """`gigabytes` are those of 1, 2, 4 and 8 memory slices."""
+    one, two, four, eight = gigabytes
+    profiles = (
+        Profile(f"1g.{one}gb", 1, 1, 7, tuple(range(7))),
+        Profile(f"1g.{one}gb+me", 1, 1, 1, tuple(range(7))),
+        Profile(f"1g.{two}gb", 1, 2, 4, (0, 2, 4, 6)),
+        Profile(f"2g.{two}gb", 2, 2, 3, (0, 2, 4)),
+        Profile(f"3g.{four}gb", 3, 4, 2, (0, 4)),
+        Profile(f"4g.{four}gb", 4, 4, 1, (0,)),
+        Profile(f"7g.{eight}gb", 7, 8, 1, (0,)),
+    )
+    return Card(name, pattern, 7, 8, profiles, usable)
+
+
+_A30 = (
+    Profile("1g.6gb", 1, 1, 4, (0, 1, 2, 3)),
+    Profile("1g.6gb+me", 1, 1, 1, (0, 1, 2, 3)),
+    Profile("2g.12gb", 2, 2, 2, (0, 2)),
+    Profile("2g.12gb+me", 2, 2, 1, (0, 2)),
+    Profile("4g.24gb", 4, 4, 1, (0,)),
+)
+CARDS = (
+    Card("A30", r"\bA30\b", 4, 4, _A30, 0.95),
+    _of_seven("A100-40GB", r"\bA100\b.*\b40GB\b", (5, 10, 20, 40), 0.95),
+    _of_seven("A100-80GB", r"\bA100\b.*\b80GB\b", (10, 20, 40, 80), 0.95),
+    _of_seven("H100-NVL", r"\bH100-NVL\b", (12, 24, 47, 94), 0.88),
+    _of_seven("H100-80GB", r"\bH100\b", (10, 20, 40, 80), 0.95),
+    _of_seven("H200", r"\bH200\b", (18, 35, 71, 141), 0.88),
+    _of_seven("B200", r"\bB200\b", (23, 45, 90, 180), 0.88),
+)
+PROFILE_NAMES = frozenset(profile.name for card in CARDS for profile in card.profiles)
+
+
+def card_of(model: str) -> Card | None:
+    """None if it has no MIG, or if the label itself names a slice, as it does under the `single` strategy."""
+    if "-MIG-" in model or model.endswith("-SHARED"):
+        return None
+    return next((card for card in CARDS if re.search(card.pattern, model, re.IGNORECASE)), None)
+
+
+def why_illegal(card: Card | None, mix: Mapping[str, int]) -> str:
+    """Empty if one empty card can be cut into these. On such a card the sums decide, and the starts need not."""
+    if card is None:
+        return "This GPU model has no MIG."
+    profiles = []
+    for name, count in mix.items():
+        if (profile := card.profile(name)) is None:
+            return f"The {card.name} has no profile {name!r}. It has {', '.join(p.name for p in card.profiles)}."
+        if count > profile.most:
+            return f"One card holds at most {profile.most} of {name}."
+        profiles += [profile] * count
+    if sum(profile.has_media_engines for profile in profiles) > 1:
+        return "Only one slice of a card can have its media engines."
+    for kind in ("compute", "memory"):
+        wanted, has = sum(getattr(p, f"{kind}_slices") for p in profiles), getattr(card, f"{kind}_slices")
+        if wanted > has:
+            return f"These need {wanted} {kind} slices, and the {card.name} has {has}."
+    return ""
+
+
+def time_slice(replicas: int) -> str:
+    return f"{SHARED}-{replicas}"
+
+
+def replicas_of(device: str) -> int | None:
+    """None unless it is a time slice."""
+    return int(device.removeprefix(f"{SHARED}-")) if device.startswith(f"{SHARED}-") else None
+
+
+def units_of(model: str, device: str) -> int:
+    """A slice costs its share of the card's memory. One that is not known costs the whole card."""
+    if replicas := replicas_of(device):
+        return WHOLE // replicas
+    card = card_of(model)
+    profile = card.profile(device) if card else None
+    return card.units(profile) if card and profile else WHOLE
+
+
+def resource_of(device: str) -> str:
+    """Its name in a pod's limits, under the `mixed` strategy and with time slices renamed."""
+    if device.startswith(SHARED):
+        return f"{GPU_RESOURCE}.{SHARED}"
+    return MIG_PREFIX + device.replace("+", ".") if device else GPU_RESOURCE
+
+
+def device_of(resource: str) -> str | None:
+    """The reverse, where a time slice is only `shared`. None for a resource that Fairway does not give out."""
+    return _DEVICES.get(resource)
+
+
+_DEVICES = {resource_of(device): device for device in ("", SHARED, *PROFILE_NAMES)}
+
+
+def noun_for(device: str, count: float = 1) -> str:
+    name = "time slice" if device.startswith(SHARED) else f"{device} slice" if device else "GPU"
+    return name + "s" * (count != 1)
+
+
+def tidy(gpus: float) -> float:
+    """For showing: to three places, and an int where it is whole."""
+    rounded = round(gpus, 3)
+    return int(rounded) if rounded == int(rounded) else rounded
