@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from scheduling.engine import types
+from scheduling.engine.growth import UNBUILT
 from scheduling.engine.snapshot import Snapshot
 from scheduling.models import Job, Node
 from tenants import devices
@@ -77,6 +78,7 @@ def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
                 host.node, pool=lane_name(pool, device), capacity=replace(host.node.capacity, gpus=host.size * each)
             )
             for host in fleet.hosts.values()
+            if not host.name.startswith(UNBUILT)  # a pool grows only for whole GPUs
         ]
         open_lane(snapshot, pool, device, nodes)
 

@@ -1,7 +1,7 @@
 """Rows -> the engine's snapshot."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -11,9 +11,11 @@ from scheduling.backoff import held_for_image
 from scheduling.consumption import Consumption, stored
 from scheduling.engine import types
 from scheduling.engine.feasibility import Reason, why_never
+from scheduling.engine.keeping import keep_room
 from scheduling.engine.snapshot import Snapshot
+from scheduling.headroom import open_asks, unbuilt_nodes
 from scheduling.lanes import in_lanes, lane_of, lanes_for, open_at_its_largest, open_lane, split_lane
-from scheduling.models import Attempt, ClusterStatus, FailedSave, Hold, Job, Node
+from scheduling.models import Attempt, ClusterStatus, FailedSave, GpuUse, Hold, Job, Node
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 
@@ -21,7 +23,7 @@ from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
-    tenants = _tenants(pools, entitlements(now, pools), stored(status), status.namespace_room)
+    tenants = _tenants(pools, entitlements(now, pools), stored(status), status.namespace_room, _idling(pools, now))
     snapshot = _empty(cluster, pools, tenants, now)
     snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else snapshot.swept_at
     snapshot.reserved_for = status.reserved_for
@@ -66,7 +68,12 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
             snapshot.enqueue(job)
     for job_id in drifting:
         _keep_free(snapshot, snapshot.runs[job_id])
+    keep_room(snapshot, open_asks(pools))
     return snapshot
+
+
+def _idling(pools: list[Pool], now: datetime) -> set[Key]:
+    return GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
 
 
 def _keep_free(snapshot: Snapshot, run: types.Run) -> None:
@@ -78,7 +85,7 @@ def _keep_free(snapshot: Snapshot, run: types.Run) -> None:
 
 
 def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
-    """The cluster with no jobs and its cards whole, and each quota at the most that it will be on any date to come."""
+    """The cluster empty, fully grown and with its cards whole, and each quota at the most that it will ever be."""
     pools = list(cluster.pools.all())
     largest = entitlements(now, pools)
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
@@ -144,6 +151,8 @@ def _empty(
             replace(node, capacity=replace(node.capacity, gpus=row.cards), split=0) if uncut and row.slices else node
         )
         nodes += [whole] if uncut else [whole, *in_lanes(node, row)]
+    if uncut:
+        nodes += list(unbuilt_nodes(pools, nodes, len(cluster.levels)))
     lanes = [lane_of(settings[pool], device) for pool, device in {split_lane(node.pool) for node in nodes} if device]
     return Snapshot(cluster.levels, [*settings.values(), *lanes], nodes, tenants, now=now.timestamp())
 
@@ -171,7 +180,11 @@ def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple
 
 
 def _tenants(
-    pools: list[Pool], quotas: dict[Key, Entitlement], used: dict[Key, Consumption], rooms: dict[str, dict[str, int]]
+    pools: list[Pool],
+    quotas: dict[Key, Entitlement],
+    used: dict[Key, Consumption],
+    rooms: dict[str, dict[str, int]],
+    idling: Container[Key] = (),
 ) -> list[types.Tenant]:
     pool_of = {pool.pk: pool for pool in pools}
     most_gpus: Counter[int] = Counter()
@@ -179,7 +192,9 @@ def _tenants(
     for (tenant_id, pool_id), quota in quotas.items():
         pool = pool_of[pool_id]
         held[tenant_id][pool.name] = _quota(quota, pool, used.get((tenant_id, pool_id), Consumption()))
-        most_gpus[tenant_id] += (pool.found_gpus or 0) if quota.limit is None else quota.limit
+        if (tenant_id, pool_id) in idling:
+            held[tenant_id][pool.name] = replace(held[tenant_id][pool.name], idling=True)
+        most_gpus[tenant_id] += pool.most_gpus if quota.limit is None else quota.limit
     tenants = Tenant.objects.in_bulk()
     return [
         types.Tenant(

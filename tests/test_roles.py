@@ -13,6 +13,8 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 
 from scheduling.actions.maintenance import plan_maintenance
+from scheduling.actions.scale_ups import request_scale_up
+from scheduling.engine.growth import Ask
 from tenants.actions.fleet import save_cluster
 from tenants.actions.people import create_token
 from tenants.actions.requests import request_quota
@@ -137,6 +139,8 @@ GET    /api/v1/maintenance/                         401    200      200       20
 POST   /api/v1/maintenance/                         401    403      403       403    403    403  201   window
 GET    /api/v1/maintenance/{window}/                401    200      200       200    200    200  200
 DELETE /api/v1/maintenance/{window}/                401    403      403       403    403    403  204
+GET    /api/v1/scale-ups/                           401    200      200       200    200    200  200
+GET    /api/v1/scale-ups/{scale_up}/                401    404      404       200    200    200  200
 GET    /api/v1/jobs/                                401    200      200       200    200    200  200
 POST   /api/v1/jobs/                                401    403      404       403    201    201  201   job
 POST   /api/v1/jobs/?dry_run=true                   401    403      404       403    200    200  200   job
@@ -189,6 +193,7 @@ def furnish(world):
     save_cluster(None, spare, actor=world.actor("admin"))
     return {
         "job": job.pk,
+        "scale_up": request_scale_up(job, world.pool(), Ask(job.pk, "h100", 1), 8, job.submitted_at).pk,
         "request": request_quota(vision, {"pool": "h100", "guaranteed": 1, "reason": "More."}, actor=lead).pk,
         "token": create_token(vision, {"name": "ci"}, actor=lead)[0].pk,
         "window": plan_maintenance(BODIES["window"], actor=world.actor("admin")).pk,

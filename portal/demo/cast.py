@@ -1,7 +1,8 @@
 """The demo's fleet, its teams and how they behave. All of it is invented.
 
 The h100 pool keeps a few nodes free, so that a visitor's gang starts; a100 runs full, so that there is a queue to see.
-Neither is promised in full, which leaves room to approve a request.
+Neither is promised in full, which leaves room to approve a request. Both can grow, though a100 by too little to
+empty its queue.
 """
 
 from functools import partial
@@ -44,8 +45,8 @@ PLATFORM: dict[str, Any] = {
         }
     ],
     "pools": [
-        {"name": H100, "cluster": CLUSTER, "model": "H100-80GB"},
-        {"name": A100, "cluster": CLUSTER, "model": "A100-80GB"},
+        {"name": H100, "cluster": CLUSTER, "model": "H100-80GB", "max_size": 352},
+        {"name": A100, "cluster": CLUSTER, "model": "A100-80GB", "max_size": 200},
     ],
     "tenants": [
         {"name": "research", "description": "Foundation models"},

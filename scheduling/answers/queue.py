@@ -9,6 +9,7 @@ from typing import Any, Literal
 from django.utils import timezone
 
 from scheduling.actions.submit import NeverFits, check_feasible, draft_job
+from scheduling.answers.growth import growth_reasons
 from scheduling.answers.stops import OtherJob, seen_by
 from scheduling.backoff import held_for_image
 from scheduling.engine.cycle import plan
@@ -44,7 +45,7 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
     now = timezone.now()
     waits: dict[int, Wait] = {}
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        found = _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
+        found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now)
         waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
     return waits
 
@@ -65,6 +66,16 @@ def _beyond_the_engine(
             yield job_id, wait, unforeseen | {"code": "image_backoff", "text": text}
         else:
             yield job_id, wait, {}
+
+
+def _waits_with_growth(cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime) -> dict[int, Wait]:
+    waits = _waits(snapshot, job_ids, now.timestamp())
+    reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
+    for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
+        waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
+        if told.code == "scaling_up":  # the estimate knows nothing of new nodes
+            waits[job_id] = replace(waits[job_id], estimated_start=None, estimate_is_rough=False)
+    return waits
 
 
 def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:
@@ -129,7 +140,7 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
             charge = job.total_gpus * snapshot.fleets[decision.pool].pool.cost
             borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _starting(snapshot, decision, borrowed, actor)
-    wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
+    wait = _waits_with_growth(draft.cluster, snapshot, [job.id], now)[job.id]
     return Forecast(
         "later",
         wait.code,

@@ -1,12 +1,16 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api import jobs, maintenance, reports, standings, tenants, usage
+from scheduling.api import gpu_use, jobs, maintenance, reports, scale_ups, standings, tenants, usage
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", standings.Standings, "standing")
 router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
+router.register("scale-ups", scale_ups.ScaleUps, "scale-up")
 router.register("jobs", jobs.Jobs, "job")
 router.register("jobs", reports.Reports, "report")
+router.register("jobs", gpu_use.Exemptions, "exemption")
+router.register("gpu-use", gpu_use.GpuUses, "gpu-use")
+router.register("gpu-faults", gpu_use.GpuFaults, "gpu-fault")
 router.register("tenants", tenants.TenantRemoval, "tenant-removal")
 
 urlpatterns = [*router.urls, *usage.urlpatterns]

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
+from scheduling.clusters.autoscaler import Autoscaler
 from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
 
 
@@ -165,6 +166,9 @@ class Backend(Protocol):
 
     intake: Intake | None
 
+    @property
+    def autoscaler(self) -> Autoscaler | None: ...
+
     def observe(self) -> Observation: ...
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
@@ -185,6 +189,9 @@ class Backend(Protocol):
 
     def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
         """The last lines of a few workers, those that failed first. One that cannot be read is left out."""
+
+    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+        """By namespace and name, the key of the run that each live pod is labelled with."""
 
     def stop(self, ref: RunRef, grace_s: int) -> None:
         """Signal the run's pods, kill them `grace_s` later, and remove all that belongs to it."""

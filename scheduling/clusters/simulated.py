@@ -22,6 +22,8 @@ from scheduling.clusters.base import (
     SavedCheckpoint,
     WorkerLog,
 )
+from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler
+from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
 from tenants.devices import time_slice
 from tenants.units import parse_duration
@@ -86,13 +88,16 @@ class SimulatedBackend:
     """It has no kubectl, namespaces, queues or Services, so the calls that keep those have nothing to do."""
 
     intake: Intake | None = None
+    autoscaler: SimulatedAutoscaler | None = None
 
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
 
     def observe(self) -> Observation:
         now = self.clock().timestamp()
-        return Observation(self.nodes, {key: _observe(key, program, now) for key, program in self.store.read().items()})
+        runs = {key: _observe(key, program, now) for key, program in self.store.read().items()}
+        busy = {name for run in runs.values() for name in run.occupied}
+        return Observation(self.nodes + (self.autoscaler.added_nodes(busy) if self.autoscaler else ()), runs)
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
         program = self.store.read().get(ref.key)
@@ -121,6 +126,13 @@ class SimulatedBackend:
         ]
         return [WorkerLog(ref.key, 0, "".join(f"{line}\n" for line in lines), run.phase is Phase.FAILED)]
 
+    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+        return {
+            worker_pod(program["namespace"], key, rank): key
+            for key, program in self.store.read().items()
+            for rank in range(len(program["nodes"]))
+        }
+
     def launch(self, workload: Workload) -> None:
         program = program_for(workload, self.clock())
         with self.store.edit() as programs:
@@ -144,6 +156,7 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
         runtime = parse_duration(env.get("SIMULATED_RUNTIME", "3650d" if sleeps == "infinity" else sleeps))
         save_s = None if save == "never" else parse_duration(save)
         exit_code = int(env.get("SIMULATED_EXIT_CODE", "0"))
+        read_habits(env, workload.ref.key)
     except ValueError as fault:
         raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {fault}") from None
     return Program(

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from scheduling.clusters.base import Backend
 from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
+from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler, State
 from scheduling.models import SimulatedState
 from tenants.models import Cluster
 
@@ -17,7 +18,9 @@ from tenants.models import Cluster
 def backend_for(cluster: Cluster) -> Backend:
     """It starts to watch the cluster when it is first asked to observe."""
     if cluster.is_simulated:
-        return SimulatedBackend(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+        backend = SimulatedBackend(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+        backend.autoscaler = SimulatedAutoscaler(GrowthRowStore(cluster), len(cluster.levels), timezone.now)
+        return backend
     return _kubernetes(
         owner=cluster.uid.hex,
         queueing=cluster.queueing,
@@ -51,3 +54,18 @@ class RowStore:
             state, _ = SimulatedState.objects.select_for_update().get_or_create(cluster=self.cluster)
             yield state.runs
             state.save()
+
+
+class GrowthRowStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def read(self) -> State:
+        return SimulatedState.objects.filter(cluster=self.cluster).values_list("growth", flat=True).first() or {}
+
+    @contextmanager
+    def edit(self) -> Iterator[State]:
+        with transaction.atomic():
+            state, _ = SimulatedState.objects.select_for_update().get_or_create(cluster=self.cluster)
+            yield state.growth
+            state.save(update_fields=["growth"])

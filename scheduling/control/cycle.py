@@ -1,8 +1,10 @@
 """One control cycle: observe, load, plan, apply, reconcile."""
 
 import logging
+import time
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from django.utils import timezone
@@ -10,6 +12,7 @@ from django.utils import timezone
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
+from scheduling.control.growth import Growth
 from scheduling.control.inventory import record_nodes
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.metering import meter
@@ -36,6 +39,7 @@ def run_cycle(cluster_id: int) -> None:
         return
     cluster = Cluster.objects.get(pk=cluster_id)  # under the lease, so never from before a release that is done
     status: dict[str, Any] = {}
+    began = time.monotonic()
     try:
         _cycle(cluster, lease, status)
         status |= {"cycled_at": timezone.now(), "error": ""}
@@ -49,7 +53,7 @@ def run_cycle(cluster_id: int) -> None:
         status["error"] = "The cycle failed. The worker's log has the cause."
         raise
     finally:
-        lease.release(**status)
+        lease.release(**status, cycle_s=time.monotonic() - began)
 
 
 def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
@@ -62,15 +66,21 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     observation = record_strays(cluster, backend, observation, now, lease)
     observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
     meter(cluster, now, lease)
+    growth = Growth(cluster, backend.autoscaler, now, lease)
     if cluster.is_managed:
+        growth.follow()
         record_submissions(cluster, backend.intake, observation.submissions, now, lease)
-        decided = plan(load_snapshot(cluster, now), now.timestamp())
+        decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
         if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
             status |= {"swept_at": now, "reserved_for": decided.reserved_for}
-        _reconcile(cluster, backend, observation, now, lease)
+        grow = partial(growth.reconcile, None if decided.decisions else snapshot)
+        _reconcile(cluster, backend, observation, now, lease, grow)
     elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
+        growth.give_up(may_write=True)
         hand_back(cluster, backend, observation, now, lease)
+    else:
+        growth.give_up(may_write=False)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:
@@ -84,7 +94,9 @@ def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> 
         lease.renew(**changed)
 
 
-def _reconcile(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
+def _reconcile(
+    cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease, grow: Callable[[], None]
+) -> None:
     """Each part is tried even if one before it fails: jobs are stopped and started while quotas cannot be written."""
     parts: list[Callable[[], None]] = [lambda: reconcile_tenancy(cluster, backend, now, lease)]
     if intake := backend.intake:
@@ -92,6 +104,7 @@ def _reconcile(cluster: Cluster, backend: Backend, observation: Observation, now
     parts.append(lambda: reconcile_runs(cluster, backend, observation, now, lease))
     if not cluster.is_simulated:
         parts.append(lambda: reconcile_upkeep(cluster, backend))
+    parts.append(grow)
     faults = []
     for part in parts:
         try:

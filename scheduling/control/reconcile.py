@@ -9,6 +9,7 @@ from django.conf import settings
 from scheduling.actions.attempts import Outcome, begin_stop, note_delay
 from scheduling.actions.lifecycle import lock
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
+from scheduling.control.growth import booking_for
 from scheduling.control.lease import Lease
 from scheduling.control.logs import record_last_logs
 from scheduling.control.pacing import pace_launches
@@ -128,4 +129,5 @@ def workload_for(attempt: Attempt) -> Workload:
         ports=tuple(job.ports),
         scratch_bytes=job.scratch_bytes,
         source=Source(**job.source) if job.is_adopted else None,
+        booking=booking_for(attempt),
     )

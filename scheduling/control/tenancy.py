@@ -60,7 +60,7 @@ def _desired(
     places = cluster.nodes.values_list("domains", flat=True) if cluster.queueing == Cluster.Queueing.VOLCANO else ()
     return Tenancy(
         pools=tuple(
-            DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.found_gpus or 0), _devices(pool))
+            DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.most_gpus), _devices(pool))
             for pool in pools
         ),
         tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),

@@ -27,6 +27,10 @@ BARRED = {
         "guarantee of {allowed:g}."
     ),
     Bar.BUDGET: "{tenant} has spent its GPU-hour budget in {pool}, so it cannot go past its guarantee of {allowed:g}.",
+    Bar.IDLE_GPUS: (
+        "{tenant} leaves GPUs idle in {pool}, so it cannot go past its guarantee of {allowed:g} until they are used "
+        "or freed."
+    ),
     Bar.CPU_LIMIT: "{tenant} holds {held:g} CPUs, and {wanted:g} more would pass its cap of {allowed:g}.",
     Bar.MEMORY_LIMIT: "{tenant} holds {held:g} Gi of memory, and {wanted:g} more would pass its cap of {allowed:g}.",
     Bar.PERSON_LIMIT: "Its owner has {held:g} GPUs in {tenant}; {wanted:g} more would pass the cap of {allowed:g}.",
@@ -74,7 +78,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
         )
     pool = next(pool for pool in job.pools if never_in_pool(snapshot, job, pool) is None)
     if barrier := snapshot.ledger.barrier(job, pool):
-        return _barred(barrier, snapshot.fleets[pool].family)
+        return barred(barrier, snapshot.fleets[pool].family)
     nodes = place(snapshot, job, pool, now)
     admission = Admission(snapshot, pool, now)
     if nodes is None and admission.is_entitled(job) and admission.decide(job):
@@ -86,7 +90,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
     return _held_back(admission, job, nodes)
 
 
-def _barred(barrier: Barrier, pool: str) -> Reason:
+def barred(barrier: Barrier, pool: str) -> Reason:
     unit = UNITS.get(barrier.bar, 1)
     figures = {
         "held": round(barrier.held / unit, 3),

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from scheduling.manifests.provisioning import Booking
+
 
 @dataclass(frozen=True)
 class PoolShare:
@@ -154,6 +156,7 @@ class Workload:
     ports: tuple[int, ...] = ()
     scratch_bytes: int = 100 * 2**30
     source: Source | None = None  # it exists already, and is only to be let through
+    booking: Booking | None = None  # the scale-up whose room it takes
 
 
 @dataclass(frozen=True)

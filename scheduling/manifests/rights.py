@@ -31,6 +31,8 @@ ALWAYS = (
     rule("rbac.authorization.k8s.io", "roles rolebindings", "list"),
     rule("rbac.authorization.k8s.io", "rolebindings", "create patch delete", TEAM_ROLE),
     rule("rbac.authorization.k8s.io", "roles", "create patch delete escalate bind", TEAM_ROLE),
+    rule("", "podtemplates", "list create delete"),
+    rule("autoscaling.x-k8s.io", "provisioningrequests", "list create delete"),
 )
 BY_QUEUEING = {
     "native": (),

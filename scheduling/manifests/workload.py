@@ -19,6 +19,7 @@ from scheduling.manifests.names import (
     run_name,
     tier_name,
 )
+from scheduling.manifests.provisioning import consumer_annotations
 from tenants.devices import resource_of
 from tenants.units import format_bytes
 
@@ -30,7 +31,8 @@ def job(
     workload: Workload, owner: str, hostnames: Iterable[str], queue_labels: Mapping[str, str] | None = None
 ) -> Manifest:
     """`hostnames` are the planned nodes' hostname labels. A Job with `queue_labels` waits for its queue to start it."""
-    meta = _metadata(workload, owner)
+    meta, booked = _metadata(workload, owner), consumer_annotations(workload.booking, owner)
+    of_pods = {"labels": meta["labels"], **({"annotations": booked} if booked else {})}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -47,7 +49,7 @@ def job(
             "backoffLimit": 0,  # a retry is a new attempt, placed afresh
             "podReplacementPolicy": "Failed",  # a terminating pod still holds the GPUs that its replacement needs
             "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
-            "template": {"metadata": {"labels": meta["labels"]}, "spec": _pod_spec(workload, owner, hostnames)},
+            "template": {"metadata": of_pods, "spec": _pod_spec(workload, owner, hostnames)},
         },
     }
 

@@ -9,6 +9,7 @@ from scheduling.models.cluster import (
     SimulatedState,
 )
 from scheduling.models.job import Hold, Job, JobEvent
+from scheduling.models.scale_up import ScaleUp
 from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "LogTail",
     "Maintenance",
     "Node",
+    "ScaleUp",
     "SimulatedState",
     "Tally",
     "TelemetryStatus",

@@ -26,6 +26,7 @@ class ClusterStatus(models.Model):
     namespace_room = models.JSONField(default=dict)  # by namespace, what its ResourceQuotas leave for jobs
     launches_paid_at = models.DateTimeField(null=True)  # when the launch rate will have covered those made so far
     leftovers = models.JSONField(default=list)  # sentences on what ended runs have left that Fairway cannot remove
+    growth_error = models.TextField(blank=True)  # why no nodes can be requested
     handed_back_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
@@ -163,6 +164,7 @@ class SimulatedState(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     runs = models.JSONField(default=dict)
+    growth = models.JSONField(default=dict)  # its autoscaler's
 
     def __str__(self) -> str:
         return f"simulated state of {self.cluster}"

@@ -13,6 +13,7 @@ from scheduling.answers.closures import closures
 from scheduling.answers.standing import pool_loads
 from scheduling.clusters.findings import PROBLEM
 from scheduling.models import ClusterStatus, Maintenance, Node
+from scheduling.views.growth import growth_context
 from tenants.entitlements import entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.views.pages import admin_of, render_live
@@ -86,5 +87,6 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "unpooled": unpooled_models(),
         "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
         "tiers": Tier.objects.all(),
+        **growth_context(admin_of(request)),
     }
     return render_live(request, "scheduling/fleet.html", context)

@@ -1,5 +1,6 @@
 from tenants.forms.base import SpecForm
 from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
+from tenants.specs.growth import GROWTH_FIELDS
 
 NAME_HINT = "Lower-case letters, digits and hyphens. It cannot change later."
 
@@ -37,7 +38,16 @@ class ClusterForm(SpecForm):
 class PoolForm(SpecForm):
     spec = PoolSpec
     fixed = ("name", "cluster", "model")
-    labels = {"model": "GPU model"}
+    layout = {
+        "Pool": [name for name in PoolSpec.Meta.fields if name not in GROWTH_FIELDS],
+        "Autoscaling": GROWTH_FIELDS,
+    }
+    labels = {
+        "model": "GPU model",
+        "max_size": "Maximum size",
+        "grow_after": "Ask after",
+        "grow_deadline": "Give up after",
+    }
     hints = {"name": NAME_HINT, "model": "As the cluster's nodes are labelled."}
     examples = {"name": "h100", "model": "H100-80GB"}
 

@@ -60,8 +60,15 @@ class Cluster(Named):
         return self.is_simulated or bool(self.prometheus_url)
 
     @property
+    def simulates_telemetry(self) -> bool:
+        return self.is_simulated and not self.prometheus_url
+
+    @property
     def levels(self) -> tuple[str, ...]:
         return tuple(entry["level"] for entry in self.topology)
+
+
+ATOMIC_SCALE_UP = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 
 
 class Pool(Named):
@@ -83,10 +90,23 @@ class Pool(Named):
     idle_bars_borrowing = models.BooleanField(
         default=False, help_text="A team cannot borrow while one of its jobs here leaves its GPUs idle."
     )
+    max_size = models.PositiveIntegerField(null=True, blank=True)  # GPUs; None: it does not grow
+    grow_after_s = models.PositiveIntegerField(default=120)
+    grow_deadline_s = models.PositiveIntegerField(default=1800)
+    provisioning_class = models.CharField(max_length=253, default=ATOMIC_SCALE_UP)
+    # What a new node offers; None: as the largest that it has.
+    node_gpus = models.PositiveIntegerField(null=True, blank=True)
+    node_cpu_millis = models.BigIntegerField(null=True, blank=True)
+    node_memory_bytes = models.BigIntegerField(null=True, blank=True)
     found_gpus = models.PositiveIntegerField(null=True, editable=False)  # None until the cluster has been seen
 
     class Meta(Named.Meta):
         constraints = [models.UniqueConstraint(fields=["cluster", "model"], name="one_pool_per_model")]
+
+    @property
+    def most_gpus(self) -> int:
+        """That it has, or may grow to."""
+        return max(self.found_gpus or 0, self.max_size or 0)
 
     @property
     def gpus(self) -> int | None:

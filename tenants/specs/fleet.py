@@ -8,6 +8,7 @@ from tenants.devices import MOST_REPLICAS, card_of, why_illegal
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import dns_label
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.specs.growth import GROWTH_FIELDS, GrowthSpec, check_growth
 from tenants.specs.prometheus import check_selector, check_token_file, check_url
 from tenants.topologies import PRESETS, levels_of
 
@@ -119,7 +120,7 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         return attrs
 
 
-class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
+class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
     cluster = ByName(queryset=Cluster.objects.all())
     model = label_value()
     size = gpu_count(allow_null=True, required=False, help_text="GPUs to promise; all that are found if absent.")
@@ -135,10 +136,12 @@ class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
             "fair_share_preemption",
             "idle_bars_borrowing",
             "mixes_teams",
+            *GROWTH_FIELDS,
         ]
         validators: list[Any] = []
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        check_growth(attrs)
         cluster, model = attrs["cluster"], attrs["model"]
         if twin := cluster.pools.filter(model=model).exclude(name=attrs["name"]).first():
             raise serializers.ValidationError({"model": f"Pool {twin} already holds the {model} nodes of {cluster}."})

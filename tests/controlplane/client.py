@@ -20,6 +20,7 @@ GROUPS = {
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
     "jobsets": "jobset.x-k8s.io/v1alpha2",
     "pytorchjobs": "kubeflow.org/v1",
+    "provisioningrequests": "autoscaling.x-k8s.io/v1",
     "hypernodes": "topology.volcano.sh/v1alpha1",
     **dict.fromkeys(("rayjobs", "rayclusters"), "ray.io/v1"),
     **dict.fromkeys(("queues", "podgroups"), "scheduling.volcano.sh/v1beta1"),

@@ -54,6 +54,12 @@ rules:
     resources: [roles]
     resourceNames: [fairway-team]
     verbs: [create, patch, delete, escalate, bind]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, create, delete]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, create, delete]
   {{- if eq .Values.rbac.queueing "kueue" }}
   - apiGroups: [""]
     resources: [nodes]

@@ -41,6 +41,7 @@ from scheduling.manifests.names import (
     node_run_label,
     timestamp,
 )
+from scheduling.manifests.provisioning import consumer_annotations
 from scheduling.manifests.workload import ALWAYS_TOLERATED
 from tenants.devices import resource_of
 
@@ -143,6 +144,8 @@ class AdoptedLaunch:
             "nodeSelector": self.selector,
             "tolerations": [{"key": key, "operator": "Exists"} for key in ALWAYS_TOLERATED],
         }
+        if booked := consumer_annotations(self.attempt.booking, self.config.owner):
+            placed["annotations"] = booked
         on_gpus = {found["name"] for found in pod_sets.gpu_sets(workload)}
         updates = [{"name": s["name"], **(placed if s["name"] in on_gpus else {})} for s in workload["spec"]["podSets"]]
         return answer(self.api, workload, self.config, updates, datetime.fromisoformat(annotation(workload, ACTIVATED)))

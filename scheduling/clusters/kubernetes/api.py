@@ -10,7 +10,7 @@ from scheduling.clusters.kubernetes.connection import Conflict as Conflict
 from scheduling.clusters.kubernetes.connection import Connection, failure_of
 from scheduling.clusters.kubernetes.connection import NotFound as NotFound
 from scheduling.clusters.kubernetes.connection import Refused as Refused
-from scheduling.manifests import kueue, policies, volcano
+from scheduling.manifests import kueue, policies, provisioning, volcano
 from scheduling.manifests.names import Manifest
 
 PAGE_SIZE = 500
@@ -59,6 +59,9 @@ ROLES = _kind("rbac.authorization.k8s.io/v1", "Role")
 ROLE_BINDINGS = _kind("rbac.authorization.k8s.io/v1", "RoleBinding")
 POLICIES = _kind(policies.API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 POLICY_BINDINGS = _kind(policies.API_VERSION, "ValidatingAdmissionPolicyBinding")
+
+POD_TEMPLATES = _kind("v1", "PodTemplate")
+PROVISIONING_REQUESTS = _kind(provisioning.API_VERSION, "ProvisioningRequest")
 
 ADMISSION_CHECKS = _kind(kueue.API_VERSION, "AdmissionCheck")
 CLUSTER_QUEUES = _kind(kueue.API_VERSION, "ClusterQueue")

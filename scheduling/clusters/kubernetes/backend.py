@@ -25,6 +25,7 @@ from scheduling.clusters.kubernetes.logs import log_tails
 from scheduling.clusters.kubernetes.objects import grace_to_send, has_ended, label, run_selector, uid
 from scheduling.clusters.kubernetes.observation import STRAY_PREFIX, Reading
 from scheduling.clusters.kubernetes.preview import preview
+from scheduling.clusters.kubernetes.provisioning import ProvisioningRequests
 from scheduling.clusters.kubernetes.runs import early_finishers
 from scheduling.clusters.kubernetes.tenancy import TenancySync
 from scheduling.clusters.kubernetes.view import Reader
@@ -50,6 +51,7 @@ class KubernetesBackend:
         self.config = config
         self.api = Api(config)
         self.intake: Intake | None = KueueIntake(self.api) if config.queueing == "kueue" else None
+        self.autoscaler = ProvisioningRequests(self.api, config)
         self._reader = Reader(self.api, config)
         self._hostnames: dict[str, str] = {}
 
@@ -114,6 +116,11 @@ class KubernetesBackend:
     @_refusal_is_an_outage()
     def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
         return list(log_tails(self.api, self._pods_of(ref)))
+
+    @_refusal_is_an_outage()
+    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+        ours = (pod for pod in self._reader.all(PODS) if self.config.owner in (label(pod, OWNER), label(pod, ADOPTED)))
+        return {address(pod): label(pod, RUN) for pod in ours if not has_ended(pod)}
 
     @_refusal_is_an_outage()
     def stop(self, ref: RunRef, grace_s: int) -> None:

@@ -1,0 +1,44 @@
+"""The part of a cluster that adds nodes on request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from scheduling.manifests.provisioning import Provision
+
+
+class CannotGrow(Exception):
+    """The cluster lacks the API, or Fairway the rights. The text tells an admin what to mend."""
+
+
+class ProvisionRefused(Exception):
+    """The cluster will not accept this request; the text is the cluster's own message."""
+
+
+class Progress(StrEnum):
+    PENDING = "pending"
+    PROVISIONED = "provisioned"
+    FAILED = "failed"
+    EXPIRED = "expired"  # the room is no longer booked
+    REVOKED = "revoked"
+    ABSENT = "absent"  # only a part of it is there
+
+
+@dataclass(frozen=True)
+class ObservedProvision:
+    namespace: str
+    progress: Progress
+    message: str = ""
+
+
+class Autoscaler(Protocol):
+    """Every call is safe to repeat, and may raise CannotGrow or ClusterUnavailable."""
+
+    def requests(self) -> Mapping[str, ObservedProvision]:
+        """By key, each of Fairway's own of which anything remains, as of now."""
+
+    def request(self, wanted: Provision) -> None: ...
+
+    def remove(self, key: str, namespace: str) -> None:
+        """The nodes stay until the autoscaler finds them idle."""

@@ -1,0 +1,37 @@
+"""Keeping a scale-up's room for the job that asked."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from scheduling.engine.growth import Ask
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Job
+
+
+def keep_room(snapshot: Snapshot, asks: Iterable[Ask]) -> None:
+    """Close to other jobs the nodes that each waiting job's request has brought or counts on. No trial undoes this.
+
+    An autoscaler's booking holds off only other requests, so without this the first node would be gone before the last
+    had come. A guarantee and a held place still beat the claim to a node that was there before.
+    """
+    waiting = [ask for ask in asks if ask.job in snapshot.waiting]
+    for ask in waiting:
+        hosts = snapshot.fleets[ask.pool].hosts
+        for names, taint in ((ask.arrived, f"brought for {ask.job}"), (ask.counts_on, f"kept for {ask.job}")):
+            for host in filter(None, map(hosts.get, set(names))):
+                host.node = replace(host.node, taints=host.node.taints | {taint})
+    for pool in sorted({ask.pool for ask in waiting}):
+        kept = frozenset(f"kept for {ask.job}" for ask in waiting if ask.pool == pool and ask.counts_on)
+        for job in [queue[0] for queue in snapshot.queues.values()] if kept else ():
+            if pool in job.pools and snapshot.ledger.within_guarantee(job, pool):
+                _tolerate(snapshot, job, kept)
+        for hold in [hold for hold in snapshot.holds.values() if hold.pool == pool and kept]:
+            snapshot.remove_hold(hold)
+            snapshot.add_hold(replace(hold, job=replace(hold.job, tolerations=hold.job.tolerations | kept)))
+    for ask in waiting:
+        _tolerate(snapshot, snapshot.waiting[ask.job], frozenset({f"brought for {ask.job}", f"kept for {ask.job}"}))
+
+
+def _tolerate(snapshot: Snapshot, job: Job, taints: frozenset[str]) -> None:
+    snapshot.dequeue(job)
+    snapshot.enqueue(replace(job, tolerations=job.tolerations | taints))
