@@ -1,4 +1,4 @@
-"""For probes and Prometheus. None of these needs a sign-in, so none names a tenant."""
+"""For probes and Prometheus. None of these needs a sign-in, so only a scrape that brings a token names a tenant."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from portal.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
 from scheduling.answers.standing import pool_loads
 from scheduling.models import ClusterStatus, Job
 
@@ -39,7 +40,15 @@ def readyz(request: HttpRequest) -> HttpResponse:
 @login_not_required
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(generate_latest(FleetGauges()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    try:
+        actor = scraper_of(request)
+    except WrongToken:
+        refusal = _plain("this token is unknown, expired or revoked", status=401)
+        refusal["WWW-Authenticate"] = "Bearer"
+        return refusal
+    collectors = [FleetGauges(), ClusterGauges(), *([TenantSeries(actor)] if actor else [])]
+    text = b"".join(map(generate_latest, collectors))
+    return HttpResponse(text, content_type=CONTENT_TYPE_PLAIN_0_0_4, headers={"Cache-Control": "no-store"})
 
 
 class FleetGauges(Collector):

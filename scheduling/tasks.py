@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 QUEUED_FOR_S = 5  # how long a lost message can hold back the next
 LOGS_EVERY_S = 60
+SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
 REPORTS_EVERY_S = 5  # how often to see whether any is due
 LONGEST_REPORT_S = 180  # how long a worker that dies while it reports can hold back the next
 
@@ -26,6 +27,8 @@ def tick() -> None:
         queue_cycle(cluster.pk)
         if not cluster.is_simulated and cache.add(f"logs-read:{cluster.pk}", True, LOGS_EVERY_S):
             read_logs.apply_async((cluster.pk,), expires=LOGS_EVERY_S, retry=False)
+        if cache.add(f"sampled:{cluster.pk}", True, SAMPLE_EVERY_S):
+            sample.apply_async((cluster.pk,), expires=SAMPLE_EVERY_S, retry=False)
     if not all(cluster.is_simulated for cluster in clusters) and cache.add("reports-queued", True, REPORTS_EVERY_S):
         make_reports.apply_async(expires=REPORTS_EVERY_S * 6, retry=False)
 
@@ -64,6 +67,14 @@ def make_reports() -> None:
                 log.exception("The report on %s failed.", cluster)
     finally:
         cache.delete("reporting")
+
+
+@shared_task
+def sample(cluster_id: int) -> None:
+    from scheduling.control.telemetry.sampling import sample_cluster
+
+    for cluster in Cluster.objects.filter(pk=cluster_id):
+        sample_cluster(cluster)
 
 
 @receiver(cycle_wanted)

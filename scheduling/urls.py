@@ -1,7 +1,7 @@
 from django.urls import path, register_converter
 from django.urls.converters import SlugConverter
 
-from scheduling.views import cluster, fleet, home, jobs, maintenance, requests, submit, teams, usage
+from scheduling.views import cluster, fleet, gpu_use, home, jobs, maintenance, requests, submit, teams, usage
 
 
 class ClusterName(SlugConverter):
@@ -22,6 +22,8 @@ urlpatterns = [
     path("jobs/check/", submit.check_job, name="job-check"),
     path("jobs/<int:pk>/", jobs.job_detail, name="job"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
+    path("jobs/<int:pk>/exemption/", gpu_use.exempt, name="job-exempt"),
+    path("jobs/<int:pk>/exemption/end/", gpu_use.unexempt, name="job-unexempt"),
     path("teams/", teams.team_tree, name="teams"),
     path("teams/<slug:name>/", teams.tenant_detail, name="tenant"),
     path("teams/<slug:name>/remove/", teams.remove, name="tenant-remove"),
@@ -35,6 +37,8 @@ urlpatterns = [
     path("admin/clusters/<slug:name>/check/", cluster.check, name="cluster-check"),
     path("admin/clusters/<slug:name>/import/", cluster.import_found, name="cluster-import"),
     path("admin/clusters/<slug:name>/mode/", cluster.change_mode, name="cluster-mode"),
+    path("admin/gpu-use/", gpu_use.overview, name="gpu-use"),
+    path("admin/gpu-faults/<int:pk>/clear/", gpu_use.clear, name="gpu-fault-clear"),
     path("admin/maintenance/new/", maintenance.plan, name="maintenance-new"),
     path("admin/maintenance/<int:pk>/end/", maintenance.end, name="maintenance-end"),
 ]

@@ -14,7 +14,7 @@ Outcome = Attempt.Outcome
 # Each uses up one of the job's retries.
 RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The program is sound and has something to gain by saving.
-GRACEFUL = {Outcome.PREEMPTED, Outcome.DRAINED, Outcome.TIMED_OUT}
+GRACEFUL = {Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
 MOST_FAILED_PULLS = 3  # in a row. They use up no retry, as the registry may be to blame.
 STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long starts its back-off afresh
@@ -167,6 +167,9 @@ def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str
         return State.SUCCEEDED, "Every worker finished."
     if outcome == Outcome.CANCELLED:
         return State.CANCELLED, "Its workers are gone."
+    if outcome == Outcome.IDLE:
+        job.message = f"{attempt.message} It was stopped to free them."
+        return State.CANCELLED, "Its workers are gone. Submit it again when it has work to do."
     job.message = attempt.message
     return State.FAILED, "Its workers are gone, and it will not be tried again."
 

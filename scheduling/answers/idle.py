@@ -15,6 +15,8 @@ class IdleAttempt:
 
 def idle_attempts(cluster: Cluster, now: datetime) -> list[IdleAttempt]:
     """Those that have been warned, soonest first. One whose metrics have gone missing is not among them."""
+    if not cluster.is_managed:
+        return []
     warned = GpuUse.objects.idle(now).filter(attempt__pool__cluster=cluster).exclude(warned_after_s=None)
     found = [
         IdleAttempt(use.attempt, stop_at)

@@ -19,6 +19,7 @@ CAUSES = {
     Bar.LIMIT: "the limit of {tenant}",
     Bar.NOT_LENT: "what other teams lend",
     Bar.BUDGET: "the spent budget of {tenant}",
+    Bar.IDLE_GPUS: "the GPUs that {tenant} leaves idle",
     Bar.CPU_LIMIT: "the CPU cap of {tenant}",
     Bar.MEMORY_LIMIT: "the memory cap of {tenant}",
     Bar.PERSON_LIMIT: "the cap per person in {tenant}",

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.answers.connecting import connection_to
+from scheduling.answers.gpu_use import latest_use
 from scheduling.answers.stops import stopped_for
+from scheduling.api.gpu_use import JobUseHistorySerializer
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
 from tenants.specs.base import Gpus
@@ -141,9 +144,15 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 class JobDetailSerializer(JobSerializer):
     attempts = AttemptSerializer(many=True)
     events = JobEventSerializer(many=True)
+    gpu_use = serializers.SerializerMethodField(help_text="Of its latest attempt that has run, if that is known.")
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "attempts", "events"]
+        fields = [*JobSerializer.Meta.fields, "attempts", "events", "gpu_use", "idle_exemption"]
+
+    @extend_schema_field(JobUseHistorySerializer(allow_null=True))
+    def get_gpu_use(self, job: Job) -> Any:
+        use = latest_use(job, self.context["actor"], timezone.now())
+        return use and JobUseHistorySerializer(use).data
 
 
 class StopSerializer(serializers.Serializer[Any]):

@@ -43,6 +43,7 @@ class Bar(StrEnum):
     NOT_LENT = "not_lent"
     TIER_CANNOT_BORROW = "tier_cannot_borrow"
     BUDGET = "budget"
+    IDLE_GPUS = "idle_gpus"
     CPU_LIMIT = "cpu_limit"
     MEMORY_LIMIT = "memory_limit"
     PERSON_LIMIT = "person_limit"
@@ -152,6 +153,8 @@ class Ledger:
                 return Barrier(Bar.BUDGET, account.tenant, held, wanted, -1)
             if quota.overspent and held + wanted > account.guaranteed:
                 return Barrier(Bar.BUDGET, account.tenant, held, wanted, account.guaranteed)
+            if quota.idling and held + wanted > account.guaranteed:
+                return Barrier(Bar.IDLE_GPUS, account.tenant, held, wanted, account.guaranteed)
             if quota.limit is not None:
                 if held + wanted > quota.limit:
                     return Barrier(Bar.LIMIT, account.tenant, held, wanted, quota.limit)

@@ -186,7 +186,11 @@ def _waits(host: Host, job: Job, now: float, tuning: Tuning) -> list[float]:
 
 
 def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Barrier) -> Reservation | None:
-    if barrier.bar is Bar.BUDGET or barrier.wanted > barrier.allowed or not _could_run(snapshot, job, pool):
+    if (
+        barrier.bar in (Bar.BUDGET, Bar.IDLE_GPUS)
+        or barrier.wanted > barrier.allowed
+        or not _could_run(snapshot, job, pool)
+    ):
         return None
     ready_at = _room_under(snapshot, job, pool, now, barrier)
     if (

@@ -84,6 +84,7 @@ class Quota:
     lend_limit: int | None = None
     past_use: float = 0  # mean GPUs held, recent use counting most
     overspent: Overspent | None = None
+    idling: bool = False  # it leaves GPUs that it holds idle, and so may not borrow
 
 
 @dataclass(frozen=True, slots=True)

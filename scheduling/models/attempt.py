@@ -104,6 +104,11 @@ class Attempt(models.Model):
         return self.run_key or f"r{self.pk}"
 
     @property
+    def usable_devices(self) -> int:
+        """Those that its pods are given. A job that has its nodes to itself may hold more."""
+        return min(self.gpus, self.job.total_gpus)
+
+    @property
     def charged_gpus(self) -> float:
         return tidy(self.gpus * self.device_units / WHOLE)
 

@@ -1,11 +1,13 @@
 """What the GPUs were measured to do. The sampler writes these rows, and the control cycle none of them."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import models
 
 from scheduling.models.attempt import Attempt
 from scheduling.models.cluster import Node
+from scheduling.xids import FATAL_XIDS
 from tenants.actor import TenantOwned
 from tenants.models import Cluster, Pool, Tenant
 
@@ -37,6 +39,11 @@ class GpuUseQuerySet(TenantOwned["GpuUse"]):
         """Of running attempts that are known to be idle now, and whose jobs are not exempt."""
         running = self.filter(attempt__ended_at=None, attempt__outcome="", attempt__job__idle_exemption="")
         return running.filter(is_idle=True, sampled_at__gte=now - FRESH_FOR)
+
+    def barred_teams(self, pools: Sequence[Pool], now: datetime) -> set[tuple[int, int]]:
+        """Each team and pool in which it has left GPUs idle for long enough to lose the right to borrow."""
+        idle = self.idle(now).filter(attempt__pool__in=pools, idle_s__gte=BARS_BORROWING_AFTER_S)
+        return set(idle.values_list("attempt__tenant", "attempt__pool"))
 
 
 class GpuUse(models.Model):
@@ -131,6 +138,10 @@ class GpuFault(models.Model):
 
     def __str__(self) -> str:
         return f"XID {self.xid} on {self.gpu}"
+
+    @property
+    def meaning(self) -> str:
+        return FATAL_XIDS.get(self.xid, "a fatal error")
 
 
 class TallyQuerySet(TenantOwned["Tally"]):

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from scheduling.answers.closures import closures
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
-from scheduling.models import ClusterStatus, Job, Maintenance, Node
+from scheduling.models import ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
 from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.views.fleet import cluster_health, promised_gpus, unsettled_clusters
 from scheduling.views.jobs import job_rows, may_submit
@@ -97,6 +97,8 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         ],
         "unsettled": unsettled_clusters(),
         "littered": ClusterStatus.objects.exclude(leftovers=[]).values("cluster__name", "leftovers"),
+        "faults": GpuFault.objects.open().select_related("node__cluster")[:MOST_NOTICES],
+        "unmeasured": TelemetryStatus.objects.exclude(error="").select_related("cluster").defer("nodes"),
         "quarantined": Node.objects.exclude(stuck_run="")
         .filter(down_since=None)
         .select_related("cluster")[:MOST_NOTICES],

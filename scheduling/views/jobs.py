@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST, require_safe
 from scheduling.actions.cancel import cancel_job, may_cancel
 from scheduling.answers.closures import Closure, closures
 from scheduling.answers.connecting import connection_to
+from scheduling.answers.gpu_use import latest_use
 from scheduling.answers.queue import Wait, explain_waiting
 from scheduling.forms.filters import JobFilter
 from scheduling.models import Attempt, Checkpoint, Job
@@ -62,6 +63,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "wait": explain_waiting([job]).get(job.pk),
         "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
         "connection": connection_to(job),
+        "gpu_use": latest_use(job, actor, timezone.now()),
         "stories": stories,
         "latest": stories[0] if stories else None,
         "checkpoints": checkpoints[:MOST_CHECKPOINTS],

@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.tenants import remove_tenant
+from scheduling.answers.gpu_use import job_uses, team_uses
 from scheduling.answers.standing import Standing, standings
 from tenants.access import actor_of
 from tenants.actor import Role
@@ -18,7 +19,7 @@ from tenants.models import Pool, QuotaRequest, Tenant
 from tenants.units import format_cpu, readable_bytes
 from tenants.views.pages import render_live, tenant_for
 
-RECENT_REQUESTS = 5
+RECENT_REQUESTS, MOST_IDLE_JOBS = 5, 10
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "tenant": tenant,
         "standings": own,
+        "gpu_uses": team_uses(actor, now, tenant),
+        "idle_jobs": [use for use in job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
         "budgets": [standing for standing in own if standing.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
         "branches": tree(Tenant.objects.present().filter(parent=tenant), held),

@@ -28,8 +28,8 @@ LOOKS = {
         ("info", "start"): ("starting",),
         ("info", "less"): ("reduced",),
         ("warn", "clock"): ("waiting", "pending", "scheduled"),
-        ("warn", "pause"): ("stopping", "preempted", "drained"),
-        ("quiet", "barred"): ("cancelled", "withdrawn"),
+        ("warn", "pause"): ("stopping", "preempted", "drained", "idle"),
+        ("quiet", "barred"): ("cancelled", "withdrawn", "unknown"),
         ("bad", "cross"): ("failed", "refused"),
     }.items()
     for state in states

@@ -1,0 +1,37 @@
+"""What a source of telemetry reports. A device that says nothing has no reading: it is unknown, and never idle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Pod = tuple[str, str]  # namespace and name
+
+
+class TelemetryUnavailable(Exception):
+    """The text is for admins, and holds no credential."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One device over the last minutes. One that is time-sliced has a reading for each pod that is known to use it."""
+
+    node: str
+    gpu: str  # the card's UUID
+    busy: float  # the mean, from 0 to 1
+    peak: float
+    instance: str = ""  # of MIG
+    share: float = 1  # of the card's compute
+    memory_bytes: int | None = None
+    pod: Pod | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Xid:
+    node: str
+    gpu: str
+    code: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    readings: Sequence[Reading] = ()
+    xids: frozenset[Xid] = frozenset()  # every code that a gauge has lately shown, however old the error is

@@ -1,0 +1,88 @@
+"""Invented readings for a simulated cluster.
+
+A job steers them through its environment: SIMULATED_GPU_USE (a percentage, or `unknown`), SIMULATED_IDLE_AFTER (how
+long each attempt works before it falls idle) and SIMULATED_XID (a code that the first GPU of its first attempt shows).
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+from scheduling.clusters.telemetry.readings import Pod, Reading, Sample, Xid
+from tenants.units import parse_duration
+
+USUAL_PERCENT, SWAY, SWAY_PERIOD_S = range(55, 95), 0.06, 1500
+MEMORY_BYTES = 20 * 2**30  # on a whole card
+
+
+@dataclass(frozen=True)
+class Habits:
+    busy: float | None  # None: its GPUs report nothing
+    is_steady: bool
+    idle_after_s: float
+    xid: int
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    namespace: str
+    nodes: Sequence[str]  # by rank
+    devices: int  # of each worker
+    share: float  # of a card, for each device
+    env: Mapping[str, str]
+    is_first: bool
+    age_s: float
+
+
+def worker_pod(namespace: str, key: str, rank: int) -> Pod:
+    return namespace, f"{key}-{rank}"
+
+
+def read_habits(env: Mapping[str, str], key: str) -> Habits:
+    """Raises ValueError."""
+    use = env.get("SIMULATED_GPU_USE", str(USUAL_PERCENT[crc32(key.encode()) % len(USUAL_PERCENT)]))
+    busy = None if use == "unknown" else float(use.removesuffix("%")) / 100
+    if busy is not None and not 0 <= busy <= 1:
+        raise ValueError("SIMULATED_GPU_USE is a percentage from 0 to 100, or unknown.")
+    idle_after_s = parse_duration(env["SIMULATED_IDLE_AFTER"]) if "SIMULATED_IDLE_AFTER" in env else math.inf
+    return Habits(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(env.get("SIMULATED_XID", "0")))
+
+
+def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
+    readings: list[Reading] = []
+    xids, vacant = set(), set(nodes)
+    for run in runs:
+        vacant -= set(run.nodes)
+        try:
+            habits = read_habits(run.env, run.key)
+        except ValueError:
+            continue  # it was launched before these settings were checked
+        readings += _readings(run, habits)
+        if habits.xid and run.is_first:
+            xids.add(Xid(run.nodes[0], _gpu(run, 0, 0), habits.xid))
+    readings += [Reading(node, f"GPU-simulated-{node}", 0, 0) for node in sorted(vacant)]
+    return Sample(readings, frozenset(xids))
+
+
+def busy_at(habits: Habits, age_s: float) -> float | None:
+    if habits.busy is None:
+        return None
+    if age_s >= habits.idle_after_s:
+        return 0
+    return habits.busy * (1 if habits.is_steady else 1 + SWAY * math.sin(age_s / SWAY_PERIOD_S * math.tau))
+
+
+def _readings(run: Run, habits: Habits) -> Iterator[Reading]:
+    if (busy := busy_at(habits, run.age_s)) is None:
+        return
+    memory_bytes = int(MEMORY_BYTES * run.share)
+    for rank, node in enumerate(run.nodes):
+        pod = worker_pod(run.namespace, run.key, rank)
+        for index in range(run.devices):
+            yield Reading(node, _gpu(run, rank, index), busy, busy, "", run.share, memory_bytes, pod)
+
+
+def _gpu(run: Run, rank: int, index: int) -> str:
+    return f"GPU-simulated-{run.key}-{rank}-{index}"

@@ -1,0 +1,61 @@
+"""One round of telemetry. It runs apart from the cycle, which a slow Prometheus must not hold up."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.idle import review_idleness
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.telemetry.readings import Sample, TelemetryUnavailable
+from scheduling.control.telemetry.faults import empty_faulty_nodes, record_faults
+from scheduling.control.telemetry.sources import ByAttempt, attribute, read_sample
+from scheduling.control.telemetry.tallies import update_tallies
+from scheduling.control.telemetry.use import node_use, record_use
+from scheduling.models import Attempt, GpuUse, HourlyUse, TelemetryStatus
+from tenants.models import Cluster
+
+log = logging.getLogger(__name__)
+
+KEPT_FOR = timedelta(days=30)
+
+
+def sample_cluster(cluster: Cluster) -> None:
+    now, sample, error = timezone.now(), Sample(), ""
+    live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(running_at=None)
+    attempts, own = list(live.select_related("job__tier", "tenant")), ByAttempt()
+    try:
+        if cluster.has_telemetry:
+            sample = read_sample(cluster, attempts, now)
+            own = attribute(cluster, attempts, sample)
+    except (TelemetryUnavailable, ClusterUnavailable) as fault:
+        error = str(fault)
+    with transaction.atomic():
+        status, _ = TelemetryStatus.objects.select_for_update().defer("nodes").get_or_create(cluster=cluster)
+        if status.tried_at and now < status.tried_at <= timezone.now():
+            return  # a round that began later has finished first
+        if error and error != status.error:
+            log.warning("No telemetry for %s: %s", cluster, error)
+        uses = record_use(attempts, own, now) if cluster.has_telemetry else []
+        update_tallies(status)
+        status.tried_at, status.error, status.nodes = now, error, node_use(sample.readings)
+        status.sampled_at = now if sample.readings else status.sampled_at
+        status.save()
+    record_faults(cluster, sample, now)
+    if cluster.is_managed:
+        empty_faulty_nodes(cluster, own, now)
+        _review(uses, now)
+    _forget(cluster, now - KEPT_FOR)
+
+
+def _review(uses: Sequence[GpuUse], now: datetime) -> None:
+    for use in uses:
+        if not use.attempt.outcome and (use.warned_after_s is not None or use.is_due_a_warning):
+            review_idleness(use.attempt.job_id, now)
+
+
+def _forget(cluster: Cluster, before: datetime) -> None:
+    GpuUse.objects.filter(sampled_at__lt=before, attempt__pool__cluster=cluster).delete()
+    HourlyUse.objects.filter(hour__lt=before, pool__cluster=cluster).delete()

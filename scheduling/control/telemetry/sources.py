@@ -1,0 +1,58 @@
+"""Where a cluster's readings come from, and whose they are."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from scheduling.clusters.telemetry import simulated
+from scheduling.clusters.telemetry.dcgm import read_dcgm
+from scheduling.clusters.telemetry.prometheus import Prometheus
+from scheduling.clusters.telemetry.readings import Reading, Sample, TelemetryUnavailable
+from scheduling.control.backends import backend_for
+from scheduling.models import Attempt
+from tenants.models import Cluster
+
+ByAttempt = dict[int, list[Reading]]
+
+
+def read_sample(cluster: Cluster, attempts: Sequence[Attempt], now: datetime) -> Sample:
+    """Of the cluster's own nodes only: one Prometheus may serve several."""
+    nodes = set(cluster.nodes.values_list("name", flat=True))
+    if not cluster.prometheus_url:
+        return simulated.simulate((simulated_run(attempt, now) for attempt in attempts), nodes)
+    found = read_dcgm(Prometheus(cluster.prometheus_url, cluster.prometheus_token_file), cluster.prometheus_selector)
+    readings = [reading for reading in found.readings if reading.node in nodes]
+    xids = frozenset(xid for xid in found.xids if xid.node in nodes)
+    if nodes and not (readings or xids):
+        raise TelemetryUnavailable(
+            f"DCGM's hostname labels, such as {found.readings[0].node[:63]}, name no node of {cluster}."
+            if found.readings
+            else "Prometheus has no recent DCGM metrics. Check that it scrapes dcgm-exporter, and the selector."
+        )
+    return Sample(readings, xids)
+
+
+def simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
+    return simulated.Run(
+        key=attempt.key,
+        namespace=attempt.tenant.namespace,
+        nodes=attempt.nodes,
+        devices=attempt.usable_devices // len(attempt.nodes),
+        share=attempt.charged_gpus / attempt.gpus,
+        env=attempt.job.env,
+        is_first=attempt.number == 1,
+        age_s=(now - (attempt.running_at or now)).total_seconds(),
+    )
+
+
+def attribute(cluster: Cluster, attempts: Sequence[Attempt], sample: Sample) -> ByAttempt:
+    """By the cluster's word on whose each pod is. Names prove nothing, and operators reuse them between attempts."""
+    keys = backend_for(cluster).pod_runs() if attempts else {}
+    by_key = {attempt.key: attempt for attempt in attempts}
+    nodes = {attempt.pk: set(attempt.nodes) for attempt in attempts}
+    own: ByAttempt = {}
+    for reading in sample.readings:
+        if reading.pod is None or (attempt := by_key.get(keys.get(reading.pod, ""))) is None:
+            continue
+        if reading.pod[0] == attempt.tenant.namespace and reading.node in nodes[attempt.pk]:  # labels can be copied
+            own.setdefault(attempt.pk, []).append(reading)
+    return own
