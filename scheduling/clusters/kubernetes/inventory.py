@@ -17,6 +17,7 @@ from tenants.devices import SHARED, WHOLE, device_of, time_slice, units_of
 
 Amounts = Counter[str]  # by resource: CPU in thousandths, the others in their own unit
 
+LARGEST = Decimal(2**53)  # Kubernetes accepts 1e5000
 SCALES = {GPU: 1, "cpu": 1000, "memory": 1, "pods": 1}
 
 
@@ -31,6 +32,7 @@ def hostname(node: Manifest) -> str:
 
 def observed_node(node: Manifest, external: Amounts, config: KubernetesConfig) -> ObservedNode:
     allocatable = _amounts(node["status"].get("allocatable", {}))
+    external = external & allocatable
     repelling = {taint["key"] for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"}
     offered = {device: allocatable[resource] for resource, device in _slices(allocatable, node).items()}
     return ObservedNode(
@@ -95,7 +97,8 @@ def pod_requests(spec: Manifest) -> Amounts:
             start_up |= sidecars + _requests(container)
     steady = sum(map(_requests, spec["containers"]), sidecars)
     pod_level = _requests(spec)  # where given, it is at least what the containers ask for
-    return (start_up | steady | pod_level) + _amounts(spec.get("overhead", {})) + Counter(pods=1)
+    total = (start_up | steady | pod_level) + _amounts(spec.get("overhead", {})) + Counter(pods=1)
+    return total & Counter(dict.fromkeys(total, int(LARGEST)))
 
 
 def _requests(holder: Manifest) -> Amounts:
@@ -114,7 +117,7 @@ def accelerators(amounts: Amounts) -> Amounts:
 
 def main_container(spec: Manifest) -> Manifest:
     """The first that has a GPU, or else the first."""
-    containers: list[Manifest] = spec["containers"]
+    containers: list[Manifest] = spec["containers"] or [{}]
     return next((found for found in containers if _accelerators({"containers": [found]})), containers[0])
 
 
@@ -144,4 +147,4 @@ def _amounts(quantities: Mapping[str, str]) -> Amounts:
 @lru_cache(maxsize=4096)
 def scaled(quantity: str | int, scale: int) -> int:
     amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
-    return math.ceil(amount * scale)
+    return math.ceil(min(min(amount, LARGEST) * scale, LARGEST))
