@@ -95,7 +95,8 @@ def _never_lent(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
         kept += above.kept_below - max(branch.kept, branch.kept_below)
         size = above.quota.limit if above.parent else fleet.cards
         if kept and size is not None and wanted > size - kept:
-            text = f"It needs {wanted} GPUs, but of the {size} in {above.tenant or fleet.family}, others never lend {kept}."
+            where = above.tenant or fleet.family
+            text = f"It needs {wanted:g} GPUs, but of the {size} in {where}, others never lend {kept:g}."
             return Reason("never_lent", text, {"wanted": wanted, "most": size - kept}, "gpus")
         branch = above
     return None
