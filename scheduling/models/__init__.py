@@ -9,6 +9,7 @@ from scheduling.models.cluster import (
     SimulatedState,
 )
 from scheduling.models.job import Hold, Job, JobEvent
+from scheduling.models.layout import LayoutChange, LayoutStep
 from scheduling.models.scale_up import ScaleUp
 from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
 
@@ -26,6 +27,8 @@ __all__ = [
     "ImageBackoff",
     "Job",
     "JobEvent",
+    "LayoutChange",
+    "LayoutStep",
     "LogTail",
     "Maintenance",
     "Node",

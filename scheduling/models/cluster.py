@@ -7,6 +7,8 @@ from django.db import models
 
 from scheduling.models.job import Job
 from tenants.actor import TenantOwned
+from tenants.devices import card_of
+from tenants.layouts import Layout, inferred_layout
 from tenants.models import Cluster, Pool, Tenant
 
 
@@ -70,6 +72,13 @@ class ImageBackoff(models.Model):
 
 
 class Node(models.Model):
+    class Recut(models.TextChoices):
+        """Where a layout change has left it. In each it is closed to new jobs."""
+
+        DRAINING = "draining"
+        CHANGING = "changing"
+        FAILED = "failed"
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
     model = models.CharField(max_length=63)
@@ -87,6 +96,8 @@ class Node(models.Model):
     slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
     external_slices = models.JSONField(default=dict)
     split_cards = models.PositiveIntegerField(default=0)  # that those are cut from
+    recut = models.CharField(max_length=20, choices=Recut, blank=True)
+    given_layout = models.JSONField(default=dict)  # by the last change that succeeded
     card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
@@ -104,8 +115,16 @@ class Node(models.Model):
         return self.gpus + self.split_cards
 
     @property
+    def layout(self) -> Layout | None:
+        """The one that Fairway gave it, if it still advertises that; else one that would. None if it is unknown."""
+        given = Layout.from_json(self.given_layout) if self.given_layout else None
+        if given and (given.cards, given.gpus, given.slices) == (self.cards, self.gpus, self.slices):
+            return given
+        return inferred_layout(card_of(self.model), self.gpus, self.split_cards, self.slices)
+
+    @property
     def is_schedulable(self) -> bool:
-        return not (self.cordoned or self.down_since or self.stuck_run or self.has_fault)
+        return not (self.cordoned or self.down_since or self.stuck_run or self.has_fault or self.recut)
 
 
 class MaintenanceQuerySet(models.QuerySet["Maintenance"]):
@@ -166,6 +185,7 @@ class SimulatedState(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     runs = models.JSONField(default=dict)
     growth = models.JSONField(default=dict)  # its autoscaler's
+    layouts = models.JSONField(default=dict)  # its MIG manager's
 
     def __str__(self) -> str:
         return f"simulated state of {self.cluster}"

@@ -1,0 +1,71 @@
+"""Asking for nodes to be cut anew. The cycle carries it out."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.lifecycle import wake
+from scheduling.layout_specs import USUAL_TIMEOUT_S
+from scheduling.models import LayoutChange, LayoutStep, Node
+from tenants.actions.audit import record
+from tenants.actor import Actor
+from tenants.devices import card_of
+from tenants.errors import Conflict, Invalid
+from tenants.layouts import Layout
+from tenants.models import Cluster
+
+
+@transaction.atomic
+def request_layout(
+    nodes: Sequence[Node],
+    layout: Layout,
+    *,
+    actor: Actor,
+    preempt: bool = False,
+    timeout_s: int = USUAL_TIMEOUT_S,
+    reason: str = "",
+) -> LayoutChange:
+    """The nodes change in the order given. Those that have the layout already are left out."""
+    actor.require_admin()
+    if len({node.cluster_id for node in nodes}) != 1:
+        raise Invalid({"nodes": "Choose one or more nodes, all of one cluster."})
+    cluster = _lock_managed(nodes[0].cluster_id)
+    current = cluster.nodes.in_bulk([node.pk for node in nodes])
+    rows = [current[pk] for pk in dict.fromkeys(node.pk for node in nodes) if pk in current]
+    for node in rows:
+        _check_fit(node, layout)
+    names = [node.name for node in rows if node.layout != layout]
+    if taken := LayoutStep.objects.open().filter(change__cluster=cluster, node__in=[n.name for n in rows]).first():
+        detail = f"{taken.node} is part of layout change {taken.change_id}. Let that end, or cancel it."
+        raise Conflict("node_changing", detail, field="nodes")
+    if not names:
+        raise Conflict("layout_unchanged", "These nodes have that layout already.", field="layout")
+    change = LayoutChange.objects.create(
+        cluster=cluster,
+        target=layout.to_json(),
+        preempts=preempt,
+        timeout_s=timeout_s,
+        reason=reason[:200],
+        requested_by=actor.name,
+        requested_at=timezone.now(),
+    )
+    LayoutStep.objects.bulk_create(LayoutStep(change=change, node=name) for name in names)
+    asked = {"nodes": names, "layout": change.target, "preempt": preempt}
+    record("layout.request", change, actor=actor, new=asked, note=reason)
+    wake(cluster.pk)
+    return change
+
+
+def _lock_managed(cluster_id: int) -> Cluster:
+    cluster = Cluster.objects.select_for_update(no_key=True).get(pk=cluster_id)
+    if not cluster.is_managed:
+        raise Conflict("cluster_not_managed", f"Fairway does not manage {cluster}, so it changes no node there.")
+    return cluster
+
+
+def _check_fit(node: Node, layout: Layout) -> None:
+    if node.cards != layout.cards:
+        raise Invalid({"layout": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
+    if problem := layout.why_illegal(card_of(node.model)):
+        raise Invalid({"layout": f"{node} cannot be cut so. {problem}"})
