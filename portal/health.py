@@ -18,6 +18,8 @@ from portal.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
 from scheduling.answers.standing import pool_loads
 from scheduling.models import ClusterStatus, Job
 
+WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN or an API token as a bearer token.\n"
+
 
 @login_not_required
 @require_safe
@@ -43,11 +45,11 @@ def metrics(request: HttpRequest) -> HttpResponse:
     try:
         actor = scraper_of(request)
     except WrongToken:
-        refusal = _plain("this token is unknown, expired or revoked", status=401)
+        refusal = _plain("send FAIRWAY_METRICS_TOKEN, or an API token that is in force, as a bearer token", status=401)
         refusal["WWW-Authenticate"] = "Bearer"
         return refusal
     collectors = [FleetGauges(), ClusterGauges(), *([TenantSeries(actor)] if actor else [])]
-    text = b"".join(map(generate_latest, collectors))
+    text = b"".join(map(generate_latest, collectors)) + (b"" if actor else WITHOUT_TENANTS)
     return HttpResponse(text, content_type=CONTENT_TYPE_PLAIN_0_0_4, headers={"Cache-Control": "no-store"})
 
 

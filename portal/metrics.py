@@ -30,12 +30,17 @@ class WrongToken(Exception):
 
 
 def scraper_of(request: HttpRequest) -> Actor | None:
-    """FAIRWAY_METRICS_TOKEN shows every tenant, and an API token its holder's own."""
+    """FAIRWAY_METRICS_TOKEN shows every tenant, and an API token its holder's own.
+
+    A scrape with neither is shown no tenant or, once that setting is made, nothing.
+    """
     scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
     own, secret = settings.FAIRWAY_METRICS_TOKEN, secret.strip()
     # Some scrapers send their ServiceAccount's token to every target.
-    if scheme.lower() != "bearer" or not (own or secret.startswith(PREFIX)):
+    if not (own or secret.startswith(PREFIX)):
         return None
+    if scheme.lower() != "bearer":
+        raise WrongToken
     if actor := SCRAPER if own and constant_time_compare(secret, own) else actor_for_token(secret):
         return actor
     raise WrongToken

@@ -15,6 +15,7 @@ from django.urls import URLResolver, get_resolver, resolve
 from scheduling.actions.maintenance import plan_maintenance
 from scheduling.actions.scale_ups import request_scale_up
 from scheduling.engine.growth import Ask
+from scheduling.models import GpuFault, Node
 from tenants.actions.fleet import save_cluster
 from tenants.actions.people import create_token
 from tenants.actions.requests import request_quota
@@ -45,6 +46,9 @@ POST   /jobs/new/                                   in     403      404       40
 POST   /jobs/check/                                 in     403      404       403    200    200  200   job
 GET    /jobs/{job}/                                 in     404      404       200    200    200  200
 POST   /jobs/{job}/cancel/                          in     404      404       403    302    302  302
+GET    /jobs/{job}/exemption/                       in     404      404       403    403    403  200
+POST   /jobs/{job}/exemption/                       in     404      404       403    403    403  302   exemption
+POST   /jobs/{job}/exemption/end/                   in     404      404       403    403    403  302
 GET    /teams/                                      in     200      200       200    200    200  200
 GET    /teams/vision/                               in     404      404       200    200    200  200
 GET    /teams/vision/edit/                          in     404      404       403    403    403  200
@@ -89,6 +93,8 @@ POST   /admin/tenants/new/                          in     403      403       40
 GET    /admin/maintenance/new/                      in     403      403       403    403    403  200
 POST   /admin/maintenance/new/                      in     403      403       403    403    403  302   window
 POST   /admin/maintenance/{window}/end/             in     403      403       403    403    403  302
+GET    /admin/gpu-use/                              in     403      403       403    403    403  200
+POST   /admin/gpu-faults/{fault}/clear/             in     403      403       403    403    403  302
 GET    /admin/people/                               in     403      403       403    403    403  200
 GET    /admin/people/password/                      in     403      403       403    403    403  200
 POST   /admin/people/password/                      in     403      403       403    403    403  200   member
@@ -150,6 +156,13 @@ GET    /api/v1/jobs/{job}/logs/                     401    404      404       20
 GET    /api/v1/jobs/{job}/notice/                   401    404      404       403    200    200  200
 POST   /api/v1/jobs/{job}/checkpoints/              401    404      404       403    201    201  201   saved
 POST   /api/v1/jobs/{job}/restored/                 401    404      404       403    204    204  204
+PUT    /api/v1/jobs/{job}/exemption/                401    404      404       403    403    403  204   exemption
+DELETE /api/v1/jobs/{job}/exemption/                401    404      404       403    403    403  204
+GET    /api/v1/gpu-use/                             401    200      200       200    200    200  200
+GET    /api/v1/gpu-use/jobs/                        401    200      200       200    200    200  200
+GET    /api/v1/gpu-use/nodes/                       401    403      403       403    403    403  200
+GET    /api/v1/gpu-faults/                          401    403      403       403    403    403  200
+POST   /api/v1/gpu-faults/{fault}/clear/            401    403      403       403    403    403  204
 GET    /api/v1/usage/                               401    200      200       200    200    200  200
 GET    /api/v1/waits/                               401    200      200       200    200    200  200
 GET    /api/v1/audit/                               401    200      200       200    200    200  200
@@ -160,6 +173,7 @@ BODIES = {
     "cluster": {"name": "edge", "backend": "kubernetes", **MODEL_LABEL},
     "decision": {"decision": "refuse", "note": "No."},
     "described": {"description": "Sees."},
+    "exemption": {"reason": "On call."},
     "fleet": {"fleet.model": "H100-80GB", "fleet.nodes": 5, **MODEL_LABEL},
     "job": {"tenant": "vision", "name": "a", "image": "b", "gpus": 1, "tier": "training"},
     "member": {"username": "ada", "role": "lead"},
@@ -193,6 +207,7 @@ def furnish(world):
     save_cluster(None, spare, actor=world.actor("admin"))
     return {
         "job": job.pk,
+        "fault": GpuFault.objects.create(node=Node.objects.last(), gpu="GPU-1", xid=79, seen_at=job.submitted_at).pk,
         "scale_up": request_scale_up(job, world.pool(), Ask(job.pk, "h100", 1), 8, job.submitted_at).pk,
         "request": request_quota(vision, {"pool": "h100", "guaranteed": 1, "reason": "More."}, actor=lead).pk,
         "token": create_token(vision, {"name": "ci"}, actor=lead)[0].pk,

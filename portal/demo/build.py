@@ -7,6 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from portal.demo.cast import CLUSTER
+from portal.demo.gpu_use import store_gpu_use
 from portal.demo.history import LENGTH, simulate_history
 from portal.demo.organisation import audited_at, set_up_platform, set_up_requests
 from portal.demo.rows import store_history
@@ -44,5 +45,6 @@ def prepare() -> list[SignIn]:
     cluster = Cluster.objects.get(name=CLUSTER)
     run_cycle(cluster.pk)  # finds the nodes
     store_history(cluster, simulate_history(cluster, now))
+    store_gpu_use(now)
     ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
     return sign_ins

@@ -48,6 +48,7 @@ PLATFORM: dict[str, Any] = {
         {"name": H100, "cluster": CLUSTER, "model": "H100-80GB", "max_size": 352},
         {"name": A100, "cluster": CLUSTER, "model": "A100-80GB", "max_size": 200},
     ],
+    "tiers": [{"name": "training", "idle_timeout": "4h"}, {"name": "experiment", "idle_timeout": "4h"}],
     "tenants": [
         {"name": "research", "description": "Foundation models"},
         {"name": "product", "description": "Models that serve customers"},
@@ -68,6 +69,10 @@ PLATFORM: dict[str, Any] = {
         _team("climate", "science", "Weather emulators", a100=_quota(40, 56)),
     ],
 }
+
+# When the demo is built, one job of each of these teams has left its GPUs idle for so long.
+FORGOTTEN_FOR_S = {"vision": 226 * 60, "genomics": 70 * 60, "search": 25 * 60}
+STARVED = {"climate": "30%"}  # these teams' GPUs mostly wait for their data
 
 # Long runs fill the fleet with few jobs, which keeps the history quick to build.
 _habits = partial(Team, run_hours=18, quick_per_day=3)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from portal.demo.cast import STARVED
 from scheduling.simulator.generate import HOUR, Submission
 from tenants.actor import Actor, Role
 from tenants.models import Tenant
@@ -33,6 +34,8 @@ def job_values(job: Submission, pool: str) -> dict[str, Any]:
         "memory": f"{GIB_PER_GPU * job.gpus_per_worker}Gi",
         "env": {"SIMULATED_RUNTIME": format_duration(job.duration_s), "SIMULATED_SAVE": format_duration(SAVE_S)},
     }
+    if job.team in STARVED:
+        values["env"]["SIMULATED_GPU_USE"] = STARVED[job.team]
     if limit_s := next((limit_s for limit_s in USUAL_LIMITS_S if limit_s >= 2 * job.duration_s), None):
         values["time_limit"] = limit_s  # which is what gives a waiting job a firm estimated start
     if job.checkpoint_every_s:

@@ -90,6 +90,12 @@ def job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[
     return sorted(uses, key=lambda use: (use.unused is None, -(use.unused or 0), use.attempt.pk))
 
 
+def warned_uses(actor: Actor, now: datetime) -> list[JobUse]:
+    """Of jobs that are stopped unless they use their GPUs, soonest first."""
+    uses = (_job_use(attempt, now) for attempt in _attempts(actor).live().filter(gpu_use__warned_after_s__isnull=False))
+    return sorted((use for use in uses if use.stop_at), key=lambda use: use.stop_at or now)
+
+
 def _attempts(actor: Actor) -> QuerySet[Attempt]:
     return Attempt.objects.visible_to(actor).select_related("job__tier", "tenant", "pool__cluster", "gpu_use")
 

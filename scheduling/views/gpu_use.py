@@ -10,14 +10,14 @@ from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.faults import clear_fault
 from scheduling.actions.idle import end_exemption, exempt_job
-from scheduling.answers.gpu_use import job_uses, node_uses
+from scheduling.answers.gpu_use import job_uses, node_uses, team_uses
 from scheduling.forms.exemption import ExemptionForm
 from scheduling.models import GpuFault, Job, TelemetryStatus
 from tenants.access import actor_of
 from tenants.models import Cluster
 from tenants.views.pages import admin_of, posted, render_form, render_live, takes_form
 
-MOST_BUSY_JOBS, MOST_IDLE_JOBS, NODES_A_PAGE = 10, 100, 20
+MOST_TEAMS, MOST_BUSY_JOBS, MOST_IDLE_JOBS, NODES_A_PAGE = 10, 10, 100, 20
 
 
 @require_safe
@@ -25,6 +25,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     actor, now = admin_of(request), timezone.now()
     jobs = job_uses(actor, now)
     idle = [use for use in jobs if use.state == "idle"]
+    teams = [use for use in team_uses(actor, now) if use.tenant.is_team and use.held]
     clusters = list(Cluster.objects.all())
     context = {
         "held": sum(use.held for use in jobs),
@@ -34,6 +35,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "idle_gpus": sum(use.held for use in idle),
         "idle_count": len(idle),
         "idle_jobs": idle[:MOST_IDLE_JOBS],
+        "gpu_uses": sorted(teams, key=lambda use: -(use.unused or 0))[:MOST_TEAMS],
         "other_jobs": [use for use in jobs if use.state != "idle"][:MOST_BUSY_JOBS],
         "page": Paginator(node_uses(actor, jobs, now), NODES_A_PAGE).get_page(request.GET.get("page")),
         "faults": GpuFault.objects.open().select_related("node__cluster"),

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.answers.closures import closures
+from scheduling.answers.gpu_use import warned_uses
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
 from scheduling.models import ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
@@ -67,6 +68,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
         "unsynced": [standing for standing in held if standing.sync == "failed"],
         "strays": strays.order_by("-pk")[:MOST_NOTICES],
+        "warned": warned_uses(actor, now)[:MOST_NOTICES],
         "stray_count": strays.count,
         "may_submit": may_submit(actor) and bool(held),
     }

@@ -42,6 +42,7 @@ def test_pages_fit_a_phone_and_rows_can_be_added(admin):
     submit(admin, "a-name-that-is-much-too-long-for-a-phone-" * 2)
     job_page = admin.page.url
     wide = "/ /jobs/ /jobs/new/ /teams/ /teams/vision/ /requests/ /usage/ /waits/ /audit/ /admin/fleet/ /admin/people/"
+    wide += " /admin/gpu-use/"
     for url in (job_page, *wide.split(), "/admin/clusters/lab/edit/"):
         admin.page.goto(url)
         assert admin.page.evaluate("() => document.documentElement.scrollWidth") == PHONE["width"], url

@@ -15,16 +15,18 @@ from django.utils import timezone
 from portal import demo
 from portal.celery import app
 from portal.demo.arrivals import BEAT_S, MOST_WAITING, submit_arrivals
-from portal.demo.cast import H100, TEAMS
+from portal.demo.cast import FORGOTTEN_FOR_S, H100, TEAMS
 from portal.demo.signins import FILE_NAME
 from scheduling.accounting.scope import read_scope
 from scheduling.accounting.usage import measure_usage
+from scheduling.answers.gpu_use import job_uses, team_uses, warned_uses
 from scheduling.answers.queue import explain_waiting
 from scheduling.answers.standing import pool_loads, standings
+from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actions.tenants import remove_quota
-from tenants.models import AuditEntry, Grant, Quota, QuotaRequest
+from tenants.models import AuditEntry, Cluster, Grant, Quota, QuotaRequest
 from tenants.units import parse_duration
 from tests.world import World
 
@@ -85,6 +87,17 @@ def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
     assert Attempt.objects.filter(reason="reclaim", stopped_for__isnull=False).exists()
     assert Attempt.objects.exclude(resumed_from=None).exists()
     assert Job.objects.filter(state="waiting").exists()
+
+
+def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
+    sample_cluster(Cluster.objects.get())
+
+    admin, now = visit.actor("admin"), visit.clock.now
+    assert {use.attempt.tenant.name for use in job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
+    [warned] = warned_uses(visit.actor("member"), now)
+    assert (warned.history[0][1] > 0.5, warned.history[-1][1]) == (True, 0)
+    week = {use.tenant.name: use.mean_busy for use in team_uses(admin, now)}
+    assert week["climate"] < 0.5 < week["language"]
 
 
 def test_no_node_was_ever_over_capacity(visit):

@@ -62,6 +62,18 @@ def test_the_ingress_serves_the_public_host():
     assert (spec["rules"][0]["host"], spec["tls"][0]["hosts"]) == (HOST, [HOST])
 
 
+def test_the_web_pods_and_their_scraper_share_the_metrics_token():
+    chart = Rendered({"metrics": {"requireToken": True, "serviceMonitor": {"enabled": True, "labels": {"a": "b"}}}})
+    monitor, service = chart.one("ServiceMonitor"), chart.one("Service")
+
+    [endpoint] = monitor["spec"]["endpoints"]
+    token = {"name": "FAIRWAY_METRICS_TOKEN", "valueFrom": {"secretKeyRef": endpoint["authorization"]["credentials"]}}
+    holders = [name for name in COMPONENTS if token in chart.template(name)["spec"]["containers"][0]["env"]]
+    assert holders == ["web", "migrate"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert (endpoint["port"], monitor["metadata"]["labels"]["a"]) == (service["spec"]["ports"][0]["name"], "b")
+
+
 def test_an_upgrade_with_the_same_values_changes_nothing(chart):
     assert Rendered(FULL).objects == chart.objects
 

@@ -70,7 +70,7 @@ class Site(World):
         return job.state
 
     def use(self, job):
-        return self.api("admin").call("GET", f"/api/v1/jobs/{job.pk}/").json["gpu_use"]
+        return self.api("admin").get(f"jobs/{job.pk}/").json["gpu_use"]
 
 
 @pytest.fixture

@@ -40,11 +40,11 @@ def test_a_cleared_fault_returns_only_after_its_gauge_has_been_reset(site):
     site.sample(2)
     site.show([working])
     site.sample(2)
-    [fault] = admin.call("GET", "/api/v1/gpu-faults/").json["results"]
+    [fault] = admin.get("gpu-faults/").results
     assert (fault["node"], fault["xid"], closed()) == ("node-002", 48, ["node-002"])
 
     site.show(failing)
-    admin.call("POST", f"/api/v1/gpu-faults/{fault['id']}/clear/")
+    admin.post(f"gpu-faults/{fault['id']}/clear/")
     for gauges in (failing, [], [gauge("DEV_GPU_UTIL", 0, "node-001", 0)], failing):
         site.show(gauges)
         site.sample(2)

@@ -22,6 +22,8 @@ def test_an_idle_job_is_warned_and_then_saves_and_stops(site, visit):
     assert warned(site) == [(job, timedelta(minutes=4))]
     assert "stopped in 4 min" in job.events.get(action="idle").text
     assert "idle for 4 min. Unless" in visit("viewer").open(f"/jobs/{job.pk}/").part("idle-warning")
+    assert "idle for 4 min" in visit("member").open("/").part(f"idle-{job.pk}")
+    assert "idle for" not in visit("neighbour").open("/").text
 
     site.sample(2)
     assert site.state(job) == "running"
@@ -35,10 +37,10 @@ def test_an_idle_job_is_warned_and_then_saves_and_stops(site, visit):
 
 def test_only_an_interactive_job_has_a_timeout_unless_its_tier_sets_one(site):
     batch, notebook = site.start(use=0), site.start(use=0, kind="interactive")
-    site.sample()
-    site.sample(120)
+    assert [site.use(job)["idle_timeout_seconds"] for job in (batch, notebook)] == [None, 7200]
 
-    assert (site.state(batch), site.state(notebook)) == ("running", "stopping")
+    site.set_timeout("8h")
+    assert [site.use(job)["idle_timeout_seconds"] for job in (batch, notebook)] == [8 * 3600] * 2
 
 
 def test_one_burst_on_one_gpu_withdraws_the_warning(site):
@@ -123,10 +125,10 @@ def test_a_pool_may_bar_a_team_from_borrowing_while_its_gpus_are_idle(site):
     borrower, inside, other = site.start(gpus=8), site.start(gpus=4), site.start("neighbour", gpus=6, workers=3)
     assert [job.state for job in (borrower, inside, other)] == ["waiting", "running", "running"]
     assert explain_waiting([borrower])[borrower.pk].code == "idle_gpus"
-    [use] = site.api("viewer").call("GET", "/api/v1/gpu-use/").json["results"]
+    [use] = site.api("viewer").get("gpu-use/").results
     assert (use["idle"], use["barred_from_borrowing"]) == (4, True)
 
-    site.api("neighbour").call("POST", f"/api/v1/jobs/{other.pk}/cancel/")
-    site.api("admin").call("PUT", f"/api/v1/jobs/{idler.pk}/exemption/", {"reason": "On call"})
+    site.api("neighbour").post(f"jobs/{other.pk}/cancel/")
+    site.api("admin").put(f"jobs/{idler.pk}/exemption/", {"reason": "On call"})
     site.cycle(times=4)
     assert site.state(borrower) == "running"

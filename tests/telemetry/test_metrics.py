@@ -66,8 +66,9 @@ def test_a_scrape_names_only_the_tenants_that_its_token_may_see(site, client, se
     assert tenants(site.token("viewer")) == {"vision"}
 
     settings.FAIRWAY_METRICS_TOKEN = "for-prometheus"
-    assert (tenants("for-prometheus"), tenants(None)) == ({"vision", "speech"}, set())
-    assert client.get("/metrics", headers={"Authorization": "Bearer for-prométheus"}).status_code == 401
+    assert (tenants("for-prometheus"), tenants(site.token("viewer"))) == ({"vision", "speech"}, {"vision"})
+    for sent in ("", "Bearer ", "Bearer for-prométheus", "Basic for-prometheus"):
+        assert client.get("/metrics", headers={"Authorization": sent}).status_code == 401
     assert client.get("/api/v1/jobs/", headers={"Authorization": "Bearer for-prometheus"}).status_code == 401
 
 

@@ -85,7 +85,7 @@ def test_a_server_that_never_answers_is_given_up_on():
 
 
 def test_settings_that_could_hold_a_secret_are_refused_and_the_rest_are_for_admins(site):
-    admin, url = site.api("admin"), "/api/v1/clusters/lab/"
+    admin, url = site.api("admin"), "clusters/lab/"
     for name, value in [
         ("prometheus_url", f"https://me:{SECRET}@prometheus.example"),
         ("prometheus_url", f"https://prometheus.example/?token={SECRET}"),
@@ -93,10 +93,10 @@ def test_settings_that_could_hold_a_secret_are_refused_and_the_rest_are_for_admi
         ("prometheus_token_file", SECRET),
         ("prometheus_selector", 'cluster="lab"} or up{'),
     ]:
-        refusal = admin.call("PATCH", url, {name: value})
-        assert (refusal.status, refusal.json["field"]) == (422, name)
+        refusal = admin.patch(url, {name: value})
+        assert (refusal.status, refusal.json["field"]) == (400, name)
         assert SECRET not in refusal.body.decode()
 
-    saved = admin.call("PATCH", url, {"prometheus_url": f"{site.server.url}/", "prometheus_selector": '{a=~"b|c"}'})
+    saved = admin.patch(url, {"prometheus_url": f"{site.server.url}/", "prometheus_selector": '{a=~"b|c"}'})
     assert (saved.json["prometheus_url"], saved.json["prometheus_selector"]) == (site.server.url, 'a=~"b|c"')
-    assert b"prometheus" not in site.api("lead").call("GET", url).body
+    assert b"prometheus" not in site.api("lead").get(url).body

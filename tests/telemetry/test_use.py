@@ -8,7 +8,7 @@ from tests.telemetry.servers import gauge
 
 
 def figures(rows, *names):
-    return [tuple(row[name] for name in names) for row in rows.json["results"]]
+    return [tuple(row[name] for name in names) for row in rows.results]
 
 
 def test_held_and_used_are_shown_by_job_team_and_node_to_those_who_may_see_them(site, visit):
@@ -18,13 +18,13 @@ def test_held_and_used_are_shown_by_job_team_and_node_to_those_who_may_see_them(
     site.sample(30)
     admin, viewer = site.api("admin"), site.api("viewer")
 
-    jobs = figures(admin.call("GET", "/api/v1/gpu-use/jobs/"), "job", "unused", "simulated")
+    jobs = figures(admin.get("gpu-use/jobs/"), "job", "unused", "simulated")
     assert jobs == [(idle.pk, 8, True), (half.pk, 4, True), (unknown.pk, None, True)]
-    assert figures(viewer.call("GET", "/api/v1/gpu-use/jobs/?state=idle"), "job") == []
-    teams = figures(admin.call("GET", "/api/v1/gpu-use/"), "tenant", "held", "measured", "used", "used_hours")
+    assert figures(viewer.get("gpu-use/jobs/?state=idle"), "job") == []
+    teams = figures(admin.get("gpu-use/"), "tenant", "held", "measured", "used", "used_hours")
     assert teams == [("research", 20, 16, 4, 2), ("speech", 8, 8, 0, 0), ("vision", 12, 8, 4, 2)]
-    assert figures(viewer.call("GET", "/api/v1/gpu-use/"), "tenant") == [("vision",)]
-    nodes = figures(admin.call("GET", "/api/v1/gpu-use/nodes/"), "held", "used", "unused")
+    assert figures(viewer.get("gpu-use/"), "tenant") == [("vision",)]
+    nodes = figures(admin.get("gpu-use/nodes/"), "held", "used", "unused")
     assert nodes == [(8, 0, 8), (8, 4, 4), (0, 0, 0), (4, None, None)]
 
     browser = visit("viewer")
@@ -33,7 +33,9 @@ def test_held_and_used_are_shown_by_job_team_and_node_to_those_who_may_see_them(
     team = browser.open("/teams/vision/")
     assert team.part("gpu-use-h100").endswith("12 8 4 0 50%")
     assert "forgotten" not in team.text
-    assert "forgotten" in visit("admin").open("/admin/gpu-use/").part("idle-jobs")
+    overview = visit("admin").open("/admin/gpu-use/")
+    assert "forgotten" in overview.part("idle-jobs")
+    assert overview.part("gpu-use-speech-in-h100").endswith("8 8 0 8 0%")
 
 
 def test_a_pod_counts_only_on_its_attempts_nodes_and_a_shared_device_only_once(site):
@@ -63,7 +65,7 @@ def test_a_long_life_keeps_its_shape_in_few_slots_and_is_forgotten_after_a_month
     assert [busy for busy in history if busy is not None] == [0.8] * 9 + [0] * 11
 
     site.sample(2)
-    site.api("member").call("POST", f"/api/v1/jobs/{job.pk}/cancel/")
+    site.api("member").post(f"jobs/{job.pk}/cancel/")
     site.cycle(times=2)
     for days, rows in ((29, 1), (2, 0)):
         site.clock.now += timedelta(days=days)
@@ -82,4 +84,5 @@ def test_ticks_sample_each_cluster_but_not_on_every_cycle(site, monkeypatch):
 
 
 def test_a_simulated_job_with_a_use_that_makes_no_sense_is_rejected(site):
-    assert "SIMULATED_GPU_USE is a percentage" in site.start(use=150).attempts.get().message
+    for name, value in (("SIMULATED_GPU_USE", "150"), ("SIMULATED_GPU_USE", "lots"), ("SIMULATED_XID", "many")):
+        assert f"{name} is" in site.start(env={name: value}).attempts.get().message

@@ -82,6 +82,11 @@ spec:
         - {{ toJson . }}
         {{- end }}
       env: {{- include "fairway.env" $ | nindent 8 }}
+        {{- /* The migration gets it too, so that a missing key stops the release before any pod is replaced. */}}
+        {{- if and ($.Values.metrics).requireToken (has $component (list "web" "migrate")) }}
+        - name: FAIRWAY_METRICS_TOKEN
+          valueFrom: {secretKeyRef: {name: {{ quote $.Values.existingSecret }}, key: FAIRWAY_METRICS_TOKEN}}
+        {{- end }}
 {{- end }}
 
 {{- define "fairway.env" -}}

@@ -5,6 +5,7 @@ long each attempt works before it falls idle) and SIMULATED_XID (a code that the
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from zlib import crc32
@@ -43,11 +44,13 @@ def worker_pod(namespace: str, key: str, rank: int) -> Pod:
 def read_habits(env: Mapping[str, str], key: str) -> Habits:
     """Raises ValueError."""
     use = env.get("SIMULATED_GPU_USE", str(USUAL_PERCENT[crc32(key.encode()) % len(USUAL_PERCENT)]))
-    busy = None if use == "unknown" else float(use.removesuffix("%")) / 100
-    if busy is not None and not 0 <= busy <= 1:
+    if not re.fullmatch(r"unknown|(100|\d\d?(\.\d+)?)%?", use):
         raise ValueError("SIMULATED_GPU_USE is a percentage from 0 to 100, or unknown.")
+    if not re.fullmatch(r"\d{1,4}", xid := env.get("SIMULATED_XID", "0")):
+        raise ValueError("SIMULATED_XID is the number of an error, such as 79.")
+    busy = None if use == "unknown" else float(use.removesuffix("%")) / 100
     idle_after_s = parse_duration(env["SIMULATED_IDLE_AFTER"]) if "SIMULATED_IDLE_AFTER" in env else math.inf
-    return Habits(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(env.get("SIMULATED_XID", "0")))
+    return Habits(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(xid))
 
 
 def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
