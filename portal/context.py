@@ -25,6 +25,7 @@ LINKS: dict[str, list[tuple[str, str, str, tuple[str, ...]]]] = {
     ],
     "Admin": [
         ("Fleet", "fleet", "fleet", ("/admin/clusters/", "/admin/pools/", "/admin/tiers/")),
+        ("Layouts", "layouts", "slices", ()),
         ("GPU use", "gpu-use", "usage", ()),
         ("People", "people", "person", ()),
     ],

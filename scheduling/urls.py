@@ -1,7 +1,7 @@
 from django.urls import path, register_converter
 from django.urls.converters import SlugConverter
 
-from scheduling.views import cluster, fleet, gpu_use, home, jobs, maintenance, requests, submit, teams, usage
+from scheduling.views import cluster, fleet, gpu_use, home, jobs, layouts, maintenance, requests, submit, teams, usage
 
 
 class ClusterName(SlugConverter):
@@ -37,6 +37,12 @@ urlpatterns = [
     path("admin/clusters/<slug:name>/check/", cluster.check, name="cluster-check"),
     path("admin/clusters/<slug:name>/import/", cluster.import_found, name="cluster-import"),
     path("admin/clusters/<slug:name>/mode/", cluster.change_mode, name="cluster-mode"),
+    path("admin/layouts/", layouts.overview, name="layouts"),
+    path("admin/layouts/nodes/<int:pk>/", layouts.editor, name="layout-editor"),
+    path("admin/layouts/nodes/<int:pk>/reopen/", layouts.reopen, name="layout-reopen"),
+    path("admin/layouts/changes/<int:pk>/", layouts.change_detail, name="layout-change"),
+    path("admin/layouts/changes/<int:pk>/retry/", layouts.retry, name="layout-retry"),
+    path("admin/layouts/changes/<int:pk>/cancel/", layouts.cancel, name="layout-cancel"),
     path("admin/gpu-use/", gpu_use.overview, name="gpu-use"),
     path("admin/gpu-faults/<int:pk>/clear/", gpu_use.clear, name="gpu-fault-clear"),
     path("admin/maintenance/new/", maintenance.plan, name="maintenance-new"),

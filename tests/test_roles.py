@@ -12,6 +12,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 
+from scheduling.actions.layouts import request_layout
 from scheduling.actions.maintenance import plan_maintenance
 from scheduling.actions.scale_ups import request_scale_up
 from scheduling.engine.growth import Ask
@@ -19,6 +20,7 @@ from scheduling.models import GpuFault, Node
 from tenants.actions.fleet import save_cluster
 from tenants.actions.people import create_token
 from tenants.actions.requests import request_quota
+from tenants.layouts import Layout
 from tenants.models import Membership
 from tests.world import SAVES_ON_NOTICE
 
@@ -95,6 +97,13 @@ POST   /admin/maintenance/new/                      in     403      403       40
 POST   /admin/maintenance/{window}/end/             in     403      403       403    403    403  302
 GET    /admin/gpu-use/                              in     403      403       403    403    403  200
 POST   /admin/gpu-faults/{fault}/clear/             in     403      403       403    403    403  302
+GET    /admin/layouts/                              in     403      403       403    403    403  200
+GET    /admin/layouts/nodes/{cut_node}/             in     403      403       403    403    403  200
+POST   /admin/layouts/nodes/{cut_node}/             in     403      403       403    403    403  302   sliced
+POST   /admin/layouts/nodes/{cut_node}/reopen/      in     403      403       403    403    403  302
+GET    /admin/layouts/changes/{recut}/              in     403      403       403    403    403  200
+POST   /admin/layouts/changes/{recut}/retry/        in     403      403       403    403    403  409
+POST   /admin/layouts/changes/{recut}/cancel/       in     403      403       403    403    403  302
 GET    /admin/people/                               in     403      403       403    403    403  200
 GET    /admin/people/password/                      in     403      403       403    403    403  200
 POST   /admin/people/password/                      in     403      403       403    403    403  200   member
@@ -145,6 +154,15 @@ GET    /api/v1/maintenance/                         401    200      200       20
 POST   /api/v1/maintenance/                         401    403      403       403    403    403  201   window
 GET    /api/v1/maintenance/{window}/                401    200      200       200    200    200  200
 DELETE /api/v1/maintenance/{window}/                401    403      403       403    403    403  204
+GET    /api/v1/layouts/                             401    403      403       403    403    403  200
+GET    /api/v1/layouts/{cut_node}/                  401    403      403       403    403    403  200
+GET    /api/v1/layouts/{cut_node}/mixes/            401    403      403       403    403    403  200
+POST   /api/v1/layouts/{cut_node}/reopen/           401    403      403       403    403    403  200
+GET    /api/v1/layout-changes/                      401    403      403       403    403    403  200
+POST   /api/v1/layout-changes/                      401    403      403       403    403    403  201   layout
+GET    /api/v1/layout-changes/{recut}/              401    403      403       403    403    403  200
+POST   /api/v1/layout-changes/{recut}/retry/        401    403      403       403    403    403  409
+POST   /api/v1/layout-changes/{recut}/cancel/       401    403      403       403    403    403  200
 GET    /api/v1/scale-ups/                           401    200      200       200    200    200  200
 GET    /api/v1/scale-ups/{scale_up}/                401    404      404       200    200    200  200
 GET    /api/v1/jobs/                                401    200      200       200    200    200  200
@@ -176,6 +194,7 @@ BODIES = {
     "exemption": {"reason": "On call."},
     "fleet": {"fleet.model": "H100-80GB", "fleet.nodes": 5, **MODEL_LABEL},
     "job": {"tenant": "vision", "name": "a", "image": "b", "gpus": 1, "tier": "training"},
+    "layout": {"cluster": "lab", "nodes": ["node-003"], "layout": {"cards": [{}] * 8, "time_slices": 2}},
     "member": {"username": "ada", "role": "lead"},
     "mode": {"mode": "observe"},
     "note": {"note": "No."},
@@ -185,6 +204,7 @@ BODIES = {
     "request": {"tenant": "vision", "pool": "h100", "guaranteed": 1, "reason": "More."},
     "saved": {"path": "/ckpt/1"},
     "sized": {"size": 30},
+    "sliced": {"node": "node-003", "kind": "time", "replicas": 2, "minutes": 15},
     "tenant": {"name": "robots", "kind": "team"},
     "tier": {"name": "nightly", **RANKED},
     "token": {"name": "ci"},
@@ -205,7 +225,10 @@ def furnish(world):
     vision, lead = world.tenant("vision"), world.actor("lead")
     spare = {"name": "spare", "backend": "simulated", "fleet": [{"model": "L4", "nodes": 1}]}
     save_cluster(None, spare, actor=world.actor("admin"))
+    *_, cut_node, last_node = world.pool().cluster.nodes.all()
     return {
+        "cut_node": cut_node.pk,
+        "recut": request_layout([last_node], Layout.time_sliced(8, 2), actor=world.actor("admin")).pk,
         "job": job.pk,
         "fault": GpuFault.objects.create(node=Node.objects.last(), gpu="GPU-1", xid=79, seen_at=job.submitted_at).pk,
         "scale_up": request_scale_up(job, world.pool(), Ask(job.pk, "h100", 1), 8, job.submitted_at).pk,

@@ -23,6 +23,11 @@ rbac:
   create: true
   # That of this cluster in the platform file: native, kueue or volcano.
   queueing: native
+  # As that cluster has `allocation: dra`, and `numa_topology: true`.
+  dra: false
+  numaTopology: false
+  # true lets admins change nodes' MIG and time-slice layouts (docs/layouts.md).
+  layouts: false
 
 web:
   replicas: 2
@@ -64,6 +69,14 @@ ingress:  # for publicUrl's host
   className: ""
   tlsSecret: ""  # empty if the certificate is the controller's or the load balancer's
   annotations: {}
+
+metrics:
+  # true: /metrics refuses a scrape without a token, and existingSecret must have the key FAIRWAY_METRICS_TOKEN.
+  # false: it answers anyone, through the Ingress too, but names no tenant.
+  requireToken: false
+  serviceMonitor:  # for the Prometheus Operator. It sends the token, if one is required.
+    enabled: false
+    labels: {}  # those by which your Prometheus selects it
 
 # The rest applies to every pod. What it refers to must exist before the install, as the migration runs first.
 extraEnv: []

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
+from scheduling.actions.layout_steps import drop, lock_change
 from scheduling.actions.lifecycle import wake
 from scheduling.layout_specs import USUAL_TIMEOUT_S
 from scheduling.models import LayoutChange, LayoutStep, Node
@@ -36,9 +38,7 @@ def request_layout(
     for node in rows:
         _check_fit(node, layout)
     names = [node.name for node in rows if node.layout != layout]
-    if taken := LayoutStep.objects.open().filter(change__cluster=cluster, node__in=[n.name for n in rows]).first():
-        detail = f"{taken.node} is part of layout change {taken.change_id}. Let that end, or cancel it."
-        raise Conflict("node_changing", detail, field="nodes")
+    _require_free(cluster, rows)
     if not names:
         raise Conflict("layout_unchanged", "These nodes have that layout already.", field="layout")
     change = LayoutChange.objects.create(
@@ -55,6 +55,54 @@ def request_layout(
     record("layout.request", change, actor=actor, new=asked, note=reason)
     wake(cluster.pk)
     return change
+
+
+@transaction.atomic
+def retry_layout_change(change: LayoutChange, *, actor: Actor) -> None:
+    """Under a new name, since the MIG manager acts only when the label's value changes."""
+    actor.require_admin()
+    _lock_managed(change.cluster_id)
+    change = lock_change(change.pk)
+    if change.state != LayoutChange.State.FAILED:
+        raise Conflict("not_failed", f"Only a failed change can be retried, and this one is {change.state}.")
+    afresh = dict.fromkeys(("published_at", "labelled_at", "deadline"))
+    failed = change.steps.filter(state=LayoutStep.State.FAILED)
+    failed.update(state=LayoutStep.State.QUEUED, message="", tries=F("tries") + 1, **afresh)
+    change.state = LayoutChange.State.RUNNING
+    change.save(update_fields=["state"])
+    record("layout.retry", change, actor=actor)
+    wake(change.cluster_id)
+
+
+@transaction.atomic
+def cancel_layout_change(change: LayoutChange, *, actor: Actor) -> None:
+    """A label cannot be taken back, so a node that has one is seen through. One that has failed stays closed."""
+    actor.require_admin()
+    change, now = lock_change(change.pk), timezone.now()
+    if change.is_open:
+        change.state, change.ended_at = LayoutChange.State.CANCELLED, now
+        change.save(update_fields=["state", "ended_at"])
+        for step in change.steps.open().exclude(state=LayoutStep.State.APPLYING):
+            drop(step, "", now)
+        record("layout.cancel", change, actor=actor)
+        wake(change.cluster_id)
+
+
+@transaction.atomic
+def reopen_node(node: Node, *, actor: Actor) -> None:
+    """For one that failed and was mended by hand: it is trusted again, with whatever it advertises."""
+    actor.require_admin()
+    _require_free(_lock_managed(node.cluster_id), [node])
+    if Node.objects.filter(pk=node.pk, recut=Node.Recut.FAILED).update(recut=""):
+        record("node.reopen", node, actor=actor, note="Its layout change had failed.")
+        wake(node.cluster_id)
+
+
+def _require_free(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    names = [node.name for node in nodes]
+    if taken := LayoutStep.objects.open().filter(change__cluster=cluster, node__in=names).first():
+        detail = f"{taken.node} is part of layout change {taken.change_id}. Let that end, or cancel it."
+        raise Conflict("node_changing", detail, field="nodes")
 
 
 def _lock_managed(cluster_id: int) -> Cluster:

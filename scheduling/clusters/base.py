@@ -7,7 +7,9 @@ from enum import StrEnum
 from typing import Protocol
 
 from scheduling.clusters.autoscaler import Autoscaler
+from scheduling.clusters.recutter import Recutter
 from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
+from tenants.localities import Promise
 
 
 class ClusterUnavailable(Exception):
@@ -40,6 +42,7 @@ class ObservedNode:
     external_slices: Mapping[str, int] = field(default_factory=dict)
     split_cards: int = 0  # that those are cut from
     card_memory_bytes: int = 0  # 0: unknown
+    promises: Mapping[str, Promise] = field(default_factory=dict)  # of its inside, by the kind of locality
 
 
 class Phase(StrEnum):
@@ -73,6 +76,7 @@ class ObservedRun:
     checkpoint: SavedCheckpoint | None = None  # the latest
     bound: tuple[str, ...] = ()  # the node of each live worker, if kube-scheduler had a choice
     cannot_pull: bool = False  # a worker is waiting for an image that its node has failed to pull
+    unschedulable: bool = False  # the cluster's scheduler has turned a worker down
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,9 @@ class Backend(Protocol):
 
     @property
     def autoscaler(self) -> Autoscaler | None: ...
+
+    @property
+    def recutter(self) -> Recutter | None: ...
 
     def observe(self) -> Observation: ...
 

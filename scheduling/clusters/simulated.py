@@ -1,7 +1,7 @@
 """A cluster that exists only here: a declared fleet, and programs that keep time by the clock.
 
 A job steers its program through its environment: SIMULATED_RUNTIME (the work to do), SIMULATED_SAVE (how long a save
-takes, or `never`) and SIMULATED_EXIT_CODE.
+takes, or `never`), SIMULATED_EXIT_CODE and SIMULATED_UNSCHEDULABLE (what the cluster's scheduler says of its pods).
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 from scheduling.clusters.base import (
     Change,
@@ -23,6 +23,8 @@ from scheduling.clusters.base import (
     WorkerLog,
 )
 from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler
+from scheduling.clusters.simulated_insides import Seats, furnished, occupied, seats_for
+from scheduling.clusters.simulated_recutter import SimulatedRecutter
 from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
 from tenants.devices import time_slice
@@ -46,6 +48,8 @@ class Program(TypedDict):
     saves_on_notice: bool
     save_s: int | None  # None: no save ever completes
     noticed_at: float | None
+    seats: NotRequired[Seats]
+    unschedulable: NotRequired[str]  # why it has not begun
 
 
 class Store(Protocol):
@@ -54,7 +58,7 @@ class Store(Protocol):
     def edit(self) -> AbstractContextManager[dict[str, Program]]: ...
 
 
-def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[ObservedNode]:
+def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int, *, dra: bool = False) -> Iterator[ObservedNode]:
     """Each group starts a new block. Racks are the nearest level, blocks the next, and any wider one is shared."""
     nodes = racks = blocks = 0
     for group in fleet:
@@ -72,7 +76,8 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
                 pods=PODS_PER_NODE,
                 domains=domains[len(domains) - depth :],
             )
-            yield cut(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
+            node = cut(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
+            yield furnished(node, group.get("inside", ""), dra=dra)
 
 
 def cut(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
@@ -89,15 +94,19 @@ class SimulatedBackend:
 
     intake: Intake | None = None
     autoscaler: SimulatedAutoscaler | None = None
+    recutter: SimulatedRecutter | None = None
 
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
 
     def observe(self) -> Observation:
         now = self.clock().timestamp()
-        runs = {key: _observe(key, program, now) for key, program in self.store.read().items()}
+        programs = self.store.read()
+        runs = {key: _observe(key, program, now) for key, program in programs.items()}
         busy = {name for run in runs.values() for name in run.occupied}
-        return Observation(self.nodes + (self.autoscaler.added_nodes(busy) if self.autoscaler else ()), runs)
+        nodes = self.nodes + (self.autoscaler.added_nodes(busy) if self.autoscaler else ())
+        nodes = tuple(self.recutter.as_cut(nodes)) if self.recutter else nodes
+        return Observation(_with_zones_in_use(nodes, programs, now), runs)
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
         program = self.store.read().get(ref.key)
@@ -136,7 +145,15 @@ class SimulatedBackend:
     def launch(self, workload: Workload) -> None:
         program = program_for(workload, self.clock())
         with self.store.edit() as programs:
-            programs.setdefault(workload.ref.key, program)
+            if workload.ref.key in programs and "unschedulable" not in programs[workload.ref.key]:
+                return
+            own = [node for node in self.nodes if node.name in workload.nodes]
+            seats = seats_for(workload, _with_zones_in_use(own, programs, program["launched_at"]))
+            if refusal := workload.env.get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (seats is None):
+                program["unschedulable"] = f"Simulated: {refusal}"
+            elif seats:
+                program["seats"] = seats
+            programs[workload.ref.key] = program
 
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
         with self.store.edit() as programs:
@@ -146,6 +163,13 @@ class SimulatedBackend:
     def stop(self, ref: RunRef, grace_s: int) -> None:
         with self.store.edit() as programs:
             programs.pop(ref.key, None)
+
+
+def _with_zones_in_use(
+    nodes: Iterable[ObservedNode], programs: Mapping[str, Program], now: float
+) -> tuple[ObservedNode, ...]:
+    held = [each["seats"] for key, each in programs.items() if "seats" in each and _observe(key, each, now).occupied]
+    return tuple(occupied(node, held) for node in nodes)
 
 
 def program_for(workload: Workload, launched_at: datetime) -> Program:
@@ -176,6 +200,8 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
 
 def _observe(key: str, program: Program, now: float) -> ObservedRun:
     ref, noticed_at = RunRef(key, program["namespace"]), program["noticed_at"]
+    if "unschedulable" in program:
+        return ObservedRun(ref, Phase.PENDING, frozenset(), message=program["unschedulable"], unschedulable=True)
     ends_at = program["launched_at"] + program["last_step"] - program["first_step"]
     # On notice a program saves and then waits for its signal.
     if now < ends_at or (noticed_at is not None and noticed_at < ends_at):

@@ -11,6 +11,7 @@ from django.utils import timezone
 from scheduling.clusters.base import Backend
 from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
 from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler, State
+from scheduling.clusters.simulated_recutter import SimulatedRecutter
 from scheduling.models import SimulatedState
 from tenants.models import Cluster
 
@@ -18,8 +19,10 @@ from tenants.models import Cluster
 def backend_for(cluster: Cluster) -> Backend:
     """It starts to watch the cluster when it is first asked to observe."""
     if cluster.is_simulated:
-        backend = SimulatedBackend(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+        nodes = fleet_nodes(cluster.fleet, len(cluster.levels), dra=bool(cluster.dra))
+        backend = SimulatedBackend(nodes, RowStore(cluster), timezone.now)
         backend.autoscaler = SimulatedAutoscaler(GrowthRowStore(cluster), len(cluster.levels), timezone.now)
+        backend.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
         return backend
     return _kubernetes(
         owner=cluster.uid.hex,
@@ -29,6 +32,8 @@ def backend_for(cluster: Cluster) -> Backend:
         topology_labels=tuple(level["label"] for level in cluster.topology),
         model_label=cluster.model_label,
         queueing_namespace=cluster.queueing_namespace,
+        dra=cluster.dra,
+        numa_topology=cluster.numa_topology,
         watch=True,
     )
 
@@ -57,15 +62,21 @@ class RowStore:
 
 
 class GrowthRowStore:
+    column = "growth"
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
 
     def read(self) -> State:
-        return SimulatedState.objects.filter(cluster=self.cluster).values_list("growth", flat=True).first() or {}
+        return SimulatedState.objects.filter(cluster=self.cluster).values_list(self.column, flat=True).first() or {}
 
     @contextmanager
     def edit(self) -> Iterator[State]:
         with transaction.atomic():
             state, _ = SimulatedState.objects.select_for_update().get_or_create(cluster=self.cluster)
-            yield state.growth
-            state.save(update_fields=["growth"])
+            yield getattr(state, self.column)
+            state.save(update_fields=[self.column])
+
+
+class LayoutRowStore(GrowthRowStore):
+    column = "layouts"

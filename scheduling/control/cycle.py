@@ -14,6 +14,7 @@ from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
 from scheduling.control.growth import Growth
 from scheduling.control.inventory import record_nodes
+from scheduling.control.layouts import Layouts
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
@@ -61,7 +62,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     observation = backend.observe()
     now = timezone.now()
     is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
-    record_nodes(cluster, observation.nodes, now, lease)
+    layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
+    record_nodes(cluster, layouts.verify(observation.nodes) if layouts else observation.nodes, now, lease)
     _record_status(cluster, observation, lease)
     observation = record_strays(cluster, backend, observation, now, lease)
     observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
@@ -69,6 +71,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     growth = Growth(cluster, backend.autoscaler, now, lease)
     if cluster.is_managed:
         growth.follow()
+        if layouts:
+            layouts.advance()
         record_submissions(cluster, backend.intake, observation.submissions, now, lease)
         decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
         if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
@@ -78,6 +82,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
         growth.give_up(may_write=True)
+        if layouts:
+            layouts.give_up()
         hand_back(cluster, backend, observation, now, lease)
     else:
         growth.give_up(may_write=False)

@@ -7,12 +7,13 @@ from scheduling.manifests.rights import rights
 ACCOUNT = "fairway-remote"  # apart from the chart's, should a portal run there too
 
 
-def account_manifests(queueing: str, namespace: str) -> list[Manifest]:
+def account_manifests(queueing: str, namespace: str, **features: bool) -> list[Manifest]:
     name = f"{namespace}:{ACCOUNT}"
     account = {"name": ACCOUNT, "namespace": namespace}
+    rules = rights(queueing, **features)
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account, "automountServiceAccountToken": False},
-        {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rights(queueing)},
+        {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules},
         {
             "apiVersion": f"{RBAC}/v1",
             "kind": "ClusterRoleBinding",

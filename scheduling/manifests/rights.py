@@ -1,5 +1,6 @@
 """All that Fairway may do in a cluster. The Helm chart grants these rules and `doctor` checks them."""
 
+from scheduling.manifests.layouts import MIG_MAP, PLUGIN_MAP
 from scheduling.manifests.names import Manifest
 
 TEAM_ROLE = "fairway-team"
@@ -61,6 +62,19 @@ BY_QUEUEING = {
     ),
 }
 
+LAYOUTS = (  # only where a site lets Fairway change them
+    rule("", "nodes", "patch"),
+    rule("", "configmaps", "get patch", MIG_MAP),
+    rule("", "configmaps", "get patch", PLUGIN_MAP),
+    rule("nvidia.com", "clusterpolicies", "list"),
+)
+DRA = (
+    rule("resource.k8s.io", "resourceslices resourceclaims", "list watch"),
+    rule("resource.k8s.io", "deviceclasses", "list"),
+    rule("resource.k8s.io", "resourceclaimtemplates", "create"),  # each goes with its Job
+)
+NUMA_TOPOLOGY = (rule("topology.node.k8s.io", "noderesourcetopologies", "list watch"),)
 
-def rights(queueing: str) -> list[Manifest]:
-    return [*ALWAYS, *BY_QUEUEING[queueing]]
+
+def rights(queueing: str, *, layouts: bool = False, dra: bool = False, numa_topology: bool = False) -> list[Manifest]:
+    return [*ALWAYS, *BY_QUEUEING[queueing], *LAYOUTS * layouts, *DRA * dra, *NUMA_TOPOLOGY * numa_topology]

@@ -24,7 +24,7 @@ class LayoutChange(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="layout_changes")
     target = models.JSONField()
     preempts = models.BooleanField(default=False)  # else it waits for a node's jobs to end
-    timeout_s = models.PositiveIntegerField()  # for each node, once it is empty
+    timeout_s = models.PositiveIntegerField()  # for each node, from its label
     reason = models.CharField(max_length=200, blank=True)
     state = models.CharField(max_length=20, choices=State, default=State.RUNNING, db_index=True)
     requested_by = models.CharField(max_length=200)
@@ -42,6 +42,10 @@ class LayoutChange(models.Model):
     @property
     def layout(self) -> Layout:
         return Layout.from_json(self.target)
+
+    @property
+    def nodes_done(self) -> int:
+        return sum(step.state == LayoutStep.State.DONE for step in self.steps.all())
 
     @property
     def is_open(self) -> bool:
@@ -67,10 +71,11 @@ class LayoutStep(models.Model):
 
     change = models.ForeignKey(LayoutChange, models.CASCADE, related_name="steps")
     node = models.CharField(max_length=253)  # by name, as its row goes when it leaves the cluster
-    state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED, db_index=True)
     message = models.TextField(blank=True)  # what it waits for, or why it failed
     config = models.CharField(max_length=63, blank=True)  # the label's value in this try
     tries = models.PositiveIntegerField(default=1)
+    has_cordoned = models.BooleanField(default=False, db_index=True)  # and that is still to be lifted
     began_at = models.DateTimeField(null=True)
     published_at = models.DateTimeField(null=True)
     labelled_at = models.DateTimeField(null=True)

@@ -13,10 +13,11 @@ from scheduling.answers.closures import closures
 from scheduling.answers.gpu_use import warned_uses
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
-from scheduling.models import ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
+from scheduling.models import Attempt, ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
 from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.views.fleet import cluster_health, promised_gpus, unsettled_clusters
 from scheduling.views.jobs import job_rows, may_submit
+from scheduling.views.layouts import layout_troubles
 from scheduling.views.teams import tree
 from tenants.access import actor_of
 from tenants.actor import Role
@@ -97,10 +98,13 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "shrunk": [
             (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]
         ],
+        **layout_troubles(),
         "unsettled": unsettled_clusters(),
         "littered": ClusterStatus.objects.exclude(leftovers=[]).values("cluster__name", "leftovers"),
         "faults": GpuFault.objects.open().select_related("node__cluster")[:MOST_NOTICES],
         "unmeasured": TelemetryStatus.objects.exclude(error="").select_related("cluster").defer("nodes"),
+        "unschedulable": Attempt.objects.unschedulable(now).select_related("job", "tenant", "pool")[:MOST_NOTICES],
+        "unschedulable_count": Attempt.objects.unschedulable(now).count,
         "quarantined": Node.objects.exclude(stuck_run="")
         .filter(down_since=None)
         .select_related("cluster")[:MOST_NOTICES],

@@ -15,8 +15,9 @@ from scheduling.answers.queue import explain_waiting
 from scheduling.answers.standing import standings
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.clusters.simulated import SimulatedBackend, fleet_nodes
+from scheduling.clusters.simulated_recutter import SimulatedRecutter
 from scheduling.control import cycle
-from scheduling.control.backends import RowStore
+from scheduling.control.backends import LayoutRowStore, RowStore
 from scheduling.models import Attempt, Job
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
@@ -35,6 +36,7 @@ TIERS = [
 class UnrulyCluster(SimulatedBackend):
     def __init__(self, cluster):
         super().__init__(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+        self.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
         self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}

@@ -24,6 +24,10 @@ def test_the_worker_alone_gets_the_rights_that_fairway_lists(queueing):
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "fairway-worker", "namespace": NAMESPACE}]
 
 
+def test_the_rights_to_change_layouts_come_only_on_request():
+    assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == rights("native", layouts=True)
+
+
 def test_credentials_reach_the_worker_alone(chart):
     def credentials(component):
         spec = chart.template(component)["spec"]

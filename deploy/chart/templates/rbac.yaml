@@ -112,6 +112,38 @@ rules:
     resources: [hypernodes]
     verbs: [list, create, patch, delete]
   {{- end }}
+  {{- if .Values.rbac.layouts }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fairway-mig-layouts]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fairway-device-plugin]
+    verbs: [get, patch]
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list]
+  {{- end }}
+  {{- if .Values.rbac.dra }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.rbac.numaTopology }}
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -10,7 +10,7 @@ from scheduling.clusters.kubernetes.connection import Conflict as Conflict
 from scheduling.clusters.kubernetes.connection import Connection, failure_of
 from scheduling.clusters.kubernetes.connection import NotFound as NotFound
 from scheduling.clusters.kubernetes.connection import Refused as Refused
-from scheduling.manifests import kueue, policies, provisioning, volcano
+from scheduling.manifests import dra, kueue, policies, provisioning, volcano
 from scheduling.manifests.names import Manifest
 
 PAGE_SIZE = 500
@@ -47,6 +47,7 @@ NODES = _kind("v1", "Node")
 NAMESPACES = _kind("v1", "Namespace")
 PODS = _kind("v1", "Pod")
 EVENTS = _kind("v1", "Event")
+CONFIG_MAPS = _kind("v1", "ConfigMap")
 SECRETS = _kind("v1", "Secret")
 SERVICES = _kind("v1", "Service")
 LIMIT_RANGES = _kind("v1", "LimitRange")
@@ -60,8 +61,16 @@ ROLE_BINDINGS = _kind("rbac.authorization.k8s.io/v1", "RoleBinding")
 POLICIES = _kind(policies.API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 POLICY_BINDINGS = _kind(policies.API_VERSION, "ValidatingAdmissionPolicyBinding")
 
+CLUSTER_POLICIES = _kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies")
+
 POD_TEMPLATES = _kind("v1", "PodTemplate")
 PROVISIONING_REQUESTS = _kind(provisioning.API_VERSION, "ProvisioningRequest")
+
+DEVICE_CLASSES = _kind(dra.API_VERSION, "DeviceClass", "deviceclasses")
+RESOURCE_SLICES = _kind(dra.API_VERSION, "ResourceSlice")
+RESOURCE_CLAIMS = _kind(dra.API_VERSION, "ResourceClaim")
+CLAIM_TEMPLATES = _kind(dra.API_VERSION, "ResourceClaimTemplate")
+NODE_TOPOLOGIES = _kind("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
 
 ADMISSION_CHECKS = _kind(kueue.API_VERSION, "AdmissionCheck")
 CLUSTER_QUEUES = _kind(kueue.API_VERSION, "ClusterQueue")

@@ -18,6 +18,7 @@ from scheduling.clusters.kubernetes.api import (
     kind_of,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.handback import hand_back
 from scheduling.clusters.kubernetes.holdings import address, as_wanted
 from scheduling.clusters.kubernetes.launch import Launch
@@ -26,10 +27,12 @@ from scheduling.clusters.kubernetes.objects import grace_to_send, has_ended, lab
 from scheduling.clusters.kubernetes.observation import STRAY_PREFIX, Reading
 from scheduling.clusters.kubernetes.preview import preview
 from scheduling.clusters.kubernetes.provisioning import ProvisioningRequests
+from scheduling.clusters.kubernetes.recutting import NodeRecutter
 from scheduling.clusters.kubernetes.runs import early_finishers
 from scheduling.clusters.kubernetes.tenancy import TenancySync
 from scheduling.clusters.kubernetes.view import Reader
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
+from scheduling.manifests.dra import Choice
 from scheduling.manifests.names import ADOPTED, OWNER, RUN, Manifest
 from scheduling.manifests.upkeep import upkeep_manifests
 from scheduling.manifests.workload import notice_patch
@@ -52,8 +55,10 @@ class KubernetesBackend:
         self.api = Api(config)
         self.intake: Intake | None = KueueIntake(self.api) if config.queueing == "kueue" else None
         self.autoscaler = ProvisioningRequests(self.api, config)
+        self.recutter = NodeRecutter(self.api, config)
         self._reader = Reader(self.api, config)
         self._hostnames: dict[str, str] = {}
+        self._devices: Devices | None = None  # as last observed
 
     def close(self) -> None:
         """Ends its watches. They also end by themselves once it has gone unused for some minutes."""
@@ -67,6 +72,7 @@ class KubernetesBackend:
             with suppress(Refused):  # one namespace's policy must not blind the portal to the cluster
                 self.api.patch_unless_changed(job, patch)
         self._hostnames = {node["metadata"]["name"]: inventory.hostname(node) for node in view.nodes}
+        self._devices = view.devices
         return reading.observation(self._reader.all(RESOURCE_QUOTAS))
 
     @_refusal_is_an_outage()
@@ -105,7 +111,7 @@ class KubernetesBackend:
         if workload.source:
             AdoptedLaunch(self.api, self.config, workload, hostnames).step(workload.source)
         else:
-            Launch(self.api, self.config, workload, hostnames).step()
+            Launch(self.api, self.config, workload, hostnames, self._choice(workload)).step()
 
     @_refusal_is_an_outage()
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
@@ -151,6 +157,10 @@ class KubernetesBackend:
             return [pod for pod in self.api.list(PODS, ref.namespace) if STRAY_PREFIX + uid(pod) == ref.key]
         labelled = self.api.list(PODS, ref.namespace, labels=f"{RUN}={ref.key}")
         return [pod for pod in labelled if self.config.owner in (label(pod, OWNER), label(pod, ADOPTED))]
+
+    def _choice(self, workload: Workload) -> Choice | None:
+        devices = self._devices or (self._reader.whole().devices if self.config.dra else None)
+        return devices.choice(workload.nodes, workload.device) if devices else None
 
     def _hostname(self, name: str) -> str:
         if name not in self._hostnames:

@@ -8,7 +8,7 @@ from scheduling.clusters.findings import PROBLEM, Finding, problem
 from scheduling.clusters.kubernetes.api import Refused
 from scheduling.clusters.kubernetes.connection import NotAllowed
 from scheduling.clusters.kubernetes.contents import Contents
-from scheduling.clusters.kubernetes.doctor import access, installation, nodes, queues, teams
+from scheduling.clusters.kubernetes.doctor import access, dra, installation, layouts, nodes, queues, teams
 from scheduling.clusters.kubernetes.doctor.patient import Patient
 from scheduling.manifests.desired import Tenancy
 
@@ -22,9 +22,12 @@ ALWAYS: dict[str, tuple[str, Check]] = {
     "crds": ("The kinds that the cluster serves", installation.kinds),
     "default_priority": ("The PriorityClasses", teams.default_priority),
     "nodes": ("The nodes", nodes.check),
+    "layouts": ("The GPU Operator's settings", layouts.check),
     "ownership": ("The names that Fairway needs", teams.ownership),
     "earlier_pods": ("The pods in the teams' namespaces", teams.earlier_pods),
 }
+DRA: dict[str, tuple[str, Check]] = {"dra": ("The DRA driver's devices", dra.devices)}
+NUMA: dict[str, tuple[str, Check]] = {"numa": ("The nodes' NUMA zones", dra.zones)}
 WITHOUT_KUEUE: dict[str, tuple[str, Check]] = {
     "kueue.interferes": ("Whether a Kueue would suspend Fairway's Jobs", teams.other_kueue)
 }
@@ -49,7 +52,9 @@ def examine(contents: Contents, tenancy: Tenancy) -> list[Finding]:
     patient = Patient(contents, tenancy)
     findings = _attempt(access.CONNECTION, "The API server", access.connection, patient)
     if not why_unreachable(findings):
-        for code, (subject, check) in (ALWAYS | BY_QUEUEING[contents.config.queueing]).items():
+        config = contents.config
+        optional = (DRA if config.dra else {}) | (NUMA if config.numa_topology else {})
+        for code, (subject, check) in (ALWAYS | BY_QUEUEING[config.queueing] | optional).items():
             findings += _attempt(code, subject, check, patient)
     return findings
 

@@ -1,7 +1,7 @@
 """Whether Fairway can reach the API server, and may do there all that it needs to."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -13,6 +13,7 @@ from scheduling.clusters.kubernetes.api import Refused
 from scheduling.clusters.kubernetes.doctor.patient import Patient
 from scheduling.clusters.kubernetes.doctor.versions import judge_version
 from scheduling.manifests import rights as needed
+from scheduling.manifests.names import Manifest
 
 CONNECTION = "connection"
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -51,26 +52,39 @@ def connection(patient: Patient) -> Iterator[Finding]:
     yield judge_version("Kubernetes", str(version["gitVersion"]))
 
 
-def rights(patient: Patient) -> Iterator[Finding]:
-    asked = [
+def rights_in(rules: Iterable[Manifest]) -> list[Right]:
+    return [
         Right(*parts)
-        for rule in needed.rights(patient.queueing)
+        for rule in rules
         for parts in product(rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""]), rule["verbs"])
     ]
+
+
+def missing_rights(patient: Patient, asked: list[Right]) -> str:
+    """A line for each kind of object."""
     missing = defaultdict(list)
     with ThreadPoolExecutor(AT_ONCE) as threads:
         for right, is_held in zip(asked, threads.map(partial(_is_held, patient), asked), strict=True):
             if not is_held:
                 missing[right.target].append(right.verb)
+    return "\n".join(f"{', '.join(verbs)} {target}" for target, verbs in missing.items())
+
+
+def rights(patient: Patient) -> Iterator[Finding]:
+    dra, numa = patient.contents.config.dra, patient.contents.config.numa_topology
+    asked = rights_in(needed.rights(patient.queueing, dra=bool(dra), numa_topology=numa))
+    missing = missing_rights(patient, asked)
     if not missing:
         yield ok("rights", f"Fairway has all {len(asked)} rights that it needs.")
         return
+    values = " and rbac.dra=true" * bool(dra) + " and rbac.numaTopology=true" * numa
+    options = f" --dra {dra}" * bool(dra) + " --numa-topology" * numa
     yield problem(
         "rights",
-        "Fairway may not:\n" + "\n".join(f"{', '.join(verbs)} {target}" for target, verbs in missing.items()),
-        f"In the portal's own cluster, set rbac.queueing={patient.queueing} in the Helm chart. In another, apply "
-        "this, and put the token of its ServiceAccount in the kubeconfig:",
-        f"fairway admin render --rbac --queueing {patient.queueing} | kubectl apply -f -",
+        f"Fairway may not:\n{missing}",
+        f"In the portal's own cluster, set rbac.queueing={patient.queueing}{values} in the Helm chart. In another, "
+        "apply this, and put the token of its ServiceAccount in the kubeconfig:",
+        f"fairway admin render --rbac --queueing {patient.queueing}{options} | kubectl apply -f -",
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from scheduling.clusters.findings import Finding, ok, or_else, problem, some
 from scheduling.clusters.kubernetes import api
-from scheduling.clusters.kubernetes.api import Kind
+from scheduling.clusters.kubernetes.api import CONFIG_MAPS, Kind
 from scheduling.clusters.kubernetes.doctor import kueue_settings, volcano_settings
 from scheduling.clusters.kubernetes.doctor.documents import Unreadable, parse
 from scheduling.clusters.kubernetes.doctor.patient import Patient
@@ -14,7 +14,7 @@ from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
 from scheduling.manifests import rights
 from scheduling.manifests.names import MANAGED, OWNER, Manifest
 
-CONFIG_MAPS, DEPLOYMENTS = Kind("v1", "ConfigMap", "configmaps"), Kind("apps/v1", "Deployment", "deployments")
+DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
 RAY_CLUSTERS = Kind("ray.io/v1", "RayCluster", "rayclusters")
 KUEUE_KINDS = (api.ADMISSION_CHECKS, api.CLUSTER_QUEUES, api.COHORTS, api.FLAVORS, api.LOCAL_QUEUES)
 NEEDED = {
@@ -126,6 +126,7 @@ def _surroundings(patient: Patient, deployment: Manifest | None) -> kueue_settin
         kinds=frozenset(kind.name for kind in optional if contents.serves(kind)),
         gate_flags=",".join(gates),
         namespace=patient.queueing_namespace,
+        dra=contents.config.dra,
     )
 
 

@@ -1,0 +1,89 @@
+"""The layout editor's form. The draft travels in it, so the server alone knows which mixes are legal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from scheduling.lanes import USUAL_REPLICAS
+from scheduling.layout_specs import LONGEST_TIMEOUT_S, SHORTEST_TIMEOUT_S, USUAL_TIMEOUT_S
+from scheduling.models import Node
+from tenants.devices import MOST_REPLICAS, Card, card_of
+from tenants.errors import Invalid
+from tenants.layouts import Layout, Mix, legal_mixes, mix_of
+
+MIG, TIME = "mig", "time"
+
+
+@dataclass(frozen=True)
+class Draft:
+    card: Card | None
+    mixes: tuple[Mix, ...]
+
+    @classmethod
+    def read(cls, node: Node, texts: list[str]) -> "Draft":
+        """Each text is one card's profiles, with spaces between them."""
+        layout, card = Layout.of(text.split() for text in texts), card_of(node.model)
+        if layout.cards != node.cards:
+            raise Invalid({"card": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
+        if problem := layout.why_illegal(card):
+            raise Invalid({"card": problem})
+        return cls(card, layout.mixes)
+
+    def choices(self, index: int) -> Iterator[tuple[str, bool]]:
+        """Each profile, and whether that card has room for one more of it."""
+        if self.card:
+            for profile in self.card.profiles:
+                yield profile.name, mix_of((*self.mixes[index], profile.name)) in legal_mixes(self.card)
+
+    def edited(self, verb: str, index: int, profile: str) -> "Draft":
+        """An edit that cannot be made changes nothing."""
+        mix = list(self.mixes[index])
+        if verb == "copy":
+            return Draft(self.card, (self.mixes[index],) * len(self.mixes))
+        if verb == "add" and (profile, True) in self.choices(index):
+            mix.append(profile)
+        elif verb == "remove" and profile in mix:
+            mix.remove(profile)
+        elif verb == "clear":
+            mix.clear()
+        return Draft(self.card, (*self.mixes[:index], mix_of(mix), *self.mixes[index + 1 :]))
+
+
+class LayoutForm(forms.Form):
+    node = forms.MultipleChoiceField(error_messages={"required": "Choose at least one node."})
+    kind = forms.ChoiceField(choices=[(MIG, MIG), (TIME, TIME)])
+    replicas = forms.IntegerField(
+        label="Time slices of each card", min_value=2, max_value=MOST_REPLICAS, required=False
+    )
+    preempt = forms.BooleanField(
+        label="Preempt the jobs on each node, rather than wait for them to end",
+        required=False,
+        help_text="They get notice and their grace, keep their place in the queue and use no retry. "
+        "Jobs in a tier that is never preempted are still waited for.",
+    )
+    minutes = forms.IntegerField(
+        label="Deadline in minutes",
+        min_value=SHORTEST_TIMEOUT_S // 60,
+        max_value=LONGEST_TIMEOUT_S // 60,
+        help_text="For each node, from its label. Past it the change fails and stops.",
+    )
+    reason = forms.CharField(max_length=200, required=False, help_text="For the audit log.")
+
+    def __init__(self, data: QueryDict | None, nodes: list[Node], chosen: list[str], start: Layout | None) -> None:
+        replicas = start.replicas if start else None
+        initial = {"node": chosen, "kind": TIME if replicas else MIG, "replicas": replicas or USUAL_REPLICAS}
+        super().__init__(data, initial=initial | {"minutes": USUAL_TIMEOUT_S // 60})
+        field: Any = self.fields["node"]
+        field.choices = [(node.name, node.name) for node in nodes]
+
+    def layout(self, draft: Draft) -> Layout:
+        if self.cleaned_data["kind"] == MIG:
+            return Layout(draft.mixes)
+        return Layout.time_sliced(len(draft.mixes), self.cleaned_data["replicas"] or 0)
+
+    def sections(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        """The page draws the other fields itself."""
+        yield "Rollout", [self[name] for name in ("preempt", "minutes", "reason")]

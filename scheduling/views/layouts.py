@@ -1,0 +1,114 @@
+"""An admin's view of how the nodes are cut, the editor, and the changes under way."""
+
+import re
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
+from scheduling.answers.layouts import draw_card, draw_layout, node_groups
+from scheduling.forms.layout import Draft, LayoutForm
+from scheduling.models import LayoutChange, LayoutStep, Node
+from tenants.devices import card_of
+from tenants.errors import Refusal
+from tenants.layouts import Layout
+from tenants.views.pages import admin_of, posted, render_live, takes_form
+
+MOST_ENDED, MOST_ALERTS = 10, 3
+
+
+def layout_troubles() -> dict[str, Any]:
+    """For the home page too. A node is named by its change while that is open, and by itself afterwards."""
+    failed = LayoutStep.objects.open().filter(state=LayoutStep.State.FAILED).select_related("change__cluster")
+    in_hand = set(LayoutStep.objects.open().values_list("change__cluster", "node"))
+    closed = Node.objects.filter(recut=Node.Recut.FAILED).select_related("cluster")
+    return {
+        "failed_steps": failed[:MOST_ALERTS],
+        "stranded_nodes": [node for node in closed if (node.cluster_id, node.name) not in in_hand],
+    }
+
+
+@require_safe
+def overview(request: HttpRequest) -> HttpResponse:
+    admin_of(request)
+    changes = LayoutChange.objects.select_related("cluster").prefetch_related("steps")
+    context = {
+        "groups": node_groups(Node.objects.exclude(gpus=0, split_cards=0).select_related("cluster")),
+        "changes": [*changes.open(), *changes.exclude(state__in=LayoutChange.OPEN)[:MOST_ENDED]],
+        **layout_troubles(),
+    }
+    return render_live(request, "layouts/overview.html", context)
+
+
+@takes_form
+def editor(request: HttpRequest, pk: int) -> HttpResponse:
+    """For that node and others like it. A link may suggest `node`s, and a `card` for each card."""
+    actor, node = admin_of(request), get_object_or_404(Node.objects.exclude(gpus=0, split_cards=0), pk=pk)
+    if texts := (request.POST or request.GET).getlist("card"):
+        draft = Draft.read(node, texts)
+    else:
+        draft = Draft(card_of(node.model), (node.layout or Layout.whole(node.cards)).mixes)
+    if edit := re.fullmatch(r"(\w+) ([0-9]{1,4}) ?(.*)", request.POST.get("edit", "")):
+        index = min(int(edit[2]), node.cards - 1)
+        focus = {"focus_card": index, "focus_profile": edit[3]} if edit[1] == "remove" else {}
+        return render(request, "layouts/cards.html", _drawn(draft.edited(edit[1], index, edit[3])) | focus)
+    alike = {row.name: row for row in node.cluster.nodes.filter(model=node.model) if row.cards == node.cards}
+    start = None if texts else node.layout
+    form = LayoutForm(posted(request), list(alike.values()), request.GET.getlist("node") or [node.name], start)
+    if form.is_valid():
+        values = form.cleaned_data
+        try:
+            change = request_layout(
+                [alike[name] for name in values["node"]],
+                form.layout(draft),
+                actor=actor,
+                preempt=values["preempt"],
+                timeout_s=values["minutes"] * 60,
+                reason=values["reason"],
+            )
+            return redirect("layout-change", change.pk)
+        except Refusal as refusal:
+            form.add_error(None, refusal.detail)
+    context = {"node": node, "form": form, "groups": node_groups(alike.values()), **_drawn(draft)}
+    return render(request, "layouts/editor.html", context)
+
+
+def _drawn(draft: Draft) -> dict[str, Any]:
+    cards = [
+        (" ".join(mix), draw_card(draft.card, mix), list(draft.choices(index))) for index, mix in enumerate(draft.mixes)
+    ]
+    return {"cards": cards, "geometry": draft.card, "draft": Layout(draft.mixes)}
+
+
+@require_safe
+def change_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    admin_of(request)
+    change = get_object_or_404(LayoutChange.objects.prefetch_related("steps"), pk=pk)
+    node = change.cluster.nodes.filter(name__in=change.steps.values("node")).first()
+    context = {"change": change, "drawings": draw_layout(node.model if node else "", change.layout)}
+    return render_live(request, "layouts/change.html", context)
+
+
+@require_POST
+def retry(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = admin_of(request)
+    retry_layout_change(get_object_or_404(LayoutChange, pk=pk), actor=actor)
+    return redirect("layout-change", pk)
+
+
+@require_POST
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = admin_of(request)
+    cancel_layout_change(get_object_or_404(LayoutChange, pk=pk), actor=actor)
+    return redirect("layout-change", pk)
+
+
+@require_POST
+def reopen(request: HttpRequest, pk: int) -> HttpResponse:
+    actor, node = admin_of(request), get_object_or_404(Node, pk=pk)
+    reopen_node(node, actor=actor)
+    messages.success(request, f"{node} is open again, with whatever it advertises.")
+    return redirect("layouts")
