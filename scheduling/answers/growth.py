@@ -82,7 +82,8 @@ def _with_verdict(job: Job, reason: Reason, verdict: Verdict, prospects: Prospec
         left = job.queued_at + prospects.headroom[verdict.pool].after - now
         nodes = f"{verdict.nodes} more node{'s' * (verdict.nodes != 1)}"
         when = f"Unless room comes free in {rough_duration(left)}, it asks" if left >= 1 else "It is about to ask"
-        verdict = Reason("", f"{when} for {nodes} in {verdict.pool}.", {"nodes": verdict.nodes})
+        figures = {"nodes": verdict.nodes, "asks_in_seconds": max(0, round(left))}
+        verdict = Reason("", f"{when} for {nodes} in {verdict.pool}.", figures)
     code = verdict.code if verdict.code in ("scaling_up", *Bar) else reason.code
     return Reason(code, f"{reason.text} {verdict.text}", {**reason.figures, **verdict.figures})
 

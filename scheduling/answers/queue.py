@@ -75,7 +75,9 @@ def _waits_with_growth(cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[i
     reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
     for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
         waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
-        if told.code == "scaling_up":  # the estimate knows nothing of new nodes
+        # The estimate knows nothing of new nodes, so it holds only until they are asked for.
+        start, asks_in_s = waits[job_id].estimated_start, told.figures.get("asks_in_seconds")
+        if told.code == "scaling_up" or (start and asks_in_s is not None and (start - now).total_seconds() > asks_in_s):
             waits[job_id] = replace(waits[job_id], estimated_start=None, estimate_is_rough=False)
     return waits
 

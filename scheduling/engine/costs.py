@@ -38,6 +38,8 @@ def slowdown(spread: int, tuning: Tuning) -> float:
 
 def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
     """What starting spread out is expected to lose: less, the sooner the gang can be brought together."""
+    if job.has_new_nodes:
+        return 0  # they would stand idle, and be paid for, while it waited
     if not is_movable(job, pool):
         duration = tuning.spread_if_fixed
     else:

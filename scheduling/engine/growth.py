@@ -166,7 +166,8 @@ class _Review:
         wanted, has = ask.nodes * node.capacity.gpus, self.gpus[ask.pool]
         if has + wanted > most:
             text = f"{ask.pool} has or awaits {has} GPUs, and {wanted} more would pass its maximum of {most}."
-            return Reason("at_maximum", text, {"gpus": has, "more": wanted, "maximum": most})
+            figures = {"gpus": has, "more": wanted, "maximum": most}
+            return Reason("at_maximum", f"No nodes are requested: {text}", figures)
         for rest in self.prospects.rests:
             if (rest.tenant, rest.pool) == (job.tenant, ask.pool) and rest.nodes <= ask.nodes and rest.until > self.now:
                 minutes = ceil((rest.until - self.now) / 60)

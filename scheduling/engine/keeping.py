@@ -29,9 +29,10 @@ def keep_room(snapshot: Snapshot, asks: Iterable[Ask]) -> None:
             snapshot.remove_hold(hold)
             snapshot.add_hold(replace(hold, job=replace(hold.job, tolerations=hold.job.tolerations | kept)))
     for ask in waiting:
-        _tolerate(snapshot, snapshot.waiting[ask.job], frozenset({f"brought for {ask.job}", f"kept for {ask.job}"}))
+        own = frozenset({f"brought for {ask.job}", f"kept for {ask.job}"})
+        _tolerate(snapshot, snapshot.waiting[ask.job], own, has_new_nodes=bool(ask.arrived))
 
 
-def _tolerate(snapshot: Snapshot, job: Job, taints: frozenset[str]) -> None:
+def _tolerate(snapshot: Snapshot, job: Job, taints: frozenset[str], *, has_new_nodes: bool = False) -> None:
     snapshot.dequeue(job)
-    snapshot.enqueue(replace(job, tolerations=job.tolerations | taints))
+    snapshot.enqueue(replace(job, tolerations=job.tolerations | taints, has_new_nodes=has_new_nodes))

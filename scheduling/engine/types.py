@@ -24,6 +24,16 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
+class Zones:
+    """One way in which a node's GPUs fall into groups, such as by NUMA node."""
+
+    name: str
+    sizes: tuple[int, ...]
+    free: tuple[int, ...]  # as last seen
+    enforced_up_to: int = 0  # a worker of up to this many GPUs is held to one zone, whether or not it asks
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     name: str
     pool: str
@@ -34,6 +44,8 @@ class Node:
     taints: frozenset[str] = frozenset()
     maintenance: tuple[Window, ...] = ()
     split: int = 0  # cards beyond `capacity` that are cut into slices, with which the node is also in other pools
+    traits: frozenset[str] = frozenset()  # what it can promise of its inside, the names of its zones included
+    zones: tuple[Zones, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +139,10 @@ class Job:
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None
+    has_new_nodes: bool = False  # its pool has grown for it, so it starts however far apart its nodes are
     has_pods: bool = False  # its pods exist while it waits, so starting it takes no more of its namespace's room
+    needs: frozenset[str] = frozenset()  # traits of its nodes; where one names zones, each worker lies within one
+    wishes: frozenset[str] = frozenset()  # the same, where free room has them
     # Worked out once, as planning reads them millions of times.
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
@@ -144,7 +159,7 @@ class Job:
     @property
     def worker_shape(self) -> Hashable:
         """Equal for workers that fit on the same nodes."""
-        return self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations
+        return self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations, self.needs
 
     @property
     def shape(self) -> Hashable:

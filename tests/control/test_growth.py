@@ -86,6 +86,27 @@ def test_a_pool_grows_for_a_job_that_has_waited_and_shrinks_after_it(growing):
     assert Node.objects.count() == 2
 
 
+def test_a_gang_whose_nodes_have_come_does_not_wait_for_a_closer_place(growing):
+    rig = growing(full="1x8")
+    rig.submit("Bgang", "2x8")
+
+    rig.skip_to(2).skip_to(3).settle()
+    assert asks() == [("Bgang", 1, "used")]
+    assert len({Node.objects.get(name=name).domains[-1] for name in rig.attempts("Bgang")[0].nodes}) == 2
+
+
+def test_a_job_has_no_estimate_that_lies_past_its_request_for_nodes(growing):
+    rig = growing(full=None, pool={"grow_after": "30m"})
+    rig.submit("Ashort", "1x8", time_limit="1m")
+    rig.submit("Along", "1x8", time_limit="5h")
+    rig.submit("Bsmall", "1x8")
+    rig.submit("Bgang", "2x8")
+
+    small, gang = rig.wait("Bsmall"), rig.wait("Bgang")
+    assert (small.figures["asks_in_seconds"], gang.figures["asks_in_seconds"]) == (1800, 1800)
+    assert (bool(small.estimated_start), gang.estimated_start) == (True, None)
+
+
 def test_jobs_share_a_coming_node_and_all_requests_count_against_quota_and_the_maximum(growing):
     rig = growing(max_size=40, c=(0, 8))
     for name, shape in (("B1", "1x4"), ("B2", "1x4"), ("C1", "1x8"), ("C2", "1x8"), ("Bbig", "2x8")):
