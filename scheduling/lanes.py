@@ -1,38 +1,17 @@
 """Slices as the engine sees them: each kind is a lane, a pool of its own that shares its parent pool's quotas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from scheduling.engine import types
 from scheduling.engine.growth import UNBUILT
 from scheduling.engine.snapshot import Snapshot
+from scheduling.lane_pools import lane_name, open_lane, split_lane
 from scheduling.models import Job, Node
 from tenants import devices
-from tenants.devices import WHOLE, Card, Profile
+from tenants.devices import Card, Profile
 
 USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
-
-
-def lane_name(pool: str, device: str) -> str:
-    return f"{pool}/{device}" if device else pool
-
-
-def split_lane(lane: str) -> tuple[str, str]:
-    """The pool and the device."""
-    pool, _, device = lane.partition("/")
-    return pool, device
-
-
-def lane_of(pool: types.Pool, device: str) -> types.Pool:
-    cost = devices.units_of(pool.model, device) / WHOLE
-    return replace(
-        pool,
-        name=lane_name(pool.name, device),
-        part_of=pool.name,
-        cost=cost,
-        noun=devices.noun_for(device),
-        one_tenant_a_node=pool.one_tenant_a_node and devices.replicas_of(device) is not None,
-    )
 
 
 def in_lanes(whole: types.Node, row: Node) -> Iterator[types.Node]:
@@ -44,6 +23,7 @@ def in_lanes(whole: types.Node, row: Node) -> Iterator[types.Node]:
             capacity=replace(whole.capacity, gpus=count),
             external=replace(whole.external, gpus=row.external_slices.get(device, 0)),
             split=0,
+            zones=(),
         )
 
 
@@ -58,12 +38,6 @@ def lanes_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
     return tuple(lanes)
 
 
-def open_lane(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
-    if (name := lane_name(pool, device)) not in snapshot.fleets:
-        snapshot.open_lane(lane_of(snapshot.fleets[pool].pool, device), nodes)
-    return name
-
-
 def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
     """For a snapshot of whole cards: the job's lanes as they would be if every card were cut for it."""
     for pool in job.pools if job.wants_slices else ():
@@ -75,7 +49,10 @@ def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
         device, each = (profile.name, profile.most) if profile else (devices.time_slice(USUAL_REPLICAS), USUAL_REPLICAS)
         nodes = [
             replace(
-                host.node, pool=lane_name(pool, device), capacity=replace(host.node.capacity, gpus=host.size * each)
+                host.node,
+                pool=lane_name(pool, device),
+                capacity=replace(host.node.capacity, gpus=host.size * each),
+                zones=(),
             )
             for host in fleet.hosts.values()
             if not host.name.startswith(UNBUILT)  # a pool grows only for whole GPUs

@@ -14,7 +14,9 @@ from scheduling.engine.feasibility import Reason, why_never
 from scheduling.engine.keeping import keep_room
 from scheduling.engine.snapshot import Snapshot
 from scheduling.headroom import open_asks, unbuilt_nodes
-from scheduling.lanes import in_lanes, lane_of, lanes_for, open_at_its_largest, open_lane, split_lane
+from scheduling.lane_pools import lane_of, open_lane, split_lane
+from scheduling.lanes import in_lanes, lanes_for, open_at_its_largest
+from scheduling.locality import as_promised, needs_of, zones_of
 from scheduling.models import Attempt, ClusterStatus, FailedSave, GpuUse, Hold, Job, Node
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
@@ -47,8 +49,8 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
             if attempt.job.wants_slices and lane not in job.pools:  # the layouts have changed since it started
                 job = jobs[job.id] = replace(job, pools=(*job.pools, lane))
             snapshot.add_run(
-                types.Run(
-                    job,
+                run := types.Run(
+                    as_promised(job, attempt) if job.wishes else job,
                     lane,
                     tuple(attempt.nodes),
                     started_at,
@@ -57,9 +59,11 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
                     backfill_for=attempt.backfill_for_id,
                 )
             )
+            if attempt.running_at:
+                snapshot.fleets[lane].seat(run)
     for hold in Hold.objects.filter(pool__in=pools):
-        run = snapshot.runs.get(hold.job_id)
-        if (job := jobs.get(hold.job_id)) and (run is None or run.stopping):
+        last = snapshot.runs.get(hold.job_id)
+        if (job := jobs.get(hold.job_id)) and (last is None or last.stopping):
             lane = open_lane(snapshot, pool_names[hold.pool_id], hold.device)
             job = replace(job, pools=(*job.pools, lane)) if hold.device and lane not in job.pools else job
             snapshot.add_hold(types.Hold(job, lane, tuple(hold.nodes), hold.since.timestamp()))
@@ -123,6 +127,8 @@ def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None =
         queued_at=(job.requeued_at or job.submitted_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
         has_pods=job.is_bare_pod,
+        needs=needs_of(job, required=True),
+        wishes=needs_of(job, required=False),
     )
 
 
@@ -147,9 +153,9 @@ def _empty(
     }
     nodes = []
     for node, row in _nodes(cluster, pools, now):
-        whole = (
-            replace(node, capacity=replace(node.capacity, gpus=row.cards), split=0) if uncut and row.slices else node
-        )
+        whole = node
+        if uncut and row.split_cards:
+            whole = replace(node, capacity=replace(node.capacity, gpus=row.cards), split=0, zones=())
         nodes += [whole] if uncut else [whole, *in_lanes(node, row)]
     if uncut:
         nodes += list(unbuilt_nodes(pools, nodes, len(cluster.levels)))
@@ -175,6 +181,8 @@ def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple
                 if window.covers(row, pool_of[row.model])
             ),
             split=row.split_cards,
+            traits=frozenset(row.promises),
+            zones=zones_of(row.promises),
         )
         yield node, row
 

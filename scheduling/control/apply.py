@@ -11,8 +11,9 @@ from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.verify import Violation, verify
-from scheduling.lanes import split_lane
+from scheduling.lane_pools import split_lane
 from scheduling.loading import load_snapshot
+from scheduling.locality import guarantees
 from scheduling.models import Job
 from tenants.models import Cluster, Pool
 
@@ -52,7 +53,14 @@ def _write(
             planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
             gpus = snapshot.fleets[decision.pool].devices(planned)
             start_attempt(
-                job, pools[pool], decision.nodes, gpus, now, backfill_for=decision.backfill_for, device=device
+                job,
+                pools[pool],
+                decision.nodes,
+                gpus,
+                now,
+                backfill_for=decision.backfill_for,
+                device=device,
+                locality=guarantees(job, planned, snapshot, decision.pool, decision.nodes),
             )
         case Claim():
             for stop in decision.stops:

@@ -1,0 +1,88 @@
+"""How many of each device a pool's jobs want: now, and at moments of the recent past."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from scheduling.engine.snapshot import Snapshot, queue_place
+from scheduling.engine.types import Job
+from scheduling.lane_pools import open_lane, split_lane
+
+WHOLE_GPU = ""
+UNCUT_NODE = "node"  # counted in GPUs, for workers too wide to be sure of room beside cut cards
+WIDEST_BESIDE_SLICES = 4
+RECENT_S, MOMENTS = 6 * 3600, 12
+
+# By job, the devices that would do, the smallest first. One that is absent takes only what it is queued for.
+Wishes = Mapping[int, Sequence[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """An attempt. It ran, so quota allowed it."""
+
+    device: str  # the smallest that would have done
+    workers: int
+    each: int
+    start: float
+    end: float
+    exclusive: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    running: Counter[str]
+    waiting: Counter[str]
+    recent: Sequence[Counter[str]]
+
+
+def measure(snapshot: Snapshot, pool: str, wishes: Wishes, uses: Iterable[Use], now: float) -> Demand:
+    return Demand(_running(snapshot, pool), _waiting(snapshot, pool, wishes, now), _recent(uses, now))
+
+
+def _kind(device: str, each: int, exclusive: bool) -> str:
+    return device or (UNCUT_NODE if exclusive or each > WIDEST_BESIDE_SLICES else WHOLE_GPU)
+
+
+def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
+    """By what they hold, as a job keeps a device that is larger than it needs. Closed nodes count on neither side."""
+    held: Counter[str] = Counter()
+    staying = [(run.job, run.pool, run.nodes) for run in snapshot.runs.values() if not run.stopping]
+    for job, lane, nodes in [*staying, *((hold.job, hold.pool, hold.nodes) for hold in snapshot.holds.values())]:
+        family, device = split_lane(lane)
+        for host in filter(None, map(snapshot.fleets[lane].hosts.get, nodes if family == pool else ())):
+            held[_kind(device, job.gpus, job.exclusive)] += host.footprint(job) * host.node.schedulable
+    return held
+
+
+def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> Counter[str]:
+    """Each is charged in turn, so that quota holds for all of them together."""
+    most = 8 * snapshot.fleets[pool].cards  # of one shape: more could not run under any layout
+    jobs = sorted((job for queue in snapshot.queues.values() for job in queue[:most]), key=queue_place)
+    wanted: Counter[str] = Counter()
+    with snapshot.trial():
+        for job in jobs:
+            if (job.not_before or now) > now or (device := _smallest(job, pool, wishes)) is None:
+                continue
+            if not snapshot.ledger.barrier(job, lane := open_lane(snapshot, pool, device)):
+                snapshot.charge(job, lane)
+                wanted[_kind(device, job.gpus, job.exclusive)] += max(
+                    job.total_gpus, snapshot.fleets[lane].devices(job)
+                )
+    return wanted
+
+
+def _smallest(job: Job, pool: str, wishes: Wishes) -> str | None:
+    """None if it does not accept the pool."""
+    queued_for = next((device for family, device in map(split_lane, job.pools) if family == pool), None)
+    return wishes[job.id][0] if queued_for is not None and job.id in wishes else queued_for
+
+
+def _recent(uses: Iterable[Use], now: float) -> list[Counter[str]]:
+    moments = [now - RECENT_S * step / MOMENTS for step in range(MOMENTS, 0, -1)]
+    wanted: list[Counter[str]] = [Counter() for _ in moments]
+    for use in uses:
+        for then in wanted[bisect_left(moments, use.start) : bisect_left(moments, use.end)]:
+            then[_kind(use.device, use.each, use.exclusive)] += use.workers * use.each
+    return wanted

@@ -1,0 +1,69 @@
+"""A snapshot as it would be with some nodes cut another way."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import Job, Node, Resources
+from scheduling.lane_pools import lane_name, lane_of, open_lane, split_lane
+from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Wishes
+from scheduling.recommender.worth import Mix, offer
+
+
+def recut(
+    snapshot: Snapshot,
+    pool: str,
+    layouts: Mapping[str, Sequence[Mix]],
+    wishes: Wishes,
+    now: float,
+    emptied: Collection[str] = (),
+) -> Snapshot:
+    """A new one, without the jobs that are on those nodes or on the `emptied` ones."""
+    nodes = [host.node for fleet in snapshot.fleets.values() for host in fleet.hosts.values()]
+    nodes = [node for node in nodes if node.name not in layouts]
+    whole = snapshot.fleets[pool]
+    for name, cards in layouts.items():
+        nodes += _in_lanes(whole.hosts[name].node, cards)
+    offered = {device for family, device in (split_lane(node.pool) for node in nodes) if family == pool}
+    pools = {lane_name(pool, device): lane_of(whole.pool, device) for device in offered if device}
+    pools |= {name: fleet.pool for name, fleet in snapshot.fleets.items()}
+    changed = Snapshot(snapshot.levels, pools.values(), nodes, snapshot.ledger.tenants.values(), snapshot.tuning, now)
+    changed.swept_at, changed.reserved_for = snapshot.swept_at, snapshot.reserved_for
+    gone = {*layouts, *emptied}
+    for run in snapshot.runs.values():
+        if gone.isdisjoint(run.nodes):
+            changed.add_run(run)
+    for hold in snapshot.holds.values():
+        if gone.isdisjoint(hold.nodes):
+            changed.add_hold(hold)
+        elif hold.job.id not in snapshot.runs:
+            changed.enqueue(hold.job)
+    for job in snapshot.waiting.values():
+        changed.enqueue(requeued(changed, job, pool, wishes))
+    return changed
+
+
+def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: Wishes) -> Job:
+    """In the lane of the smallest device that would do and is offered, as loading would queue it."""
+    if job.id not in wishes:
+        return job
+    offered = {split_lane(lane.name)[1] for lane in snapshot.lanes_of(pool) if lane.hosts}
+    lane = open_lane(snapshot, pool, next((one for one in wishes[job.id] if one in offered), wishes[job.id][-1]))
+    return replace(job, pools=tuple(lane if split_lane(old)[0] == pool else old for old in job.pools))
+
+
+def _in_lanes(node: Node, cards: Sequence[Mix]) -> list[Node]:
+    """Open again, as it will be once the change is done."""
+    supply = offer(cards)
+    del supply[UNCUT_NODE]
+    return [
+        replace(
+            node,
+            pool=lane_name(node.pool, device),
+            capacity=replace(node.capacity, gpus=count),
+            external=Resources(0, node.external.cpu, node.external.memory, node.external.pods),
+            schedulable=True,
+            split=len(cards) - count if device == WHOLE_GPU else 0,
+        )
+        for device, count in supply.items()
+    ]
