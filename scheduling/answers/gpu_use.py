@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Sum
 
 from scheduling.models import Attempt, GpuUse, HourlyUse, Job, Node, TelemetryStatus
+from scheduling.models.attempt import AttemptQuerySet
 from scheduling.models.telemetry import FRESH_FOR
 from tenants.actor import Actor
 from tenants.entitlements import Key
@@ -96,7 +97,7 @@ def warned_uses(actor: Actor, now: datetime) -> list[JobUse]:
     return sorted((use for use in uses if use.stop_at), key=lambda use: use.stop_at or now)
 
 
-def _attempts(actor: Actor) -> QuerySet[Attempt]:
+def _attempts(actor: Actor) -> AttemptQuerySet:
     return Attempt.objects.visible_to(actor).select_related("job__tier", "tenant", "pool__cluster", "gpu_use")
 
 

@@ -35,8 +35,14 @@ class SimulatedAutoscaler:
         }
 
     def request(self, wanted: Provision) -> None:
-        request = {"namespace": wanted.namespace, "model": wanted.model, "shape": list(wanted.node_shape)}
-        request |= {"nodes": wanted.nodes, "due_at": self.clock().timestamp() + DELIVERY_S, "delivered_at": None}
+        request = {
+            "namespace": wanted.namespace,
+            "model": wanted.model,
+            "shape": list(wanted.node_shape),
+            "nodes": wanted.nodes,
+            "due_at": self.clock().timestamp() + DELIVERY_S,
+            "delivered_at": None,
+        }
         with self.store.edit() as state:
             state.setdefault("requests", {}).setdefault(wanted.booking.key, request)
 
