@@ -12,6 +12,7 @@ from rest_framework import serializers
 
 from scheduling.manifests.names import HOST_VARIABLES, is_run_name
 from scheduling.models import Job
+from tenants.localities import PCIE_GENERATIONS, WITHIN
 from tenants.models import Cluster, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
 from tenants.specs.fleet import label_key
@@ -71,6 +72,25 @@ class PoolNames(serializers.ListField):
 class TopologySpec(Strict):
     level = serializers.CharField(max_length=40, help_text="One of the cluster's levels, such as rack.")
     required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
+
+
+class LocalitySpec(Strict):
+    within = serializers.ChoiceField(
+        list(WITHIN), default=None, allow_null=True, help_text="What all the GPUs of a worker share."
+    )
+    pcie_generation = serializers.IntegerField(
+        min_value=min(PCIE_GENERATIONS),
+        max_value=max(PCIE_GENERATIONS),
+        default=None,
+        allow_null=True,
+        help_text="The oldest that its nodes may have.",
+    )
+    required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not (attrs["within"] or attrs["pcie_generation"]):
+            raise serializers.ValidationError({"within": "Give this, or pcie_generation, or both."})
+        return attrs
 
 
 def object_name(kind: str) -> serializers.RegexField:
@@ -159,6 +179,7 @@ class JobSpec(Strict):
     memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; the team's default if absent.")
     scratch = Bytes(source="scratch_bytes", required=False, help_text="Local disk per worker; 100Gi if absent.")
     topology = TopologySpec(required=False, allow_null=True)
+    locality = LocalitySpec(required=False, allow_null=True, help_text="Inside each node.")
     time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
     volumes = serializers.ListField(child=VolumeSpec(), required=False, max_length=32)
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
@@ -206,6 +227,8 @@ class JobSpec(Strict):
             raise serializers.ValidationError({"gpus": "This field is required, or one of mig, gpu_memory and shared."})
         if attrs.setdefault("gpus", 1) > 1 and attrs["shared"]:
             raise serializers.ValidationError({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
+        if slices and attrs.get("locality"):
+            raise serializers.ValidationError({"locality": "Locality is promised only for whole GPUs."})
         if slices and attrs["exclusive"]:
             raise serializers.ValidationError({"exclusive": "A job on slices cannot have a node to itself."})
 

@@ -7,11 +7,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from portal.demo.cast import CLUSTER
+from portal.demo.dra import start_locality_jobs
 from portal.demo.gpu_use import store_gpu_use
 from portal.demo.history import LENGTH, simulate_history
 from portal.demo.organisation import audited_at, set_up_platform, set_up_requests
 from portal.demo.rows import store_history
 from portal.demo.signins import SignIn, issue_sign_ins, kept_sign_ins
+from portal.demo.slices import submit_slice_jobs
 from scheduling.control.cycle import run_cycle
 from scheduling.models import ClusterStatus
 from tenants.access import actor_for_user
@@ -46,5 +48,7 @@ def prepare() -> list[SignIn]:
     run_cycle(cluster.pk)  # finds the nodes
     store_history(cluster, simulate_history(cluster, now))
     store_gpu_use(now)
+    submit_slice_jobs()
     ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
+    start_locality_jobs()
     return sign_ins

@@ -12,6 +12,8 @@ from scheduling.simulator.generate import Team
 
 CLUSTER = "demo"
 H100, A100 = "h100", "a100"
+SLICED = "sliced"  # a small pool with no past: a MIG node, a time-sliced one and a whole one
+DRA_CLUSTER, H200 = "demo-dra", "h200"
 
 # By username, as printed beside each password.
 ROLES = {
@@ -39,14 +41,25 @@ PLATFORM: dict[str, Any] = {
             "name": CLUSTER,
             "backend": "simulated",
             "fleet": [
-                {"model": "H100-80GB", "nodes": 40, "nodes_per_rack": 8},
-                {"model": "A100-80GB", "nodes": 24, "nodes_per_rack": 8},
+                {"model": "H100-80GB", "nodes": 40, "nodes_per_rack": 8, "inside": "nvswitch pcie-5"},
+                {"model": "A100-80GB", "nodes": 24, "nodes_per_rack": 8, "inside": "pcie-4"},
+                {"model": "A100-40GB", "nodes": 1, "gpus": 4, "mig": "2g.10gb + 5 x 1g.5gb"},
+                {"model": "A100-40GB", "nodes": 1, "gpus": 4, "time_slices": 4},
+                {"model": "A100-40GB", "nodes": 1, "gpus": 4},
             ],
-        }
+        },
+        {
+            "name": DRA_CLUSTER,
+            "backend": "simulated",
+            "allocation": "dra",
+            "fleet": [{"model": "H200", "nodes": 3, "inside": "numa-2 nvswitch pcie-5"}],
+        },
     ],
     "pools": [
+        {"name": H200, "cluster": DRA_CLUSTER, "model": "H200"},
         {"name": H100, "cluster": CLUSTER, "model": "H100-80GB", "max_size": 352},
         {"name": A100, "cluster": CLUSTER, "model": "A100-80GB", "max_size": 200},
+        {"name": SLICED, "cluster": CLUSTER, "model": "A100-40GB"},
     ],
     "tiers": [{"name": "training", "idle_timeout": "4h"}, {"name": "experiment", "idle_timeout": "4h"}],
     "tenants": [
@@ -60,10 +73,10 @@ PLATFORM: dict[str, Any] = {
             {"lead": "lead", "member": "member", "viewer": "viewer"},
             h100=_quota(56, 160) | {"budget_hours": 20_000},
         ),
-        _team("language", "research", "Large language models", h100=_quota(80, 224)),
+        _team("language", "research", "Large language models", h100=_quota(80, 224), h200=_quota(16, 24)),
         _team("speech", "research", "Recognition and synthesis", {"neighbour": "member"}, h100=_quota(96, 192)),
-        _team("search", "product", "Retrieval and embeddings", h100=_quota(32, 96)),
-        _team("ranking", "product", "Recommendations", h100=_quota(16, 64), a100=_quota(24, 64)),
+        _team("search", "product", "Retrieval and embeddings", h100=_quota(32, 96), sliced=_quota(6, 12)),
+        _team("ranking", "product", "Recommendations", h100=_quota(16, 64), a100=_quota(24, 64), sliced=_quota(4, 8)),
         _team("robotics", "science", "Control policies", a100=_quota(32, 48)),
         _team("genomics", "science", "Sequence and protein models", a100=_quota(48, 128)),
         _team("climate", "science", "Weather emulators", a100=_quota(40, 56)),

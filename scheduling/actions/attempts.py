@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from scheduling.actions.lifecycle import State, move, note
+from scheduling.locality import Guarantee
 from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, ImageBackoff, Job
 from tenants.actor import SCHEDULER, Actor
 from tenants.devices import units_of
@@ -17,6 +18,8 @@ RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 GRACEFUL = {Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
 MOST_FAILED_PULLS = 3  # in a row. They use up no retry, as the registry may be to blame.
+MOST_RELEASES = 3  # in a row, for pods that stay unschedulable. Nor do these, as the cluster may be.
+RELEASE_PAUSE = timedelta(minutes=2)  # in which others can have the quota
 STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long starts its back-off afresh
 
 
@@ -29,6 +32,7 @@ def start_attempt(
     *,
     backfill_for: int | None = None,
     device: str = "",
+    locality: Sequence[Guarantee] = (),
 ) -> Attempt:
     now = max(now, job.submitted_at)  # it may have arrived since the cycle read the clock
     resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
@@ -41,6 +45,7 @@ def start_attempt(
         gpus=gpus,
         device=device,
         device_units=units_of(pool.model, device),
+        locality=list(locality),
         backfill_for_id=backfill_for,
         resumed_from=resume,
         started_at=now,
@@ -74,6 +79,11 @@ def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) 
 def mark_vacant(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.vacant_since = since
     attempt.save(update_fields=["vacant_since"])
+
+
+def mark_unschedulable(job: Job, attempt: Attempt, since: datetime | None) -> None:
+    attempt.unschedulable_since = since
+    attempt.save(update_fields=["unschedulable_since"])
 
 
 def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
@@ -155,14 +165,18 @@ def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str
         job.failures = 0
     job.failures += restarts or outcome in RETRIED
     job.interruptions += outcome in Attempt.INTERRUPTIONS
-    if job.is_bare_pod and attempt.seen_at and outcome in (*Attempt.INTERRUPTIONS, Outcome.UNPULLABLE):
+    blameless = (*Attempt.INTERRUPTIONS, Outcome.UNPULLABLE, Outcome.UNSCHEDULABLE)
+    if job.is_bare_pod and attempt.seen_at and outcome in blameless:
         job.message = f"{attempt.message} A bare Pod cannot be started again; a Job would have been."
         return State.FAILED, "Its pod is gone."
     if outcome in Attempt.INTERRUPTIONS:
         lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
         return State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
-    if outcome == Outcome.UNPULLABLE and (is_service or not _is_out_of_pulls(job)):
+    if outcome == Outcome.UNPULLABLE and (is_service or not _always_ends(job, outcome, MOST_FAILED_PULLS)):
         return State.WAITING, "It waits, with the other jobs of its image, and then tries again."
+    if outcome == Outcome.UNSCHEDULABLE and (is_service or not _always_ends(job, outcome, MOST_RELEASES)):
+        job.not_before = now + RELEASE_PAUSE
+        return State.WAITING, f"It is placed afresh in {rough_duration(RELEASE_PAUSE.total_seconds())}."
     if restarts or (outcome in RETRIED and job.failures <= job.retries):
         pause = min(FIRST_BACKOFF_S * 2 ** min(job.failures - 1, 10), LONGEST_BACKOFF_S)
         job.not_before = now + timedelta(seconds=pause)
@@ -179,9 +193,9 @@ def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str
     return State.FAILED, "Its workers are gone, and it will not be tried again."
 
 
-def _is_out_of_pulls(job: Job) -> bool:
-    latest = job.attempts.order_by("-number").values_list("outcome", flat=True)[:MOST_FAILED_PULLS]
-    return list(latest) == [Outcome.UNPULLABLE] * MOST_FAILED_PULLS
+def _always_ends(job: Job, outcome: str, times: int) -> bool:
+    latest = job.attempts.order_by("-number").values_list("outcome", flat=True)[:times]
+    return list(latest) == [outcome] * times
 
 
 def _unsaved_seconds(attempt: Attempt, until: datetime) -> float:

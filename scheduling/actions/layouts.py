@@ -9,6 +9,7 @@ from django.utils import timezone
 from scheduling.actions.layout_steps import drop, lock_change
 from scheduling.actions.lifecycle import wake
 from scheduling.layout_specs import USUAL_TIMEOUT_S
+from scheduling.manifests.dra import PARTITIONS
 from scheduling.models import LayoutChange, LayoutStep, Node
 from tenants.actions.audit import record
 from tenants.actor import Actor
@@ -33,6 +34,10 @@ def request_layout(
     if len({node.cluster_id for node in nodes}) != 1:
         raise Invalid({"nodes": "Choose one or more nodes, all of one cluster."})
     cluster = _lock_managed(nodes[0].cluster_id)
+    if cluster.dra:
+        raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
+    if cluster.dra:
+        raise Conflict("cluster_uses_dra", f"{cluster} gives out its GPUs by DRA, and layouts need the device plugin.")
     current = cluster.nodes.in_bulk([node.pk for node in nodes])
     rows = [current[pk] for pk in dict.fromkeys(node.pk for node in nodes) if pk in current]
     for node in rows:

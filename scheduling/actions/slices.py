@@ -16,6 +16,8 @@ def narrow_to_slices(job: Job, pools: Sequence[Pool]) -> None:
     """Keeps those of its pools that could, and notes what a slice would cost in the first. Raises if none could."""
     if job.mig and not job.tenant.may_have(job.mig):
         raise Invalid({"mig": f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."})
+    if job.shared and job.cluster.dra:
+        raise Invalid({"shared": f"{job.cluster} gives out GPUs through DRA, where Fairway offers no time slices."})
     if job.wants_slices:
         costs = {pool.name: units for pool in pools if (units := _units(job, pool))}
         if not costs:

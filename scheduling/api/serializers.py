@@ -12,6 +12,7 @@ from scheduling.answers.stops import stopped_for
 from scheduling.api.gpu_use import JobUseHistorySerializer
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
+from tenants.localities import MEANS
 from tenants.specs.base import Gpus
 
 
@@ -41,12 +42,21 @@ class CheckpointSerializer(serializers.ModelSerializer[Checkpoint]):
         fields = read_only_fields = ["path", "step", "began_at", "completed_at"]
 
 
+class GuaranteeSerializer(serializers.Serializer[Any]):
+    asked = serializers.CharField(help_text="numa, pcie-root, nvlink, or pcie-N for a generation.")
+    by = serializers.ListField(
+        child=serializers.ChoiceField(list(MEANS)), help_text="What guarantees it. Empty: nothing does."
+    )
+
+
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     pool = serializers.CharField(source="pool.name")
     nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
     outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True, help_text="Fixed at its notice.")
     reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
     device = serializers.CharField(help_text="What `gpus` counts: a MIG profile, shared-N, or empty for whole GPUs.")
+    locality = GuaranteeSerializer(many=True)
+    release_at = serializers.DateTimeField(allow_null=True, help_text="If its pods, now unschedulable, stay so.")
     charged_gpus = Gpus()
     stopped_for = serializers.SerializerMethodField()
     lost_seconds = serializers.FloatField(source="lost_s", help_text="Of work since its last complete checkpoint.")
@@ -63,7 +73,9 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             "gpus",
             "device",
             "charged_gpus",
+            "locality",
             "started_at",
+            "release_at",
             "running_at",
             "notice_at",
             "deadline",

@@ -14,6 +14,7 @@ from scheduling.actions.attempts import (
     mark_bound,
     mark_running,
     mark_seen,
+    mark_unschedulable,
     mark_vacant,
     signal_unsaved,
 )
@@ -25,6 +26,7 @@ from scheduling.clusters.base import Backend, Observation, ObservedRun, Phase
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt, Job, Node
+from scheduling.models.attempt import RELEASED_AFTER
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
@@ -84,7 +86,7 @@ class _Review:
 
     def needs_certainty(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
-        is_starting = not (attempt.outcome or attempt.running_at or attempt.pull_failed_at)
+        is_starting = not (attempt.outcome or attempt.running_at or attempt.pull_failed_at or attempt.release_at)
         is_alive = self.run is not None and self.run.phase in (Phase.PENDING, Phase.RUNNING)
         return not (is_starting and is_alive) and self.next_step(attempt) is not None
 
@@ -149,6 +151,12 @@ class _Review:
                 return partial(note_failed_pull, now=now)
             if now - attempt.pull_failed_at >= PULL_PATIENCE:
                 return partial(give_up_pulling, message=run.message, now=now)
+        if run and run.unschedulable != bool(attempt.unschedulable_since):
+            return partial(mark_unschedulable, since=now if run.unschedulable else None)
+        if run and attempt.release_at and now >= attempt.release_at:
+            waited = rough_duration(RELEASED_AFTER.total_seconds())
+            text = f"Its pods stayed unschedulable for {waited}, so its quota was released. {run.message}"
+            return self._stop(Outcome.UNSCHEDULABLE, text.strip())
         if attempt.is_launched and now - (attempt.launched_at or attempt.started_at) >= START_TIMEOUT:
             cause = (run and run.message) or attempt.message
             text = f"It did not start within {rough_duration(START_TIMEOUT.total_seconds())}. {cause}"

@@ -13,6 +13,7 @@ from scheduling.control.growth import booking_for
 from scheduling.control.lease import Lease
 from scheduling.control.logs import record_last_logs
 from scheduling.control.pacing import pace_launches
+from scheduling.locality import constraints_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Secret, Source, Volume, Workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
@@ -124,6 +125,8 @@ def workload_for(attempt: Attempt) -> Workload:
         token=attempt.token,
         tenant=attempt.tenant.name,
         device=attempt.device,
+        gpu_memory_bytes=job.gpu_memory_bytes,
+        within=constraints_of(attempt),
         secrets=tuple(Secret(**secret) for secret in job.secrets),
         pull_secrets=tuple(job.pull_secrets),
         ports=tuple(job.ports),

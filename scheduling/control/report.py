@@ -32,7 +32,14 @@ CUT = "(cut short: the command line prints all of it)"
 
 def digest_of(cluster: Cluster, now: datetime) -> str:
     """Of all on the portal's side that the doctor's findings depend on."""
-    reach = cluster.kubeconfig, cluster.context, cluster.queueing, cluster.queueing_namespace
+    reach = (
+        cluster.kubeconfig,
+        cluster.context,
+        cluster.queueing,
+        cluster.queueing_namespace,
+        cluster.dra,
+        cluster.numa_topology,
+    )
     inputs = reach, cluster.mode, cluster.model_label, cluster.topology, desired_tenancy(cluster, now)
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
 

@@ -20,7 +20,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
     quotas, tenants = entitlements(now, pools), Tenant.objects.in_bulk()
     tenancy = _desired(cluster, pools, quotas, tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
-    digest = hashlib.sha256(repr((tenancy, settings)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((tenancy, settings, cluster.dra)).encode()).hexdigest()
     status = lease.status
     if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
         return
@@ -60,7 +60,8 @@ def _desired(
     places = cluster.nodes.values_list("domains", flat=True) if cluster.queueing == Cluster.Queueing.VOLCANO else ()
     return Tenancy(
         pools=tuple(
-            DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.most_gpus), _devices(pool)) for pool in pools
+            DesiredPool(pool.name, pool.model, max(pool.gpus or 0, pool.most_gpus), _devices(pool), _card_memory(pool))
+            for pool in pools
         ),
         tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
         tenants=tuple(
@@ -81,6 +82,12 @@ def _desired(
 def _devices(pool: Pool) -> tuple[str, ...]:
     split = pool.cluster.nodes.filter(model=pool.model, split_cards__gt=0)
     return tuple(sorted({device for slices in split.values_list("slices", flat=True) for device in slices}))
+
+
+def _card_memory(pool: Pool) -> int:
+    if pool.cluster.dra != Cluster.DraQuota.MEMORY:
+        return 0
+    return max(pool.cluster.nodes.filter(model=pool.model).values_list("card_memory_bytes", flat=True), default=0)
 
 
 def _rules(tenant: Tenant) -> TeamRules:

@@ -1,11 +1,12 @@
 """Why a job is waiting, and where it stands. Worked out on reading: a cycle stores none of this."""
 
 from collections import Counter
+from dataclasses import replace
 
 from scheduling.engine.admission import Admission
 from scheduling.engine.costs import locality_wait
 from scheduling.engine.feasibility import GIB, Reason, never_in_pool, why_never
-from scheduling.engine.fleet import Fleet
+from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import turns
 from scheduling.engine.placement import place, usable
@@ -120,6 +121,8 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         text = f"It needs {_count(wanted, noun)}, and {fleet.family} has {free} free."
         return Reason("capacity", text + outlook, {"wanted": wanted, "free": free})
     hosts = [host for host in fleet.with_free(1) if usable(snapshot, host, job, now)]
+    if reason := _short_of_locality(snapshot, fleet, job, now):
+        return replace(reason, text=reason.text + outlook)
     if (open_gpus := sum(host.gpus for host in hosts)) < wanted:
         text = f"{free} {noun}s are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
         return Reason("nodes_closed", text, {"wanted": wanted, "free": free, "closed": free - open_gpus})
@@ -144,6 +147,18 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         f"at most {most} on one node" if most < job.gpus else f"they make {places} of the {job.workers} places it needs"
     )
     return Reason("fragmented", f"{free} {noun}s are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
+
+
+def _short_of_locality(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason | None:
+    """If it would find room but for the insides of the nodes."""
+    anywhere = replace(job, needs=frozenset())
+    hosts = [host for host in fleet.with_free(job.gpus) if usable(snapshot, host, anywhere, now)]
+    places = sum(host.slots(job) for host in hosts if host.suits(job))
+    if not places < job.workers <= sum(Host.slots(host, job) for host in hosts):
+        return None
+    what = f"{' and '.join(sorted(job.needs))} locality" if job.needs else "the zones that nodes keep workers to"
+    text = f"{fleet.free_gpus} GPUs are free, but with {what} they make {places} of the {job.workers} places it needs."
+    return Reason("inside_nodes", text, {"workers": job.workers, "free": fleet.free_gpus, "places": places})
 
 
 def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:

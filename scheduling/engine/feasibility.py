@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job
+from scheduling.engine.zones import binds
 
 GIB = 2**30
 
@@ -33,6 +34,7 @@ def never_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
         return _over_quota(snapshot, job, fleet)
     return (
         _too_wide(job, fleet)
+        or _unpromised(job, fleet)
         or _too_spread(snapshot, job, fleet)
         or _over_quota(snapshot, job, fleet)
         or _too_many(job, fleet)
@@ -63,6 +65,26 @@ def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
             return Reason("node_too_small", text, {"wanted": wanted / scale, "most": most / scale}, name)
         hosts = [host for host in hosts if getattr(host.node.capacity, name) >= wanted]
     return None
+
+
+def _unpromised(job: Job, fleet: Fleet) -> Reason | None:
+    nodes = [host.node for host in fleet.hosts.values() if host.size >= job.gpus and job.needs <= host.node.traits]
+    if job.needs and not nodes:
+        text = (
+            f"It requires {' and '.join(sorted(job.needs))} locality, which no node of {fleet.family} can promise: "
+            "none has the label, DRA attribute or kubelet policy for it."
+        )
+        return Reason("no_locality", text, {}, "locality")
+    bounds = [
+        min(((max(zones.sizes), zones.name) for zones in node.zones if binds(zones, job)), default=(job.gpus, ""))
+        for node in nodes
+    ]
+    most, name = max(bounds, default=(job.gpus, ""))
+    if job.gpus <= most:
+        return None
+    who = "It requires" if name in job.needs else "The kubelets' policy requires"
+    text = f"{who} a worker's {job.gpus} GPUs in one {name} zone, but the largest in {fleet.family} has {most}."
+    return Reason("zone_too_small", text, {"wanted": job.gpus, "most": most}, "locality" if job.needs else "gpus")
 
 
 def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:

@@ -5,12 +5,13 @@ planning is done in it. Room *at once* also leaves out what stopping jobs still 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import permutations
 from operator import attrgetter
 
-from scheduling.engine.types import Job, Node, Pool, Resources, Run
+from scheduling.engine.types import Job, Node, Pool, Resources, Run, Zones
+from scheduling.engine.zones import binds, surely_fit
 
 
 def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods: int) -> int:
@@ -60,6 +61,8 @@ class Host:
 
     def suits(self, job: Job) -> bool:
         """Whether the job could ever run here, room aside."""
+        if job.needs and not job.needs <= self.node.traits:
+            return False
         labelled = not job.required or job.level is None or self.node.domains[job.level] != ""
         return labelled and self.node.taints <= job.tolerations and not (job.exclusive and self.node.split)
 
@@ -124,13 +127,68 @@ class OneTenantHost(Host):
         return 0 if others else super().slots_with(job, workers, sign)
 
 
+class ZonedHost(Host):
+    """It has room for a worker only if all that are bound to a zone, and have yet to get their GPUs, still find one."""
+
+    is_entangled = True
+
+    def __init__(self, node: Node, order: int) -> None:
+        super().__init__(node, order)
+        self.arrivals: list[Job] = []  # one entry for each worker that is bound to a zone
+        self.seated: set[int] = set()  # jobs that have their GPUs here
+
+    @property
+    def is_contested(self) -> bool:  # type: ignore[override]
+        return not all(surely_fit(zones, self._awaited(zones), self.gpus) for zones in self.node.zones)
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        super().pass_on(job, sign)
+        if sign > 0 and any(binds(zones, job) for zones in self.node.zones):
+            self.arrivals.append(job)
+        elif sign < 0 and job in self.arrivals:
+            self.arrivals.remove(job)
+
+    def slots(self, job: Job) -> int:
+        return self._within_zones(job, super().slots(job), self.gpus)
+
+    def slots_at_once(self, job: Job) -> int:
+        return min(self.slots(job), super().slots_at_once(job))
+
+    def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
+        workers = list(workers)
+        free = self.gpus + sign * sum(map(self.footprint, workers))
+        return self._within_zones(job, super().slots_with(job, workers, sign), free, workers if sign > 0 else ())
+
+    def slots_when_empty(self, job: Job) -> int:
+        places = (sum(size // job.gpus for size in zones.sizes) for zones in self.node.zones if binds(zones, job))
+        return min([super().slots_when_empty(job), *places])
+
+    def slots_when_drained(self, job: Job) -> int:
+        return min(super().slots_when_drained(job), self.slots_when_empty(job))
+
+    def _within_zones(self, job: Job, count: int, free: int, gone: Container[Job] = ()) -> int:
+        for zones in self.node.zones if self.arrivals or job.gpus > 1 else ():
+            awaited, own = self._awaited(zones, gone), [job.gpus] * binds(zones, job)
+            if own or surely_fit(zones, awaited, free):  # or else there is no promise left to break
+                while count and not surely_fit(zones, awaited + own * count, free - count * job.gpus):
+                    count -= 1
+        return count
+
+    def _awaited(self, zones: Zones, gone: Container[Job] = ()) -> list[int]:
+        return [
+            job.gpus for job in self.arrivals if job.id not in self.seated and job not in gone and binds(zones, job)
+        ]
+
+
 class Fleet:
     """One pool's nodes, indexed by their free GPUs."""
 
     def __init__(self, pool: Pool, nodes: Iterable[Node]) -> None:
         self.pool, self.name = pool, pool.name
         ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
-        self.host_type = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
+        self.host_type: type[Host] = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
+        if any(node.zones for node in ordered):
+            self.host_type = ZonedHost
         self.hosts = {node.name: self.host_type(node, order) for order, node in enumerate(ordered)}
         self.family = pool.part_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
@@ -204,6 +262,12 @@ class Fleet:
                 if host.node.schedulable:
                     self._index(host, before if before > 0 else 0, host.gpus if host.gpus > 0 else 0)
 
+    def seat(self, run: Run) -> None:
+        """Its workers have their GPUs, so nothing that comes later can take their zones. No trial undoes this."""
+        for host in map(self.hosts.get, run.nodes) if self.host_type is ZonedHost else ():
+            if isinstance(host, ZonedHost):
+                host.seated.add(run.job.id)
+
     def fewest_domains(self, job: Job) -> list[int]:
         """For each level, the fewest domains that would hold the job if the pool were empty."""
         if job.worker_shape not in self._domain_sizes:
@@ -219,7 +283,7 @@ class Fleet:
     def _measure_domains(self, job: Job) -> list[list[int]]:
         levels: dict[int, Counter[str]] = {}
         for host in self.schedulable:
-            if host.node.taints <= job.tolerations:
+            if host.node.taints <= job.tolerations and job.needs <= host.node.traits:
                 for level, domain in enumerate(host.path):
                     levels.setdefault(level, Counter())[domain] += host.slots_when_empty(job)
         return [sorted(sizes.values(), reverse=True) for sizes in levels.values()]

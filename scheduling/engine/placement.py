@@ -1,10 +1,11 @@
 """Placing a job in room that is free: in the fewest domains, and then so as to keep whole nodes and racks free."""
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 
 from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.snapshot import Snapshot
-from scheduling.engine.topology import by_domain, meets_requirement, ranked, spans
+from scheduling.engine.topology import by_domain, meets_requirement, ranked, spans, spread
 from scheduling.engine.types import IMMOVABLE, Job
 
 Slots = dict[Host, int]
@@ -13,7 +14,7 @@ Slots = dict[Host, int]
 def usable(snapshot: Snapshot, host: Host, job: Job, now: float) -> bool:
     """Whether the job may be put on this host now, room aside."""
     node = host.node
-    if not node.schedulable or ((node.taints or job.required or node.split) and not host.suits(job)):
+    if not node.schedulable or ((node.taints or job.required or node.split or job.needs) and not host.suits(job)):
         return False
     if not node.maintenance:
         return True
@@ -28,6 +29,10 @@ def place(
     fleet = snapshot.fleets[pool]
     if fleet.free_gpus < job.workers * job.gpus:
         return None
+    if job.wishes:  # granted unless that would spread the gang further
+        variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
+        places = (place(snapshot, variant, pool, now, at_once=at_once, avoid=avoid) for variant in variants)
+        return min(filter(None, places), key=lambda nodes: spread(fleet, job, nodes), default=None)
     count = fleet.host_type.slots_at_once if at_once else fleet.host_type.slots
     slots = {
         host: fits

@@ -2,11 +2,13 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.text import capfirst
 
 from scheduling.specs import JobSpec
 from tenants.actor import Actor, Role
 from tenants.forms.base import SpecForm
 from tenants.forms.controls import SpecField, choice_of, code_box
+from tenants.localities import WITHIN
 from tenants.models import Cluster, Pool, Tenant, Tier
 
 SIMULATION_HINT = (
@@ -22,6 +24,7 @@ class JobForm(SpecForm):
         "Size": ("workers", "gpus", "cpu", "memory", "scratch"),
         "Less than a GPU": ("mig", "gpu_memory", "shared"),
         "Scheduling": ("pool", "tier", "topology.level", "time_limit", "topology.required"),
+        "Inside a node": ("locality.within", "locality.pcie_generation", "locality.required"),
         "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
         "Secrets": ("secrets", "pull_secrets"),
         "More": ("retries", "tolerations", "labels"),
@@ -35,6 +38,9 @@ class JobForm(SpecForm):
         "pool": "Pools",
         "topology.level": "Keep within one",
         "topology.required": "Wait rather than spread",
+        "locality.within": "A worker’s GPUs on",
+        "locality.pcie_generation": "PCIe generation",
+        "locality.required": "Wait rather than do without",
         "checkpoint.path": "Checkpoint folder",
         "checkpoint.every": "Saves every",
         "checkpoint.on_notice": "Saves on notice",
@@ -53,6 +59,8 @@ class JobForm(SpecForm):
         "tier": "Its priority inside the team.",
         "topology.level": "A gang always takes the fewest that it can.",
         "topology.required": "Never start it across more than one.",
+        "locality.within": "The job’s page says which guarantee each attempt got.",
+        "locality.required": "It is refused if no node can promise this.",
         "volumes": "PersistentVolumeClaims in the team's namespace, and where to mount them.",
         "checkpoint.on_notice": "It saves and reports when given notice, so a stop loses no work and it borrows first.",
         "labels": "One name=value a line.",
@@ -64,6 +72,7 @@ class JobForm(SpecForm):
         "command": "torchrun train.py",
         "mig": "1g.10gb",
         "gpu_memory": "18Gi",
+        "locality.pcie_generation": "5",
         "ports": "8888",
         "time_limit": "12h",
         "checkpoint.path": "/ckpt",
@@ -86,6 +95,9 @@ class JobForm(SpecForm):
                 return forms.CharField(required=False, widget=choice_of(self.teams))
             case "command":
                 return forms.CharField(required=False, widget=code_box())
+            case "locality.within":
+                choices = [("", "No preference"), *((name, capfirst(text)) for name, text in WITHIN.items())]
+                return forms.CharField(required=False, widget=forms.Select(choices=choices))
             case "topology.level":
                 levels = dict.fromkeys(level for cluster in self.clusters for level in cluster.levels)
                 return forms.CharField(required=False, widget=choice_of(list(levels), "No preference"))

@@ -47,6 +47,7 @@ class DesiredPool:
     model: str  # the value of the cluster's GPU model label
     gpus: int  # the pool's size; what no guarantee covers is there to borrow
     devices: tuple[str, ...] = ()  # the slices that its nodes offer
+    card_memory_bytes: int = 0  # only where quotas count it
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Dialect:
     queueing: str = "native"
     model_label: str = "nvidia.com/gpu.product"
     topology_labels: tuple[str, ...] = ()
+    dra: str = ""  # what quotas count under DRA, devices or memory; "": the device plugin gives out the GPUs
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,8 @@ class Workload:
     token: str = field(default="", repr=False)  # good for this attempt alone
     tenant: str = ""
     device: str = ""  # what `gpus` counts
+    gpu_memory_bytes: int | None = None  # the least that each must have
+    within: tuple[str, ...] = ()  # the kinds of zone to which its claim keeps each worker
     secrets: tuple[Secret, ...] = ()
     pull_secrets: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()

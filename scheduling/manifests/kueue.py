@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from math import ceil
 
+from scheduling.manifests import dra
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, Tenancy, Workload
 from scheduling.manifests.names import (
     GPU,
@@ -18,7 +20,9 @@ from scheduling.manifests.names import (
     tier_name,
     timestamp,
 )
-from scheduling.manifests.namespace import slice_limits
+from scheduling.manifests.namespace import most_slices, slice_limits
+from tenants.devices import GIB
+from tenants.units import format_bytes
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -45,15 +49,15 @@ def check_name(owner: str) -> str:
     return compose(owner, "fairway-placement")
 
 
-def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str) -> Iterator[Manifest]:
-    """Each object comes after those that it refers to."""
+def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str, counted: str = "") -> Iterator[Manifest]:
+    """Each object comes after those that it refers to. `counted` is what quotas count under DRA."""
     yield _object("AdmissionCheck", metadata(owner, check_name(owner)), spec={"controllerName": PREFIX + "engine"})
     for tier in tenancy.tiers:
         meta = metadata(owner, tier_name(owner, tier.name), labels={TIER: tier.name})
         yield _object("WorkloadPriorityClass", meta, value=tier.priority)
     yield from _intake(tenancy, owner)
     for pool in tenancy.pools:
-        yield from _PoolTree(tenancy, pool, owner).manifests(model_label)
+        yield from _PoolTree(tenancy, pool, owner, counted).manifests(model_label)
 
 
 def job_labels(workload: Workload, owner: str) -> dict[str, str]:
@@ -110,7 +114,8 @@ class _PoolTree:
     gets only what its children's guarantees leave over.
     """
 
-    def __init__(self, tenancy: Tenancy, pool: DesiredPool, owner: str) -> None:
+    def __init__(self, tenancy: Tenancy, pool: DesiredPool, owner: str, counted: str) -> None:
+        self.counted = counted
         self.pool = pool
         self.owner = owner
         self.root = compose(owner, f"pool-{pool.name}")  # the flavor's too; one part, so never a tenant's name
@@ -120,7 +125,10 @@ class _PoolTree:
 
     def manifests(self, model_label: str) -> Iterator[Manifest]:
         meta = metadata(self.owner, self.root, labels={POOL: self.pool.name})
-        yield _object("ResourceFlavor", meta, spec={"nodeLabels": {model_label: self.pool.model}})
+        # Under DRA no node need have the label, and each claim selects its product instead.
+        yield _object(
+            "ResourceFlavor", meta, spec={} if self.counted else {"nodeLabels": {model_label: self.pool.model}}
+        )
         unpromised = max(0, self.pool.gpus - self._guaranteed_below(None))
         yield _object("Cohort", meta, spec={"resourceGroups": self._gpus({"nominalQuota": unpromised})})
         yield from self._below(None, self.root)
@@ -140,7 +148,7 @@ class _PoolTree:
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
                 "preemption": NEVER_PREEMPT,
                 "admissionChecksStrategy": {"admissionChecks": [{"name": check_name(self.owner)}]},
-                "resourceGroups": _with_slices(groups, slice_limits(tenant, [self.pool])),
+                "resourceGroups": _with_slices(groups, self._slice_limits(tenant)),
             }
             yield _object("ClusterQueue", meta, spec=spec)
             local = metadata(self.owner, local_queue_name(self.pool.name), namespace=tenant.namespace, labels=labels)
@@ -168,10 +176,19 @@ class _PoolTree:
         return sum(map(self._guaranteed, self.children[parent]))
 
     def _gpus(self, quota: Mapping[str, int]) -> list[Manifest]:
-        return _resource_groups(self.root, GPU, quota)
+        if self.counted != dra.BY_MEMORY:
+            return _resource_groups(self.root, GPU, quota)
+        each = ceil(self.pool.card_memory_bytes / GIB)  # up, so as never to refuse what the engine admits
+        in_bytes = {key: format_bytes(gpus * each * GIB) for key, gpus in quota.items()}
+        return _resource_groups(self.root, dra.MEMORY, in_bytes)
+
+    def _slice_limits(self, tenant: DesiredTenant) -> dict[str, int]:
+        if self.counted == dra.BY_MEMORY:
+            return {}
+        return {dra.SLICES: most_slices(tenant, [self.pool])} if self.counted else slice_limits(tenant, [self.pool])
 
 
-def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int]) -> list[Manifest]:
+def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int | str]) -> list[Manifest]:
     # One flavor only: given several, Kueue would choose the pool itself.
     return [{"coveredResources": [resource], "flavors": [{"name": flavor, "resources": [{"name": resource, **quota}]}]}]
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from scheduling.manifests import dra
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
 from scheduling.manifests.names import GPU, MANAGED, TENANT, TIERS, Manifest, metadata, tier_name
 from scheduling.manifests.rights import TEAM_ROLE, rule
@@ -30,7 +31,9 @@ TEAM_RULES = [
 ]
 
 
-def namespace_manifests(tenant: DesiredTenant, tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+def namespace_manifests(
+    tenant: DesiredTenant, tenancy: Tenancy, owner: str, *, claims: bool = False
+) -> Iterator[Manifest]:
     """Nothing for a department. The team is let in last, once the guards stand."""
     namespace, rules = tenant.namespace, tenant.rules
     if not namespace:
@@ -45,7 +48,9 @@ def namespace_manifests(tenant: DesiredTenant, tenancy: Tenancy, owner: str) -> 
     meta = metadata(owner, namespace, labels={MANAGED: "true", TENANT: tenant.name, **security})
     yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {**meta, "annotations": {TIERS: ",".join(tiers)}}}
     yield inside("v1", "LimitRange", spec={"limits": _limits(rules)})
-    yield inside("v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy)})
+    yield inside(
+        "v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy) | (_claims(tenant, tenancy) if claims else {})}
+    )
     yield inside("networking.k8s.io/v1", "NetworkPolicy", spec=_apart_from_other_teams())
     yield inside(f"{RBAC}/v1", "Role", TEAM_ROLE, rules=TEAM_RULES)
     if rules.group:
@@ -76,6 +81,16 @@ def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[st
             here[resource_of(device)] = max(most, here.get(resource_of(device), 0))  # time slices share one name
         limits.update(here)
     return dict(limits)
+
+
+def most_slices(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> int:
+    """DRA has one class for every profile, so this is as many of the smallest as its limits could buy."""
+    return sum(max(slice_limits(tenant, [pool]).values(), default=0) for pool in pools)
+
+
+def _claims(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+    counts = {dra.GPU_CLASS: gpu_limit(tenant, tenancy), dra.MIG_CLASS: most_slices(tenant, tenancy.pools)}
+    return {dra.quota_key(device_class): str(count) for device_class, count in counts.items()}
 
 
 def _hard(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The settings with which Kueue and Volcano leave the decisions to the engine. An admin applies them, not Fairway."""
 
+from scheduling.manifests.dra import kueue_mappings
 from scheduling.manifests.names import GPU, MANAGED, Manifest
 
 UNCOUNTED = ["cpu", "memory", "ephemeral-storage", "hugepages-", "rdma/"]
@@ -29,3 +30,9 @@ VOLCANO: Manifest = {
 }
 
 BY_QUEUEING = {"kueue": KUEUE, "volcano": VOLCANO}
+
+
+def settings_for(queueing: str, dra: str = "") -> Manifest:
+    if queueing == "kueue" and dra:
+        return KUEUE | {"resources": KUEUE["resources"] | {"deviceClassMappings": kueue_mappings(dra)}}
+    return BY_QUEUEING[queueing]

@@ -12,19 +12,19 @@ from scheduling.manifests.volcano import volcano_manifests
 
 def cluster_manifests(tenancy: Tenancy, dialect: Dialect) -> Iterator[Manifest]:
     yield from policy_manifests(dialect.owner, dialect.queueing)
-    yield from tenancy_manifests(tenancy, dialect.owner)
+    yield from tenancy_manifests(tenancy, dialect.owner, claims=bool(dialect.dra))
     if dialect.queueing == "kueue":
-        yield from kueue_manifests(tenancy, dialect.owner, dialect.model_label)
+        yield from kueue_manifests(tenancy, dialect.owner, dialect.model_label, dialect.dra)
     elif dialect.queueing == "volcano":
         yield from volcano_manifests(tenancy, dialect.owner, dialect.topology_labels)
 
 
-def tenancy_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+def tenancy_manifests(tenancy: Tenancy, owner: str, *, claims: bool = False) -> Iterator[Manifest]:
     """What is the same under any queueing."""
     for tier in tenancy.tiers:
         yield _priority_class(tier, owner)
     for tenant in tenancy.tenants:
-        yield from namespace_manifests(tenant, tenancy, owner)
+        yield from namespace_manifests(tenant, tenancy, owner, claims=claims)
 
 
 def _priority_class(tier: DesiredTier, owner: str) -> Manifest:

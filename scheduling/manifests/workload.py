@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from scheduling.manifests import dra
 from scheduling.manifests.desired import Notice, Workload
 from scheduling.manifests.environment import NOTICE_DIR, NOTICE_FILE, TOKEN_KEY, environment, literal
 from scheduling.manifests.names import (
@@ -28,7 +29,12 @@ ALWAYS_TOLERATED = (GPU,)  # the taint by which providers keep other pods off GP
 
 
 def job(
-    workload: Workload, owner: str, hostnames: Iterable[str], queue_labels: Mapping[str, str] | None = None
+    workload: Workload,
+    owner: str,
+    hostnames: Iterable[str],
+    queue_labels: Mapping[str, str] | None = None,
+    *,
+    by_claim: bool = False,
 ) -> Manifest:
     """`hostnames` are the planned nodes' hostname labels. A Job with `queue_labels` waits for its queue to start it."""
     meta, booked = _metadata(workload, owner), consumer_annotations(workload.booking, owner)
@@ -49,7 +55,7 @@ def job(
             "backoffLimit": 0,  # a retry is a new attempt, placed afresh
             "podReplacementPolicy": "Failed",  # a terminating pod still holds the GPUs that its replacement needs
             "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
-            "template": {"metadata": of_pods, "spec": _pod_spec(workload, owner, hostnames)},
+            "template": {"metadata": of_pods, "spec": _pod_spec(workload, owner, hostnames, by_claim)},
         },
     }
 
@@ -88,6 +94,13 @@ def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
     ]
 
 
+def claim_template(workload: Workload, owner: str, job_uid: str, choice: dra.Choice) -> Manifest:
+    """Under DRA each pod gets a claim of its own from this, which goes when the pod does."""
+    meta = companion_metadata(workload, owner, job_uid)
+    spec = {"metadata": {"labels": meta["labels"]}, "spec": dra.claim_spec(workload, choice)}
+    return {"apiVersion": dra.API_VERSION, "kind": "ResourceClaimTemplate", "metadata": meta, "spec": spec}
+
+
 def pin_patch(hostname: str) -> Manifest:
     """One strategic merge patch does both, because a pod's selector is frozen once its gates are gone."""
     return {"spec": {"nodeSelector": {HOSTNAME: hostname}, "schedulingGates": [{"name": GATE, "$patch": "delete"}]}}
@@ -104,13 +117,13 @@ def _metadata(workload: Workload, owner: str) -> Manifest:
     return metadata(owner, run_name(owner, ref.key), namespace=ref.namespace, labels=labels)
 
 
-def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manifest:
+def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str], by_claim: bool) -> Manifest:
     name = run_name(owner, workload.ref.key)
     volumes, mounts = _storage(workload)
     resources = {
         "cpu": f"{workload.cpu_millis}m",
         "memory": str(workload.memory_bytes),
-        resource_of(workload.device): str(workload.gpus),
+        **({} if by_claim else {resource_of(workload.device): str(workload.gpus)}),
     }
     container = {
         "name": "worker",
@@ -123,6 +136,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
         "resources": {
             "requests": {**resources, "ephemeral-storage": "0"},
             "limits": {**resources, "ephemeral-storage": format_bytes(workload.scratch_bytes)},
+            **({"claims": [{"name": dra.CLAIM}]} if by_claim else {}),
         },
         "volumeMounts": mounts,
     }
@@ -130,6 +144,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
     tolerated = dict.fromkeys((*ALWAYS_TOLERATED, *workload.tolerations))
     return {
         "containers": [container],
+        **({"resourceClaims": [{"name": dra.CLAIM, "resourceClaimTemplateName": name}]} if by_claim else {}),
         "volumes": volumes,
         "imagePullSecrets": [{"name": secret} for secret in workload.pull_secrets],
         "restartPolicy": "Never",

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db import models
 from django.utils.crypto import constant_time_compare, salted_hmac
@@ -10,12 +10,18 @@ from tenants.models import Pool, Tenant
 
 CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())
 TOKEN_PREFIX = "fwa_"
+# How long its pods may be unschedulable before it is flagged, and before it gives its GPUs and quota back.
+FLAGGED_AFTER, RELEASED_AFTER = timedelta(minutes=1), timedelta(minutes=5)
 SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
 
 class AttemptQuerySet(TenantOwned["Attempt"]):
     def live(self) -> "AttemptQuerySet":
         return self.filter(ended_at=None)
+
+    def unschedulable(self, now: datetime) -> "AttemptQuerySet":
+        """Those that hold quota, and whose pods the cluster's scheduler has been turning down for a while."""
+        return self.live().filter(outcome="", running_at=None, unschedulable_since__lte=now - FLAGGED_AFTER)
 
     def for_token(self, secret: str) -> "Attempt | None":
         """The attempt that this token was made for, even one that has ended."""
@@ -42,6 +48,7 @@ class Attempt(models.Model):
         STALLED = "stalled", "Did not start in time"
         DELETED = "deleted", "Deleted outside the portal"
         UNPULLABLE = "unpullable", "Could not pull its image"
+        UNSCHEDULABLE = "unschedulable", "Could not be scheduled"
         UNAUTHORIZED = "unauthorized", "Ran without a place"
         IDLE = "idle", "Left its GPUs idle"
         GPU_FAULT = "gpu_fault", "Lost a GPU"
@@ -64,12 +71,14 @@ class Attempt(models.Model):
     gpus = models.PositiveIntegerField()  # of the whole gang; slices, if `device` is set
     device = models.CharField(max_length=20, blank=True)
     device_units = models.PositiveIntegerField(default=WHOLE)  # the cost of each
+    locality = models.JSONField(default=list)  # a Guarantee for each kind that its job asked for
     resumed_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="+")
     backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
     started_at = models.DateTimeField()
     launched_at = models.DateTimeField(null=True)  # its turn came to be created in the cluster
     pull_failed_at = models.DateTimeField(null=True)  # the first time that its image could not be pulled
+    unschedulable_since = models.DateTimeField(null=True)  # the cluster's scheduler has turned a worker down
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
     bound_at = models.DateTimeField(null=True)  # of a job made with kubectl: from here on `nodes` are its real ones
     running_at = models.DateTimeField(null=True)  # every worker up
@@ -120,6 +129,12 @@ class Attempt(models.Model):
     @property
     def is_launched(self) -> bool:
         return bool(self.launched_at or self.seen_at)
+
+    @property
+    def release_at(self) -> datetime | None:
+        """If its pods stay unschedulable."""
+        since = None if self.outcome or self.running_at else self.unschedulable_since
+        return since + RELEASED_AFTER if since else None
 
     @property
     def may_drift(self) -> bool:

@@ -99,6 +99,7 @@ class Node(models.Model):
     recut = models.CharField(max_length=20, choices=Recut, blank=True)
     given_layout = models.JSONField(default=dict)  # by the last change that succeeded
     card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
+    promises = models.JSONField(default=dict)  # of its inside: a Promise for each kind of locality
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
     external_pods = models.PositiveIntegerField(default=0)

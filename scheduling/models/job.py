@@ -2,6 +2,7 @@ from django.db import models
 
 from tenants.actor import TenantOwned
 from tenants.devices import SHARED, WHOLE, noun_for, tidy
+from tenants.localities import asked_in, described
 from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
 
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
@@ -62,6 +63,7 @@ class Job(models.Model):
     cpu_millis = models.BigIntegerField(default=1000)
     memory_bytes = models.BigIntegerField(default=2 * 2**30)
     topology = models.JSONField(null=True)  # level, required
+    locality = models.JSONField(null=True)  # within, pcie_generation, required
     time_limit_s = models.PositiveIntegerField(null=True)  # of each attempt
     volumes = models.JSONField(default=list)  # claim, path
     checkpoint = models.JSONField(null=True)  # path, every_s, on_notice
@@ -129,6 +131,10 @@ class Job(models.Model):
             "slice" + "s" * (self.total_gpus != 1) if self.gpu_memory_bytes else noun_for(self.device, self.total_gpus)
         )
         return f"{self.total_gpus} {noun}"
+
+    @property
+    def locality_asked(self) -> list[str]:
+        return [described(name) for name in asked_in(self.locality)]
 
     @property
     def is_adopted(self) -> bool:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from scheduling.answers.stops import OtherJob, stopped_for
 from scheduling.models import Attempt, Job, LogTail
 from tenants.actor import Actor
+from tenants.localities import MEANS, described
 
 ATTEMPTS_WITH_LOGS = 5  # the API has the rest
 
@@ -41,6 +42,14 @@ class AttemptStory:
     @property
     def label(self) -> str:
         return self.attempt.get_outcome_display() if self.attempt.ended_at else self.state.capitalize()
+
+    @property
+    def guarantees(self) -> list[tuple[str, str]]:
+        """What it asked of the inside of its nodes, and by what that was promised, if it was."""
+        return [
+            (described(each["asked"]), " or ".join(MEANS[means] for means in each["by"]))
+            for each in self.attempt.locality
+        ]
 
     @property
     def lost_gpu_hours(self) -> float:

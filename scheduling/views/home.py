@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from scheduling.answers.closures import closures
 from scheduling.answers.gpu_use import warned_uses
+from scheduling.answers.recommendations import all_recommendations
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
 from scheduling.models import Attempt, ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
@@ -99,6 +100,7 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
             (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]
         ],
         **layout_troubles(),
+        "layouts_would_start": sum(len(advice.starts) for advice in all_recommendations(now)),
         "unsettled": unsettled_clusters(),
         "littered": ClusterStatus.objects.exclude(leftovers=[]).values("cluster__name", "leftovers"),
         "faults": GpuFault.objects.open().select_related("node__cluster")[:MOST_NOTICES],

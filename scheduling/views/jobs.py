@@ -62,6 +62,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "job": job,
         "wait": explain_waiting([job]).get(job.pk),
         "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
+        "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
         "connection": connection_to(job),
         "gpu_use": latest_use(job, actor, timezone.now()),
         "stories": stories,

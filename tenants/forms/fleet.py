@@ -13,6 +13,7 @@ class ClusterForm(SpecForm):
         "Cluster": ("name", "backend"),
         "Simulated fleet": ("fleet",),
         "Kubernetes": ("queueing", "queueing_namespace", "kubeconfig", "context", "model_label", "launch_rate"),
+        "GPUs": ("allocation", "dra_quota", "numa_topology"),
         "Telemetry": ("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         "Topology": ("topology",),
     }
@@ -20,13 +21,16 @@ class ClusterForm(SpecForm):
         "fleet": "Node groups",
         "topology": "Levels",
         "model_label": "GPU model label",
+        "dra_quota": "DRA quota",
+        "numa_topology": "NUMA topology",
         "prometheus_url": "Prometheus URL",
     }
     hints = {
         "name": NAME_HINT,
         "backend": "A simulated cluster needs no hardware, and runs no real program.",
         "fleet": "One row for each GPU model, such as H100-80GB. GPUs, CPU and memory are per node; "
-        "left empty, a node has 16 CPUs and 128Gi for each GPU. Clear a row to remove it.",
+        "left empty, a node has 16 CPUs and 128Gi for each GPU. Inside takes words such as numa-2 nvswitch pcie-5. "
+        "Clear a row to remove it.",
         "queueing": "With Kueue or Volcano, each quota is also held in the cluster as a backstop.",
         "context": "Of that kubeconfig; its current one if empty.",
         "model_label": "The node label that names a node's GPU model.",
@@ -44,6 +48,7 @@ class PoolForm(SpecForm):
     }
     labels = {
         "model": "GPU model",
+        "auto_layouts": "Apply recommended layouts",
         "max_size": "Maximum size",
         "grow_after": "Ask after",
         "grow_deadline": "Give up after",

@@ -21,6 +21,14 @@ class Cluster(Named):
         KUEUE = "kueue"
         VOLCANO = "volcano"
 
+    class Allocation(models.TextChoices):
+        PLUGIN = "plugin", "Device plugin"
+        DRA = "dra", "DRA"
+
+    class DraQuota(models.TextChoices):
+        DEVICES = "devices"
+        MEMORY = "memory"
+
     class Mode(models.TextChoices):
         OBSERVE = "observe", "Observe only"  # Fairway writes nothing to it
         MANAGE = "manage", "Managed"
@@ -37,6 +45,15 @@ class Cluster(Named):
     kubeconfig = models.CharField(max_length=500, blank=True, help_text="A path on the workers; empty for in-cluster.")
     context = models.CharField(max_length=250, blank=True)
     model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
+    allocation = models.CharField(
+        max_length=20, choices=Allocation, default=Allocation.PLUGIN, help_text="How pods are given their GPUs."
+    )
+    dra_quota = models.CharField(
+        max_length=20, choices=DraQuota, default=DraQuota.DEVICES, help_text="What Kueue counts under DRA."
+    )
+    numa_topology = models.BooleanField(
+        default=False, help_text="Read NUMA zones and the kubelet's policy from NodeResourceTopology objects."
+    )
     topology = models.JSONField(default=default_topology, help_text="Levels and their node labels, widest first.")
     fleet = models.JSONField(default=list, help_text="The nodes of a simulated cluster.")
     prometheus_url = models.CharField(max_length=500, blank=True, help_text="Of a Prometheus that scrapes DCGM.")
@@ -50,6 +67,11 @@ class Cluster(Named):
     @property
     def is_simulated(self) -> bool:
         return self.backend == self.Backend.SIMULATED
+
+    @property
+    def dra(self) -> str:
+        """What its quotas count; empty under the device plugin."""
+        return self.dra_quota if self.allocation == self.Allocation.DRA else ""
 
     @property
     def is_managed(self) -> bool:
@@ -86,6 +108,9 @@ class Pool(Named):
     mixes_teams = models.BooleanField(
         default=False,
         help_text="Teams may share a time-sliced node, where nothing keeps them out of each other's GPU memory.",
+    )
+    auto_layouts = models.BooleanField(
+        default=False, help_text="Idle nodes get the MIG layouts that Fairway recommends, with no admin's word."
     )
     idle_bars_borrowing = models.BooleanField(
         default=False, help_text="A team cannot borrow while one of its jobs here leaves its GPUs idle."

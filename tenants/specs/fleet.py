@@ -13,6 +13,7 @@ from tenants.specs.prometheus import check_selector, check_token_file, check_url
 from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
+NO_GROWTH = "Fairway cannot ask for nodes in a cluster that uses DRA."
 LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 
 
@@ -66,6 +67,13 @@ class NodeGroupSpec(Strict):
     memory = Bytes(source="memory_bytes", required=False, help_text="Per node; 128Gi for each GPU if absent.")
     mig = Mix(required=False, help_text="The slices that each card is cut into at first.")
     time_slices = serializers.IntegerField(min_value=2, max_value=MOST_REPLICAS, required=False)
+    inside = serializers.RegexField(
+        r"\A((numa-[1-8]|nvswitch|pcie-[3-7])( +|\Z))+\Z",
+        max_length=40,
+        required=False,
+        help_text="Its NUMA zones, NVSwitch and PCIe generation, such as numa-2 nvswitch pcie-5.",
+        error_messages={"invalid": "Give any of numa-1 to numa-8, nvswitch and pcie-3 to pcie-7, with spaces between."},
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if attrs.get("mig") and attrs.get("time_slices"):
@@ -88,6 +96,7 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         fields = [
             *("name", "backend", "mode", "queueing", "queueing_namespace", "kubeconfig", "context"),
             *("launch_rate", "model_label", "topology", "fleet"),
+            *("allocation", "dra_quota", "numa_topology"),
             *("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         ]
         extra_kwargs = {"mode": {"help_text": "A new Kubernetes cluster is only observed, if this is absent."}}
@@ -105,6 +114,8 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if self.instance is None and attrs["backend"] == Cluster.Backend.KUBERNETES:
             attrs.setdefault("mode", Cluster.Mode.OBSERVE)
+        if attrs.get("allocation") == Cluster.Allocation.DRA:
+            self._check_dra(attrs)
         levels = [entry["level"] for entry in attrs.get("topology", [])]
         if len(set(levels)) < len(levels):
             raise serializers.ValidationError({"topology": "Each level can be named only once."})
@@ -118,6 +129,18 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         if attrs["backend"] != Cluster.Backend.SIMULATED and nodes:
             raise serializers.ValidationError({"fleet": "A real cluster's nodes are discovered: leave the fleet out."})
         return attrs
+
+    def _check_dra(self, attrs: dict[str, Any]) -> None:
+        growing = self.instance.pools.filter(max_size__gt=0).first() if self.instance else None
+        faults = {
+            "queueing": attrs.get("queueing") == Cluster.Queueing.VOLCANO and "DRA works with native or kueue.",
+            "numa_topology": attrs.get("numa_topology") and "Under DRA, NUMA zones are read from the ResourceSlices.",
+            "fleet": any(group.get("time_slices") for group in attrs.get("fleet", []))
+            and "DRA has no time slices here.",
+            "allocation": growing and f"Pool {growing} has a max_size. {NO_GROWTH}",
+        }
+        if any(faults.values()):
+            raise serializers.ValidationError({name: fault for name, fault in faults.items() if fault})
 
 
 class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
@@ -136,6 +159,7 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
             "fair_share_preemption",
             "idle_bars_borrowing",
             "mixes_teams",
+            "auto_layouts",
             *GROWTH_FIELDS,
         ]
         validators: list[Any] = []
@@ -143,6 +167,8 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         check_growth(attrs)
         cluster, model = attrs["cluster"], attrs["model"]
+        if cluster.dra and attrs.get("max_size"):
+            raise serializers.ValidationError({"max_size": NO_GROWTH})
         if twin := cluster.pools.filter(model=model).exclude(name=attrs["name"]).first():
             raise serializers.ValidationError({"model": f"Pool {twin} already holds the {model} nodes of {cluster}."})
         models = sorted({group["model"] for group in cluster.fleet})

@@ -35,7 +35,8 @@ TIERS = [
 
 class UnrulyCluster(SimulatedBackend):
     def __init__(self, cluster):
-        super().__init__(fleet_nodes(cluster.fleet, len(cluster.levels)), RowStore(cluster), timezone.now)
+        nodes = fleet_nodes(cluster.fleet, len(cluster.levels), dra=bool(cluster.dra))
+        super().__init__(nodes, RowStore(cluster), timezone.now)
         self.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
         self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
@@ -74,7 +75,7 @@ class UnrulyCluster(SimulatedBackend):
 
 
 class Rig:
-    def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, group=None, more=(), **teams):
+    def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, group=None, more=(), cluster=None, **teams):
         """Each team is its quota, or a pair of its guarantee and its limit."""
         quotas = {
             name: quota if isinstance(quota, dict) else {"guaranteed": quota[0], "limit": quota[1]}
@@ -83,7 +84,7 @@ class Rig:
         fleet = [{"model": "H100", "nodes": nodes, "nodes_per_rack": per_rack, **(group or {})}]
         fleet += [{"model": "H100", **other} for other in more]
         platform = {
-            "clusters": [{"name": "lab", "backend": "simulated", "fleet": fleet}],
+            "clusters": [{"name": "lab", "backend": "simulated", "fleet": fleet, **(cluster or {})}],
             "pools": [{"name": "h100", "cluster": "lab", "model": "H100", **(pool or {})}],
             "tiers": TIERS,
             "tenants": [

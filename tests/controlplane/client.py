@@ -24,7 +24,9 @@ GROUPS = {
     "clusterpolicies": "nvidia.com/v1",
     "hypernodes": "topology.volcano.sh/v1alpha1",
     "noderesourcetopologies": "topology.node.k8s.io/v1alpha2",
-    **dict.fromkeys(("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"), "resource.k8s.io/v1"),
+    **dict.fromkeys(
+        ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"), "resource.k8s.io/v1"
+    ),
     **dict.fromkeys(("rayjobs", "rayclusters"), "ray.io/v1"),
     **dict.fromkeys(("queues", "podgroups"), "scheduling.volcano.sh/v1beta1"),
     **dict.fromkeys(POLICIES + WEBHOOKS, "admissionregistration.k8s.io/v1"),

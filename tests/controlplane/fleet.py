@@ -25,8 +25,17 @@ NAMESPACED = (
     *KUEUE_NAMESPACED,
     *("secrets", "configmaps", "services", "resourcequotas", "limitranges", "persistentvolumeclaims"),
     *("roles", "rolebindings", "networkpolicies", "poddisruptionbudgets", "serviceaccounts", "events"),
+    *("resourceclaimtemplates", "resourceclaims"),
 )
-CLUSTER_WIDE = ("nodes", "persistentvolumes", "queues", "hypernodes", *KUEUE_CLUSTER_WIDE)
+CLUSTER_WIDE = (
+    "nodes",
+    "persistentvolumes",
+    "queues",
+    "hypernodes",
+    "resourceslices",
+    "deviceclasses",
+    *KUEUE_CLUSTER_WIDE,
+)
 
 
 class Fleet:

@@ -17,7 +17,8 @@ from tests.outside import free_port, program
 
 PROGRAMS = ("openssl", "helm", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # Without the node lifecycle controller, a Node stays as a test leaves it.
-CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,disruption"
+CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,disruption,resource-claim-controller"
+FEATURE_GATES = "DRAPartitionableDevices=true"
 
 # Runs a program until our end of its input closes, which happens even if the test run is killed.
 LEASH = """
@@ -121,6 +122,7 @@ class ControlPlane:
             authorization_mode="RBAC",
             disable_admission_plugins="StorageObjectInUseProtection",  # no controller would remove its finalizers
             delete_collection_workers=4,
+            feature_gates=FEATURE_GATES,
             service_cluster_ip_range="10.96.0.0/24",
             service_account_issuer=self.url,
             service_account_key_file=self.key,
@@ -143,6 +145,7 @@ class ControlPlane:
             "kubeconfig": self.write_kubeconfig(self.folder / "admin.kubeconfig", "admin"),
             "secure_port": 0,
             "leader_elect": "false",
+            "feature_gates": FEATURE_GATES,
             "kube_api_qps": 200,
             "kube_api_burst": 400,
         }

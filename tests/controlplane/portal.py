@@ -28,7 +28,7 @@ def under(*queueings):
 class Portal(World):
     """The usual cast and teams. Fairway holds only the chart's rights for this queueing."""
 
-    def __init__(self, fleet, plane, queueing):
+    def __init__(self, fleet, plane, queueing, **settings):
         cluster = {
             "name": "lab",
             "backend": "kubernetes",
@@ -37,6 +37,7 @@ class Portal(World):
             "kubeconfig": plane.kubeconfig,
             "context": queueing,
             "topology": [{"level": "rack", "label": RACK_LABEL}],
+            **settings,
         }
         super().__init__(platform={**PLATFORM, "clusters": [cluster]})
         self.fleet, self.client, self.kubelet = fleet, fleet.client, fleet.kubelet

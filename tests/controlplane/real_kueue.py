@@ -28,12 +28,12 @@ NAMESPACE = "kube-system"  # which leaves kueue-system to tests
 
 
 @contextmanager
-def real_kueue(plane, executable):
+def real_kueue(plane, executable, **settings):
     port, health = free_port(), free_port()
     config, certificates = plane.folder / "kueue.json", plane.folder / "kueue-certificates"
     if not certificates.exists():
         _prepare_certificates(plane, certificates)
-    config.write_text(json.dumps(_configuration(port, health, certificates)))
+    config.write_text(json.dumps(_configuration(port, health, certificates) | settings))
     with ExitStack() as stack:
         kubeconfig = plane.write_kubeconfig(plane.folder / "kueue.kubeconfig", "kueue-controller")
         plane.start("kueue", executable, config=config, kubeconfig=kubeconfig)

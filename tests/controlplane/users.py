@@ -29,13 +29,14 @@ def grants():
     """Roles and bindings, each with its plural."""
     for queueing in QUEUEINGS:
         name = f"test-{queueing}"
-        yield "clusterroles", {"metadata": {"name": name}, "rules": _chart_rules(queueing)}
+        yield "clusterroles", {"metadata": {"name": name}, "rules": chart_rules(queueing)}
         yield "clusterrolebindings", _binding(name, name, ("portal", queueing))
     yield "clusterrolebindings", _binding("test-controllers", "cluster-admin", CONTROLLERS.values())
 
 
-def _chart_rules(queueing):
+def chart_rules(queueing, *features):
     options = f"--namespace fairway --show-only templates/rbac.yaml --set rbac.queueing={queueing}"
+    options += "".join(f" --set rbac.{feature}=true" for feature in features)
     command = [program("helm"), "template", "fairway", ROOT / "deploy/chart", *options.split()]
     rendered = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     (role,) = (found for found in yaml.safe_load_all(rendered) if found and found["kind"] == "ClusterRole")

@@ -21,6 +21,7 @@ from scheduling.accounting.scope import read_scope
 from scheduling.accounting.usage import measure_usage
 from scheduling.answers.gpu_use import job_uses, team_uses, warned_uses
 from scheduling.answers.queue import explain_waiting
+from scheduling.answers.recommendations import all_recommendations
 from scheduling.answers.standing import pool_loads, standings
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
@@ -90,7 +91,7 @@ def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
 
 
 def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
-    sample_cluster(Cluster.objects.get())
+    sample_cluster(Cluster.objects.get(name="demo"))
 
     admin, now = visit.actor("admin"), visit.clock.now
     assert {use.attempt.tenant.name for use in job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
@@ -144,12 +145,17 @@ def test_running_jobs_carry_on_and_finish_with_their_work_done(visit):
         assert attempt.held_seconds(visit.clock.now) == pytest.approx(runtime_s, abs=1)
 
 
-def test_a_visitor_finds_an_estimated_start_and_a_budget_partly_spent(visit):
+def test_a_visitor_finds_an_estimated_start_a_budget_partly_spent_and_a_layout_recommended(visit):
     visit.cycle()
     waits = explain_waiting(Job.objects.filter(state="waiting"))
     assert any(wait.estimated_start and wait.code != "held" for wait in waits.values())
     [vision] = standings(visit.actor("member"), visit.clock.now)
     assert 0 < vision.consumption.spent_hours < vision.budget_hours
+
+    sliced = Attempt.objects.filter(pool__name="sliced")
+    assert set(sliced.values_list("device", flat=True)) == {"1g.5gb", "2g.10gb", "shared-4"}
+    [advice] = all_recommendations(visit.clock.now)
+    assert ([job.name for job in advice.first_to_start], advice.in_the_way) == (["rerank", "rerank-canary"], [])
 
 
 def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
@@ -172,6 +178,12 @@ def test_a_visitor_can_borrow_as_member_and_reclaim_as_neighbour(visit):
     owners = [visit.submit("neighbour", gpus=8, env=LONG) for _ in range(8)]
     assert visit.sees_running(owners)
     assert Attempt.objects.filter(stopped_for__in=owners, reason="reclaim").exists()
+
+
+def test_the_dra_cluster_shows_guarantees_given_and_not(visit):
+    visit.cycle()
+    got = {a.job.name: [each["by"] for each in a.locality] for a in Attempt.objects.filter(pool__name="h200")}
+    assert got == {"tensor-parallel": [["nvswitch"], ["label"]], "prefill": [["dra"]], "decode": [[]]}
 
 
 def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):

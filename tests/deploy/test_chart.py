@@ -28,6 +28,12 @@ def test_the_rights_to_change_layouts_come_only_on_request():
     assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == rights("native", layouts=True)
 
 
+def test_the_rights_for_dra_and_numa_zones_are_given_on_request():
+    role = Rendered({"rbac": {"dra": True, "numaTopology": True}}).one("ClusterRole")
+
+    assert role["rules"] == rights("native", dra=True, numa_topology=True)
+
+
 def test_credentials_reach_the_worker_alone(chart):
     def credentials(component):
         spec = chart.template(component)["spec"]

@@ -18,7 +18,7 @@ from scheduling.clusters.kubernetes.objects import (
     label,
     uid,
 )
-from scheduling.clusters.kubernetes.runs import State, cannot_pull, obstacle
+from scheduling.clusters.kubernetes.runs import State, cannot_pull, is_unschedulable, obstacle
 from scheduling.manifests.desired import RunRef
 from scheduling.manifests.names import ACTIVATED, GPU, REFUSED, RUN, WAITING, Manifest, node_run_label
 
@@ -85,6 +85,7 @@ def _observed_run(
         finished_at=state.finished_at,
         bound=tuple(sorted(pod["spec"]["nodeName"] for pod in live if holds_resources(pod))),
         cannot_pull=any(map(cannot_pull, live)),
+        unschedulable=any(map(is_unschedulable, live)),
     )
 
 

@@ -20,6 +20,8 @@ class KubernetesConfig:
     reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
     watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation
     queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its usual
+    dra: str = ""  # what quotas count under DRA; "": the device plugin gives out the GPUs
+    numa_topology: bool = False  # read NodeResourceTopologies
 
     def __post_init__(self) -> None:
         if self.queueing not in QUEUEINGS:
@@ -27,4 +29,4 @@ class KubernetesConfig:
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.owner, self.queueing, self.model_label, self.topology_labels)
+        return Dialect(self.owner, self.queueing, self.model_label, self.topology_labels, self.dra)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from scheduling.clusters.kubernetes import inventory
-from scheduling.clusters.kubernetes.api import NAMESPACES, NODES, Api, Kind, NotFound
+from scheduling.clusters.kubernetes.api import NAMESPACES, NODES, RESOURCE_SLICES, Api, Kind, NotFound
 from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.holdings import Holdings
 from scheduling.clusters.kubernetes.objects import label
 from scheduling.manifests.names import OWNER, Manifest
@@ -42,14 +43,22 @@ class Contents:
             return {}
 
     @cached_property
+    def devices(self) -> Devices:
+        """Under DRA, as if none were in use."""
+        return Devices(self.api.list(RESOURCE_SLICES), (), self.api.list(NODES))
+
+    @cached_property
     def gpu_nodes(self) -> list[Manifest]:
         """With only their names, their labels and what they offer."""
+        nodes = self.api.list(NODES)
+        if self.config.dra:
+            nodes = (self.devices.node(node, self.config.model_label) for node in nodes)
         return [
             {
                 "metadata": {"name": name_of(node), "labels": labels_of(node)},
                 "status": {"allocatable": node["status"].get("allocatable", {})},
             }
-            for node in self.api.list(NODES)
+            for node in nodes
             if inventory.is_gpu_node(node, self.config)
         ]
 

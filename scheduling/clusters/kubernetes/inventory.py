@@ -11,6 +11,7 @@ from kubernetes.utils import parse_quantity
 from scheduling.clusters.base import ObservedNode
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import condition, holds_resources, label
+from scheduling.manifests.dra import GPU_CLASS, quota_key
 from scheduling.manifests.names import ACCELERATORS, GPU, HOSTNAME, Manifest
 from scheduling.manifests.workload import ALWAYS_TOLERATED
 from tenants.devices import SHARED, WHOLE, device_of, time_slice, units_of
@@ -125,6 +126,7 @@ def quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
     """A worker's limits equal its requests, so a ResourceQuota on either caps it."""
     for key, quantity in hard.items():
         name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+        name = GPU if name == quota_key(GPU_CLASS) else name
         if name in SCALES:
             yield name, scaled(quantity, SCALES[name])
 

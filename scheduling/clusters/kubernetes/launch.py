@@ -22,6 +22,7 @@ from scheduling.clusters.kubernetes.runs import missing_workers
 from scheduling.manifests import kueue, volcano
 from scheduling.manifests import workload as manifests
 from scheduling.manifests.desired import Workload
+from scheduling.manifests.dra import Choice
 from scheduling.manifests.names import GATE, OWNER, REFUSED, WAITING, Manifest, run_name
 
 # Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full.
@@ -30,13 +31,21 @@ QUOTA_FULL = "exceeded quota"
 
 
 class Launch:
-    def __init__(self, api: Api, config: KubernetesConfig, workload: Workload, hostnames: Sequence[str]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        config: KubernetesConfig,
+        workload: Workload,
+        hostnames: Sequence[str],
+        choice: Choice | None = None,
+    ) -> None:
         self.api = api
         self.config = config
         self.owner = config.owner
         self.workload = workload
         self.namespace = workload.ref.namespace
         self.hostnames = hostnames  # by rank
+        self.choice = choice  # under DRA
 
     def step(self) -> None:
         name = run_name(self.owner, self.workload.ref.key)
@@ -52,8 +61,10 @@ class Launch:
 
     def _create_job(self) -> Manifest:
         self._check_namespace()
+        if self.choice and not self.choice.products:  # a claim's selectors cannot be changed later
+            raise ClusterUnavailable("No ResourceSlice lists the GPUs of its nodes now.")
         queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
-        job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels)
+        job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels, by_claim=bool(self.choice))
         if self.config.queueing == "volcano":
             job = volcano.for_volcano(job)
         try:
@@ -80,6 +91,9 @@ class Launch:
 
     def _advance(self, job: Manifest) -> str:
         """Returns what the launch is waiting for, if there is more to say than the pods show."""
+        if self.choice:  # first, as Kueue reads it to count the quota
+            with suppress(Conflict):
+                self.api.create(manifests.claim_template(self.workload, self.owner, uid(job), self.choice))
         if job["spec"].get("suspend"):
             return admit(self.api, job, self.config) if self.config.queueing == "kueue" else "The Job was suspended."
         pods = self.api.list(PODS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key))

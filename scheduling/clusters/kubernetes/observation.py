@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from scheduling.clusters.base import Observation, ObservedRun, Phase, Stray
-from scheduling.clusters.kubernetes import inventory
+from scheduling.clusters.base import Observation, ObservedNode, ObservedRun, Phase, Stray
+from scheduling.clusters.kubernetes import inventory, promises
 from scheduling.clusters.kubernetes.adopted_runs import adopted_runs, within_admission
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import (
@@ -50,15 +51,28 @@ class Reading:
         accounted = (self._in_runs | set(map(uid, self._stray_pods))) - passing
         others = [pod for pod in self.view.pods if uid(pod) not in accounted]
         external = inventory.usage_by_node(others)
-        gpu_nodes = [node for node in self.view.nodes if inventory.is_gpu_node(node, self.config)]
+        devices = self.view.devices
+        for name, held in devices.held_without_pods().items() if devices else ():
+            external[name] += held
+        gpu_nodes = [
+            node
+            for node in self.view.nodes
+            if inventory.is_gpu_node(node, self.config) or (devices and devices.is_on(node))
+        ]
         return Observation(
-            nodes=tuple(inventory.observed_node(n, external[n["metadata"]["name"]], self.config) for n in gpu_nodes),
+            nodes=tuple(self._node(node, external[node["metadata"]["name"]]) for node in gpu_nodes),
             runs=self.runs,
             submissions=tuple(submissions(self.view, gpu_nodes, self.config)),
             strays=tuple(self.strays()),
             namespace_room=self._rooms(quotas, others),
             may_lag=self.config.watch,
         )
+
+    def _node(self, node: Manifest, external: inventory.Amounts) -> ObservedNode:
+        seen, devices = inventory.observed_node(node, external, self.config), self.view.devices
+        topology = self.view.topologies.get(seen.name)
+        zones = devices.promises(seen.name) if devices else promises.by_kubelet(topology, seen.gpus)
+        return replace(seen, promises=found) if (found := promises.by_labels(node) | zones) else seen
 
     def strays(self) -> Iterator[Stray]:
         for pod in self._stray_pods:

@@ -91,6 +91,7 @@ def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -
         message=state.message,
         finished_at=state.finished_at,
         cannot_pull=any(map(cannot_pull, live)),
+        unschedulable=any(map(is_unschedulable, live)),
     )
 
 
@@ -163,6 +164,11 @@ def obstacle(pod: Manifest) -> str:
     """Why a pod has not started, if the scheduler or the kubelet says."""
     reports = [condition(pod, "PodScheduled", "False"), *_container_states(pod, "waiting")]
     return next((_about(pod, report) for report in reports if report and report.get("reason") != "SchedulingGated"), "")
+
+
+def is_unschedulable(pod: Manifest) -> bool:
+    refusal = condition(pod, "PodScheduled", "False")
+    return refusal is not None and refusal.get("reason") != "SchedulingGated"
 
 
 def cannot_pull(pod: Manifest) -> bool:

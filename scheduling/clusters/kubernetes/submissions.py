@@ -28,6 +28,8 @@ from tenants.devices import device_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 KINDS = {(kind.api_version, kind.name) for kind in ADOPTABLE}
+# The engine cannot tell which devices another's selectors would match.
+ONLY_THE_PORTAL = "This cluster gives out GPUs through DRA, so submit GPU jobs through the Fairway portal or its API."
 
 
 def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig) -> Iterator[Submission]:
@@ -43,7 +45,7 @@ def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig)
                 key = repr([(spec.get("nodeSelector"), spec.get("affinity")) for spec in specs])
                 if key not in unfit:
                     unfit[key] = _unfit_models(specs, nodes, config.model_label)
-                yield _submission(workload, unfit[key])
+                yield _submission(workload, unfit[key], ONLY_THE_PORTAL if config.dra else "")
         except (LookupError, TypeError, ValueError, ArithmeticError) as fault:
             # Nothing checks an operator's templates as a pod is checked, and one odd job must not halt the rest.
             problem = f"Fairway cannot read its pod templates ({type(fault).__name__})."
@@ -83,7 +85,7 @@ def is_loose(workload: Manifest) -> bool:
     return is_active(workload) and could_start and not label(workload, RUN)
 
 
-def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
+def _submission(workload: Manifest, unfit: frozenset[str], problem: str) -> Submission:
     spec, sets = workload["spec"], pod_sets.gpu_sets(workload)
     template = sets[0]["template"]
     marks = {"metadata": template.get("metadata") or {}}
@@ -106,7 +108,7 @@ def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
         time_limit_s=spec.get("maximumExecutionTimeSeconds"),
         exclusive=any(_pod_terms(found, "podAntiAffinity") for found in sets) and sum(map(pod_sets.count, sets)) > 1,
         is_uneven=len({pod_sets.requests(found)[GPU] for found in sets}) > 1,
-        problem=_problem(_owner(workload), sets),
+        problem=problem or _problem(_owner(workload), sets),
         is_loose=is_loose(workload),
     )
 

@@ -2,21 +2,25 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scheduling.clusters.kubernetes.api import (
     DISRUPTION_BUDGETS,
     JOBS,
     NAMESPACES,
+    NODE_TOPOLOGIES,
     NODES,
     PODS,
+    RESOURCE_CLAIMS,
     RESOURCE_QUOTAS,
+    RESOURCE_SLICES,
     SERVICES,
     WORKLOADS,
     Api,
     Kind,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.mirror import Mirror
 from scheduling.clusters.kubernetes.objects import annotation, slim
 from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
@@ -31,6 +35,8 @@ class View:
     pods: Sequence[Manifest]
     nodes: Sequence[Manifest]
     guarded: Mapping[str, str]  # Fairway's namespaces, each with the time from which it answers for what runs there
+    devices: Devices | None = None  # under DRA
+    topologies: Mapping[str, Manifest] = field(default_factory=dict)  # by node
 
 
 class Reader:
@@ -39,9 +45,12 @@ class Reader:
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         ours = f"{OWNER}={config.owner}"
         self._api, self._with_kueue = api, config.queueing == "kueue"
+        self._config = config
         self._labels = {
             **dict.fromkeys((NODES, PODS, RESOURCE_QUOTAS, *[WORKLOADS] * self._with_kueue), ""),
             **dict.fromkeys((JOBS, NAMESPACES, DISRUPTION_BUDGETS), ours),
+            **dict.fromkeys((RESOURCE_SLICES, RESOURCE_CLAIMS) * bool(config.dra), ""),
+            **dict.fromkeys([NODE_TOPOLOGIES] * config.numa_topology, ""),
             SERVICES: f"{ours},!{RUN}",
         }
         self._mirrors = {kind: Mirror(api, kind, labels) for kind, labels in self._labels.items() if config.watch}
@@ -57,7 +66,15 @@ class Reader:
     def whole(self) -> View:
         # Pods come after what owns them, so that a listed Job never knows more of its pods than they show.
         jobs, workloads = self.all(JOBS), self.all(WORKLOADS) if self._with_kueue else []
-        return View(jobs, workloads, self.all(PODS), self.all(NODES), _guarded(self.all(NAMESPACES)))
+        pods, nodes, guarded = self.all(PODS), self.all(NODES), _guarded(self.all(NAMESPACES))
+        if self._config.dra:
+            devices = Devices(self.all(RESOURCE_SLICES), self.all(RESOURCE_CLAIMS), nodes)
+            nodes = [devices.node(node, self._config.model_label) for node in nodes]
+            return View(jobs, workloads, devices.pods(pods), nodes, guarded, devices)
+        topologies = self.all(NODE_TOPOLOGIES) if self._config.numa_topology else ()
+        return View(
+            jobs, workloads, pods, nodes, guarded, None, {each["metadata"]["name"]: each for each in topologies}
+        )
 
     def afresh(self, namespace: str, labels: str = "") -> View:
         """Of one namespace, straight from the API server, and without nodes."""

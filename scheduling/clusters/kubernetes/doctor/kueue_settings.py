@@ -1,12 +1,13 @@
 """The settings with which Kueue would fight the engine. Each mend follows the words "In the ConfigMap,"."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.clusters.findings import Finding, problem, some, warning
 from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, Labels, selects
 from scheduling.clusters.kubernetes.doctor.documents import Unreadable, items, setting
+from scheduling.manifests.dra import kueue_mappings
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.settings import KUEUE, UNCOUNTED
 from scheduling.manifests.text import as_yaml
@@ -27,6 +28,7 @@ class Surroundings:
     kinds: frozenset[str]  # which of JobSet, PyTorchJob, RayJob and RayCluster the cluster serves
     gate_flags: str = ""  # the value of --feature-gates
     namespace: str = "kueue-system"
+    dra: str = ""  # what quotas count under DRA
 
 
 def judge(config: Manifest, around: Surroundings) -> Iterator[Finding]:
@@ -34,6 +36,7 @@ def judge(config: Manifest, around: Surroundings) -> Iterator[Finding]:
     yield from _pods_ready(config, around)
     yield from _reach(config, around)
     yield from _resources(config)
+    yield from _mappings(config, around)
     yield from _integrations(config, around)
     yield from _retention(config)
 
@@ -100,6 +103,28 @@ def _resources(config: Manifest) -> Iterator[Finding]:
     if GPU in [setting(change, "input", "") for change in items(config, "resources.transformations", dict)]:
         found = f"A transformation turns {GPU} into resources that Fairway's queues do not cover."
         yield problem("kueue.gpus_transformed", found, "take it out of resources.transformations.")
+
+
+def _mappings(config: Manifest, around: Surroundings) -> Iterator[Finding]:
+    if not around.dra:
+        return
+    path, wanted = "resources.deviceClassMappings", kueue_mappings(around.dra)
+    present = _charges(items(config, path, dict))
+    if wrong := [name for name, charge in _charges(wanted).items() if present.get(name) != charge]:
+        found = f"Kueue does not count {some(wrong)} by {around.dra} as Fairway's queues do, so no job for it starts."
+        snippet = as_yaml({"resources": {"deviceClassMappings": wanted}}).rstrip()
+        yield problem("kueue.device_classes", found, f"map those classes only so, in {path}:", snippet)
+
+
+def _charges(mappings: Sequence[Manifest]) -> dict[str, tuple[str, ...]]:
+    """By DeviceClass, each resource that it is charged to, and the counters by which."""
+    charges: dict[str, tuple[str, ...]] = {}
+    for mapping in mappings:
+        sources = items(mapping, "sources", dict)
+        counters = [setting(source, f"counter.{part}", "") for source in sources for part in ("driver", "name")]
+        for name in items(mapping, "deviceClassNames", str):
+            charges[name] = (*charges.get(name, ()), setting(mapping, "name", ""), *counters)
+    return charges
 
 
 def _integrations(config: Manifest, around: Surroundings) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ def check(patient: Patient) -> list[Finding]:
 
 def judge(nodes: Sequence[Manifest], pools: Sequence[DesiredPool], dialect: Dialect) -> Iterator[Finding]:
     """Only warnings: Fairway works on the nodes that it can use, and an autoscaler may bring more."""
-    if not nodes:
+    if not nodes and not dialect.dra:
         mend = "Install NVIDIA's device plugin and GPU Feature Discovery, as the GPU Operator does."
         yield warning("nodes.none", f"No node offers {GPU} or has the label {dialect.model_label}.", mend)
     if bare := _without(dialect.model_label, nodes):

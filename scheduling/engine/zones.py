@@ -1,0 +1,28 @@
+"""What can be promised of a node's zones. Only counts are known, so GPUs come and go wherever that hurts most."""
+
+from collections.abc import Iterable, Sequence
+
+from scheduling.engine.types import Job, Zones
+
+
+def binds(zones: Zones, job: Job) -> bool:
+    """Whether each of the job's workers must lie within one of them."""
+    return job.gpus > 1 and (zones.name in job.needs or job.gpus <= zones.enforced_up_to)
+
+
+def surely_fit(zones: Zones, workers: Sequence[int], spare: int) -> bool:
+    """Whether workers of these sizes each find a zone, on a node that has `spare` GPUs free beside theirs."""
+    if not workers:
+        return True
+    free, widest = spare + sum(workers), max(workers)
+    return len(workers) <= max(_places(counts, sum(counts) - free, widest) for counts in (zones.free, zones.sizes))
+
+
+def _places(counts: Iterable[int], taken: int, width: int) -> int:
+    """For workers of this width, once `taken` GPUs have gone. A zone's first place is the cheapest to spoil."""
+    costs = sorted(width if place else count % width + 1 for count in counts for place in range(count // width))
+    left = len(costs)
+    for cost in costs:
+        taken -= cost
+        left -= taken >= 0
+    return left
