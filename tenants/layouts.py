@@ -89,8 +89,13 @@ class Layout:
 
 
 def describe_devices(devices: Mapping[str, int]) -> str:
-    named = (f"{n} {'' if device else 'whole '}{noun_for(device, n)}" for device, n in devices.items() if n)
-    return ", ".join(named) or "nothing"
+    return ", ".join(_counted(device, count) for device, count in devices.items() if count) or "nothing"
+
+
+def _counted(device: str, count: int) -> str:
+    if device and not replicas_of(device):
+        return f"{count} \N{MULTIPLICATION SIGN} {device}"
+    return f"{count} {'' if device else 'whole '}{noun_for(device, count)}"
 
 
 @cache

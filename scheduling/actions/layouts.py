@@ -36,8 +36,6 @@ def request_layout(
     cluster = _lock_managed(nodes[0].cluster_id)
     if cluster.dra:
         raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
-    if cluster.dra:
-        raise Conflict("cluster_uses_dra", f"{cluster} gives out its GPUs by DRA, and layouts need the device plugin.")
     current = cluster.nodes.in_bulk([node.pk for node in nodes])
     rows = [current[pk] for pk in dict.fromkeys(node.pk for node in nodes) if pk in current]
     for node in rows:

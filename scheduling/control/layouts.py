@@ -52,9 +52,9 @@ class Layouts:
             with self._trying(step):
                 self._label(step)
         for change in self.cluster.layout_changes.filter(state=LayoutChange.State.RUNNING).order_by("pk"):
-            if (step := change.steps.open().first()) and step.state != State.APPLYING:
-                with self._trying(step):
-                    self._prepare(step)
+            if (current := change.steps.open().first()) and current.state != State.APPLYING:
+                with self._trying(current):
+                    self._prepare(current)
         self._uncordon()
 
     def give_up(self) -> None:

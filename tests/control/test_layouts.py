@@ -89,7 +89,7 @@ def test_a_success_left_from_the_last_layout_completes_nothing(fleet, monkeypatc
     step = ask(rig, 1).steps.get()
     assert (step.state, step.message) == (
         "applying",
-        "The node advertises 16 3g.40gb slices, and not yet 56 1g.10gb slices.",
+        "The node advertises 16 \N{MULTIPLICATION SIGN} 3g.40gb, and not yet 56 \N{MULTIPLICATION SIGN} 1g.10gb.",
     )
     rig.skip_to(15)
     assert (states(), node(1).slices, pool_loads()[0].usable) == (["failed"], {}, 0)

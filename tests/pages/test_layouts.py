@@ -6,6 +6,9 @@ from django.test import Client
 
 from scheduling.models import LayoutChange, Node
 from tenants.layouts import Layout
+from tenants.models import Cluster
+
+OFFER = "1 whole GPU, 7 \N{MULTIPLICATION SIGN} 4g.40gb, 6 \N{MULTIPLICATION SIGN} 2g.20gb"
 
 
 def test_the_editor_offers_only_legal_mixes_and_starts_a_change(world, visit):
@@ -17,7 +20,7 @@ def test_the_editor_offers_only_legal_mixes_and_starts_a_change(world, visit):
         page = admin.press(url, {"card": page.fields["card"], "edit": edit})
     offered = re.findall(r'value="add 0 (\S+)"(?![^>]*aria-disabled)', page.html)
     assert offered == ["1g.10gb", "1g.10gb+me", "1g.20gb"]
-    assert page.part("draft") == "Each node will offer 1 whole GPU, 7 4g.40gb slices, 6 2g.20gb slices."
+    assert page.part("draft") == f"Each node will offer {OFFER}."
 
     form = {"card": page.fields["card"], "kind": "mig", "minutes": 15, "node": ["node-001", "node-003"]}
     assert admin.press(url, form | {"node": []}).problem("node") == "Choose at least one node."
@@ -28,7 +31,7 @@ def test_the_editor_offers_only_legal_mixes_and_starts_a_change(world, visit):
     world.run_for(600, step=200)
     assert Node.objects.get(name="node-003").layout == Layout.of(text.split() for text in form["card"])
     listed = admin.open("/admin/layouts/").part("nodes")
-    assert "2 nodes H100-80GB in lab Each offers 1 whole GPU, 7 4g.40gb slices" in listed
+    assert f"2 nodes H100-80GB in lab Each offers {OFFER}." in listed
     assert "It offers 24 time slices" in listed
     for page in map(admin.open, (url, "/admin/layouts/", f"/admin/layouts/changes/{LayoutChange.objects.last().pk}/")):
         assert not re.search(r"<style|<[^>]+ (style|on[a-z]+)=|<script(?![^>]* src=)", page.html)
@@ -60,3 +63,5 @@ def test_the_api_requests_and_follows_a_change(world):
     assert node["layout"] == layout
     assert {"4g.40gb": 1, "3g.40gb": 1} in api.get(f"/api/v1/layouts/{node['id']}/mixes/").json()["mixes"]
     assert api.post(f"{url}retry/", {}, "application/json").json()["code"] == "not_failed"
+    Cluster.objects.update(allocation="dra")
+    assert post(nodes=["node-001"]).json()["code"] == "uses_dra"
