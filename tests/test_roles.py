@@ -158,6 +158,7 @@ GET    /api/v1/layouts/                             401    403      403       40
 GET    /api/v1/layouts/{cut_node}/                  401    403      403       403    403    403  200
 GET    /api/v1/layouts/{cut_node}/mixes/            401    403      403       403    403    403  200
 POST   /api/v1/layouts/{cut_node}/reopen/           401    403      403       403    403    403  200
+GET    /api/v1/layout-recommendations/              401    403      403       403    403    403  200
 GET    /api/v1/layout-changes/                      401    403      403       403    403    403  200
 POST   /api/v1/layout-changes/                      401    403      403       403    403    403  201   layout
 GET    /api/v1/layout-changes/{recut}/              401    403      403       403    403    403  200

@@ -78,7 +78,7 @@ def _quotas(cluster: Cluster, now: datetime) -> tuple[TraceTenant, ...]:
     return tuple(
         TraceTenant(team.name, quota.guaranteed, quota.limit, quota.weight, str(team.parent), pools[pool_id].name)
         for (tenant_id, pool_id), quota in entitlements(now, pools.values()).items()
-        if (team := teams.get(tenant_id))
+        if (team := teams.get(tenant_id)) and pools[pool_id].name in TEAMS
     )
 
 
@@ -87,4 +87,5 @@ def _nodes(cluster: Cluster) -> tuple[TraceNode, ...]:
     return tuple(
         TraceNode(node.name, node.model, node.gpus, node.domains[0], node.domains[1], pool_of[node.model])
         for node in cluster.nodes.all()
+        if pool_of[node.model] in TEAMS
     )

@@ -1,12 +1,24 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api import gpu_use, jobs, layouts, maintenance, reports, scale_ups, standings, tenants, usage
+from scheduling.api import (
+    gpu_use,
+    jobs,
+    layouts,
+    maintenance,
+    recommendations,
+    reports,
+    scale_ups,
+    standings,
+    tenants,
+    usage,
+)
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", standings.Standings, "standing")
 router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("layouts", layouts.NodeLayouts, "node-layout")
 router.register("layout-changes", layouts.LayoutChanges, "api-layout-change")
+router.register("layout-recommendations", recommendations.Recommendations, "layout-recommendation")
 router.register("scale-ups", scale_ups.ScaleUps, "scale-up")
 router.register("jobs", jobs.Jobs, "job")
 router.register("jobs", reports.Reports, "report")

@@ -18,6 +18,7 @@ from scheduling.control.layouts import Layouts
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
+from scheduling.control.recommendations import follow_recommendations
 from scheduling.control.reconcile import reconcile_runs
 from scheduling.control.release import hand_back, pin_replacements
 from scheduling.control.strays import record_strays
@@ -79,6 +80,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
             status |= {"swept_at": now, "reserved_for": decided.reserved_for}
         grow = partial(growth.reconcile, None if decided.decisions else snapshot)
         _reconcile(cluster, backend, observation, now, lease, grow)
+        if layouts and decided.swept:
+            follow_recommendations(cluster, now, lease)
     elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
         growth.give_up(may_write=True)

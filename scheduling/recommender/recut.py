@@ -33,6 +33,7 @@ def recut(
     for run in snapshot.runs.values():
         if gone.isdisjoint(run.nodes):
             changed.add_run(run)
+            changed.fleets[run.pool].seat(run)
     for hold in snapshot.holds.values():
         if gone.isdisjoint(hold.nodes):
             changed.add_hold(hold)
@@ -63,6 +64,7 @@ def _in_lanes(node: Node, cards: Sequence[Mix]) -> list[Node]:
             capacity=replace(node.capacity, gpus=count),
             external=Resources(0, node.external.cpu, node.external.memory, node.external.pods),
             schedulable=True,
+            zones=() if any(cards) else node.zones,
             split=len(cards) - count if device == WHOLE_GPU else 0,
         )
         for device, count in supply.items()

@@ -6,10 +6,12 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
 from scheduling.answers.layouts import draw_card, draw_layout, node_groups
+from scheduling.answers.recommendations import all_recommendations
 from scheduling.forms.layout import Draft, LayoutForm
 from scheduling.models import LayoutChange, LayoutStep, Node
 from tenants.devices import card_of
@@ -38,6 +40,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     context = {
         "groups": node_groups(Node.objects.exclude(gpus=0, split_cards=0).select_related("cluster")),
         "changes": [*changes.open(), *changes.exclude(state__in=LayoutChange.OPEN)[:MOST_ENDED]],
+        "recommendations": all_recommendations(timezone.now()),
         **layout_troubles(),
     }
     return render_live(request, "layouts/overview.html", context)

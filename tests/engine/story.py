@@ -111,8 +111,11 @@ class Story:
         self.at(minute, step).cycle()
         return self
 
+    def pools(self):
+        return [Pool(name, self.moves, self.fair_share) for name in {node.pool for node in self.nodes}]
+
     def snapshot(self, order=list):
-        pools = [Pool(name, self.moves, self.fair_share) for name in {node.pool for node in self.nodes}]
+        pools = self.pools()
         snapshot = Snapshot(
             ("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning, self.now
         )
