@@ -1,5 +1,6 @@
 """The series about clusters and tenants. None is read from past attempts, so a long history costs a scrape nothing."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate
@@ -15,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from scheduling.answers.gpu_use import team_uses
 from scheduling.answers.standing import standings
-from scheduling.models import Attempt, ClusterStatus, Job, Tally, TelemetryStatus
+from scheduling.models import Attempt, ClusterStatus, Job, LayoutChange, Tally, TelemetryStatus
 from tenants.access import actor_for_token
 from tenants.actor import Actor
 from tenants.models import Cluster
@@ -61,12 +62,15 @@ class ClusterGauges(Collector):
                 took.add_metric([name], cycle_s)
         up = gauge("telemetry_up", "1 if GPU metrics were read lately. Absent for a cluster without telemetry.")
         faulty = gauge("faulty_nodes", "Nodes that are out of service for a fatal XID.")
+        stalled = gauge("failed_layout_changes", "Those that wait for an admin to retry or cancel them.")
+        failed = Counter(LayoutChange.objects.filter(state=LayoutChange.State.FAILED).values_list("cluster", flat=True))
         statuses, now = TelemetryStatus.objects.only("error", "sampled_at").in_bulk(), timezone.now()
         for cluster in Cluster.objects.annotate(faulty=Count("nodes", Q(nodes__has_fault=True))):
             faulty.add_metric([cluster.name], cluster.faulty)
+            stalled.add_metric([cluster.name], failed[cluster.pk])
             if cluster.has_telemetry:
                 up.add_metric([cluster.name], cluster.pk in statuses and statuses[cluster.pk].is_fresh(now))
-        yield from (took, failing, up, faulty)
+        yield from (took, failing, up, faulty, stalled)
 
 
 class TenantSeries(Collector):

@@ -123,3 +123,14 @@ tests:
     - exp_labels: {severity: info, tenant: vision, pool: h100}
       exp_annotations:
         summary: vision has left 8 or more GPUs idle in h100 for two hours.
+- interval: 1m
+  input_series:
+  - {series: 'fairway_failed_layout_changes{cluster="lab"}', values: 0 1}
+  - {series: 'fairway_failed_layout_changes{cluster="edge"}', values: 0 0}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: FairwayLayoutChangeFailed
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: lab}
+      exp_annotations:
+        summary: A layout change in lab has failed, and keeps its node closed.

@@ -38,6 +38,11 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: A fatal XID keeps nodes of {{ $labels.cluster }} out of service until an admin clears it.
+  - alert: FairwayLayoutChangeFailed
+    expr: max by (cluster) (fairway_failed_layout_changes) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A layout change in {{ $labels.cluster }} has failed, and keeps its node closed.
   - alert: FairwayQuotaNotApplied
     expr: max by (tenant, pool) (fairway_tenant_sync_failed) == 1
     for: 10m

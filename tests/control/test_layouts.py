@@ -57,7 +57,7 @@ def test_the_layout_does_not_change_under_a_running_job(fleet):
     assert (node(1).is_schedulable, node(1).slices, pool_loads()[0].whole_gpus) == (True, {"1g.10gb": 56}, 8)
 
 
-def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, visit):
+def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, visit, client):
     rig = fleet(nodes=2, a=(8, 8))
     rig.cluster.recutter.hang("node-001")
     change = ask(rig, 1, 2, timeout_s=900)
@@ -71,6 +71,7 @@ def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, v
     assert (states(), LayoutChange.objects.get().state) == (["failed", "queued"], "failed")
     alert = visit("admin").open("/").part(f"layout-failed-{change.pk}")
     assert "node-001 in lab failed" in alert
+    assert 'fairway_failed_layout_changes{cluster="lab"} 1.0' in client.get("/metrics").text
     assert "not done within 15 min. The MIG manager says pending." in alert
     assert (pool_loads()[0].usable, pool_loads()[0].whole_gpus, node(2).is_schedulable) == (8, 8, True)
     assert labels(rig.skip_to(30)) == first == {"node-001": first["node-001"]}
