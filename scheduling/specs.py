@@ -12,6 +12,7 @@ from rest_framework import serializers
 
 from scheduling.manifests.names import HOST_VARIABLES, is_run_name
 from scheduling.models import Job
+from tenants.localities import PCIE_GENERATIONS, WITHIN
 from tenants.models import Cluster, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
 from tenants.specs.fleet import label_key
@@ -71,6 +72,25 @@ class PoolNames(serializers.ListField):
 class TopologySpec(Strict):
     level = serializers.CharField(max_length=40, help_text="One of the cluster's levels, such as rack.")
     required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
+
+
+class LocalitySpec(Strict):
+    within = serializers.ChoiceField(
+        list(WITHIN), default=None, allow_null=True, help_text="What all the GPUs of a worker share."
+    )
+    pcie_generation = serializers.IntegerField(
+        min_value=min(PCIE_GENERATIONS),
+        max_value=max(PCIE_GENERATIONS),
+        default=None,
+        allow_null=True,
+        help_text="The oldest that its nodes may have.",
+    )
+    required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not (attrs["within"] or attrs["pcie_generation"]):
+            raise serializers.ValidationError({"within": "Give this, or pcie_generation, or both."})
+        return attrs
 
 
 def object_name(kind: str) -> serializers.RegexField:
@@ -143,11 +163,23 @@ class JobSpec(Strict):
     )
     command = Command(required=False, max_length=1000)
     workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, default=1)
-    gpus = serializers.IntegerField(min_value=1, max_value=1024, help_text="Per worker.")
+    gpus = serializers.IntegerField(
+        min_value=1, max_value=1024, required=False, help_text="Per worker; for slices, 1 if absent."
+    )
+    mig = serializers.CharField(
+        max_length=20, required=False, allow_blank=True, help_text="A profile, such as 1g.10gb."
+    )
+    gpu_memory = Bytes(
+        source="gpu_memory_bytes", required=False, allow_null=True, help_text="For the smallest slice that holds it."
+    )
+    shared = serializers.BooleanField(
+        default=False, help_text="A time slice: cheap, but with no memory isolation and no set share of the GPU's time."
+    )
     cpu = Cpu(source="cpu_millis", required=False, help_text="Per worker; the team's default if absent.")
     memory = Bytes(source="memory_bytes", required=False, help_text="Per worker; the team's default if absent.")
     scratch = Bytes(source="scratch_bytes", required=False, help_text="Local disk per worker; 100Gi if absent.")
     topology = TopologySpec(required=False, allow_null=True)
+    locality = LocalitySpec(required=False, allow_null=True, help_text="Inside each node.")
     time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
     volumes = serializers.ListField(child=VolumeSpec(), required=False, max_length=32)
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
@@ -187,7 +219,21 @@ class JobSpec(Strict):
                 raise serializers.ValidationError(f"{name[:40]!r} is not 1 to 100 printable characters.")
         return labels
 
+    def _check_request(self, attrs: dict[str, Any]) -> None:
+        slices = [name for name in ("mig", "gpu_memory", "shared") if attrs.get(name) or attrs.get(f"{name}_bytes")]
+        if len(slices) > 1:
+            raise serializers.ValidationError({slices[1]: "Give only one of mig, gpu_memory and shared."})
+        if not slices and "gpus" not in attrs:
+            raise serializers.ValidationError({"gpus": "This field is required, or one of mig, gpu_memory and shared."})
+        if attrs.setdefault("gpus", 1) > 1 and attrs["shared"]:
+            raise serializers.ValidationError({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
+        if slices and attrs.get("locality"):
+            raise serializers.ValidationError({"locality": "Locality is promised only for whole GPUs."})
+        if slices and attrs["exclusive"]:
+            raise serializers.ValidationError({"exclusive": "A job on slices cannot have a node to itself."})
+
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        self._check_request(attrs)
         mounts = [volume["path"] for volume in attrs.get("volumes", [])]
         if "/" in mounts or len(set(mounts)) < len(mounts):
             raise serializers.ValidationError({"volumes": "Each volume needs a folder of its own, below /."})

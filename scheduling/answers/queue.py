@@ -9,6 +9,7 @@ from typing import Any, Literal
 from django.utils import timezone
 
 from scheduling.actions.submit import NeverFits, check_feasible, draft_job
+from scheduling.answers.growth import growth_reasons
 from scheduling.answers.stops import OtherJob, seen_by
 from scheduling.backoff import held_for_image
 from scheduling.engine.cycle import plan
@@ -20,6 +21,7 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import engine_job, load_snapshot
 from scheduling.models import FailedSave, Job
 from tenants.actor import Actor
+from tenants.devices import tidy
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
@@ -43,7 +45,7 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
     now = timezone.now()
     waits: dict[int, Wait] = {}
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        found = _waits(load_snapshot(cluster, now), by_cluster[cluster.pk], now.timestamp())
+        found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now)
         waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
     return waits
 
@@ -66,6 +68,18 @@ def _beyond_the_engine(
             yield job_id, wait, unforeseen | {"code": "image_backoff", "text": text}
         else:
             yield job_id, wait, {}
+
+
+def _waits_with_growth(cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime) -> dict[int, Wait]:
+    waits = _waits(snapshot, job_ids, now.timestamp())
+    reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
+    for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
+        waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
+        # The estimate knows nothing of new nodes, so it holds only until they are asked for.
+        start, asks_in_s = waits[job_id].estimated_start, told.figures.get("asks_in_seconds")
+        if told.code == "scaling_up" or (start and asks_in_s is not None and (start - now).total_seconds() > asks_in_s):
+            waits[job_id] = replace(waits[job_id], estimated_start=None, estimate_is_rough=False)
+    return waits
 
 
 def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:
@@ -103,7 +117,7 @@ class Forecast:
     field: str | None = None
     pool: str | None = None
     nodes: tuple[str, ...] = ()
-    borrowed: int = 0
+    borrowed: float = 0
     stops: tuple[ForecastStop, ...] = ()
     at_once: bool = False  # nothing has to leave first
     position: int | None = None
@@ -122,14 +136,15 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     unreliable = FailedSave.objects.filter(tenant=draft.tenant, image=draft.image).exists()
     snapshot = load_snapshot(draft.cluster, now)
     newest = max((*snapshot.waiting, *snapshot.runs, *snapshot.holds), default=0) + 1
-    job = replace(engine_job(draft, unreliable), id=newest)
+    job = replace(engine_job(draft, unreliable, snapshot), id=newest)
     snapshot.enqueue(job)
     for decision in plan(snapshot, now.timestamp()).decisions:
         snapshot.apply(decision, now.timestamp())
         if decision.job == job.id and isinstance(decision, Start | Claim):
-            borrowed = min(job.total_gpus, snapshot.ledger.account(job, decision.pool).borrowed)
+            charge = job.total_gpus * snapshot.fleets[decision.pool].pool.cost
+            borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _starting(snapshot, decision, borrowed, actor)
-    wait = _waits(snapshot, [job.id], now.timestamp())[job.id]
+    wait = _waits_with_growth(draft.cluster, snapshot, [job.id], now)[job.id]
     return Forecast(
         "later",
         wait.code,
@@ -140,12 +155,14 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     )
 
 
-def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor: Actor) -> Forecast:
+def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: float, actor: Actor) -> Forecast:
     stops = decision.stops if isinstance(decision, Claim) else ()
     victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
-    hosts = snapshot.fleets[decision.pool].hosts
+    fleet = snapshot.fleets[decision.pool]
+    hosts = fleet.hosts
     domains = list(dict.fromkeys(hosts[name].node.domains[-1] for name in decision.nodes if snapshot.levels))
-    text = f"Starts {'now ' * isinstance(decision, Start)}in {decision.pool}"
+    text = f"Starts {'now ' * isinstance(decision, Start)}in {fleet.family}"
+    text += f" with {fleet.pool.noun}s" if fleet.pool.part_of else ""
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
     text += f", borrowing {borrowed} GPU{'s' * (borrowed != 1)}." if borrowed else ", inside the guarantee."
@@ -157,7 +174,7 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: int, actor:
         "now",
         "starts_now",
         text,
-        pool=decision.pool,
+        pool=fleet.family,
         nodes=decision.nodes,
         borrowed=borrowed,
         at_once=isinstance(decision, Start),

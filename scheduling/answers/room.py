@@ -19,6 +19,7 @@ CAUSES = {
     Bar.LIMIT: "the limit of {tenant}",
     Bar.NOT_LENT: "what other teams lend",
     Bar.BUDGET: "the spent budget of {tenant}",
+    Bar.IDLE_GPUS: "the GPUs that {tenant} leaves idle",
     Bar.CPU_LIMIT: "the CPU cap of {tenant}",
     Bar.MEMORY_LIMIT: "the memory cap of {tenant}",
     Bar.PERSON_LIMIT: "the cap per person in {tenant}",
@@ -63,7 +64,7 @@ def _room(snapshot: Snapshot, standing: Standing, person: str, now: float) -> Ro
         for run in host.runs.values()
         if run.job.tenant != team
     )
-    guaranteed = min(max(0, account.guaranteed - account.used), free + theirs)
+    guaranteed = min(max(0, int(account.guaranteed - account.used)), free + theirs)
     within_reach = max(guaranteed, free)
     allowed = bisect_left(range(1, within_reach + 1), True, key=lambda gpus: barrier(gpus) is not None)
     next_one = barrier(allowed + 1) if allowed < max(1, within_reach) else None

@@ -2,20 +2,25 @@
 
 from typing import Any
 
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.answers.connecting import connection_to
+from scheduling.answers.gpu_use import latest_use
 from scheduling.answers.stops import stopped_for
+from scheduling.api.gpu_use import JobUseHistorySerializer
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
+from tenants.localities import MEANS
+from tenants.specs.base import Gpus
 
 
 class OtherJobSerializer(serializers.Serializer[Any]):
     """`id` and `name` are null for a job outside your teams."""
 
     team = serializers.CharField()
-    gpus = serializers.IntegerField()
+    gpus = Gpus()
     id = serializers.IntegerField(allow_null=True)
     name = serializers.CharField(allow_null=True)
 
@@ -37,11 +42,22 @@ class CheckpointSerializer(serializers.ModelSerializer[Checkpoint]):
         fields = read_only_fields = ["path", "step", "began_at", "completed_at"]
 
 
+class GuaranteeSerializer(serializers.Serializer[Any]):
+    asked = serializers.CharField(help_text="numa, pcie-root, nvlink, or pcie-N for a generation.")
+    by = serializers.ListField(
+        child=serializers.ChoiceField(list(MEANS)), help_text="What guarantees it. Empty: nothing does."
+    )
+
+
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     pool = serializers.CharField(source="pool.name")
     nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
     outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True, help_text="Fixed at its notice.")
     reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
+    device = serializers.CharField(help_text="What `gpus` counts: a MIG profile, shared-N, or empty for whole GPUs.")
+    locality = GuaranteeSerializer(many=True)
+    release_at = serializers.DateTimeField(allow_null=True, help_text="If its pods, now unschedulable, stay so.")
+    charged_gpus = Gpus()
     stopped_for = serializers.SerializerMethodField()
     lost_seconds = serializers.FloatField(source="lost_s", help_text="Of work since its last complete checkpoint.")
     lost_gpu_seconds = serializers.FloatField()
@@ -55,7 +71,11 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             "pool",
             "nodes",
             "gpus",
+            "device",
+            "charged_gpus",
+            "locality",
             "started_at",
+            "release_at",
             "running_at",
             "notice_at",
             "deadline",
@@ -98,7 +118,8 @@ class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
 class JobSerializer(serializers.ModelSerializer[Job]):
     tenant = serializers.CharField(source="tenant.name")
     cluster = serializers.CharField(source="cluster.name")
-    total_gpus = serializers.IntegerField()
+    total_gpus = serializers.IntegerField(help_text="Or slices.")
+    charged_gpus = Gpus(help_text="What those are expected to cost.")
     spec = JobSpec(source="*", help_text="With its defaults filled in. It can be submitted again as it is.")
     addresses = serializers.SerializerMethodField(help_text="Of its ports, inside the cluster.")
     waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
@@ -112,6 +133,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "tenant",
             "cluster",
             "total_gpus",
+            "charged_gpus",
             "message",
             "origin",
             "submitted_by",
@@ -134,9 +156,15 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 class JobDetailSerializer(JobSerializer):
     attempts = AttemptSerializer(many=True)
     events = JobEventSerializer(many=True)
+    gpu_use = serializers.SerializerMethodField(help_text="Of its latest attempt that has run, if that is known.")
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "attempts", "events"]
+        fields = [*JobSerializer.Meta.fields, "attempts", "events", "gpu_use", "idle_exemption"]
+
+    @extend_schema_field(JobUseHistorySerializer(allow_null=True))
+    def get_gpu_use(self, job: Job) -> Any:
+        use = latest_use(job, self.context["actor"], timezone.now())
+        return use and JobUseHistorySerializer(use).data
 
 
 class StopSerializer(serializers.Serializer[Any]):
@@ -152,7 +180,7 @@ class ForecastSerializer(serializers.Serializer[Any]):
     text = serializers.CharField()
     pool = serializers.CharField(allow_null=True)
     nodes = serializers.ListField(child=serializers.CharField())
-    borrowed = serializers.IntegerField()
+    borrowed = Gpus()
     stops = StopSerializer(many=True, help_text="The jobs that would be stopped for it.")
     position = serializers.IntegerField(allow_null=True, help_text="In the queue, if it would wait.")
     estimated_start = serializers.DateTimeField(allow_null=True)

@@ -6,7 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
+from scheduling.clusters.autoscaler import Autoscaler
+from scheduling.clusters.recutter import Recutter
 from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
+from tenants.localities import Promise
 
 
 class ClusterUnavailable(Exception):
@@ -34,6 +37,12 @@ class ObservedNode:
     external_cpu_millis: int = 0
     external_memory_bytes: int = 0
     external_pods: int = 0
+    # Beside its whole `gpus`, by device.
+    slices: Mapping[str, int] = field(default_factory=dict)
+    external_slices: Mapping[str, int] = field(default_factory=dict)
+    split_cards: int = 0  # that those are cut from
+    card_memory_bytes: int = 0  # 0: unknown
+    promises: Mapping[str, Promise] = field(default_factory=dict)  # of its inside, by the kind of locality
 
 
 class Phase(StrEnum):
@@ -67,6 +76,7 @@ class ObservedRun:
     checkpoint: SavedCheckpoint | None = None  # the latest
     bound: tuple[str, ...] = ()  # the node of each live worker, if kube-scheduler had a choice
     cannot_pull: bool = False  # a worker is waiting for an image that its node has failed to pull
+    unschedulable: bool = False  # the cluster's scheduler has turned a worker down
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Submission:
     gpus: int
     cpu_millis: int
     memory_bytes: int
+    device: str = ""  # what `gpus` counts
     unfit_models: frozenset[str] = frozenset()  # the GPU models of the nodes that its selectors rule out
     tier: str = ""  # by name, or else by its class
     priority_class: str = ""
@@ -102,6 +113,7 @@ class Stray:
     gpus: int
     cpu_millis: int
     memory_bytes: int
+    device: str = ""
     since: datetime | None = None  # it was bound
     claims_run: str = ""  # the key in its labels
     leaving: bool = False  # it is being stopped, and will be gone soon
@@ -160,6 +172,12 @@ class Backend(Protocol):
 
     intake: Intake | None
 
+    @property
+    def autoscaler(self) -> Autoscaler | None: ...
+
+    @property
+    def recutter(self) -> Recutter | None: ...
+
     def observe(self) -> Observation: ...
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
@@ -180,6 +198,9 @@ class Backend(Protocol):
 
     def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
         """The last lines of a few workers, those that failed first. One that cannot be read is left out."""
+
+    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+        """By namespace and name, the key of the run that each live pod is labelled with."""
 
     def stop(self, ref: RunRef, grace_s: int) -> None:
         """Signal the run's pods, kill them `grace_s` later, and remove all that belongs to it."""

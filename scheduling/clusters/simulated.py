@@ -1,13 +1,15 @@
 """A cluster that exists only here: a declared fleet, and programs that keep time by the clock.
 
 A job steers its program through its environment: SIMULATED_RUNTIME (the work to do), SIMULATED_SAVE (how long a save
-takes, or `never`) and SIMULATED_EXIT_CODE.
+takes, or `never`), SIMULATED_EXIT_CODE and SIMULATED_UNSCHEDULABLE (what the cluster's scheduler says of its pods).
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 from scheduling.clusters.base import (
     Change,
@@ -20,7 +22,12 @@ from scheduling.clusters.base import (
     SavedCheckpoint,
     WorkerLog,
 )
+from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler
+from scheduling.clusters.simulated_insides import Seats, furnished, occupied, seats_for
+from scheduling.clusters.simulated_recutter import SimulatedRecutter
+from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
+from tenants.devices import time_slice
 from tenants.units import parse_duration
 
 DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
@@ -41,6 +48,8 @@ class Program(TypedDict):
     saves_on_notice: bool
     save_s: int | None  # None: no save ever completes
     noticed_at: float | None
+    seats: NotRequired[Seats]
+    unschedulable: NotRequired[str]  # why it has not begun
 
 
 class Store(Protocol):
@@ -49,7 +58,7 @@ class Store(Protocol):
     def edit(self) -> AbstractContextManager[dict[str, Program]]: ...
 
 
-def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[ObservedNode]:
+def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int, *, dra: bool = False) -> Iterator[ObservedNode]:
     """Each group starts a new block. Racks are the nearest level, blocks the next, and any wider one is shared."""
     nodes = racks = blocks = 0
     for group in fleet:
@@ -58,7 +67,7 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
             racks += index % group["nodes_per_rack"] == 0
             blocks += index % (group["nodes_per_rack"] * group["racks_per_block"]) == 0
             domains = (*["site"] * depth, f"block-{blocks:02}", f"rack-{racks:02}")
-            yield ObservedNode(
+            node = ObservedNode(
                 name=f"node-{nodes:03}",
                 model=group["model"],
                 gpus=group["gpus"],
@@ -67,19 +76,37 @@ def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int) -> Iterator[Obse
                 pods=PODS_PER_NODE,
                 domains=domains[len(domains) - depth :],
             )
+            node = cut(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
+            yield furnished(node, group.get("inside", ""), dra=dra)
+
+
+def cut(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
+    """The node with a card cut for each mix of MIG profiles, and the others time-sliced if `replicas` is given."""
+    cards, slices = node.gpus + node.split_cards, sum(map(Counter, mixes), Counter[str]())
+    whole = cards - len(mixes)
+    if replicas and whole:
+        slices[time_slice(replicas)], whole = whole * replicas, 0
+    return replace(node, gpus=whole, split_cards=cards - whole, slices=dict(slices))
 
 
 class SimulatedBackend:
     """It has no kubectl, namespaces, queues or Services, so the calls that keep those have nothing to do."""
 
     intake: Intake | None = None
+    autoscaler: SimulatedAutoscaler | None = None
+    recutter: SimulatedRecutter | None = None
 
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
 
     def observe(self) -> Observation:
         now = self.clock().timestamp()
-        return Observation(self.nodes, {key: _observe(key, program, now) for key, program in self.store.read().items()})
+        programs = self.store.read()
+        runs = {key: _observe(key, program, now) for key, program in programs.items()}
+        busy = {name for run in runs.values() for name in run.occupied}
+        nodes = self.nodes + (self.autoscaler.added_nodes(busy) if self.autoscaler else ())
+        nodes = tuple(self.recutter.as_cut(nodes)) if self.recutter else nodes
+        return Observation(_with_zones_in_use(nodes, programs, now), runs)
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
         program = self.store.read().get(ref.key)
@@ -108,10 +135,25 @@ class SimulatedBackend:
         ]
         return [WorkerLog(ref.key, 0, "".join(f"{line}\n" for line in lines), run.phase is Phase.FAILED)]
 
+    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+        return {
+            worker_pod(program["namespace"], key, rank): key
+            for key, program in self.store.read().items()
+            for rank in range(len(program["nodes"]))
+        }
+
     def launch(self, workload: Workload) -> None:
         program = program_for(workload, self.clock())
         with self.store.edit() as programs:
-            programs.setdefault(workload.ref.key, program)
+            if workload.ref.key in programs and "unschedulable" not in programs[workload.ref.key]:
+                return
+            own = [node for node in self.nodes if node.name in workload.nodes]
+            seats = seats_for(workload, _with_zones_in_use(own, programs, program["launched_at"]))
+            if refusal := workload.env.get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (seats is None):
+                program["unschedulable"] = f"Simulated: {refusal}"
+            elif seats:
+                program["seats"] = seats
+            programs[workload.ref.key] = program
 
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
         with self.store.edit() as programs:
@@ -123,6 +165,13 @@ class SimulatedBackend:
             programs.pop(ref.key, None)
 
 
+def _with_zones_in_use(
+    nodes: Iterable[ObservedNode], programs: Mapping[str, Program], now: float
+) -> tuple[ObservedNode, ...]:
+    held = [each["seats"] for key, each in programs.items() if "seats" in each and _observe(key, each, now).occupied]
+    return tuple(occupied(node, held) for node in nodes)
+
+
 def program_for(workload: Workload, launched_at: datetime) -> Program:
     env, policy = workload.env, workload.checkpoint
     sleeps = workload.command[1] if len(workload.command) == 2 and workload.command[0] == "sleep" else DEFAULT_RUNTIME
@@ -131,6 +180,7 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
         runtime = parse_duration(env.get("SIMULATED_RUNTIME", "3650d" if sleeps == "infinity" else sleeps))
         save_s = None if save == "never" else parse_duration(save)
         exit_code = int(env.get("SIMULATED_EXIT_CODE", "0"))
+        read_habits(env, workload.ref.key)
     except ValueError as fault:
         raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {fault}") from None
     return Program(
@@ -150,6 +200,8 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
 
 def _observe(key: str, program: Program, now: float) -> ObservedRun:
     ref, noticed_at = RunRef(key, program["namespace"]), program["noticed_at"]
+    if "unschedulable" in program:
+        return ObservedRun(ref, Phase.PENDING, frozenset(), message=program["unschedulable"], unschedulable=True)
     ends_at = program["launched_at"] + program["last_step"] - program["first_step"]
     # On notice a program saves and then waits for its signal.
     if now < ends_at or (noticed_at is not None and noticed_at < ends_at):

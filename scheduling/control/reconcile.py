@@ -9,9 +9,11 @@ from django.conf import settings
 from scheduling.actions.attempts import Outcome, begin_stop, note_delay
 from scheduling.actions.lifecycle import lock
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
+from scheduling.control.growth import booking_for
 from scheduling.control.lease import Lease
 from scheduling.control.logs import record_last_logs
 from scheduling.control.pacing import pace_launches
+from scheduling.locality import constraints_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Secret, Source, Volume, Workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
@@ -122,9 +124,13 @@ def workload_for(attempt: Attempt) -> Workload:
         portal_url=settings.FAIRWAY_PUBLIC_URL,
         token=attempt.token,
         tenant=attempt.tenant.name,
+        device=attempt.device,
+        gpu_memory_bytes=job.gpu_memory_bytes,
+        within=constraints_of(attempt),
         secrets=tuple(Secret(**secret) for secret in job.secrets),
         pull_secrets=tuple(job.pull_secrets),
         ports=tuple(job.ports),
         scratch_bytes=job.scratch_bytes,
         source=Source(**job.source) if job.is_adopted else None,
+        booking=booking_for(attempt),
     )

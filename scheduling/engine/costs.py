@@ -38,6 +38,8 @@ def slowdown(spread: int, tuning: Tuning) -> float:
 
 def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
     """What starting spread out is expected to lose: less, the sooner the gang can be brought together."""
+    if job.has_new_nodes:
+        return 0  # they would stand idle, and be paid for, while it waited
     if not is_movable(job, pool):
         duration = tuning.spread_if_fixed
     else:
@@ -52,4 +54,4 @@ def allowance(job: Job, now: float, tuning: Tuning) -> float:
 
 def waits_for_luck(job: Job, fleet: Fleet, now: float, tuning: Tuning) -> bool:
     """Forcing a way in costs others dearly, and in a large pool a job mostly gets in without."""
-    return now - job.queued_at < tuning.patience and 2 * fleet.charge(job) < fleet.total.gpus
+    return now - job.queued_at < tuning.patience and 2 * fleet.devices(job) < fleet.total.gpus

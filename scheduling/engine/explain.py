@@ -1,11 +1,12 @@
 """Why a job is waiting, and where it stands. Worked out on reading: a cycle stores none of this."""
 
 from collections import Counter
+from dataclasses import replace
 
 from scheduling.engine.admission import Admission
 from scheduling.engine.costs import locality_wait
 from scheduling.engine.feasibility import GIB, Reason, never_in_pool, why_never
-from scheduling.engine.fleet import Fleet
+from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import turns
 from scheduling.engine.placement import place, usable
@@ -27,6 +28,10 @@ BARRED = {
         "guarantee of {allowed:g}."
     ),
     Bar.BUDGET: "{tenant} has spent its GPU-hour budget in {pool}, so it cannot go past its guarantee of {allowed:g}.",
+    Bar.IDLE_GPUS: (
+        "{tenant} leaves GPUs idle in {pool}, so it cannot go past its guarantee of {allowed:g} until they are used "
+        "or freed."
+    ),
     Bar.CPU_LIMIT: "{tenant} holds {held:g} CPUs, and {wanted:g} more would pass its cap of {allowed:g}.",
     Bar.MEMORY_LIMIT: "{tenant} holds {held:g} Gi of memory, and {wanted:g} more would pass its cap of {allowed:g}.",
     Bar.PERSON_LIMIT: "Its owner has {held:g} GPUs in {tenant}; {wanted:g} more would pass the cap of {allowed:g}.",
@@ -74,7 +79,7 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
         )
     pool = next(pool for pool in job.pools if never_in_pool(snapshot, job, pool) is None)
     if barrier := snapshot.ledger.barrier(job, pool):
-        return _barred(barrier, pool)
+        return barred(barrier, snapshot.fleets[pool].family)
     nodes = place(snapshot, job, pool, now)
     admission = Admission(snapshot, pool, now)
     if nodes is None and admission.is_entitled(job) and admission.decide(job):
@@ -86,17 +91,24 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
     return _held_back(admission, job, nodes)
 
 
-def _barred(barrier: Barrier, pool: str) -> Reason:
+def barred(barrier: Barrier, pool: str) -> Reason:
     unit = UNITS.get(barrier.bar, 1)
-    figures = {"held": barrier.held / unit, "wanted": barrier.wanted / unit, "allowed": max(0, barrier.allowed) / unit}
+    figures = {
+        "held": round(barrier.held / unit, 3),
+        "wanted": round(barrier.wanted / unit, 3),
+        "allowed": max(0, barrier.allowed) / unit,
+    }
     text = HARD_BUDGET if barrier.allowed < 0 else BARRED[barrier.bar]
     return Reason(barrier.bar.value, text.format(tenant=barrier.tenant, pool=pool, **figures), figures)
 
 
 def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
+    if not fleet.hosts and fleet.pool.part_of:
+        text = f"No node of {fleet.family} offers {fleet.pool.noun}s now. An admin can change a node's layout."
+        return Reason("no_layout", text)
     if not fleet.hosts:
         return Reason("no_nodes", f"No node of {fleet.name} has been found yet.")
-    wanted, free = job.total_gpus, fleet.free_gpus
+    wanted, free, noun = job.total_gpus, fleet.free_gpus, fleet.pool.noun
     if snapshot.ledger.within_guarantee(job, fleet.name):
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
         outlook = f" It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
@@ -106,11 +118,13 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
             f" It has to borrow: {job.tenant} holds {_count(team.used, 'GPU')} and is guaranteed {team.guaranteed}."
         )
     if free < wanted:
-        text = f"It needs {_count(wanted, 'GPU')}, and {fleet.name} has {free} free."
+        text = f"It needs {_count(wanted, noun)}, and {fleet.family} has {free} free."
         return Reason("capacity", text + outlook, {"wanted": wanted, "free": free})
     hosts = [host for host in fleet.with_free(1) if usable(snapshot, host, job, now)]
+    if reason := _short_of_locality(snapshot, fleet, job, now):
+        return replace(reason, text=reason.text + outlook)
     if (open_gpus := sum(host.gpus for host in hosts)) < wanted:
-        text = f"{free} GPUs are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
+        text = f"{free} {noun}s are free, but {free - open_gpus} are on nodes that are tainted or due for maintenance."
         return Reason("nodes_closed", text, {"wanted": wanted, "free": free, "closed": free - open_gpus})
     places = sum(host.slots(job) for host in hosts)
     figures = {"workers": job.workers, "free": free, "places": places}
@@ -121,16 +135,30 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
         level, most = snapshot.levels[job.level], max(domains.values())
         text = f"There is room for {places} workers, but for at most {most} of its {job.workers} in one {level}."
         return Reason("topology", text + outlook, figures | {"most_in_domain": most})
+    if fleet.pool.part_of and fleet.pool.one_tenant_a_node and any(host.runs for host in hosts) and not places:
+        text = f"{free} {noun}s are free, but on nodes that are busy with another team, or short of CPU or memory."
+        return Reason("other_team", text + outlook, figures)
     if not job.exclusive and sum(host.gpus // job.gpus for host in hosts) >= job.workers:
-        text = (
-            f"{free} GPUs are free, but their nodes have the CPU and memory for {places} of its {job.workers} workers."
-        )
+        fitting = f"{places} of its {job.workers} workers"
+        text = f"{free} {noun}s are free, but their nodes have the CPU and memory for {fitting}."
         return Reason("cpu_or_memory", text + outlook, figures)
     most = max(host.gpus for host in hosts)
     shortfall = (
         f"at most {most} on one node" if most < job.gpus else f"they make {places} of the {job.workers} places it needs"
     )
-    return Reason("fragmented", f"{free} GPUs are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
+    return Reason("fragmented", f"{free} {noun}s are free, but {shortfall}.{outlook}", figures | {"most_on_node": most})
+
+
+def _short_of_locality(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason | None:
+    """If it would find room but for the insides of the nodes."""
+    anywhere = replace(job, needs=frozenset())
+    hosts = [host for host in fleet.with_free(job.gpus) if usable(snapshot, host, anywhere, now)]
+    places = sum(host.slots(job) for host in hosts if host.suits(job))
+    if not places < job.workers <= sum(Host.slots(host, job) for host in hosts):
+        return None
+    what = f"{' and '.join(sorted(job.needs))} locality" if job.needs else "the zones that nodes keep workers to"
+    text = f"{fleet.free_gpus} GPUs are free, but with {what} they make {places} of the {job.workers} places it needs."
+    return Reason("inside_nodes", text, {"workers": job.workers, "free": fleet.free_gpus, "places": places})
 
 
 def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
@@ -153,5 +181,5 @@ def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason
     return Reason("locality", text, {"minutes": minutes})
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def _count(number: float, noun: str) -> str:
+    return f"{round(number, 3):g} {noun}{'s' * (number != 1)}"

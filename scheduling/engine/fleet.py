@@ -5,10 +5,13 @@ planning is done in it. Room *at once* also leaves out what stopping jobs still 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
+from dataclasses import replace
+from itertools import permutations
 from operator import attrgetter
 
-from scheduling.engine.types import Job, Node, Pool, Resources, Run
+from scheduling.engine.types import Job, Node, Pool, Resources, Run, Zones
+from scheduling.engine.zones import binds, surely_fit
 
 
 def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods: int) -> int:
@@ -28,6 +31,9 @@ def workers_in(job: Job, node_gpus: int, gpus: int, cpu: int, memory: int, pods:
 class Host:
     """A node with its promised room."""
 
+    is_entangled = False  # taking room on it has more to it than its own four counters
+    is_contested = False
+
     def __init__(self, node: Node, order: int) -> None:
         self.node, self.name, self.size = node, node.name, node.capacity.gpus
         self.order = order  # neighbours in the topology are neighbours in this order
@@ -41,14 +47,24 @@ class Host:
         self.inertia = 0
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.leaving: list[Job] = []  # one entry for each stopping worker
+        self.siblings: tuple[Host, ...] = ()  # the same node in other lanes
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        """Its lanes share the node's CPU, memory and pods."""
+        for sibling in self.siblings:
+            sibling.cpu -= sign * job.cpu
+            sibling.memory -= sign * job.memory
+            sibling.pods -= sign
 
     def footprint(self, job: Job) -> int:
         return self.size if job.exclusive else job.gpus
 
     def suits(self, job: Job) -> bool:
         """Whether the job could ever run here, room aside."""
+        if job.needs and not job.needs <= self.node.traits:
+            return False
         labelled = not job.required or job.level is None or self.node.domains[job.level] != ""
-        return labelled and self.node.taints <= job.tolerations
+        return labelled and self.node.taints <= job.tolerations and not (job.exclusive and self.node.split)
 
     def is_open(self, now: float, until: float) -> bool:
         return not any(window.start < until and now < window.end for window in self.node.maintenance)
@@ -84,13 +100,97 @@ class Host:
         return self.slots_with(job, (run.job for run in runs for _ in range(run.nodes.count(self.name))), 1)
 
 
+class OneTenantHost(Host):
+    """Time slices do not keep programs out of each other's memory, so it has no room beside another team."""
+
+    is_entangled = True
+
+    def __init__(self, node: Node, order: int) -> None:
+        super().__init__(node, order)
+        self.tenants: Counter[str] = Counter()  # workers
+
+    @property
+    def is_contested(self) -> bool:  # type: ignore[override]
+        return len(+self.tenants) > 1
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        super().pass_on(job, sign)
+        self.tenants[job.tenant] += sign
+
+    def slots(self, job: Job) -> int:
+        return self.slots_with(job, (), 1)
+
+    def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
+        workers = list(workers)
+        others = self.tenants.total() - self.tenants[job.tenant]
+        others -= sign * sum(other.tenant != job.tenant for other in workers if other.gpus)
+        return 0 if others else super().slots_with(job, workers, sign)
+
+
+class ZonedHost(Host):
+    """It has room for a worker only if all that are bound to a zone, and have yet to get their GPUs, still find one."""
+
+    is_entangled = True
+
+    def __init__(self, node: Node, order: int) -> None:
+        super().__init__(node, order)
+        self.arrivals: list[Job] = []  # one entry for each worker that is bound to a zone
+        self.seated: set[int] = set()  # jobs that have their GPUs here
+
+    @property
+    def is_contested(self) -> bool:  # type: ignore[override]
+        return not all(surely_fit(zones, self._awaited(zones), self.gpus) for zones in self.node.zones)
+
+    def pass_on(self, job: Job, sign: int) -> None:
+        super().pass_on(job, sign)
+        if sign > 0 and any(binds(zones, job) for zones in self.node.zones):
+            self.arrivals.append(job)
+        elif sign < 0 and job in self.arrivals:
+            self.arrivals.remove(job)
+
+    def slots(self, job: Job) -> int:
+        return self._within_zones(job, super().slots(job), self.gpus)
+
+    def slots_at_once(self, job: Job) -> int:
+        return min(self.slots(job), super().slots_at_once(job))
+
+    def slots_with(self, job: Job, workers: Iterable[Job], sign: int) -> int:
+        workers = list(workers)
+        free = self.gpus + sign * sum(map(self.footprint, workers))
+        return self._within_zones(job, super().slots_with(job, workers, sign), free, workers if sign > 0 else ())
+
+    def slots_when_empty(self, job: Job) -> int:
+        places = (sum(size // job.gpus for size in zones.sizes) for zones in self.node.zones if binds(zones, job))
+        return min([super().slots_when_empty(job), *places])
+
+    def slots_when_drained(self, job: Job) -> int:
+        return min(super().slots_when_drained(job), self.slots_when_empty(job))
+
+    def _within_zones(self, job: Job, count: int, free: int, gone: Container[Job] = ()) -> int:
+        for zones in self.node.zones if self.arrivals or job.gpus > 1 else ():
+            awaited, own = self._awaited(zones, gone), [job.gpus] * binds(zones, job)
+            if own or surely_fit(zones, awaited, free):  # or else there is no promise left to break
+                while count and not surely_fit(zones, awaited + own * count, free - count * job.gpus):
+                    count -= 1
+        return count
+
+    def _awaited(self, zones: Zones, gone: Container[Job] = ()) -> list[int]:
+        return [
+            job.gpus for job in self.arrivals if job.id not in self.seated and job not in gone and binds(zones, job)
+        ]
+
+
 class Fleet:
     """One pool's nodes, indexed by their free GPUs."""
 
     def __init__(self, pool: Pool, nodes: Iterable[Node]) -> None:
         self.pool, self.name = pool, pool.name
         ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
-        self.hosts = {node.name: Host(node, order) for order, node in enumerate(ordered)}
+        self.host_type: type[Host] = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
+        if any(node.zones for node in ordered):
+            self.host_type = ZonedHost
+        self.hosts = {node.name: self.host_type(node, order) for order, node in enumerate(ordered)}
+        self.family = pool.part_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
         self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
         self.widest = max((host.size for host in self.hosts.values()), default=0)
@@ -99,6 +199,9 @@ class Fleet:
             sum(max(0, host.cpu) for host in self.schedulable),
             sum(max(0, host.memory) for host in self.schedulable),
         )
+        # The family's size, against which shares are measured.
+        self.measure = replace(self.total, gpus=self.total.gpus + sum(host.node.split for host in self.schedulable))
+        self.cards = sum(host.size + host.node.split for host in self.hosts.values())
         self.free_gpus = 0
         self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
         self.inertia_in: dict[str, int] = defaultdict(int)
@@ -107,14 +210,26 @@ class Fleet:
         for host in self.schedulable:
             self._index(host, 0, max(0, host.gpus))
 
-    def charge(self, job: Job) -> int:
-        """The GPUs that count against quota: an exclusive worker pays for its whole node."""
+    def join(self, family: "Fleet", relatives: Iterable["Fleet"]) -> None:
+        """Become a lane of `family`, before anything runs on the nodes that it shares with those."""
+        self.measure, self.cards = family.measure, family.cards
+        for relative in relatives:
+            for name in self.hosts.keys() & relative.hosts.keys():
+                for host, other in permutations((self.hosts[name], relative.hosts[name])):
+                    host.siblings, host.is_entangled = (*host.siblings, other), True
+
+    def devices(self, job: Job) -> int:
+        """An exclusive worker takes its whole node."""
         return job.workers * (self.widest if job.exclusive else job.gpus)
+
+    def charge(self, job: Job) -> float:
+        """The GPUs that count against quota."""
+        return job.workers * (self.widest if job.exclusive else job.gpus) * self.pool.cost
 
     def open_gpus(self, now: float) -> int:
         """Those on nodes that are neither out of service nor under maintenance."""
         closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
-        return self.total.gpus - sum(max(0, host.size - host.node.external.gpus) for host in closed)
+        return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
 
     def could_be_drained_for(self, job: Job) -> bool:
         return sum(host.slots_when_drained(job) for host in self.schedulable if host.suits(job)) >= job.workers
@@ -138,12 +253,20 @@ class Fleet:
                 host.cpu -= sign * job.cpu
                 host.memory -= sign * job.memory
                 host.pods -= sign
+                if host.is_entangled:
+                    host.pass_on(job, sign)
                 if inertia:
                     host.inertia += inertia
                     for domain in host.path:
                         self.inertia_in[domain] += inertia
                 if host.node.schedulable:
                     self._index(host, before if before > 0 else 0, host.gpus if host.gpus > 0 else 0)
+
+    def seat(self, run: Run) -> None:
+        """Its workers have their GPUs, so nothing that comes later can take their zones. No trial undoes this."""
+        for host in map(self.hosts.get, run.nodes) if self.host_type is ZonedHost else ():
+            if isinstance(host, ZonedHost):
+                host.seated.add(run.job.id)
 
     def fewest_domains(self, job: Job) -> list[int]:
         """For each level, the fewest domains that would hold the job if the pool were empty."""
@@ -160,7 +283,7 @@ class Fleet:
     def _measure_domains(self, job: Job) -> list[list[int]]:
         levels: dict[int, Counter[str]] = {}
         for host in self.schedulable:
-            if host.node.taints <= job.tolerations:
+            if host.node.taints <= job.tolerations and job.needs <= host.node.traits:
                 for level, domain in enumerate(host.path):
                     levels.setdefault(level, Counter())[domain] += host.slots_when_empty(job)
         return [sorted(sizes.values(), reverse=True) for sizes in levels.values()]

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from scheduling.manifests.provisioning import Booking
+
 
 @dataclass(frozen=True)
 class PoolShare:
@@ -20,6 +22,7 @@ class TeamRules:
 
     group: str = ""  # who may use kubectl there; "": nobody
     tiers: tuple[str, ...] = ()  # empty: all
+    mig_profiles: tuple[str, ...] = ()  # empty: all
     cpu_limit: int | None = None
     memory_limit: int | None = None
     default_cpu: int = 1000
@@ -43,6 +46,8 @@ class DesiredPool:
     name: str
     model: str  # the value of the cluster's GPU model label
     gpus: int  # the pool's size; what no guarantee covers is there to borrow
+    devices: tuple[str, ...] = ()  # the slices that its nodes offer
+    card_memory_bytes: int = 0  # only where quotas count it
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,7 @@ class Dialect:
     queueing: str = "native"
     model_label: str = "nvidia.com/gpu.product"
     topology_labels: tuple[str, ...] = ()
+    dra: str = ""  # what quotas count under DRA, devices or memory; "": the device plugin gives out the GPUs
 
 
 @dataclass(frozen=True)
@@ -146,11 +152,15 @@ class Workload:
     portal_url: str = ""
     token: str = field(default="", repr=False)  # good for this attempt alone
     tenant: str = ""
+    device: str = ""  # what `gpus` counts
+    gpu_memory_bytes: int | None = None  # the least that each must have
+    within: tuple[str, ...] = ()  # the kinds of zone to which its claim keeps each worker
     secrets: tuple[Secret, ...] = ()
     pull_secrets: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     scratch_bytes: int = 100 * 2**30
     source: Source | None = None  # it exists already, and is only to be let through
+    booking: Booking | None = None  # the scale-up whose room it takes
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """A team's Namespace, and the guard rails inside it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from scheduling.manifests.desired import DesiredTenant, TeamRules, Tenancy
+from scheduling.manifests import dra
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
 from scheduling.manifests.names import GPU, MANAGED, TENANT, TIERS, Manifest, metadata, tier_name
 from scheduling.manifests.rights import TEAM_ROLE, rule
+from tenants.devices import SHARED, WHOLE, resource_of, units_of
 from tenants.units import format_bytes, format_cpu
 
 GUARD_NAME = "fairway"
@@ -28,7 +31,9 @@ TEAM_RULES = [
 ]
 
 
-def namespace_manifests(tenant: DesiredTenant, tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
+def namespace_manifests(
+    tenant: DesiredTenant, tenancy: Tenancy, owner: str, *, claims: bool = False
+) -> Iterator[Manifest]:
     """Nothing for a department. The team is let in last, once the guards stand."""
     namespace, rules = tenant.namespace, tenant.rules
     if not namespace:
@@ -43,7 +48,9 @@ def namespace_manifests(tenant: DesiredTenant, tenancy: Tenancy, owner: str) -> 
     meta = metadata(owner, namespace, labels={MANAGED: "true", TENANT: tenant.name, **security})
     yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {**meta, "annotations": {TIERS: ",".join(tiers)}}}
     yield inside("v1", "LimitRange", spec={"limits": _limits(rules)})
-    yield inside("v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy)})
+    yield inside(
+        "v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy) | (_claims(tenant, tenancy) if claims else {})}
+    )
     yield inside("networking.k8s.io/v1", "NetworkPolicy", spec=_apart_from_other_teams())
     yield inside(f"{RBAC}/v1", "Role", TEAM_ROLE, rules=TEAM_RULES)
     if rules.group:
@@ -61,10 +68,36 @@ def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy) -> int:
     )
 
 
+def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[str, int]:
+    """By resource, how many its limits could buy. The cluster counts each kind apart, so this is only a backstop."""
+    limits: Counter[str] = Counter()
+    for pool in pools:
+        share, allowed = tenant.shares.get(pool.name, PoolShare(0, 0)), tenant.rules.mig_profiles
+        gpus = pool.gpus if share.limit is None else share.limit
+        here: dict[str, int] = {}
+        for device in pool.devices:
+            may = device.startswith(SHARED) or not allowed or device in allowed
+            most = may * gpus * (WHOLE // units_of(pool.model, device))
+            here[resource_of(device)] = max(most, here.get(resource_of(device), 0))  # time slices share one name
+        limits.update(here)
+    return dict(limits)
+
+
+def most_slices(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> int:
+    """DRA has one class for every profile, so this is as many of the smallest as its limits could buy."""
+    return sum(max(slice_limits(tenant, [pool]).values(), default=0) for pool in pools)
+
+
+def _claims(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+    counts = {dra.GPU_CLASS: gpu_limit(tenant, tenancy), dra.MIG_CLASS: most_slices(tenant, tenancy.pools)}
+    return {dra.quota_key(device_class): str(count) for device_class, count in counts.items()}
+
+
 def _hard(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
     # The limit, and never the guarantee: that would let only a part of a borrowing gang exist.
     caps = _amounts(tenant.rules.cpu_limit, tenant.rules.memory_limit)
-    return {f"requests.{name}": amount for name, amount in {GPU: str(gpu_limit(tenant, tenancy)), **caps}.items()}
+    counts = {GPU: gpu_limit(tenant, tenancy), **slice_limits(tenant, tenancy.pools)}
+    return {f"requests.{name}": str(amount) for name, amount in {**counts, **caps}.items()}
 
 
 def _limits(rules: TeamRules) -> list[Manifest]:

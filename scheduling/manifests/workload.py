@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from scheduling.manifests import dra
 from scheduling.manifests.desired import Notice, Workload
 from scheduling.manifests.environment import NOTICE_DIR, NOTICE_FILE, TOKEN_KEY, environment, literal
 from scheduling.manifests.names import (
@@ -19,6 +20,8 @@ from scheduling.manifests.names import (
     run_name,
     tier_name,
 )
+from scheduling.manifests.provisioning import consumer_annotations
+from tenants.devices import resource_of
 from tenants.units import format_bytes
 
 SCRATCH_DIR = "/scratch"
@@ -26,10 +29,16 @@ ALWAYS_TOLERATED = (GPU,)  # the taint by which providers keep other pods off GP
 
 
 def job(
-    workload: Workload, owner: str, hostnames: Iterable[str], queue_labels: Mapping[str, str] | None = None
+    workload: Workload,
+    owner: str,
+    hostnames: Iterable[str],
+    queue_labels: Mapping[str, str] | None = None,
+    *,
+    by_claim: bool = False,
 ) -> Manifest:
     """`hostnames` are the planned nodes' hostname labels. A Job with `queue_labels` waits for its queue to start it."""
-    meta = _metadata(workload, owner)
+    meta, booked = _metadata(workload, owner), consumer_annotations(workload.booking, owner)
+    of_pods = {"labels": meta["labels"], **({"annotations": booked} if booked else {})}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -46,7 +55,7 @@ def job(
             "backoffLimit": 0,  # a retry is a new attempt, placed afresh
             "podReplacementPolicy": "Failed",  # a terminating pod still holds the GPUs that its replacement needs
             "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
-            "template": {"metadata": {"labels": meta["labels"]}, "spec": _pod_spec(workload, owner, hostnames)},
+            "template": {"metadata": of_pods, "spec": _pod_spec(workload, owner, hostnames, by_claim)},
         },
     }
 
@@ -85,6 +94,13 @@ def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
     ]
 
 
+def claim_template(workload: Workload, owner: str, job_uid: str, choice: dra.Choice) -> Manifest:
+    """Under DRA each pod gets a claim of its own from this, which goes when the pod does."""
+    meta = companion_metadata(workload, owner, job_uid)
+    spec = {"metadata": {"labels": meta["labels"]}, "spec": dra.claim_spec(workload, choice)}
+    return {"apiVersion": dra.API_VERSION, "kind": "ResourceClaimTemplate", "metadata": meta, "spec": spec}
+
+
 def pin_patch(hostname: str) -> Manifest:
     """One strategic merge patch does both, because a pod's selector is frozen once its gates are gone."""
     return {"spec": {"nodeSelector": {HOSTNAME: hostname}, "schedulingGates": [{"name": GATE, "$patch": "delete"}]}}
@@ -101,10 +117,14 @@ def _metadata(workload: Workload, owner: str) -> Manifest:
     return metadata(owner, run_name(owner, ref.key), namespace=ref.namespace, labels=labels)
 
 
-def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manifest:
+def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str], by_claim: bool) -> Manifest:
     name = run_name(owner, workload.ref.key)
     volumes, mounts = _storage(workload)
-    resources = {"cpu": f"{workload.cpu_millis}m", "memory": str(workload.memory_bytes), GPU: str(workload.gpus)}
+    resources = {
+        "cpu": f"{workload.cpu_millis}m",
+        "memory": str(workload.memory_bytes),
+        **({} if by_claim else {resource_of(workload.device): str(workload.gpus)}),
+    }
     container = {
         "name": "worker",
         "image": workload.image,
@@ -116,6 +136,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
         "resources": {
             "requests": {**resources, "ephemeral-storage": "0"},
             "limits": {**resources, "ephemeral-storage": format_bytes(workload.scratch_bytes)},
+            **({"claims": [{"name": dra.CLAIM}]} if by_claim else {}),
         },
         "volumeMounts": mounts,
     }
@@ -123,6 +144,7 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str]) -> Manif
     tolerated = dict.fromkeys((*ALWAYS_TOLERATED, *workload.tolerations))
     return {
         "containers": [container],
+        **({"resourceClaims": [{"name": dra.CLAIM, "resourceClaimTemplateName": name}]} if by_claim else {}),
         "volumes": volumes,
         "imagePullSecrets": [{"name": secret} for secret in workload.pull_secrets],
         "restartPolicy": "Never",

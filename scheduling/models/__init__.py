@@ -9,6 +9,9 @@ from scheduling.models.cluster import (
     SimulatedState,
 )
 from scheduling.models.job import Hold, Job, JobEvent
+from scheduling.models.layout import LayoutChange, LayoutStep
+from scheduling.models.scale_up import ScaleUp
+from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
 
 __all__ = [
     "AppliedQuota",
@@ -17,12 +20,20 @@ __all__ = [
     "ClusterReport",
     "ClusterStatus",
     "FailedSave",
+    "GpuFault",
+    "GpuUse",
     "Hold",
+    "HourlyUse",
     "ImageBackoff",
     "Job",
     "JobEvent",
+    "LayoutChange",
+    "LayoutStep",
     "LogTail",
     "Maintenance",
     "Node",
+    "ScaleUp",
     "SimulatedState",
+    "Tally",
+    "TelemetryStatus",
 ]

@@ -7,6 +7,8 @@ from django.db import models
 
 from scheduling.models.job import Job
 from tenants.actor import TenantOwned
+from tenants.devices import card_of
+from tenants.layouts import Layout, inferred_layout
 from tenants.models import Cluster, Pool, Tenant
 
 
@@ -16,6 +18,7 @@ class ClusterStatus(models.Model):
     lease_until = models.DateTimeField(null=True)
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
+    cycle_s = models.FloatField(null=True)  # how long the latest one took
     swept_at = models.DateTimeField(null=True)  # the engine's last slow search
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
     metered_at = models.DateTimeField(null=True)
@@ -25,6 +28,7 @@ class ClusterStatus(models.Model):
     namespace_room = models.JSONField(default=dict)  # by namespace, what its ResourceQuotas leave for jobs
     launches_paid_at = models.DateTimeField(null=True)  # when the launch rate will have covered those made so far
     leftovers = models.JSONField(default=list)  # sentences on what ended runs have left that Fairway cannot remove
+    growth_error = models.TextField(blank=True)  # why no nodes can be requested
     handed_back_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
@@ -68,6 +72,13 @@ class ImageBackoff(models.Model):
 
 
 class Node(models.Model):
+    class Recut(models.TextChoices):
+        """Where a layout change has left it. In each it is closed to new jobs."""
+
+        DRAINING = "draining"
+        CHANGING = "changing"
+        FAILED = "failed"
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
     model = models.CharField(max_length=63)
@@ -80,7 +91,15 @@ class Node(models.Model):
     cordoned = models.BooleanField(default=False)
     down_since = models.DateTimeField(null=True)  # not ready, or gone from the cluster
     stuck_run = models.CharField(max_length=63, blank=True)  # quarantined until this attempt's pod is gone
+    has_fault = models.BooleanField(default=False)  # a fatal XID that no admin has cleared
     external_gpus = models.PositiveIntegerField(default=0)
+    slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
+    external_slices = models.JSONField(default=dict)
+    split_cards = models.PositiveIntegerField(default=0)  # that those are cut from
+    recut = models.CharField(max_length=20, choices=Recut, blank=True)
+    given_layout = models.JSONField(default=dict)  # by the last change that succeeded
+    card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
+    promises = models.JSONField(default=dict)  # of its inside: a Promise for each kind of locality
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
     external_pods = models.PositiveIntegerField(default=0)
@@ -93,8 +112,20 @@ class Node(models.Model):
         return self.name
 
     @property
+    def cards(self) -> int:
+        return self.gpus + self.split_cards
+
+    @property
+    def layout(self) -> Layout | None:
+        """The one that Fairway gave it, if it still advertises that; else one that would. None if it is unknown."""
+        given = Layout.from_json(self.given_layout) if self.given_layout else None
+        if given and (given.cards, given.gpus, given.slices) == (self.cards, self.gpus, self.slices):
+            return given
+        return inferred_layout(card_of(self.model), self.gpus, self.split_cards, self.slices)
+
+    @property
     def is_schedulable(self) -> bool:
-        return not (self.cordoned or self.down_since or self.stuck_run)
+        return not (self.cordoned or self.down_since or self.stuck_run or self.has_fault or self.recut)
 
 
 class MaintenanceQuerySet(models.QuerySet["Maintenance"]):
@@ -154,6 +185,8 @@ class SimulatedState(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     runs = models.JSONField(default=dict)
+    growth = models.JSONField(default=dict)  # its autoscaler's
+    layouts = models.JSONField(default=dict)  # its MIG manager's
 
     def __str__(self) -> str:
         return f"simulated state of {self.cluster}"

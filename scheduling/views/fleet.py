@@ -13,6 +13,7 @@ from scheduling.answers.closures import closures
 from scheduling.answers.standing import pool_loads
 from scheduling.clusters.findings import PROBLEM
 from scheduling.models import ClusterStatus, Maintenance, Node
+from scheduling.views.growth import growth_context
 from tenants.entitlements import entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.views.pages import admin_of, render_live
@@ -70,7 +71,7 @@ def promised_gpus(moment: datetime) -> Counter[int]:
 
 def unpooled_models() -> list[tuple[str, str]]:
     """Each cluster's GPU models that no pool holds, so that no job can use them."""
-    found = set(Node.objects.filter(gpus__gt=0).order_by().values_list("cluster__name", "model").distinct())
+    found = set(Node.objects.exclude(gpus=0, split_cards=0).order_by().values_list("cluster__name", "model").distinct())
     declared = {(cluster.name, group["model"]) for cluster in Cluster.objects.all() for group in cluster.fleet}
     return sorted((found | declared) - set(Pool.objects.values_list("cluster__name", "model")))
 
@@ -86,5 +87,6 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "unpooled": unpooled_models(),
         "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
         "tiers": Tier.objects.all(),
+        **growth_context(admin_of(request)),
     }
     return render_live(request, "scheduling/fleet.html", context)

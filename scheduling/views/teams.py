@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.tenants import remove_tenant
+from scheduling.answers.gpu_use import job_uses, team_uses
 from scheduling.answers.standing import Standing, standings
 from tenants.access import actor_of
 from tenants.actor import Role
@@ -18,7 +19,7 @@ from tenants.models import Pool, QuotaRequest, Tenant
 from tenants.units import format_cpu, readable_bytes
 from tenants.views.pages import render_live, tenant_for
 
-RECENT_REQUESTS = 5
+RECENT_REQUESTS, MOST_IDLE_JOBS = 5, 10
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "tenant": tenant,
         "standings": own,
+        "gpu_uses": team_uses(actor, now, tenant),
+        "idle_jobs": [use for use in job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
         "budgets": [standing for standing in own if standing.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
         "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
@@ -90,6 +93,8 @@ def remove(request: HttpRequest, name: str) -> HttpResponse:
 def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
     if tenant.tiers:
         yield "Tiers", ", ".join(tenant.tiers)
+    if tenant.mig_profiles:
+        yield "MIG profiles", ", ".join(tenant.mig_profiles)
     if tenant.min_cpu_millis is not None:
         yield "CPUs per pod", f"At least {format_cpu(tenant.min_cpu_millis)}"
     if tenant.min_memory_bytes is not None:

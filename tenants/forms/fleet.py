@@ -1,5 +1,6 @@
 from tenants.forms.base import SpecForm
 from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
+from tenants.specs.growth import GROWTH_FIELDS
 
 NAME_HINT = "Lower-case letters, digits and hyphens. It cannot change later."
 
@@ -12,14 +13,24 @@ class ClusterForm(SpecForm):
         "Cluster": ("name", "backend"),
         "Simulated fleet": ("fleet",),
         "Kubernetes": ("queueing", "queueing_namespace", "kubeconfig", "context", "model_label", "launch_rate"),
+        "GPUs": ("allocation", "dra_quota", "numa_topology"),
+        "Telemetry": ("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         "Topology": ("topology",),
     }
-    labels = {"fleet": "Node groups", "topology": "Levels", "model_label": "GPU model label"}
+    labels = {
+        "fleet": "Node groups",
+        "topology": "Levels",
+        "model_label": "GPU model label",
+        "dra_quota": "DRA quota",
+        "numa_topology": "NUMA topology",
+        "prometheus_url": "Prometheus URL",
+    }
     hints = {
         "name": NAME_HINT,
         "backend": "A simulated cluster needs no hardware, and runs no real program.",
         "fleet": "One row for each GPU model, such as H100-80GB. GPUs, CPU and memory are per node; "
-        "left empty, a node has 16 CPUs and 128Gi for each GPU. Clear a row to remove it.",
+        "left empty, a node has 16 CPUs and 128Gi for each GPU. Inside takes words such as numa-2 nvswitch pcie-5. "
+        "Clear a row to remove it.",
         "queueing": "With Kueue or Volcano, each quota is also held in the cluster as a backstop.",
         "context": "Of that kubeconfig; its current one if empty.",
         "model_label": "The node label that names a node's GPU model.",
@@ -31,7 +42,17 @@ class ClusterForm(SpecForm):
 class PoolForm(SpecForm):
     spec = PoolSpec
     fixed = ("name", "cluster", "model")
-    labels = {"model": "GPU model"}
+    layout = {
+        "Pool": [name for name in PoolSpec.Meta.fields if name not in GROWTH_FIELDS],
+        "Autoscaling": GROWTH_FIELDS,
+    }
+    labels = {
+        "model": "GPU model",
+        "auto_layouts": "Apply recommended layouts",
+        "max_size": "Maximum size",
+        "grow_after": "Ask after",
+        "grow_deadline": "Give up after",
+    }
     hints = {"name": NAME_HINT, "model": "As the cluster's nodes are labelled."}
     examples = {"name": "h100", "model": "H100-80GB"}
 
@@ -48,4 +69,6 @@ class TierForm(SpecForm):
         "grace": "The time to save after a notice, such as 5m.",
         "min_run": "How long a job is spared after it starts, unless a reclaim needs it.",
         "max_run": "Of each attempt; no limit if empty.",
+        "idle_timeout": "A job whose GPUs are idle for this long is warned, and then stopped. "
+        "If empty, only interactive jobs are, after 2h.",
     }

@@ -21,6 +21,14 @@ class Cluster(Named):
         KUEUE = "kueue"
         VOLCANO = "volcano"
 
+    class Allocation(models.TextChoices):
+        PLUGIN = "plugin", "Device plugin"
+        DRA = "dra", "DRA"
+
+    class DraQuota(models.TextChoices):
+        DEVICES = "devices"
+        MEMORY = "memory"
+
     class Mode(models.TextChoices):
         OBSERVE = "observe", "Observe only"  # Fairway writes nothing to it
         MANAGE = "manage", "Managed"
@@ -37,20 +45,52 @@ class Cluster(Named):
     kubeconfig = models.CharField(max_length=500, blank=True, help_text="A path on the workers; empty for in-cluster.")
     context = models.CharField(max_length=250, blank=True)
     model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
+    allocation = models.CharField(
+        max_length=20, choices=Allocation, default=Allocation.PLUGIN, help_text="How pods are given their GPUs."
+    )
+    dra_quota = models.CharField(
+        max_length=20, choices=DraQuota, default=DraQuota.DEVICES, help_text="What Kueue counts under DRA."
+    )
+    numa_topology = models.BooleanField(
+        default=False, help_text="Read NUMA zones and the kubelet's policy from NodeResourceTopology objects."
+    )
     topology = models.JSONField(default=default_topology, help_text="Levels and their node labels, widest first.")
     fleet = models.JSONField(default=list, help_text="The nodes of a simulated cluster.")
+    prometheus_url = models.CharField(max_length=500, blank=True, help_text="Of a Prometheus that scrapes DCGM.")
+    prometheus_token_file = models.CharField(
+        max_length=500, blank=True, help_text="A path on the workers, of a file that holds its bearer token."
+    )
+    prometheus_selector = models.CharField(
+        max_length=500, blank=True, help_text='Picks this cluster from others there, such as cluster="lab".'
+    )
 
     @property
     def is_simulated(self) -> bool:
         return self.backend == self.Backend.SIMULATED
 
     @property
+    def dra(self) -> str:
+        """What its quotas count; empty under the device plugin."""
+        return self.dra_quota if self.allocation == self.Allocation.DRA else ""
+
+    @property
     def is_managed(self) -> bool:
         return self.mode == self.Mode.MANAGE
 
     @property
+    def has_telemetry(self) -> bool:
+        return self.is_simulated or bool(self.prometheus_url)
+
+    @property
+    def simulates_telemetry(self) -> bool:
+        return self.is_simulated and not self.prometheus_url
+
+    @property
     def levels(self) -> tuple[str, ...]:
         return tuple(entry["level"] for entry in self.topology)
+
+
+ATOMIC_SCALE_UP = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 
 
 class Pool(Named):
@@ -65,10 +105,33 @@ class Pool(Named):
     fair_share_preemption = models.BooleanField(
         default=False, help_text="A borrower may be stopped for a team that has borrowed less."
     )
+    mixes_teams = models.BooleanField(
+        default=False,
+        help_text="Teams may share a time-sliced node, where nothing keeps them out of each other's GPU memory.",
+    )
+    auto_layouts = models.BooleanField(
+        default=False, help_text="Idle nodes get the MIG layouts that Fairway recommends, with no admin's word."
+    )
+    idle_bars_borrowing = models.BooleanField(
+        default=False, help_text="A team cannot borrow while one of its jobs here leaves its GPUs idle."
+    )
+    max_size = models.PositiveIntegerField(null=True, blank=True)  # GPUs; None: it does not grow
+    grow_after_s = models.PositiveIntegerField(default=120)
+    grow_deadline_s = models.PositiveIntegerField(default=1800)
+    provisioning_class = models.CharField(max_length=253, default=ATOMIC_SCALE_UP)
+    # What a new node offers; None: as the largest that it has.
+    node_gpus = models.PositiveIntegerField(null=True, blank=True)
+    node_cpu_millis = models.BigIntegerField(null=True, blank=True)
+    node_memory_bytes = models.BigIntegerField(null=True, blank=True)
     found_gpus = models.PositiveIntegerField(null=True, editable=False)  # None until the cluster has been seen
 
     class Meta(Named.Meta):
         constraints = [models.UniqueConstraint(fields=["cluster", "model"], name="one_pool_per_model")]
+
+    @property
+    def most_gpus(self) -> int:
+        """That it has, or may grow to."""
+        return max(self.found_gpus or 0, self.max_size or 0)
 
     @property
     def gpus(self) -> int | None:

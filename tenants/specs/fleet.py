@@ -1,13 +1,19 @@
+import re
+from collections import Counter
 from typing import Any
 
 from rest_framework import serializers
 
+from tenants.devices import MOST_REPLICAS, card_of, why_illegal
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import dns_label
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.specs.growth import GROWTH_FIELDS, GrowthSpec, check_growth
+from tenants.specs.prometheus import check_selector, check_token_file, check_url
 from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
+NO_GROWTH = "Fairway cannot ask for nodes in a cluster that uses DRA."
 LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 
 
@@ -39,6 +45,18 @@ class Levels(serializers.ListField):
         return super().to_internal_value(levels_of(data) if isinstance(data, str) else data)
 
 
+class Mix(serializers.DictField):
+    """How many of each MIG profile one card holds. As text: `3g.40gb + 4 x 1g.10gb`."""
+
+    child = serializers.IntegerField(min_value=1, max_value=7)
+
+    def to_internal_value(self, data: Any) -> dict[str, int]:
+        if isinstance(data, str):
+            terms = re.findall(r"(?:(\d+)\s*[x×]\s*)?(\d+g\.\d+gb(?:\+me)?)|[^\s+,]+", data[:200])
+            data = Counter(name or "?" for count, name in terms for _ in range(min(int(count or 1), 99)))
+        return dict(super().to_internal_value(data))
+
+
 class NodeGroupSpec(Strict):
     model = label_value()
     nodes = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES)
@@ -47,6 +65,22 @@ class NodeGroupSpec(Strict):
     racks_per_block = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=4)
     cpu = Cpu(source="cpu_millis", required=False, help_text="Per node; 16 for each GPU if absent.")
     memory = Bytes(source="memory_bytes", required=False, help_text="Per node; 128Gi for each GPU if absent.")
+    mig = Mix(required=False, help_text="The slices that each card is cut into at first.")
+    time_slices = serializers.IntegerField(min_value=2, max_value=MOST_REPLICAS, required=False)
+    inside = serializers.RegexField(
+        r"\A((numa-[1-8]|nvswitch|pcie-[3-7])( +|\Z))+\Z",
+        max_length=40,
+        required=False,
+        help_text="Its NUMA zones, NVSwitch and PCIe generation, such as numa-2 nvswitch pcie-5.",
+        error_messages={"invalid": "Give any of numa-1 to numa-8, nvswitch and pcie-3 to pcie-7, with spaces between."},
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("mig") and attrs.get("time_slices"):
+            raise serializers.ValidationError({"time_slices": "Give either this or mig."})
+        if attrs.get("mig") and (fault := why_illegal(card_of(attrs["model"]), attrs["mig"])):
+            raise serializers.ValidationError({"mig": fault})
+        return attrs
 
 
 class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
@@ -62,8 +96,14 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         fields = [
             *("name", "backend", "mode", "queueing", "queueing_namespace", "kubeconfig", "context"),
             *("launch_rate", "model_label", "topology", "fleet"),
+            *("allocation", "dra_quota", "numa_topology"),
+            *("prometheus_url", "prometheus_token_file", "prometheus_selector"),
         ]
         extra_kwargs = {"mode": {"help_text": "A new Kubernetes cluster is only observed, if this is absent."}}
+
+    validate_prometheus_url = staticmethod(check_url)
+    validate_prometheus_token_file = staticmethod(check_token_file)
+    validate_prometheus_selector = staticmethod(check_selector)
 
     def validate_kubeconfig(self, path: str) -> str:
         # Pasted here, its credentials would be stored, audited and shown.
@@ -74,6 +114,8 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if self.instance is None and attrs["backend"] == Cluster.Backend.KUBERNETES:
             attrs.setdefault("mode", Cluster.Mode.OBSERVE)
+        if attrs.get("allocation") == Cluster.Allocation.DRA:
+            self._check_dra(attrs)
         levels = [entry["level"] for entry in attrs.get("topology", [])]
         if len(set(levels)) < len(levels):
             raise serializers.ValidationError({"topology": "Each level can be named only once."})
@@ -88,19 +130,45 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
             raise serializers.ValidationError({"fleet": "A real cluster's nodes are discovered: leave the fleet out."})
         return attrs
 
+    def _check_dra(self, attrs: dict[str, Any]) -> None:
+        growing = self.instance.pools.filter(max_size__gt=0).first() if self.instance else None
+        faults = {
+            "queueing": attrs.get("queueing") == Cluster.Queueing.VOLCANO and "DRA works with native or kueue.",
+            "numa_topology": attrs.get("numa_topology") and "Under DRA, NUMA zones are read from the ResourceSlices.",
+            "fleet": any(group.get("time_slices") for group in attrs.get("fleet", []))
+            and "DRA has no time slices here.",
+            "allocation": growing and f"Pool {growing} has a max_size. {NO_GROWTH}",
+        }
+        if any(faults.values()):
+            raise serializers.ValidationError({name: fault for name, fault in faults.items() if fault})
 
-class PoolSpec(Strict, serializers.ModelSerializer[Pool]):
+
+class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
     cluster = ByName(queryset=Cluster.objects.all())
     model = label_value()
     size = gpu_count(allow_null=True, required=False, help_text="GPUs to promise; all that are found if absent.")
 
     class Meta:
         model = Pool
-        fields = ["name", "cluster", "model", "size", "moves", "fair_share_preemption"]
+        fields = [
+            "name",
+            "cluster",
+            "model",
+            "size",
+            "moves",
+            "fair_share_preemption",
+            "idle_bars_borrowing",
+            "mixes_teams",
+            "auto_layouts",
+            *GROWTH_FIELDS,
+        ]
         validators: list[Any] = []
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        check_growth(attrs)
         cluster, model = attrs["cluster"], attrs["model"]
+        if cluster.dra and attrs.get("max_size"):
+            raise serializers.ValidationError({"max_size": NO_GROWTH})
         if twin := cluster.pools.filter(model=model).exclude(name=attrs["name"]).first():
             raise serializers.ValidationError({"model": f"Pool {twin} already holds the {model} nodes of {cluster}."})
         models = sorted({group["model"] for group in cluster.fleet})
@@ -114,10 +182,11 @@ class TierSpec(Strict, serializers.ModelSerializer[Tier]):
     grace = Duration(source="grace_s", required=False, allow_zero=True)
     min_run = Duration(source="min_run_s", required=False, allow_zero=True)
     max_run = Duration(source="max_run_s", required=False, allow_null=True)
+    idle_timeout = Duration(source="idle_timeout_s", required=False, allow_null=True)
 
     class Meta:
         model = Tier
-        fields = ["name", "priority", "preemptible", "can_borrow", "grace", "min_run", "max_run"]
+        fields = ["name", "priority", "preemptible", "can_borrow", "grace", "min_run", "max_run", "idle_timeout"]
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if not attrs.get("preemptible", True) and attrs.setdefault("can_borrow", False):

@@ -20,7 +20,13 @@ GROUPS = {
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
     "jobsets": "jobset.x-k8s.io/v1alpha2",
     "pytorchjobs": "kubeflow.org/v1",
+    "provisioningrequests": "autoscaling.x-k8s.io/v1",
+    "clusterpolicies": "nvidia.com/v1",
     "hypernodes": "topology.volcano.sh/v1alpha1",
+    "noderesourcetopologies": "topology.node.k8s.io/v1alpha2",
+    **dict.fromkeys(
+        ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"), "resource.k8s.io/v1"
+    ),
     **dict.fromkeys(("rayjobs", "rayclusters"), "ray.io/v1"),
     **dict.fromkeys(("queues", "podgroups"), "scheduling.volcano.sh/v1beta1"),
     **dict.fromkeys(POLICIES + WEBHOOKS, "admissionregistration.k8s.io/v1"),

@@ -142,12 +142,12 @@ def test_a_job_that_is_changed_or_deleted_is_followed(portal):
 
 
 def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
-    mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.10gb": 1}}}]
+    mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}}}]
     vast = [{"name": "main", "image": "x\0", "resources": {"limits": {"nvidia.com/gpu": 1, "memory": "1e5000"}}}]
     cases = {
         "wide": ({"gpus": 9}, "have 8 at most"),
         "picky": ({"nodeSelector": {RACK_LABEL: "rack-0"}}, "Fairway chooses the nodes"),
-        "sliced": ({"containers": mig}, "whole GPUs only"),
+        "sliced": ({"containers": mig}, "has the profile 1g.5gb"),
         "vast": ({"containers": vast}, "of memory"),
         "clingy": ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": RACK_LABEL}]}}}, "required pod affinity"),
         "rooted": ({"hostNetwork": True}, "PodSecurity"),

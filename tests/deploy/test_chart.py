@@ -24,6 +24,16 @@ def test_the_worker_alone_gets_the_rights_that_fairway_lists(queueing):
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "fairway-worker", "namespace": NAMESPACE}]
 
 
+def test_the_rights_to_change_layouts_come_only_on_request():
+    assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == rights("native", layouts=True)
+
+
+def test_the_rights_for_dra_and_numa_zones_are_given_on_request():
+    role = Rendered({"rbac": {"dra": True, "numaTopology": True}}).one("ClusterRole")
+
+    assert role["rules"] == rights("native", dra=True, numa_topology=True)
+
+
 def test_credentials_reach_the_worker_alone(chart):
     def credentials(component):
         spec = chart.template(component)["spec"]
@@ -60,6 +70,18 @@ def test_the_ingress_serves_the_public_host():
     spec = Rendered(FULL | {"publicUrl": f"https://{HOST}:8443"}).one("Ingress")["spec"]
 
     assert (spec["rules"][0]["host"], spec["tls"][0]["hosts"]) == (HOST, [HOST])
+
+
+def test_the_web_pods_and_their_scraper_share_the_metrics_token():
+    chart = Rendered({"metrics": {"requireToken": True, "serviceMonitor": {"enabled": True, "labels": {"a": "b"}}}})
+    monitor, service = chart.one("ServiceMonitor"), chart.one("Service")
+
+    [endpoint] = monitor["spec"]["endpoints"]
+    token = {"name": "FAIRWAY_METRICS_TOKEN", "valueFrom": {"secretKeyRef": endpoint["authorization"]["credentials"]}}
+    holders = [name for name in COMPONENTS if token in chart.template(name)["spec"]["containers"][0]["env"]]
+    assert holders == ["web", "migrate"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert (endpoint["port"], monitor["metadata"]["labels"]["a"]) == (service["spec"]["ports"][0]["name"], "b")
 
 
 def test_an_upgrade_with_the_same_values_changes_nothing(chart):

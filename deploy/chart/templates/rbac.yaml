@@ -54,6 +54,12 @@ rules:
     resources: [roles]
     resourceNames: [fairway-team]
     verbs: [create, patch, delete, escalate, bind]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, create, delete]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, create, delete]
   {{- if eq .Values.rbac.queueing "kueue" }}
   - apiGroups: [""]
     resources: [nodes]
@@ -105,6 +111,38 @@ rules:
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes]
     verbs: [list, create, patch, delete]
+  {{- end }}
+  {{- if .Values.rbac.layouts }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fairway-mig-layouts]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fairway-device-plugin]
+    verbs: [get, patch]
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list]
+  {{- end }}
+  {{- if .Values.rbac.dra }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.rbac.numaTopology }}
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,6 +1,6 @@
 """The Workloads and pods of jobs that were made with kubectl, as the state of each run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from scheduling.clusters.base import ObservedRun, Phase
@@ -18,7 +18,7 @@ from scheduling.clusters.kubernetes.objects import (
     label,
     uid,
 )
-from scheduling.clusters.kubernetes.runs import State, cannot_pull, obstacle
+from scheduling.clusters.kubernetes.runs import State, cannot_pull, is_unschedulable, obstacle
 from scheduling.manifests.desired import RunRef
 from scheduling.manifests.names import ACTIVATED, GPU, REFUSED, RUN, WAITING, Manifest, node_run_label
 
@@ -54,15 +54,18 @@ def within_admission(workloads: Iterable[Manifest], pods: Iterable[Manifest]) ->
     left = {_ref(found): _gpus(found) for found in workloads}
     fitting = set()
     for pod in sorted(filter(holds_resources, pods), key=lambda pod: (is_deleting(pod), created(pod))):
-        gpus = max(1, inventory.pod_requests(pod["spec"])[GPU])
-        if left.get(_ref(pod), -1) >= gpus:
+        gpus = inventory.accelerators(inventory.pod_requests(pod["spec"])) or Counter({GPU: 1})
+        if _ref(pod) in left and gpus <= left[_ref(pod)]:
             left[_ref(pod)] -= gpus
             fitting.add(uid(pod))
     return fitting
 
 
-def _gpus(workload: Manifest) -> int:
-    return sum(pod_sets.count(found) * pod_sets.requests(found)[GPU] for found in pod_sets.gpu_sets(workload))
+def _gpus(workload: Manifest) -> inventory.Amounts:
+    total: inventory.Amounts = Counter()
+    for found in pod_sets.gpu_sets(workload):
+        total.update({name: each * pod_sets.count(found) for name, each in pod_sets.requests(found).items()})
+    return inventory.accelerators(total)
 
 
 def _ref(obj: Manifest) -> RunRef:
@@ -82,6 +85,7 @@ def _observed_run(
         finished_at=state.finished_at,
         bound=tuple(sorted(pod["spec"]["nodeName"] for pod in live if holds_resources(pod))),
         cannot_pull=any(map(cannot_pull, live)),
+        unschedulable=any(map(is_unschedulable, live)),
     )
 
 

@@ -3,12 +3,13 @@
 The job is its author's: Fairway changes only its queue label, its Workload and the labels of nodes.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
-from scheduling.clusters.kubernetes import pod_sets
+from scheduling.clusters.kubernetes import inventory, pod_sets
 from scheduling.clusters.kubernetes.admission import answer
 from scheduling.clusters.kubernetes.api import EVENTS, NODES, PODS, WORKLOADS, Api, Conflict, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
@@ -31,7 +32,6 @@ from scheduling.manifests.names import (
     ACTIVATED,
     ADOPTED,
     DEACTIVATED,
-    GPU,
     HOSTNAME,
     JOB,
     REFUSED,
@@ -42,7 +42,9 @@ from scheduling.manifests.names import (
     node_run_label,
     timestamp,
 )
+from scheduling.manifests.provisioning import consumer_annotations
 from scheduling.manifests.workload import ALWAYS_TOLERATED
+from tenants.devices import resource_of
 
 DEACTIVATE = {"spec": {"active": False}}
 KUEUES_TURN = timedelta(seconds=30)  # a job that it has not suspended by then has its pods deleted
@@ -105,8 +107,8 @@ class AdoptedLaunch:
         if condition(workload, "QuotaReserved"):
             self.api.patch(workload, DEACTIVATE)
             return False
-        sets = pod_sets.gpu_sets(workload)
-        grown = any(pod_sets.requests(found)[GPU] > self.attempt.gpus for found in sets)
+        sets, placed = pod_sets.gpu_sets(workload), Counter({resource_of(self.attempt.device): self.attempt.gpus})
+        grown = any(not inventory.accelerators(pod_sets.requests(found)) <= placed for found in sets)
         if grown or sum(map(pod_sets.count, sets)) > len(self.attempt.nodes):
             raise LaunchRejected("It was made larger just as it was placed.")
         if owners(workload)[0]["kind"] != PODS.name:
@@ -144,6 +146,8 @@ class AdoptedLaunch:
             "nodeSelector": self.selector,
             "tolerations": [{"key": key, "operator": "Exists"} for key in ALWAYS_TOLERATED],
         }
+        if booked := consumer_annotations(self.attempt.booking, self.config.owner):
+            placed["annotations"] = booked
         on_gpus = {found["name"] for found in pod_sets.gpu_sets(workload)}
         updates = [{"name": s["name"], **(placed if s["name"] in on_gpus else {})} for s in workload["spec"]["podSets"]]
         return answer(self.api, workload, self.config, updates, datetime.fromisoformat(annotation(workload, ACTIVATED)))

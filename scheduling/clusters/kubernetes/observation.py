@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from scheduling.clusters.base import Observation, ObservedRun, Phase, Stray
-from scheduling.clusters.kubernetes import inventory
+from scheduling.clusters.base import Observation, ObservedNode, ObservedRun, Phase, Stray
+from scheduling.clusters.kubernetes import inventory, promises
 from scheduling.clusters.kubernetes.adopted_runs import adopted_runs, within_admission
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import (
@@ -50,9 +51,16 @@ class Reading:
         accounted = (self._in_runs | set(map(uid, self._stray_pods))) - passing
         others = [pod for pod in self.view.pods if uid(pod) not in accounted]
         external = inventory.usage_by_node(others)
-        gpu_nodes = [node for node in self.view.nodes if inventory.is_gpu_node(node, self.config)]
+        devices = self.view.devices
+        for name, held in devices.held_without_pods().items() if devices else ():
+            external[name] += held
+        gpu_nodes = [
+            node
+            for node in self.view.nodes
+            if inventory.is_gpu_node(node, self.config) or (devices and devices.is_on(node))
+        ]
         return Observation(
-            nodes=tuple(inventory.observed_node(n, external[n["metadata"]["name"]], self.config) for n in gpu_nodes),
+            nodes=tuple(self._node(node, external[node["metadata"]["name"]]) for node in gpu_nodes),
             runs=self.runs,
             submissions=tuple(submissions(self.view, gpu_nodes, self.config)),
             strays=tuple(self.strays()),
@@ -60,15 +68,24 @@ class Reading:
             may_lag=self.config.watch,
         )
 
+    def _node(self, node: Manifest, external: inventory.Amounts) -> ObservedNode:
+        seen, devices = inventory.observed_node(node, external, self.config), self.view.devices
+        topology = self.view.topologies.get(seen.name)
+        zones = devices.promises(seen.name) if devices else promises.by_kubelet(topology, seen.gpus)
+        return replace(seen, promises=found) if (found := promises.by_labels(node) | zones) else seen
+
     def strays(self) -> Iterator[Stray]:
         for pod in self._stray_pods:
             asked, meta = inventory.pod_requests(pod["spec"]), pod["metadata"]
+            resource = next(iter(inventory.accelerators(asked)), GPU)
+            node = next((node for node in self.view.nodes if node["metadata"]["name"] == pod["spec"]["nodeName"]), None)
             yield Stray(
                 ref=RunRef(STRAY_PREFIX + uid(pod), meta["namespace"]),
                 name=meta["name"],
                 image=inventory.main_container(pod["spec"]).get("image", ""),
                 node=pod["spec"]["nodeName"],
-                gpus=max(1, asked[GPU]),
+                gpus=max(1, asked[resource]),
+                device=inventory.device_on(node, resource) or "",
                 cpu_millis=asked["cpu"],
                 memory_bytes=asked["memory"],
                 since=changed_at(bound) if (bound := condition(pod, "PodScheduled")) else None,

@@ -24,9 +24,12 @@ from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests import kueue
 from scheduling.manifests.desired import Source
 from scheduling.manifests.names import GATE, GPU, HOSTNAME, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+from tenants.devices import device_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 KINDS = {(kind.api_version, kind.name) for kind in ADOPTABLE}
+# The engine cannot tell which devices another's selectors would match.
+ONLY_THE_PORTAL = "This cluster gives out GPUs through DRA, so submit GPU jobs through the Fairway portal or its API."
 
 
 def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig) -> Iterator[Submission]:
@@ -42,7 +45,7 @@ def submissions(view: View, nodes: Sequence[Manifest], config: KubernetesConfig)
                 key = repr([(spec.get("nodeSelector"), spec.get("affinity")) for spec in specs])
                 if key not in unfit:
                     unfit[key] = _unfit_models(specs, nodes, config.model_label)
-                yield _submission(workload, unfit[key])
+                yield _submission(workload, unfit[key], ONLY_THE_PORTAL if config.dra else "")
         except (LookupError, TypeError, ValueError, ArithmeticError) as fault:
             # Nothing checks an operator's templates as a pod is checked, and one odd job must not halt the rest.
             problem = f"Fairway cannot read its pod templates ({type(fault).__name__})."
@@ -82,17 +85,19 @@ def is_loose(workload: Manifest) -> bool:
     return is_active(workload) and could_start and not label(workload, RUN)
 
 
-def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
+def _submission(workload: Manifest, unfit: frozenset[str], problem: str) -> Submission:
     spec, sets = workload["spec"], pod_sets.gpu_sets(workload)
     template = sets[0]["template"]
     marks = {"metadata": template.get("metadata") or {}}
     largest: inventory.Amounts = reduce(or_, map(pod_sets.requests, sets), Counter())
+    resource = next(iter(inventory.accelerators(largest)), GPU)
     tolerated = [{t.get("key") for t in found["template"]["spec"].get("tolerations", ())} for found in sets]
     return Submission(
         source=_source(workload),
         image=inventory.main_container(template["spec"]).get("image", ""),
         workers=sum(map(pod_sets.count, sets)),
-        gpus=largest[GPU],
+        gpus=largest[resource],
+        device=device_of(resource) or "",
         cpu_millis=largest["cpu"],
         memory_bytes=largest["memory"],
         unfit_models=unfit,
@@ -103,7 +108,7 @@ def _submission(workload: Manifest, unfit: frozenset[str]) -> Submission:
         time_limit_s=spec.get("maximumExecutionTimeSeconds"),
         exclusive=any(_pod_terms(found, "podAntiAffinity") for found in sets) and sum(map(pod_sets.count, sets)) > 1,
         is_uneven=len({pod_sets.requests(found)[GPU] for found in sets}) > 1,
-        problem=_problem(_owner(workload), sets),
+        problem=problem or _problem(_owner(workload), sets),
         is_loose=is_loose(workload),
     )
 
@@ -127,8 +132,10 @@ def _problem(owner: Manifest, sets: Sequence[Manifest]) -> str:
     apart = (term["topologyKey"] for found in sets for term in _pod_terms(found, "podAntiAffinity"))
     if any(_pod_terms(found, "podAffinity") for found in sets) or set(apart) - {HOSTNAME}:
         return f"Fairway chooses the nodes, so leave out the required pod affinity. To stay in a rack, use {TOPOLOGY}."
-    if not all(inventory.wants_only_whole_gpus(found["template"]["spec"]) for found in sets):
-        return f"Fairway gives out whole GPUs only: ask for {GPU}."
+    resources = {name for found in sets for name in inventory.accelerators(pod_sets.requests(found))}
+    has_claims = any(found["template"]["spec"].get("resourceClaims") for found in sets)
+    if has_claims or len(resources) != 1 or device_of(*resources) is None:
+        return f"A job asks for one of {GPU}, {GPU}.shared and a MIG profile's resource, and has no resource claims."
     return ""
 
 
