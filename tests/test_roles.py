@@ -5,6 +5,7 @@ The things in the paths are vision's. The job is member's, the request is lead's
 
 import json
 from http.cookies import SimpleCookie
+from pathlib import Path
 from urllib.parse import urlencode
 
 from django.db import connection, transaction
@@ -30,162 +31,7 @@ REFUSED = ("in", "401", "404", "405")
 PEOPLE = (None, "outsider", "neighbour", "viewer", "member", "lead", "admin")
 # A page answers a form that it accepts with a redirect, and a stranger with "in": a redirect to the sign-in page.
 # The last word of a row names its body.
-MATRIX = """
-                                                    nobody outsider neighbour viewer member lead admin
-GET    /                                            in     200      200       200    200    200  200
-GET    /accounts/                                   in     200      200       200    200    200  200
-GET    /accounts/login/                             200    200      200       200    200    200  200
-POST   /accounts/login/                             200    200      200       200    200    200  200
-POST   /accounts/logout/                            in     in       in        in     in     in   in
-GET    /accounts/password/                          in     200      200       200    200    200  200
-POST   /accounts/password/                          in     200      200       200    200    200  200
-GET    /accounts/tokens/new/                        in     200      200       200    200    200  200
-POST   /accounts/tokens/new/                        in     200      200       200    200    200  200   token
-POST   /tokens/{token}/revoke/                      in     404      404       404    404    302  302
-GET    /jobs/                                       in     200      200       200    200    200  200
-GET    /jobs/new/                                   in     403      200       403    200    200  200
-POST   /jobs/new/                                   in     403      404       403    302    302  302   job
-POST   /jobs/check/                                 in     403      404       403    200    200  200   job
-GET    /jobs/{job}/                                 in     404      404       200    200    200  200
-POST   /jobs/{job}/cancel/                          in     404      404       403    302    302  302
-GET    /jobs/{job}/exemption/                       in     404      404       403    403    403  200
-POST   /jobs/{job}/exemption/                       in     404      404       403    403    403  302   exemption
-POST   /jobs/{job}/exemption/end/                   in     404      404       403    403    403  302
-GET    /teams/                                      in     200      200       200    200    200  200
-GET    /teams/vision/                               in     404      404       200    200    200  200
-GET    /teams/vision/edit/                          in     404      404       403    403    403  200
-POST   /teams/vision/edit/                          in     404      404       403    403    403  302   described
-POST   /teams/vision/remove/                        in     404      404       403    403    403  302
-GET    /teams/vision/quotas/h100/                   in     404      404       403    403    403  200
-POST   /teams/vision/quotas/h100/                   in     404      404       403    403    403  302   quota
-POST   /teams/vision/quotas/h100/remove/            in     404      404       403    403    403  302
-GET    /teams/vision/requests/new/                  in     404      404       403    403    200  200
-POST   /teams/vision/requests/new/                  in     404      404       403    403    302  302   request
-GET    /teams/vision/members/                       in     404      404       403    403    200  200
-POST   /teams/vision/members/                       in     404      404       403    403    302  302   member
-POST   /teams/vision/members/{membership}/remove/   in     404      404       403    403    302  302
-GET    /teams/vision/tokens/new/                    in     404      404       403    403    200  200
-POST   /teams/vision/tokens/new/                    in     404      404       403    403    200  200   token
-GET    /requests/                                   in     200      200       200    200    200  200
-GET    /requests/{request}/                         in     404      404       200    200    200  200
-POST   /requests/{request}/                         in     404      404       403    403    403  302   decision
-POST   /requests/{request}/withdraw/                in     404      404       403    403    302  302
-GET    /usage/                                      in     200      200       200    200    200  200
-GET    /waits/                                      in     200      200       200    200    200  200
-GET    /audit/                                      in     200      200       200    200    200  200
-GET    /admin/fleet/                                in     403      403       403    403    403  200
-GET    /admin/clusters/new/                         in     403      403       403    403    403  200
-POST   /admin/clusters/new/                         in     403      403       403    403    403  302   cluster
-GET    /admin/clusters/lab/                         in     403      403       403    403    403  200
-POST   /admin/clusters/lab/check/                   in     403      403       403    403    403  302
-POST   /admin/clusters/lab/import/                  in     403      403       403    403    403  302
-POST   /admin/clusters/lab/mode/                    in     403      403       403    403    403  302   mode
-GET    /admin/clusters/lab/edit/                    in     403      403       403    403    403  200
-POST   /admin/clusters/lab/edit/                    in     403      403       403    403    403  302   fleet
-GET    /admin/pools/new/                            in     403      403       403    403    403  200
-POST   /admin/pools/new/                            in     403      403       403    403    403  302   pool
-GET    /admin/pools/h100/edit/                      in     403      403       403    403    403  200
-POST   /admin/pools/h100/edit/                      in     403      403       403    403    403  302   sized
-GET    /admin/tiers/new/                            in     403      403       403    403    403  200
-POST   /admin/tiers/new/                            in     403      403       403    403    403  302   tier
-GET    /admin/tiers/training/edit/                  in     403      403       403    403    403  200
-POST   /admin/tiers/training/edit/                  in     403      403       403    403    403  302   ranked
-GET    /admin/tenants/new/                          in     403      403       403    403    403  200
-POST   /admin/tenants/new/                          in     403      403       403    403    403  302   tenant
-GET    /admin/maintenance/new/                      in     403      403       403    403    403  200
-POST   /admin/maintenance/new/                      in     403      403       403    403    403  302   window
-POST   /admin/maintenance/{window}/end/             in     403      403       403    403    403  302
-GET    /admin/gpu-use/                              in     403      403       403    403    403  200
-POST   /admin/gpu-faults/{fault}/clear/             in     403      403       403    403    403  302
-GET    /admin/layouts/                              in     403      403       403    403    403  200
-GET    /admin/layouts/nodes/{cut_node}/             in     403      403       403    403    403  200
-POST   /admin/layouts/nodes/{cut_node}/             in     403      403       403    403    403  302   sliced
-POST   /admin/layouts/nodes/{cut_node}/reopen/      in     403      403       403    403    403  302
-GET    /admin/layouts/changes/{recut}/              in     403      403       403    403    403  200
-POST   /admin/layouts/changes/{recut}/retry/        in     403      403       403    403    403  409
-POST   /admin/layouts/changes/{recut}/cancel/       in     403      403       403    403    403  302
-GET    /admin/people/                               in     403      403       403    403    403  200
-GET    /admin/people/password/                      in     403      403       403    403    403  200
-POST   /admin/people/password/                      in     403      403       403    403    403  200   member
-GET    /healthz                                     200    200      200       200    200    200  200
-GET    /readyz                                      200    200      200       200    200    200  200
-GET    /metrics                                     200    200      200       200    200    200  200
-GET    /api/v1/schema/                              200    200      200       200    200    200  200
-GET    /api/v1/nowhere/                             404    404      404       404    404    404  404
-GET    /api/v1/me/                                  401    200      200       200    200    200  200
-GET    /api/v1/clusters/                            401    200      200       200    200    200  200
-POST   /api/v1/clusters/                            401    403      403       403    403    403  201   cluster
-GET    /api/v1/clusters/lab/                        401    200      200       200    200    200  200
-PATCH  /api/v1/clusters/lab/                        401    403      403       403    403    403  200
-GET    /api/v1/pools/                               401    200      200       200    200    200  200
-POST   /api/v1/pools/                               401    403      403       403    403    403  201   pool
-GET    /api/v1/pools/h100/                          401    200      200       200    200    200  200
-PATCH  /api/v1/pools/h100/                          401    403      403       403    403    403  200   sized
-GET    /api/v1/tiers/                               401    200      200       200    200    200  200
-POST   /api/v1/tiers/                               401    403      403       403    403    403  201   tier
-GET    /api/v1/tiers/training/                      401    200      200       200    200    200  200
-PATCH  /api/v1/tiers/training/                      401    403      403       403    403    403  200   ranked
-GET    /api/v1/tenants/                             401    200      200       200    200    200  200
-POST   /api/v1/tenants/                             401    403      403       403    403    403  201   tenant
-GET    /api/v1/tenants/vision/                      401    404      404       200    200    200  200
-PATCH  /api/v1/tenants/vision/                      401    404      404       403    403    403  200   described
-POST   /api/v1/tenants/vision/remove/               401    404      404       403    403    403  204
-GET    /api/v1/tenants/vision/quotas/               401    404      404       200    200    200  200
-GET    /api/v1/tenants/vision/quotas/h100/          401    404      404       200    200    200  200
-PUT    /api/v1/tenants/vision/quotas/h100/          401    404      404       403    403    403  200   quota
-PATCH  /api/v1/tenants/vision/quotas/h100/          401    404      404       403    403    403  200   quota
-DELETE /api/v1/tenants/vision/quotas/h100/          401    404      404       403    403    403  204
-GET    /api/v1/tenants/vision/members/              401    404      404       200    200    200  200
-POST   /api/v1/tenants/vision/members/              401    404      404       403    403    200  200   member
-GET    /api/v1/tenants/vision/members/viewer/       401    404      404       200    200    200  200
-DELETE /api/v1/tenants/vision/members/viewer/       401    404      404       403    403    204  204
-GET    /api/v1/tenants/vision/tokens/               401    404      404       403    403    200  200
-POST   /api/v1/tenants/vision/tokens/               401    404      404       403    403    201  201   token
-GET    /api/v1/tenants/vision/tokens/{token}/       401    404      404       403    403    200  200
-DELETE /api/v1/tenants/vision/tokens/{token}/       401    404      404       403    403    204  204
-GET    /api/v1/quotas/                              401    200      200       200    200    200  200
-GET    /api/v1/quota-requests/                      401    200      200       200    200    200  200
-POST   /api/v1/quota-requests/                      401    404      404       403    403    201  201   request
-GET    /api/v1/quota-requests/{request}/            401    404      404       200    200    200  200
-POST   /api/v1/quota-requests/{request}/approve/    401    404      404       403    403    403  200
-POST   /api/v1/quota-requests/{request}/refuse/     401    404      404       403    403    403  200   note
-POST   /api/v1/quota-requests/{request}/withdraw/   401    404      404       403    403    200  200
-GET    /api/v1/maintenance/                         401    200      200       200    200    200  200
-POST   /api/v1/maintenance/                         401    403      403       403    403    403  201   window
-GET    /api/v1/maintenance/{window}/                401    200      200       200    200    200  200
-DELETE /api/v1/maintenance/{window}/                401    403      403       403    403    403  204
-GET    /api/v1/layouts/                             401    403      403       403    403    403  200
-GET    /api/v1/layouts/{cut_node}/                  401    403      403       403    403    403  200
-GET    /api/v1/layouts/{cut_node}/mixes/            401    403      403       403    403    403  200
-POST   /api/v1/layouts/{cut_node}/reopen/           401    403      403       403    403    403  200
-GET    /api/v1/layout-recommendations/              401    403      403       403    403    403  200
-GET    /api/v1/layout-changes/                      401    403      403       403    403    403  200
-POST   /api/v1/layout-changes/                      401    403      403       403    403    403  201   layout
-GET    /api/v1/layout-changes/{recut}/              401    403      403       403    403    403  200
-POST   /api/v1/layout-changes/{recut}/retry/        401    403      403       403    403    403  409
-POST   /api/v1/layout-changes/{recut}/cancel/       401    403      403       403    403    403  200
-GET    /api/v1/scale-ups/                           401    200      200       200    200    200  200
-GET    /api/v1/scale-ups/{scale_up}/                401    404      404       200    200    200  200
-GET    /api/v1/jobs/                                401    200      200       200    200    200  200
-POST   /api/v1/jobs/                                401    403      404       403    201    201  201   job
-POST   /api/v1/jobs/?dry_run=true                   401    403      404       403    200    200  200   job
-GET    /api/v1/jobs/{job}/                          401    404      404       200    200    200  200
-POST   /api/v1/jobs/{job}/cancel/                   401    404      404       403    200    200  200
-GET    /api/v1/jobs/{job}/logs/                     401    404      404       200    200    200  200
-GET    /api/v1/jobs/{job}/notice/                   401    404      404       403    200    200  200
-POST   /api/v1/jobs/{job}/checkpoints/              401    404      404       403    201    201  201   saved
-POST   /api/v1/jobs/{job}/restored/                 401    404      404       403    204    204  204
-PUT    /api/v1/jobs/{job}/exemption/                401    404      404       403    403    403  204   exemption
-DELETE /api/v1/jobs/{job}/exemption/                401    404      404       403    403    403  204
-GET    /api/v1/gpu-use/                             401    200      200       200    200    200  200
-GET    /api/v1/gpu-use/jobs/                        401    200      200       200    200    200  200
-GET    /api/v1/gpu-use/nodes/                       401    403      403       403    403    403  200
-GET    /api/v1/gpu-faults/                          401    403      403       403    403    403  200
-POST   /api/v1/gpu-faults/{fault}/clear/            401    403      403       403    403    403  204
-GET    /api/v1/usage/                               401    200      200       200    200    200  200
-GET    /api/v1/waits/                               401    200      200       200    200    200  200
-GET    /api/v1/audit/                               401    200      200       200    200    200  200
-"""
+MATRIX = sorted(Path(__file__).with_name("roles").glob("*.txt"))
 MODEL_LABEL = {"model_label": "nvidia.com/gpu.product", "queueing": "native"}
 RANKED = {"priority": 7, "grace": "1m", "min_run": "0s"}
 BODIES = {
@@ -266,7 +112,8 @@ class Caller:
 
 
 def test_every_route_answers_each_role_as_the_matrix_says(world):
-    rows = [line.split() for line in MATRIX.format(**furnish(world)).strip().splitlines()[1:]]
+    ids = furnish(world)
+    rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
     callers = [Caller(world, username) for username in PEOPLE]
 
     route_of = {path: resolve(path.partition("?")[0]).route for _, path, *_ in rows}
