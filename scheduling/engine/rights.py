@@ -9,6 +9,16 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job, Run, Tier
 
 
+def can_be_reclaimed(run: Run, team: Account) -> bool:
+    """Of a team that borrows. A tier that is never preempted is safe only as far as the guarantee covers it."""
+    return run.job.tier.preemptible or team.unborrowable > team.guaranteed
+
+
+def shelter(team: Account) -> Account | None:
+    """The nearest department that is inside its guarantee. Nobody outside it may take from the team."""
+    return next((above for above in reversed(team.path[:-1]) if above.used <= above.guaranteed), None)
+
+
 class Rights:
     """Reads the ledger as it stands at each call, with the claimant not yet charged."""
 
@@ -90,7 +100,7 @@ class Rights:
         if run.backfill_for == self.claimant.id:
             return Why.BACKFILL
         if over_team is Why.RECLAIM:
-            return Why.RECLAIM if tier.preemptible or account.unborrowable > account.guaranteed else None
+            return Why.RECLAIM if can_be_reclaimed(run, account) else None
         if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self._overrides_min_run(tier)):
             return None
         if account is self.team:
@@ -106,9 +116,8 @@ class Rights:
         if account is self.team or account.used <= account.guaranteed:
             return None
         ours, theirs = self._branches(account)
-        for above in account.path[len(theirs.path) - 1 : -1]:
-            if above.used <= above.guaranteed:
-                return None
+        if (department := shelter(account)) and department not in self.team.path:
+            return None
         # With all the victims known, `overreach` has the last word.
         if self._could_stay_inside() or any(map(self._stays_inside, self.team.path[len(ours.path) - 1 : -1])):
             return Why.RECLAIM
