@@ -59,7 +59,7 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
                     backfill_for=attempt.backfill_for_id,
                 )
             )
-            if attempt.running_at:
+            if attempt.running_at and not run.stopping:
                 snapshot.fleets[lane].seat(run)
     for hold in Hold.objects.filter(pool__in=pools):
         last = snapshot.runs.get(hold.job_id)

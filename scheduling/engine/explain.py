@@ -6,7 +6,7 @@ from dataclasses import replace
 from scheduling.engine.admission import Admission
 from scheduling.engine.costs import locality_wait
 from scheduling.engine.feasibility import GIB, Reason, never_in_pool, why_never
-from scheduling.engine.fleet import Fleet, Host
+from scheduling.engine.fleet import Fleet, Host, ZonedHost
 from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import turns
 from scheduling.engine.placement import place, usable
@@ -151,6 +151,8 @@ def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
 
 def _short_of_locality(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason | None:
     """If it would find room but for the insides of the nodes."""
+    if not job.needs and fleet.host_type is not ZonedHost:
+        return None
     anywhere = replace(job, needs=frozenset())
     hosts = [host for host in fleet.with_free(job.gpus) if usable(snapshot, host, anywhere, now)]
     places = sum(host.slots(job) for host in hosts if host.suits(job))

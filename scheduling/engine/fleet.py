@@ -169,6 +169,8 @@ class ZonedHost(Host):
     def _within_zones(self, job: Job, count: int, free: int, gone: Container[Job] = ()) -> int:
         for zones in self.node.zones if self.arrivals or job.gpus > 1 else ():
             awaited, own = self._awaited(zones, gone), [job.gpus] * binds(zones, job)
+            if own and job.id in self.seated:  # moved within this node, it would be taken for not having moved
+                return 0
             if own or surely_fit(zones, awaited, free):  # or else there is no promise left to break
                 while count and not surely_fit(zones, awaited + own * count, free - count * job.gpus):
                     count -= 1

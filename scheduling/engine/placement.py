@@ -29,11 +29,13 @@ def place(
     fleet = snapshot.fleets[pool]
     if fleet.free_gpus < job.workers * job.gpus:
         return None
-    if job.wishes:  # granted unless that would spread the gang further
-        variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
-        places = (place(snapshot, variant, pool, now, at_once=at_once, avoid=avoid) for variant in variants)
-        return min(filter(None, places), key=lambda nodes: spread(fleet, job, nodes), default=None)
     count = fleet.host_type.slots_at_once if at_once else fleet.host_type.slots
+    if job.wishes:
+        variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
+        places = filter(None, (place(snapshot, each, pool, now, at_once=at_once, avoid=avoid) for each in variants))
+        # It is verified and held as a job with no such needs, which can be the harder one to seat beside others.
+        valid = (nodes for nodes in places if all(count(fleet.hosts[n], job) >= nodes.count(n) for n in set(nodes)))
+        return min(valid, key=lambda nodes: spread(fleet, job, nodes), default=None)
     slots = {
         host: fits
         for host in fleet.with_free(job.gpus)

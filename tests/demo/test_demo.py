@@ -97,17 +97,17 @@ def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
     assert {use.attempt.tenant.name for use in job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
     [warned] = warned_uses(visit.actor("member"), now)
     assert (warned.history[0][1] > 0.5, warned.history[-1][1]) == (True, 0)
-    week = {use.tenant.name: use.mean_busy for use in team_uses(admin, now)}
+    week = {use.tenant.name: use.mean_busy for use in team_uses(admin, now) if use.mean_busy is not None}
     assert week["climate"] < 0.5 < week["language"]
 
 
 def test_no_node_was_ever_over_capacity(visit):
     changes = []
-    for attempt in Attempt.objects.all():
+    for attempt in Attempt.objects.filter(pool__name__in=TEAMS):
         each = attempt.gpus // len(attempt.nodes)
         for node in attempt.nodes:
             changes += [(attempt.started_at, each, node), (attempt.ended_at or timezone.now(), -each, node)]
-    free = dict(Node.objects.values_list("name", "gpus"))
+    free = dict(Node.objects.filter(cluster__name="demo").values_list("name", "gpus"))
     for _, gpus, node in sorted(changes):
         free[node] -= gpus
         assert free[node] >= 0

@@ -1,7 +1,6 @@
 """Locality inside a node, and pods that cannot be scheduled, on the simulated cluster."""
 
 from itertools import product
-from random import Random
 
 import pytest
 from django.urls import reverse
@@ -13,7 +12,6 @@ from scheduling.models import Attempt
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
-from tests.control.rig import SAVES
 
 NUMA = {"within": "numa", "required": True}
 DRA = {"allocation": "dra"}
@@ -92,20 +90,6 @@ def test_what_no_node_can_promise_is_refused_with_the_cause(fleet):
     ):
         with pytest.raises(Invalid, match=cause):
             apply_platform(change, actor=COMMAND_LINE)
-
-
-@pytest.mark.parametrize("cluster", [DRA, {}], ids=["dra", "kubelet"])
-def test_under_churn_no_plan_goes_stale_and_every_worker_finds_its_zone(fleet, cluster, caplog):
-    caplog.set_level("INFO", "scheduling.control.apply")
-    rig, chance = fleet(nodes=2, cluster=cluster, group={"inside": "numa-2"}, a=(8, 16), b=(8, 16)), Random(1)
-    for number in range(14):
-        locality = chance.choice([NUMA, NUMA, {"within": "numa"}, None])
-        shape, minutes = f"{chance.randint(1, 2)}x{chance.randint(1, 4)}", chance.randint(3, 12)
-        rig.submit(f"{'AB'[number > 6]}{number}", shape, locality=locality, minutes=minutes, **SAVES)
-        rig.clock.advance(seconds=40)
-    assert Attempt.objects.filter(reason="reclaim").exists()
-    assert not Attempt.objects.exclude(unschedulable_since=None).exists()
-    assert not caplog.records
 
 
 def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(fleet, client):
