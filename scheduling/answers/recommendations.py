@@ -15,6 +15,7 @@ from scheduling.loading import load_snapshot
 from scheduling.models import Attempt, Job, LayoutStep, Node
 from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, Use
 from scheduling.recommender.recommend import Situation, recommend
+from scheduling.recommender.worth import Mix
 from tenants.devices import card_of
 from tenants.layouts import Layout
 from tenants.models import Cluster, Pool
@@ -98,7 +99,7 @@ def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
     steps = LayoutStep.objects.filter(change__cluster=pool.cluster)
     changing = [step for step in steps.open().select_related("change") if step.node in hosts]
     # Time slices and a change that has failed are no supply of anything that could be recommended.
-    under_way = {
+    under_way: dict[str, list[Mix]] = {
         step.node: [] if step.change.layout.replicas or step.state == step.State.FAILED else step.change.target["cards"]
         for step in changing
     }

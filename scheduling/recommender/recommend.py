@@ -15,6 +15,8 @@ from scheduling.recommender.worth import Appraiser, Mix, offer
 from tenants.devices import Card, card_of, replicas_of
 
 MOST_NODES = 4  # recommended at once
+# In a larger pool a node is cut all through or not at all. Else each rise in demand spoils one more for wide workers.
+SMALL_POOL = 3  # nodes
 SETTLE_S = 3600  # how long a node keeps a layout before another is recommended
 LEAST_GAIN = 0.015  # for each card of the node, in GPUs' worth of demand
 DRAIN_COST = 0.4  # for each GPU's worth of jobs that would have to leave
@@ -73,11 +75,12 @@ def _choose(
     if not sites:
         return
     appraiser = Appraiser(card, measure(snapshot, pool, situation.wishes, situation.uses, now))
+    is_small = len(snapshot.fleets[pool].hosts) <= SMALL_POOL
     sites.sort(key=lambda site: -site.drain_cost)
     for _ in range(min(MOST_NODES, len(sites))):
         before, options = appraiser.worth(supply), []
         for site in {frozenset(site.supply.items()): site for site in sites}.values():  # the idlest of each layout
-            cards = appraiser.best_cards(supply - site.supply, site.cards)
+            cards = appraiser.best_cards(supply - site.supply, site.cards, in_part=is_small)
             gain = appraiser.worth(supply - site.supply + offer(cards)) - before
             options.append((gain - site.drain_cost - LEAST_GAIN * site.cards, site, cards))
         worthwhile = [option for option in options if option[0] > 0]
@@ -92,9 +95,10 @@ def _choose(
 def _sites(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator[tuple[_Site, bool]]:
     """Each open node, and whether it may be changed. Whether to time-slice is left to an admin."""
     jobs: dict[str, set[int]] = {}
-    for job_id, place in [*snapshot.runs.items(), *snapshot.holds.items()]:
-        for name in place.nodes:
-            jobs.setdefault(name, set()).add(job_id)
+    for places in (snapshot.runs, snapshot.holds):
+        for job_id in places:
+            for name in places[job_id].nodes:
+                jobs.setdefault(name, set()).add(job_id)
     lanes = [snapshot.fleets[pool], *snapshot.lanes_of(pool)]
     for whole in snapshot.fleets[pool].schedulable:
         if whole.name in changing:

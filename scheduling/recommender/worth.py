@@ -13,6 +13,7 @@ Mix = Mapping[str, int]  # one card's slices; empty for a whole card
 PRESENT = 0.6  # the weight of the present; the recent past has the rest
 SPARE = 0.25  # the weight of a rise of each demand by `RISE`, so that the next job finds room
 RISE = 1.3
+FAR_RISES, FAR = (2, 3, 5, 8, 13, 30, 60), 0.002  # these only share out spare cards, in proportion to the demand
 LEFT_WHOLE = 0.02  # what a card that nobody wants is worth whole, which is how it is given back
 
 
@@ -35,6 +36,7 @@ class Appraiser:
         past = (1 - PRESENT) / len(demand.recent)
         self.cases: list[tuple[float, Mapping[str, float]]] = [(PRESENT, present), *((past, c) for c in demand.recent)]
         self.cases.append((SPARE, Counter({kind: round(count * RISE) for kind, count in present.items()})))
+        self.cases += [(FAR / rise, Counter({kind: n * rise for kind, n in present.items()})) for rise in FAR_RISES]
         wanted = [profile for profile in card.profiles if any(case[profile.name] for _, case in self.cases)]
         self.each = {profile.name: sqrt(card.units(profile) / WHOLE) for profile in wanted}
         self.mixes = list(_fullest_mixes(card, {profile.name: profile.most for profile in wanted}))
@@ -45,7 +47,7 @@ class Appraiser:
         served = sum(w * min(whole, case[WHOLE_GPU] + min(uncut, case[UNCUT_NODE])) for w, case in self.cases)
         return served + LEFT_WHOLE * whole + sum(self._of_slices(name, supply[name]) for name in self.each)
 
-    def best_cards(self, others: Counter[str], cards: int) -> list[Mix]:
+    def best_cards(self, others: Counter[str], cards: int, *, in_part: bool) -> list[Mix]:
         """For a node beside the supply of the `others`. Cuts one more card at a time, and keeps the best of those."""
         cut: list[Mix] = []
         supply = others.copy()
@@ -53,7 +55,8 @@ class Appraiser:
         while self.mixes and len(cut) < cards:
             cut.append(max(self.mixes, key=lambda mix: self._added(supply, mix)))
             supply.update(cut[-1])
-            options.append([*sorted(cut, key=self.mixes.index), *[{}] * (cards - len(cut))])
+            if in_part or len(cut) == cards:
+                options.append([*sorted(cut, key=self.mixes.index), *[{}] * (cards - len(cut))])
         return max(options, key=lambda option: self.worth(others + offer(option)))
 
     def _added(self, supply: Counter[str], mix: Mix) -> float:

@@ -83,7 +83,7 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
     totals = {"jobs": Count("pk"), "total_gpus": Sum(CHARGED_GPUS * F("workers"), default=0, output_field=FloatField())}
     first_team = Tenant.objects.present().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
-    promised = promised_gpus(now)
+    promised, waiting = promised_gpus(now), Job.objects.filter(state=Job.State.WAITING).aggregate(**totals)
     return {
         "setup_step": None if all(done) else done.index(False) + 1,
         "first_team": first_team,
@@ -92,7 +92,7 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "free": tidy(sum(load.free for load in loads)),
         "borrowed": tidy(sum(standing.borrowed for standing in held)),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
-        "waiting": Job.objects.filter(state=Job.State.WAITING).aggregate(**totals),
+        "waiting": {name: tidy(total) for name, total in waiting.items()},
         "jobs_cannot_report": not settings.FAIRWAY_PUBLIC_URL
         and Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists(),
         "short": [excess for excess in Promises(now).overcommitments(now).values() if excess.department],

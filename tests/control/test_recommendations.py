@@ -47,7 +47,7 @@ def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopp
 def test_an_admin_applies_one_from_the_page_and_the_job_starts(fleet, visit):
     rig = fleet(nodes=1, group={"gpus": 2}, a=(2, 2))
     rig.submit("A1", "1x1", mig="7g.80gb")
-    assert not rig.at(2, step_s=60).attempts("A1")
+    assert not rig.skip_to(2).attempts("A1")
     assert not LayoutChange.objects.exists()
     admin, job, node = visit("admin"), rig.job("A1"), Node.objects.get()
     assert "would start 1 waiting job" in admin.open("/").part("layouts-would-start")
@@ -70,7 +70,7 @@ def test_a_pool_that_opts_in_cuts_an_idle_node_and_gives_it_back_only_when_deman
     assert (rig.job("A1").state, LayoutChange.objects.get().requested_by) == ("running", "scheduler")
 
     rig.submit("A2", "1x2", minutes=5)  # the node is busy
-    rig.skip_to(100).at(101)
+    rig.skip_to(100)
     assert LayoutChange.objects.count() == 1
     rig.skip_to(127).at(134, step_s=60)
     assert (Node.objects.get().slices, bool(rig.attempts("A2"))) == ({}, True)
