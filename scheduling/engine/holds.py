@@ -11,19 +11,24 @@ from scheduling.engine.types import Hold
 def settle_holds(snapshot: Snapshot, now: float) -> list[Start | Release]:
     """An older hold is counted against a newer one but not the reverse, so that none can be delayed by a later one."""
     holds = sorted(snapshot.holds.values(), key=lambda hold: (hold.since, hold.job.id))
-    releases: list[Start | Release] = []
+    doubtful: list[Hold] = []
     starts: list[Start | Release] = []
     with snapshot.trial():
         for hold in holds:
             snapshot.remove_hold(hold)
         for hold in holds:
             if not _fits(snapshot, hold, now, at_once=False):
-                releases.append(Release(hold.job.id))
+                doubtful.append(hold)
                 continue
             if hold.job.id not in snapshot.runs and _fits(snapshot, hold, now, at_once=True):
                 starts.append(Start(hold.job.id, hold.pool, hold.nodes))
             snapshot.add_hold(hold)
-    return releases + starts
+        # While a pool is short, a newer hold can lift a bar, by using GPUs that its team does not lend. An older one
+        # that was released without it would be claimed again at once, without end.
+        while kept := next((hold for hold in doubtful if _fits(snapshot, hold, now, at_once=False)), None):
+            doubtful.remove(kept)
+            snapshot.add_hold(kept)
+    return [*(Release(hold.job.id) for hold in doubtful), *starts]
 
 
 def _fits(snapshot: Snapshot, hold: Hold, now: float, *, at_once: bool) -> bool:

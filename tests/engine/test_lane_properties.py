@@ -13,7 +13,8 @@ from scheduling.lane_pools import lane_name, lane_of, split_lane
 from tests.engine.story import MINUTE, POOL, Story
 from tests.engine.test_properties import GIB, TIERS, random_tree
 
-SEEDS = range(int(os.environ.get("LANE_SEEDS", 8)))
+HOLD_THAT_A_NEWER_ONE_ALLOWS = 142
+SEEDS = {*range(int(os.environ.get("LANE_SEEDS", 8))), HOLD_THAT_A_NEWER_ONE_ALLOWS}
 COSTS = {"": 1, "1g.10gb": 1 / 8, "2g.20gb": 1 / 4, "3g.40gb": 1 / 2, "shared-4": 1 / 4}
 CUTS = (  # of two cards
     {"": 2},
@@ -90,7 +91,7 @@ def check(story):
         assert (limit := tenants[name].quotas[POOL].limit) is None or gpus <= limit
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_the_invariants_hold_across_lanes(seed):
     chance = Random(seed)
     story = random_story(chance)
