@@ -34,8 +34,7 @@ def request_layout(
     if len({node.cluster_id for node in nodes}) != 1:
         raise Invalid({"nodes": "Choose one or more nodes, all of one cluster."})
     cluster = _lock_managed(nodes[0].cluster_id)
-    if cluster.dra:
-        raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
+    require_device_plugin(cluster)
     current = cluster.nodes.in_bulk([node.pk for node in nodes])
     rows = [current[pk] for pk in dict.fromkeys(node.pk for node in nodes) if pk in current]
     for node in rows:
@@ -99,6 +98,11 @@ def reopen_node(node: Node, *, actor: Actor) -> None:
     if Node.objects.filter(pk=node.pk, recut=Node.Recut.FAILED).update(recut=""):
         record("node.reopen", node, actor=actor, note="Its layout change had failed.")
         wake(node.cluster_id)
+
+
+def require_device_plugin(cluster: Cluster) -> None:
+    if cluster.dra:
+        raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
 
 
 def _require_free(cluster: Cluster, nodes: Sequence[Node]) -> None:

@@ -9,7 +9,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.actions.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
+from scheduling.actions.layouts import (
+    cancel_layout_change,
+    reopen_node,
+    request_layout,
+    require_device_plugin,
+    retry_layout_change,
+)
 from scheduling.answers.layouts import draw_card, draw_layout, node_groups
 from scheduling.answers.recommendations import all_recommendations
 from scheduling.forms.layout import Draft, LayoutForm
@@ -50,6 +56,7 @@ def overview(request: HttpRequest) -> HttpResponse:
 def editor(request: HttpRequest, pk: int) -> HttpResponse:
     """For that node and others like it. A link may suggest `node`s, and a `card` for each card."""
     actor, node = admin_of(request), get_object_or_404(Node.objects.exclude(gpus=0, split_cards=0), pk=pk)
+    require_device_plugin(node.cluster)
     if texts := (request.POST or request.GET).getlist("card"):
         draft = Draft.read(node, texts)
     else:

@@ -2,6 +2,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from django.db.models import Q
 from rest_framework import serializers
 
 from tenants.devices import MOST_REPLICAS, card_of, why_illegal
@@ -14,6 +15,7 @@ from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
 NO_GROWTH = "Fairway cannot ask for nodes in a cluster that uses DRA."
+NO_LAYOUTS = "Fairway changes no layout in a cluster that uses DRA."
 LABEL_VALUE = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 
 
@@ -116,6 +118,8 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
             attrs.setdefault("mode", Cluster.Mode.OBSERVE)
         if attrs.get("allocation") == Cluster.Allocation.DRA:
             self._check_dra(attrs)
+        if self.instance:
+            _check_change_of_allocation(self.instance, attrs)
         levels = [entry["level"] for entry in attrs.get("topology", [])]
         if len(set(levels)) < len(levels):
             raise serializers.ValidationError({"topology": "Each level can be named only once."})
@@ -132,15 +136,34 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
 
     def _check_dra(self, attrs: dict[str, Any]) -> None:
         growing = self.instance.pools.filter(max_size__gt=0).first() if self.instance else None
+        cutting = self.instance.pools.filter(auto_layouts=True).first() if self.instance else None
         faults = {
             "queueing": attrs.get("queueing") == Cluster.Queueing.VOLCANO and "DRA works with native or kueue.",
             "numa_topology": attrs.get("numa_topology") and "Under DRA, NUMA zones are read from the ResourceSlices.",
             "fleet": any(group.get("time_slices") for group in attrs.get("fleet", []))
             and "DRA has no time slices here.",
-            "allocation": growing and f"Pool {growing} has a max_size. {NO_GROWTH}",
+            "allocation": (growing and f"Pool {growing} has a max_size. {NO_GROWTH}")
+            or (cutting and f"Pool {cutting} has auto_layouts. {NO_LAYOUTS}"),
         }
         if any(faults.values()):
             raise serializers.ValidationError({name: fault for name, fault in faults.items() if fault})
+
+
+def _check_change_of_allocation(cluster: Cluster, attrs: dict[str, Any]) -> None:
+    """Pods and quotas that were made one way are not counted the other way."""
+    if Cluster(allocation=attrs["allocation"], dra_quota=attrs["dra_quota"]).dra == cluster.dra:
+        return
+    field = "allocation" if attrs["allocation"] != cluster.allocation else "dra_quota"
+    jobs = cluster.jobs.unfinished()
+    if job := jobs.exclude(state="waiting").first():
+        fault = f"This cannot change while jobs run in {cluster}, such as {job.name}. Plan maintenance to empty it."
+    elif job := jobs.filter(Q(shared=True) | Q(origin="kubectl")).first():
+        fault = f"DRA has no time slices and no kubectl jobs here, and {job.name} waits as such. Cancel it first."
+    elif change := cluster.layout_changes.filter(steps__isnull=False, steps__ended_at=None).first():
+        fault = f"Layout change {change.pk} is under way. Let it end, or cancel it."
+    else:
+        return
+    raise serializers.ValidationError({field: fault})
 
 
 class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
@@ -169,6 +192,8 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
         cluster, model = attrs["cluster"], attrs["model"]
         if cluster.dra and attrs.get("max_size"):
             raise serializers.ValidationError({"max_size": NO_GROWTH})
+        if cluster.dra and attrs.get("auto_layouts"):
+            raise serializers.ValidationError({"auto_layouts": NO_LAYOUTS})
         if twin := cluster.pools.filter(model=model).exclude(name=attrs["name"]).first():
             raise serializers.ValidationError({"model": f"Pool {twin} already holds the {model} nodes of {cluster}."})
         models = sorted({group["model"] for group in cluster.fleet})
