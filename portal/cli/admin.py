@@ -123,3 +123,5 @@ def trace(out: Path, name: str | None, days: int) -> None:
     click.echo(f"Wrote {count:,} job{'s' * (count != 1)} of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
     if exported.never_ran:
         click.echo(f"Left out {exported.never_ran:,} that have not run, since their length is unknown.")
+    if exported.on_slices:
+        click.echo(f"Left out {exported.on_slices:,} that ran on slices, since a trace has only whole GPUs.")

@@ -31,7 +31,9 @@ from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 @dataclass(frozen=True)
 class Export:
     trace: Trace
-    never_ran: int  # jobs that are left out
+    # Jobs that are left out.
+    never_ran: int
+    on_slices: int = 0  # a trace has only whole GPUs
 
 
 def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
@@ -47,10 +49,12 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
     nodes = list(cluster.nodes.filter(model__in=pool_of))
     pools = [pool for pool in pools if pool.model in {node.model for node in nodes}]
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=2000)
-    jobs = [_job(row, {pool.name for pool in pools}, period) for row in read]
+    on_slices = set(rows.filter(attempts__device__gt="").values_list("pk", flat=True))
+    jobs = [_job(row, {pool.name for pool in pools}, period) for row in read if row.pk not in on_slices]
     ran = tuple(filter(None, jobs))
     if not ran:
-        raise Conflict("no_history", f"No job has run in {cluster} in the last {days} days.")
+        where = " on whole GPUs" * bool(on_slices)
+        raise Conflict("no_history", f"No job has run{where} in {cluster} in the last {days} days.")
     grants = list(Grant.objects.filter(pool__in=pools).unexpired(period.start).select_related("tenant", "pool"))
     users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
     trace = Trace(
@@ -85,7 +89,7 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
             if (settings := TracePool(pool.name, pool.moves, pool.fair_share_preemption)) != TracePool(pool.name)
         ),
     )
-    return Export(trace, len(jobs) - len(ran))
+    return Export(trace, len(jobs) - len(ran), len(on_slices))
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class _Period:
 
 
 def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
-    """Its length is the work that it has kept inside the period. A trace has only whole GPUs."""
+    """Its length is the work that it has kept inside the period."""
     worked = [
         period.offset(attempt.notice_at or attempt.ended_at or period.end)
         - period.offset(attempt.running_at)
@@ -107,7 +111,7 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
         if attempt.running_at and (attempt.notice_at or period.end) > period.start
     ]
     job = engine_job(row)
-    if not worked or row.wants_slices or pools.isdisjoint(job.pools):
+    if not worked or pools.isdisjoint(job.pools):
         return None
     nearest = job.level == len(row.cluster.levels) - 1
     exported = TraceJob(

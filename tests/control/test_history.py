@@ -60,3 +60,16 @@ def test_only_an_admin_may_export_and_an_empty_history_is_said_to_be_so(fleet):
         export_trace(Cluster.objects.get(), 30, actor=rig.world.actor("a-lead"))
     with pytest.raises(Conflict, match="No job has run in lab in the last 30 days"):
         export_trace(Cluster.objects.get(), 30, actor=COMMAND_LINE)
+
+
+def test_jobs_on_slices_are_left_out_as_such_and_the_rest_replays(fleet, tmp_path):
+    rig = fleet(nodes=1, group={"mig": {"1g.10gb": 7}}, more=[{"nodes": 1}], a=(16, 16))
+    rig.submit("A1", "1x1", mig="1g.10gb", minutes=5)
+    rig.submit("A2", "1x1", gpu_memory="50Gi", minutes=5)  # which takes a whole GPU
+    rig.skip_to(6)
+
+    exported = export_trace(Cluster.objects.get(), 1, actor=COMMAND_LINE)
+    write_trace(tmp_path, exported.trace)
+
+    assert [attempt.job.job for attempt in replay(read_trace(tmp_path)).attempts] == [str(rig.job("A2").pk)]
+    assert (exported.never_ran, exported.on_slices) == (0, 1)
