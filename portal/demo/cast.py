@@ -72,6 +72,7 @@ PLATFORM: dict[str, Any] = {
             "Image and video models",
             {"lead": "lead", "member": "member", "viewer": "viewer"},
             h100=_quota(56, 160) | {"budget_hours": 20_000},
+            sliced=_quota(1, 4),
         ),
         _team("language", "research", "Large language models", h100=_quota(80, 224), h200=_quota(16, 24)),
         _team("speech", "research", "Recognition and synthesis", {"neighbour": "member"}, h100=_quota(96, 192)),

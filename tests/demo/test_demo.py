@@ -149,13 +149,15 @@ def test_a_visitor_finds_an_estimated_start_a_budget_partly_spent_and_a_layout_r
     visit.cycle()
     waits = explain_waiting(Job.objects.filter(state="waiting"))
     assert any(wait.estimated_start and wait.code != "held" for wait in waits.values())
-    [vision] = standings(visit.actor("member"), visit.clock.now)
+    vision, _ = standings(visit.actor("member"), visit.clock.now)
     assert 0 < vision.consumption.spent_hours < vision.budget_hours
 
     sliced = Attempt.objects.filter(pool__name="sliced")
     assert set(sliced.values_list("device", flat=True)) == {"1g.5gb", "2g.10gb", "shared-4"}
     [advice] = all_recommendations(visit.clock.now)
     assert ([job.name for job in advice.first_to_start], advice.in_the_way) == (["rerank", "rerank-canary"], [])
+    own = [visit.submit("member", gpus=1, env=LONG, **asked) for asked in ({"mig": "1g.5gb"}, {"shared": True})]
+    assert visit.sees_running(own)
 
 
 def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
