@@ -35,7 +35,7 @@ def lanes_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
     for pool in job.pools:
         offered = [split_lane(lane.name)[1] for lane in snapshot.lanes_of(pool) if lane.hosts]
         lanes += [open_lane(snapshot, pool, device) for device in _devices(job, snapshot.fleets[pool].pool, offered)]
-    return tuple(lanes)
+    return tuple(sorted(lanes, key=lambda lane: lane in job.pools))  # a slice anywhere before a whole GPU
 
 
 def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:

@@ -225,8 +225,7 @@ class JobSpec(Strict):
             raise serializers.ValidationError({slices[1]: "Give only one of mig, gpu_memory and shared."})
         if not slices and "gpus" not in attrs:
             raise serializers.ValidationError({"gpus": "This field is required, or one of mig, gpu_memory and shared."})
-        if attrs.setdefault("gpus", 1) > 1 and attrs["shared"]:
-            raise serializers.ValidationError({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
+        attrs.setdefault("gpus", 1)
         if slices and attrs.get("locality"):
             raise serializers.ValidationError({"locality": "Locality is promised only for whole GPUs."})
         if slices and attrs["exclusive"]:

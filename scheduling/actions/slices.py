@@ -1,21 +1,27 @@
-"""Which of a job's pools can give it the kind of slice that it asks for."""
+"""Whether a job may have the kind of slice that it asks for, and which of its pools can give it."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from django.db.models import Max
 
+from scheduling.actions.lifecycle import State, lock, move, note
 from scheduling.lanes import USUAL_REPLICAS, profiles_that_hold
 from scheduling.models import Job
 from tenants import devices
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER
 from tenants.errors import Invalid
-from tenants.models import Pool
+from tenants.models import Cluster, Pool
 from tenants.units import readable_bytes
 
 
 def narrow_to_slices(job: Job, pools: Sequence[Pool]) -> None:
     """Keeps those of its pools that could, and notes what a slice would cost in the first. Raises if none could."""
-    if job.mig and not job.tenant.may_have(job.mig):
-        raise Invalid({"mig": f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."})
+    if cause := _why_barred(job):
+        raise Invalid({"mig": cause})
+    if job.shared and job.gpus > 1:
+        raise Invalid({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
     if job.shared and job.cluster.dra:
         raise Invalid({"shared": f"{job.cluster} gives out GPUs through DRA, where Fairway offers no time slices."})
     if job.wants_slices:
@@ -23,6 +29,28 @@ def narrow_to_slices(job: Job, pools: Sequence[Pool]) -> None:
         if not costs:
             raise Invalid(_why_none(job, pools))
         job.pools, job.device_units = list(costs), next(iter(costs.values()))
+
+
+def barred_from_their_profile(cluster: Cluster) -> list[int]:
+    """The waiting jobs whose teams have lost it since they were submitted."""
+    asking = cluster.jobs.filter(state=State.WAITING).exclude(mig="").exclude(tenant__mig_profiles=[]).order_by()
+    return [pk for pk, mig, allowed in asking.values_list("pk", "mig", "tenant__mig_profiles") if mig not in allowed]
+
+
+def turn_away_if_barred(job_id: int, now: datetime) -> None:
+    """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
+    job = lock(job_id)
+    if job.state == State.WAITING and (cause := _why_barred(job)):
+        job.message = cause
+        move(job, State.FAILED, now)
+        note(job, State.FAILED.value, cause, now)
+        record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=cause)
+
+
+def _why_barred(job: Job) -> str:
+    if not job.mig or job.tenant.may_have(job.mig):
+        return ""
+    return f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."
 
 
 def _units(job: Job, pool: Pool) -> int | None:

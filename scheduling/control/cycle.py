@@ -2,13 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from django.utils import timezone
 
+from scheduling.actions.slices import barred_from_their_profile, turn_away_if_barred
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
@@ -21,6 +20,7 @@ from scheduling.control.observe import record_runs
 from scheduling.control.recommendations import follow_recommendations
 from scheduling.control.reconcile import reconcile_runs
 from scheduling.control.release import hand_back, pin_replacements
+from scheduling.control.setbacks import Setbacks
 from scheduling.control.strays import record_strays
 from scheduling.control.submissions import reconcile_submissions, record_submissions
 from scheduling.control.tenancy import reconcile_tenancy
@@ -64,23 +64,31 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     now = timezone.now()
     is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
     layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
-    record_nodes(cluster, layouts.verify(observation.nodes) if layouts else observation.nodes, now, lease)
+    setbacks = Setbacks()
+    if layouts:
+        with setbacks.deferred():
+            layouts.verify(observation.nodes)
+    record_nodes(cluster, layouts.trusted(observation.nodes) if layouts else observation.nodes, now, lease)
     _record_status(cluster, observation, lease)
     observation = record_strays(cluster, backend, observation, now, lease)
     observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
     meter(cluster, now, lease)
     growth = Growth(cluster, backend.autoscaler, now, lease)
     if cluster.is_managed:
-        growth.follow()
+        with setbacks.deferred():
+            growth.follow()
         if layouts:
-            layouts.advance()
+            with setbacks.deferred():
+                layouts.advance()
         record_submissions(cluster, backend.intake, observation.submissions, now, lease)
+        _turn_away_barred_slices(cluster, now, lease)
         decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
         if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
             status |= {"swept_at": now, "reserved_for": decided.reserved_for}
-        grow = partial(growth.reconcile, None if decided.decisions else snapshot)
-        _reconcile(cluster, backend, observation, now, lease, grow)
-        if layouts and decided.swept:
+        _reconcile(cluster, backend, observation, now, lease, setbacks)
+        with setbacks.deferred():
+            growth.reconcile(None if decided.decisions else snapshot)
+        if layouts and decided.swept and not setbacks.faults:
             follow_recommendations(cluster, now, lease)
     elif is_leaving:
         reconcile_runs(cluster, backend, observation, now, lease)
@@ -92,6 +100,15 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
         growth.give_up(may_write=False)
         if cluster.mode == Cluster.Mode.RELEASED:
             pin_replacements(cluster, backend, observation, lease)
+            if layouts:
+                layouts.wind_down()
+    setbacks.raise_worst()
+
+
+def _turn_away_barred_slices(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    for job_id in barred_from_their_profile(cluster):
+        with lease.writing():
+            turn_away_if_barred(job_id, now)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:
@@ -106,21 +123,15 @@ def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> 
 
 
 def _reconcile(
-    cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease, grow: Callable[[], None]
+    cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease, setbacks: Setbacks
 ) -> None:
-    """Each part is tried even if one before it fails: jobs are stopped and started while quotas cannot be written."""
-    parts: list[Callable[[], None]] = [lambda: reconcile_tenancy(cluster, backend, now, lease)]
-    if intake := backend.intake:
-        parts.append(lambda: reconcile_submissions(cluster, intake, observation.submissions, lease))
-    parts.append(lambda: reconcile_runs(cluster, backend, observation, now, lease))
+    with setbacks.deferred():
+        reconcile_tenancy(cluster, backend, now, lease)
+    if backend.intake:
+        with setbacks.deferred():
+            reconcile_submissions(cluster, backend.intake, observation.submissions, lease)
+    with setbacks.deferred():
+        reconcile_runs(cluster, backend, observation, now, lease)
     if not cluster.is_simulated:
-        parts.append(lambda: reconcile_upkeep(cluster, backend))
-    parts.append(grow)
-    faults = []
-    for part in parts:
-        try:
-            part()
-        except ClusterUnavailable as fault:
-            faults.append(fault)
-    if faults:
-        raise faults[0]
+        with setbacks.deferred():
+            reconcile_upkeep(cluster, backend)

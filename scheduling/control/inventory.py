@@ -14,7 +14,11 @@ OBSERVED = [field.name for field in fields(ObservedNode) if field.name != "ready
 
 
 def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: datetime, lease: Lease) -> None:
-    """Writes only what differs. A node that has vanished is kept, as down, while an attempt still names it."""
+    """Writes only what differs.
+
+    A node that has vanished is kept, as down, while an attempt still names it or its layout is in doubt: with NVIDIA's
+    daemons paused, it may have neither devices nor labels.
+    """
     rows = {row.name: row for row in cluster.nodes.all()}
     changed = []
     for node in observed:
@@ -26,6 +30,7 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
             changed.append(row)
     live = Attempt.objects.live().filter(pool__cluster=cluster)
     in_use = {name for nodes in live.values_list("nodes", flat=True) for name in nodes} if rows else set()
+    in_use |= {row.name for row in rows.values() if row.recut in Node.IN_DOUBT}
     gone = [row.pk for row in rows.values() if row.name not in in_use]
     for row in rows.values():
         if row.name in in_use and row.down_since is None:

@@ -38,19 +38,19 @@ class Layouts:
         self.cluster, self.recutter, self.now, self.lease = cluster, recutter, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
 
-    def verify(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
-        """Writes nothing to the cluster. Returns the nodes, with no devices on those whose layout is in doubt."""
+    def verify(self, observed: Sequence[ObservedNode]) -> None:
+        """Writes nothing to the cluster."""
         for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None):
             with self._trying(step):
                 self._verify(step, next((node for node in observed if node.name == step.node), None))
-        in_doubt = self.cluster.nodes.filter(recut__in=(Node.Recut.CHANGING, Node.Recut.FAILED))
-        cards = {row.name: row.cards for row in in_doubt}
+
+    def trusted(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
+        """The nodes, with no devices on those whose layout is in doubt."""
+        cards = {row.name: row.cards for row in self.cluster.nodes.filter(recut__in=Node.IN_DOUBT)}
         return [_offering_nothing(node, cards[node.name]) if node.name in cards else node for node in observed]
 
     def advance(self) -> None:
-        for step in self.steps.filter(state=State.APPLYING, labelled_at=None):
-            with self._trying(step):
-                self._label(step)
+        self._label_committed()
         for change in self.cluster.layout_changes.filter(state=LayoutChange.State.RUNNING).order_by("pk"):
             if (current := change.steps.open().first()) and current.state != State.APPLYING:
                 with self._trying(current):
@@ -62,7 +62,17 @@ class Layouts:
         for change in self.cluster.layout_changes.open():
             with self.lease.writing():
                 cancel_layout_change(change, actor=SCHEDULER)
+        self.wind_down()
+
+    def wind_down(self) -> None:
+        """A node that was being cut at the release is seen through, since nobody else would lift its cordon."""
+        self._label_committed()
         self._uncordon()
+
+    def _label_committed(self) -> None:
+        for step in self.steps.filter(state=State.APPLYING, labelled_at=None):
+            with self._trying(step):
+                self._label(step)
 
     def _prepare(self, step: LayoutStep) -> None:
         if not self.cluster.nodes.filter(name=step.node).exists():

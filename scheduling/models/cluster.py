@@ -79,6 +79,8 @@ class Node(models.Model):
         CHANGING = "changing"
         FAILED = "failed"
 
+    IN_DOUBT = (Recut.CHANGING, Recut.FAILED)  # what it advertises is not trusted
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
     model = models.CharField(max_length=63)

@@ -1,5 +1,7 @@
 """Changing a node's layout, on the simulated cluster."""
 
+from dataclasses import replace
+
 import pytest
 
 from scheduling.actions.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
@@ -164,3 +166,28 @@ def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(fleet):
     set_mode("released")
     rig.settle()
     assert (states(), list(labels(rig))) == (["done", "cancelled"], ["node-001"])
+
+
+def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once_it_is_done(fleet, monkeypatch):
+    rig, cordoned = fleet(nodes=1, a=(8, 8)), set()
+    monkeypatch.setattr(rig.cluster.recutter, "cordon", cordoned.add)
+    monkeypatch.setattr(rig.cluster.recutter, "uncordon", cordoned.remove)
+    ask(rig, 1)
+    set_mode("released")
+    rig.settle()
+    assert (states(), cordoned) == (["applying"], {"node-001"})
+    rig.skip_to(3)
+    assert (states(), cordoned) == (["done"], set())
+
+
+def test_a_node_that_drops_out_of_sight_while_it_is_cut_stays_closed(fleet, monkeypatch):
+    """With NVIDIA's daemons paused it may have neither devices nor labels."""
+    rig = fleet(nodes=1, a=(8, 8))
+    monkeypatch.setattr(rig.cluster.recutter, "answer", lambda order: Answer.PENDING)
+    step, seen = ask(rig, 1).steps.get(), rig.cluster.observe()
+    with monkeypatch.context() as paused:
+        paused.setattr(rig.cluster, "observe", lambda: replace(seen, nodes=()))
+        rig.settle()
+    rig.skip_to(4).submit("A1", "1x1", mig="1g.10gb")
+    step.refresh_from_db()
+    assert (step.state, step.has_cordoned, node(1).is_schedulable, rig.attempts("A1")) == ("applying", True, False, [])

@@ -63,6 +63,21 @@ def test_an_admin_applies_one_from_the_page_and_the_job_starts(fleet, visit):
     assert rig.at(7, step_s=60).attempts("A1")[0].device == "7g.80gb"
 
 
+def test_stop_jobs_and_apply_empties_a_busy_node_and_starts_the_job_that_it_named(fleet, visit):
+    rig = fleet(nodes=1, group=SEVEN, a=(2, 4))
+    rig.submit("A1", "1x1", mig="1g.10gb")
+    rig.submit("A2", "1x2")
+    admin, node = visit("admin"), Node.objects.get()
+    page = admin.open("/admin/layouts/")
+    assert 'name="preempt" value="on">Stop 1 job and apply' in page.html
+    assert "It would start 1 waiting job: A2." in page.part("recommendations")
+
+    admin.press(f"/admin/layouts/nodes/{node.pk}/", page.fields | {"preempt": "on"})
+    rig.settle()
+    assert rig.at(6, step_s=60).notices() == [(0, "A1", "drained")]
+    assert (rig.job("A2").state, rig.job("A1").state, rig.job("A1").failures) == ("running", "waiting", 0)
+
+
 def test_a_pool_that_opts_in_cuts_an_idle_node_and_gives_it_back_only_when_demand_has_gone(fleet):
     rig = fleet(nodes=1, group={"gpus": 2}, pool={"auto_layouts": True}, a=(2, 2))
     rig.submit("A1", "4x1", mig="3g.40gb", minutes=120)

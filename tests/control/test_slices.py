@@ -6,6 +6,8 @@ from scheduling.actions.submit import NeverFits
 from scheduling.answers.queue import dry_run
 from scheduling.answers.standing import pool_loads
 from scheduling.models import Attempt
+from tenants.actions.platform import apply_platform
+from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 
 SEVEN = {"gpus": 2, "mig": {"1g.10gb": 7}}
@@ -107,3 +109,22 @@ def test_a_time_sliced_node_serves_one_team_unless_an_admin_allows_more(fleet, m
     assert rig.runs("A1") == [(1 if mixes_teams else 3, None, [1])]
     assert sorted(name for _, name, _ in rig.notices()) == ([] if mixes_teams else ["B1", "B2", "B3"])
     assert mixes_teams or rig.wait("C1").code == "other_team"
+
+
+def test_gpu_memory_takes_a_slice_in_a_later_pool_before_a_whole_gpu_in_the_first(fleet):
+    rig = fleet(nodes=1, more=[{"model": "A30", "nodes": 1, "gpus": 1, "mig": {"2g.12gb": 1}}], a=(8, 8))
+    pool, quota = {"name": "a30", "cluster": "lab", "model": "A30"}, {"a30": {"guaranteed": 1}}
+    apply_platform({"pools": [pool], "tenants": [{"name": "a", "quotas": quota}]}, actor=COMMAND_LINE)
+    for name in ("A1", "A2"):
+        rig.submit(name, "1x1", gpu_memory="8Gi", pool=["h100", "a30"])
+    assert [rig.attempts(name)[0].device for name in ("A1", "A2")] == ["2g.12gb", ""]
+
+
+def test_a_waiting_job_fails_when_its_team_loses_its_profile_and_a_running_one_goes_on(fleet):
+    rig = fleet(nodes=1, group={"gpus": 1, "mig": {"7g.80gb": 1}}, a=(1, 2))
+    for name in ("A1", "A2"):
+        rig.submit(name, "1x1", mig="7g.80gb", minutes=5)
+    rig.change("a", mig_profiles=["1g.10gb"])
+    rig.skip_to(6)
+    assert (rig.job("A1").state, rig.job("A2").state, rig.attempts("A2")) == ("succeeded", "failed", [])
+    assert rig.job("A2").message == "a may use only these MIG profiles: 1g.10gb."

@@ -107,7 +107,7 @@ def _submission(workload: Manifest, unfit: frozenset[str], problem: str) -> Subm
         tolerations=tuple(sorted(filter(None, set.intersection(*tolerated)))),
         time_limit_s=spec.get("maximumExecutionTimeSeconds"),
         exclusive=any(_pod_terms(found, "podAntiAffinity") for found in sets) and sum(map(pod_sets.count, sets)) > 1,
-        is_uneven=len({pod_sets.requests(found)[GPU] for found in sets}) > 1,
+        is_uneven=len({pod_sets.requests(found)[resource] for found in sets}) > 1,
         problem=problem or _problem(_owner(workload), sets),
         is_loose=is_loose(workload),
     )
