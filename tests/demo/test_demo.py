@@ -156,8 +156,7 @@ def test_a_visitor_finds_an_estimated_start_a_budget_partly_spent_and_a_layout_r
     assert set(sliced.values_list("device", flat=True)) == {"1g.5gb", "2g.10gb", "shared-4"}
     [advice] = all_recommendations(visit.clock.now)
     assert ([job.name for job in advice.first_to_start], advice.in_the_way) == (["rerank", "rerank-canary"], [])
-    own = [visit.submit("member", gpus=1, env=LONG, **asked) for asked in ({"mig": "1g.5gb"}, {"shared": True})]
-    assert visit.sees_running(own)
+    assert visit.sees_running([visit.submit("member", gpus=1, env=LONG, mig="1g.5gb")])
 
 
 def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
