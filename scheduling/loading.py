@@ -19,7 +19,7 @@ from scheduling.lanes import in_lanes, lanes_for, open_at_its_largest
 from scheduling.locality import as_promised, needs_of, zones_of
 from scheduling.models import Attempt, ClusterStatus, FailedSave, GpuUse, Hold, Job, Node
 from tenants.entitlements import Entitlement, Key, entitlements
-from tenants.models import Cluster, Grant, Pool, Tenant, Tier
+from tenants.models import Cluster, Grant, PersonCap, Pool, Tenant, Tier
 
 
 def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
@@ -31,7 +31,7 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     snapshot.reserved_for = status.reserved_for
     pool_names = {pool.pk: pool.name for pool in pools}
     unreliable = set(FailedSave.objects.values_list("tenant_id", "image"))
-    unfinished = cluster.jobs.unfinished().select_related("tier", "tenant")
+    unfinished = cluster.jobs.in_play().select_related("tier", "tenant")
     rows = unfinished.defer("command", "env", "labels", "volumes", "secrets", "ports").in_bulk()
     for pk, until in held_for_image(cluster, rows.values(), now).items():
         rows[pk].not_before = max(until, rows[pk].not_before or until)
@@ -123,12 +123,13 @@ def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None =
         save_time=job.save_s,
         restore_time=job.restore_s,
         interruptions=job.interruptions,
-        submitted_at=job.submitted_at.timestamp(),
-        queued_at=(job.requeued_at or job.submitted_at).timestamp(),
+        submitted_at=job.eligible_at.timestamp(),
+        queued_at=(job.requeued_at or job.eligible_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
         has_pods=job.is_bare_pod,
         needs=needs_of(job, required=True),
         wishes=needs_of(job, required=False),
+        precedence=job.precedence,
     )
 
 
@@ -166,6 +167,7 @@ def _empty(
 def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple[types.Node, Node]]:
     pool_of = {pool.model: pool.name for pool in pools}
     depth, planned = len(cluster.levels), list(cluster.maintenance.unexpired(now))
+    cordoned = set(cluster.cordons.in_force().values_list("node", flat=True))
     for row in Node.objects.filter(cluster=cluster, model__in=pool_of):
         node = types.Node(
             row.name,
@@ -173,7 +175,7 @@ def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple
             types.Resources(row.gpus, row.cpu_millis, row.memory_bytes, row.pods),
             (*row.domains, *[""] * depth)[:depth],  # the levels may have changed since it was seen
             types.Resources(row.external_gpus, row.external_cpu_millis, row.external_memory_bytes, row.external_pods),
-            schedulable=row.is_schedulable,
+            schedulable=row.is_schedulable and row.name not in cordoned,
             taints=frozenset(row.taints),
             maintenance=tuple(
                 types.Window(window.starts_at.timestamp(), window.ends_at.timestamp())
@@ -203,6 +205,9 @@ def _tenants(
         if (tenant_id, pool_id) in idling:
             held[tenant_id][pool.name] = replace(held[tenant_id][pool.name], idling=True)
         most_gpus[tenant_id] += pool.most_gpus if quota.limit is None else quota.limit
+    lead_caps: dict[int, dict[str | None, int]] = defaultdict(dict)
+    for tenant_id, username, gpus in PersonCap.objects.values_list("tenant", "user__username", "gpus"):
+        lead_caps[tenant_id][username] = gpus
     tenants = Tenant.objects.in_bulk()
     return [
         types.Tenant(
@@ -213,6 +218,7 @@ def _tenants(
             tenant.memory_limit_bytes,
             tenant.person_limit,
             _binding(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
+            lead_caps[pk],
         )
         for pk, tenant in tenants.items()
     ]

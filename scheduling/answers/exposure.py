@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from scheduling.answers.standing import Standing
 from scheduling.engine import types
 from scheduling.engine.costs import stop_cost, unsaved_work
 from scheduling.engine.ledger import Account
@@ -70,8 +71,15 @@ class Exposures:
                 above = self._tenants[above].parent_id
         for cluster_id, snapshot in self._snapshots.items():
             snapshot.set_tenants(self._guaranteed(cluster_id, standing), self._now.timestamp())
-        before = {exposure.job.pk for exposure in self.today}
-        return [replace(exposure, is_new=exposure.job.pk not in before) for exposure in self._exposed()]
+        before = {exposure.job.pk: self._reach(exposure) for exposure in self.today}
+        return [replace(after, is_new=self._reach(after) > before.get(after.job.pk, 0)) for after in self._exposed()]
+
+    def _reach(self, exposure: Exposure) -> int:
+        """How many levels up the tree its claimants may come from."""
+        levels, above = 1, exposure.job.tenant.parent_id
+        while above is not None and self._tenants[above].name != exposure.within:
+            levels, above = levels + 1, self._tenants[above].parent_id
+        return levels
 
     def _guaranteed(self, cluster_id: int, standing: Mapping[Key, int]) -> Iterator[types.Tenant]:
         ids = {tenant.name: pk for pk, tenant in self._tenants.items()}
@@ -112,6 +120,13 @@ def exposed_jobs(
     pools = Pool.objects.filter(pk__in={pool_id for _, pool_id in guarantees}) if guarantees else None
     exposures = Exposures(actor, now, pools)
     return exposures.under(guarantees, at) if guarantees or at else exposures.today
+
+
+def exposed_in(actor: Actor, tenant: Tenant, held: Iterable[Standing], now: datetime) -> list[Exposure]:
+    """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
+    branch, pools = tenant.branch(), [standing.pool for standing in held if standing.tenant == tenant and standing.used]
+    ours = (exposure for exposure in Exposures(actor, now, pools).today if exposure.job.tenant in branch)
+    return sorted(ours, key=lambda exposure: not exposure.likely)
 
 
 def _has_a_claimant(team: Account, accounts: Iterable[Account]) -> bool:

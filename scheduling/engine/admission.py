@@ -50,6 +50,7 @@ class Admission:
                 reservation.barrier
                 and first.id in self.snapshot.waiting
                 and (-first.tier.priority, queue_place(first)) < (-job.tier.priority, queue_place(job))
+                and not job.was_put_before(first)
                 and not self.may_pass(job, reservation)
                 and team_shares(self.snapshot, first, self.pool) <= team_shares(self.snapshot, job, self.pool)
                 and counts_against(self.snapshot, job, first, reservation.barrier)
@@ -65,7 +66,7 @@ class Admission:
             return self.is_entitled(job) or ledger.within_a_department(job, self.pool)
         comes_after = first.tenant == job.tenant and first.tier.priority >= job.tier.priority
         is_owed = any(self.fleet.charge(first) <= ledger.account(first, pool).guaranteed for pool in first.pools)
-        return self.is_entitled(job) and not (comes_after and is_owed)
+        return self.is_entitled(job) and (job.was_put_before(first) or not (comes_after and is_owed))
 
     def is_entitled(self, job: Job) -> bool:
         return self.snapshot.ledger.within_guarantee(job, self.pool)

@@ -146,8 +146,8 @@ def _over_quota(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
                 "over_person_limit",
                 "gpus",
                 "GPUs",
-                wanted if job.owner else 0,
-                tenant.person_limit,
+                wanted,
+                tenant.cap_on(job.owner),
                 f"the cap per person in {tenant.name}",
             ),
             (

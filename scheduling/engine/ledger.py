@@ -92,7 +92,10 @@ class Ledger:
             self._settle(pool, promised, self._sizes[pool])
         for lane in (fleet for fleet in fleets.values() if fleet.pool.part_of):
             self.share_accounts(lane)
-        self._capped = {name: [tenant for tenant in self._lineage(name) if _has_caps(tenant)] for name in self.tenants}
+        self._capped = {
+            name: [tenant for tenant in self._lineage(name) if _has_caps(tenant) or tenant.lead_caps]
+            for name in self.tenants
+        }
         # Across pools, by (tenant, bar, person).
         self._held: dict[tuple[str, Bar, str | None], float] = defaultdict(int)
         self._leaving: dict[tuple[str, Bar, str | None], float] = defaultdict(int)
@@ -136,10 +139,14 @@ class Ledger:
         return any(above.used + wanted <= above.guaranteed for above in self.account(job, pool).path[:-1])
 
     def is_bounded(self, job: Job, pool: str) -> bool:
-        """Whether a limit or a cap, and not only the pool's size, could bar the job."""
+        """Whether a limit or a cap, and not only the pool's size, could bar the job.
+
+        That earns a gang an earlier turn, so a cap that the team's own lead sets does not count.
+        """
         size = self.fleets[pool].measure.gpus
         limits = (account.quota.limit for account in self.account(job, pool).path)
-        return bool(self._capped[job.tenant]) or any(limit is not None and limit < size for limit in limits)
+        is_capped = any(map(_has_caps, self._capped[job.tenant]))
+        return is_capped or any(limit is not None and limit < size for limit in limits)
 
     def barrier(self, job: Job, pool: str, *, at_once: bool = False) -> Barrier | None:
         """What keeps the job from being charged to this pool. `at_once` also counts jobs that are still stopping."""
@@ -180,9 +187,9 @@ class Ledger:
                 caps.append(((tenant.name, Bar.CPU_LIMIT, None), job.workers * job.cpu, tenant.cpu_limit))
             if tenant.memory_limit is not None:
                 caps.append(((tenant.name, Bar.MEMORY_LIMIT, None), job.workers * job.memory, tenant.memory_limit))
-            if tenant.person_limit is not None and job.owner is not None:
+            if (cap := tenant.cap_on(job.owner)) is not None:
                 gpus = self.fleets[pool].charge(job)
-                caps.append(((tenant.name, Bar.PERSON_LIMIT, job.owner), gpus, tenant.person_limit))
+                caps.append(((tenant.name, Bar.PERSON_LIMIT, job.owner), gpus, cap))
             for resource, room in () if job.has_pods else tenant.namespace_room.items():
                 each = 1 if resource == "pods" else getattr(job, resource)
                 if resource != "gpus" or not self.fleets[pool].pool.part_of:  # a slice is another resource there

@@ -1,4 +1,4 @@
-"""Whose turn it is: by fair share down the tenant tree and, inside a team, by tier and then age.
+"""Whose turn it is: by fair share down the tenant tree and, inside a team, by tier, a lead's order and age.
 
 For the first hours of its wait a job also lets smaller ones by, since the room of one job starts up to eight of them.
 """
@@ -57,7 +57,7 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
         return min(job.total_gpus, widest) if job.queued_at > now - patience else 1
 
     def place_in_team(job: Job) -> tuple[float, ...]:
-        return -job.tier.priority, lane(job), job.submitted_at, _unhelpfulness(job), job.id
+        return -job.tier.priority, -job.precedence, lane(job), job.submitted_at, _unhelpfulness(job), job.id
 
     lines: dict[str, list[tuple[tuple[float, ...], Job, QueueKey]]] = {}
     for key, queue in snapshot.queues.items():

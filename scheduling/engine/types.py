@@ -110,6 +110,14 @@ class Tenant:
     memory_limit: int | None = None
     person_limit: int | None = None  # GPUs that one person may hold
     namespace_room: Mapping[str, int] = field(default_factory=dict)  # for its jobs, of each resource that is capped
+    lead_caps: Mapping[str | None, int] = field(default_factory=dict)  # by person; None: whoever is not named
+
+    def cap_on(self, person: str | None) -> int | None:
+        """A lead's cap holds only where it is below `person_limit`."""
+        if person is None:
+            return None
+        cap = self.lead_caps.get(person, self.lead_caps.get(None))
+        return self.person_limit if cap is None else cap if self.person_limit is None else min(cap, self.person_limit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +151,7 @@ class Job:
     has_pods: bool = False  # its pods exist while it waits, so starting it takes no more of its namespace's room
     needs: frozenset[str] = frozenset()  # traits of its nodes; where one names zones, each worker lies within one
     wishes: frozenset[str] = frozenset()  # the same, where free room has them
+    precedence: int = 0  # the highest goes first among its own team's jobs of its tier, and among no others
     # Worked out once, as planning reads them millions of times.
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
@@ -174,7 +183,11 @@ class Job:
             self.level,
             self.required,
             habits,
+            self.precedence,
         )
+
+    def was_put_before(self, other: "Job") -> bool:
+        return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
 
 
 @dataclass(slots=True, eq=False)

@@ -26,7 +26,7 @@ def _percent(gpus: float, scale: float) -> str:
     return f"{100 * gpus / max(scale, 1):.2f}%"
 
 
-def _lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "GPUs") -> list[Part]:
+def lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "GPUs") -> list[Part]:
     laid, start = [], 0.0
     for classes, title, gpus in parts:
         if gpus > 0:
@@ -52,7 +52,7 @@ def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
         ("idle", "Free", load.free),
         ("unavailable", "Unavailable", load.unavailable),
     ]
-    return {"parts": _lay_out(parts, sum(gpus for _, _, gpus in parts)), "tall": True}
+    return {"parts": lay_out(parts, sum(gpus for _, _, gpus in parts)), "tall": True}
 
 
 @register.inclusion_tag("components/meter.html")
@@ -60,7 +60,7 @@ def standing_meter(standing: Standing, scale: float = 0) -> dict[str, Any]:
     guaranteed = standing.quota.guaranteed
     scale = max(scale, guaranteed, standing.used)
     parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
-    return {"parts": _lay_out(parts, scale), "mark": _percent(guaranteed, scale) if guaranteed else None}
+    return {"parts": lay_out(parts, scale), "mark": _percent(guaranteed, scale) if guaranteed else None}
 
 
 @register.inclusion_tag("components/meter.html")
@@ -68,7 +68,7 @@ def budget_meter(standing: Standing) -> dict[str, Any]:
     spent, allowed = round(standing.consumption.spent_hours), round(standing.budget_hours or 0)
     parts = [(f"{colour(standing.tenant)} own", "Spent", spent), ("idle", "Left", allowed - spent)]
     scale = max(spent, allowed)
-    return {"parts": _lay_out(parts, scale, "GPU-hours"), "mark": _percent(allowed, scale)}
+    return {"parts": lay_out(parts, scale, "GPU-hours"), "mark": _percent(allowed, scale)}
 
 
 @register.filter

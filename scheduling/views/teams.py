@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -11,15 +13,20 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.tenants import remove_tenant
+from scheduling.answers.exposure import exposed_in
 from scheduling.answers.gpu_use import job_uses, team_uses
+from scheduling.answers.grants import expiring
 from scheduling.answers.standing import Standing, standings
+from scheduling.answers.team import cap_uses, holdings
 from tenants.access import actor_of
 from tenants.actor import Role
-from tenants.models import Pool, QuotaRequest, Tenant
+from tenants.devices import tidy
+from tenants.errors import NotFound
+from tenants.models import Pool, Tenant
 from tenants.units import format_cpu, readable_bytes
 from tenants.views.pages import render_live, tenant_for
 
-RECENT_REQUESTS, MOST_IDLE_JOBS = 5, 10
+MOST_CAP_METERS, MOST_IDLE_JOBS = 6, 10
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         return render(request, "scheduling/tenant_removed.html", {"tenant": tenant})
     held = standings(actor, now)
     own = [standing for standing in held if standing.tenant == tenant]
+    people = holdings(actor, tenant, held)
     context = {
-        "tenant": tenant,
         "standings": own,
         "gpu_uses": team_uses(actor, now, tenant),
         "idle_jobs": [use for use in job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
@@ -69,18 +76,33 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "caps": list(_caps(tenant, own)),
         "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
-        "grants": [
-            (grant, "active" if grant.covers(now) else "scheduled")
-            for grant in tenant.grants.unexpired(now).select_related("pool").order_by("starts_at")
-        ],
-        "requests": QuotaRequest.objects.filter(tenant=tenant).select_related("pool")[:RECENT_REQUESTS],
-        "members": tenant.memberships.select_related("user").order_by("role", "user__username"),
-        "tokens": tenant.tokens.visible_to(actor).live(now),
+        "expiring": expiring(actor, tenant, now),
+        "people": people,
+        "cap_uses": list(islice(cap_uses(actor, tenant, people), MOST_CAP_METERS)),
+        "exposed": exposed_in(actor, tenant, held, now),
+        "totals": {
+            "guaranteed": sum(standing.quota.guaranteed for standing in own),
+            "used": tidy(sum(standing.used for standing in own)),
+            "idle": tidy(sum(standing.idle_guarantee for standing in own)),
+            "borrowed": tidy(sum(standing.borrowed for standing in own)),
+            "waiting": tidy(sum(standing.waiting for standing in own)),
+        },
         "real_clusters": list({held.pool.cluster: None for held in own if not held.pool.cluster.is_simulated}),
+    }
+    return render_live(request, "scheduling/tenant.html", team_frame(request, tenant) | context)
+
+
+def team_frame(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
+    """What team/frame.html needs, on each of a tenant's tabs."""
+    if tenant.removed_at:
+        raise NotFound(f"{tenant} has been removed.")
+    actor = actor_of(request)
+    return {
+        "tenant": tenant,
+        "has_children": Tenant.objects.present().filter(parent=tenant).exists(),
         "is_lead": actor.has_role(Role.LEAD, tenant.pk),
         "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
     }
-    return render_live(request, "scheduling/tenant.html", context)
 
 
 @require_POST

@@ -74,6 +74,7 @@ class QuotaRequest(models.Model):
     ends_at = models.DateTimeField(null=True, blank=True)
     reason = models.TextField(max_length=2000)
     requester = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    renews = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="renewals")
     requested_by = models.CharField(max_length=200)
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)

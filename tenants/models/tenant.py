@@ -1,3 +1,6 @@
+from collections.abc import Collection
+
+from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
@@ -7,7 +10,36 @@ from tenants.models.named import Named, dns_label
 
 
 class User(AbstractUser):
-    """A person. `is_superuser` makes them an admin of the whole portal."""
+    """A person. `is_superuser` makes them an admin of the whole portal, and one who is not `is_active` was removed."""
+
+    password_is_generated = models.BooleanField(default=False)
+    admin_by_group = models.BooleanField(default=False)  # and so only while they are in an admin group
+    # Who they are at the provider, and what it said at their last sign-in.
+    sso_issuer = models.CharField(max_length=500, blank=True)
+    sso_subject = models.CharField(max_length=255, blank=True)
+    sso_groups = models.JSONField(default=list, blank=True)
+    sso_email = models.EmailField(blank=True)
+    sso_claim = models.JSONField(default=dict, blank=True)  # the last identity that was refused for having this name
+
+    class Meta:
+        verbose_name, verbose_name_plural = "user", "users"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["sso_issuer", "sso_subject"], condition=~models.Q(sso_subject=""), name="own_identity"
+            )
+        ]
+
+    @property
+    def uses_sso(self) -> bool:
+        return bool(self.sso_subject) and self.sso_issuer == settings.FAIRWAY_OIDC_ISSUER
+
+    @property
+    def can_sign_in(self) -> bool:
+        return self.is_active and (self.uses_sso or self.has_usable_password())
+
+    def require_present(self) -> None:
+        if not self.is_active:
+            raise Conflict("person_removed", f"{self} has been removed. An admin can restore them under People.")
 
 
 class TenantQuerySet(TenantOwned["Tenant"]):
@@ -50,6 +82,7 @@ class Tenant(Named):
     min_memory_bytes = models.BigIntegerField(null=True, blank=True)
     drain_protected = models.PositiveIntegerField(default=80)  # per cent
     pod_security = models.CharField(max_length=20, choices=PodSecurity, default=PodSecurity.BASELINE)
+    sso_groups = models.JSONField(default=list, blank=True)  # each a group at the provider, and its role here
     removed_at = models.DateTimeField(null=True, editable=False)
 
     objects = TenantQuerySet.as_manager()
@@ -71,6 +104,18 @@ class Tenant(Named):
         if not Tenant.objects.present().filter(pk=self.pk).exists():
             raise Conflict("tenant_removed", f"{self} has been removed. An admin can restore it by saving it again.")
 
+    def branch(self) -> list["Tenant"]:
+        """Itself and everything under it."""
+        found = [self]
+        others = [] if self.is_team else list(Tenant.objects.exclude(parent=None))
+        for above in found:
+            found += [tenant for tenant in others if tenant.parent_id == above.pk]
+        return found
+
+    def role_for(self, groups: Collection[str]) -> str:
+        """The highest that any of these groups has here; empty if none has one."""
+        return Role.highest(entry["role"] for entry in self.sso_groups if entry["group"] in groups)
+
     def may_have(self, profile: str) -> bool:
         return not self.mig_profiles or profile in self.mig_profiles
 
@@ -85,7 +130,9 @@ class MembershipQuerySet(TenantOwned["Membership"]):
 class Membership(models.Model):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
-    role = models.CharField(max_length=20, choices=Role)
+    role = models.CharField(max_length=20, choices=Role)  # in force: the higher of `hand_role` and `group_role`
+    group_role = models.CharField(max_length=20, choices=Role, blank=True)
+    covered_role = models.CharField(max_length=20, choices=Role, blank=True)  # `hand_role`, while a group gives one
 
     objects = MembershipQuerySet.as_manager()
 
@@ -94,3 +141,12 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} in {self.tenant}"
+
+    @property
+    def hand_role(self) -> str:
+        """The one that a lead or an admin gave, if any."""
+        return self.covered_role if self.group_role else self.role
+
+    def set_roles(self, *, by_hand: str, by_group: str) -> None:
+        self.role = Role.highest([by_hand, by_group])
+        self.group_role, self.covered_role = by_group, by_hand if by_group else ""

@@ -25,7 +25,7 @@ def new_own_token(request: HttpRequest) -> HttpResponse:
 def new_team_token(request: HttpRequest, name: str) -> HttpResponse:
     tenant = tenant_for(request, name, Role.LEAD)
     intro = f"It acts for {tenant}, and keeps working when people leave."
-    return _new_token(request, tenant, TeamTokenForm(posted(request)), intro, reverse("tenant", args=[name]))
+    return _new_token(request, tenant, TeamTokenForm(posted(request)), intro, reverse("team-people", args=[name]))
 
 
 def _new_token(request: HttpRequest, owner: Tenant | User, form: TeamTokenForm, intro: str, back: str) -> HttpResponse:
@@ -43,4 +43,4 @@ def revoke(request: HttpRequest, pk: int) -> HttpResponse:
     token = get_object_or_404(Token.objects.visible_to(actor), pk=pk)
     revoke_token(token, actor=actor)
     messages.success(request, f"Token {token.name} is revoked.")
-    return redirect("tenant", token.tenant.name) if token.tenant else redirect("account")
+    return redirect("team-people", token.tenant.name) if token.tenant else redirect("account")

@@ -1,0 +1,124 @@
+"""What a lead does to the team's jobs: reorder those that wait, cancel several, and see a leaver out."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Max
+from django.utils import timezone
+from rest_framework import serializers
+
+from scheduling.actions.cancel import cancel_job
+from scheduling.actions.lifecycle import lock, lock_all, note, wake
+from scheduling.actions.submit import apply_rules, check_feasible
+from scheduling.models import Hold, Job
+from tenants.actions.audit import record
+from tenants.actions.people import remove_member, revoke_token
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Invalid
+from tenants.models import Tenant, Tier
+from tenants.specs.base import ByName, Strict, validated
+
+MOST_AT_ONCE = 200
+
+
+class ReorderSpec(Strict):
+    front = serializers.BooleanField(
+        required=False, help_text="True puts it before the team's other jobs of its tier; false undoes that."
+    )
+    tier = ByName(queryset=Tier.objects.all(), required=False)
+
+
+class CancellationSpec(Strict):
+    jobs = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=2**63 - 1),
+        allow_empty=False,
+        max_length=MOST_AT_ONCE,
+        error_messages=dict.fromkeys(("required", "empty"), "Choose at least one job."),
+    )
+    note = serializers.CharField(
+        max_length=500, allow_blank=True, default="", help_text="Their owners read it. Needed for another's job."
+    )
+
+
+class LeaverSpec(Strict):
+    cancel_jobs = serializers.BooleanField(default=False, help_text="Otherwise they run to their end.")
+    revoke_tokens = serializers.BooleanField(
+        default=False, help_text="The team's tokens that they made, and so have seen."
+    )
+
+
+def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
+    """Changes `job` without saving it. Its times are never touched, so its recorded waits stay true."""
+    actor.require(Role.LEAD, job.tenant_id)
+    asked = validated(ReorderSpec(data=values))
+    if job.state != Job.State.WAITING:
+        raise Conflict("not_waiting", f"Only a waiting job can be reordered, and this one is {job.state}.")
+    if job.throttled:
+        raise Conflict("not_waiting", "Its sweep's cap keeps this job out of the queue so far.")
+    if Hold.objects.filter(job=job).exists():
+        raise Conflict("not_waiting", "A place is already held for this job, and it is about to start.")
+    if asked.get("tier", job.tier) != job.tier:
+        if job.origin != Job.Origin.PORTAL:
+            raise Invalid({"tier": "This job was made with kubectl, so its tier is set on its pods."})
+        job.tier = asked["tier"]
+        try:
+            apply_rules(job)
+        except Invalid as fault:
+            raise Invalid({"tier": fault.detail}) from None
+        check_feasible(job, timezone.now())
+    if asked.get("front"):
+        others = job.tenant.jobs.unfinished().exclude(pk=job.pk).aggregate(first=Max("precedence", default=0))
+        job.precedence = max(job.precedence, others["first"] + 1)
+    elif "front" in asked:
+        job.precedence = 0
+
+
+@transaction.atomic
+def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    job, now = lock(job.pk), timezone.now()
+    tier, precedence = job.tier, job.precedence
+    draft_reorder(job, values, actor=actor)
+    changes = []
+    if job.tier != tier:
+        changes.append(f"from tier {tier} to {job.tier}")
+    if job.precedence != precedence:
+        changes.append("to the front of the team's queue" if job.precedence else "back to its own place in the queue")
+    if changes:
+        job.save(update_fields=["tier", "precedence", "time_limit_s"])
+        old, new = (
+            {"tier": tier.name, "front": bool(precedence)},
+            {"tier": job.tier.name, "front": bool(job.precedence)},
+        )
+        record("job.reorder", job, actor=actor, tenant=job.tenant, old=old, new=new)
+        note(job, "reorder", f"Moved by {actor.name} {' and '.join(changes)}.", now, actor)
+        wake(job.cluster_id)
+    return job
+
+
+@transaction.atomic
+def cancel_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> list[Job]:
+    """All of them or none. Returns those that had not finished already."""
+    actor.require(Role.LEAD, team.pk)
+    asked = validated(CancellationSpec(data=values))
+    known = set(Job.objects.filter(tenant=team, pk__in=asked["jobs"]).values_list("pk", flat=True))
+    if unknown := [pk for pk in asked["jobs"] if pk not in known]:
+        raise Invalid({"jobs": f"{team} has no job {unknown[0]}."})
+    jobs = [job for job in lock_all(known).values() if not job.is_finished]
+    if not asked["note"] and any(job.owner_id not in (None, actor.user_id) for job in jobs):
+        raise Invalid({"note": "Say why, for the people whose jobs these are."})
+    return [cancel_job(job, actor=actor, reason=asked["note"]) for job in jobs]
+
+
+@transaction.atomic
+def see_out(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
+    """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
+    actor.require(Role.LEAD, tenant.pk)
+    asked = validated(LeaverSpec(data=values))
+    remove_member(tenant, username, actor=actor)
+    if asked["cancel_jobs"]:
+        theirs = Job.objects.unfinished().filter(tenant__in=tenant.branch(), owner__username=username)
+        for job in lock_all(list(theirs.values_list("pk", flat=True))).values():
+            cancel_job(job, actor=actor, reason=f"{username} has left {tenant}.")
+    if asked["revoke_tokens"]:
+        for token in tenant.tokens.live(timezone.now()).filter(creator__username=username):
+            revoke_token(token, actor=actor)

@@ -1,0 +1,74 @@
+"""What was left of a budget over its last window, and what will be if use stays as it is.
+
+The window rolls, so hours come back as old use leaves it. Use is counted as in `consumption`.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import accumulate, pairwise
+
+from django.db.models import Q
+
+from scheduling.answers.standing import Standing, standings
+from scheduling.models import Attempt
+from scheduling.models.attempt import CHARGED_GPUS
+from tenants.actor import Actor
+from tenants.models import Tenant
+
+STEPS = 28  # in a window: four a day for a week
+
+
+@dataclass(frozen=True)
+class Balance:
+    at: datetime
+    left_hours: float  # below zero when overspent
+
+
+@dataclass(frozen=True)
+class BurnDown:
+    standing: Standing
+    past: list[Balance]  # against today's budget; the last is now
+    ahead: list[Balance]  # the first is now
+
+    @property
+    def left_hours(self) -> float:
+        return max(0, self.past[-1].left_hours)
+
+    @property
+    def runs_out_at(self) -> datetime | None:
+        """None if it is spent already, or this rate never spends it."""
+        for before, after in pairwise(self.ahead if self.left_hours else ()):
+            if after.left_hours <= 0:
+                return before.at + (after.at - before.at) * (before.left_hours / (before.left_hours - after.left_hours))
+        return None
+
+
+def burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDown]:
+    budgeted = (held for held in standings(actor, now) if held.tenant == tenant and held.budget_hours is not None)
+    return [_burn_down(actor, standing, now) for standing in budgeted]
+
+
+def _burn_down(actor: Actor, standing: Standing, now: datetime) -> BurnDown:
+    step = timedelta(seconds=standing.quota.budget.window_s) / STEPS
+    start, step_hours = now - 2 * STEPS * step, step / timedelta(hours=1)
+    held = [*_mean_gpus(actor, standing, start, step), *[standing.used] * STEPS]
+    total = [0, *accumulate(gpus * step_hours for gpus in held)]
+    balances = [
+        Balance(start + edge * step, (standing.budget_hours or 0) - (total[edge] - total[edge - STEPS]))
+        for edge in range(STEPS, len(total))
+    ]
+    return BurnDown(standing, balances[: STEPS + 1], balances[STEPS:])
+
+
+def _mean_gpus(actor: Actor, standing: Standing, start: datetime, step: timedelta) -> list[float]:
+    """In each step of two windows."""
+    held = [0.0] * (2 * STEPS)
+    attempts = Attempt.objects.visible_to(actor).filter(
+        Q(ended_at=None) | Q(ended_at__gt=start), tenant__in=standing.tenant.branch(), pool=standing.pool
+    )
+    for gpus, began, ended, lost_s in attempts.order_by().values_list(CHARGED_GPUS, "started_at", "ended_at", "lost_s"):
+        first = max(0, (began - start) / step)
+        last = (ended - timedelta(seconds=lost_s) - start) / step if ended else len(held)
+        for index in range(int(first), min(int(last) + 1, len(held))):
+            held[index] += gpus * max(0, min(last, index + 1) - max(first, index))
+    return held

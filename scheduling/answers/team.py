@@ -1,0 +1,100 @@
+"""Who in a tenant holds what, and how near its caps are."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from django.db.models import F, Sum
+
+from scheduling.answers.standing import Standing
+from scheduling.engine import types
+from scheduling.models import Attempt, Job
+from tenants.actions.caps import admins_cap
+from tenants.actor import Actor
+from tenants.devices import WHOLE, tidy
+from tenants.models import PersonCap, Pool, Tenant
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One person's GPUs in one pool. The guarantee is the team's, so the last to start count as the borrowed ones."""
+
+    person: str
+    pool: str
+    cluster: str
+    used: float
+    borrowed: float
+    waiting: float
+    is_person: bool  # not a token or kubectl, which no cap per person binds
+    cap: int | None
+
+    @property
+    def guaranteed(self) -> float:
+        return tidy(self.used - self.borrowed)
+
+
+@dataclass(frozen=True)
+class CapUse:
+    resource: Literal["cpu", "memory", "gpus"]  # thousandths of a core, bytes, and one person's GPUs
+    cluster: str
+    used: float
+    cap: int
+    person: str = ""
+
+    @property
+    def is_full(self) -> bool:
+        return self.used >= self.cap
+
+
+def person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
+    """The tenant as the engine sees it, with only its caps per person."""
+    caps = PersonCap.objects.visible_to(actor).filter(tenant=tenant).values_list("user__username", "gpus")
+    return types.Tenant(tenant.name, person_limit=admins_cap(tenant), lead_caps=dict(caps))
+
+
+def holdings(actor: Actor, tenant: Tenant, held: Sequence[Standing]) -> list[Holding]:
+    """The heaviest user first."""
+    branch, pools = tenant.branch(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
+    unused = {(standing.tenant.pk, standing.pool.name): standing.quota.guaranteed * WHOLE for standing in held}
+    units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=branch).order_by("started_at", "pk")
+    for team, pool, name, owner, gpus, each in live.values_list(
+        "tenant", "pool__name", "job__submitted_by", "job__owner", "gpus", "device_units"
+    ):
+        left = unused.get((team, pool), 0)
+        unused[team, pool] = max(0, left - gpus * each)
+        units[name, owner is not None, pool].update(used=gpus * each, borrowed=max(0, gpus * each - left))
+    queued = Job.objects.visible_to(actor).queued().filter(tenant__in=branch)
+    for names, name, owner, workers, gpus, each in queued.values_list(
+        "pools", "submitted_by", "owner", "workers", "gpus", "device_units"
+    ):
+        units[name, owner is not None, names[0]].update(waiting=workers * gpus * each)
+    caps, found = person_caps(actor, tenant), []
+    for (name, is_person, pool), counted in units.items():
+        used, borrowed, waiting = (tidy(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
+        cap = caps.cap_on(name) if is_person else None
+        found.append(Holding(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
+    return sorted(found, key=lambda holding: (-holding.used, -holding.waiting, holding.person, holding.pool))
+
+
+def cap_uses(actor: Actor, tenant: Tenant, people: Sequence[Holding]) -> Iterator[CapUse]:
+    """In each cluster where the tenant has jobs running. People come nearest to their cap first."""
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.branch())
+    for row in (
+        live.values(cluster=F("pool__cluster__name"))
+        .annotate(
+            cpu=Sum(F("job__workers") * F("job__cpu_millis")), memory=Sum(F("job__workers") * F("job__memory_bytes"))
+        )
+        .order_by("cluster")
+    ):
+        if tenant.cpu_limit_millis is not None:
+            yield CapUse("cpu", row["cluster"], row["cpu"], tenant.cpu_limit_millis)
+        if tenant.memory_limit_bytes is not None:
+            yield CapUse("memory", row["cluster"], row["memory"], tenant.memory_limit_bytes)
+    gpus: dict[tuple[str, str, int], float] = defaultdict(int)
+    for holding in people:
+        if holding.cap and holding.used:
+            gpus[holding.person, holding.cluster, holding.cap] += holding.used
+    uses = (CapUse("gpus", cluster, tidy(used), cap, person) for (person, cluster, cap), used in gpus.items())
+    yield from sorted(uses, key=lambda use: -use.used / use.cap)

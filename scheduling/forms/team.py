@@ -1,0 +1,40 @@
+from typing import Any
+
+from scheduling.actions.team_jobs import LeaverSpec, ReorderSpec
+from tenants.actions.caps import PersonCapSpec
+from tenants.actions.renewals import RenewalSpec
+from tenants.forms.base import SpecForm
+
+
+class PersonCapForm(SpecForm):
+    spec = PersonCapSpec
+    labels = {"gpus": "Most GPUs at once"}
+    hints = {
+        "username": "Empty: everyone who has no cap of their own.",
+        "gpus": "In each cluster. Empty removes the cap.",
+    }
+
+    def __init__(self, *args: Any, **initial: Any) -> None:
+        super().__init__(*args, **initial)
+        self.fields["gpus"].widget.attrs.pop("aria-required", None)
+
+
+class ReorderForm(SpecForm):
+    spec = ReorderSpec
+    layout = {"": ("tier", "front")}
+    labels = {"front": "Put it at the front"}
+    hints = {
+        "tier": "It may stop the team's own jobs of lower tiers, and never another team's for its tier.",
+        "front": "Before the team's other waiting jobs of its tier.",
+    }
+
+
+class RenewalForm(SpecForm):
+    spec = RenewalSpec
+    labels = {"length": "For another"}
+
+
+class LeaverForm(SpecForm):
+    spec = LeaverSpec
+    labels = {"cancel_jobs": "Cancel their jobs", "revoke_tokens": "Revoke the service tokens that they made"}
+    hints = {"revoke_tokens": "They have seen the secrets. Whatever uses those tokens stops working."}

@@ -1,0 +1,68 @@
+"""The drawn parts of a team's pages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import template
+from django.utils import dateformat, timezone
+
+from scheduling.answers.burn_down import STEPS, BurnDown
+from scheduling.answers.grants import progress
+from scheduling.answers.team import CapUse, Holding
+from scheduling.charts import scales
+from scheduling.charts.frame import Markup, Series
+from scheduling.charts.timeline import Slot, lines
+from scheduling.templatetags.meters import lay_out
+from tenants.actions.renewals import STANDING
+from tenants.actor import Actor, Role
+from tenants.models import QuotaRequest, Tenant
+from tenants.templatetags.console import colour
+
+register = template.Library()
+
+DATED_FROM_S = 3 * 86_400  # a shorter window is labelled with times of day
+
+
+@register.inclusion_tag("components/meter.html")
+def holding_meter(holding: Holding, people: Sequence[Holding], tenant: Tenant) -> dict[str, Any]:
+    """`people` has the heaviest user first."""
+    parts = [
+        (f"{colour(tenant)} own", "Inside the guarantee", holding.guaranteed),
+        (f"{colour(tenant)} borrowed", "Borrowed", holding.borrowed),
+    ]
+    return {"parts": lay_out(parts, people[0].used)}
+
+
+@register.inclusion_tag("components/meter.html")
+def cap_meter(use: CapUse, tenant: Tenant) -> dict[str, Any]:
+    used = min(100, round(100 * use.used / use.cap))
+    return {"parts": lay_out([(f"{colour(tenant)} own", "Used", used), ("idle", "Left", 100 - used)], 100, "per cent")}
+
+
+@register.simple_tag
+def burn_down_chart(burn: BurnDown) -> Markup:
+    past, ahead = ([max(0, one.left_hours) for one in part] for part in (burn.past, burn.ahead))
+    gap = [None] * STEPS
+    series = [Series("Left", [*past, *gap]), Series("At the present rate", [*gap, *ahead], "series-1", marked=True)]
+    moments = [timezone.localtime(one.at) for one in (*burn.past, *burn.ahead[1:])]
+    label = "j M" if burn.standing.quota.budget.window_s >= DATED_FROM_S else "H:i"
+    slots = [
+        Slot(
+            dateformat.format(at, "D j M, H:i T"),
+            "Now" if index == STEPS else "" if index % (STEPS // 2) else dateformat.format(at, label),
+        )
+        for index, at in enumerate(moments)
+    ]
+    return lines(f"Budget left in {burn.standing.pool}", slots, series, scales.Unit("GPU-hours left"))
+
+
+@register.inclusion_tag("team/stages.html")
+def request_progress(asked: QuotaRequest, actor: Actor) -> dict[str, Any]:
+    renewal = asked.renewals.filter(state__in=STANDING).first()
+    can_be_renewed = hasattr(asked, "grant") and asked.grant.ends_at and not renewal and not asked.tenant.removed_at
+    return {
+        "asked": asked,
+        "stages": progress(actor, asked, timezone.now()),
+        "renewal": renewal,
+        "may_renew": can_be_renewed and actor.has_role(Role.LEAD, asked.tenant_id),
+    }

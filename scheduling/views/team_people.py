@@ -1,0 +1,84 @@
+"""A tenant's members, their caps and its service tokens."""
+
+from django.contrib import messages
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.actions.team_jobs import see_out
+from scheduling.answers.team import person_caps
+from scheduling.forms.team import LeaverForm, PersonCapForm
+from scheduling.models import Job
+from scheduling.views.teams import team_frame
+from tenants.access import actor_of
+from tenants.actions.caps import set_person_cap
+from tenants.actor import Actor, Role
+from tenants.models import Tenant
+from tenants.views.pages import posted, render_form, takes_form, tenant_for
+
+
+@require_safe
+def people(request: HttpRequest, name: str) -> HttpResponse:
+    actor, tenant = actor_of(request), tenant_for(request, name)
+    caps, jobs = person_caps(actor, tenant), _unfinished_jobs(actor, tenant)
+    members = tenant.memberships.select_related("user").order_by("role", "user__username")
+    context = {
+        "members": [
+            (member, jobs.get(member.user.username, 0), caps.cap_on(member.user.username)) for member in members
+        ],
+        "admins_cap": caps.person_limit,
+        "everyones_cap": caps.lead_caps.get(None),
+        "named_caps": sorted((username, gpus) for username, gpus in caps.lead_caps.items() if username),
+        "tokens": tenant.tokens.visible_to(actor).live(timezone.now()),
+    }
+    return render(request, "team/people.html", team_frame(request, tenant) | context)
+
+
+@takes_form
+def set_cap(request: HttpRequest, name: str) -> HttpResponse:
+    actor, tenant = actor_of(request), tenant_for(request, name, Role.LEAD)
+    username, caps = request.GET.get("username", ""), person_caps(actor, tenant)
+    form = PersonCapForm(posted(request), username=username, gpus=caps.lead_caps.get(username or None))
+    back = reverse("team-people", args=[name])
+    if form.is_valid():
+        with form.showing_refusals():
+            cap = set_person_cap(tenant, form.values(), actor=actor)
+            messages.success(
+                request, f"Capped {cap} at {cap.gpus:,} GPU{pluralize(cap.gpus)}." if cap else "No cap now."
+            )
+            return redirect(back)
+    intro = "Running jobs carry on, and further ones wait until they fit under the cap."
+    if caps.person_limit:
+        intro += f" An admin allows each person {caps.person_limit:,} at most."
+    return render_form(request, form, title=f"Cap per person in {tenant}", submit="Save cap", back=back, intro=intro)
+
+
+@takes_form
+def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
+    actor, tenant = actor_of(request), tenant_for(request, name, Role.LEAD)
+    user, form = get_object_or_404(tenant.memberships.all(), pk=pk).user, LeaverForm(posted(request))
+    back = reverse("team-people", args=[name])
+    if form.is_valid():
+        with form.showing_refusals():
+            see_out(tenant, user.username, form.values(), actor=actor)
+            messages.success(request, f"{user.username} is no longer in {tenant}.")
+            return redirect("teams" if user.pk == actor.user_id else back)
+    jobs = _unfinished_jobs(actor, tenant).get(user.username, 0)
+    tokens = list(tenant.tokens.live(timezone.now()).filter(creator=user).values_list("name", flat=True))
+    intro = (
+        f"They have {jobs or 'no'} unfinished job{pluralize(jobs)} here, and made "
+        + (f"the service token{pluralize(tokens)} {', '.join(tokens)}." if tokens else "none of its service tokens.")
+        + " Their personal tokens lose this role at once."
+    )
+    return render_form(
+        request, form, title=f"Remove {user.username} from {tenant}", submit="Remove", back=back, intro=intro
+    )
+
+
+def _unfinished_jobs(actor: Actor, tenant: Tenant) -> dict[str, int]:
+    jobs = Job.objects.visible_to(actor).unfinished().filter(tenant__in=tenant.branch())
+    return dict(jobs.order_by().values_list("owner__username").annotate(Count("pk")))

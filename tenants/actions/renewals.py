@@ -1,0 +1,42 @@
+"""Asking for a grant to carry on past its end."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from rest_framework import serializers
+
+from tenants.actions.requests import request_quota
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict
+from tenants.models import Grant, QuotaRequest
+from tenants.specs.base import Duration, Strict, validated
+
+State = QuotaRequest.State
+STANDING = (State.PENDING, State.APPROVED, State.REDUCED)
+
+
+class RenewalSpec(Strict):
+    length = Duration(required=False, allow_null=True, help_text="Such as 3d; as long as before, if absent.")
+    reason = serializers.CharField(max_length=2000)
+
+
+@transaction.atomic
+def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaRequest:
+    """A new request for what was granted, from the very moment that it ends, so with no gap and no overlap."""
+    actor.require(Role.LEAD, request.tenant_id)
+    asked = validated(RenewalSpec(data=values))
+    grant = Grant.objects.select_for_update().filter(request=request).first()
+    if grant is None or grant.ends_at is None:
+        raise Conflict("not_renewable", "Only a grant that has an end can be renewed.")
+    if earlier := request.renewals.filter(state__in=STANDING).first():
+        raise Conflict("already_renewed", f"Request {earlier.pk} renews it, and is {earlier.state}.")
+    length = timedelta(seconds=asked["length"]) if asked.get("length") else grant.ends_at - grant.starts_at
+    start = max(grant.ends_at, timezone.now())
+    amounts = {"pool": grant.pool.name, "guaranteed": grant.guaranteed, "limit": grant.limit}
+    period = {"starts_at": start, "ends_at": start + length}
+    renewal = request_quota(grant.tenant, {**amounts, **period, "reason": asked["reason"]}, actor=actor)
+    renewal.renews = request
+    renewal.save(update_fields=["renews"])
+    return renewal
