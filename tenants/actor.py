@@ -1,6 +1,6 @@
 """Who is acting, and the one rule for what they may see and do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Self, TypeVar
 
@@ -21,6 +21,11 @@ class Role(models.TextChoices):
     @property
     def rank(self) -> int:
         return list(Role).index(self)
+
+    @classmethod
+    def highest(cls, roles: Iterable[str]) -> str:
+        """Empty stands for no role."""
+        return max(roles, key=["", *cls.values].index, default="")
 
 
 @dataclass(frozen=True)

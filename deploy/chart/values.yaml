@@ -15,8 +15,23 @@ publicUrl: ""
 # The header in which the proxy says "https". Requests without it are redirected to an https publicUrl.
 # Empty if the proxy sets none, or passes on a client's.
 proxyHeader: X-Forwarded-Proto
+# How many proxies add to X-Forwarded-For. null: 1 with the Ingress or an https publicUrl, and else 0.
+proxyCount: null
 extraHosts: []  # names to answer to, besides publicUrl's, the Service's and the pod's
 logLevel: WARNING
+
+oidc:  # single sign-on: docs/sign-in.md
+  issuer: ""  # empty: passwords only
+  clientId: ""
+  publicClient: false  # false: existingSecret must have the key FAIRWAY_OIDC_CLIENT_SECRET
+  clientAuth: basic  # or post: how that secret is sent
+  name: ""  # on the button
+  scopes: [profile, email]
+  usernameClaim: preferred_username
+  groupsClaim: groups
+  adminGroups: []
+  allowedGroups: []  # may have an account without a role; "*" is everyone at the provider
+  sessionHours: 12
 
 rbac:
   # false if Fairway manages only other clusters: the workers then get no rights and no token here.
@@ -69,6 +84,13 @@ ingress:  # for publicUrl's host
   className: ""
   tlsSecret: ""  # empty if the certificate is the controller's or the load balancer's
   annotations: {}
+
+mail:  # docs/notifications.md
+  host: ""            # empty: no email is sent
+  port: 0             # 0: the usual one for the security
+  security: starttls  # or tls, or none
+  from: ""            # such as Fairway <fairway@example.com>
+  user: ""            # with one, existingSecret must have the key FAIRWAY_SMTP_PASSWORD
 
 metrics:
   # true: /metrics refuses a scrape without a token, and existingSecret must have the key FAIRWAY_METRICS_TOKEN.

@@ -10,7 +10,7 @@ from django.utils.crypto import get_random_string
 
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
-from tenants.errors import Forbidden, NotFound
+from tenants.errors import Forbidden, Invalid, NotFound
 from tenants.models import Membership, Tenant, Token, User
 from tenants.specs.base import validated
 from tenants.specs.tenant import MemberSpec, PersonSpec, TokenSpec
@@ -25,12 +25,19 @@ def issue_password(values: Any, *, actor: Actor) -> tuple[User, str]:
     with transaction.atomic():
         user = _person(person["username"], actor)
         old = {"admin": user.is_superuser}
-        user.password, user.is_superuser = hashed, person.get("admin", user.is_superuser)
-        if user.pk == actor.user_id and not user.is_superuser:
-            raise Forbidden("Another admin has to take away your admin rights.")
+        user.password, user.password_is_generated = hashed, True
+        set_admin(user, person.get("admin", user.is_superuser), actor)
         user.save()
         record("person.password", user, actor=actor, old=old, new={"admin": user.is_superuser})
     return user, password
+
+
+def set_admin(user: User, is_admin: bool, actor: Actor) -> None:
+    """The caller saves and audits."""
+    if user.pk == actor.user_id and not is_admin:
+        raise Forbidden("Another admin has to take away your admin rights.")
+    if is_admin != user.is_superuser:
+        user.is_superuser, user.admin_by_group = is_admin, False
 
 
 @transaction.atomic
@@ -38,22 +45,24 @@ def change_own_password(password: str, *, actor: Actor) -> User:
     """The caller has checked the old password, and the new one against the validators."""
     user = User.objects.get(pk=actor.user_id or 0)
     user.set_password(password)
-    user.save(update_fields=["password"])
+    user.password_is_generated = False
+    user.save(update_fields=["password", "password_is_generated"])
     record("person.password", user, actor=actor)
     return user
 
 
 @transaction.atomic
 def set_member(tenant: Tenant, values: Any, *, actor: Actor) -> Membership:
-    """Someone not known yet gets an account, which cannot sign in until an admin issues its password."""
+    """Someone not known yet gets an account, which an admin has to open. A group's higher role stays in force."""
     actor.require(Role.LEAD, tenant.pk)
     tenant.require_present()
     member = validated(MemberSpec(data=values))
     user = _person(member["username"], actor)
-    old = tenant.memberships.filter(user=user).values("role").first()
-    new = {"role": member["role"]}
-    membership, _ = Membership.objects.update_or_create(tenant=tenant, user=user, defaults=new)
+    membership = tenant.memberships.filter(user=user).first() or Membership(tenant=tenant, user=user)
+    old, new = {"role": membership.hand_role} if membership.hand_role else None, {"role": member["role"]}
     if old != new:
+        membership.set_roles(by_hand=member["role"], by_group=membership.group_role)
+        membership.save()
         record("member.update" if old else "member.add", membership, actor=actor, tenant=tenant, old=old, new=new)
     return membership
 
@@ -75,9 +84,9 @@ def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[To
         raise Forbidden("A team's token cannot make another, which would outlive it.")
     if isinstance(owner, Tenant):
         actor.require(Role.LEAD, owner.pk)
-        owner.require_present()
     elif owner.pk != actor.user_id and (actor.user_id or not actor.is_admin):
         raise Forbidden("Only its owner can make a personal token.")
+    owner.require_present()
     asked = validated(TokenSpec(data=values))
     token = Token(tenant=owner, role=asked["role"]) if isinstance(owner, Tenant) else Token(user=owner)
     token.name, token.creator_id = asked["name"], actor.user_id
@@ -101,9 +110,11 @@ def revoke_token(token: Token, *, actor: Actor) -> None:
 
 
 def _person(username: str, actor: Actor) -> User:
-    user, created = User.objects.get_or_create(
+    user, created = User.objects.select_for_update(no_key=True).get_or_create(
         username=User.normalize_username(username), defaults={"password": make_password(None)}
     )
     if created:
         record("person.create", user, actor=actor)
+    if not user.is_active:
+        raise Invalid({"username": f"{user} has been removed. An admin can restore them under People."})
     return user

@@ -85,7 +85,7 @@ def export_platform(*, actor: Actor) -> dict[str, Any]:
                 {
                     **TenantSpec(tenant).data,
                     "quotas": {quota.pool.name: dict(QuotaSpec(quota).data) for quota in tenant.quotas.all()},
-                    "members": {member.user.username: member.role for member in tenant.memberships.all()},
+                    "members": {one.user.username: one.hand_role for one in tenant.memberships.all() if one.hand_role},
                 }
             )
             for tenant in tenants

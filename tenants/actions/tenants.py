@@ -5,6 +5,7 @@ from typing import Any
 from django.utils import timezone
 
 from tenants.actions.audit import record, save_from_spec
+from tenants.actions.groups import withdraw_unmapped_roles
 from tenants.actions.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.models import GuaranteeChange, Pool, Quota, Tenant
@@ -17,17 +18,19 @@ def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
     with platform_change("parent"):
         if tenant and Tenant.objects.filter(pk=tenant.pk).exclude(removed_at=None).update(removed_at=None):
             record("tenant.restore", tenant, actor=actor, tenant=tenant)
-        return save_from_spec(tenant or Tenant(), TenantSpec, values, actor=actor, fixed=("name", "kind", "namespace"))
+        saved = save_from_spec(tenant or Tenant(), TenantSpec, values, actor=actor, fixed=("name", "kind", "namespace"))
+        withdraw_unmapped_roles(saved, actor=actor)
+        return saved
 
 
-def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor) -> Quota:
+def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor, note: str = "") -> Quota:
     """Lowering a quota stops no job: the excess counts as borrowed."""
     actor.require_admin()
     with platform_change("guaranteed"):
         tenant.require_present()
         quota = tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
         before = quota.guaranteed
-        save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=())
+        save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=(), note=note)
         if quota.guaranteed != before:
             GuaranteeChange.objects.create(tenant=tenant, pool=pool, at=timezone.now(), guaranteed=quota.guaranteed)
         return quota

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from tenants.actions.accounts import set_own_email
 from tenants.actions.people import create_token, remove_member, revoke_token, set_member
 from tenants.actor import Role
 from tenants.api.base import Endpoint, TenantResource
-from tenants.models import Membership, Tenant, Token
+from tenants.models import Membership, Tenant, Token, User
+from tenants.specs.people import EmailSpec
 from tenants.specs.tenant import MemberSpec, TokenSpec
 
 
@@ -30,6 +33,18 @@ class Me(Endpoint):
         actor = self.actor
         roles = {tenant.name: actor.roles[tenant.pk] for tenant in Tenant.objects.filter(pk__in=actor.roles)}
         return self.answer({"name": actor.name, "admin": actor.is_admin, "roles": roles})
+
+
+class OwnEmail(Endpoint):
+    """Where your notifications are sent. For a person's token."""
+
+    serializer_class = EmailSpec
+
+    def retrieve(self, request: Request) -> Response:
+        return self.answer(get_object_or_404(User, pk=self.actor.user_id or 0))
+
+    def update(self, request: Request) -> Response:
+        return self.answer(set_own_email(self.body, actor=self.actor))
 
 
 class MemberSerializer(serializers.ModelSerializer[Membership]):

@@ -1,11 +1,13 @@
 """Filters that live in a list page's URL."""
 
 from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time
 from typing import Any, ClassVar, TypeVar
 
 from django import forms
 from django.db import models
 from django.http import QueryDict
+from django.utils import timezone
 
 from tenants.actor import Actor
 from tenants.models import QuotaRequest, Tenant
@@ -41,28 +43,59 @@ class FilterForm(forms.Form):
 
 class AuditFilter(FilterForm):
     lookups = {"actor": "actor__icontains", "tenant": "tenant__name"}
-    SUBJECTS = ("cluster", "job", "member", "person", "pool", "quota", "request", "tenant", "tier", "token")
+    NOT_JOBS = "all but jobs"
+    SUBJECTS = (
+        "cluster",
+        "job",
+        "member",
+        "person",
+        "pool",
+        "quota",
+        "request",
+        "team_request",
+        "tenant",
+        "tier",
+        "token",
+    )
 
     q = search("Target or note")
     actor = forms.CharField(label="Who", required=False, max_length=200, widget=forms.SearchInput)
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
-        self.fields["subject"] = one_of("What", self.SUBJECTS)
+        self.fields["subject"] = one_of("What", (self.NOT_JOBS, *self.SUBJECTS))
         self.fields["tenant"] = one_of("Tenant", Tenant.objects.visible_to(actor).values_list("name", flat=True))
+        for name in ("from", "until"):
+            self.fields[name] = forms.DateField(required=False, widget=forms.DateInput({"type": "date"}))
 
-    def condition(self, name: str, value: str) -> models.Q:
+    def condition(self, name: str, value: Any) -> models.Q:
         if name == "q":
             return models.Q(target__icontains=value) | models.Q(note__icontains=value)
+        if name in ("from", "until"):
+            day = min(max(value, date(1970, 1, 2)), date(9999, 1, 1))  # a time zone must not push it off the calendar
+            edge = timezone.make_aware(datetime.combine(day, time.min if name == "from" else time.max))
+            return models.Q(at__gte=edge) if name == "from" else models.Q(at__lte=edge)
+        if value == self.NOT_JOBS and name == "subject":
+            return ~models.Q(action__startswith="job.")
         if name == "subject":
             return models.Q(action__startswith=f"{value}.")
         return super().condition(name, value)
 
 
 class PeopleFilter(FilterForm):
-    lookups = {"q": "username__icontains"}
+    KINDS = {
+        "Admins": models.Q(is_superuser=True),
+        "Claimed": ~models.Q(sso_claim={}),
+        "Removed": models.Q(is_active=False),
+    }
 
-    q = search("Username")
+    q = search("Username or email")
+    show = one_of("Show", KINDS)
+
+    def condition(self, name: str, value: str) -> models.Q:
+        if name == "show":
+            return self.KINDS[value]
+        return models.Q(username__icontains=value) | models.Q(email__icontains=value)
 
 
 class RequestFilter(FilterForm):

@@ -22,11 +22,21 @@ class TenantForm(SpecForm):
     fixed = ("name", "kind", "namespace")
     layout = {
         "": ("name", "kind", "parent", "namespace", "description"),
+        "Single sign-on": ("sso_groups",),
         "Caps": ("cpu_limit", "memory_limit", "person_limit", "tiers", "mig_profiles"),
         "A team's pods": (),
     }
-    labels = {"parent": "Department", "person_limit": "GPUs per person", "drain_protected": "Kept through a drain"}
-    hints = {"name": NAME_HINT, "kind": "Teams run jobs. Departments hold teams and other departments."}
+    labels = {
+        "parent": "Department",
+        "person_limit": "GPUs per person",
+        "drain_protected": "Kept through a drain",
+        "sso_groups": "Groups at the provider",
+    }
+    hints = {
+        "name": NAME_HINT,
+        "kind": "Teams run jobs. Departments hold teams and other departments.",
+        "sso_groups": "Each is viewer, member or lead. People gain the role when they next sign in.",
+    }
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         control = super().control_for(path, field)
@@ -63,8 +73,8 @@ class QuotaRequestForm(SpecForm):
     labels = {
         "guaranteed": "More guaranteed GPUs",
         "limit": "Raise the limit by",
-        "starts_at": "From (UTC)",
-        "ends_at": "Until (UTC)",
+        "starts_at": "From",
+        "ends_at": "Until",
     }
 
 
@@ -79,7 +89,7 @@ class DecisionForm(SpecForm):
 class MemberForm(SpecForm):
     spec = MemberSpec
     hints = {
-        "username": "Someone new can sign in once an admin has issued their password.",
+        "username": "Someone new can sign in once an admin has let them in, under People.",
         "role": "Viewers read, members submit jobs, and leads also manage people, tokens and requests.",
     }
 

@@ -14,6 +14,11 @@ DEEPEST_TREE = 5
 SHORTEST_WINDOW_S, LONGEST_WINDOW_S = 3_600, 366 * 86_400
 
 
+class GroupRoleSpec(Strict):
+    group = serializers.CharField(max_length=500)
+    role = serializers.ChoiceField(Role.choices, default=Role.MEMBER.value)
+
+
 class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
     parent = ByName(queryset=Tenant.objects.present(), allow_null=True, required=False)  # type: ignore[assignment]
     cpu_limit = Cpu(
@@ -42,13 +47,16 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
     drain_protected = serializers.IntegerField(
         min_value=0, max_value=100, required=False, help_text="Per cent of its workers that a node drain must leave."
     )
+    sso_groups = serializers.ListField(
+        child=GroupRoleSpec(), max_length=100, required=False, help_text="Groups at the provider, and their roles here."
+    )
 
     class Meta:
         model = Tenant
         fields = [
             *("name", "kind", "parent", "namespace", "description", "cpu_limit", "memory_limit", "person_limit"),
             *("group", "tiers", "mig_profiles", "default_cpu", "default_memory", "min_cpu", "min_memory"),
-            *("drain_protected", "pod_security"),
+            *("drain_protected", "pod_security", "sso_groups"),
         ]
         extra_kwargs = {
             "namespace": {"help_text": "A team's Kubernetes namespace; team-NAME if absent."},

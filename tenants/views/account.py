@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.contrib.auth.forms import PasswordChangeForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -15,8 +16,11 @@ from django.views.decorators.http import require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
 from tenants.access import actor_of
+from tenants.actions.accounts import set_own_email
 from tenants.actions.people import change_own_password
+from tenants.forms.people import EmailForm
 from tenants.models import User
+from tenants.signin.limits import Allowance, Attempt
 from tenants.views.pages import is_htmx, posted, render_form, takes_form
 
 
@@ -27,6 +31,26 @@ class SignIn(LoginView):
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # A live part whose session has ended is redirected here: reload its whole page instead of filling the part.
         return HttpResponseClientRefresh() if is_htmx(request) else super().get(request, *args, **kwargs)
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        attempt, form = Attempt(request, request.POST.get("username", "")[:1000]), self.get_form()
+        allowance = attempt.count()
+        user = form.get_user() if allowance != Allowance.NONE and form.is_valid() else None
+        if isinstance(user, User) and (allowance == Allowance.ANY_PASSWORD or user.password_is_generated):
+            attempt.succeed(response := self.form_valid(form))
+            return response
+        if allowance == Allowance.ANY_PASSWORD:
+            return self.form_invalid(form)
+        # An empty form, so that the answer does not tell whether the password was right.
+        context = self.get_context_data(form=AuthenticationForm(request), is_limited=True)
+        return self.render_to_response(context, status=429, headers={"Retry-After": "300"})
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(provider=provider_name(), **kwargs)
+
+
+def provider_name() -> str:
+    return settings.FAIRWAY_OIDC_NAME if settings.FAIRWAY_OIDC_ISSUER else ""
 
 
 def signed_in(request: HttpRequest) -> User:
@@ -40,6 +64,7 @@ def account(request: HttpRequest) -> HttpResponse:
     context = {
         "memberships": user.memberships.select_related("tenant").order_by("tenant__name"),
         "tokens": user.tokens.live(timezone.now()),
+        "provider": provider_name(),
     }
     return render(request, "tenants/account.html", context)
 
@@ -55,3 +80,14 @@ def change_password(request: HttpRequest) -> HttpResponse:
         messages.success(request, "Your password is changed, and your other sessions are signed out.")
         return redirect("account")
     return render_form(request, form, title="Change your password", submit="Change password", back=reverse("account"))
+
+
+@takes_form
+def change_email(request: HttpRequest) -> HttpResponse:
+    form = EmailForm(posted(request), email=signed_in(request).email)
+    if form.is_valid():
+        with form.showing_refusals():
+            set_own_email(form.values(), actor=actor_of(request))
+            messages.success(request, "Your email address is saved.")
+            return redirect("account")
+    return render_form(request, form, title="Your email address", submit="Save", back=reverse("account"))

@@ -1,17 +1,21 @@
-"""An admin's list of everyone, and their passwords."""
+"""An admin's list of everyone, and changes to their accounts."""
 
+from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
+from tenants.access import actor_of
+from tenants.actions.accounts import change_person, restore_person
 from tenants.actions.people import issue_password
 from tenants.forms.filters import PeopleFilter
+from tenants.forms.people import PersonChangeForm
 from tenants.forms.tenant import PersonForm
 from tenants.models import Membership, User
-from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form
+from tenants.views.pages import admin_of, page_of, posted, prefilled, render_form, render_live, takes_form
 
 
 @require_safe
@@ -19,7 +23,7 @@ def people(request: HttpRequest) -> HttpResponse:
     admin_of(request)
     filters = PeopleFilter(request.GET)
     roles = Prefetch("memberships", Membership.objects.select_related("tenant").order_by("tenant__name"))
-    found = filters.narrow(User.objects.order_by("username").prefetch_related(roles))
+    found = filters.narrow(User.objects.order_by("-is_active", "username").prefetch_related(roles))
     return render_live(request, "tenants/people.html", {"filters": filters, "page": page_of(request, found)})
 
 
@@ -40,3 +44,29 @@ def new_password(request: HttpRequest) -> HttpResponse:
             return render(request, "tenants/secret.html", context)
     intro = "A password is generated and shown once. The person can change it after signing in."
     return render_form(request, form, title="Issue a password", intro=intro, submit="Issue password", back=back)
+
+
+def person_for(request: HttpRequest, pk: int) -> User:
+    admin_of(request)
+    return get_object_or_404(User, pk=pk)
+
+
+@takes_form
+def edit(request: HttpRequest, pk: int) -> HttpResponse:
+    person, back = person_for(request, pk), reverse("person", args=[pk])
+    subject = person.sso_subject if person.uses_sso else ""
+    stored = {"email": person.email, "admin": person.is_superuser, "sso_subject": subject}
+    form = PersonChangeForm(posted(request), **stored | prefilled(request, "sso_subject"))
+    if form.is_valid():
+        with form.showing_refusals():
+            change_person(person, form.values(), actor=actor_of(request))
+            messages.success(request, f"Saved {person}.")
+            return redirect(back)
+    return render_form(request, form, title=f"Edit {person}", submit="Save", back=back)
+
+
+@require_POST
+def restore(request: HttpRequest, pk: int) -> HttpResponse:
+    person = restore_person(person_for(request, pk), actor=actor_of(request))
+    messages.success(request, f"{person} is restored, without the roles, password and tokens that they had.")
+    return redirect("person", pk)

@@ -136,3 +136,20 @@ def test_probes_fail_without_a_recent_pulse(chart, tmp_path, component):
 
     os.utime(pod.pulse, (0, time.time() - 300))
     assert not pod.passes("liveness")
+
+
+def test_single_sign_on_and_its_secret_reach_only_the_web_pods_and_the_migration():
+    oidc = {"issuer": "https://id.example.com", "clientId": "fairway", "adminGroups": ["cn=ops,ou=it"]}
+    chart = Rendered({"oidc": oidc, "proxyCount": 0})
+    env = {
+        component: {
+            each["name"]: each.get("value") for each in chart.template(component)["spec"]["containers"][0]["env"]
+        }
+        for component in COMPONENTS
+    }
+    assert [component for component in COMPONENTS if "FAIRWAY_OIDC_CLIENT_SECRET" in env[component]] == [
+        "web",
+        "migrate",
+    ]
+    assert (env["web"]["FAIRWAY_OIDC_ADMIN_GROUPS"], env["web"]["FAIRWAY_PROXY_COUNT"]) == ("cn=ops,ou=it\n", "0")
+    assert "oidc.clientId" in render({"oidc": oidc | {"clientId": ""}}).stderr

@@ -8,8 +8,9 @@ from django.db import connection
 
 from scheduling.models import Job
 from tenants.actions.people import issue_password
+from tenants.actions.team_requests import request_team
 from tenants.actor import COMMAND_LINE
-from tenants.models import AuditEntry, Grant
+from tenants.models import AuditEntry, Grant, User
 from tests.api.clients import JOB, Api
 from tests.tenants.asking import ask, quota_at
 
@@ -71,3 +72,17 @@ def test_cancelling_at_once_cancels_once(world):
 
     assert {(answer.status, answer.json["state"]) for answer in answers} == {(200, "cancelled")}
     assert AuditEntry.objects.filter(action="job.cancel").count() == 1
+
+
+def test_admins_who_act_at_once_make_one_team_and_leave_one_admin(world):
+    issue_password({"username": "second", "admin": True}, actor=COMMAND_LINE)
+    first, second = Api(world.token("admin")), Api(world.token("second"))
+    asked = request_team({"name": "robots", "reason": "Arms."}, actor=world.actor("outsider"))
+    path = f"team-requests/{asked.pk}/approve/"
+    answers = together([lambda: first.post(path), lambda: second.post(path, {"name": "arms"})])
+    assert outcomes(answers) == [(200, None), (409, "already_decided")]
+    assert len(world.actor("outsider").roles) == 1
+
+    answers = together([lambda: first.post("people/admin/remove/"), lambda: second.post("people/second/remove/")])
+    assert outcomes(answers) == [(200, None), (409, "last_admin")]
+    assert User.objects.filter(is_superuser=True).count() == 1

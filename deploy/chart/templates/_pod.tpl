@@ -87,6 +87,9 @@ spec:
         - name: FAIRWAY_METRICS_TOKEN
           valueFrom: {secretKeyRef: {name: {{ quote $.Values.existingSecret }}, key: FAIRWAY_METRICS_TOKEN}}
         {{- end }}
+        {{- if has $component (list "web" "migrate") }}
+        {{- include "fairway.signInEnv" $ | nindent 8 }}
+        {{- end }}
 {{- end }}
 
 {{- define "fairway.env" -}}
@@ -108,6 +111,17 @@ spec:
 - {name: FAIRWAY_PROXY_HEADER, value: {{ quote .Values.proxyHeader }}}
 - {name: FAIRWAY_ALLOWED_HOSTS, value: {{ uniq $hosts | join "," | quote }}}
 - {name: FAIRWAY_LOG_LEVEL, value: {{ .Values.logLevel }}}
+{{- if (.Values.mail).host }}
+- {name: FAIRWAY_SMTP_HOST, value: {{ quote .Values.mail.host }}}
+- {name: FAIRWAY_SMTP_PORT, value: {{ .Values.mail.port | default "" | quote }}}
+- {name: FAIRWAY_SMTP_SECURITY, value: {{ .Values.mail.security | default "" | quote }}}
+- {name: FAIRWAY_MAIL_FROM, value: {{ required "mail.host needs mail.from" .Values.mail.from | quote }}}
+{{- with .Values.mail.user }}
+- {name: FAIRWAY_SMTP_USER, value: {{ quote . }}}
+- name: FAIRWAY_SMTP_PASSWORD
+  valueFrom: {secretKeyRef: {name: {{ quote $.Values.existingSecret }}, key: FAIRWAY_SMTP_PASSWORD}}
+{{- end }}
+{{- end }}
 {{- range .Values.extraEnv }}
 - {{ toJson . }}
 {{- end }}

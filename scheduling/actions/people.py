@@ -1,0 +1,43 @@
+"""Removing a person. It is here, and not with the other changes to people, because it also ends their jobs."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from scheduling.actions.cancel import cancel_job
+from scheduling.models import Job
+from tenants.actions.accounts import end_access
+from tenants.actions.people import revoke_token
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.models import Token, User
+from tenants.specs.base import validated
+from tenants.specs.people import RemovalSpec
+
+
+def jobs_of(person: User, actor: Actor) -> QuerySet[Job]:
+    return Job.objects.visible_to(actor).unfinished().filter(owner=person).order_by("pk")
+
+
+def team_tokens_of(person: User, actor: Actor) -> QuerySet[Token]:
+    return Token.objects.visible_to(actor).live(timezone.now()).filter(creator=person, user=None)
+
+
+def remove_person(person: User, values: Any, *, actor: Actor) -> User:
+    """Removing them again deals with whatever was kept the first time."""
+    actor.require_admin()
+    asked = validated(RemovalSpec(data=values))
+    with transaction.atomic():
+        user = end_access(person, actor=actor)
+        if not asked["keep_team_tokens"]:
+            for token in team_tokens_of(user, actor):
+                revoke_token(token, actor=actor)
+    # Each in a transaction of its own: access is over by now, however many jobs there are.
+    if not asked["keep_jobs"]:
+        for job in jobs_of(user, actor):
+            with suppress(Conflict):  # it runs in a cluster that Fairway only observes, and stays listed
+                cancel_job(job, actor=actor)
+    return user

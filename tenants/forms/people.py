@@ -1,0 +1,47 @@
+from tenants.forms.base import SpecForm
+from tenants.forms.fleet import NAME_HINT
+from tenants.specs.people import EmailSpec, PersonChangeSpec, RemovalSpec, TeamApprovalSpec, TeamRequestSpec
+
+
+class EmailForm(SpecForm):
+    spec = EmailSpec
+    labels = {"email": "Email address"}
+
+    def values(self) -> dict[str, str]:
+        return {"email": self.cleaned_data["email"]}
+
+
+class PersonChangeForm(SpecForm):
+    spec = PersonChangeSpec
+    labels = {"email": "Email address", "sso_subject": "Single sign-on subject"}
+    hints = {
+        "email": "For notifications.",
+        "sso_subject": "Whoever has this ID at the provider signs in as this person. Empty it to disconnect them.",
+        "admin": "Sees and changes everything.",
+    }
+
+    def values(self) -> dict[str, object]:
+        """An emptied field is sent, since leaving it out would keep it."""
+        return {name: value for name, value in self.cleaned_data.items() if name in self.data or name == "admin"}
+
+
+class RemovalForm(SpecForm):
+    spec = RemovalSpec
+    labels = {"keep_jobs": "Keep their jobs", "keep_team_tokens": "Keep the team tokens that they made"}
+
+
+class TeamRequestForm(SpecForm):
+    spec = TeamRequestSpec
+    hints = {
+        "name": NAME_HINT,
+        "description": "One line, for the team's page.",
+        "reason": "Who is in it, what it will run, and in which department it belongs.",
+    }
+
+
+class TeamDecisionForm(SpecForm):
+    """One form for both answers: a refusal takes only its note."""
+
+    spec = TeamApprovalSpec
+    labels = {"parent": "Department"}
+    hints = {"name": NAME_HINT, "note": "The asker reads it. It is needed to refuse."}

@@ -1,0 +1,89 @@
+"""Limits on guessing passwords, laid out so that a guesser cannot keep an account's owner out.
+
+Counting by name alone would let anyone lock any account. So a browser that has signed in before is counted apart,
+and the limit on a name never bars a generated password, which is too long to guess.
+"""
+
+import logging
+from enum import Enum, auto
+from ipaddress import IPv6Address, IPv6Network, ip_address
+
+from allauth.account.adapter import get_adapter
+from allauth.core import ratelimit
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import get_random_string
+from redis import RedisError
+
+from tenants.models import User
+
+logger = logging.getLogger(__name__)
+
+COOKIE = "known_browser"
+KNOWN_FOR_S = 365 * 86_400
+
+
+class Allowance(Enum):
+    ANY_PASSWORD = auto()
+    GENERATED_ONLY = auto()
+    NONE = auto()
+
+
+class Attempt:
+    """One try of a password for a name, which need not be anyone's."""
+
+    def __init__(self, request: HttpRequest, username: str) -> None:
+        self.request = request
+        self.name = User.normalize_username(username.strip())
+        self.browser = request.get_signed_cookie(COOKIE, "", salt=self._salt, max_age=KNOWN_FOR_S)
+        self.address = client_address(request)
+
+    def count(self) -> Allowance:
+        """Before the password is checked, so that tries sent together are all counted."""
+        try:
+            if not self.browser and not ratelimit.consume(self.request, action="address", key=self.address):
+                return Allowance.NONE
+            if not ratelimit.consume(self.request, action="guesser", key=self._guesser):
+                return Allowance.NONE
+            if not self.browser and not ratelimit.consume(self.request, action="name", key=self.name):
+                return Allowance.GENERATED_ONLY
+        except RedisError:
+            logger.warning("Redis does not answer, so only generated passwords are accepted.")
+            return Allowance.GENERATED_ONLY
+        return Allowance.ANY_PASSWORD
+
+    def succeed(self, response: HttpResponse) -> None:
+        try:
+            ratelimit.clear(self.request, action="guesser", key=self._guesser)
+        except RedisError:
+            logger.warning("Redis does not answer, so this sign-in stays counted.")
+        response.set_signed_cookie(
+            COOKIE,
+            get_random_string(16),
+            salt=self._salt,
+            max_age=KNOWN_FOR_S,
+            path=self.request.path,
+            secure=settings.SESSION_COOKIE_SECURE,
+            httponly=True,
+            samesite="Strict",
+        )
+
+    @property
+    def _salt(self) -> str:
+        return f"known browser of {self.name}"
+
+    @property
+    def _guesser(self) -> str:
+        return f"{self.browser or self.address} {self.name}"
+
+
+def client_address(request: HttpRequest) -> str:
+    """As the outermost of our proxies saw it. Of IPv6 it is the /64, which one machine has to itself."""
+    try:
+        address = ip_address(get_adapter().get_client_ip(request))
+    except (ImproperlyConfigured, PermissionDenied, ValueError):  # it came past a proxy, or its header is no address
+        return str(request.META.get("REMOTE_ADDR", ""))
+    if isinstance(address, IPv6Address):
+        return str(address.ipv4_mapped or IPv6Network((int(address), 64), strict=False))
+    return str(address)

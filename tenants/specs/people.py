@@ -1,0 +1,53 @@
+"""People's details, what a provider says of them, and their requests for a team."""
+
+from dataclasses import dataclass
+
+from rest_framework import serializers
+
+from tenants.models import Tenant
+from tenants.models.named import dns_label
+from tenants.specs.base import ByName, Strict
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A person as the provider knows them. Only the issuer and subject say who it is: the rest can be chosen."""
+
+    issuer: str
+    subject: str
+    name: str
+    email: str
+    groups: frozenset[str]
+
+
+class EmailSpec(Strict):
+    email = serializers.EmailField(max_length=254, allow_blank=True, help_text="For notifications; none if empty.")
+
+
+class PersonChangeSpec(Strict):
+    email = serializers.EmailField(max_length=254, allow_blank=True, required=False)
+    sso_subject = serializers.CharField(
+        max_length=255, allow_blank=True, required=False, help_text="Whoever has this `sub` at the provider is them."
+    )
+    admin = serializers.BooleanField(required=False)
+
+
+class RemovalSpec(Strict):
+    keep_jobs = serializers.BooleanField(default=False, help_text="Otherwise their unfinished jobs are cancelled.")
+    keep_team_tokens = serializers.BooleanField(
+        default=False, help_text="Otherwise those that they made are revoked, since they have seen the secrets."
+    )
+
+
+class TeamRequestSpec(Strict):
+    name = serializers.CharField(max_length=40, validators=[dns_label])
+    description = serializers.CharField(max_length=200, allow_blank=True, default="")
+    reason = serializers.CharField(max_length=2000)
+
+
+class TeamApprovalSpec(Strict):
+    name = serializers.CharField(max_length=40, required=False, help_text="The one that was asked for, if absent.")
+    parent = ByName(  # type: ignore[assignment]
+        queryset=Tenant.objects.present().filter(kind=Tenant.Kind.DEPARTMENT), allow_null=True, required=False
+    )
+    note = serializers.CharField(max_length=2000, allow_blank=True, default="")

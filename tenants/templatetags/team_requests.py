@@ -1,0 +1,18 @@
+from django import template
+from django.db.models import Case, When
+
+from tenants.actor import Actor
+from tenants.models import TeamRequest
+
+register = template.Library()
+
+MOST_SHOWN, DECIDED_SHOWN = 50, 3
+
+
+@register.simple_tag
+def team_requests(actor: Actor) -> list[TeamRequest]:
+    """Those that wait, oldest first, and then the last few that were decided."""
+    visible = TeamRequest.objects.visible_to(actor).select_related("requester")
+    order = (Case(When(decided_at=None, then="pk")).asc(nulls_last=True), "-decided_at")
+    found = list(visible.order_by(*order)[:MOST_SHOWN])
+    return found[: sum(asked.decided_at is None for asked in found) + DECIDED_SHOWN]

@@ -1,0 +1,117 @@
+"""Single sign-on. django-allauth speaks the protocol, and hands over once the provider has vouched for someone.
+
+None of its own routes is mounted, so it has no sign-up, password reset or matching by address to offer.
+"""
+
+import logging
+from typing import Any, NoReturn
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
+from allauth.socialaccount.providers.openid_connect import views as protocol
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_not_required
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_GET, require_POST
+from redis import RedisError
+
+from tenants.access import actor_of
+from tenants.actions import sso
+from tenants.errors import Refusal
+from tenants.signin.claims import read_identity
+
+logger = logging.getLogger(__name__)
+
+PROVIDER_ID = "sso"
+FAILED = "Single sign-on failed, and the portal's log says why. Try again, or use a password."
+# A provider that does not answer (requests' errors are OSErrors), or whose answer lacks what the protocol demands.
+FAULTS = (OSError, KeyError, TypeError, AttributeError, RedisError)
+
+
+@login_not_required
+@require_GET
+def start(request: HttpRequest) -> HttpResponse:
+    """A link and not a form: browsers hold each of a form's redirects to the policy's `form-action 'self'`."""
+    wanted = request.GET.get("next", "")
+    return _to_provider(request, wanted if url_has_allowed_host_and_scheme(wanted, request.get_host()) else "/")
+
+
+@require_POST
+def connect(request: HttpRequest) -> HttpResponse:
+    """This one has to be a form, so it leaves by way of a page."""
+    onward = _to_provider(request, reverse("account"), connecting=request.user.pk)["Location"]
+    response = render(request, "tenants/leaving.html", {"onward": onward})
+    response["Refresh"] = f"0; url={onward}"
+    return response
+
+
+@login_not_required
+@require_GET
+def callback(request: HttpRequest, provider_id: str) -> HttpResponse:
+    _require_sso()
+    try:
+        response: HttpResponse = protocol.callback(request, provider_id)
+    except FAULTS as fault:
+        return _failed(request, fault)
+    return response
+
+
+class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> NoReturn:
+        raise ImmediateHttpResponse(_arrive(request, sociallogin.account.extra_data, sociallogin.state))
+
+    def on_authentication_error(
+        self, request: HttpRequest, provider: object, exception: Exception | None = None, **details: Any
+    ) -> NoReturn:
+        if exception:
+            raise ImmediateHttpResponse(_failed(request, exception))
+        if "state" not in details["extra_context"]:
+            raise ImmediateHttpResponse(_back(request, "This sign-in has expired, or began elsewhere. Try again."))
+        logger.warning("The provider refused a sign-in: %.300r", request.GET.get("error"))
+        raise ImmediateHttpResponse(_back(request, "The provider did not sign you in."))
+
+
+def _to_provider(request: HttpRequest, next_url: str, connecting: int | None = None) -> HttpResponse:
+    _require_sso()
+    provider = get_adapter().get_provider(request, PROVIDER_ID)
+    try:
+        response: HttpResponse = provider.redirect(request, "login", next_url, data={"connecting": connecting})
+    except FAULTS as fault:
+        return _failed(request, fault)
+    return response
+
+
+def _arrive(request: HttpRequest, claims: dict[str, Any], state: dict[str, Any]) -> HttpResponse:
+    connecting = state["data"]["connecting"]
+    if connecting and connecting != request.user.pk:
+        return _back(request, "Your session ended before single sign-on was connected. Sign in and try again.")
+    try:
+        identity = read_identity(claims.get("id_token", {}), claims.get("userinfo", {}))
+        user = sso.connect(identity, actor=actor_of(request)) if connecting else sso.sign_in(identity)
+    except Refusal as refusal:
+        return _back(request, refusal.detail)
+    login(request, user)
+    request.session.set_expiry(settings.FAIRWAY_OIDC_SESSION_HOURS * 3600)
+    if connecting:
+        messages.success(request, "Single sign-on is connected.")
+    return redirect(state["next"])
+
+
+def _require_sso() -> None:
+    if not settings.FAIRWAY_OIDC_ISSUER:
+        raise Http404
+
+
+def _failed(request: HttpRequest, fault: Exception) -> HttpResponse:
+    logger.warning("Single sign-on failed: %.500r", fault.__cause__ or fault)
+    return _back(request, FAILED)
+
+
+def _back(request: HttpRequest, why: str) -> HttpResponse:
+    messages.error(request, why)
+    return redirect("account" if request.user.is_authenticated else "login")
