@@ -1,0 +1,1 @@
+"""Tells people what happened. It reads the other apps' rows, and none of them knows of it."""

@@ -1,0 +1,139 @@
+"""Reading the inbox, choosing what is sent where, and allowing hosts."""
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
+from django.utils import timezone
+
+from portal.notifications.models import AllowedHost, Delivery, Notification, Preferences, Webhook
+from portal.notifications.news import Kind
+from portal.notifications.specs import HostSpec, PreferencesSpec, WebhookChangeSpec, WebhookSpec, new_secret, origin_of
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden, NotFound
+from tenants.models import Tenant, User
+from tenants.specs.base import validated
+
+MOST_WEBHOOKS = 10  # of one person or tenant
+BETWEEN_TESTS = timedelta(seconds=10)
+
+
+def mark_read(ids: Collection[int] | None, *, actor: Actor) -> int:
+    """None: all of them. Reading changes nothing for anyone else, so it is not audited."""
+    unread = Notification.objects.visible_to(actor).unread()
+    return (unread if ids is None else unread.filter(pk__in=ids)).update(read_at=timezone.now())
+
+
+def preferences_of(actor: Actor) -> dict[str, Any]:
+    chosen = Preferences.objects.filter(user=_person(actor)).first() or Preferences()
+    return {"inbox": _other_than(chosen.not_in_inbox), "email": _other_than(chosen.not_by_email)}
+
+
+@transaction.atomic
+def set_preferences(values: Any, *, actor: Actor) -> None:
+    """What is left out stays as it was."""
+    person, old = _person(actor), preferences_of(actor)
+    asked = old | validated(PreferencesSpec(data=values))
+    turned_off = {"not_in_inbox": _other_than(asked["inbox"]), "not_by_email": _other_than(asked["email"])}
+    Preferences.objects.update_or_create(user=person, defaults=turned_off)
+    if new := {name: value for name, value in preferences_of(actor).items() if value != old[name]}:
+        record("person.notifications", person, actor=actor, old={name: old[name] for name in new}, new=new)
+
+
+@transaction.atomic
+def add_webhook(tenant: Tenant | None, values: Any, *, actor: Actor) -> Webhook:
+    """With no tenant, it is the actor's own."""
+    if tenant:
+        actor.require(Role.LEAD, tenant.pk)
+        tenant.require_present()
+    owner = {"tenant": tenant, "user": None if tenant else _person(actor)}
+    asked = {"secret": new_secret(), "kinds": Kind.values} | validated(WebhookSpec(data=values))
+    if Webhook.objects.filter(**owner).count() >= MOST_WEBHOOKS:
+        raise Conflict("too_many_webhooks", f"A person or a team can have {MOST_WEBHOOKS} webhooks at most.")
+    webhook = Webhook.objects.create(**owner, **asked, origin=origin_of(asked["url"]), created_by=actor.name)
+    record("webhook.create", webhook, actor=actor, tenant=tenant, new=_audited(webhook))
+    return webhook
+
+
+@transaction.atomic
+def change_webhook(webhook: Webhook, values: Any, *, actor: Actor) -> Webhook:
+    webhook = _managed(webhook, actor)
+    old = _audited(webhook)
+    vars(webhook).update(validated(WebhookChangeSpec(data=values)))
+    if new := {name: value for name, value in _audited(webhook).items() if value != old[name]}:
+        webhook.save(update_fields=["name", "kinds"])
+        before = {name: old[name] for name in new}
+        record("webhook.update", webhook, actor=actor, tenant=webhook.tenant, old=before, new=new)
+    return webhook
+
+
+@transaction.atomic
+def remove_webhook(webhook: Webhook, *, actor: Actor) -> None:
+    """What was still to be sent to it goes too."""
+    webhook = _managed(webhook, actor)
+    record("webhook.remove", webhook, actor=actor, tenant=webhook.tenant, old=_audited(webhook))
+    webhook.delete()
+
+
+@transaction.atomic
+def send_test(webhook: Webhook | None, *, actor: Actor) -> Delivery:
+    """With no webhook, by mail to the actor. A worker sends it as it does any other, but tries only once."""
+    now, target = timezone.now(), _managed(webhook, actor) if webhook else _mailable(actor)
+    to = {"webhook": webhook, "user_id": webhook.user_id if webhook else actor.user_id}
+    if Delivery.objects.filter(**to, topic="test", at__gt=now - BETWEEN_TESTS).exists():
+        raise Conflict("test_under_way", f"A test was just sent. Wait {BETWEEN_TESTS.seconds} seconds for another.")
+    record("webhook.test" if webhook else "person.test_mail", target, actor=actor, tenant=webhook and webhook.tenant)
+    lines = [f"{actor.name} asked for it. Notifications will arrive like this one."]
+    return Delivery.objects.create(
+        **to, topic="test", title="A test from Fairway", lines=lines, path=reverse("notifications"), due_at=now
+    )
+
+
+@transaction.atomic
+def allow_host(values: Any, *, actor: Actor) -> AllowedHost:
+    actor.require_admin()
+    host, is_new = AllowedHost.objects.get_or_create(origin=validated(HostSpec(data=values))["host"])
+    if is_new:
+        record("webhook.allow_host", host, actor=actor)
+    return host
+
+
+@transaction.atomic
+def disallow_host(host: AllowedHost, *, actor: Actor) -> None:
+    """Its webhooks stay, but nothing more is sent to them, not even what is waiting."""
+    actor.require_admin()
+    record("webhook.disallow_host", host, actor=actor)
+    host.delete()
+
+
+def _person(actor: Actor) -> User:
+    if actor.user_id is None:
+        raise Forbidden("This is a person's own setting, so it needs a person's token.")
+    return User.objects.get(pk=actor.user_id)
+
+
+def _mailable(actor: Actor) -> User:
+    person = _person(actor)
+    if not settings.FAIRWAY_MAIL_SERVER:
+        raise Conflict("no_mail_server", "This portal sends no mail. An admin can set FAIRWAY_SMTP_HOST.")
+    if not person.email:
+        raise Conflict("no_address", "Your account has no email address. Add one first.")
+    return person
+
+
+def _managed(webhook: Webhook, actor: Actor) -> Webhook:
+    if found := Webhook.objects.visible_to(actor).filter(pk=webhook.pk).first():
+        return found
+    raise NotFound
+
+
+def _audited(webhook: Webhook) -> dict[str, Any]:
+    return {"name": webhook.name, "host": webhook.origin, "kinds": webhook.kinds}
+
+
+def _other_than(kinds: Collection[str]) -> list[str]:
+    return [kind for kind in Kind.values if kind not in kinds]

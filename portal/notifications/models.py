@@ -1,0 +1,169 @@
+import uuid
+from typing import Self
+
+from django.db import models
+
+from portal.notifications.news import ADMIN, Kind
+from tenants.actor import Actor, Role
+from tenants.models import Tenant, User, clock
+
+
+class Progress(models.Model):
+    """One row: how far the logs have been read, and which conditions have been told."""
+
+    version = models.BigIntegerField(default=0)  # of two workers that read the same one, only the first may write
+    bookmarks = models.JSONField(default=dict)  # by log
+    told = models.JSONField(default=dict)  # by condition: its quiet time, and since when it has been over
+
+    def __str__(self) -> str:
+        return f"progress {self.version}"
+
+
+class Preferences(models.Model):
+    """Kept as what is turned off, so that a person with no row, and a kind added later, get everything."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    not_in_inbox = models.JSONField(default=list)
+    not_by_email = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"notifications of {self.user}"
+
+
+class AllowedHost(models.Model):
+    """Webhooks may be sent here, and nowhere else."""
+
+    origin = models.CharField(max_length=300, unique=True)  # scheme, host and any unusual port
+
+    class Meta:
+        ordering = ["origin"]
+
+    def __str__(self) -> str:
+        return self.origin
+
+
+class WebhookQuerySet(models.QuerySet["Webhook"]):
+    def visible_to(self, actor: Actor) -> Self:
+        """A team's are its leads' business, and a personal one its owner's."""
+        led = models.Q(tenant__in=actor.tenant_ids(Role.LEAD))
+        return self if actor.is_admin else self.filter(led | models.Q(user=actor.user_id or 0))
+
+
+class Webhook(models.Model):
+    """A person's or a tenant's. Its URL is as much a credential as its secret: only `origin` may be shown."""
+
+    name = models.CharField(max_length=100)
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="+")
+    origin = models.CharField(max_length=300)
+    url = models.CharField(max_length=1000)
+    secret = models.CharField(max_length=100)
+    kinds = models.JSONField()
+    created_by = models.CharField(max_length=200)
+
+    objects = WebhookQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(tenant=None, user__isnull=False) | models.Q(tenant__isnull=False, user=None),
+                name="webhook_of_tenant_or_user",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"webhook {self.name}"
+
+
+class Message(models.Model):
+    """One piece of news, or several of one topic and tenant that were folded together."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="+")
+    needs = models.CharField(max_length=20, default=Role.VIEWER)
+    kind = models.CharField(max_length=20, choices=Kind, blank=True)  # empty: a test
+    topic = models.CharField(max_length=40)
+    title = models.TextField()
+    lines = models.JSONField(default=list)
+    path = models.CharField(max_length=300)
+    count = models.PositiveIntegerField(default=1)
+    at = models.DateTimeField(default=clock.now, db_index=True)  # of the latest
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def text(self) -> str:
+        more = self.count - len(self.lines) if self.count > 1 else 0
+        return "\n".join([*self.lines, *[f"And {more:,} more."] * (more > 0)])
+
+
+def _readable_by(actor: Actor) -> models.Q:
+    """Asked at each reading, so that what was told of a tenant goes when the role in it does."""
+    if actor.is_admin:
+        return ~models.Q(pk=None)
+    readable = models.Q(tenant=None) & ~models.Q(needs=ADMIN)
+    for role in Role:
+        readable |= models.Q(needs=role, tenant__in=actor.tenant_ids(role))
+    return readable
+
+
+class NotificationQuerySet(models.QuerySet["Notification"]):
+    def visible_to(self, actor: Actor) -> Self:
+        return self.filter(_readable_by(actor), user=actor.user_id or 0)
+
+    def unread(self) -> Self:
+        return self.filter(read_at=None)
+
+
+class Notification(Message):
+    """In a person's inbox."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    read_at = models.DateTimeField(null=True)
+
+    objects = NotificationQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-at", "-pk"]
+        indexes = [models.Index(fields=["user", "read_at"])]
+
+
+class DeliveryQuerySet(models.QuerySet["Delivery"]):
+    def visible_to(self, actor: Actor) -> Self:
+        led = models.Q(webhook__tenant__in=actor.tenant_ids(Role.LEAD))
+        return self if actor.is_admin else self.filter(led | models.Q(user=actor.user_id or 0), _readable_by(actor))
+
+    def pending(self) -> Self:
+        return self.filter(state=Delivery.State.PENDING)
+
+    def troubled(self) -> Self:
+        """Given up, or waiting for another try."""
+        return self.exclude(error="")
+
+
+class Delivery(Message):
+    """To a webhook or, without one, to a person's email address."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        SENT = "sent"
+        FAILED = "failed"
+
+    uid = models.UUIDField(default=uuid.uuid4)  # the same in every try, so that a receiver can drop a repeat
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")  # None: for a tenant's webhook
+    webhook = models.ForeignKey(Webhook, models.CASCADE, null=True, related_name="deliveries")
+    state = models.CharField(max_length=20, choices=State, default=State.PENDING)
+    due_at = models.DateTimeField()
+    tries = models.PositiveIntegerField(default=0)
+    tried_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)  # of the latest try
+
+    objects = DeliveryQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        indexes = [models.Index(fields=["state", "due_at"])]

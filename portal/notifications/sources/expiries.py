@@ -1,0 +1,78 @@
+"""Reminders that a grant or a token is about to end."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import Exists, OuterRef
+from django.urls import reverse
+
+from portal.notifications.news import Condition, Kind, News, Topic
+from portal.notifications.sources.wording import amount, when
+from tenants.actor import Role
+from tenants.models import Grant, Token
+from tenants.units import rough_duration
+
+GRANT_ENDING = Topic("grant.ending", Kind.EXPIRIES)
+GRANT_ENDED = Topic("grant.ended", Kind.EXPIRIES)
+TOKEN_ENDING = Topic("token.ending", Kind.EXPIRIES, "{count} reminders of tokens that expire soon")
+
+DAY = timedelta(days=1)
+# Each comes when this share of the whole length is left, but no earlier than this before the end.
+REMINDERS = ((1 / 4, 7 * DAY), (1 / 24, DAY))
+EARLIEST = max(most for _, most in REMINDERS)
+END_TOLD_WITHIN = timedelta(hours=1)
+SHORTEST_TOKEN = DAY  # one that lives less was meant to be thrown away
+
+
+def grants(now: datetime) -> Iterator[Condition]:
+    ending = Grant.objects.filter(starts_at__lte=now, ends_at__range=(now - END_TOLD_WITHIN, now + EARLIEST))
+    renewed = Exists(Grant.objects.filter(request__renews=OuterRef("request")))
+    for grant in ending.filter(~renewed, tenant__removed_at=None).select_related("request", "pool"):
+        assert grant.ends_at is not None
+        if grant.ends_at <= now:
+            stage, topic, ends = "ended", GRANT_ENDED, "has ended"
+            text = "Jobs above the remaining guarantee now count as borrowing, and can be reclaimed."
+        elif due := _reminders_due(grant.starts_at, grant.ends_at, now):
+            stage, topic, ends = str(due), GRANT_ENDING, f"ends in {_left(grant.ends_at, now)}"
+            text = f"That is {when(grant.ends_at)}. To keep them, renew it before then."
+        else:
+            continue
+        news = News(
+            topic,
+            f"The grant of {amount(grant)} {ends}",
+            text,
+            reverse("request", args=[grant.request_id]),
+            tenant_id=grant.tenant_id,
+            people=[grant.request.requester_id],
+            leads=True,
+        )
+        yield Condition(f"grant:{grant.pk}:{stage}", news)
+
+
+def tokens(now: datetime) -> Iterator[Condition]:
+    for token in Token.objects.live(now).filter(expires_at__lte=now + EARLIEST).select_related("tenant"):
+        assert token.expires_at is not None
+        due = _reminders_due(token.created_at, token.expires_at, now)
+        if due and token.expires_at - token.created_at >= SHORTEST_TOKEN:
+            news = News(
+                TOKEN_ENDING,
+                f"Token {token.name} expires in {_left(token.expires_at, now)}",
+                f"That is {when(token.expires_at)}. Whatever uses it needs a new one before then.",
+                reverse("tenant", args=[token.tenant]) if token.tenant else reverse("account"),
+                tenant_id=token.tenant_id,
+                needs=Role.LEAD,
+                people=[token.user_id, token.creator_id if token.tenant else None],
+                leads=True,
+            )
+            yield Condition(f"token:{token.pk}:{due}", news)
+
+
+def _reminders_due(start: datetime, end: datetime, now: datetime) -> int:
+    return sum(end - now <= min((end - start) * share, most) for share, most in REMINDERS)
+
+
+def _left(end: datetime, now: datetime) -> str:
+    """Rounded, since a reminder is found a few seconds after it is due."""
+    seconds = (end - now).total_seconds()
+    step = 3600 if seconds > DAY.total_seconds() else 60
+    return rough_duration(round(seconds / step) * step or seconds)

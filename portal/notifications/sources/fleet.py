@@ -1,0 +1,80 @@
+"""Dead nodes, clusters that do not answer, and maintenance."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+from django.urls import reverse
+
+from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
+from portal.notifications.sources.wording import when
+from scheduling.answers.closures import Closure, closures
+from scheduling.models import ClusterStatus, Maintenance, Node
+from tenants.entitlements import entitlements
+from tenants.models import AuditEntry, Cluster, Pool, Tenant
+
+NODE_DOWN = Topic("node.down", Kind.FAILURES, "{count} nodes went down")
+UNREACHABLE = Topic("cluster.unreachable", Kind.FAILURES)
+MAINTENANCE = Topic("maintenance.planned", Kind.NOTICES, "{count} notices of maintenance")
+MAINTENANCE_ENDED = Topic("maintenance.ended", Kind.NOTICES, "{count} maintenance windows were cut short")
+
+PATIENCE = timedelta(minutes=2)  # a blip wakes nobody
+REMINDED_AHEAD = timedelta(days=1)
+
+
+def dead_nodes(now: datetime) -> Iterator[Condition]:
+    for node in Node.objects.filter(down_since__lte=now - PATIENCE).select_related("cluster"):
+        assert node.down_since is not None
+        text = f"It has been unready or missing since {when(node.down_since)}, with its {node.cards} GPUs."
+        news = News(
+            NODE_DOWN, f"Node {node} in {node.cluster} is down", text, reverse("fleet"), needs=ADMIN, admins=True
+        )
+        yield Condition(f"node:{node.cluster_id}:{node}", news)
+
+
+def unreachable_clusters(now: datetime) -> Iterator[Condition]:
+    failing = ClusterStatus.objects.exclude(error="").filter(cycled_at__lte=now - PATIENCE)
+    for cluster_id, name, error in failing.values_list("cluster", "cluster__name", "error"):
+        title, path = f"Cluster {name} cannot be synced", reverse("cluster", args=[name])
+        yield Condition(f"cluster:{cluster_id}", News(UNREACHABLE, title, error, path, needs=ADMIN, admins=True))
+
+
+def maintenance(now: datetime) -> Iterator[Condition]:
+    """Told to the teams with quota in its pools when it is planned, and again a day before."""
+    found = closures(Maintenance.objects.unexpired(now).select_related("cluster"), now)
+    teams_in = _teams_by_pool(now) if found else {}
+    for closure in found:
+        window = closure.window
+        news = News(
+            MAINTENANCE,
+            f"Maintenance takes {closure.extent} from {when(window.starts_at)}",
+            f"Until {when(window.ends_at)}: “{window.reason}”. Jobs on those nodes get notice, and keep their places.",
+            reverse("home"),
+            teams=_teams(closure, teams_in),
+        )
+        yield Condition(f"maintenance:{window.pk}:{window.starts_at - now <= REMINDED_AHEAD}", news)
+
+
+def maintenance_ended(entry: AuditEntry) -> Iterator[News]:
+    """From the audit log, since one that is called off leaves no row."""
+    starts_at, cluster = datetime.fromisoformat(entry.old["starts_at"]), Cluster.objects.get(name=entry.old["cluster"])
+    [closure] = closures([Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at)
+    title = f"Maintenance of {closure.extent} {'ended early' if closure.under_way else 'was called off'}"
+    text = f"It was planned from {when(starts_at)}: “{entry.old['reason']}”."
+    yield News(MAINTENANCE_ENDED, title, text, reverse("home"), teams=_teams(closure, _teams_by_pool(entry.at)))
+
+
+def _teams(closure: Closure, teams_in: Mapping[str, list[int]]) -> set[int]:
+    return {team for pool in closure.gpus for team in teams_in.get(pool, ())}
+
+
+def _teams_by_pool(now: datetime) -> dict[str, list[int]]:
+    names, teams = (
+        dict(Pool.objects.values_list("pk", "name")),
+        set(Tenant.objects.teams().values_list("pk", flat=True)),
+    )
+    found = defaultdict(list)
+    for tenant_id, pool_id in entitlements(now):
+        if tenant_id in teams:
+            found[names[pool_id]].append(tenant_id)
+    return found

@@ -1,0 +1,76 @@
+"""News of jobs, from their events. An event's text is written for the whole team, so it can be passed on as it is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.urls import reverse
+
+from portal.notifications.news import Kind, News, Topic
+from scheduling.models import Attempt, Job, JobEvent
+from tenants.actor import SCHEDULER
+
+Outcome = Attempt.Outcome
+
+FAILED = Topic("job.failed", Kind.FAILURES, "{count} jobs failed")
+CRASHED = Topic("job.crashed", Kind.FAILURES, "Services failed {count} times")
+INTERRUPTED = Topic("job.interrupted", Kind.NOTICES, "Jobs were interrupted {count} times")
+ENDED = Topic("job.stopped", Kind.NOTICES, "{count} jobs were stopped")
+CANCELLED = Topic("job.cancelled", Kind.NOTICES, "{count} jobs were cancelled")
+REORDERED = Topic("job.reordered", Kind.NOTICES, "{count} jobs were moved in the queue")
+IDLE = Topic("job.idle", Kind.NOTICES, "{count} jobs are idle, and will be stopped", is_urgent=True)
+NEAR_LIMIT = Topic("job.near_time_limit", Kind.NOTICES, "{count} jobs are near their time limits", is_urgent=True)
+
+# By an event's action: its topic, and what is said of the job.
+TOLD = {
+    "failed": (FAILED, "failed"),
+    "cancelled": (CANCELLED, "was cancelled"),
+    "reorder": (REORDERED, "was moved in the queue"),
+    "idle": (IDLE, "is idle, and will be stopped"),
+    "time_warning": (NEAR_LIMIT, "is near its time limit"),
+}
+# By the outcome that a notice fixed. After any other the job is retried, or there is a `failed` to tell.
+STOPS: dict[str, tuple[Topic, str]] = {
+    Outcome.PREEMPTED: (INTERRUPTED, "was preempted"),
+    Outcome.DRAINED: (INTERRUPTED, "had to leave its nodes"),
+    Outcome.NODE_FAILED: (INTERRUPTED, "lost a node"),
+    Outcome.EVICTED: (INTERRUPTED, "lost a worker"),
+    Outcome.GPU_FAULT: (INTERRUPTED, "lost a GPU"),
+    Outcome.IDLE: (ENDED, "was stopped for being idle"),
+    Outcome.CANCELLED: TOLD["cancelled"],
+}
+LISTED_AS = {FAILED: "failed", CANCELLED: "cancelled", ENDED: "cancelled", INTERRUPTED: "interrupted"}
+
+
+def of_interest(events: QuerySet[JobEvent]) -> QuerySet[Any]:
+    stopping = Attempt.objects.filter(job=OuterRef("job"), notice_at__lte=OuterRef("at")).order_by("-number")
+    told = events.filter(action__in=[*TOLD, "notice"]).select_related("job__tenant")
+    return told.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
+
+
+def news_of(event: JobEvent) -> Iterator[News]:
+    job = event.job
+    topic, happened = _reading(event, vars(event)["outcome"]) or (None, "")
+    # Nobody is told that they cancelled their own job, nor a second time when its workers have gone.
+    if topic is None or (topic in (CANCELLED, REORDERED) and event.actor in (SCHEDULER.name, job.submitted_by)):
+        return
+    yield News(
+        topic,
+        f"{job.name} (job {job.pk}) {happened}",
+        job.message if topic == FAILED else event.text,
+        reverse("job", args=[job.pk]),
+        at=event.at,
+        summary_path=f"{reverse('jobs')}?tenant={job.tenant}&state={LISTED_AS.get(topic, 'unfinished')}",
+        tenant_id=job.tenant_id,
+        people=[job.owner_id],
+        leads=job.owner_id is None,  # a token's job, or one made with kubectl, has nobody else
+        by=event.actor,
+    )
+
+
+def _reading(event: JobEvent, outcome: str) -> tuple[Topic, str] | None:
+    if event.action != "notice":
+        return TOLD[event.action]
+    if event.job.kind == Job.Kind.SERVICE and outcome in (Outcome.FAILED, Outcome.STALLED):
+        return CRASHED, "failed, and is being restarted"  # for ever, so there will be no `failed`
+    return STOPS.get(outcome)

@@ -1,0 +1,86 @@
+"""Whether quotas have reached their clusters, and how budgets stand."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.urls import reverse
+
+from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
+from portal.notifications.sources.wording import amount
+from scheduling.consumption import stored
+from scheduling.models import AppliedQuota, ClusterStatus
+from tenants.entitlements import entitlements
+from tenants.models import Grant, Pool, Tenant
+from tenants.units import rough_duration
+
+APPLIED = Topic("request.applied", Kind.APPROVALS)
+NOT_APPLIED = Topic("request.failed", Kind.APPROVALS)
+SYNC_FAILED = Topic("sync.failed", Kind.FAILURES, "{count} quotas could not be applied")
+BUDGET_LOW = Topic("budget.low", Kind.BUDGETS)
+BUDGET_SPENT = Topic("budget.spent", Kind.BUDGETS)
+
+GRANTS_FOLLOWED_FOR = timedelta(days=7)  # from their start
+LOW = 0.8
+# The window rolls, so a team that lives at its budget crosses the line again and again.
+BUDGET_QUIET_S = 24 * 3600
+
+
+def syncs(now: datetime) -> Iterator[Condition]:
+    quotas = entitlements(now)
+    sent = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.select_related("tenant", "pool")}
+    yield from (_sync_failed(row) for row in sent.values() if row.error)
+    recent = Grant.objects.active(now).filter(starts_at__gt=now - GRANTS_FOLLOWED_FOR)
+    for grant in recent.select_related("request", "pool"):
+        row, quota = sent.get((grant.tenant_id, grant.pool_id)), quotas.get((grant.tenant_id, grant.pool_id))
+        if row and quota and (row.guaranteed, row.limit) == (quota.guaranteed, quota.limit):
+            yield _grant_synced(grant, row)
+
+
+def _sync_failed(row: AppliedQuota) -> Condition:
+    title, path = f"The quota of {row} could not be applied", reverse("tenant", args=[row.tenant])
+    news = News(SYNC_FAILED, title, row.error, path, summary_path=reverse("home"), needs=ADMIN, admins=True)
+    return Condition(f"sync:{row.tenant_id}:{row.pool_id}", news)
+
+
+def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
+    topic, outcome, text = (
+        (NOT_APPLIED, "could not be applied", f"Fairway keeps trying, and the admins have been told. {row.error}")
+        if row.error
+        else (APPLIED, "is in force", f"The cluster now guarantees {row.tenant} {row.guaranteed:,} GPUs.")
+    )
+    news = News(
+        topic,
+        f"The grant of {amount(grant)} {outcome}",
+        text,
+        reverse("request", args=[grant.request_id]),
+        tenant_id=grant.tenant_id,
+        people=[grant.request.requester_id],
+        leads=True,
+    )
+    return Condition(f"{topic.name}:{grant.pk}", news, int(GRANTS_FOLLOWED_FOR.total_seconds()))
+
+
+def budgets(now: datetime) -> Iterator[Condition]:
+    used = {key: entry for status in ClusterStatus.objects.only("consumption") for key, entry in stored(status).items()}
+    pools, names = Pool.objects.select_related("cluster").in_bulk(), dict(Tenant.objects.values_list("pk", "name"))
+    for (tenant_id, pool_id), quota in entitlements(now).items():
+        pool, budget, spent = pools[pool_id], quota.budget, used.get((tenant_id, pool_id))
+        hours = budget.gpu_hours(pool)
+        if not (hours and spent and spent.spent_hours >= LOW * hours):
+            continue
+        is_spent, name = spent.spent_hours >= hours, names[tenant_id]
+        extent = "spent" if is_spent else f"used {int(100 * spent.spent_hours / hours)}% of"
+        barred = "starts no job" if budget.hard else "cannot borrow"
+        news = News(
+            BUDGET_SPENT if is_spent else BUDGET_LOW,
+            f"{name} has {extent} its budget in {pool}",
+            f"{spent.spent_hours:,.1f} of {hours:,.1f} GPU-hours in the last {rough_duration(budget.window_s)}. "
+            + (f"It {barred} until older use leaves that window." if is_spent else f"Past the budget it {barred}."),
+            reverse("tenant", args=[name]),
+            tenant_id=tenant_id,
+            leads=True,
+        )
+        key = f"budget:{tenant_id}:{pool_id}:{budget.hours}:{budget.percent}"  # a new budget is watched afresh
+        yield Condition(f"{key}:low", None if is_spent else news, BUDGET_QUIET_S)
+        if is_spent:
+            yield Condition(f"{key}:spent", news, BUDGET_QUIET_S)

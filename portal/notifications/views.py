@@ -1,0 +1,177 @@
+"""The inbox, a person's and a team's channels, and the admin's page."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_POST, require_safe
+
+from portal.notifications import actions
+from portal.notifications.forms import HostForm, InboxFilter, PreferencesForm, WebhookChangeForm, WebhookForm
+from portal.notifications.models import AllowedHost, Delivery, Notification, Webhook
+from portal.notifications.specs import new_secret
+from tenants.access import actor_of
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict
+from tenants.models import Tenant
+from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form, tenant_for
+
+MOST_DELIVERIES = 20
+DAY = timedelta(days=1)
+
+
+@require_safe
+def inbox(request: HttpRequest) -> HttpResponse:
+    actor, filters = actor_of(request), InboxFilter(request.GET)
+    mine = Notification.objects.visible_to(actor)
+    latest = _deliveries(actor).filter(user=actor.user_id, tries__gt=0, at__gt=timezone.now() - DAY).first()
+    context = {
+        "filters": filters,
+        "page": page_of(request, filters.narrow(mine.select_related("tenant"))),
+        "unread": mine.unread().count(),
+        "undelivered": latest if latest and latest.error else None,
+    }
+    return render_live(request, "notifications/inbox.html", context)
+
+
+@require_POST
+def read_all(request: HttpRequest) -> HttpResponse:
+    actions.mark_read(None, actor=actor_of(request))
+    return redirect("notifications")
+
+
+@require_POST
+def follow(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    notification = get_object_or_404(Notification.objects.visible_to(actor), pk=pk)
+    actions.mark_read([pk], actor=actor)
+    return redirect(notification.path)
+
+
+@takes_form
+def own_settings(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    form = PreferencesForm(posted(request), **actions.preferences_of(actor))
+    if form.is_valid():
+        with form.showing_refusals():
+            actions.set_preferences(form.values(), actor=actor)
+            messages.success(request, "Your choices are saved.")
+            return redirect("notification-settings")
+    context = {"form": form, "led": Tenant.objects.present().filter(pk__in=actor.tenant_ids(Role.LEAD))}
+    channels = _channels(actor, Q(user=actor.user_id), Q(user=actor.user_id))
+    return render_live(request, "notifications/settings.html", context | channels)
+
+
+@require_safe
+def team_settings(request: HttpRequest, name: str) -> HttpResponse:
+    tenant = tenant_for(request, name, Role.LEAD)
+    channels = _channels(actor_of(request), Q(tenant=tenant), Q(webhook__tenant=tenant))
+    return render_live(request, "notifications/team.html", {"tenant": tenant, **channels})
+
+
+@takes_form
+def overview(request: HttpRequest) -> HttpResponse:
+    actor, form = admin_of(request), HostForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            messages.success(request, f"Webhooks may now be sent to {actions.allow_host(form.values(), actor=actor)}.")
+            return redirect("notification-admin")
+    counts = Delivery.objects.filter(tried_at__gt=timezone.now() - DAY).aggregate(
+        sent=Count("pk", Q(state=Delivery.State.SENT)),
+        failed=Count("pk", Q(state=Delivery.State.FAILED)),
+        retrying=Count("pk", Q(state=Delivery.State.PENDING) & ~Q(error="")),
+    )
+    context = {"form": form, "counts": counts, "is_overview": True, "has_links": bool(settings.FAIRWAY_PUBLIC_URL)}
+    return render_live(request, "notifications/admin.html", context | _channels(actor, Q(), ~Q(error="")))
+
+
+@require_POST
+def disallow(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = admin_of(request)
+    host = get_object_or_404(AllowedHost, pk=pk)
+    actions.disallow_host(host, actor=actor)
+    messages.success(request, f"Nothing more is sent to {host}.")
+    return redirect("notification-admin")
+
+
+@takes_form
+@sensitive_post_parameters()
+def new_webhook(request: HttpRequest, name: str | None = None) -> HttpResponse:
+    tenant = tenant_for(request, name, Role.LEAD) if name else None
+    form = WebhookForm(posted(request), secret=new_secret())
+    back = reverse("team-notifications", args=[name]) if name else reverse("notification-settings")
+    if form.is_valid():
+        with form.showing_refusals():
+            webhook = actions.add_webhook(tenant, form.values(), actor=actor_of(request))
+            messages.success(request, f"{webhook.name} is saved. Send it a test to be sure.")
+            return redirect(back)
+    hosts = ", ".join(AllowedHost.objects.values_list("origin", flat=True))
+    intro = f"Its URL must be at {hosts}." if hosts else "No host is allowed yet. An admin has to allow yours first."
+    title = f"New webhook for {tenant or 'you'}"
+    return render_form(request, form, title=title, intro=intro, submit="Save webhook", back=back)
+
+
+@takes_form
+def edit_webhook(request: HttpRequest, pk: int) -> HttpResponse:
+    webhook = _find(request, pk)
+    form, back = WebhookChangeForm(posted(request), name=webhook.name, kinds=webhook.kinds), _home(request, webhook)
+    if form.is_valid():
+        with form.showing_refusals():
+            actions.change_webhook(webhook, form.values(), actor=actor_of(request))
+            return redirect(back)
+    intro = f"It posts to {webhook.origin}. For another URL or secret, add a new one and remove this."
+    return render_form(request, form, title=f"Webhook {webhook.name}", intro=intro, submit="Save", back=back)
+
+
+@require_POST
+def remove_webhook(request: HttpRequest, pk: int) -> HttpResponse:
+    webhook = _find(request, pk)
+    actions.remove_webhook(webhook, actor=actor_of(request))
+    messages.success(request, f"{webhook.name} is removed.")
+    return redirect(_home(request, webhook))
+
+
+@require_POST
+def send_test(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    webhook = None if pk is None else _find(request, pk)
+    try:
+        actions.send_test(webhook, actor=actor_of(request))
+        messages.success(request, "A test is on its way. Its outcome shows on this page in a few seconds.")
+    except Conflict as refusal:
+        messages.warning(request, refusal.detail)
+    return redirect(_home(request, webhook) if webhook else "notification-settings")
+
+
+def _find(request: HttpRequest, pk: int) -> Webhook:
+    return get_object_or_404(Webhook.objects.visible_to(actor_of(request)), pk=pk)
+
+
+def _home(request: HttpRequest, webhook: Webhook) -> str:
+    if webhook.tenant:
+        return reverse("team-notifications", args=[webhook.tenant.name])
+    return reverse("notification-settings" if webhook.user_id == request.user.pk else "notification-admin")
+
+
+def _deliveries(actor: Actor) -> QuerySet[Delivery]:
+    return Delivery.objects.visible_to(actor).select_related("user", "webhook__tenant")
+
+
+def _channels(actor: Actor, of_webhooks: Q, of_deliveries: Q) -> dict[str, Any]:
+    ended = Delivery.objects.filter(Q(state=Delivery.State.SENT) | ~Q(error=""), webhook=OuterRef("pk"))
+    webhooks = Webhook.objects.visible_to(actor).filter(of_webhooks).select_related("user", "tenant")
+    return {
+        "mail_server": settings.FAIRWAY_MAIL_SERVER,
+        "hosts": AllowedHost.objects.all(),
+        "webhooks": webhooks.defer("url", "secret").annotate(
+            is_allowed=Exists(AllowedHost.objects.filter(origin=OuterRef("origin"))),
+            last_error=Subquery(ended.order_by("-tried_at").values("error")[:1]),
+        ),
+        "deliveries": _deliveries(actor).filter(of_deliveries)[:MOST_DELIVERIES],
+    }
