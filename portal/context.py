@@ -7,16 +7,19 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.functional import SimpleLazyObject
 
+from portal.notifications.models import Notification
 from tenants.access import actor_of
-from tenants.models import Cluster, QuotaRequest
+from tenants.models import Cluster, QuotaRequest, TeamRequest
 
 # By heading: each link's label, route and icon, and the other paths that count as being in it.
 LINKS: dict[str, list[tuple[str, str, str, tuple[str, ...]]]] = {
     "": [
         ("Overview", "home", "home", ()),
         ("Jobs", "jobs", "jobs", ()),
+        ("Sweeps", "sweeps", "sweep", ()),
         ("Teams", "teams", "teams", ("/admin/tenants/",)),
         ("Requests", "requests", "requests", ()),
+        ("Notifications", "notifications", "bell", ()),
     ],
     "Reports": [
         ("Usage", "usage", "usage", ()),
@@ -25,9 +28,12 @@ LINKS: dict[str, list[tuple[str, str, str, tuple[str, ...]]]] = {
     ],
     "Admin": [
         ("Fleet", "fleet", "fleet", ("/admin/clusters/", "/admin/pools/", "/admin/tiers/")),
+        ("Map", "map", "map", ()),
+        ("Fairness", "fairness", "scales", ()),
         ("Layouts", "layouts", "slices", ()),
         ("GPU use", "gpu-use", "usage", ()),
         ("People", "people", "person", ()),
+        ("Mail and webhooks", "notification-admin", "mail", ()),
     ],
 }
 
@@ -56,6 +62,9 @@ def _navigation(request: HttpRequest) -> list[tuple[str, list[Link]]]:
         return []
     is_admin = actor_of(request).is_admin
     counts = {"requests": QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING).count()} if is_admin else {}
+    if is_admin:
+        counts["requests"] += TeamRequest.objects.pending().count()
+    counts["notifications"] = Notification.objects.visible_to(actor_of(request)).unread().count()
 
     def link(label: str, route: str, icon: str, also: tuple[str, ...]) -> Link:
         url = reverse(route)

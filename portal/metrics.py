@@ -104,8 +104,8 @@ class TenantSeries(Collector):
         yield _gauge("idle_gpus", "Held by jobs that use none of them.", keys, [use.idle for use in uses])
 
     def _queues(self, now: datetime) -> Iterator[Metric]:
-        waiting = Job.objects.visible_to(self.actor).filter(state=Job.State.WAITING).order_by()
-        since = Min(Coalesce("requeued_at", "submitted_at"))
+        waiting = Job.objects.visible_to(self.actor).queued().order_by()
+        since = Min(Coalesce("requeued_at", "released_at", "submitted_at"))
         rows = list(waiting.values_list("tenant__name", "pools__0").annotate(jobs=Count("pk"), since=since))
         keys = [[row[0], str(row[1])] for row in rows]
         ages = [max(0, (now - row[3]).total_seconds()) for row in rows]

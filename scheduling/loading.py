@@ -130,6 +130,7 @@ def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None =
         needs=needs_of(job, required=True),
         wishes=needs_of(job, required=False),
         precedence=job.precedence,
+        promoted=job.submitted_priority is not None and job.tier.priority > job.submitted_priority,
     )
 
 

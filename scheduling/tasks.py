@@ -9,12 +9,14 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from scheduling.actions.lifecycle import cycle_wanted
+from scheduling.answers.following import has_followers
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
 
 QUEUED_FOR_S = 5  # how long a lost message can hold back the next
 LOGS_EVERY_S = 60
+LONGEST_FOLLOWING_S = 30  # how long a lost message or a dead worker can hold back the next reading
 SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
 REPORTS_EVERY_S = 5  # how often to see whether any is due
 LONGEST_REPORT_S = 180  # how long a worker that dies while it reports can hold back the next
@@ -27,6 +29,8 @@ def tick() -> None:
         queue_cycle(cluster.pk)
         if not cluster.is_simulated and cache.add(f"logs-read:{cluster.pk}", True, LOGS_EVERY_S):
             read_logs.apply_async((cluster.pk,), expires=LOGS_EVERY_S, retry=False)
+        if has_followers(cluster.pk) and cache.add(f"following:{cluster.pk}", True, LONGEST_FOLLOWING_S):
+            follow_logs.apply_async((cluster.pk,), expires=LONGEST_FOLLOWING_S, retry=False)
         if cache.add(f"sampled:{cluster.pk}", True, SAMPLE_EVERY_S):
             sample.apply_async((cluster.pk,), expires=SAMPLE_EVERY_S, retry=False)
     if not all(cluster.is_simulated for cluster in clusters) and cache.add("reports-queued", True, REPORTS_EVERY_S):
@@ -47,6 +51,17 @@ def read_logs(cluster_id: int) -> None:
 
     for cluster in Cluster.objects.filter(pk=cluster_id):
         record_running_logs(cluster)
+
+
+@shared_task
+def follow_logs(cluster_id: int) -> None:
+    from scheduling.control.logs import record_followed_logs
+
+    try:
+        for cluster in Cluster.objects.filter(pk=cluster_id):
+            record_followed_logs(cluster)
+    finally:
+        cache.delete(f"following:{cluster_id}")
 
 
 @shared_task
@@ -75,6 +90,13 @@ def sample(cluster_id: int) -> None:
 
     for cluster in Cluster.objects.filter(pk=cluster_id):
         sample_cluster(cluster)
+
+
+@shared_task
+def start_what_if() -> None:
+    from scheduling.control.what_ifs import start_next
+
+    start_next()
 
 
 @receiver(cycle_wanted)

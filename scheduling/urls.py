@@ -1,7 +1,33 @@
 from django.urls import path, register_converter
-from django.urls.converters import SlugConverter
+from django.urls.converters import SlugConverter, StringConverter
 
-from scheduling.views import cluster, fleet, gpu_use, home, jobs, layouts, maintenance, requests, submit, teams, usage
+from scheduling.views import (
+    cluster,
+    cordons,
+    fairness,
+    fleet,
+    fleet_map,
+    gpu_use,
+    home,
+    isolation,
+    job_care,
+    job_templates,
+    jobs,
+    layouts,
+    maintenance,
+    new_tenant,
+    quota_changes,
+    requests,
+    submit,
+    sweeps,
+    team_grants,
+    team_people,
+    team_queue,
+    teams,
+    usage,
+    what_ifs,
+)
+from scheduling.views.people import person_detail
 
 
 class ClusterName(SlugConverter):
@@ -13,7 +39,12 @@ class ClusterName(SlugConverter):
         return value
 
 
+class NodeName(StringConverter):
+    regex = r"[-\w.]+"
+
+
 register_converter(ClusterName, "cluster")
+register_converter(NodeName, "node")
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -24,14 +55,51 @@ urlpatterns = [
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("jobs/<int:pk>/exemption/", gpu_use.exempt, name="job-exempt"),
     path("jobs/<int:pk>/exemption/end/", gpu_use.unexempt, name="job-unexempt"),
+    path("jobs/<int:pk>/logs/", job_care.logs, name="job-logs"),
+    path("jobs/<int:pk>/extend/", job_care.extend, name="job-extend"),
+    path("jobs/templates/", job_templates.template_list, name="job-templates"),
+    path("jobs/templates/save/", job_templates.save, name="job-template-save"),
+    path("jobs/templates/<int:pk>/delete/", job_templates.delete, name="job-template-delete"),
+    path("sweeps/", sweeps.sweep_list, name="sweeps"),
+    path("sweeps/new/", sweeps.new_sweep, name="sweep-new"),
+    path("sweeps/check/", sweeps.check_sweep, name="sweep-check"),
+    path("sweeps/<int:pk>/", sweeps.sweep_detail, name="sweep"),
+    path("sweeps/<int:pk>/cancel/", sweeps.cancel, name="sweep-cancel"),
+    path("sweeps/<int:pk>/rerun/", sweeps.rerun, name="sweep-rerun"),
+    path("sweeps/<int:pk>/cap/", sweeps.change_cap, name="sweep-cap"),
     path("teams/", teams.team_tree, name="teams"),
     path("teams/<slug:name>/", teams.tenant_detail, name="tenant"),
+    path("teams/<slug:name>/queue/", team_queue.queue, name="team-queue"),
+    path("teams/<slug:name>/grants/", team_grants.grants, name="team-grants"),
+    path("teams/<slug:name>/people/", team_people.people, name="team-people"),
+    path("teams/<slug:name>/people/cap/", team_people.set_cap, name="cap-set"),
+    path("teams/<slug:name>/people/<int:pk>/leave/", team_people.leaver, name="member-leave"),
+    path("jobs/<int:pk>/reorder/", team_queue.reorder, name="job-reorder"),
+    path("requests/<int:pk>/renew/", team_grants.renew, name="request-renew"),
     path("teams/<slug:name>/remove/", teams.remove, name="tenant-remove"),
     path("requests/", requests.inbox, name="requests"),
     path("requests/<int:pk>/", requests.request_detail, name="request"),
     path("requests/<int:pk>/withdraw/", requests.withdraw, name="request-withdraw"),
-    path("usage/", usage.usage, name="usage"),
-    path("waits/", usage.waits, name="waits"),
+    path("requests/<int:pk>/what-if/", what_ifs.what_if, name="request-what-if"),
+    path("teams/<slug:name>/quotas/<slug:pool_name>/preview/", quota_changes.preview_edit, name="quota-preview"),
+    path(
+        "teams/<slug:name>/quotas/<slug:pool_name>/removal/",
+        quota_changes.preview_removal,
+        name="quota-removal-preview",
+    ),
+    path("admin/quota-moves/new/", quota_changes.move, name="quota-move"),
+    path("admin/quota-moves/preview/", quota_changes.preview_move, name="quota-move-preview"),
+    path("audit/<int:pk>/revert/", quota_changes.revert_entry, name="audit-revert"),
+    *usage.urlpatterns,
+    path("teams/<slug:name>/isolation/", isolation.page, name="isolation"),
+    path("admin/tenants/new/", new_tenant.new_tenant, name="tenant-new"),
+    path("admin/fairness/", fairness.report, name="fairness"),
+    path("admin/fairness/stops/", fairness.stops, name="fairness-stops"),
+    path("admin/map/", fleet_map.page, name="map"),
+    path("admin/map/<slug:cluster>/", fleet_map.page, name="map-cluster"),
+    path("admin/map/<slug:cluster>/nodes/<node:name>/", fleet_map.node_page, name="node"),
+    path("admin/map/<slug:cluster>/cordon/", cordons.cordon, name="cordon"),
+    path("admin/map/<slug:cluster>/uncordon/", cordons.uncordon, name="uncordon"),
     path("admin/fleet/", fleet.fleet, name="fleet"),
     path("admin/clusters/<cluster:name>/", cluster.page, name="cluster"),
     path("admin/clusters/<slug:name>/check/", cluster.check, name="cluster-check"),
@@ -43,6 +111,7 @@ urlpatterns = [
     path("admin/layouts/changes/<int:pk>/", layouts.change_detail, name="layout-change"),
     path("admin/layouts/changes/<int:pk>/retry/", layouts.retry, name="layout-retry"),
     path("admin/layouts/changes/<int:pk>/cancel/", layouts.cancel, name="layout-cancel"),
+    path("admin/people/<int:pk>/", person_detail, name="person"),
     path("admin/gpu-use/", gpu_use.overview, name="gpu-use"),
     path("admin/gpu-faults/<int:pk>/clear/", gpu_use.clear, name="gpu-fault-clear"),
     path("admin/maintenance/new/", maintenance.plan, name="maintenance-new"),

@@ -13,16 +13,21 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 
+from portal.notifications.actions import add_webhook, allow_host
+from portal.notifications.models import Delivery, Notification
+from scheduling.actions.job_templates import save_template
 from scheduling.actions.layouts import request_layout
 from scheduling.actions.maintenance import plan_maintenance
 from scheduling.actions.scale_ups import request_scale_up
+from scheduling.actions.sweeps import submit_sweep
 from scheduling.engine.growth import Ask
 from scheduling.models import GpuFault, Node
 from tenants.actions.fleet import save_cluster
 from tenants.actions.people import create_token
 from tenants.actions.requests import request_quota
+from tenants.actions.team_requests import request_team
 from tenants.layouts import Layout
-from tenants.models import Membership
+from tenants.models import AuditEntry, Membership
 from tests.world import SAVES_ON_NOTICE
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -34,17 +39,27 @@ PEOPLE = (None, "outsider", "neighbour", "viewer", "member", "lead", "admin")
 MATRIX = sorted(Path(__file__).with_name("roles").glob("*.txt"))
 MODEL_LABEL = {"model_label": "nvidia.com/gpu.product", "queueing": "native"}
 RANKED = {"priority": 7, "grace": "1m", "min_run": "0s"}
+LEAST_JOB = {"tenant": "vision", "name": "a", "image": "b", "gpus": 1}
 BODIES = {
+    "cap": {"gpus": 8},
     "cluster": {"name": "edge", "backend": "kubernetes", **MODEL_LABEL},
+    "cordon": {"cluster": "lab", "nodes": ["rack-01"], "reason": "A fan."},
+    "uncordon": {"cluster": "lab", "nodes": ["rack-01"]},
     "decision": {"decision": "refuse", "note": "No."},
     "described": {"description": "Sees."},
+    "email": {"email": "ada@example.com"},
     "exemption": {"reason": "On call."},
     "fleet": {"fleet.model": "H100-80GB", "fleet.nodes": 5, **MODEL_LABEL},
+    "hook": {"name": "chat", "url": "https://chat.example.com/a", "secret": "whsec_" + "A" * 32},
+    "host": {"host": "chat.example.com"},
     "job": {"tenant": "vision", "name": "a", "image": "b", "gpus": 1, "tier": "training"},
     "layout": {"cluster": "lab", "nodes": ["node-003"], "layout": {"cards": [{}] * 8, "time_slices": 2}},
     "member": {"username": "ada", "role": "lead"},
     "mode": {"mode": "observe"},
+    "new-team": {"name": "robots", "reason": "Arms."},
+    "move": {"pool": "h100", "gpus": 1, "giver": "speech", "taker": "vision", "running_jobs": "wait"},
     "note": {"note": "No."},
+    "person": {"username": "ada"},
     "pool": {"name": "l4", "cluster": "spare", "model": "L4"},
     "quota": {"guaranteed": 9, "weight": 1, "budget_window": "7d"},
     "ranked": RANKED,
@@ -52,6 +67,11 @@ BODIES = {
     "saved": {"path": "/ckpt/1"},
     "sized": {"size": 30},
     "sliced": {"node": "node-003", "kind": "time", "replicas": 2, "minutes": 15},
+    "longer": {"time_limit": "2h"},
+    "sweep": {"job": LEAST_JOB, "grid": {"LR": ["1"]}},
+    "sweep_cap": {"max_running": 2},
+    "swept": {**LEAST_JOB, "grid": "LR=1"},
+    "template": {"job": LEAST_JOB, "shared": True},
     "tenant": {"name": "robots", "kind": "team"},
     "tier": {"name": "nightly", **RANKED},
     "token": {"name": "ci"},
@@ -73,15 +93,27 @@ def furnish(world):
     spare = {"name": "spare", "backend": "simulated", "fleet": [{"model": "L4", "nodes": 1}]}
     save_cluster(None, spare, actor=world.actor("admin"))
     *_, cut_node, last_node = world.pool().cluster.nodes.all()
+    host = allow_host(BODIES["host"], actor=world.actor("admin"))
+    webhook = add_webhook(vision, BODIES["hook"], actor=lead)
     return {
+        "host": host.pk,
+        "webhook": webhook.pk,
+        "delivery": Delivery.objects.create(webhook=webhook, due_at=job.submitted_at).pk,
+        "notification": Notification.objects.create(user=world.user("member"), tenant=vision, path="/").pk,
         "cut_node": cut_node.pk,
         "recut": request_layout([last_node], Layout.time_sliced(8, 2), actor=world.actor("admin")).pk,
         "job": job.pk,
+        "sweep": submit_sweep(BODIES["sweep"], actor=world.actor("member"))[0].pk,
+        "template": save_template(BODIES["template"], actor=world.actor("member"))[0].pk,
+        "limited": world.submit(gpus=1, time_limit="1h").pk,
+        "entry": AuditEntry.objects.get(action="quota.create", tenant=vision).pk,
         "fault": GpuFault.objects.create(node=Node.objects.last(), gpu="GPU-1", xid=79, seen_at=job.submitted_at).pk,
         "scale_up": request_scale_up(job, world.pool(), Ask(job.pk, "h100", 1), 8, job.submitted_at).pk,
         "request": request_quota(vision, {"pool": "h100", "guaranteed": 1, "reason": "More."}, actor=lead).pk,
         "token": create_token(vision, {"name": "ci"}, actor=lead)[0].pk,
         "window": plan_maintenance(BODIES["window"], actor=world.actor("admin")).pk,
+        "person": world.user("member").pk,
+        "team_request": request_team({"name": "arms", "reason": "Six."}, actor=world.actor("outsider")).pk,
         "membership": Membership.objects.get(user__username="viewer").pk,
     }
 

@@ -11,9 +11,12 @@ from portal.demo.dra import start_locality_jobs
 from portal.demo.gpu_use import store_gpu_use
 from portal.demo.history import LENGTH, simulate_history
 from portal.demo.organisation import audited_at, set_up_platform, set_up_requests
+from portal.demo.people import ask_for_a_team
+from portal.demo.researcher import start_researchers_work
 from portal.demo.rows import store_history
 from portal.demo.signins import SignIn, issue_sign_ins, kept_sign_ins
 from portal.demo.slices import submit_slice_jobs
+from portal.notifications.derive import derive
 from scheduling.control.cycle import run_cycle
 from scheduling.models import ClusterStatus
 from tenants.access import actor_for_user
@@ -44,11 +47,14 @@ def prepare() -> list[SignIn]:
     admin = actor_for_user(User.objects.get(is_superuser=True))
     set_up_platform(founded, admin)
     set_up_requests(founded, now, admin)
+    ask_for_a_team()
     cluster = Cluster.objects.get(name=CLUSTER)
     run_cycle(cluster.pk)  # finds the nodes
     store_history(cluster, simulate_history(cluster, now))
     store_gpu_use(now)
     submit_slice_jobs()
+    start_researchers_work()
     ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
     start_locality_jobs()
+    derive(first_look_back=timedelta(days=10))  # so that the inboxes are not empty
     return sign_ins

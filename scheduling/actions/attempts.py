@@ -34,7 +34,7 @@ def start_attempt(
     device: str = "",
     locality: Sequence[Guarantee] = (),
 ) -> Attempt:
-    now = max(now, job.submitted_at)  # it may have arrived since the cycle read the clock
+    now = max(now, job.eligible_at)  # it may have arrived since the cycle read the clock
     resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
     attempt = Attempt.objects.create(
         job=job,

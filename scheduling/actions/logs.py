@@ -1,16 +1,57 @@
+"""Joins each reading of a worker's log onto what is kept of it."""
+
 from collections.abc import Iterable
 from datetime import datetime
 
+from django.db import transaction
+
+from scheduling.actions.lifecycle import lock
 from scheduling.clusters.base import WorkerLog
-from scheduling.models import Attempt
+from scheduling.models import Attempt, LogTail
+
+MOST_CHARACTERS = 128_000
+GAP = "[fairway: some lines may be missing here]\n"
 
 
 def keep_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
-    """A worker that is missing, or has nothing to show any more, keeps the lines that were read before."""
-    for log in logs:
-        if log.text:
-            attempt.log_tails.update_or_create(
-                worker=log.pod if log.rank is None or attempt.job.is_adopted else str(log.rank),
-                defaults={"text": log.text.replace("\0", ""), "failed": log.failed},  # PostgreSQL stores no NUL
-            )
+    """For the attempt's regular readings, whose time decides when the next is due."""
+    append_logs(attempt, logs, now)
     Attempt.objects.filter(pk=attempt.pk).update(logs_at=now)
+
+
+@transaction.atomic
+def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    """A reading that is repeated, or arrives after a later one, adds nothing."""
+    lock(attempt.job_id)
+    for log in logs:
+        worker = log.pod if log.rank is None or attempt.job.is_adopted else str(log.rank)
+        tail = attempt.log_tails.filter(worker=worker).first() or LogTail(attempt=attempt, worker=worker)
+        has_grown = _carry_on(tail, log)
+        has_failed = log.failed and not tail.failed
+        if has_failed:
+            tail.failed, tail.failed_at = True, log.failed_at
+            tail.exit_code, tail.exit_reason = log.exit_code, log.exit_reason[:100]
+        if has_grown or has_failed:
+            tail.node, tail.changed_at = log.node, now
+            tail.save()
+
+
+def _carry_on(tail: LogTail, log: WorkerLog) -> bool:
+    """Lines are matched by stamp, since a program may print the same one many times. The last may have grown."""
+    if not log.stamps:
+        return False
+    if not tail.stamp:  # any text is from before stamps were kept, and this reading covers it
+        tail.dropped, tail.text, fresh = tail.dropped + len(tail.text), "", log.text
+    elif tail.stamp in log.stamps:
+        fresh = log.text[log.stamps[tail.stamp] + tail.past_stamp :]
+    else:
+        start = next((offset for stamp, offset in log.stamps.items() if stamp > tail.stamp), len(log.text))
+        gap = "" if start else "\n" * (not tail.text.endswith("\n")) + GAP
+        fresh = gap + log.text[start:]
+    if not fresh:
+        return False
+    text = tail.text + fresh.replace("\0", "")  # PostgreSQL stores no NUL
+    tail.text, tail.dropped = text[-MOST_CHARACTERS:], tail.dropped + max(0, len(text) - MOST_CHARACTERS)
+    tail.stamp = next(reversed(log.stamps))
+    tail.past_stamp = len(log.text) - log.stamps[tail.stamp]
+    return True

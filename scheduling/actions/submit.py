@@ -28,19 +28,14 @@ class NeverFits(Refusal):
 
 def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Job, bool]:
     """Returns the job, and whether it is new: a repeat under one key gets the job that the first made."""
-    if len(idempotency_key) > LONGEST_KEY or not idempotency_key.isprintable():
-        raise Invalid({"Idempotency-Key": f"A key is at most {LONGEST_KEY} printable characters."})
+    fingerprint = fingerprint_for(values, idempotency_key)
     job, now = draft_job(values, actor=actor), timezone.now()
     if idempotency_key:
-        job.idempotency_key = idempotency_key
-        job.fingerprint = hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+        job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
         if first := _first_under_key(job):
             return first, False
     check_feasible(job, now)
-    if job.tenant.jobs.filter(state=Job.State.WAITING).count() >= settings.FAIRWAY_MAX_WAITING_JOBS:
-        raise Conflict(
-            "queue_full", f"{job.tenant} has the limit of {settings.FAIRWAY_MAX_WAITING_JOBS:,} waiting jobs."
-        )
+    check_queue_room(job.tenant)
     try:
         with transaction.atomic():
             job.save()
@@ -53,6 +48,29 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
             return first, False
         raise
     return job, True
+
+
+def fingerprint_for(values: Any, idempotency_key: str) -> str:
+    """Tells a repeat under this key from another body."""
+    if len(idempotency_key) > LONGEST_KEY or not idempotency_key.isprintable():
+        raise Invalid({"Idempotency-Key": f"A key is at most {LONGEST_KEY} printable characters."})
+    return idempotency_key and hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def check_queue_room(team: Tenant, jobs: int = 1) -> None:
+    most = settings.FAIRWAY_MAX_WAITING_JOBS
+    if team.jobs.filter(state=Job.State.WAITING).count() + jobs > most:
+        raise Conflict(
+            "queue_full", f"{team} {'has' if jobs == 1 else 'would pass'} the limit of {most:,} waiting jobs."
+        )
+
+
+def draft_within(values: Any, *, actor: Actor) -> Job:
+    """For a job that is written under `job` in a larger document."""
+    try:
+        return draft_job(values, actor=actor)
+    except Invalid as invalid:
+        raise Invalid({f"job.{path}".rstrip("."): text for path, text in invalid.problems.items()}) from None
 
 
 def draft_job(values: Any, *, actor: Actor) -> Job:

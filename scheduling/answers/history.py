@@ -1,7 +1,7 @@
 """A cluster's own history as a trace, so that it can be replayed under other quotas, nodes or policies."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -23,7 +23,7 @@ from scheduling.simulator.trace import (
     TraceWindow,
 )
 from tenants.actor import Actor
-from tenants.entitlements import entitlements
+from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 
@@ -32,9 +32,10 @@ from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 class Export:
     trace: Trace
     never_ran: int  # jobs that are left out
+    sliced: int = 0  # those of them that asked for slices
 
 
-def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
+def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`."""
     actor.require_admin()
     now = timezone.now()
@@ -47,15 +48,20 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
     nodes = list(cluster.nodes.filter(model__in=pool_of))
     pools = [pool for pool in pools if pool.model in {node.model for node in nodes}]
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=2000)
-    jobs = [_job(row, {pool.name for pool in pools}, period) for row in read]
+    jobs, sliced = [], 0
+    for row in read:
+        jobs.append(_job(row, {pool.name for pool in pools}, period))
+        sliced += row.wants_slices
     ran = tuple(filter(None, jobs))
+    if not ran and sliced:
+        raise Conflict("no_history", f"No job has run on whole GPUs in {cluster} lately, and a trace has no slices.")
     if not ran:
-        raise Conflict("no_history", f"No job has run in {cluster} in the last {days} days.")
+        raise Conflict("no_history", f"No job has run in {cluster} in the last {round(days, 2):g} days.")
     grants = list(Grant.objects.filter(pool__in=pools).unexpired(period.start).select_related("tenant", "pool"))
     users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
     trace = Trace(
         jobs=ran,
-        tenants=tuple(_tenants(pools, users, now)),
+        tenants=tuple(trace_tenants(pools, entitlements(now, pools, with_grants=False), users)),
         nodes=tuple(_nodes(nodes, pool_of)),
         grants=tuple(
             TraceGrant(
@@ -85,7 +91,7 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
             if (settings := TracePool(pool.name, pool.moves, pool.fair_share_preemption)) != TracePool(pool.name)
         ),
     )
-    return Export(trace, len(jobs) - len(ran))
+    return Export(trace, len(jobs) - len(ran), sliced)
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
         job=str(row.pk),
         tenant=job.tenant,
         tier=job.tier.name,
-        submit_s=round(period.offset(row.submitted_at), 3),
+        submit_s=round(period.offset(row.eligible_at), 3),
         duration_s=max(1, round(sum(max(0, seconds) for seconds in worked))),
         workers=job.workers,
         gpus_per_worker=job.gpus,
@@ -136,10 +142,11 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
     )
 
 
-def _tenants(pools: Sequence[Pool], users: set[tuple[str, str]], now: datetime) -> Iterator[TraceTenant]:
+def trace_tenants(
+    pools: Sequence[Pool], quotas: Mapping[Key, Entitlement], users: Container[tuple[str, str]] = ()
+) -> Iterator[TraceTenant]:
     """A team whose quota has since been removed keeps a row, with no guarantee, so that its jobs can be replayed."""
-    quotas, tenants = entitlements(now, pools, with_grants=False), Tenant.objects.select_related("parent")
-    for tenant in tenants:
+    for tenant in Tenant.objects.select_related("parent"):
         for pool in pools:
             quota = quotas.get((tenant.pk, pool.pk))
             row = TraceTenant(

@@ -1,6 +1,6 @@
 """Why jobs are waiting, and what would happen to one that has not been submitted."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -39,14 +39,30 @@ class Wait:
 def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
     """For those of these jobs that are waiting, by id."""
     by_cluster: dict[int, list[int]] = defaultdict(list)
+    throttled = []
     for job in jobs:
-        if job.state == Job.State.WAITING:
+        if job.state == Job.State.WAITING and job.throttled:
+            throttled.append(job)
+        elif job.state == Job.State.WAITING:
             by_cluster[job.cluster_id].append(job.pk)
-    now = timezone.now()
-    waits: dict[int, Wait] = {}
+    now, waits = timezone.now(), _behind_caps(throttled)
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
         found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now)
         waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
+    return waits
+
+
+def _behind_caps(jobs: list[Job]) -> dict[int, Wait]:
+    """Their position is in their own sweep's line."""
+    wanted, waits = {job.pk for job in jobs}, {}
+    places: Counter[int] = Counter()
+    lines = Job.objects.throttled().filter(sweep__in={job.sweep_id for job in jobs}).order_by("pk")
+    for job_id, sweep_id, cap in lines.values_list("pk", "sweep", "sweep__max_running"):
+        ahead = places[sweep_id]
+        places[sweep_id] += 1
+        if job_id in wanted:
+            text = f"Its sweep runs {cap} at a time, and " + (f"{ahead:,} more go first." if ahead else "it is next.")
+            waits[job_id] = Wait("sweep_cap", text, {"max_running": cap, "ahead": ahead}, ahead + 1, None, False)
     return waits
 
 
@@ -55,7 +71,7 @@ def _beyond_the_engine(
 ) -> Iterator[tuple[int, Wait, dict[str, Any]]]:
     """Each wait, with what must replace the engine's reason where the engine does not know the real one."""
     held = held_for_image(
-        cluster, cluster.jobs.unfinished().only("state", "tenant", "image", "pull_secrets", "origin"), now
+        cluster, cluster.jobs.in_play().only("state", "tenant", "image", "pull_secrets", "origin"), now
     )
     unforeseen: dict[str, Any] = {"figures": {}, "estimated_start": None, "estimate_is_rough": False}
     for job_id, wait in waits.items():

@@ -71,7 +71,7 @@ def all_recommendations(now: datetime) -> list[Advice]:
 
 
 def _has_to_do_with_slices(pool: Pool, now: datetime) -> bool:
-    asking = pool.cluster.jobs.unfinished().exclude(mig="", gpu_memory_bytes=None)
+    asking = pool.cluster.jobs.in_play().exclude(mig="", gpu_memory_bytes=None)
     return (
         pool.cluster.nodes.filter(model=pool.model, split_cards__gt=0).exists()
         or any(pool.name in names for names in asking.order_by().values_list("pools", flat=True).iterator())
@@ -85,7 +85,7 @@ def _recently(now: datetime) -> datetime:
 
 def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
     attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_recently(now)), pool=pool)
-    by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING) | Q(pk__in=attempts.values("job")))
+    by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.exclude(gpu_memory_bytes=None).select_related("tenant").only("gpu_memory_bytes", "tenant")
     card = card_of(pool.model)
     wishes = {job.pk: [*(profile.name for profile in profiles_that_hold(job, card)), WHOLE_GPU] for job in by_memory}

@@ -9,7 +9,7 @@ from typing import Literal
 from django.utils import timezone
 
 from scheduling.consumption import Consumption, stored
-from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job, Maintenance, Node
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance, Node
 from tenants.actor import Actor
 from tenants.devices import WHOLE, noun_for, tidy, units_of
 from tenants.entitlements import Entitlement, Key, entitlements
@@ -68,7 +68,7 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
     live = Attempt.objects.visible_to(actor).live()
     for tenant_id, pool_id, gpus, each in live.values_list("tenant", "pool", "gpus", "device_units"):
         add(used, tenant_id, pool_id, gpus * each)
-    queued = Job.objects.visible_to(actor).filter(state=Job.State.WAITING)
+    queued = Job.objects.visible_to(actor).queued()
     for tenant_id, names, workers, gpus, each in queued.values_list(
         "tenant", "pools", "workers", "gpus", "device_units"
     ):
@@ -125,6 +125,7 @@ def pool_loads() -> list[PoolLoad]:
         for name in names:
             busy[pool_id, name, device] += gpus // len(names)
     under_way = list(Maintenance.objects.unexpired(now).filter(starts_at__lte=now))
+    cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     nodes_of = defaultdict(list)
     for node in Node.objects.all():
         nodes_of[node.cluster_id, node.model].append(node)
@@ -137,7 +138,8 @@ def pool_loads() -> list[PoolLoad]:
         usable = 0
         for node in nodes:
             offered.update(node.slices)
-            if node.is_schedulable and not any(window.covers(node, pool.name) for window in windows):
+            is_open = node.is_schedulable and (node.cluster_id, node.name) not in cordoned
+            if is_open and not any(window.covers(node, pool.name) for window in windows):
                 usable += max(0, node.gpus - node.external_gpus) + node.split_cards
                 external = {"": node.external_gpus, **node.external_slices}
                 for device, count in {"": node.gpus, **node.slices}.items():

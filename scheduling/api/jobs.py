@@ -28,6 +28,7 @@ class JobFilters(Strict):
     tier = name_filter("tier__name")
     name = name_filter("name__exact")
     submitted_by = name_filter("submitted_by__exact")
+    sweep = serializers.IntegerField(source="sweep_id", required=False, min_value=1, max_value=2**62)
     since = time_filter("submitted_at__gte")
     until = time_filter("submitted_at__lt")
 

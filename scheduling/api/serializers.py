@@ -7,8 +7,10 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.answers.connecting import connection_to
+from scheduling.answers.failures import latest_failure
 from scheduling.answers.gpu_use import latest_use
-from scheduling.answers.stops import stopped_for
+from scheduling.answers.stops import grounds_for, stopped_for
+from scheduling.answers.work_at_risk import work_at_risk
 from scheduling.api.gpu_use import JobUseHistorySerializer
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.specs import JobSpec
@@ -29,7 +31,9 @@ class WaitSerializer(serializers.Serializer[Any]):
     code = serializers.CharField(help_text="Stable, for programs.")
     text = serializers.CharField(help_text="For people.")
     figures = serializers.DictField(help_text="The numbers in the text, by name.")
-    position = serializers.IntegerField(help_text="In the queue of its first pool, from 1.")
+    position = serializers.IntegerField(
+        help_text="In the queue of its first pool, from 1; for sweep_cap, in its sweep."
+    )
     estimated_start = serializers.DateTimeField(allow_null=True)
     estimate_is_rough = serializers.BooleanField(help_text="It guesses when jobs with no time limit will end.")
 
@@ -49,6 +53,16 @@ class GuaranteeSerializer(serializers.Serializer[Any]):
     )
 
 
+class GroundSerializer(serializers.Serializer[Any]):
+    """A team or department just before a preemption. Only admins see those outside their own teams."""
+
+    side = serializers.ChoiceField(["victim", "claimant"])
+    tenant = serializers.CharField()
+    used = Gpus()
+    guaranteed = serializers.IntegerField()
+    limit = serializers.IntegerField(allow_null=True)
+
+
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     pool = serializers.CharField(source="pool.name")
     nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
@@ -57,8 +71,10 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     device = serializers.CharField(help_text="What `gpus` counts: a MIG profile, shared-N, or empty for whole GPUs.")
     locality = GuaranteeSerializer(many=True)
     release_at = serializers.DateTimeField(allow_null=True, help_text="If its pods, now unschedulable, stay so.")
+    time_limit_at = serializers.DateTimeField(allow_null=True, help_text="While it runs.")
     charged_gpus = Gpus()
     stopped_for = serializers.SerializerMethodField()
+    grounds = serializers.SerializerMethodField()
     lost_seconds = serializers.FloatField(source="lost_s", help_text="Of work since its last complete checkpoint.")
     lost_gpu_seconds = serializers.FloatField()
     resumed_from = CheckpointSerializer(allow_null=True)
@@ -77,6 +93,7 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             "started_at",
             "release_at",
             "running_at",
+            "time_limit_at",
             "notice_at",
             "deadline",
             "ended_at",
@@ -84,6 +101,7 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             "reason",
             "message",
             "stopped_for",
+            "grounds",
             "lost_seconds",
             "lost_gpu_seconds",
             "resumed_from",
@@ -95,6 +113,10 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
         claimant = stopped_for(attempt, self.context["actor"])
         return claimant and OtherJobSerializer(claimant).data
 
+    @extend_schema_field(GroundSerializer(many=True))
+    def get_grounds(self, attempt: Attempt) -> Any:
+        return grounds_for(attempt, self.context["actor"])
+
     def to_representation(self, instance: Attempt) -> dict[str, Any]:
         written = super().to_representation(instance)
         return written | {name: written[name] or None for name in ("outcome", "reason")}
@@ -102,11 +124,11 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
 
 class LogTailSerializer(serializers.ModelSerializer[LogTail]):
     attempt = serializers.IntegerField(source="attempt.number")
-    read_at = serializers.DateTimeField(source="attempt.logs_at")
+    read_at = serializers.DateTimeField()
 
     class Meta:
         model = LogTail
-        fields = read_only_fields = ["attempt", "worker", "failed", "read_at", "text"]
+        fields = read_only_fields = ["attempt", "worker", "failed", "exit_code", "read_at", "text"]
 
 
 class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
@@ -136,6 +158,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "charged_gpus",
             "message",
             "origin",
+            "sweep",
             "submitted_by",
             "submitted_at",
             "finished_at",
@@ -153,13 +176,43 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         return wait and WaitSerializer(wait).data
 
 
+class FailureSerializer(serializers.Serializer[Any]):
+    attempt = serializers.IntegerField()
+    blame = serializers.ChoiceField(["code", "node", "unknown"], help_text="A judgement; `text` gives the evidence.")
+    text = serializers.CharField()
+    worker = serializers.CharField(allow_null=True, help_text="The first to fail.")
+    tied_with = serializers.ListField(child=serializers.CharField(), help_text="Those that failed in the same second.")
+    node = serializers.CharField(allow_null=True)
+    exit_code = serializers.IntegerField(allow_null=True)
+    last_lines = serializers.CharField()
+
+
+class WorkAtRiskSerializer(serializers.Serializer[Any]):
+    seconds = serializers.FloatField()
+    gpu_hours = serializers.FloatField()
+    saved_at = serializers.DateTimeField(allow_null=True)
+    saves_on_notice = serializers.BooleanField(help_text="And has not failed to, so only a crash would lose this.")
+
+
 class JobDetailSerializer(JobSerializer):
+    failure = serializers.SerializerMethodField(help_text="Of its latest attempt that has stopped, if that failed.")
+    at_risk = serializers.SerializerMethodField(help_text="The work that it has not saved, while it runs.")
     attempts = AttemptSerializer(many=True)
     events = JobEventSerializer(many=True)
     gpu_use = serializers.SerializerMethodField(help_text="Of its latest attempt that has run, if that is known.")
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "attempts", "events", "gpu_use", "idle_exemption"]
+        fields = [*JobSerializer.Meta.fields, "attempts", "events", "gpu_use", "idle_exemption", "failure", "at_risk"]
+
+    @extend_schema_field(FailureSerializer(allow_null=True))
+    def get_failure(self, job: Job) -> Any:
+        failure = latest_failure(job)
+        return failure and FailureSerializer(failure).data
+
+    @extend_schema_field(WorkAtRiskSerializer(allow_null=True))
+    def get_at_risk(self, job: Job) -> Any:
+        risk = work_at_risk(job, job.attempts.live().first(), timezone.now())
+        return risk and WorkAtRiskSerializer(risk).data
 
     @extend_schema_field(JobUseHistorySerializer(allow_null=True))
     def get_gpu_use(self, job: Job) -> Any:

@@ -1,7 +1,7 @@
 """The one protocol behind which every kind of cluster sits, and what a cluster reports."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
@@ -10,6 +10,8 @@ from scheduling.clusters.autoscaler import Autoscaler
 from scheduling.clusters.recutter import Recutter
 from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
 from tenants.localities import Promise
+
+LOGGED_WORKERS, LOGGED_LINES, FOLLOWED_LINES = 4, 200, 2000  # in one reading
 
 
 class ClusterUnavailable(Exception):
@@ -128,6 +130,20 @@ class WorkerLog:
     rank: int | None
     text: str
     failed: bool = False
+    failed_at: datetime | None = None
+    exit_code: int | None = None  # None: its node ended it, or never started it
+    exit_reason: str = ""
+    node: str = ""
+    stamps: Mapping[str, int] = field(default_factory=dict)  # where in `text` each first occurs; they sort by time
+
+    def with_lines(self, stamped: Iterable[tuple[str, str]]) -> "WorkerLog":
+        stamps: dict[str, int] = {}
+        lines, length = [], 0
+        for stamp, line in stamped:
+            stamps.setdefault(stamp, length)
+            lines.append(line)
+            length += len(line)
+        return replace(self, text="".join(lines), stamps=stamps)
 
 
 @dataclass(frozen=True)
@@ -196,8 +212,11 @@ class Backend(Protocol):
 
     def give_notice(self, ref: RunRef, notice: Notice) -> None: ...
 
-    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
-        """The last lines of a few workers, those that failed first. One that cannot be read is left out."""
+    def logs(self, ref: RunRef, workers: Collection[str] = ()) -> Sequence[WorkerLog]:
+        """The last lines of a few workers, those that failed first; or more lines, of those named by rank or pod.
+
+        One that cannot be read is left out, unless it failed.
+        """
 
     def pod_runs(self) -> Mapping[tuple[str, str], str]:
         """By namespace and name, the key of the run that each live pod is labelled with."""

@@ -1,11 +1,12 @@
 """A cluster that exists only here: a declared fleet, and programs that keep time by the clock.
 
 A job steers its program through its environment: SIMULATED_RUNTIME (the work to do), SIMULATED_SAVE (how long a save
-takes, or `never`), SIMULATED_EXIT_CODE and SIMULATED_UNSCHEDULABLE (what the cluster's scheduler says of its pods).
+takes, or `never`), SIMULATED_EXIT_CODE, SIMULATED_FAILING_WORKER (whose code that is) and SIMULATED_UNSCHEDULABLE (what
+the cluster's scheduler says of its pods).
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ from scheduling.clusters.base import (
 )
 from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler
 from scheduling.clusters.simulated_insides import Seats, furnished, occupied, seats_for
+from scheduling.clusters.simulated_logs import simulated_logs
 from scheduling.clusters.simulated_recutter import SimulatedRecutter
 from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
@@ -48,6 +50,7 @@ class Program(TypedDict):
     saves_on_notice: bool
     save_s: int | None  # None: no save ever completes
     noticed_at: float | None
+    failing_rank: NotRequired[int]
     seats: NotRequired[Seats]
     unschedulable: NotRequired[str]  # why it has not begun
 
@@ -124,16 +127,11 @@ class SimulatedBackend:
     def hand_back(self) -> None:
         pass
 
-    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
-        if (program := self.store.read().get(ref.key)) is None:
+    def logs(self, ref: RunRef, workers: Collection[str] = ()) -> Sequence[WorkerLog]:
+        program, now = self.store.read().get(ref.key), self.clock().timestamp()
+        if program is None or "unschedulable" in program:
             return ()
-        run = _observe(ref.key, program, self.clock().timestamp())
-        lines = [
-            f"A simulated program began at step {program['first_step']} of {program['last_step']}.",
-            *([f"Saved {run.checkpoint.path}."] if run.checkpoint else []),
-            *([f"Exit code {program['exit_code']}."] if run.finished_at else []),
-        ]
-        return [WorkerLog(ref.key, 0, "".join(f"{line}\n" for line in lines), run.phase is Phase.FAILED)]
+        return list(simulated_logs(program, _observe(ref.key, program, now), now, workers))
 
     def pod_runs(self) -> Mapping[tuple[str, str], str]:
         return {
@@ -180,6 +178,9 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
         runtime = parse_duration(env.get("SIMULATED_RUNTIME", "3650d" if sleeps == "infinity" else sleeps))
         save_s = None if save == "never" else parse_duration(save)
         exit_code = int(env.get("SIMULATED_EXIT_CODE", "0"))
+        failing_rank = int(env.get("SIMULATED_FAILING_WORKER", "0"))
+        if not 0 <= failing_rank < len(workload.nodes):
+            raise ValueError(f"it has no worker {failing_rank}.")
         read_habits(env, workload.ref.key)
     except ValueError as fault:
         raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {fault}") from None
@@ -190,6 +191,7 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
         first_step=min(runtime, (workload.resume.step or 0) if workload.resume else 0),
         last_step=runtime,
         exit_code=exit_code,
+        failing_rank=failing_rank,
         folder=policy.path if policy else None,
         save_every_s=policy.every_s if policy else None,
         saves_on_notice=bool(policy and policy.on_notice),
@@ -212,11 +214,12 @@ def _observe(key: str, program: Program, now: float) -> ObservedRun:
             noticed_at is not None,
             checkpoint=_latest_save(program, now),
         )
+    failure = f"Worker {program.get('failing_rank', 0)} exited with code {program['exit_code']}."
     return ObservedRun(
         ref,
         Phase.FAILED if program["exit_code"] else Phase.SUCCEEDED,
         frozenset(),
-        message=f"Worker 0 exited with code {program['exit_code']}." if program["exit_code"] else "",
+        message=failure if program["exit_code"] else "",
         finished_at=datetime.fromtimestamp(ends_at, UTC),
         checkpoint=_latest_save(program, ends_at),
     )

@@ -12,6 +12,8 @@ from django.utils import timezone
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
+from scheduling.control.causes import record_causes
+from scheduling.control.cordons import drain_nodes, reconcile_cordons
 from scheduling.control.growth import Growth
 from scheduling.control.inventory import record_nodes
 from scheduling.control.layouts import Layouts
@@ -23,6 +25,7 @@ from scheduling.control.reconcile import reconcile_runs
 from scheduling.control.release import hand_back, pin_replacements
 from scheduling.control.strays import record_strays
 from scheduling.control.submissions import reconcile_submissions, record_submissions
+from scheduling.control.sweeps import advance_sweeps
 from scheduling.control.tenancy import reconcile_tenancy
 from scheduling.control.upkeep import reconcile_upkeep
 from scheduling.engine.cycle import plan
@@ -72,12 +75,16 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     growth = Growth(cluster, backend.autoscaler, now, lease)
     if cluster.is_managed:
         growth.follow()
+        drain_nodes(cluster, now, lease)
         if layouts:
             layouts.advance()
         record_submissions(cluster, backend.intake, observation.submissions, now, lease)
+        advance_sweeps(cluster, now, lease)
         decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
-        if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
+        applied = apply_plan(cluster, decided, now, lease)
+        if applied == len(decided.decisions) and decided.swept:
             status |= {"swept_at": now, "reserved_for": decided.reserved_for}
+        status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
         grow = partial(growth.reconcile, None if decided.decisions else snapshot)
         _reconcile(cluster, backend, observation, now, lease, grow)
         if layouts and decided.swept:
@@ -115,6 +122,7 @@ def _reconcile(
     parts.append(lambda: reconcile_runs(cluster, backend, observation, now, lease))
     if not cluster.is_simulated:
         parts.append(lambda: reconcile_upkeep(cluster, backend))
+    parts.append(lambda: reconcile_cordons(cluster, backend.recutter, lease))
     parts.append(grow)
     faults = []
     for part in parts:

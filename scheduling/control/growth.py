@@ -90,7 +90,7 @@ class Growth:
 
     def _has_waiting_jobs(self, snapshot: Snapshot | None, pools: list[Pool]) -> bool:
         if snapshot is None:
-            return self.cluster.jobs.filter(state=Job.State.WAITING).exists()
+            return self.cluster.jobs.queued().exists()
         return any(pool.name in queue[0].pools for queue in snapshot.queues.values() for pool in pools)
 
     def _has_ever_grown(self) -> bool:

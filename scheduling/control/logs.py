@@ -12,7 +12,8 @@ from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from scheduling.actions.lifecycle import lock
-from scheduling.actions.logs import keep_log_tails
+from scheduling.actions.logs import append_logs, keep_log_tails
+from scheduling.answers.following import followed_workers
 from scheduling.clusters.base import Backend, ClusterUnavailable, ObservedRun
 from scheduling.control.backends import backend_for
 from scheduling.control.lease import Lease
@@ -34,13 +35,28 @@ def record_last_logs(
     over = ~Q(ended_at=None) & (never | Q(logs_at__lt=Greatest("notice_at", "ended_at")))
     attempts = Attempt.objects.filter(stopping | over, pk__in=ids, pool__cluster=cluster).exclude(signalled_at=None)
     due = list(attempts.select_related("job").order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
+    followed = followed_workers([attempt.pk for attempt in due], now) if due else {}
     deadline = time.monotonic() + SECONDS_A_CYCLE
     with suppress(ClusterUnavailable):
         while due and (cluster.is_simulated or time.monotonic() < deadline):
-            logs = backend.logs(runs[due[0].key].ref)
+            ref, named = runs[due[0].key].ref, followed.get(due[0].pk)
+            logs = [*(backend.logs(ref, named) if named else ()), *backend.logs(ref)]  # the longer readings first
             with lease.writing():
                 keep_log_tails(due.pop(0), logs, now)
     return {attempt.key for attempt in due if attempt.ended_at}
+
+
+def record_followed_logs(cluster: Cluster) -> None:
+    """Of the workers that someone is watching now. The order is random, so that a slow node starves no reader."""
+    live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(seen_at=None)
+    followed = followed_workers(live.values_list("pk", flat=True), timezone.now())
+    backend, deadline = backend_for(cluster), time.monotonic() + SECONDS_A_ROUND
+    with suppress(ClusterUnavailable):
+        for attempt in live.filter(pk__in=followed).select_related("job", "tenant").order_by("?"):
+            if time.monotonic() > deadline:
+                return
+            logs = backend.logs(RunRef(attempt.key, attempt.tenant.namespace), followed[attempt.pk] - {""})
+            append_logs(attempt, logs, timezone.now())
 
 
 def record_running_logs(cluster: Cluster) -> None:

@@ -22,6 +22,7 @@ from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
 from scheduling.actions.images import give_up_pulling, note_failed_pull
 from scheduling.actions.lifecycle import lock
 from scheduling.actions.nodes import lift_quarantine, quarantine
+from scheduling.actions.time_limits import warn_of_time_limit
 from scheduling.clusters.base import Backend, Observation, ObservedRun, Phase
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
@@ -131,6 +132,8 @@ class _Review:
             return self._stop(Outcome.STALLED, text)
         if job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
             return self._stop(Outcome.TIMED_OUT, f"It reached its time limit of {rough_duration(job.time_limit_s)}.")
+        if attempt.warned_at is None and attempt.is_near_its_limit(now):
+            return partial(warn_of_time_limit, now=now)
         return None
 
     def _is_depleted(self, run: ObservedRun, attempt: Attempt) -> bool:

@@ -2,10 +2,31 @@ from django import forms
 from django.db.models import Q
 from django.http import QueryDict
 
-from scheduling.models import Job
+from scheduling.models import Job, LogTail
 from tenants.actor import Actor
 from tenants.forms.filters import FilterForm, one_of, search
 from tenants.models import Tenant, Tier
+
+
+class LogFilter(forms.Form):
+    MOST_ATTEMPTS = 100
+
+    def __init__(self, data: QueryDict, job: Job) -> None:
+        super().__init__(data)
+        attempts = job.attempts.reverse()[: self.MOST_ATTEMPTS]
+        if job.origin == Job.Origin.PORTAL:
+            workers = [("", "0"), *((str(rank), str(rank)) for rank in range(1, job.workers))]
+        else:
+            pods = LogTail.objects.filter(attempt__in=attempts).order_by("worker").values_list("worker", "worker")
+            workers = [("", "The first"), *pods.distinct()]
+        # `follow` checks the worker, so that a link can name any.
+        self.fields["worker"] = forms.CharField(required=False, max_length=253, widget=forms.Select(choices=workers))
+        self.fields["attempt"] = forms.TypedChoiceField(
+            required=False,
+            coerce=int,
+            empty_value=None,
+            choices=[("", "Latest"), *attempts.values_list("number", "number")],
+        )
 
 
 class JobFilter(FilterForm):

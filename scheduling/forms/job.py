@@ -1,3 +1,6 @@
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from django import forms
@@ -15,18 +18,79 @@ SIMULATION_HINT = (
     " On a simulated cluster these steer the program: SIMULATED_RUNTIME (a duration; 1h, or N for the command"
     " “sleep N”), SIMULATED_SAVE (how long a save takes: 3s, or never) and SIMULATED_EXIT_CODE."
 )
+# The sections that are closed until they are needed, and what each holds.
+FOLDED = {
+    "Resources": "CPU, memory and scratch disk",
+    "Less than a GPU": "MIG and time slices",
+    "Secrets": "Variables, files and registry credentials",
+    "Notebook or service": "Kind and ports",
+    "Placement": "Pools and racks",
+    "Inside a node": "NUMA, PCIe and NVLink",
+    "More": "Retries, tolerations, labels and moves",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One section, which can be rendered as a form of its own."""
+
+    heading: str
+    fields: list[forms.BoundField]
+
+    @property
+    def is_folded(self) -> bool:
+        return self.heading in FOLDED
+
+    @property
+    def summary(self) -> str:
+        return FOLDED.get(self.heading, "")
+
+    @property
+    def is_in_use(self) -> bool:
+        return any(field.errors or _as_text(field.value()) != _as_text(field.field.initial) for field in self.fields)
+
+    def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
+        return [("" if self.is_folded else self.heading, self.fields)]
+
+
+def _as_text(value: object) -> str:
+    return str(value) if value and value != "0" else ""
+
+
+def initial_from(job: Mapping[str, Any]) -> dict[str, Any]:
+    """A job as it is written -> what the form's controls show. `left_out` names the values that they cannot."""
+    if not job:
+        return {}
+    spec = JobSpec(data=job)
+    # A template may have been written in shorthand. One that no longer passes is shown as it is, to be mended.
+    written = dict(spec.to_representation(spec.validated_data)) if spec.is_valid() else dict(job)
+    initial: dict[str, Any] = {"left_out": []}
+    for name, value in written.items():
+        if name in ("env", "labels"):
+            pairs = {key: f"{key}={text}" for key, text in value.items()}
+            unfit = [key for key, pair in pairs.items() if "=" in key or "\n" in pair or "\r" in pair]
+            initial["left_out"] += unfit
+            initial[name] = "\n".join(pair for key, pair in pairs.items() if key not in unfit)
+        elif isinstance(value, Mapping):
+            initial |= {f"{name}.{inner}": each for inner, each in value.items()}
+        elif name == "command" and isinstance(value, list):
+            initial[name] = shlex.join(map(str, value))
+        elif value is not None:
+            initial[name] = value
+    return initial
 
 
 class JobForm(SpecForm):
     spec = JobSpec
     layout = {
-        "Program": ("name", "tenant", "image", "command", "env", "kind", "ports"),
-        "Size": ("workers", "gpus", "cpu", "memory", "scratch"),
-        "Less than a GPU": ("mig", "gpu_memory", "shared"),
-        "Scheduling": ("pool", "tier", "topology.level", "time_limit", "topology.required"),
-        "Inside a node": ("locality.within", "locality.pcie_generation", "locality.required"),
+        "Job": ("name", "tenant", "image", "command", "workers", "gpus", "tier", "time_limit", "env"),
         "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
+        "Resources": ("cpu", "memory", "scratch"),
+        "Less than a GPU": ("mig", "gpu_memory", "shared"),
         "Secrets": ("secrets", "pull_secrets"),
+        "Notebook or service": ("kind", "ports"),
+        "Placement": ("pool", "topology.level", "topology.required"),
+        "Inside a node": ("locality.within", "locality.pcie_generation", "locality.required"),
         "More": ("retries", "tolerations", "labels"),
     }
     labels = {
@@ -83,11 +147,20 @@ class JobForm(SpecForm):
         self.teams = list(
             Tenant.objects.visible_to(actor, Role.MEMBER).present().teams().values_list("name", flat=True)
         )
-        self.clusters = list(Cluster.objects.all())
+        self.clusters, self.left_out = list(Cluster.objects.all()), initial.pop("left_out", [])
         super().__init__(data, **{"gpus": 1, "tier": Tier.DEFAULT} | initial)
         self.fields["pool"].widget.attrs["placeholder"] = ", ".join(Pool.objects.values_list("name", flat=True))
         if any(cluster.is_simulated for cluster in self.clusters):
             self.fields["env"].help_text = self.hints["env"] + SIMULATION_HINT
+
+    def parts(self) -> Iterator[Part]:
+        return (Part(heading, fields) for heading, fields in self.sections())
+
+    def clean_command(self) -> str:
+        return str(self.cleaned_data["command"]).replace("\r\n", "\n")  # a browser's, inside a quoted script too
+
+    def _blame(self, path: str, problem: str) -> None:
+        super()._blame(path.removeprefix("job."), problem)  # as it is named inside a sweep or a template
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         match path:

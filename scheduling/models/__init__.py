@@ -8,17 +8,24 @@ from scheduling.models.cluster import (
     Node,
     SimulatedState,
 )
+from scheduling.models.cordon import Cordon
 from scheduling.models.job import Hold, Job, JobEvent
+from scheduling.models.job_template import JobTemplate
 from scheduling.models.layout import LayoutChange, LayoutStep
 from scheduling.models.scale_up import ScaleUp
+from scheduling.models.sweep import Sweep
 from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
+from scheduling.models.what_if import WhatIf
+from scheduling.models.wait_cause import CauseSpan
 
 __all__ = [
     "AppliedQuota",
     "Attempt",
+    "CauseSpan",
     "Checkpoint",
     "ClusterReport",
     "ClusterStatus",
+    "Cordon",
     "FailedSave",
     "GpuFault",
     "GpuUse",
@@ -27,6 +34,7 @@ __all__ = [
     "ImageBackoff",
     "Job",
     "JobEvent",
+    "JobTemplate",
     "LayoutChange",
     "LayoutStep",
     "LogTail",
@@ -34,6 +42,8 @@ __all__ = [
     "Node",
     "ScaleUp",
     "SimulatedState",
+    "Sweep",
     "Tally",
     "TelemetryStatus",
+    "WhatIf",
 ]

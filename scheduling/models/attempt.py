@@ -12,6 +12,7 @@ CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) 
 TOKEN_PREFIX = "fwa_"
 # How long its pods may be unschedulable before it is flagged, and before it gives its GPUs and quota back.
 FLAGGED_AFTER, RELEASED_AFTER = timedelta(minutes=1), timedelta(minutes=5)
+SHORTEST_WARNING_S, LONGEST_WARNING_S = 15 * 60, 3600  # before a time limit
 SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
 
@@ -43,7 +44,7 @@ class Attempt(models.Model):
         TIMED_OUT = "timed_out", "Reached its time limit"
         NODE_FAILED = "node_failed", "Lost a node"
         EVICTED = "evicted", "Lost a worker"
-        DRAINED = "drained", "Drained for maintenance"
+        DRAINED = "drained"  # for maintenance, or because its quota was moved
         REJECTED = "rejected", "Rejected by the cluster"
         STALLED = "stalled", "Did not start in time"
         DELETED = "deleted", "Deleted outside the portal"
@@ -83,6 +84,7 @@ class Attempt(models.Model):
     bound_at = models.DateTimeField(null=True)  # of a job made with kubectl: from here on `nodes` are its real ones
     running_at = models.DateTimeField(null=True)  # every worker up
     vacant_since = models.DateTimeField(null=True)  # of a job made with kubectl: it has had no pod on its nodes
+    warned_at = models.DateTimeField(null=True)  # that its time limit is near
     notice_at = models.DateTimeField(null=True)  # the decision to stop it
     deadline = models.DateTimeField(null=True)  # the end of its grace
     signalled_at = models.DateTimeField(null=True)  # from here on its pods are told to exit
@@ -93,6 +95,7 @@ class Attempt(models.Model):
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
     reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption
     stopped_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    grounds = models.JSONField(default=list)  # of a preemption: each side's quota and use just before it
     message = models.TextField(blank=True)  # for its team: names no other team's job
     lost_s = models.FloatField(default=0)  # work done since its last complete checkpoint
 
@@ -135,6 +138,19 @@ class Attempt(models.Model):
         """If its pods stay unschedulable."""
         since = None if self.outcome or self.running_at else self.unschedulable_since
         return since + RELEASED_AFTER if since else None
+
+    @property
+    def time_limit_at(self) -> datetime | None:
+        """Only while it runs."""
+        if self.outcome or not (self.running_at and self.job.time_limit_s):
+            return None
+        return self.running_at + timedelta(seconds=self.job.time_limit_s)
+
+    def is_near_its_limit(self, now: datetime) -> bool:
+        """In the last tenth of its time, within bounds, and never in the first half."""
+        limit_s, limit_at = self.job.time_limit_s or 0, self.time_limit_at
+        lead_s = min(max(limit_s / 10, SHORTEST_WARNING_S), LONGEST_WARNING_S, limit_s / 2)
+        return limit_at is not None and (limit_at - now).total_seconds() <= lead_s
 
     @property
     def may_drift(self) -> bool:
@@ -193,7 +209,17 @@ class LogTail(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="log_tails")
     worker = models.CharField(max_length=253)  # its rank, or the pod's name if it has none
     text = models.TextField()
+    dropped = models.BigIntegerField(default=0)  # characters that came before `text`
+    # Where the next reading carries on: the cluster's stamp on the last line, and the characters kept from there on.
+    stamp = models.CharField(max_length=60, blank=True)
+    past_stamp = models.PositiveIntegerField(default=0)
+    changed_at = models.DateTimeField(null=True)
+
     failed = models.BooleanField(default=False)
+    failed_at = models.DateTimeField(null=True)
+    exit_code = models.IntegerField(null=True)
+    exit_reason = models.CharField(max_length=100, blank=True)  # the kubelet's, such as OOMKilled
+    node = models.CharField(max_length=253, blank=True)
 
     objects = LogTailQuerySet.as_manager()
 
@@ -203,6 +229,10 @@ class LogTail(models.Model):
 
     def __str__(self) -> str:
         return f"log of worker {self.worker} in {self.attempt}"
+
+    @property
+    def read_at(self) -> datetime | None:
+        return max(filter(None, (self.changed_at, self.attempt.logs_at)), default=None)
 
 
 class FailedSave(models.Model):

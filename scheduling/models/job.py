@@ -1,5 +1,8 @@
+from datetime import datetime
+
 from django.db import models
 
+from scheduling.models.sweep import Sweep
 from tenants.actor import TenantOwned
 from tenants.devices import SHARED, WHOLE, noun_for, tidy
 from tenants.localities import asked_in, described
@@ -11,6 +14,17 @@ INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
 class JobQuerySet(TenantOwned["Job"]):
     def unfinished(self) -> "JobQuerySet":
         return self.filter(state__in=Job.UNFINISHED)
+
+    def in_play(self) -> "JobQuerySet":
+        """All that the engine is shown."""
+        return self.unfinished().filter(throttled=False)
+
+    def queued(self) -> "JobQuerySet":
+        """Those that wait for GPUs, and so count as demand."""
+        return self.filter(state=Job.State.WAITING, throttled=False)
+
+    def throttled(self) -> "JobQuerySet":
+        return self.filter(state=Job.State.WAITING, throttled=True)
 
 
 class Job(models.Model):
@@ -79,11 +93,18 @@ class Job(models.Model):
     movable = models.BooleanField(default=True)
     idle_exemption = models.CharField(max_length=200, blank=True)  # an admin's reason to let it sit idle
 
+    sweep = models.ForeignKey(Sweep, models.PROTECT, null=True, related_name="jobs")
+    variant = models.PositiveIntegerField(null=True)  # an index into its sweep's
+    throttled = models.BooleanField(default=False)  # its sweep's cap has kept it out of the queue so far
+    released_at = models.DateTimeField(null=True)  # into the queue, by its sweep
+
     state = models.CharField(max_length=20, choices=State, default=State.WAITING)
     message = models.TextField(blank=True)  # why it failed or was cancelled
     submitted_at = models.DateTimeField(default=clock.now, db_index=True)
+    precedence = models.PositiveIntegerField(default=0)  # a lead's order among the team's jobs of one tier
+    submitted_priority = models.PositiveIntegerField(null=True)  # of its first tier, once a lead has changed that
     requeued_at = models.DateTimeField(null=True)
-    finished_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True, db_index=True)
     not_before = models.DateTimeField(null=True)  # backing off after a failure
     failures = models.PositiveIntegerField(default=0)  # what `retries` is measured against
     interruptions = models.PositiveIntegerField(default=0)
@@ -106,6 +127,11 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"job {self.pk} ({self.name})"
+
+    @property
+    def eligible_at(self) -> datetime:
+        """When it first joined the queue. Time behind a sweep's cap earns no seniority, and is no wait for GPUs."""
+        return self.released_at or self.submitted_at
 
     @property
     def total_gpus(self) -> int:

@@ -7,7 +7,8 @@ from itertools import groupby
 
 from django.utils import timezone
 
-from scheduling.answers.stops import OtherJob, stopped_for
+from scheduling.answers.stops import OtherJob, grounds_for, stopped_for
+from scheduling.grounds import Ground
 from scheduling.models import Attempt, Job, LogTail
 from tenants.actor import Actor
 from tenants.localities import MEANS, described
@@ -32,6 +33,7 @@ class AttemptStory:
     seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
     stopped_for: OtherJob | None
     logs: Sequence[LogTail] = ()
+    grounds: Sequence[Ground] = ()
 
     @property
     def state(self) -> str:
@@ -64,12 +66,13 @@ def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
     logs = defaultdict(list)
     for tail in LogTail.objects.visible_to(actor).filter(attempt__in=attempts[-ATTEMPTS_WITH_LOGS:]):
         logs[tail.attempt_id].append(tail)
-    now, queued_at, stories = timezone.now(), job.submitted_at, []
+    now, queued_at, stories = timezone.now(), job.eligible_at, []
     for attempt in attempts:
         waited_s = (attempt.started_at - queued_at).total_seconds()
         seats = _seats(attempt.nodes, domains)
         held_s, claimant = attempt.held_seconds(now), stopped_for(attempt, actor)
-        stories.append(AttemptStory(attempt, waited_s, held_s, seats, claimant, logs[attempt.pk]))
+        grounds = grounds_for(attempt, actor)
+        stories.append(AttemptStory(attempt, waited_s, held_s, seats, claimant, logs[attempt.pk], grounds))
         queued_at = attempt.ended_at or now
     return stories[::-1]
 

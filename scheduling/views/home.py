@@ -1,29 +1,27 @@
 """The first page: what can I run, how are my jobs, and what needs me."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from django.conf import settings
 from django.db.models import Case, Count, F, FloatField, Sum, When
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from scheduling.answers.attention import needs_attention
 from scheduling.answers.closures import closures
+from scheduling.answers.cluster_health import cluster_health
 from scheduling.answers.gpu_use import warned_uses
-from scheduling.answers.recommendations import all_recommendations
+from scheduling.answers.own_work import concerns, own_sweeps
 from scheduling.answers.room import rooms
 from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standings
-from scheduling.models import Attempt, ClusterStatus, GpuFault, Job, Maintenance, Node, TelemetryStatus
+from scheduling.models import Job, Maintenance
 from scheduling.models.attempt import CHARGED_GPUS
-from scheduling.views.fleet import cluster_health, promised_gpus, unsettled_clusters
 from scheduling.views.jobs import job_rows, may_submit
-from scheduling.views.layouts import layout_troubles
 from scheduling.views.teams import tree
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.devices import tidy
-from tenants.entitlements import Promises
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
 
@@ -36,10 +34,11 @@ STRAYS_SHOWN_FOR = timedelta(hours=24)
 def home(request: HttpRequest) -> HttpResponse:
     actor, now = actor_of(request), timezone.now()
     loads = pool_loads()
-    held = [standing for standing in standings(actor, now) if standing.tenant.is_team]
+    every_standing = standings(actor, now)
+    held = [standing for standing in every_standing if standing.tenant.is_team]
     jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
     unfinished_first = Case(When(state__in=Job.UNFINISHED, then=0), default=1)
-    own = job_rows(jobs.filter(owner=actor.user_id).order_by(unfinished_first, "-pk")[:MOST_JOBS])
+    own = job_rows(jobs.filter(owner=actor.user_id, sweep=None).order_by(unfinished_first, "-pk")[:MOST_JOBS])
     running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MOST_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
     maintenance = Maintenance.objects.unexpired(now).filter(starts_at__lt=now + MAINTENANCE_SHOWN_AHEAD)
@@ -56,15 +55,13 @@ def home(request: HttpRequest) -> HttpResponse:
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
         "branches": tree(Tenant.objects.visible_to(actor).present().teams(), held),
         "own_jobs": own,
+        "sweeps": (sweeps := own_sweeps(actor, now)),
+        "concerns": concerns(actor, sweeps, now),
         "team_jobs": [] if own or actor.is_admin else job_rows(running),
-        "waiting_jobs": job_rows(jobs.filter(state=Job.State.WAITING).order_by("pk")[:MOST_JOBS]),
+        "waiting_jobs": job_rows(jobs.queued().order_by("pk")[:MOST_JOBS]),
         "requests": pending.select_related("tenant", "pool").order_by("pk")[:MOST_REQUESTS],
         "request_count": pending.count(),
-        "troubled": [
-            health
-            for health in cluster_health(now)
-            if health.state in ("unreachable", "overdue") or (actor.is_admin and health.nodes_down)
-        ],
+        "troubled": [health for health in cluster_health(now) if health.state in ("unreachable", "overdue")],
         "closures": closing[:MOST_NOTICES],
         "more_closures": len(closing[MOST_NOTICES:]),
         "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
@@ -74,16 +71,16 @@ def home(request: HttpRequest) -> HttpResponse:
         "stray_count": strays.count,
         "may_submit": may_submit(actor) and bool(held),
     }
-    return render_live(
-        request, "scheduling/home.html", context | (_for_admin(held, loads, now) if actor.is_admin else {})
-    )
+    if actor.is_admin:
+        context |= {"attention": needs_attention(actor, every_standing, loads, now), **_for_admin(held, loads)}
+    return render_live(request, "scheduling/home.html", context)
 
 
-def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> dict[str, object]:
+def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad]) -> dict[str, object]:
     totals = {"jobs": Count("pk"), "total_gpus": Sum(CHARGED_GPUS * F("workers"), default=0, output_field=FloatField())}
     first_team = Tenant.objects.present().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
-    promised, waiting = promised_gpus(now), Job.objects.filter(state=Job.State.WAITING).aggregate(**totals)
+    waiting = Job.objects.queued().aggregate(**totals)
     return {
         "setup_step": None if all(done) else done.index(False) + 1,
         "first_team": first_team,
@@ -93,21 +90,4 @@ def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetim
         "borrowed": tidy(sum(standing.borrowed for standing in held)),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": {name: tidy(total) for name, total in waiting.items()},
-        "jobs_cannot_report": not settings.FAIRWAY_PUBLIC_URL
-        and Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists(),
-        "short": [excess for excess in Promises(now).overcommitments(now).values() if excess.department],
-        "shrunk": [
-            (load, promised[load.pool.pk]) for load in loads if load.nodes and load.usable < promised[load.pool.pk]
-        ],
-        **layout_troubles(),
-        "layouts_would_start": sum(len(advice.starts) for advice in all_recommendations(now)),
-        "unsettled": unsettled_clusters(),
-        "littered": ClusterStatus.objects.exclude(leftovers=[]).values("cluster__name", "leftovers"),
-        "faults": GpuFault.objects.open().select_related("node__cluster")[:MOST_NOTICES],
-        "unmeasured": TelemetryStatus.objects.exclude(error="").select_related("cluster").defer("nodes"),
-        "unschedulable": Attempt.objects.unschedulable(now).select_related("job", "tenant", "pool")[:MOST_NOTICES],
-        "unschedulable_count": Attempt.objects.unschedulable(now).count,
-        "quarantined": Node.objects.exclude(stuck_run="")
-        .filter(down_since=None)
-        .select_related("cluster")[:MOST_NOTICES],
     }

@@ -1,6 +1,6 @@
 """The list of jobs, and each job's page."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,13 +11,18 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.cancel import cancel_job, may_cancel
+from scheduling.actions.time_limits import why_no_more_time
 from scheduling.answers.closures import Closure, closures
 from scheduling.answers.connecting import connection_to
+from scheduling.answers.failures import latest_failure
+from scheduling.answers.following import follow
 from scheduling.answers.gpu_use import latest_use
 from scheduling.answers.queue import Wait, explain_waiting
+from scheduling.answers.work_at_risk import work_at_risk
 from scheduling.forms.filters import JobFilter
 from scheduling.models import Attempt, Checkpoint, Job
-from scheduling.views.attempts import attempt_stories
+from scheduling.views.attempts import AttemptStory, attempt_stories
+from scheduling.views.seating import seating
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.views.pages import page_of, render_live
@@ -72,7 +77,27 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "events": job.events.reverse()[:MOST_EVENTS],
         "may_cancel": not job.is_finished and may_cancel(job, actor),
     }
-    return render_live(request, "scheduling/job.html", context)
+    return render_live(request, "scheduling/job.html", context | _for_its_owner(job, stories, actor))
+
+
+def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
+    now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, why_no_more_time(job)
+    is_live = attempt is not None and attempt.ended_at is None
+    return {
+        "at_risk": work_at_risk(job, attempt, now),
+        "failure": None if job.state == Job.State.SUCCEEDED else latest_failure(job),
+        "seating": attempt and seating(job, attempt),
+        "chunk": follow(job, now) if is_live else None,
+        "is_near_limit": attempt and attempt.is_near_its_limit(now),
+        "no_more_time": no_more_time,
+        "may_extend": not no_more_time and may_cancel(job, actor),
+        "may_clone": job.origin == Job.Origin.PORTAL and actor.has_role(Role.MEMBER, job.tenant_id),
+        "totals": {
+            "waited_s": sum(story.waited_s for story in stories),
+            "gpu_hours": sum(story.held_s * story.attempt.charged_gpus for story in stories) / 3600,
+            "lost_gpu_hours": sum(story.lost_gpu_hours for story in stories),
+        },
+    }
 
 
 def _coming_closure(job: Job, attempt: Attempt) -> Closure | None:

@@ -1,6 +1,8 @@
 """A fake kubelet for every Node: bound pods run at once, and deleted pods end at once, unless a test says otherwise."""
 
+import re
 from collections import defaultdict
+from datetime import UTC, datetime
 
 from tests.controlplane.client import STRATEGIC_MERGE, is_true, timestamp
 from tests.controlplane.controller import Controller
@@ -20,12 +22,17 @@ class Kubelet(Controller):
             "daemonEndpoints": {"kubeletEndpoint": {"Port": plane.server.server_port}},
         }
         self._held = set()
-        self._logs = defaultdict(str)
+        self._logs = defaultdict(list)  # lines, each with the time at which it began
         plane.server.routes["containerLogs"] = self._serve_log
 
     def write_log(self, pod, text, container=None):
         """Appends to the log of a container, by default the first."""
-        self._logs[pod["metadata"]["uid"], container or pod["spec"]["containers"][0]["name"]] += text
+        lines = self._logs[pod["metadata"]["uid"], container or pod["spec"]["containers"][0]["name"]]
+        for part in re.findall(r"[^\n]*\n|[^\n]+", text):
+            if lines and not lines[-1][1].endswith("\n"):
+                lines[-1][1] += part
+            else:
+                lines.append([f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}000Z ", part])
 
     def finish(self, pod, exit_code=0, reason=None):
         with self.lock:
@@ -95,7 +102,8 @@ class Kubelet(Controller):
             return 404, f'pod "{name}" does not exist'
         if pod["status"]["phase"] == "Pending":
             return 400, f'container "{container}" in pod "{name}" is waiting to start'
-        lines = self._logs[pod["metadata"]["uid"], container].encode().splitlines(keepends=True)
+        stamped = query.get("timestamps") == "true"
+        lines = [(stamp * stamped + line).encode() for stamp, line in self._logs[pod["metadata"]["uid"], container]]
         first = max(0, len(lines) - int(query.get("tailLines", len(lines))))
         log = b"".join(lines[first:])
         return 200, log[: int(query.get("limitBytes", len(log)))]  # so the limit cuts off the newest lines

@@ -5,9 +5,12 @@ from django.utils import timezone
 
 from scheduling.actions.cancel import cancel_job
 from scheduling.actions.tenants import remove_tenant
+from scheduling.answers.failures import latest_failure
+from scheduling.answers.following import follow
 from scheduling.answers.queue import explain_waiting
 from scheduling.answers.standing import standings
 from scheduling.clusters.kubernetes.api import Api, Conflict
+from scheduling.control.logs import record_followed_logs
 from scheduling.models import Job, Node
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
@@ -205,11 +208,23 @@ def test_a_service_keeps_its_address_and_its_logs_through_a_crash(portal, visit)
         in visit("viewer").open(f"/jobs/{job.pk}/").text
     )
 
+    def news(cursor=""):
+        follow(job, timezone.now(), worker="0")
+        record_followed_logs(portal.cluster)
+        return follow(job, timezone.now(), worker="0", cursor=cursor)
+
+    portal.kubelet.write_log(leader, "again\n\nhalf a ")
+    first = news()
+    portal.kubelet.write_log(leader, "line\nagain\nagain\n")
+    assert (first.text, news(first.cursor).text) == ("again\n\nhalf a ", "line\nagain\nagain\n")
+
     portal.kubelet.write_log(other, "loading\n\x1b[31m<b>CUDA error\x00</b>\x1b[0m\n")
     portal.kubelet.finish(other, 1)
     portal.wait_for(job, State.WAITING)
     portal.tick_until(lambda: not portal.pods(job), "its pods to go")
     assert "Last lines of worker 1 Failed loading <b>CUDA error</b>" in visit("viewer").open(f"/jobs/{job.pk}/").text
+    failure = latest_failure(job)
+    assert (failure.worker, failure.node, failure.exit_code) == ("1", other["spec"]["nodeName"], 1)
     assert portal.client.get("services", f"job-{job.pk}", NAMESPACE)["spec"] == service["spec"]
 
     cancel_job(job, actor=portal.actor("member"))

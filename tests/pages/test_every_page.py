@@ -6,18 +6,27 @@ import pytest
 from django.db import OperationalError
 
 from scheduling.actions.checkpoints import report_checkpoint
+from scheduling.actions.job_templates import save_template
+from scheduling.actions.sweeps import submit_sweep
 from tenants.actions.people import create_token
 from tenants.actions.requests import refuse_request, request_quota
+from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.models import Cluster
+from tests.api.clients import JOB
 from tests.world import SAVES_ON_NOTICE
 
 HOSTILE = "\"'><script>alert(1)</script>{{ 7|add:7 }}"
 PAGES = (
+    "/usage/jobs/ /waits/jobs/ /accounts/time-zone/ "
+    "/teams/vision/queue/ /teams/vision/grants/ /teams/vision/people/ /teams/vision/people/cap/ "
     "/ /jobs/ /jobs/new/ /teams/ /teams/vision/ /teams/research/ /teams/vision/edit/ /teams/vision/quotas/h100/ "
     "/teams/vision/members/ /teams/vision/tokens/new/ /teams/vision/requests/new/ /requests/ /usage/ /waits/ /audit/ "
     "/admin/fleet/ /admin/clusters/new/ /admin/pools/new/ /admin/tiers/new/ /admin/tenants/new/ /admin/people/ "
-    "/admin/people/password/ /accounts/ /accounts/password/ /accounts/tokens/new/ /nowhere/"
+    "/notifications/ /notifications/settings/ /notifications/webhooks/new/ /teams/vision/webhooks/ "
+    "/admin/notifications/ "
+    "/admin/map/ /admin/map/lab/nodes/node-001/ /admin/fairness/ /admin/fairness/stops/ /teams/vision/isolation/ "
+    "/admin/people/password/ /accounts/ /accounts/password/ /accounts/tokens/new/ /admin/quota-moves/new/ /nowhere/"
 )
 
 
@@ -35,6 +44,13 @@ def pages(world, visit):
     world.run_for(5)
     report_checkpoint(job.attempts.get(), {"path": f"/ckpt/{HOSTILE}"}, actor=admin)
     urls = [*PAGES.split(), f"/jobs/{job.pk}/", f"/requests/{refused.pk}/", f"/requests/{pending.pk}/"]
+    team = request_team({"name": "arms", "description": HOSTILE, "reason": HOSTILE}, actor=world.actor("lead"))
+    urls += ["/accounts/email/", "/requests/teams/new/", f"/requests/teams/{team.pk}/"]
+    urls += [f"/admin/people/{admin.user_id}/", f"/admin/people/{admin.user_id}/edit/"]
+    sweep = {"job": JOB | texts | {"tenant": "vision"}, "grid": {"B": [HOSTILE]}}
+    template, _ = save_template({"job": sweep["job"]}, actor=admin)
+    urls += ["/sweeps/", "/sweeps/new/", f"/sweeps/{submit_sweep(sweep, actor=admin)[0].pk}/", "/jobs/templates/"]
+    urls += [f"/jobs/{job.pk}/logs/", f"/jobs/{job.pk}/extend/", f"/jobs/new/?template={template.pk}&"]
     asked = "&".join(f"{name}={HOSTILE}" for name in ("q", "state", "username", "model", "pool", "next"))
     browser = visit("admin")
     found = {url: browser.open(url) for url in urls} | {f"{url}?": browser.open(f"{url}?{asked}") for url in urls}

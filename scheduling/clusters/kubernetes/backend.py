@@ -1,6 +1,6 @@
 """The Backend protocol on a Kubernetes API server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from scheduling.clusters.base import Change, ClusterUnavailable, Intake, Observation, ObservedRun, WorkerLog
@@ -120,8 +120,8 @@ class KubernetesBackend:
                 self.api.patch(pod, notice_patch(notice))
 
     @_refusal_is_an_outage()
-    def logs(self, ref: RunRef) -> Sequence[WorkerLog]:
-        return list(log_tails(self.api, self._pods_of(ref)))
+    def logs(self, ref: RunRef, workers: Collection[str] = ()) -> Sequence[WorkerLog]:
+        return list(log_tails(self.api, self._pods_of(ref), workers))
 
     @_refusal_is_an_outage()
     def pod_runs(self) -> Mapping[tuple[str, str], str]:

@@ -150,14 +150,21 @@ def _was_told_to_stop(pod: Manifest) -> bool:
     return is_deleting(pod) or condition(pod, "DisruptionTarget") is not None
 
 
-def _failure(pod: Manifest) -> State:
+def exit_of(pod: Manifest) -> tuple[int | None, str, datetime | None]:
+    """The code, reason and time of a failed pod. It has no code if the kubelet turned it away, or evicted it."""
     for ended in _container_states(pod, "terminated"):
         if ended["exitCode"]:
-            reason = f" ({ended['reason']})" if ended.get("reason", "Error") != "Error" else ""
             finished_at = datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None
-            message = f"Worker {rank(pod)} exited with code {ended['exitCode']}{reason}."
-            return State(Phase.FAILED, message, finished_at)
-    return State(Phase.FAILED, _about(pod, pod["status"]))  # the kubelet turned it away, or evicted it
+            return ended["exitCode"], ended.get("reason", "Error"), finished_at
+    return None, pod["status"].get("reason", ""), None
+
+
+def _failure(pod: Manifest) -> State:
+    code, reason, finished_at = exit_of(pod)
+    if code is None:
+        return State(Phase.FAILED, _about(pod, pod["status"]))
+    cause = "" if reason == "Error" else f" ({reason})"
+    return State(Phase.FAILED, f"Worker {rank(pod)} exited with code {code}{cause}.", finished_at)
 
 
 def obstacle(pod: Manifest) -> str:

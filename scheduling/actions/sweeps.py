@@ -1,0 +1,153 @@
+"""A sweep's cap is kept outside the engine: the jobs behind it are throttled, and the engine never sees those."""
+
+import json
+from collections.abc import Iterable
+from copy import copy
+from datetime import datetime
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Max
+from django.utils import timezone
+
+from scheduling.actions.cancel import cancel_job, may_cancel
+from scheduling.actions.lifecycle import State, wake
+from scheduling.actions.submit import check_feasible, check_queue_room, draft_job, draft_within, fingerprint_for
+from scheduling.models import Job, JobEvent, Sweep
+from scheduling.specs import JobSpec
+from scheduling.sweep_specs import CapSpec, RerunSpec, SweepSpec
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER, Actor, Role
+from tenants.errors import Conflict, Forbidden, Invalid
+from tenants.specs.base import validated
+
+MOST_BYTES = 16 * 2**20  # of all its jobs' specs together
+LONGEST_STEM = 95  # leaves room in a job's name for its number
+
+
+def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
+    """The unsaved sweep that these values describe, and the job that its variants are made from."""
+    fields = validated(SweepSpec(data=values))
+    base = draft_within(fields["job"], actor=actor)
+    if base.kind != Job.Kind.BATCH:
+        raise Invalid({"job.kind": "The jobs of a sweep must end by themselves, so their kind is batch."})
+    spec, variants, size = dict(JobSpec(base).data), fields["variants"], 0
+    shared_size = len(json.dumps(spec))
+    for variant in variants:
+        if (size := size + shared_size + len(json.dumps(variant))) > MOST_BYTES:
+            raise Invalid({"job.env": f"A sweep's jobs may come to {MOST_BYTES // 2**20} MiB in all."})
+    sweep = Sweep(tenant=base.tenant, name=base.name, spec=spec, variants=variants, max_running=fields["max_running"])
+    sweep.owner_id, sweep.submitted_by = actor.user_id, actor.name
+    return sweep, base
+
+
+def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Sweep, bool]:
+    """All of its jobs or none. Returns the sweep, and whether it is new: a repeat under one key gets the first's."""
+    fingerprint = fingerprint_for(values, idempotency_key)
+    sweep, base = draft_sweep(values, actor=actor)
+    sweep.idempotency_key, sweep.fingerprint = idempotency_key, fingerprint
+    if first := _first_under_key(sweep):
+        return first, False
+    try:
+        with transaction.atomic():
+            sweep.save()
+            _add_jobs(sweep, base, range(len(sweep.variants)), actor)
+            new = {"jobs": len(sweep.variants), "max_running": sweep.max_running}
+            record("sweep.submit", sweep, actor=actor, tenant=sweep.tenant, new=new)
+    except IntegrityError:
+        if first := _first_under_key(sweep):
+            return first, False
+        raise
+    return sweep, True
+
+
+@transaction.atomic
+def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
+    """Cancelling one that is over changes nothing."""
+    sweep, now = _lock_for(sweep, actor), timezone.now()
+    throttled = list(sweep.jobs.throttled().select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True))
+    in_play = list(sweep.jobs.in_play().order_by("pk"))
+    if not (throttled or in_play):
+        return
+    record("sweep.cancel", sweep, actor=actor, tenant=sweep.tenant, new={"jobs": len(throttled) + len(in_play)})
+    # These have never held anything, so there is nothing to stop one by one.
+    message = f"Cancelled by {actor.name}, with its sweep."
+    Job.objects.filter(pk__in=throttled).update(state=State.CANCELLED, finished_at=now, message=message)
+    _note_all(throttled, "cancelled", message, now, actor)
+    for job in in_play:
+        cancel_job(job, actor=actor)
+
+
+@transaction.atomic
+def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
+    """Returns how many variants got a new job. The rules are today's, and the jobs are still the sweep's owner's."""
+    sweep = _lock_for(sweep, actor)
+    states = [State.FAILED, State.CANCELLED] + [State.SUCCEEDED] * (validated(RerunSpec(data=values))["which"] == "all")
+    latest = sweep.jobs.order_by().values("variant").annotate(latest=Max("pk")).values("latest")
+    variants = sorted(Job.objects.filter(pk__in=latest, state__in=states).values_list("variant", flat=True))
+    if variants:
+        _add_jobs(sweep, draft_job(sweep.spec, actor=actor), variants, actor)
+        record("sweep.rerun", sweep, actor=actor, tenant=sweep.tenant, new={"jobs": len(variants)})
+    return len(variants)
+
+
+@transaction.atomic
+def set_sweep_cap(sweep: Sweep, values: Any, *, actor: Actor) -> Sweep:
+    """Lowering it stops no job: none is let through until enough have ended."""
+    sweep = _lock_for(sweep, actor)
+    old, new = {"max_running": sweep.max_running}, dict(validated(CapSpec(data=values)))
+    if new != old:
+        sweep.max_running = new["max_running"]
+        sweep.save(update_fields=["max_running"])
+        record("sweep.update", sweep, actor=actor, tenant=sweep.tenant, old=old, new=new)
+        let_through(sweep, timezone.now())
+    return sweep
+
+
+def lock_sweep(sweep_id: int) -> Sweep:
+    """Before any of its jobs."""
+    return Sweep.objects.select_for_update(no_key=True).get(pk=sweep_id)
+
+
+def let_through(sweep: Sweep, now: datetime) -> None:
+    """Fill the free places of a locked sweep. A job keeps its place until it is over, through stops and retries."""
+    room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.in_play().count())
+    if due := list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True)[:room]):
+        Job.objects.throttled().filter(pk__in=due).update(throttled=False, released_at=now)
+        _note_all(due, "queue", "Its sweep let it into the queue.", now)
+
+
+def _add_jobs(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Actor) -> None:
+    now, jobs = timezone.now(), []
+    for index in variants:
+        job = copy(base)
+        job.sweep, job.variant, job.throttled, job.submitted_at = sweep, index, True, now
+        job.name, job.env = f"{sweep.name[:LONGEST_STEM]}-{index + 1}", base.env | sweep.variants[index]
+        job.owner_id, job.submitted_by = sweep.owner_id, sweep.submitted_by
+        jobs.append(job)
+    check_feasible(base, now)
+    check_queue_room(base.tenant, len(jobs))
+    Job.objects.bulk_create(jobs)
+    _note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}, in {sweep}.", now, actor)
+    let_through(sweep, now)
+    wake(base.cluster_id)
+
+
+def _lock_for(sweep: Sweep, actor: Actor) -> Sweep:
+    actor.require(Role.MEMBER, sweep.tenant_id)
+    if not may_cancel(sweep, actor):
+        raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")
+    return lock_sweep(sweep.pk)
+
+
+def _note_all(job_ids: Iterable[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
+    JobEvent.objects.bulk_create(
+        JobEvent(job_id=pk, at=now, actor=actor.name, action=action, text=text) for pk in job_ids
+    )
+
+
+def _first_under_key(sweep: Sweep) -> Sweep | None:
+    first = sweep.tenant.sweeps.filter(idempotency_key=sweep.idempotency_key).first() if sweep.idempotency_key else None
+    if first and first.fingerprint != sweep.fingerprint:
+        raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
+    return first

@@ -1,0 +1,82 @@
+"""Warning of a time limit, and putting it off."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.cancel import may_cancel
+from scheduling.actions.lifecycle import lock, note
+from scheduling.engine.admission import Admission
+from scheduling.loading import load_snapshot
+from scheduling.models import Attempt, Job
+from scheduling.sweep_specs import ExtensionSpec
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden, Invalid
+from tenants.specs.base import validated
+from tenants.units import format_duration, rough_duration
+
+
+def warn_of_time_limit(job: Job, attempt: Attempt, now: datetime) -> None:
+    """For a locked job."""
+    left_s = ((attempt.time_limit_at or now) - now).total_seconds()
+    attempt.warned_at = now
+    attempt.save(update_fields=["warned_at"])
+    note(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now)
+
+
+def why_no_more_time(job: Job) -> str:
+    """Empty if more can be asked for."""
+    if job.is_finished or job.state == Job.State.STOPPING:
+        return "It is over." if job.is_finished else "It is already stopping."
+    if job.origin != Job.Origin.PORTAL:
+        return "It was made with kubectl, so its time limit is the cluster's."
+    if job.time_limit_s is None:
+        return "It has no time limit."
+    if job.tier.max_run_s and job.time_limit_s >= job.tier.max_run_s:
+        return f"It has the most that tier {job.tier} allows, {format_duration(job.tier.max_run_s)}."
+    return ""
+
+
+@transaction.atomic
+def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    """Asking again for the limit that it has changes nothing."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
+    limit_s = validated(ExtensionSpec(data=values))["time_limit"]
+    job, now = lock(job.pk), timezone.now()
+    if limit_s == job.time_limit_s:
+        return job
+    if cause := why_no_more_time(job):
+        raise Conflict("cannot_extend", cause)
+    old, new = format_duration(job.time_limit_s or 0), format_duration(limit_s)
+    if limit_s < (job.time_limit_s or 0):
+        raise Invalid({"time_limit": f"Give the new limit as a whole: it is {old} now."})
+    if job.tier.max_run_s and limit_s > job.tier.max_run_s:
+        raise Invalid({"time_limit": f"Tier {job.tier} allows {format_duration(job.tier.max_run_s)} at most."})
+    if job.state != Job.State.WAITING and not actor.is_admin and _would_delay_a_gang(job, limit_s, now):
+        text = "Its nodes are reserved for a waiting gang, which more time would delay. Only an admin can allow that."
+        raise Conflict("nodes_reserved", text)
+    job.time_limit_s = limit_s
+    job.save(update_fields=["time_limit_s"])
+    job.attempts.live().update(warned_at=None)
+    record("job.extend", job, actor=actor, tenant=job.tenant, old={"time_limit": old}, new={"time_limit": new})
+    note(job, "extend", f"{actor.name} raised its time limit from {old} to {new}.", now, actor)
+    return job
+
+
+def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
+    """Otherwise a job could get onto reserved nodes with a short limit, and then stay."""
+    snapshot, moment = load_snapshot(job.cluster, now), now.timestamp()
+    if (run := snapshot.runs.get(job.pk)) is None:
+        return False
+    reservation = Admission(snapshot, run.pool, moment).reserved_against(run.job)
+    if reservation is None or run.backfill_for == reservation.job.id:  # then it makes way, whatever its limit
+        return False
+    rest = replace(run.job, time_limit=run.started_at + limit_s + job.tier.grace_s - moment)
+    is_there = any(host.name in run.nodes for host in reservation.hosts)
+    return is_there and not reservation.ends_first(rest, moment, snapshot.tuning)

@@ -1,0 +1,79 @@
+import csv
+import shlex
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from scheduling.forms.job import JobForm
+from scheduling.sweep_specs import CapSpec, ExtensionSpec
+from tenants.actor import Actor
+from tenants.forms.base import SpecForm
+from tenants.forms.controls import Pairs, code_box
+
+OWN_FIELDS = ("grid", "variants", "max_running")
+
+
+class Grid(Pairs):
+    """One NAME=value, value a line. A value in double quotes may have commas."""
+
+    def clean(self, value: Any) -> dict[str, Any]:
+        try:
+            rows = {
+                name: next(csv.reader([text], skipinitialspace=True)) for name, text in super().clean(value).items()
+            }
+        except csv.Error as fault:
+            raise forms.ValidationError(f"A line cannot be read: {fault}.") from None
+        return {name: [cell.strip() for cell in row if cell.strip()] for name, row in rows.items()}
+
+
+class Variants(forms.CharField):
+    """One job a line, as NAME=value words."""
+
+    def clean(self, value: Any) -> list[dict[str, str]]:
+        variants = []
+        for number, line in enumerate(super().clean(value).splitlines(), start=1):
+            try:
+                variant = dict(word.split("=", 1) for word in shlex.split(line))
+            except ValueError:
+                raise forms.ValidationError(f"Line {number} is not of the form NAME=value NAME=value.") from None
+            variants += [variant] if variant else []
+        return variants
+
+
+class SweepForm(JobForm):
+    layout = {"Sweep": OWN_FIELDS, **JobForm.layout}
+
+    def __init__(self, data: QueryDict | None, actor: Actor, **initial: Any) -> None:
+        super().__init__(data, actor, **initial)
+        self.fields["grid"] = Grid(
+            required=False, widget=code_box(), help_text="A variable a line. Each combination of values is a job."
+        )
+        self.fields["variants"] = Variants(
+            label="Or a list",
+            required=False,
+            widget=code_box(),
+            help_text="A job a line. With a grid as well, each line is run over all of it.",
+        )
+        self.fields["max_running"] = forms.CharField(
+            label="At most at once", required=False, help_text="The rest stay out of the queue. No cap, if empty."
+        )
+        examples = ("LR=1e-3, 3e-4, 1e-4\nSEED=1, 2", "MODEL=small BATCH=256\nMODEL=large BATCH=64", "8")
+        for name, example in zip(OWN_FIELDS, examples, strict=True):
+            self.fields[name].widget.attrs["placeholder"] = example
+
+    def sweep_values(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in OWN_FIELDS if self.cleaned_data[name]} | {
+            "job": self.values()
+        }
+
+
+class CapForm(SpecForm):
+    spec = CapSpec
+    labels = {"max_running": "At most at once"}
+    hints = {"max_running": "No cap, if empty. Lowering it stops no job."}
+
+
+class ExtensionForm(SpecForm):
+    spec = ExtensionSpec
+    labels = {"time_limit": "New time limit"}

@@ -1,0 +1,36 @@
+from typing import Self
+
+from django.db import models
+
+from tenants.actor import Actor, Role, TenantOwned
+from tenants.models import Tenant, User, clock
+
+
+class JobTemplateQuerySet(TenantOwned["JobTemplate"]):
+    def visible_to(self, actor: Actor, role: Role = Role.VIEWER) -> Self:
+        """One that is not shared is its owner's alone, even to an admin."""
+        return super().visible_to(actor, role).filter(models.Q(shared=True) | models.Q(owner=actor.user_id))
+
+
+class JobTemplate(models.Model):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="job_templates")
+    owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # None: a team's token
+    shared = models.BooleanField(default=False)  # with the team
+    name = models.CharField(max_length=100)
+    spec = models.JSONField()  # as a job is written
+    saved_by = models.CharField(max_length=200)
+    saved_at = models.DateTimeField(default=clock.now)
+
+    objects = JobTemplateQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["shared", "name", "pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "name"], condition=models.Q(shared=True), name="team_templates"),
+            models.UniqueConstraint(
+                fields=["tenant", "owner", "name"], condition=models.Q(shared=False), name="personal_templates"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"template {self.name}"

@@ -1,0 +1,75 @@
+"""The written form of a sweep, of a saved template, and of the changes that a job's owner can make later."""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+from rest_framework import serializers
+
+from scheduling.specs import Verbatim, check_variable
+from tenants.specs.base import Duration, Strict
+
+MOST_VARIANTS = 1000
+
+
+def _cap(**options: Any) -> serializers.IntegerField:
+    text = "How many of its jobs may be queued or running at once; null for no cap."
+    return serializers.IntegerField(min_value=1, max_value=MOST_VARIANTS, allow_null=True, help_text=text, **options)
+
+
+class SweepSpec(Strict):
+    job = serializers.DictField(help_text="What its jobs share, with the fields of a job.")
+    grid = serializers.DictField(
+        child=serializers.ListField(child=Verbatim(), allow_empty=False),
+        required=False,
+        help_text="Variables, each with its values. There is a job for each combination.",
+    )
+    variants = serializers.ListField(
+        child=serializers.DictField(child=Verbatim(), allow_empty=False),
+        required=False,
+        help_text="Or the variables of each job. With a grid, each of these is run over all of it.",
+    )
+    max_running = _cap(default=None)
+
+    def validate_grid(self, grid: dict[str, list[str]]) -> dict[str, list[str]]:
+        for name in grid:
+            check_variable(name)
+        return grid
+
+    def validate_variants(self, variants: list[dict[str, str]]) -> list[dict[str, str]]:
+        for name in {name for variant in variants for name in variant}:
+            check_variable(name)
+        return variants
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """The grid is multiplied out into `variants`."""
+        grid, listed = attrs.pop("grid", {}), attrs.get("variants") or [{}]
+        if not (grid or listed[0]):
+            raise serializers.ValidationError({"grid": "Give a grid, or a list of variants."})
+        if twice := sorted(grid.keys() & {name for variant in listed for name in variant}):
+            raise serializers.ValidationError({"variants": f"{twice[0]} is in the grid as well."})
+        if len(listed) * prod(map(len, grid.values())) > MOST_VARIANTS:
+            message = f"This makes more than the {MOST_VARIANTS:,} jobs that a sweep may have."
+            raise serializers.ValidationError({"grid" if grid else "variants": message})
+        points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+        return attrs | {"variants": [variant | point for variant in listed for point in points]}
+
+
+class CapSpec(Strict):
+    max_running = _cap()
+
+
+class RerunSpec(Strict):
+    which = serializers.ChoiceField(
+        ["unsuccessful", "all"], default="unsuccessful", help_text="Of the variants whose latest job is over."
+    )
+
+
+class TemplateSpec(Strict):
+    name = serializers.CharField(max_length=100, required=False, help_text="The job's, if absent.")
+    shared = serializers.BooleanField(default=False, help_text="With the job's team.")
+    job = serializers.DictField(help_text="With the fields of a job.")
+
+
+class ExtensionSpec(Strict):
+    time_limit = Duration(help_text="The new limit, counted from the start of each attempt.")

@@ -1,0 +1,45 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.cancel import may_cancel
+from scheduling.actions.job_templates import delete_template, save_template
+from scheduling.forms.job import JobForm
+from scheduling.models import JobTemplate
+from scheduling.views.jobs import may_submit
+from scheduling.views.submit import form_for, render_job_form
+from tenants.access import actor_of
+from tenants.views.pages import page_of
+
+
+@require_safe
+def template_list(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    page = page_of(request, JobTemplate.objects.visible_to(actor).select_related("tenant"))
+    rows = [(template, may_cancel(template, actor)) for template in page]
+    return render(
+        request, "scheduling/job_templates.html", {"page": page, "rows": rows, "may_submit": may_submit(actor)}
+    )
+
+
+@require_POST
+def save(request: HttpRequest) -> HttpResponse:
+    """Takes the job form."""
+    form = form_for(request, JobForm)
+    if form.is_valid():
+        with form.showing_refusals():
+            values = {"job": form.values(), "shared": "for_team" in request.POST}
+            template, is_new = save_template(values, actor=actor_of(request))
+            whose = f"{template.tenant}’s" if template.shared else "your"
+            messages.success(request, f"{'Saved' if is_new else 'Replaced'} {whose} {template}. No job was submitted.")
+            return redirect(f"{reverse('job-new')}?template={template.pk}")
+    return render_job_form(request, form)
+
+
+@require_POST
+def delete(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    delete_template(get_object_or_404(JobTemplate.objects.visible_to(actor), pk=pk), actor=actor)
+    return redirect("job-templates")
