@@ -1,69 +1,124 @@
-"""Who held how many GPUs when, and how many they were guaranteed, as changes over time."""
+"""Who held how many GPUs when, how many of those were guaranteed, and at what rate."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Q
 
+from scheduling.accounting.labels import Labels, job_columns, size_of
+from scheduling.accounting.period import HOUR_S
 from scheduling.accounting.scope import Scope
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
 from tenants.entitlements import Key
-from tenants.models import Grant, GuaranteeChange
+from tenants.models import Grant, GuaranteeChange, RateChange
 
 
-class Change(NamedTuple):
-    """In GPUs, up or down."""
+class Holding(NamedTuple):
+    """One attempt. It may reach outside the period."""
 
-    at: datetime
-    held: float = 0
-    guarantee: int = 0
-    lost: float = 0  # of those held, the ones doing work that a stop later threw away
+    job_id: int
+    key: Key
+    labels: Labels
+    gpus: float
+    start: datetime
+    kept_until: datetime  # a stop threw away its work from here to its end
+    end: datetime
 
 
-def ledger(scope: Scope) -> dict[Key, list[Change]]:
-    """For each team and pool in use during the period, its changes in order. Some lie outside the period."""
-    changes: dict[Key, list[Change]] = defaultdict(list)
-    for key, change in _holdings(scope):
-        changes[key].append(change)
-    for key, change in (*_standing_guarantees(scope), *_grants(scope)):
+class Curve:
+    """A value that changes in steps, and is zero before the first."""
+
+    def __init__(self, steps: Iterable[tuple[datetime, float]]) -> None:
+        self._times: list[datetime] = []
+        self._values: list[float] = []
+        self._areas: list[float] = []
+        for at, value in steps:
+            self._areas.append(self._area_until(at))
+            self._times.append(at)
+            self._values.append(value)
+
+    def hours(self, start: datetime, end: datetime) -> float:
+        """The area under it."""
+        return (self._area_until(end) - self._area_until(start)) / HOUR_S
+
+    def _area_until(self, moment: datetime) -> float:
+        index = bisect_right(self._times, moment) - 1
+        if index < 0:
+            return 0
+        return self._areas[index] + self._values[index] * (moment - self._times[index]).total_seconds()
+
+
+def holdings(scope: Scope) -> list[Holding]:
+    """All that the teams held in the pools, whatever the other filters: each counts against the guarantee."""
+    period, found = scope.period, []
+    attempts = Attempt.objects.visible_to(scope.actor).filter(
+        _within(scope), Q(ended_at=None) | Q(ended_at__gt=period.start), started_at__lt=period.end
+    )
+    rows = attempts.order_by().values_list(
+        *("job", "tenant", "pool", "pool__name", CHARGED_GPUS, "started_at", "ended_at", "outcome", "reason", "lost_s"),
+        *job_columns("job__"),
+    )
+    for job, team, pool, pool_name, gpus, start, end, outcome, reason, lost_s, person, tier, units in rows.iterator():
+        stop = (reason or outcome) if end and outcome in Attempt.INTERRUPTIONS else ""
+        labels = Labels(scope.teams[team].name, pool_name, person, tier, size_of(units), stop)
+        until = end or period.end
+        kept_until = max(start, until - timedelta(seconds=lost_s)) if stop else until
+        found.append(Holding(job, (team, pool), labels, gpus, start, kept_until, until))
+    return found
+
+
+def borrowed_shares(scope: Scope, held: Iterable[Holding]) -> dict[Key, Curve]:
+    """For each team and pool, the part of the GPUs that it held at each instant that lay beyond its guarantee."""
+    changes: dict[Key, list[tuple[datetime, float, int]]] = defaultdict(list)
+    for holding in held:
+        changes[holding.key] += [(holding.start, holding.gpus, 0), (holding.end, -holding.gpus, 0)]
+    for key, at, more in (*_standing_guarantees(scope), *_grants(scope)):
         if key in changes:
-            changes[key].append(change)
-    return {key: sorted(found) for key, found in changes.items()}
+            changes[key].append((at, 0, more))
+    return {key: Curve(_shares(sorted(found))) for key, found in changes.items()}
+
+
+class Tariff(NamedTuple):
+    rate: Curve
+    is_priced: Curve
+
+
+def tariffs() -> dict[int, Tariff]:
+    """By id, for the pools that have ever had a rate."""
+    history: dict[int, list[tuple[datetime, float | None]]] = defaultdict(list)
+    for pool, at, rate in RateChange.objects.order_by("at", "pk").values_list("pool", "at", "rate"):
+        history[pool].append((at, rate))
+    return {
+        pool: Tariff(Curve((at, rate or 0) for at, rate in rates), Curve((at, rate is not None) for at, rate in rates))
+        for pool, rates in history.items()
+    }
+
+
+def _shares(changes: Sequence[tuple[datetime, float, int]]) -> Iterator[tuple[datetime, float]]:
+    held, guarantee = 0.0, 0
+    for at, more_held, more_guaranteed in changes:
+        held, guarantee = held + more_held, guarantee + more_guaranteed
+        yield at, max(0, held - guarantee) / held if held > 0 else 0
 
 
 def _within(scope: Scope) -> Q:
     return Q(tenant__in=list(scope.teams)) & (Q(pool=scope.pool) if scope.pool else Q())
 
 
-def _holdings(scope: Scope) -> Iterator[tuple[Key, Change]]:
-    attempts = Attempt.objects.visible_to(scope.actor).filter(
-        _within(scope), Q(ended_at=None) | Q(ended_at__gt=scope.period.start), started_at__lt=scope.period.end
-    )
-    for tenant, pool, gpus, start, end, outcome, lost_s in attempts.order_by().values_list(
-        "tenant", "pool", CHARGED_GPUS, "started_at", "ended_at", "outcome", "lost_s"
-    ):
-        yield (tenant, pool), Change(start, held=gpus)
-        if end is None:
-            continue
-        yield (tenant, pool), Change(end, held=-gpus)
-        if lost_s and outcome in Attempt.INTERRUPTIONS:
-            yield (tenant, pool), Change(max(start, end - timedelta(seconds=lost_s)), lost=gpus)
-            yield (tenant, pool), Change(end, lost=-gpus)
-
-
-def _standing_guarantees(scope: Scope) -> Iterator[tuple[Key, Change]]:
+def _standing_guarantees(scope: Scope) -> Iterator[tuple[Key, datetime, int]]:
     before: dict[Key, int] = defaultdict(int)
     history = GuaranteeChange.objects.filter(_within(scope), at__lt=scope.period.end).order_by("at", "pk")
     for tenant, pool, at, guaranteed in history.values_list("tenant", "pool", "at", "guaranteed"):
-        yield (tenant, pool), Change(at, guarantee=guaranteed - before[tenant, pool])
+        yield (tenant, pool), at, guaranteed - before[tenant, pool]
         before[tenant, pool] = guaranteed
 
 
-def _grants(scope: Scope) -> Iterator[tuple[Key, Change]]:
+def _grants(scope: Scope) -> Iterator[tuple[Key, datetime, int]]:
     for grant in Grant.objects.visible_to(scope.actor).unexpired(scope.period.start).filter(_within(scope)):
-        yield (grant.tenant_id, grant.pool_id), Change(grant.starts_at, guarantee=grant.guaranteed)
+        yield (grant.tenant_id, grant.pool_id), grant.starts_at, grant.guaranteed
         if grant.ends_at:
-            yield (grant.tenant_id, grant.pool_id), Change(grant.ends_at, guarantee=-grant.guaranteed)
+            yield (grant.tenant_id, grant.pool_id), grant.ends_at, -grant.guaranteed

@@ -1,12 +1,16 @@
-"""A stretch of time, cut into the hours or days of the current time zone."""
+"""A stretch of time, cut into the hours or days of a time zone."""
 
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
 
 from django.utils import timezone
+
+HOUR_S = 3_600
 
 
 class Step(StrEnum):
@@ -17,29 +21,43 @@ class Step(StrEnum):
     def length(self) -> timedelta:
         return timedelta(hours=1) if self is Step.HOUR else timedelta(days=1)
 
-    def boundary_after(self, moment: datetime) -> datetime:
-        local = timezone.localtime(moment).replace(minute=0, second=0, microsecond=0)
-        # Days go by the wall clock and hours by UTC, so both stay right when the clocks change.
-        floor = local.replace(hour=0) if self is Step.DAY else local.astimezone(UTC)
-        return (floor + self.length).astimezone(UTC)
+    def boundary_after(self, moment: datetime, zone: tzinfo | None = None) -> datetime:
+        """Days go by the wall clock and hours by elapsed time, so both stay right when the clocks change."""
+        local = timezone.localtime(moment, zone)
+        if self is Step.HOUR:
+            past = timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
+            return moment.astimezone(UTC) - past + self.length
+        midnight = datetime.combine(local.date() + self.length, time(), local.tzinfo)
+        first, repeated = (midnight.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
+        return first if first > moment else repeated
 
 
 @dataclass(frozen=True)
 class Period:
-    """From `start` up to `end`, which is never in the future."""
+    """From `start` up to `end`, which is never in the future. Both are in UTC, where subtracting gives elapsed time."""
 
     start: datetime
     end: datetime
     step: Step
+    zone: tzinfo = field(default_factory=timezone.get_current_timezone)
 
     @cached_property
     def edges(self) -> list[datetime]:
         """The start, each boundary of an hour or a day inside, and the end."""
         edges = [self.start]
-        while (boundary := self.step.boundary_after(edges[-1])) < self.end:
+        while (boundary := self.step.boundary_after(edges[-1], self.zone)) < self.end:
             edges.append(boundary)
         return [*edges, self.end]
 
     @property
     def buckets(self) -> list[tuple[datetime, datetime]]:
         return list(pairwise(self.edges))
+
+    def cut(self, start: datetime, end: datetime) -> Iterator[tuple[int, datetime, datetime]]:
+        """The parts of this stretch that lie in the period, each with the index of its bucket."""
+        start, end = max(start, self.start), min(end, self.end)
+        index = bisect_right(self.edges, start)
+        while start < end:
+            until = min(end, self.edges[index])
+            yield index - 1, start, until
+            start, index = until, index + 1

@@ -1,50 +1,93 @@
-"""What a reader asks about: a period, and perhaps one pool or one tenant. Pages and the API share these parameters."""
+"""What a reader asks about: a period, and perhaps some filters. Pages and the API share these parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from django.utils import timezone
 from rest_framework import serializers
 
+from scheduling.accounting.labels import ANY_STOP, SIZES, STOPS
 from scheduling.accounting.period import Period, Step
+from scheduling.engine.causes import Cause
 from tenants.actor import Actor
 from tenants.errors import Invalid
-from tenants.models import Pool, Tenant
+from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import ByName, Duration, Strict, validated
+from tenants.time_zones import zone_named
 from tenants.units import parse_duration
 
 DEFAULT_PERIOD = "14d"
 HOURLY_UP_TO = timedelta(days=3)
 MOST_BUCKETS = 1_500
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+UNRECORDED = "unrecorded"
+CAUSES = {**{cause.value: cause.capitalize() for cause in Cause}, UNRECORDED: "Not recorded"}
+LABEL_FILTERS = ("person", "tier", "size", "stop")
+
+
+class Moment(serializers.DateTimeField):
+    def enforce_timezone(self, value: datetime) -> datetime:
+        """A time with no offset is local. Where the clocks pass it twice, it means the first."""
+        try:
+            return (value if value.tzinfo else timezone.make_aware(value)).astimezone(UTC)
+        except OverflowError:
+            self.fail("overflow")
 
 
 class ScopeSpec(Strict):
     period = Duration(
         required=False, help_text=f"How far back from the end, such as 24h or 30d; {DEFAULT_PERIOD} if absent."
     )
-    start = serializers.DateTimeField(required=False, help_text="In place of a period.")
-    end = serializers.DateTimeField(required=False, help_text="Now, if absent or in the future.")
+    start = Moment(required=False, help_text="In place of a period.")
+    end = Moment(required=False, help_text="Now, if absent or in the future.")
     step = serializers.ChoiceField(
         [step.value for step in Step], required=False, help_text="Hours for up to 3 days and days beyond, if absent."
     )
     pool = ByName(queryset=Pool.objects.all(), required=False)
     tenant = serializers.CharField(max_length=40, required=False, help_text="A team, or a department for its teams.")
+    person = serializers.CharField(max_length=200, required=False, help_text="A username, or a team's token.")
+    tier = ByName(queryset=Tier.objects.all(), required=False)
+    size = serializers.ChoiceField(list(SIZES), required=False, help_text=f"{'; '.join(SIZES.values())}.")
+    time_zone = serializers.CharField(
+        required=False, help_text="Such as Asia/Kolkata, for days and for times with no offset; UTC if absent."
+    )
+
+
+class UsageSpec(ScopeSpec):
+    stop = serializers.ChoiceField([ANY_STOP, *STOPS], required=False, help_text="Only attempts that ended so.")
+
+
+class WaitsSpec(ScopeSpec):
+    kind = serializers.ChoiceField(["start", "resume"], required=False, help_text="Only waits to do this.")
+    state = serializers.ChoiceField(
+        ["waiting", "started", "cancelled"], required=False, help_text="Only waits that stood so at the period's end."
+    )
+    cause = serializers.ChoiceField(list(CAUSES), required=False, help_text="Only waits with some time for it.")
 
 
 @dataclass(frozen=True)
 class Scope:
     actor: Actor
+    now: datetime
     period: Period
     teams: Mapping[int, Tenant]  # by id: those asked about that the actor may see
     pool: Pool | None = None
     tenant: Tenant | None = None
+    filters: Mapping[str, str] = field(default_factory=dict)  # the labels that an attempt or a wait must have
+    asked: Mapping[str, Any] = field(default_factory=dict)  # every parameter, checked
 
 
-def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> Scope:
+def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime, spec: type[ScopeSpec] = ScopeSpec) -> Scope:
     """An empty parameter counts as absent, which is how a form sends "all"."""
-    asked = validated(ScopeSpec(data={name: value for name, value in parameters.items() if value != ""}))
+    given = {name: value for name, value in parameters.items() if value != ""}
+    zone = zone_named(given["time_zone"]) if "time_zone" in given else timezone.get_current_timezone()
+    if zone is None:
+        raise Invalid({"time_zone": "There is no such zone. Give an IANA name, such as Europe/Berlin."})
+    with timezone.override(zone):
+        asked = validated(spec(data=given))
+        period = _period(asked, now)
     tenants, chosen = list(Tenant.objects.visible_to(actor)), None
     if "tenant" in asked:
         chosen = next((tenant for tenant in tenants if tenant.name == asked["tenant"]), None)
@@ -52,7 +95,8 @@ def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> Sc
             raise Invalid({"tenant": f"You can see no tenant named {asked['tenant']!r}."})
         tenants = _branch(chosen, tenants)
     teams = {tenant.pk: tenant for tenant in tenants if tenant.is_team}
-    return Scope(actor, _period(asked, now), teams, asked.get("pool"), chosen)
+    filters = {name: str(asked[name]) for name in LABEL_FILTERS if name in asked}
+    return Scope(actor, now, period, teams, asked.get("pool"), chosen, filters, asked)
 
 
 def _branch(top: Tenant, tenants: list[Tenant]) -> list[Tenant]:
@@ -71,9 +115,11 @@ def _period(asked: Mapping[str, Any], now: datetime) -> Period:
         raise Invalid({"start": "The start must be in the past, and before the end."})
     step = Step(asked.get("step") or (Step.HOUR if end - start <= HOURLY_UP_TO else Step.DAY))
     if end - start > step.length * MOST_BUCKETS:
-        field = "start" if "start" in asked else "period"
-        raise Invalid({field: f"A period is cut into {MOST_BUCKETS:,} {step}s at most."})
+        at_fault = "start" if "start" in asked else "period"
+        raise Invalid({at_fault: f"A period is cut into {MOST_BUCKETS:,} {step}s at most."})
     if "start" not in asked and end - start > step.length:
         # "7d" is today and the six whole days before it, so that no chart opens with a stump.
+        if step is Step.DAY:  # on the wall clock, as one of those days may have had 23 hours or 25
+            start = (timezone.localtime(end) - (end - start)).astimezone(UTC)
         start = step.boundary_after(start - timedelta.resolution)
     return Period(start, end, step)

@@ -1,87 +1,52 @@
 """GPU-hours and queue waits, with the same parameters and figures as the pages."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from django.conf import settings
+from django.http import StreamingHttpResponse
 from django.urls import path
 from django.utils import timezone
+from django.utils.http import urlencode
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from scheduling.accounting.scope import Scope, ScopeSpec, read_scope
+from scheduling.accounting import records
+from scheduling.accounting.export import UsageExportSpec, WaitsExportSpec, usage_csv, waits_csv
+from scheduling.accounting.records import Record
+from scheduling.accounting.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.accounting.usage import GpuHours, measure_usage
-from scheduling.accounting.waits import measure_waits
-from tenants.actor import Actor
+from scheduling.accounting.waits import Waits, measure_waits
+from scheduling.api.usage_serializers import UsageJobsSerializer, UsageSerializer, WaitsJobsSerializer, WaitsSerializer
+from tenants.api.auth import actor_of
+from tenants.api.pagination import Pages
+
+GROUPS = {"people": "person", "pools": "pool", "tiers": "tier", "sizes": "size", "stops": "stop"}
+CSV = {(200, "text/csv"): str}
 
 
-class BucketSerializer(serializers.Serializer[Any]):
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField()
+class Paging(ScopeSpec):
+    page = serializers.IntegerField(min_value=1, max_value=10**9, default=1)
+    page_size = serializers.IntegerField(min_value=1, max_value=Pages.max_page_size, default=Pages.page_size)
 
 
-class ScopeSerializer(BucketSerializer):
-    step = serializers.CharField(help_text="hour or day.")
-    pool = serializers.CharField(allow_null=True)
-    tenant = serializers.CharField(allow_null=True)
-
-
-class GpuHoursSerializer(serializers.Serializer[Any]):
-    gpu_hours = serializers.FloatField(help_text="Guaranteed plus borrowed.")
-    guaranteed_gpu_hours = serializers.FloatField()
-    borrowed_gpu_hours = serializers.FloatField()
-    lost_gpu_hours = serializers.FloatField(help_text="The part that stops threw away.")
-    billed_gpu_hours = serializers.FloatField(help_text="All that was not lost.")
-
-
-class UsageBucketSerializer(BucketSerializer, GpuHoursSerializer):
+class UsageJobsSpec(UsageSpec, Paging):
     pass
 
 
-class TeamUsageSerializer(GpuHoursSerializer):
-    tenant = serializers.CharField()
-    over_time = UsageBucketSerializer(many=True, help_text="Only the hours or days in which it held GPUs.")
-
-
-class UsageSerializer(ScopeSerializer):
-    total = GpuHoursSerializer()
-    tenants = TeamUsageSerializer(many=True)
-    over_time = UsageBucketSerializer(many=True)
-
-
-class WaitFiguresSerializer(serializers.Serializer[Any]):
-    count = serializers.IntegerField(help_text="Waits that overlap this time, the two kinds below included.")
-    still_waiting = serializers.IntegerField(help_text="Counted at their length so far.")
-    cancelled = serializers.IntegerField(help_text="Counted up to the job's cancellation.")
-    median_s = serializers.FloatField(allow_null=True)
-    p95_s = serializers.FloatField(allow_null=True)
-    longest_s = serializers.FloatField(allow_null=True)
-
-
-class WaitBucketSerializer(BucketSerializer, WaitFiguresSerializer):
+class WaitsJobsSpec(WaitsSpec, Paging):
     pass
-
-
-class TeamWaitsSerializer(serializers.Serializer[Any]):
-    tenant = serializers.CharField(source="team.name")
-    to_start = WaitFiguresSerializer()
-    to_resume = WaitFiguresSerializer()
-
-
-class WaitsSerializer(ScopeSerializer):
-    to_start = WaitFiguresSerializer(help_text="From submission to the first attempt.")
-    to_resume = WaitFiguresSerializer(help_text="From a stop that was not the job's doing to the next attempt.")
-    tenants = TeamWaitsSerializer(many=True)
-    over_time = WaitBucketSerializer(many=True, help_text="Waits to start.")
 
 
 class UsageView(APIView):
-    @extend_schema(operation_id="usage", tags=["usage"], parameters=[ScopeSpec], responses=UsageSerializer)
+    @extend_schema(operation_id="usage", tags=["usage"], parameters=[UsageSpec], responses=UsageSerializer)
     def get(self, request: Request) -> Response:
-        """GPU-hours by team and over time, guaranteed against borrowed."""
-        scope = _scope(request)
-        usage, buckets = measure_usage(scope), _buckets(scope)
+        """GPU-hours and cost by team, person, pool, tier, size and time, guaranteed against borrowed."""
+        scope = _scope(request, UsageSpec)
+        usage, buckets = measure_usage(scope), records.bucket_records(scope)
         teams = [
             {
                 "tenant": team.team.name,
@@ -92,47 +57,114 @@ class UsageView(APIView):
             }
             for team in usage.teams
         ]
-        over_time = [when | _hours(used) for when, used in zip(buckets, usage.over_time, strict=True)]
-        found = {"total": _hours(usage.total), "tenants": teams, "over_time": over_time}
-        return Response(UsageSerializer(_described(scope) | found).data)
+        groups = {
+            key: [{"name": group.names[0], "jobs": group.jobs, **_hours(group.total)} for group in usage.by(by)]
+            for key, by in GROUPS.items()
+        }
+        found = {
+            "total": records.hours_record(usage.total),
+            **records.cost_record(usage.total),
+            "currency": settings.FAIRWAY_CURRENCY,
+            "tenants": teams,
+            "over_time": [when | _hours(used) for when, used in zip(buckets, usage.over_time, strict=True)],
+        }
+        return _answer(UsageSerializer, scope, found | groups)
 
 
 class WaitsView(APIView):
-    @extend_schema(operation_id="waits", tags=["usage"], parameters=[ScopeSpec], responses=WaitsSerializer)
+    @extend_schema(operation_id="waits", tags=["usage"], parameters=[WaitsSpec], responses=WaitsSerializer)
     def get(self, request: Request) -> Response:
-        """The median and 95th percentile of queue waits, counting jobs that are still waiting."""
-        scope = _scope(request)
+        """Percentiles of queue waits, counting jobs that are still waiting, and the hours waited by cause."""
+        scope = _scope(request, WaitsSpec)
         waits = measure_waits(scope)
-        over_time = [when | vars(figures) for when, figures in zip(_buckets(scope), waits.over_time, strict=True)]
-        found = {
-            "to_start": waits.to_start,
-            "to_resume": waits.to_resume,
-            "tenants": waits.teams,
-            "over_time": over_time,
-        }
-        return Response(WaitsSerializer(_described(scope) | found).data)
+        found = _series(waits) | {"tenants": [{"tenant": team.name, **_waited(team)} for team in waits.teams]}
+        for key, written in (("people", _waited), ("pools", _waited), ("tiers", _series), ("sizes", _series)):
+            found[key] = [{"name": group.name, **written(group)} for group in waits.by(GROUPS[key])]
+        return _answer(WaitsSerializer, scope, found)
 
 
-def _scope(request: Request) -> Scope:
-    assert isinstance(request.auth, Actor)
-    return read_scope(request.query_params.dict(), request.auth, timezone.now())
+class UsageJobsView(APIView):
+    @extend_schema(operation_id="usage_jobs", tags=["usage"], parameters=[UsageJobsSpec], responses=UsageJobsSerializer)
+    def get(self, request: Request) -> Response:
+        """The jobs whose figures add up to the usage under the same parameters, the heaviest first."""
+        scope = _scope(request, UsageJobsSpec)
+        found = _page(request, scope, measure_usage(scope).jobs, records.job_records)
+        return _answer(UsageJobsSerializer, scope, found)
 
 
-def _described(scope: Scope) -> dict[str, Any]:
+class WaitsJobsView(APIView):
+    @extend_schema(operation_id="waits_jobs", tags=["usage"], parameters=[WaitsJobsSpec], responses=WaitsJobsSerializer)
+    def get(self, request: Request) -> Response:
+        """Each wait behind the figures under the same parameters, the longest first."""
+        scope = _scope(request, WaitsJobsSpec)
+        found = _page(request, scope, measure_waits(scope).each, records.wait_records)
+        return _answer(WaitsJobsSerializer, scope, found)
+
+
+class Export(APIView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        """A client may ask for text/csv, though a refusal is JSON."""
+        return super().perform_content_negotiation(request, force=True)
+
+
+class UsageExport(Export):
+    @extend_schema(operation_id="usage_export", tags=["usage"], parameters=[UsageExportSpec], responses=CSV)
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """One table of usage, as CSV."""
+        return usage_csv(_scope(request, UsageExportSpec))
+
+
+class WaitsExport(Export):
+    @extend_schema(operation_id="waits_export", tags=["usage"], parameters=[WaitsExportSpec], responses=CSV)
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """One table of waits, as CSV."""
+        return waits_csv(_scope(request, WaitsExportSpec))
+
+
+def _scope(request: Request, spec: type[ScopeSpec]) -> Scope:
+    return read_scope(request.query_params.dict(), actor_of(request), timezone.now(), spec)
+
+
+def _answer(serializer: type[serializers.Serializer[Any]], scope: Scope, found: Record) -> Response:
     period = scope.period
-    return {"start": period.start, "end": period.end, "step": period.step, "pool": scope.pool, "tenant": scope.tenant}
+    described = {"start": period.start, "end": period.end, "step": period.step, "time_zone": str(period.zone)}
+    with timezone.override(period.zone):
+        return Response(serializer(described | {"pool": scope.pool, "tenant": scope.tenant} | found).data)
 
 
-def _buckets(scope: Scope) -> list[dict[str, Any]]:
-    return [{"start": start, "end": end} for start, end in scope.period.buckets]
+def _page(
+    request: Request, scope: Scope, rows: Sequence[Any], write: Callable[[Sequence[Any], Scope], Iterable[Record]]
+) -> Record:
+    """The next page names the period's exact ends, so that time passing reorders nothing."""
+    number, size = scope.asked["page"], scope.asked["page_size"]
+    query = {name: value for name, value in request.query_params.dict().items() if name != "period"}
+    query |= {"start": scope.period.start.isoformat(), "end": scope.period.end.isoformat(), "page": str(number + 1)}
+    return {
+        "count": len(rows),
+        "next": request.build_absolute_uri(f"?{urlencode(query)}") if number * size < len(rows) else None,
+        "results": list(write(rows[(number - 1) * size : number * size], scope)),
+    }
 
 
-def _hours(used: GpuHours) -> dict[str, float]:
-    parts = {f"{name}_gpu_hours": getattr(used, name) for name in ("guaranteed", "borrowed", "lost", "billed")}
-    return {name: round(hours, 4) for name, hours in ({"gpu_hours": used.held} | parts).items()}
+def _hours(used: GpuHours) -> Record:
+    return records.hours_record(used) | records.cost_record(used)
+
+
+def _waited(waits: Waits) -> Record:
+    return {"to_start": waits.to_start, "to_resume": waits.to_resume, "causes": records.causes_record(waits.causes)}
+
+
+def _series(waits: Waits) -> Record:
+    buckets = zip(records.bucket_records(waits.scope), waits.over_time, waits.causes_over_time, strict=True)
+    over_time = [when | vars(figures) | {"causes": records.causes_record(hours)} for when, figures, hours in buckets]
+    return _waited(waits) | {"over_time": over_time}
 
 
 urlpatterns = [
     path("usage/", UsageView.as_view(), name="api-usage"),
+    path("usage/jobs/", UsageJobsView.as_view(), name="api-usage-jobs"),
+    path("usage/export/", UsageExport.as_view(), name="api-usage-export"),
     path("waits/", WaitsView.as_view(), name="api-waits"),
+    path("waits/jobs/", WaitsJobsView.as_view(), name="api-waits-jobs"),
+    path("waits/export/", WaitsExport.as_view(), name="api-waits-export"),
 ]

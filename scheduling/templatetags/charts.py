@@ -1,24 +1,34 @@
 """Draws what accounting has measured."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from django import template
 from django.utils import dateformat, timezone
 
+from scheduling.accounting.labels import HEADINGS, in_words
 from scheduling.accounting.period import Period, Step
+from scheduling.accounting.scope import CAUSES, UNRECORDED
 from scheduling.accounting.usage import GpuHours, Usage
 from scheduling.accounting.waits import WaitFigures, Waits
 from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, columns, lines
-from tenants.models import Tenant
+from scheduling.views.usage_rows import Links
+from scheduling.views.usage_rows import Row as TableRow
 from tenants.templatetags.console import colour
 from tenants.units import rough_duration
 
 register = template.Library()
 
-MOST_BARS = 10  # the table below the chart has every team
+MOST_BARS = 10  # the table below the chart has every row
+INKS = 5
+CAUSE_INKS = {
+    "quota": ("series-2", False),
+    "capacity": ("series-0", False),
+    "topology": ("series-1", True),
+    UNRECORDED: ("series-plain", True),
+}
 DAYS_LABELLED_FROM = 49  # hours
 
 
@@ -29,11 +39,11 @@ def usage_over_time(usage: Usage, period: Period) -> Markup:
 
 
 @register.simple_tag
-def usage_by_team(usage: Usage) -> Markup:
-    shown = [team for team in usage.teams if team.total.held][:MOST_BARS]
-    series = _usage_series([team.total for team in shown], "series-plain")
-    rows = [_row(team.team) for team in shown]
-    return bars("GPU-hours by team", rows, series, scales.Unit("GPU-hours"), stacked=True)
+def usage_by(rows: Sequence[TableRow], heading: str) -> Markup:
+    shown = rows[:MOST_BARS]
+    series = _usage_series([row.hours for row in shown if row.hours], "series-plain")
+    title = f"GPU-hours by {heading.lower()}"
+    return bars(title, [_row(row) for row in shown], series, scales.Unit("GPU-hours"), stacked=True)
 
 
 @register.simple_tag
@@ -43,10 +53,49 @@ def waits_over_time(waits: Waits, period: Period) -> Markup:
 
 
 @register.simple_tag
-def waits_by_team(waits: Waits) -> Markup:
-    shown = [team for team in waits.teams if team.to_start.count][: MOST_BARS // 2]
-    series = _wait_series([team.to_start for team in shown], "series-plain", "series-plain")
-    return bars("Waits by team", [_row(team.team) for team in shown], series, scales.duration("Wait to start"))
+def waits_by(rows: Sequence[TableRow], heading: str) -> Markup:
+    shown = [row for row in rows if row.to_start and row.to_start.count][: MOST_BARS // 2]
+    series = _wait_series([row.to_start for row in shown if row.to_start], "series-plain", "series-plain")
+    return bars(f"Waits by {heading.lower()}", [_row(row) for row in shown], series, scales.duration("Wait to start"))
+
+
+@register.simple_tag
+def tails_over_time(waits: Waits, dimension: str) -> Markup:
+    groups = [group for group in waits.by(dimension) if group.to_start.count][:INKS]
+    if dimension != "size":
+        groups.sort(key=lambda group: group.name)  # so that each keeps its colour as the figures move
+    series = [
+        Series(in_words(dimension, group.name), [one.p95_s for one in group.over_time], f"series-{ink}", ink % 2 == 1)
+        for ink, group in enumerate(groups)
+    ]
+    period = waits.scope.period
+    unit = scales.duration(f"95th percentile wait, per {period.step}")
+    return lines(f"Waits over time by {HEADINGS[dimension].lower()}", _slots(period), series, unit)
+
+
+@register.simple_tag
+def causes_over_time(waits: Waits) -> Markup:
+    series = [
+        Series(label, [hours[cause] for hours in waits.causes_over_time], *CAUSE_INKS[cause])
+        for cause, label in CAUSES.items()
+    ]
+    period = waits.scope.period
+    return columns("Hours waited by cause", _slots(period), series, scales.Unit(f"Hours waited per {period.step}"))
+
+
+@register.simple_tag
+def jobs_url(links: Links, **filters: str) -> str:
+    return links.narrowed(**filters).jobs
+
+
+@register.filter
+def cost(used: GpuHours) -> str:
+    return f"{used.cost:,.2f}" if used.priced else "–"
+
+
+@register.filter
+def under(mapping: Mapping[str, object], key: str) -> object:
+    return mapping[key]
 
 
 @register.filter
@@ -65,8 +114,8 @@ def waited(seconds: float | None) -> str:
     return "–" if seconds is None else rough_duration(seconds)
 
 
-def _row(team: Tenant) -> Row:
-    return Row(team.name, colour(team))
+def _row(row: TableRow) -> Row:
+    return Row(row.label, colour(row.team) if row.team else "")
 
 
 def _usage_series(hours: Sequence[GpuHours], ink: str) -> list[Series]:

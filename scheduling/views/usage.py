@@ -1,37 +1,77 @@
-"""The usage and queue-wait pages."""
+"""The usage and queue-wait pages, the jobs behind their figures, and their CSV files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
+from django.conf import settings
+from django.core.paginator import Page, Paginator
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
+from django.urls import path, reverse
 from django.utils import timezone
+from django.utils.http import urlencode
 from django.views.decorators.http import require_safe
 
-from scheduling.accounting.scope import DEFAULT_PERIOD, Scope, ScopeSpec, read_scope
+from scheduling.accounting.export import UsageExportSpec, WaitsExportSpec, usage_csv, waits_csv
+from scheduling.accounting.labels import HEADINGS, SIZES, in_words
+from scheduling.accounting.records import named
+from scheduling.accounting.scope import CAUSES, DEFAULT_PERIOD, Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.accounting.usage import measure_usage
 from scheduling.accounting.waits import measure_waits
+from scheduling.answers.standing import standings
+from scheduling.views.usage_rows import Links, case_for_more, usage_rows, wait_rows
 from tenants.access import actor_of
+from tenants.actor import Role
 from tenants.errors import Invalid
-from tenants.models import Pool, Tenant
-from tenants.views.pages import render_live
+from tenants.models import Pool, Tenant, Tier
+from tenants.views.pages import PAGE_SIZE, render_live
 
 PERIODS = {"24h": "24 hours", "3d": "3 days", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
+TABS = {name: HEADINGS[name] for name in ("tenant", "person", "pool", "tier", "size")} | {"time": "Time"}
+SPECS: dict[str, type[ScopeSpec]] = {"usage": UsageSpec, "waits": WaitsSpec}
+CONTROLS = ("period", "start", "end", "pool", "tenant", "tier", "size")  # other filters come from links
+
+Figures = Callable[[HttpRequest, Scope, Links], dict[str, Any]]
+
+
+def _usage(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+    usage, by = measure_usage(scope), _tab(request, scope)
+    rows = usage_rows(usage, by, links)
+    budgets = [
+        standing
+        for standing in (standings(scope.actor, scope.now) if scope.tenant else ())
+        if standing.tenant == scope.tenant and standing.budget_hours is not None and scope.pool in (None, standing.pool)
+    ]
+    found = {"usage": usage, "stops": usage_rows(usage, "stop", links), "budgets": budgets}
+    return found | {"by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
+
+
+def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+    waits, by = measure_waits(scope), _tab(request, scope)
+    rows = wait_rows(waits, by, links)
+    found = {"waits": waits, "by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
+    if scope.tenant and scope.tenant.is_team and scope.actor.has_role(Role.LEAD, scope.tenant.pk):
+        suggested = {"reason": case_for_more(waits, measure_usage(scope)), "pool": scope.pool}
+        query = urlencode({name: value for name, value in suggested.items() if value})
+        found["ask_url"] = f"{reverse('request-new', args=[scope.tenant.name])}?{query}"
+    return found
+
+
+def _usage_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+    usage = measure_usage(scope)
+    page = _paged(request, usage.jobs)
+    return {"usage": usage, "page": page, "rows": list(named(list(page), scope))}
+
+
+def _waits_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+    waits = measure_waits(scope)
+    page = _paged(request, waits.each)
+    return {"waits": waits, "page": page, "rows": list(named(list(page), scope))}
 
 
 @require_safe
-def usage(request: HttpRequest) -> HttpResponse:
-    return _page(request, "usage", measure_usage)
-
-
-@require_safe
-def waits(request: HttpRequest) -> HttpResponse:
-    return _page(request, "waits", measure_waits)
-
-
-def _page(request: HttpRequest, name: str, measure: Callable[[Scope], object]) -> HttpResponse:
-    actor, template = actor_of(request), f"usage/{name}.html"
-    asked = {field: request.GET[field] for field in ScopeSpec().get_fields() if request.GET.get(field)}
+def report(request: HttpRequest, subject: str, template: str, figures: Figures) -> HttpResponse:
+    actor, asked = actor_of(request), _asked(request, SPECS[subject])
     period = asked.get("period", DEFAULT_PERIOD)
     context: dict[str, Any] = {
         "asked": asked,
@@ -39,9 +79,69 @@ def _page(request: HttpRequest, name: str, measure: Callable[[Scope], object]) -
         "periods": {**PERIODS, period: PERIODS.get(period, period)},
         "pools": Pool.objects.all(),
         "tenants": Tenant.objects.visible_to(actor),
+        "tiers": Tier.objects.all(),
+        "sizes": SIZES,
+        "chips": _chips(request, asked),
+        "tabs": TABS,
+        "causes": CAUSES,
+        "currency": settings.FAIRWAY_CURRENCY,
     }
     try:
-        scope = read_scope(asked, actor, timezone.now())
+        scope = read_scope(asked, actor, timezone.now(), SPECS[subject])
     except Invalid as fault:
         return render(request, template, context | {"problems": fault.problems}, status=fault.status)
-    return render_live(request, template, context | {"scope": scope, name: measure(scope)})
+    links = Links(subject, asked, scope)
+    with timezone.override(scope.period.zone):
+        context |= {"scope": scope, "links": links, "teams": {team.name: team for team in scope.teams.values()}}
+        return render_live(request, template, context | figures(request, scope, links))
+
+
+@require_safe
+def export(
+    request: HttpRequest, spec: type[ScopeSpec], write: Callable[[Scope], StreamingHttpResponse]
+) -> StreamingHttpResponse:
+    return write(read_scope(_asked(request, spec), actor_of(request), timezone.now(), spec))
+
+
+def _asked(request: HttpRequest, spec: type[ScopeSpec]) -> dict[str, str]:
+    """The form's "Choose dates" button sends a start beside the period that it replaces."""
+    asked = {field: request.GET.get(field, "") for field in spec().get_fields()}
+    return {name: value for name, value in asked.items() if value and not (name == "period" and asked["start"])}
+
+
+def _chips(request: HttpRequest, asked: Mapping[str, str]) -> list[dict[str, str]]:
+    """Filters that have no control, each with the address that drops it."""
+    return [
+        {
+            "name": name,
+            "value": value,
+            "text": f"{name.replace('_', ' ').capitalize()}: {in_words(name, value)}",
+            "without": f"{request.path}?{urlencode({other: asked[other] for other in asked if other != name})}",
+        }
+        for name, value in asked.items()
+        if name not in CONTROLS
+    ]
+
+
+def _tab(request: HttpRequest, scope: Scope) -> str:
+    asked = request.GET.get("by", "")
+    return asked if asked in TABS else "person" if scope.tenant and scope.tenant.is_team else "tenant"
+
+
+def _paged(request: HttpRequest, rows: Sequence[Any]) -> Page[Any]:
+    return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def _report_route(address: str, name: str, figures: Figures) -> Any:
+    options = {"subject": name.partition("-")[0], "template": f"usage/{name.replace('-', '_')}.html"}
+    return path(address, report, options | {"figures": figures}, name=name)
+
+
+urlpatterns = [
+    _report_route("usage/", "usage", _usage),
+    _report_route("usage/jobs/", "usage-jobs", _usage_jobs),
+    path("usage/export/", export, {"spec": UsageExportSpec, "write": usage_csv}, name="usage-export"),
+    _report_route("waits/", "waits", _waits),
+    _report_route("waits/jobs/", "waits-jobs", _waits_jobs),
+    path("waits/export/", export, {"spec": WaitsExportSpec, "write": waits_csv}, name="waits-export"),
+]

@@ -1,0 +1,61 @@
+"""The queue -> spans of time by cause. A queue that stands still writes nothing but a time on the status row."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from math import inf
+
+from scheduling.control.lease import Lease
+from scheduling.engine.causes import wait_causes
+from scheduling.engine.decisions import Decision
+from scheduling.engine.snapshot import Snapshot
+from scheduling.models import CauseSpan, Job
+from scheduling.models.wait_cause import SHAPE, TRUSTED_FOR, shape_key
+from tenants.models import Cluster
+
+
+def record_causes(
+    cluster: Cluster, snapshot: Snapshot, applied: Sequence[Decision], now: datetime, lease: Lease
+) -> datetime | None:
+    """Looks at every shape in a sweep, and between sweeps only at those that have just joined the queue.
+
+    Returns the time to keep as the status row's `causes_at`.
+    """
+    last = lease.status.causes_at or now
+    has_lapsed = now - last > TRUSTED_FOR
+    is_full = has_lapsed or snapshot.is_due_a_sweep(now.timestamp())
+    with snapshot.trial():
+        for decision in applied:
+            snapshot.apply(decision, now.timestamp())
+        found = _by_shape(cluster, snapshot, now, -inf if is_full else last.timestamp())
+    if not (found or is_full):
+        return lease.status.causes_at
+    ended = []
+    for span in cluster.cause_spans.filter(until=None):
+        current = found.get(span.shape)
+        if has_lapsed:
+            ended.append(span.pk)
+        elif current and current.cause == span.cause:
+            del found[span.shape]
+        elif current or is_full:
+            ended.append(span.pk)
+            if current:
+                current.since = now
+    for span in found.values():
+        span.since = now if has_lapsed else min(now, max(span.since, last))
+    if ended or found:
+        with lease.writing(causes_at=now):
+            CauseSpan.objects.filter(pk__in=ended).update(until=last if has_lapsed else now)
+            CauseSpan.objects.bulk_create(found.values())
+    return now
+
+
+def _by_shape(cluster: Cluster, snapshot: Snapshot, now: datetime, queued_since: float) -> dict[str, CauseSpan]:
+    """Unsaved spans, each from when its oldest job queued."""
+    firsts = [(jobs[0], cause) for jobs, cause in wait_causes(snapshot, now.timestamp(), queued_since)]
+    rows = Job.objects.filter(pk__in=[job.id for job, _ in firsts]).values_list("pk", "tenant", *SHAPE)
+    shapes = {pk: (tenant_id, shape_key(columns)) for pk, tenant_id, *columns in rows}
+    spans: dict[str, CauseSpan] = {}
+    for job, cause in firsts:
+        (tenant_id, shape), since = shapes[job.id], datetime.fromtimestamp(job.queued_at, UTC)
+        spans.setdefault(shape, CauseSpan(cluster=cluster, tenant_id=tenant_id, shape=shape, cause=cause, since=since))
+    return spans

@@ -1,0 +1,50 @@
+"""The reasons for waiting in three broad causes, cheap enough to work out for each shape of job every minute."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from heapq import nsmallest
+
+from scheduling.engine.admission import Admission
+from scheduling.engine.explain import held_back, no_room
+from scheduling.engine.ordering import head
+from scheduling.engine.placement import place
+from scheduling.engine.snapshot import Snapshot, queue_place
+from scheduling.engine.types import Job
+
+MOST_SHAPES = 500  # those that have waited longest
+BY_TOPOLOGY = {"topology", "fragmented", "inside_nodes", "locality"}
+
+
+class Cause(StrEnum):
+    """From the furthest from starting to the nearest."""
+
+    QUOTA = "quota"  # a limit, cap or budget bars it, whatever room there is
+    CAPACITY = "capacity"  # too little is free and open to it
+    TOPOLOGY = "topology"  # enough is free, but not close enough together
+
+
+def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator[tuple[Sequence[Job], Cause]]:
+    """Jobs that wait alike, with their cause, where the first of them has queued since that time."""
+    admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.fleets}
+    queues = [(job, queue) for queue in snapshot.queues.values() if (job := head(queue, now))]
+    for job, queue in nsmallest(MOST_SHAPES, queues, key=lambda entry: queue_place(entry[0])):
+        if job.pools and job.queued_at >= queued_since:
+            yield queue, max((_cause(admissions[pool], job) for pool in job.pools), key=list(Cause).index)
+    for hold in snapshot.holds.values():
+        if max(hold.since, hold.job.queued_at) >= queued_since:
+            yield [hold.job], Cause.CAPACITY  # its GPUs are not free yet
+
+
+def _cause(admission: Admission, job: Job) -> Cause:
+    snapshot, pool, now = admission.snapshot, admission.pool, admission.now
+    if snapshot.ledger.barrier(job, pool):
+        return Cause.QUOTA
+    if admission.fleet.free_gpus < job.total_gpus:
+        return Cause.CAPACITY
+    nodes = place(snapshot, job, pool, now)
+    if nodes and admission.ahead_in_quota(job):
+        return Cause.QUOTA
+    if nodes and place(snapshot, job, pool, now, at_once=True) is None:
+        return Cause.CAPACITY
+    reason = held_back(admission, job, nodes) if nodes else no_room(snapshot, admission.fleet, job, now)
+    return Cause.TOPOLOGY if reason.code in BY_TOPOLOGY else Cause.CAPACITY

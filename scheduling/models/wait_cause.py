@@ -1,0 +1,42 @@
+"""What kept jobs waiting, recorded for each shape of job and only when it changes."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from datetime import timedelta
+
+from django.db import models
+
+from tenants.actor import TenantOwned
+from tenants.models import Cluster, Tenant
+
+# Jobs that agree in these columns wait for the same cause. Changing the list orphans the causes already recorded.
+SHAPE = (
+    *("tenant_id", "owner_id", "tier_id", "pools", "workers", "gpus", "mig", "gpu_memory_bytes", "shared"),
+    *("cpu_millis", "memory_bytes", "topology", "locality", "exclusive", "tolerations"),
+)
+TRUSTED_FOR = timedelta(minutes=5)  # after a longer silence, nobody knows why jobs waited meanwhile
+
+
+def shape_key(columns: Iterable[object]) -> str:
+    return hashlib.sha256(json.dumps(list(columns), sort_keys=True).encode()).hexdigest()[:20]
+
+
+class CauseSpanQuerySet(TenantOwned["CauseSpan"]):
+    pass
+
+
+class CauseSpan(models.Model):
+    """While it lasted, each waiting job of this shape waited for this cause."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="cause_spans")
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    shape = models.CharField(max_length=20)
+    cause = models.CharField(max_length=20)
+    since = models.DateTimeField()
+    until = models.DateTimeField(null=True, db_index=True)  # None: it held at the cluster's `causes_at`
+
+    objects = CauseSpanQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return f"{self.cause} from {self.since}"

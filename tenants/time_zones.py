@@ -1,0 +1,32 @@
+"""Time zones by name, and times as a reader of pages sees them."""
+
+from datetime import MAXYEAR, MINYEAR, datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from django.utils import timezone
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    return frozenset(available_timezones() - {"localtime", "Factory"})
+
+
+def zone_named(name: str) -> ZoneInfo | None:
+    """The name is looked up in the list first, since ZoneInfo would take it for the path of a file."""
+    return ZoneInfo(name) if name in zone_names() else None
+
+
+def local_minute(moment: datetime) -> str:
+    """Such as `2 Mar 2026 09:30 CET`, in the zone of the present request."""
+    local = timezone.localtime(moment)
+    return f"{local.day} {local:%b %Y %H:%M %Z}"
+
+
+def written_moment(text: str) -> datetime | None:
+    """If the text is an ISO 8601 time with an offset, as a spec writes one, in a year that any zone can show."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment if moment.tzinfo and MINYEAR < moment.year < MAXYEAR else None

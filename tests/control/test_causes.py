@@ -1,0 +1,47 @@
+"""The live cycle records why jobs wait, and the reports add it up."""
+
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from scheduling.accounting.scope import read_scope
+from scheduling.accounting.waits import measure_waits
+from scheduling.models import CauseSpan
+from tenants.actor import COMMAND_LINE
+from tests.control.rig import Rig
+
+
+def minutes_by_cause(rig, name):
+    waits = measure_waits(read_scope({"start": rig.zero}, COMMAND_LINE, rig.clock.now))
+    [wait] = [wait for wait in waits.each if wait.job_id == rig.job(name).pk]
+    return {cause: round(hours * 60, 2) for cause, hours in wait.causes.items() if hours}
+
+
+def test_a_wait_is_split_as_its_cause_changes_and_an_outage_has_none(db, clock, monkeypatch):
+    rig = Rig(clock, monkeypatch, nodes=2, a=(0, 8), b=(16, 16))
+    for name in ("B1", "B2"):
+        rig.submit(name, "1x5")
+    rig.submit("A1", "1x4")
+    rig.at(2, 60).change("a", {"limit": 4})
+    rig.submit("A2", "1x1")
+    rig.at(5, 60).change("a", {"limit": 8})
+    rig.submit("B3", "1x3")
+    rig.at(9, 60)
+    assert minutes_by_cause(rig, "A1") == {"topology": 3, "quota": 3, "capacity": 3}
+
+    clock.advance(minutes=30)
+    assert minutes_by_cause(rig, "A1")["unrecorded"] == 30
+    rig.settle()
+    rig.at(40, 60)
+    assert minutes_by_cause(rig, "A1") == {"topology": 3, "quota": 3, "capacity": 4, "unrecorded": 30}
+
+
+def test_jobs_of_one_shape_share_a_row_and_a_still_queue_writes_none(db, clock, monkeypatch):
+    rig = Rig(clock, monkeypatch, nodes=2, a=(8, 8))
+    for name in ("A1", "A2", "A3", "A4"):
+        rig.submit(name, "1x8")
+    rig.at(1, 30).clock.advance(minutes=1)
+    with CaptureQueriesContext(connection) as queries:
+        rig.world.cycle()
+    writes = {query["sql"].split('"')[1] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DEL"))}
+    assert (writes, CauseSpan.objects.count()) == ({"scheduling_clusterstatus"}, 1)
+    assert minutes_by_cause(rig, "A4") == {"quota": 2}
