@@ -76,5 +76,10 @@ document.addEventListener("click", (event) => {
   row.querySelector("input").focus();
 });
 
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.chooseAll) return;
+  for (const box of target.form.querySelectorAll(`[name=${target.dataset.chooseAll}]`)) box.checked = target.checked;
+});
+
 document.querySelector(".side nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 document.querySelector("[aria-invalid=true]")?.focus();

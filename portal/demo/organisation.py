@@ -9,7 +9,7 @@ from tenants.access import actor_for_user
 from tenants.actions.platform import apply_platform
 from tenants.actions.requests import approve_request, refuse_request, request_quota
 from tenants.actor import Actor
-from tenants.models import AuditEntry, Grant, GuaranteeChange, QuotaRequest, Tenant, User
+from tenants.models import AuditEntry, Grant, GuaranteeChange, QuotaRequest, RateChange, Tenant, User
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -18,13 +18,21 @@ def set_up_platform(founded: datetime, admin: Actor) -> None:
     with audited_at(founded):
         apply_platform(PLATFORM, actor=admin)
     GuaranteeChange.objects.update(at=founded)
+    RateChange.objects.update(at=founded)
 
 
 def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
     """No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history."""
     next_week = now.replace(hour=0, minute=0, second=0, microsecond=0) + 7 * DAY
 
-    request = _ask("vision", H100, 8, "The video model needs one more node for its nightly runs.", founded + HOUR)
+    request = _ask(
+        "vision",
+        H100,
+        8,
+        "The video model needs one more node for its nightly runs.",
+        founded + HOUR,
+        ends_at=next_week - 3 * DAY,
+    )
     with _decided(request, founded + 3 * HOUR):
         approve_request(request, {"note": "There is room."}, actor=admin)
     Grant.objects.filter(request=request).update(starts_at=founded + 3 * HOUR)

@@ -60,6 +60,8 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
     if asked.get("tier", job.tier) != job.tier:
         if job.origin != Job.Origin.PORTAL:
             raise Invalid({"tier": "This job was made with kubectl, so its tier is set on its pods."})
+        if job.submitted_priority is None:
+            job.submitted_priority = job.tier.priority
         job.tier = asked["tier"]
         try:
             apply_rules(job)
@@ -84,7 +86,7 @@ def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
     if job.precedence != precedence:
         changes.append("to the front of the team's queue" if job.precedence else "back to its own place in the queue")
     if changes:
-        job.save(update_fields=["tier", "precedence", "time_limit_s"])
+        job.save(update_fields=["tier", "submitted_priority", "precedence", "time_limit_s"])
         old, new = (
             {"tier": tier.name, "front": bool(precedence)},
             {"tier": job.tier.name, "front": bool(job.precedence)},

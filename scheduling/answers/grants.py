@@ -24,6 +24,14 @@ class Stage:
     text: str
     at: datetime | None = None
 
+    @property
+    def label(self) -> str:
+        if self.name == "applied" and self.state == "failed":
+            return "Not applied"
+        if self.state in ("done", "failed"):
+            return self.name.capitalize()
+        return "Expires" if self.name == "expired" else f"To be {self.name}"
+
 
 @dataclass(frozen=True)
 class Expiry:

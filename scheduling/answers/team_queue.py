@@ -48,7 +48,7 @@ class Reordering:
 
 def team_queue(actor: Actor, team: Tenant) -> list[Place]:
     """Those that wait, pool by pool, and then the rest, largest first."""
-    jobs = list(Job.objects.visible_to(actor).unfinished().filter(tenant=team).select_related("tier", "tenant"))
+    jobs = list(Job.objects.visible_to(actor).in_play().filter(tenant=team).select_related("tier", "tenant"))
     waiting, now = [job for job in jobs if job.state == Job.State.WAITING], timezone.now()
     turns: dict[int, int] = {}
     for cluster in Cluster.objects.filter(pk__in={job.cluster_id for job in waiting}):
@@ -65,8 +65,10 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
     snapshot, now = load_snapshot(job.cluster, moment), moment.timestamp()
     if (queued := snapshot.waiting.get(job.pk)) is None:
         raise Conflict("not_waiting", "This job has just left the queue.")
-    turn_before, changed = _turns(snapshot, queued.tenant, now)[job.pk], engine_job(draft)
-    moved = replace(queued, tier=changed.tier, precedence=changed.precedence, time_limit=changed.time_limit)
+    turn_before = _turns(snapshot, queued.tenant, now)[job.pk]
+    moved = replace(
+        engine_job(draft, within=snapshot), saves_on_notice=queued.saves_on_notice, not_before=queued.not_before
+    )
     snapshot.dequeue(queued)
     snapshot.enqueue(moved)
     snapshot.swept_at = -inf
@@ -89,7 +91,7 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
 def _turns(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
     homes = {job.id: job.pools[0] for job in snapshot.waiting.values() if job.tenant == team}
     homes |= {job_id: hold.pool for job_id, hold in snapshot.holds.items() if hold.job.tenant == team}
-    turns = {}
+    turns: dict[int, int] = {}
     for pool in set(homes.values()):
         in_order = (job_id for job_id in positions(snapshot, pool, now) if homes.get(job_id) == pool)
         turns |= {job_id: turn for turn, job_id in enumerate(in_order, start=1)}

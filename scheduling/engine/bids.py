@@ -126,7 +126,7 @@ class Bids:
 
     def _could_move(self, run: Run) -> bool:
         job = run.job
-        if job.gpus > self._largest_mover or not is_movable(job, self.fleet.pool):
+        if job.gpus > self._largest_mover or not is_movable(job, self.fleet.pool) or not self.job.may_move(job):
             return False
         if self.now - run.started_at < max(job.tier.min_run, 1):
             return False

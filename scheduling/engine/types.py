@@ -152,6 +152,7 @@ class Job:
     needs: frozenset[str] = frozenset()  # traits of its nodes; where one names zones, each worker lies within one
     wishes: frozenset[str] = frozenset()  # the same, where free room has them
     precedence: int = 0  # the highest goes first among its own team's jobs of its tier, and among no others
+    promoted: bool = False  # its lead raised its tier, so no other team's job is moved for it
     # Worked out once, as planning reads them millions of times.
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
@@ -183,8 +184,11 @@ class Job:
             self.level,
             self.required,
             habits,
-            self.precedence,
+            (self.precedence, self.promoted),
         )
+
+    def may_move(self, other: "Job") -> bool:
+        return not self.promoted or self.tenant == other.tenant
 
     def was_put_before(self, other: "Job") -> bool:
         return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)

@@ -77,6 +77,7 @@ def _verify_reason(rights: Rights, stop: Stop, relocating: bool) -> None:
     _require((stop.why is Why.MOVE) == bool(stop.destination), stop.job, "has a new place only if it is moved")
     if stop.why is Why.MOVE:
         _require(is_movable(run.job, rights.snapshot.fleets[run.pool].pool), stop.job, "cannot be moved")
+        _require(rights.claimant.may_move(run.job), stop.job, "is not moved for another team's promoted job")
     else:
         _require(not relocating and rights.over(run) is stop.why, stop.job, f"cannot be stopped for {stop.why}")
 

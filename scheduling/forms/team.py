@@ -24,7 +24,7 @@ class ReorderForm(SpecForm):
     layout = {"": ("tier", "front")}
     labels = {"front": "Put it at the front"}
     hints = {
-        "tier": "It may stop the team's own jobs of lower tiers, and never another team's for its tier.",
+        "tier": "A higher one may stop the team's own jobs. From others it only reclaims the guarantee.",
         "front": "Before the team's other waiting jobs of its tier.",
     }
 

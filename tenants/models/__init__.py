@@ -1,6 +1,9 @@
 from tenants.models.audit import AuditEntry
+from tenants.models.cap import PersonCap
 from tenants.models.fleet import Cluster, Pool
 from tenants.models.quota import Grant, GuaranteeChange, Quota, QuotaRequest
+from tenants.models.rate import RateChange
+from tenants.models.team_request import TeamRequest
 from tenants.models.tenant import Membership, Tenant, User
 from tenants.models.tier import Tier
 from tenants.models.token import Token
@@ -11,9 +14,12 @@ __all__ = [
     "Grant",
     "GuaranteeChange",
     "Membership",
+    "PersonCap",
     "Pool",
     "Quota",
     "QuotaRequest",
+    "RateChange",
+    "TeamRequest",
     "Tenant",
     "Tier",
     "Token",

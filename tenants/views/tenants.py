@@ -12,24 +12,21 @@ from tenants.actions import tenants as actions
 from tenants.actions.requests import request_quota
 from tenants.actor import Role
 from tenants.forms.tenant import MemberForm, QuotaForm, QuotaRequestForm, TenantForm
-from tenants.models import Pool, Quota, Tenant
+from tenants.models import Pool, Quota
 from tenants.views.account import signed_in
 from tenants.views.pages import admin_of, posted, prefilled, render_form, takes_form, tenant_for
 
 
 @takes_form
-def edit_tenant(request: HttpRequest, name: str | None = None) -> HttpResponse:
-    tenant = tenant_for(request, name) if name else None
-    actor = admin_of(request)
-    form = TenantForm(posted(request), tenant or Tenant())
+def edit_tenant(request: HttpRequest, name: str) -> HttpResponse:
+    tenant, actor = tenant_for(request, name), admin_of(request)
+    form = TenantForm(posted(request), tenant)
     if form.is_valid():
         with form.showing_refusals():
             saved = actions.save_tenant(tenant, form.values(), actor=actor)
             messages.success(request, f"Saved {saved.kind} {saved}.")
             return redirect("tenant", saved.name)
-    if tenant:
-        return render_form(request, form, title=f"Edit {tenant}", submit="Save", back=reverse("tenant", args=[name]))
-    return render_form(request, form, title="New team or department", submit="Create", back=reverse("teams"))
+    return render_form(request, form, title=f"Edit {tenant}", submit="Save", back=reverse("tenant", args=[name]))
 
 
 @takes_form
@@ -66,7 +63,8 @@ def remove_quota(request: HttpRequest, name: str, pool_name: str) -> HttpRespons
 def ask_for_quota(request: HttpRequest, name: str) -> HttpResponse:
     tenant = tenant_for(request, name, Role.LEAD)
     usual_pool = tenant.quotas.order_by("-guaranteed").values_list("pool__name", flat=True).first()
-    form = QuotaRequestForm(posted(request), guaranteed="", pool=usual_pool)
+    suggested = {"pool": usual_pool} | prefilled(request, "pool", "reason")
+    form = QuotaRequestForm(posted(request), guaranteed="", **suggested)
     if form.is_valid():
         with form.showing_refusals():
             asked = request_quota(tenant, form.values(), actor=actor_of(request))
@@ -90,9 +88,9 @@ def set_member(request: HttpRequest, name: str) -> HttpResponse:
         with form.showing_refusals():
             membership = people.set_member(tenant, form.values(), actor=actor_of(request))
             messages.success(request, f"{membership.user} is a {membership.role} in {tenant}.")
-            return redirect("tenant", name)
+            return redirect("team-people", name)
     title = f"Change a role in {tenant}" if "username" in request.GET else f"Add someone to {tenant}"
-    return render_form(request, form, title=title, submit="Save member", back=reverse("tenant", args=[name]))
+    return render_form(request, form, title=title, submit="Save member", back=reverse("team-people", args=[name]))
 
 
 @require_POST
@@ -102,4 +100,4 @@ def remove_member(request: HttpRequest, name: str, pk: int) -> HttpResponse:
     people.remove_member(tenant, username, actor=actor_of(request))
     messages.success(request, f"{username} is no longer in {tenant}.")
     still_in = actor_for_user(signed_in(request)).has_role(Role.VIEWER, tenant.pk)
-    return redirect("tenant", name) if still_in else redirect("teams")
+    return redirect("team-people", name) if still_in else redirect("teams")

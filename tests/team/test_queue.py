@@ -57,6 +57,21 @@ def test_a_higher_tier_stops_what_the_preview_named(make_rig, visit):
     assert "Only a waiting job" in lead.open(f"/jobs/{rig.job('A1').pk}/reorder/").text
 
 
+def test_a_raised_job_moves_no_other_teams_where_one_submitted_in_that_tier_would(make_rig):
+    rig = make_rig(nodes=2, a=(8, 8), b=(8, 16))
+    rig.submit("B1", "1x4", **SAVES)
+    rig.submit("B2", "1x4", minutes=1)
+    rig.submit("B3", "1x4", **SAVES)
+    rig.at(3, step_s=90)
+    job = rig.world.submit("a-member", **rig.values("A1", "1x8"))
+    lead = rig.world.actor("a-lead")
+
+    assert [stop.reason for stop in preview_reorder(job, {}, actor=lead).stops] == ["move"]
+    reorder_job(job, {"tier": "high"}, actor=lead)
+    rig.settle()
+    assert rig.notices() == []
+
+
 def test_a_new_tier_obeys_the_rules_of_a_submission(make_rig):
     rig = make_rig(nodes=2, a=(8, 16))
     rig.submit("A1", "1x8")
