@@ -15,7 +15,7 @@ from tenants.forms.filters import PeopleFilter
 from tenants.forms.people import PersonChangeForm
 from tenants.forms.tenant import PersonForm
 from tenants.models import Membership, User
-from tenants.views.pages import admin_of, page_of, posted, prefilled, render_form, render_live, takes_form
+from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form
 
 
 @require_safe
@@ -55,8 +55,9 @@ def person_for(request: HttpRequest, pk: int) -> User:
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
     person, back = person_for(request, pk), reverse("person", args=[pk])
     subject = person.sso_subject if person.uses_sso else ""
-    stored = {"email": person.email, "admin": person.is_superuser, "sso_subject": subject}
-    form = PersonChangeForm(posted(request), **stored | prefilled(request, "sso_subject"))
+    if "claim" in request.GET:  # not the subject itself, or a link could plant one
+        subject = person.sso_claim.get("subject", subject)
+    form = PersonChangeForm(posted(request), email=person.email, admin=person.is_superuser, sso_subject=subject)
     if form.is_valid():
         with form.showing_refusals():
             change_person(person, form.values(), actor=actor_of(request))

@@ -69,7 +69,7 @@ def test_an_admin_confirms_someone_whom_a_lead_added_by_name(world, visit, arriv
     assert not is_in(arrive("s4", "ada")[0])
     admin = visit("admin")
     assert "Their subject is s4" in admin.open(f"/admin/people/{pk}/").part("claim")
-    admin.fill(f"/admin/people/{pk}/edit/?sso_subject=s4", {})
+    admin.fill(f"/admin/people/{pk}/edit/?claim", {})
     ada, page = arrive("s4", "ada")
     assert "vision Lead" in page.text
 
