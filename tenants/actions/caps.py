@@ -3,9 +3,9 @@
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from rest_framework import serializers
 
-from tenants.access import actor_for_user
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
 from tenants.errors import Invalid
@@ -45,14 +45,16 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
 
 def admins_cap(tenant: Tenant) -> int | None:
     """The lowest that is set on it or on a department above it."""
-    limits = tenant.person_limit, admins_cap(tenant.parent) if tenant.parent else None
-    return min((limit for limit in limits if limit is not None), default=None)
+    return min((above.person_limit for above in _lineage(tenant) if above.person_limit is not None), default=None)
+
+
+def _lineage(tenant: Tenant) -> list[Tenant]:
+    return [tenant, *(_lineage(tenant.parent) if tenant.parent else [])]
 
 
 def _one_of_its_people(tenant: Tenant, username: str) -> User:
-    user = User.objects.filter(username=username).first()
-    if user is not None:
-        person = actor_for_user(user)
-        if any(person.has_role(Role.VIEWER, below.pk) for below in tenant.branch()):
-            return user
-    raise Invalid({"username": f"{username} is not in {tenant}."})
+    has_a_role = Q(memberships__tenant__in=[*_lineage(tenant), *tenant.branch()]) | Q(is_superuser=True)
+    user = User.objects.filter(has_a_role, username=username).first()
+    if user is None:
+        raise Invalid({"username": f"{username} is not in {tenant}."})
+    return user
