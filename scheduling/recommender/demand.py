@@ -13,6 +13,7 @@ WHOLE_GPU = ""
 UNCUT_NODE = "node"  # counted in GPUs, for workers too wide to be sure of room beside cut cards
 WIDEST_BESIDE_SLICES = 4
 RECENT_S, MOMENTS = 6 * 3600, 12
+OVERDUE_S = (900, 1800, 3600, 7200, 14_400)
 
 # By job, the devices that would do, the smallest first. One that is absent takes only what it is queued for.
 Wishes = Mapping[int, Sequence[str]]
@@ -35,10 +36,12 @@ class Demand:
     running: Counter[str]
     waiting: Counter[str]
     recent: Sequence[Counter[str]]
+    overdue: Sequence[Counter[str]]  # what has waited for each of `OVERDUE_S`, or longer
 
 
 def measure(snapshot: Snapshot, pool: str, wishes: Wishes, uses: Iterable[Use], now: float) -> Demand:
-    return Demand(_running(snapshot, pool), _waiting(snapshot, pool, wishes, now), _recent(uses, now))
+    waiting, *overdue = _waiting(snapshot, pool, wishes, now)
+    return Demand(_running(snapshot, pool), waiting, _recent(uses, now), overdue)
 
 
 def _kind(device: str, each: int, exclusive: bool) -> str:
@@ -56,21 +59,22 @@ def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
     return held
 
 
-def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> Counter[str]:
-    """Each is charged in turn, so that quota holds for all of them together."""
+def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[Counter[str]]:
+    """All that waits, and then what is overdue. Each job is charged in turn, so that quota holds for all together."""
     most = 8 * snapshot.fleets[pool].cards  # of one shape: more could not run under any layout
     jobs = sorted((job for queue in snapshot.queues.values() for job in queue[:most]), key=queue_place)
-    wanted: Counter[str] = Counter()
+    wanted = {waited: Counter[str]() for waited in (0, *OVERDUE_S)}
     with snapshot.trial():
         for job in jobs:
             if (job.not_before or now) > now or (device := _smallest(job, pool, wishes)) is None:
                 continue
             if not snapshot.ledger.barrier(job, lane := open_lane(snapshot, pool, device)):
                 snapshot.charge(job, lane)
-                wanted[_kind(device, job.gpus, job.exclusive)] += max(
-                    job.total_gpus, snapshot.fleets[lane].devices(job)
-                )
-    return wanted
+                count = max(job.total_gpus, snapshot.fleets[lane].devices(job))
+                for waited, kinds in wanted.items():
+                    if waited <= max(0, now - job.queued_at):
+                        kinds[_kind(device, job.gpus, job.exclusive)] += count
+    return list(wanted.values())
 
 
 def _smallest(job: Job, pool: str, wishes: Wishes) -> str | None:

@@ -11,9 +11,10 @@ from tenants.devices import WHOLE, Card, why_illegal
 Mix = Mapping[str, int]  # one card's slices; empty for a whole card
 
 PRESENT = 0.6  # the weight of the present; the recent past has the rest
-SPARE = 0.25  # the weight of a rise of each demand by `RISE`, so that the next job finds room
-RISE = 1.3
+SPARE = 0.5  # the weight of a rise of each demand by `RISE`, so that the next job finds room
+RISE = 1.5
 FAR_RISES, FAR = (2, 3, 5, 8, 13, 30, 60), 0.002  # these only share out spare cards, in proportion to the demand
+OVERDUE = 1.0  # the weight that a slice gains each time that its job's wait doubles
 LEFT_WHOLE = 0.02  # what a card that nobody wants is worth whole, which is how it is given back
 
 
@@ -35,8 +36,11 @@ class Appraiser:
         present = demand.running + demand.waiting
         past = (1 - PRESENT) / len(demand.recent)
         self.cases: list[tuple[float, Mapping[str, float]]] = [(PRESENT, present), *((past, c) for c in demand.recent)]
-        self.cases.append((SPARE, Counter({kind: round(count * RISE) for kind, count in present.items()})))
+        self.cases.append((SPARE, Counter({kind: int(count * RISE) for kind, count in present.items()})))
         self.cases += [(FAR / rise, Counter({kind: n * rise for kind, n in present.items()})) for rise in FAR_RISES]
+        for late in demand.overdue:
+            slices = late.keys() - {WHOLE_GPU, UNCUT_NODE}
+            self.cases.append((OVERDUE, Counter({kind: demand.running[kind] + late[kind] for kind in slices})))
         wanted = [profile for profile in card.profiles if any(case[profile.name] for _, case in self.cases)]
         self.each = {profile.name: sqrt(card.units(profile) / WHOLE) for profile in wanted}
         self.mixes = list(_fullest_mixes(card, {profile.name: profile.most for profile in wanted}))

@@ -86,3 +86,12 @@ def test_recommended_layouts_beat_whole_gpus_in_a_small_replay():
     whole, recommended = (Replay(jobs, fixed((), nodes=4), policy).run() for policy in (None, "all"))
     assert len(whole.waits) == len(recommended.waits) == len(jobs)
     assert sum(recommended.waits.values()) < sum(whole.waits.values()) / 2
+
+
+def test_a_slice_job_that_has_waited_long_outweighs_the_jobs_on_a_node(fleet):
+    rig = fleet(nodes=1, group={"gpus": 1}, a=(0, 1), b=(0, 1))
+    rig.submit("A1", "1x1", minutes=600)
+    rig.submit("B1", "1x1", mig="1g.10gb")
+    assert advised(rig) == []
+    rig.clock.advance(hours=4)
+    assert advised(rig) == [("node-001", {"1g.10gb": 7}, 1, ["B1"])]
