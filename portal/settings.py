@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 import django_stubs_ext
 import environ
 
-from portal import servers
+from portal import servers, sso
 from portal.datadir import ASSETS, data_dir, secret_key
+from portal.notifications.mail_server import mail_server
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -20,8 +21,10 @@ DEBUG = False
 
 FAIRWAY_PUBLIC_URL = env.str("FAIRWAY_PUBLIC_URL", "")
 FAIRWAY_MAX_WAITING_JOBS = env.int("FAIRWAY_MAX_WAITING_JOBS", 100_000)
+FAIRWAY_CURRENCY = env.str("FAIRWAY_CURRENCY", "USD")
 FAIRWAY_CYCLE_SECONDS = env.float("FAIRWAY_CYCLE_SECONDS", 1.0)
 FAIRWAY_METRICS_TOKEN = os.environ.get("FAIRWAY_METRICS_TOKEN", "").strip()
+FAIRWAY_MAIL_SERVER = mail_server(os.environ)
 
 _public = urlsplit(FAIRWAY_PUBLIC_URL)
 ALLOWED_HOSTS = env.list(
@@ -47,6 +50,10 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_filters",
     "django_htmx",
     "drf_spectacular",
@@ -55,6 +62,7 @@ INSTALLED_APPS = [
     "tenants",
     "scheduling",
     "portal",
+    "portal.notifications",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -67,7 +75,9 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "tenants.views.time_zone.TimeZoneMiddleware",
     "portal.middleware.PageMiddleware",
 ]
 ROOT_URLCONF = "portal.urls"
@@ -119,6 +129,9 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a busy worker leaves cycles to the othe
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # the default keeps a file of its last runs
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "scheduling.tasks.tick", "schedule": FAIRWAY_CYCLE_SECONDS, "options": {"expires": 30}},
+    "notify": {"task": "portal.notifications.tasks.notify", "schedule": 5, "options": {"expires": 5}},
+    "deliver": {"task": "portal.notifications.tasks.deliver", "schedule": 2, "options": {"expires": 2}},
+    "what-ifs": {"task": "scheduling.tasks.start_what_if", "schedule": 3, "options": {"expires": 3}},
 }
 
 AUTH_USER_MODEL = "tenants.User"
@@ -129,6 +142,21 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/"
 LOGOUT_REDIRECT_URL = "login"
+# Tries of a password: see tenants/signin/limits.py. One address alone cannot use up those of a name.
+ACCOUNT_RATE_LIMITS = {"guesser": "5/5m/key", "address": "60/5m/key", "name": "100/h/key"}
+ALLAUTH_TRUSTED_PROXY_COUNT = sso.count("FAIRWAY_PROXY_COUNT", int(_public.scheme == "https"), least=0)
+
+FAIRWAY_OIDC_ISSUER = sso.text("FAIRWAY_OIDC_ISSUER").rstrip("/")
+FAIRWAY_OIDC_NAME = sso.text("FAIRWAY_OIDC_NAME", "single sign-on")
+FAIRWAY_OIDC_USERNAME_CLAIM = sso.text("FAIRWAY_OIDC_USERNAME_CLAIM", "preferred_username")
+FAIRWAY_OIDC_GROUPS_CLAIM = sso.text("FAIRWAY_OIDC_GROUPS_CLAIM", "groups")
+FAIRWAY_OIDC_ADMIN_GROUPS = sso.names("FAIRWAY_OIDC_ADMIN_GROUPS")
+FAIRWAY_OIDC_ALLOWED_GROUPS = sso.names("FAIRWAY_OIDC_ALLOWED_GROUPS")
+FAIRWAY_OIDC_SESSION_HOURS = sso.count("FAIRWAY_OIDC_SESSION_HOURS", 12, least=1)
+SOCIALACCOUNT_PROVIDERS = sso.providers(FAIRWAY_OIDC_ISSUER)
+SOCIALACCOUNT_ADAPTER = "tenants.views.sso.Adapter"
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"  # of the redirect URI
+
 CSRF_TRUSTED_ORIGINS = [FAIRWAY_PUBLIC_URL.rstrip("/")] if FAIRWAY_PUBLIC_URL else []
 CSRF_FAILURE_VIEW = "portal.errors.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 1024 * 1024

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
+
+from django.utils import timezone
 
 from tenants.models import Grant, Pool, Quota, Tenant
 from tenants.models.quota import WEEK_S
@@ -67,7 +70,7 @@ class Overcommitment:
         return self.promised - self.available
 
     def describe(self, starting: datetime | None) -> str:
-        when = f" from {starting:%Y-%m-%d %H:%M} UTC" if starting else ""
+        when = f" from {timezone.localtime(starting):%Y-%m-%d %H:%M %Z}" if starting else ""
         if self.department is None:
             return f"Guarantees in {self.pool} would add up to {self.promised} GPUs{when}, but it has {self.available}."
         return (
@@ -89,9 +92,28 @@ class Promises:
         edges = (moment for grant in self._grants for moment in (grant.starts_at, grant.ends_at))
         return sorted({now, *(moment for moment in edges if moment and moment > now)})
 
-    def overcommitments(self, moment: datetime) -> dict[tuple[int | None, int], Overcommitment]:
+    def of_pool(self, pool_id: int) -> "Promises":
+        narrowed = copy(self)
+        narrowed._quotas = [quota for quota in self._quotas if quota.pool_id == pool_id]
+        narrowed._grants = [grant for grant in self._grants if grant.pool_id == pool_id]
+        return narrowed
+
+    def size_of(self, pool_id: int) -> int | None:
+        return self._pools[pool_id].gpus
+
+    def standing(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[Key, Entitlement]:
+        """`added` are grants that have not been made, and count whatever their dates."""
+        return _combine(self._quotas, [*(grant for grant in self._grants if grant.covers(moment)), *added], self._tree)
+
+    def total(self, moment: datetime, added: Iterable[Grant] = ()) -> int:
+        standing = self.standing(moment, added).items()
+        return sum(quota.guaranteed for (tenant_id, _), quota in standing if self._tree.parents[tenant_id] is None)
+
+    def overcommitments(
+        self, moment: datetime, added: Iterable[Grant] = ()
+    ) -> dict[tuple[int | None, int], Overcommitment]:
         """Where guarantees exceed a department's or a pool's size, by the ids of the department and the pool."""
-        standing = _combine(self._quotas, [grant for grant in self._grants if grant.covers(moment)], self._tree)
+        standing = self.standing(moment, added)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
         for (tenant_id, pool_id), entitlement in standing.items():
             promised[self._tree.parents[tenant_id], pool_id] += entitlement.guaranteed

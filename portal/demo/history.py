@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from random import Random
 
 from portal.demo.cast import HELD_BY_ITS_LIMIT, LENDER, MOST_DEMAND, TEAMS
+from portal.demo.causes import CauseLog
+from portal.demo.grounds import GroundsLog
 from portal.demo.jobs import RESTORE_S, SAVE_S
 from scheduling.simulator.generate import HOUR, NODE_GPUS, Submission, sweep, workload
 from scheduling.simulator.model import Attempt
@@ -35,6 +37,8 @@ class PastJob:
 class History:
     ends_at: datetime
     jobs: list[PastJob]  # in order of submission
+    causes: CauseLog
+    grounds: GroundsLog
 
     def moment(self, time_s: float) -> datetime:
         return self.ends_at - timedelta(seconds=END_S - time_s)
@@ -47,12 +51,13 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
         replace(job.traced(str(position)), pools=(pool,), save_s=SAVE_S, restore_s=RESTORE_S)
         for position, (pool, job) in enumerate(submitted)
     )
-    attempts = defaultdict(list)
+    attempts, causes = defaultdict(list), CauseLog()
     trace = Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster))
-    for attempt in replay(trace, until=END_S).attempts:
+    grounds = GroundsLog(causes.plan)
+    for attempt in replay(trace, grounds.plan, until=END_S).attempts:
         attempts[int(attempt.job.job)].append(attempt)
     past = [PastJob(job, pool, attempts[position]) for position, (pool, job) in enumerate(submitted)]
-    return History(now.replace(microsecond=0), past)
+    return History(now.replace(microsecond=0), past, causes, grounds)
 
 
 def _submissions(pool: str) -> list[Submission]:

@@ -51,6 +51,7 @@ class _Writer:
         self.jobs = Job.objects.bulk_create(
             self._job(position, past) for position, past in enumerate(self.history.jobs)
         )
+        self.history.causes.store(self.jobs, self.at, END_S)
         pairs = list(zip(self.jobs, self.history.jobs, strict=True))
         unstopped = [(job, past.attempts[0]) for job, past in pairs if past.attempts and not past.was_stopped]
         attempts = Attempt.objects.bulk_create(self._only_attempt(job, run) for job, run in unstopped)
@@ -138,7 +139,8 @@ class _Writer:
         if run.notice_s is None or run.for_job is None:
             _succeed(job, attempt, ended_at)
             return
-        preempt(job, Why(run.reason), self.jobs[int(run.for_job.job)], self.at(run.notice_s))
+        grounds = self.history.grounds.found.get((int(run.job.job), run.notice_s), ())
+        preempt(job, Why(run.reason), self.jobs[int(run.for_job.job)], self.at(run.notice_s), grounds)
         attempt = job.attempts.live().get()
         if job.saves_on_notice:
             path, step = _saved_after(run, run.kept_s)

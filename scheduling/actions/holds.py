@@ -6,6 +6,7 @@ from datetime import datetime
 from scheduling.actions.attempts import Outcome, begin_stop
 from scheduling.actions.lifecycle import note
 from scheduling.engine.decisions import Why
+from scheduling.grounds import Ground
 from scheduling.models import Hold, Job
 from tenants.models import Pool
 
@@ -24,9 +25,9 @@ def stop_message(why: Why, victim: Job, claimant: Job) -> str:
     return REGATHERED if victim == claimant else STOPPED_BECAUSE[why].format(team=claimant.tenant, gpus=claimant.size)
 
 
-def preempt(victim: Job, why: Why, claimant: Job, now: datetime) -> None:
+def preempt(victim: Job, why: Why, claimant: Job, now: datetime, grounds: Sequence[Ground] = ()) -> None:
     attempt = victim.attempts.live().get()
-    attempt.reason, attempt.stopped_for = why, claimant
+    attempt.reason, attempt.stopped_for, attempt.grounds = why, claimant, list(grounds)
     begin_stop(victim, attempt, Outcome.PREEMPTED, stop_message(why, victim, claimant), now)
 
 

@@ -11,6 +11,7 @@ from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.verify import Violation, verify
+from scheduling.grounds import grounds_of
 from scheduling.lane_pools import split_lane
 from scheduling.loading import load_snapshot
 from scheduling.locality import guarantees
@@ -64,7 +65,9 @@ def _write(
             )
         case Claim():
             for stop in decision.stops:
-                preempt(jobs[stop.job], stop.why, job, now)
+                victim = jobs[stop.job]
+                grounds = grounds_of(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
+                preempt(victim, stop.why, job, now, grounds)
                 if stop.destination and stop.job != job.pk:
                     hold_place(jobs[stop.job], pools[pool], stop.destination, now, device)
             hold_place(job, pools[pool], decision.nodes, now, device)

@@ -7,8 +7,9 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
+from scheduling.answers.decisions import weigh_pending
 from scheduling.answers.standing import standings
-from scheduling.views.fleet import promised_gpus
+from scheduling.views.what_ifs import evidence
 from tenants.access import actor_of
 from tenants.actions.requests import approve_request, refuse_request, withdraw_request
 from tenants.actor import Role
@@ -16,7 +17,7 @@ from tenants.errors import Invalid
 from tenants.forms.filters import RequestFilter
 from tenants.forms.tenant import DecisionForm
 from tenants.models import QuotaRequest, Tenant
-from tenants.views.pages import admin_of, page_of, posted, render_live, takes_form
+from tenants.views.pages import admin_of, page_of, posted, prefilled, render_live, takes_form
 
 State = QuotaRequest.State
 
@@ -27,9 +28,12 @@ def inbox(request: HttpRequest) -> HttpResponse:
     filters = RequestFilter(request.GET, actor)
     requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
     pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
+    page = page_of(request, filters.narrow(pending_first))
+    weighed = weigh_pending(page, timezone.now(), actor=actor) if actor.is_admin else {}
     context = {
         "filters": filters,
-        "page": page_of(request, filters.narrow(pending_first)),
+        "page": page,
+        "rows": [(asked, weighed.get(asked.pk)) for asked in page],
         "pending": requests.filter(state=State.PENDING).count(),
         "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).present(),
     }
@@ -39,7 +43,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
 @takes_form
 def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
     actor, asked, now = actor_of(request), _find(request, pk), timezone.now()
-    form = DecisionForm(posted(request), guaranteed=asked.guaranteed)
+    form = DecisionForm(posted(request), **{"guaranteed": asked.guaranteed} | prefilled(request, "guaranteed", "limit"))
     if form.is_bound:
         admin_of(request)
     if form.is_valid():
@@ -55,7 +59,7 @@ def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
         # An admin refuses another's request instead, which tells the team why.
         "may_withdraw": is_pending and (is_own if actor.is_admin else actor.has_role(Role.LEAD, asked.tenant_id)),
         "standing": next((held for held in standings(actor, now) if (held.tenant, held.pool) == key), None),
-        "promised": promised_gpus(max(asked.starts_at or now, now))[asked.pool_id],
+        **evidence(request, asked),
     }
     return render_live(request, "scheduling/request.html", context)
 

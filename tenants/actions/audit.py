@@ -21,15 +21,29 @@ def record(
     old: Mapping[str, Any] | None = None,
     new: Mapping[str, Any] | None = None,
     note: str = "",
+    reverts: AuditEntry | None = None,
 ) -> AuditEntry:
     """Call it inside the action's transaction, so that a change and its record stand or fall together."""
     return AuditEntry.objects.create(
-        actor=actor.name, action=action, target=str(target), tenant=tenant, old=old or {}, new=new or {}, note=note
+        actor=actor.name,
+        action=action,
+        target=str(target),
+        tenant=tenant,
+        old=old or {},
+        new=new or {},
+        note=note,
+        reverts=reverts,
     )
 
 
 def save_from_spec(
-    row: Row, spec: type[ModelSerializer[Row]], values: Any, *, actor: Actor, fixed: Sequence[str] = ("name",)
+    row: Row,
+    spec: type[ModelSerializer[Row]],
+    values: Any,
+    *,
+    actor: Actor,
+    fixed: Sequence[str] = ("name",),
+    note: str = "",
 ) -> Row:
     """Lay `values` over a new or stored row, check the whole, then save and audit what changed.
 
@@ -59,5 +73,6 @@ def save_from_spec(
             tenant=row if isinstance(row, Tenant) else getattr(row, "tenant", None),
             old={name: old[name] for name in new if not creating},
             new=new,
+            note=note,
         )
     return row

@@ -34,9 +34,7 @@ def approve_request(request: QuotaRequest, values: Any, *, actor: Actor) -> Gran
     """Grant what was asked for or, with a note, less."""
     _require_other_admin(request, actor)
     given = validated(ApprovalSpec(data=values))
-    guaranteed = request.guaranteed if given.get("guaranteed") is None else given["guaranteed"]
-    limit = request.limit - (request.guaranteed - guaranteed) if given.get("limit") is None else given["limit"]
-    _check_amounts(request, guaranteed, limit)
+    guaranteed, limit = amounts_of(request, given)
     reduced = (guaranteed, limit) != (request.guaranteed, request.limit)
     if reduced and not given["note"]:
         raise Invalid({"note": "Say why you are giving less than was asked for."})
@@ -85,6 +83,29 @@ def withdraw_request(request: QuotaRequest, *, actor: Actor) -> None:
     _close(request, State.WITHDRAWN, "", actor)
     record("request.withdraw", request, actor=actor, tenant=request.tenant)
     request.refresh_from_db()
+
+
+def end_grant(grant: Grant, *, actor: Actor) -> None:
+    """Calls off one that is to come, and cuts short one that has begun. It stops no job."""
+    actor.require_admin()
+    with platform_change():
+        now = timezone.now()
+        grant.refresh_from_db()
+        if grant.ends_at and grant.ends_at <= now:
+            raise Conflict("grant_ended", f"The grant of {grant} has ended already.")
+        old, new = {"ends_at": grant.ends_at}, {"ends_at": now}
+        grant.starts_at, grant.ends_at = min(grant.starts_at, now), now
+        grant.save(update_fields=["starts_at", "ends_at"])
+        record("grant.end", grant, actor=actor, tenant=grant.tenant, old=old, new=new)
+
+
+def amounts_of(request: QuotaRequest, values: Any) -> tuple[int, int]:
+    """What an approval with these values would add to the guarantee, and to the limit."""
+    given = validated(ApprovalSpec(data=values))
+    guaranteed = request.guaranteed if given.get("guaranteed") is None else given["guaranteed"]
+    limit = request.limit - (request.guaranteed - guaranteed) if given.get("limit") is None else given["limit"]
+    _check_amounts(request, guaranteed, limit)
+    return guaranteed, limit
 
 
 def _require_other_admin(request: QuotaRequest, actor: Actor) -> None:

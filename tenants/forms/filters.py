@@ -45,17 +45,9 @@ class AuditFilter(FilterForm):
     lookups = {"actor": "actor__icontains", "tenant": "tenant__name"}
     NOT_JOBS = "all but jobs"
     SUBJECTS = (
-        "cluster",
-        "job",
-        "member",
-        "person",
-        "pool",
-        "quota",
-        "request",
-        "team_request",
-        "tenant",
-        "tier",
-        "token",
+        *("audit", "cap", "cluster", "grant", "job", "layout", "maintenance", "member", "node", "person", "pod"),
+        *("pool", "quota", "request", "sweep", "team_request", "template", "tenant", "tier", "token", "webhook"),
+        "whatif",
     )
 
     q = search("Target or note")

@@ -21,6 +21,7 @@ class AuditEntry(models.Model):
     old = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
     new = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
     note = models.TextField(blank=True)
+    reverts = models.OneToOneField("self", models.PROTECT, null=True, related_name="reverted_by")
 
     objects = AuditQuerySet.as_manager()
 

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any
 
 from django import forms, template
 from django.templatetags.static import static
@@ -13,7 +12,10 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from tenants import units
+from tenants.actions.reverts import why_irreversible
 from tenants.models import AuditEntry, Tenant
+from tenants.time_zones import local_minute
+from tenants.wording import written
 
 register = template.Library()
 
@@ -73,17 +75,18 @@ def relative(moment: datetime) -> str:
 
 @register.filter
 def stamp(moment: datetime) -> str:
-    year = "" if moment.year == timezone.now().year else f" {moment.year}"
-    return _time(moment, f"{moment.day} {moment:%b}{year} {moment:%H:%M:%S}")
+    local = timezone.localtime(moment)
+    year = "" if local.year == timezone.localtime().year else f" {local.year}"
+    return _time(moment, f"{local.day} {local:%b}{year} {local:%H:%M:%S}")
 
 
 @register.filter
 def minute(moment: datetime) -> str:
-    return _time(moment, f"{moment.day} {moment:%b %Y %H:%M} UTC")
+    return _time(moment, local_minute(moment))
 
 
 def _time(moment: datetime, text: str) -> str:
-    exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    exact = f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(timespec="seconds"), exact, text)
 
 
@@ -95,19 +98,19 @@ def sections(form: forms.BaseForm) -> Iterable[tuple[str, list[forms.BoundField]
 @register.filter
 def changes(entry: AuditEntry) -> list[tuple[str, str | None, str | None]]:
     """Each field with its old and its new value; None where it had or has none."""
-    names = [name for name in entry.new | entry.old if name in entry.old or entry.new[name] not in ("", [], None)]
-    old, new = ({name: _written(value) for name, value in side.items()} for side in (entry.old, entry.new))
+    before, after = (_by_tenant(side) if entry.action == "quota.move" else side for side in (entry.old, entry.new))
+    names = [name for name in after | before if name in before or after[name] not in ("", [], None)]
+    old, new = ({name: written(value) for name, value in side.items()} for side in (before, after))
     return [(name, old.get(name), new.get(name)) for name in names]
 
 
-def _written(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return " ".join(f"{name}={_written(inner)}" for name, inner in value.items())
-    if isinstance(value, list):
-        return "; ".join(map(_written, value)) or "none"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "none" if value in (None, "") else str(value)
+def _by_tenant(quotas: dict[str, dict[str, object] | None]) -> dict[str, object]:
+    return {f"{tenant} {name}": value for tenant, quota in quotas.items() for name, value in (quota or {}).items()}
+
+
+@register.filter
+def can_be_reverted(entry: AuditEntry) -> bool:
+    return not why_irreversible(entry)
 
 
 @register.filter

@@ -11,5 +11,5 @@ from tenants.views.pages import page_of, render_live
 def audit(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = AuditFilter(request.GET, actor)
-    entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant"))
+    entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
     return render_live(request, "tenants/audit.html", {"filters": filters, "page": page_of(request, entries)})

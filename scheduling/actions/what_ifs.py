@@ -1,0 +1,36 @@
+"""Asking what a request, or a part of it, would have done."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.models import WhatIf
+from tenants.actions.audit import record
+from tenants.actions.requests import amounts_of
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.models import QuotaRequest
+
+
+@transaction.atomic
+def ask_what_if(request: QuotaRequest, values: Any, *, actor: Actor, afresh: bool = False) -> WhatIf:
+    """`values` are those of an approval. An answer that exists already is kept, unless it is asked for `afresh`.
+
+    It calls off the unfinished replays of other parts, so that typing an amount leaves no queue behind.
+    """
+    actor.require_admin()
+    guaranteed, limit = amounts_of(request, values)
+    if not QuotaRequest.objects.filter(pk=request.pk, state=QuotaRequest.State.PENDING).exists():
+        raise Conflict("already_decided", "This request has been decided, so there is nothing left to replay.")
+    amounts = {"guaranteed": guaranteed, "limit": limit}
+    others = request.what_ifs.exclude(**amounts).exclude(guaranteed=request.guaranteed, limit=request.limit)
+    others.filter(state__in=WhatIf.UNFINISHED).delete()
+    if afresh:
+        request.what_ifs.filter(**amounts).exclude(state__in=WhatIf.UNFINISHED).delete()
+    what_if, created = WhatIf.objects.update_or_create(
+        request=request, guaranteed=guaranteed, limit=limit, defaults={"asked_at": timezone.now()}
+    )
+    if created:
+        record("whatif.ask", request, actor=actor, new=amounts)
+    return what_if

@@ -1,0 +1,60 @@
+"""What a change to quotas would do, found by making it and taking it back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.answers.exposure import Exposure, exposed_jobs
+from scheduling.answers.standing import standings
+from tenants.actor import Actor
+from tenants.entitlements import Entitlement, entitlements
+from tenants.models import Pool, Tenant
+
+
+@dataclass(frozen=True)
+class QuotaChange:
+    """With the grants in force."""
+
+    tenant: Tenant
+    pool: Pool
+    old: Entitlement
+    new: Entitlement
+    used: float
+
+    @property
+    def is_past_limit(self) -> bool:
+        return self.new.limit is not None and self.used > self.new.limit
+
+
+@dataclass(frozen=True)
+class Preview:
+    quotas: Sequence[QuotaChange]
+    exposed: Sequence[Exposure]  # jobs that become exposed, and those of a team that loses more of its guarantee
+    drained: Sequence[int] = field(default_factory=list)  # the ids of those among them that get notice at once
+
+    @property
+    def newly_exposed(self) -> int:
+        return sum(exposure.is_new for exposure in self.exposed)
+
+
+def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
+    """`change` calls the real actions, so this raises whatever they would."""
+    actor.require_admin()
+    with transaction.atomic():
+        old = entitlements(timezone.now())
+        change()
+        new = entitlements(now := timezone.now())
+        transaction.set_rollback(True)
+    tenants, pools = Tenant.objects.in_bulk(), Pool.objects.in_bulk()
+    used = {(held.tenant.pk, held.pool.pk): held.used for held in standings(actor, now)}
+    quotas = []
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key, Entitlement()), new.get(key, Entitlement())
+        if (before.guaranteed, before.limit) != (after.guaranteed, after.limit):
+            quotas.append(QuotaChange(tenants[key[0]], pools[key[1]], before, after, used.get(key, 0)))
+    guarantees = {(each.tenant.pk, each.pool.pk): each.new.guaranteed for each in quotas}
+    losing = {(each.tenant.pk, each.pool.name) for each in quotas if each.new.guaranteed < each.old.guaranteed}
+    exposed = exposed_jobs(actor, now, guarantees) if guarantees else []
+    return Preview(quotas, [each for each in exposed if each.is_new or (each.job.tenant_id, each.pool) in losing])

@@ -1,0 +1,22 @@
+from django import template
+
+from scheduling.answers.decisions import Weighing
+from scheduling.charts import scales
+from scheduling.charts.bars import Row, bars
+from scheduling.charts.frame import Markup, Series
+from tenants.templatetags.console import colour
+
+register = template.Library()
+
+MOST_BARS = 5  # the table below the chart has every team
+
+
+@register.simple_tag
+def waits_compared(weighing: Weighing) -> Markup:
+    shown = weighing.team_rows[:MOST_BARS]
+    series = [
+        Series("Without the grant", [team["before"]["mean_wait_s"] for _, team in shown], "series-plain", marked=True),
+        Series("With it", [team["after"]["mean_wait_s"] for _, team in shown], "series-plain"),
+    ]
+    rows = [Row(tenant.name, colour(tenant)) for tenant, _ in shown]
+    return bars("Simulated waits by team", rows, series, scales.duration("Mean wait of a job, simulated"))
