@@ -33,7 +33,7 @@ LINKS: dict[str, list[tuple[str, str, str, tuple[str, ...]]]] = {
         ("Layouts", "layouts", "slices", ()),
         ("GPU use", "gpu-use", "usage", ()),
         ("People", "people", "person", ()),
-        ("Mail and webhooks", "notification-admin", "mail", ()),
+        ("Deliveries", "notification-admin", "mail", ()),
     ],
 }
 

@@ -32,6 +32,10 @@ class Appetite:
         return self.cpu_millis / 1000
 
     @property
+    def memory_gib(self) -> float:
+        return self.memory_bytes / 2**30
+
+    @property
     def is_heavy(self) -> bool:
         return max(self.cpu_ratio, self.memory_ratio) > 1 + TOLERANCE
 

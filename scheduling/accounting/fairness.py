@@ -47,6 +47,11 @@ class Share:
         return self.held / self.entitled - 1 if self.entitled else None
 
     @property
+    def is_slight(self) -> bool:
+        """So small that a gap of 20% would not be flagged."""
+        return self.verdict == "fair" and TOLERANCE * self.entitled < LEAST_GAP_HOURS
+
+    @property
     def verdict(self) -> str:
         if abs(self.held - self.entitled) <= max(TOLERANCE * self.entitled, LEAST_GAP_HOURS):
             return "fair"

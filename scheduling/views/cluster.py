@@ -13,12 +13,12 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions import clusters as actions
+from scheduling.answers.cluster_health import cluster_health
 from scheduling.clusters.base import Change
 from scheduling.clusters.findings import LEVELS, Finding, counted
 from scheduling.clusters.survey import Survey
 from scheduling.control.report import WHILE_MANAGED, is_current
 from scheduling.models import ClusterReport, ClusterStatus
-from scheduling.views.fleet import cluster_health
 from tenants.errors import Invalid, Refusal
 from tenants.models import Cluster
 from tenants.views.pages import admin_of, render_live

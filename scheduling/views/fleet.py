@@ -1,63 +1,20 @@
 """An admin's view of clusters, pools and tiers."""
 
 from collections import Counter
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.answers.closures import closures
+from scheduling.answers.cluster_health import cluster_health
 from scheduling.answers.standing import pool_loads
-from scheduling.clusters.findings import PROBLEM
-from scheduling.models import ClusterStatus, Maintenance, Node
+from scheduling.models import Maintenance, Node
 from scheduling.views.growth import growth_context
 from tenants.entitlements import entitlements
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.views.pages import admin_of, render_live
-
-OVERDUE = timedelta(minutes=2)
-
-
-@dataclass(frozen=True)
-class ClusterHealth:
-    cluster: Cluster
-    state: str  # healthy, pending (not reached yet), unreachable or overdue
-    cycled_at: datetime | None
-    error: str
-    nodes: int
-    nodes_down: int
-
-
-def cluster_health(now: datetime) -> list[ClusterHealth]:
-    statuses = ClusterStatus.objects.in_bulk()
-    counted = Cluster.objects.annotate(total=Count("nodes"), down=Count("nodes", ~Q(nodes__down_since=None)))
-    found = []
-    for cluster in counted.order_by("name"):
-        status = statuses.get(cluster.pk) or ClusterStatus()
-        state = _state(status, now)
-        found.append(ClusterHealth(cluster, state, status.cycled_at, status.error, cluster.total, cluster.down))
-    return found
-
-
-def _state(status: ClusterStatus, now: datetime) -> str:
-    if status.error:
-        return "unreachable"
-    if status.cycled_at is None:
-        return "pending"
-    return "overdue" if now - status.cycled_at > OVERDUE else "healthy"
-
-
-def unsettled_clusters() -> list[tuple[str, str, list[str]]]:
-    """The name, the mode and the doctor's problems of each that is only observed, or is managed despite some."""
-    reported = Cluster.objects.values_list("name", "mode", "report__findings")
-    clusters = [
-        (name, mode, [finding["found"] for finding in findings or () if finding["level"] == PROBLEM])
-        for name, mode, findings in reported.exclude(mode=Cluster.Mode.RELEASED)
-    ]
-    return [(name, mode, problems) for name, mode, problems in clusters if problems or mode == Cluster.Mode.OBSERVE]
 
 
 def promised_gpus(moment: datetime) -> Counter[int]:

@@ -23,7 +23,7 @@ MOST_ENDED, MOST_ALERTS = 10, 3
 
 
 def layout_troubles() -> dict[str, Any]:
-    """For the home page too. A node is named by its change while that is open, and by itself afterwards."""
+    """A node is named by its change while that is open, and by itself afterwards."""
     failed = LayoutStep.objects.open().filter(state=LayoutStep.State.FAILED).select_related("change__cluster")
     in_hand = set(LayoutStep.objects.open().values_list("change__cluster", "node"))
     closed = Node.objects.filter(recut=Node.Recut.FAILED).select_related("cluster")

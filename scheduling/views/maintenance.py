@@ -11,6 +11,7 @@ from scheduling.actions.maintenance import end_maintenance, plan_maintenance
 from scheduling.answers.closures import closures
 from scheduling.forms.maintenance import MaintenanceForm
 from scheduling.models import Maintenance
+from scheduling.views.cordons import target_of
 from tenants.views.pages import admin_of, posted, render_form, takes_form
 
 INTRO = (
@@ -21,14 +22,17 @@ INTRO = (
 
 @takes_form
 def plan(request: HttpRequest) -> HttpResponse:
-    actor, form = admin_of(request), MaintenanceForm(posted(request))
+    actor = admin_of(request)
+    target = target_of(request, request.GET["cluster"]) if "cluster" in request.GET else None
+    form = MaintenanceForm(posted(request), **({"cluster": target.cluster, "nodes": target.names} if target else {}))
+    back = target.url if target else reverse("fleet")
     if form.is_valid():
         with form.showing_refusals():
             [closure] = closures([plan_maintenance(form.values(), actor=actor)], timezone.now())
             begun = "has begun" if closure.under_way else "is planned"
             messages.success(request, f"Maintenance {begun} for {closure.extent}.")
-            return redirect("fleet")
-    return render_form(request, form, title="Plan maintenance", submit="Plan it", back=reverse("fleet"), intro=INTRO)
+            return redirect(back)
+    return render_form(request, form, title="Plan maintenance", submit="Plan it", back=back, intro=INTRO)
 
 
 @require_POST

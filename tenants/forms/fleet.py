@@ -1,3 +1,5 @@
+from django.conf import settings
+
 from tenants.forms.base import SpecForm
 from tenants.specs.fleet import ClusterSpec, PoolSpec, TierSpec
 from tenants.specs.growth import GROWTH_FIELDS
@@ -43,11 +45,14 @@ class PoolForm(SpecForm):
     spec = PoolSpec
     fixed = ("name", "cluster", "model")
     layout = {
-        "Pool": [name for name in PoolSpec.Meta.fields if name not in GROWTH_FIELDS],
+        "Pool": ("name", "cluster", "model", "size", "rate"),
+        "Sharing": ("moves", "fair_share_preemption", "idle_bars_borrowing"),
+        "Slices": ("mixes_teams", "auto_layouts"),
         "Autoscaling": GROWTH_FIELDS,
     }
     labels = {
         "model": "GPU model",
+        "rate": f"Rate ({settings.FAIRWAY_CURRENCY} per GPU-hour)",
         "auto_layouts": "Apply recommended layouts",
         "max_size": "Maximum size",
         "grow_after": "Ask after",
@@ -60,6 +65,10 @@ class PoolForm(SpecForm):
 class TierForm(SpecForm):
     spec = TierSpec
     fixed = ("name",)
+    layout = {
+        "Tier": ("name", "priority", "preemptible", "can_borrow"),
+        "Times": ("grace", "min_run", "max_run", "idle_timeout"),
+    }
     labels = {"min_run": "Minimum run", "max_run": "Maximum run"}
     hints = {
         "name": NAME_HINT,

@@ -24,12 +24,16 @@ class TenantForm(SpecForm):
         "": ("name", "kind", "parent", "namespace", "description"),
         "Single sign-on": ("sso_groups",),
         "Caps": ("cpu_limit", "memory_limit", "person_limit", "tiers", "mig_profiles"),
-        "A team's pods": (),
+        "A team's pods": ("default_cpu", "default_memory", "min_cpu", "min_memory"),
+        "Its namespace": ("group", "pod_security", "drain_protected"),
     }
     labels = {
         "parent": "Department",
         "person_limit": "GPUs per person",
-        "drain_protected": "Kept through a drain",
+        "drain_protected": "Kept through kubectl drain",
+        "group": "Kubernetes group",
+        "min_cpu": "Minimum CPU",
+        "min_memory": "Minimum memory",
         "sso_groups": "Groups at the provider",
     }
     hints = {

@@ -98,7 +98,7 @@ def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(fleet,
     rig.submit("A2", "1x8", minutes=1)
     assert "cannot be scheduled" not in page(client, rig, "admin", "home")
     rig.skip_to(1)
-    assert "1 job holds quota while its pods cannot be scheduled" in page(client, rig, "admin", "home")
+    assert "holds quota while its pods cannot be scheduled" in page(client, rig, "admin", "home")
     shown = page(client, rig, "a-member", "job", rig.job("A1").pk)
     assert "the cluster cannot schedule its pods" in shown
     assert "&lt;no&gt; device" in shown

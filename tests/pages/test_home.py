@@ -42,7 +42,7 @@ def test_someone_with_no_jobs_of_their_own_sees_what_their_teams_run(world, visi
 
 
 def test_an_admin_sees_what_waits_for_them(asked, visit):
-    assert "+6 GPUs in h100" in visit("admin").open("/").part("inbox")
+    assert "+6 GPUs in h100" in visit("admin").open("/").part("attention")
     assert not visit("member").open("/").part("inbox")
 
 

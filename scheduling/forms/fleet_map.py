@@ -1,0 +1,27 @@
+from django import forms
+from django.http import QueryDict
+
+from scheduling.answers.fleet_map import KINDS_OF_NODE
+from scheduling.specs import CordonSpec
+from tenants.forms.base import SpecForm
+from tenants.forms.filters import one_of, search
+from tenants.models import Cluster, Tenant
+
+
+class MapFilter(forms.Form):
+    """Only the controls: MapSpec checks what they send."""
+
+    q = search("Node")
+    colour = forms.ChoiceField(label="Colour by", required=False, choices=[("", "Team"), ("use", "GPU use")])
+    state = forms.ChoiceField(label="Nodes", required=False, choices=[("", "All"), *KINDS_OF_NODE.items()])
+
+    def __init__(self, data: QueryDict, cluster: Cluster) -> None:
+        super().__init__(initial=data.dict())
+        self.fields["pool"] = one_of("Pool", cluster.pools.values_list("name", flat=True))
+        self.fields["tenant"] = one_of("Team", Tenant.objects.present().teams().values_list("name", flat=True))
+
+
+class CordonForm(SpecForm):
+    spec = CordonSpec
+    omitted = ("cluster", "nodes", "drain")  # the address says where, and the button which
+    examples = {"reason": "Replacing a fan"}

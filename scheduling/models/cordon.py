@@ -1,0 +1,30 @@
+from django.db import models
+
+from tenants.models import Cluster
+
+
+class CordonQuerySet(models.QuerySet["Cordon"]):
+    def in_force(self) -> "CordonQuerySet":
+        return self.filter(is_lifted=False)
+
+
+class Cordon(models.Model):
+    """An admin has closed a node to new jobs. It goes by name, so that it outlasts the node's absence for a repair."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="cordons")
+    node = models.CharField(max_length=253)
+    drains = models.BooleanField(default=False)  # its jobs must leave too
+    reason = models.CharField(max_length=200)
+    by = models.CharField(max_length=200)
+    since = models.DateTimeField()
+    is_lifted = models.BooleanField(default=False)  # and kept until the cluster has been told
+    is_written = models.BooleanField(default=False)  # the cluster's own Node may carry it
+    error = models.TextField(blank=True)  # why the cluster would not take it, or its lifting
+
+    objects = CordonQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "node"], name="one_cordon_per_node")]
+
+    def __str__(self) -> str:
+        return f"cordon of {self.node} in {self.cluster}"

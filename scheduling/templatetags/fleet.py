@@ -1,0 +1,120 @@
+"""Draws nodes and racks. Sizes are SVG attributes, since the CSP forbids inline styles."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from django import template
+from django.utils.html import format_html
+
+from scheduling.answers.fleet_map import Domain
+from scheduling.answers.gangs import KeptPlace
+from scheduling.answers.nodes import Holding, NodeStanding, State
+from scheduling.charts.frame import Markup, across, element
+from tenants.devices import SHARED, noun_for, tidy
+from tenants.templatetags.console import colour, icon
+
+register = template.Library()
+
+MOST_TEAMS = 8  # in one bar; the rest are drawn as one
+LIGHT_FROM, BUSY_FROM = 0.05, 0.5
+USES = {"use-busy": "Busy", "use-light": "Lightly used", "use-idle": "Idle", "use-unknown": "Not measured"}
+# Each has its own icon, so that no state rests on colour.
+LOOKS = {
+    State.DOWN: ("bad", "cross"),
+    State.FAULTY: ("bad", "alert"),
+    State.QUARANTINED: ("bad", "lock"),
+    State.DRAINING: ("warn", "sign-out"),
+    State.DRAINED: ("warn", "pause"),
+    State.MAINTENANCE: ("warn", "wrench"),
+    State.RECUT: ("info", "slices"),
+    State.CORDONED: ("warn", "barred"),
+    State.UNPOOLED: ("quiet", "less"),
+    State.OPEN: ("good", "check"),
+}
+
+
+class Piece(NamedTuple):
+    classes: str
+    title: str
+    gpus: float
+    cells: int = 1
+
+
+@register.simple_tag
+def node_state(state: State, count: int | None = None) -> str:
+    tone, shape = LOOKS[state]
+    label = state.label if count is None else f"{state.label}: {count:,}"
+    return format_html('<span class="badge {}">{}{}</span>', tone, icon(shape), label)
+
+
+@register.simple_tag
+def node_mark(standing: NodeStanding, domain: Domain) -> str:
+    """The one thing most worth knowing of a node, as an icon with its words on hover."""
+    place: KeptPlace | None = domain.kept.get(standing.node.name)
+    if not standing.is_open:
+        tone, shape, words = *LOOKS[standing.state], standing.state.label
+    elif place:
+        tone, shape, words = "info", "flag", f"Kept for {place.job.name}"
+    elif standing.windows:
+        tone, shape, words = "quiet", "clock", "Maintenance to come"
+    else:
+        return ""
+    return format_html(
+        '<span class="mark {0}" role="img" title="{1}" aria-label="{1}">{2}</span>', tone, words, icon(shape)
+    )
+
+
+@register.simple_tag
+def node_gpus(standing: NodeStanding, by_use: bool = False) -> Markup:
+    """A cell for each GPU and MIG slice. They are counted, not numbered: which card a pod has is not known."""
+    return _bar(list(_pieces(standing, by_use)), standing.node.cards)
+
+
+def _pieces(standing: NodeStanding, by_use: bool) -> Iterator[Piece]:
+    def piece(classes: str, who: str, device: str, count: int) -> Piece:
+        cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
+        return Piece(classes, f"{who}: {count} {noun_for(device, count)}", standing.worth(device, count), cells)
+
+    for device, spare in standing.spare.items():
+        for held in (held for held in standing.holdings if held.device == device):
+            use = "not measured" if held.busy is None else f"{held.busy:.0%} busy"
+            who = f"{held.job_name} of {held.tenant}, {'stopping' if held.is_stopping else use}"
+            yield piece(_use(held) if by_use else colour(held.tenant), who, device, held.devices)
+        yield piece("outside", "Pods from outside", device, standing.outside.get(device, 0))
+        yield piece(*(("free", "Free") if standing.is_open else ("shut", "Unavailable")), device, spare)
+
+
+@register.simple_tag
+def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
+    if by_use:
+        uses: Counter[str] = Counter()
+        for held in (held for standing in domain.nodes for held in standing.holdings):
+            uses[_use(held)] += held.gpus  # type: ignore[assignment]
+        parts = [(use, words, float(uses[use])) for use, words in USES.items()]
+    else:
+        parts = [(colour(team), team.name, gpus) for team, gpus in domain.by_tenant[:MOST_TEAMS]]
+        parts.append(("outside", "Other teams", sum(gpus for _, gpus in domain.by_tenant[MOST_TEAMS:])))
+    parts += [("free", "Free", domain.free), ("shut", "Unavailable", tidy(domain.gpus - domain.used - domain.free))]
+    return _bar([Piece(classes, f"{who}: {tidy(gpus):,} GPUs", gpus) for classes, who, gpus in parts], domain.gpus)
+
+
+def _use(holding: Holding) -> str:
+    if holding.busy is None:
+        return "use-unknown"
+    return "use-busy" if holding.busy >= BUSY_FROM else "use-light" if holding.busy >= LIGHT_FROM else "use-idle"
+
+
+def _bar(pieces: Iterable[Piece], whole: float) -> Markup:
+    pieces = [piece for piece in pieces if piece.gpus > 0]
+    scale, start, groups = max(whole, sum(piece.gpus for piece in pieces), 1), 0.0, []
+    for piece in pieces:
+        width = piece.gpus / piece.cells / scale
+        cells = [
+            element("rect", x=across(start + cell * width), width=across(width), height="100%")
+            for cell in range(piece.cells)
+        ]
+        groups.append(element("g", element("title", piece.title), *cells, class_=piece.classes))
+        start += piece.gpus / scale
+    label = ". ".join(piece.title for piece in pieces) or "No GPUs"
+    return element("svg", *groups, class_="gpus", role="img", aria_label=label)

@@ -1,0 +1,24 @@
+from scheduling.actions.cordons import cordon_nodes, uncordon_nodes
+from scheduling.models import Cordon, Job
+from tests.controlplane.portal import under
+
+
+@under("native")
+def test_a_drain_marks_the_node_and_moves_its_job(portal):
+    job, admin = portal.submit(), portal.actor("admin")
+    portal.wait_for(job, Job.State.RUNNING)
+    [node] = job.attempts.get().nodes
+    place = {"cluster": job.cluster.name, "nodes": [node]}
+
+    def is_marked():
+        return portal.client.get("nodes", node)["spec"].get("unschedulable")
+
+    cordon_nodes(place | {"reason": "A fan", "drain": True}, actor=admin)
+    portal.tick_until(lambda: job.attempts.filter(number=2).exclude(running_at=None), "the job to run elsewhere")
+    first, second = job.attempts.all()
+    job.refresh_from_db()
+    assert (is_marked(), first.outcome, job.failures) == (True, "drained", 0)
+    assert second.nodes != [node]
+
+    uncordon_nodes(place, actor=admin)
+    portal.tick_until(lambda: not is_marked() and not Cordon.objects.exists(), "the mark to be lifted")
