@@ -2,6 +2,7 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from tenants.api import audit, people, platform, quotas
+from tenants.api.team_requests import TeamRequests
 
 router = SimpleRouter(use_regex_path=False)
 router.register("clusters", platform.Clusters, "cluster")
@@ -12,6 +13,11 @@ router.register("tenants/<slug:tenant>/quotas", quotas.Quotas, "quota")
 router.register("tenants/<slug:tenant>/members", people.Members, "member")
 router.register("tenants/<slug:tenant>/tokens", people.Tokens, "token")
 router.register("quota-requests", quotas.QuotaRequests, "quota-request")
+router.register("team-requests", TeamRequests, "team-request")
 router.register("audit", audit.Audit, "audit")
 
-urlpatterns = [path("me/", people.Me.as_view({"get": "retrieve"}), name="me"), *router.urls]
+urlpatterns = [
+    path("me/", people.Me.as_view({"get": "retrieve"}), name="me"),
+    path("me/email/", people.OwnEmail.as_view({"get": "retrieve", "put": "update"}), name="own-email"),
+    *router.urls,
+]

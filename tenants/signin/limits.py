@@ -20,6 +20,7 @@ from tenants.models import User
 
 logger = logging.getLogger(__name__)
 
+LONGEST_NAME = 150
 COOKIE = "known_browser"
 KNOWN_FOR_S = 365 * 86_400
 
@@ -35,7 +36,7 @@ class Attempt:
 
     def __init__(self, request: HttpRequest, username: str) -> None:
         self.request = request
-        self.name = User.normalize_username(username.strip())
+        self.name = User.normalize_username(username.strip()[:LONGEST_NAME])
         self.browser = request.get_signed_cookie(COOKIE, "", salt=self._salt, max_age=KNOWN_FOR_S)
         self.address = client_address(request)
 

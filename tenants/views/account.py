@@ -33,7 +33,9 @@ class SignIn(LoginView):
         return HttpResponseClientRefresh() if is_htmx(request) else super().get(request, *args, **kwargs)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        attempt, form = Attempt(request, request.POST.get("username", "")[:1000]), self.get_form()
+        attempt, form = Attempt(request, request.POST.get("username", "")), self.get_form()
+        if not request.POST.get("password"):  # no guess, so not counted
+            return self.form_invalid(form)
         allowance = attempt.count()
         user = form.get_user() if allowance != Allowance.NONE and form.is_valid() else None
         if isinstance(user, User) and (allowance == Allowance.ANY_PASSWORD or user.password_is_generated):

@@ -30,7 +30,7 @@ def test_the_sixth_guess_is_refused_for_that_address_and_for_a_while(monkeypatch
     assert attempt(CHOSEN, "2001:db8::1", known).status_code == 302
     guesses = [attempt("guess", f"198.51.100.{n}, 2001:db8::{n}").status_code for n in range(6)]
     assert guesses == [200] * 5 + [429]
-    refused = attempt(CHOSEN, "2001:db8::9", username=" admin ")
+    refused = attempt(CHOSEN, "2001:db8::9", username=" " * 2000 + "admin")
     assert (refused.status_code, refused["Retry-After"]) == (429, "300")
 
     assert attempt(CHOSEN, "2001:db8::9", known).status_code == 302
