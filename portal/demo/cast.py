@@ -56,10 +56,10 @@ PLATFORM: dict[str, Any] = {
         },
     ],
     "pools": [
-        {"name": H200, "cluster": DRA_CLUSTER, "model": "H200"},
-        {"name": H100, "cluster": CLUSTER, "model": "H100-80GB", "max_size": 352},
-        {"name": A100, "cluster": CLUSTER, "model": "A100-80GB", "max_size": 200},
-        {"name": SLICED, "cluster": CLUSTER, "model": "A100-40GB"},
+        {"name": H200, "cluster": DRA_CLUSTER, "model": "H200", "rate": 3.5},
+        {"name": H100, "cluster": CLUSTER, "model": "H100-80GB", "max_size": 352, "rate": 2.5},
+        {"name": A100, "cluster": CLUSTER, "model": "A100-80GB", "max_size": 200, "rate": 1.4},
+        {"name": SLICED, "cluster": CLUSTER, "model": "A100-40GB", "rate": 1},
     ],
     "tiers": [{"name": "training", "idle_timeout": "4h"}, {"name": "experiment", "idle_timeout": "4h"}],
     "tenants": [

@@ -3,9 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
-from django.db.models import Q
-
-from scheduling.accounting.ledger import Curve
+from scheduling.accounting.ledger import Curve, lasting_into
 from scheduling.accounting.period import HOUR_S
 from scheduling.accounting.scope import UNRECORDED, Scope
 from scheduling.models import CauseSpan
@@ -18,7 +16,9 @@ class RecordedCauses:
     def __init__(self, scope: Scope) -> None:
         period = scope.period
         spans = CauseSpan.objects.visible_to(scope.actor).filter(
-            Q(until=None) | Q(until__gt=period.start), tenant__in=list(scope.teams), since__lt=period.end
+            pk__in=lasting_into(period, CauseSpan.objects.all(), "until"),
+            tenant__in=list(scope.teams),
+            since__lt=period.end,
         )
         steps: dict[str, dict[str, list[tuple[datetime, float]]]] = defaultdict(lambda: defaultdict(list))
         for shape, cause, since, until, seen_at in spans.order_by("since", "pk").values_list(

@@ -4,12 +4,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from scheduling.accounting.labels import Labels, job_columns, size_of
-from scheduling.accounting.period import HOUR_S
+from scheduling.accounting.period import HOUR_S, Period
 from scheduling.accounting.scope import Scope
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
@@ -52,11 +52,16 @@ class Curve:
         return self._areas[index] + self._values[index] * (moment - self._times[index]).total_seconds()
 
 
+def lasting_into(period: Period, rows: QuerySet[Any], end: str) -> QuerySet[Any]:
+    """The ids of rows not over before the period. As a plain filter, SQLite would read each team's whole past."""
+    return rows.filter(Q(**{end: None}) | Q(**{f"{end}__gte": period.start})).order_by().values("pk")
+
+
 def holdings(scope: Scope) -> list[Holding]:
     """All that the teams held in the pools, whatever the other filters: each counts against the guarantee."""
     period, found = scope.period, []
     attempts = Attempt.objects.visible_to(scope.actor).filter(
-        _within(scope), Q(ended_at=None) | Q(ended_at__gt=period.start), started_at__lt=period.end
+        _within(scope), pk__in=lasting_into(period, Attempt.objects.all(), "ended_at"), started_at__lt=period.end
     )
     rows = attempts.order_by().values_list(
         *("job", "tenant", "pool", "pool__name", CHARGED_GPUS, "started_at", "ended_at", "outcome", "reason", "lost_s"),

@@ -17,6 +17,7 @@ from django.db.models.functions import Coalesce
 
 from scheduling.accounting.causes import RecordedCauses
 from scheduling.accounting.labels import SIZES, Labels, job_columns, size_of
+from scheduling.accounting.ledger import lasting_into
 from scheduling.accounting.scope import CAUSES, Scope
 from scheduling.models import Attempt, Job
 from scheduling.models.wait_cause import SHAPE, shape_key
@@ -141,29 +142,31 @@ def _waits_to_start(scope: Scope) -> Iterator[tuple[Any, ...]]:
         .filter(tenant__in=list(scope.teams), submitted_at__lte=scope.period.end, throttled=False)
         .exclude(released_at__gt=scope.period.end)
         .annotate(eligible=Coalesce("released_at", "submitted_at"))  # a sweep's own cap is no wait for GPUs
-        .filter(Q(finished_at=None) | Q(finished_at__gte=scope.period.start))  # which an index can answer
+        .filter(pk__in=lasting_into(scope.period, Job.objects.all(), "finished_at"))
         .annotate(first=FilteredRelation("attempts", condition=Q(attempts__number=1)))
         .annotate(until=Coalesce("first__started_at", "finished_at"), given_pool=F("first__pool__name"))
         .filter(Q(until=None) | Q(until__gte=scope.period.start))
     )
-    columns = ("pk", "tenant", "eligible", "until", "given_pool", "pools__0", *job_columns(), *SHAPE)
-    return jobs.order_by().values_list(*columns).iterator()
+    columns = ("pk", "tenant", "eligible", "until", "given_pool", "pools__0")
+    return jobs.order_by().values_list(*columns, *job_columns(), *SHAPE).iterator()
 
 
 def _waits_to_resume(scope: Scope) -> Iterator[tuple[Any, ...]]:
+    recent_jobs = lasting_into(scope.period, Job.objects.all(), "finished_at")
     following = Attempt.objects.filter(job=OuterRef("job"), number=OuterRef("number") + 1)
     stops = (
         Attempt.objects.visible_to(scope.actor)
         .filter(tenant__in=list(scope.teams), outcome__in=Attempt.INTERRUPTIONS, ended_at__lte=scope.period.end)
-        .filter(Q(job__finished_at=None) | Q(job__finished_at__gte=scope.period.start))
+        .filter(pk__in=Attempt.objects.filter(job__in=recent_jobs).values("pk"))
         .annotate(
             until=Coalesce(Subquery(following.values("started_at")), "job__finished_at"),
             given_pool=Subquery(following.values("pool__name")),
         )
         .filter(Q(until=None) | Q(until__gte=scope.period.start))
     )
-    columns = ("job", "tenant", "ended_at", "until", "given_pool", "pool__name", *job_columns("job__"))
-    return stops.order_by().values_list(*columns, *(f"job__{column}" for column in SHAPE)).iterator()
+    columns = ("job", "tenant", "ended_at", "until", "given_pool", "pool__name")
+    shape = (f"job__{column}" for column in SHAPE)
+    return stops.order_by().values_list(*columns, *job_columns("job__"), *shape).iterator()
 
 
 def _read(kind: str, rows: Iterable[tuple[Any, ...]], scope: Scope, recorded: RecordedCauses) -> Iterator[Wait]:

@@ -37,10 +37,10 @@ class Lease:
             raise LeaseLost
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, **status: Any) -> Iterator[None]:
         """A transaction that holds the lease's row, so that nobody can take over until it ends."""
         with transaction.atomic():
-            self.renew()
+            self.renew(**status)
             yield
 
     def release(self, **status: Any) -> None:

@@ -85,10 +85,10 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
     if nodes is None and admission.is_entitled(job) and admission.decide(job):
         return Reason("next", f"Room can be made for it in {pool}, and the scheduler has yet to reach it.")
     if nodes is None:
-        return _no_room(snapshot, snapshot.fleets[pool], job, now)
+        return no_room(snapshot, snapshot.fleets[pool], job, now)
     if admission.decide(job, may_stop=False):
         return Reason("next", f"There is room for it in {pool}, and the scheduler has yet to reach it.")
-    return _held_back(admission, job, nodes)
+    return held_back(admission, job, nodes)
 
 
 def barred(barrier: Barrier, pool: str) -> Reason:
@@ -102,7 +102,7 @@ def barred(barrier: Barrier, pool: str) -> Reason:
     return Reason(barrier.bar.value, text.format(tenant=barrier.tenant, pool=pool, **figures), figures)
 
 
-def _no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
+def no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
     if not fleet.hosts and fleet.pool.part_of:
         text = f"No node of {fleet.family} offers {fleet.pool.noun}s now. An admin can change a node's layout."
         return Reason("no_layout", text)
@@ -163,7 +163,7 @@ def _short_of_locality(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -
     return Reason("inside_nodes", text, {"workers": job.workers, "free": fleet.free_gpus, "places": places})
 
 
-def _held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
+def held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
     """It fits, and still may not start."""
     snapshot, fleet, now = admission.snapshot, admission.fleet, admission.now
     reservation = admission.ahead_in_quota(job)

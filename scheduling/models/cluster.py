@@ -21,6 +21,7 @@ class ClusterStatus(models.Model):
     cycle_s = models.FloatField(null=True)  # how long the latest one took
     swept_at = models.DateTimeField(null=True)  # the engine's last slow search
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
+    causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
     metered_at = models.DateTimeField(null=True)
     consumption = models.JSONField(default=list)  # derived from attempts at that time, to spare each cycle the work
     tenancy_digest = models.CharField(max_length=64, blank=True)

@@ -24,7 +24,7 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant, Tier
-from tenants.views.pages import PAGE_SIZE, render_live
+from tenants.views.pages import PAGE_SIZE, is_htmx, render_live
 
 PERIODS = {"24h": "24 hours", "3d": "3 days", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
 TABS = {name: HEADINGS[name] for name in ("tenant", "person", "pool", "tier", "size")} | {"time": "Time"}
@@ -51,7 +51,10 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     rows = wait_rows(waits, by, links)
     found = {"waits": waits, "by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
     if scope.tenant and scope.tenant.is_team and scope.actor.has_role(Role.LEAD, scope.tenant.pk):
-        suggested = {"reason": case_for_more(waits, measure_usage(scope)), "pool": scope.pool}
+        suggested = {
+            "reason": case_for_more(waits, measure_usage(scope)),
+            "pool": scope.pool.name if scope.pool else "",
+        }
         query = urlencode({name: value for name, value in suggested.items() if value})
         found["ask_url"] = f"{reverse('request-new', args=[scope.tenant.name])}?{query}"
     return found
@@ -81,7 +84,7 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
         "tenants": Tenant.objects.visible_to(actor),
         "tiers": Tier.objects.all(),
         "sizes": SIZES,
-        "chips": _chips(request, asked),
+        "chips": _chips(asked),
         "tabs": TABS,
         "causes": CAUSES,
         "currency": settings.FAIRWAY_CURRENCY,
@@ -89,7 +92,10 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
     try:
         scope = read_scope(asked, actor, timezone.now(), SPECS[subject])
     except Invalid as fault:
-        return render(request, template, context | {"problems": fault.problems}, status=fault.status)
+        context["problems"] = fault.problems
+        if is_htmx(request):  # which would not show a 400
+            return render(request, "usage/problems.html", context)
+        return render(request, template, context, status=fault.status)
     links = Links(subject, asked, scope)
     with timezone.override(scope.period.zone):
         context |= {"scope": scope, "links": links, "teams": {team.name: team for team in scope.teams.values()}}
@@ -109,15 +115,10 @@ def _asked(request: HttpRequest, spec: type[ScopeSpec]) -> dict[str, str]:
     return {name: value for name, value in asked.items() if value and not (name == "period" and asked["start"])}
 
 
-def _chips(request: HttpRequest, asked: Mapping[str, str]) -> list[dict[str, str]]:
-    """Filters that have no control, each with the address that drops it."""
+def _chips(asked: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    """Filters that have no control of their own: each one's name, value and label."""
     return [
-        {
-            "name": name,
-            "value": value,
-            "text": f"{name.replace('_', ' ').capitalize()}: {in_words(name, value)}",
-            "without": f"{request.path}?{urlencode({other: asked[other] for other in asked if other != name})}",
-        }
+        (name, value, f"{name.replace('_', ' ').capitalize()}: {in_words(name, value)}")
         for name, value in asked.items()
         if name not in CONTROLS
     ]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.utils import timezone
+
 from tenants.actions.audit import save_from_spec
 from tenants.actions.guarantees import platform_change
 from tenants.actor import Actor
@@ -18,7 +20,10 @@ def save_cluster(cluster: Cluster | None, values: Any, *, actor: Actor) -> Clust
 def save_pool(pool: Pool | None, values: Any, *, actor: Actor) -> Pool:
     actor.require_admin()
     with platform_change("size"):
-        return save_from_spec(pool or Pool(), PoolSpec, values, actor=actor, fixed=("name", "cluster", "model"))
+        pool = save_from_spec(pool or Pool(), PoolSpec, values, actor=actor, fixed=("name", "cluster", "model"))
+        if pool.rate != pool.rate_changes.order_by("at", "pk").values_list("rate", flat=True).last():
+            pool.rate_changes.create(at=timezone.now(), rate=pool.rate)
+        return pool
 
 
 def save_tier(tier: Tier | None, values: Any, *, actor: Actor) -> Tier:

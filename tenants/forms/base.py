@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from django import forms
 from django.db import models
 from django.http import QueryDict
+from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.errors import Forbidden, NotFound, Refusal
@@ -31,6 +32,8 @@ class SpecForm(forms.Form):
         for path, field in self.spec_fields.items():
             control = self.fields[path] = self.control_for(path, field)
             control.label = self.labels.get(path) or label_for(path)
+            if isinstance(field, serializers.DateTimeField):
+                control.label = f"{control.label} ({timezone.get_current_timezone_name()})"
             control.help_text = self.hints.get(path, str(field.help_text or "").replace("if absent", "if empty"))
             control.initial = default_of(field)
             control.disabled = bool(row and row.pk) and path in self.fixed

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import zip_longest
 from typing import Any
 
 from django import forms
+from django.utils import timezone
 from rest_framework import serializers
+
+from tenants.time_zones import written_moment
 
 SpecField = serializers.Field[Any, Any, Any, Any]
 LONGEST_LINE = 1000  # text that may be longer gets a box of several lines
@@ -20,6 +24,14 @@ class Words(forms.CharField):
 
     def clean(self, value: Any) -> list[str]:
         return str(super().clean(value)).replace(",", " ").split()
+
+
+class LocalTime(forms.CharField):
+    """A browser's date control takes no offset, so a time that has one is shown as the reader's wall clock."""
+
+    def prepare_value(self, value: Any) -> Any:
+        moment = written_moment(value) if isinstance(value, str) else value
+        return f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" if isinstance(moment, datetime) else value
 
 
 class Pairs(forms.CharField):
@@ -111,6 +123,8 @@ def control_for(field: SpecField) -> forms.Field:
             return Rows(field.child.fields)
         case serializers.ListField():
             return Words(required=False)
+        case serializers.DateTimeField():
+            return LocalTime(required=False, widget=forms.TextInput({"type": "datetime-local"}))
         case serializers.DictField():
             return Pairs(required=False, strip=False, widget=code_box())
     return forms.CharField(required=False, widget=_widget_for(field))
@@ -124,8 +138,6 @@ def _widget_for(field: SpecField) -> forms.Widget:
             return choice_of(list(field.choices), "None" if field.allow_null else "")
         case serializers.IntegerField():
             return forms.TextInput({"inputmode": "numeric"})
-        case serializers.DateTimeField():
-            return forms.TextInput({"type": "datetime-local"})
         case serializers.CharField(max_length=int(longest)) if longest > LONGEST_LINE:
             return forms.Textarea({"rows": 3})
     return forms.TextInput({"autocomplete": "off", "spellcheck": "false", "autocapitalize": "none"})

@@ -115,6 +115,7 @@ class Pool(Named):
     idle_bars_borrowing = models.BooleanField(
         default=False, help_text="A team cannot borrow while one of its jobs here leaves its GPUs idle."
     )
+    rate = models.FloatField(null=True, blank=True)  # of a GPU-hour, now; RateChange has its history
     max_size = models.PositiveIntegerField(null=True, blank=True)  # GPUs; None: it does not grow
     grow_after_s = models.PositiveIntegerField(default=120)
     grow_deadline_s = models.PositiveIntegerField(default=1800)

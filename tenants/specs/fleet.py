@@ -147,6 +147,13 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
     cluster = ByName(queryset=Cluster.objects.all())
     model = label_value()
     size = gpu_count(allow_null=True, required=False, help_text="GPUs to promise; all that are found if absent.")
+    rate = serializers.FloatField(
+        min_value=0,
+        max_value=10**6,
+        allow_null=True,
+        required=False,
+        help_text="The price of a GPU-hour from now on; earlier use keeps its price. Not priced if absent.",
+    )
 
     class Meta:
         model = Pool
@@ -155,6 +162,7 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
             "cluster",
             "model",
             "size",
+            "rate",
             "moves",
             "fair_share_preemption",
             "idle_bars_borrowing",

@@ -59,6 +59,7 @@ class TestEachPage:
         response = page(f"{url}?period=soon")
         assert response.status_code == 400
         assert "is not a duration" in response.text
+        assert "is not a duration" in page(f"{url}?period=soon", hx_request="true").text
 
 
 def test_the_api_gives_usage_by_team_and_hour(busy, api):

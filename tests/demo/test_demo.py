@@ -19,6 +19,7 @@ from portal.demo.cast import FORGOTTEN_FOR_S, H100, TEAMS
 from portal.demo.signins import FILE_NAME
 from scheduling.accounting.scope import read_scope
 from scheduling.accounting.usage import measure_usage
+from scheduling.accounting.waits import measure_waits
 from scheduling.answers.gpu_use import job_uses, team_uses, warned_uses
 from scheduling.answers.queue import explain_waiting
 from scheduling.answers.recommendations import all_recommendations
@@ -88,6 +89,8 @@ def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
     assert Attempt.objects.filter(reason="reclaim", stopped_for__isnull=False).exists()
     assert Attempt.objects.exclude(resumed_from=None).exists()
     assert Job.objects.filter(state="waiting").exists()
+    waited = measure_waits(scope)
+    assert min(waited.causes["quota"], waited.causes["capacity"]) > 0.01 * waited.hours > waited.causes["unrecorded"]
 
 
 def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
