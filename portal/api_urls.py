@@ -17,5 +17,6 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("schema/", schema, name="schema"),
     path("", include("tenants.api.urls")),
     path("", include("scheduling.api.urls")),
+    path("", include("portal.notifications.api_urls")),
     re_path(r"", csrf_exempt(login_not_required(no_such_route)), name="no-such-route"),
 ]

@@ -5,6 +5,7 @@ from portal import health
 urlpatterns = [
     path("", include("scheduling.urls")),
     path("", include("tenants.urls")),
+    path("", include("portal.notifications.urls")),
     path("", include(health.urlpatterns)),
     path("api/v1/", include("portal.api_urls", namespace="api")),
 ]

@@ -86,7 +86,8 @@ def send_test(webhook: Webhook | None, *, actor: Actor) -> Delivery:
     to = {"webhook": webhook, "user_id": webhook.user_id if webhook else actor.user_id}
     if Delivery.objects.filter(**to, topic="test", at__gt=now - BETWEEN_TESTS).exists():
         raise Conflict("test_under_way", f"A test was just sent. Wait {BETWEEN_TESTS.seconds} seconds for another.")
-    record("webhook.test" if webhook else "person.test_mail", target, actor=actor, tenant=webhook and webhook.tenant)
+    action, tenant = ("webhook.test", webhook.tenant) if webhook else ("person.test_mail", None)
+    record(action, target, actor=actor, tenant=tenant)
     lines = [f"{actor.name} asked for it. Notifications will arrive like this one."]
     return Delivery.objects.create(
         **to, topic="test", title="A test from Fairway", lines=lines, path=reverse("notifications"), due_at=now

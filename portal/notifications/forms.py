@@ -68,4 +68,3 @@ class WebhookForm(KindsForm):
 
 class HostForm(SpecForm):
     spec = HostSpec
-    labels = {"host": "Allow another"}

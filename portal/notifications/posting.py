@@ -93,8 +93,8 @@ def _add(row: Row, news: Sequence[News], now: datetime) -> Row:
     if news:
         if row.count == 1:
             row.lines = [f"{row.title}. {row.text}".strip()]
-        room = MOST_LINES - len(row.lines)
-        row.lines += [_tidy(f"{item.title}. {item.text}", LONGEST_LINE) for item in news[:room]]
+        newest_first = [_tidy(f"{item.title}. {item.text}", LONGEST_LINE) for item in reversed(news[-MOST_LINES:])]
+        row.lines = (newest_first + row.lines)[:MOST_LINES]
         row.count, row.at = row.count + len(news), max(row.at, *times)
         row.title, row.path = first.topic.summary.format(count=f"{row.count:,}"), first.summary_path or first.path
     return row

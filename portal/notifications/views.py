@@ -17,6 +17,7 @@ from portal.notifications import actions
 from portal.notifications.forms import HostForm, InboxFilter, PreferencesForm, WebhookChangeForm, WebhookForm
 from portal.notifications.models import AllowedHost, Delivery, Notification, Webhook
 from portal.notifications.specs import new_secret
+from scheduling.views.teams import team_frame
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict
@@ -73,7 +74,7 @@ def own_settings(request: HttpRequest) -> HttpResponse:
 def team_settings(request: HttpRequest, name: str) -> HttpResponse:
     tenant = tenant_for(request, name, Role.LEAD)
     channels = _channels(actor_of(request), Q(tenant=tenant), Q(webhook__tenant=tenant))
-    return render_live(request, "notifications/team.html", {"tenant": tenant, **channels})
+    return render_live(request, "notifications/team.html", team_frame(request, tenant) | channels)
 
 
 @takes_form

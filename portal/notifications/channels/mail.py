@@ -58,7 +58,9 @@ def _compose(delivery: Delivery, sender: str, to: str) -> EmailMessage:
 
 def _literal(subject: str) -> str:
     """A reader's program would decode anything that looks like an encoded word, unless it is itself inside one."""
-    return " ".join(Header(subject, "utf-8", header_name="Subject").encode().split()) if "=?" in subject else subject
+    if subject.isascii() and "=?" not in subject:
+        return subject
+    return " ".join(Header(subject, "utf-8", header_name="Subject").encode().split())
 
 
 def _refusal(code: int, answer: bytes | str) -> Undelivered:
