@@ -72,7 +72,7 @@ def _supplies() -> dict[tuple[int, str], tuple[float, float]]:
     return {
         (cluster, model): (cpu / cards, memory / cards)
         for cluster, model, cards, cpu, memory in totals.annotate(
-            cards=Sum(F("gpus") + F("split_cards")), cpu=Sum("cpu_millis"), memory=Sum("memory_bytes")
+            all_cards=Sum(F("gpus") + F("split_cards")), cpu=Sum("cpu_millis"), memory=Sum("memory_bytes")
         )
         if cards and cpu and memory
     }

@@ -1,7 +1,8 @@
+from collections.abc import Mapping
+
 from django import forms
 from django.http import QueryDict
 
-from scheduling.answers.fleet_map import KINDS_OF_NODE
 from scheduling.specs import CordonSpec
 from tenants.forms.base import SpecForm
 from tenants.forms.filters import one_of, search
@@ -13,10 +14,10 @@ class MapFilter(forms.Form):
 
     q = search("Node")
     colour = forms.ChoiceField(label="Colour by", required=False, choices=[("", "Team"), ("use", "GPU use")])
-    state = forms.ChoiceField(label="Nodes", required=False, choices=[("", "All"), *KINDS_OF_NODE.items()])
 
-    def __init__(self, data: QueryDict, cluster: Cluster) -> None:
+    def __init__(self, data: QueryDict, cluster: Cluster, states: Mapping[str, str]) -> None:
         super().__init__(initial=data.dict())
+        self.fields["state"] = forms.ChoiceField(label="Nodes", required=False, choices=[("", "All"), *states.items()])
         self.fields["pool"] = one_of("Pool", cluster.pools.values_list("name", flat=True))
         self.fields["tenant"] = one_of("Team", Tenant.objects.present().teams().values_list("name", flat=True))
 

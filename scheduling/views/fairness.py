@@ -52,7 +52,7 @@ def stops(request: HttpRequest) -> HttpResponse:
 
 
 def _filters(request: HttpRequest, spec: Strict) -> dict[str, Any]:
-    asked = {name: request.GET[name] for name in spec.fields if request.GET.get(name)}
+    asked = {name: request.GET[name] for name in spec.get_fields() if request.GET.get(name)}
     period = asked.get("period", DEFAULT_PERIOD)
     periods = {**PERIODS, period: PERIODS.get(period, period)}
     return {"asked": asked, "period": period, "periods": periods, "pools": Pool.objects.all()}

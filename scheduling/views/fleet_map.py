@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from scheduling.answers.fleet_map import Domain, FleetMap, MapSpec, fleet_map
+from scheduling.answers.fleet_map import KINDS_OF_NODE, Domain, FleetMap, MapSpec, fleet_map
 from scheduling.answers.gangs import MOST_GANGS, kept_places, waiting_gangs
 from scheduling.answers.nodes import node_standings
 from scheduling.forms.fleet_map import MapFilter
@@ -29,8 +29,9 @@ def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
     chosen = get_object_or_404(Cluster, name=cluster) if cluster else next(iter(clusters), None)
     if chosen is None:
         return render(request, "fleet/no_map.html")
-    context: dict[str, Any] = {"cluster": chosen, "clusters": clusters, "filters": MapFilter(request.GET, chosen)}
-    asked = {name: request.GET[name] for name in MapSpec().fields if request.GET.get(name, "").strip()}
+    filters = MapFilter(request.GET, chosen, KINDS_OF_NODE)
+    context: dict[str, Any] = {"cluster": chosen, "clusters": clusters, "filters": filters}
+    asked = {name: request.GET[name] for name in MapSpec().get_fields() if request.GET.get(name, "").strip()}
     try:
         found = fleet_map(actor, chosen, validated(MapSpec(data=asked)), timezone.now())
     except Invalid as fault:
