@@ -52,6 +52,6 @@ def _carry_on(tail: LogTail, log: WorkerLog) -> bool:
         return False
     text = tail.text + fresh.replace("\0", "")  # PostgreSQL stores no NUL
     tail.text, tail.dropped = text[-MOST_CHARACTERS:], tail.dropped + max(0, len(text) - MOST_CHARACTERS)
-    tail.stamp = next(reversed(log.stamps))
+    tail.stamp = list(log.stamps)[-1]
     tail.past_stamp = len(log.text) - log.stamps[tail.stamp]
     return True

@@ -84,7 +84,9 @@ def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
     sweep = _lock_for(sweep, actor)
     states = [State.FAILED, State.CANCELLED] + [State.SUCCEEDED] * (validated(RerunSpec(data=values))["which"] == "all")
     latest = sweep.jobs.order_by().values("variant").annotate(latest=Max("pk")).values("latest")
-    variants = sorted(Job.objects.filter(pk__in=latest, state__in=states).values_list("variant", flat=True))
+    variants = list(
+        Job.objects.filter(pk__in=latest, state__in=states).order_by("variant").values_list("variant", flat=True)
+    )
     if variants:
         _add_jobs(sweep, draft_job(sweep.spec, actor=actor), variants, actor)
         record("sweep.rerun", sweep, actor=actor, tenant=sweep.tenant, new={"jobs": len(variants)})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 
 from scheduling.answers.sweeps import Progress, progress_of
 from scheduling.models import Attempt, Job, Sweep
@@ -26,8 +26,8 @@ class Concern:
 
 def own_sweeps(actor: Actor, now: datetime) -> list[Progress]:
     """Those under way, and those that have lately had a job end."""
-    its_jobs = Job.objects.filter(sweep=OuterRef("pk")).exclude(finished_at__lt=now - RECENT)
-    sweeps = Sweep.objects.visible_to(actor).filter(Exists(its_jobs), owner=actor.user_id).select_related("tenant")
+    lately = Job.objects.filter(Q(state__in=Job.UNFINISHED) | Q(finished_at__gte=now - RECENT)).values("sweep")
+    sweeps = Sweep.objects.visible_to(actor).filter(pk__in=lately, owner=actor.user_id).select_related("tenant")
     return progress_of(sweeps.defer("spec", "variants")[:MOST_OF_A_KIND])
 
 

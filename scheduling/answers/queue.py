@@ -61,8 +61,10 @@ def _behind_caps(jobs: list[Job]) -> dict[int, Wait]:
         ahead = places[sweep_id]
         places[sweep_id] += 1
         if job_id in wanted:
-            text = f"Its sweep runs {cap} at a time, and " + (f"{ahead:,} more go first." if ahead else "it is next.")
-            waits[job_id] = Wait("sweep_cap", text, {"max_running": cap, "ahead": ahead}, ahead + 1, None, False)
+            text = f"Its sweep runs {cap} at a time, and " + (
+                f"it is behind {ahead:,} more." if ahead else "it is next."
+            )
+            waits[job_id] = Wait("sweep_cap", text, {"max_running": cap or 0, "ahead": ahead}, ahead + 1, None, False)
     return waits
 
 

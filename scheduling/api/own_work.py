@@ -37,7 +37,7 @@ class LogChunkSerializer(serializers.Serializer[Any]):
     finished = serializers.BooleanField(help_text="Nothing more will come.")
 
 
-class ConcernSerializer(serializers.Serializer[Any]):
+class JobConcernSerializer(serializers.Serializer[Any]):
     kind = serializers.CharField(help_text="time_limit, retrying, failed or sweep_failed.")
     name = serializers.CharField()
     text = serializers.CharField()
@@ -55,7 +55,7 @@ class RoomSerializer(serializers.Serializer[Any]):
 
 class OverviewSerializer(serializers.Serializer[Any]):
     room = RoomSerializer(many=True, help_text="The GPUs that you could start now.")
-    concerns = ConcernSerializer(many=True, help_text="Your own jobs that need you.")
+    concerns = JobConcernSerializer(many=True, help_text="Your own jobs that need you.")
 
 
 class OwnWork(Endpoint):

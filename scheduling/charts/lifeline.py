@@ -44,7 +44,7 @@ def lifeline(title: str, stretches: Sequence[Stretch], moments: Sequence[Moment]
         marks.append(element("g", element("title", stretch.note), block))
     for each in moments:
         place: dict[str, str | float] = {"cx": across(each.at / end), "cy": top[each.lane] + BAR / 2, "r": 4}
-        marks.append(element("circle", element("title", each.note), class_=f"chart-fill {moment.colour}", **place))
+        marks.append(element("circle", element("title", each.note), class_=f"chart-dot {moment.colour}", **place))
     kinds = {stretch.kind.name: stretch.kind for stretch in stretches}
     keys = [frame.block_key(kind) for kind in (*kinds.values(), *[moment] * bool(moments))]
     return frame.figure("bars chart-lifeline", unit, keys, height + LABEL_ROOM, marks)

@@ -15,8 +15,8 @@ from scheduling.models.layout import LayoutChange, LayoutStep
 from scheduling.models.scale_up import ScaleUp
 from scheduling.models.sweep import Sweep
 from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
-from scheduling.models.what_if import WhatIf
 from scheduling.models.wait_cause import CauseSpan
+from scheduling.models.what_if import WhatIf
 
 __all__ = [
     "AppliedQuota",

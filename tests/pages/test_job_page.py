@@ -33,7 +33,8 @@ def test_a_stopped_job_says_why_for_whom_and_what_it_lost(world, borrower, visit
     reclaim(world)
     page = visit("member").open(f"/jobs/{borrower.pk}/")
     assert "Why stopped Reclaim" in page.part("attempt-1")
-    assert "Stopped for a job of speech (8 GPUs) Work lost None" in page.part("attempt-1")
+    assert "Stopped for a job of speech (8 GPUs)" in page.part("attempt-1")
+    assert "Work lost None" in page.part("attempt-1")
     assert "1st in the queue" in page.part("answer")
 
 

@@ -31,7 +31,7 @@ def test_the_cap_holds_and_held_jobs_are_no_demand(world, member, visit):
     assert (busiest, counts(member.get(f"sweeps/{sweep['id']}/"))) == (2, {"succeeded": 6})
     later, last = (Job.objects.get(name=name) for name in ("later", "train-6"))
     assert later.attempts.get().started_at < last.released_at == last.attempts.get().started_at
-    assert member.get("waits/").json["to_start"]["longest_seconds"] == 2
+    assert member.get("waits/").json["to_start"]["longest_s"] == 2
 
 
 def test_it_is_all_or_none_and_once(world, member, settings):
