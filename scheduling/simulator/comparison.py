@@ -88,7 +88,8 @@ def compare(
                 deadline = float("inf")
                 replayed = replay(variant, policy, until=until_s)
             outcomes.append(_outcome(jobs, replayed, until_s))
-    by_team, unfit = defaultdict(list), 0
+    by_team: dict[str, list[str]] = defaultdict(list)
+    unfit = 0
     for job in trace.jobs:
         if all(job.job in outcome.waits for outcome in outcomes):
             by_team[job.tenant] += [job.job] if job.submit_s <= until_s else []
