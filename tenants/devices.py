@@ -150,6 +150,12 @@ def noun_for(device: str, count: float = 1) -> str:
     return name + "s" * (count != 1)
 
 
+def counted(count: int, device: str) -> str:
+    """Such as `8 GPUs`. A profile's name begins with a digit, so a sign keeps the two apart: `2 × 1g.10gb slices`."""
+    noun = noun_for(device, count)
+    return f"{count} × {noun}" if noun[0].isdigit() else f"{count} {noun}"
+
+
 def tidy(gpus: float) -> float:
     """For showing: to three places, and an int where it is whole."""
     rounded = round(gpus, 3)

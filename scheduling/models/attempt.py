@@ -5,7 +5,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from scheduling.models.job import Job
 from tenants.actor import TenantOwned
-from tenants.devices import WHOLE, noun_for, tidy
+from tenants.devices import WHOLE, counted, tidy
 from tenants.models import Pool, Tenant
 
 CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())
@@ -127,7 +127,7 @@ class Attempt(models.Model):
 
     @property
     def size(self) -> str:
-        return f"{self.gpus} {noun_for(self.device, self.gpus)}"
+        return counted(self.gpus, self.device)
 
     @property
     def is_launched(self) -> bool:

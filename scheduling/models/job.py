@@ -4,7 +4,7 @@ from django.db import models
 
 from scheduling.models.sweep import Sweep
 from tenants.actor import TenantOwned
-from tenants.devices import SHARED, WHOLE, noun_for, tidy
+from tenants.devices import SHARED, WHOLE, counted, tidy
 from tenants.localities import asked_in, described
 from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
 
@@ -152,11 +152,9 @@ class Job(models.Model):
 
     @property
     def size(self) -> str:
-        """Such as `8 GPUs` or `1 1g.10gb slice`."""
-        noun = (
-            "slice" + "s" * (self.total_gpus != 1) if self.gpu_memory_bytes else noun_for(self.device, self.total_gpus)
-        )
-        return f"{self.total_gpus} {noun}"
+        if self.gpu_memory_bytes:  # which slice, only its attempt knows
+            return f"{self.total_gpus} slice{'s' * (self.total_gpus != 1)}"
+        return counted(self.total_gpus, self.device)
 
     @property
     def locality_asked(self) -> list[str]:

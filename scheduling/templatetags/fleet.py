@@ -11,7 +11,7 @@ from scheduling.answers.fleet_map import Domain
 from scheduling.answers.gangs import KeptPlace
 from scheduling.answers.nodes import Holding, NodeStanding, State
 from scheduling.charts.frame import Markup, across, element
-from tenants.devices import SHARED, noun_for, tidy
+from tenants.devices import SHARED, counted, tidy
 from tenants.templatetags.console import colour, icon
 
 register = template.Library()
@@ -74,7 +74,7 @@ def node_gpus(standing: NodeStanding, by_use: bool = False) -> Markup:
 def _pieces(standing: NodeStanding, by_use: bool) -> Iterator[Piece]:
     def piece(classes: str, who: str, device: str, count: int) -> Piece:
         cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
-        return Piece(classes, f"{who}: {count} {noun_for(device, count)}", standing.worth(device, count), cells)
+        return Piece(classes, f"{who}: {counted(count, device)}", standing.worth(device, count), cells)
 
     for device, spare in standing.spare.items():
         for held in (held for held in standing.holdings if held.device == device):

@@ -22,7 +22,7 @@ def test_slices_count_once_in_capacity_quota_and_reclaim(fleet):
     rig.skip_to(10).submit("A1", "1x1", mig="1g.10gb")
     assert len(rig.at(13).notices()) == 1
     assert rig.runs("A1") == [(12, None, [1])]
-    assert "1 1g.10gb slice" in Attempt.objects.exclude(reason="").get().message
+    assert "1 × 1g.10gb slice" in Attempt.objects.exclude(reason="").get().message
 
 
 def test_seven_slices_for_an_hour_are_seven_eighths_of_a_gpu_hour(fleet):
