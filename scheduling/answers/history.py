@@ -1,7 +1,7 @@
 """A cluster's own history as a trace, so that it can be replayed under other quotas, nodes or policies."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -23,7 +23,7 @@ from scheduling.simulator.trace import (
     TraceWindow,
 )
 from tenants.actor import Actor
-from tenants.entitlements import entitlements
+from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
 
@@ -36,7 +36,7 @@ class Export:
     on_slices: int = 0  # a trace has only whole GPUs
 
 
-def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
+def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`."""
     actor.require_admin()
     now = timezone.now()
@@ -54,12 +54,12 @@ def export_trace(cluster: Cluster, days: int, *, actor: Actor) -> Export:
     ran = tuple(filter(None, jobs))
     if not ran:
         where = " on whole GPUs" * bool(on_slices)
-        raise Conflict("no_history", f"No job has run{where} in {cluster} in the last {days} days.")
+        raise Conflict("no_history", f"No job has run{where} in {cluster} in the last {round(days, 2):g} days.")
     grants = list(Grant.objects.filter(pool__in=pools).unexpired(period.start).select_related("tenant", "pool"))
     users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
     trace = Trace(
         jobs=ran,
-        tenants=tuple(_tenants(pools, users, now)),
+        tenants=tuple(trace_tenants(pools, entitlements(now, pools, with_grants=False), users)),
         nodes=tuple(_nodes(nodes, pool_of)),
         grants=tuple(
             TraceGrant(
@@ -118,7 +118,7 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
         job=str(row.pk),
         tenant=job.tenant,
         tier=job.tier.name,
-        submit_s=round(period.offset(row.submitted_at), 3),
+        submit_s=round(period.offset(row.eligible_at), 3),
         duration_s=max(1, round(sum(max(0, seconds) for seconds in worked))),
         workers=job.workers,
         gpus_per_worker=job.gpus,
@@ -140,10 +140,11 @@ def _job(row: Job, pools: set[str], period: _Period) -> TraceJob | None:
     )
 
 
-def _tenants(pools: Sequence[Pool], users: set[tuple[str, str]], now: datetime) -> Iterator[TraceTenant]:
+def trace_tenants(
+    pools: Sequence[Pool], quotas: Mapping[Key, Entitlement], users: Container[tuple[str, str]] = ()
+) -> Iterator[TraceTenant]:
     """A team whose quota has since been removed keeps a row, with no guarantee, so that its jobs can be replayed."""
-    quotas, tenants = entitlements(now, pools, with_grants=False), Tenant.objects.select_related("parent")
-    for tenant in tenants:
+    for tenant in Tenant.objects.select_related("parent"):
         for pool in pools:
             quota = quotas.get((tenant.pk, pool.pk))
             row = TraceTenant(

@@ -11,6 +11,8 @@ from scheduling.actions.slices import barred_from_their_profile, turn_away_if_ba
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
+from scheduling.control.causes import record_causes
+from scheduling.control.cordons import drain_nodes, reconcile_cordons
 from scheduling.control.growth import Growth
 from scheduling.control.inventory import record_nodes
 from scheduling.control.layouts import Layouts
@@ -23,6 +25,7 @@ from scheduling.control.release import hand_back, pin_replacements
 from scheduling.control.setbacks import Setbacks
 from scheduling.control.strays import record_strays
 from scheduling.control.submissions import reconcile_submissions, record_submissions
+from scheduling.control.sweeps import advance_sweeps
 from scheduling.control.tenancy import reconcile_tenancy
 from scheduling.control.upkeep import reconcile_upkeep
 from scheduling.engine.cycle import plan
@@ -39,7 +42,8 @@ def run_cycle(cluster_id: int) -> None:
     lease = Lease.take(cluster_id) if Cluster.objects.filter(pk=cluster_id).exists() else None
     if not lease:
         return
-    cluster = Cluster.objects.get(pk=cluster_id)  # under the lease, so never from before a release that is done
+    # Read under the lease, so never from before a release that is done.
+    cluster = Cluster.objects.prefetch_related("pools").get(pk=cluster_id)
     status: dict[str, Any] = {}
     began = time.monotonic()
     try:
@@ -77,14 +81,21 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     if cluster.is_managed:
         with setbacks.deferred():
             growth.follow()
+        with setbacks.deferred():
+            drain_nodes(cluster, now, lease)
         if layouts:
             with setbacks.deferred():
                 layouts.advance()
         record_submissions(cluster, backend.intake, observation.submissions, now, lease)
         _turn_away_barred_slices(cluster, now, lease)
+        with setbacks.deferred():
+            advance_sweeps(cluster, now, lease)
         decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
-        if apply_plan(cluster, decided, now, lease) == len(decided.decisions) and decided.swept:
+        applied = apply_plan(cluster, decided, now, lease)
+        if applied == len(decided.decisions) and decided.swept:
             status |= {"swept_at": now, "reserved_for": decided.reserved_for}
+        with setbacks.deferred():
+            status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
         _reconcile(cluster, backend, observation, now, lease, setbacks)
         with setbacks.deferred():
             growth.reconcile(None if decided.decisions else snapshot)
@@ -135,3 +146,5 @@ def _reconcile(
     if not cluster.is_simulated:
         with setbacks.deferred():
             reconcile_upkeep(cluster, backend)
+    with setbacks.deferred():
+        reconcile_cordons(cluster, backend.recutter, lease)

@@ -65,7 +65,7 @@ class Growth:
 
     def reconcile(self, snapshot: Snapshot | None) -> None:
         """`snapshot` is the cycle's own, if nothing has been decided since it was loaded."""
-        pools = list(self.cluster.pools.exclude(max_size=None))
+        pools = [pool for pool in self.cluster.pools.all() if pool.max_size is not None]
         prospects = Prospects({})
         if self.open or (pools and self._has_waiting_jobs(snapshot, pools)):
             snapshot = snapshot or load_snapshot(self.cluster, self.now)
@@ -90,7 +90,7 @@ class Growth:
 
     def _has_waiting_jobs(self, snapshot: Snapshot | None, pools: list[Pool]) -> bool:
         if snapshot is None:
-            return self.cluster.jobs.filter(state=Job.State.WAITING).exists()
+            return self.cluster.jobs.queued().exists()
         return any(pool.name in queue[0].pools for queue in snapshot.queues.values() for pool in pools)
 
     def _has_ever_grown(self) -> bool:

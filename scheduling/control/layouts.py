@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import Max, Q
 
 from scheduling.actions import layout_steps as steps
 from scheduling.actions.layouts import cancel_layout_change
@@ -37,6 +37,8 @@ class Layouts:
     def __init__(self, cluster: Cluster, recutter: Recutter, now: datetime, lease: Lease) -> None:
         self.cluster, self.recutter, self.now, self.lease = cluster, recutter, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
+        if not self.steps.filter(Q(ended_at=None) | Q(state=State.APPLYING) | Q(has_cordoned=True)).exists():
+            self.steps = self.steps.none()  # as in most cycles, which then ask nothing more
 
     def verify(self, observed: Sequence[ObservedNode]) -> None:
         """Writes nothing to the cluster."""
@@ -51,7 +53,8 @@ class Layouts:
 
     def advance(self) -> None:
         self._label_committed()
-        for change in self.cluster.layout_changes.filter(state=LayoutChange.State.RUNNING).order_by("pk"):
+        running = LayoutChange.objects.filter(state=LayoutChange.State.RUNNING, pk__in=self.steps.values("change"))
+        for change in running.order_by("pk"):
             if (current := change.steps.open().first()) and current.state != State.APPLYING:
                 with self._trying(current):
                     self._prepare(current)

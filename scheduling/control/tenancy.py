@@ -17,7 +17,7 @@ APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
 
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
     """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
-    pools = list(cluster.pools.select_related("cluster"))
+    pools = list(cluster.pools.all())
     quotas, tenants = entitlements(now, pools), Tenant.objects.in_bulk()
     tenancy = _desired(cluster, pools, quotas, tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
@@ -39,7 +39,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 
 
 def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
-    pools = list(cluster.pools.select_related("cluster"))
+    pools = list(cluster.pools.all())
     return _desired(cluster, pools, entitlements(now, pools), Tenant.objects.in_bulk())
 
 
