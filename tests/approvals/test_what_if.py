@@ -6,7 +6,7 @@ from django.db import connection
 from scheduling.answers import what_if as answer
 from scheduling.control import what_ifs
 from scheduling.control.what_ifs import claim_next, supervise
-from scheduling.models import Job, WhatIf
+from scheduling.models import WhatIf
 from tenants.errors import Conflict
 from tests.api.clients import Api
 from tests.tenants.asking import approve, ask
@@ -70,8 +70,8 @@ def test_with_nothing_to_replay_it_names_the_cause(world):
     world.run_for(4, step=2)
     with pytest.raises(Conflict, match="vision has run no job"):
         answer.work_out(row)
-    Job.objects.filter(pk=job.pk).update(mig="1g.10gb")
-    with pytest.raises(Conflict, match="no slices"):
+    job.attempts.update(device="1g.10gb")
+    with pytest.raises(Conflict, match="No job has run on whole GPUs"):
         answer.work_out(row)
 
 
