@@ -7,6 +7,7 @@ time, and a job's first letter is its team.
 from dataclasses import replace
 from datetime import timedelta
 
+from django.db import connection
 from django.utils import timezone
 
 from scheduling.actions.checkpoints import actor_for_attempt, report_checkpoint
@@ -116,7 +117,18 @@ class Rig:
         self.settle()
 
     def settle(self):
-        self.world.cycle(times=2)
+        """A second cycle sees what the first has done, if that was anything."""
+        writes = []
+
+        def note(execute, sql, *rest):
+            if sql.startswith(("INSERT", "UPDATE", "DELETE")) and "clusterstatus" not in sql:
+                writes.append(sql)
+            return execute(sql, *rest)
+
+        with connection.execute_wrapper(note):
+            self.world.cycle()
+        if writes:
+            self.world.cycle()
 
     def at(self, minute, step_s=STEP_S):
         while self.clock.now < self.time(minute):
