@@ -14,7 +14,7 @@ from scheduling.manifests.names import HOST_VARIABLES, is_run_name
 from scheduling.models import Job
 from tenants.localities import PCIE_GENERATIONS, WITHIN
 from tenants.models import Cluster, Tier
-from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict
+from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, Time
 from tenants.specs.fleet import label_key
 
 MOST_WORKERS = 4096
@@ -262,8 +262,8 @@ class MaintenanceSpec(Strict):
         default=list,
         help_text="Names of nodes, racks, blocks or pools; the whole cluster if absent.",
     )
-    starts_at = serializers.DateTimeField(required=False, allow_null=True, help_text="Now, if absent.")
-    ends_at = serializers.DateTimeField()
+    starts_at = Time(required=False, allow_null=True, help_text="Now, if absent.")
+    ends_at = Time()
     reason = serializers.CharField(max_length=200, help_text="Everyone can read it.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from django.utils import timezone
-
 from tenants.models import Grant, Pool, Quota, Tenant
 from tenants.models.quota import WEEK_S
+from tenants.time_zones import local_time
 
 Key = tuple[int, int]  # tenant id, pool id
 
@@ -70,7 +69,7 @@ class Overcommitment:
         return self.promised - self.available
 
     def describe(self, starting: datetime | None) -> str:
-        when = f" from {timezone.localtime(starting):%Y-%m-%d %H:%M %Z}" if starting else ""
+        when = f" from {local_time(starting):%Y-%m-%d %H:%M %Z}" if starting else ""
         if self.department is None:
             return f"Guarantees in {self.pool} would add up to {self.promised} GPUs{when}, but it has {self.available}."
         return (

@@ -17,9 +17,18 @@ def zone_named(name: str) -> ZoneInfo | None:
     return ZoneInfo(name) if name in zone_names() else None
 
 
+def fits_every_zone(moment: datetime) -> bool:
+    return MINYEAR < moment.year < MAXYEAR
+
+
+def local_time(moment: datetime) -> datetime:
+    """In the zone of the present request, unless that could take it off the end of the calendar."""
+    return timezone.localtime(moment) if fits_every_zone(moment) else moment
+
+
 def local_minute(moment: datetime) -> str:
     """Such as `2 Mar 2026 09:30 CET`, in the zone of the present request."""
-    local = timezone.localtime(moment)
+    local = local_time(moment)
     return f"{local.day} {local:%b %Y %H:%M %Z}"
 
 
@@ -29,4 +38,4 @@ def written_moment(text: str) -> datetime | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    return moment if moment.tzinfo and MINYEAR < moment.year < MAXYEAR else None
+    return moment if moment.tzinfo and fits_every_zone(moment) else None

@@ -1,6 +1,6 @@
 """Asking for a grant to carry on past its end."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -9,7 +9,7 @@ from rest_framework import serializers
 
 from tenants.actions.requests import request_quota
 from tenants.actor import Actor, Role
-from tenants.errors import Conflict
+from tenants.errors import Conflict, Invalid
 from tenants.models import Grant, QuotaRequest
 from tenants.specs.base import Duration, Strict, validated
 
@@ -34,6 +34,8 @@ def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaReq
         raise Conflict("already_renewed", f"Request {earlier.pk} renews it, and is {earlier.state}.")
     length = timedelta(seconds=asked["length"]) if asked.get("length") else grant.ends_at - grant.starts_at
     start = max(grant.ends_at, timezone.now())
+    if length > datetime.max.replace(tzinfo=UTC) - start:
+        raise Invalid({"length": "It would end after the last year of the calendar. Give a shorter length."})
     amounts = {"pool": grant.pool.name, "guaranteed": grant.guaranteed, "limit": grant.limit}
     period = {"starts_at": start, "ends_at": start + length}
     renewal = request_quota(grant.tenant, {**amounts, **period, "reason": asked["reason"]}, actor=actor)

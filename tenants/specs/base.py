@@ -1,6 +1,7 @@
 """A spec is the written form of a thing: the same fields in a form, a file, the API and the audit log."""
 
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,6 +10,7 @@ from rest_framework import serializers
 
 from tenants import units
 from tenants.errors import Invalid
+from tenants.time_zones import fits_every_zone
 
 MOST_GPUS = 1_000_000
 
@@ -69,6 +71,15 @@ class Measure(serializers.Field[int, Any, str, Any]):
 
 class Duration(Measure):
     parse, format = staticmethod(units.parse_duration), staticmethod(units.format_duration)
+
+
+class Time(serializers.DateTimeField):
+    """One that a reader in any time zone can be shown."""
+
+    def to_internal_value(self, value: Any) -> datetime:
+        if not fits_every_zone(moment := super().to_internal_value(value)):
+            raise serializers.ValidationError(f"The year cannot be {moment.year}.")
+        return moment
 
 
 class Bytes(Measure):

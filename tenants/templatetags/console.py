@@ -14,7 +14,7 @@ from django.utils.html import format_html
 from tenants import units
 from tenants.actions.reverts import why_irreversible
 from tenants.models import AuditEntry, Tenant
-from tenants.time_zones import local_minute
+from tenants.time_zones import local_minute, local_time
 from tenants.wording import written
 
 register = template.Library()
@@ -75,7 +75,7 @@ def relative(moment: datetime) -> str:
 
 @register.filter
 def stamp(moment: datetime) -> str:
-    local = timezone.localtime(moment)
+    local = local_time(moment)
     year = "" if local.year == timezone.localtime().year else f" {local.year}"
     return _time(moment, f"{local.day} {local:%b}{year} {local:%H:%M:%S}")
 
@@ -86,7 +86,7 @@ def minute(moment: datetime) -> str:
 
 
 def _time(moment: datetime, text: str) -> str:
-    exact = f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}"
+    exact = f"{local_time(moment):%Y-%m-%d %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(timespec="seconds"), exact, text)
 
 

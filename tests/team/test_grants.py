@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -8,6 +8,7 @@ from scheduling.consumption import measure
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import QuotaRequest
+from tests.api.clients import Api
 
 
 def granted_for_three_days(world):
@@ -64,3 +65,23 @@ def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_rig, visi
     assert burn.left_hours == pytest.approx(100 - measure([pool], rig.clock.now)[team.pk, pool.pk].spent_hours)
     assert rig.minute(burn.runs_out_at) == 100 / 8 * 60
     assert "60 of 100 GPU-hours are left" in visit("a-member").open("/teams/a/grants/").part("burn-down-h100")
+
+
+def test_a_date_that_some_time_zone_cannot_show_is_refused(world, visit):
+    lead, asked = Api(world.token("lead")), {"tenant": "vision", "pool": "h100", "guaranteed": 1, "reason": "For good"}
+    for field, moment in (("ends_at", "9999-12-31T23:59:59Z"), ("starts_at", "0001-01-01T00:00:00Z")):
+        assert lead.post("quota-requests/", asked | {field: moment}).problem == (400, "invalid", field)
+    window = {"cluster": "lab", "reason": "For good", "ends_at": "9999-12-31T23:59:59Z"}
+    assert Api(world.token("admin")).post("maintenance/", window).problem == (400, "invalid", "ends_at")
+
+    pk = lead.post("quota-requests/", asked | {"ends_at": "9998-12-31T00:00:00Z"}).json["id"]
+    approve_request(QuotaRequest.objects.get(pk=pk), {}, actor=COMMAND_LINE)
+    assert lead.post(f"quota-requests/{pk}/renew/", {"reason": "Again"}).problem == (400, "invalid", "length")
+
+
+def test_such_a_date_that_is_stored_already_breaks_no_page(world, visit):
+    asked, admin = granted_for_three_days(world), visit("admin")
+    QuotaRequest.objects.update(ends_at=datetime.max.replace(tzinfo=UTC))
+    admin.client.cookies["time_zone"] = "Asia/Tokyo"
+    for url in ("/", "/requests/", f"/requests/{asked.pk}/", "/teams/vision/grants/"):
+        assert admin.open(url).status == 200
