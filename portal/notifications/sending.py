@@ -12,6 +12,7 @@ from portal.notifications.channels import mail, webhook
 from portal.notifications.channels.base import Undelivered
 from portal.notifications.models import AllowedHost, Delivery
 from tenants.access import actor_for_user
+from tenants.models import User
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,9 @@ def send_round() -> bool:
             delivery.delete()
         elif delivery.webhook and delivery.webhook.origin not in allowed:
             _settle(delivery, Undelivered(f"An admin no longer allows {delivery.webhook.origin}.", is_final=True))
+        elif delivery.webhook and _was_removed(maker := delivery.webhook.created_by):
+            cause = f"{maker}, who added this webhook, has been removed. Add it again if it is still the team's."
+            _settle(delivery, Undelivered(cause, is_final=True))
         else:
             ready.append(delivery)
     with ThreadPoolExecutor(THREADS, "delivery") as threads:
@@ -54,9 +58,12 @@ def _is_still_theirs(delivery: Delivery) -> bool:
         visible = Delivery.objects.visible_to(actor_for_user(delivery.user))
         return delivery.user.is_active and visible.filter(pk=delivery.pk).exists()
     owner, about = delivery.webhook.tenant if delivery.webhook else None, delivery.tenant
-    while about and about != owner:
-        about = about.parent
-    return bool(owner and not owner.removed_at and (about or not delivery.tenant))
+    return bool(owner and not owner.removed_at and (about is None or owner in about.lineage()))
+
+
+def _was_removed(username: str) -> bool:
+    """Only whoever added a webhook has seen its address, which may be one of their own."""
+    return User.objects.filter(username=username, is_active=False).exists()
 
 
 def _try(delivery: Delivery) -> Undelivered | None:

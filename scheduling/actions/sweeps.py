@@ -16,6 +16,7 @@ from scheduling.actions.submit import check_feasible, check_queue_room, draft_jo
 from scheduling.models import Job, JobEvent, Sweep
 from scheduling.specs import JobSpec
 from scheduling.sweep_specs import CapSpec, RerunSpec, SweepSpec
+from tenants.access import actor_for_user
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid
@@ -82,6 +83,8 @@ def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
 def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
     """Returns how many variants got a new job. The rules are today's, and the jobs are still the sweep's owner's."""
     sweep = _lock_for(sweep, actor)
+    if sweep.owner and not actor_for_user(sweep.owner).has_role(Role.MEMBER, sweep.tenant_id):
+        raise Conflict("owner_gone", f"{sweep.owner} can no longer submit for {sweep.tenant}. Submit a new sweep.")
     states = [State.FAILED, State.CANCELLED] + [State.SUCCEEDED] * (validated(RerunSpec(data=values))["which"] == "all")
     latest = sweep.jobs.order_by().values("variant").annotate(latest=Max("pk")).values("latest")
     variants = list(

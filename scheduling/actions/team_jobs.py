@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 from rest_framework import serializers
 
@@ -15,7 +15,7 @@ from tenants.actions.audit import record
 from tenants.actions.people import remove_member, revoke_token
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Invalid
-from tenants.models import Tenant, Tier
+from tenants.models import Tenant, Tier, Token
 from tenants.specs.base import ByName, Strict, validated
 
 MOST_AT_ONCE = 200
@@ -122,5 +122,10 @@ def see_out(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None
         for job in lock_all(list(theirs.values_list("pk", flat=True))).values():
             cancel_job(job, actor=actor, reason=f"{username} has left {tenant}.")
     if asked["revoke_tokens"]:
-        for token in tenant.tokens.live(timezone.now()).filter(creator__username=username):
+        for token in tokens_made_by(username, tenant, actor):
             revoke_token(token, actor=actor)
+
+
+def tokens_made_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    live = Token.objects.visible_to(actor).live(timezone.now())
+    return live.filter(tenant__in=tenant.branch(), creator__username=username)

@@ -62,7 +62,7 @@ def isolation(actor: Actor, tenant: Tenant, now: datetime) -> Isolation:
     """Of other teams, only their names come out; and who runs which image, only for an admin."""
     actor.require(Role.VIEWER, tenant.pk)
     tenants = Tenant.objects.in_bulk()
-    inside = {pk for pk in tenants if tenant.pk in _lineage(pk, tenants)}
+    inside = {each.pk for each in tenant.branch()}
     outside = {pk: each.name for pk, each in tenants.items() if pk not in inside and each.is_team}
     held = [standing for standing in standings(actor, now) if standing.tenant == tenant]
     clusters = list(dict.fromkeys(standing.pool.cluster for standing in held))
@@ -110,12 +110,6 @@ def registry_of(image: str) -> str:
     """As a container runtime reads it: the first part is a host only if it looks like one."""
     first, slash, _ = image.partition("/")
     return first if slash and ("." in first or ":" in first or first == "localhost") else "Docker Hub"
-
-
-def _lineage(pk: int | None, tenants: dict[int, Tenant]) -> Iterator[int]:
-    while pk is not None:
-        yield pk
-        pk = tenants[pk].parent_id
 
 
 def _lending(standing: Standing) -> str:

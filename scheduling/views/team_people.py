@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from scheduling.actions.team_jobs import see_out
+from scheduling.actions.team_jobs import see_out, tokens_made_by
 from scheduling.answers.team import person_caps
 from scheduling.forms.team import LeaverForm, PersonCapForm
 from scheduling.models import Job
@@ -68,7 +68,7 @@ def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
             messages.success(request, f"{user.username} is no longer in {tenant}.")
             return redirect("teams" if user.pk == actor.user_id else back)
     jobs = _unfinished_jobs(actor, tenant).get(user.username, 0)
-    tokens = list(tenant.tokens.live(timezone.now()).filter(creator=user).values_list("name", flat=True))
+    tokens = list(tokens_made_by(user.username, tenant, actor).values_list("name", flat=True))
     intro = (
         f"They have {jobs or 'no'} unfinished job{pluralize(jobs)} here, and made "
         + (f"the service token{pluralize(tokens)} {', '.join(tokens)}." if tokens else "none of its service tokens.")

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from tenants.actions.audit import record
 from tenants.actions.groups import apply_groups
-from tenants.actions.people import remove_member, revoke_token, set_admin
+from tenants.actions.people import lock_admins, remove_member, require_another, revoke_token, set_admin
 from tenants.actions.team_requests import withdraw_team_request
 from tenants.actor import Actor
 from tenants.errors import Conflict, Forbidden
@@ -38,10 +38,12 @@ def change_person(person: User, values: Any, *, actor: Actor) -> User:
     before = _details(user)
     user.email = asked.get("email", user.email)
     if not asked.get("admin", True):
-        _require_another(admins, user)
+        require_another(admins, user)
     set_admin(user, asked.get("admin", user.is_superuser), actor)
     if asked.get("sso_subject", before["sso_subject"]) != before["sso_subject"]:
         link(user, asked["sso_subject"])
+        if not user.is_superuser:  # rights that a group gave have gone with the identity
+            require_another(admins, user)
         apply_groups(user, actor=actor)
     _save(user, before, actor)
     return user
@@ -70,7 +72,7 @@ def end_access(person: User, *, actor: Actor) -> User:
     admins, user = _lock(person)
     if not user.is_active:
         return user
-    _require_another(admins, user)
+    require_another(admins, user)
     record("person.remove", user, actor=actor, old={"admin": user.is_superuser})
     for membership in user.memberships.select_related("tenant"):
         remove_member(membership.tenant, user.username, actor=actor)
@@ -96,14 +98,7 @@ def restore_person(person: User, *, actor: Actor) -> User:
 
 
 def _lock(person: User) -> tuple[list[User], User]:
-    """The admins too, so that of two who remove each other at once, one is left."""
-    people = User.objects.select_for_update(no_key=True)
-    return list(people.filter(is_superuser=True, is_active=True).order_by("pk")), people.get(pk=person.pk)
-
-
-def _require_another(admins: list[User], user: User) -> None:
-    if admins == [user]:
-        raise Conflict("last_admin", f"{user} is the last admin. Make someone else an admin first.")
+    return lock_admins(), User.objects.select_for_update(no_key=True).get(pk=person.pk)
 
 
 def _details(user: User) -> dict[str, Any]:

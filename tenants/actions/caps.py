@@ -45,15 +45,11 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
 
 def admins_cap(tenant: Tenant) -> int | None:
     """The lowest that is set on it or on a department above it."""
-    return min((above.person_limit for above in _lineage(tenant) if above.person_limit is not None), default=None)
-
-
-def _lineage(tenant: Tenant) -> list[Tenant]:
-    return [tenant, *(_lineage(tenant.parent) if tenant.parent else [])]
+    return min((above.person_limit for above in tenant.lineage() if above.person_limit is not None), default=None)
 
 
 def _one_of_its_people(tenant: Tenant, username: str) -> User:
-    has_a_role = Q(memberships__tenant__in=[*_lineage(tenant), *tenant.branch()]) | Q(is_superuser=True)
+    has_a_role = Q(memberships__tenant__in=[*tenant.lineage(), *tenant.branch()]) | Q(is_superuser=True)
     user = User.objects.filter(has_a_role, username=username).first()
     if user is None:
         raise Invalid({"username": f"{username} is not in {tenant}."})

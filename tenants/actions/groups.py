@@ -6,6 +6,8 @@ from tenants.actions.audit import record
 from tenants.actor import Actor, Role
 from tenants.models import Membership, Tenant, User
 
+BY_GROUPS = "By the groups of single sign-on."
+
 
 def roles_for(groups: Collection[str]) -> dict[Tenant, str]:
     mapped = Tenant.objects.present().exclude(sso_groups=[])
@@ -37,8 +39,7 @@ def _set_group_role(membership: Membership, role: str, actor: Actor) -> None:
     if membership.role != before:
         old, new = ({"role": each} if each else None for each in (before, membership.role))
         action = "member.add" if not old else "member.update" if new else "member.remove"
-        note = "By the groups of single sign-on."
-        record(action, membership, actor=actor, tenant=membership.tenant, old=old, new=new, note=note)
+        record(action, membership, actor=actor, tenant=membership.tenant, old=old, new=new, note=BY_GROUPS)
     if membership.role:
         membership.save()
     else:

@@ -20,7 +20,7 @@ def shift_quota(giver: Tenant, taker: Tenant, pool: Pool, gpus: int, note: str, 
     actor.require_admin()
     with platform_change("gpus"):
         quotas = {quota.tenant_id: quota for quota in pool.quotas.all()}
-        giving, taking = _lineage(giver), _lineage(taker)
+        giving, taking = giver.lineage(), taker.lineage()
         old, new = {}, {}
         for side, other, change in ((giving, taking, -gpus), (taking, giving, gpus)):
             for tenant in side:
@@ -35,10 +35,6 @@ def shift_quota(giver: Tenant, taker: Tenant, pool: Pool, gpus: int, note: str, 
                     tenant, pool, values, actor=actor, note=f"{gpus} moved from {giver} to {taker}. {note}".strip()
                 )
         return record("quota.move", f"{giver} to {taker} in {pool}", actor=actor, old=old, new=new, note=note)
-
-
-def _lineage(tenant: Tenant) -> list[Tenant]:
-    return [tenant, *(_lineage(tenant.parent) if tenant.parent else [])]
 
 
 def _shifted(quota: Quota, change: int) -> dict[str, Any]:

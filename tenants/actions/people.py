@@ -10,7 +10,7 @@ from django.utils.crypto import get_random_string
 
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
-from tenants.errors import Forbidden, Invalid, NotFound
+from tenants.errors import Conflict, Forbidden, Invalid, NotFound
 from tenants.models import Membership, Tenant, Token, User
 from tenants.specs.base import validated
 from tenants.specs.tenant import MemberSpec, PersonSpec, TokenSpec
@@ -23,13 +23,25 @@ def issue_password(values: Any, *, actor: Actor) -> tuple[User, str]:
     password = get_random_string(16)  # letters and digits, so that a double click selects all of it
     hashed = make_password(password)  # slow by design, so outside the transaction
     with transaction.atomic():
-        user = _person(person["username"], actor)
+        admins, user = lock_admins(), _person(person["username"], actor)
         old = {"admin": user.is_superuser}
         user.password, user.password_is_generated = hashed, True
         set_admin(user, person.get("admin", user.is_superuser), actor)
+        if not user.is_superuser:
+            require_another(admins, user)
         user.save()
         record("person.password", user, actor=actor, old=old, new={"admin": user.is_superuser})
     return user, password
+
+
+def lock_admins() -> list[User]:
+    """Before any other person, so that of two admins who demote each other at once, one is left."""
+    return list(User.objects.select_for_update(no_key=True).filter(is_superuser=True, is_active=True).order_by("pk"))
+
+
+def require_another(admins: list[User], user: User) -> None:
+    if admins == [user]:
+        raise Conflict("last_admin", f"{user} is the last admin. Make someone else an admin first.")
 
 
 def set_admin(user: User, is_admin: bool, actor: Actor) -> None:
@@ -58,6 +70,8 @@ def set_member(tenant: Tenant, values: Any, *, actor: Actor) -> Membership:
     tenant.require_present()
     member = validated(MemberSpec(data=values))
     user = _person(member["username"], actor)
+    if user.pk == actor.user_id and not actor.is_admin:
+        _require_held_by_hand(user, tenant, member["role"])
     membership = tenant.memberships.filter(user=user).first() or Membership(tenant=tenant, user=user)
     old, new = {"role": membership.hand_role} if membership.hand_role else None, {"role": member["role"]}
     if old != new:
@@ -67,14 +81,26 @@ def set_member(tenant: Tenant, values: Any, *, actor: Actor) -> Membership:
     return membership
 
 
+def _require_held_by_hand(user: User, tenant: Tenant, role: str) -> None:
+    held = Role.highest(each.hand_role for each in user.memberships.filter(tenant__in=tenant.lineage()))
+    if Role.highest([held, role]) != held:
+        raise Forbidden("Your role here comes from a group. Someone else has to give you one that outlasts it.")
+
+
 @transaction.atomic
-def remove_member(tenant: Tenant, username: str, *, actor: Actor) -> None:
+def remove_member(tenant: Tenant, username: str, *, actor: Actor, keep_group_role: bool = False) -> None:
     actor.require(Role.LEAD, tenant.pk)
     membership = tenant.memberships.filter(user__username=username).first()
     if membership is None:
         raise NotFound(f"{username} is not in {tenant}.")
-    record("member.remove", membership, actor=actor, tenant=tenant, old={"role": membership.role})
-    membership.delete()
+    keeps = keep_group_role and membership.group_role
+    old = {"role": membership.hand_role, "group_role": "" if keeps else membership.group_role}
+    record("member.remove", membership, actor=actor, tenant=tenant, old={name: old[name] for name in old if old[name]})
+    if keeps:
+        membership.set_roles(by_hand="", by_group=membership.group_role)
+        membership.save()
+    else:
+        membership.delete()
 
 
 @transaction.atomic

@@ -8,6 +8,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 
 from tenants.actions.audit import record
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
+from tenants.actions.groups import BY_GROUPS
 from tenants.actions.guarantees import platform_change
 from tenants.actions.people import remove_member, set_member
 from tenants.actions.requests import end_grant
@@ -36,6 +37,8 @@ def why_irreversible(entry: AuditEntry) -> str:
     """Empty if it is of a kind that can be reverted. This reads nothing, so a list can ask it of every row."""
     if entry.action == "cluster.update" and "mode" in entry.new:
         return "A cluster's mode is changed on its own page, which first checks that it is safe."
+    if entry.action.startswith("member.") and (entry.note == BY_GROUPS or "role" not in entry.old | entry.new):
+        return "A role that comes from a group follows the provider at each sign-in. Change the group instead."
     if entry.action in _UNDO:
         return ""
     subject = entry.action.partition(".")[0]
@@ -108,10 +111,11 @@ def _undo_move(entry: AuditEntry, actor: Actor) -> None:
 def _undo_membership(entry: AuditEntry, actor: Actor) -> None:
     assert entry.tenant
     username = entry.target.rpartition(" in ")[0]
-    present = entry.tenant.memberships.filter(user__username=username).values("role").first()
+    held = entry.tenant.memberships.filter(user__username=username).first()
+    present = {"role": held.hand_role} if held and held.hand_role else None
     _require_unchanged(f"The role of {entry.target}", entry.new or None, present)
     if not entry.old:
-        remove_member(entry.tenant, username, actor=actor)
+        remove_member(entry.tenant, username, actor=actor, keep_group_role=True)
     elif User.objects.filter(username=username, is_active=True).exists():
         set_member(entry.tenant, {"username": username, "role": entry.old["role"]}, actor=actor)
     else:

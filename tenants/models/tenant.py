@@ -104,6 +104,10 @@ class Tenant(Named):
         if not Tenant.objects.present().filter(pk=self.pk).exists():
             raise Conflict("tenant_removed", f"{self} has been removed. An admin can restore it by saving it again.")
 
+    def lineage(self) -> list["Tenant"]:
+        """Itself and each department above it."""
+        return [self, *(self.parent.lineage() if self.parent else [])]
+
     def branch(self) -> list["Tenant"]:
         """Itself and everything under it."""
         found = [self]

@@ -129,3 +129,12 @@ def test_only_the_very_origin_that_was_allowed_can_be_saved(world):
     assert add(secret="whsec_short").problem == (400, "invalid", "secret")
     assert (add(tenant="vision").status, add(tenant="speech").status) == (403, 404)
     assert "secret" not in add(secret=add().json["secret"]).json
+
+
+def test_a_teams_gets_nothing_once_the_person_who_chose_its_address_is_removed(world, receiver):
+    receiver.hook(world)
+    Api(world.token("admin")).post("people/lead/remove/")
+    cancel(world)
+    flush()
+    assert receiver.posts == []
+    assert "lead, who added this webhook, has been removed" in Delivery.objects.get().error

@@ -1,8 +1,12 @@
+import pytest
+
 from tenants.access import actor_for_token
-from tenants.actions.people import create_token
+from tenants.actions.people import create_token, issue_password, set_member
 from tenants.actions.team_requests import request_team
-from tenants.models import Cluster, TeamRequest
-from tests.api.clients import Api
+from tenants.actor import COMMAND_LINE
+from tenants.errors import Conflict
+from tenants.models import Cluster, TeamRequest, User
+from tests.api.clients import JOB, Api
 
 ROBOTS = {"name": "robots", "description": "Arms.", "reason": "Six of us."}
 
@@ -88,3 +92,33 @@ def test_nobody_approves_their_own_team_or_floods_the_inbox(world):
     assert admin.post("team-requests/", ROBOTS).problem == (409, "already_asked", "name")
     assert [admin.post("team-requests/", ROBOTS | {"name": f"t{n}"}).status for n in range(5)] == [201] * 4 + [409]
     assert Api(team_token(world)).post("team-requests/", ROBOTS).status == 403
+
+
+def test_the_command_line_cannot_demote_the_last_admin(world):
+    with pytest.raises(Conflict, match="last admin"):
+        issue_password({"username": "admin", "admin": False}, actor=COMMAND_LINE)
+
+
+def test_the_last_admin_cannot_disconnect_the_identity_that_makes_them_one(world, settings):
+    settings.FAIRWAY_OIDC_ISSUER = issuer = "https://id.example.com"
+    User.objects.filter(username="admin").update(admin_by_group=True, sso_issuer=issuer, sso_subject="s1")
+    answer = Api(world.token("admin")).call("PATCH", "people/admin/", {"sso_subject": ""})
+    assert answer.problem == (409, "last_admin", None)
+
+
+def test_a_leaver_of_a_department_loses_the_tokens_that_they_made_in_its_teams(world, visit):
+    head = set_member(world.tenant("research"), {"username": "outsider", "role": "lead"}, actor=COMMAND_LINE)
+    secret = create_token(world.tenant("vision"), {"name": "nightly"}, actor=world.actor("outsider"))[1]
+    admin, url = visit("admin"), f"/teams/research/people/{head.pk}/leave/"
+    assert "nightly" in admin.open(url).text
+    admin.fill(url, {"revoke_tokens": "on"})
+    assert actor_for_token(secret) is None
+
+
+def test_a_sweep_is_not_rerun_in_the_name_of_someone_who_has_gone(world):
+    world.cycle()
+    admin, sweep = Api(world.token("admin")), {"job": JOB, "grid": {"A": [1, 2]}, "max_running": 1}
+    pk = Api(world.token("member")).post("sweeps/", sweep).json["id"]
+    admin.post("people/member/remove/")
+    assert admin.post(f"sweeps/{pk}/rerun/").problem == (409, "owner_gone", None)
+    assert admin.get("people/member/holdings/").json["job_count"] == 0
