@@ -56,7 +56,7 @@ def sweep_detail(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, stage = _sweep(request, pk), request.GET.get("stage", "")
     jobs = latest_jobs([sweep]).select_related("tenant", "tier", "cluster").order_by("variant")
     page = page_of(request, at_stage(jobs, stage) if stage else jobs)
-    names = list(dict.fromkeys(name for variant in sweep.variants for name in variant))[:MOST_COLUMNS]
+    names = sorted({name for variant in sweep.variants for name in variant})[:MOST_COLUMNS]  # jsonb keeps no order
     rows = [(row, [row.job.env.get(name, "") for name in names]) for row in job_rows(page)]
     context = {"sweep": sweep, "progress": progress_of([sweep])[0], "page": page, "names": names, "rows": rows}
     context |= {"stage": stage, "may_change": may_cancel(sweep, actor_of(request))}

@@ -77,7 +77,7 @@ def test_the_form_makes_one_whose_page_does_not_grow_with_it(world, visit):
     assert member.fill("/sweeps/new/", typed | {"grid": "A=1", "memory": "lots"}).problem("memory")
     small = typed | {"grid": 'A=1, "2,3"', "variants": "B='x y'\nB=z"}
     assert "4 jobs, at most 2 at once" in member.press("/sweeps/check/", small | {"gpus": 1}).text
-    assert "lr-2 Waiting x y 2,3" in member.fill("/sweeps/new/", small).part("variants")
+    assert "lr-2 Waiting 2,3 x y" in member.fill("/sweeps/new/", small).part("variants")
     member.fill("/sweeps/new/", typed | {"grid": "A=" + ",".join(map(str, range(200)))})
     queries = []
     for sweep in Sweep.objects.all():
