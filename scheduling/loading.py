@@ -76,6 +76,11 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     return snapshot
 
 
+def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
+    """The tree, with the quotas in force at that time, but nothing of what has been used."""
+    return _tenants(pools, entitlements(at, pools), {}, {})
+
+
 def _idling(pools: list[Pool], now: datetime) -> set[Key]:
     return GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
 

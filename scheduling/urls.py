@@ -81,6 +81,7 @@ urlpatterns = [
     path("requests/<int:pk>/", requests.request_detail, name="request"),
     path("requests/<int:pk>/withdraw/", requests.withdraw, name="request-withdraw"),
     path("requests/<int:pk>/what-if/", what_ifs.what_if, name="request-what-if"),
+    path("teams/<slug:name>/edit/preview/", quota_changes.preview_tenant_edit, name="tenant-edit-preview"),
     path("teams/<slug:name>/quotas/<slug:pool_name>/preview/", quota_changes.preview_edit, name="quota-preview"),
     path(
         "teams/<slug:name>/quotas/<slug:pool_name>/removal/",

@@ -1,9 +1,10 @@
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import click
 
-from portal.cli.changes import describe
+from portal.cli.changes import describe, describe_exposure
 from portal.cli.clusters import diff, doctor, import_
 from portal.cli.local import opened_portal
 from portal.cli.modes import manage, observe, release
@@ -20,13 +21,14 @@ def admin() -> None:
 
 @admin.command()
 @click.argument("file", type=click.File("rb"))
-@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="Show the changes and the jobs that they expose, and make none.")
 def apply(file: IO[bytes], dry_run: bool) -> None:
     """Apply a platform file: all of it, or none.
 
     What FILE leaves out is left alone. - reads standard input.
     """
     with opened_portal():
+        from scheduling.answers.previews import preview_change
         from tenants.actions.platform import MOST_BYTES, apply_platform
         from tenants.actor import COMMAND_LINE
         from tenants.documents import Document, read_document
@@ -35,6 +37,8 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
         try:
             document = read_document(file.read(MOST_BYTES + 1), most_bytes=MOST_BYTES)
             changes = apply_platform(document.data, actor=COMMAND_LINE, dry_run=dry_run)
+            trial = partial(apply_platform, document.data, actor=COMMAND_LINE)
+            exposed = preview_change(trial, actor=COMMAND_LINE).exposed if dry_run and changes else ()
         except Refusal as refusal:
             name = getattr(file, "name", "<stdin>")
             for field, cause in refusal.problems.items():
@@ -42,8 +46,8 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
                 place = f"{name}:{line}" if line else name
                 click.echo(": ".join(filter(None, (place, field, cause))), err=True)
             raise click.ClickException("Nothing was changed.") from None
-    for change in changes:
-        click.echo(describe(change))
+    for text in (*map(describe, changes), *map(describe_exposure, exposed)):
+        click.echo(text)
     count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
     click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
 

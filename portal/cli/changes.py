@@ -1,9 +1,10 @@
-"""Audit entries as lines of output."""
+"""Audit entries, and the jobs that they expose, as lines of output."""
 
 import json
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from scheduling.answers.exposure import Exposure
     from tenants.models import AuditEntry
 
 
@@ -15,6 +16,11 @@ def describe(change: "AuditEntry") -> str:
         if field in change.old or (field != "name" and value not in (None, "", []))
     ]
     return f"{change.action} {change.target}" + (f": {', '.join(values)}" if values else "")
+
+
+def describe_exposure(exposure: "Exposure") -> str:
+    job, risk = exposure.job, "likely" if exposure.likely else "possible"
+    return f"exposes {job} of {job.tenant} to reclaim: {job.size} in {exposure.pool}, {risk}"
 
 
 def _shown(value: Any) -> str:

@@ -1,6 +1,6 @@
 """Which running jobs another team could reclaim GPUs from: now, or if guarantees were different."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -10,12 +10,11 @@ from scheduling.engine.costs import stop_cost, unsaved_work
 from scheduling.engine.ledger import Account
 from scheduling.engine.rights import can_be_reclaimed, shelter
 from scheduling.engine.snapshot import Snapshot
-from scheduling.loading import load_snapshot
+from scheduling.loading import load_snapshot, load_tenants
 from scheduling.models import Job
 from tenants.actor import Actor
 from tenants.devices import tidy
-from tenants.entitlements import Key, entitlements
-from tenants.models import Cluster, Pool, Quota, Tenant
+from tenants.models import Cluster, Pool, Tenant
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,6 @@ class Exposures:
         self._pools = {pool.pk: pool for pool in (Pool.objects.all() if pools is None else pools)}
         clusters = Cluster.objects.filter(pk__in={pool.cluster_id for pool in self._pools.values()})
         self._snapshots = {cluster.pk: load_snapshot(cluster, now) for cluster in clusters}
-        self._loaded = {pk: dict(snapshot.ledger.tenants) for pk, snapshot in self._snapshots.items()}
-        self._tenants = Tenant.objects.in_bulk()
         self._jobs = (
             Job.objects.visible_to(actor)
             .filter(cluster__in=list(self._snapshots), state__in=(Job.State.STARTING, Job.State.RUNNING))
@@ -55,42 +52,24 @@ class Exposures:
         )
         self.today = list(self._exposed())
 
-    def under(self, guarantees: Mapping[Key, int] | None = None, at: datetime | None = None) -> list[Exposure]:
-        """With the grants in force `at` that time, and then these whole guarantees, by tenant id and pool id.
+    def at(self, moment: datetime) -> list[Exposure]:
+        """With the grants that are in force then."""
+        return self.among(load_tenants(list(self._pools.values()), moment))
 
-        A department with no quota of its own follows its teams, as it would if the change were made.
-        """
-        standing = {key: quota.guaranteed for key, quota in entitlements(at or self._now, self._pools.values()).items()}
-        own_quota = set(Quota.objects.values_list("tenant", "pool"))
-        changes = {key: guaranteed - standing.get(key, 0) for key, guaranteed in (guarantees or {}).items()}
-        for (tenant_id, pool_id), change in changes.items():
-            standing[tenant_id, pool_id] = standing.get((tenant_id, pool_id), 0) + change
-            above = self._tenants[tenant_id].parent_id
-            while above is not None and (above, pool_id) not in own_quota and (above, pool_id) not in changes:
-                standing[above, pool_id] = standing.get((above, pool_id), 0) + change
-                above = self._tenants[above].parent_id
-        for cluster_id, snapshot in self._snapshots.items():
-            snapshot.set_tenants(self._guaranteed(cluster_id, standing), self._now.timestamp())
-        before = {exposure.job.pk: self._reach(exposure) for exposure in self.today}
-        return [replace(after, is_new=self._reach(after) > before.get(after.job.pk, 0)) for after in self._exposed()]
+    def among(self, tenants: Sequence[types.Tenant]) -> list[Exposure]:
+        """With this tree and these quotas in place of today's."""
+        for snapshot in self._snapshots.values():
+            snapshot.set_tenants(tenants, self._now.timestamp())
+        parents = {tenant.name: tenant.parent for tenant in tenants}
+        before = {exposure.job.pk: exposure.within for exposure in self.today}
 
-    def _reach(self, exposure: Exposure) -> int:
-        """How many levels up the tree its claimants may come from."""
-        levels, above = 1, exposure.job.tenant.parent_id
-        while above is not None and self._tenants[above].name != exposure.within:
-            levels, above = levels + 1, self._tenants[above].parent_id
-        return levels
+        def is_inside(department: str | None, other: str | None) -> bool:
+            return department == other or (department is not None and is_inside(parents[department], other))
 
-    def _guaranteed(self, cluster_id: int, standing: Mapping[Key, int]) -> Iterator[types.Tenant]:
-        ids = {tenant.name: pk for pk, tenant in self._tenants.items()}
-        pools = [pool for pool in self._pools.values() if pool.cluster_id == cluster_id]
-        for name, tenant in self._loaded[cluster_id].items():
-            quotas = dict(tenant.quotas)
-            for pool in pools:
-                if (ids[name], pool.pk) in standing or pool.name in quotas:
-                    guaranteed = standing.get((ids[name], pool.pk), 0)
-                    quotas[pool.name] = replace(quotas.get(pool.name, types.Quota()), guaranteed=guaranteed)
-            yield replace(tenant, quotas=quotas)
+        return [
+            replace(after, is_new=after.job.pk not in before or not is_inside(after.within, before[after.job.pk]))
+            for after in self._exposed()
+        ]
 
     def _exposed(self) -> Iterator[Exposure]:
         """By pool and team, the cheapest to stop first."""
@@ -111,15 +90,6 @@ class Exposures:
                 within = department.tenant if department else None
                 yield Exposure(job, pool, tidy(gpus), unsaved_work(run, now), tidy(team.borrowed), within, owed > 0)
             owed -= gpus
-
-
-def exposed_jobs(
-    actor: Actor, now: datetime, guarantees: Mapping[Key, int] | None = None, *, at: datetime | None = None
-) -> list[Exposure]:
-    """In every pool, or in those whose guarantees are changed. See `Exposures.under`."""
-    pools = Pool.objects.filter(pk__in={pool_id for _, pool_id in guarantees}) if guarantees else None
-    exposures = Exposures(actor, now, pools)
-    return exposures.under(guarantees, at) if guarantees or at else exposures.today
 
 
 def exposed_in(actor: Actor, tenant: Tenant, held: Iterable[Standing], now: datetime) -> list[Exposure]:

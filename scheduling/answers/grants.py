@@ -93,6 +93,6 @@ def expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[Expiry]:
     if grants := expiring(actor, tenant, now):
         exposures, branch = Exposures(actor, now, {grant.pool for grant in grants}), tenant.branch()
         for grant in grants:
-            after = exposures.under(at=grant.ends_at)
+            after = exposures.at(grant.ends_at or now)
             ours = [one for one in after if one.pool == grant.pool.name and one.job.tenant in branch]
             yield Expiry(grant, ours, vars(grant)["renewal"])

@@ -1,4 +1,4 @@
-"""What a change to quotas would do, found by making it and taking it back."""
+"""What a change to quotas, or to the tree of tenants, would do, found by making it and taking it back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.answers.exposure import Exposure, exposed_jobs
+from scheduling.answers.exposure import Exposure, Exposures
 from scheduling.answers.standing import standings
+from scheduling.loading import load_tenants
 from tenants.actor import Actor
 from tenants.entitlements import Entitlement, entitlements
 from tenants.models import Pool, Tenant
@@ -42,19 +43,21 @@ class Preview:
 def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     """`change` calls the real actions, so this raises whatever they would."""
     actor.require_admin()
-    with transaction.atomic():
+    pools, parents = list(Pool.objects.all()), dict(Tenant.objects.values_list("pk", "parent"))
+    with transaction.atomic():  # kept short: the clusters are read afterwards
         old = entitlements(timezone.now())
         change()
         new = entitlements(now := timezone.now())
+        tenants, all_pools, tree = Tenant.objects.in_bulk(), Pool.objects.in_bulk(), load_tenants(pools, now)
         transaction.set_rollback(True)
-    tenants, pools = Tenant.objects.in_bulk(), Pool.objects.in_bulk()
     used = {(held.tenant.pk, held.pool.pk): held.used for held in standings(actor, now)}
     quotas = []
     for key in sorted(old.keys() | new.keys()):
         before, after = old.get(key, Entitlement()), new.get(key, Entitlement())
         if (before.guaranteed, before.limit) != (after.guaranteed, after.limit):
-            quotas.append(QuotaChange(tenants[key[0]], pools[key[1]], before, after, used.get(key, 0)))
-    guarantees = {(each.tenant.pk, each.pool.pk): each.new.guaranteed for each in quotas}
+            quotas.append(QuotaChange(tenants[key[0]], all_pools[key[1]], before, after, used.get(key, 0)))
+    if all(tenants[pk].parent_id == parent for pk, parent in parents.items()):
+        pools = [pool for pool in pools if any(each.pool == pool for each in quotas)]
     losing = {(each.tenant.pk, each.pool.name) for each in quotas if each.new.guaranteed < each.old.guaranteed}
-    exposed = exposed_jobs(actor, now, guarantees) if guarantees else []
+    exposed = Exposures(actor, now, pools).among(tree) if pools else []
     return Preview(quotas, [each for each in exposed if each.is_new or (each.job.tenant_id, each.pool) in losing])

@@ -18,12 +18,12 @@ from scheduling.control.quota_moves import move_quota
 from scheduling.models import WhatIf
 from tenants.actions.requests import amounts_of
 from tenants.actions.reverts import revert
-from tenants.actions.tenants import remove_quota, set_quota
+from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.api.base import Endpoint
 from tenants.models import AuditEntry, Pool, QuotaRequest, Tenant
 from tenants.specs.base import Gpus, Strict, gpu_count, validated
 from tenants.specs.moves import QuotaMoveSpec
-from tenants.specs.tenant import QuotaSpec
+from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 Answer = serializers.Serializer[Any]
 
@@ -174,6 +174,20 @@ class QuotaPreviews(Endpoint):
 
     def _place(self, tenant: str, pool: str) -> tuple[Tenant, Pool]:
         return get_object_or_404(self.get_queryset(), name=tenant), get_object_or_404(Pool, name=pool)
+
+
+class TenantEditPreviews(Endpoint):
+    queryset = Tenant.objects.all()
+    serializer_class = PreviewSerializer
+    lookup_field = lookup_url_kwarg = "name"
+    lookup_value_converter = "slug"
+
+    @extend_schema(request=TenantSpec(partial=True))
+    @action(detail=True, methods=["post"])
+    def preview(self, request: Request, name: str) -> Response:
+        """For admins. What a PATCH with this body, such as another `parent`, would do. Nothing is changed."""
+        change = partial(save_tenant, self.get_object(), self.body, actor=self.actor)
+        return self.answer(preview_change(change, actor=self.actor))
 
 
 class Reverts(Endpoint):

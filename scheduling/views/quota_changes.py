@@ -16,10 +16,10 @@ from scheduling.control.quota_moves import move_quota
 from scheduling.forms.quota_move import QuotaMoveForm
 from tenants.access import actor_of
 from tenants.actions.reverts import revert
-from tenants.actions.tenants import remove_quota, set_quota
+from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.errors import Conflict
 from tenants.forms.base import SpecForm
-from tenants.forms.tenant import QuotaForm
+from tenants.forms.tenant import QuotaForm, TenantForm
 from tenants.models import AuditEntry, Pool, Quota, Tenant
 from tenants.views.pages import admin_of, posted, prefilled, takes_form, tenant_for
 
@@ -31,6 +31,16 @@ def preview_edit(request: HttpRequest, name: str, pool_name: str) -> HttpRespons
     form = QuotaForm(request.POST, tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool))
     return _panel(
         request, form, lambda values: preview_change(lambda: set_quota(tenant, pool, values, actor=actor), actor=actor)
+    )
+
+
+@require_POST
+def preview_tenant_edit(request: HttpRequest, name: str) -> HttpResponse:
+    """A change of department moves guarantees, and changes who may reclaim from whom."""
+    tenant, actor = tenant_for(request, name), admin_of(request)
+    form = TenantForm(request.POST, tenant)
+    return _panel(
+        request, form, lambda values: preview_change(lambda: save_tenant(tenant, values, actor=actor), actor=actor)
     )
 
 

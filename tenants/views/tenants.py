@@ -26,7 +26,9 @@ def edit_tenant(request: HttpRequest, name: str) -> HttpResponse:
             saved = actions.save_tenant(tenant, form.values(), actor=actor)
             messages.success(request, f"Saved {saved.kind} {saved}.")
             return redirect("tenant", saved.name)
-    return render_form(request, form, title=f"Edit {tenant}", submit="Save", back=reverse("tenant", args=[name]))
+    context = {"form": form, "title": f"Edit {tenant}", "submit": "Save", "back": reverse("tenant", args=[name])}
+    context["preview_url"] = reverse("tenant-edit-preview", args=[name])
+    return render(request, "approvals/previewed_form.html", context)
 
 
 @takes_form
@@ -46,6 +48,7 @@ def edit_quota(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
         "title": f"Quota of {quota}",
         "intro": "This is the standing quota. Grants from approved requests come on top of it.",
         "submit": "Save quota",
+        "preview_url": reverse("quota-preview", args=[name, pool_name]),
         "back": reverse("tenant", args=[name]),
     }
     return render(request, "tenants/quota_form.html", context)

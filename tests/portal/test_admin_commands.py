@@ -38,6 +38,21 @@ def test_a_dry_run_changes_nothing(admin):
     assert not Tenant.objects.filter(name="robots").exists()
 
 
+def test_a_dry_run_names_the_jobs_that_it_exposes_even_to_a_team_that_is_new(admin, world):
+    job = world.submit()
+    world.run_for(2)
+    file = """
+        clusters: [{name: annex, backend: simulated, fleet: [{model: H100-80GB, nodes: 1}]}]
+        pools: [{name: spare, cluster: annex, model: H100-80GB}]
+        tenants:
+        - {name: vision, quotas: {h100: {guaranteed: 0}}}
+        - {name: robots, quotas: {h100: {guaranteed: 8}, spare: {guaranteed: 8}}}
+    """
+    lines = admin("apply", "-", "--dry-run", stdin=file).stdout.splitlines()
+    assert lines[-2] == f"exposes job {job.pk} (train) of vision to reclaim: 8 GPUs in h100, likely"
+    assert world.tenant("vision").quotas.get().guaranteed == 8
+
+
 def test_each_problem_has_its_file_line_field_and_cause(admin, tmp_path):
     (tmp_path / "platform.yaml").write_text("tiers:\n- name: ci\n  priority: high\n  grace: soon\n")
     done = admin("apply", "platform.yaml")
