@@ -1,12 +1,13 @@
 """What a tenant has to itself, and what it still shares with whom. A department is taken as one with its teams."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from scheduling.answers.standing import Standing, standings
-from scheduling.models import Attempt, Job
+from scheduling.models import Attempt, ClusterReport, Job
 from tenants.actor import Actor, Role
 from tenants.devices import SHARED
 from tenants.entitlements import entitlements
@@ -19,7 +20,7 @@ MEANINGS = {
     "spare_capacity": ("Spare capacity", "An idle guarantee is lent, and taken back after the borrower’s grace."),
     "storage_classes": (
         "Storage classes",
-        "Its claims are its own, but Fairway neither reads nor limits which class they use.",
+        "Its claims are its own, but those of one class share its disks and bandwidth.",
     ),
     "registries": ("Registries", "Teams that pull from one registry share its rate limits and its outages."),
     "images": ("Images", "A node caches an image for all its pods, and may not check a second team’s credentials."),
@@ -87,16 +88,33 @@ def isolation(actor: Actor, tenant: Tenant, now: datetime) -> Isolation:
     for team, pool in (key for key in entitlements(now) if key[0] in outside):
         in_pool[pool].add(outside[team])
         in_cluster[cluster_of[pool]].add(outside[team])
+    reports = ClusterReport.objects.filter(cluster__in=clusters)
+    storage = dict(reports.values_list("cluster__name", "survey__storage__classes"))
     found = {
         "nodes": items((node, team) for node, team, _ in seats),
         "time_slices": items((node, team) for node, team, device in seats if device.startswith(SHARED)),
         "spare_capacity": [Item(each.pool.name, sorted(in_pool[each.pool.pk]), _lending(each)) for each in held],
-        "storage_classes": [Item(f"Every class in {cluster}", sorted(in_cluster[cluster.pk])) for cluster in clusters],
+        "storage_classes": [
+            *items(_claimed(storage, tenants.values())),
+            *(
+                Item(f"Every class in {cluster}", sorted(in_cluster[cluster.pk]), "Its claims have not been read.")
+                for cluster in clusters
+                if storage.get(cluster.name) is None
+            ),
+        ],
         "registries": items(((registry_of(image), team) for image, team in images), is_secret=not actor.is_admin),
         "images": items(images, is_secret=not actor.is_admin),
     }
     teams = [tenants[pk] for pk in sorted(inside) if tenants[pk].is_team and not tenants[pk].removed_at]
     return Isolation(tenant, list(_own(teams, held)), [_sharing(*entry) for entry in found.items()])
+
+
+def _claimed(storage: Mapping[str, Any], tenants: Iterable[Tenant]) -> Iterator[tuple[str, int]]:
+    """Each storage class with each team that uses it. `storage` is by cluster and then by namespace."""
+    teams = {tenant.namespace: tenant.pk for tenant in tenants if tenant.is_team}
+    for cluster, classes in storage.items():
+        for namespace in teams.keys() & (classes or {}):
+            yield from ((f"{name} in {cluster}", teams[namespace]) for name in classes[namespace])
 
 
 def _sharing(kind: str, items: list[Item]) -> Sharing:

@@ -11,7 +11,7 @@ from scheduling.clusters.survey import Survey
 from scheduling.control.backends import backend_for
 from scheduling.control.tenancy import desired_tenancy
 from tenants.errors import Conflict
-from tenants.models import Cluster
+from tenants.models import Cluster, Tenant
 
 if TYPE_CHECKING:
     from scheduling.clusters.kubernetes.remains import Remains
@@ -41,6 +41,10 @@ class Inspection:
 
     def survey(self) -> Survey:
         return self._inspector.survey()
+
+    def storage_classes(self) -> dict[str, set[str]]:
+        """By the namespace of each team that has a volume claim."""
+        return self._inspector.storage_classes(set(Tenant.objects.teams().values_list("namespace", flat=True)))
 
     def remains(self) -> "Remains":
         return self._inspector.remains()

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -26,6 +26,7 @@ WHILE_OBSERVED, WHILE_MANAGED = timedelta(minutes=1), timedelta(minutes=10)
 AFTER_A_CHANGE = timedelta(seconds=15)  # at the soonest, or an autoscaler would keep a worker reporting
 
 MOST_FINDINGS, MOST_NOTES, MOST_TENANTS, MOST_CHANGES = 100, 200, 2_000, 10_000
+MOST_CLASSES = 50  # of storage, for each team
 LONGEST_TEXT, LONGEST_LISTING, ALL_DIFFS = 4_000, 20_000, 4_000_000  # in characters
 CUT = "(cut short: the command line prints all of it)"
 
@@ -67,11 +68,12 @@ def make_report(cluster: Cluster) -> None:
     stored = ClusterReport.objects.filter(cluster=cluster).values_list("digest", flat=True)
     before, digest = stored.first(), _stamp(cluster, timezone.now())
     inspection = Inspection(cluster)
-    parts = {
+    parts: dict[str, Any] = {
         "findings": _findings(inspection.findings()),
         "changes": _or_error(lambda: _changes(inspection.changes())),
         "survey": _or_error(lambda: _survey(inspection.survey())),
     }
+    parts["survey"]["storage"] = _or_error(lambda: _storage(inspection.storage_classes()))
     with transaction.atomic():
         if before != ASKED and stored.select_for_update().first() == ASKED:
             digest = ASKED  # somebody asked while this one was under way, perhaps having mended something
@@ -112,6 +114,10 @@ def _survey(survey: Survey) -> dict[str, Any]:
     notes = [_clipped(printable(note), LONGEST_TEXT) for note in survey.notes[:MOST_NOTES]]
     is_cut = len(survey.tenants) > MOST_TENANTS or len(survey.notes) > MOST_NOTES
     return {"found": asdict(replace(survey, tenants=survey.tenants[:MOST_TENANTS], notes=notes)), "is_cut": is_cut}
+
+
+def _storage(classes: Mapping[str, set[str]]) -> dict[str, Any]:
+    return {"classes": {namespace: sorted(names)[:MOST_CLASSES] for namespace, names in classes.items()}}
 
 
 def _clipped(text: str, most: int) -> str:

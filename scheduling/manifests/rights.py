@@ -24,6 +24,7 @@ ALWAYS = (
     rule("", "secrets", "create"),
     rule("", "resourcequotas services", f"{KEEP} watch"),
     rule("", "limitranges", KEEP),
+    rule("", "persistentvolumeclaims", "list"),  # for their storage classes
     rule("batch", "jobs", "get list watch create patch deletecollection"),
     rule("policy", "poddisruptionbudgets", f"{KEEP} watch"),
     rule("scheduling.k8s.io", "priorityclasses", KEEP),

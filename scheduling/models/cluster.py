@@ -44,7 +44,7 @@ class ClusterReport(models.Model):
     digest = models.CharField(max_length=64)  # of the settings and the tenancy that it was made for
     findings = models.JSONField(default=list)  # the doctor's
     changes = models.JSONField(default=list)  # what managing the cluster would write
-    survey = models.JSONField(default=dict)  # what could be imported
+    survey = models.JSONField(default=dict)  # what could be imported, and the teams' storage classes
 
     def __str__(self) -> str:
         return f"report on {self.cluster}"

@@ -19,7 +19,7 @@ def edge(world, tmp_path):
 @pytest.fixture
 def answers(monkeypatch):
     """What every real cluster now answers. An exception is raised."""
-    given = SimpleNamespace(examine=[], preview=[], survey=Survey())
+    given = SimpleNamespace(examine=[], preview=[], survey=Survey(), storage_classes={})
 
     def answering(question):
         def answer(*_):

@@ -7,12 +7,14 @@ import pytest
 
 from scheduling import tasks
 from scheduling.actions.adopt import charge_stray
-from scheduling.clusters.base import Change, Stray
+from scheduling.clusters.base import Change, ClusterUnavailable, Stray
 from scheduling.clusters.findings import ok, problem, warning
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Survey
+from scheduling.control.report import make_report
 from scheduling.manifests.desired import RunRef
 from scheduling.models import ClusterStatus, ImageBackoff, Job
 from tenants.actions.fleet import save_cluster
+from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster
 from tests.pages.test_every_page import HOSTILE
@@ -66,6 +68,22 @@ def test_it_leads_from_mending_through_importing_to_managing(browser, answers):
     assert "Fairway manages edge." in browser.press(f"{PAGE}mode/", {"mode": "manage"}).part("answer")
     assert "being released" in browser.press(f"{PAGE}mode/", {"mode": "released"}).part("answer")
     assert "The modes are" in browser.press(f"{PAGE}mode/", {"mode": "own"}).text
+
+
+def test_the_isolation_page_has_the_storage_classes_of_the_latest_report(world, edge, answers, visit):
+    pool = {"name": "l4", "cluster": "edge", "model": "L4"}
+    teams = [{"name": name, "quotas": {"l4": {}}} for name in ("a", "b", "c")]
+    apply_platform({"pools": [pool], "tenants": teams}, actor=COMMAND_LINE)
+
+    def shown(found):
+        answers.storage_classes = found
+        make_report(edge)
+        return visit("admin").open("/teams/a/isolation/").part("shared-storage_classes")
+
+    text = shown({"team-a": {"nfs", "nvme"}, "team-b": {"nfs"}, "team-c": {"tape"}})
+    assert ("nfs in edge With b. nvme in edge Its alone." in text, "tape" in text) == (True, False)
+    assert "None in use" in shown({})
+    assert "Every class in edge With b, c. Its claims have not been read." in shown(ClusterUnavailable("Forbidden"))
 
 
 def test_a_clean_report_counts_only_for_its_settings_and_while_it_is_fresh(browser, edge, clock):

@@ -74,7 +74,7 @@ def test_a_cluster_that_cannot_be_reached_gets_a_report_that_says_so(edge):
     tasks.make_reports()
     assert [each["code"] for each in edge.report.findings if each["level"] == "problem"] == ["connection"]
     assert "missing or unusable" in edge.report.changes["error"]
-    assert edge.report.survey == edge.report.changes
+    assert edge.report.survey == edge.report.changes | {"storage": edge.report.changes}
 
 
 def test_one_failing_part_hides_no_other(edge, answers):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from portal.cli.main import main
 from scheduling import tasks
 from scheduling.control.cycle import run_cycle
+from scheduling.control.inspection import Inspection
 from scheduling.manifests.names import OWNER
 from scheduling.models import ClusterReport
 from tenants.actions.fleet import save_cluster
@@ -242,6 +243,11 @@ def test_what_is_rendered_is_accepted_and_a_kueue_is_found_under_native_queueing
     apply_platform({"pools": [pool], "tenants": [{"name": "a", "quotas": {"h100": {}}}]}, actor=COMMAND_LINE)
     rendered = admin.apply(admin.fairway("render"))
     assert len(admin.objects(OWNER)) == len(rendered)
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Ti"}}, "storageClassName": "nfs"}
+    for namespace in ("team-a", "default"):
+        meta = {"name": "data", "namespace": namespace}
+        admin.client.create("persistentvolumeclaims", {"metadata": meta, "spec": claim})
+    assert Inspection(admin.cluster).storage_classes() == {"team-a": {"nfs"}}
 
     account, *_ = admin.apply(admin.fairway("render --rbac --queueing native --namespace team-a"))
     try:

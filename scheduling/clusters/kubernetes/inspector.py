@@ -1,11 +1,12 @@
 """The questions that an admin asks of a cluster, answered with reads alone."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
 from scheduling.clusters.base import Change, ClusterUnavailable
 from scheduling.clusters.findings import Finding, printable
-from scheduling.clusters.kubernetes.api import Refused
+from scheduling.clusters.kubernetes.api import VOLUME_CLAIMS, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.contents import Contents
 from scheduling.clusters.kubernetes.doctor import examine, why_unreachable
@@ -33,6 +34,16 @@ class Inspector:
     def survey(self) -> Survey:
         with self._asking():
             return survey(self._contents)
+
+    def storage_classes(self, namespaces: Container[str]) -> dict[str, set[str]]:
+        """Those that the volume claims of each of these namespaces name."""
+        found = defaultdict(set)
+        with self._asking():
+            for claim in self._contents.api.list(VOLUME_CLAIMS):
+                namespace, name = claim["metadata"]["namespace"], claim["spec"].get("storageClassName")
+                if name and namespace in namespaces:
+                    found[namespace].add(name)
+        return found
 
     def remains(self) -> Remains:
         with self._asking():
