@@ -130,6 +130,7 @@ class Caller:
 
     def status(self, method, path, body=None):
         self.browser.cookies = SimpleCookie(self.cookies)
+        connection.queries_log.clear()  # once it is full, nothing more is captured
         with transaction.atomic(), CaptureQueriesContext(connection) as queries:
             if path.startswith("/api/"):
                 response = self.program.generic(method, path, json.dumps(body or {}), "application/json")
