@@ -35,6 +35,11 @@ class Document:
             path = path.rpartition(".")[0]
         return self.lines.get(path)
 
+    def place(self, file_name: str, path: str) -> str:
+        """Such as `job.yaml:14`, which editors and CI logs turn into a link."""
+        line = self.line_of(path) if path else None
+        return f"{file_name}:{line}" if line else file_name
+
 
 def read_document(content: bytes, *, most_bytes: int) -> Document:
     if len(content) > most_bytes:
@@ -126,7 +131,7 @@ class _Builder:
     def _mapping(self, node: yaml.Node, path: str, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        for key, value in node.value:
+        for key, value in sorted(node.value, key=lambda pair: pair[0].tag != MERGE_TAG):  # so own keys' lines win
             if not isinstance(key, yaml.ScalarNode):
                 _refuse(key.start_mark, "a key must be plain text.")
             if key.tag == MERGE_TAG:

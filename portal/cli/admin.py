@@ -4,6 +4,7 @@ from typing import IO
 import click
 
 from portal.cli.changes import describe
+from portal.cli.client.output import say, show
 from portal.cli.clusters import diff, doctor, import_
 from portal.cli.local import opened_portal
 from portal.cli.modes import manage, observe, release
@@ -38,12 +39,10 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
         except Refusal as refusal:
             name = getattr(file, "name", "<stdin>")
             for field, cause in refusal.problems.items():
-                line = document.line_of(field) if field else None
-                place = f"{name}:{line}" if line else name
-                click.echo(": ".join(filter(None, (place, field, cause))), err=True)
+                say(": ".join(filter(None, (document.place(name, field), field, cause))))
             raise click.ClickException("Nothing was changed.") from None
     for change in changes:
-        click.echo(describe(change))
+        show(describe(change))
     count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
     click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
 

@@ -3,11 +3,23 @@
 import click
 
 from portal.cli.admin import admin
+from portal.cli.client.approvals import approve, refuse, requests
+from portal.cli.client.jobs import cancel, jobs, logs, show_job, wait
+from portal.cli.client.login import completion, login, logout
+from portal.cli.client.reports import quota, usage
+from portal.cli.client.submit import submit
 from portal.cli.serve import serve
 from portal.cli.simulate import simulate
 
+CLIENT = [login, logout, submit, jobs, show_job, logs, wait, cancel, quota, usage, requests, approve, refuse]
 
-@click.group(commands=[serve, admin, simulate], context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    commands=[*CLIENT, completion, serve, admin, simulate], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="fairway-portal", message="fairway %(version)s")
 def main() -> None:
-    """Share a Kubernetes GPU fleet between teams."""
+    """Share a Kubernetes GPU fleet between teams.
+
+    To use a portal, run `fairway login URL`, or set FAIRWAY_URL and FAIRWAY_TOKEN.
+    """

@@ -1,0 +1,39 @@
+"""How a client command ends. Pipelines branch on these numbers, so none ever changes its meaning."""
+
+from enum import IntEnum
+from typing import Any
+
+
+class Exit(IntEnum):
+    """Those that a job causes are named as the API names its `result`. 2, for a wrong option, is click's."""
+
+    SUCCEEDED = 0
+    FAILED = 1
+    REFUSED = 3
+    NEVER_STARTED = 4
+    UNREACHABLE = 5
+    INFRASTRUCTURE = 6
+    CANCELLED = 7
+    NOT_LOGGED_IN = 8
+    STILL_GOING = 9
+
+
+class Problem(Exception):
+    """Why a command cannot go on, in the form of the API's problem documents."""
+
+    def __init__(self, status: Exit, code: str, detail: str, errors: list[dict[str, Any]] | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.errors = errors or []  # each has a `field` and a `detail`, and a `place` if it is in a file
+
+    @property
+    def document(self) -> dict[str, Any]:
+        field = self.errors[0]["field"] if self.errors else None
+        return {"code": self.code, "detail": self.detail, "field": field, "errors": self.errors}
+
+    @property
+    def lines(self) -> list[str]:
+        parts = ([error.get("place"), error["field"], error["detail"]] for error in self.errors)
+        return [": ".join(filter(None, each)) for each in parts] or [self.detail]

@@ -1,0 +1,150 @@
+"""Follows a job to its end: why it waits, each start and stop, and its log."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from portal.cli.client.exits import Exit, Problem
+from portal.cli.client.output import say, seconds_until, show_log
+from portal.cli.client.rest import Portal
+from tenants.units import rough_duration
+
+Job = Chunk = dict[str, Any]  # as the API writes them
+
+OUTAGE_PATIENCE_S = 600  # jobs run on while the portal restarts, and so should their pipelines
+FIRST_POLL_S, RUNNING_POLL_S, WAITING_POLL_S = 0.1, 1, 3
+SAME_REASON_EVERY_S = 60  # its figures change with every job that comes or goes
+ENDINGS = {
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "infrastructure": "failed, through no fault of its program",
+    "never_started": "never started",
+    "cancelled": "was cancelled",
+}
+
+
+@dataclass
+class Log:
+    """One worker's log, read attempt after attempt with nothing repeated."""
+
+    job_id: int
+    show: Callable[[Chunk], None]
+    worker: str | None = None
+    only_attempt: int | None = None
+    _cursors: dict[int, str] = field(default_factory=dict)
+    _finished: set[int] = field(default_factory=set)
+
+    def read(self, portal: Portal, attempt: int) -> bool:
+        """Shows what is new, and returns whether that attempt will print no more."""
+        if self.only_attempt not in (None, attempt) or attempt in self._finished:
+            return True
+        path = f"jobs/{self.job_id}/logs/follow/"
+        chunk = portal.get(path, attempt=attempt, worker=self.worker, cursor=self._cursors.get(attempt))
+        self._cursors[attempt] = chunk["cursor"]
+        if chunk["text"] or chunk["skipped"]:
+            self.show(chunk)
+        if chunk["finished"]:
+            self._finished.add(attempt)
+        return bool(chunk["finished"])
+
+
+def print_chunk(chunk: Chunk, *, err: bool = False) -> None:
+    if chunk["skipped"]:
+        say(f"{chunk['skipped']:,} characters of worker {chunk['worker']}'s log are no longer kept.")
+    show_log(chunk["text"], err=err)
+
+
+@dataclass
+class Narrator:
+    """Says each thing once."""
+
+    _said: set[tuple[int, str]] = field(default_factory=set)
+    _reason: tuple[int, str] = (0, "")
+    _reason_text: str = ""
+    _reason_at: float = 0
+
+    def start(self, attempt: dict[str, Any]) -> None:
+        nodes, saved = list(dict.fromkeys(attempt["nodes"])), attempt["resumed_from"]
+        where = ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
+        self._once(attempt, "start", f"starts on {where}" + (f", from {saved['path']}." if saved else "."))
+
+    def stop(self, attempt: dict[str, Any]) -> None:
+        self._once(attempt, "stop", f"ended: {how_it_ended(attempt)}")
+
+    def wait(self, job: Job) -> None:
+        if not (waiting := job["waiting"]):
+            return
+        reason, now = (len(job["attempts"]), waiting["code"]), time.monotonic()
+        is_due = waiting["text"] != self._reason_text and now - self._reason_at > SAME_REASON_EVERY_S
+        if reason != self._reason or is_due:
+            self._reason, self._reason_text, self._reason_at = reason, waiting["text"], now
+            say(f"Waiting: {why_it_waits(waiting)}")
+
+    def _once(self, attempt: dict[str, Any], event: str, text: str) -> None:
+        if (attempt["number"], event) not in self._said:
+            self._said.add((attempt["number"], event))
+            say(f"Attempt {attempt['number']} {text}")
+
+
+def how_it_ended(attempt: dict[str, Any]) -> str:
+    reason = f" ({attempt['reason']})" if attempt["reason"] else ""
+    return f"{attempt['outcome']}{reason}.".replace("_", " ") + f" {attempt['message']}".rstrip()
+
+
+def why_it_waits(waiting: dict[str, Any]) -> str:
+    """Also of a dry run's forecast."""
+    sentences = [waiting["text"]]
+    if waiting["position"]:
+        sentences.append(f"It is number {waiting['position']:,} in the queue.")
+    if waiting["estimated_start"]:
+        guess = "A rough guess at" if waiting["estimate_is_rough"] else "An estimate of"
+        sentences.append(f"{guess} its start: in {rough_duration(max(0, seconds_until(waiting['estimated_start'])))}.")
+    return " ".join(sentences)
+
+
+def follow(portal: Portal, job_id: int, log: Log | None, *, timeout_s: float | None = None) -> Job:
+    """Returns the job once it has ended and its log is read, or once the one attempt that was asked for is."""
+    narrator, began = Narrator(), time.monotonic()
+    pause = FIRST_POLL_S
+    while True:
+        job: Job = portal.get(f"jobs/{job_id}/")
+        if timeout_s is None:
+            portal = replace(portal, patience_s=OUTAGE_PATIENCE_S)  # only now that the address is known to be right
+        read_up_to = _catch_up(portal, job, narrator, log)
+        if read_up_to == len(job["attempts"]):
+            if job["result"]:
+                return job
+            narrator.wait(job)
+        if log and log.only_attempt and read_up_to >= log.only_attempt:
+            return job
+        pause = min(pause * 1.3, WAITING_POLL_S if job["waiting"] else RUNNING_POLL_S)
+        if timeout_s is not None and not job["result"]:
+            if (left := began + timeout_s - time.monotonic()) <= 0:
+                detail = f"Job {job_id} is still {job['state']} after {rough_duration(timeout_s)}."
+                raise Problem(Exit.STILL_GOING, "still_going", detail)
+            pause = min(pause, left)
+        time.sleep(pause)
+
+
+def conclude(job: Job, *, own_code: bool = False) -> int:
+    """Says how the job ended, and returns the status to exit with."""
+    result, failure = job["result"], job["failure"]
+    if result == "failed" and failure and failure["last_lines"] and failure["worker"] != "0":
+        say(f"The last lines of worker {failure['worker']}, which failed first:")
+        show_log(failure["last_lines"].rstrip("\n") + "\n", err=True)
+    say(f"Job {job['id']} {ENDINGS[result]}. {job['message']}".rstrip())
+    if own_code and result == "failed" and 0 < (job["exit_code"] or 0) < 256:
+        return int(job["exit_code"])
+    return Exit[result.upper()]
+
+
+def _catch_up(portal: Portal, job: Job, narrator: Narrator, log: Log | None) -> int:
+    """Returns how many attempts are over and told in full. A later one's lines never come before an earlier one's."""
+    for done, attempt in enumerate(job["attempts"]):
+        narrator.start(attempt)
+        if (log and not log.read(portal, attempt["number"])) or not (attempt["ended_at"] or job["result"]):
+            return done
+        if not (job["result"] and attempt is job["attempts"][-1]):
+            narrator.stop(attempt)
+    return len(job["attempts"])

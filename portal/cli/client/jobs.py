@@ -1,0 +1,158 @@
+"""Listing, reading, awaiting and cancelling jobs."""
+
+import sys
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import click
+
+from portal.cli.client.base import ID, ClientCommand, Seconds, connect
+from portal.cli.client.exits import Exit, Problem
+from portal.cli.client.following import Chunk, Job, Log, conclude, follow, how_it_ended, print_chunk, why_it_waits
+from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.output import ago, say, show, show_json, show_table
+from portal.cli.client.rest import Portal
+from portal.cli.client.submit import own_code_option
+
+UNFINISHED = ("waiting", "starting", "running", "stopping")
+STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django
+LARGEST_PAGE = 1000
+
+job_argument = click.argument("job_id", metavar="ID", type=ID)
+label_option = click.option("-l", "--label", multiple=True, metavar="KEY=VALUE", help="Only jobs with this label.")
+
+
+@click.command(cls=ClientCommand)
+@click.option("--state", multiple=True, type=click.Choice(STATES), help="Repeat it to match several.")
+@click.option("--active", is_flag=True, help="Only jobs that have not ended.")
+@click.option("--mine", is_flag=True, help="Only jobs that you submitted.")
+@click.option("--tenant", metavar="TEAM")
+@click.option("--name")
+@label_option
+@click.option("-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", default=30, help="[default: 30]")
+def jobs(state: tuple[str, ...], active: bool, mine: bool, limit: int, as_json: bool, **filters: Any) -> None:
+    """List your teams' jobs, newest first."""
+    if state and active:
+        raise click.UsageError("Give either --state or --active.")
+    portal = connect()
+    filters |= {"state": UNFINISHED if active else state, "submitted_by": portal.get("me/")["name"] if mine else None}
+    found = list(islice(portal.each("jobs/", page_size=min(limit + 1, LARGEST_PAGE), **filters), limit + 1))
+    if as_json:
+        show_json(found[:limit])
+    else:
+        headings = ("id", "name", "team", "state", "gpus", "by", "submitted", "why")
+        show_table(headings, map(_row, found[:limit]), empty="No jobs match. `fairway submit` starts one.")
+    if len(found) > limit:
+        say(f"These are the newest {limit:,}. --limit shows more.")
+
+
+def _row(job: Job) -> tuple[Any, ...]:
+    why = job["waiting"]["text"] if job["waiting"] else job["message"]
+    when = ago(job["submitted_at"])
+    return job["id"], job["name"], job["tenant"], job["state"], job["charged_gpus"], job["submitted_by"], when, why
+
+
+@click.command("show", cls=ClientCommand)
+@job_argument
+def show_job(job_id: int, as_json: bool) -> None:
+    """Show a job, why it waits, and its attempts."""
+    job = connect().get(f"jobs/{job_id}/")
+    if as_json:
+        show_json(job)
+        return
+    spec = job["spec"]
+    show(f"Job {job_id} ({job['name']}) of {job['tenant']}: {job['state']}. {job['message']}".rstrip())
+    show(f"Submitted {ago(job['submitted_at'])} by {job['submitted_by']}, in tier {spec['tier']}.")
+    show(f"Image: {spec['image']}. Workers: {spec['workers']}. GPUs in all: {job['charged_gpus']}.")
+    if job["waiting"]:
+        show(why_it_waits(job["waiting"]))
+    rows = [
+        (each["number"], ago(each["started_at"]), " ".join(each["nodes"]), each["outcome"] and how_it_ended(each))
+        for each in job["attempts"]
+    ]
+    show_table(("attempt", "started", "nodes", "outcome"), rows, empty="It has had no attempt.")
+
+
+@click.command(cls=ClientCommand)
+@job_argument
+@click.option("-f", "--follow", "goes_on", is_flag=True, help="Keep printing, through preemptions, until it ends.")
+@click.option("--worker", metavar="RANK", help="[default: the first]")
+@click.option("--attempt", type=click.IntRange(1, 10**8), metavar="N", help="[default: all, in order]")
+def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as_json: bool) -> None:
+    """Print one worker's log."""
+    portal = connect()
+    if goes_on:
+        log = Log(job_id, partial(show_json, indent=None) if as_json else print_chunk, worker, attempt)
+        with on_signal(lambda: f"Job {job_id} is left as it is."):
+            follow(portal, job_id, log)
+        return
+    chunks: list[Chunk] = []
+    log = Log(job_id, chunks.append, worker)
+    for number in [attempt] if attempt else [each["number"] for each in portal.get(f"jobs/{job_id}/")["attempts"]]:
+        log.read(portal, number)
+    if as_json:
+        show_json(chunks)
+        return
+    for chunk in chunks:
+        say(f"Attempt {chunk['attempt']}, worker {chunk['worker']}:")
+        print_chunk(chunk)
+    if not chunks:
+        say("Nothing has been read from this worker yet.")
+
+
+@click.command(cls=ClientCommand)
+@job_argument
+@click.option("--logs", "with_logs", is_flag=True, help="Print its log meanwhile.")
+@click.option("--timeout", type=Seconds(), help="Stop waiting after this long, and leave the job as it is.")
+@click.option("--cancel-on-interrupt", "owns", is_flag=True, help="Cancel it if this command is interrupted.")
+@own_code_option
+def wait(job_id: int, with_logs: bool, timeout: int | None, owns: bool, own_code: bool, as_json: bool) -> None:
+    """Wait for a job to end, and exit with how it did.
+
+    If it has a lease, that is renewed meanwhile.
+    """
+    portal = connect()
+    log = Log(job_id, partial(print_chunk, err=as_json)) if with_logs else None
+
+    def clean_up() -> str:
+        return cancel_in_a_hurry(portal, lambda _: job_id) if owns else f"Job {job_id} is left as it is."
+
+    with on_signal(clean_up), renewing(portal, portal.get(f"jobs/{job_id}/")):
+        job = follow(portal, job_id, log, timeout_s=timeout)
+    if as_json:
+        show_json(job)
+    sys.exit(conclude(job, own_code=own_code))
+
+
+@click.command(cls=ClientCommand)
+@click.argument("job_ids", metavar="[ID]...", type=ID, nargs=-1)
+@label_option
+def cancel(job_ids: tuple[int, ...], label: tuple[str, ...], as_json: bool) -> None:
+    """Cancel jobs, by id or by label. One that has ended is no error."""
+    if bool(job_ids) == bool(label):
+        raise click.UsageError("Give either ids or --label.")
+    portal = connect()
+    chosen = job_ids or [job["id"] for job in portal.each("jobs/", label=label, state=UNFINISHED)]
+    answers = [_cancel(portal, job_id, quietly=as_json) for job_id in chosen]
+    if as_json:
+        show_json(answers)
+    if not chosen:
+        say("No unfinished job has that label.")
+    if any("code" in answer for answer in answers):
+        sys.exit(Exit.REFUSED)
+
+
+def _cancel(portal: Portal, job_id: int, *, quietly: bool) -> dict[str, Any]:
+    """The job, or else the refusal, which must not keep the other jobs running."""
+    try:
+        job: Job = portal.post(f"jobs/{job_id}/cancel/")
+    except Problem as problem:
+        if problem.status != Exit.REFUSED:
+            raise
+        say(f"Job {job_id}: {problem.detail}")
+        return {"id": job_id, **problem.document}
+    if not quietly:
+        has_ended = job["state"] in ("succeeded", "failed")
+        show(f"Job {job_id} ({job['name']}) {'had already' if has_ended else 'is'} {job['state']}.")
+    return job

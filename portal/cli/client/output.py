@@ -1,0 +1,71 @@
+"""Results go to standard output and progress to standard error. Nothing that a user wrote can steer the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from tenants.units import rough_duration
+
+WIDEST_CELL = 100
+COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """One line, with escapes, line breaks and marks of direction spelt out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(text: str) -> None:
+    click.echo(harmless(text), err=True)
+
+
+def show(text: str) -> None:
+    click.echo(harmless(text))
+
+
+def show_json(value: Any, *, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, indent=indent))
+
+
+def show_log(text: str, *, err: bool = False) -> None:
+    """A file or a pipe gets a log as it was printed. A terminal gets its colours and progress bars, and no more."""
+    if (sys.stderr if err else sys.stdout).isatty():
+        text = COLOUR_OR_CONTROL.sub(lambda found: found[1] or harmless(found[0]), text)
+        text += "\x1b[0m" * ("\x1b" in text)
+    click.echo(text, nl=False, err=err, color=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty: str) -> None:
+    """One line for each row, whatever the terminal's width, so that grep works. Numbers are set to the right."""
+    from rich.cells import cell_len
+
+    if not (values := list(rows)):
+        say(empty)
+        return
+    lines = [[heading.upper() for heading in headings], *([_cell(value) for value in row] for row in values)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    numeric = [any(isinstance(value, int | float) for value in column) for column in zip(*values, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = [gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)]
+        click.secho("  ".join(cells).rstrip(), bold=line is lines[0])
+
+
+def seconds_until(moment: str) -> float:
+    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+
+
+def ago(moment: str) -> str:
+    return f"{rough_duration(max(0, -seconds_until(moment)))} ago"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.2f}".removesuffix(".00")
+    text = "-" if value in (None, "") else harmless(str(value))
+    return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 1] + "…"

@@ -1,0 +1,136 @@
+"""Calls the portal's REST API, and tries again where that is safe."""
+
+import json
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+from portal.cli.client.exits import Exit, Problem
+from portal.cli.client.output import say
+from tenants.units import rough_duration
+
+ASKED_PATIENCE_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
+LONGEST_PAUSE_S = 10
+
+
+class Setback(Exception):
+    """A call failed in a way that may pass."""
+
+    def __init__(self, cause: str, *, retry_after: float | None = None, had_no_effect: bool = False) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+        self.had_no_effect = had_no_effect
+
+
+@dataclass(frozen=True)
+class Portal:
+    url: str
+    token: str = field(repr=False)
+    retry_for_s: float | None = None  # the user's choice, which overrides any other patience
+    patience_s: float = 15
+    timeout_s: float = 30
+    quiet: bool = False
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._call("GET", path, query)
+
+    def post(self, path: str, body: Any = None, *, key: str = "", repeatable: bool = True, **query: Any) -> Any:
+        """What is not `repeatable` is sent again only if the first is known to have had no effect."""
+        return self._call("POST", path, query, body or {}, key, repeatable)
+
+    def each(self, path: str, **query: Any) -> Iterator[Any]:
+        """A list's rows. Only the cursor is taken from a `next` link, whose host a proxy may have rewritten."""
+        while True:
+            page = self.get(path, **query)
+            yield from page["results"]
+            if not page["next"]:
+                return
+            query["cursor"] = parse_qs(urlsplit(page["next"]).query)["cursor"]
+
+    def _call(
+        self, method: str, path: str, query: Mapping[str, Any], body: Any = None, key: str = "", repeatable: bool = True
+    ) -> Any:
+        given = urlencode({name: value for name, value in query.items() if value is not None}, True, errors="replace")
+        address = f"{self.url}/api/v1/{path}?{given}".removesuffix("?")
+        began, tries = time.monotonic(), count()
+        while True:
+            try:
+                return self._send(method, address, body, key)
+            except Setback as setback:
+                if not (repeatable or setback.had_no_effect):
+                    raise self._unreachable(f"{setback}. It may have acted all the same, so look first") from None
+                pause = self._pause(setback, next(tries), time.monotonic() - began)
+                if not self.quiet:
+                    say(f"{self.url}: {setback}. Trying again in {rough_duration(max(1, pause))}.")
+                time.sleep(pause)
+
+    def _pause(self, setback: Setback, tries: int, spent_s: float) -> float:
+        patience = self.patience_s if setback.retry_after is None else max(self.patience_s, ASKED_PATIENCE_S)
+        left = (patience if self.retry_for_s is None else self.retry_for_s) - spent_s
+        if left <= (setback.retry_after or 0):
+            raise self._unreachable(str(setback)) from None
+        # At random, so that the runners of a nightly burst do not all come back together.
+        backoff = min(LONGEST_PAUSE_S, 0.25 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
+        return min(left, backoff + (setback.retry_after or 0))
+
+    def _send(self, method: str, address: str, body: Any, key: str) -> Any:
+        import ssl
+        from http.client import HTTPException
+        from urllib import request
+
+        headers = {"Authorization": f"Bearer {self.token}", "Accept": "application/json", "User-Agent": "fairway"}
+        headers |= {"Idempotency-Key": key} if key else {}
+        content = None
+        if body is not None:
+            content = json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
+            headers["Content-Type"] = "application/json"
+        opener = request.OpenerDirector()  # with no handler for redirects, so the token goes to one host only
+        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+            opener.add_handler(handler)
+        try:
+            with opener.open(request.Request(address, content, headers, method=method), None, self.timeout_s) as answer:
+                return self._read(answer.status, answer.headers, answer.read())
+        except (OSError, HTTPException) as fault:
+            cause = getattr(fault, "reason", fault)
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                hint = "For a private authority, set SSL_CERT_FILE"
+                raise self._unreachable(f"its certificate is not trusted ({cause.verify_message}). {hint}") from None
+            text = getattr(cause, "strerror", None) or str(cause)
+            raise Setback(text, had_no_effect=isinstance(cause, ConnectionRefusedError)) from None
+
+    def _read(self, status: int, headers: Mapping[str, str], content: bytes) -> Any:
+        if status in (408, 429) or status >= 500:
+            wait = _retry_after(headers.get("Retry-After", ""))
+            cause = "too many requests (429)" if status == 429 else f"it answered {status}"
+            raise Setback(cause, retry_after=wait, had_no_effect=status == 429)
+        if 300 <= status < 400:
+            target = headers.get("Location", "another address").partition("?")[0]
+            raise self._unreachable(f"it redirects to {target}, and a token is never sent on. Use the portal's own URL")
+        document = None
+        with suppress(ValueError, RecursionError):
+            document = json.loads(content)
+        if not isinstance(document, dict) or (status >= 400 and not {"code", "detail"} <= document.keys()):
+            raise self._unreachable(f"its answer ({status}) is not that of Fairway's API. Check the URL and any proxy")
+        if status == 401:
+            detail = f"{document['detail']} Run `fairway login`, or set FAIRWAY_TOKEN."
+            raise Problem(Exit.NOT_LOGGED_IN, document["code"], detail)
+        if status >= 400:
+            raise Problem(Exit.REFUSED, document["code"], document["detail"], document.get("errors"))
+        return document
+
+    def _unreachable(self, cause: str) -> Problem:
+        return Problem(Exit.UNREACHABLE, "unreachable", f"The portal at {self.url} cannot be reached: {cause}.")
+
+
+def _retry_after(header: str) -> float | None:
+    """It is either seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, OverflowError):
+        return max(0, int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time())
+    return None

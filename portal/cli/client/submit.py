@@ -1,0 +1,177 @@
+"""`fairway submit`."""
+
+import re
+import secrets
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from portal.cli.client.base import ClientCommand, connect, given
+from portal.cli.client.exits import Exit, Problem
+from portal.cli.client.following import Job, Log, conclude, follow, print_chunk, why_it_waits
+from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.output import say, show, show_json
+from portal.cli.client.rest import Portal
+
+if TYPE_CHECKING:
+    from portal.cli.client.job_file import WrittenJob
+
+DEFAULT_LEASE = "5m"
+
+own_code_option = click.option(
+    "--exit-code", "own_code", is_flag=True, help="If its program fails, exit with that program's code instead of 1."
+)
+
+
+class TakesCommand(ClientCommand):
+    """What follows `--` is the job's command, and so is never taken for FILE."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def _split(option: click.Parameter, text: str, separator: str) -> tuple[str, str]:
+    left, found, right = text.partition(separator)
+    if not (left and found):
+        raise click.BadParameter(f"Write it as {option.metavar}.")
+    return left, right
+
+
+def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    return dict(_split(option, text, "=") for text in texts)
+
+
+def _volumes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[dict[str, str]]:
+    return [dict(zip(("claim", "path"), _split(option, text, ":"), strict=True)) for text in texts]
+
+
+def _key(ctx: click.Context, option: click.Parameter, key: str | None) -> str:
+    if key is not None and not re.fullmatch(r"[!-~]([ -~]{0,198}[!-~])?", key):
+        raise click.BadParameter("A key is 1 to 200 printable ASCII characters.")
+    return key or secrets.token_urlsafe()
+
+
+@click.command(cls=TakesCommand)
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option("--name", help="Without a file, the image's name if absent.")
+@click.option("--image")
+@click.option("--gpus", metavar="N", help="For each worker.")
+@click.option("--mig", metavar="PROFILE", help="A MIG slice, such as 1g.10gb.")
+@click.option("--gpu-memory", metavar="SIZE", help="The smallest slice that holds this much.")
+@click.option("--shared", is_flag=True, default=None, help="A time slice.")
+@click.option("--workers", metavar="N")
+@click.option("--cpu", metavar="N", help="For each worker.")
+@click.option("--memory", metavar="SIZE", help="For each worker.")
+@click.option("--tenant", metavar="TEAM", help="Needed if you are in several.")
+@click.option("--pool", multiple=True, metavar="NAME", help="Repeat it, in order of preference.")
+@click.option("--tier", metavar="NAME")
+@click.option("--time-limit", metavar="DURATION", help="Of each attempt.")
+@click.option("--queue-timeout", metavar="DURATION", help="Give up if it has not started by then.")
+@click.option("--lease", metavar="DURATION", help=f"End it unless renewed.  [default: {DEFAULT_LEASE} with --wait]")
+@click.option("--concurrency-group", metavar="NAME", help="Replace the team's unfinished job of this group.")
+@click.option("--retries", metavar="N", help="After its own failures.")
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=_pairs, help="Repeat it for more.")
+@click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Likewise.")
+@click.option("--volume", "volumes", multiple=True, metavar="CLAIM:PATH", callback=_volumes, help="Likewise.")
+@click.option("--secret", "secrets", multiple=True, metavar="NAME", help="Likewise. Its keys become variables.")
+@click.option("--idempotency-key", "key", metavar="KEY", callback=_key, help="Run again, it gets the same job.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing.")
+@click.option("--strict", is_flag=True, help="Refuse a Kubernetes manifest of which anything would be left out.")
+@click.option("--wait", is_flag=True, help="Follow it to its end. Interrupting this command cancels it.")
+@click.option("--keep", is_flag=True, help="With --wait: let the job outlive this command.")
+@own_code_option
+def submit(
+    file: IO[bytes] | None,
+    key: str,
+    dry_run: bool,
+    strict: bool,
+    wait: bool,
+    keep: bool,
+    own_code: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Submit a job, and print its id.
+
+    FILE is a job or a Kubernetes Job manifest, in YAML or JSON; - reads standard input. Options override it.
+    """
+    if (keep or own_code) and not wait:
+        raise click.UsageError("--keep and --exit-code go with --wait.")
+    written = _gather(file, fields, strict)
+    if wait and not keep:
+        written.values.setdefault("lease", DEFAULT_LEASE)
+    portal = connect()
+
+    def send(through: Portal, **query: Any) -> Any:
+        with written.placing_faults():
+            return through.post("jobs/", written.values, key=key, **query)
+
+    if dry_run:
+        (show_json if as_json else _show_forecast)(send(portal, dry_run="true"))
+    elif wait:
+        job = _see_through(portal, send, keep=keep, logs_to_stderr=as_json)
+        if as_json:
+            show_json(job)
+        sys.exit(conclude(job, own_code=own_code))
+    else:
+        _announce(portal, job := send(portal))
+        show_json(job if as_json else job["id"])
+
+
+def _gather(file: IO[bytes] | None, fields: dict[str, Any], strict: bool) -> "WrittenJob":
+    from portal.cli.client.job_file import WrittenJob  # YAML is slow to load, and no other command needs it
+
+    ctx, written = click.get_current_context(), WrittenJob()
+    values = given(**fields, command=ctx.meta["command"])
+    if file:
+        written.read(file, has_command="command" in values)
+    elif "image" in values:
+        values.setdefault("name", re.split("[:@]", values["image"].rpartition("/")[2])[0])
+    else:
+        raise click.UsageError("Give a job's file, or at least --image and --gpus.")
+    options = {str(option.name): option.opts[-1] for option in ctx.command.params}
+    written.override(values, options | {"command": "after --"})
+    if written.left_out:
+        loss = Problem(Exit.REFUSED, "not_carried_over", "Some of the manifest would be lost.", written.left_out)
+        if strict:
+            raise loss
+        for line in loss.lines:
+            say(line)
+    return written
+
+
+def _see_through(portal: Portal, send: Callable[[Portal], Job], *, keep: bool, logs_to_stderr: bool) -> Job:
+    job: Job | None = None
+
+    def clean_up() -> str:
+        if keep:
+            return f"Job {job['id']} goes on." if job else "Interrupted. The job may have been submitted."
+        # A submission that was cut short may have made a job. Its key finds that job.
+        return cancel_in_a_hurry(portal, lambda hurried: (job or send(hurried))["id"])
+
+    with on_signal(clean_up):
+        job = send(portal)
+        with renewing(portal, job):
+            _announce(portal, job)
+            return follow(portal, job["id"], Log(job["id"], partial(print_chunk, err=logs_to_stderr)))
+
+
+def _announce(portal: Portal, job: Job) -> None:
+    say(f"Job {job['id']} ({job['name']}) is submitted for {job['tenant']}: {portal.url}/jobs/{job['id']}/")
+
+
+def _show_forecast(forecast: dict[str, Any]) -> None:
+    show(forecast["text"] if forecast["verdict"] == "now" else f"It would wait. {why_it_waits(forecast)}")
+    for stop in forecast["stops"]:
+        other = stop["job"]
+        which = f"job {other['id']} ({other['name']})" if other["id"] else "a job"
+        show(f"It would stop {which} of {other['team']}, on {other['gpus']} GPUs: {stop['reason'].replace('_', ' ')}.")
+    say("Nothing was submitted.")
