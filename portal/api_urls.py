@@ -1,8 +1,10 @@
 """Everything under /api/v1/."""
 
+from csp.decorators import csp_update
 from django.contrib.auth.decorators import login_not_required
 from django.urls import URLPattern, URLResolver, include, path, re_path
 from django.views.decorators.csrf import csrf_exempt
+from django.views.generic import TemplateView
 from drf_spectacular import renderers
 from drf_spectacular.views import SpectacularAPIView
 
@@ -11,10 +13,13 @@ from tenants.api.errors import no_such_route
 schema = SpectacularAPIView.as_view(
     renderer_classes=[renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer]
 )
+# Swagger UI's stylesheet carries its icons as data: URLs. It needs no other exception.
+docs = csp_update({"img-src": ["'self'", "data:"]})(TemplateView.as_view(template_name="api/docs.html"))
 
 app_name = "api"
 urlpatterns: list[URLPattern | URLResolver] = [
     path("schema/", schema, name="schema"),
+    path("docs/", login_not_required(docs), name="docs"),
     path("", include("tenants.api.urls")),
     path("", include("scheduling.api.urls")),
     path("", include("portal.notifications.api_urls")),

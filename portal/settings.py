@@ -21,6 +21,7 @@ DEBUG = False
 
 FAIRWAY_PUBLIC_URL = env.str("FAIRWAY_PUBLIC_URL", "")
 FAIRWAY_MAX_WAITING_JOBS = env.int("FAIRWAY_MAX_WAITING_JOBS", 100_000)
+FAIRWAY_REQUESTS_A_MINUTE = env.int("FAIRWAY_REQUESTS_A_MINUTE", 6000)
 FAIRWAY_CURRENCY = env.str("FAIRWAY_CURRENCY", "USD")
 FAIRWAY_CYCLE_SECONDS = env.float("FAIRWAY_CYCLE_SECONDS", 1.0)
 FAIRWAY_METRICS_TOKEN = os.environ.get("FAIRWAY_METRICS_TOKEN", "").strip()
@@ -57,6 +58,7 @@ INSTALLED_APPS = [
     "django_filters",
     "django_htmx",
     "drf_spectacular",
+    "drf_spectacular_sidecar",
     "rest_framework",
     "template_partials",
     "tenants",
@@ -116,8 +118,13 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = servers.redis(env.str("REDIS_URL", ""))
+CACHES: dict[str, dict[str, Any]]
 if REDIS_URL:
     CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
+else:
+    # With the default of 300 entries, the counts of busy tokens would push out those of password guesses.
+    _local = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 50_000}}
+    CACHES = {"default": _local}
 CELERY_BROKER_URL = REDIS_URL or "memory://localhost"
 CELERY_BROKER_TRANSPORT_OPTIONS = (
     {"socket_timeout": servers.TIMEOUT_S, "socket_connect_timeout": servers.TIMEOUT_S, "socket_keepalive": True}
@@ -172,6 +179,7 @@ CONTENT_SECURITY_POLICY = {
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["tenants.api.auth.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["tenants.api.auth.HasToken"],
+    "DEFAULT_THROTTLE_CLASSES": ["tenants.api.throttle.TokenThrottle"],
     "DEFAULT_PARSER_CLASSES": ["tenants.api.parsers.BoundedJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "tenants.api.schema.Schema",

@@ -197,6 +197,15 @@ class JobSpec(Strict):
     labels = serializers.DictField(child=Verbatim(max_length=200), required=False)
     tolerations = serializers.ListField(child=label_key(), required=False, max_length=32, help_text="Taint keys.")
     retries = serializers.IntegerField(min_value=0, max_value=100, default=0, help_text="After its own failures.")
+    queue_timeout = Duration(
+        source="queue_timeout_s", required=False, allow_null=True, help_text="It fails if one wait lasts this long."
+    )
+    lease = Duration(
+        source="lease_s", required=False, allow_null=True, help_text="It is cancelled unless renewed this often."
+    )
+    concurrency_group = serializers.CharField(
+        max_length=200, required=False, allow_blank=True, help_text="It replaces the team's older job in this group."
+    )
     exclusive = serializers.BooleanField(default=False, help_text="Each worker has its node to itself.")
     movable = serializers.BooleanField(default=True, help_text="False: never moved to make room for a gang.")
 
@@ -204,6 +213,11 @@ class JobSpec(Strict):
         if len(name.splitlines()) > 1:
             raise serializers.ValidationError("A name is one line.")
         return name
+
+    def validate_concurrency_group(self, group: str) -> str:
+        if not group.isprintable():
+            raise serializers.ValidationError("A group's name is one line of printable characters.")
+        return group
 
     def validate_env(self, env: dict[str, str]) -> dict[str, str]:
         for name in env:
@@ -253,6 +267,9 @@ class CheckpointReportSpec(Strict):
     path = AbsolutePath(help_text="What the next attempt resumes from; inside the job's checkpoint folder.")
     step = serializers.IntegerField(min_value=0, max_value=2**62, required=False, allow_null=True)
     complete = serializers.BooleanField(default=True, help_text="False: the save has only begun.")
+    age_seconds = serializers.IntegerField(
+        min_value=0, max_value=2**31, default=0, help_text="Of a report that comes late: how long ago this happened."
+    )
 
 
 class MaintenanceSpec(Strict):

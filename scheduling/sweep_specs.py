@@ -1,14 +1,16 @@
-"""The written form of a sweep, of a saved template, and of the changes that a job's owner can make later."""
+"""The written form of a sweep, a bulk submission and a saved template, and of an owner's later changes."""
 
 from itertools import product
 from math import prod
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from scheduling.specs import Verbatim, check_variable
+from scheduling.specs import JobSpec, Verbatim, check_variable
 from tenants.specs.base import Duration, Strict
 
+MOST_IN_BULK = 1000
 MOST_VARIANTS = 1000
 
 
@@ -73,3 +75,12 @@ class TemplateSpec(Strict):
 
 class ExtensionSpec(Strict):
     time_limit = Duration(help_text="The new limit, counted from the start of each attempt.")
+
+
+@extend_schema_field(JobSpec)
+class WrittenJob(serializers.JSONField):
+    """Left as it was written, to be checked with its team's rules."""
+
+
+class BulkSpec(Strict):
+    jobs = serializers.ListField(child=WrittenJob(), min_length=1, max_length=MOST_IN_BULK)

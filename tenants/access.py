@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 
 from django.http import HttpRequest
@@ -23,11 +24,17 @@ def actor_for_user(user: User) -> Actor:
 def actor_for_token(secret: str) -> Actor | None:
     """None alike for a token that is unknown, wrong, expired or revoked."""
     now = timezone.now()
-    token = Token.objects.live(now).select_related("user", "tenant").filter(key=Token.key_of(secret)).first()
+    live = Token.objects.live(now).select_related("user", "tenant", "highest_tier")
+    token = live.filter(key=Token.key_of(secret)).first()
     if token is None or not token.matches(secret) or (token.user and not token.user.is_active):
         return None
     if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
+    holder = _holder(token)
+    return replace(holder, scopes=tuple(token.scopes), highest_tier=token.highest_tier, expires_at=token.expires_at)
+
+
+def _holder(token: Token) -> Actor:
     if token.user:
         return actor_for_user(token.user)
     assert token.tenant is not None

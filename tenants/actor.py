@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Self, TypeVar
+from datetime import datetime
+from typing import ClassVar, Protocol, Self, TypeVar
 
 from django.db import models
 
@@ -28,13 +29,33 @@ class Role(models.TextChoices):
         return max(roles, key=["", *cls.values].index, default="")
 
 
+class Scope(models.TextChoices):
+    """What a token may be narrowed to. None of them adds to its role."""
+
+    READ = "read"
+    SUBMIT = "submit"  # jobs, sweeps and templates, and what keeps them going
+    CANCEL = "cancel"
+    MANAGE = "manage"  # every other write
+
+
+class Ranked(Protocol):
+    """A tier."""
+
+    @property
+    def priority(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Actor:
     name: str
     user_id: int | None = None
     token_id: int | None = None  # set only for a team's token; a personal one acts as its user
     is_admin: bool = False
-    roles: Mapping[int, Role] = field(default_factory=dict)  # by tenant id, inherited roles included
+    roles: Mapping[int, Role] = field(default_factory=dict, hash=False)  # by tenant id, inherited roles included
+    # The limits of the token that it came with.
+    scopes: tuple[str, ...] = ()  # empty: all of them
+    highest_tier: Ranked | None = None
+    expires_at: datetime | None = None
 
     def has_role(self, role: Role, tenant_id: int) -> bool:
         return self.is_admin or (tenant_id in self.roles and self.roles[tenant_id].rank >= role.rank)
@@ -47,6 +68,18 @@ class Actor:
             raise NotFound
         if not self.has_role(role, tenant_id):
             raise Forbidden(f"This needs the {role} role; you are a {self.roles[tenant_id]} here.")
+
+    def require_scope(self, scope: Scope) -> None:
+        if self.scopes and scope not in self.scopes:
+            raise Forbidden(f"This needs the {scope} scope; the token has {', '.join(self.scopes)}.", "missing_scope")
+
+    def may_use(self, tier: Ranked) -> bool:
+        return self.highest_tier is None or tier.priority <= self.highest_tier.priority
+
+    def require_tier(self, tier: Ranked) -> None:
+        if not self.may_use(tier):
+            text = f"Tier {tier} is above this token's highest, {self.highest_tier}."
+            raise Forbidden(text, "tier_too_high", field="tier")
 
     def require_admin(self) -> None:
         if not self.is_admin:

@@ -36,8 +36,8 @@ class Invalid(Refusal):
 class Forbidden(Refusal):
     status = 403
 
-    def __init__(self, detail: str, code: str = "forbidden") -> None:
-        super().__init__(code, detail)
+    def __init__(self, detail: str, code: str = "forbidden", *, field: str | None = None) -> None:
+        super().__init__(code, detail, field=field)
 
 
 class NotFound(Refusal):
@@ -53,3 +53,11 @@ class Conflict(Refusal):
     """The input is well formed, but the present state rules it out."""
 
     status = 409
+
+
+class TooManyRequests(Refusal):
+    status = 429
+
+    def __init__(self, detail: str, retry_after_s: int) -> None:
+        super().__init__("throttled", detail)
+        self.retry_after_s = retry_after_s

@@ -16,6 +16,7 @@ urlpatterns = [
     path("accounts/time-zone/", time_zone.choose, name="time-zone"),
     path("accounts/tokens/new/", tokens.new_own_token, name="own-token-new"),
     path("tokens/<int:pk>/revoke/", tokens.revoke, name="token-revoke"),
+    path("tokens/<int:pk>/rotate/", tokens.rotate, name="token-rotate"),
     path("teams/<slug:name>/edit/", tenants.edit_tenant, name="tenant-edit"),
     path("teams/<slug:name>/quotas/<slug:pool_name>/", tenants.edit_quota, name="quota-edit"),
     path("teams/<slug:name>/quotas/<slug:pool_name>/remove/", tenants.remove_quota, name="quota-remove"),

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
 
@@ -11,7 +11,8 @@ from portal.cli.modes import manage, observe, release
 from portal.cli.render import render
 from tenants.errors import NotFound, Refusal
 
-ROLES = ("viewer", "member", "lead")  # as in tenants.actor, which would load Django
+# As in tenants.actor, which would load Django.
+ROLES, SCOPES = ("viewer", "member", "lead"), ("read", "submit", "cancel", "manage")
 
 
 @click.group(commands=[doctor, diff, import_, manage, observe, release, render])
@@ -62,24 +63,38 @@ def export() -> None:
 @click.option("--tenant", metavar="NAME", help="Make a token that belongs to this team.")
 @click.option("--role", type=click.Choice(ROLES), help="The role of a team's token.  [default: member]")
 @click.option("--user", "username", metavar="NAME", help="Make a token that acts as this person.")
-@click.option("--name", default="command line", show_default=True, help="What lists and the audit log call it.")
+@click.option("--name", help="What lists and the audit log call it.  [default: command line]")
+@click.option("--scope", "scopes", multiple=True, type=click.Choice(SCOPES), help="Repeat it.  [default: all]")
+@click.option("--highest-tier", metavar="TIER", help="A team's token submits no job above it.  [default: any]")
 @click.option("--expires-in", metavar="DURATION", help="Such as 90d.  [default: never]")
-def token(tenant: str | None, role: str | None, username: str | None, name: str, expires_in: str | None) -> None:
+@click.option("--rotate", metavar="KEY", help="Replace the token that begins with this, such as fw_1a2b3c4d5e6f.")
+@click.option("--overlap", metavar="DURATION", help="How long a rotated token works on.  [default: 1d]")
+def token(tenant: str | None, username: str | None, rotate: str | None, **options: Any) -> None:
     """Print a new API token, and nothing else."""
-    if (tenant is None) == (username is None):
-        raise click.UsageError("Give either --tenant or --user.")
-    if role and tenant is None:
+    values = {name: value for name, value in options.items() if value not in (None, ())}
+    if [tenant, username, rotate].count(None) != 2:
+        raise click.UsageError("Give either --tenant or --user, or --rotate.")
+    if rotate is not None and values.keys() - {"overlap", "expires_in"}:
+        raise click.UsageError("--rotate keeps the name and the rights: it takes only --overlap and --expires-in.")
+    if rotate is None and "overlap" in values:
+        raise click.UsageError("--overlap goes with --rotate.")
+    if "role" in values and tenant is None:
         raise click.UsageError("--role goes with --tenant: a person's token has that person's roles.")
     with opened_portal():
         from tenants.actions.people import create_token
+        from tenants.actions.rotation import rotate_token
         from tenants.actor import COMMAND_LINE
-        from tenants.models import Tenant, User
+        from tenants.models import Tenant, Token, User
 
+        if rotate is not None:
+            if (old := Token.objects.filter(key=Token.key_of(rotate)).first()) is None:
+                raise NotFound("No token begins with that. A team's People page lists how each of its own begins.")
+            click.echo(rotate_token(old, values, actor=COMMAND_LINE)[1])
+            return
         owners = User.objects.filter(username=username) if tenant is None else Tenant.objects.filter(name=tenant)
         if (owner := owners.first()) is None:
             raise NotFound(f"There is no {'person' if tenant is None else 'tenant'} named {tenant or username!r}.")
-        values = {"name": name, "role": role or "member", "expires_in": expires_in}
-        click.echo(create_token(owner, values, actor=COMMAND_LINE)[1])
+        click.echo(create_token(owner, {"name": "command line"} | values, actor=COMMAND_LINE)[1])
 
 
 @admin.command()

@@ -15,7 +15,7 @@ Outcome = Attempt.Outcome
 # Each uses up one of the job's retries.
 RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The program is sound and has something to gain by saving.
-GRACEFUL = {Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT}
+GRACEFUL = {Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT, Outcome.ABANDONED}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
 MOST_FAILED_PULLS = 3  # in a row. They use up no retry, as the registry may be to blame.
 MOST_RELEASES = 3  # in a row, for pods that stay unschedulable. Nor do these, as the cluster may be.
@@ -184,7 +184,7 @@ def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str
         return State.WAITING, f"{what} follows in {rough_duration(pause)}."
     if outcome == Outcome.SUCCEEDED:
         return State.SUCCEEDED, "Every worker finished."
-    if outcome == Outcome.CANCELLED:
+    if outcome in (Outcome.CANCELLED, Outcome.ABANDONED):
         return State.CANCELLED, "Its workers are gone."
     if outcome == Outcome.IDLE:
         job.message = f"{attempt.message} It was stopped to free them."

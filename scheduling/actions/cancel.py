@@ -21,8 +21,12 @@ def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
     actor.require(Role.MEMBER, job.tenant_id)
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
-    job, now = lock(job.pk), timezone.now()
-    attempt = job.attempts.live().first()
+    return cancel_locked(lock(job.pk), actor, reason)
+
+
+def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
+    """The caller has locked the job, and has made sure of the actor's right."""
+    attempt, now = job.attempts.live().first(), timezone.now()
     final = (Outcome.CANCELLED, Outcome.UNAUTHORIZED, *[Outcome.SUCCEEDED] * (job.kind != Job.Kind.SERVICE))
     if job.is_finished or (attempt and attempt.outcome in final):
         return job

@@ -1,6 +1,6 @@
 """The one table of legal changes to a job's state, and the job's own record of each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from django.db import transaction
@@ -43,6 +43,12 @@ def move(job: Job, state: State, now: datetime) -> None:
 
 def note(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
     JobEvent.objects.create(job=job, at=now, actor=actor.name, action=action, text=text)
+
+
+def note_all(job_ids: Iterable[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
+    JobEvent.objects.bulk_create(
+        JobEvent(job_id=pk, at=now, actor=actor.name, action=action, text=text) for pk in job_ids
+    )
 
 
 def wake(cluster_id: int) -> None:

@@ -1,19 +1,23 @@
 import hashlib
 import json
+from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.lifecycle import note, wake
+from scheduling.actions.concurrency import replace_older
+from scheduling.actions.lifecycle import note_all, wake
 from scheduling.actions.slices import narrow_to_slices
+from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import load_largest, why_it_never_fits
 from scheduling.models import Job
 from scheduling.specs import JobSpec
-from tenants.actions.audit import record
-from tenants.actor import Actor, Role
+from tenants.actions.audit import record_each
+from tenants.actor import SCHEDULER, Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import validated
@@ -29,25 +33,41 @@ class NeverFits(Refusal):
 def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Job, bool]:
     """Returns the job, and whether it is new: a repeat under one key gets the job that the first made."""
     fingerprint = fingerprint_for(values, idempotency_key)
-    job, now = draft_job(values, actor=actor), timezone.now()
-    if idempotency_key:
-        job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
-        if first := _first_under_key(job):
+    job = draft_job(values, actor=actor)
+    job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
+    if first := first_under_key(job):
+        return first, False
+    check_feasible(job, timezone.now())
+    with transaction.atomic():
+        lock_team(job.tenant)
+        if first := first_under_key(job):
             return first, False
-    check_feasible(job, now)
-    check_queue_room(job.tenant)
-    try:
-        with transaction.atomic():
-            job.save()
-            shape = {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
-            record("job.submit", job, actor=actor, tenant=job.tenant, new=shape)
-            note(job, "submit", f"Submitted by {actor.name}.", job.submitted_at, actor)
-            wake(job.cluster_id)
-    except IntegrityError:
-        if idempotency_key and (first := _first_under_key(job)):
-            return first, False
-        raise
+        add_jobs([job], actor)
     return job, True
+
+
+def lock_team(team: Tenant) -> None:
+    """A team's submissions take turns, so that each sees the keys and the concurrency groups of those before it."""
+    Tenant.objects.select_for_update(no_key=True).get(pk=team.pk).require_present()
+
+
+def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
+    """Save drafts that have been checked, under their team's lock."""
+    team, now = jobs[0].tenant, timezone.now()
+    for job in jobs:
+        job.submitted_at = now
+        job.renew_lease(now)
+    Job.objects.bulk_create(jobs)
+    record_each("job.submit", {job: _shape(job) for job in jobs}, actor=actor, tenant=team)
+    note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}.", now, actor)
+    replace_older(jobs, actor)
+    check_queue_room(team, 0)  # last, since a job that was replaced has made room
+    for cluster_id in {job.cluster_id for job in jobs}:
+        wake(cluster_id)
+
+
+def _shape(job: Job) -> dict[str, Any]:
+    return {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
 
 
 def fingerprint_for(values: Any, idempotency_key: str) -> str:
@@ -57,12 +77,10 @@ def fingerprint_for(values: Any, idempotency_key: str) -> str:
     return idempotency_key and hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def check_queue_room(team: Tenant, jobs: int = 1) -> None:
+def check_queue_room(team: Tenant, more: int) -> None:
     most = settings.FAIRWAY_MAX_WAITING_JOBS
-    if team.jobs.filter(state=Job.State.WAITING).count() + jobs > most:
-        raise Conflict(
-            "queue_full", f"{team} {'has' if jobs == 1 else 'would pass'} the limit of {most:,} waiting jobs."
-        )
+    if team.jobs.filter(state=Job.State.WAITING).count() + more > most:
+        raise Conflict("queue_full", f"{team} would pass the limit of {most:,} waiting jobs.")
 
 
 def draft_within(values: Any, *, actor: Actor) -> Job:
@@ -75,28 +93,42 @@ def draft_within(values: Any, *, actor: Actor) -> Job:
 
 def draft_job(values: Any, *, actor: Actor) -> Job:
     """The unsaved job that these values describe, with its defaults filled in."""
-    teams = Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
-    if not teams.exists() and not actor.is_admin:
-        raise Forbidden("Only a member of a team can submit jobs.")
-    fields = dict(validated(JobSpec(data=values)))
-    team = _team(fields.pop("tenant", None), actor)
-    pools = _pools(fields.pop("pools", None), team)
-    defaults = {
-        "tier": default_tier(team),
-        "cpu_millis": team.default_cpu_millis,
-        "memory_bytes": team.default_memory_bytes,
-    }
-    job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], **defaults | fields)
-    job.owner_id, job.submitted_by = actor.user_id, actor.name
-    apply_rules(job)
-    narrow_to_slices(job, pools)
-    return job
+    return Drafter(actor).draft(values)
 
 
-def default_tier(team: Tenant) -> Tier:
-    """The usual one, or else the lowest that the team may use."""
+class Drafter:
+    """Drafts one actor's jobs, and looks up only once what they have in common."""
+
+    def __init__(self, actor: Actor) -> None:
+        if not actor.is_admin and not Tenant.objects.visible_to(actor, Role.MEMBER).present().teams().exists():
+            raise Forbidden("Only a member of a team can submit jobs.")
+        self.actor = actor
+        self.team, self.pools, self.default_tier = cache(_team), cache(_pools), cache(default_tier)
+
+    def draft(self, values: Any) -> Job:
+        actor, fields = self.actor, dict(validated(JobSpec(data=values)))
+        team = self.team(fields.pop("tenant", None), actor)
+        pools = self.pools(tuple(fields.pop("pools", ())), team)
+        defaults = {
+            "tier": self.default_tier(team, actor),
+            "cpu_millis": team.default_cpu_millis,
+            "memory_bytes": team.default_memory_bytes,
+        }
+        job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], **defaults | fields)
+        job.owner_id, job.submitted_by = actor.user_id, actor.name
+        actor.require_tier(job.tier)
+        apply_rules(job)
+        narrow_to_slices(job, pools)
+        return job
+
+
+def default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
+    """The usual one, or else the lowest that the team may use. For a token that may not go so high, its highest."""
     tiers = Tier.objects.filter(name__in=[Tier.DEFAULT] if team.may_use(Tier.DEFAULT) else team.tiers)
-    return list(tiers)[-1]
+    usual = list(tiers)[-1]
+    if actor.may_use(usual):
+        return usual
+    return next((tier for tier in Tier.objects.all() if actor.may_use(tier) and team.may_use(tier.name)), usual)
 
 
 def apply_rules(job: Job) -> None:
@@ -123,11 +155,11 @@ def held_pools(team: Tenant) -> list[Pool]:
     return list(dict.fromkeys(held))
 
 
-def check_feasible(job: Job, now: datetime) -> None:
+def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None) -> None:
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")
-    if cause := why_it_never_fits(job, load_largest(job.cluster, now)):
+    if cause := why_it_never_fits(job, largest or load_largest(job.cluster, now)):
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 
@@ -147,7 +179,7 @@ def _team(name: str | None, actor: Actor) -> Tenant:
     return team
 
 
-def _pools(names: list[str] | None, team: Tenant) -> list[Pool]:
+def _pools(names: Sequence[str], team: Tenant) -> list[Pool]:
     if not names:
         held = sorted(held_pools(team), key=lambda pool: not pool.cluster.is_managed)
         if not held:
@@ -161,8 +193,8 @@ def _pools(names: list[str] | None, team: Tenant) -> list[Pool]:
     return [known[name] for name in names]
 
 
-def _first_under_key(job: Job) -> Job | None:
-    first = job.tenant.jobs.filter(idempotency_key=job.idempotency_key).first()
+def first_under_key(job: Job) -> Job | None:
+    first = job.tenant.jobs.filter(idempotency_key=job.idempotency_key).first() if job.idempotency_key else None
     if first and first.fingerprint != job.fingerprint:
         raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
     return first

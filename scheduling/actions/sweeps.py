@@ -11,13 +11,13 @@ from django.db.models import Max
 from django.utils import timezone
 
 from scheduling.actions.cancel import cancel_job, may_cancel
-from scheduling.actions.lifecycle import State, wake
+from scheduling.actions.lifecycle import State, note_all, wake
 from scheduling.actions.submit import check_feasible, check_queue_room, draft_job, draft_within, fingerprint_for
-from scheduling.models import Job, JobEvent, Sweep
+from scheduling.models import Job, Sweep
 from scheduling.specs import JobSpec
 from scheduling.sweep_specs import CapSpec, RerunSpec, SweepSpec
 from tenants.actions.audit import record
-from tenants.actor import SCHEDULER, Actor, Role
+from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.specs.base import validated
 
@@ -31,6 +31,9 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
     base = draft_within(fields["job"], actor=actor)
     if base.kind != Job.Kind.BATCH:
         raise Invalid({"job.kind": "The jobs of a sweep must end by themselves, so their kind is batch."})
+    if base.lease_s or base.concurrency_group:
+        field = "lease" if base.lease_s else "concurrency_group"
+        raise Invalid({f"job.{field}": "The jobs of a sweep cannot have one. Submit them in bulk instead."})
     spec, variants, size = dict(JobSpec(base).data), fields["variants"], 0
     shared_size = len(json.dumps(spec))
     for variant in variants:
@@ -73,7 +76,7 @@ def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
     # These have never held anything, so there is nothing to stop one by one.
     message = f"Cancelled by {actor.name}, with its sweep."
     Job.objects.filter(pk__in=throttled).update(state=State.CANCELLED, finished_at=now, message=message)
-    _note_all(throttled, "cancelled", message, now, actor)
+    note_all(throttled, "cancelled", message, now, actor)
     for job in in_play:
         cancel_job(job, actor=actor)
 
@@ -97,6 +100,8 @@ def set_sweep_cap(sweep: Sweep, values: Any, *, actor: Actor) -> Sweep:
     sweep = _lock_for(sweep, actor)
     old, new = {"max_running": sweep.max_running}, dict(validated(CapSpec(data=values)))
     if new != old:
+        if job := sweep.jobs.unfinished().order_by("-tier__priority").first():
+            actor.require_tier(job.tier)
         sweep.max_running = new["max_running"]
         sweep.save(update_fields=["max_running"])
         record("sweep.update", sweep, actor=actor, tenant=sweep.tenant, old=old, new=new)
@@ -114,7 +119,7 @@ def let_through(sweep: Sweep, now: datetime) -> None:
     room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.in_play().count())
     if due := list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True)[:room]):
         Job.objects.throttled().filter(pk__in=due).update(throttled=False, released_at=now)
-        _note_all(due, "queue", "Its sweep let it into the queue.", now)
+        note_all(due, "queue", "Its sweep let it into the queue.", now)
 
 
 def _add_jobs(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Actor) -> None:
@@ -128,7 +133,7 @@ def _add_jobs(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Actor) ->
     check_feasible(base, now)
     check_queue_room(base.tenant, len(jobs))
     Job.objects.bulk_create(jobs)
-    _note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}, in {sweep}.", now, actor)
+    note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}, in {sweep}.", now, actor)
     let_through(sweep, now)
     wake(base.cluster_id)
 
@@ -138,12 +143,6 @@ def _lock_for(sweep: Sweep, actor: Actor) -> Sweep:
     if not may_cancel(sweep, actor):
         raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")
     return lock_sweep(sweep.pk)
-
-
-def _note_all(job_ids: Iterable[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
-    JobEvent.objects.bulk_create(
-        JobEvent(job_id=pk, at=now, actor=actor.name, action=action, text=text) for pk in job_ids
-    )
 
 
 def _first_under_key(sweep: Sweep) -> Sweep | None:

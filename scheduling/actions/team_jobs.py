@@ -51,6 +51,7 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
     """Changes `job` without saving it. Its times are never touched, so its recorded waits stay true."""
     actor.require(Role.LEAD, job.tenant_id)
     asked = validated(ReorderSpec(data=values))
+    actor.require_tier(asked.get("tier", job.tier))
     if job.state != Job.State.WAITING:
         raise Conflict("not_waiting", f"Only a waiting job can be reordered, and this one is {job.state}.")
     if job.throttled:

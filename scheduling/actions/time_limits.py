@@ -49,6 +49,7 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
         raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
     limit_s = validated(ExtensionSpec(data=values))["time_limit"]
     job, now = lock(job.pk), timezone.now()
+    actor.require_tier(job.tier)
     if limit_s == job.time_limit_s:
         return job
     if cause := why_no_more_time(job):

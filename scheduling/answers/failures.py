@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
@@ -41,9 +42,7 @@ def latest_failure(job: Job) -> Failure | None:
         return Failure(attempt.number, "node", f"{attempt.message} That used none of its retries.")
     if not attempt or attempt.outcome != Outcome.FAILED:
         return None
-    failed = sorted(
-        attempt.log_tails.filter(failed=True), key=lambda tail: tail.failed_at.timestamp() if tail.failed_at else 0
-    )
+    failed = first_failed_first(attempt.log_tails.filter(failed=True))
     if not failed:
         return Failure(attempt.number, "unknown", f"{attempt.message} No failed worker was found to look into.")
     first, *others = failed
@@ -51,6 +50,10 @@ def latest_failure(job: Job) -> Failure | None:
     tied = tuple(other.worker for other in others if other.failed_at == first.failed_at)
     blame, text = _blame(job, attempt, first)
     return Failure(attempt.number, blame, text, first.worker, first.node or None, first.exit_code, lines, tied)
+
+
+def first_failed_first(tails: Iterable[LogTail]) -> list[LogTail]:
+    return sorted(tails, key=lambda tail: tail.failed_at.timestamp() if tail.failed_at else 0)
 
 
 def _blame(job: Job, attempt: Attempt, first: LogTail) -> tuple[Blame, str]:

@@ -8,6 +8,7 @@ from scheduling.actions.job_templates import delete_template, save_template
 from scheduling.answers.starters import starters
 from scheduling.models import JobTemplate
 from scheduling.sweep_specs import TemplateSpec
+from tenants.actor import Scope
 from tenants.api.base import Resource, name_filter
 from tenants.specs.base import Strict
 
@@ -30,6 +31,7 @@ class JobTemplates(Resource):
     """Your own, and those that your teams share."""
 
     queryset = JobTemplate.objects.select_related("tenant")
+    scopes = {"create": Scope.SUBMIT, "destroy": Scope.SUBMIT}
     serializer_class = JobTemplateSerializer
     parameters = {"list": TemplateFilters}
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Prefetch, prefetch_related_objects
+from django.db.models import Prefetch, QuerySet, prefetch_related_objects
 from django.urls import reverse
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
@@ -9,16 +9,30 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from scheduling.actions.bulk import check_jobs, submit_jobs
 from scheduling.actions.cancel import cancel_job
+from scheduling.actions.deadlines import renew_lease
 from scheduling.actions.submit import NeverFits, submit_job
 from scheduling.answers.queue import dry_run, explain_waiting
-from scheduling.api.serializers import ForecastSerializer, JobDetailSerializer, JobSerializer, LogTailSerializer
+from scheduling.answers.results import endings
+from scheduling.api.serializers import (
+    ForecastSerializer,
+    JobDetailSerializer,
+    JobSerializer,
+    JobsSerializer,
+    LogTailSerializer,
+)
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.specs import JobSpec
+from scheduling.sweep_specs import BulkSpec
+from tenants.actor import Scope
 from tenants.api.base import Endpoint, choice_filter, name_filter, time_filter
 from tenants.specs.base import Strict
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
+KEY_HEADER = OpenApiParameter(
+    IDEMPOTENCY_KEY, location="header", description="A repeat under one key gets what the first made."
+)
 
 
 class JobFilters(Strict):
@@ -29,6 +43,15 @@ class JobFilters(Strict):
     name = name_filter("name__exact")
     submitted_by = name_filter("submitted_by__exact")
     sweep = serializers.IntegerField(source="sweep_id", required=False, min_value=1, max_value=2**62)
+    concurrency_group = name_filter("concurrency_group__exact")
+    label = serializers.ListField(
+        child=serializers.RegexField(
+            r"^[^=]+=", trim_whitespace=False, error_messages={"invalid": "Write it as key=value."}
+        ),
+        required=False,
+        max_length=20,
+        help_text="key=value. Repeat it for jobs that have all of them.",
+    )
     since = time_filter("submitted_at__gte")
     until = time_filter("submitted_at__lt")
 
@@ -40,7 +63,8 @@ class SubmissionOptions(Strict):
 class Jobs(Endpoint):
     queryset = Job.objects.select_related("tenant", "cluster", "tier")
     serializer_class = JobDetailSerializer
-    parameters = {"list": JobFilters, "create": SubmissionOptions}
+    parameters = {"list": JobFilters, "create": SubmissionOptions, "bulk": SubmissionOptions}
+    scopes = {"create": Scope.SUBMIT, "bulk": Scope.SUBMIT, "renew": Scope.SUBMIT, "cancel": Scope.CANCEL}
     paged = ("list", "logs")
 
     @extend_schema(responses=JobSerializer(many=True))
@@ -55,11 +79,7 @@ class Jobs(Endpoint):
 
     @extend_schema(
         request=JobSpec,
-        parameters=[
-            OpenApiParameter(
-                IDEMPOTENCY_KEY, location="header", description="A repeat under one key gets the first's job."
-            )
-        ],
+        parameters=[KEY_HEADER],
         responses={
             201: JobDetailSerializer,
             200: OpenApiResponse(
@@ -81,6 +101,26 @@ class Jobs(Endpoint):
         response["Location"] = reverse("api:job-detail", args=[job.pk])
         return response
 
+    @extend_schema(
+        request=BulkSpec, parameters=[KEY_HEADER], responses={201: JobsSerializer, 200: JobsSerializer, 204: None}
+    )
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        """Submit many jobs of one team: all or none. A repeat under its key is a 200, and a sound dry run a 204."""
+        if self.query["dry_run"]:
+            check_jobs(self.body, actor=self.actor)
+            return Response(status=204)
+        jobs, are_new = submit_jobs(
+            self.body, actor=self.actor, idempotency_key=request.headers.get(IDEMPOTENCY_KEY, "")
+        )
+        return Response(JobsSerializer({"jobs": jobs}, context=self._context(jobs)).data, 201 if are_new else 200)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def renew(self, request: Request, id: int) -> Response:
+        """Start its lease afresh. Once it is over, or has notice for a lapse, this changes nothing."""
+        return self._detail(renew_lease(self.get_object(), actor=self.actor))
+
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: int) -> Response:
@@ -94,10 +134,15 @@ class Jobs(Endpoint):
         tails = LogTail.objects.visible_to(self.actor).filter(attempt__job=self.get_object()).select_related("attempt")
         return self.get_paginated_response(LogTailSerializer(self.paginate_queryset(tails), many=True).data)
 
+    def filter_queryset(self, queryset: Any) -> QuerySet[Job]:
+        for label in self.query.pop("label", ()):
+            queryset = queryset.labelled(*label.split("=", 1))
+        return super().filter_queryset(queryset)
+
     def _detail(self, job: Job, status: int = 200) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
         prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
         return Response(JobDetailSerializer(job, context=self._context([job])).data, status)
 
     def _context(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        return {"actor": self.actor, "waits": explain_waiting(jobs)}
+        return {"actor": self.actor, "waits": explain_waiting(jobs), "endings": endings(jobs)}

@@ -16,6 +16,7 @@ from scheduling.answers.room import rooms
 from scheduling.answers.standing import standings
 from scheduling.models import Job
 from scheduling.sweep_specs import ExtensionSpec
+from tenants.actor import Scope
 from tenants.api.base import Endpoint
 from tenants.specs.base import Strict
 
@@ -61,6 +62,7 @@ class OverviewSerializer(serializers.Serializer[Any]):
 class OwnWork(Endpoint):
     queryset = Job.objects.all()
     parameters = {"follow": FollowOptions}
+    scopes = {"extend": Scope.SUBMIT}
 
     @action(detail=False, serializer_class=OverviewSerializer)
     def overview(self, request: Request) -> Response:

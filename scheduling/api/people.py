@@ -13,7 +13,7 @@ from scheduling.actions.people import jobs_of, remove_person, team_tokens_of
 from tenants.actions.accounts import change_person, restore_person
 from tenants.actions.people import issue_password
 from tenants.api.base import Resource, name_filter
-from tenants.api.people import TokenSerializer
+from tenants.api.tokens import TokenSerializer
 from tenants.models import Membership, Token, User
 from tenants.specs.base import Strict
 from tenants.specs.people import PersonChangeSpec, RemovalSpec

@@ -13,10 +13,11 @@ from scheduling.api.serializers import CheckpointSerializer
 from scheduling.models import Attempt, Job
 from scheduling.models.attempt import TOKEN_PREFIX
 from scheduling.specs import CheckpointReportSpec
-from tenants.actor import Actor, Role
+from tenants.actor import Actor, Role, Scope
 from tenants.api.auth import BearerAuthentication
 from tenants.api.base import Endpoint
 from tenants.api.schema import BearerScheme
+from tenants.api.throttle import TokenThrottle
 from tenants.errors import Conflict, NotFound
 
 
@@ -33,6 +34,14 @@ class AttemptScheme(BearerScheme):  # type: ignore[no-untyped-call]  # its __ini
     description = "The FAIRWAY_TOKEN in a worker's environment, or the token of a member of the job's team."
 
 
+class GangThrottle(TokenThrottle):
+    """An attempt's workers share one token, so each gets the limit. A refused report could cost the gang its save."""
+
+    def limit(self, request: Request) -> int:
+        holder: object = request.auth
+        return super().limit(request) * (holder.job.workers if isinstance(holder, Attempt) else 1)
+
+
 class NoticeSerializer(serializers.Serializer[Any]):
     """All but `attempt` and `under_notice` is null until there is a notice."""
 
@@ -45,7 +54,9 @@ class NoticeSerializer(serializers.Serializer[Any]):
 
 class Reports(Endpoint):
     authentication_classes = [AttemptAuthentication]
+    throttle_classes = [GangThrottle]
     queryset = Job.objects.all()
+    scopes = {"checkpoints": Scope.SUBMIT, "restored": Scope.SUBMIT}
 
     @extend_schema(responses=NoticeSerializer)
     @action(detail=True)

@@ -9,6 +9,7 @@ from rest_framework import serializers
 from scheduling.answers.connecting import connection_to
 from scheduling.answers.failures import latest_failure
 from scheduling.answers.gpu_use import latest_use
+from scheduling.answers.results import Result
 from scheduling.answers.stops import grounds_for, stopped_for
 from scheduling.answers.work_at_risk import work_at_risk
 from scheduling.api.gpu_use import JobUseHistorySerializer
@@ -145,12 +146,17 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     spec = JobSpec(source="*", help_text="With its defaults filled in. It can be submitted again as it is.")
     addresses = serializers.SerializerMethodField(help_text="Of its ports, inside the cluster.")
     waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
+    result = serializers.SerializerMethodField(help_text="Null until it ends. Only `failed` is its program's fault.")
+    exit_code = serializers.SerializerMethodField(help_text="0, or that of the first worker to fail, if it is known.")
+    queue_deadline = serializers.DateTimeField(allow_null=True, help_text="When its present wait times out.")
 
     class Meta:
         model = Job
         fields = read_only_fields = [
             "id",
             "state",
+            "result",
+            "exit_code",
             "name",
             "tenant",
             "cluster",
@@ -162,10 +168,19 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "submitted_by",
             "submitted_at",
             "finished_at",
+            "lease_until",
+            "queue_deadline",
             "waiting",
             "addresses",
             "spec",
         ]
+
+    @extend_schema_field(serializers.ChoiceField(Result.values, allow_null=True))
+    def get_result(self, job: Job) -> Any:
+        return (ending := self.context["endings"].get(job.pk)) and ending.result
+
+    def get_exit_code(self, job: Job) -> int | None:
+        return ending.exit_code if (ending := self.context["endings"].get(job.pk)) else None
 
     def get_addresses(self, job: Job) -> list[str]:
         return connection.addresses if (connection := connection_to(job)) else []
@@ -174,6 +189,10 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     def get_waiting(self, job: Job) -> Any:
         wait = self.context["waits"].get(job.pk)
         return wait and WaitSerializer(wait).data
+
+
+class JobsSerializer(serializers.Serializer[Any]):
+    jobs = JobSerializer(many=True, help_text="In the order in which they were given.")
 
 
 class FailureSerializer(serializers.Serializer[Any]):

@@ -15,6 +15,7 @@ from scheduling.api.jobs import IDEMPOTENCY_KEY, SubmissionOptions
 from scheduling.api.serializers import ForecastSerializer
 from scheduling.models import Sweep
 from scheduling.sweep_specs import CapSpec, RerunSpec, SweepSpec
+from tenants.actor import Scope
 from tenants.api.base import Endpoint, name_filter
 from tenants.specs.base import Strict
 
@@ -53,6 +54,7 @@ class Sweeps(Endpoint):
     queryset = Sweep.objects.select_related("tenant")
     serializer_class = SweepDetailSerializer
     parameters = {"list": SweepFilters, "create": SubmissionOptions}
+    scopes = {"create": Scope.SUBMIT, "partial_update": Scope.SUBMIT, "rerun": Scope.SUBMIT, "cancel": Scope.CANCEL}
 
     @extend_schema(responses=SweepSerializer(many=True))
     def list(self, request: Request) -> Response:

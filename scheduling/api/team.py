@@ -20,6 +20,7 @@ from scheduling.api import team_serializers as written
 from scheduling.models import Job
 from tenants.actions.caps import PersonCapSpec, set_person_cap
 from tenants.actions.renewals import RenewalSpec, renew_grant
+from tenants.actor import Scope
 from tenants.api.base import Endpoint
 from tenants.api.quotas import QuotaRequestSerializer
 from tenants.models import PersonCap, QuotaRequest, Tenant
@@ -31,6 +32,7 @@ class Team(Endpoint):
     lookup_field = lookup_url_kwarg = "name"
     lookup_value_converter = "slug"
     pagination_class = None  # type: ignore[assignment]
+    scopes = {"cancel_jobs": Scope.CANCEL}
 
     @action(detail=True, serializer_class=written.TeamPositionSerializer)
     def position(self, request: Request, name: str) -> Response:

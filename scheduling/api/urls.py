@@ -2,6 +2,7 @@ from rest_framework.routers import SimpleRouter
 
 from scheduling.api import (
     approvals,
+    connecting,
     fleet_map,
     gpu_use,
     job_templates,
@@ -30,6 +31,7 @@ router.register("audit", approvals.Reverts, "api-audit")
 router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("cordons", fleet_map.Cordons, "api-cordon")
 router.register("clusters", fleet_map.Maps, "api-map")
+router.register("clusters", connecting.Connecting, "api-connecting")
 router.register("attention", oversight.Attention, "attention")
 router.register("fairness", oversight.Fairness, "api-fairness")
 router.register("tenants", oversight.Isolations, "api-isolation")

@@ -14,6 +14,7 @@ from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
 from scheduling.control.causes import record_causes
 from scheduling.control.cordons import drain_nodes, reconcile_cordons
+from scheduling.control.deadlines import enforce_deadlines
 from scheduling.control.growth import Growth
 from scheduling.control.inventory import record_nodes
 from scheduling.control.layouts import Layouts
@@ -62,8 +63,12 @@ def run_cycle(cluster_id: int) -> None:
 
 
 def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
-    backend = backend_for(cluster)
-    observation = backend.observe()
+    try:
+        backend = backend_for(cluster)
+        observation = backend.observe()
+    except ClusterUnavailable:
+        enforce_deadlines(cluster, timezone.now(), lease, f"Cluster {cluster} cannot be reached.")
+        raise
     now = timezone.now()
     is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
     layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
@@ -71,6 +76,7 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
     _record_status(cluster, observation, lease)
     observation = record_strays(cluster, backend, observation, now, lease)
     observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
+    enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
     meter(cluster, now, lease)
     growth = Growth(cluster, backend.autoscaler, now, lease)
     if cluster.is_managed:

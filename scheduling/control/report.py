@@ -11,19 +11,22 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.clusters import ASKED
+from scheduling.actions.clusters import ASKED, manage_cluster, observe_cluster, release_cluster
 from scheduling.clusters.base import Change, ClusterUnavailable
 from scheduling.clusters.findings import Finding, printable
 from scheduling.clusters.survey import Survey
 from scheduling.control.inspection import Inspection
 from scheduling.control.tenancy import desired_tenancy
 from scheduling.models import ClusterReport, ClusterStatus
+from tenants.actor import Actor
+from tenants.errors import Invalid
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
 
 WHILE_OBSERVED, WHILE_MANAGED = timedelta(minutes=1), timedelta(minutes=10)
 AFTER_A_CHANGE = timedelta(seconds=15)  # at the soonest, or an autoscaler would keep a worker reporting
+TRUSTED_FOR = WHILE_MANAGED + timedelta(minutes=5)  # an older report means that no worker is making them
 
 MOST_FINDINGS, MOST_NOTES, MOST_TENANTS, MOST_CHANGES = 100, 200, 2_000, 10_000
 LONGEST_TEXT, LONGEST_LISTING, ALL_DIFFS = 4_000, 20_000, 4_000_000  # in characters
@@ -46,6 +49,33 @@ def digest_of(cluster: Cluster, now: datetime) -> str:
 
 def is_current(report: ClusterReport, now: datetime) -> bool:
     return report.digest.startswith(digest_of(report.cluster, now))
+
+
+def current_findings(cluster: Cluster, report: ClusterReport | None, now: datetime) -> list[Finding] | None:
+    if cluster.is_simulated:
+        return []
+    if report is None or now - report.made_at > TRUSTED_FOR or not is_current(report, now):
+        return None
+    return [Finding(**finding) for finding in report.findings]
+
+
+def stored_survey(cluster: Cluster) -> Survey:
+    stored = ClusterReport.objects.filter(cluster=cluster).values_list("survey", flat=True).first() or {}
+    return Survey.from_json(stored["found"]) if "found" in stored else Survey()
+
+
+def change_mode_of(cluster: Cluster, mode: str, *, actor: Actor, force: bool) -> None:
+    """On the word of the stored report, for a process that cannot ask the cluster itself."""
+    match mode:
+        case Cluster.Mode.MANAGE:
+            report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
+            manage_cluster(cluster, current_findings(cluster, report, timezone.now()), actor=actor, force=force)
+        case Cluster.Mode.OBSERVE:
+            observe_cluster(cluster, actor=actor)
+        case Cluster.Mode.RELEASED:
+            release_cluster(cluster, actor=actor)
+        case _:
+            raise Invalid({"mode": f"The modes are {', '.join(Cluster.Mode.values)}."})
 
 
 def is_due(cluster: Cluster, now: datetime) -> bool:

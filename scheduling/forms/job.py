@@ -26,6 +26,7 @@ FOLDED = {
     "Notebook or service": "Kind and ports",
     "Placement": "Pools and racks",
     "Inside a node": "NUMA, PCIe and NVLink",
+    "Pipelines": "When to give it up",
     "More": "Retries, tolerations, labels and moves",
 }
 
@@ -91,6 +92,7 @@ class JobForm(SpecForm):
         "Notebook or service": ("kind", "ports"),
         "Placement": ("pool", "topology.level", "topology.required"),
         "Inside a node": ("locality.within", "locality.pcie_generation", "locality.required"),
+        "Pipelines": ("queue_timeout", "lease", "concurrency_group"),
         "More": ("retries", "tolerations", "labels"),
     }
     labels = {
@@ -127,6 +129,7 @@ class JobForm(SpecForm):
         "locality.required": "It is refused if no node can promise this.",
         "volumes": "PersistentVolumeClaims in the team's namespace, and where to mount them.",
         "checkpoint.on_notice": "It saves and reports when given notice, so a stop loses no work and it borrows first.",
+        "lease": "It is cancelled unless a program renews it this often, through the API. This page does not.",
         "labels": "One name=value a line.",
         "movable": "It may be checkpointed and moved to make room for a gang.",
     }
@@ -139,6 +142,7 @@ class JobForm(SpecForm):
         "locality.pcie_generation": "5",
         "ports": "8888",
         "time_limit": "12h",
+        "queue_timeout": "30m",
         "checkpoint.path": "/ckpt",
         "checkpoint.every": "30m",
     }

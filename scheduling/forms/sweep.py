@@ -42,7 +42,8 @@ class Variants(forms.CharField):
 
 
 class SweepForm(JobForm):
-    layout = {"Sweep": OWN_FIELDS, **JobForm.layout}
+    omitted = ("lease", "concurrency_group")
+    layout = {"Sweep": OWN_FIELDS, **JobForm.layout, "Pipelines": ("queue_timeout",)}
 
     def __init__(self, data: QueryDict | None, actor: Actor, **initial: Any) -> None:
         super().__init__(data, actor, **initial)

@@ -53,6 +53,7 @@ class Attempt(models.Model):
         UNAUTHORIZED = "unauthorized", "Ran without a place"
         IDLE = "idle", "Left its GPUs idle"
         GPU_FAULT = "gpu_fault", "Lost a GPU"
+        ABANDONED = "abandoned", "Its lease lapsed"
 
     # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
     INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED, Outcome.GPU_FAULT)

@@ -1,6 +1,8 @@
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import models
+from django.db.models.lookups import Exact
 
 from scheduling.models.sweep import Sweep
 from tenants.actor import TenantOwned
@@ -9,6 +11,16 @@ from tenants.localities import asked_in, described
 from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
 
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
+
+
+class LabelValue(models.Func):
+    """Django's own lookup would take a key made of digits for an index, and on SQLite "true" for a boolean."""
+
+    template, arg_joiner, output_field = "(%(expressions)s)", " ->> ", models.TextField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        template = "(SELECT value FROM json_each(%(expressions)s)"
+        return self.as_sql(compiler, connection, template=template, arg_joiner=") WHERE key = ", **context)
 
 
 class JobQuerySet(TenantOwned["Job"]):
@@ -25,6 +37,9 @@ class JobQuerySet(TenantOwned["Job"]):
 
     def throttled(self) -> "JobQuerySet":
         return self.filter(state=Job.State.WAITING, throttled=True)
+
+    def labelled(self, key: str, value: str) -> "JobQuerySet":
+        return self.filter(Exact(LabelValue("labels", models.Value(key)), value))
 
 
 class Job(models.Model):
@@ -91,6 +106,11 @@ class Job(models.Model):
     retries = models.PositiveIntegerField(default=0)
     exclusive = models.BooleanField(default=False)
     movable = models.BooleanField(default=True)
+    queue_timeout_s = models.PositiveIntegerField(null=True)  # of each wait
+    lease_s = models.PositiveIntegerField(null=True)
+    lease_until = models.DateTimeField(null=True)
+    lease_spared = models.BooleanField(default=False)  # extended after an outage, and not renewed since
+    concurrency_group = models.CharField(max_length=200, blank=True)
     idle_exemption = models.CharField(max_length=200, blank=True)  # an admin's reason to let it sit idle
 
     sweep = models.ForeignKey(Sweep, models.PROTECT, null=True, related_name="jobs")
@@ -132,6 +152,17 @@ class Job(models.Model):
     def eligible_at(self) -> datetime:
         """When it first joined the queue. Time behind a sweep's cap earns no seniority, and is no wait for GPUs."""
         return self.released_at or self.submitted_at
+
+    @property
+    def queue_deadline(self) -> datetime | None:
+        """When its present wait times out."""
+        if self.state != self.State.WAITING or self.throttled or not self.queue_timeout_s:
+            return None
+        return (self.requeued_at or self.eligible_at) + timedelta(seconds=self.queue_timeout_s)
+
+    def renew_lease(self, now: datetime) -> None:
+        """The caller saves."""
+        self.lease_until, self.lease_spared = now + timedelta(seconds=self.lease_s) if self.lease_s else None, False
 
     @property
     def total_gpus(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib import messages
@@ -15,16 +14,15 @@ from django.views.decorators.http import require_POST, require_safe
 from scheduling.actions import clusters as actions
 from scheduling.answers.cluster_health import cluster_health
 from scheduling.clusters.base import Change
-from scheduling.clusters.findings import LEVELS, Finding, counted
+from scheduling.clusters.findings import LEVELS, counted
 from scheduling.clusters.survey import Survey
-from scheduling.control.report import WHILE_MANAGED, is_current
+from scheduling.control.report import change_mode_of, current_findings, stored_survey
 from scheduling.models import ClusterReport, ClusterStatus
-from tenants.errors import Invalid, Refusal
+from tenants.errors import Refusal
 from tenants.models import Cluster
 from tenants.views.pages import admin_of, render_live
 
 GROUPS_A_PAGE, CHANGES_A_GROUP, MOST_ROWS = 20, 100, 50
-TRUSTED_FOR = WHILE_MANAGED + timedelta(minutes=5)  # an older report means that no worker is making them
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def page(request: HttpRequest, name: str) -> HttpResponse:
     admin_of(request)
     cluster, now = get_object_or_404(Cluster, name=name), timezone.now()
     report = ClusterReport.objects.filter(cluster=cluster).first()
-    findings = _current_findings(cluster, report, now)
+    findings = current_findings(cluster, report, now)
     context = {
         "cluster": cluster,
         "health": next(health for health in cluster_health(now) if health.cluster == cluster),
@@ -59,14 +57,6 @@ def page(request: HttpRequest, name: str) -> HttpResponse:
     if report:
         context |= _importable(cluster, report.survey) | _diff(request, report.changes)
     return render_live(request, "scheduling/cluster.html", context)
-
-
-def _current_findings(cluster: Cluster, report: ClusterReport | None, now: datetime) -> list[Finding] | None:
-    if cluster.is_simulated:
-        return []
-    if report is None or now - report.made_at > TRUSTED_FOR or not is_current(report, now):
-        return None
-    return [Finding(**finding) for finding in report.findings]
 
 
 def _importable(cluster: Cluster, stored: dict[str, Any]) -> dict[str, Any]:
@@ -115,10 +105,8 @@ def check(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def import_found(request: HttpRequest, name: str) -> HttpResponse:
     actor, cluster = admin_of(request), get_object_or_404(Cluster, name=name)
-    stored = ClusterReport.objects.filter(cluster=cluster).values_list("survey", flat=True).first() or {}
     try:
-        survey = Survey.from_json(stored["found"]) if "found" in stored else Survey()
-        changes, _ = actions.import_survey(cluster, survey, actor=actor)
+        changes, _ = actions.import_survey(cluster, stored_survey(cluster), actor=actor)
     except Refusal as refusal:
         messages.error(request, f"Nothing was imported. {refusal.detail}")
     else:
@@ -131,17 +119,7 @@ def import_found(request: HttpRequest, name: str) -> HttpResponse:
 def change_mode(request: HttpRequest, name: str) -> HttpResponse:
     actor, cluster = admin_of(request), get_object_or_404(Cluster, name=name)
     try:
-        match request.POST.get("mode"):
-            case Cluster.Mode.MANAGE:
-                report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
-                findings = _current_findings(cluster, report, timezone.now())
-                actions.manage_cluster(cluster, findings, actor=actor, force="force" in request.POST)
-            case Cluster.Mode.OBSERVE:
-                actions.observe_cluster(cluster, actor=actor)
-            case Cluster.Mode.RELEASED:
-                actions.release_cluster(cluster, actor=actor)
-            case _:
-                raise Invalid({"mode": f"The modes are {', '.join(Cluster.Mode.values)}."})
+        change_mode_of(cluster, request.POST.get("mode", ""), actor=actor, force="force" in request.POST)
     except Refusal as refusal:
         messages.error(request, f"The mode was not changed. {refusal.detail}")
     return redirect("cluster", name)

@@ -36,6 +36,14 @@ def record(
     )
 
 
+def record_each(action: str, new: Mapping[Any, Mapping[str, Any]], *, actor: Actor, tenant: Tenant) -> None:
+    """An entry for each thing that was made, with its values, in one statement."""
+    AuditEntry.objects.bulk_create(
+        AuditEntry(actor=actor.name, action=action, target=str(target), tenant=tenant, old={}, new=values)
+        for target, values in new.items()
+    )
+
+
 def save_from_spec(
     row: Row,
     spec: type[ModelSerializer[Row]],

@@ -82,6 +82,8 @@ def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[To
     """Returns the secret, which cannot be had again."""
     if actor.token_id:
         raise Forbidden("A team's token cannot make another, which would outlive it.")
+    if actor.scopes:
+        raise Forbidden("A token with scopes cannot make another, which could do more.")
     if isinstance(owner, Tenant):
         actor.require(Role.LEAD, owner.pk)
     elif owner.pk != actor.user_id and (actor.user_id or not actor.is_admin):
@@ -90,11 +92,18 @@ def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[To
     asked = validated(TokenSpec(data=values))
     token = Token(tenant=owner, role=asked["role"]) if isinstance(owner, Tenant) else Token(user=owner)
     token.name, token.creator_id = asked["name"], actor.user_id
+    token.scopes, token.highest_tier = asked["scopes"], asked["highest_tier"]
     if asked.get("expires_in"):
-        token.expires_at = timezone.now() + timedelta(seconds=asked["expires_in"])
+        token.expires_at = token.created_at + timedelta(seconds=asked["expires_in"])
+    if token.user and token.highest_tier:
+        raise Invalid({"highest_tier": "Only a team's token has one."})
+    if token.user and actor.expires_at:  # or a personal token could escape its own expiry
+        token.expires_at = min(token.expires_at or actor.expires_at, actor.expires_at)
     secret = token.new_secret()
     token.save()
     new = {"for": str(owner), "role": token.role, "expires_at": token.expires_at}
+    if token.scopes or token.highest_tier:
+        new |= {"scopes": ", ".join(token.scopes), "highest_tier": token.highest_tier and token.highest_tier.name}
     record("token.create", token, actor=actor, tenant=token.tenant, new=new)
     return token, secret
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
-from rest_framework.permissions import BasePermission
+from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
 from tenants.access import actor_for_token
-from tenants.actor import Actor
+from tenants.actor import Actor, Scope
 
 if TYPE_CHECKING:
     from rest_framework.views import APIView  # which imports this module, through the settings
@@ -36,10 +36,17 @@ class BearerAuthentication(BaseAuthentication):
 
 
 class HasToken(BasePermission):
-    """What its holder may see and do is for `visible_to` and the actions to say."""
+    """And the scope for this call. What its holder may see and do is for `visible_to` and the actions to say.
+
+    A view's `scopes` name the scope of an action, or None. Otherwise reading needs `read`, and any write `manage`.
+    """
 
     def has_permission(self, request: Request, view: "APIView") -> bool:
-        return request.auth is not None
+        holder: object = request.auth
+        usual = Scope.READ if request.method in SAFE_METHODS else Scope.MANAGE
+        if isinstance(holder, Actor) and (scope := getattr(view, "scopes", {}).get(getattr(view, "action", ""), usual)):
+            holder.require_scope(scope)
+        return holder is not None
 
 
 def actor_of(request: Request) -> Actor:

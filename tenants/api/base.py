@@ -9,7 +9,7 @@ from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.actor import Actor
+from tenants.actor import Actor, Scope
 from tenants.api.auth import actor_of
 from tenants.api.pagination import Pages
 from tenants.errors import NotFound, Refusal
@@ -31,6 +31,7 @@ class Endpoint(viewsets.GenericViewSet[Any]):
     """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
 
     parameters: ClassVar[Mapping[str, type[Strict]]] = {}
+    scopes: ClassVar[Mapping[str, Scope | None]] = {}  # by action, where it is not `read` or `manage`
     paged: ClassVar[Sequence[str]] = ("list",)  # the actions that answer in pages
     pagination_class = Pages
     ordering = "-pk"  # of a list; unique, as a cursor needs

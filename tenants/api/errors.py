@@ -9,7 +9,7 @@ from django.http import Http404, HttpRequest, JsonResponse
 from django.urls import resolve
 from rest_framework import exceptions
 
-from tenants.errors import Invalid, NotFound, Refusal
+from tenants.errors import Invalid, NotFound, Refusal, TooManyRequests
 from tenants.specs.base import flatten_errors
 
 PROBLEM_JSON = "application/problem+json"
@@ -37,6 +37,10 @@ def problem_response(
 def handle_exception(fault: Exception, context: Mapping[str, Any]) -> JsonResponse | None:
     """What is not expected goes on to Django, which logs it and calls its own handler."""
     match fault:
+        case TooManyRequests():
+            response = _refused(fault)
+            response["Retry-After"] = str(fault.retry_after_s)
+            return response
         case Refusal():
             return _refused(fault)
         case Http404():

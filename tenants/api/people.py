@@ -1,4 +1,4 @@
-"""Who is calling, and a tenant's members and tokens."""
+"""Who is calling, and a tenant's members."""
 
 from typing import Any
 
@@ -9,12 +9,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from tenants.actions.accounts import set_own_email
-from tenants.actions.people import create_token, remove_member, revoke_token, set_member
-from tenants.actor import Role
+from tenants.actions.people import remove_member, set_member
+from tenants.actor import Role, Scope
 from tenants.api.base import Endpoint, TenantResource
-from tenants.models import Membership, Tenant, Token, User
+from tenants.models import Membership, Tenant, User
 from tenants.specs.people import EmailSpec
-from tenants.specs.tenant import MemberSpec, TokenSpec
+from tenants.specs.tenant import MemberSpec
 
 
 class CallerSerializer(serializers.Serializer[Any]):
@@ -23,16 +23,21 @@ class CallerSerializer(serializers.Serializer[Any]):
     roles = serializers.DictField(
         child=serializers.ChoiceField(Role.values), help_text="By tenant, with those inherited from a department."
     )
+    scopes = serializers.ListField(child=serializers.ChoiceField(Scope.values), help_text="Empty: all of them.")
+    highest_tier = serializers.CharField(allow_null=True)
+    expires_at = serializers.DateTimeField(allow_null=True)
 
 
 class Me(Endpoint):
     serializer_class = CallerSerializer
+    scopes = {"retrieve": None}
 
     def retrieve(self, request: Request) -> Response:
         """Whom this token acts as."""
         actor = self.actor
         roles = {tenant.name: actor.roles[tenant.pk] for tenant in Tenant.objects.filter(pk__in=actor.roles)}
-        return self.answer({"name": actor.name, "admin": actor.is_admin, "roles": roles})
+        limits = {"scopes": actor.scopes, "highest_tier": actor.highest_tier, "expires_at": actor.expires_at}
+        return self.answer({"name": actor.name, "admin": actor.is_admin, "roles": roles, **limits})
 
 
 class OwnEmail(Endpoint):
@@ -70,45 +75,4 @@ class Members(TenantResource):
     def destroy(self, request: Request, tenant: str, username: str) -> Response:
         """For leads."""
         remove_member(self.tenant(), username, actor=self.actor)
-        return Response(status=204)
-
-
-class TokenSerializer(serializers.ModelSerializer[Token]):
-    class Meta:
-        model = Token
-        fields = ["id", "name", "role", "key", "created_at", "expires_at", "revoked_at", "last_used_at"]
-        read_only_fields = fields
-
-
-class NewTokenSerializer(TokenSerializer):
-    secret = serializers.SerializerMethodField(help_text="The token itself, which is never shown again.")
-
-    class Meta(TokenSerializer.Meta):
-        fields = [*TokenSerializer.Meta.fields, "secret"]
-
-    def get_secret(self, token: Token) -> str:
-        return str(self.context["secret"])
-
-
-class Tokens(TenantResource):
-    """A tenant's own tokens, for its leads."""
-
-    queryset = Token.objects.all()
-    serializer_class = TokenSerializer
-
-    def tenant(self) -> Tenant:
-        tenant = super().tenant()
-        self.actor.require(Role.LEAD, tenant.pk)  # or a member would be told that there are none
-        return tenant
-
-    @extend_schema(request=TokenSpec, responses={201: NewTokenSerializer})
-    def create(self, request: Request, tenant: str) -> Response:
-        """Needs a person's token, since one of a team's cannot make another."""
-        token, secret = create_token(self.tenant(), self.body, actor=self.actor)
-        written = NewTokenSerializer(token, context={"secret": secret}).data
-        return Response(written, 201, headers={"Cache-Control": "no-store"})
-
-    def destroy(self, request: Request, tenant: str, id: int) -> Response:
-        """Revokes it. It stays in the list."""
-        revoke_token(self.get_object(), actor=self.actor)
         return Response(status=204)

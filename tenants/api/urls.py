@@ -1,7 +1,7 @@
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from tenants.api import audit, people, platform, quotas
+from tenants.api import audit, people, platform, quotas, tokens
 from tenants.api.team_requests import TeamRequests
 
 router = SimpleRouter(use_regex_path=False)
@@ -11,7 +11,8 @@ router.register("tiers", platform.Tiers, "tier")
 router.register("tenants", platform.Tenants, "tenant")
 router.register("tenants/<slug:tenant>/quotas", quotas.Quotas, "quota")
 router.register("tenants/<slug:tenant>/members", people.Members, "member")
-router.register("tenants/<slug:tenant>/tokens", people.Tokens, "token")
+router.register("tenants/<slug:tenant>/tokens", tokens.TenantTokens, "token")
+router.register("me/tokens", tokens.OwnTokens, "own-token")
 router.register("quota-requests", quotas.QuotaRequests, "quota-request")
 router.register("team-requests", TeamRequests, "team-request")
 router.register("audit", audit.Audit, "audit")

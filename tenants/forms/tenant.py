@@ -1,6 +1,7 @@
 from typing import Any
 
 from django import forms
+from django.http import QueryDict
 
 from tenants.forms.base import SpecForm
 from tenants.forms.controls import SpecField, choice_of
@@ -12,6 +13,7 @@ from tenants.specs.tenant import (
     PersonSpec,
     QuotaRequestSpec,
     QuotaSpec,
+    RotationSpec,
     TenantSpec,
     TokenSpec,
 )
@@ -115,10 +117,23 @@ class PersonForm(SpecForm):
 
 class TeamTokenForm(SpecForm):
     spec = TokenSpec
-    hints = {"role": "What it may do in this team.", "expires_in": "Such as 90d; never, if empty."}
-    examples = {"name": "ci"}
+    hints = {
+        "role": "What it may do in this team.",
+        "scopes": "Any of read, submit, cancel and manage; all that its role allows, if empty.",
+        "highest_tier": "It cannot submit a job above this tier, or move one there.",
+        "expires_in": "Such as 90d; never, if empty.",
+    }
+    examples = {"name": "ci", "scopes": "read, submit, cancel"}
 
 
 class OwnTokenForm(TeamTokenForm):
-    omitted = ("role",)
+    omitted = ("role", "highest_tier")
     examples = {"name": "laptop"}
+
+
+class RotationForm(SpecForm):
+    spec = RotationSpec
+    hints = {"overlap": "How long the old token works on, such as 1h. Give 0s if it has leaked."}
+
+    def __init__(self, data: QueryDict | None) -> None:
+        super().__init__(data, overlap="1d")

@@ -6,27 +6,50 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('tenants', '0004_slices_telemetry_and_growth'),
+        ("tenants", "0004_slices_telemetry_and_growth"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='quotarequest',
-            name='renews',
-            field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='renewals', to='tenants.quotarequest'),
+            model_name="quotarequest",
+            name="renews",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="renewals",
+                to="tenants.quotarequest",
+            ),
         ),
         migrations.CreateModel(
-            name='PersonCap',
+            name="PersonCap",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('gpus', models.PositiveIntegerField()),
-                ('tenant', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='person_caps', to='tenants.tenant')),
-                ('user', models.ForeignKey(null=True, on_delete=django.db.models.deletion.CASCADE, related_name='+', to=settings.AUTH_USER_MODEL)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("gpus", models.PositiveIntegerField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="person_caps", to="tenants.tenant"
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('tenant', 'user'), name='one_cap_per_person'), models.UniqueConstraint(condition=models.Q(('user', None)), fields=('tenant',), name='one_cap_for_everyone')],
+                "constraints": [
+                    models.UniqueConstraint(fields=("tenant", "user"), name="one_cap_per_person"),
+                    models.UniqueConstraint(
+                        condition=models.Q(("user", None)), fields=("tenant",), name="one_cap_for_everyone"
+                    ),
+                ],
             },
         ),
     ]

@@ -5,15 +5,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('tenants', '0005_quotarequest_renews_personcap'),
+        ("tenants", "0005_quotarequest_renews_personcap"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='auditentry',
-            name='reverts',
-            field=models.OneToOneField(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='reverted_by', to='tenants.auditentry'),
+            model_name="auditentry",
+            name="reverts",
+            field=models.OneToOneField(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="reverted_by",
+                to="tenants.auditentry",
+            ),
         ),
     ]

@@ -8,6 +8,7 @@ from django.db import models
 from tenants.actor import Actor, Role, TenantOwned
 from tenants.models import clock
 from tenants.models.tenant import Tenant, User
+from tenants.models.tier import Tier
 
 PREFIX = "fw_"
 KEY_LENGTH = 12
@@ -29,12 +30,15 @@ class Token(models.Model):
     name = models.CharField(max_length=100)
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="tokens")
     role = models.CharField(max_length=20, choices=Role, blank=True)
+    scopes = models.JSONField(default=list)  # empty: all that its role allows
+    highest_tier = models.ForeignKey(Tier, models.PROTECT, null=True, related_name="+")
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="tokens")
     key = models.CharField(max_length=KEY_LENGTH, unique=True)
     digest = models.CharField(max_length=64)
     creator = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     created_at = models.DateTimeField(default=clock.now)
     expires_at = models.DateTimeField(null=True)
+    rotated_at = models.DateTimeField(null=True)  # from here on it has a successor
     revoked_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
 

@@ -5,7 +5,7 @@ from django.contrib.auth.validators import UnicodeUsernameValidator
 from django.utils import timezone
 from rest_framework import serializers
 
-from tenants.actor import Role
+from tenants.actor import Role, Scope
 from tenants.devices import PROFILE_NAMES
 from tenants.models import Pool, Quota, Tenant, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
@@ -201,4 +201,18 @@ class PersonSpec(Strict):
 class TokenSpec(Strict):
     name = serializers.CharField(max_length=100)
     role = serializers.ChoiceField(Role.choices, default=Role.MEMBER, help_text="For a team's token.")
+    scopes = serializers.ListField(
+        child=serializers.ChoiceField(Scope.values), default=list, help_text="All that its role allows, if absent."
+    )
+    highest_tier = ByName(
+        queryset=Tier.objects.all(), default=None, allow_null=True, help_text="For a team's token; any, if absent."
+    )
     expires_in = Duration(required=False, allow_null=True, help_text="Never, if absent.")
+
+    def validate_scopes(self, scopes: list[str]) -> list[str]:
+        return [scope for scope in Scope.values if scope in scopes]
+
+
+class RotationSpec(Strict):
+    overlap = Duration(allow_zero=True, default=24 * 3600, help_text="How long the old token works on; 1d if absent.")
+    expires_in = Duration(required=False, allow_null=True, help_text="The old one's whole lifetime, if absent.")

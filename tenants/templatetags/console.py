@@ -31,7 +31,7 @@ LOOKS = {
         ("info", "less"): ("reduced",),
         ("warn", "clock"): ("waiting", "pending", "scheduled"),
         ("warn", "pause"): ("stopping", "preempted", "drained", "idle"),
-        ("quiet", "barred"): ("cancelled", "withdrawn", "unknown"),
+        ("quiet", "barred"): ("cancelled", "abandoned", "withdrawn", "unknown"),
         ("bad", "cross"): ("failed", "refused"),
     }.items()
     for state in states

@@ -8,8 +8,9 @@ from django.views.decorators.http import require_POST
 
 from tenants.access import actor_of
 from tenants.actions.people import create_token, revoke_token
+from tenants.actions.rotation import rotate_token
 from tenants.actor import Role
-from tenants.forms.tenant import OwnTokenForm, TeamTokenForm
+from tenants.forms.tenant import OwnTokenForm, RotationForm, TeamTokenForm
 from tenants.models import Tenant, Token, User
 from tenants.views.account import signed_in
 from tenants.views.pages import posted, render_form, takes_form, tenant_for
@@ -31,10 +32,25 @@ def new_team_token(request: HttpRequest, name: str) -> HttpResponse:
 def _new_token(request: HttpRequest, owner: Tenant | User, form: TeamTokenForm, intro: str, back: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
-            token, secret = create_token(owner, form.values(), actor=actor_of(request))
-            context = {"title": f"Token {token.name}", "secret": secret, "back": back}
-            return render(request, "tenants/secret.html", context | {"portal_url": request.build_absolute_uri("/")})
+            return _show_secret(request, *create_token(owner, form.values(), actor=actor_of(request)), back)
     return render_form(request, form, title=f"New token for {owner}", intro=intro, submit="Create token", back=back)
+
+
+@takes_form
+def rotate(request: HttpRequest, pk: int) -> HttpResponse:
+    actor, form = actor_of(request), RotationForm(posted(request))
+    token = get_object_or_404(Token.objects.visible_to(actor), pk=pk)
+    back = reverse("team-people", args=[token.tenant.name]) if token.tenant else reverse("account")
+    if form.is_valid():
+        with form.showing_refusals():
+            return _show_secret(request, *rotate_token(token, form.values(), actor=actor), back)
+    intro = "A new token gets the same name and rights. Both work during the overlap, while you store the new one."
+    return render_form(request, form, title=f"Rotate {token}", intro=intro, submit="Rotate token", back=back)
+
+
+def _show_secret(request: HttpRequest, token: Token, secret: str, back: str) -> HttpResponse:
+    context = {"title": f"Token {token.name}", "secret": secret, "back": back}
+    return render(request, "tenants/secret.html", context | {"portal_url": request.build_absolute_uri("/")})
 
 
 @require_POST

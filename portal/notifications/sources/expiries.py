@@ -50,7 +50,8 @@ def grants(now: datetime) -> Iterator[Condition]:
 
 
 def tokens(now: datetime) -> Iterator[Condition]:
-    for token in Token.objects.live(now).filter(expires_at__lte=now + EARLIEST).select_related("tenant"):
+    unreplaced = Token.objects.live(now).filter(rotated_at=None)
+    for token in unreplaced.filter(expires_at__lte=now + EARLIEST).select_related("tenant"):
         assert token.expires_at is not None
         due = _reminders_due(token.created_at, token.expires_at, now)
         if due and token.expires_at - token.created_at >= SHORTEST_TOKEN:

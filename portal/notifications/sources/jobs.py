@@ -37,6 +37,7 @@ STOPS: dict[str, tuple[Topic, str]] = {
     Outcome.EVICTED: (INTERRUPTED, "lost a worker"),
     Outcome.GPU_FAULT: (INTERRUPTED, "lost a GPU"),
     Outcome.IDLE: (ENDED, "was stopped for being idle"),
+    Outcome.ABANDONED: (ENDED, "was stopped when its lease lapsed"),
     Outcome.CANCELLED: TOLD["cancelled"],
 }
 LISTED_AS = {FAILED: "failed", CANCELLED: "cancelled", ENDED: "cancelled", INTERRUPTED: "interrupted"}

@@ -1,0 +1,102 @@
+"""Submitting many unlike jobs of one team at once: all of them, or none."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.submit import Drafter, add_jobs, check_feasible, fingerprint_for, first_under_key, lock_team
+from scheduling.loading import load_largest
+from scheduling.models import Job
+from scheduling.sweep_specs import BulkSpec
+from tenants.actor import Actor
+from tenants.errors import Invalid, Refusal
+from tenants.specs.base import validated
+
+
+class JobsRefused(Refusal):
+    """Has the status and code of the first fault, and names each fault by its job's index."""
+
+    def __init__(self, refusals: Mapping[int, Refusal]) -> None:
+        self._problems = {
+            f"jobs.{index}.{path}".rstrip("."): text
+            for index, refusal in refusals.items()
+            for path, text in refusal.problems.items()
+        }
+        first = next(iter(refusals.values()))
+        super().__init__(first.code, first.detail, field=next(iter(self._problems)))
+        self.status = first.status
+
+    @property
+    def problems(self) -> Mapping[str, str]:
+        return self._problems
+
+
+def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[list[Job], bool]:
+    """Returns the jobs in their order, and whether they are new: a repeat under one key gets the first's."""
+    fingerprint = fingerprint_for(values, idempotency_key)
+    jobs, refusals = _draft(values, actor)
+    if idempotency_key and not refusals:
+        for index, job in jobs.items():
+            job.idempotency_key, job.fingerprint = _key_of(index, idempotency_key), fingerprint
+        if earlier := _earlier(list(jobs.values())):
+            return earlier, False
+    drafts = _checked(jobs, refusals)
+    with transaction.atomic():
+        lock_team(drafts[0].tenant)
+        if earlier := _earlier(drafts):
+            return earlier, False
+        add_jobs(drafts, actor)
+    return drafts, True
+
+
+def check_jobs(values: Any, *, actor: Actor) -> None:
+    """Refuses what submitting would refuse in the jobs themselves, and writes nothing."""
+    _checked(*_draft(values, actor))
+
+
+def _draft(values: Any, actor: Actor) -> tuple[dict[int, Job], dict[int, Refusal]]:
+    drafter = Drafter(actor)
+    jobs: dict[int, Job] = {}
+    refusals: dict[int, Refusal] = {}
+    groups: dict[str, int] = {}
+    for index, written in enumerate(validated(BulkSpec(data=values))["jobs"]):
+        try:
+            job = drafter.draft(written)
+            if job.tenant != (team := next(iter(jobs.values()), job).tenant):
+                raise Invalid({"tenant": f"Jobs that are submitted together belong to one team, here {team}."})
+            if job.concurrency_group and (twin := groups.setdefault(job.concurrency_group, index)) != index:
+                raise Invalid({"concurrency_group": f"This would at once replace the job at index {twin}."})
+            jobs[index] = job
+        except Refusal as refusal:
+            refusals[index] = refusal
+    return jobs, refusals
+
+
+def _checked(jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
+    now = timezone.now()
+    # Checking a job cuts the snapshot's cards for it, so only jobs that ask for the same device can share one.
+    largest = cache(lambda cluster, *device: load_largest(cluster, now))
+    for index, job in jobs.items():
+        try:
+            check_feasible(job, now, largest(job.cluster, job.device, job.gpu_memory_bytes))
+        except Refusal as refusal:
+            refusals[index] = refusal
+    if refusals:
+        raise JobsRefused(dict(sorted(refusals.items())))
+    return list(jobs.values())
+
+
+def _key_of(index: int, key: str) -> str:
+    """The first job holds the key itself. The others' have a line break, which no client's key can."""
+    return f"{hashlib.sha256(key.encode()).hexdigest()}\n{index}" if index else key
+
+
+def _earlier(drafts: Sequence[Job]) -> list[Job]:
+    if not first_under_key(drafts[0]):
+        return []
+    made = drafts[0].tenant.jobs.filter(idempotency_key__in=[job.idempotency_key for job in drafts])
+    return list(made.exclude(idempotency_key="").select_related("cluster", "tier").order_by("pk"))

@@ -1,0 +1,41 @@
+"""The limit on a token's requests. The count is in the cache, so web processes that have Redis share it."""
+
+import hashlib
+import logging
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.core.cache import cache
+from django.utils import timezone
+from redis import RedisError
+from rest_framework.request import Request
+from rest_framework.throttling import BaseThrottle
+
+from tenants.errors import TooManyRequests
+
+if TYPE_CHECKING:
+    from rest_framework.views import APIView  # which imports this module, through the settings
+
+logger = logging.getLogger(__name__)
+
+
+class TokenThrottle(BaseThrottle):
+    """One atomic counter a minute. DRF's own throttles rewrite a list of every request's time, and lose races."""
+
+    def allow_request(self, request: Request, view: "APIView") -> bool:
+        if request.auth is None or not (most := self.limit(request)):
+            return True
+        minute, second = divmod(int(timezone.now().timestamp()), 60)
+        secret = request.headers["Authorization"].split()[-1]
+        key = f"requests:{hashlib.sha256(secret.encode()).hexdigest()}:{minute}"
+        try:
+            count = 1 if cache.add(key, 1, timeout=120) else cache.incr(key)
+        except (RedisError, ValueError):  # the latter: it was evicted between the two calls
+            logger.warning("The cache does not answer, so this request is not counted.")
+            return True
+        if count > most:
+            raise TooManyRequests(f"This token is past its limit of {most:,} requests a minute.", 60 - second)
+        return True
+
+    def limit(self, request: Request) -> int:
+        return settings.FAIRWAY_REQUESTS_A_MINUTE
