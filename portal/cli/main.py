@@ -3,6 +3,7 @@
 import click
 
 from portal.cli.admin import admin
+from portal.cli.checkpoint_helper import checkpoint_helper
 from portal.cli.client.approvals import approve, refuse, requests
 from portal.cli.client.jobs import cancel, jobs, logs, show_job, wait
 from portal.cli.client.login import completion, login, logout
@@ -15,7 +16,8 @@ CLIENT = [login, logout, submit, jobs, show_job, logs, wait, cancel, quota, usag
 
 
 @click.group(
-    commands=[*CLIENT, completion, serve, admin, simulate], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[*CLIENT, completion, checkpoint_helper, serve, admin, simulate],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="fairway-portal", message="fairway %(version)s")
 def main() -> None:

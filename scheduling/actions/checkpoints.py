@@ -1,6 +1,6 @@
 """What a running job reports about its saves."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -28,8 +28,10 @@ def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpo
     if not any(is_within(report["path"], folder) for folder in folders):
         where = f"inside {' or '.join(folders)}" if folders else "on a volume, and this job has none"
         raise Invalid({"path": f"A checkpoint must be {where}."})
+    # Dated when it happened, so that a save from before a notice is not taken for the answer to it.
     now = timezone.now()
-    began_at, completed_at = (None, now) if report["complete"] else (now, None)
+    at = max(now - timedelta(seconds=report["age_seconds"]), min(now, attempt.started_at))
+    began_at, completed_at = (None, at) if report["complete"] else (at, None)
     wake(job.cluster_id)
     return record_checkpoint(job, attempt, report["path"], report.get("step"), began_at, completed_at, actor)
 
@@ -67,7 +69,7 @@ def record_checkpoint(
         attempt.notice_at is not None and attempt.signalled_at is None and completed_at >= attempt.notice_at
     )
     if since := (attempt.notice_at if answers_notice else checkpoint.began_at):
-        job.save_s = (completed_at - since).total_seconds()
+        job.save_s = max(0, (completed_at - since).total_seconds())
         job.save(update_fields=["save_s"])
     if answers_notice:
         attempt.signalled_at = completed_at

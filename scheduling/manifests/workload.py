@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from scheduling.manifests import dra
 from scheduling.manifests.desired import Notice, Workload
 from scheduling.manifests.environment import NOTICE_DIR, NOTICE_FILE, TOKEN_KEY, environment, literal
+from scheduling.manifests.helper import HELPER_FILE, helper_source
 from scheduling.manifests.names import (
     GATE,
     GPU,
@@ -83,13 +84,15 @@ def companion_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest
 def companions(workload: Workload, owner: str, job_uid: str) -> list[Manifest]:
     """The Secret with the attempt's token, and the Service that names its workers."""
     meta = companion_metadata(workload, owner, job_uid)
+    # The helper is no secret, but a ConfigMap would take another right and another request.
+    given = {TOKEN_KEY: workload.token, HELPER_FILE: helper_source()}
     service = {
         "clusterIP": "None",
         "selector": {OWNER: owner, RUN: workload.ref.key},
         "publishNotReadyAddresses": True,  # workers look for the leader while it is still starting
     }
     return [
-        {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "stringData": {TOKEN_KEY: workload.token}},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "stringData": given},
         {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": service},
     ]
 
@@ -119,7 +122,7 @@ def _metadata(workload: Workload, owner: str) -> Manifest:
 
 def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str], by_claim: bool) -> Manifest:
     name = run_name(owner, workload.ref.key)
-    volumes, mounts = _storage(workload)
+    volumes, mounts = _storage(workload, name)
     resources = {
         "cpu": f"{workload.cpu_millis}m",
         "memory": str(workload.memory_bytes),
@@ -162,14 +165,15 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str], by_claim
     }
 
 
-def _storage(workload: Workload) -> tuple[list[Manifest], list[Manifest]]:
+def _storage(workload: Workload, run: str) -> tuple[list[Manifest], list[Manifest]]:
     """The pod's volumes and the container's mounts."""
     claims = dict.fromkeys(volume.claim for volume in workload.volumes)  # a claim mounted twice is one volume
     names = {claim: f"claim-{index}" for index, claim in enumerate(claims)}
     # A file follows changes to the annotation, which a variable would not.
     notice = {"path": NOTICE_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{NOTICE}']"}}
+    helper = {"name": run, "items": [{"key": HELPER_FILE, "path": HELPER_FILE}]}
     volumes: list[Manifest] = [
-        {"name": "notice", "downwardAPI": {"items": [notice]}},
+        {"name": "notice", "projected": {"sources": [{"downwardAPI": {"items": [notice]}}, {"secret": helper}]}},
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": format_bytes(workload.memory_bytes)}},
         *({"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()),
     ]

@@ -20,11 +20,16 @@ def control_plane(tmp_path_factory):
 
 
 @pytest.fixture
-def fleet(control_plane):
+def make_kubelet():
+    return Kubelet
+
+
+@pytest.fixture
+def fleet(control_plane, make_kubelet):
     """A clean cluster of four 8-GPU nodes in two racks, with a kubelet that the test can steer."""
     client = control_plane.client
     try:
-        with Kubelet(control_plane) as kubelet:
+        with make_kubelet(control_plane) as kubelet:
             fleet = Fleet(client, kubelet)
             fleet.add_nodes(4)
             yield fleet

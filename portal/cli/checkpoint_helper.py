@@ -1,0 +1,29 @@
+"""`fairway checkpoint-helper`: the file that portal jobs are given, for use anywhere else."""
+
+import subprocess
+from pathlib import Path
+
+import click
+
+WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('purelib'))"
+
+
+@click.command("checkpoint-helper")
+@click.option("--install", "python", metavar="PYTHON", help="Put it among this interpreter's packages instead.")
+def checkpoint_helper(python: str | None) -> None:
+    """Print fairway_checkpoint.py, with which training code saves on notice."""
+    from scheduling.manifests.helper import HELPER_FILE, helper_source
+
+    if python is None:
+        click.echo(helper_source(), nl=False)
+        return
+    try:
+        asked = subprocess.run([python, "-c", WHERE_PACKAGES_GO], capture_output=True, text=True, check=False)
+        folder = Path(asked.stdout.strip())
+        if asked.returncode or not folder.is_absolute():
+            raise click.ClickException(f"{python} did not say where its packages go. Is it a Python interpreter?")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / HELPER_FILE).write_text(helper_source(), encoding="utf-8")
+    except OSError as fault:
+        raise click.ClickException(f"{fault.filename}: {fault.strerror}.") from None
+    click.echo(f"Installed {folder / HELPER_FILE}")
