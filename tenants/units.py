@@ -4,6 +4,7 @@ import re
 from decimal import ROUND_CEILING, Decimal
 
 NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+QUANTITY = rf"(?:{NUMBER})(?:[eE][+-]?[0-9]{{1,2}})?"  # JSON writers and Kubernetes both use exponents
 LONGEST_S = 10 * 365 * 86_400
 MOST_BYTES = 2**60
 MOST_CPUS = 1_000_000
@@ -62,7 +63,7 @@ def rough_duration(seconds: float) -> str:
 def parse_bytes(text: str) -> int:
     """Bytes in `256Gi`, `256 GiB`, `500M` or `256 GB`. As in Kubernetes, case matters."""
     text = text.strip()
-    written = re.fullmatch(rf"({NUMBER})\s*([A-Za-z]{{0,2}}?)B?", text)
+    written = re.fullmatch(rf"({QUANTITY})\s*([A-Za-z]{{0,2}}?)B?", text)
     if written and written[2] == "m":
         raise ValueError(f"{text!r} means thousandths of a byte. Write {written[1]}Mi or {written[1]}M.")
     unit = written and (BINARY | DECIMAL).get(written[2])
@@ -91,7 +92,7 @@ def readable_bytes(amount: int) -> str:
 
 def parse_cpu(text: str) -> int:
     """Thousandths of a core in `32`, `0.5` or `500m`."""
-    written = re.fullmatch(rf"({NUMBER})\s*(m?)", text.strip())
+    written = re.fullmatch(rf"({QUANTITY})\s*(m?)", text.strip())
     if not written:
         raise ValueError(f"{text.strip()[:40]!r} is not a number of CPUs. Write it like 32, 0.5 or 500m.")
     millis = _round_up(Decimal(written[1]) * (1 if written[2] else 1000))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any
 
 from django.db import transaction
@@ -34,7 +35,15 @@ class PlatformSpec(Strict):
 
 
 class NamedEntry(serializers.Serializer[Any]):
+    """An entry is looked up by its name before its other keys are checked."""
+
     name = serializers.CharField()
+
+    def to_internal_value(self, data: Any) -> Any:
+        keys = {key[:100].lower(): key for key in data}
+        if "name" not in data and (misspelt := get_close_matches("name", keys, n=1, cutoff=0.7)):
+            raise serializers.ValidationError({keys[misspelt[0]]: "Unknown field. Did you mean name?"})
+        return super().to_internal_value(data)
 
 
 class TenantEntry(Strict):
@@ -133,7 +142,8 @@ def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
     for name, quota in quotas.items():
         with _at(f"quotas.{name}"):
             if name not in pools:
-                raise Invalid({"": f"There is no pool named {name!r}."})
+                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name[:100].lower(), pools, n=1))
+                raise Invalid({"": f"There is no pool named {name!r}.{hint}"})
             set_quota(tenant, pools[name], quota, actor=actor)
     for username, role in members.items():
         with _at(f"members.{username}"):

@@ -85,7 +85,9 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
     if goes_on:
         log = Log(job_id, partial(show_json, indent=None) if as_json else print_chunk, worker, attempt)
         with on_signal(lambda: f"Job {job_id} is left as it is."):
-            follow(portal, job_id, log)
+            job = follow(portal, job_id, log)
+        if attempt and attempt > len(job["attempts"]):
+            raise Problem(Exit.REFUSED, "not_found", f"Job {job_id} ended before an attempt {attempt}.")
         return
     chunks: list[Chunk] = []
     log = Log(job_id, chunks.append, worker)
