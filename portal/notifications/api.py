@@ -61,6 +61,7 @@ class DeliverySerializer(serializers.ModelSerializer[Delivery]):
     tenant = serializers.CharField(source="tenant.name", allow_null=True)
     user = serializers.CharField(source="user.username", allow_null=True)
     webhook = serializers.IntegerField(source="webhook_id", allow_null=True, help_text="Null for mail.")
+    kind = serializers.ChoiceField(Kind.values, allow_blank=True, help_text="Empty for a test.")
     text = serializers.CharField()
 
     class Meta:

@@ -32,6 +32,7 @@ class HeldRoleSerializer(serializers.ModelSerializer[Membership]):
 
 
 class AccountSerializer(serializers.ModelSerializer[User]):
+    email = serializers.CharField(help_text="Empty if they have none.")
     admin = serializers.BooleanField(source="is_superuser")
     active = serializers.BooleanField(source="is_active", help_text="False once they are removed.")
     has_password = serializers.BooleanField(source="has_usable_password")

@@ -1,4 +1,5 @@
 import io
+import re
 
 from django.core.management import call_command
 
@@ -19,3 +20,13 @@ def test_the_schema_needs_no_token_and_tells_of_tokens_and_problems(db):
     assert all("application/problem+json" in operation["responses"]["default"]["content"] for operation in operations)
     submit = schema["paths"]["/api/v1/jobs/"]["post"]
     assert {parameter["name"] for parameter in submit["parameters"]} == {"Idempotency-Key", "dry_run"}
+
+
+def test_the_docs_need_no_token_and_nothing_inline_or_from_elsewhere(client):
+    page = client.get("/api/v1/docs/")
+    files = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', page.text)
+
+    assert len(files) == 3
+    assert all(name.startswith("/static/") and client.get(name).status_code == 200 for name in files)
+    assert page.text.count("<script") == page.text.count("<script defer src=")
+    assert "unsafe" not in page["Content-Security-Policy"]

@@ -6,7 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from portal.cli.admin import ROLES
+from portal.cli.admin import ROLES, SCOPES
 from portal.cli.main import main
 from scheduling.actions.submit import submit_job
 from tenants.access import actor_for_token
@@ -69,7 +69,11 @@ def test_token_prints_a_working_token_and_nothing_else(admin, world):
     assert actor("--tenant", "vision").roles == {vision: Role.MEMBER}
     assert actor("--tenant", "vision", "--role", "lead").roles == {vision: Role.LEAD}
     assert actor("--user", "admin").is_admin
-    assert list(ROLES) == Role.values
+    assert (list(ROLES), list(SCOPES)) == (Role.values, Scope.values)
+
+    old = admin("token", "--tenant", "vision", "--scope", "read", "--highest-tier", "experiment").output.strip()
+    new = actor("--rotate", old[:15], "--overlap", "0s")
+    assert (new.scopes, new.highest_tier.name, actor_for_token(old)) == (("read",), "experiment", None)
 
 
 @pytest.mark.parametrize(
