@@ -275,7 +275,9 @@ class _Watcher:
                     self._checkpoints.record(path, step, complete=False)
                 self._contents[path], self._changed_at[path] = contents, time.monotonic()
             is_quiet = trust_quiet or time.monotonic() - self._changed_at.get(path, 0) >= self._settle_s
-            is_marked = not self._marker or (path / self._marker).exists()
+            # An older marker is left from a save that this one is overwriting.
+            recent = [file for written, _, file in contents if max(contents)[0] - written <= self._settle_s * 1e9]
+            is_marked = not self._marker or path / self._marker in recent
             if path in self._changed_at and is_quiet and is_marked and not (path / TORN_MARK).exists():
                 _sync(path)
                 self._checkpoints.record(path, step, complete=True)
@@ -297,18 +299,19 @@ def _supervise(child: subprocess.Popen[bytes], checkpoints: Checkpoints, watcher
     unsaved = None  # the ledger at a SIGTERM that came with no notice, and that is held back until the program saves
     look_at = 0.0
     while child.poll() is None:
-        if not asked and checkpoints.notice() is not None:
-            asked, unsaved = True, _completed(checkpoints) if checkpoints.signalled else None
-            child.send_signal(ask)
-        elif checkpoints.signalled and not ended and (unsaved is None or _completed(checkpoints) != unsaved):
-            ended = True
-            child.terminate()
-        if watcher and time.monotonic() >= look_at:
-            look_at = time.monotonic() + (0.2 if asked else 2)
-            try:
+        try:
+            if not asked and checkpoints.notice() is not None:
+                child.send_signal(ask)
+                asked, look_at = True, 0
+                unsaved = _completed(checkpoints) if checkpoints.signalled else None
+            elif checkpoints.signalled and not ended and (unsaved is None or _completed(checkpoints) != unsaved):
+                ended = True
+                child.terminate()
+            if watcher and time.monotonic() >= look_at:
+                look_at = time.monotonic() + (0.2 if asked else 2)
                 watcher.look()
-            except OSError as fault:  # no reason to end the program
-                log.warning("A save could not be recorded: %s", fault)
+        except OSError as fault:  # no reason to end the program
+            log.warning("Saves cannot be followed just now: %s", fault)
         time.sleep(0.05)
     return asked
 
@@ -321,7 +324,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Run a program, signal it on notice, and report the saves it makes.")
     add = parser.add_argument
     add("--watch", required=True, metavar="PATTERN", help="its saves, such as '/ckpt/run/checkpoint-*'")
-    add("--marker", metavar="NAME", help="a save is finished once it holds this file")
+    add("--marker", metavar="NAME", help="a save is finished once this file is written in it, last")
     add("--settle", type=float, metavar="SECONDS", help="...and has not changed for this long; 0 if renamed into place")
     add("--signal", default="TERM", help="what makes it save (default: TERM)")
     add("--resume-flag", metavar="FLAG", help="added with the path when resuming, as in --resume-flag=--resume")
@@ -349,9 +352,8 @@ def main() -> NoReturn:
         sys.exit(f"fairway_checkpoint: {fault}")
     signal.signal(signal.SIGINT, lambda number, _: child.send_signal(number))
     asked = _supervise(child, checkpoints, watcher if checkpoints.is_leader else None, options.ask)
-    # A program that died in the middle of a save also leaves it quiet.
-    if checkpoints.is_leader and (child.returncode == 0 or options.marker or not options.settle):
-        watcher.look(trust_quiet=True)
+    if checkpoints.is_leader:  # a program that died in the middle of a save also leaves it quiet
+        watcher.look(trust_quiet=child.returncode == 0 or bool(options.marker))
     if asked:
         checkpoints.stop()
     sys.exit(child.returncode if child.returncode >= 0 else 128 - child.returncode)

@@ -1,5 +1,6 @@
 """The helper around a program that knows nothing of Fairway."""
 
+import os
 import sys
 
 import pytest
@@ -8,13 +9,12 @@ from scheduling import fairway_checkpoint
 from tests.checkpoints.conftest import output
 
 SAVES_ON_USR1 = """
-import os, signal, sys, time
+import signal, sys, time
 def save(*_):
-    os.makedirs("ckpt/checkpoint-12")
     open("ckpt/checkpoint-12/weights", "w").close()
     print("half way")
     input()
-    open("ckpt/checkpoint-12/done", "w").close()
+    open("ckpt/checkpoint-12/done", "w").write("yes")
 signal.signal(signal.SIGUSR1, save)
 print("started with", *sys.argv[1:])
 time.sleep(60)
@@ -30,8 +30,10 @@ def wrap(worker, program, *options, **env):
 
 @pytest.mark.parametrize("told_by", ["notice", "sigterm"])
 def test_the_program_is_signalled_and_its_finished_save_is_reported_and_resumed_from(worker, told_by):
-    (worker.volume / "checkpoint-99").mkdir(parents=True)
-    (worker.volume / "checkpoint-99" / "done").touch()  # of unknown origin
+    for marker in (worker.volume / f"checkpoint-{step}" / "done" for step in (12, 99)):  # of unknown origin
+        marker.parent.mkdir(parents=True)
+        marker.touch()
+        os.utime(marker, (0, 0))
     options = ("--signal", "usr1", "--marker", "done", "--resume-flag=--resume")
     process = wrap(worker, SAVES_ON_USR1, *options)
     assert process.stdout.readline() == "started with\n"
