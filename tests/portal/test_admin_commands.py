@@ -10,7 +10,7 @@ from portal.cli.admin import ROLES, SCOPES
 from portal.cli.main import main
 from scheduling.actions.submit import submit_job
 from tenants.access import actor_for_token
-from tenants.actor import Role
+from tenants.actor import Role, Scope
 from tenants.models import Tenant
 
 RAISE_VISION = "tenants:\n- name: vision\n  quotas:\n    h100: {guaranteed: 12, limit: null}\n- name: robots\n"
