@@ -29,11 +29,13 @@ def admin(tmp_path_factory):
         api.post("clusters/", PLATFORM["clusters"][0])
         api.post("pools/", PLATFORM["pools"][0])
         api.post("tiers/", {"name": "spot", "priority": 50, "min_run": "0s", "grace": "1s"})
-        api.tokens = {}
         for team, guaranteed in (("vision", 0), ("speech", 32)):
             api.post("tenants/", {"name": team})
             api.put(f"tenants/{team}/quotas/h100/", {"guaranteed": guaranteed, "limit": 32})
-            api.tokens[team] = api.post(f"tenants/{team}/tokens/", {"name": "ci", "role": "lead"}).json["secret"]
+        api.tokens = {
+            "vision": api.post("tenants/vision/tokens/", {"name": "ci"}).json["secret"],
+            "speech": portal.admin("token", "--tenant", "speech", "--role", "lead"),  # its requests are no admin's own
+        }
         yield api
 
 
@@ -75,7 +77,8 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
 
     assert run("wait", job_id).exit_code == 7
     first, second = json.loads(run("logs", job_id, "--json").stdout)
-    assert Path("out").read_text().count(first["text"]) == 1
+    assert f".\n{first['text']}Attempt 1 ended" in Path("out").read_text()
+    assert Path("out").read_text().count("A simulated program began") == 2
     assert run("logs", job_id, "-f").stdout == run("logs", job_id).stdout == first["text"] + second["text"]
     assert run("logs", job_id, "-f", "--attempt", 2).stdout == second["text"]
     assert run("logs", job_id, "-f", "--attempt", 3).exit_code == 3
@@ -157,6 +160,6 @@ def test_an_admin_decides_requests(run, admin):
     assert re.search(r"speech in h100, limit \+8 .* Two\\nlines", run("requests", **as_admin).stdout)
     assert run("approve", first, FAIRWAY_TOKEN=lead.token).exit_code == 3
     reduced = run("approve", first, "--limit", 4, "--note", "Half.", **as_admin)
-    assert reduced.stdout == f"Request {first} is reduced: speech in h100, limit +4.\n"
+    assert reduced.stdout.startswith(f"Request {first} is reduced: speech in h100, limit +4, from ")
     assert json.loads(run("refuse", second, "--note", "No.", "--json", **as_admin).stdout)["state"] == "refused"
     assert run("requests", "--json", **as_admin).stdout == run("requests", "--new-team", "--json", **as_admin).stdout
