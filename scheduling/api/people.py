@@ -13,7 +13,7 @@ from scheduling.actions.people import jobs_of, remove_person, team_tokens_of
 from tenants.actions.accounts import change_person, restore_person
 from tenants.actions.people import issue_password
 from tenants.api.base import Resource, name_filter
-from tenants.api.people import TokenSerializer
+from tenants.api.tokens import TokenSerializer
 from tenants.models import Membership, Token, User
 from tenants.specs.base import Strict
 from tenants.specs.people import PersonChangeSpec, RemovalSpec
@@ -32,6 +32,7 @@ class HeldRoleSerializer(serializers.ModelSerializer[Membership]):
 
 
 class AccountSerializer(serializers.ModelSerializer[User]):
+    email = serializers.CharField(help_text="Empty if they have none.")
     admin = serializers.BooleanField(source="is_superuser")
     active = serializers.BooleanField(source="is_active", help_text="False once they are removed.")
     has_password = serializers.BooleanField(source="has_usable_password")

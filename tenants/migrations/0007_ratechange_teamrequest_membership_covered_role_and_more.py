@@ -8,110 +8,136 @@ import tenants.models.clock
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('auth', '0012_alter_user_first_name_max_length'),
-        ('tenants', '0006_auditentry_reverts'),
+        ("auth", "0012_alter_user_first_name_max_length"),
+        ("tenants", "0006_auditentry_reverts"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='RateChange',
+            name="RateChange",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('at', models.DateTimeField()),
-                ('rate', models.FloatField(null=True)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                ("rate", models.FloatField(null=True)),
             ],
         ),
         migrations.CreateModel(
-            name='TeamRequest',
+            name="TeamRequest",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=40)),
-                ('description', models.CharField(blank=True, max_length=200)),
-                ('reason', models.TextField()),
-                ('requested_at', models.DateTimeField(default=tenants.models.clock.now)),
-                ('state', models.CharField(choices=[('pending', 'Pending'), ('approved', 'Approved'), ('refused', 'Refused'), ('withdrawn', 'Withdrawn')], db_index=True, default='pending', max_length=20)),
-                ('decided_by', models.CharField(blank=True, max_length=200)),
-                ('decided_at', models.DateTimeField(null=True)),
-                ('note', models.TextField(blank=True)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=40)),
+                ("description", models.CharField(blank=True, max_length=200)),
+                ("reason", models.TextField()),
+                ("requested_at", models.DateTimeField(default=tenants.models.clock.now)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("refused", "Refused"),
+                            ("withdrawn", "Withdrawn"),
+                        ],
+                        db_index=True,
+                        default="pending",
+                        max_length=20,
+                    ),
+                ),
+                ("decided_by", models.CharField(blank=True, max_length=200)),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("note", models.TextField(blank=True)),
             ],
             options={
-                'ordering': ['-pk'],
+                "ordering": ["-pk"],
             },
         ),
         migrations.AddField(
-            model_name='membership',
-            name='covered_role',
-            field=models.CharField(blank=True, choices=[('viewer', 'Viewer'), ('member', 'Member'), ('lead', 'Lead')], max_length=20),
+            model_name="membership",
+            name="covered_role",
+            field=models.CharField(
+                blank=True, choices=[("viewer", "Viewer"), ("member", "Member"), ("lead", "Lead")], max_length=20
+            ),
         ),
         migrations.AddField(
-            model_name='membership',
-            name='group_role',
-            field=models.CharField(blank=True, choices=[('viewer', 'Viewer'), ('member', 'Member'), ('lead', 'Lead')], max_length=20),
+            model_name="membership",
+            name="group_role",
+            field=models.CharField(
+                blank=True, choices=[("viewer", "Viewer"), ("member", "Member"), ("lead", "Lead")], max_length=20
+            ),
         ),
         migrations.AddField(
-            model_name='pool',
-            name='rate',
+            model_name="pool",
+            name="rate",
             field=models.FloatField(blank=True, null=True),
         ),
         migrations.AddField(
-            model_name='tenant',
-            name='sso_groups',
+            model_name="tenant",
+            name="sso_groups",
             field=models.JSONField(blank=True, default=list),
         ),
         migrations.AddField(
-            model_name='user',
-            name='admin_by_group',
+            model_name="user",
+            name="admin_by_group",
             field=models.BooleanField(default=False),
         ),
         migrations.AddField(
-            model_name='user',
-            name='password_is_generated',
+            model_name="user",
+            name="password_is_generated",
             field=models.BooleanField(default=False),
         ),
         migrations.AddField(
-            model_name='user',
-            name='sso_claim',
+            model_name="user",
+            name="sso_claim",
             field=models.JSONField(blank=True, default=dict),
         ),
         migrations.AddField(
-            model_name='user',
-            name='sso_email',
+            model_name="user",
+            name="sso_email",
             field=models.EmailField(blank=True, max_length=254),
         ),
         migrations.AddField(
-            model_name='user',
-            name='sso_groups',
+            model_name="user",
+            name="sso_groups",
             field=models.JSONField(blank=True, default=list),
         ),
         migrations.AddField(
-            model_name='user',
-            name='sso_issuer',
+            model_name="user",
+            name="sso_issuer",
             field=models.CharField(blank=True, max_length=500),
         ),
         migrations.AddField(
-            model_name='user',
-            name='sso_subject',
+            model_name="user",
+            name="sso_subject",
             field=models.CharField(blank=True, max_length=255),
         ),
         migrations.AddConstraint(
-            model_name='user',
-            constraint=models.UniqueConstraint(condition=models.Q(('sso_subject', ''), _negated=True), fields=('sso_issuer', 'sso_subject'), name='own_identity'),
+            model_name="user",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("sso_subject", ""), _negated=True),
+                fields=("sso_issuer", "sso_subject"),
+                name="own_identity",
+            ),
         ),
         migrations.AddField(
-            model_name='ratechange',
-            name='pool',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='rate_changes', to='tenants.pool'),
+            model_name="ratechange",
+            name="pool",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="rate_changes", to="tenants.pool"
+            ),
         ),
         migrations.AddField(
-            model_name='teamrequest',
-            name='requester',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='team_requests', to=settings.AUTH_USER_MODEL),
+            model_name="teamrequest",
+            name="requester",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="team_requests", to=settings.AUTH_USER_MODEL
+            ),
         ),
         migrations.AddField(
-            model_name='teamrequest',
-            name='tenant',
-            field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='tenants.tenant'),
+            model_name="teamrequest",
+            name="tenant",
+            field=models.ForeignKey(
+                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
+            ),
         ),
     ]
