@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet, prefetch_related_objects
+from django.db.models import Prefetch, prefetch_related_objects
 from django.urls import reverse
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
@@ -44,7 +44,7 @@ class JobFilters(Strict):
     submitted_by = name_filter("submitted_by__exact")
     sweep = serializers.IntegerField(source="sweep_id", required=False, min_value=1, max_value=2**62)
     concurrency_group = name_filter("concurrency_group__exact")
-    label = serializers.ListField(
+    label = serializers.ListField(  # type: ignore[assignment]  # moved aside by the metaclass
         child=serializers.RegexField(
             r"^[^=]+=", trim_whitespace=False, error_messages={"invalid": "Write it as key=value."}
         ),
@@ -134,7 +134,7 @@ class Jobs(Endpoint):
         tails = LogTail.objects.visible_to(self.actor).filter(attempt__job=self.get_object()).select_related("attempt")
         return self.get_paginated_response(LogTailSerializer(self.paginate_queryset(tails), many=True).data)
 
-    def filter_queryset(self, queryset: Any) -> QuerySet[Job]:
+    def filter_queryset(self, queryset: Any) -> Any:
         for label in self.query.pop("label", ()):
             queryset = queryset.labelled(*label.split("=", 1))
         return super().filter_queryset(queryset)

@@ -38,4 +38,4 @@ class TokenThrottle(BaseThrottle):
         return True
 
     def limit(self, request: Request) -> int:
-        return settings.FAIRWAY_REQUESTS_A_MINUTE
+        return int(settings.FAIRWAY_REQUESTS_A_MINUTE)

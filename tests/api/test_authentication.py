@@ -4,8 +4,9 @@ from tests.api.clients import Api
 
 
 def test_me_says_whom_a_token_acts_as(api):
-    assert api("lead").get("me/").json == {"name": "lead", "admin": False, "roles": {"vision": "lead"}}
-    assert api("admin").get("me/").json == {"name": "admin", "admin": True, "roles": {}}
+    free = {"scopes": [], "highest_tier": None, "expires_at": None}
+    assert api("lead").get("me/").json == {"name": "lead", "admin": False, "roles": {"vision": "lead"}, **free}
+    assert api("admin").get("me/").json == {"name": "admin", "admin": True, "roles": {}, **free}
 
 
 def test_no_token_gets_a_problem_and_no_login_page(world):

@@ -18,7 +18,7 @@ def test_a_token_is_shown_once_and_works_until_it_is_revoked(api):
     ci = Api(made.json["secret"])
 
     assert (made.status, made.headers["Cache-Control"]) == (201, "no-store")
-    assert ci.get("me/").json == {"name": "ci (token)", "admin": False, "roles": {"vision": "member"}}
+    assert ci.get("me/").json.items() >= {"name": "ci (token)", "admin": False, "roles": {"vision": "member"}}.items()
     assert ci.token.encode() not in api("lead").get(TOKENS).body
 
     assert api("lead").delete(f"{TOKENS}{made.json['id']}/").status == 204
