@@ -20,7 +20,7 @@ from tenants.models import Cluster
 from tenants.specs.base import Gpus, Strict
 
 
-class HoldingSerializer(serializers.Serializer[Any]):
+class NodeHoldingSerializer(serializers.Serializer[Any]):
     job = serializers.IntegerField(source="job_id")
     tenant = serializers.CharField()
     device = serializers.CharField(help_text="Empty for whole GPUs.")
@@ -36,7 +36,7 @@ class NodeStandingSerializer(serializers.Serializer[Any]):
     state = serializers.CharField()
     gpus = serializers.IntegerField(source="node.cards")
     free = Gpus()
-    holdings = HoldingSerializer(many=True)
+    holdings = NodeHoldingSerializer(many=True)
 
 
 class DomainSerializer(serializers.Serializer[Any]):

@@ -24,7 +24,7 @@ from tenants.specs.tenant import QuotaSpec, TenantSpec
 Plain = serializers.Serializer[Any]
 
 
-class ConcernSerializer(Plain):
+class AdminConcernSerializer(Plain):
     key = serializers.CharField(help_text="Stays the same for as long as the cause does.")
     urgency = serializers.IntegerField(help_text="0: broken; 1: somebody waits; 2: waste; 3: a note.")
     title = serializers.CharField()
@@ -37,7 +37,7 @@ class ConcernSerializer(Plain):
 class Attention(Endpoint):
     """For admins: what needs them, the most urgent first."""
 
-    serializer_class = ConcernSerializer
+    serializer_class = AdminConcernSerializer
     pagination_class = None  # type: ignore[assignment]  # a few of each kind
     paged = ()
 

@@ -43,6 +43,9 @@ def test_every_field_reaches_the_job(world, visit):
         "checkpoint.every": "30m",
         "checkpoint.on_notice": "on",
         "labels": "items=3",
+        "queue_timeout": "30m",
+        "lease": "5m",
+        "concurrency_group": "pr-7",
         "tolerations": "example.com/spot gpu",
         "retries": "2",
         "exclusive": "on",
@@ -61,6 +64,9 @@ def test_every_field_reaches_the_job(world, visit):
         "locality": {"within": "nvlink", "pcie_generation": 5, "required": False},
         "workers": 2,
         "gpus": 4,
+        "mig": "",
+        "gpu_memory": None,
+        "shared": False,
         "cpu": "500m",
         "memory": "4Gi",
         "pool": ["h100"],
@@ -70,6 +76,9 @@ def test_every_field_reaches_the_job(world, visit):
         "volumes": [{"claim": "data", "path": "/data"}, {"claim": "saves", "path": "/ckpt"}],
         "checkpoint": {"path": "/ckpt", "every": "30m", "on_notice": True},
         "labels": {"items": "3"},
+        "queue_timeout": "30m",
+        "lease": "5m",
+        "concurrency_group": "pr-7",
         "tolerations": ["example.com/spot", "gpu"],
         "retries": 2,
         "exclusive": True,
@@ -81,6 +90,7 @@ def test_every_field_reaches_the_job(world, visit):
         "pull_secrets": ["registry"],
     }
     assert "Labels items=3" in page.text
+    assert "Concurrency group pr-7" in page.text
 
 
 def test_each_fault_is_beside_its_field_and_the_input_is_kept(world, visit):
