@@ -173,7 +173,9 @@ class _Review:
         # A dead node never confirms that its pod is gone. It takes no new one until it has.
         stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
         if not occupied and (attempt.signalled_at is None or run is None or run.phase is not Phase.PENDING):
-            ended_at = run.finished_at if run and run.finished_at else now
+            if run is None:
+                return self._end_vanished
+            ended_at = run.finished_at or now
             return partial(end_attempt, now=min(now, max(ended_at, attempt.running_at or attempt.started_at)))
         if attempt.signalled_at is None:
             return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
@@ -181,6 +183,11 @@ class _Review:
         if occupied and (len(stranded) == len(occupied) or now >= killed_at + STUCK_TIMEOUT):
             return partial(self._abandon, names=sorted(occupied))
         return None
+
+    def _end_vanished(self, job: Job, attempt: Attempt) -> None:
+        """No log is left to read, so those who follow it need not wait for a last reading."""
+        end_attempt(job, attempt, self.now)
+        Attempt.objects.filter(pk=attempt.pk).update(logs_at=self.now)
 
     def _abandon(self, job: Job, attempt: Attempt, names: list[str]) -> None:
         for name in names:

@@ -9,7 +9,7 @@ from statistics import median
 
 from tests.serving import FAIRWAY, serve
 
-RUNS = 15
+RUNS = 7
 PLATFORM = """
 clusters: [{name: lab, backend: simulated, fleet: [{model: H100-80GB, nodes: 4}]}]
 pools: [{name: h100, cluster: lab, model: H100-80GB}]

@@ -114,7 +114,7 @@ def follow(portal: Portal, job_id: int, log: Log | None, *, timeout_s: float | N
         read_up_to = _catch_up(portal, job, narrator, log)
         if read_up_to == len(job["attempts"]):
             if job["result"]:
-                return job
+                return _settled(portal, job)
             narrator.wait(job)
         if log and log.only_attempt and read_up_to >= log.only_attempt:
             return job
@@ -137,6 +137,16 @@ def conclude(job: Job, *, own_code: bool = False) -> int:
     if own_code and result == "failed" and 0 < (job["exit_code"] or 0) < 256:
         return int(job["exit_code"])
     return Exit[result.upper()]
+
+
+def _settled(portal: Portal, job: Job) -> Job:
+    """A failure's exit code, and whose fault it was, come from logs that are read just after the job has ended."""
+    if job["state"] != "failed" or not job["attempts"]:
+        return job
+    unshown = Log(job["id"], lambda chunk: None)
+    while not unshown.read(portal, job["attempts"][-1]["number"]):
+        time.sleep(RUNNING_POLL_S)
+    return dict(portal.get(f"jobs/{job['id']}/"))
 
 
 def _catch_up(portal: Portal, job: Job, narrator: Narrator, log: Log | None) -> int:
