@@ -13,16 +13,6 @@ from tenants.units import parse_duration
 ID = click.IntRange(1, 2**62)
 
 
-class Seconds(click.ParamType):
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            return parse_duration(str(value))
-        except ValueError as fault:
-            self.fail(str(fault), param, ctx)
-
-
 class ClientCommand(click.Command):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -30,7 +20,8 @@ class ClientCommand(click.Command):
             click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, for scripts."),
             click.Option(
                 ["--retry-for"],
-                type=Seconds(),
+                type=parse_duration,
+                metavar="DURATION",
                 envvar="FAIRWAY_RETRY_FOR",
                 help="How long to try a portal that does not answer.  [default: 15s; 10m while following a job]",
             ),

@@ -10,7 +10,8 @@ from portal.cli.client.output import say, seconds_until, show_log
 from portal.cli.client.rest import Portal
 from tenants.units import rough_duration
 
-Job = Chunk = dict[str, Any]  # as the API writes them
+Job = dict[str, Any]  # as the API writes it
+Chunk = dict[str, Any]  # of a log
 
 OUTAGE_PATIENCE_S = 600  # jobs run on while the portal restarts, and so should their pipelines
 FIRST_POLL_S, RUNNING_POLL_S, WAITING_POLL_S = 0.1, 1, 3

@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from portal.cli.client.base import ID, ClientCommand, Seconds, connect
+from portal.cli.client.base import ID, ClientCommand, connect
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.following import Chunk, Job, Log, conclude, follow, how_it_ended, print_chunk, why_it_waits
 from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
 from portal.cli.client.output import ago, say, show, show_json, show_table
 from portal.cli.client.rest import Portal
 from portal.cli.client.submit import own_code_option
+from tenants.units import parse_duration
 
 UNFINISHED = ("waiting", "starting", "running", "stopping")
 STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django
@@ -106,7 +107,7 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
 @click.command(cls=ClientCommand)
 @job_argument
 @click.option("--logs", "with_logs", is_flag=True, help="Print its log meanwhile.")
-@click.option("--timeout", type=Seconds(), help="Stop waiting after this long, and leave the job as it is.")
+@click.option("--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting, and leave the job as it is.")
 @click.option("--cancel-on-interrupt", "owns", is_flag=True, help="Cancel it if this command is interrupted.")
 @own_code_option
 def wait(job_id: int, with_logs: bool, timeout: int | None, owns: bool, own_code: bool, as_json: bool) -> None:
