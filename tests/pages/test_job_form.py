@@ -43,6 +43,9 @@ def test_every_field_reaches_the_job(world, visit):
         "checkpoint.every": "30m",
         "checkpoint.on_notice": "on",
         "labels": "items=3",
+        "queue_timeout": "30m",
+        "lease": "5m",
+        "concurrency_group": "pr-7",
         "tolerations": "example.com/spot gpu",
         "retries": "2",
         "exclusive": "on",
@@ -73,6 +76,9 @@ def test_every_field_reaches_the_job(world, visit):
         "volumes": [{"claim": "data", "path": "/data"}, {"claim": "saves", "path": "/ckpt"}],
         "checkpoint": {"path": "/ckpt", "every": "30m", "on_notice": True},
         "labels": {"items": "3"},
+        "queue_timeout": "30m",
+        "lease": "5m",
+        "concurrency_group": "pr-7",
         "tolerations": ["example.com/spot", "gpu"],
         "retries": 2,
         "exclusive": True,
@@ -84,6 +90,7 @@ def test_every_field_reaches_the_job(world, visit):
         "pull_secrets": ["registry"],
     }
     assert "Labels items=3" in page.text
+    assert "Concurrency group pr-7" in page.text
 
 
 def test_each_fault_is_beside_its_field_and_the_input_is_kept(world, visit):

@@ -10,7 +10,8 @@ from portal.cli.client.output import say, seconds_until, show_log
 from portal.cli.client.rest import Portal
 from tenants.units import rough_duration
 
-Job = Chunk = dict[str, Any]  # as the API writes them
+Job = dict[str, Any]  # as the API writes it
+Chunk = dict[str, Any]  # of a log
 
 OUTAGE_PATIENCE_S = 600  # jobs run on while the portal restarts, and so should their pipelines
 FIRST_POLL_S, RUNNING_POLL_S, WAITING_POLL_S = 0.1, 1, 3
@@ -114,7 +115,7 @@ def follow(portal: Portal, job_id: int, log: Log | None, *, timeout_s: float | N
         read_up_to = _catch_up(portal, job, narrator, log)
         if read_up_to == len(job["attempts"]):
             if job["result"]:
-                return job
+                return _settled(portal, job)
             narrator.wait(job)
         if log and log.only_attempt and read_up_to >= log.only_attempt:
             return job
@@ -137,6 +138,16 @@ def conclude(job: Job, *, own_code: bool = False) -> int:
     if own_code and result == "failed" and 0 < (job["exit_code"] or 0) < 256:
         return int(job["exit_code"])
     return Exit[result.upper()]
+
+
+def _settled(portal: Portal, job: Job) -> Job:
+    """A failure's exit code, and whose fault it was, come from logs that are read just after the job has ended."""
+    if job["state"] != "failed" or not job["attempts"]:
+        return job
+    unshown = Log(job["id"], lambda chunk: None)
+    while not unshown.read(portal, job["attempts"][-1]["number"]):
+        time.sleep(RUNNING_POLL_S)
+    return dict(portal.get(f"jobs/{job['id']}/"))
 
 
 def _catch_up(portal: Portal, job: Job, narrator: Narrator, log: Log | None) -> int:
