@@ -9,6 +9,7 @@ from django.views.decorators.http import require_safe
 
 from scheduling.answers.closures import closures
 from scheduling.answers.cluster_health import cluster_health
+from scheduling.answers.downtime import planned_downtime
 from scheduling.answers.standing import pool_loads
 from scheduling.models import Maintenance, Node
 from scheduling.views.growth import growth_context
@@ -43,6 +44,7 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
         "unpooled": unpooled_models(),
         "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
+        "downtime": planned_downtime(now),
         "tiers": Tier.objects.all(),
         **growth_context(admin_of(request)),
     }

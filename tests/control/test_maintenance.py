@@ -1,6 +1,7 @@
 import pytest
 
 from scheduling.actions.maintenance import end_maintenance, plan_maintenance
+from scheduling.answers.downtime import planned_downtime
 from scheduling.models import Maintenance
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
@@ -22,6 +23,16 @@ def test_a_job_saves_before_the_window_and_resumes_elsewhere(fleet):
     assert rig.at(10).notices() == [(8, "A1", "drained")]
     assert rig.runs("A1") == [(0, 8.25, [1]), (8.25, None, [2])]
     assert (rig.attempts("A1")[0].lost_s, rig.job("A1").failures) == (0, 0)
+
+
+def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(fleet):
+    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+    close(rig, 60, 180, "rack-01")
+    close(rig, 90, 100, "rack-01")
+    close(rig, 120, 240)
+
+    moments = (30, 150, 600, 30 * 24 * 60 + 180)
+    assert [planned_downtime(rig.time(minute)).gpu_hours for minute in moments] == [0, 12 + 4, 24 + 16, 8 + 8]
 
 
 def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(fleet):
