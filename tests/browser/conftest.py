@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests import outside
-from tests.browser.person import Person
+from tests.browser.setting import Clock, Site
 from tests.serving import PATIENCE_S, serve
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -27,23 +27,23 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
 
 
-@pytest.fixture
-def portal(browser, tmp_path):
-    with serve(tmp_path / "data") as running:
-        yield running
+@pytest.fixture(scope="module")
+def serve_options():
+    return ()
+
+
+@pytest.fixture(scope="module")
+def running(browser, serve_options, tmp_path_factory):
+    """One portal for all of a module's tests."""
+    folder = tmp_path_factory.mktemp("portal")
+    clock = Clock(folder / "clock")
+    with serve(folder / "data", *serve_options, env=clock.settings) as portal:
+        yield Site(browser, portal, clock)
 
 
 @pytest.fixture
-def sign_in(browser, portal):
-    """Opens a window for a person. Any console error or CSP violation in it fails the test."""
-    people = []
-
-    def person(username, password, **window):
-        people.append(Person(browser.new_context(base_url=portal.url, **window).new_page()))
-        people[-1].sign_in(username, password)
-        return people[-1]
-
-    yield person
-    for each in people:
-        each.page.context.close()
-    assert [complaint for each in people for complaint in each.complaints] == []
+def site(running):
+    """Any console error or CSP violation in a window that the test opens fails it, as does a page's inspection."""
+    yield running
+    complaints = running.close_windows()
+    assert not complaints, "\n".join(complaints)

@@ -1,0 +1,20 @@
+"""On a portal's PYTHONPATH, this puts its clock ahead by the seconds in a file, so that no test waits for hours."""
+
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+from django.core.cache.backends import base, locmem
+from django.utils import timezone
+
+AHEAD = Path(os.environ["FAIRWAY_TEST_CLOCK"])
+
+
+def seconds():
+    return time.time() + float(AHEAD.read_text())
+
+
+timezone.now = lambda: datetime.fromtimestamp(seconds(), UTC)
+base.time = locmem.time = SimpleNamespace(time=seconds)  # the cache spaces out periodic work, such as sampling

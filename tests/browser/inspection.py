@@ -1,0 +1,50 @@
+"""What must hold on any page: nothing serious from axe-core, no sideways scrolling, and a Tab stop on each control."""
+
+from functools import cache
+from pathlib import Path
+
+# All of axe's rules run once. Only those whose answer depends on colour or on width are repeated.
+BY_COLOUR = ["color-contrast", "link-in-text-block"]
+BY_WIDTH = ["scrollable-region-focusable", "link-name", "button-name"]
+
+
+@cache
+def _script():
+    from axe_playwright_python.base import AXE_SCRIPT
+
+    return f"() => {{ {AXE_SCRIPT}\n{Path(__file__).with_suffix('.js').read_text()} }}"
+
+
+def faults(page, knows_navigation):
+    """Of the page as it is now, which is not loaded again."""
+    size, found = page.viewport_size, []
+
+    def check(view, function, *args):
+        found.extend(f"{view}: {one}" for one in page.evaluate(f"(args) => inspection.{function}(...args)", args))
+
+    page.evaluate(_script())
+    page.evaluate("() => inspection.begin()")
+    page.set_viewport_size(size | {"width": 390})
+    check("390 px", "overflow")
+    check("390 px", "violations", BY_WIDTH)
+    page.set_viewport_size(size | {"width": 1440})
+    check("1440 px", "overflow")
+    page.evaluate("(known) => inspection.hideRepeats(known)", knows_navigation)
+    page.emulate_media(color_scheme="dark")
+    check("dark", "violations", BY_COLOUR)
+    page.emulate_media(color_scheme="light")
+    check("light", "violations")
+    _tab_through(page)
+    check("keyboard", "focusFaults")
+    page.evaluate("() => inspection.end()")
+    page.set_viewport_size(size)
+    return found
+
+
+def _tab_through(page):
+    """A date field takes several presses, so this goes on for as long as it finds more controls."""
+    left, before = page.evaluate("() => inspection.watchFocus()"), None
+    while left and left != before:
+        for _ in range(left if before is None else left + 8):
+            page.keyboard.press("Tab")
+        before, left = left, page.evaluate("() => inspection.unreached.size")
