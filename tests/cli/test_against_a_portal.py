@@ -86,7 +86,7 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
 
 
 def test_each_ending_has_its_code_and_a_lease_lasts_as_long_as_its_holder(run, admin):
-    with started("out", FAIRWAY, *SUBMIT, "--wait", "--lease", "2s") as holder:
+    with started("out", FAIRWAY, *SUBMIT, "--wait", "--lease", "6s") as holder:
         held = holder.printed(r"Job (\d+)")[1]
         first_term = admin.get(f"jobs/{held}/").json["lease_until"]
         eventually(lambda: admin.get(f"jobs/{held}/").json["lease_until"] > first_term, "a renewal")
