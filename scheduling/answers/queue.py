@@ -1,5 +1,6 @@
 """Why jobs are waiting, and what would happen to one that has not been submitted."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ from tenants.actor import Actor
 from tenants.devices import tidy
 from tenants.models import Cluster
 from tenants.units import rough_duration
+
+ESTIMATE_CPU_S = 2  # past this a page goes without the estimates that are still missing
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,8 @@ def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, 
     queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
     jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
     places = {pool: positions(snapshot, pool, now) for pool in snapshot.fleets}
-    estimates = estimate_starts(snapshot, {job.id for job in jobs}, now)
+    give_up_at = time.thread_time() + ESTIMATE_CPU_S
+    estimates = estimate_starts(snapshot, {job.id for job in jobs}, now, lambda: time.thread_time() < give_up_at)
     reasons: dict[Hashable, Reason] = {}
     waits = {}
     for job in jobs:

@@ -24,13 +24,16 @@ class Estimate:
     is_rough: bool  # it rests on a guess at when jobs with no time limit will end
 
 
-def estimate_starts(snapshot: Snapshot, job_ids: Collection[int], now: float) -> dict[int, Estimate]:
+def estimate_starts(
+    snapshot: Snapshot, job_ids: Collection[int], now: float, may_go_on: Callable[[], bool] = lambda: True
+) -> dict[int, Estimate]:
     """Assumes that nothing new arrives and that jobs use their whole time limits.
 
     Where the limits give no start, a job without one is taken to be halfway through: run times have a long tail, so
     the longer a job has run, the longer it is likely to go on. A job whose start is still not in sight is left out.
+    `may_go_on` is asked before each step.
     """
-    firm = _run_ahead(snapshot, job_ids, now, expected_end)
+    firm = _run_ahead(snapshot, job_ids, now, expected_end, may_go_on)
     estimates = {job_id: Estimate(start, is_rough=False) for job_id, start in firm.items()}
     ages = [now - run.started_at for run in snapshot.runs.values() if not run.job.time_limit]
     if ages and (unknown := set(job_ids) - set(firm)):
@@ -41,13 +44,17 @@ def estimate_starts(snapshot: Snapshot, job_ids: Collection[int], now: float) ->
                 return expected_end(run, moment)
             return run.started_at + typical if run.started_at > now else now + max(now - run.started_at, SHORTEST_GUESS)
 
-        rough = _run_ahead(snapshot, unknown, now, guessed_end)
+        rough = _run_ahead(snapshot, unknown, now, guessed_end, may_go_on)
         estimates |= {job_id: Estimate(start, is_rough=True) for job_id, start in rough.items()}
     return estimates
 
 
 def _run_ahead(
-    snapshot: Snapshot, job_ids: Collection[int], now: float, end_of: Callable[[Run, float], float]
+    snapshot: Snapshot,
+    job_ids: Collection[int],
+    now: float,
+    end_of: Callable[[Run, float], float],
+    may_go_on: Callable[[], bool],
 ) -> dict[int, float]:
     starts: dict[int, float] = {}
     leaves_at: dict[int, float] = {}
@@ -57,6 +64,8 @@ def _run_ahead(
     edges = {edge for window in windows for edge in (window.start, window.end)}
     with _scratch(snapshot, now, own_ledger=bool(edges)):
         for step in range(MOST_STEPS):
+            if not may_go_on():
+                break
             if now in edges:
                 snapshot.set_tenants(snapshot.ledger.tenants.values(), now)
             for decision in plan(snapshot, now).decisions:

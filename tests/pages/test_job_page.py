@@ -1,5 +1,6 @@
 import pytest
 
+from scheduling.answers.queue import explain_waiting
 from scheduling.models import Checkpoint
 from tenants.actions.fleet import save_tier
 from tenants.actor import COMMAND_LINE
@@ -70,3 +71,15 @@ def test_cancel_is_offered_only_to_those_who_may(world, visit):
     page = visit("lead").press(f"{url}cancel/")
     assert "Cancelled by lead." in page.part("answer")
     assert "Cancel job" not in page.text
+
+
+def test_a_page_goes_without_an_estimate_that_takes_too_long(world, visit, monkeypatch):
+    world.submit(workers=4, time_limit="1h")
+    world.run_for(3)
+    job = world.submit()
+    assert explain_waiting([job])[job.pk].estimated_start
+
+    monkeypatch.setattr("scheduling.answers.queue.ESTIMATE_CPU_S", 0)
+    wait = explain_waiting([job])[job.pk]
+    assert (wait.estimated_start, wait.position) == (None, 1)
+    assert wait.text in visit("member").open(f"/jobs/{job.pk}/").text
