@@ -4,6 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := uv==0.13.15
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 CHROMIUM := $(or $(FAIRWAY_TEST_CHROMIUM),$(shell command -v chromium chromium-browser google-chrome))
 
 # uv installs no bytecode, so with this set every Python that starts would compile Django again.
@@ -12,13 +13,16 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: run test lint dev lock
+.PHONY: run test test-slow lint dev lock
 
 run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
 
-test: dev  ## Run the tests
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+test: dev  ## Run the tests, but for the slowest
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: dev  ## Run those
+	$(PYTEST) -m slow $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/ruff check .

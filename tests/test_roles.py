@@ -8,9 +8,8 @@ from http.cookies import SimpleCookie
 from pathlib import Path
 from urllib.parse import urlencode
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 
 from portal.notifications.actions import add_webhook, allow_host
@@ -28,7 +27,7 @@ from tenants.actions.requests import request_quota
 from tenants.actions.team_requests import request_team
 from tenants.layouts import Layout
 from tenants.models import AuditEntry, Membership
-from tests.world import SAVES_ON_NOTICE
+from tests.world import SAVES_ON_NOTICE, recorded_writes
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 FORM = "application/x-www-form-urlencoded"
@@ -133,15 +132,12 @@ class Caller:
 
     def status(self, method, path, body=None):
         self.browser.cookies = SimpleCookie(self.cookies)
-        connection.queries_log.clear()  # once it is full, nothing more is captured
-        with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+        with transaction.atomic(), recorded_writes() as writes:
             if path.startswith("/api/"):
                 response = self.program.generic(method, path, json.dumps(body or {}), "application/json")
             else:
                 response = self.browser.generic(method, path, urlencode(body or {}), FORM)
-            statements = [query["sql"] for query in queries]
             transaction.set_rollback(True)
-        writes = [sql for sql in statements if sql.startswith(("INSERT", "UPDATE", "DELETE"))]
         if method == "GET":
             assert [sql for sql in writes if "last_used_at" not in sql] == [], f"GET {path} wrote"
         return "in" if response.get("Location", "").startswith("/accounts/login/") else str(response.status_code)

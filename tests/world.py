@@ -1,7 +1,9 @@
 """A small platform with a fixed cast, built through the real actions."""
 
+from contextlib import contextmanager
 from datetime import timedelta
 
+from django.db import connection
 from django.utils import timezone
 
 from tenants.access import actor_for_user
@@ -36,6 +38,20 @@ SAVES_ON_NOTICE = {
     "volumes": [{"claim": "checkpoints", "path": "/ckpt"}],
     "checkpoint": {"path": "/ckpt", "on_notice": True},
 }
+
+
+@contextmanager
+def recorded_writes():
+    """The SQL of each write inside the block."""
+    writes = []
+
+    def note(execute, sql, *rest):
+        if sql.startswith(("INSERT", "UPDATE", "DELETE")):
+            writes.append(sql)
+        return execute(sql, *rest)
+
+    with connection.execute_wrapper(note):
+        yield writes
 
 
 class Clock:

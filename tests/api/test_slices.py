@@ -71,4 +71,5 @@ def test_counts_of_whole_gpus_are_still_integers(rig):
     for answer in answers:
         assert answer.status == 200
         json.loads(answer.body, object_hook=note)
-    assert fractions == {"lost_seconds", "lost_gpu_seconds", "weight", "past_use", "spent_hours", "held", "measured"}
+    times = {"lost_seconds", "lost_gpu_seconds", "spent_hours", "seconds", "gpu_hours"}
+    assert fractions == times | {"weight", "past_use", "held", "measured"}

@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from tests.browser.person import IMAGE, SAVES_ON_NOTICE
 
 
+@pytest.mark.slow
 def test_an_admins_week(site):
     admin, clock = site.sign_in("admin"), site.clock
     set_up_the_platform(admin)

@@ -44,6 +44,8 @@ def add_what_the_demo_lacks(admin, webhook_host):
     admin.fill({"Host": webhook_host}, "Allow")
     admin.page.goto("/notifications/webhooks/new/")
     admin.fill({"Name": "chat", "URL": f"{webhook_host}/chat"}, "Save webhook")
+    admin.page.goto("/teams/vision/tokens/new/")
+    admin.fill({"Name": "nightly"}, "Create token")
     admin.go("Layouts")
     admin.press(re.compile("^Apply"))
     long_name = "a-name-that-is-much-too-long-for-a-phone-" * 2
@@ -54,6 +56,7 @@ def add_what_the_demo_lacks(admin, webhook_host):
     return [job]
 
 
+@pytest.mark.slow
 def test_every_page(site, webhook_host):
     stranger = site.window()
     stranger.page.goto("/")

@@ -166,6 +166,7 @@ def debug_a_failure(member, clock):
     member.checks_back_for("Every worker finished", "#answer")
 
 
+@pytest.mark.slow
 def test_a_leads_week(site):
     admin, clock = site.sign_in("admin"), site.clock
     lead, heavy = site.let_in(admin, "lena"), site.let_in(admin, "hal")

@@ -7,7 +7,6 @@ time, and a job's first letter is its team.
 from dataclasses import replace
 from datetime import timedelta
 
-from django.db import connection
 from django.utils import timezone
 
 from scheduling.actions.checkpoints import actor_for_attempt, report_checkpoint
@@ -23,7 +22,7 @@ from scheduling.models import Attempt, Job
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster
-from tests.world import World
+from tests.world import World, recorded_writes
 
 STEP_S = 15
 VOLUME = {"volumes": [{"claim": "checkpoints", "path": "/ckpt"}]}
@@ -118,16 +117,9 @@ class Rig:
 
     def settle(self):
         """A second cycle sees what the first has done, if that was anything."""
-        writes = []
-
-        def note(execute, sql, *rest):
-            if sql.startswith(("INSERT", "UPDATE", "DELETE")) and "clusterstatus" not in sql:
-                writes.append(sql)
-            return execute(sql, *rest)
-
-        with connection.execute_wrapper(note):
+        with recorded_writes() as writes:
             self.world.cycle()
-        if writes:
+        if any("clusterstatus" not in sql for sql in writes):
             self.world.cycle()
 
     def at(self, minute, step_s=STEP_S):

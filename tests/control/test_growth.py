@@ -234,5 +234,5 @@ def test_a_cluster_that_cannot_grow_says_why_and_goes_on_scheduling(growing):
     rig.submit("Aother", "1x8")
     assert (asks(), rig.job("Aother").state, ClusterStatus.objects.get().error) == ([], "running", "")
     rig.scaler.fault = None
-    rig.skip_to(3)
+    rig.skip_to(3).settle()  # one cycle finds the fault gone, and the next asks
     assert asks() == [("Bgang", 2, "requested")]

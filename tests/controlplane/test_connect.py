@@ -145,6 +145,7 @@ def quotas():
     return {quota.tenant.name: (quota.guaranteed, quota.limit, quota.lend_limit) for quota in Quota.objects.all()}
 
 
+@pytest.mark.slow
 def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(admin, kueue):
     client, stock = admin.client, yaml.safe_dump({"integrations": {"frameworks": builders.FRAMEWORKS}})
     admin.add_namespace("ml-vision")
@@ -237,6 +238,7 @@ def test_a_cluster_with_volcano_is_mended_imported_and_managed(admin, volcano):
     assert "  ml-vision: queue-vision-" in admin.fairway("release")
 
 
+@pytest.mark.slow
 def test_what_is_rendered_is_accepted_and_a_kueue_is_found_under_native_queueing(admin, kueue, tmp_path):
     admin.declare("kueue")
     pool = {"name": "h100", "cluster": "lab", "model": MODEL, "size": 32}

@@ -61,6 +61,7 @@ def test_each_kind_is_placed_by_the_engine_and_followed_to_its_end(portal, opera
 
 
 @pytest.mark.parametrize("kind", ["Job", "PyTorchJob"])
+@pytest.mark.slow
 def test_a_borrower_is_reclaimed_and_resumes_on_other_nodes(portal, operators, kind):
     portal.create(kind, "borrower", workers=3, gpus=8)
     borrower = portal.adopted("borrower")
@@ -89,6 +90,7 @@ def test_a_borrower_is_reclaimed_and_resumes_on_other_nodes(portal, operators, k
     )
 
 
+@pytest.mark.slow
 def test_it_waits_in_line_with_portal_jobs_and_holds_nothing_meanwhile(portal):
     first = portal.submit(workers=4)
     portal.wait_for(first, State.RUNNING)
@@ -104,6 +106,7 @@ def test_it_waits_in_line_with_portal_jobs_and_holds_nothing_meanwhile(portal):
     assert (third.state, Job.objects.count()) == (State.WAITING, 3)
 
 
+@pytest.mark.slow
 def test_small_workers_are_recorded_where_the_scheduler_put_them(portal):
     portal.create("Job", "small", workers=5, gpus=2)
     job = portal.adopted("small")
@@ -116,6 +119,7 @@ def test_small_workers_are_recorded_where_the_scheduler_put_them(portal):
     portal.wait_for(rest, State.RUNNING)
 
 
+@pytest.mark.slow
 def test_a_job_that_is_changed_or_deleted_is_followed(portal):
     blocker = portal.submit(workers=4)
     portal.wait_for(blocker, State.RUNNING)
@@ -141,6 +145,7 @@ def test_a_job_that_is_changed_or_deleted_is_followed(portal):
     portal.wait_for(after, State.RUNNING)
 
 
+@pytest.mark.slow
 def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
     mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}}}]
     vast = [{"name": "main", "image": "x\0", "resources": {"limits": {"nvidia.com/gpu": 1, "memory": "1e5000"}}}]
@@ -171,6 +176,7 @@ def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
     assert all(job["spec"]["suspend"] for job in portal.client.list("jobs"))
 
 
+@pytest.mark.slow
 def test_a_job_names_its_tier_and_topology_and_a_bare_pod_is_stopped_for_good(portal):
     critical = tier_name(portal.cluster.uid.hex, "critical")
     low = manifest("Job", "low", NAMESPACE, workers=2, gpus=8)
@@ -205,6 +211,7 @@ def free_node(portal):
     return name
 
 
+@pytest.mark.slow
 def test_release_leaves_every_job_running_and_kueue_in_charge(portal):
     portal.create("Job", "adopted", workers=2, gpus=8)
     portal.create("Job", "cpu-only", gpus=0)
@@ -245,6 +252,7 @@ def test_release_leaves_every_job_running_and_kueue_in_charge(portal):
     assert portal.adopted("later").state == State.WAITING
 
 
+@pytest.mark.slow
 def test_a_portal_job_that_outlasts_a_release_gets_its_replacement_pods(portal):
     job = portal.submit(workers=2)
     portal.wait_for(job, State.RUNNING)
@@ -256,6 +264,7 @@ def test_a_portal_job_that_outlasts_a_release_gets_its_replacement_pods(portal):
     portal.tick_until(lambda: [pod["status"]["phase"] for pod in portal.pods(job)] == ["Running"] * 2, "a replacement")
 
 
+@pytest.mark.slow
 def test_no_job_keeps_gpus_by_a_slow_exit_by_hiding_from_kueue_or_with_no_pods(portal, monkeypatch):
     monkeypatch.setattr(adoption, "KUEUES_TURN", timedelta(seconds=1))
     monkeypatch.setattr(observe, "VACANCY", timedelta(seconds=1))

@@ -3,6 +3,7 @@
 from copy import copy
 from pathlib import Path
 
+import pytest
 from django.core.cache import cache
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -83,6 +84,7 @@ def grow(world, stopped, numbers):
     more(Maintenance.objects, cluster=[Cluster.objects.get(name="spare")] * len(teams))
 
 
+@pytest.mark.slow
 def test_a_thousand_rows_take_no_more_queries_than_ten(world, visit, monkeypatch):
     monkeypatch.setattr("scheduling.engine.forecast.MOST_STEPS", 0)  # the engine is slow at this size, and pure
     ids, admin = furnish(world), visit("admin").client

@@ -60,7 +60,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def fairway(request, repository, from_disk, tmp_path_factory):
     """The installed command."""
     home = tmp_path_factory.mktemp(request.param)

@@ -108,7 +108,9 @@ def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
 
     with serve(tmp_path, "--port", urlsplit(first.url).port) as second:
         assert "password" not in second.output
-        assert (api.get(path).json, (tmp_path / "secret-key").read_text()) == (before, secret)
+        after = api.get(path).json
+        assert after.pop("at_risk")["seconds"] > before.pop("at_risk")["seconds"]
+        assert (after, (tmp_path / "secret-key").read_text()) == (before, secret)
         api.post(f"{path}cancel/")
         eventually(lambda: api.get(path).json["state"] == "cancelled", "cycles to run again")
         second.process.terminate()
@@ -116,6 +118,7 @@ def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
         assert second.output.endswith("(Ctrl-C stops it)\n")
 
 
+@pytest.mark.slow
 def test_clusters_that_hang_hold_up_no_other(tmp_path):
     """Each of these would take a worker for a timeout in every cycle, and more of them than there are workers."""
     with socket.create_server(("127.0.0.1", 0), backlog=512) as never_answers, serve(tmp_path / "data") as portal:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from click.testing import CliRunner
 
 from portal.cli.main import main
@@ -42,6 +43,7 @@ def test_a_bad_trace_writes_nothing(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_month_of_production_jobs_is_replayed_into_a_schedule_that_the_referee_accepts(tmp_path):
     trace, referee = shared("data/traces/venus"), shared("tools/referee")
     assert "23859/23859" in simulate(trace, "--out", tmp_path).stderr
