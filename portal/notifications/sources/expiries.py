@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef
 from django.urls import reverse
 
 from portal.notifications.news import Condition, Kind, News, Topic
-from portal.notifications.sources.wording import amount, when
+from portal.notifications.sources.wording import grant_news, when
 from tenants.actor import Role
 from tenants.models import Grant, Token
 from tenants.units import rough_duration
@@ -37,15 +37,7 @@ def grants(now: datetime) -> Iterator[Condition]:
             text = f"That is {when(grant.ends_at)}. To keep them, renew it before then."
         else:
             continue
-        news = News(
-            topic,
-            f"The grant of {amount(grant)} {ends}",
-            text,
-            reverse("request", args=[grant.request_id]),
-            tenant_id=grant.tenant_id,
-            people=[grant.request.requester_id],
-            leads=True,
-        )
+        news = grant_news(topic, grant, ends, text)
         yield Condition(f"grant:{grant.pk}:{stage}", news)
 
 

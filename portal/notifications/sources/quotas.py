@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.urls import reverse
 
 from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
-from portal.notifications.sources.wording import amount
+from portal.notifications.sources.wording import grant_news
 from scheduling.consumption import stored
 from scheduling.models import AppliedQuota, ClusterStatus
 from tenants.entitlements import entitlements
@@ -48,15 +48,7 @@ def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
         if row.error
         else (APPLIED, "is in force", f"The cluster now guarantees {row.tenant} {row.guaranteed:,} GPUs.")
     )
-    news = News(
-        topic,
-        f"The grant of {amount(grant)} {outcome}",
-        text,
-        reverse("request", args=[grant.request_id]),
-        tenant_id=grant.tenant_id,
-        people=[grant.request.requester_id],
-        leads=True,
-    )
+    news = grant_news(topic, grant, outcome, text)
     return Condition(f"{topic.name}:{grant.pk}", news, int(GRANTS_FOLLOWED_FOR.total_seconds()))
 
 

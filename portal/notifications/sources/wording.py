@@ -1,5 +1,8 @@
 from datetime import UTC, datetime
 
+from django.urls import reverse
+
+from portal.notifications.news import News, Topic
 from tenants.models import Grant, QuotaRequest
 
 
@@ -12,6 +15,12 @@ def when(moment: datetime) -> str:
 def amount(addition: QuotaRequest | Grant) -> str:
     gpus, sort = (addition.guaranteed, "guaranteed") if addition.guaranteed else (addition.limit, "borrowable")
     return f"{gpus:,} more {sort} GPU{'s' * (gpus != 1)} in {addition.pool}"
+
+
+def grant_news(topic: Topic, grant: Grant, predicate: str, text: str) -> News:
+    """For whoever asked for it, and the tenant's leads."""
+    title, url = f"The grant of {amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
+    return News(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
 
 
 def period(addition: QuotaRequest | Grant) -> str:
