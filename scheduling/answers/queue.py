@@ -39,7 +39,7 @@ class Wait:
     estimate_is_rough: bool
 
 
-def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
+def explain_waiting(jobs: Iterable[Job], *, estimate: bool = True) -> dict[int, Wait]:
     """For those of these jobs that are waiting, by id."""
     by_cluster: dict[int, list[int]] = defaultdict(list)
     throttled = []
@@ -50,7 +50,7 @@ def explain_waiting(jobs: Iterable[Job]) -> dict[int, Wait]:
             by_cluster[job.cluster_id].append(job.pk)
     now, waits = timezone.now(), _behind_caps(throttled)
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now)
+        found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now, estimate)
         waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
     return waits
 
@@ -91,8 +91,10 @@ def _beyond_the_engine(
             yield job_id, wait, {}
 
 
-def _waits_with_growth(cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime) -> dict[int, Wait]:
-    waits = _waits(snapshot, job_ids, now.timestamp())
+def _waits_with_growth(
+    cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime, estimate: bool = True
+) -> dict[int, Wait]:
+    waits = _waits(snapshot, job_ids, now.timestamp(), estimate)
     reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
     for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
         waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
@@ -103,11 +105,11 @@ def _waits_with_growth(cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[i
     return waits
 
 
-def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, Wait]:
+def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float, estimate: bool) -> dict[int, Wait]:
     queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
     jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
     places = {pool: positions(snapshot, pool, now) for pool in snapshot.fleets}
-    give_up_at = time.thread_time() + ESTIMATE_CPU_S
+    give_up_at = time.thread_time() + (ESTIMATE_CPU_S if estimate else 0)
     estimates = estimate_starts(snapshot, {job.id for job in jobs}, now, lambda: time.thread_time() < give_up_at)
     reasons: dict[Hashable, Reason] = {}
     waits = {}
@@ -116,11 +118,11 @@ def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float) -> dict[int, 
         # A gang's reason can depend on how long it has waited.
         key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape, job.interruptions)
         reason = reasons[key] = reasons.get(key) or explain(snapshot, job, now)
-        estimate = estimates.get(job.id)
-        start = datetime.fromtimestamp(estimate.start, UTC) if estimate else None
+        foreseen = estimates.get(job.id)
+        start = datetime.fromtimestamp(foreseen.start, UTC) if foreseen else None
         position = places[hold.pool if hold else job.pools[0]][job.id]
         waits[job.id] = Wait(
-            reason.code, reason.text, reason.figures, position, start, bool(estimate and estimate.is_rough)
+            reason.code, reason.text, reason.figures, position, start, bool(foreseen and foreseen.is_rough)
         )
     return waits
 

@@ -29,7 +29,7 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
     if not (due := due[:MOST_A_CYCLE]):
         return
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
-    waits = {} if trouble else explain_waiting(list(overdue))
+    waits = {} if trouble else explain_waiting(list(overdue), estimate=False)
     was_down = lease.status.cycled_at is not None and now - lease.status.cycled_at > OUTAGE
     with lease.writing():
         for job in lock_all(due).values():
