@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: run test test-slow lint dev lock
+.PHONY: run test test-slow bench lint dev lock
 
 run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
@@ -23,6 +23,9 @@ test: dev  ## Run the tests, but for the slowest
 
 test-slow: dev  ## Run those
 	$(PYTEST) -m slow $(ARGS)
+
+bench: dev  ## Measure speed and memory at scale, and write bench.json
+	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/ruff check .
