@@ -1,3 +1,4 @@
+from scheduling.models.archive import ArchiveVolume
 from scheduling.models.attempt import Attempt, Checkpoint, FailedSave, LogTail
 from scheduling.models.cluster import (
     AppliedQuota,
@@ -20,6 +21,7 @@ from scheduling.models.what_if import WhatIf
 
 __all__ = [
     "AppliedQuota",
+    "ArchiveVolume",
     "Attempt",
     "CauseSpan",
     "Checkpoint",

@@ -104,6 +104,11 @@ class Attempt(models.Model):
 
     class Meta:
         ordering = ["pk"]
+        indexes = [
+            models.Index(fields=["pool"], condition=models.Q(ended_at=None), name="live_attempts_in_pool"),
+            models.Index(fields=["tenant"], condition=models.Q(ended_at=None), name="live_attempts_of_tenant"),
+            models.Index(fields=["ended_at", "id"], condition=models.Q(outcome="preempted"), name="preemptions"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["job", "number"], name="attempts_are_numbered"),
             models.UniqueConstraint(fields=["job"], condition=models.Q(ended_at=None), name="one_live_attempt"),

@@ -1,7 +1,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db import models
+from django.db import connection, models
 from django.db.models.lookups import Exact
 
 from scheduling.models.sweep import Sweep
@@ -39,6 +39,8 @@ class JobQuerySet(TenantOwned["Job"]):
         return self.filter(state=Job.State.WAITING, throttled=True)
 
     def labelled(self, key: str, value: str) -> "JobQuerySet":
+        if connection.features.supports_json_field_contains:  # which an index serves
+            return self.filter(labels__contains={key: value})
         return self.filter(Exact(LabelValue("labels", models.Value(key)), value))
 
 
@@ -125,6 +127,7 @@ class Job(models.Model):
     submitted_priority = models.PositiveIntegerField(null=True)  # of its first tier, once a lead has changed that
     requeued_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True, db_index=True)
+    archived_at = models.DateTimeField(null=True)  # from then on, reports read its figures from an ArchiveVolume
     not_before = models.DateTimeField(null=True)  # backing off after a failure
     failures = models.PositiveIntegerField(default=0)  # what `retries` is measured against
     interruptions = models.PositiveIntegerField(default=0)
@@ -135,7 +138,21 @@ class Job(models.Model):
 
     class Meta:
         ordering = ["-pk"]
-        indexes = [models.Index(fields=["state", "cluster"]), models.Index(fields=["tenant", "state"])]
+        # On PostgreSQL, a migration also indexes `labels`, and `name` for searches.
+        indexes = [
+            models.Index(fields=["state", "cluster"]),
+            models.Index(fields=["tenant", "state"]),
+            models.Index(fields=["finished_at"], condition=models.Q(archived_at=None), name="jobs_to_archive"),
+            # A list is newest first under any filter.
+            models.Index(fields=["tenant", "id"], name="jobs_of_tenant"),
+            models.Index(fields=["owner", "id"], name="jobs_of_owner"),
+            models.Index(fields=["submitted_by", "id"], name="jobs_of_submitter"),
+            models.Index(fields=["name", "id"], name="jobs_of_name"),
+            models.Index(fields=["id", "submitted_at"], name="jobs_in_time"),
+            models.Index(fields=["concurrency_group"], condition=~models.Q(concurrency_group=""), name="grouped_jobs"),
+            models.Index(fields=["id"], condition=models.Q(interruptions__gt=0), name="interrupted_jobs"),
+            models.Index(fields=["finished_at"], condition=models.Q(origin="stray"), name="stray_jobs"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["tenant", "idempotency_key"], condition=~models.Q(idempotency_key=""), name="one_job_per_key"

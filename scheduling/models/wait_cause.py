@@ -38,5 +38,11 @@ class CauseSpan(models.Model):
 
     objects = CauseSpanQuerySet.as_manager()
 
+    class Meta:
+        indexes = [
+            models.Index(fields=["shape", "until", "since"], name="causes_of_shape"),
+            models.Index(fields=["cluster"], condition=models.Q(until=None), name="present_causes"),
+        ]
+
     def __str__(self) -> str:
         return f"{self.cause} from {self.since}"

@@ -27,6 +27,14 @@ class AuditEntry(models.Model):
 
     class Meta:
         ordering = ["-pk"]
+        # The log is newest first under any filter. On PostgreSQL, a migration also indexes its text for searches.
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="audit_of_tenant"),
+            models.Index(fields=["actor", "id"], name="audit_of_actor"),
+            models.Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="audit_of_action"),
+            models.Index(fields=["id", "at"], name="audit_in_time"),
+            models.Index(fields=["id"], condition=~models.Q(action__startswith="job."), name="audit_but_for_jobs"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.target}"
