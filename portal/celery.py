@@ -5,6 +5,7 @@ import os
 from celery import Celery, signals
 
 from portal import pulse
+from portal.stalls import limit_stalls
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
@@ -14,6 +15,7 @@ app.autodiscover_tasks()
 app.set_default()  # `current_app` is per thread, and requests are served by several
 
 signals.heartbeat_sent.connect(pulse.touch)
+signals.worker_init.connect(limit_stalls)
 
 
 @signals.beat_init.connect

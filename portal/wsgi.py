@@ -2,5 +2,8 @@ import os
 
 from django.core.wsgi import get_wsgi_application
 
+from portal.stalls import limit_stalls
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
+limit_stalls()
 application = get_wsgi_application()

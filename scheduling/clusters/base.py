@@ -51,7 +51,7 @@ class Phase(StrEnum):
     PENDING = "pending"  # some worker is not running yet
     RUNNING = "running"
     SUCCEEDED = "succeeded"  # every worker exited 0 by itself
-    EVICTED = "evicted"  # a worker that the cluster cut short exited 0, so it will not be replaced
+    EVICTED = "evicted"  # a worker that the cluster cut short will not be replaced: it exited 0, or its Job was edited
     FAILED = "failed"
     REJECTED = "rejected"  # it was created, but the cluster refuses its pods
     DELETED = "deleted"  # it is being removed, and only pods or other leftovers remain
@@ -79,6 +79,7 @@ class ObservedRun:
     bound: tuple[str, ...] = ()  # the node of each live worker, if kube-scheduler had a choice
     cannot_pull: bool = False  # a worker is waiting for an image that its node has failed to pull
     unschedulable: bool = False  # the cluster's scheduler has turned a worker down
+    may_bind: bool = False  # a pod of it is past every gate, and could take GPUs at any moment
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,8 @@ class Observation:
     # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
     namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     may_lag: bool = False  # so nothing is ended on its word alone
+    # By key, when a pod of the run last let go of its GPUs, where that is known. The run itself may be gone.
+    released_at: Mapping[str, datetime] = field(default_factory=dict)
 
 
 class Intake(Protocol):

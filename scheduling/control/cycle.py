@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from scheduling.actions.slices import barred_from_their_profile, turn_away_if_barred
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
+from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
 from scheduling.control.causes import record_causes
@@ -48,7 +49,8 @@ def run_cycle(cluster_id: int) -> None:
     status: dict[str, Any] = {}
     began = time.monotonic()
     try:
-        _cycle(cluster, lease, status)
+        with fenced(lease.keep):
+            _cycle(cluster, lease, status)
         status |= {"cycled_at": timezone.now(), "error": ""}
     except LeaseLost:
         log.warning("Another worker took over the cycle of %s.", cluster)

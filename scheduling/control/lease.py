@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling.models import ClusterStatus
 
-TERM = timedelta(seconds=30)
+TERM = timedelta(seconds=settings.FAIRWAY_CYCLE_LEASE_SECONDS)
 
 
 class LeaseLost(Exception):
@@ -23,18 +24,26 @@ class LeaseLost(Exception):
 class Lease:
     status: ClusterStatus  # as it was when the lease was taken
     epoch: int
+    kept_at: datetime | None = None
 
     @classmethod
     def take(cls, cluster_id: int) -> "Lease | None":
         status, _ = ClusterStatus.objects.get_or_create(cluster_id=cluster_id)
         now, epoch = timezone.now(), status.lease_epoch + 1
         free = ClusterStatus.objects.filter(pk=cluster_id, lease_epoch=status.lease_epoch).exclude(lease_until__gt=now)
-        return cls(status, epoch) if free.update(lease_epoch=epoch, lease_until=now + TERM) else None
+        return cls(status, epoch, now) if free.update(lease_epoch=epoch, lease_until=now + TERM) else None
 
     def renew(self, **status: Any) -> None:
         """Raises LeaseLost, or extends the term and stores these status fields."""
         if not self._mine().update(lease_until=timezone.now() + TERM, **status):
             raise LeaseLost
+
+    def keep(self) -> None:
+        """As `renew`, but it costs nothing while the term is young, when nobody can have taken over."""
+        now = timezone.now()
+        if self.kept_at is None or abs(now - self.kept_at) > TERM / 3:
+            self.renew()
+            self.kept_at = now
 
     @contextmanager
     def writing(self, **status: Any) -> Iterator[None]:

@@ -56,7 +56,9 @@ def record_runs(
     nodes, runs = {node.name: node for node in cluster.nodes.all()}, dict(observation.runs)
     live = _with_last_save(Attempt.objects.live().filter(pool__cluster=cluster))
     for attempt in live:
-        review = _Review(runs.get(attempt.key), nodes, now, passive)
+        run = runs.get(attempt.key)
+        released_at = None if run and run.occupied else observation.released_at.get(attempt.key)
+        review = _Review(run, nodes, now, passive, released_at)
         if backend and observation.may_lag and review.needs_certainty(attempt):
             lease.renew()
             review = replace(review, run=backend.recheck(RunRef(attempt.key, attempt.tenant.namespace)))
@@ -84,6 +86,7 @@ class _Review:
     nodes: Mapping[str, Node]
     now: datetime
     passive: bool = False
+    released_at: datetime | None = None  # by its last pod
 
     def needs_certainty(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
@@ -119,7 +122,8 @@ class _Review:
         if gone:
             return self._stop(Outcome.DELETED, f"It was deleted{' or changed' * job.is_adopted} outside the portal.")
         if depleted:  # a lone replacement would start from an older checkpoint than the rest of its gang
-            return self._stop(Outcome.EVICTED, "The cluster evicted one of its workers.", worked_until=now)
+            cause = run.message if run and run.phase is Phase.EVICTED else ""
+            return self._stop(Outcome.EVICTED, cause or "The cluster evicted one of its workers.", worked_until=now)
         if run and run.phase in (Phase.FAILED, Phase.REJECTED):
             outcome = Outcome.FAILED if failed else Outcome.REJECTED
             return self._stop(outcome, run.message or "A worker failed.")
@@ -172,11 +176,9 @@ class _Review:
         occupied = run.occupied if run else frozenset()
         # A dead node never confirms that its pod is gone. It takes no new one until it has.
         stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
-        if not occupied and (attempt.signalled_at is None or run is None or run.phase is not Phase.PENDING):
-            if run is None:
-                return self._end_vanished
-            ended_at = run.finished_at or now
-            return partial(end_attempt, now=min(now, max(ended_at, attempt.running_at or attempt.started_at)))
+        may_start = run is not None and (run.may_bind or (run.phase is Phase.PENDING and attempt.signalled_at))
+        if not occupied and not may_start:
+            return partial(end_attempt, now=self._end_of(attempt)) if run else self._end_vanished
         if attempt.signalled_at is None:
             return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
         killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
@@ -184,9 +186,14 @@ class _Review:
             return partial(self._abandon, names=sorted(occupied))
         return None
 
+    def _end_of(self, attempt: Attempt) -> datetime:
+        """By its pods' own times, so that a team does not pay for the portal's outage."""
+        ended_at = self.released_at or (self.run and self.run.finished_at) or self.now
+        return min(self.now, max(ended_at, attempt.running_at or attempt.started_at))
+
     def _end_vanished(self, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""
-        end_attempt(job, attempt, self.now)
+        end_attempt(job, attempt, self._end_of(attempt))
         Attempt.objects.filter(pk=attempt.pk).update(logs_at=self.now)
 
     def _abandon(self, job: Job, attempt: Attempt, names: list[str]) -> None:

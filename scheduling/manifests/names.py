@@ -26,6 +26,7 @@ NOTICE = PREFIX + "notice"
 WAITING = PREFIX + "waiting"  # on a Job: what its launch is waiting for
 REFUSED = PREFIX + "refused"  # on a Job: why its launch was given up
 FINISHED = PREFIX + "finished"  # on a Job: the ranks that were seen to finish by themselves
+WORKERS = PREFIX + "workers"  # on a Job: the size of its gang, since an Indexed Job can be resized
 DIGEST = PREFIX + "digest"  # of the manifest that was last applied
 TIERS = PREFIX + "tiers"  # on a Namespace: the PriorityClasses that its pods may have
 GUARDED_SINCE = PREFIX + "guarded-since"  # on a Namespace: what ran in it before this time is left alone

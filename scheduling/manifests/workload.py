@@ -16,6 +16,7 @@ from scheduling.manifests.names import (
     NOTICE,
     OWNER,
     RUN,
+    WORKERS,
     Manifest,
     metadata,
     run_name,
@@ -46,7 +47,7 @@ def job(
         "metadata": {
             **meta,
             "labels": {**meta["labels"], **(queue_labels or {})},
-            "annotations": {JOB_NAME: workload.job_name},
+            "annotations": {JOB_NAME: workload.job_name, WORKERS: str(len(workload.nodes))},
         },
         "spec": {
             "suspend": bool(queue_labels),

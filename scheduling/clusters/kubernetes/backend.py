@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from scheduling.clusters.base import Change, ClusterUnavailable, Intake, Observation, ObservedRun, WorkerLog
 from scheduling.clusters.kubernetes import inventory
@@ -73,7 +74,7 @@ class KubernetesBackend:
                 self.api.patch_unless_changed(job, patch)
         self._hostnames = {node["metadata"]["name"]: inventory.hostname(node) for node in view.nodes}
         self._devices = view.devices
-        return reading.observation(self._reader.all(RESOURCE_QUOTAS))
+        return replace(reading.observation(self._reader.all(RESOURCE_QUOTAS)), released_at=self._reader.releases.by_run)
 
     @_refusal_is_an_outage()
     def recheck(self, ref: RunRef) -> ObservedRun | None:

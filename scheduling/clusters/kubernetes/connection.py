@@ -12,6 +12,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import load_incluster_config, load_kube_config
 
 from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.fence import pass_fence
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.names import Manifest
 
@@ -97,6 +98,7 @@ class Connection:
         content_type: str,
         timeout_s: float | tuple[float, float],
     ) -> Any:
+        pass_fence()
         if time.monotonic() < self._quiet_until:
             raise Throttled("The API server answered 429, and asked Fairway to wait.")
         client = self._client = self._client or self._connect()

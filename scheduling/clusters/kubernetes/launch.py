@@ -14,6 +14,7 @@ from scheduling.clusters.kubernetes.objects import (
     is_deleting,
     is_live,
     label,
+    owners,
     rank,
     run_selector,
     uid,
@@ -102,16 +103,19 @@ class Launch:
             # Either the Job controller is about to create them, or it is being refused: ask which.
             self.api.create(manifests.sample_pod(job), dry_run=True)
         elif gated := [pod for pod in workers if is_live(pod) and {"name": GATE} in _gates(pod)]:
-            self._create_companions(job)
+            self._create_companions(job, gated[0])
             self._pin(gated)
         return ""
 
-    def _create_companions(self, job: Manifest) -> None:
+    def _create_companions(self, job: Manifest, pod: Manifest) -> None:
         # Created rather than applied, so that Fairway needs no right to read a team's Secrets.
         companions = manifests.companions(self.workload, self.owner, uid(job))
         if self.config.queueing == "volcano":
             companions.append(volcano.pod_group(self.workload, self.owner, uid(job)))
+        # A Job that is deleted without its dependents disowns them. They then go when Fairway deletes this pod.
+        second = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"], "uid": uid(pod)}
         for companion in companions:
+            companion["metadata"] = {**companion["metadata"], "ownerReferences": [*owners(companion), second]}
             with suppress(Conflict):
                 self.api.create(companion)
 

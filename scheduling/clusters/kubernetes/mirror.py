@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from random import SystemRandom
 
 from scheduling.clusters.base import ClusterUnavailable
@@ -16,12 +17,15 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
+Witness = Callable[[Manifest, bool], None]  # is shown each object, and whether it has gone, before the copy changes
+
 
 class Mirror:
     """Reading it never waits for the network. While the thread is out of touch it raises, rather than look empty."""
 
-    def __init__(self, api: Api, kind: Kind, labels: str = "") -> None:
+    def __init__(self, api: Api, kind: Kind, labels: str = "", witness: Witness | None = None) -> None:
         self._api, self._kind, self._labels = api, kind, labels
+        self._witness = witness or (lambda obj, is_gone: None)
         self._objects: dict[str, Manifest] = {}
         self._version = ""  # from which a watch can go on; "": it must list first
         self._fault = ""
@@ -85,6 +89,8 @@ class Mirror:
         self._fault = ""
         self._tried.set()
         for change, obj in changes:
+            if change != "BOOKMARK":
+                self._witness(obj, change == "DELETED")
             if change == "DELETED":
                 self._objects.pop(obj["metadata"]["uid"], None)
             elif change != "BOOKMARK":
@@ -99,4 +105,6 @@ class Mirror:
         for items, listed_at in self._api.pages(self._kind, labels=self._labels):
             objects |= {obj["metadata"]["uid"]: slim(obj) for obj in items}
             version = listed_at
+        for uid, obj in (self._objects | objects).items():
+            self._witness(obj, uid not in objects)
         self._objects, self._version = objects, version

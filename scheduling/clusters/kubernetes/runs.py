@@ -19,7 +19,8 @@ from scheduling.clusters.kubernetes.objects import (
     rank,
 )
 from scheduling.manifests.desired import RunRef
-from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, Manifest, run_name
+from scheduling.manifests.kueue import QUEUE_LABEL
+from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, WORKERS, Manifest, run_name
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 # These go by themselves once a pod has ended.
@@ -92,6 +93,7 @@ def _observed_run(ref: RunRef, job: Manifest | None, pods: Sequence[Manifest]) -
         finished_at=state.finished_at,
         cannot_pull=any(map(cannot_pull, live)),
         unschedulable=any(map(is_unschedulable, live)),
+        may_bind=any(not (pod["spec"].get("nodeName") or pod["spec"].get("schedulingGates")) for pod in live),
     )
 
 
@@ -105,6 +107,8 @@ def _finalizers(objects: Iterable[Manifest]) -> str:
 
 
 def _outcome(job: Manifest, workers: Sequence[Manifest]) -> State | None:
+    if edit := _edit_of(job):
+        return State(Phase.EVICTED, f"Its Job was {edit} outside the portal.")
     cut_short = _exited_zero(job, workers) > len(_finished_ranks(job, workers))
     if (complete := condition(job, "Complete")) and not cut_short:
         return State(Phase.SUCCEEDED, finished_at=changed_at(complete))
@@ -117,6 +121,17 @@ def _outcome(job: Manifest, workers: Sequence[Manifest]) -> State | None:
     if refusal := annotation(job, REFUSED):
         return State(Phase.REJECTED, refusal)
     return State(Phase.EVICTED) if cut_short else None
+
+
+def _edit_of(job: Manifest) -> str:
+    """What someone has done to it that would leave a part of its gang running, or none."""
+    spec = job["spec"]
+    workers = annotation(job, WORKERS) or str(spec["completions"])  # a Job from before an upgrade lacks it
+    if str(spec["completions"]) == workers and condition(job, "Complete"):
+        return ""
+    if {str(spec["completions"]), str(spec["parallelism"])} != {workers}:
+        return "resized"
+    return "suspended" if spec.get("suspend") and not label(job, QUEUE_LABEL) else ""
 
 
 def _exited_zero(job: Manifest, workers: Sequence[Manifest]) -> int:

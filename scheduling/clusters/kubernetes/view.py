@@ -23,6 +23,7 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.mirror import Mirror
 from scheduling.clusters.kubernetes.objects import annotation, slim
+from scheduling.clusters.kubernetes.releases import Releases
 from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
 
 FIRST_LIST_S = 3  # how long a cycle waits for new mirrors. Later ones wait for nothing.
@@ -53,7 +54,12 @@ class Reader:
             **dict.fromkeys([NODE_TOPOLOGIES] * config.numa_topology, ""),
             SERVICES: f"{ours},!{RUN}",
         }
-        self._mirrors = {kind: Mirror(api, kind, labels) for kind, labels in self._labels.items() if config.watch}
+        self.releases = Releases(config.owner)
+        self._mirrors = {
+            kind: Mirror(api, kind, labels, self.releases.note if kind == PODS else None)
+            for kind, labels in self._labels.items()
+            if config.watch
+        }
 
     def all(self, kind: Kind) -> list[Manifest]:
         if not self._mirrors:

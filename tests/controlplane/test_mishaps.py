@@ -1,0 +1,102 @@
+"""Single faults, each at its worst moment. tests/chaos mixes them at random."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from django.db.models import F
+from django.utils import timezone
+
+from scheduling.actions.cancel import cancel_job
+from scheduling.clusters.kubernetes.api import Api
+from scheduling.control.backends import backend_for
+from scheduling.control.lease import TERM
+from scheduling.models import ClusterStatus, Job
+from tests.controlplane.client import eventually
+from tests.controlplane.portal import NAMESPACE
+
+State = Job.State
+
+
+def test_a_worker_that_wakes_in_the_middle_of_a_launch_sends_nothing_more(portal, monkeypatch):
+    create, real_now = Api.create, timezone.now
+
+    def freeze_after_the_job(api, manifest, **options):
+        made = create(api, manifest, **options)
+        if manifest["kind"] == "Job":
+            eventually(lambda: len(portal.client.list("pods")) == 2, "its pods")
+            ClusterStatus.objects.update(lease_epoch=F("lease_epoch") + 1)
+            monkeypatch.setattr(timezone, "now", lambda: real_now() + TERM)
+        return made
+
+    monkeypatch.setattr(Api, "create", freeze_after_the_job)
+    job = portal.submit(workers=2)
+    eventually(lambda: portal.pods(job) or portal.tick(), "the launch")
+
+    assert [bool(pod["spec"].get("schedulingGates")) for pod in portal.pods(job)] == [True, True]
+
+
+def test_a_gang_whose_job_is_edited_is_started_again_whole(portal):
+    job = portal.submit(workers=2)
+    edits = [{"completions": 1, "parallelism": 1}, {"parallelism": 1}, {"suspend": True}]
+    for number, edit in enumerate(edits, 1):
+        attempt = portal.tick_until(job.attempts.filter(number=number).first, "an attempt")
+        if number == 1:  # the others are edited as they start
+            portal.wait_for(job, State.RUNNING)
+        (made,) = portal.tick_until(
+            lambda key=attempt.key: portal.client.list("jobs", labels=f"fairway.internal/run={key}"), "its Job"
+        )
+        portal.client.patch("jobs", made, {"spec": edit})
+    portal.tick_until(job.attempts.filter(number=4).exclude(running_at=None).exists, "the last attempt")
+
+    assert [(attempt.outcome, attempt.message) for attempt in job.attempts.all()[:3]] == [
+        ("evicted", f"Its Job was {edit} outside the portal.") for edit in ("resized", "resized", "suspended")
+    ]
+
+
+def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal):
+    job = portal.submit()
+    portal.wait_for(job, State.RUNNING)
+    assert portal.client.list("secrets", NAMESPACE)
+
+    portal.kubectl.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Orphan")
+
+    kinds = ("pods", "secrets", "services")
+    portal.tick_until(lambda: not any(portal.client.list(kind, NAMESPACE) for kind in kinds), "all of it to go")
+
+
+def test_an_attempt_lasts_while_a_pod_of_it_could_still_be_bound(portal, monkeypatch):
+    pin = Api.patch
+
+    def pin_to_a_slow_node(api, obj, *patch):
+        for node in portal.client.list("nodes"):
+            portal.client.patch("nodes", node, {"spec": {"unschedulable": True}})
+        pin(api, obj, *patch)
+
+    monkeypatch.setattr(Api, "patch", pin_to_a_slow_node)
+    job = portal.submit()
+    portal.tick_until(job.attempts.exclude(unschedulable_since=None).exists, "its pod to be let through")
+    monkeypatch.setattr("scheduling.clusters.kubernetes.KubernetesBackend.stop", lambda *_: None)  # its worker died
+    portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Orphan")
+
+    portal.tick_until(job.attempts.exclude(outcome="").exists, "the deletion to be noticed")
+    assert job.attempts.get().ended_at is None
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "deleted"])
+def test_an_attempt_that_ends_during_an_outage_is_billed_until_its_pods_went(portal, monkeypatch, ending):
+    job, real_now = portal.submit(workers=2), timezone.now
+    portal.wait_for(job, State.RUNNING)
+    portal.kubelet.hold(*(pods := portal.pods(job)))
+    if ending == "cancelled":
+        cancel_job(job, actor=portal.actor("member"))
+        portal.tick()
+    else:
+        portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")
+
+    before = datetime.now(UTC)
+    portal.kubelet.release(*pods)
+    eventually(lambda: not backend_for(portal.cluster).observe().runs, "its pods to go")
+    after = datetime.now(UTC)
+    monkeypatch.setattr(timezone, "now", lambda: real_now() + timedelta(hours=1))
+
+    assert before <= portal.tick_until(lambda: job.attempts.get().ended_at, "its end") <= after
