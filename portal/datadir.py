@@ -3,12 +3,14 @@
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 INSTALLED = (PACKAGE / "_assets").is_dir()
 ASSETS = PACKAGE / "_assets" if INSTALLED else PACKAGE.parent
+DATABASE_FILE, KEY_FILE = "fairway.sqlite3", "secret-key"
 
 
 def data_dir() -> Path:
@@ -24,7 +26,7 @@ def data_dir() -> Path:
 
 def secret_key(folder: Path) -> str:
     """The key generated at the first start. Linking it into place lets processes that start together agree on one."""
-    path = folder / "secret-key"
+    path = folder / KEY_FILE
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
             draft.write(secrets.token_urlsafe(50))
@@ -32,4 +34,29 @@ def secret_key(folder: Path) -> str:
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, path)
+        _sync(folder)
     return path.read_text().strip()
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A private file to write, which becomes `path` if the block ends well. So `path` is never half written."""
+    with tempfile.TemporaryDirectory(prefix=".fairway-", dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.touch(mode=0o600)
+        yield draft
+        put_in_place(draft, path)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    _sync(draft)
+    draft.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -7,18 +7,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from celery.beat import Scheduler, Service
 from celery.signals import task_postrun, task_prerun
 from django.conf import settings
-from django.db import connections
+from django.db import DatabaseError, connection, connections
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
 from portal.celery import app
 from portal.wsgi import application
+from scheduling.models import ClusterStatus
 
 REQUEST_THREADS = 8
 TASK_THREADS = 8  # so that a cluster which is slow to answer holds up no other
@@ -68,6 +70,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
         self.descriptor = listener.detach()  # gunicorn closes it
         self.on_ready = on_ready
         self.background: _Background | None = None
+        self.lifeline = os.pipe()  # only the arbiter keeps the writing end
         super().__init__()
 
     def load_config(self) -> None:
@@ -93,6 +96,15 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
         for terminal_signal in (signal.SIGINT, signal.SIGHUP):
             signal.signal(terminal_signal, signal.SIG_IGN)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
+        threading.Thread(target=_die_with_the_arbiter, args=self.lifeline, name="lifeline", daemon=True).start()
+        if connection.vendor == "sqlite":
+            # SQLite removes its log and index when the last connection closes, and on a full disk could not make
+            # them again, even to read.
+            self.held_open = connections.create_connection(connection.alias)
+            with suppress(DatabaseError):
+                self.held_open.ensure_connection()
+                # A portal that was killed in a cycle has left its leases. A holder that is alive would be fenced out.
+                ClusterStatus.objects.exclude(lease_until=None).update(lease_until=None)
         self.background = _Background()
         if worker.age == 1:  # not for one that replaces a crashed worker
             self.on_ready()
@@ -102,6 +114,13 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
             self.background.stop()
             sys.stderr.flush()
             os._exit(0)  # an orderly exit would wait for the pool's threads, which are now held for good
+
+
+def _die_with_the_arbiter(reading_end: int, writing_end: int) -> None:
+    """Left alone after a kill -9, this process would keep the port and the data folder from the next start."""
+    os.close(writing_end)
+    os.read(reading_end, 1)
+    os._exit(1)
 
 
 class _Arbiter(Arbiter):  # type: ignore[misc]

@@ -1,10 +1,13 @@
 """Errors: a page for people and, under /api/, a problem document for programs."""
 
+import sys
+
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
+from portal.storage.faults import is_disk_full
 from tenants.api.errors import problem_response
 
 TITLES = {
@@ -13,6 +16,7 @@ TITLES = {
     404: "Not found",
     409: "This cannot be done now",
     500: "Something went wrong",
+    507: "The portal's disk is full",
 }
 
 
@@ -45,6 +49,9 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    if is_disk_full(sys.exception()):  # here, since middleware meets it as well as views
+        detail = "The database's disk is full, or takes no writes, so this was not saved. Nothing earlier is lost."
+        return error_response(request, 507, "disk_full", f"{detail} Try again when an admin has made room.")
     return error_response(
         request, 500, "server_error", "The fault is in the portal's log. Running jobs are unaffected."
     )

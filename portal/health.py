@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
@@ -15,6 +14,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from portal.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
+from portal.storage.versions import is_migrated
 from scheduling.answers.standing import pool_loads
 from scheduling.models import ClusterStatus, Job
 
@@ -32,8 +32,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 @require_safe
 def readyz(request: HttpRequest) -> HttpResponse:
     try:
-        executor = MigrationExecutor(connection)
-        pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
+        pending = not is_migrated(connection)
     except DatabaseError:
         return _plain("the database cannot be reached", status=503)
     return _plain("migrations are pending", status=503) if pending else _plain("ok")

@@ -8,7 +8,7 @@ import django_stubs_ext
 import environ
 
 from portal import servers, sso
-from portal.datadir import ASSETS, data_dir, secret_key
+from portal.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
 from portal.notifications.mail_server import mail_server
 
 django_stubs_ext.monkeypatch()
@@ -107,14 +107,15 @@ DATABASES: dict[str, dict[str, Any]]
 if env.str("DATABASE_URL", ""):
     DATABASES = {"default": servers.database(env.str("DATABASE_URL"))}
 else:
-    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "fairway.sqlite3"}}
+    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / DATABASE_FILE}}
 DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # A deferred transaction that reads and then writes fails at once under contention, whatever the timeout.
     DATABASES["default"]["OPTIONS"] = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 20,
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+        # Under NORMAL a power cut could undo a commit: a job that was accepted, or an attempt that has pods.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
     }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
+from django.db import OperationalError
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -29,7 +31,8 @@ def actor_for_token(secret: str) -> Actor | None:
     if token is None or not token.matches(secret) or (token.user and not token.user.is_active):
         return None
     if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        with suppress(OperationalError):  # a full disk must not stop reads
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
     holder = _holder(token)
     return replace(holder, scopes=tuple(token.scopes), highest_tier=token.highest_tier, expires_at=token.expires_at)
 

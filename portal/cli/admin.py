@@ -4,6 +4,7 @@ from typing import IO, Any
 
 import click
 
+from portal.cli.backups import backup, move_to_postgres, restore, restored
 from portal.cli.changes import describe, describe_exposure
 from portal.cli.client.output import say, show
 from portal.cli.clusters import diff, doctor, import_
@@ -16,7 +17,9 @@ from tenants.errors import NotFound, Refusal
 ROLES, SCOPES = ("viewer", "member", "lead"), ("read", "submit", "cancel", "manage")
 
 
-@click.group(commands=[doctor, diff, import_, manage, observe, release, render])
+@click.group(
+    commands=[doctor, diff, import_, manage, observe, release, render, backup, restore, restored, move_to_postgres]
+)
 def admin() -> None:
     """Manage the portal, on a machine that holds its database."""
 

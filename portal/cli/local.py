@@ -4,7 +4,7 @@ import fcntl
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO
 
 import click
@@ -24,22 +24,59 @@ def lock_file(name: str) -> IO[str]:
 
 
 @contextmanager
+def locked(name: str) -> Iterator[None]:
+    with lock_file(name) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def sole_portal() -> Iterator[None]:
+    """Inside the block, no other portal serves the data folder."""
+    with lock_file("serve") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise click.ClickException(
+                f"Another portal is already serving {data_dir()}. Stop it, or set FAIRWAY_DATA_DIR to another folder."
+            ) from None
+        yield
+
+
+@contextmanager
 def opened_portal() -> Iterator[None]:
-    """Load Django and migrate. Inside the block, a refusal or a failed database ends the command with its cause."""
+    """As `loaded_portal`, with the database migrated."""
     from django.core.management import call_command
+
+    with ExitStack() as stack:
+        with locked("migrate"):
+            stack.enter_context(loaded_portal())
+            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        yield
+
+
+@contextmanager
+def loaded_portal() -> Iterator[None]:
+    """Load Django. Inside the block, a refusal or a failed database or disk ends the command with its cause."""
+    import sqlite3
+
     from django.db import DatabaseError
 
+    from portal.storage.faults import is_disk_full
+
+    _load_django()
     try:
-        with lock_file("migrate") as lock:
-            _load_django()
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
         yield
     except Refusal as refusal:
         problems = [f"{field}: {text}" if field else text for field, text in refusal.problems.items()]
         raise click.ClickException("\n".join(problems)) from None
-    except DatabaseError as fault:
-        raise click.ClickException(f"The database cannot be used: {fault}") from None
+    except (DatabaseError, sqlite3.DatabaseError) as fault:
+        cause = "the disk is full, or takes no writes." if is_disk_full(fault) else fault
+        raise click.ClickException(f"The database cannot be used: {cause}") from None
+    except BrokenPipeError:
+        raise  # click ends quietly on it
+    except OSError as fault:
+        raise click.ClickException(f"{fault.filename or 'A file cannot be used'}: {fault.strerror or fault}.") from None
 
 
 def _load_django() -> None:

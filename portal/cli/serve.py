@@ -1,5 +1,4 @@
 import errno
-import fcntl
 import os
 import socket
 from collections.abc import Mapping
@@ -7,7 +6,7 @@ from typing import Any
 
 import click
 
-from portal.cli.local import lock_file, opened_portal
+from portal.cli.local import opened_portal, sole_portal
 from portal.datadir import data_dir
 
 LOOPBACK = "127.0.0.1"
@@ -21,13 +20,7 @@ def serve(demo: bool, port: int) -> None:
 
     Its data is kept in FAIRWAY_DATA_DIR.
     """
-    with lock_file("serve") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise click.ClickException(
-                f"Another portal is already serving {data_dir()}. Stop it, or set FAIRWAY_DATA_DIR to another folder."
-            ) from None
+    with sole_portal():
         listener = _listen(port)
         ready = f"Fairway is at http://{LOOPBACK}:{listener.getsockname()[1]}/ (Ctrl-C stops it)"
         click.echo(f"Data is in {data_dir()}")

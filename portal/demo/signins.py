@@ -1,12 +1,11 @@
 """The demo's generated passwords, kept so that each start can print them again."""
 
 import json
-import tempfile
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from django.conf import settings
 
+from portal.datadir import drafted
 from portal.demo.cast import ROLES
 from tenants.actions.people import issue_password
 from tenants.actor import COMMAND_LINE
@@ -26,10 +25,8 @@ def issue_sign_ins() -> list[SignIn]:
         SignIn(name, issue_password({"username": name, "admin": name == "admin"}, actor=COMMAND_LINE)[1], role)
         for name, role in ROLES.items()
     ]
-    # A temporary file is its owner's alone, and renaming it leaves no half-written one.
-    with tempfile.NamedTemporaryFile("w", dir=settings.DATA_DIR, delete=False) as draft:
-        json.dump([asdict(sign_in) for sign_in in sign_ins], draft, indent=2)
-    Path(draft.name).replace(settings.DATA_DIR / FILE_NAME)
+    with drafted(settings.DATA_DIR / FILE_NAME) as draft:
+        draft.write_text(json.dumps([asdict(sign_in) for sign_in in sign_ins], indent=2))
     return sign_ins
 
 

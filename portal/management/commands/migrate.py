@@ -1,24 +1,41 @@
-"""Django's `migrate`, one at a time: a release's Job and `fairway admin` may start together on different machines."""
+"""Django's `migrate`, safe to start twice at once and to kill at any moment."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.core.management.commands import migrate
-from django.db import Error, connections
+from django.db import Error, connections, transaction
 
 LOCK = int.from_bytes(b"fairway")
 
 
 class Command(migrate.Command):
     def handle(self, *args: Any, **options: Any) -> None:
-        connection = connections[options["database"]]
-        if connection.vendor != "postgresql":
+        self.connection = connections[options["database"]]
+        with self._alone(), ExitStack() as self.step:
             super().handle(*args, **options)
+
+    def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
+        """Django commits most migrations and only then records them. Killed in between, it could never go on."""
+        if action == "apply_start" and migration.atomic:
+            # Only SQLite turns them off, to rebuild tables, and it cannot once a transaction has begun.
+            self.step.enter_context(self.connection.constraint_checks_disabled())
+            self.step.enter_context(transaction.atomic(self.connection.alias))
+        elif action == "apply_success":
+            self.step.close()
+        super().migration_progress_callback(action, migration, fake)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """A release's Job and `fairway admin` may start together on different machines."""
+        if self.connection.vendor != "postgresql":
+            yield
             return
-        with connection.cursor() as cursor:
+        with self.connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_lock(%s)", [LOCK])
             try:
-                super().handle(*args, **options)
+                yield
             finally:
                 with suppress(Error):  # a broken connection has lost the lock already
                     cursor.execute("SELECT pg_advisory_unlock(%s)", [LOCK])
