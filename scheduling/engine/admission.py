@@ -1,14 +1,15 @@
 """One job's turn in one pool: start it, hold a place for it, or leave it waiting."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 
 from scheduling.engine.costs import allowance, spread_cost
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.fleet import Host
+from scheduling.engine.neighbourhoods import Scout
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import place
-from scheduling.engine.preemption import RoomSearch
+from scheduling.engine.preemption import Room, RoomSearch
 from scheduling.engine.reservations import Reservation, can_make_way, counts_against, reserve
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot, queue_place
@@ -26,25 +27,43 @@ class Admission:
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
         # A search for room is slow, so a borrower has one on arrival, in each sweep at first, and then in full sweeps.
         self._searched_if_queued_since = snapshot.swept_at
-        if snapshot.is_due_a_full_sweep(now):
+        if snapshot.is_due_a_full_sweep(now) or (snapshot.is_crowded and snapshot.is_due_a_sweep(now)):
             self._searched_if_queued_since = -inf
         elif snapshot.is_due_a_sweep(now):
             self._searched_if_queued_since = min(snapshot.swept_at, now - self.tuning.full_sweep_every)
+        self.scout = Scout(snapshot, pool, now)
+        self.search_work = 0
 
     @cached_property
     def reservations(self) -> list[Reservation]:
         return reserve(self.snapshot, self.pool, self.now)
 
+    @cached_property
+    def of_nodes(self) -> Reservation | None:
+        return next((reservation for reservation in self.reservations if reservation.hosts), None)
+
+    @cached_property
+    def _of_quota(self) -> dict[str, list[tuple[int, Reservation]]]:
+        """By the tenant whose limit it is, each with its place among them all."""
+        found: dict[str, list[tuple[int, Reservation]]] = {}
+        for place_, reservation in enumerate(self.reservations):
+            if reservation.barrier:
+                found.setdefault(reservation.barrier.tenant, []).append((place_, reservation))
+        return found
+
     def reserved_against(self, job: Job) -> Reservation | None:
         """The reservation of nodes, unless it is this job's own or its job has been admitted."""
-        for reservation in self.reservations:
-            if reservation.hosts and reservation.job.id != job.id and reservation.job.id in self.snapshot.waiting:
-                return reservation
-        return None
+        reserved = self.of_nodes
+        return reserved if reserved and reserved.job.id != job.id and reserved.job.id in self.snapshot.waiting else None
 
     def ahead_in_quota(self, job: Job) -> Reservation | None:
         """An overdue job that comes before this one and is waiting for room under a limit that they share."""
-        for reservation in self.reservations:
+        if not (by_tenant := self._of_quota):
+            return None
+        over_it: list[tuple[int, Reservation]] = [*by_tenant.get("", ())]
+        for account in self.snapshot.ledger.account(job, self.pool).path:
+            over_it += by_tenant.get(account.tenant, ())
+        for _, reservation in sorted(over_it):
             first = reservation.job
             if (
                 reservation.barrier
@@ -81,7 +100,8 @@ class Admission:
     def _is_due_a_search(self, job: Job) -> bool:
         return job.queued_at >= self._searched_if_queued_since
 
-    def decide(self, job: Job, *, may_stop: bool = True) -> Start | Claim | None:
+    def decide(self, job: Job, *, may_stop: bool = True, breadth: int = 1) -> Start | Claim | None:
+        """`breadth` widens a search for room in a large pool."""
         entitled = self.is_entitled(job)
         may_stop = may_stop and (entitled or self._is_due_a_search(job))
         ahead, reserved = self.ahead_in_quota(job), self.reserved_against(job)
@@ -90,7 +110,7 @@ class Admission:
         budget = allowance(job, self.now, self.tuning)
         if entitled:
             budget = max(budget, job.total_gpus * self.tuning.guaranteed_allowance)
-        toll, free = self._in_free_room(job, ahead, reserved)
+        toll, free = self._in_free_room(job, ahead, reserved, inf if entitled else budget)
         if toll == 0:
             return free
         if toll > budget and not entitled:
@@ -98,16 +118,35 @@ class Admission:
         if not may_stop or ahead:
             return free
         avoid = reserved.hosts if reserved and not self.may_pass(job, reserved) else NOWHERE
-        search = partial(RoomSearch, self.snapshot, job, self.pool, self.now, budget=budget, avoid=avoid)
-        room = search().cheapest(below=toll)
+
+        def search(below: float, *, after_its_own: bool = False) -> Room | None:
+            ways = RoomSearch(
+                self.snapshot,
+                job,
+                self.pool,
+                self.now,
+                budget=budget,
+                avoid=avoid,
+                after_its_own=after_its_own,
+                scout=self.scout,
+                breadth=breadth,
+            )
+            room = ways.cheapest(below)
+            self.search_work += ways.work
+            return room
+
+        room = search(toll)
         if not (room or free) and Rights(self.snapshot, job, self.pool, self.now).is_crowded_by_its_own():
-            room = search(after_its_own=True).cheapest()
+            room = search(inf, after_its_own=True)
         return room.claim if room else free
 
     def _in_free_room(
-        self, job: Job, ahead: Reservation | None, reserved: Reservation | None
+        self, job: Job, ahead: Reservation | None, reserved: Reservation | None, most: float
     ) -> tuple[float, Start | Claim | None]:
-        """The closest place that stops nobody, and what its spread would cost. Sooner and unreserved win a tie."""
+        """The closest place that stops nobody, and what its spread would cost. Sooner and unreserved win a tie.
+
+        A place whose spread costs more than `most` may be missed.
+        """
         ledger = self.snapshot.ledger
         best: tuple[float, Start | Claim | None] = inf, None
         if self.fleet.free_gpus < job.total_gpus or ledger.barrier(job, self.pool):
@@ -118,13 +157,14 @@ class Admission:
             ways.append((NOWHERE, ways[0][1]))
         elif reserved and not ahead and can_make_way(job, self.tuning):
             ways.append((NOWHERE, reserved.job.id))
+        loosest = self._loosest(job, most) if job.workers > 1 else 0
         for at_once in (True, False):
             if at_once and ledger.barrier(job, self.pool, at_once=True):
                 continue
             for avoid, backfill_for in ways:
                 if not at_once and backfill_for is not None:
                     continue
-                nodes = place(self.snapshot, job, self.pool, self.now, at_once=at_once, avoid=avoid)
+                nodes = place(self.snapshot, job, self.pool, self.now, at_once=at_once, avoid=avoid, loosest=loosest)
                 if nodes is None:
                     continue
                 toll = spread_cost(job, self.fleet.pool, spread(self.fleet, job, nodes), self.tuning)
@@ -136,3 +176,7 @@ class Admission:
                 if toll == 0:
                     return best
         return best
+
+    def _loosest(self, job: Job, most: float) -> int:
+        spreads = range(len(self.snapshot.levels) + 1)
+        return max(each for each in spreads if spread_cost(job, self.fleet.pool, each, self.tuning) <= most)

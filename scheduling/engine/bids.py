@@ -27,8 +27,15 @@ class Shortfall:
 
 class Bids:
     def __init__(
-        self, rights: Rights, evictable: Sequence[Victim], avoid: Collection[Host], short: Shortfall, budget: float
+        self,
+        rights: Rights,
+        evictable: Sequence[Victim],
+        avoid: Collection[Host],
+        short: Shortfall,
+        budget: float,
+        among: Sequence[Host] | None = None,
     ) -> None:
+        """`among`: the only hosts that may bid, in order."""
         self.rights, self.snapshot, self.job, self.now = rights, rights.snapshot, rights.claimant, rights.now
         self.fleet = self.snapshot.fleets[rights.pool]
         self.avoid, self.short, self.budget = avoid, short, budget
@@ -42,7 +49,9 @@ class Bids:
         if self.job.workers == 1 and short.gpus:  # one that needs as much as the claimant would only take its place
             self._largest_mover = min(self._largest_mover, self.job.gpus - 1)
         # Whole places come from eviction, or from packing smaller jobs into the odd GPUs that are left.
-        for host in self.fleet.schedulable if self._largest_mover else sorted(openings, key=lambda host: host.order):
+        if among is None:
+            among = self.fleet.schedulable if self._largest_mover else sorted(openings, key=lambda host: host.order)
+        for host in among:
             if host not in avoid and usable(self.snapshot, host, self.job, self.now):
                 self._bid(host)
 
@@ -134,7 +143,7 @@ class Bids:
             return True
         key = job.workers, job.worker_shape, job.level
         if key not in self._has_free_place:
-            nodes = place(self.snapshot, job, self.fleet.name, self.now, avoid=self.avoid)
+            nodes = place(self.snapshot, job, self.fleet.name, self.now, avoid=self.avoid, loosest=0)
             self._has_free_place[key] = nodes is not None and not spread(self.fleet, job, nodes)
         return self._has_free_place[key]
 

@@ -1,14 +1,18 @@
 """The engine's one entry point: (snapshot, now) -> plan."""
 
 from functools import partial
+from operator import attrgetter
 
 from scheduling.engine.admission import NOWHERE, Admission
+from scheduling.engine.crowd import Round, lot
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.holds import settle_holds
 from scheduling.engine.moves import regather
-from scheduling.engine.ordering import turns
+from scheduling.engine.ordering import head, turns
 from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.types import Job
+
+MOST_REGATHERED = 24  # gangs that a crowded cluster tries to bring together in one sweep
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
@@ -25,6 +29,8 @@ class _Cycle:
         self.sweeping = snapshot.is_due_a_sweep(now)
         self.decisions: list[Decision] = []
         self.admissions: dict[str, Admission] = {}
+        self.owed: dict[str, Job | None] = {}  # by pool, a job last seen waiting inside its guarantee
+        self.has_swept = self.has_regathered = False
 
     def run(self) -> None:
         self.drain()
@@ -34,10 +40,13 @@ class _Cycle:
             has_new_holds = made < 0 or any(isinstance(decision, Claim) for decision in self.decisions[made:])
             made = len(self.decisions)
             self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.fleets}
+            self.owed = {}
             if self.snapshot.holds and has_new_holds:
                 for decision in settle_holds(self.snapshot, self.now):
                     self.decide(decision)
-            if self.snapshot.waiting:
+            if self.snapshot.waiting and self.snapshot.is_crowded:
+                self.admit_from_a_crowd()
+            elif self.snapshot.waiting:
                 self.admit()
             if made == len(self.decisions) and self.snapshot.is_due_a_full_sweep(self.now):
                 self.regather()
@@ -73,29 +82,72 @@ class _Cycle:
                         if isinstance(decision, Claim) and decision.stops:
                             return
 
+    def admit_from_a_crowd(self) -> None:
+        """Beginning again after each stop would take too long, so what a stop changes is left to the next pass."""
+        may_search = not any(hold.since >= self.now for hold in self.snapshot.holds.values())
+        rounds = [
+            Round(self.admissions[pool], partial(self.turn_in_a_crowd, pool), may_search=may_search)
+            for pool in self.pools_by_oldest_job()
+        ]
+        for each in rounds:
+            each.admit_the_entitled()
+        for each in rounds:
+            each.admit_borrowers()
+        if self.sweeping and may_search and not self.has_swept:
+            self.has_swept = True
+            for each in rounds:
+                each.sweep()
+
+    def turn_in_a_crowd(self, pool: str, job: Job, breadth: int) -> Start | Claim | None:
+        if decision := self.take_turn(job, pool, breadth):
+            self.decide(decision)
+        return decision
+
     def pools_by_oldest_job(self) -> list[str]:
         """Caps span pools, so no one pool may always go first."""
         if len(self.admissions) == 1:
             return list(self.admissions)
-        heads = sorted((queue[0] for queue in self.snapshot.queues.values()), key=queue_place)
-        return list(dict.fromkeys(pool for job in heads for pool in job.pools if pool in self.admissions))
+        oldest = (_oldest(heads) for pool in self.admissions if (heads := self.snapshot.heads(pool)))
+        in_order = sorted(oldest, key=queue_place)
+        return list(dict.fromkeys(pool for job in in_order for pool in job.pools if pool in self.admissions))
 
-    def take_turn(self, job: Job, pool: str) -> Start | Claim | None:
-        """Free room in a pool that it prefers comes first; and nobody is stopped if it has free room anywhere."""
+    def take_turn(self, job: Job, pool: str, breadth: int = 1) -> Start | Claim | None:
+        """Free room in a pool that it prefers comes first; and nobody is stopped if it has free room anywhere.
+
+        With a `breadth` of 0 it makes no search for room.
+        """
         index = job.pools.index(pool)
         for preferred in job.pools[:index]:
             there = self.admissions[preferred]
-            is_owed_to_another = not there.is_entitled(job) and any(
-                turns(self.snapshot, preferred, self.now, there.is_entitled)
-            )
+            is_owed_to_another = not there.is_entitled(job) and self.is_owed(there)
             if not is_owed_to_another and (decision := there.decide(job, may_stop=False)):
                 return decision
-        elsewhere = any(self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :])
-        return self.admissions[pool].decide(job, may_stop=not elsewhere)
+        may_stop = breadth > 0 and not any(
+            self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :]
+        )
+        return self.admissions[pool].decide(job, may_stop=may_stop, breadth=breadth)
+
+    def is_owed(self, there: Admission) -> bool:
+        """Whether a job is waiting for that pool inside its guarantee. Within a pass, none comes to be."""
+        job = self.owed.get(there.pool)
+        if there.pool not in self.owed or (job and not (job.id in self.snapshot.waiting and there.is_entitled(job))):
+            entitled = filter(there.is_entitled, self.snapshot.heads(there.pool))
+            ready = (head(self.snapshot.queue_of(job), self.now) for job in entitled)
+            self.owed[there.pool] = next(filter(None, ready), None)
+        return self.owed[there.pool] is not None
 
     def regather(self) -> None:
-        for job_id, run in sorted(self.snapshot.spread_out.items()):
+        gangs = sorted(self.snapshot.spread_out.items())
+        if self.snapshot.is_crowded:
+            drawn = sorted(gangs, key=lambda gang: lot(gang[0], self.now))[:MOST_REGATHERED]
+            gangs, self.has_regathered = [] if self.has_regathered else drawn, True
+        for job_id, run in gangs:
             if job_id in self.snapshot.spread_out:
                 reserved = self.admissions[run.pool].reserved_against(run.job)
                 if claim := regather(self.snapshot, run, self.now, reserved.hosts if reserved else NOWHERE):
                     self.decide(claim)
+
+
+def _oldest(jobs: list[Job]) -> Job:
+    earliest = min(map(attrgetter("submitted_at"), jobs))
+    return min((job for job in jobs if job.submitted_at == earliest), key=queue_place)

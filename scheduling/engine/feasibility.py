@@ -1,10 +1,9 @@
 """Whether a job could start even with the pool to itself."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduling.engine.fleet import Fleet
+from scheduling.engine.fleet import Fleet, places_by_domain
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.engine.zones import binds
@@ -43,9 +42,9 @@ def never_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
 
 
 def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
-    hosts = [host for host in fleet.hosts.values() if host.node.taints <= job.tolerations]
+    hosts = [kind.sample for kind in fleet.kinds if kind.sample.node.taints <= job.tolerations]
     if not hosts:
-        taints = ", ".join(sorted({taint for host in fleet.hosts.values() for taint in host.node.taints}))
+        taints = ", ".join(sorted({taint for kind in fleet.kinds for taint in kind.sample.node.taints}))
         return Reason(
             "tainted",
             f"Every node of {fleet.family} has a taint that it does not tolerate: {taints}.",
@@ -68,7 +67,8 @@ def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
 
 
 def _unpromised(job: Job, fleet: Fleet) -> Reason | None:
-    nodes = [host.node for host in fleet.hosts.values() if host.size >= job.gpus and job.needs <= host.node.traits]
+    samples = (kind.sample for kind in fleet.kinds)
+    nodes = [host.node for host in samples if host.size >= job.gpus and job.needs <= host.node.traits]
     if job.needs and not nodes:
         text = (
             f"It requires {' and '.join(sorted(job.needs))} locality, which no node of {fleet.family} can promise: "
@@ -90,11 +90,8 @@ def _unpromised(job: Job, fleet: Fleet) -> Reason | None:
 def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
     if not job.required or job.level is None:
         return None
-    sizes: Counter[str] = Counter()
-    for host in fleet.hosts.values():
-        if host.suits(job):
-            sizes[host.path[job.level]] += host.slots_when_empty(job)
-    most = max(sizes.values(), default=0)
+    slots = ((kind, kind.sample.slots_when_empty(job)) for kind in fleet.kinds if kind.sample.suits(job))
+    most = max(places_by_domain(slots, job.level).values(), default=0)
     if job.workers <= most:
         return None
     level = snapshot.levels[job.level]
@@ -103,7 +100,7 @@ def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
 
 
 def _too_many(job: Job, fleet: Fleet) -> Reason | None:
-    most = sum(host.slots_when_empty(job) for host in fleet.hosts.values() if host.suits(job))
+    most = sum(kind.count * kind.sample.slots_when_empty(job) for kind in fleet.kinds if kind.sample.suits(job))
     if job.workers <= most:
         return None
     text = f"It needs {job.workers} workers, but all of {fleet.family} holds {most}."

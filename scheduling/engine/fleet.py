@@ -7,7 +7,8 @@ planning is done in it. Room *at once* also leaves out what stopping jobs still 
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import replace
-from itertools import permutations
+from functools import cached_property
+from itertools import accumulate, permutations
 from operator import attrgetter
 
 from scheduling.engine.types import Job, Node, Pool, Resources, Run, Zones
@@ -182,6 +183,23 @@ class ZonedHost(Host):
         ]
 
 
+class Kind:
+    """Hosts that would take the same jobs if they were empty. A large pool has few kinds."""
+
+    def __init__(self, hosts: list[Host]) -> None:
+        self.sample, self.count = hosts[0], len(hosts)
+        self.by_level = [Counter(domains) for domains in zip(*(host.path for host in hosts), strict=True)]
+
+
+def places_by_domain(slots: Iterable[tuple[Kind, int]], level: int) -> Counter[str]:
+    """Given the workers that each kind of host holds."""
+    places: Counter[str] = Counter()
+    for kind, each in slots:
+        for domain, hosts in kind.by_level[level].items():
+            places[domain] += hosts * each
+    return places
+
+
 class Fleet:
     """One pool's nodes, indexed by their free GPUs."""
 
@@ -208,9 +226,35 @@ class Fleet:
         self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
         self.inertia_in: dict[str, int] = defaultdict(int)
         self._by_free: list[set[Host]] = [set() for _ in range(self.widest + 1)]
-        self._domain_sizes: dict[Hashable, list[list[int]]] = {}
+        self.changed: set[Host] = set()  # since the index of vacancies last looked
+        self._domain_sizes: dict[Hashable, list[list[int]]] = {}  # by worker shape
+        self._sizes_by_slots: dict[Hashable, list[list[int]]] = {}  # the same, by the workers on each kind of host
         for host in self.schedulable:
             self._index(host, 0, max(0, host.gpus))
+
+    @cached_property
+    def domains(self) -> list[dict[str, list[Host]]]:
+        """For each level, the schedulable hosts of each domain."""
+        levels: list[dict[str, list[Host]]] = [{} for _ in self.schedulable[0].path] if self.schedulable else []
+        for host in self.schedulable:
+            for domains, name in zip(levels, host.path, strict=True):
+                domains.setdefault(name, []).append(host)
+        return levels
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        alike = defaultdict(list)
+        for host in self.hosts.values():
+            node, has = host.node, host.node.capacity
+            inside = node.traits, node.split, node.zones and tuple(replace(zones, free=()) for zones in node.zones)
+            labels = "" in node.domains and tuple(map(bool, node.domains))
+            alike[has.gpus, has.cpu, has.memory, has.pods, node.schedulable, node.taints, inside, labels].append(host)
+        return [Kind(hosts) for hosts in alike.values()]
+
+    def taint(self, host: Host, taint: str) -> None:
+        host.node = replace(host.node, taints=host.node.taints | {taint})
+        vars(self).pop("kinds", None)
+        self._sizes_by_slots.clear()
 
     def join(self, family: "Fleet", relatives: Iterable["Fleet"]) -> None:
         """Become a lane of `family`, before anything runs on the nodes that it shares with those."""
@@ -234,7 +278,8 @@ class Fleet:
         return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
 
     def could_be_drained_for(self, job: Job) -> bool:
-        return sum(host.slots_when_drained(job) for host in self.schedulable if host.suits(job)) >= job.workers
+        places = accumulate(host.slots_when_drained(job) for host in self.schedulable if host.suits(job))
+        return any(so_far >= job.workers for so_far in places)
 
     def with_free(self, gpus: int) -> Iterator[Host]:
         """Schedulable hosts with at least this many GPUs free, in no fixed order."""
@@ -263,6 +308,7 @@ class Fleet:
                         self.inertia_in[domain] += inertia
                 if host.node.schedulable:
                     self._index(host, before if before > 0 else 0, host.gpus if host.gpus > 0 else 0)
+                self.changed.add(host)
 
     def seat(self, run: Run) -> None:
         """Its workers have their GPUs, so nothing that comes later can take their zones. No trial undoes this."""
@@ -272,10 +318,10 @@ class Fleet:
 
     def fewest_domains(self, job: Job) -> list[int]:
         """For each level, the fewest domains that would hold the job if the pool were empty."""
-        if job.worker_shape not in self._domain_sizes:
-            self._domain_sizes[job.worker_shape] = self._measure_domains(job)
+        if (shape := job.worker_shape) not in self._domain_sizes:
+            self._domain_sizes[shape] = self._measure_domains(job)
         fewest = []
-        for sizes in self._domain_sizes[job.worker_shape]:
+        for sizes in self._domain_sizes[shape]:
             count = held = 0
             while held < job.workers and count < len(sizes):
                 count, held = count + 1, held + sizes[count]
@@ -283,12 +329,17 @@ class Fleet:
         return fewest
 
     def _measure_domains(self, job: Job) -> list[list[int]]:
-        levels: dict[int, Counter[str]] = {}
-        for host in self.schedulable:
-            if host.node.taints <= job.tolerations and job.needs <= host.node.traits:
-                for level, domain in enumerate(host.path):
-                    levels.setdefault(level, Counter())[domain] += host.slots_when_empty(job)
-        return [sorted(sizes.values(), reverse=True) for sizes in levels.values()]
+        slots = tuple(
+            (kind, kind.sample.slots_when_empty(job))
+            for kind in self.kinds
+            if (node := kind.sample.node).schedulable and node.taints <= job.tolerations and job.needs <= node.traits
+        )
+        if slots not in self._sizes_by_slots:
+            levels = range(len(slots[0][0].by_level) if slots else 0)
+            self._sizes_by_slots[slots] = [
+                sorted(places_by_domain(slots, level).values(), reverse=True) for level in levels
+            ]
+        return self._sizes_by_slots[slots]
 
     def _index(self, host: Host, before: int, after: int) -> None:
         self._by_free[before].discard(host)

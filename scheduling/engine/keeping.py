@@ -19,11 +19,11 @@ def keep_room(snapshot: Snapshot, asks: Iterable[Ask]) -> None:
         hosts = snapshot.fleets[ask.pool].hosts
         for names, taint in ((ask.arrived, f"brought for {ask.job}"), (ask.counts_on, f"kept for {ask.job}")):
             for host in filter(None, map(hosts.get, set(names))):
-                host.node = replace(host.node, taints=host.node.taints | {taint})
+                snapshot.taint(ask.pool, host, taint)
     for pool in sorted({ask.pool for ask in waiting}):
         kept = frozenset(f"kept for {ask.job}" for ask in waiting if ask.pool == pool and ask.counts_on)
-        for job in [queue[0] for queue in snapshot.queues.values()] if kept else ():
-            if pool in job.pools and snapshot.ledger.within_guarantee(job, pool):
+        for job in snapshot.heads(pool) if kept else ():
+            if snapshot.ledger.within_guarantee(job, pool):
                 _tolerate(snapshot, job, kept)
         for hold in [hold for hold in snapshot.holds.values() if hold.pool == pool and kept]:
             snapshot.remove_hold(hold)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 
 from scheduling.engine.fleet import Fleet
-from scheduling.engine.types import Job, Overspent, Quota, Run, Tenant
+from scheduling.engine.types import Hold, Job, Overspent, Quota, Run, Tenant
 
 
 class Account:
@@ -25,6 +26,7 @@ class Account:
         self.committed: float = 0  # used, plus what tenants below keep idle
         self.kept_below: float = 0  # what is committed when nothing runs
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
+        self.holds: dict[int, Hold] = {}  # a team's
         self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of those runs
 
     @property
@@ -120,7 +122,7 @@ class Ledger:
             passed = account.passed_up(committed) if account.kept else committed
             account.committed += committed
             account, committed = account.parent, passed
-        for key, wanted, _ in self._caps(job, pool):
+        for key, wanted, _ in self._caps(job, pool) if self._capped[job.tenant] else ():
             self._held[key] += sign * wanted
 
     def linger(self, job: Job, pool: str, sign: int) -> None:
@@ -137,6 +139,19 @@ class Ledger:
     def within_a_department(self, job: Job, pool: str) -> bool:
         wanted = self.fleets[pool].charge(job)
         return any(above.used + wanted <= above.guaranteed for above in self.account(job, pool).path[:-1])
+
+    def headroom(self, team: str, pool: str) -> float:
+        """A job of more GPUs than this would meet a `barrier`."""
+        most = inf
+        for account in self.accounts[pool][team].path:
+            quota = account.quota
+            if quota.overspent is Overspent.HARD:
+                return 0
+            if quota.overspent or quota.idling:
+                most = min(most, account.guaranteed - account.used)
+            if quota.limit is not None:
+                most = min(most, quota.limit - account.used)
+        return most
 
     def is_bounded(self, job: Job, pool: str) -> bool:
         """Whether a limit or a cap, and not only the pool's size, could bar the job.
@@ -173,7 +188,7 @@ class Ledger:
         # With nothing kept idle, the pool's size is a matter of room and not of quota.
         if committed and root.committed + committed > max(size, root.used + wanted):
             return Barrier(Bar.NOT_LENT, "", root.committed, committed, max(size, root.used + wanted))
-        for key, more, allowed in self._caps(job, pool):
+        for key, more, allowed in self._caps(job, pool) if self._capped[job.tenant] else ():
             held = self._held[key] + (self._leaving[key] if at_once else 0)
             if held + more > allowed:
                 return Barrier(key[1], key[0], held, more, allowed)

@@ -1,12 +1,16 @@
 """Placing a job in room that is free: in the fewest domains, and then so as to keep whole nodes and racks free."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
+from math import ceil
+from operator import attrgetter
 
 from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.snapshot import Snapshot
-from scheduling.engine.topology import by_domain, meets_requirement, ranked, spans, spread
+from scheduling.engine.topology import by_domain, confining_level, meets_requirement, ranked, spans, spread
 from scheduling.engine.types import IMMOVABLE, Job
+from scheduling.engine.vacancies import HostSet
 
 Slots = dict[Host, int]
 
@@ -23,9 +27,19 @@ def usable(snapshot: Snapshot, host: Host, job: Job, now: float) -> bool:
 
 
 def place(
-    snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False, avoid: Container[Host] = ()
+    snapshot: Snapshot,
+    job: Job,
+    pool: str,
+    now: float,
+    *,
+    at_once: bool = False,
+    avoid: Collection[Host] = (),
+    loosest: int | None = None,
 ) -> tuple[str, ...] | None:
-    """The best node for each rank, or None if the whole gang does not fit."""
+    """The best node for each rank, or None if the whole gang does not fit.
+
+    A caller that has no use for a place with more `spread` than `loosest` may be told None in place of one.
+    """
     fleet = snapshot.fleets[pool]
     if fleet.free_gpus < job.workers * job.gpus:
         return None
@@ -36,6 +50,9 @@ def place(
         # It is verified and held as a job with no such needs, which can be the harder one to seat beside others.
         valid = (nodes for nodes in places if all(count(fleet.hosts[n], job) >= nodes.count(n) for n in set(nodes)))
         return min(valid, key=lambda nodes: spread(fleet, job, nodes), default=None)
+    if snapshot.is_large(pool):
+        found = _IndexedPlacement(snapshot, job, pool, now, count, avoid).best(loosest)
+        return ranked(found) if found and meets_requirement(job, found) else None
     slots = {
         host: fits
         for host in fleet.with_free(job.gpus)
@@ -47,6 +64,89 @@ def place(
         return (min(slots, key=_packing(fleet, job)).name,)
     chosen = _fill(fleet, job, dict(sorted(slots.items(), key=lambda entry: entry[0].order)), job.workers, 0)
     return ranked(chosen) if meets_requirement(job, chosen) else None
+
+
+class _IndexedPlacement:
+    """In a large pool: tries hosts, then racks, then blocks, best first, and stops at one that cannot be bettered.
+
+    It uses as few domains and nodes as a look at every host would.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        job: Job,
+        pool: str,
+        now: float,
+        count: Callable[[Host, Job], int],
+        avoid: Collection[Host],
+    ) -> None:
+        self.job, self.count = job, count
+        self.fleet, self.index = snapshot.fleets[pool], snapshot.vacancies(pool)
+        open_to_it = self.index.open_to(lambda host: usable(snapshot, host, job, now), avoid)
+        self.candidates = self.index.with_room(open_to_it, job.gpus, job.cpu, job.memory)
+
+    def best(self, loosest: int | None) -> Slots | None:
+        job, index, whole = self.job, self.index, self.candidates
+        if job.workers > 1:
+            if index.places(whole, job.gpus) < job.workers:
+                return None
+            whole = index.with_room(whole, job.total_gpus, job.workers * job.cpu, job.workers * job.memory)
+        for host in index.best_first(whole, job) if whole else ():
+            if self.count(host, job) >= job.workers:
+                return {host: job.workers}
+        if job.workers == 1:
+            return None
+        levels = len(self.fleet.domains)
+        widest = confining_level(self.fleet, job, levels if loosest is None else loosest)
+        for level in reversed(range(max(0, widest), levels)):
+            if found := self._in_one_domain(level):
+                return found
+        return self._among(self.candidates, 0) if widest < 0 else None
+
+    def _in_one_domain(self, level: int) -> Slots | None:
+        job, index = self.job, self.index
+        fewest = self.fleet.fewest_domains(job)
+        among = index.in_roomy_domains(self.candidates, level, job.total_gpus)
+        if not among or fewest[level] > 1 or (note := (among, level, job.workers, job.gpus)) in index.too_scattered:
+            return None
+        when_empty = max(kind.sample.slots_when_empty(job) for kind in self.fleet.kinds)
+        on_one_host = max(1, min(job.workers - 1, when_empty, index.most_free(among) // job.gpus))
+        ideal = fewest, ceil(job.workers / on_one_host)
+        options, has_the_gpus = [], False
+        for domain in self._domains(among, level):
+            has_the_gpus = True
+            if option := self._among(domain, level + 1):
+                if _extent(option) <= ideal:
+                    return option
+                options.append(option)
+        if not has_the_gpus:
+            index.too_scattered.add(note)
+        return min(options, key=_extent, default=None)
+
+    def _domains(self, among: HostSet, level: int) -> Iterator[HostSet]:
+        """Those that have the GPUs for all of its workers, by their best host."""
+        while among:
+            domain = among & self.index.domains[next(self.index.best_first(among, self.job)).path[level]]
+            among ^= domain
+            if self.index.places(domain, self.job.gpus) >= self.job.workers:
+                yield domain
+
+    def _among(self, among: HostSet, level: int) -> Slots | None:
+        job, index = self.job, self.index
+        hosts = index.hosts(among)
+        if level == len(self.fleet.domains) and among.bit_count() > 8 * job.workers:  # as in a pool with no racks
+            roomiest, best = self._first_few(index.emptiest_first(among)), self._first_few(index.best_first(among, job))
+            hosts = iter(sorted({*roomiest, *best}, key=attrgetter("order")))
+        slots = {host: fits for host in hosts if (fits := self.count(host, job))}
+        return _fill(self.fleet, job, slots, job.workers, level) if sum(slots.values()) >= job.workers else None
+
+    def _first_few(self, hosts: Iterable[Host]) -> Iterator[Host]:
+        return islice((host for host in hosts if self.count(host, self.job)), self.job.workers)
+
+
+def _extent(option: Slots) -> tuple[list[int], int]:
+    return spans(option), len(option)
 
 
 def _packing(fleet: Fleet, job: Job) -> Callable[[Host], tuple[int, ...]]:

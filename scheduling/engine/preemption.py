@@ -11,16 +11,19 @@ from scheduling.engine.bids import Bids, Shortfall
 from scheduling.engine.costs import spread_cost, stop_cost
 from scheduling.engine.decisions import Claim, Why
 from scheduling.engine.fleet import Host
+from scheduling.engine.neighbourhoods import Neighbourhood, Scout
 from scheduling.engine.placement import place
 from scheduling.engine.rehearsal import Exit, Rehearsal, Stuck
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import Spans, loosenings, ranked, spread
-from scheduling.engine.types import Job
+from scheduling.engine.types import Job, Run
 from scheduling.engine.victims import Victim, for_eviction, price_for_lone_worker
 
 REHEARSALS = 6  # for each round of bids
 ROUNDS = 4  # each leaves out the victims that spoilt the one before
+# What each counts as in `work`, beside a running job that is looked at.
+SEARCH_WORK, BID_WORK, REHEARSED_VICTIM_WORK = 100, 10, 25
 UNBUDGETED = (Why.RECLAIM, Why.BACKFILL)
 
 
@@ -48,14 +51,33 @@ class RoomSearch:
         avoid: Collection[Host] = (),
         relocating: bool = False,
         after_its_own: bool = False,
+        scout: Scout | None = None,
+        breadth: int = 1,
     ) -> None:
-        """`relocating`: it is running already, and may only move others."""
+        """`relocating`: it is running already, and may only move others.
+
+        In a large pool it keeps to a neighbourhood, `breadth` times the usual size. Claimants may share a `scout`.
+        """
         self.snapshot, self.job, self.pool, self.now = snapshot, job, pool, now
         self.fleet, self.tuning = snapshot.fleets[pool], snapshot.tuning
         self.budget, self.avoid, self.relocating = budget, avoid, relocating
         self.rights = Rights(snapshot, job, pool, now)
         self.entitled = self.rights.entitled and not relocating
-        self.evictable = [] if relocating else self._evictable(after_its_own)
+        self.work = SEARCH_WORK
+        self.among: list[Host] | None = None
+        found: list[tuple[Run, Why]] = []
+        if snapshot.is_large(pool):
+            around = Neighbourhood(snapshot, job, pool, now, lambda host: host not in avoid, breadth=breadth)
+            if relocating:
+                self.among = around.after(())
+            else:
+                scout = scout or Scout(snapshot, pool, now)
+                self.among, found = scout.survey(self.rights, around, after_its_own=after_its_own)
+            self.work += around.work
+        elif not relocating:
+            found = self.rights.evictable(after_its_own=after_its_own)
+        self.work += len(found)
+        self.evictable = self._priced(found)
         self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
 
     def cheapest(self, below: float = inf) -> Room | None:
@@ -68,7 +90,7 @@ class RoomSearch:
         short = max(0, job.total_gpus - self.free)
         if (going_rate := self._going_rate(short)) is None:
             return None
-        collect = partial(Bids, self.rights, self.evictable, self.avoid, Shortfall(short, going_rate), self.budget)
+        collect = partial(self._collect_bids, self.evictable, Shortfall(short, going_rate))
         bids, evictable = collect(), self.evictable
         for looseness, bounds in enumerate(loosenings(self.fleet, job)[: 1 if self.relocating else None]):
             toll = spread_cost(job, self.fleet.pool, looseness, self.tuning)
@@ -87,6 +109,10 @@ class RoomSearch:
                     best, below = room, room.price
         return best
 
+    def _collect_bids(self, evictable: list[Victim], short: Shortfall) -> Bids:
+        self.work += BID_WORK * len(self.fleet.schedulable if self.among is None else self.among)
+        return Bids(self.rights, evictable, self.avoid, short, self.budget, self.among)
+
     def _in_place_of(self, victim: Victim) -> Room | None:
         """With no other job stopped."""
         with self.snapshot.trial():
@@ -97,8 +123,7 @@ class RoomSearch:
                 return room
         return None
 
-    def _evictable(self, after_its_own: bool) -> list[Victim]:
-        found = self.rights.evictable(after_its_own=after_its_own)
+    def _priced(self, found: list[tuple[Run, Why]]) -> list[Victim]:
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
         victims = [for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found]
         affordable = [v for v in victims if v.why in UNBUDGETED or self._charge(v, v.why) <= self.budget]
@@ -159,6 +184,7 @@ class RoomSearch:
         return best, spoilers
 
     def _rehearse(self, nodes: tuple[str, ...], victims: list[Victim]) -> Room | None:
+        self.work += REHEARSED_VICTIM_WORK * (len(victims) + len(nodes))
         with self.snapshot.trial():
             exits = Rehearsal(self.rights, self.evictable, self.avoid, self.relocating).perform(nodes, victims)
         toll = spread_cost(self.job, self.fleet.pool, spread(self.fleet, self.job, nodes), self.tuning)

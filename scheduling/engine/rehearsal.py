@@ -1,6 +1,6 @@
 """Acts out one way of making room, inside a trial, to prove it before anyone is stopped."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -43,7 +43,7 @@ def overbooks(host: Host, job: Job) -> bool:
 class Rehearsal:
     """The claimant takes its nodes but is never charged, so that `Rights` and the ledger can be asked throughout."""
 
-    def __init__(self, rights: Rights, evictable: Sequence[Victim], avoid: Container[Host], charged: bool) -> None:
+    def __init__(self, rights: Rights, evictable: Sequence[Victim], avoid: Collection[Host], charged: bool) -> None:
         self.rights, self.snapshot, self.pool, self.now = rights, rights.snapshot, rights.pool, rights.now
         self.fleet = self.snapshot.fleets[self.pool]
         self.evictable = evictable  # cheapest first
@@ -84,8 +84,9 @@ class Rehearsal:
 
     def _move(self, victim: Victim) -> bool:
         job = victim.run.job
-        nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid)
-        if nodes is None or spread(self.fleet, job, nodes) > spread(self.fleet, job, victim.run.nodes):
+        loosest = spread(self.fleet, job, victim.run.nodes)
+        nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid, loosest=loosest)
+        if nodes is None or spread(self.fleet, job, nodes) > loosest:
             return False
         self.snapshot.occupy(job, self.pool, nodes)
         self.exits.append(Exit(victim, Stop(job.id, Why.MOVE, nodes)))

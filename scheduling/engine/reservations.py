@@ -6,13 +6,16 @@ it starts. Its nodes are chosen afresh in each cycle as those nearest to free, s
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from math import inf
+from operator import attrgetter
 
 from scheduling.engine.auction import seatings
 from scheduling.engine.costs import allowance, spread_cost, waits_for_luck
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
 from scheduling.engine.ledger import ACROSS_POOLS, Bar, Barrier
+from scheduling.engine.neighbourhoods import Neighbourhood
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import usable
 from scheduling.engine.snapshot import Snapshot
@@ -21,6 +24,8 @@ from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job, Run
 
 UNKNOWN_WAIT = 1e9  # ranks a host whose jobs have no time limits after any whose end is known
+LONGEST_WAITING = 2  # of each team's jobs, and of its gangs: in a long queue, those that may reserve
+MOST_TRIED = 4  # jobs, for the reservation of a crowded cluster's nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,10 @@ class Reservation:
     def ends_first(self, other: Job, now: float, tuning: Tuning) -> bool:
         ready_at = self.ready_at if self.ready_at < inf else now + tuning.backfill_horizon
         return other.time_limit is not None and now + other.time_limit <= ready_at
+
+    def gap(self, now: float, tuning: Tuning) -> float:
+        """About the longest time limit that `ends_first`."""
+        return self.ready_at - now if self.ready_at < inf else tuning.backfill_horizon
 
 
 def can_make_way(job: Job, tuning: Tuning) -> bool:
@@ -51,12 +60,20 @@ def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
 
 def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
     """The oldest of each shape that has waited too long, in the order in which they became overdue."""
-    due = [
-        (at, queue[0].id, queue[0])
-        for queue in snapshot.queues.values()
-        if pool in queue[0].pools and (at := overdue_at(snapshot, queue[0], pool)) <= now
-    ]
+    heads = _longest_waiting(snapshot, pool, now) if snapshot.has_long_queue else snapshot.heads(pool)
+    due = [(at, job.id, job) for job in heads if (at := overdue_at(snapshot, job, pool)) <= now]
     return [job for _, _, job in sorted(due)]
+
+
+def _longest_waiting(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
+    """A few of each team's. One more has a turn for a sweep's period, in case those can never start."""
+    widest, period = snapshot.fleets[pool].widest, int(now // snapshot.tuning.sweep_every)
+    found: dict[int, Job] = {}
+    for line in filter(None, snapshot.lines.get(pool, {}).values()):
+        by_wait = sorted(line, key=attrgetter("queued_at"))
+        gangs = islice((job for job in by_wait if job.total_gpus > widest), LONGEST_WAITING)
+        found |= {job.id: job for job in (*by_wait[:LONGEST_WAITING], *gangs, line[period % len(line)])}
+    return list(found.values())
 
 
 def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
@@ -75,10 +92,20 @@ def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
             if key not in found and (reservation := _of_quota(snapshot, job, home, now, barrier)):
                 found[key] = reservation
+    if snapshot.has_long_queue and (holder := _holder(snapshot, pool, now)):
+        allowed.append(holder)
     if not any(run.job.time_limit for run in snapshot.foreseeable.values()):  # no end is known, so spare the search
         allowed = [job for job in allowed if not waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)]
     of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
     return [*found.values(), *filter(None, [of_nodes])]
+
+
+def _holder(snapshot: Snapshot, pool: str, now: float) -> Job | None:
+    """The job that has the reservation of nodes, if it may keep that."""
+    job = snapshot.waiting.get(snapshot.reserved_for.get(pool, -1))
+    if job and overdue_at(snapshot, job, pool) <= now and not snapshot.ledger.barrier(job, pool):
+        return job if _first_open_pool(snapshot, job) == pool else None
+    return None
 
 
 def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Barrier | None:
@@ -94,20 +121,29 @@ def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job
     for job in allowed:
         if job.id == snapshot.reserved_for.get(pool) and (kept := _of_nodes(snapshot, job, pool, now)):
             return kept
-    standing = partial(team_shares, snapshot, pool=pool)
-    newcomers = [
-        standing(job)
-        for queue in snapshot.queues.values()
-        if pool in (job := queue[0]).pools
-        and (overdue_at(snapshot, job, pool) > now or waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning))
-        and not snapshot.ledger.barrier(job, pool)
-    ]
-    for job in sorted(allowed, key=standing):
-        if newcomers and min(newcomers) < standing(job):
-            break
+    lines = {team: line for team, line in snapshot.lines[pool].items() if line}
+    standing = {team: team_shares(snapshot, line[0], pool) for team, line in lines.items()}
+    by_standing = sorted(lines, key=standing.__getitem__, reverse=True)
+    in_turn = sorted(allowed, key=lambda job: standing[job.tenant])
+    for job in _few_of(in_turn, snapshot, now) if snapshot.is_crowded else in_turn:
+        while standing[by_standing[-1]] < standing[job.tenant]:
+            if any(map(partial(_is_newcomer, snapshot, pool, now), lines[by_standing.pop()])):
+                return None
         if reservation := _of_nodes(snapshot, job, pool, now):
             return reservation
     return None
+
+
+def _few_of(jobs: list[Job], snapshot: Snapshot, now: float) -> list[Job]:
+    """The first, and one more that changes with each sweep's period."""
+    rest = jobs[MOST_TRIED - 1 :]
+    return jobs[: MOST_TRIED - 1] + (rest and [rest[int(now // snapshot.tuning.sweep_every) % len(rest)]])
+
+
+def _is_newcomer(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
+    """Whether it could start, but cannot reserve yet."""
+    is_new = overdue_at(snapshot, job, pool) > now or waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)
+    return is_new and not snapshot.ledger.barrier(job, pool)
 
 
 def expected_end(run: Run, now: float) -> float:
@@ -148,6 +184,8 @@ def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservatio
 def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
     """The hosts that can come first: those with jobs whose end is known, and enough of the emptiest."""
     fleet = snapshot.fleets[pool]
+    if snapshot.is_large(pool):
+        return _likeliest_of_many(snapshot, job, pool, now)
     hosts = set(fleet.schedulable if job.required else ())
     for run in snapshot.foreseeable.values():
         if run.pool == pool and (run.job.time_limit or run.backfill_for == job.id):
@@ -160,6 +198,26 @@ def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host
             hosts.add(host)
             places += host.slots(job) if _is_settled(host, job, now, snapshot.tuning) else host.slots_when_drained(job)
     return sorted((host for host in hosts if usable(snapshot, host, job, now)), key=lambda host: host.order)
+
+
+def _likeliest_of_many(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
+    ends = sorted(
+        (now if run.backfill_for == job.id else expected_end(run, now), job_id, run)
+        for job_id, run in snapshot.foreseeable.items()
+        if run.pool == pool
+    )
+    soonest = [run for end, _, run in ends if end < inf]
+    hosts: set[Host] = set()
+    for admits in (lambda host: not _is_settled(host, job, now, snapshot.tuning), lambda host: True):
+        around = Neighbourhood(snapshot, job, pool, now, admits, looseness=len(snapshot.levels))
+        hosts.update(around.after(soonest))
+        if sum(host.slots_when_drained(job) for host in hosts) >= job.workers:
+            break
+    else:  # the rest are full, and have no job whose end is known
+        others = (host for host in snapshot.fleets[pool].schedulable if usable(snapshot, host, job, now))
+        unsettled_first = sorted(others, key=lambda host: _is_settled(host, job, now, snapshot.tuning))
+        hosts.update(islice((host for host in unsettled_first if host.slots_when_drained(job)), job.workers))
+    return sorted(hosts, key=attrgetter("order"))
 
 
 def _is_settled(host: Host, waiting: Job, now: float, tuning: Tuning) -> bool:
@@ -206,9 +264,12 @@ def _room_under(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Ba
     """When time limits will have lifted the barrier."""
     if snapshot.ledger.barrier(job, pool) is None:
         return inf  # the barrier is its guarantee, which the ledger does not enforce
-    runs = [
-        run for run in snapshot.runs.values() if not run.stopping and counts_against(snapshot, run.job, job, barrier)
-    ]
+    is_its_teams = barrier.tenant == job.tenant
+    ledgers = (snapshot.ledger.accounts[name] for name, fleet in snapshot.fleets.items() if name == fleet.family)
+    among = (
+        [run for each in ledgers for run in each[job.tenant].runs.values()] if is_its_teams else snapshot.runs.values()
+    )
+    runs = [run for run in among if not run.stopping and counts_against(snapshot, run.job, job, barrier)]
     ends = sorted((now if run.backfill_for == job.id else expected_end(run, now), run.job.id, run) for run in runs)
     with snapshot.trial():
         for end, _, run in ends:

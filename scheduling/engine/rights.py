@@ -1,6 +1,7 @@
 """Whom a claimant may evict, and under which rule."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from math import inf
 
 from scheduling.engine.costs import unsaved_work, waits_for_luck
 from scheduling.engine.decisions import Stop, Why
@@ -39,25 +40,43 @@ class Rights:
         """A quick test that is never wrong when it says no."""
         return (
             self.lower_tiers >= gpus * self.snapshot.fleets[self.pool].pool.cost
-            or self._may_take_from_others()
-            or any(run.backfill_for == self.claimant.id for run in self.snapshot.foreseeable.values())
+            or self.may_take_from_others()
+            or bool(self.snapshot.backfilling.get(self.claimant.id))
         )
 
     def evictable(self, *, after_its_own: bool = False) -> list[tuple[Run, Why]]:
         """Each run that could be the first victim; or could be, once the claimant's own side has made room."""
         found: dict[int, tuple[Run, Why]] = {}
-        for account in self.accounts.values() if self._may_take_from_others() else [self.team]:
-            over_team = self._over_team(account) if account.runs else None
-            if over_team is Why.RECLAIM and not (after_its_own or self._stays_inside(self._branches(account)[0])):
-                continue
-            if over_team or account is self.team:
-                for run in self._exposed(account) if over_team is Why.RECLAIM else account.runs.values():
-                    if run.pool == self.pool and (why := self._over_run(run, account, over_team)):
-                        found[run.job.id] = run, why
-        for job_id, run in self.snapshot.foreseeable.items():
-            if run.backfill_for == self.claimant.id and run.pool == self.pool and (why := self.over(run)):
+        for account in self.accounts.values() if self.may_take_from_others() else [self.team]:
+            over_team, most_unsaved = self._exposure(account, after_its_own) if account.runs else (None, inf)
+            for run in account.runs.values() if over_team or account is self.team else ():
+                if why := self._over_exposed(run, account, over_team, most_unsaved):
+                    found[run.job.id] = run, why
+        for job_id, run in self.snapshot.backfilling.get(self.claimant.id, {}).items():
+            if run.pool == self.pool and (why := self.over(run)):
                 found[job_id] = run, why
         return list(found.values())
+
+    def as_first_victim(self, *, after_its_own: bool = False) -> Callable[[Run], Why | None]:
+        """Tells of one run what `evictable` tells of all. It holds for as long as the ledger stays as it is."""
+        exposures: dict[str, tuple[Why | None, float]] = {}
+        takes_from_others = self.may_take_from_others()
+
+        def why(run: Run) -> Why | None:
+            if run.backfill_for == self.claimant.id:
+                return self.over(run) if run.pool == self.pool else None
+            account = self.accounts[team := run.job.tenant]
+            if team not in exposures:
+                exposures[team] = self._exposure(account, after_its_own) if takes_from_others else (None, inf)
+            over_team, most_unsaved = exposures[team]
+            if over_team or account is self.team:
+                return self._over_exposed(run, account, over_team, most_unsaved)
+            return None
+
+        return why
+
+    def may_take_from_others(self) -> bool:
+        return self.fair_share or self._inside_but_for_lower_tiers or any(map(self._stays_inside, self.team.path))
 
     def over(self, run: Run) -> Why | None:
         account = self.accounts[run.job.tenant]
@@ -81,17 +100,26 @@ class Rights:
                     return ours
         return None
 
-    def _exposed(self, team: Account) -> Iterable[Run]:
-        """A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim there is.
+    def _exposure(self, team: Account, after_its_own: bool) -> tuple[Why | None, float]:
+        """The rule under which the team could lose the first victim, and the most unsaved work that this may have.
 
-        If such jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
+        A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim there is. If such
+        jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
         """
-        runs, holds, tuning = team.runs.values(), self.snapshot.holds.values(), self.snapshot.tuning
-        starting = [run.job for run in runs if run.started_at >= self.now and run.pool == self.pool]
-        starting += [hold.job for hold in holds if (hold.job.tenant, hold.pool) == (team.tenant, self.pool)]
-        if sum(map(self.snapshot.fleets[self.pool].charge, starting)) < team.borrowed:
-            return runs
-        return [run for run in runs if unsaved_work(run, self.now) <= tuning.much_work]
+        over_team = self._over_team(team)
+        if over_team is not Why.RECLAIM:
+            return over_team, inf
+        if not (after_its_own or self._stays_inside(self._branches(team)[0])):
+            return None, inf
+        starting = [run.job for run in team.runs.values() if run.started_at >= self.now and run.pool == self.pool]
+        starting += [hold.job for hold in team.holds.values() if hold.pool == self.pool]
+        is_spared = sum(map(self.snapshot.fleets[self.pool].charge, starting)) >= team.borrowed
+        return over_team, self.snapshot.tuning.much_work if is_spared else inf
+
+    def _over_exposed(self, run: Run, account: Account, over_team: Why | None, most_unsaved: float) -> Why | None:
+        if run.pool != self.pool or (most_unsaved < inf and unsaved_work(run, self.now) > most_unsaved):
+            return None
+        return self._over_run(run, account, over_team)
 
     def _over_run(self, run: Run, account: Account, over_team: Why | None) -> Why | None:
         tier = run.job.tier
@@ -124,9 +152,6 @@ class Rights:
         if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
             return Why.FAIR_SHARE
         return None
-
-    def _may_take_from_others(self) -> bool:
-        return self.fair_share or self._inside_but_for_lower_tiers or any(map(self._stays_inside, self.team.path))
 
     def _could_stay_inside(self) -> bool:
         return self._inside_but_for_lower_tiers or self._stays_inside(self.team)

@@ -9,16 +9,19 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
+from operator import attrgetter
 from typing import Any
 
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
-from scheduling.engine.fleet import Fleet
+from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.ledger import Ledger
 from scheduling.engine.topology import spread
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Hold, Job, Node, Pool, Run, Tenant
+from scheduling.engine.vacancies import Vacancies
 
 DEFAULT_TUNING = Tuning()
+SENIORITY = attrgetter("seniority")
 
 
 def queue_place(job: Job) -> tuple[float, int]:
@@ -44,14 +47,17 @@ class Snapshot:
             if not pool.part_of
         }
         self.ledger = Ledger(tenants, self.fleets, now)
+        self._vacancies: dict[str, Vacancies] = {}
         for lane in (pool for pool in pools if pool.part_of):
             self.open_lane(lane, (node for node in nodes if node.pool == lane.name))
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
+        self.lines: dict[str, dict[str, list[Job]]] = {}  # the oldest of each shape by pool and team, by seniority
         self.runs: dict[int, Run] = {}
         # Of the runs that are not stopping: those looser than they need be, and those with a limit or backfilling.
         self.spread_out: dict[int, Run] = {}
         self.foreseeable: dict[int, Run] = {}
+        self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
         self.swept_at = -inf
         self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
@@ -62,10 +68,43 @@ class Snapshot:
         fleet, family = Fleet(lane, nodes), self.fleets[lane.part_of]
         fleet.join(family, [family, *self.lanes_of(family.name)])
         self.fleets[lane.name] = fleet
+        self._vacancies.clear()
         self.ledger.share_accounts(fleet)
 
     def lanes_of(self, pool: str) -> list[Fleet]:
         return [fleet for fleet in self.fleets.values() if fleet.pool.part_of == pool]
+
+    def taint(self, pool: str, host: Host, taint: str) -> None:
+        """No trial undoes this."""
+        self.fleets[pool].taint(host, taint)
+        self._vacancies.pop(pool, None)
+
+    def vacancies(self, pool: str) -> Vacancies:
+        """True until room is next taken or given back."""
+        if pool not in self._vacancies:
+            self._vacancies[pool] = Vacancies(self.fleets[pool])
+        self._vacancies[pool].refresh()
+        return self._vacancies[pool]
+
+    def heads(self, pool: str) -> list[Job]:
+        """The oldest of each team and shape that accepts the pool, in no fixed order."""
+        return [job for line in self.lines.get(pool, {}).values() for job in line]
+
+    def queue_of(self, job: Job) -> list[Job]:
+        """The waiting jobs of its team and shape."""
+        return self.queues.get(self._queue_key(job), [])
+
+    def is_large(self, pool: str) -> bool:
+        return len(self.fleets[pool].hosts) > self.tuning.large_pool
+
+    @property
+    def has_long_queue(self) -> bool:
+        return len(self.queues) > self.tuning.long_queue
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether a cycle's work must be bounded."""
+        return self.has_long_queue or any(map(self.is_large, self.fleets))
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -155,7 +194,7 @@ class Snapshot:
         for run in self.runs.values():
             self._book(run, 1)
         for hold in self.holds.values():
-            self.ledger.charge(hold.job, hold.pool, 1)
+            self._book_hold(hold, 1)
 
     def _take(self, job_id: int) -> Job:
         if hold := self.holds.get(job_id):
@@ -170,15 +209,28 @@ class Snapshot:
         if self._undo is not None:
             self._undo.append((change, subject, sign))
 
+    def _queue_key(self, job: Job) -> tuple[str, Hashable]:
+        return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
+
     def _queue(self, job: Job, sign: int) -> None:
-        key = job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
+        key = self._queue_key(job)
         _file(self.waiting, job.id, job, sign)
+        queue = self.queues.setdefault(key, [])
+        before = queue[0] if queue else None
         if sign > 0:
-            insort(self.queues.setdefault(key, []), job, key=queue_place)
-        elif len(queue := self.queues[key]) > 1:
+            insort(queue, job, key=queue_place)
+        elif len(queue) > 1:
             del queue[bisect_left(queue, queue_place(job), key=queue_place)]
         else:
             del self.queues[key]
+            queue = []
+        if not queue or queue[0] is not before:
+            for pool in job.pools if len(job.pools) == 1 else set(job.pools):
+                line = self.lines.setdefault(pool, {}).setdefault(job.tenant, [])
+                if before:
+                    del line[bisect_left(line, before.seniority, key=SENIORITY)]
+                if queue:
+                    insort(line, queue[0], key=SENIORITY)
 
     def _run(self, run: Run, sign: int) -> None:
         job, fleet = run.job, self.fleets[run.pool]
@@ -197,6 +249,8 @@ class Snapshot:
             _file(self.spread_out, job.id, run, sign)
         if job.time_limit or run.backfill_for is not None:
             _file(self.foreseeable, job.id, run, sign)
+        if run.backfill_for is not None:
+            _file(self.backfilling.setdefault(run.backfill_for, {}), job.id, run, sign)
 
     def _book(self, run: Run, sign: int) -> None:
         if run.stopping:
@@ -210,7 +264,11 @@ class Snapshot:
     def _hold(self, hold: Hold, sign: int) -> None:
         _file(self.holds, hold.job.id, hold, sign)
         self.fleets[hold.pool].occupy(hold.job, hold.nodes, sign)
+        self._book_hold(hold, sign)
+
+    def _book_hold(self, hold: Hold, sign: int) -> None:
         self.ledger.charge(hold.job, hold.pool, sign)
+        _file(self.ledger.account(hold.job, hold.pool).holds, hold.job.id, hold, sign)
 
     def _occupy(self, subject: tuple[Job, str, tuple[str, ...]], sign: int) -> None:
         job, pool, nodes = subject

@@ -46,6 +46,12 @@ def loosenings(fleet: Fleet, job: Job) -> list[Spans]:
     return [fewest[: len(fewest) - loose] + [None] * loose for loose in range(len(fewest) + 1)]
 
 
+def confining_level(fleet: Fleet, job: Job, looseness: int) -> int:
+    """The nearest level at which the gang must lie in one domain, to be no looser than this; -1 if there is none."""
+    bounds = loosenings(fleet, job)
+    return bounds[min(looseness, len(bounds) - 1)].count(1) - 1
+
+
 def meets_requirement(job: Job, hosts: Iterable[Host]) -> bool:
     return not job.required or job.level is None or len({host.path[job.level] for host in hosts}) == 1
 

@@ -48,3 +48,10 @@ class Tuning:
     # How long before maintenance a job with no time limit is kept off a node.
     maintenance_lead: float = 24 * HOUR
     maintenance_lead_if_saves: float = HOUR
+
+    # Past either of these a cycle's work is bounded, by the counts that follow.
+    large_pool: int = 256  # nodes
+    long_queue: int = 1000  # shapes of waiting job, each team's counted apart
+    neighbourhood: int = 24  # the fewest nodes that a search for room looks at
+    search_work: int = 30_000  # for each kind of search; a running job looked at counts 1
+    fruitless_turns: int = 600  # in one round of a pool's queue

@@ -157,6 +157,8 @@ class Job:
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
     inertia: int = field(init=False)  # how much each worker stands in the way of clearing its rack
+    unhelpfulness: int = field(init=False)  # among equals, one that checkpoints goes first, and one that stays put last
+    seniority: tuple[float, ...] = field(init=False, repr=False)  # its place in its team, were all of one size
 
     def __post_init__(self) -> None:
         checkpoints = self.saves_on_notice or self.checkpoint_every is not None
@@ -165,6 +167,9 @@ class Job:
         object.__setattr__(self, "total_gpus", self.workers * self.gpus)
         object.__setattr__(self, "checkpoints", checkpoints)
         object.__setattr__(self, "inertia", int(saves_rarely) if can_move else IMMOVABLE)
+        object.__setattr__(self, "unhelpfulness", int(not checkpoints) if self.movable else 2)
+        seniority = -self.tier.priority, -self.precedence, self.submitted_at, self.unhelpfulness, self.id
+        object.__setattr__(self, "seniority", seniority)
 
     @property
     def worker_shape(self) -> Hashable:

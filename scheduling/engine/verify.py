@@ -39,8 +39,12 @@ def _verify_start(snapshot: Snapshot, start: Start) -> None:
     _require((hold.pool, hold.nodes) == (start.pool, start.nodes), job.id, "holds another place")
     # Its room was promised when the hold was made; what is left to check is that it is empty.
     with snapshot.trial():
-        for other in list(snapshot.holds.values()):
+        nodes = set(hold.nodes)
+        for other in [other for other in snapshot.holds.values() if not nodes.isdisjoint(other.nodes)]:
             snapshot.remove_hold(other)
+        if snapshot.ledger.barrier(job, start.pool, at_once=True):
+            for other in list(snapshot.holds.values()):
+                snapshot.remove_hold(other)
         return _verify_place(snapshot, job, start.pool, start.nodes, at_once=True)
 
 

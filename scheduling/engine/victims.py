@@ -32,29 +32,34 @@ class Victim:
 
 
 def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
-    job = run.job
     cost = stop_cost(run, now, tuning)
     price = cost + tuning.owner_gpus * tuning.wait_after_eviction
     if why is not Why.BACKFILL:
-        if job.tier.priority > lowest_priority:
-            price += job.total_gpus * tuning.higher_tier
-        if now - run.started_at < job.tier.min_run:
-            price += job.total_gpus * tuning.too_young
-        if not job.tier.preemptible:
-            price += PROTECTED
+        price = _with_surcharges(price, run, now, lowest_priority, tuning)
     return Victim(run, cost, price, why, price=price)
+
+
+def eviction_price(run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
+    """Unless it is backfilling."""
+    price = stop_cost(run, now, tuning) + tuning.owner_gpus * tuning.wait_after_eviction
+    return _with_surcharges(price, run, now, lowest_priority, tuning)
+
+
+def _with_surcharges(price: float, run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
+    job = run.job
+    if job.tier.priority > lowest_priority:
+        price += job.total_gpus * tuning.higher_tier
+    if now - run.started_at < job.tier.min_run:
+        price += job.total_gpus * tuning.too_young
+    if not job.tier.preemptible:
+        price += PROTECTED
+    return price
 
 
 def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claimant: Job, pool: str, now: float) -> None:
     """A lone worker has the choice of many victims, so it can weigh what each one's going does for everybody else."""
     fleet = snapshot.fleets[pool]
-    as_small = sum(
-        len(queue)
-        for queue in snapshot.queues.values()
-        if queue[0].total_gpus <= claimant.gpus
-        and pool in queue[0].pools
-        and not snapshot.ledger.barrier(queue[0], pool)
-    )
+    as_small = fleet.widest if snapshot.has_long_queue else _waiting_as_small(snapshot, claimant, pool)
     fouling = snapshot.tuning.fouling if claimant.inertia == IMMOVABLE else 0
     for victim in victims:
         job = victim.run.job
@@ -66,6 +71,16 @@ def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claiman
         if fouling and (host := fleet.hosts.get(victim.run.nodes[0])):
             victim.price += fouling / (1 + fleet.inertia_in[host.nearest] / (2 * IMMOVABLE))
         victim.eviction_price = victim.price
+
+
+def _waiting_as_small(snapshot: Snapshot, claimant: Job, pool: str) -> int:
+    return sum(
+        len(queue)
+        for queue in snapshot.queues.values()
+        if queue[0].total_gpus <= claimant.gpus
+        and pool in queue[0].pools
+        and not snapshot.ledger.barrier(queue[0], pool)
+    )
 
 
 def clearance(host: Host, job: Job, workers: int, candidates: Sequence[Victim]) -> list[Victim] | None:

@@ -1,0 +1,206 @@
+"""A round of the queue when it is long or a pool is large: the same rules, with a bound on the work.
+
+Free room is offered to every job that a quick test does not rule out. Searches for room are rationed, and what cannot
+be done for all is done for those whose lot comes up, so that no job is left out for ever.
+
+A second cycle must find nothing to do. So every bound starts afresh in each round, as the last round of one cycle is
+the first of the next; and once a search has led to a claim, which its held place shows, no later round then searches.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, heappush, nlargest, nsmallest
+from itertools import chain, zip_longest
+from operator import attrgetter
+
+from scheduling.engine.admission import Admission
+from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.ordering import Line, head, in_fair_order
+from scheduling.engine.sieve import Sieve
+from scheduling.engine.types import Job
+
+SHORTLIST = 64  # jobs, from which a ration of searches is spent
+MISSES_IN_A_TEAM = 2  # searches in vain, after which its other jobs depend on the lot
+GLANCE = 1 / 8  # what it costs to pass over a job, where a fruitless turn costs 1
+SIFTS_IN_A_GLANCE = 25
+WIDE = 8  # times the usual neighbourhood
+NEWEST = attrgetter("queued_at", "id")
+
+# Gives a job its turn, with a search this many times as wide as usual or none, and carries out the decision.
+Turn = Callable[[Job, int], Start | Claim | None]
+
+
+def lot(job_id: int, now: float) -> int:
+    """Looks random, and is the same whenever it is drawn for this job at this time."""
+    return hash((hash((now, job_id)), job_id))
+
+
+class Round:
+    """Of one pool's queue."""
+
+    def __init__(self, admission: Admission, turn: Turn, *, may_search: bool) -> None:
+        self.admission, self.turn, self.may_search = admission, turn, may_search
+        self.snapshot, self.pool, self.now = admission.snapshot, admission.pool, admission.now
+        self.tuning, self.sieve = admission.tuning, Sieve(admission)
+        self.wasted = 0.0  # in turns
+        self._misses: Counter[str] = Counter()
+        self._missed: dict[int, Job] = {}
+        self._work_in_vain = 0
+
+    def admit_the_entitled(self) -> None:
+        """They search in turn, until half of the ration has gone in vain. The rest goes to the newest, and by lot."""
+        admission, ration = self.admission, self.tuning.search_work
+
+        def may_search(team: str) -> bool:
+            has_work_left = admission.search_work < ration and self._work_in_vain < ration / 2
+            return self.may_search and has_work_left and self._misses[team] < MISSES_IN_A_TEAM
+
+        def sift(team: str, jobs: list[Job]) -> list[Job]:
+            entitled = self.sieve.entitled(team, jobs)
+            return entitled if may_search(team) else self.sieve.with_room(team, entitled)
+
+        def stands_a_chance(job: Job) -> bool:
+            return admission.is_entitled(job) and (may_search(job.tenant) or self.sieve.has_room(job))
+
+        for job in self._turns(sift, stands_a_chance):
+            before = admission.search_work
+            if not self._offer(job, int(may_search(job.tenant))) and admission.search_work > before:
+                self._work_in_vain += admission.search_work - before
+                self._misses[job.tenant] += 1
+                self._missed[job.id] = job
+        if self.may_search and self._missed and admission.search_work < ration:
+            left = [job for job in self._entitled() if job.id not in self._missed]
+            mixed = chain(*zip_longest(nlargest(SHORTLIST, left, key=NEWEST), self._drawn(left)))
+            self._search_for(chain(self._with_reservation(), filter(None, mixed)), admission.is_entitled, ration)
+
+    def admit_borrowers(self) -> None:
+        """To free room; then the newest search. They would go first in a second cycle too, among fewer."""
+        admission = self.admission
+
+        def stands_a_chance(job: Job) -> bool:
+            return self.sieve.has_room(job) and not admission.is_entitled(job)
+
+        for job in self._turns(self.sieve.with_room, stands_a_chance):
+            self._offer(job, 0)
+        if self.may_search:
+            since = max(self.snapshot.swept_at, self.now - self.tuning.full_sweep_every)
+            arrivals = [job for job in self.snapshot.heads(self.pool) if job.queued_at >= since]
+            newest = nlargest(SHORTLIST, arrivals, key=NEWEST)
+            until = admission.search_work + self.tuning.search_work // 2
+            self._search_for(chain(self._with_reservation(), newest), admission.is_hopeful_borrower, until)
+
+    def sweep(self) -> None:
+        """One job inside its guarantee searches more widely. Borrowers search by lot: half of them a team's first."""
+        admission = self.admission
+        for job in self._drawn(self._entitled())[:1]:
+            self._search_for([job], admission.is_entitled, admission.search_work + 1, WIDE)
+        lines = self.snapshot.lines.get(self.pool, {}).values()
+        firsts = filter(None, (next((job for job in line if job.tier.can_borrow), None) for line in lines))
+        mixed = chain(*zip_longest(self._drawn(firsts), self._drawn(self.snapshot.heads(self.pool))))
+        until = admission.search_work + self.tuning.search_work
+        self._search_for(filter(None, mixed), admission.is_hopeful_borrower, until)
+
+    def _search_for(self, heads: Iterable[Job], eligible: Callable[[Job], bool], until: int, breadth: int = 1) -> None:
+        for oldest in dict.fromkeys(heads):
+            if self.admission.search_work >= until:
+                return
+            if (job := head(self.snapshot.queue_of(oldest), self.now)) and eligible(job):
+                self.turn(job, breadth)
+
+    def _offer(self, job: Job, breadth: int) -> bool:
+        if self.turn(job, breadth):
+            return True
+        self.wasted += min(job.workers, 8)
+        self.sieve.look_again(job)
+        return False
+
+    def _entitled(self) -> list[Job]:
+        lines = self.snapshot.lines.get(self.pool, {})
+        return [job for team, line in lines.items() for job in self.sieve.entitled(team, line)]
+
+    def _with_reservation(self) -> list[Job]:
+        """If others have borrowed its nodes, or its room under a limit."""
+        lenders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
+        return self._drawn(job for job in lenders if job and self.pool in job.pools)[:2]
+
+    def _drawn(self, jobs: Iterable[Job]) -> list[Job]:
+        return nsmallest(SHORTLIST, jobs, key=lambda job: lot(job.id, self.now))
+
+    def _turns(self, sift: Callable[[str, list[Job]], list[Job]], eligible: Callable[[Job], bool]) -> Iterator[Job]:
+        lines = self.snapshot.lines.get(self.pool, {})
+        teams = [team for team, heads in lines.items() if heads]
+        share = max(1, self.tuning.fruitless_turns // max(1, len(teams)))
+        return in_fair_order([_LongLine(self, team, sift, eligible, share) for team in teams])
+
+
+class _LongLine(Line):
+    """It is read only as far as is needed, and leaves out the jobs that stand no chance.
+
+    Once the round has wasted its turns, a line that misses is cut to a few jobs by lot, with `share` more misses.
+    """
+
+    def __init__(
+        self,
+        round_: Round,
+        team: str,
+        sift: Callable[[str, list[Job]], list[Job]],
+        eligible: Callable[[Job], bool],
+        share: int,
+    ) -> None:
+        super().__init__(round_.snapshot, round_.pool, round_.now, team, eligible)
+        self.round, self.sift, self.share = round_, sift, share
+        self.unread = self.snapshot.lines[self.pool][team][::-1]
+        self.glances_to_next_sift = 0
+        self.is_cut = False
+        self._skip_the_hopeless()
+
+    def first(self) -> Job | None:
+        unread, heap = self.unread, self.heap
+        # A job's place is no earlier than its seniority would give it in the first lane.
+        while unread and not (heap and heap[0][0] < (*(ranks := unread[-1].seniority)[:2], 1, *ranks[2:])):
+            job: Job | None = unread.pop()
+            if job and job.not_before is not None:
+                job = head(self.snapshot.queue_of(job), self.now)
+            if job:
+                heappush(heap, (self.place(job), job))
+        return heap[0][1] if heap else None
+
+    def take(self, *, has_changed: bool) -> Job | None:
+        first = self.first()
+        self._skip_the_hopeless()
+        return heappop(self.heap)[1] if first and self.first() is first else None
+
+    def was_refused(self) -> None:
+        if self.is_cut:
+            self.share -= 1
+        if self.share <= 0:
+            self.unread, self.heap = [], []
+        self._cut_if_wasteful()
+
+    def _skip_the_hopeless(self) -> None:
+        while (job := self.first()) and not self.eligible(job):
+            heappop(self.heap)
+            self.round.wasted += GLANCE
+            self.glances_to_next_sift -= 1
+            if self.glances_to_next_sift < 0:
+                self._keep(lambda jobs: self.sift(self.team, jobs))
+                self.glances_to_next_sift = (len(self.unread) + len(self.heap)) // SIFTS_IN_A_GLANCE
+            self._cut_if_wasteful()
+
+    def _cut_if_wasteful(self) -> None:
+        if not self.is_cut and self.round.wasted > self.round.tuning.fruitless_turns:
+            self.is_cut, most = True, round(self.share / GLANCE)
+
+            def drawn(jobs: list[Job]) -> list[Job]:
+                kept = set(nsmallest(most, (job.id for job in jobs), key=lambda job_id: lot(job_id, self.now)))
+                return [job for job in jobs if job.id in kept]
+
+            self._keep(lambda jobs: drawn(self.sift(self.team, jobs)))
+
+    def _keep(self, choose: Callable[[list[Job]], list[Job]]) -> None:
+        if self.unread:
+            self.unread = choose(self.unread)
+        if self.heap:
+            kept = {job.id for job in choose([job for _, job in self.heap])}
+            self.heap = [entry for entry in self.heap if entry[1].id in kept]
+            heapify(self.heap)
