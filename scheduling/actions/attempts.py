@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from scheduling.actions import batch
 from scheduling.actions.lifecycle import State, move, note
 from scheduling.locality import Guarantee
 from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, ImageBackoff, Job
@@ -33,12 +34,14 @@ def start_attempt(
     backfill_for: int | None = None,
     device: str = "",
     locality: Sequence[Guarantee] = (),
+    is_first: bool = False,
 ) -> Attempt:
+    """`is_first` spares the search for earlier attempts, if the caller knows that there are none."""
     now = max(now, job.eligible_at)  # it may have arrived since the cycle read the clock
-    resume = Checkpoint.objects.filter(attempt__job=job).latest_complete()
-    attempt = Attempt.objects.create(
+    resume = None if is_first else Checkpoint.objects.filter(attempt__job=job).latest_complete()
+    attempt = Attempt(
         job=job,
-        number=job.attempts.count() + 1,
+        number=1 if is_first else job.attempts.count() + 1,
         tenant_id=job.tenant_id,
         pool=pool,
         nodes=list(nodes),
@@ -50,7 +53,8 @@ def start_attempt(
         resumed_from=resume,
         started_at=now,
     )
-    Hold.objects.filter(job=job).delete()
+    batch.add(attempt)
+    batch.discard(Hold, "job", job.pk)
     job.not_before = None
     move(job, State.STARTING, now)
     source = f", resuming from {resume.path}" if resume else ""
@@ -73,37 +77,41 @@ def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
 def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) -> None:
     """Where kube-scheduler has put the pods of a job that was made with kubectl."""
     attempt.nodes, attempt.bound_at = list(nodes), attempt.bound_at or now
-    attempt.save(update_fields=["nodes", "bound_at"])
+    batch.save(attempt, "nodes", "bound_at")
 
 
 def mark_vacant(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.vacant_since = since
-    attempt.save(update_fields=["vacant_since"])
+    batch.save(attempt, "vacant_since")
 
 
 def mark_unschedulable(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.unschedulable_since = since
-    attempt.save(update_fields=["unschedulable_since"])
+    batch.save(attempt, "unschedulable_since")
 
 
 def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
     """From here on, its absence from the cluster means that it was deleted."""
     attempt.seen_at = now
-    attempt.save(update_fields=["seen_at"])
+    batch.save(attempt, "seen_at")
 
 
 def note_delay(attempt: Attempt, message: str) -> None:
-    """Why its workers are not up yet. This needs no lock: it never overwrites the reason for a stop."""
-    Attempt.objects.filter(pk=attempt.pk, outcome="").update(message=message)
+    note_delays([attempt], message)
+
+
+def note_delays(attempts: Sequence[Attempt], message: str) -> None:
+    """Why their workers are not up yet. This needs no lock: it never overwrites the reason for a stop."""
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts], outcome="").update(message=message)
 
 
 def mark_running(job: Job, attempt: Attempt, now: datetime) -> None:
     attempt.running_at, attempt.message = now, ""
-    attempt.save(update_fields=["running_at", "message"])
+    batch.save(attempt, "running_at", "message")
     if attempt.number > 1:
         job.restore_s = max(job.restore_s or 0, (now - attempt.started_at).total_seconds())
     image, credentials = ImageBackoff.key_of(job)
-    ImageBackoff.objects.filter(cluster_id=job.cluster_id, image=image, credentials=credentials).delete()
+    batch.discard(ImageBackoff, "image", image, cluster_id=job.cluster_id, credentials=credentials)
     move(job, State.RUNNING, now)
     note(job, "running", "Every worker is running.", now)
 
@@ -128,7 +136,7 @@ def begin_stop(
         attempt.signalled_at = now
     if worked_until:
         attempt.lost_s = _unsaved_seconds(attempt, worked_until)
-    attempt.save()
+    batch.save(attempt)
     move(job, State.STOPPING, now)
     if outcome != Outcome.SUCCEEDED:
         saving = "" if attempt.signalled_at else f" It has {rough_duration(job.tier.grace_s)} to save."
@@ -138,7 +146,7 @@ def begin_stop(
 def signal_unsaved(job: Job, attempt: Attempt, now: datetime) -> None:
     """The deadline came and no save was reported."""
     attempt.signalled_at = now
-    attempt.save(update_fields=["signalled_at"])
+    batch.save(attempt, "signalled_at")
     FailedSave.objects.get_or_create(tenant_id=job.tenant_id, image=job.image)
     note(job, "deadline", "No complete checkpoint was reported in time.", now)
 
@@ -149,7 +157,7 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
     attempt.ended_at = now
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
         attempt.lost_s = _unsaved_seconds(attempt, now)
-    attempt.save(update_fields=["ended_at", "lost_s"])
+    batch.save(attempt, "ended_at", "lost_s")
     state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
         job.requeued_at = now

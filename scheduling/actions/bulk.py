@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.submit import Drafter, add_jobs, check_feasible, fingerprint_for, first_under_key, lock_team
-from scheduling.loading import load_largest
+from scheduling.loading.largest import bounds_of
 from scheduling.models import Job
 from scheduling.sweep_specs import BulkSpec
 from tenants.actor import Actor
@@ -78,11 +78,10 @@ def _draft(values: Any, actor: Actor) -> tuple[dict[int, Job], dict[int, Refusal
 
 def _checked(jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
     now = timezone.now()
-    # Checking a job cuts the snapshot's cards for it, so only jobs that ask for the same device can share one.
-    largest = cache(lambda cluster, *device: load_largest(cluster, now))
+    bounds = cache(partial(bounds_of, now=now))
     for index, job in jobs.items():
         try:
-            check_feasible(job, now, largest(job.cluster, job.device, job.gpu_memory_bytes))
+            check_feasible(job, now, bounds=bounds(job.cluster))
         except Refusal as refusal:
             refusals[index] = refusal
     if refusals:

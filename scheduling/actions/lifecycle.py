@@ -6,6 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.dispatch import Signal
 
+from scheduling.actions import batch
 from scheduling.models import Hold, Job, JobEvent
 from tenants.actor import SCHEDULER, Actor
 
@@ -17,6 +18,8 @@ NEXT = {
     State.STOPPING: {State.WAITING, State.SUCCEEDED, State.FAILED, State.CANCELLED},
 }
 
+FEW = 20
+
 cycle_wanted = Signal()  # with cluster_id
 
 
@@ -26,8 +29,10 @@ def lock(job_id: int) -> Job:
 
 
 def lock_all(job_ids: Collection[int]) -> dict[int, Job]:
-    jobs = Job.objects.select_for_update(of=["self"], no_key=True).select_related("tier", "tenant")
-    return jobs.in_bulk(sorted(job_ids))
+    jobs = Job.objects.select_for_update(of=["self"], no_key=True)
+    # Many jobs have few tiers and teams between them, which a join would build again for each.
+    joined = jobs.prefetch_related if len(job_ids) > FEW else jobs.select_related
+    return joined("tier", "tenant").in_bulk(sorted(job_ids))
 
 
 def move(job: Job, state: State, now: datetime) -> None:
@@ -37,12 +42,12 @@ def move(job: Job, state: State, now: datetime) -> None:
     job.state = state
     if job.is_finished:
         job.finished_at = now
-        Hold.objects.filter(job=job).delete()
-    job.save()
+        batch.discard(Hold, "job", job.pk)
+    batch.save(job)
 
 
 def note(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
-    JobEvent.objects.create(job=job, at=now, actor=actor.name, action=action, text=text)
+    batch.add(JobEvent(job_id=job.pk, at=now, actor=actor.name, action=action, text=text))
 
 
 def note_all(job_ids: Iterable[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:

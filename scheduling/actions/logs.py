@@ -1,39 +1,56 @@
 """Joins each reading of a worker's log onto what is kept of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from django.db import transaction
 
-from scheduling.actions.lifecycle import lock
+from scheduling.actions.lifecycle import lock_all
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Attempt, LogTail
 
 MOST_CHARACTERS = 128_000
 GAP = "[fairway: some lines may be missing here]\n"
 
+Readings = Mapping[Attempt, Iterable[WorkerLog]]
+
 
 def keep_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
-    """For the attempt's regular readings, whose time decides when the next is due."""
-    append_logs(attempt, logs, now)
-    Attempt.objects.filter(pk=attempt.pk).update(logs_at=now)
+    keep_readings({attempt: logs}, now)
+
+
+def keep_readings(readings: Readings, now: datetime) -> None:
+    """For attempts' regular readings, whose time decides when the next is due."""
+    _append(readings, now)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in readings]).update(logs_at=now)
+
+
+def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    _append({attempt: logs}, now)
 
 
 @transaction.atomic
-def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+def _append(readings: Readings, now: datetime) -> None:
     """A reading that is repeated, or arrives after a later one, adds nothing."""
-    lock(attempt.job_id)
-    for log in logs:
-        worker = log.pod if log.rank is None or attempt.job.is_adopted else str(log.rank)
-        tail = attempt.log_tails.filter(worker=worker).first() or LogTail(attempt=attempt, worker=worker)
-        has_grown = _carry_on(tail, log)
-        has_failed = log.failed and not tail.failed
-        if has_failed:
-            tail.failed, tail.failed_at = True, log.failed_at
-            tail.exit_code, tail.exit_reason = log.exit_code, log.exit_reason[:100]
-        if has_grown or has_failed:
-            tail.node, tail.changed_at = log.node, now
+    jobs = lock_all([attempt.job_id for attempt in readings])
+    tails = {(tail.attempt_id, tail.worker): tail for tail in LogTail.objects.filter(attempt__in=list(readings))}
+    changed = {}
+    for attempt, logs in readings.items():
+        for log in logs:
+            key = attempt.pk, log.pod if log.rank is None or jobs[attempt.job_id].is_adopted else str(log.rank)
+            tail = tails.get(key) or LogTail(attempt=attempt, worker=key[1])
+            has_grown = _carry_on(tail, log)
+            has_failed = log.failed and not tail.failed
+            if has_failed:
+                tail.failed, tail.failed_at = True, log.failed_at
+                tail.exit_code, tail.exit_reason = log.exit_code, log.exit_reason[:100]
+            if has_grown or has_failed:
+                tail.node, tail.changed_at = log.node, now
+                tails[key] = changed[key] = tail
+    for tail in changed.values():
+        if tail.pk:
             tail.save()
+    LogTail.objects.bulk_create(tail for tail in changed.values() if not tail.pk)
 
 
 def _carry_on(tail: LogTail, log: WorkerLog) -> bool:

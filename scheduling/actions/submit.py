@@ -13,7 +13,8 @@ from scheduling.actions.concurrency import replace_older
 from scheduling.actions.lifecycle import note_all, wake
 from scheduling.actions.slices import narrow_to_slices
 from scheduling.engine.snapshot import Snapshot
-from scheduling.loading import load_largest, why_it_never_fits
+from scheduling.loading import why_it_never_fits
+from scheduling.loading.largest import Bounds, bounds_of
 from scheduling.models import Job
 from scheduling.specs import JobSpec
 from tenants.actions.audit import record_each
@@ -155,11 +156,11 @@ def held_pools(team: Tenant) -> list[Pool]:
     return list(dict.fromkeys(held))
 
 
-def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None) -> None:
+def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None, *, bounds: Bounds | None = None) -> None:
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")
-    if cause := why_it_never_fits(job, largest or load_largest(job.cluster, now)):
+    if cause := why_it_never_fits(job, largest) if largest else (bounds or bounds_of(job.cluster, now)).why_never(job):
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, NotRequired, Protocol, TypedDict
 
 from scheduling.clusters.base import (
@@ -30,6 +31,7 @@ from scheduling.clusters.simulated_recutter import SimulatedRecutter
 from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
 from tenants.devices import time_slice
+from tenants.localities import NUMA
 from tenants.units import parse_duration
 
 DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
@@ -58,7 +60,8 @@ class Program(TypedDict):
 class Store(Protocol):
     def read(self) -> Mapping[str, Program]: ...
 
-    def edit(self) -> AbstractContextManager[dict[str, Program]]: ...
+    def edit(self) -> AbstractContextManager[dict[str, Program]]:
+        """A program is replaced, and never changed in place, since readers share it."""
 
 
 def fleet_nodes(fleet: Iterable[Mapping[str, Any]], depth: int, *, dra: bool = False) -> Iterator[ObservedNode]:
@@ -101,6 +104,10 @@ class SimulatedBackend:
 
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
+
+    @cached_property
+    def _zoned(self) -> dict[str, ObservedNode]:
+        return {node.name: node for node in self.nodes if NUMA in node.promises}
 
     def observe(self) -> Observation:
         now = self.clock().timestamp()
@@ -145,8 +152,8 @@ class SimulatedBackend:
         with self.store.edit() as programs:
             if workload.ref.key in programs and "unschedulable" not in programs[workload.ref.key]:
                 return
-            own = [node for node in self.nodes if node.name in workload.nodes]
-            seats = seats_for(workload, _with_zones_in_use(own, programs, program["launched_at"]))
+            own = [self._zoned[name] for name in set(workload.nodes) if name in self._zoned]
+            seats = seats_for(workload, _with_zones_in_use(own, programs, program["launched_at"]) if own else ())
             if refusal := workload.env.get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (seats is None):
                 program["unschedulable"] = f"Simulated: {refusal}"
             elif seats:
@@ -156,7 +163,7 @@ class SimulatedBackend:
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
         with self.store.edit() as programs:
             if (program := programs.get(ref.key)) and program["noticed_at"] is None:
-                program["noticed_at"] = self.clock().timestamp()
+                programs[ref.key] = {**program, "noticed_at": self.clock().timestamp()}
 
     def stop(self, ref: RunRef, grace_s: int) -> None:
         with self.store.edit() as programs:

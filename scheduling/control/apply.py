@@ -1,10 +1,11 @@
 """Plan -> rows, checked again against fresh state, in one transaction."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 
 from scheduling.actions.attempts import Outcome, begin_stop, start_attempt
+from scheduling.actions.batch import batched
 from scheduling.actions.holds import hold_place, preempt, release_place
 from scheduling.actions.lifecycle import lock_all
 from scheduling.control.lease import Lease
@@ -15,7 +16,7 @@ from scheduling.grounds import grounds_of
 from scheduling.lane_pools import split_lane
 from scheduling.loading import load_snapshot
 from scheduling.locality import guarantees
-from scheduling.models import Job
+from scheduling.models import Attempt, Job
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
@@ -29,14 +30,16 @@ def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease) -> int
         jobs = lock_all({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
         snapshot = load_snapshot(cluster, now)
-        for applied, decision in enumerate(plan.decisions):
-            try:
-                verify(snapshot, decision, now.timestamp())
-            except Violation as violation:
-                log.info("The plan for %s went stale: %s", cluster, violation)
-                return applied
-            _write(decision, snapshot, jobs, pools, now)
-            snapshot.apply(decision, now.timestamp())
+        have_run = set(Attempt.objects.filter(job__in=list(jobs)).values_list("job", flat=True))
+        with batched(jobs.values()):
+            for applied, decision in enumerate(plan.decisions):
+                try:
+                    verify(snapshot, decision, now.timestamp())
+                except Violation as violation:
+                    log.info("The plan for %s went stale: %s", cluster, violation)
+                    return applied
+                _write(decision, snapshot, jobs, pools, have_run, now)
+                snapshot.apply(decision, now.timestamp())
     return len(plan.decisions)
 
 
@@ -45,7 +48,12 @@ def _jobs_in(decision: Decision) -> list[int]:
 
 
 def _write(
-    decision: Decision, snapshot: Snapshot, jobs: Mapping[int, Job], pools: Mapping[str, Pool], now: datetime
+    decision: Decision,
+    snapshot: Snapshot,
+    jobs: Mapping[int, Job],
+    pools: Mapping[str, Pool],
+    have_run: Container[int],
+    now: datetime,
 ) -> None:
     job = jobs[decision.job]
     pool, device = split_lane(decision.pool) if isinstance(decision, Start | Claim) else ("", "")
@@ -62,6 +70,7 @@ def _write(
                 backfill_for=decision.backfill_for,
                 device=device,
                 locality=guarantees(job, planned, snapshot, decision.pool, decision.nodes),
+                is_first=job.pk not in have_run,
             )
         case Claim():
             for stop in decision.stops:

@@ -1,8 +1,9 @@
 """From a cluster's row to its backend."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
@@ -12,7 +13,9 @@ from scheduling.clusters.base import Backend
 from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
 from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler, State
 from scheduling.clusters.simulated_recutter import SimulatedRecutter
+from scheduling.control.lease import Lease
 from scheduling.models import SimulatedState
+from scheduling.row_cache import RowCache
 from tenants.models import Cluster
 
 
@@ -46,19 +49,48 @@ def _kubernetes(**config: Any) -> Backend:
     return KubernetesBackend(KubernetesConfig(**config))
 
 
+def calls_together(backend: Backend, lease: Lease) -> AbstractContextManager[None]:
+    """A simulated cluster keeps all of its programs in one row, which it then reads and writes only once."""
+    store = backend.store if isinstance(backend, SimulatedBackend) else None
+    return store.held(lease) if isinstance(store, RowStore) else nullcontext()
+
+
+_programs: RowCache[SimulatedState, dict[str, Program]] = RowCache(SimulatedState)
+
+
 class RowStore:
     def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+        self.cluster, self.row = cluster, SimulatedState.objects.filter(cluster=cluster)
+        self._held: dict[str, Program] | None = None
 
     def read(self) -> dict[str, Program]:
-        return SimulatedState.objects.filter(cluster=self.cluster).values_list("runs", flat=True).first() or {}
+        return self._stored() if self._held is None else self._held
 
     @contextmanager
     def edit(self) -> Iterator[dict[str, Program]]:
+        if self._held is not None:
+            yield self._held
+            return
         with transaction.atomic():
             state, _ = SimulatedState.objects.select_for_update().get_or_create(cluster=self.cluster)
             yield state.runs
-            state.save()
+            state.save(update_fields=["runs"])
+
+    @contextmanager
+    def held(self, lease: Lease) -> Iterator[None]:
+        stored = self._stored()
+        self._held = programs = dict(stored)
+        try:
+            yield
+        finally:
+            self._held = None
+            if programs != stored:
+                with lease.writing():
+                    if not self.row.update(runs=programs):
+                        SimulatedState.objects.create(cluster=self.cluster, runs=programs)
+
+    def _stored(self) -> dict[str, Program]:
+        return _programs.read(self.cluster.pk, self.row.only("runs"), attrgetter("runs")).get(self.cluster.pk, {})
 
 
 class GrowthRowStore:

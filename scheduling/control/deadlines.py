@@ -2,7 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import DurationField, ExpressionWrapper, IntegerField, Q
+from django.db.models.functions import Cast, Coalesce
 
 from scheduling.actions.deadlines import abandon, give_up_waiting, spare_lease
 from scheduling.actions.lifecycle import State, lock_all
@@ -13,20 +14,18 @@ from tenants.models import Cluster
 
 MOST_A_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
-TIMERS = ("state", "lease_until", "queue_timeout_s", "submitted_at", "released_at", "requeued_at", "throttled")
+SECOND = timedelta(seconds=1)
 
 
 def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: str = "") -> None:
     """One query, unless a job is due. `trouble` is why the cluster starts nothing at present, if that is so."""
     states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
     # A job whose place is held is about to start, and others are being stopped for it.
-    timed = Job.objects.filter(
-        Q(lease_until__lte=now) | Q(state=State.WAITING, queue_timeout_s__isnull=False, hold=None),
-        cluster=cluster,
-        state__in=states,
-    )
-    due = [job.pk for job in timed.only(*TIMERS).order_by("pk") if _lapsed(job, now) or _timed_out(job, now)]
-    if not (due := due[:MOST_A_CYCLE]):
+    timeout = ExpressionWrapper(Cast("queue_timeout_s", IntegerField()) * SECOND, DurationField())
+    timed = Job.objects.alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
+    timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
+    late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
+    if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MOST_A_CYCLE]):
         return
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
     waits = {} if trouble else explain_waiting(list(overdue), estimate=False)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,8 +12,9 @@ from django.db.models import F, Q
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
+from scheduling.actions.batch import in_batches
 from scheduling.actions.lifecycle import lock
-from scheduling.actions.logs import append_logs, keep_log_tails
+from scheduling.actions.logs import append_logs, keep_log_tails, keep_readings
 from scheduling.answers.following import followed_workers
 from scheduling.clusters.base import Backend, ClusterUnavailable, ObservedRun
 from scheduling.control.backends import backend_for
@@ -34,15 +36,18 @@ def record_last_logs(
     stopping = Q(ended_at=None) & (never | Q(logs_at__lt=F("signalled_at")) | Q(logs_at__lte=now - WHILE_STOPPING))
     over = ~Q(ended_at=None) & (never | Q(logs_at__lt=Greatest("notice_at", "ended_at")))
     attempts = Attempt.objects.filter(stopping | over, pk__in=ids, pool__cluster=cluster).exclude(signalled_at=None)
-    due = list(attempts.select_related("job").order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
+    light = attempts.only("job", "run_key", "ended_at")
+    due = deque(light.order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
     followed = followed_workers([attempt.pk for attempt in due], now) if due else {}
-    deadline = time.monotonic() + SECONDS_A_CYCLE
+    deadline, readings = time.monotonic() + SECONDS_A_CYCLE, []
     with suppress(ClusterUnavailable):
         while due and (cluster.is_simulated or time.monotonic() < deadline):
             ref, named = runs[due[0].key].ref, followed.get(due[0].pk)
             logs = [*(backend.logs(ref, named) if named else ()), *backend.logs(ref)]  # the longer readings first
-            with lease.writing():
-                keep_log_tails(due.pop(0), logs, now)
+            readings.append((due.popleft(), logs))
+    for some in in_batches(readings):
+        with lease.writing():
+            keep_readings(dict(some), now)
     return {attempt.key for attempt in due if attempt.ended_at}
 
 

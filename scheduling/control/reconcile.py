@@ -1,18 +1,21 @@
 """Rows -> the cluster's workloads. Every call is safe to repeat, so a cycle that dies here is simply run again."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 
 from django.conf import settings
 
-from scheduling.actions.attempts import Outcome, begin_stop, note_delay
+from scheduling.actions.attempts import Outcome, begin_stop, note_delays
 from scheduling.actions.lifecycle import lock
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
+from scheduling.control.backends import calls_together
 from scheduling.control.growth import booking_for
 from scheduling.control.lease import Lease
 from scheduling.control.logs import record_last_logs
 from scheduling.control.pacing import pace_launches
+from scheduling.live_rows import live_attempts
 from scheduling.locality import constraints_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Secret, Source, Volume, Workload
 from scheduling.models import Attempt
@@ -23,21 +26,32 @@ MOST_FAILURES_IN_A_ROW = 3
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
-    attempts = Attempt.objects.live().filter(pool__cluster=cluster)
-    live = list(attempts.select_related("job__tier", "tenant", "pool", "resumed_from"))
-    unread = record_last_logs(cluster, backend, observation.runs, now, lease)
-    delayed = pace_launches(cluster, live, observation.runs, now, lease)
-    calls = _Calls()
-    for key in sorted(observation.runs.keys() - {attempt.key for attempt in live} - unread):
-        ref = observation.runs[key].ref
-        calls.make(f"leftovers in {ref.namespace}", partial(_remove, ref, backend, lease))
-    # Stops go first, and launches that have been failing last.
-    live.sort(key=lambda attempt: (not attempt.outcome, bool(attempt.message) and attempt.seen_at is None))
-    for attempt in live:
-        namespace, run = attempt.tenant.namespace, observation.runs.get(attempt.key)
-        cause = delayed.get(attempt.pk) or calls.make(namespace, partial(_reconcile, attempt, run, backend, now, lease))
-        if cause and not attempt.outcome and attempt.running_at is None:
-            _explain_delay(attempt, cause, lease)
+    runs, live = observation.runs, live_attempts(cluster)
+    unsettled = Attempt.objects.live().filter(
+        pk__in=[each.pk for each in live if not _runs_on(each, runs.get(each.key))]
+    )
+    attempts = list(unsettled.select_related("job", "resumed_from").prefetch_related("job__tier", "tenant", "pool"))
+    delays: dict[Attempt, str] = {}
+    try:
+        with calls_together(backend, lease):
+            unread = record_last_logs(cluster, backend, runs, now, lease)
+            paced, calls = pace_launches(cluster, attempts, runs, now, lease), _Calls()
+            for key in sorted(runs.keys() - {attempt.key for attempt in live} - unread):
+                calls.make(f"leftovers in {runs[key].ref.namespace}", partial(_remove, runs[key].ref, backend, lease))
+            # Stops go first, and launches that have been failing last.
+            attempts.sort(key=lambda attempt: (not attempt.outcome, bool(attempt.message) and attempt.seen_at is None))
+            for attempt in attempts:
+                run = runs.get(attempt.key)
+                step = partial(_reconcile, attempt, run, backend, now, lease)
+                cause = paced.get(attempt.pk) or calls.make(attempt.tenant.namespace, step)
+                if not attempt.outcome and attempt.running_at is None:
+                    delays[attempt] = cause or (run.message if run else "")
+    finally:
+        _explain(delays, lease)
+
+
+def _runs_on(attempt: Attempt, run: ObservedRun | None) -> bool:
+    return bool(attempt.running_at and not attempt.outcome and run and run.phase is not Phase.PENDING)
 
 
 class _Calls:
@@ -61,7 +75,7 @@ class _Calls:
 
 
 def _remove(ref: RunRef, backend: Backend, lease: Lease) -> bool:
-    lease.renew()
+    lease.keep()
     backend.stop(ref, ORPHAN_GRACE_S)
     return True
 
@@ -69,20 +83,20 @@ def _remove(ref: RunRef, backend: Backend, lease: Lease) -> bool:
 def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> bool:
     """Returns whether there was anything to ask of the cluster."""
     if run and attempt.signalled_at:
-        lease.renew()
+        lease.keep()
         backend.stop(run.ref, attempt.exit_grace_s(now))
     elif run and attempt.deadline and not run.noticed:
-        lease.renew()
+        lease.keep()
         backend.give_notice(run.ref, Notice(attempt.reason or attempt.outcome, attempt.deadline))
     elif not attempt.outcome and (run is None or run.phase is Phase.PENDING):
-        lease.renew()
-        _launch(attempt, run, backend, now, lease)
+        lease.keep()
+        _launch(attempt, backend, now, lease)
     else:
         return False
     return True
 
 
-def _launch(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> None:
+def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease) -> None:
     try:
         backend.launch(workload_for(attempt))
     except LaunchRejected as fault:
@@ -90,14 +104,17 @@ def _launch(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: da
             job = lock(attempt.job_id)
             if rejected := job.attempts.live().filter(outcome="").first():
                 begin_stop(job, rejected, Outcome.REJECTED, str(fault), now)
-    else:
-        _explain_delay(attempt, run.message if run else "", lease)
 
 
-def _explain_delay(attempt: Attempt, message: str, lease: Lease) -> None:
-    if message != attempt.message:
+def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:
+    alike = defaultdict(list)
+    for attempt, message in delays.items():
+        if message != attempt.message:
+            alike[message].append(attempt)
+    if alike:
         with lease.writing():
-            note_delay(attempt, message)
+            for message, attempts in alike.items():
+                note_delays(attempts, message)
 
 
 def workload_for(attempt: Attempt) -> Workload:
@@ -132,5 +149,5 @@ def workload_for(attempt: Attempt) -> Workload:
         ports=tuple(job.ports),
         scratch_bytes=job.scratch_bytes,
         source=Source(**job.source) if job.is_adopted else None,
-        booking=booking_for(attempt),
+        booking=booking_for(attempt) if attempt.pool.max_size else None,
     )

@@ -1,0 +1,99 @@
+"""Writing the same steps for many jobs in a few statements.
+
+The steps of a job are written one row at a time. Inside `batched` those writes are put off, and made together before
+anything else is asked of the database, so a step never reads what is out of date.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db.models import Model
+
+Item = TypeVar("Item")
+
+MOST_AT_ONCE = 500  # jobs that are locked together, for which a person who cancels one may have to wait
+
+_current: ContextVar["_Batch | None"] = ContextVar("batch", default=None)
+
+
+def in_batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    return (items[first : first + MOST_AT_ONCE] for first in range(0, len(items), MOST_AT_ONCE))
+
+
+@contextmanager
+def batched(locked: Iterable[Model]) -> Iterator[None]:
+    """In a transaction. A field of these rows counts as changed if it is assigned, not if it is altered in place."""
+    batch = _Batch(locked)
+    token = _current.set(batch)
+    try:
+        with connection.execute_wrapper(batch.before_query):
+            yield
+        batch.write()
+    finally:
+        _current.reset(token)
+
+
+def save(row: Model, *fields: str) -> None:
+    """All of its fields, if none is named."""
+    if (batch := _current.get()) and id(row) in batch.stored:
+        batch.changed[id(row)] = row
+    else:
+        row.save(update_fields=fields or None)
+
+
+def add(row: Model) -> None:
+    """In a batch, it has no primary key yet."""
+    if batch := _current.get():
+        batch.added[type(row)].append(row)
+    else:
+        row.save(force_insert=True)
+
+
+def discard(model: type[Model], field: str, value: object, **matching: object) -> None:
+    if batch := _current.get():
+        batch.discarded[model, field, tuple(matching.items())].add(value)
+    else:
+        model._base_manager.filter(**{field: value}, **matching).delete()
+
+
+class _Batch:
+    def __init__(self, locked: Iterable[Model]) -> None:
+        self.rows = list(locked)  # which keeps their ids their own
+        self.stored = {id(row): vars(row).copy() for row in self.rows}
+        self.changed: dict[int, Model] = {}
+        self.added: dict[type[Model], list[Model]] = defaultdict(list)
+        self.discarded: dict[tuple[type[Model], str, tuple[tuple[str, object], ...]], set[object]] = defaultdict(set)
+
+    def before_query(self, execute: Callable[..., Any], *query: Any) -> Any:
+        self.write()
+        return execute(*query)
+
+    def write(self) -> None:
+        changed, self.changed = self.changed, {}
+        discarded, self.discarded = self.discarded, defaultdict(set)
+        added, self.added = self.added, defaultdict(list)
+        alike = defaultdict(list)
+        for row in changed.values():
+            before, self.stored[id(row)] = self.stored[id(row)], vars(row).copy()
+            alike[type(row), tuple(name for name, value in before.items() if vars(row)[name] != value)].append(row)
+        for (model, names), rows in alike.items():
+            _update(model, names, rows)
+        for (model, field, matching), values in discarded.items():
+            model._base_manager.filter(**{f"{field}__in": values}, **dict(matching)).delete()
+        for model, rows in added.items():
+            model._base_manager.bulk_create(rows)
+
+
+def _update(model: type[Model], names: tuple[str, ...], rows: list[Model]) -> None:
+    """Django's `bulk_update` takes far longer to build its CASE for each field than the database takes to run this."""
+    database, meta = connections[DEFAULT_DB_ALIAS], model._meta
+    if not (fields := [field for field in meta.concrete_fields if field.attname in names]):
+        return
+    columns = ", ".join(f'"{field.column}" = %s' for field in fields)
+    values = [[*(f.get_db_prep_save(vars(row)[f.attname], database) for f in fields), row.pk] for row in rows]
+    with database.cursor() as cursor:
+        cursor.executemany(f'UPDATE "{meta.db_table}" SET {columns} WHERE "{meta.pk.column}" = %s', values)

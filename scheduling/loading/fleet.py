@@ -1,0 +1,61 @@
+"""Pools and their nodes, as a snapshot with nothing in it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from scheduling.engine import types
+from scheduling.engine.snapshot import Snapshot
+from scheduling.headroom import unbuilt_nodes
+from scheduling.lane_pools import lane_of, split_lane
+from scheduling.lanes import in_lanes
+from scheduling.live_rows import nodes_of
+from scheduling.locality import zones_of
+from scheduling.models import Node
+from tenants.models import Cluster, Pool
+
+
+def empty_snapshot(
+    cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime, *, uncut: bool = False
+) -> Snapshot:
+    settings = {
+        pool.name: types.Pool(
+            pool.name, pool.moves, pool.fair_share_preemption, pool.model, one_tenant_a_node=not pool.mixes_teams
+        )
+        for pool in pools
+    }
+    nodes = []
+    for node, row in _nodes(cluster, pools, now):
+        whole = node
+        if uncut and row.split_cards:
+            whole = replace(node, capacity=replace(node.capacity, gpus=row.cards), split=0, zones=())
+        nodes += [whole] if uncut else [whole, *in_lanes(node, row)]
+    if uncut:
+        nodes += list(unbuilt_nodes(pools, nodes, len(cluster.levels)))
+    lanes = [lane_of(settings[pool], device) for pool, device in {split_lane(node.pool) for node in nodes} if device]
+    return Snapshot(cluster.levels, [*settings.values(), *lanes], nodes, tenants, now=now.timestamp())
+
+
+def _nodes(cluster: Cluster, pools: list[Pool], now: datetime) -> Iterator[tuple[types.Node, Node]]:
+    pool_of = {pool.model: pool.name for pool in pools}
+    depth, planned = len(cluster.levels), list(cluster.maintenance.unexpired(now))
+    cordoned = set(cluster.cordons.in_force().values_list("node", flat=True))
+    for row in (row for _, row in sorted(nodes_of(cluster).items()) if row.model in pool_of):
+        node = types.Node(
+            row.name,
+            pool_of[row.model],
+            types.Resources(row.gpus, row.cpu_millis, row.memory_bytes, row.pods),
+            (*row.domains, *[""] * depth)[:depth],  # the levels may have changed since it was seen
+            types.Resources(row.external_gpus, row.external_cpu_millis, row.external_memory_bytes, row.external_pods),
+            schedulable=row.is_schedulable and row.name not in cordoned,
+            taints=frozenset(row.taints),
+            maintenance=tuple(
+                types.Window(window.starts_at.timestamp(), window.ends_at.timestamp())
+                for window in planned
+                if window.covers(row, pool_of[row.model])
+            ),
+            split=row.split_cards,
+            traits=frozenset(row.promises),
+            zones=zones_of(row.promises),
+        )
+        yield node, row

@@ -1,0 +1,67 @@
+"""Whether a job could ever run."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from scheduling.engine.feasibility import Reason, why_never
+from scheduling.engine.snapshot import Snapshot
+from scheduling.lanes import open_at_its_largest
+from scheduling.loading.fleet import empty_snapshot
+from scheduling.loading.jobs import engine_job
+from scheduling.loading.quotas import engine_tenants
+from scheduling.models import Job, Node
+from scheduling.row_cache import version_of_tables
+from tenants.entitlements import Entitlement, entitlements
+from tenants.models import Cluster, Grant, PersonCap, Pool, Quota, Tenant
+
+KEPT_FOR = timedelta(seconds=5)  # a grant ends by the clock, with no write
+
+
+def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
+    """The cluster empty, fully grown and with its cards whole, and each quota at the most that it will ever be."""
+    pools = list(cluster.pools.all())
+    largest = entitlements(now, pools)
+    for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
+        for key, later in entitlements(moment, pools).items():
+            largest[key] = largest.get(key, Entitlement()).at_least(later)
+    return empty_snapshot(cluster, pools, engine_tenants(pools, largest, {}, {}), now, uncut=True)
+
+
+def why_it_never_fits(job: Job, largest: Snapshot) -> Reason | None:
+    """Under any layout of the cards."""
+    open_at_its_largest(largest, job)
+    return why_never(largest, engine_job(job, within=largest))
+
+
+@dataclass
+class Bounds:
+    """A cluster at its largest, with what has been found of each shape of job."""
+
+    cluster: Cluster
+    loaded_at: datetime
+    version: Hashable
+    _largest: dict[Hashable, Snapshot] = field(default_factory=dict)
+    _causes: dict[Hashable, Reason | None] = field(default_factory=dict)
+
+    def why_never(self, job: Job) -> Reason | None:
+        # Checking a job cuts the cards for it, so only jobs that would cut them alike can share a snapshot.
+        planned = engine_job(job)
+        cut = (job.device, job.gpu_memory_bytes, planned.pools, *job.tenant.mig_profiles) if job.wants_slices else None
+        if (shape := (cut, planned.tenant, planned.tier, planned.shape)) not in self._causes:
+            largest = self._largest.get(cut) or load_largest(self.cluster, self.loaded_at)
+            self._causes[shape] = why_it_never_fits(job, largest)
+            self._largest[cut] = largest  # only now that it is cut, as other threads read it
+        return self._causes[shape]
+
+
+_bounds: dict[int, Bounds] = {}
+
+
+def bounds_of(cluster: Cluster, now: datetime) -> Bounds:
+    """Submissions share them, until anything that they come from is written."""
+    version = version_of_tables(Cluster, Pool, Node, Tenant, Quota, Grant, PersonCap), tuple(cluster.levels)
+    kept = _bounds.get(cluster.pk)
+    if not (kept and kept.version == version and abs(now - kept.loaded_at) < KEPT_FOR):
+        kept = _bounds[cluster.pk] = Bounds(cluster, now, version)
+    return kept

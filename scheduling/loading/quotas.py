@@ -1,0 +1,64 @@
+"""Tenants, with their quotas and what they have used."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container
+from dataclasses import replace
+from datetime import datetime
+
+from scheduling.consumption import Consumption
+from scheduling.engine import types
+from tenants.entitlements import Entitlement, Key, entitlements
+from tenants.models import PersonCap, Pool, Tenant
+
+
+def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
+    """The tree, with the quotas in force at that time, but nothing of what has been used."""
+    return engine_tenants(pools, entitlements(at, pools), {}, {})
+
+
+def engine_tenants(
+    pools: list[Pool],
+    quotas: dict[Key, Entitlement],
+    used: dict[Key, Consumption],
+    rooms: dict[str, dict[str, int]],
+    idling: Container[Key] = (),
+) -> list[types.Tenant]:
+    pool_of = {pool.pk: pool for pool in pools}
+    most_gpus: Counter[int] = Counter()
+    held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
+    for (tenant_id, pool_id), quota in quotas.items():
+        pool = pool_of[pool_id]
+        held[tenant_id][pool.name] = _quota(quota, pool, used.get((tenant_id, pool_id), Consumption()))
+        if (tenant_id, pool_id) in idling:
+            held[tenant_id][pool.name] = replace(held[tenant_id][pool.name], idling=True)
+        most_gpus[tenant_id] += pool.most_gpus if quota.limit is None else quota.limit
+    lead_caps: dict[int, dict[str | None, int]] = defaultdict(dict)
+    for tenant_id, username, gpus in PersonCap.objects.values_list("tenant", "user__username", "gpus"):
+        lead_caps[tenant_id][username] = gpus
+    tenants = Tenant.objects.in_bulk()
+    return [
+        types.Tenant(
+            tenant.name,
+            held[pk],
+            tenants[tenant.parent_id].name if tenant.parent_id else None,
+            tenant.cpu_limit_millis,
+            tenant.memory_limit_bytes,
+            tenant.person_limit,
+            _binding(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
+            lead_caps[pk],
+        )
+        for pk, tenant in tenants.items()
+    ]
+
+
+def _binding(room: dict[str, int], tenant: Tenant, most_gpus: int) -> dict[str, int]:
+    """Fairway's own ResourceQuota only repeats the tenant's limits, until other pods take some of it."""
+    limits = {"gpus": most_gpus, "cpu": tenant.cpu_limit_millis, "memory": tenant.memory_limit_bytes}
+    return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}
+
+
+def _quota(quota: Entitlement, pool: Pool, used: Consumption) -> types.Quota:
+    allowed, overspent = quota.budget.gpu_hours(pool), None
+    if allowed is not None and used.spent_hours >= allowed:
+        overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT
+    return types.Quota(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, used.past_use, overspent)

@@ -1,0 +1,81 @@
+"""Reading many rows again and again, of which few change in between.
+
+Each reading asks the database for every row's version, so nothing here is ever stale and no writer has to say what it
+has changed.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from django.db import connection, models
+from django.db.models.expressions import RawSQL
+
+Row = TypeVar("Row", bound=models.Model)
+Value = TypeVar("Value")
+
+ROWS_A_QUERY = 2000
+
+
+@cache
+def _version_of(model: type[models.Model], vendor: str) -> str:
+    table = f'"{model._meta.db_table}"'
+    if vendor == "postgresql":  # every write makes a new tuple: this is which transaction did, and where
+        return f"{table}.xmin::text || {table}.ctid::text"
+    columns = ", ".join(f'{table}."{column.column}"' for column in model._meta.concrete_fields)
+    return f"json_array({columns})"
+
+
+def version_of_tables(*tables: type[models.Model]) -> Hashable:
+    """It differs after any write to one of them."""
+    joined = "md5(string_agg({}, ''))" if connection.vendor == "postgresql" else "group_concat({})"
+    parts = (
+        f'(SELECT {joined.format(_version_of(model, connection.vendor))} FROM "{model._meta.db_table}")'
+        for model in tables
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {', '.join(parts)}")
+        return tuple(cursor.fetchone())
+
+
+@dataclass
+class _Shelf(Generic[Value]):
+    entries: dict[int, tuple[str, Value]] = field(default_factory=dict)
+    given: dict[Any, Any] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class RowCache(Generic[Row, Value]):
+    """What has been worked out from each row of a query. Threads share the values, so nobody may change one."""
+
+    def __init__(self, *tables: type[models.Model]) -> None:
+        """The rows' own table, and any that the query joins and the values come from too."""
+        self._tables = tables
+        self._shelves: dict[Hashable, _Shelf[Value]] = {}
+
+    def read(
+        self,
+        query: Hashable,
+        rows: models.QuerySet[Row],
+        derive: Callable[[Row], Value],
+        given: Mapping[Any, Any] | None = None,
+    ) -> dict[int, Value]:
+        """By primary key, in its order. `query` names these rows, and `given` is all else that `derive` goes by."""
+        shelf = self._shelves.setdefault(query, _Shelf())
+        versions_sql = " || ".join(_version_of(table, connection.vendor) for table in self._tables)
+        version = RawSQL(versions_sql, (), models.TextField())
+        versioned: Any = rows.order_by().annotate(row_version=version)
+        with shelf.lock:
+            if any(shelf.given.get(name, value) != value for name, value in (given or {}).items()):
+                shelf.entries = {}
+            shelf.given.update(given or {})
+            versions = dict(versioned.values_list("pk", "row_version"))
+            kept = {pk: entry for pk, entry in shelf.entries.items() if entry[0] == versions.get(pk)}
+            missing = sorted(versions.keys() - kept.keys())
+            for first in range(0, len(missing), ROWS_A_QUERY):
+                for row in versioned.filter(pk__in=missing[first : first + ROWS_A_QUERY]):
+                    kept[row.pk] = vars(row).pop("row_version"), derive(row)
+            shelf.entries = kept
+        return {pk: kept[pk][1] for pk in sorted(kept)}
