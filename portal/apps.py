@@ -1,3 +1,4 @@
+import gc
 from importlib import import_module
 
 from django.apps import AppConfig
@@ -7,5 +8,7 @@ class PortalConfig(AppConfig):
     name = "portal"
 
     def ready(self) -> None:
+        # By default the collector would walk all of a large fleet's jobs several times in each cycle.
+        gc.set_threshold(50_000, 20, 20)
         import_module("portal.celery")
         import_module("scheduling.tasks")  # listens for wake-ups

@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 from django.core.cache import cache
 from django.test import Client
@@ -10,8 +8,6 @@ from tests.pages.reading import Visitor
 from tests.world import World
 
 pytest_plugins = ["tests.controlplane.fixtures", "tests.controlplane.portal"]
-
-gc.set_threshold(50_000)  # by default, collecting takes about a tenth of the run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

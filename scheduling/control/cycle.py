@@ -41,8 +41,7 @@ MOST_LEFTOVERS = 20
 
 def run_cycle(cluster_id: int) -> None:
     """Does nothing if another worker is running this cluster's cycle."""
-    lease = Lease.take(cluster_id) if Cluster.objects.filter(pk=cluster_id).exists() else None
-    if not lease:
+    if not (lease := Lease.take(cluster_id)):
         return
     # Read under the lease, so never from before a release that is done.
     cluster = Cluster.objects.prefetch_related("pools").get(pk=cluster_id)

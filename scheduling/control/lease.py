@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling.models import ClusterStatus
+from tenants.models import Cluster
 
 TERM = timedelta(seconds=settings.FAIRWAY_CYCLE_LEASE_SECONDS)
 
@@ -28,7 +29,10 @@ class Lease:
 
     @classmethod
     def take(cls, cluster_id: int) -> "Lease | None":
-        status, _ = ClusterStatus.objects.get_or_create(cluster_id=cluster_id)
+        if not (status := ClusterStatus.objects.filter(pk=cluster_id).first()):
+            if not Cluster.objects.filter(pk=cluster_id).exists():
+                return None
+            status, _ = ClusterStatus.objects.get_or_create(cluster_id=cluster_id)
         now, epoch = timezone.now(), status.lease_epoch + 1
         free = ClusterStatus.objects.filter(pk=cluster_id, lease_epoch=status.lease_epoch).exclude(lease_until__gt=now)
         return cls(status, epoch, now) if free.update(lease_epoch=epoch, lease_until=now + TERM) else None

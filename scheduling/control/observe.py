@@ -34,7 +34,8 @@ def record_runs(
 ) -> Observation:
     """Returns the observation, with what `backend` was asked again. `passive`: Fairway cannot stop anything there."""
     nodes, runs = nodes_of(cluster), dict(observation.runs)
-    saves = last_saves(Attempt.objects.live().filter(pool__cluster=cluster))
+    any_saves = any(run.checkpoint for run in runs.values())
+    saves = last_saves(Attempt.objects.live().filter(pool__cluster=cluster)) if any_saves or observation.may_lag else {}
     namespaces = cache(lambda: dict(Tenant.objects.values_list("pk", "namespace")))
     due = []
     for attempt in live_attempts(cluster):

@@ -28,9 +28,8 @@ def pace_launches(
             going.append(attempt)
             paid_at += timedelta(seconds=len(attempt.nodes) / cluster.launch_rate)
     if going:
-        with lease.writing():
+        with lease.writing(launches_paid_at=paid_at):
             mark_launched(going, now)
-            lease.renew(launches_paid_at=paid_at)
     return waiting
 
 

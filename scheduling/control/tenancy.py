@@ -30,12 +30,11 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
         (tenant_id, pool_id, quota.guaranteed, quota.limit, complaints.get(tenants[tenant_id].name, ""))
         for (tenant_id, pool_id), quota in quotas.items()
     }
-    with lease.writing():
+    with lease.writing(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY)):
         stored = AppliedQuota.objects.filter(pool__in=pools)
         if applied != set(stored.values_list(*APPLIED)):
             stored.delete()
             AppliedQuota.objects.bulk_create(AppliedQuota(**dict(zip(APPLIED, row, strict=True))) for row in applied)
-        lease.renew(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY))
 
 
 def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:

@@ -54,7 +54,7 @@ def _as_stored(cluster: Cluster) -> dict[int, JobInPlay]:
         row.cluster = cluster
         return JobInPlay(engine_job(row), (row.tenant_id, row.image), row if row.wants_slices else None)
 
-    given = {
+    given: dict[object, object] = {
         "levels": tuple(cluster.levels),
         **{(Tier, pk): engine_tier(tier) for pk, tier in tiers.items()},
         **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
