@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError, connection
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from django.utils import timezone
@@ -16,6 +15,7 @@ from prometheus_client.registry import Collector
 from portal.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
 from portal.storage.versions import is_migrated
 from scheduling.answers.standing import pool_loads
+from scheduling.archive.reading import jobs_by_state
 from scheduling.models import ClusterStatus, Job
 
 WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN or an API token as a bearer token.\n"
@@ -63,9 +63,9 @@ class FleetGauges(Collector):
             in_use.add_metric([load.pool.name], load.used)
 
         jobs = GaugeMetricFamily("fairway_jobs", "Jobs in each state.", labels=["state"])
-        counts = dict(Job.objects.order_by().values_list("state").annotate(Count("pk")))
+        counts = jobs_by_state()
         for state in Job.State.values:
-            jobs.add_metric([state], counts.get(state, 0))
+            jobs.add_metric([state], counts[state])
 
         age = GaugeMetricFamily(
             "fairway_last_cycle_age_seconds", "Time since a control cycle last reached the cluster.", labels=["cluster"]

@@ -13,6 +13,7 @@ from portal.notifications.mail_server import mail_server
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses
 
 DATA_DIR = data_dir()
 # `env` would take a key that begins with $ for the name of another variable.
@@ -25,6 +26,7 @@ FAIRWAY_REQUESTS_A_MINUTE = env.int("FAIRWAY_REQUESTS_A_MINUTE", 6000)
 FAIRWAY_CURRENCY = env.str("FAIRWAY_CURRENCY", "USD")
 FAIRWAY_CYCLE_SECONDS = env.float("FAIRWAY_CYCLE_SECONDS", 1.0)
 FAIRWAY_CYCLE_LEASE_SECONDS = sso.count("FAIRWAY_CYCLE_LEASE_SECONDS", 30, least=1)
+FAIRWAY_HISTORY_DAYS = sso.count("FAIRWAY_HISTORY_DAYS", 0, least=0)  # 0: for ever
 FAIRWAY_METRICS_TOKEN = os.environ.get("FAIRWAY_METRICS_TOKEN", "").strip()
 FAIRWAY_MAIL_SERVER = mail_server(os.environ)
 
@@ -141,6 +143,7 @@ CELERY_BEAT_SCHEDULE = {
     "notify": {"task": "portal.notifications.tasks.notify", "schedule": 5, "options": {"expires": 5}},
     "deliver": {"task": "portal.notifications.tasks.deliver", "schedule": 2, "options": {"expires": 2}},
     "what-ifs": {"task": "scheduling.tasks.start_what_if", "schedule": 3, "options": {"expires": 3}},
+    "history": {"task": "scheduling.tasks.tend_history", "schedule": 30, "options": {"expires": 30}},
 }
 
 AUTH_USER_MODEL = "tenants.User"

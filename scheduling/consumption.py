@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+import numpy as np
 
+from scheduling.archive.reading import Selection
+from scheduling.archive.table import SECOND, instant
 from scheduling.engine.tuning import HOUR, Tuning
-from scheduling.models import Attempt, ClusterStatus
-from scheduling.models.attempt import CHARGED_GPUS
+from scheduling.models import ClusterStatus
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Pool, Tenant
 
@@ -27,21 +28,21 @@ def measure(pools: Sequence[Pool], now: datetime) -> dict[Key, Consumption]:
     """A department's figures include its teams'."""
     quotas, parents = entitlements(now, pools), dict(Tenant.objects.values_list("pk", "parent"))
     horizon = max([FORGOTTEN_AFTER_S, *(quota.budget.window_s for quota in quotas.values())])
-    recent = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - timedelta(seconds=horizon)), pool__in=pools)
+    ids = {pool.name: pool.pk for pool in pools}
+    runs = Selection(now - timedelta(seconds=horizon), None, None, ids).runs()
     past_use: dict[Key, float] = defaultdict(float)
     spent: dict[Key, float] = defaultdict(float)
-    no_quota = Entitlement()
-    for team, pool, gpus, start, end, lost_s in recent.values_list(
-        "tenant", "pool", CHARGED_GPUS, "started_at", "ended_at", "lost_s"
-    ):
+    for team, name, rows in runs.by_team_and_pool():
+        own, pool = runs.take(rows), ids[name]
         # Both are ages, in seconds.
-        began = max(0, (now - start).total_seconds())
-        ended = min(began, max(0, (now - end).total_seconds()) + lost_s if end else 0)
+        began = np.maximum(0, instant(now) - own["since"]) / SECOND
+        ended = np.minimum(began, np.maximum(0, instant(now) - own["until"]) / SECOND + own["lost_s"])
+        used = float((own["gpus"] * (np.exp2(-ended / HALF_LIFE_S) - np.exp2(-began / HALF_LIFE_S))).sum())
         tenant: int | None = team
         while tenant is not None:
-            window = quotas.get((tenant, pool), no_quota).budget.window_s
-            past_use[tenant, pool] += gpus * (0.5 ** (ended / HALF_LIFE_S) - 0.5 ** (began / HALF_LIFE_S))
-            spent[tenant, pool] += gpus * max(0, min(began, window) - ended) / HOUR
+            window = quotas.get((tenant, pool), Entitlement()).budget.window_s
+            past_use[tenant, pool] += used
+            spent[tenant, pool] += float((own["gpus"] * np.maximum(0, np.minimum(began, window) - ended)).sum()) / HOUR
             tenant = parents[tenant]
     return {key: Consumption(past_use[key], spent[key]) for key in past_use}
 

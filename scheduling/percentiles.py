@@ -6,4 +6,9 @@ from collections.abc import Iterable
 def percentile(values: Iterable[float], rank: int) -> float | None:
     """By nearest rank: the least value that `rank` per cent of them do not exceed. None if there are none."""
     ordered = sorted(values)
-    return ordered[(rank * len(ordered) - 1) // 100] if ordered else None
+    return ordered[place_of(rank, len(ordered))] if ordered else None
+
+
+def place_of(rank: int, count: int) -> int:
+    """That of the percentile among so many values in order, from 0."""
+    return (rank * count - 1) // 100

@@ -20,6 +20,7 @@ LONGEST_FOLLOWING_S = 30  # how long a lost message or a dead worker can hold ba
 SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
 REPORTS_EVERY_S = 5  # how often to see whether any is due
 LONGEST_REPORT_S = 180  # how long a worker that dies while it reports can hold back the next
+LONGEST_TENDING_S = 120  # likewise, for one that dies while it archives
 
 
 @shared_task
@@ -97,6 +98,18 @@ def start_what_if() -> None:
     from scheduling.control.what_ifs import start_next
 
     start_next()
+
+
+@shared_task
+def tend_history() -> None:
+    """One at a time only saves work: two would get in each other's way, and do no harm."""
+    from scheduling.control.history import keep_history
+
+    if cache.add("tending-history", True, LONGEST_TENDING_S):
+        try:
+            keep_history()
+        finally:
+            cache.delete("tending-history")
 
 
 @receiver(cycle_wanted)

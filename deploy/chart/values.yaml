@@ -19,6 +19,7 @@ proxyHeader: X-Forwarded-Proto
 proxyCount: null
 extraHosts: []  # names to answer to, besides publicUrl's, the Service's and the pod's
 logLevel: WARNING
+historyDays: 0  # how long finished jobs are kept; 0 is for ever. Usage and waits outlive them: docs/history.md
 
 oidc:  # single sign-on: docs/sign-in.md
   issuer: ""  # empty: passwords only

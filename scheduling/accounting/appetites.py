@@ -1,16 +1,15 @@
 """The CPU and memory that each team's pods ask for with each GPU, against what a GPU of the pool comes with."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
 from django.db.models import F, Sum
 
-from scheduling.accounting.evictions import attempts_in
+from scheduling.accounting.evictions import runs_in
 from scheduling.accounting.fairness import TOLERANCE
 from scheduling.accounting.scope import Scope
+from scheduling.archive.table import Table, instant
 from scheduling.models import Node
-from scheduling.models.attempt import CHARGED_GPUS
-from tenants.entitlements import Key
 from tenants.models import Pool, Tenant
 
 
@@ -40,29 +39,28 @@ class Appetite:
         return max(self.cpu_ratio, self.memory_ratio) > 1 + TOLERANCE
 
 
-def measure_appetites(scope: Scope) -> list[Appetite]:
+def measure_appetites(scope: Scope, runs: Table | None = None) -> list[Appetite]:
     """The heaviest first. A pool that has no nodes now is left out."""
-    pools, period = Pool.objects.in_bulk(), scope.period
-    supplies = _supplies()
-    used: dict[Key, list[float]] = defaultdict(lambda: [0, 0, 0])  # seconds of GPUs, CPU and memory
-    worst: dict[Key, tuple[float, int]] = defaultdict(lambda: (0, 0))
-    for team, pool, job, gpus, workers, cpu, memory, start, end in attempts_in(scope).values_list(
-        *("tenant", "pool", "job", CHARGED_GPUS, "job__workers", "job__cpu_millis", "job__memory_bytes"),
-        *("started_at", "ended_at"),
-    ):
-        supply = supplies.get((pools[pool].cluster_id, pools[pool].model))
-        seconds = (min(end or period.end, period.end) - max(start, period.start)).total_seconds()
-        if supply and gpus and seconds > 0 and team in scope.teams:
-            for index, amount in enumerate((gpus, workers * cpu, workers * memory)):
-                used[team, pool][index] += amount * seconds
-            ratio = max(cpu / supply[0], memory / supply[1]) * workers / gpus
-            worst[team, pool] = max(worst[team, pool], (ratio, job))
+    pools, supplies, runs = (
+        Pool.objects.in_bulk(field_name="name"),
+        _supplies(),
+        runs_in(scope) if runs is None else runs,
+    )
+    start, end = instant(scope.period.start), instant(scope.period.end)
+    lengths = np.minimum(runs["until"], end) - np.maximum(runs["since"], start)
     found = []
-    for (team, pool), (gpu_s, cpu_s, memory_s) in used.items():
-        cpu_each, memory_each = supplies[pools[pool].cluster_id, pools[pool].model]
-        cpu, memory = round(cpu_s / gpu_s), round(memory_s / gpu_s)
-        ratios = cpu / cpu_each, memory / memory_each
-        found.append(Appetite(scope.teams[team], pools[pool], cpu, memory, *ratios, *worst[team, pool]))
+    for team, name, rows in runs.by_team_and_pool():
+        own, pool = runs.having(length=lengths).take(rows), pools[name]
+        own = own.where((own["gpus"] > 0) & (own["length"] > 0))
+        if own and (supply := supplies.get((pool.cluster_id, pool.model))):
+            gpus, cpu, memory = (
+                float((own[each] * own["length"]).sum()) for each in ("gpus", "cpu_millis", "memory_bytes")
+            )
+            cpu_each, memory_each = round(cpu / gpus), round(memory / gpus)
+            ratios = np.maximum(own["cpu_millis"] / supply[0], own["memory_bytes"] / supply[1]) / own["gpus"]
+            worst = float(ratios.max()), int(own["job"][ratios == ratios.max()].max())
+            means = cpu_each, memory_each, cpu_each / supply[0], memory_each / supply[1]
+            found.append(Appetite(scope.teams[team], pool, *means, *worst))
     return sorted(found, key=lambda each: -max(each.cpu_ratio, each.memory_ratio))
 
 

@@ -1,4 +1,4 @@
-"""Lays the causes that the cycle recorded for each shape of job over a wait."""
+"""Lays the causes that the cycle recorded for each shape of job over one wait. Reports use `archive.causes`."""
 
 from collections import defaultdict
 from datetime import datetime

@@ -3,9 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from django.db.models import Count, F, FloatField, Q, Sum
+import numpy as np
+from django.db.models import F, FloatField, Q, Sum
 
+from scheduling.accounting.columns import selection
 from scheduling.accounting.scope import Scope
+from scheduling.archive.table import Table, instant, names, numbered
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS, AttemptQuerySet
 from tenants.models import Tenant
@@ -51,20 +54,30 @@ def stops_in(scope: Scope) -> AttemptQuerySet:
     return attempts_in(scope).filter(PREEMPTED, ended_at__range=(scope.period.start, scope.period.end))
 
 
-def measure_disputes(scope: Scope) -> list[Dispute]:
-    tenants = Tenant.objects.in_bulk()
-    grouped = (
-        stops_in(scope).values_list("stopped_for__tenant", "tenant", "reason").annotate(n=Count("pk"), lost=LOST_HOURS)
+def runs_in(scope: Scope) -> Table:
+    runs = selection(scope).runs()
+    return runs.where((runs["until"] > instant(scope.period.start)) & (runs["since"] < instant(scope.period.end)))
+
+
+def measure_disputes(scope: Scope, runs: Table | None = None) -> list[Dispute]:
+    """The most frequent first. `runs` are those of `runs_in`, if they have been read already."""
+    tenants, runs = Tenant.objects.in_bulk(), runs_in(scope) if runs is None else runs
+    stops = runs.where(runs["is_preempted"] & (runs["until"] <= instant(scope.period.end)))
+    (rules, rule_of_stop), span = numbered(stops["stop"]), max(tenants, default=0) + 1
+    keys, groups, counts = np.unique(
+        (stops["team"] * span + stops["claimant"]) * len(rules) + rule_of_stop, return_inverse=True, return_counts=True
     )
-    return [
-        Dispute(tenants.get(claimant), tenants[victim], rule, stops, lost)
-        for claimant, victim, rule, stops, lost in grouped.order_by("-n", "tenant", "reason")
-    ]
+    lost = np.bincount(groups, stops["gpus"] * stops["lost_s"] / 3600)
+    found = []
+    for key, count, hours in zip(keys.tolist(), counts.tolist(), lost.tolist(), strict=True):
+        (victim, claimant), rule = divmod(key // len(rules), span), names[rules[key % len(rules)]]
+        found.append(Dispute(tenants.get(claimant), tenants[victim], rule.removeprefix("preempted"), count, hours))
+    return sorted(found, key=lambda dispute: (-dispute.stops, dispute.victim.name, dispute.rule))
 
 
-def measure_evictions(scope: Scope, disputes: list[Dispute]) -> list[Evictions]:
+def measure_evictions(scope: Scope, disputes: list[Dispute], runs: Table | None = None) -> list[Evictions]:
     """The highest rate first."""
-    runs = dict(attempts_in(scope).values_list("tenant").annotate(Count("pk")))
+    counts = np.bincount((runs_in(scope) if runs is None else runs)["team"], minlength=max(scope.teams, default=0) + 1)
     evicted, moved, caused = Counter[Tenant](), Counter[Tenant](), Counter[Tenant]()
     lost: dict[Tenant, float] = {}
     for dispute in disputes:
@@ -73,8 +86,8 @@ def measure_evictions(scope: Scope, disputes: list[Dispute]) -> list[Evictions]:
         if dispute.claimant and dispute.claimant != dispute.victim:
             caused[dispute.claimant] += dispute.stops
     found = [
-        Evictions(team, runs.get(pk, 0), evicted[team], moved[team], caused[team], lost.get(team, 0))
+        Evictions(team, int(counts[pk]), evicted[team], moved[team], caused[team], lost.get(team, 0))
         for pk, team in scope.teams.items()
-        if pk in runs or caused[team]
+        if counts[pk] or caused[team]
     ]
     return sorted(found, key=lambda each: (-each.rate, each.team.name))

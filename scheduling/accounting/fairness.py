@@ -6,21 +6,19 @@ idle are dealt to nobody, so the figures measure fairness between tenants and no
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import OuterRef, Q, Subquery
-from django.db.models.functions import Coalesce
+import numpy as np
 
+from scheduling.accounting.columns import selection
+from scheduling.accounting.evictions import runs_in
 from scheduling.accounting.period import Period
 from scheduling.accounting.scope import Scope
-from scheduling.models import Attempt, Job
-from scheduling.models.attempt import CHARGED_GPUS
-from tenants.devices import WHOLE
+from scheduling.archive.table import Column, Table, instant, mean_gpus
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Grant, GuaranteeChange, Pool, Tenant
 
@@ -66,25 +64,37 @@ class Claim(NamedTuple):
 
 def deal(gpus: float, claims: Sequence[Claim]) -> list[float]:
     """Guarantees first, shrunk in proportion if they do not fit; then by weight, up to what each wants."""
-    given = [min(claim.wanted, claim.guaranteed) for claim in claims]
-    if (owed := sum(given)) > gpus:
-        return [part * gpus / owed for part in given]
-    spare, weights = gpus - owed, sum(claim.weight for claim in claims)
-    for index in sorted(range(len(claims)), key=lambda i: (claims[i].wanted - given[i]) / claims[i].weight):
-        claim = claims[index]
-        more = min(claim.wanted - given[index], spare * claim.weight / max(weights, claim.weight))
-        given[index] += more
-        spare, weights = spare - more, weights - claim.weight
+    wanted, guaranteed, weights = np.array(claims, float).reshape(-1, 3).T
+    given: list[float] = _deal_slots(np.array([gpus]), wanted[:, None], guaranteed[:, None], weights)[:, 0].tolist()
     return given
 
 
-def measure_shares(scope: Scope) -> list[Share]:
+def _deal_slots(gpus: Column, wanted: Column, guaranteed: Column, weights: Column) -> Column:
+    """`deal` in every slot at once. A claim is a row, and a slot a column."""
+    given = np.minimum(wanted, guaranteed)
+    owed, slots = given.sum(axis=0), np.arange(len(gpus))
+    spare, weight_left = np.maximum(gpus - owed, 0), weights.sum()
+    for claims in np.argsort((wanted - given) / weights[:, None], axis=0):
+        weight = weights[claims]
+        more = np.minimum(
+            wanted[claims, slots] - given[claims, slots], spare * weight / np.maximum(weight_left, weight)
+        )
+        given[claims, slots] += more
+        spare, weight_left = spare - more, weight_left - weight
+    shrunk: Column = given * np.divide(gpus, owed, out=np.ones(len(gpus)), where=owed > gpus)
+    return shrunk
+
+
+def measure_shares(scope: Scope, runs: Table | None = None) -> list[Share]:
     """For admins, as it takes every tenant's use. The furthest from its entitlement comes first."""
     scope.actor.require_admin()
     period, tenants = scope.period, Tenant.objects.in_bulk()
     pools = [scope.pool] if scope.pool else list(Pool.objects.all())
-    held, asked = _by_slot(_holdings(period), period), _by_slot(_demands(period), period)
-    guaranteed, quotas = _by_slot(_guarantees(period), period), entitlements(period.end)
+    held, asked = (
+        _by_slot(table, period, pools)
+        for table in (runs_in(scope) if runs is None else runs, selection(scope).demands())
+    )
+    guaranteed, quotas = _by_slot(_guarantees(period), period, pools), entitlements(period.end)
     slot_hours = (period.end - period.start).total_seconds() / 3600 / SLOTS
     shares = []
     for pool in pools:
@@ -99,6 +109,17 @@ def measure_shares(scope: Scope) -> list[Share]:
             if sums.asked
         ]
     return sorted(shares, key=lambda share: (share.verdict == "fair", -abs(share.held - share.entitled)))
+
+
+_NONE = np.zeros(SLOTS)
+
+
+class _Claims(NamedTuple):
+    """One tenant's, in each slot."""
+
+    wanted: Column
+    guaranteed: Column
+    weight: float
 
 
 @dataclass
@@ -117,9 +138,9 @@ class _Dealer:
     pool: int
     tenants: Mapping[int, Tenant]
     quotas: Mapping[Key, Entitlement]
-    held: Mapping[Key, Sequence[float]]
-    asked: Mapping[Key, Sequence[float]]
-    guaranteed: Mapping[Key, Sequence[float]]
+    held: Mapping[Key, Column]
+    asked: Mapping[Key, Column]
+    guaranteed: Mapping[Key, Column]
 
     def __post_init__(self) -> None:
         self.children: dict[int | None, set[int]] = defaultdict(set)
@@ -134,76 +155,56 @@ class _Dealer:
 
     def totals(self) -> dict[int, _Sums]:
         totals: dict[int, _Sums] = defaultdict(_Sums)
-        for slot in range(SLOTS):
-            claims: dict[int, Claim] = {}
-            in_use = sum(self._gather(pk, slot, claims, totals) for pk in self.children[None])
-            self._deal_below(None, in_use, claims, totals)
+        claims: dict[int, _Claims] = {}
+        in_use = sum((self._gather(pk, claims, totals) for pk in self.children[None]), _NONE)
+        self._deal_below(None, in_use, claims, totals)
         return totals
 
-    def _gather(self, pk: int, slot: int, claims: dict[int, Claim], totals: dict[int, _Sums]) -> float:
+    def _gather(self, pk: int, claims: dict[int, _Claims], totals: dict[int, _Sums]) -> Column:
         """Makes the claims of a branch, and returns what it held."""
-        held, wanted = self._at(self.held, pk, slot), self._at(self.asked, pk, slot)
+        held, wanted = (series.get((pk, self.pool), _NONE) for series in (self.held, self.asked))
         for child in self.children[pk]:
-            held += self._gather(child, slot, claims, totals)
-            wanted += claims[child].wanted
-        quota, guaranteed = self.quotas.get((pk, self.pool), Entitlement(limit=None)), self._guarantee(pk, slot)
+            held = held + self._gather(child, claims, totals)
+            wanted = wanted + claims[child].wanted
+        quota, guaranteed = self.quotas.get((pk, self.pool), Entitlement(limit=None)), self._guarantee(pk)
         # Past limits are not kept, but none was below the guarantee or what was held.
-        limit = inf if quota.limit is None else max(quota.limit, guaranteed)
-        claims[pk] = Claim(max(held, min(wanted, limit)), guaranteed, quota.weight)
-        totals[pk].asked += claims[pk].wanted
-        totals[pk].held += held
+        limit = inf if quota.limit is None else np.maximum(quota.limit, guaranteed)
+        claims[pk] = _Claims(np.maximum(held, np.minimum(wanted, limit)), guaranteed, quota.weight)
+        totals[pk].asked, totals[pk].held = float(claims[pk].wanted.sum()), float(held.sum())
         return held
 
-    def _guarantee(self, pk: int, slot: int) -> float:
+    def _guarantee(self, pk: int) -> Column:
         """A department is guaranteed at least what its children are."""
-        below = sum(self._guarantee(child, slot) for child in self.promised[pk])
-        return max(below, self._at(self.guaranteed, pk, slot))
+        below = sum(map(self._guarantee, self.promised[pk]), _NONE)
+        return np.maximum(below, self.guaranteed.get((pk, self.pool), _NONE))
 
-    def _at(self, series: Mapping[Key, Sequence[float]], pk: int, slot: int) -> float:
-        return series[pk, self.pool][slot] if (pk, self.pool) in series else 0
-
-    def _deal_below(self, pk: int | None, gpus: float, claims: dict[int, Claim], totals: dict[int, _Sums]) -> None:
-        children = list(self.children[pk])
-        for child, part in zip(children, deal(gpus, [claims[child] for child in children]), strict=True):
-            totals[child].entitled += part
-            if self.children[child]:
+    def _deal_below(self, pk: int | None, gpus: Column, claims: dict[int, _Claims], totals: dict[int, _Sums]) -> None:
+        if children := list(self.children[pk]):
+            columns = (np.array(column, float) for column in zip(*(claims[child] for child in children), strict=True))
+            for child, part in zip(children, _deal_slots(gpus, *columns), strict=True):
+                totals[child].entitled = float(part.sum())
                 self._deal_below(child, part, claims, totals)
 
 
-def _by_slot(spans: Iterable[Span], period: Period) -> dict[Key, list[float]]:
+def _by_slot(spans: Table, period: Period, pools: Sequence[Pool]) -> dict[Key, Column]:
     """The mean GPUs in each slot."""
-    length = period.end - period.start
-    steps: dict[Key, list[float]] = defaultdict(lambda: [0] * (SLOTS + 2))
-    for tenant, pool, gpus, start, end in spans:
-        for moment, change in ((start, gpus), (end or period.end, -gpus)):
-            slot, part = divmod(min(max((moment - period.start) / length, 0), 1) * SLOTS, 1)
-            steps[tenant, pool][int(slot)] += change * (1 - part)
-            steps[tenant, pool][int(slot) + 1] += change * part
-    return {key: [max(0, round(gpus, 9)) for gpus in accumulate(changes)] for key, changes in steps.items()}
+    ids = {pool.name: pool.pk for pool in pools}
+    return {
+        (tenant, ids[pool]): mean_gpus(spans.take(rows), period.start, period.end, SLOTS)
+        for tenant, pool, rows in spans.by_team_and_pool()
+        if pool in ids
+    }
 
 
-def _holdings(period: Period) -> Iterable[Span]:
-    attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=period.start), started_at__lt=period.end)
-    return attempts.order_by().values_list("tenant", "pool", CHARGED_GPUS, "started_at", "ended_at")
+def _guarantees(period: Period) -> Table:
+    def changes() -> Iterator[tuple[int, str, float, datetime, datetime | None]]:
+        before: dict[tuple[int, str], int] = defaultdict(int)
+        history = GuaranteeChange.objects.filter(at__lt=period.end).order_by("at", "pk")
+        for tenant, pool, at, guaranteed in history.values_list("tenant", "pool__name", "at", "guaranteed"):
+            yield tenant, pool, guaranteed - before[tenant, pool], at, None
+            before[tenant, pool] = guaranteed
+        grants = Grant.objects.unexpired(period.start)
+        yield from grants.values_list("tenant", "pool__name", "guaranteed", "starts_at", "ends_at")
 
-
-def _demands(period: Period) -> Iterator[Span]:
-    """A job asks from joining the queue to its end, in the pool where it last ran or else in its first choice."""
-    pool_ids = dict(Pool.objects.values_list("name", "pk"))
-    last_pool = Attempt.objects.filter(job=OuterRef("pk")).order_by("-number").values("pool")[:1]
-    jobs = Job.objects.filter(Q(finished_at=None) | Q(finished_at__gt=period.start)).annotate(last=Subquery(last_pool))
-    queued = jobs.filter(throttled=False).annotate(since=Coalesce("released_at", "submitted_at")).order_by()
-    for tenant, last, wanted, workers, gpus, units, start, end in queued.values_list(
-        "tenant", "last", "pools", "workers", "gpus", "device_units", "since", "finished_at"
-    ):
-        if pool := last or pool_ids.get(wanted[0]):
-            yield tenant, pool, workers * gpus * units / WHOLE, start, end
-
-
-def _guarantees(period: Period) -> Iterator[Span]:
-    before: dict[Key, int] = defaultdict(int)
-    history = GuaranteeChange.objects.filter(at__lt=period.end).order_by("at", "pk")
-    for tenant, pool, at, guaranteed in history.values_list("tenant", "pool", "at", "guaranteed"):
-        yield tenant, pool, guaranteed - before[tenant, pool], at, None
-        before[tenant, pool] = guaranteed
-    yield from Grant.objects.unexpired(period.start).values_list("tenant", "pool", "guaranteed", "starts_at", "ends_at")
+    rows = [(*promise, instant(since), instant(until)) for *promise, since, until in changes()]
+    return Table.of_rows({"team": int, "pool": str, "gpus": float, "since": float, "until": float}, rows)

@@ -8,7 +8,7 @@ from typing import Any
 from rest_framework import serializers
 
 from scheduling.accounting.appetites import Appetite, measure_appetites
-from scheduling.accounting.evictions import Dispute, Evictions, measure_disputes, measure_evictions, stops_in
+from scheduling.accounting.evictions import Dispute, Evictions, measure_disputes, measure_evictions, runs_in, stops_in
 from scheduling.accounting.fairness import Share, measure_shares
 from scheduling.accounting.scope import Scope, read_scope
 from scheduling.models import Attempt
@@ -45,9 +45,10 @@ class FairnessReport:
 
 def fairness_report(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> FairnessReport:
     scope = _scope(validated(FairnessSpec(data=parameters)), actor, now)
-    disputes = measure_disputes(scope)
-    evictions = measure_evictions(scope, disputes)
-    return FairnessReport(scope, measure_shares(scope), evictions, measure_appetites(scope), disputes)
+    runs = runs_in(scope)
+    disputes = measure_disputes(scope, runs)
+    evictions = measure_evictions(scope, disputes, runs)
+    return FairnessReport(scope, measure_shares(scope, runs), evictions, measure_appetites(scope, runs), disputes)
 
 
 def matching_stops(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> AttemptQuerySet:

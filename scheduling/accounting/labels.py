@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from django.db.models import BigIntegerField, F
-from django.db.models.expressions import Combinable
-from django.db.models.functions import Cast, Coalesce
+import numpy as np
 
+from scheduling.archive.facts import job_columns as job_columns
+from scheduling.archive.table import Column
 from tenants.devices import WHOLE
 
 SIZES = {
@@ -50,14 +50,18 @@ class Labels(NamedTuple):
         )
 
 
-def job_columns(path: str = "") -> tuple[Combinable, ...]:
-    """A job's person, its tier, and its size in units. A team's token counts as a person."""
-    units = Cast(f"{path}workers", BigIntegerField()) * F(f"{path}gpus") * F(f"{path}device_units")
-    return Coalesce(f"{path}owner__username", f"{path}submitted_by"), F(f"{path}tier__name"), units
-
-
 def size_of(units: int) -> str:
     return next((name for name, most in _MOST_GPUS.items() if units <= most * WHOLE), "huge")
+
+
+def units_in(size: str) -> int:
+    """Of some job of this size."""
+    return _MOST_GPUS.get(size, max(_MOST_GPUS.values()) + 1) * WHOLE
+
+
+def sizes_of(units: Column) -> Column:
+    """Each as its place in SIZES."""
+    return sum((units > most * WHOLE for most in _MOST_GPUS.values()), np.zeros(len(units), np.uint8))
 
 
 def in_words(dimension: str, value: str) -> str:

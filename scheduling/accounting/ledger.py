@@ -1,4 +1,8 @@
-"""Who held how many GPUs when, how many of those were guaranteed, and at what rate."""
+"""Who held how many GPUs when, how many of those were guaranteed, and at what rate.
+
+Reports use `borrowed_time` and `priced_time`, on the archive's columns. `holdings`, `borrowed_shares` and `tariffs` do
+the same one attempt at a time, from the rows that are still kept, and tests check the two ways against each other.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -6,15 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
 from django.db.models import Q, QuerySet
 
 from scheduling.accounting.labels import Labels, job_columns, size_of
 from scheduling.accounting.period import HOUR_S, Period
 from scheduling.accounting.scope import Scope
+from scheduling.archive.table import Column, Table, instant, names
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
 from tenants.entitlements import Key
-from tenants.models import Grant, GuaranteeChange, RateChange
+from tenants.models import Grant, GuaranteeChange, Pool, RateChange
 
 
 class Holding(NamedTuple):
@@ -101,6 +107,46 @@ def tariffs() -> dict[int, Tariff]:
         pool: Tariff(Curve((at, rate or 0) for at, rate in rates), Curve((at, rate is not None) for at, rate in rates))
         for pool, rates in history.items()
     }
+
+
+def borrowed_time(scope: Scope, held: Table) -> Column:
+    """Each row's length, weighted by the part of its team's GPUs in its pool that lay beyond the guarantee.
+
+    `held` must be all that the teams held in the period, whatever the other filters.
+    """
+    steps: dict[Key, list[tuple[float, int]]] = defaultdict(list)
+    for key, at, more in (*_standing_guarantees(scope), *_grants(scope)):
+        steps[key].append((instant(at), more))
+    pools, borrowed = dict(Pool.objects.values_list("name", "pk")), np.zeros(len(held))
+    for team, pool, rows in held.by_team_and_pool():
+        changed_at, more_guaranteed = np.array(steps[team, pools[pool]]).reshape(-1, 2).T
+        count, gpus = len(rows), held["gpus"].take(rows)
+        times = np.concatenate([held["since"].take(rows), held["until"].take(rows), changed_at])
+        order = np.argsort(times, kind="stable")
+        holding = np.cumsum(np.concatenate([gpus, -gpus, np.zeros(len(changed_at))]).take(order))
+        beyond = np.cumsum(np.concatenate([gpus, -gpus, -more_guaranteed]).take(order))
+        share = np.divide(beyond, holding, out=np.zeros(len(times)), where=(beyond > 0) & (holding > 0))
+        area = np.zeros(len(times))
+        area[order[1:]] = np.cumsum(share[:-1] * np.diff(times.take(order)))
+        borrowed[rows] = area[count : 2 * count] - area[:count]
+    return borrowed
+
+
+def priced_time(period: Period, pools: Column, since: Column, until: Column) -> tuple[Column, Column]:
+    """For each of these stretches, the time for which its pool had a rate, and that time weighted by the rate."""
+    history: dict[str, list[tuple[float, float | None]]] = defaultdict(list)
+    changes = RateChange.objects.filter(at__lt=period.end).order_by("at", "pk")
+    for pool, at, rate in changes.values_list("pool__name", "at", "rate"):
+        history[pool].append((instant(max(at, period.start)), rate))
+    priced, cost = np.zeros(len(pools)), np.zeros(len(pools))
+    for pool, rates in history.items():
+        rows = np.flatnonzero(pools == names.find(pool))
+        starts, ends = since.take(rows), until.take(rows)
+        times = np.array([*(at for at, _ in rates), instant(period.end)])
+        for found, values in ((priced, [r is not None for _, r in rates]), (cost, [r or 0 for _, r in rates])):
+            area = np.concatenate([[0], np.cumsum(np.diff(times) * values)])
+            found[rows] = np.interp(ends, times, area) - np.interp(starts, times, area)
+    return priced, cost
 
 
 def _shares(changes: Sequence[tuple[datetime, float, int]]) -> Iterator[tuple[datetime, float]]:

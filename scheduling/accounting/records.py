@@ -25,12 +25,12 @@ Row = TypeVar("Row", bound=OfJob)
 
 
 def named(rows: Sequence[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
-    """Each with its job's name."""
+    """Each with its job's name, which is empty once the job has been deleted for its age."""
     for first in range(0, len(rows), NAMES_AT_ONCE):
         some = rows[first : first + NAMES_AT_ONCE]
         jobs = Job.objects.visible_to(scope.actor).filter(pk__in=[row.job_id for row in some])
         names = dict(jobs.values_list("pk", "name"))
-        yield from ((row, names[row.job_id]) for row in some)
+        yield from ((row, names.get(row.job_id, "")) for row in some)
 
 
 def hours_record(used: GpuHours) -> Record:

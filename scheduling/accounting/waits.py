@@ -4,25 +4,37 @@ A stretch of time counts every wait that overlaps it, at the length that the wai
 a job that is stuck shows in each hour for which it is stuck, and the figures of a past hour never change.
 """
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django.db.models import F, FilteredRelation, OuterRef, Q, Subquery
-from django.db.models.functions import Coalesce
+import numpy as np
 
-from scheduling.accounting.causes import RecordedCauses
-from scheduling.accounting.labels import SIZES, Labels, job_columns, size_of
-from scheduling.accounting.ledger import lasting_into
-from scheduling.accounting.scope import CAUSES, Scope
-from scheduling.models import Attempt, Job
-from scheduling.models.wait_cause import SHAPE, shape_key
-from scheduling.percentiles import percentile
+from scheduling.accounting.columns import (
+    LABELS,
+    Listing,
+    Ranking,
+    codes,
+    cut,
+    edges_of,
+    label,
+    label_row,
+    labels_of,
+    matching,
+    selection,
+)
+from scheduling.accounting.labels import Labels
+from scheduling.accounting.scope import CAUSES, UNRECORDED, Scope
+from scheduling.archive.reading import kept_waits
+from scheduling.archive.table import HOUR, SECOND, Column, Table, grouped, instant, moment_of, names
+from scheduling.percentiles import place_of
 from tenants.models import Tenant
+
+KINDS, STATES = ("start", "resume"), ("waiting", "started", "cancelled")
+WAITING, STARTED, CANCELLED = range(3)
+RECORDED = [cause for cause in CAUSES if cause != UNRECORDED]
 
 
 class Wait(NamedTuple):
@@ -55,6 +67,92 @@ class WaitFigures:
     longest_s: float | None
 
 
+class WaitList(Listing[Wait]):
+    """Some of the waits that were measured together, the longest first.
+
+    Those are numbered by `wait`. `explained` says for how long each waited in each bucket for each recorded cause.
+    """
+
+    def __init__(self, scope: Scope, table: Table, explained: Table) -> None:
+        self.scope, self.table, self._explained = scope, table, explained
+
+    @classmethod
+    def of(cls, scope: Scope, waits: Iterable[Wait]) -> "WaitList":
+        rows, explained = [], []
+        for number, (job, labels, kind, state, since, until, split) in enumerate(waits):
+            stood = kind == "resume", STATES.index(state), instant(since), instant(until)
+            rows.append((job, *label_row(labels, scope), *stood))
+            explained += [
+                (number, bucket, place, round(hours[cause] * HOUR))
+                for bucket, hours in split
+                for place, cause in enumerate(RECORDED)
+                if cause in hours
+            ]
+        layout = {"job": int, **LABELS, "is_resume": bool, "state": int, "since": float, "until": float}
+        causes = {"wait": int, "bucket": int, "cause": int, "length": float}
+        return cls.numbering(scope, Table.of_rows(layout, rows), Table.of_rows(causes, explained))
+
+    @classmethod
+    def numbering(cls, scope: Scope, waits: Table, explained: Table) -> "WaitList":
+        """Also adds a column for each cause, with the time inside the period."""
+        cells = np.bincount(
+            explained["cause"] * len(waits) + explained["wait"], explained["length"], len(RECORDED) * len(waits)
+        ).reshape(len(RECORDED), len(waits))
+        inside = waits["until"] - np.maximum(waits["since"], instant(scope.period.start))
+        causes = dict(zip(RECORDED, cells, strict=True)) | {UNRECORDED: np.maximum(inside - cells.sum(axis=0), 0)}
+        length = waits["until"] - waits["since"]
+        return cls(scope, waits.having(wait=np.arange(len(waits)), length=length, **causes), explained)
+
+    def some(self, table: Table) -> "WaitList":
+        return WaitList(self.scope, table, self._explained)
+
+    @cached_property
+    def parts(self) -> Table:
+        return cut(self.table, self.scope.period)
+
+    def explained(self) -> Table:
+        return self._explained.where(np.isin(self._explained["wait"], self.table["wait"], kind="table"))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        return Ranking(-self.table["length"], self.table["job"], self.table["since"])
+
+    def _at(self, first: int, end: int) -> list[Wait]:
+        waits = self.table.take(self._ranking.rows(first, end))
+        columns = (waits[name].tolist() for name in ("job", "is_resume", "state", "since", "until"))
+        return [
+            Wait(job, labels, KINDS[is_resume], STATES[state], moment_of(since), moment_of(until), split)
+            for job, is_resume, state, since, until, labels, split in zip(
+                *columns, labels_of(waits, self.scope), self._splits(waits), strict=True
+            )
+        ]
+
+    def _splits(self, waits: Table) -> list[list[tuple[int, Mapping[str, float]]]]:
+        parts = cut(waits, self.scope.period)
+        lengths = (parts["until"] - parts["since"]).tolist()
+        found: list[dict[int, dict[str, float]]] = [{} for _ in range(len(waits))]
+        for row, bucket, length in zip(parts["row"].tolist(), parts["bucket"].tolist(), lengths, strict=True):
+            if length:
+                found[row][bucket] = {UNRECORDED: length}
+        explained = self._explained
+        bounds = (np.searchsorted(explained["wait"], waits["wait"], side).tolist() for side in ("left", "right"))
+        for split, first, end in zip(found, *bounds, strict=True):
+            for index in range(first, end):
+                if length := float(explained["length"][index]):
+                    times, cause = split[explained["bucket"][index]], RECORDED[explained["cause"][index]]
+                    times[cause], times[UNRECORDED] = times.get(cause, 0) + length, times[UNRECORDED] - length
+        return [
+            [
+                (bucket, {cause: time / HOUR for cause, time in times.items() if time > 0})
+                for bucket, times in split.items()
+            ]
+            for split in found
+        ]
+
+
 @dataclass(frozen=True)
 class Waits:
     scope: Scope
@@ -63,28 +161,28 @@ class Waits:
 
     @cached_property
     def to_start(self) -> WaitFigures:
-        return _figures([wait for wait in self.each if wait.kind == "start"], self.scope.period.end)
+        return self._figures(~self._list.table["is_resume"])
 
     @cached_property
     def to_resume(self) -> WaitFigures:
-        return _figures([wait for wait in self.each if wait.kind == "resume"], self.scope.period.end)
+        return self._figures(self._list.table["is_resume"])
 
     @cached_property
     def over_time(self) -> list[WaitFigures]:
         """To start, for each of the period's buckets."""
-        edges = self.scope.period.edges
-        inner = edges[1:-1]
-        buckets: list[list[Wait]] = [[] for _ in edges[1:]]
-        for wait in self.each:
-            if wait.kind == "start":
-                for index in range(bisect_right(inner, wait.since), bisect_right(inner, wait.until) + 1):
-                    buckets[index].append(wait)
-        return [_figures(waits, edge) for waits, edge in zip(buckets, edges[1:], strict=True)]
+        waits, parts, buckets = self._list.table, self._list.parts, len(self.scope.period.buckets)
+        lengths = parts["until"] - waits["since"].take(parts["row"])
+        is_over = waits["until"].take(parts["row"]) <= edges_of(self.scope.period)[1:].take(parts["bucket"])
+        states = np.where(is_over, parts["state"], WAITING)
+        found = [_figures(lengths[:0], states[:0])] * (buckets + 1)  # waits to resume are put in one more
+        for bucket, rows in grouped(np.where(parts["is_resume"], buckets, parts["bucket"])):
+            found[bucket] = _figures(lengths.take(rows), states.take(rows))
+        return found[:buckets]
 
     @cached_property
     def causes(self) -> dict[str, float]:
         """The hours that jobs waited inside the period, to start or to resume."""
-        return _added(self.causes_over_time)
+        return {cause: float(self._list.table[cause].sum()) / HOUR for cause in CAUSES}
 
     @property
     def hours(self) -> float:
@@ -92,31 +190,41 @@ class Waits:
 
     @cached_property
     def causes_over_time(self) -> list[dict[str, float]]:
-        buckets: list[list[Mapping[str, float]]] = [[] for _ in self.scope.period.edges[1:]]
-        for wait in self.each:
-            for bucket, hours in wait.split:
-                buckets[bucket].append(hours)
-        return [_added(hours) for hours in buckets]
+        parts, explained, buckets = self._list.parts, self._list.explained(), len(self.scope.period.buckets)
+        cells = explained["bucket"] * len(RECORDED) + explained["cause"]
+        recorded = np.bincount(cells, explained["length"], buckets * len(RECORDED)).reshape(buckets, -1)
+        rest = np.bincount(parts["bucket"], parts["until"] - parts["since"], buckets) - recorded.sum(axis=1)
+        hours = np.column_stack([recorded, np.maximum(rest, 0)]) / HOUR
+        return [dict(zip([*RECORDED, UNRECORDED], row, strict=True)) for row in hours.tolist()]
 
     @cached_property
     def teams(self) -> list["TeamWaits"]:
         """Those with no waits too."""
-        split = self._split("tenant")
-        found = (TeamWaits(self.scope, split[team.name], team.name, team=team) for team in self.scope.teams.values())
-        return sorted(found, key=_longest_first)
+        split, none = self._split("tenant"), self._list.some(self._list.table.take(np.empty(0, int)))
+        teams = self.scope.teams.values()
+        return sorted(
+            (TeamWaits(self.scope, split.get(team.name, none), team.name, team=team) for team in teams),
+            key=_longest_first,
+        )
 
     def by(self, dimension: str) -> list["Waits"]:
         """Sizes in their order, and others with the longest 95th percentile first."""
         groups = [Waits(self.scope, waits, name) for name, waits in self._split(dimension).items()]
-        if dimension == "size":
-            return sorted(groups, key=lambda group: list(SIZES).index(group.name))
-        return sorted(groups, key=_longest_first)
+        return groups if dimension == "size" else sorted(groups, key=_longest_first)
 
-    def _split(self, dimension: str) -> dict[str, list[Wait]]:
-        split: dict[str, list[Wait]] = defaultdict(list)
-        for wait in self.each:
-            split[getattr(wait.labels, dimension)].append(wait)
-        return split
+    @cached_property
+    def _list(self) -> WaitList:
+        return self.each if isinstance(self.each, WaitList) else WaitList.of(self.scope, self.each)
+
+    def _split(self, dimension: str) -> dict[str, WaitList]:
+        waits = self._list.table
+        return {
+            label(self.scope, dimension, code): self._list.some(waits.take(rows))
+            for code, rows in grouped(codes(waits, dimension))
+        }
+
+    def _figures(self, is_counted: Column) -> WaitFigures:
+        return _figures(self._list.table["length"][is_counted], self._list.table["state"][is_counted])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,61 +233,18 @@ class TeamWaits(Waits):
 
 
 def measure_waits(scope: Scope) -> Waits:
-    recorded, asked = RecordedCauses(scope), scope.asked
-    waits = [
-        wait
-        for kind, rows in (("start", _waits_to_start), ("resume", _waits_to_resume))
-        if asked.get("kind", kind) == kind
-        for wait in _read(kind, rows(scope), scope, recorded)
-        if asked.get("state", wait.state) == wait.state and ("cause" not in asked or wait.causes[asked["cause"]])
-    ]
-    return Waits(scope, sorted(waits, key=lambda wait: (-wait.seconds, wait.job_id, wait.since)))
-
-
-def _waits_to_start(scope: Scope) -> Iterator[tuple[Any, ...]]:
-    jobs = (
-        Job.objects.visible_to(scope.actor)
-        .filter(tenant__in=list(scope.teams), submitted_at__lte=scope.period.end, throttled=False)
-        .exclude(released_at__gt=scope.period.end)
-        .annotate(eligible=Coalesce("released_at", "submitted_at"))  # a sweep's own cap is no wait for GPUs
-        .filter(pk__in=lasting_into(scope.period, Job.objects.all(), "finished_at"))
-        .annotate(first=FilteredRelation("attempts", condition=Q(attempts__number=1)))
-        .annotate(until=Coalesce("first__started_at", "finished_at"), given_pool=F("first__pool__name"))
-        .filter(Q(until=None) | Q(until__gte=scope.period.start))
-    )
-    columns = ("pk", "tenant", "eligible", "until", "given_pool", "pools__0")
-    return jobs.order_by().values_list(*columns, *job_columns(), *SHAPE).iterator()
-
-
-def _waits_to_resume(scope: Scope) -> Iterator[tuple[Any, ...]]:
-    recent_jobs = lasting_into(scope.period, Job.objects.all(), "finished_at")
-    following = Attempt.objects.filter(job=OuterRef("job"), number=OuterRef("number") + 1)
-    stops = (
-        Attempt.objects.visible_to(scope.actor)
-        .filter(tenant__in=list(scope.teams), outcome__in=Attempt.INTERRUPTIONS, ended_at__lte=scope.period.end)
-        .filter(pk__in=Attempt.objects.filter(job__in=recent_jobs).values("pk"))
-        .annotate(
-            until=Coalesce(Subquery(following.values("started_at")), "job__finished_at"),
-            given_pool=Subquery(following.values("pool__name")),
-        )
-        .filter(Q(until=None) | Q(until__gte=scope.period.start))
-    )
-    columns = ("job", "tenant", "ended_at", "until", "given_pool", "pool__name")
-    shape = (f"job__{column}" for column in SHAPE)
-    return stops.order_by().values_list(*columns, *job_columns("job__"), *shape).iterator()
-
-
-def _read(kind: str, rows: Iterable[tuple[Any, ...]], scope: Scope, recorded: RecordedCauses) -> Iterator[Wait]:
-    """A wait belongs to the pool in which the job then started or, failing that, to the one that it wanted."""
-    period = scope.period
-    for job_id, team, since, until, given_pool, wanted_pool, person, tier, units, *shape in rows:
-        labels = Labels(scope.teams[team].name, given_pool or wanted_pool, person, tier, size_of(units))
-        if labels.match(scope.filters) and (scope.pool is None or scope.pool.name == labels.pool):
-            is_over = until is not None and until <= period.end
-            state = "waiting" if not is_over else "started" if given_pool else "cancelled"
-            end, key = until if is_over else period.end, shape_key(shape)
-            split = [(bucket, recorded.split(key, *stretch)) for bucket, *stretch in period.cut(since, end)]
-            yield Wait(job_id, labels, kind, state, since, end, split)
+    (waits, causes), asked, end = selection(scope).waits(scope.now), scope.asked, instant(scope.period.end)
+    states = np.where(waits["until"] > end, WAITING, np.where(waits["is_started"], STARTED, CANCELLED)).astype(np.int8)
+    waits, is_kept = waits.having(state=states, until=np.minimum(waits["until"], end)), matching(waits, scope)
+    if "kind" in asked:
+        is_kept &= waits["is_resume"] == KINDS.index(asked["kind"])
+    if "state" in asked:
+        is_kept &= states == STATES.index(asked["state"])
+    waits, causes = kept_waits(waits, causes, is_kept)
+    parts = cut(causes, scope.period)
+    places = np.select([parts["cause"] == names.code(cause) for cause in RECORDED], range(len(RECORDED)))
+    found = WaitList.numbering(scope, waits, parts.having(cause=places, length=parts["until"] - parts["since"]))
+    return Waits(scope, found.some(found.table.where(found.table[asked["cause"]] > 0)) if "cause" in asked else found)
 
 
 def _longest_first(group: Waits) -> tuple[float, str]:
@@ -194,14 +259,11 @@ def _added(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return total
 
 
-def _figures(waits: Sequence[Wait], end: datetime) -> WaitFigures:
-    seconds = sorted((min(wait.until, end) - wait.since).total_seconds() for wait in waits)
-    over = [wait for wait in waits if wait.state != "waiting" and wait.until <= end]
-    return WaitFigures(
-        count=len(waits),
-        still_waiting=len(waits) - len(over),
-        cancelled=sum(wait.state == "cancelled" for wait in over),
-        median_s=percentile(seconds, 50),
-        p95_s=percentile(seconds, 95),
-        longest_s=percentile(seconds, 100),
-    )
+def _figures(lengths: Column, states: Column) -> WaitFigures:
+    """It reorders `lengths`."""
+    if not (count := len(lengths)):
+        return WaitFigures(0, 0, 0, None, None, None)
+    lengths.sort()
+    median, tail, longest = (lengths.item(place_of(rank, count)) / SECOND for rank in (50, 95, 100))
+    waiting, cancelled = (int(np.count_nonzero(states == state)) for state in (WAITING, CANCELLED))
+    return WaitFigures(count, waiting, cancelled, median, tail, longest)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate, pairwise
 
-from django.db.models import Q
+import numpy as np
 
 from scheduling.answers.standing import Standing, standings
-from scheduling.models import Attempt
-from scheduling.models.attempt import CHARGED_GPUS
-from tenants.actor import Actor
+from scheduling.archive.reading import Selection
+from scheduling.archive.table import SECOND, mean_gpus
+from tenants.actor import Actor, Role
 from tenants.models import Tenant
 
 STEPS = 28  # in a window: four a day for a week
@@ -62,13 +62,8 @@ def _burn_down(actor: Actor, standing: Standing, now: datetime) -> BurnDown:
 
 def _mean_gpus(actor: Actor, standing: Standing, start: datetime, step: timedelta) -> list[float]:
     """In each step of two windows."""
-    held = [0.0] * (2 * STEPS)
-    attempts = Attempt.objects.visible_to(actor).filter(
-        Q(ended_at=None) | Q(ended_at__gt=start), tenant__in=standing.tenant.branch(), pool=standing.pool
-    )
-    for gpus, began, ended, lost_s in attempts.order_by().values_list(CHARGED_GPUS, "started_at", "ended_at", "lost_s"):
-        first = max(0, (began - start) / step)
-        last = (ended - timedelta(seconds=lost_s) - start) / step if ended else len(held)
-        for index in range(int(first), min(int(last) + 1, len(held))):
-            held[index] += gpus * max(0, min(last, index + 1) - max(first, index))
-    return held
+    teams = [tenant.pk for tenant in standing.tenant.branch() if actor.has_role(Role.VIEWER, tenant.pk)]
+    runs, steps = Selection(start, None, teams, [standing.pool.name]).runs(), 2 * STEPS
+    kept = runs.having(until=np.maximum(runs["since"], runs["until"] - runs["lost_s"] * SECOND))
+    means: list[float] = mean_gpus(kept, start, start + steps * step, steps).tolist()
+    return means

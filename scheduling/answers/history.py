@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django.utils import timezone
 
+from scheduling.archive.reading import removed_until
 from scheduling.engine.feasibility import GIB
 from scheduling.engine.types import DEFAULT_TIERS
 from scheduling.loading import engine_job, engine_tier
@@ -37,10 +38,13 @@ class Export:
 
 
 def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
-    """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`."""
+    """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`.
+
+    It begins later if jobs of that time have been deleted, or a replay would meet only the longest of them.
+    """
     actor.require_admin()
     now = timezone.now()
-    period = _Period(now - timedelta(days=days), now)
+    period = _Period(max(filter(None, (now - timedelta(days=days), removed_until()))), now)
     # Older jobs that were still there count too, or the replay would begin on an empty cluster.
     present = Q(finished_at=None) | Q(finished_at__gt=period.start)
     rows = Job.objects.visible_to(actor).filter(present, cluster=cluster).order_by("pk")

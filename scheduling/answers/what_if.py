@@ -8,6 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from scheduling.answers.history import export_trace, trace_tenants
+from scheduling.archive.reading import removed_until
 from scheduling.models import Job, WhatIf
 from scheduling.simulator.comparison import ROUNDS, compare
 from scheduling.simulator.trace import Trace, TraceTenant
@@ -56,10 +57,10 @@ def work_out(what_if: WhatIf, on_progress: Callable[[float], None] = lambda shar
 
 
 def _length(cluster: Cluster, now: datetime) -> timedelta:
-    """The period, or as much of its end as holds the most jobs that are replayed."""
+    """The period, or as much of its end as holds the most jobs that are replayed and has lost none to retention."""
     recent = Job.objects.filter(cluster=cluster, submitted_at__gt=now - PERIOD).order_by("-submitted_at")
     oldest = recent.values_list("submitted_at", flat=True)[MOST_JOBS:].first()
-    return now - oldest if oldest else PERIOD
+    return now - max(filter(None, (now - PERIOD, oldest, removed_until())))
 
 
 def _around(pool: str, trace: Trace) -> Trace:

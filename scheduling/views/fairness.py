@@ -9,11 +9,12 @@ from django.views.decorators.http import require_safe
 
 from scheduling.accounting.fairness_report import FairnessSpec, StopsSpec, fairness_report, matching_stops
 from scheduling.accounting.scope import DEFAULT_PERIOD
+from scheduling.archive.reading import removed_until
 from scheduling.models import Attempt
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant
 from tenants.specs.base import Strict
-from tenants.views.pages import admin_of, page_of, render_live
+from tenants.views.pages import admin_of, long_page_of, render_live
 
 PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
 MOST_DISPUTES = 12
@@ -48,7 +49,8 @@ def stops(request: HttpRequest) -> HttpResponse:
         found = matching_stops(context["asked"], actor, timezone.now())
     except Invalid as fault:
         return render(request, "fleet/stops.html", context | {"problems": fault.problems}, status=fault.status)
-    return render_live(request, "fleet/stops.html", context | {"page": page_of(request, found)})
+    context |= {"page": long_page_of(request, found), "removed_until": removed_until()}
+    return render_live(request, "fleet/stops.html", context)
 
 
 def _filters(request: HttpRequest, spec: Strict) -> dict[str, Any]:

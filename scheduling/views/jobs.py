@@ -25,7 +25,7 @@ from scheduling.views.attempts import AttemptStory, attempt_stories
 from scheduling.views.seating import seating
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
-from tenants.views.pages import page_of, render_live
+from tenants.views.pages import long_page_of, render_live
 
 MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
 
@@ -52,7 +52,8 @@ def may_submit(actor: Actor) -> bool:
 def job_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = JobFilter(request.GET, actor)
-    page = page_of(request, filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")))
+    jobs = filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
+    page = long_page_of(request, jobs)
     context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
     return render_live(request, "scheduling/jobs.html", context)
 

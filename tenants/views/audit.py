@@ -4,7 +4,7 @@ from django.views.decorators.http import require_safe
 from tenants.access import actor_of
 from tenants.forms.filters import AuditFilter
 from tenants.models import AuditEntry
-from tenants.views.pages import page_of, render_live
+from tenants.views.pages import long_page_of, render_live
 
 
 @require_safe
@@ -12,4 +12,4 @@ def audit(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = AuditFilter(request.GET, actor)
     entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
-    return render_live(request, "tenants/audit.html", {"filters": filters, "page": page_of(request, entries)})
+    return render_live(request, "tenants/audit.html", {"filters": filters, "page": long_page_of(request, entries)})

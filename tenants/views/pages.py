@@ -13,6 +13,7 @@ from django.views.decorators.http import require_http_methods
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.models import Tenant
+from tenants.views.paging import LongPaginator
 
 Row = TypeVar("Row", bound=models.Model)
 PAGE_SIZE = 50
@@ -44,6 +45,11 @@ def tenant_for(request: HttpRequest, name: str, role: Role = Role.VIEWER) -> Ten
 
 def page_of(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
     return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def long_page_of(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
+    """For a list that grows with the number of jobs ever run."""
+    return LongPaginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
 def is_htmx(request: HttpRequest) -> bool:

@@ -153,3 +153,12 @@ def test_single_sign_on_and_its_secret_reach_only_the_web_pods_and_the_migration
     ]
     assert (env["web"]["FAIRWAY_OIDC_ADMIN_GROUPS"], env["web"]["FAIRWAY_PROXY_COUNT"]) == ("cn=ops,ou=it\n", "0")
     assert "oidc.clientId" in render({"oidc": oidc | {"clientId": ""}}).stderr
+
+
+def test_the_workers_are_told_how_long_to_keep_history(chart):
+    def days(chart):
+        [container] = chart.template("worker")["spec"]["containers"]
+        return [each["value"] for each in container["env"] if each["name"] == "FAIRWAY_HISTORY_DAYS"]
+
+    assert (days(chart), days(Rendered({"historyDays": 90}))) == ([], ["90"])
+    assert "historyDays" in render({"historyDays": -1}).stderr

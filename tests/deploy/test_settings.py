@@ -96,3 +96,11 @@ def test_an_encoded_password_and_options_are_kept():
 @pytest.mark.parametrize(("query", "mode"), [("", "CERT_REQUIRED"), ("?ssl_cert_reqs=none", "CERT_NONE")])
 def test_celery_checks_the_certificate_of_redis_unless_told_not_to(query, mode):
     assert Connection(servers.redis(f"rediss://:a%2Fb@cache/0{query}")).ssl["ssl_cert_reqs"].name == mode
+
+
+def test_history_is_kept_for_ever_unless_a_number_of_days_is_given(configure):
+    assert configure(FAIRWAY_HISTORY_DAYS="")["FAIRWAY_HISTORY_DAYS"] == 0
+    assert configure(FAIRWAY_HISTORY_DAYS="90")["FAIRWAY_HISTORY_DAYS"] == 90
+    for written in ("-1", "90d", "0.5"):
+        with pytest.raises(ImproperlyConfigured, match="FAIRWAY_HISTORY_DAYS must be a whole number"):
+            configure(FAIRWAY_HISTORY_DAYS=written)

@@ -111,6 +111,9 @@ spec:
 - {name: FAIRWAY_PROXY_HEADER, value: {{ quote .Values.proxyHeader }}}
 - {name: FAIRWAY_ALLOWED_HOSTS, value: {{ uniq $hosts | join "," | quote }}}
 - {name: FAIRWAY_LOG_LEVEL, value: {{ .Values.logLevel }}}
+{{- with .Values.historyDays }}
+- {name: FAIRWAY_HISTORY_DAYS, value: {{ quote . }}}
+{{- end }}
 {{- if (.Values.mail).host }}
 - {name: FAIRWAY_SMTP_HOST, value: {{ quote .Values.mail.host }}}
 - {name: FAIRWAY_SMTP_PORT, value: {{ .Values.mail.port | default "" | quote }}}

@@ -1,0 +1,125 @@
+"""What the reports do alike with the archive's tables: select, label, cut and rank their rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar, overload
+
+import numpy as np
+
+from scheduling.accounting.labels import ANY_STOP, SIZES, Labels, size_of, sizes_of, units_in
+from scheduling.accounting.period import Period
+from scheduling.accounting.scope import Scope
+from scheduling.archive.reading import Selection
+from scheduling.archive.table import Column, Table, instant, names
+
+Item = TypeVar("Item")
+ITEMS_AT_ONCE = 1000
+LABELS = {"team": int, "pool": str, "person": str, "tier": str, "units": int, "stop": str}
+
+
+def selection(scope: Scope) -> Selection:
+    """Of the scope's period, teams and pool, whatever its other filters."""
+    pools = [scope.pool.name] if scope.pool else None
+    return Selection(scope.period.start, scope.period.end, list(scope.teams), pools)
+
+
+def codes(table: Table, dimension: str) -> Column:
+    """Each row's label, as a number that `label` reads."""
+    return sizes_of(table["units"]) if dimension == "size" else table["team" if dimension == "tenant" else dimension]
+
+
+def label(scope: Scope, dimension: str, code: int) -> str:
+    return (
+        list(SIZES)[code] if dimension == "size" else scope.teams[code].name if dimension == "tenant" else names[code]
+    )
+
+
+def matching(table: Table, scope: Scope) -> Column:
+    """Which rows have the labels that the scope asks for."""
+    is_match = np.ones(len(table), bool)
+    for dimension, value in scope.filters.items():
+        if (dimension, value) == ("stop", ANY_STOP):
+            is_match &= table["stop"] != names.code("")
+        else:
+            found = codes(table, dimension)
+            is_match &= found == (list(SIZES).index(value) if dimension == "size" else names.find(value))
+    return is_match
+
+
+def labels_of(table: Table, scope: Scope, stops: Column | None = None) -> Iterator[Labels]:
+    columns = [table[name].tolist() for name in ("team", "pool", "person", "tier", "units")]
+    for team, pool, person, tier, units, stop in zip(
+        *columns, [0] * len(table) if stops is None else stops.tolist(), strict=True
+    ):
+        yield Labels(scope.teams[team].name, names[pool], names[person], names[tier], size_of(units), names[stop])
+
+
+def label_row(labels: Labels, scope: Scope) -> tuple[int | str, ...]:
+    """In the columns of LABELS."""
+    team = next(pk for pk, team in scope.teams.items() if team.name == labels.tenant)
+    return team, labels.pool, labels.person, labels.tier, units_in(labels.size), labels.stop
+
+
+def edges_of(period: Period) -> Column:
+    return np.array([instant(edge) for edge in period.edges])
+
+
+def cut(table: Table, period: Period) -> Table:
+    """A part of each row for every bucket that it touches, with the `bucket`, the `row` and its own two ends.
+
+    One that only touches a bucket has no length.
+    """
+    edges = edges_of(period)
+    first, last = (np.searchsorted(edges[1:-1], table[end], "right") for end in ("since", "until"))
+    counts = np.maximum(last - first + 1, 0)
+    rows = np.repeat(np.arange(len(table)), counts)
+    buckets = np.arange(len(rows)) + (first + counts - np.cumsum(counts)).take(rows)
+    since = np.maximum(table["since"].take(rows), edges.take(buckets))
+    until = np.maximum(since, np.minimum(table["until"].take(rows), edges[1:].take(buckets)))
+    return table.take(rows).having(row=rows, bucket=buckets, since=since, until=until)
+
+
+class Listing(Sequence[Item]):
+    """Too many items to make an object of each until it is asked for."""
+
+    def _at(self, first: int, end: int) -> list[Item]:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        places = range(len(self))[index]
+        if isinstance(places, int):
+            return self._at(places, places + 1)[0]
+        if not places:
+            return []
+        first, last = sorted((places[0], places[-1]))
+        return self._at(first, last + 1)[:: places.step]
+
+    def __iter__(self) -> Iterator[Item]:
+        for first in range(0, len(self), ITEMS_AT_ONCE):
+            yield from self[first : first + ITEMS_AT_ONCE]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+class Ranking:
+    """Rows by the first key, then by the next. One page of them is found without sorting the rest."""
+
+    def __init__(self, *keys: Column) -> None:
+        self._keys, self._is_used = keys, False
+
+    def rows(self, first: int, end: int) -> Column:
+        if self._is_used:
+            return self._order[first:end]
+        self._is_used, main = True, self._keys[0]
+        lowest, highest = (np.partition(main, place)[place] for place in (first, end - 1))
+        near, before = np.flatnonzero((main >= lowest) & (main <= highest)), np.count_nonzero(main < lowest)
+        return near[np.lexsort([key[near] for key in reversed(self._keys)])][first - before : end - before]
+
+    @cached_property
+    def _order(self) -> Column:
+        return np.lexsort(self._keys[::-1])

@@ -1,0 +1,116 @@
+"""What overlaps a stretch of time. The answers are the same however much of it has been archived."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+from django.db.models import Count, Max, Q
+
+from scheduling.archive.facts import CAUSES, DEMANDS, RUNS, WAITS, demands_of, runs_of, waits_of
+from scheduling.archive.table import Column, Table, instant, names
+from scheduling.archive.volumes import shelf
+from scheduling.models import ArchiveVolume, Job
+from scheduling.models.job import JobQuerySet
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Both ends are included. On a reader's behalf, `teams` must be among those `visible_to` them."""
+
+    since: datetime
+    until: datetime | None
+    teams: Collection[int] | None  # None: all
+    pools: Collection[str] | None = None
+
+    def runs(self) -> Table:
+        found = self._read(("runs",), lambda jobs: [runs_of(jobs, self.since)])
+        return Table.joined(RUNS, [runs.where(is_kept) for is_kept, (runs,) in found])
+
+    def demands(self) -> Table:
+        found = self._read(("demands",), lambda jobs: [demands_of(jobs)])
+        return Table.joined(DEMANDS, [demands.where(is_kept) for is_kept, (demands,) in found])
+
+    def waits(self, now: datetime) -> tuple[Table, Table]:
+        """With their causes."""
+        found = self._read(("waits", "causes"), lambda jobs: waits_of(jobs, now, self.since))
+        return joined_waits([kept_waits(waits, causes, is_kept) for is_kept, (waits, causes) in found])
+
+    def _read(
+        self, fields: tuple[str, ...], from_rows: Callable[[JobQuerySet], Sequence[Table]]
+    ) -> Iterator[tuple[Column, Sequence[Table]]]:
+        """The tables of each volume and of the other jobs, with the rows of the first that are selected.
+
+        Rows are read before volumes. So a job that is archived meanwhile is never missed, but may be found twice.
+        """
+        volumes = ArchiveVolume.objects.filter(until__gte=self.since).order_by("pk").values_list("pk", "stamp")
+        volumes = volumes.filter(since__lte=self.until) if self.until else volumes
+        before = dict(volumes.all())
+        recent = from_rows(self._unarchived())
+        is_kept = self._selects(recent[0])
+        for pk, listed in volumes.all():
+            stamp, tables = shelf.read(pk, listed, fields)
+            if stamp != before.get(pk):
+                is_kept &= ~np.isin(recent[0]["job"], tables[0]["job"])
+            yield self._selects(tables[0]), tables
+        yield is_kept, recent
+
+    def _unarchived(self) -> JobQuerySet:
+        lasting = Job.objects.filter(Q(finished_at=None) | Q(finished_at__gte=self.since), archived_at=None)
+        # As plain filters, SQLite would read each team's whole past.
+        jobs = Job.objects.filter(pk__in=lasting.values("pk"))
+        jobs = jobs if self.teams is None else jobs.filter(tenant__in=self.teams)
+        return jobs.filter(submitted_at__lte=self.until) if self.until else jobs
+
+    def _selects(self, table: Table) -> Column:
+        is_kept: Column = (table["until"] >= self._ends[0]) & (table["since"] <= self._ends[1])
+        if self.teams is not None:
+            is_kept &= self._is_wanted.take(table["team"], mode="clip")
+        if self.pools is not None:
+            is_kept &= np.logical_or.reduce([table["pool"] == names.code(pool) for pool in self.pools], initial=False)
+        return is_kept
+
+    @cached_property
+    def _ends(self) -> Column:
+        return np.array([instant(self.since), instant(self.until)])
+
+    @cached_property
+    def _is_wanted(self) -> Column:
+        """By a team's id. The last stands for all higher ones."""
+        teams = list(self.teams or ())
+        is_wanted = np.zeros(max(teams, default=0) + 2, bool)
+        is_wanted[teams] = True
+        return is_wanted
+
+
+def kept_waits(waits: Table, causes: Table, is_kept: Column) -> tuple[Table, Table]:
+    if is_kept.all():
+        return waits, causes
+    causes = causes.where(is_kept.take(causes["wait"]))
+    return waits.where(is_kept), causes.having(wait=(np.cumsum(is_kept) - 1).take(causes["wait"]))
+
+
+def joined_waits(parts: Sequence[tuple[Table, Table]]) -> tuple[Table, Table]:
+    firsts = accumulate((len(waits) for waits, _ in parts), initial=0)
+    moved = [
+        causes.having(wait=causes["wait"].astype(int) + first)
+        for (_, causes), first in zip(parts, firsts, strict=False)
+    ]
+    return Table.joined(WAITS, [waits for waits, _ in parts]), Table.joined(CAUSES, moved)
+
+
+def jobs_by_state() -> Counter[str]:
+    """Of all teams, and with those whose own rows have been deleted."""
+    counts = Counter(dict(Job.objects.filter(archived_at=None).order_by().values_list("state").annotate(Count("pk"))))
+    for states in ArchiveVolume.objects.values_list("states", flat=True):
+        counts.update(states)
+    return counts
+
+
+def removed_until() -> datetime | None:
+    """Jobs that ended up to then may have been deleted."""
+    latest: datetime | None = ArchiveVolume.objects.aggregate(latest=Max("removed_until"))["latest"]
+    return latest

@@ -1,0 +1,78 @@
+"""A table as the bytes of a volume, and back. The bytes are a NumPy .npz file that holds only numbers and text."""
+
+from collections import OrderedDict
+from io import BytesIO
+from threading import Lock
+from uuid import UUID
+
+import numpy as np
+
+from scheduling.archive.facts import CAUSES, DEMANDS, RUNS, WAITS
+from scheduling.archive.table import Column, Layout, Table, names, numbered
+from scheduling.models import ArchiveVolume
+
+LAYOUTS = {"runs": RUNS, "waits": WAITS, "causes": CAUSES, "demands": DEMANDS}  # by the volume's field
+MOST_BYTES_KEPT = 192 * 2**20  # all the tables of about 1,400,000 jobs
+
+
+def packed(layout: Layout, table: Table) -> bytes:
+    arrays: dict[str, Column] = {}
+    for name, kind in layout.items():
+        column = table[name]
+        if kind is str:
+            codes, column = numbered(column)
+            arrays[f"{name}_names"] = np.array([names[code] for code in codes], str)
+        arrays[name] = _narrowed(column)
+    file = BytesIO()
+    np.savez_compressed(file, allow_pickle=False, **arrays)
+    return file.getvalue()
+
+
+def unpacked(layout: Layout, content: bytes | memoryview) -> Table:
+    with np.load(BytesIO(content), allow_pickle=False) as file:
+        columns = {name: file[name] for name in layout}
+        for name in (name for name, kind in layout.items() if kind is str):
+            codes = np.array([names.code(text) for text in file[f"{name}_names"].tolist()], int)
+            columns[name] = _narrowed(codes)[columns[name]]
+    return Table(len(columns["since"]), columns.__getitem__)
+
+
+def _narrowed(column: Column) -> Column:
+    """In the fewest bytes that lose nothing. `Table.joined` widens it again."""
+    if column.dtype == float:
+        narrow = column.astype(np.float32)
+        return narrow if (narrow == column).all() else column
+    return column.astype(np.min_scalar_type(column.max(initial=0))) if column.dtype == int else column
+
+
+class Shelf:
+    """The tables that this process has read lately. One is good for as long as its volume keeps its stamp."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[int, tuple[str, ...]], tuple[UUID, list[Table], int]] = OrderedDict()
+        self._bytes, self._lock = 0, Lock()
+
+    def read(self, pk: int, stamp: UUID, fields: tuple[str, ...]) -> tuple[UUID, list[Table]]:
+        """As of that stamp or, if jobs have just been added, of the one returned."""
+        key = pk, fields
+        with self._lock:
+            if key in self._kept and self._kept[key][0] == stamp:
+                self._kept.move_to_end(key)
+                return stamp, self._kept[key][1]
+        stamp, *contents = ArchiveVolume.objects.values_list("stamp", *fields).get(pk=pk)
+        tables = [unpacked(LAYOUTS[field], content) for field, content in zip(fields, contents, strict=True)]
+        size = sum(table[name].nbytes for field, table in zip(fields, tables, strict=True) for name in LAYOUTS[field])
+        with self._lock:
+            self._bytes += size - (self._kept.pop(key)[2] if key in self._kept else 0)
+            self._kept[key] = stamp, tables, size
+            while self._bytes > MOST_BYTES_KEPT:
+                self._bytes -= self._kept.popitem(last=False)[1][2]
+        return stamp, tables
+
+    def clear(self) -> None:
+        with self._lock:
+            self._kept.clear()
+            self._bytes = 0
+
+
+shelf = Shelf()
