@@ -11,7 +11,7 @@ from scheduling.actions.cancel import may_cancel
 from scheduling.actions.lifecycle import lock, note
 from scheduling.engine.admission import Admission
 from scheduling.loading import load_snapshot
-from scheduling.models import Attempt, Job
+from scheduling.models import Attempt, Hold, Job
 from scheduling.sweep_specs import ExtensionSpec
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
@@ -59,7 +59,8 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
         raise Invalid({"time_limit": f"Give the new limit as a whole: it is {old} now."})
     if job.tier.max_run_s and limit_s > job.tier.max_run_s:
         raise Invalid({"time_limit": f"Tier {job.tier} allows {format_duration(job.tier.max_run_s)} at most."})
-    if job.state != Job.State.WAITING and not actor.is_admin and _would_delay_a_gang(job, limit_s, now):
+    is_placed = job.state != Job.State.WAITING or Hold.objects.filter(job=job).exists()
+    if is_placed and not actor.is_admin and _would_delay_a_gang(job, limit_s, now):
         text = "Its nodes are reserved for a waiting gang, which more time would delay. Only an admin can allow that."
         raise Conflict("nodes_reserved", text)
     job.time_limit_s = limit_s
@@ -73,11 +74,16 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
 def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
     """Otherwise a job could get onto reserved nodes with a short limit, and then stay."""
     snapshot, moment = load_snapshot(job.cluster, now), now.timestamp()
-    if (run := snapshot.runs.get(job.pk)) is None:
+    run = snapshot.runs.get(job.pk)
+    if (place := run or snapshot.holds.get(job.pk)) is None:
         return False
-    reservation = Admission(snapshot, run.pool, moment).reserved_against(run.job)
-    if reservation is None or run.backfill_for == reservation.job.id:  # then it makes way, whatever its limit
+    with snapshot.trial():
+        if run is None:  # as when the place was given, or its own hold would hide when the gang can start
+            snapshot.remove_hold(snapshot.holds[job.pk])
+        reservation = Admission(snapshot, place.pool, moment).reserved_against(place.job)
+    if reservation is None or (run and run.backfill_for == reservation.job.id):  # then it makes way, whatever its limit
         return False
-    rest = replace(run.job, time_limit=run.started_at + limit_s + job.tier.grace_s - moment)
-    is_there = any(host.name in run.nodes for host in reservation.hosts)
+    started_at = run.started_at if run else moment
+    rest = replace(place.job, time_limit=started_at + limit_s + job.tier.grace_s - moment)
+    is_there = any(host.name in place.nodes for host in reservation.hosts)
     return is_there and not reservation.ends_first(rest, moment, snapshot.tuning)

@@ -3,6 +3,7 @@
 from scheduling import tasks
 from scheduling.actions import logs
 from scheduling.actions.faults import report_fault
+from scheduling.actions.holds import hold_place
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Node
 from tenants.actions.fleet import save_tier
@@ -105,3 +106,16 @@ def test_more_time_cannot_delay_a_gang_whose_nodes_are_reserved(world, member):
     url, more = f"jobs/{job.pk}/extend/", {"time_limit": "40h"}
     assert member.post(url, more).problem == (409, "nodes_reserved", None)
     assert Api(world.token("admin")).post(url, more).status == 200
+
+
+def test_nor_can_more_time_for_a_job_whose_place_is_held_there(world, member):
+    endless = {"env": {"SIMULATED_RUNTIME": "9d"}}
+    running = world.submit(time_limit="20h", **endless)
+    world.cycle(2)
+    world.submit("neighbour", workers=4, **endless)
+    world.run_for(12 * 3600, step=3 * 3600)
+    job, free = world.submit(time_limit="1h"), Node.objects.exclude(name__in=running.attempts.get().nodes).first()
+    hold_place(job, world.pool(), [free.name], world.clock.now)
+
+    assert member.post(f"jobs/{job.pk}/extend/", {"time_limit": "2h"}).status == 200
+    assert member.post(f"jobs/{job.pk}/extend/", {"time_limit": "40h"}).problem == (409, "nodes_reserved", None)
