@@ -39,7 +39,7 @@ class SpecForm(forms.Form):
             control.disabled = bool(row and row.pk) and path in self.fixed
             if path in self.examples:
                 control.widget.attrs["placeholder"] = self.examples[path]
-            if field.required and "." not in path:
+            if field.required and not (field.allow_null or getattr(field, "allow_blank", False)) and "." not in path:
                 control.widget.attrs["aria-required"] = "true"
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:

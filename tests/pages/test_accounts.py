@@ -56,3 +56,8 @@ def test_a_personal_token_acts_as_its_owner(world, visit):
     assert actor_for_token(secret) == world.actor("viewer")
     assert "laptop" in visit("viewer").open("/accounts/").text
     assert "laptop" not in visit("admin").open("/accounts/").text
+
+
+def test_a_field_that_may_be_empty_is_not_marked_as_required(world, visit):
+    assert "aria-required" not in visit("member").open("/accounts/email/").html
+    assert "aria-required" in visit("member").open("/accounts/tokens/new/").html
