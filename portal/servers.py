@@ -16,7 +16,7 @@ TIMEOUT_S = 5
 
 def database(url: str) -> dict[str, Any]:
     config: dict[str, Any] = {}
-    if re.match(r"[a-z][\w.+-]*://", url):
+    if re.match(r"[a-z][a-zA-Z0-9.+-]*://", url):
         with suppress(ValueError):
             config = environ.Env.db_url_config(url.strip())
     is_sqlite = config.get("ENGINE", "").endswith("sqlite3")

@@ -1,30 +1,15 @@
 """Reads the settings of single sign-on. docs/sign-in.md lists them."""
 
-import os
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
+from portal.environment import count, names, text
+
+__all__ = ["count", "names", "providers", "text"]  # the readers were released under this module's name
+
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-
-
-def text(name: str, default: str = "") -> str:
-    """Compose passes on a variable that is not set as an empty one."""
-    return os.environ.get(name, "").strip() or default
-
-
-def names(name: str) -> list[str]:
-    """One a line if there are several lines, since an LDAP name holds commas. Otherwise with commas between."""
-    written = os.environ.get(name, "")
-    return [each.strip() for each in written.split("\n" if "\n" in written else ",") if each.strip()]
-
-
-def count(name: str, default: int, least: int) -> int:
-    written = text(name, str(default))
-    if not written.isdecimal() or not least <= int(written) <= 10_000:
-        raise ImproperlyConfigured(f"{name} must be a whole number from {least} to 10000, not {written!r}.")
-    return int(written)
 
 
 def providers(issuer: str) -> dict[str, Any]:
@@ -34,8 +19,7 @@ def providers(issuer: str) -> dict[str, Any]:
         return {}
     if not (issuer and client_id):
         raise ImproperlyConfigured("Set both FAIRWAY_OIDC_ISSUER and FAIRWAY_OIDC_CLIENT_ID, or neither.")
-    address = urlsplit(issuer)
-    if not address.hostname or address.scheme not in (("http", "https") if address.hostname in LOOPBACK else ["https"]):
+    if not _is_secure(issuer):
         raise ImproperlyConfigured("FAIRWAY_OIDC_ISSUER must begin with https://, since TLS is what vouches for it.")
     scopes = dict.fromkeys(["openid", *text("FAIRWAY_OIDC_SCOPES", "profile email").replace(",", " ").split()])
     secret, method = text("FAIRWAY_OIDC_CLIENT_SECRET"), text("FAIRWAY_OIDC_CLIENT_AUTH", "basic")
@@ -53,3 +37,12 @@ def providers(issuer: str) -> dict[str, Any]:
         },
     }
     return {"openid_connect": {"APPS": [app]}}
+
+
+def _is_secure(issuer: str) -> bool:
+    try:
+        address = urlsplit(issuer)
+    except ValueError:
+        return False
+    schemes = ("http", "https") if address.hostname in LOOPBACK else ("https",)
+    return bool(address.hostname) and address.scheme in schemes

@@ -1,0 +1,56 @@
+"""Reads one setting from the environment. A malformed one stops the start, with its name and what it must be."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+
+def text(name: str, default: str = "") -> str:
+    """Compose passes on a variable that is not set as an empty one."""
+    return os.environ.get(name, "").strip() or default
+
+
+def names(name: str) -> list[str]:
+    """One a line if there are several lines, since an LDAP name holds commas. Otherwise with commas between."""
+    written = os.environ.get(name, "")
+    return [each.strip() for each in written.split("\n" if "\n" in written else ",") if each.strip()]
+
+
+def count(name: str, default: int, least: int, most: int = 10_000) -> int:
+    written = text(name, str(default))
+    with suppress(ValueError):
+        if least <= (number := int(written)) <= most:
+            return number
+    raise _malformed(name, f"a whole number from {least} to {most}")
+
+
+def seconds(name: str, default: float) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(text(name, str(default)))) <= 3600:
+            return number
+    raise _malformed(name, "a number of seconds, above 0 and up to 3600")
+
+
+def choice(name: str, default: str, choices: Sequence[str]) -> str:
+    """In any case. The choices are in capitals."""
+    if (written := text(name, default).upper()) not in choices:
+        raise _malformed(name, f"one of {', '.join(choices)}")
+    return written
+
+
+def address(name: str) -> str:
+    """Empty if it is not set."""
+    with suppress(ValueError):
+        parts = urlsplit(url := text(name))
+        if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            return url
+    raise _malformed(name, "an address such as https://fairway.example.com")
+
+
+def _malformed(name: str, form: str) -> ImproperlyConfigured:
+    shown = re.sub(r"(?s)(?<=//).*@", "", text(name))[:100]  # without any password
+    return ImproperlyConfigured(f"{name} must be {form}, not {shown!r}.")
