@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.cache import add_never_cache_headers
 
@@ -17,7 +18,7 @@ class PageMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = self.get_response(request)
+        response = _unreadable(request) or self.get_response(request)
         if response.get("Content-Type", "").startswith("text/html"):
             add_never_cache_headers(response)
         return response
@@ -28,3 +29,18 @@ class PageMiddleware:
         if isinstance(exception, Refusal):
             return error_response(request, exception.status, exception.code, exception.detail)
         return None
+
+
+def _unreadable(request: HttpRequest) -> HttpResponse | None:
+    """PostgreSQL cannot even be asked about a NUL. The API makes these checks itself, and names the field."""
+    if request.path.startswith("/api/"):
+        return None
+    length = request.headers.get("Content-Length", "")
+    # Django does not count a file in a form, and would spool any size to the disk.
+    if length.isdecimal() and int(length) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
+        return error_response(request, 400, "too_large", "The form is larger than the limit of 1 MiB.")
+    if "\0" in request.path:
+        raise Http404
+    if any("\0" in value for _, values in request.GET.lists() for value in values):
+        return error_response(request, 400, "invalid", "An address cannot hold a NUL.")
+    return None

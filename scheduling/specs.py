@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from difflib import get_close_matches
 from typing import Any
 
@@ -16,6 +15,7 @@ from tenants.localities import PCIE_GENERATIONS, WITHIN
 from tenants.models import Cluster, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, Time
 from tenants.specs.fleet import label_key
+from tenants.words import split_words
 
 MOST_WORKERS = 4096
 TEXT_OR_LIST = {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
@@ -55,7 +55,7 @@ class Command(serializers.ListField):
     def to_internal_value(self, data: Any) -> list[str]:
         if isinstance(data, str):
             try:
-                data = shlex.split(re.sub(r"\\\r?\n", "", data))
+                data = split_words(re.sub(r"\\\r?\n", "", data))
             except ValueError as fault:
                 raise serializers.ValidationError(f"{fault}.") from None
         return super().to_internal_value(data)

@@ -2,7 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import yaml
@@ -11,8 +15,10 @@ from tenants.errors import Refusal
 from tenants.text import decode
 
 DEEPEST = 32
+MOST_PLACES, LONGEST_PATH = 1_000_000, 400
 NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")  # a backslash, or a pair
+NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # Of a syntax error, whose own message often points somewhere else.
 LIKELY_CAUSES = {
     r"^ *\t": "Indent with spaces, not tabs.",
@@ -51,8 +57,7 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
     if text.lstrip().startswith("{"):
         text = _json_as_yaml(text)
     try:
-        _check_depth(text)
-        roots = [root for root in yaml.compose_all(text, Loader=_loader()) if root.tag != NULL_TAG]
+        return _Builder(text, most_bytes).document()
     except yaml.MarkedYAMLError as fault:
         if "nesting depth" in str(fault.problem):  # libyaml looks ahead, and may meet its own limit first
             _refuse_depth(fault.problem_mark)
@@ -60,13 +65,6 @@ def read_document(content: bytes, *, most_bytes: int) -> Document:
         _refuse(fault.problem_mark, " ".join([f"{fault.problem}.", *hints]))
     except yaml.YAMLError as fault:
         raise Refusal("unreadable", f"This is not YAML or JSON: {str(fault).splitlines()[0]}.") from None
-    if not roots:
-        raise Refusal("unreadable", "The file is empty.")
-    if len(roots) > 1:
-        _refuse(roots[1].start_mark, "a second document begins. Put everything in one.")
-    document = Document()
-    document.data = _Builder(document.lines, most_bytes).build(roots[0], "", 1)
-    return document
 
 
 def write_document(data: Any) -> str:
@@ -85,7 +83,11 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, except that it may be indented with tabs and may escape one character as a surrogate pair."""
+    """JSON is YAML, but for tabs, surrogate pairs, and a few characters that YAML forbids or takes for line breaks."""
+    if NOT_RAW_IN_YAML.search(text):
+        with suppress(ValueError, RecursionError):
+            json.loads(text)  # then each is inside double quotes
+            text = NOT_RAW_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     return ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text.replace("\t", " "))
 
 
@@ -101,52 +103,114 @@ def _refuse_depth(mark: Any) -> NoReturn:
     _refuse(mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
 
 
-def _check_depth(text: str) -> None:
-    """Composing recurses, so depth is counted first on the flat stream of events."""
-    depth = 0
-    for event in yaml.parse(text, Loader=_loader()):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+@dataclass(slots=True)
+class _Anchored:
+    value: Any
+    size: int
+    height: int
+
+
+class _Builder:
+    """Works from the parser's flat stream of events, as a tree of YAML's nodes takes fifty times the file's size."""
+
+    def __init__(self, text: str, room: int) -> None:
+        self.events = yaml.parse(text, Loader=_loader())
+        self.room = room  # aliases count as expanded, so a small file cannot unfold into a huge one
+        self.lines: dict[str, int] = {}
+        self.anchors: dict[str, _Anchored | None] = {}  # None: it is still being read
+        self.deepest = 0
+
+    def document(self) -> Document:
+        found = None
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and not _is_null(event):
+                if found:
+                    _refuse(event.start_mark, "a second document begins. Put everything in one.")
+                self.lines[""] = _line(event)
+                found = Document(self.build(event, "", 1), self.lines)
+        if not found:
+            raise Refusal("unreadable", "The file is empty.")
+        return found
+
+    def build(self, event: Any, path: str | None, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.anchor is None:
+            return self._value(event, path, depth)
+        self.anchors[event.anchor], room, deepest = None, self.room, self.deepest
+        self.deepest = depth - 1
+        value = self._value(event, path, depth)
+        self.anchors[event.anchor] = _Anchored(value, room - self.room, self.deepest - depth + 1)
+        self.deepest = max(self.deepest, deepest)
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self.anchors:
+            _refuse(event.start_mark, f"found undefined alias *{event.anchor[:40]}.")
+        if (anchored := self.anchors[event.anchor]) is None:
+            _refuse_depth(event.start_mark)
+        self._take(event, anchored.size, depth - 1 + anchored.height)
+        return deepcopy(anchored.value)
+
+    def _value(self, event: Any, path: str | None, depth: int) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            self._take(event, 1 + len(event.value), 0)
+            return None if _is_null(event) else event.value
+        self._take(event, 1, depth)
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._mapping(path, depth)
+        items = enumerate(self._until_the_end())
+        return [self.build(item, self._place(path, index, item), depth + 1) for index, item in items]
+
+    def _mapping(self, path: str | None, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key in self._until_the_end():
+            name = self.build(key, None, depth + 1)
+            if not isinstance(name := getattr(key, "value", name), str):  # `null` is a name like any other
+                _refuse(key.start_mark, "a key must be plain text.")
+            if _is_tagged(key, MERGE_TAG, ("<<",)):
+                sources = self.build(next(self.events), None, depth + 1)
+                for source in sources if isinstance(sources, list) else [sources]:
+                    if not isinstance(source, dict):
+                        _refuse(key.start_mark, "only mappings can be merged with <<.")
+                    merged.update({inner: value for inner, value in source.items() if inner not in merged})
+            elif name in own:
+                _refuse(key.start_mark, f"{name[:100]!r} is repeated; it is first on line {lines[name]}.")
+            else:
+                lines[name] = _line(key)
+                own[name] = self.build(next(self.events), self._place(path, name, key), depth + 1)
+        return merged | own if merged else own
+
+    def _until_the_end(self) -> Iterator[Any]:
+        return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self.events)
+
+    def _take(self, event: Any, size: int, depth: int) -> None:
+        self.room, self.deepest = self.room - size, max(self.deepest, depth)
+        if self.room < 0 and self.anchors:
+            _refuse(event.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
         if depth > DEEPEST:
             _refuse_depth(event.start_mark)
 
-
-@dataclass
-class _Builder:
-    lines: dict[str, int]
-    room: int  # aliases count as expanded, so a small file cannot unfold into a huge one
-
-    def build(self, node: yaml.Node, path: str, depth: int) -> Any:
-        self.room -= 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
-        if self.room < 0:
-            _refuse(node.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
-        self.lines.setdefault(path, node.start_mark.line + 1)
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == NULL_TAG else node.value
-        if depth > DEEPEST:
-            _refuse_depth(node.start_mark)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, _join(path, index), depth + 1) for index, item in enumerate(node.value)]
-        return self._mapping(node, path, depth)
-
-    def _mapping(self, node: yaml.Node, path: str, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for key, value in sorted(node.value, key=lambda pair: pair[0].tag != MERGE_TAG):  # so own keys' lines win
-            if not isinstance(key, yaml.ScalarNode):
-                _refuse(key.start_mark, "a key must be plain text.")
-            if key.tag == MERGE_TAG:
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    if not isinstance(source, yaml.MappingNode):
-                        _refuse(key.start_mark, "only mappings can be merged with <<.")
-                    merged = self.build(source, path, depth + 1) | merged
-                continue
-            inner = _join(path, key.value)
-            if key.value in own:
-                _refuse(key.start_mark, f"{key.value!r} is repeated; it is first on line {self.lines[inner]}.")
-            self.lines[inner] = key.start_mark.line + 1
-            own[key.value] = self.build(value, inner, depth + 1)
-        return merged | own
+    def _place(self, path: str | None, step: str | int, event: Any) -> str | None:
+        """Notes a value's line, and returns its path. Past these bounds it has the line of what is around it."""
+        if path is None or len(self.lines) >= MOST_PLACES or len(path) + len(str(step)) > LONGEST_PATH:
+            return None
+        inner = f"{path}.{step}" if path else str(step)
+        self.lines[inner] = _line(event)
+        return inner
 
 
-def _join(path: str, step: str | int) -> str:
-    return f"{path}.{step}" if path else str(step)
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _is_null(event: Any) -> bool:
+    return _is_tagged(event, NULL_TAG, ("", "~", "null", "Null", "NULL"))
+
+
+def _is_tagged(event: Any, tag: str, plain_forms: tuple[str, ...]) -> bool:
+    if not isinstance(event, yaml.ScalarEvent):
+        return False
+    return event.tag == tag or (event.value in plain_forms and event.implicit[0])

@@ -73,6 +73,8 @@ def loaded_portal() -> Iterator[None]:
     except (DatabaseError, sqlite3.DatabaseError) as fault:
         cause = "the disk is full, or takes no writes." if is_disk_full(fault) else fault
         raise click.ClickException(f"The database cannot be used: {cause}") from None
+    except UnicodeEncodeError as fault:  # Python keeps an argument's stray bytes as halves of surrogate pairs
+        raise click.ClickException(f"{fault.object[:40]!a} is not {fault.encoding} text.") from None
     except BrokenPipeError:
         raise  # click ends quietly on it
     except OSError as fault:

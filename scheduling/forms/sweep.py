@@ -1,5 +1,4 @@
 import csv
-import shlex
 from typing import Any
 
 from django import forms
@@ -10,6 +9,7 @@ from scheduling.sweep_specs import CapSpec, ExtensionSpec
 from tenants.actor import Actor
 from tenants.forms.base import SpecForm
 from tenants.forms.controls import Pairs, code_box
+from tenants.words import split_words
 
 OWN_FIELDS = ("grid", "variants", "max_running")
 
@@ -32,9 +32,9 @@ class Variants(forms.CharField):
 
     def clean(self, value: Any) -> list[dict[str, str]]:
         variants = []
-        for number, line in enumerate(super().clean(value).splitlines(), start=1):
+        for number, line in enumerate(super().clean(value).split("\n"), start=1):
             try:
-                variant = dict(word.split("=", 1) for word in shlex.split(line))
+                variant = dict(word.split("=", 1) for word in split_words(line))
             except ValueError:
                 raise forms.ValidationError(f"Line {number} is not of the form NAME=value NAME=value.") from None
             variants += [variant] if variant else []

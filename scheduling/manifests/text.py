@@ -1,7 +1,7 @@
-"""Manifests as YAML for people to read and to apply."""
+"""Manifests as YAML for people to read and to apply, and other programs' YAML."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -14,6 +14,14 @@ else:
 class _Dumper(SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+
+def from_yaml(text: str) -> Any:
+    """Raises only YAMLError, where PyYAML lets out whatever a bad date, a false tag or endless nesting causes."""
+    try:
+        return yaml.safe_load(text)
+    except (RecursionError, ValueError, LookupError, AttributeError, TypeError) as fault:
+        raise yaml.YAMLError from fault
 
 
 def as_yaml(document: object) -> str:

@@ -1,11 +1,13 @@
 """CSV files as spreadsheets save them, to and from dataclasses whose fields are the columns."""
 
 import csv
-import io
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
 from difflib import get_close_matches
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
@@ -13,7 +15,8 @@ from tenants.text import decode
 
 Row = TypeVar("Row")
 DELIMITERS = ",;\t|"
-HEADER_WITHIN_LINES = 20
+HEADER_WITHIN_LINES, LONGEST_HEADER = 20, 100_000
+LONGEST_NUMBER = 400
 LARGEST = 1e12
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 TRUTH = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
@@ -47,14 +50,18 @@ def read_table(path: Path, kind: type[Row], most_rows: int) -> Table[Row]:
     columns = {field.name: field.default is MISSING for field in fields(kind)}  # type: ignore[arg-type]
     delimiter, header_line, header = _find_header(path.name, text, columns)
     hints = get_type_hints(kind)
-    mark = "." if delimiter == "," and '"' not in text else _decimal_mark(text, delimiter, header_line)
+    mark = "." if delimiter == "," and '"' not in text else _decimal_mark(path.name, text, delimiter, header_line)
     readers = [(index, name, _reader(hints[name], mark)) for index, name in enumerate(header) if name in columns]
     table: Table[Row] = Table(path.name, [], [])
-    for line, cells in _without_total(_records(path.name, text, delimiter, header_line)):
-        if [_column_name(cell) for cell in cells[:2]] == header[:2]:
-            continue  # files that were joined repeat their header
-        if len(table.rows) == most_rows:
-            raise TraceError(f"{path.name} has more than the limit of {most_rows:,} rows.")
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        records = _without_total(_records(path.name, text, delimiter, header_line))
+        return (record for record in records if not _repeats(header, record[1]))
+
+    # Counted first, so that a refusal takes neither the time nor the memory of the rows.
+    if text.count("\n") > most_rows and any(islice(rows(), most_rows, None)):
+        raise TraceError(f"{path.name} has more than the limit of {most_rows:,} rows.")
+    for line, cells in rows():
         table.lines.append(line)
         if any(cells[len(header) :]):
             raise table.fault(-1, str(len(header) + 1), f"the row has more cells than the {len(header)} in the header.")
@@ -101,9 +108,14 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(" \t\"'\ufeff\u200b\xa0").lower())
 
 
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Files that were joined repeat their header."""
+    return _column_name(cells[0]) == header[0] and [_column_name(cell) for cell in cells[:2]] == header[:2]
+
+
 def _find_header(file: str, text: str, columns: dict[str, bool]) -> tuple[str, int, list[str]]:
     """The line and delimiter that give the most known columns, so that a title or a `sep=` line is passed over."""
-    lines = text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
+    lines = [line.rstrip("\n")[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)] or [""]
     options = [
         (delimiter, number, [_column_name(cell) for cell in line.split(delimiter)])
         for number, line in enumerate(lines, start=1)
@@ -126,9 +138,13 @@ def _find_header(file: str, text: str, columns: dict[str, bool]) -> tuple[str, i
     return delimiter, number, header
 
 
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, where StringIO would copy the text at four bytes a character."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def _records(file: str, text: str, delimiter: str, after_line: int) -> Iterator[tuple[int, list[str]]]:
-    body = "".join(text.split("\n", after_line)[after_line:])
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(islice(_lines(text), after_line, None), delimiter=delimiter, skipinitialspace=True)
     line = after_line + 1
     try:
         for record in reader:
@@ -151,11 +167,15 @@ def _without_total(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[i
         yield last
 
 
-def _decimal_mark(text: str, delimiter: str, after_line: int) -> str | None:
+def _decimal_mark(file: str, text: str, delimiter: str, after_line: int) -> str | None:
     """From the first number that can be read only one way. Comma-separated files come from places that use a point."""
-    for _, cells in _records("", text, delimiter, after_line):
+    for _, cells in _records(file, text, delimiter, after_line):
         for cell in cells:
-            if re.fullmatch(r"\d[\d.,]*[.,]\d+", cell) and not EITHER_WAY.fullmatch(cell):
+            if (
+                ("." in cell or "," in cell)
+                and re.fullmatch(r"\d[\d.,]*[.,]\d+", cell)
+                and not EITHER_WAY.fullmatch(cell)
+            ):
                 last = max(".,", key=cell.rfind)
                 return last if cell.count(last) == 1 else ".,".replace(last, "")
     return "." if delimiter == "," else None
@@ -163,13 +183,18 @@ def _decimal_mark(text: str, delimiter: str, after_line: int) -> str | None:
 
 def _reader(hint: Any, mark: str | None) -> Callable[[str], object]:
     if get_origin(hint) is tuple:
-        return lambda cell: tuple(cell.split())
+        return cache(lambda cell: tuple(cell.split()))
     kind = next((option for option in get_args(hint) if option is not type(None)), hint)
     if kind is bool:
         return _truth
     if kind is str:
-        return lambda cell: cell[1:] if cell[0] == "'" and cell[1:].startswith((*FORMULA_STARTS, "'")) else cell
+        return _text
     return lambda cell: _number(cell, mark, whole=kind is int)
+
+
+def _text(cell: str) -> str:
+    """Interned, since millions of rows name the same few tenants and tiers."""
+    return sys.intern(cell[1:] if cell[0] == "'" and cell[1:].startswith((*FORMULA_STARTS, "'")) else cell)
 
 
 def _truth(cell: str) -> bool:
@@ -182,6 +207,8 @@ def _truth(cell: str) -> bool:
 def _number(cell: str, mark: str | None, *, whole: bool) -> float:
     if cell.isascii() and cell.isdigit() and len(cell) < 12:
         return int(cell)
+    if len(cell) > LONGEST_NUMBER:
+        raise ValueError(f"{cell[:40]!r} is not a number.")
     digits = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", cell.removeprefix("'").replace("−", "-"))
     if mark is None and EITHER_WAY.fullmatch(digits):
         raise ValueError(f"{cell!r} could have a decimal mark or a thousands separator. Save it without separators.")

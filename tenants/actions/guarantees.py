@@ -47,7 +47,9 @@ def _check(before: Promises, field: str | None) -> None:
     now = timezone.now()  # read again, since a grant that was just made begins after the first reading
     after = Promises(now)
     for moment in after.turning_points(now):
-        for place, found in after.overcommitments(moment).items():
-            known = before.overcommitments(moment).get(place)
+        excesses = after.overcommitments(moment)
+        earlier = before.overcommitments(moment) if excesses else {}
+        for place, found in excesses.items():
+            known = earlier.get(place)
             if known is None or found.excess > known.excess:
                 raise Overcommitted(found, moment if moment > now else None, field)

@@ -37,7 +37,8 @@ def _email(claims: Mapping[str, Any]) -> str:
 def _groups(claims: Mapping[str, Any]) -> frozenset[str]:
     """No claim means no groups, since providers leave out an empty one."""
     name = settings.FAIRWAY_OIDC_GROUPS_CLAIM
-    if name not in claims and name in (claims.get("_claim_names") or ()):
+    linked = claims.get("_claim_names")
+    if name not in claims and isinstance(linked, Mapping | list) and name in linked:
         raise Refusal("bad_claims", "The provider sent a link in place of your groups. It must send fewer groups.")
     found: Any = claims
     for step in [name] if name in claims else name.split("."):

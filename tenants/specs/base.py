@@ -13,6 +13,7 @@ from tenants.errors import Invalid
 from tenants.time_zones import fits_every_zone
 
 MOST_GPUS = 1_000_000
+CHECKED_ONE_BY_ONE = 1000
 
 
 class Strict(serializers.Serializer[Any]):
@@ -33,7 +34,17 @@ class Strict(serializers.Serializer[Any]):
             raise serializers.ValidationError(
                 {_printable(key): [_unknown_key(str(key), known)] for key in unknown[:10]}
             )
+        if isinstance(data, Mapping):
+            self._refuse_endless_lists(data)
         return super().to_internal_value(data)
+
+    def _refuse_endless_lists(self, data: Mapping[str, Any]) -> None:
+        """DRF checks each item before it counts them."""
+        for name, value in data.items():
+            field = self.fields[name]
+            most = field.max_length if isinstance(field, serializers.ListField) and not field.read_only else None
+            if most and isinstance(value, list) and len(value) > max(most, CHECKED_ONE_BY_ONE):
+                raise serializers.ValidationError({name: [field.error_messages["max_length"].format(max_length=most)]})
 
 
 def _printable(key: object) -> str:

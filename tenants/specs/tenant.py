@@ -95,7 +95,8 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
             namespace = attrs["namespace"] = attrs.get("namespace") or f"team-{attrs['name']}"
             if namespace == "default" or namespace.startswith("kube-"):
                 raise serializers.ValidationError({"namespace": f"{namespace} is reserved by Kubernetes."})
-            if owner := Tenant.objects.filter(namespace=namespace).exclude(name=attrs["name"]).first():
+            teams = Tenant.objects.exclude(namespace="")  # only so does SQLite use the partial index
+            if owner := teams.filter(namespace=namespace).exclude(name=attrs["name"]).first():
                 raise serializers.ValidationError({"namespace": f"{namespace} is the namespace of {owner}."})
         if parent := attrs.get("parent"):
             self._check_place(parent)

@@ -60,7 +60,7 @@ class Api:
     def send(self, method, path, content, headers):
         client = Client(enforce_csrf_checks=True)
         response = client.generic(method, path, content, headers.pop("Content-Type", ""), headers=headers)
-        return Answer(response.status_code, response.headers, response.content)
+        return Answer(response.status_code, response.headers, response.getvalue())
 
     def get(self, path, **options):
         return self.call("GET", path, **options)

@@ -9,6 +9,7 @@ from scheduling.clusters.kubernetes.api import CLUSTER_POLICIES, CONFIG_MAPS, Ap
 from scheduling.clusters.recutter import CannotRecut
 from scheduling.manifests.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP
 from scheduling.manifests.names import Manifest
+from scheduling.manifests.text import from_yaml
 
 USUAL_NAMESPACE = "gpu-operator"
 
@@ -62,7 +63,7 @@ class GpuOperator:
 def mig_configs(config_map: Manifest) -> dict[str, Any]:
     """By name. A file that cannot be read is never written over."""
     try:
-        document = yaml.safe_load(config_map.get("data", {}).get(MIG_FILE, "")) or {}
+        document = from_yaml(config_map.get("data", {}).get(MIG_FILE, "")) or {}
         return {str(name): entry for name, entry in (document.get("mig-configs") or {}).items()}
-    except (yaml.YAMLError, AttributeError, ValueError):
+    except (yaml.YAMLError, AttributeError):
         raise CannotRecut(f"The {MIG_FILE} in the ConfigMap {MIG_MAP} is not a mig-parted file.") from None

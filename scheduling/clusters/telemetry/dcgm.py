@@ -31,9 +31,9 @@ def interpret(found: Iterable[Series]) -> Sample:
     for series in found:
         labels = series.labels
         node, gpu = labels.get("hostname") or labels.get("Hostname"), labels.get("UUID")
-        if not (node and gpu):
+        if not (node and gpu and "__name__" in labels):
             continue
-        if labels.get("__name__") == XID:
+        if labels["__name__"] == XID:
             xids |= {Xid(node, gpu, int(code)) for code in series.values if code > 0}
         else:
             by_device[node, gpu, labels.get("GPU_I_ID", "")].append(series)

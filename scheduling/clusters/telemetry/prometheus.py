@@ -38,7 +38,7 @@ class Prometheus:
             if answer["status"] == "success":
                 return [series for found in answer["data"]["result"] if (series := _series(found))]
             complaint = f"{answer['errorType']}: {answer['error']}"
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             # Such a body is some proxy's page, which may repeat the request's headers.
             advice = "Check its token." if status in (401, 403) else "Check its URL."
             raise TelemetryUnavailable(f"Prometheus answered {status}, with no query result. {advice}") from None
@@ -89,4 +89,5 @@ def _read(response: HTTPResponse, deadline: float) -> bytes:
 def _series(found: Any) -> Series | None:
     pairs = found["values"] if "values" in found else [found["value"]]
     numbers = [(float(at), value) for at, text in pairs if math.isfinite(value := float(text))]
-    return Series(dict(found["metric"]), [value for _, value in numbers], numbers[-1][0]) if numbers else None
+    labels = {name: str(value).replace("\0", "") for name, value in dict(found["metric"]).items()}  # some are stored
+    return Series(labels, [value for _, value in numbers], numbers[-1][0]) if numbers else None

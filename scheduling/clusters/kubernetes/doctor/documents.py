@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import yaml
 
 from scheduling.manifests.names import Manifest
+from scheduling.manifests.text import from_yaml
 
 Value = TypeVar("Value")
 NOUNS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
@@ -16,8 +17,8 @@ class Unreadable(Exception):
 
 def parse(text: str) -> Manifest:
     try:
-        document = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as fault:
+        document = from_yaml(text)
+    except yaml.YAMLError as fault:
         mark = getattr(fault, "problem_mark", None)
         raise Unreadable("it is not valid YAML" + (f" (line {mark.line + 1})." if mark else ".")) from None
     if not isinstance(document, dict):

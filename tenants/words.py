@@ -1,0 +1,25 @@
+"""Splits a command into words as `shlex.split` does, which takes minutes over one long word."""
+
+import re
+
+PIECE = re.compile(
+    r"""(?P<gap>[ \t\r\n]+)|(?P<bare>[^ \t\r\n'"\\]+)|\\(?P<escaped>.)"""
+    r"""|'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]+|\\.)*+)"|(?P<open>.)""",
+    re.DOTALL,
+)
+
+
+def split_words(text: str) -> list[str]:
+    """Raises ValueError if a quote or an escape is left open."""
+    words: list[list[str]] = [[]]
+    for piece in PIECE.finditer(text):
+        match piece.lastgroup:
+            case "gap":
+                words.append([])
+            case "double":
+                words[-1].append(re.sub(r'\\(["\\])', r"\1", piece["double"]))
+            case "open":
+                raise ValueError("No escaped character" if piece[0] == "\\" else "No closing quotation")
+            case kind:
+                words[-1].append(piece[kind or 0])
+    return ["".join(word) for word in words if word]
