@@ -10,7 +10,7 @@ from scheduling.engine.neighbourhoods import Scout
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import place
 from scheduling.engine.preemption import Room, RoomSearch
-from scheduling.engine.reservations import Reservation, can_make_way, counts_against, reserve
+from scheduling.engine.reservations import Reservation, Reservations, can_make_way, counts_against, reserve
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot, queue_place
 from scheduling.engine.topology import spread
@@ -31,39 +31,21 @@ class Admission:
             self._searched_if_queued_since = -inf
         elif snapshot.is_due_a_sweep(now):
             self._searched_if_queued_since = min(snapshot.swept_at, now - self.tuning.full_sweep_every)
-        self.scout = Scout(snapshot, pool, now)
+        self.booked, self.scout = Reservations(snapshot, pool, now), Scout(snapshot, pool, now)
         self.search_work = 0
 
     @cached_property
     def reservations(self) -> list[Reservation]:
         return reserve(self.snapshot, self.pool, self.now)
 
-    @cached_property
-    def of_nodes(self) -> Reservation | None:
-        return next((reservation for reservation in self.reservations if reservation.hosts), None)
-
-    @cached_property
-    def _of_quota(self) -> dict[str, list[tuple[int, Reservation]]]:
-        """By the tenant whose limit it is, each with its place among them all."""
-        found: dict[str, list[tuple[int, Reservation]]] = {}
-        for place_, reservation in enumerate(self.reservations):
-            if reservation.barrier:
-                found.setdefault(reservation.barrier.tenant, []).append((place_, reservation))
-        return found
-
     def reserved_against(self, job: Job) -> Reservation | None:
         """The reservation of nodes, unless it is this job's own or its job has been admitted."""
-        reserved = self.of_nodes
+        reserved = self.booked.of_nodes
         return reserved if reserved and reserved.job.id != job.id and reserved.job.id in self.snapshot.waiting else None
 
     def ahead_in_quota(self, job: Job) -> Reservation | None:
         """An overdue job that comes before this one and is waiting for room under a limit that they share."""
-        if not (by_tenant := self._of_quota):
-            return None
-        over_it: list[tuple[int, Reservation]] = [*by_tenant.get("", ())]
-        for account in self.snapshot.ledger.account(job, self.pool).path:
-            over_it += by_tenant.get(account.tenant, ())
-        for _, reservation in sorted(over_it):
+        for reservation in self.booked.over(job.tenant):
             first = reservation.job
             if (
                 reservation.barrier

@@ -137,7 +137,7 @@ class Bids:
         job = run.job
         if job.gpus > self._largest_mover or not is_movable(job, self.fleet.pool) or not self.job.may_move(job):
             return False
-        if self.now - run.started_at < max(job.tier.min_run, 1):
+        if self.now - run.started_at < max(job.tier.min_run, 1) or not self.snapshot.could_restart(run):
             return False
         if job.workers == 1:
             return True

@@ -26,10 +26,11 @@ class Cause(StrEnum):
 def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator[tuple[Sequence[Job], Cause]]:
     """Jobs that wait alike, with their cause, where the first of them has queued since that time."""
     admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.fleets}
-    queues = [(job, queue) for queue in snapshot.queues.values() if (job := head(queue, now))]
-    for job, queue in nsmallest(MOST_SHAPES, queues, key=lambda entry: queue_place(entry[0])):
+    heads = [queue[0] if queue[0].not_before is None else head(queue, now) for queue in snapshot.queues.values()]
+    for job in nsmallest(MOST_SHAPES, filter(None, heads), key=queue_place):
         if job.pools and job.queued_at >= queued_since:
-            yield queue, max((_cause(admissions[pool], job) for pool in job.pools), key=list(Cause).index)
+            causes = (_cause(admissions[pool], job) for pool in job.pools)
+            yield snapshot.queue_of(job), max(causes, key=list(Cause).index)
     for hold in snapshot.holds.values():
         if max(hold.since, hold.job.queued_at) >= queued_since:
             yield [hold.job], Cause.CAPACITY  # its GPUs are not free yet

@@ -1,6 +1,7 @@
 """The engine's one entry point: (snapshot, now) -> plan."""
 
 from functools import partial
+from math import inf
 from operator import attrgetter
 
 from scheduling.engine.admission import NOWHERE, Admission
@@ -38,12 +39,13 @@ class _Cycle:
         made = -1
         while made < len(self.decisions):
             has_new_holds = made < 0 or any(isinstance(decision, Claim) for decision in self.decisions[made:])
+            # The first pass has seen to the older holds, and with so many that is too slow to repeat.
+            made_since = self.now if made >= 0 and self.snapshot.is_crowded else -inf
             made = len(self.decisions)
             self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.fleets}
             self.owed = {}
             if self.snapshot.holds and has_new_holds:
-                for decision in settle_holds(self.snapshot, self.now):
-                    self.decide(decision)
+                self.settle(made_since)
             if self.snapshot.waiting and self.snapshot.is_crowded:
                 self.admit_from_a_crowd()
             elif self.snapshot.waiting:
@@ -57,8 +59,7 @@ class _Cycle:
         return {
             pool: reservation.job.id
             for pool, admission in self.admissions.items()
-            for reservation in admission.reservations
-            if reservation.hosts
+            if (reservation := admission.booked.of_nodes)
         }
 
     def decide(self, decision: Decision) -> None:
@@ -71,6 +72,14 @@ class _Cycle:
                 for job_id, run in sorted(host.runs.items()):
                     if not host.is_open(self.now, self.now + run.job.tier.grace + 1):
                         self.decide(Drain(job_id))
+
+    def settle(self, made_since: float) -> None:
+        """Where GPUs are not lent, one hold's start can lift an older one's bar."""
+        while decisions := settle_holds(self.snapshot, self.now, made_since):
+            for decision in decisions:
+                self.decide(decision)
+            if not any(root.kept_below for root in self.snapshot.ledger.roots.values()):
+                break
 
     def admit(self) -> None:
         """Jobs inside their guarantee, then borrowers. A stop changes who is owed what, so it ends the pass."""
@@ -85,9 +94,12 @@ class _Cycle:
     def admit_from_a_crowd(self) -> None:
         """Beginning again after each stop would take too long, so what a stop changes is left to the next pass."""
         may_search = not any(hold.since >= self.now for hold in self.snapshot.holds.values())
+        pools = self.pools_by_oldest_job()
         rounds = [
-            Round(self.admissions[pool], partial(self.turn_in_a_crowd, pool), may_search=may_search)
-            for pool in self.pools_by_oldest_job()
+            Round(
+                self.admissions[pool], partial(self.turn_in_a_crowd, pool), may_search=may_search, part=1 / len(pools)
+            )
+            for pool in pools
         ]
         for each in rounds:
             each.admit_the_entitled()

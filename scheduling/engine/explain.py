@@ -11,9 +11,11 @@ from scheduling.engine.ledger import Bar, Barrier
 from scheduling.engine.ordering import turns
 from scheduling.engine.placement import place, usable
 from scheduling.engine.snapshot import Snapshot, queue_place
+from scheduling.engine.standings import in_rough_order
 from scheduling.engine.topology import spread
 from scheduling.engine.types import Job
 
+MOST_PLACED_EXACTLY = 2000  # waiting jobs
 UNITS = {Bar.CPU_LIMIT: 1000, Bar.NAMESPACE_CPU: 1000, Bar.MEMORY_LIMIT: GIB, Bar.NAMESPACE_MEMORY: GIB}
 NO_ROOM = "A ResourceQuota leaves {tenant} room for {allowed:g} %s. Its jobs hold {held:g}, and this needs {wanted:g}."
 BARRED = {
@@ -45,15 +47,24 @@ def positions(snapshot: Snapshot, pool: str, now: float) -> dict[int, int]:
     """The order in which the pool's waiting jobs would start if each found room, counting from 1."""
     order = sorted((hold for hold in snapshot.holds.values() if hold.pool == pool), key=lambda h: (h.since, h.job.id))
     found = {hold.job.id: position for position, hold in enumerate(order, start=1)}
+    is_long = len(snapshot.waiting) > MOST_PLACED_EXACTLY
+    for job in (in_rough_order if is_long else _in_order)(snapshot, pool, now):
+        found[job.id] = len(found) + 1
+    backing_off = [job for job in snapshot.waiting.values() if job.id not in found]
+    for job in sorted(backing_off, key=queue_place):
+        if pool in job.pools:
+            found[job.id] = len(found) + 1
+    return found
+
+
+def _in_order(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
+    found = []
     with snapshot.trial():
         for eligible in (lambda job: snapshot.ledger.within_guarantee(job, pool), lambda job: True):
             for job in turns(snapshot, pool, now, eligible):
-                found[job.id] = len(found) + 1
+                found.append(job)
                 snapshot.dequeue(job)
                 snapshot.charge(job, pool)
-        for job in sorted(snapshot.waiting.values(), key=queue_place):  # those that are backing off
-            if pool in job.pools:
-                found[job.id] = len(found) + 1
     return found
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduling.engine.fleet import Fleet, places_by_domain
+from scheduling.engine.fleet import Fleet
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.engine.zones import binds
@@ -42,7 +42,9 @@ def never_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
 
 
 def _too_wide(job: Job, fleet: Fleet) -> Reason | None:
-    hosts = [kind.sample for kind in fleet.kinds if kind.sample.node.taints <= job.tolerations]
+    if fleet.places_when_empty(job):
+        return None
+    hosts = [host for host in fleet.hosts.values() if host.node.taints <= job.tolerations]
     if not hosts:
         taints = ", ".join(sorted({taint for kind in fleet.kinds for taint in kind.sample.node.taints}))
         return Reason(
@@ -90,8 +92,10 @@ def _unpromised(job: Job, fleet: Fleet) -> Reason | None:
 def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
     if not job.required or job.level is None:
         return None
-    slots = ((kind, kind.sample.slots_when_empty(job)) for kind in fleet.kinds if kind.sample.suits(job))
-    most = max(places_by_domain(slots, job.level).values(), default=0)
+    sizes = fleet.domain_sizes(
+        tuple((kind, slots) for kind, slots in fleet.capacity_for(job) if kind.sample.suits(job))
+    )
+    most = sizes[job.level][0] if sizes else 0
     if job.workers <= most:
         return None
     level = snapshot.levels[job.level]
@@ -100,7 +104,7 @@ def _too_spread(snapshot: Snapshot, job: Job, fleet: Fleet) -> Reason | None:
 
 
 def _too_many(job: Job, fleet: Fleet) -> Reason | None:
-    most = sum(kind.count * kind.sample.slots_when_empty(job) for kind in fleet.kinds if kind.sample.suits(job))
+    most = fleet.places_when_empty(job)
     if job.workers <= most:
         return None
     text = f"It needs {job.workers} workers, but all of {fleet.family} holds {most}."

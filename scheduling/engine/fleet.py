@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import accumulate, permutations
 from operator import attrgetter
 
-from scheduling.engine.types import Job, Node, Pool, Resources, Run, Zones
+from scheduling.engine.types import Job, Node, Pool, Resources, Run, Zones, rounded_down
 from scheduling.engine.zones import binds, surely_fit
 
 
@@ -184,20 +184,27 @@ class ZonedHost(Host):
 
 
 class Kind:
-    """Hosts that would take the same jobs if they were empty. A large pool has few kinds."""
+    """Hosts that differ in nothing but a little CPU or memory. A large pool has few kinds."""
 
     def __init__(self, hosts: list[Host]) -> None:
-        self.sample, self.count = hosts[0], len(hosts)
+        self.hosts, self.sample = hosts, hosts[0]
         self.by_level = [Counter(domains) for domains in zip(*(host.path for host in hosts), strict=True)]
+        cpus, memories = [host.node.capacity.cpu for host in hosts], [host.node.capacity.memory for host in hosts]
+        self._extremes = (min(cpus), min(memories)), (max(cpus), max(memories))
+
+    def slots_when_empty(self, job: Job) -> list[tuple["Kind", int]]:
+        """On each host. It is split, if the job is one to which the difference matters."""
+        size, pods = self.sample.size, self.sample.node.capacity.pods
+        least, most = (workers_in(job, size, size, cpu, memory, pods) for cpu, memory in self._extremes)
+        if least == most:
+            return [(self, self.sample.slots_when_empty(job))]
+        by_slots = defaultdict(list)
+        for host in self.hosts:
+            by_slots[host.slots_when_empty(job)].append(host)
+        return [(Kind(hosts), slots) for slots, hosts in by_slots.items()]
 
 
-def places_by_domain(slots: Iterable[tuple[Kind, int]], level: int) -> Counter[str]:
-    """Given the workers that each kind of host holds."""
-    places: Counter[str] = Counter()
-    for kind, each in slots:
-        for domain, hosts in kind.by_level[level].items():
-            places[domain] += hosts * each
-    return places
+Capacity = tuple[tuple[Kind, int], ...]  # the workers of one shape that each kind of host holds when it is empty
 
 
 class Fleet:
@@ -227,8 +234,10 @@ class Fleet:
         self.inertia_in: dict[str, int] = defaultdict(int)
         self._by_free: list[set[Host]] = [set() for _ in range(self.widest + 1)]
         self.changed: set[Host] = set()  # since the index of vacancies last looked
+        self._relatives: list[Fleet] = []  # its pool and the lanes of that
         self._domain_sizes: dict[Hashable, list[list[int]]] = {}  # by worker shape
-        self._sizes_by_slots: dict[Hashable, list[list[int]]] = {}  # the same, by the workers on each kind of host
+        self._capacities: dict[Hashable, Capacity] = {}  # the same
+        self._sizes_by_capacity: dict[Capacity, list[list[int]]] = {}
         for host in self.schedulable:
             self._index(host, 0, max(0, host.gpus))
 
@@ -248,18 +257,21 @@ class Fleet:
             node, has = host.node, host.node.capacity
             inside = node.traits, node.split, node.zones and tuple(replace(zones, free=()) for zones in node.zones)
             labels = "" in node.domains and tuple(map(bool, node.domains))
-            alike[has.gpus, has.cpu, has.memory, has.pods, node.schedulable, node.taints, inside, labels].append(host)
+            size = has.gpus, rounded_down(has.cpu), rounded_down(has.memory), has.pods
+            alike[size, node.schedulable, node.taints, inside, labels].append(host)
         return [Kind(hosts) for hosts in alike.values()]
 
     def taint(self, host: Host, taint: str) -> None:
         host.node = replace(host.node, taints=host.node.taints | {taint})
         vars(self).pop("kinds", None)
-        self._sizes_by_slots.clear()
+        self._capacities.clear()
 
     def join(self, family: "Fleet", relatives: Iterable["Fleet"]) -> None:
         """Become a lane of `family`, before anything runs on the nodes that it shares with those."""
         self.measure, self.cards = family.measure, family.cards
         for relative in relatives:
+            self._relatives.append(relative)
+            relative._relatives.append(self)
             for name in self.hosts.keys() & relative.hosts.keys():
                 for host, other in permutations((self.hosts[name], relative.hosts[name])):
                     host.siblings, host.is_entangled = (*host.siblings, other), True
@@ -277,7 +289,28 @@ class Fleet:
         closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
         return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
 
+    def capacity_for(self, job: Job) -> Capacity:
+        """Of all kinds, whether or not they suit it."""
+        if (shape := job.worker_shape) not in self._capacities:
+            self._capacities[shape] = tuple(part for kind in self.kinds for part in kind.slots_when_empty(job))
+        return self._capacities[shape]
+
+    def places_when_empty(self, job: Job) -> int:
+        return sum(len(kind.hosts) * slots for kind, slots in self.capacity_for(job) if kind.sample.suits(job))
+
+    def domain_sizes(self, capacity: Capacity) -> list[list[int]]:
+        """For each level, the workers that each domain holds, the most first."""
+        if capacity not in self._sizes_by_capacity:
+            levels: dict[int, Counter[str]] = defaultdict(Counter)
+            for kind, slots in capacity:
+                for level, domains in enumerate(kind.by_level):
+                    levels[level].update({domain: hosts * slots for domain, hosts in domains.items()})
+            self._sizes_by_capacity[capacity] = [sorted(sizes.values(), reverse=True) for sizes in levels.values()]
+        return self._sizes_by_capacity[capacity]
+
     def could_be_drained_for(self, job: Job) -> bool:
+        if self.places_when_empty(job) < job.workers:
+            return False
         places = accumulate(host.slots_when_drained(job) for host in self.schedulable if host.suits(job))
         return any(so_far >= job.workers for so_far in places)
 
@@ -302,6 +335,9 @@ class Fleet:
                 host.pods -= sign
                 if host.is_entangled:
                     host.pass_on(job, sign)
+                    for relative in self._relatives:
+                        if name in relative.hosts:
+                            relative.changed.add(relative.hosts[name])
                 if inertia:
                     host.inertia += inertia
                     for domain in host.path:
@@ -329,17 +365,10 @@ class Fleet:
         return fewest
 
     def _measure_domains(self, job: Job) -> list[list[int]]:
-        slots = tuple(
-            (kind, kind.sample.slots_when_empty(job))
-            for kind in self.kinds
-            if (node := kind.sample.node).schedulable and node.taints <= job.tolerations and job.needs <= node.traits
-        )
-        if slots not in self._sizes_by_slots:
-            levels = range(len(slots[0][0].by_level) if slots else 0)
-            self._sizes_by_slots[slots] = [
-                sorted(places_by_domain(slots, level).values(), reverse=True) for level in levels
-            ]
-        return self._sizes_by_slots[slots]
+        def is_open(node: Node) -> bool:
+            return node.schedulable and node.taints <= job.tolerations and job.needs <= node.traits
+
+        return self.domain_sizes(tuple(part for part in self.capacity_for(job) if is_open(part[0].sample.node)))
 
     def _index(self, host: Host, before: int, after: int) -> None:
         self._by_free[before].discard(host)

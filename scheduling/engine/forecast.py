@@ -76,7 +76,8 @@ def _run_ahead(
                 if run.stopping:
                     leaves_at.setdefault(job_id, now + _leaving_time(snapshot, run))
             ends = {job_id: leaves_at.get(job_id, end_of(run, now)) for job_id, run in snapshot.runs.items()}
-            timers = [*edges, *_timers(snapshot), *(_chances_to_preempt(snapshot) if step < CLOSE_STEPS else ())]
+            is_close = step < CLOSE_STEPS and not snapshot.is_crowded
+            timers = [*edges, *_timers(snapshot, job_ids), *(_chances_to_preempt(snapshot) if is_close else ())]
             now = min((*ends.values(), *(timer for timer in timers if timer > now)), default=inf)
             if now == inf or len(starts) == len(job_ids):
                 break
@@ -129,10 +130,10 @@ def _leaving_time(snapshot: Snapshot, run: Run) -> float:
     return min(save_time, run.job.tier.grace)
 
 
-def _timers(snapshot: Snapshot) -> Iterator[float]:
-    """Moments at which a waiting job may start with no other job having ended."""
-    for queue in snapshot.queues.values():
-        job = queue[0]
+def _timers(snapshot: Snapshot, job_ids: Collection[int]) -> Iterator[float]:
+    """Moments at which a waiting job may start with no other job having ended. In a long queue, one of these jobs."""
+    heads = (queue[0] for queue in snapshot.queues.values())
+    for job in filter(None, map(snapshot.waiting.get, job_ids)) if snapshot.has_long_queue else heads:
         yield job.not_before or 0
         for looseness in range(1, len(snapshot.levels) + 1) if job.workers > 1 else ():
             pool = snapshot.fleets[job.pools[0]].pool

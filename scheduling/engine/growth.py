@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil
+from math import ceil, inf
 
 from scheduling.engine.admission import Admission
 from scheduling.engine.explain import barred
@@ -105,14 +105,20 @@ class _Review:
 
     def in_turn(self) -> dict[int, Verdict]:
         found: dict[int, Verdict] = {}
+        is_crowded = self.snapshot.is_crowded
         for must_be_owed in (True, False):
             for pool, admission in self.admissions.items():
 
                 def is_eligible(job: Job, there: Admission = admission, must_be_owed: bool = must_be_owed) -> bool:
-                    return self._is_due(job, there.pool) and (not must_be_owed or there.is_entitled(job))
+                    is_due = self._is_due(job, there.pool) and (not must_be_owed or there.is_entitled(job))
+                    return is_due and not (is_crowded and self.snapshot.ledger.barrier(job, there.pool))
 
+                misses_left = self.snapshot.tuning.fruitless_turns if is_crowded else inf
                 for job in turns(self.snapshot, pool, self.now, is_eligible):
                     found[job.id] = self.judge(job, [p for p in job.pools if self._is_due(job, p)], commit=True)
+                    misses_left -= job.id in self.snapshot.waiting
+                    if not misses_left:
+                        break
         return found
 
     def judge(self, job: Job, pools: Iterable[str], *, commit: bool) -> Verdict:

@@ -17,6 +17,7 @@ class Account:
         self.tenant, self.quota, self.parent = tenant, quota, parent
         # From the top; the pool's own is not in it.
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
+        self.children: list[Account] = []
         self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
         self.kept = 0  # the part of the guarantee that is not lent
         self.used: float = 0  # whole, unless it holds slices
@@ -32,6 +33,10 @@ class Account:
     @property
     def borrowed(self) -> float:
         return max(0, self.used - self.guaranteed)
+
+    def family(self) -> list["Account"]:
+        """Itself, and all below it."""
+        return [self, *(account for child in self.children for account in child.family())]
 
     def passed_up(self, more: float) -> float:
         """How much of a rise in `committed` the parent sees: nothing while it stays within what is kept anyway."""
@@ -61,7 +66,10 @@ IN_NAMESPACE = {
     "memory": Bar.NAMESPACE_MEMORY,
     "pods": Bar.NAMESPACE_PODS,
 }
-ACROSS_POOLS = (Bar.CPU_LIMIT, Bar.MEMORY_LIMIT, Bar.PERSON_LIMIT, *IN_NAMESPACE.values())
+CAPPED = {Bar.CPU_LIMIT: "cpu", Bar.MEMORY_LIMIT: "memory", Bar.PERSON_LIMIT: "gpus"} | {
+    bar: resource for resource, bar in IN_NAMESPACE.items()
+}
+ACROSS_POOLS = tuple(CAPPED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,16 +150,39 @@ class Ledger:
 
     def headroom(self, team: str, pool: str) -> float:
         """A job of more GPUs than this would meet a `barrier`."""
-        most = inf
-        for account in self.accounts[pool][team].path:
+        most, kept_idle = inf, 0.0  # what is kept for it is counted above it already
+        for account in reversed(self.accounts[pool][team].path):
             quota = account.quota
             if quota.overspent is Overspent.HARD:
                 return 0
             if quota.overspent or quota.idling:
                 most = min(most, account.guaranteed - account.used)
             if quota.limit is not None:
-                most = min(most, quota.limit - account.used)
+                most = min(most, quota.limit - account.used, kept_idle + max(0, quota.limit - account.committed))
+            kept_idle += max(0, account.kept - account.committed)
+        root = self.roots[pool]
+        if root.committed - kept_idle > root.used:
+            most = min(most, kept_idle + max(0, self._sizes[pool] - root.committed))
         return most
+
+    def widest_bound(self, team: str, pool: str) -> Account:
+        """The highest account whose limit or cap could bar the team's jobs; failing that, its own."""
+        root, path = self.roots[pool], self.accounts[pool][team].path
+        if root.kept_below:
+            return root
+        capped = {tenant.name for tenant in self._capped[team]}
+        return next((each for each in path if each.quota.limit is not None or each.tenant in capped), path[-1])
+
+    def is_capped(self, team: str) -> bool:
+        return bool(self._capped[team])
+
+    def left_under_caps(self, job: Job, pool: str) -> dict[str, float]:
+        """By resource, with slices counted singly. It is the same for its owner's other jobs."""
+        left = dict.fromkeys(IN_NAMESPACE, inf)
+        for key, _, allowed in self._caps(job, pool):
+            each = self.fleets[pool].pool.cost if key[1] is Bar.PERSON_LIMIT else 1
+            left[CAPPED[key[1]]] = min(left[CAPPED[key[1]]], (allowed - self._held[key]) / each)
+        return left
 
     def is_bounded(self, job: Job, pool: str) -> bool:
         """Whether a limit or a cap, and not only the pool's size, could bar the job.
@@ -219,6 +250,7 @@ class Ledger:
         children = self._children[tenant.name]
         quota = tenant.quotas.get(pool) or Quota(limit=None if children else 0)
         account = self.accounts[pool][tenant.name] = Account(tenant.name, quota, parent)
+        parent.children.append(account)
         below = sum(self._open(child, pool, account).guaranteed for child in children)
         if pool not in tenant.quotas:
             account.guaranteed = below

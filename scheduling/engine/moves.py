@@ -23,7 +23,7 @@ def regather(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host]) 
     if job.time_limit:
         remaining = min(remaining, job.time_limit - age)
     budget = job.total_gpus * slowdown(spread(fleet, job, run.nodes), tuning) * remaining - stop_cost(run, now, tuning)
-    if budget <= 0:
+    if budget <= 0 or not snapshot.could_restart(run):
         return None
     with snapshot.trial():
         snapshot.remove_run(run)

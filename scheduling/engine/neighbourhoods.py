@@ -1,14 +1,16 @@
 """Narrowing a search in a large pool to the few domains where it is likeliest to succeed."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from heapq import merge
+from itertools import chain, islice
 from math import inf
 from operator import attrgetter
 
 from scheduling.engine.decisions import Why
 from scheduling.engine.fleet import Host
-from scheduling.engine.placement import usable
+from scheduling.engine.ledger import Account
+from scheduling.engine.placement import usable, usable_hosts
 from scheduling.engine.rights import Rights
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import confining_level
@@ -16,6 +18,7 @@ from scheduling.engine.types import Job, Run
 from scheduling.engine.victims import eviction_price
 
 FEWEST_DOMAINS = 2
+PATIENCE = 16  # work for each host of the neighbourhood, after which one way to seat the job is enough
 SPARE_VICTIMS = 16  # from anywhere, to make a place for a job that is moved
 
 
@@ -48,7 +51,7 @@ class Neighbourhood:
         self._ready_hosts = 0
         self._taken: Counter[tuple[Hashable, str]] = Counter()  # by domain and team
         index = snapshot.vacancies(pool)
-        self._free = index.with_room(index.open_to(lambda host: usable(snapshot, host, job, now)), 1, 0, 0)
+        self._free = index.with_room(usable_hosts(snapshot, job, pool, now), 1, 0, 0)
         for host in index.emptiest_first(index.with_room(self._free, job.gpus, job.cpu, job.memory)):
             if self._is_complete():
                 break
@@ -70,9 +73,10 @@ class Neighbourhood:
         return sorted(filter(self._is_open, set(hosts)), key=attrgetter("order"))
 
     def _is_complete(self) -> bool:
+        is_tired = self.work > PATIENCE * self.size
         if self.level < 0:
-            return len(self._places) >= max(self.size, self.job.workers)
-        return len(self._ready) >= FEWEST_DOMAINS and self._ready_hosts >= self.size
+            return len(self._places) >= (self.job.workers if is_tired else max(self.size, self.job.workers))
+        return bool(self._ready) if is_tired else len(self._ready) >= FEWEST_DOMAINS and self._ready_hosts >= self.size
 
     def _is_open(self, host: Host) -> bool:
         if host not in self._admitted:
@@ -110,7 +114,7 @@ class Neighbourhood:
 
     def _best_domains(self) -> list[Host]:
         domains, order = self.fleet.domains[self.level], self._ready
-        if not self._is_complete():
+        if len(order) < FEWEST_DOMAINS or self._ready_hosts < self.size:
             self.work += len(domains) // 4
             free_in, freed = self.fleet.free_in, self._gpus_in
             order = [*order, *sorted(domains, key=lambda domain: -free_in[domain] - freed.get(domain, 0))]
@@ -119,28 +123,42 @@ class Neighbourhood:
         for domain in dict.fromkeys(order):
             if taken >= FEWEST_DOMAINS and len(chosen) >= self.size:
                 break
-            hosts = [host for host in domains[domain] if self._is_open(host)]
+            # One domain can be most of the pool, as where no node has the level's label.
+            hosts = domains[domain] if len(domains[domain]) <= 8 * self.size else self._likeliest_in(domain)
+            hosts = list(filter(self._is_open, hosts))
+            self.work += len(hosts) // 4
             if sum(host.slots_when_drained(self.job) for host in hosts) >= self.job.workers:
-                # One domain can be most of the pool, as where no node has the level's label.
-                chosen += sorted(hosts, key=self._busy_gpus)[: 8 * self.size]
+                chosen += hosts
                 taken += 1
         return chosen
 
+    def _likeliest_in(self, domain: str) -> list[Host]:
+        index = self.snapshot.vacancies(self.fleet.name)
+        opening = (host for host in (*self._places, *self._gone) if host.path[self.level] == domain)
+        emptiest = index.emptiest_first(self._free & index.domains[domain])
+        others = filter(self._is_open, self.fleet.domains[self.level][domain])
+        hosts = chain.from_iterable(islice(each, 2 * self.size) for each in (opening, emptiest, others))
+        return list(dict.fromkeys(hosts))[: 2 * self.size]
+
     def _nearest_to_free(self) -> list[Host]:
         emptiest = self.snapshot.vacancies(self.fleet.name).emptiest_first(self._free)
-        hosts = {*self._gone, *(host for host, _ in zip(emptiest, range(self.size), strict=False))}
+        hosts = {*self._gone, *islice(emptiest, self.size)}
         return sorted(hosts, key=lambda host: (self._busy_gpus(host), host.order))[: self.size]
 
     def _busy_gpus(self, host: Host) -> int:
         return host.size - host.gpus - sum(map(host.footprint, self._gone.get(host, ())))
 
 
+Priced = list[tuple[float, int, Run]]  # cheapest first
+
+
 class Scout:
-    """Finds neighbourhoods for one claimant after another. It prices the jobs of teams that borrow only once."""
+    """Finds neighbourhoods for one claimant after another. It prices each running job only once."""
 
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
-        self._borrowed: list[tuple[float, int, Run]] | None = None
+        self._borrowed: dict[Account, Priced] = {}
+        self._lower: dict[tuple[str, int], Priced] = {}
 
     def survey(
         self, rights: Rights, around: Neighbourhood, *, after_its_own: bool
@@ -149,44 +167,50 @@ class Scout:
         snapshot, job, ledger = self.snapshot, rights.claimant, self.snapshot.ledger
         right_over = rights.as_first_victim(after_its_own=after_its_own)
         backfill = snapshot.backfilling.get(job.id, {})
-        own = self._by_price({**rights.team.runs, **backfill}.values())
-        others = self._of_borrowers() if rights.may_take_from_others() else []
-        cheapest: list[Run] = []
+        own = self._of_lower_tiers(rights.team, job.tier.priority)
+        # From inside a department that is over its guarantee, nothing outside it can be reclaimed.
+        is_confined = not (after_its_own or rights.may_take_from_other_departments())
+        side = rights.team.path[0] if is_confined else ledger.roots[self.pool]
+        others = self._of_borrowers(side) if rights.may_take_from_others() else []
+        looked_at: dict[Run, Why | None] = {}
 
-        def in_turn() -> Iterable[Run]:
-            for _, job_id, run in merge(own, (entry for entry in others if entry[2].job.tenant != job.tenant)):
-                if right_over(run) and snapshot.runs.get(job_id) is run and (job_id not in seen):
-                    seen.add(job_id)
-                    cheapest.append(run)
-                    yield run
+        def evictable(entries: Iterable[tuple[float, int, Run]]) -> Iterator[Run]:
+            for _, job_id, run in entries:
+                if run not in looked_at:
+                    looked_at[run] = right_over(run) if snapshot.runs.get(job_id) is run else None
+                    if looked_at[run]:
+                        yield run
 
         def may_lose(run: Run) -> float:
             is_borrowed = run.job.tenant != job.tenant and run.job.id not in backfill
             return ledger.account(run.job, self.pool).borrowed if is_borrowed else inf
 
-        seen: set[int] = set()
-        runs = iter(in_turn())
+        runs, spare = evictable(merge(self._by_price(backfill.values()), own, others)), SPARE_VICTIMS + job.total_gpus
         hosts = around.after(runs, may_lose)
-        found = [*cheapest[: SPARE_VICTIMS + job.total_gpus], *(run for host in hosts for run in host.runs.values())]
-        found += [run for run, _ in zip(runs, range(SPARE_VICTIMS + job.total_gpus - len(cheapest)), strict=False)]
-        found += [run for _, _, run in own[: SPARE_VICTIMS + job.total_gpus]]
+        found = list(islice(chain([run for run, why in looked_at.items() if why], runs), spare))
+        around.work += len(looked_at) // 4
+        found += [*(run for host in hosts for run in host.runs.values()), *backfill.values()]
         if after_its_own or ledger.barrier(job, self.pool):
-            top = rights.team.path[0]
-            found += [run for _, _, run in others if ledger.account(run.job, self.pool).path[0] is top]
-            found += [run for _, _, run in own]
+            found += [run for _, _, run in (*own, *self._of_borrowers(rights.team.path[0]))]
+        else:
+            found += [run for _, _, run in own[:spare]]
         live = (run for run in dict.fromkeys(found) if snapshot.runs.get(run.job.id) is run)
         return hosts, [(run, why) for run in live if (why := right_over(run))]
 
-    def _of_borrowers(self) -> list[tuple[float, int, Run]]:
-        if self._borrowed is None:
-            teams = self.snapshot.ledger.accounts[self.pool].values()
-            self._borrowed = self._by_price(run for team in teams if team.borrowed for run in team.runs.values())
-        return self._borrowed
+    def _of_lower_tiers(self, team: Account, priority: int) -> Priced:
+        if (key := (team.tenant, priority)) not in self._lower:
+            self._lower[key] = self._by_price(run for run in team.runs.values() if run.job.tier.priority < priority)
+        return self._lower[key]
 
-    def _by_price(self, runs: Iterable[Run]) -> list[tuple[float, int, Run]]:
+    def _of_borrowers(self, top: Account) -> Priced:
+        if top not in self._borrowed:
+            teams = (team for team in top.family() if team.borrowed)
+            self._borrowed[top] = self._by_price(run for team in teams for run in team.runs.values())
+        return self._borrowed[top]
+
+    def _by_price(self, runs: Iterable[Run]) -> Priced:
         """For each node that they would free."""
         runs = [run for run in runs if run.pool == self.pool]
         lowest, tuning = min((run.job.tier.priority for run in runs), default=0), self.snapshot.tuning
-        return sorted(
-            (eviction_price(run, self.now, lowest, tuning) / run.job.workers, run.job.id, run) for run in runs
-        )
+        priced = [(eviction_price(run, self.now, lowest, tuning) / run.job.workers, run.job.id, run) for run in runs]
+        return sorted(priced)

@@ -3,7 +3,7 @@
 For the first hours of its wait a job also lets smaller ones by, since the room of one job starts up to eight of them.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 
 from scheduling.engine.ledger import Account
@@ -11,7 +11,6 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job, Resources
 
 DEEPEST_TREE = 5
-QueueKey = tuple[str, Hashable]
 Ranks = tuple[float, ...]  # the lowest is first
 
 
@@ -45,7 +44,7 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
     A job that the caller leaves waiting ends the turns of all of its shape, and of nobody else.
     """
     lines = []
-    for team, heads in snapshot.lines.get(pool, {}).items():
+    for team, heads in snapshot.lines[pool].items():
         ready = (job if job.not_before is None else head(snapshot.queue_of(job), now) for job in heads)
         if jobs := [job for job in ready if job and eligible(job)]:
             lines.append(Line(snapshot, pool, now, team, eligible, jobs))
@@ -95,7 +94,7 @@ class Line:
         if following := head(self.snapshot.queue_of(job), self.now):
             heappush(self.heap, (self.place(following), following))
 
-    def was_refused(self) -> None:
+    def was_refused(self, job: Job) -> None:
         """The job that was taken is still waiting."""
 
     def standing(self) -> Ranks | None:
@@ -142,7 +141,7 @@ def in_fair_order(lines: list[Line]) -> Iterator[Job]:
             if job := line.take(has_changed=admitted):
                 yield job
                 if job.id in line.snapshot.waiting:
-                    line.was_refused()
+                    line.was_refused(job)
                 else:
                     admitted = True
                     line.was_admitted(job)

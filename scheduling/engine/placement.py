@@ -9,6 +9,7 @@ from operator import attrgetter
 from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.topology import by_domain, confining_level, meets_requirement, ranked, spans, spread
+from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import IMMOVABLE, Job
 from scheduling.engine.vacancies import HostSet
 
@@ -20,10 +21,20 @@ def usable(snapshot: Snapshot, host: Host, job: Job, now: float) -> bool:
     node = host.node
     if not node.schedulable or ((node.taints or job.required or node.split or job.needs) and not host.suits(job)):
         return False
-    if not node.maintenance:
-        return True
-    lead = snapshot.tuning.maintenance_lead_if_saves if job.saves_on_notice else snapshot.tuning.maintenance_lead
-    return host.is_open(now, now + max(job.time_limit or lead, job.tier.grace + 1))
+    return not node.maintenance or host.is_open(now, needed_until(job, now, snapshot.tuning))
+
+
+def usable_hosts(snapshot: Snapshot, job: Job, pool: str, now: float, avoid: Collection[Host] = ()) -> HostSet:
+    """All that are `usable` and have a GPU free, and some that have none."""
+    index = snapshot.vacancies(pool)
+    hosts = index.admitting(lambda host: host.suits(job), avoid)
+    return index.open_between(hosts, now, needed_until(job, now, snapshot.tuning)) if index.has_windows else hosts
+
+
+def needed_until(job: Job, now: float, tuning: Tuning) -> float:
+    """It does not start on a node whose maintenance begins before this."""
+    lead = tuning.maintenance_lead_if_saves if job.saves_on_notice else tuning.maintenance_lead
+    return now + max(job.time_limit or lead, job.tier.grace + 1)
 
 
 def place(
@@ -83,8 +94,10 @@ class _IndexedPlacement:
     ) -> None:
         self.job, self.count = job, count
         self.fleet, self.index = snapshot.fleets[pool], snapshot.vacancies(pool)
-        open_to_it = self.index.open_to(lambda host: usable(snapshot, host, job, now), avoid)
+        open_to_it = usable_hosts(snapshot, job, pool, now, avoid)
         self.candidates = self.index.with_room(open_to_it, job.gpus, job.cpu, job.memory)
+        if job.exclusive:
+            self.candidates = self.index.empty(self.candidates)
 
     def best(self, loosest: int | None) -> Slots | None:
         job, index, whole = self.job, self.index, self.candidates
@@ -110,7 +123,7 @@ class _IndexedPlacement:
         among = index.in_roomy_domains(self.candidates, level, job.total_gpus)
         if not among or fewest[level] > 1 or (note := (among, level, job.workers, job.gpus)) in index.too_scattered:
             return None
-        when_empty = max(kind.sample.slots_when_empty(job) for kind in self.fleet.kinds)
+        when_empty = max(slots for _, slots in self.fleet.capacity_for(job))
         on_one_host = max(1, min(job.workers - 1, when_empty, index.most_free(among) // job.gpus))
         ideal = fewest, ceil(job.workers / on_one_host)
         options, has_the_gpus = [], False

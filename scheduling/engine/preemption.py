@@ -24,6 +24,7 @@ REHEARSALS = 6  # for each round of bids
 ROUNDS = 4  # each leaves out the victims that spoilt the one before
 # What each counts as in `work`, beside a running job that is looked at.
 SEARCH_WORK, BID_WORK, REHEARSED_VICTIM_WORK = 100, 10, 25
+RATIONS_FOR_ANY_WAY = 3
 UNBUDGETED = (Why.RECLAIM, Why.BACKFILL)
 
 
@@ -105,9 +106,15 @@ class RoomSearch:
         if job.workers > 1:
             enough = max(2 * job.gpus, short)
             for victim in [victim for victim in evictable if victim.run.job.total_gpus >= enough][:REHEARSALS]:
+                if self._has_done_enough(best):
+                    break
                 if (victim.eviction_price or 0) < below and (room := self._in_place_of(victim)) and room.price < below:
                     best, below = room, room.price
         return best
+
+    def _has_done_enough(self, best: Room | None) -> bool:
+        """In a crowded cluster one search may take a whole ration to find a better way, and more to find any."""
+        return self.snapshot.is_crowded and self.work > self.tuning.search_work * (1 if best else RATIONS_FOR_ANY_WAY)
 
     def _collect_bids(self, evictable: list[Victim], short: Shortfall) -> Bids:
         self.work += BID_WORK * len(self.fleet.schedulable if self.among is None else self.among)
@@ -159,7 +166,7 @@ class RoomSearch:
             if any(victim.why for victim in spoilers):
                 allowed = bids.prices_within_rights(bounds)
                 best = self._try_seatings(bids, allowed, bounds, toll, best.price if best else below)[0] or best
-            if best or not spoilers:
+            if best or not spoilers or self._has_done_enough(None):
                 return best
             self.evictable = [victim for victim in self.evictable if victim not in spoilers]
             for victim in spoilers:
@@ -177,16 +184,21 @@ class RoomSearch:
             try:
                 room = self._rehearse(ranked(counts), bids.in_the_way(counts))
             except Stuck as stuck:
+                room = None
                 spoilers += [stuck.victim] if stuck.victim else []
-                continue
             if room and room.price < below:
                 best, below = room, room.price
+            if self._has_done_enough(best):
+                break
         return best, spoilers
 
     def _rehearse(self, nodes: tuple[str, ...], victims: list[Victim]) -> Room | None:
-        self.work += REHEARSED_VICTIM_WORK * (len(victims) + len(nodes))
-        with self.snapshot.trial():
-            exits = Rehearsal(self.rights, self.evictable, self.avoid, self.relocating).perform(nodes, victims)
+        rehearsal = Rehearsal(self.rights, self.evictable, self.avoid, self.relocating)
+        try:
+            with self.snapshot.trial():
+                exits = rehearsal.perform(nodes, victims)
+        finally:
+            self.work += REHEARSED_VICTIM_WORK * (len(rehearsal.gone) + len(nodes)) + rehearsal.tried
         toll = spread_cost(self.job, self.fleet.pool, spread(self.fleet, self.job, nodes), self.tuning)
         if not self._affordable(exits, toll):
             return None

@@ -1,6 +1,7 @@
 """Acts out one way of making room, inside a trial, to prove it before anyone is stopped."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -51,6 +52,7 @@ class Rehearsal:
         self.charged = charged  # a gang that only moves needs no more quota
         self.gone: set[Victim] = set()
         self.exits: list[Exit] = []
+        self.tried = 0  # victims, beyond those in the way
 
     def perform(self, nodes: tuple[str, ...], victims: Sequence[Victim]) -> list[Exit]:
         for victim in victims:
@@ -102,6 +104,7 @@ class Rehearsal:
         for victim in self.evictable:
             if (victim.eviction_price or 0) >= best[0]:
                 break
+            self.tried += 1
             if victim in self.gone or self.rights.over(victim.run) is not victim.why:
                 continue
             for host in filter(None, map(self.fleet.hosts.get, dict.fromkeys(victim.run.nodes))):
@@ -119,18 +122,22 @@ class Rehearsal:
     def _free_quota(self) -> None:
         """Room on the nodes is not enough if a limit is in the way, or the claimant's department is over its share."""
         ledger, claimant = self.snapshot.ledger, self.rights.claimant
-        while ledger.barrier(claimant, self.pool):
-            self._evict_to_change(lambda: ledger.barrier(claimant, self.pool))
+        untried: dict[Hashable, dict[Victim, None]] = defaultdict(lambda: dict.fromkeys(self.evictable))
+        while barrier := ledger.barrier(claimant, self.pool):
+            self._evict_to_change(lambda: ledger.barrier(claimant, self.pool), untried[barrier.bar, barrier.tenant])
         while branch := self.rights.overreach(exit.stop for exit in self.exits):
-            self._evict_to_change(partial(attrgetter("used"), branch))
+            self._evict_to_change(partial(attrgetter("used"), branch), untried[branch])
 
-    def _evict_to_change(self, obstacle: Callable[[], object]) -> None:
-        """The cheapest victim that counts against it."""
+    def _evict_to_change(self, obstacle: Callable[[], object], untried: dict[Victim, None]) -> None:
+        """The cheapest victim that counts against it. One that does not is taken out of `untried`."""
         before = obstacle()
-        for victim in self.evictable:
-            moved = next((exit for exit in self.exits if exit.victim is victim and exit.stop.destination), None)
+        moves = {exit.victim: exit for exit in self.exits if exit.stop.destination}
+        for victim in list(untried):
+            self.tried += 1
+            moved = moves.get(victim)
             if (victim in self.gone and not moved) or self.rights.over(victim.run) is not victim.why:
                 continue
+            del untried[victim]
             with self.snapshot.trial():
                 self.snapshot.charge(victim.run.job, self.pool, -1)
                 helps = obstacle() != before

@@ -4,9 +4,11 @@ A pool has one reservation of nodes. An overdue job gets it when its team's turn
 it starts. Its nodes are chosen afresh in each cycle as those nearest to free, so it drifts to whatever empties first.
 """
 
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import cached_property
+from itertools import groupby, islice
 from math import inf
 from operator import attrgetter
 
@@ -14,7 +16,7 @@ from scheduling.engine.auction import seatings
 from scheduling.engine.costs import allowance, spread_cost, waits_for_luck
 from scheduling.engine.feasibility import never_in_pool
 from scheduling.engine.fleet import Host
-from scheduling.engine.ledger import ACROSS_POOLS, Bar, Barrier
+from scheduling.engine.ledger import ACROSS_POOLS, Account, Bar, Barrier
 from scheduling.engine.neighbourhoods import Neighbourhood
 from scheduling.engine.ordering import team_shares
 from scheduling.engine.placement import usable
@@ -58,54 +60,76 @@ def overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     return max(job.queued_at + patience, job.not_before or 0)
 
 
-def overdue(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
+def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | None = None) -> list[Job]:
     """The oldest of each shape that has waited too long, in the order in which they became overdue."""
-    heads = _longest_waiting(snapshot, pool, now) if snapshot.has_long_queue else snapshot.heads(pool)
+    lines = snapshot.lines[pool]
+    heads: list[Job] = []
+    for line in filter(None, lines.values() if teams is None else map(lines.get, teams)):
+        heads += _longest_waiting(snapshot, pool, now, line) if snapshot.has_long_queue else line
     due = [(at, job.id, job) for job in heads if (at := overdue_at(snapshot, job, pool)) <= now]
     return [job for _, _, job in sorted(due)]
 
 
-def _longest_waiting(snapshot: Snapshot, pool: str, now: float) -> list[Job]:
-    """A few of each team's. One more has a turn for a sweep's period, in case those can never start."""
+def _longest_waiting(snapshot: Snapshot, pool: str, now: float, line: list[Job]) -> Iterable[Job]:
+    """A few of one team's. One more has a turn for a sweep's period, in case those can never start."""
     widest, period = snapshot.fleets[pool].widest, int(now // snapshot.tuning.sweep_every)
-    found: dict[int, Job] = {}
-    for line in filter(None, snapshot.lines.get(pool, {}).values()):
-        by_wait = sorted(line, key=attrgetter("queued_at"))
-        gangs = islice((job for job in by_wait if job.total_gpus > widest), LONGEST_WAITING)
-        found |= {job.id: job for job in (*by_wait[:LONGEST_WAITING], *gangs, line[period % len(line)])}
-    return list(found.values())
+    by_wait = sorted(line, key=attrgetter("queued_at"))
+    gangs = islice((job for job in by_wait if job.total_gpus > widest), LONGEST_WAITING)
+    found = [*by_wait[:LONGEST_WAITING], *gangs, line[period % len(line)]]
+    holder = snapshot.waiting.get(snapshot.reserved_for.get(pool, -1))
+    if holder and holder.tenant == line[0].tenant and pool in holder.pools:
+        found.append(holder)
+    return {job.id: job for job in found}.values()
 
 
 def reserve(snapshot: Snapshot, pool: str, now: float) -> list[Reservation]:
     """Nodes for one overdue job that quota allows; and for each limit, room for the first that it bars."""
+    return [*of_limits(snapshot, pool, now), *filter(None, [for_whose_turn(snapshot, pool, now)])]
+
+
+class Reservations:
+    """One pool's, each worked out when it is first asked for. In a long queue most teams' never are."""
+
+    def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
+        self.snapshot, self.pool, self.now = snapshot, pool, now
+        self._by_scope: dict[Account, list[Reservation]] = {}
+        self._by_team: dict[str, list[Reservation]] = {}
+
+    @cached_property
+    def of_nodes(self) -> Reservation | None:
+        return for_whose_turn(self.snapshot, self.pool, self.now)
+
+    def over(self, team: str) -> list[Reservation]:
+        """Those of room under a limit that holds for this team."""
+        if team not in self._by_team:
+            ledger = self.snapshot.ledger
+            scope = ledger.widest_bound(team, self.pool) if self.snapshot.is_crowded else ledger.roots[self.pool]
+            if scope not in self._by_scope:
+                teams = [account.tenant for account in scope.family()] if scope.parent else None
+                self._by_scope[scope] = of_limits(self.snapshot, self.pool, self.now, teams)
+            above = {"", *(account.tenant for account in ledger.accounts[self.pool][team].path)}
+            self._by_team[team] = [
+                each for each in self._by_scope[scope] if each.barrier and each.barrier.tenant in above
+            ]
+        return self._by_team[team]
+
+
+def of_limits(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str] | None = None) -> list[Reservation]:
+    """For the jobs of these teams, or of all."""
     found: dict[tuple[Bar, str, str | None], Reservation] = {}
-    allowed = []
-    for home in snapshot.fleets:
-        for job in overdue(snapshot, home, now):
+    for home, fleet in snapshot.fleets.items():
+        is_elsewhere = fleet.family != snapshot.fleets[pool].family
+        among = filter(snapshot.ledger.is_capped, teams or snapshot.lines[home]) if is_elsewhere else teams
+        for job in overdue(snapshot, home, now, among):
             barrier = snapshot.ledger.barrier(job, home)
-            if home == pool and barrier is None and _first_open_pool(snapshot, job) == pool:
-                allowed.append(job)
-                barrier = _guarantee_in_use(snapshot, job, pool, now)
-            is_elsewhere = snapshot.fleets[home].family != snapshot.fleets[pool].family
+            if home == pool and barrier is None and (barrier := _guarantee_in_use(snapshot, job, pool, now)):
+                barrier = barrier if _first_open_pool(snapshot, job) == pool else None
             if barrier is None or (is_elsewhere and barrier.bar not in ACROSS_POOLS):
                 continue
             key = barrier.bar, barrier.tenant, job.owner if barrier.bar is Bar.PERSON_LIMIT else None
             if key not in found and (reservation := _of_quota(snapshot, job, home, now, barrier)):
                 found[key] = reservation
-    if snapshot.has_long_queue and (holder := _holder(snapshot, pool, now)):
-        allowed.append(holder)
-    if not any(run.job.time_limit for run in snapshot.foreseeable.values()):  # no end is known, so spare the search
-        allowed = [job for job in allowed if not waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)]
-    of_nodes = _for_whose_turn(snapshot, pool, now, allowed) if allowed else None
-    return [*found.values(), *filter(None, [of_nodes])]
-
-
-def _holder(snapshot: Snapshot, pool: str, now: float) -> Job | None:
-    """The job that has the reservation of nodes, if it may keep that."""
-    job = snapshot.waiting.get(snapshot.reserved_for.get(pool, -1))
-    if job and overdue_at(snapshot, job, pool) <= now and not snapshot.ledger.barrier(job, pool):
-        return job if _first_open_pool(snapshot, job) == pool else None
-    return None
+    return list(found.values())
 
 
 def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Barrier | None:
@@ -116,28 +140,47 @@ def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Ba
     return None
 
 
-def _for_whose_turn(snapshot: Snapshot, pool: str, now: float, allowed: list[Job]) -> Reservation | None:
-    """Going by age alone would hand every freed node to the team with the longest backlog."""
-    for job in allowed:
-        if job.id == snapshot.reserved_for.get(pool) and (kept := _of_nodes(snapshot, job, pool, now)):
+def for_whose_turn(snapshot: Snapshot, pool: str, now: float) -> Reservation | None:
+    """The reservation of nodes. Going by age alone would hand every freed node to the team with the longest backlog."""
+    if holder := snapshot.waiting.get(snapshot.reserved_for.get(pool, -1)):
+        may_keep = any(job is holder for job in _may_reserve(snapshot, pool, now, [holder.tenant]))
+        if may_keep and (kept := _of_nodes(snapshot, holder, pool, now)):
             return kept
-    lines = {team: line for team, line in snapshot.lines[pool].items() if line}
-    standing = {team: team_shares(snapshot, line[0], pool) for team, line in lines.items()}
-    by_standing = sorted(lines, key=standing.__getitem__, reverse=True)
-    in_turn = sorted(allowed, key=lambda job: standing[job.tenant])
-    for job in _few_of(in_turn, snapshot, now) if snapshot.is_crowded else in_turn:
-        while standing[by_standing[-1]] < standing[job.tenant]:
-            if any(map(partial(_is_newcomer, snapshot, pool, now), lines[by_standing.pop()])):
-                return None
-        if reservation := _of_nodes(snapshot, job, pool, now):
-            return reservation
-    return None
+    if not (snapshot.is_crowded or overdue(snapshot, pool, now)):
+        return None
+    in_turn = _in_turn(snapshot, pool, now)
+    jobs = _few_of(in_turn, snapshot, now) if snapshot.is_crowded else in_turn
+    return next(filter(None, (_of_nodes(snapshot, job, pool, now) for job in jobs)), None)
 
 
-def _few_of(jobs: list[Job], snapshot: Snapshot, now: float) -> list[Job]:
+def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]) -> Iterator[Job]:
+    for job in overdue(snapshot, pool, now, teams):
+        # With no end known, that spares the search.
+        is_in_vain = not snapshot.by_end and waits_for_luck(job, snapshot.fleets[pool], now, snapshot.tuning)
+        if not (is_in_vain or snapshot.ledger.barrier(job, pool)) and _first_open_pool(snapshot, job) == pool:
+            yield job
+
+
+def _in_turn(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
+    """By their teams' shares, as far as the first team with a job that is too new to reserve."""
+    lines = snapshot.lines[pool]
+    standing = {
+        team: team_shares(snapshot, line[0], pool)
+        for team, line in lines.items()
+        if line and snapshot.ledger.headroom(team, pool) > 0
+    }
+    for _, equals in groupby(sorted(standing, key=standing.__getitem__), key=standing.__getitem__):
+        teams = list(equals)
+        yield from _may_reserve(snapshot, pool, now, teams)
+        if any(_is_newcomer(snapshot, pool, now, job) for team in teams for job in lines[team]):
+            return
+
+
+def _few_of(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
     """The first, and one more that changes with each sweep's period."""
-    rest = jobs[MOST_TRIED - 1 :]
-    return jobs[: MOST_TRIED - 1] + (rest and [rest[int(now // snapshot.tuning.sweep_every) % len(rest)]])
+    yield from islice(jobs, MOST_TRIED - 1)
+    if rest := list(jobs):
+        yield rest[int(now // snapshot.tuning.sweep_every) % len(rest)]
 
 
 def _is_newcomer(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
@@ -201,16 +244,16 @@ def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host
 
 
 def _likeliest_of_many(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
-    ends = sorted(
-        (now if run.backfill_for == job.id else expected_end(run, now), job_id, run)
-        for job_id, run in snapshot.foreseeable.items()
-        if run.pool == pool
-    )
-    soonest = [run for end, _, run in ends if end < inf]
+    limited = snapshot.by_end[bisect_left(snapshot.by_end, (now,)) :]
+
+    def soonest() -> Iterator[Run]:
+        yield from (run for _, run in sorted(snapshot.backfilling.get(job.id, {}).items()) if run.pool == pool)
+        yield from (run for _, _, run in limited if run.pool == pool and run.backfill_for != job.id)
+
     hosts: set[Host] = set()
     for admits in (lambda host: not _is_settled(host, job, now, snapshot.tuning), lambda host: True):
         around = Neighbourhood(snapshot, job, pool, now, admits, looseness=len(snapshot.levels))
-        hosts.update(around.after(soonest))
+        hosts.update(around.after(soonest()))
         if sum(host.slots_when_drained(job) for host in hosts) >= job.workers:
             break
     else:  # the rest are full, and have no job whose end is known
@@ -264,12 +307,15 @@ def _room_under(snapshot: Snapshot, job: Job, pool: str, now: float, barrier: Ba
     """When time limits will have lifted the barrier."""
     if snapshot.ledger.barrier(job, pool) is None:
         return inf  # the barrier is its guarantee, which the ledger does not enforce
-    is_its_teams = barrier.tenant == job.tenant
-    ledgers = (snapshot.ledger.accounts[name] for name, fleet in snapshot.fleets.items() if name == fleet.family)
-    among = (
-        [run for each in ledgers for run in each[job.tenant].runs.values()] if is_its_teams else snapshot.runs.values()
-    )
-    runs = [run for run in among if not run.stopping and counts_against(snapshot, run.job, job, barrier)]
+    below = [
+        account
+        for name, root in snapshot.ledger.roots.items()
+        if name == snapshot.fleets[name].family
+        for account in snapshot.ledger.accounts[name].get(barrier.tenant, root).family()
+    ]
+    runs = [
+        run for account in below for run in account.runs.values() if counts_against(snapshot, run.job, job, barrier)
+    ]
     ends = sorted((now if run.backfill_for == job.id else expected_end(run, now), run.job.id, run) for run in runs)
     with snapshot.trial():
         for end, _, run in ends:

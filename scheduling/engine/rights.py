@@ -78,6 +78,10 @@ class Rights:
     def may_take_from_others(self) -> bool:
         return self.fair_share or self._inside_but_for_lower_tiers or any(map(self._stays_inside, self.team.path))
 
+    def may_take_from_other_departments(self) -> bool:
+        """As its first victim."""
+        return self.fair_share or self._stays_inside(self.team.path[0])
+
     def over(self, run: Run) -> Why | None:
         account = self.accounts[run.job.tenant]
         return self._over_run(run, account, self._over_team(account))

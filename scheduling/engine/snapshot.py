@@ -5,9 +5,11 @@ inside `trial()`, and so always leaves it as it found it.
 """
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -17,7 +19,7 @@ from scheduling.engine.fleet import Fleet, Host
 from scheduling.engine.ledger import Ledger
 from scheduling.engine.topology import spread
 from scheduling.engine.tuning import Tuning
-from scheduling.engine.types import Hold, Job, Node, Pool, Run, Tenant
+from scheduling.engine.types import Hold, Job, Node, Pool, Run, Tenant, WorkerShape
 from scheduling.engine.vacancies import Vacancies
 
 DEFAULT_TUNING = Tuning()
@@ -46,17 +48,23 @@ class Snapshot:
             for pool in pools
             if not pool.part_of
         }
+        self._is_a_large_cluster = sum(len(fleet.hosts) for fleet in self.fleets.values()) > tuning.large_cluster
         self.ledger = Ledger(tenants, self.fleets, now)
         self._vacancies: dict[str, Vacancies] = {}
         for lane in (pool for pool in pools if pool.part_of):
             self.open_lane(lane, (node for node in nodes if node.pool == lane.name))
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
-        self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
-        self.lines: dict[str, dict[str, list[Job]]] = {}  # the oldest of each shape by pool and team, by seniority
+        self.queues: dict[Hashable, list[Job]] = {}  # the same jobs by team and shape, oldest first
+        # The oldest of each shape, by pool and team, in order of seniority.
+        self.lines: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
+        # Of all that have ever waited: their workers' shapes, and the lowest priority of one that cannot borrow.
+        self.rough_shapes: set[WorkerShape] = set()
+        self.lowest_protected = inf
         self.runs: dict[int, Run] = {}
         # Of the runs that are not stopping: those looser than they need be, and those with a limit or backfilling.
         self.spread_out: dict[int, Run] = {}
         self.foreseeable: dict[int, Run] = {}
+        self.by_end: list[tuple[float, int, Run]] = []  # those with a limit, in the order in which they reach it
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
         self.swept_at = -inf
@@ -88,14 +96,14 @@ class Snapshot:
 
     def heads(self, pool: str) -> list[Job]:
         """The oldest of each team and shape that accepts the pool, in no fixed order."""
-        return [job for line in self.lines.get(pool, {}).values() for job in line]
+        return [job for line in self.lines[pool].values() for job in line]
 
     def queue_of(self, job: Job) -> list[Job]:
         """The waiting jobs of its team and shape."""
         return self.queues.get(self._queue_key(job), [])
 
     def is_large(self, pool: str) -> bool:
-        return len(self.fleets[pool].hosts) > self.tuning.large_pool
+        return self._is_a_large_cluster and len(self.fleets[pool].hosts) > self.tuning.large_pool
 
     @property
     def has_long_queue(self) -> bool:
@@ -104,7 +112,7 @@ class Snapshot:
     @property
     def is_crowded(self) -> bool:
         """Whether a cycle's work must be bounded."""
-        return self.has_long_queue or any(map(self.is_large, self.fleets))
+        return self.has_long_queue or self._is_a_large_cluster
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -119,6 +127,23 @@ class Snapshot:
 
     def enqueue(self, job: Job) -> None:
         self._do(self._queue, job, 1)
+
+    def enqueue_all(self, jobs: Iterable[Job]) -> None:
+        """Quicker than one by one, when they are most of the queue. No trial undoes this."""
+        for job in jobs:
+            self.waiting[job.id] = job
+            self.queues.setdefault(self._queue_key(job), []).append(job)
+            self._note(job)
+        self.lines.clear()
+        for queue in self.queues.values():
+            if len(queue) > 1:
+                queue.sort(key=queue_place)
+            job = queue[0]
+            for pool in job.pools if len(job.pools) == 1 else set(job.pools):
+                self.lines[pool][job.tenant].append(job)
+        for lines in self.lines.values():
+            for line in lines.values():
+                line.sort(key=SENIORITY)
 
     def dequeue(self, job: Job) -> None:
         self._do(self._queue, job, -1)
@@ -142,6 +167,15 @@ class Snapshot:
     def charge(self, job: Job, pool: str, sign: int = 1) -> None:
         """Charge or refund quota alone."""
         self._do(self._charge, (job, pool), sign)
+
+    def could_restart(self, run: Run) -> bool:
+        """Whether quota would let it, were it moved. A limit may have been lowered, or a budget spent, since."""
+        team, ledger = run.job.tenant, self.ledger
+        if run.job.tier.can_borrow and not ledger.is_capped(team) and ledger.headroom(team, run.pool) > 0:
+            return True
+        with self.trial():
+            self.charge(run.job, run.pool, -1)
+            return ledger.barrier(run.job, run.pool) is None
 
     def apply(self, decision: Decision, now: float) -> None:
         match decision:
@@ -209,8 +243,13 @@ class Snapshot:
         if self._undo is not None:
             self._undo.append((change, subject, sign))
 
-    def _queue_key(self, job: Job) -> tuple[str, Hashable]:
-        return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
+    def _queue_key(self, job: Job) -> Hashable:
+        return job.tenant, job.shape, job.interruptions < self.tuning.backfill_interruptions
+
+    def _note(self, job: Job) -> None:
+        self.rough_shapes.add(job.rough_shape)
+        if not job.tier.can_borrow:
+            self.lowest_protected = min(self.lowest_protected, job.tier.priority)
 
     def _queue(self, job: Job, sign: int) -> None:
         key = self._queue_key(job)
@@ -219,6 +258,7 @@ class Snapshot:
         before = queue[0] if queue else None
         if sign > 0:
             insort(queue, job, key=queue_place)
+            self._note(job)
         elif len(queue) > 1:
             del queue[bisect_left(queue, queue_place(job), key=queue_place)]
         else:
@@ -226,7 +266,7 @@ class Snapshot:
             queue = []
         if not queue or queue[0] is not before:
             for pool in job.pools if len(job.pools) == 1 else set(job.pools):
-                line = self.lines.setdefault(pool, {}).setdefault(job.tenant, [])
+                line = self.lines[pool][job.tenant]
                 if before:
                     del line[bisect_left(line, before.seniority, key=SENIORITY)]
                 if queue:
@@ -249,6 +289,10 @@ class Snapshot:
             _file(self.spread_out, job.id, run, sign)
         if job.time_limit or run.backfill_for is not None:
             _file(self.foreseeable, job.id, run, sign)
+        if job.time_limit and sign > 0:
+            insort(self.by_end, (run.started_at + job.time_limit, job.id, run))
+        elif job.time_limit:
+            del self.by_end[bisect_left(self.by_end, (run.started_at + job.time_limit, job.id))]
         if run.backfill_for is not None:
             _file(self.backfilling.setdefault(run.backfill_for, {}), job.id, run, sign)
 

@@ -50,8 +50,9 @@ class Tuning:
     maintenance_lead_if_saves: float = HOUR
 
     # Past either of these a cycle's work is bounded, by the counts that follow.
-    large_pool: int = 256  # nodes
+    large_cluster: int = 256  # nodes
     long_queue: int = 1000  # shapes of waiting job, each team's counted apart
+    large_pool: int = 64  # nodes, past which a pool of a large cluster is indexed, and searched only in part
     neighbourhood: int = 24  # the fewest nodes that a search for room looks at
-    search_work: int = 30_000  # for each kind of search; a running job looked at counts 1
-    fruitless_turns: int = 600  # in one round of a pool's queue
+    search_work: int = 30_000  # for each kind of search, in all pools; a running job looked at counts 1
+    fruitless_turns: int = 600  # in one round of the queue, in all pools

@@ -3,8 +3,18 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 
 IMMOVABLE = 4  # the inertia of a worker that cannot be moved at all
+
+WorkerShape = tuple[int, int, int, bool, frozenset[str], frozenset[str]]
+
+
+def rounded_down(amount: float) -> int:
+    """By less than an eighth, to one of eight values in each doubling."""
+    whole = int(amount)
+    dropped = whole.bit_length() - 4
+    return whole >> dropped << dropped if dropped > 0 else whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,46 +167,49 @@ class Job:
     total_gpus: int = field(init=False)
     checkpoints: bool = field(init=False)
     inertia: int = field(init=False)  # how much each worker stands in the way of clearing its rack
-    unhelpfulness: int = field(init=False)  # among equals, one that checkpoints goes first, and one that stays put last
-    seniority: tuple[float, ...] = field(init=False, repr=False)  # its place in its team, were all of one size
+    # Among equals, one that checkpoints goes first, and one that stays put last.
+    unhelpfulness: int = field(init=False, repr=False, compare=False)
+    # Its place in its team, were all of one size.
+    seniority: tuple[float, ...] = field(init=False, repr=False, compare=False)
+    # Equal for workers that fit on the same nodes; and the same, with CPU and memory rounded down.
+    worker_shape: WorkerShape = field(init=False, repr=False, compare=False)
+    rough_shape: WorkerShape = field(init=False, repr=False, compare=False)
+    # Equal for jobs of one team that are admitted or refused alike, so that only the oldest need be tried.
+    shape: Hashable = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         checkpoints = self.saves_on_notice or self.checkpoint_every is not None
         saves_rarely = not self.saves_on_notice and (self.checkpoint_every or 0) > 3600
         can_move = self.movable and self.tier.preemptible and checkpoints
-        object.__setattr__(self, "total_gpus", self.workers * self.gpus)
-        object.__setattr__(self, "checkpoints", checkpoints)
-        object.__setattr__(self, "inertia", int(saves_rarely) if can_move else IMMOVABLE)
-        object.__setattr__(self, "unhelpfulness", int(not checkpoints) if self.movable else 2)
-        seniority = -self.tier.priority, -self.precedence, self.submitted_at, self.unhelpfulness, self.id
-        object.__setattr__(self, "seniority", seniority)
-
-    @property
-    def worker_shape(self) -> Hashable:
-        """Equal for workers that fit on the same nodes."""
-        return self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations, self.needs
-
-    @property
-    def shape(self) -> Hashable:
-        """Equal for jobs of one team that are admitted or refused alike, so that only the oldest need be tried."""
+        unhelpfulness = int(not checkpoints) if self.movable else 2
+        worker, rough = _worker_shapes(self.gpus, self.cpu, self.memory, self.exclusive, self.tolerations, self.needs)
+        size = self.pools, self.workers, worker, self.level, self.required
+        standing = self.tier.name, self.owner, self.precedence, self.promoted
         habits = self.saves_on_notice, self.checkpoint_every, self.movable, self.time_limit, self.has_pods
-        return (
-            self.tier.name,
-            self.pools,
-            self.workers,
-            self.worker_shape,
-            self.owner,
-            self.level,
-            self.required,
-            habits,
-            (self.precedence, self.promoted),
-        )
+        keep = object.__setattr__
+        keep(self, "total_gpus", self.workers * self.gpus)
+        keep(self, "checkpoints", checkpoints)
+        keep(self, "inertia", int(saves_rarely) if can_move else IMMOVABLE)
+        keep(self, "unhelpfulness", unhelpfulness)
+        keep(self, "seniority", (-self.tier.priority, -self.precedence, self.submitted_at, unhelpfulness, self.id))
+        keep(self, "worker_shape", worker)
+        keep(self, "rough_shape", rough)
+        keep(self, "shape", size + standing + habits)
 
     def may_move(self, other: "Job") -> bool:
         return not self.promoted or self.tenant == other.tenant
 
     def was_put_before(self, other: "Job") -> bool:
         return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
+
+
+@lru_cache(maxsize=4096)
+def _worker_shapes(
+    gpus: int, cpu: int, memory: int, exclusive: bool, tolerations: frozenset[str], needs: frozenset[str]
+) -> tuple[WorkerShape, WorkerShape]:
+    """Shared between jobs, which saves memory and lets a look-up skip comparing them."""
+    rest = exclusive, tolerations, needs
+    return (gpus, cpu, memory, *rest), (gpus, rounded_down(cpu), rounded_down(memory), *rest)
 
 
 @dataclass(slots=True, eq=False)

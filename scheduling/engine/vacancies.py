@@ -3,15 +3,17 @@
 A set of hosts is an integer with one bit for each, by `Host.order`, so that two sets of thousands meet in one step.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import or_
 
 from scheduling.engine.fleet import Fleet, Host
-from scheduling.engine.types import IMMOVABLE, Job
+from scheduling.engine.types import IMMOVABLE, Job, rounded_down
 
 HostSet = int
 Split = Callable[[HostSet], Iterable[HostSet]]  # into parts, the best first
-STEPS = 32  # in which free CPU and memory are indexed
 
 
 class Groups:
@@ -32,11 +34,7 @@ class Groups:
         self.sets[value] = self.sets.get(value, 0) | hosts
 
     def at_least(self, least: int, among: HostSet) -> HostSet:
-        below = 0
-        for value, hosts in self.sets.items():
-            if value < least:
-                below |= hosts
-        return among ^ (among & below)
+        return among ^ (among & _below(self.sets, least))
 
     def rising(self, among: HostSet) -> Iterator[HostSet]:
         return (part for value in sorted(self.sets) if (part := self.sets[value] & among))
@@ -45,21 +43,43 @@ class Groups:
         return (part for value in sorted(self.sets, reverse=True) if (part := self.sets[value] & among))
 
 
+class Amounts:
+    """Hosts by their free CPU or memory. No two need have the same, so the amounts are grouped in turn."""
+
+    def __init__(self) -> None:
+        self._rough: dict[int, HostSet] = {}
+        self._exact: dict[int, dict[int, HostSet]] = defaultdict(dict)  # by the rough amount
+        self._amounts: dict[Host, int] = {}
+
+    def file(self, host: Host, bit: HostSet, amount: int) -> None:
+        before = self._amounts.get(host)
+        if before != amount:
+            self._amounts[host] = amount
+            for each in (amount,) if before is None else (before, amount):
+                rough = rounded_down(each)
+                _toggle(self._rough, rough, bit)
+                _toggle(self._exact[rough], each, bit)
+
+    def at_least(self, least: int, among: HostSet) -> HostSet:
+        rough = rounded_down(least)
+        return among ^ (among & (_below(self._rough, rough) | _below(self._exact[rough], least)))
+
+
 class Vacancies:
     """Of the schedulable hosts. It is as of the last `refresh`."""
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
-        self.cpu_step = max((host.node.capacity.cpu for host in fleet.schedulable), default=0) // STEPS + 1
-        self.memory_step = max((host.node.capacity.memory for host in fleet.schedulable), default=0) // STEPS + 1
         self.too_scattered: set[Hashable] = set()  # notes of failed placements, which last until the room changes
         self._hosts = list(fleet.hosts.values())
-        self._gpus, self._cpu, self._memory = Groups(), Groups(), Groups()
+        self._gpus, self._cpu, self._memory = Groups(), Amounts(), Amounts()
         self._is_empty, self._has_inertia, self._rack_inertia = Groups(), Groups(), Groups()
         self._free_by_level = [Groups() for _ in fleet.domains]
         self.domains = {name: _set_of(hosts) for level in fleet.domains for name, hosts in level.items()}
         self._doors = [(hosts[0], _set_of(hosts)) for hosts in _by_door(fleet.schedulable)]
         self._sets: dict[frozenset[Host], HostSet] = {}
+        self.has_windows = bool(fleet.under_maintenance)
+        self._closings: tuple[float, list[float], list[HostSet]] | None = None
         self._filed = 0  # a host is filed when it is first seen with a GPU free
         fleet.changed.update(host for host in fleet.schedulable if host.gpus > 0)
 
@@ -71,11 +91,10 @@ class Vacancies:
             if not host.node.schedulable:
                 continue
             bit = 1 << host.order
-            self._gpus.file(host, bit, max(0, host.gpus))
+            self._gpus.file(host, bit, host.gpus if host.gpus > 0 and host.pods > 0 else 0)
             if host.gpus > 0:
-                # Its CPU and memory may be taken in another lane, of which this fleet hears nothing.
-                self._cpu.file(host, bit, STEPS if host.siblings else max(0, host.cpu) // self.cpu_step)
-                self._memory.file(host, bit, STEPS if host.siblings else max(0, host.memory) // self.memory_step)
+                self._cpu.file(host, bit, max(0, host.cpu))
+                self._memory.file(host, bit, max(0, host.memory))
                 self._is_empty.file(host, bit, host.gpus == host.size)
                 self._has_inertia.file(host, bit, host.inertia > 0)
                 self._filed |= bit
@@ -86,8 +105,8 @@ class Vacancies:
         fleet.changed.clear()
         self.too_scattered.clear()
 
-    def open_to(self, admits: Callable[[Host], bool], avoid: Iterable[Host] = ()) -> HostSet:
-        """`admits` is asked of one host for all that have its taints, traits and maintenance."""
+    def admitting(self, admits: Callable[[Host], bool], avoid: Iterable[Host] = ()) -> HostSet:
+        """`admits` is asked of one host for all that have its taints, traits and labels."""
         found = 0
         for sample, hosts in self._doors:
             if admits(sample):
@@ -98,14 +117,23 @@ class Vacancies:
             found ^= found & self._sets[avoid]
         return found & self._filed
 
+    def open_between(self, among: HostSet, now: float, until: float) -> HostSet:
+        """Those with no maintenance in that time."""
+        if self._closings is None or self._closings[0] != now:
+            windows = ((w, host) for host in self.fleet.under_maintenance for w in host.node.maintenance)
+            ahead = sorted((window.start, host.order) for window, host in windows if window.end > now)
+            closed_by_then = accumulate((1 << order for _, order in ahead), or_, initial=0)
+            self._closings = now, [start for start, _ in ahead], list(closed_by_then)
+        _, starts, closed = self._closings
+        return among ^ (among & closed[bisect_left(starts, until)])
+
     def with_room(self, among: HostSet, gpus: int, cpu: int, memory: int) -> HostSet:
-        """All that have this much free, and a few that are just short of the CPU or memory."""
         among = self._gpus.at_least(gpus, among)
-        if among and cpu >= self.cpu_step:
-            among = self._cpu.at_least(cpu // self.cpu_step, among)
-        if among and memory >= self.memory_step:
-            among = self._memory.at_least(memory // self.memory_step, among)
-        return among
+        among = among and self._cpu.at_least(cpu, among)
+        return among and self._memory.at_least(memory, among)
+
+    def empty(self, among: HostSet) -> HostSet:
+        return among & self._is_empty.sets.get(True, 0)
 
     def in_roomy_domains(self, among: HostSet, level: int, gpus: int) -> HostSet:
         return self._free_by_level[level].at_least(gpus, among)
@@ -152,15 +180,28 @@ class Vacancies:
                 yield from self._in_order(part, splits[1:])
 
 
+def _below(sets: dict[int, HostSet], least: int) -> HostSet:
+    found = 0
+    for value, hosts in sets.items():
+        if value < least:
+            found |= hosts
+    return found
+
+
+def _toggle(sets: dict[int, HostSet], value: int, bit: HostSet) -> None:
+    if hosts := sets.pop(value, 0) ^ bit:
+        sets[value] = hosts
+
+
 def _set_of(hosts: Iterable[Host]) -> HostSet:
     return sum(1 << host.order for host in hosts)
 
 
 def _by_door(hosts: Iterable[Host]) -> Iterable[list[Host]]:
-    """Those that admit the same jobs, room aside."""
+    """Those that suit the same jobs."""
     alike = defaultdict(list)
     for host in hosts:
         node = host.node
         labels = "" in node.domains and tuple(map(bool, node.domains))
-        alike[node.taints, node.traits, node.split > 0, node.maintenance, labels].append(host)
+        alike[node.taints, node.traits, node.split > 0, labels].append(host)
     return alike.values()

@@ -49,10 +49,10 @@ def _verify_start(snapshot: Snapshot, start: Start) -> None:
 
 
 def _verify_claim(snapshot: Snapshot, claim: Claim, now: float) -> None:
-    ids = [stop.job for stop in claim.stops]
+    ids = Counter(stop.job for stop in claim.stops)
     relocating = claim.job in ids
     for job_id in ids:
-        _require(_is_running(snapshot, job_id) and ids.count(job_id) == 1, job_id, "is not running")
+        _require(_is_running(snapshot, job_id) and ids[job_id] == 1, job_id, "is not running")
         _require(snapshot.runs[job_id].pool == claim.pool, job_id, "runs in another pool")
     _require(relocating or claim.job in snapshot.waiting, claim.job, "is not waiting")
     job = snapshot.runs[claim.job].job if relocating else snapshot.waiting[claim.job]

@@ -37,9 +37,9 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
             run = _add_run(snapshot, known, attempt, pool_names[attempt.pool_id], saves.get(attempt.pk))
             drifting += [run] if attempt.may_drift and not attempt.outcome else []
     _add_holds(snapshot, jobs, pool_names)
-    for pk, known in jobs.items():
-        if pk not in snapshot.runs and pk not in snapshot.holds:
-            snapshot.enqueue(known.job)
+    snapshot.enqueue_all(
+        known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds
+    )
     for run in drifting:
         _keep_free(snapshot, run)
     keep_room(snapshot, open_asks(pools))

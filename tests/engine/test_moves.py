@@ -80,3 +80,18 @@ def test_it_is_left_alone_when_too_little_of_its_time_is_left_to_gain():
 
 def test_moves_are_nearly_always_the_cheapest_that_would_do():
     assert compare(move_trial, 60).optimal >= 0.9
+
+
+def test_a_job_is_not_moved_while_a_lowered_limit_would_keep_it_from_starting_again():
+    story = two_half_full_nodes(**SAVES)
+    story.tenants = [team("A", 0), team("B", 4, limit=4)]
+    assert story.through(30).stops == []
+
+
+def test_a_gang_is_not_brought_together_while_a_lowered_limit_would_keep_it_from_starting_again():
+    story = cluster(2, 2)
+    story.running("B1", "2x8", "n1 n3", **SAVES)
+    story.tenants = [team("B", 8, limit=8)]
+    assert story.through(30).stops == []
+    story.tenants = [team("B", 16)]
+    assert story.through(40).stops == [(35, "B1", "move")]
