@@ -20,7 +20,17 @@ from rich.table import Column, Table
 
 from tests.benchmarks.scale.figures import figures_of
 
-BENCHMARKS = ("engine_cycle", "control_cycle", "fill", "reclaim", "short_jobs", "control_plane", "pages", "submissions")
+BENCHMARKS = (
+    "engine_cycle",
+    "control_cycle",
+    "fill",
+    "reclaim",
+    "engine_variants",
+    "short_jobs",
+    "control_plane",
+    "pages",
+    "submissions",
+)
 SIZES = (0.1, 1.0)
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from random import Random
 
-from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.snapshot import DEFAULT_TUNING, Snapshot
+from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import DEFAULT_TIERS, Job, Node, Pool, Quota, Resources, Run, Tenant
 
 MINUTE, HOUR, GIB = 60, 3600, 2**30
@@ -68,8 +69,8 @@ def tenants_of(teams, gpus, chance):
 class Workload:
     """Makes jobs that their teams' quotas could hold. Their ids count up from 1."""
 
-    def __init__(self, tenants, chance):
-        self.chance, self.ids = chance, count(1)
+    def __init__(self, tenants, chance, ids=None):
+        self.chance, self.ids = chance, ids or count(1)
         self.teams = [tenant for tenant in tenants if tenant.parent]
         # Three teams in ten are quiet, and so leave part of their guarantee to the others.
         demand = [
@@ -118,13 +119,13 @@ class Cluster:
     runs: list
     waiting: list
     pools: tuple = (Pool(POOL),)
+    tuning: Tuning = DEFAULT_TUNING
 
     def snapshot(self, now=NOW):
-        snapshot = Snapshot(LEVELS, self.pools, self.nodes, self.tenants, now=now)
+        snapshot = Snapshot(LEVELS, self.pools, self.nodes, self.tenants, self.tuning, now)
         for run in self.runs:
             snapshot.add_run(run)
-        for job in self.waiting:
-            snapshot.enqueue(job)
+        snapshot.enqueue_all(self.waiting)
         return snapshot
 
 
