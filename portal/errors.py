@@ -7,15 +7,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
-from portal.storage.faults import is_disk_full
+from portal.storage.faults import is_database_away, is_disk_full
 from tenants.api.errors import problem_response
 
+RETRY_AFTER_S = 2
 TITLES = {
     400: "This request cannot be read",
     403: "You cannot do this",
     404: "Not found",
     409: "This cannot be done now",
     500: "Something went wrong",
+    503: "The portal's database is not answering",
     507: "The portal's disk is full",
 }
 
@@ -52,6 +54,11 @@ def server_error(request: HttpRequest) -> HttpResponse:
     if is_disk_full(sys.exception()):  # here, since middleware meets it as well as views
         detail = "The database's disk is full, or takes no writes, so this was not saved. Nothing earlier is lost."
         return error_response(request, 507, "disk_full", f"{detail} Try again when an admin has made room.")
+    if is_database_away(sys.exception()):
+        detail = "The database is not answering. Running jobs are unaffected. Try again shortly."
+        response = error_response(request, 503, "database_unavailable", detail)
+        response["Retry-After"] = str(RETRY_AFTER_S)
+        return response
     return error_response(
         request, 500, "server_error", "The fault is in the portal's log. Running jobs are unaffected."
     )
