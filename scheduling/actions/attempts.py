@@ -80,6 +80,17 @@ def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) 
     batch.save(attempt, "nodes", "bound_at")
 
 
+def mark_on_gpus(job: Job, attempt: Attempt, at: datetime) -> None:
+    """It starts with its first pod. However long the launch took, that was waiting and not usage."""
+    attempt.started_at = attempt.bound_at = max(min(at, attempt.running_at or at), attempt.started_at)
+    batch.save(attempt, "started_at", "bound_at")
+
+
+def mark_never_on_gpus(attempt: Attempt, ended_at: datetime) -> None:
+    attempt.started_at = ended_at
+    batch.save(attempt, "started_at")
+
+
 def mark_vacant(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.vacant_since = since
     batch.save(attempt, "vacant_since")

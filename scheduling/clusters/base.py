@@ -169,8 +169,10 @@ class Observation:
     # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
     namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     may_lag: bool = False  # so nothing is ended on its word alone
-    # By key, when a pod of the run last let go of its GPUs, where that is known. The run itself may be gone.
+    # By run, when its first pod was bound and its latest let go. They outlast the pods.
+    bound_at: Mapping[str, datetime] = field(default_factory=dict)
     released_at: Mapping[str, datetime] = field(default_factory=dict)
+    dates_pods: bool = False  # so a portal job's run that `bound_at` lacks has not been seen on GPUs
 
 
 class Intake(Protocol):

@@ -39,9 +39,7 @@ def record_runs(
     namespaces = cache(lambda: dict(Tenant.objects.values_list("pk", "namespace")))
     due = []
     for attempt in live_attempts(cluster):
-        run = runs.get(attempt.key)
-        released_at = None if run and run.occupied else observation.released_at.get(attempt.key)
-        review = Review(run, nodes, saves, now, passive, released_at)
+        review = Review(runs.get(attempt.key), observation, nodes, saves, now, passive)
         if backend and observation.may_lag and review.needs_certainty(attempt):
             lease.keep()
             review = replace(review, run=backend.recheck(RunRef(attempt.key, namespaces()[attempt.tenant_id])))

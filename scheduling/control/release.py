@@ -21,7 +21,8 @@ def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now:
     """A job that is starting needs its pods pinned, and one that is stopping needs its signal."""
     for attempt in Attempt.objects.live().filter(Q(running_at=None) | ~Q(outcome=""), pool__cluster=cluster):
         run = observation.runs.get(attempt.key)
-        if attempt.outcome or not (attempt.bound_at or (run and run.occupied.issuperset(attempt.nodes))):
+        is_bound = (attempt.bound_at and attempt.job.is_adopted) or (run and run.occupied.issuperset(attempt.nodes))
+        if attempt.outcome or not is_bound:
             return
     lease.renew()
     backend.hand_back()

@@ -12,6 +12,8 @@ from scheduling.actions.attempts import (
     begin_stop,
     end_attempt,
     mark_bound,
+    mark_never_on_gpus,
+    mark_on_gpus,
     mark_running,
     mark_seen,
     mark_unschedulable,
@@ -22,7 +24,7 @@ from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
 from scheduling.actions.images import give_up_pulling, note_failed_pull
 from scheduling.actions.nodes import quarantine
 from scheduling.actions.time_limits import warn_of_time_limit
-from scheduling.clusters.base import ObservedRun, Phase, SavedCheckpoint
+from scheduling.clusters.base import Observation, ObservedRun, Phase, SavedCheckpoint
 from scheduling.models import Attempt, Job, Node
 from scheduling.models.attempt import RELEASED_AFTER
 from tenants.units import rough_duration
@@ -38,12 +40,12 @@ Step = Callable[[Job, Attempt], object]
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    run: ObservedRun | None
+    run: ObservedRun | None  # it may be newer than the observation
+    observation: Observation
     nodes: Mapping[str, Node]
     saves: dict[int, datetime]  # by attempt, its last complete checkpoint
     now: datetime
     passive: bool = False
-    released_at: datetime | None = None  # by its last pod
 
     def needs_certainty(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
@@ -59,6 +61,8 @@ class Review:
             return partial(self._record, save=save)
         if run and len(run.bound) == len(attempt.nodes) and (not attempt.bound_at or list(run.bound) != attempt.nodes):
             return partial(mark_bound, nodes=run.bound, now=self.now)
+        if not attempt.bound_at and (bound_at := self.observation.bound_at.get(attempt.key)):
+            return partial(mark_on_gpus, at=min(bound_at, self.now))
         if self.passive and run and (run.occupied or run.phase is Phase.PENDING):
             has_started = run.phase is Phase.RUNNING and not (attempt.running_at or attempt.outcome)
             return partial(mark_running, now=self.now) if has_started else None
@@ -137,9 +141,9 @@ class Review:
         occupied = run.occupied if run else frozenset()
         # A dead node never confirms that its pod is gone. It takes no new one until it has.
         stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
-        may_start = run is not None and (run.may_bind or (run.phase is Phase.PENDING and attempt.signalled_at))
-        if not occupied and not may_start:
-            return partial(end_attempt, now=self._end_of(attempt)) if run else self._end_vanished
+        # A watch that still shows pods has yet to bring the time at which they went.
+        if not any(_holds_gpus(seen, attempt) for seen in (run, self.observation.runs.get(attempt.key))):
+            return self._end if run else self._end_vanished
         if attempt.signalled_at is None:
             return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
         killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
@@ -147,14 +151,17 @@ class Review:
             return partial(self._abandon, names=sorted(occupied))
         return None
 
-    def _end_of(self, attempt: Attempt) -> datetime:
-        """By its pods' own times, so that a team does not pay for the portal's outage."""
-        ended_at = self.released_at or (self.run and self.run.finished_at) or self.now
-        return min(self.now, max(ended_at, attempt.running_at or attempt.started_at))
+    def _end(self, job: Job, attempt: Attempt) -> None:
+        """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
+        ended_at = self.observation.released_at.get(attempt.key) or (self.run and self.run.finished_at) or self.now
+        ended_at = min(self.now, max(ended_at, attempt.running_at or attempt.started_at))
+        if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
+            mark_never_on_gpus(attempt, ended_at)
+        end_attempt(job, attempt, ended_at)
 
     def _end_vanished(self, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""
-        end_attempt(job, attempt, self._end_of(attempt))
+        self._end(job, attempt)
         attempt.logs_at = self.now
         batch.save(attempt, "logs_at")
 
@@ -173,3 +180,8 @@ class Review:
 
     def _stop(self, outcome: Outcome, message: str, worked_until: datetime | None = None) -> Step:
         return partial(begin_stop, outcome=outcome, message=message, now=self.now, worked_until=worked_until)
+
+
+def _holds_gpus(run: ObservedRun | None, attempt: Attempt) -> bool:
+    """Or could take them at any moment."""
+    return bool(run and (run.occupied or run.may_bind or (run.phase is Phase.PENDING and attempt.signalled_at)))

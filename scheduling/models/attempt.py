@@ -77,12 +77,12 @@ class Attempt(models.Model):
     resumed_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="+")
     backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
-    started_at = models.DateTimeField()
+    started_at = models.DateTimeField()  # its admission, until the cluster says when its first pod was bound
     launched_at = models.DateTimeField(null=True)  # its turn came to be created in the cluster
     pull_failed_at = models.DateTimeField(null=True)  # the first time that its image could not be pulled
     unschedulable_since = models.DateTimeField(null=True)  # the cluster's scheduler has turned a worker down
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
-    bound_at = models.DateTimeField(null=True)  # of a job made with kubectl: from here on `nodes` are its real ones
+    bound_at = models.DateTimeField(null=True)  # its first pod; with kubectl all, so `nodes` are its real ones
     running_at = models.DateTimeField(null=True)  # every worker up
     vacant_since = models.DateTimeField(null=True)  # of a job made with kubectl: it has had no pod on its nodes
     warned_at = models.DateTimeField(null=True)  # that its time limit is near

@@ -1,5 +1,6 @@
 """Single faults, each at its worst moment. tests/chaos mixes them at random."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,6 +8,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from scheduling.actions.cancel import cancel_job
+from scheduling.clusters.base import ClusterUnavailable, Phase
 from scheduling.clusters.kubernetes.api import Api
 from scheduling.control.backends import backend_for
 from scheduling.control.lease import TERM
@@ -51,6 +53,17 @@ def test_a_gang_whose_job_is_edited_is_started_again_whole(portal):
     assert [(attempt.outcome, attempt.message) for attempt in job.attempts.all()[:3]] == [
         ("evicted", f"Its Job was {edit} outside the portal.") for edit in ("resized", "resized", "suspended")
     ]
+
+
+def test_a_gang_that_loses_a_pod_before_it_has_a_node_is_started_again(portal, monkeypatch):
+    job = portal.submit(workers=2)
+    with monkeypatch.context() as held_up:
+        held_up.setattr("scheduling.manifests.workload.pin_patch", lambda _: {})
+        portal.tick_until(lambda: len(portal.pods(job)) == 2, "its pods")
+        portal.client.delete("pods", portal.pods(job)[0])
+    portal.wait_for(job, State.RUNNING)
+
+    assert [attempt.outcome for attempt in job.attempts.all()] == ["evicted", ""]
 
 
 def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal):
@@ -100,3 +113,46 @@ def test_an_attempt_that_ends_during_an_outage_is_billed_until_its_pods_went(por
     monkeypatch.setattr(timezone, "now", lambda: real_now() + timedelta(hours=1))
 
     assert before <= portal.tick_until(lambda: job.attempts.get().ended_at, "its end") <= after
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelled):
+    def is_down(*_):
+        raise ClusterUnavailable("The API server could not be reached.")
+
+    with monkeypatch.context() as outage:
+        real_now = timezone.now
+        outage.setattr(timezone, "now", lambda: real_now() - timedelta(minutes=10))
+        outage.setattr("scheduling.clusters.kubernetes.KubernetesBackend.launch", is_down)
+        job = portal.submit(workers=2)
+        portal.tick_until(job.attempts.exists, "its admission")
+
+    if is_cancelled:
+        cancel_job(job, actor=portal.actor("member"))
+        portal.wait_for(job, State.CANCELLED)
+        assert job.attempts.get().held_seconds(timezone.now()) == 0
+    else:
+        before = datetime.now(UTC).replace(microsecond=0)
+        portal.wait_for(job, State.RUNNING)
+        attempt = job.attempts.get()
+        assert before <= attempt.started_at <= attempt.running_at
+
+
+def test_an_attempt_ends_when_its_pods_went_though_the_watch_is_behind(portal, monkeypatch):
+    job, backend, real_now = portal.submit(), backend_for(portal.cluster), timezone.now
+    portal.wait_for(job, State.RUNNING)
+    portal.kubelet.hold(*(pods := portal.pods(job)))
+    portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")
+    key = job.attempts.get().key
+    eventually(lambda: backend.observe().runs[key].phase is Phase.DELETED, "the Job to go")
+    behind = replace(backend.observe(), released_at={})
+    portal.kubelet.release(*pods)
+    eventually(lambda: not backend.observe().runs, "its pod to go")
+    after = datetime.now(UTC)
+    monkeypatch.setattr(timezone, "now", lambda: real_now() + timedelta(hours=1))
+
+    with monkeypatch.context() as lagging:
+        lagging.setattr(backend, "observe", lambda: behind)
+        portal.tick()
+
+    assert portal.tick_until(lambda: job.attempts.get().ended_at, "its end") <= after

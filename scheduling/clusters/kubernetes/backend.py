@@ -74,7 +74,8 @@ class KubernetesBackend:
                 self.api.patch_unless_changed(job, patch)
         self._hostnames = {node["metadata"]["name"]: inventory.hostname(node) for node in view.nodes}
         self._devices = view.devices
-        return replace(reading.observation(self._reader.all(RESOURCE_QUOTAS)), released_at=self._reader.releases.by_run)
+        observation, seen = reading.observation(self._reader.all(RESOURCE_QUOTAS)), self._reader.occupancy
+        return replace(observation, bound_at=seen.bound_at, released_at=seen.released_at, dates_pods=self.config.watch)
 
     @_refusal_is_an_outage()
     def recheck(self, ref: RunRef) -> ObservedRun | None:

@@ -120,6 +120,9 @@ def _outcome(job: Manifest, workers: Sequence[Manifest]) -> State | None:
         return State(Phase.FAILED, message or failed.get("message", ""), changed_at(failed))
     if refusal := annotation(job, REFUSED):
         return State(Phase.REJECTED, refusal)
+    # No kubelet will end such a pod, and the Job waits for it until Kubernetes' collector comes by.
+    if not job["spec"].get("suspend") and any(is_deleting(pod) and not pod["spec"].get("nodeName") for pod in workers):
+        return State(Phase.EVICTED, "A worker's pod was deleted before it had a node.")
     return State(Phase.EVICTED) if cut_short else None
 
 

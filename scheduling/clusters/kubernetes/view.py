@@ -23,7 +23,7 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.mirror import Mirror
 from scheduling.clusters.kubernetes.objects import annotation, slim
-from scheduling.clusters.kubernetes.releases import Releases
+from scheduling.clusters.kubernetes.occupancy import Occupancy
 from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
 
 FIRST_LIST_S = 3  # how long a cycle waits for new mirrors. Later ones wait for nothing.
@@ -54,9 +54,9 @@ class Reader:
             **dict.fromkeys([NODE_TOPOLOGIES] * config.numa_topology, ""),
             SERVICES: f"{ours},!{RUN}",
         }
-        self.releases = Releases(config.owner)
+        self.occupancy = Occupancy(config.owner)
         self._mirrors = {
-            kind: Mirror(api, kind, labels, self.releases.note if kind == PODS else None)
+            kind: Mirror(api, kind, labels, self.occupancy.note if kind == PODS else None)
             for kind, labels in self._labels.items()
             if config.watch
         }
