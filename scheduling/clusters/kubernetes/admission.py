@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from scheduling.clusters.kubernetes.api import WORKLOADS, Api, Conflict, NotFound, Refused
+from scheduling.clusters.kubernetes.api import Api, Conflict, NotFound, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.objects import belongs_to, changed_at, condition, is_active, uid
-from scheduling.manifests.kueue import JOB_UID_LABEL, check_name, ready_check_status
+from scheduling.clusters.kubernetes.objects import changed_at, condition, is_active
+from scheduling.clusters.kubernetes.runs import UNANSWERED
+from scheduling.clusters.kubernetes.sightings import Sightings
+from scheduling.manifests.kueue import check_name, ready_check_status
 from scheduling.manifests.names import Manifest
 
-UNANSWERED = "Waiting for Kueue to admit the job."
 
-
-def admit(api: Api, job: Manifest, config: KubernetesConfig) -> str:
+def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | None = None) -> str:
     """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
-    candidates = api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={uid(job)}")
-    workload = next((found for found in candidates if belongs_to(found, job)), None)
+    workload = (seen or Sightings(api)).kueue_workload(job)
     if workload is None:
         return UNANSWERED
     if not is_active(workload):

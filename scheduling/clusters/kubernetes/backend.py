@@ -30,6 +30,7 @@ from scheduling.clusters.kubernetes.preview import preview
 from scheduling.clusters.kubernetes.provisioning import ProvisioningRequests
 from scheduling.clusters.kubernetes.recutting import NodeRecutter
 from scheduling.clusters.kubernetes.runs import early_finishers
+from scheduling.clusters.kubernetes.sightings import MirroredSightings, Sightings
 from scheduling.clusters.kubernetes.tenancy import TenancySync
 from scheduling.clusters.kubernetes.view import Reader
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
@@ -60,6 +61,8 @@ class KubernetesBackend:
         self._reader = Reader(self.api, config)
         self._hostnames: dict[str, str] = {}
         self._devices: Devices | None = None  # as last observed
+        self._seen = Sightings(self.api)
+        self._stepped: set[str] = set()  # runs that a launch may have changed since
 
     def close(self) -> None:
         """Ends its watches. They also end by themselves once it has gone unused for some minutes."""
@@ -74,6 +77,8 @@ class KubernetesBackend:
                 self.api.patch_unless_changed(job, patch)
         self._hostnames = {node["metadata"]["name"]: inventory.hostname(node) for node in view.nodes}
         self._devices = view.devices
+        if self.config.watch:
+            self._seen, self._stepped = MirroredSightings(self.api, self.config.owner, view, self._seen), set()
         observation, seen = reading.observation(self._reader.all(RESOURCE_QUOTAS)), self._reader.occupancy
         return replace(observation, bound_at=seen.bound_at, released_at=seen.released_at, dates_pods=self.config.watch)
 
@@ -113,7 +118,9 @@ class KubernetesBackend:
         if workload.source:
             AdoptedLaunch(self.api, self.config, workload, hostnames).step(workload.source)
         else:
-            Launch(self.api, self.config, workload, hostnames, self._choice(workload)).step()
+            seen = Sightings(self.api) if workload.ref.key in self._stepped else self._seen
+            self._stepped |= {workload.ref.key} if self.config.watch else set()
+            Launch(self.api, self.config, workload, hostnames, self._choice(workload), seen).step()
 
     @_refusal_is_an_outage()
     def give_notice(self, ref: RunRef, notice: Notice) -> None:

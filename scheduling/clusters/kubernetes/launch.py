@@ -6,20 +6,19 @@ from contextlib import suppress
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
 from scheduling.clusters.kubernetes.admission import admit
-from scheduling.clusters.kubernetes.api import JOBS, NAMESPACES, PODS, STRATEGIC_MERGE, Api, Conflict, Refused
+from scheduling.clusters.kubernetes.api import JOBS, STRATEGIC_MERGE, Api, Conflict, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import (
     annotation,
-    belongs_to,
     is_deleting,
     is_live,
     label,
     owners,
     rank,
-    run_selector,
     uid,
 )
-from scheduling.clusters.kubernetes.runs import missing_workers
+from scheduling.clusters.kubernetes.runs import UNANSWERED, missing_workers
+from scheduling.clusters.kubernetes.sightings import Sightings
 from scheduling.manifests import kueue, volcano
 from scheduling.manifests import workload as manifests
 from scheduling.manifests.desired import Workload
@@ -39,6 +38,7 @@ class Launch:
         workload: Workload,
         hostnames: Sequence[str],
         choice: Choice | None = None,
+        seen: Sightings | None = None,
     ) -> None:
         self.api = api
         self.config = config
@@ -47,12 +47,13 @@ class Launch:
         self.namespace = workload.ref.namespace
         self.hostnames = hostnames  # by rank
         self.choice = choice  # under DRA
+        self.seen = seen or Sightings(api)
+        self.name = run_name(self.owner, workload.ref.key)
 
     def step(self) -> None:
-        name = run_name(self.owner, self.workload.ref.key)
-        job = self.api.get(JOBS, name, self.namespace) or self._create_job()
+        job = self.seen.job(self.namespace, self.name) or self._create_job()
         if label(job, OWNER) != self.owner:
-            raise LaunchRejected(f"The Job {self.namespace}/{name} exists already, and is not Fairway's.")
+            raise LaunchRejected(f"The Job {self.namespace}/{self.name} exists already, and is not Fairway's.")
         if is_deleting(job) or annotation(job, REFUSED):
             return
         try:
@@ -64,26 +65,31 @@ class Launch:
         self._check_namespace()
         if self.choice and not self.choice.products:  # a claim's selectors cannot be changed later
             raise ClusterUnavailable("No ResourceSlice lists the GPUs of its nodes now.")
-        queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
-        job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels, by_claim=bool(self.choice))
-        if self.config.queueing == "volcano":
-            job = volcano.for_volcano(job)
+        job = self._wanted_job()
         try:
             self._try_pod(job)
             # Created once and never applied again, which would undo what a queue has changed.
             return self.api.create(job)
         except Refused as refusal:
+            if found := self.api.get(JOBS, self.name, self.namespace):  # which no mirror has shown yet
+                return found
             passing = isinstance(refusal, Conflict) or will_pass(refusal)
             raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
 
+    def _wanted_job(self) -> Manifest:
+        queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
+        job = manifests.job(self.workload, self.owner, self.hostnames, queue_labels, by_claim=bool(self.choice))
+        return volcano.for_volcano(job) if self.config.queueing == "volcano" else job
+
     def _check_namespace(self) -> None:
-        namespace = self.api.get(NAMESPACES, self.namespace)
-        if namespace is None:
+        owner = self.seen.owner_of(self.namespace)
+        if owner is None:
             raise ClusterUnavailable(f"The Namespace {self.namespace} has not been created yet.")
-        if label(namespace, OWNER) != self.owner:
+        if owner != self.owner:
             raise LaunchRejected(f"The Namespace {self.namespace} is not Fairway's.")
 
     def _try_pod(self, job: Manifest) -> None:
+        self.seen.claim_trial(self.workload.ref.key)
         try:
             self.api.create(manifests.sample_pod(job), dry_run=True)
         except Refused as refusal:
@@ -91,17 +97,20 @@ class Launch:
                 raise
 
     def _advance(self, job: Manifest) -> str:
-        """Returns what the launch is waiting for, if there is more to say than the pods show."""
+        """Returns what the launch is waiting for, if there is more to say than the Job and its pods show."""
         if self.choice:  # first, as Kueue reads it to count the quota
             with suppress(Conflict):
                 self.api.create(manifests.claim_template(self.workload, self.owner, uid(job), self.choice))
         if job["spec"].get("suspend"):
-            return admit(self.api, job, self.config) if self.config.queueing == "kueue" else "The Job was suspended."
-        pods = self.api.list(PODS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key))
-        workers = [pod for pod in pods if belongs_to(pod, job)]
+            if self.config.queueing != "kueue":
+                return "The Job was suspended."
+            return admit(self.api, job, self.config, self.seen).removeprefix(UNANSWERED)
+        workers = self.seen.workers(job)
         if missing_workers(job, workers):
+            if not self.seen.claim_trial(self.workload.ref.key):
+                return annotation(job, WAITING)
             # Either the Job controller is about to create them, or it is being refused: ask which.
-            self.api.create(manifests.sample_pod(job), dry_run=True)
+            self.api.create(manifests.sample_pod(self._wanted_job()), dry_run=True)
         elif gated := [pod for pod in workers if is_live(pod) and {"name": GATE} in _gates(pod)]:
             self._create_companions(job, gated[0])
             self._pin(gated)

@@ -22,6 +22,7 @@ from scheduling.manifests.desired import RunRef
 from scheduling.manifests.kueue import QUEUE_LABEL
 from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, WORKERS, Manifest, run_name
 
+UNANSWERED = "Waiting for Kueue to admit the job."
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 # These go by themselves once a pod has ended.
 PASSING_FINALIZERS = ("batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan")
@@ -152,7 +153,7 @@ def _finished_ranks(job: Manifest, workers: Iterable[Manifest]) -> set[int]:
 def _progress(job: Manifest, workers: Sequence[Manifest]) -> State:
     if missing := missing_workers(job, workers):
         default = f"Waiting for {missing} of {job['spec']['completions']} pods to be created."
-        return State(Phase.PENDING, annotation(job, WAITING) or default)
+        return State(Phase.PENDING, annotation(job, WAITING) or (UNANSWERED if job["spec"].get("suspend") else default))
     starting = [pod for pod in workers if is_live(pod) and pod["status"].get("phase") != "Running"]
     if starting:
         return State(Phase.PENDING, annotation(job, WAITING) or next(filter(None, map(obstacle, starting)), ""))

@@ -1,0 +1,34 @@
+"""What a launch costs the API server."""
+
+import pytest
+
+from scheduling.clusters.kubernetes import sightings
+from scheduling.clusters.kubernetes.connection import Connection
+from scheduling.models import Job
+from tests.controlplane.client import eventually
+
+
+@pytest.fixture
+def requests(portal, monkeypatch):
+    """Each one's method and kind of object, but for those that keep the teams' own objects."""
+    sent, request = [], Connection.request
+
+    def noting(connection, method, path, *rest, **options):
+        if (kind := next(iter(path.split("/namespaces/team-vision/")[1:]), "").split("/")[0]) in ("jobs", "pods"):
+            sent.append((method, kind))
+        return request(connection, method, path, *rest, **options)
+
+    monkeypatch.setattr(sightings, "TRY_PODS_EVERY_S", 3600)
+    monkeypatch.setattr(Connection, "request", noting)
+    return sent
+
+
+def test_a_launch_reads_nothing_that_a_watch_has_brought_and_asks_nothing_while_its_image_is_pulled(portal, requests):
+    with portal.kubelet.lock:
+        job = portal.submit(workers=2)
+        eventually(lambda: len(portal.pods(job)) == 2, "its pods")
+        portal.tick_until(lambda: all("nodeName" in pod["spec"] for pod in portal.pods(job)), "their nodes")
+        assert ("GET", "pods") not in requests
+
+        eventually(lambda: requests.clear() or portal.tick() or not requests, "a cycle that asks nothing")
+    portal.wait_for(job, Job.State.RUNNING)
