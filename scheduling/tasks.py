@@ -1,6 +1,7 @@
 """A message only wakes a cycle, so one that is lost or repeated changes nothing."""
 
 import logging
+import time
 from typing import Any
 
 from celery import shared_task
@@ -15,6 +16,7 @@ from tenants.models import Cluster
 log = logging.getLogger(__name__)
 
 QUEUED_FOR_S = 5  # how long a lost message can hold back the next
+LONGEST_REST_S = 0.5
 LOGS_EVERY_S = 60
 LONGEST_FOLLOWING_S = 30  # how long a lost message or a dead worker can hold back the next reading
 SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
@@ -40,10 +42,20 @@ def tick() -> None:
 
 @shared_task
 def cycle(cluster_id: int) -> None:
+    """It rests for as long as it has worked, so that a stream of wake-ups leaves the database to others too."""
     from scheduling.control.cycle import run_cycle
 
-    cache.delete(_queued(cluster_id))
-    run_cycle(cluster_id)
+    is_in_a_worker = not (cycle.request.is_eager or cycle.request.called_directly)
+    cache.delete(_wanted(cluster_id))
+    began = time.monotonic()
+    try:
+        is_due_again = run_cycle(cluster_id)
+        if is_in_a_worker:
+            time.sleep(min(time.monotonic() - began, LONGEST_REST_S))
+    finally:
+        cache.delete(_queued(cluster_id))
+    if is_in_a_worker and (is_due_again or cache.get(_wanted(cluster_id))):
+        queue_cycle(cluster_id)
 
 
 @shared_task
@@ -114,9 +126,14 @@ def tend_history() -> None:
 
 @receiver(cycle_wanted)
 def queue_cycle(cluster_id: int, **_: Any) -> None:
-    """A burst of wake-ups makes one cycle."""
+    """A burst of wake-ups makes one cycle, and those that come during it make one more."""
+    cache.set(_wanted(cluster_id), True, QUEUED_FOR_S)
     if cache.add(_queued(cluster_id), True, QUEUED_FOR_S):
         cycle.apply_async((cluster_id,), expires=QUEUED_FOR_S * 6, retry=False)
+
+
+def _wanted(cluster_id: int) -> str:
+    return f"cycle-wanted:{cluster_id}"
 
 
 def _queued(cluster_id: int) -> str:

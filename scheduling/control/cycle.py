@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -39,17 +40,17 @@ log = logging.getLogger(__name__)
 MOST_LEFTOVERS = 20
 
 
-def run_cycle(cluster_id: int) -> None:
-    """Does nothing if another worker is running this cluster's cycle."""
+def run_cycle(cluster_id: int) -> bool:
+    """Returns whether another is due in a moment. Does nothing if another worker is running this cluster's cycle."""
     if not (lease := Lease.take(cluster_id)):
-        return
+        return False
     # Read under the lease, so never from before a release that is done.
     cluster = Cluster.objects.prefetch_related("pools").get(pk=cluster_id)
     status: dict[str, Any] = {}
-    began = time.monotonic()
+    began, is_launching = time.monotonic(), False
     try:
         with fenced(lease.keep):
-            _cycle(cluster, lease, status)
+            is_launching = _cycle(cluster, lease, status)
         status |= {"cycled_at": timezone.now(), "error": ""}
     except LeaseLost:
         log.warning("Another worker took over the cycle of %s.", cluster)
@@ -62,71 +63,119 @@ def run_cycle(cluster_id: int) -> None:
         raise
     finally:
         lease.release(**status, cycle_s=time.monotonic() - began)
+    return is_launching
 
 
-def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> None:
+def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
     try:
         backend = backend_for(cluster)
         observation = backend.observe()
     except ClusterUnavailable:
         enforce_deadlines(cluster, timezone.now(), lease, f"Cluster {cluster} cannot be reached.")
         raise
-    now = timezone.now()
-    is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
-    layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
-    setbacks = Setbacks()
-    if layouts:
-        with setbacks.deferred():
-            layouts.verify(observation.nodes)
-    record_nodes(cluster, layouts.trusted(observation.nodes) if layouts else observation.nodes, now, lease)
-    _record_status(cluster, observation, lease)
-    observation = record_strays(cluster, backend, observation, now, lease)
-    observation = record_runs(cluster, observation, now, lease, backend, passive=not (cluster.is_managed or is_leaving))
-    enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
-    meter(cluster, now, lease)
-    growth = Growth(cluster, backend.autoscaler, now, lease)
+    cycle = _Cycle(cluster, backend, observation, timezone.now(), lease, status)
+    cycle.observe()
     if cluster.is_managed:
-        with setbacks.deferred():
-            growth.follow()
-        with setbacks.deferred():
+        cycle.prepare()
+        cycle.schedule()
+    elif cycle.is_leaving:
+        cycle.leave()
+    else:
+        cycle.stand_by()
+    cycle.setbacks.raise_worst()
+    return cycle.is_launching
+
+
+@dataclass
+class _Cycle:
+    cluster: Cluster
+    backend: Backend
+    observation: Observation
+    now: datetime
+    lease: Lease
+    status: dict[str, Any]  # to store with the lease's release
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    is_launching: bool = False
+
+    def __post_init__(self) -> None:
+        cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
+        self.is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
+        self.layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
+        self.growth = Growth(cluster, backend.autoscaler, now, lease)
+
+    def observe(self) -> None:
+        cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
+        nodes = self.observation.nodes
+        if self.layouts:
+            with self.setbacks.deferred():
+                self.layouts.verify(nodes)
+        record_nodes(cluster, self.layouts.trusted(nodes) if self.layouts else nodes, now, lease)
+        _record_status(cluster, self.observation, lease)
+        with_strays = record_strays(cluster, backend, self.observation, now, lease)
+        passive = not (cluster.is_managed or self.is_leaving)
+        self.observation = record_runs(cluster, with_strays, now, lease, backend, passive=passive)
+        enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
+        meter(cluster, now, lease)
+
+    def prepare(self) -> None:
+        """All that changes what the engine is shown: which nodes are open, and which jobs are in the queue."""
+        cluster, now, lease = self.cluster, self.now, self.lease
+        with self.setbacks.deferred():
+            self.growth.follow()
+        with self.setbacks.deferred():
             drain_nodes(cluster, now, lease)
-        if layouts:
-            with setbacks.deferred():
-                layouts.advance()
-        record_submissions(cluster, backend.intake, observation.submissions, now, lease)
-        _turn_away_barred_slices(cluster, now, lease)
-        with setbacks.deferred():
+        if self.layouts:
+            with self.setbacks.deferred():
+                self.layouts.advance()
+        record_submissions(cluster, self.backend.intake, self.observation.submissions, now, lease)
+        for job_id in barred_from_their_profile(cluster):
+            with lease.writing():
+                turn_away_if_barred(job_id, now)
+        with self.setbacks.deferred():
             advance_sweeps(cluster, now, lease)
+
+    def schedule(self) -> None:
+        cluster, now, lease = self.cluster, self.now, self.lease
         decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
         applied = apply_plan(cluster, decided, now, lease)
         if applied == len(decided.decisions) and decided.swept:
-            status |= {"swept_at": now, "reserved_for": decided.reserved_for}
-        with setbacks.deferred():
-            status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
-        _reconcile(cluster, backend, observation, now, lease, setbacks)
-        with setbacks.deferred():
-            growth.reconcile(None if decided.decisions else snapshot)
-        if layouts and decided.swept and not setbacks.faults:
+            self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
+        with self.setbacks.deferred():
+            self.status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
+        self._reconcile()
+        with self.setbacks.deferred():
+            self.growth.reconcile(None if decided.decisions else snapshot)
+        if self.layouts and decided.swept and not self.setbacks.faults:
             follow_recommendations(cluster, now, lease)
-    elif is_leaving:
-        reconcile_runs(cluster, backend, observation, now, lease)
-        growth.give_up(may_write=True)
-        if layouts:
-            layouts.give_up()
-        hand_back(cluster, backend, observation, now, lease)
-    else:
-        growth.give_up(may_write=False)
-        if cluster.mode == Cluster.Mode.RELEASED:
-            pin_replacements(cluster, backend, observation, lease)
-            if layouts:
-                layouts.wind_down()
-    setbacks.raise_worst()
 
+    def leave(self) -> None:
+        reconcile_runs(self.cluster, self.backend, self.observation, self.now, self.lease)
+        self.growth.give_up(may_write=True)
+        if self.layouts:
+            self.layouts.give_up()
+        hand_back(self.cluster, self.backend, self.observation, self.now, self.lease)
 
-def _turn_away_barred_slices(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    for job_id in barred_from_their_profile(cluster):
-        with lease.writing():
-            turn_away_if_barred(job_id, now)
+    def stand_by(self) -> None:
+        self.growth.give_up(may_write=False)
+        if self.cluster.mode == Cluster.Mode.RELEASED:
+            pin_replacements(self.cluster, self.backend, self.observation, self.lease)
+            if self.layouts:
+                self.layouts.wind_down()
+
+    def _reconcile(self) -> None:
+        cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
+        with self.setbacks.deferred():
+            reconcile_tenancy(cluster, backend, now, lease)
+        if backend.intake:
+            with self.setbacks.deferred():
+                reconcile_submissions(cluster, backend.intake, self.observation.submissions, lease)
+        with self.setbacks.deferred():
+            self.is_launching = reconcile_runs(cluster, backend, self.observation, now, lease)
+        if not cluster.is_simulated:
+            with self.setbacks.deferred():
+                reconcile_upkeep(cluster, backend)
+        with self.setbacks.deferred():
+            reconcile_cordons(cluster, backend.recutter, lease)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:
@@ -138,20 +187,3 @@ def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> 
     }
     if changed := {name: value for name, value in found.items() if value != getattr(lease.status, name)}:
         lease.renew(**changed)
-
-
-def _reconcile(
-    cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease, setbacks: Setbacks
-) -> None:
-    with setbacks.deferred():
-        reconcile_tenancy(cluster, backend, now, lease)
-    if backend.intake:
-        with setbacks.deferred():
-            reconcile_submissions(cluster, backend.intake, observation.submissions, lease)
-    with setbacks.deferred():
-        reconcile_runs(cluster, backend, observation, now, lease)
-    if not cluster.is_simulated:
-        with setbacks.deferred():
-            reconcile_upkeep(cluster, backend)
-    with setbacks.deferred():
-        reconcile_cordons(cluster, backend.recutter, lease)

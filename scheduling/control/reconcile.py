@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from django.conf import settings
@@ -23,9 +23,11 @@ from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
 MOST_FAILURES_IN_A_ROW = 3
+USUAL_LAUNCH = timedelta(seconds=2)
 
 
-def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
+def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
+    """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
     runs, live = observation.runs, live_attempts(cluster)
     unsettled = Attempt.objects.live().filter(
         pk__in=[each.pk for each in live if not _runs_on(each, runs.get(each.key))]
@@ -48,6 +50,12 @@ def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation,
                     delays[attempt] = cause or (run.message if run else "")
     finally:
         _explain(delays, lease)
+    return not cluster.is_simulated and any(_is_launching(each, runs.get(each.key), now) for each in delays)
+
+
+def _is_launching(attempt: Attempt, run: ObservedRun | None, now: datetime) -> bool:
+    is_pinned = run is not None and (run.may_bind or bool(run.occupied))
+    return not is_pinned and attempt.launched_at is not None and now - attempt.launched_at < USUAL_LAUNCH
 
 
 def _runs_on(attempt: Attempt, run: ObservedRun | None) -> bool:

@@ -1,0 +1,54 @@
+"""How wake-ups become cycles, in a worker."""
+
+import pytest
+
+from scheduling import tasks
+from scheduling.control import cycle
+
+CLUSTER = 1
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    messages = []
+    monkeypatch.setattr(tasks.cycle, "apply_async", lambda args, **_: messages.append(args))
+    return messages
+
+
+@pytest.fixture
+def work(queued, monkeypatch):
+    """Takes the one message, and runs this as its cycle."""
+
+    def run(as_cycle):
+        monkeypatch.setattr(cycle, "run_cycle", as_cycle)
+        tasks.cycle.push_request(called_directly=False)
+        try:
+            tasks.cycle.run(*queued.pop())
+        finally:
+            tasks.cycle.pop_request()
+
+    tasks.queue_cycle(CLUSTER)
+    return run
+
+
+def test_wake_ups_before_a_cycle_make_no_other(work, queued):
+    tasks.queue_cycle(CLUSTER)
+    work(lambda _: False)
+    assert queued == []
+
+
+def test_wake_ups_during_a_cycle_make_one_more(work, queued):
+    work(lambda _: tasks.queue_cycle(CLUSTER) or tasks.queue_cycle(CLUSTER))
+    assert queued == [(CLUSTER,)]
+
+
+def test_a_launch_that_is_under_way_does_not_wait_for_the_tick(work, queued):
+    work(lambda _: True)
+    assert queued == [(CLUSTER,)]
+
+
+def test_a_cycle_that_fails_holds_back_no_later_one(work, queued):
+    with pytest.raises(ZeroDivisionError):
+        work(lambda _: 1 / 0)
+    tasks.queue_cycle(CLUSTER)
+    assert queued == [(CLUSTER,)]
