@@ -17,6 +17,7 @@ from tests.stores import postgres_server, redis_server
 
 PROGRAMS = Path(sys.executable).parent
 WEB = ("--workers=2", "--threads=4")  # as in the chart
+QUIETLY = ("--no-control-socket", "--log-level=warning")
 TOKENS = """
 import json, sys, django
 django.setup()
@@ -38,7 +39,7 @@ class Stack:
             "REDIS_URL": redis.url,
             "DJANGO_SETTINGS_MODULE": "portal.settings",
         }
-        self.env = environment(folder, **self.settings)
+        self.env = environment(folder, **self.settings, PYTHONWARNINGS="ignore:You're running the worker")
         self.database = running.enter_context(psycopg.connect(postgres.url, autocommit=True))
 
     def apply(self, platform):
@@ -47,7 +48,7 @@ class Stack:
 
     def start(self):
         """Returns once a cycle has found the nodes."""
-        self._start("gunicorn", "portal.wsgi", f"--bind=127.0.0.1:{self.port}", *WEB, "--no-control-socket")
+        self._start("gunicorn", "portal.wsgi", f"--bind=127.0.0.1:{self.port}", *WEB, *QUIETLY)
         self._start("celery", "-A", "portal.celery", "worker", "--pool=threads", "--concurrency=8")
         self._start("celery", "-A", "portal.celery", "beat")
         eventually(self._answers, "gunicorn")

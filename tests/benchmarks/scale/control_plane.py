@@ -1,0 +1,118 @@
+"""Jobs from submission until their pods are bound, on the real control plane, beside the same Jobs created directly.
+
+Four clients send 600 jobs of one GPU from four teams to 100 nodes, in bulk requests of 25, and the cluster's
+`launch_rate` is lifted. Four clients then create as many copies of the first of Fairway's own Jobs, without its gate
+and its choice of node. Under `kueue` those go through a ClusterQueue too, one with no admission check. Each way starts
+on an empty cluster. It needs FAIRWAY_TEST_KUEUE to measure `kueue`, since a stand-in's speed would say nothing.
+"""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from tests.benchmarks.scale.direct_jobs import DirectJobs
+from tests.benchmarks.scale.figures import Figure
+from tests.benchmarks.scale.stack import stack
+from tests.controlplane.fleet import MODEL, RACK_LABEL, Fleet
+from tests.controlplane.kubelet import Kubelet
+from tests.controlplane.plane import running_control_plane
+from tests.controlplane.real_kueue import real_kueue
+from tests.serving import eventually
+
+JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 600, 15, 100, 4, 25
+TEAMS = [f"t{number}" for number in range(CLIENTS)]
+JOB = {"name": "train", "image": "registry.example.com/train:1", "gpus": 1, "cpu": 1, "memory": "1Gi"}
+QUIET_S, PATIENCE_S = 1.37, 600  # the first is no multiple of the beat's tick
+
+
+class Bindings:
+    """Counts the pods that have been given a node."""
+
+    def __init__(self, plane):
+        self.mirror, self.changed = plane.mirror, threading.Event()
+
+    def time(self, act, more):
+        """From before `act` until that many more are bound."""
+        with self.mirror.waking(self.changed, ["pods"]):
+            wanted, began = self._count() + more, time.perf_counter()
+            act()
+            while self._count() < wanted:
+                assert time.perf_counter() < began + PATIENCE_S, "some pods were never bound"
+                time.sleep(0.01 if more == 1 else 0.05)
+            return time.perf_counter() - began
+
+    def _count(self):
+        return sum("nodeName" in pod["spec"] for pod in self.mirror.list("pods"))
+
+
+@contextmanager
+def cluster(queueing):
+    with tempfile.TemporaryDirectory(prefix="fairway-bench-") as folder, ExitStack() as running:
+        plane = running.enter_context(running_control_plane(Path(folder)))
+        fleet = Fleet(plane.client, running.enter_context(Kubelet(plane)))
+        fleet.add_nodes(NODES, nodes_per_rack=4)
+        if queueing == "kueue":
+            running.enter_context(real_kueue(plane, os.environ["FAIRWAY_TEST_KUEUE"]))
+        yield plane, fleet
+
+
+def platform(plane, queueing):
+    lab = {"name": "lab", "backend": "kubernetes", "mode": "manage", "queueing": queueing, "launch_rate": 1000}
+    lab |= {"kubeconfig": plane.kubeconfig, "context": queueing, "topology": [{"level": "rack", "label": RACK_LABEL}]}
+    quotas = {"h100": {"guaranteed": NODES * 8 // len(TEAMS)}}
+    return {
+        "clusters": [lab],
+        "pools": [{"name": "h100", "cluster": "lab", "model": MODEL}],
+        "tenants": [{"name": team, "quotas": quotas} for team in TEAMS],
+    }
+
+
+def through_fairway(queueing, each):
+    """Seconds for all, seconds for each of those sent one by one, and a Job that Fairway made."""
+    with cluster(queueing) as (plane, fleet), stack() as portal, ThreadPoolExecutor(CLIENTS) as clients:
+        portal.apply(platform(plane, queueing))
+        portal.start()
+        callers, bindings = list(portal.callers().values()), Bindings(plane)
+        for team in TEAMS:
+            eventually(lambda name=f"team-{team}": fleet.is_open(name), "a namespace")
+
+        def submit(caller, count=1):
+            for first in range(0, count, IN_A_REQUEST):
+                answer = caller.post("jobs/bulk/", {"jobs": [JOB] * min(IN_A_REQUEST, count - first)})
+                assert answer.status == 201, answer.body
+
+        bindings.time(lambda: list(clients.map(submit, callers)), len(callers))  # until the queues are open
+        alone = []
+        for _ in range(ONE_BY_ONE):
+            time.sleep(QUIET_S)
+            alone.append(bindings.time(lambda: submit(callers[0]), 1))
+        seconds = bindings.time(lambda: list(clients.map(submit, callers, [each] * CLIENTS)), each * CLIENTS)
+        return seconds, alone, plane.client.list("jobs", f"team-{TEAMS[0]}")[0]
+
+
+def directly(queueing, each, model):
+    with cluster(queueing) as (plane, fleet), ThreadPoolExecutor(CLIENTS) as clients:
+        makers = [DirectJobs(plane, fleet, f"team-{team}", model, queueing) for team in TEAMS]
+        bindings = Bindings(plane)
+        bindings.time(lambda: list(clients.map(lambda maker: maker.create(1), makers)), CLIENTS)
+        return bindings.time(lambda: list(clients.map(lambda maker: maker.create(each), makers)), each * CLIENTS)
+
+
+def measure(size):
+    each = round(JOBS * size / CLIENTS)
+    for queueing in ("native", "kueue"):
+        if queueing == "kueue" and not os.environ.get("FAIRWAY_TEST_KUEUE"):
+            print("kueue is not measured: FAIRWAY_TEST_KUEUE does not name Kueue's binary.", file=sys.stderr)
+            continue
+        seconds, alone, model = through_fairway(queueing, each)
+        direct_s = directly(queueing, each, model)
+        yield Figure(f"{queueing}: through Fairway", each * CLIENTS / seconds, "jobs/s")
+        yield Figure(f"{queueing}: created directly", each * CLIENTS / direct_s, "jobs/s")
+        yield Figure(f"{queueing}: the one over the other", direct_s / seconds, "", at_least=0.7)
+        yield Figure(f"{queueing}: when idle, p50", median(alone), "s", at_most=1.5)

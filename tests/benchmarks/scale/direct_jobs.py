@@ -1,0 +1,47 @@
+"""Copies of one of Fairway's Jobs, as a team would create them on a cluster that has no Fairway."""
+
+from itertools import count
+
+from tests.controlplane.client import GROUPS, eventually, is_true, refuses
+from tests.controlplane.kinds import GPU, MANAGED_NAMESPACES, QUEUE
+
+QUOTA = 10_000
+
+
+class DirectJobs:
+    """Its namespace has what a shared cluster would give it: a ResourceQuota and, under Kueue, a queue."""
+
+    def __init__(self, plane, fleet, namespace, model, queueing):
+        self.client, self.namespace, self.numbers = plane.client_for("admin"), namespace, count()
+        self.labels = {QUEUE: "gpus"} if queueing == "kueue" else {}
+        pod = model["spec"]["template"]["spec"]
+        ours = ("schedulingGates", "affinity", "nodeSelector", "priorityClassName")
+        self.spec = {key: value for key, value in model["spec"].items() if key != "selector"}
+        self.spec |= {"template": {"spec": {key: value for key, value in pod.items() if key not in ours}}}
+        self.spec["suspend"] = bool(self.labels)
+        self.client.create("namespaces", {"metadata": {"name": namespace, "labels": MANAGED_NAMESPACES["matchLabels"]}})
+        self.client.create("resourcequotas", self._named("gpus") | {"spec": {"hard": {f"requests.{GPU}": QUOTA}}})
+        if self.labels:
+            self._add_queue()
+        fleet.wait_for_namespace(namespace)
+
+    def create(self, jobs):
+        for _ in range(jobs):
+            job = self._named(f"train-{next(self.numbers)}") | {"spec": self.spec}
+            job["metadata"]["labels"] = self.labels
+            self.client.create("jobs", job)
+
+    def _named(self, name):
+        return {"metadata": {"name": name, "namespace": self.namespace}}
+
+    def _add_queue(self):
+        own, kueue = {"metadata": {"name": self.namespace}}, {"apiVersion": GROUPS["workloads"]}
+        flavor = own | kueue | {"kind": "ResourceFlavor"}
+        eventually(lambda: not refuses(self.client, "resourceflavors", flavor), "Kueue's webhooks")
+        self.client.create("resourceflavors", flavor)
+        flavors = [{"name": self.namespace, "resources": [{"name": GPU, "nominalQuota": QUOTA}]}]
+        spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": [GPU], "flavors": flavors}]}
+        self.client.create("clusterqueues", own | kueue | {"kind": "ClusterQueue", "spec": spec})
+        local = self._named("gpus") | kueue | {"kind": "LocalQueue", "spec": {"clusterQueue": self.namespace}}
+        self.client.create("localqueues", local)
+        eventually(lambda: is_true(self.client.get("clusterqueues", self.namespace), "Active"), "the queue")
