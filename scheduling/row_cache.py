@@ -51,7 +51,7 @@ class RowCache(Generic[Row, Value]):
     """What has been worked out from each row of a query. Threads share the values, so nobody may change one."""
 
     def __init__(self, *tables: type[models.Model]) -> None:
-        """The rows' own table, and any that the query joins and the values come from too."""
+        """The rows' own table, and any that the query filters on and the values come from too."""
         self._tables = tables
         self._shelves: dict[Hashable, _Shelf[Value]] = {}
 

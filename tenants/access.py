@@ -26,8 +26,8 @@ def actor_for_user(user: User) -> Actor:
 def actor_for_token(secret: str) -> Actor | None:
     """None alike for a token that is unknown, wrong, expired or revoked."""
     now = timezone.now()
-    live = Token.objects.live(now).select_related("user", "tenant", "highest_tier")
-    token = live.filter(key=Token.key_of(secret)).first()
+    live = Token.objects.live(now).select_related("user", "highest_tier").order_by()
+    token = next(iter(live.filter(key=Token.key_of(secret))), None)
     if token is None or not token.matches(secret) or (token.user and not token.user.is_active):
         return None
     if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
@@ -40,8 +40,8 @@ def actor_for_token(secret: str) -> Actor | None:
 def _holder(token: Token) -> Actor:
     if token.user:
         return actor_for_user(token.user)
-    assert token.tenant is not None
-    roles = _inherited({token.tenant.pk: Role(token.role)})
+    assert token.tenant_id is not None
+    roles = _inherited({token.tenant_id: Role(token.role)})
     return Actor(f"{token.name} (token)", token_id=token.pk, roles=roles)
 
 
@@ -59,7 +59,7 @@ def _inherited(held: Mapping[int, Role]) -> dict[int, Role]:
     if not held:
         return {}
     children = defaultdict(list)
-    for tenant_id, parent_id in Tenant.objects.exclude(parent=None).values_list("pk", "parent_id"):
+    for tenant_id, parent_id in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent_id"):
         children[parent_id].append(tenant_id)
     roles: dict[int, Role] = {}
     pending = list(held.items())

@@ -2,7 +2,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
@@ -21,10 +21,11 @@ from tenants.actions.audit import record_each
 from tenants.actor import SCHEDULER, Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from tenants.models import Pool, Tenant, Tier
-from tenants.specs.base import validated
+from tenants.specs.base import validated_as
 from tenants.units import format_bytes, format_cpu, format_duration
 
 LONGEST_KEY = 200
+NAMED_TEAMS = 10  # in a refusal that asks for one
 
 
 class NeverFits(Refusal):
@@ -36,9 +37,12 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
     fingerprint = fingerprint_for(values, idempotency_key)
     job = draft_job(values, actor=actor)
     job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
-    if first := first_under_key(job):
-        return first, False
-    check_feasible(job, timezone.now())
+    try:
+        check_feasible(job, timezone.now())
+    except NeverFits:
+        if first := first_under_key(job):  # it was accepted before the quota shrank
+            return first, False
+        raise
     with transaction.atomic():
         lock_team(job.tenant)
         if first := first_under_key(job):
@@ -49,7 +53,8 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
 
 def lock_team(team: Tenant) -> None:
     """A team's submissions take turns, so that each sees the keys and the concurrency groups of those before it."""
-    Tenant.objects.select_for_update(no_key=True).get(pk=team.pk).require_present()
+    if not Tenant.objects.select_for_update(no_key=True).present().filter(pk=team.pk).order_by().values_list("pk"):
+        team.require_present()
 
 
 def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
@@ -101,13 +106,15 @@ class Drafter:
     """Drafts one actor's jobs, and looks up only once what they have in common."""
 
     def __init__(self, actor: Actor) -> None:
-        if not actor.is_admin and not Tenant.objects.visible_to(actor, Role.MEMBER).present().teams().exists():
+        own_teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()[: NAMED_TEAMS + 1])
+        if not (actor.is_admin or own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
         self.actor = actor
-        self.team, self.pools, self.default_tier = cache(_team), cache(_pools), cache(default_tier)
+        self.team = cache(partial(_team, own_teams=own_teams))
+        self.pools, self.default_tier = cache(_pools), cache(default_tier)
 
     def draft(self, values: Any) -> Job:
-        actor, fields = self.actor, dict(validated(JobSpec(data=values)))
+        actor, fields = self.actor, dict(validated_as(JobSpec, values))
         team = self.team(fields.pop("tenant", None), actor)
         pools = self.pools(tuple(fields.pop("pools", ())), team)
         defaults = {
@@ -151,8 +158,9 @@ def apply_rules(job: Job) -> None:
 
 def held_pools(team: Tenant) -> list[Pool]:
     """Those in which it has a quota or a grant, the largest guarantee first."""
-    held = [quota.pool for quota in team.quotas.select_related("pool__cluster").order_by("-guaranteed", "pool")]
-    held += [grant.pool for grant in team.grants.unexpired(timezone.now()).order_by("pk")]
+    quotas = team.quotas.select_related("pool__cluster").order_by()
+    held = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
+    held += [grant.pool for grant in team.grants.unexpired(timezone.now()).only("tenant", "pool").order_by("pk")]
     return list(dict.fromkeys(held))
 
 
@@ -164,13 +172,13 @@ def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None, *, 
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 
-def _team(name: str | None, actor: Actor) -> Tenant:
+def _team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
     if name is None:
-        teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()[:11])
-        if len(teams) != 1:
-            choices = ", ".join(team.name for team in teams[:10]) + (", …" if len(teams) > 10 else "")
-            raise Invalid({"tenant": f"Name the team to submit for: {choices}." if teams else "Create a team first."})
-        return teams[0]
+        if len(own_teams) != 1:
+            names = [team.name for team in own_teams[:NAMED_TEAMS]] + ["…"] * (len(own_teams) > NAMED_TEAMS)
+            problem = f"Name the team to submit for: {', '.join(names)}." if names else "Create a team first."
+            raise Invalid({"tenant": problem})
+        return own_teams[0]
     team = Tenant.objects.visible_to(actor).present().filter(name=name).first()
     if team is None:
         raise NotFound(f"You are in no team named {name!r}.", field="tenant")
@@ -195,7 +203,8 @@ def _pools(names: Sequence[str], team: Tenant) -> list[Pool]:
 
 
 def first_under_key(job: Job) -> Job | None:
-    first = job.tenant.jobs.filter(idempotency_key=job.idempotency_key).first() if job.idempotency_key else None
+    under_key = job.tenant.jobs.filter(idempotency_key=job.idempotency_key)
+    first = under_key.first() if job.idempotency_key and under_key.exists() else None  # the cheaper query first
     if first and first.fingerprint != job.fingerprint:
         raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
     return first

@@ -13,6 +13,7 @@ from scheduling.actions.bulk import check_jobs, submit_jobs
 from scheduling.actions.cancel import cancel_job
 from scheduling.actions.deadlines import renew_lease
 from scheduling.actions.submit import NeverFits, submit_job
+from scheduling.answers.fresh_waits import explain_new
 from scheduling.answers.queue import dry_run, explain_waiting
 from scheduling.answers.results import endings
 from scheduling.api.serializers import (
@@ -97,7 +98,7 @@ class Jobs(Endpoint):
             return Response(ForecastSerializer(forecast).data)
         key = request.headers.get(IDEMPOTENCY_KEY, "")
         job, is_new = submit_job(self.body, actor=self.actor, idempotency_key=key)
-        response = self._detail(job, 201 if is_new else 200)
+        response = self._as_submitted(job) if is_new else self._detail(job)
         response["Location"] = reverse("api:job-detail", args=[job.pk])
         return response
 
@@ -113,7 +114,8 @@ class Jobs(Endpoint):
         jobs, are_new = submit_jobs(
             self.body, actor=self.actor, idempotency_key=request.headers.get(IDEMPOTENCY_KEY, "")
         )
-        return Response(JobsSerializer({"jobs": jobs}, context=self._context(jobs)).data, 201 if are_new else 200)
+        context = self._context(jobs, are_new)
+        return Response(JobsSerializer({"jobs": jobs}, context=context).data, 201 if are_new else 200)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
@@ -139,10 +141,15 @@ class Jobs(Endpoint):
             queryset = queryset.labelled(*label.split("=", 1))
         return super().filter_queryset(queryset)
 
-    def _detail(self, job: Job, status: int = 200) -> Response:
+    def _as_submitted(self, job: Job) -> Response:
+        prefetch_related_objects([job], Prefetch("attempts", Attempt.objects.none().order_by()))
+        return Response(JobDetailSerializer(job, context=self._context([job], are_new=True)).data, 201)
+
+    def _detail(self, job: Job) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
         prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
-        return Response(JobDetailSerializer(job, context=self._context([job])).data, status)
+        return Response(JobDetailSerializer(job, context=self._context([job])).data)
 
-    def _context(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        return {"actor": self.actor, "waits": explain_waiting(jobs), "endings": endings(jobs)}
+    def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
+        waits = explain_new(jobs) if are_new else explain_waiting(jobs)
+        return {"actor": self.actor, "waits": waits, "endings": endings(jobs)}

@@ -225,17 +225,18 @@ class JobDetailSerializer(JobSerializer):
 
     @extend_schema_field(FailureSerializer(allow_null=True))
     def get_failure(self, job: Job) -> Any:
-        failure = latest_failure(job)
+        failure = latest_failure(job) if job.attempts.all() else None
         return failure and FailureSerializer(failure).data
 
     @extend_schema_field(WorkAtRiskSerializer(allow_null=True))
     def get_at_risk(self, job: Job) -> Any:
-        risk = work_at_risk(job, job.attempts.live().first(), timezone.now())
+        live = next((attempt for attempt in job.attempts.all() if attempt.ended_at is None), None)
+        risk = work_at_risk(job, live, timezone.now())
         return risk and WorkAtRiskSerializer(risk).data
 
     @extend_schema_field(JobUseHistorySerializer(allow_null=True))
     def get_gpu_use(self, job: Job) -> Any:
-        use = latest_use(job, self.context["actor"], timezone.now())
+        use = latest_use(job, self.context["actor"], timezone.now()) if job.attempts.all() else None
         return use and JobUseHistorySerializer(use).data
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -124,6 +125,21 @@ def validated(spec: serializers.BaseSerializer[Any]) -> Any:
     if not spec.is_valid():
         raise Invalid(dict(flatten_errors(spec.errors)))
     return spec.validated_data
+
+
+def validated_as(spec: type[Strict], data: Any) -> Any:
+    """As `validated`, for a spec with no context that is used so often that building its fields would take longest."""
+    if not isinstance(data, Mapping):
+        return validated(spec(data=data))
+    try:
+        return _shared(spec).run_validation(data)
+    except serializers.ValidationError as fault:
+        raise Invalid(dict(flatten_errors(fault.detail))) from None
+
+
+@cache
+def _shared(spec: type[Strict]) -> Strict:
+    return spec()
 
 
 def flatten_errors(errors: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
