@@ -41,7 +41,7 @@ def explain_new(jobs: Sequence[Job]) -> dict[int, Wait]:
 
 def _unexplained(jobs: Sequence[Job]) -> dict[int, Wait]:
     waiting = [job for job in jobs if job.state == Job.State.WAITING]
-    waits = {}
+    waits: dict[int, Wait] = {}
     for cluster_id in {job.cluster_id for job in waiting}:
         length = max(1, Job.objects.queued().filter(cluster=cluster_id).count())
         text = f"It has just joined a queue of {length:,}. Read the job again for its own place and reason."
