@@ -14,7 +14,7 @@ from scheduling.control.backends import backend_for
 from scheduling.control.lease import TERM
 from scheduling.models import ClusterStatus, Job
 from tests.controlplane.client import eventually
-from tests.controlplane.portal import NAMESPACE
+from tests.controlplane.portal import NAMESPACE, under
 
 State = Job.State
 
@@ -66,6 +66,7 @@ def test_a_gang_that_loses_a_pod_before_it_has_a_node_is_started_again(portal, m
     assert [attempt.outcome for attempt in job.attempts.all()] == ["evicted", ""]
 
 
+@under("native", "kueue")
 def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)
@@ -73,7 +74,7 @@ def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal)
 
     portal.kubectl.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Orphan")
 
-    kinds = ("pods", "secrets", "services")
+    kinds = ("pods", "secrets", "services", "workloads")
     portal.tick_until(lambda: not any(portal.client.list(kind, NAMESPACE) for kind in kinds), "all of it to go")
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from scheduling.clusters.base import Change, ClusterUnavailable, Intake, Observation, ObservedRun, WorkerLog
 from scheduling.clusters.kubernetes import inventory
+from scheduling.clusters.kubernetes.admission import disowned
 from scheduling.clusters.kubernetes.adoption import AdoptedLaunch, KueueIntake, stop_adopted
 from scheduling.clusters.kubernetes.api import (
     DISRUPTION_BUDGETS,
@@ -14,6 +15,7 @@ from scheduling.clusters.kubernetes.api import (
     PODS,
     RESOURCE_QUOTAS,
     SERVICES,
+    WORKLOADS,
     Api,
     Refused,
     kind_of,
@@ -111,6 +113,9 @@ class KubernetesBackend:
                     self.api.apply(manifest)
         for leftover in held.values():
             self.api.delete(leftover)
+        for workload, patch in disowned(self._reader.all(WORKLOADS) if self.intake else (), self.config.owner):
+            with suppress(Refused):
+                self.api.patch(workload, patch)
 
     @_refusal_is_an_outage()
     def launch(self, workload: Workload) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from scheduling.clusters.kubernetes.objects import changed_at, condition, has_ended, label
+from scheduling.clusters.kubernetes.objects import condition, has_ended, label
 from scheduling.manifests.names import OWNER, RUN, Manifest
 
 MOST_RUNS = 100_000
@@ -29,14 +29,16 @@ class Occupancy:
 
 
 def _bound_at(pod: Manifest) -> datetime:
-    scheduled = condition(pod, "PodScheduled")
-    return changed_at(scheduled) if scheduled and scheduled.get("lastTransitionTime") else datetime.now(UTC)
+    return _by_the_end_of((condition(pod, "PodScheduled") or {}).get("lastTransitionTime"))
 
 
 def _released_at(pod: Manifest) -> datetime:
     """When its containers exited; failing that, when they were to be killed; and at the latest now."""
     states = [status.get("state", {}) for status in pod["status"].get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]
-    stamp = max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp")
+    return _by_the_end_of(max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp"))
+
+
+def _by_the_end_of(stamp: str | None) -> datetime:
     now = datetime.now(UTC)
     return min(now, datetime.fromisoformat(stamp) + ROUNDING) if stamp else now
