@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from scheduling.actions.lifecycle import cycle_wanted
 from scheduling.answers.following import has_followers
+from scheduling.answers.watched_waits import is_watched, work_out_watched
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ LONGEST_REST_S = 0.5
 LOGS_EVERY_S = 60
 LONGEST_FOLLOWING_S = 30  # how long a lost message or a dead worker can hold back the next reading
 SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
+BETWEEN_LOOKS_S, LONGEST_LOOK_S = 15, 45  # at why the jobs that are being watched wait
 REPORTS_EVERY_S = 5  # how often to see whether any is due
 LONGEST_REPORT_S = 180  # how long a worker that dies while it reports can hold back the next
 LONGEST_TENDING_S = 120  # likewise, for one that dies while it archives
@@ -34,6 +36,8 @@ def tick() -> None:
             read_logs.apply_async((cluster.pk,), expires=LOGS_EVERY_S, retry=False)
         if has_followers(cluster.pk) and cache.add(f"following:{cluster.pk}", True, LONGEST_FOLLOWING_S):
             follow_logs.apply_async((cluster.pk,), expires=LONGEST_FOLLOWING_S, retry=False)
+        if is_watched(cluster) and cache.add(f"looked-ahead:{cluster.pk}", True, LONGEST_LOOK_S):
+            look_ahead.apply_async((cluster.pk,), expires=LONGEST_LOOK_S, retry=False)
         if cache.add(f"sampled:{cluster.pk}", True, SAMPLE_EVERY_S):
             sample.apply_async((cluster.pk,), expires=SAMPLE_EVERY_S, retry=False)
     if not all(cluster.is_simulated for cluster in clusters) and cache.add("reports-queued", True, REPORTS_EVERY_S):
@@ -75,6 +79,13 @@ def follow_logs(cluster_id: int) -> None:
             record_followed_logs(cluster)
     finally:
         cache.delete(f"following:{cluster_id}")
+
+
+@shared_task
+def look_ahead(cluster_id: int) -> None:
+    for cluster in Cluster.objects.filter(pk=cluster_id):
+        work_out_watched(cluster, timezone.now())
+    cache.set(f"looked-ahead:{cluster_id}", True, BETWEEN_LOOKS_S)
 
 
 @shared_task

@@ -53,7 +53,7 @@ web:
   port: 8000
   resources:
     requests: {cpu: 250m, memory: 384Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 2Gi}  # long reports need the room: docs/history.md
 
 worker:
   replicas: 2

@@ -78,16 +78,17 @@ def measure_disputes(scope: Scope, runs: Table | None = None) -> list[Dispute]:
 def measure_evictions(scope: Scope, disputes: list[Dispute], runs: Table | None = None) -> list[Evictions]:
     """The highest rate first."""
     counts = np.bincount((runs_in(scope) if runs is None else runs)["team"], minlength=max(scope.teams, default=0) + 1)
-    evicted, moved, caused = Counter[Tenant](), Counter[Tenant](), Counter[Tenant]()
-    lost: dict[Tenant, float] = {}
+    evicted, moved, caused = Counter[int](), Counter[int](), Counter[int]()
+    lost: dict[int, float] = {}
     for dispute in disputes:
-        (moved if dispute.rule == Attempt.Reason.MOVE else evicted)[dispute.victim] += dispute.stops
-        lost[dispute.victim] = lost.get(dispute.victim, 0) + dispute.lost_hours
-        if dispute.claimant and dispute.claimant != dispute.victim:
-            caused[dispute.claimant] += dispute.stops
+        victim = dispute.victim.id
+        (moved if dispute.rule == Attempt.Reason.MOVE else evicted)[victim] += dispute.stops
+        lost[victim] = lost.get(victim, 0) + dispute.lost_hours
+        if dispute.claimant and dispute.claimant.id != victim:
+            caused[dispute.claimant.id] += dispute.stops
     found = [
-        Evictions(team, int(counts[pk]), evicted[team], moved[team], caused[team], lost.get(team, 0))
+        Evictions(team, int(counts[pk]), evicted[pk], moved[pk], caused[pk], lost.get(pk, 0))
         for pk, team in scope.teams.items()
-        if counts[pk] or caused[team]
+        if counts[pk] or caused[pk]
     ]
     return sorted(found, key=lambda each: (-each.rate, each.team.name))

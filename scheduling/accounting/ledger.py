@@ -134,18 +134,22 @@ def borrowed_time(scope: Scope, held: Table) -> Column:
 
 def priced_time(period: Period, pools: Column, since: Column, until: Column) -> tuple[Column, Column]:
     """For each of these stretches, the time for which its pool had a rate, and that time weighted by the rate."""
-    history: dict[str, list[tuple[float, float | None]]] = defaultdict(list)
+    history: dict[int, dict[float, float | None]] = defaultdict(dict)
     changes = RateChange.objects.filter(at__lt=period.end).order_by("at", "pk")
-    for pool, at, rate in changes.values_list("pool__name", "at", "rate"):
-        history[pool].append((instant(max(at, period.start)), rate))
-    priced, cost = np.zeros(len(pools)), np.zeros(len(pools))
+    for name, at, rate in changes.values_list("pool__name", "at", "rate"):
+        history[names.code(name)][instant(max(at, period.start))] = rate
+    first_rates = np.full(max([pools.max(initial=0), *history]) + 1, np.nan)
     for pool, rates in history.items():
-        rows = np.flatnonzero(pools == names.find(pool))
-        starts, ends = since.take(rows), until.take(rows)
-        times = np.array([*(at for at, _ in rates), instant(period.end)])
-        for found, values in ((priced, [r is not None for _, r in rates]), (cost, [r or 0 for _, r in rates])):
-            area = np.concatenate([[0], np.cumsum(np.diff(times) * values)])
-            found[rows] = np.interp(ends, times, area) - np.interp(starts, times, area)
+        first_rates[pool] = rates.get(instant(period.start))
+    length = until - since
+    priced, cost = length * np.isfinite(first_rates).take(pools), length * np.nan_to_num(first_rates).take(pools)
+    for pool, rates in history.items():
+        if max(rates) > instant(period.start):
+            rows, times = np.flatnonzero(pools == pool), np.array([*rates, instant(period.end)])
+            starts, ends, values = since.take(rows), until.take(rows), np.array(list(rates.values()), float)
+            for found, weights in ((priced, np.isfinite(values)), (cost, np.nan_to_num(values))):
+                area = np.concatenate([[0], np.cumsum(np.diff(times) * weights)])
+                found[rows] = np.interp(ends, times, area) - np.interp(starts, times, area)
     return priced, cost
 
 

@@ -47,11 +47,11 @@ class GpuHours:
 
     @property
     def billed(self) -> float:
-        return max(0, round(self.held - self.lost, PLACES))
+        return max(0.0, round(self.held - self.lost, PLACES))
 
     @property
     def unpriced(self) -> float:
-        return max(0, round(self.billed - self.priced, PLACES - 2))
+        return max(0.0, round(self.billed - self.priced, PLACES - 2))
 
 
 class Part(NamedTuple):

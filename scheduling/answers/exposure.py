@@ -38,17 +38,19 @@ class Exposure:
 class Exposures:
     """Reads each cluster once, and then answers for any guarantees. Running jobs are taken as they are now."""
 
-    def __init__(self, actor: Actor, now: datetime, pools: Iterable[Pool] | None = None) -> None:
-        """`pools` narrows the answers to those. Only jobs that the actor may see are named."""
+    def __init__(
+        self, actor: Actor, now: datetime, pools: Iterable[Pool] | None = None, teams: Iterable[Tenant] | None = None
+    ) -> None:
+        """`pools` and `teams` narrow the answers to those. Only jobs that the actor may see are named."""
         self._now = now
         self._pools = {pool.pk: pool for pool in (Pool.objects.all() if pools is None else pools)}
         clusters = Cluster.objects.filter(pk__in={pool.cluster_id for pool in self._pools.values()})
-        self._snapshots = {cluster.pk: load_snapshot(cluster, now) for cluster in clusters}
+        self._snapshots = {cluster.pk: load_snapshot(cluster, now, queue_of=()) for cluster in clusters}
+        jobs = Job.objects.visible_to(actor).filter(
+            cluster__in=list(self._snapshots), state__in=(Job.State.STARTING, Job.State.RUNNING)
+        )
         self._jobs = (
-            Job.objects.visible_to(actor)
-            .filter(cluster__in=list(self._snapshots), state__in=(Job.State.STARTING, Job.State.RUNNING))
-            .select_related("tenant", "tier")
-            .in_bulk()
+            (jobs if teams is None else jobs.filter(tenant__in=teams)).select_related("tenant", "tier").in_bulk()
         )
         self.today = list(self._exposed())
 
@@ -84,6 +86,8 @@ class Exposures:
     def _of_team(self, snapshot: Snapshot, team: Account, pool: str, now: float) -> Iterator[Exposure]:
         runs = [run for run in team.runs.values() if can_be_reclaimed(run, team)]
         department, owed = shelter(team), team.borrowed
+        if not any(run.job.id in self._jobs for run in runs):
+            return
         for run in sorted(runs, key=lambda run: (stop_cost(run, now, snapshot.tuning), run.job.id)):
             gpus = snapshot.fleets[run.pool].charge(run.job)
             if job := self._jobs.get(run.job.id):
@@ -95,8 +99,7 @@ class Exposures:
 def exposed_in(actor: Actor, tenant: Tenant, held: Iterable[Standing], now: datetime) -> list[Exposure]:
     """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
     branch, pools = tenant.branch(), [standing.pool for standing in held if standing.tenant == tenant and standing.used]
-    ours = (exposure for exposure in Exposures(actor, now, pools).today if exposure.job.tenant in branch)
-    return sorted(ours, key=lambda exposure: not exposure.likely)
+    return sorted(Exposures(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
 
 
 def _has_a_claimant(team: Account, accounts: Iterable[Account]) -> bool:

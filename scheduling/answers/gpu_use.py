@@ -15,6 +15,12 @@ from tenants.entitlements import Key
 from tenants.models import Pool, Tenant
 
 LOOKS_BACK = timedelta(days=7)
+# A fleet may have 10,000 live attempts, so only what is needed of each is read.
+UNSHOWN = ("env", "command", "volumes", "secrets", "pull_secrets", "ports", "labels", "tolerations", "checkpoint")
+TOTALLED = (
+    *("tenant", "pool", "gpus", "device_units", "ended_at", "job__workers", "job__gpus"),
+    *("gpu_use__devices", "gpu_use__sampled_at", "gpu_use__busy", "gpu_use__is_idle"),
+)
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,8 @@ def latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
 
 def job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[JobUse]:
     """Of live attempts, those with the most GPUs unused first."""
-    attempts = _attempts(actor).live().defer("gpu_use__slots", "job__env", "job__command")
-    if within:
-        attempts = attempts.filter(tenant__in=_under(within, actor))
-    uses = [_job_use(attempt, now) for attempt in attempts]
+    attempts = _live(actor, within).defer("gpu_use__slots", *(f"job__{field}" for field in UNSHOWN))
+    uses = [_job_use(attempt, now) for attempt in attempts.prefetch_related("job__tier", "tenant", "pool__cluster")]
     return sorted(uses, key=lambda use: (use.unused is None, -(use.unused or 0), use.attempt.pk))
 
 
@@ -99,6 +103,11 @@ def warned_uses(actor: Actor, now: datetime) -> list[JobUse]:
 
 def _attempts(actor: Actor) -> AttemptQuerySet:
     return Attempt.objects.visible_to(actor).select_related("job__tier", "tenant", "pool__cluster", "gpu_use")
+
+
+def _live(actor: Actor, within: Tenant | None) -> AttemptQuerySet:
+    attempts = Attempt.objects.visible_to(actor).live().select_related("job", "gpu_use")
+    return attempts.filter(tenant__in=_under(within, actor)) if within else attempts
 
 
 def _job_use(attempt: Attempt, now: datetime) -> JobUse:
@@ -137,12 +146,13 @@ def team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_p
         for tenant in _lineage(tenant_id, tenants) if pools[pool_id].cluster.has_telemetry else ():
             yield found.setdefault((tenant.pk, pool_id), TeamUse(tenant, pools[pool_id]))
 
-    for use in job_uses(actor, now, only):
+    for use in (_job_use(attempt, now) for attempt in _live(actor, only).only(*TOTALLED)):
+        held, measured, used, is_idle = use.held, use.measured, use.used, use.state == "idle"
         for total in upwards(use.attempt.tenant_id, use.attempt.pool_id):
-            total.held += use.held
-            total.measured += use.measured
-            total.idle += use.held if use.state == "idle" else 0
-            total.used = total.used if use.used is None else (total.used or 0) + use.used
+            total.held += held
+            total.measured += measured
+            total.idle += held if is_idle else 0
+            total.used = total.used if used is None else (total.used or 0) + used
     past = HourlyUse.objects.visible_to(actor).filter(hour__gt=now - LOOKS_BACK).values_list("tenant", "pool")
     past = past.filter(tenant__in=_under(only, actor)) if only else past
     for tenant_id, pool_id, measured_s, used_s in (

@@ -1,6 +1,5 @@
 """Why jobs are waiting, and what would happen to one that has not been submitted."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,13 +10,13 @@ from django.utils import timezone
 
 from scheduling.actions.submit import NeverFits, check_feasible, draft_job
 from scheduling.answers.growth import growth_reasons
+from scheduling.answers.outlook import Outlook, outlook_now, quick_outlook
 from scheduling.answers.stops import OtherJob, seen_by
 from scheduling.backoff import held_for_image
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
-from scheduling.engine.explain import explain, positions
+from scheduling.engine.explain import explain
 from scheduling.engine.feasibility import Reason
-from scheduling.engine.forecast import estimate_starts
 from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import engine_job, load_snapshot
 from scheduling.models import FailedSave, Job
@@ -26,7 +25,7 @@ from tenants.devices import tidy
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
-ESTIMATE_CPU_S = 2  # past this a page goes without the estimates that are still missing
+ESTIMATE_CPU_S = 2  # past this a dry run goes without the estimates that are still missing
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,17 @@ def explain_waiting(jobs: Iterable[Job], *, estimate: bool = True) -> dict[int, 
             by_cluster[job.cluster_id].append(job.pk)
     now, waits = timezone.now(), _behind_caps(throttled)
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        found = _waits_with_growth(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now, estimate)
-        waits |= {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
+        waits |= explain_in(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now, estimate)
     return waits
+
+
+def explain_in(
+    cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime, estimate: bool = True
+) -> dict[int, Wait]:
+    homes = _homes(snapshot, job_ids)
+    outlook = quick_outlook(cluster, snapshot, homes, now, ESTIMATE_CPU_S if estimate else 0)
+    found = _waits_with_growth(cluster, snapshot, homes, outlook, now)
+    return {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
 
 
 def _behind_caps(jobs: list[Job]) -> dict[int, Wait]:
@@ -91,10 +98,18 @@ def _beyond_the_engine(
             yield job_id, wait, {}
 
 
+def _homes(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, str]:
+    """The pool in whose queue each is counted. One that has started since it was read is left out."""
+    holds, waiting = snapshot.holds, snapshot.waiting
+    return {
+        pk: holds[pk].pool if pk in holds else waiting[pk].pools[0] for pk in job_ids if pk in holds or pk in waiting
+    }
+
+
 def _waits_with_growth(
-    cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime, estimate: bool = True
+    cluster: Cluster, snapshot: Snapshot, homes: Mapping[int, str], outlook: Outlook, now: datetime
 ) -> dict[int, Wait]:
-    waits = _waits(snapshot, job_ids, now.timestamp(), estimate)
+    waits = _waits(snapshot, homes, outlook, now.timestamp())
     reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
     for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
         waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
@@ -105,22 +120,18 @@ def _waits_with_growth(
     return waits
 
 
-def _waits(snapshot: Snapshot, job_ids: Iterable[int], now: float, estimate: bool) -> dict[int, Wait]:
-    queued = snapshot.waiting | {job_id: hold.job for job_id, hold in snapshot.holds.items()}
-    jobs = [queued[job_id] for job_id in job_ids if job_id in queued]  # one may have started since it was read
-    places = {pool: positions(snapshot, pool, now) for pool in snapshot.fleets}
-    give_up_at = time.thread_time() + (ESTIMATE_CPU_S if estimate else 0)
-    estimates = estimate_starts(snapshot, {job.id for job in jobs}, now, lambda: time.thread_time() < give_up_at)
+def _waits(snapshot: Snapshot, homes: Mapping[int, str], outlook: Outlook, now: float) -> dict[int, Wait]:
     reasons: dict[Hashable, Reason] = {}
     waits = {}
-    for job in jobs:
-        hold = snapshot.holds.get(job.id)
+    for job_id, pool in homes.items():
+        hold = snapshot.holds.get(job_id)
+        job = hold.job if hold else snapshot.waiting[job_id]
         # A gang's reason can depend on how long it has waited.
         key = job.id if hold or job.not_before or job.workers > 1 else (job.tenant, job.shape, job.interruptions)
         reason = reasons[key] = reasons.get(key) or explain(snapshot, job, now)
-        foreseen = estimates.get(job.id)
-        start = datetime.fromtimestamp(foreseen.start, UTC) if foreseen else None
-        position = places[hold.pool if hold else job.pools[0]][job.id]
+        foreseen = outlook.estimates.get(job.id)
+        start = datetime.fromtimestamp(max(now, foreseen.start), UTC) if foreseen else None
+        position = outlook.positions[pool][job.id]
         waits[job.id] = Wait(
             reason.code, reason.text, reason.figures, position, start, bool(foreseen and foreseen.is_rough)
         )
@@ -168,7 +179,8 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
             charge = job.total_gpus * snapshot.fleets[decision.pool].pool.cost
             borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _starting(snapshot, decision, borrowed, actor)
-    wait = _waits_with_growth(draft.cluster, snapshot, [job.id], now)[job.id]
+    outlook = outlook_now(snapshot, {job.id}, now, ESTIMATE_CPU_S)
+    wait = _waits_with_growth(draft.cluster, snapshot, _homes(snapshot, [job.id]), outlook, now)[job.id]
     return Forecast(
         "later",
         wait.code,

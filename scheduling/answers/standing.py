@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from django.db.models import BigIntegerField, F, Sum
+from django.db.models.functions import Cast
 from django.utils import timezone
 
+from scheduling import live_rows
 from scheduling.consumption import Consumption, stored
-from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance, Node
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance
 from tenants.actor import Actor
 from tenants.devices import WHOLE, noun_for, tidy, units_of
 from tenants.entitlements import Entitlement, Key, entitlements
-from tenants.models import Pool, Tenant
+from tenants.models import Cluster, Pool, Tenant
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,13 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
             totals[tenant_id, pool_id] += units
             tenant_id = tenants[tenant_id].parent_id
 
-    live = Attempt.objects.visible_to(actor).live()
-    for tenant_id, pool_id, gpus, each in live.values_list("tenant", "pool", "gpus", "device_units"):
-        add(used, tenant_id, pool_id, gpus * each)
-    queued = Job.objects.visible_to(actor).queued()
-    for tenant_id, names, workers, gpus, each in queued.values_list(
-        "tenant", "pools", "workers", "gpus", "device_units"
-    ):
-        add(waiting, tenant_id, pool_ids[names[0]], workers * gpus * each)
+    units = Cast("gpus", BigIntegerField()) * F("device_units")
+    live = Attempt.objects.visible_to(actor).live().order_by()
+    for tenant_id, pool_id, total in live.values_list("tenant", "pool").annotate(total=Sum(units)):
+        add(used, tenant_id, pool_id, int(total))
+    queued = Job.objects.visible_to(actor).queued().order_by()
+    for tenant_id, names, total in queued.values_list("tenant", "pools").annotate(total=Sum(units * F("workers"))):
+        add(waiting, tenant_id, pool_ids[names[0]], int(total))
 
     quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
@@ -127,8 +129,9 @@ def pool_loads() -> list[PoolLoad]:
     under_way = list(Maintenance.objects.unexpired(now).filter(starts_at__lte=now))
     cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     nodes_of = defaultdict(list)
-    for node in Node.objects.all():
-        nodes_of[node.cluster_id, node.model].append(node)
+    for cluster in Cluster.objects.all():
+        for node in live_rows.nodes_of(cluster).values():
+            nodes_of[cluster.pk, node.model].append(node)
 
     def load(pool: Pool) -> PoolLoad:
         nodes = nodes_of[pool.cluster_id, pool.model]

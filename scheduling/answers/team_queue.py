@@ -52,7 +52,8 @@ def team_queue(actor: Actor, team: Tenant) -> list[Place]:
     waiting, now = [job for job in jobs if job.state == Job.State.WAITING], timezone.now()
     turns: dict[int, int] = {}
     for cluster in Cluster.objects.filter(pk__in={job.cluster_id for job in waiting}):
-        turns |= _turns(load_snapshot(cluster, now), team.name, now.timestamp())
+        snapshot = load_snapshot(cluster, now, queue_of={team.name})  # other teams' jobs have no bearing on its order
+        turns |= _turns(snapshot, team.name, now.timestamp())
     waiting.sort(key=lambda job: (job.pools[0], turns.get(job.pk, inf), job.pk))
     others = sorted((job for job in jobs if job.state != Job.State.WAITING), key=lambda job: -job.charged_gpus)
     return [*(Place(job, turns.get(job.pk)) for job in waiting), *(Place(job, None) for job in others)]

@@ -14,8 +14,9 @@ from scheduling.actions.cancel import cancel_job
 from scheduling.actions.deadlines import renew_lease
 from scheduling.actions.submit import NeverFits, submit_job
 from scheduling.answers.fresh_waits import explain_new
-from scheduling.answers.queue import dry_run, explain_waiting
+from scheduling.answers.queue import dry_run
 from scheduling.answers.results import endings
+from scheduling.answers.watched_waits import waits_to_show
 from scheduling.api.serializers import (
     ForecastSerializer,
     JobDetailSerializer,
@@ -151,5 +152,5 @@ class Jobs(Endpoint):
         return Response(JobDetailSerializer(job, context=self._context([job])).data)
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
-        waits = explain_new(jobs) if are_new else explain_waiting(jobs)
+        waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)
         return {"actor": self.actor, "waits": waits, "endings": endings(jobs)}

@@ -1,6 +1,7 @@
 """GPU-hours and queue waits, with the same parameters and figures as the pages."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -20,7 +21,13 @@ from scheduling.accounting.records import Record
 from scheduling.accounting.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.accounting.usage import GpuHours, measure_usage
 from scheduling.accounting.waits import Waits, measure_waits
-from scheduling.api.usage_serializers import UsageJobsSerializer, UsageSerializer, WaitsJobsSerializer, WaitsSerializer
+from scheduling.api.usage_serializers import (
+    BucketSerializer,
+    UsageJobsSerializer,
+    UsageSerializer,
+    WaitsJobsSerializer,
+    WaitsSerializer,
+)
 from tenants.api.auth import actor_of
 from tenants.api.pagination import Pages
 
@@ -46,7 +53,7 @@ class UsageView(APIView):
     def get(self, request: Request) -> Response:
         """GPU-hours and cost by team, person, pool, tier, size and time, guaranteed against borrowed."""
         scope = _scope(request, UsageSpec)
-        usage, buckets = measure_usage(scope), records.bucket_records(scope)
+        usage, buckets = measure_usage(scope), _buckets(scope)
         teams = [
             {
                 "tenant": team.team.name,
@@ -76,9 +83,9 @@ class WaitsView(APIView):
     def get(self, request: Request) -> Response:
         """Percentiles of queue waits, counting jobs that are still waiting, and the hours waited by cause."""
         scope = _scope(request, WaitsSpec)
-        waits = measure_waits(scope)
-        found = _series(waits) | {"tenants": [{"tenant": team.name, **_waited(team)} for team in waits.teams]}
-        for key, written in (("people", _waited), ("pools", _waited), ("tiers", _series), ("sizes", _series)):
+        waits, series = measure_waits(scope), partial(_series, _buckets(scope))
+        found = series(waits) | {"tenants": [{"tenant": team.name, **_waited(team)} for team in waits.teams]}
+        for key, written in (("people", _waited), ("pools", _waited), ("tiers", series), ("sizes", series)):
             found[key] = [{"name": group.name, **written(group)} for group in waits.by(GROUPS[key])]
         return _answer(WaitsSerializer, scope, found)
 
@@ -154,8 +161,13 @@ def _waited(waits: Waits) -> Record:
     return {"to_start": waits.to_start, "to_resume": waits.to_resume, "causes": records.causes_record(waits.causes)}
 
 
-def _series(waits: Waits) -> Record:
-    buckets = zip(records.bucket_records(waits.scope), waits.over_time, waits.causes_over_time, strict=True)
+def _buckets(scope: Scope) -> list[Record]:
+    with timezone.override(scope.period.zone):
+        return list(BucketSerializer(records.bucket_records(scope), many=True).data)
+
+
+def _series(times: Sequence[Record], waits: Waits) -> Record:
+    buckets = zip(times, waits.over_time, waits.causes_over_time, strict=True)
     over_time = [when | vars(figures) | {"causes": records.causes_record(hours)} for when, figures, hours in buckets]
     return _waited(waits) | {"over_time": over_time}
 

@@ -12,6 +12,13 @@ class BucketSerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField()
 
 
+class WrittenBucketSerializer(BucketSerializer):
+    """An answer can hold thousands, so they come ready-made and are not gone over field by field."""
+
+    def to_representation(self, instance: Any) -> Any:
+        return instance
+
+
 class ScopeSerializer(BucketSerializer):
     step = serializers.CharField(help_text="hour or day.")
     time_zone = serializers.CharField()
@@ -32,7 +39,7 @@ class CostSerializer(serializers.Serializer[Any]):
     unpriced_gpu_hours = serializers.FloatField(help_text="Billed while their pool had no rate.")
 
 
-class UsageBucketSerializer(BucketSerializer, GpuHoursSerializer, CostSerializer):
+class UsageBucketSerializer(WrittenBucketSerializer, GpuHoursSerializer, CostSerializer):
     pass
 
 
@@ -76,7 +83,7 @@ class CausesSerializer(serializers.Serializer[Any]):
     unrecorded_hours = serializers.FloatField()
 
 
-class WaitBucketSerializer(BucketSerializer, WaitFiguresSerializer):
+class WaitBucketSerializer(WrittenBucketSerializer, WaitFiguresSerializer):
     causes = CausesSerializer()
 
 

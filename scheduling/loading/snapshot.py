@@ -1,6 +1,6 @@
 """A cluster as it is now: its fleet and quotas, what runs, the places that are held, and the queue."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -20,8 +20,11 @@ from tenants.entitlements import entitlements
 from tenants.models import Cluster
 
 
-def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
-    """Outside a transaction its reads can straddle a write, so what does not match up is left to the next cycle."""
+def load_snapshot(cluster: Cluster, now: datetime, *, queue_of: Container[str] | None = None) -> Snapshot:
+    """Outside a transaction its reads can straddle a write, so what does not match up is left to the next cycle.
+
+    With `queue_of`, only those teams' waiting jobs are in it.
+    """
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
     idling = GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
@@ -37,9 +40,8 @@ def load_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
             run = _add_run(snapshot, known, attempt, pool_names[attempt.pool_id], saves.get(attempt.pk))
             drifting += [run] if attempt.may_drift and not attempt.outcome else []
     _add_holds(snapshot, jobs, pool_names)
-    snapshot.enqueue_all(
-        known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds
-    )
+    waiting = (known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds)
+    snapshot.enqueue_all(job for job in waiting if queue_of is None or job.tenant in queue_of)
     for run in drifting:
         _keep_free(snapshot, run)
     keep_room(snapshot, open_asks(pools))

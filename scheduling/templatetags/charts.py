@@ -1,13 +1,15 @@
 """Draws what accounting has measured."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import lru_cache
 
 from django import template
-from django.utils import dateformat, timezone
+from django.utils import dateformat
 
 from scheduling.accounting.labels import HEADINGS, in_words
 from scheduling.accounting.period import Period, Step
-from scheduling.accounting.scope import CAUSES, UNRECORDED
+from scheduling.accounting.scope import CAUSES, MOST_BUCKETS, UNRECORDED
 from scheduling.accounting.usage import GpuHours, Usage
 from scheduling.accounting.waits import WaitFigures, Waits
 from scheduling.charts import scales
@@ -132,10 +134,15 @@ def _wait_series(figures: Sequence[WaitFigures], median_ink: str, tail_ink: str)
     ]
 
 
+@lru_cache(MOST_BUCKETS)
+def _slot_of(day: date) -> Slot:
+    return Slot(dateformat.format(day, "D j M Y"), dateformat.format(day, "j M"))
+
+
 def _slots(period: Period) -> list[Slot]:
-    starts = [timezone.localtime(start) for start in period.edges[:-1]]
+    starts = [start.astimezone(period.zone) for start in period.edges[:-1]]
     if period.step is Step.DAY:
-        return [Slot(dateformat.format(day, "D j M Y"), dateformat.format(day, "j M")) for day in starts]
+        return [_slot_of(start.date()) for start in starts]
     every = 24 if len(starts) >= DAYS_LABELLED_FROM else 6 if len(starts) > 24 else 3 if len(starts) > 12 else 1
     return [
         Slot(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import Any
 
 from django import template
@@ -12,6 +13,8 @@ from tenants.devices import tidy
 from tenants.templatetags.console import colour
 
 register = template.Library()
+
+MOST_NAMED = 40
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ def _use(standing: Standing) -> list[tuple[str, str, float]]:
 
 @register.inclusion_tag("components/meter.html")
 def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
-    """The teams that the reader may see by name, and the rest as one."""
+    """The teams that the reader may see by name, or the busiest of them, and the rest as one."""
+    if len(held) > MOST_NAMED:
+        held = nlargest(MOST_NAMED, held, key=lambda standing: standing.used)
     parts = [part for standing in held for part in _use(standing)]
     parts += [
         ("others", "Other teams", load.used - sum(standing.used for standing in held)),

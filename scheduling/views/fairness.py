@@ -1,5 +1,6 @@
 """The fairness report, and the stops behind it."""
 
+from sys import maxsize
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -17,7 +18,7 @@ from tenants.specs.base import Strict
 from tenants.views.pages import admin_of, long_page_of, render_live
 
 PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
-MOST_DISPUTES = 12
+MOST_DISPUTES, MOST_ROWS = 12, 50
 
 
 @require_safe
@@ -37,6 +38,7 @@ def report(request: HttpRequest) -> HttpResponse:
         "runs": sum(team.runs for team in found.evictions),
         "evicted": sum(team.evicted for team in found.evictions),
         "disputes": found.disputes[:MOST_DISPUTES],
+        "most_rows": maxsize if "all" in request.GET else MOST_ROWS,
     }
     return render_live(request, "fleet/fairness.html", context)
 

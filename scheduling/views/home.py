@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from heapq import nlargest
 
-from django.db.models import Case, Count, F, FloatField, Sum, When
+from django.db.models import Count, F, FloatField, Sum
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
@@ -18,14 +19,14 @@ from scheduling.answers.standing import PoolLoad, Standing, pool_loads, standing
 from scheduling.models import Job, Maintenance
 from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.views.jobs import job_rows, may_submit
-from scheduling.views.teams import tree
+from scheduling.views.teams import Branch, tree
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.devices import tidy
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
 
-MOST_JOBS, MOST_REQUESTS, MOST_NOTICES = 6, 4, 3
+MOST_JOBS, MOST_REQUESTS, MOST_NOTICES, MOST_TEAMS = 6, 4, 3, 30
 MAINTENANCE_SHOWN_AHEAD = timedelta(days=7)
 STRAYS_SHOWN_FOR = timedelta(hours=24)
 
@@ -37,8 +38,10 @@ def home(request: HttpRequest) -> HttpResponse:
     every_standing = standings(actor, now)
     held = [standing for standing in every_standing if standing.tenant.is_team]
     jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
-    unfinished_first = Case(When(state__in=Job.UNFINISHED, then=0), default=1)
-    own = job_rows(jobs.filter(owner=actor.user_id, sweep=None).order_by(unfinished_first, "-pk")[:MOST_JOBS])
+    mine = jobs.filter(owner=actor.user_id, sweep=None).order_by("-pk")
+    own = [*mine.unfinished()[:MOST_JOBS], *mine.exclude(state__in=Job.UNFINISHED)[:MOST_JOBS]][:MOST_JOBS]
+    longest = list(jobs.queued().order_by("pk")[:MOST_JOBS])
+    rows = job_rows([*own, *longest])  # together, as each call looks at the whole queue
     running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MOST_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
     maintenance = Maintenance.objects.unexpired(now).filter(starts_at__lt=now + MAINTENANCE_SHOWN_AHEAD)
@@ -53,12 +56,13 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "rooms": list(rooms(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
-        "branches": tree(Tenant.objects.visible_to(actor).present().teams(), held),
-        "own_jobs": own,
+        "branches": _busiest(teams := tree(Tenant.objects.visible_to(actor).present().teams(), held)),
+        "team_count": len(teams),
+        "own_jobs": rows[: len(own)],
         "sweeps": (sweeps := own_sweeps(actor, now)),
         "concerns": concerns(actor, sweeps, now),
         "team_jobs": [] if own or actor.is_admin else job_rows(running),
-        "waiting_jobs": job_rows(jobs.queued().order_by("pk")[:MOST_JOBS]),
+        "waiting_jobs": rows[len(own) :],
         "requests": pending.select_related("tenant", "pool").order_by("pk")[:MOST_REQUESTS],
         "request_count": pending.count(),
         "troubled": [health for health in cluster_health(now) if health.state in ("unreachable", "overdue")],
@@ -74,6 +78,13 @@ def home(request: HttpRequest) -> HttpResponse:
     if actor.is_admin:
         context |= {"attention": needs_attention(actor, every_standing, loads, now), **_for_admin(held, loads)}
     return render_live(request, "scheduling/home.html", context)
+
+
+def _busiest(teams: Sequence[Branch]) -> list[Branch]:
+    """Those that hold the most GPUs, in their own order."""
+    most = nlargest(MOST_TEAMS, teams, key=lambda team: sum(standing.used for standing in team.standings))
+    shown = {team.tenant for team in most}
+    return [team for team in teams if team.tenant in shown]
 
 
 def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad]) -> dict[str, object]:

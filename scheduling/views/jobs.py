@@ -17,7 +17,8 @@ from scheduling.answers.connecting import connection_to
 from scheduling.answers.failures import latest_failure
 from scheduling.answers.following import follow
 from scheduling.answers.gpu_use import latest_use
-from scheduling.answers.queue import Wait, explain_waiting
+from scheduling.answers.queue import Wait
+from scheduling.answers.watched_waits import waits_to_show
 from scheduling.answers.work_at_risk import work_at_risk
 from scheduling.forms.filters import JobFilter
 from scheduling.models import Attempt, Checkpoint, Job
@@ -26,6 +27,7 @@ from scheduling.views.seating import seating
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.views.pages import long_page_of, render_live
+from tenants.views.paging import search_results
 
 MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
 
@@ -40,7 +42,7 @@ class JobRow:
 def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
     jobs = list(jobs)
     live = {attempt.job_id: attempt for attempt in Attempt.objects.live().filter(job__in=jobs).select_related("pool")}
-    waits = explain_waiting(jobs)
+    waits = waits_to_show(jobs, may_defer=True)
     return [JobRow(job, live.get(job.pk), waits.get(job.pk)) for job in jobs]
 
 
@@ -53,7 +55,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = JobFilter(request.GET, actor)
     jobs = filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
-    page = long_page_of(request, jobs)
+    page = long_page_of(request, search_results(jobs) if request.GET.get("q") else jobs)
     context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
     return render_live(request, "scheduling/jobs.html", context)
 
@@ -66,7 +68,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoints = Checkpoint.objects.filter(attempt__job=job).select_related("attempt").reverse()
     context = {
         "job": job,
-        "wait": explain_waiting([job]).get(job.pk),
+        "wait": waits_to_show([job], may_defer=True).get(job.pk),
         "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
         "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
         "connection": connection_to(job),

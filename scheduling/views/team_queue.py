@@ -7,8 +7,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 
 from scheduling.actions.team_jobs import cancel_team_jobs, reorder_job
-from scheduling.answers.queue import explain_waiting
 from scheduling.answers.team_queue import preview_reorder, team_queue
+from scheduling.answers.watched_waits import waits_to_show
 from scheduling.forms.team import ReorderForm
 from scheduling.models import Job
 from scheduling.views.teams import team_frame
@@ -33,7 +33,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
     places, person = team_queue(actor, team), request.GET.get("person", "")
     theirs = [place for place in places if person in ("", place.job.submitted_by)]
     page = Paginator(theirs, PAGE_SIZE).get_page(request.GET.get("page"))
-    waits = explain_waiting(place.job for place in page)
+    waits = waits_to_show((place.job for place in page), may_defer=True)
     context = {
         "page": page,
         "rows": [(place, waits.get(place.job.pk), str(place.job.pk) in chosen) for place in page],

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from django.contrib import messages
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -26,7 +27,7 @@ from tenants.models import Pool, Tenant
 from tenants.units import format_cpu, readable_bytes
 from tenants.views.pages import render_live, tenant_for
 
-MOST_CAP_METERS, MOST_IDLE_JOBS = 6, 10
+MOST_CAP_METERS, MOST_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
 def team_tree(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     branches = tree(Tenant.objects.visible_to(actor).present(), standings(actor, timezone.now()))
-    return render_live(request, "scheduling/teams.html", {"branches": branches})
+    page = Paginator(branches, TENANTS_A_PAGE).get_page(request.GET.get("page"))
+    return render_live(request, "scheduling/teams.html", {"branches": list(page), "page": page})
 
 
 @require_safe

@@ -17,6 +17,13 @@ class Pages(CursorPagination):
     page_size_query_description = f"{page_size} if absent, and {max_page_size} at most."
     cursor_query_description = "Follow `next` rather than build this."
 
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
+        """A list by id is first paged in an index, as a filter may have to pass over a million rows."""
+        if view.ordering != "-pk" or not queryset.query.select_related:
+            return super().paginate_queryset(queryset, request, view)
+        page: list[Any] = super().paginate_queryset(queryset.values("pk"), request, view) or []
+        return list(queryset.filter(pk__in=[row["pk"] for row in page]).order_by("-pk"))
+
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
         return (view.ordering,)
 

@@ -5,6 +5,7 @@ from tenants.access import actor_of
 from tenants.forms.filters import AuditFilter
 from tenants.models import AuditEntry
 from tenants.views.pages import long_page_of, render_live
+from tenants.views.paging import search_results
 
 
 @require_safe
@@ -12,4 +13,6 @@ def audit(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = AuditFilter(request.GET, actor)
     entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
+    if request.GET.get("q") or request.GET.get("actor"):
+        entries = search_results(entries)
     return render_live(request, "tenants/audit.html", {"filters": filters, "page": long_page_of(request, entries)})

@@ -1,11 +1,13 @@
 """Pages of a list that may have millions of rows, which would take longer to count than to show."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.paginator import Page, Paginator
-from django.db.models import QuerySet
+from django.db.models import F, Max, QuerySet
 
+Rows = TypeVar("Rows", bound=QuerySet[Any])
 COUNTED_AHEAD = 1000
+ROWS_SAMPLED, COMMON_FROM = 10_000, 100
 LAST_NUMBER = 10**9  # keeps an offset within what a database takes
 
 
@@ -33,3 +35,13 @@ class LongPaginator(Paginator[Any]):
         """The rows before them are skipped in an index, and not joined to anything."""
         first = (number - 1) * self.per_page
         return list(self.object_list.values_list("pk", flat=True)[first : first + COUNTED_AHEAD + 1])
+
+
+def search_results(rows: Rows) -> Rows:
+    """Newest first. PostgreSQL can only guess how much a search finds, so the newest rows are sampled.
+
+    Where it guesses much and there is little, it would read the whole table in order rather than use an index of text.
+    """
+    newest = rows.model.objects.aggregate(newest=Max("pk", default=0))["newest"]
+    is_common = rows.filter(pk__gt=newest - ROWS_SAMPLED).order_by("-pk")[COMMON_FROM:].exists()
+    return rows.order_by("-pk" if is_common else (F("pk") + 0).desc())

@@ -25,3 +25,11 @@ def test_a_long_list_is_counted_only_so_far_ahead(entries, visit):
     assert "1–50 of more than 100" in admin.open("/audit/?actor=ada").text
     assert "101–150 of more than 200" in admin.open("/audit/?actor=ada&page=3").text
     assert "151–200 of 230" in admin.open("/audit/?actor=ada&page=4").text
+
+
+@pytest.mark.parametrize("common_from", [1, 1000])
+def test_a_search_finds_the_same_whether_it_is_taken_for_common_or_rare(entries, monkeypatch, common_from):
+    monkeypatch.setattr(paging, "COMMON_FROM", common_from)
+    found = paging.search_results(entries.filter(target__icontains="22"))
+    page = paging.LongPaginator(found, 5).get_page(3)
+    assert [entry.target for entry in page] == ["122", "22"]

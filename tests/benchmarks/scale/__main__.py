@@ -29,6 +29,7 @@ BENCHMARKS = (
     "short_jobs",
     "control_plane",
     "pages",
+    "crowded_pages",
     "submissions",
 )
 SIZES = (0.1, 1.0)

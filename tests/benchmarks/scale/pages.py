@@ -52,7 +52,7 @@ def visits_of(world, ids, jobs):
 
     groups = {}
     for role, plain in every_path(ids).items():
-        visitor = Visitor(world, role, role)
+        visitor = Visitor(world, role)
         for group, paths in {
             "plain addresses": plain,
             "filters, searches and late pages": of_lists(jobs, world.clock.now),

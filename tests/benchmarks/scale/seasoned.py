@@ -60,7 +60,13 @@ def build(clock, jobs):
         history.objects.update(at=clock.now - timedelta(days=366))
     _fill_the_fleet(world, Random(1))
     connection.cursor().execute("ANALYZE")
-    return world, ids, archiving_s
+    return world, ids | live_jobs(), archiving_s
+
+
+def live_jobs():
+    """In a busy fleet, the job that tests/roles names may have had to wait."""
+    jobs = Job.objects.filter(tenant__name="vision")
+    return {"job": jobs.filter(state="running").first().pk, "waiting": jobs.queued().first().pk}
 
 
 def _part(team, gpus):

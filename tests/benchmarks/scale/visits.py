@@ -15,7 +15,7 @@ from scheduling.percentiles import percentile
 from tests.test_roles import MATRIX, PEOPLE, routes
 
 ROLES = ("admin", "lead")
-VIEWS, VIEWS_OF_SLOWEST, SLOWEST = 3, 20, 15
+VIEWS, SLOWEST = 3, 10
 CSV_LINES = 3  # the byte order mark, the header and the first row
 
 
@@ -27,17 +27,18 @@ def every_path(ids):
         with suppress(Resolver404):
             missed.discard(resolve(path.partition("?")[0]).route)
     assert not missed, missed
+    waiting = [f"{prefix}/jobs/{ids['waiting']}/" for prefix in ("", "/api/v1")]
     return {
-        role: [path for method, path, *statuses in rows if (method, statuses[PEOPLE.index(role)]) == ("GET", "200")]
+        role: waiting + [path for method, path, *got in rows if (method, got[PEOPLE.index(role)]) == ("GET", "200")]
         for role in ROLES
     }
 
 
 class Visitor:
-    def __init__(self, world, role, username):
+    def __init__(self, world, role):
         self.role, self.browser = role, Client(SERVER_NAME="localhost")
-        self.program = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {world.token(username)}"})
-        self.browser.force_login(world.user(username))
+        self.program = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {world.token(role)}"})
+        self.browser.force_login(world.user(role))
 
     def get(self, path):
         """Returns the bytes read: all of a page, or a CSV file up to its first row."""
@@ -71,14 +72,14 @@ class Visit:
         self.later_ms += [self.view() for _ in range(views - len(self.later_ms))]
 
 
-def time_visits(visits):
+def time_visits(visits, slowest_views=20):
     """The slowest are viewed more often, as they decide the figures."""
     for visit in visits:
         shelf.clear()
         visit.first_ms = visit.view()
         visit.repeat_until(VIEWS)
     for visit in _slowest(visits):
-        visit.repeat_until(VIEWS_OF_SLOWEST)
+        visit.repeat_until(slowest_views)
     for visit in _slowest(visits):
         print(f"{visit.p95:7,.0f} ms {visit.size / 1000:6,.0f} kB  {visit}", file=sys.stderr)
 
