@@ -93,7 +93,7 @@ class _Cycle:
 
     def admit_from_a_crowd(self) -> None:
         """Beginning again after each stop would take too long, so what a stop changes is left to the next pass."""
-        may_search = not any(hold.since >= self.now for hold in self.snapshot.holds.values())
+        may_search = not any(hold.since == self.now for hold in self.snapshot.holds.values())
         pools = self.pools_by_oldest_job()
         rounds = [
             Round(
@@ -152,7 +152,8 @@ class _Cycle:
         gangs = sorted(self.snapshot.spread_out.items())
         if self.snapshot.is_crowded:
             drawn = sorted(gangs, key=lambda gang: lot(gang[0], self.now))[:MOST_REGATHERED]
-            gangs, self.has_regathered = [] if self.has_regathered else drawn, True
+            gangs = [] if self.has_regathered else drawn
+            self.has_regathered = True
         for job_id, run in gangs:
             if job_id in self.snapshot.spread_out:
                 reserved = self.admissions[run.pool].reserved_against(run.job)

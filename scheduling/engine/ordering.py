@@ -3,7 +3,7 @@
 For the first hours of its wait a job also lets smaller ones by, since the room of one job starts up to eight of them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 
 from scheduling.engine.ledger import Account
@@ -11,6 +11,7 @@ from scheduling.engine.snapshot import Snapshot
 from scheduling.engine.types import Job, Resources
 
 DEEPEST_TREE = 5
+QueueKey = tuple[str, Hashable]
 Ranks = tuple[float, ...]  # the lowest is first
 
 

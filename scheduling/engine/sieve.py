@@ -49,7 +49,8 @@ class Sieve:
 
     def has_room(self, job: Job) -> bool:
         fits = job.total_gpus <= self.fleet.free_gpus and self._anywhere.holds(job)
-        return fits and not self.snapshot.ledger.barrier(job, self.pool)
+        is_allowed = fits and not self.snapshot.ledger.barrier(job, self.pool)
+        return is_allowed and bool(self._past_the_reservation(job.tenant, [job]))
 
     def look_again(self, job: Job) -> None:
         """It has passed and found no room, so what is known may be out of date."""
@@ -71,18 +72,25 @@ class Sieve:
             and job.workers <= most["pods"]
         ]
 
+    @cached_property
+    def _widest_backfill(self) -> int:
+        """A job that would have to make way holds no place, so it cannot wait for others to leave reserved nodes."""
+        reserved = self.admission.booked.of_nodes
+        hosts = reserved.hosts if reserved else NOWHERE
+        return max((host.gpus - sum(map(host.footprint, host.leaving)) for host in hosts), default=0)
+
     def _past_the_reservation(self, team: str, jobs: list[Job]) -> list[Job]:
+        if any(account.used < account.guaranteed for account in self.accounts[team].path):
+            return jobs  # a guarantee beats a reservation
         reserved = self.admission.booked.of_nodes
         if not reserved or reserved.job.id not in self.snapshot.waiting:
             return jobs
-        if any(account.used < account.guaranteed for account in self.accounts[team].path):
-            return jobs  # a guarantee beats a reservation
         elsewhere = self._unreserved = self._unreserved or _Room(self.admission, reserved.hosts)
         longest = reserved.gap(self.admission.now, self.snapshot.tuning) + ROUNDING
         return [
             job
             for job in jobs
-            if job.saves_on_notice
+            if (job.saves_on_notice and job.gpus <= self._widest_backfill)
             or (job.time_limit or inf) <= longest
             or not job.tier.can_borrow
             or job.id == reserved.job.id

@@ -54,7 +54,7 @@ class Snapshot:
         for lane in (pool for pool in pools if pool.part_of):
             self.open_lane(lane, (node for node in nodes if node.pool == lane.name))
         self.waiting: dict[int, Job] = {}  # neither running nor holding a place
-        self.queues: dict[Hashable, list[Job]] = {}  # the same jobs by team and shape, oldest first
+        self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         # The oldest of each shape, by pool and team, in order of seniority.
         self.lines: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
         # Of all that have ever waited: their workers' shapes, and the lowest priority of one that cannot borrow.
@@ -243,8 +243,8 @@ class Snapshot:
         if self._undo is not None:
             self._undo.append((change, subject, sign))
 
-    def _queue_key(self, job: Job) -> Hashable:
-        return job.tenant, job.shape, job.interruptions < self.tuning.backfill_interruptions
+    def _queue_key(self, job: Job) -> tuple[str, Hashable]:
+        return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
 
     def _note(self, job: Job) -> None:
         self.rough_shapes.add(job.rough_shape)

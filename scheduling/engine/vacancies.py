@@ -194,7 +194,10 @@ def _toggle(sets: dict[int, HostSet], value: int, bit: HostSet) -> None:
 
 
 def _set_of(hosts: Iterable[Host]) -> HostSet:
-    return sum(1 << host.order for host in hosts)
+    orders = [host.order for host in hosts]
+    if orders and max(orders) - min(orders) + 1 == len(orders):  # as a domain's are
+        return ((1 << len(orders)) - 1) << min(orders)
+    return sum(1 << order for order in orders)
 
 
 def _by_door(hosts: Iterable[Host]) -> Iterable[list[Host]]:

@@ -79,6 +79,7 @@ def test_the_shortcuts_agree_with_a_look_at_everything(seed):
                 assert {job for job in line if admission.decide(job, may_stop=False)} <= set(
                     sieve.with_room(name, line)
                 )
+                assert all(sieve.has_room(job) for job in line if admission.decide(job, may_stop=False))
                 above = {"", *(account.tenant for account in indexed.ledger.accounts[pool][name].path)}
                 over_it = [each for each in all_limits if each.barrier.tenant in above]
                 assert Reservations(indexed, pool, story.now).over(name) == over_it
