@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db.models import BigIntegerField, F, OuterRef, Subquery
 from django.db.models.expressions import Combinable
+from django.db.models.fields.json import KeyTransform
 from django.db.models.functions import Cast, Coalesce
 
 from scheduling.archive.causes import Stretch, causes_during
@@ -36,6 +37,8 @@ RUNS: Layout = {  # attempts
 WAITS: Layout = {**_LABELLED, "is_resume": bool, "is_started": bool}
 CAUSES: Layout = {"wait": int, "cause": str, "since": float, "until": float}  # `wait` is a row of the waits
 DEMANDS: Layout = {**_OF_JOB, "gpus": float}
+# For "pools__0" Django keeps a traceback, and so every column in the callers' frames until the collector next runs.
+FIRST_POOL = KeyTransform("0", "pools")
 
 
 def job_columns(path: str = "") -> tuple[Combinable, ...]:
@@ -69,7 +72,7 @@ def waits_of(jobs: JobQuerySet, now: datetime, since: datetime | None = None) ->
     A wait belongs to the pool in which the job then started or, failing that, to the one that it wanted.
     """
     rows = list(
-        _queued(jobs).values_list("pk", "tenant", "eligible", "finished_at", "pools__0", *job_columns(), *SHAPE)
+        _queued(jobs).values_list("pk", "tenant", "eligible", "finished_at", FIRST_POOL, *job_columns(), *SHAPE)
     )
     attempts: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     tried = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
@@ -90,7 +93,7 @@ def demands_of(jobs: JobQuerySet) -> Table:
     """A job asks from joining the queue to its end, in the pool where it last ran or else in its first choice."""
     last_pool = Attempt.objects.filter(job=OuterRef("pk")).order_by("-number").values("pool__name")[:1]
     rows = _queued(jobs).values_list(
-        "pk", "tenant", Subquery(last_pool), "pools__0", "eligible", "finished_at", job_columns()[-1]
+        "pk", "tenant", Subquery(last_pool), FIRST_POOL, "eligible", "finished_at", job_columns()[-1]
     )
     return Table.of_rows(
         DEMANDS,

@@ -24,7 +24,7 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant, Tier
-from tenants.views.pages import PAGE_SIZE, is_htmx, render_live
+from tenants.views.pages import PAGE_SIZE, is_htmx, render_large
 
 PERIODS = {"24h": "24 hours", "3d": "3 days", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
 TABS = {name: HEADINGS[name] for name in ("tenant", "person", "pool", "tier", "size")} | {"time": "Time"}
@@ -99,7 +99,7 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
     links = Links(subject, asked, scope)
     with timezone.override(scope.period.zone):
         context |= {"scope": scope, "links": links, "teams": {team.name: team for team in scope.teams.values()}}
-        return render_live(request, template, context | figures(request, scope, links))
+        return render_large(request, template, context | figures(request, scope, links))
 
 
 @require_safe

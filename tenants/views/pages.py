@@ -8,6 +8,8 @@ from django.core.paginator import Page, Paginator
 from django.db import models
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
+from django.template import RequestContext
+from django.template.loader import get_template
 from django.views.decorators.http import require_http_methods
 
 from tenants.access import actor_of
@@ -59,6 +61,15 @@ def is_htmx(request: HttpRequest) -> bool:
 def render_live(request: HttpRequest, template: str, context: Mapping[str, Any]) -> HttpResponse:
     """The whole page or, to htmx, only its part named `live`."""
     return render(request, f"{template}#live" if is_htmx(request) else template, context)
+
+
+def render_large(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    """As `render_live`, and then empties the context, which Django would keep until the collector next runs."""
+    page: Any = get_template(f"{template}#live" if is_htmx(request) else template)
+    try:
+        return HttpResponse(page.template.render(RequestContext(request, context)))
+    finally:
+        context.clear()
 
 
 def render_form(

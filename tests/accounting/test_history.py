@@ -1,5 +1,6 @@
 """The archive and the retention setting, on a generated year of jobs."""
 
+import gc
 from collections import Counter
 from datetime import timedelta
 
@@ -17,6 +18,7 @@ from scheduling.actions.sweeps import rerun_sweep
 from scheduling.answers.burn_down import burn_downs
 from scheduling.answers.history import export_trace
 from scheduling.archive import reading
+from scheduling.archive.table import Table
 from scheduling.consumption import measure
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, JobEvent, Sweep
@@ -215,3 +217,20 @@ def test_pages_and_traces_allow_for_deleted_jobs(seasoned, settings, visit):
     assert "still count in the report" in admin.open("/admin/fairness/stops/").part("removed")
     trace = export_trace(seasoned.pool().cluster, 365, actor=SCHEDULER).trace
     assert timedelta(days=29) < timedelta(seconds=max(job.submit_s for job in trace.jobs)) < timedelta(days=40)
+
+
+def test_a_report_lets_go_of_its_columns_without_waiting_for_the_collector(seasoned, visit):
+    def tables():
+        return sum(type(thing) is Table for thing in gc.get_objects())
+
+    admin, token = visit("admin").client, {"Authorization": f"Bearer {seasoned.token('admin')}"}
+    paths = ("/usage/", "/usage/jobs/", "/waits/", "/waits/jobs/", "/admin/fairness/", "/waits/?tenant=vision")
+    gc.collect()
+    gc.disable()
+    try:
+        before = tables()
+        for path in (*paths, "/api/v1/usage/", "/api/v1/waits/", "/api/v1/fairness/report/"):
+            assert admin.get(path, headers=token).status_code == 200
+            assert tables() == before, path
+    finally:
+        gc.enable()
