@@ -166,9 +166,10 @@ def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
     """Its pods are gone: free the GPUs, and let the recorded outcome decide what becomes of the job."""
     outcome = Outcome(attempt.outcome)
     attempt.ended_at = now
+    attempt.running_at = attempt.running_at and min(attempt.running_at, now)  # a watch may have brought that news late
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
         attempt.lost_s = _unsaved_seconds(attempt, now)
-    batch.save(attempt, "ended_at", "lost_s")
+    batch.save(attempt, "running_at", "ended_at", "lost_s")
     state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
         job.requeued_at = now

@@ -154,7 +154,7 @@ class Review:
     def _end(self, job: Job, attempt: Attempt) -> None:
         """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
         ended_at = self.observation.released_at.get(attempt.key) or (self.run and self.run.finished_at) or self.now
-        ended_at = min(self.now, max(ended_at, attempt.running_at or attempt.started_at))
+        ended_at = min(self.now, max(ended_at, attempt.started_at))
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_on_gpus(attempt, ended_at)
         end_attempt(job, attempt, ended_at)

@@ -142,6 +142,7 @@ def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelle
 def test_an_attempt_ends_when_its_pods_went_though_the_watch_is_behind(portal, monkeypatch):
     job, backend, real_now = portal.submit(), backend_for(portal.cluster), timezone.now
     portal.wait_for(job, State.RUNNING)
+    job.attempts.update(running_at=real_now() + timedelta(minutes=30))  # as if that news had come late too
     portal.kubelet.hold(*(pods := portal.pods(job)))
     portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")
     key = job.attempts.get().key
