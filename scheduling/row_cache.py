@@ -61,21 +61,29 @@ class RowCache(Generic[Row, Value]):
         rows: models.QuerySet[Row],
         derive: Callable[[Row], Value],
         given: Mapping[Any, Any] | None = None,
+        some: models.Q | None = None,
     ) -> dict[int, Value]:
-        """By primary key, in its order. `query` names these rows, and `given` is all else that `derive` goes by."""
+        """By primary key, in its order. `query` names these rows, and `given` is all else that `derive` goes by.
+
+        With `some`, only those are read, and what is known of the others is kept for the next whole reading.
+        """
         shelf = self._shelves.setdefault(query, _Shelf())
         versions_sql = " || ".join(_version_of(table, connection.vendor) for table in self._tables)
-        version = RawSQL(versions_sql, (), models.TextField())
-        versioned: Any = rows.order_by().annotate(row_version=version)
+        versioned: Any = (
+            rows.filter(some or models.Q())
+            .order_by()
+            .annotate(row_version=RawSQL(versions_sql, (), models.TextField()))
+        )
         with shelf.lock:
             if any(shelf.given.get(name, value) != value for name, value in (given or {}).items()):
                 shelf.entries = {}
             shelf.given.update(given or {})
             versions = dict(versioned.values_list("pk", "row_version"))
-            kept = {pk: entry for pk, entry in shelf.entries.items() if entry[0] == versions.get(pk)}
+            known = shelf.entries.get
+            kept = {pk: entry for pk, version in versions.items() if (entry := known(pk)) and entry[0] == version}
             missing = sorted(versions.keys() - kept.keys())
             for first in range(0, len(missing), ROWS_A_QUERY):
                 for row in versioned.filter(pk__in=missing[first : first + ROWS_A_QUERY]):
                     kept[row.pk] = vars(row).pop("row_version"), derive(row)
-            shelf.entries = kept
+            shelf.entries = kept if some is None else shelf.entries | kept
         return {pk: kept[pk][1] for pk in sorted(kept)}

@@ -1,12 +1,14 @@
 """The steps of an attempt. Each takes a job that the caller has locked, inside the caller's transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from scheduling.actions import batch
 from scheduling.actions.lifecycle import State, move, note
+from scheduling.actions.pasts import Past, pasts_of
+from scheduling.live_rows import last_saves
 from scheduling.locality import Guarantee
-from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, ImageBackoff, Job
+from scheduling.models import Attempt, FailedSave, Hold, ImageBackoff, Job
 from tenants.actor import SCHEDULER, Actor
 from tenants.devices import units_of
 from tenants.models import Pool
@@ -34,14 +36,14 @@ def start_attempt(
     backfill_for: int | None = None,
     device: str = "",
     locality: Sequence[Guarantee] = (),
-    is_first: bool = False,
+    past: Past | None = None,
 ) -> Attempt:
-    """`is_first` spares the search for earlier attempts, if the caller knows that there are none."""
     now = max(now, job.eligible_at)  # it may have arrived since the cycle read the clock
-    resume = None if is_first else Checkpoint.objects.filter(attempt__job=job).latest_complete()
+    past = past or pasts_of([job.pk])[job.pk]
+    resume = past.last_save
     attempt = Attempt(
         job=job,
-        number=1 if is_first else job.attempts.count() + 1,
+        number=past.attempts + 1,
         tenant_id=job.tenant_id,
         pool=pool,
         nodes=list(nodes),
@@ -162,13 +164,16 @@ def signal_unsaved(job: Job, attempt: Attempt, now: datetime) -> None:
     note(job, "deadline", "No complete checkpoint was reported in time.", now)
 
 
-def end_attempt(job: Job, attempt: Attempt, now: datetime) -> None:
-    """Its pods are gone: free the GPUs, and let the recorded outcome decide what becomes of the job."""
+def end_attempt(job: Job, attempt: Attempt, now: datetime, saves: Mapping[int, datetime] | None = None) -> None:
+    """Its pods are gone: free the GPUs, and let the recorded outcome decide what becomes of the job.
+
+    `saves` spares a query, if the caller has read under the job's lock when each attempt last saved.
+    """
     outcome = Outcome(attempt.outcome)
     attempt.ended_at = now
     attempt.running_at = attempt.running_at and min(attempt.running_at, now)  # a watch may have brought that news late
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
-        attempt.lost_s = _unsaved_seconds(attempt, now)
+        attempt.lost_s = _unsaved_seconds(attempt, now, saves)
     batch.save(attempt, "running_at", "ended_at", "lost_s")
     state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
@@ -218,9 +223,9 @@ def _always_ends(job: Job, outcome: str, times: int) -> bool:
     return list(latest) == [outcome] * times
 
 
-def _unsaved_seconds(attempt: Attempt, until: datetime) -> float:
-    saved = attempt.checkpoints.latest_complete()
-    since = saved.completed_at if saved else attempt.running_at
-    if since is None or (saved and attempt.notice_at and since >= attempt.notice_at):
+def _unsaved_seconds(attempt: Attempt, until: datetime, saves: Mapping[int, datetime] | None = None) -> float:
+    saved_at = (last_saves(Attempt.objects.filter(pk=attempt.pk)) if saves is None else saves).get(attempt.pk)
+    since = saved_at or attempt.running_at
+    if since is None or (saved_at and attempt.notice_at and since >= attempt.notice_at):
         return 0
     return max(0, (until - since).total_seconds())

@@ -55,6 +55,8 @@ def add(row: Model) -> None:
 
 def discard(model: type[Model], field: str, value: object, **matching: object) -> None:
     if batch := _current.get():
+        if any(row.serializable_value(field) == value for row in batch.added.get(model, ())):
+            batch.write()  # or the row would be added after its deletion
         batch.discarded[model, field, tuple(matching.items())].add(value)
     else:
         model._base_manager.filter(**{field: value}, **matching).delete()

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from scheduling.actions import batch
 from scheduling.actions.attempts import Outcome, begin_stop
 from scheduling.actions.lifecycle import note
 from scheduling.engine.decisions import Why
 from scheduling.grounds import Ground
-from scheduling.models import Hold, Job
+from scheduling.models import Attempt, Hold, Job
 from tenants.models import Pool
 
 # A claimant is told of only by its team and size, since the victim's whole team reads this.
@@ -25,18 +26,20 @@ def stop_message(why: Why, victim: Job, claimant: Job) -> str:
     return REGATHERED if victim == claimant else STOPPED_BECAUSE[why].format(team=claimant.tenant, gpus=claimant.size)
 
 
-def preempt(victim: Job, why: Why, claimant: Job, now: datetime, grounds: Sequence[Ground] = ()) -> None:
-    attempt = victim.attempts.live().get()
+def preempt(
+    victim: Job, why: Why, claimant: Job, now: datetime, grounds: Sequence[Ground] = (), attempt: Attempt | None = None
+) -> None:
+    attempt = attempt or victim.attempts.live().get()
     attempt.reason, attempt.stopped_for, attempt.grounds = why, claimant, list(grounds)
     begin_stop(victim, attempt, Outcome.PREEMPTED, stop_message(why, victim, claimant), now)
 
 
 def hold_place(job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
-    Hold.objects.create(job=job, pool=pool, device=device, nodes=list(nodes), since=now)
+    batch.add(Hold(job=job, pool=pool, device=device, nodes=list(nodes), since=now))
     if job.state == Job.State.WAITING:
         note(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now)
 
 
 def release_place(job: Job, now: datetime) -> None:
-    Hold.objects.filter(job=job).delete()
+    batch.discard(Hold, "job", job.pk)
     note(job, "release", "The place that was held for it can no longer be had.", now)

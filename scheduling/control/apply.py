@@ -1,13 +1,14 @@
 """Plan -> rows, checked again against fresh state, in one transaction."""
 
 import logging
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 
 from scheduling.actions.attempts import Outcome, begin_stop, start_attempt
 from scheduling.actions.batch import batched
 from scheduling.actions.holds import hold_place, preempt, release_place
 from scheduling.actions.lifecycle import lock_all
+from scheduling.actions.pasts import Past, pasts_of
 from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.snapshot import Snapshot
@@ -16,7 +17,7 @@ from scheduling.grounds import grounds_of
 from scheduling.lane_pools import split_lane
 from scheduling.loading import load_snapshot
 from scheduling.locality import guarantees
-from scheduling.models import Attempt, Job
+from scheduling.models import Job
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
@@ -29,16 +30,15 @@ def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease) -> int
     with lease.writing():
         jobs = lock_all({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
-        snapshot = load_snapshot(cluster, now)
-        have_run = set(Attempt.objects.filter(job__in=list(jobs)).values_list("job", flat=True))
-        with batched(jobs.values()):
+        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs), pasts_of(jobs)
+        with batched([*jobs.values(), *(past.live for past in pasts.values() if past.live)]):
             for applied, decision in enumerate(plan.decisions):
                 try:
                     verify(snapshot, decision, now.timestamp())
                 except Violation as violation:
                     log.info("The plan for %s went stale: %s", cluster, violation)
                     return applied
-                _write(decision, snapshot, jobs, pools, have_run, now)
+                _write(decision, snapshot, jobs, pools, pasts, now)
                 snapshot.apply(decision, now.timestamp())
     return len(plan.decisions)
 
@@ -52,7 +52,7 @@ def _write(
     snapshot: Snapshot,
     jobs: Mapping[int, Job],
     pools: Mapping[str, Pool],
-    have_run: Container[int],
+    pasts: Mapping[int, Past],
     now: datetime,
 ) -> None:
     job = jobs[decision.job]
@@ -70,13 +70,13 @@ def _write(
                 backfill_for=decision.backfill_for,
                 device=device,
                 locality=guarantees(job, planned, snapshot, decision.pool, decision.nodes),
-                is_first=job.pk not in have_run,
+                past=pasts[job.pk],
             )
         case Claim():
             for stop in decision.stops:
                 victim = jobs[stop.job]
                 grounds = grounds_of(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
-                preempt(victim, stop.why, job, now, grounds)
+                preempt(victim, stop.why, job, now, grounds, pasts[stop.job].live)
                 if stop.destination and stop.job != job.pk:
                     hold_place(jobs[stop.job], pools[pool], stop.destination, now, device)
             hold_place(job, pools[pool], decision.nodes, now, device)

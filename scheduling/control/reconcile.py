@@ -29,9 +29,9 @@ USUAL_LAUNCH = timedelta(seconds=2)
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
     """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
     runs, live = observation.runs, live_attempts(cluster)
-    unsettled = Attempt.objects.live().filter(
-        pk__in=[each.pk for each in live if not _runs_on(each, runs.get(each.key))]
-    )
+    settled = {each.key for each in live if _runs_on(each, runs.get(each.key))}
+    runs = {key: run for key, run in runs.items() if key not in settled}
+    unsettled = Attempt.objects.live().filter(pk__in=[each.pk for each in live if each.key not in settled])
     attempts = list(unsettled.select_related("job", "resumed_from").prefetch_related("job__tier", "tenant", "pool"))
     delays: dict[Attempt, str] = {}
     try:

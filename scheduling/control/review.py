@@ -157,7 +157,7 @@ class Review:
         ended_at = min(self.now, max(ended_at, attempt.started_at))
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_on_gpus(attempt, ended_at)
-        end_attempt(job, attempt, ended_at)
+        end_attempt(job, attempt, ended_at, self.saves)
 
     def _end_vanished(self, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""

@@ -1,7 +1,11 @@
 """Jobs, of which only those that have changed are read again."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
+
+from django.db.models import Q
 
 from scheduling.backoff import held_for_image
 from scheduling.engine import types
@@ -22,13 +26,17 @@ class JobInPlay:
     row: Job | None  # only of one that is for slices, as a row takes much memory
 
 
+_shared_tier = lru_cache(types.Tier)
 _jobs: RowCache[Job, JobInPlay] = RowCache(Job)
 
 
-def jobs_in_play(cluster: Cluster, snapshot: Snapshot, now: datetime) -> dict[int, JobInPlay]:
+def jobs_in_play(
+    cluster: Cluster, snapshot: Snapshot, now: datetime, waiting: Collection[int] | None
+) -> dict[int, JobInPlay]:
     """By id. It opens in the snapshot each lane that one of them waits in."""
-    jobs = _as_stored(cluster)
-    unreliable = set(FailedSave.objects.values_list("tenant_id", "image"))
+    jobs = _as_stored(cluster, waiting)
+    any_saves = any(known.job.saves_on_notice for known in jobs.values())
+    unreliable = set(FailedSave.objects.values_list("tenant_id", "image") if any_saves else ())
     for pk, known in jobs.items():
         if known.row:
             jobs[pk] = known = _with(known, replace(known.job, pools=lanes_for(known.row, snapshot)))
@@ -45,7 +53,7 @@ def _with(known: JobInPlay, job: types.Job) -> JobInPlay:
     return JobInPlay(job, known.program, known.row)
 
 
-def _as_stored(cluster: Cluster) -> dict[int, JobInPlay]:
+def _as_stored(cluster: Cluster, waiting: Collection[int] | None) -> dict[int, JobInPlay]:
     tiers, teams = Tier.objects.in_bulk(), Tenant.objects.only("name", "mig_profiles").in_bulk()
 
     def derive(row: Job) -> JobInPlay:
@@ -59,7 +67,9 @@ def _as_stored(cluster: Cluster) -> dict[int, JobInPlay]:
         **{(Tier, pk): engine_tier(tier) for pk, tier in tiers.items()},
         **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
     }
-    return _jobs.read(cluster.pk, Job.objects.in_play().filter(cluster=cluster).defer(*UNREAD), derive, given)
+    rows = Job.objects.in_play().filter(cluster=cluster).defer(*UNREAD)
+    some = None if waiting is None else Q(pk__in=waiting) | ~Q(state=Job.State.WAITING)
+    return _jobs.read(cluster.pk, rows, derive, given, some)
 
 
 def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None = None) -> types.Job:
@@ -99,4 +109,4 @@ def engine_job(job: Job, failed_to_save: bool = False, within: Snapshot | None =
 
 
 def engine_tier(tier: Tier) -> types.Tier:
-    return types.Tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
+    return _shared_tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)

@@ -1,6 +1,6 @@
 """A cluster as it is now: its fleet and quotas, what runs, the places that are held, and the queue."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -20,10 +20,13 @@ from tenants.entitlements import entitlements
 from tenants.models import Cluster
 
 
-def load_snapshot(cluster: Cluster, now: datetime, *, queue_of: Container[str] | None = None) -> Snapshot:
+def load_snapshot(
+    cluster: Cluster, now: datetime, *, queue_of: Container[str] | None = None, waiting: Collection[int] | None = None
+) -> Snapshot:
     """Outside a transaction its reads can straddle a write, so what does not match up is left to the next cycle.
 
-    With `queue_of`, only those teams' waiting jobs are in it.
+    With `queue_of`, only those teams' jobs are in its queue. With `waiting`, only those jobs are, which is enough to
+    verify decisions about them.
     """
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
@@ -32,19 +35,22 @@ def load_snapshot(cluster: Cluster, now: datetime, *, queue_of: Container[str] |
     snapshot = empty_snapshot(cluster, pools, tenants, now)
     snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else snapshot.swept_at
     snapshot.reserved_for = status.reserved_for
-    jobs, pool_names = jobs_in_play(cluster, snapshot, now), {pool.pk: pool.name for pool in pools}
+    attempts, holds, asks = live_attempts(cluster), list(Hold.objects.filter(pool__in=pools)), open_asks(pools)
+    placed = (*(hold.job_id for hold in holds), *(ask.job for ask in asks))
+    jobs = jobs_in_play(cluster, snapshot, now, None if waiting is None else {*waiting, *placed})
+    pool_names = {pool.pk: pool.name for pool in pools}
 
     drifting, saves = [], last_saves(Attempt.objects.live().filter(pool__in=pools))
-    for attempt in live_attempts(cluster):
+    for attempt in attempts:
         if known := jobs.get(attempt.job_id):
             run = _add_run(snapshot, known, attempt, pool_names[attempt.pool_id], saves.get(attempt.pk))
             drifting += [run] if attempt.may_drift and not attempt.outcome else []
-    _add_holds(snapshot, jobs, pool_names)
-    waiting = (known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds)
-    snapshot.enqueue_all(job for job in waiting if queue_of is None or job.tenant in queue_of)
+    _add_holds(snapshot, holds, jobs, pool_names)
+    queue = (known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds)
+    snapshot.enqueue_all(queue if queue_of is None else (job for job in queue if job.tenant in queue_of))
     for run in drifting:
         _keep_free(snapshot, run)
-    keep_room(snapshot, open_asks(pools))
+    keep_room(snapshot, asks)
     return snapshot
 
 
@@ -67,8 +73,10 @@ def _add_run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, 
     return run
 
 
-def _add_holds(snapshot: Snapshot, jobs: Mapping[int, JobInPlay], pool_names: Mapping[int, str]) -> None:
-    for hold in Hold.objects.filter(pool__in=pool_names):
+def _add_holds(
+    snapshot: Snapshot, holds: Iterable[Hold], jobs: Mapping[int, JobInPlay], pool_names: Mapping[int, str]
+) -> None:
+    for hold in holds:
         last = snapshot.runs.get(hold.job_id)
         if (known := jobs.get(hold.job_id)) and (last is None or last.stopping):
             job, lane = known.job, open_lane(snapshot, pool_names[hold.pool_id], hold.device)
