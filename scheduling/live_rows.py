@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from django.db.models import Max, QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from scheduling.models import Attempt, Checkpoint, Job, Node
 from scheduling.row_cache import RowCache
@@ -22,11 +22,12 @@ def nodes_of(cluster: Cluster) -> dict[str, Node]:
 def live_attempts(cluster: Cluster) -> list[Attempt]:
     """Oldest first, each with a few fields of its job. Reading any other would keep it too, and unchecked."""
     own = (field.name for field in Attempt._meta.concrete_fields)
-    rows = Attempt.objects.live().filter(job__cluster=cluster).select_related("job").only(*own, *OF_ITS_JOB)
+    rows = Attempt.objects.live().filter(pool__cluster=cluster).select_related("job").only(*own, *OF_ITS_JOB)
     return list(_attempts.read(cluster.pk, rows, lambda row: row).values())
 
 
 def last_saves(attempts: QuerySet[Attempt]) -> dict[int, datetime]:
     """By attempt, when its last checkpoint was complete."""
-    saves = Checkpoint.objects.filter(attempt__in=attempts).exclude(completed_at=None)
-    return dict(saves.order_by().values_list("attempt").annotate(Max("completed_at")))
+    saves = Checkpoint.objects.filter(attempt=OuterRef("pk")).exclude(completed_at=None).order_by("-completed_at")
+    latest = attempts.order_by().values_list("pk", Subquery(saves.values("completed_at")[:1]))
+    return {pk: saved_at for pk, saved_at in latest if saved_at}

@@ -28,6 +28,13 @@ def _version_of(model: type[models.Model], vendor: str) -> str:
     return f"json_array({columns})"
 
 
+def _version_beyond(model: type[models.Model], related: type[models.Model]) -> str:
+    """Of the row that each points to. Given a join, PostgreSQL would read the whole of the other table."""
+    link = next(field.column for field in model._meta.concrete_fields if field.related_model is related)
+    version, table = _version_of(related, connection.vendor), related._meta.db_table
+    return f'(SELECT {version} FROM "{table}" WHERE "{table}"."id" = "{model._meta.db_table}"."{link}")'
+
+
 def version_of_tables(*tables: type[models.Model]) -> Hashable:
     """It differs after any write to one of them."""
     joined = "md5(string_agg({}, ''))" if connection.vendor == "postgresql" else "group_concat({})"
@@ -50,9 +57,9 @@ class _Shelf(Generic[Value]):
 class RowCache(Generic[Row, Value]):
     """What has been worked out from each row of a query. Threads share the values, so nobody may change one."""
 
-    def __init__(self, *tables: type[models.Model]) -> None:
-        """The rows' own table, and any that the query filters on and the values come from too."""
-        self._tables = tables
+    def __init__(self, table: type[Row], *related: type[models.Model]) -> None:
+        """The rows' own table, and any that they point to and the values come from too."""
+        self._table, self._related = table, related
         self._shelves: dict[Hashable, _Shelf[Value]] = {}
 
     def read(
@@ -68,7 +75,9 @@ class RowCache(Generic[Row, Value]):
         With `some`, only those are read, and what is known of the others is kept for the next whole reading.
         """
         shelf = self._shelves.setdefault(query, _Shelf())
-        versions_sql = " || ".join(_version_of(table, connection.vendor) for table in self._tables)
+        versions_sql = " || ".join(
+            [_version_of(self._table, connection.vendor), *(_version_beyond(self._table, to) for to in self._related)]
+        )
         versioned: Any = (
             rows.filter(some or models.Q())
             .order_by()

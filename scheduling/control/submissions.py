@@ -60,7 +60,7 @@ def withdraw(job_id: int, message: str, now: datetime, lease: Lease) -> None:
 
 def _jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
     """All that are unfinished, and the finished ones among these."""
-    adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL)
+    adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL).exclude(source_uid="")
     jobs = {job.source_uid: job for job in adopted.filter(state__in=Job.UNFINISHED)}
-    others = adopted.exclude(source_uid="").filter(source_uid__in=[uid for uid in uids if uid not in jobs])
+    others = adopted.filter(source_uid__in=[uid for uid in uids if uid not in jobs])
     return jobs | {job.source_uid: job for job in others}

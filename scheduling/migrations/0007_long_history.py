@@ -38,6 +38,10 @@ class Migration(migrations.Migration):
                 ("removed_until", models.DateTimeField(null=True)),
             ],
         ),
+        migrations.AddIndex(
+            model_name="checkpoint",
+            index=models.Index(fields=["attempt", "completed_at"], name="saves_of_attempt"),
+        ),
         migrations.AddField(
             model_name="job",
             name="archived_at",

@@ -200,6 +200,7 @@ class Checkpoint(models.Model):
 
     class Meta:
         ordering = ["pk"]
+        indexes = [models.Index(fields=["attempt", "completed_at"], name="saves_of_attempt")]
 
     def __str__(self) -> str:
         return self.path

@@ -58,8 +58,8 @@ def test_every_row_is_read_again_when_what_it_was_worked_out_from_changes(names)
     assert sorted(names(levels=2)[1]) == ["a", "b", "c"]
 
 
-def test_a_change_to_a_joined_row_counts(world):
-    cache, jobs = RowCache(Job, Tier), Job.objects.filter(tier__name="training").select_related("tier")
+def test_a_change_to_a_related_row_counts(world):
+    cache, jobs = RowCache(Job, Tier), Job.objects.select_related("tier")
     job = world.submit()
     cache.read("all", jobs, attrgetter("tier.priority"))
 
