@@ -19,6 +19,7 @@ PROGRAMS = ("openssl", "helm", "etcd", "kube-apiserver", "kube-controller-manage
 # Without the node lifecycle controller, a Node stays as a test leaves it.
 CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,disruption,resource-claim-controller"
 FEATURE_GATES = "DRAPartitionableDevices=true"
+LIFTED_LIMITS = {"kube_api_qps": 200, "kube_api_burst": 400}  # of the controllers and the scheduler
 
 # Runs a program until our end of its input closes, which happens even if the test run is killed.
 LEASH = """
@@ -32,7 +33,8 @@ sys.exit(child.wait())
 class ControlPlane:
     """`kubeconfig` has a context for each of `users.USERS`, and "portal" is current. `client` is the admin's."""
 
-    def __init__(self, folder: Path, processes: ExitStack):
+    def __init__(self, folder: Path, processes: ExitStack, rate_limits=LIFTED_LIMITS):
+        self.rate_limits = rate_limits
         self.programs = {name: program(name) for name in PROGRAMS}
         self.folder = folder
         self.processes = processes
@@ -146,8 +148,7 @@ class ControlPlane:
             "secure_port": 0,
             "leader_elect": "false",
             "feature_gates": FEATURE_GATES,
-            "kube_api_qps": 200,
-            "kube_api_burst": 400,
+            **self.rate_limits,
         }
         # As in a real cluster, admission policies see each controller under its own ServiceAccount.
         self.start("kube-controller-manager", controllers=CONTROLLERS, use_service_account_credentials="true", **common)
@@ -180,6 +181,6 @@ class ControlPlane:
 
 
 @contextmanager
-def running_control_plane(folder):
+def running_control_plane(folder, rate_limits=LIFTED_LIMITS):
     with ExitStack() as processes:
-        yield ControlPlane(folder, processes)
+        yield ControlPlane(folder, processes, rate_limits)

@@ -1,9 +1,12 @@
 """Jobs from submission until their pods are bound, on the real control plane, beside the same Jobs created directly.
 
-Four clients send 600 jobs of one GPU from four teams to 100 nodes, in bulk requests of 25, and the cluster's
+Four clients send 400 jobs of one GPU from four teams to 100 nodes, in bulk requests of 25, and the cluster's
 `launch_rate` is lifted. Four clients then create as many copies of the first of Fairway's own Jobs, without its gate
 and its choice of node. Under `kueue` those go through a ClusterQueue too, one with no admission check. Each way starts
 on an empty cluster. It needs FAIRWAY_TEST_KUEUE to measure `kueue`, since a stand-in's speed would say nothing.
+
+All is run twice: with the rate limits that the Job controller and kube-scheduler ship with, and with 200 requests a
+second, at which the processors that every program here shares are the limit.
 """
 
 import os
@@ -13,6 +16,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -21,12 +25,13 @@ from tests.benchmarks.scale.figures import Figure
 from tests.benchmarks.scale.stack import stack
 from tests.controlplane.fleet import MODEL, RACK_LABEL, Fleet
 from tests.controlplane.kubelet import Kubelet
-from tests.controlplane.plane import running_control_plane
+from tests.controlplane.plane import LIFTED_LIMITS, running_control_plane
 from tests.controlplane.real_kueue import real_kueue
 from tests.serving import eventually
 
-JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 600, 15, 100, 4, 25
+JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 400, 11, 100, 4, 25
 TEAMS = [f"t{number}" for number in range(CLIENTS)]
+LIMITS = {"stock limits": {}, "limits lifted": LIFTED_LIMITS}
 JOB = {"name": "train", "image": "registry.example.com/train:1", "gpus": 1, "cpu": 1, "memory": "1Gi"}
 QUIET_S, PATIENCE_S = 1.37, 600  # the first is no multiple of the beat's tick
 
@@ -52,9 +57,9 @@ class Bindings:
 
 
 @contextmanager
-def cluster(queueing):
+def cluster(queueing, limits):
     with tempfile.TemporaryDirectory(prefix="fairway-bench-") as folder, ExitStack() as running:
-        plane = running.enter_context(running_control_plane(Path(folder)))
+        plane = running.enter_context(running_control_plane(Path(folder), limits))
         fleet = Fleet(plane.client, running.enter_context(Kubelet(plane)))
         fleet.add_nodes(NODES, nodes_per_rack=4)
         if queueing == "kueue":
@@ -73,9 +78,9 @@ def platform(plane, queueing):
     }
 
 
-def through_fairway(queueing, each):
+def through_fairway(queueing, limits, each):
     """Seconds for all, seconds for each of those sent one by one, and a Job that Fairway made."""
-    with cluster(queueing) as (plane, fleet), stack() as portal, ThreadPoolExecutor(CLIENTS) as clients:
+    with cluster(queueing, limits) as (plane, fleet), stack() as portal, ThreadPoolExecutor(CLIENTS) as clients:
         portal.apply(platform(plane, queueing))
         portal.start()
         callers, bindings = list(portal.callers().values()), Bindings(plane)
@@ -96,8 +101,8 @@ def through_fairway(queueing, each):
         return seconds, alone, plane.client.list("jobs", f"team-{TEAMS[0]}")[0]
 
 
-def directly(queueing, each, model):
-    with cluster(queueing) as (plane, fleet), ThreadPoolExecutor(CLIENTS) as clients:
+def directly(queueing, limits, each, model):
+    with cluster(queueing, limits) as (plane, fleet), ThreadPoolExecutor(CLIENTS) as clients:
         makers = [DirectJobs(plane, fleet, f"team-{team}", model, queueing) for team in TEAMS]
         bindings = Bindings(plane)
         bindings.time(lambda: list(clients.map(lambda maker: maker.create(1), makers)), CLIENTS)
@@ -106,13 +111,14 @@ def directly(queueing, each, model):
 
 def measure(size):
     each = round(JOBS * size / CLIENTS)
-    for queueing in ("native", "kueue"):
-        if queueing == "kueue" and not os.environ.get("FAIRWAY_TEST_KUEUE"):
-            print("kueue is not measured: FAIRWAY_TEST_KUEUE does not name Kueue's binary.", file=sys.stderr)
-            continue
-        seconds, alone, model = through_fairway(queueing, each)
-        direct_s = directly(queueing, each, model)
-        yield Figure(f"{queueing}: through Fairway", each * CLIENTS / seconds, "jobs/s")
-        yield Figure(f"{queueing}: created directly", each * CLIENTS / direct_s, "jobs/s")
-        yield Figure(f"{queueing}: the one over the other", direct_s / seconds, "", at_least=0.7)
-        yield Figure(f"{queueing}: when idle, p50", median(alone), "s", at_most=1.5)
+    queueings = ("native", "kueue") if os.environ.get("FAIRWAY_TEST_KUEUE") else ("native",)
+    if "kueue" not in queueings:
+        print("kueue is not measured: FAIRWAY_TEST_KUEUE does not name Kueue's binary.", file=sys.stderr)
+    for queueing, (setting, limits) in product(queueings, LIMITS.items()):
+        case = f"{queueing}, {setting}"
+        seconds, alone, model = through_fairway(queueing, limits, each)
+        direct_s = directly(queueing, limits, each, model)
+        yield Figure(f"{case}: through Fairway", each * CLIENTS / seconds, "jobs/s")
+        yield Figure(f"{case}: created directly", each * CLIENTS / direct_s, "jobs/s")
+        yield Figure(f"{case}: the one over the other", direct_s / seconds, "", at_least=0.7)
+        yield Figure(f"{case}: when idle, p50", median(alone), "s", at_most=1.5)
