@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from portal.cli.client import following
+from portal.cli.client import following, jobs
 from tests.api.clients import HttpApi
 from tests.cli.test_files import MANIFEST
 from tests.serving import FAIRWAY, PATIENCE_S, eventually, serve
@@ -83,6 +83,14 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
     assert run("logs", job_id, "-f", "--attempt", 2).stdout == second["text"]
     assert run("logs", job_id, "-f", "--attempt", 3).exit_code == 3
     assert re.search(r"^vision +[\d.]+", run("usage").stdout, re.MULTILINE)
+
+
+def test_a_log_that_nobody_has_followed_is_printed_at_the_first_asking(run, admin, monkeypatch):
+    monkeypatch.setattr(jobs, "PAUSES_FOR_A_LOG_S", [0, *[0.5] * PATIENCE_S])  # for a busy machine
+    job_id = run(*SUBMIT).stdout.strip()
+    eventually(lambda: admin.get(f"jobs/{job_id}/").json["state"] == "running")
+    assert "A simulated program began" in run("logs", job_id).stdout
+    run("cancel", job_id)
 
 
 def test_each_ending_has_its_code_and_a_lease_lasts_as_long_as_its_holder(run, admin):

@@ -1,6 +1,7 @@
 """Listing, reading, awaiting and cancelling jobs."""
 
 import sys
+import time
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,6 +19,7 @@ from tenants.units import parse_duration
 
 UNFINISHED = ("waiting", "starting", "running", "stopping")
 STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django
+PAUSES_FOR_A_LOG_S = (0, 1, 1, 1)  # the portal reads most workers' logs only once it is asked for them
 LARGEST_PAGE = 1000
 
 job_argument = click.argument("job_id", metavar="ID", type=ID)
@@ -92,8 +94,12 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
         return
     chunks: list[Chunk] = []
     log = Log(job_id, chunks.append, worker)
-    for number in [attempt] if attempt else [each["number"] for each in portal.get(f"jobs/{job_id}/")["attempts"]]:
-        log.read(portal, number)
+    numbers = [attempt] if attempt else [each["number"] for each in portal.get(f"jobs/{job_id}/")["attempts"]]
+    for pause_s in PAUSES_FOR_A_LOG_S:
+        time.sleep(pause_s)
+        are_over = [log.read(portal, number) for number in numbers]
+        if chunks or all(are_over):
+            break
     if as_json:
         show_json(chunks)
         return
@@ -101,7 +107,7 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
         say(f"Attempt {chunk['attempt']}, worker {chunk['worker']}:")
         print_chunk(chunk)
     if not chunks:
-        say("Nothing has been read from this worker yet.")
+        say("Nothing has been read from this worker yet. Add -f to wait for it.")
 
 
 @click.command(cls=ClientCommand)
