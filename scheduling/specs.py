@@ -9,6 +9,7 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.engine.types import MOST_WORKERS
 from scheduling.manifests.names import HOST_VARIABLES, is_run_name
 from scheduling.models import Job
 from tenants.localities import PCIE_GENERATIONS, WITHIN
@@ -17,7 +18,6 @@ from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, Time
 from tenants.specs.fleet import label_key
 from tenants.words import split_words
 
-MOST_WORKERS = 4096
 TEXT_OR_LIST = {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 
 

@@ -14,10 +14,10 @@ from scheduling.actions.slices import narrow_to_slices
 from scheduling.actions.submit import NeverFits, apply_rules, default_tier, held_pools
 from scheduling.clusters.base import Stray, Submission
 from scheduling.engine.snapshot import Snapshot
+from scheduling.engine.types import MOST_WORKERS
 from scheduling.loading import why_it_never_fits
 from scheduling.manifests.names import tier_name
 from scheduling.models import Attempt, Hold, Job
-from scheduling.specs import MOST_WORKERS
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.devices import SHARED, units_of

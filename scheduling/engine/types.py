@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
+MOST_WORKERS = 4096  # of one job, submitted or in a trace
 IMMOVABLE = 4  # the inertia of a worker that cannot be moved at all
 
 WorkerShape = tuple[int, int, int, bool, frozenset[str], frozenset[str]]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from scheduling.engine.ordering import DEEPEST_TREE
+from scheduling.engine.types import MOST_WORKERS
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.tables import Table, TraceError, read_table, write_records, write_table
 from scheduling.simulator.trace import (
@@ -22,7 +23,7 @@ from scheduling.simulator.trace import (
 )
 
 MOST_ROWS = 5_000_000
-MOST_WORKERS, MOST_GPUS_PER_NODE = 4096, 1024
+MOST_GPUS_PER_NODE = 1024
 REQUIRED_FILES: dict[str, type] = {"jobs": TraceJob, "tenants": TraceTenant, "nodes": TraceNode}
 OPTIONAL_FILES: dict[str, type] = {
     "grants": TraceGrant,
@@ -166,7 +167,8 @@ def _known(table: Table[Any], column: str, known: Collection[str], source: str) 
         value = getattr(row, column)
         for name in value if isinstance(value, tuple) else [value]:
             if name is not None and name not in known:
-                examples = ", ".join(sorted(known)[:8]) + (", …" if len(known) > 8 else "")
+                shown = [repr(each[:40])[1:-1] for each in sorted(known)[:8]]  # with control characters spelt out
+                examples = ", ".join(shown) + (", …" if len(known) > 8 else "")
                 raise table.fault(index, column, f"{name[:40]!r} is not in {source} ({examples}).")
 
 
@@ -179,7 +181,9 @@ def _spelt_one_way(table: Table[Any], *columns: str) -> None:
                 folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
                 other, line = first.setdefault(folded, (name, table.lines[index]))
                 if other != name:
-                    raise table.fault(index, column, f"{name[:40]!r} is written {other[:40]!r} on line {line}.")
+                    look_alike = unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", other)
+                    this, that = map(ascii if look_alike else repr, (name[:40], other[:40]))
+                    raise table.fault(index, column, f"{this} is written {that} on line {line}.")
 
 
 def _unique(table: Table[Any], column: str, key: Callable[[Any], Hashable]) -> None:

@@ -33,14 +33,14 @@ def team(number):
 def test_a_platform_file_of_16_mib_is_applied(tmp_path):
     fleet = "".join(f"{section}: {json.dumps(PLATFORM[section])}\n" for section in ("clusters", "pools"))
     departments = "".join(f"- name: department-{number}\n" for number in range(50))
-    text = f"{fleet}tenants:\n{departments}{''.join(map(team, range(4150)))}# @"
+    text = f"{fleet}tenants:\n{departments}{''.join(map(team, range(4290)))}# @"
     assert 15.8 * MIB < len(text) < 16 * MIB
     (tmp_path / "platform.yaml").write_text(filled(text, 16 * MIB))
 
     assert_done(run_capped(tmp_path, ["admin", "apply", tmp_path / "platform.yaml"], memory_mib=768, cpu_s=400))
 
     assert query(tmp_path, "SELECT count(*), sum(json_array_length(sso_groups)) FROM tenants_tenant") == [
-        (4200, 4150 * 50)
+        (4340, 4290 * 50)
     ]
 
 

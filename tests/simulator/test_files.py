@@ -103,6 +103,11 @@ def test_a_bad_row_is_named_by_file_line_and_column(tmp_path, right, wrong, mess
             {"nodes": CLEAN["nodes"].replace("n2,H100,8,b1,r1", "n2,H100,8,b1,R1")},
             "nodes.csv, line 3, column rack: 'R1' is written 'r1' on line 2",
         ),
+        (
+            {"tenants": "tenant,guaranteed_gpus,parent\ncafé,8,\xe9\nbar,8,e\u0301\n"},
+            r"'e\\u0301' is written '\\xe9'",
+        ),
+        ({"tenants": "tenant,guaranteed_gpus\n\x1b[2J,8\n"}, r"is not in tenants.csv \(\\x1b\[2J\)"),
         ({"most_rows": 1}, "jobs.csv has more than the limit of 1 rows"),
     ],
 )
