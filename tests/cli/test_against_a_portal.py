@@ -67,8 +67,8 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
         job_id = waiter.printed(r"Job (\d+)")[1]
         waiter.printed(r"Attempt 1 starts on .*\n.+")
         owner = run(*SUBMIT, "--workers", 4, **speech).stdout.strip()
-        waiter.printed(r"(?s)Attempt 1 ended: preempted \(reclaim\).*Waiting: .+number 1 in the queue")
-        assert "number 1 in the queue" in run("show", job_id).stdout
+        waiter.printed(r"(?s)Attempt 1 ended: preempted \(reclaim\).*Waiting: .+number [12] in the queue")
+        eventually(lambda: "number 1 in the queue" in run("show", job_id).stdout)  # once the claimant has left it
         assert run("wait", job_id, "--timeout", "0").exit_code == 9
         assert run("cancel", owner, **speech).exit_code == 0
         waiter.printed(r"Attempt 2 starts on .*\n.+")
