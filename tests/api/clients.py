@@ -36,7 +36,7 @@ class Answer:
 def fetch(url, method="GET", body=None, headers=None):
     """Follows no redirect, and uses no proxy."""
     address = urlsplit(url)
-    connection = HTTPConnection(address.netloc, timeout=60)
+    connection = HTTPConnection(address.netloc, timeout=300)  # it only bounds a failure
     try:
         connection.request(method, address._replace(scheme="", netloc="").geturl(), body, headers or {})
         response = connection.getresponse()

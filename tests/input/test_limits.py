@@ -194,11 +194,12 @@ def test_100_000_jobs_of_a_team_can_wait(doors):
     job = JOB | {"tenant": "patient"}
     first = api.post("jobs/", job).json["id"]
     columns = ", ".join(f'"{name}"' for _, name, *_ in query(data, "PRAGMA table_info(scheduling_job)") if name != "id")
-    query(
-        data,
-        "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 99995) "
-        f"INSERT INTO scheduling_job ({columns}) SELECT {columns} FROM copies, scheduling_job WHERE id = {first}",
-    )
+    for count in [5000] * 19 + [4995]:  # in parts, so that the portal's own writes get their turns
+        query(
+            data,
+            f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {count}) "
+            f"INSERT INTO scheduling_job ({columns}) SELECT {columns} FROM copies, scheduling_job WHERE id = {first}",
+        )
 
     assert api.post("jobs/bulk/", {"jobs": [job] * 5}).problem == (409, "queue_full", None)
     assert api.post("sweeps/", {"job": job, "grid": {"A": [*range(5)]}}).problem == (409, "queue_full", None)
