@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: run test test-slow bench lint dev lock
+.PHONY: run test test-slow bench chaos lint dev lock
 
 run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
@@ -26,6 +26,9 @@ test-slow: dev  ## Run those
 
 bench: dev  ## Measure speed and memory at scale, and write bench.json
 	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
+
+chaos: dev  ## Run jobs through 200 faults, and check what became of them
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/ruff check .
