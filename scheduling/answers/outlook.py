@@ -36,12 +36,8 @@ def outlook_now(snapshot: Snapshot, job_ids: Collection[int], now: datetime, cpu
     return Outlook(now, places, _estimates(snapshot, job_ids, now, cpu_s))
 
 
-def quick_outlook(
-    cluster: Cluster, snapshot: Snapshot, homes: Mapping[int, str], now: datetime, most_cpu_s: float
-) -> Outlook:
+def quick_outlook(cluster: Cluster, snapshot: Snapshot, homes: Mapping[int, str], now: datetime) -> Outlook:
     """For these jobs, each with the pool in which its position is wanted."""
-    if len(snapshot.waiting) + len(snapshot.runs) <= FEW_JOBS or not most_cpu_s:
-        return outlook_now(snapshot, homes, now, most_cpu_s)
     kept, is_long = _kept(cluster, now), len(snapshot.waiting) > LONG_QUEUE
     unknown = {job_id for job_id, pool in homes.items() if job_id not in kept.positions.get(pool, ())}
     if is_long and not unknown:
@@ -51,9 +47,10 @@ def quick_outlook(
     return Outlook(now, places, {**kept.estimates, **found})
 
 
-def keep_outlook(cluster: Cluster, snapshot: Snapshot, now: datetime) -> None:
+def keep_outlook(cluster: Cluster, snapshot: Snapshot, now: datetime) -> Outlook:
     outlook = outlook_now(snapshot, {*snapshot.waiting, *snapshot.holds}, now, TASK_CPU_S)
     cache.set(f"outlook:{cluster.uid}", outlook, GOOD_FOR.total_seconds())
+    return outlook
 
 
 def _kept(cluster: Cluster, now: datetime) -> Outlook:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from scheduling.actions.submit import NeverFits, check_feasible, draft_job
 from scheduling.answers.growth import growth_reasons
-from scheduling.answers.outlook import Outlook, outlook_now, quick_outlook
+from scheduling.answers.outlook import FEW_JOBS, Outlook, outlook_now, quick_outlook
 from scheduling.answers.stops import OtherJob, seen_by
 from scheduling.backoff import held_for_image
 from scheduling.engine.cycle import plan
@@ -25,7 +25,7 @@ from tenants.devices import tidy
 from tenants.models import Cluster
 from tenants.units import rough_duration
 
-ESTIMATE_CPU_S = 2  # past this a dry run goes without the estimates that are still missing
+ESTIMATE_CPU_S = 2  # past this an answer goes without the estimates that are still missing
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Wait:
     estimate_is_rough: bool
 
 
-def explain_waiting(jobs: Iterable[Job], *, estimate: bool = True) -> dict[int, Wait]:
-    """For those of these jobs that are waiting, by id."""
+def explain_waiting(jobs: Iterable[Job], *, estimate: bool = True, in_haste: bool = False) -> dict[int, Wait]:
+    """For those of these jobs that are waiting, by id. `in_haste`, it relies on the cluster's kept outlook."""
     by_cluster: dict[int, list[int]] = defaultdict(list)
     throttled = []
     for job in jobs:
@@ -49,16 +49,19 @@ def explain_waiting(jobs: Iterable[Job], *, estimate: bool = True) -> dict[int, 
             by_cluster[job.cluster_id].append(job.pk)
     now, waits = timezone.now(), _behind_caps(throttled)
     for cluster in Cluster.objects.filter(pk__in=by_cluster) if by_cluster else ():
-        waits |= explain_in(cluster, load_snapshot(cluster, now), by_cluster[cluster.pk], now, estimate)
+        snapshot, job_ids = load_snapshot(cluster, now), by_cluster[cluster.pk]
+        if in_haste and len(snapshot.waiting) + len(snapshot.runs) > FEW_JOBS:
+            outlook = quick_outlook(cluster, snapshot, _homes(snapshot, job_ids), now)
+        else:
+            outlook = outlook_now(snapshot, _homes(snapshot, job_ids), now, ESTIMATE_CPU_S if estimate else 0)
+        waits |= explain_in(cluster, snapshot, job_ids, outlook, now)
     return waits
 
 
 def explain_in(
-    cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], now: datetime, estimate: bool = True
+    cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], outlook: Outlook, now: datetime
 ) -> dict[int, Wait]:
-    homes = _homes(snapshot, job_ids)
-    outlook = quick_outlook(cluster, snapshot, homes, now, ESTIMATE_CPU_S if estimate else 0)
-    found = _waits_with_growth(cluster, snapshot, homes, outlook, now)
+    found = _waits_with_growth(cluster, snapshot, _homes(snapshot, job_ids), outlook, now)
     return {job_id: replace(wait, **other) for job_id, wait, other in _beyond_the_engine(cluster, found, now)}
 
 

@@ -30,7 +30,7 @@ def waits_to_show(jobs: Iterable[Job], *, may_defer: bool) -> dict[int, Wait]:
                 waits |= {pk: known.get(pk, PENDING) for pk in ids if pk in known or may_defer}
             elif cluster.jobs.in_play().order_by()[outlook.FEW_JOBS :].exists():
                 _watch(cluster, [])  # for the estimates alone
-    return explain_waiting(job for job in jobs if job.pk not in waits) | waits
+    return explain_waiting((job for job in jobs if job.pk not in waits), in_haste=True) | waits
 
 
 def is_watched(cluster: Cluster) -> bool:
@@ -39,9 +39,9 @@ def is_watched(cluster: Cluster) -> bool:
 
 def work_out_watched(cluster: Cluster, now: datetime) -> None:
     snapshot = load_snapshot(cluster, now)
-    outlook.keep_outlook(cluster, snapshot, now)
+    kept = outlook.keep_outlook(cluster, snapshot, now)
     if watched := cache.get(f"watched:{cluster.uid}"):
-        waits = explain_in(cluster, snapshot, watched, now)
+        waits = explain_in(cluster, snapshot, watched, kept, now)
         cache.set(f"watched-waits:{cluster.uid}", waits, outlook.GOOD_FOR.total_seconds())
 
 

@@ -17,7 +17,8 @@ def queue(world, monkeypatch):
     jobs = [world.submit(time_limit="1h") for _ in range(3)]
     exact = explain_waiting(jobs)
     assert all(wait.estimated_start for wait in exact.values())
-    monkeypatch.setattr(outlook, "FEW_JOBS", 2)
+    for module in ("outlook", "queue"):
+        monkeypatch.setattr(f"scheduling.answers.{module}.FEW_JOBS", 2)
     monkeypatch.setattr(outlook, "READER_CPU_S", 0)
     for task in (tasks.cycle, tasks.sample):
         monkeypatch.setattr(task, "apply_async", lambda *_, **__: None)
@@ -27,6 +28,7 @@ def queue(world, monkeypatch):
 
 def test_a_worker_finds_the_estimates_that_a_reader_has_no_time_for(world, queue):
     jobs, exact = queue
+    assert explain_waiting(jobs) == exact
     assert not is_watched(jobs[0].cluster)
     first = waits_to_show(jobs, may_defer=True)
     assert [(wait.position, wait.estimated_start) for wait in first.values()] == [(1, None), (2, None), (3, None)]
