@@ -42,7 +42,8 @@ def quick_outlook(cluster: Cluster, snapshot: Snapshot, homes: Mapping[int, str]
     unknown = {job_id for job_id, pool in homes.items() if job_id not in kept.positions.get(pool, ())}
     if is_long and not unknown:
         return kept
-    found = _estimates(snapshot, unknown, now, READER_CPU_S) if unknown and not is_long else {}
+    is_worth_a_try = unknown and len(homes) == 1 and not is_long  # a list has enough else to do
+    found = _estimates(snapshot, unknown, now, READER_CPU_S) if is_worth_a_try else {}
     places = {pool: positions(snapshot, pool, now.timestamp()) for pool in set(homes.values())}
     return Outlook(now, places, {**kept.estimates, **found})
 

@@ -11,7 +11,7 @@ from scheduling.answers.watched_waits import is_watched, waits_to_show
 
 @pytest.fixture
 def queue(world, monkeypatch):
-    """Three jobs wait for one that holds the whole fleet for an hour. No reader has time for an estimate."""
+    """Three jobs wait for one that holds the whole fleet for an hour."""
     world.submit(workers=4, time_limit="1h")
     world.run_for(3)
     jobs = [world.submit(time_limit="1h") for _ in range(3)]
@@ -19,7 +19,7 @@ def queue(world, monkeypatch):
     assert all(wait.estimated_start for wait in exact.values())
     for module in ("outlook", "queue"):
         monkeypatch.setattr(f"scheduling.answers.{module}.FEW_JOBS", 2)
-    monkeypatch.setattr(outlook, "READER_CPU_S", 0)
+    monkeypatch.setattr(outlook, "READER_CPU_S", 2)
     for task in (tasks.cycle, tasks.sample):
         monkeypatch.setattr(task, "apply_async", lambda *_, **__: None)
     monkeypatch.setattr(tasks.look_ahead, "apply_async", lambda arguments, **_: tasks.look_ahead(*arguments))
@@ -32,6 +32,7 @@ def test_a_worker_finds_the_estimates_that_a_reader_has_no_time_for(world, queue
     assert not is_watched(jobs[0].cluster)
     first = waits_to_show(jobs, may_defer=True)
     assert [(wait.position, wait.estimated_start) for wait in first.values()] == [(1, None), (2, None), (3, None)]
+    assert waits_to_show(jobs[:1], may_defer=True)[jobs[0].pk] == exact[jobs[0].pk]
 
     tasks.tick()
     assert waits_to_show(jobs, may_defer=True) == exact
