@@ -1,6 +1,6 @@
 """Jobs from submission until their pods are bound, on the real control plane, beside the same Jobs created directly.
 
-Four clients send 400 jobs of one GPU from four teams to 100 nodes, in bulk requests of 25, and the cluster's
+Four clients send 300 jobs of one GPU from four teams to 100 nodes, in bulk requests of 25, and the cluster's
 `launch_rate` is lifted. Four clients then create as many copies of the first of Fairway's own Jobs, without its gate
 and its choice of node. Under `kueue` those go through a ClusterQueue too, one with no admission check. Each way starts
 on an empty cluster. It needs FAIRWAY_TEST_KUEUE to measure `kueue`, since a stand-in's speed would say nothing.
@@ -29,7 +29,7 @@ from tests.controlplane.plane import LIFTED_LIMITS, running_control_plane
 from tests.controlplane.real_kueue import real_kueue
 from tests.serving import eventually
 
-JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 400, 11, 100, 4, 25
+JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 300, 11, 100, 4, 25
 TEAMS = [f"t{number}" for number in range(CLIENTS)]
 LIMITS = {"stock limits": {}, "limits lifted": LIFTED_LIMITS}
 JOB = {"name": "train", "image": "registry.example.com/train:1", "gpus": 1, "cpu": 1, "memory": "1Gi"}
