@@ -17,6 +17,7 @@ from scheduling.control.review import START_TIMEOUT as START_TIMEOUT
 from scheduling.control.review import STUCK_TIMEOUT as STUCK_TIMEOUT
 from scheduling.control.review import VACANCY as VACANCY
 from scheduling.control.review import Review
+from scheduling.control.review import Step as Step
 from scheduling.live_rows import last_saves, live_attempts, nodes_of
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
