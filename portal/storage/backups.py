@@ -36,7 +36,7 @@ def write_backup(file: Path) -> None:
     database = _database("Back PostgreSQL up with pg_dump.")
     if not database.exists():
         raise NotFound(f"There is no portal in {database.parent}. Set FAIRWAY_DATA_DIR to its folder.")
-    if file.exists() and not zipfile.is_zipfile(file):
+    if file.exists() and not _is_a_backup(file):
         raise Conflict("file_exists", f"{file} exists and is no backup, so it is not replaced.")
     # Beside the backup, since the portal's own disk may be what is short of room.
     with tempfile.TemporaryDirectory(prefix=".fairway-", dir=file.parent) as scratch:
@@ -77,6 +77,15 @@ def _database(otherwise: str) -> Path:
     if connection.vendor != "sqlite":
         raise Conflict("not_embedded", f"This is for a portal on SQLite, and DATABASE_URL names a server. {otherwise}")
     return Path(connection.settings_dict["NAME"])
+
+
+def _is_a_backup(file: Path) -> bool:
+    """Being a zip file is not enough. Even a database can pass for one, since the archive's volumes are."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return DATABASE_FILE in archive.namelist()
+    except (zipfile.BadZipFile, IsADirectoryError, NotImplementedError, ValueError):
+        return False
 
 
 def _unpack(file: Path, copy: Path) -> str:

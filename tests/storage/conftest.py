@@ -13,12 +13,17 @@ FURNISH = """
 from tests.test_roles import furnish
 from tests.world import Clock, World
 from django.utils import timezone
-from scheduling.models import Job
+from scheduling.actions.cancel import cancel_job
+from scheduling.actions.history import archive_jobs
+from tenants.actor import SCHEDULER
 
 clock = Clock()
-clock.advance(minutes=-1)
+clock.advance(minutes=-11)
 timezone.now = lambda: clock.now
 world = World(clock, {platform})
+cancel_job(world.submit(), actor=SCHEDULER)
+clock.advance(minutes=10)
+assert archive_jobs(actor=SCHEDULER)
 furnish(world)
 world.submit(name="Grüße\\t\\\\N 模型", env={{"A": "line\\nbreak\\\\", "SIMULATED_RUNTIME": "1h"}}, gpus=1)
 world.submit().delete()  # so that a sequence is ahead of its table

@@ -139,3 +139,12 @@ def test_neither_command_replaces_a_database(use, data, tmp_path):
     assert refusal(restore_backup, tmp_path / "backup.zip", actor=COMMAND_LINE) == "portal_not_empty"
     assert refusal(write_backup, data / "fairway.sqlite3") == "file_exists"
     assert_whole(data)
+
+
+def test_a_backup_replaces_an_earlier_one_and_no_other_zip_file(use, data, tmp_path):
+    use(data)
+    write_backup(tmp_path / "backup.zip")
+    write_backup(tmp_path / "backup.zip")
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.writestr("holiday.jpg", "")
+    assert refusal(write_backup, tmp_path / "photos.zip") == "file_exists"
