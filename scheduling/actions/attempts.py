@@ -70,7 +70,7 @@ def start_attempt(
 
 
 def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
-    """Their time to start runs from here. This needs no lock: nothing else writes the field."""
+    """Their time to start runs from here."""
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts]).update(launched_at=now)
     for attempt in attempts:
         attempt.launched_at = now
@@ -114,7 +114,7 @@ def note_delay(attempt: Attempt, message: str) -> None:
 
 
 def note_delays(attempts: Sequence[Attempt], message: str) -> None:
-    """Why their workers are not up yet. This needs no lock: it never overwrites the reason for a stop."""
+    """Why their workers are not up yet. It never overwrites the reason for a stop."""
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts], outcome="").update(message=message)
 
 

@@ -8,6 +8,7 @@ from django.dispatch import Signal
 
 from scheduling.actions import batch
 from scheduling.models import Hold, Job, JobEvent
+from scheduling.models.job import JobQuerySet
 from tenants.actor import SCHEDULER, Actor
 
 State = Job.State
@@ -29,10 +30,20 @@ def lock(job_id: int) -> Job:
 
 
 def lock_all(job_ids: Collection[int]) -> dict[int, Job]:
-    jobs = Job.objects.select_for_update(of=["self"], no_key=True)
+    jobs = _locking(Job.objects.all())
     # Many jobs have few tiers and teams between them, which a join would build again for each.
     joined = jobs.prefetch_related if len(job_ids) > FEW else jobs.select_related
     return joined("tier", "tenant").in_bulk(sorted(job_ids))
+
+
+def lock_unread(jobs: JobQuerySet) -> list[int]:
+    """As `lock_all`, for a caller that needs only their ids."""
+    return list(_locking(jobs).values_list("pk", flat=True))
+
+
+def _locking(jobs: JobQuerySet) -> JobQuerySet:
+    """Whoever writes several jobs, or their attempts, first locks them all in this one order. Or two could deadlock."""
+    return jobs.select_for_update(of=["self"], no_key=True).order_by("-pk")
 
 
 def move(job: Job, state: State, now: datetime) -> None:

@@ -11,7 +11,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from scheduling.actions.cancel import cancel_job, may_cancel
-from scheduling.actions.lifecycle import State, note_all, wake
+from scheduling.actions.lifecycle import State, lock_unread, note_all, wake
 from scheduling.actions.submit import check_feasible, check_queue_room, draft_job, draft_within, fingerprint_for
 from scheduling.models import Job, Sweep
 from scheduling.specs import JobSpec
@@ -69,7 +69,8 @@ def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tup
 def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
     """Cancelling one that is over changes nothing."""
     sweep, now = _lock_for(sweep, actor), timezone.now()
-    throttled = list(sweep.jobs.throttled().select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True))
+    lock_unread(sweep.jobs.unfinished())
+    throttled = list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True))
     in_play = list(sweep.jobs.in_play().order_by("pk"))
     if not (throttled or in_play):
         return

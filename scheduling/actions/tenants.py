@@ -4,6 +4,7 @@ from django.db.models.functions import Least
 from django.utils import timezone
 
 from scheduling.actions.cancel import cancel_job
+from scheduling.actions.lifecycle import lock_unread
 from tenants.actions.audit import record
 from tenants.actions.guarantees import platform_change
 from tenants.actions.people import remove_member, revoke_token
@@ -26,6 +27,7 @@ def remove_tenant(tenant: Tenant, *, actor: Actor) -> None:
         now = tenant.removed_at = timezone.now()
         tenant.save(update_fields=["removed_at"])
         record("tenant.remove", tenant, actor=actor, tenant=tenant)
+        lock_unread(tenant.jobs.unfinished())
         for job in tenant.jobs.unfinished().order_by("pk"):
             cancel_job(job, actor=actor)
         for request in tenant.quota_requests.filter(state=QuotaRequest.State.PENDING):

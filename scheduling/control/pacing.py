@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from scheduling.actions.attempts import mark_launched
+from scheduling.actions.lifecycle import lock_unread
 from scheduling.clusters.base import ObservedRun
 from scheduling.control.lease import Lease
-from scheduling.models import Attempt
+from scheduling.models import Attempt, Job
 from tenants.models import Cluster
 
 BURST = timedelta(seconds=10)  # how much of the rate a quiet cluster saves up
@@ -29,6 +30,7 @@ def pace_launches(
             paid_at += timedelta(seconds=len(attempt.nodes) / cluster.launch_rate)
     if going:
         with lease.writing(launches_paid_at=paid_at):
+            lock_unread(Job.objects.filter(pk__in=[attempt.job_id for attempt in going]))
             mark_launched(going, now)
     return waiting
 

@@ -8,7 +8,7 @@ from functools import partial
 from django.conf import settings
 
 from scheduling.actions.attempts import Outcome, begin_stop, note_delays
-from scheduling.actions.lifecycle import lock
+from scheduling.actions.lifecycle import lock, lock_unread
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
 from scheduling.control.backends import calls_together
 from scheduling.control.growth import booking_for
@@ -18,7 +18,7 @@ from scheduling.control.pacing import pace_launches
 from scheduling.live_rows import live_attempts
 from scheduling.locality import constraints_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Secret, Source, Volume, Workload
-from scheduling.models import Attempt
+from scheduling.models import Attempt, Job
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
@@ -121,6 +121,7 @@ def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:
             alike[message].append(attempt)
     if alike:
         with lease.writing():
+            lock_unread(Job.objects.filter(pk__in=[each.job_id for some in alike.values() for each in some]))
             for message, attempts in alike.items():
                 note_delays(attempts, message)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import Q
 
 from scheduling.actions.holds import release_place
-from scheduling.actions.lifecycle import lock
+from scheduling.actions.lifecycle import lock_all
 from scheduling.clusters.base import Backend, LaunchRejected, Observation, Phase
 from scheduling.control.lease import Lease
 from scheduling.control.reconcile import workload_for
@@ -30,8 +30,8 @@ def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now:
     for job_id in adopted.values_list("pk", flat=True):
         withdraw(job_id, "The cluster was released, so the job now waits in Kueue alone.", now, lease)
     with lease.writing():
-        for job_id in Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True):
-            release_place(lock(job_id), now)
+        for job in lock_all(list(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))).values():
+            release_place(job, now)
         AppliedQuota.objects.filter(pool__cluster=cluster).delete()
         record("cluster.hand_back", cluster, actor=SCHEDULER, note="Jobs there no longer wait for Fairway.")
         lease.renew(handed_back_at=now, tenancy_digest="")
