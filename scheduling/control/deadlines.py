@@ -15,6 +15,8 @@ from tenants.models import Cluster
 MOST_A_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
 SECOND = timedelta(seconds=1)
+# The fields that say when a job is due. The name was released, so it stays.
+TIMERS = ("state", "lease_until", "queue_timeout_s", "submitted_at", "released_at", "requeued_at", "throttled")
 
 
 def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: str = "") -> None:
