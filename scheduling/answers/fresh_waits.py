@@ -15,6 +15,7 @@ from scheduling.answers.queue import Wait, explain_waiting
 from scheduling.models import Job
 
 SHARE_OF_A_CORE, SAVED_UP_S = 0.02, 100  # so two seconds of work at once, after a quiet spell
+TURN_WITHIN_S = 0.5
 PAID_AT = "fresh-waits-paid-at"
 
 _explaining = threading.Lock()
@@ -22,21 +23,29 @@ _explaining = threading.Lock()
 
 def explain_new(jobs: Sequence[Job]) -> dict[int, Wait]:
     """As `explain_waiting`, unless that has had its share of the processor lately."""
-    if not _explaining.acquire(blocking=False):
+    if _paid_at() is None or not _explaining.acquire(timeout=TURN_WITHIN_S):
         return _unexplained(jobs)
     try:
-        now = paid_at = time.time()
-        with suppress(RedisError):
-            paid_at = max(cache.get(PAID_AT, 0), now - SAVED_UP_S)
-        if paid_at >= now:
+        if (paid_at := _paid_at()) is None:  # the one before has used up the rest
             return _unexplained(jobs)
         began = time.thread_time()
         waits = explain_waiting(jobs)
+        owed_s = (time.thread_time() - began) / SHARE_OF_A_CORE
         with suppress(RedisError):
-            cache.set(PAID_AT, paid_at + (time.thread_time() - began) / SHARE_OF_A_CORE, SAVED_UP_S)
+            cache.set(PAID_AT, paid_at + owed_s, SAVED_UP_S + owed_s)
         return waits
     finally:
         _explaining.release()
+
+
+def _paid_at() -> float | None:
+    """When the work done so far had been earned; None if it has yet to be, or nothing can keep count."""
+    now = time.time()
+    try:
+        paid_at = max(float(cache.get(PAID_AT, 0)), now - SAVED_UP_S)
+    except RedisError:
+        return None
+    return paid_at if paid_at < now else None
 
 
 def _unexplained(jobs: Sequence[Job]) -> dict[int, Wait]:
