@@ -69,7 +69,7 @@ def usage_table(usage: Usage, by: str) -> Iterator[Record]:
     scope = usage.scope
     records: Iterable[Record]
     if by == "job":
-        records = job_records(usage.jobs, scope)
+        records = job_records(usage.ranked_jobs, scope)
     elif by == "time":
         used = zip(bucket_records(scope), usage.over_time, strict=True)
         records = (when | hours_record(hours) | cost_record(hours) for when, hours in used)

@@ -180,8 +180,12 @@ class Usage:
         return sorted(groups, key=lambda group: (-group.total.held, group.names))
 
     @cached_property
-    def jobs(self) -> Sequence[JobUsage]:
-        """The heaviest first or, among stopped attempts, the greatest loss."""
+    def jobs(self) -> list[JobUsage]:
+        return list(self.ranked_jobs)
+
+    @cached_property
+    def ranked_jobs(self) -> Sequence[JobUsage]:
+        """The heaviest first or, among stopped attempts, the greatest loss. Only those that are read are made."""
         return Jobs(self.scope, self._table)
 
     @cached_property

@@ -95,7 +95,7 @@ class UsageJobsView(APIView):
     def get(self, request: Request) -> Response:
         """The jobs whose figures add up to the usage under the same parameters, the heaviest first."""
         scope = _scope(request, UsageJobsSpec)
-        found = _page(request, scope, measure_usage(scope).jobs, records.job_records)
+        found = _page(request, scope, measure_usage(scope).ranked_jobs, records.job_records)
         return _answer(UsageJobsSerializer, scope, found)
 
 

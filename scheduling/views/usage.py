@@ -62,7 +62,7 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
 
 def _usage_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     usage = measure_usage(scope)
-    page = _paged(request, usage.jobs)
+    page = _paged(request, usage.ranked_jobs)
     return {"usage": usage, "page": page, "rows": list(named(list(page), scope))}
 
 
