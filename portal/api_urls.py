@@ -1,17 +1,34 @@
 """Everything under /api/v1/."""
 
+from typing import Any, ClassVar
+
 from csp.decorators import csp_update
 from django.contrib.auth.decorators import login_not_required
 from django.urls import URLPattern, URLResolver, include, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import TemplateView
 from drf_spectacular import renderers
+from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.views import SpectacularAPIView
 
 from tenants.api.errors import no_such_route
 
+
+class KeptSchema(SchemaGenerator):
+    """It changes only with the code, takes a while to work out, and anyone may ask for it."""
+
+    kept: ClassVar[dict[str, Any]] = {}
+
+    def get_schema(self, request: Any = None, public: bool = False) -> Any:
+        if not self.kept:
+            self.api_version = None  # or the first caller's `?version=` would be everyone's
+            self.kept.update(super().get_schema(request, public))  # type: ignore[no-untyped-call]
+        return self.kept
+
+
 schema = SpectacularAPIView.as_view(
-    renderer_classes=[renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer]
+    generator_class=KeptSchema,
+    renderer_classes=[renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer],
 )
 # Swagger UI's stylesheet carries its icons as data: URLs. It needs no other exception.
 docs = csp_update({"img-src": ["'self'", "data:"]})(TemplateView.as_view(template_name="api/docs.html"))

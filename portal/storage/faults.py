@@ -20,7 +20,7 @@ def is_disk_full(fault: BaseException | None) -> bool:
 
 
 def is_database_away(fault: BaseException | None) -> bool:
-    if not isinstance(fault, OperationalError | InterfaceError | InternalError):
+    if not isinstance(fault, OperationalError | InterfaceError | InternalError) or fault.__cause__ is None:
         return False
     if isinstance(fault.__cause__, sqlite3.Error):
         return getattr(fault.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -30,3 +30,10 @@ def test_the_docs_need_no_token_and_nothing_inline_or_from_elsewhere(client):
     assert all(name.startswith("/static/") and client.get(name).status_code == 200 for name in files)
     assert page.text.count("<script") == page.text.count("<script defer src=")
     assert "unsafe" not in page["Content-Security-Policy"]
+
+
+def test_one_callers_query_does_not_get_into_the_schema_that_is_kept(client, db, monkeypatch):
+    monkeypatch.setattr("portal.api_urls.KeptSchema.kept", {})
+    client.get("/api/v1/schema/?version=mine")
+
+    assert client.get("/api/v1/schema/").json()["info"]["version"] == "1"
