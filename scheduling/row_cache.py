@@ -5,8 +5,7 @@ has changed.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -47,11 +46,41 @@ def version_of_tables(*tables: type[models.Model]) -> Hashable:
         return tuple(cursor.fetchone())
 
 
-@dataclass
+def _stamps_of(stamped: models.QuerySet[Any]) -> set[str]:
+    """As one text, since fetching them as rows would take longer than all the rest."""
+    rows, values = stamped.values_list("row_stamp").query.sql_with_params()
+    joined = (
+        "string_agg(row_stamp, chr(10))" if connection.vendor == "postgresql" else "group_concat(row_stamp, char(10))"
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {joined} FROM ({rows}) AS stamped", values)
+        text = cursor.fetchone()[0]
+    return set(text.split("\n") if text else ())
+
+
+def _key_in(stamp: str) -> int:
+    return int(stamp.partition(" ")[0])
+
+
 class _Shelf(Generic[Value]):
-    entries: dict[int, tuple[str, Value]] = field(default_factory=dict)
-    given: dict[Any, Any] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    """A stamp is a row's primary key and its version."""
+
+    def __init__(self) -> None:
+        self.values: dict[int, Value] = {}
+        self.stamps: set[str] = set()
+        self.given: dict[Any, Any] = {}
+        self.lock = threading.Lock()
+        self._stamp_of: dict[int, str] = {}
+
+    def put(self, stamp: str, value: Value) -> None:
+        pk = _key_in(stamp)
+        self.stamps.add(stamp)
+        self.values[pk], self._stamp_of[pk] = value, stamp
+
+    def drop(self, keys: Iterable[int]) -> None:
+        for pk in [pk for pk in keys if pk in self.values]:
+            self.stamps.remove(self._stamp_of.pop(pk))
+            del self.values[pk]
 
 
 class RowCache(Generic[Row, Value]):
@@ -75,24 +104,25 @@ class RowCache(Generic[Row, Value]):
         With `some`, only those are read, and what is known of the others is kept for the next whole reading.
         """
         shelf = self._shelves.setdefault(query, _Shelf())
-        versions_sql = " || ".join(
-            [_version_of(self._table, connection.vendor), *(_version_beyond(self._table, to) for to in self._related)]
-        )
-        versioned: Any = (
-            rows.filter(some or models.Q())
-            .order_by()
-            .annotate(row_version=RawSQL(versions_sql, (), models.TextField()))
-        )
+        stamp = RawSQL(self._stamp_sql(), (), models.TextField())
+        stamped: Any = rows.filter(some or models.Q()).order_by().annotate(row_stamp=stamp)
         with shelf.lock:
             if any(shelf.given.get(name, value) != value for name, value in (given or {}).items()):
-                shelf.entries = {}
+                shelf.drop(list(shelf.values))
             shelf.given.update(given or {})
-            versions = dict(versioned.values_list("pk", "row_version"))
-            known = shelf.entries.get
-            kept = {pk: entry for pk, version in versions.items() if (entry := known(pk)) and entry[0] == version}
-            missing = sorted(versions.keys() - kept.keys())
-            for first in range(0, len(missing), ROWS_A_QUERY):
-                for row in versioned.filter(pk__in=missing[first : first + ROWS_A_QUERY]):
-                    kept[row.pk] = vars(row).pop("row_version"), derive(row)
-            shelf.entries = kept if some is None else shelf.entries | kept
-        return {pk: kept[pk][1] for pk in sorted(kept)}
+            stamps = _stamps_of(stamped)
+            changed = sorted(map(_key_in, stamps - shelf.stamps))
+            shelf.drop(map(_key_in, shelf.stamps - stamps) if some is None else changed)
+            for first in range(0, len(changed), ROWS_A_QUERY):
+                for row in stamped.filter(pk__in=changed[first : first + ROWS_A_QUERY]):
+                    shelf.put(vars(row).pop("row_stamp"), derive(row))
+            keys = shelf.values.keys() if some is None else filter(shelf.values.__contains__, map(_key_in, stamps))
+            return {pk: shelf.values[pk] for pk in sorted(keys)}
+
+    def _stamp_sql(self) -> str:
+        meta = self._table._meta
+        versions = [
+            _version_of(self._table, connection.vendor),
+            *(_version_beyond(self._table, to) for to in self._related),
+        ]
+        return " || ".join([f'"{meta.db_table}"."{meta.pk.column}"', "' '", *versions])

@@ -16,6 +16,7 @@ from scheduling.engine.verify import Violation, verify
 from scheduling.grounds import grounds_of
 from scheduling.lane_pools import split_lane
 from scheduling.loading import load_snapshot
+from scheduling.loading.standing import Standing
 from scheduling.locality import guarantees
 from scheduling.models import Job
 from tenants.models import Cluster, Pool
@@ -23,15 +24,15 @@ from tenants.models import Cluster, Pool
 log = logging.getLogger(__name__)
 
 
-def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease) -> int:
+def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, standing: Standing | None = None) -> int:
     """Returns how many decisions were applied. One that has gone stale is dropped with all that follow it."""
     if not plan.decisions:
         return 0
     with lease.writing():
         jobs = lock_all({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
-        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs), pasts_of(jobs)
-        with batched([*jobs.values(), *(past.live for past in pasts.values() if past.live)]):
+        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs, standing=standing), pasts_of(jobs)
+        with snapshot.trial(), batched([*jobs.values(), *(past.live for past in pasts.values() if past.live)]):
             for applied, decision in enumerate(plan.decisions):
                 try:
                     verify(snapshot, decision, now.timestamp())

@@ -1,5 +1,6 @@
 """From a cluster's row to its backend."""
 
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.clusters.base import Backend
+from scheduling.clusters.base import Backend, ObservedNode
 from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
 from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler, State
 from scheduling.clusters.simulated_recutter import SimulatedRecutter
@@ -22,7 +23,7 @@ from tenants.models import Cluster
 def backend_for(cluster: Cluster) -> Backend:
     """It starts to watch the cluster when it is first asked to observe."""
     if cluster.is_simulated:
-        nodes = fleet_nodes(cluster.fleet, len(cluster.levels), dra=bool(cluster.dra))
+        nodes = _simulated_nodes(json.dumps(cluster.fleet), len(cluster.levels), bool(cluster.dra))
         backend = SimulatedBackend(nodes, RowStore(cluster), timezone.now)
         backend.autoscaler = SimulatedAutoscaler(GrowthRowStore(cluster), len(cluster.levels), timezone.now)
         backend.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
@@ -39,6 +40,11 @@ def backend_for(cluster: Cluster) -> Backend:
         numa_topology=cluster.numa_topology,
         watch=True,
     )
+
+
+@lru_cache(maxsize=16)
+def _simulated_nodes(fleet: str, depth: int, dra: bool) -> tuple[ObservedNode, ...]:
+    return tuple(fleet_nodes(json.loads(fleet), depth, dra=dra))
 
 
 @lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.utils import timezone
 
@@ -33,11 +34,14 @@ from scheduling.control.tenancy import reconcile_tenancy
 from scheduling.control.upkeep import reconcile_upkeep
 from scheduling.engine.cycle import plan
 from scheduling.loading import load_snapshot
+from scheduling.loading.standing import Standing
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
 
 MOST_LEFTOVERS = 20
+
+_standing: dict[UUID, Standing] = {}
 
 
 def run_cycle(cluster_id: int) -> bool:
@@ -136,8 +140,9 @@ class _Cycle:
 
     def schedule(self) -> None:
         cluster, now, lease = self.cluster, self.now, self.lease
-        decided = plan(snapshot := load_snapshot(cluster, now), now.timestamp())
-        applied = apply_plan(cluster, decided, now, lease)
+        standing = _standing.pop(cluster.uid, None) or Standing()  # a cycle that fails does not put it back
+        decided = plan(snapshot := load_snapshot(cluster, now, standing=standing), now.timestamp())
+        applied = apply_plan(cluster, decided, now, lease, standing)
         if applied == len(decided.decisions) and decided.swept:
             self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
         with self.setbacks.deferred():
@@ -147,6 +152,8 @@ class _Cycle:
             self.growth.reconcile(None if decided.decisions else snapshot)
         if self.layouts and decided.swept and not self.setbacks.faults:
             follow_recommendations(cluster, now, lease)
+        if not self.setbacks.faults:
+            _standing[cluster.uid] = standing
 
     def leave(self) -> None:
         reconcile_runs(self.cluster, self.backend, self.observation, self.now, self.lease)

@@ -1,8 +1,9 @@
 """A cluster as it is now: its fleet and quotas, what runs, the places that are held, and the queue."""
 
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container
 from dataclasses import replace
 from datetime import datetime
+from math import inf
 
 from scheduling.consumption import stored
 from scheduling.engine import types
@@ -14,6 +15,7 @@ from scheduling.live_rows import last_saves, live_attempts
 from scheduling.loading.fleet import empty_snapshot
 from scheduling.loading.jobs import JobInPlay, jobs_in_play
 from scheduling.loading.quotas import engine_tenants
+from scheduling.loading.standing import Standing, bring_up_to_date
 from scheduling.locality import as_promised
 from scheduling.models import Attempt, ClusterStatus, GpuUse, Hold
 from tenants.entitlements import entitlements
@@ -21,44 +23,67 @@ from tenants.models import Cluster
 
 
 def load_snapshot(
-    cluster: Cluster, now: datetime, *, queue_of: Container[str] | None = None, waiting: Collection[int] | None = None
+    cluster: Cluster,
+    now: datetime,
+    *,
+    queue_of: Container[str] | None = None,
+    waiting: Collection[int] | None = None,
+    standing: Standing | None = None,
 ) -> Snapshot:
     """Outside a transaction its reads can straddle a write, so what does not match up is left to the next cycle.
 
-    With `queue_of`, only those teams' jobs are in its queue. With `waiting`, only those jobs are, which is enough to
-    verify decisions about them.
+    With `queue_of`, only those teams' jobs are in its queue. With `waiting`, only those jobs are sure to be right in
+    it, which is enough to verify decisions about them. With `standing`, it may be the last one, brought up to date.
     """
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
     idling = GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
     tenants = engine_tenants(pools, entitlements(now, pools), stored(status), status.namespace_room, idling)
-    snapshot = empty_snapshot(cluster, pools, tenants, now)
-    snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else snapshot.swept_at
+    earlier = standing.take(cluster, pools, tenants, now) if standing else None
+    snapshot = earlier or empty_snapshot(cluster, pools, tenants, now)
+    snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else -inf
     snapshot.reserved_for = status.reserved_for
-    attempts, holds, asks = live_attempts(cluster), list(Hold.objects.filter(pool__in=pools)), open_asks(pools)
-    placed = (*(hold.job_id for hold in holds), *(ask.job for ask in asks))
-    jobs = jobs_in_play(cluster, snapshot, now, None if waiting is None else {*waiting, *placed})
-    pool_names = {pool.pk: pool.name for pool in pools}
 
-    drifting, saves = [], last_saves(Attempt.objects.live().filter(pool__in=pools))
-    for attempt in attempts:
-        if known := jobs.get(attempt.job_id):
-            run = _add_run(snapshot, known, attempt, pool_names[attempt.pool_id], saves.get(attempt.pk))
-            drifting += [run] if attempt.may_drift and not attempt.outcome else []
-    _add_holds(snapshot, holds, jobs, pool_names)
-    queue = (known.job for pk, known in jobs.items() if pk not in snapshot.runs and pk not in snapshot.holds)
-    snapshot.enqueue_all(queue if queue_of is None else (job for job in queue if job.tenant in queue_of))
+    attempts, held, asks = live_attempts(cluster), list(Hold.objects.filter(pool__in=pools)), open_asks(pools)
+    wanted = None if waiting is None else {*waiting, *(hold.job_id for hold in held), *(ask.job for ask in asks)}
+    jobs, pool_names = jobs_in_play(cluster, snapshot, now, wanted), {pool.pk: pool.name for pool in pools}
+    attempts = [attempt for attempt in attempts if attempt.job_id in jobs]
+    saves = last_saves(Attempt.objects.live().filter(pool__in=pools))
+    runs = {
+        each.job_id: _run(snapshot, jobs[each.job_id], each, pool_names[each.pool_id], saves.get(each.pk))
+        for each in attempts
+    }
+    holds = {
+        hold.job_id: _hold(snapshot, jobs[hold.job_id], hold, pool_names[hold.pool_id])
+        for hold in held
+        if hold.job_id in jobs and (hold.job_id not in runs or runs[hold.job_id].stopping)
+    }
+    queue = {pk: known.job for pk, known in jobs.items() if pk not in runs and pk not in holds}
+    if earlier:
+        bring_up_to_date(snapshot, runs, holds.values(), queue, None if wanted is None else {*wanted, *jobs})
+    else:
+        for attempt in attempts:
+            snapshot.add_run(run := runs[attempt.job_id])
+            if attempt.running_at and not run.stopping:
+                snapshot.fleets[run.pool].seat(run)
+        for hold in holds.values():
+            snapshot.add_hold(hold)
+        snapshot.enqueue_all(job for job in queue.values() if queue_of is None or job.tenant in queue_of)
+
+    # Neither of these can be undone.
+    drifting = [runs[attempt.job_id] for attempt in attempts if attempt.may_drift and not attempt.outcome]
     for run in drifting:
         _keep_free(snapshot, run)
     keep_room(snapshot, asks)
+    if standing and (earlier or waiting is None) and not (drifting or asks):
+        standing.keep(snapshot)
     return snapshot
 
 
-def _add_run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, saved_at: datetime | None) -> types.Run:
-    job, lane = known.job, open_lane(snapshot, pool, attempt.device)
-    if known.row and lane not in job.pools:  # the layouts have changed since it started
-        job = replace(job, pools=(*job.pools, lane))
-    run = types.Run(
+def _run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, saved_at: datetime | None) -> types.Run:
+    lane = open_lane(snapshot, pool, attempt.device)
+    job = _accepting(lane, known)
+    return types.Run(
         as_promised(job, attempt) if job.wishes else job,
         lane,
         tuple(attempt.nodes),
@@ -67,21 +92,17 @@ def _add_run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, 
         stopping=attempt.notice_at is not None,
         backfill_for=attempt.backfill_for_id,
     )
-    snapshot.add_run(run)
-    if attempt.running_at and not run.stopping:
-        snapshot.fleets[lane].seat(run)
-    return run
 
 
-def _add_holds(
-    snapshot: Snapshot, holds: Iterable[Hold], jobs: Mapping[int, JobInPlay], pool_names: Mapping[int, str]
-) -> None:
-    for hold in holds:
-        last = snapshot.runs.get(hold.job_id)
-        if (known := jobs.get(hold.job_id)) and (last is None or last.stopping):
-            job, lane = known.job, open_lane(snapshot, pool_names[hold.pool_id], hold.device)
-            job = replace(job, pools=(*job.pools, lane)) if known.row and lane not in job.pools else job
-            snapshot.add_hold(types.Hold(job, lane, tuple(hold.nodes), hold.since.timestamp()))
+def _hold(snapshot: Snapshot, known: JobInPlay, hold: Hold, pool: str) -> types.Hold:
+    lane = open_lane(snapshot, pool, hold.device)
+    return types.Hold(_accepting(lane, known), lane, tuple(hold.nodes), hold.since.timestamp())
+
+
+def _accepting(lane: str, known: JobInPlay) -> types.Job:
+    """The layouts may have changed since it was placed."""
+    job = known.job
+    return replace(job, pools=(*job.pools, lane)) if known.row and lane not in job.pools else job
 
 
 def _keep_free(snapshot: Snapshot, run: types.Run) -> None:

@@ -1,0 +1,61 @@
+"""A snapshot that is kept from cycle to cycle must hold what a new one would."""
+
+from random import Random
+
+import pytest
+
+from scheduling.actions.cancel import cancel_job
+from scheduling.control import cycle
+from scheduling.loading import load_snapshot, standing
+from scheduling.models import Attempt, Job, Node
+from tenants.models import Cluster
+from tests.world import SAVES_ON_NOTICE
+
+
+@pytest.fixture
+def load(world, monkeypatch):
+    monkeypatch.setattr(standing, "FEWEST_JOBS", 0)
+    world.cycle(3)
+    cluster = Cluster.objects.get()
+    return lambda: load_snapshot(cluster, world.clock.now, standing=cycle._standing[cluster.uid])
+
+
+def contents(snapshot):
+    fleet = snapshot.fleets["h100"]
+    return {
+        "waiting": snapshot.waiting,
+        "heads": set(snapshot.heads("h100")),
+        "runs": {pk: (run.job, run.nodes, run.saved_at, run.stopping) for pk, run in snapshot.runs.items()},
+        "holds": {pk: (hold.job, hold.nodes) for pk, hold in snapshot.holds.items()},
+        "hosts": {name: (h.gpus, h.cpu, set(h.runs), len(h.leaving), h.node) for name, h in fleet.hosts.items()},
+        "headroom": [snapshot.ledger.headroom(team, "h100") for team in ("vision", "speech")],
+    }
+
+
+def test_it_agrees_with_a_new_one_through_starts_stops_and_cancellations(world, load):
+    chance, kept = Random(3), 0
+    for _ in range(40):
+        before = load()
+        shape = {"gpus": chance.choice([2, 4, 8]), "command": ["sleep", str(chance.randint(5, 90))]}
+        tier, saves = chance.choice(["training", "experiment"]), chance.choice([{}, SAVES_ON_NOTICE])
+        world.submit(chance.choice(["member", "member", "neighbour"]), tier=tier, **shape, **saves)
+        if chance.random() < 0.2:
+            cancel_job(chance.choice(list(Job.objects.unfinished())), actor=world.actor("admin"))
+        world.run_for(2, step=2)
+
+        kept += load() is before
+        assert contents(load()) == contents(load_snapshot(Cluster.objects.get(), world.clock.now))
+    assert kept > 30
+    assert Attempt.objects.filter(outcome="preempted").exists()
+
+
+def test_it_is_given_up_when_a_node_or_a_quota_changes(world, load):
+    first = load()
+    assert load() is first
+
+    Node.objects.filter(name="node-001").update(cordoned=True)
+    second = load()
+    world.tenant("vision").quotas.update(limit=16)
+
+    assert not second.fleets["h100"].hosts["node-001"].node.schedulable
+    assert first is not second is not load()
