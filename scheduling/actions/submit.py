@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling.actions.concurrency import replace_older
@@ -106,7 +107,7 @@ class Drafter:
     """Drafts one actor's jobs, and looks up only once what they have in common."""
 
     def __init__(self, actor: Actor) -> None:
-        own_teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()[: NAMED_TEAMS + 1])
+        own_teams = list(_teams_of(actor).order_by()[:2])
         if not (actor.is_admin or own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
         self.actor = actor
@@ -172,10 +173,15 @@ def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None, *, 
         raise NeverFits(cause.code, cause.text, field=cause.field)
 
 
+def _teams_of(actor: Actor) -> QuerySet[Tenant]:
+    return Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
+
+
 def _team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
     if name is None:
         if len(own_teams) != 1:
-            names = [team.name for team in own_teams[:NAMED_TEAMS]] + ["…"] * (len(own_teams) > NAMED_TEAMS)
+            names = list(_teams_of(actor).values_list("name", flat=True)[: NAMED_TEAMS + 1])
+            names[NAMED_TEAMS:] = ["…"] * (len(names) > NAMED_TEAMS)
             problem = f"Name the team to submit for: {', '.join(names)}." if names else "Create a team first."
             raise Invalid({"tenant": problem})
         return own_teams[0]

@@ -15,7 +15,7 @@ from scheduling.answers.queue import Wait, explain_waiting
 from scheduling.models import Job
 
 SHARE_OF_A_CORE, SAVED_UP_S = 0.02, 100  # so two seconds of work at once, after a quiet spell
-TURN_WITHIN_S = 0.5
+TURN_WITHIN_S, COUNT_EVERY_S = 0.5, 1
 PAID_AT = "fresh-waits-paid-at"
 
 _explaining = threading.Lock()
@@ -48,12 +48,22 @@ def _paid_at() -> float | None:
     return paid_at if paid_at < now else None
 
 
+def _queue_length(cluster_id: int) -> int:
+    def count() -> int:
+        return Job.objects.queued().filter(cluster=cluster_id).count()
+
+    try:
+        return cache.get_or_set(f"queue-length:{cluster_id}", count, COUNT_EVERY_S) or 0
+    except RedisError:
+        return count()
+
+
 def _unexplained(jobs: Sequence[Job]) -> dict[int, Wait]:
     waiting = [job for job in jobs if job.state == Job.State.WAITING]
     waits: dict[int, Wait] = {}
     for cluster_id in {job.cluster_id for job in waiting}:
-        length = max(1, Job.objects.queued().filter(cluster=cluster_id).count())
-        text = f"It has just joined a queue of {length:,}. Read the job again for its own place and reason."
+        length = max(1, _queue_length(cluster_id))
+        text = f"It has just joined a queue of about {length:,}. Read the job again for its own place and reason."
         joined = Wait("just_queued", text, {"waiting": length}, length, None, False)
         waits |= {job.pk: joined for job in waiting if job.cluster_id == cluster_id}
     return waits

@@ -1,3 +1,4 @@
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,6 +61,25 @@ class JobFilters(Strict):
 
 class SubmissionOptions(Strict):
     dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and submit nothing.")
+
+
+class _Writers(threading.local):
+    """Building a serializer's fields takes longer than writing a job with them, so each thread keeps one."""
+
+    def __init__(self) -> None:
+        self.context: dict[str, Any] = {}
+        self.serializer = JobDetailSerializer(context=self.context)
+
+
+_writers = _Writers()
+
+
+def _written(job: Job, context: dict[str, Any]) -> Any:
+    _writers.context.update(context)
+    try:
+        return _writers.serializer.to_representation(job)
+    finally:
+        _writers.context.clear()
 
 
 class Jobs(Endpoint):
@@ -144,12 +164,12 @@ class Jobs(Endpoint):
 
     def _as_submitted(self, job: Job) -> Response:
         prefetch_related_objects([job], Prefetch("attempts", Attempt.objects.none().order_by()))
-        return Response(JobDetailSerializer(job, context=self._context([job], are_new=True)).data, 201)
+        return Response(_written(job, self._context([job], are_new=True)), 201)
 
     def _detail(self, job: Job) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
         prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
-        return Response(JobDetailSerializer(job, context=self._context([job])).data)
+        return Response(_written(job, self._context([job])))
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
         waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)

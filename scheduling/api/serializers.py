@@ -1,5 +1,6 @@
 """How a job is written in an answer."""
 
+from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
@@ -188,7 +189,11 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     @extend_schema_field(WaitSerializer(allow_null=True))
     def get_waiting(self, job: Job) -> Any:
         wait = self.context["waits"].get(job.pk)
-        return wait and WaitSerializer(wait).data
+        return wait and self._wait_writer.to_representation(wait)
+
+    @cached_property
+    def _wait_writer(self) -> WaitSerializer:
+        return WaitSerializer()
 
 
 class JobsSerializer(serializers.Serializer[Any]):
