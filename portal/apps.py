@@ -2,6 +2,9 @@ import gc
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.backends.signals import connection_created
+
+from portal.timestamps import read_timestamps_quickly
 
 
 class PortalConfig(AppConfig):
@@ -10,5 +13,6 @@ class PortalConfig(AppConfig):
     def ready(self) -> None:
         # By default the collector would walk all of a large fleet's jobs several times in each cycle.
         gc.set_threshold(50_000, 20, 20)
+        connection_created.connect(read_timestamps_quickly)
         import_module("portal.celery")
         import_module("scheduling.tasks")  # listens for wake-ups

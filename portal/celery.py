@@ -1,8 +1,10 @@
 """The Celery application: `celery -A portal.celery worker`, and `beat`."""
 
 import os
+from typing import Any
 
 from celery import Celery, signals
+from django.db import close_old_connections
 
 from portal import pulse
 from portal.stalls import limit_stalls
@@ -16,6 +18,14 @@ app.set_default()  # `current_app` is per thread, and requests are served by sev
 
 signals.heartbeat_sent.connect(pulse.touch)
 signals.worker_init.connect(limit_stalls)
+
+
+@signals.task_prerun.connect
+@signals.task_postrun.connect
+def _keep_only_sound_connections(sender: Any, **_: object) -> None:
+    """As around a request. An eager task runs inside its caller's."""
+    if not sender.request.is_eager:
+        close_old_connections()
 
 
 @signals.beat_init.connect

@@ -133,6 +133,7 @@ CELERY_BROKER_TRANSPORT_OPTIONS = (
     if REDIS_URL
     else {"polling_interval": 0.05}
 )
+CELERY_DB_REUSE_MAX = 10_000  # tasks; without it each would open a connection, and CONN_MAX_AGE be ignored
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a busy worker leaves cycles to the others
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # the default keeps a file of its last runs

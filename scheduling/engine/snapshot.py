@@ -1,6 +1,6 @@
 """One cluster at one moment, indexed for planning.
 
-The live cycle builds one from rows each time; a replay keeps one and feeds it events. The engine tries things out on it
+The live cycle makes one match the rows; a replay keeps one and feeds it events. The engine tries things out on it
 inside `trial()`, and so always leaves it as it found it.
 """
 

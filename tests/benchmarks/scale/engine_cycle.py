@@ -1,4 +1,4 @@
-"""Ten minutes of cycles on a busy fleet with a long queue, each planned on a new snapshot as a live one is."""
+"""Ten minutes of cycles on a busy fleet with a long queue, each planned on a new snapshot, which remembers nothing."""
 
 import gc
 from collections import Counter
