@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := uv==0.13.15
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 CHROMIUM := $(or $(FAIRWAY_TEST_CHROMIUM),$(shell command -v chromium chromium-browser google-chrome))
 
 # uv installs no bytecode, so with this set every Python that starts would compile Django again.

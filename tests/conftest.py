@@ -1,9 +1,14 @@
+import os
+import tempfile
+
 import pytest
 from django.core.cache import cache
+from django.db import connection
 from django.test import Client
 from hypothesis import settings
 
 from tenants.models import User
+from tests.migrated import SHARED_FOLDER, copy_database
 from tests.pages.reading import Visitor
 from tests.world import World
 
@@ -11,6 +16,30 @@ pytest_plugins = ["tests.controlplane.fixtures", "tests.controlplane.portal"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+LONG_FILES = ("short_run", "postgres", "roles", "installed", "upgrade", "on_control_plane")
+
+
+def pytest_configure(config):
+    if SHARED_FOLDER not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="fairway-run-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[SHARED_FOLDER] = folder.name
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A control plane goes last, as it takes processor time from its start on. A long file must not end the run."""
+    on_a_control_plane = {item.path for item in items if "control_plane" in item.fixturenames}
+    items.sort(key=lambda item: (item.path in on_a_control_plane, not item.path.stem.endswith(LONG_FILES)))
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb(django_db_keepdb, django_db_modify_db_settings):
+    if connection.vendor != "sqlite":
+        return django_db_keepdb
+    copy_database(connection.settings_dict["TEST"]["NAME"])
+    return True
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import os
 import socket
 
+import pytest
 import schemathesis
 from django.core.signals import request_finished, request_started
 from django.core.wsgi import get_wsgi_application
@@ -41,6 +42,7 @@ def modes_for(operation):
     return [GenerationMode.POSITIVE] if operation.query else []
 
 
+@pytest.mark.slow
 def test_no_input_breaks_the_api_or_its_schema(world, monkeypatch, settings, request):
     def no_network(*arguments, **options):
         raise AssertionError("A request made the portal look up a host.")

@@ -3,13 +3,14 @@
 import pytest
 
 from tests.api.clients import JOB, HttpApi, fetch
+from tests.migrated import migrated
 from tests.serving import eventually, serve
 from tests.world import PLATFORM, SAVES_ON_NOTICE
 
 
 @pytest.fixture(scope="module")
 def portal(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("portal"), env={"FAIRWAY_CYCLE_SECONDS": "0.3"}) as running:
+    with serve(migrated(tmp_path_factory.mktemp("portal")), env={"FAIRWAY_CYCLE_SECONDS": "0.3"}) as running:
         yield running
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests import outside
 from tests.browser.setting import Clock, Site
+from tests.migrated import migrated
 from tests.serving import PATIENCE_S, serve
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -37,7 +38,7 @@ def running(browser, serve_options, tmp_path_factory):
     """One portal for all of a module's tests."""
     folder = tmp_path_factory.mktemp("portal")
     clock = Clock(folder / "clock")
-    with serve(folder / "data", *serve_options, env=clock.settings) as portal:
+    with serve(migrated(folder / "data"), *serve_options, env=clock.settings) as portal:
         yield Site(browser, portal, clock)
 
 

@@ -40,6 +40,7 @@ def _platform(running):
     running.portal.admin("apply", "-", stdin=json.dumps(PLATFORM))
 
 
+@pytest.mark.slow
 def test_a_researchers_week_by_keyboard(site):
     admin, clock = site.sign_in("admin"), site.clock
     member, neighbour = site.let_in(admin, "mo", kind=Typist), site.let_in(admin, "sam")

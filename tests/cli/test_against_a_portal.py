@@ -14,6 +14,7 @@ import yaml
 from portal.cli.client import following, jobs
 from tests.api.clients import HttpApi
 from tests.cli.test_files import MANIFEST
+from tests.migrated import migrated
 from tests.serving import FAIRWAY, PATIENCE_S, eventually, serve
 from tests.world import PLATFORM
 
@@ -24,7 +25,7 @@ MANUAL = Path(__file__).parents[2] / "docs/cli.md"
 
 @pytest.fixture(scope="module")
 def admin(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("portal"), env={"FAIRWAY_CYCLE_SECONDS": "0.2"}) as portal:
+    with serve(migrated(tmp_path_factory.mktemp("portal")), env={"FAIRWAY_CYCLE_SECONDS": "0.2"}) as portal:
         api = HttpApi(portal.url, portal.admin("token", "--user", "admin"))
         api.post("clusters/", PLATFORM["clusters"][0])
         api.post("pools/", PLATFORM["pools"][0])
@@ -93,6 +94,7 @@ def test_a_log_that_nobody_has_followed_is_printed_at_the_first_asking(run, admi
     run("cancel", job_id)
 
 
+@pytest.mark.slow
 def test_each_ending_has_its_code_and_a_lease_lasts_as_long_as_its_holder(run, admin):
     with started("out", FAIRWAY, *SUBMIT, "--wait", "--lease", "6s") as holder:
         held = holder.printed(r"Job (\d+)")[1]

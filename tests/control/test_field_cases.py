@@ -53,6 +53,7 @@ def test_a_node_that_is_back_within_a_minute_costs_nothing(fleet):
     assert rig.at(5).notices() == []
 
 
+@pytest.mark.slow
 def test_a_victim_that_never_exits_has_its_node_quarantined(fleet, client):
     rig = fleet(nodes=2, a=(8, 8), b=(0, 16))
     rig.submit("B2", "1x8")

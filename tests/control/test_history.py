@@ -12,6 +12,7 @@ from tenants.models import Cluster
 from tests.control.rig import SAVES
 
 
+@pytest.mark.slow
 def test_a_replay_of_the_exported_history_makes_the_decisions_that_were_made_live(fleet, tmp_path):
     rig = fleet(nodes=2, a=(0, 8), b=(0, 16))
     rig.change("lab", kind="department")

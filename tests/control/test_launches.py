@@ -15,6 +15,7 @@ from tenants.errors import Conflict
 from tenants.models import Cluster
 
 
+@pytest.mark.slow
 def test_a_burst_is_launched_at_the_clusters_rate_and_times_out_no_sooner_for_it(fleet):
     rig = fleet(nodes=8, a=(64, 64))
     Cluster.objects.update(backend="kubernetes", launch_rate=1)
@@ -30,6 +31,7 @@ def test_a_burst_is_launched_at_the_clusters_rate_and_times_out_no_sooner_for_it
     assert set(Job.objects.values_list("state", flat=True)) == {"running"}
 
 
+@pytest.mark.slow
 def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(fleet):
     rig = fleet(nodes=1, a=(8, 8), b=(0, 8))
     rig.cluster.unpullable.add("typo:1")
@@ -59,6 +61,7 @@ def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(fleet):
 
 
 @pytest.mark.parametrize("exit_code", ["0", "1"])
+@pytest.mark.slow
 def test_a_service_is_started_again_until_it_is_cancelled(fleet, exit_code):
     rig = fleet(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", kind="service", ports=[8000], minutes=1, env={"SIMULATED_EXIT_CODE": exit_code})

@@ -87,6 +87,7 @@ def site(portal):
 
 
 @under("kueue")
+@pytest.mark.slow
 def test_a_node_is_cut_past_every_race_used_time_sliced_and_made_whole(site):
     set_up_as_the_doctor_says(site)
     cut_past_every_race(site)

@@ -3,9 +3,12 @@
 import json
 import secrets
 import socket
+import threading
 from collections import Counter
+from contextlib import suppress
 
 import pytest
+from urllib3.exceptions import HTTPError
 
 from tests.controlplane.client import ApiError, eventually
 from tests.controlplane.fleet import RACK_LABEL
@@ -62,17 +65,23 @@ def silent_cluster(tmp_path):
         yield str(path), token
 
 
-def pods_made_since(client, version):
-    """For each job. The API server's history has even those that came and went."""
-    url = f"{client.url}/api/v1/pods?watch=1&resourceVersion={version}&timeoutSeconds=1"
-    history = client.pool.request("GET", url, headers={"Authorization": f"Bearer {client.token}"}).data
-    made = [event["object"] for event in map(json.loads, history.splitlines()) if event["type"] == "ADDED"]
-    return Counter(int(pod["metadata"]["labels"][JOB_LABEL]) for pod in made)
+def count_pods_made(client):
+    """For each job, from now on. The API server keeps too little history to be asked afterwards."""
+    made, start = Counter(), client.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+
+    def follow():
+        with suppress(HTTPError):  # the server stops
+            for event in client.watch("pods", start):
+                if event["type"] == "ADDED":
+                    made[event["object"]["metadata"].get("labels", {}).get(JOB_LABEL)] += 1
+
+    threading.Thread(target=follow, daemon=True).start()
+    return made
 
 
 def test_the_processes_of_the_chart_run_a_fleet(control_plane, fleet, postgres_url, silent_cluster, tmp_path):
     client, (silent_kubeconfig, silent_token) = fleet.client, silent_cluster
-    start = client.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+    pods_made = count_pods_made(client)
     real = {"backend": "kubernetes", "mode": "manage", "topology": [{"level": "rack", "label": RACK_LABEL}]}
     clusters = [
         real | {"name": "silent", "kubeconfig": silent_kubeconfig},
@@ -105,7 +114,7 @@ def test_the_processes_of_the_chart_run_a_fleet(control_plane, fleet, postgres_u
 
         assert admin.outcomes(borrower) == ["preempted", "succeeded"]
         assert [admin.outcomes(owner) for owner in owners] == [["succeeded"]] * 8
-        assert pods_made_since(client, start) == {borrower: 2 * 4} | dict.fromkeys(owners, 1)
+        assert pods_made == {str(borrower): 2 * 4} | dict.fromkeys(map(str, owners), 1)
 
         logs = [pod.log for pod in portal.pods]
         eventually(lambda: any("silent is unavailable" in log.read_text() for log in logs), "the silence to be noticed")

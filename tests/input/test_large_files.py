@@ -72,6 +72,7 @@ def simulate(folder, *options, memory_mib=512, cpu_s=30):
     return run_capped(folder, arguments, memory_mib=memory_mib, cpu_s=cpu_s)
 
 
+@pytest.mark.slow
 def test_a_trace_at_every_limit_is_replayed(tmp_path):
     write_trace(tmp_path, jobs=64, workers=4096, depth=5)
     assert "64 of 64 jobs ran" in simulate(tmp_path, "--max-rows", "64").stdout

@@ -14,6 +14,7 @@ import redis
 
 from tests.api.clients import JOB, HttpApi, fetch
 from tests.input.caps import capped
+from tests.migrated import migrated
 from tests.serving import FAIRWAY, environment, eventually, fairway, serve
 from tests.storage.folders import query
 from tests.storage.test_crashes import sign_in
@@ -60,7 +61,7 @@ class Doors:
 @pytest.fixture(scope="module")
 def doors(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
-    with serve(folder / "data", program=capped(folder, memory_mib=1024, cpu_s=600)) as portal:
+    with serve(migrated(folder / "data"), program=capped(folder, memory_mib=1024, cpu_s=600)) as portal:
         yield Doors(portal, folder)
         assert "Traceback" not in portal.output
 

@@ -13,6 +13,7 @@ from tests.serving import serve
 from tests.stores import postgres_server
 
 
+@pytest.mark.slow
 def test_requests_get_a_503_until_postgres_is_back(tmp_path):
     with postgres_server() as server, serve(tmp_path, env={"DATABASE_URL": server.url}) as portal:
         portal.admin("user", "admin", "--admin")

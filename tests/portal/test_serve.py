@@ -13,6 +13,7 @@ import pytest
 
 from tests.api.clients import JOB, HttpApi, fetch
 from tests.contract.test_kubernetes_outages import TOKEN, kubeconfig
+from tests.migrated import migrated
 from tests.serving import eventually, fairway, serve
 from tests.world import PLATFORM
 
@@ -54,7 +55,7 @@ def test_debug_is_off(portal):
 
 
 def test_its_secret_is_generated_and_private(portal, tmp_path):
-    fairway(tmp_path, "admin", "export")
+    fairway(migrated(tmp_path), "admin", "export")
     keys = [folder / "secret-key" for folder in (portal.data_dir, tmp_path)]
 
     assert keys[0].read_text() != keys[1].read_text()
@@ -86,6 +87,7 @@ def test_a_malformed_setting_stops_the_start(tmp_path):
     assert_refused(fairway(tmp_path, "serve", "--port", 0, env={"FAIRWAY_CYCLE_SECONDS": "soon"}), "settings")
 
 
+@pytest.mark.slow
 def test_admin_commands_can_share_a_fresh_folder(tmp_path):
     with ThreadPoolExecutor() as threads:
         runs = list(threads.map(lambda name: fairway(tmp_path / "new", "admin", "user", name), ["ann", "bob"]))
@@ -93,7 +95,7 @@ def test_admin_commands_can_share_a_fresh_folder(tmp_path):
 
 
 def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
-    with serve(tmp_path) as first:
+    with serve(migrated(tmp_path)) as first:
         assert re.search(r"Sign in as admin with the password \S{16}\n", first.output)
         first.admin("apply", "-", stdin=json.dumps(PLATFORM))
         token = first.admin("token", "--tenant", "vision")

@@ -5,6 +5,7 @@ import uuid
 import psycopg
 import pytest
 
+from tests.migrated import migrated
 from tests.portal.conftest import postgres_url  # noqa: F401
 from tests.storage.folders import in_portal
 from tests.world import PLATFORM
@@ -33,7 +34,7 @@ print(world.token("admin"))
 
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("original")
+    folder = migrated(tmp_path_factory.mktemp("original"))
     return folder, in_portal(folder, FURNISH.format(platform=json.dumps(PLATFORM))).strip()
 
 
