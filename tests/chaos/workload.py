@@ -25,8 +25,9 @@ BACKLOGS = {"experiment": 8, "training": 3, "critical": 1}  # unfinished jobs
 WORK_S = {"experiment": (4, 12), "training": (1.5, 4), "critical": (1.5, 4)}
 UNFINISHED = """SELECT tier.name, count(*) FROM scheduling_job job JOIN tenants_tier tier ON tier.id = tier_id
     WHERE finished_at IS NULL AND not_before IS NULL AND job.name NOT LIKE 'drill-%' GROUP BY 1"""
-DRILLS = """SELECT tier.name, state FROM scheduling_job job JOIN tenants_tier tier ON tier.id = tier_id
-    WHERE finished_at IS NULL AND job.name LIKE 'drill-%'"""
+DRILLS = """SELECT tier.name, state, job.id, interruptions FROM scheduling_job job
+    JOIN tenants_tier tier ON tier.id = tier_id WHERE finished_at IS NULL AND job.name LIKE 'drill-%'"""
+STOPS_OF_A_DRILL = 4  # each doubles the price of the next, until the engine has the claimant wait instead
 
 
 def platform(kubeconfig, queueing):
@@ -98,11 +99,13 @@ class Users:
 
     def _drill(self, name):
         """An endless job fills its team's limit and is preempted whenever it runs, so that no notice waits for luck."""
-        states = self.rig.rows(DRILLS)
-        if states == []:
-            self._send(_job(name, "drills", "experiment", work_s=10**6) | _saving(on_notice=True))
-        elif states == [("experiment", "running")]:
-            self._send(_job(name, "drills", "training", work_s=1))
+        match self.rig.rows(DRILLS):
+            case []:
+                self._send(_job(name, "drills", "experiment", work_s=10**6) | _saving(on_notice=True))
+            case [("experiment", "running", job, stops)] if stops >= STOPS_OF_A_DRILL:
+                self._cancel(job)
+            case [("experiment", "running", *_)]:
+                self._send(_job(name, "drills", "training", work_s=1))
 
     def _send(self, job, times=1, cancel_after_s=None):
         for _ in range(times):
