@@ -15,6 +15,7 @@ from tests.serving import eventually
 EVERYTHING = {"key": b64encode(b"/registry/").decode(), "range_end": b64encode(b"/registry0").decode()}
 FOLLOWED = ("/registry/pods/", "/registry/minions/")
 GUARDS = ("resourcequotas", "limitranges", "networkpolicies")
+PAGE = 200
 
 
 class RecordedPlane(ControlPlane):
@@ -36,12 +37,24 @@ class Record:
 
     def objects(self):
         """All that the cluster holds now, by key. It returns once the watch has come as far."""
-        with self._ask("kv/range", EVERYTHING) as answer:
-            pairs = json.load(answer)["kvs"]
+        pairs = list(self._pairs())
         latest = max(int(pair["mod_revision"]) for pair in pairs)
         eventually(lambda: self.revision >= latest, "the record to catch up")
         stored = {b64decode(pair["key"]).decode(): b64decode(pair.get("value", "")) for pair in pairs}
         return {key: json.loads(value) for key, value in stored.items() if value.startswith(b"{")}
+
+    def _pairs(self):
+        """Of one revision. In pages, as etcd's HTTP gateway passes no answer over 4 MiB."""
+        question = EVERYTHING | {"limit": PAGE}
+        while True:
+            with self._ask("kv/range", question) as answer:
+                page = json.load(answer)
+            assert "kvs" in page, page
+            yield from page["kvs"]
+            if not page.get("more"):
+                return
+            question["key"] = b64encode(b64decode(page["kvs"][-1]["key"]) + b"\0").decode()
+            question.setdefault("revision", page["header"]["revision"])
 
     def _ask(self, route, question):
         connection = HTTPConnection(self._address)
