@@ -20,6 +20,14 @@ signals.heartbeat_sent.connect(pulse.touch)
 signals.worker_init.connect(limit_stalls)
 
 
+@signals.worker_init.connect
+def leave_messages_unrestored(**_: object) -> None:
+    """Kombu would put them back through a connection that is gone, which ends the worker. Beat repeats every task."""
+    from kombu.transport.redis import Channel
+
+    Channel.do_restore = False
+
+
 @signals.task_prerun.connect
 @signals.task_postrun.connect
 def _keep_only_sound_connections(sender: Any, **_: object) -> None:

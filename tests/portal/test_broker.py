@@ -1,0 +1,32 @@
+from contextlib import suppress
+
+from celery import signals
+from kombu import Connection, Exchange, Queue
+from kombu.common import ignore_errors
+from kombu.transport.redis import Channel
+
+from portal.celery import leave_messages_unrestored
+from tests.stores import redis_server
+
+
+def test_a_worker_that_holds_a_message_when_redis_dies_can_let_go_of_its_connection(monkeypatch):
+    """These are the steps of Celery's consumer, which exits if any of them raises."""
+    monkeypatch.setattr(Channel, "do_restore", Channel.do_restore)
+    assert leave_messages_unrestored in signals.worker_init._live_receivers(None)
+    leave_messages_unrestored()
+    with redis_server() as redis:
+        connection, held = Connection(redis.url), []
+        connection.Consumer([Queue("tasks")], channel=connection.default_channel, on_message=held.append).consume()
+        control = Queue("control", Exchange("control", "fanout"), auto_delete=True)
+        connection.Consumer([control], channel=connection.channel()).consume()
+        connection.Producer().publish("tick", routing_key="tasks")
+        connection.drain_events(timeout=10)
+        with suppress(TimeoutError):
+            connection.drain_events(timeout=0.01)  # leaves it waiting for the next
+        redis.stop()
+
+        connection.collect()
+        ignore_errors(connection, connection.close)
+
+    assert [message.acknowledged for message in held] == [False]
+    assert not connection.connected
