@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from datetime import timedelta
+from itertools import islice
 
 import pytest
 from django.db import connection
@@ -231,6 +232,12 @@ def test_a_report_lets_go_of_its_columns_without_waiting_for_the_collector(seaso
         before = tables()
         for path in (*paths, "/api/v1/usage/", "/api/v1/waits/", "/api/v1/fairness/report/"):
             assert admin.get(path, headers=token).status_code == 200
+            assert tables() == before, path
+        for path in ("/usage/export/", "/waits/export/", "/api/v1/usage/export/"):
+            download = admin.get(path, headers=token)
+            assert len(list(islice(download, 3))) == 3
+            assert tables() > before, path
+            download._iterator.close()  # as a server does when its client has left
             assert tables() == before, path
     finally:
         gc.enable()

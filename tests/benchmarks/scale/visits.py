@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -44,7 +44,10 @@ class Visitor:
         """Returns the bytes read: all of a page, or a CSV file up to its first row."""
         response = (self.program if path.startswith(("/api/", "/metrics")) else self.browser).get(path)
         assert response.status_code == 200, f"{path} as {self.role}: {response.status_code}"
-        return sum(map(len, islice(response, CSV_LINES if response.streaming else None)))
+        if not response.streaming:
+            return len(response.content)
+        with closing(response):  # as a server does when its client has left
+            return sum(map(len, islice(response, CSV_LINES)))
 
 
 @dataclass
