@@ -50,11 +50,10 @@ def main():
         finally:
             events = rig.rows("SELECT job_id, at, text FROM scheduling_jobevent ORDER BY job_id, id") or ()
             (folder / "events.log").write_text("".join(f"job {job} {at} {text}\n" for job, at, text in events))
-        happenings = run.happenings()
-    found = violations(history)
-    report(run, history, happenings, found)
-    if found:
         (folder / "history.pickle").write_bytes(pickle.dumps(history))
+        found = violations(history)
+        report(run, history, run.happenings(), found)
+    if found:
         sys.exit(1)
     shutil.rmtree(folder)
 

@@ -61,7 +61,8 @@ class Rig:
         return self.nursery.run("token", "fairway", "admin", "token", "--user", "admin")
 
     def _start_cluster(self, running):
-        self.plane = plane = RecordedPlane(self.folder, running)
+        servers = running.enter_context(ExitStack())  # so that a restarted one outlives Kueue too
+        self.plane = plane = RecordedPlane(self.folder, servers)
         self.client, self.record = plane.client, Record(plane)
         self.programs = running.enter_context(Programs(plane))
         self.fleet = Fleet(self.client, self.programs)
