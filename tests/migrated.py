@@ -5,26 +5,26 @@ import os
 import shutil
 from pathlib import Path
 
+from portal.datadir import DATABASE_FILE
 from tests.serving import fairway
 
 SHARED_FOLDER = "FAIRWAY_TEST_RUN_DIR"  # the first process of a run sets it, for all that it starts
-DATABASE = "fairway.sqlite3"
 
 
 def copy_database(target):
     shared = Path(os.environ[SHARED_FOLDER])
     with (shared / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (shared / DATABASE).exists():
+        if not (shared / DATABASE_FILE).exists():
             done = fairway(shared / "data", "admin", "export")
             assert done.returncode == 0, done.stderr
-            assert not (shared / "data" / f"{DATABASE}-wal").exists()
-            (shared / "data" / DATABASE).rename(shared / DATABASE)
-    shutil.copy(shared / DATABASE, target)
+            assert not (shared / "data" / f"{DATABASE_FILE}-wal").exists()
+            (shared / "data" / DATABASE_FILE).rename(shared / DATABASE_FILE)
+    shutil.copy(shared / DATABASE_FILE, target)
 
 
 def migrated(data_dir):
     """The folder, with a database that has tables and nothing else."""
     data_dir.mkdir(mode=0o700, exist_ok=True)
-    copy_database(data_dir / DATABASE)
+    copy_database(data_dir / DATABASE_FILE)
     return data_dir
