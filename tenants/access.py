@@ -7,13 +7,20 @@ from dataclasses import replace
 from datetime import timedelta
 
 from django.db import OperationalError
+from django.db.models import CharField, DateTimeField
 from django.http import HttpRequest
 from django.utils import timezone
 
 from tenants.actor import Actor, Role
 from tenants.models import Tenant, Token, User
+from tenants.prepared import Prepared
 
 LAST_USED_EVERY = timedelta(minutes=1)  # spares SQLite's single writer
+
+_live_token = Prepared(
+    lambda key, now: Token.objects.live(now).filter(key=key).order_by(), CharField(), DateTimeField()
+)
+_parents = Prepared(lambda: Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent_id"))
 
 
 def actor_for_user(user: User) -> Actor:
@@ -26,8 +33,7 @@ def actor_for_user(user: User) -> Actor:
 def actor_for_token(secret: str) -> Actor | None:
     """None alike for a token that is unknown, wrong, expired or revoked."""
     now = timezone.now()
-    live = Token.objects.live(now).select_related("user", "highest_tier").order_by()
-    token = next(iter(live.filter(key=Token.key_of(secret))), None)
+    token = next(iter(_live_token.objects(Token.key_of(secret), now)), None)
     if token is None or not token.matches(secret) or (token.user and not token.user.is_active):
         return None
     if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
@@ -59,7 +65,7 @@ def _inherited(held: Mapping[int, Role]) -> dict[int, Role]:
     if not held:
         return {}
     children = defaultdict(list)
-    for tenant_id, parent_id in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent_id"):
+    for tenant_id, parent_id in _parents.rows():
         children[parent_id].append(tenant_id)
     roles: dict[int, Role] = {}
     pending = list(held.items())

@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db import connection
 from django.db.models import Model
+
+from tenants.bulk_writes import insert_all, update_all
 
 Item = TypeVar("Item")
 
@@ -82,20 +84,9 @@ class _Batch:
         for row in changed.values():
             before, self.stored[id(row)] = self.stored[id(row)], vars(row).copy()
             alike[type(row), tuple(name for name, value in before.items() if vars(row)[name] != value)].append(row)
-        for (model, names), rows in alike.items():
-            _update(model, names, rows)
+        for (_, names), rows in alike.items():
+            update_all(rows, names)
         for (model, field, matching), values in discarded.items():
             model._base_manager.filter(**{f"{field}__in": values}, **dict(matching)).delete()
-        for model, rows in added.items():
-            model._base_manager.bulk_create(rows)
-
-
-def _update(model: type[Model], names: tuple[str, ...], rows: list[Model]) -> None:
-    """Django's `bulk_update` takes far longer to build its CASE for each field than the database takes to run this."""
-    database, meta = connections[DEFAULT_DB_ALIAS], model._meta
-    if not (fields := [field for field in meta.concrete_fields if field.attname in names]):
-        return
-    columns = ", ".join(f'"{field.column}" = %s' for field in fields)
-    values = [[*(f.get_db_prep_save(vars(row)[f.attname], database) for f in fields), row.pk] for row in rows]
-    with database.cursor() as cursor:
-        cursor.executemany(f'UPDATE "{meta.db_table}" SET {columns} WHERE "{meta.pk.column}" = %s', values)
+        for rows in added.values():
+            insert_all(rows)

@@ -2,14 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
-from scheduling.actions.submit import Drafter, add_jobs, check_feasible, fingerprint_for, first_under_key, lock_team
-from scheduling.loading.largest import bounds_of
+from scheduling.actions.submit import Drafter, add_jobs, fingerprint_for, first_under_key, lock_team
 from scheduling.models import Job
 from scheduling.sweep_specs import BulkSpec
 from tenants.actor import Actor
@@ -38,13 +35,14 @@ class JobsRefused(Refusal):
 def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[list[Job], bool]:
     """Returns the jobs in their order, and whether they are new: a repeat under one key gets the first's."""
     fingerprint = fingerprint_for(values, idempotency_key)
-    jobs, refusals = _draft(values, actor)
+    drafter = Drafter(actor)
+    jobs, refusals = _draft(values, drafter)
     if idempotency_key and not refusals:
         for index, job in jobs.items():
             job.idempotency_key, job.fingerprint = _key_of(index, idempotency_key), fingerprint
         if earlier := _earlier(list(jobs.values())):
             return earlier, False
-    drafts = _checked(jobs, refusals)
+    drafts = _checked(drafter, jobs, refusals)
     with transaction.atomic():
         lock_team(drafts[0].tenant)
         if earlier := _earlier(drafts):
@@ -55,11 +53,11 @@ def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tupl
 
 def check_jobs(values: Any, *, actor: Actor) -> None:
     """Refuses what submitting would refuse in the jobs themselves, and writes nothing."""
-    _checked(*_draft(values, actor))
-
-
-def _draft(values: Any, actor: Actor) -> tuple[dict[int, Job], dict[int, Refusal]]:
     drafter = Drafter(actor)
+    _checked(drafter, *_draft(values, drafter))
+
+
+def _draft(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
     jobs: dict[int, Job] = {}
     refusals: dict[int, Refusal] = {}
     groups: dict[str, int] = {}
@@ -76,12 +74,10 @@ def _draft(values: Any, actor: Actor) -> tuple[dict[int, Job], dict[int, Refusal
     return jobs, refusals
 
 
-def _checked(jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
-    now = timezone.now()
-    bounds = cache(partial(bounds_of, now=now))
+def _checked(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
     for index, job in jobs.items():
         try:
-            check_feasible(job, now, bounds=bounds(job.cluster))
+            drafter.check(job)
         except Refusal as refusal:
             refusals[index] = refusal
     if refusals:

@@ -10,6 +10,7 @@ from scheduling.actions import batch
 from scheduling.models import Hold, Job, JobEvent
 from scheduling.models.job import JobQuerySet
 from tenants.actor import SCHEDULER, Actor
+from tenants.bulk_writes import insert_all
 
 State = Job.State
 NEXT = {
@@ -62,9 +63,7 @@ def note(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDUL
 
 
 def note_all(job_ids: Iterable[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
-    JobEvent.objects.bulk_create(
-        JobEvent(job_id=pk, at=now, actor=actor.name, action=action, text=text) for pk in job_ids
-    )
+    insert_all([JobEvent(job_id=pk, at=now, actor=actor.name, action=action, text=text) for pk in job_ids])
 
 
 def wake(cluster_id: int) -> None:

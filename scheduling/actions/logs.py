@@ -5,9 +5,10 @@ from datetime import datetime
 
 from django.db import transaction
 
-from scheduling.actions.lifecycle import lock_all
+from scheduling.actions.lifecycle import lock_unread
 from scheduling.clusters.base import WorkerLog
-from scheduling.models import Attempt, LogTail
+from scheduling.models import Attempt, Job, LogTail
+from tenants.bulk_writes import insert_all
 
 MOST_CHARACTERS = 128_000
 GAP = "[fairway: some lines may be missing here]\n"
@@ -32,12 +33,14 @@ def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> N
 @transaction.atomic
 def _append(readings: Readings, now: datetime) -> None:
     """A reading that is repeated, or arrives after a later one, adds nothing."""
-    jobs = lock_all([attempt.job_id for attempt in readings])
+    jobs = Job.objects.filter(pk__in=[attempt.job_id for attempt in readings])
+    lock_unread(jobs)
+    adopted = set(jobs.filter(origin=Job.Origin.KUBECTL).values_list("pk", flat=True))
     tails = {(tail.attempt_id, tail.worker): tail for tail in LogTail.objects.filter(attempt__in=list(readings))}
     changed = {}
     for attempt, logs in readings.items():
         for log in logs:
-            key = attempt.pk, log.pod if log.rank is None or jobs[attempt.job_id].is_adopted else str(log.rank)
+            key = attempt.pk, log.pod if log.rank is None or attempt.job_id in adopted else str(log.rank)
             tail = tails.get(key) or LogTail(attempt=attempt, worker=key[1])
             has_grown = _carry_on(tail, log)
             has_failed = log.failed and not tail.failed
@@ -50,7 +53,7 @@ def _append(readings: Readings, now: datetime) -> None:
     for tail in changed.values():
         if tail.pk:
             tail.save()
-    LogTail.objects.bulk_create(tail for tail in changed.values() if not tail.pk)
+    insert_all([tail for tail in changed.values() if not tail.pk])
 
 
 def _carry_on(tail: LogTail, log: WorkerLog) -> bool:

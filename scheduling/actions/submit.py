@@ -1,13 +1,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
-from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import BigIntegerField, CharField, QuerySet
 from django.utils import timezone
 
 from scheduling.actions.concurrency import replace_older
@@ -16,17 +16,32 @@ from scheduling.actions.slices import narrow_to_slices
 from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import why_it_never_fits
 from scheduling.loading.largest import Bounds, bounds_of
+from scheduling.loading.lookups import lookups_at
 from scheduling.models import Job
 from scheduling.specs import JobSpec
 from tenants.actions.audit import record_each
 from tenants.actor import SCHEDULER, Actor, Role
+from tenants.bulk_writes import insert_all
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from tenants.models import Pool, Tenant, Tier
+from tenants.prepared import COUNT, Prepared
 from tenants.specs.base import validated_as
 from tenants.units import format_bytes, format_cpu, format_duration
 
 LONGEST_KEY = 200
 NAMED_TEAMS = 10  # in a refusal that asks for one
+
+_team_locked = Prepared(
+    lambda pk: Tenant.objects.select_for_update(no_key=True).present().filter(pk=pk).order_by().values_list("pk"),
+    BigIntegerField(),
+)
+_under_key = Prepared(
+    lambda team, key: Job.objects.filter(tenant=team, idempotency_key=key).order_by(), BigIntegerField(), CharField()
+)
+_waiting_in_team = Prepared(
+    lambda team: Job.objects.filter(tenant=team, state=Job.State.WAITING).order_by().values_list(COUNT),
+    BigIntegerField(),
+)
 
 
 class NeverFits(Refusal):
@@ -36,10 +51,11 @@ class NeverFits(Refusal):
 def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Job, bool]:
     """Returns the job, and whether it is new: a repeat under one key gets the job that the first made."""
     fingerprint = fingerprint_for(values, idempotency_key)
-    job = draft_job(values, actor=actor)
+    drafter = Drafter(actor)
+    job = drafter.draft(values)
     job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
     try:
-        check_feasible(job, timezone.now())
+        drafter.check(job)
     except NeverFits:
         if first := first_under_key(job):  # it was accepted before the quota shrank
             return first, False
@@ -54,7 +70,7 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
 
 def lock_team(team: Tenant) -> None:
     """A team's submissions take turns, so that each sees the keys and the concurrency groups of those before it."""
-    if not Tenant.objects.select_for_update(no_key=True).present().filter(pk=team.pk).order_by().values_list("pk"):
+    if not _team_locked.rows(team.pk):
         team.require_present()
 
 
@@ -64,7 +80,7 @@ def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
     for job in jobs:
         job.submitted_at = now
         job.renew_lease(now)
-    Job.objects.bulk_create(jobs)
+    insert_all(jobs)
     record_each("job.submit", {job: _shape(job) for job in jobs}, actor=actor, tenant=team)
     note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}.", now, actor)
     replace_older(jobs, actor)
@@ -86,7 +102,7 @@ def fingerprint_for(values: Any, idempotency_key: str) -> str:
 
 def check_queue_room(team: Tenant, more: int) -> None:
     most = settings.FAIRWAY_MAX_WAITING_JOBS
-    if team.jobs.filter(state=Job.State.WAITING).count() + more > most:
+    if _waiting_in_team.rows(team.pk)[0][0] + more > most:
         raise Conflict("queue_full", f"{team} would pass the limit of {most:,} waiting jobs.")
 
 
@@ -104,15 +120,23 @@ def draft_job(values: Any, *, actor: Actor) -> Job:
 
 
 class Drafter:
-    """Drafts one actor's jobs, and looks up only once what they have in common."""
+    """Drafts one actor's jobs, on the platform as it was when the drafter was made."""
 
     def __init__(self, actor: Actor) -> None:
-        own_teams = list(_teams_of(actor).order_by()[:2])
-        if not (actor.is_admin or own_teams):
+        self.actor, self._now = actor, timezone.now()
+        self._lookups = lookups_at(self._now)
+        self._own_teams = self._lookups.recall(_first_teams_of, actor)
+        if not (actor.is_admin or self._own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
-        self.actor = actor
-        self.team = cache(partial(_team, own_teams=own_teams))
-        self.pools, self.default_tier = cache(_pools), cache(default_tier)
+
+    def team(self, name: str | None, actor: Actor) -> Tenant:
+        return copy(self._lookups.recall(_team, name, actor, self._own_teams))
+
+    def pools(self, names: tuple[str, ...], team: Tenant) -> list[Pool]:
+        return self._lookups.recall(_pools, names, team)
+
+    def default_tier(self, team: Tenant, actor: Actor) -> Tier:
+        return copy(self._lookups.recall(default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
         actor, fields = self.actor, dict(validated_as(JobSpec, values))
@@ -123,12 +147,16 @@ class Drafter:
             "cpu_millis": team.default_cpu_millis,
             "memory_bytes": team.default_memory_bytes,
         }
-        job = Job(tenant=team, cluster=pools[0].cluster, pools=[pool.name for pool in pools], **defaults | fields)
+        job = Job(tenant=team, cluster=copy(pools[0].cluster), pools=[pool.name for pool in pools], **defaults | fields)
         job.owner_id, job.submitted_by = actor.user_id, actor.name
         actor.require_tier(job.tier)
         apply_rules(job)
         narrow_to_slices(job, pools)
         return job
+
+    def check(self, job: Job) -> None:
+        """Refuses one that could never start."""
+        check_feasible(job, self._now, bounds=bounds_of(job.cluster, self._now, self._lookups))
 
 
 def default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
@@ -177,6 +205,11 @@ def _teams_of(actor: Actor) -> QuerySet[Tenant]:
     return Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
 
 
+def _first_teams_of(actor: Actor) -> tuple[Tenant, ...]:
+    """Enough to tell whether there is just one."""
+    return tuple(_teams_of(actor).order_by()[:2])
+
+
 def _team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
     if name is None:
         if len(own_teams) != 1:
@@ -209,8 +242,8 @@ def _pools(names: Sequence[str], team: Tenant) -> list[Pool]:
 
 
 def first_under_key(job: Job) -> Job | None:
-    under_key = job.tenant.jobs.filter(idempotency_key=job.idempotency_key)
-    first = under_key.first() if job.idempotency_key and under_key.exists() else None  # the cheaper query first
+    found = _under_key.objects(job.tenant_id, job.idempotency_key) if job.idempotency_key else []
+    first = next(iter(found), None)
     if first and first.fingerprint != job.fingerprint:
         raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
     return first

@@ -2,20 +2,18 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from scheduling.engine.feasibility import Reason, why_never
 from scheduling.engine.snapshot import Snapshot
 from scheduling.lanes import open_at_its_largest
 from scheduling.loading.fleet import empty_snapshot
 from scheduling.loading.jobs import engine_job
+from scheduling.loading.lookups import Lookups, lookups_at
 from scheduling.loading.quotas import engine_tenants
-from scheduling.models import Job, Node
-from scheduling.row_cache import version_of_tables
+from scheduling.models import Job
 from tenants.entitlements import Entitlement, entitlements
-from tenants.models import Cluster, Grant, PersonCap, Pool, Quota, Tenant
-
-KEPT_FOR = timedelta(seconds=5)  # a grant ends by the clock, with no write
+from tenants.models import Cluster, Grant
 
 
 def load_largest(cluster: Cluster, now: datetime) -> Snapshot:
@@ -40,7 +38,6 @@ class Bounds:
 
     cluster: Cluster
     loaded_at: datetime
-    version: Hashable
     _largest: dict[Hashable, Snapshot] = field(default_factory=dict)
     _causes: dict[Hashable, Reason | None] = field(default_factory=dict)
 
@@ -55,13 +52,11 @@ class Bounds:
         return self._causes[shape]
 
 
-_bounds: dict[int, Bounds] = {}
+def bounds_of(cluster: Cluster, now: datetime, lookups: Lookups | None = None) -> Bounds:
+    lookups = lookups or lookups_at(now)
+    return lookups.recall(_bounds, cluster, lookups.since, tuple(cluster.levels))
 
 
-def bounds_of(cluster: Cluster, now: datetime) -> Bounds:
-    """Submissions share them, until anything that they come from is written."""
-    version = version_of_tables(Cluster, Pool, Node, Tenant, Quota, Grant, PersonCap), tuple(cluster.levels)
-    kept = _bounds.get(cluster.pk)
-    if not (kept and kept.version == version and abs(now - kept.loaded_at) < KEPT_FOR):
-        kept = _bounds[cluster.pk] = Bounds(cluster, now, version)
-    return kept
+def _bounds(cluster: Cluster, at: datetime, levels: Hashable) -> Bounds:
+    """`levels` tells apart a cluster that was read before a change to them."""
+    return Bounds(cluster, at)

@@ -5,6 +5,7 @@ from django.db import models
 from rest_framework.serializers import ModelSerializer
 
 from tenants.actor import Actor
+from tenants.bulk_writes import insert_all
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Tenant
 from tenants.specs.base import validated
@@ -38,10 +39,8 @@ def record(
 
 def record_each(action: str, new: Mapping[Any, Mapping[str, Any]], *, actor: Actor, tenant: Tenant) -> None:
     """An entry for each thing that was made, with its values, in one statement."""
-    AuditEntry.objects.bulk_create(
-        AuditEntry(actor=actor.name, action=action, target=str(target), tenant=tenant, old={}, new=values)
-        for target, values in new.items()
-    )
+    common = {"actor": actor.name, "action": action, "tenant_id": tenant.pk}
+    insert_all([AuditEntry(target=str(target), new=values, **common) for target, values in new.items()])
 
 
 def save_from_spec(

@@ -14,7 +14,7 @@ from tenants.api.auth import actor_of
 from tenants.api.pagination import Pages
 from tenants.errors import NotFound, Refusal
 from tenants.models import Tenant
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import Strict, shared, validated_as
 
 PAGING = ("cursor", "page_size")
 
@@ -57,13 +57,13 @@ class Endpoint(viewsets.GenericViewSet[Any]):
 
     def _read_query(self) -> Any:
         spec = self.parameters.get(self.action, NoParameters)
-        repeatable = [name for name, field in spec().fields.items() if isinstance(field, serializers.ListField)]
+        repeatable = [name for name, field in shared(spec).fields.items() if isinstance(field, serializers.ListField)]
         given = {
             name: values if name in repeatable or len(values) > 1 else values[0]
             for name, values in self.request.query_params.lists()
             if not (self.action in self.paged and name in PAGING)
         }
-        return validated(spec(data=given))
+        return validated_as(spec, given)
 
     def get_queryset(self) -> QuerySet[Any]:
         rows: Any = super().get_queryset()

@@ -132,13 +132,14 @@ def validated_as(spec: type[Strict], data: Any) -> Any:
     if not isinstance(data, Mapping):
         return validated(spec(data=data))
     try:
-        return _shared(spec).run_validation(data)
+        return shared(spec).run_validation(data)
     except serializers.ValidationError as fault:
         raise Invalid(dict(flatten_errors(fault.detail))) from None
 
 
 @cache
-def _shared(spec: type[Strict]) -> Strict:
+def shared(spec: type[Strict]) -> Strict:
+    """One for all threads, so nobody may change it."""
     return spec()
 
 
