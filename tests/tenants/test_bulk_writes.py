@@ -1,4 +1,4 @@
-"""PostgreSQL is sent many rows in another way than SQLite, so these run on both. Django's own writes are the measure."""
+"""PostgreSQL is sent many rows in its own way, so these run on both databases, against Django's own writes."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
