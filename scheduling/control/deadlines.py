@@ -10,6 +10,7 @@ from scheduling.actions.lifecycle import State, lock_all
 from scheduling.answers.queue import explain_waiting
 from scheduling.control.lease import Lease
 from scheduling.models import Job
+from scheduling.models.job import TIMED
 from tenants.models import Cluster
 
 MOST_A_CYCLE = 200
@@ -24,7 +25,7 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
     states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
     # A job whose place is held is about to start, and others are being stopped for it.
     timeout = ExpressionWrapper(Cast("queue_timeout_s", IntegerField()) * SECOND, DurationField())
-    timed = Job.objects.alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
+    timed = Job.objects.filter(TIMED).alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
     timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
     late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
     if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MOST_A_CYCLE]):

@@ -17,6 +17,7 @@ from scheduling.row_cache import RowCache
 from tenants.models import Cluster, Tenant, Tier
 
 UNREAD = ("command", "env", "labels", "volumes", "secrets", "pull_secrets", "ports", "message")
+PLACED = [state for state in Job.UNFINISHED if state != Job.State.WAITING]  # named, so that an index finds them
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ def _as_stored(cluster: Cluster, waiting: Collection[int] | None) -> dict[int, J
         **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
     }
     rows = Job.objects.in_play().filter(cluster=cluster).defer(*UNREAD)
-    some = None if waiting is None else Q(pk__in=waiting) | ~Q(state=Job.State.WAITING)
+    some = None if waiting is None else Q(pk__in=waiting) | Q(state__in=PLACED)
     return _jobs.read(cluster.pk, rows, derive, given, some)
 
 

@@ -1,6 +1,6 @@
 """A cluster as it is now: its fleet and quotas, what runs, the places that are held, and the queue."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
 from datetime import datetime
 from math import inf
@@ -15,7 +15,7 @@ from scheduling.live_rows import last_saves, live_attempts
 from scheduling.loading.fleet import empty_snapshot
 from scheduling.loading.jobs import JobInPlay, jobs_in_play
 from scheduling.loading.quotas import engine_tenants
-from scheduling.loading.standing import Standing, bring_up_to_date
+from scheduling.loading.standing import KnownRun, Standing, bring_up_to_date
 from scheduling.locality import as_promised
 from scheduling.models import Attempt, ClusterStatus, GpuUse, Hold
 from tenants.entitlements import entitlements
@@ -49,10 +49,8 @@ def load_snapshot(
     jobs, pool_names = jobs_in_play(cluster, snapshot, now, wanted), {pool.pk: pool.name for pool in pools}
     attempts = [attempt for attempt in attempts if attempt.job_id in jobs]
     saves = last_saves(Attempt.objects.live().filter(pool__in=pools))
-    runs = {
-        each.job_id: _run(snapshot, jobs[each.job_id], each, pool_names[each.pool_id], saves.get(each.pk))
-        for each in attempts
-    }
+    known_runs = _runs(snapshot, attempts, jobs, pool_names, saves, standing.runs if standing and earlier else {})
+    runs = {pk: known.run for pk, known in known_runs.items()}
     holds = {
         hold.job_id: _hold(snapshot, jobs[hold.job_id], hold, pool_names[hold.pool_id])
         for hold in held
@@ -76,8 +74,27 @@ def load_snapshot(
         _keep_free(snapshot, run)
     keep_room(snapshot, asks)
     if standing and (earlier or waiting is None) and not (drifting or asks):
-        standing.keep(snapshot)
+        standing.keep(snapshot, known_runs)
     return snapshot
+
+
+def _runs(
+    snapshot: Snapshot,
+    attempts: list[Attempt],
+    jobs: Mapping[int, JobInPlay],
+    pool_names: Mapping[int, str],
+    saves: Mapping[int, datetime],
+    earlier: Mapping[int, KnownRun],
+) -> dict[int, KnownRun]:
+    runs = {}
+    for attempt in attempts:
+        job, saved_at, known = jobs[attempt.job_id], saves.get(attempt.pk), earlier.get(attempt.job_id)
+        if not (known and known.job is job and known.attempt is attempt and known.saved_at == saved_at):
+            known = KnownRun(
+                _run(snapshot, job, attempt, pool_names[attempt.pool_id], saved_at), job, attempt, saved_at
+            )
+        runs[attempt.job_id] = known
+    return runs
 
 
 def _run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, saved_at: datetime | None) -> types.Run:

@@ -113,5 +113,13 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(condition=models.Q(("origin", "stray")), fields=["finished_at"], name="stray_jobs"),
         ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("lease_until__isnull", False), ("queue_timeout_s__gt", 0), _connector="OR"),
+                fields=["cluster", "state"],
+                name="timed_jobs",
+            ),
+        ),
         migrations.RunPython(index_text, migrations.RunPython.noop),
     ]

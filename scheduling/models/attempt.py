@@ -161,7 +161,7 @@ class Attempt(models.Model):
     @property
     def may_drift(self) -> bool:
         """Its pods are pinned to a set of nodes and not by rank, so kube-scheduler may yet spread them otherwise."""
-        return self.job.is_adopted and not (self.bound_at or self.running_at) and len(set(self.nodes)) > 1
+        return not (self.bound_at or self.running_at) and self.job.is_adopted and len(set(self.nodes)) > 1
 
     @property
     def token(self) -> str:

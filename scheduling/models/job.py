@@ -13,6 +13,9 @@ from tenants.models import Cluster, Pool, Tenant, Tier, User, clock
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
 
 
+TIMED = models.Q(lease_until__isnull=False) | models.Q(queue_timeout_s__gt=0)
+
+
 class LabelValue(models.Func):
     """Django's own lookup would take a key made of digits for an index, and on SQLite "true" for a boolean."""
 
@@ -152,6 +155,7 @@ class Job(models.Model):
             models.Index(fields=["concurrency_group"], condition=~models.Q(concurrency_group=""), name="grouped_jobs"),
             models.Index(fields=["id"], condition=models.Q(interruptions__gt=0), name="interrupted_jobs"),
             models.Index(fields=["finished_at"], condition=models.Q(origin="stray"), name="stray_jobs"),
+            models.Index(fields=["cluster", "state"], condition=TIMED, name="timed_jobs"),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -49,13 +49,23 @@ def test_it_agrees_with_a_new_one_through_starts_stops_and_cancellations(world, 
     assert Attempt.objects.filter(outcome="preempted").exists()
 
 
-def test_it_is_given_up_when_a_node_or_a_quota_changes(world, load):
+def test_it_takes_up_a_new_quota_with_what_runs_charged_to_it(world, load):
+    world.submit("member", gpus=8)
+    world.cycle(2)
+    first = load()
+
+    world.tenant("vision").quotas.update(guaranteed=8, limit=12)
+
+    assert load() is first
+    assert first.ledger.headroom("vision", "h100") == 4
+
+
+def test_it_is_given_up_when_a_node_changes(world, load):
     first = load()
     assert load() is first
 
     Node.objects.filter(name="node-001").update(cordoned=True)
     second = load()
-    world.tenant("vision").quotas.update(limit=16)
 
     assert not second.fleets["h100"].hosts["node-001"].node.schedulable
-    assert first is not second is not load()
+    assert first is not second
