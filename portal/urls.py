@@ -3,11 +3,11 @@ from django.urls import include, path
 from portal import health
 
 urlpatterns = [
+    path("api/v1/", include("portal.api_urls", namespace="api")),  # first, since routes are tried in turn
     path("", include("scheduling.urls")),
     path("", include("tenants.urls")),
     path("", include("portal.notifications.urls")),
     path("", include(health.urlpatterns)),
-    path("api/v1/", include("portal.api_urls", namespace="api")),
 ]
 
 handler400 = "portal.errors.bad_request"

@@ -11,13 +11,13 @@ from django.db.models import BigIntegerField, CharField, QuerySet
 from django.utils import timezone
 
 from scheduling.actions.concurrency import replace_older
-from scheduling.actions.lifecycle import note_all, wake
+from scheduling.actions.lifecycle import wake
 from scheduling.actions.slices import narrow_to_slices
 from scheduling.engine.snapshot import Snapshot
 from scheduling.loading import why_it_never_fits
 from scheduling.loading.largest import Bounds, bounds_of
 from scheduling.loading.lookups import lookups_at
-from scheduling.models import Job
+from scheduling.models import Job, JobEvent
 from scheduling.specs import JobSpec
 from tenants.actions.audit import record_each
 from tenants.actor import SCHEDULER, Actor, Role
@@ -82,11 +82,16 @@ def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
         job.renew_lease(now)
     insert_all(jobs)
     record_each("job.submit", {job: _shape(job) for job in jobs}, actor=actor, tenant=team)
-    note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}.", now, actor)
+    insert_all([first_event(job) for job in jobs])
     replace_older(jobs, actor)
     check_queue_room(team, 0)  # last, since a job that was replaced has made room
     for cluster_id in {job.cluster_id for job in jobs}:
         wake(cluster_id)
+
+
+def first_event(job: Job) -> JobEvent:
+    sender = job.submitted_by
+    return JobEvent(job_id=job.pk, at=job.submitted_at, actor=sender, action="submit", text=f"Submitted by {sender}.")
 
 
 def _shape(job: Job) -> dict[str, Any]:

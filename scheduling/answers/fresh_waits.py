@@ -32,7 +32,8 @@ def explain_new(jobs: Sequence[Job]) -> dict[int, Wait]:
         waits = explain_waiting(jobs)
         owed_s = (time.thread_time() - began) / SHARE_OF_A_CORE
         with suppress(RedisError):
-            cache.set(PAID_AT, paid_at + owed_s, SAVED_UP_S + owed_s)
+            paid_at = max(paid_at, cache.get(PAID_AT, 0)) + owed_s  # another process may have spent some meanwhile
+            cache.set(PAID_AT, paid_at, SAVED_UP_S + max(0, paid_at - time.time()))
         return waits
     finally:
         _explaining.release()

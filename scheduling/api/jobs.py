@@ -24,6 +24,7 @@ from scheduling.api.serializers import (
     JobSerializer,
     JobsSerializer,
     LogTailSerializer,
+    NewJobSerializer,
 )
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.specs import JobSpec
@@ -64,20 +65,20 @@ class SubmissionOptions(Strict):
 
 
 class _Writers(threading.local):
-    """Building a serializer's fields takes longer than writing a job with them, so each thread keeps one."""
+    """Building a serializer's fields takes longer than writing a job with them, so each thread keeps its own."""
 
     def __init__(self) -> None:
         self.context: dict[str, Any] = {}
-        self.serializer = JobDetailSerializer(context=self.context)
+        self.detail, self.new = JobDetailSerializer(context=self.context), NewJobSerializer(context=self.context)
 
 
 _writers = _Writers()
 
 
-def _written(job: Job, context: dict[str, Any]) -> Any:
+def _written(job: Job, writer: JobSerializer, context: dict[str, Any]) -> Any:
     _writers.context.update(context)
     try:
-        return _writers.serializer.to_representation(job)
+        return writer.to_representation(job)
     finally:
         _writers.context.clear()
 
@@ -163,13 +164,12 @@ class Jobs(Endpoint):
         return super().filter_queryset(queryset)
 
     def _as_submitted(self, job: Job) -> Response:
-        prefetch_related_objects([job], Prefetch("attempts", Attempt.objects.none().order_by()))
-        return Response(_written(job, self._context([job], are_new=True)), 201)
+        return Response(_written(job, _writers.new, self._context([job], are_new=True)), 201)
 
     def _detail(self, job: Job) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
         prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
-        return Response(_written(job, self._context([job])))
+        return Response(_written(job, _writers.detail, self._context([job])))
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
         waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)

@@ -7,6 +7,7 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.actions.submit import first_event
 from scheduling.answers.connecting import connection_to
 from scheduling.answers.failures import latest_failure
 from scheduling.answers.gpu_use import latest_use
@@ -243,6 +244,24 @@ class JobDetailSerializer(JobSerializer):
     def get_gpu_use(self, job: Job) -> Any:
         use = latest_use(job, self.context["actor"], timezone.now()) if job.attempts.all() else None
         return use and JobUseHistorySerializer(use).data
+
+
+class NewJobSerializer(JobSerializer):
+    """Writes what `JobDetailSerializer` would, without asking the database for a past that the job cannot have."""
+
+    @cached_property
+    def _event_writer(self) -> JobEventSerializer:
+        return JobEventSerializer()
+
+    def to_representation(self, instance: Job) -> dict[str, Any]:
+        return super().to_representation(instance) | {
+            "attempts": [],
+            "events": [self._event_writer.to_representation(first_event(instance))],
+            "gpu_use": None,
+            "idle_exemption": instance.idle_exemption,
+            "failure": None,
+            "at_risk": None,
+        }
 
 
 class StopSerializer(serializers.Serializer[Any]):
