@@ -90,9 +90,8 @@ def _runs(
     for attempt in attempts:
         job, saved_at, known = jobs[attempt.job_id], saves.get(attempt.pk), earlier.get(attempt.job_id)
         if not (known and known.job is job and known.attempt is attempt and known.saved_at == saved_at):
-            known = KnownRun(
-                _run(snapshot, job, attempt, pool_names[attempt.pool_id], saved_at), job, attempt, saved_at
-            )
+            run = _run(snapshot, job, attempt, pool_names[attempt.pool_id], saved_at)
+            known = KnownRun(run, job, attempt, saved_at)
         runs[attempt.job_id] = known
     return runs
 
