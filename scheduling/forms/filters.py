@@ -30,7 +30,7 @@ class LogFilter(forms.Form):
 
 
 class JobFilter(FilterForm):
-    lookups = {"state": "state", "tenant": "tenant__name", "tier": "tier__name"}
+    lookups = {"state": "state"}
 
     q = search("Name, number or person")
     state = forms.ChoiceField(
@@ -41,8 +41,13 @@ class JobFilter(FilterForm):
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
         self.actor = actor
-        self.fields["tenant"] = one_of("Team", Tenant.objects.visible_to(actor).teams().values_list("name", flat=True))
-        self.fields["tier"] = one_of("Tier", Tier.objects.values_list("name", flat=True))
+        # Given a name to join on, PostgreSQL cannot tell a common team or tier from a rare one.
+        self._ids = {
+            "tenant": dict(Tenant.objects.visible_to(actor).teams().values_list("name", "pk")),
+            "tier": dict(Tier.objects.values_list("name", "pk")),
+        }
+        self.fields["tenant"] = one_of("Team", self._ids["tenant"])
+        self.fields["tier"] = one_of("Tier", self._ids["tier"])
         self.fields["owner"] = forms.ChoiceField(required=False, choices=[("", "Anyone"), ("me", "Me")])
 
     def condition(self, name: str, value: str) -> Q:
@@ -55,6 +60,8 @@ class JobFilter(FilterForm):
                 return Q(state__in=Job.UNFINISHED)
             case "state", "interrupted":
                 return Q(interruptions__gt=0)
+            case "tenant" | "tier", _:
+                return Q(**{name: self._ids[name][value]})
             case "owner", _:
                 return Q(owner=self.actor.user_id)
         return super().condition(name, value)
