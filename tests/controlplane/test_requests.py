@@ -11,15 +11,15 @@ from tests.controlplane.client import eventually
 @pytest.fixture
 def requests(portal, monkeypatch):
     """Each one's method and kind of object, but for those that keep the teams' own objects."""
-    sent, request = [], Connection.request
+    sent, send = [], Connection._send
 
     def noting(connection, method, path, *rest, **options):
         if (kind := next(iter(path.split("/namespaces/team-vision/")[1:]), "").split("/")[0]) in ("jobs", "pods"):
             sent.append((method, kind))
-        return request(connection, method, path, *rest, **options)
+        return send(connection, method, path, *rest, **options)
 
     monkeypatch.setattr(sightings, "TRY_PODS_EVERY_S", 3600)
-    monkeypatch.setattr(Connection, "request", noting)
+    monkeypatch.setattr(Connection, "_send", noting)
     return sent
 
 
@@ -28,7 +28,18 @@ def test_a_launch_reads_nothing_that_a_watch_has_brought_and_asks_nothing_while_
         job = portal.submit(workers=2)
         eventually(lambda: len(portal.pods(job)) == 2, "its pods")
         portal.tick_until(lambda: all("nodeName" in pod["spec"] for pod in portal.pods(job)), "their nodes")
+        assert requests.count(("PATCH", "pods")) >= 2
         assert ("GET", "pods") not in requests
 
         eventually(lambda: requests.clear() or portal.tick() or not requests, "a cycle that asks nothing")
     portal.wait_for(job, Job.State.RUNNING)
+
+
+def test_of_like_jobs_that_start_together_only_one_has_its_pod_tried(portal, requests):
+    jobs = [portal.submit(gpus=1, env={"SEED": str(seed)}) for seed in range(3)]
+    jobs.append(portal.submit(gpus=1, image="registry.example.com/other:1"))
+
+    for job in jobs:
+        portal.wait_for(job, Job.State.RUNNING)
+
+    assert (requests.count(("POST", "jobs")), requests.count(("POST", "pods"))) == (4, 2)

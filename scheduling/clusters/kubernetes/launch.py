@@ -90,8 +90,11 @@ class Launch:
 
     def _try_pod(self, job: Manifest) -> None:
         self.seen.claim_trial(self.workload.ref.key)
+        if self.seen.has_let_in(self.workload):
+            return
         try:
             self.api.create(manifests.sample_pod(job), dry_run=True)
+            self.seen.note_let_in(self.workload)
         except Refused as refusal:
             if QUOTA_FULL not in str(refusal):  # the Job can wait for room, and its run then says so
                 raise
@@ -107,7 +110,7 @@ class Launch:
             return admit(self.api, job, self.config, self.seen).removeprefix(UNANSWERED)
         workers = self.seen.workers(job)
         if missing_workers(job, workers):
-            if not self.seen.claim_trial(self.workload.ref.key):
+            if _awaits_its_controller(job) or not self.seen.claim_trial(self.workload.ref.key):
                 return annotation(job, WAITING)
             # Either the Job controller is about to create them, or it is being refused: ask which.
             self.api.create(manifests.sample_pod(self._wanted_job()), dry_run=True)
@@ -140,6 +143,11 @@ def record(api: Api, obj: Manifest, key: str, message: str) -> None:
     """Kept on the object, where observing finds it at no cost and kubectl shows it."""
     if annotation(obj, key) != message:
         api.patch(obj, {"metadata": {"annotations": {key: message or None}}})
+
+
+def _awaits_its_controller(job: Manifest) -> bool:
+    """The Job controller notes a start time once it has tried to create the pods, whether or not it could."""
+    return "startTime" not in job.get("status", {})
 
 
 def _gates(pod: Manifest) -> list[Manifest]:
