@@ -1,5 +1,7 @@
 """What a submission answers while many others come."""
 
+import time
+
 from django.core.cache import cache
 
 from scheduling.answers import fresh_waits
@@ -37,3 +39,15 @@ def test_a_repeat_gets_its_job_though_that_could_no_longer_be_submitted(api, wor
 
     assert api("member").post("jobs/", JOB).status == 422
     assert api("member").post("jobs/", JOB, headers=key).json["id"] == first["id"]
+
+
+def test_what_another_process_spends_on_reasons_meanwhile_is_counted_too(api, world, monkeypatch):
+    world.cycle()
+    explain, in_an_hour = fresh_waits.explain_waiting, time.time() + 3600
+    monkeypatch.setattr(
+        fresh_waits, "explain_waiting", lambda jobs: cache.set(fresh_waits.PAID_AT, in_an_hour) or explain(jobs)
+    )
+
+    codes = [api("member").post("jobs/", JOB).json["waiting"]["code"] for _ in range(2)]
+
+    assert codes[0] != codes[1] == "just_queued"

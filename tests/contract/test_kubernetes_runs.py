@@ -10,7 +10,7 @@ import pytest
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.manifests.desired import Notice, Secret, Volume
 from tests.contract.clusters import RealCluster
-from tests.controlplane.client import eventually, is_true, path
+from tests.controlplane.client import eventually, is_true
 from tests.controlplane.fleet import environment
 from tests.manifests.builders import GIB, workload
 
@@ -38,17 +38,6 @@ def limit_pods(cluster, count):
     cluster.client.create("resourcequotas", quota)
     eventually(lambda: cluster.client.get("resourcequotas", "pods", NAMESPACE)["status"].get("used"))
     return quota
-
-
-def forbid_large_pods(cluster):
-    spec = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
-    cluster.client.create("limitranges", {"metadata": {"name": "small", "namespace": NAMESPACE}, "spec": spec})
-    probe = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
-    dry_run = f"{path('pods', NAMESPACE)}?dryRun=All"
-    # The API server enforces it from a cache, and from then on gives pods its default limits.
-    eventually(
-        lambda: cluster.client.request("POST", dry_run, probe)["spec"]["containers"][0]["resources"].get("limits")
-    )
 
 
 @any_queueing
@@ -210,7 +199,7 @@ def test_a_workload_whose_pods_would_be_refused_is_rejected_before_anything_is_c
     gang = workload(cluster.nodes[0])
     with pytest.raises(LaunchRejected, match="must be unique"):
         cluster.backend.launch(replace(gang, volumes=(Volume("data", "/dev/shm"),)))
-    forbid_large_pods(cluster)
+    cluster.fleet.forbid_large_pods(NAMESPACE)
     with pytest.raises(LaunchRejected, match="maximum cpu usage per Container is 1"):
         cluster.backend.launch(gang)
     assert cluster.client.list("jobs") == []
@@ -220,7 +209,7 @@ def test_a_workload_whose_pods_would_be_refused_is_rejected_before_anything_is_c
 def test_a_run_whose_pods_are_refused_later_is_rejected(cluster):
     gang = workload(cluster.nodes[0])
     cluster.backend.launch(gang)
-    forbid_large_pods(cluster)
+    cluster.fleet.forbid_large_pods(NAMESPACE)
     assert "maximum cpu usage" in cluster.launch_until(gang, lambda run: run.phase == Phase.REJECTED).message
 
 

@@ -84,6 +84,21 @@ class Fleet:
         counted = all(quota["status"].get("used") for quota in self.client.list("resourcequotas", namespace))
         return counted and self.client.get("serviceaccounts", "default", namespace)
 
+    def forbid_large_pods(self, namespace):
+        spec = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
+        self.client.create("limitranges", {"metadata": {"name": "small", "namespace": namespace}, "spec": spec})
+        large = {"name": "probe", "image": "probe", "resources": {"limits": {"cpu": "2"}}}
+        probe = {"metadata": {"name": "probe", "namespace": namespace}, "spec": {"containers": [large]}}
+
+        def is_enforced():
+            try:
+                self.client.create("pods", probe, dry_run=True)
+            except ApiError as error:
+                return "maximum cpu usage" in str(error)
+            return False
+
+        eventually(is_enforced, "the API server's cache to have the LimitRange")
+
     def wait_for_namespace(self, name):
         eventually(lambda: self.is_open(name), f"the namespace {name}")
 

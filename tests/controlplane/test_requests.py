@@ -6,6 +6,7 @@ from scheduling.clusters.kubernetes import sightings
 from scheduling.clusters.kubernetes.connection import Connection
 from scheduling.models import Job
 from tests.controlplane.client import eventually
+from tests.controlplane.portal import NAMESPACE
 
 
 @pytest.fixture
@@ -43,3 +44,13 @@ def test_of_like_jobs_that_start_together_only_one_has_its_pod_tried(portal, req
         portal.wait_for(job, Job.State.RUNNING)
 
     assert (requests.count(("POST", "jobs")), requests.count(("POST", "pods"))) == (4, 2)
+
+
+def test_a_job_whose_pod_was_not_tried_still_fails_with_the_clusters_refusal(portal, monkeypatch):
+    monkeypatch.setattr(sightings.MirroredSightings, "has_let_in", lambda *_: True)
+    portal.fleet.forbid_large_pods(NAMESPACE)
+
+    job = portal.submit(cpu=2)
+
+    portal.wait_for(job, Job.State.FAILED)
+    assert "maximum cpu usage" in job.message
