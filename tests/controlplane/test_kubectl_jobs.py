@@ -6,7 +6,7 @@ import pytest
 
 from scheduling.actions.cancel import cancel_job
 from scheduling.clusters.kubernetes import adoption
-from scheduling.control import observe
+from scheduling.control import review
 from scheduling.manifests.names import tier_name
 from scheduling.models import Job
 from tests.controlplane.client import eventually, is_true
@@ -267,7 +267,7 @@ def test_a_portal_job_that_outlasts_a_release_gets_its_replacement_pods(portal):
 @pytest.mark.slow
 def test_no_job_keeps_gpus_by_a_slow_exit_by_hiding_from_kueue_or_with_no_pods(portal, monkeypatch):
     monkeypatch.setattr(adoption, "KUEUES_TURN", timedelta(seconds=1))
-    monkeypatch.setattr(observe, "VACANCY", timedelta(seconds=1))
+    monkeypatch.setattr(review, "VACANCY", timedelta(seconds=1))
     slow = manifest("Job", "slow", NAMESPACE, workers=1, gpus=2)
     slow["spec"] |= {"backoffLimit": 9}
     portal.kubectl.create("jobs", slow)
