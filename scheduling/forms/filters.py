@@ -4,7 +4,7 @@ from django.http import QueryDict
 
 from scheduling.models import Job, LogTail
 from tenants.actor import Actor
-from tenants.forms.filters import FilterForm, one_of, search
+from tenants.forms.filters import FilterForm, one_row_of, search
 from tenants.models import Tenant, Tier
 
 
@@ -30,7 +30,7 @@ class LogFilter(forms.Form):
 
 
 class JobFilter(FilterForm):
-    lookups = {"state": "state"}
+    lookups = {"state": "state", "tenant": "tenant", "tier": "tier"}
 
     q = search("Name, number or person")
     state = forms.ChoiceField(
@@ -41,13 +41,8 @@ class JobFilter(FilterForm):
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
         self.actor = actor
-        # Given a name to join on, PostgreSQL cannot tell a common team or tier from a rare one.
-        self._ids = {
-            "tenant": dict(Tenant.objects.visible_to(actor).teams().values_list("name", "pk")),
-            "tier": dict(Tier.objects.values_list("name", "pk")),
-        }
-        self.fields["tenant"] = one_of("Team", self._ids["tenant"])
-        self.fields["tier"] = one_of("Tier", self._ids["tier"])
+        self.fields["tenant"] = one_row_of("Team", Tenant.objects.visible_to(actor).teams())
+        self.fields["tier"] = one_row_of("Tier", Tier.objects.all())
         self.fields["owner"] = forms.ChoiceField(required=False, choices=[("", "Anyone"), ("me", "Me")])
 
     def condition(self, name: str, value: str) -> Q:
@@ -60,8 +55,6 @@ class JobFilter(FilterForm):
                 return Q(state__in=Job.UNFINISHED)
             case "state", "interrupted":
                 return Q(interruptions__gt=0)
-            case "tenant" | "tier", _:
-                return Q(**{name: self._ids[name][value]})
             case "owner", _:
                 return Q(owner=self.actor.user_id)
         return super().condition(name, value)

@@ -21,7 +21,17 @@ def search(placeholder: str) -> forms.CharField:
 
 
 def one_of(label: str, names: Iterable[str]) -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, required=False, choices=[("", "All"), *((name, name) for name in names)])
+    return forms.ChoiceField(label=label, required=False, choices=_choices(names))
+
+
+def one_row_of(label: str, rows: models.QuerySet[Any]) -> forms.ChoiceField:
+    """Chosen by name, and cleaned to its id: given a name to join on, PostgreSQL cannot tell common from rare."""
+    ids = dict(rows.values_list("name", "pk"))
+    return forms.TypedChoiceField(label=label, required=False, choices=_choices(ids), coerce=ids.get)
+
+
+def _choices(names: Iterable[str]) -> list[tuple[str, str]]:
+    return [("", "All"), *((name, name) for name in names)]
 
 
 class FilterForm(forms.Form):
@@ -42,7 +52,7 @@ class FilterForm(forms.Form):
 
 
 class AuditFilter(FilterForm):
-    lookups = {"actor": "actor__icontains", "tenant": "tenant__name"}
+    lookups = {"actor": "actor__icontains", "tenant": "tenant"}
     NOT_JOBS = "all but jobs"
     SUBJECTS = (
         *("audit", "cap", "cluster", "grant", "job", "layout", "maintenance", "member", "node", "person", "pod"),
@@ -56,7 +66,7 @@ class AuditFilter(FilterForm):
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
         self.fields["subject"] = one_of("What", (self.NOT_JOBS, *self.SUBJECTS))
-        self.fields["tenant"] = one_of("Tenant", Tenant.objects.visible_to(actor).values_list("name", flat=True))
+        self.fields["tenant"] = one_row_of("Tenant", Tenant.objects.visible_to(actor))
         for name in ("from", "until"):
             self.fields[name] = forms.DateField(required=False, widget=forms.DateInput({"type": "date"}))
 
@@ -91,10 +101,10 @@ class PeopleFilter(FilterForm):
 
 
 class RequestFilter(FilterForm):
-    lookups = {"state": "state", "tenant": "tenant__name"}
+    lookups = {"state": "state", "tenant": "tenant"}
 
     state = forms.ChoiceField(required=False, choices=[("", "All"), *QuotaRequest.State.choices])
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
-        self.fields["tenant"] = one_of("Tenant", Tenant.objects.visible_to(actor).values_list("name", flat=True))
+        self.fields["tenant"] = one_row_of("Tenant", Tenant.objects.visible_to(actor))
