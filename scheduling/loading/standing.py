@@ -40,7 +40,7 @@ class Standing:
     runs: dict[int, KnownRun] = field(default_factory=dict)  # by job
 
     def take(self, cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime) -> Snapshot | None:
-        """The snapshot, unless its nodes have changed or a team is gone. It is not kept again until `keep`."""
+        """The snapshot, unless its nodes have changed. It is no longer kept until `keep` is called."""
         snapshot, earlier, self.snapshot = self.snapshot, self.frame, None
         if earlier is not None:
             under_way = [(window.pk, window.starts_at <= now) for window in cluster.maintenance.unexpired(now)]
@@ -50,8 +50,6 @@ class Standing:
         if snapshot is None or earlier != self.frame:
             return None
         if tenants != former:  # as they do each minute, by their past use
-            if {each.name for each in former} - {each.name for each in tenants}:
-                return None
             snapshot.set_tenants(tenants, now.timestamp())
         return snapshot
 
