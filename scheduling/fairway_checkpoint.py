@@ -126,7 +126,7 @@ class Checkpoints:
 
     def notice(self) -> dict[str, Any] | None:
         """The `reason` and `deadline`, if this process has heard. Ranks hear at different times."""
-        with suppress(KeyError, OSError, ValueError):
+        with suppress(KeyError, OSError, TypeError, ValueError):
             return dict(json.loads(Path(os.environ["FAIRWAY_NOTICE_FILE"]).read_bytes()))
         signalled = {"reason": "signal", "deadline": None} if self.signalled else None
         return (self._portal and self._portal.notice) or signalled
@@ -217,12 +217,15 @@ class Checkpoints:
     def _ledger(self) -> list[dict[str, Any]]:
         """Oldest first. Any other error is raised: to start afresh would hide that the saves cannot be read."""
         try:
-            return list(json.loads((self.folder / LEDGER).read_bytes()))
+            saves = json.loads((self.folder / LEDGER).read_bytes())
         except FileNotFoundError:
             return []
         except ValueError:
-            log.warning("%s is damaged, and is ignored.", self.folder / LEDGER)
-            return []
+            saves = None
+        whole = list(filter(_is_a_save, saves)) if isinstance(saves, list) else []
+        if whole != saves:
+            log.warning("%s is damaged, and what cannot be read of it is ignored.", self.folder / LEDGER)
+        return whole
 
     def _on_sigterm(self, number: int, frame: Any) -> None:
         if os.getpid() != self._pid:  # a forked child, which its parent must still be able to end
@@ -242,6 +245,12 @@ def _any_torch_rank(flag: bool) -> bool:
     votes = torch.tensor([int(flag)], device="cuda" if torch.distributed.get_backend() == "nccl" else "cpu")
     torch.distributed.all_reduce(votes)
     return bool(votes.item())
+
+
+def _is_a_save(entry: Any) -> bool:
+    if not (isinstance(entry, dict) and entry.keys() >= {"path", "step", "complete"}):
+        return False
+    return isinstance(entry["path"], str) and Path(entry["path"]).is_absolute() and isinstance(entry["step"] or 0, int)
 
 
 def _absolute(path: str | Path) -> Path:
