@@ -8,8 +8,8 @@ from django.db.models import F, Sum
 from scheduling.accounting.evictions import runs_in
 from scheduling.accounting.fairness import TOLERANCE
 from scheduling.accounting.scope import Scope
-from scheduling.archive.table import Table, instant
-from scheduling.models import Node
+from scheduling.archive.table import Column, Table, instant
+from scheduling.models import Job, Node
 from tenants.models import Pool, Tenant
 
 
@@ -25,6 +25,7 @@ class Appetite:
     memory_ratio: float
     worst_ratio: float  # of any one job, in either
     worst_job: int
+    is_worst_kept: bool = True  # False once that job has been deleted for its age
 
     @property
     def cpus(self) -> float:
@@ -41,27 +42,34 @@ class Appetite:
 
 def measure_appetites(scope: Scope, runs: Table | None = None) -> list[Appetite]:
     """The heaviest first. A pool that has no nodes now is left out."""
-    pools, supplies, runs = (
-        Pool.objects.in_bulk(field_name="name"),
-        _supplies(),
-        runs_in(scope) if runs is None else runs,
+    pools, supplies = Pool.objects.in_bulk(field_name="name"), _supplies()
+    runs, start, end = runs_in(scope) if runs is None else runs, *map(instant, (scope.period.start, scope.period.end))
+    runs = runs.having(length=np.minimum(runs["until"], end) - np.maximum(runs["since"], start))
+    runs = runs.where((runs["gpus"] > 0) & (runs["length"] > 0))
+    keys, places = runs.teams_and_pools()
+    supplied = [supplies.get((pools[name].cluster_id, pools[name].model)) for _, name in keys]
+    sums = (
+        np.bincount(places, runs[name] * runs["length"]).tolist() for name in ("gpus", "cpu_millis", "memory_bytes")
     )
-    start, end = instant(scope.period.start), instant(scope.period.end)
-    lengths = np.minimum(runs["until"], end) - np.maximum(runs["since"], start)
+    worst = _worst(runs, places, np.array([supply or (1, 1) for supply in supplied]).reshape(-1, 2))
+    kept = set(Job.objects.filter(pk__in=[job for _, job in worst]).values_list("pk", flat=True))
     found = []
-    for team, name, rows in runs.by_team_and_pool():
-        own, pool = runs.having(length=lengths).take(rows), pools[name]
-        own = own.where((own["gpus"] > 0) & (own["length"] > 0))
-        if own and (supply := supplies.get((pool.cluster_id, pool.model))):
-            gpus, cpu, memory = (
-                float((own[each] * own["length"]).sum()) for each in ("gpus", "cpu_millis", "memory_bytes")
-            )
+    for (team, name), supply, (ratio, job), gpus, cpu, memory in zip(keys, supplied, worst, *sums, strict=True):
+        if supply:
             cpu_each, memory_each = round(cpu / gpus), round(memory / gpus)
-            ratios = np.maximum(own["cpu_millis"] / supply[0], own["memory_bytes"] / supply[1]) / own["gpus"]
-            worst = float(ratios.max()), int(own["job"][ratios == ratios.max()].max())
             means = cpu_each, memory_each, cpu_each / supply[0], memory_each / supply[1]
-            found.append(Appetite(scope.teams[team], pool, *means, *worst))
+            found.append(Appetite(scope.teams[team], pools[name], *means, ratio, job, job in kept))
     return sorted(found, key=lambda each: -max(each.cpu_ratio, each.memory_ratio))
+
+
+def _worst(runs: Table, places: Column, supplies: Column) -> list[tuple[float, int]]:
+    """For each place, the highest ratio and the latest job that had it."""
+    cpu, memory = (supplies[:, column].take(places) for column in (0, 1))
+    ratios = np.maximum(runs["cpu_millis"] / cpu, runs["memory_bytes"] / memory) / runs["gpus"]
+    highest, jobs = np.zeros(len(supplies)), np.zeros(len(supplies), int)
+    np.maximum.at(highest, places, ratios)
+    np.maximum.at(jobs, places, runs["job"] * (ratios == highest.take(places)))
+    return list(zip(highest.tolist(), jobs.tolist(), strict=True))
 
 
 def _supplies() -> dict[tuple[int, str], tuple[float, float]]:

@@ -10,6 +10,7 @@ from scheduling.accounting.labels import ANY_STOP, SIZES, Labels, size_of, sizes
 from scheduling.accounting.period import Period
 from scheduling.accounting.scope import Scope
 from scheduling.archive.reading import Selection
+from scheduling.archive.sorting import order_of
 from scheduling.archive.table import Column, Table, instant, names
 
 Item = TypeVar("Item")
@@ -65,18 +66,45 @@ def edges_of(period: Period) -> Column:
 
 
 def cut(table: Table, period: Period) -> Table:
+    """As `spread`, with the parts of each row next to each other."""
+    parts = spread(table, period)
+    return parts.take(order_of(parts["row"]))
+
+
+def spread(table: Table, period: Period) -> Table:
     """A part of each row for every bucket that it touches, with the `bucket`, the `row` and its own two ends.
 
-    One that only touches a bucket has no length.
+    The first part of each row keeps its place, and the others follow. One that only touches a bucket has no length.
     """
     edges = edges_of(period)
-    first, last = (np.searchsorted(edges[1:-1], table[end], "right") for end in ("since", "until"))
-    counts = np.maximum(last - first + 1, 0)
-    rows = np.repeat(np.arange(len(table)), counts)
-    buckets = np.arange(len(rows)) + (first + counts - np.cumsum(counts)).take(rows)
-    since = np.maximum(table["since"].take(rows), edges.take(buckets))
-    until = np.maximum(since, np.minimum(table["until"].take(rows), edges[1:].take(buckets)))
-    return table.take(rows).having(row=rows, bucket=buckets, since=since, until=until)
+    first = _buckets_at(table["since"], edges)
+    first_ends = edges[1:].take(first)
+    long = np.flatnonzero(table["until"] >= first_ends)
+    counts = _buckets_at(table["until"].take(long), edges) - first.take(long)
+    rows = np.repeat(long, counts)
+    buckets = np.arange(len(rows)) + np.repeat(first.take(long) + 1 + counts - np.cumsum(counts), counts)
+    since = np.concatenate([table["since"], edges.take(buckets)])
+    until = np.concatenate([table["until"], np.minimum(table["until"].take(rows), edges[1:].take(buckets))])
+    until[long] = first_ends.take(long)
+    np.maximum(until, np.maximum(since, edges[0], out=since), out=until)
+    rows_too = table.having(row=np.arange(len(table)))
+    parts = Table(len(since), lambda name: np.concatenate([rows_too[name], rows_too[name].take(rows)]))
+    return parts.having(bucket=np.concatenate([first, buckets]), since=since, until=until)
+
+
+def _buckets_at(times: Column, edges: Column) -> Column:
+    """Buckets are nearly all alike, so most times need no search."""
+    inner = edges[1:-1]
+    if len(inner) < 2:
+        return np.searchsorted(inner, times, "right")
+    step = np.median(np.diff(inner))
+    guesses = times - (inner[0] - step)
+    guesses /= step
+    found: Column = np.clip(guesses, 0, len(inner), out=guesses).astype(int)
+    bounds = np.concatenate([[-np.inf], inner, [np.inf]])
+    wrong = np.flatnonzero((times < bounds.take(found)) | (times >= bounds[1:].take(found)))
+    found[wrong] = np.searchsorted(inner, times.take(wrong), "right")
+    return found
 
 
 class Listing(Sequence[Item]):

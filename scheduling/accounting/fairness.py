@@ -18,7 +18,7 @@ from scheduling.accounting.columns import selection
 from scheduling.accounting.evictions import runs_in
 from scheduling.accounting.period import Period
 from scheduling.accounting.scope import Scope
-from scheduling.archive.table import Column, Table, instant, mean_gpus
+from scheduling.archive.table import Column, Table, instant, mean_gpus_by
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import Grant, GuaranteeChange, Pool, Tenant
 
@@ -189,11 +189,9 @@ class _Dealer:
 def _by_slot(spans: Table, period: Period, pools: Sequence[Pool]) -> dict[Key, Column]:
     """The mean GPUs in each slot."""
     ids = {pool.name: pool.pk for pool in pools}
-    return {
-        (tenant, ids[pool]): mean_gpus(spans.take(rows), period.start, period.end, SLOTS)
-        for tenant, pool, rows in spans.by_team_and_pool()
-        if pool in ids
-    }
+    keys, places = spans.teams_and_pools()
+    means = mean_gpus_by(places, len(keys), spans, period.start, period.end, SLOTS)
+    return {(tenant, ids[pool]): own for (tenant, pool), own in zip(keys, means, strict=True) if pool in ids}
 
 
 def _guarantees(period: Period) -> Table:

@@ -16,9 +16,11 @@ from django.db.models import Q, QuerySet
 from scheduling.accounting.labels import Labels, job_columns, size_of
 from scheduling.accounting.period import HOUR_S, Period
 from scheduling.accounting.scope import Scope
+from scheduling.archive.sorting import order_of
 from scheduling.archive.table import Column, Table, instant, names
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
+from tenants.devices import WHOLE
 from tenants.entitlements import Key
 from tenants.models import Grant, GuaranteeChange, Pool, RateChange
 
@@ -118,18 +120,30 @@ def borrowed_time(scope: Scope, held: Table) -> Column:
     for key, at, more in (*_standing_guarantees(scope), *_grants(scope)):
         steps[key].append((instant(at), more))
     pools, borrowed = dict(Pool.objects.values_list("name", "pk")), np.zeros(len(held))
+    start, end = instant(scope.period.start), instant(scope.period.end)
     for team, pool, rows in held.by_team_and_pool():
-        changed_at, more_guaranteed = np.array(steps[team, pools[pool]]).reshape(-1, 2).T
-        count, gpus = len(rows), held["gpus"].take(rows)
-        times = np.concatenate([held["since"].take(rows), held["until"].take(rows), changed_at])
-        order = np.argsort(times, kind="stable")
-        holding = np.cumsum(np.concatenate([gpus, -gpus, np.zeros(len(changed_at))]).take(order))
-        beyond = np.cumsum(np.concatenate([gpus, -gpus, -more_guaranteed]).take(order))
-        share = np.divide(beyond, holding, out=np.zeros(len(times)), where=(beyond > 0) & (holding > 0))
-        area = np.zeros(len(times))
-        area[order[1:]] = np.cumsum(share[:-1] * np.diff(times.take(order)))
-        borrowed[rows] = area[count : 2 * count] - area[:count]
+        changed_at, more = np.array(sorted(steps[team, pools[pool]])).reshape(-1, 2).T
+        times = np.concatenate([held["since"].take(rows), held["until"].take(rows), changed_at.clip(start, end)])
+        times -= start
+        units = np.rint(held["gpus"].take(rows) * WHOLE).astype(int)
+        areas = _borrowed_until(times.astype(int), np.concatenate([units, -units]), np.cumsum(more) * WHOLE)
+        borrowed[rows] = areas[len(rows) : 2 * len(rows)] - areas[: len(rows)]
     return borrowed
+
+
+def _borrowed_until(times: Column, more_held: Column, guarantees: Column) -> Column:
+    """Up to each of the times: first those at which more or less was held, then those at which each guarantee began."""
+    order = order_of(times)
+    in_order, held = times.take(order), np.append(more_held, np.zeros(len(guarantees), int)).take(order)
+    np.cumsum(held, out=held)
+    bounds = [0, *np.searchsorted(in_order, times[len(more_held) :]), len(times)]
+    share = held - np.repeat(np.append(0.0, guarantees), np.diff(bounds))
+    np.maximum(share, 0, out=share)
+    share /= np.maximum(held, 1, out=held)
+    share[:-1] *= np.diff(in_order)
+    areas = np.zeros(len(times))
+    areas[order[1:]] = np.cumsum(share[:-1])
+    return areas
 
 
 def priced_time(period: Period, pools: Column, since: Column, until: Column) -> tuple[Column, Column]:
@@ -142,7 +156,8 @@ def priced_time(period: Period, pools: Column, since: Column, until: Column) -> 
     for pool, rates in history.items():
         first_rates[pool] = rates.get(instant(period.start))
     length = until - since
-    priced, cost = length * np.isfinite(first_rates).take(pools), length * np.nan_to_num(first_rates).take(pools)
+    priced, cost = length * np.isfinite(first_rates).take(pools), np.nan_to_num(first_rates).take(pools)
+    cost *= length
     for pool, rates in history.items():
         if max(rates) > instant(period.start):
             rows, times = np.flatnonzero(pools == pool), np.array([*rates, instant(period.end)])

@@ -7,7 +7,7 @@ from django.conf import settings
 
 from scheduling.accounting.labels import in_words
 from scheduling.accounting.scope import Scope
-from scheduling.accounting.usage import GpuHours, JobUsage, Usage
+from scheduling.accounting.usage import GpuHours, JobUsage, Usage, rounded
 from scheduling.accounting.waits import Wait, Waits
 from scheduling.models import Job
 
@@ -34,17 +34,22 @@ def named(rows: Sequence[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
 
 
 def hours_record(used: GpuHours) -> Record:
-    parts = {f"{name}_gpu_hours": getattr(used, name) for name in ("guaranteed", "borrowed", "lost", "billed")}
-    return _rounded({"gpu_hours": used.held} | parts)
+    return {
+        "gpu_hours": rounded(used.held, PLACES),
+        "guaranteed_gpu_hours": rounded(used.guaranteed, PLACES),
+        "borrowed_gpu_hours": rounded(used.borrowed, PLACES),
+        "lost_gpu_hours": rounded(used.lost, PLACES),
+        "billed_gpu_hours": rounded(used.billed, PLACES),
+    }
 
 
 def cost_record(used: GpuHours) -> Record:
     """Hours that had no rate have no cost, which is not a cost of zero."""
-    return {"cost": round(used.cost, PLACES) if used.priced else None, "unpriced_gpu_hours": used.unpriced}
+    return {"cost": rounded(used.cost, PLACES) if used.priced else None, "unpriced_gpu_hours": used.unpriced}
 
 
 def causes_record(hours: Mapping[str, float]) -> Record:
-    return _rounded({f"{cause}_hours": some for cause, some in hours.items()})
+    return {f"{cause}_hours": rounded(some, PLACES) for cause, some in hours.items()}
 
 
 def job_records(jobs: Sequence[JobUsage], scope: Scope) -> Iterator[Record]:
@@ -109,7 +114,3 @@ def bucket_records(scope: Scope) -> list[Record]:
 
 def _for_people(record: Record) -> Record:
     return record | ({"size": in_words("size", record["size"])} if "size" in record else {})
-
-
-def _rounded(figures: Mapping[str, float]) -> Record:
-    return {name: round(value, PLACES) for name, value in figures.items()}

@@ -1,6 +1,6 @@
 """GPU-hours and their cost. Each figure is a sum of the same parts of attempts, so a total and its jobs agree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,22 +12,29 @@ from scheduling.accounting.columns import (
     Listing,
     Ranking,
     codes,
-    cut,
     label,
     label_row,
     labels_of,
     matching,
     selection,
+    spread,
 )
 from scheduling.accounting.labels import Labels
 from scheduling.accounting.ledger import borrowed_time, priced_time
 from scheduling.accounting.scope import Scope
-from scheduling.archive.table import HOUR, SECOND, Column, Table, names, numbered
+from scheduling.archive.facts import RUNS
+from scheduling.archive.sorting import combined, order_of
+from scheduling.archive.table import HOUR, SECOND, Column, Table, instant, names, numbered
 from tenants.models import Tenant
 
 PLACES = 8  # what lies beyond is the error of floats
 Figures = tuple[float, ...]  # those of GpuHours, in order: there are too many parts to make an object of each
 FIGURES = ("guaranteed", "borrowed", "lost", "priced", "cost")
+
+
+def rounded(figure: float, places: int) -> float:
+    """As `round`, which takes several times as long when it is given places. An answer can hold 100,000 figures."""
+    return round(figure * (scale := 10.0**places)) / scale
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,11 @@ class GpuHours:
 
     @property
     def billed(self) -> float:
-        return max(0.0, round(self.held - self.lost, PLACES))
+        return max(0.0, rounded(self.guaranteed + self.borrowed - self.lost, PLACES))
 
     @property
     def unpriced(self) -> float:
-        return max(0.0, round(self.billed - self.priced, PLACES - 2))
+        return max(0.0, rounded(self.guaranteed + self.borrowed - self.lost - self.priced, PLACES - 2))
 
 
 class Part(NamedTuple):
@@ -86,10 +93,13 @@ class JobUsage:
 
 
 class Parts(Listing[Part]):
-    """Those of one job are next to each other."""
+    """Those of one job are listed next to each other.
 
-    def __init__(self, scope: Scope, table: Table) -> None:
-        self.scope, self.table = scope, table
+    So they are in the table, as far as its `leading` rows. Each row after those continues the `row` that it names.
+    """
+
+    def __init__(self, scope: Scope, table: Table, leading: int | None = None) -> None:
+        self.scope, self.table, self.leading = scope, table, len(table) if leading is None else leading
 
     @classmethod
     def of(cls, scope: Scope, parts: Iterable[Part]) -> "Parts":
@@ -100,36 +110,40 @@ class Parts(Listing[Part]):
     def __len__(self) -> int:
         return len(self.table)
 
+    @cached_property
+    def _order(self) -> Column:
+        return order_of(self.table["row"]) if self.leading < len(self) else np.arange(len(self))
+
     def _at(self, first: int, end: int) -> list[Part]:
-        some = self.table.take(np.arange(first, end))
+        some = self.table.take(self._order[first:end])
         figures = zip(*(some[name].tolist() for name in FIGURES), strict=True)
         labels = labels_of(some, self.scope, some["stop"])
         return list(map(Part, some["job"].tolist(), labels, some["bucket"].tolist(), figures))
 
 
 class Jobs(Listing[JobUsage]):
-    def __init__(self, scope: Scope, parts: Table) -> None:
+    def __init__(self, scope: Scope, parts: Table, leading: int | None = None) -> None:
         self._scope, self._parts = scope, parts
-        is_first = _differs(parts["job"])
-        self._bounds = np.append(np.flatnonzero(is_first), len(parts))  # each job's first part
-        job_of_part = np.cumsum(is_first) - 1
+        is_first = _differs(parts["job"][:leading])
+        self._firsts, self._job_of_part = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        if len(is_first) < len(parts):
+            self._job_of_part = self._job_of_part.take(parts["row"])
 
         def summed(column: Column) -> Column:
-            return np.bincount(job_of_part, column).round(PLACES - 2)  # so that equals go by their ids
+            return np.bincount(self._job_of_part, column).round(PLACES - 2)  # so that equals go by their ids
 
         losses = [-summed(parts["lost"])] if "stop" in scope.filters else []
         held = summed(parts["guaranteed"] + parts["borrowed"])
-        self._ranking = Ranking(*losses, -held, parts["job"].take(self._bounds[:-1]))
+        self._ranking = Ranking(*losses, -held, parts["job"].take(self._firsts))
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return len(self._firsts)
 
     def _at(self, first: int, end: int) -> list[JobUsage]:
-        jobs = self._ranking.rows(first, end)
-        starts, ends = self._bounds[jobs], self._bounds[jobs + 1]
-        heads = self._parts.take(starts)
-        parts = self._parts.take(np.concatenate(list(map(np.arange, starts, ends))))
-        job_of_part = np.repeat(np.arange(len(jobs)), ends - starts)
+        jobs, places = self._ranking.rows(first, end), np.full(len(self), -1, np.int32)
+        places[jobs] = np.arange(len(jobs))
+        rows = np.flatnonzero((places := places.take(self._job_of_part)) >= 0)
+        heads, parts, job_of_part = self._parts.take(self._firsts[jobs]), self._parts.take(rows), places[rows]
         pools: list[set[str]] = [set() for _ in jobs]
         for job, pool in zip(job_of_part.tolist(), parts["pool"].tolist(), strict=True):
             pools[job].add(names[pool])
@@ -148,17 +162,15 @@ class Usage:
 
     @cached_property
     def over_time(self) -> list[GpuHours]:
-        return _sums(self._table, self._table["bucket"], len(self.scope.period.buckets))
+        (_, cells), buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
+        return _sums(cells, np.arange(len(cells)) % buckets, buckets)
 
     @cached_property
     def teams(self) -> list[TeamUsage]:
         """The heaviest user first; idle teams too."""
-        parts, buckets = self._table, len(self.scope.period.buckets)
-        busy, places = numbered(parts["team"])
-        totals, series = (
-            _sums(parts, places, len(busy)),
-            _sums(parts, places * buckets + parts["bucket"], len(busy) * buckets),
-        )
+        (busy, cells), buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
+        totals = _sums(cells, np.arange(len(cells)) // buckets, len(busy))
+        series = _sums(cells, np.arange(len(cells)), len(cells))
         found = {pk: TeamUsage(team, GpuHours(), [GpuHours()] * buckets) for pk, team in self.scope.teams.items()}
         for place, pk in enumerate(busy):
             found[pk] = TeamUsage(found[pk].team, totals[place], series[place * buckets : (place + 1) * buckets])
@@ -166,18 +178,19 @@ class Usage:
 
     def by(self, *dimensions: str) -> list[Group]:
         """The heaviest first. Under `stop`, only attempts that were stopped, and the greatest loss first."""
-        parts = self._table.where(self._table["stop"] != names.code("")) if "stop" in dimensions else self._table
-        found: list[tuple[str, ...]] = [()] if len(parts) else []
-        places = np.zeros(len(parts), int)
-        for dimension in dimensions:
-            own = codes(parts, dimension)
-            span = int(own.max(initial=0)) + 1
-            pairs, places = numbered(places * span + own if len(found) > 1 else own)
-            found = [(*found[pair // span], label(self.scope, dimension, pair % span)) for pair in pairs]
-        groups = map(Group, found, _sums(parts, places, len(found)), _jobs_in(parts["job"], places, len(found)))
-        if "stop" in dimensions:
-            return sorted(groups, key=lambda group: (-group.total.lost, group.names))
-        return sorted(groups, key=lambda group: (-group.total.held, group.names))
+        return self.by_each([dimensions])[0]
+
+    def by_each(self, groupings: Sequence[Sequence[str]]) -> list[list[Group]]:
+        """As `by` for each, with the parts added up only once."""
+        parts, leading = self._table, self._parts.leading
+        if all("stop" in grouping for grouping in groupings):
+            is_stopped = parts["stop"] != names.code("")
+            parts, leading = parts.where(is_stopped), int(np.count_nonzero(is_stopped[:leading]))
+        dimensions = list(dict.fromkeys(dimension for grouping in groupings for dimension in grouping))
+        labels, kinds = combined([codes(parts, dimension) for dimension in dimensions], len(parts))
+        sums = {name: np.bincount(kinds, parts[name]) for name in FIGURES}
+        tally = _Tally(sums, dict(zip(dimensions, labels, strict=True)), parts["job"][:leading], kinds[:leading])
+        return [tally.groups(self.scope, grouping) for grouping in groupings]
 
     @cached_property
     def jobs(self) -> list[JobUsage]:
@@ -186,52 +199,88 @@ class Usage:
     @cached_property
     def ranked_jobs(self) -> Sequence[JobUsage]:
         """The heaviest first or, among stopped attempts, the greatest loss. Only those that are read are made."""
-        return Jobs(self.scope, self._table)
+        return Jobs(self.scope, self._table, self._parts.leading)
 
     @cached_property
+    def _by_team_and_bucket(self) -> tuple[list[int], Table]:
+        parts, buckets = self._table, len(self.scope.period.buckets)
+        busy, cells = numbered(parts["team"])
+        cells *= buckets
+        cells += parts["bucket"]
+        return busy, Table(len(busy) * buckets, lambda name: np.bincount(cells, parts[name], len(busy) * buckets))
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return self.parts if isinstance(self.parts, Parts) else Parts.of(self.scope, self.parts)
+
+    @property
     def _table(self) -> Table:
-        return (self.parts if isinstance(self.parts, Parts) else Parts.of(self.scope, self.parts)).table
+        return self._parts.table
+
+
+class _Tally:
+    """Parts are of one kind if they have the same labels. This has the sums and the labels of each kind."""
+
+    def __init__(self, sums: Mapping[str, Column], labels: Mapping[str, Column], jobs: Column, kinds: Column) -> None:
+        self._sums, self._labels = Table(len(sums["cost"]), sums.__getitem__), labels
+        is_first = _differs(jobs)
+        self._jobs = np.bincount(kinds, is_first, len(self._sums))  # by the kind of their first part
+        # Few jobs have parts of a second kind, and only those need a closer look.
+        strays, firsts = np.flatnonzero(_differs(kinds) & ~is_first), np.flatnonzero(is_first)
+        own_firsts = firsts[np.searchsorted(firsts, strays) - 1]
+        self._strays = own_firsts, kinds[own_firsts], kinds[strays]
+
+    def groups(self, scope: Scope, dimensions: Sequence[str]) -> list[Group]:
+        labels, groups = combined([self._labels[dimension] for dimension in dimensions], len(self._sums))
+        count, (jobs, first_kinds, kinds) = int(groups.max(initial=-1)) + 1, self._strays
+        elsewhere = np.unique((jobs * count + groups[kinds])[groups[kinds] != groups[first_kinds]])
+        counts = np.bincount(groups, self._jobs, count) + np.bincount(elsewhere % max(1, count), minlength=count)
+        named = [
+            tuple(label(scope, dimension, int(own[place])) for dimension, own in zip(dimensions, labels, strict=True))
+            for place in range(count)
+        ]
+        found = map(Group, named, _sums(self._sums, groups, count), map(int, counts))
+        if "stop" not in dimensions:
+            return sorted(found, key=lambda group: (-group.total.held, group.names))
+        stopped = (group for group in found if group.names[dimensions.index("stop")])
+        return sorted(stopped, key=lambda group: (-group.total.lost, group.names))
 
 
 def measure_usage(scope: Scope) -> Usage:
     """A team's borrowing at each instant falls on the jobs that it then ran, in proportion to their GPUs."""
-    runs = selection(scope).runs()
-    is_stopped = runs["stop"] != names.code("")
-    kept_until = runs["until"] - np.rint(runs["lost_s"] * SECOND) * is_stopped  # a stop threw away the rest
-    parts = cut(runs.having(kept_until=kept_until), scope.period)
-    parts = parts.having(borrowed=borrowed_time(scope, parts))
-    parts = parts.where(matching(parts, scope) & (parts["since"] < parts["until"]))
+    runs, start, end = selection(scope).runs(), instant(scope.period.start), instant(scope.period.end)
+    is_inside = (runs["since"] < runs["until"]) & (runs["since"] < end) & (runs["until"] > start)
+    is_asked = is_inside & matching(runs, scope)
+    asked = runs.where(is_asked)
+    parts = spread(asked, scope.period)
+    has_length = parts["since"] < parts["until"]
     since, until, gpus = parts["since"], parts["until"], parts["gpus"] / HOUR
-    length, kept_until = until - since, np.clip(parts["kept_until"], since, until)
-    borrowed = np.minimum(length, parts["borrowed"])
-    times = (
-        length - borrowed,
-        borrowed,
-        until - kept_until,
-        *priced_time(scope.period, parts["pool"], since, kept_until),
-    )
+    length, kept_until = until - since, until.copy()
+    stopped = np.flatnonzero(parts["stop"] != names.code(""))  # a stop threw away the end of the attempt
+    ends = asked.take(parts["row"].take(stopped))
+    kept_until[stopped] = (ends["until"] - np.rint(ends["lost_s"] * SECOND)).clip(since[stopped], until[stopped])
+    borrowed = np.minimum(length, _borrowed(scope, parts, runs.where(is_inside & ~is_asked)))
+    priced = priced_time(scope.period, parts["pool"], since, kept_until)
+    times = np.subtract(length, borrowed, out=length), borrowed, until - kept_until, *priced
     for time in times:
         time *= gpus
-    return Usage(scope, Parts(scope, parts.having(**dict(zip(FIGURES, times, strict=True)))))
+    measured = parts.having(**dict(zip(FIGURES, times, strict=True))).where(has_length)
+    return Usage(scope, Parts(scope, measured, len(asked)))
+
+
+def _borrowed(scope: Scope, parts: Table, others: Table) -> Column:
+    """What the same teams held beside these parts counts against their guarantees too."""
+    if not others:
+        return borrowed_time(scope, parts)
+    others = others.where(np.isin(others["team"], np.flatnonzero(np.bincount(parts["team"])), kind="table"))
+    start, end = instant(scope.period.start), instant(scope.period.end)
+    others = others.having(since=np.maximum(others["since"], start), until=np.minimum(others["until"], end))
+    return borrowed_time(scope, Table.joined(RUNS, [parts, others]))[: len(parts)]
 
 
 def _sums(parts: Table, groups: Column, count: int) -> list[GpuHours]:
     columns = (np.bincount(groups, parts[name], count).astype(float).round(PLACES).tolist() for name in FIGURES)
     return list(map(GpuHours, *columns))
-
-
-def _jobs_in(jobs: Column, groups: Column, count: int) -> list[int]:
-    """How many each group has. Few have parts in several, and only those need a closer look."""
-    is_first = _differs(jobs)
-    strays = np.flatnonzero(_differs(groups) & ~is_first)
-    counts = np.bincount(groups[is_first], minlength=count)
-    if len(strays):
-        firsts = np.flatnonzero(is_first)
-        own_first = firsts[np.searchsorted(firsts, strays) - 1]
-        elsewhere = np.unique((own_first * count + groups[strays])[groups[strays] != groups[own_first]])
-        counts += np.bincount(elsewhere % count, minlength=count)
-    found: list[int] = counts.tolist()
-    return found
 
 
 def _differs(column: Column) -> Column:

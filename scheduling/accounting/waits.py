@@ -18,23 +18,27 @@ from scheduling.accounting.columns import (
     Ranking,
     codes,
     cut,
-    edges_of,
     label,
     label_row,
     labels_of,
     matching,
     selection,
+    spread,
 )
 from scheduling.accounting.labels import Labels
 from scheduling.accounting.scope import CAUSES, UNRECORDED, Scope
+from scheduling.accounting.wait_sums import CANCELLED as CANCELLED
+from scheduling.accounting.wait_sums import KINDS as KINDS
+from scheduling.accounting.wait_sums import RECORDED as RECORDED
+from scheduling.accounting.wait_sums import STARTED as STARTED
+from scheduling.accounting.wait_sums import STATES as STATES
+from scheduling.accounting.wait_sums import WAITING as WAITING
+from scheduling.accounting.wait_sums import WaitFigures as WaitFigures
+from scheduling.accounting.wait_sums import WaitSums
 from scheduling.archive.reading import kept_waits
-from scheduling.archive.table import HOUR, SECOND, Column, Table, grouped, instant, moment_of, names
-from scheduling.percentiles import place_of
+from scheduling.archive.sorting import order_of
+from scheduling.archive.table import HOUR, Column, Table, instant, moment_of, names, numbered
 from tenants.models import Tenant
-
-KINDS, STATES = ("start", "resume"), ("waiting", "started", "cancelled")
-WAITING, STARTED, CANCELLED = range(3)
-RECORDED = [cause for cause in CAUSES if cause != UNRECORDED]
 
 
 class Wait(NamedTuple):
@@ -57,24 +61,14 @@ class Wait(NamedTuple):
         return _added(hours for _, hours in self.split)
 
 
-@dataclass(frozen=True)
-class WaitFigures:
-    count: int
-    still_waiting: int
-    cancelled: int
-    median_s: float | None
-    p95_s: float | None
-    longest_s: float | None
-
-
 class WaitList(Listing[Wait]):
     """Some of the waits that were measured together, the longest first.
 
     Those are numbered by `wait`. `explained` says for how long each waited in each bucket for each recorded cause.
     """
 
-    def __init__(self, scope: Scope, table: Table, explained: Table) -> None:
-        self.scope, self.table, self._explained = scope, table, explained
+    def __init__(self, scope: Scope, table: Table, explained: Table, group: tuple[WaitSums, int] | None = None) -> None:
+        self.scope, self.table, self._explained, self._group = scope, table, explained, group
 
     @classmethod
     def of(cls, scope: Scope, waits: Iterable[Wait]) -> "WaitList":
@@ -95,23 +89,51 @@ class WaitList(Listing[Wait]):
     @classmethod
     def numbering(cls, scope: Scope, waits: Table, explained: Table) -> "WaitList":
         """Also adds a column for each cause, with the time inside the period."""
-        cells = np.bincount(
-            explained["cause"] * len(waits) + explained["wait"], explained["length"], len(RECORDED) * len(waits)
-        ).reshape(len(RECORDED), len(waits))
-        inside = waits["until"] - np.maximum(waits["since"], instant(scope.period.start))
-        causes = dict(zip(RECORDED, cells, strict=True)) | {UNRECORDED: np.maximum(inside - cells.sum(axis=0), 0)}
-        length = waits["until"] - waits["since"]
-        return cls(scope, waits.having(wait=np.arange(len(waits)), length=length, **causes), explained)
+
+        def read(name: str) -> Column:
+            if name not in CAUSES:
+                return np.arange(len(waits)) if name == "wait" else waits[name]
+            own = explained if name == UNRECORDED else explained.where(explained["cause"] == RECORDED.index(name))
+            time = np.bincount(own["wait"], own["length"], len(waits))
+            inside = waits["until"] - np.maximum(waits["since"], instant(scope.period.start))
+            return np.maximum(inside - time, 0) if name == UNRECORDED else time
+
+        return cls(scope, Table(len(waits), read).having(length=_lengths(waits["since"], waits["until"])), explained)
 
     def some(self, table: Table) -> "WaitList":
         return WaitList(self.scope, table, self._explained)
 
+    def split(self, dimension: str) -> dict[str, "WaitList"]:
+        """By their labels. The groups' figures are worked out together, and their rows are found only if read."""
+        used, places = numbered(codes(self.table, dimension))
+        sums, counts = WaitSums(self, places, len(used)), np.bincount(places).tolist()
+
+        def group(place: int) -> WaitList:
+            table = Table(counts[place], lambda name: self.table[name][places == place])
+            return WaitList(self.scope, table, self._explained, (sums, place))
+
+        return {label(self.scope, dimension, code): group(place) for place, code in enumerate(used)}
+
+    def as_group(self) -> tuple[WaitSums, int]:
+        return self._group or (WaitSums(self, np.zeros(len(self), int), 1), 0)
+
     @cached_property
     def parts(self) -> Table:
-        return cut(self.table, self.scope.period)
+        """Each with the `length` and the `state` that its wait had by the bucket's end."""
+        waits = self.table.having(began=self.table["since"], ended=self.table["until"])
+        parts = spread(waits, self.scope.period)
+        states = np.where(parts["ended"] <= parts["until"], parts["state"], WAITING)
+        return parts.having(length=_lengths(parts["began"], parts["until"]), state=states)
+
+    @cached_property
+    def reasons(self) -> Table:
+        numbers, waits = self.table["wait"], self._explained["wait"]
+        rows = np.full(max(numbers.max(initial=0), waits.max(initial=0)) + 1, -1)
+        rows[numbers] = np.arange(len(numbers))
+        return self._explained.having(row=(rows := rows.take(waits))).where(rows >= 0)
 
     def explained(self) -> Table:
-        return self._explained.where(np.isin(self._explained["wait"], self.table["wait"], kind="table"))
+        return self.reasons
 
     def __len__(self) -> int:
         return len(self.table)
@@ -130,6 +152,10 @@ class WaitList(Listing[Wait]):
             )
         ]
 
+    @cached_property
+    def _explained_in_order(self) -> Table:
+        return self._explained.take(order_of(self._explained["wait"]))
+
     def _splits(self, waits: Table) -> list[list[tuple[int, Mapping[str, float]]]]:
         parts = cut(waits, self.scope.period)
         lengths = (parts["until"] - parts["since"]).tolist()
@@ -137,7 +163,7 @@ class WaitList(Listing[Wait]):
         for row, bucket, length in zip(parts["row"].tolist(), parts["bucket"].tolist(), lengths, strict=True):
             if length:
                 found[row][bucket] = {UNRECORDED: length}
-        explained = self._explained
+        explained = self._explained_in_order
         bounds = (np.searchsorted(explained["wait"], waits["wait"], side).tolist() for side in ("left", "right"))
         for split, first, end in zip(found, *bounds, strict=True):
             for index in range(first, end):
@@ -161,28 +187,21 @@ class Waits:
 
     @cached_property
     def to_start(self) -> WaitFigures:
-        return self._figures(~self._list.table["is_resume"])
+        return WaitSums.whole(*self._group, is_resume=False)
 
     @cached_property
     def to_resume(self) -> WaitFigures:
-        return self._figures(self._list.table["is_resume"])
+        return WaitSums.whole(*self._group, is_resume=True)
 
     @cached_property
     def over_time(self) -> list[WaitFigures]:
         """To start, for each of the period's buckets."""
-        waits, parts, buckets = self._list.table, self._list.parts, len(self.scope.period.buckets)
-        lengths = parts["until"] - waits["since"].take(parts["row"])
-        is_over = waits["until"].take(parts["row"]) <= edges_of(self.scope.period)[1:].take(parts["bucket"])
-        states = np.where(is_over, parts["state"], WAITING)
-        found = [_figures(lengths[:0], states[:0])] * (buckets + 1)  # waits to resume are put in one more
-        for bucket, rows in grouped(np.where(parts["is_resume"], buckets, parts["bucket"])):
-            found[bucket] = _figures(lengths.take(rows), states.take(rows))
-        return found[:buckets]
+        return WaitSums.over_time(*self._group)
 
     @cached_property
     def causes(self) -> dict[str, float]:
         """The hours that jobs waited inside the period, to start or to resume."""
-        return {cause: float(self._list.table[cause].sum()) / HOUR for cause in CAUSES}
+        return WaitSums.causes(*self._group)
 
     @property
     def hours(self) -> float:
@@ -190,17 +209,12 @@ class Waits:
 
     @cached_property
     def causes_over_time(self) -> list[dict[str, float]]:
-        parts, explained, buckets = self._list.parts, self._list.explained(), len(self.scope.period.buckets)
-        cells = explained["bucket"] * len(RECORDED) + explained["cause"]
-        recorded = np.bincount(cells, explained["length"], buckets * len(RECORDED)).reshape(buckets, -1)
-        rest = np.bincount(parts["bucket"], parts["until"] - parts["since"], buckets) - recorded.sum(axis=1)
-        hours = np.column_stack([recorded, np.maximum(rest, 0)]) / HOUR
-        return [dict(zip([*RECORDED, UNRECORDED], row, strict=True)) for row in hours.tolist()]
+        return WaitSums.causes_over_time(*self._group)
 
     @cached_property
     def teams(self) -> list["TeamWaits"]:
         """Those with no waits too."""
-        split, none = self._split("tenant"), self._list.some(self._list.table.take(np.empty(0, int)))
+        split, none = self._list.split("tenant"), self._list.some(self._list.table.take(np.empty(0, int)))
         teams = self.scope.teams.values()
         return sorted(
             (TeamWaits(self.scope, split.get(team.name, none), team.name, team=team) for team in teams),
@@ -209,22 +223,16 @@ class Waits:
 
     def by(self, dimension: str) -> list["Waits"]:
         """Sizes in their order, and others with the longest 95th percentile first."""
-        groups = [Waits(self.scope, waits, name) for name, waits in self._split(dimension).items()]
+        groups = [Waits(self.scope, waits, name) for name, waits in self._list.split(dimension).items()]
         return groups if dimension == "size" else sorted(groups, key=_longest_first)
 
     @cached_property
     def _list(self) -> WaitList:
         return self.each if isinstance(self.each, WaitList) else WaitList.of(self.scope, self.each)
 
-    def _split(self, dimension: str) -> dict[str, WaitList]:
-        waits = self._list.table
-        return {
-            label(self.scope, dimension, code): self._list.some(waits.take(rows))
-            for code, rows in grouped(codes(waits, dimension))
-        }
-
-    def _figures(self, is_counted: Column) -> WaitFigures:
-        return _figures(self._list.table["length"][is_counted], self._list.table["state"][is_counted])
+    @cached_property
+    def _group(self) -> tuple[WaitSums, int]:
+        return self._list.as_group()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,16 +242,19 @@ class TeamWaits(Waits):
 
 def measure_waits(scope: Scope) -> Waits:
     (waits, causes), asked, end = selection(scope).waits(scope.now), scope.asked, instant(scope.period.end)
-    states = np.where(waits["until"] > end, WAITING, np.where(waits["is_started"], STARTED, CANCELLED)).astype(np.int8)
+    states = np.where(waits["is_started"], np.int8(STARTED), np.int8(CANCELLED))
+    states[waits["until"] > end] = WAITING
     waits, is_kept = waits.having(state=states, until=np.minimum(waits["until"], end)), matching(waits, scope)
     if "kind" in asked:
         is_kept &= waits["is_resume"] == KINDS.index(asked["kind"])
     if "state" in asked:
         is_kept &= states == STATES.index(asked["state"])
     waits, causes = kept_waits(waits, causes, is_kept)
-    parts = cut(causes, scope.period)
-    places = np.select([parts["cause"] == names.code(cause) for cause in RECORDED], range(len(RECORDED)))
-    found = WaitList.numbering(scope, waits, parts.having(cause=places, length=parts["until"] - parts["since"]))
+    parts = spread(causes, scope.period)
+    places = sum(place * (parts["cause"] == names.code(cause)) for place, cause in enumerate(RECORDED))
+    found = WaitList.numbering(
+        scope, waits, parts.having(cause=np.asarray(places), length=parts["until"] - parts["since"])
+    )
     return Waits(scope, found.some(found.table.where(found.table[asked["cause"]] > 0)) if "cause" in asked else found)
 
 
@@ -259,11 +270,6 @@ def _added(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return total
 
 
-def _figures(lengths: Column, states: Column) -> WaitFigures:
-    """It reorders `lengths`."""
-    if not (count := len(lengths)):
-        return WaitFigures(0, 0, 0, None, None, None)
-    lengths.sort()
-    median, tail, longest = (lengths.item(place_of(rank, count)) / SECOND for rank in (50, 95, 100))
-    waiting, cancelled = (int(np.count_nonzero(states == state)) for state in (WAITING, CANCELLED))
-    return WaitFigures(count, waiting, cancelled, median, tail, longest)
+def _lengths(since: Column, until: Column) -> Column:
+    lengths: Column = (until - since).astype(int)
+    return lengths.clip(0, None, out=lengths)

@@ -65,8 +65,8 @@ class UsageView(APIView):
             for team in usage.teams
         ]
         groups = {
-            key: [{"name": group.names[0], "jobs": group.jobs, **_hours(group.total)} for group in usage.by(by)]
-            for key, by in GROUPS.items()
+            key: [{"name": group.names[0], "jobs": group.jobs, **_hours(group.total)} for group in some]
+            for key, some in zip(GROUPS, usage.by_each([[by] for by in GROUPS.values()]), strict=True)
         }
         found = {
             "total": records.hours_record(usage.total),

@@ -7,9 +7,11 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Column = NDArray[Any]
+from scheduling.archive.sorting import Column as Column
+from scheduling.archive.sorting import grouped as grouped
+from scheduling.archive.sorting import numbered as numbered
+
 Layout = Mapping[str, type]  # each column's kind: int, float, bool or, for names, str
 
 SECOND, HOUR = 1e6, 3.6e9
@@ -94,34 +96,34 @@ class Table:
 
     def by_team_and_pool(self) -> Iterator[tuple[int, str, Column]]:
         """The rows of each."""
-        pools, places = numbered(self["pool"])
-        for key, rows in grouped(self["team"] * len(pools) + places):
-            yield key // len(pools), names[pools[key % len(pools)]], rows
+        keys, places = self.teams_and_pools()
+        return ((*keys[place], rows) for place, rows in grouped(places))
 
-
-def numbered(codes: Column) -> tuple[list[int], Column]:
-    """The distinct codes, and the place of each row's among them."""
-    is_used = np.bincount(codes) > 0
-    return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1).take(codes)
-
-
-def grouped(codes: Column) -> Iterator[tuple[int, Column]]:
-    """Each distinct code with its rows, both in order."""
-    counts = np.bincount(codes)
-    # Integers of up to 16 bits are sorted by radix, in linear time.
-    order, used = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable"), np.flatnonzero(counts)
-    ends = np.cumsum(counts[used]).tolist()
-    for code, first, end in zip(used.tolist(), [0, *ends], ends, strict=False):
-        yield code, order[first:end]
+    def teams_and_pools(self) -> tuple[list[tuple[int, str]], Column]:
+        """The pairs that there are, and the place of each row's among them."""
+        span = int(self["pool"].max(initial=0)) + 1
+        keys, places = numbered(self["team"] * span + self["pool"])
+        return [(key // span, names[key % span]) for key in keys], places
 
 
 def mean_gpus(spans: Table, start: datetime, end: datetime, slots: int) -> Column:
     """In each of so many equal slots, for rows that have `gpus` from `since` to `until`."""
-    changes, gpus, zero = np.zeros(slots + 2), spans["gpus"], instant(start)
+    means: Column = mean_gpus_by(np.zeros(len(spans), int), 1, spans, start, end, slots)[0]
+    return means
+
+
+def mean_gpus_by(groups: Column, count: int, spans: Table, start: datetime, end: datetime, slots: int) -> Column:
+    """As `mean_gpus`, with a row for each of so many groups."""
+    width, gpus, zero = slots + 2, spans["gpus"], instant(start)
+    changes, firsts = np.zeros(count * width), groups * width
     for edge, sign in (("since", 1), ("until", -1)):
-        places = np.clip((spans[edge] - zero) / (instant(end) - zero), 0, 1) * slots
-        whole = places.astype(int)
-        later = np.bincount(whole, gpus * (places - whole), slots + 1)
-        changes[:-1] += sign * (np.bincount(whole, gpus, slots + 1) - later)
-        changes[1:] += sign * later
-    return np.maximum(0, np.cumsum(changes[:slots]).round(9))
+        places = spans[edge] - zero
+        places *= slots / (instant(end) - zero)
+        cells = np.clip(places, 0, slots, out=places).astype(int)
+        places -= cells
+        places *= gpus
+        cells += firsts
+        later = np.bincount(cells, places, len(changes))
+        changes += sign * (np.bincount(cells, gpus, len(changes)) - later)
+        changes[1:] += sign * later[:-1]
+    return np.maximum(0, np.cumsum(changes.reshape(count, width)[:, :slots], axis=1).round(9))

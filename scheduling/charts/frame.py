@@ -6,6 +6,7 @@ text keeps its size. Looks come from classes in charts.css alone, which a strict
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from html import escape
 from zlib import crc32
 
@@ -29,11 +30,14 @@ class Series:
 
 def element(tag: str, *children: str, **attributes: str | float) -> Markup:
     """Escapes each attribute, and each child that is not Markup. Write `class_` for class, `aria_label` and so on."""
-    written = "".join(
-        f' {name.rstrip("_").replace("_", "-")}="{escape(value) if isinstance(value, str) else f"{value:g}"}"'
-        for name, value in attributes.items()
-    )
-    return Markup(f"<{tag}{written}>{joined(children)}</{tag}>")
+    values = [escape(value) if isinstance(value, str) else f"{value:g}" for value in attributes.values()]
+    return Markup(_pattern(tag, *attributes).format(*values, joined(children) if children else ""))
+
+
+@cache
+def _pattern(tag: str, *attributes: str) -> str:
+    written = "".join(f' {name.rstrip("_").replace("_", "-")}="{{}}"' for name in attributes)
+    return f"<{tag}{written}>{{}}</{tag}>"
 
 
 def joined(parts: Iterable[str]) -> Markup:

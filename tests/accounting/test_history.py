@@ -140,6 +140,19 @@ def test_the_archive_agrees_with_adding_up_the_rows_one_by_one(seasoned):
     assert waits.causes == pytest.approx(hours)
 
 
+def test_the_fairness_report_links_to_no_deleted_job(seasoned, settings, client):
+    settings.FAIRWAY_HISTORY_DAYS = 3
+    tend_history()
+    client.force_login(seasoned.user("admin"))
+
+    page = client.get("/admin/fairness/?period=366d")
+
+    worst = {each.worst_job for each in page.context["report"].appetites}
+    kept = worst & set(Job.objects.values_list("pk", flat=True))
+    assert worst - kept
+    assert {job for job in worst if f'href="/jobs/{job}/"' in page.text} == kept
+
+
 def test_by_default_every_job_is_kept(seasoned):
     tend_history()
     assert Job.objects.count() == JOBS + 2

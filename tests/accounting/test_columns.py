@@ -1,0 +1,59 @@
+"""The quick ways to sort, group and cut columns, against the plain ones."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from scheduling.accounting.columns import cut
+from scheduling.accounting.period import Period, Step
+from scheduling.archive.sorting import at_places, combined, order_of
+from scheduling.archive.table import Table, instant, moment_of
+
+# With the last, a value and its row or its group no longer fit in one number.
+SPANS = [1, 7, 2**30, 2**62]
+
+
+def drawn(span, length, seed):
+    """Many are equal or nearly so."""
+    chance = np.random.default_rng(seed)
+    return chance.choice(chance.integers(0, span, 20), length) + chance.integers(0, 3, length)
+
+
+@pytest.mark.parametrize("length", [0, 1, 500])
+@pytest.mark.parametrize("span", SPANS)
+def test_orders_are_those_of_a_stable_sort(span, length):
+    values, groups = drawn(span, length, 1), drawn(40, length, 2)
+
+    assert order_of(values).tolist() == sorted(range(length), key=values.__getitem__)
+    in_order = [value for _, value in sorted(zip(groups, values, strict=True))]
+    assert at_places(groups, values, np.arange(length)).tolist() == in_order
+
+
+@pytest.mark.parametrize("spans", [(), (3,), (5, 400, 2), (9000, 9000, 9000, 9000, 9000, 9000)])
+@pytest.mark.parametrize("length", [0, 300])
+def test_combined_columns_give_back_each_row(spans, length):
+    columns = [drawn(span, length, seed) for seed, span in enumerate(spans)]
+
+    distinct, places = combined(columns, length)
+
+    assert [each.take(places).tolist() for each in distinct] == [column.tolist() for column in columns]
+    assert len(set(places.tolist())) == len({tuple(column[row] for column in columns) for row in range(length)})
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia"])
+@pytest.mark.parametrize(("step", "days"), [(Step.DAY, 0.1), (Step.DAY, 1), (Step.DAY, 300), (Step.HOUR, 9)])
+def test_columns_are_cut_as_single_stretches_are(zone, step, days):
+    start = datetime(2011, 9, 28, 5, 6, tzinfo=UTC)  # Samoa skipped a day that December
+    period, chance = Period(start, start + timedelta(days=days), step, ZoneInfo(zone)), np.random.default_rng(1)
+    anywhen = [start + timedelta(days=days * share) for share in chance.uniform(-0.2, 1.2, 300)]
+    stretches = [sorted(pair) for pair in chance.choice([*anywhen, *period.edges], (60, 2))]
+
+    times = [(instant(since), instant(until)) for since, until in stretches]
+    parts = cut(Table.of_rows({"since": float, "until": float}, times), period)
+
+    found = zip(*(parts[name].tolist() for name in ("row", "bucket", "since", "until")), strict=True)
+    assert [
+        (row, bucket, moment_of(since), moment_of(until)) for row, bucket, since, until in found if since < until
+    ] == [(row, *part) for row, stretch in enumerate(stretches) for part in period.cut(*stretch)]
