@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from scheduling.clusters.autoscaler import Autoscaler
 from scheduling.clusters.recutter import Recutter
@@ -169,7 +169,7 @@ class Observation:
     # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
     namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     may_lag: bool = False  # so nothing is ended on its word alone
-    # By run, when its first pod was bound and its latest let go. They outlast the pods.
+    # By run, when its first pod was bound and its last let go. They outlast the pods.
     bound_at: Mapping[str, datetime] = field(default_factory=dict)
     released_at: Mapping[str, datetime] = field(default_factory=dict)
     dates_pods: bool = False  # so a portal job's run that `bound_at` lacks has not been seen on GPUs
@@ -186,6 +186,14 @@ class Intake(Protocol):
 
     def turn_away(self, source: Source, message: str) -> None:
         """Tell its author that it will never start. It is a submission no more."""
+
+
+@runtime_checkable
+class Watching(Protocol):
+    """A backend whose times come from a watch, which a new process or a lost connection leaves a gap in."""
+
+    def catch_up(self, marks: Mapping[str, str]) -> Mapping[str, str]:
+        """Completes the times of the latest observation. `marks` are what the last call, in any process, returned."""
 
 
 class Backend(Protocol):

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.utils import timezone
 
 from scheduling.actions.slices import barred_from_their_profile, turn_away_if_barred
-from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase
+from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, Watching
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
 from scheduling.control.backends import backend_for
@@ -74,11 +74,13 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
     try:
         backend = backend_for(cluster)
         observation = backend.observe()
+        marks = backend.catch_up(lease.status.watch_marks) if isinstance(backend, Watching) else {}
     except ClusterUnavailable:
         enforce_deadlines(cluster, timezone.now(), lease, f"Cluster {cluster} cannot be reached.")
         raise
     cycle = _Cycle(cluster, backend, observation, timezone.now(), lease, status)
     cycle.observe()
+    status["watch_marks"] = marks
     if cluster.is_managed:
         cycle.prepare()
         cycle.schedule()

@@ -153,8 +153,8 @@ class Review:
 
     def _end(self, job: Job, attempt: Attempt) -> None:
         """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
-        ended_at = self.observation.released_at.get(attempt.key) or (self.run and self.run.finished_at) or self.now
-        ended_at = min(self.now, max(ended_at, attempt.started_at))
+        finished_at = self.run.finished_at if self.run else None
+        ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_on_gpus(attempt, ended_at)
         end_attempt(job, attempt, ended_at, self.saves)
@@ -169,7 +169,10 @@ class Review:
         for name in names:
             if name in self.nodes:
                 quarantine(copy(self.nodes[name]), attempt)
-        end_attempt(job, attempt, self.now)
+        end_attempt(job, attempt, self._within(attempt, self.observation.released_at.get(attempt.key)))
+
+    def _within(self, attempt: Attempt, at: datetime | None) -> datetime:
+        return min(self.now, max(at or self.now, attempt.started_at))
 
     def _down(self, attempt: Attempt) -> tuple[str, datetime] | None:
         """The attempt's node that has been down longest."""

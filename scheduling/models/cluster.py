@@ -31,6 +31,8 @@ class ClusterStatus(models.Model):
     leftovers = models.JSONField(default=list)  # sentences on what ended runs have left that Fairway cannot remove
     growth_error = models.TextField(blank=True)  # why no nodes can be requested
     handed_back_at = models.DateTimeField(null=True)
+    # By kind, a version of the cluster's objects from which a new watch must be told what it has missed.
+    watch_marks = models.JSONField(default=dict, db_default={})
 
     def __str__(self) -> str:
         return f"status of {self.cluster}"

@@ -10,7 +10,7 @@ from math import inf
 from tests.chaos.history import NEVER
 
 FINISHED = ("succeeded", "failed", "cancelled")
-TOLERANCE_S = 2  # Kubernetes cuts times to the second, and a pod removed by force has only the record's
+TOLERANCE_S = 1  # Kubernetes cuts times to the second
 # Two objects cannot change in one step, so a state that must pass is given until the portal has had this long, and this
 # many whole cycles. While it is down, it has none.
 PASSING_S, PASSING_CYCLES = 20, 20
@@ -115,7 +115,7 @@ def usage_is_what_pods_held(history):
         billed[attempt.job] += gpus * (seconds := (attempt.ended_at or inf) - attempt.started_at)
         if not pods and seconds:
             yield f"Attempt {attempt.id} is billed for {seconds:.1f} s, and had no pod."
-        elif pods and not _is_exact(attempt, pods) and not _is_excused(attempt, pods, history):
+        elif pods and not _is_exact(attempt, pods):
             early, late = _errors(attempt, pods)
             yield f"Attempt {attempt.id}'s bill starts {early:+.1f} s and ends {late:+.1f} s off its pods' times."
     for job in sorted(billed.keys() | history.usage.keys()):
@@ -129,18 +129,6 @@ def _errors(attempt, pods):
 
 def _is_exact(attempt, pods):
     return max(map(abs, _errors(attempt, pods))) <= TOLERANCE_S
-
-
-def _is_excused(attempt, pods, history):
-    """The portal cannot know the pods' times if their node is silent, or they went before a worker began to watch."""
-    end, release = attempt.ended_at or inf, max(map(_release, pods))
-    settled = max(end, *(pod.removed.at for pod in pods))
-    went_unseen = any(began <= settled and until >= min(map(_release, pods)) for began, until in history.pod_lists)
-    if not (went_unseen or any(pod.lost != NEVER for pod in pods)) or _outlasts(history, release, end):
-        return False
-    was_never_seen = went_unseen and attempt.started_at == end and not attempt.running_at
-    starts_right = was_never_seen or abs(_errors(attempt, pods)[0]) <= TOLERANCE_S
-    return starts_right and end >= min(map(_release, pods)) - TOLERANCE_S
 
 
 def usage_figures(history):
@@ -188,9 +176,9 @@ def _binding(pod):
 
 
 def _release(pod):
-    if pod.lost < pod.released or pod.exited_at is None:
-        return pod.over.at
-    return min(pod.released.at, pod.exited_at + 1)
+    if pod.lost < pod.released:
+        return max(_binding(pod), min(pod.lost.at, pod.silent_at + 1))
+    return pod.released.at if pod.exited_at is None else min(pod.released.at, pod.exited_at + 1)
 
 
 def _outlasts(history, start, end):

@@ -40,6 +40,7 @@ class Pod:
     # By its own status.
     scheduled_at: float = inf
     exited_at: float | None = None
+    silent_at: float = inf  # by its node's
 
     @property
     def over(self):
@@ -93,7 +94,6 @@ class History:
     pods: list
     usage: dict  # by job, the GPU-seconds that the API reports
     cycles: list  # when each one that reached the cluster ended
-    pod_lists: list = field(default_factory=list)  # from and until when a worker listed the pods afresh
     deleted_by_hand: set = field(default_factory=set)  # the jobs of which something was
     leftovers: list = field(default_factory=list)  # objects and rows that belong to no unfinished job
     unmended: list = field(default_factory=list)  # guards that are not as they were before the faults
@@ -102,13 +102,16 @@ class History:
 
 def pods_in(changes):
     """From each change to a pod or a node, in order: its moment, its key, and the object unless it was removed."""
-    pods, present, dead = [], {}, set()
+    pods, present, dead = [], {}, {}
     for moment, key, obj in changes:
         kind, *_, name = key.split("/")[2:]
         if kind == "minions":  # as etcd calls nodes
-            conditions = obj["status"]["conditions"] if obj else ()
-            is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-            (dead.discard if is_ready else dead.add)(name)
+            ready = next((each for each in obj["status"]["conditions"] if each["type"] == "Ready"), {}) if obj else {}
+            if ready.get("status") == "True":
+                dead.pop(name, None)
+            else:
+                stamp = ready.get("lastTransitionTime")
+                dead.setdefault(name, datetime.fromisoformat(stamp).timestamp() if stamp else moment.at)
         elif obj is None:
             pod = present.pop(key)
             pod.removed, pod.released = moment, min(pod.released, moment)
@@ -117,8 +120,8 @@ def pods_in(changes):
                 pods.append(present.setdefault(key, _new_pod(obj, moment)))
             _follow(present[key], obj, moment)
         for pod in present.values():
-            if pod.node in dead and pod.bound <= moment < pod.released:
-                pod.lost = min(pod.lost, moment)
+            if pod.node in dead and pod.bound <= moment < pod.released and pod.lost == NEVER:
+                pod.lost, pod.silent_at = moment, dead[pod.node]
     return pods
 
 

@@ -28,7 +28,6 @@ class Proxy(ThreadingHTTPServer):
         self.calm = threading.Event()
         self.calm.set()
         self.watches = set()
-        self.pod_lists = []  # from and until when a worker listed every pod, having no watch to go on from
 
     @contextmanager
     def troubled(self, trouble):
@@ -62,10 +61,9 @@ class Relay(BaseHTTPRequestHandler):
             self.upstream.close()
 
     def relay(self):
-        proxy, trouble, began = self.server, self.server.trouble, time.time()
+        proxy, trouble = self.server, self.server.trouble
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        url = urlsplit(self.path)
-        query = parse_qs(url.query)
+        query = parse_qs(urlsplit(self.path).query)
         is_write = self.command != "GET" and "dryRun" not in query
         proxy.hits += trouble in (DOWN, SLOW, *REFUSALS) or (is_write and trouble in (FORGETFUL, LATE))
         if trouble == DOWN:
@@ -85,8 +83,6 @@ class Relay(BaseHTTPRequestHandler):
         content = answer.read()
         if trouble == FORGETFUL and is_write:
             raise ConnectionError
-        if url.path == "/api/v1/pods":
-            proxy.pod_lists.append((began, time.time()))
         return self._answer(answer.status, content, {"Content-Type": answer.headers.get("Content-Type", "")})
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay  # noqa: N815

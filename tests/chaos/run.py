@@ -113,7 +113,6 @@ class Run:
             pods=pods_in(list(rig.record.changes)),
             usage=dict(self._usage()),
             cycles=rig.cycles,
-            pod_lists=rig.proxy.pod_lists,
             deleted_by_hand=self.deleted_by_hand,
             leftovers=leftovers,
             unmended=unmended,

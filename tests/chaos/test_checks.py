@@ -225,7 +225,7 @@ def test_what_only_a_job_needs_is_an_orphan_once_the_jobs_are_over(story):
     ]
 
 
-@pytest.mark.parametrize(("early", "late"), [(3, 0), (-3, 0), (0, 3), (0, -3)])
+@pytest.mark.parametrize(("early", "late"), [(1.5, 0), (-1.5, 0), (0, 1.5), (0, -1.5)])
 def test_an_attempt_must_be_billed_for_as_long_as_its_pods_were_there(story, early, late):
     story.pod(story.book(story.job(workers=1), 100 + early, 200 + late, [A]), 0, 100, 200)
 
@@ -240,8 +240,8 @@ def test_an_attempt_without_pods_must_be_free(story):
     assert story.found_by(checks.usage_is_what_pods_held) == ["Attempt 1 is billed for 0.5 s, and had no pod."]
 
 
-@pytest.mark.parametrize(("end", "is_wrong"), [(15, False), (40, True)])
-def test_an_attempt_on_a_dead_node_must_end_soon(story, end, is_wrong):
+@pytest.mark.parametrize(("end", "is_wrong"), [(10, False), (12, True), (8, True)])
+def test_an_attempt_on_a_dead_node_must_end_with_it(story, end, is_wrong):
     story.pod(story.book(story.job(workers=1), 0, end, [A]), 0, 1, 50, code=143, told=11)
     story.kill(A, at=10)
 

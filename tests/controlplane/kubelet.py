@@ -48,7 +48,7 @@ class Kubelet(Controller):
 
     def set_ready(self, node, ready):
         """The pods of a node that is not ready stay as they are."""
-        conditions = [{"type": "Ready", "status": "True" if ready else "Unknown"}]
+        conditions = [{"type": "Ready", "status": "True" if ready else "Unknown", "lastTransitionTime": timestamp()}]
         with self.lock:
             patch = {"status": {"conditions": conditions}}
             self.mirror.note("nodes", self.client.patch("nodes", {"metadata": {"name": node}}, patch, "status"))

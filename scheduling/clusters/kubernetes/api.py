@@ -107,7 +107,7 @@ class Api:
     def __init__(self, config: KubernetesConfig) -> None:
         self.connection = Connection(config)
         self._request = self.connection.request
-        self._silence_s = WATCH_S + config.timeout_s
+        self._timeout_s = config.timeout_s
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None:
         try:
@@ -132,11 +132,13 @@ class Api:
             if not query["continue"]:
                 return
 
-    def watch(self, kind: Kind, version: str, *, labels: str = "") -> Iterator[tuple[str, Manifest]]:
+    def watch(
+        self, kind: Kind, version: str, *, labels: str = "", seconds: int | None = None
+    ) -> Iterator[tuple[str, Manifest]]:
         """Each change since `version`, as its type and the object. It returns once the server has agreed."""
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds or WATCH_S)}
         query |= {"resourceVersion": version, "labelSelector": labels}
-        return map(_change, self.connection.stream(kind.path(), query, self._silence_s))
+        return map(_change, self.connection.stream(kind.path(), query, (seconds or WATCH_S) + self._timeout_s))
 
     def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
         path = kind_of(manifest).path(manifest["metadata"].get("namespace", ""))

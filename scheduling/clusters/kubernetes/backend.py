@@ -85,6 +85,10 @@ class KubernetesBackend:
         return replace(observation, bound_at=seen.bound_at, released_at=seen.released_at, dates_pods=self.config.watch)
 
     @_refusal_is_an_outage()
+    def catch_up(self, marks: Mapping[str, str]) -> Mapping[str, str]:
+        return self._reader.catch_up(marks)
+
+    @_refusal_is_an_outage()
     def recheck(self, ref: RunRef) -> ObservedRun | None:
         if ref.key.startswith(STRAY_PREFIX):
             strays = Reading(self._reader.afresh(ref.namespace), self.config).strays()

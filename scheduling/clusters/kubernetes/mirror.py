@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from random import SystemRandom
 
@@ -10,11 +11,13 @@ from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.api import Api, Kind, Refused
 from scheduling.clusters.kubernetes.connection import Expired, Throttled
 from scheduling.clusters.kubernetes.objects import slim
+from scheduling.clusters.kubernetes.replay import replay
 from scheduling.manifests.names import Manifest
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8
+LOOK_BACK_S = 20  # so that a replay also shows how a stop that is still under way began
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
 Witness = Callable[[Manifest, bool], None]  # is shown each object, and whether it has gone, before the copy changes
@@ -28,6 +31,10 @@ class Mirror:
         self._witness = witness or (lambda obj, is_gone: None)
         self._objects: dict[str, Manifest] = {}
         self._version = ""  # from which a watch can go on; "": it must list first
+        self._listed_at = self._replayed_to = (
+            ""  # the versions of its latest list, and of the latest with no gap before
+        )
+        self._marks: deque[tuple[float, str]] = deque()  # times, and the versions that it had reached
         self._fault = ""
         self._used_at = time.monotonic()
         self._thread: threading.Thread | None = None
@@ -51,6 +58,18 @@ class Mirror:
         if fault := self._fault:
             raise ClusterUnavailable(fault)
         return list(self._objects.copy().values())
+
+    def catch_up(self, since: str, labels: str = "") -> str:
+        """Shows the witness what a list has skipped. Returns the version from which the next reader should do that."""
+        listed_at, now = self._listed_at, time.monotonic()
+        if since and listed_at != self._replayed_to:
+            for change, obj in replay(self._api, self._kind, since, listed_at, labels):
+                self._witness(obj, change == "DELETED")
+        self._replayed_to = listed_at
+        self._marks.append((now, self._version))
+        while self._marks[0][0] < now - LOOK_BACK_S:
+            since = self._marks.popleft()[1] or since
+        return since or listed_at
 
     def close(self) -> None:
         self._closed.set()
@@ -107,4 +126,4 @@ class Mirror:
             version = listed_at
         for uid, obj in (self._objects | objects).items():
             self._witness(obj, uid not in objects)
-        self._objects, self._version = objects, version
+        self._listed_at, self._objects, self._version = version, objects, version

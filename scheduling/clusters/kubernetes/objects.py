@@ -39,6 +39,11 @@ def created(obj: Manifest) -> str:
     return str(obj["metadata"]["creationTimestamp"])
 
 
+def sequence(version: str) -> tuple[int, str]:
+    """Orders the resource versions of one kind, which are numerals of any length."""
+    return len(version), version
+
+
 def owners(obj: Manifest) -> list[Manifest]:
     return list(obj["metadata"].get("ownerReferences", ()))
 

@@ -1,38 +1,127 @@
-"""When each run's pods took their GPUs and let go, noted as a watch passes: a cycle may come after they have gone."""
+"""When each run's pods took their GPUs and let go, noted as a watch passes: a cycle may come after they have gone.
 
+Each sighting gives a latest possible time, and the earliest of those is kept. So sightings may come in any order.
+"""
+
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from threading import Lock
+from typing import NamedTuple
 
-from scheduling.clusters.kubernetes.objects import condition, has_ended, label
+from scheduling.clusters.kubernetes.objects import condition, has_ended, is_deleting, label, sequence, uid
 from scheduling.manifests.names import OWNER, RUN, Manifest
 
-MOST_RUNS = 100_000
+MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 8
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+class _Stay(NamedTuple):
+    """Of one pod on its node."""
+
+    node: str
+    bound_at: datetime
+    stopped_at: datetime  # when it was told to stop
+    ended_at: datetime
+
+
+class _Change(NamedTuple):
+    """Of a node's readiness."""
+
+    place: tuple[int, str]  # among the others, whose times may be from another clock
+    is_ready: bool
+    at: datetime
 
 
 class Occupancy:
     def __init__(self, owner: str) -> None:
-        self._owner = owner
+        self._owner, self._lock = owner, Lock()
+        self._stays: dict[str, dict[str, _Stay]] = {}  # by run and pod
+        self._changes: dict[str, dict[tuple[str, str], _Change]] = {}  # by node, and what its condition said
         self.bound_at: dict[str, datetime] = {}  # by run, of its first pod
-        self.released_at: dict[str, datetime] = {}  # of its latest so far
+
+    @property
+    def released_at(self) -> Mapping[str, datetime]:
+        """By run, of its last pod. A run is left out while one of its pods holds on."""
+        return _Releases(self)
 
     def note(self, pod: Manifest, is_gone: bool) -> None:
-        if not pod["spec"].get("nodeName") or label(pod, OWNER) != self._owner:
+        if not (node := pod["spec"].get("nodeName")) or label(pod, OWNER) != self._owner:
             return
-        key, at = label(pod, RUN), _bound_at(pod)
-        self.bound_at[key] = min(at, self.bound_at.get(key, at))
-        if is_gone or has_ended(pod):
-            at = _released_at(pod)
-            self.released_at[key] = max(at, self.released_at.get(key, at))
-        if len(self.bound_at) > MOST_RUNS:
-            self.bound_at = dict(list(self.bound_at.items())[MOST_RUNS // 2 :])
-            self.released_at = {key: at for key, at in self.released_at.items() if key in self.bound_at}
+        times = _bound_at(pod), _stopped_at(pod), _ended_at(pod) if is_gone or has_ended(pod) else NEVER
+        with self._lock:
+            stays = self._stays.setdefault(key := label(pod, RUN), {})
+            stays[uid(pod)] = _Stay(node, *map(min, times, stays[uid(pod)][1:] if uid(pod) in stays else times))
+            self.bound_at[key] = min(times[0], self.bound_at.get(key, NEVER))
+            if len(self._stays) > MOST_RUNS:
+                self._stays = dict(list(self._stays.items())[MOST_RUNS // 2 :])
+                self.bound_at = {key: self.bound_at[key] for key in self._stays}
+
+    def note_node(self, node: Manifest, is_gone: bool) -> None:
+        found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
+        if not (stamp := found.get("lastTransitionTime")):
+            return
+        change = _Change(
+            sequence(node["metadata"]["resourceVersion"]), found["status"] == "True", _by_the_end_of(stamp)
+        )
+        with self._lock:
+            changes = self._changes.setdefault(node["metadata"]["name"], {})
+            changes[found["status"], stamp] = min(change, changes.get((found["status"], stamp), change))
+            if len(changes) > MOST_CHANGES_A_NODE:
+                del changes[min(changes, key=changes.__getitem__)]
+
+    def release_of(self, key: str) -> datetime:
+        with self._lock:
+            return max(map(self._release, self._stays.get(key, {}).values()), default=NEVER)
+
+    def _release(self, stay: _Stay) -> datetime:
+        """A pod that did not outlive an outage of its node has held nothing since that began."""
+        for since, until in self._outages(stay.node):
+            if since < stay.ended_at and stay.bound_at < until and min(stay.stopped_at, stay.ended_at) <= until:
+                return max(since, stay.bound_at)
+        return stay.ended_at
+
+    def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
+        since = None
+        for change in sorted(self._changes.get(node, {}).values()):
+            if since and change.is_ready:
+                yield since, change.at
+            since = None if change.is_ready else since or change.at
+        if since:
+            yield since, NEVER
+
+
+class _Releases(Mapping[str, datetime]):
+    """Worked out only for the few runs that a cycle ends."""
+
+    def __init__(self, occupancy: Occupancy) -> None:
+        self._occupancy = occupancy
+
+    def __getitem__(self, key: str) -> datetime:
+        if (at := self._occupancy.release_of(key)) == NEVER:
+            raise KeyError(key)
+        return at
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, list(self._occupancy.bound_at))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _bound_at(pod: Manifest) -> datetime:
     return _by_the_end_of((condition(pod, "PodScheduled") or {}).get("lastTransitionTime"))
 
 
-def _released_at(pod: Manifest) -> datetime:
+def _stopped_at(pod: Manifest) -> datetime:
+    if not is_deleting(pod):
+        return NEVER
+    meta = pod["metadata"]
+    grace = timedelta(seconds=meta.get("deletionGracePeriodSeconds", 0))
+    return datetime.fromisoformat(meta["deletionTimestamp"]) - grace
+
+
+def _ended_at(pod: Manifest) -> datetime:
     """When its containers exited; failing that, when they were to be killed; and at the latest now."""
     states = [status.get("state", {}) for status in pod["status"].get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]

@@ -55,8 +55,10 @@ class Reader:
             SERVICES: f"{ours},!{RUN}",
         }
         self.occupancy = Occupancy(config.owner)
+        self._witnessed = {PODS: ours, NODES: ""}  # with the labels of those that matter
+        witnesses = {PODS: self.occupancy.note, NODES: self.occupancy.note_node}
         self._mirrors = {
-            kind: Mirror(api, kind, labels, self.occupancy.note if kind == PODS else None)
+            kind: Mirror(api, kind, labels, witnesses.get(kind))
             for kind, labels in self._labels.items()
             if config.watch
         }
@@ -81,6 +83,13 @@ class Reader:
         return View(
             jobs, workloads, pods, nodes, guarded, None, {each["metadata"]["name"]: each for each in topologies}
         )
+
+    def catch_up(self, marks: Mapping[str, str]) -> dict[str, str]:
+        return {
+            kind.plural: self._mirrors[kind].catch_up(marks.get(kind.plural, ""), labels)
+            for kind, labels in self._witnessed.items()
+            if self._mirrors
+        }
 
     def afresh(self, namespace: str, labels: str = "") -> View:
         """Of one namespace, straight from the API server, and without nodes."""
