@@ -162,3 +162,20 @@ def test_the_workers_are_told_how_long_to_keep_history(chart):
 
     assert (days(chart), days(Rendered({"historyDays": 90}))) == ([], ["90"])
     assert "historyDays" in render({"historyDays": -1}).stderr
+
+
+@pytest.mark.parametrize(("replicas", "make_way"), [(1, 0), (2, 1), (5, 1)])
+def test_an_upgrade_needs_no_spare_room_unless_a_pod_is_alone(replicas, make_way):
+    chart = Rendered({"web": {"replicas": replicas}, "worker": {"replicas": replicas}})
+
+    strategies = {each["metadata"]["name"]: each["spec"]["strategy"] for each in chart.all("Deployment")}
+    rolling = {"rollingUpdate": {"maxUnavailable": make_way, "maxSurge": 1}}
+    assert strategies == {"fairway-web": rolling, "fairway-worker": rolling, "fairway-beat": {"type": "Recreate"}}
+
+
+def test_the_manual_waits_for_the_pods_in_which_it_then_runs_commands():
+    lines = (ROOT / "docs/deployment.md").read_text().splitlines()
+
+    installs = [line for line in lines if line.startswith("helm upgrade")]
+    assert installs
+    assert all("--wait" in line.split() for line in installs)

@@ -14,6 +14,11 @@ labels:
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Takes the replicas. One of several makes way, or on full nodes the new pod would wait for ever. A lone one stays. */}}
+{{- define "fairway.rollingUpdate" -}}
+rollingUpdate: {maxUnavailable: {{ ternary 1 0 (gt (int .) 1) }}, maxSurge: 1}
+{{- end }}
+
 {{/* A pod template. It ends inside its one container, to which the caller adds a command and probes. */}}
 {{- define "fairway.pod" -}}
 {{- $ := first . -}}

@@ -4,8 +4,7 @@ kind: Deployment
 metadata: {{- include "fairway.metadata" $web | nindent 2 }}
 spec:
   replicas: {{ .Values.web.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  strategy: {{- include "fairway.rollingUpdate" .Values.web.replicas | nindent 4 }}
   selector:
     matchLabels: {{- include "fairway.pods" $web | nindent 6 }}
   template: {{- include "fairway.pod" $web | nindent 4 }}

@@ -13,8 +13,7 @@ kind: Deployment
 metadata: {{- include "fairway.metadata" $worker | nindent 2 }}
 spec:
   replicas: {{ .Values.worker.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  strategy: {{- include "fairway.rollingUpdate" .Values.worker.replicas | nindent 4 }}
   selector:
     matchLabels: {{- include "fairway.pods" $worker | nindent 6 }}
   template: {{- include "fairway.pod" $worker | nindent 4 }}
