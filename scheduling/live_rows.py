@@ -1,17 +1,25 @@
-"""A cluster's nodes and live attempts, which each cycle reads several times. Copy one before changing it."""
+"""The tenants, and a cluster's nodes and live attempts, which cycles read often. Copy one before changing it."""
 
+from collections.abc import Collection
 from datetime import datetime
 
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from scheduling.models import Attempt, Checkpoint, Job, Node
 from scheduling.row_cache import RowCache
-from tenants.models import Cluster
+from tenants.models import Cluster, Tenant
 
 OF_ITS_JOB = ("job__origin", "job__time_limit_s", "job__tolerations")
 
+_tenants: RowCache[Tenant, Tenant] = RowCache(Tenant)
 _nodes: RowCache[Node, Node] = RowCache(Node)
 _attempts: RowCache[Attempt, Attempt] = RowCache(Attempt, Job)
+
+
+def all_tenants() -> dict[int, Tenant]:
+    """By id, in the order of their names."""
+    rows = _tenants.read(None, Tenant.objects.all(), lambda row: row)
+    return {row.pk: row for row in sorted(rows.values(), key=lambda row: row.name)}
 
 
 def nodes_of(cluster: Cluster) -> dict[str, Node]:
@@ -19,11 +27,12 @@ def nodes_of(cluster: Cluster) -> dict[str, Node]:
     return {row.name: row for row in rows.values()}
 
 
-def live_attempts(cluster: Cluster) -> list[Attempt]:
+def live_attempts(cluster: Cluster, of_jobs: Collection[int] | None = None) -> list[Attempt]:
     """Oldest first, each with a few fields of its job. Reading any other would keep it too, and unchecked."""
     own = (field.name for field in Attempt._meta.concrete_fields)
     rows = Attempt.objects.live().filter(pool__cluster=cluster).select_related("job").only(*own, *OF_ITS_JOB)
-    return list(_attempts.read(cluster.pk, rows, lambda row: row).values())
+    some = None if of_jobs is None else Q(job__in=of_jobs)
+    return list(_attempts.read(cluster.pk, rows, lambda row: row, some=some).values())
 
 
 def last_saves(attempts: QuerySet[Attempt]) -> dict[int, datetime]:

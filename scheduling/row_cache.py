@@ -104,8 +104,7 @@ class RowCache(Generic[Row, Value]):
         With `some`, only those are read, and what is known of the others is kept for the next whole reading.
         """
         shelf = self._shelves.setdefault(query, _Shelf())
-        stamp = RawSQL(self._stamp_sql(), (), models.TextField())
-        stamped: Any = rows.filter(some or models.Q()).order_by().annotate(row_stamp=stamp)
+        stamped = self._stamped(rows.filter(some or models.Q()))
         with shelf.lock:
             if any(shelf.given.get(name, value) != value for name, value in (given or {}).items()):
                 shelf.drop(list(shelf.values))
@@ -118,6 +117,17 @@ class RowCache(Generic[Row, Value]):
                     shelf.put(vars(row).pop("row_stamp"), derive(row))
             keys = shelf.values.keys() if some is None else filter(shelf.values.__contains__, map(_key_in, stamps))
             return {pk: shelf.values[pk] for pk in sorted(keys)}
+
+    def note_written(self, query: Hashable, row: models.QuerySet[Row], value: Value) -> None:
+        """Spares reading back the one row that the caller's open transaction has just written."""
+        shelf = self._shelves.setdefault(query, _Shelf())
+        (stamp,) = _stamps_of(self._stamped(row))
+        with shelf.lock:
+            shelf.drop([_key_in(stamp)])
+            shelf.put(stamp, value)
+
+    def _stamped(self, rows: models.QuerySet[Row]) -> Any:
+        return rows.order_by().annotate(row_stamp=RawSQL(self._stamp_sql(), (), models.TextField()))
 
     def _stamp_sql(self) -> str:
         meta = self._table._meta

@@ -46,7 +46,7 @@ def tick() -> None:
 
 @shared_task
 def cycle(cluster_id: int) -> None:
-    """It rests for as long as it has worked, so that a stream of wake-ups leaves the database to others too."""
+    """A short one rests for as long as it has worked, so that a stream of wake-ups makes fewer and fuller cycles."""
     from scheduling.control.cycle import run_cycle
 
     is_in_a_worker = not (cycle.request.is_eager or cycle.request.called_directly)
@@ -55,7 +55,8 @@ def cycle(cluster_id: int) -> None:
     try:
         is_due_again = run_cycle(cluster_id)
         if is_in_a_worker:
-            time.sleep(min(time.monotonic() - began, LONGEST_REST_S))
+            worked_s = time.monotonic() - began
+            time.sleep(max(0, min(worked_s, 2 * LONGEST_REST_S - worked_s)))
     finally:
         cache.delete(_queued(cluster_id))
     if is_in_a_worker and (is_due_again or cache.get(_wanted(cluster_id))):

@@ -1,17 +1,21 @@
 """What a running job reports about its saves."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
+from scheduling.actions import batch
 from scheduling.actions.lifecycle import lock, note, wake
 from scheduling.models import Attempt, Checkpoint, FailedSave, Job
 from scheduling.specs import CheckpointReportSpec, is_within
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
+
+OpenSaves = dict[tuple[int, str], Checkpoint]  # by attempt and path, the latest that has begun and is not complete
 
 
 def actor_for_attempt(attempt: Attempt) -> Actor:
@@ -55,14 +59,14 @@ def record_checkpoint(
     began_at: datetime | None,
     completed_at: datetime | None,
     actor: Actor,
+    opened: OpenSaves | None = None,
 ) -> Checkpoint:
-    """For a locked job. A completion closes the open report of the same path."""
-    checkpoint = attempt.checkpoints.filter(path=path, completed_at=None).last() or Checkpoint(
-        attempt=attempt, path=path
-    )
+    """For a locked job. A completion closes the open report of the same path, and takes it out of `opened`."""
+    opened = open_saves([attempt.pk]) if opened is None else opened
+    checkpoint = opened.pop((attempt.pk, path), None) or Checkpoint(attempt=attempt, path=path)
     checkpoint.step = checkpoint.step if step is None else step
     checkpoint.began_at, checkpoint.completed_at = began_at or checkpoint.began_at, completed_at
-    checkpoint.save()
+    (batch.save if checkpoint.pk else batch.add)(checkpoint)
     if completed_at is None:
         return checkpoint
     answers_notice = (
@@ -70,13 +74,19 @@ def record_checkpoint(
     )
     if since := (attempt.notice_at if answers_notice else checkpoint.began_at):
         job.save_s = max(0, (completed_at - since).total_seconds())
-        job.save(update_fields=["save_s"])
+        batch.save(job, "save_s")
     if answers_notice:
         attempt.signalled_at = completed_at
-        attempt.save(update_fields=["signalled_at"])
-        FailedSave.objects.filter(tenant_id=job.tenant_id, image=job.image).delete()
+        batch.save(attempt, "signalled_at")
+        batch.discard(FailedSave, "image", job.image, tenant_id=job.tenant_id)
         note(job, "checkpoint", f"Saved {path} on notice.", completed_at, actor)
     return checkpoint
+
+
+def open_saves(attempt_ids: Collection[int]) -> OpenSaves:
+    # Asked for the last by id, PostgreSQL would read all checkpoints backwards.
+    found = Checkpoint.objects.filter(attempt__in=attempt_ids, completed_at=None).order_by()
+    return {(each.attempt_id, each.path): each for each in sorted(found, key=lambda each: each.pk)}
 
 
 def _lock_live(attempt: Attempt) -> Job:

@@ -7,7 +7,8 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
 from scheduling.clusters.base import Backend, ObservedNode
@@ -92,8 +93,16 @@ class RowStore:
             self._held = None
             if programs != stored:
                 with lease.writing():
-                    if not self.row.update(runs=programs):
-                        SimulatedState.objects.create(cluster=self.cluster, runs=programs)
+                    self._write(programs, stored)
+
+    def _write(self, programs: dict[str, Program], stored: dict[str, Program]) -> None:
+        runs: dict[str, Program] | RawSQL = programs
+        if connection.vendor == "postgresql" and self.row.select_for_update().exists() and self._stored() is stored:
+            changed = {key: program for key, program in programs.items() if program is not stored.get(key)}
+            runs = RawSQL("(runs - %s::text[]) || %s::jsonb", [list(stored.keys() - programs), json.dumps(changed)])
+        if not self.row.update(runs=runs):
+            SimulatedState.objects.create(cluster=self.cluster, runs=programs)
+        _programs.note_written(self.cluster.pk, self.row, programs)
 
     def _stored(self) -> dict[str, Program]:
         return _programs.read(self.cluster.pk, self.row.only("runs"), attrgetter("runs")).get(self.cluster.pk, {})

@@ -30,7 +30,7 @@ def record_causes(
     if not (found or is_full):
         return lease.status.causes_at
     ended = []
-    for span in cluster.cause_spans.filter(until=None):
+    for span in cluster.cause_spans.filter(until=None).values_list("pk", "shape", "cause", named=True):
         current = found.get(span.shape)
         if has_lapsed:
             ended.append(span.pk)

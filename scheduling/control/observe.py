@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache
 
 from scheduling.actions.batch import batched, in_batches
+from scheduling.actions.checkpoints import open_saves
 from scheduling.actions.lifecycle import lock_all
 from scheduling.actions.nodes import lift_quarantine
 from scheduling.clusters.base import Backend, Observation
@@ -62,9 +63,9 @@ def _take_steps(due: Sequence[tuple[Attempt, Review]]) -> None:
     """Each attempt is read again under its job's lock, since people cancel and programs report."""
     jobs, reviews = lock_all([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
     attempts = Attempt.objects.live().filter(pk__in=reviews)
-    saves = last_saves(attempts)
+    saves, opened = last_saves(attempts), open_saves(reviews)
     with batched([*jobs.values(), *attempts]):
         for attempt in attempts:
-            attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves)
+            attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves, opened=opened)
             while attempt.ended_at is None and (step := review.next_step(attempt)):
                 step(attempt.job, attempt)

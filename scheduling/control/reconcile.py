@@ -28,17 +28,17 @@ USUAL_LAUNCH = timedelta(seconds=2)
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
     """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
-    runs, live = observation.runs, live_attempts(cluster)
-    settled = {each.key for each in live if _runs_on(each, runs.get(each.key))}
+    runs, live = observation.runs, {each.key: each for each in live_attempts(cluster)}
+    settled = {key for key, each in live.items() if _runs_on(each, runs.get(key))}
     runs = {key: run for key, run in runs.items() if key not in settled}
-    unsettled = Attempt.objects.live().filter(pk__in=[each.pk for each in live if each.key not in settled])
+    unsettled = Attempt.objects.live().filter(pk__in=[each.pk for key, each in live.items() if key not in settled])
     attempts = list(unsettled.select_related("job", "resumed_from").prefetch_related("job__tier", "tenant", "pool"))
     delays: dict[Attempt, str] = {}
     try:
         with calls_together(backend, lease):
             unread = record_last_logs(cluster, backend, runs, now, lease)
             paced, calls = pace_launches(cluster, attempts, runs, now, lease), _Calls()
-            for key in sorted(runs.keys() - {attempt.key for attempt in live} - unread):
+            for key in sorted(runs.keys() - live.keys() - unread):
                 calls.make(f"leftovers in {runs[key].ref.namespace}", partial(_remove, runs[key].ref, backend, lease))
             # Stops go first, and launches that have been failing last.
             attempts.sort(key=lambda attempt: (not attempt.outcome, bool(attempt.message) and attempt.seen_at is None))

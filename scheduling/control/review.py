@@ -20,7 +20,7 @@ from scheduling.actions.attempts import (
     mark_vacant,
     signal_unsaved,
 )
-from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
+from scheduling.actions.checkpoints import OpenSaves, actor_for_attempt, record_checkpoint
 from scheduling.actions.images import give_up_pulling, note_failed_pull
 from scheduling.actions.nodes import quarantine
 from scheduling.actions.time_limits import warn_of_time_limit
@@ -46,6 +46,7 @@ class Review:
     saves: dict[int, datetime]  # by attempt, its last complete checkpoint
     now: datetime
     passive: bool = False
+    opened: OpenSaves | None = None
 
     def needs_certainty(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
@@ -69,9 +70,8 @@ class Review:
         return self._while_stopping(attempt) if attempt.outcome else self._while_running(attempt)
 
     def _record(self, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
-        record_checkpoint(
-            job, attempt, save.path, save.step, save.began_at, save.completed_at, actor_for_attempt(attempt)
-        )
+        actor = actor_for_attempt(attempt)
+        record_checkpoint(job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.opened)
         self.saves[attempt.pk] = save.completed_at
 
     def _while_running(self, attempt: Attempt) -> Step | None:

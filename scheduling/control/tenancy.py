@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from scheduling.clusters.base import Backend
 from scheduling.control.lease import Lease
+from scheduling.live_rows import all_tenants
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, TeamRules, Tenancy
 from scheduling.models import AppliedQuota, Attempt
 from tenants.entitlements import Entitlement, Key, entitlements
@@ -18,7 +19,7 @@ APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
     """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
     pools = list(cluster.pools.all())
-    quotas, tenants = entitlements(now, pools), Tenant.objects.in_bulk()
+    quotas, tenants = entitlements(now, pools), all_tenants()
     tenancy = _desired(cluster, pools, quotas, tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
     digest = hashlib.sha256(repr((tenancy, settings, cluster.dra)).encode()).hexdigest()
@@ -39,7 +40,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 
 def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
     pools = list(cluster.pools.all())
-    return _desired(cluster, pools, entitlements(now, pools), Tenant.objects.in_bulk())
+    return _desired(cluster, pools, entitlements(now, pools), all_tenants())
 
 
 def _desired(

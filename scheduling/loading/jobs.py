@@ -11,6 +11,7 @@ from scheduling.backoff import held_for_image
 from scheduling.engine import types
 from scheduling.engine.snapshot import Snapshot
 from scheduling.lanes import lanes_for
+from scheduling.live_rows import all_tenants
 from scheduling.locality import needs_of
 from scheduling.models import FailedSave, Job
 from scheduling.row_cache import RowCache
@@ -32,16 +33,17 @@ _jobs: RowCache[Job, JobInPlay] = RowCache(Job)
 
 
 def jobs_in_play(
-    cluster: Cluster, snapshot: Snapshot, now: datetime, waiting: Collection[int] | None
+    cluster: Cluster, snapshot: Snapshot, now: datetime, waiting: Collection[int] | None, *, with_placed: bool = True
 ) -> dict[int, JobInPlay]:
     """By id. It opens in the snapshot each lane that one of them waits in."""
-    jobs = _as_stored(cluster, waiting)
+    some = None if waiting is None else Q(pk__in=waiting) | Q(state__in=PLACED if with_placed else ())
+    jobs = _as_stored(cluster, some)
     any_saves = any(known.job.saves_on_notice for known in jobs.values())
     unreliable = set(FailedSave.objects.values_list("tenant_id", "image") if any_saves else ())
     for pk, known in jobs.items():
         if known.row:
             jobs[pk] = known = _with(known, replace(known.job, pools=lanes_for(known.row, snapshot)))
-        if known.job.saves_on_notice and known.program in unreliable:
+        if unreliable and known.job.saves_on_notice and known.program in unreliable:
             jobs[pk] = _with(known, replace(known.job, saves_on_notice=False))
     pulling = cluster.jobs.in_play().filter(image__in=cluster.image_backoffs.values("image"))
     for pk, until in held_for_image(cluster, pulling, now).items():
@@ -54,8 +56,8 @@ def _with(known: JobInPlay, job: types.Job) -> JobInPlay:
     return JobInPlay(job, known.program, known.row)
 
 
-def _as_stored(cluster: Cluster, waiting: Collection[int] | None) -> dict[int, JobInPlay]:
-    tiers, teams = Tier.objects.in_bulk(), Tenant.objects.only("name", "mig_profiles").in_bulk()
+def _as_stored(cluster: Cluster, some: Q | None) -> dict[int, JobInPlay]:
+    tiers, teams = Tier.objects.in_bulk(), all_tenants()
 
     def derive(row: Job) -> JobInPlay:
         # Either may be newer than the reading above.
@@ -69,7 +71,6 @@ def _as_stored(cluster: Cluster, waiting: Collection[int] | None) -> dict[int, J
         **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
     }
     rows = Job.objects.in_play().filter(cluster=cluster).defer(*UNREAD)
-    some = None if waiting is None else Q(pk__in=waiting) | Q(state__in=PLACED)
     return _jobs.read(cluster.pk, rows, derive, given, some)
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from scheduling.consumption import Consumption
 from scheduling.engine import types
+from scheduling.live_rows import all_tenants
 from tenants.entitlements import Entitlement, Key, entitlements
 from tenants.models import PersonCap, Pool, Tenant
 
@@ -35,7 +36,7 @@ def engine_tenants(
     lead_caps: dict[int, dict[str | None, int]] = defaultdict(dict)
     for tenant_id, username, gpus in PersonCap.objects.values_list("tenant", "user__username", "gpus"):
         lead_caps[tenant_id][username] = gpus
-    tenants = Tenant.objects.in_bulk()
+    tenants = all_tenants()
     return [
         types.Tenant(
             tenant.name,

@@ -34,6 +34,7 @@ def load_snapshot(
 
     With `queue_of`, only those teams' jobs are in its queue. With `waiting`, only those jobs are sure to be right in
     it, which is enough to verify decisions about them. With `standing`, it may be the last one, brought up to date.
+    With both, the other jobs' runs are as that one had them. Only the lease's holder starts or ends a run.
     """
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
@@ -44,12 +45,16 @@ def load_snapshot(
     snapshot.swept_at = status.swept_at.timestamp() if status.swept_at else -inf
     snapshot.reserved_for = status.reserved_for
 
-    attempts, held, asks = live_attempts(cluster), list(Hold.objects.filter(pool__in=pools)), open_asks(pools)
+    held, asks = list(Hold.objects.filter(pool__in=pools)), open_asks(pools)
     wanted = None if waiting is None else {*waiting, *(hold.job_id for hold in held), *(ask.job for ask in asks)}
-    jobs, pool_names = jobs_in_play(cluster, snapshot, now, wanted), {pool.pk: pool.name for pool in pools}
+    among, pool_names = wanted if earlier else None, {pool.pk: pool.name for pool in pools}
+    attempts, live = live_attempts(cluster, among), Attempt.objects.live().filter(pool__in=pools)
+    jobs = jobs_in_play(cluster, snapshot, now, wanted, with_placed=among is None)
     attempts = [attempt for attempt in attempts if attempt.job_id in jobs]
-    saves = last_saves(Attempt.objects.live().filter(pool__in=pools))
-    known_runs = _runs(snapshot, attempts, jobs, pool_names, saves, standing.runs if standing and earlier else {})
+    saves = last_saves(live if among is None else live.filter(job__in=among))
+    earlier_runs = standing.runs if standing and earlier else {}
+    known_runs = {} if among is None else {pk: known for pk, known in earlier_runs.items() if pk not in among}
+    known_runs |= _runs(snapshot, attempts, jobs, pool_names, saves, earlier_runs)
     runs = {pk: known.run for pk, known in known_runs.items()}
     holds = {
         hold.job_id: _hold(snapshot, jobs[hold.job_id], hold, pool_names[hold.pool_id])
@@ -58,7 +63,7 @@ def load_snapshot(
     }
     queue = {pk: known.job for pk, known in jobs.items() if pk not in runs and pk not in holds}
     if earlier:
-        bring_up_to_date(snapshot, runs, holds.values(), queue, None if wanted is None else {*wanted, *jobs})
+        bring_up_to_date(snapshot, runs, holds.values(), queue, among)
     else:
         for attempt in attempts:
             snapshot.add_run(run := runs[attempt.job_id])

@@ -5,8 +5,9 @@ from operator import attrgetter
 import pytest
 from django.db import transaction
 
+from scheduling.control.backends import RowStore
 from scheduling.loading import load_snapshot
-from scheduling.models import Job
+from scheduling.models import Job, SimulatedState
 from scheduling.row_cache import RowCache, version_of_tables
 from tenants.models import Cluster, Tier
 
@@ -85,3 +86,15 @@ def test_the_version_of_tables_follows_their_own_writes_alone(world):
     Tier.objects.filter(name="training").update(grace_s=1)
 
     assert version_of_tables(Tier, Cluster) != before
+
+
+def test_a_simulated_cluster_stores_just_the_programs_that_it_was_left_with(world):
+    world.submit(command=["sleep", "5"])
+    lasting = world.submit(command=["sleep", "500"])
+    world.run_for(10, step=5)
+    later = world.submit(command=["sleep", "500"])
+    world.cycle(2)
+
+    stored = SimulatedState.objects.get().runs
+    assert stored.keys() == {job.attempts.get().key for job in (lasting, later)}
+    assert RowStore(later.cluster).read() == stored

@@ -7,7 +7,7 @@ import pytest
 from scheduling.actions.cancel import cancel_job
 from scheduling.control import cycle
 from scheduling.loading import load_snapshot, standing
-from scheduling.models import Attempt, Job, Node
+from scheduling.models import Attempt, ClusterStatus, Job, Node
 from tenants.models import Cluster
 from tests.world import SAVES_ON_NOTICE
 
@@ -69,3 +69,37 @@ def test_it_is_given_up_when_a_node_changes(world, load):
 
     assert not second.fleets["h100"].hosts["node-001"].node.schedulable
     assert first is not second
+
+
+@pytest.mark.parametrize("change", ["cancelled", "limited"])
+def test_a_plan_is_checked_against_what_changed_since_it_was_made(world, load, monkeypatch, change):
+    running = world.submit("member", gpus=8)
+    world.cycle(2)
+    late, plan = world.submit("member", gpus=8), cycle.plan
+
+    def plan_and_change(*given):
+        decided = plan(*given)
+        assert decided.decisions
+        if change == "cancelled":
+            cancel_job(late, actor=world.actor("admin"))
+        else:
+            world.tenant("vision").quotas.update(guaranteed=8, limit=12)
+        return decided
+
+    monkeypatch.setattr(cycle, "plan", plan_and_change)
+    world.cycle()
+
+    assert [attempt.job for attempt in Attempt.objects.all()] == [running]
+    assert contents(load()) == contents(load_snapshot(Cluster.objects.get(), world.clock.now))
+
+
+def test_use_is_metered_each_minute_but_not_with_the_sweep(world):
+    metered, swept = set(), set()
+    for _ in range(18):
+        world.run_for(10, step=10)
+        status = ClusterStatus.objects.get()
+        metered.add(status.metered_at)
+        swept.add(status.swept_at)
+
+    assert len(metered) >= 3
+    assert len(metered & swept) <= 1
