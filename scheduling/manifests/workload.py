@@ -152,6 +152,8 @@ def _pod_spec(workload: Workload, owner: str, hostnames: Iterable[str], by_claim
         "volumes": volumes,
         "imagePullSecrets": [{"name": secret} for secret in workload.pull_secrets],
         "restartPolicy": "Never",
+        # As process 1, a program with no handler would ignore SIGTERM. An image's own entry point may need to be that.
+        **({"shareProcessNamespace": True} if workload.command else {}),
         "subdomain": name,
         "priorityClassName": tier_name(owner, workload.tier),
         "terminationGracePeriodSeconds": max(1, workload.grace_s),  # at 0 a pod is forgotten while it still runs

@@ -146,6 +146,17 @@ def test_a_failure_names_the_worker_and_the_cause(cluster):
     assert cluster.run_of(gang).message == "Worker 1 exited with code 137 (OOMKilled)."
 
 
+def test_a_program_that_cannot_be_started_fails_with_the_runtimes_reason(cluster):
+    lone, cause = workload(cluster.nodes[0]), 'exec: "pyhton": executable file not found in $PATH'
+    cluster.start(lone)
+    cluster.kubelet.finish(cluster.pods(lone)[0], 128, "StartError", "failed to create a task:\n" * 99 + cause)
+    eventually(lambda: is_true(cluster.client.list("jobs")[0], "Failed"))
+    message = cluster.run_of(lone).message
+    assert message.startswith("Worker 0 exited with code 128 (StartError). …")
+    assert message.endswith(f"task: {cause}")
+    assert len(message) < 600
+
+
 def test_a_worker_that_is_deleted_by_hand_fails_the_run(cluster):
     gang = workload(*cluster.nodes[:2])
     cluster.start(gang)

@@ -34,9 +34,9 @@ class Kubelet(Controller):
             else:
                 lines.append([f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}000Z ", part])
 
-    def finish(self, pod, exit_code=0, reason=None):
+    def finish(self, pod, exit_code=0, reason=None, message=None):
         with self.lock:
-            self._end({**pod, "metadata": {**pod["metadata"], "resourceVersion": None}}, exit_code, reason)
+            self._end({**pod, "metadata": {**pod["metadata"], "resourceVersion": None}}, exit_code, reason, message)
 
     def hold(self, *pods):
         """Once deleted, these pods stay terminating until they are released."""
@@ -78,9 +78,9 @@ class Kubelet(Controller):
         if pod["metadata"].get("deletionGracePeriodSeconds"):
             self.delete("pods", pod, gracePeriodSeconds=0)
 
-    def _end(self, pod, exit_code, reason=None):
+    def _end(self, pod, exit_code, reason=None, message=None):
         reason = reason or ("Error" if exit_code else "Completed")
-        state = {"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": timestamp()}}
+        state = {"terminated": {"exitCode": exit_code, "reason": reason, "message": message, "finishedAt": timestamp()}}
         self._report(pod, "Failed" if exit_code else "Succeeded", state)
 
     def _report(self, pod, phase, state):

@@ -41,6 +41,11 @@ def test_only_a_resuming_attempt_is_told_where_from(resume, expected):
     assert variables["FAIRWAY_CHECKPOINT_DIR"] == "/ckpt"
 
 
+def test_a_command_is_not_process_1_but_an_images_entry_point_is():
+    assert pod(command=("python", "train.py"))["spec"]["shareProcessNamespace"] is True
+    assert "shareProcessNamespace" not in pod(command=())["spec"]
+
+
 def test_a_job_may_override_torchruns_variables_but_not_fairways():
     variables = environment(pod(env={"PET_NPROC_PER_NODE": "1", "FAIRWAY_JOB_ID": "1", "FAIRWAY_RESUME_FROM": "/x"}))
     assert (variables["PET_NPROC_PER_NODE"], variables["FAIRWAY_JOB_ID"]) == ("1", "7")

@@ -107,7 +107,9 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
         say(f"Attempt {chunk['attempt']}, worker {chunk['worker']}:")
         print_chunk(chunk)
     if not chunks:
-        say("Nothing has been read from this worker yet. Add -f to wait for it.")
+        is_over = bool(numbers) and all(are_over)
+        awaited = "Nothing has been read from this worker yet. Add -f to wait for it."
+        say("This worker has ended, and no log was read from it." if is_over else awaited)
 
 
 @click.command(cls=ClientCommand)

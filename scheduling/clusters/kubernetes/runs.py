@@ -23,6 +23,7 @@ from scheduling.manifests.kueue import QUEUE_LABEL
 from scheduling.manifests.names import FINISHED, NOTICE, REFUSED, RUN, WAITING, WORKERS, Manifest, run_name
 
 UNANSWERED = "Waiting for Kueue to admit the job."
+LONGEST_DETAILS = 500  # the end is kept, where a chain of errors has its cause
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 # These go by themselves once a pod has ended.
 PASSING_FINALIZERS = ("batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan")
@@ -183,7 +184,11 @@ def _failure(pod: Manifest) -> State:
     if code is None:
         return State(Phase.FAILED, _about(pod, pod["status"]))
     cause = "" if reason == "Error" else f" ({reason})"
-    return State(Phase.FAILED, f"Worker {rank(pod)} exited with code {code}{cause}.", finished_at)
+    # The runtime's, if the program could not be started; or what the program left in /dev/termination-log.
+    said = next(ended.get("message", "") for ended in _container_states(pod, "terminated") if ended["exitCode"])
+    details = " ".join(said.split())
+    details = details if len(details) <= LONGEST_DETAILS else f"…{details[-LONGEST_DETAILS:]}"
+    return State(Phase.FAILED, f"Worker {rank(pod)} exited with code {code}{cause}. {details}".strip(), finished_at)
 
 
 def obstacle(pod: Manifest) -> str:
