@@ -140,7 +140,7 @@ def test_a_signal_before_the_answer_still_cancels_and_a_second_does_not_stop_tha
 @pytest.mark.parametrize(("finished", "said"), [(True, "has ended"), (False, "Add -f")])
 def test_an_empty_log_is_waited_for_only_if_more_can_come(server, run, monkeypatch, finished, said):
     monkeypatch.setattr("portal.cli.client.jobs.PAUSES_FOR_A_LOG_S", [0])
-    server.answers = [(200, {"attempt": 1, "worker": "0", "text": "", "cursor": "c", "finished": finished})]
+    server.answers = [(200, {"text": "", "skipped": 0, "cursor": "c", "finished": finished})]
     assert said in run("logs", "7", "--attempt", "1").stderr
 
 
