@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, models
 from django.db.models.expressions import RawSQL
 
@@ -48,7 +49,10 @@ def version_of_tables(*tables: type[models.Model]) -> Hashable:
 
 def _stamps_of(stamped: models.QuerySet[Any]) -> set[str]:
     """As one text, since fetching them as rows would take longer than all the rest."""
-    rows, values = stamped.values_list("row_stamp").query.sql_with_params()
+    try:
+        rows, values = stamped.values_list("row_stamp").query.sql_with_params()
+    except EmptyResultSet:
+        return set()
     joined = (
         "string_agg(row_stamp, chr(10))" if connection.vendor == "postgresql" else "group_concat(row_stamp, char(10))"
     )

@@ -124,7 +124,7 @@ def borrowed_time(scope: Scope, held: Table) -> Column:
     for team, pool, rows in held.by_team_and_pool():
         changed_at, more = np.array(sorted(steps[team, pools[pool]])).reshape(-1, 2).T
         times = np.concatenate([held["since"].take(rows), held["until"].take(rows), changed_at.clip(start, end)])
-        times -= start
+        times = np.maximum(times - start, 0)
         units = np.rint(held["gpus"].take(rows) * WHOLE).astype(int)
         areas = _borrowed_until(times.astype(int), np.concatenate([units, -units]), np.cumsum(more) * WHOLE)
         borrowed[rows] = areas[len(rows) : 2 * len(rows)] - areas[: len(rows)]

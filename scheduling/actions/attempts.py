@@ -164,20 +164,29 @@ def signal_unsaved(job: Job, attempt: Attempt, now: datetime) -> None:
     note(job, "deadline", "No complete checkpoint was reported in time.", now)
 
 
-def end_attempt(job: Job, attempt: Attempt, now: datetime, saves: Mapping[int, datetime] | None = None) -> None:
+def end_attempt(
+    job: Job,
+    attempt: Attempt,
+    now: datetime,
+    saves: Mapping[int, datetime] | None = None,
+    found_at: datetime | None = None,
+) -> None:
     """Its pods are gone: free the GPUs, and let the recorded outcome decide what becomes of the job.
 
-    `saves` spares a query, if the caller has read under the job's lock when each attempt last saved.
+    `saves` spares a query, if the caller has read under the job's lock when each attempt last saved. `found_at` is
+    when the portal learnt of the end, if that was later: only from then can the job have waited for its turn.
     """
     outcome = Outcome(attempt.outcome)
     attempt.ended_at = now
     attempt.running_at = attempt.running_at and min(attempt.running_at, now)  # a watch may have brought that news late
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
         attempt.lost_s = _unsaved_seconds(attempt, now, saves)
+    elif attempt.lost_s:  # which was counted until the portal noticed
+        attempt.lost_s = min(attempt.lost_s, _unsaved_seconds(attempt, now, saves))
     batch.save(attempt, "running_at", "ended_at", "lost_s")
     state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
-        job.requeued_at = now
+        job.requeued_at = found_at or now
     move(job, state, now)
     note(job, "requeue" if state == State.WAITING else state.value, text, max(now, attempt.notice_at or now))
 

@@ -157,7 +157,7 @@ class Review:
         ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_on_gpus(attempt, ended_at)
-        end_attempt(job, attempt, ended_at, self.saves)
+        end_attempt(job, attempt, ended_at, self.saves, self.now)
 
     def _end_vanished(self, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""
@@ -169,7 +169,8 @@ class Review:
         for name in names:
             if name in self.nodes:
                 quarantine(copy(self.nodes[name]), attempt)
-        end_attempt(job, attempt, self._within(attempt, self.observation.released_at.get(attempt.key)))
+        ended_at = self._within(attempt, self.observation.released_at.get(attempt.key))
+        end_attempt(job, attempt, ended_at, self.saves, self.now)
 
     def _within(self, attempt: Attempt, at: datetime | None) -> datetime:
         return min(self.now, max(at or self.now, attempt.started_at))

@@ -60,6 +60,11 @@ def test_it_takes_up_a_new_quota_with_what_runs_charged_to_it(world, load):
     assert first.ledger.headroom("vision", "h100") == 4
 
 
+def test_it_can_be_brought_up_to_date_for_no_job(world, load):
+    kept, cluster = load(), Cluster.objects.get()
+    assert load_snapshot(cluster, world.clock.now, waiting=[], standing=cycle._standing[cluster.uid]) is kept
+
+
 def test_it_is_given_up_when_a_node_changes(world, load):
     first = load()
     assert load() is first

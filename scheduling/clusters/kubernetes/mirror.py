@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8
 LOOK_BACK_S = 20  # so that a replay also shows how a stop that is still under way began
+MOST_FAILED_REPLAYS = 3  # scheduling matters more than exact bills
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
 Witness = Callable[[Manifest, bool], None]  # is shown each object, and whether it has gone, before the copy changes
@@ -34,6 +35,7 @@ class Mirror:
         self._listed_at = self._replayed_to = (
             ""  # the versions of its latest list, and of the latest with no gap before
         )
+        self._failed_replays = 0
         self._marks: deque[tuple[float, str]] = deque()  # times, and the versions that it had reached
         self._fault = ""
         self._used_at = time.monotonic()
@@ -63,9 +65,15 @@ class Mirror:
         """Shows the witness what a list has skipped. Returns the version from which the next reader should do that."""
         listed_at, now = self._listed_at, time.monotonic()
         if since and listed_at != self._replayed_to:
-            for change, obj in replay(self._api, self._kind, since, listed_at, labels):
-                self._witness(obj, change == "DELETED")
-        self._replayed_to = listed_at
+            try:
+                for change, obj in replay(self._api, self._kind, since, listed_at, labels):
+                    self._witness(obj, change == "DELETED")
+            except (ClusterUnavailable, Refused) as fault:
+                self._failed_replays += 1
+                if self._failed_replays < MOST_FAILED_REPLAYS:
+                    raise
+                log.warning("What happened to %s while nobody watched stays unknown: %s", self._kind.plural, fault)
+        self._replayed_to, self._failed_replays = listed_at, 0
         self._marks.append((now, self._version))
         while self._marks[0][0] < now - LOOK_BACK_S:
             since = self._marks.popleft()[1] or since

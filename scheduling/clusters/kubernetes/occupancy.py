@@ -13,6 +13,7 @@ from scheduling.manifests.names import OWNER, RUN, Manifest
 
 MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 8
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
+BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound later shows that the outage was over.
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -66,7 +67,8 @@ class Occupancy:
         )
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], {})
-            changes[found["status"], stamp] = min(change, changes.get((found["status"], stamp), change))
+            known = changes.get(said := (found["status"], stamp), change)
+            changes[said] = _Change(max(change.place, known.place), change.is_ready, min(change.at, known.at))
             if len(changes) > MOST_CHANGES_A_NODE:
                 del changes[min(changes, key=changes.__getitem__)]
 
@@ -77,7 +79,8 @@ class Occupancy:
     def _release(self, stay: _Stay) -> datetime:
         """A pod that did not outlive an outage of its node has held nothing since that began."""
         for since, until in self._outages(stay.node):
-            if since < stay.ended_at and stay.bound_at < until and min(stay.stopped_at, stay.ended_at) <= until:
+            was_there = since < stay.ended_at and stay.bound_at < min(until, since + BOUND_WITHIN)
+            if was_there and min(stay.stopped_at, stay.ended_at) <= until:
                 return max(since, stay.bound_at)
         return stay.ended_at
 
