@@ -30,14 +30,14 @@ def record_causes(
     if not (found or is_full):
         return lease.status.causes_at
     ended = []
-    for span in cluster.cause_spans.filter(until=None).values_list("pk", "shape", "cause", named=True):
-        current = found.get(span.shape)
+    for pk, shape, cause in cluster.cause_spans.filter(until=None).values_list("pk", "shape", "cause"):
+        current = found.get(shape)
         if has_lapsed:
-            ended.append(span.pk)
-        elif current and current.cause == span.cause:
-            del found[span.shape]
+            ended.append(pk)
+        elif current and current.cause == cause:
+            del found[shape]
         elif current or is_full:
-            ended.append(span.pk)
+            ended.append(pk)
             if current:
                 current.since = now
     for span in found.values():
