@@ -14,6 +14,7 @@ ulimit -v {kib} && ulimit -t {cpu_s} && MALLOC_ARENA_MAX=1 exec {python} {fairwa
 def capped(folder, *, memory_mib, cpu_s, program=FAIRWAY):
     """A program for `fairway` and `serve` to run in place of the command. It sets RLIMIT_AS and RLIMIT_CPU."""
     script = Path(folder, f"{Path(program).name}-{memory_mib}-{cpu_s}")
-    script.write_text(SCRIPT.format(kib=memory_mib * 1024, cpu_s=cpu_s, python=sys.executable, fairway=program))
-    script.chmod(0o700)
+    if not script.exists():  # a shell that reads it while it is written again would find it empty
+        script.write_text(SCRIPT.format(kib=memory_mib * 1024, cpu_s=cpu_s, python=sys.executable, fairway=program))
+        script.chmod(0o700)
     return script

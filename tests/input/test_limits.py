@@ -225,8 +225,10 @@ def web_process(doors, redis_url):
         options = ["--bind", f"fd://{listener.fileno()}", "--threads", "4", "--no-control-socket"]
         env = environment(doors.portal.data_dir, REDIS_URL=redis_url)
         with subprocess.Popen([program, "portal.wsgi", *options], env=env, pass_fds=[listener.fileno()]) as process:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            listener.close()  # so that a request is refused if the process has died, and does not wait
             try:
-                yield HttpApi(f"http://127.0.0.1:{listener.getsockname()[1]}", doors.api.token)
+                yield HttpApi(url, doors.api.token)
             finally:
                 process.terminate()
 
