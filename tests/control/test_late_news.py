@@ -24,16 +24,26 @@ def condition(kind, status, hour):
     return {"type": kind, "status": status, "lastTransitionTime": (LONG_AGO + hour * HOUR).isoformat()}
 
 
-def hours_held(node_changes):
-    """By a pod that is bound at hour 10 and exits at hour 40. A change is a version, a readiness and an hour."""
-    occupancy = Occupancy("us")
+def note_changes(occupancy, node_changes):
+    """A change is a version, a readiness and an hour."""
     for version, status, hour in node_changes:
         meta = {"name": "node", "resourceVersion": str(version)}
         occupancy.note_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
-    ended = [{"state": {"terminated": {"finishedAt": (LONG_AGO + 40 * HOUR).isoformat()}}}]
+
+
+def note_exit(occupancy, at):
+    """Of a pod that was bound at hour 10."""
+    ended = [{"state": {"terminated": {"finishedAt": at.isoformat()}}}]
     status = {"phase": "Failed", "conditions": [condition("PodScheduled", "True", 10)], "containerStatuses": ended}
     meta = {"uid": "pod", "labels": {OWNER: "us", RUN: "r1"}}
     occupancy.note({"metadata": meta, "spec": {"nodeName": "node"}, "status": status}, False)
+
+
+def hours_held(node_changes):
+    """By a pod that exits at hour 40."""
+    occupancy = Occupancy("us")
+    note_changes(occupancy, node_changes)
+    note_exit(occupancy, LONG_AGO + 40 * HOUR)
     return (occupancy.released_at["r1"] - occupancy.bound_at["r1"]) / HOUR
 
 
@@ -46,10 +56,23 @@ def hours_held(node_changes):
         pytest.param([(1, "True", 15), (2, "False", 15), (3, "True", 15)], 30, id="it flaps within a second"),
         pytest.param([(9500, "Unknown", 1), (300, "True", 2)], 30, id="etcd was restored"),
         pytest.param([(1, "Unknown", 1), (90, "Unknown", 50)], 30, id="its return was missed"),
+        pytest.param([(1, "True", 0), (2, "Unknown", 15), (3, "True", 0)], 5, id="it is made again from an old copy"),
+        pytest.param([(1, "True", 0), (2, "Unknown", 15), (3, "True", 14)], 5, id="it reboots with a slow clock"),
+        pytest.param([(4, "True", 0), (1, "True", 0), (2, "Unknown", 15), (3, "True", 0)], 5, id="that is replayed"),
+        pytest.param([(version, "Unknown", 15) for version in range(50)], 5, id="it is edited often while dead"),
     ],
 )
 def test_a_pod_holds_its_gpus_until_its_node_dies_under_it(node_changes, hours):
     assert hours_held(node_changes) == hours
+
+
+def test_a_node_with_a_slow_clock_is_back_from_when_it_first_says_so():
+    occupancy = Occupancy("us")
+    note_changes(occupancy, [(1, "Unknown", 15), (2, "True", 14)])
+    note_exit(occupancy, exited_at := datetime.now(UTC))
+    note_changes(occupancy, [(version, "True", 14) for version in range(3, 50)])  # heartbeats
+
+    assert occupancy.released_at["r1"] >= exited_at
 
 
 def test_a_dead_node_that_is_noticed_late_costs_only_unsaved_work_and_none_of_the_queue_timeout(world, monkeypatch):

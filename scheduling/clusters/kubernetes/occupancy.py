@@ -3,8 +3,10 @@
 Each sighting gives a latest possible time, and the earliest of those is kept. So sightings may come in any order.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from threading import Lock
 from typing import NamedTuple
 
@@ -31,14 +33,16 @@ class _Change(NamedTuple):
 
     place: tuple[int, str]  # among the others, whose times may be from another clock
     is_ready: bool
+    stamp: str
     at: datetime
+    seen_at: datetime
 
 
 class Occupancy:
     def __init__(self, owner: str) -> None:
         self._owner, self._lock = owner, Lock()
         self._stays: dict[str, dict[str, _Stay]] = {}  # by run and pod
-        self._changes: dict[str, dict[tuple[str, str], _Change]] = {}  # by node, and what its condition said
+        self._changes: dict[str, list[_Change]] = {}  # by node, in order
         self.bound_at: dict[str, datetime] = {}  # by run, of its first pod
 
     @property
@@ -62,15 +66,13 @@ class Occupancy:
         found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
         if not (stamp := found.get("lastTransitionTime")):
             return
-        change = _Change(
-            sequence(node["metadata"]["resourceVersion"]), found["status"] == "True", _by_the_end_of(stamp)
-        )
+        place, is_ready = sequence(node["metadata"]["resourceVersion"]), found["status"] == "True"
         with self._lock:
-            changes = self._changes.setdefault(node["metadata"]["name"], {})
-            known = changes.get(said := (found["status"], stamp), change)
-            changes[said] = _Change(max(change.place, known.place), change.is_ready, min(change.at, known.at))
-            if len(changes) > MOST_CHANGES_A_NODE:
-                del changes[min(changes, key=changes.__getitem__)]
+            changes = self._changes.setdefault(node["metadata"]["name"], [])
+            index = bisect(changes, place, key=attrgetter("place"))
+            if not index or (changes[index - 1].is_ready, changes[index - 1].stamp) != (is_ready, stamp):
+                changes.insert(index, _Change(place, is_ready, stamp, _by_the_end_of(stamp), datetime.now(UTC)))
+                del changes[:-MOST_CHANGES_A_NODE]
 
     def release_of(self, key: str) -> datetime:
         with self._lock:
@@ -86,9 +88,10 @@ class Occupancy:
 
     def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
         since = None
-        for change in sorted(self._changes.get(node, {}).values()):
+        for change in self._changes.get(node, ()):
             if since and change.is_ready:
-                yield since, change.at
+                # A slow clock, or a Node made again from an old copy, can date its return before its outage.
+                yield since, change.at if change.at >= since else change.seen_at
             since = None if change.is_ready else since or change.at
         if since:
             yield since, NEVER
