@@ -217,9 +217,11 @@ def test_a_workload_whose_pods_would_be_refused_is_rejected_before_anything_is_c
 
 
 @with_kueue
-def test_a_run_whose_pods_are_refused_later_is_rejected(cluster):
+def test_a_run_whose_pods_are_refused_later_is_rejected(cluster, monkeypatch):
     gang = workload(cluster.nodes[0])
-    cluster.backend.launch(gang)
+    with monkeypatch.context() as unanswered:  # or a quick Kueue starts it in this one step, and its pods get in
+        unanswered.setattr("scheduling.clusters.kubernetes.launch.admit", lambda *_: "")
+        cluster.backend.launch(gang)
     cluster.fleet.forbid_large_pods(NAMESPACE)
     assert "maximum cpu usage" in cluster.launch_until(gang, lambda run: run.phase == Phase.REJECTED).message
 

@@ -140,6 +140,11 @@ def test_the_scheduler_allocates_whole_gpus_and_partitions_as_the_engine_planned
     attempt = portal.tick_until(job.attempts.exclude(unschedulable_since=None).exclude(message="").first, "a refusal")
     assert "Unschedulable" in attempt.message
 
+    of_small = f"fairway.internal/job={small.pk}"
+    assert portal.client.list("resourceclaimtemplates", NAMESPACE, of_small)
+    portal.kubectl.delete("jobs", portal.client.list("jobs", NAMESPACE, of_small)[0], propagationPolicy="Orphan")
+    portal.tick_until(lambda: not portal.client.list("resourceclaimtemplates", NAMESPACE, of_small), "an orphan to go")
+
 
 @pytest.mark.parametrize(
     ("quota", "resource", "nominal", "usage"),

@@ -66,16 +66,42 @@ def test_a_gang_that_loses_a_pod_before_it_has_a_node_is_started_again(portal, m
     assert [attempt.outcome for attempt in job.attempts.all()] == ["evicted", ""]
 
 
-@under("native", "kueue")
-def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal):
-    job = portal.submit()
-    portal.wait_for(job, State.RUNNING)
+def delete_alone_and_await_the_rest(portal):
     assert portal.client.list("secrets", NAMESPACE)
-
     portal.kubectl.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Orphan")
 
     kinds = ("pods", "secrets", "services", "workloads")
     portal.tick_until(lambda: not any(portal.client.list(kind, NAMESPACE) for kind in kinds), "all of it to go")
+
+
+@under("native", "kueue")
+def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal):
+    portal.wait_for(portal.submit(), State.RUNNING)
+
+    delete_alone_and_await_the_rest(portal)
+
+
+@under("kueue")
+def test_nor_does_one_whose_first_pods_were_taken_away(portal, monkeypatch):
+    monkeypatch.setattr("scheduling.manifests.workload.pin_patch", lambda _: {})
+    job = portal.submit()
+    portal.tick_until(lambda: portal.client.list("secrets", NAMESPACE), "its Secret")
+    first = portal.pods(job)[0]["metadata"]["uid"]
+    portal.client.delete("workloads", portal.client.list("workloads", NAMESPACE)[0])
+    eventually(lambda: first not in str([portal.client.list(kind, NAMESPACE) for kind in ("secrets", "services")]))
+
+    delete_alone_and_await_the_rest(portal)
+
+
+def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
+    portal.wait_for(portal.submit(), State.RUNNING)
+    (service,) = portal.client.list("services", NAMESPACE)
+    portal.client.patch("services", service, {"metadata": {"ownerReferences": None}})
+    stray = {"name": "run-r0", "namespace": NAMESPACE, "labels": service["metadata"]["labels"]}
+    portal.client.create("services", {"metadata": stray, "spec": {"clusterIP": "None"}})
+
+    portal.tick_until(lambda: not portal.client.get("services", "run-r0", NAMESPACE), "the one with no Job to go")
+    assert portal.client.get("services", service["metadata"]["name"], NAMESPACE)
 
 
 def test_an_attempt_lasts_while_a_pod_of_it_could_still_be_bound(portal, monkeypatch):

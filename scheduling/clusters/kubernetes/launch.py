@@ -7,16 +7,9 @@ from contextlib import suppress
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
 from scheduling.clusters.kubernetes.admission import admit
 from scheduling.clusters.kubernetes.api import JOBS, STRATEGIC_MERGE, Api, Conflict, Refused
+from scheduling.clusters.kubernetes.companions import create_companions
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.objects import (
-    annotation,
-    is_deleting,
-    is_live,
-    label,
-    owners,
-    rank,
-    uid,
-)
+from scheduling.clusters.kubernetes.objects import annotation, is_deleting, is_live, label, rank, uid
 from scheduling.clusters.kubernetes.runs import UNANSWERED, missing_workers
 from scheduling.clusters.kubernetes.sightings import Sightings
 from scheduling.manifests import kueue, volcano
@@ -102,8 +95,7 @@ class Launch:
     def _advance(self, job: Manifest) -> str:
         """Returns what the launch is waiting for, if there is more to say than the Job and its pods show."""
         if self.choice:  # first, as Kueue reads it to count the quota
-            with suppress(Conflict):
-                self.api.create(manifests.claim_template(self.workload, self.owner, uid(job), self.choice))
+            self._create_claim_template(job, self.choice)
         if job["spec"].get("suspend"):
             if self.config.queueing != "kueue":
                 return "The Job was suspended."
@@ -120,16 +112,15 @@ class Launch:
         return ""
 
     def _create_companions(self, job: Manifest, pod: Manifest) -> None:
-        # Created rather than applied, so that Fairway needs no right to read a team's Secrets.
-        companions = manifests.companions(self.workload, self.owner, uid(job))
+        secret, service = manifests.companions(self.workload, self.owner, uid(job))
+        others = [secret]
         if self.config.queueing == "volcano":
-            companions.append(volcano.pod_group(self.workload, self.owner, uid(job)))
-        # A Job that is deleted without its dependents disowns them. They then go when Fairway deletes this pod.
-        second = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"], "uid": uid(pod)}
-        for companion in companions:
-            companion["metadata"] = {**companion["metadata"], "ownerReferences": [*owners(companion), second]}
-            with suppress(Conflict):
-                self.api.create(companion)
+            others.append(volcano.pod_group(self.workload, self.owner, uid(job)))
+        create_companions(self.api, service, others, pod)
+
+    def _create_claim_template(self, job: Manifest, choice: Choice) -> None:
+        _, service = manifests.companions(self.workload, self.owner, uid(job))
+        create_companions(self.api, service, [manifests.claim_template(self.workload, self.owner, uid(job), choice)])
 
     def _pin(self, pods: Sequence[Manifest]) -> None:
         for pod in pods:

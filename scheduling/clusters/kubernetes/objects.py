@@ -18,6 +18,8 @@ def slim(obj: Manifest) -> Manifest:
             obj["status"].pop("images", None)
         case "Job":
             del obj["spec"]["template"]
+        case "Service" if label(obj, RUN):
+            del obj["spec"]
         case "Pod":
             containers = {
                 group: [_only(KEPT_OF_A_CONTAINER, container) for container in obj["spec"].get(group, ())]

@@ -24,7 +24,7 @@ from scheduling.clusters.kubernetes.dra import Devices
 from scheduling.clusters.kubernetes.mirror import Mirror
 from scheduling.clusters.kubernetes.objects import annotation, slim
 from scheduling.clusters.kubernetes.occupancy import Occupancy
-from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
+from scheduling.manifests.names import GUARDED_SINCE, OWNER, Manifest
 
 FIRST_LIST_S = 3  # how long a cycle waits for new mirrors. Later ones wait for nothing.
 
@@ -49,10 +49,9 @@ class Reader:
         self._config = config
         self._labels = {
             **dict.fromkeys((NODES, PODS, RESOURCE_QUOTAS, *[WORKLOADS] * self._with_kueue), ""),
-            **dict.fromkeys((JOBS, NAMESPACES, DISRUPTION_BUDGETS), ours),
+            **dict.fromkeys((JOBS, NAMESPACES, DISRUPTION_BUDGETS, SERVICES), ours),
             **dict.fromkeys((RESOURCE_SLICES, RESOURCE_CLAIMS) * bool(config.dra), ""),
             **dict.fromkeys([NODE_TOPOLOGIES] * config.numa_topology, ""),
-            SERVICES: f"{ours},!{RUN}",
         }
         self.occupancy = Occupancy(config.owner)
         self._witnessed = {PODS: ours, NODES: ""}  # with the labels of those that matter

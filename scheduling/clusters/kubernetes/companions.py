@@ -1,0 +1,47 @@
+"""The objects that go with a run's Job, even one that is deleted without its dependents and so disowns them.
+
+Of those, Fairway may list and delete only the Service. So the Service is a second owner of each of the others.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from scheduling.clusters.kubernetes.api import SERVICES, STRATEGIC_MERGE, Api, Conflict
+from scheduling.clusters.kubernetes.holdings import address
+from scheduling.clusters.kubernetes.objects import belongs_to, label, owners, run_selector, uid
+from scheduling.manifests.names import OWNER, RUN, Manifest
+
+
+def create_companions(api: Api, service: Manifest, others: Iterable[Manifest], pod: Manifest | None = None) -> None:
+    """With a `pod`, they all last through its grace, after the Job has gone."""
+    anchor = _anchor(api, service, pod)
+    for companion in others:
+        with suppress(Conflict):  # created rather than applied, so that Fairway needs no right to read Secrets
+            api.create(_owned_also(companion, anchor))
+
+
+def disowned_services(services: Iterable[Manifest], jobs: Sequence[Manifest]) -> Iterator[Manifest]:
+    """Of runs. One that a restore has stripped of its owners still has its Job."""
+    if ownerless := [service for service in services if label(service, RUN) and not owners(service)]:
+        in_use = set(map(address, jobs))
+        yield from (service for service in ownerless if address(service) not in in_use)
+
+
+def _anchor(api: Api, service: Manifest, pod: Manifest | None) -> Manifest | None:
+    """None if something of another's has the name."""
+    with suppress(Conflict):
+        return api.create(_owned_also(service, pod))
+    run = run_selector(label(service, OWNER), label(service, RUN))
+    found = next(api.list(SERVICES, service["metadata"]["namespace"], labels=run), None)
+    if found and pod and not belongs_to(found, pod):
+        api.patch(found, {"metadata": {"ownerReferences": [_reference(pod)]}}, STRATEGIC_MERGE)
+    return found
+
+
+def _owned_also(manifest: Manifest, owner: Manifest | None) -> Manifest:
+    references = [*owners(manifest), *([_reference(owner)] if owner else [])]
+    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
+
+
+def _reference(obj: Manifest) -> Manifest:
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "name": obj["metadata"]["name"], "uid": uid(obj)}
