@@ -222,6 +222,8 @@ def test_a_run_whose_pods_are_refused_later_is_rejected(cluster, monkeypatch):
     with monkeypatch.context() as unanswered:  # or a quick Kueue starts it in this one step, and its pods get in
         unanswered.setattr("scheduling.clusters.kubernetes.launch.admit", lambda *_: "")
         cluster.backend.launch(gang)
+    # Kueue would reserve nothing for pods that a LimitRange forbids.
+    eventually(lambda: any(is_true(each, "QuotaReserved") for each in cluster.client.list("workloads")), "its quota")
     cluster.fleet.forbid_large_pods(NAMESPACE)
     assert "maximum cpu usage" in cluster.launch_until(gang, lambda run: run.phase == Phase.REJECTED).message
 
