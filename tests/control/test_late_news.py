@@ -59,6 +59,8 @@ def hours_held(node_changes):
         pytest.param([(1, "True", 0), (2, "Unknown", 15), (3, "True", 0)], 5, id="it is made again from an old copy"),
         pytest.param([(1, "True", 0), (2, "Unknown", 15), (3, "True", 14)], 5, id="it reboots with a slow clock"),
         pytest.param([(4, "True", 0), (1, "True", 0), (2, "Unknown", 15), (3, "True", 0)], 5, id="that is replayed"),
+        pytest.param([(1, "Unknown", 9.99), (2, "True", 0), (3, "True", 9.995)], 30, id="its kubelet then dates it"),
+        pytest.param([(1, "Unknown", 15), (2, "True", 14), (3, "Unknown", 25)], 15, id="it dies once more"),
         pytest.param([(version, "Unknown", 15) for version in range(50)], 5, id="it is edited often while dead"),
     ],
 )

@@ -87,11 +87,11 @@ class Occupancy:
         return stay.ended_at
 
     def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
-        since = None
-        for change in self._changes.get(node, ()):
+        since, changes = None, self._changes.get(node, [])
+        for index, change in enumerate(changes):
             if since and change.is_ready:
                 # A slow clock, or a Node made again from an old copy, can date its return before its outage.
-                yield since, change.at if change.at >= since else change.seen_at
+                yield since, min(each.at if each.at >= since else each.seen_at for each in changes[index:])
             since = None if change.is_ready else since or change.at
         if since:
             yield since, NEVER
