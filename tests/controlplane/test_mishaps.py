@@ -10,6 +10,7 @@ from django.utils import timezone
 from scheduling.actions.cancel import cancel_job
 from scheduling.clusters.base import ClusterUnavailable, Phase
 from scheduling.clusters.kubernetes.api import Api
+from scheduling.clusters.kubernetes.submissions import is_submission
 from scheduling.control.backends import backend_for
 from scheduling.control.lease import TERM
 from scheduling.models import ClusterStatus, Job
@@ -91,6 +92,16 @@ def test_nor_does_one_whose_first_pods_were_taken_away(portal, monkeypatch):
     eventually(lambda: first not in str([portal.client.list(kind, NAMESPACE) for kind in ("secrets", "services")]))
 
     delete_alone_and_await_the_rest(portal)
+
+
+@under("kueue")
+def test_a_workload_that_has_lost_its_job_is_not_taken_for_one_made_with_kubectl(portal):
+    portal.wait_for(job := portal.submit(), State.RUNNING)
+    (workload,) = portal.client.list("workloads", NAMESPACE)
+    assert not is_submission(workload | {"metadata": {"name": workload["metadata"]["name"]}})
+
+    delete_alone_and_await_the_rest(portal)
+    assert list(Job.objects.all()) == [job]
 
 
 def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):

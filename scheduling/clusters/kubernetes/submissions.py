@@ -23,7 +23,7 @@ from scheduling.clusters.kubernetes.objects import (
 from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests import kueue
 from scheduling.manifests.desired import Source
-from scheduling.manifests.names import GATE, GPU, HOSTNAME, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+from scheduling.manifests.names import GATE, GPU, HOSTNAME, OWNER, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
 from tenants.devices import device_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -74,8 +74,12 @@ def is_submission(workload: Manifest) -> bool:
         return False
     if not (sets := pod_sets.gpu_sets(workload)):
         return False
-    gated = {"name": GATE} in sets[0]["template"]["spec"].get("schedulingGates", ())
-    return not (gated and any(owner["name"].startswith("run-") for owner in owners(workload)))
+    template = sets[0]["template"]
+    if {"name": GATE} not in template["spec"].get("schedulingGates", ()):
+        return True
+    if not owners(workload):  # its Job was deleted without it
+        return not label({"metadata": template.get("metadata") or {}}, OWNER)
+    return not any(owner["name"].startswith("run-") for owner in owners(workload))
 
 
 def is_loose(workload: Manifest) -> bool:
