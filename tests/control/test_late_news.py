@@ -25,9 +25,10 @@ def condition(kind, status, hour):
 
 
 def note_changes(occupancy, node_changes):
-    """A change is a version, a readiness and an hour."""
-    for version, status, hour in node_changes:
+    """A change is a version, a readiness and an hour; and the hour at which the Node was made, if that matters."""
+    for version, status, hour, *made in node_changes:
         meta = {"name": "node", "resourceVersion": str(version)}
+        meta |= {"creationTimestamp": (LONG_AGO + each * HOUR).isoformat() for each in made}
         occupancy.note_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
 
 
@@ -61,6 +62,7 @@ def hours_held(node_changes):
         pytest.param([(4, "True", 0), (1, "True", 0), (2, "Unknown", 15), (3, "True", 0)], 5, id="that is replayed"),
         pytest.param([(1, "Unknown", 9.99), (2, "True", 0), (3, "True", 9.995)], 30, id="its kubelet then dates it"),
         pytest.param([(1, "Unknown", 15), (2, "True", 14), (3, "Unknown", 25)], 15, id="it dies once more"),
+        pytest.param([(1, "True", 15), (2, "Unknown", 15), (3, "True", 15, 41)], 5, id="its copy is of that second"),
         pytest.param([(version, "Unknown", 15) for version in range(50)], 5, id="it is edited often while dead"),
     ],
 )

@@ -66,6 +66,7 @@ class Occupancy:
         found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
         if not (stamp := found.get("lastTransitionTime")):
             return
+        stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
         place, is_ready = sequence(node["metadata"]["resourceVersion"]), found["status"] == "True"
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], [])
@@ -90,7 +91,7 @@ class Occupancy:
         since, changes = None, self._changes.get(node, [])
         for index, change in enumerate(changes):
             if since and change.is_ready:
-                # A slow clock, or a Node made again from an old copy, can date its return before its outage.
+                # A slow clock can date a node's return before its outage.
                 yield since, min(each.at if each.at >= since else each.seen_at for each in changes[index:])
             since = None if change.is_ready else since or change.at
         if since:
