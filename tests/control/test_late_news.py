@@ -28,7 +28,8 @@ def note_changes(occupancy, node_changes):
     """A change is a version, a readiness and an hour; and the hour at which the Node was made, if that matters."""
     for version, status, hour, *made in node_changes:
         meta = {"name": "node", "resourceVersion": str(version)}
-        meta |= {"creationTimestamp": (LONG_AGO + each * HOUR).isoformat() for each in made}
+        if made:
+            meta["creationTimestamp"] = (LONG_AGO + made[0] * HOUR).isoformat()
         occupancy.note_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
 
 
