@@ -7,6 +7,9 @@ import pytest
 
 from portal.celery import app
 from scheduling.actions.submit import NeverFits
+from scheduling.clusters.kubernetes import launch
+from scheduling.clusters.kubernetes.connection import Connection
+from scheduling.clusters.kubernetes.runs import missing_workers
 from scheduling.control.backends import backend_for
 from scheduling.control.inspection import Inspection
 from scheduling.manifests.dra import PARTITIONS, Choice, claim_spec
@@ -144,6 +147,26 @@ def test_the_scheduler_allocates_whole_gpus_and_partitions_as_the_engine_planned
     assert portal.client.list("resourceclaimtemplates", NAMESPACE, of_small)
     portal.kubectl.delete("jobs", portal.client.list("jobs", NAMESPACE, of_small)[0], propagationPolicy="Orphan")
     portal.tick_until(lambda: not portal.client.list("resourceclaimtemplates", NAMESPACE, of_small), "an orphan to go")
+
+
+def test_a_launch_that_waits_asks_nothing_about_the_service_that_owns_its_claim_template(connect, monkeypatch):
+    portal, paths, send = connect("native", "dra", allocation="dra"), [], Connection._send
+    publish(portal, "node-0", 2)
+    portal.manage()
+    monkeypatch.setattr(launch, "missing_workers", lambda *_: 1)
+    job = portal.submit(gpus=1)
+    (template,) = portal.tick_until(lambda: portal.client.list("resourceclaimtemplates", NAMESPACE), "its template")
+    assert {owner["kind"] for owner in template["metadata"]["ownerReferences"]} == {"Job", "Service"}
+
+    def kinds_in_a_step():
+        paths.clear()
+        portal.tick()
+        return {path.rpartition("/")[2] for path in paths} & {"services", "resourceclaimtemplates"}
+
+    monkeypatch.setattr(Connection, "_send", lambda *sent, **options: paths.append(sent[2]) or send(*sent, **options))
+    eventually(lambda: kinds_in_a_step() == {"resourceclaimtemplates"}, "a step with one request")
+    monkeypatch.setattr(launch, "missing_workers", missing_workers)
+    portal.wait_for(job, Job.State.RUNNING)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from scheduling.clusters.kubernetes.api import Api, Conflict, NotFound, Refused
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.objects import changed_at, condition, is_active, label, owners
+from scheduling.clusters.kubernetes.objects import changed_at, condition, is_active, label
+from scheduling.clusters.kubernetes.pod_sets import orphaned_run
 from scheduling.clusters.kubernetes.runs import UNANSWERED
 from scheduling.clusters.kubernetes.sightings import Sightings
 from scheduling.manifests.kueue import JOB_UID_LABEL, check_name, ready_check_status
-from scheduling.manifests.names import OWNER, RUN, Manifest, run_name
+from scheduling.manifests.names import Manifest, run_name
 
 
 def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | None = None) -> str:
@@ -26,12 +27,9 @@ def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | N
 def disowned(workloads: Iterable[Manifest], owner: str) -> Iterator[tuple[Manifest, Manifest]]:
     """Those whose Job was deleted without them, each with a patch that names it again, so Kubernetes collects them."""
     for workload in workloads:
-        if not owners(workload) and (job_uid := label(workload, JOB_UID_LABEL)):
-            pod = {"metadata": workload["spec"]["podSets"][0]["template"].get("metadata", {})}
-            if label(pod, OWNER) == owner:
-                name = run_name(owner, label(pod, RUN))
-                job = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid, "controller": True}
-                yield workload, {"metadata": {"ownerReferences": [job]}}
+        if (run := orphaned_run(workload)) and run[0] == owner and (job_uid := label(workload, JOB_UID_LABEL)):
+            job = {"apiVersion": "batch/v1", "kind": "Job", "name": run_name(*run), "uid": job_uid, "controller": True}
+            yield workload, {"metadata": {"ownerReferences": [job]}}
 
 
 def answer(

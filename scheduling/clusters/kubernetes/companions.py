@@ -16,8 +16,12 @@ def create_companions(api: Api, service: Manifest, others: Iterable[Manifest], p
     """With a `pod`, they all last through its grace, after the Job has gone."""
     anchor = _anchor(api, service, pod)
     for companion in others:
-        with suppress(Conflict):  # created rather than applied, so that Fairway needs no right to read Secrets
-            api.create(_owned_also(companion, anchor))
+        create_companion(api, companion, anchor)
+
+
+def create_companion(api: Api, companion: Manifest, anchor: Manifest | None) -> None:
+    with suppress(Conflict):  # created rather than applied, so that Fairway needs no right to read Secrets
+        api.create(_owned_also(companion, anchor))
 
 
 def disowned_services(services: Iterable[Manifest], jobs: Sequence[Manifest]) -> Iterator[Manifest]:

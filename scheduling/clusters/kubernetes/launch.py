@@ -7,7 +7,7 @@ from contextlib import suppress
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
 from scheduling.clusters.kubernetes.admission import admit
 from scheduling.clusters.kubernetes.api import JOBS, STRATEGIC_MERGE, Api, Conflict, Refused
-from scheduling.clusters.kubernetes.companions import create_companions
+from scheduling.clusters.kubernetes.companions import create_companion, create_companions
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.objects import annotation, is_deleting, is_live, label, rank, uid
 from scheduling.clusters.kubernetes.runs import UNANSWERED, missing_workers
@@ -119,8 +119,12 @@ class Launch:
         create_companions(self.api, service, others, pod)
 
     def _create_claim_template(self, job: Manifest, choice: Choice) -> None:
-        _, service = manifests.companions(self.workload, self.owner, uid(job))
-        create_companions(self.api, service, [manifests.claim_template(self.workload, self.owner, uid(job), choice)])
+        template = manifests.claim_template(self.workload, self.owner, uid(job), choice)
+        if service := self.seen.known_service(job):
+            create_companion(self.api, template, service)
+        else:
+            _, service = manifests.companions(self.workload, self.owner, uid(job))
+            create_companions(self.api, service, [template])
 
     def _pin(self, pods: Sequence[Manifest]) -> None:
         for pod in pods:

@@ -1,12 +1,24 @@
 """What a Kueue Workload asks for. A set that wants no GPU, such as Ray's head, is left to kube-scheduler."""
 
 from scheduling.clusters.kubernetes import inventory
-from scheduling.manifests.names import Manifest
+from scheduling.clusters.kubernetes.objects import label, owners
+from scheduling.manifests.names import OWNER, RUN, Manifest
 
 
 def gpu_sets(workload: Manifest) -> list[Manifest]:
     sets = workload["spec"]["podSets"]
     return [found for found in sets if count(found) and inventory.wants_accelerators(found["template"]["spec"])]
+
+
+def marks(pod_set: Manifest) -> Manifest:
+    """Its pods' labels and annotations, where an object has them."""
+    return {"metadata": pod_set["template"].get("metadata") or {}}
+
+
+def orphaned_run(workload: Manifest) -> tuple[str, str] | None:
+    """If it is of a run whose Job was deleted without it: the portal that made the run, and the run's key."""
+    pod = marks(workload["spec"]["podSets"][0])
+    return (label(pod, OWNER), label(pod, RUN)) if label(pod, OWNER) and not owners(workload) else None
 
 
 def count(pod_set: Manifest) -> int:

@@ -7,7 +7,7 @@ from functools import cached_property
 from math import inf
 from operator import attrgetter
 
-from scheduling.clusters.kubernetes.api import JOBS, NAMESPACES, PODS, WORKLOADS, Api
+from scheduling.clusters.kubernetes.api import JOBS, NAMESPACES, PODS, SERVICES, WORKLOADS, Api
 from scheduling.clusters.kubernetes.holdings import address
 from scheduling.clusters.kubernetes.objects import belongs_to, label, owners, run_selector, uid
 from scheduling.clusters.kubernetes.view import View
@@ -46,6 +46,10 @@ class Sightings:
         candidates = self.api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={uid(job)}")
         return next((found for found in candidates if belongs_to(found, job)), None)
 
+    def known_service(self, job: Manifest) -> Manifest | None:
+        """Only if that takes no request, since creating it finds out too."""
+        return None
+
     def claim_trial(self, key: str) -> bool:
         """Whether to ask now, with a dry run, if this run's pods would be refused."""
         return True
@@ -80,6 +84,9 @@ class MirroredSightings(Sightings):
     def kueue_workload(self, job: Manifest) -> Manifest | None:
         return next((found for found in self._owned[uid(job)] if found["kind"] == WORKLOADS.name), None)
 
+    def known_service(self, job: Manifest) -> Manifest | None:
+        return next((found for found in self._owned[uid(job)] if found["kind"] == SERVICES.name), None)
+
     def claim_trial(self, key: str) -> bool:
         is_due = key not in self._tried_at
         self._tried_at.setdefault(key, time.monotonic())
@@ -98,7 +105,7 @@ class MirroredSightings(Sightings):
     @cached_property
     def _owned(self) -> dict[str, list[Manifest]]:
         owned = defaultdict(list)
-        for found in (*self._view.pods, *self._view.workloads):
+        for found in (*self._view.pods, *self._view.workloads, *self._view.services):
             for owner in owners(found):
                 owned[owner["uid"]].append(found)
         return owned

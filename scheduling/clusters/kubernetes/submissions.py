@@ -23,7 +23,7 @@ from scheduling.clusters.kubernetes.objects import (
 from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests import kueue
 from scheduling.manifests.desired import Source
-from scheduling.manifests.names import GATE, GPU, HOSTNAME, OWNER, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
+from scheduling.manifests.names import GATE, GPU, HOSTNAME, RUN, TIER, TOPOLOGY, TURNED_AWAY, Manifest
 from tenants.devices import device_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -74,12 +74,9 @@ def is_submission(workload: Manifest) -> bool:
         return False
     if not (sets := pod_sets.gpu_sets(workload)):
         return False
-    template = sets[0]["template"]
-    if {"name": GATE} not in template["spec"].get("schedulingGates", ()):
+    if {"name": GATE} not in sets[0]["template"]["spec"].get("schedulingGates", ()):
         return True
-    if not owners(workload):  # its Job was deleted without it
-        return not label({"metadata": template.get("metadata") or {}}, OWNER)
-    return not any(owner["name"].startswith("run-") for owner in owners(workload))
+    return not (pod_sets.orphaned_run(workload) or any(owner["name"].startswith("run-") for owner in owners(workload)))
 
 
 def is_loose(workload: Manifest) -> bool:
@@ -92,7 +89,7 @@ def is_loose(workload: Manifest) -> bool:
 def _submission(workload: Manifest, unfit: frozenset[str], problem: str) -> Submission:
     spec, sets = workload["spec"], pod_sets.gpu_sets(workload)
     template = sets[0]["template"]
-    marks = {"metadata": template.get("metadata") or {}}
+    marks = pod_sets.marks(sets[0])
     largest: inventory.Amounts = reduce(or_, map(pod_sets.requests, sets), Counter())
     resource = next(iter(inventory.accelerators(largest)), GPU)
     tolerated = [{t.get("key") for t in found["template"]["spec"].get("tolerations", ())} for found in sets]

@@ -38,6 +38,7 @@ class View:
     guarded: Mapping[str, str]  # Fairway's namespaces, each with the time from which it answers for what runs there
     devices: Devices | None = None  # under DRA
     topologies: Mapping[str, Manifest] = field(default_factory=dict)  # by node
+    services: Sequence[Manifest] = ()  # Fairway's own, under DRA
 
 
 class Reader:
@@ -77,7 +78,7 @@ class Reader:
         if self._config.dra:
             devices = Devices(self.all(RESOURCE_SLICES), self.all(RESOURCE_CLAIMS), nodes)
             nodes = [devices.node(node, self._config.model_label) for node in nodes]
-            return View(jobs, workloads, devices.pods(pods), nodes, guarded, devices)
+            return View(jobs, workloads, devices.pods(pods), nodes, guarded, devices, services=self.all(SERVICES))
         topologies = self.all(NODE_TOPOLOGIES) if self._config.numa_topology else ()
         return View(
             jobs, workloads, pods, nodes, guarded, None, {each["metadata"]["name"]: each for each in topologies}
