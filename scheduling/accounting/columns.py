@@ -1,6 +1,6 @@
 """What the reports do alike with the archive's tables: select, label, cut and rank their rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar, overload
 
@@ -9,6 +9,7 @@ import numpy as np
 from scheduling.accounting.labels import ANY_STOP, SIZES, Labels, size_of, sizes_of, units_in
 from scheduling.accounting.period import Period
 from scheduling.accounting.scope import Scope
+from scheduling.archive.blocks import in_blocks
 from scheduling.archive.reading import Selection
 from scheduling.archive.sorting import order_of
 from scheduling.archive.table import Column, Table, instant, names
@@ -25,8 +26,9 @@ def selection(scope: Scope) -> Selection:
 
 
 def codes(table: Table, dimension: str) -> Column:
-    """Each row's label, as a number that `label` reads."""
-    return sizes_of(table["units"]) if dimension == "size" else table["team" if dimension == "tenant" else dimension]
+    """Each row's label, as a narrow number that `label` reads."""
+    column = table.narrow({"size": "units", "tenant": "team"}.get(dimension, dimension))
+    return sizes_of(column) if dimension == "size" else column
 
 
 def label(scope: Scope, dimension: str, code: int) -> str:
@@ -40,11 +42,16 @@ def matching(table: Table, scope: Scope) -> Column:
     is_match = np.ones(len(table), bool)
     for dimension, value in scope.filters.items():
         if (dimension, value) == ("stop", ANY_STOP):
-            is_match &= table["stop"] != names.code("")
+            is_match &= is_stopped(table)
         else:
             found = codes(table, dimension)
             is_match &= found == (list(SIZES).index(value) if dimension == "size" else names.find(value))
     return is_match
+
+
+def is_stopped(table: Table) -> Column:
+    found: Column = table.narrow("stop") != names.code("")
+    return found
 
 
 def labels_of(table: Table, scope: Scope, stops: Column | None = None) -> Iterator[Labels]:
@@ -77,34 +84,39 @@ def spread(table: Table, period: Period) -> Table:
     The first part of each row keeps its place, and the others follow. One that only touches a bucket has no length.
     """
     edges = edges_of(period)
-    first = _buckets_at(table["since"], edges)
-    first_ends = edges[1:].take(first)
-    long = np.flatnonzero(table["until"] >= first_ends)
-    counts = _buckets_at(table["until"].take(long), edges) - first.take(long)
+    buckets_at = _bucket_finder(edges)
+    first = in_blocks(np.min_scalar_type(len(edges)), buckets_at, table["since"])
+    long = np.flatnonzero(in_blocks(bool, lambda ends, at: ends >= edges[1:].take(at), table["until"], first))
+    counts = buckets_at(table["until"].take(long)) - first.take(long)
     rows = np.repeat(long, counts)
     buckets = np.arange(len(rows)) + np.repeat(first.take(long) + 1 + counts - np.cumsum(counts), counts)
     since = np.concatenate([table["since"], edges.take(buckets)])
     until = np.concatenate([table["until"], np.minimum(table["until"].take(rows), edges[1:].take(buckets))])
-    until[long] = first_ends.take(long)
+    until[long] = edges[1:].take(first.take(long))
     np.maximum(until, np.maximum(since, edges[0], out=since), out=until)
-    rows_too = table.having(row=np.arange(len(table)))
-    parts = Table(len(since), lambda name: np.concatenate([rows_too[name], rows_too[name].take(rows)]))
-    return parts.having(bucket=np.concatenate([first, buckets]), since=since, until=until)
+
+    def read(name: str) -> Column:
+        column = np.arange(len(table), dtype=np.uint32) if name == "row" else table.narrow(name)
+        return np.concatenate([column, column.take(rows)])
+
+    bucket = np.concatenate([first, buckets.astype(first.dtype)])
+    return Table(len(since), read).having(bucket=bucket, since=since, until=until)
 
 
-def _buckets_at(times: Column, edges: Column) -> Column:
+def _bucket_finder(edges: Column) -> Callable[[Column], Column]:
     """Buckets are nearly all alike, so most times need no search."""
     inner = edges[1:-1]
     if len(inner) < 2:
-        return np.searchsorted(inner, times, "right")
-    step = np.median(np.diff(inner))
-    guesses = times - (inner[0] - step)
-    guesses /= step
-    found: Column = np.clip(guesses, 0, len(inner), out=guesses).astype(int)
-    bounds = np.concatenate([[-np.inf], inner, [np.inf]])
-    wrong = np.flatnonzero((times < bounds.take(found)) | (times >= bounds[1:].take(found)))
-    found[wrong] = np.searchsorted(inner, times.take(wrong), "right")
-    return found
+        return lambda times: np.searchsorted(inner, times, "right")
+    step, bounds = np.median(np.diff(inner)), np.concatenate([[-np.inf], inner, [np.inf]])
+
+    def buckets_at(times: Column) -> Column:
+        found: Column = np.clip((times - (inner[0] - step)) / step, 0, len(inner)).astype(int)
+        wrong = np.flatnonzero((times < bounds.take(found)) | (times >= bounds[1:].take(found)))
+        found[wrong] = np.searchsorted(inner, times.take(wrong), "right")
+        return found
+
+    return buckets_at
 
 
 class Listing(Sequence[Item]):

@@ -55,8 +55,8 @@ def stops_in(scope: Scope) -> AttemptQuerySet:
 
 
 def runs_in(scope: Scope) -> Table:
-    runs = selection(scope).runs()
-    return runs.where((runs["until"] > instant(scope.period.start)) & (runs["since"] < instant(scope.period.end)))
+    start, end = instant(scope.period.start), instant(scope.period.end)
+    return selection(scope).runs(lambda runs: (runs["until"] > start) & (runs["since"] < end))
 
 
 def measure_disputes(scope: Scope, runs: Table | None = None) -> list[Dispute]:

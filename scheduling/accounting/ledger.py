@@ -8,6 +8,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import pairwise
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ from django.db.models import Q, QuerySet
 from scheduling.accounting.labels import Labels, job_columns, size_of
 from scheduling.accounting.period import HOUR_S, Period
 from scheduling.accounting.scope import Scope
-from scheduling.archive.sorting import order_of
-from scheduling.archive.table import Column, Table, instant, names
+from scheduling.archive.blocks import blocks, in_blocks
+from scheduling.archive.sorting import grouped, order_of
+from scheduling.archive.table import Column, Table, instant, names, narrowed
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
 from tenants.devices import WHOLE
@@ -116,34 +119,57 @@ def borrowed_time(scope: Scope, held: Table) -> Column:
 
     `held` must be all that the teams held in the period, whatever the other filters.
     """
-    steps: dict[Key, list[tuple[float, int]]] = defaultdict(list)
-    for key, at, more in (*_standing_guarantees(scope), *_grants(scope)):
-        steps[key].append((instant(at), more))
-    pools, borrowed = dict(Pool.objects.values_list("name", "pk")), np.zeros(len(held))
-    start, end = instant(scope.period.start), instant(scope.period.end)
-    for team, pool, rows in held.by_team_and_pool():
-        changed_at, more = np.array(sorted(steps[team, pools[pool]])).reshape(-1, 2).T
-        times = np.concatenate([held["since"].take(rows), held["until"].take(rows), changed_at.clip(start, end)])
-        times = np.maximum(times - start, 0)
-        units = np.rint(held["gpus"].take(rows) * WHOLE).astype(int)
-        areas = _borrowed_until(times.astype(int), np.concatenate([units, -units]), np.cumsum(more) * WHOLE)
-        borrowed[rows] = areas[len(rows) : 2 * len(rows)] - areas[: len(rows)]
+    (pairs, places), borrowed = held.teams_and_pools(), np.zeros(len(held))
+    held, promised = held.having(place=narrowed(places)), _promises(scope, pairs)
+    for rows, start, end in _stretches(held, scope.period):
+        standing = promised.where((promised["since"] < end) & (promised["until"] > start))
+        borrowed[rows] += _borrowed_between(start, end, held.take(rows), standing)
     return borrowed
 
 
-def _borrowed_until(times: Column, more_held: Column, guarantees: Column) -> Column:
-    """Up to each of the times: first those at which more or less was held, then those at which each guarantee began."""
-    order = order_of(times)
-    in_order, held = times.take(order), np.append(more_held, np.zeros(len(guarantees), int)).take(order)
-    np.cumsum(held, out=held)
-    bounds = [0, *np.searchsorted(in_order, times[len(more_held) :]), len(times)]
-    share = held - np.repeat(np.append(0.0, guarantees), np.diff(bounds))
-    np.maximum(share, 0, out=share)
-    share /= np.maximum(held, 1, out=held)
-    share[:-1] *= np.diff(in_order)
-    areas = np.zeros(len(times))
-    areas[order[1:]] = np.cumsum(share[:-1])
-    return areas
+def _promises(scope: Scope, pairs: Sequence[tuple[int, str]]) -> Table:
+    """The guarantees of these teams in these pools, each with its pair's `place`."""
+    pools = dict(Pool.objects.values_list("name", "pk"))
+    steps: dict[Key, list[tuple[float, int]]] = defaultdict(list)
+    for key, at, more in (*_standing_guarantees(scope), *_grants(scope)):
+        steps[key].append((instant(at), more))
+    rows = []
+    for place, (team, pool) in enumerate(pairs):
+        guarantee = 0
+        for (since, more), (until, _) in pairwise([*sorted(steps[team, pools[pool]]), (inf, 0)]):
+            guarantee += more
+            rows.append((place, since, until, guarantee))
+    return Table.of_rows({"place": int, "since": float, "until": float, "gpus": float}, rows)
+
+
+def _stretches(held: Table, period: Period) -> Iterator[tuple[Column, float, float]]:
+    """The period in pieces of about a block of rows, each with the rows that last into it."""
+    start, end = instant(period.start), instant(period.end)
+    length, until = np.ceil((end - start) / max(1, len(list(blocks(len(held)))))), held["until"]
+    pieces = in_blocks(np.uint32, lambda since: (since.clip(start, end - 1) - start) / length, held["since"])
+    begun = dict(grouped(pieces))
+    rows = np.empty(0, int)
+    for piece, (first, last) in zip(begun, pairwise([*(start + piece * length for piece in begun), end]), strict=True):
+        rows = np.concatenate([rows[until.take(rows) > first], begun[piece]])
+        yield rows, first, last
+
+
+def _borrowed_between(start: float, end: float, held: Table, promised: Table) -> Column:
+    """The pairs of team and pool are laid end to end on one line of time. Between two of them nothing is held."""
+    span, count = int(end - start) + 1, len(held)
+    times = [
+        (table[edge].clip(start, end) - start).astype(int) + table["place"] * span
+        for table in (held, promised)
+        for edge in ("since", "until")
+    ]
+    order = order_of(line := np.concatenate(times))
+    units, guarantees = (np.rint(table["gpus"] * WHOLE).astype(int) for table in (held, promised))
+    in_use = np.concatenate([units, -units, np.zeros(2 * len(promised), int)]).take(order).cumsum()
+    beyond = np.concatenate([units, -units, -guarantees, guarantees]).take(order).cumsum()
+    share = np.maximum(beyond, 0) / np.maximum(in_use, 1)
+    areas = np.zeros(len(line))
+    areas[order[1:]] = np.cumsum(share[:-1] * np.diff(line.take(order)))
+    return areas[count : 2 * count] - areas[:count]
 
 
 def priced_time(period: Period, pools: Column, since: Column, until: Column) -> tuple[Column, Column]:

@@ -1,19 +1,23 @@
 """The figures as flat records, which the API's lists and the CSV files share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from django.conf import settings
 
+from scheduling.accounting.hours import GpuHours, HoursSeries, rounded
 from scheduling.accounting.labels import in_words
 from scheduling.accounting.scope import Scope
-from scheduling.accounting.usage import GpuHours, JobUsage, Usage, rounded
+from scheduling.accounting.usage import JobUsage, Usage
 from scheduling.accounting.waits import Wait, Waits
 from scheduling.models import Job
 
 Record = dict[str, Any]
 PLACES = 6
 NAMES_AT_ONCE = 1_000
+HOURS = {"gpu_hours": "held", **{f"{kind}_gpu_hours": kind for kind in ("guaranteed", "borrowed", "lost", "billed")}}
 
 
 class OfJob(Protocol):
@@ -34,18 +38,22 @@ def named(rows: Sequence[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
 
 
 def hours_record(used: GpuHours) -> Record:
-    return {
-        "gpu_hours": rounded(used.held, PLACES),
-        "guaranteed_gpu_hours": rounded(used.guaranteed, PLACES),
-        "borrowed_gpu_hours": rounded(used.borrowed, PLACES),
-        "lost_gpu_hours": rounded(used.lost, PLACES),
-        "billed_gpu_hours": rounded(used.billed, PLACES),
-    }
+    return {name: rounded(getattr(used, figure), PLACES) for name, figure in HOURS.items()}
 
 
 def cost_record(used: GpuHours) -> Record:
     """Hours that had no rate have no cost, which is not a cost of zero."""
     return {"cost": rounded(used.cost, PLACES) if used.priced else None, "unpriced_gpu_hours": used.unpriced}
+
+
+def busy_records(times: Sequence[Record], series: HoursSeries) -> list[Record]:
+    """Each time in which GPUs were held, with its `hours_record` and `cost_record`."""
+    found = series.columns()
+    hours = [found[figure].round(PLACES).tolist() for figure in HOURS.values()]
+    costs = np.where(found["priced"] != 0, found["cost"].round(PLACES).astype(object), np.array(None))
+    keys = *HOURS, "cost", "unpriced_gpu_hours"
+    rows = zip(times, zip(*hours, costs.tolist(), found["unpriced"].tolist(), strict=True), strict=True)
+    return [when | dict(zip(keys, figures, strict=True)) for when, figures in compress(rows, found["held"].tolist())]
 
 
 def causes_record(hours: Mapping[str, float]) -> Record:

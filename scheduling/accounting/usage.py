@@ -12,6 +12,7 @@ from scheduling.accounting.columns import (
     Listing,
     Ranking,
     codes,
+    is_stopped,
     label,
     label_row,
     labels_of,
@@ -19,46 +20,20 @@ from scheduling.accounting.columns import (
     selection,
     spread,
 )
+from scheduling.accounting.hours import FIGURES as FIGURES
+from scheduling.accounting.hours import PLACES as PLACES
+from scheduling.accounting.hours import Figures as Figures
+from scheduling.accounting.hours import GpuHours as GpuHours
+from scheduling.accounting.hours import HoursSeries
+from scheduling.accounting.hours import rounded as rounded
 from scheduling.accounting.labels import Labels
 from scheduling.accounting.ledger import borrowed_time, priced_time
 from scheduling.accounting.scope import Scope
+from scheduling.archive.blocks import blocks
 from scheduling.archive.facts import RUNS
 from scheduling.archive.sorting import combined, order_of
-from scheduling.archive.table import HOUR, SECOND, Column, Table, instant, names, numbered
+from scheduling.archive.table import HOUR, SECOND, Column, Table, instant, names, numbered, widened
 from tenants.models import Tenant
-
-PLACES = 8  # what lies beyond is the error of floats
-Figures = tuple[float, ...]  # those of GpuHours, in order: there are too many parts to make an object of each
-FIGURES = ("guaranteed", "borrowed", "lost", "priced", "cost")
-
-
-def rounded(figure: float, places: int) -> float:
-    """As `round`, which takes several times as long when it is given places. An answer can hold 100,000 figures."""
-    return round(figure * (scale := 10.0**places)) / scale
-
-
-@dataclass(frozen=True)
-class GpuHours:
-    guaranteed: float = 0
-    borrowed: float = 0
-    lost: float = 0  # to stops; a part of the two above
-    priced: float = 0  # the billed ones for which their pool had a rate
-    cost: float = 0
-
-    def __add__(self, other: "GpuHours") -> "GpuHours":
-        return GpuHours(*(round(getattr(self, name) + getattr(other, name), PLACES) for name in FIGURES))
-
-    @property
-    def held(self) -> float:
-        return self.guaranteed + self.borrowed
-
-    @property
-    def billed(self) -> float:
-        return max(0.0, rounded(self.guaranteed + self.borrowed - self.lost, PLACES))
-
-    @property
-    def unpriced(self) -> float:
-        return max(0.0, rounded(self.guaranteed + self.borrowed - self.lost - self.priced, PLACES - 2))
 
 
 class Part(NamedTuple):
@@ -74,7 +49,7 @@ class Part(NamedTuple):
 class TeamUsage:
     team: Tenant
     total: GpuHours
-    over_time: Sequence[GpuHours]  # one for each of the period's buckets
+    over_time: HoursSeries  # one for each of the period's buckets
 
 
 @dataclass(frozen=True)
@@ -124,7 +99,7 @@ class Parts(Listing[Part]):
 class Jobs(Listing[JobUsage]):
     def __init__(self, scope: Scope, parts: Table, leading: int | None = None) -> None:
         self._scope, self._parts = scope, parts
-        is_first = _differs(parts["job"][:leading])
+        is_first = _differs(parts.narrow("job")[:leading])
         self._firsts, self._job_of_part = np.flatnonzero(is_first), np.cumsum(is_first) - 1
         if len(is_first) < len(parts):
             self._job_of_part = self._job_of_part.take(parts["row"])
@@ -170,10 +145,12 @@ class Usage:
         """The heaviest user first; idle teams too."""
         (busy, cells), buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
         totals = _sums(cells, np.arange(len(cells)) // buckets, len(busy))
-        series = _sums(cells, np.arange(len(cells)), len(cells))
-        found = {pk: TeamUsage(team, GpuHours(), [GpuHours()] * buckets) for pk, team in self.scope.teams.items()}
+        idle = HoursSeries(Table(buckets, lambda _: np.zeros(buckets)))
+        found = {pk: TeamUsage(team, GpuHours(), idle) for pk, team in self.scope.teams.items()}
+        series = Table(len(cells), lambda name: cells[name].round(PLACES))
         for place, pk in enumerate(busy):
-            found[pk] = TeamUsage(found[pk].team, totals[place], series[place * buckets : (place + 1) * buckets])
+            own = series.take(np.arange(place * buckets, (place + 1) * buckets))
+            found[pk] = TeamUsage(found[pk].team, totals[place], HoursSeries(own))
         return sorted(found.values(), key=lambda usage: (-usage.total.held, usage.team.name))
 
     def by(self, *dimensions: str) -> list[Group]:
@@ -184,12 +161,12 @@ class Usage:
         """As `by` for each, with the parts added up only once."""
         parts, leading = self._table, self._parts.leading
         if all("stop" in grouping for grouping in groupings):
-            is_stopped = parts["stop"] != names.code("")
-            parts, leading = parts.where(is_stopped), int(np.count_nonzero(is_stopped[:leading]))
+            is_kept = is_stopped(parts)
+            parts, leading = parts.where(is_kept), int(np.count_nonzero(is_kept[:leading]))
         dimensions = list(dict.fromkeys(dimension for grouping in groupings for dimension in grouping))
         labels, kinds = combined([codes(parts, dimension) for dimension in dimensions], len(parts))
         sums = {name: np.bincount(kinds, parts[name]) for name in FIGURES}
-        tally = _Tally(sums, dict(zip(dimensions, labels, strict=True)), parts["job"][:leading], kinds[:leading])
+        tally = _Tally(sums, dict(zip(dimensions, labels, strict=True)), parts.narrow("job")[:leading], kinds[:leading])
         return [tally.groups(self.scope, grouping) for grouping in groupings]
 
     @cached_property
@@ -204,9 +181,9 @@ class Usage:
     @cached_property
     def _by_team_and_bucket(self) -> tuple[list[int], Table]:
         parts, buckets = self._table, len(self.scope.period.buckets)
-        busy, cells = numbered(parts["team"])
+        busy, cells = numbered(parts.narrow("team"))
         cells *= buckets
-        cells += parts["bucket"]
+        cells += parts.narrow("bucket")
         return busy, Table(len(busy) * buckets, lambda name: np.bincount(cells, parts[name], len(busy) * buckets))
 
     @cached_property
@@ -233,7 +210,8 @@ class _Tally:
     def groups(self, scope: Scope, dimensions: Sequence[str]) -> list[Group]:
         labels, groups = combined([self._labels[dimension] for dimension in dimensions], len(self._sums))
         count, (jobs, first_kinds, kinds) = int(groups.max(initial=-1)) + 1, self._strays
-        elsewhere = np.unique((jobs * count + groups[kinds])[groups[kinds] != groups[first_kinds]])
+        elsewhere = np.sort((jobs * count + groups[kinds])[groups[kinds] != groups[first_kinds]])
+        elsewhere = elsewhere[_differs(elsewhere)]  # np.unique takes ten times as long
         counts = np.bincount(groups, self._jobs, count) + np.bincount(elsewhere % max(1, count), minlength=count)
         named = [
             tuple(label(scope, dimension, int(own[place])) for dimension, own in zip(dimensions, labels, strict=True))
@@ -248,22 +226,24 @@ class _Tally:
 
 def measure_usage(scope: Scope) -> Usage:
     """A team's borrowing at each instant falls on the jobs that it then ran, in proportion to their GPUs."""
-    runs, start, end = selection(scope).runs(), instant(scope.period.start), instant(scope.period.end)
-    is_inside = (runs["since"] < runs["until"]) & (runs["since"] < end) & (runs["until"] > start)
-    is_asked = is_inside & matching(runs, scope)
+    start, end = instant(scope.period.start), instant(scope.period.end)
+    runs = selection(scope).runs(lambda runs: np.maximum(runs["since"], start) < np.minimum(runs["until"], end))
+    is_asked = matching(runs, scope)
     asked = runs.where(is_asked)
     parts = spread(asked, scope.period)
-    has_length = parts["since"] < parts["until"]
-    since, until, gpus = parts["since"], parts["until"], parts["gpus"] / HOUR
-    length, kept_until = until - since, until.copy()
-    stopped = np.flatnonzero(parts["stop"] != names.code(""))  # a stop threw away the end of the attempt
-    ends = asked.take(parts["row"].take(stopped))
+    borrowed = _borrowed(scope, parts, runs.where(~is_asked))
+    since, until, kept_until = parts["since"], parts["until"], parts["until"].copy()
+    stopped = np.flatnonzero(is_stopped(parts))  # a stop threw away the end of the attempt
+    ends = asked.take(parts.take(stopped)["row"])
     kept_until[stopped] = (ends["until"] - np.rint(ends["lost_s"] * SECOND)).clip(since[stopped], until[stopped])
-    borrowed = np.minimum(length, _borrowed(scope, parts, runs.where(is_inside & ~is_asked)))
-    priced = priced_time(scope.period, parts["pool"], since, kept_until)
-    times = np.subtract(length, borrowed, out=length), borrowed, until - kept_until, *priced
-    for time in times:
-        time *= gpus
+    priced, length = priced_time(scope.period, parts["pool"], since, kept_until), until - since
+    has_length, lost = length > 0, np.subtract(until, kept_until, out=kept_until)
+    length -= np.minimum(length, borrowed, out=borrowed)
+    times = length, borrowed, lost, *priced
+    for block in blocks(len(parts)):
+        gpus = widened(parts.narrow("gpus")[block]) / HOUR
+        for time in times:
+            time[block] *= gpus
     measured = parts.having(**dict(zip(FIGURES, times, strict=True))).where(has_length)
     return Usage(scope, Parts(scope, measured, len(asked)))
 
@@ -273,8 +253,6 @@ def _borrowed(scope: Scope, parts: Table, others: Table) -> Column:
     if not others:
         return borrowed_time(scope, parts)
     others = others.where(np.isin(others["team"], np.flatnonzero(np.bincount(parts["team"])), kind="table"))
-    start, end = instant(scope.period.start), instant(scope.period.end)
-    others = others.having(since=np.maximum(others["since"], start), until=np.minimum(others["until"], end))
     return borrowed_time(scope, Table.joined(RUNS, [parts, others]))[: len(parts)]
 
 

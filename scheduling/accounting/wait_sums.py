@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from scheduling.accounting.scope import CAUSES, UNRECORDED, Scope
+from scheduling.archive.blocks import in_blocks
 from scheduling.archive.sorting import at_places
-from scheduling.archive.table import HOUR, SECOND, Column, Table, instant
+from scheduling.archive.table import HOUR, SECOND, Column, Table, narrowed
 from scheduling.percentiles import place_of
 
 KINDS, STATES = ("start", "resume"), ("waiting", "started", "cancelled")
@@ -31,7 +32,10 @@ NO_WAITS = WaitFigures(0, 0, 0, None, None, None)
 
 
 class Measured(Protocol):
-    """Waits, and their parts in each bucket. Both the parts and the `reasons` name their wait's `row`."""
+    """Waits, and their parts in each bucket. Both the parts and the `reasons` name their wait's `row`.
+
+    Waits and parts have the time `inside` the period or the bucket, and the `length` that was reached there.
+    """
 
     @property
     def scope(self) -> Scope: ...
@@ -46,7 +50,7 @@ class Measured(Protocol):
 class WaitSums:
     def __init__(self, waits: Measured, groups: Column, count: int) -> None:
         """`groups` has each wait's, from 0 up to `count`."""
-        self._scope, self._table, self._groups, self._count = waits.scope, waits.table, groups, count
+        self._scope, self._table, self._groups, self._count = waits.scope, waits.table, narrowed(groups), count
         self._waits, self._buckets = waits, len(waits.scope.period.edges) - 1
 
     def whole(self, group: int, is_resume: bool) -> WaitFigures:
@@ -63,50 +67,48 @@ class WaitSums:
 
     @cached_property
     def _whole(self) -> "_Percentiles":
-        cells = 2 * self._groups
-        cells += self._table["is_resume"]
+        cells = _cells(self._groups, self._table["is_resume"], self._count, 2)
         return _Percentiles(cells, self._table["length"], self._table["state"], 2 * self._count)
 
     @cached_property
     def _over_time(self) -> "_Percentiles":
         parts, count = self._waits.parts, self._count * self._buckets
-        cells = self._cells_of_parts()
-        cells[parts["is_resume"]] = count  # one that nobody reads
+        cells = np.where(parts["is_resume"], count, self._cells_of_parts)  # one that nobody reads
         return _Percentiles(cells, parts["length"], parts["state"], count + 1)
 
     @cached_property
     def _causes(self) -> Column:
-        inside = self._table["until"] - np.maximum(self._table["since"], instant(self._scope.period.start))
-        return self._by_cause(self._groups_of_reasons, np.bincount(self._groups, inside, self._count))
+        waited = np.bincount(self._groups, self._table["inside"], self._count)
+        return self._by_cause(self._groups_of_reasons, waited)
 
     @cached_property
     def _causes_over_time(self) -> Column:
-        parts, cells = self._waits.parts, self._groups_of_reasons * self._buckets + self._waits.reasons["bucket"]
-        waited = np.bincount(self._cells_of_parts(), parts["until"] - parts["since"], self._count * self._buckets)
+        cells = _cells(self._groups_of_reasons, self._waits.reasons.narrow("bucket"), self._count, self._buckets)
+        waited = np.bincount(self._cells_of_parts, self._waits.parts["inside"], self._count * self._buckets)
         return self._by_cause(cells, waited)
 
     @cached_property
     def _groups_of_reasons(self) -> Column:
         return self._groups.take(self._waits.reasons["row"])
 
+    @cached_property
     def _cells_of_parts(self) -> Column:
-        cells = self._groups.take(self._waits.parts["row"])
-        cells *= self._buckets
-        cells += self._waits.parts["bucket"]
-        return cells
+        parts = self._waits.parts
+        groups = in_blocks(self._groups.dtype, self._groups.take, parts.narrow("row"))
+        return _cells(groups, parts.narrow("bucket"), self._count, self._buckets)
 
     def _by_cause(self, cells: Column, waited: Column) -> Column:
         """A row of hours for each cell, of which `waited` has the whole time."""
         reasons, width = self._waits.reasons, len(RECORDED)
-        recorded = np.bincount(cells * width + reasons["cause"], reasons["length"], len(waited) * width)
-        recorded = recorded.reshape(-1, width)
+        cells = _cells(cells, reasons.narrow("cause"), len(waited), width)
+        recorded = np.bincount(cells, reasons["length"], len(waited) * width).reshape(-1, width)
         return np.column_stack([recorded, np.maximum(waited - recorded.sum(axis=1), 0)]) / HOUR
 
 
 class _Percentiles:
     def __init__(self, cells: Column, lengths: Column, states: Column, count: int) -> None:
         counts, unstarted = np.bincount(cells, minlength=count), np.flatnonzero(states != STARTED)
-        others = np.bincount(cells[unstarted] * len(STATES) + states[unstarted], minlength=count * len(STATES))
+        others = np.bincount(_cells(cells[unstarted], states[unstarted], count, len(STATES)), None, count * len(STATES))
         self._counts = np.column_stack([counts, others.reshape(count, -1)[:, [WAITING, CANCELLED]]])
         self._seconds, used = np.zeros((count, len(RANKS))), np.flatnonzero(counts)
         places = (np.cumsum(counts) - counts)[used, None] + place_of(np.array(RANKS), counts[used, None])
@@ -115,6 +117,13 @@ class _Percentiles:
     def at(self, cell: int) -> WaitFigures:
         counts = self._counts[cell].tolist()
         return WaitFigures(*counts, *self._seconds[cell].tolist()) if counts[0] else NO_WAITS
+
+
+def _cells(rows: Column, columns: Column, height: int, width: int) -> Column:
+    """Places in a grid, as narrow numbers with room for one more."""
+    kind = np.min_scalar_type((height + 1) * width)
+    cells: Column = rows.astype(kind) * width + columns.astype(kind, copy=False)
+    return cells
 
 
 def _named(hours: list[float]) -> dict[str, float]:

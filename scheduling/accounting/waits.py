@@ -35,9 +35,10 @@ from scheduling.accounting.wait_sums import STATES as STATES
 from scheduling.accounting.wait_sums import WAITING as WAITING
 from scheduling.accounting.wait_sums import WaitFigures as WaitFigures
 from scheduling.accounting.wait_sums import WaitSums
+from scheduling.archive.blocks import in_blocks
 from scheduling.archive.reading import kept_waits
 from scheduling.archive.sorting import order_of
-from scheduling.archive.table import HOUR, Column, Table, instant, moment_of, names, numbered
+from scheduling.archive.table import HOUR, Column, Table, instant, moment_of, names, narrowed, numbered
 from tenants.models import Tenant
 
 
@@ -88,17 +89,18 @@ class WaitList(Listing[Wait]):
 
     @classmethod
     def numbering(cls, scope: Scope, waits: Table, explained: Table) -> "WaitList":
-        """Also adds a column for each cause, with the time inside the period."""
+        """Also adds the time `inside` the period, and a column for each cause with its part of that."""
+        start, times = instant(scope.period.start), (waits["since"], waits["until"])
+        inside = in_blocks(float, lambda since, until: until - np.maximum(since, start), *times)
 
         def read(name: str) -> Column:
             if name not in CAUSES:
-                return np.arange(len(waits)) if name == "wait" else waits[name]
+                return np.arange(len(waits), dtype=np.uint32) if name == "wait" else waits.narrow(name)
             own = explained if name == UNRECORDED else explained.where(explained["cause"] == RECORDED.index(name))
             time = np.bincount(own["wait"], own["length"], len(waits))
-            inside = waits["until"] - np.maximum(waits["since"], instant(scope.period.start))
             return np.maximum(inside - time, 0) if name == UNRECORDED else time
 
-        return cls(scope, Table(len(waits), read).having(length=_lengths(waits["since"], waits["until"])), explained)
+        return cls(scope, Table(len(waits), read).having(inside=inside, length=_lengths(*times)), explained)
 
     def some(self, table: Table) -> "WaitList":
         return WaitList(self.scope, table, self._explained)
@@ -106,24 +108,27 @@ class WaitList(Listing[Wait]):
     def split(self, dimension: str) -> dict[str, "WaitList"]:
         """By their labels. The groups' figures are worked out together, and their rows are found only if read."""
         used, places = numbered(codes(self.table, dimension))
-        sums, counts = WaitSums(self, places, len(used)), np.bincount(places).tolist()
+        counts, places = np.bincount(places).tolist(), narrowed(places)
+        sums = WaitSums(self, places, len(used))
 
         def group(place: int) -> WaitList:
-            table = Table(counts[place], lambda name: self.table[name][places == place])
+            table = Table(counts[place], lambda name: self.table.narrow(name)[places == place])
             return WaitList(self.scope, table, self._explained, (sums, place))
 
         return {label(self.scope, dimension, code): group(place) for place, code in enumerate(used)}
 
     def as_group(self) -> tuple[WaitSums, int]:
-        return self._group or (WaitSums(self, np.zeros(len(self), int), 1), 0)
+        return self._group or (WaitSums(self, np.zeros(len(self), np.uint8), 1), 0)
 
     @cached_property
     def parts(self) -> Table:
         """Each with the `length` and the `state` that its wait had by the bucket's end."""
-        waits = self.table.having(began=self.table["since"], ended=self.table["until"])
-        parts = spread(waits, self.scope.period)
-        states = np.where(parts["ended"] <= parts["until"], parts["state"], WAITING)
-        return parts.having(length=_lengths(parts["began"], parts["until"]), state=states)
+        parts = spread(self.table, self.scope.period)
+        rows, until, began, ended = parts.narrow("row"), parts["until"], self.table["since"], self.table["until"]
+        is_over = in_blocks(bool, lambda row, end: ended.take(row) <= end, rows, until)
+        states = np.where(is_over, parts["state"], WAITING)
+        lengths = in_blocks(int, lambda row, end: _lengths(began.take(row), end), rows, until)
+        return parts.having(inside=until - parts["since"], length=lengths, state=states)
 
     @cached_property
     def reasons(self) -> Table:
@@ -164,11 +169,12 @@ class WaitList(Listing[Wait]):
             if length:
                 found[row][bucket] = {UNRECORDED: length}
         explained = self._explained_in_order
+        buckets, causes, spent = (explained.narrow(name) for name in ("bucket", "cause", "length"))
         bounds = (np.searchsorted(explained["wait"], waits["wait"], side).tolist() for side in ("left", "right"))
         for split, first, end in zip(found, *bounds, strict=True):
             for index in range(first, end):
-                if length := float(explained["length"][index]):
-                    times, cause = split[explained["bucket"][index]], RECORDED[explained["cause"][index]]
+                if length := float(spent[index]):
+                    times, cause = split[int(buckets[index])], RECORDED[causes[index]]
                     times[cause], times[UNRECORDED] = times.get(cause, 0) + length, times[UNRECORDED] - length
         return [
             [
@@ -251,7 +257,7 @@ def measure_waits(scope: Scope) -> Waits:
         is_kept &= states == STATES.index(asked["state"])
     waits, causes = kept_waits(waits, causes, is_kept)
     parts = spread(causes, scope.period)
-    places = sum(place * (parts["cause"] == names.code(cause)) for place, cause in enumerate(RECORDED))
+    places = sum(np.uint8(place) * (parts.narrow("cause") == names.code(cause)) for place, cause in enumerate(RECORDED))
     found = WaitList.numbering(
         scope, waits, parts.having(cause=np.asarray(places), length=parts["until"] - parts["since"])
     )
@@ -271,5 +277,4 @@ def _added(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 
 def _lengths(since: Column, until: Column) -> Column:
-    lengths: Column = (until - since).astype(int)
-    return lengths.clip(0, None, out=lengths)
+    return in_blocks(int, lambda start, end: np.maximum(end - start, 0), since, until)

@@ -55,13 +55,7 @@ class UsageView(APIView):
         scope = _scope(request, UsageSpec)
         usage, buckets = measure_usage(scope), _buckets(scope)
         teams = [
-            {
-                "tenant": team.team.name,
-                **_hours(team.total),
-                "over_time": [
-                    when | _hours(used) for when, used in zip(buckets, team.over_time, strict=True) if used.held
-                ],
-            }
+            {"tenant": team.team.name, **_hours(team.total), "over_time": records.busy_records(buckets, team.over_time)}
             for team in usage.teams
         ]
         groups = {
@@ -158,7 +152,8 @@ def _hours(used: GpuHours) -> Record:
 
 
 def _waited(waits: Waits) -> Record:
-    return {"to_start": waits.to_start, "to_resume": waits.to_resume, "causes": records.causes_record(waits.causes)}
+    figures = {"to_start": vars(waits.to_start), "to_resume": vars(waits.to_resume)}
+    return figures | {"causes": records.causes_record(waits.causes)}
 
 
 def _buckets(scope: Scope) -> list[Record]:

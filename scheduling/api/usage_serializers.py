@@ -12,11 +12,14 @@ class BucketSerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField()
 
 
-class WrittenBucketSerializer(BucketSerializer):
-    """An answer can hold thousands, so they come ready-made and are not gone over field by field."""
-
+class Written(serializers.Serializer[Any]):
+    # An answer can hold thousands, so they come ready-made and are not gone over field by field.
     def to_representation(self, instance: Any) -> Any:
         return instance
+
+
+class WrittenBucketSerializer(Written, BucketSerializer):
+    pass
 
 
 class ScopeSerializer(BucketSerializer):
@@ -43,12 +46,12 @@ class UsageBucketSerializer(WrittenBucketSerializer, GpuHoursSerializer, CostSer
     pass
 
 
-class UsageGroupSerializer(GpuHoursSerializer, CostSerializer):
+class UsageGroupSerializer(Written, GpuHoursSerializer, CostSerializer):
     name = serializers.CharField()
     jobs = serializers.IntegerField()
 
 
-class TeamUsageSerializer(GpuHoursSerializer, CostSerializer):
+class TeamUsageSerializer(Written, GpuHoursSerializer, CostSerializer):
     tenant = serializers.CharField()
     over_time = UsageBucketSerializer(many=True, help_text="Only the hours or days in which it held GPUs.")
 
@@ -93,11 +96,11 @@ class BothWaitsSerializer(serializers.Serializer[Any]):
     causes = CausesSerializer()
 
 
-class TeamWaitsSerializer(BothWaitsSerializer):
+class TeamWaitsSerializer(Written, BothWaitsSerializer):
     tenant = serializers.CharField()
 
 
-class WaitGroupSerializer(BothWaitsSerializer):
+class WaitGroupSerializer(Written, BothWaitsSerializer):
     name = serializers.CharField()
 
 

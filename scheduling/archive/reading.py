@@ -26,9 +26,10 @@ class Selection:
     teams: Collection[int] | None  # None: all
     pools: Collection[str] | None = None
 
-    def runs(self) -> Table:
+    def runs(self, only: Callable[[Table], Column | bool] = lambda _: True) -> Table:
+        """To say here which are wanted saves copying all the rest."""
         found = self._read(("runs",), lambda jobs: [runs_of(jobs, self.since)])
-        return Table.joined(RUNS, [runs.where(is_kept) for is_kept, (runs,) in found])
+        return Table.joined(RUNS, [runs.where(is_kept & only(runs)) for is_kept, (runs,) in found])
 
     def demands(self) -> Table:
         found = self._read(("demands",), lambda jobs: [demands_of(jobs)])
@@ -70,7 +71,9 @@ class Selection:
         if self.teams is not None:
             is_kept &= self._is_wanted.take(table["team"], mode="clip")
         if self.pools is not None:
-            is_kept &= np.logical_or.reduce([table["pool"] == names.code(pool) for pool in self.pools], initial=False)
+            is_kept &= np.logical_or.reduce(
+                [table.narrow("pool") == names.code(pool) for pool in self.pools], initial=False
+            )
         return is_kept
 
     @cached_property
@@ -95,10 +98,7 @@ def kept_waits(waits: Table, causes: Table, is_kept: Column) -> tuple[Table, Tab
 
 def joined_waits(parts: Sequence[tuple[Table, Table]]) -> tuple[Table, Table]:
     firsts = accumulate((len(waits) for waits, _ in parts), initial=0)
-    moved = [
-        causes.having(wait=causes["wait"].astype(int) + first)
-        for (_, causes), first in zip(parts, firsts, strict=False)
-    ]
+    moved = [causes.having(wait=causes["wait"] + first) for (_, causes), first in zip(parts, firsts, strict=False)]
     return Table.joined(WAITS, [waits for waits, _ in parts]), Table.joined(CAUSES, moved)
 
 

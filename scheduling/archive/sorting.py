@@ -46,11 +46,14 @@ def at_places(groups: Column, values: Column, places: Column) -> Column:
 
 def numbered(codes: Column) -> tuple[list[int], Column]:
     """The distinct codes, and the place of each row's among them."""
-    if codes.max(initial=0) > MOST_CODES_COUNTED:
+    if (highest := int(codes.max(initial=0))) > MOST_CODES_COUNTED:
         distinct, places = np.unique(codes, return_inverse=True)
         return distinct.tolist(), places
-    is_used = np.bincount(codes) > 0
-    return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1).take(codes)
+    is_used, places, codes = np.zeros(highest + 1, bool), np.empty(highest + 1, int), codes.astype(int, copy=False)
+    is_used[codes] = True
+    used = np.flatnonzero(is_used)
+    places[used] = np.arange(len(used))
+    return used.tolist(), places.take(codes)
 
 
 def combined(columns: Sequence[Column], length: int) -> tuple[list[Column], Column]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from scheduling.archive.sorting import Column as Column
+from scheduling.archive.sorting import combined
 from scheduling.archive.sorting import grouped as grouped
 from scheduling.archive.sorting import numbered as numbered
 
@@ -53,7 +54,10 @@ names = Names()
 
 
 class Table:
-    """A column is worked out when it is first asked for, so those that a report does not need cost it nothing."""
+    """A column is worked out when it is first asked for, so those that a report does not need cost it nothing.
+
+    It is kept in the fewest bytes, since fresh memory costs a long report more than arithmetic does.
+    """
 
     def __init__(self, length: int, read: Callable[[str], Column]) -> None:
         self._length, self._read = length, read
@@ -64,35 +68,37 @@ class Table:
         def read(name: str) -> Column:
             index, kind = list(layout).index(name), layout[name]
             values = [row[index] for row in rows]
-            return np.array(list(map(names.code, values)), int) if kind is str else np.array(values, kind)
+            return narrowed(np.array(list(map(names.code, values)), int) if kind is str else np.array(values, kind))
 
         return cls(len(rows), read)
 
     @classmethod
     def joined(cls, layout: Layout, tables: Sequence["Table"]) -> "Table":
-        def read(name: str) -> Column:
-            kind = int if layout[name] is str else layout[name]
-            return np.concatenate([np.empty(0, kind), *(table[name] for table in tables)], dtype=kind)
-
-        return cls(sum(map(len, tables)), read)
+        tables = tables or [cls.of_rows(layout, [])]
+        return cls(sum(map(len, tables)), lambda name: np.concatenate([table.narrow(name) for table in tables]))
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, name: str) -> Column:
+        """It may be a new copy each time."""
+        return widened(self.narrow(name))
+
+    def narrow(self, name: str) -> Column:
+        """To compare or to copy. Arithmetic on it may overflow."""
         if name not in self._columns:
             self._columns[name] = self._read(name)
         return self._columns[name]
 
     def take(self, rows: Column) -> "Table":
-        return Table(len(rows), lambda name: self[name].take(rows))
+        return Table(len(rows), lambda name: self.narrow(name).take(rows))
 
     def where(self, is_kept: Column) -> "Table":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
     def having(self, **columns: Column) -> "Table":
         """With these columns too, or in place of its own."""
-        return Table(len(self), lambda name: columns[name] if name in columns else self[name])
+        return Table(len(self), lambda name: columns[name] if name in columns else self.narrow(name))
 
     def by_team_and_pool(self) -> Iterator[tuple[int, str, Column]]:
         """The rows of each."""
@@ -101,9 +107,23 @@ class Table:
 
     def teams_and_pools(self) -> tuple[list[tuple[int, str]], Column]:
         """The pairs that there are, and the place of each row's among them."""
-        span = int(self["pool"].max(initial=0)) + 1
-        keys, places = numbered(self["team"] * span + self["pool"])
-        return [(key // span, names[key % span]) for key in keys], places
+        (teams, pools), places = combined([self.narrow("team"), self.narrow("pool")], len(self))
+        return [(team, names[pool]) for team, pool in zip(teams.tolist(), pools.tolist(), strict=True)], places
+
+
+def narrowed(column: Column) -> Column:
+    """In the fewest bytes that lose nothing."""
+    if column.dtype == float:
+        narrow = column.astype(np.float32)
+        return narrow if (narrow == column).all() else column
+    if column.dtype == bool or column.min(initial=0) < 0:
+        return column
+    kind = np.min_scalar_type(column.max(initial=0))
+    return column.astype(int if kind == np.uint64 else kind, copy=False)  # with an int64, a uint64 would make floats
+
+
+def widened(column: Column) -> Column:
+    return column.astype({"u": int, "f": float}.get(column.dtype.kind, column.dtype), copy=False)
 
 
 def mean_gpus(spans: Table, start: datetime, end: datetime, slots: int) -> Column:

@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from scheduling.archive.facts import CAUSES, DEMANDS, RUNS, WAITS
-from scheduling.archive.table import Column, Layout, Table, names, numbered
+from scheduling.archive.table import Column, Layout, Table, names, narrowed, numbered
 from scheduling.models import ArchiveVolume
 
 LAYOUTS = {"runs": RUNS, "waits": WAITS, "causes": CAUSES, "demands": DEMANDS}  # by the volume's field
@@ -22,7 +22,7 @@ def packed(layout: Layout, table: Table) -> bytes:
         if kind is str:
             codes, column = numbered(column)
             arrays[f"{name}_names"] = np.array([names[code] for code in codes], str)
-        arrays[name] = _narrowed(column)
+        arrays[name] = narrowed(column)
     file = BytesIO()
     np.savez_compressed(file, allow_pickle=False, **arrays)
     return file.getvalue()
@@ -30,19 +30,11 @@ def packed(layout: Layout, table: Table) -> bytes:
 
 def unpacked(layout: Layout, content: bytes | memoryview) -> Table:
     with np.load(BytesIO(content), allow_pickle=False) as file:
-        columns = {name: file[name] for name in layout}
+        columns = {name: file[name] if kind is float else narrowed(file[name]) for name, kind in layout.items()}
         for name in (name for name, kind in layout.items() if kind is str):
             codes = np.array([names.code(text) for text in file[f"{name}_names"].tolist()], int)
-            columns[name] = _narrowed(codes)[columns[name]]
+            columns[name] = narrowed(codes)[columns[name]]
     return Table(len(columns["since"]), columns.__getitem__)
-
-
-def _narrowed(column: Column) -> Column:
-    """In the fewest bytes that lose nothing. `Table.joined` widens it again."""
-    if column.dtype == float:
-        narrow = column.astype(np.float32)
-        return narrow if (narrow == column).all() else column
-    return column.astype(np.min_scalar_type(column.max(initial=0))) if column.dtype == int else column
 
 
 class Shelf:
@@ -61,7 +53,9 @@ class Shelf:
                 return stamp, self._kept[key][1]
         stamp, *contents = ArchiveVolume.objects.values_list("stamp", *fields).get(pk=pk)
         tables = [unpacked(LAYOUTS[field], content) for field, content in zip(fields, contents, strict=True)]
-        size = sum(table[name].nbytes for field, table in zip(fields, tables, strict=True) for name in LAYOUTS[field])
+        size = sum(
+            table.narrow(name).nbytes for field, table in zip(fields, tables, strict=True) for name in LAYOUTS[field]
+        )
         with self._lock:
             self._bytes += size - (self._kept.pop(key)[2] if key in self._kept else 0)
             self._kept[key] = stamp, tables, size

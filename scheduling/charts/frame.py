@@ -6,7 +6,7 @@ text keeps its size. Looks come from classes in charts.css alone, which a strict
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from html import escape
 from zlib import crc32
 
@@ -30,8 +30,11 @@ class Series:
 
 def element(tag: str, *children: str, **attributes: str | float) -> Markup:
     """Escapes each attribute, and each child that is not Markup. Write `class_` for class, `aria_label` and so on."""
-    values = [escape(value) if isinstance(value, str) else f"{value:g}" for value in attributes.values()]
+    values = [_escaped(value) if isinstance(value, str) else f"{value:g}" for value in attributes.values()]
     return Markup(_pattern(tag, *attributes).format(*values, joined(children) if children else ""))
+
+
+_escaped = lru_cache(4096)(escape)  # a year's chart repeats the same few attributes thousands of times
 
 
 @cache

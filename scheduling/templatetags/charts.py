@@ -63,7 +63,7 @@ def waits_by(rows: Sequence[TableRow], heading: str) -> Markup:
 
 @register.simple_tag
 def tails_over_time(waits: Waits, dimension: str) -> Markup:
-    groups = [group for group in waits.by(dimension) if group.to_start.count][:INKS]
+    groups = [group for group in waits.by(dimension) if any(one.count for one in group.over_time)][:INKS]
     if dimension != "size":
         groups.sort(key=lambda group: group.name)  # so that each keeps its colour as the figures move
     series = [

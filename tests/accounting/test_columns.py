@@ -1,15 +1,20 @@
 """The quick ways to sort, group and cut columns, against the plain ones."""
 
+import json
 from datetime import UTC, datetime, timedelta
+from io import BytesIO
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 
 from scheduling.accounting.columns import cut
+from scheduling.accounting.hours import FIGURES, HoursSeries
 from scheduling.accounting.period import Period, Step
+from scheduling.accounting.records import busy_records, cost_record, hours_record
 from scheduling.archive.sorting import at_places, combined, order_of
 from scheduling.archive.table import Table, instant, moment_of
+from scheduling.archive.volumes import packed, unpacked
 
 # With the last, a value and its row or its group no longer fit in one number.
 SPANS = [1, 7, 2**30, 2**62]
@@ -43,7 +48,9 @@ def test_combined_columns_give_back_each_row(spans, length):
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia"])
-@pytest.mark.parametrize(("step", "days"), [(Step.DAY, 0.1), (Step.DAY, 1), (Step.DAY, 300), (Step.HOUR, 9)])
+@pytest.mark.parametrize(
+    ("step", "days"), [(Step.DAY, 0.1), (Step.DAY, 1), (Step.DAY, 253), (Step.DAY, 300), (Step.HOUR, 9)]
+)
 def test_columns_are_cut_as_single_stretches_are(zone, step, days):
     start = datetime(2011, 9, 28, 5, 6, tzinfo=UTC)  # Samoa skipped a day that December
     period, chance = Period(start, start + timedelta(days=days), step, ZoneInfo(zone)), np.random.default_rng(1)
@@ -57,3 +64,28 @@ def test_columns_are_cut_as_single_stretches_are(zone, step, days):
     assert [
         (row, bucket, moment_of(since), moment_of(until)) for row, bucket, since, until in found if since < until
     ] == [(row, *part) for row, stretch in enumerate(stretches) for part in period.cut(*stretch)]
+
+
+@pytest.mark.parametrize("values", [[], [255], [256, 0], [2**32 - 1], [2**53 + 1, 3], [-1, 200]])
+def test_a_column_that_is_kept_narrow_is_read_whole_from_rows_and_from_a_volume(values):
+    layout = {"since": float, "units": int}
+    rows = Table.of_rows(layout, [(value / 3, value) for value in values])
+    file = BytesIO()  # as released versions wrote it, with uint64 for the largest
+    np.savez(
+        file, since=rows["since"], units=np.array(values, np.result_type(np.uint8, *map(np.min_scalar_type, values)))
+    )
+
+    joined = Table.joined(layout, [rows, unpacked(layout, file.getvalue()), unpacked(layout, packed(layout, rows))])
+
+    assert (joined["units"] * 4).tolist() == [4 * value for value in values] * 3
+    assert joined["since"].tolist() == [value / 3 for value in values] * 3
+
+
+def test_a_series_of_hours_is_written_as_each_of_them_would_be():
+    chance = np.random.default_rng(1)
+    sums = {name: (chance.uniform(0, 50, 400) * chance.integers(0, 2, 400)).round(8) for name in FIGURES}
+    series, times = HoursSeries(Table(400, sums.__getitem__)), [{"start": day} for day in range(400)]
+
+    singly = [when | hours_record(one) | cost_record(one) for when, one in zip(times, series, strict=True) if one.held]
+
+    assert json.dumps(busy_records(times, series)) == json.dumps(singly)

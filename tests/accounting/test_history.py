@@ -93,6 +93,12 @@ def archive_all():
         pass
 
 
+def test_no_figure_depends_on_how_many_rows_are_worked_on_at_once(seasoned, monkeypatch):
+    before = figures(seasoned)
+    monkeypatch.setattr("scheduling.archive.blocks.ROWS_A_BLOCK", 11)
+    assert_same(figures(seasoned), before)
+
+
 def test_no_figure_changes_as_jobs_are_archived_and_then_deleted(seasoned, settings, monkeypatch):
     before, audited = figures(seasoned), AuditEntry.objects.filter(action="job.submit").count()
     assert history.archive_jobs(actor=SCHEDULER) == 150

@@ -61,8 +61,9 @@ def test_a_reader_sees_only_their_own_teams(records):
     assert by_team(records.scope(0, 1, tenant="research")) == {"speech": GpuHours(16, 4), "vision": GpuHours(2)}
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_it_agrees_with_counting_every_quarter_of_an_hour(records, seed):
+@pytest.mark.parametrize(("seed", "rows_a_block"), [(0, 1), (1, 3), (2, 20), (3, 1000), (4, 1000)])
+def test_it_agrees_with_counting_every_quarter_of_an_hour(records, monkeypatch, seed, rows_a_block):
+    monkeypatch.setattr("scheduling.archive.blocks.ROWS_A_BLOCK", rows_a_block)
     chance, quarters = random.Random(seed), 4 * 72
     keys = [(team, pool) for team in ("vision", "speech") for pool in ("h100", "a100")]
     standing = {key: [{("vision", "h100"): 8, ("speech", "h100"): 16}.get(key, 0)] * quarters for key in keys}
