@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduling.accounting.scope import CAUSES, UNRECORDED, Scope
 from scheduling.archive.blocks import in_blocks
-from scheduling.archive.sorting import at_places
+from scheduling.archive.selecting import Ranks
 from scheduling.archive.table import HOUR, SECOND, Column, Table, narrowed
 from scheduling.percentiles import place_of
 
@@ -107,12 +107,13 @@ class WaitSums:
 
 class _Percentiles:
     def __init__(self, cells: Column, lengths: Column, states: Column, count: int) -> None:
-        counts, unstarted = np.bincount(cells, minlength=count), np.flatnonzero(states != STARTED)
+        ranks, unstarted = Ranks(cells, lengths, count), np.flatnonzero(states != STARTED)
+        counts = ranks.counts
         others = np.bincount(_cells(cells[unstarted], states[unstarted], count, len(STATES)), None, count * len(STATES))
         self._counts = np.column_stack([counts, others.reshape(count, -1)[:, [WAITING, CANCELLED]]])
         self._seconds, used = np.zeros((count, len(RANKS))), np.flatnonzero(counts)
         places = (np.cumsum(counts) - counts)[used, None] + place_of(np.array(RANKS), counts[used, None])
-        self._seconds[used] = at_places(cells, lengths, places) / SECOND
+        self._seconds[used] = ranks.at(places) / SECOND
 
     def at(self, cell: int) -> WaitFigures:
         counts = self._counts[cell].tolist()

@@ -12,8 +12,9 @@ from scheduling.accounting.columns import cut
 from scheduling.accounting.hours import FIGURES, HoursSeries
 from scheduling.accounting.period import Period, Step
 from scheduling.accounting.records import busy_records, cost_record, hours_record
+from scheduling.archive.selecting import Ranks
 from scheduling.archive.sorting import at_places, combined, order_of
-from scheduling.archive.table import Table, instant, moment_of
+from scheduling.archive.table import Table, instant, moment_of, narrowed
 from scheduling.archive.volumes import packed, unpacked
 
 # With the last, a value and its row or its group no longer fit in one number.
@@ -34,6 +35,19 @@ def test_orders_are_those_of_a_stable_sort(span, length):
     assert order_of(values).tolist() == sorted(range(length), key=values.__getitem__)
     in_order = [value for _, value in sorted(zip(groups, values, strict=True))]
     assert at_places(groups, values, np.arange(length)).tolist() == in_order
+
+
+@pytest.mark.parametrize("count", [1, 3, 300])
+@pytest.mark.parametrize("span", SPANS)
+def test_ranks_are_those_of_a_full_sort(span, count):
+    chance = np.random.default_rng(1)
+    values = drawn(span, 2000, 1) >> chance.integers(0, span.bit_length(), 2000)
+    groups, places = narrowed(chance.integers(0, count, 2000)), chance.integers(0, 2000, (10, 3))
+
+    ranks, in_order = Ranks(groups, values, count), np.array(sorted(zip(groups.tolist(), values.tolist(), strict=True)))
+
+    assert ranks.at(places).tolist() == in_order[places, 1].tolist()
+    assert ranks.counts.tolist() == [groups.tolist().count(group) for group in range(count)]
 
 
 @pytest.mark.parametrize("spans", [(), (3,), (5, 400, 2), (9000, 9000, 9000, 9000, 9000, 9000)])
