@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
-from math import inf
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from django.db.models import Q, QuerySet
 from scheduling.accounting.labels import Labels, job_columns, size_of
 from scheduling.accounting.period import HOUR_S, Period
 from scheduling.accounting.scope import Scope
-from scheduling.archive.blocks import blocks, in_blocks
+from scheduling.archive.blocks import count_blocks, in_blocks
 from scheduling.archive.sorting import grouped, order_of
 from scheduling.archive.table import Column, Table, instant, names, narrowed
 from scheduling.models import Attempt
@@ -145,12 +145,13 @@ def _promises(scope: Scope, pairs: Sequence[tuple[int, str]]) -> Table:
 def _stretches(held: Table, period: Period) -> Iterator[tuple[Column, float, float]]:
     """The period in pieces of about a block of rows, each with the rows that last into it."""
     start, end = instant(period.start), instant(period.end)
-    length, until = np.ceil((end - start) / max(1, len(list(blocks(len(held)))))), held["until"]
-    pieces = in_blocks(np.uint32, lambda since: (since.clip(start, end - 1) - start) / length, held["since"])
-    begun = dict(grouped(pieces))
-    rows = np.empty(0, int)
-    for piece, (first, last) in zip(begun, pairwise([*(start + piece * length for piece in begun), end]), strict=True):
-        rows = np.concatenate([rows[until.take(rows) > first], begun[piece]])
+    length = ceil((end - start) / count_blocks(len(held)))
+    numbers = in_blocks(np.uint32, lambda since: (since.clip(start, end - 1) - start) / length, held["since"])
+    beginning_in = dict(grouped(numbers))
+    edges = [*(start + number * length for number in beginning_in), end]
+    rows, until = np.empty(0, int), held["until"]
+    for (first, last), more in zip(pairwise(edges), beginning_in.values(), strict=True):
+        rows = np.concatenate([rows[until.take(rows) > first], more])
         yield rows, first, last
 
 

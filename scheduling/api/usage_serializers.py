@@ -12,13 +12,13 @@ class BucketSerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField()
 
 
-class Written(serializers.Serializer[Any]):
-    # An answer can hold thousands, so they come ready-made and are not gone over field by field.
+class ReadyMade(serializers.Serializer[Any]):
+    # An answer can hold thousands, so they are not gone over field by field.
     def to_representation(self, instance: Any) -> Any:
         return instance
 
 
-class WrittenBucketSerializer(Written, BucketSerializer):
+class WrittenBucketSerializer(ReadyMade, BucketSerializer):
     pass
 
 
@@ -46,12 +46,12 @@ class UsageBucketSerializer(WrittenBucketSerializer, GpuHoursSerializer, CostSer
     pass
 
 
-class UsageGroupSerializer(Written, GpuHoursSerializer, CostSerializer):
+class UsageGroupSerializer(ReadyMade, GpuHoursSerializer, CostSerializer):
     name = serializers.CharField()
     jobs = serializers.IntegerField()
 
 
-class TeamUsageSerializer(Written, GpuHoursSerializer, CostSerializer):
+class TeamUsageSerializer(ReadyMade, GpuHoursSerializer, CostSerializer):
     tenant = serializers.CharField()
     over_time = UsageBucketSerializer(many=True, help_text="Only the hours or days in which it held GPUs.")
 
@@ -96,11 +96,11 @@ class BothWaitsSerializer(serializers.Serializer[Any]):
     causes = CausesSerializer()
 
 
-class TeamWaitsSerializer(Written, BothWaitsSerializer):
+class TeamWaitsSerializer(ReadyMade, BothWaitsSerializer):
     tenant = serializers.CharField()
 
 
-class WaitGroupSerializer(Written, BothWaitsSerializer):
+class WaitGroupSerializer(ReadyMade, BothWaitsSerializer):
     name = serializers.CharField()
 
 

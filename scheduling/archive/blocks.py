@@ -10,6 +10,11 @@ from scheduling.archive.sorting import Column
 ROWS_A_BLOCK = 2**15
 
 
+def count_blocks(length: int) -> int:
+    """At least one."""
+    return length // ROWS_A_BLOCK + 1
+
+
 def blocks(length: int) -> Iterator[slice]:
     return (slice(first, first + ROWS_A_BLOCK) for first in range(0, length, ROWS_A_BLOCK))
 
