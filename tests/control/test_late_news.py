@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
 from types import SimpleNamespace
 
 import pytest
@@ -33,10 +34,10 @@ def note_changes(occupancy, node_changes):
         occupancy.note_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
 
 
-def note_exit(occupancy, at):
+def note_exit(occupancy, at, phase="Failed"):
     """Of a pod that was bound at hour 10."""
     ended = [{"state": {"terminated": {"finishedAt": at.isoformat()}}}]
-    status = {"phase": "Failed", "conditions": [condition("PodScheduled", "True", 10)], "containerStatuses": ended}
+    status = {"phase": phase, "conditions": [condition("PodScheduled", "True", 10)], "containerStatuses": ended}
     meta = {"uid": "pod", "labels": {OWNER: "us", RUN: "r1"}}
     occupancy.note({"metadata": meta, "spec": {"nodeName": "node"}, "status": status}, False)
 
@@ -78,6 +79,23 @@ def test_a_node_with_a_slow_clock_is_back_from_when_it_first_says_so():
     note_changes(occupancy, [(version, "True", 14) for version in range(3, 50)])  # heartbeats
 
     assert occupancy.released_at["r1"] >= exited_at
+
+
+@pytest.mark.parametrize("changes", list(permutations([(1, "True", 0), (2, "Unknown", 15), (3, "True", 0)])))
+def test_a_node_is_back_in_whatever_order_that_is_told(changes):
+    occupancy = Occupancy("us")
+    note_changes(occupancy, changes)
+    note_exit(occupancy, exited_at := datetime.now(UTC))
+
+    assert occupancy.released_at["r1"] >= exited_at
+
+
+def test_a_pod_that_succeeds_has_outlived_any_outage():
+    occupancy = Occupancy("us")
+    note_changes(occupancy, [(1, "Unknown", 15), (2, "True", 14)])
+    note_exit(occupancy, LONG_AGO + 40 * HOUR, "Succeeded")
+
+    assert occupancy.released_at["r1"] - occupancy.bound_at["r1"] == 30 * HOUR
 
 
 def test_a_dead_node_that_is_noticed_late_costs_only_unsaved_work_and_none_of_the_queue_timeout(world, monkeypatch):

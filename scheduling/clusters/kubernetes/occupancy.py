@@ -3,7 +3,7 @@
 Each sighting gives a latest possible time, and the earliest of those is kept. So sightings may come in any order.
 """
 
-from bisect import bisect
+from bisect import insort
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scheduling.clusters.kubernetes.objects import condition, has_ended, is_deleting, label, sequence, uid
 from scheduling.manifests.names import OWNER, RUN, Manifest
 
-MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 8
+MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 16
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
 BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound later shows that the outage was over.
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -26,6 +26,7 @@ class _Stay(NamedTuple):
     bound_at: datetime
     stopped_at: datetime  # when it was told to stop
     ended_at: datetime
+    succeeded_at: datetime
 
 
 class _Change(NamedTuple):
@@ -36,6 +37,9 @@ class _Change(NamedTuple):
     stamp: str
     at: datetime
     seen_at: datetime
+
+    def says_the_same_as(self, other: "_Change") -> bool:
+        return (self.is_ready, self.stamp) == (other.is_ready, other.stamp)
 
 
 class Occupancy:
@@ -53,7 +57,13 @@ class Occupancy:
     def note(self, pod: Manifest, is_gone: bool) -> None:
         if not (node := pod["spec"].get("nodeName")) or label(pod, OWNER) != self._owner:
             return
-        times = _bound_at(pod), _stopped_at(pod), _ended_at(pod) if is_gone or has_ended(pod) else NEVER
+        ended_at = _ended_at(pod) if is_gone or has_ended(pod) else NEVER
+        times = (
+            _bound_at(pod),
+            _stopped_at(pod),
+            ended_at,
+            ended_at if pod["status"].get("phase") == "Succeeded" else NEVER,
+        )
         with self._lock:
             stays = self._stays.setdefault(key := label(pod, RUN), {})
             stays[uid(pod)] = _Stay(node, *map(min, times, stays[uid(pod)][1:] if uid(pod) in stays else times))
@@ -68,12 +78,11 @@ class Occupancy:
             return
         stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
         place, is_ready = sequence(node["metadata"]["resourceVersion"]), found["status"] == "True"
+        sighting = _Change(place, is_ready, stamp, _by_the_end_of(stamp), datetime.now(UTC))
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], [])
-            index = bisect(changes, place, key=attrgetter("place"))
-            if not index or (changes[index - 1].is_ready, changes[index - 1].stamp) != (is_ready, stamp):
-                changes.insert(index, _Change(place, is_ready, stamp, _by_the_end_of(stamp), datetime.now(UTC)))
-                del changes[:-MOST_CHANGES_A_NODE]
+            insort(changes, sighting, key=attrgetter("place"))
+            changes[:] = _without_repeats(changes)[-MOST_CHANGES_A_NODE:]
 
     def release_of(self, key: str) -> datetime:
         with self._lock:
@@ -81,6 +90,8 @@ class Occupancy:
 
     def _release(self, stay: _Stay) -> datetime:
         """A pod that did not outlive an outage of its node has held nothing since that began."""
+        if stay.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
+            return stay.ended_at
         for since, until in self._outages(stay.node):
             was_there = since < stay.ended_at and stay.bound_at < min(until, since + BOUND_WITHIN)
             if was_there and min(stay.stopped_at, stay.ended_at) <= until:
@@ -114,6 +125,16 @@ class _Releases(Mapping[str, datetime]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def _without_repeats(changes: list[_Change]) -> list[_Change]:
+    """Of a row of like sightings the first stays, and so does the last, as a change between them may be told late."""
+    return [
+        change
+        for index, change in enumerate(changes)
+        if index in (0, len(changes) - 1)
+        or not all(map(change.says_the_same_as, (changes[index - 1], changes[index + 1])))
+    ]
 
 
 def _bound_at(pod: Manifest) -> datetime:
