@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from django.db.models import F
@@ -10,11 +11,13 @@ from django.utils import timezone
 from scheduling.actions.cancel import cancel_job
 from scheduling.clusters.base import ClusterUnavailable, Phase
 from scheduling.clusters.kubernetes.api import Api
+from scheduling.clusters.kubernetes.companions import create_companions
 from scheduling.clusters.kubernetes.submissions import is_submission
 from scheduling.control.backends import backend_for
 from scheduling.control.lease import TERM
+from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.models import ClusterStatus, Job
-from tests.controlplane.client import eventually
+from tests.controlplane.client import GROUPS, ApiError, eventually
 from tests.controlplane.portal import NAMESPACE, under
 
 State = Job.State
@@ -108,11 +111,36 @@ def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
     portal.wait_for(portal.submit(), State.RUNNING)
     (service,) = portal.client.list("services", NAMESPACE)
     portal.client.patch("services", service, {"metadata": {"ownerReferences": None}})
-    stray = {"name": "run-r0", "namespace": NAMESPACE, "labels": service["metadata"]["labels"]}
-    portal.client.create("services", {"metadata": stray, "spec": {"clusterIP": "None"}})
+    labels = service["metadata"]["labels"]
+    jobless = run_name(labels[OWNER], "r0")
+    for name, marks in (("exposed-by-hand", labels), (jobless, labels | {RUN: "r0"})):
+        meta = {"name": name, "namespace": NAMESPACE, "labels": marks}
+        portal.client.create("services", {"metadata": meta, "spec": {"clusterIP": "None"}})
 
-    portal.tick_until(lambda: not portal.client.get("services", "run-r0", NAMESPACE), "the one with no Job to go")
-    assert portal.client.get("services", service["metadata"]["name"], NAMESPACE)
+    portal.tick_until(lambda: not portal.client.get("services", jobless, NAMESPACE), "the one with no Job to go")
+    names = [found["metadata"]["name"] for found in portal.client.list("services", NAMESPACE)]
+    assert names == ["exposed-by-hand", service["metadata"]["name"]]
+
+    again = service | {"apiVersion": "v1", "kind": "Service", "spec": {"clusterIP": "None"}}
+    again["metadata"] = {"name": names[1], "namespace": NAMESPACE, "labels": labels}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "later", "namespace": NAMESPACE}}
+    create_companions(backend_for(portal.cluster).api, again, [secret])
+    (owner,) = portal.client.get("secrets", "later", NAMESPACE)["metadata"]["ownerReferences"]
+    assert owner["name"] == names[1]
+
+
+@under("kueue")
+@pytest.mark.parametrize("namespace", ["default", NAMESPACE])
+def test_a_workload_with_nothing_in_it_holds_up_no_cycle(portal, request, namespace):
+    empty = {"apiVersion": GROUPS["workloads"], "kind": "Workload", "metadata": {"name": "odd", "namespace": namespace}}
+    try:
+        request.addfinalizer(partial(portal.client.delete, "workloads", portal.client.create("workloads", empty)))
+    except ApiError as refusal:
+        pytest.skip(f"This Kueue's webhook keeps it out: {refusal}")
+
+    portal.wait_for(job := portal.submit(), State.RUNNING)
+
+    assert list(Job.objects.all()) == [job]
 
 
 def test_an_attempt_lasts_while_a_pod_of_it_could_still_be_bound(portal, monkeypatch):

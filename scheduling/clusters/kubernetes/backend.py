@@ -106,8 +106,8 @@ class KubernetesBackend:
 
     @_refusal_is_an_outage()
     def apply_upkeep(self, upkeep: Upkeep) -> None:
-        kept = (DISRUPTION_BUDGETS, SERVICES)
-        held = {(kind, address(obj)): obj for kind in kept for obj in self._reader.all(kind) if not label(obj, RUN)}
+        found = {kind: self._reader.all(kind) for kind in (DISRUPTION_BUDGETS, SERVICES)}
+        held = {(kind, address(obj)): obj for kind, objects in found.items() for obj in objects if not label(obj, RUN)}
         for manifest in upkeep_manifests(upkeep, self.config.owner):
             current = held.pop((kind_of(manifest), address(manifest)), None)
             # Its namespace is not there yet, or the name is taken, which creating finds out and applying would not.
@@ -116,7 +116,7 @@ class KubernetesBackend:
                     self.api.create(manifest)
                 elif as_wanted(current, manifest) != manifest:
                     self.api.apply(manifest)
-        for leftover in (*held.values(), *disowned_services(self._reader.all(SERVICES), self._reader.all(JOBS))):
+        for leftover in (*held.values(), *disowned_services(found[SERVICES], self._reader.all(JOBS))):
             self.api.delete(leftover)
         for workload, patch in disowned(self._reader.all(WORKLOADS) if self.intake else (), self.config.owner):
             with suppress(Refused):

@@ -3,13 +3,13 @@
 Of those, Fairway may list and delete only the Service. So the Service is a second owner of each of the others.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from scheduling.clusters.kubernetes.api import SERVICES, STRATEGIC_MERGE, Api, Conflict
 from scheduling.clusters.kubernetes.holdings import address
 from scheduling.clusters.kubernetes.objects import belongs_to, label, owners, run_selector, uid
-from scheduling.manifests.names import OWNER, RUN, Manifest
+from scheduling.manifests.names import OWNER, RUN, Manifest, run_name
 
 
 def create_companions(api: Api, service: Manifest, others: Iterable[Manifest], pod: Manifest | None = None) -> None:
@@ -24,11 +24,17 @@ def create_companion(api: Api, companion: Manifest, anchor: Manifest | None) -> 
         api.create(_owned_also(companion, anchor))
 
 
-def disowned_services(services: Iterable[Manifest], jobs: Sequence[Manifest]) -> Iterator[Manifest]:
+def disowned_services(services: Iterable[Manifest], jobs: Iterable[Manifest]) -> list[Manifest]:
     """Of runs. One that a restore has stripped of its owners still has its Job."""
-    if ownerless := [service for service in services if label(service, RUN) and not owners(service)]:
-        in_use = set(map(address, jobs))
-        yield from (service for service in ownerless if address(service) not in in_use)
+    ownerless = [service for service in services if not owners(service) and _is_a_runs_own(service)]
+    in_use = set(map(address, jobs if ownerless else ()))
+    return [service for service in ownerless if address(service) not in in_use]
+
+
+def _is_a_runs_own(service: Manifest) -> bool:
+    """`kubectl expose` copies a pod's labels to a Service of another name."""
+    key = label(service, RUN)
+    return bool(key) and service["metadata"]["name"] == run_name(label(service, OWNER), key)
 
 
 def _anchor(api: Api, service: Manifest, pod: Manifest | None) -> Manifest | None:
@@ -36,7 +42,7 @@ def _anchor(api: Api, service: Manifest, pod: Manifest | None) -> Manifest | Non
     with suppress(Conflict):
         return api.create(_owned_also(service, pod))
     run = run_selector(label(service, OWNER), label(service, RUN))
-    found = next(api.list(SERVICES, service["metadata"]["namespace"], labels=run), None)
+    found = next(filter(_is_a_runs_own, api.list(SERVICES, service["metadata"]["namespace"], labels=run)), None)
     if found and pod and not belongs_to(found, pod):
         api.patch(found, {"metadata": {"ownerReferences": [_reference(pod)]}}, STRATEGIC_MERGE)
     return found

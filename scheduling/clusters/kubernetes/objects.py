@@ -69,7 +69,7 @@ def changed_at(found: Manifest) -> datetime:
 
 
 def is_active(workload: Manifest) -> bool:
-    return bool(workload["spec"].get("active", True))
+    return bool(workload.get("spec", {}).get("active", True))
 
 
 def is_deleting(obj: Manifest) -> bool:

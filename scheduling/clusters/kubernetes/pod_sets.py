@@ -6,7 +6,7 @@ from scheduling.manifests.names import OWNER, RUN, Manifest
 
 
 def gpu_sets(workload: Manifest) -> list[Manifest]:
-    sets = workload["spec"]["podSets"]
+    sets = _all_sets(workload)
     return [found for found in sets if count(found) and inventory.wants_accelerators(found["template"]["spec"])]
 
 
@@ -17,8 +17,10 @@ def marks(pod_set: Manifest) -> Manifest:
 
 def orphaned_run(workload: Manifest) -> tuple[str, str] | None:
     """If it is of a run whose Job was deleted without it: the portal that made the run, and the run's key."""
-    pod = marks(workload["spec"]["podSets"][0])
-    return (label(pod, OWNER), label(pod, RUN)) if label(pod, OWNER) and not owners(workload) else None
+    for pod in map(marks, [] if owners(workload) else _all_sets(workload)):
+        if label(pod, OWNER):
+            return label(pod, OWNER), label(pod, RUN)
+    return None
 
 
 def count(pod_set: Manifest) -> int:
@@ -27,3 +29,8 @@ def count(pod_set: Manifest) -> int:
 
 def requests(pod_set: Manifest) -> inventory.Amounts:
     return inventory.pod_requests(pod_set["template"]["spec"])
+
+
+def _all_sets(workload: Manifest) -> list[Manifest]:
+    """Only Kueue's webhook requires any."""
+    return list(workload.get("spec", {}).get("podSets", ()))
