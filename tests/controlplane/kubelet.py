@@ -75,7 +75,8 @@ class Kubelet(Controller):
             return
         if pod["status"]["phase"] in ("Pending", "Running"):
             self._end(pod, self.exit_code_on_sigterm)
-        if pod["metadata"].get("deletionGracePeriodSeconds"):
+        # Like the real one it asks again: an API server that dies mid-deletion leaves a pod with no grace.
+        if pod["metadata"].get("deletionGracePeriodSeconds") or not pod["metadata"].get("finalizers"):
             self.delete("pods", pod, gracePeriodSeconds=0)
 
     def _end(self, pod, exit_code, reason=None, message=None):
