@@ -28,7 +28,7 @@ bench: dev  ## Measure speed and memory at scale, and write bench.json
 	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
 
 chaos: dev  ## Run jobs through 200 faults, and check what became of them
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.end_to_end.chaos $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ from importlib import import_module
 from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 
-from portal.timestamps import read_timestamps_quickly
+from portal.storage.timestamps import read_timestamps_quickly
 
 
 class PortalConfig(AppConfig):

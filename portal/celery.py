@@ -7,7 +7,7 @@ from celery import Celery, signals
 from django.db import close_old_connections
 
 from portal import pulse
-from portal.stalls import limit_stalls
+from portal.storage.transaction_timeouts import limit_stalls
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 

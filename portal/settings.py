@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import django_stubs_ext
 
-from portal import environment as env
-from portal import servers, sso
-from portal.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
+from portal.config import environment as env
+from portal.config import servers, sso
+from portal.config.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
 from portal.notifications.mail_server import mail_server
 
 django_stubs_ext.monkeypatch()
@@ -82,7 +82,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "tenants.views.time_zone.TimeZoneMiddleware",
     "portal.notifications.times.RememberZoneMiddleware",
-    "portal.middleware.PageMiddleware",
+    "portal.web.middleware.PageMiddleware",
     "portal.forms.middleware.FormMiddleware",
     "tenants.views.confirmation.ConfirmationMiddleware",
 ]
@@ -98,7 +98,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "portal.context.frame",
+                "portal.web.context.frame",
             ],
         },
     }
@@ -126,7 +126,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 REDIS_URL = servers.redis(env.text("REDIS_URL"))
 CACHES: dict[str, dict[str, Any]]
 if REDIS_URL:
-    CACHES = {"default": {"BACKEND": "portal.redis_cache.RedisCache", "LOCATION": REDIS_URL}}
+    CACHES = {"default": {"BACKEND": "portal.storage.redis_cache.RedisCache", "LOCATION": REDIS_URL}}
 else:
     # With the default of 300 entries, the counts of busy tokens would push out those of password guesses.
     _local = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 50_000}}
@@ -176,7 +176,7 @@ SOCIALACCOUNT_ADAPTER = "tenants.views.sso.Adapter"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"  # of the redirect URI
 
 CSRF_TRUSTED_ORIGINS = [FAIRWAY_PUBLIC_URL.rstrip("/")] if FAIRWAY_PUBLIC_URL else []
-CSRF_FAILURE_VIEW = "portal.errors.csrf_failure"
+CSRF_FAILURE_VIEW = "portal.web.errors.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 1024 * 1024
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from portal import health
+from portal.monitoring import health
 
 urlpatterns = [
     path("api/v1/", include("portal.api_urls", namespace="api")),  # first, since routes are tried in turn
@@ -10,7 +10,7 @@ urlpatterns = [
     path("", include(health.urlpatterns)),
 ]
 
-handler400 = "portal.errors.bad_request"
-handler403 = "portal.errors.forbidden"
-handler404 = "portal.errors.not_found"
-handler500 = "portal.errors.server_error"
+handler400 = "portal.web.errors.bad_request"
+handler403 = "portal.web.errors.forbidden"
+handler404 = "portal.web.errors.not_found"
+handler500 = "portal.web.errors.server_error"

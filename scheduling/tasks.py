@@ -10,12 +10,12 @@ from django.core.cache import cache
 from django.dispatch import receiver
 from django.utils import timezone
 
-from scheduling.actions.lifecycle import cycle_wanted
-from scheduling.actions.preflight import PATIENCE_S, answer_key, preflight_wanted
-from scheduling.answers.following import has_followers
-from scheduling.answers.watched_waits import is_watched, work_out_watched
+from scheduling.actions.attempts.lifecycle import cycle_wanted
+from scheduling.actions.jobs.preflight import PATIENCE_S, answer_key, preflight_wanted
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.preflight import PASSED
+from scheduling.queries.jobs.logs import has_followers
+from scheduling.queries.queue.watched_waits import is_watched, work_out_watched
+from scheduling.snapshot.preflight import PASSED
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def preflight(ticket: str) -> None:
 
 @shared_task
 def read_logs(cluster_id: int) -> None:
-    from scheduling.control.logs import record_running_logs
+    from scheduling.control.jobs.logs import record_running_logs
 
     for cluster in Cluster.objects.filter(pk=cluster_id):
         record_running_logs(cluster)
@@ -89,7 +89,7 @@ def read_logs(cluster_id: int) -> None:
 
 @shared_task
 def follow_logs(cluster_id: int) -> None:
-    from scheduling.control.logs import record_followed_logs
+    from scheduling.control.jobs.logs import record_followed_logs
 
     try:
         for cluster in Cluster.objects.filter(pk=cluster_id):
@@ -108,7 +108,7 @@ def look_ahead(cluster_id: int) -> None:
 @shared_task
 def make_reports() -> None:
     """One cluster at a time, so that however many are slow, reports take one thread and cycles have the rest."""
-    from scheduling.control.report import is_due, make_report
+    from scheduling.control.fleet.doctor_report import is_due, make_report
 
     if not cache.add("reporting", True, LONGEST_REPORT_S):
         return
@@ -135,7 +135,7 @@ def sample(cluster_id: int) -> None:
 
 @shared_task
 def start_what_if() -> None:
-    from scheduling.control.what_ifs import start_next
+    from scheduling.control.what_if.supervisor import start_next
 
     start_next()
 
@@ -143,7 +143,7 @@ def start_what_if() -> None:
 @shared_task
 def tend_history() -> None:
     """One at a time only saves work: two would get in each other's way, and do no harm."""
-    from scheduling.control.history import keep_history
+    from scheduling.control.jobs.archiving import keep_history
 
     if cache.add("tending-history", True, LONGEST_TENDING_S):
         try:

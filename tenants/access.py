@@ -13,10 +13,10 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from tenants.actor import Actor, Role
+from tenants.db.prepared import Prepared
 from tenants.errors import TokenSuspended
+from tenants.formats.units import rough_duration
 from tenants.models import Membership, Tenant, Token, User
-from tenants.prepared import Prepared
-from tenants.units import rough_duration
 
 Children = Mapping[int, list[int]]  # by department
 

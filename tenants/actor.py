@@ -7,8 +7,8 @@ from typing import ClassVar, Protocol, Self, TypeVar
 
 from django.db import models
 
+from tenants.db.large_fields import DeferringQuerySet
 from tenants.errors import Forbidden, NotFound
-from tenants.large_fields import DeferringQuerySet
 
 Row = TypeVar("Row", bound=models.Model)
 

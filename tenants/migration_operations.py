@@ -7,7 +7,7 @@ from django.db.migrations.operations.base import Operation
 
 
 class MoveColumnsLast(Operation):
-    """Makes these fields the last columns of their table on SQLite, in this order. See `tenants/large_fields.py`.
+    """Makes these fields the last columns of their table on SQLite, in this order. See `tenants/db/large_fields.py`.
 
     PostgreSQL keeps large values apart from their rows, so nothing is done there.
     """

@@ -9,11 +9,11 @@ from django.test import Client
 from hypothesis import settings
 
 from tenants.models import User
-from tests.migrated import SHARED_FOLDER, copy_database
-from tests.pages.reading import Visitor
-from tests.world import World
+from tests.support.migrated import SHARED_FOLDER, copy_database
+from tests.support.pages.reading import Visitor
+from tests.support.world import World
 
-pytest_plugins = ["tests.controlplane.fixtures", "tests.controlplane.portal"]
+pytest_plugins = ["tests.support.controlplane.fixtures", "tests.support.controlplane.portal"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

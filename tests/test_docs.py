@@ -2,7 +2,7 @@
 
 import re
 
-from tests.outside import ROOT
+from tests.support.outside import ROOT
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 VARIABLE = r"\b(?:FAIRWAY_[A-Z_]*[A-Z]|DATABASE_URL|REDIS_URL)\b"

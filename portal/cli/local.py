@@ -10,7 +10,7 @@ from typing import IO
 
 import click
 
-from portal.datadir import DATABASE_FILE, MOVED_FILE, data_dir, data_path
+from portal.config.datadir import DATABASE_FILE, MOVED_FILE, data_dir, data_path
 from tenants.errors import Refusal
 
 NO_PORTAL = "There is no portal in {}. Check FAIRWAY_DATA_DIR and DATABASE_URL, or make one with `fairway admin init`."

@@ -2,7 +2,7 @@
 
 import click
 
-from portal.cli.admin import admin
+from portal.cli.admin.commands import admin
 from portal.cli.checkpoint_helper import checkpoint_helper
 from portal.cli.client.approvals import approve, refuse, requests
 from portal.cli.client.fleet import cordon, cordons, maintenance, plan_maintenance, uncordon

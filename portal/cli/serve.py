@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from portal.cli.local import opened_portal, sole_portal
-from portal.datadir import data_dir
+from portal.config.datadir import data_dir
 
 LOOPBACK = "127.0.0.1"
 

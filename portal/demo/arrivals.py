@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from portal.demo.cast import CLUSTER, MOST_DEMAND, TEAMS
 from portal.demo.jobs import job_values, simulated_submitter
-from scheduling.actions.submit import submit_job
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.models import Job
 from scheduling.simulator.generate import DAY, Submission, activity, long_run, quick_job, sweep
 from tenants.errors import Refusal

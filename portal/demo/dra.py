@@ -2,7 +2,7 @@
 
 from portal.demo.cast import DRA_CLUSTER, H200
 from portal.demo.jobs import simulated_submitter
-from scheduling.actions.submit import submit_job
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.control.cycle import run_cycle
 from tenants.models import Cluster, Tenant
 

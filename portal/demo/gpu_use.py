@@ -4,11 +4,11 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from portal.demo.cast import FORGOTTEN_FOR_S
-from scheduling.answers.gpu_use import LOOKS_BACK
 from scheduling.clusters.telemetry.simulated import busy_at, read_habits
 from scheduling.control.telemetry.use import MOST_SLOTS
 from scheduling.models import Attempt, GpuUse, HourlyUse
-from tenants.units import format_duration
+from scheduling.queries.fleet.gpu_use import LOOKS_BACK
+from tenants.formats.units import format_duration
 
 
 def store_gpu_use(now: datetime) -> None:

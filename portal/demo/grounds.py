@@ -1,8 +1,8 @@
 """Notes how both sides stood at the history's preemptions, as the live cycle does."""
 
+from scheduling.actions.attempts.preemption_evidence import Ground, grounds_of
 from scheduling.engine.decisions import Claim, Plan
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.grounds import Ground, grounds_of
 from scheduling.simulator.runner import Policy
 
 

@@ -13,8 +13,8 @@ from scheduling.simulator.generate import HOUR, NODE_GPUS, Submission, sweep, wo
 from scheduling.simulator.model import Attempt
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace import Trace, TraceNode, TraceTenant
-from tenants.entitlements import entitlements
 from tenants.models import Cluster, Tenant
+from tenants.queries.entitlements import entitlements
 
 LENGTH = timedelta(days=14)
 SEED = 15

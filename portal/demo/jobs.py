@@ -5,8 +5,8 @@ from typing import Any
 from portal.demo.cast import STARVED
 from scheduling.simulator.generate import HOUR, Submission
 from tenants.actor import Actor, Role
+from tenants.formats.units import format_duration
 from tenants.models import Tenant
-from tenants.units import format_duration
 
 CPUS_PER_GPU, GIB_PER_GPU = 8, 64
 CHECKPOINTS = "/ckpt"

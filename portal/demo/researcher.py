@@ -1,9 +1,9 @@
 """Gives the demo's member a sweep, a job that fails and a template."""
 
 from portal.demo.cast import TEAMS
-from scheduling.actions.job_templates import save_template
-from scheduling.actions.submit import submit_job
-from scheduling.actions.sweeps import submit_sweep
+from scheduling.actions.jobs.submit import submit_job
+from scheduling.actions.jobs.sweeps import submit_sweep
+from scheduling.actions.jobs.templates import save_template
 from tenants.access import actor_for_user
 from tenants.models import User
 

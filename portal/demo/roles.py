@@ -4,7 +4,7 @@ from typing import Any
 
 from portal.demo.cast import B200, ZONE
 from portal.demo.jobs import simulated_submitter
-from scheduling.actions.submit import submit_job
+from scheduling.actions.jobs.submit import submit_job
 from tenants.models import Tenant
 
 TEAM = "language"

@@ -13,11 +13,11 @@ from django.db.models import F
 from portal.demo.cast import OWNERS
 from portal.demo.history import END_S, History, PastJob
 from portal.demo.jobs import CHECKPOINTS, SAVE_S, job_values, simulated_submitter
-from scheduling.actions.attempts import Outcome, begin_stop, end_attempt, mark_running, start_attempt
-from scheduling.actions.checkpoints import actor_for_attempt, record_checkpoint
-from scheduling.actions.holds import hold_place, preempt
-from scheduling.actions.submit import submit_job
-from scheduling.clusters.simulated import program_for
+from scheduling.actions.attempts.checkpoints import actor_for_attempt, record_checkpoint
+from scheduling.actions.attempts.preemption import hold_place, preempt
+from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt, mark_running, start_attempt
+from scheduling.actions.jobs.submit import submit_job
+from scheduling.clusters.simulated.backend import program_for
 from scheduling.control.backends import RowStore
 from scheduling.control.reconcile import workload_for
 from scheduling.engine.decisions import Why

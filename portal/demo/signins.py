@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from django.conf import settings
 
-from portal.datadir import drafted
+from portal.config.datadir import drafted
 from portal.demo.cast import ROLES
 from tenants.actions.people import issue_password
 from tenants.actor import COMMAND_LINE

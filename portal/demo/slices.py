@@ -2,7 +2,7 @@
 
 from portal.demo.cast import SLICED
 from portal.demo.jobs import simulated_submitter
-from scheduling.actions.submit import submit_job
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.models import Job
 from tenants.models import Tenant
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from portal.notifications.models import Preferences
-from tenants.time_zones import local_minute, zone_named
+from tenants.formats.time_zones import local_minute, zone_named
 from tenants.views.time_zone import browser_zone
 
 STORED = re.compile(r"\b\d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d UTC\b")

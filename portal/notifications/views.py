@@ -23,16 +23,16 @@ from portal.notifications.specs import new_secret
 from portal.notifications.sponsors import why_suspended
 from portal.notifications.times import in_zone
 from scheduling.models import Job
-from scheduling.views.jobs import job_rows
-from scheduling.views.teams import team_frame
+from scheduling.views.jobs.job_pages import job_rows
+from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of, actors_for
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict
+from tenants.formats.wording import some_of
 from tenants.models import Tenant
 from tenants.views.account import signed_in
 from tenants.views.confirmation import Question, confirm, confirming
 from tenants.views.pages import PAGE_SIZE, admin_of, page_of, posted, render_form, render_live, takes_form, tenant_for
-from tenants.wording import some_of
 
 MOST_DELIVERIES = 20
 DAY = timedelta(days=1)

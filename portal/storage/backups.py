@@ -14,7 +14,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 
-from portal.datadir import DATABASE_FILE, KEY_FILE, drafted, put_in_place
+from portal.config.datadir import DATABASE_FILE, KEY_FILE, drafted, put_in_place
 from portal.storage.restored import mark_restored
 from portal.storage.versions import require_known_version
 from tenants.actor import Actor

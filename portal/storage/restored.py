@@ -7,7 +7,7 @@ from django.db.models import Model, Q
 from django.utils import timezone
 
 from portal.storage.sequences import last_id, set_last_id
-from scheduling.actions.clusters import observe_cluster
+from scheduling.actions.fleet.clusters import observe_cluster
 from scheduling.models import Attempt, ClusterStatus, Job, Sweep
 from tenants.actions.audit import record
 from tenants.actor import Actor

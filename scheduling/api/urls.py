@@ -1,30 +1,13 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api import (
-    approvals,
-    connecting,
-    cordons,
-    fleet_map,
-    gpu_use,
-    job_templates,
-    jobs,
-    layouts,
-    maintenance,
-    oversight,
-    own_work,
-    people,
-    recommendations,
-    reports,
-    scale_ups,
-    standings,
-    sweeps,
-    team,
-    tenants,
-    usage,
-)
+from scheduling.api.fleet import clusters, cordons, fleet_map, gpu_use, layouts, maintenance, scale_ups
+from scheduling.api.jobs import checkpoints, endpoints, own_work, sweeps, templates
+from scheduling.api.quotas import approvals, quota_usage
+from scheduling.api.reports import oversight, usage
+from scheduling.api.tenants import people, removed, team
 
 router = SimpleRouter(use_regex_path=False)
-router.register("quotas", standings.Standings, "standing")
+router.register("quotas", quota_usage.Standings, "standing")
 router.register("quota-requests", approvals.WhatIfs, "api-request")
 router.register("quota-moves", approvals.QuotaMoves, "api-quota-move")
 router.register("tenants/<slug:tenant>/quotas", approvals.QuotaPreviews, "api-quota")
@@ -33,28 +16,28 @@ router.register("audit", approvals.Reverts, "api-audit")
 router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("cordons", cordons.Cordons, "api-cordon")
 router.register("clusters", fleet_map.Maps, "api-map")
-router.register("clusters", connecting.Connecting, "api-connecting")
+router.register("clusters", clusters.Connecting, "api-connecting")
 router.register("attention", oversight.Attention, "attention")
 router.register("fairness", oversight.Fairness, "api-fairness")
 router.register("tenants", oversight.Isolations, "api-isolation")
 router.register("tenant-previews", oversight.TenantPreviews, "tenant-preview")
 router.register("layouts", layouts.NodeLayouts, "node-layout")
 router.register("layout-changes", layouts.LayoutChanges, "api-layout-change")
-router.register("layout-recommendations", recommendations.Recommendations, "layout-recommendation")
+router.register("layout-recommendations", layouts.Recommendations, "layout-recommendation")
 router.register("people", people.People, "person")
 router.register("scale-ups", scale_ups.ScaleUps, "scale-up")
-router.register("jobs", jobs.Jobs, "job")
+router.register("jobs", endpoints.Jobs, "job")
 router.register("jobs", own_work.OwnWork, "own-work")
-router.register("job-templates", job_templates.JobTemplates, "job-template")
+router.register("job-templates", templates.JobTemplates, "job-template")
 router.register("sweeps", sweeps.Sweeps, "sweep")
-router.register("jobs", reports.Reports, "report")
+router.register("jobs", checkpoints.Reports, "report")
 router.register("jobs", gpu_use.Exemptions, "exemption")
 router.register("gpu-use", gpu_use.GpuUses, "gpu-use")
 router.register("gpu-faults", gpu_use.GpuFaults, "gpu-fault")
 router.register("tenants", team.Team, "team")
 router.register("jobs", team.Reordering, "reordering")
 router.register("quota-requests", team.RequestFollowing, "request-following")
-router.register("tenants", tenants.TenantRemoval, "tenant-removal")
-router.register("removed-tenants", tenants.RemovedTenants, "removed-tenant")
+router.register("tenants", removed.TenantRemoval, "tenant-removal")
+router.register("removed-tenants", removed.RemovedTenants, "removed-tenant")
 
 urlpatterns = [*router.urls, *usage.urlpatterns]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 MOST_INTERVALS = 4  # as many labels as fit across a phone
 MINUTE, HOUR, DAY = 60, 3_600, 86_400

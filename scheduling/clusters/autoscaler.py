@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from scheduling.manifests.provisioning import Provision
+from scheduling.manifests.autoscaling import Provision
 
 
 class CannotGrow(Exception):

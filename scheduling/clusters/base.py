@@ -7,10 +7,10 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from scheduling.clusters.autoscaler import Autoscaler
-from scheduling.clusters.recutter import Recutter
+from scheduling.clusters.partitioner import Recutter
 from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
 from scheduling.pods import Manifest
-from tenants.localities import Promise
+from tenants.hardware.locality import Promise
 
 LOGGED_WORKERS, LOGGED_LINES, FOLLOWED_LINES = 4, 200, 2000  # in one reading
 

@@ -4,23 +4,23 @@ import logging
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from scheduling.actions.attempts import Outcome, begin_stop, start_attempt
-from scheduling.actions.batch import batched
-from scheduling.actions.holds import hold_place, preempt, release_place
-from scheduling.actions.lifecycle import lock_all
-from scheduling.actions.pasts import Past, pasts_of
+from scheduling.actions.attempts.batch import batched
+from scheduling.actions.attempts.history import Past, pasts_of
+from scheduling.actions.attempts.lifecycle import lock_all
+from scheduling.actions.attempts.preemption import hold_place, preempt, release_place
+from scheduling.actions.attempts.preemption_evidence import grounds_of
+from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
+from scheduling.control.jobs.default_resources import RoleAmounts, top_up
 from scheduling.control.lease import Lease
-from scheduling.control.top_up import RoleAmounts, top_up
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.cluster import Violation
-from scheduling.flavor_pools import split_flavor
-from scheduling.grounds import grounds_of
-from scheduling.loading import load_snapshot
-from scheduling.loading.standing import Standing
-from scheduling.locality import guarantees
 from scheduling.models import Job
+from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.cache import Standing
+from scheduling.snapshot.flavor_pools import split_flavor
+from scheduling.snapshot.locality import guarantees
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)

@@ -13,14 +13,14 @@ from django.utils import timezone
 
 from scheduling.clusters.base import Backend, ObservedNode
 from scheduling.clusters.preflight import Namespaces
-from scheduling.clusters.simulated import Program, SimulatedBackend, fleet_nodes
-from scheduling.clusters.simulated_autoscaler import SimulatedAutoscaler, State
-from scheduling.clusters.simulated_recutter import SimulatedRecutter
+from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler, State
+from scheduling.clusters.simulated.backend import Program, SimulatedBackend, fleet_nodes
+from scheduling.clusters.simulated.partitioner import SimulatedRecutter
 from scheduling.control.lease import Lease
 from scheduling.manifests.names import timestamp
 from scheduling.models import SimulatedState
-from scheduling.row_cache import RowCache
-from tenants.devices import GPU_RESOURCE
+from scheduling.snapshot.row_cache import RowCache
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.models import Cluster
 
 
@@ -78,7 +78,7 @@ def namespaces_of(backend: Backend) -> Namespaces | None:
     if isinstance(backend, SimulatedBackend):
         return None
     from scheduling.clusters.kubernetes import KubernetesBackend
-    from scheduling.clusters.kubernetes.namespaces import KubernetesNamespaces
+    from scheduling.clusters.kubernetes.launch.namespaces import KubernetesNamespaces
 
     return KubernetesNamespaces(backend.api) if isinstance(backend, KubernetesBackend) else None
 

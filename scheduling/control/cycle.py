@@ -9,37 +9,37 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from scheduling.actions.slices import barred_from_their_profile, turn_away_if_barred
+from scheduling.actions.jobs.slices import barred_from_their_profile, turn_away_if_barred
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, Watching
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
+from scheduling.control.autoscaling.scale_ups import Growth
 from scheduling.control.backends import backend_for, namespaces_of
-from scheduling.control.causes import record_causes
-from scheduling.control.cordons import drain_nodes, reconcile_cordons
-from scheduling.control.deadlines import enforce_deadlines
-from scheduling.control.growth import Growth
-from scheduling.control.inventory import record_nodes
-from scheduling.control.layouts import Layouts
+from scheduling.control.deferred_errors import Setbacks
+from scheduling.control.fleet.cordons import drain_nodes, reconcile_cordons
+from scheduling.control.fleet.inventory import record_nodes
+from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
+from scheduling.control.jobs.adoption import reconcile_submissions, record_submissions
+from scheduling.control.jobs.deadlines import enforce_deadlines
+from scheduling.control.jobs.services import reconcile_upkeep
+from scheduling.control.jobs.sweeps import advance_sweeps
+from scheduling.control.jobs.unmanaged_pods import record_strays
+from scheduling.control.jobs.wait_causes import record_causes
 from scheduling.control.lease import Lease, LeaseLost
-from scheduling.control.metering import meter
 from scheduling.control.observe import record_runs
+from scheduling.control.partitioning.recommendations import follow_recommendations
+from scheduling.control.partitioning.reconfiguration import Layouts
 from scheduling.control.preflight.catalog import record_catalog
 from scheduling.control.preflight.rounds import Preflights
-from scheduling.control.recommendations import follow_recommendations
 from scheduling.control.reconcile import reconcile_runs
-from scheduling.control.refusals import plan_around_refusals
-from scheduling.control.release import hand_back, pin_replacements, remove_ended_runs
-from scheduling.control.removed_teams import end_jobs_of_removed_teams
-from scheduling.control.setbacks import Setbacks
-from scheduling.control.strays import record_strays
-from scheduling.control.submissions import reconcile_submissions, record_submissions
-from scheduling.control.sweeps import advance_sweeps
-from scheduling.control.tenancy import reconcile_tenancy
-from scheduling.control.upkeep import reconcile_upkeep
+from scheduling.control.replan import plan_around_refusals
+from scheduling.control.tenants.metering import meter
+from scheduling.control.tenants.removed_teams import end_jobs_of_removed_teams
+from scheduling.control.tenants.tenancy import reconcile_tenancy
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan
-from scheduling.loading import load_snapshot
-from scheduling.loading.standing import Standing
+from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.cache import Standing
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)

@@ -6,22 +6,18 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
-from scheduling.actions.batch import batched, in_batches
-from scheduling.actions.checkpoints import open_saves
-from scheduling.actions.lifecycle import lock_all
-from scheduling.actions.nodes import lift_quarantine
+from scheduling.actions.attempts.batch import batched, in_batches
+from scheduling.actions.attempts.checkpoints import open_saves
+from scheduling.actions.attempts.lifecycle import lock_all
+from scheduling.actions.fleet.quarantine import lift_quarantine
 from scheduling.clusters.base import Backend, Observation
+from scheduling.control.jobs.attempt_status import (
+    Review,
+)
 from scheduling.control.lease import Lease
-from scheduling.control.review import NODE_RECOVERY as NODE_RECOVERY
-from scheduling.control.review import PULL_PATIENCE as PULL_PATIENCE
-from scheduling.control.review import START_TIMEOUT as START_TIMEOUT
-from scheduling.control.review import STUCK_TIMEOUT as STUCK_TIMEOUT
-from scheduling.control.review import VACANCY as VACANCY
-from scheduling.control.review import Review
-from scheduling.control.review import Step as Step
-from scheduling.live_rows import last_saves, live_attempts, nodes_of
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
+from scheduling.snapshot.live_rows import last_saves, live_attempts, nodes_of
 from tenants.models import Cluster, Tenant
 
 

@@ -8,20 +8,20 @@ from functools import partial
 
 from django.conf import settings
 
-from scheduling.actions.attempts import Outcome, begin_stop, note_delays
-from scheduling.actions.lifecycle import lock, lock_unread
+from scheduling.actions.attempts.lifecycle import lock, lock_unread
+from scheduling.actions.attempts.transitions import Outcome, begin_stop, note_delays
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
+from scheduling.control.autoscaling.scale_ups import booking_for
 from scheduling.control.backends import calls_together
-from scheduling.control.growth import booking_for
+from scheduling.control.jobs.launch_pacing import pace_launches
+from scheduling.control.jobs.logs import record_last_logs
 from scheduling.control.lease import Lease
-from scheduling.control.logs import record_last_logs
-from scheduling.control.pacing import pace_launches
-from scheduling.job_credentials import mask_of
-from scheduling.live_rows import live_attempts
-from scheduling.locality import constraints_of
+from scheduling.credentials.masking import mask_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Source, Workload
 from scheduling.models import Attempt, Job
-from scheduling.pod_layers import placed_roles
+from scheduling.snapshot.live_rows import live_attempts
+from scheduling.snapshot.locality import constraints_of
+from scheduling.snapshot.pod_layers import placed_roles
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30

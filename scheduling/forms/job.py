@@ -8,21 +8,21 @@ from django import forms
 from django.http import QueryDict
 from django.utils.text import capfirst
 
+from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.roles import RoleCards
-from scheduling.job_credentials import mask_for, masked_job
-from scheduling.loading.mig_profiles import profiles_for
 from scheduling.models import Job
+from scheduling.snapshot.mig_profiles import profiles_for
 from scheduling.specs.jobs import JobSpec, from_stored
 from scheduling.specs.workers import AUTO
 from tenants.actor import Actor, Role
-from tenants.credentials import HIDDEN
-from tenants.documents import write_document
+from tenants.formats.credentials import HIDDEN
+from tenants.formats.documents import write_document
+from tenants.formats.units import NUMBER
 from tenants.forms.base import SpecForm, fields_by_path
 from tenants.forms.controls import Menu, SpecField, choice_of, code_box, default_of
-from tenants.localities import WITHIN
+from tenants.hardware.locality import WITHIN
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.specs.base import Duration
-from tenants.units import NUMBER
 
 SIMULATION_HINT = (
     " On a simulated cluster these steer the program: SIMULATED_RUNTIME (a duration; 1h, or N for the command"

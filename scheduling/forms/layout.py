@@ -8,18 +8,18 @@ from urllib.parse import parse_qsl, urlencode
 from django import forms
 from django.http import QueryDict
 
-from scheduling.flavors import USUAL_REPLICAS
-from scheduling.layout_specs import USUAL_TIMEOUT_S, LayoutRequestSpec
 from scheduling.models import LayoutStep, Node
-from tenants.devices import MOST_REPLICAS, Card, card_of
+from scheduling.snapshot.flavors import USUAL_REPLICAS
+from scheduling.specs.layouts import USUAL_TIMEOUT_S, LayoutRequestSpec
 from tenants.errors import Invalid
+from tenants.formats.units import format_duration
+from tenants.formats.wording import some_of
 from tenants.forms.base import PostedForm
 from tenants.forms.controls import Text
 from tenants.forms.edits import CHANGED, SEEN, differing, digests
 from tenants.forms.times import DurationControl
-from tenants.layouts import Layout, Mix, legal_mixes, mix_of
-from tenants.units import format_duration
-from tenants.wording import some_of
+from tenants.hardware.accelerators import MOST_REPLICAS, Card, card_of
+from tenants.hardware.mig_layouts import Layout, Mix, legal_mixes, mix_of
 
 MIG, TIME = "mig", "time"
 

@@ -15,7 +15,7 @@ EXAMPLE = "env: {NCCL_DEBUG: INFO}\nresources: {hugepages-2Mi: 5Gi}"
 
 
 class RoleCards(Rows):
-    template = "scheduling/role_cards.html"
+    template = "jobs/role_cards.html"
 
     def __init__(self) -> None:
         fields = RoleSpec().fields

@@ -6,15 +6,15 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.job import JobForm, initial_from, without_manifests_own
-from scheduling.job_credentials import mask_for, masked_job
 from scheduling.models import Job, Sweep
 from scheduling.specs.sweeps import CapSpec, ExtensionSpec
 from tenants.actor import Actor
+from tenants.formats.shell_words import split_words
+from tenants.formats.units import format_duration
 from tenants.forms.controls import Pairs, code_box
 from tenants.forms.edits import EditForm
-from tenants.units import format_duration
-from tenants.words import split_words
 
 OWN_FIELDS = ("grid", "variants", "max_running")
 

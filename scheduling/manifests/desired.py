@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from scheduling.manifests.autoscaling import Booking
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.provisioning import Booking
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class ArchiveVolume(models.Model):
-    """The figures of some thousands of finished jobs, in columns. `scheduling.archive` reads and writes them."""
+    """The figures of some thousands of finished jobs, in columns, as `scheduling.reports.archive` writes them."""
 
     stamp = models.UUIDField()  # new each time that jobs are added
     since = models.DateTimeField()  # the first submission

@@ -7,7 +7,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 from scheduling.models.job import Job
 from scheduling.pods.ranks import devices_by_node
 from tenants.actor import TenantOwned
-from tenants.devices import WHOLE, counted, tidy
+from tenants.hardware.accelerators import WHOLE, counted, tidy
 from tenants.models import Pool, Tenant
 
 CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())

@@ -8,8 +8,8 @@ from django.db import models
 
 from scheduling.models.job import Job
 from tenants.actor import TenantOwned
-from tenants.devices import card_of
-from tenants.layouts import Layout, inferred_layout
+from tenants.hardware.accelerators import card_of
+from tenants.hardware.mig_layouts import Layout, inferred_layout
 from tenants.models import Cluster, Pool, Tenant
 
 

@@ -11,9 +11,9 @@ from scheduling.models.sweep import Sweep
 from scheduling.pods.ranks import worker_names
 from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, roles_from
 from tenants.actor import TenantOwned
-from tenants.devices import SHARED, WHOLE, counted, tidy
 from tenants.errors import Place
-from tenants.localities import asked_in, described
+from tenants.hardware.accelerators import SHARED, WHOLE, counted, tidy
+from tenants.hardware.locality import asked_in, described
 from tenants.models import Cluster, Pool, Tenant, Tier, Token, User, clock
 
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none

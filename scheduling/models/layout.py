@@ -1,6 +1,6 @@
 from django.db import models
 
-from tenants.layouts import Layout
+from tenants.hardware.mig_layouts import Layout
 from tenants.models import Cluster
 
 

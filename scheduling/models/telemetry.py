@@ -7,8 +7,8 @@ from django.db import models
 
 from scheduling.models.attempt import Attempt
 from scheduling.models.cluster import Node
-from scheduling.xids import FATAL_XIDS
 from tenants.actor import TenantOwned
+from tenants.hardware.xids import FATAL_XIDS
 from tenants.models import Cluster, Pool, Tenant
 
 FRESH_FOR = timedelta(minutes=2)  # an older sample says nothing of the present

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from scheduling.pods import Manifest
-from tenants.devices import is_accelerator
-from tenants.units import LARGEST_QUANTITY, parse_quantity
+from tenants.formats.units import LARGEST_QUANTITY, parse_quantity
+from tenants.hardware.accelerators import is_accelerator
 
 Amounts = Counter[str]  # by resource name: CPU in thousandths of a core, the others in their own unit
 

@@ -9,8 +9,8 @@ from typing import Any
 from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import MAIN_CONTAINER, quantity_of
-from tenants.pod_names import LABEL_KEY, LABEL_VALUE, RESERVED_LABEL
-from tenants.units import format_bytes
+from tenants.formats.labels import LABEL_KEY, LABEL_VALUE, RESERVED_LABEL
+from tenants.formats.units import format_bytes
 
 DEFAULT_ROLE = "worker"  # of a job that names none
 SCRATCH_DIR = "/scratch"

@@ -16,8 +16,8 @@ from scheduling.pods.requests import (
     requests_beside,
 )
 from scheduling.pods.roles import Role
-from tenants.devices import GPU_RESOURCE
-from tenants.units import parse_quantity
+from tenants.formats.units import parse_quantity
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 GROUPS = ("containers", "initContainers")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.state.snapshot import Snapshot, queue_place
 from scheduling.engine.types import Job
-from scheduling.flavor_pools import open_flavor, queued_for, split_flavor
+from scheduling.snapshot.flavor_pools import open_flavor, queued_for, split_flavor
 
 WHOLE_GPU = ""
 UNCUT_NODE = "node"  # counted in GPUs, for workers too wide to be sure of room beside cut cards

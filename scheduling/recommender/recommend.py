@@ -8,11 +8,11 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.flavor_pools import split_flavor
 from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Use, Wishes, measure
 from scheduling.recommender.repartition import RolesByFlavor, repartitioned
 from scheduling.recommender.worth import Appraiser, Mix, offer
-from tenants.devices import Card, card_of, replicas_of
+from scheduling.snapshot.flavor_pools import split_flavor
+from tenants.hardware.accelerators import Card, card_of, replicas_of
 
 MOST_NODES = 4  # recommended at once
 # In a larger pool a node is cut all through or not at all. Else each rise in demand spoils one more for wide workers.

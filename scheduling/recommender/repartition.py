@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job, Node, Role
-from scheduling.flavor_pools import flavor_name, flavor_of, open_flavor, queued_for, split_flavor
 from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Wishes
 from scheduling.recommender.worth import Mix, offer
+from scheduling.snapshot.flavor_pools import flavor_name, flavor_of, open_flavor, queued_for, split_flavor
 
 # By job and flavor, for the jobs that may take several: their share of CPU and memory depends on the slice.
 RolesByFlavor = Mapping[int, Mapping[str, tuple[Role, ...]]]

@@ -6,7 +6,7 @@ from itertools import product
 from math import sqrt
 
 from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Demand
-from tenants.devices import WHOLE, Card, why_illegal
+from tenants.hardware.accelerators import WHOLE, Card, why_illegal
 
 Mix = Mapping[str, int]  # one card's slices; empty for a whole card
 

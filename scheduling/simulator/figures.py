@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from scheduling.percentiles import percentile
 from scheduling.simulator.model import Attempt
+from scheduling.simulator.percentiles import percentile
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace, TraceJob
 

@@ -15,7 +15,7 @@ from scheduling.simulator.figures import LARGE_GANG_GPUS, Figures, finished_jobs
 from scheduling.simulator.report_charts import Result
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 MOST_CAUSES = 3
 

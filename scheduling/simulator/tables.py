@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
-from tenants.text import decode
+from tenants.formats.text import decode
 
 Row = TypeVar("Row")
 DELIMITERS = ",;\t|"

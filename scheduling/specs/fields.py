@@ -7,8 +7,8 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from tenants.pod_names import why_reserved
-from tenants.words import split_words
+from tenants.formats.labels import why_reserved
+from tenants.formats.shell_words import split_words
 
 TEXT_OR_LIST = {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 

@@ -12,9 +12,9 @@ from scheduling.pods.roles import ROLE_FIELDS
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.fields import PoolNames, Verbatim
 from scheduling.specs.workers import Roles, WorkerSpec, roles_by_name, roles_in_order
-from tenants.localities import PCIE_GENERATIONS, WITHIN
+from tenants.formats.scalars import typed
+from tenants.hardware.locality import PCIE_GENERATIONS, WITHIN
 from tenants.models import Tier
-from tenants.scalars import typed
 from tenants.specs.base import ByName, Bytes, Duration, Strict
 
 NEEDS_GPUS = "This field is required, or one of mig, gpu_memory and shared. It may be 0."

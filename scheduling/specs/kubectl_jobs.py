@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
-from scheduling.manifests import checkpoints
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, TIER, TOPOLOGY, tier_name
+from scheduling.manifests.workload import checkpoints
 from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import HOSTNAME, REQUIRED, pod_terms
@@ -15,8 +15,8 @@ from scheduling.pods.merge import merged
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.layers import check_checkpoint_folder
-from tenants.devices import SHARED, device_of, is_slice
 from tenants.errors import Invalid
+from tenants.hardware.accelerators import SHARED, device_of, is_slice
 from tenants.models import Pool, Tier
 from tenants.specs.base import validated
 

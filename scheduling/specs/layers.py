@@ -9,8 +9,8 @@ from scheduling.pods import Manifest
 from scheduling.pods.requests import MAIN_CONTAINER, main_container
 from scheduling.pods.roles import Role
 from scheduling.pods.sizing import own_containers
-from tenants.devices import is_accelerator
 from tenants.errors import Invalid
+from tenants.hardware.accelerators import is_accelerator
 from tenants.models import Pool
 from tenants.specs.pods import ONLY_THROUGH_GPUS, Problems, check_template, containers_in, is_within
 

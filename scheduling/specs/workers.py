@@ -8,7 +8,7 @@ from rest_framework import serializers
 from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
 from scheduling.pods.requests import main_container
 from scheduling.specs.fields import AbsolutePath, Command, Verbatim, check_variable, object_name
-from tenants.pod_names import NOTICE_DIR, is_run_name
+from tenants.formats.labels import NOTICE_DIR, is_run_name
 from tenants.specs.base import Bytes, Cpu, Measure, Strict
 from tenants.specs.fleet import label_key
 from tenants.specs.pods import NodeLabels, PodLayer, Quantities, is_within

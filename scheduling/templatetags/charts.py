@@ -7,20 +7,21 @@ from functools import lru_cache
 from django import template
 from django.utils import dateformat
 
-from scheduling.accounting.hours import GpuHours
-from scheduling.accounting.labels import HEADINGS, in_words
-from scheduling.accounting.period import Period, Step
-from scheduling.accounting.scope import CAUSES, MOST_BUCKETS, UNRECORDED
-from scheduling.accounting.usage import Usage
-from scheduling.accounting.waits import WaitFigures, Waits
 from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, columns, lines
-from scheduling.views.usage_rows import Links
-from scheduling.views.usage_rows import Row as TableRow
+from scheduling.reports.hours import GpuHours
+from scheduling.reports.labels import HEADINGS, in_words
+from scheduling.reports.period import Period, Step
+from scheduling.reports.scope import CAUSES, MOST_BUCKETS, UNRECORDED
+from scheduling.reports.usage import Usage
+from scheduling.reports.wait_sums import WaitFigures
+from scheduling.reports.waits import Waits
+from scheduling.views.reports.usage_rows import Links
+from scheduling.views.reports.usage_rows import Row as TableRow
+from tenants.formats.units import rough_duration
 from tenants.templatetags.console import colour
-from tenants.units import rough_duration
 
 register = template.Library()
 

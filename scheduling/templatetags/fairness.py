@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from django import template
 
-from scheduling.accounting.fairness import Share
 from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.models import Attempt
+from scheduling.reports.fairness import Share
 from tenants.templatetags.console import colour
 
 register = template.Library()

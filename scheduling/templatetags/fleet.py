@@ -7,11 +7,11 @@ from typing import NamedTuple
 from django import template
 from django.utils.html import format_html
 
-from scheduling.answers.fleet_map import Domain
-from scheduling.answers.gangs import KeptPlace
-from scheduling.answers.nodes import Holding, NodeStanding, State
 from scheduling.charts.frame import Markup, across, element
-from tenants.devices import SHARED, counted, tidy
+from scheduling.queries.fleet.fleet_map import Domain
+from scheduling.queries.fleet.nodes import Holding, NodeStanding, State
+from scheduling.queries.queue.reservations import KeptPlace
+from tenants.hardware.accelerators import SHARED, counted, tidy
 from tenants.templatetags.console import colour, icon
 
 register = template.Library()

@@ -7,14 +7,14 @@ from typing import Any
 from django import template
 from django.utils import timezone
 
-from scheduling.answers.sweeps import Progress
 from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series, across
 from scheduling.charts.lifeline import Moment, Stretch, lifeline
 from scheduling.models import Checkpoint, Job
+from scheduling.queries.jobs.sweeps import Progress
 from scheduling.templatetags.meters import Part
-from scheduling.views.attempts import AttemptStory
-from tenants.units import rough_duration
+from scheduling.views.jobs.attempts import AttemptStory
+from tenants.formats.units import rough_duration
 
 register = template.Library()
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from django import template
 
-from scheduling.answers.standing import PoolLoad, Standing
-from scheduling.views.teams import Branch
-from tenants.devices import tidy
+from scheduling.queries.quotas.quota_usage import PoolLoad, Standing
+from scheduling.views.tenants.tenant_pages import Branch
+from tenants.hardware.accelerators import tidy
 from tenants.templatetags.console import colour
 
 register = template.Library()

@@ -6,12 +6,12 @@ from typing import Any
 from django import template
 from django.utils import dateformat, timezone
 
-from scheduling.answers.burn_down import STEPS, BurnDown
-from scheduling.answers.grants import progress
-from scheduling.answers.team import CapUse, Holding
 from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
+from scheduling.queries.quotas.burn_down import STEPS, BurnDown
+from scheduling.queries.quotas.grants import progress
+from scheduling.queries.quotas.holdings import CapUse, Holding
 from scheduling.templatetags.meters import lay_out
 from tenants.actions.renewals import STANDING
 from tenants.actor import Actor, Role
@@ -56,7 +56,7 @@ def burn_down_chart(burn: BurnDown) -> Markup:
     return lines(f"Budget left in {burn.standing.pool}", slots, series, scales.Unit("GPU-hours left"))
 
 
-@register.inclusion_tag("team/stages.html")
+@register.inclusion_tag("quotas/stages.html")
 def request_progress(asked: QuotaRequest, actor: Actor) -> dict[str, Any]:
     renewal = asked.renewals.filter(state__in=STANDING).first()
     can_be_renewed = (

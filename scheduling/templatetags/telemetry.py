@@ -6,10 +6,10 @@ from django import template
 from django.utils import dateformat
 from django.utils.html import format_html
 
-from scheduling.answers.gpu_use import JobUse, NodeUse, TeamUse
 from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
+from scheduling.queries.fleet.gpu_use import JobUse, NodeUse, TeamUse
 from scheduling.templatetags.meters import Part
 from tenants.templatetags.console import badge
 

@@ -1,9 +1,9 @@
 from django import template
 
-from scheduling.answers.decisions import Weighing
 from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
+from scheduling.queries.quotas.request_review import Weighing
 from tenants.templatetags.console import colour
 
 register = template.Library()

@@ -8,7 +8,7 @@ from django.db import models
 from rest_framework.serializers import ModelSerializer
 
 from tenants.actor import Actor
-from tenants.bulk_writes import insert_all, insert_for_each
+from tenants.db.bulk_writes import insert_all, insert_for_each
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Tenant
 from tenants.specs.base import validated

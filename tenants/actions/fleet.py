@@ -8,7 +8,7 @@ from tenants.actions.audit import save_from_spec
 from tenants.actions.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.errors import Invalid
-from tenants.membership import can_overlap
+from tenants.hardware.pool_membership import can_overlap
 from tenants.models import Cluster, Pool, Tier
 from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec

@@ -9,9 +9,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from tenants.actions.audit import one_act
-from tenants.entitlements import Overcommitment, Promises
 from tenants.errors import Conflict
 from tenants.models.locks import lock_platform
+from tenants.queries.entitlements import Overcommitment, Promises
 
 _inside = ContextVar("inside_platform_change", default=False)
 

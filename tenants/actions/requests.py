@@ -8,9 +8,9 @@ from django.utils import timezone
 from tenants.actions.audit import record
 from tenants.actions.guarantees import platform_change
 from tenants.actor import Actor, Role
-from tenants.entitlements import Entitlement, entitlements
 from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.models import Grant, QuotaRequest, Tenant
+from tenants.queries.entitlements import Entitlement, entitlements
 from tenants.specs.base import validated
 from tenants.specs.tenant import ApprovalSpec, QuotaRequestSpec, RefusalSpec
 

@@ -16,11 +16,11 @@ from tenants.actions.requests import revert_approval
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid
+from tenants.formats.wording import written
 from tenants.models import AuditEntry, Cluster, Pool, QuotaRequest, Tenant, Tier, User
 from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
-from tenants.wording import written
 
 # By an action, or else by its subject.
 INSTEAD = {

@@ -7,8 +7,8 @@ from rest_framework import exceptions
 from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 
+from tenants.db.large_fields import large_fields_of
 from tenants.errors import Invalid
-from tenants.large_fields import large_fields_of
 
 MOST_CHARACTERS = 16 * 2**20  # in the large fields of one page's rows
 

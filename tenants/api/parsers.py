@@ -9,8 +9,8 @@ from typing import IO, Any
 from django.conf import settings
 from rest_framework.parsers import BaseParser
 
-from tenants.documents import DEEPEST
 from tenants.errors import Invalid, Refusal
+from tenants.formats.documents import DEEPEST
 
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
 from tenants.actions.tenants import save_tenant
 from tenants.api.base import Resource, choice_filter, name_filter
-from tenants.credentials import masked
+from tenants.formats.credentials import masked
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.specs.base import Strict
 from tenants.specs.fleet import ClusterSpec, TierSpec

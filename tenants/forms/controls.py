@@ -11,10 +11,10 @@ from typing import Any
 from django import forms
 from rest_framework import serializers
 
-from tenants.documents import Document, read_document, write_document
 from tenants.errors import Refusal
+from tenants.formats.documents import Document, read_document, write_document
 from tenants.forms.times import DurationControl, TimeControl
-from tenants.membership import as_text
+from tenants.hardware.pool_membership import as_text
 from tenants.specs.base import Duration
 from tenants.specs.pods import PodLayer, TextMap
 

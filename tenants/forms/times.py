@@ -14,9 +14,9 @@ from django.utils import timezone
 from django.utils.safestring import SafeString
 from rest_framework import serializers
 
+from tenants.formats.time_zones import written_moment
+from tenants.formats.units import NUMBER
 from tenants.specs.times import NOT_A_TIME, Time
-from tenants.time_zones import written_moment
-from tenants.units import NUMBER
 
 PLAIN_TEXT = {"autocomplete": "off", "spellcheck": "false", "autocapitalize": "none"}
 # ISO 8601 also allows an hour alone, which in a form is a time that someone has not finished typing.

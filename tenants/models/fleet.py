@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from django.db import models
 
-from tenants import membership
-from tenants.devices import GPU_RESOURCE
+from tenants.hardware import pool_membership
+from tenants.hardware.accelerators import GPU_RESOURCE
+from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models.named import Named, dns_label
-from tenants.simulated_fleet import declared_nodes
 
 
 def default_topology() -> list[dict[str, str]]:
@@ -143,7 +143,7 @@ class Pool(Named):
 
     def holds(self, model: str, labels: Mapping[str, str]) -> bool:
         """Whether a node with this GPU model and these labels belongs to the pool."""
-        return membership.holds(self, model, labels)
+        return pool_membership.holds(self, model, labels)
 
     @property
     def is_nvidia(self) -> bool:
@@ -152,7 +152,7 @@ class Pool(Named):
 
     @property
     def selector_text(self) -> str:
-        return membership.as_text(self.selector)
+        return pool_membership.as_text(self.selector)
 
     @property
     def most_gpus(self) -> int:

@@ -8,9 +8,9 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from tenants import units
-from tenants.documents import LONGEST_PATH
 from tenants.errors import Invalid
+from tenants.formats import units
+from tenants.formats.documents import LONGEST_PATH
 from tenants.specs.sizes import why_too_small
 
 MOST_GPUS = 1_000_000

@@ -5,15 +5,15 @@ from typing import Any
 from django.db.models import Q
 from rest_framework import serializers
 
-from tenants.devices import GPU_RESOURCE, MOST_REPLICAS, card_of, why_illegal
+from tenants.formats.labels import LABEL_VALUE
+from tenants.hardware.accelerators import GPU_RESOURCE, MOST_REPLICAS, card_of, why_illegal
+from tenants.hardware.simulated_fleet import HOSTNAME
+from tenants.hardware.topology_presets import PRESETS, levels_of
 from tenants.models import Cluster, Tier
 from tenants.models.named import dns_label
-from tenants.pod_names import LABEL_VALUE
-from tenants.simulated_fleet import HOSTNAME
 from tenants.specs.base import Bytes, Cpu, Duration, Strict
 from tenants.specs.pods import NodeLabels, Quantities
 from tenants.specs.prometheus import check_selector, check_token_file, check_url
-from tenants.topologies import PRESETS, levels_of
 
 MOST_SIMULATED_NODES = 20_000
 NO_GROWTH = "Fairway cannot ask for nodes in a cluster that uses DRA."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tenants.errors import Invalid
-from tenants.units import parse_quantity
+from tenants.formats.units import parse_quantity
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 MOST_ITEMS = 1000

@@ -9,9 +9,8 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from tenants.devices import is_accelerator
 from tenants.errors import Invalid
-from tenants.pod_names import (
+from tenants.formats.labels import (
     HOST_VARIABLES,
     LABEL_KEY,
     LABEL_VALUE,
@@ -21,10 +20,11 @@ from tenants.pod_names import (
     is_run_name,
     why_reserved,
 )
-from tenants.scalars import typed
+from tenants.formats.scalars import typed
+from tenants.formats.units import parse_quantity
+from tenants.hardware.accelerators import is_accelerator
 from tenants.specs.pod_shape import REQUIRED, TEMPLATE, inside
 from tenants.specs.sizes import small_sizes_in, why_quantity_too_small
-from tenants.units import parse_quantity
 
 Problems = Iterator[tuple[str, str]]  # a dotted path, and what is wrong there
 

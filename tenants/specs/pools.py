@@ -5,15 +5,15 @@ from typing import Any
 
 from rest_framework import serializers
 
-from tenants.devices import GPU_RESOURCE, LAYOUT_LABELS, is_accelerator, is_slice
+from tenants.formats.units import parse_quantity
+from tenants.hardware.accelerators import GPU_RESOURCE, LAYOUT_LABELS, is_accelerator, is_slice
+from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models import Cluster, Pool
-from tenants.simulated_fleet import declared_nodes
+from tenants.specs.autoscaling import GROWTH_FIELDS, GrowthSpec, check_growth
 from tenants.specs.base import ByName, gpu_count
 from tenants.specs.fleet import NO_GROWTH, NO_LAYOUTS, ONLY_NVIDIA_UNDER_DRA, label_key, label_value
-from tenants.specs.growth import GROWTH_FIELDS, GrowthSpec, check_growth
 from tenants.specs.pods import NodeLabels, PodLayer, Quantities, containers_in
 from tenants.specs.sizes import why_quantity_too_small
-from tenants.units import parse_quantity
 
 MAPS = ("selector", "per_gpu", "pod")
 NOT_BESIDE_GPUS = "is the name of a pool's GPUs, of which a worker gets what its job asks for."

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
 
-from tenants.units import QUANTITY, parse_quantity
+from tenants.formats.units import QUANTITY, parse_quantity
 
 Path = tuple[str | int, ...]
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.actor import Role, Scope
-from tenants.devices import PROFILE_NAMES
+from tenants.hardware.accelerators import PROFILE_NAMES
 from tenants.models import Pool, Quota, Tenant, Tier
 from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
 from tenants.specs.times import End, Start

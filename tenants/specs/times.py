@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
-from tenants.time_zones import fits_every_zone, local_minute
+from tenants.formats.time_zones import fits_every_zone, local_minute
 
 NOT_A_TIME = "Write a date like 2031-03-24, or a date and a time like 2031-03-24 14:30."
 JUST_NOW = timedelta(minutes=1)  # covers a script's delay, and a person who types the present minute

@@ -12,11 +12,11 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from tenants import units
 from tenants.actions.reverts import why_irreversible
+from tenants.formats import units
+from tenants.formats.time_zones import local_minute, local_time
+from tenants.formats.wording import written
 from tenants.models import AuditEntry, Tenant
-from tenants.time_zones import local_minute, local_time
-from tenants.wording import written
 
 register = template.Library()
 

@@ -25,7 +25,7 @@ from tenants.views.pages import is_htmx, posted, render_form, takes_form
 
 
 class SignIn(LoginView):
-    template_name = "tenants/sign_in.html"
+    template_name = "accounts/sign_in.html"
     http_method_names = ["get", "head", "post"]
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -68,7 +68,7 @@ def account(request: HttpRequest) -> HttpResponse:
         "tokens": user.tokens.live(timezone.now()),
         "provider": provider_name(),
     }
-    return render(request, "tenants/account.html", context)
+    return render(request, "accounts/account.html", context)
 
 
 @takes_form

@@ -15,4 +15,4 @@ def audit(request: HttpRequest) -> HttpResponse:
     entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
     if request.GET.get("q") or request.GET.get("actor"):
         entries = search_results(entries)
-    return render_live(request, "tenants/audit.html", {"filters": filters, "page": long_page_of(request, entries)})
+    return render_live(request, "accounts/audit.html", {"filters": filters, "page": long_page_of(request, entries)})

@@ -11,13 +11,13 @@ from django.views.decorators.http import require_POST, require_safe
 from tenants.access import actor_of
 from tenants.actions.accounts import change_person, restore_person
 from tenants.actions.people import issue_password
+from tenants.formats.wording import some_of
 from tenants.forms.filters import PeopleFilter
 from tenants.forms.people import PersonChangeForm
 from tenants.forms.tenant import PersonForm
 from tenants.models import Membership, User
 from tenants.views.confirmation import Question, confirm
 from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form
-from tenants.wording import some_of
 
 
 @require_safe
@@ -26,7 +26,7 @@ def people(request: HttpRequest) -> HttpResponse:
     filters = PeopleFilter(request.GET)
     roles = Prefetch("memberships", Membership.objects.select_related("tenant").order_by("tenant__name"))
     found = filters.narrow(User.objects.order_by("-is_active", "username").prefetch_related(roles))
-    return render_live(request, "tenants/people.html", {"filters": filters, "page": page_of(request, found)})
+    return render_live(request, "accounts/people.html", {"filters": filters, "page": page_of(request, found)})
 
 
 @takes_form
@@ -45,7 +45,7 @@ def new_password(request: HttpRequest) -> HttpResponse:
                 request.user = user
                 update_session_auth_hash(request, user)
             context = {"title": f"Password for {user}", "secret": password, "back": back}
-            return render(request, "tenants/secret.html", context)
+            return render(request, "accounts/secret.html", context)
     intro = "A password is generated and shown once. The person can change it after signing in."
     return render_form(request, form, title="Issue a password", intro=intro, submit="Issue password", back=back)
 

@@ -49,7 +49,7 @@ def start(request: HttpRequest) -> HttpResponse:
 def connect(request: HttpRequest) -> HttpResponse:
     """This one has to be a form, so it leaves by way of a page."""
     onward = _to_provider(request, reverse("account"), connecting=request.user.pk)["Location"]
-    response = render(request, "tenants/leaving.html", {"onward": onward})
+    response = render(request, "accounts/sso_redirect.html", {"onward": onward})
     response["Refresh"] = f"0; url={onward}"
     return response
 

@@ -14,13 +14,13 @@ from tenants.access import actor_of
 from tenants.actions import people
 from tenants.actions.requests import request_quota
 from tenants.actor import Role
+from tenants.formats.wording import some_of
 from tenants.forms.base import SpecForm
 from tenants.forms.edits import SEEN
 from tenants.forms.tenant import MemberForm, QuotaRequestForm, RoleForm
 from tenants.models import Membership, Tenant, Token, User
 from tenants.views.confirmation import Question, confirm
 from tenants.views.pages import posted, prefilled, render_form, takes_form, tenant_for
-from tenants.wording import some_of
 
 
 @takes_form

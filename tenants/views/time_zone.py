@@ -12,8 +12,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from tenants.formats.time_zones import zone_named, zone_names
 from tenants.forms.base import PostedForm
-from tenants.time_zones import zone_named, zone_names
 from tenants.views.pages import posted, render_form, takes_form
 
 CHOSEN, DETECTED = "time_zone", "browser_time_zone"  # cookies; time-zone.js sets the second

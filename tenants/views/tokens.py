@@ -67,7 +67,7 @@ def take_over(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _show_secret(request: HttpRequest, token: Token, secret: str, back: str) -> HttpResponse:
     context = {"title": f"Token {token.name}", "secret": secret, "back": back}
-    return render(request, "tenants/secret.html", context | {"portal_url": request.build_absolute_uri("/")})
+    return render(request, "accounts/secret.html", context | {"portal_url": request.build_absolute_uri("/")})
 
 
 @require_POST

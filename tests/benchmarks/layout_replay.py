@@ -12,9 +12,9 @@ from scheduling.engine.verify.checks import verified
 from scheduling.recommender.demand import RECENT_S, Use
 from scheduling.recommender.recommend import Situation, recommend
 from scheduling.recommender.repartition import repartitioned, requeued
-from tenants.devices import GIB, card_of
+from tenants.hardware.accelerators import GIB, card_of
 from tests.benchmarks.mixes import CARDS, KINDS, MODEL
-from tests.engine.jobs import gang
+from tests.support.engine.jobs import gang
 
 POOL, CARD = "gpu", card_of(MODEL)
 STEP = 300

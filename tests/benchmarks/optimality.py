@@ -17,7 +17,7 @@ from scheduling.engine.placement.fit import place
 from scheduling.engine.preemption.cost import stop_cost
 from scheduling.engine.preemption.victims import for_eviction
 from scheduling.engine.verify.checks import verified
-from tests.engine.story import LOW, MINUTE, NORMAL, POOL, PROTECTED, RACK, Story, racks, team
+from tests.support.engine.story import LOW, MINUTE, NORMAL, POOL, PROTECTED, RACK, Story, racks, team
 
 NOW = 600  # minutes
 MOST_JOBS = 12

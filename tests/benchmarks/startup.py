@@ -7,7 +7,7 @@ import tempfile
 import time
 from statistics import median
 
-from tests.serving import FAIRWAY, serve
+from tests.support.serving import FAIRWAY, serve
 
 RUNS = 7
 PLATFORM = """

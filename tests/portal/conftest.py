@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stores import postgres_server
+from tests.support.stores import postgres_server
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from portal.cli.admin import ROLES, SCOPES
+from portal.cli.admin.commands import ROLES, SCOPES
 from portal.cli.main import main
-from scheduling.actions.submit import submit_job
+from scheduling.actions.jobs.submit import submit_job
 from tenants.access import actor_for_token
 from tenants.actor import Role, Scope
 from tenants.models import Tenant

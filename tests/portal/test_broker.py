@@ -6,7 +6,7 @@ from kombu.common import ignore_errors
 from kombu.transport.redis import Channel
 
 from portal.celery import leave_messages_unrestored
-from tests.stores import redis_server
+from tests.support.stores import redis_server
 
 
 def test_a_worker_that_holds_a_message_when_redis_dies_can_let_go_of_its_connection(monkeypatch):

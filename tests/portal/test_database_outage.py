@@ -8,9 +8,9 @@ import pytest
 from django.db import OperationalError, connection
 
 from portal.storage.faults import is_database_away
-from tests.api.clients import HttpApi, fetch
-from tests.serving import serve
-from tests.stores import postgres_server
+from tests.support.api_client import HttpApi, fetch
+from tests.support.serving import serve
+from tests.support.stores import postgres_server
 
 
 @pytest.mark.slow

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.clients import fetch
-from tests.outside import ROOT, missing, program
-from tests.serving import environment, serve
+from tests.support.api_client import fetch
+from tests.support.outside import ROOT, missing, program
+from tests.support.serving import environment, serve
 
 pytestmark = pytest.mark.slow
 TRACE = {

@@ -4,12 +4,12 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from portal import datadir
-from portal.cli.admin import admin
+from portal.cli.admin.commands import admin
 from portal.cli.main import main
-from tests.migrated import migrated
-from tests.serving import fairway
-from tests.storage.folders import assert_refused
+from portal.config import datadir
+from tests.support.data_folders import assert_refused
+from tests.support.migrated import migrated
+from tests.support.serving import fairway
 
 MAKE_ONE, SET_UP = {"init", "restore"}, {"apply", "user"}
 OPTIONS = {"token": ["--user", "admin"], "trace": ["--out", "trace"]}

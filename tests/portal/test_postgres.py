@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.outside import ROOT
+from tests.support.outside import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from scheduling.actions import submit, sweeps
-from scheduling.actions.tenants import remove_tenant
+from scheduling.actions.jobs import submit, sweeps
+from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.models import Job
 from tenants.actions.people import issue_password
 from tenants.actions.team_requests import request_team
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Grant, User
-from tests.api.clients import JOB, Api
-from tests.tenants.asking import ask, quota_at
+from tests.support.api_client import JOB, Api
+from tests.support.quota_requests import ask, quota_at
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
 

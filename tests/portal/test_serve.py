@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.api.clients import JOB, HttpApi, fetch
-from tests.contract.test_kubernetes_outages import TOKEN, kubeconfig
-from tests.migrated import migrated
-from tests.serving import eventually, fairway, serve
-from tests.world import PLATFORM
+from tests.scheduling.clusters.contract.test_kubernetes_outages import TOKEN, kubeconfig
+from tests.support.api_client import JOB, HttpApi, fetch
+from tests.support.migrated import migrated
+from tests.support.serving import eventually, fairway, serve
+from tests.support.world import PLATFORM
 
 
 @pytest.fixture(scope="module")

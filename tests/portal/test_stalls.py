@@ -7,7 +7,7 @@ import sys
 import psycopg
 import pytest
 
-from tests.serving import PATIENCE_S, environment
+from tests.support.serving import PATIENCE_S, environment
 
 STARTS = {
     "web": "import portal.wsgi",

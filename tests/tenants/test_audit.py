@@ -5,7 +5,7 @@ from tenants.actions.people import issue_password
 from tenants.actions.tenants import set_quota
 from tenants.errors import Conflict
 from tenants.models import AuditEntry, Tier
-from tests.tenants.asking import approve, ask
+from tests.support.quota_requests import approve, ask
 
 
 def set_vision(world, **values):

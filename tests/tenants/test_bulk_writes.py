@@ -7,9 +7,9 @@ import pytest
 from django.db import DatabaseError, transaction
 from django.forms import model_to_dict
 
-from scheduling.actions.submit import draft_job
+from scheduling.actions.jobs.submit import draft_job
 from scheduling.models import Job
-from tenants.bulk_writes import insert_all, update_all
+from tenants.db.bulk_writes import insert_all, update_all
 from tenants.models import AuditEntry
 
 pytestmark = pytest.mark.races

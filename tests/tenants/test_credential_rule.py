@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenants.credentials import HIDDEN, Mask, masked
+from tenants.formats.credentials import HIDDEN, Mask, masked
 
 # Put together here, so that no scanner takes this file for a leak.
 HUGGING_FACE, GITHUB, OPENAI = (prefix + "aB3dE6gH9jK2mN5pQ8sT1vW4" for prefix in ("hf_", "ghp_", "sk-proj-"))

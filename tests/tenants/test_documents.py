@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenants.documents import DEEPEST, read_document, write_document
 from tenants.errors import Refusal
+from tenants.formats.documents import DEEPEST, read_document, write_document
 
 MIB = 2**20
 TEXT = "tenants:\n- name: vision\n  description: Café\n"

@@ -11,7 +11,7 @@ from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict
 from tenants.models import Cluster, Pool
-from tests.tenants.asking import approve, ask, quota_at
+from tests.support.quota_requests import approve, ask, quota_at
 
 
 def guarantee(world, tenant, gpus):

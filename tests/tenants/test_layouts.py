@@ -7,9 +7,9 @@ from itertools import product
 
 import pytest
 
-from tenants.devices import CARDS, card_of, resource_of, why_illegal
-from tenants.layouts import Layout, inferred_layout, legal_mixes, maximal_mixes, maximal_placements, mix_of
-from tests.outside import shared
+from tenants.hardware.accelerators import CARDS, card_of, resource_of, why_illegal
+from tenants.hardware.mig_layouts import Layout, inferred_layout, legal_mixes, maximal_mixes, maximal_placements, mix_of
+from tests.support.outside import shared
 
 A100, A30 = card_of("A100-40GB"), card_of("A30")
 

@@ -2,10 +2,10 @@ import pytest
 
 from tenants.actions.platform import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
-from tenants.documents import read_document, write_document
 from tenants.errors import Forbidden, Refusal
+from tenants.formats.documents import read_document, write_document
 from tenants.models import AuditEntry, Cluster, Quota, Tenant
-from tests.world import PLATFORM
+from tests.support.world import PLATFORM
 
 
 def apply(text, **options):

@@ -15,9 +15,9 @@ from scheduling.pods.merge import MERGE_KEYS, NETWORKS, merged
 from scheduling.pods.requests import pod_requests
 from scheduling.pods.roles import Role
 from scheduling.pods.sizing import PoolLayer, in_pool, sized
-from tenants.documents import read_document, read_documents
 from tenants.errors import Invalid
-from tenants.scalars import typed
+from tenants.formats.documents import read_document, read_documents
+from tenants.formats.scalars import typed
 from tenants.specs.pod_shape import REQUIRED
 from tenants.specs.pods import NodeLabels, Quantities, check_template
 

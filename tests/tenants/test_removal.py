@@ -1,16 +1,16 @@
 import pytest
 
-from scheduling.actions.removed_tenants import restore_tenant
-from scheduling.actions.tenants import remove_tenant
+from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.restore import restore_tenant
 from tenants.access import actor_for_token
 from tenants.actions.people import create_token, set_member
 from tenants.actions.platform import apply_platform, export_platform
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
-from tenants.entitlements import entitlements
 from tenants.errors import Conflict
-from tests.world import PLATFORM
+from tenants.queries.entitlements import entitlements
+from tests.support.world import PLATFORM
 
 
 def test_a_removed_team_keeps_its_history_and_nothing_else(world, visit):

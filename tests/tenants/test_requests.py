@@ -7,7 +7,7 @@ from tenants.actions.tenants import remove_quota, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound
 from tenants.models import AuditEntry, Grant
-from tests.tenants.asking import approve, ask, quota_at
+from tests.support.quota_requests import approve, ask, quota_at
 
 
 def test_a_request_takes_effect_only_once_it_is_approved(world):

@@ -1,7 +1,7 @@
 import pytest
 
-from scheduling.actions.submit import submit_job
-from scheduling.actions.sweeps import cancel_sweep, rerun_sweep, submit_sweep
+from scheduling.actions.jobs.submit import submit_job
+from scheduling.actions.jobs.sweeps import cancel_sweep, rerun_sweep, submit_sweep
 from scheduling.models import Job, Sweep
 from tenants.actions.platform import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE

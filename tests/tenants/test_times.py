@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 from rest_framework.serializers import ValidationError
 
-from scheduling.actions.maintenance import plan_maintenance
+from scheduling.actions.fleet.maintenance import plan_maintenance
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenants import units
+from tenants.formats import units
 
 GI = 2**30
 

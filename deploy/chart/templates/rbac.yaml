@@ -1,4 +1,4 @@
-{{- /* The rules are those of scheduling/manifests/rights.py, in its order. A test compares them. */}}
+{{- /* The rules are those of scheduling/manifests/install/rbac.py, in its order. A test compares them. */}}
 {{- if .Values.rbac.create }}
 {{- $name := printf "%s:%s" .Release.Namespace (include "fairway.name" .) }}
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,7 +8,7 @@ from portal.cli.client.credentials import find_login
 from portal.cli.client.exits import Problem
 from portal.cli.client.output import say, show_json
 from portal.cli.client.rest import Portal
-from tenants.units import parse_duration
+from tenants.formats.units import parse_duration
 
 ID = click.IntRange(1, 2**62)
 

@@ -8,7 +8,7 @@ from typing import Any
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.output import say, seconds_until, show_log
 from portal.cli.client.rest import Portal
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 Job = dict[str, Any]  # as the API writes it
 Chunk = dict[str, Any]  # of a log

@@ -12,7 +12,7 @@ from typing import Any
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.output import say
 from portal.cli.client.rest import Portal
-from tenants.units import parse_duration
+from tenants.formats.units import parse_duration
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 HURRIED_S = 3  # a cancelled CI step has about ten seconds before it is killed

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from portal.cli.client.exits import Exit, Problem, lines_of
-from tenants.documents import Document, read_document, read_documents
 from tenants.errors import Invalid, Refusal
-from tenants.scalars import typed
-from tenants.slurm import refuse_slurm_script
-from tenants.text import decode
+from tenants.formats.documents import Document, read_document, read_documents
+from tenants.formats.scalars import typed
+from tenants.formats.slurm import refuse_slurm_script
+from tenants.formats.text import decode
 
 MOST_BYTES = 2**20
 MERGED = ("env", "labels", "resources", "node_selector", "checkpoint")  # options add to these, and replace the others

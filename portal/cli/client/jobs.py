@@ -15,7 +15,7 @@ from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
 from portal.cli.client.output import ago, say, show, show_json, show_table
 from portal.cli.client.rest import Portal
 from portal.cli.client.submit import own_code_option
-from tenants.units import parse_duration
+from tenants.formats.units import parse_duration
 
 UNFINISHED = ("waiting", "starting", "running", "stopping")
 STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django

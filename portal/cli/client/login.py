@@ -9,7 +9,7 @@ import click
 from portal.cli.client.base import ClientCommand, connect
 from portal.cli.client.credentials import checked_token, checked_url, forget_login, login_file, save_login
 from portal.cli.client.output import say, seconds_until, show, show_json
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 WIDEST_CELL = 100
 COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.output import say
-from tenants.units import rough_duration
+from tenants.formats.units import rough_duration
 
 ASKED_PATIENCE_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
 LONGEST_PAUSE_S = 10

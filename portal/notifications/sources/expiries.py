@@ -10,8 +10,8 @@ from portal.notifications.news import Condition, Kind, News, Topic
 from portal.notifications.sources.wording import grant_news
 from portal.notifications.times import when
 from tenants.actor import Role
+from tenants.formats.units import rough_duration
 from tenants.models import Grant, Token
-from tenants.units import rough_duration
 
 GRANT_ENDING = Topic("grant.ending", Kind.EXPIRIES)
 GRANT_ENDED = Topic("grant.ended", Kind.EXPIRIES)

@@ -8,10 +8,10 @@ from django.urls import reverse
 
 from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
 from portal.notifications.times import when
-from scheduling.answers.closures import Closure, closures
 from scheduling.models import ClusterStatus, Maintenance, Node
-from tenants.entitlements import entitlements
+from scheduling.queries.fleet.maintenance import Closure, closures
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
+from tenants.queries.entitlements import entitlements
 
 NODE_DOWN = Topic("node.down", Kind.FAILURES, "{count} nodes went down")
 UNREACHABLE = Topic("cluster.unreachable", Kind.FAILURES)

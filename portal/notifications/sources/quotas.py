@@ -7,11 +7,11 @@ from django.urls import reverse
 
 from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
 from portal.notifications.sources.wording import grant_news
-from scheduling.consumption import stored
 from scheduling.models import AppliedQuota, ClusterStatus
-from tenants.entitlements import entitlements
+from scheduling.snapshot.usage import stored
+from tenants.formats.units import rough_duration
 from tenants.models import Grant, Pool, Tenant
-from tenants.units import rough_duration
+from tenants.queries.entitlements import entitlements
 
 APPLIED = Topic("request.applied", Kind.APPROVALS)
 NOT_APPLIED = Topic("request.failed", Kind.APPROVALS)

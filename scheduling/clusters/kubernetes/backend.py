@@ -5,10 +5,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from scheduling.clusters.base import Change, ClusterUnavailable, Intake, Observation, ObservedRun, Phase, WorkerLog
-from scheduling.clusters.kubernetes import inventory
-from scheduling.clusters.kubernetes.admission import disowned
-from scheduling.clusters.kubernetes.adoption import AdoptedLaunch, KueueIntake, stop_adopted
-from scheduling.clusters.kubernetes.api import (
+from scheduling.clusters.kubernetes.adopt.launch import AdoptedLaunch, KueueIntake, stop_adopted
+from scheduling.clusters.kubernetes.autoscaler import ProvisioningRequests
+from scheduling.clusters.kubernetes.client.api import (
     DISRUPTION_BUDGETS,
     JOBS,
     NODES,
@@ -17,33 +16,34 @@ from scheduling.clusters.kubernetes.api import (
     SERVICES,
     WORKLOADS,
     Api,
-    Refused,
     kind_of,
 )
-from scheduling.clusters.kubernetes.companions import disowned_services
+from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.lister import MirroredSightings, Sightings
+from scheduling.clusters.kubernetes.client.objects import grace_to_send, has_ended, label, run_selector, uid
+from scheduling.clusters.kubernetes.client.view import Reader
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.dra import Devices
-from scheduling.clusters.kubernetes.handback import hand_back
-from scheduling.clusters.kubernetes.holdings import address, as_wanted
-from scheduling.clusters.kubernetes.launch import GatedLaunch
-from scheduling.clusters.kubernetes.logs import log_tails
-from scheduling.clusters.kubernetes.objects import grace_to_send, has_ended, label, run_selector, uid
-from scheduling.clusters.kubernetes.observation import STRAY_PREFIX, Reading
+from scheduling.clusters.kubernetes.inventory import nodes as inventory
+from scheduling.clusters.kubernetes.inventory.dra import Devices
+from scheduling.clusters.kubernetes.launch.admission import disowned
+from scheduling.clusters.kubernetes.launch.companions import disowned_services
+from scheduling.clusters.kubernetes.launch.job import GatedLaunch
+from scheduling.clusters.kubernetes.launch.pods import PodLaunch, refuse_late_pods
+from scheduling.clusters.kubernetes.observe.logs import log_tails
+from scheduling.clusters.kubernetes.observe.observation import STRAY_PREFIX, Reading
+from scheduling.clusters.kubernetes.observe.runs import early_finishers, is_indexed_job, may_get_late_pods
 from scheduling.clusters.kubernetes.operators.launch import OperatorLaunch, is_operators
 from scheduling.clusters.kubernetes.operators.objects import delete_objects
-from scheduling.clusters.kubernetes.pod_launch import PodLaunch, refuse_late_pods
-from scheduling.clusters.kubernetes.preview import preview
-from scheduling.clusters.kubernetes.provisioning import ProvisioningRequests
-from scheduling.clusters.kubernetes.recutting import NodeRecutter
-from scheduling.clusters.kubernetes.runs import early_finishers, is_indexed_job, may_get_late_pods
-from scheduling.clusters.kubernetes.sightings import MirroredSightings, Sightings
-from scheduling.clusters.kubernetes.tenancy import TenancySync
-from scheduling.clusters.kubernetes.view import Reader
+from scheduling.clusters.kubernetes.partitioning.partitioner import NodeRecutter
+from scheduling.clusters.kubernetes.tenancy.handback import hand_back
+from scheduling.clusters.kubernetes.tenancy.holdings import address, as_wanted
+from scheduling.clusters.kubernetes.tenancy.preview import preview
+from scheduling.clusters.kubernetes.tenancy.sync import TenancySync
 from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
-from scheduling.manifests.dra import Choice
 from scheduling.manifests.names import ADOPTED, OWNER, RUN, Manifest, run_name
-from scheduling.manifests.upkeep import upkeep_manifests
-from scheduling.manifests.workload import notice_patch
+from scheduling.manifests.workload.dra import Choice
+from scheduling.manifests.workload.job import notice_patch
+from scheduling.manifests.workload.services import upkeep_manifests
 
 
 @contextmanager

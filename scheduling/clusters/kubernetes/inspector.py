@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from scheduling.clusters.base import Change, ClusterUnavailable
 from scheduling.clusters.findings import Finding, printable
-from scheduling.clusters.kubernetes.api import VOLUME_CLAIMS, Refused
+from scheduling.clusters.kubernetes.client.api import VOLUME_CLAIMS
+from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.contents import Contents
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import Contents
 from scheduling.clusters.kubernetes.doctor import examine, why_unreachable
-from scheduling.clusters.kubernetes.preview import preview
-from scheduling.clusters.kubernetes.remains import Remains, remains
 from scheduling.clusters.kubernetes.survey import survey
+from scheduling.clusters.kubernetes.tenancy.preview import preview
+from scheduling.clusters.kubernetes.tenancy.remains import Remains, remains
 from scheduling.clusters.survey import Survey
 from scheduling.manifests.desired import Tenancy
 

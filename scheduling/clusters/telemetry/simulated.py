@@ -12,7 +12,7 @@ from itertools import compress
 from zlib import crc32
 
 from scheduling.clusters.telemetry.readings import Pod, Reading, Sample, Xid
-from tenants.units import parse_duration
+from tenants.formats.units import parse_duration
 
 USUAL_PERCENT, SWAY, SWAY_PERIOD_S = range(55, 95), 0.06, 1500
 MEMORY_BYTES = 20 * 2**30  # on a whole card

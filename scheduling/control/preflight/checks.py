@@ -11,16 +11,16 @@ from scheduling.clusters.preflight import Namespaces
 from scheduling.control.backends import backend_for, namespaces_of
 from scheduling.control.preflight.disks import disks_across_nodes, node_for_disk
 from scheduling.control.reconcile import workload_for
-from scheduling.flavor_pools import flavor_name
-from scheduling.flavors import USUAL_REPLICAS
-from scheduling.job_credentials import mask_of
-from scheduling.loading.roles import demand_of, planner_for
+from scheduling.credentials.masking import mask_of
 from scheduling.models import Attempt, Job
 from scheduling.pods import Manifest
 from scheduling.pods.references import references
 from scheduling.pods.roles import Role
-from scheduling.preflight import PASSED, Findings, writes_its_pod
-from tenants.devices import time_slice
+from scheduling.snapshot.flavor_pools import flavor_name
+from scheduling.snapshot.flavors import USUAL_REPLICAS
+from scheduling.snapshot.preflight import PASSED, Findings, writes_its_pod
+from scheduling.snapshot.roles import demand_of, planner_for
+from tenants.hardware.accelerators import time_slice
 
 MOST_MISSING = 20  # objects that one answer names
 # What a refusal says of objects that exist only for the dry run, or that its reader has no need to know.

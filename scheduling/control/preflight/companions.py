@@ -5,7 +5,7 @@ from collections import defaultdict
 from django.db.models import Count, Min, Q
 
 from scheduling.clusters.preflight import Namespaces
-from scheduling.companion_secrets import ERASED, version_of
+from scheduling.credentials.companion_secrets import ERASED, version_of
 from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM

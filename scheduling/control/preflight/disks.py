@@ -8,11 +8,11 @@ from django.db.models import Max
 from django.utils import timezone
 
 from scheduling.engine import types
-from scheduling.loading.roles import demand_of, planner_for
 from scheduling.models import Attempt, Hold, Job, Node
 from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM
 from scheduling.pods.roles import Role
+from scheduling.snapshot.roles import demand_of, planner_for
 from tenants.models import Pool
 
 Terms = Mapping[str, list[list[Manifest]]]  # by role, the node selector terms of each of its volumes

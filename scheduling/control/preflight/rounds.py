@@ -11,17 +11,17 @@ from uuid import UUID
 
 from django.db.models import Count, Max, Min, Q
 
-from scheduling.actions.lifecycle import FEW, erase_secrets, lock_unread
-from scheduling.actions.preflight import refuse_pods, release_blocked
+from scheduling.actions.attempts.lifecycle import FEW, erase_secrets, lock_unread
+from scheduling.actions.jobs.preflight import refuse_pods, release_blocked
 from scheduling.clusters.base import Backend, ClusterUnavailable
 from scheduling.clusters.preflight import Namespaces
-from scheduling.companion_secrets import ERASED
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.preflight.checks import look_up, pod_refusals
 from scheduling.control.preflight.companions import provide_companions
+from scheduling.credentials.companion_secrets import ERASED
 from scheduling.engine.decisions import Claim, Plan, Start
 from scheduling.models import AppliedQuota, Job, Preflight
-from scheduling.preflight import UNCHECKED, Findings, findings_in, preflight_key
+from scheduling.snapshot.preflight import UNCHECKED, Findings, findings_in, preflight_key
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from datetime import datetime
 
-from scheduling.actions.faults import report_fault, restart_elsewhere
+from scheduling.actions.fleet.faults import report_fault, restart_elsewhere
 from scheduling.clusters.telemetry.readings import Sample, Xid
 from scheduling.control.telemetry.sources import ByAttempt
 from scheduling.models import Attempt, GpuFault
-from scheduling.xids import FATAL_XIDS
+from tenants.hardware.xids import FATAL_XIDS
 from tenants.models import Cluster
 
 LONGEST_UUID = 100

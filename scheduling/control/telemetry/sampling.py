@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.idle import review_idleness
+from scheduling.actions.jobs.idle import review_idleness
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.telemetry.readings import Sample, TelemetryUnavailable
 from scheduling.control.telemetry.faults import empty_faulty_nodes, record_faults

@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import NOW, busy_cluster
-from tests.stores import postgres_server
+from tests.support.stores import postgres_server
 
 CYCLES, STEP, MOST_TO_SETTLE = 30, timedelta(seconds=5), 60
 ENDED, SUBMITTED, CANCELLED = 40, 50, 10
@@ -39,7 +39,7 @@ def _figures(size):
     from scheduling.control.cycle import run_cycle
     from scheduling.models import Attempt
     from tests.benchmarks.scale.rows import StoredCluster
-    from tests.world import Clock, recorded_writes
+    from tests.support.world import Clock, recorded_writes
 
     clock = Clock()
     clock.now, timezone.now = datetime.fromtimestamp(NOW, UTC), lambda: clock.now

@@ -23,11 +23,11 @@ from statistics import median
 from tests.benchmarks.scale.direct_jobs import DirectJobs
 from tests.benchmarks.scale.figures import Figure
 from tests.benchmarks.scale.stack import stack
-from tests.controlplane.fleet import MODEL, RACK_LABEL, Fleet
-from tests.controlplane.kubelet import Kubelet
-from tests.controlplane.plane import LIFTED_LIMITS, running_control_plane
-from tests.controlplane.real_kueue import real_kueue
-from tests.serving import eventually
+from tests.support.controlplane.fleet import MODEL, RACK_LABEL, Fleet
+from tests.support.controlplane.kubelet import Kubelet
+from tests.support.controlplane.plane import LIFTED_LIMITS, running_control_plane
+from tests.support.controlplane.real_kueue import real_kueue
+from tests.support.serving import eventually
 
 JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 300, 11, 100, 4, 25
 TEAMS = [f"t{number}" for number in range(CLIENTS)]

@@ -14,7 +14,7 @@ ADMIN_PATHS = ("/admin/map/lab/?at=block-01", "/admin/map/lab/?at=block-01/rack-
 
 def measure(size):
     with empty_portal() as clock:
-        from scheduling.percentiles import percentile
+        from scheduling.simulator.percentiles import percentile
         from tests.benchmarks.scale.visits import time_visits
 
         visits = visits_of(*build(clock, size))
@@ -32,8 +32,8 @@ def build(clock, size):
     from tenants.models import Tenant
     from tests.benchmarks.scale.rows import StoredCluster
     from tests.benchmarks.scale.seasoned import CAST, live_jobs
-    from tests.test_roles import furnish
-    from tests.world import World
+    from tests.end_to_end.test_roles import furnish
+    from tests.support.world import World
 
     clock.now = datetime.fromtimestamp(NOW, UTC)
     stored = StoredCluster(busy_cluster(size))

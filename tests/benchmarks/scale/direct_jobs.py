@@ -2,8 +2,8 @@
 
 from itertools import count
 
-from tests.controlplane.client import GROUPS, eventually, is_true, refuses
-from tests.controlplane.kinds import GPU, MANAGED_NAMESPACES, QUEUE
+from tests.support.controlplane.client import GROUPS, eventually, is_true, refuses
+from tests.support.controlplane.kinds import GPU, MANAGED_NAMESPACES, QUEUE
 
 QUOTA = 10_000
 

@@ -12,7 +12,7 @@ from scheduling.engine.resources import Resources
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.types import DEFAULT_TIERS, Node, Pool, Quota, Run, Tenant
-from tests.engine.jobs import gang
+from tests.support.engine.jobs import gang
 
 MINUTE, HOUR, GIB = 60, 3600, 2**30
 NOW = 1_800_000_000.0

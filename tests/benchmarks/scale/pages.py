@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.queries import MENU_PERIOD, WHOLE_YEAR, of_lists, of_reports
-from tests.stores import postgres_server
+from tests.support.stores import postgres_server
 
 JOBS, TARGET_MS = 1_000_000, 300
 
@@ -28,7 +28,7 @@ def empty_portal():
         )
         django.setup()
         call_command("migrate", verbosity=0)
-        from tests.world import Clock
+        from tests.support.world import Clock
 
         clock = Clock()
         timezone.now = lambda: clock.now
@@ -64,7 +64,7 @@ def visits_of(world, ids, jobs):
 
 
 def _figures(groups):
-    from scheduling.percentiles import percentile
+    from scheduling.simulator.percentiles import percentile
     from tests.benchmarks.scale.visits import VIEWS, time_visits
 
     for group, visits in groups.items():

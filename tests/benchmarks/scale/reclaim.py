@@ -7,7 +7,7 @@ from scheduling.engine.types import Quota, Tenant
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import BLOCK, NODE, NOW, POOL, SIZES, TRAINING, empty_cluster, running_jobs
 from tests.benchmarks.scale.plans import carry_out, percentile, timed
-from tests.engine.jobs import gang
+from tests.support.engine.jobs import gang
 
 SEEDS = range(1, 6)
 FILLINGS = {"jobs of all sizes": SIZES, "jobs of one GPU": {(1, 1): 1}}

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from django.db.models import F
 from django.utils import timezone
 
-from scheduling.actions.cancel import cancel_job
-from scheduling.clusters.simulated import fleet_nodes, program_for
+from scheduling.actions.jobs.cancel import cancel_job
+from scheduling.clusters.simulated.backend import fleet_nodes, program_for
 from scheduling.control.backends import RowStore
 from scheduling.control.reconcile import workload_for
 from scheduling.models import Attempt, Checkpoint, Job
@@ -14,7 +14,7 @@ from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Tenant, Tier, User
 from tests.benchmarks.scale.inputs import LEVELS, NODES_PER_RACK, POOL, RACKS_PER_BLOCK
-from tests.engine.jobs import flat
+from tests.support.engine.jobs import flat
 
 MODEL = "H100-80GB"
 

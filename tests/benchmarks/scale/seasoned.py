@@ -6,15 +6,15 @@ from random import Random
 
 from django.db import connection
 
-from scheduling.actions.bulk import submit_jobs
-from scheduling.actions.history import archive_jobs
+from scheduling.actions.jobs.archive import archive_jobs
+from scheduling.actions.jobs.bulk import submit_jobs
 from scheduling.models import Job
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import GuaranteeChange, PastQuota, RateChange
 from tests.benchmarks.scale.past import SIZES, write_past
-from tests.test_roles import furnish
-from tests.world import World
+from tests.end_to_end.test_roles import furnish
+from tests.support.world import World
 
 TEAMS, PEOPLE_A_TEAM, WAITING = 30, 10, 300
 CAST = {"vision": {"member": "member", "lead": "lead", "viewer": "viewer"}, "speech": {"neighbour": "member"}}

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psycopg
 
-from tests.api.clients import HttpApi, fetch
-from tests.outside import ROOT, free_port
-from tests.serving import environment, eventually, fairway
-from tests.stores import postgres_server, redis_server
+from tests.support.api_client import HttpApi, fetch
+from tests.support.outside import ROOT, free_port
+from tests.support.serving import environment, eventually, fairway
+from tests.support.stores import postgres_server, redis_server
 
 PROGRAMS = Path(sys.executable).parent
 WEB = ("--workers=2", "--threads=4")  # as in the chart

@@ -10,9 +10,9 @@ from django.core.cache import cache
 from django.test import Client
 from django.urls import Resolver404, get_resolver, resolve
 
-from scheduling.archive.volumes import shelf
-from scheduling.percentiles import percentile
-from tests.test_roles import MATRIX, PEOPLE, routes
+from scheduling.reports.archive.volumes import shelf
+from scheduling.simulator.percentiles import percentile
+from tests.end_to_end.test_roles import MATRIX, PEOPLE, routes
 
 ROLES = ("admin", "lead")
 VIEWS, SLOWEST = 3, 10

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.findings import PROBLEM, Finding, problem
-from scheduling.clusters.kubernetes.api import Refused
-from scheduling.clusters.kubernetes.connection import NotAllowed
-from scheduling.clusters.kubernetes.contents import Contents
+from scheduling.clusters.kubernetes.client.connection import NotAllowed, Refused
+from scheduling.clusters.kubernetes.client.contents import Contents
 from scheduling.clusters.kubernetes.doctor import access, dra, installation, layouts, nodes, pools, queues, teams
 from scheduling.clusters.kubernetes.doctor.patient import Patient
 from scheduling.manifests.desired import Tenancy

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.findings import Finding, ok, problem
-from scheduling.clusters.kubernetes.api import Refused
+from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.doctor.patient import Patient
 from scheduling.clusters.kubernetes.doctor.versions import judge_version
-from scheduling.manifests import rights as needed
+from scheduling.manifests.install import rbac as needed
 from scheduling.manifests.names import Manifest
 
 CONNECTION = "connection"

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import yaml
 
 from scheduling.manifests.names import Manifest
-from scheduling.manifests.text import from_yaml
+from scheduling.manifests.serialization import from_yaml
 
 Value = TypeVar("Value")
 NOUNS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}

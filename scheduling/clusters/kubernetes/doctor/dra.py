@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduling.clusters.findings import Finding, counted, ok, or_else, problem, some, warning
-from scheduling.clusters.kubernetes import promises
-from scheduling.clusters.kubernetes.api import DEVICE_CLASSES, NODE_TOPOLOGIES, NODES, RESOURCE_SLICES
-from scheduling.clusters.kubernetes.cards import Card, partitions_of
-from scheduling.clusters.kubernetes.contents import name_of
+from scheduling.clusters.kubernetes.client.api import DEVICE_CLASSES, NODE_TOPOLOGIES, NODES, RESOURCE_SLICES
+from scheduling.clusters.kubernetes.client.contents import name_of
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.inventory import scaled
-from scheduling.manifests import dra
+from scheduling.clusters.kubernetes.inventory import locality
+from scheduling.clusters.kubernetes.inventory.cards import Card, partitions_of
+from scheduling.clusters.kubernetes.inventory.nodes import scaled
 from scheduling.manifests.names import GPU, Manifest
+from scheduling.manifests.workload import dra
 
 GATE = "DRAPartitionableDevices"
 
@@ -70,7 +70,7 @@ def zones(patient: Patient) -> Iterator[Finding]:
     silent = [
         name_of(node)
         for node in contents.gpu_nodes
-        if not promises.by_kubelet(topologies.get(name_of(node)), scaled(node["status"]["allocatable"].get(GPU, 0), 1))
+        if not locality.by_kubelet(topologies.get(name_of(node)), scaled(node["status"]["allocatable"].get(GPU, 0), 1))
     ]
     if silent:
         mend = "Each needs a NodeResourceTopology that counts its GPUs, and the policy restricted or single-numa-node."

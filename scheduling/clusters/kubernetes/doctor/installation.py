@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from scheduling.clusters.findings import Finding, ok, or_else, problem, some
-from scheduling.clusters.kubernetes import api
-from scheduling.clusters.kubernetes.api import CONFIG_MAPS, Kind
+from scheduling.clusters.kubernetes.client import api
+from scheduling.clusters.kubernetes.client.api import CONFIG_MAPS, Kind
 from scheduling.clusters.kubernetes.doctor import kueue_settings, volcano_settings
 from scheduling.clusters.kubernetes.doctor.documents import Unreadable, parse
 from scheduling.clusters.kubernetes.doctor.patient import Patient
 from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
-from scheduling.manifests import rights
+from scheduling.manifests.install import rbac
 from scheduling.manifests.names import MANAGED, OWNER, Manifest
 
 DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
@@ -34,11 +34,9 @@ class Product:
 
 
 PRODUCTS = {
-    "kueue": Product(
-        "Kueue", rights.KUEUE_DEPLOYMENT, rights.KUEUE_CONFIG, "--config", "controller_manager_config.yaml"
-    ),
+    "kueue": Product("Kueue", rbac.KUEUE_DEPLOYMENT, rbac.KUEUE_CONFIG, "--config", "controller_manager_config.yaml"),
     "volcano": Product(
-        "Volcano", rights.VOLCANO_DEPLOYMENT, rights.VOLCANO_CONFIG, "--scheduler-conf", "volcano-scheduler.conf"
+        "Volcano", rbac.VOLCANO_DEPLOYMENT, rbac.VOLCANO_CONFIG, "--scheduler-conf", "volcano-scheduler.conf"
     ),
 }
 

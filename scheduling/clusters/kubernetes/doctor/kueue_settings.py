@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.clusters.findings import Finding, problem, some, warning
-from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, Labels
+from scheduling.clusters.kubernetes.client.contents import NAMESPACE_NAME, Labels
 from scheduling.clusters.kubernetes.doctor.documents import Unreadable, items, setting
-from scheduling.manifests.dra import kueue_mappings
+from scheduling.manifests.install.settings import KUEUE
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.settings import KUEUE
-from scheduling.manifests.text import as_yaml
+from scheduling.manifests.serialization import as_yaml
+from scheduling.manifests.workload.dra import kueue_mappings
 from scheduling.pods.affinity import SELECTOR_OPERATORS, selects
-from tenants.devices import MIG_PREFIX, is_slice
+from tenants.hardware.accelerators import MIG_PREFIX, is_slice
 
 GATE = "DisableWaitForPodsReady"
 SELECTOR = "managedJobsNamespaceSelector"

@@ -5,14 +5,16 @@ import shlex
 from collections.abc import Iterator
 
 from scheduling.clusters.findings import Finding, ok, or_else, some, warning
-from scheduling.clusters.kubernetes.api import CLUSTER_POLICIES
-from scheduling.clusters.kubernetes.contents import name_of
+from scheduling.clusters.kubernetes.client.api import CLUSTER_POLICIES
+from scheduling.clusters.kubernetes.client.contents import name_of
+from scheduling.clusters.kubernetes.client.objects import label
 from scheduling.clusters.kubernetes.doctor.access import missing_rights, rights_in
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.gpu_operator import GpuOperator, mig_configs
-from scheduling.clusters.kubernetes.objects import label
-from scheduling.clusters.recutter import CannotRecut
-from scheduling.manifests.layouts import (
+from scheduling.clusters.kubernetes.partitioning.gpu_operator import GpuOperator, mig_configs
+from scheduling.clusters.partitioner import CannotRecut
+from scheduling.manifests.install.rbac import LAYOUTS
+from scheduling.manifests.names import Manifest
+from scheduling.manifests.partitioning.layouts import (
     ALL_DISABLED,
     MIG_CAPABLE,
     MIG_CONFIG,
@@ -23,9 +25,7 @@ from scheduling.manifests.layouts import (
     mig_entry,
     plugin_entry,
 )
-from scheduling.manifests.names import Manifest
-from scheduling.manifests.rights import LAYOUTS
-from tenants.layouts import Layout
+from tenants.hardware.mig_layouts import Layout
 
 DEFAULT_KEY = "whole"
 

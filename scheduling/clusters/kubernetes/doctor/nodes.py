@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from scheduling.clusters.findings import Finding, counted, ok, or_else, some, warning
+from scheduling.clusters.kubernetes.client.contents import labels_of, name_of
+from scheduling.clusters.kubernetes.client.objects import label
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import labels_of, name_of
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.inventory import model_of
-from scheduling.clusters.kubernetes.objects import label
+from scheduling.clusters.kubernetes.inventory.nodes import model_of
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
-from tenants.membership import node_set, pool_of
+from tenants.hardware.pool_membership import node_set, pool_of
 
 
 def check(patient: Patient) -> list[Finding]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from scheduling.clusters.kubernetes.api import NAMESPACES, Kind, kind_of
-from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, Contents, Labels, labels_of, name_of
+from scheduling.clusters.kubernetes.client.api import NAMESPACES, Kind, kind_of
+from scheduling.clusters.kubernetes.client.contents import NAMESPACE_NAME, Contents, Labels, labels_of, name_of
 from scheduling.manifests.desired import Tenancy
 from scheduling.manifests.names import Manifest
-from scheduling.manifests.tenancy import cluster_manifests
+from scheduling.manifests.tenancy.cluster import cluster_manifests
 
 
 @dataclass

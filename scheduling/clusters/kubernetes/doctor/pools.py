@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from scheduling.clusters.findings import Finding, counted, ok, or_else, some, warning
-from scheduling.clusters.kubernetes import inventory
-from scheduling.clusters.kubernetes.adapters import Offer, adapters_on, grant_of, network_annotation
+from scheduling.clusters.kubernetes.client.contents import labels_of, name_of
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import labels_of, name_of
 from scheduling.clusters.kubernetes.doctor.patient import Patient
+from scheduling.clusters.kubernetes.inventory import nodes as inventory
+from scheduling.clusters.kubernetes.inventory.adapters import Offer, adapters_on, grant_of, network_annotation
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.text import as_yaml
+from scheduling.manifests.serialization import as_yaml
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import Amounts, amounts_of, named_requests, quantity_of
 from scheduling.pods.sizing import amount_for
-from tenants.devices import VENDOR_RESOURCES
-from tenants.membership import pool_of
+from tenants.hardware.accelerators import VENDOR_RESOURCES
+from tenants.hardware.pool_membership import pool_of
 
 # Jobs may ask for these as plain resources until a pool names one as its GPUs.
 OTHER_ACCELERATORS = ("aws.amazon.com/neuron", "huawei.com/Ascend910", "cambricon.com/mlu", "ibm.com/spyre_pf")

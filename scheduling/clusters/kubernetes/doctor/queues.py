@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from scheduling.clusters.findings import Finding, ok, or_else, problem, some, warning
-from scheduling.clusters.kubernetes import api
-from scheduling.clusters.kubernetes.contents import labels_of, name_of, preempts, quotas_of, spec_of
+from scheduling.clusters.kubernetes.client import api
+from scheduling.clusters.kubernetes.client.contents import labels_of, name_of, preempts, quotas_of, spec_of
+from scheduling.clusters.kubernetes.client.objects import changed_at, condition, label
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.inventory import model_of, scaled
-from scheduling.clusters.kubernetes.objects import changed_at, condition, label
-from scheduling.clusters.kubernetes.tenancy import SETTLING
-from scheduling.manifests.kueue import INTAKE_LOCAL_QUEUE
+from scheduling.clusters.kubernetes.inventory.nodes import model_of, scaled
+from scheduling.clusters.kubernetes.tenancy.sync import SETTLING
 from scheduling.manifests.names import GPU, OWNER, Manifest
-from tenants.devices import is_accelerator
-from tenants.membership import pool_of
+from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
+from tenants.hardware.accelerators import is_accelerator
+from tenants.hardware.pool_membership import pool_of
 
 UNDO = "Undo that edit with kubectl. While Fairway manages the cluster, it does so itself within a minute."
 

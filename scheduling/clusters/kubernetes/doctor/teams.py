@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from scheduling.clusters.findings import Finding, counted, ok, problem, some, warning
-from scheduling.clusters.kubernetes import api
-from scheduling.clusters.kubernetes.api import kind_of
-from scheduling.clusters.kubernetes.contents import name_of
+from scheduling.clusters.kubernetes.client import api
+from scheduling.clusters.kubernetes.client.api import kind_of
+from scheduling.clusters.kubernetes.client.contents import name_of
+from scheduling.clusters.kubernetes.client.objects import annotation, created, holds_resources, label
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.holdings import address
-from scheduling.clusters.kubernetes.inventory import wants_accelerators
-from scheduling.clusters.kubernetes.objects import annotation, created, holds_resources, label
-from scheduling.clusters.kubernetes.tenancy import UNENDED
+from scheduling.clusters.kubernetes.inventory.nodes import wants_accelerators
+from scheduling.clusters.kubernetes.tenancy.holdings import address
+from scheduling.clusters.kubernetes.tenancy.sync import UNENDED
 from scheduling.manifests.names import ADOPTED, GUARDED_SINCE, MANAGED, OWNER, Manifest
 
 MOST_PROBES = 10

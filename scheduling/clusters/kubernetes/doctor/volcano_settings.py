@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from scheduling.clusters.findings import Finding, problem, some, warning
 from scheduling.clusters.kubernetes.doctor.documents import items, setting
+from scheduling.manifests.install.settings import VOLCANO
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.settings import VOLCANO
-from scheduling.manifests.text import as_yaml
+from scheduling.manifests.serialization import as_yaml
 
 EVICTING = {"preempt", "reclaim", "gangpreempt", "gangreclaim", "shuffle"}
 HARMLESS = {"enqueue", "allocate", "backfill"}

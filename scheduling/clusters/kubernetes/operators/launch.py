@@ -6,17 +6,23 @@ from contextlib import suppress
 from functools import cached_property
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.api import OPERATOR_OBJECTS, PODS, STRATEGIC_MERGE
-from scheduling.clusters.kubernetes.connection import Conflict, NotFound, Refused
-from scheduling.clusters.kubernetes.launch import Launch, record, will_pass
-from scheduling.clusters.kubernetes.objects import annotation, belongs_to, label, run_selector, uid
+from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, PODS, STRATEGIC_MERGE
+from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
+from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, label, run_selector, uid
+from scheduling.clusters.kubernetes.launch.job import Launch, record, will_pass
+from scheduling.clusters.kubernetes.launch.pods import WEBHOOK_DOWN
+from scheduling.clusters.kubernetes.launch.resource_quotas import shortage
 from scheduling.clusters.kubernetes.operators.places import assign_places
-from scheduling.clusters.kubernetes.pod_launch import WEBHOOK_DOWN
-from scheduling.clusters.kubernetes.resource_quotas import shortage
 from scheduling.manifests.desired import Worker, Workload
 from scheduling.manifests.names import CREATED, OBJECT, OWNER, ROLE_SIZES, Manifest
-from scheduling.manifests.operator_objects import gated, object_name, object_reference, operator_objects, place_patch
-from scheduling.manifests.workload import job_reference
+from scheduling.manifests.workload.job import job_reference
+from scheduling.manifests.workload.operator_objects import (
+    gated,
+    object_name,
+    object_reference,
+    operator_objects,
+    place_patch,
+)
 from scheduling.pods.kinds import VOLCANO_JOB, JobKind, job_kind
 from scheduling.pods.pod_sets import PodSet
 

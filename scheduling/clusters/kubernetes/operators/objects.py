@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.api import OPERATOR_OBJECTS, Api, NotFound
+from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, Api
+from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound
+from scheduling.clusters.kubernetes.client.informer import Mirror
+from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, condition, label, owners, uid
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.connection import NotAllowed
-from scheduling.clusters.kubernetes.mirror import Mirror
-from scheduling.clusters.kubernetes.objects import annotation, belongs_to, condition, label, owners, uid
 from scheduling.manifests.names import OBJECT, OWNER, RUN, Manifest
-from scheduling.manifests.operator_objects import referred_to
+from scheduling.manifests.workload.operator_objects import referred_to
 from scheduling.pods.kinds import JobKind
 
 FIRST_LIST_S = 1

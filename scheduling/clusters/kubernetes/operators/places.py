@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from scheduling.clusters.kubernetes.objects import annotation, created, has_ended, is_live, label, rank, uid
+from scheduling.clusters.kubernetes.client.objects import annotation, created, has_ended, is_live, label, rank, uid
 from scheduling.manifests.desired import Worker, Workload
 from scheduling.manifests.names import GATE, PLACED, ROLE, Manifest
 from scheduling.pods.pod_sets import PodSet

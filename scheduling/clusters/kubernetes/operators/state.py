@@ -6,13 +6,21 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from scheduling.clusters.base import Phase
-from scheduling.clusters.kubernetes.objects import annotation, condition, has_ended, is_deleting, is_live, label, uid
+from scheduling.clusters.kubernetes.client.objects import (
+    annotation,
+    condition,
+    has_ended,
+    is_deleting,
+    is_live,
+    label,
+    uid,
+)
+from scheduling.clusters.kubernetes.client.view import View
+from scheduling.clusters.kubernetes.observe.pod_status import crash_loop, failure_of, obstacle
+from scheduling.clusters.kubernetes.observe.runs import UNANSWERED, State
 from scheduling.clusters.kubernetes.operators.places import awaits_a_place, is_placed
-from scheduling.clusters.kubernetes.pod_status import crash_loop, failure_of, obstacle
-from scheduling.clusters.kubernetes.runs import UNANSWERED, State
-from scheduling.clusters.kubernetes.view import View
 from scheduling.manifests.names import CREATED, OBJECT, REFUSED, ROLE, ROLE_SIZES, RUN, WAITING, Manifest
-from scheduling.manifests.operator_objects import referred_to
+from scheduling.manifests.workload.operator_objects import referred_to
 from scheduling.pods.kinds import End, JobKind
 
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scheduling.clusters.kubernetes import api
-from scheduling.clusters.kubernetes.contents import Contents, spec_of
+from scheduling.clusters.kubernetes.client import api
+from scheduling.clusters.kubernetes.client.contents import Contents, spec_of
 from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, kueue_tenants
 from scheduling.clusters.kubernetes.survey.nodes import Fleet, best_preset
 from scheduling.clusters.kubernetes.survey.volcano import volcano_tenants

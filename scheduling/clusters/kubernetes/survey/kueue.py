@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from scheduling.clusters.kubernetes.contents import Labels, name_of, preempts, quotas_of, spec_of
-from scheduling.clusters.kubernetes.inventory import scaled
+from scheduling.clusters.kubernetes.client.contents import Labels, name_of, preempts, quotas_of, spec_of
+from scheduling.clusters.kubernetes.inventory.nodes import scaled
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import Fleet, split
 from scheduling.clusters.kubernetes.survey.tree import Branch

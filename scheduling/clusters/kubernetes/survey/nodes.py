@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scheduling.clusters.kubernetes.adapters import adapters_on, grant_of, network_annotation
+from scheduling.clusters.kubernetes.client.contents import Labels, labels_of
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import Labels, labels_of
-from scheduling.clusters.kubernetes.inventory import allocatable_of, cards_of, model_of
+from scheduling.clusters.kubernetes.inventory.adapters import adapters_on, grant_of, network_annotation
+from scheduling.clusters.kubernetes.inventory.nodes import allocatable_of, cards_of, model_of
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
-from tenants.devices import VENDOR_RESOURCES
-from tenants.membership import node_set, pool_of
-from tenants.topologies import PRESETS, levels_of
+from tenants.hardware.accelerators import VENDOR_RESOURCES
+from tenants.hardware.pool_membership import node_set, pool_of
+from tenants.hardware.topology_presets import PRESETS, levels_of
 
 
 class Fleet:

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from scheduling.clusters.kubernetes.contents import name_of, spec_of
-from scheduling.clusters.kubernetes.inventory import scaled
+from scheduling.clusters.kubernetes.client.contents import name_of, spec_of
+from scheduling.clusters.kubernetes.inventory.nodes import scaled
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import Fleet, split
 from scheduling.clusters.kubernetes.survey.tree import Branch
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.volcano import ROOT_QUEUE
+from scheduling.manifests.tenancy.volcano import ROOT_QUEUE
 
 STOCK_QUEUE = "default"
 

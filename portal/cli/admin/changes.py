@@ -1,0 +1,27 @@
+"""Audit entries, and the jobs that they expose, as lines of output."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scheduling.queries.quotas.exposure import Exposure
+    from tenants.models import AuditEntry
+
+
+def describe(change: "AuditEntry") -> str:
+    """Such as `quota.update vision in h100: guaranteed 8 -> 16`."""
+    values = [
+        f"{field} {_shown(change.old[field])} -> {_shown(value)}" if field in change.old else f"{field} {_shown(value)}"
+        for field, value in change.new.items()
+        if field in change.old or (field != "name" and value not in (None, "", []))
+    ]
+    return f"{change.action} {change.target}" + (f": {', '.join(values)}" if values else "")
+
+
+def describe_exposure(exposure: "Exposure") -> str:
+    job, risk = exposure.job, "likely" if exposure.likely else "possible"
+    return f"exposes {job} of {job.tenant} to reclaim: {job.size} in {exposure.pool}, {risk}"
+
+
+def _shown(value: Any) -> str:
+    return value if value and isinstance(value, str) else json.dumps(value)

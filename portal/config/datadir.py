@@ -1,0 +1,68 @@
+"""Where the portal keeps its files."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+INSTALLED = (PACKAGE / "_assets").is_dir()
+ASSETS = PACKAGE / "_assets" if INSTALLED else PACKAGE.parent
+DATABASE_FILE, KEY_FILE = "fairway.sqlite3", "secret-key"
+MOVED_FILE = "moved-to-postgres"  # empty: the database beside it is out of date
+
+
+def data_path() -> Path:
+    """Returns where the data folder is, or would be."""
+    if chosen := os.environ.get("FAIRWAY_DATA_DIR"):
+        return Path(chosen).expanduser().resolve()
+    if INSTALLED:
+        return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "fairway"
+    return PACKAGE.parent / ".data"
+
+
+def data_dir() -> Path:
+    """Returns the data folder, which it makes if there is none."""
+    path = data_path()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def secret_key(folder: Path) -> str:
+    """The key generated at the first start. Linking it into place lets processes that start together agree on one."""
+    path = folder / KEY_FILE
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+            draft.write(secrets.token_urlsafe(50))
+            draft.flush()
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+        _sync(folder)
+    return path.read_text().strip()
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A private file to write, which becomes `path` if the block ends well. So `path` is never half written."""
+    with tempfile.TemporaryDirectory(prefix=".fairway-", dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.touch(mode=0o600)
+        yield draft
+        put_in_place(draft, path)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    _sync(draft)
+    draft.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

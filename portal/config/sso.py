@@ -1,0 +1,48 @@
+"""Reads the settings of single sign-on. docs/sign-in.md lists them."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+from portal.config.environment import count, names, text
+
+__all__ = ["count", "names", "providers", "text"]  # the readers were released under this module's name
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def providers(issuer: str) -> dict[str, Any]:
+    """As django-allauth takes them."""
+    client_id = text("FAIRWAY_OIDC_CLIENT_ID")
+    if not issuer and not client_id:
+        return {}
+    if not (issuer and client_id):
+        raise ImproperlyConfigured("Set both FAIRWAY_OIDC_ISSUER and FAIRWAY_OIDC_CLIENT_ID, or neither.")
+    if not _is_secure(issuer):
+        raise ImproperlyConfigured("FAIRWAY_OIDC_ISSUER must begin with https://, since TLS is what vouches for it.")
+    scopes = dict.fromkeys(["openid", *text("FAIRWAY_OIDC_SCOPES", "profile email").replace(",", " ").split()])
+    secret, method = text("FAIRWAY_OIDC_CLIENT_SECRET"), text("FAIRWAY_OIDC_CLIENT_AUTH", "basic")
+    if method not in ("basic", "post"):
+        raise ImproperlyConfigured(f"FAIRWAY_OIDC_CLIENT_AUTH must be basic or post, not {method!r}.")
+    app = {
+        "provider_id": "sso",
+        "client_id": client_id,
+        "secret": secret,
+        "settings": {
+            "server_url": issuer,
+            "scope": list(scopes),
+            "oauth_pkce_enabled": True,
+            "token_auth_method": f"client_secret_{method}" if secret else "none",
+        },
+    }
+    return {"openid_connect": {"APPS": [app]}}
+
+
+def _is_secure(issuer: str) -> bool:
+    try:
+        address = urlsplit(issuer)
+    except ValueError:
+        return False
+    schemes = ("http", "https") if address.hostname in LOOPBACK else ("https",)
+    return bool(address.hostname) and address.scheme in schemes

@@ -1,0 +1,79 @@
+"""Joins each reading of a worker's log onto what is kept of it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from django.db import transaction
+
+from scheduling.actions.attempts.lifecycle import lock_unread
+from scheduling.clusters.base import WorkerLog
+from scheduling.models import Attempt, Job, LogTail
+from scheduling.pods.ranks import worker_names
+from tenants.db.bulk_writes import insert_all
+
+MOST_CHARACTERS = 128_000
+GAP = "[fairway: some lines may be missing here]\n"
+
+Readings = Mapping[Attempt, Iterable[WorkerLog]]
+
+
+def keep_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    keep_readings({attempt: logs}, now)
+
+
+def keep_readings(readings: Readings, now: datetime) -> None:
+    """For attempts' regular readings, whose time decides when the next is due."""
+    _append(readings, now)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in readings]).update(logs_at=now)
+
+
+def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    _append({attempt: logs}, now)
+
+
+@transaction.atomic
+def _append(readings: Readings, now: datetime) -> None:
+    """A reading that is repeated, or arrives after a later one, adds nothing."""
+    jobs = Job.objects.filter(pk__in=[attempt.job_id for attempt in readings])
+    lock_unread(jobs)
+    ranked = jobs.exclude(origin=Job.Origin.KUBECTL).values_list("pk", "role_counts", "workers")
+    names = {pk: dict(enumerate(worker_names(roles, workers))) for pk, roles, workers in ranked}
+    tails = {(tail.attempt_id, tail.worker): tail for tail in LogTail.objects.filter(attempt__in=list(readings))}
+    changed = {}
+    for attempt, logs in readings.items():
+        for log in logs:
+            key = attempt.pk, log.pod if log.rank is None else names.get(attempt.job_id, {}).get(log.rank, log.pod)
+            tail = tails.get(key) or LogTail(attempt=attempt, worker=key[1])
+            has_grown = _carry_on(tail, log)
+            has_failed = log.failed and not tail.failed
+            if has_failed:
+                tail.failed, tail.failed_at = True, log.failed_at
+                tail.exit_code, tail.exit_reason = log.exit_code, log.exit_reason[:100]
+            if has_grown or has_failed:
+                tail.node, tail.changed_at = log.node, now
+                tails[key] = changed[key] = tail
+    for tail in changed.values():
+        if tail.pk:
+            tail.save()
+    insert_all([tail for tail in changed.values() if not tail.pk])
+
+
+def _carry_on(tail: LogTail, log: WorkerLog) -> bool:
+    """Lines are matched by stamp, since a program may print the same one many times. The last may have grown."""
+    if not log.stamps:
+        return False
+    if not tail.stamp:  # any text is from before stamps were kept, and this reading covers it
+        tail.dropped, tail.text, fresh = tail.dropped + len(tail.text), "", log.text
+    elif tail.stamp in log.stamps:
+        fresh = log.text[log.stamps[tail.stamp] + tail.past_stamp :]
+    else:
+        start = next((offset for stamp, offset in log.stamps.items() if stamp > tail.stamp), len(log.text))
+        gap = "" if start else "\n" * (not tail.text.endswith("\n")) + GAP
+        fresh = gap + log.text[start:]
+    if not fresh:
+        return False
+    text = tail.text + fresh.replace("\0", "")  # PostgreSQL stores no NUL
+    tail.text, tail.dropped = text[-MOST_CHARACTERS:], tail.dropped + max(0, len(text) - MOST_CHARACTERS)
+    tail.stamp = list(log.stamps)[-1]
+    tail.past_stamp = len(log.text) - log.stamps[tail.stamp]
+    return True

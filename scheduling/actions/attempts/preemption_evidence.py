@@ -1,0 +1,30 @@
+"""How both sides of a preemption stood just before it, kept for settling disputes."""
+
+from typing import Literal, TypedDict
+
+from scheduling.engine.state.quota import Account, Ledger
+from tenants.hardware.accelerators import tidy
+
+
+class Ground(TypedDict):
+    """In GPUs, as the engine counted them: `used` includes held places, and a guarantee may have shrunk."""
+
+    side: Literal["victim", "claimant"]
+    tenant: str
+    used: float
+    guaranteed: int
+    limit: int | None
+
+
+def grounds_of(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[Ground]:
+    """Each team, and its departments up to where the two meet, since a reclaim compares those too."""
+    victims, claimants = (ledger.accounts[pool][team].path for team in (victim_team, claimant_team))
+    sides: dict[Literal["victim", "claimant"], list[Account]] = {
+        "victim": [victims[-1], *(above for above in victims[-2::-1] if above not in claimants)],
+        "claimant": [account for account in claimants[::-1] if account not in victims],
+    }
+    return [
+        Ground(side=side, tenant=each.tenant, used=tidy(each.used), guaranteed=each.guaranteed, limit=each.quota.limit)
+        for side, accounts in sides.items()
+        for each in accounts
+    ]

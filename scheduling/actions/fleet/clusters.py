@@ -1,0 +1,112 @@
+"""An admin's steps in connecting a cluster. They write only rows: the control cycle does the rest."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import wake
+from scheduling.clusters.findings import PROBLEM, Finding, counted, some
+from scheduling.clusters.proposal import Known, KnownTenant, Proposal, propose
+from scheduling.clusters.survey import Survey
+from scheduling.models import ClusterReport
+from tenants.actions.audit import record
+from tenants.actions.fleet import save_cluster
+from tenants.actions.guarantees import platform_change
+from tenants.actions.platform import apply_platform
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.hardware.pool_membership import node_set
+from tenants.models import AuditEntry, Cluster, Pool, Tenant
+from tenants.queries.entitlements import entitlements
+from tenants.specs.tenant import DEEPEST_TREE
+
+ASKED = ""  # as a report's digest: it is to be made again at once
+
+
+def proposal_for(cluster: Cluster, survey: Survey) -> Proposal:
+    """What importing would add, as of now."""
+    pools, tenants = (
+        Pool.objects.select_related("cluster").in_bulk(),
+        Tenant.objects.prefetch_related("quotas").in_bulk(),
+    )
+    parents = {pk: tenants[tenant.parent_id].name if tenant.parent_id else None for pk, tenant in tenants.items()}
+    promised: Counter[tuple[str | None, str]] = Counter()
+    for (tenant_id, pool_id), entitlement in entitlements(timezone.now()).items():
+        promised[parents[tenant_id], pools[pool_id].name] += entitlement.guaranteed
+    known = Known(
+        cluster=cluster.name,
+        deepest=DEEPEST_TREE,
+        topology_labels=cluster.topology_labels,
+        pools={
+            node_set(pool.model, pool.selector): pool.name for pool in pools.values() if pool.cluster_id == cluster.pk
+        },
+        sizes={pool.name: pool.gpus for pool in pools.values()},
+        tenants={
+            tenant.name: KnownTenant(
+                parents[pk],
+                tenant.namespace,
+                tenant.removed_at is not None,
+                {pools[quota.pool_id].name: quota.guaranteed for quota in tenant.quotas.all()},
+            )
+            for pk, tenant in tenants.items()
+        },
+        promised=promised,
+    )
+    return propose(survey, known)
+
+
+def import_survey(cluster: Cluster, survey: Survey, *, actor: Actor) -> tuple[list[AuditEntry], list[str]]:
+    """All of it or none. Returns what changed, and the notes."""
+    actor.require_admin()
+    with platform_change():  # so that nothing is added between deciding what is new and saving it
+        cluster.refresh_from_db()
+        proposal = proposal_for(cluster, survey)
+        changes = apply_platform(proposal.document, actor=actor)
+        if changes:
+            note = "\n".join([f"{counted(len(changes), 'change')}.", *proposal.notes])
+            record("cluster.import", cluster, actor=actor, note=note[:10_000])
+            _expire_report(cluster)
+    return changes, proposal.notes
+
+
+def manage_cluster(cluster: Cluster, findings: Sequence[Finding] | None, *, actor: Actor, force: bool = False) -> None:
+    """`findings` are the doctor's for the present settings, or None if it has not looked at those."""
+    actor.require_admin()
+    problems = [finding.code for finding in findings or () if finding.level == PROBLEM]
+    doubt = f"The doctor finds {counted(len(problems), 'problem')} in {cluster}: {some(problems)}." if problems else ""
+    if findings is None:
+        doubt = f"The doctor has not checked {cluster} since its settings last changed."
+    with transaction.atomic():
+        if doubt and not cluster.is_managed:
+            if not force:
+                raise Conflict("not_ready", doubt)
+            record("cluster.force", cluster, actor=actor, note=doubt)
+        _set_mode(cluster, Cluster.Mode.MANAGE, actor)
+
+
+def observe_cluster(cluster: Cluster, *, actor: Actor) -> None:
+    _set_mode(cluster, Cluster.Mode.OBSERVE, actor)
+
+
+def release_cluster(cluster: Cluster, *, actor: Actor) -> None:
+    _set_mode(cluster, Cluster.Mode.RELEASED, actor)
+
+
+def ask_for_report(cluster: Cluster, *, actor: Actor) -> None:
+    actor.require_admin()
+    with transaction.atomic():
+        record("cluster.check", cluster, actor=actor)
+        _expire_report(cluster)
+
+
+def _set_mode(cluster: Cluster, mode: Cluster.Mode, actor: Actor) -> None:
+    with transaction.atomic():
+        save_cluster(cluster, {"mode": mode.value}, actor=actor)
+        _expire_report(cluster)
+        wake(cluster.pk)
+
+
+def _expire_report(cluster: Cluster) -> None:
+    ClusterReport.objects.filter(cluster=cluster).update(digest=ASKED)

@@ -1,0 +1,136 @@
+"""Asking for nodes to be cut anew. The cycle carries it out."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import wake
+from scheduling.actions.fleet.layout_steps import drop, lock_change
+from scheduling.manifests.workload.dra import PARTITIONS
+from scheduling.models import LayoutChange, LayoutStep, Node
+from scheduling.specs.layouts import USUAL_TIMEOUT_S
+from tenants.actions.audit import record
+from tenants.actor import Actor
+from tenants.errors import Conflict, Invalid
+from tenants.hardware.accelerators import GPU_RESOURCE, card_of
+from tenants.hardware.mig_layouts import Layout
+from tenants.models import Cluster
+
+
+@transaction.atomic
+def request_layout(
+    nodes: Sequence[Node],
+    layout: Layout,
+    *,
+    actor: Actor,
+    preempt: bool = False,
+    timeout_s: int = USUAL_TIMEOUT_S,
+    reason: str = "",
+) -> LayoutChange:
+    """The nodes change in the order given. Those that have the layout already are left out."""
+    actor.require_admin()
+    if len({node.cluster_id for node in nodes}) != 1:
+        raise Invalid({"nodes": "Choose one or more nodes, all of one cluster."})
+    cluster = _lock_managed(nodes[0].cluster_id)
+    require_device_plugin(cluster)
+    current = cluster.nodes.in_bulk([node.pk for node in nodes])
+    rows = [current[pk] for pk in dict.fromkeys(node.pk for node in nodes) if pk in current]
+    require_nvidia(cluster, rows)
+    for node in rows:
+        _check_fit(node, layout)
+    names = [node.name for node in rows if node.layout != layout]
+    _require_free(cluster, rows)
+    if not names:
+        raise Conflict("layout_unchanged", "These nodes have that layout already.", field="layout")
+    change = LayoutChange.objects.create(
+        cluster=cluster,
+        target=layout.to_json(),
+        preempts=preempt,
+        timeout_s=timeout_s,
+        reason=reason[:200],
+        requested_by=actor.name,
+        requested_at=timezone.now(),
+    )
+    LayoutStep.objects.bulk_create(LayoutStep(change=change, node=name) for name in names)
+    asked = {"nodes": names, "layout": change.target, "preempt": preempt}
+    record("layout.request", change, actor=actor, new=asked, note=reason)
+    wake(cluster.pk)
+    return change
+
+
+@transaction.atomic
+def retry_layout_change(change: LayoutChange, *, actor: Actor) -> None:
+    """Under a new name, since the MIG manager acts only when the label's value changes."""
+    actor.require_admin()
+    _lock_managed(change.cluster_id)
+    change = lock_change(change.pk)
+    if change.state != LayoutChange.State.FAILED:
+        raise Conflict("not_failed", f"Only a failed change can be retried, and this one is {change.state}.")
+    afresh = dict.fromkeys(("published_at", "labelled_at", "deadline"))
+    failed = change.steps.filter(state=LayoutStep.State.FAILED)
+    failed.update(state=LayoutStep.State.QUEUED, message="", tries=F("tries") + 1, **afresh)
+    change.state = LayoutChange.State.RUNNING
+    change.save(update_fields=["state"])
+    record("layout.retry", change, actor=actor)
+    wake(change.cluster_id)
+
+
+@transaction.atomic
+def cancel_layout_change(change: LayoutChange, *, actor: Actor) -> None:
+    """A label cannot be taken back, so a node that has one is seen through. One that has failed stays closed."""
+    actor.require_admin()
+    change, now = lock_change(change.pk), timezone.now()
+    if change.is_open:
+        change.state, change.ended_at = LayoutChange.State.CANCELLED, now
+        change.save(update_fields=["state", "ended_at"])
+        for step in change.steps.open().exclude(state=LayoutStep.State.APPLYING):
+            drop(step, "", now)
+        record("layout.cancel", change, actor=actor)
+        wake(change.cluster_id)
+
+
+@transaction.atomic
+def reopen_node(node: Node, *, actor: Actor) -> None:
+    """For one that failed and was mended by hand: it is trusted again, with whatever it advertises."""
+    actor.require_admin()
+    _require_free(_lock_managed(node.cluster_id), [node])
+    if Node.objects.filter(pk=node.pk, recut=Node.Recut.FAILED).update(recut=""):
+        record("node.reopen", node, actor=actor, note="Its layout change had failed.")
+        wake(node.cluster_id)
+
+
+def require_device_plugin(cluster: Cluster) -> None:
+    if cluster.dra:
+        raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
+
+
+def require_nvidia(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    """Refuses a node whose pool has another vendor's GPUs."""
+    pools = list(cluster.pools.exclude(resource=GPU_RESOURCE))
+    for node in nodes:
+        if pool := node.pool_among(pools):
+            cause = f"MIG and time slices need NVIDIA's GPUs, and {node} has {pool.resource}."
+            raise Conflict("no_slices", cause, field="nodes")
+
+
+def _require_free(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    names = [node.name for node in nodes]
+    if taken := LayoutStep.objects.open().filter(change__cluster=cluster, node__in=names).first():
+        detail = f"{taken.node} is part of layout change {taken.change_id}. Let that end, or cancel it."
+        raise Conflict("node_changing", detail, field="nodes")
+
+
+def _lock_managed(cluster_id: int) -> Cluster:
+    cluster = Cluster.objects.select_for_update(no_key=True).get(pk=cluster_id)
+    if not cluster.is_managed:
+        raise Conflict("cluster_not_managed", f"Fairway does not manage {cluster}, so it changes no node there.")
+    return cluster
+
+
+def _check_fit(node: Node, layout: Layout) -> None:
+    if node.cards != layout.cards:
+        raise Invalid({"layout": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
+    if problem := layout.why_illegal(card_of(node.model)):
+        raise Invalid({"layout": f"{node} cannot be cut so. {problem}"})

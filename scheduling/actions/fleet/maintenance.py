@@ -1,0 +1,45 @@
+"""Planning for nodes to be empty. The engine keeps jobs off them, and gives notice in time to those still there."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import wake
+from scheduling.models import Maintenance
+from scheduling.specs.maintenance import MaintenanceSpec
+from tenants.actions.audit import record
+from tenants.actor import Actor
+from tenants.specs.base import validated
+
+
+def draft_maintenance(values: Any, *, actor: Actor) -> Maintenance:
+    """Returns the window without saving it."""
+    actor.require_admin()
+    return Maintenance(**validated(MaintenanceSpec(data=values)))
+
+
+@transaction.atomic
+def plan_maintenance(values: Any, *, actor: Actor) -> Maintenance:
+    window = draft_maintenance(values, actor=actor)
+    window.save()
+    record("maintenance.plan", window, actor=actor, new=MaintenanceSpec(window).data)
+    wake(window.cluster_id)
+    return window
+
+
+@transaction.atomic
+def end_maintenance(window: Maintenance, *, actor: Actor) -> None:
+    """Calls off one that is to come, and cuts short one that has begun. One that is over is left as it was."""
+    actor.require_admin()
+    now = timezone.now()
+    current = Maintenance.objects.select_for_update().unexpired(now).filter(pk=window.pk).first()
+    if current is None:
+        return
+    record("maintenance.end", current, actor=actor, old=MaintenanceSpec(current).data)
+    if current.starts_at < now:
+        current.ends_at = now
+        current.save(update_fields=["ends_at"])
+    else:
+        current.delete()
+    wake(window.cluster_id)

@@ -1,0 +1,84 @@
+"""A scale-up's changes of state. Only its cluster's cycle makes them, in the lease's transaction."""
+
+from datetime import datetime, timedelta
+from itertools import takewhile
+
+from django.db.models import Max
+
+from scheduling.actions.attempts.lifecycle import note
+from scheduling.engine.autoscaling.requests import ScaleUpRequest
+from scheduling.models import Job, Node, ScaleUp
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER
+from tenants.formats.units import rough_duration
+from tenants.models import Pool
+
+State = ScaleUp.State
+FIRST_REST, LONGEST_REST = timedelta(minutes=5), timedelta(hours=1)
+MOST_DOUBLINGS = 4
+
+
+def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, now: datetime) -> ScaleUp:
+    row = ScaleUp.objects.create(
+        job=job,
+        pool=pool,
+        provisioning_class=pool.provisioning_class,
+        nodes=ask.nodes,
+        node_gpus=node_gpus,
+        counts_on=list(ask.counts_on),
+        newest_node=Node.objects.aggregate(newest=Max("pk"))["newest"] or 0,
+        requested_at=now,
+        deadline=now + timedelta(seconds=pool.grow_deadline_s),
+    )
+    _tell(row, "request", f"Asked the autoscaler for room for all its workers, which takes {row.size} in {pool}.", now)
+    return row
+
+
+def mark_sent(row: ScaleUp) -> None:
+    row.is_sent = True
+    row.save(update_fields=["is_sent"])
+
+
+def mark_removed(row: ScaleUp) -> None:
+    row.is_removed = True
+    row.save(update_fields=["is_removed"])
+
+
+def note_progress(row: ScaleUp, message: str) -> None:
+    row.message = message
+    row.save(update_fields=["message"])
+
+
+def keep_nodes(row: ScaleUp, names: list[str], newest_node: int) -> None:
+    row.arrived, row.newest_node = names, newest_node
+    row.save(update_fields=["arrived", "newest_node"])
+
+
+def mark_provisioned(row: ScaleUp, now: datetime) -> None:
+    row.state, row.provisioned_at, row.message = State.PROVISIONED, now, ""
+    row.save()
+    _tell(row, "provision", f"The autoscaler has provisioned its room in {row.pool}.", now)
+
+
+def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> None:
+    row.state, row.ended_at, row.message = state, now, message
+    if state is State.FAILED:
+        row.retry_at = now + (rest := _rest(row))
+        message += f" It may ask again in {rough_duration(rest.total_seconds())}."
+    row.save()
+    verb = {State.USED: "use", State.WITHDRAWN: "withdraw", State.FAILED: "fail"}[state]
+    _tell(row, verb, message, now)
+
+
+def _rest(row: ScaleUp) -> timedelta:
+    """It doubles with each of the team's failures in a row in that pool."""
+    earlier = ScaleUp.objects.filter(pool=row.pool, job__tenant=row.job.tenant, state__in=(State.USED, State.FAILED))
+    states = earlier.order_by("-ended_at").values_list("state", flat=True)[:MOST_DOUBLINGS]
+    failures = len(list(takewhile(lambda state: state == State.FAILED, states)))
+    return min(LONGEST_REST, FIRST_REST * (1 << failures))
+
+
+def _tell(row: ScaleUp, verb: str, text: str, now: datetime) -> None:
+    figures = {"job": row.job_id, "nodes": row.nodes, "gpus": row.gpus}
+    record(f"scale_up.{verb}", row, actor=SCHEDULER, tenant=row.job.tenant, new=figures, note=text)
+    note(row.job, "scale_up", text, now)

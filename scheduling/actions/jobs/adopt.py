@@ -1,0 +1,157 @@
+"""Jobs that were made with kubectl, and pods that were found on GPUs, as jobs like any other.
+
+Each runs in the caller's transaction.
+"""
+
+import json
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from hashlib import sha256
+
+from scheduling.actions.attempts.lifecycle import State, move, note
+from scheduling.actions.attempts.transitions import Outcome
+from scheduling.actions.jobs.revisions import keep_revision
+from scheduling.actions.jobs.slices import narrow_to_slices
+from scheduling.actions.jobs.submit import NeverFits, apply_rules, default_tier, held_pools
+from scheduling.clusters.base import Stray, Submission
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.manifests.names import GPU
+from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE, local_queue_name
+from scheduling.models import Attempt, Hold, Job
+from scheduling.pods.kinds import LEADER_WORKER_SET
+from scheduling.snapshot import why_it_never_fits
+from scheduling.snapshot.roles import fit_digest
+from scheduling.specs.kubectl_jobs import keep_to_flavors, kind_of_slice, read_roles, tier_of
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER, Actor
+from tenants.errors import Refusal
+from tenants.hardware.accelerators import is_slice, units_of
+from tenants.models import Pool, Tenant
+
+KUBECTL = Actor("kubectl")
+STRAY_GRACE = timedelta(seconds=30)
+
+
+def fingerprint(submission: Submission) -> str:
+    """Returns a digest that differs when the job has to be read again."""
+    read = submission.roles, submission.priority_class, submission.time_limit_s, submission.problem
+    return sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()
+
+
+def adopt_job(job: Job, submission: Submission, largest: Snapshot, now: datetime) -> None:
+    """Reads a submission into a new job, or a locked one that waits. One that can never start is kept, as failed."""
+    source, is_new = submission.source, job.pk is None
+    size_without_roles = None if is_new or job.roles else (job.workers, job.total_gpus)
+    # The queue is its author's choice only at first: Fairway changes it at each start.
+    queue = source.queue if is_new else job.source.get("queue", "")
+    job.origin, job.source_uid, job.source = Job.Origin.KUBECTL, source.uid, asdict(source) | {"queue": queue}
+    job.submitted_by, job.fingerprint, job.name = KUBECTL.name, fingerprint(submission), source.name[:100]
+    job.preflight = None
+    problem = _read(job, submission, largest)
+    if not is_new:
+        keep_revision(job, now)
+    job.save()
+    if size_without_roles == (job.workers, job.total_gpus) and not problem:
+        return  # only the form in which it is stored has changed, so it keeps any place that is held for it
+    shape = {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
+    record("job.adopt" if is_new else "job.revise", job, actor=KUBECTL, tenant=job.tenant, new=shape)
+    text = f"Made with kubectl, as the {source.kind} {source.name}." if is_new else "Changed in the cluster."
+    note(job, "submit" if is_new else "revise", text, now, KUBECTL)
+    Hold.objects.filter(job=job).delete()
+    if problem:
+        _close(job, State.FAILED, problem, now)
+
+
+def withdraw_job(job: Job, message: str, now: datetime) -> None:
+    """For a locked job that was waiting, and is no longer Fairway's to start. If it comes back it is a new job."""
+    job.source_uid = ""
+    _close(job, State.CANCELLED, message, now)
+
+
+def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
+    """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
+    message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
+    since, units = min(stray.since or now, now), units_of(pool.model, stray.device)
+    job = Job.objects.create(
+        tenant=team,
+        cluster_id=pool.cluster_id,
+        origin=Job.Origin.STRAY,
+        source_uid=stray.ref.key,
+        source={"namespace": stray.ref.namespace, "kind": "Pod", "name": stray.name},
+        submitted_by=KUBECTL.name,
+        submitted_at=since,
+        name=stray.name[:100],
+        pools=[pool.name],
+        tier=default_tier(team),
+        image=stray.image[:500],
+        gpus=stray.gpus,
+        **kind_of_slice(stray.device),
+        device_units=units,
+        cpu_millis=stray.cpu_millis,
+        memory_bytes=stray.memory_bytes,
+        state=State.STOPPING,
+    )
+    Attempt.objects.create(
+        job=job,
+        number=1,
+        tenant=team,
+        pool=pool,
+        nodes=[stray.node],
+        gpus=stray.gpus,
+        device=stray.device,
+        device_units=units,
+        run_key=stray.ref.key,
+        outcome=Outcome.UNAUTHORIZED,
+        message=message,
+        deadline=now + STRAY_GRACE,
+        **dict.fromkeys(("started_at", "running_at"), since),
+        **dict.fromkeys(("seen_at", "notice_at", "signalled_at"), now),
+    )
+    record("pod.stray", job, actor=SCHEDULER, tenant=team, note=message)
+    note(job, "notice", message, now)
+
+
+def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
+    """Fills the job in as far as it can. Returns why it can never start, if it cannot."""
+    every_pool = list(job.cluster.pools.all())
+    job.tier, job.pools = default_tier(job.tenant), [pool.name for pool in every_pool]
+    job.time_limit_s, job.gpus = submission.time_limit_s, job.gpus or 0  # its roles may not be readable
+    try:
+        resource = read_roles(job, submission.roles, [pool.resource for pool in every_pool]) if submission.roles else ""
+    except Refusal as refusal:
+        return submission.problem or refusal.detail
+    if submission.problem:
+        return submission.problem
+    try:
+        pools = _pools(job, resource)
+        job.pools, job.tier = [pool.name for pool in pools], tier_of(job, submission.priority_class) or job.tier
+        keep_to_flavors(job, pools)
+        apply_rules(job)
+        narrow_to_slices(job, pools)
+    except Refusal as refusal:
+        return refusal.detail
+    job.fit_digest = fit_digest(job)
+    cause = why_it_never_fits(job, largest)
+    return cause.text if cause else ""
+
+
+def _pools(job: Job, resource: str) -> list[Pool]:
+    """Returns the team's pool that the job's queue names, or else all of them that have its kind of GPU."""
+    team, cluster = job.tenant, job.cluster
+    held = [pool for pool in held_pools(team) if pool.cluster_id == cluster.pk]
+    if not held:
+        raise NeverFits("no_quota", f"{team} has no quota in {cluster}. A lead can ask for some.")
+    named = [pool for pool in held if job.source["queue"] == local_queue_name(pool.name)]
+    named = named or [pool for pool in held if job.source["queue"] == pool.name != INTAKE_LOCAL_QUEUE]
+    pools = [pool for pool in named or held if pool.resource == (GPU if is_slice(resource) else resource)]
+    if not pools:
+        offers = ", ".join(f"{pool} has {pool.resource}" for pool in named or held)
+        raise NeverFits("no_quota", f"The job asks for {resource}, which none of its pools has: {offers}.")
+    # Each group of a LeaderWorkerSet is a job of its own, and Kueue keeps them all in one queue.
+    return pools[:1] if job.source["kind"] == LEADER_WORKER_SET.name else pools
+
+
+def _close(job: Job, state: State, message: str, now: datetime) -> None:
+    job.message = message
+    move(job, state, now)
+    note(job, state.value, message, now)

@@ -1,0 +1,93 @@
+"""Submitting many unlike jobs of one team at once: all of them, or none."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+
+from scheduling.actions.jobs.concurrency import replaced_by
+from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
+from scheduling.actions.jobs.submit import Drafter, add_jobs, first_under_key, lock_team
+from scheduling.models import Job
+from scheduling.specs.sweeps import BulkSpec
+from tenants.actor import Actor
+from tenants.errors import Invalid, Refusal
+from tenants.specs.base import validated
+
+
+class JobsRefused(Refusal):
+    """Has the status and code of the first fault, and names each fault by its job's index."""
+
+    def __init__(self, refusals: Mapping[int, Refusal]) -> None:
+        first, *_ = placed = [refusal.under(f"jobs.{index}") for index, refusal in refusals.items()]
+        super().__init__(first.code, first.detail, field=first.field)
+        self.status = first.status
+        self.problems = {path: text for refusal in placed for path, text in refusal.problems.items()}
+        self.lines = {path: line for refusal in placed for path, line in refusal.lines.items()}
+
+
+def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[list[Job], bool]:
+    """Returns the jobs in their order, and whether they are new: a repeat under one key gets the first's."""
+    fingerprint = fingerprint_for(values, idempotency_key)
+    if first := accepted_before(Job, idempotency_key, fingerprint, actor):
+        # The key may be that of a single job, whose body is no bulk.
+        return _submitted_with(first, len(validated(BulkSpec(data=values))["jobs"])), False
+    drafter = Drafter(actor)
+    jobs, refusals = _draft(values, drafter)
+    drafts = _checked(drafter, jobs, refusals)
+    if idempotency_key:
+        for index, job in jobs.items():
+            job.idempotency_key, job.fingerprint = _key_of(index, idempotency_key), fingerprint
+    with transaction.atomic():
+        lock_team(drafts[0].tenant)
+        if first := first_under_key(drafts[0]):
+            return _submitted_with(first, len(drafts)), False
+        add_jobs(drafts, actor)
+    return drafts, True
+
+
+def check_jobs(values: Any, *, actor: Actor) -> list[Job]:
+    """Refuses what submitting would refuse in the jobs themselves, and returns those that they would replace."""
+    drafter = Drafter(actor)
+    return replaced_by(_checked(drafter, *_draft(values, drafter)), actor)
+
+
+def _draft(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
+    jobs: dict[int, Job] = {}
+    refusals: dict[int, Refusal] = {}
+    groups: dict[str, int] = {}
+    for index, written in enumerate(validated(BulkSpec(data=values))["jobs"]):
+        try:
+            job = drafter.draft(written)
+            if job.tenant != (team := next(iter(jobs.values()), job).tenant):
+                raise Invalid({"tenant": f"Jobs that are submitted together belong to one team, here {team}."})
+            if job.concurrency_group and (twin := groups.setdefault(job.concurrency_group, index)) != index:
+                raise Invalid({"concurrency_group": f"This would at once replace the job at index {twin}."})
+            jobs[index] = job
+        except Refusal as refusal:
+            refusals[index] = refusal
+    return jobs, refusals
+
+
+def _checked(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
+    for index, job in jobs.items():
+        try:
+            drafter.check(job)
+        except Refusal as refusal:
+            refusals[index] = refusal
+    if refusals:
+        raise JobsRefused(dict(sorted(refusals.items())))
+    return list(jobs.values())
+
+
+def _key_of(index: int, key: str) -> str:
+    """The first job holds the key itself. The others' have a line break, which no client's key can."""
+    return f"{hashlib.sha256(key.encode()).hexdigest()}\n{index}" if index else key
+
+
+def _submitted_with(first: Job, count: int) -> list[Job]:
+    made = first.tenant.jobs.whole().filter(
+        idempotency_key__in=[_key_of(at, first.idempotency_key) for at in range(count)]
+    )
+    return list(made.exclude(idempotency_key="").select_related("cluster", "tier").order_by("pk"))

@@ -1,0 +1,118 @@
+"""Cancelling one job, or any number of them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from django.db import transaction
+from django.db.models import CharField, Value
+from django.db.models.functions import Concat
+from django.utils import timezone
+
+from scheduling.actions.attempts.batch import in_short_transactions
+from scheduling.actions.attempts.lifecycle import (
+    State,
+    erase_secrets,
+    lock,
+    lock_all,
+    lock_unread,
+    note,
+    note_all,
+    wake,
+)
+from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.models import Hold, Job, JobTemplate, Sweep
+from scheduling.models.job import JobQuerySet
+from tenants.actions.audit import record, record_for_each
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden
+
+JOB_TITLE = Concat(Value("job "), "pk", Value(" ("), "name", Value(")"), output_field=CharField())  # as `str(job)`
+
+
+def may_cancel(job: Job | Sweep | JobTemplate, actor: Actor) -> bool:
+    """A member may cancel their own jobs and those of the team's tokens; a lead any of the team's."""
+    theirs = job.owner_id in (None, actor.user_id)
+    return actor.has_role(Role.MEMBER if theirs else Role.LEAD, job.tenant_id)
+
+
+@transaction.atomic
+def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
+    """Cancelling a job that is over, or already being cancelled, changes nothing."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
+    return cancel_locked(lock(job.pk), actor, reason)
+
+
+def cancel_jobs(jobs: JobQuerySet, actor: Actor, reason: str = "") -> int:
+    """Cancels the unfinished ones among any number of jobs, and returns how many those were.
+
+    The caller has made sure of the actor's right, and is in no transaction: this takes many short ones. Jobs that hold
+    GPUs go last, so that none of the others starts in their place. One that runs in an observed cluster is left.
+    """
+    rows = list(jobs.unfinished().order_by("-pk").values_list("pk", "state", "throttled"))
+    throttled = [pk for pk, _, is_throttled in rows if is_throttled]
+    queued = [pk for pk, state, is_throttled in rows if state == State.WAITING and not is_throttled]
+    started = [pk for pk, state, _ in rows if state != State.WAITING]
+    for job_ids in (throttled, queued, started):
+        in_short_transactions(job_ids, partial(lock_and_cancel, actor=actor, reason=reason))
+    return len(rows)
+
+
+def lock_and_cancel(job_ids: Sequence[int], actor: Actor, reason: str = "") -> None:
+    """Cancels a few jobs in the caller's transaction, but for any that runs in an observed cluster."""
+    jobs = Job.objects.filter(pk__in=job_ids)
+    lock_unread(jobs)
+    states = dict(jobs.values_list("pk", "state"))
+    _cancel_waiting([pk for pk, state in states.items() if state == State.WAITING], actor, reason)
+    for job in lock_all([pk for pk, state in states.items() if state != State.WAITING]).values():
+        with suppress(Conflict):
+            cancel_locked(job, actor, reason)
+
+
+def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
+    """The caller has locked the job, and has made sure of the actor's right."""
+    if job.state == State.WAITING:
+        _cancel_waiting([job.pk], actor, reason)
+        job.refresh_from_db(fields=["state", "finished_at", "message"])
+    if job.is_finished:
+        return job
+    attempt, now = job.attempts.live().get(), timezone.now()
+    final = (Outcome.CANCELLED, Outcome.UNAUTHORIZED, *[Outcome.SUCCEEDED] * (job.kind != Job.Kind.SERVICE))
+    if attempt.outcome in final:
+        return job
+    if attempt.is_launched and not job.cluster.is_managed and not job.tenant.removed_at:
+        raise Conflict("cluster_not_managed", f"Fairway only observes {job.cluster}, so delete this job with kubectl.")
+    old, new = {"state": job.state}, {"state": State.CANCELLED}
+    record("job.cancel", job, actor=actor, tenant=job.tenant, old=old, new=new, note=reason)
+    job.message = _message(actor, reason)
+    if attempt.outcome:
+        attempt.outcome, attempt.signalled_at = Outcome.CANCELLED, attempt.signalled_at or now
+        attempt.save(update_fields=["outcome", "signalled_at"])
+        job.save(update_fields=["message"])
+        Hold.objects.filter(job=job).delete()
+        note(job, "notice", job.message, now, actor)
+    else:
+        begin_stop(job, attempt, Outcome.CANCELLED, job.message, now, actor=actor)
+    wake(job.cluster_id)
+    return job
+
+
+def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
+    """Ends locked jobs that wait. They have no pods to stop, so a few statements serve for all."""
+    if not job_ids:
+        return
+    jobs, message, now = Job.objects.filter(pk__in=job_ids), _message(actor, reason), timezone.now()
+    old, new = {"state": State.WAITING}, {"state": State.CANCELLED}
+    record_for_each("job.cancel", jobs, JOB_TITLE, actor=actor, old=old, new=new, note=reason)
+    jobs.update(state=State.CANCELLED, finished_at=now, message=message)
+    erase_secrets(job_ids)
+    Hold.objects.filter(job__in=job_ids).delete()
+    note_all(job_ids, "cancelled", message, now, actor)
+    for cluster_id in set(jobs.values_list("cluster", flat=True)):
+        wake(cluster_id)
+
+
+def _message(actor: Actor, reason: str) -> str:
+    return f"Cancelled by {actor.name}: {reason}" if reason else f"Cancelled by {actor.name}."

@@ -1,0 +1,37 @@
+"""Concurrency groups: a new job replaces those of its team and group that its submitter could cancel."""
+
+from collections.abc import Sequence
+
+from scheduling.actions.attempts.lifecycle import lock_all
+from scheduling.actions.jobs.cancel import cancel_locked, may_cancel
+from scheduling.models import Job
+from tenants.actor import Actor, Scope
+
+
+def replaces(job: Job, older: Job, actor: Actor) -> bool:
+    """Whether a new job replaces an older one of its concurrency group.
+
+    A token with no scope to cancel replaces only the jobs sent under its name, which a rotation keeps.
+    """
+    if not job.concurrency_group or job.concurrency_group != older.concurrency_group:
+        return False
+    return may_cancel(older, actor) and (actor.has_scope(Scope.CANCEL) or older.submitted_by == actor.name)
+
+
+def replaced_by(jobs: Sequence[Job], actor: Actor) -> list[Job]:
+    """Returns the unfinished jobs that these drafts or new jobs of one team replace, oldest first."""
+    newest = {job.concurrency_group: job for job in jobs if job.concurrency_group}
+    if not newest:
+        return []
+    grouped = jobs[0].tenant.jobs.unfinished().filter(concurrency_group__in=newest).order_by("pk")
+    older = grouped.filter(pk__lt=jobs[0].pk) if jobs[0].pk else grouped
+    return [job for job in older if replaces(newest[job.concurrency_group], job, actor)]
+
+
+def replace_older(jobs: Sequence[Job], actor: Actor) -> None:
+    """Cancels the jobs that these replace. They must have just been saved, under their team's lock."""
+    if older := replaced_by(jobs, actor):
+        newest = {job.concurrency_group: job for job in jobs}
+        for job in lock_all([job.pk for job in older]).values():
+            group = job.concurrency_group
+            cancel_locked(job, actor, f"{newest[group]} replaces it in concurrency group {group}.")

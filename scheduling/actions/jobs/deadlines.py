@@ -1,0 +1,62 @@
+"""Leases and queue timeouts, which end a job that nobody is waiting for any more."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import DurationField, Expression, ExpressionWrapper, IntegerField, Value
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import State, lock, lock_unread, move, note, note_all
+from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.actions.jobs.cancel import may_cancel
+from scheduling.models import Job
+from scheduling.models.job import JobQuerySet
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden
+from tenants.formats.units import rough_duration
+
+
+@transaction.atomic
+def renew_lease(job: Job, *, actor: Actor) -> Job:
+    """A heartbeat, so it leaves no audit entry. Once the job is over or has notice for a lapse, it changes nothing."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can renew this job's lease.")
+    job = lock(job.pk)
+    if job.lease_s is None:
+        raise Conflict("no_lease", "This job was submitted without a lease, so it needs no renewing.")
+    if not (job.is_finished or job.attempts.filter(outcome=Outcome.ABANDONED).exists()):
+        job.renew_lease(timezone.now())
+        job.save(update_fields=["lease_until", "lease_spared"])
+    return job
+
+
+def spare_leases(jobs: JobQuerySet, now: datetime) -> None:
+    """Starts afresh the leases of jobs whose holders may have found no portal to renew with. Once for each renewal."""
+    job_ids = lock_unread(jobs.filter(lease_spared=False))
+    spared = Job.objects.filter(pk__in=job_ids)
+    spared.update(lease_until=Value(now) + duration_of("lease_s"), lease_spared=True)
+    note_all(job_ids, "lease", "The scheduler was not running for a while, so its lease gets one more term.", now)
+
+
+def duration_of(seconds_field: str) -> Expression:
+    return ExpressionWrapper(Cast(seconds_field, IntegerField()) * timedelta(seconds=1), DurationField())
+
+
+def abandon(job: Job, now: datetime) -> None:
+    """For a locked job that is not stopping already."""
+    job.message = f"Its lease of {rough_duration(job.lease_s or 0)} was not renewed."
+    if attempt := job.attempts.live().first():
+        begin_stop(job, attempt, Outcome.ABANDONED, job.message, now)
+    else:
+        move(job, State.CANCELLED, now)
+        note(job, "cancelled", job.message, now)
+
+
+def give_up_waiting(job: Job, cause: str, now: datetime) -> None:
+    """For a locked job that waits."""
+    waited = rough_duration(job.queue_timeout_s or 0)
+    job.message = f"It did not start{' again' * bool(job.requeued_at)} within its queue timeout of {waited}. {cause}"
+    move(job, State.FAILED, now)
+    note(job, "failed", job.message, now)

@@ -1,0 +1,42 @@
+"""Takes a person's failed jobs off their "Needs you" list."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+from rest_framework import serializers
+
+from scheduling.actions.attempts.lifecycle import lock_unread, note_all
+from scheduling.models import Job, JobEvent
+from scheduling.models.job import JobQuerySet
+from tenants.actor import Actor
+from tenants.specs.base import Strict, validated
+
+DISMISSED = "dismiss"  # the action of a job's event
+SHOWN_FOR = timedelta(days=7)
+
+
+class DismissalSpec(Strict):
+    job = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this job.")
+    sweep = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this sweep's jobs.")
+    until = serializers.DateTimeField(required=False, help_text="Only those that had failed by then.")
+
+
+def open_failures(actor: Actor, now: datetime) -> JobQuerySet:
+    """Returns the person's jobs that failed lately, but for those that they dismissed or that their sweep has rerun."""
+    own = Job.objects.visible_to(actor).filter(owner=actor.user_id)
+    dismissed = JobEvent.objects.filter(job=OuterRef("pk"), action=DISMISSED)
+    rerun = Job.objects.filter(sweep=OuterRef("sweep"), variant=OuterRef("variant"), pk__gt=OuterRef("pk"))
+    return own.filter(~Exists(dismissed), ~Exists(rerun), state=Job.State.FAILED, finished_at__gte=now - SHOWN_FOR)
+
+
+@transaction.atomic
+def dismiss_failures(values: Any, *, actor: Actor) -> int:
+    """Returns how many were dismissed. It changes only the actor's own list, so each job's event is its only record."""
+    asked, now = validated(DismissalSpec(data=values)), timezone.now()
+    lookups = {"job": "pk", "sweep": "sweep", "until": "finished_at__lte"}
+    ids = lock_unread(open_failures(actor, now).filter(**{lookups[name]: value for name, value in asked.items()}))
+    note_all(ids, DISMISSED, f"{actor.name} dismissed its failure.", now, actor)
+    return len(ids)

@@ -1,0 +1,82 @@
+"""Warning and stopping a job that leaves its GPUs idle, and letting one off."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from rest_framework import serializers
+
+from scheduling.actions.attempts.lifecycle import lock, note, wake
+from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.models import GpuUse, Job
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER, Actor
+from tenants.errors import Conflict
+from tenants.formats.units import rough_duration
+from tenants.specs.base import Strict, validated
+
+
+class ExemptionSpec(Strict):
+    reason = serializers.CharField(max_length=200, help_text="Its team can read this.")
+
+
+@transaction.atomic
+def review_idleness(job_id: int, now: datetime) -> None:
+    """Warns it, takes the warning back or stops it, by its latest sample."""
+    job = lock(job_id)
+    running = GpuUse.objects.select_for_update(of=["self"]).filter(attempt__ended_at=None, attempt__outcome="")
+    use = running.filter(attempt__job=job).select_related("attempt").first()
+    if use is None:
+        return
+    use.attempt.job, idle_for = job, rough_duration(use.idle_s)
+    if use.warned_after_s is None and use.is_due_a_warning:
+        _set_warning(use, use.idle_s)
+        assert use.stop_at is not None
+        left = rough_duration((use.stop_at - now).total_seconds())
+        note(job, "idle", f"Its GPUs have been idle for {idle_for}. Unless it uses them, it is stopped in {left}.", now)
+    elif use.warned_after_s is not None and (not use.idle_s or (use.is_idle and not use.is_due_a_warning)):
+        _set_warning(use, None)
+        cause = "Its idle timeout has changed" if use.idle_s else "It is no longer known to be idle"
+        note(job, "active", f"{cause}, so the warning is withdrawn.", now)
+    elif use.stop_at and use.stop_at <= use.sampled_at:
+        message = f"Its GPUs were idle for {idle_for}."
+        record("job.stop_idle", job, actor=SCHEDULER, tenant=job.tenant, note=message)
+        begin_stop(job, use.attempt, Outcome.IDLE, message, now)
+        wake(job.cluster_id)
+
+
+def _set_warning(use: GpuUse, after_s: float | None) -> None:
+    use.warned_after_s = after_s
+    use.save(update_fields=["warned_after_s"])
+
+
+@transaction.atomic
+def exempt_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    """It is not stopped for being idle, nor does it keep its team from borrowing."""
+    actor.require_admin()
+    reason, job = validated(ExemptionSpec(data=values))["reason"], lock(job.pk)
+    if job.is_finished or job.attempts.live().filter(outcome=Outcome.IDLE).exists():
+        raise Conflict("job_is_over", f"It is too late: {job.name} is {job.state}.")
+    _set_exemption(job, reason, f"{actor.name} exempted it from idle timeouts: {reason}", actor)
+    return job
+
+
+@transaction.atomic
+def end_exemption(job: Job, *, actor: Actor) -> Job:
+    """If it is idle, it gets a whole new warning."""
+    actor.require_admin()
+    job = lock(job.pk)
+    _set_exemption(job, "", f"{actor.name} ended its exemption from idle timeouts.", actor)
+    return job
+
+
+def _set_exemption(job: Job, reason: str, text: str, actor: Actor) -> None:
+    if reason == job.idle_exemption:
+        return
+    old, new = {"idle_exemption": job.idle_exemption}, {"idle_exemption": reason}
+    record("job.exempt" if reason else "job.end_exemption", job, actor=actor, tenant=job.tenant, old=old, new=new)
+    job.idle_exemption = reason
+    job.save(update_fields=["idle_exemption"])
+    GpuUse.objects.filter(attempt__job=job).update(warned_after_s=None)
+    note(job, "exemption", text, timezone.now(), actor)

@@ -1,0 +1,82 @@
+"""Whether a job may have the kind of slice that it asks for, and which of its pools can give it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db.models import Max
+
+from scheduling.actions.attempts.lifecycle import State, lock, move, note
+from scheduling.models import Job
+from scheduling.snapshot.flavors import USUAL_REPLICAS, profiles_that_hold
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER
+from tenants.errors import Invalid
+from tenants.formats.units import readable_bytes
+from tenants.hardware import accelerators
+from tenants.models import Cluster, Pool
+
+
+def narrow_to_slices(job: Job, pools: Sequence[Pool]) -> None:
+    """Keeps those of its pools that could, and notes what a slice would cost in the first. Raises if none could."""
+    if cause := _why_barred(job):
+        raise Invalid({"mig": cause})
+    if job.shared and job.gpus > 1:
+        raise Invalid({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
+    if job.shared and job.cluster.dra:
+        raise Invalid({"shared": f"{job.cluster} gives out GPUs through DRA, where Fairway offers no time slices."})
+    if job.wants_slices:
+        costs = {pool.name: units for pool in pools if (units := _units(job, pool))}
+        if not costs:
+            raise Invalid(_why_none(job, pools))
+        job.pools, job.device_units = list(costs), next(iter(costs.values()))
+
+
+def barred_from_their_profile(cluster: Cluster) -> list[int]:
+    """The waiting jobs whose teams have lost it since they were submitted."""
+    asking = cluster.jobs.filter(state=State.WAITING).exclude(mig="").exclude(tenant__mig_profiles=[]).order_by()
+    return [pk for pk, mig, allowed in asking.values_list("pk", "mig", "tenant__mig_profiles") if mig not in allowed]
+
+
+def turn_away_if_barred(job_id: int, now: datetime) -> None:
+    """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
+    job = lock(job_id)
+    if job.state == State.WAITING and (cause := _why_barred(job)):
+        job.message = cause
+        move(job, State.FAILED, now)
+        note(job, State.FAILED.value, cause, now)
+        record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=cause)
+
+
+def _why_barred(job: Job) -> str:
+    if not job.mig or job.tenant.may_have(job.mig):
+        return ""
+    return f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."
+
+
+def _units(job: Job, pool: Pool) -> int | None:
+    card = accelerators.card_of(pool.model)
+    if job.shared:
+        return accelerators.WHOLE // USUAL_REPLICAS
+    if job.mig:
+        return card.units(profile) if card and (profile := card.profile(job.mig)) else None
+    if card and (holding := profiles_that_hold(job, card)):
+        return card.units(holding[0])
+    return accelerators.WHOLE if _card_memory(pool) >= (job.gpu_memory_bytes or 0) else None
+
+
+def _card_memory(pool: Pool) -> int:
+    """As the pool's nodes report it, or else as its model implies; 0 if neither does."""
+    reported = pool.cluster.nodes.in_pool(pool).aggregate(most=Max("card_memory_bytes"))["most"]
+    card = accelerators.card_of(pool.model)
+    return int(reported or (card.memory_bytes(card.profiles[-1]) if card else 0))
+
+
+def _why_none(job: Job, pools: Sequence[Pool]) -> dict[str, str]:
+    if job.mig:
+        cards = {pool: accelerators.card_of(pool.model) for pool in pools}
+        offers = (f"{pool} has {', '.join(p.name for p in c.profiles) if c else 'no MIG'}" for pool, c in cards.items())
+        return {"mig": f"None of its pools has the profile {job.mig}: {'; '.join(offers)}."}
+    sizes = (
+        f"{readable_bytes(size) if (size := _card_memory(pool) >> 20 << 20) else 'unknown'} in {pool}" for pool in pools
+    )
+    return {"gpu_memory": f"No GPU of its pools is known to have that much: {'; '.join(sizes)}."}

@@ -1,0 +1,182 @@
+"""What a lead does to the team's jobs: reorder those that wait, cancel several, and see a leaver out."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Max, QuerySet
+from django.utils import timezone
+from rest_framework import serializers
+
+from scheduling.actions.attempts.lifecycle import lock, lock_all, note, wake
+from scheduling.actions.jobs.cancel import cancel_jobs, cancel_locked, lock_and_cancel
+from scheduling.actions.jobs.revisions import keep_revision
+from scheduling.actions.jobs.submit import apply_rules, check_feasible
+from scheduling.models import Hold, Job
+from scheduling.models.job import JobQuerySet
+from tenants.actions.audit import one_act, record
+from tenants.actions.people import remove_member, revoke_token
+from tenants.actions.rotation import take_over_token
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Invalid
+from tenants.models import Tenant, Tier, Token
+from tenants.specs.base import ByName, Strict, validated
+
+MOST_AT_ONCE = 200
+
+
+class ReorderSpec(Strict):
+    front = serializers.BooleanField(
+        required=False, help_text="True puts it before the team's other jobs of its tier; false undoes that."
+    )
+    tier = ByName(queryset=Tier.objects.all(), required=False)
+
+
+class NoteSpec(Strict):
+    note = serializers.CharField(
+        max_length=500, allow_blank=True, default="", help_text="Their owners read it. Needed for another's job."
+    )
+
+
+class CancelAllSpec(NoteSpec):
+    submitted_by = serializers.CharField(max_length=200, required=False, help_text="Only this person's jobs.")
+
+
+class CancellationSpec(NoteSpec):
+    jobs = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=2**63 - 1),
+        allow_empty=False,
+        max_length=MOST_AT_ONCE,
+        error_messages=dict.fromkeys(("required", "empty"), "Choose at least one job."),
+    )
+
+
+class LeaverSpec(Strict):
+    cancel_jobs = serializers.BooleanField(default=False, help_text="Otherwise they run to their end.")
+    revoke_tokens = serializers.BooleanField(
+        default=False, help_text="The team's tokens that they made, and so have seen."
+    )
+    take_over_tokens = serializers.BooleanField(
+        default=False, help_text="Of those that they sponsor. Otherwise these stop until a lead takes them over."
+    )
+
+
+def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
+    """Changes `job` without saving it. Its times are never touched, so its recorded waits stay true."""
+    actor.require(Role.LEAD, job.tenant_id)
+    asked = validated(ReorderSpec(data=values))
+    actor.require_tier(asked.get("tier", job.tier))
+    if job.state != Job.State.WAITING:
+        raise Conflict("not_waiting", f"Only a waiting job can be reordered, and this one is {job.state}.")
+    if job.throttled:
+        raise Conflict("not_waiting", "Its sweep's cap keeps this job out of the queue so far.")
+    if Hold.objects.filter(job=job).exists():
+        raise Conflict("not_waiting", "A place is already held for this job, and it is about to start.")
+    if asked.get("tier", job.tier) != job.tier:
+        if job.origin != Job.Origin.PORTAL:
+            raise Invalid({"tier": "This job was made with kubectl, so its tier is set on its pods."})
+        if job.submitted_priority is None:
+            job.submitted_priority = job.tier.priority
+        job.tier = asked["tier"]
+        try:
+            apply_rules(job)
+        except Invalid as fault:
+            raise Invalid({"tier": fault.detail}) from None
+        check_feasible(job, timezone.now())
+    if asked.get("front"):
+        others = job.tenant.jobs.unfinished().exclude(pk=job.pk).aggregate(first=Max("precedence", default=0))
+        job.precedence = max(job.precedence, others["first"] + 1)
+    elif "front" in asked:
+        job.precedence = 0
+
+
+@transaction.atomic
+def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    job, now = lock(job.pk), timezone.now()
+    tier, precedence = job.tier, job.precedence
+    draft_reorder(job, values, actor=actor)
+    changes = []
+    if job.tier != tier:
+        keep_revision(job, now)
+        changes.append(f"from tier {tier} to {job.tier}")
+    if job.precedence != precedence:
+        changes.append("to the front of the team's queue" if job.precedence else "back to its own place in the queue")
+    if changes:
+        job.save(update_fields=["tier", "submitted_priority", "precedence", "time_limit_s"])
+        old, new = (
+            {"tier": tier.name, "front": bool(precedence)},
+            {"tier": job.tier.name, "front": bool(job.precedence)},
+        )
+        record("job.reorder", job, actor=actor, tenant=job.tenant, old=old, new=new)
+        note(job, "reorder", f"Moved by {actor.name} {' and '.join(changes)}.", now, actor)
+        wake(job.cluster_id)
+    return job
+
+
+@transaction.atomic
+def cancel_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> list[Job]:
+    """All of them or none. Returns those that had not finished already."""
+    actor.require(Role.LEAD, team.pk)
+    asked = validated(CancellationSpec(data=values))
+    known = set(Job.objects.filter(tenant=team, pk__in=asked["jobs"]).values_list("pk", flat=True))
+    if unknown := [pk for pk in asked["jobs"] if pk not in known]:
+        raise Invalid({"jobs": f"{team} has no job {unknown[0]}."})
+    jobs = [job for job in lock_all(known).values() if not job.is_finished]
+    _require_note(asked["note"], {job.owner_id for job in jobs}, actor)
+    lock_and_cancel([job.pk for job in jobs if job.state == Job.State.WAITING], actor, asked["note"])
+    for job in jobs:
+        if job.state != Job.State.WAITING:  # one by one, so that one in an observed cluster refuses the whole
+            cancel_locked(job, actor, asked["note"])
+    return list(lock_all([job.pk for job in jobs]).values())
+
+
+def draft_cancel_all(team: Tenant, values: Any, *, actor: Actor) -> tuple[JobQuerySet, str]:
+    """Returns the jobs that `cancel_all_team_jobs` would end and the note for their owners, or raises its refusal."""
+    actor.require(Role.LEAD, team.pk)
+    asked = validated(CancelAllSpec(data=values))
+    jobs = Job.objects.unfinished().filter(tenant=team)
+    if "submitted_by" in asked:
+        jobs = jobs.filter(submitted_by=asked["submitted_by"])
+    _require_note(asked["note"], set(jobs.order_by().values_list("owner", flat=True).distinct()), actor)
+    return jobs, asked["note"]
+
+
+def cancel_all_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> dict[str, int]:
+    """Cancels every unfinished job, held ones too. Returns how many, and how many were left in an observed cluster."""
+    jobs, reason = draft_cancel_all(team, values, actor=actor)
+    newest = jobs.aggregate(newest=Max("pk", default=0))["newest"]
+    found = cancel_jobs(jobs.filter(pk__lte=newest), actor, reason)
+    left = jobs.filter(pk__lte=newest, state__in=(Job.State.STARTING, Job.State.RUNNING)).count()
+    return {"cancelled": found - left, "left_running": left}
+
+
+def _require_note(note: str, owners: set[int | None], actor: Actor) -> None:
+    if not note and owners - {None, actor.user_id}:
+        raise Invalid({"note": "Say why, for the people whose jobs these are."})
+
+
+@one_act()
+def see_out(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
+    """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
+    actor.require(Role.LEAD, tenant.pk)
+    asked = validated(LeaverSpec(data=values))
+    with transaction.atomic():
+        remove_member(tenant, username, actor=actor)
+        if asked["revoke_tokens"]:
+            for token in tokens_made_by(username, tenant, actor):
+                revoke_token(token, actor=actor)
+        if asked["take_over_tokens"]:
+            for token in tokens_sponsored_by(username, tenant, actor):
+                take_over_token(token, actor=actor)
+    if asked["cancel_jobs"]:
+        theirs = Job.objects.filter(tenant__in=tenant.branch(), owner__username=username)
+        cancel_jobs(theirs, actor, f"{username} has left {tenant}.")
+
+
+def tokens_sponsored_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    live = Token.objects.visible_to(actor).live(timezone.now())
+    return live.filter(tenant__in=tenant.branch(), sponsor__username=username)
+
+
+def tokens_made_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    live = Token.objects.visible_to(actor).live(timezone.now())
+    return live.filter(tenant__in=tenant.branch(), creator__username=username)

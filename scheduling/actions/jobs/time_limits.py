@@ -1,0 +1,89 @@
+"""Warning of a time limit, and putting it off."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import lock, note
+from scheduling.actions.jobs.cancel import may_cancel
+from scheduling.engine.queue.admission import Admission
+from scheduling.models import Attempt, Hold, Job
+from scheduling.snapshot import load_snapshot
+from scheduling.specs.sweeps import ExtensionSpec
+from tenants.actions.audit import record
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Forbidden, Invalid
+from tenants.formats.units import format_duration, rough_duration
+from tenants.specs.base import validated
+
+
+def warn_of_time_limit(job: Job, attempt: Attempt, now: datetime) -> None:
+    """For a locked job."""
+    left_s = ((attempt.time_limit_at or now) - now).total_seconds()
+    attempt.warned_at = now
+    attempt.save(update_fields=["warned_at"])
+    note(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now)
+
+
+def why_no_more_time(job: Job) -> str:
+    """Empty if more can be asked for."""
+    if job.is_finished or job.state == Job.State.STOPPING:
+        return "It is over." if job.is_finished else "It is already stopping."
+    if job.origin != Job.Origin.PORTAL:
+        return "It was made with kubectl, so its time limit is the cluster's."
+    if job.time_limit_s is None:
+        return "It has no time limit."
+    if job.tier.max_run_s and job.time_limit_s >= job.tier.max_run_s:
+        return f"It has the most that tier {job.tier} allows, {format_duration(job.tier.max_run_s)}."
+    return ""
+
+
+@transaction.atomic
+def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    """Asking again for the limit that it has changes nothing."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
+    limit_s = validated(ExtensionSpec(data=values))["time_limit"]
+    job, now = lock(job.pk), timezone.now()
+    actor.require_tier(job.tier)
+    if limit_s == job.time_limit_s:
+        return job
+    if cause := why_no_more_time(job):
+        raise Conflict("cannot_extend", cause)
+    old, new = format_duration(job.time_limit_s or 0), format_duration(limit_s)
+    if limit_s < (job.time_limit_s or 0):
+        raise Invalid({"time_limit": f"Give the new limit as a whole: it is {old} now."})
+    if job.tier.max_run_s and limit_s > job.tier.max_run_s:
+        raise Invalid({"time_limit": f"Tier {job.tier} allows {format_duration(job.tier.max_run_s)} at most."})
+    is_placed = job.state != Job.State.WAITING or Hold.objects.filter(job=job).exists()
+    if is_placed and not actor.is_admin and _would_delay_a_gang(job, limit_s, now):
+        text = "Its nodes are reserved for a waiting gang, which more time would delay. Only an admin can allow that."
+        raise Conflict("nodes_reserved", text)
+    job.time_limit_s = limit_s
+    job.save(update_fields=["time_limit_s"])
+    job.attempts.live().update(warned_at=None)
+    record("job.extend", job, actor=actor, tenant=job.tenant, old={"time_limit": old}, new={"time_limit": new})
+    note(job, "extend", f"{actor.name} raised its time limit from {old} to {new}.", now, actor)
+    return job
+
+
+def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
+    """Otherwise a job could get onto reserved nodes with a short limit, and then stay."""
+    snapshot, moment = load_snapshot(job.cluster, now), now.timestamp()
+    run = snapshot.runs.get(job.pk)
+    if (place := run or snapshot.holds.get(job.pk)) is None:
+        return False
+    with snapshot.trial():
+        if run is None:  # as when the place was given, or its own hold would hide when the gang can start
+            snapshot.remove_hold(snapshot.holds[job.pk])
+        reservation = Admission(snapshot, place.pool, moment).reserved_against(place.job)
+    if reservation is None or (run and run.backfill_for == reservation.job.id):  # then it makes way, whatever its limit
+        return False
+    started_at = run.started_at if run else moment
+    rest = replace(place.job, time_limit=started_at + limit_s + job.tier.grace_s - moment)
+    is_there = any(host.name in place.nodes for host in reservation.hosts)
+    return is_there and not reservation.ends_first(rest, moment, snapshot.tuning)

@@ -1,0 +1,48 @@
+"""Removing a person. It is here, and not with the other changes to people, because it also ends their jobs."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from scheduling.actions.jobs.cancel import cancel_jobs
+from scheduling.models import Job
+from scheduling.models.job import JobQuerySet
+from tenants.actions.accounts import end_access
+from tenants.actions.audit import one_act
+from tenants.actions.people import revoke_token
+from tenants.actions.rotation import take_over_token
+from tenants.actor import Actor
+from tenants.models import Token, User
+from tenants.specs.base import validated
+from tenants.specs.people import RemovalSpec
+
+
+def jobs_of(person: User, actor: Actor) -> JobQuerySet:
+    return Job.objects.visible_to(actor).unfinished().filter(owner=person).order_by("pk")
+
+
+def team_tokens_of(person: User, actor: Actor) -> QuerySet[Token]:
+    return Token.objects.visible_to(actor).live(timezone.now()).filter(creator=person, user=None)
+
+
+def sponsored_tokens_of(person: User, actor: Actor) -> QuerySet[Token]:
+    return Token.objects.visible_to(actor).live(timezone.now()).filter(sponsor=person)
+
+
+def remove_person(person: User, values: Any, *, actor: Actor) -> User:
+    """Removing them again deals with whatever was kept the first time."""
+    actor.require_admin()
+    asked = validated(RemovalSpec(data=values))
+    with transaction.atomic(), one_act():
+        user = end_access(person, actor=actor)
+        if asked["keep_team_tokens"]:
+            for token in sponsored_tokens_of(user, actor):
+                take_over_token(token, actor=actor)
+        else:
+            for token in team_tokens_of(user, actor):
+                revoke_token(token, actor=actor)
+    if not asked["keep_jobs"]:  # afterwards: access is over by now, however many jobs there are
+        cancel_jobs(jobs_of(user, actor), actor)
+    return user

@@ -1,0 +1,44 @@
+"""Removing a tenant. It is here, and not with the other changes to tenants, because it also ends their jobs."""
+
+from django.db.models.functions import Least
+from django.utils import timezone
+
+from scheduling.actions.jobs.cancel import cancel_jobs
+from tenants.actions.audit import record
+from tenants.actions.guarantees import platform_change
+from tenants.actions.people import remove_member, revoke_token
+from tenants.actions.requests import withdraw_request
+from tenants.actions.tenants import remove_quota
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.models import QuotaRequest, Tenant
+
+
+def remove_tenant(tenant: Tenant, *, actor: Actor) -> None:
+    """Its row stays, for its usage history. Its queues leave each cluster after its jobs, and its namespace never."""
+    actor.require_admin()
+    _retire(tenant, actor)
+    # It takes no more jobs by now. If this is cut short, the control cycle ends the rest.
+    cancel_jobs(tenant.jobs.all(), actor)
+
+
+def _retire(tenant: Tenant, actor: Actor) -> None:
+    with platform_change():
+        tenant.refresh_from_db()
+        if tenant.removed_at:
+            return
+        if child := Tenant.objects.present().filter(parent=tenant).first():
+            raise Conflict("has_children", f"{tenant} still holds {child}. Move or remove that first.")
+        now = tenant.removed_at = timezone.now()
+        tenant.save(update_fields=["removed_at"])
+        members = sorted(tenant.memberships.values_list("user__username", flat=True))
+        record("tenant.remove", tenant, actor=actor, tenant=tenant, old={"members": members})
+        for request in tenant.quota_requests.filter(state=QuotaRequest.State.PENDING):
+            withdraw_request(request, actor=actor)
+        tenant.grants.unexpired(now).update(starts_at=Least("starts_at", now), ends_at=now)
+        for quota in tenant.quotas.select_related("pool"):
+            remove_quota(tenant, quota.pool, actor=actor)
+        for token in tenant.tokens.live(now):
+            revoke_token(token, actor=actor)
+        for username in members:
+            remove_member(tenant, username, actor=actor)

@@ -1,0 +1,103 @@
+"""Cordons and drains, for admins."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
+from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
+from scheduling.models import Cordon
+from scheduling.queries.fleet.cordons import obstacles
+from scheduling.queries.fleet.disruption import disruption
+from scheduling.specs.maintenance import CordonSpec, UncordonSpec
+from tenants.api.base import Endpoint, name_filter
+from tenants.models import Cluster
+from tenants.specs.base import Strict, validated
+
+
+class CordonedNodeSerializer(serializers.ModelSerializer[Cordon]):
+    """A node is listed once for each of its cordons. `place` is what was named: it, or its rack, block or pool."""
+
+    cluster = serializers.CharField(source="cluster.name")
+
+    class Meta:
+        model = Cordon
+        fields = ["id", "cluster", "node", "place", "drains", "reason", "by", "since", "error"]
+
+
+class ChangedNodesSerializer(serializers.Serializer[Any]):
+    nodes = serializers.ListField(child=serializers.CharField(), help_text="Those that were changed.")
+
+
+class NewCordonSerializer(ChangedNodesSerializer):
+    stops = StoppedJobSerializer(many=True, help_text="The jobs that a drain stops.")
+
+
+class ObstacleSerializer(serializers.Serializer[Any]):
+    node = serializers.CharField()
+    cause = serializers.CharField(help_text="cordon, kubectl, maintenance, layout, fault, stuck_pod or down.")
+    text = serializers.CharField()
+    cordon = serializers.IntegerField(allow_null=True, help_text="Its id, if the cause is one.")
+
+
+class LiftedSerializer(ChangedNodesSerializer):
+    still_closed = ObstacleSerializer(many=True, help_text="All that still closes a node that was named.")
+
+
+class CordonFilters(Strict):
+    cluster = name_filter("cluster__name")
+
+
+class Cordons(mixins.ListModelMixin, Endpoint):
+    """The nodes that are closed to new jobs until further notice. For admins."""
+
+    queryset = Cordon.objects.none()
+    serializer_class = CordonedNodeSerializer
+    parameters = {"list": CordonFilters, "create": DryRun}
+
+    def get_queryset(self) -> QuerySet[Any]:
+        self.actor.require_admin()
+        return Cordon.objects.in_force().select_related("cluster")
+
+    @extend_schema(request=CordonSpec, responses={200: NewCordonSerializer, 201: NewCordonSerializer})
+    def create(self, request: Request) -> Response:
+        """Cordons nodes. With `drain`, their jobs get notice, keep their places in the queue and use no retry."""
+        now, dry_run = timezone.now(), self.query["dry_run"]
+        with transaction.atomic():
+            cordons = cordon_nodes(self.body, actor=self.actor)
+            drained = [cordon.node for cordon in cordons if cordon.drains]
+            stops = disruption(self.actor, cordons[0].cluster, drained, now, now).jobs if drained else []
+            transaction.set_rollback(dry_run)
+        found = {"nodes": [cordon.node for cordon in cordons], "stops": stops}
+        return Response(NewCordonSerializer(found).data, 200 if dry_run else 201)
+
+    @extend_schema(request=UncordonSpec, responses=LiftedSerializer)
+    @action(detail=False, methods=["post"])
+    def lift(self, request: Request) -> Response:
+        """Lifts the cordons that were made here for these names, and a named node's only cordon."""
+        self.actor.require_admin()
+        asked = validated(UncordonSpec(data=self.body))
+        lifted = uncordon_nodes(self.body, actor=self.actor)
+        return self._lifted(
+            asked["cluster"], lifted, [*covered_nodes(asked["cluster"], asked["nodes"]), *asked["nodes"]]
+        )
+
+    @extend_schema(operation_id="cordons_lift_one", request=None, responses=LiftedSerializer)
+    @action(detail=True, methods=["post"], url_path="lift", url_name="lift-one")
+    def lift_one(self, request: Request, id: int) -> Response:
+        """Lifts this cordon from every node that it was put on, and no other."""
+        cordon = self.get_object()
+        return self._lifted(cordon.cluster, lift_cordon(cordon, actor=self.actor), [])
+
+    def _lifted(self, cluster: Cluster, lifted: Collection[Cordon], named: Collection[str]) -> Response:
+        nodes = sorted({cordon.node for cordon in lifted})
+        closed = obstacles(self.actor, cluster, {*nodes, *named}, timezone.now())
+        return Response(LiftedSerializer({"nodes": nodes, "still_closed": closed}).data)

@@ -1,0 +1,193 @@
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Prefetch, prefetch_related_objects
+from django.urls import reverse
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, PolymorphicProxySerializer, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from scheduling.actions.jobs.bulk import check_jobs, submit_jobs
+from scheduling.actions.jobs.cancel import cancel_job
+from scheduling.actions.jobs.deadlines import renew_lease
+from scheduling.actions.jobs.submit import NeverFits, submit_job
+from scheduling.api.jobs.serializers import (
+    BulkForecastSerializer,
+    ForecastSerializer,
+    JobDetailSerializer,
+    JobSerializer,
+    JobsSerializer,
+    LogTailSerializer,
+    NewJobSerializer,
+)
+from scheduling.credentials.masking import mask_for
+from scheduling.models import Attempt, Job, LogTail
+from scheduling.queries.jobs.results import endings
+from scheduling.queries.queue.fresh_waits import explain_new
+from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.watched_waits import waits_to_show
+from scheduling.specs.jobs import JobSpec
+from scheduling.specs.sweeps import BulkSpec
+from tenants.actor import Scope
+from tenants.api.base import Endpoint, actor_filter, choice_filter, name_filter, since_filter, text_filter, until_filter
+from tenants.specs.base import Strict
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+KEY_HEADER = OpenApiParameter(
+    IDEMPOTENCY_KEY, location="header", description="A repeat under one key gets what the first made."
+)
+
+
+class JobFilters(Strict):
+    state = choice_filter("state", Job.State.values)
+    tenant = name_filter("tenant__name")
+    cluster = name_filter("cluster__name")
+    tier = name_filter("tier__name")
+    name = text_filter("name__iexact")
+    submitted_by = actor_filter("submitted_by")
+    sweep = serializers.IntegerField(source="sweep_id", required=False, min_value=1, max_value=2**62)
+    concurrency_group = text_filter("concurrency_group__exact")
+    label = serializers.ListField(  # type: ignore[assignment]  # moved aside by the metaclass
+        child=serializers.RegexField(
+            r"^[^=]+=", trim_whitespace=False, error_messages={"invalid": "Write it as key=value."}
+        ),
+        required=False,
+        max_length=20,
+        help_text="key=value. Repeat it for jobs that have all of them.",
+    )
+    since = since_filter("submitted_at")
+    until = until_filter("submitted_at")
+
+
+class SubmissionOptions(Strict):
+    dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and submit nothing.")
+
+
+class _Writers(threading.local):
+    """Building a serializer's fields takes longer than writing a job with them, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        self.context: dict[str, Any] = {}
+        self.detail, self.new = JobDetailSerializer(context=self.context), NewJobSerializer(context=self.context)
+
+
+_writers = _Writers()
+
+
+def _written(job: Job, writer: JobSerializer, context: dict[str, Any]) -> Any:
+    _writers.context.update(context)
+    try:
+        return writer.to_representation(job)
+    finally:
+        _writers.context.clear()
+
+
+class Jobs(Endpoint):
+    queryset = Job.objects.whole().select_related("tenant", "cluster", "tier")
+    serializer_class = JobDetailSerializer
+    parameters = {"list": JobFilters, "create": SubmissionOptions, "bulk": SubmissionOptions}
+    scopes = {"create": Scope.SUBMIT, "bulk": Scope.SUBMIT, "renew": Scope.SUBMIT, "cancel": Scope.CANCEL}
+    paged = ("list", "logs")
+
+    @extend_schema(responses=JobSerializer(many=True))
+    def list(self, request: Request) -> Response:
+        """The jobs of your teams, newest first."""
+        jobs = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        return self.get_paginated_response(JobSerializer(jobs, many=True, context=self._context(jobs)).data)
+
+    def retrieve(self, request: Request, id: int) -> Response:
+        """A job, why it waits, and each of its attempts."""
+        return self._detail(self.get_object())
+
+    @extend_schema(
+        request=JobSpec,
+        parameters=[KEY_HEADER],
+        responses={
+            201: JobDetailSerializer,
+            200: OpenApiResponse(
+                PolymorphicProxySerializer("JobOrForecast", [JobDetailSerializer, ForecastSerializer], None),
+                "The job that this key has made already, or a dry run's forecast.",
+            ),
+        },
+    )
+    def create(self, request: Request) -> Response:
+        """Submit a job. One that could never start is refused with a 422, in a dry run too."""
+        if self.query["dry_run"]:
+            forecast = dry_run(self.body, actor=self.actor)
+            if forecast.verdict == "never":
+                refusal = NeverFits(forecast.code, forecast.text, field=forecast.field)
+                refusal.lines = {forecast.field: forecast.line} if forecast.field and forecast.line else {}
+                raise refusal
+            return Response(ForecastSerializer(forecast).data)
+        key = request.headers.get(IDEMPOTENCY_KEY, "")
+        job, is_new = submit_job(self.body, actor=self.actor, idempotency_key=key)
+        response = self._as_submitted(job) if is_new else self._detail(job)
+        response["Location"] = reverse("api:job-detail", args=[job.pk])
+        return response
+
+    @extend_schema(
+        request=BulkSpec,
+        parameters=[KEY_HEADER],
+        responses={
+            201: JobsSerializer,
+            200: OpenApiResponse(
+                PolymorphicProxySerializer("JobsOrForecast", [JobsSerializer, BulkForecastSerializer], None),
+                "The jobs that this key has made already, or those that a dry run would replace.",
+            ),
+            204: None,
+        },
+    )
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        """Submit many jobs of one team: all or none. A repeat under its key is a 200, and a sound dry run a 204."""
+        if self.query["dry_run"]:
+            replaced = check_jobs(self.body, actor=self.actor)
+            return Response(BulkForecastSerializer({"replaces": replaced}).data) if replaced else Response(status=204)
+        jobs, are_new = submit_jobs(
+            self.body, actor=self.actor, idempotency_key=request.headers.get(IDEMPOTENCY_KEY, "")
+        )
+        context = self._context(jobs, are_new)
+        return Response(JobsSerializer({"jobs": jobs}, context=context).data, 201 if are_new else 200)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def renew(self, request: Request, id: int) -> Response:
+        """Start its lease afresh. Once it is over, or has notice for a lapse, this changes nothing."""
+        return self._detail(renew_lease(self.get_object(), actor=self.actor))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, id: int) -> Response:
+        """Cancelling twice, or once the job is over, is not an error."""
+        return self._detail(cancel_job(self.get_object(), actor=self.actor))
+
+    @extend_schema(responses=LogTailSerializer(many=True))
+    @action(detail=True)
+    def logs(self, request: Request, id: int) -> Response:
+        """The last lines of a few workers of each attempt, newest first. They outlive the pods."""
+        job = self.get_object()
+        rows = LogTail.objects.visible_to(self.actor).filter(attempt__job=job).select_related("attempt")
+        tails, mask = self.paginate_queryset(rows) or [], mask_for(job, self.actor)
+        for tail in tails:
+            tail.text = mask.text(tail.text)
+        return self.get_paginated_response(LogTailSerializer(tails, many=True).data)
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        for label in self.query.pop("label", ()):
+            queryset = queryset.labelled(*label.split("=", 1))
+        return super().filter_queryset(queryset)
+
+    def _as_submitted(self, job: Job) -> Response:
+        return Response(_written(job, _writers.new, self._context([job], are_new=True)), 201)
+
+    def _detail(self, job: Job) -> Response:
+        attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
+        prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
+        return Response(_written(job, _writers.detail, self._context([job])))
+
+    def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
+        waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)
+        return {"actor": self.actor, "waits": waits, "endings": endings(jobs)}

@@ -1,0 +1,132 @@
+"""What a team's pages show and do."""
+
+from typing import Any
+
+from django.utils import timezone
+from drf_spectacular.utils import PolymorphicProxySerializer, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from scheduling.actions.jobs import team_queue as team_jobs
+from scheduling.api.tenants import team_serializers as written
+from scheduling.models import Job
+from scheduling.queries.queue.team_queue import preview_reorder, team_queue
+from scheduling.queries.quotas.burn_down import burn_downs
+from scheduling.queries.quotas.exposure import exposed_in
+from scheduling.queries.quotas.grants import expiries, progress
+from scheduling.queries.quotas.holdings import cap_uses, holdings
+from scheduling.queries.quotas.quota_usage import standings
+from tenants.actions.caps import PersonCapSpec, set_person_cap
+from tenants.actions.renewals import RenewalSpec, renew_grant
+from tenants.actor import Scope
+from tenants.api.base import Endpoint
+from tenants.api.quotas import QuotaRequestSerializer
+from tenants.models import PersonCap, QuotaRequest, Tenant
+from tenants.specs.base import Strict
+
+
+class Team(Endpoint):
+    queryset = Tenant.objects.all()
+    lookup_field = lookup_url_kwarg = "name"
+    lookup_value_converter = "slug"
+    pagination_class = None  # type: ignore[assignment]
+    scopes = {"cancel_jobs": Scope.CANCEL, "cancel_all_jobs": Scope.CANCEL}
+
+    @action(detail=True, serializer_class=written.TeamPositionSerializer)
+    def position(self, request: Request, name: str) -> Response:
+        """Who holds what, how near the caps are, and the jobs that are exposed to reclaim."""
+        tenant, now = self.get_object(), timezone.now()
+        held = standings(self.actor, now)
+        people = holdings(self.actor, tenant, held)
+        caps, exposed = cap_uses(self.actor, tenant, people), exposed_in(self.actor, tenant, held, now)
+        return self.answer({"people": people, "caps": caps, "exposed": exposed})
+
+    @action(detail=True, serializer_class=written.TeamOutlookSerializer)
+    def outlook(self, request: Request, name: str) -> Response:
+        """Each budget's burn-down, and the grants that end in the next 14 days."""
+        asked = self.actor, self.get_object(), timezone.now()
+        return self.answer({"budgets": burn_downs(*asked), "expiring": expiries(*asked)})
+
+    @extend_schema(responses=written.QueuePlaceSerializer(many=True))
+    @action(detail=True)
+    def queue(self, request: Request, name: str) -> Response:
+        """A team's unfinished jobs. Those that wait come first, in the order of their turns, and held ones last."""
+        return Response(written.QueuePlaceSerializer(team_queue(self.actor, self.get_object()), many=True).data)
+
+    @extend_schema(request=team_jobs.CancellationSpec, responses=written.TeamJobSerializer(many=True))
+    @action(detail=True, methods=["post"], url_path="cancel-jobs")
+    def cancel_jobs(self, request: Request, name: str) -> Response:
+        """For leads. All or none. Answers with those that had not finished already."""
+        jobs = team_jobs.cancel_team_jobs(self.get_object(), self.body, actor=self.actor)
+        return Response(written.TeamJobSerializer(jobs, many=True).data)
+
+    @extend_schema(request=team_jobs.CancelAllSpec)
+    @action(detail=True, methods=["post"], url_path="cancel-all-jobs", serializer_class=written.CancelledSerializer)
+    def cancel_all_jobs(self, request: Request, name: str) -> Response:
+        """Cancels every unfinished job of the team or of one person, with those that sweeps hold. For leads."""
+        return self.answer(team_jobs.cancel_all_team_jobs(self.get_object(), self.body, actor=self.actor))
+
+    @extend_schema(methods=["GET"], responses=written.LeadCapSerializer(many=True))
+    @extend_schema(methods=["POST"], request=PersonCapSpec, responses=written.LeadCapSerializer(many=True))
+    @action(detail=True, methods=["get", "post"], url_path="person-caps")
+    def person_caps(self, request: Request, name: str) -> Response:
+        """The caps that its leads have set. POST sets or removes one."""
+        tenant = self.get_object()
+        if request.method == "POST":
+            set_person_cap(tenant, self.body, actor=self.actor)
+        caps = PersonCap.objects.visible_to(self.actor).filter(tenant=tenant).select_related("user").order_by("pk")
+        return Response(written.LeadCapSerializer(caps, many=True).data)
+
+    @extend_schema(request=team_jobs.LeaverSpec, responses={204: None})
+    @action(detail=True, methods=["post"], url_path="leavers/<str:username>")
+    def leavers(self, request: Request, name: str, username: str) -> Response:
+        """For leads. Removes a member and, if asked, their jobs and the team's tokens that they made."""
+        team_jobs.see_out(self.get_object(), username, self.body, actor=self.actor)
+        return Response(status=204)
+
+
+class ReorderOptions(Strict):
+    dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and change nothing.")
+
+
+class Reordering(Endpoint):
+    queryset = Job.objects.select_related("tenant", "tier", "cluster")
+    parameters = {"reorder": ReorderOptions}
+
+    @extend_schema(
+        request=team_jobs.ReorderSpec,
+        responses=PolymorphicProxySerializer(
+            "JobOrReordering", [written.TeamJobSerializer, written.ReorderingSerializer], None
+        ),
+    )
+    @action(detail=True, methods=["post"])
+    def reorder(self, request: Request, id: int) -> Response:
+        """For leads. Puts a waiting job at the front of its team's queue, or in another tier."""
+        serializer: serializers.Serializer[Any]
+        if self.query["dry_run"]:
+            serializer = written.ReorderingSerializer(preview_reorder(self.get_object(), self.body, actor=self.actor))
+        else:
+            serializer = written.TeamJobSerializer(
+                team_jobs.reorder_job(self.get_object(), self.body, actor=self.actor)
+            )
+        return Response(serializer.data)
+
+
+class RequestFollowing(Endpoint):
+    queryset = QuotaRequest.objects.all()
+    pagination_class = None  # type: ignore[assignment]
+
+    @extend_schema(responses=written.RequestStageSerializer(many=True))
+    @action(detail=True)
+    def progress(self, request: Request, id: int) -> Response:
+        """From asked to decided, applied and expired."""
+        stages = progress(self.actor, self.get_object(), timezone.now())
+        return Response(written.RequestStageSerializer(stages, many=True).data)
+
+    @extend_schema(request=RenewalSpec, responses={201: QuotaRequestSerializer})
+    @action(detail=True, methods=["post"], serializer_class=QuotaRequestSerializer)
+    def renew(self, request: Request, id: int) -> Response:
+        """For leads. Asks for its grant again, from the moment that it ends."""
+        return self.answer(renew_grant(self.get_object(), self.body, actor=self.actor), 201)

@@ -1,0 +1,132 @@
+"""ResourceSlices, as each node's physical cards and the devices on them that can all be in use at once."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import zip_longest
+
+from scheduling.clusters.kubernetes.client.objects import annotation
+from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.manifests.names import Manifest
+from scheduling.manifests.workload.dra import DRIVER, PARTITIONS
+
+Key = tuple[str, str]  # a device's pool and name, as an allocation gives them
+
+
+@dataclass(frozen=True)
+class Device:
+    key: Key
+    listing: Manifest
+
+    def attribute(self, name: str) -> str:
+        attributes = self.listing.get("attributes", {})
+        return str(next(iter((attributes.get(name) or attributes.get(f"{DRIVER}/{name}", {})).values()), ""))
+
+    @cached_property
+    def profile(self) -> str:
+        """Empty for a whole GPU."""
+        return self.attribute("profile")
+
+    @property
+    def memory_bytes(self) -> int:
+        return scaled(self.listing.get("capacity", {}).get("memory", {}).get("value", 0), 1)
+
+    @cached_property
+    def consumes(self) -> Counter[Key]:
+        return _counters(self.listing.get("consumesCounters", ()), "counterSet")
+
+    @property
+    def is_tainted(self) -> bool:
+        return any(taint["effect"] != "None" for taint in self.listing.get("taints", ()))
+
+
+@dataclass
+class Card:
+    """With dynamic MIG it lists itself and every slice that it could be cut into, and counters say which overlap."""
+
+    uuid: str
+    counters: Counter[Key]  # of its pool
+    listed: list[Device] = field(default_factory=list)
+    meant_for: str = ""  # the profile that it is to be cut into
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(device.consumes for device in self.listed)
+
+    @property
+    def has_lost_its_counters(self) -> bool:
+        """Without DRAPartitionableDevices the API server drops them. Only a slice that exists has a UUID."""
+        return any(device.profile and not (device.consumes or device.attribute("uuid")) for device in self.listed)
+
+    def offers(self, allocated: Container[Key]) -> list[Device]:
+        """Those in use, and what fits beside them.
+
+        A claim cannot say where on a card its slice lies, so a dynamic card is given to one profile: then wherever the
+        scheduler puts one slice, the others still fit.
+        """
+        offered = [device for device in self.listed if device.key in allocated]
+        others = [device for device in self.listed if device.key not in allocated and not device.is_tainted]
+        if self.has_lost_its_counters:
+            return offered or [device for device in others if not device.profile]
+        if not self.is_dynamic:
+            return offered + others
+        used = sum((device.consumes for device in offered), Counter[Key]())
+        for device in (device for device in others if device.profile == self.meant_for):
+            if all(used[name] + amount <= self.counters[name] for name, amount in device.consumes.items()):
+                offered.append(device)
+                used += device.consumes
+        return offered
+
+
+def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict[str, list[Card]]:
+    """Each node's, in the order of their names."""
+    found: defaultdict[str, dict[str, Card]] = defaultdict(dict)
+    for pool, specs in _current_pools(slices):
+        counters = _counters((each for spec in specs for each in spec.get("sharedCounters", ())), "name")
+        for spec in specs:
+            for listing in spec.get("devices", ()):
+                device = Device((pool, listing["name"]), listing)
+                if device.attribute("type") in ("gpu", "mig"):
+                    uuid = device.attribute("parentUUID") or device.attribute("uuid") or listing["name"]
+                    found[spec["nodeName"]].setdefault(uuid, Card(uuid, counters)).listed.append(device)
+    return {name: _cut(found[name].values(), node) for node in nodes if (name := node["metadata"]["name"]) in found}
+
+
+def partitions_of(node: Manifest) -> list[str]:
+    return annotation(node, PARTITIONS).replace(",", " ").split()
+
+
+def model_of(product: str) -> str:
+    """As GPU Feature Discovery would label the node."""
+    return "-".join(re.sub(r"[^A-Za-z0-9._ -]", "", product).split())[:63].strip("._-")
+
+
+def _cut(cards: Iterable[Card], node: Manifest) -> list[Card]:
+    ordered = sorted(cards, key=lambda card: min((len(device.key[1]), device.key[1]) for device in card.listed))
+    for card, profile in zip_longest(ordered, partitions_of(node)[: len(ordered)]):
+        if any(device.profile == profile and device.consumes for device in card.listed):
+            card.meant_for = profile
+    return ordered
+
+
+def _current_pools(slices: Iterable[Manifest]) -> Iterator[tuple[str, list[Manifest]]]:
+    """While a driver republishes a pool, slices of the generation before are still there."""
+    pools = defaultdict(list)
+    for spec in (found["spec"] for found in slices):
+        if spec["driver"] == DRIVER and spec.get("nodeName"):
+            pools[spec["pool"]["name"]].append(spec)
+    for name, specs in pools.items():
+        latest = max(spec["pool"]["generation"] for spec in specs)
+        yield name, [spec for spec in specs if spec["pool"]["generation"] == latest]
+
+
+def _counters(sets: Iterable[Manifest], named_by: str) -> Counter[Key]:
+    return Counter(
+        {
+            (each[named_by], name): scaled(counter["value"], 1)
+            for each in sets
+            for name, counter in each["counters"].items()
+        }
+    )

@@ -1,0 +1,105 @@
+"""A DRA cluster in the device plugin's terms, so that inventory, strays and the doctor need no second path.
+
+Nodes get the labels and the allocatable counts that their ResourceSlices imply, and pods request what their claims have
+been allocated. Both are copies: the originals belong to the mirrors.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from scheduling.clusters.kubernetes.client.objects import holds_resources, uid
+from scheduling.clusters.kubernetes.inventory.cards import Device, Key, cards_by_node, model_of
+from scheduling.manifests.names import GPU, Manifest
+from scheduling.manifests.workload.dra import ATTRIBUTES, DRIVER, Choice
+from scheduling.pods.requests import Amounts
+from tenants.hardware.accelerators import MIG_PREFIX, resource_of
+from tenants.hardware.locality import BY_DRA, Promise
+
+
+class Devices:
+    def __init__(self, slices: Iterable[Manifest], claims: Iterable[Manifest], nodes: Iterable[Manifest]) -> None:
+        self.cards = cards_by_node(slices, nodes)
+        self._claim_of = {key: claim for claim in claims for key in _allocated(claim)}
+        self._offers = {
+            node: [device for card in cards for device in card.offers(self._claim_of)]
+            for node, cards in self.cards.items()
+        }
+        self._pools_in_use = {pool for pool, _ in self._claim_of}
+
+    def is_on(self, node: Manifest) -> bool:
+        """A driver that restarts withdraws its slices while jobs run on. It names each pool after its node."""
+        return node["metadata"]["name"] in self.cards or node["metadata"]["name"] in self._pools_in_use
+
+    def node(self, node: Manifest, model_label: str) -> Manifest:
+        """A model label that it has is kept."""
+        meta, status = node["metadata"], node["status"]
+        cards, labels = self.cards.get(meta["name"], []), meta.get("labels", {})
+        if listed := [device for card in cards for device in card.listed]:
+            memory = max((device.memory_bytes for device in listed if not device.profile), default=0)
+            labels = {model_label: model_of(listed[0].attribute("productName")), **labels}
+            labels |= {f"{GPU}.count": str(len(cards)), f"{GPU}.memory": str(memory // 2**20)}
+        others = {
+            name: has for name, has in status.get("allocatable", {}).items() if not name.startswith((GPU, MIG_PREFIX))
+        }
+        allocatable = others | Counter(resource_of(device.profile) for device in self._offers.get(meta["name"], ()))
+        return {**node, "metadata": {**meta, "labels": labels}, "status": {**status, "allocatable": allocatable}}
+
+    def pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
+        """A claim that several share counts for the first. One whose pods have ended is about to be given back."""
+        holding = {uid(pod) for pod in pods if holds_resources(pod)}
+        held: defaultdict[str, Amounts] = defaultdict(Counter)
+        for _, device, claim in self._in_use():
+            if holder := next((user["uid"] for user in _users(claim) if user["uid"] in holding), None):
+                held[holder][resource_of(device.profile)] += 1
+        return [_requesting(pod, held[uid(pod)]) if uid(pod) in held else pod for pod in pods]
+
+    def held_without_pods(self) -> dict[str, Amounts]:
+        """By node."""
+        held: defaultdict[str, Amounts] = defaultdict(Counter)
+        for node, device, claim in self._in_use():
+            if not any(user["resource"] == "pods" for user in _users(claim)):
+                held[node][resource_of(device.profile)] += 1
+        return dict(held)
+
+    def promises(self, node: str) -> dict[str, Promise]:
+        whole, found = [device for device in self._offers.get(node, ()) if not device.profile], {}
+        for name, attribute in ATTRIBUTES.items():
+            sizes = Counter(device.attribute(attribute) for device in whole)
+            free = Counter(device.attribute(attribute) for device in whole if device.key not in self._claim_of)
+            if sizes and "" not in sizes:
+                found[name] = Promise(by=BY_DRA, sizes=list(sizes.values()), free=[free[zone] for zone in sizes])
+        return found
+
+    def choice(self, nodes: Iterable[str], profile: str) -> Choice:
+        cards = [card for node in set(nodes) for card in self.cards.get(node, ())]
+        products = {device.attribute("productName") for card in cards for device in card.listed}
+        unsuited = (
+            card.uuid
+            for card in cards
+            if card.is_dynamic and card.meant_for != profile
+            if any(device.profile == profile for device in card.listed)
+        )
+        return Choice(sorted(products), sorted(unsuited))
+
+    def _in_use(self) -> Iterator[tuple[str, Device, Manifest]]:
+        for node, devices in self._offers.items():
+            yield from (
+                (node, device, self._claim_of[device.key]) for device in devices if device.key in self._claim_of
+            )
+
+
+def _allocated(claim: Manifest) -> Iterator[Key]:
+    """Admin access, as for monitoring, takes nothing from others."""
+    for result in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()):
+        if result["driver"] == DRIVER and not result.get("adminAccess"):
+            yield result["pool"], result["device"]
+
+
+def _users(claim: Manifest) -> list[Manifest]:
+    return list(claim["status"].get("reservedFor", ()))
+
+
+def _requesting(pod: Manifest, devices: Amounts) -> Manifest:
+    resources = pod["spec"].get("resources", {})
+    requests = {**resources.get("requests", {}), **devices}
+    return {**pod, "spec": {**pod["spec"], "resources": {**resources, "requests": requests}}}

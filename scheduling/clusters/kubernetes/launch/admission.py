@@ -1,0 +1,58 @@
+"""Getting a suspended job through Kueue: it reserves the quota, Fairway answers its check, and it starts the job."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from scheduling.clusters.kubernetes.adopt.pod_sets import orphaned_run
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
+from scheduling.clusters.kubernetes.client.lister import Sightings
+from scheduling.clusters.kubernetes.client.objects import changed_at, condition, is_active, label
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.observe.runs import UNANSWERED
+from scheduling.manifests.names import Manifest, run_name
+from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL, check_name, ready_check_status
+
+
+def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | None = None) -> str:
+    """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
+    workload = (seen or Sightings(api)).kueue_workload(job)
+    if workload is None:
+        return UNANSWERED
+    if not is_active(workload):
+        raise Refused("The job's Workload was deactivated in Kueue.")
+    return answer(api, workload, config)
+
+
+def disowned(workloads: Iterable[Manifest], owner: str) -> Iterator[tuple[Manifest, Manifest]]:
+    """Those whose Job was deleted without them, each with a patch that names it again, so Kubernetes collects them."""
+    for workload in workloads:
+        if (run := orphaned_run(workload)) and run[0] == owner and (job_uid := label(workload, JOB_UID_LABEL)):
+            job = {"apiVersion": "batch/v1", "kind": "Job", "name": run_name(*run), "uid": job_uid, "controller": True}
+            yield workload, {"metadata": {"ownerReferences": [job]}}
+
+
+def answer(
+    api: Api,
+    workload: Manifest,
+    config: KubernetesConfig,
+    updates: Sequence[Manifest] = (),
+    queued_at: datetime | None = None,
+) -> str:
+    """`queued_at` is when it left the intake, where it was refused quota for as long as it waited."""
+    now = datetime.now(UTC)
+    if withheld := condition(workload, "QuotaReserved", "False"):
+        message = f"Kueue withholds the quota: {withheld['message']}"
+        waited = now - max(filter(None, (changed_at(withheld), queued_at)))
+        if waited.total_seconds() < config.reservation_patience_s:
+            return message
+        # Left active, it could reserve quota later, when the engine has given the GPUs to another job.
+        api.patch(workload, {"spec": {"active": False}})
+        raise Refused(message)
+
+    checks = {check["name"]: check["state"] for check in workload.get("status", {}).get("admissionChecks", ())}
+    if condition(workload, "QuotaReserved") and checks.get(check_name(config.owner)) == "Pending":
+        with suppress(Conflict, NotFound):  # Kueue wrote meanwhile; the next step looks again
+            api.apply(ready_check_status(workload, config.owner, now, updates), status=True)
+    return UNANSWERED

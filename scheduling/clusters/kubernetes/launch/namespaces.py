@@ -1,0 +1,181 @@
+"""Looking up and providing the objects in a team's namespace that its jobs depend on."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from scheduling.clusters.kubernetes.client.api import (
+    CONFIG_MAPS,
+    FIELD_MANAGER,
+    LIMIT_RANGES,
+    MERGE,
+    PODS,
+    SECRETS,
+    SERVICES,
+    VOLUME_CLAIMS,
+    Api,
+    Kind,
+)
+from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
+from scheduling.clusters.kubernetes.client.objects import annotation, holds_resources, is_deleting, label
+from scheduling.clusters.preflight import Lookup
+from scheduling.manifests.names import JOB, PREFIX
+from scheduling.pods import Manifest
+from scheduling.pods.companions import as_stored, digest_of
+from scheduling.pods.kinds import JOB_KINDS, TRAIN_JOB
+from scheduling.pods.references import CLAIM, Reference, references
+from scheduling.pods.requests import amounts_of
+
+SERVICE_ACCOUNTS = Kind("v1", "ServiceAccount", "serviceaccounts")
+VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes")
+STORAGE_CLASSES = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses")
+RUNTIMES = [
+    Kind(TRAIN_JOB.api_version, name, f"{name.lower()}s") for name in ("ClusterTrainingRuntime", "TrainingRuntime")
+]
+KINDS = {kind.name: kind for kind in (CONFIG_MAPS, SECRETS, SERVICES, SERVICE_ACCOUNTS, VOLUME_CLAIMS)}
+
+DATA_FIELDS = ("data", "binaryData")  # of a ConfigMap or a Secret
+COMPANION = PREFIX + "companion"  # an annotation: the digest of the manifest that Fairway last wrote
+SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+# kube-scheduler keeps a pod to the zones that these labels of its volume list, with "__" between them.
+ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+
+
+class KubernetesNamespaces:
+    """Reads each object once, so it serves one round of checks."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self._get = api, cache(api.get)
+        self._pods_in = cache(lambda namespace: list(api.list(PODS, namespace)))
+
+    def look_up(self, namespace: str, reference: Reference, restarting: int | None = None) -> Lookup:
+        title = f"The {reference.kind} {reference.name}"
+        try:
+            found = self._get(KINDS[reference.kind], reference.name, namespace)
+            if found is None:
+                return Lookup(f"{title} does not exist in the namespace {namespace}.")
+            if reference.key and reference.key not in (found.get("data") or {}) | (found.get("binaryData") or {}):
+                return Lookup(f"{title} has no key {reference.key}.")
+            return self._claim(found, title, restarting) if reference.kind == CLAIM else Lookup()
+        except NotAllowed:  # the doctor names the missing right, and the kubelet still has the last word
+            return Lookup()
+        except Refused as refusal:
+            return Lookup(f"{title} cannot be read: {refusal}")
+
+    def provide(self, namespace: str, companion: Manifest, *, dry_run: bool = False) -> str:
+        kind, meta, digest = KINDS[companion["kind"]], companion["metadata"], digest_of(companion)
+        companion, found = as_stored(companion), self._api.get(kind, meta["name"], namespace)
+        # A claim holds data, so one that exists is used as it is.
+        if found and (
+            kind is VOLUME_CLAIMS or annotation(found, COMPANION) == digest or _already_says(found, companion)
+        ):
+            return ""
+        title = f"The {kind.name} {meta['name']}"
+        if found and not annotation(found, COMPANION):
+            return f"{title} exists with other contents, and Fairway did not make it. Rename it, or leave it out."
+        annotations = {**(meta.get("annotations") or {}), COMPANION: digest}
+        wanted = companion | {"metadata": meta | {"namespace": namespace, "annotations": annotations}}
+        query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict", "dryRun": "All" * dry_run}
+        try:
+            if found:
+                self._api.connection.request(
+                    "PATCH", kind.path(namespace, meta["name"]), query, _over(found, wanted), MERGE
+                )
+            else:
+                self._api.connection.request("POST", kind.path(namespace), query, wanted)
+        except Refused as refusal:
+            return f"{title} was refused: {refusal}"
+        return ""
+
+    def catalog(self) -> tuple[list[str], list[Manifest]]:
+        kinds = ["/".join(key) for key, kind in JOB_KINDS.items() if not kind.operator or self._serves(*key)]
+        return kinds, list(self._runtimes()) if self._serves(TRAIN_JOB.api_version, TRAIN_JOB.name) else []
+
+    def pod_maximums(self) -> dict[str, dict[str, int]]:
+        found: dict[str, dict[str, int]] = {}
+        for limit_range in self._api.list(LIMIT_RANGES):
+            for limit in limit_range["spec"].get("limits") or ():
+                for name, most in amounts_of(limit.get("max", {})).items():
+                    if name in ("cpu", "memory"):
+                        there = found.setdefault(limit_range["metadata"]["namespace"], {})
+                        there[name] = min(most, there.get(name, most))
+        return found
+
+    def _serves(self, api_version: str, name: str) -> bool:
+        try:
+            listed = self._api.connection.request("GET", f"/apis/{api_version}")["resources"]
+        except NotFound:
+            return False
+        return any(resource["kind"] == name for resource in listed)
+
+    def _runtimes(self) -> Iterator[Manifest]:
+        for kind in RUNTIMES:
+            with suppress(NotFound, NotAllowed):
+                for found in self._api.list(kind):
+                    meta = {
+                        key: found["metadata"][key]
+                        for key in ("name", "namespace", "labels")
+                        if key in found["metadata"]
+                    }
+                    yield {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": found["spec"]}
+
+    def _claim(self, claim: Manifest, title: str, restarting: int | None) -> Lookup:
+        if is_deleting(claim):
+            return Lookup(f"{title} is being deleted.")
+        if name := claim["spec"].get("volumeName"):
+            if (volume := self._get(VOLUMES, name, "")) is None:
+                return Lookup(f"{title} has lost its volume {name}.")
+            is_disk = "csi" in volume["spec"] and not SHARED_MODES & set(volume["spec"]["accessModes"])
+            in_use = self._attached_to(claim, restarting) if is_disk else ()
+            return Lookup(node_terms=[*_terms_of(volume), *in_use], is_on_one_node=is_disk)
+        class_name = claim["spec"].get("storageClassName")
+        storage_class = self._get(STORAGE_CLASSES, class_name, "") if class_name else None
+        if class_name and storage_class is None:
+            return Lookup(f"{title} has no volume, and its StorageClass {class_name} does not exist.")
+        if storage_class is None or storage_class.get("volumeBindingMode") != "WaitForFirstConsumer":
+            return Lookup(f"{title} is not bound to a volume yet.")
+        allowed = [
+            {"matchExpressions": [test | {"operator": "In"} for test in term.get("matchLabelExpressions", ())]}
+            for term in storage_class.get("allowedTopologies") or ()
+        ]
+        is_disk = not SHARED_MODES & set(claim["spec"]["accessModes"])
+        return Lookup(node_terms=[allowed] if allowed else [], is_on_one_node=is_disk)
+
+    def _attached_to(self, claim: Manifest, restarting: int | None) -> Iterator[list[Manifest]]:
+        """Yields the term for the node on which a disk is in use, if it is."""
+        used, pods = Reference(CLAIM, claim["metadata"]["name"]), self._pods_in(claim["metadata"]["namespace"])
+        staying = (pod for pod in pods if holds_resources(pod) and label(pod, JOB) != str(restarting))
+        if nodes := {pod["spec"]["nodeName"] for pod in staying if used in references(pod["spec"])}:
+            yield [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": sorted(nodes)}]}]
+
+
+def _terms_of(volume: Manifest) -> Iterator[list[Manifest]]:
+    if required := volume["spec"].get("nodeAffinity", {}).get("required"):
+        yield required["nodeSelectorTerms"]
+    for key in ZONE_LABELS:
+        if zones := volume["metadata"].get("labels", {}).get(key):
+            in_zone = {"key": key, "operator": "In", "values": zones.split("__")}
+            yield [{"matchExpressions": [in_zone]}, {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]}]
+
+
+def _already_says(found: Manifest, wanted: Manifest) -> bool:
+    """Whether an object has these contents, as after a `kubectl apply` of the same file.
+
+    The API server adds fields of its own, but no keys: one too many would be a variable or a file in the job's pods.
+    """
+    has_same_keys = all((found.get(name) or {}).keys() == (wanted.get(name) or {}).keys() for name in DATA_FIELDS)
+    return has_same_keys and _is_part_of(wanted | {"metadata": {}}, found)
+
+
+def _is_part_of(wanted: object, found: object) -> bool:
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        return all(_is_part_of(value, found.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(found, list):
+        return len(wanted) == len(found) and all(map(_is_part_of, wanted, found))
+    return wanted == found
+
+
+def _over(found: Manifest, wanted: Manifest) -> Manifest:
+    """Returns a merge patch that also removes the keys that the new version of a ConfigMap or a Secret lacks."""
+    fields = [field for field in DATA_FIELDS if field in found]
+    return wanted | {field: dict.fromkeys(found[field]) | (wanted.get(field) or {}) for field in fields}

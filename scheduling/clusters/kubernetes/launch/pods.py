@@ -1,0 +1,200 @@
+"""Creating an attempt's pods, each already pinned to its node, and each at most once.
+
+A pod that is missing may have run and been deleted, and a second one would start from an older checkpoint than the
+rest of its gang. So the Job lists the ranks whose pods have certainly never existed. A step takes them off the list
+before it creates them, and puts back those that it did not get to. If the process dies in between, the run has workers
+that neither exist nor are listed. With no pod at all it is launched once more, since no worker is ahead of another.
+Otherwise the gang is stopped and started again.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.fence import pass_fence
+from scheduling.clusters.kubernetes.client.api import NAMESPACES, PODS, Api
+from scheduling.clusters.kubernetes.client.connection import Conflict, NotAllowed, Refused, Throttled
+from scheduling.clusters.kubernetes.client.lister import Sightings
+from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, created, is_live, label, uid
+from scheduling.clusters.kubernetes.launch.job import Launch, will_pass
+from scheduling.clusters.kubernetes.launch.resource_quotas import shortage
+from scheduling.clusters.kubernetes.observe.pod_status import lacks_configuration
+from scheduling.clusters.kubernetes.observe.runs import can_relaunch, uncreated_ranks
+from scheduling.manifests.desired import Worker
+from scheduling.manifests.names import JOB, RELAUNCHED, STOPPED_JOBS, UNCREATED, WAITING, Manifest, timestamp
+from scheduling.manifests.workload.job import job_reference
+from scheduling.manifests.workload.ranges import format_ranges
+from scheduling.manifests.workload.workers import needs_service, shared_job_name, worker_pod, worker_template
+
+CONCURRENT_REQUESTS = 8
+PART_PATIENCE = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod
+THROTTLED_PAUSES_S = (1, 2)
+MOST_STOPPED_JOBS = 32
+WEBHOOK_DOWN = "failed calling webhook"
+
+
+class PodLaunch(Launch):
+    """The launch of a job that was given as fields, or as a Job or a Pod."""
+
+    def check(self) -> str:
+        """Returns the API server's refusal of a dry run of one pod of each role, or ""."""
+        for role in self.workload.roles:
+            worker = Worker(role, 0, 0, "", "0")
+            # It is pinned all the same, as a pool's grant holds only for a pod that is.
+            pod = worker_pod(self._templates[role.name], self.workload, worker, self.owner, hostname="undecided")
+            try:
+                self.api.create(pod, dry_run=True, strict=True)
+            except Refused as refusal:
+                if not will_pass(refusal):
+                    return f"Role {role.name}: {refusal}" if len(self.workload.roles) > 1 else str(refusal)
+        return ""
+
+    def job_annotations(self) -> dict[str, str]:
+        return {} if self._starts_with_its_job else {UNCREATED: format_ranges(self._workers)}
+
+    def start(self, job: Manifest) -> str:
+        if self.has_made_job and self._starts_with_its_job:
+            self._create_pods(job, self._workers)
+        elif self.workload.relaunch:
+            self._relaunch(job)
+        elif ranks := uncreated_ranks(job):
+            return self._resume(job, ranks)
+        elif (pod := next(filter(lacks_configuration, self.seen.workers(job)), None)) and self.seen.is_due(self.name):
+            self._create_companions(job, pod)  # the process that made a lone pod may have died before its Secret
+        return ""
+
+    @cached_property
+    def _starts_with_its_job(self) -> bool:
+        """Whether nothing comes between the Job and its one pod, so that the Job need not list it."""
+        return len(self.workload.nodes) == 1 and self.config.queueing == "native" and not self.choice
+
+    @cached_property
+    def _workers(self) -> dict[int, Worker]:
+        return {worker.rank: worker for worker in self.workload.workers()}
+
+    @cached_property
+    def _templates(self) -> dict[str, Manifest]:
+        workload = self.workload
+        return {role.name: worker_template(self.template(role), workload, role, self.owner) for role in workload.roles}
+
+    def _resume(self, job: Manifest, ranks: Collection[int]) -> str:
+        waiting, since = annotation(job, WAITING), timestamp(datetime.now(UTC) - PART_PATIENCE)
+        if max(map(created, self.seen.workers(job)), default=since) < since:
+            self._take_ranks(job)  # and create none, which ends the attempt
+            return waiting
+        workers = [self._workers[rank] for rank in sorted(ranks)]
+        if len(workers) > 1 and (lack := self._quota_shortage(workers)):
+            return lack
+        if waiting and not self.seen.is_due(self.name):
+            return waiting
+        self._check_name()
+        # The first pod is its own trial. A refusal of another role's must come before any of the gang is running.
+        trials = list({worker.role.name: worker for worker in workers}.values())
+        for worker in trials if waiting else trials[1:]:
+            self.api.create(self._pod(job, worker), dry_run=True, strict=True)
+        if not self._take_ranks(job):
+            return waiting
+        self._create_pods(job, ranks)
+        return ""
+
+    def _relaunch(self, job: Manifest) -> None:
+        """Puts every rank back on the Job's list, if the API server itself has no pod of it."""
+        if can_relaunch(job, Sightings(self.api).workers(job)):
+            marks = {UNCREATED: format_ranges(self._workers), RELAUNCHED: "true"}
+            self.api.patch_unless_changed(job, {"metadata": {"annotations": marks}})
+
+    def _quota_shortage(self, workers: Iterable[Worker]) -> str:
+        counts = Counter(worker.role.name for worker in workers)
+        specs = [(self._templates[name]["spec"], count) for name, count in counts.items()]
+        return shortage(self.seen.quotas(self.namespace), specs)
+
+    def _check_name(self) -> None:
+        """Refuses a second Job of one name, as Kubernetes does: both gangs would answer to the same DNS names."""
+        if name := shared_job_name(self.workload):
+            for pod in self.api.list(PODS, self.namespace, labels=f"job-name={name}"):
+                if is_live(pod) and label(pod, JOB) != str(self.workload.job_id):
+                    raise Refused(f"Another Job named {name} is running, and its workers have the same DNS names.")
+
+    def _take_ranks(self, job: Manifest) -> bool:
+        """Empties the Job's list. Of two processes that have read it, only one succeeds."""
+        return self.api.patch_unless_changed(job, {"metadata": {"annotations": {UNCREATED: None}}})
+
+    def _put_back(self, job: Manifest, ranks: Iterable[int]) -> None:
+        patch = {"metadata": {"annotations": {UNCREATED: format_ranges(ranks)}}}
+        for pause_s in THROTTLED_PAUSES_S:
+            try:
+                self.api.patch(job, patch)
+                return
+            except Throttled:
+                time.sleep(pause_s)
+        self.api.patch(job, patch)
+
+    def _create_pods(self, job: Manifest, ranks: Iterable[int]) -> None:
+        uncreated = set(ranks)
+        first, *others = sorted(uncreated)
+        try:
+            # The Secret and the Service come after one pod, which owns them too.
+            self._create_companions(job, self._create_pod(job, first, uncreated))
+            self._create_concurrently(job, others, uncreated)
+        finally:
+            if uncreated:
+                self._put_back(job, uncreated)
+
+    def _create_concurrently(self, job: Manifest, ranks: Iterable[int], uncreated: set[int]) -> None:
+        """Stops at the first failure. The lease is checked here, since the threads have no database connection."""
+        sent: set[Future[Manifest]] = set()
+        with ThreadPoolExecutor(CONCURRENT_REQUESTS) as threads:
+            for rank in ranks:
+                if len(sent) == CONCURRENT_REQUESTS:
+                    answered, sent = wait(sent, return_when=FIRST_COMPLETED)
+                    for request in answered:
+                        request.result()
+                pass_fence()
+                sent.add(threads.submit(self._create_pod, job, rank, uncreated))
+        for request in sent:
+            request.result()
+
+    def _create_pod(self, job: Manifest, rank: int, uncreated: set[int]) -> Manifest:
+        """Creates one pod, and leaves its rank in `uncreated` only if it certainly does not exist."""
+        uncreated.remove(rank)
+        try:
+            return self._create_or_get(job, self._pod(job, self._workers[rank]))
+        except (Refused, ClusterUnavailable) as fault:
+            if isinstance(fault, Refused | Throttled | NotAllowed) or WEBHOOK_DOWN in str(fault):
+                uncreated.add(rank)
+            raise
+
+    def _create_or_get(self, job: Manifest, pod: Manifest) -> Manifest:
+        """Creates the pod, or returns the one that a late request of the first launch has made."""
+        try:
+            return self.api.create(pod, strict=True)
+        except Conflict:
+            found = self.api.get(PODS, pod["metadata"]["name"], self.namespace)
+            if found and belongs_to(found, job):
+                return found
+            raise
+
+    def _create_companions(self, job: Manifest, pod: Manifest) -> None:
+        self.create_companions(job, pod, with_service=needs_service(self.workload))
+
+    def _pod(self, job: Manifest, worker: Worker) -> Manifest:
+        template = self._templates[worker.role.name]
+        pod = worker_pod(template, self.workload, worker, self.owner, self.hostnames[worker.rank])
+        pod["metadata"]["ownerReferences"] = [job_reference(job)]
+        return pod
+
+
+def refuse_late_pods(api: Api, job: Manifest) -> None:
+    """Has the pod policy refuse any more pods of a Job that is about to be deleted.
+
+    A request that timed out, or that a frozen process is about to send, could otherwise put a pod on GPUs that the
+    engine has since given to another job.
+    """
+    namespace = api.get(NAMESPACES, job["metadata"]["namespace"])
+    if namespace and uid(job) not in (stopped := annotation(namespace, STOPPED_JOBS).split(",")):
+        kept = [*filter(None, stopped), uid(job)][-MOST_STOPPED_JOBS:]
+        api.patch(namespace, {"metadata": {"annotations": {STOPPED_JOBS: ",".join(kept)}}})

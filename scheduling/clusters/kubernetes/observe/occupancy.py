@@ -1,0 +1,161 @@
+"""When each run's pods took their GPUs and let go, noted as a watch passes: a cycle may come after they have gone.
+
+Each sighting gives a latest possible time, and the earliest of those is kept. So sightings may come in any order.
+"""
+
+from bisect import insort
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
+from threading import Lock
+from typing import NamedTuple
+
+from scheduling.clusters.kubernetes.client.objects import condition, has_ended, is_deleting, label, sequence, uid
+from scheduling.manifests.names import OWNER, RUN, Manifest
+
+MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 16
+ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
+BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound later shows that the outage was over.
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+class _Stay(NamedTuple):
+    """Of one pod on its node."""
+
+    node: str
+    bound_at: datetime
+    stopped_at: datetime  # when it was told to stop
+    ended_at: datetime
+    succeeded_at: datetime
+
+
+class _Change(NamedTuple):
+    """Of a node's readiness."""
+
+    place: tuple[int, str]  # among the others, whose times may be from another clock
+    is_ready: bool
+    stamp: str
+    at: datetime
+    seen_at: datetime
+
+    def says_the_same_as(self, other: "_Change") -> bool:
+        return (self.is_ready, self.stamp) == (other.is_ready, other.stamp)
+
+
+class Occupancy:
+    def __init__(self, owner: str) -> None:
+        self._owner, self._lock = owner, Lock()
+        self._stays: dict[str, dict[str, _Stay]] = {}  # by run and pod
+        self._changes: dict[str, list[_Change]] = {}  # by node, in order
+        self.bound_at: dict[str, datetime] = {}  # by run, of its first pod
+
+    @property
+    def released_at(self) -> Mapping[str, datetime]:
+        """By run, of its last pod. A run is left out while one of its pods holds on."""
+        return _Releases(self)
+
+    def note(self, pod: Manifest, is_gone: bool) -> None:
+        if not (node := pod["spec"].get("nodeName")) or label(pod, OWNER) != self._owner:
+            return
+        ended_at = _ended_at(pod) if is_gone or has_ended(pod) else NEVER
+        times = (
+            _bound_at(pod),
+            _stopped_at(pod),
+            ended_at,
+            ended_at if pod["status"].get("phase") == "Succeeded" else NEVER,
+        )
+        with self._lock:
+            stays = self._stays.setdefault(key := label(pod, RUN), {})
+            stays[uid(pod)] = _Stay(node, *map(min, times, stays[uid(pod)][1:] if uid(pod) in stays else times))
+            self.bound_at[key] = min(times[0], self.bound_at.get(key, NEVER))
+            if len(self._stays) > MOST_RUNS:
+                self._stays = dict(list(self._stays.items())[MOST_RUNS // 2 :])
+                self.bound_at = {key: self.bound_at[key] for key in self._stays}
+
+    def note_node(self, node: Manifest, is_gone: bool) -> None:
+        found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
+        if not (stamp := found.get("lastTransitionTime")):
+            return
+        stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
+        place, is_ready = sequence(node["metadata"]["resourceVersion"]), found["status"] == "True"
+        sighting = _Change(place, is_ready, stamp, _by_the_end_of(stamp), datetime.now(UTC))
+        with self._lock:
+            changes = self._changes.setdefault(node["metadata"]["name"], [])
+            insort(changes, sighting, key=attrgetter("place"))
+            changes[:] = _without_repeats(changes)[-MOST_CHANGES_A_NODE:]
+
+    def release_of(self, key: str) -> datetime:
+        with self._lock:
+            return max(map(self._release, self._stays.get(key, {}).values()), default=NEVER)
+
+    def _release(self, stay: _Stay) -> datetime:
+        """A pod that did not outlive an outage of its node has held nothing since that began."""
+        if stay.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
+            return stay.ended_at
+        for since, until in self._outages(stay.node):
+            was_there = since < stay.ended_at and stay.bound_at < min(until, since + BOUND_WITHIN)
+            if was_there and min(stay.stopped_at, stay.ended_at) <= until:
+                return max(since, stay.bound_at)
+        return stay.ended_at
+
+    def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
+        since, changes = None, self._changes.get(node, [])
+        for index, change in enumerate(changes):
+            if since and change.is_ready:
+                # A slow clock can date a node's return before its outage.
+                yield since, min(each.at if each.at >= since else each.seen_at for each in changes[index:])
+            since = None if change.is_ready else since or change.at
+        if since:
+            yield since, NEVER
+
+
+class _Releases(Mapping[str, datetime]):
+    """Worked out only for the few runs that a cycle ends."""
+
+    def __init__(self, occupancy: Occupancy) -> None:
+        self._occupancy = occupancy
+
+    def __getitem__(self, key: str) -> datetime:
+        if (at := self._occupancy.release_of(key)) == NEVER:
+            raise KeyError(key)
+        return at
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, list(self._occupancy.bound_at))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _without_repeats(changes: list[_Change]) -> list[_Change]:
+    """Of a row of like sightings the first stays, and so does the last, as a change between them may be told late."""
+    return [
+        change
+        for index, change in enumerate(changes)
+        if index in (0, len(changes) - 1)
+        or not all(map(change.says_the_same_as, (changes[index - 1], changes[index + 1])))
+    ]
+
+
+def _bound_at(pod: Manifest) -> datetime:
+    return _by_the_end_of((condition(pod, "PodScheduled") or {}).get("lastTransitionTime"))
+
+
+def _stopped_at(pod: Manifest) -> datetime:
+    if not is_deleting(pod):
+        return NEVER
+    meta = pod["metadata"]
+    grace = timedelta(seconds=meta.get("deletionGracePeriodSeconds", 0))
+    return datetime.fromisoformat(meta["deletionTimestamp"]) - grace
+
+
+def _ended_at(pod: Manifest) -> datetime:
+    """When its containers exited; failing that, when they were to be killed; and at the latest now."""
+    states = [status.get("state", {}) for status in pod["status"].get("containerStatuses", ())]
+    exits = [state.get("terminated", {}).get("finishedAt") for state in states]
+    return _by_the_end_of(max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp"))
+
+
+def _by_the_end_of(stamp: str | None) -> datetime:
+    now = datetime.now(UTC)
+    return min(now, datetime.fromisoformat(stamp) + ROUNDING) if stamp else now

@@ -1,0 +1,70 @@
+"""How NVIDIA's GPU Operator is set up, as far as layouts depend on it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from scheduling.clusters.kubernetes.client.api import CLUSTER_POLICIES, CONFIG_MAPS, Api
+from scheduling.clusters.kubernetes.client.connection import NotFound
+from scheduling.clusters.partitioner import CannotRecut
+from scheduling.manifests.names import Manifest
+from scheduling.manifests.partitioning.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP
+from scheduling.manifests.serialization import from_yaml
+
+USUAL_NAMESPACE = "gpu-operator"
+
+
+@dataclass(frozen=True)
+class GpuOperator:
+    api: Api
+    policy: Manifest
+
+    @classmethod
+    def find(cls, api: Api) -> "GpuOperator":
+        try:
+            policies = list(api.list(CLUSTER_POLICIES))
+        except NotFound:
+            policies = []
+        heeded = [policy for policy in policies if policy.get("status", {}).get("state") != "ignored"]
+        if not heeded:
+            raise CannotRecut("The cluster has no ClusterPolicy. Layouts need NVIDIA's GPU Operator.")
+        return cls(api, heeded[0])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.policy.get("status", {}).get("namespace") or USUAL_NAMESPACE)
+
+    def setting(self, path: str) -> Any:
+        found = self.policy.get("spec")
+        for key in path.split("."):
+            found = (found or {}).get(key)
+        return found
+
+    def require_mixed(self) -> None:
+        if (strategy := self.setting("mig.strategy")) != "mixed":
+            raise CannotRecut(f"The ClusterPolicy's mig.strategy is {strategy or 'not set'}, and slices need mixed.")
+
+    def mig_map(self) -> Manifest:
+        if self.setting("migManager.enabled") is False:
+            raise CannotRecut("The ClusterPolicy has migManager.enabled off.")
+        return self._config_map("migManager", MIG_MAP)
+
+    def plugin_map(self) -> Manifest:
+        return self._config_map("devicePlugin", PLUGIN_MAP)
+
+    def _config_map(self, component: str, name: str) -> Manifest:
+        if (named := self.setting(f"{component}.config.name")) != name:
+            raise CannotRecut(f"The ClusterPolicy's {component}.config.name is {named or 'not set'}, not {name}.")
+        if (found := self.api.get(CONFIG_MAPS, name, self.namespace)) is None:
+            raise CannotRecut(f"There is no ConfigMap {name} in {self.namespace}.")
+        return found
+
+
+def mig_configs(config_map: Manifest) -> dict[str, Any]:
+    """By name. A file that cannot be read is never written over."""
+    try:
+        document = from_yaml(config_map.get("data", {}).get(MIG_FILE, "")) or {}
+        return {str(name): entry for name, entry in (document.get("mig-configs") or {}).items()}
+    except (yaml.YAMLError, AttributeError):
+        raise CannotRecut(f"The {MIG_FILE} in the ConfigMap {MIG_MAP} is not a mig-parted file.") from None

@@ -1,0 +1,83 @@
+"""Handing the enforcement of `baseline` in a namespace from Pod Security to Fairway's policy, and back.
+
+Each takes over before the other lets go, so the namespace is never open.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
+from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.objects import label
+from scheduling.clusters.kubernetes.tenancy.holdings import Holdings, address
+from scheduling.manifests.names import GRANTS, OWNER, POD_SECURITY, Manifest
+from scheduling.manifests.tenancy.grants import BASELINE
+from scheduling.manifests.tenancy.namespace import ENFORCE
+from scheduling.manifests.tenancy.pod_security import PROBE
+
+PATIENCE_S, POLL_S = 5, 0.1  # an API server reloads its policies once a second
+SETTLING_S = 1.5  # for requests under way, and for the cluster's other API servers
+NOT_IN_FORCE = "The admission policy for its pools' grants is not in force, so Pod Security refuses those workers."
+
+
+def is_relaxed(namespace: Manifest | None) -> bool:
+    """Whether Fairway's policy alone enforces `baseline` in the namespace."""
+    return namespace is not None and bool(label(namespace, POD_SECURITY)) and label(namespace, ENFORCE) != BASELINE
+
+
+def enforcing(namespace: Manifest) -> Manifest:
+    """Returns the namespace's manifest with both Pod Security and the policy enforcing."""
+    meta = namespace["metadata"]
+    return {**namespace, "metadata": {**meta, "labels": {**meta["labels"], ENFORCE: BASELINE}}}
+
+
+def under_policy(held: Holdings) -> list[Manifest]:
+    """Returns the portal's namespaces to which the policy applies."""
+    namespaces = held.of(NAMESPACES).values()
+    return [found for found in namespaces if label(found, OWNER) == held.owner and label(found, POD_SECURITY)]
+
+
+def proven(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manifest]:
+    """Returns the namespaces in which the API server refuses the probe with the current policy's answer."""
+    deadline, found = time.monotonic() + PATIENCE_S, []
+    for namespace in namespaces:
+        while not (is_proven := _refuses_probe(api, namespace, answer)) and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+        found += [namespace] * is_proven
+    return found
+
+
+def settle() -> None:
+    time.sleep(SETTLING_S)
+
+
+def restore(held: Holdings, namespaces: Sequence[Manifest]) -> list[tuple[Manifest, Refused]]:
+    """Has Pod Security enforce `baseline` again, then takes the namespaces out of the policy.
+
+    Returns those that the cluster would not change, for which the policy must stay.
+    """
+    refused: list[tuple[Manifest, Refused]] = []
+
+    def patched(namespace: Manifest, meta: Manifest) -> bool:
+        try:
+            held.api.patch(namespace, {"metadata": meta})
+        except Refused as refusal:
+            refused.append((namespace, refusal))
+            return False
+        return True
+
+    if enforced := [each for each in namespaces if patched(each, {"labels": {ENFORCE: BASELINE}})]:
+        settle()
+        for namespace in enforced:
+            patched(namespace, {"labels": {POD_SECURITY: None}, "annotations": {GRANTS: None}})
+        held.forget(NAMESPACES)
+    return refused
+
+
+def _refuses_probe(api: Api, namespace: Manifest, answer: str) -> bool:
+    probe = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": PROBE, "namespace": address(namespace)[1]}}
+    try:
+        api.create(probe, dry_run=True)
+    except Refused as refusal:
+        return answer in str(refusal)
+    return False

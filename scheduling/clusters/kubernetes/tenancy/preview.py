@@ -1,0 +1,51 @@
+"""What applying a tenancy would write, found with reads alone."""
+
+from collections.abc import Iterator
+from difflib import unified_diff
+
+from scheduling.clusters.base import Change
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.objects import label
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.tenancy.holdings import (
+    PRUNED,
+    Holdings,
+    address,
+    as_wanted,
+    needs_replacing,
+    with_digest,
+)
+from scheduling.manifests.desired import Tenancy
+from scheduling.manifests.names import TENANT, Manifest
+from scheduling.manifests.serialization import as_yaml
+from scheduling.manifests.tenancy.cluster import cluster_manifests
+
+
+def preview(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[Change]:
+    manifests = list(cluster_manifests(tenancy, config.dialect))
+    held = Holdings(api, config.owner, manifests)
+    for manifest in manifests:
+        try:
+            current = held.current(manifest)
+        except Refused as refusal:
+            yield _change("blocked", manifest, _diff(None, manifest), str(refusal))
+            continue
+        if current is None:
+            yield _change("create", manifest, _diff(None, manifest))
+        elif as_wanted(current, stamped := with_digest(manifest)) != stamped:
+            action = "replace" if needs_replacing(current, manifest) else "update"
+            shown = manifest if as_wanted(current, manifest) != manifest else stamped
+            yield _change(action, manifest, _diff(as_wanted(current, shown), shown))
+    for leftover in held.leftovers(*PRUNED):
+        body = {key: value for key, value in leftover.items() if key not in ("metadata", "status")}
+        yield _change("delete", leftover, _diff(body, None))
+
+
+def _change(action: str, obj: Manifest, diff: str, problem: str = "") -> Change:
+    return Change(action, obj["kind"], *address(obj), tenant=label(obj, TENANT), diff=diff, problem=problem)
+
+
+def _diff(before: object, after: object) -> str:
+    old, new = [as_yaml(side).splitlines() if side else [] for side in (before, after)]
+    return "\n".join(line for line in list(unified_diff(old, new, lineterm="", n=5))[2:] if not line.startswith("@@"))

@@ -1,0 +1,40 @@
+"""What the workers of a simulated program print."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from scheduling.clusters.base import FOLLOWED_LINES, LOGGED_LINES, LOGGED_WORKERS, ObservedRun, Phase, WorkerLog
+
+if TYPE_CHECKING:
+    from scheduling.clusters.simulated.backend import Program
+
+STEPS_A_LINE = 5
+
+
+def simulated_logs(program: "Program", run: ObservedRun, now: float, workers: Collection[str]) -> Iterator[WorkerLog]:
+    culprit = program.get("failing_rank", 0) if run.phase is Phase.FAILED else None
+    ranks = sorted(range(len(program["nodes"])), key=lambda rank: rank != culprit)
+    for rank in [rank for rank in ranks if str(rank) in workers] if workers else ranks[:LOGGED_WORKERS]:
+        log = WorkerLog(f"{run.ref.key}-{rank}", rank, "", node=program["nodes"][rank])
+        if rank == culprit:
+            log = replace(log, failed=True, exit_code=program["exit_code"], failed_at=run.finished_at)
+        most = FOLLOWED_LINES if workers else LOGGED_LINES
+        has_exited = run.phase is Phase.SUCCEEDED or rank == culprit
+        lines = sorted(_lines(program, run, now, most, has_exited=has_exited))[-most:]
+        yield log.with_lines((f"{at:020.6f}/{place}", f"{text}\n") for at, place, text in lines)
+
+
+def _lines(
+    program: "Program", run: ObservedRun, now: float, most: int, *, has_exited: bool
+) -> Iterator[tuple[float, int, str]]:
+    """Each with its time, and its place among those of that time."""
+    began, first, last = program["launched_at"], program["first_step"], program["last_step"]
+    yield began, 0, f"A simulated program began at step {first} of {last}."
+    worked = min(last - first, int(min(now, program["noticed_at"] or now) - began))
+    for done in range(STEPS_A_LINE, worked + 1, STEPS_A_LINE)[-most:]:
+        yield began + done, 1, f"Step {first + done} of {last}."
+    if run.checkpoint:
+        yield run.checkpoint.completed_at.timestamp(), 2, f"Saved {run.checkpoint.path}."
+    if run.finished_at and has_exited:
+        yield began + last - first, 3, f"Exit code {program['exit_code']}."

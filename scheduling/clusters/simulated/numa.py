@@ -1,0 +1,54 @@
+"""The insides of a simulated cluster's nodes, and which zone's GPUs each program is given."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from scheduling.clusters.base import ObservedNode
+from scheduling.manifests.desired import Workload
+from tenants.hardware import locality
+from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, NUMA, Promise
+
+Seats = dict[str, list[int]]  # by node, the GPUs held in each NUMA zone
+
+
+def furnished(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
+    """`inside` is a node group's. Without DRA, a node that has zones has a kubelet with the `restricted` policy."""
+    promises: dict[str, Promise] = {}
+    for kind, _, number in (word.partition("-") for word in inside.split()):
+        if kind == "nvswitch":
+            promises[locality.NVLINK] = Promise(by=locality.BY_NVSWITCH)
+        elif kind == "pcie":
+            promises |= locality.pcie_promises(int(number))
+        elif node.gpus:
+            sizes = [len(range(zone, node.gpus, int(number))) for zone in range(int(number))]
+            promises[NUMA] = Promise(by=BY_DRA if dra else BY_RESTRICTED, sizes=sizes, free=sizes)
+    return replace(node, promises=promises) if promises else node
+
+
+def occupied(node: ObservedNode, held: Iterable[Seats]) -> ObservedNode:
+    if NUMA not in node.promises:
+        return node
+    zones = node.promises[NUMA]
+    if sum(zones["sizes"]) != node.gpus:  # its cards have been cut since
+        return replace(node, promises={name: promise for name, promise in node.promises.items() if name != NUMA})
+    taken = [seats[node.name] for seats in held if len(seats.get(node.name, ())) == len(zones["sizes"])]
+    free = [max(0, size - sum(counts)) for size, *counts in zip(zones["sizes"], *taken, strict=True)]
+    return replace(node, promises={**node.promises, NUMA: Promise(by=zones["by"], sizes=zones["sizes"], free=free)})
+
+
+def seats_for(workload: Workload, nodes: Iterable[ObservedNode]) -> Seats | None:
+    """The first free GPUs. None if a worker that is bound to a zone finds none with room."""
+    seats: Seats = {}
+    zones_of = {node.name: node.promises.get(NUMA) for node in nodes}
+    for worker in () if workload.device else workload.workers():
+        if not (zones := zones_of.get(worker.node)):
+            continue
+        held, wanted = seats.setdefault(worker.node, [0] * len(zones["sizes"])), worker.role.gpus
+        is_bound = NUMA in workload.within or (zones["by"] == BY_RESTRICTED and wanted <= max(zones["sizes"]))
+        for zone, free in enumerate(zones["free"]):
+            share = min(wanted, free - held[zone])
+            if share == wanted or not is_bound:
+                held[zone], wanted = held[zone] + share, wanted - share
+        if wanted and is_bound:
+            return None
+    return seats

@@ -1,0 +1,75 @@
+"""When an open scale-up is over, and what its job is told."""
+
+from datetime import datetime
+
+from scheduling.clusters.autoscaler import ObservedProvision, Progress
+from scheduling.engine.autoscaling.requests import ScalingState, nodes_missing
+from scheduling.engine.explain.reasons import quota_reason
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.models import Job, ScaleUp
+from scheduling.snapshot.autoscaling import request_of
+from tenants.formats.units import rough_duration
+
+State = ScaleUp.State
+End = tuple[State, str]
+
+BAD_NEWS = {
+    Progress.FAILED: "The autoscaler could not add its nodes.",
+    Progress.EXPIRED: "The autoscaler's booking ran out before it could start.",
+    Progress.REVOKED: "The autoscaler took its nodes back before it could start.",
+}
+
+
+def ended_by_autoscaler(row: ScaleUp, seen: ObservedProvision | None) -> str:
+    if seen is None or seen.progress is Progress.ABSENT:
+        return "Its request for nodes was deleted outside the portal." if row.is_sent else ""
+    return f"{BAD_NEWS[seen.progress]} {_said(seen.message)}".strip() if seen.progress in BAD_NEWS else ""
+
+
+def ended_by_us(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> End | None:
+    row.job.refresh_from_db(fields=["state"])
+    if attempt := row.job.attempts.filter(started_at__gte=row.requested_at).order_by("pk").first():
+        if row.state != State.PROVISIONED or attempt.pool_id != row.pool_id:
+            return _withdrawn("it has started without it.")
+        # The request stays until the pods that name it are running.
+        is_over = attempt.running_at or attempt.outcome
+        return (State.USED, f"It has taken the room that was provisioned in {row.pool}.") if is_over else None
+    if row.job.is_finished:
+        return _withdrawn("the job has ended.")
+    if now >= row.deadline:  # left to itself, an unmet request would be tried for a week
+        waited = rough_duration((row.deadline - row.requested_at).total_seconds())
+        text = f"Its request for nodes was given up after {waited}, with {len(row.arrived)} of {row.nodes} joined."
+        return State.FAILED, f"{text} {_said(row.message)}".strip()
+    return _no_longer_wanted(row, snapshot, scaling, now)
+
+
+def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> End | None:
+    pool = row.pool.name
+    if (room := scaling.pools.get(pool)) is None or room.node is None:
+        return _withdrawn(f"{pool} no longer grows.")
+    if (job := snapshot.waiting.get(row.job_id)) is None:
+        is_held = row.job.state == Job.State.WAITING and row.state == State.REQUESTED
+        return _withdrawn("a place is held for it on nodes that are there already.") if is_held else None
+    if violation := snapshot.ledger.violation(job, pool):
+        return _withdrawn(
+            f"quota no longer allows it, so any new nodes go to other jobs. {quota_reason(violation, pool).text}"
+        )
+    if row.counts_on and nodes_missing(snapshot, job, request_of(row, pool), room.node, now.timestamp()) > row.nodes:
+        return _withdrawn("free room that it counted on has gone.")
+    older = (ask for ask in scaling.requests if ask.pool == pool)
+    coming = 0
+    for ask in older:
+        coming += (ask.nodes - len(ask.arrived)) * room.node.capacity.gpus
+        if ask.job == row.job_id:
+            break
+    if row.state == State.REQUESTED and len(row.arrived) < row.nodes and room.gpus + coming > room.most_gpus:
+        return _withdrawn(f"it would now take {pool} past its maximum of {room.most_gpus} GPUs.")
+    return None
+
+
+def _withdrawn(because: str) -> End:
+    return State.WITHDRAWN, f"Its request for nodes was withdrawn: {because}"
+
+
+def _said(message: str) -> str:
+    return f"The autoscaler said: {message.rstrip('.')}." if message else ""

@@ -1,0 +1,218 @@
+"""Scale-ups in the cycle: following them before the plan, and ending, making and sending them after it.
+
+No trouble with the autoscaler fails a cycle.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from scheduling.actions.fleet import scale_ups as actions
+from scheduling.clusters.autoscaler import Autoscaler, CannotGrow, ObservedProvision, Progress, ProvisionRefused
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.control.autoscaling.outcomes import State, ended_by_autoscaler, ended_by_us
+from scheduling.control.lease import Lease
+from scheduling.engine.autoscaling.requests import ScalingState, scale_ups
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.manifests.autoscaling import Booking, PodSet, Provision
+from scheduling.models import Attempt, Job, ScaleUp
+from scheduling.pods.sizing import PoolLayer, in_pool, requesting, sized
+from scheduling.queries.queue.autoscaling import load_scaling_state
+from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.pod_layers import pool_layer
+from scheduling.snapshot.roles import demand_of, planner_for
+from tenants.models import Cluster, Pool
+
+log = logging.getLogger(__name__)
+
+MOST_NEW_IN_A_CYCLE = 20  # each costs the API server three calls
+
+
+def booking_for(attempt: Attempt) -> Booking | None:
+    rows = ScaleUp.objects.filter(job=attempt.job_id, pool=attempt.pool_id, state=State.PROVISIONED)
+    return next((Booking(row.key, row.provisioning_class) for row in rows), None)
+
+
+class Growth:
+    """Lasts for one cycle. It asks the cluster only while a request is open, and once a minute for orphans."""
+
+    def __init__(self, cluster: Cluster, autoscaler: Autoscaler | None, now: datetime, lease: Lease) -> None:
+        self.cluster, self.autoscaler, self.now, self.lease = cluster, autoscaler, now, lease
+        rows = ScaleUp.objects.filter(pool__cluster=cluster, is_removed=False)
+        self.rows = list(rows.select_related("pool", "job__tenant").order_by("pk"))
+        self.seen: Mapping[str, ObservedProvision] | None = None  # None: not known in this cycle
+        self.has_looked = False
+        self.snapshot: Snapshot | None = None  # loaded only while jobs wait
+        self.fault = lease.status.growth_error
+        self.is_due = lease.status.tenancy_due_at is None or lease.status.tenancy_due_at <= now
+
+    @property
+    def open(self) -> list[ScaleUp]:
+        return [row for row in self.rows if row.ended_at is None]
+
+    def follow(self) -> None:
+        """The autoscaler's answers, and the nodes that have joined -> rows."""
+        if self.open or (self.rows and (self.is_due or not self.fault)):
+            self._look()
+        for row in self.open if self.seen is not None else ():
+            seen = (self.seen or {}).get(row.key)
+            if row.job.state == Job.State.WAITING and (message := ended_by_autoscaler(row, seen)):
+                self._end(row, State.FAILED, message)
+            elif seen and row.state == State.REQUESTED and seen.progress is Progress.PROVISIONED:
+                with self.lease.writing():
+                    actions.mark_provisioned(row, self.now)
+            elif seen and row.state == State.REQUESTED and seen.message != row.message:
+                with self.lease.writing():
+                    actions.note_progress(row, seen.message)
+        for pool in {row.pool for row in self.open}:
+            self._share_out_new_nodes(pool)
+
+    def reconcile(self, snapshot: Snapshot | None) -> None:
+        """`snapshot` is the cycle's own, if nothing has been decided since it was loaded."""
+        pools = [pool for pool in self.cluster.pools.all() if pool.max_size is not None]
+        scaling = ScalingState({})
+        if self.open or (pools and self._has_waiting_jobs(snapshot, pools)):
+            snapshot = self.snapshot = snapshot or load_snapshot(self.cluster, self.now)
+            scaling = load_scaling_state(self.cluster, pools, snapshot, self.now)
+            ends = [(row, end) for row in self.open if (end := ended_by_us(row, snapshot, scaling, self.now))]
+            for row, end in ends:
+                self._end(row, *end)
+            if not ends:  # else the snapshot still keeps their room
+                self._ask(pools, snapshot, scaling)
+        if self.is_due and (pools or self._has_ever_grown()):
+            self._look()
+        self._write(scaling)
+
+    def give_up(self, *, may_write: bool) -> None:
+        """For a cluster that is no longer managed. Raises ClusterUnavailable if a request may be left in it."""
+        for row in self.open:
+            self._end(row, State.WITHDRAWN, f"Its request for nodes was withdrawn: {self.cluster} is not managed.")
+        if may_write and self.autoscaler and self._has_ever_grown():
+            self._look()
+            if not self._write(ScalingState({})) and not self.fault:
+                raise ClusterUnavailable("Fairway's requests for nodes could not be deleted yet.")
+
+    def _has_waiting_jobs(self, snapshot: Snapshot | None, pools: list[Pool]) -> bool:
+        if snapshot is None:
+            return self.cluster.jobs.queued().exists()
+        return any(pool.name in queue[0].pools for queue in snapshot.queues.values() for pool in pools)
+
+    def _has_ever_grown(self) -> bool:
+        return ScaleUp.objects.filter(pool__cluster=self.cluster).exists()
+
+    def _share_out_new_nodes(self, pool: Pool) -> None:
+        """Nothing on a node says which request it came for. The provisioned go first, and then the oldest."""
+        rows = sorted((row for row in self.open if row.pool == pool), key=lambda row: row.state != State.PROVISIONED)
+        nodes = dict(self.cluster.nodes.in_pool(pool).order_by("pk").values_list("name", "pk"))
+        kept, known = {name for row in rows for name in row.arrived}, min(row.newest_node for row in rows)
+        new = [name for name, pk in nodes.items() if name in kept or pk > known]
+        for row in rows:
+            if row.job.state == Job.State.WAITING:
+                names = new[: row.nodes]
+            else:  # it has started, and its nodes are no news to anyone
+                names = [name for name in new if name in row.arrived]
+            new = [name for name in new if name not in names]
+            newest = max((row.newest_node, *nodes.values()))
+            if (names, newest) != (row.arrived, row.newest_node):
+                with self.lease.writing():
+                    actions.keep_nodes(row, names, newest)
+
+    def _ask(self, pools: list[Pool], snapshot: Snapshot, scaling: ScalingState) -> None:
+        busy = {row.job_id for row in self.open}
+        asks = [ask for ask in scale_ups(snapshot, scaling, self.now.timestamp()) if ask.job not in busy]
+        if asks and not self.fault:
+            self._look()
+        by_name = {pool.name: pool for pool in pools}
+        for ask in asks[:MOST_NEW_IN_A_CYCLE] if self.seen is not None else ():
+            node = scaling.pools[ask.pool].node
+            with self.lease.writing():
+                job = Job.objects.select_related("tenant").filter(pk=ask.job, state=Job.State.WAITING).first()
+                if job and node:
+                    self.rows.append(
+                        actions.request_scale_up(job, by_name[ask.pool], ask, node.capacity.gpus, self.now)
+                    )
+
+    def _look(self) -> None:
+        if self.autoscaler is None or self.has_looked:
+            return
+        self.has_looked = True
+        self.lease.renew()
+        try:
+            self.seen, fault = self.autoscaler.requests(), ""
+        except CannotGrow as cause:
+            fault = str(cause)
+        except ClusterUnavailable as cause:
+            log.warning("The requests for nodes in %s could not be read: %s", self.cluster, cause)
+            return
+        if fault != self.fault:
+            self.fault = fault
+            self.lease.renew(growth_error=fault)
+        for row in self.open if fault else ():
+            self._end(row, State.FAILED, f"Its request for nodes failed. {fault}")
+
+    def _write(self, scaling: ScalingState) -> bool:
+        """Makes the cluster hold the open requests and no others. Returns whether it does."""
+        if self.autoscaler is None or (seen := self.seen) is None:
+            return False
+        wanted, left = {row.key for row in self.open}, set()
+        for key in sorted(seen.keys() - wanted):
+            self.lease.renew()
+            try:
+                self.autoscaler.remove(key, seen[key].namespace)
+            except (CannotGrow, ClusterUnavailable) as cause:
+                log.warning("The request for nodes %s in %s could not be deleted: %s", key, self.cluster, cause)
+                left.add(key)
+        for row in self.rows:
+            if row.ended_at and row.key not in left:
+                with self.lease.writing():
+                    actions.mark_removed(row)
+            elif not (row.ended_at or row.is_sent):
+                self._send(self.autoscaler, row, scaling)
+        return not left
+
+    def _send(self, autoscaler: Autoscaler, row: ScaleUp, scaling: ScalingState) -> None:
+        self.lease.renew()
+        try:
+            autoscaler.request(_provision(row, scaling, self.snapshot))
+        except (CannotGrow, ProvisionRefused) as cause:
+            self._end(row, State.FAILED, f"The cluster refused its request for nodes. {cause}")
+        except ClusterUnavailable as cause:
+            log.warning("%s could not be sent yet: %s", row, cause)
+        else:
+            with self.lease.writing():
+                actions.mark_sent(row)
+
+    def _end(self, row: ScaleUp, state: State, message: str) -> None:
+        with self.lease.writing():
+            actions.end_scale_up(row, state, message, self.now)
+
+
+def _provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> Provision:
+    job, pool, node = row.job, row.pool, scaling.pools[row.pool.name].node
+    assert node is not None  # or it would have been withdrawn
+    return Provision(
+        Booking(row.key, row.provisioning_class),
+        namespace=job.tenant.namespace,
+        job_id=job.pk,
+        pool=pool.name,
+        model=pool.model,
+        selector=pool.selector,
+        resource=pool.resource,
+        pod_sets=tuple(_pod_sets(row, snapshot)),
+        nodes=row.nodes,
+        node_shape=(row.node_gpus, node.capacity.cpu, node.capacity.memory),
+        node_resources=dict(node.capacity.extra),
+    )
+
+
+def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[PodSet]:
+    """Yields the job's roles at the size at which the engine plans them in the pool."""
+    job, pool, planner = row.job, row.pool, planner_for(row.pool.cluster)
+    team = planner.team_sizing(job.tenant, snapshot)
+    layer = pool_layer(pool) if job.origin == Job.Origin.PORTAL else PoolLayer(pool.resource)
+    sizings = planner.sizings(demand_of(job), pool.name, team)
+    for role, sizing in zip(job.pod_sets(), sizings, strict=True):
+        template = sized(in_pool(role, layer), layer, sizing.role.resources, team.defaults)
+        if job.exclusive and role.gpus:  # an autoscaler knows no other way to keep a node for one pod
+            template = requesting(template, layer, {pool.resource: row.node_gpus})
+        yield PodSet(role.workers, template, has_gpus=bool(role.gpus))

@@ -1,0 +1,71 @@
+"""Cordons -> notices for the jobs on drained nodes, and `spec.unschedulable` on the cluster's own Nodes.
+
+The row is what keeps the engine off a node. The mark on the Node only tells kubectl and other people's pods.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from scheduling.actions.fleet.cordons import give_notice
+from scheduling.clusters.partitioner import CannotRecut, Recutter
+from scheduling.control.lease import Lease
+from scheduling.models import Attempt, Cordon
+from tenants.models import Cluster
+
+MOST_WRITES = 25  # in one cycle, so that closing a whole block holds up no job
+
+
+def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    draining = {cordon.node: cordon for cordon in cluster.cordons.in_force().filter(drains=True)}
+    for attempt in Attempt.objects.live().filter(pool__cluster=cluster, outcome="") if draining else ():
+        if cordon := next(filter(None, map(draining.get, attempt.nodes)), None):
+            with lease.writing():
+                give_notice(attempt, cordon, now)
+
+
+def reconcile_cordons(cluster: Cluster, recutter: Recutter | None, lease: Lease) -> None:
+    cordons = list(cluster.cordons.all())
+    if not cordons:
+        return
+    if any(cordon.is_lifted and not cordon.is_written for cordon in cordons):
+        with lease.writing():
+            cluster.cordons.filter(is_lifted=True, is_written=False).delete()
+    if recutter is None or cluster.is_simulated:
+        return
+    closed = {cordon.node: cordon for cordon in cordons if not cordon.is_lifted}  # one of each node's
+    refused = {cordon.node for cordon in cordons if not cordon.is_lifted and cordon.error}
+    # A layout change puts on the same mark, so it stays until that is over too.
+    recut = set(cluster.nodes.exclude(recut="").values_list("name", flat=True))
+    lifted = [cordon for cordon in cordons if cordon.is_lifted and cordon.is_written and not cordon.error]
+    if handed_on := [cordon for cordon in lifted if cordon.node in closed]:
+        with lease.writing():  # the mark stays, for the node's other cordons
+            Cordon.objects.filter(pk__in=[closed[cordon.node].pk for cordon in handed_on]).update(is_written=True)
+            Cordon.objects.filter(pk__in=[cordon.pk for cordon in handed_on]).update(is_written=False)
+    for cordon in [cordon for cordon in lifted if cordon.node not in closed and cordon.node not in recut][:MOST_WRITES]:
+        if _took(recutter.uncordon, cordon, lease):
+            _update(cordon, lease, is_written=False)
+    # The pods of a job that is starting could not bind to a marked node.
+    starting = Attempt.objects.live().filter(pool__cluster=cluster, outcome="", running_at=None)
+    unmarked = set(cluster.nodes.filter(cordoned=False, down_since=None).values_list("name", flat=True))
+    unmarked.difference_update(*starting.values_list("nodes", flat=True))
+    to_mark = [cordon for node, cordon in closed.items() if node in unmarked and node not in refused]
+    for cordon in to_mark[:MOST_WRITES]:
+        _update(cordon, lease, is_written=True)  # first, so that a crash leaves no mark unaccounted for
+        if not _took(recutter.cordon, cordon, lease):
+            _update(cordon, lease, is_written=cordon.is_written)
+
+
+def _took(write: Callable[[str], None], cordon: Cordon, lease: Lease) -> bool:
+    """A refusal is kept for the admin to read, and tried again only when they next cordon the node."""
+    lease.renew()
+    try:
+        write(cordon.node)
+    except CannotRecut as refusal:
+        _update(cordon, lease, error=str(refusal))
+        return False
+    return True
+
+
+def _update(cordon: Cordon, lease: Lease, **values: object) -> None:
+    with lease.writing():
+        Cordon.objects.filter(pk=cordon.pk).update(**values)

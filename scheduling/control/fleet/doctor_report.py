@@ -1,0 +1,161 @@
+"""A cluster's report: when it is due, and an inspection -> its row, within bounds."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.fleet.clusters import ASKED, manage_cluster, observe_cluster, release_cluster
+from scheduling.clusters.base import Change, ClusterUnavailable
+from scheduling.clusters.findings import Finding, printable
+from scheduling.clusters.survey import Survey
+from scheduling.control.fleet.inspection import Inspection
+from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.models import ClusterReport, ClusterStatus
+from tenants.actor import Actor
+from tenants.errors import Invalid
+from tenants.models import Cluster
+
+log = logging.getLogger(__name__)
+
+WHILE_OBSERVED, WHILE_MANAGED = timedelta(minutes=1), timedelta(minutes=10)
+AFTER_A_CHANGE = timedelta(seconds=15)  # at the soonest, or an autoscaler would keep a worker reporting
+TRUSTED_FOR = WHILE_MANAGED + timedelta(minutes=5)  # an older report means that no worker is making them
+
+MOST_FINDINGS, MOST_NOTES, MOST_TENANTS, MOST_CHANGES = 100, 200, 2_000, 10_000
+MOST_CLASSES = 50  # of storage, for each team
+LONGEST_TEXT, LONGEST_LISTING, ALL_DIFFS = 4_000, 20_000, 4_000_000  # in characters
+CUT = "(cut short: the command line prints all of it)"
+
+
+def digest_of(cluster: Cluster, now: datetime) -> str:
+    """Of all on the portal's side that the doctor's findings depend on."""
+    reach = (
+        cluster.kubeconfig,
+        cluster.context,
+        cluster.queueing,
+        cluster.queueing_namespace,
+        cluster.dra,
+        cluster.numa_topology,
+    )
+    inputs = reach, cluster.mode, cluster.model_label, cluster.topology, desired_tenancy(cluster, now)
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
+
+
+def is_current(report: ClusterReport, now: datetime) -> bool:
+    return report.digest.startswith(digest_of(report.cluster, now))
+
+
+def current_findings(cluster: Cluster, report: ClusterReport | None, now: datetime) -> list[Finding] | None:
+    if cluster.is_simulated:
+        return []
+    if report is None or now - report.made_at > TRUSTED_FOR or not is_current(report, now):
+        return None
+    return [Finding(**finding) for finding in report.findings]
+
+
+def stored_survey(cluster: Cluster) -> Survey:
+    stored = ClusterReport.objects.filter(cluster=cluster).values_list("survey", flat=True).first() or {}
+    return Survey.from_json(stored["found"]) if "found" in stored else Survey()
+
+
+def change_mode_of(cluster: Cluster, mode: str, *, actor: Actor, force: bool) -> None:
+    """On the word of the stored report, for a process that cannot ask the cluster itself."""
+    match mode:
+        case Cluster.Mode.MANAGE:
+            report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
+            manage_cluster(cluster, current_findings(cluster, report, timezone.now()), actor=actor, force=force)
+        case Cluster.Mode.OBSERVE:
+            observe_cluster(cluster, actor=actor)
+        case Cluster.Mode.RELEASED:
+            release_cluster(cluster, actor=actor)
+        case _:
+            raise Invalid({"mode": f"The modes are {', '.join(Cluster.Mode.values)}."})
+
+
+def is_due(cluster: Cluster, now: datetime) -> bool:
+    report = ClusterReport.objects.filter(cluster=cluster).only("made_at", "digest").first()
+    if report is None or report.digest == ASKED:
+        return True
+    age = now - report.made_at
+    period = WHILE_MANAGED if cluster.is_managed else WHILE_OBSERVED
+    return age >= period or (age >= AFTER_A_CHANGE and report.digest != _stamp(cluster, now))
+
+
+def _stamp(cluster: Cluster, now: datetime) -> str:
+    """The digest, and what the cycle has made of it, since its writes empty the diff."""
+    status = ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first() or ClusterStatus()
+    return f"{digest_of(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
+
+
+def make_report(cluster: Cluster) -> None:
+    stored = ClusterReport.objects.filter(cluster=cluster).values_list("digest", flat=True)
+    before, digest = stored.first(), _stamp(cluster, timezone.now())
+    inspection = Inspection(cluster)
+    parts: dict[str, Any] = {
+        "findings": _findings(inspection.findings()),
+        "changes": _or_error(lambda: _changes(inspection.changes())),
+        "survey": _or_error(lambda: _survey(inspection.survey())),
+    }
+    parts["survey"]["storage"] = _or_error(lambda: _storage(inspection.storage_classes()))
+    with transaction.atomic():
+        if before != ASKED and stored.select_for_update().first() == ASKED:
+            digest = ASKED  # somebody asked while this one was under way, perhaps having mended something
+        ClusterReport(cluster=cluster, made_at=timezone.now(), digest=digest, **parts).save()
+
+
+def _or_error(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    try:
+        return part()
+    except ClusterUnavailable as fault:
+        return {"error": _clipped(str(fault), LONGEST_TEXT)}
+    except Exception:
+        log.exception("A part of a cluster's report failed.")
+        return {"error": "The cluster's answer was not understood. The worker's log has the cause."}
+
+
+def _findings(findings: Sequence[Finding]) -> list[dict[str, str]]:
+    kept = [
+        replace(each, found=_clipped(each.found, LONGEST_TEXT), snippet=_whole_lines(each.snippet))
+        for each in findings[:MOST_FINDINGS]
+    ]
+    if rest := findings[MOST_FINDINGS:]:
+        kept.append(Finding("more", rest[0].level, f"There are {len(rest):,} more findings.", CUT))
+    return list(map(asdict, kept))
+
+
+def _changes(changes: Sequence[Change]) -> dict[str, Any]:
+    kept, room = [], ALL_DIFFS
+    for change in changes[:MOST_CHANGES]:
+        diff = _whole_lines(change.diff) if room > 0 else f"# {CUT}"
+        room -= len(diff)
+        kept.append(asdict(replace(change, diff=diff, problem=_clipped(printable(change.problem), LONGEST_TEXT))))
+    counts = Counter(change.action for change in changes)
+    return {"kept": kept, "counts": counts, "is_cut": room <= 0 or len(changes) > MOST_CHANGES}
+
+
+def _survey(survey: Survey) -> dict[str, Any]:
+    notes = [_clipped(printable(note), LONGEST_TEXT) for note in survey.notes[:MOST_NOTES]]
+    is_cut = len(survey.tenants) > MOST_TENANTS or len(survey.notes) > MOST_NOTES
+    return {"found": asdict(replace(survey, tenants=survey.tenants[:MOST_TENANTS], notes=notes)), "is_cut": is_cut}
+
+
+def _storage(classes: Mapping[str, set[str]]) -> dict[str, Any]:
+    return {"classes": {namespace: sorted(names)[:MOST_CLASSES] for namespace, names in classes.items()}}
+
+
+def _clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]} {CUT}"
+
+
+def _whole_lines(text: str) -> str:
+    """Half a command must not be left for somebody to paste."""
+    if len(text) <= LONGEST_LISTING:
+        return text
+    return text[:LONGEST_LISTING].rpartition("\n")[0] + f"\n# {CUT}"

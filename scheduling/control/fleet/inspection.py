@@ -1,0 +1,60 @@
+"""Asking a real cluster what an admin wants to know. It changes nothing there, and takes no lease."""
+
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.utils import timezone
+
+from scheduling.clusters.base import Change
+from scheduling.clusters.findings import LEVELS, Finding, ok, warning
+from scheduling.clusters.survey import Survey
+from scheduling.control.backends import backend_for
+from scheduling.control.tenants.tenancy import desired_tenancy
+from tenants.errors import Conflict
+from tenants.models import Cluster, Tenant
+
+if TYPE_CHECKING:
+    from scheduling.clusters.kubernetes.tenancy.remains import Remains
+
+
+class Inspection:
+    """Of one moment. All but `findings` may raise ClusterUnavailable."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        # Late, as the client takes seconds to load.
+        from scheduling.clusters.kubernetes import KubernetesBackend
+        from scheduling.clusters.kubernetes.inspector import Inspector
+
+        backend = backend_for(cluster)
+        if not isinstance(backend, KubernetesBackend):
+            raise Conflict("simulated", f"{cluster} is simulated, so there is nothing in it to look at.")
+        self._inspector = Inspector(backend.config)
+        self._tenancy = desired_tenancy(cluster, timezone.now())
+
+    def findings(self) -> list[Finding]:
+        findings = [*self._inspector.examine(self._tenancy), _public_url()]
+        return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+
+    def changes(self) -> list[Change]:
+        """Those that are blocked come first."""
+        return sorted(self._inspector.preview(self._tenancy), key=lambda change: change.action != "blocked")
+
+    def survey(self) -> Survey:
+        return self._inspector.survey(self._tenancy)
+
+    def storage_classes(self) -> dict[str, set[str]]:
+        """By the namespace of each team that has a volume claim."""
+        return self._inspector.storage_classes(set(Tenant.objects.teams().values_list("namespace", flat=True)))
+
+    def remains(self) -> "Remains":
+        return self._inspector.remains()
+
+
+def _public_url() -> Finding:
+    if settings.FAIRWAY_PUBLIC_URL:
+        return ok("public_url", "FAIRWAY_PUBLIC_URL is set, so jobs know where to report their checkpoints.")
+    return warning(
+        "public_url",
+        "FAIRWAY_PUBLIC_URL is not set. Jobs cannot report their checkpoints, so a stop loses their work.",
+        "Set it, for the web processes and the workers, to an address of this portal that pods can reach.",
+    )

@@ -1,0 +1,71 @@
+"""Jobs that were made with kubectl -> rows, and what becomes of those rows -> the cluster."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+
+from scheduling.actions.attempts.lifecycle import State, lock
+from scheduling.actions.jobs.adopt import adopt_job, fingerprint, withdraw_job
+from scheduling.clusters.base import Intake, Submission
+from scheduling.control.lease import Lease
+from scheduling.manifests.desired import Source
+from scheduling.models import Job
+from scheduling.snapshot import load_largest
+from tenants.models import Cluster, Tenant
+
+MOST_A_CYCLE = 200  # so that a flood of them holds up no stop
+
+
+def record_submissions(
+    cluster: Cluster, intake: Intake | None, submissions: Sequence[Submission], now: datetime, lease: Lease
+) -> None:
+    found = {submission.source.uid: submission for submission in submissions if submission.needs_gpus}
+    jobs = _jobs(cluster, list(found))
+    for uid, job in jobs.items():
+        if job.state == State.WAITING and uid not in found and not (intake and intake.is_waiting(Source(**job.source))):
+            withdraw(job.pk, "It was deleted, or ended, outside the portal.", now, lease)
+
+    def is_news(submission: Submission) -> bool:
+        job = jobs.get(submission.source.uid)
+        return job is None or (job.state == State.WAITING and job.fingerprint != fingerprint(submission))
+
+    largest = cache(lambda: load_largest(cluster, now))
+    # Those outside any team's namespace are never adopted, so they must not use up the batch.
+    news = list(filter(is_news, found.values()))
+    teams = {team.namespace: team for team in Tenant.objects.filter(namespace__in={s.source.namespace for s in news})}
+    for submission in [each for each in news if each.source.namespace in teams][:MOST_A_CYCLE]:
+        known, team = jobs.get(submission.source.uid), teams[submission.source.namespace]
+        with lease.writing():
+            job = lock(known.pk) if known else Job(tenant=team, cluster=cluster)
+            if job.state == State.WAITING:
+                adopt_job(job, submission, largest(), now)
+
+
+def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequence[Submission], lease: Lease) -> None:
+    """Only a job that the engine has chosen may hold GPU quota."""
+    jobs = _jobs(cluster, [submission.source.uid for submission in submissions])
+    for submission in submissions:
+        job = jobs.get(submission.source.uid)
+        if not submission.needs_gpus:
+            lease.renew()
+            intake.let_through(submission.source)
+        elif job and job.is_finished:
+            lease.renew()
+            intake.turn_away(submission.source, job.message or "Fairway has recorded its end.")
+        elif submission.is_loose:
+            lease.renew()
+            intake.hold(submission.source)
+
+
+def withdraw(job_id: int, message: str, now: datetime, lease: Lease) -> None:
+    with lease.writing():
+        if (job := lock(job_id)).state == State.WAITING:
+            withdraw_job(job, message, now)
+
+
+def _jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
+    """All that are unfinished, and the finished ones among these."""
+    adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL).exclude(source_uid="")
+    jobs = {job.source_uid: job for job in adopted.filter(state__in=Job.UNFINISHED)}
+    others = adopted.filter(source_uid__in=[uid for uid in uids if uid not in jobs])
+    return jobs | {job.source_uid: job for job in others}

@@ -1,0 +1,68 @@
+"""Ends the jobs whose leases have lapsed, or that have waited for their whole queue timeout."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+from django.db.models.functions import Coalesce
+
+from scheduling.actions.attempts.batch import in_short_transactions
+from scheduling.actions.attempts.lifecycle import State, lock_all
+from scheduling.actions.jobs.deadlines import abandon, duration_of, give_up_waiting, spare_leases
+from scheduling.control.lease import Lease
+from scheduling.models import Attempt, Job
+from scheduling.models.job import TIMED
+from scheduling.queries.queue.reasons import explain_waiting
+from tenants.models import Cluster
+
+MOST_A_CYCLE = 200
+OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
+# The fields that say when a job is due. The name was released, so it stays.
+TIMERS = ("state", "lease_until", "queue_timeout_s", "submitted_at", "released_at", "requeued_at", "throttled")
+
+
+def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: str = "") -> None:
+    """One query, unless a job is due. `trouble` is why the cluster starts nothing at present, if that is so."""
+    if lease.status.cycled_at and now - lease.status.cycled_at > OUTAGE:
+        _spare_after_outage(cluster, now, lease)
+    states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
+    # A job whose place is held is about to start, and others are being stopped for it.
+    timeout = duration_of("queue_timeout_s")
+    timed = Job.objects.filter(TIMED).alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
+    timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
+    late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
+    if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MOST_A_CYCLE]):
+        return
+    overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
+    waits = {} if trouble else explain_waiting(list(overdue), estimate=False)
+    with lease.writing():
+        for job in lock_all(due).values():
+            if job.state not in states:
+                continue
+            if _lapsed(job, now):
+                abandon(job, now)
+            elif _timed_out(job, now):
+                give_up_waiting(job, waits[job.pk].text if job.pk in waits else trouble, now)
+
+
+def _spare_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """Spares every lease that has run out, or would before its holder finds the portal back.
+
+    All of them now, however many: the next cycle cannot tell that there was an outage.
+    """
+    jobs = cluster.jobs.unfinished().filter(TIMED, lease_until__lte=now + OUTAGE, lease_spared=False)
+    jobs = jobs.exclude(attempts__outcome=Attempt.Outcome.ABANDONED)
+
+    def spare(job_ids: Sequence[int]) -> None:
+        lease.renew()
+        spare_leases(jobs.filter(pk__in=job_ids), now)
+
+    in_short_transactions(list(jobs.order_by("-pk").values_list("pk", flat=True)), spare)
+
+
+def _lapsed(job: Job, now: datetime) -> bool:
+    return job.lease_until is not None and job.lease_until <= now
+
+
+def _timed_out(job: Job, now: datetime) -> bool:
+    return job.queue_deadline is not None and job.queue_deadline <= now

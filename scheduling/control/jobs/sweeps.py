@@ -1,0 +1,18 @@
+"""Lets the next jobs of each sweep into the queue as earlier ones end."""
+
+from datetime import datetime
+
+from django.db.models import Count, F, Q
+
+from scheduling.actions.jobs.sweeps import let_through, lock_sweep
+from scheduling.control.lease import Lease
+from tenants.models import Cluster
+
+
+def advance_sweeps(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """One query, unless a sweep has a place to fill."""
+    sweeps = cluster.jobs.unfinished().exclude(sweep=None).order_by("sweep_id").values("sweep", "sweep__max_running")
+    counted = sweeps.annotate(behind=Count("pk", Q(throttled=True)), through=Count("pk", Q(throttled=False)))
+    for row in counted.filter(behind__gt=0, through__lt=F("sweep__max_running")):
+        with lease.writing():
+            let_through(lock_sweep(row["sweep"]), now)

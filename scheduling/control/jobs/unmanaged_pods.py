@@ -1,0 +1,53 @@
+"""Pods that are on GPUs without a place from the engine -> rows, from which they are charged, reported and stopped."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from scheduling.actions.jobs.adopt import charge_stray
+from scheduling.clusters.base import Backend, Observation, Phase, Stray
+from scheduling.control.lease import Lease
+from scheduling.models import Attempt
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER
+from tenants.hardware.pool_membership import pool_of
+from tenants.models import Cluster, Tenant
+
+
+def record_strays(
+    cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease
+) -> Observation:
+    """Returns the observation with each stray that is on record as a run, to be stopped like any other."""
+    if not observation.strays:
+        return observation
+    jobs = cluster.jobs.exclude(source_uid="").filter(source_uid__in=[stray.ref.key for stray in observation.strays])
+    recorded = set(jobs.values_list("source_uid", flat=True))
+    live = {attempt.key for attempt in Attempt.objects.live().filter(pool__cluster=cluster).only("run_key")}
+    runs = dict(observation.runs)
+    for stray in observation.strays:
+        if stray.ref.key not in recorded:
+            if stray.leaving or not cluster.is_managed or _outlives_its_job(stray, observation, live):
+                continue
+            if observation.may_lag and backend.recheck(stray.ref) is None:
+                continue
+            _record(cluster, stray, observation, now, lease)
+        runs[stray.ref.key] = stray.as_run()
+    return replace(observation, runs=runs)
+
+
+def _outlives_its_job(stray: Stray, observation: Observation, live: set[str]) -> bool:
+    """Its attempt still pays for it, and is about to stop it."""
+    run = observation.runs.get(stray.claims_run)
+    is_deleted = run is not None and run.phase is Phase.DELETED and run.ref.namespace == stray.ref.namespace
+    return is_deleted and stray.claims_run in live
+
+
+def _record(cluster: Cluster, stray: Stray, observation: Observation, now: datetime, lease: Lease) -> None:
+    team = Tenant.objects.filter(namespace=stray.ref.namespace).first()
+    node = next((node for node in observation.nodes if node.name == stray.node), None)
+    pool = pool_of(cluster.pools.all(), node.model, node.labels) if node else None
+    with lease.writing():
+        if team and pool:
+            charge_stray(team, pool, stray, now)
+        else:
+            note = f"It took GPUs on {stray.node}, which is in no pool, and is stopped."
+            record("pod.stray", f"pod {stray.ref.namespace}/{stray.name}", actor=SCHEDULER, tenant=team, note=note)

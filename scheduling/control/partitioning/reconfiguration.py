@@ -1,0 +1,207 @@
+"""Layout changes, one step at a time: close a node, empty it, label it, verify it, reopen it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.db.models import Max, Q
+
+from scheduling.actions.fleet import layout_steps as steps
+from scheduling.actions.fleet.layouts import cancel_layout_change
+from scheduling.clusters.base import ClusterUnavailable, ObservedNode
+from scheduling.clusters.findings import counted, printable, some
+from scheduling.clusters.partitioner import Answer, CannotRecut, Order, Recutter
+from scheduling.control.lease import Lease
+from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
+from tenants.actor import SCHEDULER
+from tenants.formats.units import rough_duration
+from tenants.hardware.mig_layouts import describe_devices
+from tenants.models import Cluster
+
+log = logging.getLogger(__name__)
+
+State = LayoutStep.State
+FATAL = {
+    Answer.FAILED: "The MIG manager reported failure. Its log on the node has the cause.",
+    Answer.OVERRULED: "Something else has changed the node's config label.",
+}
+
+
+class Overtaken(Exception):
+    """An admin has cancelled the step since it was read."""
+
+
+class Layouts:
+    def __init__(self, cluster: Cluster, recutter: Recutter, now: datetime, lease: Lease) -> None:
+        self.cluster, self.recutter, self.now, self.lease = cluster, recutter, now, lease
+        self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
+        if not self.steps.filter(Q(ended_at=None) | Q(state=State.APPLYING) | Q(has_cordoned=True)).exists():
+            self.steps = self.steps.none()  # as in most cycles, which then ask nothing more
+
+    def verify(self, observed: Sequence[ObservedNode]) -> None:
+        """Writes nothing to the cluster."""
+        for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None):
+            with self._trying(step):
+                self._verify(step, next((node for node in observed if node.name == step.node), None))
+
+    def trusted(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
+        """The nodes, with no devices on those whose layout is in doubt."""
+        cards = {row.name: row.cards for row in self.cluster.nodes.filter(recut__in=Node.IN_DOUBT)}
+        return [_offering_nothing(node, cards[node.name]) if node.name in cards else node for node in observed]
+
+    def advance(self) -> None:
+        self._label_committed()
+        running = LayoutChange.objects.filter(state=LayoutChange.State.RUNNING, pk__in=self.steps.values("change"))
+        for change in running.order_by("pk"):
+            if (current := change.steps.open().first()) and current.state != State.APPLYING:
+                with self._trying(current):
+                    self._prepare(current)
+        self._uncordon()
+
+    def give_up(self) -> None:
+        """For a cluster that is being handed back."""
+        for change in self.cluster.layout_changes.open():
+            with self.lease.writing():
+                cancel_layout_change(change, actor=SCHEDULER)
+        self.wind_down()
+
+    def wind_down(self) -> None:
+        """A node that was being cut at the release is seen through, since nobody else would lift its cordon."""
+        self._label_committed()
+        self._uncordon()
+
+    def _label_committed(self) -> None:
+        for step in self.steps.filter(state=State.APPLYING, labelled_at=None):
+            with self._trying(step):
+                self._label(step)
+
+    def _prepare(self, step: LayoutStep) -> None:
+        if not self.cluster.nodes.filter(name=step.node).exists():
+            with self._writing(step):
+                steps.drop(step, "The node has left the cluster.", self.now)
+            return
+        if step.state == State.QUEUED:
+            with self._writing(step):
+                steps.begin(step, self.now)
+        if step.published_at is None:
+            self._publish(step)  # first, so that no job is stopped for a change that cannot be made
+        if message := self._drain(step):
+            if (step.state, step.message) != (State.DRAINING, message):
+                with self._writing(step):
+                    steps.wait_for_node(step, message)
+            return
+        if step.state == State.DRAINING:
+            with self._writing(step):
+                steps.wait_for_config(step, self.now)
+        if self._publish(step) + timedelta(seconds=self.recutter.propagation_s) <= self.now:
+            with self._writing(step):
+                steps.commit(step)
+            self._label(step)
+
+    def _publish(self, step: LayoutStep) -> datetime:
+        """Returns since when its config has been there. The nodes of one change share it, and so wait only once."""
+        keep = self.steps.filter(change__state__in=LayoutChange.OPEN).values_list("config", flat=True)
+        self.lease.renew()
+        is_new = self.recutter.publish(_order(step), set(keep))
+        earlier = self.steps.filter(config=step.config).aggregate(latest=Max("published_at"))["latest"]
+        since: datetime = self.now if is_new else earlier or self.now
+        self._set(step, published_at=since)
+        return since
+
+    def _drain(self, step: LayoutStep) -> str:
+        """Returns what the node still waits for."""
+        live = Attempt.objects.live().filter(pool__cluster=self.cluster).select_related("job__tier")
+        here = [attempt for attempt in live if step.node in attempt.nodes]
+        staying = [attempt for attempt in here if not attempt.outcome]
+        for attempt in [each for each in staying if step.change.preempts and each.job.tier.preemptible]:
+            with self._writing(step):
+                steps.give_notice(attempt, step, self.now)
+            staying.remove(attempt)
+        # The pods of a job that is starting could not bind to a cordoned node.
+        if all(attempt.running_at for attempt in staying):
+            self._set(step, has_cordoned=True)
+            self.lease.renew()
+            self.recutter.cordon(step.node)
+        if staying:
+            protected = ", which no change may preempt" * step.change.preempts
+            return f"Waiting for the end of {counted(len(staying), 'job')}{protected}."
+        if here:
+            return f"Waiting for {counted(len(here), 'job')} to stop."
+        pods = self.recutter.holders(step.node)
+        return printable(f"Waiting for pods that are not Fairway's to stop: {some(pods)}.") if pods else ""
+
+    def _label(self, step: LayoutStep) -> None:
+        self.lease.renew()
+        self.recutter.label(_order(step))
+        self._set(step, labelled_at=self.now, deadline=self.now + timedelta(seconds=step.change.timeout_s))
+
+    def _verify(self, step: LayoutStep, node: ObservedNode | None) -> None:
+        answer, layout = self.recutter.answer(_order(step)), step.change.layout
+        offered = {"": node.gpus, **node.slices} if node and node.ready else {}
+        if answer in FATAL:
+            raise CannotRecut(FATAL[answer])
+        if answer is Answer.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
+            with self._writing(step):
+                steps.finish(step, self.now)
+        elif answer is Answer.SUCCESS:
+            self._set(step, message=f"The node advertises {describe_devices(offered)}, and not yet {layout}.")
+        else:
+            self._set(step, message=f"The MIG manager {f'says {answer}' if answer else 'has not answered'}.")
+
+    def _uncordon(self) -> None:
+        closed = self.cluster.nodes.exclude(recut="").values("name")
+        for step in self.steps.filter(has_cordoned=True).exclude(node__in=closed):
+            with self.lease.writing():  # if an admin has cordoned the node too, the mark passes to that cordon
+                if self.cluster.cordons.in_force().filter(node=step.node).update(is_written=True):
+                    self.steps.filter(pk=step.pk).update(has_cordoned=False)
+                    continue
+            try:
+                self.lease.renew()
+                self.recutter.uncordon(step.node)
+            except (CannotRecut, ClusterUnavailable) as fault:
+                log.info("%s is still cordoned: %s", step, fault)
+                continue
+            with self.lease.writing():
+                self.steps.filter(pk=step.pk).update(has_cordoned=False)
+
+    @contextmanager
+    def _trying(self, step: LayoutStep) -> Iterator[None]:
+        """One node's trouble holds up neither the others nor the rest of the cycle."""
+        with suppress(Overtaken):
+            failure = ""
+            try:
+                yield
+            except CannotRecut as fault:
+                failure = printable(str(fault))
+            except ClusterUnavailable as fault:
+                self._set(step, message=printable(str(fault)))
+            if not (failure or step.ended_at) and step.deadline and step.deadline <= self.now:
+                failure = f"It was not done within {rough_duration(step.change.timeout_s)}. {step.message}"
+            if failure:
+                with self._writing(step):
+                    steps.fail(step, failure, self.now)
+
+    def _set(self, step: LayoutStep, **values: object) -> None:
+        if any(getattr(step, name) != value for name, value in values.items()):
+            vars(step).update(values)
+            with self._writing(step):
+                step.save()
+
+    @contextmanager
+    def _writing(self, step: LayoutStep) -> Iterator[None]:
+        with self.lease.writing():
+            step.change = steps.lock_change(step.change_id)
+            if not LayoutStep.objects.open().filter(pk=step.pk).exists():
+                raise Overtaken
+            yield
+
+
+def _order(step: LayoutStep) -> Order:
+    return Order(step.node, step.config, step.change.layout)
+
+
+def _offering_nothing(node: ObservedNode, cards: int) -> ObservedNode:
+    """It keeps its cards, so that no job is refused as too large for the pool meanwhile."""
+    return replace(node, gpus=0, slices={}, split_cards=cards, external_gpus=0, external_slices={})

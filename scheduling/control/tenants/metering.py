@@ -1,0 +1,29 @@
+"""Measures each tenant's past use and spent budget, for the cluster's status row, and what maintenance has closed."""
+
+from datetime import datetime, timedelta
+
+from scheduling.control.lease import Lease
+from scheduling.snapshot.usage import measure, to_stored
+from tenants.models import Cluster
+
+METER_EVERY = timedelta(minutes=1)
+
+
+def meter(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    last = lease.status.metered_at
+    # The engine sweeps once a minute too. Where both fell in one cycle, they are put half a minute apart.
+    if last is None or abs(now - last) >= (METER_EVERY / 2 if last == lease.status.swept_at else METER_EVERY):
+        lease.renew(metered_at=now, consumption=to_stored(measure(list(cluster.pools.all()), now)))
+        _record_closed_nodes(cluster, now, lease)
+
+
+def _record_closed_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """Notes what each window covers once it has begun, so that later changes to the fleet leave its downtime alone."""
+    begun = cluster.maintenance.filter(starts_at__lte=now, closed_nodes__isnull=True)
+    # In a cluster that is only observed a window closes nothing, unless the cluster is managed before it ends.
+    for window in begun if cluster.is_managed else begun.filter(ends_at__lte=now):
+        pools = list(cluster.pools.all()) if cluster.is_managed else []
+        pooled = ((node, pool.name) for node in cluster.nodes.all() if (pool := node.pool_among(pools)))
+        closed = {node.name: (pool, node.cards) for node, pool in pooled if window.covers(node, pool)}
+        with lease.writing():
+            cluster.maintenance.filter(pk=window.pk).update(closed_nodes=closed)

@@ -1,0 +1,135 @@
+"""Tenants, quotas and tiers -> the cluster's namespaces, queues and priorities."""
+
+import hashlib
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from scheduling.clusters.base import Backend
+from scheduling.control.lease import Lease
+from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, TeamRules, Tenancy
+from scheduling.models import AppliedQuota, Attempt
+from scheduling.pods.requests import named_requests
+from scheduling.snapshot.live_rows import all_tenants, live_attempts, nodes_of
+from tenants.models import Cluster, Pool, Tenant, Tier
+from tenants.queries.entitlements import Entitlement, Key, entitlements
+
+REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=1), timedelta(seconds=20)
+APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
+
+
+def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
+    """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
+    pools = list(cluster.pools.all())
+    tenants = all_tenants()
+    quotas = entitlements(now, pools, tenants=tenants)
+    tenancy = _desired(cluster, pools, quotas, tenants)
+    settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
+    digest = hashlib.sha256(repr((tenancy, settings, cluster.dra)).encode()).hexdigest()
+    status = lease.status
+    if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
+        return
+    complaints = backend.apply_tenancy(tenancy)
+    applied = {
+        (tenant_id, pool_id, quota.guaranteed, quota.limit, complaints.get(tenants[tenant_id].name, ""))
+        for (tenant_id, pool_id), quota in quotas.items()
+    }
+    with lease.writing(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY)):
+        stored = AppliedQuota.objects.filter(pool__in=pools)
+        if applied != set(stored.values_list(*APPLIED)):
+            stored.delete()
+            AppliedQuota.objects.bulk_create(AppliedQuota(**dict(zip(APPLIED, row, strict=True))) for row in applied)
+
+
+def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
+    pools = list(cluster.pools.all())
+    return _desired(cluster, pools, entitlements(now, pools), all_tenants())
+
+
+def _desired(
+    cluster: Cluster, pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[int, Tenant]
+) -> Tenancy:
+    pool_names = {pool.pk: pool.name for pool in pools}
+    shares: dict[int, dict[str, PoolShare]] = defaultdict(dict)
+    for (tenant_id, pool_id), quota in sorted(quotas.items()):
+        shares[tenant_id][pool_names[pool_id]] = PoolShare(quota.guaranteed, quota.limit, quota.lend_limit)
+    # A team that has lost its quota, or been removed, keeps its place until its jobs are gone.
+    busy = set(Attempt.objects.live().filter(pool__in=pools).order_by().values_list("tenant", flat=True).distinct())
+    while busy:
+        shares |= {pk: {} for pk in busy if pk not in shares}
+        busy = {parent for pk in busy if (parent := tenants[pk].parent_id)}
+    has_hypernodes = cluster.queueing == Cluster.Queueing.VOLCANO
+    places = cluster.nodes.with_gpus().values_list("domains", flat=True) if has_hypernodes else ()
+    return Tenancy(
+        pools=tuple(_pool(pool, cluster) for pool in pools),
+        tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
+        tenants=tuple(
+            DesiredTenant(
+                tenant.name,
+                tenants[tenant.parent_id].name if tenant.parent_id else None,
+                tenant.namespace or None,
+                shares[pk],
+                _rules(tenant),
+            )
+            for pk, tenant in tenants.items()
+            if pk in shares
+        ),
+        domains=tuple(sorted(set(map(tuple, places)))),
+        resources=_resources(cluster, pools),
+    )
+
+
+def _pool(pool: Pool, cluster: Cluster) -> DesiredPool:
+    split = cluster.nodes.filter(split_cards__gt=0).in_pool(pool)
+    devices = {device for slices in split.values_list("slices", flat=True) for device in slices}
+    by_memory = cluster.dra == Cluster.DraQuota.MEMORY
+    memories = cluster.nodes.in_pool(pool).values_list("card_memory_bytes", flat=True) if by_memory else ()
+    return DesiredPool(
+        pool.name,
+        pool.model,
+        gpus=max(pool.gpus or 0, pool.most_gpus) + _held_outside(pool, cluster),
+        devices=tuple(sorted(devices)),
+        card_memory_bytes=max(memories, default=0),
+        selector=dict(sorted(pool.selector.items())),
+        resource=pool.resource,
+        pod=pool.pod,
+        per_gpu=dict(sorted(pool.per_gpu.items())),
+    )
+
+
+def _held_outside(pool: Pool, cluster: Cluster) -> int:
+    """Counts the GPUs of the pool's attempts that are on nodes which its selector no longer matches.
+
+    The cluster's queues still charge those to the pool, and would otherwise keep jobs off the nodes that it has left.
+    """
+    if not pool.selector:
+        return 0
+    nodes = (node for node in nodes_of(cluster).values() if node.model == pool.model)
+    left = {node.name for node in nodes if not pool.holds(node.model, node.labels)}
+    attempts = (attempt for attempt in live_attempts(cluster) if attempt.pool_id == pool.pk) if left else ()
+    return sum(attempt.gpus for attempt in attempts if not left.isdisjoint(attempt.nodes))
+
+
+def _resources(cluster: Cluster, pools: list[Pool]) -> tuple[str, ...]:
+    """Returns the names that Kueue's queues must cover. Those of the pools come first, in case there are too many."""
+    if cluster.queueing != Cluster.Queueing.KUEUE:
+        return ()
+    specs = [pool.pod.get("spec", {}) for pool in pools]
+    containers = [each for spec in specs for group in ("containers", "initContainers") for each in spec.get(group, ())]
+    given = {name for names in (*(pool.per_gpu for pool in pools), *map(named_requests, containers)) for name in names}
+    offers = cluster.nodes.order_by().values_list("resources", flat=True).distinct()
+    return *sorted(given), *sorted({name for offer in offers for name in offer} - given)
+
+
+def _rules(tenant: Tenant) -> TeamRules:
+    return TeamRules(
+        group="" if tenant.removed_at else tenant.kubernetes_group,
+        tiers=tuple(tenant.tiers),
+        mig_profiles=tuple(tenant.mig_profiles),
+        cpu_limit=tenant.cpu_limit_millis,
+        memory_limit=tenant.memory_limit_bytes,
+        default_cpu=tenant.default_cpu_millis,
+        default_memory=tenant.default_memory_bytes,
+        min_cpu=tenant.min_cpu_millis,
+        min_memory=tenant.min_memory_bytes,
+        pod_security=tenant.pod_security,
+    )

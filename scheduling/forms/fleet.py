@@ -1,0 +1,41 @@
+from collections.abc import Mapping
+
+from django import forms
+from django.http import QueryDict
+
+from scheduling.actions.jobs.idle import ExemptionSpec
+from scheduling.specs.maintenance import CordonSpec, MaintenanceSpec
+from tenants.forms.base import SpecForm
+from tenants.forms.filters import one_of, search
+from tenants.models import Cluster, Tenant
+
+
+class MapFilter(forms.Form):
+    """Only the controls: MapSpec checks what they send."""
+
+    q = search("Node")
+    colour = forms.ChoiceField(label="Colour by", required=False, choices=[("", "Team"), ("use", "GPU use")])
+
+    def __init__(self, data: QueryDict, cluster: Cluster, states: Mapping[str, str]) -> None:
+        super().__init__(initial=data.dict())
+        self.fields["state"] = forms.ChoiceField(label="Nodes", required=False, choices=[("", "All"), *states.items()])
+        self.fields["pool"] = one_of("Pool", cluster.pools.values_list("name", flat=True))
+        self.fields["tenant"] = one_of("Team", Tenant.objects.present().teams().values_list("name", flat=True))
+
+
+class CordonForm(SpecForm):
+    spec = CordonSpec
+    omitted = ("cluster", "nodes", "drain")  # the address says where, and the button which
+    examples = {"reason": "Replacing a fan"}
+
+
+class MaintenanceForm(SpecForm):
+    spec = MaintenanceSpec
+    labels = {"starts_at": "From", "ends_at": "Until"}
+    hints = {"starts_at": "Now, if empty."}
+    examples = {"nodes": "rack-02 node-017", "reason": "Driver upgrade"}
+
+
+class ExemptionForm(SpecForm):
+    spec = ExemptionSpec
+    examples = {"reason": "On standby for a launch"}

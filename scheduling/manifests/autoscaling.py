@@ -1,0 +1,118 @@
+"""A scale-up as Cluster Autoscaler's ProvisioningRequest, and a PodTemplate for each role of its job."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from scheduling.manifests.names import GPU, JOB, POOL, PREFIX, Manifest, compose, metadata
+from scheduling.pods.affinity import REQUIRED
+from scheduling.pods.merge import merged
+from tenants.hardware.accelerators import MODEL_LABELS
+
+GROUP = "autoscaling.x-k8s.io"
+API_VERSION = f"{GROUP}/v1"
+SCALE_UP = PREFIX + "scale-up"  # a label, whose value is the key
+# What decides where a pod can run. The rest stays out of a template, which would otherwise hold a job's variables.
+FIELDS_OF_A_POD = ("nodeSelector", "affinity", "tolerations", "resources", "hostNetwork", "runtimeClassName")
+FIELDS_OF_A_CONTAINER = ("name", "image", "resources", "restartPolicy", "ports")
+
+
+@dataclass(frozen=True)
+class Booking:
+    """Names a request, for the pods that consume it."""
+
+    key: str
+    provisioning_class: str
+
+
+@dataclass(frozen=True)
+class PodSet:
+    """The workers of one role."""
+
+    count: int
+    template: Manifest  # with its GPUs, its pool's layer, and its CPU and memory
+    has_gpus: bool
+
+
+@dataclass(frozen=True)
+class Provision:
+    """Room for a whole gang in one pool."""
+
+    booking: Booking
+    namespace: str
+    job_id: int
+    pool: str
+    model: str
+    selector: Mapping[str, str]
+    resource: str
+    pod_sets: tuple[PodSet, ...]
+    # What Fairway expects it to take. A real autoscaler works this out for itself.
+    nodes: int
+    node_shape: tuple[int, int, int]  # GPUs, CPU and memory
+    node_resources: Mapping[str, int]  # all else that such a node offers
+
+
+def request_name(owner: str, key: str) -> str:
+    """Names the request, and its first template."""
+    return compose(owner, "grow", key)
+
+
+def consumer_annotations(booking: Booking | None, owner: str) -> dict[str, str]:
+    """Pods that carry these take the booked room, and cause no scale-up of their own."""
+    if booking is None:
+        return {}
+    return {
+        f"{GROUP}/consume-provisioning-request": request_name(owner, booking.key),
+        f"{GROUP}/provisioning-class-name": booking.provisioning_class,
+    }
+
+
+def provision_manifests(wanted: Provision, owner: str, model_label: str) -> list[Manifest]:
+    """Returns the templates and then the request, since a request whose template is missing fails."""
+    key, labels = wanted.booking.key, {SCALE_UP: wanted.booking.key, JOB: str(wanted.job_id), POOL: wanted.pool}
+    names = [request_name(owner, f"{key}-{index}" if index else key) for index in range(len(wanted.pod_sets))]
+    metas = [metadata(owner, name, namespace=wanted.namespace, labels=labels) for name in names]
+    templates = [
+        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": meta, "template": _template(each, wanted, model_label)}
+        for meta, each in zip(metas, wanted.pod_sets, strict=True)
+    ]
+    spec = {
+        "provisioningClassName": wanted.booking.provisioning_class,
+        "podSets": [
+            {"podTemplateRef": {"name": name}, "count": each.count}
+            for name, each in zip(names, wanted.pod_sets, strict=True)
+        ],
+    }
+    return [*templates, {"apiVersion": API_VERSION, "kind": "ProvisioningRequest", "metadata": metas[0], "spec": spec}]
+
+
+def _template(pod_set: PodSet, wanted: Provision, model_label: str) -> Manifest:
+    """Describes a role's pod without the gate and host name of the real ones, which no new node could satisfy."""
+    given = pod_set.template["spec"]
+    spec = _only(FIELDS_OF_A_POD, given) | {"restartPolicy": "Never"}
+    for group in ("containers", "initContainers"):
+        spec[group] = [_only(FIELDS_OF_A_CONTAINER, container) for container in given.get(group) or ()]
+    spec["volumes"] = [each for each in given.get("volumes") or () if "persistentVolumeClaim" in each]  # for the zone
+    tolerations = [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU, wanted.resource))]
+    spec = merged({"tolerations": tolerations}, spec, _pool_nodes(wanted, model_label) if pod_set.has_gpus else {})
+    # Labels matter only to anti-affinity.
+    return {
+        "metadata": _only(("labels",) * ("affinity" in given), pod_set.template.get("metadata") or {}),
+        "spec": spec,
+    }
+
+
+def _pool_nodes(wanted: Provision, model_label: str) -> Manifest:
+    """Returns the part of a pod spec that keeps it to the pool's nodes."""
+    if wanted.resource == GPU:
+        return {"nodeSelector": {model_label: wanted.model, **wanted.selector}}
+    # As in the inventory, the first of these labels that a node has is its model, and it need have none.
+    terms, absent = [], list[Manifest]()
+    for key in dict.fromkeys((model_label, MODEL_LABELS.get(wanted.resource, model_label))):
+        terms.append({"matchExpressions": [*absent, {"key": key, "operator": "In", "values": [wanted.model]}]})
+        absent.append({"key": key, "operator": "DoesNotExist"})
+    required = {"nodeSelectorTerms": [*terms, {"matchExpressions": absent}]}
+    return {"nodeSelector": dict(wanted.selector), "affinity": {"nodeAffinity": {REQUIRED: required}}}
+
+
+def _only(keys: Iterable[str], fields: Manifest) -> Manifest:
+    return {key: fields[key] for key in keys if fields.get(key)}

@@ -1,0 +1,90 @@
+"""All that Fairway may do in a cluster. The Helm chart grants these rules and `doctor` checks them."""
+
+from scheduling.manifests.names import Manifest
+from scheduling.manifests.partitioning.layouts import MIG_MAP, PLUGIN_MAP
+from scheduling.pods.kinds import OPERATOR_KINDS
+
+TEAM_ROLE = "fairway-team"
+KUEUE_CONFIG, KUEUE_DEPLOYMENT = "kueue-manager-config", "kueue-controller-manager"
+VOLCANO_CONFIG, VOLCANO_DEPLOYMENT = "volcano-scheduler-configmap", "volcano-scheduler"
+
+KEEP = "list create patch delete"  # what it takes to apply an object and prune it
+
+
+def rule(group: str, resources: str, verbs: str, name: str = "") -> Manifest:
+    """`resources` and `verbs` have spaces between their items."""
+    only = {"resourceNames": [name]} if name else {}
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split(), **only}
+
+
+ALWAYS = (
+    rule("", "nodes", "get list watch"),
+    rule("", "namespaces", "get list watch create patch"),
+    rule("", "pods", "list watch create patch delete deletecollection"),
+    rule("", "pods/log", "get"),
+    # A job's preflight looks these up by name, and writes those that came with its manifest.
+    rule("", "secrets configmaps", "get create patch"),
+    rule("", "serviceaccounts persistentvolumes services", "get"),
+    rule("storage.k8s.io", "storageclasses", "get"),
+    rule("trainer.kubeflow.org", "clustertrainingruntimes trainingruntimes", "list"),
+    rule("", "resourcequotas services", f"{KEEP} watch"),
+    rule("", "limitranges", KEEP),
+    rule("", "persistentvolumeclaims", "get list create"),
+    rule("batch", "jobs", "get list watch create patch deletecollection"),
+    rule("policy", "poddisruptionbudgets", f"{KEEP} watch"),
+    rule("scheduling.k8s.io", "priorityclasses", KEEP),
+    rule("networking.k8s.io", "networkpolicies", KEEP),
+    rule("admissionregistration.k8s.io", "validatingadmissionpolicies validatingadmissionpolicybindings", KEEP),
+    rule("rbac.authorization.k8s.io", "roles rolebindings", "list"),
+    rule("rbac.authorization.k8s.io", "rolebindings", "create patch delete", TEAM_ROLE),
+    rule("rbac.authorization.k8s.io", "roles", "create patch delete escalate bind", TEAM_ROLE),
+    rule("", "podtemplates", "list create delete"),
+    rule("autoscaling.x-k8s.io", "provisioningrequests", "list create delete"),
+    *(rule(kind.group, kind.plural, "get list watch create deletecollection") for kind in OPERATOR_KINDS),
+    rule("trainer.kubeflow.org", "trainingruntimes", "create"),  # a TrainJob's own, which goes with its attempt
+)
+BY_QUEUEING = {
+    "native": (),
+    "kueue": (
+        rule("", "nodes", "patch"),  # a label pins a job made with kubectl
+        rule("", "events", "create"),
+        rule("", "configmaps", "get", KUEUE_CONFIG),
+        rule("apps", "deployments", "get", KUEUE_DEPLOYMENT),
+        rule(
+            "kueue.x-k8s.io",
+            "admissionchecks clusterqueues cohorts localqueues resourceflavors workloadpriorityclasses",
+            KEEP,
+        ),
+        rule("kueue.x-k8s.io", "workloads", "get list watch patch"),
+        rule("kueue.x-k8s.io", "admissionchecks/status workloads/status", "patch"),
+        rule("jobset.x-k8s.io", "jobsets", "patch"),
+        rule("kubeflow.org", "pytorchjobs mpijobs", "patch"),
+        rule("trainer.kubeflow.org", "trainjobs", "patch"),
+        rule("leaderworkerset.x-k8s.io", "leaderworkersets", "patch"),
+        rule("ray.io", "rayjobs", "patch"),
+    ),
+    "volcano": (
+        rule("", "configmaps", "get", VOLCANO_CONFIG),
+        rule("apps", "deployments", "get", VOLCANO_DEPLOYMENT),
+        rule("scheduling.volcano.sh", "queues", KEEP),
+        rule("scheduling.volcano.sh", "podgroups", "list create"),
+        rule("topology.volcano.sh", "hypernodes", KEEP),
+    ),
+}
+
+LAYOUTS = (  # only where a site lets Fairway change them
+    rule("", "nodes", "patch"),
+    rule("", "configmaps", "get patch", MIG_MAP),
+    rule("", "configmaps", "get patch", PLUGIN_MAP),
+    rule("nvidia.com", "clusterpolicies", "list"),
+)
+DRA = (
+    rule("resource.k8s.io", "resourceslices resourceclaims", "list watch"),
+    rule("resource.k8s.io", "deviceclasses", "list"),
+    rule("resource.k8s.io", "resourceclaimtemplates", "create"),  # each goes with its Job
+)
+NUMA_TOPOLOGY = (rule("topology.node.k8s.io", "noderesourcetopologies", "list watch"),)
+
+
+def rights(queueing: str, *, layouts: bool = False, dra: bool = False, numa_topology: bool = False) -> list[Manifest]:
+    return [*ALWAYS, *BY_QUEUEING[queueing], *LAYOUTS * layouts, *DRA * dra, *NUMA_TOPOLOGY * numa_topology]

@@ -1,0 +1,35 @@
+"""The settings with which Kueue and Volcano leave the decisions to the engine. An admin applies them, not Fairway."""
+
+from scheduling.manifests.names import GPU, MANAGED, Manifest
+from scheduling.manifests.workload.dra import kueue_mappings
+
+# To be merged into Kueue's Configuration.
+KUEUE: Manifest = {
+    "featureGates": {"DisableWaitForPodsReady": True},
+    "manageJobsWithoutQueueName": True,
+    "managedJobsNamespaceSelector": {"matchLabels": {MANAGED: "true"}},
+}
+
+# The whole of volcano-scheduler.conf. No action evicts, and `capacity` stands in for `proportion`.
+VOLCANO: Manifest = {
+    "actions": "enqueue, allocate, backfill",
+    "tiers": [
+        {"plugins": [{"name": "priority"}, {"name": "gang", "enablePreemptable": False}, {"name": "conformance"}]},
+        {
+            "plugins": [
+                {"name": "predicates"},
+                {"name": "capacity", "enableHierarchy": True},
+                {"name": "nodeorder"},
+                {"name": "binpack", "arguments": {"binpack.resources": GPU, f"binpack.resources.{GPU}": 10}},
+            ]
+        },
+    ],
+}
+
+BY_QUEUEING = {"kueue": KUEUE, "volcano": VOLCANO}
+
+
+def settings_for(queueing: str, dra: str = "") -> Manifest:
+    if queueing == "kueue" and dra:
+        return KUEUE | {"resources": {"deviceClassMappings": kueue_mappings(dra)}}
+    return BY_QUEUEING[queueing]

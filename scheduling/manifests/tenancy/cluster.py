@@ -1,0 +1,39 @@
+"""All that a cluster holds for its tenants and tiers. Each object comes after those that it refers to."""
+
+from collections.abc import Iterator
+
+from scheduling.manifests.desired import DesiredTier, Dialect, Tenancy
+from scheduling.manifests.names import TIER, Manifest, metadata, tier_name
+from scheduling.manifests.tenancy.kueue import kueue_manifests
+from scheduling.manifests.tenancy.namespace import namespace_manifests
+from scheduling.manifests.tenancy.pod_security import pod_security_manifests
+from scheduling.manifests.tenancy.policies import policy_manifests
+from scheduling.manifests.tenancy.volcano import volcano_manifests
+
+
+def cluster_manifests(tenancy: Tenancy, dialect: Dialect) -> Iterator[Manifest]:
+    yield from policy_manifests(dialect.owner, dialect.queueing, tenancy.gpu_resources)
+    yield from pod_security_manifests(tenancy, dialect.owner)
+    yield from tenancy_manifests(tenancy, dialect.owner, claims=bool(dialect.dra))
+    if dialect.queueing == "kueue":
+        yield from kueue_manifests(tenancy, dialect.owner, dialect.model_label, dialect.dra)
+    elif dialect.queueing == "volcano":
+        yield from volcano_manifests(tenancy, dialect.owner, dialect.topology_labels)
+
+
+def tenancy_manifests(tenancy: Tenancy, owner: str, *, claims: bool = False) -> Iterator[Manifest]:
+    """What is the same under any queueing."""
+    for tier in tenancy.tiers:
+        yield _priority_class(tier, owner)
+    for tenant in tenancy.tenants:
+        yield from namespace_manifests(tenant, tenancy, owner, claims=claims)
+
+
+def _priority_class(tier: DesiredTier, owner: str) -> Manifest:
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": metadata(owner, tier_name(owner, tier.name), labels={TIER: tier.name}),
+        "value": tier.priority,
+        "preemptionPolicy": "Never",  # or kube-scheduler would pick victims of its own
+    }

@@ -1,0 +1,72 @@
+"""GPUs through Dynamic Resource Allocation: a worker's claim, and the names under which quotas count it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from scheduling.manifests.desired import Workload
+from scheduling.manifests.names import GPU, PREFIX, Manifest
+from tenants.hardware.locality import NUMA, PCIE_ROOT
+
+GROUP = "resource.k8s.io"
+API_VERSION = f"{GROUP}/v1"
+DRIVER = "gpu.nvidia.com"
+GPU_CLASS, MIG_CLASS = "gpu.nvidia.com", "mig.nvidia.com"
+CLAIM = "gpus"  # its name in the pod, and that of its one request
+PARTITIONS = PREFIX + "partitions"  # on a Node: a MIG profile for each card that is to be cut
+ATTRIBUTES = {NUMA: "resource.kubernetes.io/numaNode", PCIE_ROOT: "resource.kubernetes.io/pcieRoot"}
+
+BY_DEVICES, BY_MEMORY = "devices", "memory"
+SLICES, MEMORY = PREFIX + "mig-slices", PREFIX + "gpu-memory"  # resources that exist only in Kueue
+UUIDS_A_SELECTOR = 200  # an expression has 10,240 characters at most
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which of the devices on its nodes an attempt may have."""
+
+    products: Sequence[str]  # as the driver writes them
+    other_cards: Sequence[str] = ()  # the UUIDs of those that could be cut to suit it, and are meant for something else
+
+
+def claim_spec(workload: Workload, gpus: int, choice: Choice) -> Manifest:
+    """Returns the claim of a worker with this many GPUs. Kueue takes only an exact count of one class."""
+    request = {
+        "deviceClassName": MIG_CLASS if workload.device else GPU_CLASS,
+        "allocationMode": "ExactCount",
+        "count": gpus,
+        "selectors": [{"cel": {"expression": test}} for test in _tests(workload, choice)],
+    }
+    constraints = [{"requests": [CLAIM], "matchAttribute": ATTRIBUTES[name]} for name in workload.within]
+    return {"devices": {"requests": [{"name": CLAIM, "exactly": request}], "constraints": constraints}}
+
+
+def _tests(workload: Workload, choice: Choice) -> Iterator[str]:
+    attribute = f"device.attributes['{DRIVER}']"
+    yield f"{attribute}.productName in {_literal(list(choice.products))}"
+    if workload.device:
+        yield f"{attribute}.profile == {_literal(workload.device)}"
+    if workload.gpu_memory_bytes:
+        yield f"device.capacity['{DRIVER}'].memory.compareTo(quantity('{workload.gpu_memory_bytes:d}')) >= 0"
+    card = "parentUUID" if workload.device else "uuid"
+    for first in range(0, len(choice.other_cards), UUIDS_A_SELECTOR):
+        yield f"!({attribute}.{card} in {_literal(list(choice.other_cards[first : first + UUIDS_A_SELECTOR]))})"
+
+
+def _literal(value: str | list[str]) -> str:
+    """CEL reads JSON's strings and lists, except for the surrogate pairs that `ensure_ascii` would write."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def quota_key(device_class: str) -> str:
+    """In a ResourceQuota."""
+    return f"{device_class}.deviceclass.{GROUP}/devices"
+
+
+def kueue_mappings(counted: str) -> list[Manifest]:
+    """Kueue's `resources.deviceClassMappings`."""
+    if counted == BY_DEVICES:
+        return [{"name": GPU, "deviceClassNames": [GPU_CLASS]}, {"name": SLICES, "deviceClassNames": [MIG_CLASS]}]
+    selector = {"cel": {"expression": f"device.driver == '{DRIVER}'"}}
+    counter = {"name": "memory", "driver": DRIVER, "deviceSelector": selector}
+    return [{"name": MEMORY, "deviceClassNames": [GPU_CLASS, MIG_CLASS], "sources": [{"counter": counter}]}]

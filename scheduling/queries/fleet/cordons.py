@@ -1,0 +1,89 @@
+"""The cordons that are in force, and all else that keeps a node closed once one is lifted. For admins."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from scheduling.models import Cordon, LayoutStep, Node
+from scheduling.queries.fleet.nodes import node_standings
+from tenants.actor import Actor
+from tenants.models import Cluster
+
+MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class CordonedPlace:
+    """What an admin closed in one go, for one reason."""
+
+    cordon: Cordon  # that of its first node
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    node: str
+    cause: str  # cordon, kubectl, maintenance, layout, fault, stuck_pod or down
+    text: str
+    cordon: int | None = None
+
+
+def cordoned_places(actor: Actor) -> list[CordonedPlace]:
+    """Returns the places that admins have cordoned, the newest first."""
+    actor.require_admin()
+    groups = defaultdict(list)
+    for cordon in Cordon.objects.in_force().select_related("cluster").order_by("-since", "node"):
+        groups[cordon.cluster_id, cordon.place, cordon.reason, cordon.since].append(cordon)
+    return [CordonedPlace(rows[0], [row.node for row in rows]) for rows in groups.values()]
+
+
+def cordoned_with_kubectl(actor: Actor) -> list[Node]:
+    """Returns the nodes that are unschedulable in their cluster, and that Fairway did not mark so."""
+    actor.require_admin()
+    own = {
+        *Cordon.objects.filter(is_written=True).values_list("cluster", "node"),
+        *LayoutStep.objects.filter(has_cordoned=True).values_list("change__cluster", "node"),
+    }
+    marked = Node.objects.filter(cordoned=True).select_related("cluster")
+    return [node for node in marked if (node.cluster_id, node.name) not in own]
+
+
+def obstacles(actor: Actor, cluster: Cluster, names: Collection[str], now: datetime) -> list[Obstacle]:
+    """Returns each thing that keeps one of these nodes closed to new jobs."""
+    wanted, outside = set(names), cordoned_with_kubectl(actor)
+    found = [
+        Obstacle(each.node, "cordon", f"the cordon of {each.place} by {each.by}, “{each.reason}”", each.pk)
+        for each in cluster.cordons.in_force().order_by("since", "pk")
+        if each.node in wanted
+    ]
+    for standing in node_standings(actor, cluster, (node for node in cluster.nodes.all() if node.name in wanted), now):
+        node, begun = standing.node, [window for window in standing.windows if window.starts_at <= now]
+        found += [
+            Obstacle(node.name, "maintenance", f"maintenance, “{each.reason}”")
+            for each in begun
+            if standing.in_maintenance
+        ]
+        causes = (
+            (node in outside, "kubectl", "a cordon made with kubectl"),
+            (node.recut, "layout", "a layout change"),
+            (node.has_fault, "fault", "a GPU fault"),
+            (node.stuck_run, "stuck_pod", "a stuck pod"),
+            (node.down_since, "down", "not being ready"),
+        )
+        found += [Obstacle(node.name, cause, text) for holds, cause, text in causes if holds]
+    return sorted(found, key=lambda obstacle: obstacle.node)
+
+
+def in_words(found: Collection[Obstacle]) -> str:
+    """Says what still closes nodes, as in `node-001 is still closed by a GPU fault.`, or returns an empty text."""
+    nodes = defaultdict(list)
+    for obstacle in found:
+        nodes[obstacle.text].append(obstacle.node)
+    sentences = [
+        f"{', '.join(some) if len(some) <= MOST_NAMED else f'{len(some):,} nodes'} "
+        f"{'is' if len(some) == 1 else 'are'} still closed by {text}."
+        for text, some in nodes.items()
+    ]
+    more = len(sentences) - MOST_NAMED
+    return " ".join(sentences[:MOST_NAMED]) + (f" The map shows {more:,} more." if more > 0 else "")

@@ -1,0 +1,167 @@
+"""A part of a cluster, summed up by block and rack. The page and the API share these parameters."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from rest_framework import serializers
+
+from scheduling.queries.fleet.nodes import NodeStanding, State, node_standings
+from scheduling.queries.queue.reservations import KeptPlace, kept_places
+from tenants.actor import Actor
+from tenants.errors import Invalid
+from tenants.hardware.accelerators import tidy
+from tenants.models import Cluster, Pool, Tenant
+from tenants.specs.base import ByName, Strict
+
+KINDS_OF_NODE = {
+    "free": "Wholly free",
+    "reserved": "Kept for a job",
+    "due": "Maintenance to come",
+    "closed": "Closed, for any reason",
+    **dict(State.choices),
+}
+
+
+class MapSpec(Strict):
+    at = serializers.CharField(
+        max_length=600, required=False, help_text="A path down the topology, such as block-01/rack-02."
+    )
+    q = serializers.CharField(max_length=253, required=False, help_text="Part of a node's name.")
+    pool = ByName(queryset=Pool.objects.all(), required=False)
+    tenant = ByName(queryset=Tenant.objects.teams(), required=False, help_text="Only nodes on which this team runs.")
+    state = serializers.ChoiceField(list(KINDS_OF_NODE), required=False)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A block, a rack, or with no path the whole cluster."""
+
+    path: tuple[str, ...]
+    nodes: Sequence[NodeStanding]
+    kept: Mapping[str, KeptPlace]  # by node, in the whole cluster
+
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    @property
+    def at(self) -> str:
+        return "/".join(self.path)
+
+    @property
+    def node_count(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def pools(self) -> list[str]:
+        return sorted({standing.pool for standing in self.nodes if standing.pool})
+
+    @cached_property
+    def gpus(self) -> int:
+        return sum(standing.node.cards for standing in self.nodes)
+
+    @cached_property
+    def used(self) -> float:
+        return tidy(sum(standing.used for standing in self.nodes))
+
+    @cached_property
+    def free(self) -> float:
+        return tidy(sum(standing.free for standing in self.nodes))
+
+    @cached_property
+    def free_nodes(self) -> int:
+        return sum(standing.is_wholly_free for standing in self.nodes)
+
+    @property
+    def kept_nodes(self) -> int:
+        return sum(standing.node.name in self.kept for standing in self.nodes)
+
+    @cached_property
+    def closed(self) -> dict[State, int]:
+        """How many nodes are in each state but open, the worst first."""
+        counts = Counter(standing.state for standing in self.nodes)
+        return {state: counts[state] for state in State if counts[state] and state is not State.OPEN}
+
+    @cached_property
+    def by_tenant(self) -> list[tuple[Tenant, float]]:
+        """GPUs held, the most first."""
+        held: dict[int, float] = {}
+        tenants = {}
+        for holding in (holding for standing in self.nodes for holding in standing.holdings):
+            pk = holding.tenant.pk
+            held[pk], tenants[pk] = held.get(pk, 0) + holding.gpus, holding.tenant
+        return [(tenants[pk], tidy(held[pk])) for pk in sorted(held, key=lambda pk: (-held[pk], pk))]
+
+    def parts(self, depth: int) -> list["Domain"]:
+        """The domains inside it whose paths are this long."""
+        grouped = groupby(self.nodes, key=lambda standing: standing.path[:depth])
+        return [Domain(path, list(nodes), self.kept) for path, nodes in grouped]
+
+
+@dataclass(frozen=True)
+class FleetMap:
+    cluster: Cluster
+    everything: Sequence[NodeStanding]  # in the cluster
+    place: Domain  # all that is at the path
+    shown: Domain  # of that, what the filters leave
+    kept: Sequence[KeptPlace]
+
+    @property
+    def next_level(self) -> str | None:
+        return next(iter(self.cluster.levels[len(self.place.path) :]), None)
+
+    @property
+    def parts(self) -> list[Domain]:
+        return self.shown.parts(len(self.place.path) + 1) if self.next_level else []
+
+    @property
+    def names(self) -> list[str]:
+        """What names just this place to a cordon or a window. Two blocks may each have a rack-1."""
+        name = self.place.name
+        namesakes = [each for each in self.everything if name in (each.node.name, each.pool, *each.node.domains)]
+        is_unique = {each.node.name for each in namesakes} == {each.node.name for each in self.place.nodes}
+        return [name] if is_unique else [each.node.name for each in self.place.nodes]
+
+
+def fleet_map(actor: Actor, cluster: Cluster, asked: Mapping[str, Any], now: datetime) -> FleetMap:
+    """`asked` is a valid MapSpec."""
+    everything = node_standings(
+        actor, cluster, cluster.nodes.defer("given_layout", "promises", "taints", "taint_specs"), now
+    )
+    path = tuple(asked["at"].split("/")) if "at" in asked else ()
+    inside = [standing for standing in everything if standing.path[: len(path)] == path]
+    if path and not inside:
+        raise Invalid({"at": f"{cluster} has no node at {asked['at']!r}."})
+    places = kept_places(cluster, now)
+    kept = {name: place for place in places for name in place.nodes}
+    shown = [standing for standing in inside if _matches(standing, asked, kept)]
+    return FleetMap(cluster, everything, Domain(path, inside, kept), Domain(path, shown, kept), places)
+
+
+def _matches(standing: NodeStanding, asked: Mapping[str, Any], kept: Mapping[str, KeptPlace]) -> bool:
+    if "q" in asked and asked["q"].lower() not in standing.node.name.lower():
+        return False
+    if not (standing.node.model or standing.holdings or standing.cordons or "q" in asked):
+        return False  # a cluster may have many nodes without GPUs that are nothing to do with Fairway
+    if "pool" in asked and standing.pool != asked["pool"].name:
+        return False
+    if "tenant" in asked and all(holding.tenant != asked["tenant"] for holding in standing.holdings):
+        return False
+    match asked.get("state"):
+        case None:
+            return True
+        case "free":
+            return standing.is_wholly_free
+        case "reserved":
+            return standing.node.name in kept
+        case "due":
+            return bool(standing.windows) and not standing.in_maintenance
+        case "closed":
+            return not standing.is_open
+        case state:
+            return bool(standing.state == state)

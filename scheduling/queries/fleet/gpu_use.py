@@ -1,0 +1,207 @@
+"""GPUs held against GPUs really used, by job, team and node. All in whole GPUs; None is unknown, and never idle."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Sum
+
+from scheduling.models import Attempt, GpuUse, HourlyUse, Job, Node, TelemetryStatus
+from scheduling.models.attempt import AttemptQuerySet
+from scheduling.models.telemetry import FRESH_FOR
+from tenants.actor import Actor
+from tenants.models import Pool, Tenant
+from tenants.queries.entitlements import Key
+
+LOOKS_BACK = timedelta(days=7)
+# A fleet may have 10,000 live attempts, so only what is needed of each is read.
+UNSHOWN = ("pull_secrets", "ports", "tolerations", "checkpoint")
+TOTALLED = (
+    *("tenant", "pool", "gpus", "device_units", "ended_at", "job__workers", "job__gpus", "job__gpus_of_roles"),
+    *("gpu_use__devices", "gpu_use__sampled_at", "gpu_use__busy", "gpu_use__is_idle"),
+)
+
+
+@dataclass(frozen=True)
+class JobUse:
+    attempt: Attempt
+    record: GpuUse | None
+    now: datetime
+
+    @property
+    def current(self) -> GpuUse | None:
+        """Its record, if that speaks of the present."""
+        record = self.record
+        is_fresh = record and record.devices and self.now - record.sampled_at <= FRESH_FOR
+        return record if is_fresh and not self.attempt.ended_at else None
+
+    @property
+    def state(self) -> str:
+        if self.current is None:
+            return "unknown"
+        return "idle" if self.current.is_idle else "active" if self.measured == self.held else "partial"
+
+    @property
+    def held(self) -> float:
+        return 0 if self.attempt.ended_at else self.attempt.charged_gpus
+
+    @property
+    def measured(self) -> float:
+        return self.held * (self.current.devices / self.attempt.usable_devices) if self.current else 0
+
+    @property
+    def used(self) -> float | None:
+        return self.measured * (self.current.busy or 0) if self.current else None
+
+    @property
+    def unused(self) -> float | None:
+        return None if self.used is None else self.measured - self.used
+
+    @property
+    def idle_s(self) -> float | None:
+        return self.current.idle_s if self.current and self.current.is_idle else None
+
+    @property
+    def stop_at(self) -> datetime | None:
+        is_stoppable = not self.attempt.outcome and self.attempt.pool.cluster.is_managed
+        return self.current.stop_at if self.current and is_stoppable else None
+
+    @property
+    def history(self) -> list[tuple[datetime, float | None]]:
+        """The start of each slot, and how busy its GPUs were in it, from 0 to 1."""
+        record, start = self.record, self.attempt.running_at
+        if record is None or start is None:
+            return []
+        return [
+            (start + timedelta(seconds=index * record.slot_s), round(total / count / 100, 3) if count else None)
+            for index, (total, count) in enumerate(record.slots)
+        ]
+
+
+def latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
+    """Of its last attempt that has run. None if there is nothing to say, as in a cluster without telemetry."""
+    attempt = _attempts(actor).filter(job=job).exclude(running_at=None).last()
+    if attempt is None:
+        return None
+    use = _job_use(attempt, now)
+    return use if use.history or (job.cluster.has_telemetry and not attempt.ended_at) else None
+
+
+def job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[JobUse]:
+    """Of live attempts, those with the most GPUs unused first."""
+    attempts = _live(actor, within).defer("gpu_use__slots", *(f"job__{field}" for field in UNSHOWN))
+    uses = [_job_use(attempt, now) for attempt in attempts.prefetch_related("job__tier", "tenant", "pool__cluster")]
+    return sorted(uses, key=lambda use: (use.unused is None, -(use.unused or 0), use.attempt.pk))
+
+
+def warned_uses(actor: Actor, now: datetime) -> list[JobUse]:
+    """Of jobs that are stopped unless they use their GPUs, soonest first."""
+    uses = (_job_use(attempt, now) for attempt in _attempts(actor).live().filter(gpu_use__warned_after_s__isnull=False))
+    return sorted((use for use in uses if use.stop_at), key=lambda use: use.stop_at or now)
+
+
+def _attempts(actor: Actor) -> AttemptQuerySet:
+    attempts = Attempt.objects.visible_to(actor).using_gpus()
+    return attempts.select_related("job__tier", "tenant", "pool__cluster", "gpu_use")
+
+
+def _live(actor: Actor, within: Tenant | None) -> AttemptQuerySet:
+    attempts = Attempt.objects.visible_to(actor).live().using_gpus().select_related("job", "gpu_use")
+    return attempts.filter(tenant__in=_under(within, actor)) if within else attempts
+
+
+def _job_use(attempt: Attempt, now: datetime) -> JobUse:
+    return JobUse(attempt, getattr(attempt, "gpu_use", None), now)
+
+
+@dataclass
+class TeamUse:
+    """A department's figures include its teams'."""
+
+    tenant: Tenant
+    pool: Pool
+    held: float = 0
+    measured: float = 0  # of those held
+    used: float | None = None  # of those measured
+    idle: float = 0  # held by jobs that do nothing with any of them
+    is_barred: bool = False  # from borrowing, for those
+    measured_hours: float = 0  # in the last week
+    used_hours: float = 0
+
+    @property
+    def unused(self) -> float | None:
+        return None if self.used is None else self.measured - self.used
+
+    @property
+    def mean_busy(self) -> float | None:
+        return self.used_hours / self.measured_hours if self.measured_hours else None
+
+
+def team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_past: bool = True) -> list[TeamUse]:
+    """In the pools that have telemetry."""
+    tenants, pools = Tenant.objects.visible_to(actor).in_bulk(), Pool.objects.select_related("cluster").in_bulk()
+    found: dict[Key, TeamUse] = {}
+
+    def upwards(tenant_id: int, pool_id: int) -> Iterator[TeamUse]:
+        for tenant in _lineage(tenant_id, tenants) if pools[pool_id].cluster.has_telemetry else ():
+            yield found.setdefault((tenant.pk, pool_id), TeamUse(tenant, pools[pool_id]))
+
+    for use in (_job_use(attempt, now) for attempt in _live(actor, only).only(*TOTALLED)):
+        held, measured, used, is_idle = use.held, use.measured, use.used, use.state == "idle"
+        for total in upwards(use.attempt.tenant_id, use.attempt.pool_id):
+            total.held += held
+            total.measured += measured
+            total.idle += held if is_idle else 0
+            total.used = total.used if used is None else (total.used or 0) + used
+    past = HourlyUse.objects.visible_to(actor).filter(hour__gt=now - LOOKS_BACK).values_list("tenant", "pool")
+    past = past.filter(tenant__in=_under(only, actor)) if only else past
+    for tenant_id, pool_id, measured_s, used_s in (
+        past.annotate(Sum("measured_gpu_s"), Sum("used_gpu_s")) if with_past else ()
+    ):
+        for total in upwards(tenant_id, pool_id):
+            total.measured_hours += measured_s / 3600
+            total.used_hours += used_s / 3600
+    barring = [pool for pool in pools.values() if pool.idle_bars_borrowing]
+    for key in GpuUse.objects.visible_to(actor).barred_teams(barring, now) & found.keys():
+        found[key].is_barred = True
+    shown = (total for total in found.values() if only in (None, total.tenant))
+    return sorted(shown, key=lambda total: (total.tenant.name, total.pool.name))
+
+
+def _lineage(tenant_id: int | None, tenants: dict[int, Tenant]) -> Iterator[Tenant]:
+    while tenant_id is not None and tenant_id in tenants:
+        yield tenants[tenant_id]
+        tenant_id = tenants[tenant_id].parent_id
+
+
+def _under(top: Tenant, actor: Actor) -> Iterable[int]:
+    tenants = Tenant.objects.visible_to(actor).in_bulk() if not top.is_team else {top.pk: top}
+    return [pk for pk in tenants if top in _lineage(pk, tenants)]
+
+
+@dataclass(frozen=True)
+class NodeUse:
+    node: Node
+    held: float
+    measured: float  # of those held
+    unused: float | None  # of those measured
+    used: float | None  # by anyone, pods from outside included
+
+
+def node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[NodeUse]:
+    """For admins, those with the most GPUs held but unused first. `jobs` are all the live ones."""
+    actor.require_admin()
+    reported = {status.pk: status.nodes for status in TelemetryStatus.objects.all() if status.is_fresh(now)}
+    held: dict[tuple[int, str], float] = defaultdict(float)
+    measured: dict[tuple[int, str], float] = defaultdict(float)
+    for use in jobs:
+        for name, here in use.attempt.devices_by_node.items():
+            held[use.attempt.pool.cluster_id, name] += use.held * here / use.attempt.gpus
+            measured[use.attempt.pool.cluster_id, name] += use.measured * here / use.attempt.gpus
+    found = []
+    for node in Node.objects.exclude(model="").select_related("cluster"):
+        key, used = (node.cluster_id, node.name), reported.get(node.cluster_id, {}).get(node.name)
+        is_known = used is not None and (measured[key] or not held[key])
+        found.append(NodeUse(node, held[key], measured[key], max(0, measured[key] - used) if is_known else None, used))
+    return sorted(found, key=lambda use: (use.unused is None, -(use.unused or 0), -use.held))

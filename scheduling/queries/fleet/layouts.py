@@ -1,0 +1,69 @@
+"""How the nodes are cut now, and how a card is drawn."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from scheduling.models import Node
+from tenants.hardware.accelerators import Card, card_of
+from tenants.hardware.mig_layouts import Layout, Mix, describe_devices, describe_mix, legal_mixes
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A run of memory slices. The profile is empty for one that is unused."""
+
+    profile: str
+    width: int
+    compute: int = 0
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Of `count` cards that are cut alike. A whole or time-sliced card has no cells."""
+
+    text: str
+    cells: tuple[Cell, ...] = ()
+    count: int = 1
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """A cluster's nodes of one model that are cut alike."""
+
+    nodes: list[Node]
+    drawings: list[Drawing]  # none if the layout is unknown
+
+    @property
+    def first(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def offer(self) -> str:
+        return describe_devices({"": self.first.gpus, **self.first.slices})
+
+
+def draw_card(card: Card | None, mix: Mix, count: int = 1) -> Drawing:
+    """The driver picks the real places, so this is one of the ways in which the slices may lie."""
+    if card is None or mix not in legal_mixes(card):
+        return Drawing(describe_mix(mix), count=count)
+    cells, end = [], 0
+    for profile, start in legal_mixes(card)[mix]:
+        cells += [*[Cell("", 1)] * (start - end), Cell(profile.name, profile.memory_slices, profile.compute_slices)]
+        end = start + profile.memory_slices
+    return Drawing(describe_mix(mix), (*cells, *[Cell("", 1)] * (card.memory_slices - end)), count)
+
+
+def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:
+    if layout and layout.replicas:
+        return [Drawing(f"{layout.replicas} time slices", count=layout.cards, is_shared=True)]
+    return [draw_card(card_of(model), mix, count) for mix, count in Counter(layout.mixes if layout else ()).items()]
+
+
+def node_groups(nodes: Iterable[Node]) -> list[NodeGroup]:
+    alike = defaultdict(list)
+    for node in nodes:
+        cut = repr((sorted(node.slices.items()), node.given_layout if node.slices else None))
+        alike[node.cluster_id, node.model, node.cards, -node.gpus, node.recut, cut].append(node)
+    return [NodeGroup(group, draw_layout(group[0].model, group[0].layout)) for _, group in sorted(alike.items())]

@@ -1,0 +1,68 @@
+"""What each maintenance window takes out of service."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from scheduling.models import Maintenance, Node
+from tenants.models import Pool
+
+
+@dataclass(frozen=True)
+class Closure:
+    window: Maintenance
+    under_way: bool
+    nodes: frozenset[str]
+    gpus: Mapping[str, int]  # by pool
+
+    @property
+    def extent(self) -> str:
+        """Such as `64 GPUs of h100`."""
+        parts = [f"{gpus:,} GPU{'s' * (gpus != 1)} of {pool}" for pool, gpus in sorted(self.gpus.items())]
+        return " and ".join(parts) or "no GPU of any pool"
+
+
+def closures(windows: Iterable[Maintenance], now: datetime) -> list[Closure]:
+    windows = list(windows)
+    if not windows:
+        return []
+    pools = list(Pool.objects.all())
+    nodes = Node.objects.filter(cluster__in={window.cluster_id for window in windows})
+    pool_of = {node: pool.name if (pool := node.pool_among(pools)) else "" for node in nodes}
+    found = []
+    for window in windows:
+        names, gpus = set(), Counter[str]()
+        for node, name in pool_of.items():
+            if node.cluster_id == window.cluster_id and window.covers(node, name):
+                names.add(node.name)
+                gpus.update({name: node.cards} if name else {})
+        found.append(Closure(window, window.state_at(now) == "under_way", frozenset(names), gpus))
+    return found
+
+
+DAYS = 30
+
+
+@dataclass(frozen=True)
+class Downtime:
+    days: int
+    gpu_hours: float
+    by_pool: dict[str, float]
+
+
+def planned_downtime(now: datetime) -> Downtime:
+    """Counts the nodes that each window closed when it began. Time that several windows cover counts once."""
+    since = now - timedelta(days=DAYS)
+    hours: dict[str, float] = defaultdict(float)
+    counted_to: dict[tuple[int, str], datetime] = {}
+    for window in Maintenance.objects.filter(ends_at__gt=since, starts_at__lt=now).order_by("starts_at"):
+        for node, (pool, gpus) in (window.closed_nodes or {}).items():
+            start, end = (
+                max(window.starts_at, counted_to.get((window.cluster_id, node), since)),
+                min(window.ends_at, now),
+            )
+            if start < end:
+                hours[pool] += gpus * ((end - start) / timedelta(hours=1))
+                counted_to[window.cluster_id, node] = end
+    return Downtime(DAYS, sum(hours.values()), dict(sorted(hours.items())))

@@ -1,0 +1,118 @@
+"""The layouts that Fairway recommends now. Worked out on reading, as reasons for waiting are."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import inf
+
+from django.db.models import Max, Q
+
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.models import Attempt, Job, LayoutStep, Node
+from scheduling.models.job import PLANNED_LARGE_FIELDS
+from scheduling.queries.fleet.layouts import Drawing, draw_layout
+from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, Use
+from scheduling.recommender.recommend import Situation, recommend
+from scheduling.recommender.worth import Mix
+from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.flavor_pools import flavor_name
+from scheduling.snapshot.flavors import profiles_that_hold
+from scheduling.snapshot.roles import demand_of, planner_for
+from tenants.hardware.accelerators import card_of
+from tenants.hardware.mig_layouts import Layout
+from tenants.models import Cluster, Pool
+
+MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Advice:
+    pool: Pool
+    node: Node
+    layout: Layout
+    in_the_way: list[int]  # jobs
+    starts: list[int]
+
+    @property
+    def drawings(self) -> list[Drawing]:
+        return draw_layout(self.node.model, self.layout)
+
+    @property
+    def first_to_start(self) -> list[Job]:
+        return list(Job.objects.filter(pk__in=self.starts[:MOST_NAMED]).order_by("pk"))
+
+    @property
+    def more_to_start(self) -> int:
+        return len(self.starts[MOST_NAMED:])
+
+    @property
+    def reason(self) -> str:
+        """For the record of the change."""
+        count = len(self.starts)
+        return f"Recommended for {count} waiting job{'s' * (count != 1)}." if count else "Recommended by recent demand."
+
+
+def recommendations(pools: Iterable[Pool], now: datetime, *, only_idle: bool = False) -> Iterator[Advice]:
+    """For admins: it names every team's jobs. A pool with no slices and no call for any costs no snapshot."""
+    snapshots: dict[Cluster, Snapshot] = {}
+    for pool in pools:
+        cluster = pool.cluster
+        if not (card_of(pool.model) and cluster.is_managed and not cluster.dra and _has_to_do_with_slices(pool, now)):
+            continue
+        if cluster not in snapshots:
+            snapshots[cluster] = load_snapshot(cluster, now)
+        situation = _situation(pool, snapshots[cluster], now)
+        for found in recommend(snapshots[cluster], pool.name, situation, now.timestamp(), only_idle=only_idle):
+            if node := cluster.nodes.filter(name=found.node).first():
+                yield Advice(pool, node, Layout.of(found.cards), sorted(found.in_the_way), list(found.starts))
+
+
+def all_recommendations(now: datetime) -> list[Advice]:
+    return list(recommendations(Pool.objects.select_related("cluster"), now))
+
+
+def _has_to_do_with_slices(pool: Pool, now: datetime) -> bool:
+    asking = pool.cluster.jobs.in_play().exclude(mig="", gpu_memory_bytes=None)
+    return (
+        pool.cluster.nodes.filter(split_cards__gt=0).in_pool(pool).exists()
+        or any(pool.name in names for names in asking.order_by().values_list("pools", flat=True).iterator())
+        or Attempt.objects.filter(pool=pool, ended_at__gt=_recently(now)).exclude(job__gpu_memory_bytes=None).exists()
+    )
+
+
+def _recently(now: datetime) -> datetime:
+    return now - timedelta(seconds=RECENT_S)
+
+
+def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
+    attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_recently(now)), pool=pool)
+    by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
+    by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
+    card = card_of(pool.model)
+    wishes = {job.pk: [*(profile.name for profile in profiles_that_hold(job, card)), WHOLE_GPU] for job in by_memory}
+    planner = planner_for(pool.cluster) if wishes else None
+    roles_by_flavor = {
+        job.pk: planner.roles(demand_of(job), flavors, planner.team_sizing(job.tenant, snapshot))
+        for job in by_memory
+        if planner
+        and job.pk in snapshot.waiting
+        and (flavors := tuple(flavor_name(pool.name, each) for each in wishes[job.pk]))
+    }
+    uses = [
+        Use(wishes.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive)
+        for job, device, roles, count, gpus, start, end, exclusive in attempts.values_list(
+            "job", "device", "job__role_counts", "job__workers", "job__gpus", "started_at", "ended_at", "job__exclusive"
+        )
+        for workers, each in [(role["workers"], role["gpus"]) for role in roles] or [(count, gpus)]
+        if each
+    ]
+    hosts = snapshot.fleets[pool.name].hosts
+    steps = LayoutStep.objects.filter(change__cluster=pool.cluster)
+    changing = [step for step in steps.open().select_related("change") if step.node in hosts]
+    # Time slices and a change that has failed are no supply of anything that could be recommended.
+    under_way: dict[str, list[Mix]] = {
+        step.node: [] if step.change.layout.replicas or step.state == step.State.FAILED else step.change.target["cards"]
+        for step in changing
+    }
+    ended = steps.filter(ended_at__gt=_recently(now)).order_by().values_list("node").annotate(Max("ended_at"))
+    return Situation(wishes, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor)

@@ -1,0 +1,115 @@
+"""Following a worker's log by cursor.
+
+A reader never calls the cluster. It leaves word in the cache, and a task reads the logs that have such word.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+from django.core.cache import cache
+
+from scheduling.credentials.masking import mask_for
+from scheduling.models import Attempt, Job, LogTail
+from tenants.actor import SCHEDULER, Actor
+from tenants.errors import Invalid, NotFound
+
+FOLLOWED_FOR_S = 20  # after the last poll
+MOST_FOLLOWED = 16  # workers of one attempt
+LAST_READING_WITHIN = timedelta(seconds=15)  # of an attempt's end, if there is one at all
+
+
+@dataclass(frozen=True)
+class Chunk:
+    attempt: int | None
+    worker: str
+    text: str
+    skipped: int  # characters before `text` that are no longer kept
+    cursor: str
+    finished: bool
+    is_live: bool = False  # its attempt may print more
+
+
+def follow(
+    job: Job, now: datetime, actor: Actor = SCHEDULER, *, worker: str = "", attempt: int | None = None, cursor: str = ""
+) -> Chunk:
+    """Returns what has been kept past the cursor. Unless one attempt is named, the cursor goes on into the next."""
+    worker, rank = _named(job, worker)
+    number, offset = _position(cursor) if cursor else (attempt, 0)
+    if attempt and number != attempt:
+        raise Invalid({"cursor": f"This cursor is of attempt {number}."})
+    row = job.attempts.filter(number=number).first() if number else job.attempts.last()
+    if row is None:
+        if attempt:
+            raise NotFound(f"It has no attempt {attempt}.", field="attempt")
+        return Chunk(None, worker, "", 0, f"{number or 1}.0", job.is_finished)
+    if not worker:
+        tails = row.log_tails.order_by("pk").values_list("worker", flat=True)
+        worker, rank = _named(job, "0" if job.origin == Job.Origin.PORTAL else tails.first() or "")
+    is_complete = _is_complete(row, now)  # before the tail is read, or its last lines could slip in between
+    if not is_complete:
+        _leave_word(job, row, worker if rank is None else str(rank), now)
+    dropped, kept = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
+    start, skipped = max(0, offset - dropped), max(0, dropped - offset)
+    text = mask_for(job, actor).text(kept, start) if start < len(kept) else ""
+    goes_on = is_complete and not attempt and job.attempts.filter(number__gt=row.number).exists()
+    cursor = f"{row.number + 1}.0" if goes_on else f"{row.number}.{dropped + len(kept)}"
+    finished = is_complete and not goes_on and (bool(attempt) or job.is_finished)
+    return Chunk(row.number, worker, text, skipped, cursor, finished, not is_complete)
+
+
+def has_followers(cluster_id: int) -> bool:
+    return bool(cache.get(f"followed-in:{cluster_id}"))
+
+
+def followed_workers(attempts: Iterable[int], now: datetime) -> dict[int, set[str]]:
+    """Returns the ranks and pods that are followed, by attempt. An empty name stands for whichever there are."""
+    keys = {f"followed:{pk}": pk for pk in attempts}
+    found = {keys[key]: set(_current(word, now)) for key, word in cache.get_many(keys).items()}
+    return {pk: workers for pk, workers in found.items() if workers}
+
+
+def _named(job: Job, worker: str) -> tuple[str, int | None]:
+    """Returns the name under which a worker's log is kept, and its rank if it has one. It may be given as either."""
+    if not worker or job.origin != Job.Origin.PORTAL:
+        return worker, None
+    names = job.worker_names
+    ranks = {key: rank for rank, name in enumerate(names) for key in (name, str(rank))}
+    if worker in ranks:
+        return names[ranks[worker]], ranks[worker]
+    if LogTail.objects.filter(attempt__job=job, worker=worker).exists():  # an operator's pod that has no rank
+        return worker, None
+    ends = accumulate(role.workers for role in job.role_sizes)
+    spans = [
+        " to ".join(dict.fromkeys((names[end - role.workers], names[end - 1])))
+        for role, end in zip(job.role_sizes, ends, strict=True)
+        if role.workers
+    ]
+    raise Invalid({"worker": f"Its workers are {', '.join(spans)}."})
+
+
+def _position(cursor: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,8})\.([0-9]{1,18})", cursor)):
+        raise Invalid({"cursor": "This is not a cursor of a log."})
+    return int(found[1]), int(found[2])
+
+
+def _is_complete(attempt: Attempt, now: datetime) -> bool:
+    if attempt.ended_at is None:
+        return False
+    over_at = max(attempt.ended_at, attempt.notice_at or attempt.ended_at)
+    return bool(attempt.logs_at and attempt.logs_at >= over_at) or now - over_at > LAST_READING_WITHIN
+
+
+def _leave_word(job: Job, attempt: Attempt, worker: str, now: datetime) -> None:
+    """Two readers at once may overwrite each other's word, which their next polls mend."""
+    word = _current(cache.get(f"followed:{attempt.pk}", {}), now)
+    word.pop(worker, None)
+    word = dict([*word.items(), (worker, now.timestamp())][-MOST_FOLLOWED:])
+    cache.set_many({f"followed:{attempt.pk}": word, f"followed-in:{job.cluster_id}": True}, FOLLOWED_FOR_S)
+
+
+def _current(word: dict[str, float], now: datetime) -> dict[str, float]:
+    return {worker: at for worker, at in word.items() if now.timestamp() - at < FOLLOWED_FOR_S}

@@ -1,0 +1,25 @@
+"""Templates that every portal has."""
+
+from typing import Any
+
+from scheduling.models import Job
+from tenants.formats.units import format_duration
+from tenants.models import Tier
+
+NOTEBOOK_S = 4 * 3600
+
+
+def starters() -> dict[str, dict[str, Any]]:
+    """Jobs as they are written, by name."""
+    most_s = Tier.objects.filter(name=Tier.DEFAULT).values_list("max_run_s", flat=True).first()
+    notebook = {
+        "name": "notebook",
+        "kind": Job.Kind.INTERACTIVE.value,
+        "image": "quay.io/jupyter/pytorch-notebook:cuda12-latest",
+        "ports": [8888],
+        "gpus": 1,
+        "cpu": "auto",
+        "memory": "auto",
+        "time_limit": format_duration(min(NOTEBOOK_S, most_s or NOTEBOOK_S)),
+    }
+    return {"notebook": notebook}

@@ -1,0 +1,111 @@
+"""What a pool's growth means for the jobs that wait in it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+
+from scheduling.engine.autoscaling.requests import Backoff, ScaleUpRequest, ScalingState, Verdict, verdicts
+from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.wording import Reason
+from scheduling.engine.state.quota import QuotaRule
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.types import Job
+from scheduling.models import ClusterStatus, ScaleUp
+from scheduling.queries.jobs.idle import idle_attempts
+from scheduling.snapshot import load_largest
+from scheduling.snapshot.autoscaling import open_requests, scalable_pool
+from tenants.formats.units import rough_duration
+from tenants.models import Cluster, Pool
+
+# What the engine says of a job that the pool, as it is now, could not hold even if it were empty.
+TOO_SMALL = (
+    "pool_too_small",
+    "node_too_small",
+    "domain_too_small",
+    "never_lent",
+    "tainted",
+    "no_nodes",
+    "no_matching_node",
+)
+NOT_FOR_ROOM = ("held", "next", "backing_off")
+
+
+def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapshot, now: datetime) -> ScalingState:
+    """`pools` are those that may grow."""
+    depth, planned = len(snapshot.levels), list(cluster.maintenance.unexpired(now))
+    nodes = {pool: [host.node for host in snapshot.fleets[pool.name].hosts.values()] for pool in pools}
+    failed = ScaleUp.objects.filter(pool__in=pools, retry_at__gt=now).order_by("-retry_at")
+    rests = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
+    return ScalingState(
+        {pool.name: scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
+        open_requests(pools),
+        [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in rests if until],
+        {idle.attempt.job_id for idle in idle_attempts(cluster, now)},
+    )
+
+
+def growth_reasons(
+    cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
+) -> dict[int, Reason]:
+    """By job, what should replace the engine's reason, since that knows only the nodes that are there."""
+    pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.fleets]
+    growing = {pool.name for pool in pools}
+    waiting = [
+        snapshot.waiting[pk] for pk in reasons if pk in snapshot.waiting and reasons[pk].code not in NOT_FOR_ROOM
+    ]
+    if not (jobs := [job for job in waiting if not growing.isdisjoint(job.pools)]):
+        return {}
+    scaling = load_scaling_state(cluster, pools, snapshot, now)
+    found = verdicts(snapshot, scaling, now.timestamp(), jobs)
+    rows = {row.job_id: row for row in ScaleUp.objects.open().filter(pool__in=pools).select_related("pool")}
+    fault = ClusterStatus.objects.filter(cluster=cluster).values_list("growth_error", flat=True).first()
+    largest = cache(lambda: load_largest(cluster, now))
+    told = {}
+    for job in jobs:
+        reason, verdict = reasons[job.id], found.get(job.id)
+        if row := rows.get(job.id):
+            told[job.id] = _under_way(row, reason, now)
+            continue
+        if reason.code in tuple(QuotaRule) or (reason.code in TOO_SMALL and why_never(largest(), job)):
+            continue
+        names_closed_nodes = "closed_nodes" in reason.figures
+        if reason.code in (*TOO_SMALL, "nodes_closed") and not names_closed_nodes and _meets_kept_room(job, scaling):
+            reason = Reason("nodes_closed", "Room that it could use is kept for a job that is waiting for new nodes.")
+        elif reason.code in TOO_SMALL:
+            text = f"It needs {job.total_gpus} GPU{'s' * (job.total_gpus != 1)}, and {job.pools[0]} has to grow for it."
+            reason = Reason("capacity", text, {"wanted": job.total_gpus})
+        if isinstance(verdict, ScaleUpRequest) and fault:
+            verdict = Reason("cannot_grow", f"No nodes can be requested. {fault}")
+        told[job.id] = _with_verdict(job, reason, verdict, scaling, now.timestamp())
+    return told
+
+
+def _meets_kept_room(job: Job, scaling: ScalingState) -> bool:
+    kept = (ask.pool for ask in scaling.requests if ask.arrived or ask.counts_on)
+    return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in kept)
+
+
+def _with_verdict(job: Job, reason: Reason, verdict: Verdict, scaling: ScalingState, now: float) -> Reason:
+    if verdict is None:
+        return reason
+    if isinstance(verdict, ScaleUpRequest):
+        left = job.queued_at + scaling.pools[verdict.pool].after - now
+        nodes = f"{verdict.nodes} more node{'s' * (verdict.nodes != 1)}"
+        when = f"Unless room comes free in {rough_duration(left)}, it asks" if left >= 1 else "It is about to ask"
+        figures = {"nodes": verdict.nodes, "asks_in_seconds": max(0, round(left))}
+        verdict = Reason("", f"{when} for {nodes} in {verdict.pool}.", figures)
+    code = verdict.code if verdict.code in ("scaling_up", *QuotaRule) else reason.code
+    return Reason(code, f"{reason.text} {verdict.text}", {**reason.figures, **verdict.figures})
+
+
+def _under_way(row: ScaleUp, otherwise: Reason, now: datetime) -> Reason:
+    figures = {"nodes": row.nodes, "gpus": row.gpus, "arrived": len(row.arrived)}
+    if row.state == ScaleUp.State.REQUESTED:
+        said = f"It says: {row.message.rstrip('.')}." if row.message else "It has not answered yet."
+        text = f"The autoscaler has been asked for {row.size} in {row.pool}. {said}"
+    elif len(row.arrived) < row.nodes:
+        text = f"The autoscaler has provisioned {row.size} in {row.pool}, and {len(row.arrived)} joined so far."
+    else:
+        text = f"Its new nodes have joined {row.pool} and are kept for it, but it cannot start yet. {otherwise.text}"
+    left = rough_duration(max(0, (row.deadline - now).total_seconds()))
+    return Reason("scaling_up", f"{text} The request is given up in {left}.", figures)

@@ -1,0 +1,172 @@
+"""How many GPUs a person could start now. Each figure is the size of a job that the engine would admit."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from math import inf
+
+from scheduling.actions.jobs.submit import Drafter
+from scheduling.engine import types
+from scheduling.engine.explain.closures import Closures
+from scheduling.engine.placement.fit import needed_until, place
+from scheduling.engine.queue.admission import Admission
+from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.models import Job
+from scheduling.queries.quotas.quota_usage import Standing
+from scheduling.snapshot import engine_job, load_snapshot
+from scheduling.snapshot.roles import RolePlanner, planner_for
+from tenants.actor import Actor, Role
+
+CAUSES = {
+    QuotaRule.LIMIT: "the limit of {tenant}",
+    QuotaRule.NOT_LENT: "what other teams lend",
+    QuotaRule.TIER_CANNOT_BORROW: "the guarantee of {tenant}, as its tier cannot borrow",
+    QuotaRule.BUDGET: "the spent budget of {tenant}",
+    QuotaRule.IDLE_GPUS: "the GPUs that {tenant} leaves idle",
+    QuotaRule.CPU_LIMIT: "the CPU cap of {tenant}",
+    QuotaRule.MEMORY_LIMIT: "the memory cap of {tenant}",
+    QuotaRule.PERSON_LIMIT: "the cap per person in {tenant}",
+} | dict.fromkeys((*IN_NAMESPACE.values(), QuotaRule.NAMESPACE_RESOURCE), "a ResourceQuota in its namespace")
+STEP_S = 300  # a suggested time limit is rounded down to this, after as much again for filling in the form
+
+
+@dataclass(frozen=True)
+class Room:
+    """The largest job that a team could start now in one pool.
+
+    It has the team's usual tier and workers of one GPU, names no CPU, memory or time limit, and does not save.
+    """
+
+    standing: Standing
+    guaranteed: int
+    borrowable: int
+    held_back_by: str  # what keeps it from more, if not other jobs
+    node_gpus: int  # of the pool's largest node
+    in_whole_nodes: int  # the GPUs of the largest job whose workers each take that many
+    in_small_jobs: int  # the GPUs that several jobs could take, as they need not be close together
+    time_limit_s: int | None  # that would end before maintenance or a reservation, if that gets more
+    with_time_limit: int
+    has_free_slices: bool
+
+    @property
+    def gpus(self) -> int:
+        return self.guaranteed + self.borrowable
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether a job of whole nodes would get less than its share of the figure."""
+        return self.in_whole_nodes + self.node_gpus <= self.gpus
+
+
+def rooms(actor: Actor, held: Iterable[Standing], now: datetime) -> Iterator[Room]:
+    snapshot_of, planner_of, drafter = cache(load_snapshot), cache(planner_for), cache(Drafter)
+    own_teams = actor.tenant_ids(Role.MEMBER)
+    for standing in held:
+        team, cluster = standing.tenant, standing.pool.cluster
+        if team.pk in own_teams and cluster.is_managed:
+            tier = drafter(actor).default_tier(team, actor)
+            usual = Job(tenant=team, cluster=cluster, tier=tier, pools=[standing.pool.name], submitted_at=now)
+            usual.owner_id, usual.submitted_by, usual.time_limit_s = actor.user_id, actor.name, tier.max_run_s
+            yield _Prober(snapshot_of(cluster, now), planner_of(cluster), usual, now.timestamp()).room(standing)
+
+
+class _Prober:
+    """Asks the engine about jobs that differ from the `usual` one only in their size and time limit."""
+
+    def __init__(self, snapshot: Snapshot, planner: RolePlanner, usual: Job, now: float) -> None:
+        self.snapshot, self.planner, self.usual, self.now = snapshot, planner, usual, now
+        self.pool: str = usual.pools[0]
+        self.fleet, self.admission = snapshot.fleets[self.pool], Admission(snapshot, self.pool, now)
+        account = snapshot.ledger.accounts[self.pool][usual.tenant.name]
+        self.unused_guarantee = max(0, int(account.guaranteed - account.used))
+
+    def room(self, standing: Standing) -> Room:
+        single, widest = self._worker_of(1), max(1, self.fleet.widest)
+        in_whole_nodes = self._most_gpus(self._worker_of(widest))
+        gpus = max(self._most_gpus(single), in_whole_nodes)
+        anywhere = replace(single, has_new_nodes=True)  # such a gang does not wait for nodes that are close together
+        in_small_jobs = self._most_gpus(anywhere, known=gpus)
+        guaranteed, limit_s, with_limit = min(gpus, self.unused_guarantee), self._short_limit_s(single), gpus
+        if limit_s:
+            with_limit = self._most_gpus(replace(single, time_limit=limit_s + single.tier.grace), known=gpus)
+        return Room(
+            standing,
+            guaranteed,
+            gpus - guaranteed,
+            self._held_back_by(_times(anywhere, in_small_jobs + 1)),
+            widest,
+            in_whole_nodes,
+            in_small_jobs,
+            limit_s if with_limit > gpus else None,
+            with_limit,
+            any(flavor.free_gpus for flavor in self.snapshot.flavors_of(self.pool)),
+        )
+
+    def _worker_of(self, gpus: int) -> types.Job:
+        self.usual.gpus = gpus
+        return engine_job(self.usual, within=self.snapshot, planner=self.planner)
+
+    def _most_gpus(self, worker: types.Job, known: int = 0) -> int:
+        """Returns the GPUs of the largest gang of such workers that would start, if that is more than `known`."""
+        (pods,), until = worker.pod_sets(self.pool), needed_until(worker, self.now, self.snapshot.tuning)
+        hosts = [host for host in self.fleet.schedulable if host.is_usable(pods, self.now, until)]
+        free = sum(host.slots(pods) for host in hosts)
+        with_reclaim = min(self.unused_guarantee, sum(host.size for host in hosts)) // pods.gpus
+
+        def is_allowed(count: int) -> bool:
+            return not self.snapshot.ledger.violation(_times(worker, count), self.pool)
+
+        def starts(count: int) -> bool:
+            return _starts(self.admission, _times(worker, count))
+
+        allowed = _largest(0, min(max(free, with_reclaim), types.MOST_WORKERS), is_allowed)
+        # A borrower may have to wait where a smaller job, inside the guarantee, would not.
+        least = known // pods.gpus
+        least = _largest(least, min(allowed, with_reclaim), starts)
+        return max(known, pods.gpus * _largest(least, min(allowed, free), starts))
+
+    def _short_limit_s(self, job: types.Job) -> int | None:
+        """Returns a time limit that ends before the next maintenance and before the reserved nodes are needed."""
+        until, tuning = needed_until(job, self.now, self.snapshot.tuning), self.snapshot.tuning
+        windows = (window for host in self.fleet.under_maintenance for window in host.node.maintenance)
+        gaps = [window.start - self.now for window in windows if self.now < window.start < until]
+        if reserved := self.admission.reserved_against(job) or self.admission.ahead_in_quota(job):
+            gaps.append(reserved.gap(self.now, tuning))
+        limits = (int(gap - job.tier.grace - STEP_S) // STEP_S * STEP_S for gap in gaps)
+        return min((limit for limit in limits if 0 < limit < (self.usual.time_limit_s or inf)), default=None)
+
+    def _held_back_by(self, larger: types.Job) -> str:
+        """Returns what bars a job of one more GPU than could start, unless that is the other jobs on the nodes."""
+        closures, is_within_reach = Closures(self.snapshot, self.now), larger.total_gpus <= self._reach()
+        violation = self.snapshot.ledger.violation(larger, self.pool)
+        if violation and closures.violation(larger, self.pool) and (is_within_reach or larger.total_gpus == 1):
+            return CAUSES[violation.rule].format(tenant=violation.tenant)
+        if closures.closed_to(larger, self.pool):
+            opened = Admission(closures.reopened, self.pool, self.now)
+            if _starts(opened, larger):
+                return f"closed nodes: {closures.in_the_way(larger, self.pool).words}"
+        is_reserved = self.admission.reserved_against(larger) or self.admission.ahead_in_quota(larger)
+        fits = is_reserved and not violation and place(self.snapshot, larger, self.pool, self.now)
+        return "a reservation for an older job" if fits else ""
+
+    def _reach(self) -> int:
+        return max(self.fleet.free_gpus, self.unused_guarantee)
+
+
+def _starts(admission: Admission, job: types.Job) -> bool:
+    """Returns whether the job gets free room, or can reclaim some."""
+    return admission.decide(job, may_stop=admission.is_entitled(job)) is not None
+
+
+def _times(worker: types.Job, count: int) -> types.Job:
+    return replace(worker, roles={pool: (replace(role, count=count),) for pool, (role,) in worker.roles.items()})
+
+
+def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
+    """Returns a number up to `most` of which `holds` is true, and false of the next; or else `least`."""
+    if most <= least or holds(most):
+        return max(least, most)
+    return least + bisect_left(range(least + 1, most), True, key=lambda count: not holds(count))

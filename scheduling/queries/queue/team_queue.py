@@ -1,0 +1,119 @@
+"""A team's jobs in the order of their turns, and what a change to that order would do."""
+
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+from django.utils import timezone
+
+from scheduling.actions.jobs.team_queue import draft_reorder
+from scheduling.engine.cycle import plan
+from scheduling.engine.decisions import Claim, Start, Stop
+from scheduling.engine.explain.positions import positions
+from scheduling.engine.explain.reasons import explain
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.models import Job
+from scheduling.queries.jobs.preemptions import OtherJob, seen_by
+from scheduling.queries.jobs.sweeps import HELD
+from scheduling.queries.jobs.work_at_risk import lost_if_stopped
+from scheduling.snapshot import engine_job, load_snapshot
+from tenants.actor import Actor
+from tenants.errors import Conflict
+from tenants.models import Cluster, Tenant
+
+
+@dataclass(frozen=True)
+class Place:
+    job: Job
+    turn: int | None  # among the team's waiting jobs whose first pool is the same, from 1
+
+    @property
+    def stage(self) -> str:
+        """Waiting, held by its sweep's cap, or running, which covers starting and stopping."""
+        return "running" if self.job.state != Job.State.WAITING else HELD if self.job.throttled else "waiting"
+
+
+@dataclass(frozen=True)
+class Displaced:
+    job: OtherJob
+    owner: str | None  # None: the job is another team's
+    reason: str
+    unsaved_s: float | None
+
+
+@dataclass(frozen=True)
+class Reordering:
+    turn_before: int
+    turn: int
+    starts: bool
+    text: str
+    stops: list[Displaced]
+    lower_tier_jobs: int  # the team's running jobs that it may stop later, if it does not start now
+
+
+def team_queue(actor: Actor, team: Tenant) -> list[Place]:
+    """Returns every unfinished job: those that wait, pool by pool; those that run, largest first; and the held ones."""
+    unfinished = Job.objects.visible_to(actor).unfinished().filter(tenant=team).select_related("tier", "tenant")
+    jobs, now = list(unfinished), timezone.now()
+    waiting = [job for job in jobs if job.state == Job.State.WAITING and not job.throttled]
+    held = [job for job in reversed(jobs) if job.state == Job.State.WAITING and job.throttled]
+    turns: dict[int, int] = {}
+    for cluster in Cluster.objects.filter(pk__in={job.cluster_id for job in waiting}):
+        snapshot = load_snapshot(cluster, now, queue_of={team.name})  # other teams' jobs have no bearing on its order
+        turns |= _turns(snapshot, team.name, now.timestamp())
+    waiting.sort(key=lambda job: (job.pools[0], turns.get(job.pk, inf), job.pk))
+    others = sorted((job for job in jobs if job.state != Job.State.WAITING), key=lambda job: -job.charged_gpus)
+    return [*(Place(job, turns.get(job.pk)) for job in waiting), *(Place(job, None) for job in (*others, *held))]
+
+
+def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
+    """What the scheduler's next full search would do after the change. Nothing is written."""
+    draft, moment = copy(job), timezone.now()
+    draft_reorder(draft, values, actor=actor)
+    snapshot, now = load_snapshot(job.cluster, moment), moment.timestamp()
+    if (queued := snapshot.waiting.get(job.pk)) is None:
+        raise Conflict("not_waiting", "This job has just left the queue.")
+    turn_before = _turns(snapshot, queued.tenant, now)[job.pk]
+    unchanged = {name: getattr(queued, name) for name in ("roles", "saves_on_notice", "not_before")}
+    moved = replace(engine_job(draft, within=snapshot), **unchanged)
+    snapshot.dequeue(queued)
+    snapshot.enqueue(moved)
+    snapshot.periodic_pass_at = -inf
+    turn = _turns(snapshot, moved.tenant, now)[job.pk]
+    for decision in plan(snapshot, now).decisions:
+        if decision.job == job.pk and isinstance(decision, Start | Claim):
+            stops = _displaced(snapshot, decision.stops if isinstance(decision, Claim) else (), actor, now)
+            when = "once room has been made for it" if isinstance(decision, Claim) else "now"
+            text = f"It would start in {snapshot.fleets[decision.pool].family} {when}."
+            return Reordering(turn_before, turn, True, text, stops, 0)
+        snapshot.apply(decision, now)
+    lower = sum(
+        run.job.tier.preemptible and run.job.tier.priority < moved.tier.priority
+        for run in snapshot.runs.values()
+        if run.job.tenant == moved.tenant and run.pool in moved.pools and not run.stopping
+    )
+    return Reordering(turn_before, turn, False, explain(snapshot, moved, now).text, [], lower)
+
+
+def _turns(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
+    homes = {job.id: job.pools[0] for job in snapshot.waiting.values() if job.tenant == team}
+    homes |= {job_id: hold.pool for job_id, hold in snapshot.holds.items() if hold.job.tenant == team}
+    turns: dict[int, int] = {}
+    for pool in set(homes.values()):
+        in_order = (job_id for job_id in positions(snapshot, pool, now) if homes.get(job_id) == pool)
+        turns |= {job_id: turn for turn, job_id in enumerate(in_order, start=1)}
+    return turns
+
+
+def _displaced(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[Displaced]:
+    reasons = {stop.job: stop.why.value for stop in stops}
+    found = []
+    for victim in Job.objects.filter(pk__in=reasons).select_related("tenant"):
+        seen = seen_by(victim, actor)
+        owner, unsaved_s = (
+            (victim.submitted_by, lost_if_stopped(victim, snapshot.runs[victim.pk], now)) if seen.id else (None, None)
+        )
+        found.append(Displaced(seen, owner, reasons[victim.pk], unsaved_s))
+    return found

@@ -1,0 +1,113 @@
+"""Which running jobs another team could reclaim GPUs from: now, or if guarantees were different."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from scheduling.engine import types
+from scheduling.engine.preemption.cost import stop_cost
+from scheduling.engine.preemption.policy import can_be_reclaimed, protecting_department
+from scheduling.engine.state.quota import Account
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.models import Job
+from scheduling.queries.jobs.work_at_risk import lost_if_stopped
+from scheduling.queries.quotas.quota_usage import Standing
+from scheduling.snapshot import load_snapshot, load_tenants
+from tenants.actor import Actor
+from tenants.hardware.accelerators import tidy
+from tenants.models import Cluster, Pool, Tenant
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Any of a borrowing team's jobs may be picked, but only until the team is back inside its guarantee."""
+
+    job: Job
+    pool: str
+    gpus: float
+    unsaved_s: float  # the work that it would lose if it were stopped now
+    team_borrows: float
+    within: str | None  # only teams of this department can reclaim; None: any team in the pool
+    likely: bool  # among the cheapest to stop that cover what the team borrows; placement may pick others
+    is_new: bool = False  # it is not exposed under today's guarantees
+
+    @property
+    def unsaved_gpu_hours(self) -> float:
+        return self.gpus * self.unsaved_s / 3600
+
+
+class Exposures:
+    """Reads each cluster once, and then answers for any guarantees. Running jobs are taken as they are now."""
+
+    def __init__(
+        self, actor: Actor, now: datetime, pools: Iterable[Pool] | None = None, teams: Iterable[Tenant] | None = None
+    ) -> None:
+        """`pools` and `teams` narrow the answers to those. Only jobs that the actor may see are named."""
+        self._now = now
+        self._pools = {pool.pk: pool for pool in (Pool.objects.all() if pools is None else pools)}
+        clusters = Cluster.objects.filter(pk__in={pool.cluster_id for pool in self._pools.values()})
+        self._snapshots = {cluster.pk: load_snapshot(cluster, now, queue_of=()) for cluster in clusters}
+        jobs = Job.objects.visible_to(actor).filter(
+            cluster__in=list(self._snapshots), state__in=(Job.State.STARTING, Job.State.RUNNING)
+        )
+        self._jobs = (
+            (jobs if teams is None else jobs.filter(tenant__in=teams)).select_related("tenant", "tier").in_bulk()
+        )
+        self.today = list(self._exposed())
+
+    def at(self, moment: datetime) -> list[Exposure]:
+        """With the grants that are in force then."""
+        return self.among(load_tenants(list(self._pools.values()), moment))
+
+    def among(self, tenants: Sequence[types.Tenant]) -> list[Exposure]:
+        """With this tree and these quotas in place of today's."""
+        for snapshot in self._snapshots.values():
+            snapshot.set_tenants(tenants, self._now.timestamp())
+        parents = {tenant.name: tenant.parent for tenant in tenants}
+        before = {exposure.job.pk: exposure.within for exposure in self.today}
+
+        def is_inside(department: str | None, other: str | None) -> bool:
+            return department == other or (department is not None and is_inside(parents[department], other))
+
+        return [
+            replace(after, is_new=after.job.pk not in before or not is_inside(after.within, before[after.job.pk]))
+            for after in self._exposed()
+        ]
+
+    def _exposed(self) -> Iterator[Exposure]:
+        """By pool and team, the cheapest to stop first."""
+        now = self._now.timestamp()
+        for pool in self._pools.values():
+            snapshot = self._snapshots[pool.cluster_id]
+            accounts = snapshot.ledger.accounts[pool.name].values()
+            for team in accounts:
+                if team.runs and team.borrowed and _has_a_claimant(team, accounts):
+                    yield from self._of_team(snapshot, team, pool.name, now)
+
+    def _of_team(self, snapshot: Snapshot, team: Account, pool: str, now: float) -> Iterator[Exposure]:
+        runs = [run for run in team.runs.values() if can_be_reclaimed(run, team)]
+        department, owed = protecting_department(team), team.borrowed
+        if not any(run.job.id in self._jobs for run in runs):
+            return
+        for run in sorted(runs, key=lambda run: (stop_cost(run, now, snapshot.tuning), run.job.id)):
+            gpus = snapshot.fleets[run.pool].charge(run.job)
+            if job := self._jobs.get(run.job.id):
+                within = department.tenant if department else None
+                unsaved_s = lost_if_stopped(job, run, now)
+                yield Exposure(job, pool, tidy(gpus), unsaved_s, tidy(team.borrowed), within, owed > 0)
+            owed -= gpus
+
+
+def exposed_in(actor: Actor, tenant: Tenant, held: Iterable[Standing], now: datetime) -> list[Exposure]:
+    """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
+    branch, pools = tenant.branch(), [standing.pool for standing in held if standing.tenant == tenant and standing.used]
+    return sorted(Exposures(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
+
+
+def _has_a_claimant(team: Account, accounts: Iterable[Account]) -> bool:
+    """Whether anyone within reach has a guarantee to reclaim with."""
+    department = protecting_department(team)
+    return any(
+        other.guaranteed and other not in team.path and (department is None or department in other.path)
+        for other in accounts
+    )

@@ -1,0 +1,100 @@
+"""Who in a tenant holds what, and how near its caps are."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scheduling.engine import types
+from scheduling.models import Attempt, Job
+from scheduling.models.job import TOTAL_UNITS
+from scheduling.pods.ranks import total_given
+from scheduling.queries.quotas.quota_usage import Standing
+from tenants.actions.caps import admins_cap
+from tenants.actor import Actor
+from tenants.hardware.accelerators import WHOLE, tidy
+from tenants.models import PersonCap, Pool, Tenant
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One person's GPUs in one pool. The guarantee is the team's, so the last to start count as the borrowed ones."""
+
+    person: str
+    pool: str
+    cluster: str
+    used: float
+    borrowed: float
+    waiting: float
+    is_person: bool  # not a token or kubectl, which no cap per person binds
+    cap: int | None
+
+    @property
+    def guaranteed(self) -> float:
+        return tidy(self.used - self.borrowed)
+
+
+@dataclass(frozen=True)
+class CapUse:
+    resource: Literal["cpu", "memory", "gpus"]  # thousandths of a core, bytes, and one person's GPUs
+    cluster: str
+    used: float
+    cap: int
+    person: str = ""
+
+    @property
+    def is_full(self) -> bool:
+        return self.used >= self.cap
+
+
+def person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
+    """The tenant as the engine sees it, with only its caps per person."""
+    caps = PersonCap.objects.visible_to(actor).filter(tenant=tenant).values_list("user__username", "gpus")
+    return types.Tenant(tenant.name, person_limit=admins_cap(tenant), lead_caps=dict(caps))
+
+
+def holdings(actor: Actor, tenant: Tenant, held: Sequence[Standing]) -> list[Holding]:
+    """The heaviest user first."""
+    branch, pools = tenant.branch(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
+    unused = {(standing.tenant.pk, standing.pool.name): standing.quota.guaranteed * WHOLE for standing in held}
+    units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=branch, gpus__gt=0).order_by("started_at", "pk")
+    for team, pool, name, owner, gpus, each in live.values_list(
+        "tenant", "pool__name", "job__submitted_by", "job__owner", "gpus", "device_units"
+    ):
+        left = unused.get((team, pool), 0)
+        unused[team, pool] = max(0, left - gpus * each)
+        units[name, owner is not None, pool].update(used=gpus * each, borrowed=max(0, gpus * each - left))
+    queued = Job.objects.visible_to(actor).queued().filter(tenant__in=branch)
+    for names, name, owner, asked in queued.exclude(gpus=0).values_list("pools", "submitted_by", "owner", TOTAL_UNITS):
+        units[name, owner is not None, names[0]].update(waiting=asked)
+    caps, found = person_caps(actor, tenant), []
+    for (name, is_person, pool), counted in units.items():
+        used, borrowed, waiting = (tidy(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
+        cap = caps.cap_on(name) if is_person else None
+        found.append(Holding(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
+    return sorted(found, key=lambda holding: (-holding.used, -holding.waiting, holding.person, holding.pool))
+
+
+def cap_uses(actor: Actor, tenant: Tenant, people: Sequence[Holding]) -> Iterator[CapUse]:
+    """In each cluster where the tenant has jobs running. People come nearest to their cap first."""
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.branch())
+    caps: dict[Literal["cpu", "memory"], int | None] = {
+        "cpu": tenant.cpu_limit_millis,
+        "memory": tenant.memory_limit_bytes,
+    }
+    rows = live.order_by("pool__cluster__name").values_list(
+        "pool__cluster__name", "job__role_counts", "job__workers", "resources", "job__cpu_millis", "job__memory_bytes"
+    )
+    taken: dict[str, Counter[str]] = defaultdict(Counter)
+    for cluster, roles, workers, given, cpu, memory in rows if any(cap is not None for cap in caps.values()) else ():
+        taken[cluster]["cpu"] += total_given("cpu", roles, workers, given, cpu)
+        taken[cluster]["memory"] += total_given("memory", roles, workers, given, memory)
+    for cluster, used in taken.items():
+        yield from (CapUse(name, cluster, used[name], cap) for name, cap in caps.items() if cap is not None)
+    gpus: dict[tuple[str, str, int], float] = defaultdict(int)
+    for holding in people:
+        if holding.cap and holding.used:
+            gpus[holding.person, holding.cluster, holding.cap] += holding.used
+    uses = (CapUse("gpus", cluster, tidy(used), cap, person) for (person, cluster, cap), used in gpus.items())
+    yield from sorted(uses, key=lambda use: -use.used / use.cap)

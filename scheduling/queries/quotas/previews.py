@@ -1,0 +1,139 @@
+"""What a change to quotas, or to the tree of tenants, would do, found by making it and taking it back."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.queries.quotas.exposure import Exposure, Exposures
+from scheduling.queries.quotas.quota_usage import standings
+from scheduling.snapshot import load_tenants
+from scheduling.snapshot.usage import Consumption, measure
+from tenants.actor import Actor
+from tenants.hardware.accelerators import tidy
+from tenants.models import Pool, Tenant
+from tenants.models.history import terms_without_quota
+from tenants.queries.entitlements import Entitlement, Key, entitlements
+
+
+@dataclass(frozen=True)
+class QuotaChange:
+    """With the grants in force."""
+
+    tenant: Tenant
+    pool: Pool
+    old: Entitlement
+    new: Entitlement
+    used: float
+
+    @property
+    def is_past_limit(self) -> bool:
+        return self.new.limit is not None and self.used > self.new.limit
+
+
+@dataclass(frozen=True)
+class BudgetChange:
+    """A budget that is set, changed or taken away, or that a team moves under.
+
+    In GPU-hours. What is spent is measured over its new window.
+    """
+
+    tenant: Tenant
+    pool: Pool
+    old_hours: float | None
+    new_hours: float | None
+    hard: bool
+    spent_hours: float
+    waiting: float  # GPUs
+
+    @property
+    def is_spent(self) -> bool:
+        return self.new_hours is not None and self.spent_hours >= self.new_hours
+
+    def __str__(self) -> str:
+        if self.new_hours is None:
+            return f"{self.tenant} would have no budget in {self.pool}."
+        budget = f"{'hard ' * self.hard}budget of {_hours(self.new_hours)} GPU-hours"
+        spent = f"{self.tenant} has spent {_hours(self.spent_hours)} of this {budget} in {self.pool}"
+        if not self.is_spent:
+            return f"{spent}."
+        barred = "none of its jobs would start there" if self.hard else "it could not borrow there"
+        return f"{spent}, so {barred}{' until enough use has left the window' * bool(self.new_hours)}."
+
+
+@dataclass(frozen=True)
+class Preview:
+    quotas: Sequence[QuotaChange]
+    exposed: Sequence[Exposure]  # jobs that become exposed, and those of a team that loses more of its guarantee
+    drained: Sequence[int] = field(default_factory=list)  # the ids of those among them that get notice at once
+    budgets: Sequence[BudgetChange] = field(default_factory=list)
+
+    @property
+    def newly_exposed(self) -> int:
+        return sum(exposure.is_new for exposure in self.exposed)
+
+    @property
+    def hinders_jobs(self) -> bool:
+        """Whether a running job could be stopped because of it, or a team's next job could not start."""
+        is_barred = any(each.is_spent for each in self.budgets) or any(each.is_past_limit for each in self.quotas)
+        return bool(self.exposed) or is_barred
+
+
+def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
+    """`change` calls the real actions, so this raises whatever they would."""
+    actor.require_admin()
+    pools, parents = list(Pool.objects.all()), dict(Tenant.objects.values_list("pk", "parent"))
+    with transaction.atomic():  # kept short: the clusters are read afterwards
+        old = entitlements(timezone.now())
+        change()
+        new = entitlements(now := timezone.now())
+        tenants, all_pools, tree = Tenant.objects.in_bulk(), Pool.objects.in_bulk(), load_tenants(pools, now)
+        transaction.set_rollback(True)
+    new_parents = {pk: tenant.parent_id for pk, tenant in tenants.items()}
+    used: dict[Key, float] = defaultdict(float)
+    waiting: dict[Key, float] = defaultdict(float)
+    joined: set[Key] = set()  # the departments that gain a team with quota in the pool
+    for held in standings(actor, now):
+        if held.tenant.is_team:
+            earlier = set(_lineage(held.tenant.pk, parents))
+            for pk in _lineage(held.tenant.pk, new_parents):
+                used[key := (pk, held.pool.pk)] += held.used
+                waiting[key] += held.waiting
+                if pk not in earlier:
+                    joined.add(key)
+    quotas, budgets = [], []
+    spent = cache(lambda: measure(list(all_pools.values()), now, new))
+    for key in sorted(old.keys() | new.keys()):
+        tenant, pool = tenants[key[0]], all_pools[key[1]]
+        no_quota = Entitlement(limit=terms_without_quota(tenant)[0])
+        before, after = old.get(key, no_quota), new.get(key, no_quota)
+        quota = QuotaChange(tenant, pool, before, after, tidy(used[key]))
+        if (before.guaranteed, before.limit) != (after.guaranteed, after.limit) or (
+            key in joined and quota.is_past_limit
+        ):
+            quotas.append(quota)
+        old_hours, new_hours = before.budget.gpu_hours(pool), after.budget.gpu_hours(pool)
+        if (before.budget != after.budget or key in joined) and (old_hours, new_hours) != (None, None):
+            hours = spent().get(key, Consumption()).spent_hours
+            budgets.append(
+                BudgetChange(tenant, pool, old_hours, new_hours, after.budget.hard, hours, tidy(waiting[key]))
+            )
+    if all(new_parents[pk] == parent for pk, parent in parents.items()):
+        pools = [pool for pool in pools if any(each.pool == pool for each in quotas)]
+    losing = {(each.tenant.pk, each.pool.name) for each in quotas if each.new.guaranteed < each.old.guaranteed}
+    exposed = Exposures(actor, now, pools).among(tree) if pools else []
+    exposed = [each for each in exposed if each.is_new or (each.job.tenant_id, each.pool) in losing]
+    return Preview(quotas, exposed, budgets=budgets)
+
+
+def _lineage(pk: int | None, parents: Mapping[int, int | None]) -> Iterator[int]:
+    while pk is not None:
+        yield pk
+        pk = parents[pk]
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.1f}".removesuffix(".0")

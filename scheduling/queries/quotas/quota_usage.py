@@ -1,0 +1,164 @@
+"""Where each tenant stands now in each pool, and how full each pool is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from django.db.models import BigIntegerField, F, Sum
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance
+from scheduling.models.job import TOTAL_UNITS
+from scheduling.pods.ranks import devices_by_node
+from scheduling.snapshot import live_rows
+from scheduling.snapshot.usage import Consumption, stored
+from tenants.actor import Actor
+from tenants.hardware.accelerators import WHOLE, noun_for, tidy, units_of
+from tenants.models import Cluster, Pool, Tenant
+from tenants.queries.entitlements import Entitlement, Key, entitlements
+
+
+@dataclass(frozen=True)
+class Standing:
+    """In GPUs. A department's figures include its teams'."""
+
+    tenant: Tenant
+    pool: Pool
+    quota: Entitlement
+    used: float
+    waiting: float  # a job that accepts several pools counts in its first
+    sync: Literal["pending", "applied", "failed"]
+    sync_error: str
+    consumption: Consumption
+
+    @property
+    def sync_label(self) -> str:
+        if self.sync != "pending":
+            return self.sync.capitalize()
+        return "Approved" if self.pool.cluster.is_managed else "Approved; cluster only observed"
+
+    @property
+    def budget_hours(self) -> float | None:
+        return self.quota.budget.gpu_hours(self.pool)
+
+    @property
+    def overspent(self) -> bool:
+        return self.budget_hours is not None and self.consumption.spent_hours >= self.budget_hours
+
+    @property
+    def borrowed(self) -> float:
+        return tidy(max(0, self.used - self.quota.guaranteed))
+
+    @property
+    def idle_guarantee(self) -> float:
+        return tidy(max(0, self.quota.guaranteed - self.used))
+
+
+def standings(actor: Actor, now: datetime) -> list[Standing]:
+    """One for each quota that the actor may see, and for use that has outlived its quota."""
+    tenants = Tenant.objects.visible_to(actor).in_bulk()
+    pools = Pool.objects.select_related("cluster").in_bulk()
+    pool_ids = {pool.name: pk for pk, pool in pools.items()}
+    used: Counter[Key] = Counter()  # in units, as is the next
+    waiting: Counter[Key] = Counter()
+
+    def add(totals: Counter[Key], tenant_id: int | None, pool_id: int, units: int) -> None:
+        while tenant_id is not None and tenant_id in tenants:
+            totals[tenant_id, pool_id] += units
+            tenant_id = tenants[tenant_id].parent_id
+
+    units = Cast("gpus", BigIntegerField()) * F("device_units")
+    live = Attempt.objects.visible_to(actor).live().exclude(gpus=0).order_by()
+    for tenant_id, pool_id, total in live.values_list("tenant", "pool").annotate(total=Sum(units)):
+        add(used, tenant_id, pool_id, int(total))
+    queued = Job.objects.visible_to(actor).queued().exclude(gpus=0).order_by()
+    for tenant_id, names, total in queued.values_list("tenant", "pools").annotate(total=Sum(TOTAL_UNITS)):
+        add(waiting, tenant_id, pool_ids[names[0]], int(total))
+
+    quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
+    applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
+    metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in stored(status).items()}
+    found = []
+    for key in {*quotas, *used, *waiting}:
+        quota, sent = quotas.get(key, Entitlement()), applied.get(key)
+        current = (sent.guaranteed, sent.limit) == (quota.guaranteed, quota.limit) if sent else key not in quotas
+        error = sent.error if sent and current else ""
+        sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
+        consumed = metered.get(key, Consumption())
+        held, wanted = tidy(used[key] / WHOLE), tidy(waiting[key] / WHOLE)
+        found.append(Standing(tenants[key[0]], pools[key[1]], quota, held, wanted, sync, error, consumed))
+    return sorted(found, key=lambda standing: (standing.tenant.name, standing.pool.name))
+
+
+@dataclass(frozen=True)
+class PoolLoad:
+    """Totals that name no tenant, so anyone who is signed in may see them."""
+
+    pool: Pool
+    nodes: int
+    gpus: int
+    usable: int  # what guarantees are measured against
+    used: float
+    free: float
+    whole_gpus: int = 0  # of its `gpus`; the rest are cut into these
+    slices: Mapping[str, int] = field(default_factory=dict)  # by device
+    free_slices: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def unavailable(self) -> float:
+        """On nodes that are down, cordoned or under maintenance, held by pods from outside, or lost to a layout."""
+        return tidy(max(0, self.gpus - self.used - self.free))
+
+    @property
+    def offers(self) -> list[tuple[str, int, int]]:
+        """Each kind of slice, with how many are free and how many there are."""
+        return [(noun_for(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
+
+
+def pool_loads() -> list[PoolLoad]:
+    now = timezone.now()
+    used: Counter[int] = Counter()  # in units
+    busy: Counter[tuple[int, str, str]] = Counter()  # by pool, node and device
+    for pool_id, roles, names, gpus, device, each in Attempt.objects.live().values_list(
+        "pool", "job__role_counts", "nodes", "gpus", "device", "device_units"
+    ):
+        used[pool_id] += gpus * each
+        for name, here in devices_by_node(roles, names, gpus).items():
+            busy[pool_id, name, device] += here
+    under_way = list(Maintenance.objects.enforced().unexpired(now).filter(starts_at__lte=now))
+    cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
+    nodes_of = defaultdict(list)
+    for cluster in Cluster.objects.all():
+        for node in live_rows.nodes_of(cluster).values():
+            nodes_of[cluster.pk, node.model].append(node)
+
+    def load(pool: Pool) -> PoolLoad:
+        nodes = [node for node in nodes_of[pool.cluster_id, pool.model] if pool.holds(node.model, node.labels)]
+        windows = [window for window in under_way if window.cluster_id == pool.cluster_id]
+        offered: Counter[str] = Counter()
+        free: Counter[str] = Counter()
+        usable = 0
+        for node in nodes:
+            offered.update(node.slices)
+            is_open = node.is_schedulable and (node.cluster_id, node.name) not in cordoned
+            if is_open and not any(window.covers(node, pool.name) for window in windows):
+                usable += max(0, node.gpus - node.external_gpus) + node.split_cards
+                external = {"": node.external_gpus, **node.external_slices}
+                for device, count in {"": node.gpus, **node.slices}.items():
+                    free[device] += max(0, count - external.get(device, 0) - busy[pool.pk, node.name, device])
+        return PoolLoad(
+            pool,
+            len(nodes),
+            sum(node.cards for node in nodes),
+            usable,
+            used=tidy(used[pool.pk] / WHOLE),
+            free=tidy(sum(count * units_of(pool.model, device) for device, count in free.items()) / WHOLE),
+            whole_gpus=sum(node.gpus for node in nodes),
+            slices=dict(sorted(offered.items())),
+            free_slices={device: free[device] for device in offered},
+        )
+
+    return [load(pool) for pool in Pool.objects.select_related("cluster")]

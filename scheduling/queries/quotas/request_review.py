@@ -1,0 +1,116 @@
+"""What an admin weighs before deciding a request."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from scheduling.models import WhatIf
+from scheduling.queries.quotas.quota_usage import Standing, standings
+from tenants.actor import Actor
+from tenants.models import Grant, QuotaRequest, Tenant
+from tenants.queries.entitlements import Overcommitment, Promises
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Whether the guarantees would still fit on every date of a grant."""
+
+    promised: int  # in the pool with the grant, when that is most
+    fullest_at: datetime | None  # None: from now
+    available: int | None  # None: the pool's size is not known yet
+    problem: str  # empty: it fits
+    most: int  # the part of its guarantee that fits
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """For one amount of a request."""
+
+    request: QuotaRequest
+    guaranteed: int
+    limit: int
+    fit: Fit | None  # None: it has been decided
+    what_if: WhatIf | None
+    standing: Standing | None = None
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return (self.what_if and self.what_if.result) or {}
+
+    @cached_property
+    def changes(self) -> list[dict[str, Any]]:
+        """The team that asks, then those whose waits clearly change, the largest change first, and then the rest."""
+        teams = [
+            team | {"change_s": abs(team["after"]["mean_wait_s"] - team["before"]["mean_wait_s"])}
+            for team in self.result.get("teams", ())
+        ]
+        asking = self.request.tenant.name
+        return sorted(teams, key=lambda team: (team["team"] != asking, not _is_clear(team), -team["change_s"]))
+
+    @property
+    def clear_changes(self) -> list[dict[str, Any]]:
+        return [team for team in self.changes if _is_clear(team)]
+
+    @property
+    def period(self) -> list[datetime]:
+        return [datetime.fromisoformat(self.result[edge]) for edge in ("start", "end")]
+
+    @property
+    def team_rows(self) -> list[tuple[Tenant, dict[str, Any]]]:
+        tenants = Tenant.objects.in_bulk(field_name="name")
+        return [(tenants[team["team"]], team) for team in self.changes]
+
+
+def _is_clear(team: dict[str, Any]) -> bool:
+    return team["verdict"] in ("shorter", "longer")
+
+
+def weigh(request: QuotaRequest, guaranteed: int, limit: int, now: datetime, *, actor: Actor) -> Weighing:
+    actor.require_admin()
+    what_if = request.what_ifs.filter(guaranteed=guaranteed, limit=limit).first()
+    is_pending = request.state == QuotaRequest.State.PENDING
+    fit = _fit(request, guaranteed, Promises(now), now) if is_pending else None
+    return Weighing(request, guaranteed, limit, fit, what_if)
+
+
+def weigh_pending(requests: Iterable[QuotaRequest], now: datetime, *, actor: Actor) -> dict[int, Weighing]:
+    """For their whole amounts, by id, in as many queries for fifty as for one."""
+    actor.require_admin()
+    pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
+    promises, held = Promises(now), {(each.tenant.pk, each.pool.pk): each for each in standings(actor, now)}
+    what_ifs = {(row.request_id, row.guaranteed, row.limit): row for row in WhatIf.objects.filter(request__in=pending)}
+    return {
+        request.pk: Weighing(
+            request,
+            request.guaranteed,
+            request.limit,
+            _fit(request, request.guaranteed, promises, now),
+            what_ifs.get((request.pk, request.guaranteed, request.limit)),
+            held.get((request.tenant_id, request.pool_id)),
+        )
+        for request in pending
+    }
+
+
+def _fit(request: QuotaRequest, guaranteed: int, promises: Promises, now: datetime) -> Fit:
+    """By the rule that an approval is held to: a total that is too large already may not grow."""
+    promises = promises.of_pool(request.pool_id)
+    grant = [Grant(tenant_id=request.tenant_id, pool_id=request.pool_id, guaranteed=guaranteed, limit=guaranteed)]
+    first, *later = promises.turning_points(max(request.starts_at or now, now))
+    moments = [first, *(moment for moment in later if request.ends_at is None or moment < request.ends_at)]
+    totals = {moment: promises.total(moment, grant) for moment in moments}
+    fullest = max(moments, key=totals.__getitem__)
+    worst: Overcommitment | None = None
+    problem = ""
+    for moment in moments:
+        known = promises.overcommitments(moment)
+        for place, found in promises.overcommitments(moment, grant).items():
+            grows = place not in known or found.excess > known[place].excess
+            if grows and (worst is None or found.excess > worst.excess):
+                worst, problem = found, found.describe(moment if moment > now else None)
+    most = max(0, guaranteed - worst.excess) if worst else guaranteed
+    if request.ends_at and request.ends_at <= now:
+        problem, most = "The period that was asked for is over.", 0
+    return Fit(totals[fullest], fullest if fullest > now else None, promises.size_of(request.pool_id), problem, most)

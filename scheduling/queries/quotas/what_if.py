@@ -1,0 +1,90 @@
+"""What a grant would have done to each team's waits. It takes seconds to minutes, so a child process works it out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from scheduling.models import Job, WhatIf
+from scheduling.queries.queue.trace_export import export_trace, trace_tenants
+from scheduling.reports.archive.reading import removed_until
+from scheduling.simulator.comparison import ROUNDS, compare
+from scheduling.simulator.trace import Trace, TraceTenant
+from tenants.actor import SCHEDULER
+from tenants.errors import Conflict
+from tenants.models import Cluster, Grant, Pool, Tenant
+from tenants.queries.entitlements import Entitlement, Promises
+
+PERIOD = timedelta(days=14)
+MOST_JOBS = 20_000
+
+
+def work_out(what_if: WhatIf, on_progress: Callable[[float], None] = lambda share: None) -> dict[str, Any]:
+    """The row's `result`. Both sides have, throughout, the quotas that will stand on the grant's first day.
+
+    It only reads: a process of low priority must never hold a lock that a cycle needs.
+    """
+    request, now = what_if.request, timezone.now()
+    pool, length = request.pool, _length(request.pool.cluster, now)
+    export = export_trace(pool.cluster, length / timedelta(days=1), actor=SCHEDULER)
+    trace = _around(pool.name, export.trace)
+    if not any(node.gpus for node in trace.nodes if node.pool == pool.name):
+        raise Conflict("no_history", f"{pool} has no whole GPUs now, and a replay leaves out slices.")
+    if _teams_of(request.tenant).isdisjoint(job.tenant for job in trace.jobs):
+        raise Conflict(
+            "no_history",
+            f"{request.tenant} has run no job on whole GPUs in {pool} lately, so a replay cannot tell how it would "
+            "use more.",
+        )
+    first_day, promises = max(request.starts_at or now, now), Promises(now)
+    grant = Grant(tenant=request.tenant, pool=pool, guaranteed=what_if.guaranteed, limit=what_if.limit)
+    before, after = (_tenants(trace, promises, first_day, added) for added in ([], [grant]))
+    compared = compare(replace(trace, tenants=before), after, length.total_seconds(), on_progress)
+    start = now - length
+    return {
+        "start": start.isoformat(),
+        "end": (start + timedelta(seconds=compared.until_s)).isoformat(),
+        "shortened": compared.until_s < PERIOD.total_seconds(),
+        "pools": list(trace.pool_names()),
+        "rounds": ROUNDS,
+        "jobs": sum(team.jobs for team in compared.teams),
+        "left_out": {"never_ran": export.never_ran, "sliced": export.on_slices, "unfit": compared.unfit},
+        "split_cards": sum(pool.cluster.nodes.in_pool(pool).values_list("split_cards", flat=True)),
+        "teams": [asdict(team) for team in compared.teams],
+    }
+
+
+def _length(cluster: Cluster, now: datetime) -> timedelta:
+    """The period, or as much of its end as holds the most jobs that are replayed and has lost none to retention."""
+    recent = Job.objects.filter(cluster=cluster, submitted_at__gt=now - PERIOD).order_by("-submitted_at")
+    oldest = recent.values_list("submitted_at", flat=True)[MOST_JOBS:].first()
+    return now - max(filter(None, (now - PERIOD, oldest, removed_until())))
+
+
+def _around(pool: str, trace: Trace) -> Trace:
+    """Only this pool, and those joined to it by jobs that accept several. No grants: quotas stand still."""
+    choices, pools = {frozenset(job.pools) for job in trace.jobs}, {pool}
+    while more := {name for choice in choices if choice & pools for name in choice} - pools:
+        pools |= more
+    nodes = tuple(node for node in trace.nodes if node.pool in pools or not node.gpus)
+    names = {node.node for node in nodes}
+    return replace(
+        trace,
+        jobs=tuple(job for job in trace.jobs if pools.issuperset(job.pools)),
+        nodes=nodes,
+        maintenance=tuple(window for window in trace.maintenance if window.node in names),
+        grants=(),
+    )
+
+
+def _teams_of(tenant: Tenant) -> set[str]:
+    return {tenant.name}.union(*map(_teams_of, tenant.children.all()))
+
+
+def _tenants(trace: Trace, promises: Promises, moment: datetime, added: Iterable[Grant]) -> tuple[TraceTenant, ...]:
+    pools, ids = Pool.objects.filter(name__in=trace.pool_names()), dict(Tenant.objects.values_list("name", "pk"))
+    users = {job.tenant for job in trace.jobs}
+    nothing = {(ids[team], pool.pk): Entitlement() for team in users for pool in pools}
+    return tuple(trace_tenants(list(pools), nothing | promises.standing(moment, added)))

@@ -1,0 +1,44 @@
+"""Naming and opening flavors. No Django, so that the recommender and replays can too."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from scheduling.engine import types
+from scheduling.engine.state.snapshot import Snapshot
+from tenants.hardware import accelerators
+from tenants.hardware.accelerators import WHOLE
+
+
+def flavor_name(pool: str, device: str) -> str:
+    return f"{pool}/{device}" if device else pool
+
+
+def split_flavor(flavor: str) -> tuple[str, str]:
+    """The pool and the device."""
+    pool, _, device = flavor.partition("/")
+    return pool, device
+
+
+def queued_for(job: types.Job, flavors: Iterable[str]) -> types.Job:
+    """Returns the job queued for these flavors instead, each with the roles that the job has in that flavor's pool."""
+    by_pool = {split_flavor(flavor)[0]: roles for flavor, roles in job.roles.items()}
+    first = job.roles[job.pools[0]]  # for a job that runs in a pool that it no longer lists
+    return replace(job, roles={flavor: by_pool.get(split_flavor(flavor)[0], first) for flavor in flavors})
+
+
+def flavor_of(pool: types.Pool, device: str) -> types.Pool:
+    cost = accelerators.units_of(pool.model, device) / WHOLE
+    return replace(
+        pool,
+        name=flavor_name(pool.name, device),
+        part_of=pool.name,
+        cost=cost,
+        noun=accelerators.noun_for(device),
+        one_tenant_a_node=pool.one_tenant_a_node and accelerators.replicas_of(device) is not None,
+    )
+
+
+def open_flavor(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
+    if (name := flavor_name(pool, device)) not in snapshot.fleets:
+        snapshot.open_flavor(flavor_of(snapshot.fleets[pool].pool, device), nodes)
+    return name

@@ -1,0 +1,85 @@
+"""Slices as the engine sees them: each kind is a flavor, a pool of its own that shares its parent pool's quotas."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scheduling.engine import types
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.types import UNBUILT
+from scheduling.models import Job, Node
+from scheduling.snapshot.flavor_pools import flavor_name, open_flavor, split_flavor
+from tenants.hardware import accelerators
+from tenants.hardware.accelerators import Card, Profile
+
+USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
+
+
+def in_flavors(whole: types.Node, row: Node) -> Iterator[types.Node]:
+    """The node again for each kind of slice that it offers."""
+    for device, count in row.slices.items():
+        yield replace(
+            whole,
+            pool=flavor_name(whole.pool, device),
+            capacity=whole.capacity | {"gpus": count},
+            external=whole.external | {"gpus": row.external_slices.get(device, 0)},
+            split=0,
+            zones=(),
+        )
+
+
+def flavors_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
+    """In order of preference. One that no node offers yet is opened, empty, so that the job can wait in it."""
+    if not job.wants_slices:
+        return tuple(job.pools)
+    flavors = []
+    for pool in job.pools:
+        offered = [split_flavor(flavor.name)[1] for flavor in snapshot.flavors_of(pool) if flavor.hosts]
+        flavors += [
+            open_flavor(snapshot, pool, device) for device in _devices(job, snapshot.fleets[pool].pool, offered)
+        ]
+    return tuple(sorted(flavors, key=lambda flavor: flavor in job.pools))  # a slice anywhere before a whole GPU
+
+
+def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
+    """Opens the job's flavors in a snapshot of whole cards, as they would be if every card were cut for it."""
+    for pool in job.pools if job.wants_slices else ():
+        fleet = snapshot.fleets[pool]
+        holding = profiles_that_hold(job, card := accelerators.card_of(fleet.pool.model))
+        profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
+        if not (profile or job.shared):
+            continue
+        device, each = (
+            (profile.name, profile.most) if profile else (accelerators.time_slice(USUAL_REPLICAS), USUAL_REPLICAS)
+        )
+        nodes = [
+            replace(
+                host.node,
+                pool=flavor_name(pool, device),
+                capacity=host.node.capacity | {"gpus": host.size * each},
+                zones=(),
+            )
+            for host in fleet.hosts.values()
+            if not host.name.startswith(UNBUILT)  # a pool grows only for whole GPUs
+        ]
+        open_flavor(snapshot, pool, device, nodes)
+
+
+def profiles_that_hold(job: Job, card: Card | None) -> list[Profile]:
+    """Of those that its team may use, the smallest first. Media engines go only to a job that asks for them."""
+    return [
+        profile
+        for profile in (card.profiles if card else ())
+        if card and card.memory_bytes(profile) >= (job.gpu_memory_bytes or 0)
+        if job.tenant.may_have(profile.name) and not profile.has_media_engines
+    ]
+
+
+def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
+    if job.mig:
+        return [job.mig]
+    if job.shared:
+        replicas = sorted(filter(None, map(accelerators.replicas_of, offered)))
+        return [accelerators.time_slice(count) for count in replicas or [USUAL_REPLICAS]]
+    # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
+    holding = (profile.name for profile in profiles_that_hold(job, accelerators.card_of(pool.model)))
+    return [next((name for name in holding if name in offered), "")]

@@ -1,0 +1,43 @@
+"""The pod of each of a job's roles in one pool, from the rows of the job, its team and the pool."""
+
+from collections.abc import Iterator
+
+from scheduling.manifests.desired import PlacedRole
+from scheduling.manifests.names import GRANT
+from scheduling.manifests.tenancy.grants import granted_by
+from scheduling.models import Attempt
+from scheduling.pods.merge import merged
+from scheduling.pods.ranks import awaited_roles
+from scheduling.pods.sizing import PoolLayer, in_pool, sized
+from tenants.hardware.accelerators import WHOLE, resource_of, units_of
+from tenants.models import Pool, Tenant
+
+BASELINE = {"cpu": 1000, "memory": 2 * 2**30}  # a team's default until an admin changes it
+
+
+def pool_layer(pool: Pool, device: str = "") -> PoolLayer:
+    """Returns what the pool adds to a worker that has whole GPUs or, with a `device`, slices of that kind."""
+    resource = resource_of(device) if device else pool.resource
+    grant = {"metadata": {"labels": {GRANT: pool.name}}} if granted_by(pool.pod) else {}
+    return PoolLayer(resource, units_of(pool.model, device) / WHOLE, pool.per_gpu, merged(pool.pod, grant))
+
+
+def container_defaults(team: Tenant) -> dict[str, int]:
+    """Returns what the team's LimitRange gives a container that names no CPU or memory."""
+    return {"cpu": team.default_cpu_millis, "memory": team.default_memory_bytes}
+
+
+def unnamed_amounts(team: Tenant, gpus: int) -> dict[str, int]:
+    """Returns the team's defaults for a worker that names no CPU or memory. One left out is its GPUs' share."""
+    return {name: amount for name, amount in container_defaults(team).items() if not gpus or amount != BASELINE[name]}
+
+
+def placed_roles(attempt: Attempt) -> Iterator[PlacedRole]:
+    """Yields the attempt's roles, each with its nodes and with the CPU and memory that it was given."""
+    layer, defaults, first = pool_layer(attempt.pool, attempt.device), container_defaults(attempt.tenant), 0
+    awaited = awaited_roles(attempt.job.roles)
+    for role in attempt.job.pod_sets():
+        template = sized(in_pool(role, layer), layer, attempt.resources.get(role.name, {}), defaults)
+        nodes = tuple(attempt.nodes[first : first + role.workers])
+        first += role.workers
+        yield PlacedRole(role.name, nodes, role.gpus, template, layer.resource, role.name in awaited)

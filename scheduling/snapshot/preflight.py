@@ -1,0 +1,75 @@
+"""Which jobs a cluster must be asked about before they hold GPUs, and what it has answered.
+
+A job needs a preflight if its pods refer to objects in its namespace, or if it writes any part of a pod itself. Jobs
+that would get the same answer share one, under a key.
+"""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from scheduling.credentials.companion_secrets import version_of
+from scheduling.models import Job, Preflight
+from scheduling.pods.references import references
+from scheduling.pods.roles import ROLE_FIELDS
+from tenants.models import Cluster
+
+# Jobs that share a key are refused together, so it covers what an API server or its policies may object to. Commands
+# and variables are left out, so that thousands of jobs which differ only in those need one check.
+JUDGED_FIELDS = (
+    *(name for name in ROLE_FIELDS if name not in ("command", "env")),
+    *("pools", "roles", "manifest", "mig", "shared"),
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    missing: tuple[str, ...] = ()  # a sentence on each object that the pods need and cannot have
+    volume_terms: str = ""  # as JSON: by role, the node selector terms of each volume that has any
+    refusals: Mapping[str, str] = field(default_factory=dict)  # by pool, why the API server would refuse the pods
+
+    @classmethod
+    def of(cls, row: Preflight) -> "Findings":
+        terms = json.dumps(row.volume_terms, sort_keys=True) if row.volume_terms else ""
+        return cls(tuple(row.missing), terms, row.refusals) if row.missing or terms or row.refusals else PASSED
+
+    def columns(self) -> dict[str, object]:
+        """Returns the fields of a Preflight that stores these findings."""
+        terms = json.loads(self.volume_terms or "{}")
+        return {"missing": list(self.missing), "volume_terms": terms, "refusals": dict(self.refusals)}
+
+
+PASSED = Findings()
+UNCHECKED = Findings(("Fairway is checking that the cluster has what its pods need.",))
+
+
+def writes_its_pod(job: Job) -> bool:
+    """Whether the API server could refuse the job's pods for something that Fairway's own checks do not see."""
+    return job.origin == Job.Origin.PORTAL and bool(
+        job.pod or job.manifest or job.resources or any(role.get("pod") or role.get("resources") for role in job.roles)
+    )
+
+
+def preflight_key(job: Job) -> str:
+    """Returns the key of the job's preflight, or "" if it needs none."""
+    if job.cluster.is_simulated or not (job.volumes or job.secrets or job.roles or writes_its_pod(job)):
+        return ""
+    needed = {role.name: found for role in job.pod_sets() if (found := references(role.template["spec"]))}
+    written = None
+    if writes_its_pod(job):
+        written = [job.tier.name, sorted(job.labels), *(getattr(job, name) for name in JUDGED_FIELDS)]
+    if not (needed or written):
+        return ""
+    size = job.role_sizes if job.workers > 1 else None  # which decides whether its workers can share a disk
+    subject = [job.tenant.namespace, needed, written, size, list(map(version_of, job.companions))]
+    return hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def findings_in(cluster: Cluster) -> Mapping[str | None, Findings]:
+    """Returns the findings under any job's `preflight`. A job that has no answer yet is UNCHECKED."""
+    if cluster.is_simulated:
+        return defaultdict(lambda: PASSED)
+    answered: dict[str | None, Findings] = {row.key: Findings.of(row) for row in cluster.preflights.all()}
+    return defaultdict(lambda: UNCHECKED, answered | {"": PASSED})

@@ -1,0 +1,71 @@
+"""Tenants, with their quotas and what they have used."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from scheduling.engine import types
+from scheduling.snapshot.live_rows import all_tenants
+from scheduling.snapshot.usage import Consumption
+from tenants.models import PersonCap, Pool, Tenant
+from tenants.queries.entitlements import Entitlement, Key, entitlements
+
+
+def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
+    """The tree, with the quotas in force at that time, but nothing of what has been used."""
+    tenants = all_tenants()
+    return engine_tenants(tenants, pools, entitlements(at, pools, tenants=tenants), {}, {})
+
+
+def engine_tenants(
+    tenants: Mapping[int, Tenant],
+    pools: list[Pool],
+    quotas: dict[Key, Entitlement],
+    used: dict[Key, Consumption],
+    rooms: dict[str, dict[str, int]],
+    idling: Container[Key] = (),
+) -> list[types.Tenant]:
+    pool_of = {pool.pk: pool for pool in pools}
+    most_gpus: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by tenant, and as `rooms` names its GPUs
+    held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
+    for (tenant_id, pool_id), quota in quotas.items():
+        pool = pool_of[pool_id]
+        held[tenant_id][pool.name] = _quota(quota, pool, used.get((tenant_id, pool_id), Consumption()))
+        if (tenant_id, pool_id) in idling:
+            held[tenant_id][pool.name] = replace(held[tenant_id][pool.name], idling=True)
+        most_gpus[tenant_id][room_key(pool)] += pool.most_gpus if quota.limit is None else quota.limit
+    lead_caps: dict[int, dict[str | None, int]] = defaultdict(dict)
+    for tenant_id, username, gpus in PersonCap.objects.values_list("tenant", "user__username", "gpus"):
+        lead_caps[tenant_id][username] = gpus
+    return [
+        types.Tenant(
+            tenant.name,
+            held[pk],
+            tenants[tenant.parent_id].name if tenant.parent_id else None,
+            tenant.cpu_limit_millis,
+            tenant.memory_limit_bytes,
+            tenant.person_limit,
+            _binding(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
+            lead_caps[pk],
+        )
+        for pk, tenant in tenants.items()
+    ]
+
+
+def room_key(pool: Pool) -> str:
+    """Returns the name under which a namespace's room counts the pool's GPUs."""
+    return "gpus" if pool.is_nvidia else pool.resource
+
+
+def _binding(room: dict[str, int], tenant: Tenant, most_gpus: Counter[str]) -> dict[str, int]:
+    """Fairway's own ResourceQuota only repeats the tenant's limits, until other pods take some of it."""
+    limits = {"gpus": 0, **most_gpus, "cpu": tenant.cpu_limit_millis, "memory": tenant.memory_limit_bytes}
+    return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}
+
+
+def _quota(quota: Entitlement, pool: Pool, used: Consumption) -> types.Quota:
+    allowed, overspent = quota.budget.gpu_hours(pool), None
+    if allowed is not None and used.spent_hours >= allowed:
+        overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT
+    return types.Quota(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, used.past_use, overspent)

@@ -1,0 +1,110 @@
+"""Cordoning, draining and reopening the node or the rack that the address names, and the list of cordons."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
+from scheduling.forms.fleet import CordonForm
+from scheduling.models import Cordon
+from scheduling.queries.fleet.cordons import cordoned_places, cordoned_with_kubectl, in_words, obstacles
+from scheduling.queries.fleet.disruption import disruption
+from scheduling.queries.fleet.fleet_map import MapSpec, fleet_map
+from scheduling.queries.fleet.nodes import NodeStanding, node_standings
+from tenants.models import Cluster
+from tenants.specs.base import validated
+from tenants.views.confirmation import Question, confirm
+from tenants.views.pages import PAGE_SIZE, admin_of, posted, render_live, takes_form
+
+
+@dataclass(frozen=True)
+class Target:
+    cluster: Cluster
+    title: str
+    names: list[str]
+    nodes: Sequence[NodeStanding]
+    url: str
+
+
+def target_of(request: HttpRequest, cluster_name: str) -> Target:
+    """From `?node=`, or else from `?at=`."""
+    actor, now = admin_of(request), timezone.now()
+    cluster = get_object_or_404(Cluster, name=cluster_name.replace("\0", ""))
+    if at := request.GET.get("at"):
+        found = fleet_map(actor, cluster, validated(MapSpec(data={"at": at})), now)
+        url = f"{reverse('map-cluster', args=[cluster])}?{urlencode({'at': at})}"
+        return Target(cluster, found.place.name, found.names, found.place.nodes, url)
+    node = get_object_or_404(cluster.nodes, name=request.GET.get("node", "").replace("\0", ""))
+    url = reverse("node", args=[cluster, node.name])
+    return Target(cluster, node.name, [node.name], node_standings(actor, cluster, [node], now), url)
+
+
+@takes_form
+def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
+    actor, target, form = admin_of(request), target_of(request, cluster), CordonForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            drain = "drain" in request.POST
+            values = form.values() | {"cluster": cluster, "nodes": target.names, "drain": drain}
+            cordon_nodes(values, actor=actor, place=target.title)
+            done = "is being drained: its jobs get notice now" if drain else "is cordoned: it takes no new job"
+            messages.success(request, f"{target.title} {done}.")
+            return redirect(target.url)
+    now = timezone.now()
+    context = {
+        "form": form,
+        "target": target,
+        "gpus": sum(standing.node.cards for standing in target.nodes),
+        "disruption": disruption(actor, target.cluster, covered_nodes(target.cluster, target.names), now, now),
+    }
+    return render(request, "fleet/cordon.html", context)
+
+
+@require_POST
+def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
+    target = target_of(request, cluster)
+    own = {each.reason for node in target.nodes for each in node.cordons if each.place == target.title}
+    if len(own) > 1:
+        effects = [f"It lifts “{reason}”." for reason in sorted(own)]
+        confirm(request, Question(f"Lift all {len(own)} cordons of {target.title}?", effects, "Lift them", target.url))
+    lifted = uncordon_nodes({"cluster": cluster, "nodes": target.names}, actor=admin_of(request), place=target.title)
+    done = f"{target.title} is uncordoned." if lifted else f"{target.title} has no cordon of its own."
+    report_reopening(request, done, target.cluster, [standing.node.name for standing in target.nodes])
+    return redirect(target.url)
+
+
+@require_safe
+def cordon_list(request: HttpRequest) -> HttpResponse:
+    actor = admin_of(request)
+    page = Paginator(cordoned_places(actor), PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {"page": page, "outside": cordoned_with_kubectl(actor)}
+    return render_live(request, "fleet/cordons.html", context)
+
+
+@require_POST
+def lift(request: HttpRequest, pk: int) -> HttpResponse:
+    """Lifts one cordon. With `?here`, it does so only on the node whose page it was sent from."""
+    actor, here = admin_of(request), "here" in request.GET
+    chosen = Cordon.objects.in_force().filter(pk=pk).first()
+    if chosen is None:
+        messages.info(request, "That cordon has been lifted already.")
+        return redirect("cordons")
+    nodes = [cordon.node for cordon in lift_cordon(chosen, actor=actor, only_here=here)]
+    report_reopening(
+        request, f"Lifted “{chosen.reason}” from {chosen.node if here else chosen.place}.", chosen.cluster, nodes
+    )
+    return redirect("node", chosen.cluster, chosen.node) if here else redirect("cordons")
+
+
+def report_reopening(request: HttpRequest, done: str, cluster: Cluster, nodes: Collection[str]) -> None:
+    """Says what was done, and what still closes any of these nodes."""
+    closed = in_words(obstacles(admin_of(request), cluster, nodes, timezone.now()))
+    messages.add_message(request, messages.WARNING if closed else messages.SUCCESS, f"{done} {closed}".strip())

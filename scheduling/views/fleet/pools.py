@@ -1,0 +1,44 @@
+"""An admin's view of clusters, pools and tiers."""
+
+from collections import Counter
+from datetime import datetime
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.models import Maintenance
+from scheduling.queries.fleet.cluster_health import cluster_health
+from scheduling.queries.fleet.maintenance import closures, planned_downtime
+from scheduling.queries.fleet.unpooled import unpooled_nodes
+from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.views.fleet.autoscaling import growth_context
+from tenants.models import Tenant, Tier
+from tenants.queries.entitlements import entitlements
+from tenants.views.pages import admin_of, render_live
+
+
+def promised_gpus(moment: datetime) -> Counter[int]:
+    """By pool id, the guarantees at the top of the tree, which include all those below."""
+    roots = set(Tenant.objects.filter(parent=None).values_list("pk", flat=True))
+    promised: Counter[int] = Counter()
+    for (tenant_id, pool_id), entitlement in entitlements(moment).items():
+        promised[pool_id] += entitlement.guaranteed if tenant_id in roots else 0
+    return promised
+
+
+@require_safe
+def fleet(request: HttpRequest) -> HttpResponse:
+    admin_of(request)
+    now = timezone.now()
+    promised = promised_gpus(now)
+    context = {
+        "clusters": cluster_health(now),
+        "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
+        "unpooled": unpooled_nodes(),
+        "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
+        "downtime": planned_downtime(now),
+        "tiers": Tier.objects.all(),
+        **growth_context(admin_of(request)),
+    }
+    return render_live(request, "fleet/pools.html", context)

@@ -1,0 +1,41 @@
+"""The whole of the overview's two lists: what needs a person, and what needs an admin."""
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.jobs.dismissals import dismiss_failures
+from scheduling.queries.alerts import needs_attention
+from scheduling.queries.jobs.alerts import concerns
+from scheduling.queries.quotas.quota_usage import pool_loads, standings
+from tenants.access import actor_of
+from tenants.views.pages import PAGE_SIZE, admin_of, render_live
+
+
+@require_safe
+def needs_you(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    page = Paginator(concerns(actor_of(request), now), PAGE_SIZE).get_page(request.GET.get("page"))
+    return render_live(request, "home/needs_you.html", {"concerns": page, "page": page, "shown_at": now.isoformat()})
+
+
+@require_POST
+def dismiss(request: HttpRequest) -> HttpResponse:
+    values = {name: request.POST[name] for name in ("job", "sweep", "until") if name in request.POST}
+    count = dismiss_failures(values, actor=actor_of(request))
+    messages.success(request, f"Dismissed {count:,} failure{pluralize(count)}.")
+    return redirect("needs-you" if "page" in request.POST else "home")
+
+
+@require_safe
+def attention_group(request: HttpRequest, key: str) -> HttpResponse:
+    """Lists what one line of "Needs attention" sums up. It is empty once there are too few to be summed up."""
+    actor, now = admin_of(request), timezone.now()
+    found = needs_attention(actor, standings(actor, now), pool_loads(), now)
+    group = next((concern for concern in found if concern.key == key), None)
+    page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
+    return render_live(request, "home/admin_alert_group.html", {"group": group, "attention": page, "page": page})

@@ -1,0 +1,195 @@
+"""The list of jobs, and each job's page."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.jobs.cancel import cancel_job, may_cancel
+from scheduling.actions.jobs.time_limits import extend_job, why_no_more_time
+from scheduling.credentials.masking import mask_for, masked_job
+from scheduling.forms.filters import JobFilter, LogFilter
+from scheduling.forms.sweep import ExtensionForm
+from scheduling.models import Attempt, Checkpoint, Job
+from scheduling.queries.fleet.gpu_use import latest_use
+from scheduling.queries.fleet.maintenance import Closure, closures
+from scheduling.queries.jobs.failures import latest_failure
+from scheduling.queries.jobs.logs import follow
+from scheduling.queries.jobs.ports import connection_to
+from scheduling.queries.jobs.roles import role_summaries
+from scheduling.queries.jobs.work_at_risk import work_at_risk
+from scheduling.queries.queue.reasons import Wait
+from scheduling.queries.queue.watched_waits import waits_to_show
+from scheduling.specs.jobs import JobSpec
+from scheduling.views.jobs.attempts import AttemptStory, attempt_stories, latest_interruption, totals_of
+from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.placement import seating
+from tenants.access import actor_of
+from tenants.actor import Actor, Role
+from tenants.errors import Forbidden, Invalid
+from tenants.formats.units import format_duration
+from tenants.views.confirmation import confirm
+from tenants.views.pages import long_page_of, posted, render_form, render_live, takes_form
+from tenants.views.paging import search_results
+
+MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
+
+
+@dataclass(frozen=True)
+class JobRow:
+    job: Job
+    attempt: Attempt | None  # the live one
+    wait: Wait | None
+
+
+def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
+    jobs = list(jobs)
+    live = {attempt.job_id: attempt for attempt in Attempt.objects.live().filter(job__in=jobs).select_related("pool")}
+    waits = waits_to_show(jobs, may_defer=True)
+    return [JobRow(job, live.get(job.pk), waits.get(job.pk)) for job in jobs]
+
+
+def may_submit(actor: Actor) -> bool:
+    return actor.is_admin or bool(actor.tenant_ids(Role.MEMBER))
+
+
+@require_safe
+def job_list(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    filters = JobFilter(request.GET, actor)
+    jobs = filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
+    page = long_page_of(request, search_results(jobs) if request.GET.get("q") else jobs)
+    context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
+    return render_live(request, "jobs/list.html", context)
+
+
+@require_safe
+def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    job = get_object_or_404(Job.objects.whole().visible_to(actor).select_related("tenant", "tier", "cluster"), pk=pk)
+    stories = attempt_stories(job, actor)
+    checkpoints = Checkpoint.objects.filter(attempt__job=job).select_related("attempt").reverse()
+    context = {
+        "job": job,
+        "wait": waits_to_show([job], may_defer=True).get(job.pk),
+        "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
+        "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
+        "connection": connection_to(job),
+        "gpu_use": latest_use(job, actor, timezone.now()),
+        "stories": stories,
+        "latest": stories[0] if stories else None,
+        "checkpoints": checkpoints[:MOST_CHECKPOINTS],
+        "resume_from": checkpoints.latest_complete,
+        "checkpoint_count": checkpoints.count(),
+        "events": job.events.reverse()[:MOST_EVENTS],
+        "may_cancel": not job.is_finished and may_cancel(job, actor),
+    }
+    return render_live(
+        request, "jobs/detail.html", context | _for_its_owner(job, stories, actor) | _pods(job, stories, actor)
+    )
+
+
+def _pods(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
+    spec = SimpleLazyObject(lambda: masked_job(JobSpec(job).data, mask_for(job, actor)))  # a refresh may not need it
+    roles = role_summaries(job, stories[0].attempt if stories else None)
+    return {
+        "roles": roles,
+        "takes_a_share": any(role.shares for role in roles),
+        "has_hosts": any(role.hosts for role in roles),
+        "node_selector": roles[0].node_selector if len(roles) == 1 else job.node_selector,
+        "image": roles[0].image if len(roles) == 1 else job.image,
+        "spec": spec,
+        "documents": partial(_documents, job, spec),
+    }
+
+
+def _documents(job: Job, spec: Any) -> list[tuple[str, object]]:
+    """Returns the parts of the job that are shown as YAML, each with its title."""
+    if job.origin != Job.Origin.PORTAL:
+        return []
+    titles = {"manifest": "Manifest", "roles": "Roles", "pod": "Pod"}
+    return [(title, spec[field]) for field, title in titles.items() if spec.get(field)]
+
+
+def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
+    now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, why_no_more_time(job)
+    is_live = attempt is not None and attempt.ended_at is None
+    return {
+        "at_risk": work_at_risk(job, attempt, now),
+        "failure": None if job.state == Job.State.SUCCEEDED else latest_failure(job, actor),
+        "seating": attempt and seating(job, attempt),
+        "chunk": follow(job, now, actor) if is_live else None,
+        "is_near_limit": attempt and attempt.is_near_its_limit(now),
+        "no_more_time": no_more_time,
+        "may_extend": not no_more_time and may_cancel(job, actor),
+        "may_clone": job.origin == Job.Origin.PORTAL and actor.has_role(Role.MEMBER, job.tenant_id),
+        "totals": totals_of(job, stories),
+        "interruption": latest_interruption(stories),
+    }
+
+
+def _coming_closure(job: Job, attempt: Attempt) -> Closure | None:
+    """The first maintenance on its nodes, unless its time limit ends before that."""
+    now = timezone.now()
+    windows = job.cluster.maintenance.enforced().unexpired(now)
+    if job.time_limit_s:
+        ends_at = (attempt.running_at or now) + timedelta(seconds=job.time_limit_s + job.tier.grace_s)
+        windows = windows.filter(starts_at__lt=ends_at)
+    return next((closure for closure in closures(windows, now) if not closure.nodes.isdisjoint(attempt.nodes)), None)
+
+
+@require_POST
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    job = get_object_or_404(Job.objects.visible_to(actor), pk=pk)
+    effects, back = ["It will not run again."], reverse("job", args=[pk])
+    if may_cancel(job, actor) and not job.is_finished:
+        confirm(request, about_jobs(f"Cancel {job.name}?", effects, "Cancel job", Job.objects.filter(pk=pk), back))
+    job = cancel_job(job, actor=actor)
+    if job.state in (Job.State.SUCCEEDED, Job.State.FAILED):
+        messages.warning(request, f"{job.name} had already {job.state}.")
+    return redirect("job", pk)
+
+
+@require_safe
+def logs(request: HttpRequest, pk: int) -> HttpResponse:
+    job = _job(request, pk)
+    filters = LogFilter(request.GET, job)
+    chunk = None
+    with suppress(Invalid):  # a filter that makes no sense matches nothing
+        chunk = follow(job, timezone.now(), actor_of(request), **filters.cleaned_data) if filters.is_valid() else None
+    return render_live(request, "jobs/logs.html", {"job": job, "filters": filters, "chunk": chunk})
+
+
+@takes_form
+def extend(request: HttpRequest, pk: int) -> HttpResponse:
+    job, actor = _job(request, pk), actor_of(request)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
+    limit_s, most_s = job.time_limit_s or 0, job.tier.max_run_s
+    suggested_s = min(limit_s + max(3600, limit_s // 2), most_s or 2 * limit_s + 3600)
+    form = ExtensionForm(posted(request), job, time_limit=format_duration(suggested_s))
+    if form.is_valid():
+        with form.showing_refusals(), form.unchanged():
+            extend_job(job, form.values(), actor=actor)
+            return redirect("job", pk)
+    most = f"allows {format_duration(most_s)} at most" if most_s else "sets no maximum"
+    intro = why_no_more_time(job) or f"Its limit is {format_duration(limit_s)}, and tier {job.tier} {most}."
+    back = reverse("job", args=[pk])
+    return render_form(
+        request, form, title=f"More time for {job.name}", submit="Raise the limit", back=back, intro=intro
+    )
+
+
+def _job(request: HttpRequest, pk: int) -> Job:
+    return get_object_or_404(Job.objects.visible_to(actor_of(request)).select_related("tier"), pk=pk)

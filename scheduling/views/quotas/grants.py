@@ -1,0 +1,56 @@
+"""A tenant's budgets, grants and requests."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.forms.tenants import RenewalForm
+from scheduling.queries.quotas.burn_down import burn_downs
+from scheduling.queries.quotas.grants import expiries
+from scheduling.views.tenants.tenant_pages import team_frame
+from tenants.access import actor_of
+from tenants.actions.renewals import renew_grant
+from tenants.actor import Role
+from tenants.models import QuotaRequest
+from tenants.views.pages import posted, render_form, takes_form, tenant_for
+
+RECENT_REQUESTS = 5
+
+
+@require_safe
+def grants(request: HttpRequest, name: str) -> HttpResponse:
+    actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    context = {
+        "expiries": list(expiries(actor, tenant, now)),
+        "burn_downs": burn_downs(actor, tenant, now),
+        "grants": [
+            (grant, "active" if grant.covers(now) else "scheduled")
+            for grant in tenant.grants.unexpired(now).select_related("pool").order_by("starts_at")
+        ],
+        "requests": tenant.quota_requests.select_related("pool")[:RECENT_REQUESTS],
+    }
+    return render(request, "quotas/grants.html", team_frame(request, tenant) | context)
+
+
+@takes_form
+def renew(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = actor_of(request)
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(actor), pk=pk)
+    actor.require(Role.LEAD, asked.tenant_id)
+    form = RenewalForm(posted(request), reason=asked.reason)
+    if form.is_valid():
+        with form.showing_refusals():
+            renewal = renew_grant(asked, form.values(), actor=actor)
+            messages.success(request, "Your request is in the admins' inbox.")
+            return redirect("request", renewal.pk)
+    return render_form(
+        request,
+        form,
+        title=f"Renew the grant of {asked.tenant} in {asked.pool}",
+        intro="This asks an admin for what was granted, from the moment that it ends.",
+        submit="Send request",
+        back=reverse("team-grants", args=[asked.tenant.name]),
+    )

@@ -1,0 +1,91 @@
+"""Quota requests, beside what the team is using and whether the cluster has caught up."""
+
+from django.contrib import messages
+from django.db.models import Case, When
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.request_review import weigh_pending
+from scheduling.views.quotas.what_ifs import evidence
+from tenants.access import actor_of
+from tenants.actions.requests import approve_request, refuse_request, withdraw_request
+from tenants.actor import Role
+from tenants.errors import Invalid
+from tenants.forms.filters import RequestFilter
+from tenants.forms.tenant import DecisionForm
+from tenants.models import QuotaRequest, Tenant
+from tenants.views.confirmation import Question, confirming
+from tenants.views.pages import admin_of, page_of, posted, prefilled, render_live, takes_form
+
+State = QuotaRequest.State
+
+
+@require_safe
+def inbox(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    filters = RequestFilter(request.GET, actor)
+    requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
+    pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
+    page = page_of(request, filters.narrow(pending_first))
+    weighed = weigh_pending(page, timezone.now(), actor=actor) if actor.is_admin else {}
+    context = {
+        "filters": filters,
+        "page": page,
+        "rows": [(asked, weighed.get(asked.pk)) for asked in page],
+        "pending": requests.filter(state=State.PENDING).count(),
+        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).present(),
+    }
+    return render_live(request, "quotas/requests.html", context)
+
+
+@takes_form
+def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    actor, asked, now = actor_of(request), _find(request, pk), timezone.now()
+    form = DecisionForm(posted(request), **{"guaranteed": asked.guaranteed} | prefilled(request, "guaranteed", "limit"))
+    if form.is_bound:
+        admin_of(request)
+    if form.is_valid():
+        with form.showing_refusals():
+            _decide(request, asked, form)
+            return redirect("request", pk)
+    is_pending, key = asked.state == State.PENDING, (asked.tenant, asked.pool)
+    is_own = asked.requester_id == actor.user_id
+    context = {
+        "asked": asked,
+        "form": form if actor.is_admin and (is_pending or form.errors) else None,
+        "is_own": is_own,
+        "is_late": is_pending and asked.starts_at and asked.starts_at < now,
+        # An admin refuses another's request instead, which tells the team why.
+        "may_withdraw": is_pending and (is_own if actor.is_admin else actor.has_role(Role.LEAD, asked.tenant_id)),
+        "standing": next((held for held in standings(actor, now) if (held.tenant, held.pool) == key), None),
+        **evidence(request, asked),
+    }
+    return render_live(request, "quotas/request.html", context)
+
+
+def _decide(request: HttpRequest, asked: QuotaRequest, form: DecisionForm) -> None:
+    match request.POST.get("decision"):
+        case "approve":
+            approve_request(asked, form.values(), actor=actor_of(request))
+        case "refuse":
+            refuse_request(asked, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
+        case _:
+            raise Invalid({"": "Choose to approve or to refuse."})
+
+
+@require_POST
+def withdraw(request: HttpRequest, pk: int) -> HttpResponse:
+    effects, back = ["No admin can then approve it."], reverse("request", args=[pk])
+    with confirming(request, Question("Withdraw this request?", effects, "Withdraw", back)):
+        withdraw_request(_find(request, pk), actor=actor_of(request))
+    messages.success(request, "The request is withdrawn.")
+    return redirect("request", pk)
+
+
+def _find(request: HttpRequest, pk: int) -> QuotaRequest:
+    visible = QuotaRequest.objects.visible_to(actor_of(request))
+    return get_object_or_404(visible.select_related("tenant", "pool__cluster", "grant"), pk=pk)

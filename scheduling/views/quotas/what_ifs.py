@@ -1,0 +1,63 @@
+"""The admin's evidence on a request's page. It follows the amounts in the decision form."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+
+from scheduling.actions.tenants.what_ifs import ask_what_if
+from scheduling.queries.quotas.request_review import weigh
+from scheduling.reports.scope import read_scope
+from scheduling.reports.usage import measure_usage
+from scheduling.reports.waits import measure_waits
+from tenants.access import actor_of
+from tenants.actions.requests import amounts_of
+from tenants.actor import Actor
+from tenants.errors import Conflict, Invalid
+from tenants.models import QuotaRequest
+from tenants.views.pages import admin_of, is_htmx, takes_form
+
+
+@takes_form
+def what_if(request: HttpRequest, pk: int) -> HttpResponse:
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(actor_of(request)), pk=pk)
+    actor, typed = admin_of(request), _amounts_in(request.POST or request.GET)
+    if request.method == "POST":
+        try:
+            ask_what_if(asked, typed, actor=actor, afresh="afresh" in request.POST)
+        except (Invalid, Conflict):
+            if not is_htmx(request):  # the panel itself says what is wrong
+                raise
+        if not is_htmx(request):
+            return redirect(f"{reverse('request', args=[pk])}?{urlencode(typed)}")
+    return render(request, "quotas/what_if.html", {"asked": asked, **_weighed(asked, typed, actor)})
+
+
+def evidence(request: HttpRequest, asked: QuotaRequest) -> dict[str, Any]:
+    """For the whole page. Its live part needs none of it."""
+    actor = actor_of(request)
+    if not actor.is_admin or is_htmx(request):
+        return {}
+    found = _weighed(asked, _amounts_in(request.POST or request.GET), actor)
+    if asked.state == QuotaRequest.State.PENDING:
+        scope = read_scope({"tenant": asked.tenant.name, "pool": asked.pool.name}, actor, timezone.now())
+        found |= {"scope": scope, "usage": measure_usage(scope), "waits": measure_waits(scope)}
+    return found
+
+
+def _amounts_in(data: Mapping[str, Any]) -> dict[str, str]:
+    return {name: data[name] for name in ("guaranteed", "limit") if data.get(name, "").strip()}
+
+
+def _weighed(asked: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dict[str, Any]:
+    if asked.state != QuotaRequest.State.PENDING:
+        given = getattr(asked, "grant", asked)
+        return {"weighing": weigh(asked, given.guaranteed, given.limit, timezone.now(), actor=actor)}
+    try:
+        return {"weighing": weigh(asked, *amounts_of(asked, typed), timezone.now(), actor=actor)}
+    except Invalid as fault:
+        return {"amount_problem": fault.detail}

@@ -1,0 +1,67 @@
+"""The fairness report, and the stops behind it."""
+
+from sys import maxsize
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from scheduling.forms.period import as_parameters
+from scheduling.models import Attempt
+from scheduling.reports.archive.reading import removed_until
+from scheduling.reports.fairness_report import FairnessSpec, StopsSpec, fairness_report, matching_stops
+from scheduling.reports.scope import DEFAULT_PERIOD
+from tenants.errors import Invalid
+from tenants.models import Pool, Tenant
+from tenants.specs.base import Strict
+from tenants.views.pages import admin_of, long_page_of, render_live
+
+PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
+MOST_DISPUTES, MOST_ROWS = 12, 50
+
+
+@require_safe
+def report(request: HttpRequest) -> HttpResponse:
+    actor, context = admin_of(request), _filters(request, FairnessSpec())
+    try:
+        found = fairness_report(as_parameters(context["asked"]), actor, timezone.now())
+    except Invalid as fault:
+        return render(
+            request, "reports/fairness/report.html", context | {"problems": fault.problems}, status=fault.status
+        )
+    teams = [share for share in found.shares if share.tenant.is_team]
+    context |= {
+        "report": found,
+        "team_shares": teams,
+        "under": [share for share in teams if share.verdict == "under"],
+        "over": [share for share in teams if share.verdict == "over"],
+        "heavy": [appetite for appetite in found.appetites if appetite.is_heavy],
+        "runs": sum(team.runs for team in found.evictions),
+        "evicted": sum(team.evicted for team in found.evictions),
+        "disputes": found.disputes[:MOST_DISPUTES],
+        "most_rows": maxsize if "all" in request.GET else MOST_ROWS,
+    }
+    return render_live(request, "reports/fairness/report.html", context)
+
+
+@require_safe
+def stops(request: HttpRequest) -> HttpResponse:
+    actor, context = admin_of(request), _filters(request, StopsSpec())
+    context |= {"teams": Tenant.objects.teams(), "rules": Attempt.Reason.choices}
+    try:
+        found = matching_stops(as_parameters(context["asked"]), actor, timezone.now())
+    except Invalid as fault:
+        return render(
+            request, "reports/fairness/stops.html", context | {"problems": fault.problems}, status=fault.status
+        )
+    context |= {"page": long_page_of(request, found), "removed_until": removed_until()}
+    return render_live(request, "reports/fairness/stops.html", context)
+
+
+def _filters(request: HttpRequest, spec: Strict) -> dict[str, Any]:
+    asked = {name: request.GET[name] for name in spec.get_fields() if request.GET.get(name)}
+    period = asked.get("period", DEFAULT_PERIOD)
+    periods = {**PERIODS, period: PERIODS.get(period, period)}
+    return {"asked": asked, "period": period, "periods": periods, "pools": Pool.objects.all()}

@@ -1,0 +1,60 @@
+"""One person, with all that removing them would end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from scheduling.actions.tenants.people import jobs_of, remove_person, sponsored_tokens_of, team_tokens_of
+from scheduling.views.jobs.confirmation import about_jobs
+from tenants.access import actor_of
+from tenants.actions.people import is_last_admin
+from tenants.actor import Actor
+from tenants.formats.wording import some_of
+from tenants.forms.people import RemovalForm
+from tenants.models import User
+from tenants.views.confirmation import Question, confirm
+from tenants.views.pages import page_of, posted, takes_form
+from tenants.views.people import person_for
+from tenants.views.tenants import without_a_lead
+
+
+@takes_form
+def person_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    person, actor = person_for(request, pk), actor_of(request)
+    form = RemovalForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            confirm(request, _question(person, form.values(), actor))
+            remove_person(person, form.values(), actor=actor)
+            messages.success(request, f"{person} is removed.")
+            return redirect("person", pk)
+    context = {
+        "person": person,
+        "form": form,
+        "is_last_admin": is_last_admin(list(User.objects.filter(is_superuser=True)), person),
+        "memberships": person.memberships.select_related("tenant").order_by("tenant__name"),
+        "page": page_of(request, jobs_of(person, actor).select_related("tenant")),
+        "team_tokens": team_tokens_of(person, actor).select_related("tenant"),
+        "own_tokens": person.tokens.live(timezone.now()).count(),
+    }
+    return render(request, "accounts/person.html", context)
+
+
+def _question(person: User, asked: Mapping[str, Any], actor: Actor) -> Question:
+    held = list(person.memberships.select_related("tenant").order_by("pk"))
+    effects = ["Their sessions, password and personal tokens end at once."] if person.is_active else []
+    if held:
+        roles = some_of([f"{each.role} in {each.tenant}" for each in held])
+        effects += [f"They lose their roles, which restoring them does not bring back: {roles}.", *without_a_lead(held)]
+    made, sponsored = team_tokens_of(person, actor), sponsored_tokens_of(person, actor)
+    fates = {"are revoked": made, "stop until a lead takes them over": sponsored.exclude(creator=person)}
+    for fate, tokens in ({"get you as their sponsor": sponsored} if asked["keep_team_tokens"] else fates).items():
+        if names := [token.name for token in tokens.order_by("pk")]:
+            effects.append(f"These team tokens {fate}: {some_of(names)}.")
+    if asked["keep_jobs"]:
+        return Question(f"Remove {person}?", [*effects, "Their jobs carry on."], "Remove")
+    return about_jobs(f"Remove {person}?", [*effects, "Their jobs are cancelled."], "Remove", jobs_of(person, actor))

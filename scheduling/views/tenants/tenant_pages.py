@@ -1,0 +1,153 @@
+"""The tenant tree, and each tenant's page."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.queries.fleet.gpu_use import job_uses, team_uses
+from scheduling.queries.quotas.exposure import exposed_in
+from scheduling.queries.quotas.grants import expiring
+from scheduling.queries.quotas.holdings import cap_uses, holdings
+from scheduling.queries.quotas.quota_usage import Standing, standings
+from scheduling.views.jobs.confirmation import about_jobs
+from tenants.access import actor_of
+from tenants.actor import Role
+from tenants.errors import NotFound
+from tenants.formats.units import format_cpu, readable_bytes
+from tenants.formats.wording import some_of
+from tenants.hardware.accelerators import tidy
+from tenants.models import Pool, Tenant
+from tenants.views.confirmation import Question, confirm
+from tenants.views.pages import admin_of, render_live, tenant_for
+
+MOST_CAP_METERS, MOST_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
+
+
+@dataclass(frozen=True)
+class Branch:
+    tenant: Tenant
+    depth: int
+    standings: Sequence[Standing]
+
+
+def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
+    """Depth first. A tenant whose parent is not among them is a root."""
+    known = {tenant.pk: tenant for tenant in tenants}
+    children, own = defaultdict(list), defaultdict(list)
+    for tenant in known.values():
+        children[tenant.parent_id if tenant.parent_id in known else None].append(tenant)
+    for standing in held:
+        own[standing.tenant.pk].append(standing)
+
+    def below(parent_id: int | None, depth: int) -> Iterator[Branch]:
+        for tenant in children[parent_id]:
+            yield Branch(tenant, depth, own[tenant.pk])
+            yield from below(tenant.pk, depth + 1)
+
+    return list(below(None, 0))
+
+
+@require_safe
+def team_tree(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    branches = tree(Tenant.objects.visible_to(actor).present(), standings(actor, timezone.now()))
+    page = Paginator(branches, TENANTS_A_PAGE).get_page(request.GET.get("page"))
+    return render_live(request, "tenants/tree.html", {"branches": list(page), "page": page})
+
+
+@require_safe
+def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
+    actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    if tenant.removed_at:
+        return render(request, "tenants/removed.html", {"tenant": tenant})
+    held = standings(actor, now)
+    own = [standing for standing in held if standing.tenant == tenant]
+    people = holdings(actor, tenant, held)
+    context = {
+        "standings": own,
+        "gpu_uses": team_uses(actor, now, tenant),
+        "idle_jobs": [use for use in job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
+        "budgets": [standing for standing in own if standing.budget_hours is not None],
+        "caps": list(_caps(tenant, own)),
+        "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
+        "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
+        "expiring": expiring(actor, tenant, now),
+        "people": people,
+        "cap_uses": list(islice(cap_uses(actor, tenant, people), MOST_CAP_METERS)),
+        "exposed": exposed_in(actor, tenant, held, now),
+        "totals": {
+            "guaranteed": sum(standing.quota.guaranteed for standing in own),
+            "used": tidy(sum(standing.used for standing in own)),
+            "idle": tidy(sum(standing.idle_guarantee for standing in own)),
+            "borrowed": tidy(sum(standing.borrowed for standing in own)),
+            "waiting": tidy(sum(standing.waiting for standing in own)),
+        },
+        "real_clusters": list({held.pool.cluster: None for held in own if not held.pool.cluster.is_simulated}),
+    }
+    return render_live(request, "tenants/detail.html", team_frame(request, tenant) | context)
+
+
+def team_frame(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
+    """What tenants/frame.html needs, on each of a tenant's tabs."""
+    if tenant.removed_at:
+        raise NotFound(f"{tenant} has been removed.")
+    actor = actor_of(request)
+    return {
+        "tenant": tenant,
+        "has_children": Tenant.objects.present().filter(parent=tenant).exists(),
+        "is_lead": actor.has_role(Role.LEAD, tenant.pk),
+        "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
+    }
+
+
+@require_POST
+def remove(request: HttpRequest, name: str) -> HttpResponse:
+    tenant, actor = tenant_for(request, name), admin_of(request)
+    if not (tenant.removed_at or Tenant.objects.present().filter(parent=tenant).exists()):
+        confirm(request, _removal_question(tenant))
+    remove_tenant(tenant, actor=actor)
+    messages.success(request, f"Removed {name}. Its jobs are being stopped.")
+    return redirect("teams")
+
+
+def _removal_question(tenant: Tenant) -> Question:
+    ending = {
+        "Its members lose their roles": tenant.memberships.values_list("user__username", flat=True),
+        "Its tokens are revoked": tenant.tokens.live(timezone.now()).values_list("name", flat=True),
+        "Its quotas end": tenant.quotas.values_list("pool__name", flat=True),
+    }
+    effects = [f"{what}: {some_of(sorted(names))}." for what, names in ending.items() if names]
+    effects.append("Its jobs are cancelled. Its usage history and volumes stay.")
+    back = reverse("tenant", args=[tenant.name])
+    return about_jobs(f"Remove {tenant}?", effects, f"Remove {tenant.kind}", tenant.jobs.unfinished(), back)
+
+
+def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
+    if tenant.tiers:
+        yield "Tiers", ", ".join(tenant.tiers)
+    if tenant.mig_profiles:
+        yield "MIG profiles", ", ".join(tenant.mig_profiles)
+    if tenant.min_cpu_millis is not None:
+        yield "CPUs per pod", f"At least {format_cpu(tenant.min_cpu_millis)}"
+    if tenant.min_memory_bytes is not None:
+        yield "Memory per pod", f"At least {readable_bytes(tenant.min_memory_bytes)}"
+    if tenant.person_limit is not None:
+        yield "GPUs per person", f"{tenant.person_limit:,} in a cluster"
+    if tenant.cpu_limit_millis is not None:
+        yield "CPUs", f"{format_cpu(tenant.cpu_limit_millis)} in a cluster, for all its jobs together"
+    if tenant.memory_limit_bytes is not None:
+        yield "Memory", f"{readable_bytes(tenant.memory_limit_bytes)} in a cluster, for all its jobs together"
+    for standing in own:
+        if standing.quota.lend_limit is not None:
+            yield f"Lending in {standing.pool}", f"At most {standing.quota.lend_limit:,} of its idle GPUs"

@@ -1,0 +1,144 @@
+"""Every route of the role matrix, for a person whose rights have ended and for a team's token."""
+
+import json
+
+import pytest
+from django.db import transaction
+from django.test import Client
+
+from portal.notifications.models import Delivery, Webhook
+from portal.notifications.sponsors import why_suspended
+from scheduling.actions.jobs.cancel import cancel_job
+from scheduling.actions.tenants.people import remove_person
+from scheduling.actions.tenants.remove import remove_tenant
+from tenants.access import actor_for_user, role_of_token
+from tenants.actions.people import issue_password, remove_member, revoke_token
+from tenants.actor import COMMAND_LINE
+from tenants.models import AuditEntry, Token, User
+from tests.end_to_end.access.conftest import own_token, signs_in, team_token
+from tests.end_to_end.test_roles import BODIES, MATRIX, PEOPLE, furnish
+from tests.portal.notifications.conftest import flush
+
+SECRET_NAME = "unannounced-model"
+
+
+def lapse(world):
+    world.clock.advance(days=30)
+
+
+def lapse_with_a_password(world):
+    issue_password({"username": "ada"}, actor=COMMAND_LINE)
+    lapse(world)
+
+
+ENDINGS = {
+    "lapses": lapse,
+    "lapses with a password": lapse_with_a_password,
+    "leaves the groups": lambda world: signs_in(),
+    "is removed": lambda world: remove_person(world.user("ada"), {"keep_jobs": True}, actor=world.actor("admin")),
+}
+IN_ONE_TEAM = {
+    "is taken out of the team": lambda world: remove_member(world.tenant("vision"), "ada", actor=COMMAND_LINE),
+    "loses the team": lambda world: remove_tenant(world.tenant("vision"), actor=COMMAND_LINE),
+}
+
+
+def rows(ids):
+    """Yields each row of the matrix as its method, path, statuses by person, and body."""
+    for table in MATRIX:
+        for line in table.read_text().splitlines()[1:]:
+            method, path, *cells = line.format(**ids).split()
+            body = cells[len(PEOPLE) :]
+            yield method, path, dict(zip(PEOPLE, cells, strict=False)), BODIES[body[0]] if body else {}
+
+
+def with_token(secret):
+    return Client(headers={"Authorization": f"Bearer {secret}"})
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_nothing_can_be_read_with_anything_that_they_hold(world, ada, ending, settings):
+    """She is a lead and an admin by group. No task runs between the end of her rights and the reads."""
+    signs_in("leads", "ops")
+    world.submit("ada", tenant="vision", name=SECRET_NAME, gpus=1)
+    ids = furnish(world)
+    programs = [with_token(own_token(world)), with_token(team_token(world)[1])]
+    assert all(SECRET_NAME in program.get("/api/v1/jobs/").text for program in programs)
+
+    ENDINGS[ending](world)
+    settings.FAIRWAY_OIDC_ISSUER = ""  # there is no provider for the sign-in route to call
+    browser = Client()
+    browser.force_login(world.user("ada"))
+    leaks = []
+    for method, path, statuses, _ in rows(ids):
+        for client in () if method != "GET" else programs if path.startswith(("/api/", "/metrics")) else [browser]:
+            answer = client.get(path)
+            is_open = answer.status_code == 200 and statuses["outsider"] != "200"
+            if is_open or answer.status_code >= 500 or SECRET_NAME.encode() in answer.getvalue():
+                leaks.append((path, answer.status_code))
+    assert leaks == []
+
+
+@pytest.mark.parametrize("ending", ENDINGS | IN_ONE_TEAM)
+def test_nothing_is_sent_by_any_channel_that_they_chose(world, ada, smtp, receiver, ending):
+    """Neither what happens afterwards, nor what was waiting to be sent."""
+    mailbox = smtp()
+    receiver.hook(world, "ada", tenant=None), receiver.hook(world, "ada")
+    jobs = [world.submit("ada", name=f"{SECRET_NAME}-{number}") for number in range(3)]
+
+    def cancel():
+        cancel_job(jobs.pop(), actor=world.actor("admin"))
+        flush()
+
+    def leaked():
+        bodies = [str(message) for _, message in mailbox.messages] + [body.decode() for *_, body in receiver.posts]
+        return sum(SECRET_NAME in body for body in bodies)
+
+    cancel(), cancel()
+    assert (leaked(), Delivery.objects.pending().count()) == (3, 3)
+    (ENDINGS | IN_ONE_TEAM)[ending](world)
+    cancel()
+    world.clock.advance(hours=2)
+    flush()
+    assert (leaked(), Delivery.objects.pending().count()) == (3, 0)
+
+
+def access(now):
+    """Returns every way in to a team that there is: people's roles, working tokens and working webhooks."""
+    actors = [actor_for_user(user) for user in User.objects.all()]
+    return {
+        *((actor.name, str(role), tenant) for actor in actors for tenant, role in actor.roles.items()),
+        *(("admin", actor.name) for actor in actors if actor.is_admin),
+        *(("token", token.pk) for token in Token.objects.live(now) if token.user or role_of_token(token, now, {})),
+        *(("webhook", webhook.pk) for webhook in Webhook.objects.all() if not why_suspended(webhook, now)),
+    }
+
+
+@pytest.mark.parametrize("maker", ["ada", ""])
+def test_what_a_token_writes_names_its_sponsor_or_ends_with_it(world, ada, maker):
+    """The matrix's bodies that name a person name ada, so this also tries each way of keeping her in."""
+    ids = furnish(world)
+    token, secret = team_token(world, by=maker)
+    if not maker:
+        signs_in()  # she has left, and still has the secret
+    program, written = with_token(secret), set()
+
+    def access_after(method, path, body):
+        with transaction.atomic():
+            last = AuditEntry.objects.first().pk
+            status = program.generic(method, path, json.dumps(body), "application/json").status_code
+            entries = AuditEntry.objects.filter(pk__gt=last)
+            assert set(entries.values_list("actor", "sponsor")) <= {("ci (token)", maker)}, (method, path)
+            written.update(entries.values_list("action", flat=True))
+            signs_in() if maker else revoke_token(token, actor=COMMAND_LINE)
+            left = access(world.clock.now)
+            transaction.set_rollback(True)
+        assert status < 500, (method, path)
+        return left
+
+    before = access_after("GET", "/api/v1/me/", {})
+    writes = [(method, path, body) for method, path, _, body in rows(ids) if method != "GET" and "/api/" in path]
+    writes.append(("POST", "/api/v1/webhooks/", BODIES["hook"] | {"tenant": "vision"}))
+    assert [(method, path) for method, path, body in writes if access_after(method, path, body) - before] == []
+    assert {"job.submit", "job.cancel", "template.update", "webhook.create", "request.create"} <= written
+    assert ("member.add" in written) == (not maker)

@@ -1,0 +1,50 @@
+"""Headless Chromium, the system's own, against a real `fairway serve`."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from tests.end_to_end.browser.setting import Clock, Site
+from tests.support import outside
+from tests.support.migrated import migrated
+from tests.support.serving import PATIENCE_S, serve
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Closed with each module: while Playwright's event loop runs, Django's ORM refuses to work in this thread."""
+    chromium = os.environ.get("FAIRWAY_TEST_CHROMIUM") or outside.program(
+        "chromium", "chromium-browser", "google-chrome"
+    )
+    if not find_spec("playwright"):
+        outside.missing("playwright is not installed")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE_S * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
+
+
+@pytest.fixture(scope="module")
+def serve_options():
+    return ()
+
+
+@pytest.fixture(scope="module")
+def running(browser, serve_options, tmp_path_factory):
+    """One portal for all of a module's tests."""
+    folder = tmp_path_factory.mktemp("portal")
+    clock = Clock(folder / "clock")
+    with serve(migrated(folder / "data"), *serve_options, env=clock.settings) as portal:
+        yield Site(browser, portal, clock)
+
+
+@pytest.fixture
+def site(running):
+    """Any console error or CSP violation in a window that the test opens fails it, as does a page's inspection."""
+    yield running
+    complaints = running.close_windows()
+    assert not complaints, "\n".join(complaints)

@@ -1,0 +1,70 @@
+"""Does a kubelet's work for one of the chart's pods, with this environment's programs in place of the image."""
+
+import os
+import re
+import secrets
+import subprocess
+from pathlib import Path
+
+from tests.support.api_client import fetch
+from tests.support.serving import FAIRWAY, PATIENCE_S, environment
+
+POD_IP = "10.1.2.3"  # only ever a Host header
+
+
+def new_secret(database_url="", redis_url=""):
+    return {"DATABASE_URL": database_url, "REDIS_URL": redis_url, "FAIRWAY_SECRET_KEY": secrets.token_hex(32)}
+
+
+class Pod:
+    """`folder` stands for its /tmp."""
+
+    def __init__(self, template, secret, folder):
+        (self.container,) = template["spec"]["containers"]
+        self.folder, self.log, self.process = folder, folder / "log", None
+        self.working_folder = folder / "root"
+        self.working_folder.mkdir(parents=True)
+        variables = {}
+        for variable in self.container["env"]:
+            variables[variable["name"]] = self._value(variable, secret, variables)
+        self.env = environment(folder, **variables) | {
+            "PATH": f"{FAIRWAY.parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONUNBUFFERED": "1",
+        }
+        self.pulse = Path(self.env["FAIRWAY_PULSE_FILE"])
+
+    def _value(self, variable, secret, earlier):
+        match variable:
+            case {"valueFrom": {"secretKeyRef": {"key": key}}}:
+                return secret[key]
+            case {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}:
+                return POD_IP
+        value = re.sub(r"\$\((\w+)\)", lambda found: earlier.get(found[1], found[0]), variable["value"])
+        return str(self.folder / value.removeprefix("/tmp/")) if value.startswith("/tmp/") else value
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.container["command"], env=self.env, cwd=self.working_folder, stdout=log, stderr=log
+            )
+        return self.process
+
+    def run(self, *command, stdin=None):
+        """As `kubectl exec` does."""
+        options = {"env": self.env, "cwd": self.working_folder, "timeout": PATIENCE_S}
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
+
+    def passes(self, kind):
+        """Stricter than a kubelet, which takes a redirect for a success."""
+        probe = self.container[f"{kind}Probe"]
+        if "exec" in probe:
+            return self.run(*probe["exec"]["command"]).returncode == 0
+        try:
+            return self.get(probe["httpGet"]["path"], probe["httpGet"]["port"]).status == 200
+        except ConnectionError:
+            return False
+
+    def get(self, path, port_name="http"):
+        """By the pod's address, past the proxy."""
+        (port,) = (each["containerPort"] for each in self.container["ports"] if each["name"] == port_name)
+        return fetch(f"http://127.0.0.1:{port}{path}", headers={"Host": f"{POD_IP}:{port}"})

@@ -1,0 +1,72 @@
+"""Properties of what reads other programs' words: Prometheus, an identity provider, ConfigMaps and kubelets."""
+
+import json
+from contextlib import suppress
+from unittest.mock import patch
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scheduling.clusters.base import WorkerLog
+from scheduling.clusters.kubernetes.doctor import documents
+from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
+from scheduling.clusters.kubernetes.observe.logs import _with_lines
+from scheduling.clusters.kubernetes.partitioning.gpu_operator import mig_configs
+from scheduling.clusters.partitioner import CannotRecut
+from scheduling.clusters.telemetry.dcgm import read_dcgm
+from scheduling.clusters.telemetry.prometheus import Prometheus
+from scheduling.clusters.telemetry.readings import TelemetryUnavailable
+from scheduling.manifests.partitioning.layouts import MIG_FILE
+from tenants.errors import Refusal
+from tenants.signin.claims import read_identity
+from tests.end_to_end.input.strategies import misshapen, mistyped
+from tests.support.http_servers import gauge, matrix
+
+GAUGES = [gauge("DEV_GPU_UTIL", [0, 90], "a", 0), gauge("DEV_XID_ERRORS", 79, "a", 0), gauge("DEV_FB_USED", 9, "a", 0)]
+CLAIMS = {"sub": "1", "preferred_username": "ada", "email": "a@example.com", "groups": ["a"], "_claim_names": {"b": 1}}
+SETTINGS = "mig-configs: {all: [{devices: all}]}\nresources: {exclude: [cpu], since: 2026-01-01, on: !!bool yes}\n"
+
+
+@given(misshapen(json.loads(matrix(GAUGES)[1])))
+def test_any_answer_of_prometheus_gives_sound_readings_or_none(answer):
+    with patch.object(Prometheus, "_get", return_value=(200, json.dumps(answer))), suppress(TelemetryUnavailable):
+        sample = read_dcgm(Prometheus("unused"))
+        assert all(0 <= one.busy <= one.peak <= 1 and "\0" not in one.gpu for one in sample.readings)
+
+
+@pytest.mark.parametrize("left_out", ["", "groups"])
+@given(misshapen(CLAIMS))
+def test_any_claims_are_refused_or_printable(left_out, claims):
+    with suppress(Refusal):
+        identity = read_identity({name: value for name, value in claims.items() if name != left_out}, {})
+        assert identity.name
+        assert "".join([identity.subject, identity.name, identity.email, *identity.groups]).isprintable()
+
+
+@given(mistyped(SETTINGS) | misshapen({"mig-configs": {}, "resources": {"exclude": ["a"]}}).map(yaml.dump))
+def test_a_config_map_is_read_or_called_unreadable(text):
+    with suppress(documents.Unreadable):
+        assert all(isinstance(item, str) for item in documents.items(documents.parse(text), "resources.exclude", str))
+    with suppress(CannotRecut):
+        assert all(isinstance(name, str) for name in mig_configs({"data": {MIG_FILE: text}}))
+
+
+@pytest.mark.parametrize("text", ["- " * 2000, "a: !!bool maybe", "a: !!timestamp soon", "a: 2026-13-45"], ids=len)
+def test_so_is_one_on_which_pyyaml_itself_fails(text):
+    with pytest.raises(documents.Unreadable):
+        documents.parse(text)
+    with pytest.raises(CannotRecut):
+        mig_configs({"data": {MIG_FILE: text}})
+
+
+@given(mistyped("registry.example.com:5000/kueue:v0.19.2@sha256:ab"))
+def test_only_the_known_version_is_called_right(image):
+    assert judge_version("Kueue", tag_of(image)).level != "ok" or "0.19" in image
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n")), max_size=5))
+def test_a_log_loses_its_stamps_and_nothing_else(lines):
+    stamped = "".join(f"2026-03-02T09:30:0{number}.123456789Z {line}\n" for number, line in enumerate(lines))
+    assert _with_lines(WorkerLog("pod", 0, ""), stamped).text == "".join(f"{line}\n" for line in lines)

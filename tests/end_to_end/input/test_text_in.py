@@ -1,0 +1,92 @@
+"""Hostile text in each field and parameter of each route is refused or taken, and never breaks the portal."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.parse import quote, urlencode
+
+import pytest
+from django.db import transaction
+
+from tests.end_to_end.input.hostile import LINE, LINES, NUL, Marks, Schema, routes
+from tests.end_to_end.test_roles import furnish
+from tests.support.api_client import Api
+from tests.support.outside import ROOT
+from tests.support.pages.reading import Page
+
+pytestmark = pytest.mark.slow
+each_text = pytest.mark.parametrize("text", [LINE, LINES, NUL], ids=["line", "lines", "nul"])
+
+
+@pytest.fixture
+def ids(world, settings):
+    settings.FAIRWAY_REQUESTS_A_MINUTE = 0
+    return furnish(world)
+
+
+@contextmanager
+def undone():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+@each_text
+def test_in_the_api(world, ids, text):
+    api, schema, taken, tried = Api(world.token("admin")), Schema(), [], 0
+    for method, path, sound in routes(ids):
+        if not path.startswith("/api/v1/") or "?" in path:
+            continue
+        calls = [(f"{path}?{urlencode({name: text})}", sound) for name in schema.parameters(method, path)]
+        calls += [(path, body) for body in schema.bodies(method, path, sound, text)]
+        for url, body in calls:
+            with undone():
+                answer = api.call(method, url.removeprefix("/api/v1/"), body or None)
+            tried += 1
+            if answer.status >= 400:
+                assert answer.problem[0] < 500, (url, body)
+            elif json.dumps(text)[1:-1] in json.dumps(body):
+                taken.append((url, body))
+    assert tried > 400
+    assert (taken == []) if text == NUL else len(taken) > 20
+
+
+@each_text
+def test_in_forms_and_addresses(world, ids, visit, text):
+    browser, marked, tried = visit("admin").client, [], 0
+    for method, path, sound in routes(ids):
+        if path.startswith("/api/") or path == "/accounts/logout/":
+            continue
+        with undone():
+            page = None if (blank := browser.get(path)).streaming else Page(blank)
+        fields = (page.fields if page else {}) | sound
+        for name in fields.keys() - {"csrfmiddlewaretoken", "form_key"}:
+            with undone():
+                if method == "GET":
+                    answer = browser.get(f"{path}{'&' if '?' in path else '?'}{urlencode({name: text})}")
+                else:
+                    answer = browser.post(path, fields | {name: text}, follow=True)
+            tried += 1
+            assert answer.status_code < 500, (path, name)
+            marked += [(path, name)] if not answer.streaming and Marks(answer.text).found else []
+    assert (marked, tried > 400) == ([], True)
+
+
+@each_text
+def test_in_place_of_each_name_in_a_path(world, ids, visit, text):
+    browser = visit("admin", headers={"Authorization": f"Bearer {world.token('admin')}"}).client
+    for method, path, _ in routes(ids):
+        for name in {"vision", "lab", "h100", "training", "member", "viewer", "node-001"} & set(path.split("/")):
+            answer = browser.generic(method, path.replace(f"/{name}/", f"/{quote(text.replace('/', ''))}/"))
+            assert answer.status_code == 404, path
+            assert answer["Content-Type"].endswith("json") or not Marks(answer.text).found, path
+
+
+def test_nor_is_postgresql_ever_sent_a_nul(postgres_url):
+    """It refuses one even in a query, where SQLite does not mind."""
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "nul and not postgresql", "-q", "-p", "no:cacheprovider"]
+    env = os.environ | {"FAIRWAY_TEST_DATABASE_URL": postgres_url}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr

@@ -1,0 +1,110 @@
+"""Each thing is told once, and many things are no flood."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection
+
+from portal.notifications import derive as deriving
+from portal.notifications.derive import derive
+from portal.notifications.models import Delivery, Notification, Progress
+from portal.notifications.pruning import prune
+from portal.notifications.sending import send_round
+from scheduling.models import JobEvent, Node
+from tenants.actions.audit import record
+from tenants.actions.people import create_token
+from tests.portal.notifications.conftest import flush, told
+from tests.portal.test_races import together
+from tests.support.quota_requests import ask
+
+
+def event(world, job, action="failed", **fields):
+    return JobEvent.objects.create(job=job, at=world.clock.now, actor="scheduler", action=action, **fields)
+
+
+def test_an_upgrade_tells_none_of_the_past(world):
+    event(world, world.submit())
+    ask(world)
+    Node.objects.update(down_since=world.clock.now)
+    create_token(world.user("member"), {"name": "laptop", "expires_in": "1d"}, actor=world.actor("member"))
+    world.clock.advance(hours=20)
+    Progress.objects.all().delete()
+    derive()
+    assert told(world, "admin") == []
+    assert told(world, "member") == ["Token laptop expires in 4 h"]
+
+
+def test_a_row_that_commits_late_is_told_and_one_that_makes_no_sense_is_passed(world, caplog):
+    job = world.submit()
+    early = event(world, job)
+    event(world, job, "idle")
+    late_id = early.pk
+    early.delete()
+    record("request.create", "nonsense", actor=world.actor("lead"))
+    assert told(world, "member") == [f"train (job {job.pk}) is idle, and will be stopped"]
+    assert "No notification could be made" in caplog.text
+    world.clock.advance(minutes=30)
+    assert told(world, "member") == []
+    event(world, job, pk=late_id)
+    assert (told(world, "member"), told(world, "member")) == ([f"train (job {job.pk}) failed"], [])
+
+
+@pytest.mark.races
+@pytest.mark.django_db(transaction=True)
+def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, receiver, monkeypatch):
+    receiver.hook(world)
+    event(world, world.submit())
+    gate, address = threading.Barrier(3), deriving.address
+
+    def address_and_wait(news):
+        gate.wait(60)
+        return address(news)
+
+    monkeypatch.setattr(deriving, "address", address_and_wait)
+    together([derive] * 3)
+    together([send_round] * 3)
+    assert (Notification.objects.get().count, Delivery.objects.get().count, len(receiver.posts)) == (1, 1, 1)
+
+
+@pytest.mark.races
+@pytest.mark.django_db(transaction=True)
+def test_a_receiver_that_hangs_holds_up_no_cycle_and_no_inbox(world, receiver):
+    receiver.hook(world)
+    reached, release = threading.Event(), threading.Event()
+    receiver.before_answering = lambda _: (reached.set(), release.wait(60))
+    job = world.submit()
+    event(world, job)
+    derive()
+    with ThreadPoolExecutor(1) as worker:
+        sending = worker.submit(lambda: (send_round(), connection.close()))
+        try:
+            assert reached.wait(60)
+            world.cycle()
+            event(world, job, "idle")
+            assert (job.attempts.count(), len(told(world, "member")), sending.done()) == (1, 2, False)
+        finally:
+            release.set()
+
+
+def test_a_hundred_failures_in_an_hour_are_one_row_and_a_few_messages_and_are_pruned(world, receiver):
+    receiver.hook(world)
+    for _ in range(20):
+        for _ in range(5):
+            event(world, world.submit())
+        flush()
+        world.clock.advance(minutes=3)
+    world.clock.advance(hours=1)
+    flush()
+
+    row = Notification.objects.get()
+    assert row.title == "100 jobs failed"
+    assert row.text.endswith("And 92 more.")
+    assert (len(receiver.posts), sum(delivery.count for delivery in Delivery.objects.all())) == (6, 100)
+
+    kept = []
+    for days in (13, 2, 80):
+        world.clock.advance(days=days)
+        prune()
+        kept.append((Delivery.objects.count(), Notification.objects.count()))
+    assert kept == [(6, 1), (0, 1), (0, 0)]

@@ -1,0 +1,167 @@
+"""A mirror against a scripted API server: it lists once, follows changes, and never passes off trouble as emptiness."""
+
+import json
+import queue
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.kubernetes.client import api, connection, informer
+from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
+from scheduling.clusters.kubernetes.client.informer import Mirror
+from tests.scheduling.clusters.contract.test_kubernetes_outages import backend_for, kubeconfig
+from tests.support.controlplane.client import eventually
+
+SILENCE = object()
+
+
+def thing(name, version):
+    return {"kind": "Namespace", "metadata": {"name": name, "uid": name, "resourceVersion": str(version)}}
+
+
+def page(version, *names, more=""):
+    listed = {
+        "items": [thing(name, version) for name in names],
+        "metadata": {"resourceVersion": str(version), "continue": more},
+    }
+    return 200, [listed]
+
+
+def changes(*events):
+    return 200, [{"type": change, "object": obj} for change, obj in events]
+
+
+class Script:
+    """Each request waits until the test has looked at it and given the answer."""
+
+    def __init__(self):
+        self.asked, self.answers = queue.Queue(), queue.Queue()
+
+    def answer(self, status, lines, **headers):
+        query = self.asked.get(timeout=60)
+        self.answers.put((status, lines, headers))
+        return (
+            f"watch from {query['resourceVersion']}"
+            if "watch" in query
+            else f"list {query.get('continue', '')}".strip()
+        )
+
+
+@pytest.fixture
+def script():
+    return Script()
+
+
+@pytest.fixture
+def copy(script, tmp_path, monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            script.asked.put(dict(parse_qsl(urlsplit(self.path).query)))
+            status, lines, headers = script.answers.get()
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            for line in lines:
+                if line is SILENCE:
+                    self.rfile.read(1)  # until the client gives up
+                else:
+                    self.wfile.write((line if isinstance(line, str) else json.dumps(line)).encode() + b"\n")
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(informer, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(connection, "LONGEST_PAUSE_S", 0.05)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        config = backend_for(tmp_path, kubeconfig(server.server_port), timeout_s=60).config
+        monkeypatch.setattr(api, "WATCH_S", 1 - config.timeout_s)  # so a watch may be silent for a second
+        made = Mirror(Api(config), NAMESPACES)
+        yield made
+        made.close()
+        server.shutdown()
+
+
+def shows(copy, expected):
+    """`expected` is the names, or a part of the reason why there are none to give."""
+
+    def matches():
+        try:
+            return sorted(obj["metadata"]["name"] for obj in copy.items()) == expected
+        except ClusterUnavailable as fault:
+            return isinstance(expected, str) and expected in str(fault)
+
+    return eventually(matches, str(expected))
+
+
+@pytest.fixture
+def following(copy, script):
+    copy.start()
+    script.answer(*page(5, "a"))
+    script.answer(*changes())
+    shows(copy, ["a"])
+    return copy
+
+
+def test_it_lists_in_pages_and_then_only_follows(copy, script):
+    copy.start()
+    assert script.answer(*page(5, "a", more="next")) == "list"
+    shows(copy, "still listing")
+    assert script.answer(*page(5, "b")) == "list next"
+    assert script.answer(*changes(("ADDED", thing("c", 6)), ("DELETED", thing("a", 7)))) == "watch from 5"
+    assert script.answer(*changes(("BOOKMARK", {"metadata": {"resourceVersion": "9"}}))) == "watch from 7"
+    assert script.answer(*changes()) == "watch from 9"
+    shows(copy, ["b", "c"])
+
+
+@pytest.mark.parametrize(
+    "expiry", [changes(("ERROR", {"code": 410, "message": "too old"})), (410, [{"message": "old"}])]
+)
+def test_an_expired_watch_is_replaced_by_a_whole_list(following, script, expiry):
+    script.answer(*expiry)
+    assert script.answer(*page(20, "b", more="next")) == "list"
+    shows(following, ["a"])
+    script.answer(410, [{"message": "the list has expired too"}])
+    shows(following, "expired too")
+    assert script.answer(*page(30, "b", "c")) == "list"
+    assert script.answer(*changes()) == "watch from 30"
+    shows(following, ["b", "c"])
+
+
+def test_when_it_is_throttled_it_waits_and_does_not_list_again(following, script):
+    script.answer(429, [{"message": "slow down"}], Retry_After="1")
+    shows(following, "429")
+    assert script.answer(*changes(("ADDED", thing("b", 6)))) == "watch from 5"
+    shows(following, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((200, [SILENCE]), "TimeoutError"),
+        ((200, ['{"type": "ADDED", "obj']), "could not be reached"),
+        ((200, [{"surprise": 1}]), "made no sense"),
+        ((503, [{"message": "restarting"}]), "restarting"),
+        ((404, ["404 page not found"]), "does not serve"),
+    ],
+)
+def test_a_watch_that_fails_is_an_outage_until_a_new_list_is_in(following, script, answer, cause):
+    script.answer(*answer)
+    shows(following, cause)
+    assert script.answer(*page(8, "b")) == "list"
+    script.answer(*changes())
+    shows(following, ["b"])
+
+
+def test_retry_after_is_heeded_by_every_call(script, copy, monkeypatch):
+    monkeypatch.setattr(connection, "LONGEST_PAUSE_S", 3600)
+    script.answers.put((429, [{"message": "slow down"}], {"Retry-After": "3600"}))
+    for _ in range(3):
+        with suppress(ClusterUnavailable):
+            list(copy._api.list(NAMESPACES))
+    assert script.asked.qsize() == 1

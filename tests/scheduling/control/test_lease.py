@@ -1,0 +1,69 @@
+"""Two workers at once, and a plan that the world has overtaken."""
+
+import pytest
+
+from scheduling.actions.jobs.cancel import cancel_job
+from scheduling.actions.jobs.submit import submit_job
+from scheduling.control.apply import apply_plan
+from scheduling.control.lease import TERM, Lease, LeaseLost
+from scheduling.engine.cycle import plan
+from scheduling.models import Attempt
+from scheduling.snapshot import load_snapshot
+from tenants.models import Cluster
+
+
+@pytest.fixture
+def rig(fleet):
+    """Two gangs that cannot both fit, and no cycle yet."""
+    rig = fleet(nodes=3, a=(0, 24), b=(0, 24))
+    for name in ("A1", "B1"):
+        submit_job(rig.values(name, "2x8", minutes=30), actor=rig.world.actor(f"{name[0].lower()}-member"))
+    return rig
+
+
+def planned(rig):
+    cluster = Cluster.objects.get()
+    return cluster, plan(load_snapshot(cluster, rig.clock.now), rig.clock.now.timestamp())
+
+
+def test_a_cycle_does_nothing_while_another_worker_holds_the_lease(rig):
+    lease = Lease.take(Cluster.objects.get().pk)
+    rig.settle()
+    assert not Attempt.objects.exists()
+
+    lease.release()
+    rig.settle()
+
+    assert (rig.runs("A1"), rig.runs("B1")) == ([(0, None, [1, 2])], [])
+    assert rig.at(31, step_s=60).runs("B1") == [(30, None, [1, 2])]
+
+
+def test_a_worker_that_was_frozen_past_its_lease_cannot_write(rig):
+    cluster, decided = planned(rig)
+    frozen = Lease.take(cluster.pk)
+    rig.clock.now += TERM
+    rig.settle()
+
+    with pytest.raises(LeaseLost):
+        apply_plan(cluster, decided, rig.clock.now, frozen)
+    assert Attempt.objects.count() == 1
+
+
+def test_a_plan_is_checked_again_before_it_is_written(rig):
+    cluster, decided = planned(rig)
+    cancel_job(rig.job("A1"), actor=rig.world.actor("a-member"))
+
+    assert len(decided.decisions) == 1
+    assert apply_plan(cluster, decided, rig.clock.now, Lease.take(cluster.pk)) == 0
+    assert not Attempt.objects.exists()
+
+
+def test_an_idle_cycle_writes_only_its_status_row(rig, django_assert_max_num_queries):
+    rig.at(1).clock.advance(minutes=1)
+
+    with django_assert_max_num_queries(60) as queries:
+        rig.world.cycle()
+
+    writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+    assert writes
+    assert [sql for sql in writes if not sql.startswith('UPDATE "scheduling_clusterstatus"')] == []

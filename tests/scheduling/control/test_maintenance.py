@@ -1,0 +1,85 @@
+import pytest
+
+from scheduling.actions.fleet.maintenance import end_maintenance, plan_maintenance
+from scheduling.models import Maintenance
+from scheduling.queries.fleet.maintenance import planned_downtime
+from tenants.actor import COMMAND_LINE
+from tenants.errors import Invalid
+from tenants.models import AuditEntry
+from tests.support.pages.reading import Visitor
+from tests.support.rig import SAVES
+
+
+def close(rig, start, end, *nodes):
+    values = {"cluster": "lab", "nodes": list(nodes), "reason": "New drivers"}
+    return plan_maintenance(values | {"starts_at": rig.time(start), "ends_at": rig.time(end)}, actor=COMMAND_LINE)
+
+
+def test_a_job_saves_before_the_window_and_resumes_elsewhere(fleet):
+    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+    rig.submit("A1", "1x8", **SAVES)
+    close(rig, 10, 60, "rack-01")
+
+    assert rig.at(10).notices() == [(8, "A1", "drained")]
+    assert rig.runs("A1") == [(0, 8.25, [1]), (8.25, None, [2])]
+    assert (rig.attempts("A1")[0].lost_s, rig.job("A1").failures) == (0, 0)
+
+
+def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(fleet):
+    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+    close(rig, 60, 180, "rack-01")
+    close(rig, 90, 100, "rack-01")
+    close(rig, 120, 240)
+    rig.skip_to(130)
+
+    moments = (30, 150, 600, 30 * 24 * 60 + 180)
+    assert [planned_downtime(rig.time(minute)).gpu_hours for minute in moments] == [0, 12 + 4, 24 + 16, 8 + 8]
+
+
+def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(fleet):
+    rig = fleet(nodes=1, a=(8, 8))
+    close(rig, 30, 60)
+    rig.submit("A1", "1x1", time_limit="29m")
+    rig.submit("A2", "1x1")
+    rig.submit("A3", "1x1", time_limit="28m", minutes=20)
+
+    assert [rig.job(name).state for name in ("A1", "A2", "A3")] == ["waiting", "waiting", "running"]
+    assert (rig.wait("A1").code, rig.minute(rig.wait("A1").estimated_start)) == ("nodes_closed", 60)
+    assert rig.at(60, step_s=120).runs("A2") == [(60, None, [1])]
+
+
+def test_ending_it_early_opens_the_nodes_and_keeps_its_history(fleet):
+    rig = fleet(nodes=1, a=(8, 8))
+    window = close(rig, 0, 600, "h100")
+    rig.submit("A1", "1x8")
+
+    for _ in range(2):
+        end_maintenance(window, actor=rig.at(5).world.actor("admin"))
+
+    assert rig.at(6).runs("A1") == [(5.25, None, [1])]
+    assert rig.minute(Maintenance.objects.get().ends_at) == 5
+    assert AuditEntry.objects.filter(action="maintenance.end").count() == 1
+
+
+@pytest.mark.parametrize(
+    ("span", "node", "problem"),
+    [((5, 9), "node-01", "nothing named 'node-01'. Did you mean node-001"), ((9, 5), "h100", "after the start")],
+)
+def test_a_window_that_makes_no_sense_is_refused(fleet, span, node, problem):
+    with pytest.raises(Invalid, match=problem):
+        close(fleet(nodes=1, a=(8, 8)), *span, node)
+
+
+def test_an_admin_plans_it_in_the_pages_and_everyone_is_told(fleet, client):
+    rig = fleet(nodes=2, a=(8, 8))
+    visitor, times = Visitor(client), [f"{rig.time(minute):%Y-%m-%dT%H:%M}" for minute in (60, 120)]
+    client.force_login(rig.world.user("admin"))
+
+    form = {"nodes": "node-001, node-002", "starts_at": times[0], "ends_at": times[1], "reason": "<b>Power</b>"}
+    page, window = visitor.fill("/admin/maintenance/new/", form), Maintenance.objects.get()
+
+    assert "<b>Power</b> Scheduled node-001, node-002 in lab" in page.part("maintenance")
+    client.force_login(rig.world.user("a-member"))
+    assert "Maintenance in lab: <b>Power</b>" in visitor.open("/").text
+    client.force_login(rig.world.user("admin"))
+    assert "None is planned" in visitor.confirm(f"/admin/maintenance/{window.pk}/end/").part("maintenance")

@@ -1,0 +1,17 @@
+"""What the rows of pools and nodes ask of a cluster's queues."""
+
+from django.utils import timezone
+
+from scheduling.control.tenants.tenancy import desired_tenancy
+from tenants.models import Cluster
+
+
+def test_queues_cover_what_pools_give_and_what_nodes_offer(fleet):
+    fleet(nodes=2, a=(8, 16)).settle()
+    cluster = Cluster.objects.get()
+    cluster.queueing = "kueue"
+    sidecar = {"name": "daemon", "resources": {"limits": {"example.com/nic": 1}}}
+    cluster.pools.update(per_gpu={"rdma/ib": "1"}, pod={"spec": {"initContainers": [sidecar]}})
+    cluster.nodes.filter(pk=cluster.nodes.first().pk).update(resources={"hugepages-32Mi": 2**30, "rdma/ib": 8})
+    covered = desired_tenancy(cluster, timezone.now()).resources
+    assert covered == ("example.com/nic", "rdma/ib", "ephemeral-storage", "hugepages-32Mi")

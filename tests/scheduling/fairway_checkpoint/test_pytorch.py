@@ -1,0 +1,123 @@
+"""A two-worker torchrun job on the real control plane, from `fairway submit --wait` to its final weights."""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from scheduling.models import Checkpoint, Job
+from tenants.actions.tenants import set_quota
+from tenants.actor import COMMAND_LINE
+from tests.support.controlplane import client
+from tests.support.controlplane.process_kubelet import LOCAL_IMAGE, ProcessKubelet
+from tests.support.outside import ROOT, free_port
+from tests.support.serving import FAIRWAY, PATIENCE_S, environment
+
+PYTHON = os.environ.get("FAIRWAY_TEST_TORCH_PYTHON", "")
+# PyTorch is too large for CI, so this skips even under FAIRWAY_TEST_NO_SKIPS.
+pytestmark = pytest.mark.skipif(not PYTHON, reason="FAIRWAY_TEST_TORCH_PYTHON does not name a Python with PyTorch")
+
+TRAIN = str(Path(__file__).with_name("train.py"))
+IMAGE_ENV = {"PATH": f"{Path(PYTHON).parent}:{os.defpath}", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def weights_in(log):
+    return set(re.findall(r"ends with weights ([0-9a-f]{64})", log))
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    """The weights of the same program, run with no portal."""
+    done = subprocess.run(
+        ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", TRAIN],
+        env=IMAGE_ENV | {"PYTHONPATH": str(ROOT / "scheduling")},
+        cwd=tmp_path_factory.mktemp("uninterrupted"),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S * 2,
+    )
+    assert (done.returncode, len(weights_in(done.stdout))) == (0, 1), done.stderr
+    return weights_in(done.stdout)
+
+
+@pytest.fixture
+def make_kubelet(tmp_path):
+    return partial(ProcessKubelet, folder=tmp_path / "pods", image_env=IMAGE_ENV)
+
+
+@pytest.fixture
+def submit(uninterrupted, live_server, portal, settings, tmp_path, monkeypatch):
+    """Yields the job while the command waits for it, and then checks how both ended."""
+    monkeypatch.setattr(client, "PATIENCE_S", PATIENCE_S * 2)  # PyTorch is slow to import
+    settings.FAIRWAY_PUBLIC_URL = live_server.url
+    portal.fleet.add_claim(portal.tenant("vision").namespace, "checkpoints")
+    volume, file, output = str(tmp_path / "ckpt"), tmp_path / "job.json", tmp_path / "output"
+
+    @contextmanager
+    def submitted(env, **fields):
+        spec = {
+            "name": "ddp",
+            "image": LOCAL_IMAGE,
+            "command": ["torchrun", TRAIN],
+            "workers": 2,
+            "gpus": 8,
+            "env": {"PET_NPROC_PER_NODE": "1", "PYTHONPATH": "/etc/fairway", **env},
+            "volumes": [{"claim": "checkpoints", "path": volume}],
+            "checkpoint": {"path": volume, "on_notice": True},
+        }
+        file.write_text(json.dumps(spec | fields))
+        login = environment(tmp_path, FAIRWAY_URL=live_server.url, FAIRWAY_TOKEN=portal.token("member"))
+        with output.open("w") as sink:
+            command = subprocess.Popen([FAIRWAY, "submit", "--wait", file], env=login, stdout=sink, stderr=sink)
+        try:
+            portal.tick_until(lambda: Job.objects.exists() or command.poll() is not None, "the job")
+            assert command.poll() is None
+            job = Job.objects.get()
+            yield job
+            portal.tick_until(lambda: command.poll() is not None, "the command to end")
+        finally:
+            command.kill()
+            command.wait()
+            print(output.read_text())
+        assert (command.returncode, weights_in(output.read_text())) == (0, uninterrupted)
+        resumed = job.attempts.last()
+        for rank in "01":
+            log = resumed.log_tails.get(worker=rank).text
+            assert f"rank {rank} starts at step {resumed.resumed_from.step}\n" in log
+            assert weights_in(log) == uninterrupted
+        assert job.events.filter(action="restored").exists()
+
+    return submitted
+
+
+def test_a_job_that_is_preempted_saves_on_notice_and_ends_with_the_same_weights(portal, submit):
+    set_quota(portal.tenant("speech"), portal.pool(), {"guaranteed": 24, "limit": 32}, actor=COMMAND_LINE)
+    with submit({"DAWDLE_FROM": "21"}) as job:
+        portal.tick_until(Checkpoint.objects.latest_complete, "a periodic save")
+        owner = portal.submit("neighbour", workers=3)
+        portal.wait_for(owner, Job.State.RUNNING)
+        portal.finish(owner)
+
+    stopped, resumed = job.attempts.all()
+    assert (stopped.outcome, stopped.reason, stopped.stopped_for, stopped.lost_s) == ("preempted", "reclaim", owner, 0)
+    periodic, on_notice = stopped.checkpoints.all()
+    assert periodic.step == 20 < on_notice.step < 400
+    assert stopped.notice_at < on_notice.began_at <= on_notice.completed_at == stopped.signalled_at
+    assert (resumed.outcome, resumed.resumed_from) == ("succeeded", on_notice)
+
+
+def test_a_job_that_is_killed_in_a_save_resumes_from_the_one_before(portal, submit, tmp_path):
+    with submit({"HANG_AT": "60"}, retries=1) as job:
+        torn = portal.tick_until(Checkpoint.objects.filter(step=60).first, "the third save to begin")
+        portal.tick_until(Path(torn.path, "hanging").exists, "rank 1 to be half way through it")
+        portal.kubelet.kill(portal.pods(job)[1])
+
+    killed, resumed = job.attempts.all()
+    torn.refresh_from_db()
+    assert (killed.outcome, killed.log_tails.get(worker="1").exit_code, torn.completed_at) == ("failed", 137, None)
+    assert (resumed.outcome, resumed.resumed_from.step) == ("succeeded", 40)

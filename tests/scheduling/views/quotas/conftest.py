@@ -1,0 +1,3 @@
+from tests.scheduling.control.conftest import fleet
+
+__all__ = ["fleet"]

@@ -1,0 +1,89 @@
+"""The part of the stand-in for Kueue that decides about quota. It knows a ClusterQueue's ceiling, but no cohort's."""
+
+from collections import Counter
+
+from tests.support.controlplane.client import is_true
+from tests.support.controlplane.resources import amounts, number, requests
+
+UNLIMITED = "1P"
+
+
+class Withheld(Exception):
+    """Its arguments are the reason and the message of QuotaReserved=False."""
+
+
+def checks_of(queue):
+    return [check["name"] for check in queue["spec"].get("admissionChecksStrategy", {}).get("admissionChecks", ())]
+
+
+def queue_of(mirror, workload):
+    name = workload["spec"].get("queueName", "")
+    local = mirror.get("localqueues", name, workload["metadata"]["namespace"])
+    if local is None:
+        raise Withheld("Inadmissible", f"LocalQueue {name} doesn't exist")
+    name = local["spec"]["clusterQueue"]
+    queue = mirror.get("clusterqueues", name)
+    if queue is None:
+        raise Withheld("Inadmissible", f"ClusterQueue {name} doesn't exist")
+    if inactivity(mirror, queue):
+        raise Withheld("Inadmissible", f"ClusterQueue {name} is inactive")
+    return queue
+
+
+def inactivity(mirror, queue):
+    """Why the queue admits nothing, or None."""
+    if queue["spec"].get("stopPolicy", "None") != "None":
+        return "Stopped"
+    if not all(mirror.get("resourceflavors", flavor) for flavor, _ in _ceilings(queue).values()):
+        return "FlavorNotFound"
+    checks = [mirror.get("admissionchecks", name) for name in checks_of(queue)]
+    if not all(checks):
+        return "AdmissionCheckNotFound"
+    return None if all(is_true(check, "Active") for check in checks) else "AdmissionCheckInactive"
+
+
+def reserving(mirror, queue):
+    return [
+        workload
+        for workload in mirror.list("workloads")
+        if workload.get("status", {}).get("admission", {}).get("clusterQueue") == queue["metadata"]["name"]
+        and not is_true(workload, "Finished")
+    ]
+
+
+def admission(mirror, workload, queue, excluded):
+    namespace = mirror.get("namespaces", workload["metadata"]["namespace"])
+    selector = queue["spec"].get("namespaceSelector")
+    if selector is None or not selector.get("matchLabels", {}).items() <= namespace["metadata"]["labels"].items():
+        raise Withheld("Pending", "workload namespace doesn't match ClusterQueue selector")
+    ceilings, used, assignments = _ceilings(queue), Counter(), []
+    for other in reserving(mirror, queue):
+        for assignment in other["status"]["admission"]["podSetAssignments"]:
+            used += amounts(assignment.get("resourceUsage"))
+    for pod_set in workload["spec"]["podSets"]:
+        assignment = {"name": pod_set["name"], "count": pod_set["count"]}
+        problem = f"couldn't assign flavors to pod set {pod_set['name']}"
+        for resource, each in requests(pod_set["template"]["spec"]).items():
+            if resource.startswith(excluded) or (resource == "pods" and resource not in ceilings):
+                continue
+            if resource not in ceilings:
+                raise Withheld("Pending", f"{problem}: resource {resource} unavailable in ClusterQueue")
+            flavor, ceiling = ceilings[resource]
+            used[resource] += each * pod_set["count"]
+            if used[resource] > ceiling:
+                raise Withheld("Pending", f"{problem}: insufficient quota for {resource} in flavor {flavor}")
+            assignment.setdefault("flavors", {})[resource] = flavor
+            assignment.setdefault("resourceUsage", {})[resource] = str(each * pod_set["count"])
+        assignments.append(assignment)
+    return {"clusterQueue": queue["metadata"]["name"], "podSetAssignments": assignments}
+
+
+def _ceilings(queue):
+    """For each resource, its first flavor and the most that the queue may hold."""
+    ceilings = {}
+    for group in queue["spec"].get("resourceGroups", ()):
+        flavor = group["flavors"][0]
+        for quota in flavor["resources"]:
+            borrowing = number(quota.get("borrowingLimit", UNLIMITED if queue["spec"].get("cohortName") else 0))
+            ceilings[quota["name"]] = flavor["name"], number(quota["nominalQuota"]) + borrowing
+    return ceilings

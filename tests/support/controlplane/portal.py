@@ -1,0 +1,117 @@
+"""The portal on the test control plane, driven through its actions and Celery tasks."""
+
+from base64 import b64decode
+
+import pytest
+
+from portal.celery import app
+from scheduling import tasks
+from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
+from scheduling.control.backends import backend_for
+from scheduling.models import Attempt, ClusterStatus, Job
+from tenants.actions.fleet import save_cluster
+from tenants.actions.tenants import save_tenant
+from tenants.actor import COMMAND_LINE
+from tenants.models import Cluster
+from tests.support.controlplane.client import eventually
+from tests.support.controlplane.fleet import RACK_LABEL, environment
+from tests.support.controlplane.kubectl import PLURALS, manifest
+from tests.support.world import PLATFORM, World
+
+NAMESPACE = "team-vision"
+
+
+def under(*queueings):
+    return pytest.mark.parametrize("queueing", queueings)
+
+
+class Portal(World):
+    """The usual cast and teams. Fairway holds only the chart's rights for this queueing."""
+
+    def __init__(self, fleet, plane, queueing, **settings):
+        cluster = {
+            "name": "lab",
+            "backend": "kubernetes",
+            "mode": "observe",
+            "queueing": queueing,
+            "kubeconfig": plane.kubeconfig,
+            "context": queueing,
+            "topology": [{"level": "rack", "label": RACK_LABEL}],
+            **settings,
+        }
+        super().__init__(platform={**PLATFORM, "clusters": [cluster]})
+        self.fleet, self.client, self.kubelet = fleet, fleet.client, fleet.kubelet
+        self.kubectl = plane.client_for("tenant")  # a person in vision's group
+
+    @property
+    def cluster(self):
+        return Cluster.objects.get()
+
+    def set_mode(self, mode):
+        save_cluster(self.cluster, {"mode": mode}, actor=COMMAND_LINE)
+
+    def manage(self):
+        self.set_mode("manage")
+        for team in ("vision", "speech"):
+            self.tick_until(lambda name=f"team-{team}": self.fleet.is_open(name), f"the namespace of {team}")
+
+    def change(self, team, **fields):
+        save_tenant(self.tenant(team), fields, actor=COMMAND_LINE)
+
+    def repair(self):
+        """Makes the next cycle go over the cluster's objects, as one does each minute."""
+        ClusterStatus.objects.update(tenancy_due_at=None)
+
+    def tick(self):
+        tasks.cycle.delay(self.cluster.pk)
+
+    def tick_until(self, check, what):
+        return eventually(lambda: self.tick() or check(), what)
+
+    def wait_for(self, job, state):
+        self.tick_until(lambda: job.refresh_from_db() or job.state == state, f"{job} to be {state}")
+
+    def pods(self, job):
+        return self.fleet.pods(job.tenant.namespace, f"fairway.internal/job={job.pk}")
+
+    def finish(self, job):
+        for pod in self.pods(job):
+            self.kubelet.finish(pod)
+        self.wait_for(job, Job.State.SUCCEEDED)
+
+    def create(self, kind, name, **shape):
+        """With kubectl, in vision's namespace."""
+        return self.kubectl.create(PLURALS[kind], manifest(kind, name, NAMESPACE, **shape))
+
+    def adopted(self, name):
+        return self.tick_until(Job.objects.filter(name=name).first, f"{name} to be adopted")
+
+    def report_from(self, pod, checkpoint):
+        """As the program would, with nothing but what its pod was given."""
+        reference = environment(pod)["FAIRWAY_TOKEN"]["secretKeyRef"]
+        secret = self.client.get("secrets", reference["name"], pod["metadata"]["namespace"])
+        attempt = Attempt.objects.for_token(b64decode(secret["data"][reference["key"]]).decode())
+        report_checkpoint(attempt, checkpoint, actor=actor_for_attempt(attempt))
+
+
+@pytest.fixture
+def queueing():
+    return "native"
+
+
+@pytest.fixture
+def unmanaged(request, queueing, transactional_db, control_plane, fleet, monkeypatch):
+    """A portal that has just been told of the cluster."""
+    monkeypatch.setitem(app.conf, "task_always_eager", True)
+    monkeypatch.setitem(app.conf, "task_eager_propagates", True)
+    if queueing != "native":
+        request.getfixturevalue(queueing)
+    made = Portal(fleet, control_plane, queueing)
+    yield made
+    backend_for(made.cluster).close()
+
+
+@pytest.fixture
+def portal(unmanaged):
+    unmanaged.manage()
+    return unmanaged

@@ -1,0 +1,24 @@
+"""Requests and grants for a World, with times in minutes from its clock's present."""
+
+from datetime import timedelta
+
+from tenants.actions.requests import approve_request, request_quota
+from tenants.queries.entitlements import entitlements
+
+
+def ask(world, guaranteed=8, *, tenant="vision", by="lead", start=None, end=None, **values):
+    for name, minutes in (("starts_at", start), ("ends_at", end)):
+        if minutes is not None:
+            values[name] = world.clock.now + timedelta(minutes=minutes)
+    values = {"pool": "h100", "guaranteed": guaranteed, "reason": "A deadline.", **values}
+    return request_quota(world.tenant(tenant), values, actor=world.actor(by))
+
+
+def approve(world, request, **values):
+    return approve_request(request, values, actor=world.actor("admin"))
+
+
+def quota_at(world, minutes=0, tenant="vision"):
+    """The guarantee and the limit in h100."""
+    found = entitlements(world.clock.now + timedelta(minutes=minutes))[world.tenant(tenant).pk, world.pool().pk]
+    return found.guaranteed, found.limit
