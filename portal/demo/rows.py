@@ -18,8 +18,8 @@ from scheduling.actions.attempts.preemption import hold_place, preempt
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt, mark_running, start_attempt
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.simulated.backend import program_for
-from scheduling.control.backends import RowStore
-from scheduling.control.reconcile import workload_for
+from scheduling.control.backends import ProgramStore
+from scheduling.control.reconcile import build_workload
 from scheduling.engine.decisions import Why
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent
 from scheduling.simulator import model
@@ -175,7 +175,7 @@ def _succeed(job: Job, attempt: Attempt, now: datetime) -> None:
 def _launch_running(cluster: Cluster) -> None:
     """Puts their programs into the simulated cluster as of when they began, so that each carries on where it is."""
     live = Attempt.objects.live().select_related("job__tier", "tenant", "pool", "resumed_from")
-    with RowStore(cluster).edit() as programs:
+    with ProgramStore(cluster).edit() as programs:
         for attempt in live:
-            programs[attempt.key] = program_for(workload_for(attempt), attempt.running_at or attempt.started_at)
+            programs[attempt.key] = program_for(build_workload(attempt), attempt.running_at or attempt.started_at)
     Attempt.objects.filter(seen_at=None).update(seen_at=F("running_at"))

@@ -10,17 +10,17 @@ from scheduling.actions.attempts.lifecycle import lock_all
 from scheduling.actions.attempts.preemption import hold_place, preempt, release_place
 from scheduling.actions.attempts.preemption_evidence import grounds_of
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
-from scheduling.control.jobs.default_resources import RoleAmounts, top_up
+from scheduling.control.jobs.default_resources import RoleAmounts, assign_resources
 from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.cluster import Violation
 from scheduling.models import Job
-from scheduling.snapshot import load_snapshot
 from scheduling.snapshot.cache import Standing
 from scheduling.snapshot.flavor_pools import split_flavor
-from scheduling.snapshot.locality import guarantees
+from scheduling.snapshot.load import load_snapshot
+from scheduling.snapshot.locality import get_locality_guarantees
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, standi
         with snapshot.trial():
             decisions = list(_still_valid(cluster, plan, snapshot, now))
             # Only now is it known what the whole plan leaves on each node.
-            given = top_up(cluster, snapshot, [(jobs[d.job], d) for d in decisions if isinstance(d, Start)])
+            given = assign_resources(cluster, snapshot, [(jobs[d.job], d) for d in decisions if isinstance(d, Start)])
         with snapshot.trial(), batched([*jobs.values(), *(past.live for past in pasts.values() if past.live)]):
             for decision in decisions:
                 _write(decision, snapshot, jobs, pools, pasts, given, now)
@@ -82,7 +82,7 @@ def _write(
                 now,
                 backfill_for=decision.backfill_for,
                 device=device,
-                locality=guarantees(job, planned, snapshot, decision.pool, decision.nodes),
+                locality=get_locality_guarantees(job, planned, snapshot, decision.pool, decision.nodes),
                 past=pasts[job.pk],
                 resources=given[job.pk],
             )

@@ -24,14 +24,14 @@ from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.models import Cluster
 
 
-def backend_for(cluster: Cluster) -> Backend:
+def get_backend(cluster: Cluster) -> Backend:
     """It starts to watch the cluster when it is first asked to observe."""
     labels = cluster.topology_labels
     if cluster.is_simulated:
         nodes = _simulated_nodes(json.dumps(cluster.fleet), labels, cluster.model_label, bool(cluster.dra))
-        backend = SimulatedBackend(nodes, RowStore(cluster), timezone.now)
-        backend.autoscaler = SimulatedAutoscaler(GrowthRowStore(cluster), cluster, timezone.now)
-        backend.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
+        backend = SimulatedBackend(nodes, ProgramStore(cluster), timezone.now)
+        backend.autoscaler = SimulatedAutoscaler(AutoscalerStore(cluster), cluster, timezone.now)
+        backend.recutter = SimulatedRecutter(LayoutStore(cluster), timezone.now)
         return backend
     return _kubernetes(
         owner=cluster.uid.hex,
@@ -73,7 +73,7 @@ def _kubernetes(**config: Any) -> Backend:
     return KubernetesBackend(KubernetesConfig(**config))
 
 
-def namespaces_of(backend: Backend) -> Namespaces | None:
+def get_namespaces(backend: Backend) -> Namespaces | None:
     """Returns a fresh reader of the cluster's namespaces. A simulated cluster has none."""
     if isinstance(backend, SimulatedBackend):
         return None
@@ -83,16 +83,16 @@ def namespaces_of(backend: Backend) -> Namespaces | None:
     return KubernetesNamespaces(backend.api) if isinstance(backend, KubernetesBackend) else None
 
 
-def calls_together(backend: Backend, lease: Lease) -> AbstractContextManager[None]:
+def batch_backend_calls(backend: Backend, lease: Lease) -> AbstractContextManager[None]:
     """A simulated cluster keeps all of its programs in one row, which it then reads and writes only once."""
     store = backend.store if isinstance(backend, SimulatedBackend) else None
-    return store.held(lease) if isinstance(store, RowStore) else nullcontext()
+    return store.held(lease) if isinstance(store, ProgramStore) else nullcontext()
 
 
 _programs: RowCache[SimulatedState, dict[str, Program]] = RowCache(SimulatedState)
 
 
-class RowStore:
+class ProgramStore:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.row = cluster, SimulatedState.objects.filter(cluster=cluster)
         self._held: dict[str, Program] | None = None
@@ -135,7 +135,7 @@ class RowStore:
         return _programs.read(self.cluster.pk, self.row.only("runs"), attrgetter("runs")).get(self.cluster.pk, {})
 
 
-class GrowthRowStore:
+class AutoscalerStore:
     column = "growth"
 
     def __init__(self, cluster: Cluster) -> None:
@@ -152,5 +152,5 @@ class GrowthRowStore:
             state.save(update_fields=[self.column])
 
 
-class LayoutRowStore(GrowthRowStore):
+class LayoutStore(AutoscalerStore):
     column = "layouts"

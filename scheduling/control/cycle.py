@@ -13,9 +13,9 @@ from scheduling.actions.jobs.slices import barred_from_their_profile, turn_away_
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, Watching
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
-from scheduling.control.autoscaling.scale_ups import Growth
-from scheduling.control.backends import backend_for, namespaces_of
-from scheduling.control.deferred_errors import Setbacks
+from scheduling.control.autoscaling.scale_ups import ScaleUpController
+from scheduling.control.backends import get_backend, get_namespaces
+from scheduling.control.deferred_errors import DeferredErrors
 from scheduling.control.fleet.cordons import drain_nodes, reconcile_cordons
 from scheduling.control.fleet.inventory import record_nodes
 from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
@@ -28,18 +28,18 @@ from scheduling.control.jobs.wait_causes import record_causes
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.observe import record_runs
 from scheduling.control.partitioning.recommendations import follow_recommendations
-from scheduling.control.partitioning.reconfiguration import Layouts
+from scheduling.control.partitioning.reconfiguration import LayoutController
 from scheduling.control.preflight.catalog import record_catalog
-from scheduling.control.preflight.rounds import Preflights
+from scheduling.control.preflight.rounds import PreflightController
 from scheduling.control.reconcile import reconcile_runs
 from scheduling.control.replan import plan_around_refusals
-from scheduling.control.tenants.metering import meter
+from scheduling.control.tenants.metering import meter_usage
 from scheduling.control.tenants.removed_teams import end_jobs_of_removed_teams
 from scheduling.control.tenants.tenancy import reconcile_tenancy
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan
-from scheduling.snapshot import load_snapshot
 from scheduling.snapshot.cache import Standing
+from scheduling.snapshot.load import load_snapshot
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def run_cycle(cluster_id: int) -> bool:
 
 def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
     try:
-        backend = backend_for(cluster)
+        backend = get_backend(cluster)
         observation = backend.observe()
         marks = backend.catch_up(lease.status.watch_marks) if isinstance(backend, Watching) else {}
     except ClusterUnavailable:
@@ -93,7 +93,7 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
         cycle.leave()
     else:
         cycle.stand_by()
-    cycle.setbacks.raise_worst()
+    cycle.errors.raise_worst()
     return cycle.is_due_again
 
 
@@ -105,22 +105,22 @@ class _Cycle:
     now: datetime
     lease: Lease
     status: dict[str, Any]  # to store with the lease's release
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    errors: DeferredErrors = field(default_factory=DeferredErrors)
     is_due_again: bool = False
 
     def __post_init__(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         self.is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
-        self.layouts = Layouts(cluster, backend.recutter, now, lease) if backend.recutter else None
-        self.growth = Growth(cluster, backend.autoscaler, now, lease)
-        namespaces = namespaces_of(backend)
-        self.preflights = Preflights(cluster, backend, namespaces, now, lease) if namespaces else None
+        self.layouts = LayoutController(cluster, backend.recutter, now, lease) if backend.recutter else None
+        self.growth = ScaleUpController(cluster, backend.autoscaler, now, lease)
+        namespaces = get_namespaces(backend)
+        self.preflights = PreflightController(cluster, backend, namespaces, now, lease) if namespaces else None
 
     def observe(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         nodes = self.observation.nodes
         if self.layouts:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 self.layouts.verify(nodes)
         record_nodes(cluster, self.layouts.trusted(nodes) if self.layouts else nodes, now, lease)
         _record_status(cluster, self.observation, lease)
@@ -129,31 +129,31 @@ class _Cycle:
         self.observation = record_runs(cluster, with_strays, now, lease, backend, passive=passive)
         enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
         end_jobs_of_removed_teams(cluster, now, lease)
-        meter(cluster, now, lease)
+        meter_usage(cluster, now, lease)
 
     def prepare(self) -> None:
         """All that changes what the engine is shown: which nodes are open, and which jobs are in the queue."""
         cluster, now, lease = self.cluster, self.now, self.lease
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             self.growth.follow()
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             drain_nodes(cluster, now, lease)
         if self.layouts:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 self.layouts.advance()
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             record_submissions(cluster, self.backend.intake, self.observation.submissions, now, lease)
         for job_id in barred_from_their_profile(cluster):
             with lease.writing():
                 turn_away_if_barred(job_id, now)
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             advance_sweeps(cluster, now, lease)
-        with self.setbacks.deferred():  # before the preflights, whose pods its policies judge
+        with self.errors.deferred():  # before the preflights, whose pods its policies judge
             reconcile_tenancy(cluster, self.backend, now, lease)
         if self.preflights:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 record_catalog(cluster, self.preflights.namespaces, now, lease)
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 self.is_due_again |= self.preflights.refresh()
 
     def schedule(self) -> None:
@@ -164,19 +164,19 @@ class _Cycle:
         applied = apply_plan(cluster, decided, now, lease, standing) if is_confirmed else 0
         if applied == len(decided.decisions) and decided.was_periodic:
             self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             self.status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
         if applied == len(decided.decisions):
             self.status["refusals"] = {}
         elif is_confirmed:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 self._schedule_around_refusals()
         self._reconcile()
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             self.growth.reconcile(None if decided.decisions else snapshot)
-        if self.layouts and decided.was_periodic and not self.setbacks.faults:
+        if self.layouts and decided.was_periodic and not self.errors.faults:
             follow_recommendations(cluster, now, lease)
-        if not self.setbacks.faults:
+        if not self.errors.faults:
             _standing[cluster.uid] = standing
 
     def _schedule_around_refusals(self) -> None:
@@ -193,7 +193,7 @@ class _Cycle:
 
     def _is_confirmed(self, decided: Plan) -> bool:
         """Whether the plan's jobs still have what their pods need. If the cluster cannot say, the plan stands."""
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             if self.preflights and not self.preflights.confirm(decided):
                 self.is_due_again = True
                 return False
@@ -217,14 +217,14 @@ class _Cycle:
     def _reconcile(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         if backend.intake:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 reconcile_submissions(cluster, backend.intake, self.observation.submissions, lease)
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             self.is_due_again |= reconcile_runs(cluster, backend, self.observation, now, lease)
         if not cluster.is_simulated:
-            with self.setbacks.deferred():
+            with self.errors.deferred():
                 reconcile_upkeep(cluster, backend)
-        with self.setbacks.deferred():
+        with self.errors.deferred():
             reconcile_cordons(cluster, backend.recutter, lease)
 
 

@@ -10,7 +10,7 @@ from scheduling.control.lease import LeaseLost
 log = logging.getLogger(__name__)
 
 
-class Setbacks:
+class DeferredErrors:
     """Jobs are stopped and started while quotas cannot be written, or a layout change or a scale-up is broken."""
 
     def __init__(self) -> None:

@@ -12,12 +12,12 @@ from scheduling.actions.attempts.lifecycle import lock_all
 from scheduling.actions.fleet.quarantine import lift_quarantine
 from scheduling.clusters.base import Backend, Observation
 from scheduling.control.jobs.attempt_status import (
-    Review,
+    AttemptObserver,
 )
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
-from scheduling.snapshot.live_rows import last_saves, live_attempts, nodes_of
+from scheduling.snapshot.rows import get_last_saves, get_nodes, list_live_attempts
 from tenants.models import Cluster, Tenant
 
 
@@ -31,13 +31,15 @@ def record_runs(
     passive: bool = False,
 ) -> Observation:
     """Returns the observation, with what `backend` was asked again. `passive`: Fairway cannot stop anything there."""
-    nodes, runs = nodes_of(cluster), dict(observation.runs)
+    nodes, runs = get_nodes(cluster), dict(observation.runs)
     any_saves = any(run.checkpoint for run in runs.values())
-    saves = last_saves(Attempt.objects.live().filter(pool__cluster=cluster)) if any_saves or observation.may_lag else {}
+    saves = (
+        get_last_saves(Attempt.objects.live().filter(pool__cluster=cluster)) if any_saves or observation.may_lag else {}
+    )
     namespaces = cache(lambda: dict(Tenant.objects.values_list("pk", "namespace")))
     due = []
-    for attempt in live_attempts(cluster):
-        review = Review(runs.get(attempt.key), observation, nodes, saves, now, passive)
+    for attempt in list_live_attempts(cluster):
+        review = AttemptObserver(runs.get(attempt.key), observation, nodes, saves, now, passive)
         if backend and observation.may_lag and review.needs_certainty(attempt):
             lease.keep()
             review = replace(review, run=backend.recheck(RunRef(attempt.key, namespaces()[attempt.tenant_id])))
@@ -55,11 +57,11 @@ def record_runs(
     return replace(observation, runs=runs)
 
 
-def _take_steps(due: Sequence[tuple[Attempt, Review]]) -> None:
+def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
     """Each attempt is read again under its job's lock, since people cancel and programs report."""
     jobs, reviews = lock_all([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
     attempts = Attempt.objects.live().filter(pk__in=reviews)
-    saves, opened = last_saves(attempts), open_saves(reviews)
+    saves, opened = get_last_saves(attempts), open_saves(reviews)
     with batched([*jobs.values(), *attempts]):
         for attempt in attempts:
             attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves, opened=opened)

@@ -11,17 +11,17 @@ from django.conf import settings
 from scheduling.actions.attempts.lifecycle import lock, lock_unread
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, note_delays
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
-from scheduling.control.autoscaling.scale_ups import booking_for
-from scheduling.control.backends import calls_together
+from scheduling.control.autoscaling.scale_ups import get_booking
+from scheduling.control.backends import batch_backend_calls
 from scheduling.control.jobs.launch_pacing import pace_launches
 from scheduling.control.jobs.logs import record_last_logs
 from scheduling.control.lease import Lease
 from scheduling.credentials.masking import mask_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Source, Workload
 from scheduling.models import Attempt, Job
-from scheduling.snapshot.live_rows import live_attempts
-from scheduling.snapshot.locality import constraints_of
+from scheduling.snapshot.locality import get_dra_constraints
 from scheduling.snapshot.pod_layers import placed_roles
+from scheduling.snapshot.rows import list_live_attempts
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
@@ -31,7 +31,7 @@ USUAL_LAUNCH = timedelta(seconds=2)
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
     """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
-    runs, live = observation.runs, {each.key: each for each in live_attempts(cluster)}
+    runs, live = observation.runs, {each.key: each for each in list_live_attempts(cluster)}
     settled = {key for key, each in live.items() if _runs_on(each, runs.get(key))}
     runs = {key: run for key, run in runs.items() if key not in settled}
     unsettled = Attempt.objects.live().filter(pk__in=[each.pk for key, each in live.items() if key not in settled])
@@ -40,7 +40,7 @@ def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation,
     )
     delays: dict[Attempt, str] = {}
     try:
-        with calls_together(backend, lease):
+        with batch_backend_calls(backend, lease):
             unread = record_last_logs(cluster, backend, runs, now, lease)
             paced, calls = pace_launches(cluster, attempts, runs, now, lease), _Calls()
             for key in sorted(runs.keys() - live.keys() - unread):
@@ -111,7 +111,7 @@ def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now:
 
 def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease, *, relaunch: bool) -> None:
     try:
-        backend.launch(replace(workload_for(attempt), relaunch=relaunch))
+        backend.launch(replace(build_workload(attempt), relaunch=relaunch))
     except LaunchRejected as fault:
         with lease.writing():
             job = lock(attempt.job_id)
@@ -131,7 +131,7 @@ def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:
                 note_delays(attempts, message)
 
 
-def workload_for(attempt: Attempt) -> Workload:
+def build_workload(attempt: Attempt) -> Workload:
     job, resumed = attempt.job, attempt.resumed_from
     return Workload(
         ref=RunRef(attempt.key, attempt.tenant.namespace),
@@ -149,9 +149,9 @@ def workload_for(attempt: Attempt) -> Workload:
         tenant=attempt.tenant.name,
         device=attempt.device,
         gpu_memory_bytes=job.gpu_memory_bytes,
-        within=constraints_of(attempt),
+        within=get_dra_constraints(attempt),
         source=Source(**job.source) if job.is_adopted else None,
-        booking=booking_for(attempt) if attempt.pool.max_size else None,
+        booking=get_booking(attempt) if attempt.pool.max_size else None,
         roles=tuple(placed_roles(attempt)),
         manifest=job.manifest,
     )

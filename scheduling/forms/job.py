@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.roles import RoleCards
 from scheduling.models import Job
-from scheduling.snapshot.mig_profiles import profiles_for
+from scheduling.snapshot.mig_profiles import list_mig_profiles
 from scheduling.specs.jobs import JobSpec, from_stored
 from scheduling.specs.workers import AUTO
 from tenants.actor import Actor, Role
@@ -274,7 +274,7 @@ class JobForm(SpecForm):
 
     def _mig_choices(self) -> list[tuple[str, str]]:
         """Returns the MIG profiles on offer. It is called only when the menu is drawn, which a dry run does not do."""
-        profiles = profiles_for(self.teams)
+        profiles = list_mig_profiles(self.teams)
         offered = [(name, f"{name} (on offer in {', '.join(pools)})") for name, pools in profiles.items() if pools]
         uncut = [(name, f"{name} (waits for a new layout)") for name, pools in profiles.items() if not pools]
         return [("", "None"), *offered, *uncut]

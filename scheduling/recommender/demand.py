@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.state.snapshot import Snapshot, queue_place
 from scheduling.engine.types import Job
-from scheduling.snapshot.flavor_pools import open_flavor, queued_for, split_flavor
+from scheduling.snapshot.flavor_pools import open_flavor, split_flavor, with_flavors
 
 WHOLE_GPU = ""
 UNCUT_NODE = "node"  # counted in GPUs, for workers too wide to be sure of room beside cut cards
@@ -71,7 +71,7 @@ def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[
             if (queued.not_before or now) > now or (device := _smallest(queued, pool, wishes)) is None:
                 continue
             flavor = open_flavor(snapshot, pool, device)
-            job = queued if flavor in queued.roles else queued_for(queued, [flavor])
+            job = queued if flavor in queued.roles else with_flavors(queued, [flavor])
             if not snapshot.ledger.violation(job, flavor):
                 snapshot.charge(job, flavor)
                 demand: Counter[str] = Counter()

@@ -7,7 +7,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job, Node, Role
 from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Wishes
 from scheduling.recommender.worth import Mix, offer
-from scheduling.snapshot.flavor_pools import flavor_name, flavor_of, open_flavor, queued_for, split_flavor
+from scheduling.snapshot.flavor_pools import build_flavor, flavor_name, open_flavor, split_flavor, with_flavors
 
 # By job and flavor, for the jobs that may take several: their share of CPU and memory depends on the slice.
 RolesByFlavor = Mapping[int, Mapping[str, tuple[Role, ...]]]
@@ -29,7 +29,7 @@ def repartitioned(
     for name, cards in layouts.items():
         nodes += _in_flavors(whole.hosts[name].node, cards)
     offered = {device for family, device in (split_flavor(node.pool) for node in nodes) if family == pool}
-    pools = {flavor_name(pool, device): flavor_of(whole.pool, device) for device in offered if device}
+    pools = {flavor_name(pool, device): build_flavor(whole.pool, device) for device in offered if device}
     pools |= {name: fleet.pool for name, fleet in snapshot.fleets.items()}
     changed = Snapshot(snapshot.levels, pools.values(), nodes, snapshot.ledger.tenants.values(), snapshot.tuning, now)
     changed.periodic_pass_at, changed.reserved_for = snapshot.periodic_pass_at, snapshot.reserved_for
@@ -57,7 +57,7 @@ def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: Wishes) -> Job:
         return job
     offered = {split_flavor(flavor.name)[1] for flavor in snapshot.flavors_of(pool) if flavor.hosts}
     flavor = open_flavor(snapshot, pool, next((one for one in wishes[job.id] if one in offered), wishes[job.id][-1]))
-    return queued_for(job, (flavor if split_flavor(old)[0] == pool else old for old in job.pools))
+    return with_flavors(job, (flavor if split_flavor(old)[0] == pool else old for old in job.pools))
 
 
 def _in_flavors(node: Node, cards: Sequence[Mix]) -> list[Node]:

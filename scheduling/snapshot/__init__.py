@@ -1,8 +1,6 @@
-"""Rows -> the engine's types."""
+"""Converts database rows to the engine's types, and caches what it has converted.
 
-from scheduling.snapshot.feasibility import load_largest, why_it_never_fits
-from scheduling.snapshot.jobs import engine_job, engine_tier
-from scheduling.snapshot.load import load_snapshot
-from scheduling.snapshot.quotas import load_tenants
-
-__all__ = ["engine_job", "engine_tier", "load_largest", "load_snapshot", "load_tenants", "why_it_never_fits"]
+`load.load_snapshot` is the entry point. Triggers write a change log (`triggers`, `change_log`), by which `cache` and
+`platform_cache` stay up to date. This package may import the models, reports, engine, manifests and pods, and no
+action, query or view.
+"""

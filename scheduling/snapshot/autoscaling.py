@@ -40,13 +40,16 @@ def unbuilt_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int
                 yield replace(room.node, name=name, domains=(name,) * depth)
 
 
-def open_requests(pools: Iterable[Pool]) -> list[ScaleUpRequest]:
+def list_open_requests(pools: Iterable[Pool]) -> list[ScaleUpRequest]:
     """Oldest first."""
     names = {pool.pk: pool.name for pool in pools if pool.max_size}
-    return [request_of(row, names[row.pool_id]) for row in ScaleUp.objects.open().filter(pool__in=names).order_by("pk")]
+    return [
+        to_engine_request(row, names[row.pool_id])
+        for row in ScaleUp.objects.open().filter(pool__in=names).order_by("pk")
+    ]
 
 
-def request_of(row: ScaleUp, pool: str) -> ScaleUpRequest:
+def to_engine_request(row: ScaleUp, pool: str) -> ScaleUpRequest:
     return ScaleUpRequest(row.job_id, pool, row.nodes, tuple(row.counts_on), tuple(row.arrived))
 
 

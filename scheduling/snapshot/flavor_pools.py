@@ -19,14 +19,14 @@ def split_flavor(flavor: str) -> tuple[str, str]:
     return pool, device
 
 
-def queued_for(job: types.Job, flavors: Iterable[str]) -> types.Job:
+def with_flavors(job: types.Job, flavors: Iterable[str]) -> types.Job:
     """Returns the job queued for these flavors instead, each with the roles that the job has in that flavor's pool."""
     by_pool = {split_flavor(flavor)[0]: roles for flavor, roles in job.roles.items()}
     first = job.roles[job.pools[0]]  # for a job that runs in a pool that it no longer lists
     return replace(job, roles={flavor: by_pool.get(split_flavor(flavor)[0], first) for flavor in flavors})
 
 
-def flavor_of(pool: types.Pool, device: str) -> types.Pool:
+def build_flavor(pool: types.Pool, device: str) -> types.Pool:
     cost = accelerators.units_of(pool.model, device) / WHOLE
     return replace(
         pool,
@@ -40,5 +40,5 @@ def flavor_of(pool: types.Pool, device: str) -> types.Pool:
 
 def open_flavor(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
     if (name := flavor_name(pool, device)) not in snapshot.fleets:
-        snapshot.open_flavor(flavor_of(snapshot.fleets[pool].pool, device), nodes)
+        snapshot.open_flavor(build_flavor(snapshot.fleets[pool].pool, device), nodes)
     return name

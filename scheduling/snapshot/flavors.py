@@ -14,7 +14,7 @@ from tenants.hardware.accelerators import Card, Profile
 USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
 
 
-def in_flavors(whole: types.Node, row: Node) -> Iterator[types.Node]:
+def build_slice_nodes(whole: types.Node, row: Node) -> Iterator[types.Node]:
     """The node again for each kind of slice that it offers."""
     for device, count in row.slices.items():
         yield replace(
@@ -27,7 +27,7 @@ def in_flavors(whole: types.Node, row: Node) -> Iterator[types.Node]:
         )
 
 
-def flavors_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
+def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
     """In order of preference. One that no node offers yet is opened, empty, so that the job can wait in it."""
     if not job.wants_slices:
         return tuple(job.pools)
@@ -40,11 +40,11 @@ def flavors_for(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
     return tuple(sorted(flavors, key=lambda flavor: flavor in job.pools))  # a slice anywhere before a whole GPU
 
 
-def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
+def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
     """Opens the job's flavors in a snapshot of whole cards, as they would be if every card were cut for it."""
     for pool in job.pools if job.wants_slices else ():
         fleet = snapshot.fleets[pool]
-        holding = profiles_that_hold(job, card := accelerators.card_of(fleet.pool.model))
+        holding = list_fitting_profiles(job, card := accelerators.card_of(fleet.pool.model))
         profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
         if not (profile or job.shared):
             continue
@@ -64,7 +64,7 @@ def open_at_its_largest(snapshot: Snapshot, job: Job) -> None:
         open_flavor(snapshot, pool, device, nodes)
 
 
-def profiles_that_hold(job: Job, card: Card | None) -> list[Profile]:
+def list_fitting_profiles(job: Job, card: Card | None) -> list[Profile]:
     """Of those that its team may use, the smallest first. Media engines go only to a job that asks for them."""
     return [
         profile
@@ -81,5 +81,5 @@ def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
         replicas = sorted(filter(None, map(accelerators.replicas_of, offered)))
         return [accelerators.time_slice(count) for count in replicas or [USUAL_REPLICAS]]
     # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
-    holding = (profile.name for profile in profiles_that_hold(job, accelerators.card_of(pool.model)))
+    holding = (profile.name for profile in list_fitting_profiles(job, accelerators.card_of(pool.model)))
     return [next((name for name in holding if name in offered), "")]

@@ -9,14 +9,14 @@ from scheduling.engine.resources import Resources
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Node
 from scheduling.snapshot.autoscaling import lasting_taints, unbuilt_nodes
-from scheduling.snapshot.flavor_pools import flavor_of, split_flavor
-from scheduling.snapshot.flavors import in_flavors
-from scheduling.snapshot.locality import zones_of
+from scheduling.snapshot.flavor_pools import build_flavor, split_flavor
+from scheduling.snapshot.flavors import build_slice_nodes
+from scheduling.snapshot.locality import to_engine_zones
 from scheduling.snapshot.quotas import room_key
 from tenants.models import Cluster, Pool
 
 
-def empty_snapshot(
+def build_empty_snapshot(
     cluster: Cluster,
     pools: list[Pool],
     rows: Mapping[str, Node],
@@ -42,11 +42,11 @@ def empty_snapshot(
         whole = replace(node, taints=lasting_taints(node.taints)) if uncut and node.taints else node
         if uncut and row.split_cards:
             whole = replace(whole, capacity=node.capacity | {"gpus": row.cards}, split=0, zones=())
-        nodes += [whole] if uncut else [whole, *in_flavors(node, row)]
+        nodes += [whole] if uncut else [whole, *build_slice_nodes(node, row)]
     if uncut:
         nodes += list(unbuilt_nodes(pools, nodes, len(cluster.levels)))
     flavors = [
-        flavor_of(settings[pool], device) for pool, device in {split_flavor(node.pool) for node in nodes} if device
+        build_flavor(settings[pool], device) for pool, device in {split_flavor(node.pool) for node in nodes} if device
     ]
     return Snapshot(cluster.levels, [*settings.values(), *flavors], nodes, tenants, now=now.timestamp())
 
@@ -83,7 +83,7 @@ def _nodes(
             ),
             split=row.split_cards,
             traits=frozenset(row.promises),
-            zones=zones_of(row.promises),
+            zones=to_engine_zones(row.promises),
             closure=None if is_open else _closure(row, drains),
         )
         yield node, row

@@ -10,7 +10,7 @@ LOOK_AGAIN = timedelta(seconds=30)
 LAPSES_AFTER = timedelta(minutes=10)  # past its pause; the job that was to try again may be waiting for GPUs
 
 
-def held_for_image(cluster: Cluster, unfinished: Iterable[Job], now: datetime) -> dict[int, datetime]:
+def find_backed_off_jobs(cluster: Cluster, unfinished: Iterable[Job], now: datetime) -> dict[int, datetime]:
     """By job, until when. After the pause one job of each team tries again, and the rest wait for the outcome."""
     backoffs = {
         (backoff.image, backoff.credentials): backoff.until

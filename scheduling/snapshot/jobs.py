@@ -13,13 +13,13 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import FailedSave, Job
 from scheduling.models.job import PLANNED_LARGE_FIELDS
 from scheduling.snapshot.flavor_pools import split_flavor
-from scheduling.snapshot.flavors import flavors_for
-from scheduling.snapshot.image_backoff import held_for_image
-from scheduling.snapshot.live_rows import all_tenants
-from scheduling.snapshot.locality import needs_of
-from scheduling.snapshot.preflight import PASSED, Findings, findings_in
-from scheduling.snapshot.roles import Demand, RolePlanner, demand_of, planner_for
+from scheduling.snapshot.flavors import choose_flavors
+from scheduling.snapshot.image_backoff import find_backed_off_jobs
+from scheduling.snapshot.locality import get_locality_traits
+from scheduling.snapshot.preflight import PASSED, PreflightResult, load_preflight_results
+from scheduling.snapshot.roles import Demand, RolePlanner, get_demand, get_role_planner
 from scheduling.snapshot.row_cache import RowCache
+from scheduling.snapshot.rows import get_tenants
 from scheduling.snapshot.shares import TeamSizing
 from tenants.models import Cluster, Tenant, Tier
 
@@ -69,7 +69,7 @@ def jobs_in_play(
         if known.job.saves_on_notice and known.program in unreliable:
             jobs[pk] = replace(known, job=replace(known.job, saves_on_notice=False))
     pulling = cluster.jobs.in_play().filter(image__in=cluster.image_backoffs.values("image"))
-    for pk, until in held_for_image(cluster, pulling, now).items():
+    for pk, until in find_backed_off_jobs(cluster, pulling, now).items():
         if held := jobs.get(pk):
             jobs[pk] = replace(held, job=_not_before(held.job, until.timestamp()))
     return jobs
@@ -78,14 +78,14 @@ def jobs_in_play(
 def _planned(
     cluster: Cluster, snapshot: Snapshot, planner: RolePlanner, now: datetime, some: Q | None
 ) -> dict[int, JobInPlay]:
-    tiers, teams = Tier.objects.in_bulk(), all_tenants()
+    tiers, teams = Tier.objects.in_bulk(), get_tenants()
     sizings = {pk: planner.team_sizing(team, snapshot) for pk, team in teams.items()}
-    preflights, blocked_until = findings_in(cluster), _blocked_until(now)
+    preflights, blocked_until = load_preflight_results(cluster), _blocked_until(now)
 
     def derive(row: Job) -> _StoredJob:
         # Either may be newer than the reading above.
         row.tier, row.tenant = tiers.get(row.tier_id) or row.tier, teams.get(row.tenant_id) or row.tenant
-        row.cluster, demand, pools = cluster, demand_of(row), tuple(row.pools)
+        row.cluster, demand, pools = cluster, get_demand(row), tuple(row.pools)
         roles = planner.roles(demand, pools, sizings.get(row.tenant_id) or planner.team_sizing(row.tenant))
         known = JobInPlay(_engine_job(row, roles), (row.tenant_id, row.image))
         for name in PLANNED_LARGE_FIELDS:
@@ -94,13 +94,13 @@ def _planned(
 
     given: dict[object, object] = {
         "levels": tuple(cluster.levels),
-        **{(Tier, pk): engine_tier(tier) for pk, tier in tiers.items()},
+        **{(Tier, pk): to_engine_tier(tier) for pk, tier in tiers.items()},
         **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
     }
     rows, jobs = Job.objects.including(*PLANNED_LARGE_FIELDS).in_play().filter(cluster=cluster).defer("message"), {}
     for pk, stored in _jobs.read(cluster.pk, rows, derive, given, some).items():
         known, findings = stored.known, preflights[stored.preflight]
-        flavors = flavors_for(stored.row, snapshot) if stored.row else stored.pools
+        flavors = choose_flavors(stored.row, snapshot) if stored.row else stored.pools
         sizing = sizings.get(known.program[0]) or planner.team_sizing(Tenant.objects.get(pk=known.program[0]))
         inputs = planner, sizing, flavors, findings, findings is PASSED or blocked_until
         if (planned := stored.planned) is None or planned[0] != inputs:
@@ -116,7 +116,7 @@ def _as_checked(
     demand: Demand,
     flavors: tuple[str, ...],
     sizing: TeamSizing,
-    findings: Findings,
+    findings: PreflightResult,
     blocked_until: float,
 ) -> types.Job:
     """Gives the job its roles in the flavors that would take its pods, and holds it back if it could start in none."""
@@ -137,20 +137,23 @@ def _not_before(job: types.Job, moment: float) -> types.Job:
     return replace(job, not_before=max(moment, job.not_before or 0))
 
 
-def engine_job(
+def to_engine_job(
     job: Job,
     failed_to_save: bool = False,
     within: Snapshot | None = None,
     *,
     planner: RolePlanner | None = None,
-    findings: Findings = PASSED,
+    findings: PreflightResult = PASSED,
 ) -> types.Job:
     """Converts one row. An unsaved job, as in a dry run, has the id 0. One for slices needs the snapshot `within`.
 
     A caller that converts many jobs passes their cluster's `planner`.
     """
-    planner, demand = planner or planner_for(job.cluster), demand_of(job)
-    flavors, sizing = flavors_for(job, within) if within else tuple(job.pools), planner.team_sizing(job.tenant, within)
+    planner, demand = planner or get_role_planner(job.cluster), get_demand(job)
+    flavors, sizing = (
+        choose_flavors(job, within) if within else tuple(job.pools),
+        planner.team_sizing(job.tenant, within),
+    )
     planned = _engine_job(job, planner.roles(demand, flavors, sizing), failed_to_save)
     return _as_checked(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
 
@@ -161,7 +164,7 @@ def _engine_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.J
     return types.Job(
         id=job.pk or 0,
         tenant=job.tenant.name,
-        tier=engine_tier(job.tier),
+        tier=to_engine_tier(job.tier),
         roles=roles,
         owner=job.submitted_by if job.owner_id else None,
         level=level,
@@ -178,12 +181,12 @@ def _engine_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.J
         queued_at=(job.requeued_at or job.eligible_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
         has_pods=job.waits_as_pods,
-        needs=needs_of(job, required=True),
-        wishes=needs_of(job, required=False),
+        needs=get_locality_traits(job, required=True),
+        wishes=get_locality_traits(job, required=False),
         precedence=job.precedence,
         promoted=job.submitted_priority is not None and job.tier.priority > job.submitted_priority,
     )
 
 
-def engine_tier(tier: Tier) -> types.Tier:
+def to_engine_tier(tier: Tier) -> types.Tier:
     return _shared_tier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)

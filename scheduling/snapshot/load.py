@@ -10,15 +10,15 @@ from scheduling.engine.autoscaling.kept_nodes import keep_requested_nodes
 from scheduling.engine.resources import Resources, on_every_node
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, ClusterStatus, GpuUse, Hold
-from scheduling.snapshot.autoscaling import open_requests
+from scheduling.snapshot.autoscaling import list_open_requests
 from scheduling.snapshot.cache import KnownRun, Standing, bring_up_to_date
-from scheduling.snapshot.flavor_pools import open_flavor, queued_for
-from scheduling.snapshot.fleet import empty_snapshot
+from scheduling.snapshot.flavor_pools import open_flavor, with_flavors
+from scheduling.snapshot.fleet import build_empty_snapshot
 from scheduling.snapshot.jobs import JobInPlay, jobs_in_play
-from scheduling.snapshot.live_rows import all_tenants, last_saves, live_attempts, nodes_of
-from scheduling.snapshot.locality import as_promised
-from scheduling.snapshot.quotas import engine_tenants
-from scheduling.snapshot.roles import planner_for
+from scheduling.snapshot.locality import with_guaranteed_locality
+from scheduling.snapshot.quotas import to_engine_tenants
+from scheduling.snapshot.roles import get_role_planner
+from scheduling.snapshot.rows import get_last_saves, get_nodes, get_tenants, list_live_attempts
 from scheduling.snapshot.usage import stored
 from tenants.models import Cluster
 from tenants.queries.entitlements import entitlements
@@ -41,22 +41,22 @@ def load_snapshot(
     pools = list(cluster.pools.all())
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
     idling = GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
-    rows = all_tenants()
+    rows = get_tenants()
     quotas = entitlements(now, pools, tenants=rows)
-    tenants = engine_tenants(rows, pools, quotas, stored(status), status.namespace_room, idling)
+    tenants = to_engine_tenants(rows, pools, quotas, stored(status), status.namespace_room, idling)
     earlier = standing.take(cluster, pools, tenants, now) if standing else None
-    nodes = nodes_of(cluster)
-    snapshot = earlier or empty_snapshot(cluster, pools, nodes, tenants, now)
+    nodes = get_nodes(cluster)
+    snapshot = earlier or build_empty_snapshot(cluster, pools, nodes, tenants, now)
     snapshot.periodic_pass_at = status.swept_at.timestamp() if status.swept_at else -inf
     snapshot.reserved_for = status.reserved_for
 
-    held, asks = list(Hold.objects.filter(pool__in=pools)), open_requests(pools)
+    held, asks = list(Hold.objects.filter(pool__in=pools)), list_open_requests(pools)
     wanted = None if waiting is None else {*waiting, *(hold.job_id for hold in held), *(ask.job for ask in asks)}
     among, pool_names = wanted if earlier else None, {pool.pk: pool.name for pool in pools}
-    attempts, live = live_attempts(cluster, among), Attempt.objects.live().filter(pool__in=pools)
-    jobs = jobs_in_play(cluster, snapshot, planner_for(cluster, nodes), now, wanted, with_placed=among is None)
+    attempts, live = list_live_attempts(cluster, among), Attempt.objects.live().filter(pool__in=pools)
+    jobs = jobs_in_play(cluster, snapshot, get_role_planner(cluster, nodes), now, wanted, with_placed=among is None)
     attempts = [attempt for attempt in attempts if attempt.job_id in jobs]
-    saves = last_saves(live if among is None else live.filter(job__in=among))
+    saves = get_last_saves(live if among is None else live.filter(job__in=among))
     earlier_runs = standing.runs if standing and earlier else {}
     known_runs = {} if among is None else {pk: known for pk, known in earlier_runs.items() if pk not in among}
     known_runs |= _runs(snapshot, attempts, jobs, pool_names, saves, earlier_runs)
@@ -111,7 +111,7 @@ def _run(snapshot: Snapshot, known: JobInPlay, attempt: Attempt, pool: str, save
     as_queued = _accepting(flavor, known)
     job = _as_started(as_queued, flavor, attempt)
     return types.Run(
-        as_promised(job, attempt) if job.wishes else job,
+        with_guaranteed_locality(job, attempt) if job.wishes else job,
         flavor,
         tuple(attempt.nodes),
         attempt.started_at.timestamp(),
@@ -145,7 +145,7 @@ def _hold(snapshot: Snapshot, known: JobInPlay, hold: Hold, pool: str) -> types.
 def _accepting(flavor: str, known: JobInPlay) -> types.Job:
     """The layouts may have changed since it was placed."""
     job = known.job
-    return job if flavor in job.roles else queued_for(job, (*job.pools, flavor))
+    return job if flavor in job.roles else with_flavors(job, (*job.pools, flavor))
 
 
 def _keep_free(snapshot: Snapshot, run: types.Run) -> None:

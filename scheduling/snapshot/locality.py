@@ -16,7 +16,7 @@ class Guarantee(TypedDict):
     by: list[str]  # the means, on its nodes; empty: it was only preferred, and could not be promised
 
 
-def zones_of(promises: Mapping[str, Promise]) -> tuple[types.Zones, ...]:
+def to_engine_zones(promises: Mapping[str, Promise]) -> tuple[types.Zones, ...]:
     return tuple(
         types.Zones(name, tuple(promise["sizes"]), tuple(promise["free"]), _enforced_up_to(promise))
         for name, promise in sorted(promises.items())
@@ -29,11 +29,13 @@ def _enforced_up_to(promise: Promise) -> int:
     return {BY_SINGLE_NUMA: sum(promise["sizes"]), BY_RESTRICTED: max(promise["sizes"])}.get(promise["by"], 0)
 
 
-def needs_of(job: Job, *, required: bool) -> frozenset[str]:
+def get_locality_traits(job: Job, *, required: bool) -> frozenset[str]:
     return frozenset(asked_in(job.locality) if job.locality and job.locality["required"] == required else ())
 
 
-def guarantees(job: Job, planned: types.Job, snapshot: Snapshot, pool: str, nodes: Sequence[str]) -> list[Guarantee]:
+def get_locality_guarantees(
+    job: Job, planned: types.Job, snapshot: Snapshot, pool: str, nodes: Sequence[str]
+) -> list[Guarantee]:
     """For a start that has been verified, and not yet applied to the snapshot."""
     if not job.locality:
         return []
@@ -50,11 +52,11 @@ def guarantees(job: Job, planned: types.Job, snapshot: Snapshot, pool: str, node
     return found
 
 
-def as_promised(job: types.Job, attempt: Attempt) -> types.Job:
+def with_guaranteed_locality(job: types.Job, attempt: Attempt) -> types.Job:
     """What it preferred and got, it now needs."""
     return replace(job, needs=frozenset(each["asked"] for each in attempt.locality if each["by"]))
 
 
-def constraints_of(attempt: Attempt) -> tuple[str, ...]:
+def get_dra_constraints(attempt: Attempt) -> tuple[str, ...]:
     """What its claims must ask for."""
     return tuple(each["asked"] for each in attempt.locality if BY_DRA in each["by"])

@@ -10,7 +10,7 @@ from tenants.hardware.accelerators import card_of
 from tenants.models import Grant, Pool, Quota, Tenant
 
 
-def profiles_for(teams: Sequence[Tenant]) -> dict[str, list[str]]:
+def list_mig_profiles(teams: Sequence[Tenant]) -> dict[str, list[str]]:
     """Returns each profile that one of these teams may ask for, with their pools in which a node offers it now."""
     quotas = Quota.objects.filter(tenant__in=teams).values("pool")
     grants = Grant.objects.unexpired(timezone.now()).filter(tenant__in=teams).values("pool")

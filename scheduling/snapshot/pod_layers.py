@@ -27,7 +27,7 @@ def container_defaults(team: Tenant) -> dict[str, int]:
     return {"cpu": team.default_cpu_millis, "memory": team.default_memory_bytes}
 
 
-def unnamed_amounts(team: Tenant, gpus: int) -> dict[str, int]:
+def worker_defaults(team: Tenant, gpus: int) -> dict[str, int]:
     """Returns the team's defaults for a worker that names no CPU or memory. One left out is its GPUs' share."""
     return {name: amount for name, amount in container_defaults(team).items() if not gpus or amount != BASELINE[name]}
 

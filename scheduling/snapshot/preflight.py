@@ -25,13 +25,13 @@ JUDGED_FIELDS = (
 
 
 @dataclass(frozen=True)
-class Findings:
+class PreflightResult:
     missing: tuple[str, ...] = ()  # a sentence on each object that the pods need and cannot have
     volume_terms: str = ""  # as JSON: by role, the node selector terms of each volume that has any
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pool, why the API server would refuse the pods
 
     @classmethod
-    def of(cls, row: Preflight) -> "Findings":
+    def of(cls, row: Preflight) -> "PreflightResult":
         terms = json.dumps(row.volume_terms, sort_keys=True) if row.volume_terms else ""
         return cls(tuple(row.missing), terms, row.refusals) if row.missing or terms or row.refusals else PASSED
 
@@ -41,11 +41,11 @@ class Findings:
         return {"missing": list(self.missing), "volume_terms": terms, "refusals": dict(self.refusals)}
 
 
-PASSED = Findings()
-UNCHECKED = Findings(("Fairway is checking that the cluster has what its pods need.",))
+PASSED = PreflightResult()
+UNCHECKED = PreflightResult(("Fairway is checking that the cluster has what its pods need.",))
 
 
-def writes_its_pod(job: Job) -> bool:
+def has_custom_pod(job: Job) -> bool:
     """Whether the API server could refuse the job's pods for something that Fairway's own checks do not see."""
     return job.origin == Job.Origin.PORTAL and bool(
         job.pod or job.manifest or job.resources or any(role.get("pod") or role.get("resources") for role in job.roles)
@@ -54,11 +54,11 @@ def writes_its_pod(job: Job) -> bool:
 
 def preflight_key(job: Job) -> str:
     """Returns the key of the job's preflight, or "" if it needs none."""
-    if job.cluster.is_simulated or not (job.volumes or job.secrets or job.roles or writes_its_pod(job)):
+    if job.cluster.is_simulated or not (job.volumes or job.secrets or job.roles or has_custom_pod(job)):
         return ""
     needed = {role.name: found for role in job.pod_sets() if (found := references(role.template["spec"]))}
     written = None
-    if writes_its_pod(job):
+    if has_custom_pod(job):
         written = [job.tier.name, sorted(job.labels), *(getattr(job, name) for name in JUDGED_FIELDS)]
     if not (needed or written):
         return ""
@@ -67,9 +67,9 @@ def preflight_key(job: Job) -> str:
     return hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def findings_in(cluster: Cluster) -> Mapping[str | None, Findings]:
+def load_preflight_results(cluster: Cluster) -> Mapping[str | None, PreflightResult]:
     """Returns the findings under any job's `preflight`. A job that has no answer yet is UNCHECKED."""
     if cluster.is_simulated:
         return defaultdict(lambda: PASSED)
-    answered: dict[str | None, Findings] = {row.key: Findings.of(row) for row in cluster.preflights.all()}
+    answered: dict[str | None, PreflightResult] = {row.key: PreflightResult.of(row) for row in cluster.preflights.all()}
     return defaultdict(lambda: UNCHECKED, answered | {"": PASSED})

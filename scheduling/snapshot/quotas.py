@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from scheduling.engine import types
-from scheduling.snapshot.live_rows import all_tenants
+from scheduling.snapshot.rows import get_tenants
 from scheduling.snapshot.usage import Consumption
 from tenants.models import PersonCap, Pool, Tenant
 from tenants.queries.entitlements import Entitlement, Key, entitlements
@@ -14,11 +14,11 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
     """The tree, with the quotas in force at that time, but nothing of what has been used."""
-    tenants = all_tenants()
-    return engine_tenants(tenants, pools, entitlements(at, pools, tenants=tenants), {}, {})
+    tenants = get_tenants()
+    return to_engine_tenants(tenants, pools, entitlements(at, pools, tenants=tenants), {}, {})
 
 
-def engine_tenants(
+def to_engine_tenants(
     tenants: Mapping[int, Tenant],
     pools: list[Pool],
     quotas: dict[Key, Entitlement],

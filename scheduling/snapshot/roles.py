@@ -20,9 +20,9 @@ from scheduling.pods.sizing import PoolLayer, in_pool, sized, unnamed
 from scheduling.snapshot.catalog import pod_maximums
 from scheduling.snapshot.eligibility import Eligibility, NodeFacts
 from scheduling.snapshot.flavor_pools import split_flavor
-from scheduling.snapshot.live_rows import nodes_of
 from scheduling.snapshot.pod_layers import BASELINE, pool_layer
-from scheduling.snapshot.shares import TeamSizing, planned_shares, sizing_of
+from scheduling.snapshot.rows import get_nodes
+from scheduling.snapshot.shares import TeamSizing, get_team_sizing, planned_shares
 from tenants.models import Cluster, Pool, Tenant
 
 # Those of a job's ROLE_FIELDS that cannot change where it fits, each with a value that stands in for it.
@@ -53,7 +53,7 @@ class Sizing(NamedTuple):
     shared: tuple[str, ...]  # the resources of which it gets its GPUs' share, and that are planned at less
 
 
-def demand_of(job: Job) -> Demand:
+def get_demand(job: Job) -> Demand:
     fields = {name: getattr(job, name) for name in PLANNED_FIELDS}
     is_fixed = job.origin != Job.Origin.PORTAL
     if job.roles or job.pod:
@@ -66,7 +66,7 @@ def fit_digest(job: Job) -> str:
 
     That is its pods, and the time for which it needs its nodes. Causes of waiting are recorded under it.
     """
-    found = [demand_of(job).roles if job.pod or job.roles else "", job.time_limit_s, job.saves_on_notice]
+    found = [get_demand(job).roles if job.pod or job.roles else "", job.time_limit_s, job.saves_on_notice]
     return hashlib.sha256(json.dumps(found).encode()).hexdigest()[:16] if any(found) else ""
 
 
@@ -115,9 +115,9 @@ class RolePlanner:
         """Returns how the team's workers are sized. Its caps are known only from a snapshot."""
         most = self.basis.pod_maximums.get(team.namespace, {})
         if snapshot is None:
-            return sizing_of(team, most, {}, {})
+            return get_team_sizing(team, most, {}, {})
         sizes = {name: fleet.cards for name, fleet in snapshot.fleets.items() if not fleet.pool.part_of}
-        return sizing_of(team, most, snapshot.ledger.tenants, sizes)
+        return get_team_sizing(team, most, snapshot.ledger.tenants, sizes)
 
     def roles(
         self, demand: Demand, flavors: tuple[str, ...], team: TeamSizing, volume_terms: str = ""
@@ -165,12 +165,12 @@ class RolePlanner:
 _planners: dict[int, RolePlanner] = {}  # by cluster
 
 
-def planner_for(cluster: Cluster, rows: Mapping[str, Node] | None = None) -> RolePlanner:
+def get_role_planner(cluster: Cluster, rows: Mapping[str, Node] | None = None) -> RolePlanner:
     """Returns the cluster's planner, which is the last one unless a pool or a node has changed in what it reads.
 
     A caller that has just read the cluster's nodes passes them as `rows`.
     """
-    pools, nodes = list(cluster.pools.all()), (nodes_of(cluster) if rows is None else rows).values()
+    pools, nodes = list(cluster.pools.all()), (get_nodes(cluster) if rows is None else rows).values()
     basis = _Basis(
         tuple((p.name, p.model, p.selector, p.resource, p.per_gpu, p.pod, bool(p.max_size)) for p in pools),
         planned_shares(pools, nodes),

@@ -70,7 +70,7 @@ class TeamSizing:
 _shared_sizing = lru_cache(maxsize=4096)(TeamSizing)  # equal ones are then compared by identity
 
 
-def sizing_of(
+def get_team_sizing(
     team: Tenant, most: Mapping[str, int], tenants: Mapping[str, types.Tenant], pool_sizes: Mapping[str, int]
 ) -> TeamSizing:
     """`tenants` are the engine's, by name. Without the team among them, its caps are not considered."""

@@ -15,7 +15,7 @@ from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.clusters.simulated.backend import SimulatedBackend, fleet_nodes
 from scheduling.clusters.simulated.partitioner import SimulatedRecutter
 from scheduling.control import cycle
-from scheduling.control.backends import LayoutRowStore, RowStore
+from scheduling.control.backends import LayoutStore, ProgramStore
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.reasons import explain_waiting
 from scheduling.queries.quotas.quota_usage import standings
@@ -36,8 +36,8 @@ TIERS = [
 class UnrulyCluster(SimulatedBackend):
     def __init__(self, cluster):
         nodes = fleet_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label, dra=bool(cluster.dra))
-        super().__init__(nodes, RowStore(cluster), timezone.now)
-        self.recutter = SimulatedRecutter(LayoutRowStore(cluster), timezone.now)
+        super().__init__(nodes, ProgramStore(cluster), timezone.now)
+        self.recutter = SimulatedRecutter(LayoutStore(cluster), timezone.now)
         self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}
@@ -98,7 +98,7 @@ class Rig:
         }
         self.world, self.clock, self.zero = World(clock, platform), clock, clock.now
         self.cluster = UnrulyCluster(Cluster.objects.get())
-        monkeypatch.setattr(cycle, "backend_for", lambda _: self.cluster)
+        monkeypatch.setattr(cycle, "get_backend", lambda _: self.cluster)
         self.world.cycle()
 
     def change(self, team, quota=None, **fields):

@@ -9,8 +9,8 @@ from scheduling.actions.attempts.lifecycle import State, move, note
 from scheduling.credentials.masking import mask_of
 from scheduling.models import Attempt, FailedSave, Hold, ImageBackoff, Job
 from scheduling.pods.ranks import awaited_roles
-from scheduling.snapshot.live_rows import last_saves
 from scheduling.snapshot.locality import Guarantee
+from scheduling.snapshot.rows import get_last_saves
 from tenants.actor import SCHEDULER, Actor
 from tenants.formats.units import rough_duration
 from tenants.hardware.accelerators import units_of
@@ -242,5 +242,5 @@ def _always_ends(job: Job, outcome: str, times: int) -> bool:
 
 
 def _unsaved_seconds(job: Job, attempt: Attempt, until: datetime, saves: Mapping[int, datetime] | None = None) -> float:
-    saved_at = (last_saves(Attempt.objects.filter(pk=attempt.pk)) if saves is None else saves).get(attempt.pk)
+    saved_at = (get_last_saves(Attempt.objects.filter(pk=attempt.pk)) if saves is None else saves).get(attempt.pk)
     return attempt.unsaved_seconds(job, until, saved_at)

@@ -19,7 +19,7 @@ from scheduling.manifests.names import GPU
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE, local_queue_name
 from scheduling.models import Attempt, Hold, Job
 from scheduling.pods.kinds import LEADER_WORKER_SET
-from scheduling.snapshot import why_it_never_fits
+from scheduling.snapshot.feasibility import explain_never_fits
 from scheduling.snapshot.roles import fit_digest
 from scheduling.specs.kubectl_jobs import keep_to_flavors, kind_of_slice, read_roles, tier_of
 from tenants.actions.audit import record
@@ -131,7 +131,7 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
     except Refusal as refusal:
         return refusal.detail
     job.fit_digest = fit_digest(job)
-    cause = why_it_never_fits(job, largest)
+    cause = explain_never_fits(job, largest)
     return cause.text if cause else ""
 
 

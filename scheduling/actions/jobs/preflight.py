@@ -19,7 +19,7 @@ from scheduling.actions.attempts.preemption import release_place
 from scheduling.models import ClusterStatus, Job
 from scheduling.models.job import JobQuerySet
 from scheduling.pods.fields import Path
-from scheduling.snapshot.preflight import PASSED, Findings
+from scheduling.snapshot.preflight import PASSED, PreflightResult
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
 from tenants.errors import Invalid, Place
@@ -36,7 +36,7 @@ def answer_key(ticket: str) -> str:
     return f"{ticket}:answer"
 
 
-def check_in_cluster(draft: Job) -> Findings:
+def check_in_cluster(draft: Job) -> PreflightResult:
     """Returns what the cluster says of an unsaved job. Raises Invalid if it would refuse the pods in every pool."""
     findings = _ask_a_worker(draft)
     if findings.refusals.keys() >= set(draft.pools):
@@ -67,7 +67,7 @@ def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
         yield path, value
 
 
-def _ask_a_worker(draft: Job) -> Findings:
+def _ask_a_worker(draft: Job) -> PreflightResult:
     """Has a worker check an unsaved job, since web processes hold no cluster credentials.
 
     Without an answer in PATIENCE_S the draft passes: the control cycle checks every job again before it can start.

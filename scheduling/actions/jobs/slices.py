@@ -7,7 +7,7 @@ from django.db.models import Max
 
 from scheduling.actions.attempts.lifecycle import State, lock, move, note
 from scheduling.models import Job
-from scheduling.snapshot.flavors import USUAL_REPLICAS, profiles_that_hold
+from scheduling.snapshot.flavors import USUAL_REPLICAS, list_fitting_profiles
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
 from tenants.errors import Invalid
@@ -59,7 +59,7 @@ def _units(job: Job, pool: Pool) -> int | None:
         return accelerators.WHOLE // USUAL_REPLICAS
     if job.mig:
         return card.units(profile) if card and (profile := card.profile(job.mig)) else None
-    if card and (holding := profiles_that_hold(job, card)):
+    if card and (holding := list_fitting_profiles(job, card)):
         return card.units(holding[0])
     return accelerators.WHOLE if _card_memory(pool) >= (job.gpu_memory_bytes or 0) else None
 

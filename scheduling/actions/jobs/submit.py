@@ -19,11 +19,10 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job, JobEvent
 from scheduling.pods.requests import accelerators, pod_requests
 from scheduling.pods.sizing import PoolLayer, unnamed
-from scheduling.snapshot import why_it_never_fits
-from scheduling.snapshot.feasibility import Bounds, bounds_of
-from scheduling.snapshot.lookups import lookups_at
-from scheduling.snapshot.pod_layers import container_defaults, unnamed_amounts
-from scheduling.snapshot.preflight import preflight_key, writes_its_pod
+from scheduling.snapshot.feasibility import FeasibilityChecker, explain_never_fits, get_feasibility_checker
+from scheduling.snapshot.platform_cache import get_platform_cache
+from scheduling.snapshot.pod_layers import container_defaults, worker_defaults
+from scheduling.snapshot.preflight import has_custom_pod, preflight_key
 from scheduling.snapshot.roles import fit_digest
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.layers import check_checkpoint_folder, check_container_names, check_layers
@@ -77,7 +76,7 @@ def _submit_job(values: Any, actor: Actor, idempotency_key: str, fingerprint: st
     job = drafter.draft(values)
     job.idempotency_key, job.fingerprint = idempotency_key, fingerprint
     drafter.check(job)
-    if writes_its_pod(job):  # any other is checked by the control cycle alone, and so is submitted sooner
+    if has_custom_pod(job):  # any other is checked by the control cycle alone, and so is submitted sooner
         check_in_cluster(job)
     with transaction.atomic():
         lock_team(job.tenant)
@@ -143,20 +142,20 @@ class Drafter:
 
     def __init__(self, actor: Actor) -> None:
         self.actor, self._now = actor, timezone.now()
-        self._lookups = lookups_at(self._now)
-        self._own_teams = self._lookups.recall(_first_teams_of, actor)
+        self._lookups = get_platform_cache(self._now)
+        self._own_teams = self._lookups.get(_first_teams_of, actor)
         if not (actor.is_admin or self._own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
 
     def team(self, name: str | None, actor: Actor) -> Tenant:
-        return copy(self._lookups.recall(_team, name, actor, self._own_teams))
+        return copy(self._lookups.get(_team, name, actor, self._own_teams))
 
     def pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
         """Returns the named pools, or else the team's. With a `resource`, only those whose GPUs go by that name."""
-        return self._lookups.recall(_pools, names, team, resource)
+        return self._lookups.get(_pools, names, team, resource)
 
     def default_tier(self, team: Tenant, actor: Actor) -> Tier:
-        return copy(self._lookups.recall(default_tier, team, actor))
+        return copy(self._lookups.get(default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
         refuse_hidden(values)
@@ -170,8 +169,8 @@ class Drafter:
         if name is None and reader.namespace and len(self._own_teams) > 1:
             name = _teams_of(actor).filter(namespace=reader.namespace).values_list("name", flat=True).first()
         team = self.team(name, actor)
-        tiers = [tier for tier in self._lookups.recall(_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
-        held, declared = self._lookups.recall(held_pools, team), self._lookups.recall(_gpu_resources)
+        tiers = [tier for tier in self._lookups.get(_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
+        held, declared = self._lookups.get(held_pools, team), self._lookups.get(_gpu_resources)
         read = reader.read(Site(team, held, tiers, declared, lambda names, gpu: self.pools(names, team, gpu)))
         try:
             job = self._draft(read.values, read.roles)
@@ -192,7 +191,7 @@ class Drafter:
             job.set_roles(roles)
         declared: Collection[str] = ()
         if job.roles or job.pod or job.resources:
-            declared = self._lookups.recall(_gpu_resources)
+            declared = self._lookups.get(_gpu_resources)
             check_layers(job, declared)
         check_checkpoint_folder(job)
         pools = self.pools(names, team, _resource_named(job, declared))
@@ -207,7 +206,7 @@ class Drafter:
 
     def check(self, job: Job) -> None:
         """Refuses one that could never start."""
-        check_feasible(job, self._now, bounds=bounds_of(job.cluster, self._now, self._lookups))
+        check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._lookups))
 
 
 def default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
@@ -255,7 +254,7 @@ def _fill_defaults(job: Job) -> None:
     In any other job a template may name them, and a flat value would overrule that.
     """
     if not (job.roles or job.pod):
-        defaults = unnamed_amounts(job.tenant, job.gpus)
+        defaults = worker_defaults(job.tenant, job.gpus)
         job.cpu_millis = job.cpu_millis or defaults.get("cpu")
         job.memory_bytes = job.memory_bytes or defaults.get("memory")
 
@@ -287,11 +286,17 @@ def held_pools(team: Tenant) -> list[Pool]:
     return list(dict.fromkeys(held))
 
 
-def check_feasible(job: Job, now: datetime, largest: Snapshot | None = None, *, bounds: Bounds | None = None) -> None:
+def check_feasible(
+    job: Job, now: datetime, largest: Snapshot | None = None, *, bounds: FeasibilityChecker | None = None
+) -> None:
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")
-    if cause := why_it_never_fits(job, largest) if largest else (bounds or bounds_of(job.cluster, now)).why_never(job):
+    if (
+        cause := explain_never_fits(job, largest)
+        if largest
+        else (bounds or get_feasibility_checker(job.cluster, now)).why_never(job)
+    ):
         raise NeverFits(cause.code, cause.text, field=_where_written(job, cause.field)).moved(job.places)
 
 

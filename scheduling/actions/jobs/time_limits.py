@@ -11,7 +11,7 @@ from scheduling.actions.attempts.lifecycle import lock, note
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.engine.queue.admission import Admission
 from scheduling.models import Attempt, Hold, Job
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from scheduling.specs.sweeps import ExtensionSpec
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from scheduling.actions.fleet import clusters as actions
 from scheduling.clusters.findings import LEVELS
-from scheduling.control.fleet.doctor_report import change_mode_of, current_findings, stored_survey
+from scheduling.control.fleet.doctor_report import change_cluster_mode, current_findings, stored_survey
 from scheduling.models import ClusterReport
 from scheduling.queries.fleet.cluster_health import cluster_health
 from tenants.api.base import Endpoint
@@ -127,7 +127,7 @@ class Connecting(Endpoint):
     @action(detail=True, methods=["post"])
     def mode(self, request: Request, name: str) -> Response:
         """Observe, manage or release it. Managing is refused while the doctor finds a problem."""
-        change_mode_of(self._cluster(), **validated(ModeSpec(data=self.body)), actor=self.actor)
+        change_cluster_mode(self._cluster(), **validated(ModeSpec(data=self.body)), actor=self.actor)
         return Response(status=204)
 
     def _cluster(self) -> Cluster:

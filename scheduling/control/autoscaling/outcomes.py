@@ -7,26 +7,28 @@ from scheduling.engine.autoscaling.requests import ScalingState, nodes_missing
 from scheduling.engine.explain.reasons import quota_reason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job, ScaleUp
-from scheduling.snapshot.autoscaling import request_of
+from scheduling.snapshot.autoscaling import to_engine_request
 from tenants.formats.units import rough_duration
 
 State = ScaleUp.State
-End = tuple[State, str]
+Outcome = tuple[State, str]
 
-BAD_NEWS = {
+FAILURE_MESSAGES = {
     Progress.FAILED: "The autoscaler could not add its nodes.",
     Progress.EXPIRED: "The autoscaler's booking ran out before it could start.",
     Progress.REVOKED: "The autoscaler took its nodes back before it could start.",
 }
 
 
-def ended_by_autoscaler(row: ScaleUp, seen: ObservedProvision | None) -> str:
+def describe_failure(row: ScaleUp, seen: ObservedProvision | None) -> str:
     if seen is None or seen.progress is Progress.ABSENT:
         return "Its request for nodes was deleted outside the portal." if row.is_sent else ""
-    return f"{BAD_NEWS[seen.progress]} {_said(seen.message)}".strip() if seen.progress in BAD_NEWS else ""
+    return (
+        f"{FAILURE_MESSAGES[seen.progress]} {_said(seen.message)}".strip() if seen.progress in FAILURE_MESSAGES else ""
+    )
 
 
-def ended_by_us(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> End | None:
+def decide_outcome(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
     row.job.refresh_from_db(fields=["state"])
     if attempt := row.job.attempts.filter(started_at__gte=row.requested_at).order_by("pk").first():
         if row.state != State.PROVISIONED or attempt.pool_id != row.pool_id:
@@ -43,7 +45,7 @@ def ended_by_us(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: da
     return _no_longer_wanted(row, snapshot, scaling, now)
 
 
-def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> End | None:
+def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
     pool = row.pool.name
     if (room := scaling.pools.get(pool)) is None or room.node is None:
         return _withdrawn(f"{pool} no longer grows.")
@@ -54,7 +56,10 @@ def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, n
         return _withdrawn(
             f"quota no longer allows it, so any new nodes go to other jobs. {quota_reason(violation, pool).text}"
         )
-    if row.counts_on and nodes_missing(snapshot, job, request_of(row, pool), room.node, now.timestamp()) > row.nodes:
+    if (
+        row.counts_on
+        and nodes_missing(snapshot, job, to_engine_request(row, pool), room.node, now.timestamp()) > row.nodes
+    ):
         return _withdrawn("free room that it counted on has gone.")
     older = (ask for ask in scaling.requests if ask.pool == pool)
     coming = 0
@@ -67,7 +72,7 @@ def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, n
     return None
 
 
-def _withdrawn(because: str) -> End:
+def _withdrawn(because: str) -> Outcome:
     return State.WITHDRAWN, f"Its request for nodes was withdrawn: {because}"
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 from scheduling.actions.fleet import scale_ups as actions
 from scheduling.clusters.autoscaler import Autoscaler, CannotGrow, ObservedProvision, Progress, ProvisionRefused
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.control.autoscaling.outcomes import State, ended_by_autoscaler, ended_by_us
+from scheduling.control.autoscaling.outcomes import State, decide_outcome, describe_failure
 from scheduling.control.lease import Lease
 from scheduling.engine.autoscaling.requests import ScalingState, scale_ups
 from scheduling.engine.state.snapshot import Snapshot
@@ -18,9 +18,9 @@ from scheduling.manifests.autoscaling import Booking, PodSet, Provision
 from scheduling.models import Attempt, Job, ScaleUp
 from scheduling.pods.sizing import PoolLayer, in_pool, requesting, sized
 from scheduling.queries.queue.autoscaling import load_scaling_state
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.pod_layers import pool_layer
-from scheduling.snapshot.roles import demand_of, planner_for
+from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 MOST_NEW_IN_A_CYCLE = 20  # each costs the API server three calls
 
 
-def booking_for(attempt: Attempt) -> Booking | None:
+def get_booking(attempt: Attempt) -> Booking | None:
     rows = ScaleUp.objects.filter(job=attempt.job_id, pool=attempt.pool_id, state=State.PROVISIONED)
     return next((Booking(row.key, row.provisioning_class) for row in rows), None)
 
 
-class Growth:
+class ScaleUpController:
     """Lasts for one cycle. It asks the cluster only while a request is open, and once a minute for orphans."""
 
     def __init__(self, cluster: Cluster, autoscaler: Autoscaler | None, now: datetime, lease: Lease) -> None:
@@ -56,7 +56,7 @@ class Growth:
             self._look()
         for row in self.open if self.seen is not None else ():
             seen = (self.seen or {}).get(row.key)
-            if row.job.state == Job.State.WAITING and (message := ended_by_autoscaler(row, seen)):
+            if row.job.state == Job.State.WAITING and (message := describe_failure(row, seen)):
                 self._end(row, State.FAILED, message)
             elif seen and row.state == State.REQUESTED and seen.progress is Progress.PROVISIONED:
                 with self.lease.writing():
@@ -74,7 +74,7 @@ class Growth:
         if self.open or (pools and self._has_waiting_jobs(snapshot, pools)):
             snapshot = self.snapshot = snapshot or load_snapshot(self.cluster, self.now)
             scaling = load_scaling_state(self.cluster, pools, snapshot, self.now)
-            ends = [(row, end) for row in self.open if (end := ended_by_us(row, snapshot, scaling, self.now))]
+            ends = [(row, end) for row in self.open if (end := decide_outcome(row, snapshot, scaling, self.now))]
             for row, end in ends:
                 self._end(row, *end)
             if not ends:  # else the snapshot still keeps their room
@@ -207,10 +207,10 @@ def _provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -
 
 def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[PodSet]:
     """Yields the job's roles at the size at which the engine plans them in the pool."""
-    job, pool, planner = row.job, row.pool, planner_for(row.pool.cluster)
+    job, pool, planner = row.job, row.pool, get_role_planner(row.pool.cluster)
     team = planner.team_sizing(job.tenant, snapshot)
     layer = pool_layer(pool) if job.origin == Job.Origin.PORTAL else PoolLayer(pool.resource)
-    sizings = planner.sizings(demand_of(job), pool.name, team)
+    sizings = planner.sizings(get_demand(job), pool.name, team)
     for role, sizing in zip(job.pod_sets(), sizings, strict=True):
         template = sized(in_pool(role, layer), layer, sizing.role.resources, team.defaults)
         if job.exclusive and role.gpus:  # an autoscaler knows no other way to keep a node for one pod

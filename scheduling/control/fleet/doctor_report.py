@@ -34,7 +34,7 @@ LONGEST_TEXT, LONGEST_LISTING, ALL_DIFFS = 4_000, 20_000, 4_000_000  # in charac
 CUT = "(cut short: the command line prints all of it)"
 
 
-def digest_of(cluster: Cluster, now: datetime) -> str:
+def compute_digest(cluster: Cluster, now: datetime) -> str:
     """Of all on the portal's side that the doctor's findings depend on."""
     reach = (
         cluster.kubeconfig,
@@ -49,7 +49,7 @@ def digest_of(cluster: Cluster, now: datetime) -> str:
 
 
 def is_current(report: ClusterReport, now: datetime) -> bool:
-    return report.digest.startswith(digest_of(report.cluster, now))
+    return report.digest.startswith(compute_digest(report.cluster, now))
 
 
 def current_findings(cluster: Cluster, report: ClusterReport | None, now: datetime) -> list[Finding] | None:
@@ -65,7 +65,7 @@ def stored_survey(cluster: Cluster) -> Survey:
     return Survey.from_json(stored["found"]) if "found" in stored else Survey()
 
 
-def change_mode_of(cluster: Cluster, mode: str, *, actor: Actor, force: bool) -> None:
+def change_cluster_mode(cluster: Cluster, mode: str, *, actor: Actor, force: bool) -> None:
     """On the word of the stored report, for a process that cannot ask the cluster itself."""
     match mode:
         case Cluster.Mode.MANAGE:
@@ -91,7 +91,7 @@ def is_due(cluster: Cluster, now: datetime) -> bool:
 def _stamp(cluster: Cluster, now: datetime) -> str:
     """The digest, and what the cycle has made of it, since its writes empty the diff."""
     status = ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first() or ClusterStatus()
-    return f"{digest_of(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
+    return f"{compute_digest(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
 
 
 def make_report(cluster: Cluster) -> None:

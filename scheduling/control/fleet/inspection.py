@@ -8,7 +8,7 @@ from django.utils import timezone
 from scheduling.clusters.base import Change
 from scheduling.clusters.findings import LEVELS, Finding, ok, warning
 from scheduling.clusters.survey import Survey
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.tenants.tenancy import desired_tenancy
 from tenants.errors import Conflict
 from tenants.models import Cluster, Tenant
@@ -25,7 +25,7 @@ class Inspection:
         from scheduling.clusters.kubernetes import KubernetesBackend
         from scheduling.clusters.kubernetes.inspector import Inspector
 
-        backend = backend_for(cluster)
+        backend = get_backend(cluster)
         if not isinstance(backend, KubernetesBackend):
             raise Conflict("simulated", f"{cluster} is simulated, so there is nothing in it to look at.")
         self._inspector = Inspector(backend.config)

@@ -7,7 +7,7 @@ from datetime import datetime
 from scheduling.clusters.base import ObservedNode
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Node
-from scheduling.snapshot.live_rows import nodes_of
+from scheduling.snapshot.rows import get_nodes
 from tenants.models import Cluster
 
 
@@ -17,7 +17,7 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
     While an attempt names a node, or its layout is in doubt, it is kept as down if it vanishes, and keeps its model if
     it loses that: with NVIDIA's daemons paused or restarting, it may have neither devices nor labels.
     """
-    rows = nodes_of(cluster)
+    rows = get_nodes(cluster)
     models = {node.name: node.model for node in observed}
     # Those that have vanished, or have lost or gained a model.
     lost = [row for row in rows.values() if row.name not in models or bool(row.model) != bool(models[row.name])]

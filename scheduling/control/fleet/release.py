@@ -13,7 +13,7 @@ from scheduling.control.jobs.adoption import withdraw
 from scheduling.control.jobs.attempt_status import ENDED_PHASES
 from scheduling.control.jobs.logs import record_last_logs
 from scheduling.control.lease import Lease
-from scheduling.control.reconcile import workload_for
+from scheduling.control.reconcile import build_workload
 from scheduling.models import AppliedQuota, Attempt, Hold, Job
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
@@ -47,7 +47,7 @@ def pin_replacements(cluster: Cluster, backend: Backend, observation: Observatio
         if (run := observation.runs.get(attempt.key)) and run.phase is Phase.PENDING:
             lease.renew()
             with suppress(LaunchRejected):
-                backend.launch(workload_for(attempt))
+                backend.launch(build_workload(attempt))
 
 
 def remove_ended_runs(

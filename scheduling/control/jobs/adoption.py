@@ -10,7 +10,7 @@ from scheduling.clusters.base import Intake, Submission
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import Source
 from scheduling.models import Job
-from scheduling.snapshot import load_largest
+from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.models import Cluster, Tenant
 
 MOST_A_CYCLE = 200  # so that a flood of them holds up no stop
@@ -29,7 +29,7 @@ def record_submissions(
         job = jobs.get(submission.source.uid)
         return job is None or (job.state == State.WAITING and job.fingerprint != fingerprint(submission))
 
-    largest = cache(lambda: load_largest(cluster, now))
+    largest = cache(lambda: load_max_snapshot(cluster, now))
     # Those outside any team's namespace are never adopted, so they must not use up the batch.
     news = list(filter(is_news, found.values()))
     teams = {team.namespace: team for team in Tenant.objects.filter(namespace__in={s.source.namespace for s in news})}

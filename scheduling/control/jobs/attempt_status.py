@@ -31,8 +31,8 @@ from tenants.formats.units import rough_duration
 
 NODE_RECOVERY = timedelta(minutes=1)  # how long a node may be down before its gangs are restarted
 START_TIMEOUT = timedelta(minutes=20)  # generous, as an image can take long to pull
-PULL_PATIENCE = timedelta(minutes=2)  # the kubelet tries a few times in this
-VACANCY = timedelta(minutes=10)  # longer than a Job's longest pause between retries
+PULL_TIMEOUT = timedelta(minutes=2)  # the kubelet tries a few times in this
+NO_PODS_TIMEOUT = timedelta(minutes=10)  # longer than a Job's longest pause between retries
 STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
 ENDED_PHASES = (Phase.SUCCEEDED, Phase.FAILED, Phase.EVICTED, Phase.REJECTED)
 
@@ -40,7 +40,7 @@ Step = Callable[[Job, Attempt], object]
 
 
 @dataclass(frozen=True, slots=True)
-class Review:
+class AttemptObserver:
     run: ObservedRun | None  # it may be newer than the observation
     observation: Observation
     nodes: Mapping[str, Node]
@@ -111,7 +111,7 @@ class Review:
         if run.replaces_pods:  # a role that starts late may have an image to pull
             is_lacking, patience, lack = run.phase is Phase.PENDING, START_TIMEOUT, "lacked a worker"
         else:
-            is_lacking, patience, lack = not run.occupied, VACANCY, "had no pod on its GPUs"
+            is_lacking, patience, lack = not run.occupied, NO_PODS_TIMEOUT, "had no pod on its GPUs"
         if is_lacking != bool(attempt.vacant_since):
             return partial(mark_vacant, since=self.now if is_lacking else None)
         if attempt.vacant_since and self.now - attempt.vacant_since >= patience:
@@ -139,7 +139,7 @@ class Review:
         if run and run.cannot_pull:
             if attempt.pull_failed_at is None:
                 return partial(note_failed_pull, now=now)
-            if now - attempt.pull_failed_at >= PULL_PATIENCE:
+            if now - attempt.pull_failed_at >= PULL_TIMEOUT:
                 return partial(give_up_pulling, message=run.message, now=now)
         if run and run.unschedulable != bool(attempt.unschedulable_since):
             return partial(mark_unschedulable, since=now if run.unschedulable else None)

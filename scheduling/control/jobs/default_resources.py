@@ -13,14 +13,16 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.snapshot.pod_layers import BASELINE
-from scheduling.snapshot.roles import demand_of, planner_for
+from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.models import Cluster
 
 RoleAmounts = dict[str, dict[str, int]]  # by role, what each of its pods takes besides GPUs and host ports
 STEPS = {"cpu": 1, "memory": 2**20}  # to which a share is rounded down
 
 
-def top_up(cluster: Cluster, snapshot: Snapshot, starts: Sequence[tuple[Job, Start]]) -> dict[int, RoleAmounts]:
+def assign_resources(
+    cluster: Cluster, snapshot: Snapshot, starts: Sequence[tuple[Job, Start]]
+) -> dict[int, RoleAmounts]:
     """Returns what each job's pods are given, by job. The snapshot has had the whole plan applied."""
     if not starts:
         return {}
@@ -41,14 +43,14 @@ class _Spare:
     """The CPU and memory that the plan leaves unused, on each node and under each cap."""
 
     def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        self.snapshot, self.planner = snapshot, planner_for(cluster)
+        self.snapshot, self.planner = snapshot, get_role_planner(cluster)
         self._on_nodes: dict[tuple[str, str], float] = {}
         self._given_under_caps: Counter[tuple[str, str]] = Counter()  # by the top of the team's tree
 
     def give(self, job: Job, start: Start) -> RoleAmounts:
         team, amounts, first = self.planner.team_sizing(job.tenant, self.snapshot), {}, 0
         fleet, planned = self.snapshot.fleets[start.pool], self.snapshot.runs[job.pk].job
-        sizings = self.planner.sizings(demand_of(job), start.pool, team)
+        sizings = self.planner.sizings(get_demand(job), start.pool, team)
         pool_pod = self.planner.pools[fleet.family].pod
         for role, sizing, entry in zip(planned.roles[start.pool], sizings, job.roles or [{}], strict=True):
             workers_on = Counter(start.nodes[first : (first := first + role.count)])

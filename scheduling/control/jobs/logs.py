@@ -16,7 +16,7 @@ from scheduling.actions.attempts.batch import in_batches
 from scheduling.actions.attempts.lifecycle import lock
 from scheduling.actions.attempts.logs import append_logs, keep_log_tails, keep_readings
 from scheduling.clusters.base import Backend, ClusterUnavailable, ObservedRun
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
@@ -55,7 +55,7 @@ def record_followed_logs(cluster: Cluster) -> None:
     """Of the workers that someone is watching now. The order is random, so that a slow node starves no reader."""
     live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(seen_at=None)
     followed = followed_workers(live.values_list("pk", flat=True), timezone.now())
-    backend, deadline = backend_for(cluster), time.monotonic() + SECONDS_A_ROUND
+    backend, deadline = get_backend(cluster), time.monotonic() + SECONDS_A_ROUND
     with suppress(ClusterUnavailable):
         for attempt in live.filter(pk__in=followed).select_related("job", "tenant").order_by("?"):
             if time.monotonic() > deadline:
@@ -67,7 +67,7 @@ def record_followed_logs(cluster: Cluster) -> None:
 def record_running_logs(cluster: Cluster) -> None:
     """Apart from the cycle, and stalest first. These are what is left of a worker whose node dies."""
     running = Attempt.objects.live().filter(pool__cluster=cluster, outcome="").exclude(running_at=None)
-    backend, deadline = backend_for(cluster), time.monotonic() + SECONDS_A_ROUND
+    backend, deadline = get_backend(cluster), time.monotonic() + SECONDS_A_ROUND
     with suppress(ClusterUnavailable):
         for attempt in running.select_related("job", "tenant").order_by(F("logs_at").asc(nulls_first=True)):
             if time.monotonic() > deadline:

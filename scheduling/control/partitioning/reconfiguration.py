@@ -29,11 +29,11 @@ FATAL = {
 }
 
 
-class Overtaken(Exception):
+class StepCancelled(Exception):
     """An admin has cancelled the step since it was read."""
 
 
-class Layouts:
+class LayoutController:
     def __init__(self, cluster: Cluster, recutter: Recutter, now: datetime, lease: Lease) -> None:
         self.cluster, self.recutter, self.now, self.lease = cluster, recutter, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
@@ -169,7 +169,7 @@ class Layouts:
     @contextmanager
     def _trying(self, step: LayoutStep) -> Iterator[None]:
         """One node's trouble holds up neither the others nor the rest of the cycle."""
-        with suppress(Overtaken):
+        with suppress(StepCancelled):
             failure = ""
             try:
                 yield
@@ -194,7 +194,7 @@ class Layouts:
         with self.lease.writing():
             step.change = steps.lock_change(step.change_id)
             if not LayoutStep.objects.open().filter(pk=step.pk).exists():
-                raise Overtaken
+                raise StepCancelled
             yield
 
 

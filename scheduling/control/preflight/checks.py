@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from scheduling.clusters.base import Backend
 from scheduling.clusters.preflight import Namespaces
-from scheduling.control.backends import backend_for, namespaces_of
-from scheduling.control.preflight.disks import disks_across_nodes, node_for_disk
-from scheduling.control.reconcile import workload_for
+from scheduling.control.backends import get_backend, get_namespaces
+from scheduling.control.preflight.disks import choose_node_for_disk, list_unshareable_disks
+from scheduling.control.reconcile import build_workload
 from scheduling.credentials.masking import mask_of
 from scheduling.models import Attempt, Job
 from scheduling.pods import Manifest
@@ -18,8 +18,8 @@ from scheduling.pods.references import references
 from scheduling.pods.roles import Role
 from scheduling.snapshot.flavor_pools import flavor_name
 from scheduling.snapshot.flavors import USUAL_REPLICAS
-from scheduling.snapshot.preflight import PASSED, Findings, writes_its_pod
-from scheduling.snapshot.roles import demand_of, planner_for
+from scheduling.snapshot.preflight import PASSED, PreflightResult, has_custom_pod
+from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.hardware.accelerators import time_slice
 
 MOST_MISSING = 20  # objects that one answer names
@@ -27,25 +27,25 @@ MOST_MISSING = 20  # objects that one answer names
 SAMPLE_NAMES = r"""pods "run-r0-\S+" is forbidden: |ValidatingAdmissionPolicy 'fairway-.*? denied request: """
 
 
-def check_draft(job: Job) -> Findings:
+def check_draft(job: Job) -> PreflightResult:
     """Checks a job that has not been submitted. It writes nothing, in the database or the cluster."""
-    backend = backend_for(job.cluster)
-    if (namespaces := namespaces_of(backend)) is None:
+    backend = get_backend(job.cluster)
+    if (namespaces := get_namespaces(backend)) is None:
         return PASSED
-    refusals = pod_refusals(job, backend)
+    refusals = dry_run_pods(job, backend)
     for companion in job.companions:
         if problem := namespaces.provide(job.tenant.namespace, companion, dry_run=True):
             refusals = dict.fromkeys(job.pools, problem)
-    return replace(look_up(job, namespaces, [], brought=job.companions), refusals=refusals)
+    return replace(check_references(job, namespaces, [], brought=job.companions), refusals=refusals)
 
 
-def look_up(
+def check_references(
     job: Job,
     namespaces: Namespaces,
     problems: list[str],
     brought: Collection[Manifest] = (),
     restarting: int | None = None,
-) -> Findings:
+) -> PreflightResult:
     """Looks up what the job's pods refer to, but for the objects that are yet to be `brought`."""
     coming, missing = {(each["kind"], each["metadata"]["name"]) for each in brought}, list(problems)
     terms: defaultdict[str, list[list[Manifest]]] = defaultdict(list)
@@ -59,26 +59,26 @@ def look_up(
                 on_disk[reference.name] += [role] * found.is_on_one_node
     shared = {name: roles for name, roles in on_disk.items() if sum(role.workers for role in roles) > 1}
     if shared and not job.wants_slices:
-        missing += disks_across_nodes(job, shared)
+        missing += list_unshareable_disks(job, shared)
         sharing = {role.name for roles in shared.values() for role in roles}
-        node = node_for_disk(job, sharing, terms)
+        node = choose_node_for_disk(job, sharing, terms)
         for name in sharing if node else ():
             terms[name].append([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}])
     restricted = {role: each for role, each in terms.items() if each}
-    return Findings(tuple(dict.fromkeys(missing)), json.dumps(restricted, sort_keys=True) if restricted else "")
+    return PreflightResult(tuple(dict.fromkeys(missing)), json.dumps(restricted, sort_keys=True) if restricted else "")
 
 
-def pod_refusals(job: Job, backend: Backend) -> dict[str, str]:
+def dry_run_pods(job: Job, backend: Backend) -> dict[str, str]:
     """Returns, by pool, why the API server would refuse the job's pods there."""
-    if not writes_its_pod(job):
+    if not has_custom_pod(job):
         return {}
     device = time_slice(USUAL_REPLICAS) if job.shared else job.mig
     sample = {"pk": 0, "job": job, "number": 1, "tenant": job.tenant, "nodes": [""] * job.workers, "device": device}
-    planner, demand, answers = planner_for(job.cluster), demand_of(job), {}
+    planner, demand, answers = get_role_planner(job.cluster), get_demand(job), {}
     team = planner.team_sizing(job.tenant)
     for pool in job.cluster.pools.filter(name__in=job.pools):
         roles = (sizing.role for sizing in planner.sizings(demand, flavor_name(pool.name, device), team))
         attempt = Attempt(pool=pool, resources={role.name: dict(role.resources) for role in roles}, **sample)
-        answers[pool.name] = backend.check(workload_for(attempt))
+        answers[pool.name] = backend.check(build_workload(attempt))
     # The whole team reads a refusal, which may quote a value.
     return {pool: mask_of(job).text(re.sub(SAMPLE_NAMES, "", text)) for pool, text in answers.items() if text}

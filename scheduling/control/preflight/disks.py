@@ -12,13 +12,13 @@ from scheduling.models import Attempt, Hold, Job, Node
 from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM
 from scheduling.pods.roles import Role
-from scheduling.snapshot.roles import demand_of, planner_for
+from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.models import Pool
 
 Terms = Mapping[str, list[list[Manifest]]]  # by role, the node selector terms of each of its volumes
 
 
-def disks_across_nodes(job: Job, roles_by_claim: Mapping[str, list[Role]]) -> list[str]:
+def list_unshareable_disks(job: Job, roles_by_claim: Mapping[str, list[Role]]) -> list[str]:
     """Returns a sentence on each such disk that more workers mount than one node holds."""
     most = job.cluster.nodes.aggregate(most=Max("gpus"))["most"]
     return [
@@ -28,7 +28,7 @@ def disks_across_nodes(job: Job, roles_by_claim: Mapping[str, list[Role]]) -> li
     ]
 
 
-def node_for_disk(job: Job, sharing: Collection[str], terms: Terms) -> str | None:
+def choose_node_for_disk(job: Job, sharing: Collection[str], terms: Terms) -> str | None:
     """Returns the node to which the roles `sharing` a disk are kept, or None if no node would hold them.
 
     It is the one that the job, or one like it, has been given already; else the fullest with room, or the emptiest.
@@ -55,9 +55,9 @@ def node_for_disk(job: Job, sharing: Collection[str], terms: Terms) -> str | Non
 
 def _large_enough(job: Job, sharing: Collection[str], terms: Terms) -> Iterator[tuple[Pool, Node, int]]:
     """Yields each node that would hold these roles if it were empty, with its pool and the GPUs that they take."""
-    planner = planner_for(job.cluster)
+    planner = get_role_planner(job.cluster)
     for pool in job.cluster.pools.filter(name__in=job.pools):
-        sizings = planner.sizings(demand_of(job), pool.name, planner.team_sizing(job.tenant), json.dumps(terms))
+        sizings = planner.sizings(get_demand(job), pool.name, planner.team_sizing(job.tenant), json.dumps(terms))
         roles = [sizing.role for sizing in sizings if sizing.role.name in sharing]
         gpus, cpu, memory = (sum(r.count * r.resources[name] for r in roles) for name in ("gpus", "cpu", "memory"))
         large = job.cluster.nodes.filter(gpus__gte=gpus, cpu_millis__gte=cpu, memory_bytes__gte=memory)

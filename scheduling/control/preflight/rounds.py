@@ -16,12 +16,12 @@ from scheduling.actions.jobs.preflight import refuse_pods, release_blocked
 from scheduling.clusters.base import Backend, ClusterUnavailable
 from scheduling.clusters.preflight import Namespaces
 from scheduling.control.lease import Lease, LeaseLost
-from scheduling.control.preflight.checks import look_up, pod_refusals
+from scheduling.control.preflight.checks import check_references, dry_run_pods
 from scheduling.control.preflight.companions import provide_companions
 from scheduling.credentials.companion_secrets import ERASED
 from scheduling.engine.decisions import Claim, Plan, Start
 from scheduling.models import AppliedQuota, Job, Preflight
-from scheduling.snapshot.preflight import UNCHECKED, Findings, findings_in, preflight_key
+from scheduling.snapshot.preflight import UNCHECKED, PreflightResult, load_preflight_results, preflight_key
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
@@ -55,18 +55,18 @@ class _Group(NamedTuple):
     queued: int  # how many of them wait, or soon will
 
 
-class Preflights:
+class PreflightController:
     """One cycle's checks in a real cluster."""
 
     def __init__(self, cluster: Cluster, backend: Backend, namespaces: Namespaces, now: datetime, lease: Lease) -> None:
         self.cluster, self.backend, self.namespaces, self.now, self.lease = cluster, backend, namespaces, now, lease
         self.checks = _checks[cluster.uid]
-        self.findings: dict[str | None, Findings] = {}
+        self.findings: dict[str | None, PreflightResult] = {}
 
     def refresh(self) -> bool:
         """Checks the jobs that are new or due, and returns whether new ones are left for the next cycle."""
         self._key_jobs()
-        self.findings = dict(findings_in(self.cluster))
+        self.findings = dict(load_preflight_results(self.cluster))
         groups = list(self._groups(~Q(preflight="")))
         if unused := self.findings.keys() - {"", *(group.key for group in groups)}:
             with self.lease.writing():
@@ -143,7 +143,9 @@ class Preflights:
             if not isinstance(fault, ClusterUnavailable):
                 log.exception("The preflight of job %s failed.", group.newest)
             cause = fault if isinstance(fault, ClusterUnavailable) else "the worker's log has the cause."
-            found = Findings((f"The cluster could not check its pods: {cause}",)) if before is UNCHECKED else before
+            found = (
+                PreflightResult((f"The cluster could not check its pods: {cause}",)) if before is UNCHECKED else before
+            )
         took = time.monotonic() - began
         rest = timedelta(seconds=REST_FACTOR * took if took > BUDGET_S else 0)
         self.checks[group.key] = _Check(self.now + rest, group.newest)
@@ -151,13 +153,13 @@ class Preflights:
             self._record(group, found)
         return found != before
 
-    def _ask(self, group: _Group, before: Findings, *, with_pods: bool) -> Findings:
+    def _ask(self, group: _Group, before: PreflightResult, *, with_pods: bool) -> PreflightResult:
         """Applies the group's companions and returns its findings. Fails its jobs if their pods stay refused."""
         job = self.cluster.jobs.whole().get(pk=group.newest)
         unprovided = provide_companions(job, self.namespaces)
-        refusals = pod_refusals(job, self.backend) if with_pods else before.refusals
+        refusals = dry_run_pods(job, self.backend) if with_pods else before.refusals
         restarting = job.pk if group.oldest == group.newest else None
-        found = replace(look_up(job, self.namespaces, unprovided, restarting=restarting), refusals=refusals)
+        found = replace(check_references(job, self.namespaces, unprovided, restarting=restarting), refusals=refusals)
         if refusals.keys() >= set(job.pools):
             found = replace(found, missing=(f"The cluster refuses its pods: {refusals[job.pools[0]]}", *found.missing))
         alike = self.cluster.jobs.unfinished().filter(preflight=group.key)
@@ -170,7 +172,7 @@ class Preflights:
                 refuse_pods(alike, found.missing[0], self.now)
         return found
 
-    def _record(self, group: _Group, found: Findings) -> None:
+    def _record(self, group: _Group, found: PreflightResult) -> None:
         self.findings[group.key] = found
         with self.lease.writing():
             Preflight.objects.update_or_create(cluster=self.cluster, key=group.key, defaults=found.columns())

@@ -26,7 +26,7 @@ def record_faults(cluster: Cluster, sample: Sample, now: datetime) -> None:
             fault.delete()
 
 
-def empty_faulty_nodes(cluster: Cluster, own: ByAttempt, now: datetime) -> None:
+def drain_faulty_nodes(cluster: Cluster, own: ByAttempt, now: datetime) -> None:
     """In every round, since a cycle may have started a job there just as the fault was recorded."""
     by_node = defaultdict(list)
     for fault in GpuFault.objects.open().filter(node__cluster=cluster).select_related("node"):

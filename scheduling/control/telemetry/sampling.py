@@ -10,8 +10,8 @@ from django.utils import timezone
 from scheduling.actions.jobs.idle import review_idleness
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.telemetry.readings import Sample, TelemetryUnavailable
-from scheduling.control.telemetry.faults import empty_faulty_nodes, record_faults
-from scheduling.control.telemetry.sources import ByAttempt, attribute, read_sample
+from scheduling.control.telemetry.faults import drain_faulty_nodes, record_faults
+from scheduling.control.telemetry.sources import ByAttempt, attribute_readings, read_sample
 from scheduling.control.telemetry.tallies import update_tallies
 from scheduling.control.telemetry.use import node_use, record_use
 from scheduling.models import Attempt, GpuUse, HourlyUse, TelemetryStatus
@@ -31,7 +31,7 @@ def sample_cluster(cluster: Cluster) -> None:
     try:
         if cluster.has_telemetry:
             sample = read_sample(cluster, attempts, now)
-            own = attribute(cluster, attempts, sample)
+            own = attribute_readings(cluster, attempts, sample)
     except (TelemetryUnavailable, ClusterUnavailable) as fault:
         error = str(fault)
     with transaction.atomic():
@@ -47,7 +47,7 @@ def sample_cluster(cluster: Cluster) -> None:
         status.save()
     record_faults(cluster, sample, now)
     if cluster.is_managed:
-        empty_faulty_nodes(cluster, own, now)
+        drain_faulty_nodes(cluster, own, now)
         _review(uses, now)
     _forget(cluster, now - KEPT_FOR)
 

@@ -7,7 +7,7 @@ from scheduling.clusters.telemetry import simulated
 from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import Reading, Sample, TelemetryUnavailable
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.models import Attempt
 from scheduling.pods.ranks import devices_by_rank
 from tenants.models import Cluster
@@ -45,9 +45,9 @@ def simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
     )
 
 
-def attribute(cluster: Cluster, attempts: Sequence[Attempt], sample: Sample) -> ByAttempt:
+def attribute_readings(cluster: Cluster, attempts: Sequence[Attempt], sample: Sample) -> ByAttempt:
     """By the cluster's word on whose each pod is. Names prove nothing, and operators reuse them between attempts."""
-    keys = backend_for(cluster).pod_runs() if attempts else {}
+    keys = get_backend(cluster).pod_runs() if attempts else {}
     by_key = {attempt.key: attempt for attempt in attempts}
     nodes = {attempt.pk: set(attempt.nodes) for attempt in attempts}
     own: ByAttempt = {}

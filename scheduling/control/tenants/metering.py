@@ -9,7 +9,7 @@ from tenants.models import Cluster
 METER_EVERY = timedelta(minutes=1)
 
 
-def meter(cluster: Cluster, now: datetime, lease: Lease) -> None:
+def meter_usage(cluster: Cluster, now: datetime, lease: Lease) -> None:
     last = lease.status.metered_at
     # The engine sweeps once a minute too. Where both fell in one cycle, they are put half a minute apart.
     if last is None or abs(now - last) >= (METER_EVERY / 2 if last == lease.status.swept_at else METER_EVERY):

@@ -6,7 +6,7 @@ from scheduling.actions.attempts.batch import MOST_AT_ONCE
 from scheduling.actions.jobs.cancel import lock_and_cancel
 from scheduling.control.lease import Lease
 from scheduling.models import Job
-from scheduling.snapshot.live_rows import all_tenants
+from scheduling.snapshot.rows import get_tenants
 from tenants.actor import SCHEDULER
 from tenants.models import Cluster
 
@@ -14,7 +14,7 @@ REMOVAL_TAKES = timedelta(minutes=1)  # until then, the request that removed the
 
 
 def end_jobs_of_removed_teams(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    teams = [pk for pk, team in all_tenants().items() if team.removed_at and now - team.removed_at > REMOVAL_TAKES]
+    teams = [pk for pk, team in get_tenants().items() if team.removed_at and now - team.removed_at > REMOVAL_TAKES]
     # A job that is stopping and comes back to wait is found then.
     left = cluster.jobs.unfinished().exclude(state=Job.State.STOPPING).filter(tenant__in=teams).order_by()
     if job_ids := list(left.values_list("pk", flat=True)[:MOST_AT_ONCE]):

@@ -9,7 +9,7 @@ from scheduling.control.lease import Lease
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, TeamRules, Tenancy
 from scheduling.models import AppliedQuota, Attempt
 from scheduling.pods.requests import named_requests
-from scheduling.snapshot.live_rows import all_tenants, live_attempts, nodes_of
+from scheduling.snapshot.rows import get_nodes, get_tenants, list_live_attempts
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.queries.entitlements import Entitlement, Key, entitlements
 
@@ -20,7 +20,7 @@ APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
     """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
     pools = list(cluster.pools.all())
-    tenants = all_tenants()
+    tenants = get_tenants()
     quotas = entitlements(now, pools, tenants=tenants)
     tenancy = _desired(cluster, pools, quotas, tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
@@ -42,7 +42,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 
 def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
     pools = list(cluster.pools.all())
-    return _desired(cluster, pools, entitlements(now, pools), all_tenants())
+    return _desired(cluster, pools, entitlements(now, pools), get_tenants())
 
 
 def _desired(
@@ -103,9 +103,9 @@ def _held_outside(pool: Pool, cluster: Cluster) -> int:
     """
     if not pool.selector:
         return 0
-    nodes = (node for node in nodes_of(cluster).values() if node.model == pool.model)
+    nodes = (node for node in get_nodes(cluster).values() if node.model == pool.model)
     left = {node.name for node in nodes if not pool.holds(node.model, node.labels)}
-    attempts = (attempt for attempt in live_attempts(cluster) if attempt.pool_id == pool.pk) if left else ()
+    attempts = (attempt for attempt in list_live_attempts(cluster) if attempt.pool_id == pool.pk) if left else ()
     return sum(attempt.gpus for attempt in attempts if not left.isdisjoint(attempt.nodes))
 
 

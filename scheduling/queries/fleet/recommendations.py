@@ -14,10 +14,10 @@ from scheduling.queries.fleet.layouts import Drawing, draw_layout
 from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, Use
 from scheduling.recommender.recommend import Situation, recommend
 from scheduling.recommender.worth import Mix
-from scheduling.snapshot import load_snapshot
 from scheduling.snapshot.flavor_pools import flavor_name
-from scheduling.snapshot.flavors import profiles_that_hold
-from scheduling.snapshot.roles import demand_of, planner_for
+from scheduling.snapshot.flavors import list_fitting_profiles
+from scheduling.snapshot.load import load_snapshot
+from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.hardware.accelerators import card_of
 from tenants.hardware.mig_layouts import Layout
 from tenants.models import Cluster, Pool
@@ -89,10 +89,10 @@ def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
     by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
     card = card_of(pool.model)
-    wishes = {job.pk: [*(profile.name for profile in profiles_that_hold(job, card)), WHOLE_GPU] for job in by_memory}
-    planner = planner_for(pool.cluster) if wishes else None
+    wishes = {job.pk: [*(profile.name for profile in list_fitting_profiles(job, card)), WHOLE_GPU] for job in by_memory}
+    planner = get_role_planner(pool.cluster) if wishes else None
     roles_by_flavor = {
-        job.pk: planner.roles(demand_of(job), flavors, planner.team_sizing(job.tenant, snapshot))
+        job.pk: planner.roles(get_demand(job), flavors, planner.team_sizing(job.tenant, snapshot))
         for job in by_memory
         if planner
         and job.pk in snapshot.waiting

@@ -7,7 +7,7 @@ from scheduling.models import Attempt, Job
 from scheduling.pods.requests import main_container, pod_requests
 from scheduling.pods.roles import Role
 from scheduling.pods.sizing import in_pool, sized, unnamed
-from scheduling.snapshot.pod_layers import container_defaults, pool_layer, unnamed_amounts
+from scheduling.snapshot.pod_layers import container_defaults, pool_layer, worker_defaults
 from tenants.formats.units import readable_bytes
 from tenants.models import Pool
 
@@ -41,7 +41,7 @@ def role_summaries(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
         given = attempt.resources.get(role.name, {}) if attempt else {}
         # A pool adds nothing to pods that others made, and may have changed since an attempt started.
         template = role.template if attempt or job.source else in_pool(role, layer)
-        fixed = defaults if job.source else unnamed_amounts(job.tenant, role.gpus)
+        fixed = defaults if job.source else worker_defaults(job.tenant, role.gpus)
         shares = [name for name in unnamed(template, layer) if name not in fixed]
         amounts = {**pod_requests(sized(template, layer, given, defaults)["spec"], defaults), **given}
         cpu, memory = (None if name in shares and name not in given else amounts[name] for name in ("cpu", "memory"))

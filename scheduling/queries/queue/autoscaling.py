@@ -12,8 +12,8 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.models import ClusterStatus, ScaleUp
 from scheduling.queries.jobs.idle import idle_attempts
-from scheduling.snapshot import load_largest
-from scheduling.snapshot.autoscaling import open_requests, scalable_pool
+from scheduling.snapshot.autoscaling import list_open_requests, scalable_pool
+from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.formats.units import rough_duration
 from tenants.models import Cluster, Pool
 
@@ -38,7 +38,7 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
     rests = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
     return ScalingState(
         {pool.name: scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
-        open_requests(pools),
+        list_open_requests(pools),
         [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in rests if until],
         {idle.attempt.job_id for idle in idle_attempts(cluster, now)},
     )
@@ -59,7 +59,7 @@ def growth_reasons(
     found = verdicts(snapshot, scaling, now.timestamp(), jobs)
     rows = {row.job_id: row for row in ScaleUp.objects.open().filter(pool__in=pools).select_related("pool")}
     fault = ClusterStatus.objects.filter(cluster=cluster).values_list("growth_error", flat=True).first()
-    largest = cache(lambda: load_largest(cluster, now))
+    largest = cache(lambda: load_max_snapshot(cluster, now))
     told = {}
     for job in jobs:
         reason, verdict = reasons[job.id], found.get(job.id)

@@ -16,8 +16,9 @@ from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.queries.quotas.quota_usage import Standing
-from scheduling.snapshot import engine_job, load_snapshot
-from scheduling.snapshot.roles import RolePlanner, planner_for
+from scheduling.snapshot.jobs import to_engine_job
+from scheduling.snapshot.load import load_snapshot
+from scheduling.snapshot.roles import RolePlanner, get_role_planner
 from tenants.actor import Actor, Role
 
 CAUSES = {
@@ -62,7 +63,7 @@ class Room:
 
 
 def rooms(actor: Actor, held: Iterable[Standing], now: datetime) -> Iterator[Room]:
-    snapshot_of, planner_of, drafter = cache(load_snapshot), cache(planner_for), cache(Drafter)
+    snapshot_of, planner_of, drafter = cache(load_snapshot), cache(get_role_planner), cache(Drafter)
     own_teams = actor.tenant_ids(Role.MEMBER)
     for standing in held:
         team, cluster = standing.tenant, standing.pool.cluster
@@ -107,7 +108,7 @@ class _Prober:
 
     def _worker_of(self, gpus: int) -> types.Job:
         self.usual.gpus = gpus
-        return engine_job(self.usual, within=self.snapshot, planner=self.planner)
+        return to_engine_job(self.usual, within=self.snapshot, planner=self.planner)
 
     def _most_gpus(self, worker: types.Job, known: int = 0) -> int:
         """Returns the GPUs of the largest gang of such workers that would start, if that is more than `known`."""

@@ -24,9 +24,10 @@ from scheduling.models.job import RoleSize
 from scheduling.queries.jobs.preemptions import OtherJob, seen_by
 from scheduling.queries.queue.autoscaling import growth_reasons
 from scheduling.queries.queue.outlook import FEW_JOBS, Outlook, add_to_kept, outlook_now, quick_outlook
-from scheduling.snapshot import engine_job, load_snapshot
-from scheduling.snapshot.image_backoff import held_for_image
-from scheduling.snapshot.preflight import UNCHECKED, Findings, findings_in
+from scheduling.snapshot.image_backoff import find_backed_off_jobs
+from scheduling.snapshot.jobs import to_engine_job
+from scheduling.snapshot.load import load_snapshot
+from scheduling.snapshot.preflight import UNCHECKED, PreflightResult, load_preflight_results
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 from tenants.hardware.accelerators import tidy
@@ -98,8 +99,11 @@ def _beyond_the_engine(
     cluster: Cluster, waits: Mapping[int, Wait], now: datetime
 ) -> Iterator[tuple[int, Wait, dict[str, Any]]]:
     """Each wait, with what must replace the engine's reason where the engine does not know the real one."""
-    held = held_for_image(cluster, cluster.jobs.in_play().only(*PULLED_WITH), now)
-    preflights, backing_off = findings_in(cluster), [pk for pk, wait in waits.items() if wait.code == "backing_off"]
+    held = find_backed_off_jobs(cluster, cluster.jobs.in_play().only(*PULLED_WITH), now)
+    preflights, backing_off = (
+        load_preflight_results(cluster),
+        [pk for pk, wait in waits.items() if wait.code == "backing_off"],
+    )
     keys = dict(Job.objects.filter(pk__in=backing_off).values_list("pk", "preflight"))
     unforeseen: dict[str, Any] = {"figures": {}, **NO_ESTIMATE}
     for job_id, wait in waits.items():
@@ -119,7 +123,7 @@ def _image_backoff(until: datetime, now: datetime) -> str:
     return f"Nodes have failed to pull its image, so it waits {pause} or until another job has pulled it."
 
 
-def why_blocked(findings: Findings) -> Reason | None:
+def why_blocked(findings: PreflightResult) -> Reason | None:
     """Returns why a job with these findings cannot start, whatever room there is."""
     if findings is UNCHECKED:
         return Reason("checking", " ".join(findings.missing))
@@ -229,7 +233,7 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     return replace(forecast, roles=draft.role_sizes, charged_gpus=draft.charged_gpus, notes=draft.notes)
 
 
-def _forecast(draft: Job, findings: Findings, now: datetime, actor: Actor) -> Forecast:
+def _forecast(draft: Job, findings: PreflightResult, now: datetime, actor: Actor) -> Forecast:
     if blocked := why_blocked(findings):
         return Forecast("later", blocked.code, blocked.text)
     unreliable = FailedSave.objects.filter(tenant=draft.tenant, image=draft.image).exists()
@@ -238,9 +242,9 @@ def _forecast(draft: Job, findings: Findings, now: datetime, actor: Actor) -> Fo
     numbered = copy(draft)
     numbered.pk = newest
     pulling = draft.cluster.jobs.in_play().filter(image=draft.image).only(*PULLED_WITH)
-    if until := held_for_image(draft.cluster, chain([numbered], pulling), now).get(newest):
+    if until := find_backed_off_jobs(draft.cluster, chain([numbered], pulling), now).get(newest):
         return Forecast("later", "image_backoff", _image_backoff(until, now))
-    job = replace(engine_job(draft, unreliable, snapshot, findings=findings), id=newest)
+    job = replace(to_engine_job(draft, unreliable, snapshot, findings=findings), id=newest)
     snapshot.enqueue(job)
     for decision in plan(snapshot, now.timestamp()).decisions:
         snapshot.apply(decision, now.timestamp())

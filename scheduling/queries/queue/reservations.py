@@ -11,7 +11,7 @@ from django.db.models import Count
 from scheduling.engine.queue.reservations import reserve_nodes
 from scheduling.models import Attempt, ClusterStatus, Hold, Job
 from scheduling.models.job import TOTAL_GPUS
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from tenants.hardware.accelerators import WHOLE
 from tenants.models import Cluster
 

@@ -18,7 +18,8 @@ from scheduling.models import Job
 from scheduling.queries.jobs.preemptions import OtherJob, seen_by
 from scheduling.queries.jobs.sweeps import HELD
 from scheduling.queries.jobs.work_at_risk import lost_if_stopped
-from scheduling.snapshot import engine_job, load_snapshot
+from scheduling.snapshot.jobs import to_engine_job
+from scheduling.snapshot.load import load_snapshot
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import Cluster, Tenant
@@ -77,7 +78,7 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
         raise Conflict("not_waiting", "This job has just left the queue.")
     turn_before = _turns(snapshot, queued.tenant, now)[job.pk]
     unchanged = {name: getattr(queued, name) for name in ("roles", "saves_on_notice", "not_before")}
-    moved = replace(engine_job(draft, within=snapshot), **unchanged)
+    moved = replace(to_engine_job(draft, within=snapshot), **unchanged)
     snapshot.dequeue(queued)
     snapshot.enqueue(moved)
     snapshot.periodic_pass_at = -inf

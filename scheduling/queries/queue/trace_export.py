@@ -25,8 +25,8 @@ from scheduling.simulator.trace import (
     TraceTier,
     TraceWindow,
 )
-from scheduling.snapshot import engine_job, engine_tier
-from scheduling.snapshot.roles import RolePlanner, planner_for
+from scheduling.snapshot.jobs import to_engine_job, to_engine_tier
+from scheduling.snapshot.roles import RolePlanner, get_role_planner
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
@@ -60,7 +60,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     without_gpus = dict.fromkeys(cluster.nodes.filter(model="", gpus=0), ONE_POOL)  # their pool is not read
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=200)
     on_slices = set(rows.filter(attempts__device__gt="").values_list("pk", flat=True))
-    planner = planner_for(cluster)
+    planner = get_role_planner(cluster)
     jobs = [_job(row, {pool.name for pool in pools}, period, planner) for row in read if row.pk not in on_slices]
     ran = tuple(filter(None, jobs))
     if not ran:
@@ -92,7 +92,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
         tiers=tuple(
             TraceTier(tier.name, tier.priority, tier.preemptible, tier.can_borrow, tier.grace_s, tier.min_run_s)
             for tier in Tier.objects.all()
-            if engine_tier(tier) not in DEFAULT_TIERS
+            if to_engine_tier(tier) not in DEFAULT_TIERS
         ),
         pools=tuple(
             settings
@@ -121,7 +121,7 @@ def _job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> Tr
         for attempt in row.attempts.all()
         if attempt.running_at and (attempt.notice_at or period.end) > period.start
     ]
-    job = engine_job(row, planner=planner)
+    job = to_engine_job(row, planner=planner)
     if not worked or pools.isdisjoint(job.pools):
         return None
     nearest = job.level == len(row.cluster.levels) - 1

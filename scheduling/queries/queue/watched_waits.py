@@ -10,7 +10,7 @@ from redis import RedisError
 from scheduling.models import Job
 from scheduling.queries.queue import outlook
 from scheduling.queries.queue.reasons import Wait, explain_in, explain_waiting
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from tenants.models import Cluster
 
 MOST_WATCHED, WATCHED_FOR_S = 200, 60

@@ -12,7 +12,8 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.queries.jobs.work_at_risk import lost_if_stopped
 from scheduling.queries.quotas.quota_usage import Standing
-from scheduling.snapshot import load_snapshot, load_tenants
+from scheduling.snapshot.load import load_snapshot
+from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
 from tenants.hardware.accelerators import tidy
 from tenants.models import Cluster, Pool, Tenant

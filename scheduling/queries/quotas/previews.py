@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from scheduling.queries.quotas.exposure import Exposure, Exposures
 from scheduling.queries.quotas.quota_usage import standings
-from scheduling.snapshot import load_tenants
+from scheduling.snapshot.quotas import load_tenants
 from scheduling.snapshot.usage import Consumption, measure
 from tenants.actor import Actor
 from tenants.hardware.accelerators import tidy

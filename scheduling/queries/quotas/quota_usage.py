@@ -13,7 +13,7 @@ from django.utils import timezone
 from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance
 from scheduling.models.job import TOTAL_UNITS
 from scheduling.pods.ranks import devices_by_node
-from scheduling.snapshot import live_rows
+from scheduling.snapshot import rows
 from scheduling.snapshot.usage import Consumption, stored
 from tenants.actor import Actor
 from tenants.hardware.accelerators import WHOLE, noun_for, tidy, units_of
@@ -132,7 +132,7 @@ def pool_loads() -> list[PoolLoad]:
     cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     nodes_of = defaultdict(list)
     for cluster in Cluster.objects.all():
-        for node in live_rows.nodes_of(cluster).values():
+        for node in rows.get_nodes(cluster).values():
             nodes_of[cluster.pk, node.model].append(node)
 
     def load(pool: Pool) -> PoolLoad:

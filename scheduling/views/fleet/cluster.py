@@ -16,7 +16,7 @@ from scheduling.actions.fleet import clusters as actions
 from scheduling.clusters.base import Change
 from scheduling.clusters.findings import LEVELS, counted
 from scheduling.clusters.survey import Survey
-from scheduling.control.fleet.doctor_report import change_mode_of, current_findings, stored_survey
+from scheduling.control.fleet.doctor_report import change_cluster_mode, current_findings, stored_survey
 from scheduling.models import ClusterReport, ClusterStatus
 from scheduling.queries.fleet.cluster_health import cluster_health
 from tenants.errors import Refusal
@@ -129,7 +129,7 @@ def change_mode(request: HttpRequest, name: str) -> HttpResponse:
     mode, force = request.POST.get("mode", ""), "force" in request.POST
     try:
         with confirming(request, _mode_question(cluster, mode, force)):
-            change_mode_of(cluster, mode, actor=actor, force=force)
+            change_cluster_mode(cluster, mode, actor=actor, force=force)
     except Refusal as refusal:
         messages.error(request, f"The mode was not changed. {refusal.detail}")
     return redirect("cluster", name)

@@ -11,7 +11,7 @@ from scheduling.actions.attempts.preemption_evidence import Ground
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.queries.jobs.preemptions import OtherJob, grounds_for, stopped_for
-from scheduling.snapshot.live_rows import last_saves
+from scheduling.snapshot.rows import get_last_saves
 from scheduling.views.jobs.placement import describe_ranks
 from tenants.actor import Actor
 from tenants.hardware.locality import MEANS, described
@@ -90,7 +90,7 @@ def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
         tail.text = mask.text(tail.text)
         logs[tail.attempt_id].append(tail)
     now, queued_at, stories = timezone.now(), job.eligible_at, []
-    saves = last_saves(job.attempts.all()) if attempts else {}
+    saves = get_last_saves(job.attempts.all()) if attempts else {}
     for attempt in attempts:
         waited_s = (attempt.started_at - queued_at).total_seconds()
         seats = _seats(job, attempt.nodes, domains)

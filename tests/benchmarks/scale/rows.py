@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.clusters.simulated.backend import fleet_nodes, program_for
-from scheduling.control.backends import RowStore
-from scheduling.control.reconcile import workload_for
+from scheduling.control.backends import ProgramStore
+from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt, Checkpoint, Job
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
@@ -55,7 +55,7 @@ class StoredCluster:
     def change(self, chance, ended, submitted, cancelled):
         now = timezone.now().timestamp()
         running = list(Attempt.objects.live().filter(outcome="").exclude(running_at=None).values_list("pk", flat=True))
-        with RowStore(self.cluster).edit() as programs:
+        with ProgramStore(self.cluster).edit() as programs:
             for program in (programs[f"r{pk}"] for pk in chance.sample(running, ended)):
                 program["last_step"] = int(now - program["launched_at"])
         waiting = list(Job.objects.queued().values_list("pk", flat=True))
@@ -87,8 +87,8 @@ class StoredCluster:
             for step in range(every, round(run.saved_at - run.started_at) + 1, every)
         )
         Checkpoint.objects.bulk_create(saves, batch_size=5000)
-        with RowStore(self.cluster).edit() as programs:
-            programs |= {attempt.key: program_for(workload_for(attempt), attempt.started_at) for attempt in attempts}
+        with ProgramStore(self.cluster).edit() as programs:
+            programs |= {attempt.key: program_for(build_workload(attempt), attempt.started_at) for attempt in attempts}
 
     def _row(self, job, state="waiting"):
         saves = {"path": "/ckpt", "every_s": job.checkpoint_every, "on_notice": job.saves_on_notice}

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.control import backends
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.jobs.attempt_status import NODE_RECOVERY
 from scheduling.models import Job
 from tests.support.controlplane.client import eventually
@@ -19,7 +19,7 @@ State, ROUNDING = Job.State, timedelta(seconds=1)
 def test_a_new_worker_learns_when_the_pods_went(portal):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)
-    backend_for(portal.cluster).close()
+    get_backend(portal.cluster).close()
     backends._kubernetes.cache_clear()
     before = datetime.now(UTC)
     portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")

@@ -9,7 +9,7 @@ from portal.celery import app
 from scheduling.actions.jobs.submit import NeverFits
 from scheduling.clusters.kubernetes.client.connection import Connection
 from scheduling.clusters.kubernetes.launch.pods import PodLaunch
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.fleet.inspection import Inspection
 from scheduling.manifests.install.settings import settings_for
 from scheduling.manifests.workload.dra import PARTITIONS, Choice, claim_spec
@@ -54,7 +54,7 @@ def connect(transactional_db, control_plane, monkeypatch):
             real = REAL_KUEUE and real_kueue(control_plane, REAL_KUEUE, resources=resources)
             stack.enter_context(real or Kueue(control_plane))
         portal = Portal(fleet, control_plane, queueing, **settings)
-        stack.callback(lambda: backend_for(portal.cluster).close())
+        stack.callback(lambda: get_backend(portal.cluster).close())
         return portal
 
     with ExitStack() as stack:
@@ -154,7 +154,7 @@ def test_each_role_claims_its_own_number_of_gpus(connect, queueing):
     portal = connect(queueing, "dra", allocation="dra", dra_quota="memory")
     publish(portal, "node-0", 8, dynamic=True)
     portal.manage()
-    backend, roles = backend_for(portal.cluster), [role("big", "node-0", gpus=3), role("small", "node-0", gpus=2)]
+    backend, roles = get_backend(portal.cluster), [role("big", "node-0", gpus=3), role("small", "node-0", gpus=2)]
     gang = workload(roles=[*roles, role("head", "node-1", gpus=0)])
 
     def is_running():

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.control import backends
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.manifests.names import SAFE_TO_EVICT
 from scheduling.models import Job
 from tests.support.controlplane.client import eventually
@@ -64,7 +64,7 @@ def test_after_a_release_an_ended_gang_still_gives_back_its_gpus_and_quota(porta
 
 
 def restart_the_worker(portal):
-    backend_for(portal.cluster).close()
+    get_backend(portal.cluster).close()
     backends._kubernetes.cache_clear()
 
 

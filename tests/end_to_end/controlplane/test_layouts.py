@@ -11,7 +11,7 @@ from scheduling.actions.fleet.layouts import request_layout, retry_layout_change
 from scheduling.clusters.kubernetes.client.contents import Contents
 from scheduling.clusters.kubernetes.doctor import layouts as doctor
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.manifests.install.rbac import LAYOUTS
 from scheduling.models import Job, LayoutStep, Node
 from tenants.actor import COMMAND_LINE
@@ -30,7 +30,7 @@ GRANT = {"metadata": {"name": "test-layouts"}}
 class Site:
     def __init__(self, portal):
         self.portal, self.client = portal, portal.client
-        self.backend = backend_for(portal.cluster)
+        self.backend = get_backend(portal.cluster)
         self.daemons = Daemons(self.client, "node-0")
 
     def findings(self):

@@ -15,12 +15,12 @@ from scheduling.clusters.kubernetes.adopt.submissions import is_submission
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.launch.companions import create_companions
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.lease import TERM
 from scheduling.manifests.desired import Source
 from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.models import ClusterStatus, Job
-from scheduling.snapshot import load_largest
+from scheduling.snapshot.feasibility import load_max_snapshot
 from tests.support.controlplane.client import GROUPS, ApiError, eventually
 from tests.support.controlplane.portal import NAMESPACE, under
 
@@ -91,7 +91,7 @@ def test_a_launch_that_ends_before_its_first_pod_is_completed_in_the_same_attemp
     portal.wait_for(job, State.CANCELLED)
     portal.fleet.wait_for_policies()
     with pytest.raises(Refused, match="has been stopped"):
-        backend_for(portal.cluster).api.create(*lost)
+        get_backend(portal.cluster).api.create(*lost)
 
 
 def test_a_lost_request_that_arrives_during_the_second_launch_does_no_harm(portal, monkeypatch):
@@ -207,7 +207,7 @@ def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
     again = service | {"apiVersion": "v1", "kind": "Service", "spec": {"clusterIP": "None"}}
     again["metadata"] = {"name": names[1], "namespace": NAMESPACE, "labels": labels}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "later", "namespace": NAMESPACE}}
-    create_companions(backend_for(portal.cluster).api, again, [secret])
+    create_companions(get_backend(portal.cluster).api, again, [secret])
     (owner,) = portal.client.get("secrets", "later", NAMESPACE)["metadata"]["ownerReferences"]
     assert owner["name"] == names[1]
 
@@ -230,7 +230,7 @@ def test_a_submission_whose_roles_cannot_be_read_is_kept_as_failed(world):
     cluster, now = world.pool().cluster, world.clock.now
     job = Job(tenant=world.tenant("vision"), cluster=cluster)
     unread = Submission(Source(NAMESPACE, "Job", "odd", "job-odd", "uid"), problem="It cannot be read.")
-    adopt_job(job, unread, load_largest(cluster, now), now)
+    adopt_job(job, unread, load_max_snapshot(cluster, now), now)
     assert list(Job.objects.values_list("state", "message")) == [(State.FAILED, "It cannot be read.")]
 
 
@@ -265,7 +265,7 @@ def test_an_attempt_that_ends_during_an_outage_is_billed_until_its_pods_went(por
 
     before = datetime.now(UTC)
     portal.kubelet.release(*pods)
-    eventually(lambda: not backend_for(portal.cluster).observe().runs, "its pods to go")
+    eventually(lambda: not get_backend(portal.cluster).observe().runs, "its pods to go")
     after = datetime.now(UTC)
     monkeypatch.setattr(timezone, "now", lambda: real_now() + timedelta(hours=1))
 
@@ -296,7 +296,7 @@ def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelle
 
 
 def test_an_attempt_ends_when_its_pods_went_though_the_watch_is_behind(portal, monkeypatch):
-    job, backend, real_now = portal.submit(), backend_for(portal.cluster), timezone.now
+    job, backend, real_now = portal.submit(), get_backend(portal.cluster), timezone.now
     portal.wait_for(job, State.RUNNING)
     job.attempts.update(running_at=real_now() + timedelta(minutes=30))  # as if that news had come late too
     portal.kubelet.hold(*(pods := portal.pods(job)))

@@ -11,7 +11,7 @@ from scheduling.clusters.kubernetes.client import api
 from scheduling.clusters.kubernetes.client.contents import Contents
 from scheduling.clusters.kubernetes.doctor import installation
 from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.jobs import attempt_status
 from scheduling.manifests.names import timestamp
 from scheduling.models import Catalog, Job
@@ -307,7 +307,7 @@ def test_an_operator_that_has_been_removed_is_named(cloud, monkeypatch):
     monkeypatch.setitem(api._KINDS, (MPI_JOB.api_version, MPI_JOB.name), unserved)
     with pytest.raises(Invalid, match="Kubeflow MPI Operator is not installed"):
         submit(cloud, "MPIJob")
-    (finding,) = installation.operators(Patient(Contents(backend_for(cloud.cluster).config), tenancy()))
+    (finding,) = installation.operators(Patient(Contents(get_backend(cloud.cluster).config), tenancy()))
     assert finding.found.endswith("LeaderWorkerSet, Volcano Job. Not installed: MPIJob (Kubeflow MPI Operator).")
 
 

@@ -18,7 +18,7 @@ from scheduling.actions.attempts.checkpoints import report_checkpoint
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
-from scheduling.control.reconcile import workload_for
+from scheduling.control.reconcile import build_workload
 from scheduling.control.tenants.tenancy import desired_tenancy
 from scheduling.manifests.desired import Dialect
 from scheduling.manifests.names import JOB_NAME
@@ -162,7 +162,7 @@ def test_in_mail_and_webhooks(world, smtp, receiver, text):
 
 def test_in_manifests(world, text):
     job = Job.objects.get(pk=furnish_with(text, world)["job"])
-    attempt = workload_for(job.attempts.get())
+    attempt = build_workload(job.attempts.get())
     written, pod = workload.job(attempt, "owner"), first_pod(attempt)
     assert [yaml.safe_load(as_yaml(each)) for each in (written, pod)] == [written, pod]
     reaching = [pod["spec"]["containers"][0]["command"][0], environment(pod)["A"]]

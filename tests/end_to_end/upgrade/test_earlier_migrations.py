@@ -5,7 +5,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from scheduling.control.reconcile import workload_for
+from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
 
@@ -37,7 +37,7 @@ def test_a_cluster_that_was_connected_stays_managed_and_its_job_carries_on(trans
         migrate()
 
     attempt = Attempt.objects.get()
-    workload = workload_for(attempt)
+    workload = build_workload(attempt)
     assert Cluster.objects.get().is_managed
     assert (attempt.is_launched, attempt.job.kind, attempt.job.origin) == (True, "batch", "portal")
     assert (workload.ref.key, workload.nodes, workload.source) == (f"r{old.pk}", ("n1",), None)

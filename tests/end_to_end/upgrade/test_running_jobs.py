@@ -11,7 +11,7 @@ from django.test import Client
 
 from portal.celery import app
 from scheduling import tasks
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from tenants.models import Cluster
 from tests.end_to_end.upgrade.release import released_portal, upgraded
 from tests.support.controlplane.client import eventually
@@ -86,7 +86,7 @@ def portal(request, script, queueing, control_plane, fleet, transactional_db, mo
     started = released_portal(tmp_path).script(script, tmp_path, given)
     with upgraded(tmp_path):
         yield UpgradedPortal(fleet, **started)
-        backend_for(Cluster.objects.get()).close()
+        get_backend(Cluster.objects.get()).close()
 
 
 def uids(objects):

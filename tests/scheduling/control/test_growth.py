@@ -14,7 +14,7 @@ from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.submit import NeverFits
 from scheduling.clusters.autoscaler import CannotGrow, Progress
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
-from scheduling.control.backends import GrowthRowStore
+from scheduling.control.backends import AutoscalerStore
 from scheduling.control.tenants.tenancy import desired_tenancy
 from scheduling.manifests.tenancy.kueue import kueue_manifests
 from scheduling.manifests.tenancy.namespace import gpu_limit
@@ -47,7 +47,7 @@ def growing(fleet):
     def build(max_size=48, full="2x8", pool=None, **teams):
         rig = fleet(nodes=2, pool={"max_size": max_size, **(pool or {})}, **{"a": (16, None), "b": (0, None)} | teams)
         rig.cluster.autoscaler = rig.scaler = UnrulyAutoscaler(
-            GrowthRowStore(lab := Cluster.objects.get()), lab, timezone.now
+            AutoscalerStore(lab := Cluster.objects.get()), lab, timezone.now
         )
         if full:
             rig.submit("Afull", full)

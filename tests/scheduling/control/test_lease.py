@@ -8,7 +8,7 @@ from scheduling.control.apply import apply_plan
 from scheduling.control.lease import TERM, Lease, LeaseLost
 from scheduling.engine.cycle import plan
 from scheduling.models import Attempt
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from tenants.models import Cluster
 
 

@@ -8,7 +8,7 @@ from django.db import connection
 from scheduling.actions.jobs.sweeps import cancel_sweep, submit_sweep
 from scheduling.actions.jobs.team_queue import cancel_team_jobs
 from scheduling.actions.tenants.remove import remove_tenant
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.control.jobs.launch_pacing import pace_launches
 from scheduling.control.lease import Lease
 from scheduling.control.observe import record_runs
@@ -35,7 +35,7 @@ def remove_the_team(world):
 
 
 def take_steps(cluster, now, lease):
-    record_runs(cluster, backend_for(cluster).observe(), now, lease)
+    record_runs(cluster, get_backend(cluster).observe(), now, lease)
 
 
 def launch(cluster, now, lease):
@@ -46,7 +46,7 @@ def launch(cluster, now, lease):
 
 
 def explain_delays(cluster, now, lease):
-    backend = backend_for(cluster)
+    backend = get_backend(cluster)
     reconcile_runs(cluster, backend, backend.observe(), now, lease)
 
 

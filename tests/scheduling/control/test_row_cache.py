@@ -5,9 +5,9 @@ from operator import attrgetter
 import pytest
 from django.db import transaction
 
-from scheduling.control.backends import RowStore
+from scheduling.control.backends import ProgramStore
 from scheduling.models import Job, SimulatedState
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.row_cache import RowCache, version_of_tables
 from tenants.models import Cluster, Tier
 
@@ -97,4 +97,4 @@ def test_a_simulated_cluster_stores_just_the_programs_that_it_was_left_with(worl
 
     stored = SimulatedState.objects.get().runs
     assert stored.keys() == {job.attempts.get().key for job in (lasting, later)}
-    assert RowStore(later.cluster).read() == stored
+    assert ProgramStore(later.cluster).read() == stored

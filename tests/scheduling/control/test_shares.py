@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.control.reconcile import workload_for
+from scheduling.control.reconcile import build_workload
 from scheduling.pods.requests import pod_requests
 
 GIB = 2**30
@@ -19,7 +19,7 @@ def rig(fleet):
 
 
 def pod_of(rig, name, role=0):
-    return workload_for(rig.attempts(name)[-1]).roles[role].template["spec"]
+    return build_workload(rig.attempts(name)[-1]).roles[role].template["spec"]
 
 
 def given(rig, name, role=0):

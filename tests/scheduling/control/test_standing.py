@@ -7,7 +7,8 @@ import pytest
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.control import cycle
 from scheduling.models import Attempt, ClusterStatus, Job, Node
-from scheduling.snapshot import cache, load_snapshot
+from scheduling.snapshot import cache
+from scheduling.snapshot.load import load_snapshot
 from tenants.models import Cluster
 from tests.support.world import SAVES_ON_NOTICE
 

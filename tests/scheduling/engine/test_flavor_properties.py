@@ -10,7 +10,7 @@ import pytest
 from scheduling.engine.resources import Resources
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Node, Pool, Window
-from scheduling.snapshot.flavor_pools import flavor_name, flavor_of, split_flavor
+from scheduling.snapshot.flavor_pools import build_flavor, flavor_name, split_flavor
 from tests.scheduling.engine.test_properties import GIB, TIERS, random_tree
 from tests.support.engine.jobs import flat
 from tests.support.engine.story import MINUTE, POOL, Story
@@ -30,7 +30,7 @@ CUTS = (  # of two cards
 class SlicedStory(Story):
     def pools(self):
         whole = Pool(POOL, self.moves, self.fair_share, "H100-80GB", one_tenant_a_node=True)
-        return [whole, *(flavor_of(whole, device) for device in COSTS if device)]
+        return [whole, *(build_flavor(whole, device) for device in COSTS if device)]
 
 
 def random_story(chance):

@@ -7,7 +7,7 @@ import pytest
 from portal.celery import app
 from scheduling import tasks
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
-from scheduling.control.backends import backend_for
+from scheduling.control.backends import get_backend
 from scheduling.models import Attempt, ClusterStatus, Job
 from tenants.actions.fleet import save_cluster
 from tenants.actions.tenants import save_tenant
@@ -108,7 +108,7 @@ def unmanaged(request, queueing, transactional_db, control_plane, fleet, monkeyp
         request.getfixturevalue(queueing)
     made = Portal(fleet, control_plane, queueing)
     yield made
-    backend_for(made.cluster).close()
+    get_backend(made.cluster).close()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduling.models import Job, Sweep
 from scheduling.queries.quotas.quota_usage import standings
-from scheduling.snapshot import load_snapshot
+from scheduling.snapshot.load import load_snapshot
 from tests.support.api_client import JOB, Api
 
 QUICK = JOB | {"gpus": 1, "env": {"SIMULATED_RUNTIME": "4s", "LR": "0"}}

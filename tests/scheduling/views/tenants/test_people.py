@@ -2,7 +2,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from scheduling.snapshot import engine_job, load_snapshot
+from scheduling.snapshot.jobs import to_engine_job
+from scheduling.snapshot.load import load_snapshot
 from tenants.actions.caps import set_person_cap
 from tenants.actions.people import create_token, set_member
 from tenants.actions.tenants import save_tenant
@@ -24,7 +25,7 @@ def test_a_leads_caps_bind_in_the_engine_and_never_pass_an_admins(world, visit):
     with pytest.raises(Refusal, match="cap per person in vision is 4"):
         world.submit(gpus=8)
     # A limit earns a gang an earlier turn against other teams, which no lead may give to their own.
-    assert not load_snapshot(world.pool().cluster, world.clock.now).ledger.is_bounded(engine_job(jobs[1]), "h100")
+    assert not load_snapshot(world.pool().cluster, world.clock.now).ledger.is_bounded(to_engine_job(jobs[1]), "h100")
 
     save_tenant(world.tenant("vision"), {"person_limit": 8, "cpu_limit": "16"}, actor=COMMAND_LINE)
     assert "capped each person at 8" in lead.fill(CAP, {"gpus": "9"}).problem("gpus")
