@@ -20,7 +20,7 @@ from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.simulated.backend import program_for
 from scheduling.control.backends import ProgramStore
 from scheduling.control.reconcile import build_workload
-from scheduling.engine.decisions import Why
+from scheduling.engine.decisions import PreemptionReason
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent
 from scheduling.simulator import model
 from scheduling.specs.jobs import JobSpec
@@ -140,7 +140,7 @@ class _Writer:
             _succeed(job, attempt, ended_at)
             return
         grounds = self.history.grounds.found.get((int(run.job.job), run.notice_s), ())
-        preempt(job, Why(run.reason), self.jobs[int(run.for_job.job)], self.at(run.notice_s), grounds)
+        preempt(job, PreemptionReason(run.reason), self.jobs[int(run.for_job.job)], self.at(run.notice_s), grounds)
         attempt = job.attempts.live().get()
         if job.saves_on_notice:
             path, step = _saved_after(run, run.kept_s)

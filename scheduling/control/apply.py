@@ -15,7 +15,7 @@ from scheduling.control.lease import Lease
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
-from scheduling.engine.verify.cluster import Violation
+from scheduling.engine.verify.inputs import Violation
 from scheduling.models import Job
 from scheduling.snapshot.cache import Standing
 from scheduling.snapshot.flavor_pools import split_flavor
@@ -73,7 +73,7 @@ def _write(
     match decision:
         case Start():
             planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
-            gpus = snapshot.fleets[decision.pool].devices(planned)
+            gpus = snapshot.pool_states[decision.pool].devices(planned)
             start_attempt(
                 job,
                 pools[pool],
@@ -90,7 +90,7 @@ def _write(
             for stop in decision.stops:
                 victim = jobs[stop.job]
                 grounds = grounds_of(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
-                preempt(victim, stop.why, job, now, grounds, pasts[stop.job].live)
+                preempt(victim, stop.reason, job, now, grounds, pasts[stop.job].live)
                 if stop.destination and stop.job != job.pk:
                     hold_place(jobs[stop.job], pools[pool], stop.destination, now, device)
             hold_place(job, pools[pool], decision.nodes, now, device)

@@ -6,7 +6,7 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
-from scheduling.engine.verify.cluster import Violation
+from scheduling.engine.verify.inputs import Violation
 
 MOST_PLANS = 5  # in one cycle, as each takes as long as the cycle's own
 

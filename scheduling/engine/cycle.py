@@ -5,12 +5,12 @@ from operator import attrgetter
 
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.preemption.consolidation import consolidate
-from scheduling.engine.queue.admission import NOWHERE, Admission
+from scheduling.engine.queue.admission import NO_HOSTS, Admission
 from scheduling.engine.queue.budget import can_afford_a_restart, sample, search_work_left
-from scheduling.engine.queue.holds import settle_holds
+from scheduling.engine.queue.holds import resolve_holds
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.queue.queue_pass import QueuePass
-from scheduling.engine.state.snapshot import Snapshot, queue_place
+from scheduling.engine.state.snapshot import Snapshot, fifo_key
 from scheduling.engine.types import Job
 
 
@@ -43,7 +43,7 @@ class _Cycle:
             is_first_pass = made < 0
             has_new_holds = any(isinstance(decision, Claim) for decision in self.decisions[made:])
             made = len(self.decisions)
-            self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.fleets}
+            self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.pool_states}
             self.owed = {}
             if is_first_pass or has_new_holds:
                 self.start_held_jobs(is_first_pass=is_first_pass)
@@ -62,9 +62,9 @@ class _Cycle:
     def start_held_jobs(self, *, is_first_pass: bool) -> None:
         """Starts the jobs whose held places have emptied, and releases the places that cannot be had any more."""
         # Only where GPUs are not lent can a start or a claim change anything for an older hold.
-        are_coupled = any(root.kept_below for root in self.snapshot.ledger.roots.values())
+        are_coupled = any(root.unlendable_below for root in self.snapshot.ledger.roots.values())
         since = -inf if is_first_pass or are_coupled else self.now
-        while self.snapshot.holds and (decisions := settle_holds(self.snapshot, self.now, since)):
+        while self.snapshot.holds and (decisions := resolve_holds(self.snapshot, self.now, since)):
             for decision in decisions:
                 self.decide(decision)
             if not are_coupled:
@@ -74,7 +74,7 @@ class _Cycle:
         """Gives a turn to the jobs inside their guarantee in every pool, and then to the borrowers."""
         pools, work = self.pools_by_oldest_job(), search_work_left(self.snapshot, self.now)
         passes = [QueuePass(self.admissions[pool], self.take_turn, work, pools=len(pools)) for pool in pools]
-        steps = [QueuePass.within_guarantee, QueuePass.borrowers]
+        steps = [QueuePass.admit_guaranteed, QueuePass.admit_borrowers]
         if self.may_search_widely:
             steps.append(QueuePass.wide_search)
         for step in steps:
@@ -92,8 +92,8 @@ class _Cycle:
         self.consolidations_left -= len(chosen)
         for job in sorted(chosen, key=attrgetter("id")):
             if run := spread_out.get(job.id):
-                reserved = self.admissions[run.pool].reserved_against(job)
-                if claim := consolidate(self.snapshot, run, self.now, reserved.hosts if reserved else NOWHERE):
+                reserved = self.admissions[run.pool].blocking_node_reservation(job)
+                if claim := consolidate(self.snapshot, run, self.now, reserved.hosts if reserved else NO_HOSTS):
                     self.decide(claim)
 
     def decide(self, decision: Decision) -> None:
@@ -108,8 +108,8 @@ class _Cycle:
         index = job.pools.index(pool)
         for preferred in job.pools[:index]:
             there = self.admissions[preferred]
-            is_owed_to_another = not there.is_entitled(job) and self.is_owed(there)
-            if not (is_owed_to_another and job.total_gpus) and (decision := there.decide(job, may_stop=False)):
+            has_guaranteed_rival = not there.is_within_guarantee(job) and self.is_owed(there)
+            if not (has_guaranteed_rival and job.total_gpus) and (decision := there.decide(job, may_stop=False)):
                 return decision
         may_stop = breadth > 0 and not any(
             self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :]
@@ -119,9 +119,11 @@ class _Cycle:
     def is_owed(self, there: Admission) -> bool:
         """Returns whether a job is waiting for that pool inside its guarantee."""
         job = self.owed.get(there.pool)
-        if there.pool not in self.owed or (job and not (job.id in self.snapshot.waiting and there.is_entitled(job))):
-            entitled = filter(there.is_entitled, self.snapshot.heads(there.pool))
-            ready = (head(self.snapshot.queue_of(job), self.now) for job in entitled)
+        if there.pool not in self.owed or (
+            job and not (job.id in self.snapshot.waiting and there.is_within_guarantee(job))
+        ):
+            is_guaranteed = filter(there.is_within_guarantee, self.snapshot.heads(there.pool))
+            ready = (head(self.snapshot.queue_of(job), self.now) for job in is_guaranteed)
             self.owed[there.pool] = next(filter(None, ready), None)
         return self.owed[there.pool] is not None
 
@@ -130,7 +132,7 @@ class _Cycle:
         if len(self.admissions) == 1:
             return list(self.admissions)
         oldest = (_oldest(heads) for pool in self.admissions if (heads := self.snapshot.heads(pool)))
-        in_order = sorted(oldest, key=queue_place)
+        in_order = sorted(oldest, key=fifo_key)
         return list(dict.fromkeys(pool for job in in_order for pool in job.pools if pool in self.admissions))
 
     def reserved_for(self) -> dict[str, int]:
@@ -140,10 +142,10 @@ class _Cycle:
         return {
             pool: reservation.job.id
             for pool, admission in self.admissions.items()
-            if (reservation := admission.reservations.of_nodes)
+            if (reservation := admission.reservations.node_reservation)
         }
 
 
 def _oldest(jobs: list[Job]) -> Job:
     earliest = min(map(attrgetter("submitted_at"), jobs))
-    return min((job for job in jobs if job.submitted_at == earliest), key=queue_place)
+    return min((job for job in jobs if job.submitted_at == earliest), key=fifo_key)

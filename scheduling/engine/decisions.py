@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class Why(StrEnum):
+class PreemptionReason(StrEnum):
     """The only reasons for which one job is stopped for another."""
 
     RECLAIM = "reclaim"
@@ -26,7 +26,7 @@ class Start:
 @dataclass(frozen=True, slots=True)
 class Stop:
     job: int
-    why: Why
+    reason: PreemptionReason
     destination: tuple[str, ...] = ()  # the place held for a job that is moved
 
 

@@ -27,10 +27,10 @@ class Tuning:
     interruption_growth: float = 2
     owner_gpus: float = 4  # someone is waiting for each job, and their time counts as this many GPUs'
     # What ranks victims besides, for each GPU; and an evicted job's owner waits again.
-    higher_tier: float = 2 * MINUTE
-    too_young: float = 10 * MINUTE
+    higher_tier_penalty: float = 2 * MINUTE
+    min_run_penalty: float = 10 * MINUTE
     wait_after_eviction: float = 15 * MINUTE
-    much_work: float = 2 * HOUR  # unsaved, which is never risked for the sake of a shorter queue
+    max_unsaved_work: float = 2 * HOUR  # unsaved, which is never risked for the sake of a shorter queue
     # In GPU-seconds, of putting a job that cannot be moved into a rack that a gang could otherwise clear.
     fragmentation_penalty: float = 3 * HOUR
 
@@ -56,12 +56,12 @@ class Tuning:
 
     # The work budget, which is counted in operations and never by the clock, so that plans are repeatable.
     search_work: int = 30_000  # for each kind of search in one pass, in all pools; a running job looked at counts 1
-    least_team_work: int = 2000  # that one team may spend in vain, however many teams wait
-    fruitless_turns: int = 600  # in one pass, in all pools
+    min_team_work: int = 2000  # that one team may spend in vain, however many teams wait
+    max_failed_turns: int = 600  # in one pass, in all pools
     consolidations: int = 24  # gangs tried in one cycle
     # A sample holds this many, over the size of what it is drawn from. So up to 200 nodes or jobs are looked at whole.
     sample_work: int = 40_000
-    least_candidate_nodes: int = 24  # in a search for victims
+    min_candidate_nodes: int = 24  # in a search for victims
 
     def sample_size(self, population: int, least: int) -> int:
         """Returns how many nodes or jobs to look at closely, in a cluster or queue of this many."""
@@ -79,15 +79,15 @@ PASS_WORK = 2  # going over the cluster again after a claim, for each node, runn
 BUDGETS_FOR_ANY_RESULT = 3  # one search may spend a whole budget to better its result, and this many to find any
 
 # The queue.
-DEEPEST_TREE = 5  # of tenants
+MAX_TREE_DEPTH = 5  # of tenants
 SKIP_COST = 1 / 8  # of passing over a job, where a fruitless turn costs 1 for each worker
-MOST_TURN_COST = 8
+MAX_TURN_COST = 8
 SKIPS_BETWEEN_FILTERS = 1 / 25  # for each job in a team's queue
 SHORTLIST = 64  # jobs, on which the rest of a budget is spent
 WIDE_SEARCH = 8  # times the usual number of candidate nodes
 RESERVATION_SEARCHES = 2  # outside the budget, for jobs whose reservation others are borrowing
-LEAST_OVERDUE_JOBS = 2  # of each team's jobs, and of its gangs, that are considered for a reservation
-LEAST_RESERVATION_TRIES = 4
+MIN_OVERDUE_JOBS = 2  # of each team's jobs, and of its gangs, that are considered for a reservation
+MIN_RESERVATION_TRIES = 4
 UNKNOWN_WAIT = 1e9  # ranks a node whose jobs have no time limits after any whose end is known
 ROUNDING = 1e-6  # of sums of slices
 
@@ -101,16 +101,16 @@ SPARE_HOSTS = 16  # looked at for workers without GPUs, beyond one for each work
 # Preemption.
 SIMULATIONS = 6  # for each round of pricing
 PRICING_ROUNDS = 4  # each leaves out the victims that made the one before infeasible
-LEAST_CANDIDATE_DOMAINS = 2
+MIN_CANDIDATE_DOMAINS = 2
 WORK_PER_CANDIDATE = 16  # after this much for each candidate node, one way to place the job is enough
-LARGEST_CANDIDATE_DOMAIN = 8  # times the number of candidate nodes; of a larger one only a part is taken
+MAX_CANDIDATE_DOMAIN = 8  # times the number of candidate nodes; of a larger one only a part is taken
 SPARE_VICTIMS = 16  # from anywhere, to make a place for a job that is moved
-MOST_SHAPES_COUNTED = 256  # when counting the waiting jobs that one stop would start
-PROTECTED = 1e16  # a price that no real cost reaches, for a victim who is taken only if nothing else will do
-MOST_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
+MAX_SHAPES_COUNTED = 256  # when counting the waiting jobs that one stop would start
+LAST_RESORT_PRICE = 1e16  # a price that no real cost reaches, for a victim who is taken only if nothing else will do
+MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
 
 # Estimates and causes.
-MOST_STEPS = 60  # of an estimate, as an answer is wanted at the speed of a page
-CLOSE_STEPS = 15  # of those, so that frequent checkpoints do not use up all of them
-SHORTEST_GUESS = 10 * MINUTE  # at how much longer a job with no time limit runs
-MOST_CAUSES = 500  # shapes of job, the longest waiting, whose cause is recorded
+MAX_ESTIMATE_STEPS = 60  # of an estimate, as an answer is wanted at the speed of a page
+DETAILED_ESTIMATE_STEPS = 15  # of those, so that frequent checkpoints do not use up all of them
+MIN_GUESSED_RUNTIME = 10 * MINUTE  # at how much longer a job with no time limit runs
+MAX_RECORDED_CAUSES = 500  # shapes of job, the longest waiting, whose cause is recorded

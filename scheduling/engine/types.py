@@ -9,18 +9,18 @@ from typing import NamedTuple
 from scheduling.engine.resources import NOTHING, Amounts, Resources, rounded_down
 from scheduling.engine.tuning import IMMOVABLE, RARE_CHECKPOINTS
 
-MOST_WORKERS = 4096  # of one job, submitted or in a trace
-MOST_ROLES = 16
+MAX_WORKERS = 4096  # of one job, submitted or in a trace
+MAX_ROLES = 16
 NO_POOL = ""  # the pool of a node without GPUs
 ONLY_ROLE = "worker"  # the role of a job that names none
-UNBUILT = "+"  # begins the name of a node that an autoscaler could add, and of no real one
+TEMPLATE_NODE_PREFIX = "+"  # begins the name of a node that an autoscaler could add, and of no real one
 _ALL_RANKS = slice(None)
 _NO_NEEDS = frozenset[str]()
 
 
-def unbuilt_node_name(pool: str, number: int | None = None) -> str:
+def template_node_name(pool: str, number: int | None = None) -> str:
     """Names a node that the pool could add. Without a number it stands for all of them, as in `Role.nodes`."""
-    return f"{UNBUILT}{pool}" if number is None else f"{UNBUILT}{pool}#{number}"
+    return f"{TEMPLATE_NODE_PREFIX}{pool}" if number is None else f"{TEMPLATE_NODE_PREFIX}{pool}#{number}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Node:
     taints: frozenset[str] = frozenset()
     maintenance: tuple[Window, ...] = ()
     split: int = 0  # cards beyond `capacity` that are cut into slices, with which the node is also in other pools
-    traits: frozenset[str] = frozenset()  # what it can promise of its inside, the names of its zones included
+    features: frozenset[str] = frozenset()  # what it can promise of its inside, the names of its zones included
     zones: tuple[Zones, ...] = ()
     closure: Closure | None = None  # why it is not schedulable
 
@@ -194,7 +194,7 @@ class WorkerShape(NamedTuple):
 _shared_shape = lru_cache(maxsize=8192)(WorkerShape)  # saves memory, and lets a look-up skip comparing fields
 
 
-def _rough_shape(shapes: list[WorkerShape]) -> WorkerShape:
+def _coarse_shape(shapes: list[WorkerShape]) -> WorkerShape:
     """Returns a shape that asks for no more than any of these forms of one role, and that many jobs share."""
     gpus, cpu, memory, exclusive, tolerations, needs, *_ = shapes[0]
     for shape in shapes[1:]:
@@ -257,8 +257,8 @@ class Job:
     total_gpus: int = field(init=False)
     worker_gpus: int = field(init=False, repr=False, compare=False)  # of its largest worker
     # One role with its largest workers, roughly and in any pool, for a quick test of a long queue.
-    rough_shape: WorkerShape = field(init=False, repr=False, compare=False)
-    rough_count: int = field(init=False, repr=False, compare=False)
+    coarse_shape: WorkerShape = field(init=False, repr=False, compare=False)
+    coarse_count: int = field(init=False, repr=False, compare=False)
     checkpoints: bool = field(init=False)
     migration_cost: int = field(init=False)  # how much each worker stands in the way of clearing its rack
     # Among equals, one that checkpoints goes first, and one that cannot be moved last.
@@ -294,7 +294,7 @@ class Job:
         keep(self, "worker_gpus", worker_gpus)
         keep(self, "_pod_sets", {})
         if first:
-            keep(self, "rough_shape", _rough_shape([each[largest] for each in shapes.values()]))
+            keep(self, "rough_shape", _coarse_shape([each[largest] for each in shapes.values()]))
             keep(self, "rough_count", first[largest].count)
         keep(self, "checkpoints", checkpoints)
         keep(self, "migration_cost", int(saves_rarely) if can_move else IMMOVABLE)
@@ -345,7 +345,7 @@ class Job:
         """Returns whether the other job may be moved to make room for this one."""
         return not self.promoted or self.tenant == other.tenant
 
-    def was_put_before(self, other: "Job") -> bool:
+    def was_reordered_ahead_of(self, other: "Job") -> bool:
         """Returns whether their lead has put this job ahead of the other."""
         return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.engine.placement.domains import with_gpus
-from scheduling.engine.state.snapshot import Snapshot, queue_place
+from scheduling.engine.state.snapshot import Snapshot, fifo_key
 from scheduling.engine.types import Job
 from scheduling.snapshot.flavor_pools import open_flavor, split_flavor, with_flavors
 
@@ -56,15 +56,15 @@ def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
     for job, flavor, nodes in [*staying, *((hold.job, hold.pool, hold.nodes) for hold in snapshot.holds.values())]:
         family, device = split_flavor(flavor)
         for name, pods in job.workers_on(flavor, nodes) if family == pool else ():
-            if pods.gpus and (host := snapshot.fleets[flavor].hosts.get(name)) and host.node.schedulable:
+            if pods.gpus and (host := snapshot.pool_states[flavor].hosts.get(name)) and host.node.schedulable:
                 held[_kind(device, pods.gpus, pods.exclusive)] += host.gpus_of([pods])
     return held
 
 
 def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[Counter[str]]:
     """All that waits, and then what is overdue. Each job is charged in turn, so that quota holds for all together."""
-    most = 8 * snapshot.fleets[pool].cards  # of one shape: more could not run under any layout
-    jobs = sorted((job for queue in snapshot.queues.values() for job in queue[:most]), key=queue_place)
+    most = 8 * snapshot.pool_states[pool].cards  # of one shape: more could not run under any layout
+    jobs = sorted((job for queue in snapshot.queues.values() for job in queue[:most]), key=fifo_key)
     wanted = {waited: Counter[str]() for waited in (0, *OVERDUE_S)}
     with snapshot.trial():
         for queued in jobs:
@@ -76,7 +76,7 @@ def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[
                 snapshot.charge(job, flavor)
                 demand: Counter[str] = Counter()
                 for pods in with_gpus(job.pod_sets(flavor)):
-                    each = max(pods.gpus, snapshot.fleets[flavor].widest * pods.exclusive)
+                    each = max(pods.gpus, snapshot.pool_states[flavor].max_node_gpus * pods.exclusive)
                     demand[_kind(device, pods.gpus, pods.exclusive)] += pods.count * each
                 for waited, kinds in wanted.items():
                     if waited <= max(0, now - job.queued_at):

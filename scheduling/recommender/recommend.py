@@ -54,7 +54,7 @@ def recommend(
     snapshot: Snapshot, pool: str, situation: Situation, now: float, *, only_idle: bool = False
 ) -> list[Recommendation]:
     """The best first. A busy node is named only if the engine would then start a job that it otherwise could not."""
-    card = card_of(snapshot.fleets[pool].pool.model)
+    card = card_of(snapshot.pool_states[pool].pool.model)
     chosen = list(_choose(snapshot, pool, card, situation, now, only_idle)) if card else []
     if chosen and snapshot.waiting:
         chosen = list(_with_starts(snapshot, pool, situation, chosen, now))
@@ -76,7 +76,7 @@ def _choose(
     if not sites:
         return
     appraiser = Appraiser(card, measure(snapshot, pool, situation.wishes, situation.uses, now))
-    is_small = len(snapshot.fleets[pool].hosts) <= SMALL_POOL
+    is_small = len(snapshot.pool_states[pool].hosts) <= SMALL_POOL
     sites.sort(key=lambda site: -site.drain_cost)
     for _ in range(min(MOST_NODES, len(sites))):
         before, options = appraiser.worth(supply), []
@@ -100,8 +100,8 @@ def _sites(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator
         for job_id in places:
             for name in places[job_id].nodes:
                 jobs.setdefault(name, set()).add(job_id)
-    flavors = [snapshot.fleets[pool], *snapshot.flavors_of(pool)]
-    for whole in snapshot.fleets[pool].schedulable:
+    flavors = [snapshot.pool_states[pool], *snapshot.flavors_of(pool)]
+    for whole in snapshot.pool_states[pool].schedulable:
         if whole.name in changing:
             continue
         hosts: list[Host] = [whole, *whole.siblings]

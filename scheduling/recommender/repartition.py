@@ -23,21 +23,23 @@ def repartitioned(
     roles: RolesByFlavor | None = None,
 ) -> Snapshot:
     """Returns a snapshot with these layouts, and without the jobs that are on those nodes or on the `emptied` ones."""
-    nodes = [host.node for fleet in (*snapshot.fleets.values(), snapshot.cpu_nodes) for host in fleet.hosts.values()]
+    nodes = [
+        host.node for fleet in (*snapshot.pool_states.values(), snapshot.cpu_nodes) for host in fleet.hosts.values()
+    ]
     nodes = [node for node in nodes if node.name not in layouts]
-    whole = snapshot.fleets[pool]
+    whole = snapshot.pool_states[pool]
     for name, cards in layouts.items():
         nodes += _in_flavors(whole.hosts[name].node, cards)
     offered = {device for family, device in (split_flavor(node.pool) for node in nodes) if family == pool}
     pools = {flavor_name(pool, device): build_flavor(whole.pool, device) for device in offered if device}
-    pools |= {name: fleet.pool for name, fleet in snapshot.fleets.items()}
+    pools |= {name: fleet.pool for name, fleet in snapshot.pool_states.items()}
     changed = Snapshot(snapshot.levels, pools.values(), nodes, snapshot.ledger.tenants.values(), snapshot.tuning, now)
     changed.periodic_pass_at, changed.reserved_for = snapshot.periodic_pass_at, snapshot.reserved_for
     gone = {*layouts, *emptied}
     for run in snapshot.runs.values():
         if gone.isdisjoint(run.nodes):
             changed.add_run(run)
-            changed.fleets[run.pool].mark_allocated(run)
+            changed.pool_states[run.pool].mark_allocated(run)
     for hold in snapshot.holds.values():
         if gone.isdisjoint(hold.nodes):
             changed.add_hold(hold)

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 
 from scheduling.engine.cycle import plan
-from scheduling.engine.decisions import Claim, Decision, Plan, Start, Stop, Why
+from scheduling.engine.decisions import Claim, Decision, Plan, PreemptionReason, Start, Stop
 from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import fewest_domains, spread
 from scheduling.engine.preemption.policy import PreemptionPolicy
-from scheduling.engine.preemption.simulation import is_needed, put_back
-from scheduling.engine.queue.holds import settle_holds
-from scheduling.engine.state.fleet import Fleet
-from scheduling.engine.state.snapshot import Snapshot, queue_place
+from scheduling.engine.preemption.simulation import is_needed, restore_victim
+from scheduling.engine.queue.holds import resolve_holds
+from scheduling.engine.state.pools import PoolState
+from scheduling.engine.state.snapshot import Snapshot, fifo_key
 from scheduling.engine.types import Job, Run
 from scheduling.simulator.runner import Policy
 
@@ -24,7 +24,7 @@ def static(snapshot: Snapshot, now: float) -> Plan:
     blocked: set[str] = set()
     with snapshot.trial():
         while heads := [queue[0] for queue in snapshot.queues.values() if queue[0].tenant not in blocked]:
-            job = min(heads, key=queue_place)
+            job = min(heads, key=fifo_key)
             for pool in job.pools:
                 allowed = snapshot.ledger.within_guarantee(job, pool) or not snapshot.ledger.account(job, pool).used
                 if allowed and not snapshot.ledger.violation(job, pool) and (nodes := place(snapshot, job, pool, now)):
@@ -39,7 +39,7 @@ def static(snapshot: Snapshot, now: float) -> Plan:
 def newest(snapshot: Snapshot, now: float) -> Plan:
     """Borrow and reclaim, taking victims by tier and then by newest start. Gangs wait for a rack."""
     with snapshot.trial():
-        decisions: list[Decision] = [*settle_holds(snapshot, now)]
+        decisions: list[Decision] = [*resolve_holds(snapshot, now)]
         for decision in decisions:
             snapshot.apply(decision, now)
         tried: set[int] = set()
@@ -73,19 +73,19 @@ def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision
 
 
 def _turn(snapshot: Snapshot, job: Job) -> tuple[bool, int, float, int]:
-    return not snapshot.ledger.within_guarantee(job, job.pools[0]), -job.tier.priority, *queue_place(job)
+    return not snapshot.ledger.within_guarantee(job, job.pools[0]), -job.tier.priority, *fifo_key(job)
 
 
 def _in_a_rack(snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False) -> tuple[str, ...] | None:
     """A gang that no rack could hold goes wherever there is room."""
-    fleet = snapshot.fleets[pool]
+    fleet = snapshot.pool_states[pool]
     if snapshot.ledger.violation(job, pool, at_once=at_once) or not _could_open_a_rack(fleet, job, ()):
         return None
     nodes = place(snapshot, job, pool, now, at_once=at_once)
     return None if nodes and spread(fleet, job, nodes) and fewest_domains(fleet, job)[-1] == 1 else nodes
 
 
-def _could_open_a_rack(fleet: Fleet, job: Job, leaving: Iterable[Run]) -> bool:
+def _could_open_a_rack(fleet: PoolState, job: Job, leaving: Iterable[Run]) -> bool:
     """A quick test, since a gang that waits for a rack is tried again in every cycle."""
     if job.gpu_workers <= 1 or fewest_domains(fleet, job)[-1] > 1:
         return True
@@ -101,7 +101,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
     if not snapshot.ledger.within_guarantee(job, pool):
         return None
     policy = PreemptionPolicy(snapshot, job, pool, now)
-    borrowers = [run for run, why in policy.evictable() if why is Why.RECLAIM]
+    borrowers = [run for run, why in policy.evictable() if why is PreemptionReason.RECLAIM]
     borrowers.sort(key=lambda run: (run.job.tier.priority, -run.started_at, -run.job.id))
 
     def suffice(count: int) -> bool:
@@ -109,17 +109,17 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
             _evict(policy, borrowers[:count])
             return _in_a_rack(snapshot, job, pool, now) is not None
 
-    if not _could_open_a_rack(snapshot.fleets[pool], job, borrowers) or not suffice(len(borrowers)):
+    if not _could_open_a_rack(snapshot.pool_states[pool], job, borrowers) or not suffice(len(borrowers)):
         return None
     with snapshot.trial():
         victims = _evict(policy, borrowers[: bisect_left(range(len(borrowers)), True, key=suffice)])
         nodes = _in_a_rack(snapshot, job, pool, now)
         assert nodes is not None
         snapshot.occupy(job, pool, nodes)
-        stops = [Stop(run.job.id, Why.RECLAIM) for run in victims]
+        stops = [Stop(run.job.id, PreemptionReason.RECLAIM) for run in victims]
         for run, stop in reversed(list(zip(victims, stops, strict=True))):
             if not is_needed(policy, stop, stops, charged=False):
-                put_back(policy, run, stop)
+                restore_victim(policy, run, stop)
                 stops.remove(stop)
     return Claim(job.id, pool, nodes, tuple(stops))
 
@@ -128,7 +128,7 @@ def _evict(policy: PreemptionPolicy, borrowers: list[Run]) -> list[Run]:
     """Each in turn, unless those before it have brought its team back inside its guarantee."""
     victims = []
     for run in borrowers:
-        if policy.why_evictable(run) is Why.RECLAIM:
+        if policy.eviction_reason(run) is PreemptionReason.RECLAIM:
             victims.append(run)
             policy.snapshot.occupy(run.job, run.pool, run.nodes, -1)
             policy.snapshot.charge(run.job, run.pool, -1)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scheduling.engine.tuning import DEEPEST_TREE
-from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
+from scheduling.engine.tuning import MAX_TREE_DEPTH
+from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.tables import Table, TraceError, read_table, write_records, write_table
 from scheduling.simulator.trace import (
@@ -135,11 +135,11 @@ def _check_tenants(tables: Tables) -> None:
 
     def is_shallow(row: TraceTenant) -> bool:
         above: str | None = row.tenant
-        for _ in range(DEEPEST_TREE):
+        for _ in range(MAX_TREE_DEPTH):
             above = parents.get(above or "")
         return above is None
 
-    _each(tenants, "parent", is_shallow, f"the tree must be at most {DEEPEST_TREE} deep, with no circle.")
+    _each(tenants, "parent", is_shallow, f"the tree must be at most {MAX_TREE_DEPTH} deep, with no circle.")
     quotas = {(row.tenant, row.pool) for row in tenants.rows}
     _each(
         tables["grants"],
@@ -158,7 +158,7 @@ def _check_jobs(tables: Tables, tiers: Collection[str]) -> None:
     _known(jobs, "tier", tiers, "the tiers")
     _known(jobs, "required_level", LEVELS, "the levels")
     _known(jobs, "pools", {node.pool for node in tables["nodes"].rows if node.gpus}, "nodes.csv")
-    _each(jobs, "workers", lambda row: 1 <= row.workers <= MOST_WORKERS, f"a job has 1 to {MOST_WORKERS:,} workers.")
+    _each(jobs, "workers", lambda row: 1 <= row.workers <= MAX_WORKERS, f"a job has 1 to {MAX_WORKERS:,} workers.")
     _each(jobs, "time_limit_s", lambda row: row.time_limit_s != 0, "it must be more than 0, or empty.")
 
 
@@ -170,8 +170,8 @@ def _give_jobs_their_roles(jobs: Table[TraceJob], roles: Table[TraceRole]) -> No
     by_job = defaultdict(list)
     for index, role in enumerate(roles.rows):
         by_job[role.job].append(role)
-        if len(by_job[role.job]) > MOST_ROLES:
-            raise roles.fault(index, "role", f"a job has {MOST_ROLES} roles at most.")
+        if len(by_job[role.job]) > MAX_ROLES:
+            raise roles.fault(index, "role", f"a job has {MAX_ROLES} roles at most.")
     for index, job in enumerate(jobs.rows):
         if own := by_job.get(job.job):
             if job.workers != (workers := sum(role.workers for role in own)):

@@ -41,7 +41,7 @@ class Meter:
 
     def count(self, job: Job, pool: str, sign: int, now: float, lost_s: float = 0) -> None:
         """An attempt starts (+1) or ends (-1). Work that it lost is credited."""
-        gpus = self.snapshot.fleets[pool].devices(job)
+        gpus = self.snapshot.pool_states[pool].devices(job)
         for account in self.snapshot.ledger.account(job, pool).path:
             usage = self.usages[account.tenant, pool]
             usage.advance(now)

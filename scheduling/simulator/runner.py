@@ -9,7 +9,7 @@ from typing import Any
 
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
@@ -129,7 +129,7 @@ class _Runner:
                 self._start(decision)
             case Claim():
                 for stop in decision.stops:
-                    self._give_notice(stop.job, stop.why, self.trace.jobs[decision.job])
+                    self._give_notice(stop.job, stop.reason, self.trace.jobs[decision.job])
             case Drain():
                 self._give_notice(decision.job, MAINTENANCE, None)
 
@@ -137,7 +137,7 @@ class _Runner:
         job = self.jobs[job_id]
         key = job.tenant, job.shape
         if key not in self.verdicts:
-            self.verdicts[key] = why_never(self.most_generous, job)
+            self.verdicts[key] = infeasibility_reason(self.most_generous, job)
         if cause := self.verdicts[key]:
             self.result.refused[self.trace.jobs[job_id].job] = cause
             self.on_finish()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from scheduling.engine import types
 from scheduling.engine.autoscaling.requests import ScalablePool, ScaleUpRequest
 from scheduling.engine.resources import Resources
-from scheduling.engine.types import UNBUILT, unbuilt_node_name
+from scheduling.engine.types import TEMPLATE_NODE_PREFIX, template_node_name
 from scheduling.models import Maintenance, ScaleUp
 from scheduling.pods.requests import Amounts, pod_requests
 from scheduling.pods.sizing import amount_for
@@ -36,7 +36,7 @@ def unbuilt_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int
         room = scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
         if room.node:
             for number in range(min(MOST_UNBUILT, (room.most_gpus - room.gpus) // room.node.capacity.gpus)):
-                name = unbuilt_node_name(pool.name, number)
+                name = template_node_name(pool.name, number)
                 yield replace(room.node, name=name, domains=(name,) * depth)
 
 
@@ -58,7 +58,11 @@ def _new_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node
     serving = [node for node in nodes if node.schedulable]
     taints = frozenset.intersection(*(node.taints for node in serving)) if serving else frozenset()
     blank = types.Node(
-        unbuilt_node_name(pool.name), pool.name, Resources(), (UNBUILT,) * depth, taints=lasting_taints(taints)
+        template_node_name(pool.name),
+        pool.name,
+        Resources(),
+        (TEMPLATE_NODE_PREFIX,) * depth,
+        taints=lasting_taints(taints),
     )
     largest = max(nodes, key=lambda node: (_cards(node), node.capacity.cpu, node.capacity.memory), default=None)
     if pool.node_gpus:

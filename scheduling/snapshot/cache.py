@@ -58,7 +58,7 @@ class Standing:
             self.frame = None
         elif self.frame is None:
             self.frame = ()  # so the next is framed, which a small cluster is spared
-        elif not any(fleet.host_type is ZonedHost for fleet in snapshot.fleets.values()):  # `mark_allocated` lasts
+        elif not any(fleet.host_type is ZonedHost for fleet in snapshot.pool_states.values()):  # `mark_allocated` lasts
             self.snapshot, self.runs = snapshot, runs
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from scheduling.engine.types import unbuilt_node_name
+from scheduling.engine.types import template_node_name
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import HOSTNAME, matches_all, node_requirements, tolerates
 from tenants.models import Pool
@@ -50,7 +50,7 @@ class Eligibility:
                 if matches_all(required, node.name, node.labels)
                 and all(tolerates(tolerations, taint) for taint in node.taints if taint["key"] in keys)
             ]
-            names += [unbuilt_node_name(p.name) for p, own in self._growing.items() if _could_add(p, own, required)]
+            names += [template_node_name(p.name) for p, own in self._growing.items() if _could_add(p, own, required)]
             is_all = len(names) == len(self._nodes) + len(self._growing)
             self._found[key] = None if is_all else frozenset(names), keys
         return self._found[key]
@@ -61,7 +61,7 @@ def _could_add(pool: Pool, nodes: Sequence[NodeFacts], required: Requirements) -
 
     A new node is taken to be like one of the present `nodes`. With none, only the pool's own labels are known.
     """
-    name = unbuilt_node_name(pool.name)
+    name = template_node_name(pool.name)
     if nodes:
         return any(matches_all(required, name, {**node.labels, HOSTNAME: name}) for node in nodes)
     known = {pool.cluster.model_label: pool.model, **pool.selector, HOSTNAME: name}

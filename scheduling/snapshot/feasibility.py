@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
@@ -34,7 +34,7 @@ def load_max_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
 def explain_never_fits(job: Job, largest: Snapshot, planner: RolePlanner | None = None) -> Reason | None:
     """Returns why the job could not start even in an empty cluster, under any layout of the cards."""
     open_max_flavors(largest, job)
-    return why_never(largest, to_engine_job(job, within=largest, planner=planner))
+    return infeasibility_reason(largest, to_engine_job(job, within=largest, planner=planner))
 
 
 @dataclass

@@ -39,6 +39,6 @@ def build_flavor(pool: types.Pool, device: str) -> types.Pool:
 
 
 def open_flavor(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
-    if (name := flavor_name(pool, device)) not in snapshot.fleets:
-        snapshot.open_flavor(build_flavor(snapshot.fleets[pool].pool, device), nodes)
+    if (name := flavor_name(pool, device)) not in snapshot.pool_states:
+        snapshot.open_flavor(build_flavor(snapshot.pool_states[pool].pool, device), nodes)
     return name

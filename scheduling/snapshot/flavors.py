@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from scheduling.engine import types
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.types import UNBUILT
+from scheduling.engine.types import TEMPLATE_NODE_PREFIX
 from scheduling.models import Job, Node
 from scheduling.snapshot.flavor_pools import flavor_name, open_flavor, split_flavor
 from tenants.hardware import accelerators
@@ -35,7 +35,7 @@ def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
     for pool in job.pools:
         offered = [split_flavor(flavor.name)[1] for flavor in snapshot.flavors_of(pool) if flavor.hosts]
         flavors += [
-            open_flavor(snapshot, pool, device) for device in _devices(job, snapshot.fleets[pool].pool, offered)
+            open_flavor(snapshot, pool, device) for device in _devices(job, snapshot.pool_states[pool].pool, offered)
         ]
     return tuple(sorted(flavors, key=lambda flavor: flavor in job.pools))  # a slice anywhere before a whole GPU
 
@@ -43,7 +43,7 @@ def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
 def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
     """Opens the job's flavors in a snapshot of whole cards, as they would be if every card were cut for it."""
     for pool in job.pools if job.wants_slices else ():
-        fleet = snapshot.fleets[pool]
+        fleet = snapshot.pool_states[pool]
         holding = list_fitting_profiles(job, card := accelerators.card_of(fleet.pool.model))
         profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
         if not (profile or job.shared):
@@ -59,7 +59,7 @@ def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
                 zones=(),
             )
             for host in fleet.hosts.values()
-            if not host.name.startswith(UNBUILT)  # a pool grows only for whole GPUs
+            if not host.name.startswith(TEMPLATE_NODE_PREFIX)  # a pool grows only for whole GPUs
         ]
         open_flavor(snapshot, pool, device, nodes)
 

@@ -82,7 +82,7 @@ def _nodes(
                 if window.covers(row, pool_name)
             ),
             split=row.split_cards,
-            traits=frozenset(row.promises),
+            features=frozenset(row.promises),
             zones=to_engine_zones(row.promises),
             closure=None if is_open else _closure(row, drains),
         )

@@ -6,7 +6,7 @@ from datetime import datetime
 from math import inf
 
 from scheduling.engine import types
-from scheduling.engine.autoscaling.kept_nodes import keep_requested_nodes
+from scheduling.engine.autoscaling.booking import book_requested_nodes
 from scheduling.engine.resources import Resources, on_every_node
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, ClusterStatus, GpuUse, Hold
@@ -73,7 +73,7 @@ def load_snapshot(
         for attempt in attempts:
             snapshot.add_run(run := runs[attempt.job_id])
             if attempt.running_at and not run.stopping:
-                snapshot.fleets[run.pool].mark_allocated(run)
+                snapshot.pool_states[run.pool].mark_allocated(run)
         for hold in holds.values():
             snapshot.add_hold(hold)
         snapshot.enqueue_all(job for job in queue.values() if queue_of is None or job.tenant in queue_of)
@@ -82,7 +82,7 @@ def load_snapshot(
     drifting = [runs[attempt.job_id] for attempt in attempts if attempt.may_drift and not attempt.outcome]
     for run in drifting:
         _keep_free(snapshot, run)
-    keep_requested_nodes(snapshot, asks)
+    book_requested_nodes(snapshot, asks)
     if standing and (earlier or waiting is None) and not (drifting or asks):
         standing.keep(snapshot, known_runs)
     return snapshot
@@ -150,6 +150,6 @@ def _accepting(flavor: str, known: JobInPlay) -> types.Job:
 
 def _keep_free(snapshot: Snapshot, run: types.Run) -> None:
     """Until its pods are bound, any free GPU on one of its nodes may turn out to be theirs. Nobody pays for those."""
-    for host in filter(None, map(snapshot.fleets[run.pool].hosts.get, set(run.nodes))):
+    for host in filter(None, map(snapshot.pool_states[run.pool].hosts.get, set(run.nodes))):
         if any(0 < pods.gpus <= host.gpus for pods in run.job.pod_sets(run.pool)):
             snapshot.withhold_free_gpus(run.pool, host.name)

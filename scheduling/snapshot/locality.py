@@ -46,7 +46,7 @@ def get_locality_guarantees(
             snapshot.remove_hold(hold)
         for name in asked_in(job.locality):
             strict = replace(planned, needs=frozenset([name]))
-            is_kept = name in planned.needs or snapshot.fleets[pool].fits(strict, tuple(nodes), AT_ONCE)
+            is_kept = name in planned.needs or snapshot.pool_states[pool].fits(strict, tuple(nodes), AT_ONCE)
             means = {there[name]["by"] for there in promises if is_kept and name in there}
             found.append(Guarantee(asked=name, by=sorted(means)))
     return found

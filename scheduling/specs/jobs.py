@@ -6,7 +6,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from scheduling.engine.types import MOST_WORKERS
+from scheduling.engine.types import MAX_WORKERS
 from scheduling.models import Job
 from scheduling.pods.roles import ROLE_FIELDS
 from scheduling.specs.checkpoints import CheckpointPolicySpec
@@ -178,9 +178,9 @@ def _complete_roles(job: dict[str, Any]) -> None:
         except serializers.ValidationError as fault:
             raise serializers.ValidationError({"roles": {role["name"]: fault.detail}}) from None
         role.update(workers=role.get("workers", job["workers"]), gpus=role.get("gpus", job.get("gpus")))
-    if (workers := sum(role["workers"] for role in job["roles"])) > MOST_WORKERS:
+    if (workers := sum(role["workers"] for role in job["roles"])) > MAX_WORKERS:
         raise serializers.ValidationError(
-            {"roles": f"These have {workers:,} workers, and the limit is {MOST_WORKERS:,}."}
+            {"roles": f"These have {workers:,} workers, and the limit is {MAX_WORKERS:,}."}
         )
     job.setdefault("image", max(job["roles"], key=lambda role: role["workers"] * role["gpus"]).get("image"))
     if not any(role.get("wait_for", True) for role in job["roles"]):

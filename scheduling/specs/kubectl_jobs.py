@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
+from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, TIER, TOPOLOGY, tier_name
 from scheduling.manifests.workload import checkpoints
@@ -28,8 +28,8 @@ def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -
 
     Raises a Refusal for a job that can never be scheduled. `declared` are the pools' own resource names.
     """
-    if len(roles) > MOST_ROLES or sum(role["workers"] for role in roles) > MOST_WORKERS:
-        raise Invalid({"": f"A job has {MOST_WORKERS:,} workers and {MOST_ROLES} roles at most."})
+    if len(roles) > MAX_ROLES or sum(role["workers"] for role in roles) > MAX_WORKERS:
+        raise Invalid({"": f"A job has {MAX_WORKERS:,} workers and {MAX_ROLES} roles at most."})
     # PostgreSQL stores no NUL. These templates are only read: the pods come from the job itself.
     entries = json.loads(json.dumps(roles), object_hook=_without_nul)
     job.set_roles([entry | {"gpus": min(entry["gpus"], MOST_GPUS)} for entry in entries])

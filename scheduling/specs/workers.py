@@ -5,7 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
+from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.pods.requests import main_container
 from scheduling.specs.fields import AbsolutePath, Command, Verbatim, check_variable, object_name
 from tenants.formats.labels import NOTICE_DIR, is_run_name
@@ -99,7 +99,7 @@ class WorkerSpec(Strict):
         error_messages={"invalid": "This is not an image reference, such as registry.example.com/train:1.4."},
     )
     command = Command(required=False, max_length=1000)
-    workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, default=1)
+    workers = serializers.IntegerField(min_value=1, max_value=MAX_WORKERS, default=1)
     gpus = serializers.IntegerField(
         min_value=0, max_value=1024, required=False, help_text="Per worker, and it may be 0; for slices, 1 if absent."
     )
@@ -139,7 +139,7 @@ class WorkerSpec(Strict):
 class RoleSpec(WorkerSpec):
     """What differs from the job. `env`, `resources`, `node_selector` and `pod` add to the job's; the rest replace."""
 
-    workers = serializers.IntegerField(min_value=1, max_value=MOST_WORKERS, required=False)
+    workers = serializers.IntegerField(min_value=1, max_value=MAX_WORKERS, required=False)
     wait_for = serializers.BooleanField(
         required=False,
         help_text="The job has succeeded when these roles have, and the rest are stopped. If none says so, the first.",
@@ -155,8 +155,8 @@ class Roles(serializers.DictField):
     child = RoleSpec()
 
     def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, dict | list) and len(data) > MOST_ROLES:
-            raise serializers.ValidationError(f"This has {len(data):,} roles, and the limit is {MOST_ROLES}.")
+        if isinstance(data, dict | list) and len(data) > MAX_ROLES:
+            raise serializers.ValidationError(f"This has {len(data):,} roles, and the limit is {MAX_ROLES}.")
         by_name = roles_by_name(data) if isinstance(data, list) else data
         if not isinstance(by_name, dict):
             raise serializers.ValidationError(

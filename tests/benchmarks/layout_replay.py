@@ -111,7 +111,7 @@ class Replay:
 
     def _meter(self):
         for number, run in self.snapshot.runs.items():
-            self.outcome.held += STEP * self.snapshot.fleets[run.pool].charge(run.job)
+            self.outcome.held += STEP * self.snapshot.pool_states[run.pool].charge(run.job)
             self.outcome.needed += STEP * self.arrivals[number].need
 
     def _take_advice(self):
@@ -122,7 +122,7 @@ class Replay:
         only_idle = self.policy == "idle" or self.now % ADMIN_EVERY > 0
         for advice in recommend(self.snapshot, POOL, situation, self.now, only_idle=only_idle)[:1]:
             self.under_way[advice.node] = advice.cards
-            for fleet in self.snapshot.fleets.values():
+            for fleet in self.snapshot.pool_states.values():
                 if host := fleet.hosts.get(advice.node):
                     host.node = replace(host.node, schedulable=False)
             self.snapshot = repartitioned(self.snapshot, POOL, {}, self.wishes, self.now)

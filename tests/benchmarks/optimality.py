@@ -12,10 +12,10 @@ from random import Random
 from statistics import fmean
 
 from scheduling.engine.cycle import plan
-from scheduling.engine.decisions import Claim, Why
+from scheduling.engine.decisions import Claim, PreemptionReason
 from scheduling.engine.placement.fit import place
 from scheduling.engine.preemption.cost import stop_cost
-from scheduling.engine.preemption.victims import for_eviction
+from scheduling.engine.preemption.victims import priced_victim
 from scheduling.engine.verify.checks import verified
 from tests.support.engine.story import LOW, MINUTE, NORMAL, POOL, PROTECTED, RACK, Story, racks, team
 
@@ -53,7 +53,9 @@ def reclaim_trial(chance):
         run for run in story.runs if run.job.tier.preemptible and held[run.job.tenant] > guarantees[run.job.tenant]
     ]
     lowest = min((run.job.tier.priority for run in borrowing), default=0)
-    prices = {run: for_eviction(run, Why.RECLAIM, story.now, lowest, story.tuning).price for run in borrowing}
+    prices = {
+        run: priced_victim(run, PreemptionReason.RECLAIM, story.now, lowest, story.tuning).price for run in borrowing
+    }
 
     def is_allowed(victims):
         """Each victim's team is above its guarantee just before it goes; best with the largest going last."""

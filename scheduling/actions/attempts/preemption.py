@@ -7,27 +7,32 @@ from scheduling.actions.attempts import batch
 from scheduling.actions.attempts.lifecycle import note
 from scheduling.actions.attempts.preemption_evidence import Ground
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
-from scheduling.engine.decisions import Why
+from scheduling.engine.decisions import PreemptionReason
 from scheduling.models import Attempt, Hold, Job
 from tenants.models import Pool
 
 # A claimant is told of only by its team and size, since the victim's whole team reads this.
 STOPPED_BECAUSE = {
-    Why.RECLAIM: "Reclaimed: it was borrowing, and {team} needed {gpus} of its guarantee.",
-    Why.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
-    Why.FAIR_SHARE: "Preempted for fair share: {team}, which had borrowed less, needed {gpus}.",
-    Why.BACKFILL: "It was filling in for a job of {gpus} in {team}, which can now start.",
-    Why.MOVE: "Moved to make room for a job of {gpus} in {team}, with a new place held for it.",
+    PreemptionReason.RECLAIM: "Reclaimed: it was borrowing, and {team} needed {gpus} of its guarantee.",
+    PreemptionReason.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
+    PreemptionReason.FAIR_SHARE: "Preempted for fair share: {team}, which had borrowed less, needed {gpus}.",
+    PreemptionReason.BACKFILL: "It was filling in for a job of {gpus} in {team}, which can now start.",
+    PreemptionReason.MOVE: "Moved to make room for a job of {gpus} in {team}, with a new place held for it.",
 }
 REGATHERED = "Moved to bring its workers closer together, with a new place held for it."
 
 
-def stop_message(why: Why, victim: Job, claimant: Job) -> str:
+def stop_message(why: PreemptionReason, victim: Job, claimant: Job) -> str:
     return REGATHERED if victim == claimant else STOPPED_BECAUSE[why].format(team=claimant.tenant, gpus=claimant.size)
 
 
 def preempt(
-    victim: Job, why: Why, claimant: Job, now: datetime, grounds: Sequence[Ground] = (), attempt: Attempt | None = None
+    victim: Job,
+    why: PreemptionReason,
+    claimant: Job,
+    now: datetime,
+    grounds: Sequence[Ground] = (),
+    attempt: Attempt | None = None,
 ) -> None:
     attempt = attempt or victim.attempts.live().get()
     attempt.reason, attempt.stopped_for, attempt.grounds = why, claimant, list(grounds)

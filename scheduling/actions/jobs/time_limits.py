@@ -80,7 +80,7 @@ def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
     with snapshot.trial():
         if run is None:  # as when the place was given, or its own hold would hide when the gang can start
             snapshot.remove_hold(snapshot.holds[job.pk])
-        reservation = Admission(snapshot, place.pool, moment).reserved_against(place.job)
+        reservation = Admission(snapshot, place.pool, moment).blocking_node_reservation(place.job)
     if reservation is None or (run and run.backfill_for == reservation.job.id):  # then it makes way, whatever its limit
         return False
     started_at = run.started_at if run else moment

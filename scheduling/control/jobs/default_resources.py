@@ -49,9 +49,9 @@ class _Spare:
 
     def give(self, job: Job, start: Start) -> RoleAmounts:
         team, amounts, first = self.planner.team_sizing(job.tenant, self.snapshot), {}, 0
-        fleet, planned = self.snapshot.fleets[start.pool], self.snapshot.runs[job.pk].job
+        fleet, planned = self.snapshot.pool_states[start.pool], self.snapshot.runs[job.pk].job
         sizings = self.planner.sizings(get_demand(job), start.pool, team)
-        pool_pod = self.planner.pools[fleet.family].pod
+        pool_pod = self.planner.pools[fleet.quota_pool].pod
         for role, sizing, entry in zip(planned.roles[start.pool], sizings, job.roles or [{}], strict=True):
             workers_on = Counter(start.nodes[first : (first := first + role.count)])
             given = amounts[role.name] = {
@@ -63,12 +63,12 @@ class _Spare:
             gpus = held * fleet.pool.cost
             may_grow = any(map(_may_grow_at_admission, (job.pod, entry.get("pod"), entry.get("template"), pool_pod)))
             for resource in sizing.shared:
-                share = team.bounded(resource, gpus * min(self._per_gpu(fleet.family, workers_on, resource)), gpus)
+                share = team.bounded(resource, gpus * min(self._per_gpu(fleet.quota_pool, workers_on, resource)), gpus)
                 spared = BASELINE[resource] if may_grow else 0  # taken from the node, but not asked for
                 more = min(
                     share // STEPS[resource] * STEPS[resource] - given[resource],
                     self._left_under_caps(start, resource) / role.count,
-                    *(self._on_node(fleet.family, name, resource) / count for name, count in workers_on.items()),
+                    *(self._on_node(fleet.quota_pool, name, resource) / count for name, count in workers_on.items()),
                 )
                 if more >= 1:
                     given[resource] += max(0, int(more) - spared)
@@ -77,7 +77,7 @@ class _Spare:
 
     def _per_gpu(self, pool: str, names: Iterable[str], resource: str) -> Iterable[float]:
         """Yields what each node leaves for jobs, for each of the GPUs that it leaves for them."""
-        for node in (self.snapshot.fleets[pool].hosts[name].node for name in names):
+        for node in (self.snapshot.pool_states[pool].hosts[name].node for name in names):
             gpus = max(1, node.capacity.gpus + node.split - node.external.gpus)
             yield (node.capacity[resource] - node.external[resource]) / gpus
 

@@ -6,7 +6,7 @@ from math import ceil
 
 from scheduling.engine.autoscaling.sizing import fill, new_hosts_for, workers_of
 from scheduling.engine.explain.reasons import quota_reason
-from scheduling.engine.explain.wording import Reason, of_role
+from scheduling.engine.explain.wording import Reason, role_suffix
 from scheduling.engine.placement.domains import Assignment
 from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.queue.admission import Admission
@@ -57,24 +57,30 @@ class ScalingState:
     idle: Collection[int] = field(default_factory=frozenset)  # running jobs that have been warned
 
 
-Verdict = ScaleUpRequest | Reason | None  # None: it is not short of GPUs in a pool that grows
+ScaleUpResult = ScaleUpRequest | Reason | None  # None: it is not short of GPUs in a pool that grows
 
 
 def scale_ups(snapshot: Snapshot, scaling: ScalingState, now: float) -> list[ScaleUpRequest]:
     """Returns the requests to make now. The snapshot is left as it was."""
-    return [verdict for verdict in verdicts(snapshot, scaling, now).values() if isinstance(verdict, ScaleUpRequest)]
+    return [
+        verdict
+        for verdict in evaluate_scale_ups(snapshot, scaling, now).values()
+        if isinstance(verdict, ScaleUpRequest)
+    ]
 
 
-def verdicts(snapshot: Snapshot, scaling: ScalingState, now: float, also: Iterable[Job] = ()) -> dict[int, Verdict]:
+def evaluate_scale_ups(
+    snapshot: Snapshot, scaling: ScalingState, now: float, also: Iterable[Job] = ()
+) -> dict[int, ScaleUpResult]:
     """Judges the jobs whose turn has come, and each of `also` as if it were next, however short its wait."""
     with snapshot.trial():
-        review = _Review(snapshot, scaling, now)
+        review = _ScaleUpPlanner(snapshot, scaling, now)
         found = review.in_turn()
         by_shape = {}
         for job in also:
             if job.id not in found and job.id in snapshot.waiting:
                 if (key := (job.tenant, job.shape)) not in by_shape:
-                    by_shape[key] = review.judge(job, job.pools, commit=False)
+                    by_shape[key] = review.evaluate(job, job.pools, commit=False)
                 found[job.id] = by_shape[key]
         return found
 
@@ -91,7 +97,7 @@ def _in_free_room(
 ) -> tuple[Assignment, list[PodSet]]:
     """Returns the workers that fit on nodes that are there, by host, and the workers that are left over."""
     until, placed = needed_until(job, now, snapshot.tuning), Assignment()
-    own = () if only_cpu_nodes else snapshot.fleets[pool].schedulable
+    own = () if only_cpu_nodes else snapshot.pool_states[pool].schedulable
     has_cpu_workers = job.gpu_workers < job.workers
     hosts = [
         host
@@ -101,45 +107,49 @@ def _in_free_room(
     return placed, fill(placed, hosts, workers_of(job, pool))
 
 
-class _Review:
+class _ScaleUpPlanner:
     """Each job that is provided for leaves the queue and is charged, so that quota holds for all of them together."""
 
     def __init__(self, snapshot: Snapshot, scaling: ScalingState, now: float) -> None:
         self.snapshot, self.scaling, self.now = snapshot, scaling, now
         self.admissions = {pool: Admission(snapshot, pool, now) for pool in scaling.pools}
         self.gpus = {pool: each.gpus for pool, each in scaling.pools.items()}  # with those on their way
-        self.coming: dict[str, Assignment] = {pool: {} for pool in scaling.pools}  # new hosts, and who will be on them
-        self.spoken_for: set[str] = set()
-        self.after_the_idle: list[tuple[Job, str, tuple[str, ...]]] = []
+        self.pending_nodes: dict[str, Assignment] = {
+            pool: {} for pool in scaling.pools
+        }  # new hosts, and who will be on them
+        self.booked_nodes: set[str] = set()
+        self.placed_after_idle: list[tuple[Job, str, tuple[str, ...]]] = []
         for request in scaling.requests:
             if (job := snapshot.waiting.get(request.job)) and (pool := scaling.pools.get(request.pool)) and pool.node:
                 self._count(job, request, pool.node)
 
-    def in_turn(self) -> dict[int, Verdict]:
+    def in_turn(self) -> dict[int, ScaleUpResult]:
         """Judges the jobs that are due, those inside their guarantee first, until too many have been refused."""
-        found: dict[int, Verdict] = {}
-        for must_be_owed in (True, False):
+        found: dict[int, ScaleUpResult] = {}
+        for guaranteed_only in (True, False):
             for pool, admission in self.admissions.items():
 
-                def is_eligible(job: Job, there: Admission = admission, must_be_owed: bool = must_be_owed) -> bool:
-                    is_due = self._is_due(job, there.pool) and (not must_be_owed or there.is_entitled(job))
+                def is_eligible(
+                    job: Job, there: Admission = admission, guaranteed_only: bool = guaranteed_only
+                ) -> bool:
+                    is_due = self._is_due(job, there.pool) and (not guaranteed_only or there.is_within_guarantee(job))
                     return is_due and not self.snapshot.ledger.violation(job, there.pool)
 
-                misses_left = self.snapshot.tuning.fruitless_turns
+                misses_left = self.snapshot.tuning.max_failed_turns
                 for job in turns(self.snapshot, pool, self.now, is_eligible):
-                    found[job.id] = self.judge(job, [p for p in job.pools if self._is_due(job, p)], commit=True)
+                    found[job.id] = self.evaluate(job, [p for p in job.pools if self._is_due(job, p)], commit=True)
                     misses_left -= job.id in self.snapshot.waiting
                     if not misses_left:
                         break
         return found
 
-    def judge(self, job: Job, pools: Iterable[str], *, commit: bool) -> Verdict:
+    def evaluate(self, job: Job, pools: Iterable[str], *, commit: bool) -> ScaleUpResult:
         """Returns a request in the first of these pools that will have room; else why the first that grows will not."""
         snapshot = self.snapshot
         allowed = [pool for pool in job.pools if not snapshot.ledger.violation(job, pool)]
         if not job.total_gpus or any(place(snapshot, job, pool, self.now) for pool in allowed):
             return None  # with room, it waits for a closer place or for its turn, and an autoscaler would see room too
-        if self._follows_the_idle(job, allowed, commit):
+        if self._fits_after_idle_jobs(job, allowed, commit):
             return Reason("idle_jobs", "No nodes are requested, as stopping idle jobs will make the room.")
         refusal = None
         for pool in (pool for pool in pools if pool in self.scaling.pools):
@@ -164,7 +174,7 @@ class _Review:
         request = self._request(job, pool, node)
         if isinstance(request, Reason) and request.code == "unfit_nodes":
             return request
-        if self._fits_what_is_coming(job, pool, node, commit):
+        if self._fits_pending_nodes(job, pool, node, commit):
             return Reason("scaling_up", f"It fits on the nodes that have already been requested for {pool}.")
         if isinstance(request, Reason):
             return request
@@ -176,7 +186,7 @@ class _Review:
 
     def _request(self, job: Job, pool: str, node: Node) -> ScaleUpRequest | Reason:
         """Returns the request for the nodes that the job is short of, or why new nodes would not help it."""
-        placed, left = _in_free_room(self.snapshot, job, pool, self.now, self.spoken_for)
+        placed, left = _in_free_room(self.snapshot, job, pool, self.now, self.booked_nodes)
         is_only_scattered = not left
         if job.required:  # free room and new nodes cannot be promised to share a domain
             placed, left = {}, self._needing_the_pool(job, pool)
@@ -185,7 +195,7 @@ class _Review:
         if (new := new_hosts_for(left, node)) is None:
             unfit = next(pods for pods in left if new_hosts_for([pods], node) is None)
             return Reason(
-                "unfit_nodes", f"A worker{of_role(job, unfit)} would not fit on the nodes that {pool} can add."
+                "unfit_nodes", f"A worker{role_suffix(job, unfit)} would not fit on the nodes that {pool} can add."
             )
         if job.required and (is_only_scattered or _with_gpus(new) > 1):
             level = self.snapshot.levels[job.level or 0]
@@ -208,7 +218,7 @@ class _Review:
                 minutes = ceil((each.until - self.now) / 60)
                 text = f"The team's last request for nodes came to nothing, and the next is made in {minutes} min."
                 return Reason("resting", text, {"minutes": minutes})
-        reserved = self.admissions[pool].reserved_against(job) if request.counts_on else None
+        reserved = self.admissions[pool].blocking_node_reservation(job) if request.counts_on else None
         if reserved and not {host.name for host in reserved.hosts}.isdisjoint(request.counts_on):
             return Reason("room_reserved", "No nodes are requested while room that it also needs is reserved.")
         return None
@@ -216,27 +226,27 @@ class _Review:
     def _count(self, job: Job, request: ScaleUpRequest, node: Node) -> None:
         """Counts the request's nodes as coming, with the job's workers on them."""
         self.gpus[request.pool] += (request.nodes - len(request.arrived)) * node.capacity.gpus
-        self.spoken_for.update(request.counts_on, request.arrived)
+        self.booked_nodes.update(request.counts_on, request.arrived)
         new: Assignment = {Host(node, order): [] for order in range(request.nodes)}
         # Which of its workers the free room takes is not recorded, so the largest are taken to need the new nodes.
         workers = self._needing_the_pool(job, request.pool)
         fill(new, list(new), workers[: max(0, len(workers) - len(request.counts_on))])
-        self.coming[request.pool] |= new
-        self._provide_for(_as_charged(job, node), job, request.pool)
+        self.pending_nodes[request.pool] |= new
+        self._dequeue_and_charge(_as_charged(job, node), job, request.pool)
 
-    def _fits_what_is_coming(self, job: Job, pool: str, node: Node, commit: bool) -> bool:
-        before = self.coming[pool]
+    def _fits_pending_nodes(self, job: Job, pool: str, node: Node, commit: bool) -> bool:
+        before = self.pending_nodes[pool]
         after = {host: list(workers) for host, workers in before.items()}
         if not before or fill(after, list(after), self._needing_the_pool(job, pool)):
             return False
         if job.required and _with_gpus({host: after[host][len(before[host]) :] for host in before}) > 1:
             return False
         if commit:
-            self.coming[pool] = after
-            self._provide_for(_as_charged(job, node), job, pool)
+            self.pending_nodes[pool] = after
+            self._dequeue_and_charge(_as_charged(job, node), job, pool)
         return True
 
-    def _follows_the_idle(self, job: Job, pools: Iterable[str], commit: bool) -> bool:
+    def _fits_after_idle_jobs(self, job: Job, pools: Iterable[str], commit: bool) -> bool:
         """Returns whether the job fits once the idle jobs have been stopped. The room that they leave counts once."""
         snapshot = self.snapshot
         idle = [run for job_id in sorted(self.scaling.idle) if (run := snapshot.runs.get(job_id))]
@@ -244,17 +254,17 @@ class _Review:
             with snapshot.trial():
                 for run in idle:
                     snapshot.remove_run(run)
-                for earlier in self.after_the_idle:
+                for earlier in self.placed_after_idle:
                     snapshot.occupy(*earlier)
                 nodes = place(snapshot, job, pool, self.now)
             if nodes and commit:
-                self.after_the_idle.append((job, pool, nodes))
-                self._provide_for(job, job, pool)
+                self.placed_after_idle.append((job, pool, nodes))
+                self._dequeue_and_charge(job, job, pool)
             if nodes:
                 return True
         return False
 
-    def _provide_for(self, charged: Job, job: Job, pool: str) -> None:
+    def _dequeue_and_charge(self, charged: Job, job: Job, pool: str) -> None:
         self.snapshot.dequeue(job)
         self.snapshot.charge(charged, pool)
 

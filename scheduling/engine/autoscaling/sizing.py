@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from scheduling.engine.placement.domains import Assignment
-from scheduling.engine.state.hosts import PROMISED, Host
+from scheduling.engine.state.hosts import PLANNED, Host
 from scheduling.engine.types import Job, Node, PodSet
 
 
@@ -33,6 +33,6 @@ def new_hosts_for(workers: Iterable[PodSet], node: Node) -> Assignment | None:
 
 def _fill_host(assignment: Assignment, host: Host, left: Counter[PodSet]) -> None:
     for pods, wanted in left.items():
-        if wanted and host.suits(pods) and (count := min(wanted, host.slots(pods, PROMISED, assignment.get(host, ())))):
+        if wanted and host.suits(pods) and (count := min(wanted, host.slots(pods, PLANNED, assignment.get(host, ())))):
             assignment.setdefault(host, []).extend([pods] * count)
             left[pods] -= count

@@ -6,14 +6,14 @@ from heapq import nsmallest
 from math import inf
 
 from scheduling.engine.explain.closures import Closures
-from scheduling.engine.explain.reasons import Obstacle, held_back
-from scheduling.engine.explain.shortage import no_room, short_of_layout
+from scheduling.engine.explain.reasons import Obstacle, deferral_reason
+from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
 from scheduling.engine.placement.fit import place
 from scheduling.engine.queue.admission import Admission
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.state.quota import QuotaRule
-from scheduling.engine.state.snapshot import Snapshot, queue_place
-from scheduling.engine.tuning import MOST_CAUSES
+from scheduling.engine.state.snapshot import Snapshot, fifo_key
+from scheduling.engine.tuning import MAX_RECORDED_CAUSES
 from scheduling.engine.types import Job
 
 BY_TOPOLOGY = {"topology", "fragmented", "inside_nodes", "locality"}
@@ -30,29 +30,29 @@ class Cause(StrEnum):
 
 def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator[tuple[Sequence[Job], Cause]]:
     """Yields jobs that wait alike, with their cause, where the first of them has queued since that time."""
-    admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.fleets}
+    admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.pool_states}
     closures = Closures(snapshot, now)
     heads = [queue[0] if queue[0].not_before is None else head(queue, now) for queue in snapshot.queues.values()]
-    for job in nsmallest(MOST_CAUSES, filter(None, heads), key=queue_place):
+    for job in nsmallest(MAX_RECORDED_CAUSES, filter(None, heads), key=fifo_key):
         if job.pools and job.queued_at >= queued_since:
-            found = (_cause(admissions[pool], closures, job, is_sweep=queued_since == -inf) for pool in job.pools)
+            found = (_cause(admissions[pool], closures, job, is_full_scan=queued_since == -inf) for pool in job.pools)
             yield snapshot.queue_of(job), min(found)[1]
     for hold in snapshot.holds.values():
         if max(hold.since, hold.job.queued_at) >= queued_since:
             yield [hold.job], Cause.CAPACITY  # its GPUs are not free yet
 
 
-def _cause(admission: Admission, closures: Closures, job: Job, *, is_sweep: bool) -> tuple[Obstacle, Cause]:
+def _cause(admission: Admission, closures: Closures, job: Job, *, is_full_scan: bool) -> tuple[Obstacle, Cause]:
     """Returns how far the job is from starting in the pool, and why. Only a sweep can afford a second plan."""
     snapshot, pool = admission.snapshot, admission.pool
-    if short_of_layout(snapshot, admission.fleet, job):
+    if layout_shortage(snapshot, admission.pool_state, job):
         return Obstacle.NO_NODES, Cause.CLOSED
     violation = snapshot.ledger.violation(job, pool)
     if violation and closures.violation(job, pool):
         return Obstacle.QUOTA, Cause.QUOTA
-    if is_sweep and closures.would_start(job, pool):
+    if is_full_scan and closures.would_start(job, pool):
         return Obstacle.CLOSED_ROOM, Cause.CLOSED
-    if closures.shut_out(job, pool):
+    if closures.blocks_pool(job, pool):
         return Obstacle.CLOSED_POOL, Cause.CLOSED
     if violation and violation.rule is not QuotaRule.NOT_LENT:
         return Obstacle.CLOSED_ROOM, Cause.CLOSED
@@ -61,12 +61,14 @@ def _cause(admission: Admission, closures: Closures, job: Job, *, is_sweep: bool
 
 def _for_room(admission: Admission, job: Job) -> tuple[Obstacle, Cause]:
     snapshot, pool, now = admission.snapshot, admission.pool, admission.now
-    if admission.fleet.free_gpus < job.total_gpus:
-        return Obstacle.ROOM if admission.fleet.hosts else Obstacle.NO_NODES, Cause.CAPACITY
+    if admission.pool_state.free_gpus < job.total_gpus:
+        return Obstacle.ROOM if admission.pool_state.hosts else Obstacle.NO_NODES, Cause.CAPACITY
     nodes = place(snapshot, job, pool, now)
-    if nodes and admission.ahead_in_quota(job):
+    if nodes and admission.blocking_quota_reservation(job):
         return Obstacle.QUOTA, Cause.QUOTA
     if nodes and place(snapshot, job, pool, now, at_once=True) is None:
         return Obstacle.ROOM, Cause.CAPACITY
-    reason = held_back(admission, job, nodes) if nodes else no_room(snapshot, admission.fleet, job, now)
+    reason = (
+        deferral_reason(admission, job, nodes) if nodes else shortage_reason(snapshot, admission.pool_state, job, now)
+    )
     return (Obstacle.TURN, Cause.TOPOLOGY) if reason.code in BY_TOPOLOGY else (Obstacle.ROOM, Cause.CAPACITY)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
-from scheduling.engine.explain.wording import Reason, in_words, listed
+from scheduling.engine.explain.wording import Reason, format_duration, join_words
 from scheduling.engine.placement.fit import needed_until
 from scheduling.engine.placement.topology import required_level
-from scheduling.engine.state.fleet import Fleet
 from scheduling.engine.state.hosts import DRAINED, Host, ZonedHost
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Closure, Job, Node, PodSet
@@ -29,10 +29,10 @@ STATES = {
     None: "out of service",
 }
 NODE_STATE_TAINTS = "node.kubernetes.io/"  # Kubernetes puts these on a node that is cordoned or not ready
-MOST_NAMED = 2  # more nodes than this are only counted
+MAX_NAMED_NODES = 2  # more nodes than this are only counted
 
 
-class InTheWay(NamedTuple):
+class ClosedNodes(NamedTuple):
     """The closed nodes that matter most to a job."""
 
     words: str  # such as "n1 is cordoned and 4 nodes are due for maintenance in 3 h"
@@ -50,26 +50,30 @@ class Closures:
         windows = (window for host in snapshot.hosts_under_maintenance() for window in host.node.maintenance)
         self._window_starts = sorted({window.start for window in windows})
         self._split: dict[tuple[str, int], tuple[list[Host], list[Host]]] = {}
-        self._in_the_way: dict[Hashable, InTheWay] = {}
+        self._blockers: dict[Hashable, ClosedNodes] = {}
 
     def closed_to(self, job: Job, pool: str) -> list[Host]:
         """Returns the nodes that are closed to the job, of those that bear on its room or its guarantee in the pool."""
-        _, closed = self._open_and_closed(self.snapshot.fleets[self.snapshot.fleets[pool].family], job)
+        _, closed = self._open_and_closed(self.snapshot.pool_states[self.snapshot.pool_states[pool].quota_pool], job)
         if job.gpu_workers < job.workers:
             return closed + self._open_and_closed(self.snapshot.cpu_nodes, job)[1]
         return closed
 
-    def shut_out(self, job: Job, pool: str) -> bool:
+    def blocks_pool(self, job: Job, pool: str) -> bool:
         """Returns whether the open nodes could not hold the job even if they were empty, though all the nodes could."""
         if not self.closed_to(job, pool):
             return False
-        fleet, pod_sets = self.snapshot.fleets[pool], job.pod_sets(pool)
+        pool_state, pod_sets = self.snapshot.pool_states[pool], job.pod_sets(pool)
 
         def fits_on_open_nodes(pods: PodSet) -> bool:
-            return _would_fit(job, pods, (self._open_and_closed(each, job)[0] for each in fleet.fleets_for(pods)))
+            return _would_fit(
+                job, pods, (self._open_and_closed(each, job)[0] for each in pool_state.usable_pools(pods))
+            )
 
         def fits_on_all_nodes(pods: PodSet) -> bool:
-            return _would_fit(job, pods, (each.schedulable for each in self.reopened.fleets[pool].fleets_for(pods)))
+            return _would_fit(
+                job, pods, (each.schedulable for each in self.reopened.pool_states[pool].usable_pools(pods))
+            )
 
         return not all(map(fits_on_open_nodes, pod_sets)) and all(map(fits_on_all_nodes, pod_sets))
 
@@ -83,33 +87,35 @@ class Closures:
 
     def reason(self, job: Job, pool: str, opening: str, *, cuts_quota: bool = False) -> Reason:
         """Returns a reason that names, after `opening`, the closed nodes that matter most to the job."""
-        closed = self.in_the_way(job, pool, cuts_quota=cuts_quota)
+        closed = self.blockers(job, pool, cuts_quota=cuts_quota)
         text = f"{opening} {closed.words}."
-        if (gap := closed.next_window - self.now - job.tier.grace) >= 60:
-            text += f" A time limit of up to {in_words(gap)} would end before that maintenance."
-        figures = {"wanted": job.total_gpus, "free": self.snapshot.fleets[pool].free_gpus}
+        if (backfill_window := closed.next_window - self.now - job.tier.grace) >= 60:
+            text += f" A time limit of up to {format_duration(backfill_window)} would end before that maintenance."
+        figures = {"wanted": job.total_gpus, "free": self.snapshot.pool_states[pool].free_gpus}
         return Reason("nodes_closed", text, figures | {"closed": closed.gpus, "closed_nodes": closed.nodes})
 
-    def in_the_way(self, job: Job, pool: str, *, cuts_quota: bool = False) -> InTheWay:
+    def blockers(self, job: Job, pool: str, *, cuts_quota: bool = False) -> ClosedNodes:
         """Sums up the closed nodes that could hold one of its workers, or that have cut quota; failing those, all.
 
         It does so once for all the jobs whose workers are alike and would run into the same windows.
         """
         key = pool, self._windows_met(job), cuts_quota, *(pods.shape for pods in job.pod_sets(pool))
-        if key not in self._in_the_way:
-            self._in_the_way[key] = self._sum_up(job, pool, cuts_quota)
-        return self._in_the_way[key]
+        if key not in self._blockers:
+            self._blockers[key] = self._sum_up(job, pool, cuts_quota)
+        return self._blockers[key]
 
-    def _sum_up(self, job: Job, pool: str, cuts_quota: bool) -> InTheWay:
-        closed, fleet = self.closed_to(job, pool), self.snapshot.fleets[pool]
+    def _sum_up(self, job: Job, pool: str, cuts_quota: bool) -> ClosedNodes:
+        closed, pool_state = self.closed_to(job, pool), self.snapshot.pool_states[pool]
         usable = [host for host in closed if self._would_hold(job, pool, host.name)]
         if cuts_quota:  # maintenance does that only once it has begun
             hosts = [h for h in closed if not (h.node.schedulable and h.is_open(self.now, self.now + 1))] or closed
         else:
             hosts = usable or closed
-        coming = (start for host in hosts if host.node.schedulable and (start := self._window(host)[0]) > self.now)
-        gpus = sum(fleet.hosts[host.name].size for host in hosts if host.name in fleet.hosts)
-        return InTheWay(self._described(hosts), len(hosts), gpus, min(coming, default=self.now), bool(usable))
+        pending_nodes = (
+            start for host in hosts if host.node.schedulable and (start := self._window(host)[0]) > self.now
+        )
+        gpus = sum(pool_state.hosts[host.name].size for host in hosts if host.name in pool_state.hosts)
+        return ClosedNodes(self._described(hosts), len(hosts), gpus, min(pending_nodes, default=self.now), bool(usable))
 
     def _described(self, hosts: Iterable[Host]) -> str:
         groups: dict[str, list[Host]] = defaultdict(list)
@@ -117,23 +123,27 @@ class Closures:
             groups[self._state(host)].append(host)
         parts = []
         for state, alike in groups.items():
-            who = listed([host.name for host in alike]) if len(alike) <= MOST_NAMED else f"{len(alike):,} nodes"
+            who = (
+                join_words([host.name for host in alike]) if len(alike) <= MAX_NAMED_NODES else f"{len(alike):,} nodes"
+            )
             parts.append(f"{who} {'is' if len(alike) == 1 else 'are'} {state}{self._timing(alike)}")
-        return listed(parts)
+        return join_words(parts)
 
     @cached_property
     def reopened(self) -> Snapshot:
         """The copy, with its runs and held places but no queue yet."""
         real = self.snapshot
         nodes = [
-            _opened(host.node) for fleet in (*real.fleets.values(), real.cpu_nodes) for host in fleet.hosts.values()
+            _opened(host.node)
+            for pool_state in (*real.pool_states.values(), real.cpu_nodes)
+            for host in pool_state.hosts.values()
         ]
         copy = Snapshot(real.levels, real.pools.values(), nodes, real.tenants.values(), real.tuning, self.now)
         for run in real.runs.values():
             copy.add_run(run)
-            hosts = map(real.fleets[run.pool].hosts.get, run.nodes)
+            hosts = map(real.pool_states[run.pool].hosts.get, run.nodes)
             if any(isinstance(host, ZonedHost) and run.job.id in host.allocated for host in hosts):
-                copy.fleets[run.pool].mark_allocated(run)
+                copy.pool_states[run.pool].mark_allocated(run)
         for hold in real.holds.values():
             copy.add_hold(hold)
         for pool, name in real.withheld:
@@ -152,21 +162,21 @@ class Closures:
         """Counts the different starts of maintenance that come before the job would be done with its nodes."""
         return bisect_left(self._window_starts, needed_until(job, self.now, self.snapshot.tuning))
 
-    def _open_and_closed(self, fleet: Fleet, job: Job) -> tuple[list[Host], list[Host]]:
+    def _open_and_closed(self, pool_state: PoolState, job: Job) -> tuple[list[Host], list[Host]]:
         """Splits the fleet's nodes, once for all the jobs that would run into the same windows."""
-        if (key := (fleet.name, self._windows_met(job))) not in self._split:
+        if (key := (pool_state.name, self._windows_met(job))) not in self._split:
             until = needed_until(job, self.now, self.snapshot.tuning)
             are_open, closed = self._split[key] = [], []
-            for host in fleet.hosts.values():
+            for host in pool_state.hosts.values():
                 (are_open if host.node.schedulable and host.is_open(self.now, until) else closed).append(host)
         return self._split[key]
 
     def _would_hold(self, job: Job, pool: str, name: str) -> bool:
-        fleet = self.reopened.fleets[pool]
+        pool_state = self.reopened.pool_states[pool]
         return any(
             host.suits(pods) and host.slots(pods, DRAINED)
             for pods in job.pod_sets(pool)
-            for each in fleet.fleets_for(pods)
+            for each in pool_state.usable_pools(pods)
             if (host := each.hosts.get(name))
         )
 
@@ -184,8 +194,8 @@ class Closures:
             return ""
         starts, ends = zip(*map(self._window, alike), strict=True)
         if min(starts) > self.now:
-            return f"{', the first' * (len(set(starts)) > 1)} in {in_words(min(starts) - self.now)}"
-        return f" for {'up to ' * (len(set(ends)) > 1)}{in_words(max(ends) - self.now)} more"
+            return f"{', the first' * (len(set(starts)) > 1)} in {format_duration(min(starts) - self.now)}"
+        return f" for {'up to ' * (len(set(ends)) > 1)}{format_duration(max(ends) - self.now)} more"
 
 
 def _would_fit(job: Job, pods: PodSet, hosts: Iterable[list[Host]]) -> bool:

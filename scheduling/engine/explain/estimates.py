@@ -11,8 +11,8 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.preemption.cost import locality_wait, stop_cost
 from scheduling.engine.queue.reserved_nodes import expected_end
-from scheduling.engine.state.snapshot import Snapshot, queue_place
-from scheduling.engine.tuning import CLOSE_STEPS, MOST_STEPS, SHORTEST_GUESS
+from scheduling.engine.state.snapshot import Snapshot, fifo_key
+from scheduling.engine.tuning import DETAILED_ESTIMATE_STEPS, MAX_ESTIMATE_STEPS, MIN_GUESSED_RUNTIME
 from scheduling.engine.types import Job, Run
 
 
@@ -23,45 +23,49 @@ class Estimate:
 
 
 def estimate_starts(
-    snapshot: Snapshot, job_ids: Collection[int], now: float, may_go_on: Callable[[], bool] = lambda: True
+    snapshot: Snapshot, job_ids: Collection[int], now: float, should_continue: Callable[[], bool] = lambda: True
 ) -> dict[int, Estimate]:
     """Returns when these jobs should start, if nothing new arrives and jobs use their whole time limits.
 
     Where the limits give no start, a job without one is taken to be halfway through: run times have a long tail, so
     the longer a job has run, the longer it is likely to go on. A job whose start is still not in sight is left out.
-    `may_go_on` is asked before each step.
+    `should_continue` is asked before each step.
     """
-    firm = _run_ahead(snapshot, job_ids, now, expected_end, may_go_on)
+    firm = _simulate_starts(snapshot, job_ids, now, expected_end, should_continue)
     estimates = {job_id: Estimate(start, is_rough=False) for job_id, start in firm.items()}
     ages = [now - run.started_at for run in snapshot.runs.values() if not run.job.time_limit]
     if ages and (unknown := set(job_ids) - set(firm)):
-        typical = max(2 * median(ages), SHORTEST_GUESS)
+        typical = max(2 * median(ages), MIN_GUESSED_RUNTIME)
 
         def guessed_end(run: Run, moment: float) -> float:
             if run.job.time_limit:
                 return expected_end(run, moment)
-            return run.started_at + typical if run.started_at > now else now + max(now - run.started_at, SHORTEST_GUESS)
+            return (
+                run.started_at + typical
+                if run.started_at > now
+                else now + max(now - run.started_at, MIN_GUESSED_RUNTIME)
+            )
 
-        rough = _run_ahead(snapshot, unknown, now, guessed_end, may_go_on)
+        rough = _simulate_starts(snapshot, unknown, now, guessed_end, should_continue)
         estimates |= {job_id: Estimate(start, is_rough=True) for job_id, start in rough.items()}
     return estimates
 
 
-def _run_ahead(
+def _simulate_starts(
     snapshot: Snapshot,
     job_ids: Collection[int],
     now: float,
     end_of: Callable[[Run, float], float],
-    may_go_on: Callable[[], bool],
+    should_continue: Callable[[], bool],
 ) -> dict[int, float]:
     starts: dict[int, float] = {}
     leaves_at: dict[int, float] = {}
     windows = (window for host in snapshot.hosts_under_maintenance() for window in host.node.maintenance)
     edges = {edge for window in windows for edge in (window.start, window.end)}
-    close_steps = min(CLOSE_STEPS, snapshot.tuning.sample_size(snapshot.size, 0))
-    with _scratch(snapshot, now, own_ledger=bool(edges)):
-        for step in range(MOST_STEPS):
-            if not may_go_on():
+    close_steps = min(DETAILED_ESTIMATE_STEPS, snapshot.tuning.sample_size(snapshot.size, 0))
+    with _estimate_trial(snapshot, now, own_ledger=bool(edges)):
+        for step in range(MAX_ESTIMATE_STEPS):
+            if not should_continue():
                 break
             if now in edges:
                 snapshot.set_tenants(snapshot.ledger.tenants.values(), now)
@@ -71,9 +75,9 @@ def _run_ahead(
                     starts.setdefault(decision.job, now)
             for job_id, run in snapshot.runs.items():
                 if run.stopping:
-                    leaves_at.setdefault(job_id, now + _leaving_time(snapshot, run))
+                    leaves_at.setdefault(job_id, now + _termination_time(snapshot, run))
             ends = {job_id: leaves_at.get(job_id, end_of(run, now)) for job_id, run in snapshot.runs.items()}
-            watched = _watched(snapshot, job_ids)
+            watched = _jobs_with_timers(snapshot, job_ids)
             timers = [*edges, *_timers(snapshot, watched)]
             timers += _chances_to_preempt(snapshot, watched) if step < close_steps else ()
             now = min((*ends.values(), *(timer for timer in timers if timer > now)), default=inf)
@@ -89,7 +93,7 @@ def _run_ahead(
 
 
 @contextmanager
-def _scratch(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iterator[None]:
+def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iterator[None]:
     """A trial in which every cycle is a periodic pass, and in which the guarantees may be worked out again."""
     periodic_pass_at, ledger = snapshot.periodic_pass_at, snapshot.ledger
     snapshot.periodic_pass_at = -inf
@@ -110,10 +114,10 @@ def _save_when_due(snapshot: Snapshot, now: float) -> None:
             snapshot.add_run(replace(run, saved_at=now - (now - run.saved_at) % every))
 
 
-def _watched(snapshot: Snapshot, job_ids: Collection[int]) -> list[Job]:
+def _jobs_with_timers(snapshot: Snapshot, job_ids: Collection[int]) -> list[Job]:
     """Returns the waiting jobs whose timers count: those asked about, and as many of the oldest as can be afforded."""
     heads = (queue[0] for queue in snapshot.queues.values())
-    oldest = nsmallest(snapshot.tuning.sample_size(len(snapshot.queues), 0), heads, key=queue_place)
+    oldest = nsmallest(snapshot.tuning.sample_size(len(snapshot.queues), 0), heads, key=fifo_key)
     return list(dict.fromkeys([*filter(None, map(snapshot.waiting.get, job_ids)), *oldest]))
 
 
@@ -129,7 +133,7 @@ def _chances_to_preempt(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:
                 yield job.queued_at + stop_cost(run, run.saved_at, tuning) / (job.total_gpus + tuning.owner_gpus) + 1
 
 
-def _leaving_time(snapshot: Snapshot, run: Run) -> float:
+def _termination_time(snapshot: Snapshot, run: Run) -> float:
     save_time = snapshot.tuning.assumed_save if run.job.save_time is None else run.job.save_time
     return min(save_time, run.job.tier.grace)
 
@@ -139,6 +143,8 @@ def _timers(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:
     for job in jobs:
         yield job.not_before or 0
         for spread in range(1, len(snapshot.levels) + 1) if job.gpu_workers > 1 else ():
-            yield job.queued_at + locality_wait(job, snapshot.fleets[job.pools[0]].pool, spread, snapshot.tuning) + 1
+            yield (
+                job.queued_at + locality_wait(job, snapshot.pool_states[job.pools[0]].pool, spread, snapshot.tuning) + 1
+            )
     for host in snapshot.hosts_under_maintenance():
         yield from (w.start - run.job.tier.grace for w in host.node.maintenance for run in host.runs.values())

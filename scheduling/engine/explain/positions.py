@@ -6,7 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 from scheduling.engine.queue.ordering import TeamQueue, in_fair_order
-from scheduling.engine.state.snapshot import SENIORITY, Snapshot, queue_place
+from scheduling.engine.state.snapshot import SENIORITY, Snapshot, fifo_key
 from scheduling.engine.types import Job
 
 
@@ -14,13 +14,13 @@ def positions(snapshot: Snapshot, pool: str, now: float) -> dict[int, int]:
     """Returns the order in which the pool's waiting jobs would start if each found room, counting from 1."""
     holds = sorted((hold for hold in snapshot.holds.values() if hold.pool == pool), key=lambda h: (h.since, h.job.id))
     found = {hold.job.id: position for position, hold in enumerate(holds, start=1)}
-    with snapshot.ledger.scratch(pool):
+    with snapshot.ledger.account_trial(pool):
         for eligible in (partial(snapshot.ledger.within_guarantee, pool=pool), bool):
             for job in in_fair_order(_queues_without(found, snapshot, pool, now, eligible)):
                 found[job.id] = len(found) + 1
                 snapshot.ledger.charge_accounts(job, pool, 1)
     backing_off = [job for job in snapshot.waiting.values() if job.id not in found and pool in job.roles]
-    return found | {job.id: at for at, job in enumerate(sorted(backing_off, key=queue_place), start=len(found) + 1)}
+    return found | {job.id: at for at, job in enumerate(sorted(backing_off, key=fifo_key), start=len(found) + 1)}
 
 
 def _queues_without(
@@ -37,11 +37,11 @@ def _queues_without(
             if len(left) > 1:
                 following |= {job.id: after for job, after in pairwise(left)}
     return [
-        _AllAdmitted(snapshot, pool, now, sorted(jobs, key=SENIORITY), eligible, following) for jobs in heads.values()
+        _AdmitAllQueue(snapshot, pool, now, sorted(jobs, key=SENIORITY), eligible, following) for jobs in heads.values()
     ]
 
 
-class _AllAdmitted(TeamQueue):
+class _AdmitAllQueue(TeamQueue):
     """A team's queue in which every job is taken to be admitted, though the snapshot still has it waiting."""
 
     def __init__(

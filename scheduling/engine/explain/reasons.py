@@ -6,9 +6,9 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from scheduling.engine.explain.closures import Closures
-from scheduling.engine.explain.feasibility import never_in_pool
-from scheduling.engine.explain.shortage import no_room, short_of_layout
-from scheduling.engine.explain.wording import Reason, counted, in_words, unit_of
+from scheduling.engine.explain.feasibility import infeasibility_in_pool
+from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
+from scheduling.engine.explain.wording import Reason, format_duration, pluralize, unit_of
 from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.cost import locality_wait
@@ -60,7 +60,7 @@ class Obstacle(IntEnum):
     NEVER = 7
 
 
-class Finding(NamedTuple):
+class PoolReason(NamedTuple):
     obstacle: Obstacle
     reason: Reason
 
@@ -76,33 +76,33 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now, self.closures = snapshot, now, Closures(snapshot, now)
         self._admissions: dict[str, Admission] = {}
-        self._findings: dict[tuple[str, Hashable], Finding] = {}
+        self._findings: dict[tuple[str, Hashable], PoolReason] = {}
 
     def explain(self, job: Job) -> Reason:
         """Returns why the job waits in each of its pools, led by the one in which it is nearest to starting."""
         if hold := self.snapshot.holds.get(job.id):
-            return _held(self.snapshot, hold)
+            return _hold_reason(self.snapshot, hold)
         if job.not_before is not None and job.not_before > self.now and not self._never_fits(job):
             seconds = round(job.not_before - self.now)
-            text = f"Its last attempt failed, and it is tried again in {in_words(seconds)}."
+            text = f"Its last attempt failed, and it is tried again in {format_duration(seconds)}."
             return Reason("backing_off", text, {"seconds": seconds})
         found = {pool: self._in_pool(job, pool) for pool in job.pools}
-        by_family: dict[str, Finding] = {}
+        by_quota_pool: dict[str, PoolReason] = {}
         for pool in sorted(found, key=lambda pool: found[pool].obstacle):
-            by_family.setdefault(self.snapshot.fleets[pool].family, found[pool])
-        obstacle, lead = next(iter(by_family.values()))
-        if obstacle is Obstacle.NONE or len(by_family) == 1:
+            by_quota_pool.setdefault(self.snapshot.pool_states[pool].quota_pool, found[pool])
+        obstacle, lead = next(iter(by_quota_pool.values()))
+        if obstacle is Obstacle.NONE or len(by_quota_pool) == 1:
             return lead
-        return replace(lead, text=" ".join(f"In {pool}: {each.reason.text}" for pool, each in by_family.items()))
+        return replace(lead, text=" ".join(f"In {pool}: {each.reason.text}" for pool, each in by_quota_pool.items()))
 
     def _is_new(self, job: Job) -> bool:
         """Returns whether it has arrived since the last periodic pass, so that each cycle looks for stops for it."""
         return job.queued_at >= self.snapshot.periodic_pass_at
 
     def _never_fits(self, job: Job) -> bool:
-        return all(never_in_pool(self.snapshot, job, pool) for pool in job.pools)
+        return all(infeasibility_in_pool(self.snapshot, job, pool) for pool in job.pools)
 
-    def _in_pool(self, job: Job, pool: str) -> Finding:
+    def _in_pool(self, job: Job, pool: str) -> PoolReason:
         # A gang's reason can depend on how long it has waited.
         alike = (
             job.id
@@ -110,64 +110,68 @@ class Explainer:
             else (job.tenant, job.shape, job.interruptions, self._is_new(job))
         )
         if (found := self._findings.get((pool, alike))) is None:
-            found = self._findings[pool, alike] = self._by_itself(job, pool)
+            found = self._findings[pool, alike] = self._own_reason(job, pool)
         if found.obstacle is Obstacle.CLOSED_POOL and self.closures.would_start(job, pool):
             return found._replace(obstacle=Obstacle.CLOSED_ROOM)
         is_short = found.obstacle is Obstacle.ROOM or found.reason.code == QuotaRule.NOT_LENT
         if is_short and self.closures.would_start(job, pool):
-            opening = f"It would start but for closed nodes in {self.snapshot.fleets[pool].family}:"
-            return Finding(Obstacle.CLOSED_ROOM, self.closures.reason(job, pool, opening))
+            opening = f"It would start but for closed nodes in {self.snapshot.pool_states[pool].quota_pool}:"
+            return PoolReason(Obstacle.CLOSED_ROOM, self.closures.reason(job, pool, opening))
         return found
 
-    def _by_itself(self, job: Job, pool: str) -> Finding:
+    def _own_reason(self, job: Job, pool: str) -> PoolReason:
         """Returns what keeps the job out of the pool, leaving aside who would get the closed nodes if they opened."""
-        snapshot, closures, fleet = self.snapshot, self.closures, self.snapshot.fleets[pool]
-        violation, is_shut_out = snapshot.ledger.violation(job, pool), closures.shut_out(job, pool)
-        if never := never_in_pool(closures.reopened if is_shut_out else snapshot, job, pool):
-            layout = short_of_layout(snapshot, fleet, job) if never.code in TOO_SMALL else None
-            return Finding(Obstacle.NO_NODES, replace(never, text=layout)) if layout else Finding(Obstacle.NEVER, never)
+        snapshot, closures, pool_state = self.snapshot, self.closures, self.snapshot.pool_states[pool]
+        violation, is_blocked = snapshot.ledger.violation(job, pool), closures.blocks_pool(job, pool)
+        if never := infeasibility_in_pool(closures.reopened if is_blocked else snapshot, job, pool):
+            layout = layout_shortage(snapshot, pool_state, job) if never.code in TOO_SMALL else None
+            return (
+                PoolReason(Obstacle.NO_NODES, replace(never, text=layout))
+                if layout
+                else PoolReason(Obstacle.NEVER, never)
+            )
         if violation and (lasting := closures.violation(job, pool)):
-            reason = quota_reason(violation if violation.rule is lasting.rule else lasting, fleet.family)
-            if is_shut_out:
-                return Finding(Obstacle.CLOSED_POOL, self._besides(reason, job, pool))
-            return Finding(Obstacle.QUOTA, reason)
-        if is_shut_out:
-            opening = f"Too few of the nodes that it can use in {fleet.family} are open:"
-            return Finding(Obstacle.CLOSED_POOL, closures.reason(job, pool, opening))
+            reason = quota_reason(violation if violation.rule is lasting.rule else lasting, pool_state.quota_pool)
+            if is_blocked:
+                return PoolReason(Obstacle.CLOSED_POOL, self._with_closed_nodes(reason, job, pool))
+            return PoolReason(Obstacle.QUOTA, reason)
+        if is_blocked:
+            opening = f"Too few of the nodes that it can use in {pool_state.quota_pool} are open:"
+            return PoolReason(Obstacle.CLOSED_POOL, closures.reason(job, pool, opening))
         if violation:
             return self._under_cut_quota(job, pool, violation)
         return self._for_room(job, pool)
 
-    def _under_cut_quota(self, job: Job, pool: str, violation: QuotaViolation) -> Finding:
-        family = self.snapshot.fleets[pool].family
-        barred = quota_reason(violation, family)
+    def _under_cut_quota(self, job: Job, pool: str, violation: QuotaViolation) -> PoolReason:
+        quota_pool = self.snapshot.pool_states[pool].quota_pool
+        barred = quota_reason(violation, quota_pool)
         if violation.rule is QuotaRule.NOT_LENT:  # which is a matter of room, and so of its rivals too
-            return Finding(Obstacle.QUOTA, self._besides(barred, job, pool))
-        opening = f"Closed nodes have cut the guarantees in {family}:"
+            return PoolReason(Obstacle.QUOTA, self._with_closed_nodes(barred, job, pool))
+        opening = f"Closed nodes have cut the guarantees in {quota_pool}:"
         cut = self.closures.reason(job, pool, opening, cuts_quota=True)
-        return Finding(Obstacle.CLOSED_ROOM, replace(cut, text=f"{cut.text} {barred.text}"))
+        return PoolReason(Obstacle.CLOSED_ROOM, replace(cut, text=f"{cut.text} {barred.text}"))
 
-    def _for_room(self, job: Job, pool: str) -> Finding:
-        snapshot, now, fleet = self.snapshot, self.now, self.snapshot.fleets[pool]
+    def _for_room(self, job: Job, pool: str) -> PoolReason:
+        snapshot, now, pool_state = self.snapshot, self.now, self.snapshot.pool_states[pool]
         if (admission := self._admissions.get(pool)) is None:
             admission = self._admissions[pool] = Admission(snapshot, pool, now)
         if nodes := place(snapshot, job, pool, now):
             if not admission.decide(job, may_stop=False):
-                return Finding(Obstacle.TURN, held_back(admission, job, nodes))
-            text = f"There is room for it in {fleet.family}, and the scheduler has yet to reach it."
-            return Finding(Obstacle.NONE, Reason("next", text))
-        may_stop = admission.is_entitled(job) or (self._is_new(job) and admission.is_hopeful_borrower(job))
+                return PoolReason(Obstacle.TURN, deferral_reason(admission, job, nodes))
+            text = f"There is room for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
+            return PoolReason(Obstacle.NONE, Reason("next", text))
+        may_stop = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))
         if may_stop and admission.decide(job):
-            text = f"Room can be made for it in {fleet.family}, and the scheduler has yet to reach it."
-            return Finding(Obstacle.NONE, Reason("next", text))
-        reason = no_room(snapshot, fleet, job, now)
+            text = f"Room can be made for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
+            return PoolReason(Obstacle.NONE, Reason("next", text))
+        reason = shortage_reason(snapshot, pool_state, job, now)
         if reason.code in ("no_layout", "no_nodes"):
-            return Finding(Obstacle.NO_NODES, reason)
-        return Finding(Obstacle.ROOM, self._besides(reason, job, pool))
+            return PoolReason(Obstacle.NO_NODES, reason)
+        return PoolReason(Obstacle.ROOM, self._with_closed_nodes(reason, job, pool))
 
-    def _besides(self, reason: Reason, job: Job, pool: str) -> Reason:
+    def _with_closed_nodes(self, reason: Reason, job: Job, pool: str) -> Reason:
         """Adds the closed nodes that the job could otherwise use."""
-        closed = self.closures.in_the_way(job, pool)
+        closed = self.closures.blockers(job, pool)
         return replace(reason, text=f"{reason.text} Besides, {closed.words}.") if closed.could_hold_a_worker else reason
 
 
@@ -183,32 +187,31 @@ def quota_reason(violation: QuotaViolation, pool: str) -> Reason:
     return Reason(violation.rule.value, text.format(tenant=violation.tenant, pool=pool, unit=unit, **figures), figures)
 
 
-def held_back(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
+def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
     """Returns the reason of a job that fits on these nodes, and still may not start."""
-    snapshot, fleet, now = admission.snapshot, admission.fleet, admission.now
-    reservation = admission.ahead_in_quota(job)
-    if reservation is None and (reserved := admission.reserved_against(job)):
-        unreserved = place(snapshot, job, fleet.name, now, avoid=reserved.hosts)
+    snapshot, pool_state, now = admission.snapshot, admission.pool_state, admission.now
+    reservation = admission.blocking_quota_reservation(job)
+    if reservation is None and (reserved := admission.blocking_node_reservation(job)):
+        unreserved = place(snapshot, job, pool_state.name, now, avoid=reserved.hosts)
         reservation, nodes = (None, unreserved) if unreserved else (reserved, nodes)
     if reservation:
         first = reservation.job
         text = (
-            f"The room that it would take is reserved for an older job of {counted(first.total_gpus, 'GPU')} in "
+            f"The room that it would take is reserved for an older job of {pluralize(first.total_gpus, 'GPU')} in "
             f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
         )
         return Reason("reserved", text, {"reserved_gpus": first.total_gpus})
-    wait = locality_wait(job, fleet.pool, spread(fleet, job, nodes), snapshot.tuning)
+    wait = locality_wait(job, pool_state.pool, spread(pool_state, job, nodes), snapshot.tuning)
     minutes = max(1, round((job.queued_at + wait - now) / 60))
     text = f"It would fit now, but spread out and so slower. It waits up to {minutes} more min for a closer place."
     return Reason("locality", text, {"minutes": minutes})
 
 
-def _held(snapshot: Snapshot, hold: Hold) -> Reason:
-    hosts = filter(None, map(snapshot.fleets[hold.pool].host, set(hold.nodes)))
-    stopping = {pods.job_id for host in hosts for each in (host, *host.siblings) for pods in each.leaving}
-    leaving = len(stopping - {hold.job.id})
-    when = f"starts when {counted(leaving, 'job')} there {'has' if leaving == 1 else 'have'} stopped"
-    text = (
-        f"Its place in {snapshot.fleets[hold.pool].family} is held, and it {when if leaving else 'is about to start'}."
-    )
-    return Reason("held", text, {"leaving": leaving})
+def _hold_reason(snapshot: Snapshot, hold: Hold) -> Reason:
+    hosts = filter(None, map(snapshot.pool_states[hold.pool].host, set(hold.nodes)))
+    stopping = {pods.job_id for host in hosts for each in (host, *host.siblings) for pods in each.terminating}
+    terminating = len(stopping - {hold.job.id})
+    when = f"starts when {pluralize(terminating, 'job')} there {'has' if terminating == 1 else 'have'} stopped"
+    pool = snapshot.pool_states[hold.pool].quota_pool
+    text = f"Its place in {pool} is held, and it {when if terminating else 'is about to start'}."
+    return Reason("held", text, {"leaving": terminating})

@@ -3,11 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 
-from scheduling.engine.explain.wording import Reason, counted, field_of, has_roles, listed, of_role, resource_field
+from scheduling.engine.explain.wording import (
+    Reason,
+    field_of,
+    has_roles,
+    join_words,
+    pluralize,
+    resource_field,
+    role_suffix,
+)
 from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.placement.fit import needed_until
-from scheduling.engine.state.fleet import Fleet
 from scheduling.engine.state.hosts import Host, ZonedHost
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Closure, Job, PodSet
 
@@ -15,70 +23,73 @@ NAMES = {"cpu": "CPU", "pods": "pod slots"}
 CODES = {"cpu": "cpu_or_memory", "memory": "cpu_or_memory", "pods": "pod_slots"}
 
 
-def no_room(snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> Reason:
+def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> Reason:
     """Returns the reason of a job that quota allows, and that does not fit in the pool's free room."""
-    if job.total_gpus and not fleet.hosts and fleet.pool.part_of:
-        text = f"No node of {fleet.family} offers {fleet.pool.noun}s now. {_layout_outlook(snapshot, fleet)}"
-        return Reason("no_layout", text)
-    if not (fleet.hosts or (snapshot.cpu_nodes.hosts and not job.total_gpus)):
-        return Reason("no_nodes", f"No node of {fleet.name} has been found yet.")
-    reason = _Shortage(snapshot, fleet, job, now).reason()
+    if job.total_gpus and not pool_state.hosts and pool_state.pool.part_of:
+        text = f"No node of {pool_state.quota_pool} offers {pool_state.pool.noun}s now."
+        return Reason("no_layout", f"{text} {_layout_outlook(snapshot, pool_state)}")
+    if not (pool_state.hosts or (snapshot.cpu_nodes.hosts and not job.total_gpus)):
+        return Reason("no_nodes", f"No node of {pool_state.name} has been found yet.")
+    reason = _Shortage(snapshot, pool_state, job, now).reason()
     if reason.code == "nodes_closed" or not job.total_gpus:
         return reason
-    return replace(reason, text=f"{reason.text} {_outlook(snapshot, fleet, job)}")
+    return replace(reason, text=f"{reason.text} {_outlook(snapshot, pool_state, job)}")
 
 
-def short_of_layout(snapshot: Snapshot, fleet: Fleet, job: Job) -> str | None:
+def layout_shortage(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str | None:
     """Returns what to say if the job is too large only for the way in which the pool's cards are cut now."""
-    for pods in with_gpus(job.pod_sets(fleet.name)):
-        if pods.count <= fleet.places_when_empty(pods):
+    for pods in with_gpus(job.pod_sets(pool_state.name)):
+        if pods.count <= pool_state.slots_when_empty(pods):
             continue
-        hosts = [host for host in fleet.hosts.values() if host.is_among(pods.shape.nodes)]
+        hosts = [host for host in pool_state.hosts.values() if host.is_among(pods.shape.nodes)]
         places = sum(host.size // pods.gpus for host in hosts)
         uncut = sum((host.size + host.node.split) // pods.gpus for host in hosts)
-        if places < pods.count and (fleet.pool.part_of or pods.count <= uncut):
-            noun = fleet.pool.noun if fleet.pool.part_of else "whole GPU"
-            each = f"one {noun}" if pods.gpus == 1 else counted(pods.gpus, noun)
-            needs = f"It needs {counted(pods.count, 'worker')}{of_role(job, pods)} with {each}"
-            holds = f"the present layouts of {fleet.family} hold {places}"
-            return f"{needs}, and {holds}. {_layout_outlook(snapshot, fleet)}"
+        if places < pods.count and (pool_state.pool.part_of or pods.count <= uncut):
+            noun = pool_state.pool.noun if pool_state.pool.part_of else "whole GPU"
+            each = f"one {noun}" if pods.gpus == 1 else pluralize(pods.gpus, noun)
+            needs = f"It needs {pluralize(pods.count, 'worker')}{role_suffix(job, pods)} with {each}"
+            holds = f"the present layouts of {pool_state.quota_pool} hold {places}"
+            return f"{needs}, and {holds}. {_layout_outlook(snapshot, pool_state)}"
     return None
 
 
-def _layout_outlook(snapshot: Snapshot, fleet: Fleet) -> str:
-    hosts = snapshot.fleets[fleet.family].hosts.values()
+def _layout_outlook(snapshot: Snapshot, pool_state: PoolState) -> str:
+    hosts = snapshot.pool_states[pool_state.quota_pool].hosts.values()
     if changing := [host.name for host in hosts if host.node.closure is Closure.LAYOUT]:
-        return f"A layout change has reached {listed(changing)}, and is not done yet."
+        return f"A layout change has reached {join_words(changing)}, and is not done yet."
     return "An admin can change a node's layout."
 
 
-def _outlook(snapshot: Snapshot, fleet: Fleet, job: Job) -> str:
-    if snapshot.ledger.within_guarantee(job, fleet.name):
+def _outlook(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
+    if snapshot.ledger.within_guarantee(job, pool_state.name):
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
         return f"It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
-    team = snapshot.ledger.account(job, fleet.name)
-    text = f"It has to borrow: {job.tenant} holds {counted(team.used, 'GPU')} and is guaranteed {team.guaranteed}"
+    team = snapshot.ledger.account(job, pool_state.name)
+    text = f"It has to borrow: {job.tenant} holds {pluralize(team.used, 'GPU')} and is guaranteed {team.guaranteed}"
     is_cut = team.guaranteed < team.quota.guaranteed
     return f"{text}, down from {team.quota.guaranteed} while the pool is short." if is_cut else f"{text}."
 
 
 class _Shortage:
-    def __init__(self, snapshot: Snapshot, fleet: Fleet, job: Job, now: float) -> None:
-        self.levels, self.fleet, self.job = snapshot.levels, fleet, job
+    def __init__(self, snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> None:
+        self.levels, self.pool_state, self.job = snapshot.levels, pool_state, job
         self.now, self.until = now, needed_until(job, now, snapshot.tuning)
-        with_room = (h for h in fleet.under_maintenance if h.gpus > 0 and h.node.schedulable)
+        with_room = (h for h in pool_state.under_maintenance if h.gpus > 0 and h.node.schedulable)
         # On nodes that are open to it.
-        self.free_gpus = fleet.free_gpus - sum(host.gpus for host in with_room if not host.is_open(now, self.until))
-        self.free = f"{counted(self.free_gpus, fleet.pool.noun)} {'is' if self.free_gpus == 1 else 'are'} free"
+        self.free_gpus = pool_state.free_gpus - sum(
+            host.gpus for host in with_room if not host.is_open(now, self.until)
+        )
+        self.free = f"{pluralize(self.free_gpus, pool_state.pool.noun)} {'is' if self.free_gpus == 1 else 'are'} free"
 
     def reason(self) -> Reason:
         """Blames the first role that would not fit even alone, or else the roles together."""
-        job, fleet = self.job, self.fleet
+        job, pool_state = self.job, self.pool_state
         if self.free_gpus < job.total_gpus:
-            text = f"It needs {counted(job.total_gpus, fleet.pool.noun)}, and {fleet.family} has {self.free_gpus} free."
+            wanted = pluralize(job.total_gpus, pool_state.pool.noun)
+            text = f"It needs {wanted}, and {pool_state.quota_pool} has {self.free_gpus} free."
             return Reason("capacity", text, {"wanted": job.total_gpus, "free": self.free_gpus})
-        hosts = [host for host in fleet.schedulable if host.gpus > 0 and host.is_open(self.now, self.until)]
-        for pods in job.pod_sets(fleet.name):
+        hosts = [host for host in pool_state.schedulable if host.gpus > 0 and host.is_open(self.now, self.until)]
+        for pods in job.pod_sets(pool_state.name):
             if reason := self._with_gpus(pods, hosts) if pods.gpus else self._without_gpus(pods):
                 return reason
         return self._together()
@@ -87,7 +98,7 @@ class _Shortage:
         return [host for host in hosts if host.is_usable(pods, self.now, self.until)]
 
     def _with_gpus(self, pods: PodSet, with_free_gpus: list[Host]) -> Reason | None:
-        job, fleet, role = self.job, self.fleet, of_role(self.job, pods)
+        job, pool_state, role = self.job, self.pool_state, role_suffix(self.job, pods)
         wanted, free = pods.count * pods.gpus, self.free_gpus
         if reason := self._short_of_locality(pods, with_free_gpus):
             return reason
@@ -108,7 +119,12 @@ class _Shortage:
         figures = {"workers": pods.count, "free": free, "places": places}
         if places >= pods.count:
             return self._short_in_one_domain(pods, hosts, figures)
-        if fleet.pool.part_of and fleet.pool.one_tenant_a_node and any(host.runs for host in hosts) and not places:
+        if (
+            pool_state.pool.part_of
+            and pool_state.pool.one_tenant_a_node
+            and any(host.runs for host in hosts)
+            and not places
+        ):
             text = f"{self.free}, but on nodes that are busy with another team, or short of CPU or memory."
             return Reason("other_team", text, figures)
         by_gpus = {host: host.gpus // pods.gpus for host in hosts}
@@ -122,11 +138,12 @@ class _Shortage:
         return Reason("fragmented", f"{self.free}, but {short}.", figures | {"most_on_node": most})
 
     def _without_gpus(self, pods: PodSet) -> Reason | None:
-        hosts = self._usable(pods, [host for fleet in self.fleet.fleets_for(pods) for host in fleet.schedulable])
+        hosts = self._usable(
+            pods, [host for pool_state in self.pool_state.usable_pools(pods) for host in pool_state.schedulable]
+        )
         if not hosts:
-            text = (
-                f"The nodes that workers{of_role(self.job, pods)} could use are out of service or due for maintenance."
-            )
+            role = role_suffix(self.job, pods)
+            text = f"The nodes that workers{role} could use are out of service or due for maintenance."
             return Reason("nodes_closed", text, {"workers": pods.count})
         if (places := sum(host.slots(pods) for host in hosts)) >= pods.count:
             return None
@@ -142,14 +159,14 @@ class _Shortage:
         }
         if pods.max_per_node is not None and sum(min(fits, pods.max_per_node) for fits in most.values()) < pods.count:
             text = (
-                f"{nodes} hold {figures['places']} of its {pods.count} workers{of_role(self.job, pods)}, as an "
+                f"{nodes} hold {figures['places']} of its {pods.count} workers{role_suffix(self.job, pods)}, as an "
                 f"anti-affinity or a host port allows {pods.max_per_node} on a node."
             )
             return Reason("fragmented", text, figures)
         # If no one resource is short by itself, different ones are on different nodes.
         short = [name for name in places if places[name] < pods.count]
         short = short or [name for name in places if places[name] < sum(most.values())] or list(places)
-        fitting = f"{figures['places']} of its {pods.count} workers{of_role(self.job, pods)}"
+        fitting = f"{figures['places']} of its {pods.count} workers{role_suffix(self.job, pods)}"
         text = f"{nodes} have the {' and '.join(NAMES.get(name, name) for name in short)} for {fitting}."
         if "pods" in short:
             text += " A node runs no more pods than its kubelet's pod limit."
@@ -165,17 +182,19 @@ class _Shortage:
         if (most := max(domains.values())) >= pods.count:
             return None
         text = (
-            f"There is room for {figures['places']} workers{of_role(self.job, pods)}, but for at most {most} of its "
-            f"{pods.count} in one {self.levels[self.job.level]}."
+            f"There is room for {figures['places']} workers{role_suffix(self.job, pods)}, but for at most {most} of "
+            f"its {pods.count} in one {self.levels[self.job.level]}."
         )
         return Reason("topology", text, figures | {"most_in_domain": most})
 
     def _short_of_locality(self, pods: PodSet, with_free_gpus: list[Host]) -> Reason | None:
         """Returns a reason if these workers would find room but for the insides of the nodes."""
-        job, fleet = self.job, self.fleet
-        if not job.needs and fleet.host_type is not ZonedHost:
+        job, pool_state = self.job, self.pool_state
+        if not job.needs and pool_state.host_type is not ZonedHost:
             return None
-        anywhere = next(each for each in replace(job, needs=frozenset()).pod_sets(fleet.name) if each.name == pods.name)
+        anywhere = next(
+            each for each in replace(job, needs=frozenset()).pod_sets(pool_state.name) if each.name == pods.name
+        )
         hosts = self._usable(anywhere, with_free_gpus)
         places = sum(host.slots(pods) for host in hosts if host.suits(pods))
         if not places < pods.count <= sum(Host.slots(host, pods) for host in hosts):
@@ -189,7 +208,7 @@ class _Shortage:
         job, figures = self.job, {"workers": self.job.workers, "free": self.free_gpus}
         if not has_roles(job):
             return Reason("fragmented", f"{self.free}, but not where it can have them.", figures)
-        pod_sets = job.pod_sets(self.fleet.name)
+        pod_sets = job.pod_sets(self.pool_state.name)
         if job.required and job.level is not None and len(with_gpus(pod_sets)) > 1:
             text = f"Each of its roles would fit alone, but not all together in one {self.levels[job.level]}."
             return Reason("topology", text, figures)

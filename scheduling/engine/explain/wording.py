@@ -24,7 +24,7 @@ def has_roles(job: Job) -> bool:
     return len(job.roles[job.pools[0]]) > 1
 
 
-def of_role(job: Job, pods: PodSet) -> str:
+def role_suffix(job: Job, pods: PodSet) -> str:
     """Returns the words that name the role after "worker" or "workers", which are none if the job has only one."""
     return f" of role {pods.name}" if has_roles(job) else ""
 
@@ -47,16 +47,16 @@ def unit_of(resource: str) -> tuple[str, int]:
     return {"gpus": ("GPUs", 1), "cpu": ("CPUs", 1000), "pods": ("pods", 1)}.get(resource, (f"of {resource}", 1))
 
 
-def counted(number: float, noun: str) -> str:
+def pluralize(number: float, noun: str) -> str:
     return f"{round(number, 3):g} {noun}{'s' * (number != 1)}"
 
 
-def listed(parts: Sequence[str]) -> str:
+def join_words(parts: Sequence[str]) -> str:
     """Joins them as "a, b and c"."""
     return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
-def in_words(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Returns a length of time such as "26 h 5 min", rounded down."""
     hours, minutes = divmod(int(seconds) // 60, 60)
     return " ".join([f"{hours} h"] * (hours > 0) + [f"{minutes} min"] * (minutes > 0)) or f"{int(seconds)} s"

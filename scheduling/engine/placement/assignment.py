@@ -15,7 +15,7 @@ from scheduling.engine.placement.packing import role_orders
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.types import PodSet
 
-Offers = Mapping[Host, list[float]]  # the prices of each host's first, second … place
+SlotPrices = Mapping[Host, list[float]]  # the prices of each host's first, second … place
 Priced = tuple[float, Assignment]
 
 
@@ -30,11 +30,11 @@ def cheapest_assignments(
     if len(pod_sets) == 1:
         scopes = _scopes(alone[first], first.count, bounds, 0)
     else:
-        scopes = _scopes(_by_the_gpu(alone, hosts), sum(pods.count * pods.gpus for pods in pod_sets), bounds, 0)
+        scopes = _scopes(_prices_per_gpu(alone, hosts), sum(pods.count * pods.gpus for pods in pod_sets), bounds, 0)
     return sorted(filter(None, (_assign(alone, scope, prices) for scope in scopes)), key=itemgetter(0))
 
 
-def _by_the_gpu(alone: Mapping[PodSet, Offers], hosts: Sequence[Host]) -> Offers:
+def _prices_per_gpu(alone: Mapping[PodSet, SlotPrices], hosts: Sequence[Host]) -> SlotPrices:
     """Restates the offers to unequal roles as the least that each GPU would cost, so that domains can be compared."""
     found = {}
     for host in hosts:
@@ -48,7 +48,7 @@ def _by_the_gpu(alone: Mapping[PodSet, Offers], hosts: Sequence[Host]) -> Offers
     return found
 
 
-def _assign(alone: Mapping[PodSet, Offers], scope: Offers, prices: Prices) -> Priced | None:
+def _assign(alone: Mapping[PodSet, SlotPrices], scope: SlotPrices, prices: Prices) -> Priced | None:
     """Gives each role in turn its cheapest places among the hosts of `scope`."""
     offers = {pods: {host: alone[pods][host] for host in scope if host in alone[pods]} for pods in alone}
     for order in role_orders({pods: _places(offers[pods]) for pods in offers}):
@@ -66,7 +66,7 @@ def _assign(alone: Mapping[PodSet, Offers], scope: Offers, prices: Prices) -> Pr
     return None
 
 
-def _scopes(offers: Offers, wanted: int, bounds: Spans, level: int) -> Iterator[Offers]:
+def _scopes(offers: SlotPrices, wanted: int, bounds: Spans, level: int) -> Iterator[SlotPrices]:
     """Yields sets of hosts that keep within the bounds from this level down, and have the places that are wanted."""
     if _places(offers) < wanted:
         return
@@ -81,10 +81,10 @@ def _scopes(offers: Offers, wanted: int, bounds: Spans, level: int) -> Iterator[
             yield from _scopes({host: group[host] for group in groups for host in group}, wanted, bounds, level + 1)
 
 
-def _combinations(groups: list[dict[Host, list[float]]], wanted: int, most: int) -> Iterator[Sequence[Offers]]:
+def _combinations(groups: list[dict[Host, list[float]]], wanted: int, most: int) -> Iterator[Sequence[SlotPrices]]:
     """Yields sets of `most` domains: the cheapest, the roomiest, and full ones with a remainder."""
 
-    def price(group: Offers, count: int) -> tuple[int, float]:
+    def price(group: SlotPrices, count: int) -> tuple[int, float]:
         cheapest = _cheapest(group, count)
         return count - len(cheapest), sum(price for price, _, _ in cheapest)
 
@@ -97,10 +97,10 @@ def _combinations(groups: list[dict[Host, list[float]]], wanted: int, most: int)
         yield [*leaders, min(by_even_share[most - 1 :], key=lambda group: price(group, max(1, rest)))]
 
 
-def _cheapest(offers: Offers, count: int) -> list[tuple[float, int, Host]]:
+def _cheapest(offers: SlotPrices, count: int) -> list[tuple[float, int, Host]]:
     places = [(price, host.order, host) for host, offer in offers.items() for price in offer]
     return nsmallest(count, places, key=itemgetter(0, 1))
 
 
-def _places(offers: Offers) -> int:
+def _places(offers: SlotPrices) -> int:
     return sum(map(len, offers.values()))

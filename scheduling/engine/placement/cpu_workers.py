@@ -6,8 +6,8 @@ from itertools import islice
 from math import floor
 
 from scheduling.engine.placement.domains import Assignment
-from scheduling.engine.state.fleet import Fleet
-from scheduling.engine.state.hosts import DRAINED, Host, Room, Workers
+from scheduling.engine.state.hosts import DRAINED, CapacityView, Host, Workers
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.tuning import SPARE_HOSTS
 from scheduling.engine.types import Job, PodSet
 
@@ -15,13 +15,13 @@ from scheduling.engine.types import Job, PodSet
 Prices = Callable[[Host, PodSet, Workers], list[float]]
 
 
-def in_free_room(room: Room) -> Prices:
+def in_free_room(room: CapacityView) -> Prices:
     """Returns the prices at which all free places cost nothing, and there are no others."""
     return lambda host, pods, beside: [0.0] * min(pods.count, host.slots(pods, room, beside))
 
 
 def add_cpu_workers(
-    fleet: Fleet,
+    pool_state: PoolState,
     job: Job,
     gang: Assignment,
     prices: Prices,
@@ -37,11 +37,11 @@ def add_cpu_workers(
     if job.gpu_workers == job.workers:
         return gang
     assignment, also = {host: list(workers) for host, workers in gang.items()}, list(also)
-    pod_sets = [pods for pods in job.pod_sets(fleet.name) if not pods.gpus]
+    pod_sets = [pods for pods in job.pod_sets(pool_state.name) if not pods.gpus]
     for pods in sorted(pod_sets, key=lambda pods: pods.shape.nodes is None):  # those with fewer choices first
         near = {domain for host in gang or assignment for domain in host.path}
         hosts = [host for host in (*assignment, *also) if host not in avoid and host.is_usable(pods, now, until)]
-        for each in fleet.fleets_for(pods):
+        for each in pool_state.usable_pools(pods):
             with_room = _with_room(each, pods, near, now, until, avoid)
             hosts += islice(
                 (host for host in with_room if prices(host, pods, assignment.get(host, ()))), pods.count + SPARE_HOSTS
@@ -51,11 +51,13 @@ def add_cpu_workers(
     return assignment
 
 
-def hosts_to_clear(fleet: Fleet, job: Job, now: float, until: float, admits: Callable[[Host], bool]) -> list[Host]:
+def hosts_to_clear(
+    pool_state: PoolState, job: Job, now: float, until: float, admits: Callable[[Host], bool]
+) -> list[Host]:
     """Returns enough of the admitted hosts that would hold the job's workers without GPUs if other jobs left."""
     found: list[Host] = []
-    for pods in (pods for pods in job.pod_sets(fleet.name) if not pods.gpus):
-        hosts = (host for each in fleet.fleets_for(pods) for host in each.schedulable)
+    for pods in (pods for pods in job.pod_sets(pool_state.name) if not pods.gpus):
+        hosts = (host for each in pool_state.usable_pools(pods) for host in each.schedulable)
         usable = (host for host in hosts if host.is_usable(pods, now, until) and host.slots(pods, DRAINED))
         found += islice(filter(admits, usable), pods.count + SPARE_HOSTS)
     return found
@@ -77,10 +79,10 @@ def stranded_gpus(host: Host, workers: Workers) -> int:
 
 
 def _with_room(
-    fleet: Fleet, pods: PodSet, near: Collection[str], now: float, until: float, avoid: Collection[Host]
+    pool_state: PoolState, pods: PodSet, near: Collection[str], now: float, until: float, avoid: Collection[Host]
 ) -> Iterator[Host]:
     """Yields the hosts with room for one such worker: those with no free GPU, nearest first, then the fullest."""
-    index = fleet.free_capacity()
+    index = pool_state.free_capacity()
     left = index.with_room(index.usable(pods.shape, now, until, avoid), pods.shape)
     full = left ^ index.with_gpus(left, 1)
     nearest_first = sorted(near, key=lambda domain: (-domain.count("\n"), domain))

@@ -8,8 +8,8 @@ from scheduling.engine.placement.cpu_workers import add_cpu_workers, in_free_roo
 from scheduling.engine.placement.domains import Assignment, nodes_by_rank
 from scheduling.engine.placement.gpu_workers import GpuPlacement
 from scheduling.engine.placement.topology import confining_level, fewest_domains, gpu_workers_when_empty, spread
-from scheduling.engine.state.fleet import Fleet
-from scheduling.engine.state.hosts import AT_ONCE, PROMISED, Host, Room
+from scheduling.engine.state.hosts import AT_ONCE, PLANNED, CapacityView, Host
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job, Run
@@ -29,24 +29,24 @@ def place(
     *,
     at_once: bool = False,
     avoid: Collection[Host] = (),
-    most_spread: int | None = None,
+    max_spread: int | None = None,
 ) -> tuple[str, ...] | None:
     """Returns the best node for each rank, or None if the whole gang does not fit.
 
-    A caller that has no use for a place with more `spread` than `most_spread` may be told None in place of one.
+    A caller that has no use for a place with more `spread` than `max_spread` may be told None in place of one.
     """
-    fleet, room = snapshot.fleets[pool], AT_ONCE if at_once else PROMISED
-    if fleet.free_gpus < job.total_gpus:
+    pool_state, room = snapshot.pool_states[pool], AT_ONCE if at_once else PLANNED
+    if pool_state.free_gpus < job.total_gpus:
         return None
     if job.wishes:
         variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
         places = filter(None, (place(snapshot, each, pool, now, at_once=at_once, avoid=avoid) for each in variants))
         # It is held as a job with no such needs, which can be the harder one to fit beside others.
-        valid = (nodes for nodes in places if fleet.fits(job, nodes, room))
-        return min(valid, key=lambda nodes: spread(fleet, job, nodes), default=None)
+        valid = (nodes for nodes in places if pool_state.fits(job, nodes, room))
+        return min(valid, key=lambda nodes: spread(pool_state, job, nodes), default=None)
     until = needed_until(job, now, snapshot.tuning)
-    gpu_workers = partial(_gpu_workers, fleet, job, room, now, until, avoid, most_spread)
-    gang = _whole_gang(fleet, job, gpu_workers, room, now, until, avoid)
+    gpu_workers = partial(_gpu_workers, pool_state, job, room, now, until, avoid, max_spread)
+    gang = _whole_gang(pool_state, job, gpu_workers, room, now, until, avoid)
     return nodes_by_rank(gang) if gang else None
 
 
@@ -60,16 +60,18 @@ def place_without(
         return place(snapshot, job, pool, now, avoid=avoid)
 
 
-def fits_when_empty(fleet: Fleet, job: Job) -> bool:
+def fits_when_empty(pool_state: PoolState, job: Job) -> bool:
     """Returns whether all the job's roles would fit together if nothing ran and every node were in service."""
-    return bool(_whole_gang(fleet.emptied, job, partial(gpu_workers_when_empty, fleet, job), PROMISED, 0, 0, ()))
+    return bool(
+        _whole_gang(pool_state.empty_copy, job, partial(gpu_workers_when_empty, pool_state, job), PLANNED, 0, 0, ())
+    )
 
 
 def _whole_gang(
-    fleet: Fleet,
+    pool_state: PoolState,
     job: Job,
     gpu_workers: Callable[[], Assignment | None],
-    room: Room,
+    room: CapacityView,
     now: float,
     until: float,
     avoid: Collection[Host],
@@ -78,21 +80,27 @@ def _whole_gang(
     gang = gpu_workers() if job.total_gpus else {}
     if gang is None or job.gpu_workers == job.workers:
         return gang
-    add_others = partial(add_cpu_workers, fleet, job, prices=in_free_room(room), now=now, until=until, avoid=avoid)
+    add_others = partial(add_cpu_workers, pool_state, job, prices=in_free_room(room), now=now, until=until, avoid=avoid)
     if (whole := add_others(gang)) or not gang or not (others := add_others({})):
         return whole
-    with fleet.occupied_by(others):
+    with pool_state.occupied_by(others):
         gang = gpu_workers()
     return gang and {host: gang.get(host, []) + others.get(host, []) for host in gang | others}
 
 
 def _gpu_workers(
-    fleet: Fleet, job: Job, room: Room, now: float, until: float, avoid: Collection[Host], most_spread: int | None
+    pool_state: PoolState,
+    job: Job,
+    room: CapacityView,
+    now: float,
+    until: float,
+    avoid: Collection[Host],
+    max_spread: int | None,
 ) -> Assignment | None:
-    search = GpuPlacement(fleet, job, room, now, until, avoid)
-    if not search.is_hopeful():
+    search = GpuPlacement(pool_state, job, room, now, until, avoid)
+    if not search.may_fit():
         return None
     if (found := search.on_one_host()) or job.gpu_workers == 1:
         return found
-    level = confining_level(fleet, job, len(fleet.domains) if most_spread is None else most_spread)
-    return search.on_several_hosts(fewest_domains(fleet, job), level)
+    level = confining_level(pool_state, job, len(pool_state.domains) if max_spread is None else max_spread)
+    return search.on_several_hosts(fewest_domains(pool_state, job), level)

@@ -9,9 +9,9 @@ from operator import attrgetter, or_
 
 from scheduling.engine.placement.domains import Assignment, by_domain, spans, with_gpus
 from scheduling.engine.placement.packing import Slots, on_fewest_hosts, pack_roles
-from scheduling.engine.state.fleet import Fleet
 from scheduling.engine.state.free_capacity import HostSet
-from scheduling.engine.state.hosts import Host, Room
+from scheduling.engine.state.hosts import CapacityView, Host
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.tuning import DOMAINS_COMPARED, HOSTS_PER_WORKER
 from scheduling.engine.types import Job, PodSet
 
@@ -19,20 +19,22 @@ from scheduling.engine.types import Job, PodSet
 class GpuPlacement:
     """One search. It tries single hosts, then racks, then blocks, and stops at a place that cannot be bettered."""
 
-    def __init__(self, fleet: Fleet, job: Job, room: Room, now: float, until: float, avoid: Collection[Host]) -> None:
+    def __init__(
+        self, pool_state: PoolState, job: Job, room: CapacityView, now: float, until: float, avoid: Collection[Host]
+    ) -> None:
         """Hosts with maintenance between `now` and `until` are left out."""
-        self.fleet, self.job, self.room = fleet, job, room
-        self.index = index = fleet.free_capacity()
-        self.pod_sets = with_gpus(job.pod_sets(fleet.name))
+        self.pool_state, self.job, self.room = pool_state, job, room
+        self.index = index = pool_state.free_capacity()
+        self.pod_sets = with_gpus(job.pod_sets(pool_state.name))
         self.hosts_for: dict[PodSet, HostSet] = {}  # those with room for one worker
         self.candidates = 0
         for pods in self.pod_sets:
             self.hosts_for[pods] = index.with_room(index.usable(pods.shape, now, until, avoid), pods.shape)
             self.candidates |= self.hosts_for[pods]
 
-    def is_hopeful(self) -> bool:
+    def may_fit(self) -> bool:
         """A quick test that is never wrong when it says no."""
-        return bool(self.candidates) and (self.job.gpu_workers == 1 or self._has_the_gpus(self.candidates))
+        return bool(self.candidates) and (self.job.gpu_workers == 1 or self._has_enough_gpus(self.candidates))
 
     def on_one_host(self) -> Assignment | None:
         job, among = self.job, self.candidates
@@ -56,7 +58,7 @@ class GpuPlacement:
                 return found
         return self._among(self.candidates, 0) if confined_to < 0 else None
 
-    def _has_the_gpus(self, among: HostSet) -> bool:
+    def _has_enough_gpus(self, among: HostSet) -> bool:
         places = self.index.places
         for pods, hosts in self.hosts_for.items():
             if places(among & hosts, pods.gpus) < pods.count:
@@ -72,9 +74,9 @@ class GpuPlacement:
             return None
         ideal = fewest, self._fewest_hosts(among)
         options: list[Assignment] = []  # the closest so far
-        compared, has_the_gpus = 0, False
+        compared, has_enough_gpus = 0, False
         for best_host, domain in self._domains(among, level):
-            has_the_gpus = True
+            has_enough_gpus = True
             is_ideal = options and _extent(options[0]) <= ideal
             if is_ideal and self._best_of([best_host, *map(_first_host, options)]) is not best_host:
                 break  # the domains that follow have only worse hosts
@@ -86,7 +88,7 @@ class GpuPlacement:
                     options = [option, *(other for other in options if _extent(other) == extent)]
                 if (compared := compared + (extent[0] <= fewest)) == DOMAINS_COMPARED:
                     break
-        if not has_the_gpus:
+        if not has_enough_gpus:
             index.too_scattered.add(note)
         by_first_host = {_first_host(option): option for option in options}
         return by_first_host[self._best_of(by_first_host)] if options else None
@@ -96,7 +98,7 @@ class GpuPlacement:
         most_free = self.index.most_free(among)
         fewest = max(2, ceil(self.job.total_gpus / most_free))
         for pods in self.pod_sets:
-            when_empty = max(slots for _, slots in self.fleet.capacity_for(pods))
+            when_empty = max(slots for _, slots in self.pool_state.capacity_for(pods))
             fewest = max(fewest, ceil(pods.count / max(1, min(when_empty, most_free // pods.gpus))))
         return fewest
 
@@ -106,7 +108,7 @@ class GpuPlacement:
             best = next(self.index.best_first(among, self.job.migration_cost))
             domain = among & self.index.domains[best.path[level]]
             among ^= domain
-            if self._has_the_gpus(domain):
+            if self._has_enough_gpus(domain):
                 yield best, domain
 
     def _among(self, among: HostSet, level: int) -> Assignment | None:
@@ -117,7 +119,7 @@ class GpuPlacement:
         if len(self.pod_sets) > 1:
             return self._pack_closely(among, level)
         (pods,) = self.pod_sets
-        hosts = self._worth_a_look(pods, among) if level == len(self.fleet.domains) else self.index.hosts(among)
+        hosts = self._shortlist(pods, among) if level == len(self.pool_state.domains) else self.index.hosts(among)
         slots = {host: fits for host in hosts if (fits := host.slots(pods, self.room))}
         if sum(slots.values()) < pods.count:
             return None
@@ -125,7 +127,7 @@ class GpuPlacement:
 
     def _fill(self, slots: Slots, workers: int, level: int) -> Slots:
         """Shares equal workers out between the domains of this level, or between the hosts below the last level."""
-        if level == len(self.fleet.domains):
+        if level == len(self.pool_state.domains):
             return on_fewest_hosts(slots, workers, self._best_of)
         groups = sorted(by_domain(slots, level), key=lambda group: -sum(group.values()))
         largest: Slots = {}  # all but the last of the fewest domains that will do
@@ -148,13 +150,13 @@ class GpuPlacement:
 
         @cache
         def pack(hosts: HostSet) -> Assignment | None:
-            by_role = {pods: self._worth_a_look(pods, hosts & self.hosts_for[pods]) for pods in self.pod_sets}
+            by_role = {pods: self._shortlist(pods, hosts & self.hosts_for[pods]) for pods in self.pod_sets}
             return pack_roles(by_role, self.room, self._best_of)
 
-        for level in range(first_level, len(self.fleet.domains)):
-            domains = filter(None, (among & self.index.domains[name] for name in self.fleet.domains[level]))
+        for level in range(first_level, len(self.pool_state.domains)):
+            domains = filter(None, (among & self.index.domains[name] for name in self.pool_state.domains[level]))
             unions = list(accumulate(sorted(domains, key=self._usefulness, reverse=True), or_))
-            least = bisect_left(unions, True, key=self._has_the_gpus)
+            least = bisect_left(unions, True, key=self._has_enough_gpus)
             if least < len(unions) and not pack(unions[least]):
                 least = bisect_left(unions, True, least + 1, key=lambda hosts: bool(pack(hosts)))
             if least == len(unions):
@@ -170,7 +172,7 @@ class GpuPlacement:
         gpus = sum(count * pods.gpus for count, pods in zip(places, self.pod_sets, strict=True))
         return min(gpus, self.index.places(domain, 1)), places[0]
 
-    def _worth_a_look(self, pods: PodSet, among: HostSet) -> list[Host]:
+    def _shortlist(self, pods: PodSet, among: HostSet) -> list[Host]:
         """Returns these hosts; or, of very many, as in a pool with no racks, enough of the emptiest and of the best."""
         index, workers = self.index, self.job.gpu_workers
         if among.bit_count() <= HOSTS_PER_WORKER * workers:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, heappush
 
 from scheduling.engine.placement.domains import Assignment
-from scheduling.engine.state.hosts import Host, Room
+from scheduling.engine.state.hosts import CapacityView, Host
 from scheduling.engine.types import PodSet
 
 Slots = dict[Host, int]  # the workers of one role that each host holds, or gets
 BestOf = Callable[[Iterable[Host]], Host]  # picks the first in the packing order
 
 
-def pack_roles(hosts: Mapping[PodSet, list[Host]], room: Room, best_of: BestOf) -> Assignment | None:
+def pack_roles(hosts: Mapping[PodSet, list[Host]], room: CapacityView, best_of: BestOf) -> Assignment | None:
     """Assigns all the workers of each role to that role's hosts. The roles come largest first."""
     alone = {pods: {host: fits for host in hosts[pods] if (fits := host.slots(pods, room))} for pods in hosts}
     places = {pods: sum(slots.values()) for pods, slots in alone.items()}

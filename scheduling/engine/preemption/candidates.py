@@ -8,19 +8,19 @@ from itertools import chain, islice
 from math import ceil, inf
 from operator import attrgetter
 
-from scheduling.engine.decisions import Why
+from scheduling.engine.decisions import PreemptionReason
 from scheduling.engine.placement.cpu_workers import hosts_to_clear
 from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.placement.fit import needed_until
 from scheduling.engine.placement.topology import confining_level
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import eviction_price
-from scheduling.engine.state.hosts import DRAINED, PROMISED, Host
+from scheduling.engine.state.hosts import DRAINED, PLANNED, Host
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import (
-    LARGEST_CANDIDATE_DOMAIN,
-    LEAST_CANDIDATE_DOMAINS,
+    MAX_CANDIDATE_DOMAIN,
+    MIN_CANDIDATE_DOMAINS,
     SPARE_VICTIMS,
     WORK_PER_CANDIDATE,
 )
@@ -34,7 +34,7 @@ class Candidates:
     """Where a claimant looks, and whom it could evict there, or elsewhere for the sake of their quota."""
 
     hosts: list[Host]  # in the order of the topology
-    evictable: list[tuple[Run, Why]]
+    evictable: list[tuple[Run, PreemptionReason]]
     work: int  # that it took to find them
 
 
@@ -43,36 +43,36 @@ class CandidateFinder:
 
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
-        self.limit = snapshot.tuning.sample_size(snapshot.node_count, snapshot.tuning.least_candidate_nodes)  # nodes
+        self.limit = snapshot.tuning.sample_size(snapshot.node_count, snapshot.tuning.min_candidate_nodes)  # nodes
         self._borrowed: dict[Account, Priced] = {}
         self._lower: dict[tuple[str, int], Priced] = {}
 
     def find(
-        self, policy: PreemptionPolicy, avoid: Collection[Host], breadth: int = 1, *, after_its_own: bool = False
+        self, policy: PreemptionPolicy, avoid: Collection[Host], breadth: int = 1, *, after_own_victims: bool = False
     ) -> Candidates:
-        """Returns `breadth` times the usual number of nodes. `after_its_own` is as for `policy.evictable`."""
-        if len(everywhere := self.snapshot.fleets[self.pool].schedulable) <= self.limit:
-            return Candidates(everywhere, policy.evictable(after_its_own=after_its_own), 0)
-        snapshot, job, ledger = self.snapshot, policy.claimant, self.snapshot.ledger
+        """Returns `breadth` times the usual number of nodes. `after_own_victims` is as for `policy.evictable`."""
+        if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
+            return Candidates(everywhere, policy.evictable(after_own_victims=after_own_victims), 0)
+        snapshot, job, ledger = self.snapshot, policy.preemptor, self.snapshot.ledger
         near = CandidateNodes(
             snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit, 0, breadth
         )
-        why_evictable = policy.as_first_victim(after_its_own=after_its_own)
+        eviction_reason = policy.first_victim_test(after_own_victims=after_own_victims)
         backfill = snapshot.backfilling.get(job.id, {})
         own = self._of_lower_tiers(policy.team, job.tier.priority)
         # From inside a department that is over its guarantee, nothing outside it can be reclaimed.
-        is_confined = not (after_its_own or policy.may_take_from_other_departments())
+        is_confined = not (after_own_victims or policy.may_take_from_other_departments())
         side = policy.team.path[0] if is_confined else ledger.roots[self.pool]
         others = self._of_borrowers(side) if policy.may_take_from_others() else []
         outside_quota = self._by_price(
-            [*backfill.values(), *(snapshot.without_gpus.values() if policy.entitled else ())]
+            [*backfill.values(), *(snapshot.without_gpus.values() if policy.is_guaranteed else ())]
         )
-        looked_at: dict[Run, Why | None] = {}
+        looked_at: dict[Run, PreemptionReason | None] = {}
 
         def cheapest_first() -> Iterator[Run]:
             for _, job_id, run in merge(outside_quota, own, others):
                 if run not in looked_at:
-                    looked_at[run] = why_evictable(run) if snapshot.runs.get(job_id) is run else None
+                    looked_at[run] = eviction_reason(run) if snapshot.runs.get(job_id) is run else None
                     if looked_at[run]:
                         yield run
 
@@ -82,34 +82,34 @@ class CandidateFinder:
 
         runs, spare = cheapest_first(), SPARE_VICTIMS + job.total_gpus
         hosts = near.after(runs, may_lose)
-        found = list(islice(chain([run for run, why in looked_at.items() if why], runs), spare))
-        for_cpu_workers = self._for_cpu_workers(job, avoid, why_evictable)
+        found = list(islice(chain([run for run, reason in looked_at.items() if reason], runs), spare))
+        for_cpu_workers = self._for_cpu_workers(job, avoid, eviction_reason)
         found += [*(run for host in (*hosts, *for_cpu_workers) for run in host.runs.values()), *backfill.values()]
-        if after_its_own or ledger.violation(job, self.pool):
+        if after_own_victims or ledger.violation(job, self.pool):
             found += [run for _, _, run in (*own, *self._of_borrowers(policy.team.path[0]))]
         else:
             found += [run for _, _, run in own[:spare]]
         live = (run for run in dict.fromkeys(found) if snapshot.runs.get(run.job.id) is run)
-        evictable = [(run, why) for run in live if (why := why_evictable(run))]
+        evictable = [(run, reason) for run in live if (reason := eviction_reason(run))]
         return Candidates(hosts, evictable, near.work + len(looked_at) // 4)
 
     def for_a_move(self, job: Job, avoid: Collection[Host]) -> Candidates:
         """Returns the candidates of a running gang, which may only move others."""
-        if len(everywhere := self.snapshot.fleets[self.pool].schedulable) <= self.limit:
+        if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
             return Candidates(everywhere, [], 0)
         near = CandidateNodes(self.snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit)
         return Candidates(near.after(()), [], near.work)
 
     def _for_cpu_workers(
-        self, job: Job, avoid: Collection[Host], why_evictable: Callable[[Run], Why | None]
+        self, job: Job, avoid: Collection[Host], eviction_reason: Callable[[Run], PreemptionReason | None]
     ) -> list[Host]:
         """Returns hosts with a victim on which the job's workers without GPUs could run."""
 
         def has_a_victim(host: Host) -> bool:
-            return host not in avoid and any(map(why_evictable, host.runs.values()))
+            return host not in avoid and any(map(eviction_reason, host.runs.values()))
 
         until = needed_until(job, self.now, self.snapshot.tuning)
-        return hosts_to_clear(self.snapshot.fleets[self.pool], job, self.now, until, has_a_victim)
+        return hosts_to_clear(self.snapshot.pool_states[self.pool], job, self.now, until, has_a_victim)
 
     def _of_lower_tiers(self, team: Account, priority: int) -> Priced:
         if (key := (team.tenant, priority)) not in self._lower:
@@ -118,7 +118,7 @@ class CandidateFinder:
 
     def _of_borrowers(self, top: Account) -> Priced:
         if top not in self._borrowed:
-            teams = (team for team in top.family() if team.borrowed)
+            teams = (team for team in top.subtree() if team.borrowed)
             self._borrowed[top] = self._by_price(run for team in teams for run in team.runs.values())
         return self._borrowed[top]
 
@@ -141,13 +141,13 @@ class CandidateNodes:
         now: float,
         admits: Callable[[Host], bool],
         least: int,
-        most_spread: int = 0,
+        max_spread: int = 0,
         breadth: int = 1,
     ) -> None:
         """Sets up a search for `least` hosts a role, or twice the gang's size if that is more, times `breadth`."""
-        fleet = snapshot.fleets[pool]
-        level = confining_level(fleet, job, most_spread) if job.gpu_workers > 1 else -1
-        size = breadth * max(least, 2 * ceil(fleet.devices(job) / max(1, fleet.widest)))
+        pool_state = snapshot.pool_states[pool]
+        level = confining_level(pool_state, job, max_spread) if job.gpu_workers > 1 else -1
+        size = breadth * max(least, 2 * ceil(pool_state.devices(job) / max(1, pool_state.max_node_gpus)))
         pod_sets = with_gpus(job.pod_sets(pool))
         self._roles = [_RoleCandidates(snapshot, job, pods, pool, now, admits, level, size) for pods in pod_sets]
 
@@ -183,7 +183,7 @@ class _RoleCandidates:
         size: int,
     ) -> None:
         self.job, self.pods, self.admits, self.level, self.size = job, pods, admits, level, size
-        self.fleet, self.now, self.until = snapshot.fleets[pool], now, needed_until(job, now, snapshot.tuning)
+        self.pool_state, self.now, self.until = snapshot.pool_states[pool], now, needed_until(job, now, snapshot.tuning)
         self.wanted = job.gpu_workers if job.exclusive else ceil(job.total_gpus / pods.gpus)  # places
         self.work = 0
         self._admitted: dict[Host, bool] = {}
@@ -194,7 +194,7 @@ class _RoleCandidates:
         self._ready: list[str] = []  # the domains that have room
         self._ready_hosts = 0
         self._taken: Counter[tuple[Hashable, str]] = Counter()  # GPUs, by domain and team
-        index = self.fleet.free_capacity()
+        index = self.pool_state.free_capacity()
         self._free = index.usable(pods.shape, now, self.until)
         for host in index.emptiest_first(index.with_room(self._free, pods.shape)):
             if self.is_complete():
@@ -210,14 +210,14 @@ class _RoleCandidates:
             )
         if has_worked_enough:
             return bool(self._ready)
-        return len(self._ready) >= LEAST_CANDIDATE_DOMAINS and self._ready_hosts >= self.size
+        return len(self._ready) >= MIN_CANDIDATE_DOMAINS and self._ready_hosts >= self.size
 
     def leave(self, run: Run, allowed: float) -> None:
         """Counts the run as gone, except from domains in which its team has given up the `allowed` GPUs already."""
         self.work += 1
         job, charged = run.job, set()
         for name, pods in job.workers_on(run.pool, run.nodes):
-            host = self.fleet.hosts.get(name)
+            host = self.pool_state.hosts.get(name)
             if host is None or not self._is_open(host):
                 continue
             domain = host.path[self.level] if self.level >= 0 else host
@@ -245,7 +245,7 @@ class _RoleCandidates:
 
     def _count_places(self, host: Host) -> None:
         self.work += 1
-        more = host.slots(self.pods, PROMISED, (), self._gone.get(host, ())) - self._places.get(host, 0)
+        more = host.slots(self.pods, PLANNED, (), self._gone.get(host, ())) - self._places.get(host, 0)
         if more <= 0:
             return
         self._places[host] = self._places.get(host, 0) + more
@@ -254,21 +254,21 @@ class _RoleCandidates:
             self._places_in[domain] += more
             if self._places_in[domain] - more < self.wanted <= self._places_in[domain]:
                 self._ready.append(domain)
-                self._ready_hosts += len(self.fleet.domains[self.level][domain])
+                self._ready_hosts += len(self.pool_state.domains[self.level][domain])
 
     def _best_domains(self) -> list[Host]:
-        domains, order = self.fleet.domains[self.level], self._ready
-        if len(order) < LEAST_CANDIDATE_DOMAINS or self._ready_hosts < self.size:
+        domains, order = self.pool_state.domains[self.level], self._ready
+        if len(order) < MIN_CANDIDATE_DOMAINS or self._ready_hosts < self.size:
             self.work += len(domains) // 4
-            free_in, freed = self.fleet.free_in, self._gpus_in
+            free_in, freed = self.pool_state.free_in, self._gpus_in
             order = [*order, *sorted(domains, key=lambda domain: -free_in[domain] - freed.get(domain, 0))]
         chosen: list[Host] = []
         taken = 0
         for domain in dict.fromkeys(order):
-            if taken >= LEAST_CANDIDATE_DOMAINS and len(chosen) >= self.size:
+            if taken >= MIN_CANDIDATE_DOMAINS and len(chosen) >= self.size:
                 break
             # One domain can be most of the pool, as where no node has the level's label.
-            is_small = len(domains[domain]) <= LARGEST_CANDIDATE_DOMAIN * self.size
+            is_small = len(domains[domain]) <= MAX_CANDIDATE_DOMAIN * self.size
             hosts = list(filter(self.admits, domains[domain] if is_small else self._likeliest_in(domain)))
             self.work += len(hosts) // 4
             if sum(host.slots(self.pods, DRAINED) for host in hosts if self._is_open(host)) >= self.pods.count:
@@ -277,15 +277,15 @@ class _RoleCandidates:
         return chosen
 
     def _likeliest_in(self, domain: str) -> list[Host]:
-        index = self.fleet.free_capacity()
+        index = self.pool_state.free_capacity()
         opening = (host for host in (*self._places, *self._gone) if host.path[self.level] == domain)
         emptiest = index.emptiest_first(self._free & index.domains[domain])
-        others = filter(self._is_open, self.fleet.domains[self.level][domain])
+        others = filter(self._is_open, self.pool_state.domains[self.level][domain])
         hosts = chain.from_iterable(islice(each, 2 * self.size) for each in (opening, emptiest, others))
         return list(dict.fromkeys(hosts))[: 2 * self.size]
 
     def _nearest_to_free(self) -> list[Host]:
-        hosts = {*self._gone, *islice(self.fleet.free_capacity().emptiest_first(self._free), self.size)}
+        hosts = {*self._gone, *islice(self.pool_state.free_capacity().emptiest_first(self._free), self.size)}
         return sorted(hosts, key=lambda host: (self._busy_gpus(host), host.order))[: self.size]
 
     def _busy_gpus(self, host: Host) -> int:

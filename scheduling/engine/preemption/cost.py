@@ -1,7 +1,7 @@
 """What stopping, spreading and waiting cost, all in GPU-seconds, so that they can be weighed against each other."""
 
-from scheduling.engine.state.fleet import Fleet
-from scheduling.engine.tuning import MOST_COUNTED_INTERRUPTIONS, Tuning
+from scheduling.engine.state.pools import PoolState
+from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, Tuning
 from scheduling.engine.types import Job, Pool, Run
 
 
@@ -17,7 +17,7 @@ def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
     restore = tuning.assumed_restore if job.restore_time is None else job.restore_time
     seconds = unsaved_work(run, now) + save + restore
     if job.interruptions:
-        growth = tuning.interruption_growth ** min(job.interruptions, MOST_COUNTED_INTERRUPTIONS)
+        growth = tuning.interruption_growth ** min(job.interruptions, MAX_COUNTED_INTERRUPTIONS)
         seconds += max(tuning.interruption, save + restore) * (growth - 1)
     return (job.total_gpus + tuning.owner_gpus) * seconds
 
@@ -51,9 +51,9 @@ def allowance(job: Job, now: float, tuning: Tuning) -> float:
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
 
 
-def is_starving(job: Job, fleet: Fleet, now: float, tuning: Tuning) -> bool:
+def is_starving(job: Job, pool_state: PoolState, now: float, tuning: Tuning) -> bool:
     """Returns whether the job has waited long enough, or is large enough, to force its way in.
 
     That costs others dearly, and in a large pool a job mostly gets in without.
     """
-    return now - job.queued_at >= tuning.starvation_threshold or 2 * fleet.devices(job) >= fleet.total.gpus
+    return now - job.queued_at >= tuning.starvation_threshold or 2 * pool_state.devices(job) >= pool_state.total.gpus

@@ -11,8 +11,8 @@ from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.cost import is_movable, stop_cost
 from scheduling.engine.preemption.policy import PreemptionPolicy
-from scheduling.engine.preemption.victims import Victim, victims_for
-from scheduling.engine.state.hosts import PROMISED, Host, Workers
+from scheduling.engine.preemption.victims import Victim, select_victims
+from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.types import Job, PodSet, Run
 
 Place = tuple[float, list[Victim]]  # for one more worker: its price, and all who must have left the host by then
@@ -23,7 +23,7 @@ class Shortfall:
     """What the claimant needs beyond the GPUs that are free, wherever those are."""
 
     gpus: int
-    going_rate: float  # for each, if they came from the cheapest evictions
+    price_per_gpu: float  # for each, if they came from the cheapest evictions
 
 
 class NodeCosts:
@@ -37,9 +37,9 @@ class NodeCosts:
         most: float,
     ) -> None:
         """`most` is what a move may cost."""
-        self.policy, self.snapshot, self.job, self.now = policy, policy.snapshot, policy.claimant, policy.now
-        self.fleet, self.until = (
-            self.snapshot.fleets[policy.pool],
+        self.policy, self.snapshot, self.job, self.now = policy, policy.snapshot, policy.preemptor, policy.now
+        self.pool_state, self.until = (
+            self.snapshot.pool_states[policy.pool],
             needed_until(self.job, self.now, self.snapshot.tuning),
         )
         self.avoid, self.short, self.most = avoid, short, most
@@ -48,8 +48,8 @@ class NodeCosts:
         self._has_free_place: dict[Hashable, bool] = {}
         self._places: dict[Host, dict[tuple[PodSet, ...], list[Place]]] = {}  # by the role and the workers beside it
 
-        openings = self._openings(evictable)
-        self._largest_mover = max(openings.values(), default=0) if self.fleet.pool.moves else 0
+        openings = self._freeable_gpus(evictable)
+        self._largest_mover = max(openings.values(), default=0) if self.pool_state.pool.moves else 0
         if self.job.workers == 1 and short.gpus:  # one that needs as much as the claimant would only take its place
             self._largest_mover = min(self._largest_mover, self.job.total_gpus - 1)
         # Whole places come from eviction, or from packing smaller jobs into the odd GPUs that are left.
@@ -72,14 +72,14 @@ class NodeCosts:
         def prices(host: Host, pods: PodSet, beside: Workers) -> list[float]:
             found = []
             for price, victims in self._places_on(host, pods, beside):
-                if any(victim.why and victim not in allowed[host] for victim in victims):
+                if any(victim.reason and victim not in allowed[host] for victim in victims):
                     break
                 found.append(price)
             return found
 
         return prices
 
-    def in_the_way(self, assignment: Assignment) -> list[Victim]:
+    def blockers(self, assignment: Assignment) -> list[Victim]:
         """Returns all who must leave for these workers, whose places have been priced."""
         found: dict[Victim, None] = {}
         for host, workers in assignment.items():
@@ -87,20 +87,20 @@ class NodeCosts:
             found |= dict.fromkeys(self._places_on(host, workers[-1], workers[:first])[len(workers) - first - 1][1])
         return list(found)
 
-    def leave_out(self, victim: Victim) -> None:
+    def exclude(self, victim: Victim) -> None:
         """Prices the victim's hosts again, with the victim staying."""
         self._victims[victim.run.job.id] = None
-        for host in filter(None, map(self.fleet.host, victim.run.nodes)):
+        for host in filter(None, map(self.pool_state.host, victim.run.nodes)):
             self._places.pop(host, None)
 
-    def _openings(self, evictable: Sequence[Victim]) -> Counter[Host]:
+    def _freeable_gpus(self, evictable: Sequence[Victim]) -> Counter[Host]:
         """Returns the GPUs that the emptiest host, and each victim's, would have free if all were evicted."""
-        index, openings = self.fleet.free_capacity(), Counter[Host]()
+        index, openings = self.pool_state.free_capacity(), Counter[Host]()
         if emptiest := next((host for host in index.with_free_gpus() if host not in self.avoid), None):
             openings[emptiest] = emptiest.gpus
         for victim in evictable:
             for name, pods in victim.run.job.workers_on(victim.run.pool, victim.run.nodes):
-                if (host := self.fleet.hosts.get(name)) and host not in self.avoid:
+                if (host := self.pool_state.hosts.get(name)) and host not in self.avoid:
                     openings[host] = openings.get(host, max(0, host.gpus)) + (
                         host.size if pods.exclusive else pods.gpus
                     )
@@ -122,11 +122,11 @@ class NodeCosts:
             elif host.size - run.job.pod_sets(run.pool)[-1].gpus < each:
                 return []
         places: list[Place] = []
-        paid = self._total(victims_for(host, beside, candidates) or []) if beside else 0.0
+        paid = self._total(select_victims(host, beside, candidates) or []) if beside else 0.0
         if not beside or host.fits(beside):
-            places += [(0, [])] * min(host.slots(pods, PROMISED, beside), most)
+            places += [(0, [])] * min(host.slots(pods, PLANNED, beside), most)
         while candidates and len(places) < most:
-            if (victims := victims_for(host, [*beside, *[pods] * (len(places) + 1)], candidates)) is None:
+            if (victims := select_victims(host, [*beside, *[pods] * (len(places) + 1)], candidates)) is None:
                 break
             total = self._total(victims)
             places.append((max(total - paid, places[-1][0] if places else 0), victims))
@@ -145,19 +145,19 @@ class NodeCosts:
                 victim = victim or Victim(run, stop_cost(run, self.now, self.snapshot.tuning))
                 victim.movable = True
                 # Those cleared away for whom there is no free place must be evicted, or have others evicted.
-                homeless = self.short.gpus / self.job.total_gpus
+                evicted_share = self.short.gpus / self.job.total_gpus
                 if victim.eviction_price is not None:
-                    victim.price = victim.cost + homeless * (victim.eviction_price - victim.cost)
+                    victim.price = victim.cost + evicted_share * (victim.eviction_price - victim.cost)
                 elif victim.cost <= self.most:
-                    victim.price = victim.cost + homeless * self.short.going_rate * job.total_gpus
+                    victim.price = victim.cost + evicted_share * self.short.price_per_gpu * job.total_gpus
                 else:
                     victim = None
             self._victims[job.id] = victim
         return self._victims[job.id]
 
     def _could_move(self, run: Run) -> bool:
-        job, pool = run.restart, self.fleet.name
-        if job.worker_gpus > self._largest_mover or run.pool != pool or not is_movable(job, self.fleet.pool):
+        job, pool = run.restart, self.pool_state.name
+        if job.worker_gpus > self._largest_mover or run.pool != pool or not is_movable(job, self.pool_state.pool):
             return False
         is_too_young = self.now - run.started_at < max(job.tier.min_run, 1)
         if is_too_young or not self.job.may_move(job) or not self.snapshot.could_restart(run):
@@ -166,22 +166,22 @@ class NodeCosts:
             return True
         key = job.level, *((pods.count, pods.shape) for pods in job.pod_sets(pool))
         if key not in self._has_free_place:
-            nodes = place(self.snapshot, job, pool, self.now, avoid=self.avoid, most_spread=0)
-            self._has_free_place[key] = nodes is not None and not spread(self.fleet, job, nodes)
+            nodes = place(self.snapshot, job, pool, self.now, avoid=self.avoid, max_spread=0)
+            self._has_free_place[key] = nodes is not None and not spread(self.pool_state, job, nodes)
         return self._has_free_place[key]
 
     def _evictable_together(self, hosts: list[Host]) -> set[Victim]:
         """Returns the victims of the cheapest places on these hosts, for as long as the policy allows one more."""
         gone: set[Victim] = set()
         with self.snapshot.trial():
-            for pods in with_gpus(self.job.pod_sets(self.fleet.name)):
+            for pods in with_gpus(self.job.pod_sets(self.pool_state.name)):
                 by_host = {host: self._places_on(host, pods, ()) for host in hosts}
                 places = [
                     (price, host.order, rank, host) for host in hosts for rank, (price, _) in enumerate(by_host[host])
                 ]
                 taken: Counter[Host] = Counter()
                 for _, _, rank, host in sorted(places, key=lambda place: place[:3]):
-                    victims = [victim for victim in by_host[host][rank][1] if victim.why and victim not in gone]
+                    victims = [victim for victim in by_host[host][rank][1] if victim.reason and victim not in gone]
                     if taken[host] == rank and self._refund_all(victims):
                         gone.update(victims)
                         taken[host] += 1
@@ -191,10 +191,10 @@ class NodeCosts:
         """Refunds the quota of all these victims if all may be evicted, and else of none."""
         refunded: list[Job] = []
         for victim in sorted(victims, key=lambda victim: victim.size):
-            if self.policy.why_evictable(victim.run) is not victim.why:
+            if self.policy.eviction_reason(victim.run) is not victim.reason:
                 for job in refunded:
-                    self.snapshot.charge(job, self.fleet.name)
+                    self.snapshot.charge(job, self.pool_state.name)
                 return False
-            self.snapshot.charge(victim.run.job, self.fleet.name, -1)
+            self.snapshot.charge(victim.run.job, self.pool_state.name, -1)
             refunded.append(victim.run.job)
         return True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from math import inf
 
-from scheduling.engine.decisions import Stop, Why
+from scheduling.engine.decisions import PreemptionReason, Stop
 from scheduling.engine.preemption.cost import is_starving, unsaved_work
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
@@ -12,7 +12,7 @@ from scheduling.engine.types import Job, Run, Tier
 
 def can_be_reclaimed(run: Run, team: Account) -> bool:
     """Returns whether this run of a borrowing team can be. A tier that is never preempted is safe in the guarantee."""
-    return run.job.tier.preemptible or team.unborrowable > team.guaranteed
+    return run.job.tier.preemptible or team.non_borrowing > team.guaranteed
 
 
 def protecting_department(team: Account) -> Account | None:
@@ -23,46 +23,51 @@ def protecting_department(team: Account) -> Account | None:
 class PreemptionPolicy:
     """The rules for one claimant. It reads the ledger as it stands at each call, with the claimant not yet charged."""
 
-    def __init__(self, snapshot: Snapshot, claimant: Job, pool: str, now: float) -> None:
-        self.snapshot, self.claimant, self.pool, self.now = snapshot, claimant, pool, now
+    def __init__(self, snapshot: Snapshot, preemptor: Job, pool: str, now: float) -> None:
+        self.snapshot, self.preemptor, self.pool, self.now = snapshot, preemptor, pool, now
         self.accounts = snapshot.ledger.accounts[pool]
-        self.team = self.accounts[claimant.tenant]
-        self.wanted = snapshot.fleets[pool].charge(claimant)
-        self.fair_share = snapshot.fleets[pool].pool.fair_share_preemption
-        self.entitled = snapshot.ledger.within_guarantee(claimant, pool)
-        self.lower_tiers = sum(gpus for rank, gpus in self.team.by_priority.items() if rank < claimant.tier.priority)
+        self.team = self.accounts[preemptor.tenant]
+        self.wanted = snapshot.pool_states[pool].charge(preemptor)
+        self.fair_share = snapshot.pool_states[pool].pool.fair_share_preemption
+        self.is_guaranteed = snapshot.ledger.within_guarantee(preemptor, pool)
+        self.lower_tiers = sum(gpus for rank, gpus in self.team.by_priority.items() if rank < preemptor.tier.priority)
         # A team that borrows already could only come inside by stopping more of its own than the claimant needs.
         would_fit = not self.team.borrowed and self.team.used - self.lower_tiers + self.wanted <= self.team.guaranteed
-        is_urgent = self.entitled or is_starving(claimant, snapshot.fleets[pool], now, snapshot.tuning)
-        self._inside_but_for_lower_tiers = would_fit and is_urgent
+        is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now, snapshot.tuning)
+        self._fits_without_lower_tiers = would_fit and is_urgent
 
-    def why_evictable(self, run: Run) -> Why | None:
+    def eviction_reason(self, run: Run) -> PreemptionReason | None:
         """Returns the rule under which the run could be the next victim."""
         account = self.accounts[run.job.tenant]
         return self._rule_for_run(run, account, self._rule_for_team(account))
 
-    def evictable(self, *, after_its_own: bool = False) -> list[tuple[Run, Why]]:
-        """Returns each run that could be the first victim; or could be `after_its_own` side has made room."""
-        why_first, takes_from_others = self.as_first_victim(after_its_own=after_its_own), self.may_take_from_others()
+    def evictable(self, *, after_own_victims: bool = False) -> list[tuple[Run, PreemptionReason]]:
+        """Returns each run that could be the first victim; or could be `after_own_victims` side has made room."""
+        first_victim_reason, takes_from_others = (
+            self.first_victim_test(after_own_victims=after_own_victims),
+            self.may_take_from_others(),
+        )
         teams = [team for team in self.accounts.values() if team.borrowed] if takes_from_others else []
         runs = {job_id: run for team in (self.team, *teams) for job_id, run in team.runs.items()}
-        runs |= self.snapshot.backfilling.get(self.claimant.id, {})
-        runs |= self.snapshot.without_gpus if self.entitled else {}
-        return [(run, why) for run in runs.values() if (why := why_first(run))]
+        runs |= self.snapshot.backfilling.get(self.preemptor.id, {})
+        runs |= self.snapshot.without_gpus if self.is_guaranteed else {}
+        return [(run, reason) for run in runs.values() if (reason := first_victim_reason(run))]
 
-    def as_first_victim(self, *, after_its_own: bool = False) -> Callable[[Run], Why | None]:
+    def first_victim_test(self, *, after_own_victims: bool = False) -> Callable[[Run], PreemptionReason | None]:
         """Returns `evictable` as a test of one run, which holds for as long as the ledger stays as it is."""
-        exposures: dict[str, tuple[Why | None, float]] = {}
+        exposures: dict[str, tuple[PreemptionReason | None, float]] = {}
         takes_from_others = self.may_take_from_others()
 
-        def why(run: Run) -> Why | None:
+        def reason(run: Run) -> PreemptionReason | None:
             if run.pool != self.pool:
                 return None
-            if run.backfill_for == self.claimant.id or not run.job.total_gpus:
-                return self.why_evictable(run)
+            if run.backfill_for == self.preemptor.id or not run.job.total_gpus:
+                return self.eviction_reason(run)
             account = self.accounts[team := run.job.tenant]
             if team not in exposures:
-                exposures[team] = self._exposure(account, after_its_own) if takes_from_others else (None, inf)
+                exposures[team] = (
+                    self._team_eviction_rule(account, after_own_victims) if takes_from_others else (None, inf)
+                )
             rule, most_unsaved = exposures[team]
             if not (rule or account is self.team) or (
                 most_unsaved < inf and unsaved_work(run, self.now) > most_unsaved
@@ -70,27 +75,29 @@ class PreemptionPolicy:
                 return None
             return self._rule_for_run(run, account, rule)
 
-        return why
+        return reason
 
     def could_free(self, gpus: int) -> bool:
         """Returns whether its victims might have this many GPUs. It is quick, and never wrong when it says no."""
         return (
-            self.lower_tiers >= gpus * self.snapshot.fleets[self.pool].pool.cost
+            self.lower_tiers >= gpus * self.snapshot.pool_states[self.pool].pool.cost
             or self.may_take_from_others()
-            or bool(self.snapshot.backfilling.get(self.claimant.id))
+            or bool(self.snapshot.backfilling.get(self.preemptor.id))
         )
 
     def may_take_from_others(self) -> bool:
         """Returns whether any rule could give it another team's GPUs."""
-        return self.fair_share or self._inside_but_for_lower_tiers or any(map(self._stays_inside, self.team.path))
+        return (
+            self.fair_share or self._fits_without_lower_tiers or any(map(self._stays_within_guarantee, self.team.path))
+        )
 
     def may_take_from_other_departments(self) -> bool:
         """Returns whether its first victim could be from outside its top department."""
-        return self.fair_share or self._stays_inside(self.team.path[0])
+        return self.fair_share or self._stays_within_guarantee(self.team.path[0])
 
-    def is_held_back_by_its_own(self) -> bool:
+    def could_reclaim_after_own_victims(self) -> bool:
         """Returns whether it could reclaim from more teams if its lower tiers or borrowing siblings went first."""
-        return self._could_stay_inside() and not all(map(self._stays_inside, self.team.path))
+        return self._could_stay_within_guarantee() and not all(map(self._stays_within_guarantee, self.team.path))
 
     def is_fair(self, victim: Run) -> bool:
         """Returns whether, with every victim gone, the claimant's side borrows no more than this victim's."""
@@ -100,54 +107,56 @@ class PreemptionPolicy:
     def branch_past_guarantee(self, stops: Iterable[Stop]) -> Account | None:
         """Returns a tenant for which GPUs are reclaimed, and which would pass its guarantee with every victim gone."""
         for stop in stops:
-            if stop.why is Why.RECLAIM and (victim := self.snapshot.runs[stop.job].job).total_gpus:
+            if stop.reason is PreemptionReason.RECLAIM and (victim := self.snapshot.runs[stop.job].job).total_gpus:
                 ours, _ = self._branches(self.accounts[victim.tenant])
-                if not self._stays_inside(ours):
+                if not self._stays_within_guarantee(ours):
                     return ours
         return None
 
-    def _exposure(self, team: Account, after_its_own: bool) -> tuple[Why | None, float]:
+    def _team_eviction_rule(self, team: Account, after_own_victims: bool) -> tuple[PreemptionReason | None, float]:
         """Returns the rule under which the team could lose the first victim, and that one's most unsaved work.
 
         A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim there is. If such
         jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
         """
         rule = self._rule_for_team(team)
-        if rule is not Why.RECLAIM:
+        if rule is not PreemptionReason.RECLAIM:
             return rule, inf
-        if not (after_its_own or self._stays_inside(self._branches(team)[0])):
+        if not (after_own_victims or self._stays_within_guarantee(self._branches(team)[0])):
             return None, inf
         starting = [run.job for run in team.runs.values() if run.started_at >= self.now and run.pool == self.pool]
         starting += [hold.job for hold in team.holds.values() if hold.pool == self.pool]
-        is_spared = sum(map(self.snapshot.fleets[self.pool].charge, starting)) >= team.borrowed
-        return rule, self.snapshot.tuning.much_work if is_spared else inf
+        is_spared = sum(map(self.snapshot.pool_states[self.pool].charge, starting)) >= team.borrowed
+        return rule, self.snapshot.tuning.max_unsaved_work if is_spared else inf
 
-    def _rule_for_run(self, run: Run, account: Account, for_team: Why | None) -> Why | None:
-        tier, own_priority = run.job.tier, self.claimant.tier.priority
+    def _rule_for_run(self, run: Run, account: Account, for_team: PreemptionReason | None) -> PreemptionReason | None:
+        tier, own_priority = run.job.tier, self.preemptor.tier.priority
         if run.started_at >= self.now:
             return None  # it was started in this very cycle
-        if run.backfill_for == self.claimant.id:
-            return Why.BACKFILL
+        if run.backfill_for == self.preemptor.id:
+            return PreemptionReason.BACKFILL
         if not run.job.total_gpus:
             # No guarantee covers it, so on a node with GPUs it borrows, even from a teammate of its tier or higher.
             is_borrower = run.job.id in self.snapshot.without_gpus
-            if self.entitled and is_borrower and (account is not self.team or tier.priority <= own_priority):
-                return Why.RECLAIM
+            if self.is_guaranteed and is_borrower and (account is not self.team or tier.priority <= own_priority):
+                return PreemptionReason.RECLAIM
             for_team = None
-        if for_team is Why.RECLAIM:
-            return Why.RECLAIM if can_be_reclaimed(run, account) else None
+        if for_team is PreemptionReason.RECLAIM:
+            return PreemptionReason.RECLAIM if can_be_reclaimed(run, account) else None
         if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self._overrides_min_run(tier)):
             return None
         if account is self.team:
-            return Why.TIER if tier.priority < own_priority else None
+            return PreemptionReason.TIER if tier.priority < own_priority else None
         return for_team
 
     def _overrides_min_run(self, victims: Tier) -> bool:
         """Returns whether the claimant may stop young jobs, as a stream of them could keep it from its guarantee."""
-        claimant = self.claimant
-        return self.entitled and (not claimant.tier.can_borrow or self.now - claimant.queued_at >= victims.min_run)
+        preemptor = self.preemptor
+        return self.is_guaranteed and (
+            not preemptor.tier.can_borrow or self.now - preemptor.queued_at >= victims.min_run
+        )
 
-    def _rule_for_team(self, account: Account) -> Why | None:
+    def _rule_for_team(self, account: Account) -> PreemptionReason | None:
         """Returns the rule under which another team could lose GPUs to the claimant."""
         if account is self.team or account.used <= account.guaranteed:
             return None
@@ -155,16 +164,18 @@ class PreemptionPolicy:
         if (department := protecting_department(account)) and department not in self.team.path:
             return None
         # With all the victims known, `branch_past_guarantee` has the last word.
-        if self._could_stay_inside() or any(map(self._stays_inside, self.team.path[len(ours.path) - 1 : -1])):
-            return Why.RECLAIM
+        if self._could_stay_within_guarantee() or any(
+            map(self._stays_within_guarantee, self.team.path[len(ours.path) - 1 : -1])
+        ):
+            return PreemptionReason.RECLAIM
         if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
-            return Why.FAIR_SHARE
+            return PreemptionReason.FAIR_SHARE
         return None
 
-    def _could_stay_inside(self) -> bool:
-        return self._inside_but_for_lower_tiers or self._stays_inside(self.team)
+    def _could_stay_within_guarantee(self) -> bool:
+        return self._fits_without_lower_tiers or self._stays_within_guarantee(self.team)
 
-    def _stays_inside(self, account: Account) -> bool:
+    def _stays_within_guarantee(self, account: Account) -> bool:
         return account.used + self.wanted <= account.guaranteed
 
     def _branches(self, other: Account) -> tuple[Account, Account]:

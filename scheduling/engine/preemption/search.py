@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from math import inf
 
-from scheduling.engine.decisions import Claim, Why
+from scheduling.engine.decisions import Claim, PreemptionReason
 from scheduling.engine.placement.assignment import cheapest_assignments
 from scheduling.engine.placement.cpu_workers import Prices, add_cpu_workers
 from scheduling.engine.placement.domains import Assignment, Spans, nodes_by_rank, with_gpus
@@ -18,7 +18,7 @@ from scheduling.engine.preemption.cost import spread_cost, stop_cost
 from scheduling.engine.preemption.node_costs import NodeCosts, Shortfall
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.simulation import Infeasible, Simulation
-from scheduling.engine.preemption.victims import Victim, cheapest_first, for_eviction, price_for_lone_worker
+from scheduling.engine.preemption.victims import Victim, cheapest_first, price_for_lone_worker, priced_victim
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.tuning import (
     BUDGETS_FOR_ANY_RESULT,
@@ -30,7 +30,7 @@ from scheduling.engine.tuning import (
 )
 from scheduling.engine.types import NO_POOL, Run
 
-AT_ANY_COST = (Why.RECLAIM, Why.BACKFILL)
+UNCONDITIONAL_REASONS = (PreemptionReason.RECLAIM, PreemptionReason.BACKFILL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Preemption:
     price: float
 
 
-class Preemptor:
+class PreemptionSearch:
     """Searches for one claimant's victims in one pool.
 
     Each place on each candidate node is priced, and the cheapest assignments are then simulated. What the claimant has
@@ -57,13 +57,13 @@ class Preemptor:
     ) -> None:
         """`relocating` means that the claimant is running already, and may only move others."""
         self.policy, self.hosts, self.allowance, self.avoid = policy, candidates.hosts, allowance, avoid
-        self.snapshot, self.job, self.pool, self.now = policy.snapshot, policy.claimant, policy.pool, policy.now
-        self.fleet, self.tuning = self.snapshot.fleets[self.pool], self.snapshot.tuning
+        self.snapshot, self.job, self.pool, self.now = policy.snapshot, policy.preemptor, policy.pool, policy.now
+        self.pool_state, self.tuning = self.snapshot.pool_states[self.pool], self.snapshot.tuning
         self.pod_sets = with_gpus(self.job.pod_sets(self.pool))
-        self.relocating, self.entitled = relocating, policy.entitled and not relocating
+        self.relocating, self.is_guaranteed = relocating, policy.is_guaranteed and not relocating
         self.work = SEARCH_WORK + candidates.work + len(candidates.evictable)
         self.evictable = self._priced(candidates.evictable)
-        self.free = self.fleet.free_gpus - sum(max(0, host.gpus) for host in avoid)
+        self.free = self.pool_state.free_gpus - sum(max(0, host.gpus) for host in avoid)
 
     def cheapest(self, below: float = inf) -> Preemption | None:
         """Returns the best way to make room that is priced under `below`."""
@@ -72,15 +72,15 @@ class Preemptor:
         # In a full pool someone must go, so if the cheapest victim's place will do, nothing can beat it.
         if job.workers == 1 and short and evictable and (found := self._in_place_of(evictable[0])):
             return found if found.price < below else None
-        if (going_rate := self._going_rate(short)) is None:
+        if (price_per_gpu := self._price_per_gpu(short)) is None:
             return None
-        costs = self._node_costs(Shortfall(short, going_rate))
-        for looseness, bounds in enumerate(bounds_by_spread(self.fleet, job)[: 1 if self.relocating else None]):
-            of_spread = spread_cost(job, self.fleet.pool, looseness, self.tuning)
-            if of_spread >= below or (of_spread > self.allowance and not self.entitled):
+        costs = self._node_costs(Shortfall(short, price_per_gpu))
+        for looseness, bounds in enumerate(bounds_by_spread(self.pool_state, job)[: 1 if self.relocating else None]):
+            of_spread = spread_cost(job, self.pool_state.pool, looseness, self.tuning)
+            if of_spread >= below or (of_spread > self.allowance and not self.is_guaranteed):
                 break
             # A victim that ruled out a closer assignment may do for a looser one, and a guarantee must not miss that.
-            if self.entitled and len(self.evictable) < len(evictable):
+            if self.is_guaranteed and len(self.evictable) < len(evictable):
                 self.evictable = evictable
                 costs = self._node_costs(costs.short)
             if found := self._search(costs, bounds, of_spread, below):
@@ -90,7 +90,7 @@ class Preemptor:
             enough = max(min(job.total_gpus, 2 * job.worker_gpus), short)
             large = [victim for victim in evictable if victim.run.job.total_gpus >= enough]
             for victim in dict.fromkeys([*self._stopped_for_cpu_workers(best, large), *large[:SIMULATIONS]]):
-                if self._has_done_enough(best):
+                if self._is_out_of_budget(best):
                     break
                 is_cheap = (victim.eviction_price or 0) < below
                 if is_cheap and (found := self._in_place_of(victim)) and found.price < below:
@@ -100,7 +100,7 @@ class Preemptor:
             return self._in_place_of_the_cheapest(evictable)
         return best
 
-    def _has_done_enough(self, best: Preemption | None) -> bool:
+    def _is_out_of_budget(self, best: Preemption | None) -> bool:
         return self.work > self.tuning.search_work * (1 if best else BUDGETS_FOR_ANY_RESULT)
 
     def _stopped_for_cpu_workers(self, best: Preemption | None, victims: list[Victim]) -> list[Victim]:
@@ -132,7 +132,7 @@ class Preemptor:
         victims = []
         with self.snapshot.trial():
             for victim in evictable:
-                if self.policy.why_evictable(victim.run) is victim.why:
+                if self.policy.eviction_reason(victim.run) is victim.reason:
                     self.snapshot.charge(victim.run.job, self.pool, -1)
                     victims.append(victim)
 
@@ -143,7 +143,7 @@ class Preemptor:
             return place_without(self.snapshot, self.job, self.pool, self.now, runs, self.avoid) or ()
 
         def spread_after(count: int) -> float:
-            return spread(self.fleet, self.job, nodes) if (nodes := nodes_after(count)) else inf
+            return spread(self.pool_state, self.job, nodes) if (nodes := nodes_after(count)) else inf
 
         if not victims or (closest := spread_after(len(victims))) == inf:
             return None
@@ -153,32 +153,36 @@ class Preemptor:
             return self._simulate(nodes, [each for each in victims[:count] if not taken.isdisjoint(each.run.nodes)])
         return None
 
-    def _priced(self, found: list[tuple[Run, Why]]) -> list[Victim]:
+    def _priced(self, found: list[tuple[Run, PreemptionReason]]) -> list[Victim]:
         """Returns the victims that the claimant could afford, cheapest first."""
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
-        victims = [for_eviction(run, why, self.now, lowest, self.tuning) for run, why in found]
-        affordable = [v for v in victims if v.why in AT_ANY_COST or self._charge(v, v.why) <= self.allowance]
+        victims = [priced_victim(run, reason, self.now, lowest, self.tuning) for run, reason in found]
+        affordable = [
+            v for v in victims if v.reason in UNCONDITIONAL_REASONS or self._charge(v, v.reason) <= self.allowance
+        ]
         if affordable and self.job.workers == 1:
             price_for_lone_worker(affordable, self.snapshot, self.job, self.pool, self.now)
         return sorted(affordable, key=cheapest_first)
 
-    def _charge(self, victim: Victim, why: Why | None) -> float:
+    def _charge(self, victim: Victim, reason: PreemptionReason | None) -> float:
         """Returns what this stop takes from the allowance."""
-        is_right = why in AT_ANY_COST or (why is Why.TIER and self.entitled)
-        if is_right or (why is Why.MOVE and victim.why in AT_ANY_COST):
+        is_right = reason in UNCONDITIONAL_REASONS or (reason is PreemptionReason.TIER and self.is_guaranteed)
+        if is_right or (reason is PreemptionReason.MOVE and victim.reason in UNCONDITIONAL_REASONS):
             return 0
         # A victim that never saves has more to lose with each minute waited, and would keep the claimant out for ever.
-        if why is not Why.MOVE and self.now - self.job.queued_at >= self.tuning.starvation_threshold:
+        if reason is not PreemptionReason.MOVE and self.now - self.job.queued_at >= self.tuning.starvation_threshold:
             return stop_cost(victim.run, self.job.queued_at, self.tuning)
         return victim.cost
 
-    def _going_rate(self, short: int) -> float | None:
+    def _price_per_gpu(self, short: int) -> float | None:
         """Returns the price of a GPU if the cheapest evictions met the shortfall, or None if it cannot be met."""
         if not short:
             return 0
-        sized = [(victim, gpus) for victim in self.evictable if (gpus := self.fleet.devices(victim.run.job))]
+        sized = [(victim, gpus) for victim in self.evictable if (gpus := self.pool_state.devices(victim.run.job))]
         spent = 0.0
-        for charge, price, gpus in sorted((self._charge(v, v.why) / gpus, v.price / gpus, gpus) for v, gpus in sized):
+        for charge, price, gpus in sorted(
+            (self._charge(v, v.reason) / gpus, v.price / gpus, gpus) for v, gpus in sized
+        ):
             spent += charge * min(gpus, short)
             if (short := short - gpus) <= 0:
                 return price if spent <= self.allowance else None
@@ -188,16 +192,16 @@ class Preemptor:
         """Searches within one bound on the spread. Each round leaves out the victims that could not be had."""
         for _ in range(PRICING_ROUNDS):
             best, refused = self._try_assignments(costs, costs.prices, bounds, of_spread, below)
-            if any(victim.why for victim in refused):
+            if any(victim.reason for victim in refused):
                 allowed = costs.prices_within_policy(bounds)
                 best = (
                     self._try_assignments(costs, allowed, bounds, of_spread, best.price if best else below)[0] or best
                 )
-            if best or not refused or self._has_done_enough(None):
+            if best or not refused or self._is_out_of_budget(None):
                 return best
             self.evictable = [victim for victim in self.evictable if victim not in refused]
             for victim in refused:
-                costs.leave_out(victim)
+                costs.exclude(victim)
         return None
 
     def _try_assignments(
@@ -215,7 +219,7 @@ class Preemptor:
                 refused += [infeasible.victim] if infeasible.victim else []
             if found and found.price < below:
                 best, below = found, found.price
-            if self._has_done_enough(best):
+            if self._is_out_of_budget(best):
                 break
         return best, refused
 
@@ -223,10 +227,12 @@ class Preemptor:
         """Adds the workers without GPUs, which may have to stop jobs too, and simulates the whole."""
         whole: Assignment | None = gang
         if self.job.gpu_workers < self.job.workers:
-            of_victims = (self.fleet.host(name) for victim in self.evictable for name in victim.run.nodes)
+            of_victims = (self.pool_state.host(name) for victim in self.evictable for name in victim.run.nodes)
             also = [*costs.hosts, *(host for host in of_victims if host and host.node.pool in (self.pool, NO_POOL))]
-            whole = add_cpu_workers(self.fleet, self.job, gang, costs.prices, self.now, costs.until, self.avoid, also)
-        return self._simulate(nodes_by_rank(whole), costs.in_the_way(whole)) if whole else None
+            whole = add_cpu_workers(
+                self.pool_state, self.job, gang, costs.prices, self.now, costs.until, self.avoid, also
+            )
+        return self._simulate(nodes_by_rank(whole), costs.blockers(whole)) if whole else None
 
     def _simulate(self, nodes: tuple[str, ...], victims: list[Victim]) -> Preemption | None:
         simulation = Simulation(self.policy, self.evictable, self.avoid, self.relocating)
@@ -235,9 +241,9 @@ class Preemptor:
                 evictions = simulation.run(nodes, victims)
         finally:
             self.work += SIMULATED_VICTIM_WORK * (len(simulation.gone) + len(nodes)) + simulation.tried
-        of_spread = spread_cost(self.job, self.fleet.pool, spread(self.fleet, self.job, nodes), self.tuning)
-        spent = sum(self._charge(eviction.victim, eviction.stop.why) for eviction in evictions)
-        if spent + (0 if self.entitled else of_spread) > self.allowance:
+        of_spread = spread_cost(self.job, self.pool_state.pool, spread(self.pool_state, self.job, nodes), self.tuning)
+        spent = sum(self._charge(eviction.victim, eviction.stop.reason) for eviction in evictions)
+        if spent + (0 if self.is_guaranteed else of_spread) > self.allowance:
             return None
         claim = Claim(self.job.id, self.pool, nodes, tuple(eviction.stop for eviction in evictions))
         return Preemption(claim, of_spread + sum(eviction.price for eviction in evictions))

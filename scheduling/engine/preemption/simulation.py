@@ -7,11 +7,11 @@ from functools import partial
 from math import inf
 from operator import attrgetter
 
-from scheduling.engine.decisions import Stop, Why
+from scheduling.engine.decisions import PreemptionReason, Stop
 from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.policy import PreemptionPolicy
-from scheduling.engine.preemption.victims import Victim, victims_for
+from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import Host, Workers
 from scheduling.engine.types import Run
 
@@ -47,7 +47,7 @@ class Simulation:
         self, policy: PreemptionPolicy, evictable: Sequence[Victim], avoid: Collection[Host], charged: bool
     ) -> None:
         self.policy, self.snapshot, self.pool, self.now = policy, policy.snapshot, policy.pool, policy.now
-        self.fleet = self.snapshot.fleets[self.pool]
+        self.pool_state = self.snapshot.pool_states[self.pool]
         self.evictable = evictable  # cheapest first
         self.avoid = avoid
         self.charged = charged  # a gang that only moves needs no more quota
@@ -59,7 +59,7 @@ class Simulation:
         """Returns the stops that give the claimant these nodes, each of them needed. Raises `Infeasible` if none do."""
         for victim in victims:
             self._remove(victim)
-        self.snapshot.occupy(self.policy.claimant, self.pool, nodes)
+        self.snapshot.occupy(self.policy.preemptor, self.pool, nodes)
         # Smallest first, since a team's last victim may take it below its guarantee.
         for victim in sorted((victim for victim in victims if not victim.movable), key=BY_SIZE):
             if not self._evict(victim):
@@ -69,9 +69,9 @@ class Simulation:
                 raise Infeasible(victim)
         if not self.charged:
             self._free_quota()
-        self._spare_the_needless()
+        self._reprieve_victims()
         for eviction in self.evictions:
-            if eviction.stop.why is Why.FAIR_SHARE and not self.policy.is_fair(eviction.victim.run):
+            if eviction.stop.reason is PreemptionReason.FAIR_SHARE and not self.policy.is_fair(eviction.victim.run):
                 raise Infeasible(eviction.victim)
         return self.evictions
 
@@ -80,20 +80,20 @@ class Simulation:
         self.snapshot.occupy(victim.run.job, self.pool, victim.run.nodes, -1)
 
     def _evict(self, victim: Victim) -> bool:
-        if victim.why is None or self.policy.why_evictable(victim.run) is not victim.why:
+        if victim.reason is None or self.policy.eviction_reason(victim.run) is not victim.reason:
             return False
         self.snapshot.charge(victim.run.job, self.pool, -1)
-        self.evictions.append(Eviction(victim, Stop(victim.run.job.id, victim.why)))
+        self.evictions.append(Eviction(victim, Stop(victim.run.job.id, victim.reason)))
         return True
 
     def _move(self, victim: Victim) -> bool:
         job = victim.run.restart
-        most_spread = spread(self.fleet, job, victim.run.nodes)
-        nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid, most_spread=most_spread)
-        if nodes is None or spread(self.fleet, job, nodes) > most_spread:
+        max_spread = spread(self.pool_state, job, victim.run.nodes)
+        nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid, max_spread=max_spread)
+        if nodes is None or spread(self.pool_state, job, nodes) > max_spread:
             return False
         self.snapshot.occupy(job, self.pool, nodes)
-        self.evictions.append(Eviction(victim, Stop(job.id, Why.MOVE, nodes)))
+        self.evictions.append(Eviction(victim, Stop(job.id, PreemptionReason.MOVE, nodes)))
         return True
 
     def _displace(self, mover: Victim) -> bool:
@@ -108,12 +108,12 @@ class Simulation:
             if (victim.eviction_price or 0) >= best[0]:
                 break
             self.tried += 1
-            if victim in self.gone or self.policy.why_evictable(victim.run) is not victim.why:
+            if victim in self.gone or self.policy.eviction_reason(victim.run) is not victim.reason:
                 continue
-            for host in filter(None, map(self.fleet.hosts.get, dict.fromkeys(victim.run.nodes))):
+            for host in filter(None, map(self.pool_state.hosts.get, dict.fromkeys(victim.run.nodes))):
                 if host not in self.avoid and host.is_usable(pods, self.now, until):
                     by_host.setdefault(host, {})[victim] = host.workers_of(victim.run)
-                    if cleared := victims_for(host, [pods], by_host[host]):
+                    if cleared := select_victims(host, [pods], by_host[host]):
                         price = sum(victim.eviction_price or 0 for victim in cleared)
                         best = min(best, (price, cleared), key=lambda option: option[0])
         for victim in sorted(best[1], key=BY_SIZE):
@@ -124,11 +124,11 @@ class Simulation:
 
     def _free_quota(self) -> None:
         """Evicts more, while a limit bars the claimant or its department would pass its guarantee."""
-        ledger, claimant = self.snapshot.ledger, self.policy.claimant
+        ledger, preemptor = self.snapshot.ledger, self.policy.preemptor
         untried: dict[Hashable, dict[Victim, None]] = defaultdict(lambda: dict.fromkeys(self.evictable))
-        while violation := ledger.violation(claimant, self.pool):
+        while violation := ledger.violation(preemptor, self.pool):
             self._evict_to_change(
-                lambda: ledger.violation(claimant, self.pool),
+                lambda: ledger.violation(preemptor, self.pool),
                 untried[violation.rule, violation.tenant, violation.resource],
             )
         while branch := self.policy.branch_past_guarantee(eviction.stop for eviction in self.evictions):
@@ -141,7 +141,7 @@ class Simulation:
         for victim in list(untried):
             self.tried += 1
             moved = moves.get(victim)
-            if (victim in self.gone and not moved) or self.policy.why_evictable(victim.run) is not victim.why:
+            if (victim in self.gone and not moved) or self.policy.eviction_reason(victim.run) is not victim.reason:
                 continue
             del untried[victim]
             with self.snapshot.trial():
@@ -157,18 +157,18 @@ class Simulation:
                 return
         raise Infeasible
 
-    def _spare_the_needless(self) -> None:
+    def _reprieve_victims(self) -> None:
         spared = True
         while spared:  # sparing a mover frees its destination, which may spare another
             spared = False
             for eviction in sorted(self.evictions, key=lambda eviction: -eviction.price):
                 if not is_needed(self.policy, eviction.stop, (other.stop for other in self.evictions), self.charged):
-                    put_back(self.policy, eviction.victim.run, eviction.stop)
+                    restore_victim(self.policy, eviction.victim.run, eviction.stop)
                     self.evictions.remove(eviction)
                     spared = True
 
 
-def put_back(policy: PreemptionPolicy, run: Run, stop: Stop) -> None:
+def restore_victim(policy: PreemptionPolicy, run: Run, stop: Stop) -> None:
     """Undoes a simulated stop."""
     policy.snapshot.occupy(run.job, run.pool, run.nodes)
     if stop.destination:
@@ -180,20 +180,22 @@ def put_back(policy: PreemptionPolicy, run: Run, stop: Stop) -> None:
 def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], charged: bool) -> bool:
     """Returns whether anything would break if this victim stayed. The claimant is placed, and all victims gone."""
     snapshot, run = policy.snapshot, policy.snapshot.runs[stop.job]
-    fleet, job = snapshot.fleets[run.pool], run.job
-    fleet.occupy(job, run.nodes, 1)
+    pool_state, job = snapshot.pool_states[run.pool], run.job
+    pool_state.occupy(job, run.nodes, 1)
     if stop.destination:
-        fleet.occupy(run.restart, stop.destination, -1)
+        pool_state.occupy(run.restart, stop.destination, -1)
     overbooks = [
-        host.is_overbooked(pods) for name, pods in job.workers_on(run.pool, run.nodes) if (host := fleet.host(name))
+        host.is_overbooked(pods)
+        for name, pods in job.workers_on(run.pool, run.nodes)
+        if (host := pool_state.host(name))
     ]
     if stop.destination:
-        fleet.occupy(run.restart, stop.destination, 1)
-    fleet.occupy(job, run.nodes, -1)
+        pool_state.occupy(run.restart, stop.destination, 1)
+    pool_state.occupy(job, run.nodes, -1)
     if any(overbooks) or charged:
         return any(overbooks)
     with snapshot.trial():
         if not stop.destination:
             snapshot.charge(job, run.pool)
         others = (other for other in among if other != stop)
-        return bool(snapshot.ledger.violation(policy.claimant, run.pool) or policy.branch_past_guarantee(others))
+        return bool(snapshot.ledger.violation(policy.preemptor, run.pool) or policy.branch_past_guarantee(others))

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from scheduling.engine.decisions import Why
+from scheduling.engine.decisions import PreemptionReason
 from scheduling.engine.preemption.cost import stop_cost, unsaved_work
-from scheduling.engine.state.hosts import PROMISED, Host, Workers
+from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import IMMOVABLE, MOST_SHAPES_COUNTED, PROTECTED, Tuning
+from scheduling.engine.tuning import IMMOVABLE, LAST_RESORT_PRICE, MAX_SHAPES_COUNTED, Tuning
 from scheduling.engine.types import Job, Run
 
 
@@ -17,7 +17,7 @@ class Victim:
     run: Run
     cost: float  # of stopping it, whether to wait or to move
     eviction_price: float | None = None  # None: it may only be moved
-    why: Why | None = None
+    reason: PreemptionReason | None = None
     movable: bool = False
     price: float = 0  # a guess at what clearing it away will come to
 
@@ -35,12 +35,12 @@ def cheapest_first(victim: Victim) -> tuple[float, float, int]:
     return victim.price, -victim.run.started_at, -victim.run.job.id
 
 
-def for_eviction(run: Run, why: Why, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
+def priced_victim(run: Run, reason: PreemptionReason, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
     cost = stop_cost(run, now, tuning)
     price = cost + tuning.owner_gpus * tuning.wait_after_eviction
-    if why is not Why.BACKFILL:
+    if reason is not PreemptionReason.BACKFILL:
         price = _with_surcharges(price, run, now, lowest_priority, tuning)
-    return Victim(run, cost, price, why, price=price)
+    return Victim(run, cost, price, reason, price=price)
 
 
 def eviction_price(run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
@@ -52,44 +52,44 @@ def eviction_price(run: Run, now: float, lowest_priority: int, tuning: Tuning) -
 def _with_surcharges(price: float, run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
     job = run.job
     if job.tier.priority > lowest_priority:
-        price += job.total_gpus * tuning.higher_tier
+        price += job.total_gpus * tuning.higher_tier_penalty
     if now - run.started_at < job.tier.min_run:
-        price += job.total_gpus * tuning.too_young
+        price += job.total_gpus * tuning.min_run_penalty
     if not job.tier.preemptible:
-        price += PROTECTED
+        price += LAST_RESORT_PRICE
     return price
 
 
-def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, claimant: Job, pool: str, now: float) -> None:
+def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, preemptor: Job, pool: str, now: float) -> None:
     """Adjusts the victims' prices by what each one's going does for other jobs, as a lone worker has a wide choice."""
-    fleet, as_small = snapshot.fleets[pool], None
-    penalty = snapshot.tuning.fragmentation_penalty if claimant.migration_cost == IMMOVABLE else 0
+    pool_state, smaller_jobs = snapshot.pool_states[pool], None
+    penalty = snapshot.tuning.fragmentation_penalty if preemptor.migration_cost == IMMOVABLE else 0
     for victim in victims:
         job = victim.run.job
         # One stop that starts several waiting jobs spares each of them a stop of its own, or a wait.
-        places = job.total_gpus // claimant.total_gpus if job.workers == 1 else 1
-        if places > 1 and unsaved_work(victim.run, now) <= snapshot.tuning.much_work:
-            as_small = as_small or max(1, _waiting_as_small(snapshot, claimant, pool))
-            victim.price /= min(as_small, places)
+        places = job.total_gpus // preemptor.total_gpus if job.workers == 1 else 1
+        if places > 1 and unsaved_work(victim.run, now) <= snapshot.tuning.max_unsaved_work:
+            smaller_jobs = smaller_jobs or max(1, _count_smaller_waiting(snapshot, preemptor, pool))
+            victim.price /= min(smaller_jobs, places)
         # The more immovable workers a rack has already, the less one more matters.
-        if penalty and (host := fleet.hosts.get(victim.run.nodes[0])):
-            victim.price += penalty / (1 + fleet.migration_cost_in[host.nearest] / (2 * IMMOVABLE))
+        if penalty and (host := pool_state.hosts.get(victim.run.nodes[0])):
+            victim.price += penalty / (1 + pool_state.migration_cost_in[host.nearest] / (2 * IMMOVABLE))
         victim.eviction_price = victim.price
 
 
-def _waiting_as_small(snapshot: Snapshot, claimant: Job, pool: str) -> int:
+def _count_smaller_waiting(snapshot: Snapshot, preemptor: Job, pool: str) -> int:
     """Counts the waiting jobs that are no larger, up to as many as one node could start. A long queue has that many."""
-    most, count = snapshot.fleets[pool].widest, 0
-    heads = list(islice((job for heads in snapshot.team_heads[pool].values() for job in heads), MOST_SHAPES_COUNTED))
-    if len(heads) == MOST_SHAPES_COUNTED:
+    most, count = snapshot.pool_states[pool].max_node_gpus, 0
+    heads = list(islice((job for heads in snapshot.team_heads[pool].values() for job in heads), MAX_SHAPES_COUNTED))
+    if len(heads) == MAX_SHAPES_COUNTED:
         return most
     for job in heads:
-        if count < most and 0 < job.total_gpus <= claimant.total_gpus and not snapshot.ledger.violation(job, pool):
+        if count < most and 0 < job.total_gpus <= preemptor.total_gpus and not snapshot.ledger.violation(job, pool):
             count += len(snapshot.queue_of(job))
     return min(count, most)
 
 
-def victims_for(host: Host, workers: Workers, there: Mapping[Victim, Workers]) -> list[Victim] | None:
+def select_victims(host: Host, workers: Workers, there: Mapping[Victim, Workers]) -> list[Victim] | None:
     """Returns a cheap set of victims whose leaving makes room on the host for these workers, with none to spare.
 
     `there` has the candidates, each with its workers on the host.
@@ -98,7 +98,7 @@ def victims_for(host: Host, workers: Workers, there: Mapping[Victim, Workers]) -
     frees = {victim: host.gpus_of(theirs) for victim, theirs in there.items()}
 
     def suffice(victims: Sequence[Victim]) -> bool:
-        return host.fits(workers, PROMISED, [pods for victim in victims for pods in there[victim]])
+        return host.fits(workers, PLANNED, [pods for victim in victims for pods in there[victim]])
 
     short, freeable = max(0, host.gpus_of(workers) - host.gpus), sum(frees.values())
     if freeable < short or not suffice(candidates):

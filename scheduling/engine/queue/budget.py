@@ -32,27 +32,27 @@ class SearchBudget:
     team's hopeless jobs use up only its own part, and the other half is left for those that got no search.
     """
 
-    def __init__(self, work: float, teams: int, least_team_work: float) -> None:
+    def __init__(self, work: float, teams: int, min_team_work: float) -> None:
         self.left = work
         self.has_refused = False
-        self._vain_work_left = work / 2
-        self._team_share = max(least_team_work, work / 2 / max(1, teams))
-        self._in_vain: Counter[str] = Counter()
+        self._failed_work_left = work / 2
+        self._team_share = max(min_team_work, work / 2 / max(1, teams))
+        self._failed_work: Counter[str] = Counter()
 
     def allows_in_turn(self, team: str) -> bool:
-        is_allowed = self.left > 0 and self._vain_work_left > 0 and self._in_vain[team] < self._team_share
+        is_allowed = self.left > 0 and self._failed_work_left > 0 and self._failed_work[team] < self._team_share
         self.has_refused |= not is_allowed
         return is_allowed
 
-    def for_the_rest(self) -> float:
+    def work_left_for_skipped_jobs(self) -> float:
         """Returns the work that is left for jobs that got no search in turn, whatever a vain search has overspent."""
-        return self.left - min(0, self._vain_work_left)
+        return self.left - min(0, self._failed_work_left)
 
-    def spend(self, team: str, work: int, *, in_vain: bool) -> None:
+    def spend(self, team: str, work: int, *, failed: bool) -> None:
         self.left -= work
-        if in_vain:
-            self._vain_work_left -= work
-            self._in_vain[team] += work
+        if failed:
+            self._failed_work_left -= work
+            self._failed_work[team] += work
 
 
 def sampling_order(now: float) -> Callable[[Job], int]:
@@ -64,7 +64,7 @@ def sample(jobs: Iterable[Job], count: int, now: float) -> list[Job]:
     return nsmallest(count, jobs, key=sampling_order(now)) if count > 0 else []
 
 
-def team_by_team(by_team: list[list[Job]], count: int, key: Callable[[Job], Any]) -> list[Job]:
+def round_robin_by_team(by_team: list[list[Job]], count: int, key: Callable[[Job], Any]) -> list[Job]:
     """Returns so many jobs, lowest key first, with each team's first before any team's second."""
     each = count // max(1, len(by_team)) + 1
     ranked = [

@@ -3,12 +3,12 @@
 from math import inf
 
 from scheduling.engine.decisions import Release, Start
-from scheduling.engine.state.hosts import AT_ONCE, PROMISED, Room
+from scheduling.engine.state.hosts import AT_ONCE, PLANNED, CapacityView
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Hold
 
 
-def settle_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> list[Start | Release]:
+def resolve_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> list[Start | Release]:
     """Returns a decision for each hold made since that time that can start or must go.
 
     An older hold is counted against a newer one but not the reverse, so that none can be delayed by a later one.
@@ -21,7 +21,7 @@ def settle_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> li
         for hold in holds:
             snapshot.remove_hold(hold)
         for hold in holds:
-            if not _fits(snapshot, hold, now, PROMISED):
+            if not _fits(snapshot, hold, now, PLANNED):
                 doubtful.append(hold)
                 continue
             if hold.job.id not in snapshot.runs and _fits(snapshot, hold, now, AT_ONCE):
@@ -29,17 +29,17 @@ def settle_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> li
             snapshot.add_hold(hold)
         # While a pool is short, a newer hold can allow an older one, by using GPUs that its team does not lend. The
         # older one, if released without it, would be claimed again at once, without end.
-        while kept := next((hold for hold in doubtful if _fits(snapshot, hold, now, PROMISED)), None):
+        while kept := next((hold for hold in doubtful if _fits(snapshot, hold, now, PLANNED)), None):
             doubtful.remove(kept)
             snapshot.add_hold(kept)
     return [*(Release(hold.job.id) for hold in doubtful), *starts]
 
 
-def _fits(snapshot: Snapshot, hold: Hold, now: float, room: Room) -> bool:
-    fleet, job = snapshot.fleets[hold.pool], hold.job
+def _fits(snapshot: Snapshot, hold: Hold, now: float, room: CapacityView) -> bool:
+    pool_state, job = snapshot.pool_states[hold.pool], hold.job
     # Others have been stopped for this place, so it need be free of maintenance only for the grace.
     until = now + job.tier.grace + 1
-    by_host = fleet.workers_by_host(job, hold.nodes)
+    by_host = pool_state.workers_by_host(job, hold.nodes)
     if sum(map(len, by_host.values())) < len(hold.nodes):
         return False
     for host, workers in by_host.items():

@@ -9,7 +9,7 @@ from heapq import heappop, heappush, heapreplace
 from scheduling.engine.resources import Resources
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import DEEPEST_TREE
+from scheduling.engine.tuning import MAX_TREE_DEPTH
 from scheduling.engine.types import Job
 
 Ranks = tuple[float, ...]  # the lowest is first
@@ -27,9 +27,9 @@ def share(account: Account, total: Resources) -> float:
 
 def team_shares(snapshot: Snapshot, job: Job, pool: str) -> Ranks:
     """Returns the shares of the job's department, and so on down to its team."""
-    total = snapshot.fleets[pool].measure
+    total = snapshot.pool_states[pool].measure
     shares = [share(account, total) for account in snapshot.ledger.account(job, pool).path]
-    return *shares, *[0] * (DEEPEST_TREE - len(shares))
+    return *shares, *[0] * (MAX_TREE_DEPTH - len(shares))
 
 
 def head(queue: list[Job], now: float) -> Job | None:
@@ -58,7 +58,7 @@ class TeamQueue:
         """`heads` has the oldest job of each shape, in order of seniority."""
         self.snapshot, self.pool, self.now, self.eligible = snapshot, pool, now, eligible
         self.team = heads[0].tenant
-        self.fleet, self.account = snapshot.fleets[pool], snapshot.ledger.accounts[pool][self.team]
+        self.pool_state, self.account = snapshot.pool_states[pool], snapshot.ledger.accounts[pool][self.team]
         self.unread = heads[::-1]
         self.heap: list[tuple[Ranks, Job]] = []
         self._is_bounded: bool | None = None
@@ -101,7 +101,7 @@ class TeamQueue:
         if (job := self.first()) is None:
             return None
         is_outsider = not self.snapshot.ledger.within_a_department(job, self.pool)
-        shares = share(self.account, self.fleet.measure), *[0] * (DEEPEST_TREE - len(self.account.path))
+        shares = share(self.account, self.pool_state.measure), *[0] * (MAX_TREE_DEPTH - len(self.account.path))
         return is_outsider, self.heap[0][0][2], *shares, job.tie_break, job.submitted_at, job.id
 
     def _skip_the_ineligible(self) -> None:
@@ -114,7 +114,7 @@ class TeamQueue:
 
     def _size_class(self, job: Job) -> int:
         """Returns its GPUs, up to a node's; or 1 once it has waited too long to go on letting smaller jobs by."""
-        widest, tuning = self.fleet.widest, self.snapshot.tuning
+        widest, tuning = self.pool_state.max_node_gpus, self.snapshot.tuning
         threshold = tuning.starvation_threshold
         # A gang may have had room under its limit kept for it, which a smaller job must not take at the last moment.
         if job.total_gpus > widest:
@@ -169,7 +169,7 @@ def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
 
 
 def _tree_of(queues: list[TeamQueue]) -> _Department:
-    total, top = queues[0].fleet.measure, queues[0].snapshot.ledger.roots[queues[0].pool]
+    total, top = queues[0].pool_state.measure, queues[0].snapshot.ledger.roots[queues[0].pool]
     departments = {top: _Department(top, total)}
     level: list[TeamQueue | _Department] = []
     for depth in range(max(len(queue.account.path) for queue in queues), 0, -1):

@@ -6,10 +6,10 @@ from functools import cached_property
 from math import inf
 
 from scheduling.engine.placement.fit import needed_until
-from scheduling.engine.queue.admission import NOWHERE, Admission
+from scheduling.engine.queue.admission import NO_HOSTS, Admission
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.tuning import ROUNDING
-from scheduling.engine.types import MOST_WORKERS, Job, WorkerShape
+from scheduling.engine.types import MAX_WORKERS, Job, WorkerShape
 
 
 class Prefilter:
@@ -20,52 +20,54 @@ class Prefilter:
 
     def __init__(self, admission: Admission) -> None:
         self.admission, self.snapshot, self.pool = admission, admission.snapshot, admission.pool
-        self.fleet, self.accounts = admission.fleet, self.snapshot.ledger.accounts[self.pool]
-        self._anywhere = _FreeRoom(admission, NOWHERE)
-        self._unreserved: _FreeRoom | None = None
+        self.pool_state, self.accounts = admission.pool_state, self.snapshot.ledger.accounts[self.pool]
+        self._anywhere = _FreeCapacityFilter(admission, NO_HOSTS)
+        self._unreserved: _FreeCapacityFilter | None = None
 
     def front_of_queue(self, team: str) -> list[Job]:
         """Returns as much of the team's queue as could hold a job inside its guarantee."""
         heads, account = self.snapshot.team_heads[self.pool][team], self.accounts[team]
         if account.used < account.guaranteed:
             return heads
-        return heads[: bisect_right(heads, -self.snapshot.lowest_protected, key=lambda job: job.seniority[0])]
+        return heads[
+            : bisect_right(heads, -self.snapshot.lowest_non_borrowing_priority, key=lambda job: job.seniority[0])
+        ]
 
-    def entitled(self, team: str, jobs: list[Job]) -> list[Job]:
+    def filter_guaranteed(self, team: str, jobs: list[Job]) -> list[Job]:
         """Returns those of the team's jobs that may be inside its guarantee."""
         account = self.accounts[team]
         most = self._devices(account.guaranteed - account.used)
-        most_if_protected = self._devices(account.guaranteed - account.unborrowable)
+        most_if_protected = self._devices(account.guaranteed - account.non_borrowing)
         return [job for job in jobs if 0 < job.total_gpus <= (most if job.tier.can_borrow else most_if_protected)]
 
-    def with_room(self, team: str, jobs: list[Job], *, roughly: bool = False) -> list[Job]:
-        """Returns those of the team's jobs that may fit in free room, and under its limits. `roughly` is quicker."""
-        if not jobs or self._anywhere.holds_nobody():
+    def with_room(self, team: str, jobs: list[Job], *, coarse: bool = False) -> list[Job]:
+        """Returns those of the team's jobs that may fit in free room, and under its limits. `coarse` is quicker."""
+        if not jobs or self._anywhere.is_full():
             return []
-        most = min(self.fleet.free_gpus, self._devices(self.snapshot.ledger.available(team, self.pool)))
-        jobs = self._anywhere.roughly_holding(jobs, max(0, most))
-        if roughly:
+        most = min(self.pool_state.free_gpus, self._devices(self.snapshot.ledger.available(team, self.pool)))
+        jobs = self._anywhere.coarse_filter(jobs, max(0, most))
+        if coarse:
             return jobs
         if jobs and self.snapshot.ledger.is_capped(team):
             jobs = self._under_caps(jobs)
         jobs = list(filter(self._anywhere.holds, jobs))
-        return jobs and self._past_the_reservation(team, jobs)
+        return jobs and self._filter_by_reservation(team, jobs)
 
     def has_room(self, job: Job) -> bool:
         """Returns whether the job may fit in free room, and under its limits."""
         fits = (
-            job.total_gpus <= self.fleet.free_gpus and not self._anywhere.holds_nobody() and self._anywhere.holds(job)
+            job.total_gpus <= self.pool_state.free_gpus and not self._anywhere.is_full() and self._anywhere.holds(job)
         )
         is_allowed = fits and not self.snapshot.ledger.violation(job, self.pool)
-        return is_allowed and bool(self._past_the_reservation(job.tenant, [job]))
+        return is_allowed and bool(self._filter_by_reservation(job.tenant, [job]))
 
-    def look_again(self, job: Job) -> None:
+    def invalidate(self, job: Job) -> None:
         """Drops what may be out of date, as the job has passed the tests and yet found no room."""
         for room in filter(None, (self._anywhere, self._unreserved)):
-            room.doubt(job)
+            room.invalidate(job)
 
     def _devices(self, gpus: float) -> float:
-        return gpus / self.fleet.pool.cost + ROUNDING
+        return gpus / self.pool_state.pool.cost + ROUNDING
 
     def _under_caps(self, jobs: list[Job]) -> list[Job]:
         samples = {(job.owner, job.has_pods): job for job in jobs}
@@ -78,18 +80,18 @@ class Prefilter:
     @cached_property
     def _widest_backfill(self) -> int:
         """The most GPUs that are free at once on a reserved node. A job that must make way cannot wait for more."""
-        reserved = self.admission.reservations.of_nodes
-        hosts = reserved.hosts if reserved else NOWHERE
-        return max([0, *(host.gpus - host.gpus_of(host.leaving) for host in hosts)])
+        reserved = self.admission.reservations.node_reservation
+        hosts = reserved.hosts if reserved else NO_HOSTS
+        return max([0, *(host.gpus - host.gpus_of(host.terminating) for host in hosts)])
 
-    def _past_the_reservation(self, team: str, jobs: list[Job]) -> list[Job]:
+    def _filter_by_reservation(self, team: str, jobs: list[Job]) -> list[Job]:
         if any(account.used < account.guaranteed for account in self.accounts[team].path):
             return jobs  # a guarantee beats a reservation
-        reserved = self.admission.reservations.of_nodes
+        reserved = self.admission.reservations.node_reservation
         if not reserved or reserved.job.id not in self.snapshot.waiting:
             return jobs
-        elsewhere = self._unreserved = self._unreserved or _FreeRoom(self.admission, reserved.hosts)
-        longest = reserved.gap(self.admission.now, self.snapshot.tuning) + ROUNDING
+        elsewhere = self._unreserved = self._unreserved or _FreeCapacityFilter(self.admission, reserved.hosts)
+        longest = reserved.backfill_window(self.admission.now, self.snapshot.tuning) + ROUNDING
         return [
             job
             for job in jobs
@@ -101,23 +103,23 @@ class Prefilter:
         ]
 
 
-class _FreeRoom:
+class _FreeCapacityFilter:
     """What is free outside these hosts. Jobs that would run into the same maintenance windows see the same."""
 
     def __init__(self, admission: Admission, avoid: Collection[Host]) -> None:
-        self.admission, self.fleet, self.pool, self.avoid = admission, admission.fleet, admission.pool, avoid
-        hosts = (*self.fleet.under_maintenance, *admission.snapshot.cpu_nodes.under_maintenance)
+        self.admission, self.pool_state, self.pool, self.avoid = admission, admission.pool_state, admission.pool, avoid
+        hosts = (*self.pool_state.under_maintenance, *admission.snapshot.cpu_nodes.under_maintenance)
         starts = {window.start for host in hosts for window in host.node.maintenance}
         self._closings = [*sorted(start for start in starts if start > admission.now), inf]
-        self._forget()
+        self._reset()
 
-    def holds_nobody(self) -> bool:
-        return self._open_until(self._closings[0]).holds_nobody
+    def is_full(self) -> bool:
+        return self._open_until(self._closings[0]).is_full
 
-    def roughly_holding(self, jobs: list[Job], most_gpus: float) -> list[Job]:
+    def coarse_filter(self, jobs: list[Job], most_gpus: float) -> list[Job]:
         """Returns the jobs of up to so many GPUs whose largest role may fit."""
         places = self._open_until(self._closings[0])
-        return [job for job in jobs if job.total_gpus <= most_gpus and job.rough_count <= places[job.rough_shape]]
+        return [job for job in jobs if job.total_gpus <= most_gpus and job.coarse_count <= places[job.coarse_shape]]
 
     def holds(self, job: Job) -> bool:
         """Returns whether each of the job's roles may fit, were it alone."""
@@ -126,50 +128,50 @@ class _FreeRoom:
             until = needed_until(job, self.admission.now, self.admission.tuning)
             closing = self._closings[bisect_left(self._closings, until)]
         places = self._open_until(closing)
-        return job.rough_count <= places[job.rough_shape] and not [
+        return job.coarse_count <= places[job.coarse_shape] and not [
             pods for pods in job.pod_sets(self.pool) if pods.count > places[pods.shape]
         ]
 
-    def doubt(self, job: Job) -> None:
+    def invalidate(self, job: Job) -> None:
         """Forgets all counts after a lone worker's miss. A gang has other reasons to miss, so only its own go."""
-        if job.workers == 1 and self.fleet.free_gpus != self._free_gpus:
-            self._forget()
+        if job.workers == 1 and self.pool_state.free_gpus != self._free_gpus:
+            self._reset()
         for places in self._places.values():
             for pods in job.pod_sets(self.pool):
                 places.pop(pods.shape, None)
 
-    def _forget(self) -> None:
-        self._free_gpus = self.fleet.free_gpus
-        self._places: dict[float, _Places] = {}
+    def _reset(self) -> None:
+        self._free_gpus = self.pool_state.free_gpus
+        self._places: dict[float, _SlotCounts] = {}
 
-    def _open_until(self, closing: float) -> "_Places":
-        if not self._free_gpus / 2 <= self.fleet.free_gpus <= self._free_gpus:
-            self._forget()
+    def _open_until(self, closing: float) -> "_SlotCounts":
+        if not self._free_gpus / 2 <= self.pool_state.free_gpus <= self._free_gpus:
+            self._reset()
         if closing not in self._places:
-            self._places[closing] = _Places(self.admission, self.avoid, closing)
+            self._places[closing] = _SlotCounts(self.admission, self.avoid, closing)
         return self._places[closing]
 
 
-class _Places(dict[WorkerShape, int]):
+class _SlotCounts(dict[WorkerShape, int]):
     """At most how many workers of each shape there is room for."""
 
     def __init__(self, admission: Admission, avoid: Collection[Host], until: float) -> None:
         self.admission, self.avoid, self.until = admission, avoid, until
 
     @cached_property
-    def holds_nobody(self) -> bool:
+    def is_full(self) -> bool:
         """Whether no waiting job's worker fits, as when a full pool's last free GPUs have no CPU beside them."""
-        free = self.admission.fleet.free_gpus
-        return not any(self[shape] for shape in self.admission.snapshot.least_shapes if shape.gpus <= free)
+        free = self.admission.pool_state.free_gpus
+        return not any(self[shape] for shape in self.admission.snapshot.minimal_shapes if shape.gpus <= free)
 
     def __missing__(self, shape: WorkerShape) -> int:
         places = 0
-        for fleet in self.admission.fleet.fleets_for(shape):
-            index = fleet.free_capacity()
+        for pool_state in self.admission.pool_state.usable_pools(shape):
+            index = pool_state.free_capacity()
             hosts = index.with_room(index.usable(shape, self.admission.now, self.until, self.avoid), shape)
             if shape.exclusive:
                 places += hosts.bit_count()
             else:
-                places += index.places(hosts, shape.gpus) if shape.gpus else hosts.bit_count() * MOST_WORKERS
+                places += index.places(hosts, shape.gpus) if shape.gpus else hosts.bit_count() * MAX_WORKERS
         self[shape] = places
         return places

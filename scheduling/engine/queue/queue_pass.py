@@ -11,12 +11,12 @@ from itertools import chain, zip_longest
 
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.queue.admission import Admission
-from scheduling.engine.queue.budget import SearchBudget, sample, sampling_order, team_by_team
+from scheduling.engine.queue.budget import SearchBudget, round_robin_by_team, sample, sampling_order
 from scheduling.engine.queue.ordering import TeamQueue, head, in_fair_order
 from scheduling.engine.queue.prefilter import Prefilter
 from scheduling.engine.tuning import (
     ELIGIBILITY_WORK,
-    MOST_TURN_COST,
+    MAX_TURN_COST,
     RESERVATION_SEARCHES,
     SHORTLIST,
     SKIP_COST,
@@ -39,37 +39,37 @@ class QueuePass:
         self.snapshot, self.pool, self.now = admission.snapshot, admission.pool, admission.now
         self.tuning, self.prefilter = admission.tuning, Prefilter(admission)
         self.heads = self.snapshot.team_heads[self.pool]
-        self.search_work, self.most_wasted = search_work / pools, self.tuning.fruitless_turns / pools
+        self.search_work, self.most_wasted = search_work / pools, self.tuning.max_failed_turns / pools
         self.wasted = 0.0  # in turns
         self._searched: set[int] = set()
 
-    def within_guarantee(self) -> Decisions:
+    def admit_guaranteed(self) -> Decisions:
         """Admits the jobs that their team's guarantee covers."""
         admission, prefilter = self.admission, self.prefilter
         by_team = [jobs for team in self.heads if (jobs := prefilter.front_of_queue(team))]
-        budget = SearchBudget(self.search_work, len(by_team), self.tuning.least_team_work)
+        budget = SearchBudget(self.search_work, len(by_team), self.tuning.min_team_work)
 
-        def keep(team: str, roughly: bool, jobs: list[Job]) -> list[Job]:
-            jobs = prefilter.entitled(team, jobs)
-            return jobs if not jobs or budget.allows_in_turn(team) else prefilter.with_room(team, jobs, roughly=roughly)
+        def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+            jobs = prefilter.filter_guaranteed(team, jobs)
+            return jobs if not jobs or budget.allows_in_turn(team) else prefilter.with_room(team, jobs, coarse=coarse)
 
         def is_eligible(job: Job) -> bool:
-            return admission.is_entitled(job) and (budget.allows_in_turn(job.tenant) or prefilter.has_room(job))
+            return admission.is_within_guarantee(job) and (budget.allows_in_turn(job.tenant) or prefilter.has_room(job))
 
-        yield from self._in_turn(by_team, keep, is_eligible, budget)
-        if budget.has_refused and budget.for_the_rest() > 0:
-            yield from self._for_reservations(admission.is_entitled)
-            yield from self._with_the_rest(budget, self._entitled(), admission.is_entitled)
+        yield from self._admit_in_order(by_team, keep, is_eligible, budget)
+        if budget.has_refused and budget.work_left_for_skipped_jobs() > 0:
+            yield from self._search_reserving_jobs(admission.is_within_guarantee)
+            yield from self._search_skipped_jobs(budget, self._guaranteed_by_team(), admission.is_within_guarantee)
 
-    def borrowers(self) -> Decisions:
+    def admit_borrowers(self) -> Decisions:
         """Admits the other jobs. Outside a periodic pass their searches have half as large a budget."""
         admission, prefilter, since = self.admission, self.prefilter, self.admission.searches_if_queued_since
         by_team = [jobs for jobs in self.heads.values() if jobs]
         work = self.search_work / (1 if self.snapshot.is_periodic_pass_due(self.now) else 2)
-        budget = SearchBudget(work, len(by_team), self.tuning.least_team_work)
+        budget = SearchBudget(work, len(by_team), self.tuning.min_team_work)
 
-        def keep(team: str, roughly: bool, jobs: list[Job]) -> list[Job]:
-            with_room = prefilter.with_room(team, jobs, roughly=roughly)
+        def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+            with_room = prefilter.with_room(team, jobs, coarse=coarse)
             due = [job for job in jobs if job.queued_at >= since] if work > 0 else []
             if not (due and budget.allows_in_turn(team)):
                 return with_room
@@ -78,26 +78,26 @@ class QueuePass:
 
         def is_eligible(job: Job) -> bool:
             if prefilter.has_room(job):
-                return not admission.is_entitled(job)
+                return not admission.is_within_guarantee(job)
             if job.queued_at < since or not budget.allows_in_turn(job.tenant):
                 return False
-            if not (is_hopeful := admission.is_hopeful_borrower(job)):
-                budget.spend(job.tenant, ELIGIBILITY_WORK, in_vain=True)
-            return is_hopeful
+            if not (may_fit := admission.may_preempt_to_borrow(job)):
+                budget.spend(job.tenant, ELIGIBILITY_WORK, failed=True)
+            return may_fit
 
-        yield from self._in_turn(by_team, keep, is_eligible, budget)
+        yield from self._admit_in_order(by_team, keep, is_eligible, budget)
         if budget.has_refused and work > 0:
-            yield from self._for_reservations(admission.is_hopeful_borrower)
+            yield from self._search_reserving_jobs(admission.may_preempt_to_borrow)
             due = [[job for job in jobs if job.queued_at >= since] for jobs in self.heads.values()]
-            yield from self._with_the_rest(budget, due, admission.is_hopeful_borrower)
+            yield from self._search_skipped_jobs(budget, due, admission.may_preempt_to_borrow)
 
     def wide_search(self) -> Decisions:
         """Lets one job inside its guarantee look at more nodes, if the usual search leaves any out."""
-        if self.search_work > 0 and self.admission.candidates.limit < len(self.admission.fleet.hosts):
-            for job in sample(chain(*self._entitled()), 1, self.now):
-                yield from self._search(job, self.admission.is_entitled, WIDE_SEARCH)
+        if self.search_work > 0 and self.admission.candidates.limit < len(self.admission.pool_state.hosts):
+            for job in sample(chain(*self._guaranteed_by_team()), 1, self.now):
+                yield from self._search(job, self.admission.is_within_guarantee, WIDE_SEARCH)
 
-    def _in_turn(
+    def _admit_in_order(
         self, by_team: list[list[Job]], keep: Filter, is_eligible: Callable[[Job], bool], budget: SearchBudget
     ) -> Decisions:
         misses = max(1, int(self.most_wasted / max(1, len(by_team))))
@@ -106,44 +106,44 @@ class QueuePass:
             before = self.admission.search_work
             decision = self.turn(job, self.pool, int(budget.allows_in_turn(job.tenant)))
             if work := self.admission.search_work - before:
-                budget.spend(job.tenant, work, in_vain=decision is None)
+                budget.spend(job.tenant, work, failed=decision is None)
                 self._searched.add(job.id)
             if decision:
                 yield decision
             elif not work or self.prefilter.has_room(job):  # else it had its turn for the search, which is paid for
-                self.wasted += min(job.workers, MOST_TURN_COST)
-                self.prefilter.look_again(job)
+                self.wasted += min(job.workers, MAX_TURN_COST)
+                self.prefilter.invalidate(job)
 
-    def _with_the_rest(
-        self, budget: SearchBudget, by_team: list[list[Job]], is_hopeful: Callable[[Job], bool]
+    def _search_skipped_jobs(
+        self, budget: SearchBudget, by_team: list[list[Job]], may_fit: Callable[[Job], bool]
     ) -> Decisions:
         """Spends what is left of the budget on jobs that have had no search: the newest and a sample, alternately."""
         by_team = [left for jobs in by_team if (left := [job for job in jobs if job.id not in self._searched])]
-        newest = team_by_team(by_team, SHORTLIST, lambda job: (-job.queued_at, -job.id))
-        sampled = team_by_team(by_team, SHORTLIST, sampling_order(self.now))
-        until = self.admission.search_work + budget.for_the_rest()
+        newest = round_robin_by_team(by_team, SHORTLIST, lambda job: (-job.queued_at, -job.id))
+        sampled = round_robin_by_team(by_team, SHORTLIST, sampling_order(self.now))
+        until = self.admission.search_work + budget.work_left_for_skipped_jobs()
         for pair in zip_longest(newest, sampled):
             if self.admission.search_work >= until:
                 return
             for job in filter(None, pair):
                 if job.id not in self._searched:
-                    yield from self._search(job, is_hopeful)
+                    yield from self._search(job, may_fit)
 
-    def _for_reservations(self, is_hopeful: Callable[[Job], bool]) -> Decisions:
+    def _search_reserving_jobs(self, may_fit: Callable[[Job], bool]) -> Decisions:
         """Searches for the jobs whose reserved nodes, or room under a limit, others have borrowed."""
         lenders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
         left = (job for job in lenders if job and self.pool in job.pools and job.id not in self._searched)
         for job in sample(left, RESERVATION_SEARCHES, self.now):
-            yield from self._search(job, is_hopeful)
+            yield from self._search(job, may_fit)
 
-    def _search(self, oldest: Job, is_hopeful: Callable[[Job], bool], breadth: int = 1) -> Decisions:
-        if (job := head(self.snapshot.queue_of(oldest), self.now)) and is_hopeful(job):
+    def _search(self, oldest: Job, may_fit: Callable[[Job], bool], breadth: int = 1) -> Decisions:
+        if (job := head(self.snapshot.queue_of(oldest), self.now)) and may_fit(job):
             self._searched.add(job.id)
             if decision := self.turn(job, self.pool, breadth):
                 yield decision
 
-    def _entitled(self) -> list[list[Job]]:
-        return [self.prefilter.entitled(team, self.prefilter.front_of_queue(team)) for team in self.heads]
+    def _guaranteed_by_team(self) -> list[list[Job]]:
+        return [self.prefilter.filter_guaranteed(team, self.prefilter.front_of_queue(team)) for team in self.heads]
 
 
 def _team(jobs: list[Job]) -> str:

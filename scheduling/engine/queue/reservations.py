@@ -11,14 +11,14 @@ from itertools import groupby, islice
 from math import inf
 from operator import attrgetter
 
-from scheduling.engine.explain.feasibility import never_in_pool
+from scheduling.engine.explain.feasibility import infeasibility_in_pool
 from scheduling.engine.preemption.cost import is_starving
 from scheduling.engine.queue.ordering import team_shares
 from scheduling.engine.queue.reserved_nodes import expected_end, nodes_to_reserve
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.quota import ACROSS_POOLS, Account, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import LEAST_OVERDUE_JOBS, LEAST_RESERVATION_TRIES, Tuning
+from scheduling.engine.tuning import MIN_OVERDUE_JOBS, MIN_RESERVATION_TRIES, Tuning
 from scheduling.engine.types import Job
 
 
@@ -31,13 +31,13 @@ class Reservation:
     hosts: frozenset[Host] = frozenset()
     violation: QuotaViolation | None = None
 
-    def ends_first(self, other: Job, now: float, tuning: Tuning) -> bool:
+    def can_finish_before(self, other: Job, now: float, tuning: Tuning) -> bool:
         """Returns whether the other job, started now, would reach its time limit before the room is needed."""
         ready_at = self.ready_at if self.ready_at < inf else now + tuning.backfill_horizon
         return other.time_limit is not None and now + other.time_limit <= ready_at
 
-    def gap(self, now: float, tuning: Tuning) -> float:
-        """Returns about the longest time limit that `ends_first`."""
+    def backfill_window(self, now: float, tuning: Tuning) -> float:
+        """Returns about the longest time limit that `can_finish_before`."""
         return self.ready_at - now if self.ready_at < inf else tuning.backfill_horizon
 
 
@@ -50,16 +50,16 @@ class Reservations:
         self._by_team: dict[str, list[Reservation]] = {}
 
     @cached_property
-    def of_nodes(self) -> Reservation | None:
+    def node_reservation(self) -> Reservation | None:
         return reserve_nodes(self.snapshot, self.pool, self.now)
 
     def over(self, team: str) -> list[Reservation]:
         """Returns the reservations of room under the limits and caps that hold for this team."""
         if team not in self._by_team:
             ledger = self.snapshot.ledger
-            scope = ledger.widest_bound(team, self.pool)
+            scope = ledger.highest_limiting_account(team, self.pool)
             if scope not in self._by_scope:
-                teams = [account.tenant for account in scope.family()] if scope.parent else None
+                teams = [account.tenant for account in scope.subtree()] if scope.parent else None
                 self._by_scope[scope] = reserve_quota(self.snapshot, self.pool, self.now, teams)
             above = {"", *(account.tenant for account in ledger.accounts[self.pool][team].path)}
             self._by_team[team] = [
@@ -72,20 +72,20 @@ def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | No
     """Returns the pool's reservation of nodes. By age alone it would always go to the team with the longest backlog."""
     if holder := snapshot.waiting.get(snapshot.reserved_for.get(pool, -1)):
         may_keep = any(job is holder for job in _may_reserve(snapshot, pool, now, [holder.tenant]))
-        if may_keep and (kept := _of_nodes(snapshot, holder, pool, now)):
+        if may_keep and (kept := _node_reservation(snapshot, holder, pool, now)):
             return kept
     heads = (job for heads in snapshot.team_heads[pool].values() for job in heads)
     if not any(_overdue_at(snapshot, job, pool) <= now for job in heads):
         return None
-    jobs = _first_few(_in_turn(snapshot, pool, now), snapshot, now)
-    return next(filter(None, (_of_nodes(snapshot, job, pool, now) for job in jobs)), None)
+    jobs = _first_few(_candidates_by_share(snapshot, pool, now), snapshot, now)
+    return next(filter(None, (_node_reservation(snapshot, job, pool, now) for job in jobs)), None)
 
 
 def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str] | None = None) -> list[Reservation]:
     """Returns, for each limit or cap, a reservation for the first overdue job that it bars, among these teams'."""
     found: dict[tuple[QuotaRule, str, str, str | None], Reservation] = {}
-    for home, fleet in snapshot.fleets.items():
-        is_elsewhere = fleet.family != snapshot.fleets[pool].family
+    for home, pool_state in snapshot.pool_states.items():
+        is_elsewhere = pool_state.quota_pool != snapshot.pool_states[pool].quota_pool
         among = filter(snapshot.ledger.is_capped, teams or snapshot.team_heads[home]) if is_elsewhere else teams
         for job in overdue(snapshot, home, now, among):
             violation = snapshot.ledger.violation(job, home)
@@ -95,12 +95,12 @@ def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str
                 continue
             person = job.owner if violation.rule is QuotaRule.PERSON_LIMIT else None
             key = violation.rule, violation.tenant, violation.resource, person
-            if key not in found and (reservation := _of_quota(snapshot, job, home, now, violation)):
+            if key not in found and (reservation := _quota_reservation(snapshot, job, home, now, violation)):
                 found[key] = reservation
     return list(found.values())
 
 
-def can_make_way(job: Job, tuning: Tuning) -> bool:
+def can_backfill(job: Job, tuning: Tuning) -> bool:
     """Returns whether the job may use reserved room, on condition that it is stopped when the room is needed."""
     return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.backfill_interruptions
 
@@ -120,7 +120,7 @@ def counts_against(snapshot: Snapshot, other: Job, barred: Job, violation: Quota
 def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | None = None) -> list[Job]:
     """Returns the oldest job of each shape that has waited too long, in the order in which they became overdue."""
     by_team = snapshot.team_heads[pool]
-    most = snapshot.tuning.sample_size(len(snapshot.queues), LEAST_OVERDUE_JOBS)
+    most = snapshot.tuning.sample_size(len(snapshot.queues), MIN_OVERDUE_JOBS)
     jobs: list[Job] = []
     for heads in filter(None, by_team.values() if teams is None else map(by_team.get, teams)):
         jobs += heads if len(heads) <= most else _longest_waiting(snapshot, pool, now, heads, most)
@@ -130,14 +130,18 @@ def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | No
 
 def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """Returns the time from which the job may have a reservation."""
-    fleet, tuning = snapshot.fleets[pool], snapshot.tuning
-    threshold = tuning.gang_starvation_threshold if fleet.devices(job) > fleet.widest else tuning.starvation_threshold
+    pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
+    threshold = (
+        tuning.gang_starvation_threshold
+        if pool_state.devices(job) > pool_state.max_node_gpus
+        else tuning.starvation_threshold
+    )
     return max(job.queued_at + threshold, job.not_before or 0)
 
 
 def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job], most: int) -> Iterable[Job]:
     """Returns so many of a team's jobs and of its gangs. One more rotates in, in case those can never start."""
-    widest, period = snapshot.fleets[pool].widest, int(now // snapshot.tuning.periodic_pass_every)
+    widest, period = snapshot.pool_states[pool].max_node_gpus, int(now // snapshot.tuning.periodic_pass_every)
     by_wait = sorted(heads, key=attrgetter("queued_at"))
     gangs = islice((job for job in by_wait if job.total_gpus > widest), most)
     found = [*by_wait[:most], *gangs, heads[period % len(heads)]]
@@ -149,7 +153,7 @@ def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job]
 
 def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> QuotaViolation | None:
     """Treats the guarantee as a limit for a job that has long failed to borrow, so that it can come to reclaim."""
-    team, wanted = snapshot.ledger.account(job, pool), snapshot.fleets[pool].charge(job)
+    team, wanted = snapshot.ledger.account(job, pool), snapshot.pool_states[pool].charge(job)
     is_due = now - job.queued_at >= snapshot.tuning.guarantee_starvation_threshold
     if is_due and job.total_gpus and wanted <= team.guaranteed < team.used + wanted:
         return QuotaViolation(QuotaRule.LIMIT, team.tenant, team.used, wanted, team.guaranteed)
@@ -160,12 +164,14 @@ def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]
     """Yields these teams' overdue jobs that may reserve nodes. One without GPUs may not, as GPUs would stand idle."""
     for job in overdue(snapshot, pool, now, teams):
         # Before it starves it needs time limits to say when the nodes will be free.
-        is_due = job.total_gpus and (snapshot.by_end or is_starving(job, snapshot.fleets[pool], now, snapshot.tuning))
+        is_due = job.total_gpus and (
+            snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning)
+        )
         if is_due and not snapshot.ledger.violation(job, pool) and _first_open_pool(snapshot, job) == pool:
             yield job
 
 
-def _in_turn(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
+def _candidates_by_share(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
     """Yields the jobs that may reserve by their teams' shares, as far as the first team with one that is too new to."""
     by_team = snapshot.team_heads[pool]
     shares = {
@@ -182,14 +188,16 @@ def _in_turn(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
 
 def _first_few(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
     """Yields as many of the first jobs as can be afforded. The last of them rotates among the rest."""
-    yield from islice(jobs, snapshot.tuning.sample_size(snapshot.size, LEAST_RESERVATION_TRIES) - 1)
+    yield from islice(jobs, snapshot.tuning.sample_size(snapshot.size, MIN_RESERVATION_TRIES) - 1)
     if rest := list(jobs):
         yield rest[int(now // snapshot.tuning.periodic_pass_every) % len(rest)]
 
 
 def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
     """Returns whether quota would let the job start, but it cannot reserve yet."""
-    is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(job, snapshot.fleets[pool], now, snapshot.tuning)
+    is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(
+        job, snapshot.pool_states[pool], now, snapshot.tuning
+    )
     return is_new and job.total_gpus > 0 and not snapshot.ledger.violation(job, pool)
 
 
@@ -202,38 +210,40 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
 
 
 def _could_run(snapshot: Snapshot, job: Job, pool: str) -> bool:
-    return snapshot.fleets[pool].could_be_drained_for(job) and never_in_pool(snapshot, job, pool) is None
+    return snapshot.pool_states[pool].fits_if_drained(job) and infeasibility_in_pool(snapshot, job, pool) is None
 
 
-def _of_nodes(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
+def _node_reservation(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
     if (found := nodes_to_reserve(snapshot, job, pool, now)) is None:
         return None
     hosts, ready_at = found
-    if ready_at == inf and not is_starving(job, snapshot.fleets[pool], now, snapshot.tuning):
+    if ready_at == inf and not is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning):
         return None
     return Reservation(job, ready_at, hosts)
 
 
-def _of_quota(snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation) -> Reservation | None:
+def _quota_reservation(
+    snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation
+) -> Reservation | None:
     ends_with_no_job = violation.rule in (QuotaRule.BUDGET, QuotaRule.IDLE_GPUS) or violation.wanted > violation.allowed
     if ends_with_no_job or not _could_run(snapshot, job, pool):
         return None
-    ready_at = _room_under(snapshot, job, pool, now, violation)
+    ready_at = _quota_free_at(snapshot, job, pool, now, violation)
     holds_up_other_teams = ready_at == inf and violation.tenant != job.tenant
-    if holds_up_other_teams and not is_starving(job, snapshot.fleets[pool], now, snapshot.tuning):
+    if holds_up_other_teams and not is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning):
         return None
     return Reservation(job, ready_at, violation=violation)
 
 
-def _room_under(snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation) -> float:
+def _quota_free_at(snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation) -> float:
     """Returns the time by which time limits will have ended the violation."""
     if snapshot.ledger.violation(job, pool) is None:
         return inf  # it is that of its guarantee, which the ledger does not enforce
     below = [
         account
         for name, root in snapshot.ledger.roots.items()
-        if name == snapshot.fleets[name].family
-        for account in snapshot.ledger.accounts[name].get(violation.tenant, root).family()
+        if name == snapshot.pool_states[name].quota_pool
+        for account in snapshot.ledger.accounts[name].get(violation.tenant, root).subtree()
     ]
     runs = [
         run for account in below for run in account.runs.values() if counts_against(snapshot, run.job, job, violation)

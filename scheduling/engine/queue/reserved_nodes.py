@@ -17,7 +17,7 @@ from scheduling.engine.placement.fit import needed_until, place_without
 from scheduling.engine.placement.topology import bounds_by_spread, spread
 from scheduling.engine.preemption.candidates import CandidateNodes
 from scheduling.engine.preemption.cost import allowance, spread_cost
-from scheduling.engine.state.hosts import DRAINED, PROMISED, Host, Workers
+from scheduling.engine.state.hosts import DRAINED, PLANNED, Host, Workers
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import UNKNOWN_WAIT, Tuning
 from scheduling.engine.types import NO_POOL, Job, PodSet, Run
@@ -31,25 +31,29 @@ def expected_end(run: Run, now: float) -> float:
 
 def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tuple[frozenset[Host], float] | None:
     """Returns the hosts, and when they will be free, which is inf if a job in the way has no time limit."""
-    fleet, tuning = snapshot.fleets[pool], snapshot.tuning
-    until, hosts = needed_until(job, now, tuning), _likeliest(snapshot, job, pool, now)
-    waits = partial(_waits, job, now, until, tuning)
+    pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
+    until, hosts = needed_until(job, now, tuning), _candidate_hosts(snapshot, job, pool, now)
+    waits = partial(_slot_waits, job, now, until, tuning)
     # A gang that only prefers a close place takes whichever nodes empty first, and is brought together by moves.
-    options = cheapest_assignments(with_gpus(job.pod_sets(pool)), hosts, waits, bounds_by_spread(fleet, job)[-1])
+    options = cheapest_assignments(with_gpus(job.pod_sets(pool)), hosts, waits, bounds_by_spread(pool_state, job)[-1])
     also = []
     if job.gpu_workers < job.workers:
-        also = [*snapshot.cpu_nodes.schedulable, *hosts, *hosts_to_clear(fleet, job, now, until, lambda host: True)]
-    gang = add_cpu_workers(fleet, job, options[0][1], waits, now, until, also=also) if options else None
+        also = [
+            *snapshot.cpu_nodes.schedulable,
+            *hosts,
+            *hosts_to_clear(pool_state, job, now, until, lambda host: True),
+        ]
+    gang = add_cpu_workers(pool_state, job, options[0][1], waits, now, until, also=also) if options else None
     if gang is None:
         # Each role in turn has taken the places that are free soonest, which can leave none for the last.
-        return _once_emptied(snapshot, job, pool, now, also or hosts) if len(job.pod_sets(pool)) > 1 else None
+        return _hosts_after_draining(snapshot, job, pool, now, also or hosts) if len(job.pod_sets(pool)) > 1 else None
     if _is_too_spread(snapshot, job, pool, now, nodes_by_rank(gang)):
         return None
     by_role = ((host, waits(host, pods, beside)[count - 1]) for host, pods, count, beside in _roles_by_host(gang))
-    return _worth_keeping([(host, now + wait if wait < UNKNOWN_WAIT else inf) for host, wait in by_role])
+    return _hosts_to_reserve([(host, now + wait if wait < UNKNOWN_WAIT else inf) for host, wait in by_role])
 
 
-def _worth_keeping(free_at: list[tuple[Host, float]]) -> tuple[frozenset[Host], float]:
+def _hosts_to_reserve(free_at: list[tuple[Host, float]]) -> tuple[frozenset[Host], float]:
     """Returns the hosts to reserve, and when they will all be free.
 
     While a node without GPUs is busy with no end in sight, only such nodes are kept, so that no GPU stands idle for it.
@@ -59,7 +63,7 @@ def _worth_keeping(free_at: list[tuple[Host, float]]) -> tuple[frozenset[Host], 
     return frozenset(host for host, _ in kept), max(at for _, at in kept)
 
 
-def _once_emptied(
+def _hosts_after_draining(
     snapshot: Snapshot, job: Job, pool: str, now: float, hosts: list[Host]
 ) -> tuple[frozenset[Host], float] | None:
     """Returns the hosts that the job would take if these were empty, and when the last job on them ends."""
@@ -71,13 +75,15 @@ def _once_emptied(
     def emptied_at(host: Host) -> float:
         return max((expected_end(run, now) for run in host.runs.values() if run.backfill_for != job.id), default=now)
 
-    return _worth_keeping([(host, emptied_at(host)) for host in snapshot.fleets[pool].workers_by_host(job, nodes)])
+    return _hosts_to_reserve(
+        [(host, emptied_at(host)) for host in snapshot.pool_states[pool].workers_by_host(job, nodes)]
+    )
 
 
 def _is_too_spread(snapshot: Snapshot, job: Job, pool: str, now: float, nodes: tuple[str, ...]) -> bool:
     """Returns whether the job would not start that far spread out yet, so that the nodes would stand idle."""
-    fleet, tuning = snapshot.fleets[pool], snapshot.tuning
-    return spread_cost(job, fleet.pool, spread(fleet, job, nodes), tuning) > allowance(job, now, tuning)
+    pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
+    return spread_cost(job, pool_state.pool, spread(pool_state, job, nodes), tuning) > allowance(job, now, tuning)
 
 
 def _roles_by_host(gang: Assignment) -> Iterator[tuple[Host, PodSet, int, Workers]]:
@@ -87,10 +93,10 @@ def _roles_by_host(gang: Assignment) -> Iterator[tuple[Host, PodSet, int, Worker
             yield host, pods, len(list(alike)), workers[: workers.index(pods)]
 
 
-def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
+def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
     """Returns the hosts that can come first: the emptiest, and those whose jobs reach their time limits soonest."""
-    fleet, tuning = snapshot.fleets[pool], snapshot.tuning
-    limited = snapshot.by_end[bisect_left(snapshot.by_end, (now,)) :]
+    pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
+    limited = snapshot.runs_by_end_time[bisect_left(snapshot.runs_by_end_time, (now,)) :]
     until, is_long_busy = needed_until(job, now, tuning), partial(_has_a_long_job, job, now, tuning)
 
     def soonest() -> Iterator[Run]:
@@ -105,12 +111,12 @@ def _likeliest(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host
 
     hosts: set[Host] = set()
     for admits in (lambda host: not is_long_busy(host), lambda host: True):
-        near = CandidateNodes(snapshot, job, pool, now, admits, tuning.least_candidate_nodes, len(snapshot.levels))
+        near = CandidateNodes(snapshot, job, pool, now, admits, tuning.min_candidate_nodes, len(snapshot.levels))
         hosts.update(near.after(soonest()))
         if is_enough(hosts):
             break
     else:  # the rest are full, and have no job whose end is known
-        others = sorted(fleet.schedulable, key=is_long_busy)
+        others = sorted(pool_state.schedulable, key=is_long_busy)
         for pods in with_gpus(job.pod_sets(pool)):
             usable = (host for host in others if host.is_usable(pods, now, until) and host.slots(pods, DRAINED))
             hosts.update(islice(usable, job.gpu_workers))
@@ -124,7 +130,7 @@ def _has_a_long_job(waiting: Job, now: float, tuning: Tuning, host: Host) -> boo
     return any(now - run.started_at > long and not run.job.time_limit for run in host.runs.values())
 
 
-def _waits(
+def _slot_waits(
     job: Job, now: float, until: float, tuning: Tuning, host: Host, pods: PodSet, beside: Workers
 ) -> list[float]:
     """Returns how long it is until each of these workers has a place on the host.
@@ -134,11 +140,11 @@ def _waits(
     if not host.is_usable(pods, now, until):
         return []
     gone = [worker for run in host.runs.values() if run.backfill_for == job.id for worker in host.workers_of(run)]
-    waits = [0.0] * host.slots(pods, PROMISED, beside, gone)
+    waits = [0.0] * host.slots(pods, PLANNED, beside, gone)
     staying = (run for run in host.runs.values() if run.job.time_limit and run.backfill_for != job.id)
     for end, _, run in sorted((end, run.job.id, run) for run in staying if (end := expected_end(run, now)) < inf):
         gone += host.workers_of(run)
-        waits += [end - now] * (host.slots(pods, PROMISED, beside, gone) - len(waits))
+        waits += [end - now] * (host.slots(pods, PLANNED, beside, gone) - len(waits))
     busy = host.size - host.gpus - host.gpus_of(gone) + host.size * _has_a_long_job(job, now, tuning, host)
     waits += [UNKNOWN_WAIT + busy] * (host.slots(pods, DRAINED, beside) - len(waits))
     return waits[: pods.count]

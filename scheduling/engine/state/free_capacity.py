@@ -17,7 +17,7 @@ from scheduling.engine.tuning import IMMOVABLE
 from scheduling.engine.types import WorkerShape
 
 if TYPE_CHECKING:
-    from scheduling.engine.state.fleet import Fleet
+    from scheduling.engine.state.pools import PoolState
 
 HostSet = int
 Split = Callable[[HostSet], Iterable[HostSet]]  # into parts, the best first
@@ -78,29 +78,29 @@ class FreeCapacity:
     A busy pool is mostly full, so a host without a free GPU is left out until a worker that needs none is looked for.
     """
 
-    def __init__(self, fleet: "Fleet") -> None:
-        self.fleet = fleet
+    def __init__(self, pool_state: "PoolState") -> None:
+        self.pool_state = pool_state
         self.too_scattered: set[Hashable] = set()  # notes of failed placements, which last until the room changes
-        self.domains = {name: _set_of(hosts) for level in fleet.domains for name, hosts in level.items()}
-        self._hosts = list(fleet.hosts.values())
+        self.domains = {name: _set_of(hosts) for level in pool_state.domains for name, hosts in level.items()}
+        self._hosts = list(pool_state.hosts.values())
         self._gpus, self._cpu, self._memory = _Groups(), _Amounts(), _Amounts()
         self._extra: dict[str, _Amounts] = {}  # each from when it is first asked for
         self._is_empty, self._has_migration_cost, self._rack_migration_cost = _Groups(), _Groups(), _Groups()
-        self._free_by_level = [_Groups() for _ in fleet.domains]
-        self._alike = [(hosts[0], _set_of(hosts)) for hosts in _accepting_alike(fleet.schedulable)]
+        self._free_by_level = [_Groups() for _ in pool_state.domains]
+        self._alike = [(hosts[0], _set_of(hosts)) for hosts in _accepting_alike(pool_state.schedulable)]
         self._eligible: dict[frozenset[str], HostSet] = {}  # by `Role.nodes`
         self._avoided: tuple[Collection[Host], HostSet] = (), 0
         self._windows: tuple[float, list[float], list[HostSet]] | None = None
         self._packing_orders: dict[int, list[Split]] = {}  # by migration cost
         self._indexed = 0  # those that have a pod slot, and are not left out
         self._has_full_hosts = False
-        fleet.changed.update(host for host in fleet.schedulable if host.gpus > 0)
+        pool_state.changed.update(host for host in pool_state.schedulable if host.gpus > 0)
 
     def refresh(self) -> None:
-        fleet = self.fleet
-        if not fleet.changed:
+        pool_state = self.pool_state
+        if not pool_state.changed:
             return
-        for host in fleet.changed:
+        for host in pool_state.changed:
             if not host.node.schedulable:
                 continue
             bit, gpus = 1 << host.order, host.gpus if host.gpus > 0 else 0
@@ -115,18 +115,18 @@ class FreeCapacity:
                 self._indexed |= bit
             elif self._indexed & bit:
                 self._indexed ^= bit
-        for path in {host.path for host in fleet.changed if host.path and host.nearest in self.domains}:
-            self._rack_migration_cost.put(path[-1], self.domains[path[-1]], fleet.migration_cost_in[path[-1]])
+        for path in {host.path for host in pool_state.changed if host.path and host.nearest in self.domains}:
+            self._rack_migration_cost.put(path[-1], self.domains[path[-1]], pool_state.migration_cost_in[path[-1]])
             for groups, domain in zip(self._free_by_level, path, strict=True):
-                groups.put(domain, self.domains[domain], fleet.free_in[domain])
-        fleet.changed.clear()
+                groups.put(domain, self.domains[domain], pool_state.free_in[domain])
+        pool_state.changed.clear()
         self.too_scattered.clear()
 
     def usable(self, shape: WorkerShape, now: float, until: float, avoid: Collection[Host] = ()) -> HostSet:
         """Returns the hosts that such a worker may use until then, and that have a pod slot and any GPU it needs."""
         if not (shape.gpus or self._has_full_hosts):
             self._has_full_hosts = True
-            self.fleet.changed.update(self.fleet.schedulable)
+            self.pool_state.changed.update(self.pool_state.schedulable)
             self.refresh()
         found = 0
         for sample, hosts in self._alike:
@@ -141,9 +141,9 @@ class FreeCapacity:
             found &= self._eligible[names]
         if avoid:
             if avoid is not self._avoided[0]:
-                self._avoided = avoid, _set_of(host for host in avoid if self.fleet.hosts.get(host.name) is host)
+                self._avoided = avoid, _set_of(host for host in avoid if self.pool_state.hosts.get(host.name) is host)
             found ^= found & self._avoided[1]
-        return found ^ (found & self._closed_between(now, until)) if self.fleet.under_maintenance else found
+        return found ^ (found & self._closed_between(now, until)) if self.pool_state.under_maintenance else found
 
     def with_room(self, among: HostSet, shape: WorkerShape, workers: int = 1) -> HostSet:
         """Returns those of these usable hosts that have the resources for this many such workers."""
@@ -234,7 +234,7 @@ class FreeCapacity:
 
     def _closed_between(self, now: float, until: float) -> HostSet:
         if self._windows is None or self._windows[0] != now:
-            windows = ((w, host) for host in self.fleet.under_maintenance for w in host.node.maintenance)
+            windows = ((w, host) for host in self.pool_state.under_maintenance for w in host.node.maintenance)
             ahead = sorted((window.start, host.order) for window, host in windows if window.end > now)
             closed_by_then = accumulate((1 << order for _, order in ahead), or_, initial=0)
             self._windows = now, [start for start, _ in ahead], list(closed_by_then)
@@ -268,5 +268,5 @@ def _accepting_alike(hosts: Iterable[Host]) -> Iterable[list[Host]]:
     for host in hosts:
         node = host.node
         labels = "" in node.domains and tuple(map(bool, node.domains))
-        alike[node.taints, node.traits, node.split > 0, labels].append(host)
+        alike[node.taints, node.features, node.split > 0, labels].append(host)
     return alike.values()

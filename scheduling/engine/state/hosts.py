@@ -6,13 +6,13 @@ from enum import Enum
 from itertools import groupby
 
 from scheduling.engine.resources import offered, on_every_node
-from scheduling.engine.state.zones import binds, surely_fit
-from scheduling.engine.types import UNBUILT, Node, PodSet, Run, WorkerShape, Zones
+from scheduling.engine.state.zones import fit_in_worst_case, is_zone_bound
+from scheduling.engine.types import TEMPLATE_NODE_PREFIX, Node, PodSet, Run, WorkerShape, Zones
 
 Workers = Sequence[PodSet]  # one entry for each
 
 
-class Room(Enum):
+class CapacityView(Enum):
     """Which of a node's resources count as free."""
 
     PROMISED = "once stopping jobs have left and held places are taken; all planning is done in this"
@@ -21,13 +21,13 @@ class Room(Enum):
     EMPTY = "its whole capacity"
 
 
-PROMISED, AT_ONCE, DRAINED, EMPTY = Room
+PLANNED, AT_ONCE, DRAINED, EMPTY = CapacityView
 
 
 class Host:
     """A node, with counters of its promised room."""
 
-    has_more_state = False  # `occupy_more` has something to do
+    tracks_extras = False  # `occupy_more` has something to do
 
     def __init__(self, node: Node, order: int) -> None:
         has, external = node.capacity, node.external
@@ -44,7 +44,7 @@ class Host:
         self.all_pods = max(1, self.pods)  # an exclusive worker takes them all, which keeps off workers without GPUs
         self.migration_cost = 0  # of all its workers
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
-        self.leaving: list[PodSet] = []  # the workers that are stopping
+        self.terminating: list[PodSet] = []  # the workers that are stopping
         self.siblings: tuple[Host, ...] = ()  # the same node in other flavors, which share all but its GPUs
 
     def left(self, resource: str) -> int:
@@ -67,7 +67,7 @@ class Host:
     def accepts(self, shape: WorkerShape) -> bool:
         """Returns whether its taints, traits and labels let such a worker run here."""
         node = self.node
-        if shape.needs and not shape.needs <= node.traits:
+        if shape.needs and not shape.needs <= node.features:
             return False
         is_labelled = shape.required_level is None or node.domains[shape.required_level] != ""
         return is_labelled and node.taints <= shape.tolerations and not (shape.exclusive and node.split)
@@ -75,7 +75,11 @@ class Host:
     def is_among(self, names: frozenset[str] | None) -> bool:
         """Returns whether `Role.nodes` names it. One name stands for all of a pool's nodes that are not built yet."""
         name = self.name
-        return names is None or name in names or (name.startswith(UNBUILT) and name.partition("#")[0] in names)
+        return (
+            names is None
+            or name in names
+            or (name.startswith(TEMPLATE_NODE_PREFIX) and name.partition("#")[0] in names)
+        )
 
     def suits(self, pods: PodSet) -> bool:
         """Returns whether these workers could ever run here, room aside."""
@@ -89,9 +93,9 @@ class Host:
         """Returns whether these workers may be put here now to run until then, room aside."""
         return self.node.schedulable and self.suits(pods) and (not self.node.maintenance or self.is_open(now, until))
 
-    def slots(self, pods: PodSet, room: Room = PROMISED, beside: Workers = (), gone: Workers = ()) -> int:
+    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
         """Counts how many of these workers fit, if those `beside` were added and those `gone` had left."""
-        if room is PROMISED or room is AT_ONCE:
+        if room is PLANNED or room is AT_ONCE:
             gpus, cpu, memory, slots = self.gpus, self.cpu, self.memory, self.pods
         else:
             has, external = self.node.capacity, self.node.external
@@ -100,9 +104,9 @@ class Host:
                 gpus, cpu = gpus - external.gpus, cpu - external.cpu
                 memory, slots = memory - external.memory, slots - external.pods
         taken = beside
-        if room is AT_ONCE and (self.leaving or self.siblings):
-            elsewhere = [other for sibling in self.siblings for other in sibling.leaving]
-            taken = [*beside, *self.leaving, *elsewhere]
+        if room is AT_ONCE and (self.terminating or self.siblings):
+            elsewhere = [other for sibling in self.siblings for other in sibling.terminating]
+            taken = [*beside, *self.terminating, *elsewhere]
             gpus += self.gpus_of(elsewhere)  # theirs are of another flavor
         for other in taken:
             gpus -= self.size if other.exclusive else other.gpus
@@ -134,7 +138,7 @@ class Host:
             count = min(count, pods.max_per_node - beside.count(pods))
         return count if count > 0 else 0
 
-    def fits(self, workers: Workers, room: Room = PROMISED, gone: Workers = ()) -> bool:
+    def fits(self, workers: Workers, room: CapacityView = PLANNED, gone: Workers = ()) -> bool:
         """Returns whether all these workers of one job fit together."""
         if workers[0] is workers[-1] and workers.count(workers[0]) == len(workers):
             return self.slots(workers[0], room, (), gone) >= len(workers)
@@ -152,7 +156,7 @@ class Host:
             return True
         return any(self.extra.get(name, 0) < 0 for name, _ in pods.extra)
 
-    def occupy_more(self, pods: PodSet, sign: int) -> None:
+    def occupy_extras(self, pods: PodSet, sign: int) -> None:
         """Takes (+1) or gives back (-1) what a worker needs beyond this host's four standard counters."""
         for host in (self, *self.siblings):
             for name, amount in pods.extra:
@@ -162,8 +166,8 @@ class Host:
             sibling.memory -= sign * pods.memory
             sibling.pods -= sign * (self.all_pods if pods.exclusive else 1)
 
-    def _extra_in(self, room: Room, name: str) -> int:
-        if room is PROMISED or room is AT_ONCE:
+    def _extra_in(self, room: CapacityView, name: str) -> int:
+        if room is PLANNED or room is AT_ONCE:
             return self.extra.get(name, on_every_node(name))
         return offered(self.node.capacity, name) - (self.node.external[name] if room is DRAINED else 0)
 
@@ -175,27 +179,27 @@ def _total(workers: Workers, resource: str) -> int:
 class OneTenantHost(Host):
     """A time-sliced node. Its slices do not keep programs' memory apart, so one team at a time uses them."""
 
-    has_more_state = True
+    tracks_extras = True
 
     def __init__(self, node: Node, order: int) -> None:
         super().__init__(node, order)
         self.tenants: Counter[str] = Counter()  # workers that have GPUs
 
-    def slots(self, pods: PodSet, room: Room = PROMISED, beside: Workers = (), gone: Workers = ()) -> int:
+    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
         def of_others(workers: Workers) -> int:
             return sum(other.tenant != pods.tenant for other in workers if other.gpus)
 
-        if pods.gpus and room in (PROMISED, AT_ONCE):
+        if pods.gpus and room in (PLANNED, AT_ONCE):
             others = self.tenants.total() - self.tenants[pods.tenant] - of_others(gone)
-            if others or (room is AT_ONCE and of_others(self.leaving)):
+            if others or (room is AT_ONCE and of_others(self.terminating)):
                 return 0
         return super().slots(pods, room, beside, gone)
 
     def is_overbooked(self, pods: PodSet) -> bool:
         return super().is_overbooked(pods) or (pods.gpus > 0 and len(+self.tenants) > 1)
 
-    def occupy_more(self, pods: PodSet, sign: int) -> None:
-        super().occupy_more(pods, sign)
+    def occupy_extras(self, pods: PodSet, sign: int) -> None:
+        super().occupy_extras(pods, sign)
         if pods.gpus:
             self.tenants[pods.tenant] += sign
 
@@ -203,7 +207,7 @@ class OneTenantHost(Host):
 class ZonedHost(Host):
     """A node with zones. A worker fits only if all that are bound to a zone, and have no GPUs yet, still find one."""
 
-    has_more_state = True
+    tracks_extras = True
 
     def __init__(self, node: Node, order: int) -> None:
         super().__init__(node, order)
@@ -211,46 +215,46 @@ class ZonedHost(Host):
         self.allocated: set[int] = set()  # the jobs whose workers have got their GPUs here
 
     @property
-    def keeps_its_promises(self) -> bool:
-        return all(surely_fit(zones, self._awaited(zones), self.gpus) for zones in self.node.zones)
+    def zones_fit(self) -> bool:
+        return all(fit_in_worst_case(zones, self._pending_sizes(zones), self.gpus) for zones in self.node.zones)
 
-    def slots(self, pods: PodSet, room: Room = PROMISED, beside: Workers = (), gone: Workers = ()) -> int:
+    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
         count = super().slots(pods, room, beside, gone)
         if not (count and pods.gpus):
             return count
         if room in (DRAINED, EMPTY):
-            for zones in (zones for zones in self.node.zones if binds(zones, pods)):
-                bound = [other.gpus for other in beside if binds(zones, other)]
+            for zones in (zones for zones in self.node.zones if is_zone_bound(zones, pods)):
+                bound = [other.gpus for other in beside if is_zone_bound(zones, other)]
                 count = min(count, sum(size // max([pods.gpus, *bound]) for size in zones.sizes) - len(bound))
             return max(0, count)
         free = self.gpus + self.gpus_of(gone) - self.gpus_of(beside)
         count = self._within_zones(pods, count, free, beside, gone)
-        if room is AT_ONCE and self.leaving:
-            count = self._within_zones(pods, count, free - self.gpus_of(self.leaving), beside, gone)
+        if room is AT_ONCE and self.terminating:
+            count = self._within_zones(pods, count, free - self.gpus_of(self.terminating), beside, gone)
         return count
 
     def is_overbooked(self, pods: PodSet) -> bool:
-        return super().is_overbooked(pods) or (pods.gpus > 0 and not self.keeps_its_promises)
+        return super().is_overbooked(pods) or (pods.gpus > 0 and not self.zones_fit)
 
-    def occupy_more(self, pods: PodSet, sign: int) -> None:
-        super().occupy_more(pods, sign)
-        if sign > 0 and any(binds(zones, pods) for zones in self.node.zones):
+    def occupy_extras(self, pods: PodSet, sign: int) -> None:
+        super().occupy_extras(pods, sign)
+        if sign > 0 and any(is_zone_bound(zones, pods) for zones in self.node.zones):
             self.bound.append(pods)
         elif sign < 0 and pods in self.bound:
             self.bound.remove(pods)
 
     def _within_zones(self, pods: PodSet, count: int, free: int, beside: Workers, gone: Workers) -> int:
         for zones in self.node.zones if self.bound or beside or pods.gpus > 1 else ():
-            awaited = self._awaited(zones, gone) + [other.gpus for other in beside if binds(zones, other)]
-            own = [pods.gpus] * binds(zones, pods)
+            awaited = self._pending_sizes(zones, gone) + [other.gpus for other in beside if is_zone_bound(zones, other)]
+            own = [pods.gpus] * is_zone_bound(zones, pods)
             if own and pods.job_id in self.allocated:  # moved within this node, it would be taken for not having moved
                 return 0
-            if own or surely_fit(zones, awaited, free):  # or else there is no promise left to break
-                while count and not surely_fit(zones, awaited + own * count, free - count * pods.gpus):
+            if own or fit_in_worst_case(zones, awaited, free):  # or else there is no promise left to break
+                while count and not fit_in_worst_case(zones, awaited + own * count, free - count * pods.gpus):
                     count -= 1
         return count
 
-    def _awaited(self, zones: Zones, gone: Workers = ()) -> list[int]:
+    def _pending_sizes(self, zones: Zones, gone: Workers = ()) -> list[int]:
         """Returns the sizes of the workers that have yet to get their GPUs in one of these zones."""
         waiting = (pods for pods in self.bound if pods.job_id not in self.allocated and pods not in gone)
-        return [pods.gpus for pods in waiting if binds(zones, pods)]
+        return [pods.gpus for pods in waiting if is_zone_bound(zones, pods)]

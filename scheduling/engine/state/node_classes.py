@@ -40,5 +40,5 @@ def node_classes(hosts: Iterable[Host]) -> list[NodeClass]:
         labels = "" in node.domains and tuple(map(bool, node.domains))
         extra = has.extra and tuple((name, rounded_down(amount)) for name, amount in has.extra)
         size = has.gpus, rounded_down(has.cpu), rounded_down(has.memory), has.pods, extra
-        alike[size, node.schedulable, node.taints, node.traits, node.split, zones, labels].append(host)
+        alike[size, node.schedulable, node.taints, node.features, node.split, zones, labels].append(host)
     return [NodeClass(hosts) for hosts in alike.values()]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import inf
 
-from scheduling.engine.state.fleet import Fleet
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.types import Hold, Job, Overspent, Quota, Run, Tenant
 
 
@@ -20,13 +20,13 @@ class Account:
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
         self.children: list[Account] = []
         self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
-        self.kept = 0  # the part of the guarantee that is not lent
+        self.unlendable = 0  # the part of the guarantee that is not lent
         self.used: float = 0  # whole, unless it holds slices
         self.cpu = self.memory = 0  # of workers that have GPUs
-        self.unborrowable: float = 0  # used by tiers that cannot borrow
-        self.leaving: float = 0  # still held by stopping jobs
+        self.non_borrowing: float = 0  # used by tiers that cannot borrow
+        self.terminating: float = 0  # still held by stopping jobs
         self.committed: float = 0  # used, plus what tenants below keep idle
-        self.kept_below: float = 0  # what is committed when nothing runs
+        self.unlendable_below: float = 0  # what is committed when nothing runs
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
         self.holds: dict[int, Hold] = {}  # a team's
         self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of those runs
@@ -35,13 +35,13 @@ class Account:
     def borrowed(self) -> float:
         return max(0, self.used - self.guaranteed)
 
-    def family(self) -> list["Account"]:
+    def subtree(self) -> list["Account"]:
         """Returns this account and all below it."""
-        return [self, *(account for child in self.children for account in child.family())]
+        return [self, *(account for child in self.children for account in child.subtree())]
 
-    def passed_up(self, more: float) -> float:
+    def increase_for_parent(self, more: float) -> float:
         """Returns how much of a rise in `committed` the parent sees, which is none within what is kept anyway."""
-        return max(self.kept, self.committed + more) - max(self.kept, self.committed)
+        return max(self.unlendable, self.committed + more) - max(self.unlendable, self.committed)
 
 
 class QuotaRule(StrEnum):
@@ -89,32 +89,35 @@ class QuotaViolation:
 class Ledger:
     """The accounts of all tenants in all pools, and the one statement of the quota rules for the planner."""
 
-    def __init__(self, tenants: Iterable[Tenant], fleets: Mapping[str, Fleet], now: float) -> None:
+    def __init__(self, tenants: Iterable[Tenant], pool_states: Mapping[str, PoolState], now: float) -> None:
         self.tenants = {tenant.name: tenant for tenant in tenants}
-        self.fleets, self.now = fleets, now
-        self._sizes = {pool: fleet.open_gpus(now) for pool, fleet in fleets.items()}
+        self.pool_states, self.now = pool_states, now
+        self._sizes = {pool: pool_state.open_gpus(now) for pool, pool_state in pool_states.items()}
         self.roots: dict[str, Account] = {}
         self.accounts: dict[str, dict[str, Account]] = {}  # by pool, then tenant
         self._children: dict[str | None, list[Tenant]] = defaultdict(list)
         for tenant in self.tenants.values():
             self._children[tenant.parent].append(tenant)
-        for pool in (name for name, fleet in fleets.items() if not fleet.pool.part_of):
+        for pool in (name for name, pool_state in pool_states.items() if not pool_state.pool.part_of):
             root = self.roots[pool] = Account("", Quota(), None)
             self.accounts[pool] = {}
-            promised = sum(self._open(tenant, pool, root).guaranteed for tenant in self._children[None])
-            self._settle(pool, promised, self._sizes[pool])
-        for flavor in (fleet for fleet in fleets.values() if fleet.pool.part_of):
+            promised = sum(self._add_account(tenant, pool, root).guaranteed for tenant in self._children[None])
+            self._scale_guarantees(pool, promised, self._sizes[pool])
+        for flavor in (pool_state for pool_state in pool_states.values() if pool_state.pool.part_of):
             self.share_accounts(flavor)
         self._capped = {
-            name: [tenant for tenant in self._lineage(name) if _has_caps(tenant) or tenant.lead_caps]
+            name: [tenant for tenant in self._ancestors(name) if _has_caps(tenant) or tenant.lead_caps]
             for name in self.tenants
         }
         self._held: dict[Cap, float] = defaultdict(int)
-        self._leaving: dict[Cap, float] = defaultdict(int)
+        self._terminating: dict[Cap, float] = defaultdict(int)
 
-    def share_accounts(self, flavor: Fleet) -> None:
-        self.roots[flavor.name], self.accounts[flavor.name] = self.roots[flavor.family], self.accounts[flavor.family]
-        self._sizes[flavor.name] = self._sizes[flavor.family]
+    def share_accounts(self, flavor: PoolState) -> None:
+        self.roots[flavor.name], self.accounts[flavor.name] = (
+            self.roots[flavor.quota_pool],
+            self.accounts[flavor.quota_pool],
+        )
+        self._sizes[flavor.name] = self._sizes[flavor.quota_pool]
 
     def account(self, job: Job, pool: str) -> Account:
         return self.accounts[pool][job.tenant]
@@ -133,19 +136,19 @@ class Ledger:
             self._held[cap] += sign * wanted
 
     @contextmanager
-    def scratch(self, pool: str) -> Iterator[None]:
+    def account_trial(self, pool: str) -> Iterator[None]:
         """Undoes, on leaving, all that `charge_accounts` has done in the pool. That is quicker than a trial."""
         accounts = (self.roots[pool], *self.accounts[pool].values())
-        saved = [(each.used, each.cpu, each.memory, each.unborrowable, each.committed) for each in accounts]
+        saved = [(each.used, each.cpu, each.memory, each.non_borrowing, each.committed) for each in accounts]
         try:
             yield
         finally:
             for each, figures in zip(accounts, saved, strict=True):
-                each.used, each.cpu, each.memory, each.unborrowable, each.committed = figures
+                each.used, each.cpu, each.memory, each.non_borrowing, each.committed = figures
 
     def charge_accounts(self, job: Job, pool: str, sign: int) -> None:
         """Does the part of `charge` that bears on guarantees, limits and shares, and leaves out the caps."""
-        gpus = committed = sign * self.fleets[pool].charge(job)
+        gpus = committed = sign * self.pool_states[pool].charge(job)
         cpu = memory = 0
         for role in job.roles[pool]:
             if (asks := role.resources).gpus:  # the others are mostly on nodes outside the pool
@@ -156,27 +159,27 @@ class Ledger:
             account.cpu += cpu
             account.memory += memory
             if not job.tier.can_borrow:
-                account.unborrowable += gpus
-            passed = account.passed_up(committed) if account.kept else committed
+                account.non_borrowing += gpus
+            passed = account.increase_for_parent(committed) if account.unlendable else committed
             account.committed += committed
             account, committed = account.parent, passed
 
     def charge_stopping(self, job: Job, pool: str, sign: int) -> None:
         """Counts (+1) or stops counting (-1) a stopping job, which bars only what would start at once."""
         for account in self.account(job, pool).path:
-            account.leaving += sign * self.fleets[pool].charge(job)
+            account.terminating += sign * self.pool_states[pool].charge(job)
         for cap, wanted, _ in self._caps(job, pool):
-            self._leaving[cap] += sign * wanted
+            self._terminating[cap] += sign * wanted
 
     def within_guarantee(self, job: Job, pool: str) -> bool:
         """Returns whether its team's guarantee covers the job. One without GPUs is never covered."""
         team = self.accounts[pool][job.tenant]
-        held = team.used if job.tier.can_borrow else team.unborrowable
-        return held + self.fleets[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
+        held = team.used if job.tier.can_borrow else team.non_borrowing
+        return held + self.pool_states[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
 
     def within_a_department(self, job: Job, pool: str) -> bool:
         """Returns whether the guarantee of a department above its team covers the job."""
-        wanted, above = self.fleets[pool].charge(job), self.accounts[pool][job.tenant].parent
+        wanted, above = self.pool_states[pool].charge(job), self.accounts[pool][job.tenant].parent
         while above and above.parent and job.total_gpus:
             if above.used + wanted <= above.guaranteed:
                 return True
@@ -185,7 +188,7 @@ class Ledger:
 
     def available(self, team: str, pool: str) -> float:
         """Returns the most GPUs that a job of the team could have without a `violation`, caps aside."""
-        most, kept_idle = inf, 0.0  # what is kept for it is counted above it already
+        most, unlendable_idle = inf, 0.0  # what is kept for it is counted above it already
         for account in reversed(self.accounts[pool][team].path):
             quota = account.quota
             if quota.overspent is Overspent.HARD:
@@ -193,17 +196,17 @@ class Ledger:
             if quota.overspent or quota.idling:
                 most = min(most, account.guaranteed - account.used)
             if quota.limit is not None:
-                most = min(most, quota.limit - account.used, kept_idle + max(0, quota.limit - account.committed))
-            kept_idle += max(0, account.kept - account.committed)
+                most = min(most, quota.limit - account.used, unlendable_idle + max(0, quota.limit - account.committed))
+            unlendable_idle += max(0, account.unlendable - account.committed)
         root = self.roots[pool]
-        if root.committed - kept_idle > root.used:
-            most = min(most, kept_idle + max(0, self._sizes[pool] - root.committed))
+        if root.committed - unlendable_idle > root.used:
+            most = min(most, unlendable_idle + max(0, self._sizes[pool] - root.committed))
         return most
 
-    def widest_bound(self, team: str, pool: str) -> Account:
+    def highest_limiting_account(self, team: str, pool: str) -> Account:
         """Returns the highest account whose limit or cap could bar the team's jobs; failing that, its own."""
         root, path = self.roots[pool], self.accounts[pool][team].path
-        if root.kept_below:
+        if root.unlendable_below:
             return root
         capped = {tenant.name for tenant in self._capped[team]}
         return next((each for each in path if each.quota.limit is not None or each.tenant in capped), path[-1])
@@ -219,8 +222,8 @@ class Ledger:
         left: dict[str, float] = defaultdict(lambda: inf)
         for cap, _, allowed in self._caps(job, pool):
             _, rule, resource, _ = cap
-            each = self.fleets[pool].pool.cost if rule is QuotaRule.PERSON_LIMIT else 1
-            held = self._held[cap] + (self._leaving[cap] if at_once else 0)
+            each = self.pool_states[pool].pool.cost if rule is QuotaRule.PERSON_LIMIT else 1
+            held = self._held[cap] + (self._terminating[cap] if at_once else 0)
             left[resource] = min(left[resource], max(0, allowed - held) / each)
         return left
 
@@ -229,7 +232,7 @@ class Ledger:
 
         That earns a gang an earlier turn, so a cap that the team's own lead sets does not count.
         """
-        size = self.fleets[pool].measure.gpus
+        size = self.pool_states[pool].measure.gpus
         limits = (account.quota.limit for account in self.account(job, pool).path)
         is_capped = any(map(_has_caps, self._capped[job.tenant]))
         return is_capped or any(limit is not None and limit < size for limit in limits)
@@ -242,17 +245,19 @@ class Ledger:
         if not job.total_gpus and team.quota.limit == 0:  # it may not use the pool at all
             return QuotaViolation(QuotaRule.LIMIT, team.tenant, team.used, 0, 0)
         for cap, more, allowed in self._caps(job, pool) if self._capped[job.tenant] else ():
-            held = self._held[cap] + (self._leaving[cap] if at_once else 0)
+            held = self._held[cap] + (self._terminating[cap] if at_once else 0)
             if more and held + more > allowed:
                 return QuotaViolation(cap[1], cap[0], held, more, allowed, cap[2])
         return None
 
     def _gpu_violation(self, job: Job, pool: str, team: Account, at_once: bool) -> QuotaViolation | None:
-        wanted = committed = self.fleets[pool].charge(job)
-        if not job.tier.can_borrow and team.unborrowable + wanted > team.guaranteed:
-            return QuotaViolation(QuotaRule.TIER_CANNOT_BORROW, team.tenant, team.unborrowable, wanted, team.guaranteed)
+        wanted = committed = self.pool_states[pool].charge(job)
+        if not job.tier.can_borrow and team.non_borrowing + wanted > team.guaranteed:
+            return QuotaViolation(
+                QuotaRule.TIER_CANNOT_BORROW, team.tenant, team.non_borrowing, wanted, team.guaranteed
+            )
         for account in reversed(team.path):
-            quota, held = account.quota, account.used + (account.leaving if at_once else 0)
+            quota, held = account.quota, account.used + (account.terminating if at_once else 0)
             if quota.overspent is Overspent.HARD:
                 return QuotaViolation(QuotaRule.BUDGET, account.tenant, held, wanted, -1)
             if quota.overspent and held + wanted > account.guaranteed:
@@ -264,8 +269,8 @@ class Ledger:
                     return QuotaViolation(QuotaRule.LIMIT, account.tenant, held, wanted, quota.limit)
                 if committed and account.committed + committed > quota.limit:
                     return QuotaViolation(QuotaRule.NOT_LENT, account.tenant, account.committed, committed, quota.limit)
-            if account.kept:
-                committed = account.passed_up(committed)
+            if account.unlendable:
+                committed = account.increase_for_parent(committed)
         root, size = self.roots[pool], self._sizes[pool]
         # With nothing kept idle, the pool's size is a matter of room and not of quota.
         if committed and root.committed + committed > max(size, root.used + wanted):
@@ -275,7 +280,7 @@ class Ledger:
     def _caps(self, job: Job, pool: str) -> list[tuple[Cap, float, int]]:
         """Returns each cap over the job, with what the job adds to it and the most that it allows."""
         caps: list[tuple[Cap, float, int]] = []
-        settings = self.fleets[pool].pool
+        settings = self.pool_states[pool].pool
         for tenant in self._capped[job.tenant]:
             name = tenant.name
             if tenant.cpu_limit is not None:
@@ -284,7 +289,9 @@ class Ledger:
                 memory = job.total(pool, "memory")
                 caps.append(((name, QuotaRule.MEMORY_LIMIT, "memory", None), memory, tenant.memory_limit))
             if (most := tenant.cap_on(job.owner)) is not None:
-                caps.append(((name, QuotaRule.PERSON_LIMIT, "gpus", job.owner), self.fleets[pool].charge(job), most))
+                caps.append(
+                    ((name, QuotaRule.PERSON_LIMIT, "gpus", job.owner), self.pool_states[pool].charge(job), most)
+                )
             for key, room in () if job.has_pods else tenant.namespace_room.items():
                 if key == settings.gpu_resource:
                     if not settings.part_of:  # a slice is another resource there
@@ -294,30 +301,30 @@ class Ledger:
                     caps.append(((name, rule, key, None), job.total(pool, key), room))
         return caps
 
-    def _lineage(self, name: str) -> list[Tenant]:
+    def _ancestors(self, name: str) -> list[Tenant]:
         tenant = self.tenants[name]
-        return [tenant, *(self._lineage(tenant.parent) if tenant.parent else [])]
+        return [tenant, *(self._ancestors(tenant.parent) if tenant.parent else [])]
 
-    def _open(self, tenant: Tenant, pool: str, parent: Account) -> Account:
+    def _add_account(self, tenant: Tenant, pool: str, parent: Account) -> Account:
         children = self._children[tenant.name]
         quota = tenant.quotas.get(pool) or Quota(limit=None if children else 0)
         account = self.accounts[pool][tenant.name] = Account(tenant.name, quota, parent)
         parent.children.append(account)
-        below = sum(self._open(child, pool, account).guaranteed for child in children)
+        below = sum(self._add_account(child, pool, account).guaranteed for child in children)
         if pool not in tenant.quotas:
             account.guaranteed = below
         return account
 
-    def _settle(self, pool: str, promised: int, size: int) -> None:
+    def _scale_guarantees(self, pool: str, promised: int, size: int) -> None:
         """Shrinks the guarantees in proportion if the pool is short, then sets aside what is not lent."""
         for account in reversed(self.accounts[pool].values()):  # children before parents
             if promised > size:
                 account.guaranteed = account.guaranteed * size // promised
             if account.quota.lend_limit is not None:
-                account.kept = max(0, account.guaranteed - account.quota.lend_limit)
+                account.unlendable = max(0, account.guaranteed - account.quota.lend_limit)
             assert account.parent is not None
-            account.parent.committed += max(account.kept, account.committed)
-            account.parent.kept_below = account.parent.committed
+            account.parent.committed += max(account.unlendable, account.committed)
+            account.parent.unlendable_below = account.parent.committed
 
 
 def _has_caps(tenant: Tenant) -> bool:

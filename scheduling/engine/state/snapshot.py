@@ -17,8 +17,8 @@ from typing import Any
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.resources import NOTHING, Resources
-from scheduling.engine.state.fleet import Fleet
 from scheduling.engine.state.hosts import Host
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import Ledger
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant, WorkerShape
@@ -26,7 +26,7 @@ from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant,
 SENIORITY = attrgetter("seniority")
 
 
-def queue_place(job: Job) -> tuple[float, int]:
+def fifo_key(job: Job) -> tuple[float, int]:
     return job.submitted_at, job.id
 
 
@@ -43,16 +43,18 @@ class Snapshot:
         """`now` says which maintenance is under way, and so by how much the guarantees shrink."""
         self.levels, self.tuning = tuple(levels), tuning
         nodes, pools = list(nodes), sorted(pools, key=lambda pool: pool.name)
-        self.cpu_nodes = Fleet(Pool(NO_POOL), (node for node in nodes if node.pool == NO_POOL))
-        self.fleets = {
-            pool.name: Fleet(pool, (node for node in nodes if node.pool == pool.name), self.cpu_nodes)
+        self.cpu_nodes = PoolState(Pool(NO_POOL), (node for node in nodes if node.pool == NO_POOL))
+        self.pool_states = {
+            pool.name: PoolState(pool, (node for node in nodes if node.pool == pool.name), self.cpu_nodes)
             for pool in pools
             if not pool.part_of
         }
-        for fleet in self.fleets.values():
-            fleet.others += [other for other in self.fleets.values() if other is not fleet]
-        self.node_count = sum(len(fleet.hosts) for fleet in self.fleets.values())  # of those that have GPUs
-        self.ledger = Ledger(tenants, self.fleets, now)
+        for pool_state in self.pool_states.values():
+            pool_state.others += [other for other in self.pool_states.values() if other is not pool_state]
+        self.node_count = sum(
+            len(pool_state.hosts) for pool_state in self.pool_states.values()
+        )  # of those that have GPUs
+        self.ledger = Ledger(tenants, self.pool_states, now)
         for flavor in (pool for pool in pools if pool.part_of):
             self.open_flavor(flavor, (node for node in nodes if node.pool == flavor.name))
         self.withheld: dict[tuple[str, str], int] = {}  # GPUs that nobody may be given, by pool and node
@@ -61,14 +63,16 @@ class Snapshot:
         # The oldest of each shape, by pool and team, in order of seniority.
         self.team_heads: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
         # Of all that have ever waited: the least demanding rough shapes, and the lowest priority that cannot borrow.
-        self.least_shapes: list[WorkerShape] = []
-        self._rough_shapes: set[WorkerShape] = set()
-        self.lowest_protected = inf
+        self.minimal_shapes: list[WorkerShape] = []
+        self._coarse_shapes: set[WorkerShape] = set()
+        self.lowest_non_borrowing_priority = inf
         self.runs: dict[int, Run] = {}
         # The next four leave out the runs that are stopping.
         self.spread_out: dict[int, Run] = {}  # gangs that are looser than they need be
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
-        self.by_end: list[tuple[float, int, Run]] = []  # those with a time limit, in the order in which they reach it
+        self.runs_by_end_time: list[
+            tuple[float, int, Run]
+        ] = []  # those with a time limit, in the order in which they reach it
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
         self.periodic_pass_at = -inf
@@ -88,46 +92,50 @@ class Snapshot:
 
     @property
     def pools(self) -> Mapping[str, Pool]:
-        return {name: fleet.pool for name, fleet in self.fleets.items()}
+        return {name: pool_state.pool for name, pool_state in self.pool_states.items()}
 
     def nodes_of(self, pool: str) -> list[Node]:
-        return [host.node for host in self.fleets[pool].hosts.values()]
+        return [host.node for host in self.pool_states[pool].hosts.values()]
 
     def node(self, pool: str, name: str) -> Node | None:
         """Returns the node as this pool or flavor has it, or else wherever else the pool's jobs may be found."""
-        host = self.fleets[pool].host(name)
+        host = self.pool_states[pool].host(name)
         return host.node if host else None
 
     def free(self, name: str) -> Resources:
         """Returns what is left on a node now, less held places and stopping pods. Its `gpus` are whole ones."""
-        host = next((each.hosts[name] for each in (*self.fleets.values(), self.cpu_nodes) if name in each.hosts), None)
+        host = next(
+            (each.hosts[name] for each in (*self.pool_states.values(), self.cpu_nodes) if name in each.hosts), None
+        )
         if host is None:
             return NOTHING
         left = Counter({resource: host.left(resource) for resource in host.node.capacity})
-        left["gpus"] -= host.gpus_of(host.leaving)
-        for pods in (pods for each in (host, *host.siblings) for pods in each.leaving):
+        left["gpus"] -= host.gpus_of(host.terminating)
+        for pods in (pods for each in (host, *host.siblings) for pods in each.terminating):
             left.subtract({"cpu": pods.cpu, "memory": pods.memory, "pods": 1, **dict(pods.extra)})
         return Resources(+left)
 
     def withhold_free_gpus(self, pool: str, name: str) -> None:
         """Keeps the node's free GPUs from all jobs, at no charge to anyone. No trial undoes this."""
-        host = self.fleets[pool].hosts[name]
+        host = self.pool_states[pool].hosts[name]
         self.withheld[pool, name] = self.withheld.get((pool, name), 0) + max(0, host.gpus)
-        self.fleets[pool].withhold(host, max(0, host.gpus))
+        self.pool_states[pool].withhold(host, max(0, host.gpus))
 
     def open_flavor(self, flavor: Pool, nodes: Iterable[Node] = ()) -> None:
         """Adds a flavor to its pool: before any run is added, if it has nodes. No trial undoes this."""
-        fleet, family = Fleet(flavor, nodes, self.cpu_nodes), self.fleets[flavor.part_of]
-        fleet.join(family, [family, *self.flavors_of(family.name)])
-        self.fleets[flavor.name] = fleet
-        self.ledger.share_accounts(fleet)
+        pool_state, quota_pool = PoolState(flavor, nodes, self.cpu_nodes), self.pool_states[flavor.part_of]
+        pool_state.join(quota_pool, [quota_pool, *self.flavors_of(quota_pool.name)])
+        self.pool_states[flavor.name] = pool_state
+        self.ledger.share_accounts(pool_state)
 
-    def flavors_of(self, pool: str) -> list[Fleet]:
-        return [fleet for fleet in self.fleets.values() if fleet.pool.part_of == pool]
+    def flavors_of(self, pool: str) -> list[PoolState]:
+        return [pool_state for pool_state in self.pool_states.values() if pool_state.pool.part_of == pool]
 
     def hosts_under_maintenance(self) -> list[Host]:
         """Returns the hosts, with GPUs or without, that have a maintenance window now or later."""
-        return [host for fleet in (*self.fleets.values(), self.cpu_nodes) for host in fleet.under_maintenance]
+        return [
+            host for pool_state in (*self.pool_states.values(), self.cpu_nodes) for host in pool_state.under_maintenance
+        ]
 
     def heads(self, pool: str) -> list[Job]:
         """Returns the oldest job of each team and shape that accepts the pool, in no fixed order."""
@@ -161,11 +169,11 @@ class Snapshot:
         for job in jobs:
             self.waiting[job.id] = job
             self.queues.setdefault(self._queue_key(job), []).append(job)
-            self._note(job)
+            self._index_shape(job)
         self.team_heads.clear()
         for queue in self.queues.values():
             if len(queue) > 1:
-                queue.sort(key=queue_place)
+                queue.sort(key=fifo_key)
             job = queue[0]
             for pool in job.pools:
                 self.team_heads[pool][job.tenant].append(job)
@@ -255,11 +263,11 @@ class Snapshot:
 
     def set_tenants(self, tenants: Iterable[Tenant], now: float) -> None:
         """Takes up new quotas, outside any trial."""
-        self.ledger = Ledger(tenants, self.fleets, now)
+        self.ledger = Ledger(tenants, self.pool_states, now)
         for run in self.runs.values():
-            self._book(run, 1)
+            self._charge_run(run, 1)
         for hold in self.holds.values():
-            self._book_hold(hold, 1)
+            self._charge_hold(hold, 1)
 
     def _take(self, job_id: int) -> Job:
         if hold := self.holds.get(job_id):
@@ -277,13 +285,16 @@ class Snapshot:
     def _queue_key(self, job: Job) -> tuple[str, Hashable]:
         return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
 
-    def _note(self, job: Job) -> None:
-        if job.pools and (shape := job.rough_shape) not in self._rough_shapes:
-            self._rough_shapes.add(shape)
-            if not any(_asks_no_more(other, shape) for other in self.least_shapes):
-                self.least_shapes = [shape, *(other for other in self.least_shapes if not _asks_no_more(shape, other))]
+    def _index_shape(self, job: Job) -> None:
+        if job.pools and (shape := job.coarse_shape) not in self._coarse_shapes:
+            self._coarse_shapes.add(shape)
+            if not any(_requests_no_more(other, shape) for other in self.minimal_shapes):
+                self.minimal_shapes = [
+                    shape,
+                    *(other for other in self.minimal_shapes if not _requests_no_more(shape, other)),
+                ]
         if not job.tier.can_borrow:
-            self.lowest_protected = min(self.lowest_protected, job.tier.priority)
+            self.lowest_non_borrowing_priority = min(self.lowest_non_borrowing_priority, job.tier.priority)
 
     def _queue(self, job: Job, sign: int) -> None:
         key = self._queue_key(job)
@@ -291,10 +302,10 @@ class Snapshot:
         queue = self.queues.setdefault(key, [])
         before = queue[0] if queue else None
         if sign > 0:
-            insort(queue, job, key=queue_place)
-            self._note(job)
+            insort(queue, job, key=fifo_key)
+            self._index_shape(job)
         elif len(queue) > 1:
-            del queue[bisect_left(queue, queue_place(job), key=queue_place)]
+            del queue[bisect_left(queue, fifo_key(job), key=fifo_key)]
         else:
             del self.queues[key]
             queue = []
@@ -307,57 +318,57 @@ class Snapshot:
                     insort(heads, queue[0], key=SENIORITY)
 
     def _run(self, run: Run, sign: int) -> None:
-        job, fleet = run.job, self.fleets[run.pool]
+        job, pool_state = run.job, self.pool_states[run.pool]
         _put(self.runs, job.id, run, sign)
-        self._book(run, sign)
+        self._charge_run(run, sign)
         if run.stopping:
             for name, pods in job.workers_on(run.pool, run.nodes):
-                if host := fleet.host(name):
-                    (host.leaving.append if sign > 0 else host.leaving.remove)(pods)
+                if host := pool_state.host(name):
+                    (host.terminating.append if sign > 0 else host.terminating.remove)(pods)
             return
-        fleet.occupy(job, run.nodes, sign)
-        for host in filter(None, map(fleet.host, set(run.nodes))):
+        pool_state.occupy(job, run.nodes, sign)
+        for host in filter(None, map(pool_state.host, set(run.nodes))):
             _put(host.runs, job.id, run, sign)
         if sign < 0:
             self.spread_out.pop(job.id, None)
-        elif job.gpu_workers > 1 and spread(fleet, job, run.nodes):
+        elif job.gpu_workers > 1 and spread(pool_state, job, run.nodes):
             self.spread_out[job.id] = run
-        if not job.total_gpus and not fleet.hosts.keys().isdisjoint(run.nodes):
+        if not job.total_gpus and not pool_state.hosts.keys().isdisjoint(run.nodes):
             _put(self.without_gpus, job.id, run, sign)
         if job.time_limit and sign > 0:
-            insort(self.by_end, (run.started_at + job.time_limit, job.id, run))
+            insort(self.runs_by_end_time, (run.started_at + job.time_limit, job.id, run))
         elif job.time_limit:
-            del self.by_end[bisect_left(self.by_end, (run.started_at + job.time_limit, job.id))]
+            del self.runs_by_end_time[bisect_left(self.runs_by_end_time, (run.started_at + job.time_limit, job.id))]
         if run.backfill_for is not None:
             _put(self.backfilling.setdefault(run.backfill_for, {}), job.id, run, sign)
 
-    def _book(self, run: Run, sign: int) -> None:
+    def _charge_run(self, run: Run, sign: int) -> None:
         if run.stopping:
             self.ledger.charge_stopping(run.job, run.pool, sign)
         else:
             self.ledger.charge(run.job, run.pool, sign)
             team = self.ledger.account(run.job, run.pool)
             _put(team.runs, run.job.id, run, sign)
-            team.by_priority[run.job.tier.priority] += sign * self.fleets[run.pool].charge(run.job)
+            team.by_priority[run.job.tier.priority] += sign * self.pool_states[run.pool].charge(run.job)
 
     def _hold(self, hold: Hold, sign: int) -> None:
         _put(self.holds, hold.job.id, hold, sign)
-        self.fleets[hold.pool].occupy(hold.job, hold.nodes, sign)
-        self._book_hold(hold, sign)
+        self.pool_states[hold.pool].occupy(hold.job, hold.nodes, sign)
+        self._charge_hold(hold, sign)
 
-    def _book_hold(self, hold: Hold, sign: int) -> None:
+    def _charge_hold(self, hold: Hold, sign: int) -> None:
         self.ledger.charge(hold.job, hold.pool, sign)
         _put(self.ledger.account(hold.job, hold.pool).holds, hold.job.id, hold, sign)
 
     def _occupy(self, subject: tuple[Job, str, tuple[str, ...]], sign: int) -> None:
         job, pool, nodes = subject
-        self.fleets[pool].occupy(job, nodes, sign)
+        self.pool_states[pool].occupy(job, nodes, sign)
 
     def _charge(self, subject: tuple[Job, str], sign: int) -> None:
         self.ledger.charge(*subject, sign)
 
 
-def _asks_no_more(one: WorkerShape, other: WorkerShape) -> bool:
+def _requests_no_more(one: WorkerShape, other: WorkerShape) -> bool:
     """Returns whether the first rough shape fits wherever the other does, and differs only in CPU and memory."""
     return one.cpu <= other.cpu and one.memory <= other.memory and (one.gpus, *one[3:]) == (other.gpus, *other[3:])
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from scheduling.engine.types import PodSet, Zones
 
 
-def binds(zones: Zones, pods: PodSet) -> bool:
+def is_zone_bound(zones: Zones, pods: PodSet) -> bool:
     """Returns whether each of these workers must lie within one of the zones."""
     return pods.gpus > 1 and (zones.name in pods.shape.needs or pods.gpus <= zones.enforced_up_to)
 
 
-def surely_fit(zones: Zones, workers: Sequence[int], spare: int) -> bool:
+def fit_in_worst_case(zones: Zones, workers: Sequence[int], spare: int) -> bool:
     """Returns whether workers of these sizes each find a zone, on a node that has `spare` GPUs free beside theirs."""
     if not workers:
         return True

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from scheduling.engine.decisions import Claim, Decision, Drain, Release, Start, Stop, Why
+from scheduling.engine.decisions import Claim, Decision, Drain, PreemptionReason, Release, Start, Stop
 from scheduling.engine.types import Hold, Job, Run
-from scheduling.engine.verify.cluster import Cluster, Placed, Violation, is_stopping, require
+from scheduling.engine.verify.inputs import ClusterState, Placed, Violation, is_stopping, require
 from scheduling.engine.verify.nodes import Occupancy, check_placement
 from scheduling.engine.verify.quotas import Measure, Usage
 
 
-def verified(cluster: Cluster, decisions: Sequence[Decision], now: float) -> Iterator[Decision]:
+def verified(cluster: ClusterState, decisions: Sequence[Decision], now: float) -> Iterator[Decision]:
     """Yields each decision once it has been checked, for the caller to apply. Raises `Violation` at a bad one."""
     if not decisions:
         return
@@ -26,7 +26,7 @@ def _stops(decision: Decision) -> tuple[Stop, ...]:
 
 
 class _Verifier:
-    def __init__(self, cluster: Cluster, decisions: Sequence[Decision], now: float) -> None:
+    def __init__(self, cluster: ClusterState, decisions: Sequence[Decision], now: float) -> None:
         self.cluster, self.now = cluster, now
         nodes = [name for decision in decisions if isinstance(decision, Start | Claim) for name in decision.nodes]
         for stop in (stop for decision in decisions for stop in _stops(decision)):
@@ -114,9 +114,11 @@ class _Verifier:
         }
         own = moves.get(job.id) or Hold(job, claim.pool, claim.nodes, self.now)
         require(own.nodes == claim.nodes, job.id, "would move to two places")
-        is_entitled = self._is_entitled(job, claim.pool)
+        is_within_guarantee = self._is_entitled(job, claim.pool)
         for stop in claim.stops:
-            self._check_rule(job, claim.pool, stop, victims[stop.job], relocating=relocating, is_entitled=is_entitled)
+            self._check_rule(
+                job, claim.pool, stop, victims[stop.job], relocating=relocating, is_within_guarantee=is_within_guarantee
+            )
             self.occupancy.remove(victims[stop.job])
             if not stop.destination:  # a job that is moved keeps its quota
                 self.usage.add(victims[stop.job], -1)
@@ -127,12 +129,12 @@ class _Verifier:
             self.occupancy.add(hold)
         if not relocating:
             self._check_quota(job, claim.pool, stopping=False, holds=True)
-        reclaimed = {stop.job: victims[stop.job] for stop in claim.stops if stop.why is Why.RECLAIM}
+        reclaimed = {stop.job: victims[stop.job] for stop in claim.stops if stop.reason is PreemptionReason.RECLAIM}
         past = max(self._past_guarantees(job, claim.pool, list(reclaimed.values())), default=0)
         require(past <= self.usage.slack, job.id, "would take its team or department past its guarantee")
         for stop in claim.stops:
             victim = victims[stop.job]
-            if stop.why is Why.FAIR_SHARE:
+            if stop.reason is PreemptionReason.FAIR_SHARE:
                 require(self._is_fair(job, victim), stop.job, "would be left the smaller share")
             others = [run for run in reclaimed.values() if run is not victim]
             require(
@@ -147,35 +149,45 @@ class _Verifier:
             if job_id not in moves:
                 self.usage.add(victim)
 
-    def _check_rule(self, job: Job, pool: str, stop: Stop, run: Run, *, relocating: bool, is_entitled: bool) -> None:
+    def _check_rule(
+        self, job: Job, pool: str, stop: Stop, run: Run, *, relocating: bool, is_within_guarantee: bool
+    ) -> None:
         """Checks that the stop's rule covers this victim, with those before it gone."""
         victim, usage = run.job, self.usage
         require(run.pool == pool, victim.id, "runs in another pool")
-        require((stop.why is Why.MOVE) == bool(stop.destination), victim.id, "has a new place only if it is moved")
+        require(
+            (stop.reason is PreemptionReason.MOVE) == bool(stop.destination),
+            victim.id,
+            "has a new place only if it is moved",
+        )
         require(job.total_gpus, job.id, "has no GPUs, and so stops nobody")
         is_teammate, settings = victim.tenant == job.tenant, usage.pools[pool]
-        match stop.why:
-            case Why.MOVE:
+        match stop.reason:
+            case PreemptionReason.MOVE:
                 saves = victim.saves_on_notice or victim.checkpoint_every is not None
                 can_move = settings.moves and victim.movable and victim.tier.preemptible and saves
                 is_allowed = can_move and (is_teammate or not job.promoted)
-            case Why.BACKFILL:
+            case PreemptionReason.BACKFILL:
                 is_allowed = run.backfill_for == job.id
-            case Why.TIER:
+            case PreemptionReason.TIER:
                 is_allowed = is_teammate and victim.tier.preemptible and victim.tier.priority < job.tier.priority
-            case Why.FAIR_SHARE:
+            case PreemptionReason.FAIR_SHARE:
                 is_allowed = settings.fair_share_preemption and victim.tier.preemptible and self._borrows(job, run)
-            case Why.RECLAIM if not victim.total_gpus:
-                is_allowed = is_entitled and not (is_teammate and victim.tier.priority > job.tier.priority)
-            case Why.RECLAIM:
-                protected = usage.held(victim.tenant, Measure(pool=usage.family(pool), only_protected=True))
+            case PreemptionReason.RECLAIM if not victim.total_gpus:
+                is_allowed = is_within_guarantee and not (is_teammate and victim.tier.priority > job.tier.priority)
+            case PreemptionReason.RECLAIM:
+                protected = usage.held(victim.tenant, Measure(pool=usage.quota_pool(pool), only_protected=True))
                 is_exposed = victim.tier.preemptible or protected + usage.slack > usage.guarantee(victim.tenant, pool)
                 is_allowed = is_exposed and self._borrows(job, run)
-        require(is_allowed and (stop.why is Why.MOVE or not relocating), victim.id, f"cannot be stopped for {stop.why}")
+        require(
+            is_allowed and (stop.reason is PreemptionReason.MOVE or not relocating),
+            victim.id,
+            f"cannot be stopped for {stop.reason}",
+        )
 
     def _is_entitled(self, job: Job, pool: str) -> bool:
         usage = self.usage
-        gpus = Measure(pool=usage.family(pool), only_protected=not job.tier.can_borrow)
+        gpus = Measure(pool=usage.quota_pool(pool), only_protected=not job.tier.can_borrow)
         after = usage.held(job.tenant, gpus) + usage.amount(job, pool, gpus)
         return after <= usage.guarantee(job.tenant, pool) + usage.slack
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 
 from scheduling.engine.resources import offered
 from scheduling.engine.types import NO_POOL, Node, Role
-from scheduling.engine.verify.cluster import Cluster, Placed, require, runs_and_holds, workers
+from scheduling.engine.verify.inputs import ClusterState, Placed, require, runs_and_holds, workers
 
 Worker = tuple[Placed, Role, str]  # with the pool or flavor whose GPUs it takes
 
 
-def check_placement(cluster: Cluster, placed: Placed, now: float) -> None:
+def check_placement(cluster: ClusterState, placed: Placed, now: float) -> None:
     """Checks all but the room: that every worker has a node, and one that it may be given now."""
     job = placed.job
     require(placed.pool in job.roles, job.id, f"does not accept {placed.pool}")
@@ -29,7 +29,7 @@ def check_placement(cluster: Cluster, placed: Placed, now: float) -> None:
         require(role.nodes is None or name in role.nodes, job.id, f"may not use {name}, which its selectors rule out")
         require(count <= (role.max_per_node or count), job.id, f"has too many workers of one role on {name}")
         if role.resources.gpus:
-            require(job.needs <= node.traits, job.id, f"may not use {name}, which cannot promise its locality")
+            require(job.needs <= node.features, job.id, f"may not use {name}, which cannot promise its locality")
             require(not (job.exclusive and node.split), job.id, f"cannot have {name} to itself")
             domains.add(node.domains[: (job.level or 0) + 1])
     if job.required and job.level is not None and domains:
@@ -39,7 +39,7 @@ def check_placement(cluster: Cluster, placed: Placed, now: float) -> None:
 class Occupancy:
     """The workers on some nodes: running, stopping or held."""
 
-    def __init__(self, cluster: Cluster, names: Collection[str]) -> None:
+    def __init__(self, cluster: ClusterState, names: Collection[str]) -> None:
         """Keeps track of the workers on the named nodes, and on no others."""
         self.cluster, self.pools, self.names = cluster, cluster.pools, set(names)
         self.workers: dict[str, list[Worker]] = defaultdict(list)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scheduling.engine.types import Job, Overspent, Quota, Run, Tenant
-from scheduling.engine.verify.cluster import Cluster, Placed, runs_and_holds
+from scheduling.engine.verify.inputs import ClusterState, Placed, runs_and_holds
 
 
 class Measure(NamedTuple):
@@ -22,7 +22,7 @@ class Measure(NamedTuple):
 class Usage:
     """What each tenant holds. A sum is made when it is first asked for, and then kept up to date."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterState) -> None:
         self.cluster, self.tenants, self.pools = cluster, cluster.tenants, cluster.pools
         # Slices add up inexactly, so a sum that is this near to a bound may be on either side of it.
         self.slack = 1e-6 if any(pool.part_of for pool in self.pools.values()) else 0
@@ -54,15 +54,15 @@ class Usage:
             found.append(self.tenants[found[-1].parent])
         return found
 
-    def family(self, pool: str) -> str:
+    def quota_pool(self, pool: str) -> str:
         """Returns the pool whose quotas hold for this pool or flavor."""
         return self.pools[pool].part_of or pool
 
     def amount(self, job: Job, pool: str, measure: Measure) -> float:
         """Returns what the job, in this pool or flavor, adds to a sum."""
-        resource, family, owner, only_protected, in_namespace = measure
+        resource, quota_pool, owner, only_protected, in_namespace = measure
         flavor = self.pools[pool]
-        if (family and family != (flavor.part_of or pool)) or (owner and owner != job.owner):
+        if (quota_pool and quota_pool != (flavor.part_of or pool)) or (owner and owner != job.owner):
             return 0
         if (only_protected and job.tier.can_borrow) or (in_namespace and job.has_pods):
             return 0
@@ -79,21 +79,21 @@ class Usage:
 
     def held(self, tenant: str, measure: Measure, *, stopping: bool = False, holds: bool = True) -> float:
         """Returns the sum over its running jobs, and over those that are stopping or hold a place if asked."""
-        running, leaving, promised = self._sums_of(tenant, measure)
-        return running + leaving * stopping + promised * holds
+        running, terminating, promised = self._sums_of(tenant, measure)
+        return running + terminating * stopping + promised * holds
 
     def used(self, tenant: str, pool: str) -> float:
         """Returns the GPUs of its running jobs and held places."""
-        return self.held(tenant, Measure(pool=self.family(pool)))
+        return self.held(tenant, Measure(pool=self.quota_pool(pool)))
 
     def quota(self, tenant: str, pool: str) -> Quota:
-        own = self.tenants[tenant].quotas.get(self.family(pool))
+        own = self.tenants[tenant].quotas.get(self.quota_pool(pool))
         return own or Quota(limit=None if self._children[tenant] else 0)
 
     def guarantee(self, tenant: str, pool: str) -> int:
         """Returns its guarantee, shrunk in proportion if the pool has fewer GPUs in service than it promises."""
-        size, promised = self._size_and_promises(family := self.family(pool))
-        own = self._promised(tenant, family)
+        size, promised = self._size_and_promises(quota_pool := self.quota_pool(pool))
+        own = self._promised(tenant, quota_pool)
         return own * size // promised if promised > size else own
 
     def excesses(self, job: Job, pool: str, *, stopping: bool, holds: bool) -> Iterator[tuple[float, str]]:
@@ -105,12 +105,12 @@ class Usage:
                     self.held(tenant, measure, stopping=counts_stopping, holds=holds) + more - most,
                     f"{rule} of {tenant}",
                 )
-        if holds and self.family(pool) in self._pools_with_lend_limits:
+        if holds and self.quota_pool(pool) in self._pools_with_lend_limits:
             yield from self._past_what_is_lent(job, pool)
 
     def _bounds(self, job: Job, pool: str) -> Iterator[tuple[str, Measure, float, str]]:
         """Yields each bound's tenant, the sum that it bounds, the most that it allows (-1: no start), and its name."""
-        gpus = Measure(pool=self.family(pool))
+        gpus = Measure(pool=self.quota_pool(pool))
         has_gpus = self.amount(job, pool, gpus) > 0
         if self.quota(job.tenant, pool).limit == 0:
             yield job.tenant, gpus, -1, "the lack of quota"
@@ -134,33 +134,36 @@ class Usage:
 
     def _past_what_is_lent(self, job: Job, pool: str) -> Iterator[tuple[float, str]]:
         """GPUs that a tenant does not lend count as taken above it, even while they are idle."""
-        family = self.family(pool)
+        quota_pool = self.quota_pool(pool)
         more = wanted = self.amount(job, pool, Measure())
         for tenant in self.lineage(job.tenant):
-            before, limit = self._committed_by(tenant.name, family), self.quota(tenant.name, pool).limit
+            before, limit = self._committed_by(tenant.name, quota_pool), self.quota(tenant.name, pool).limit
             if limit is not None and more > self.slack:
                 yield before + more - limit, f"what is not lent in {tenant.name}"
-            kept = self._kept(tenant.name, family)
+            kept = self._unlendable(tenant.name, quota_pool)
             more = max(kept, before + more) - max(kept, before)
-        used = sum(self.used(top, family) for top in self._children[None])
-        if more > self.slack and (after := self._committed_by(None, family) + more) > used + wanted + self.slack:
-            yield after - self._size_and_promises(family)[0], f"what is not lent in {family}"
+        used = sum(self.used(top, quota_pool) for top in self._children[None])
+        if more > self.slack and (after := self._committed_by(None, quota_pool) + more) > used + wanted + self.slack:
+            yield after - self._size_and_promises(quota_pool)[0], f"what is not lent in {quota_pool}"
 
-    def _committed_by(self, tenant: str | None, family: str) -> float:
+    def _committed_by(self, tenant: str | None, quota_pool: str) -> float:
         """Returns what the tenant uses, with what those below it keep idle."""
-        if family not in self._committed[tenant]:
-            below = [max(self._kept(each, family), self._committed_by(each, family)) for each in self._children[tenant]]
+        if quota_pool not in self._committed[tenant]:
+            below = [
+                max(self._unlendable(each, quota_pool), self._committed_by(each, quota_pool))
+                for each in self._children[tenant]
+            ]
             own = (
-                self.used(tenant, family) - sum(self.used(each, family) for each in self._children[tenant])
+                self.used(tenant, quota_pool) - sum(self.used(each, quota_pool) for each in self._children[tenant])
                 if tenant
                 else 0
             )
-            self._committed[tenant][family] = own + sum(below)
-        return self._committed[tenant][family]
+            self._committed[tenant][quota_pool] = own + sum(below)
+        return self._committed[tenant][quota_pool]
 
-    def _kept(self, tenant: str, family: str) -> int:
-        lend_limit = self.quota(tenant, family).lend_limit
-        return 0 if lend_limit is None else max(0, self.guarantee(tenant, family) - lend_limit)
+    def _unlendable(self, tenant: str, quota_pool: str) -> int:
+        lend_limit = self.quota(tenant, quota_pool).lend_limit
+        return 0 if lend_limit is None else max(0, self.guarantee(tenant, quota_pool) - lend_limit)
 
     def _sums_of(self, tenant: str, measure: Measure) -> list[float]:
         if measure not in self._sums[tenant]:
@@ -172,22 +175,22 @@ class Usage:
             self._sums[tenant][measure] = sums
         return self._sums[tenant][measure]
 
-    def _promised(self, tenant: str, family: str) -> int:
-        own = self.tenants[tenant].quotas.get(family)
-        return own.guaranteed if own else sum(self._promised(child, family) for child in self._children[tenant])
+    def _promised(self, tenant: str, quota_pool: str) -> int:
+        own = self.tenants[tenant].quotas.get(quota_pool)
+        return own.guaranteed if own else sum(self._promised(child, quota_pool) for child in self._children[tenant])
 
-    def _size_and_promises(self, family: str) -> tuple[int, int]:
+    def _size_and_promises(self, quota_pool: str) -> tuple[int, int]:
         """Returns the pool's GPUs in service, and the sum of its guarantees."""
-        if family not in self._sizes:
+        if quota_pool not in self._sizes:
             now = self.cluster.quotas_at
             size = sum(
                 max(0, node.capacity.gpus - node.external.gpus) + node.split
-                for node in self.cluster.nodes_of(family)
+                for node in self.cluster.nodes_of(quota_pool)
                 if node.schedulable
                 and not (node.maintenance and any(w.start - 1 < now < w.end for w in node.maintenance))
             )
-            self._sizes[family] = size, sum(self._promised(top, family) for top in self._children[None])
-        return self._sizes[family]
+            self._sizes[quota_pool] = size, sum(self._promised(top, quota_pool) for top in self._children[None])
+        return self._sizes[quota_pool]
 
     def _widest_node(self, pool: str) -> int:
         if pool not in self._widest:

@@ -106,7 +106,7 @@ def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
         for workers, each in [(role["workers"], role["gpus"]) for role in roles] or [(count, gpus)]
         if each
     ]
-    hosts = snapshot.fleets[pool.name].hosts
+    hosts = snapshot.pool_states[pool.name].hosts
     steps = LayoutStep.objects.filter(change__cluster=pool.cluster)
     changing = [step for step in steps.open().select_related("change") if step.node in hosts]
     # Time slices and a change that has failed are no supply of anything that could be recommended.

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 
-from scheduling.engine.autoscaling.requests import Backoff, ScaleUpRequest, ScalingState, Verdict, verdicts
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.autoscaling.requests import (
+    Backoff,
+    ScaleUpRequest,
+    ScaleUpResult,
+    ScalingState,
+    evaluate_scale_ups,
+)
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
@@ -33,7 +39,7 @@ NOT_FOR_ROOM = ("held", "next", "backing_off")
 def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapshot, now: datetime) -> ScalingState:
     """`pools` are those that may grow."""
     depth, planned = len(snapshot.levels), list(cluster.maintenance.unexpired(now))
-    nodes = {pool: [host.node for host in snapshot.fleets[pool.name].hosts.values()] for pool in pools}
+    nodes = {pool: [host.node for host in snapshot.pool_states[pool.name].hosts.values()] for pool in pools}
     failed = ScaleUp.objects.filter(pool__in=pools, retry_at__gt=now).order_by("-retry_at")
     rests = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
     return ScalingState(
@@ -48,7 +54,7 @@ def growth_reasons(
     cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
 ) -> dict[int, Reason]:
     """By job, what should replace the engine's reason, since that knows only the nodes that are there."""
-    pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.fleets]
+    pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.pool_states]
     growing = {pool.name for pool in pools}
     waiting = [
         snapshot.waiting[pk] for pk in reasons if pk in snapshot.waiting and reasons[pk].code not in NOT_FOR_ROOM
@@ -56,7 +62,7 @@ def growth_reasons(
     if not (jobs := [job for job in waiting if not growing.isdisjoint(job.pools)]):
         return {}
     scaling = load_scaling_state(cluster, pools, snapshot, now)
-    found = verdicts(snapshot, scaling, now.timestamp(), jobs)
+    found = evaluate_scale_ups(snapshot, scaling, now.timestamp(), jobs)
     rows = {row.job_id: row for row in ScaleUp.objects.open().filter(pool__in=pools).select_related("pool")}
     fault = ClusterStatus.objects.filter(cluster=cluster).values_list("growth_error", flat=True).first()
     largest = cache(lambda: load_max_snapshot(cluster, now))
@@ -66,7 +72,7 @@ def growth_reasons(
         if row := rows.get(job.id):
             told[job.id] = _under_way(row, reason, now)
             continue
-        if reason.code in tuple(QuotaRule) or (reason.code in TOO_SMALL and why_never(largest(), job)):
+        if reason.code in tuple(QuotaRule) or (reason.code in TOO_SMALL and infeasibility_reason(largest(), job)):
             continue
         names_closed_nodes = "closed_nodes" in reason.figures
         if reason.code in (*TOO_SMALL, "nodes_closed") and not names_closed_nodes and _meets_kept_room(job, scaling):
@@ -85,7 +91,7 @@ def _meets_kept_room(job: Job, scaling: ScalingState) -> bool:
     return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in kept)
 
 
-def _with_verdict(job: Job, reason: Reason, verdict: Verdict, scaling: ScalingState, now: float) -> Reason:
+def _with_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: ScalingState, now: float) -> Reason:
     if verdict is None:
         return reason
     if isinstance(verdict, ScaleUpRequest):

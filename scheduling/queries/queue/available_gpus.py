@@ -80,12 +80,12 @@ class _Prober:
     def __init__(self, snapshot: Snapshot, planner: RolePlanner, usual: Job, now: float) -> None:
         self.snapshot, self.planner, self.usual, self.now = snapshot, planner, usual, now
         self.pool: str = usual.pools[0]
-        self.fleet, self.admission = snapshot.fleets[self.pool], Admission(snapshot, self.pool, now)
+        self.fleet, self.admission = snapshot.pool_states[self.pool], Admission(snapshot, self.pool, now)
         account = snapshot.ledger.accounts[self.pool][usual.tenant.name]
         self.unused_guarantee = max(0, int(account.guaranteed - account.used))
 
     def room(self, standing: Standing) -> Room:
-        single, widest = self._worker_of(1), max(1, self.fleet.widest)
+        single, widest = self._worker_of(1), max(1, self.fleet.max_node_gpus)
         in_whole_nodes = self._most_gpus(self._worker_of(widest))
         gpus = max(self._most_gpus(single), in_whole_nodes)
         anywhere = replace(single, has_new_nodes=True)  # such a gang does not wait for nodes that are close together
@@ -123,7 +123,7 @@ class _Prober:
         def starts(count: int) -> bool:
             return _starts(self.admission, _times(worker, count))
 
-        allowed = _largest(0, min(max(free, with_reclaim), types.MOST_WORKERS), is_allowed)
+        allowed = _largest(0, min(max(free, with_reclaim), types.MAX_WORKERS), is_allowed)
         # A borrower may have to wait where a smaller job, inside the guarantee, would not.
         least = known // pods.gpus
         least = _largest(least, min(allowed, with_reclaim), starts)
@@ -134,7 +134,7 @@ class _Prober:
         until, tuning = needed_until(job, self.now, self.snapshot.tuning), self.snapshot.tuning
         windows = (window for host in self.fleet.under_maintenance for window in host.node.maintenance)
         gaps = [window.start - self.now for window in windows if self.now < window.start < until]
-        if reserved := self.admission.reserved_against(job) or self.admission.ahead_in_quota(job):
+        if reserved := self.admission.blocking_node_reservation(job) or self.admission.blocking_quota_reservation(job):
             gaps.append(reserved.gap(self.now, tuning))
         limits = (int(gap - job.tier.grace - STEP_S) // STEP_S * STEP_S for gap in gaps)
         return min((limit for limit in limits if 0 < limit < (self.usual.time_limit_s or inf)), default=None)
@@ -148,8 +148,10 @@ class _Prober:
         if closures.closed_to(larger, self.pool):
             opened = Admission(closures.reopened, self.pool, self.now)
             if _starts(opened, larger):
-                return f"closed nodes: {closures.in_the_way(larger, self.pool).words}"
-        is_reserved = self.admission.reserved_against(larger) or self.admission.ahead_in_quota(larger)
+                return f"closed nodes: {closures.blockers(larger, self.pool).words}"
+        is_reserved = self.admission.blocking_node_reservation(larger) or self.admission.blocking_quota_reservation(
+            larger
+        )
         fits = is_reserved and not violation and place(self.snapshot, larger, self.pool, self.now)
         return "a reservation for an older job" if fits else ""
 
@@ -159,7 +161,7 @@ class _Prober:
 
 def _starts(admission: Admission, job: types.Job) -> bool:
     """Returns whether the job gets free room, or can reclaim some."""
-    return admission.decide(job, may_stop=admission.is_entitled(job)) is not None
+    return admission.decide(job, may_stop=admission.is_within_guarantee(job)) is not None
 
 
 def _times(worker: types.Job, count: int) -> types.Job:

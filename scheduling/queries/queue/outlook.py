@@ -33,7 +33,7 @@ class Outlook:
 
 def outlook_now(snapshot: Snapshot, job_ids: Collection[int], now: datetime) -> Outlook:
     """Works out every position, and the estimates of these jobs."""
-    return Outlook(now, _positions(snapshot, snapshot.fleets, now), _estimates(snapshot, job_ids, now))
+    return Outlook(now, _positions(snapshot, snapshot.pool_states, now), _estimates(snapshot, job_ids, now))
 
 
 def quick_outlook(cluster: Cluster, snapshot: Snapshot, homes: Mapping[int, str], now: datetime) -> Outlook:
@@ -60,7 +60,7 @@ def keep_outlook(cluster: Cluster, snapshot: Snapshot, watched: Sequence[int], n
     for job_id in sorted(filter(waiting.__contains__, watched), key=lambda pk: (pk in estimates, pk in before)):
         if time.thread_time() < stop_at:
             estimates[job_id] = _estimates(snapshot, {job_id}, now)[job_id] or estimates.get(job_id)
-    outlook = Outlook(now, _positions(snapshot, snapshot.fleets, now), estimates)
+    outlook = Outlook(now, _positions(snapshot, snapshot.pool_states, now), estimates)
     cache.set(f"outlook:{cluster.uid}", outlook, GOOD_FOR.total_seconds())
     return outlook
 

@@ -164,7 +164,7 @@ def _with_coming_grants(
     )
     told = {}
     for job in barred:
-        pools, wait = {snapshot.fleets[pool].family for pool in job.pools}, waits[job.id]
+        pools, wait = {snapshot.pool_states[pool].quota_pool for pool in job.pools}, waits[job.id]
         if grant := next((each for each in grants if each.tenant.name == job.tenant and each.pool.name in pools), None):
             when = rough_duration((grant.starts_at - now).total_seconds())
             text = f"{wait.text} A grant of more quota in {grant.pool} begins in {when}, which may let it start."
@@ -249,7 +249,7 @@ def _forecast(draft: Job, findings: PreflightResult, now: datetime, actor: Actor
     for decision in plan(snapshot, now.timestamp()).decisions:
         snapshot.apply(decision, now.timestamp())
         if decision.job == job.id and isinstance(decision, Start | Claim):
-            charge = job.total_gpus * snapshot.fleets[decision.pool].pool.cost
+            charge = job.total_gpus * snapshot.pool_states[decision.pool].pool.cost
             borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _starting(snapshot, decision, borrowed, job.total_gpus > 0, actor)
     outlook = outlook_now(snapshot, {job.id}, now)
@@ -268,10 +268,10 @@ def _forecast(draft: Job, findings: PreflightResult, now: datetime, actor: Actor
 def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: float, has_gpus: bool, actor: Actor) -> Forecast:
     stops = decision.stops if isinstance(decision, Claim) else ()
     victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
-    fleet = snapshot.fleets[decision.pool]
+    fleet = snapshot.pool_states[decision.pool]
     hosts = filter(None, map(fleet.hosts.get, decision.nodes))  # without the nodes that have no GPUs
     domains = list(dict.fromkeys(host.node.domains[-1] for host in hosts if snapshot.levels))
-    text = f"Starts {'now ' * isinstance(decision, Start)}in {fleet.family}"
+    text = f"Starts {'now ' * isinstance(decision, Start)}in {fleet.quota_pool}"
     text += f" with {fleet.pool.noun}s" if fleet.pool.part_of else ""
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
@@ -287,9 +287,9 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: float, has_
         "now",
         "starts_now",
         text,
-        pool=fleet.family,
+        pool=fleet.quota_pool,
         nodes=decision.nodes,
         borrowed=borrowed,
         at_once=isinstance(decision, Start),
-        stops=tuple(ForecastStop(seen_by(victims[stop.job], actor), stop.why.value) for stop in stops),
+        stops=tuple(ForecastStop(seen_by(victims[stop.job], actor), stop.reason.value) for stop in stops),
     )

@@ -56,7 +56,7 @@ def _reserved(cluster: Cluster, now: datetime) -> dict[int, tuple[list[str], dat
                 sorted(host.name for host in reservation.hosts),
                 datetime.fromtimestamp(reservation.ready_at, UTC) if reservation.ready_at < inf else None,
             )
-            for pool in turns.keys() & snapshot.fleets.keys()
+            for pool in turns.keys() & snapshot.pool_states.keys()
             if (reservation := reserve_nodes(snapshot, pool, now.timestamp()))
         }
         cache.set(key, found, REMEMBERED_S)

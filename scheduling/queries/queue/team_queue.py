@@ -87,7 +87,7 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
         if decision.job == job.pk and isinstance(decision, Start | Claim):
             stops = _displaced(snapshot, decision.stops if isinstance(decision, Claim) else (), actor, now)
             when = "once room has been made for it" if isinstance(decision, Claim) else "now"
-            text = f"It would start in {snapshot.fleets[decision.pool].family} {when}."
+            text = f"It would start in {snapshot.pool_states[decision.pool].quota_pool} {when}."
             return Reordering(turn_before, turn, True, text, stops, 0)
         snapshot.apply(decision, now)
     lower = sum(
@@ -109,7 +109,7 @@ def _turns(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
 
 
 def _displaced(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[Displaced]:
-    reasons = {stop.job: stop.why.value for stop in stops}
+    reasons = {stop.job: stop.reason.value for stop in stops}
     found = []
     for victim in Job.objects.filter(pk__in=reasons).select_related("tenant"):
         seen = seen_by(victim, actor)

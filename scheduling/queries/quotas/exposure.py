@@ -91,7 +91,7 @@ class Exposures:
         if not any(run.job.id in self._jobs for run in runs):
             return
         for run in sorted(runs, key=lambda run: (stop_cost(run, now, snapshot.tuning), run.job.id)):
-            gpus = snapshot.fleets[run.pool].charge(run.job)
+            gpus = snapshot.pool_states[run.pool].charge(run.job)
             if job := self._jobs.get(run.job.id):
                 within = department.tenant if department else None
                 unsaved_s = lost_if_stopped(job, run, now)

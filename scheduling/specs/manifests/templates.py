@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from scheduling.engine.types import MOST_ROLES, MOST_WORKERS
+from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, Path, put
 from scheduling.pods.kinds import JOB, POD, POD_GROUP, JobKind
@@ -56,10 +56,10 @@ class Templates:
     def roles(self, copies: int) -> list[RoleEntry]:
         """Returns the roles of the checked object. `copies` is the number of workers if it is a Pod."""
         pod_sets, spec, roles = self.pod_sets(), self.job.fields["spec"], []
-        if len(pod_sets) > MOST_ROLES:
-            raise spec.error(f"This has {len(pod_sets):,} roles, and the limit is {MOST_ROLES}.")
-        if (workers := sum(each.count for each in pod_sets)) > MOST_WORKERS:
-            raise spec.error(f"This has {workers:,} pods, and the limit is {MOST_WORKERS:,}.")
+        if len(pod_sets) > MAX_ROLES:
+            raise spec.error(f"This has {len(pod_sets):,} roles, and the limit is {MAX_ROLES}.")
+        if (workers := sum(each.count for each in pod_sets)) > MAX_WORKERS:
+            raise spec.error(f"This has {workers:,} pods, and the limit is {MAX_WORKERS:,}.")
         for each in pod_sets:
             if not re.fullmatch(LABEL_VALUE if self.kind.operator else ROLE_NAME, each.name):
                 raise Field(None, each.path).error(f"{each.name[:80]!r} cannot be the name of a role.")

@@ -35,7 +35,7 @@ class Cycles:
                 carry_out(snapshot, decided, self.now)
             self.decisions.update(map(type, decided.decisions))
             self.busy.append(
-                1 - sum(fleet.free_gpus for fleet in snapshot.fleets.values()) / snapshot.fleets[POOL].cards
+                1 - sum(fleet.free_gpus for fleet in snapshot.pool_states.values()) / snapshot.pool_states[POOL].cards
             )
             self.now += SECONDS_APART
             self.change(snapshot)

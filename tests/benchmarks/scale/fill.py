@@ -18,7 +18,7 @@ def measure(size):
         with timed(planning):
             decided = plan(snapshot, NOW)
     carry_out(snapshot, decided, NOW)
-    fleet, placed = snapshot.fleets[POOL], sum(isinstance(decision, Start) for decision in decided.decisions)
+    fleet, placed = snapshot.pool_states[POOL], sum(isinstance(decision, Start) for decision in decided.decisions)
     gangs = [run for run in snapshot.runs.values() if run.job.workers > 1]
     close = sum(not spread(fleet, run.job, run.nodes) for run in gangs) / len(gangs)
     allocated = 1 - fleet.free_gpus / fleet.total.gpus

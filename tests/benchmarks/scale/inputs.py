@@ -150,7 +150,7 @@ def busy_cluster(size=1.0, seed=1):
 def running_jobs(cluster, part, sizes=SIZES):
     """Fills the nodes in order and within the quotas; then jobs end at random until this part of the GPUs is busy."""
     chance, snapshot = cluster.workload.chance, cluster.snapshot()
-    fleet = snapshot.fleets[POOL]
+    fleet = snapshot.pool_states[POOL]
     unused, in_use, runs = list(reversed(fleet.hosts.values())), [], []
     misses = 0
     while misses < 100:

@@ -1,7 +1,7 @@
 """A team that holds nothing claims its guarantee for one large gang, on a fleet that others have filled."""
 
 from scheduling.engine.cycle import plan
-from scheduling.engine.decisions import Claim, Why
+from scheduling.engine.decisions import Claim, PreemptionReason
 from scheduling.engine.placement.domains import spans
 from scheduling.engine.types import Quota, Tenant
 from tests.benchmarks.scale.figures import Figure, peak_memory
@@ -30,7 +30,7 @@ def reclaim(cluster, planning):
         decided = plan(snapshot, NOW)
     carry_out(snapshot, decided, NOW)
     (claim,) = (each for each in decided.decisions if each.job == 0 and isinstance(each, Claim))
-    assert any(stop.why is Why.RECLAIM for stop in claim.stops)
+    assert any(stop.reason is PreemptionReason.RECLAIM for stop in claim.stops)
     return claim, snapshot
 
 
@@ -40,7 +40,7 @@ def measure(size):
         for seed in SEEDS:
             claim, snapshot = reclaim(full_cluster(size, sizes, seed, level=BLOCK), planning)
             victims.append(len(claim.stops))
-            blocks.append(spans(map(snapshot.fleets[POOL].hosts.get, claim.nodes))[BLOCK])
+            blocks.append(spans(map(snapshot.pool_states[POOL].hosts.get, claim.nodes))[BLOCK])
         yield Figure(f"from {name}, slowest", max(planning), "ms", at_most=250)
         yield Figure(f"from {name}, stopped, p50", percentile(victims, 50), "jobs")
         yield Figure(f"from {name}, blocks used, p50", percentile(blocks, 50), "blocks")

@@ -22,13 +22,13 @@ def load(world, monkeypatch):
 
 
 def contents(snapshot):
-    fleet = snapshot.fleets["h100"]
+    fleet = snapshot.pool_states["h100"]
     return {
         "waiting": snapshot.waiting,
         "heads": set(snapshot.heads("h100")),
         "runs": {pk: (run.job, run.nodes, run.saved_at, run.stopping) for pk, run in snapshot.runs.items()},
         "holds": {pk: (hold.job, hold.nodes) for pk, hold in snapshot.holds.items()},
-        "hosts": {name: (h.gpus, h.cpu, set(h.runs), len(h.leaving), h.node) for name, h in fleet.hosts.items()},
+        "hosts": {name: (h.gpus, h.cpu, set(h.runs), len(h.terminating), h.node) for name, h in fleet.hosts.items()},
         "headroom": [snapshot.ledger.available(team, "h100") for team in ("vision", "speech")],
     }
 
@@ -73,7 +73,7 @@ def test_it_is_given_up_when_a_node_changes(world, load):
     Node.objects.filter(name="node-001").update(cordoned=True)
     second = load()
 
-    assert not second.fleets["h100"].hosts["node-001"].node.schedulable
+    assert not second.pool_states["h100"].hosts["node-001"].node.schedulable
     assert first is not second
 
 

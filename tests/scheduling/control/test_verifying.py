@@ -3,7 +3,7 @@
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.control import cycle
 from scheduling.engine.verify import checks
-from scheduling.engine.verify.cluster import require
+from scheduling.engine.verify.inputs import require
 from scheduling.queries.fleet.cluster_health import cluster_health
 from tenants.actor import COMMAND_LINE
 

@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.resources import Resources
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Node, Quota, Tenant, Window
@@ -191,7 +191,7 @@ def test_every_feasible_job_starts_though_others_keep_arriving(seed):
         submit_random(story, chance, minutes=45)
         story.at(minute)
     snapshot = story.snapshot()
-    first = {name for name, job in story.jobs.items() if not why_never(snapshot, job)}
+    first = {name for name, job in story.jobs.items() if not infeasibility_reason(snapshot, job)}
     while first - {name for _, name, _ in story.starts} and story.now < 6000 * MINUTE:
         while len(story.waiting) < len(first) + 4:
             teams = "ABCDEFZ" if story.now < 600 * MINUTE else "Z"

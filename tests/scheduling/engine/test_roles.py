@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from scheduling.engine.autoscaling.requests import ScalablePool, ScalingState, verdicts
+from scheduling.engine.autoscaling.requests import ScalablePool, ScalingState, evaluate_scale_ups
 from scheduling.engine.resources import GIB, Resources
 from scheduling.engine.tuning import DEFAULT_TUNING
-from scheduling.engine.types import Pool, Quota, Tenant, Window, unbuilt_node_name
+from scheduling.engine.types import Pool, Quota, Tenant, Window, template_node_name
 from tests.scheduling.engine.test_work_budget import SAMPLED
 from tests.support.engine.jobs import changed
 from tests.support.engine.story import HIGH, LOW, MINUTE, POOL, PROTECTED, RACK, Story, cpu_node, racks, role, team
@@ -304,7 +304,7 @@ def test_a_namespace_counts_a_pools_gpus_under_their_own_name():
     [
         (RL, 5),
         ([role("a", "3x5"), role("b", "3x3")], 2),
-        ([role("a", "2x8", nodes=unbuilt_node_name(POOL))], 2),
+        ([role("a", "2x8", nodes=template_node_name(POOL))], 2),
         ([role("a", "2x8", nodes="n1")], "unfit_nodes"),
         ([role("a", "1x0", cpu=200_000)], None),
     ],
@@ -312,8 +312,8 @@ def test_a_namespace_counts_a_pools_gpus_under_their_own_name():
 def test_a_scale_up_asks_for_the_nodes_that_the_roles_pack_onto(roles, nodes):
     story = Story([*racks(1), cpu_node("c1")], [team("A", 0)])
     story.waiting.append(job := story.job("A1", roles))
-    scaling = ScalingState({POOL: ScalablePool(replace(story.nodes[0], name=unbuilt_node_name(POOL)), 8, 80, 0)})
-    verdict = verdicts(story.snapshot(), scaling, 0)[job.id]
+    scaling = ScalingState({POOL: ScalablePool(replace(story.nodes[0], name=template_node_name(POOL)), 8, 80, 0)})
+    verdict = evaluate_scale_ups(story.snapshot(), scaling, 0)[job.id]
     assert ((verdict and getattr(verdict, "nodes", None)) or getattr(verdict, "code", None)) == nodes
 
 

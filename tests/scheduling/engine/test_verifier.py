@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from scheduling.engine.decisions import Claim, Drain, Release, Start, Stop, Why
+from scheduling.engine.decisions import Claim, Drain, PreemptionReason, Release, Start, Stop
 from scheduling.engine.resources import Resources
 from scheduling.engine.types import Hold, Overspent, Quota, Tenant, Window
 from scheduling.engine.verify.checks import verified
-from scheduling.engine.verify.cluster import Violation
+from scheduling.engine.verify.inputs import Violation
 from tests.support.engine.story import HIGH, LOW, MINUTE, POOL, PROTECTED, RACK, Story, cpu_node, racks, role, team
 
 NOW = 10 * MINUTE
@@ -43,8 +43,8 @@ def claim(story, job, nodes, **stops):
     """Each stop is a reason, or the nodes to move to."""
     made = [
         Stop(story.jobs[name].id, how)
-        if isinstance(how, Why)
-        else Stop(story.jobs[name].id, Why.MOVE, tuple(how.split()))
+        if isinstance(how, PreemptionReason)
+        else Stop(story.jobs[name].id, PreemptionReason.MOVE, tuple(how.split()))
         for name, how in stops.items()
     ]
     return Claim(job, POOL, tuple(nodes.split()), tuple(made))
@@ -158,18 +158,25 @@ def test_a_claim_must_be_proven_and_need_each_victim(story):
     for number in (1, 2, 3):
         story.running(f"B{number}", "1x8", f"n{number}")
     job = waiting(story, "A1", "1x8")
-    check(story, claim(story, job, "n1", B1=Why.RECLAIM))
-    refuses(story, "short of GPUs", claim(story, job, "n1", B2=Why.RECLAIM))
-    refuses(story, "need not be stopped", claim(story, job, "n1", B1=Why.RECLAIM, B2=Why.RECLAIM))
-    refuses(story, "need not be stopped", claim(story, job, "n4", B1=Why.RECLAIM))
-    refuses(story, "is not running", claim(story, job, "n1", B1=Why.RECLAIM), claim(story, job, "n1", B1=Why.RECLAIM))
+    check(story, claim(story, job, "n1", B1=PreemptionReason.RECLAIM))
+    refuses(story, "short of GPUs", claim(story, job, "n1", B2=PreemptionReason.RECLAIM))
+    refuses(
+        story, "need not be stopped", claim(story, job, "n1", B1=PreemptionReason.RECLAIM, B2=PreemptionReason.RECLAIM)
+    )
+    refuses(story, "need not be stopped", claim(story, job, "n4", B1=PreemptionReason.RECLAIM))
+    refuses(
+        story,
+        "is not running",
+        claim(story, job, "n1", B1=PreemptionReason.RECLAIM),
+        claim(story, job, "n1", B1=PreemptionReason.RECLAIM),
+    )
 
 
-@pytest.mark.parametrize("why", [Why.TIER, Why.FAIR_SHARE, Why.BACKFILL])
+@pytest.mark.parametrize("why", [PreemptionReason.TIER, PreemptionReason.FAIR_SHARE, PreemptionReason.BACKFILL])
 def test_a_stop_needs_a_rule_that_covers_it(story, why):
     story.running("B1", "2x8", "n1 n2", LOW)
     job = waiting(story, "A1", "1x8", HIGH)
-    check(story, claim(story, job, "n1", B1=Why.RECLAIM))
+    check(story, claim(story, job, "n1", B1=PreemptionReason.RECLAIM))
     refuses(story, f"cannot be stopped for {why}", claim(story, job, "n1", B1=why))
 
 
@@ -177,10 +184,14 @@ def test_a_reclaim_keeps_within_both_guarantees(story):
     story.running("B1", "1x8", "n1")
     story.running("B2", "1x8", "n2")
     two, three = waiting(story, "A1", "2x8"), waiting(story, "A2", "3x8")
-    check(story, claim(story, two, "n1 n3", B1=Why.RECLAIM))
-    refuses(story, "cannot be stopped for reclaim", claim(story, two, "n1 n2", B1=Why.RECLAIM, B2=Why.RECLAIM))
-    refuses(story, "past its guarantee", claim(story, three, "n1 n3 n4", B1=Why.RECLAIM))
-    refuses(story, "stops nobody", claim(story, waiting(story, "A3", "1x0"), "n1", B1=Why.RECLAIM))
+    check(story, claim(story, two, "n1 n3", B1=PreemptionReason.RECLAIM))
+    refuses(
+        story,
+        "cannot be stopped for reclaim",
+        claim(story, two, "n1 n2", B1=PreemptionReason.RECLAIM, B2=PreemptionReason.RECLAIM),
+    )
+    refuses(story, "past its guarantee", claim(story, three, "n1 n3 n4", B1=PreemptionReason.RECLAIM))
+    refuses(story, "stops nobody", claim(story, waiting(story, "A3", "1x0"), "n1", B1=PreemptionReason.RECLAIM))
 
 
 def test_only_a_job_that_checkpoints_is_moved_and_only_to_free_room(story):

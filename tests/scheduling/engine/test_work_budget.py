@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from scheduling.engine.cycle import plan
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.placement.domains import spans
 from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.queue.admission import Admission
@@ -31,8 +31,8 @@ from tests.scheduling.engine.test_properties import (
 from tests.support.engine.story import LOW, MINUTE, POOL, RACK, Story, racks, team
 
 # Under the first, every search is narrowed to a sample; under the second, every budget runs out as well.
-SAMPLED = Tuning(sample_work=0, least_candidate_nodes=2)
-OUT_OF_BUDGET = replace(SAMPLED, search_work=300, least_team_work=0, fruitless_turns=1)
+SAMPLED = Tuning(sample_work=0, min_candidate_nodes=2)
+OUT_OF_BUDGET = replace(SAMPLED, search_work=300, min_team_work=0, max_failed_turns=1)
 SMALLEST_LARGE = 0.06  # of the benchmarks' size
 
 
@@ -81,12 +81,12 @@ def test_the_invariants_hold_across_flavors(seed):
 def test_the_shortcuts_agree_with_a_look_at_everything(seed):
     for story in eventful(seed, Tuning(), 35):
         snapshot = story.snapshot()
-        for pool in snapshot.fleets:
+        for pool in snapshot.pool_states:
             admission = Admission(snapshot, pool, story.now)
             prefilter, all_limits = Prefilter(admission), reserve_quota(snapshot, pool, story.now)
             for name, heads in snapshot.team_heads[pool].items():
-                entitled = prefilter.entitled(name, prefilter.front_of_queue(name))
-                assert set(filter(admission.is_entitled, heads)) <= set(entitled)
+                entitled = prefilter.filter_guaranteed(name, prefilter.front_of_queue(name))
+                assert set(filter(admission.is_within_guarantee, heads)) <= set(entitled)
                 with_room = {job for job in heads if admission.decide(job, may_stop=False)}
                 assert with_room <= set(prefilter.with_room(name, heads))
                 assert all(map(prefilter.has_room, with_room))
@@ -99,7 +99,7 @@ def test_the_shortcuts_agree_with_a_look_at_everything(seed):
 
 def check_against_every_host(snapshot, job, pool, now):
     """The index finds a place if there is one, and in one node, rack or block if there is one there."""
-    (pods,), fleet = job.pod_sets(pool), snapshot.fleets[pool]
+    (pods,), fleet = job.pod_sets(pool), snapshot.pool_states[pool]
     until, places = needed_until(job, now, snapshot.tuning), Counter()
     for host in (host for host in fleet.hosts.values() if host.is_usable(pods, now, until)):
         places.update(dict.fromkeys(enumerate(("", *host.path, host.name)), host.slots(pods)))
@@ -126,7 +126,7 @@ def test_a_plan_for_a_large_cluster_verifies_whatever_the_order_of_its_input_and
 def test_a_large_gang_reclaims_one_block_of_a_large_pool(filling):
     claim, snapshot = reclaim(full_cluster(0.3, FILLINGS[filling], seed=1, level=inputs.BLOCK), [])
     assert snapshot.tuning.sample_size(snapshot.node_count, 0) < snapshot.node_count
-    assert spans(map(snapshot.fleets[inputs.POOL].hosts.get, claim.nodes))[inputs.BLOCK] == 1
+    assert spans(map(snapshot.pool_states[inputs.POOL].hosts.get, claim.nodes))[inputs.BLOCK] == 1
 
 
 def test_gangs_that_find_no_rack_keep_no_small_job_from_free_room():
@@ -168,7 +168,7 @@ def test_one_teams_hopeless_jobs_use_up_only_its_own_part_of_the_budget():
     story = Story(
         racks(2, 2, 2, 2),
         [team("A", 16), team("B", 0), team("C", 32), team("D", 8)],
-        tuning=Tuning(search_work=4000, least_team_work=0),
+        tuning=Tuning(search_work=4000, min_team_work=0),
     )
     for number in range(1, 9):
         story.running(f"{'BC'[number % 2]}{number}", "1x8", f"n{number}")
@@ -194,10 +194,10 @@ def test_nodes_that_differ_by_a_little_memory_are_told_apart_where_it_matters():
         replace(node, capacity=node.capacity | {"memory": 2**40 + number}) for number, node in enumerate(racks(2, 2))
     ]
     story = Story(nodes, [Tenant("A", {POOL: Quota(32)})])
-    assert len(story.snapshot().fleets[POOL].classes()) == 1
+    assert len(story.snapshot().pool_states[POOL].classes()) == 1
 
     def refusal(shape, more, **topology):
-        cause = why_never(story.snapshot(), story.job("A", shape, memory=2**40 + more, **topology))
+        cause = infeasibility_reason(story.snapshot(), story.job("A", shape, memory=2**40 + more, **topology))
         return cause and cause.code
 
     assert [refusal("3x8", 1), refusal("4x8", 1), refusal("1x8", 4)] == [None, "pool_too_small", "node_too_small"]

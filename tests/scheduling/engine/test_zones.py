@@ -27,12 +27,12 @@ def busy_snapshot(chance):
                 runs.append(Run(job, "p", (name,), 0, 0))
                 free[zone] -= gpus
         zones = (Zones("numa", (4, 4), tuple(free), enforced),)
-        nodes.append(Node(name, "p", Resources(gpus=8, pods=8), ("rack",), traits=NUMA, zones=zones))
+        nodes.append(Node(name, "p", Resources(gpus=8, pods=8), ("rack",), features=NUMA, zones=zones))
     tenants = [Tenant("a", {"p": Quota(16)}), Tenant("b", {"p": Quota(chance.choice([0, 8]))})]
     snapshot = Snapshot(["rack"], [Pool("p")], nodes, tenants, now=NOW)
     for run in runs:
         snapshot.add_run(run)
-        snapshot.fleets["p"].mark_allocated(run)
+        snapshot.pool_states["p"].mark_allocated(run)
     for _ in range(chance.randint(1, 4)):
         asked = chance.choice([{"needs": NUMA}, {"needs": NUMA}, {"wishes": NUMA}, {}])
         snapshot.enqueue(gang(next(ids), "a", TIER, ("p",), chance.randint(1, 3), chance.randint(1, 4), **asked))
@@ -48,6 +48,6 @@ def test_every_plan_verifies_breaks_no_promise_and_leaves_nothing_to_do():
             snapshot.apply(decision, NOW)
             stops += len(decision.stops) if isinstance(decision, Claim) else 0
         snapshot.remember(decided, NOW)
-        assert all(host.keeps_its_promises for host in snapshot.fleets["p"].hosts.values()), seed
+        assert all(host.zones_fit for host in snapshot.pool_states["p"].hosts.values()), seed
         assert not plan(snapshot, NOW).decisions, seed
     assert stops > SEEDS / 2

@@ -14,7 +14,7 @@ from math import inf
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Drain, Start
 from scheduling.engine.explain.estimates import estimate_starts
-from scheduling.engine.explain.feasibility import why_never
+from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.reasons import explain
 from scheduling.engine.resources import Resources
 from scheduling.engine.state.snapshot import Snapshot
@@ -100,7 +100,7 @@ class Story:
     def submit(self, name, shape, tier=NORMAL, **fields):
         """Returns why it was refused, if it was."""
         job = self.job(name, shape, tier, **fields)
-        if cause := why_never(self.snapshot(), job):
+        if cause := infeasibility_reason(self.snapshot(), job):
             return cause
         self.waiting.append(job)
         return None
@@ -173,7 +173,7 @@ class Story:
         if isinstance(decision, Start):
             self.starts.append((minute, names[decision.job], " ".join(decision.nodes)))
             self.ends[decision.job] = self.now + self.lengths[decision.job][0] * MINUTE
-        stops = [(stop.job, stop.why) for stop in decision.stops] if isinstance(decision, Claim) else []
+        stops = [(stop.job, stop.reason) for stop in decision.stops] if isinstance(decision, Claim) else []
         for job_id, why in [(decision.job, "drain")] if isinstance(decision, Drain) else stops:
             self.stops.append((minute, names[job_id], why))
             self.ends[job_id] = self.now + self.lengths[job_id][1] * MINUTE

@@ -6,7 +6,7 @@ import pytest
 from django.urls import reverse
 
 from scheduling.actions.jobs.submit import NeverFits
-from scheduling.engine.state.zones import surely_fit
+from scheduling.engine.state.zones import fit_in_worst_case
 from scheduling.engine.types import Zones
 from scheduling.models import Attempt
 from tenants.actions.platform import apply_platform
@@ -28,7 +28,7 @@ def test_a_promise_holds_however_the_unseen_gpus_were_taken():
         places = [left // width + right // width for left, right in outcomes if min(left, right) >= 0]
         for workers in range(1, 4) if places else ():
             spare = sum(free) - taken - workers * width
-            assert surely_fit(Zones("numa", (4, 4), free), [width] * workers, spare) == (min(places) >= workers)
+            assert fit_in_worst_case(Zones("numa", (4, 4), free), [width] * workers, spare) == (min(places) >= workers)
 
 
 def test_a_job_that_requires_a_zone_waits_for_one_and_one_that_prefers_it_does_not(fleet, client):

@@ -17,7 +17,7 @@ def require(holds: object, job_id: int, otherwise: str) -> None:
         raise Violation(f"job {job_id} {otherwise}")
 
 
-class Cluster(Protocol):
+class ClusterState(Protocol):
     """The plain values of a snapshot."""
 
     runs: dict[int, Run]
@@ -35,7 +35,7 @@ class Cluster(Protocol):
     def node(self, pool: str, name: str) -> Node | None: ...
 
 
-def runs_and_holds(cluster: Cluster) -> list[Placed]:
+def runs_and_holds(cluster: ClusterState) -> list[Placed]:
     return [*cluster.runs.values(), *cluster.holds.values()]
 
 

@@ -8,7 +8,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 
 
-def keep_requested_nodes(snapshot: Snapshot, requests: Iterable[ScaleUpRequest]) -> None:
+def book_requested_nodes(snapshot: Snapshot, requests: Iterable[ScaleUpRequest]) -> None:
     """Closes to other jobs the nodes that each waiting job's request has brought or counts on. No trial undoes this.
 
     An autoscaler's booking holds off only other requests, so without this the first node would be gone before the last
@@ -16,13 +16,13 @@ def keep_requested_nodes(snapshot: Snapshot, requests: Iterable[ScaleUpRequest])
     """
     waiting = [request for request in requests if request.job in snapshot.waiting]
     for request in waiting:
-        hosts = snapshot.fleets[request.pool].hosts
+        hosts = snapshot.pool_states[request.pool].hosts
         for names, taint in (
             (request.arrived, f"brought for {request.job}"),
             (request.counts_on, f"kept for {request.job}"),
         ):
             for host in filter(None, map(hosts.get, set(names))):
-                snapshot.fleets[request.pool].taint(host, taint)
+                snapshot.pool_states[request.pool].taint(host, taint)
     for pool in sorted({request.pool for request in waiting}):
         kept = frozenset(f"kept for {request.job}" for request in waiting if request.pool == pool and request.counts_on)
         for job in snapshot.heads(pool) if kept else ():

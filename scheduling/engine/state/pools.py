@@ -9,17 +9,17 @@ from itertools import accumulate, permutations
 
 from scheduling.engine.resources import NOTHING, Resources
 from scheduling.engine.state.free_capacity import FreeCapacity
-from scheduling.engine.state.hosts import DRAINED, PROMISED, Host, OneTenantHost, Room, Workers, ZonedHost
+from scheduling.engine.state.hosts import DRAINED, PLANNED, CapacityView, Host, OneTenantHost, Workers, ZonedHost
 from scheduling.engine.state.node_classes import NodeClass, node_classes
 from scheduling.engine.types import NO_POOL, Job, Node, PodSet, Pool, Run, WorkerShape
 
 Capacity = tuple[tuple[NodeClass, int], ...]  # the workers of one shape that each class of host holds when it is empty
 
 
-class Fleet:
+class PoolState:
     """The nodes of one pool or flavor, or else those of the cluster that have no GPUs."""
 
-    def __init__(self, pool: Pool, nodes: Iterable[Node], cpu_nodes: "Fleet | None" = None) -> None:
+    def __init__(self, pool: Pool, nodes: Iterable[Node], cpu_nodes: "PoolState | None" = None) -> None:
         """`cpu_nodes` are those without GPUs, which all pools share."""
         self.pool, self.name, self.cpu_nodes = pool, pool.name, cpu_nodes
         self.others = [cpu_nodes] if cpu_nodes else []  # the fleets on whose nodes its jobs may also be found
@@ -28,7 +28,7 @@ class Fleet:
         if any(node.zones for node in ordered):
             self.host_type = ZonedHost
         self.hosts = {node.name: self.host_type(node, order) for order, node in enumerate(ordered)}
-        self.family = pool.part_of or pool.name  # the pool whose quotas hold here
+        self.quota_pool = pool.part_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
         self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
         self.widest = max((host.size for host in self.hosts.values()), default=0)
@@ -46,7 +46,7 @@ class Fleet:
         self.changed: set[Host] = set()  # since the free-capacity index last looked
         self.spans_when_empty: dict[Hashable, list[int]] = {}  # by gang; `placement.topology` fills it
         self._index: FreeCapacity | None = None
-        self._relatives: list[Fleet] = []  # its pool and the flavors of that
+        self._relatives: list[PoolState] = []  # its pool and the flavors of that
         self._classes: dict[frozenset[str] | None, list[NodeClass]] = {}  # by `Role.nodes`
         self._capacities: dict[WorkerShape, Capacity] = {}
         self._domain_sizes: dict[Capacity, list[list[int]]] = {}
@@ -63,7 +63,7 @@ class Fleet:
         return levels
 
     @cached_property
-    def emptied(self) -> "Fleet":
+    def empty_copy(self) -> "PoolState":
         """A copy in which nothing runs, and every node is in service."""
         nodes = (
             replace(
@@ -75,7 +75,7 @@ class Fleet:
             )
             for node in (host.node for host in self.hosts.values())
         )
-        return Fleet(self.pool, nodes, self.cpu_nodes and self.cpu_nodes.emptied)
+        return PoolState(self.pool, nodes, self.cpu_nodes and self.cpu_nodes.empty_copy)
 
     def free_capacity(self) -> FreeCapacity:
         """Returns the index of free room, which is true until room is next taken or given back."""
@@ -87,7 +87,7 @@ class Fleet:
         """Returns a node that its jobs can be on: its own, one without GPUs, or one that has since changed pool."""
         return self.hosts.get(name) or next((each.hosts[name] for each in self.others if name in each.hosts), None)
 
-    def fleets_for(self, pods: PodSet | WorkerShape) -> list["Fleet"]:
+    def usable_pools(self, pods: PodSet | WorkerShape) -> list["PoolState"]:
         """Returns the fleets whose nodes these workers can use, in order of preference."""
         return [self.cpu_nodes, self] if self.cpu_nodes and not pods.gpus else [self]
 
@@ -99,7 +99,7 @@ class Fleet:
                 found.setdefault(host, []).append(pods)
         return found
 
-    def fits(self, job: Job, nodes: tuple[str, ...], room: Room = PROMISED) -> bool:
+    def fits(self, job: Job, nodes: tuple[str, ...], room: CapacityView = PLANNED) -> bool:
         """Returns whether these nodes, which are by rank, all exist, suit their workers and have room for them."""
         by_host = self.workers_by_host(job, nodes)
         return sum(map(len, by_host.values())) == len(nodes) and all(
@@ -132,8 +132,8 @@ class Fleet:
             self._capacities[shape] = tuple(part for each in suitable for part in each.slots_when_empty(pods))
         return self._capacities[shape]
 
-    def places_when_empty(self, pods: PodSet) -> int:
-        capacities = (part for fleet in self.fleets_for(pods) for part in fleet.capacity_for(pods))
+    def slots_when_empty(self, pods: PodSet) -> int:
+        capacities = (part for pool_state in self.usable_pools(pods) for part in pool_state.capacity_for(pods))
         return sum(len(each.hosts) * slots for each, slots in capacities)
 
     def domain_sizes(self, capacity: Capacity) -> list[list[int]]:
@@ -146,15 +146,17 @@ class Fleet:
             self._domain_sizes[capacity] = [sorted(sizes.values(), reverse=True) for sizes in levels.values()]
         return self._domain_sizes[capacity]
 
-    def could_be_drained_for(self, job: Job) -> bool:
+    def fits_if_drained(self, job: Job) -> bool:
         """Returns whether each of the job's roles would fit on the nodes in service, if all other jobs had left."""
 
         def has_room(pods: PodSet) -> bool:
-            hosts = (host for fleet in self.fleets_for(pods) for host in fleet.schedulable if host.suits(pods))
+            hosts = (
+                host for pool_state in self.usable_pools(pods) for host in pool_state.schedulable if host.suits(pods)
+            )
             return any(places >= pods.count for places in accumulate(host.slots(pods, DRAINED) for host in hosts))
 
         return job.total_gpus <= self.total.gpus and all(
-            self.places_when_empty(pods) >= pods.count and has_room(pods) for pods in job.pod_sets(self.name)
+            self.slots_when_empty(pods) >= pods.count and has_room(pods) for pods in job.pod_sets(self.name)
         )
 
     def occupy(self, job: Job, nodes: tuple[str, ...], sign: int) -> None:
@@ -183,7 +185,7 @@ class Fleet:
     def taint(self, host: Host, taint: str) -> None:
         """Adds a taint to the node. No trial undoes this."""
         host.node = replace(host.node, taints=host.node.taints | {taint})
-        vars(self).pop("emptied", None)
+        vars(self).pop("empty_copy", None)
         self._index, self._classes, self._capacities, self.spans_when_empty = None, {}, {}, {}
 
     def withhold(self, host: Host, gpus: int) -> None:
@@ -192,15 +194,15 @@ class Fleet:
         self._count_free(host, -gpus)
         self.changed.add(host)
 
-    def join(self, family: "Fleet", relatives: Iterable["Fleet"]) -> None:
-        """Makes it a flavor of `family`. Nothing may be running yet on the nodes that it shares with `relatives`."""
-        self.measure, self.cards = family.measure, family.cards
+    def join(self, quota_pool: "PoolState", relatives: Iterable["PoolState"]) -> None:
+        """Makes this a flavor of `quota_pool`. Nothing may run yet on the nodes that it shares with `relatives`."""
+        self.measure, self.cards = quota_pool.measure, quota_pool.cards
         for relative in relatives:
             self._relatives.append(relative)
             relative._relatives.append(self)
             for name in self.hosts.keys() & relative.hosts.keys():
                 for host, other in permutations((self.hosts[name], relative.hosts[name])):
-                    host.siblings, host.has_more_state = (*host.siblings, other), True
+                    host.siblings, host.tracks_extras = (*host.siblings, other), True
 
     def _occupy(self, pods: PodSet, nodes: Iterable[str], sign: int, migration_cost: int) -> None:
         for name in nodes:
@@ -214,8 +216,8 @@ class Fleet:
             host.cpu -= sign * pods.cpu
             host.memory -= sign * pods.memory
             host.pods -= sign * host.all_pods if pods.exclusive else sign
-            if pods.extra or host.has_more_state:
-                host.occupy_more(pods, sign)
+            if pods.extra or host.tracks_extras:
+                host.occupy_extras(pods, sign)
                 for relative in self._relatives:
                     if name in relative.hosts:
                         relative.changed.add(relative.hosts[name])
