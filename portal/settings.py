@@ -14,6 +14,9 @@ from portal.notifications.mail_server import mail_server
 
 django_stubs_ext.monkeypatch()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses
+# Polars would start a thread for each core of the node, in every process. Its threads do not survive a fork, so no
+# process may run a query and then fork.
+os.environ.setdefault("POLARS_MAX_THREADS", str(min(4, os.cpu_count() or 1)))
 
 DATA_DIR = data_dir()
 SECRET_KEY = os.environ.get("FAIRWAY_SECRET_KEY") or secret_key(DATA_DIR)
