@@ -16,7 +16,7 @@ from portal.monitoring.metrics import ClusterGauges, TenantSeries, WrongToken, s
 from portal.storage.versions import is_migrated
 from scheduling.models import ClusterStatus, Job
 from scheduling.queries.quotas.quota_usage import pool_loads
-from scheduling.reports.archive.reading import jobs_by_state
+from scheduling.reports.archive.selection import count_jobs_by_state
 
 WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN or an API token as a bearer token.\n"
 
@@ -63,7 +63,7 @@ class FleetGauges(Collector):
             in_use.add_metric([load.pool.name], load.used)
 
         jobs = GaugeMetricFamily("fairway_jobs", "Jobs in each state.", labels=["state"])
-        counts = jobs_by_state()
+        counts = count_jobs_by_state()
         for state in Job.State.values:
             jobs.add_metric([state], counts[state])
 

@@ -7,7 +7,7 @@ from typing import TypeVar, overload
 import numpy as np
 
 from scheduling.reports.archive.blocks import in_blocks
-from scheduling.reports.archive.reading import Selection
+from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.sorting import Column, order_of
 from scheduling.reports.archive.table import Table, instant, names
 from scheduling.reports.labels import ANY_STOP, SIZES, Labels, size_of, sizes_of, units_in

@@ -27,12 +27,12 @@ class WaitsExportSpec(WaitsSpec):
     by = serializers.ChoiceField(ROWS, default="job", help_text="What each row is.")
 
 
-def usage_csv(scope: Scope) -> StreamingHttpResponse:
-    return _download("usage", usage_table(measure_usage(scope), scope.asked["by"]), scope)
+def stream_usage_csv(scope: Scope) -> StreamingHttpResponse:
+    return _download("usage", usage_table(measure_usage(scope), scope.parameters["by"]), scope)
 
 
-def waits_csv(scope: Scope) -> StreamingHttpResponse:
-    return _download("waits", waits_table(measure_waits(scope), scope.asked["by"]), scope)
+def stream_waits_csv(scope: Scope) -> StreamingHttpResponse:
+    return _download("waits", waits_table(measure_waits(scope), scope.parameters["by"]), scope)
 
 
 def _download(subject: str, records: Iterable[Record], scope: Scope) -> StreamingHttpResponse:
@@ -40,7 +40,7 @@ def _download(subject: str, records: Iterable[Record], scope: Scope) -> Streamin
     first, last = (
         moment.astimezone(period.zone).date() for moment in (period.start, period.end - timedelta.resolution)
     )
-    disposition = content_disposition_header(True, f"{subject}-by-{scope.asked['by']}-{first}-to-{last}.csv")
+    disposition = content_disposition_header(True, f"{subject}-by-{scope.parameters['by']}-{first}-to-{last}.csv")
     return StreamingHttpResponse(
         _lines(records, period.zone),
         content_type="text/csv; charset=utf-8",

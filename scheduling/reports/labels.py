@@ -63,5 +63,5 @@ def sizes_of(units: Column) -> Column:
     return sum((units > most * WHOLE for most in _MOST_GPUS.values()), np.zeros(len(units), np.uint8))
 
 
-def in_words(dimension: str, value: str) -> str:
+def describe_label(dimension: str, value: str) -> str:
     return {"size": SIZES, "stop": STOPS | {ANY_STOP: "Any"}}.get(dimension, {}).get(value, value)

@@ -18,7 +18,7 @@ from django.db.models import Q, QuerySet
 from scheduling.models import Attempt
 from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.reports.archive.blocks import count_blocks, in_blocks
-from scheduling.reports.archive.facts import job_columns
+from scheduling.reports.archive.extract import job_label_columns
 from scheduling.reports.archive.sorting import Column, grouped, order_of
 from scheduling.reports.archive.table import Table, instant, names, narrowed
 from scheduling.reports.labels import Labels, size_of
@@ -77,7 +77,7 @@ def holdings(scope: Scope) -> list[Holding]:
     )
     rows = attempts.order_by().values_list(
         *("job", "tenant", "pool", "pool__name", CHARGED_GPUS, "started_at", "ended_at", "outcome", "reason", "lost_s"),
-        *job_columns("job__"),
+        *job_label_columns("job__"),
     )
     for job, team, pool, pool_name, gpus, start, end, outcome, reason, lost_s, person, tier, units in rows.iterator():
         stop = (reason or outcome) if end and outcome in Attempt.INTERRUPTIONS else ""

@@ -8,8 +8,8 @@ import numpy as np
 from django.conf import settings
 
 from scheduling.models import Job
-from scheduling.reports.hours import GpuHours, HoursSeries, rounded
-from scheduling.reports.labels import in_words
+from scheduling.reports.gpu_hours import GpuHours, HoursSeries, rounded
+from scheduling.reports.labels import describe_label
 from scheduling.reports.scope import Scope
 from scheduling.reports.usage import JobUsage, Usage
 from scheduling.reports.waits import Wait, Waits
@@ -28,7 +28,7 @@ class OfJob(Protocol):
 Row = TypeVar("Row", bound=OfJob)
 
 
-def named(rows: Sequence[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
+def with_job_names(rows: Sequence[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
     """Each with its job's name, which is empty once the job has been deleted for its age.
 
     The rows are the scope's, so the reader may know their names, even if the team has since left their department.
@@ -65,14 +65,14 @@ def causes_record(hours: Mapping[str, float]) -> Record:
 
 
 def job_records(jobs: Sequence[JobUsage], scope: Scope) -> Iterator[Record]:
-    for job, name in named(jobs, scope):
+    for job, name in with_job_names(jobs, scope):
         labels = {"tenant": job.labels.tenant, "person": job.labels.person, "tier": job.labels.tier}
         described = {"job": job.job_id, "name": name, **labels, "pool": " ".join(job.pools), "size": job.labels.size}
         yield described | hours_record(job.total) | cost_record(job.total)
 
 
 def wait_records(waits: Sequence[Wait], scope: Scope) -> Iterator[Record]:
-    for wait, name in named(waits, scope):
+    for wait, name in with_job_names(waits, scope):
         labels = {label: getattr(wait.labels, label) for label in ("tenant", "person", "tier", "pool", "size")}
         times = {"since": wait.since, "until": wait.until, "wait_s": round(wait.seconds, 3)}
         yield (
@@ -125,4 +125,4 @@ def bucket_records(scope: Scope) -> list[Record]:
 
 
 def _for_people(record: Record) -> Record:
-    return record | ({"size": in_words("size", record["size"])} if "size" in record else {})
+    return record | ({"size": describe_label("size", record["size"])} if "size" in record else {})

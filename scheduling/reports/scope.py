@@ -22,7 +22,7 @@ from tenants.specs.times import Time
 
 DEFAULT_PERIOD = "14d"
 HOURLY_UP_TO = timedelta(days=3)
-MOST_BUCKETS = 1_500
+MAX_BUCKETS = 1_500
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 UNRECORDED = "unrecorded"
 CAUSES = {**{cause.value: cause.capitalize() for cause in Cause}, UNRECORDED: "Not recorded"}
@@ -72,7 +72,7 @@ class Scope:
     pool: Pool | None = None
     tenant: Tenant | None = None
     filters: Mapping[str, str] = field(default_factory=dict)  # the labels that an attempt or a wait must have
-    asked: Mapping[str, Any] = field(default_factory=dict)  # every parameter, checked
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # every parameter, checked
     spans: Mapping[int, Sequence[Span]] = field(default_factory=dict)  # the times that count, of teams that have moved
 
     @property
@@ -108,7 +108,7 @@ def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime, spec:
     return Scope(actor, now, period, teams, asked.get("pool"), chosen.get("tenant"), filters, asked, limited)
 
 
-def reported_tenants(actor: Actor) -> list[Tenant]:
+def list_reported_tenants(actor: Actor) -> list[Tenant]:
     """Returns the tenants of which the actor may see some figures."""
     tree = TreeHistory()
     return [tree.tenants[pk] for pk in _visible(tree, actor)]
@@ -135,9 +135,9 @@ def _period(asked: Mapping[str, Any], now: datetime) -> Period:
     if start >= end:
         raise Invalid({"start": "The start must be in the past, and before the end."})
     step = Step(asked.get("step") or (Step.HOUR if end - start <= HOURLY_UP_TO else Step.DAY))
-    if end - start > step.length * MOST_BUCKETS:
+    if end - start > step.length * MAX_BUCKETS:
         at_fault = "start" if "start" in asked else "period"
-        raise Invalid({at_fault: f"A period is cut into {MOST_BUCKETS:,} {step}s at most."})
+        raise Invalid({at_fault: f"A period is cut into {MAX_BUCKETS:,} {step}s at most."})
     if "start" not in asked and end - start > step.length:
         # "7d" is today and the six whole days before it, so that no chart opens with a stump.
         if step is Step.DAY:  # on the wall clock, as one of those days may have had 23 hours or 25

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduling.reports.archive.blocks import blocks
-from scheduling.reports.archive.facts import RUNS
+from scheduling.reports.archive.extract import RUNS
 from scheduling.reports.archive.sorting import Column, combined, numbered, order_of
 from scheduling.reports.archive.table import HOUR, SECOND, Table, instant, names, widened
 from scheduling.reports.columns import (
@@ -24,7 +24,7 @@ from scheduling.reports.columns import (
     selection,
     spread,
 )
-from scheduling.reports.hours import FIGURES, PLACES, Figures, GpuHours, HoursSeries
+from scheduling.reports.gpu_hours import FIGURES, PLACES, Figures, GpuHours, HoursSeries
 from scheduling.reports.labels import Labels
 from scheduling.reports.ledger import borrowed_time, priced_time
 from scheduling.reports.scope import Scope

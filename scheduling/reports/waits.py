@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduling.reports.archive.blocks import in_blocks
-from scheduling.reports.archive.reading import kept_waits
+from scheduling.reports.archive.selection import kept_waits
 from scheduling.reports.archive.sorting import Column, numbered, order_of
 from scheduling.reports.archive.table import HOUR, Table, instant, moment_of, names, narrowed
 from scheduling.reports.columns import (
@@ -240,7 +240,7 @@ class TeamWaits(Waits):
 
 
 def measure_waits(scope: Scope) -> Waits:
-    (waits, causes), asked, end = selection(scope).waits(scope.now), scope.asked, instant(scope.period.end)
+    (waits, causes), asked, end = selection(scope).waits(scope.now), scope.parameters, instant(scope.period.end)
     states = np.where(waits["is_started"], np.int8(STARTED), np.int8(CANCELLED))
     states[waits["goes_on"]] = WAITING
     waits, is_kept = waits.having(state=states, until=np.minimum(waits["until"], end)), matching(waits, scope)

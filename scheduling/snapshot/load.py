@@ -10,6 +10,7 @@ from scheduling.engine.autoscaling.booking import book_requested_nodes
 from scheduling.engine.resources import Resources, on_every_node
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, ClusterStatus, GpuUse, Hold
+from scheduling.reports.consumption import load_consumption
 from scheduling.snapshot.autoscaling import list_open_requests
 from scheduling.snapshot.cache import KnownRun, Standing, bring_up_to_date
 from scheduling.snapshot.flavor_pools import open_flavor, with_flavors
@@ -19,7 +20,6 @@ from scheduling.snapshot.locality import with_guaranteed_locality
 from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import get_role_planner
 from scheduling.snapshot.rows import get_last_saves, get_nodes, get_tenants, list_live_attempts
-from scheduling.snapshot.usage import stored
 from tenants.models import Cluster
 from tenants.queries.entitlements import entitlements
 
@@ -43,7 +43,7 @@ def load_snapshot(
     idling = GpuUse.objects.barred_teams([pool for pool in pools if pool.idle_bars_borrowing], now)
     rows = get_tenants()
     quotas = entitlements(now, pools, tenants=rows)
-    tenants = to_engine_tenants(rows, pools, quotas, stored(status), status.namespace_room, idling)
+    tenants = to_engine_tenants(rows, pools, quotas, load_consumption(status), status.namespace_room, idling)
     earlier = standing.take(cluster, pools, tenants, now) if standing else None
     nodes = get_nodes(cluster)
     snapshot = earlier or build_empty_snapshot(cluster, pools, nodes, tenants, now)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from scheduling.engine import types
+from scheduling.reports.consumption import Consumption
 from scheduling.snapshot.rows import get_tenants
-from scheduling.snapshot.usage import Consumption
 from tenants.models import PersonCap, Pool, Tenant
 from tenants.queries.entitlements import Entitlement, Key, entitlements
 

@@ -11,13 +11,12 @@ from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, columns, lines
-from scheduling.reports.hours import GpuHours
-from scheduling.reports.labels import HEADINGS, in_words
+from scheduling.reports.gpu_hours import GpuHours
+from scheduling.reports.labels import HEADINGS, describe_label
 from scheduling.reports.period import Period, Step
-from scheduling.reports.scope import CAUSES, MOST_BUCKETS, UNRECORDED
+from scheduling.reports.scope import CAUSES, MAX_BUCKETS, UNRECORDED
 from scheduling.reports.usage import Usage
-from scheduling.reports.wait_sums import WaitFigures
-from scheduling.reports.waits import Waits
+from scheduling.reports.waits import WaitFigures, Waits
 from scheduling.views.reports.usage_rows import Links
 from scheduling.views.reports.usage_rows import Row as TableRow
 from tenants.formats.units import rough_duration
@@ -70,7 +69,9 @@ def tails_over_time(waits: Waits, dimension: str) -> Markup:
     if dimension != "size":
         groups.sort(key=lambda group: group.name)  # so that each keeps its colour as the figures move
     series = [
-        Series(in_words(dimension, group.name), [one.p95_s for one in group.over_time], f"series-{ink}", ink % 2 == 1)
+        Series(
+            describe_label(dimension, group.name), [one.p95_s for one in group.over_time], f"series-{ink}", ink % 2 == 1
+        )
         for ink, group in enumerate(groups)
     ]
     period = waits.scope.period
@@ -137,7 +138,7 @@ def _wait_series(figures: Sequence[WaitFigures], median_ink: str, tail_ink: str)
     ]
 
 
-@lru_cache(MOST_BUCKETS)
+@lru_cache(MAX_BUCKETS)
 def _slot_of(day: date) -> Slot:
     return Slot(dateformat.format(day, "D j M Y"), dateformat.format(day, "j M"))
 

@@ -6,7 +6,7 @@ from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.models import Attempt
-from scheduling.reports.fairness import Share
+from scheduling.reports.fairness.shares import Share
 from tenants.templatetags.console import colour
 
 register = template.Library()

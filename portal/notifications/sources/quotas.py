@@ -8,7 +8,7 @@ from django.urls import reverse
 from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
 from portal.notifications.sources.wording import grant_news
 from scheduling.models import AppliedQuota, ClusterStatus
-from scheduling.snapshot.usage import stored
+from scheduling.reports.consumption import load_consumption
 from tenants.formats.units import rough_duration
 from tenants.models import Grant, Pool, Tenant
 from tenants.queries.entitlements import entitlements
@@ -53,7 +53,11 @@ def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
 
 
 def budgets(now: datetime) -> Iterator[Condition]:
-    used = {key: entry for status in ClusterStatus.objects.only("consumption") for key, entry in stored(status).items()}
+    used = {
+        key: entry
+        for status in ClusterStatus.objects.only("consumption")
+        for key, entry in load_consumption(status).items()
+    }
     pools, names = Pool.objects.select_related("cluster").in_bulk(), dict(Tenant.objects.values_list("pk", "name"))
     for (tenant_id, pool_id), quota in entitlements(now).items():
         pool, budget, spent = pools[pool_id], quota.budget, used.get((tenant_id, pool_id))

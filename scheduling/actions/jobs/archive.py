@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, Sweep
 from scheduling.models.wait_cause import TRUSTED_FOR
-from scheduling.reports.archive.facts import DEMANDS, RUNS, demands_of, runs_of, waits_of
-from scheduling.reports.archive.reading import joined_waits
+from scheduling.reports.archive.extract import DEMANDS, RUNS, demands_of, runs_of, waits_of
+from scheduling.reports.archive.selection import joined_waits
 from scheduling.reports.archive.table import Table
 from scheduling.reports.archive.volumes import LAYOUTS, packed, unpacked
 from tenants.actions.audit import record

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from scheduling.models import Job, JobRevision
 from scheduling.models.wait_cause import SHAPE, shape_key
-from scheduling.reports.archive.facts import job_columns
+from scheduling.reports.archive.extract import job_label_columns
 
 
 def keep_revision(job: Job, now: datetime) -> None:
     """Copies the job's stored row, so call it before the change is saved."""
-    stored = Job.objects.values_list(*job_columns()[1:], *SHAPE)
+    stored = Job.objects.values_list(*job_label_columns()[1:], *SHAPE)
     tier, units, *shape = stored.get(pk=job.pk)
     JobRevision.objects.create(job_id=job.pk, until=now, tier=tier, units=units, shape=shape_key(shape))

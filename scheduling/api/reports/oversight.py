@@ -15,7 +15,7 @@ from scheduling.models import Attempt
 from scheduling.queries.alerts import needs_attention
 from scheduling.queries.quotas.isolation import isolation
 from scheduling.queries.quotas.quota_usage import pool_loads, standings
-from scheduling.reports.fairness_report import FairnessSpec, StopsSpec, fairness_report, matching_stops
+from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fairness_report, list_stops
 from tenants.api.base import Endpoint
 from tenants.models import Tenant
 from tenants.specs.base import Gpus
@@ -119,13 +119,13 @@ class Fairness(Endpoint):
     @action(detail=False)
     def report(self, request: Request) -> Response:
         """Shares against entitlements, eviction rates, CPU and memory per GPU, and who stopped whom."""
-        return self.answer(fairness_report(self.query, self.actor, timezone.now()))
+        return self.answer(build_fairness_report(self.query, self.actor, timezone.now()))
 
     @extend_schema(responses=DisputedStopSerializer(many=True))
     @action(detail=False)
     def stops(self, request: Request) -> Response:
         """Each stop of one job for another."""
-        page = self.paginate_queryset(matching_stops(self.query, self.actor, timezone.now()))
+        page = self.paginate_queryset(list_stops(self.query, self.actor, timezone.now()))
         return self.get_paginated_response(DisputedStopSerializer(page, many=True).data)
 
 

@@ -23,8 +23,8 @@ from scheduling.api.reports.usage_serializers import (
     WaitsSerializer,
 )
 from scheduling.reports import records
-from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, usage_csv, waits_csv
-from scheduling.reports.hours import GpuHours
+from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, stream_usage_csv, stream_waits_csv
+from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.records import Record
 from scheduling.reports.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.reports.usage import measure_usage
@@ -114,14 +114,14 @@ class UsageExport(Export):
     @extend_schema(operation_id="usage_export", tags=["usage"], parameters=[UsageExportSpec], responses=CSV)
     def get(self, request: Request) -> StreamingHttpResponse:
         """One table of usage, as CSV."""
-        return usage_csv(_scope(request, UsageExportSpec))
+        return stream_usage_csv(_scope(request, UsageExportSpec))
 
 
 class WaitsExport(Export):
     @extend_schema(operation_id="waits_export", tags=["usage"], parameters=[WaitsExportSpec], responses=CSV)
     def get(self, request: Request) -> StreamingHttpResponse:
         """One table of waits, as CSV."""
-        return waits_csv(_scope(request, WaitsExportSpec))
+        return stream_waits_csv(_scope(request, WaitsExportSpec))
 
 
 def _scope(request: Request, spec: type[ScopeSpec]) -> Scope:
@@ -141,7 +141,7 @@ def _page(
     request: Request, scope: Scope, rows: Sequence[Any], write: Callable[[Sequence[Any], Scope], Iterable[Record]]
 ) -> Record:
     """The next page names the period's exact ends, so that time passing reorders nothing."""
-    number, size = scope.asked["page"], scope.asked["page_size"]
+    number, size = scope.parameters["page"], scope.parameters["page_size"]
     query = {name: value for name, value in request.query_params.dict().items() if name != "period"}
     query |= {"start": scope.period.start.isoformat(), "end": scope.period.end.isoformat(), "page": str(number + 1)}
     return {

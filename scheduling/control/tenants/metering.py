@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from scheduling.control.lease import Lease
-from scheduling.snapshot.usage import measure, to_stored
+from scheduling.reports.consumption import measure_consumption, serialize_consumption
 from tenants.models import Cluster
 
 METER_EVERY = timedelta(minutes=1)
@@ -13,7 +13,9 @@ def meter_usage(cluster: Cluster, now: datetime, lease: Lease) -> None:
     last = lease.status.metered_at
     # The engine sweeps once a minute too. Where both fell in one cycle, they are put half a minute apart.
     if last is None or abs(now - last) >= (METER_EVERY / 2 if last == lease.status.swept_at else METER_EVERY):
-        lease.renew(metered_at=now, consumption=to_stored(measure(list(cluster.pools.all()), now)))
+        lease.renew(
+            metered_at=now, consumption=serialize_consumption(measure_consumption(list(cluster.pools.all()), now))
+        )
         _record_closed_nodes(cluster, now, lease)
 
 

@@ -12,7 +12,7 @@ from scheduling.engine.resources import GIB
 from scheduling.engine.types import DEFAULT_TIERS
 from scheduling.models import Job, Node
 from scheduling.models.job import PLANNED_LARGE_FIELDS
-from scheduling.reports.archive.reading import removed_until
+from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.simulator.trace import (
     ONE_POOL,
     Trace,
@@ -48,7 +48,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     """
     actor.require_admin()
     now = timezone.now()
-    period = _Period(max(filter(None, (now - timedelta(days=days), removed_until()))), now)
+    period = _Period(max(filter(None, (now - timedelta(days=days), get_retention_cutoff()))), now)
     # Older jobs that were still there count too, or the replay would begin on an empty cluster.
     present = Q(finished_at=None) | Q(finished_at__gt=period.start)
     rows = (

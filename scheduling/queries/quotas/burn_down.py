@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import numpy as np
 
 from scheduling.queries.quotas.quota_usage import Standing, standings
-from scheduling.reports.archive.reading import Selection
+from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.table import SECOND, mean_gpus
 from tenants.actor import Actor
 from tenants.models import Tenant

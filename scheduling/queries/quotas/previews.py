@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from scheduling.queries.quotas.exposure import Exposure, Exposures
 from scheduling.queries.quotas.quota_usage import standings
+from scheduling.reports.consumption import Consumption, measure_consumption
 from scheduling.snapshot.quotas import load_tenants
-from scheduling.snapshot.usage import Consumption, measure
 from tenants.actor import Actor
 from tenants.hardware.accelerators import tidy
 from tenants.models import Pool, Tenant
@@ -105,7 +105,7 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
                 if pk not in earlier:
                     joined.add(key)
     quotas, budgets = [], []
-    spent = cache(lambda: measure(list(all_pools.values()), now, new))
+    spent = cache(lambda: measure_consumption(list(all_pools.values()), now, new))
     for key in sorted(old.keys() | new.keys()):
         tenant, pool = tenants[key[0]], all_pools[key[1]]
         no_quota = Entitlement(limit=terms_without_quota(tenant)[0])

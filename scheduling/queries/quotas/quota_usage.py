@@ -13,8 +13,8 @@ from django.utils import timezone
 from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Cordon, Job, Maintenance
 from scheduling.models.job import TOTAL_UNITS
 from scheduling.pods.ranks import devices_by_node
+from scheduling.reports.consumption import Consumption, load_consumption
 from scheduling.snapshot import rows
-from scheduling.snapshot.usage import Consumption, stored
 from tenants.actor import Actor
 from tenants.hardware.accelerators import WHOLE, noun_for, tidy, units_of
 from tenants.models import Cluster, Pool, Tenant
@@ -80,7 +80,7 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
 
     quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
-    metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in stored(status).items()}
+    metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in load_consumption(status).items()}
     found = []
     for key in {*quotas, *used, *waiting}:
         quota, sent = quotas.get(key, Entitlement()), applied.get(key)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from scheduling.models import Job, WhatIf
 from scheduling.queries.queue.trace_export import export_trace, trace_tenants
-from scheduling.reports.archive.reading import removed_until
+from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.simulator.comparison import ROUNDS, compare
 from scheduling.simulator.trace import Trace, TraceTenant
 from tenants.actor import SCHEDULER
@@ -60,7 +60,7 @@ def _length(cluster: Cluster, now: datetime) -> timedelta:
     """The period, or as much of its end as holds the most jobs that are replayed and has lost none to retention."""
     recent = Job.objects.filter(cluster=cluster, submitted_at__gt=now - PERIOD).order_by("-submitted_at")
     oldest = recent.values_list("submitted_at", flat=True)[MOST_JOBS:].first()
-    return now - max(filter(None, (now - PERIOD, oldest, removed_until())))
+    return now - max(filter(None, (now - PERIOD, oldest, get_retention_cutoff())))
 
 
 def _around(pool: str, trace: Trace) -> Trace:

@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 
 from scheduling.models import ArchiveVolume
-from scheduling.reports.archive.facts import CAUSES, DEMANDS, RUNS, WAITS
+from scheduling.reports.archive.extract import CAUSES, DEMANDS, RUNS, WAITS
 from scheduling.reports.archive.sorting import Column, numbered
 from scheduling.reports.archive.table import Layout, Table, names, narrowed
 from tenants.errors import Conflict
@@ -94,4 +94,4 @@ class Shelf:
             self._bytes = 0
 
 
-shelf = Shelf()
+volume_cache = Shelf()

@@ -10,8 +10,8 @@ from django.views.decorators.http import require_safe
 
 from scheduling.forms.period import as_parameters
 from scheduling.models import Attempt
-from scheduling.reports.archive.reading import removed_until
-from scheduling.reports.fairness_report import FairnessSpec, StopsSpec, fairness_report, matching_stops
+from scheduling.reports.archive.selection import get_retention_cutoff
+from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fairness_report, list_stops
 from scheduling.reports.scope import DEFAULT_PERIOD
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant
@@ -26,7 +26,7 @@ MOST_DISPUTES, MOST_ROWS = 12, 50
 def report(request: HttpRequest) -> HttpResponse:
     actor, context = admin_of(request), _filters(request, FairnessSpec())
     try:
-        found = fairness_report(as_parameters(context["asked"]), actor, timezone.now())
+        found = build_fairness_report(as_parameters(context["asked"]), actor, timezone.now())
     except Invalid as fault:
         return render(
             request, "reports/fairness/report.html", context | {"problems": fault.problems}, status=fault.status
@@ -51,12 +51,12 @@ def stops(request: HttpRequest) -> HttpResponse:
     actor, context = admin_of(request), _filters(request, StopsSpec())
     context |= {"teams": Tenant.objects.teams(), "rules": Attempt.Reason.choices}
     try:
-        found = matching_stops(as_parameters(context["asked"]), actor, timezone.now())
+        found = list_stops(as_parameters(context["asked"]), actor, timezone.now())
     except Invalid as fault:
         return render(
             request, "reports/fairness/stops.html", context | {"problems": fault.problems}, status=fault.status
         )
-    context |= {"page": long_page_of(request, found), "removed_until": removed_until()}
+    context |= {"page": long_page_of(request, found), "removed_until": get_retention_cutoff()}
     return render_live(request, "reports/fairness/stops.html", context)
 
 

@@ -14,9 +14,9 @@ from django.views.decorators.http import require_safe
 
 from scheduling.forms.period import PeriodForm, as_parameters
 from scheduling.queries.quotas.quota_usage import standings
-from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, usage_csv, waits_csv
-from scheduling.reports.labels import HEADINGS, SIZES, in_words
-from scheduling.reports.records import named
+from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, stream_usage_csv, stream_waits_csv
+from scheduling.reports.labels import HEADINGS, SIZES, describe_label
+from scheduling.reports.records import with_job_names
 from scheduling.reports.scope import (
     CAUSES,
     DEFAULT_PERIOD,
@@ -24,8 +24,8 @@ from scheduling.reports.scope import (
     ScopeSpec,
     UsageSpec,
     WaitsSpec,
+    list_reported_tenants,
     read_scope,
-    reported_tenants,
 )
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
@@ -73,13 +73,13 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
 def _usage_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     usage = measure_usage(scope)
     page = _paged(request, usage.ranked_jobs)
-    return {"usage": usage, "page": page, "rows": list(named(list(page), scope))}
+    return {"usage": usage, "page": page, "rows": list(with_job_names(list(page), scope))}
 
 
 def _waits_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     waits = measure_waits(scope)
     page = _paged(request, waits.each)
-    return {"waits": waits, "page": page, "rows": list(named(list(page), scope))}
+    return {"waits": waits, "page": page, "rows": list(with_job_names(list(page), scope))}
 
 
 @require_safe
@@ -92,7 +92,7 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
         "period": period,
         "periods": {**PERIODS, period: PERIODS.get(period, period)},
         "pools": Pool.objects.all(),
-        "tenants": reported_tenants(actor),
+        "tenants": list_reported_tenants(actor),
         "tiers": Tier.objects.all(),
         "sizes": SIZES,
         "chips": _chips(asked),
@@ -129,7 +129,7 @@ def _asked(request: HttpRequest, spec: type[ScopeSpec]) -> dict[str, str]:
 def _chips(asked: Mapping[str, str]) -> list[tuple[str, str, str]]:
     """Filters that have no control of their own: each one's name, value and label."""
     return [
-        (name, value, f"{name.replace('_', ' ').capitalize()}: {in_words(name, value)}")
+        (name, value, f"{name.replace('_', ' ').capitalize()}: {describe_label(name, value)}")
         for name, value in asked.items()
         if name not in CONTROLS
     ]
@@ -152,8 +152,8 @@ def _report_route(address: str, name: str, figures: Figures) -> Any:
 urlpatterns = [
     _report_route("usage/", "usage", _usage),
     _report_route("usage/jobs/", "usage-jobs", _usage_jobs),
-    path("usage/export/", export, {"spec": UsageExportSpec, "write": usage_csv}, name="usage-export"),
+    path("usage/export/", export, {"spec": UsageExportSpec, "write": stream_usage_csv}, name="usage-export"),
     _report_route("waits/", "waits", _waits),
     _report_route("waits/jobs/", "waits-jobs", _waits_jobs),
-    path("waits/export/", export, {"spec": WaitsExportSpec, "write": waits_csv}, name="waits-export"),
+    path("waits/export/", export, {"spec": WaitsExportSpec, "write": stream_waits_csv}, name="waits-export"),
 ]

@@ -9,13 +9,12 @@ from django.urls import reverse
 from django.utils import dateformat, timezone
 from django.utils.http import urlencode
 
-from scheduling.reports.hours import GpuHours
-from scheduling.reports.labels import SIZES, in_words
+from scheduling.reports.gpu_hours import GpuHours
+from scheduling.reports.labels import SIZES, describe_label
 from scheduling.reports.period import Step
 from scheduling.reports.scope import CAUSES, Scope
 from scheduling.reports.usage import Usage
-from scheduling.reports.wait_sums import WaitFigures
-from scheduling.reports.waits import Waits
+from scheduling.reports.waits import WaitFigures, Waits
 from tenants.formats.time_zones import local_minute
 from tenants.formats.units import rough_duration
 from tenants.models import Tenant
@@ -82,7 +81,7 @@ def wait_rows(waits: Waits, by: str, links: Links) -> list[Row]:
 def case_for_more(waits: Waits, usage: Usage) -> str:
     """The figures as text, for the reason of a quota request."""
     scope = waits.scope
-    filters: dict[str, Any] = {name: scope.asked.get(name) for name in ("pool", "kind", "state", "cause")}
+    filters: dict[str, Any] = {name: scope.parameters.get(name) for name in ("pool", "kind", "state", "cause")}
     only = "".join(f", {name} {value}" for name, value in (filters | dict(scope.filters)).items() if value)
     lines = [f"From {local_minute(scope.period.start)} to {local_minute(scope.period.end)}{only}:"]
     for group in waits.by("size"):
@@ -105,7 +104,7 @@ def _row(dimension: str, name: str, links: Links) -> Row:
     team = next((team for team in teams if team.name == name), None)
     if team and team.pk in links.scope.spans and links.scope.tenant not in (None, team):
         links = links.narrowed(department=str(links.scope.tenant))  # the team has not always been under it
-    return Row(in_words(dimension, name), links.narrowed(**{dimension: name}), team)
+    return Row(describe_label(dimension, name), links.narrowed(**{dimension: name}), team)
 
 
 def _times(links: Links) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from django.core.cache import cache
 from django.test import Client
 from django.urls import Resolver404, get_resolver, resolve
 
-from scheduling.reports.archive.volumes import shelf
+from scheduling.reports.archive.volumes import volume_cache
 from scheduling.simulator.percentiles import percentile
 from tests.end_to_end.test_roles import MATRIX, PEOPLE, routes
 
@@ -78,7 +78,7 @@ class Visit:
 def time_visits(visits, slowest_views=20):
     """The slowest are viewed more often, as they decide the figures."""
     for visit in visits:
-        shelf.clear()
+        volume_cache.clear()
         visit.first_ms = visit.view()
         visit.repeat_until(VIEWS)
     for visit in _slowest(visits):

@@ -25,7 +25,7 @@ from scheduling.clusters.telemetry.simulated import read_habits
 from scheduling.forms.layout import Draft
 from scheduling.forms.sweep import Grid, Variants
 from scheduling.models import Job, Node
-from scheduling.reports.scope import MOST_BUCKETS, read_scope
+from scheduling.reports.scope import MAX_BUCKETS, read_scope
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tenants.formats.time_zones import local_minute, written_moment
@@ -168,7 +168,7 @@ def test_a_period_is_refused_or_is_in_the_past_and_bounded(db, parameters):
     now = datetime(2026, 3, 29, 12, tzinfo=UTC)
     with suppress(Refusal):
         period = read_scope(parameters, COMMAND_LINE, now).period
-        assert period.end - period.step.length * (MOST_BUCKETS + 1) <= period.start < period.end <= now
+        assert period.end - period.step.length * (MAX_BUCKETS + 1) <= period.start < period.end <= now
 
 
 @settings(reusing_fixtures, max_examples=30)

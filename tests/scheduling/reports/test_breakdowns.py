@@ -10,7 +10,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from scheduling.models import Job
-from scheduling.reports.hours import GpuHours
+from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.usage import measure_usage
 from tenants.actions.fleet import save_pool
 from tenants.actions.platform import export_platform

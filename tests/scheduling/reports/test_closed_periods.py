@@ -12,10 +12,10 @@ from scheduling.actions.jobs.archive import archive_jobs
 from scheduling.models import CauseSpan, Job
 from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.queries.quotas.burn_down import burn_downs
-from scheduling.reports.fairness_report import fairness_report
+from scheduling.reports.consumption import measure_consumption
+from scheduling.reports.fairness.report import build_fairness_report
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
-from scheduling.snapshot.usage import measure
 from tenants.actions.platform import apply_platform
 from tenants.actions.reverts import NOTHING_TO_UNDO, why_irreversible
 from tenants.actor import COMMAND_LINE
@@ -86,11 +86,11 @@ def test_so_is_a_wait_with_its_causes(moved):
 
 def test_and_so_are_budgets_and_fairness(moved):
     pool, spent = moved.pool(), {"vision": 72, "research": 36, "product": 36}
-    measured = measure(Pool.objects.all(), at(12))
+    measured = measure_consumption(Pool.objects.all(), at(12))
     assert {name: measured[moved.tenant(name).pk, pool.pk].spent_hours for name in spent} == pytest.approx(spent)
     [budget] = burn_downs(moved.actor("chief"), moved.tenant("product"), at(12))
     assert budget.left_hours == pytest.approx(1000 - 36)
-    shares = fairness_report({"start": at(0).isoformat()}, COMMAND_LINE, at(12)).shares
+    shares = build_fairness_report({"start": at(0).isoformat()}, COMMAND_LINE, at(12)).shares
     held = {share.tenant.name: share.held for share in shares}
     assert held == pytest.approx({"vision": 108, "research": 60, "product": 48})
 
@@ -120,7 +120,7 @@ def test_a_department_takes_its_teams_along_only_from_its_move(records):
 def test_a_later_start_in_another_pool_leaves_the_wait_where_it_was(records):
     def figures():
         waits = [measure_waits(records.scope(0, 2, pool=pool)).hours for pool in ("h100", "a100")]
-        shares = fairness_report({"start": at(0).isoformat()}, COMMAND_LINE, at(2)).shares
+        shares = build_fairness_report({"start": at(0).isoformat()}, COMMAND_LINE, at(2)).shares
         return waits, {share.pool.name for share in shares}
 
     job = records.job(0)

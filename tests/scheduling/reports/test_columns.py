@@ -13,7 +13,7 @@ from scheduling.reports.archive.sorting import at_places, combined, order_of
 from scheduling.reports.archive.table import Table, instant, moment_of, narrowed
 from scheduling.reports.archive.volumes import packed, unpacked
 from scheduling.reports.columns import cut
-from scheduling.reports.hours import FIGURES, HoursSeries
+from scheduling.reports.gpu_hours import FIGURES, HoursSeries
 from scheduling.reports.period import Period, Step
 from scheduling.reports.records import busy_records, cost_record, hours_record
 

@@ -16,14 +16,14 @@ from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, JobEvent, 
 from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.queries.queue.trace_export import export_trace
 from scheduling.queries.quotas.burn_down import burn_downs
-from scheduling.reports.archive import reading
+from scheduling.reports.archive import selection
 from scheduling.reports.archive.table import Table
 from scheduling.reports.causes import RecordedCauses
+from scheduling.reports.consumption import measure_consumption
 from scheduling.reports.ledger import borrowed_shares, holdings, tariffs
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
-from scheduling.snapshot.usage import measure
 from scheduling.tasks import tend_history
 from tenants.actions.tenants import set_quota
 from tenants.actor import SCHEDULER
@@ -76,7 +76,9 @@ def figures(world):
     assert {answer.status_code for answer in answers.values()} == {200}
     [budget] = burn_downs(SCHEDULER, world.tenant("vision"), now)
     found = {report: answer.json() for report, answer in answers.items()} | {
-        "fair share and budgets": {key: vars(used) for key, used in measure(Pool.objects.all(), now).items()},
+        "fair share and budgets": {
+            key: vars(used) for key, used in measure_consumption(Pool.objects.all(), now).items()
+        },
         "burn-down": [balance.left_hours for balance in budget.past],
         "metrics": sorted(api.get("/metrics").text.splitlines()),
     }
@@ -179,7 +181,7 @@ def test_a_lead_reads_only_their_own_team_from_the_archive(seasoned):
 
 
 def test_a_job_that_is_archived_while_a_report_is_read_counts_once(seasoned, monkeypatch):
-    scope, runs_of = read_scope({"period": "366d"}, SCHEDULER, seasoned.clock.now), reading.runs_of
+    scope, runs_of = read_scope({"period": "366d"}, SCHEDULER, seasoned.clock.now), selection.runs_of
     before = measure_usage(scope).total
 
     def read_and_then_archive(*arguments):
@@ -187,7 +189,7 @@ def test_a_job_that_is_archived_while_a_report_is_read_counts_once(seasoned, mon
         archive_all()
         return runs
 
-    monkeypatch.setattr(reading, "runs_of", read_and_then_archive)
+    monkeypatch.setattr(selection, "runs_of", read_and_then_archive)
     assert vars(measure_usage(scope).total) == pytest.approx(vars(before))
 
 

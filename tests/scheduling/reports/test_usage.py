@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from scheduling.reports.hours import GpuHours
+from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.usage import measure_usage
 from tests.scheduling.reports.conftest import at
 

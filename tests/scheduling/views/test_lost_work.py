@@ -11,7 +11,7 @@ from scheduling.actions.attempts.lifecycle import lock
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Attempt
-from scheduling.snapshot.usage import measure
+from scheduling.reports.consumption import measure_consumption
 from tests.support.world import SAVES_ON_NOTICE
 
 WITHOUT_NOTICE = (Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.GPU_FAULT)
@@ -69,7 +69,7 @@ def test_work_lost_is_the_time_since_the_last_checkpoint(world, visit, outcome, 
     assert (f"{8 * lost_h}.00 lost" if lost_h else "None lost") in page.part("held")
     is_billed = outcome not in Attempt.INTERRUPTIONS
     assert ("not billed" not in page.part("held")) == is_billed
-    used = measure([world.pool()], world.clock.now)[job.tenant_id, world.pool().pk]
+    used = measure_consumption([world.pool()], world.clock.now)[job.tenant_id, world.pool().pk]
     assert used.spent_hours == pytest.approx(8 * (3 if is_billed else 3 - lost_h), abs=0.1)
 
 

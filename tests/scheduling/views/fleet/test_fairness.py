@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduling.reports.fairness import Claim, deal
-from scheduling.reports.fairness_report import fairness_report
+from scheduling.reports.fairness.report import build_fairness_report
+from scheduling.reports.fairness.shares import Claim, deal
 from tenants.actor import COMMAND_LINE
 
 amounts = st.integers(0, 64)
@@ -26,7 +26,7 @@ def test_a_team_is_short_only_of_what_it_asked_for(fleet, visit):
     rig.submit("A1", "2x8", cpu=128, memory="8Gi")
     rig.submit("A2", "1x8")  # beyond its limit, so it counts for nothing
     rig.skip_to(120).submit("B1", "1x8")
-    report = fairness_report({"start": rig.zero.isoformat()}, COMMAND_LINE, rig.time(240))
+    report = build_fairness_report({"start": rig.zero.isoformat()}, COMMAND_LINE, rig.time(240))
     shares = {each.tenant.name: (each.asked, each.entitled, each.held) for each in report.shares}
     assert shares == {"a": pytest.approx((64, 48, 64)), "b": pytest.approx((16, 16, 0))}
     assert {each.tenant.name: each.verdict for each in report.shares} == {"a": "over", "b": "under"}

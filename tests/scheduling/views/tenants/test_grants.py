@@ -4,7 +4,7 @@ import pytest
 
 from scheduling.queries.quotas.burn_down import burn_downs
 from scheduling.queries.quotas.grants import progress
-from scheduling.snapshot.usage import measure
+from scheduling.reports.consumption import measure_consumption
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import QuotaRequest
@@ -62,7 +62,9 @@ def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_rig, visi
 
     (burn,) = burn_downs(COMMAND_LINE, team, rig.clock.now)
     assert burn.past[0].left_hours == 100
-    assert burn.left_hours == pytest.approx(100 - measure([pool], rig.clock.now)[team.pk, pool.pk].spent_hours)
+    assert burn.left_hours == pytest.approx(
+        100 - measure_consumption([pool], rig.clock.now)[team.pk, pool.pk].spent_hours
+    )
     assert rig.minute(burn.runs_out_at) == 100 / 8 * 60
     assert "60 of 100 GPU-hours are left" in visit("a-member").open("/teams/a/grants/").part("burn-down-h100")
 

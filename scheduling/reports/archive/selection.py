@@ -13,10 +13,10 @@ from django.db.models import Count, Max, Q
 from scheduling.models import ArchiveVolume, Job
 from scheduling.models.job import JobQuerySet
 from scheduling.reports.archive.as_of import Spans, runs_within, waits_within, with_earlier_labels
-from scheduling.reports.archive.facts import CAUSES, DEMANDS, RUNS, WAITS, demands_of, runs_of, waits_of
+from scheduling.reports.archive.extract import CAUSES, DEMANDS, RUNS, WAITS, demands_of, runs_of, waits_of
 from scheduling.reports.archive.sorting import Column
 from scheduling.reports.archive.table import Table, instant, names
-from scheduling.reports.archive.volumes import shelf
+from scheduling.reports.archive.volumes import volume_cache
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Selection:
         pools = ["pool"] if "runs" in fields else ["pool", "wanted"]
         is_kept = self._selects(recent[0], pools)
         for pk, listed in volumes.all():
-            stamp, tables = shelf.read(pk, listed, fields)
+            stamp, tables = volume_cache.read(pk, listed, fields)
             if stamp != before.get(pk):
                 is_kept &= ~np.isin(recent[0]["job"], tables[0]["job"])
             yield self._selects(tables[0], pools), tables
@@ -124,7 +124,7 @@ def joined_waits(parts: Sequence[tuple[Table, Table]]) -> tuple[Table, Table]:
     return Table.joined(WAITS, [waits for waits, _ in parts]), Table.joined(CAUSES, moved)
 
 
-def jobs_by_state() -> Counter[str]:
+def count_jobs_by_state() -> Counter[str]:
     """Of all teams, and with those whose own rows have been deleted."""
     counts = Counter(dict(Job.objects.filter(archived_at=None).order_by().values_list("state").annotate(Count("pk"))))
     for states in ArchiveVolume.objects.values_list("states", flat=True):
@@ -132,7 +132,7 @@ def jobs_by_state() -> Counter[str]:
     return counts
 
 
-def removed_until() -> datetime | None:
+def get_retention_cutoff() -> datetime | None:
     """Jobs that ended up to then may have been deleted."""
     latest: datetime | None = ArchiveVolume.objects.aggregate(latest=Max("removed_until"))["latest"]
     return latest

@@ -9,9 +9,16 @@ from rest_framework import serializers
 
 from scheduling.models import Attempt
 from scheduling.models.attempt import AttemptQuerySet
-from scheduling.reports.evictions import Dispute, Evictions, measure_disputes, measure_evictions, runs_in, stops_in
-from scheduling.reports.fairness import Share, measure_shares
-from scheduling.reports.resources_per_gpu import Appetite, measure_appetites
+from scheduling.reports.fairness.preemptions import (
+    Dispute,
+    Evictions,
+    measure_disputes,
+    measure_evictions,
+    runs_in,
+    stops_in,
+)
+from scheduling.reports.fairness.resources_per_gpu import Appetite, measure_appetites
+from scheduling.reports.fairness.shares import Share, measure_shares
 from scheduling.reports.scope import Scope, read_scope
 from tenants.actor import Actor
 from tenants.specs.base import Strict, validated
@@ -43,7 +50,7 @@ class FairnessReport:
     disputes: Sequence[Dispute]
 
 
-def fairness_report(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> FairnessReport:
+def build_fairness_report(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> FairnessReport:
     scope = _scope(validated(FairnessSpec(data=parameters)), actor, now)
     runs = runs_in(scope)
     disputes = measure_disputes(scope, runs)
@@ -51,7 +58,7 @@ def fairness_report(parameters: Mapping[str, Any], actor: Actor, now: datetime) 
     return FairnessReport(scope, measure_shares(scope, runs), evictions, measure_appetites(scope, runs), disputes)
 
 
-def matching_stops(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> AttemptQuerySet:
+def list_stops(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> AttemptQuerySet:
     asked = validated(StopsSpec(data=parameters))
     lookups = {"tenant": "tenant__name", "by": "stopped_for__tenant__name", "rule": "reason"}
     narrowed = {lookup: asked.pop(name) for name, lookup in lookups.items() if name in asked}

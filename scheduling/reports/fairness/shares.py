@@ -20,7 +20,7 @@ import numpy as np
 from scheduling.reports.archive.sorting import Column
 from scheduling.reports.archive.table import HOUR, Table, instant, mean_gpus_by
 from scheduling.reports.columns import selection
-from scheduling.reports.evictions import runs_in
+from scheduling.reports.fairness.preemptions import runs_in
 from scheduling.reports.period import Period
 from scheduling.reports.scope import Scope
 from tenants.models import Grant, GuaranteeChange, PastQuota, Pool, Quota, Tenant

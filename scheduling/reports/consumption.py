@@ -9,7 +9,7 @@ import numpy as np
 
 from scheduling.engine.tuning import HOUR, Tuning
 from scheduling.models import ClusterStatus
-from scheduling.reports.archive.reading import Selection
+from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.table import SECOND, instant
 from tenants.models import Pool
 from tenants.queries.entitlements import Entitlement, Key, entitlements
@@ -25,7 +25,7 @@ class Consumption:
     spent_hours: float = 0  # GPU-hours in its budget's window
 
 
-def measure(
+def measure_consumption(
     pools: Sequence[Pool], now: datetime, quotas: Mapping[Key, Entitlement] | None = None
 ) -> dict[Key, Consumption]:
     """Returns each tenant's past use and spent budget.
@@ -56,9 +56,9 @@ def measure(
     return {key: Consumption(past_use[key], spent[key]) for key in past_use}
 
 
-def to_stored(measured: Mapping[Key, Consumption]) -> list[list[float]]:
+def serialize_consumption(measured: Mapping[Key, Consumption]) -> list[list[float]]:
     return [[*key, round(used.past_use, 4), round(used.spent_hours, 4)] for key, used in sorted(measured.items())]
 
 
-def stored(status: ClusterStatus) -> dict[Key, Consumption]:
+def load_consumption(status: ClusterStatus) -> dict[Key, Consumption]:
     return {(tenant, pool): Consumption(*figures) for tenant, pool, *figures in status.consumption}

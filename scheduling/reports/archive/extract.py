@@ -18,8 +18,8 @@ from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.models.job import JobQuerySet
 from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.pods.ranks import total_given
-from scheduling.reports.archive.causes import Stretch, causes_during
 from scheduling.reports.archive.table import Layout, Table, instant
+from scheduling.reports.archive.wait_causes import Stretch, causes_during
 from tenants.hardware.accelerators import WHOLE
 
 Value = TypeVar("Value")
@@ -49,7 +49,7 @@ DEMANDS: Layout = {**_OF_JOB, "gpus": float, "wanted": str}
 FIRST_POOL = KeyTransform("0", "pools")
 
 
-def job_columns(path: str = "") -> tuple[Combinable, ...]:
+def job_label_columns(path: str = "") -> tuple[Combinable, ...]:
     """A job's person, its tier, and its size in units. A team's token counts as a person."""
     gpus = Coalesce(f"{path}gpus_of_roles", F(f"{path}workers") * F(f"{path}gpus"))
     units = Cast(gpus, BigIntegerField()) * F(f"{path}device_units")
@@ -63,7 +63,7 @@ def runs_of(jobs: JobQuerySet, since: datetime | None = None) -> Table:
         *("job", "tenant", "pool__name", "started_at", "ended_at", "outcome", "reason", "stopped_for__tenant"),
         "lost_s",
         CHARGED_GPUS,
-        *job_columns("job__"),
+        *job_label_columns("job__"),
         *("job__role_counts", "job__workers", "resources", "job__cpu_millis", "job__memory_bytes"),
     )
     found = []
@@ -83,7 +83,7 @@ def waits_of(jobs: JobQuerySet, now: datetime, since: datetime | None = None) ->
     A wait belongs to the pool in which the job then started or, failing that, to the one that it wanted.
     """
     rows = list(
-        _queued(jobs).values_list("pk", "tenant", "eligible", "finished_at", FIRST_POOL, *job_columns(), *SHAPE)
+        _queued(jobs).values_list("pk", "tenant", "eligible", "finished_at", FIRST_POOL, *job_label_columns(), *SHAPE)
     )
     attempts: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     tried = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
@@ -107,7 +107,9 @@ def waits_of(jobs: JobQuerySet, now: datetime, since: datetime | None = None) ->
 
 def demands_of(jobs: JobQuerySet) -> Table:
     """Returns what jobs asked for from joining the queue to their ends. A wait is in the pool that it led to."""
-    rows = list(_queued(jobs).values_list("pk", "tenant", FIRST_POOL, "eligible", "finished_at", job_columns()[-1]))
+    rows = list(
+        _queued(jobs).values_list("pk", "tenant", FIRST_POOL, "eligible", "finished_at", job_label_columns()[-1])
+    )
     attempts: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     tried = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
     for job, *attempt in tried.values_list("job", "pool__name", "started_at", "ended_at"):

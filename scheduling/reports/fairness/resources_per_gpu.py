@@ -8,8 +8,8 @@ import numpy as np
 from scheduling.models import Job, Node
 from scheduling.reports.archive.sorting import Column
 from scheduling.reports.archive.table import Table, instant
-from scheduling.reports.evictions import runs_in
-from scheduling.reports.fairness import TOLERANCE
+from scheduling.reports.fairness.preemptions import runs_in
+from scheduling.reports.fairness.shares import TOLERANCE
 from scheduling.reports.scope import Scope
 from tenants.models import Pool, Tenant
 
