@@ -294,8 +294,8 @@ class Job:
         keep(self, "worker_gpus", worker_gpus)
         keep(self, "_pod_sets", {})
         if first:
-            keep(self, "rough_shape", _coarse_shape([each[largest] for each in shapes.values()]))
-            keep(self, "rough_count", first[largest].count)
+            keep(self, "coarse_shape", _coarse_shape([each[largest] for each in shapes.values()]))
+            keep(self, "coarse_count", first[largest].count)
         keep(self, "checkpoints", checkpoints)
         keep(self, "migration_cost", int(saves_rarely) if can_move else IMMOVABLE)
         keep(self, "tie_break", tie_break)
