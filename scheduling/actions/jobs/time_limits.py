@@ -86,4 +86,4 @@ def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
     started_at = run.started_at if run else moment
     rest = replace(place.job, time_limit=started_at + limit_s + job.tier.grace_s - moment)
     is_there = any(host.name in place.nodes for host in reservation.hosts)
-    return is_there and not reservation.ends_first(rest, moment, snapshot.tuning)
+    return is_there and not reservation.can_finish_before(rest, moment, snapshot.tuning)

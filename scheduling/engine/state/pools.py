@@ -31,7 +31,7 @@ class PoolState:
         self.quota_pool = pool.part_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
         self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
-        self.widest = max((host.size for host in self.hosts.values()), default=0)
+        self.max_node_gpus = max((host.size for host in self.hosts.values()), default=0)
         self.total = Resources(
             gpus=sum(max(0, host.gpus) for host in self.schedulable),
             cpu=sum(max(0, host.cpu) for host in self.schedulable),
@@ -108,11 +108,11 @@ class PoolState:
 
     def devices(self, job: Job) -> int:
         """Returns the GPUs or slices that the job takes. An exclusive worker takes the pool's largest node."""
-        return job.gpu_workers * self.widest if job.exclusive else job.total_gpus
+        return job.gpu_workers * self.max_node_gpus if job.exclusive else job.total_gpus
 
     def charge(self, job: Job) -> float:
         """Returns the GPUs that the job counts as against quota."""
-        return (job.gpu_workers * self.widest if job.exclusive else job.total_gpus) * self.pool.cost
+        return (job.gpu_workers * self.max_node_gpus if job.exclusive else job.total_gpus) * self.pool.cost
 
     def open_gpus(self, now: float) -> int:
         """Counts the GPUs on nodes that are neither out of service nor under maintenance."""

@@ -135,7 +135,7 @@ class _Prober:
         windows = (window for host in self.fleet.under_maintenance for window in host.node.maintenance)
         gaps = [window.start - self.now for window in windows if self.now < window.start < until]
         if reserved := self.admission.blocking_node_reservation(job) or self.admission.blocking_quota_reservation(job):
-            gaps.append(reserved.gap(self.now, tuning))
+            gaps.append(reserved.backfill_window(self.now, tuning))
         limits = (int(gap - job.tier.grace - STEP_S) // STEP_S * STEP_S for gap in gaps)
         return min((limit for limit in limits if 0 < limit < (self.usual.time_limit_s or inf)), default=None)
 

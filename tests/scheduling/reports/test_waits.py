@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from scheduling.reports.waits import WaitFigures, measure_waits
+from scheduling.reports.wait_sums import WaitFigures
+from scheduling.reports.waits import measure_waits
 from scheduling.simulator.percentiles import percentile
 from tests.scheduling.reports.conftest import at
 
