@@ -10,8 +10,8 @@ from django.core.cache import cache
 from django.dispatch import receiver
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import cycle_wanted
-from scheduling.actions.jobs.preflight import PATIENCE_S, answer_key, preflight_wanted
+from scheduling.actions.attempts.lifecycle import cycle_requested
+from scheduling.actions.jobs.preflight import ANSWER_TIMEOUT_S, answer_key, preflight_requested
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.queries.jobs.logs import has_followers
 from scheduling.queries.queue.watched_waits import is_watched, work_out_watched
@@ -76,7 +76,7 @@ def preflight(ticket: str) -> None:
         findings = PASSED
         with suppress(ClusterUnavailable):
             findings = check_draft(draft)
-        cache.set(answer_key(ticket), findings, PATIENCE_S)
+        cache.set(answer_key(ticket), findings, ANSWER_TIMEOUT_S)
 
 
 @shared_task
@@ -152,7 +152,7 @@ def tend_history() -> None:
             cache.delete("tending-history")
 
 
-@receiver(cycle_wanted)
+@receiver(cycle_requested)
 def queue_cycle(cluster_id: int, **_: Any) -> None:
     """A burst of wake-ups makes one cycle, and those that come during it make one more."""
     cache.set(_wanted(cluster_id), True, QUEUED_FOR_S)
@@ -160,9 +160,9 @@ def queue_cycle(cluster_id: int, **_: Any) -> None:
         cycle.apply_async((cluster_id,), expires=QUEUED_FOR_S * 6, retry=False)
 
 
-@receiver(preflight_wanted)
+@receiver(preflight_requested)
 def queue_preflight(ticket: str, **_: Any) -> None:
-    preflight.apply_async((ticket,), expires=PATIENCE_S, retry=False)
+    preflight.apply_async((ticket,), expires=ANSWER_TIMEOUT_S, retry=False)
 
 
 def _wanted(cluster_id: int) -> str:

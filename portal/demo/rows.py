@@ -14,7 +14,7 @@ from portal.demo.cast import OWNERS
 from portal.demo.history import END_S, History, PastJob
 from portal.demo.jobs import CHECKPOINTS, SAVE_S, job_values, simulated_submitter
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, record_checkpoint
-from scheduling.actions.attempts.preemption import hold_place, preempt
+from scheduling.actions.attempts.preemption import create_hold, preempt
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt, mark_running, start_attempt
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.simulated.backend import program_for
@@ -82,7 +82,7 @@ class _Writer:
         pool, now = self.pools[past.pool], self.at(0)
         with transaction.atomic():
             job, _ = submit_job(job_values(past.submission, past.pool), actor=actor)
-            hold_place(job, pool, [], now)
+            create_hold(job, pool, [], now)
             attempt = start_attempt(job, pool, [], job.total_gpus, now)
             mark_running(job, attempt, now)
             _succeed(job, attempt, now)

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from scheduling.actions.attempts.batch import batched
-from scheduling.actions.attempts.history import Past, pasts_of
-from scheduling.actions.attempts.lifecycle import lock_all
-from scheduling.actions.attempts.preemption import hold_place, preempt, release_place
-from scheduling.actions.attempts.preemption_evidence import grounds_of
+from scheduling.actions.attempts.batches import batched
+from scheduling.actions.attempts.history import AttemptHistory, load_histories
+from scheduling.actions.attempts.lifecycle import lock_jobs
+from scheduling.actions.attempts.preemption import create_hold, preempt, release_hold
+from scheduling.actions.attempts.preemption_evidence import collect_evidence
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
 from scheduling.control.jobs.default_resources import RoleAmounts, assign_resources
 from scheduling.control.lease import Lease
@@ -31,9 +31,9 @@ def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, standi
     if not plan.decisions:
         return 0
     with lease.writing():
-        jobs = lock_all({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
+        jobs = lock_jobs({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
-        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs, standing=standing), pasts_of(jobs)
+        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs, standing=standing), load_histories(jobs)
         with snapshot.trial():
             decisions = list(_still_valid(cluster, plan, snapshot, now))
             # Only now is it known what the whole plan leaves on each node.
@@ -64,7 +64,7 @@ def _write(
     snapshot: Snapshot,
     jobs: Mapping[int, Job],
     pools: Mapping[str, Pool],
-    pasts: Mapping[int, Past],
+    pasts: Mapping[int, AttemptHistory],
     given: Mapping[int, RoleAmounts],
     now: datetime,
 ) -> None:
@@ -89,12 +89,12 @@ def _write(
         case Claim():
             for stop in decision.stops:
                 victim = jobs[stop.job]
-                grounds = grounds_of(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
+                grounds = collect_evidence(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
                 preempt(victim, stop.reason, job, now, grounds, pasts[stop.job].live)
                 if stop.destination and stop.job != job.pk:
-                    hold_place(jobs[stop.job], pools[pool], stop.destination, now, device)
-            hold_place(job, pools[pool], decision.nodes, now, device)
+                    create_hold(jobs[stop.job], pools[pool], stop.destination, now, device)
+            create_hold(job, pools[pool], decision.nodes, now, device)
         case Release():
-            release_place(job, now)
+            release_hold(job, now)
         case Drain():
             begin_stop(job, job.attempts.live().get(), Outcome.DRAINED, "Maintenance is due on one of its nodes.", now)

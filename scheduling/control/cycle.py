@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from scheduling.actions.jobs.slices import barred_from_their_profile, turn_away_if_barred
+from scheduling.actions.jobs.slices import fail_if_profile_forbidden, list_jobs_with_forbidden_profile
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, Watching
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
@@ -143,9 +143,9 @@ class _Cycle:
                 self.layouts.advance()
         with self.errors.deferred():
             record_submissions(cluster, self.backend.intake, self.observation.submissions, now, lease)
-        for job_id in barred_from_their_profile(cluster):
+        for job_id in list_jobs_with_forbidden_profile(cluster):
             with lease.writing():
-                turn_away_if_barred(job_id, now)
+                fail_if_profile_forbidden(job_id, now)
         with self.errors.deferred():
             advance_sweeps(cluster, now, lease)
         with self.errors.deferred():  # before the preflights, whose pods its policies judge

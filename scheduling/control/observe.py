@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
-from scheduling.actions.attempts.batch import batched, in_batches
-from scheduling.actions.attempts.checkpoints import open_saves
-from scheduling.actions.attempts.lifecycle import lock_all
-from scheduling.actions.fleet.quarantine import lift_quarantine
+from scheduling.actions.attempts.batches import batched, in_batches
+from scheduling.actions.attempts.checkpoints import load_incomplete_checkpoints
+from scheduling.actions.attempts.lifecycle import lock_jobs
+from scheduling.actions.fleet.node_health import lift_quarantine
 from scheduling.clusters.base import Backend, Observation
 from scheduling.control.jobs.attempt_status import (
     AttemptObserver,
@@ -59,9 +59,9 @@ def record_runs(
 
 def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
     """Each attempt is read again under its job's lock, since people cancel and programs report."""
-    jobs, reviews = lock_all([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
+    jobs, reviews = lock_jobs([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
     attempts = Attempt.objects.live().filter(pk__in=reviews)
-    saves, opened = get_last_saves(attempts), open_saves(reviews)
+    saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(reviews)
     with batched([*jobs.values(), *attempts]):
         for attempt in attempts:
             attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves, opened=opened)

@@ -8,8 +8,8 @@ from functools import partial
 
 from django.conf import settings
 
-from scheduling.actions.attempts.lifecycle import lock, lock_unread
-from scheduling.actions.attempts.transitions import Outcome, begin_stop, note_delays
+from scheduling.actions.attempts.lifecycle import lock_job, lock_job_ids
+from scheduling.actions.attempts.transitions import Outcome, begin_stop, record_delays
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
 from scheduling.control.autoscaling.scale_ups import get_booking
 from scheduling.control.backends import batch_backend_calls
@@ -114,7 +114,7 @@ def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease, *, 
         backend.launch(replace(build_workload(attempt), relaunch=relaunch))
     except LaunchRejected as fault:
         with lease.writing():
-            job = lock(attempt.job_id)
+            job = lock_job(attempt.job_id)
             if rejected := job.attempts.live().filter(outcome="").first():
                 begin_stop(job, rejected, Outcome.REJECTED, str(fault), now)
 
@@ -126,9 +126,9 @@ def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:
             alike[message].append(attempt)
     if alike:
         with lease.writing():
-            lock_unread(Job.objects.filter(pk__in=[each.job_id for some in alike.values() for each in some]))
+            lock_job_ids(Job.objects.filter(pk__in=[each.job_id for some in alike.values() for each in some]))
             for message, attempts in alike.items():
-                note_delays(attempts, message)
+                record_delays(attempts, message)
 
 
 def build_workload(attempt: Attempt) -> Workload:

@@ -10,7 +10,7 @@ from django.http import QueryDict
 
 from scheduling.models import LayoutStep, Node
 from scheduling.snapshot.flavors import USUAL_REPLICAS
-from scheduling.specs.layouts import USUAL_TIMEOUT_S, LayoutRequestSpec
+from scheduling.specs.layouts import DEFAULT_TIMEOUT_S, LayoutRequestSpec
 from tenants.errors import Invalid
 from tenants.formats.units import format_duration
 from tenants.formats.wording import some_of
@@ -77,7 +77,7 @@ class LayoutForm(PostedForm):
     )
     timeout = DurationControl(
         label="Deadline",
-        initial=format_duration(USUAL_TIMEOUT_S),
+        initial=format_duration(DEFAULT_TIMEOUT_S),
         help_text="For each node, from its label. Past it the change fails and stops.",
     )
     reason = Text(max_length=200, required=False, help_text="For the audit log.")
@@ -91,7 +91,7 @@ class LayoutForm(PostedForm):
         self.seen = self.data.get(SEEN) or layout_digests(nodes)
 
     def clean_timeout(self) -> int:
-        spec = LayoutRequestSpec(data={"timeout": self.cleaned_data["timeout"] or USUAL_TIMEOUT_S}, partial=True)
+        spec = LayoutRequestSpec(data={"timeout": self.cleaned_data["timeout"] or DEFAULT_TIMEOUT_S}, partial=True)
         if not spec.is_valid():
             raise forms.ValidationError(spec.errors["timeout"])
         return int(spec.validated_data["timeout"])

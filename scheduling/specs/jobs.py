@@ -45,7 +45,7 @@ class LocalitySpec(Strict):
         return attrs
 
 
-class _Heading(Strict):
+class _LeadingFields(Strict):
     """The fields with which a job is written first."""
 
     name = serializers.CharField(max_length=100)
@@ -57,7 +57,7 @@ class _Heading(Strict):
     tier = ByName(queryset=Tier.objects.all(), required=False, help_text=f"{Tier.DEFAULT} if absent.")
 
 
-class JobSpec(_Heading, WorkerSpec):
+class JobSpec(_LeadingFields, WorkerSpec):
     roles = Roles(required=False, help_text="Kinds of worker, by name and in order of rank. They start as one gang.")
     mig = serializers.CharField(
         max_length=20, required=False, allow_blank=True, help_text="A profile, such as 1g.10gb."

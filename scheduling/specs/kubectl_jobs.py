@@ -36,25 +36,25 @@ def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -
     specs = [template["spec"] for template in _templates(job)]
     job.image, job.cpu_millis, job.memory_bytes = main_container(specs[0], declared).get("image", "")[:500], None, None
     job.tolerations = sorted(set.intersection(*(_tolerated(spec) for spec in specs)))
-    level = _mark(job, "annotations", TOPOLOGY)
+    level = _metadata_value(job, "annotations", TOPOLOGY)
     job.topology = {"level": level[:40], "required": True} if level else None
     # The engine keeps apart only the workers of one role, so those of several get a node each.
     job.exclusive = sum(bool(pod_terms(r["template"]["spec"], "podAntiAffinity")) for r in job.roles if r["gpus"]) > 1
     _check_affinity(specs)
     resource = _resource(specs, declared)
-    vars(job).update(kind_of_slice(device_of(resource) or ""))
+    vars(job).update(slice_fields(device_of(resource) or ""))
     _read_checkpoint(job)
     return resource
 
 
-def kind_of_slice(device: str) -> dict[str, Any]:
+def slice_fields(device: str) -> dict[str, Any]:
     """Returns the fields with which a job asks for this device."""
     return {"shared": device.startswith(SHARED), "mig": "" if device.startswith(SHARED) else device}
 
 
-def tier_of(job: Job, priority_class: str) -> Tier | None:
+def find_tier(job: Job, priority_class: str) -> Tier | None:
     """Returns the tier that the job's label names, or else the one whose priority class it has."""
-    tiers, named = Tier.objects.in_bulk(field_name="name"), _mark(job, "labels", TIER)
+    tiers, named = Tier.objects.in_bulk(field_name="name"), _metadata_value(job, "labels", TIER)
     if named and named not in tiers:
         raise Invalid({"tier": f"There is no tier named {named!r}. The tiers are {', '.join(tiers)}."})
     by_class = {tier_name(job.cluster.uid.hex, name): tier for name, tier in tiers.items()}
@@ -62,7 +62,7 @@ def tier_of(job: Job, priority_class: str) -> Tier | None:
     return tiers.get(named) or next(filter(None, map(by_class.get, classes)), None)
 
 
-def keep_to_flavors(job: Job, pools: Sequence[Pool]) -> None:
+def pin_to_pool_nodes(job: Job, pools: Sequence[Pool]) -> None:
     """Keeps a role that asks for 0 GPUs on its pool's nodes, since Kueue still gives it the pool's node labels."""
     labels = [DesiredPool(p.name, p.model, 0, selector=p.selector, resource=p.resource) for p in pools]
     terms = [
@@ -84,7 +84,7 @@ def _templates(job: Job) -> list[Manifest]:
     return [role["template"] for role in sorted(job.roles, key=lambda role: not role["gpus"])]
 
 
-def _mark(job: Job, kind: str, key: str) -> str:
+def _metadata_value(job: Job, kind: str, key: str) -> str:
     """Returns a label or an annotation, from the first of its templates that has it."""
     return next(filter(None, ((each["metadata"].get(kind) or {}).get(key) for each in _templates(job))), "")
 
@@ -119,7 +119,7 @@ def _resource(specs: Sequence[Manifest], declared: Collection[str]) -> str:
 
 
 def _read_checkpoint(job: Job) -> None:
-    written = {name: _mark(job, "annotations", key) for name, key in checkpoints.POLICY_ANNOTATIONS.items()}
+    written = {name: _metadata_value(job, "annotations", key) for name, key in checkpoints.POLICY_ANNOTATIONS.items()}
     job.checkpoint = None
     if not any(written.values()):
         return

@@ -23,14 +23,14 @@ Layers = Mapping[str, Manifest]  # a role's `pod` and then the job's, by their p
 
 def check_layers(job: Job, declared: Collection[str]) -> None:
     """Refuses a job whose layers, each sound alone, make an invalid pod. `declared` are the pools' names for GPUs."""
-    problems = dict(_gpus_among(job.resources, "resources", declared))
+    problems = dict(_gpu_resource_problems(job.resources, "resources", declared))
     for entry, role in zip(job.roles or [{}], job.pod_sets(), strict=True):
         place = f"roles.{role.name}"
-        problems |= _gpus_among(entry.get("resources", {}), f"{place}.resources", declared)
+        problems |= _gpu_resource_problems(entry.get("resources", {}), f"{place}.resources", declared)
         layers = {path: pod for path, pod in ((f"{place}.pod", entry.get("pod")), ("pod", job.pod)) if pod}
         if layers and "template" not in entry:
             flat = [*entry.get("volumes", job.volumes), *entry.get("secrets", job.secrets)]
-            problems |= _clashes(role, layers, {each["path"] for each in flat if "path" in each}, declared)
+            problems |= _layer_problems(role, layers, {each["path"] for each in flat if "path" in each}, declared)
     if problems:
         raise Invalid(problems)
 
@@ -50,7 +50,7 @@ def check_checkpoint_folder(job: Job) -> None:
     if not job.checkpoint:
         return
     folder = job.checkpoint["path"]
-    mounts = [found for role in job.pod_sets() if (found := _lasting_mount(role.template["spec"], folder))]
+    mounts = [found for role in job.pod_sets() if (found := _persistent_mount(role.template["spec"], folder))]
     if not mounts:
         problem = f"{folder} is on none of the job's volumes, so a save would vanish with its pod."
         raise Invalid({"checkpoint.path": problem})
@@ -58,7 +58,7 @@ def check_checkpoint_folder(job: Job) -> None:
         raise Invalid({"checkpoint.path": f"{folder} is on a read-only volume, at {mounts[0]['mountPath']}."})
 
 
-def _lasting_mount(spec: Manifest, folder: str) -> Manifest | None:
+def _persistent_mount(spec: Manifest, folder: str) -> Manifest | None:
     """Returns the main container's mount that holds the folder, unless its volume goes with the pod."""
     mounts = (mount for mount in main_container(spec).get("volumeMounts", ()) if is_within(folder, mount["mountPath"]))
     mount: Manifest = max(mounts, key=lambda mount: len(mount["mountPath"]), default={})
@@ -67,15 +67,15 @@ def _lasting_mount(spec: Manifest, folder: str) -> Manifest | None:
     return mount | {"readOnly": mount.get("readOnly") or sources[0].get("readOnly")} if sources else None
 
 
-def _gpus_among(resources: Mapping[str, str], path: str, declared: Collection[str]) -> Problems:
+def _gpu_resource_problems(resources: Mapping[str, str], path: str, declared: Collection[str]) -> Problems:
     return ((f"{path}.{name}", ONLY_THROUGH_GPUS) for name in resources if is_accelerator(name, declared))
 
 
-def _clashes(role: Role, layers: Layers, flat_folders: Collection[str], declared: Collection[str]) -> Problems:
+def _layer_problems(role: Role, layers: Layers, flat_folders: Collection[str], declared: Collection[str]) -> Problems:
     spec = role.template["spec"]
     volumes = {volume["name"] for volume in spec.get("volumes", ())}
     for place, layer in layers.items():
-        yield from ((f"{place}.{path}", problem) for path, problem in _faults_of(layer, declared=declared))
+        yield from ((f"{place}.{path}", problem) for path, problem in _template_problems(layer, declared=declared))
         for index, volume in enumerate(layer.get("spec", {}).get("volumes", ())):
             if re.fullmatch(GENERATED_VOLUME, volume["name"]):
                 yield f"{place}.spec.volumes.{index}.name", "Fairway gives such names to the job's volumes and secrets."
@@ -87,7 +87,7 @@ def _clashes(role: Role, layers: Layers, flat_folders: Collection[str], declared
                 )
             if mount["name"] not in volumes:
                 yield f"{place}.{path}.name", f"There is no such volume. The pod has {', '.join(sorted(volumes))}."
-    for path, problem in _faults_of({"spec": spec}, whole=True):
+    for path, problem in _template_problems({"spec": spec}, whole=True):
         if path.endswith(".image"):
             problem += f" The job's own container is named {MAIN_CONTAINER}."
         elif ".resources." in path:
@@ -95,7 +95,7 @@ def _clashes(role: Role, layers: Layers, flat_folders: Collection[str], declared
         yield _as_written(path, spec, layers), problem
 
 
-def _faults_of(template: Manifest, **options: Any) -> Problems:
+def _template_problems(template: Manifest, **options: Any) -> Problems:
     try:
         check_template(template, **options)
     except Invalid as fault:

@@ -9,7 +9,7 @@ from tenants.models import Cluster
 from tenants.specs.base import ByName, Duration, Strict
 
 MOST_CARDS, MOST_NODES = 64, 5000
-USUAL_TIMEOUT_S, SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 900, 300, 86_400
+DEFAULT_TIMEOUT_S, SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 900, 300, 86_400
 
 
 class LayoutSpec(Strict):
@@ -29,7 +29,7 @@ class LayoutRequestSpec(Strict):
     nodes = serializers.ListField(child=serializers.CharField(max_length=253), min_length=1, max_length=MOST_NODES)
     layout = LayoutSpec()
     preempt = serializers.BooleanField(default=False, help_text="Give notice to a node's jobs, rather than wait.")
-    timeout = Duration(default=USUAL_TIMEOUT_S, help_text="For each node, from its label.")
+    timeout = Duration(default=DEFAULT_TIMEOUT_S, help_text="For each node, from its label.")
     reason = serializers.CharField(max_length=200, allow_blank=True, default="")
 
     def validate_timeout(self, seconds: int) -> Any:

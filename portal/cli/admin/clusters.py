@@ -89,7 +89,7 @@ def import_(name: str | None, dry_run: bool) -> None:
     Nothing in the portal is overwritten, and nothing is written to the cluster.
     """
     with opened_portal(), reaching():
-        from scheduling.actions.fleet.clusters import import_survey, proposal_for
+        from scheduling.actions.fleet.clusters import build_import_proposal, import_survey
         from scheduling.control.fleet.inspection import Inspection
         from tenants.actor import COMMAND_LINE
         from tenants.formats.documents import write_document
@@ -97,7 +97,7 @@ def import_(name: str | None, dry_run: bool) -> None:
         cluster = chosen_cluster(name)
         survey = Inspection(cluster).survey()
         if dry_run:
-            proposal = proposal_for(cluster, survey)
+            proposal = build_import_proposal(cluster, survey)
             for note in proposal.notes:
                 click.echo(indent(printable(note), "# "))
             click.echo(write_document(proposal.document), nl=False)

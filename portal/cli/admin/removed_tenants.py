@@ -32,7 +32,7 @@ def restore_tenant(name: str, yes: bool) -> None:
 
         if (tenant := Tenant.objects.filter(name=name).first()) is None:
             raise NotFound(f"There is no tenant named {name!r}.")
-        for effect in actions.what_comes_back(tenant, actor=COMMAND_LINE):
+        for effect in actions.preview_restore(tenant, actor=COMMAND_LINE):
             show(effect)
         if not yes:
             click.confirm(f"Restore {tenant}?", abort=True, err=True)

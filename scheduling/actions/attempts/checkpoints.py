@@ -7,8 +7,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts import batch
-from scheduling.actions.attempts.lifecycle import lock, note, wake
+from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.lifecycle import lock_job, record_event, request_cycle
 from scheduling.models import Attempt, Checkpoint, FailedSave, Job
 from scheduling.specs.checkpoints import CheckpointReportSpec
 from tenants.actor import Actor, Role
@@ -16,7 +16,9 @@ from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
 from tenants.specs.pods import is_within
 
-OpenSaves = dict[tuple[int, str], Checkpoint]  # by attempt and path, the latest that has begun and is not complete
+IncompleteCheckpoints = dict[
+    tuple[int, str], Checkpoint
+]  # by attempt and path, the latest that has begun and is not complete
 
 
 def actor_for_attempt(attempt: Attempt) -> Actor:
@@ -37,7 +39,7 @@ def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpo
     now = timezone.now()
     at = max(now - timedelta(seconds=report["age_seconds"]), min(now, attempt.started_at))
     began_at, completed_at = (None, at) if report["complete"] else (at, None)
-    wake(job.cluster_id)
+    request_cycle(job.cluster_id)
     return record_checkpoint(job, attempt, report["path"], report.get("step"), began_at, completed_at, actor)
 
 
@@ -49,7 +51,7 @@ def report_restored(attempt: Attempt, *, actor: Actor) -> None:
     if attempt.resumed_from and not job.events.filter(action="restored", at__gte=attempt.started_at).exists():
         job.restore_s = (now - attempt.started_at).total_seconds()
         job.save(update_fields=["restore_s"])
-        note(job, "restored", f"Restored from {attempt.resumed_from.path}.", now, actor)
+        record_event(job, "restored", f"Restored from {attempt.resumed_from.path}.", now, actor)
 
 
 def record_checkpoint(
@@ -60,14 +62,14 @@ def record_checkpoint(
     began_at: datetime | None,
     completed_at: datetime | None,
     actor: Actor,
-    opened: OpenSaves | None = None,
+    opened: IncompleteCheckpoints | None = None,
 ) -> Checkpoint:
     """For a locked job. A completion closes the open report of the same path, and takes it out of `opened`."""
-    opened = open_saves([attempt.pk]) if opened is None else opened
+    opened = load_incomplete_checkpoints([attempt.pk]) if opened is None else opened
     checkpoint = opened.pop((attempt.pk, path), None) or Checkpoint(attempt=attempt, path=path)
     checkpoint.step = checkpoint.step if step is None else step
     checkpoint.began_at, checkpoint.completed_at = began_at or checkpoint.began_at, completed_at
-    (batch.save if checkpoint.pk else batch.add)(checkpoint)
+    (batches.save if checkpoint.pk else batches.add)(checkpoint)
     if completed_at is None:
         return checkpoint
     answers_notice = (
@@ -75,23 +77,23 @@ def record_checkpoint(
     )
     if since := (attempt.notice_at if answers_notice else checkpoint.began_at):
         job.save_s = max(0, (completed_at - since).total_seconds())
-        batch.save(job, "save_s")
+        batches.save(job, "save_s")
     if answers_notice:
         attempt.signalled_at = completed_at
-        batch.save(attempt, "signalled_at")
-        batch.discard(FailedSave, "image", job.image, tenant_id=job.tenant_id)
-        note(job, "checkpoint", f"Saved {path} on notice.", completed_at, actor)
+        batches.save(attempt, "signalled_at")
+        batches.discard(FailedSave, "image", job.image, tenant_id=job.tenant_id)
+        record_event(job, "checkpoint", f"Saved {path} on notice.", completed_at, actor)
     return checkpoint
 
 
-def open_saves(attempt_ids: Collection[int]) -> OpenSaves:
+def load_incomplete_checkpoints(attempt_ids: Collection[int]) -> IncompleteCheckpoints:
     # Asked for the last by id, PostgreSQL would read all checkpoints backwards.
     found = Checkpoint.objects.filter(attempt__in=attempt_ids, completed_at=None).order_by()
     return {(each.attempt_id, each.path): each for each in sorted(found, key=lambda each: each.pk)}
 
 
 def _lock_live(attempt: Attempt) -> Job:
-    job = lock(attempt.job_id)
+    job = lock_job(attempt.job_id)
     attempt.refresh_from_db()
     if attempt.ended_at:
         raise Conflict("attempt_over", f"Attempt {attempt.number} has ended, so its report comes too late.")

@@ -10,19 +10,19 @@ from scheduling.models import Attempt, Checkpoint
 
 
 @dataclass(frozen=True)
-class Past:
+class AttemptHistory:
     attempts: int
     live: Attempt | None
     last_save: Checkpoint | None  # that is complete
 
 
-def pasts_of(job_ids: Collection[int]) -> dict[int, Past]:
+def load_histories(job_ids: Collection[int]) -> dict[int, AttemptHistory]:
     attempts = Attempt.objects.filter(job__in=list(job_ids)).order_by()
     if not (counts := dict(attempts.values_list("job").annotate(Count("pk")))):
-        return dict.fromkeys(job_ids, Past(0, None, None))
+        return dict.fromkeys(job_ids, AttemptHistory(0, None, None))
     live = {attempt.job_id: attempt for attempt in attempts.live()}
     recency = Window(RowNumber(), partition_by="attempt__job", order_by=["-completed_at", "-pk"])
     complete = Checkpoint.objects.filter(attempt__job__in=list(counts)).exclude(completed_at=None).order_by()
     latest = complete.annotate(job_id=F("attempt__job"), recency=recency).filter(recency=1)
     saves = {vars(save)["job_id"]: save for save in latest}
-    return {pk: Past(counts.get(pk, 0), live.get(pk), saves.get(pk)) for pk in job_ids}
+    return {pk: AttemptHistory(counts.get(pk, 0), live.get(pk), saves.get(pk)) for pk in job_ids}

@@ -5,21 +5,21 @@ from datetime import datetime, timedelta
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Attempt, ImageBackoff, Job
 
-FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(minutes=30)
+FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=1), timedelta(minutes=30)
 
 
-def note_failed_pull(job: Job, attempt: Attempt, now: datetime) -> None:
+def mark_pull_failed(job: Job, attempt: Attempt, now: datetime) -> None:
     attempt.pull_failed_at = now
     attempt.save(update_fields=["pull_failed_at"])
 
 
-def give_up_pulling(job: Job, attempt: Attempt, message: str, now: datetime) -> None:
+def stop_for_failed_pull(job: Job, attempt: Attempt, message: str, now: datetime) -> None:
     image, credentials = ImageBackoff.key_of(job)
     backoff, _ = ImageBackoff.objects.get_or_create(
         cluster_id=job.cluster_id, image=image, credentials=credentials, defaults={"until": now}
     )
     if backoff.until <= now:  # jobs that fail together count once
-        backoff.until = now + min(FIRST_PAUSE * 2 ** min(backoff.failures, 10), LONGEST_PAUSE)
+        backoff.until = now + min(FIRST_BACKOFF * 2 ** min(backoff.failures, 10), LONGEST_BACKOFF)
         backoff.failures += 1
         backoff.save()
     begin_stop(job, attempt, Outcome.UNPULLABLE, f"Its image could not be pulled. {message}".strip(), now)

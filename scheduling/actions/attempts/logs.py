@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db import transaction
 
-from scheduling.actions.attempts.lifecycle import lock_unread
+from scheduling.actions.attempts.lifecycle import lock_job_ids
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.pods.ranks import worker_names
@@ -17,11 +17,11 @@ GAP = "[fairway: some lines may be missing here]\n"
 Readings = Mapping[Attempt, Iterable[WorkerLog]]
 
 
-def keep_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
-    keep_readings({attempt: logs}, now)
+def record_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    record_readings({attempt: logs}, now)
 
 
-def keep_readings(readings: Readings, now: datetime) -> None:
+def record_readings(readings: Readings, now: datetime) -> None:
     """For attempts' regular readings, whose time decides when the next is due."""
     _append(readings, now)
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in readings]).update(logs_at=now)
@@ -35,7 +35,7 @@ def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> N
 def _append(readings: Readings, now: datetime) -> None:
     """A reading that is repeated, or arrives after a later one, adds nothing."""
     jobs = Job.objects.filter(pk__in=[attempt.job_id for attempt in readings])
-    lock_unread(jobs)
+    lock_job_ids(jobs)
     ranked = jobs.exclude(origin=Job.Origin.KUBECTL).values_list("pk", "role_counts", "workers")
     names = {pk: dict(enumerate(worker_names(roles, workers))) for pk, roles, workers in ranked}
     tails = {(tail.attempt_id, tail.worker): tail for tail in LogTail.objects.filter(attempt__in=list(readings))}
@@ -44,7 +44,7 @@ def _append(readings: Readings, now: datetime) -> None:
         for log in logs:
             key = attempt.pk, log.pod if log.rank is None else names.get(attempt.job_id, {}).get(log.rank, log.pod)
             tail = tails.get(key) or LogTail(attempt=attempt, worker=key[1])
-            has_grown = _carry_on(tail, log)
+            has_grown = _append_new_lines(tail, log)
             has_failed = log.failed and not tail.failed
             if has_failed:
                 tail.failed, tail.failed_at = True, log.failed_at
@@ -58,7 +58,7 @@ def _append(readings: Readings, now: datetime) -> None:
     insert_all([tail for tail in changed.values() if not tail.pk])
 
 
-def _carry_on(tail: LogTail, log: WorkerLog) -> bool:
+def _append_new_lines(tail: LogTail, log: WorkerLog) -> bool:
     """Lines are matched by stamp, since a program may print the same one many times. The last may have grown."""
     if not log.stamps:
         return False

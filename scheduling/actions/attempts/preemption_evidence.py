@@ -6,7 +6,7 @@ from scheduling.engine.state.quota import Account, Ledger
 from tenants.hardware.accelerators import tidy
 
 
-class Ground(TypedDict):
+class QuotaEvidence(TypedDict):
     """In GPUs, as the engine counted them: `used` includes held places, and a guarantee may have shrunk."""
 
     side: Literal["victim", "claimant"]
@@ -16,7 +16,7 @@ class Ground(TypedDict):
     limit: int | None
 
 
-def grounds_of(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[Ground]:
+def collect_evidence(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[QuotaEvidence]:
     """Each team, and its departments up to where the two meet, since a reclaim compares those too."""
     victims, claimants = (ledger.accounts[pool][team].path for team in (victim_team, claimant_team))
     sides: dict[Literal["victim", "claimant"], list[Account]] = {
@@ -24,7 +24,9 @@ def grounds_of(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) 
         "claimant": [account for account in claimants[::-1] if account not in victims],
     }
     return [
-        Ground(side=side, tenant=each.tenant, used=tidy(each.used), guaranteed=each.guaranteed, limit=each.quota.limit)
+        QuotaEvidence(
+            side=side, tenant=each.tenant, used=tidy(each.used), guaranteed=each.guaranteed, limit=each.quota.limit
+        )
         for side, accounts in sides.items()
         for each in accounts
     ]

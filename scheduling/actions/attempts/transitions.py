@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from scheduling.actions.attempts import batch
-from scheduling.actions.attempts.history import Past, pasts_of
-from scheduling.actions.attempts.lifecycle import State, move, note
+from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.history import AttemptHistory, load_histories
+from scheduling.actions.attempts.lifecycle import State, record_event, set_state
 from scheduling.credentials.masking import mask_of
 from scheduling.models import Attempt, FailedSave, Hold, ImageBackoff, Job
 from scheduling.pods.ranks import awaited_roles
@@ -18,9 +18,9 @@ from tenants.models import Pool
 
 Outcome = Attempt.Outcome
 # Each uses up one of the job's retries.
-RETRIED = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
+RETRIED_OUTCOMES = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # Their messages quote the program or the cluster.
-QUOTING = {Outcome.FAILED, Outcome.STALLED, Outcome.REJECTED}
+MASKED_OUTCOMES = {Outcome.FAILED, Outcome.STALLED, Outcome.REJECTED}
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
 MOST_FAILED_PULLS = 3  # in a row. They use up no retry, as the registry may be to blame.
 MOST_RELEASES = 3  # in a row, for pods that stay unschedulable. Nor do these, as the cluster may be.
@@ -38,11 +38,11 @@ def start_attempt(
     backfill_for: int | None = None,
     device: str = "",
     locality: Sequence[Guarantee] = (),
-    past: Past | None = None,
+    past: AttemptHistory | None = None,
     resources: Mapping[str, Mapping[str, int]] | None = None,
 ) -> Attempt:
     now = max(now, job.eligible_at)  # it may have arrived since the cycle read the clock
-    past = past or pasts_of([job.pk])[job.pk]
+    past = past or load_histories([job.pk])[job.pk]
     resume = past.last_save
     attempt = Attempt(
         job=job,
@@ -59,12 +59,12 @@ def start_attempt(
         resumed_from=resume,
         started_at=now,
     )
-    batch.add(attempt)
-    batch.discard(Hold, "job", job.pk)
+    batches.add(attempt)
+    batches.discard(Hold, "job", job.pk)
     job.not_before = None
-    move(job, State.STARTING, now)
+    set_state(job, State.STARTING, now)
     source = f", resuming from {resume.path}" if resume else ""
-    note(
+    record_event(
         job,
         "start",
         f"Attempt {attempt.number} admitted to {pool}{f', on {attempt.size}' if device else ''}{source}.",
@@ -83,54 +83,54 @@ def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
 def mark_bound(job: Job, attempt: Attempt, nodes: Sequence[str], now: datetime) -> None:
     """Where kube-scheduler has put the pods of a job that was made with kubectl."""
     attempt.nodes, attempt.bound_at = list(nodes), attempt.bound_at or now
-    batch.save(attempt, "nodes", "bound_at")
+    batches.save(attempt, "nodes", "bound_at")
 
 
-def mark_on_gpus(job: Job, attempt: Attempt, at: datetime) -> None:
+def mark_first_pod_bound(job: Job, attempt: Attempt, at: datetime) -> None:
     """It starts with its first pod. However long the launch took, that was waiting and not usage."""
     attempt.started_at = attempt.bound_at = max(min(at, attempt.running_at or at), attempt.started_at)
-    batch.save(attempt, "started_at", "bound_at")
+    batches.save(attempt, "started_at", "bound_at")
 
 
-def mark_never_on_gpus(attempt: Attempt, ended_at: datetime) -> None:
+def mark_never_bound(attempt: Attempt, ended_at: datetime) -> None:
     attempt.started_at = ended_at
-    batch.save(attempt, "started_at")
+    batches.save(attempt, "started_at")
 
 
 def mark_vacant(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.vacant_since = since
-    batch.save(attempt, "vacant_since")
+    batches.save(attempt, "vacant_since")
 
 
 def mark_unschedulable(job: Job, attempt: Attempt, since: datetime | None) -> None:
     attempt.unschedulable_since = since
-    batch.save(attempt, "unschedulable_since")
+    batches.save(attempt, "unschedulable_since")
 
 
 def mark_seen(job: Job, attempt: Attempt, now: datetime) -> None:
     """From here on, its absence from the cluster means that it was deleted."""
     attempt.seen_at = now
-    batch.save(attempt, "seen_at")
+    batches.save(attempt, "seen_at")
 
 
 def note_delay(attempt: Attempt, message: str) -> None:
-    note_delays([attempt], message)
+    record_delays([attempt], message)
 
 
-def note_delays(attempts: Sequence[Attempt], message: str) -> None:
+def record_delays(attempts: Sequence[Attempt], message: str) -> None:
     """Why their workers are not up yet. It never overwrites the reason for a stop."""
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts], outcome="").update(message=message)
 
 
 def mark_running(job: Job, attempt: Attempt, now: datetime) -> None:
     attempt.running_at, attempt.message = now, ""
-    batch.save(attempt, "running_at", "message")
+    batches.save(attempt, "running_at", "message")
     if attempt.number > 1:
         job.restore_s = max(job.restore_s or 0, (now - attempt.started_at).total_seconds())
     image, credentials = ImageBackoff.key_of(job)
-    batch.discard(ImageBackoff, "image", image, cluster_id=job.cluster_id, credentials=credentials)
-    move(job, State.RUNNING, now)
-    note(job, "running", "Every worker is running.", now)
+    batches.discard(ImageBackoff, "image", image, cluster_id=job.cluster_id, credentials=credentials)
+    set_state(job, State.RUNNING, now)
+    record_event(job, "running", "Every worker is running.", now)
 
 
 def begin_stop(
@@ -147,7 +147,7 @@ def begin_stop(
 
     A job that saves on notice is signalled once it has saved; any other at once.
     """
-    if outcome in QUOTING:  # the message goes to the whole team
+    if outcome in MASKED_OUTCOMES:  # the message goes to the whole team
         message = mask_of(job).text(message)
     attempt.outcome, attempt.message = outcome, message
     attempt.notice_at, attempt.deadline = now, now + timedelta(seconds=job.tier.grace_s)
@@ -155,19 +155,19 @@ def begin_stop(
         attempt.signalled_at = now
     if worked_until:
         attempt.lost_s = _unsaved_seconds(job, attempt, worked_until)
-    batch.save(attempt)
-    move(job, State.STOPPING, now)
+    batches.save(attempt)
+    set_state(job, State.STOPPING, now)
     if outcome != Outcome.SUCCEEDED:
         saving = "" if attempt.signalled_at else f" It has {rough_duration(job.tier.grace_s)} to save."
-        note(job, "notice", message + saving, now, actor)
+        record_event(job, "notice", message + saving, now, actor)
 
 
-def signal_unsaved(job: Job, attempt: Attempt, now: datetime) -> None:
+def signal_at_deadline(job: Job, attempt: Attempt, now: datetime) -> None:
     """The deadline came and no save was reported."""
     attempt.signalled_at = now
-    batch.save(attempt, "signalled_at")
+    batches.save(attempt, "signalled_at")
     FailedSave.objects.get_or_create(tenant_id=job.tenant_id, image=job.image)
-    note(job, "deadline", "No complete checkpoint was reported in time.", now)
+    record_event(job, "deadline", "No complete checkpoint was reported in time.", now)
 
 
 def end_attempt(
@@ -189,21 +189,21 @@ def end_attempt(
         attempt.lost_s = _unsaved_seconds(job, attempt, now, saves)
     elif attempt.lost_s:  # which was counted until the portal noticed
         attempt.lost_s = min(attempt.lost_s, _unsaved_seconds(job, attempt, now, saves))
-    batch.save(attempt, "running_at", "ended_at", "lost_s")
+    batches.save(attempt, "running_at", "ended_at", "lost_s")
     state, text = _what_follows(job, attempt, now)
     if state == State.WAITING:
         job.requeued_at = found_at or now
-    move(job, state, now)
-    note(job, "requeue" if state == State.WAITING else state.value, text, max(now, attempt.notice_at or now))
+    set_state(job, state, now)
+    record_event(job, "requeue" if state == State.WAITING else state.value, text, max(now, attempt.notice_at or now))
 
 
 def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str]:
     """Also counts the outcome on the job."""
     outcome, is_service = attempt.outcome, job.kind == Job.Kind.SERVICE
-    restarts = is_service and outcome in (*RETRIED, Outcome.SUCCEEDED)
+    restarts = is_service and outcome in (*RETRIED_OUTCOMES, Outcome.SUCCEEDED)
     if restarts and attempt.running_at and now - attempt.running_at >= STEADY_AFTER:
         job.failures = 0
-    job.failures += restarts or outcome in RETRIED
+    job.failures += restarts or outcome in RETRIED_OUTCOMES
     job.interruptions += outcome in Attempt.INTERRUPTIONS
     blameless = (*Attempt.INTERRUPTIONS, Outcome.UNPULLABLE, Outcome.UNSCHEDULABLE)
     if job.is_bare_pod and attempt.seen_at and outcome in blameless:
@@ -217,7 +217,7 @@ def _what_follows(job: Job, attempt: Attempt, now: datetime) -> tuple[State, str
     if outcome == Outcome.UNSCHEDULABLE and (is_service or not _always_ends(job, outcome, MOST_RELEASES)):
         job.not_before = now + RELEASE_PAUSE
         return State.WAITING, f"It is placed afresh in {rough_duration(RELEASE_PAUSE.total_seconds())}."
-    if restarts or (outcome in RETRIED and job.failures <= job.retries):
+    if restarts or (outcome in RETRIED_OUTCOMES and job.failures <= job.retries):
         pause = min(FIRST_BACKOFF_S * 2 ** min(job.failures - 1, 10), LONGEST_BACKOFF_S)
         job.not_before = now + timedelta(seconds=pause)
         what = "It is a service, so a restart" if restarts else f"Retry {job.failures} of {job.retries}"

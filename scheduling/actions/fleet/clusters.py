@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import wake
+from scheduling.actions.attempts.lifecycle import request_cycle
 from scheduling.clusters.findings import PROBLEM, Finding, counted, some
 from scheduling.clusters.proposal import Known, KnownTenant, Proposal, propose
 from scheduling.clusters.survey import Survey
@@ -22,10 +22,10 @@ from tenants.models import AuditEntry, Cluster, Pool, Tenant
 from tenants.queries.entitlements import entitlements
 from tenants.specs.tenant import DEEPEST_TREE
 
-ASKED = ""  # as a report's digest: it is to be made again at once
+RECHECK_REQUESTED = ""  # as a report's digest: it is to be made again at once
 
 
-def proposal_for(cluster: Cluster, survey: Survey) -> Proposal:
+def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
     """What importing would add, as of now."""
     pools, tenants = (
         Pool.objects.select_related("cluster").in_bulk(),
@@ -62,7 +62,7 @@ def import_survey(cluster: Cluster, survey: Survey, *, actor: Actor) -> tuple[li
     actor.require_admin()
     with platform_change():  # so that nothing is added between deciding what is new and saving it
         cluster.refresh_from_db()
-        proposal = proposal_for(cluster, survey)
+        proposal = build_import_proposal(cluster, survey)
         changes = apply_platform(proposal.document, actor=actor)
         if changes:
             note = "\n".join([f"{counted(len(changes), 'change')}.", *proposal.notes])
@@ -94,7 +94,7 @@ def release_cluster(cluster: Cluster, *, actor: Actor) -> None:
     _set_mode(cluster, Cluster.Mode.RELEASED, actor)
 
 
-def ask_for_report(cluster: Cluster, *, actor: Actor) -> None:
+def request_cluster_check(cluster: Cluster, *, actor: Actor) -> None:
     actor.require_admin()
     with transaction.atomic():
         record("cluster.check", cluster, actor=actor)
@@ -105,8 +105,8 @@ def _set_mode(cluster: Cluster, mode: Cluster.Mode, actor: Actor) -> None:
     with transaction.atomic():
         save_cluster(cluster, {"mode": mode.value}, actor=actor)
         _expire_report(cluster)
-        wake(cluster.pk)
+        request_cycle(cluster.pk)
 
 
 def _expire_report(cluster: Cluster) -> None:
-    ClusterReport.objects.filter(cluster=cluster).update(digest=ASKED)
+    ClusterReport.objects.filter(cluster=cluster).update(digest=RECHECK_REQUESTED)

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import lock, wake
+from scheduling.actions.attempts.lifecycle import lock_job, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Attempt, Cordon
 from scheduling.specs.maintenance import CordonSpec, UncordonSpec
@@ -39,7 +39,7 @@ def cordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon]:
     )
     action = "node.drain" if asked["drain"] else "node.cordon"
     record(action, _target(cluster, cordons), actor=actor, new={"nodes": asked["nodes"]}, note=asked["reason"])
-    wake(cluster.pk)
+    request_cycle(cluster.pk)
     return cordons
 
 
@@ -77,13 +77,13 @@ def _lift(cluster: Cluster, cordons: list[Cordon], names: list[str], actor: Acto
         Cordon.objects.filter(pk__in=[cordon.pk for cordon in cordons]).update(is_lifted=True, error="")
         old = {"nodes": names, "reasons": sorted({cordon.reason for cordon in cordons})}
         record("node.uncordon", _target(cluster, cordons), actor=actor, old=old)
-        wake(cluster.pk)
+        request_cycle(cluster.pk)
     return cordons
 
 
-def give_notice(attempt: Attempt, cordon: Cordon, now: datetime) -> None:
+def drain_for_cordon(attempt: Attempt, cordon: Cordon, now: datetime) -> None:
     """In the caller's transaction. It saves if it can, keeps its place in the queue, and uses no retry."""
-    job = lock(attempt.job_id)
+    job = lock_job(attempt.job_id)
     if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
         begin_stop(job, running, Outcome.DRAINED, f"An admin is draining {cordon.node}: “{cordon.reason}”.", now)
 

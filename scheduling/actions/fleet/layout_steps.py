@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from scheduling.actions.attempts.lifecycle import lock
+from scheduling.actions.attempts.lifecycle import lock_job
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
 from tenants.actions.audit import record
@@ -17,65 +17,65 @@ def lock_change(change_id: int) -> LayoutChange:
     return LayoutChange.objects.select_for_update(no_key=True).get(pk=change_id)
 
 
-def begin(step: LayoutStep, now: datetime) -> None:
+def begin_step(step: LayoutStep, now: datetime) -> None:
     """Its config is named for its content. The rest tells it from any that the node has carried before."""
     step.state, step.began_at = State.DRAINING, now
     step.config = f"{step.change.layout.digest}-{step.change_id}-{step.tries}"
     step.save()
-    _node(step).filter(recut="").update(recut=Recut.DRAINING)
-    _tell(step, "close", f"{step} takes no new jobs.")
+    _node_query(step).filter(recut="").update(recut=Recut.DRAINING)
+    _record_step(step, "close", f"{step} takes no new jobs.")
 
 
-def give_notice(attempt: Attempt, step: LayoutStep, now: datetime) -> None:
-    job = lock(attempt.job_id)
+def drain_for_layout(attempt: Attempt, step: LayoutStep, now: datetime) -> None:
+    job = lock_job(attempt.job_id)
     if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
         begin_stop(job, running, Outcome.DRAINED, f"The GPUs of node {step} are to be given a new layout.", now)
 
 
-def wait_for_node(step: LayoutStep, message: str) -> None:
+def mark_draining(step: LayoutStep, message: str) -> None:
     step.state, step.message, step.deadline = State.DRAINING, message, None
     step.save()
 
 
-def wait_for_config(step: LayoutStep, now: datetime) -> None:
+def mark_publishing(step: LayoutStep, now: datetime) -> None:
     step.state, step.message = State.PUBLISHING, "The node is empty. Its new config may not have reached it yet."
     step.deadline = now + timedelta(seconds=step.change.timeout_s)
     step.save()
 
 
-def commit(step: LayoutStep) -> None:
+def mark_applying(step: LayoutStep) -> None:
     """Before the label is written, so that a worker that dies just after it leaves the node closed."""
     step.state, step.message = State.APPLYING, ""
     step.save()
-    _node(step).update(recut=Recut.CHANGING)
-    _tell(step, "label", f"{step} is told to take config {step.config}.")
+    _node_query(step).update(recut=Recut.CHANGING)
+    _record_step(step, "label", f"{step} is told to take config {step.config}.")
 
 
-def finish(step: LayoutStep, now: datetime) -> None:
+def finish_step(step: LayoutStep, now: datetime) -> None:
     step.state, step.message, step.ended_at = State.DONE, "", now
     step.save()
-    _node(step).update(recut="", given_layout=step.change.target)
-    _tell(step, "reopen", f"{step} advertises {step.change.layout}.")
+    _node_query(step).update(recut="", given_layout=step.change.target)
+    _record_step(step, "reopen", f"{step} advertises {step.change.layout}.")
     _end_if_last(step.change, now)
 
 
-def fail(step: LayoutStep, message: str, now: datetime) -> None:
+def fail_step(step: LayoutStep, message: str, now: datetime) -> None:
     """A node that was never labelled is as it was, and so reopens."""
     step.state, step.message = State.FAILED, message
     step.ended_at = None if step.change.is_open else now
     step.save()
-    _node(step).filter(recut=Recut.DRAINING).update(recut="")
-    _node(step).filter(recut=Recut.CHANGING).update(recut=Recut.FAILED)
+    _node_query(step).filter(recut=Recut.DRAINING).update(recut="")
+    _node_query(step).filter(recut=Recut.CHANGING).update(recut=Recut.FAILED)
     LayoutChange.objects.open().filter(pk=step.change_id).update(state=LayoutChange.State.FAILED)
-    _tell(step, "fail", f"{step}: {message}")
+    _record_step(step, "fail", f"{step}: {message}")
 
 
-def drop(step: LayoutStep, message: str, now: datetime) -> None:
+def cancel_step(step: LayoutStep, message: str, now: datetime) -> None:
     if step.state != State.FAILED:
         step.state, step.message = State.CANCELLED, message
     step.ended_at = now
     step.save()
-    _node(step).filter(recut=Recut.DRAINING).update(recut="")
+    _node_query(step).filter(recut=Recut.DRAINING).update(recut="")
     _end_if_last(step.change, now)
 
 
@@ -84,9 +84,9 @@ def _end_if_last(change: LayoutChange, now: datetime) -> None:
         LayoutChange.objects.open().filter(pk=change.pk).update(state=LayoutChange.State.DONE, ended_at=now)
 
 
-def _node(step: LayoutStep) -> QuerySet[Node]:
+def _node_query(step: LayoutStep) -> QuerySet[Node]:
     return Node.objects.filter(cluster_id=step.change.cluster_id, name=step.node)
 
 
-def _tell(step: LayoutStep, verb: str, text: str) -> None:
+def _record_step(step: LayoutStep, verb: str, text: str) -> None:
     record(f"layout.{verb}", step.change, actor=SCHEDULER, note=text)

@@ -6,11 +6,11 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import wake
-from scheduling.actions.fleet.layout_steps import drop, lock_change
+from scheduling.actions.attempts.lifecycle import request_cycle
+from scheduling.actions.fleet.layout_steps import cancel_step, lock_change
 from scheduling.manifests.workload.dra import PARTITIONS
 from scheduling.models import LayoutChange, LayoutStep, Node
-from scheduling.specs.layouts import USUAL_TIMEOUT_S
+from scheduling.specs.layouts import DEFAULT_TIMEOUT_S
 from tenants.actions.audit import record
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid
@@ -26,7 +26,7 @@ def request_layout(
     *,
     actor: Actor,
     preempt: bool = False,
-    timeout_s: int = USUAL_TIMEOUT_S,
+    timeout_s: int = DEFAULT_TIMEOUT_S,
     reason: str = "",
 ) -> LayoutChange:
     """The nodes change in the order given. Those that have the layout already are left out."""
@@ -41,7 +41,7 @@ def request_layout(
     for node in rows:
         _check_fit(node, layout)
     names = [node.name for node in rows if node.layout != layout]
-    _require_free(cluster, rows)
+    _require_no_open_step(cluster, rows)
     if not names:
         raise Conflict("layout_unchanged", "These nodes have that layout already.", field="layout")
     change = LayoutChange.objects.create(
@@ -56,7 +56,7 @@ def request_layout(
     LayoutStep.objects.bulk_create(LayoutStep(change=change, node=name) for name in names)
     asked = {"nodes": names, "layout": change.target, "preempt": preempt}
     record("layout.request", change, actor=actor, new=asked, note=reason)
-    wake(cluster.pk)
+    request_cycle(cluster.pk)
     return change
 
 
@@ -74,7 +74,7 @@ def retry_layout_change(change: LayoutChange, *, actor: Actor) -> None:
     change.state = LayoutChange.State.RUNNING
     change.save(update_fields=["state"])
     record("layout.retry", change, actor=actor)
-    wake(change.cluster_id)
+    request_cycle(change.cluster_id)
 
 
 @transaction.atomic
@@ -86,19 +86,19 @@ def cancel_layout_change(change: LayoutChange, *, actor: Actor) -> None:
         change.state, change.ended_at = LayoutChange.State.CANCELLED, now
         change.save(update_fields=["state", "ended_at"])
         for step in change.steps.open().exclude(state=LayoutStep.State.APPLYING):
-            drop(step, "", now)
+            cancel_step(step, "", now)
         record("layout.cancel", change, actor=actor)
-        wake(change.cluster_id)
+        request_cycle(change.cluster_id)
 
 
 @transaction.atomic
 def reopen_node(node: Node, *, actor: Actor) -> None:
     """For one that failed and was mended by hand: it is trusted again, with whatever it advertises."""
     actor.require_admin()
-    _require_free(_lock_managed(node.cluster_id), [node])
+    _require_no_open_step(_lock_managed(node.cluster_id), [node])
     if Node.objects.filter(pk=node.pk, recut=Node.Recut.FAILED).update(recut=""):
         record("node.reopen", node, actor=actor, note="Its layout change had failed.")
-        wake(node.cluster_id)
+        request_cycle(node.cluster_id)
 
 
 def require_device_plugin(cluster: Cluster) -> None:
@@ -115,7 +115,7 @@ def require_nvidia(cluster: Cluster, nodes: Sequence[Node]) -> None:
             raise Conflict("no_slices", cause, field="nodes")
 
 
-def _require_free(cluster: Cluster, nodes: Sequence[Node]) -> None:
+def _require_no_open_step(cluster: Cluster, nodes: Sequence[Node]) -> None:
     names = [node.name for node in nodes]
     if taken := LayoutStep.objects.open().filter(change__cluster=cluster, node__in=names).first():
         detail = f"{taken.node} is part of layout change {taken.change_id}. Let that end, or cancel it."

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import wake
+from scheduling.actions.attempts.lifecycle import request_cycle
 from scheduling.models import Maintenance
 from scheduling.specs.maintenance import MaintenanceSpec
 from tenants.actions.audit import record
@@ -24,7 +24,7 @@ def plan_maintenance(values: Any, *, actor: Actor) -> Maintenance:
     window = draft_maintenance(values, actor=actor)
     window.save()
     record("maintenance.plan", window, actor=actor, new=MaintenanceSpec(window).data)
-    wake(window.cluster_id)
+    request_cycle(window.cluster_id)
     return window
 
 
@@ -42,4 +42,4 @@ def end_maintenance(window: Maintenance, *, actor: Actor) -> None:
         current.save(update_fields=["ends_at"])
     else:
         current.delete()
-    wake(window.cluster_id)
+    request_cycle(window.cluster_id)

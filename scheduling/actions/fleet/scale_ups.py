@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from django.db.models import Max
 
-from scheduling.actions.attempts.lifecycle import note
+from scheduling.actions.attempts.lifecycle import record_event
 from scheduling.engine.autoscaling.requests import ScaleUpRequest
 from scheduling.models import Job, Node, ScaleUp
 from tenants.actions.audit import record
@@ -14,7 +14,7 @@ from tenants.formats.units import rough_duration
 from tenants.models import Pool
 
 State = ScaleUp.State
-FIRST_REST, LONGEST_REST = timedelta(minutes=5), timedelta(hours=1)
+FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=5), timedelta(hours=1)
 MOST_DOUBLINGS = 4
 
 
@@ -30,7 +30,9 @@ def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, 
         requested_at=now,
         deadline=now + timedelta(seconds=pool.grow_deadline_s),
     )
-    _tell(row, "request", f"Asked the autoscaler for room for all its workers, which takes {row.size} in {pool}.", now)
+    _record_step(
+        row, "request", f"Asked the autoscaler for room for all its workers, which takes {row.size} in {pool}.", now
+    )
     return row
 
 
@@ -44,12 +46,12 @@ def mark_removed(row: ScaleUp) -> None:
     row.save(update_fields=["is_removed"])
 
 
-def note_progress(row: ScaleUp, message: str) -> None:
+def record_progress(row: ScaleUp, message: str) -> None:
     row.message = message
     row.save(update_fields=["message"])
 
 
-def keep_nodes(row: ScaleUp, names: list[str], newest_node: int) -> None:
+def record_arrived_nodes(row: ScaleUp, names: list[str], newest_node: int) -> None:
     row.arrived, row.newest_node = names, newest_node
     row.save(update_fields=["arrived", "newest_node"])
 
@@ -57,28 +59,28 @@ def keep_nodes(row: ScaleUp, names: list[str], newest_node: int) -> None:
 def mark_provisioned(row: ScaleUp, now: datetime) -> None:
     row.state, row.provisioned_at, row.message = State.PROVISIONED, now, ""
     row.save()
-    _tell(row, "provision", f"The autoscaler has provisioned its room in {row.pool}.", now)
+    _record_step(row, "provision", f"The autoscaler has provisioned its room in {row.pool}.", now)
 
 
 def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> None:
     row.state, row.ended_at, row.message = state, now, message
     if state is State.FAILED:
-        row.retry_at = now + (rest := _rest(row))
+        row.retry_at = now + (rest := _backoff(row))
         message += f" It may ask again in {rough_duration(rest.total_seconds())}."
     row.save()
     verb = {State.USED: "use", State.WITHDRAWN: "withdraw", State.FAILED: "fail"}[state]
-    _tell(row, verb, message, now)
+    _record_step(row, verb, message, now)
 
 
-def _rest(row: ScaleUp) -> timedelta:
+def _backoff(row: ScaleUp) -> timedelta:
     """It doubles with each of the team's failures in a row in that pool."""
     earlier = ScaleUp.objects.filter(pool=row.pool, job__tenant=row.job.tenant, state__in=(State.USED, State.FAILED))
     states = earlier.order_by("-ended_at").values_list("state", flat=True)[:MOST_DOUBLINGS]
     failures = len(list(takewhile(lambda state: state == State.FAILED, states)))
-    return min(LONGEST_REST, FIRST_REST * (1 << failures))
+    return min(LONGEST_BACKOFF, FIRST_BACKOFF * (1 << failures))
 
 
-def _tell(row: ScaleUp, verb: str, text: str, now: datetime) -> None:
+def _record_step(row: ScaleUp, verb: str, text: str, now: datetime) -> None:
     figures = {"job": row.job_id, "nodes": row.nodes, "gpus": row.gpus}
     record(f"scale_up.{verb}", row, actor=SCHEDULER, tenant=row.job.tenant, new=figures, note=text)
-    note(row.job, "scale_up", text, now)
+    record_event(row.job, "scale_up", text, now)

@@ -8,11 +8,11 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from hashlib import sha256
 
-from scheduling.actions.attempts.lifecycle import State, move, note
+from scheduling.actions.attempts.lifecycle import State, record_event, set_state
 from scheduling.actions.attempts.transitions import Outcome
-from scheduling.actions.jobs.revisions import keep_revision
-from scheduling.actions.jobs.slices import narrow_to_slices
-from scheduling.actions.jobs.submit import NeverFits, apply_rules, default_tier, held_pools
+from scheduling.actions.jobs.revisions import record_revision
+from scheduling.actions.jobs.slices import restrict_to_slice_pools
+from scheduling.actions.jobs.submit import NeverFits, apply_rules, get_default_tier, list_team_pools
 from scheduling.clusters.base import Stray, Submission
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.manifests.names import GPU
@@ -21,7 +21,7 @@ from scheduling.models import Attempt, Hold, Job
 from scheduling.pods.kinds import LEADER_WORKER_SET
 from scheduling.snapshot.feasibility import explain_never_fits
 from scheduling.snapshot.roles import fit_digest
-from scheduling.specs.kubectl_jobs import keep_to_flavors, kind_of_slice, read_roles, tier_of
+from scheduling.specs.kubectl_jobs import find_tier, pin_to_pool_nodes, read_roles, slice_fields
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Refusal
@@ -32,7 +32,7 @@ KUBECTL = Actor("kubectl")
 STRAY_GRACE = timedelta(seconds=30)
 
 
-def fingerprint(submission: Submission) -> str:
+def submission_fingerprint(submission: Submission) -> str:
     """Returns a digest that differs when the job has to be read again."""
     read = submission.roles, submission.priority_class, submission.time_limit_s, submission.problem
     return sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()
@@ -45,18 +45,18 @@ def adopt_job(job: Job, submission: Submission, largest: Snapshot, now: datetime
     # The queue is its author's choice only at first: Fairway changes it at each start.
     queue = source.queue if is_new else job.source.get("queue", "")
     job.origin, job.source_uid, job.source = Job.Origin.KUBECTL, source.uid, asdict(source) | {"queue": queue}
-    job.submitted_by, job.fingerprint, job.name = KUBECTL.name, fingerprint(submission), source.name[:100]
+    job.submitted_by, job.fingerprint, job.name = KUBECTL.name, submission_fingerprint(submission), source.name[:100]
     job.preflight = None
-    problem = _read(job, submission, largest)
+    problem = _fill_from_submission(job, submission, largest)
     if not is_new:
-        keep_revision(job, now)
+        record_revision(job, now)
     job.save()
     if size_without_roles == (job.workers, job.total_gpus) and not problem:
         return  # only the form in which it is stored has changed, so it keeps any place that is held for it
     shape = {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
     record("job.adopt" if is_new else "job.revise", job, actor=KUBECTL, tenant=job.tenant, new=shape)
     text = f"Made with kubectl, as the {source.kind} {source.name}." if is_new else "Changed in the cluster."
-    note(job, "submit" if is_new else "revise", text, now, KUBECTL)
+    record_event(job, "submit" if is_new else "revise", text, now, KUBECTL)
     Hold.objects.filter(job=job).delete()
     if problem:
         _close(job, State.FAILED, problem, now)
@@ -68,7 +68,7 @@ def withdraw_job(job: Job, message: str, now: datetime) -> None:
     _close(job, State.CANCELLED, message, now)
 
 
-def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
+def adopt_stray_pod(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
     """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
     message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
     since, units = min(stray.since or now, now), units_of(pool.model, stray.device)
@@ -82,10 +82,10 @@ def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
         submitted_at=since,
         name=stray.name[:100],
         pools=[pool.name],
-        tier=default_tier(team),
+        tier=get_default_tier(team),
         image=stray.image[:500],
         gpus=stray.gpus,
-        **kind_of_slice(stray.device),
+        **slice_fields(stray.device),
         device_units=units,
         cpu_millis=stray.cpu_millis,
         memory_bytes=stray.memory_bytes,
@@ -108,13 +108,13 @@ def charge_stray(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
         **dict.fromkeys(("seen_at", "notice_at", "signalled_at"), now),
     )
     record("pod.stray", job, actor=SCHEDULER, tenant=team, note=message)
-    note(job, "notice", message, now)
+    record_event(job, "notice", message, now)
 
 
-def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
+def _fill_from_submission(job: Job, submission: Submission, largest: Snapshot) -> str:
     """Fills the job in as far as it can. Returns why it can never start, if it cannot."""
     every_pool = list(job.cluster.pools.all())
-    job.tier, job.pools = default_tier(job.tenant), [pool.name for pool in every_pool]
+    job.tier, job.pools = get_default_tier(job.tenant), [pool.name for pool in every_pool]
     job.time_limit_s, job.gpus = submission.time_limit_s, job.gpus or 0  # its roles may not be readable
     try:
         resource = read_roles(job, submission.roles, [pool.resource for pool in every_pool]) if submission.roles else ""
@@ -123,11 +123,11 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
     if submission.problem:
         return submission.problem
     try:
-        pools = _pools(job, resource)
-        job.pools, job.tier = [pool.name for pool in pools], tier_of(job, submission.priority_class) or job.tier
-        keep_to_flavors(job, pools)
+        pools = _choose_pools(job, resource)
+        job.pools, job.tier = [pool.name for pool in pools], find_tier(job, submission.priority_class) or job.tier
+        pin_to_pool_nodes(job, pools)
         apply_rules(job)
-        narrow_to_slices(job, pools)
+        restrict_to_slice_pools(job, pools)
     except Refusal as refusal:
         return refusal.detail
     job.fit_digest = fit_digest(job)
@@ -135,10 +135,10 @@ def _read(job: Job, submission: Submission, largest: Snapshot) -> str:
     return cause.text if cause else ""
 
 
-def _pools(job: Job, resource: str) -> list[Pool]:
+def _choose_pools(job: Job, resource: str) -> list[Pool]:
     """Returns the team's pool that the job's queue names, or else all of them that have its kind of GPU."""
     team, cluster = job.tenant, job.cluster
-    held = [pool for pool in held_pools(team) if pool.cluster_id == cluster.pk]
+    held = [pool for pool in list_team_pools(team) if pool.cluster_id == cluster.pk]
     if not held:
         raise NeverFits("no_quota", f"{team} has no quota in {cluster}. A lead can ask for some.")
     named = [pool for pool in held if job.source["queue"] == local_queue_name(pool.name)]
@@ -153,5 +153,5 @@ def _pools(job: Job, resource: str) -> list[Pool]:
 
 def _close(job: Job, state: State, message: str, now: datetime) -> None:
     job.message = message
-    move(job, state, now)
-    note(job, state.value, message, now)
+    set_state(job, state, now)
+    record_event(job, state.value, message, now)

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.db import transaction
 
-from scheduling.actions.jobs.concurrency import replaced_by
+from scheduling.actions.jobs.concurrency import list_replaced_jobs
 from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
-from scheduling.actions.jobs.submit import Drafter, add_jobs, first_under_key, lock_team
+from scheduling.actions.jobs.submit import Drafter, first_under_key, lock_team, save_jobs
 from scheduling.models import Job
 from scheduling.specs.sweeps import BulkSpec
 from tenants.actor import Actor
@@ -43,14 +43,14 @@ def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tupl
         lock_team(drafts[0].tenant)
         if first := first_under_key(drafts[0]):
             return _submitted_with(first, len(drafts)), False
-        add_jobs(drafts, actor)
+        save_jobs(drafts, actor)
     return drafts, True
 
 
-def check_jobs(values: Any, *, actor: Actor) -> list[Job]:
+def dry_run_jobs(values: Any, *, actor: Actor) -> list[Job]:
     """Refuses what submitting would refuse in the jobs themselves, and returns those that they would replace."""
     drafter = Drafter(actor)
-    return replaced_by(_checked(drafter, *_draft(values, drafter)), actor)
+    return list_replaced_jobs(_checked(drafter, *_draft(values, drafter)), actor)
 
 
 def _draft(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:

@@ -9,16 +9,16 @@ from django.db.models import CharField, Value
 from django.db.models.functions import Concat
 from django.utils import timezone
 
-from scheduling.actions.attempts.batch import in_short_transactions
+from scheduling.actions.attempts.batches import run_in_short_transactions
 from scheduling.actions.attempts.lifecycle import (
     State,
     erase_secrets,
-    lock,
-    lock_all,
-    lock_unread,
-    note,
-    note_all,
-    wake,
+    lock_job,
+    lock_job_ids,
+    lock_jobs,
+    record_event,
+    record_events,
+    request_cycle,
 )
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Hold, Job, JobTemplate, Sweep
@@ -42,7 +42,7 @@ def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
     actor.require(Role.MEMBER, job.tenant_id)
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
-    return cancel_locked(lock(job.pk), actor, reason)
+    return cancel_locked(lock_job(job.pk), actor, reason)
 
 
 def cancel_jobs(jobs: JobQuerySet, actor: Actor, reason: str = "") -> int:
@@ -56,17 +56,17 @@ def cancel_jobs(jobs: JobQuerySet, actor: Actor, reason: str = "") -> int:
     queued = [pk for pk, state, is_throttled in rows if state == State.WAITING and not is_throttled]
     started = [pk for pk, state, _ in rows if state != State.WAITING]
     for job_ids in (throttled, queued, started):
-        in_short_transactions(job_ids, partial(lock_and_cancel, actor=actor, reason=reason))
+        run_in_short_transactions(job_ids, partial(lock_and_cancel, actor=actor, reason=reason))
     return len(rows)
 
 
 def lock_and_cancel(job_ids: Sequence[int], actor: Actor, reason: str = "") -> None:
     """Cancels a few jobs in the caller's transaction, but for any that runs in an observed cluster."""
     jobs = Job.objects.filter(pk__in=job_ids)
-    lock_unread(jobs)
+    lock_job_ids(jobs)
     states = dict(jobs.values_list("pk", "state"))
     _cancel_waiting([pk for pk, state in states.items() if state == State.WAITING], actor, reason)
-    for job in lock_all([pk for pk, state in states.items() if state != State.WAITING]).values():
+    for job in lock_jobs([pk for pk, state in states.items() if state != State.WAITING]).values():
         with suppress(Conflict):
             cancel_locked(job, actor, reason)
 
@@ -92,10 +92,10 @@ def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
         attempt.save(update_fields=["outcome", "signalled_at"])
         job.save(update_fields=["message"])
         Hold.objects.filter(job=job).delete()
-        note(job, "notice", job.message, now, actor)
+        record_event(job, "notice", job.message, now, actor)
     else:
         begin_stop(job, attempt, Outcome.CANCELLED, job.message, now, actor=actor)
-    wake(job.cluster_id)
+    request_cycle(job.cluster_id)
     return job
 
 
@@ -109,9 +109,9 @@ def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
     jobs.update(state=State.CANCELLED, finished_at=now, message=message)
     erase_secrets(job_ids)
     Hold.objects.filter(job__in=job_ids).delete()
-    note_all(job_ids, "cancelled", message, now, actor)
+    record_events(job_ids, "cancelled", message, now, actor)
     for cluster_id in set(jobs.values_list("cluster", flat=True)):
-        wake(cluster_id)
+        request_cycle(cluster_id)
 
 
 def _message(actor: Actor, reason: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scheduling.actions.attempts.lifecycle import lock_all
+from scheduling.actions.attempts.lifecycle import lock_jobs
 from scheduling.actions.jobs.cancel import cancel_locked, may_cancel
 from scheduling.models import Job
 from tenants.actor import Actor, Scope
@@ -18,7 +18,7 @@ def replaces(job: Job, older: Job, actor: Actor) -> bool:
     return may_cancel(older, actor) and (actor.has_scope(Scope.CANCEL) or older.submitted_by == actor.name)
 
 
-def replaced_by(jobs: Sequence[Job], actor: Actor) -> list[Job]:
+def list_replaced_jobs(jobs: Sequence[Job], actor: Actor) -> list[Job]:
     """Returns the unfinished jobs that these drafts or new jobs of one team replace, oldest first."""
     newest = {job.concurrency_group: job for job in jobs if job.concurrency_group}
     if not newest:
@@ -28,10 +28,10 @@ def replaced_by(jobs: Sequence[Job], actor: Actor) -> list[Job]:
     return [job for job in older if replaces(newest[job.concurrency_group], job, actor)]
 
 
-def replace_older(jobs: Sequence[Job], actor: Actor) -> None:
+def cancel_replaced_jobs(jobs: Sequence[Job], actor: Actor) -> None:
     """Cancels the jobs that these replace. They must have just been saved, under their team's lock."""
-    if older := replaced_by(jobs, actor):
+    if older := list_replaced_jobs(jobs, actor):
         newest = {job.concurrency_group: job for job in jobs}
-        for job in lock_all([job.pk for job in older]).values():
+        for job in lock_jobs([job.pk for job in older]).values():
             group = job.concurrency_group
             cancel_locked(job, actor, f"{newest[group]} replaces it in concurrency group {group}.")

@@ -7,7 +7,7 @@ from django.db.models import DurationField, Expression, ExpressionWrapper, Integ
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import State, lock, lock_unread, move, note, note_all
+from scheduling.actions.attempts.lifecycle import State, lock_job, lock_job_ids, record_event, record_events, set_state
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.models import Job
@@ -23,7 +23,7 @@ def renew_lease(job: Job, *, actor: Actor) -> Job:
     actor.require(Role.MEMBER, job.tenant_id)
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can renew this job's lease.")
-    job = lock(job.pk)
+    job = lock_job(job.pk)
     if job.lease_s is None:
         raise Conflict("no_lease", "This job was submitted without a lease, so it needs no renewing.")
     if not (job.is_finished or job.attempts.filter(outcome=Outcome.ABANDONED).exists()):
@@ -32,31 +32,31 @@ def renew_lease(job: Job, *, actor: Actor) -> Job:
     return job
 
 
-def spare_leases(jobs: JobQuerySet, now: datetime) -> None:
+def extend_leases_after_outage(jobs: JobQuerySet, now: datetime) -> None:
     """Starts afresh the leases of jobs whose holders may have found no portal to renew with. Once for each renewal."""
-    job_ids = lock_unread(jobs.filter(lease_spared=False))
+    job_ids = lock_job_ids(jobs.filter(lease_spared=False))
     spared = Job.objects.filter(pk__in=job_ids)
-    spared.update(lease_until=Value(now) + duration_of("lease_s"), lease_spared=True)
-    note_all(job_ids, "lease", "The scheduler was not running for a while, so its lease gets one more term.", now)
+    spared.update(lease_until=Value(now) + seconds_as_duration("lease_s"), lease_spared=True)
+    record_events(job_ids, "lease", "The scheduler was not running for a while, so its lease gets one more term.", now)
 
 
-def duration_of(seconds_field: str) -> Expression:
+def seconds_as_duration(seconds_field: str) -> Expression:
     return ExpressionWrapper(Cast(seconds_field, IntegerField()) * timedelta(seconds=1), DurationField())
 
 
-def abandon(job: Job, now: datetime) -> None:
+def cancel_for_expired_lease(job: Job, now: datetime) -> None:
     """For a locked job that is not stopping already."""
     job.message = f"Its lease of {rough_duration(job.lease_s or 0)} was not renewed."
     if attempt := job.attempts.live().first():
         begin_stop(job, attempt, Outcome.ABANDONED, job.message, now)
     else:
-        move(job, State.CANCELLED, now)
-        note(job, "cancelled", job.message, now)
+        set_state(job, State.CANCELLED, now)
+        record_event(job, "cancelled", job.message, now)
 
 
-def give_up_waiting(job: Job, cause: str, now: datetime) -> None:
+def fail_for_queue_timeout(job: Job, cause: str, now: datetime) -> None:
     """For a locked job that waits."""
     waited = rough_duration(job.queue_timeout_s or 0)
     job.message = f"It did not start{' again' * bool(job.requeued_at)} within its queue timeout of {waited}. {cause}"
-    move(job, State.FAILED, now)
-    note(job, "failed", job.message, now)
+    set_state(job, State.FAILED, now)
+    record_event(job, "failed", job.message, now)

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 from rest_framework import serializers
 
-from scheduling.actions.attempts.lifecycle import lock_unread, note_all
+from scheduling.actions.attempts.lifecycle import lock_job_ids, record_events
 from scheduling.models import Job, JobEvent
 from scheduling.models.job import JobQuerySet
 from tenants.actor import Actor
@@ -24,7 +24,7 @@ class DismissalSpec(Strict):
     until = serializers.DateTimeField(required=False, help_text="Only those that had failed by then.")
 
 
-def open_failures(actor: Actor, now: datetime) -> JobQuerySet:
+def list_undismissed_failures(actor: Actor, now: datetime) -> JobQuerySet:
     """Returns the person's jobs that failed lately, but for those that they dismissed or that their sweep has rerun."""
     own = Job.objects.visible_to(actor).filter(owner=actor.user_id)
     dismissed = JobEvent.objects.filter(job=OuterRef("pk"), action=DISMISSED)
@@ -37,6 +37,8 @@ def dismiss_failures(values: Any, *, actor: Actor) -> int:
     """Returns how many were dismissed. It changes only the actor's own list, so each job's event is its only record."""
     asked, now = validated(DismissalSpec(data=values)), timezone.now()
     lookups = {"job": "pk", "sweep": "sweep", "until": "finished_at__lte"}
-    ids = lock_unread(open_failures(actor, now).filter(**{lookups[name]: value for name, value in asked.items()}))
-    note_all(ids, DISMISSED, f"{actor.name} dismissed its failure.", now, actor)
+    ids = lock_job_ids(
+        list_undismissed_failures(actor, now).filter(**{lookups[name]: value for name, value in asked.items()})
+    )
+    record_events(ids, DISMISSED, f"{actor.name} dismissed its failure.", now, actor)
     return len(ids)

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 from rest_framework import serializers
 
-from scheduling.actions.attempts.lifecycle import lock, note, wake
+from scheduling.actions.attempts.lifecycle import lock_job, record_event, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import GpuUse, Job
 from tenants.actions.audit import record
@@ -22,9 +22,9 @@ class ExemptionSpec(Strict):
 
 
 @transaction.atomic
-def review_idleness(job_id: int, now: datetime) -> None:
+def enforce_idle_timeout(job_id: int, now: datetime) -> None:
     """Warns it, takes the warning back or stops it, by its latest sample."""
-    job = lock(job_id)
+    job = lock_job(job_id)
     running = GpuUse.objects.select_for_update(of=["self"]).filter(attempt__ended_at=None, attempt__outcome="")
     use = running.filter(attempt__job=job).select_related("attempt").first()
     if use is None:
@@ -34,16 +34,18 @@ def review_idleness(job_id: int, now: datetime) -> None:
         _set_warning(use, use.idle_s)
         assert use.stop_at is not None
         left = rough_duration((use.stop_at - now).total_seconds())
-        note(job, "idle", f"Its GPUs have been idle for {idle_for}. Unless it uses them, it is stopped in {left}.", now)
+        record_event(
+            job, "idle", f"Its GPUs have been idle for {idle_for}. Unless it uses them, it is stopped in {left}.", now
+        )
     elif use.warned_after_s is not None and (not use.idle_s or (use.is_idle and not use.is_due_a_warning)):
         _set_warning(use, None)
         cause = "Its idle timeout has changed" if use.idle_s else "It is no longer known to be idle"
-        note(job, "active", f"{cause}, so the warning is withdrawn.", now)
+        record_event(job, "active", f"{cause}, so the warning is withdrawn.", now)
     elif use.stop_at and use.stop_at <= use.sampled_at:
         message = f"Its GPUs were idle for {idle_for}."
         record("job.stop_idle", job, actor=SCHEDULER, tenant=job.tenant, note=message)
         begin_stop(job, use.attempt, Outcome.IDLE, message, now)
-        wake(job.cluster_id)
+        request_cycle(job.cluster_id)
 
 
 def _set_warning(use: GpuUse, after_s: float | None) -> None:
@@ -55,7 +57,7 @@ def _set_warning(use: GpuUse, after_s: float | None) -> None:
 def exempt_job(job: Job, values: Any, *, actor: Actor) -> Job:
     """It is not stopped for being idle, nor does it keep its team from borrowing."""
     actor.require_admin()
-    reason, job = validated(ExemptionSpec(data=values))["reason"], lock(job.pk)
+    reason, job = validated(ExemptionSpec(data=values))["reason"], lock_job(job.pk)
     if job.is_finished or job.attempts.live().filter(outcome=Outcome.IDLE).exists():
         raise Conflict("job_is_over", f"It is too late: {job.name} is {job.state}.")
     _set_exemption(job, reason, f"{actor.name} exempted it from idle timeouts: {reason}", actor)
@@ -66,7 +68,7 @@ def exempt_job(job: Job, values: Any, *, actor: Actor) -> Job:
 def end_exemption(job: Job, *, actor: Actor) -> Job:
     """If it is idle, it gets a whole new warning."""
     actor.require_admin()
-    job = lock(job.pk)
+    job = lock_job(job.pk)
     _set_exemption(job, "", f"{actor.name} ended its exemption from idle timeouts.", actor)
     return job
 
@@ -79,4 +81,4 @@ def _set_exemption(job: Job, reason: str, text: str, actor: Actor) -> None:
     job.idle_exemption = reason
     job.save(update_fields=["idle_exemption"])
     GpuUse.objects.filter(attempt__job=job).update(warned_after_s=None)
-    note(job, "exemption", text, timezone.now(), actor)
+    record_event(job, "exemption", text, timezone.now(), actor)

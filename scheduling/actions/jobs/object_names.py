@@ -11,7 +11,7 @@ from tenants.errors import Conflict
 
 def check_object_names(jobs: Sequence[Job], actor: Actor) -> None:
     """Refuses a draft whose manifest has the kind and name of another job's, unless it replaces that job."""
-    drafts = [job for job in jobs if needs_its_name(job)]
+    drafts = [job for job in jobs if needs_unique_name(job)]
     if not drafts:
         return
     names = [_identity(job)[-1] for job in drafts]
@@ -26,7 +26,7 @@ def check_object_names(jobs: Sequence[Job], actor: Actor) -> None:
         holders[_identity(job)] = job
 
 
-def needs_its_name(job: Job) -> bool:
+def needs_unique_name(job: Job) -> bool:
     """An operator's object is created under its name, and a Job's pods in a subdomain have it in their host names."""
     if not (job.manifest and (kind := job_kind(job.manifest)) and job.manifest["metadata"].get("name")):
         return False

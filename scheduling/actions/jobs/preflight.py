@@ -13,9 +13,9 @@ from django.dispatch import Signal
 from django.utils import timezone
 from redis import RedisError
 
-from scheduling.actions.attempts.batch import MOST_AT_ONCE
-from scheduling.actions.attempts.lifecycle import State, lock_all, move, note
-from scheduling.actions.attempts.preemption import release_place
+from scheduling.actions.attempts.batches import BATCH_SIZE
+from scheduling.actions.attempts.lifecycle import State, lock_jobs, record_event, set_state
+from scheduling.actions.attempts.preemption import release_hold
 from scheduling.models import ClusterStatus, Job
 from scheduling.models.job import JobQuerySet
 from scheduling.pods.fields import Path
@@ -24,12 +24,12 @@ from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
 from tenants.errors import Invalid, Place
 
-PATIENCE_S, POLL_EVERY_S = 3, 0.02
+ANSWER_TIMEOUT_S, POLL_EVERY_S = 3, 0.02
 SILENT_AFTER = timedelta(minutes=1)  # with no cycle for this long, no worker can be expected to answer
-COMMON_STEPS = ("spec", "template", "metadata", "pod")  # of a path, which say nothing of where a fault is
+GENERIC_PATH_STEPS = ("spec", "template", "metadata", "pod")  # of a path, which say nothing of where a fault is
 CONTAINER_NAMES = r"""containers? "[\w-]+"(, "[\w-]+")*|in the container [\w-]+"""
 
-preflight_wanted = Signal()  # with ticket, the cache key of a draft; the findings go under `answer_key(ticket)`
+preflight_requested = Signal()  # with ticket, the cache key of a draft; the findings go under `answer_key(ticket)`
 
 
 def answer_key(ticket: str) -> str:
@@ -38,21 +38,21 @@ def answer_key(ticket: str) -> str:
 
 def check_in_cluster(draft: Job) -> PreflightResult:
     """Returns what the cluster says of an unsaved job. Raises Invalid if it would refuse the pods in every pool."""
-    findings = _ask_a_worker(draft)
+    findings = _request_preflight(draft)
     if findings.refusals.keys() >= set(draft.pools):
         refusal = findings.refusals[draft.pools[0]]
-        raise Invalid.at({_place_blamed(draft, refusal): f"The cluster refuses this: {refusal}"})
+        raise Invalid.at({_locate_refusal(draft, refusal): f"The cluster refuses this: {refusal}"})
     return findings
 
 
-def _place_blamed(draft: Job, refusal: str) -> Place:
+def _locate_refusal(draft: Job, refusal: str) -> Place:
     """Returns the written field that a refusal most likely speaks of, so that its line can be named."""
     written = draft.manifest or {"pod": draft.pod, "roles": {role["name"]: role for role in draft.roles}}
     refusal = re.sub(CONTAINER_NAMES, "", refusal)  # a label may have the same value
     words = re.findall(r"[\w/-]+", refusal)
 
     def evidence(path: Path, value: object) -> int:
-        return sum(step in words for step in path if step not in COMMON_STEPS) + 2 * (f'"{value}"' in refusal)
+        return sum(step in words for step in path if step not in GENERIC_PATH_STEPS) + 2 * (f'"{value}"' in refusal)
 
     path, value = max(_leaves(written, ()), key=lambda leaf: evidence(*leaf), default=((), None))
     path = path if evidence(path, value) else ()
@@ -67,7 +67,7 @@ def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
         yield path, value
 
 
-def _ask_a_worker(draft: Job) -> PreflightResult:
+def _request_preflight(draft: Job) -> PreflightResult:
     """Has a worker check an unsaved job, since web processes hold no cluster credentials.
 
     Without an answer in PATIENCE_S the draft passes: the control cycle checks every job again before it can start.
@@ -77,11 +77,11 @@ def _ask_a_worker(draft: Job) -> PreflightResult:
     )
     if not (draft.preflight and heard.exists()):
         return PASSED
-    ticket, deadline, sample = f"preflight:{uuid4().hex}", time.monotonic() + PATIENCE_S, copy(draft)
+    ticket, deadline, sample = f"preflight:{uuid4().hex}", time.monotonic() + ANSWER_TIMEOUT_S, copy(draft)
     sample.pk, sample.locate = 0, None
     with suppress(RedisError):
-        cache.set(ticket, sample, PATIENCE_S)
-        preflight_wanted.send_robust(sender=None, ticket=ticket)
+        cache.set(ticket, sample, ANSWER_TIMEOUT_S)
+        preflight_requested.send_robust(sender=None, ticket=ticket)
         while (answer := cache.get(answer_key(ticket))) is None and time.monotonic() < deadline:
             time.sleep(POLL_EVERY_S)
         cache.delete_many([ticket, answer_key(ticket)])
@@ -89,21 +89,21 @@ def _ask_a_worker(draft: Job) -> PreflightResult:
     return PASSED
 
 
-def refuse_pods(jobs: JobQuerySet, message: str, now: datetime) -> None:
+def fail_refused_jobs(jobs: JobQuerySet, message: str, now: datetime) -> None:
     """Fails those of these jobs that wait, as the cluster would refuse their pods in each of their pools.
 
     It takes a batch at a time, to keep the transaction short. The next check is refused too, and takes the next.
     """
     waiting = jobs.filter(state=State.WAITING).order_by("pk")
-    for job in lock_all(list(waiting.values_list("pk", flat=True)[:MOST_AT_ONCE])).values():
+    for job in lock_jobs(list(waiting.values_list("pk", flat=True)[:BATCH_SIZE])).values():
         if job.state == State.WAITING:
             job.message = message
-            move(job, State.FAILED, now)
-            note(job, State.FAILED.value, job.message, now)
+            set_state(job, State.FAILED, now)
+            record_event(job, State.FAILED.value, job.message, now)
             record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=job.message)
 
 
-def release_blocked(jobs: JobQuerySet, now: datetime) -> None:
+def release_holds(jobs: JobQuerySet, now: datetime) -> None:
     """Gives up the places that are held for these jobs, which cannot start."""
-    for job in lock_all(list(jobs.filter(hold__isnull=False).values_list("pk", flat=True))).values():
-        release_place(job, now)
+    for job in lock_jobs(list(jobs.filter(hold__isnull=False).values_list("pk", flat=True))).values():
+        release_hold(job, now)

@@ -7,7 +7,7 @@ from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.reports.archive.extract import job_label_columns
 
 
-def keep_revision(job: Job, now: datetime) -> None:
+def record_revision(job: Job, now: datetime) -> None:
     """Copies the job's stored row, so call it before the change is saved."""
     stored = Job.objects.values_list(*job_label_columns()[1:], *SHAPE)
     tier, units, *shape = stored.get(pk=job.pk)

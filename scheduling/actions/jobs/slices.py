@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db.models import Max
 
-from scheduling.actions.attempts.lifecycle import State, lock, move, note
+from scheduling.actions.attempts.lifecycle import State, lock_job, record_event, set_state
 from scheduling.models import Job
 from scheduling.snapshot.flavors import USUAL_REPLICAS, list_fitting_profiles
 from tenants.actions.audit import record
@@ -16,44 +16,44 @@ from tenants.hardware import accelerators
 from tenants.models import Cluster, Pool
 
 
-def narrow_to_slices(job: Job, pools: Sequence[Pool]) -> None:
+def restrict_to_slice_pools(job: Job, pools: Sequence[Pool]) -> None:
     """Keeps those of its pools that could, and notes what a slice would cost in the first. Raises if none could."""
-    if cause := _why_barred(job):
+    if cause := _forbidden_profile_message(job):
         raise Invalid({"mig": cause})
     if job.shared and job.gpus > 1:
         raise Invalid({"gpus": "A second time slice buys no more of the GPU, so ask for 1."})
     if job.shared and job.cluster.dra:
         raise Invalid({"shared": f"{job.cluster} gives out GPUs through DRA, where Fairway offers no time slices."})
     if job.wants_slices:
-        costs = {pool.name: units for pool in pools if (units := _units(job, pool))}
+        costs = {pool.name: units for pool in pools if (units := _slice_units(job, pool))}
         if not costs:
-            raise Invalid(_why_none(job, pools))
+            raise Invalid(_no_pool_problem(job, pools))
         job.pools, job.device_units = list(costs), next(iter(costs.values()))
 
 
-def barred_from_their_profile(cluster: Cluster) -> list[int]:
+def list_jobs_with_forbidden_profile(cluster: Cluster) -> list[int]:
     """The waiting jobs whose teams have lost it since they were submitted."""
     asking = cluster.jobs.filter(state=State.WAITING).exclude(mig="").exclude(tenant__mig_profiles=[]).order_by()
     return [pk for pk, mig, allowed in asking.values_list("pk", "mig", "tenant__mig_profiles") if mig not in allowed]
 
 
-def turn_away_if_barred(job_id: int, now: datetime) -> None:
+def fail_if_profile_forbidden(job_id: int, now: datetime) -> None:
     """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
-    job = lock(job_id)
-    if job.state == State.WAITING and (cause := _why_barred(job)):
+    job = lock_job(job_id)
+    if job.state == State.WAITING and (cause := _forbidden_profile_message(job)):
         job.message = cause
-        move(job, State.FAILED, now)
-        note(job, State.FAILED.value, cause, now)
+        set_state(job, State.FAILED, now)
+        record_event(job, State.FAILED.value, cause, now)
         record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=cause)
 
 
-def _why_barred(job: Job) -> str:
+def _forbidden_profile_message(job: Job) -> str:
     if not job.mig or job.tenant.may_have(job.mig):
         return ""
     return f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."
 
 
-def _units(job: Job, pool: Pool) -> int | None:
+def _slice_units(job: Job, pool: Pool) -> int | None:
     card = accelerators.card_of(pool.model)
     if job.shared:
         return accelerators.WHOLE // USUAL_REPLICAS
@@ -71,7 +71,7 @@ def _card_memory(pool: Pool) -> int:
     return int(reported or (card.memory_bytes(card.profiles[-1]) if card else 0))
 
 
-def _why_none(job: Job, pools: Sequence[Pool]) -> dict[str, str]:
+def _no_pool_problem(job: Job, pools: Sequence[Pool]) -> dict[str, str]:
     if job.mig:
         cards = {pool: accelerators.card_of(pool.model) for pool in pools}
         offers = (f"{pool} has {', '.join(p.name for p in c.profiles) if c else 'no MIG'}" for pool, c in cards.items())

@@ -8,12 +8,12 @@ from django.db import transaction
 from django.db.models import BigIntegerField, CharField, QuerySet
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import wake
-from scheduling.actions.jobs.concurrency import replace_older
+from scheduling.actions.attempts.lifecycle import request_cycle
+from scheduling.actions.jobs.concurrency import cancel_replaced_jobs
 from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
 from scheduling.actions.jobs.object_names import check_object_names
 from scheduling.actions.jobs.preflight import check_in_cluster
-from scheduling.actions.jobs.slices import narrow_to_slices
+from scheduling.actions.jobs.slices import restrict_to_slice_pools
 from scheduling.credentials.masking import refuse_hidden
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job, JobEvent
@@ -26,7 +26,7 @@ from scheduling.snapshot.preflight import has_custom_pod, preflight_key
 from scheduling.snapshot.roles import fit_digest
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.layers import check_checkpoint_folder, check_container_names, check_layers
-from scheduling.specs.manifests.reading import ManifestReader, Site
+from scheduling.specs.manifests.reading import ManifestReader, SubmitterChoices
 from tenants.actions.audit import record_each
 from tenants.actor import SCHEDULER, Actor, Role
 from tenants.db.bulk_writes import insert_all
@@ -37,7 +37,7 @@ from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import validated_as
 
-NAMED_TEAMS = 10  # in a refusal that asks for one
+MOST_TEAMS_LISTED = 10  # in a refusal that asks for one
 
 _team_locked = Prepared(
     lambda pk: Tenant.objects.select_for_update(no_key=True).present().filter(pk=pk).order_by().values_list("pk"),
@@ -82,7 +82,7 @@ def _submit_job(values: Any, actor: Actor, idempotency_key: str, fingerprint: st
         lock_team(job.tenant)
         if first := first_under_key(job):
             return first, False
-        add_jobs([job], actor)
+        save_jobs([job], actor)
     return job, True
 
 
@@ -92,7 +92,7 @@ def lock_team(team: Tenant) -> None:
         team.require_present()
 
 
-def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
+def save_jobs(jobs: Sequence[Job], actor: Actor) -> None:
     """Save drafts that have been checked, under their team's lock."""
     team, now = jobs[0].tenant, timezone.now()
     check_object_names(jobs, actor)
@@ -100,31 +100,31 @@ def add_jobs(jobs: Sequence[Job], actor: Actor) -> None:
         job.submitted_at = now
         job.renew_lease(now)
     insert_all(jobs)
-    record_each("job.submit", {job: _shape(job) for job in jobs}, actor=actor, tenant=team)
-    insert_all([first_event(job) for job in jobs])
-    replace_older(jobs, actor)
-    check_queue_room(team, 0)  # last, since a job that was replaced has made room
+    record_each("job.submit", {job: _audit_values(job) for job in jobs}, actor=actor, tenant=team)
+    insert_all([build_submit_event(job) for job in jobs])
+    cancel_replaced_jobs(jobs, actor)
+    check_queue_limit(team, 0)  # last, since a job that was replaced has made room
     for cluster_id in {job.cluster_id for job in jobs}:
-        wake(cluster_id)
+        request_cycle(cluster_id)
 
 
-def first_event(job: Job) -> JobEvent:
+def build_submit_event(job: Job) -> JobEvent:
     sender = job.submitted_by
     return JobEvent(job_id=job.pk, at=job.submitted_at, actor=sender, action="submit", text=f"Submitted by {sender}.")
 
 
-def _shape(job: Job) -> dict[str, Any]:
+def _audit_values(job: Job) -> dict[str, Any]:
     roles = {"roles": [f"{name}: {workers} x {gpus}" for name, workers, gpus in job.role_sizes]} if job.roles else {}
     return {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus, **roles}
 
 
-def check_queue_room(team: Tenant, more: int) -> None:
+def check_queue_limit(team: Tenant, more: int) -> None:
     most = settings.FAIRWAY_MAX_WAITING_JOBS
     if _waiting_in_team.rows(team.pk)[0][0] + more > most:
         raise Conflict("queue_full", f"{team} would pass the limit of {most:,} waiting jobs.")
 
 
-def draft_within(values: Any, *, actor: Actor) -> Job:
+def draft_nested_job(values: Any, *, actor: Actor) -> Job:
     """For a job that is written under `job` in a larger document."""
     try:
         return draft_job(values, actor=actor)
@@ -143,19 +143,19 @@ class Drafter:
     def __init__(self, actor: Actor) -> None:
         self.actor, self._now = actor, timezone.now()
         self._lookups = get_platform_cache(self._now)
-        self._own_teams = self._lookups.get(_first_teams_of, actor)
+        self._own_teams = self._lookups.get(_first_two_teams, actor)
         if not (actor.is_admin or self._own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
 
     def team(self, name: str | None, actor: Actor) -> Tenant:
-        return copy(self._lookups.get(_team, name, actor, self._own_teams))
+        return copy(self._lookups.get(_resolve_team, name, actor, self._own_teams))
 
     def pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
         """Returns the named pools, or else the team's. With a `resource`, only those whose GPUs go by that name."""
-        return self._lookups.get(_pools, names, team, resource)
+        return self._lookups.get(_resolve_pools, names, team, resource)
 
     def default_tier(self, team: Tenant, actor: Actor) -> Tier:
-        return copy(self._lookups.get(default_tier, team, actor))
+        return copy(self._lookups.get(get_default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
         refuse_hidden(values)
@@ -167,11 +167,13 @@ class Drafter:
         reader, actor = ManifestReader(values), self.actor
         name = reader.options.get("tenant")
         if name is None and reader.namespace and len(self._own_teams) > 1:
-            name = _teams_of(actor).filter(namespace=reader.namespace).values_list("name", flat=True).first()
+            name = _member_teams(actor).filter(namespace=reader.namespace).values_list("name", flat=True).first()
         team = self.team(name, actor)
-        tiers = [tier for tier in self._lookups.get(_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
-        held, declared = self._lookups.get(held_pools, team), self._lookups.get(_gpu_resources)
-        read = reader.read(Site(team, held, tiers, declared, lambda names, gpu: self.pools(names, team, gpu)))
+        tiers = [tier for tier in self._lookups.get(_list_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
+        held, declared = self._lookups.get(list_team_pools, team), self._lookups.get(_list_gpu_resources)
+        read = reader.read(
+            SubmitterChoices(team, held, tiers, declared, lambda names, gpu: self.pools(names, team, gpu))
+        )
         try:
             job = self._draft(read.values, read.roles)
         except Refusal as refusal:
@@ -191,16 +193,16 @@ class Drafter:
             job.set_roles(roles)
         declared: Collection[str] = ()
         if job.roles or job.pod or job.resources:
-            declared = self._lookups.get(_gpu_resources)
+            declared = self._lookups.get(_list_gpu_resources)
             check_layers(job, declared)
         check_checkpoint_folder(job)
-        pools = self.pools(names, team, _resource_named(job, declared))
+        pools = self.pools(names, team, _required_gpu_resource(job, declared))
         job.cluster, job.pools = copy(pools[0].cluster), [pool.name for pool in pools]
         check_container_names(job, pools)
         actor.require_tier(job.tier)
         _fill_defaults(job)
         apply_rules(job)
-        narrow_to_slices(job, pools)
+        restrict_to_slice_pools(job, pools)
         job.preflight, job.fit_digest = preflight_key(job), fit_digest(job)
         return job
 
@@ -209,7 +211,7 @@ class Drafter:
         check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._lookups))
 
 
-def default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
+def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
     """The usual one, or else the lowest that the team may use. For a token that may not go so high, its highest."""
     tiers = Tier.objects.filter(name__in=[Tier.DEFAULT] if team.may_use(Tier.DEFAULT) else team.tiers)
     usual = list(tiers)[-1]
@@ -259,7 +261,7 @@ def _fill_defaults(job: Job) -> None:
         job.memory_bytes = job.memory_bytes or defaults.get("memory")
 
 
-def _resource_named(job: Job, declared: Collection[str]) -> str:
+def _required_gpu_resource(job: Job, declared: Collection[str]) -> str:
     """Returns the name under which the job's pools must offer their GPUs, or "" if any will do."""
     specs = (entry["template"]["spec"] for entry in job.roles if "template" in entry)
     named = {name for spec in specs for name in accelerators(pod_requests(spec), declared)}
@@ -270,15 +272,15 @@ def _resource_named(job: Job, declared: Collection[str]) -> str:
     return next(iter(named), "")
 
 
-def _tiers() -> tuple[Tier, ...]:
+def _list_tiers() -> tuple[Tier, ...]:
     return tuple(Tier.objects.all())
 
 
-def _gpu_resources() -> frozenset[str]:
+def _list_gpu_resources() -> frozenset[str]:
     return frozenset(Pool.objects.values_list("resource", flat=True))
 
 
-def held_pools(team: Tenant) -> list[Pool]:
+def list_team_pools(team: Tenant) -> list[Pool]:
     """Those in which it has a quota or a grant, the largest guarantee first."""
     quotas = team.quotas.select_related("pool__cluster").order_by()
     held = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
@@ -297,10 +299,10 @@ def check_feasible(
         if largest
         else (bounds or get_feasibility_checker(job.cluster, now)).why_never(job)
     ):
-        raise NeverFits(cause.code, cause.text, field=_where_written(job, cause.field)).moved(job.places)
+        raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).moved(job.places)
 
 
-def _where_written(job: Job, field: str | None) -> str | None:
+def _field_as_written(job: Job, field: str | None) -> str | None:
     """Returns the job's own field in place of `roles.NAME.FIELD`, if that role only inherits it."""
     name, _, own = (field or "").removeprefix("roles.").partition(".")
     entry = next((entry for entry in job.roles if entry["name"] == name and "template" not in entry), None)
@@ -308,20 +310,20 @@ def _where_written(job: Job, field: str | None) -> str | None:
     return own if entry and column not in entry and getattr(job, column, None) else field
 
 
-def _teams_of(actor: Actor) -> QuerySet[Tenant]:
+def _member_teams(actor: Actor) -> QuerySet[Tenant]:
     return Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
 
 
-def _first_teams_of(actor: Actor) -> tuple[Tenant, ...]:
+def _first_two_teams(actor: Actor) -> tuple[Tenant, ...]:
     """Enough to tell whether there is just one."""
-    return tuple(_teams_of(actor).order_by()[:2])
+    return tuple(_member_teams(actor).order_by()[:2])
 
 
-def _team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
+def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
     if name is None:
         if len(own_teams) != 1:
-            names = list(_teams_of(actor).values_list("name", flat=True)[: NAMED_TEAMS + 1])
-            names[NAMED_TEAMS:] = ["…"] * (len(names) > NAMED_TEAMS)
+            names = list(_member_teams(actor).values_list("name", flat=True)[: MOST_TEAMS_LISTED + 1])
+            names[MOST_TEAMS_LISTED:] = ["…"] * (len(names) > MOST_TEAMS_LISTED)
             problem = f"Name the team to submit for: {', '.join(names)}." if names else "Create a team first."
             raise Invalid({"tenant": problem})
         return own_teams[0]
@@ -334,8 +336,8 @@ def _team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant
     return team
 
 
-def _pools(names: Sequence[str], team: Tenant, resource: str) -> list[Pool]:
-    pools = _named_pools(names) if names else held_pools(team)
+def _resolve_pools(names: Sequence[str], team: Tenant, resource: str) -> list[Pool]:
+    pools = _named_pools(names) if names else list_team_pools(team)
     if not pools:
         raise NeverFits("no_quota", f"{team} has no quota in any pool. A lead can ask for some.", field="pool")
     matching = [pool for pool in pools if resource in ("", pool.resource)]

@@ -10,11 +10,18 @@ from django.db import IntegrityError, transaction
 from django.db.models import Max
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import State, note_all, wake
+from scheduling.actions.attempts.lifecycle import State, record_events, request_cycle
 from scheduling.actions.jobs.cancel import cancel_jobs, may_cancel
 from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
-from scheduling.actions.jobs.object_names import needs_its_name
-from scheduling.actions.jobs.submit import Drafter, check_feasible, check_queue_room, draft_job, draft_within, lock_team
+from scheduling.actions.jobs.object_names import needs_unique_name
+from scheduling.actions.jobs.submit import (
+    Drafter,
+    check_feasible,
+    check_queue_limit,
+    draft_job,
+    draft_nested_job,
+    lock_team,
+)
 from scheduling.credentials.masking import mask_for, refuse_hidden
 from scheduling.models import Job, Sweep
 from scheduling.pods.requests import main_container
@@ -35,7 +42,7 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
     """The unsaved sweep that these values describe, and the job that its variants are made from."""
     fields = validated(SweepSpec(data=values))
     refuse_hidden({name: values.get(name) for name in ("grid", "variants")})
-    base = draft_within(fields["job"], actor=actor)
+    base = draft_nested_job(fields["job"], actor=actor)
     if base.kind != Job.Kind.BATCH:
         raise Invalid({"job.kind": "The jobs of a sweep must end by themselves, so their kind is batch."})
     if base.lease_s or base.concurrency_group:
@@ -43,7 +50,7 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
         raise Invalid({f"job.{field}": "The jobs of a sweep cannot have one. Submit them in bulk instead."})
     if any(companion["kind"] == "Service" for companion in base.companions):
         raise Invalid({"job.manifest": "The jobs of a sweep would share this manifest's Service, and meet each other."})
-    if needs_its_name(base):
+    if needs_unique_name(base):
         problem = "The jobs of a sweep would all have this name in the cluster. Use generateName."
         raise Invalid({"manifest_name": problem}).moved(base.places).under("job")
     spec, variants, size = to_stored(JobSpec(base).data), fields["variants"], 0
@@ -73,7 +80,7 @@ def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tup
         with transaction.atomic():
             lock_team(sweep.tenant)
             sweep.save()
-            _add_jobs(sweep, jobs, actor)
+            _save_sweep_jobs(sweep, jobs, actor)
             new = {"jobs": len(sweep.variants), "max_running": sweep.max_running}
             record("sweep.submit", sweep, actor=actor, tenant=sweep.tenant, new=new)
     except IntegrityError:
@@ -86,7 +93,7 @@ def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tup
 def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
     """Cancelling one that is over changes nothing."""
     with transaction.atomic():
-        sweep = _lock_for(sweep, actor)
+        sweep = _authorize_and_lock(sweep, actor)
         if count := sweep.jobs.unfinished().count():
             record("sweep.cancel", sweep, actor=actor, tenant=sweep.tenant, new={"jobs": count})
     cancel_jobs(sweep.jobs.all(), actor, "its sweep was cancelled.")
@@ -111,7 +118,7 @@ def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
         lock_team(sweep.tenant)
         sweep, still_over = lock_sweep(sweep.pk), set(over.all())
         if jobs := [job for job in drafts if job.variant in still_over]:
-            _add_jobs(sweep, jobs, actor)
+            _save_sweep_jobs(sweep, jobs, actor)
             record("sweep.rerun", sweep, actor=actor, tenant=sweep.tenant, new={"jobs": len(jobs)})
     return len(jobs)
 
@@ -119,7 +126,7 @@ def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
 @transaction.atomic
 def set_sweep_cap(sweep: Sweep, values: Any, *, actor: Actor) -> Sweep:
     """Lowering it stops no job: none is let through until enough have ended."""
-    sweep = _lock_for(sweep, actor)
+    sweep = _authorize_and_lock(sweep, actor)
     old, new = {"max_running": sweep.max_running}, dict(validated(CapSpec(data=values)))
     if new != old:
         if job := sweep.jobs.unfinished().order_by("-tier__priority").first():
@@ -127,7 +134,7 @@ def set_sweep_cap(sweep: Sweep, values: Any, *, actor: Actor) -> Sweep:
         sweep.max_running = new["max_running"]
         sweep.save(update_fields=["max_running"])
         record("sweep.update", sweep, actor=actor, tenant=sweep.tenant, old=old, new=new)
-        let_through(sweep, timezone.now())
+        release_throttled_jobs(sweep, timezone.now())
     return sweep
 
 
@@ -136,12 +143,12 @@ def lock_sweep(sweep_id: int) -> Sweep:
     return Sweep.objects.including().select_for_update(no_key=True).get(pk=sweep_id)
 
 
-def let_through(sweep: Sweep, now: datetime) -> None:
+def release_throttled_jobs(sweep: Sweep, now: datetime) -> None:
     """Fill the free places of a locked sweep. A job keeps its place until it is over, through stops and retries."""
     room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.in_play().count())
     if due := list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True)[:room]):
         Job.objects.throttled().filter(pk__in=due).update(throttled=False, released_at=now)
-        note_all(due, "queue", "Its sweep let it into the queue.", now)
+        record_events(due, "queue", "Its sweep let it into the queue.", now)
 
 
 def _draft_variants(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Actor) -> list[Job]:
@@ -159,15 +166,15 @@ def _draft_variants(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Act
     return jobs
 
 
-def _add_jobs(sweep: Sweep, jobs: list[Job], actor: Actor) -> None:
+def _save_sweep_jobs(sweep: Sweep, jobs: list[Job], actor: Actor) -> None:
     now = timezone.now()
     for job in jobs:
         job.sweep, job.submitted_at = sweep, now
-    check_queue_room(sweep.tenant, len(jobs))
+    check_queue_limit(sweep.tenant, len(jobs))
     Job.objects.bulk_create(jobs)
-    note_all([job.pk for job in jobs], "submit", f"Submitted by {actor.name}, in {sweep}.", now, actor)
-    let_through(sweep, now)
-    wake(jobs[0].cluster_id)
+    record_events([job.pk for job in jobs], "submit", f"Submitted by {actor.name}, in {sweep}.", now, actor)
+    release_throttled_jobs(sweep, now)
+    request_cycle(jobs[0].cluster_id)
 
 
 def _with_variables(base: Job, variables: dict[str, str]) -> Job:
@@ -187,7 +194,7 @@ def _check_variables_reach(base: Job, names: set[str]) -> None:
             raise Invalid({"job": f"The sweep varies {overruled[0]}, which the job also sets in pod or secrets."})
 
 
-def _lock_for(sweep: Sweep, actor: Actor) -> Sweep:
+def _authorize_and_lock(sweep: Sweep, actor: Actor) -> Sweep:
     _check_may_change(sweep, actor)
     return lock_sweep(sweep.pk)
 

@@ -7,9 +7,9 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 from rest_framework import serializers
 
-from scheduling.actions.attempts.lifecycle import lock, lock_all, note, wake
+from scheduling.actions.attempts.lifecycle import lock_job, lock_jobs, record_event, request_cycle
 from scheduling.actions.jobs.cancel import cancel_jobs, cancel_locked, lock_and_cancel
-from scheduling.actions.jobs.revisions import keep_revision
+from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.submit import apply_rules, check_feasible
 from scheduling.models import Hold, Job
 from scheduling.models.job import JobQuerySet
@@ -21,7 +21,7 @@ from tenants.errors import Conflict, Invalid
 from tenants.models import Tenant, Tier, Token
 from tenants.specs.base import ByName, Strict, validated
 
-MOST_AT_ONCE = 200
+MOST_JOBS_TO_CANCEL = 200
 
 
 class ReorderSpec(Strict):
@@ -45,7 +45,7 @@ class CancellationSpec(NoteSpec):
     jobs = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=2**63 - 1),
         allow_empty=False,
-        max_length=MOST_AT_ONCE,
+        max_length=MOST_JOBS_TO_CANCEL,
         error_messages=dict.fromkeys(("required", "empty"), "Choose at least one job."),
     )
 
@@ -91,12 +91,12 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
 
 @transaction.atomic
 def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
-    job, now = lock(job.pk), timezone.now()
+    job, now = lock_job(job.pk), timezone.now()
     tier, precedence = job.tier, job.precedence
     draft_reorder(job, values, actor=actor)
     changes = []
     if job.tier != tier:
-        keep_revision(job, now)
+        record_revision(job, now)
         changes.append(f"from tier {tier} to {job.tier}")
     if job.precedence != precedence:
         changes.append("to the front of the team's queue" if job.precedence else "back to its own place in the queue")
@@ -107,8 +107,8 @@ def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
             {"tier": job.tier.name, "front": bool(job.precedence)},
         )
         record("job.reorder", job, actor=actor, tenant=job.tenant, old=old, new=new)
-        note(job, "reorder", f"Moved by {actor.name} {' and '.join(changes)}.", now, actor)
-        wake(job.cluster_id)
+        record_event(job, "reorder", f"Moved by {actor.name} {' and '.join(changes)}.", now, actor)
+        request_cycle(job.cluster_id)
     return job
 
 
@@ -120,13 +120,13 @@ def cancel_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> list[Job]:
     known = set(Job.objects.filter(tenant=team, pk__in=asked["jobs"]).values_list("pk", flat=True))
     if unknown := [pk for pk in asked["jobs"] if pk not in known]:
         raise Invalid({"jobs": f"{team} has no job {unknown[0]}."})
-    jobs = [job for job in lock_all(known).values() if not job.is_finished]
+    jobs = [job for job in lock_jobs(known).values() if not job.is_finished]
     _require_note(asked["note"], {job.owner_id for job in jobs}, actor)
     lock_and_cancel([job.pk for job in jobs if job.state == Job.State.WAITING], actor, asked["note"])
     for job in jobs:
         if job.state != Job.State.WAITING:  # one by one, so that one in an observed cluster refuses the whole
             cancel_locked(job, actor, asked["note"])
-    return list(lock_all([job.pk for job in jobs]).values())
+    return list(lock_jobs([job.pk for job in jobs]).values())
 
 
 def draft_cancel_all(team: Tenant, values: Any, *, actor: Actor) -> tuple[JobQuerySet, str]:
@@ -155,7 +155,7 @@ def _require_note(note: str, owners: set[int | None], actor: Actor) -> None:
 
 
 @one_act()
-def see_out(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
+def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
     """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
     actor.require(Role.LEAD, tenant.pk)
     asked = validated(LeaverSpec(data=values))

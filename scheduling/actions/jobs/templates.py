@@ -5,7 +5,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import may_cancel
-from scheduling.actions.jobs.submit import draft_within
+from scheduling.actions.jobs.submit import draft_nested_job
 from scheduling.models import JobTemplate
 from scheduling.specs.jobs import to_stored
 from scheduling.specs.sweeps import TemplateSpec
@@ -27,7 +27,7 @@ def save_template(
     `check` is given the one that would be replaced, under its team's lock, and may raise.
     """
     fields = validated(TemplateSpec(data=values))
-    job, shared = draft_within(fields["job"], actor=actor), fields["shared"]
+    job, shared = draft_nested_job(fields["job"], actor=actor), fields["shared"]
     if any(companion["kind"] == "Secret" for companion in job.companions):
         problem = "A template is read back, so it cannot hold a Secret. Create that once, and take it out of this."
         raise Invalid({"job.manifest": problem})

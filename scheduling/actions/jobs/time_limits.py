@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import lock, note
+from scheduling.actions.attempts.lifecycle import lock_job, record_event
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.engine.queue.admission import Admission
 from scheduling.models import Attempt, Hold, Job
@@ -25,10 +25,10 @@ def warn_of_time_limit(job: Job, attempt: Attempt, now: datetime) -> None:
     left_s = ((attempt.time_limit_at or now) - now).total_seconds()
     attempt.warned_at = now
     attempt.save(update_fields=["warned_at"])
-    note(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now)
+    record_event(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now)
 
 
-def why_no_more_time(job: Job) -> str:
+def explain_no_extension(job: Job) -> str:
     """Empty if more can be asked for."""
     if job.is_finished or job.state == Job.State.STOPPING:
         return "It is over." if job.is_finished else "It is already stopping."
@@ -48,11 +48,11 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
     limit_s = validated(ExtensionSpec(data=values))["time_limit"]
-    job, now = lock(job.pk), timezone.now()
+    job, now = lock_job(job.pk), timezone.now()
     actor.require_tier(job.tier)
     if limit_s == job.time_limit_s:
         return job
-    if cause := why_no_more_time(job):
+    if cause := explain_no_extension(job):
         raise Conflict("cannot_extend", cause)
     old, new = format_duration(job.time_limit_s or 0), format_duration(limit_s)
     if limit_s < (job.time_limit_s or 0):
@@ -60,18 +60,18 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
     if job.tier.max_run_s and limit_s > job.tier.max_run_s:
         raise Invalid({"time_limit": f"Tier {job.tier} allows {format_duration(job.tier.max_run_s)} at most."})
     is_placed = job.state != Job.State.WAITING or Hold.objects.filter(job=job).exists()
-    if is_placed and not actor.is_admin and _would_delay_a_gang(job, limit_s, now):
+    if is_placed and not actor.is_admin and _would_delay_reservation(job, limit_s, now):
         text = "Its nodes are reserved for a waiting gang, which more time would delay. Only an admin can allow that."
         raise Conflict("nodes_reserved", text)
     job.time_limit_s = limit_s
     job.save(update_fields=["time_limit_s"])
     job.attempts.live().update(warned_at=None)
     record("job.extend", job, actor=actor, tenant=job.tenant, old={"time_limit": old}, new={"time_limit": new})
-    note(job, "extend", f"{actor.name} raised its time limit from {old} to {new}.", now, actor)
+    record_event(job, "extend", f"{actor.name} raised its time limit from {old} to {new}.", now, actor)
     return job
 
 
-def _would_delay_a_gang(job: Job, limit_s: int, now: datetime) -> bool:
+def _would_delay_reservation(job: Job, limit_s: int, now: datetime) -> bool:
     """Otherwise a job could get onto reserved nodes with a short limit, and then stay."""
     snapshot, moment = load_snapshot(job.cluster, now), now.timestamp()
     run = snapshot.runs.get(job.pk)

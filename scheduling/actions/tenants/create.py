@@ -23,14 +23,14 @@ def add_tenant(values: Mapping[str, Any], *, actor: Actor) -> Tenant:
             for name, quota in quotas.items():
                 if name not in pools:
                     raise Invalid({"quotas": f"There is no pool named {name!r}."})
-                _set(tenant, pools[name], quota, actor)
+                _set_quota(tenant, pools[name], quota, actor)
     except Overcommitted as refusal:
         refusal.moved({"": Place(f"quotas.{refusal.found.pool}.guaranteed")})
         raise
     return tenant
 
 
-def _set(tenant: Tenant, pool: Pool, quota: Any, actor: Actor) -> None:
+def _set_quota(tenant: Tenant, pool: Pool, quota: Any, actor: Actor) -> None:
     try:
         set_quota(tenant, pool, quota, actor=actor)
     except Invalid as fault:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import State, lock_all, wake
+from scheduling.actions.attempts.lifecycle import State, lock_jobs, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from tenants.actions.audit import record
 from tenants.actor import Actor
@@ -15,8 +15,8 @@ from tenants.actor import Actor
 def drain_jobs(job_ids: Collection[int], why: str, *, actor: Actor) -> None:
     """Each gets its tier's grace to save, and then keeps its place in the queue. One that is leaving is left alone."""
     actor.require_admin()
-    for job in lock_all(job_ids).values():
+    for job in lock_jobs(job_ids).values():
         if job.state in (State.STARTING, State.RUNNING):
             begin_stop(job, job.attempts.live().get(), Outcome.DRAINED, why, timezone.now(), actor=actor)
             record("job.drain", job, actor=actor, tenant=job.tenant, note=why)
-            wake(job.cluster_id)
+            request_cycle(job.cluster_id)

@@ -19,15 +19,15 @@ from tenants.specs.base import validated
 from tenants.specs.people import RemovalSpec
 
 
-def jobs_of(person: User, actor: Actor) -> JobQuerySet:
+def list_unfinished_jobs(person: User, actor: Actor) -> JobQuerySet:
     return Job.objects.visible_to(actor).unfinished().filter(owner=person).order_by("pk")
 
 
-def team_tokens_of(person: User, actor: Actor) -> QuerySet[Token]:
+def list_created_team_tokens(person: User, actor: Actor) -> QuerySet[Token]:
     return Token.objects.visible_to(actor).live(timezone.now()).filter(creator=person, user=None)
 
 
-def sponsored_tokens_of(person: User, actor: Actor) -> QuerySet[Token]:
+def list_sponsored_tokens(person: User, actor: Actor) -> QuerySet[Token]:
     return Token.objects.visible_to(actor).live(timezone.now()).filter(sponsor=person)
 
 
@@ -38,11 +38,11 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
     with transaction.atomic(), one_act():
         user = end_access(person, actor=actor)
         if asked["keep_team_tokens"]:
-            for token in sponsored_tokens_of(user, actor):
+            for token in list_sponsored_tokens(user, actor):
                 take_over_token(token, actor=actor)
         else:
-            for token in team_tokens_of(user, actor):
+            for token in list_created_team_tokens(user, actor):
                 revoke_token(token, actor=actor)
     if not asked["keep_jobs"]:  # afterwards: access is over by now, however many jobs there are
-        cancel_jobs(jobs_of(user, actor), actor)
+        cancel_jobs(list_unfinished_jobs(user, actor), actor)
     return user

@@ -12,12 +12,12 @@ from tenants.errors import Conflict
 from tenants.models import Tenant
 from tenants.signals import restored
 
-STAYS_GONE = "Members added by hand, quotas, grants, tokens and webhooks do not come back, and no job starts again."
+NOT_RESTORED = "Members added by hand, quotas, grants, tokens and webhooks do not come back, and no job starts again."
 
 
 def restore_tenant(tenant: Tenant, *, actor: Actor) -> Tenant:
-    """Brings back the settings and the history that `what_comes_back` lists."""
-    effects = what_comes_back(tenant, actor=actor)
+    """Brings back the settings and the history that `preview_restore` lists."""
+    effects = preview_restore(tenant, actor=actor)
     cancel_jobs(tenant.jobs.filter(tenant__removed_at__isnull=False), actor)  # in case the removal was cut short
     with platform_change():
         _require_restorable(tenant)
@@ -28,11 +28,11 @@ def restore_tenant(tenant: Tenant, *, actor: Actor) -> Tenant:
     return tenant
 
 
-def what_comes_back(tenant: Tenant, *, actor: Actor) -> list[str]:
+def preview_restore(tenant: Tenant, *, actor: Actor) -> list[str]:
     """Says in sentences what restoring the tenant would give to its next members, or refuses as restoring would."""
     actor.require_admin()
     _require_restorable(tenant)
-    return [*_effects(tenant), STAYS_GONE]
+    return [*_effects(tenant), NOT_RESTORED]
 
 
 def _require_restorable(tenant: Tenant) -> None:

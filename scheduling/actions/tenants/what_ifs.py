@@ -14,7 +14,7 @@ from tenants.models import QuotaRequest
 
 
 @transaction.atomic
-def ask_what_if(request: QuotaRequest, values: Any, *, actor: Actor, afresh: bool = False) -> WhatIf:
+def request_what_if(request: QuotaRequest, values: Any, *, actor: Actor, afresh: bool = False) -> WhatIf:
     """`values` are those of an approval. An answer that exists already is kept, unless it is asked for `afresh`.
 
     It calls off the unfinished replays of other parts, so that typing an amount leaves no queue behind.

@@ -98,7 +98,7 @@ class Connecting(Endpoint):
     @action(detail=True, methods=["post"])
     def check(self, request: Request, name: str) -> Response:
         """Have a worker make the reports again. The doctor's `is_current` is false until it has."""
-        actions.ask_for_report(self._cluster(), actor=self.actor)
+        actions.request_cluster_check(self._cluster(), actor=self.actor)
         return Response(status=202)
 
     @action(detail=True, serializer_class=ClusterDiffSerializer)
@@ -112,7 +112,7 @@ class Connecting(Endpoint):
         """The pools, tenants and quotas that it has, and the portal lacks."""
         cluster = self._cluster()
         return self.answer(
-            self._part(cluster, "survey") | asdict(actions.proposal_for(cluster, stored_survey(cluster)))
+            self._part(cluster, "survey") | asdict(actions.build_import_proposal(cluster, stored_survey(cluster)))
         )
 
     @extend_schema(request=None, responses=ImportedSerializer)

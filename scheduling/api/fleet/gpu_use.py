@@ -11,7 +11,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.fleet.faults import clear_fault
+from scheduling.actions.fleet.node_health import clear_fault
 from scheduling.actions.jobs.idle import ExemptionSpec, end_exemption, exempt_job
 from scheduling.models import GpuFault, Job
 from scheduling.queries.fleet.gpu_use import JobUse, job_uses, node_uses, team_uses

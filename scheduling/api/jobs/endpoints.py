@@ -10,7 +10,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.jobs.bulk import check_jobs, submit_jobs
+from scheduling.actions.jobs.bulk import dry_run_jobs, submit_jobs
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.deadlines import renew_lease
 from scheduling.actions.jobs.submit import NeverFits, submit_job
@@ -144,7 +144,7 @@ class Jobs(Endpoint):
     def bulk(self, request: Request) -> Response:
         """Submit many jobs of one team: all or none. A repeat under its key is a 200, and a sound dry run a 204."""
         if self.query["dry_run"]:
-            replaced = check_jobs(self.body, actor=self.actor)
+            replaced = dry_run_jobs(self.body, actor=self.actor)
             return Response(BulkForecastSerializer({"replaces": replaced}).data) if replaced else Response(status=204)
         jobs, are_new = submit_jobs(
             self.body, actor=self.actor, idempotency_key=request.headers.get(IDEMPOTENCY_KEY, "")

@@ -8,7 +8,7 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from scheduling.actions.jobs.submit import first_event
+from scheduling.actions.jobs.submit import build_submit_event
 from scheduling.api.fleet.gpu_use import JobUseHistorySerializer
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
@@ -327,7 +327,7 @@ class NewJobSerializer(JobSerializer):
     def to_representation(self, instance: Job) -> dict[str, Any]:
         return super().to_representation(instance) | {
             "attempts": [],
-            "events": [self._event_writer.to_representation(first_event(instance))],
+            "events": [self._event_writer.to_representation(build_submit_event(instance))],
             "gpu_use": None,
             "idle_exemption": instance.idle_exemption,
             "failure": None,

@@ -11,7 +11,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.tenants.what_ifs import ask_what_if
+from scheduling.actions.tenants.what_ifs import request_what_if
 from scheduling.control.tenants.quota_moves import move_quota
 from scheduling.models import WhatIf
 from scheduling.queries.quotas.previews import preview_change
@@ -106,7 +106,7 @@ class WhatIfs(Endpoint):
         """For admins. Queues a replay of this amount. The whole amount is replayed without being asked for."""
         asked, question = self.get_object(), validated(WhatIfQuestion(data=self.body))
         afresh = question.pop("afresh")
-        row = ask_what_if(asked, question, actor=self.actor, afresh=afresh)
+        row = request_what_if(asked, question, actor=self.actor, afresh=afresh)
         return self.answer(weigh(asked, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202)
 
 

@@ -9,7 +9,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.tenants.people import jobs_of, remove_person, team_tokens_of
+from scheduling.actions.tenants.people import list_created_team_tokens, list_unfinished_jobs, remove_person
 from tenants.actions.accounts import change_person, restore_person
 from tenants.actions.people import issue_password
 from tenants.api.base import Resource, text_filter
@@ -98,7 +98,10 @@ class People(Resource):
     def holdings(self, request: Request, username: str) -> Response:
         """What removing them would end: their unfinished jobs, and the live team tokens that they made."""
         person = self.get_object()
-        jobs, tokens = jobs_of(person, self.actor), team_tokens_of(person, self.actor).select_related("tenant")
+        jobs, tokens = (
+            list_unfinished_jobs(person, self.actor),
+            list_created_team_tokens(person, self.actor).select_related("tenant"),
+        )
         held = {"job_count": jobs.count(), "jobs": jobs.values_list("pk", flat=True)[:MOST_LISTED]}
         return Response(HoldingsSerializer(held | {"team_tokens": tokens}).data)
 

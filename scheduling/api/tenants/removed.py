@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.actions.tenants.remove import remove_tenant
-from scheduling.actions.tenants.restore import restore_tenant, what_comes_back
+from scheduling.actions.tenants.restore import preview_restore, restore_tenant
 from tenants.api.base import Endpoint
 from tenants.models import Tenant
 
@@ -54,7 +54,7 @@ class TenantRemoval(Endpoint):
     def restore(self, request: Request, name: str) -> Response:
         """Restores a removed tenant, or on GET says what that would bring back. For admins."""
         tenant = self.get_object()
-        effects = what_comes_back(tenant, actor=self.actor)
+        effects = preview_restore(tenant, actor=self.actor)
         if request.method == "POST":
             restore_tenant(tenant, actor=self.actor)
         return Response({"effects": effects})

@@ -83,7 +83,7 @@ class Team(Endpoint):
     @action(detail=True, methods=["post"], url_path="leavers/<str:username>")
     def leavers(self, request: Request, name: str, username: str) -> Response:
         """For leads. Removes a member and, if asked, their jobs and the team's tokens that they made."""
-        team_jobs.see_out(self.get_object(), username, self.body, actor=self.actor)
+        team_jobs.offboard_member(self.get_object(), username, self.body, actor=self.actor)
         return Response(status=204)
 
 

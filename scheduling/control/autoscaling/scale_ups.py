@@ -63,7 +63,7 @@ class ScaleUpController:
                     actions.mark_provisioned(row, self.now)
             elif seen and row.state == State.REQUESTED and seen.message != row.message:
                 with self.lease.writing():
-                    actions.note_progress(row, seen.message)
+                    actions.record_progress(row, seen.message)
         for pool in {row.pool for row in self.open}:
             self._share_out_new_nodes(pool)
 
@@ -115,7 +115,7 @@ class ScaleUpController:
             newest = max((row.newest_node, *nodes.values()))
             if (names, newest) != (row.arrived, row.newest_node):
                 with self.lease.writing():
-                    actions.keep_nodes(row, names, newest)
+                    actions.record_arrived_nodes(row, names, newest)
 
     def _ask(self, pools: list[Pool], snapshot: Snapshot, scaling: ScalingState) -> None:
         busy = {row.job_id for row in self.open}

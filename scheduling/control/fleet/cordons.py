@@ -6,7 +6,7 @@ The row is what keeps the engine off a node. The mark on the Node only tells kub
 from collections.abc import Callable
 from datetime import datetime
 
-from scheduling.actions.fleet.cordons import give_notice
+from scheduling.actions.fleet.cordons import drain_for_cordon
 from scheduling.clusters.partitioner import CannotRecut, Recutter
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Cordon
@@ -20,7 +20,7 @@ def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
     for attempt in Attempt.objects.live().filter(pool__cluster=cluster, outcome="") if draining else ():
         if cordon := next(filter(None, map(draining.get, attempt.nodes)), None):
             with lease.writing():
-                give_notice(attempt, cordon, now)
+                drain_for_cordon(attempt, cordon, now)
 
 
 def reconcile_cordons(cluster: Cluster, recutter: Recutter | None, lease: Lease) -> None:

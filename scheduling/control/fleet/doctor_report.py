@@ -11,7 +11,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.fleet.clusters import ASKED, manage_cluster, observe_cluster, release_cluster
+from scheduling.actions.fleet.clusters import RECHECK_REQUESTED, manage_cluster, observe_cluster, release_cluster
 from scheduling.clusters.base import Change, ClusterUnavailable
 from scheduling.clusters.findings import Finding, printable
 from scheduling.clusters.survey import Survey
@@ -81,7 +81,7 @@ def change_cluster_mode(cluster: Cluster, mode: str, *, actor: Actor, force: boo
 
 def is_due(cluster: Cluster, now: datetime) -> bool:
     report = ClusterReport.objects.filter(cluster=cluster).only("made_at", "digest").first()
-    if report is None or report.digest == ASKED:
+    if report is None or report.digest == RECHECK_REQUESTED:
         return True
     age = now - report.made_at
     period = WHILE_MANAGED if cluster.is_managed else WHILE_OBSERVED
@@ -105,8 +105,8 @@ def make_report(cluster: Cluster) -> None:
     }
     parts["survey"]["storage"] = _or_error(lambda: _storage(inspection.storage_classes()))
     with transaction.atomic():
-        if before != ASKED and stored.select_for_update().first() == ASKED:
-            digest = ASKED  # somebody asked while this one was under way, perhaps having mended something
+        if before != RECHECK_REQUESTED and stored.select_for_update().first() == RECHECK_REQUESTED:
+            digest = RECHECK_REQUESTED  # somebody asked while this one was under way, perhaps having mended something
         ClusterReport(cluster=cluster, made_at=timezone.now(), digest=digest, **parts).save()
 
 

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import Q
 
-from scheduling.actions.attempts.lifecycle import lock_all
-from scheduling.actions.attempts.preemption import release_place
+from scheduling.actions.attempts.lifecycle import lock_jobs
+from scheduling.actions.attempts.preemption import release_hold
 from scheduling.clusters.base import Backend, LaunchRejected, Observation, Phase
 from scheduling.control.jobs.adoption import withdraw
 from scheduling.control.jobs.attempt_status import ENDED_PHASES
@@ -33,8 +33,8 @@ def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now:
     for job_id in adopted.values_list("pk", flat=True):
         withdraw(job_id, "The cluster was released, so the job now waits in Kueue alone.", now, lease)
     with lease.writing():
-        for job in lock_all(list(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))).values():
-            release_place(job, now)
+        for job in lock_jobs(list(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))).values():
+            release_hold(job, now)
         AppliedQuota.objects.filter(pool__cluster=cluster).delete()
         record("cluster.hand_back", cluster, actor=SCHEDULER, note="Jobs there no longer wait for Fairway.")
         lease.renew(handed_back_at=now, tenancy_digest="")

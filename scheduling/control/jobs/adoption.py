@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 
-from scheduling.actions.attempts.lifecycle import State, lock
-from scheduling.actions.jobs.adopt import adopt_job, fingerprint, withdraw_job
+from scheduling.actions.attempts.lifecycle import State, lock_job
+from scheduling.actions.jobs.adopt import adopt_job, submission_fingerprint, withdraw_job
 from scheduling.clusters.base import Intake, Submission
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import Source
@@ -27,7 +27,7 @@ def record_submissions(
 
     def is_news(submission: Submission) -> bool:
         job = jobs.get(submission.source.uid)
-        return job is None or (job.state == State.WAITING and job.fingerprint != fingerprint(submission))
+        return job is None or (job.state == State.WAITING and job.fingerprint != submission_fingerprint(submission))
 
     largest = cache(lambda: load_max_snapshot(cluster, now))
     # Those outside any team's namespace are never adopted, so they must not use up the batch.
@@ -36,7 +36,7 @@ def record_submissions(
     for submission in [each for each in news if each.source.namespace in teams][:MOST_A_CYCLE]:
         known, team = jobs.get(submission.source.uid), teams[submission.source.namespace]
         with lease.writing():
-            job = lock(known.pk) if known else Job(tenant=team, cluster=cluster)
+            job = lock_job(known.pk) if known else Job(tenant=team, cluster=cluster)
             if job.state == State.WAITING:
                 adopt_job(job, submission, largest(), now)
 
@@ -59,7 +59,7 @@ def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequenc
 
 def withdraw(job_id: int, message: str, now: datetime, lease: Lease) -> None:
     with lease.writing():
-        if (job := lock(job_id)).state == State.WAITING:
+        if (job := lock_job(job_id)).state == State.WAITING:
             withdraw_job(job, message, now)
 
 

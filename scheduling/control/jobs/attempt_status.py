@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
-from scheduling.actions.attempts import batch
-from scheduling.actions.attempts.checkpoints import OpenSaves, actor_for_attempt, record_checkpoint
-from scheduling.actions.attempts.image_backoff import give_up_pulling, note_failed_pull
+from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.checkpoints import IncompleteCheckpoints, actor_for_attempt, record_checkpoint
+from scheduling.actions.attempts.image_backoff import mark_pull_failed, stop_for_failed_pull
 from scheduling.actions.attempts.transitions import (
     Outcome,
     begin_stop,
     end_attempt,
     mark_bound,
-    mark_never_on_gpus,
-    mark_on_gpus,
+    mark_first_pod_bound,
+    mark_never_bound,
     mark_running,
     mark_seen,
     mark_unschedulable,
     mark_vacant,
-    signal_unsaved,
+    signal_at_deadline,
 )
-from scheduling.actions.fleet.quarantine import quarantine
+from scheduling.actions.fleet.node_health import quarantine
 from scheduling.actions.jobs.time_limits import warn_of_time_limit
 from scheduling.clusters.base import Observation, ObservedRun, Phase, SavedCheckpoint
 from scheduling.models import Attempt, Job, Node
@@ -47,7 +47,7 @@ class AttemptObserver:
     saves: dict[int, datetime]  # by attempt, its last complete checkpoint
     now: datetime
     passive: bool = False
-    opened: OpenSaves | None = None
+    opened: IncompleteCheckpoints | None = None
 
     def needs_certainty(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
@@ -66,7 +66,7 @@ class AttemptObserver:
             if not attempt.bound_at or nodes != attempt.nodes:
                 return partial(mark_bound, nodes=nodes, now=self.now)
         if not attempt.bound_at and (bound_at := self.observation.bound_at.get(attempt.key)):
-            return partial(mark_on_gpus, at=min(bound_at, self.now))
+            return partial(mark_first_pod_bound, at=min(bound_at, self.now))
         is_over = run is not None and run.phase in ENDED_PHASES and not attempt.job.is_adopted
         if self.passive and run and (run.occupied or run.phase is Phase.PENDING) and not is_over:
             has_started = run.phase is Phase.RUNNING and not (attempt.running_at or attempt.outcome)
@@ -138,9 +138,9 @@ class AttemptObserver:
             return partial(mark_running, now=now)
         if run and run.cannot_pull:
             if attempt.pull_failed_at is None:
-                return partial(note_failed_pull, now=now)
+                return partial(mark_pull_failed, now=now)
             if now - attempt.pull_failed_at >= PULL_TIMEOUT:
-                return partial(give_up_pulling, message=run.message, now=now)
+                return partial(stop_for_failed_pull, message=run.message, now=now)
         if run and run.unschedulable != bool(attempt.unschedulable_since):
             return partial(mark_unschedulable, since=now if run.unschedulable else None)
         if run and attempt.release_at and now >= attempt.release_at:
@@ -163,7 +163,7 @@ class AttemptObserver:
         if not any(_holds_gpus(seen, attempt) for seen in (run, self.observation.runs.get(attempt.key))):
             return self._end if run else self._end_vanished
         if attempt.signalled_at is None:
-            return partial(signal_unsaved, now=now) if now >= attempt.deadline else None
+            return partial(signal_at_deadline, now=now) if now >= attempt.deadline else None
         killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
         if occupied and (len(stranded) == len(occupied) or now >= killed_at + STUCK_TIMEOUT):
             return partial(self._abandon, names=sorted(occupied))
@@ -174,14 +174,14 @@ class AttemptObserver:
         finished_at = self.run.finished_at if self.run else None
         ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
-            mark_never_on_gpus(attempt, ended_at)
+            mark_never_bound(attempt, ended_at)
         end_attempt(job, attempt, ended_at, self.saves, self.now)
 
     def _end_vanished(self, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""
         self._end(job, attempt)
         attempt.logs_at = self.now
-        batch.save(attempt, "logs_at")
+        batches.save(attempt, "logs_at")
 
     def _abandon(self, job: Job, attempt: Attempt, names: list[str]) -> None:
         for name in names:

@@ -6,9 +6,14 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from scheduling.actions.attempts.batch import in_short_transactions
-from scheduling.actions.attempts.lifecycle import State, lock_all
-from scheduling.actions.jobs.deadlines import abandon, duration_of, give_up_waiting, spare_leases
+from scheduling.actions.attempts.batches import run_in_short_transactions
+from scheduling.actions.attempts.lifecycle import State, lock_jobs
+from scheduling.actions.jobs.deadlines import (
+    cancel_for_expired_lease,
+    extend_leases_after_outage,
+    fail_for_queue_timeout,
+    seconds_as_duration,
+)
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Job
 from scheduling.models.job import TIMED
@@ -27,7 +32,7 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
         _spare_after_outage(cluster, now, lease)
     states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
     # A job whose place is held is about to start, and others are being stopped for it.
-    timeout = duration_of("queue_timeout_s")
+    timeout = seconds_as_duration("queue_timeout_s")
     timed = Job.objects.filter(TIMED).alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
     timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
     late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
@@ -36,13 +41,13 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
     waits = {} if trouble else explain_waiting(list(overdue), estimate=False)
     with lease.writing():
-        for job in lock_all(due).values():
+        for job in lock_jobs(due).values():
             if job.state not in states:
                 continue
             if _lapsed(job, now):
-                abandon(job, now)
+                cancel_for_expired_lease(job, now)
             elif _timed_out(job, now):
-                give_up_waiting(job, waits[job.pk].text if job.pk in waits else trouble, now)
+                fail_for_queue_timeout(job, waits[job.pk].text if job.pk in waits else trouble, now)
 
 
 def _spare_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
@@ -55,9 +60,9 @@ def _spare_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
 
     def spare(job_ids: Sequence[int]) -> None:
         lease.renew()
-        spare_leases(jobs.filter(pk__in=job_ids), now)
+        extend_leases_after_outage(jobs.filter(pk__in=job_ids), now)
 
-    in_short_transactions(list(jobs.order_by("-pk").values_list("pk", flat=True)), spare)
+    run_in_short_transactions(list(jobs.order_by("-pk").values_list("pk", flat=True)), spare)
 
 
 def _lapsed(job: Job, now: datetime) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from scheduling.actions.attempts.lifecycle import lock_unread
+from scheduling.actions.attempts.lifecycle import lock_job_ids
 from scheduling.actions.attempts.transitions import mark_launched
 from scheduling.clusters.base import ObservedRun
 from scheduling.control.lease import Lease
@@ -30,7 +30,7 @@ def pace_launches(
             paid_at += timedelta(seconds=len(attempt.nodes) / cluster.launch_rate)
     if going:
         with lease.writing(launches_paid_at=paid_at):
-            lock_unread(Job.objects.filter(pk__in=[attempt.job_id for attempt in going]))
+            lock_job_ids(Job.objects.filter(pk__in=[attempt.job_id for attempt in going]))
             mark_launched(going, now)
     return waiting
 

@@ -12,9 +12,9 @@ from django.db.models import F, Q
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
-from scheduling.actions.attempts.batch import in_batches
-from scheduling.actions.attempts.lifecycle import lock
-from scheduling.actions.attempts.logs import append_logs, keep_log_tails, keep_readings
+from scheduling.actions.attempts.batches import in_batches
+from scheduling.actions.attempts.lifecycle import lock_job
+from scheduling.actions.attempts.logs import append_logs, record_log_tails, record_readings
 from scheduling.clusters.base import Backend, ClusterUnavailable, ObservedRun
 from scheduling.control.backends import get_backend
 from scheduling.control.lease import Lease
@@ -47,7 +47,7 @@ def record_last_logs(
             readings.append((due.popleft(), logs))
     for some in in_batches(readings):
         with lease.writing():
-            keep_readings(dict(some), now)
+            record_readings(dict(some), now)
     return {attempt.key for attempt in due if attempt.ended_at}
 
 
@@ -74,6 +74,6 @@ def record_running_logs(cluster: Cluster) -> None:
                 return
             logs = backend.logs(RunRef(attempt.key, attempt.tenant.namespace))
             with transaction.atomic():
-                lock(attempt.job_id)
+                lock_job(attempt.job_id)
                 if running.filter(pk=attempt.pk).exists():  # or the cycle may have kept later lines meanwhile
-                    keep_log_tails(attempt, logs, timezone.now())
+                    record_log_tails(attempt, logs, timezone.now())

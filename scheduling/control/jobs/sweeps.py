@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db.models import Count, F, Q
 
-from scheduling.actions.jobs.sweeps import let_through, lock_sweep
+from scheduling.actions.jobs.sweeps import lock_sweep, release_throttled_jobs
 from scheduling.control.lease import Lease
 from tenants.models import Cluster
 
@@ -15,4 +15,4 @@ def advance_sweeps(cluster: Cluster, now: datetime, lease: Lease) -> None:
     counted = sweeps.annotate(behind=Count("pk", Q(throttled=True)), through=Count("pk", Q(throttled=False)))
     for row in counted.filter(behind__gt=0, through__lt=F("sweep__max_running")):
         with lease.writing():
-            let_through(lock_sweep(row["sweep"]), now)
+            release_throttled_jobs(lock_sweep(row["sweep"]), now)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from scheduling.actions.jobs.adopt import charge_stray
+from scheduling.actions.jobs.adopt import adopt_stray_pod
 from scheduling.clusters.base import Backend, Observation, Phase, Stray
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt
@@ -47,7 +47,7 @@ def _record(cluster: Cluster, stray: Stray, observation: Observation, now: datet
     pool = pool_of(cluster.pools.all(), node.model, node.labels) if node else None
     with lease.writing():
         if team and pool:
-            charge_stray(team, pool, stray, now)
+            adopt_stray_pod(team, pool, stray, now)
         else:
             note = f"It took GPUs on {stray.node}, which is in no pool, and is stopped."
             record("pod.stray", f"pod {stray.ref.namespace}/{stray.name}", actor=SCHEDULER, tenant=team, note=note)

@@ -80,24 +80,24 @@ class LayoutController:
     def _prepare(self, step: LayoutStep) -> None:
         if not self.cluster.nodes.filter(name=step.node).exists():
             with self._writing(step):
-                steps.drop(step, "The node has left the cluster.", self.now)
+                steps.cancel_step(step, "The node has left the cluster.", self.now)
             return
         if step.state == State.QUEUED:
             with self._writing(step):
-                steps.begin(step, self.now)
+                steps.begin_step(step, self.now)
         if step.published_at is None:
             self._publish(step)  # first, so that no job is stopped for a change that cannot be made
         if message := self._drain(step):
             if (step.state, step.message) != (State.DRAINING, message):
                 with self._writing(step):
-                    steps.wait_for_node(step, message)
+                    steps.mark_draining(step, message)
             return
         if step.state == State.DRAINING:
             with self._writing(step):
-                steps.wait_for_config(step, self.now)
+                steps.mark_publishing(step, self.now)
         if self._publish(step) + timedelta(seconds=self.recutter.propagation_s) <= self.now:
             with self._writing(step):
-                steps.commit(step)
+                steps.mark_applying(step)
             self._label(step)
 
     def _publish(self, step: LayoutStep) -> datetime:
@@ -117,7 +117,7 @@ class LayoutController:
         staying = [attempt for attempt in here if not attempt.outcome]
         for attempt in [each for each in staying if step.change.preempts and each.job.tier.preemptible]:
             with self._writing(step):
-                steps.give_notice(attempt, step, self.now)
+                steps.drain_for_layout(attempt, step, self.now)
             staying.remove(attempt)
         # The pods of a job that is starting could not bind to a cordoned node.
         if all(attempt.running_at for attempt in staying):
@@ -144,7 +144,7 @@ class LayoutController:
             raise CannotRecut(FATAL[answer])
         if answer is Answer.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
             with self._writing(step):
-                steps.finish(step, self.now)
+                steps.finish_step(step, self.now)
         elif answer is Answer.SUCCESS:
             self._set(step, message=f"The node advertises {describe_devices(offered)}, and not yet {layout}.")
         else:
@@ -181,7 +181,7 @@ class LayoutController:
                 failure = f"It was not done within {rough_duration(step.change.timeout_s)}. {step.message}"
             if failure:
                 with self._writing(step):
-                    steps.fail(step, failure, self.now)
+                    steps.fail_step(step, failure, self.now)
 
     def _set(self, step: LayoutStep, **values: object) -> None:
         if any(getattr(step, name) != value for name, value in values.items()):

@@ -11,8 +11,8 @@ from uuid import UUID
 
 from django.db.models import Count, Max, Min, Q
 
-from scheduling.actions.attempts.lifecycle import FEW, erase_secrets, lock_unread
-from scheduling.actions.jobs.preflight import refuse_pods, release_blocked
+from scheduling.actions.attempts.lifecycle import FEW_JOBS, erase_secrets, lock_job_ids
+from scheduling.actions.jobs.preflight import fail_refused_jobs, release_holds
 from scheduling.clusters.base import Backend, ClusterUnavailable
 from scheduling.clusters.preflight import Namespaces
 from scheduling.control.lease import Lease, LeaseLost
@@ -99,11 +99,11 @@ class PreflightController:
         """Gives a key to the jobs that came without one: those made with kubectl, and those of an earlier release."""
         unkeyed = self.cluster.jobs.in_play().whole().filter(preflight=None).select_related("tenant", "tier")
         by_key = defaultdict(list)
-        for job in unkeyed.order_by("pk")[:MOST_KEYED].iterator(FEW):
+        for job in unkeyed.order_by("pk")[:MOST_KEYED].iterator(FEW_JOBS):
             by_key[preflight_key(job)].append(job.pk)
         for key, ids in by_key.items():
             with self.lease.writing():
-                Job.objects.filter(pk__in=lock_unread(Job.objects.filter(pk__in=ids))).update(preflight=key)
+                Job.objects.filter(pk__in=lock_job_ids(Job.objects.filter(pk__in=ids))).update(preflight=key)
 
     def _groups(self, which: Q) -> Iterator[_Group]:
         jobs = self.cluster.jobs.in_play().filter(which).exclude(preflight=None).order_by()
@@ -165,11 +165,11 @@ class PreflightController:
         alike = self.cluster.jobs.unfinished().filter(preflight=group.key)
         if not unprovided and any(each["kind"] == "Secret" and ERASED not in each for each in job.companions):
             with self.lease.writing():
-                erase_secrets(lock_unread(alike))
+                erase_secrets(lock_job_ids(alike))
         # Only the second refusal in a row is final, as a pool's grant takes a moment to come into force.
         if with_pods and refusals.keys() & before.refusals.keys() >= set(job.pools) and _is_set_up(job):
             with self.lease.writing():
-                refuse_pods(alike, found.missing[0], self.now)
+                fail_refused_jobs(alike, found.missing[0], self.now)
         return found
 
     def _record(self, group: _Group, found: PreflightResult) -> None:
@@ -177,7 +177,7 @@ class PreflightController:
         with self.lease.writing():
             Preflight.objects.update_or_create(cluster=self.cluster, key=group.key, defaults=found.columns())
             if found.missing:
-                release_blocked(self.cluster.jobs.in_play().filter(preflight=group.key), self.now)
+                release_holds(self.cluster.jobs.in_play().filter(preflight=group.key), self.now)
 
 
 def _for_at_most(seconds: float, groups: Iterable[_Group]) -> Iterator[_Group]:

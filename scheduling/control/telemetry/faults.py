@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
-from scheduling.actions.fleet.faults import report_fault, restart_elsewhere
+from scheduling.actions.fleet.node_health import report_fault, stop_for_gpu_fault
 from scheduling.clusters.telemetry.readings import Sample, Xid
 from scheduling.control.telemetry.sources import ByAttempt
 from scheduling.models import Attempt, GpuFault
@@ -37,5 +37,5 @@ def drain_faulty_nodes(cluster: Cluster, own: ByAttempt, now: datetime) -> None:
             devices = {(reading.gpu, reading.instance) for reading in own.get(attempt.pk, ())}
             hit = [fault for fault in faults if any(gpu == fault.gpu for gpu, _ in devices)]
             # A GPU that has fallen off the bus reports nothing else, so a missing one may be it.
-            is_sound = not hit and len(devices) >= attempt.usable_devices
-            restart_elsewhere(attempt, (hit or faults)[0], now, is_sound=is_sound)
+            is_unaffected = not hit and len(devices) >= attempt.usable_devices
+            stop_for_gpu_fault(attempt, (hit or faults)[0], now, is_unaffected=is_unaffected)

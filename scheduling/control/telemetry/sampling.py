@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.jobs.idle import review_idleness
+from scheduling.actions.jobs.idle import enforce_idle_timeout
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.telemetry.readings import Sample, TelemetryUnavailable
 from scheduling.control.telemetry.faults import drain_faulty_nodes, record_faults
@@ -55,7 +55,7 @@ def sample_cluster(cluster: Cluster) -> None:
 def _review(uses: Sequence[GpuUse], now: datetime) -> None:
     for use in uses:
         if not use.attempt.outcome and (use.warned_after_s is not None or use.is_due_a_warning):
-            review_idleness(use.attempt.job_id, now)
+            enforce_idle_timeout(use.attempt.job_id, now)
 
 
 def _forget(cluster: Cluster, before: datetime) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from scheduling.actions.attempts.batch import MOST_AT_ONCE
+from scheduling.actions.attempts.batches import BATCH_SIZE
 from scheduling.actions.jobs.cancel import lock_and_cancel
 from scheduling.control.lease import Lease
 from scheduling.models import Job
@@ -17,6 +17,6 @@ def end_jobs_of_removed_teams(cluster: Cluster, now: datetime, lease: Lease) -> 
     teams = [pk for pk, team in get_tenants().items() if team.removed_at and now - team.removed_at > REMOVAL_TAKES]
     # A job that is stopping and comes back to wait is found then.
     left = cluster.jobs.unfinished().exclude(state=Job.State.STOPPING).filter(tenant__in=teams).order_by()
-    if job_ids := list(left.values_list("pk", flat=True)[:MOST_AT_ONCE]):
+    if job_ids := list(left.values_list("pk", flat=True)[:BATCH_SIZE]):
         with lease.writing():
             lock_and_cancel(job_ids, SCHEDULER, "its team has been removed.")

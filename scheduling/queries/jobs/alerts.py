@@ -8,7 +8,7 @@ from typing import Literal
 
 from django.db.models import Q
 
-from scheduling.actions.jobs.dismissals import open_failures
+from scheduling.actions.jobs.dismissals import list_undismissed_failures
 from scheduling.models import Attempt, Job, Sweep
 from scheduling.queries.jobs.sweeps import Progress, progress_of
 from tenants.actor import Actor
@@ -44,7 +44,10 @@ def concerns(actor: Actor, now: datetime, most: int | None = None) -> list[Conce
 
 
 def _concerns(actor: Actor, now: datetime, most: int | None) -> Iterator[Concern]:
-    jobs, failures = Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None), open_failures(actor, now)
+    jobs, failures = (
+        Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None),
+        list_undismissed_failures(actor, now),
+    )
     warned = Attempt.objects.live().filter(job__in=jobs, outcome="").exclude(warned_at=None).select_related("job")
     for attempt in warned.order_by("warned_at")[:most]:
         left = rough_duration(max(0, ((attempt.time_limit_at or now) - now).total_seconds()))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scheduling.actions.attempts.preemption_evidence import Ground
+from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
 from scheduling.models import Attempt, Job
 from tenants.actor import Actor, Role
 
@@ -29,7 +29,7 @@ def stopped_for(attempt: Attempt, actor: Actor) -> OtherJob | None:
     return None if claimant is None or claimant.pk == attempt.job_id else seen_by(claimant, actor)
 
 
-def grounds_for(attempt: Attempt, actor: Actor) -> list[Ground]:
+def grounds_for(attempt: Attempt, actor: Actor) -> list[QuotaEvidence]:
     """Only admins see all. Anyone else sees the figures of their own teams."""
     jobs = filter(None, (attempt.job, attempt.stopped_for)) if attempt.grounds else ()
     teams = {job.tenant.name for job in jobs if actor.has_role(Role.VIEWER, job.tenant_id)}

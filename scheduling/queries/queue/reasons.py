@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from django.utils import timezone
 
-from scheduling.actions.jobs.concurrency import replaced_by
+from scheduling.actions.jobs.concurrency import list_replaced_jobs
 from scheduling.actions.jobs.object_names import check_object_names
 from scheduling.actions.jobs.preflight import check_in_cluster
 from scheduling.actions.jobs.submit import NeverFits, check_feasible, draft_job
@@ -229,7 +229,7 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     except NeverFits as cause:
         return Forecast("never", cause.code, cause.detail, cause.field, line=cause.lines.get(cause.field or ""))
     forecast = _forecast(draft, findings, now, actor)
-    forecast = replace(forecast, replaces=replaced_by([draft], actor))
+    forecast = replace(forecast, replaces=list_replaced_jobs([draft], actor))
     return replace(forecast, roles=draft.role_sizes, charged_gpus=draft.charged_gpus, notes=draft.notes)
 
 

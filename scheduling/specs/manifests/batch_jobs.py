@@ -6,7 +6,7 @@ from scheduling.pods import Manifest
 from scheduling.pods.fields import Field
 from scheduling.pods.merge import merged
 from scheduling.pods.pod_sets import PodSet
-from scheduling.specs.manifests.source import WrittenObject
+from scheduling.specs.manifests.source import SourceObject
 from tenants.formats.labels import LABEL_VALUE
 from tenants.specs.base import unknown_key
 
@@ -33,7 +33,7 @@ def check_job_spec(spec: Field) -> None:
         raise spec["managedBy"].error("Remove this: Fairway makes the Job's pods, in the cluster that it chooses.")
 
 
-def check_as_a_gang(spec: Field, retries: int) -> None:
+def check_runs_as_gang(spec: Field, retries: int) -> None:
     """Refuses a Job that would do something else if its pods started, failed and ended together."""
     parallelism = spec["parallelism"].count(1)
     if (completions := spec["completions"].count(parallelism)) > parallelism:
@@ -59,7 +59,7 @@ def check_mounts(pod_spec: Field) -> None:
                 raise name.error(f"The pod has no volume named {name.text()[:100]!r}.")
 
 
-def retries_of(written: WrittenObject, pod_spec: Field) -> Field:
+def read_retries(written: SourceObject, pod_spec: Field) -> Field:
     """Returns how often the job starts again after a failure, with the path of the field that says so."""
     limit, policy = written.fields["spec"]["backoffLimit"], pod_spec["restartPolicy"]
     retries = limit.count(KUBERNETES_RETRIES if policy.value == "OnFailure" else 0)
@@ -68,7 +68,7 @@ def retries_of(written: WrittenObject, pod_spec: Field) -> Field:
     return Field(min(retries, MOST_RETRIES), limit.path)
 
 
-def is_service(written: WrittenObject, pod_spec: Field, retries: int) -> bool:
+def is_service(written: SourceObject, pod_spec: Field, retries: int) -> bool:
     """Returns whether the pod asks to run for ever, and says what becomes of its restart policy."""
     policy, is_pod = pod_spec["restartPolicy"], written.value["kind"] != "Job"
     choices = ("Never", "OnFailure", *("Always",) * is_pod)
@@ -83,7 +83,7 @@ def is_service(written: WrittenObject, pod_spec: Field, retries: int) -> bool:
     return bool(policy.value == "Always")
 
 
-def as_own_pods(pod_set: PodSet, job: Manifest) -> Manifest:
+def build_pod_template(pod_set: PodSet, job: Manifest) -> Manifest:
     """Returns the template of Fairway's own pods, with the names by which Kubernetes would let others find them."""
     layer: Manifest = {"spec": {"restartPolicy": "Never"}}
     if job["kind"] == "Job" and re.fullmatch(LABEL_VALUE, name := job["metadata"].get("name") or ""):

@@ -12,32 +12,32 @@ from scheduling.pods import Manifest, train_jobs
 from scheduling.pods.fields import Field
 from scheduling.pods.kinds import JOBSET, LEADER_WORKER_SET, TRAIN_JOB, VOLCANO_JOB, JobKind
 from scheduling.specs.manifests.companions import check_name
-from scheduling.specs.manifests.source import WrittenObject
+from scheduling.specs.manifests.source import SourceObject
 
 JOBSET_SPEC = {JOBSET: ("spec",), TRAIN_JOB: (train_jobs.RUNTIME, "spec", "template", "spec")}
 OUTLASTS = "the job: delete it when you have your results."
 
 
-def take_claim_templates(job: WrittenObject, kind: JobKind) -> list[Manifest]:
+def take_claim_templates(job: SourceObject, kind: JobKind) -> list[Manifest]:
     """Removes the job's claim templates, and returns the claims that Fairway is to create in their place."""
     metadata = job.fields["metadata"]
     suffix = metadata["name"].text() or f"{metadata['generateName'].text()}{secrets.token_hex(3)}"
     if kind in JOBSET_SPEC:
-        return list(_of_jobset(job, job.at(JOBSET_SPEC[kind]), suffix))
+        return list(_take_jobset_claims(job, job.at(JOBSET_SPEC[kind]), suffix))
     if kind is VOLCANO_JOB:
-        return list(_of_volcano_job(job, suffix))
+        return list(_take_volcano_claims(job, suffix))
     if kind is LEADER_WORKER_SET:
         _retain_claims(job)
     return []
 
 
-def _of_jobset(job: WrittenObject, spec: Field, suffix: str) -> Iterator[Manifest]:
+def _take_jobset_claims(job: SourceObject, spec: Field, suffix: str) -> Iterator[Manifest]:
     """Yields a JobSet's claims, under the names that JobSet would give them."""
     for policy in job.take(spec["volumeClaimPolicies"]).entries():
         for template in policy["templates"].entries():
             volume = template["metadata"]["name"].required()
             name = Field(f"{volume.text()}-{suffix}", volume.path)
-            yield _claim(job, name, template["spec"], template["metadata"].mapping())
+            yield _build_claim(job, name, template["spec"], template["metadata"].mapping())
             for group in spec["replicatedJobs"].entries():
                 pod = group["template"]["spec"]["template"]["spec"]
                 mounts = (mount for each in _containers(pod) for mount in each["volumeMounts"].entries())
@@ -45,20 +45,20 @@ def _of_jobset(job: WrittenObject, spec: Field, suffix: str) -> Iterator[Manifes
                     _add_volume(pod, volume.text(), name.text())
 
 
-def _of_volcano_job(job: WrittenObject, suffix: str) -> Iterator[Manifest]:
+def _take_volcano_claims(job: SourceObject, suffix: str) -> Iterator[Manifest]:
     """Yields a Volcano Job's new claims, and mounts all its `volumes` in each task's containers, as Volcano would."""
     for number, volume in enumerate(job.take(job.fields["spec"]["volumes"]).entries()):
         name, claim = f"job-volume-{number}", volume["volumeClaimName"].text()
         if not claim:
             claim = f"{suffix}-volume-{number}"
-            yield _claim(job, Field(claim, volume["volumeClaim"].path), volume["volumeClaim"], {})
+            yield _build_claim(job, Field(claim, volume["volumeClaim"].path), volume["volumeClaim"], {})
         for task in job.fields["spec"]["tasks"].entries():
             _add_volume(pod := task["template"]["spec"].required(), name, claim)
             for container in pod["containers"].entries():
                 _append(container, "volumeMounts", {"name": name, "mountPath": volume["mountPath"].required().text()})
 
 
-def _retain_claims(job: WrittenObject) -> None:
+def _retain_claims(job: SourceObject) -> None:
     """Has a LeaderWorkerSet leave its claims when it is deleted. Its next attempt finds them by their names."""
     policy = job.fields["spec"]["leaderWorkerTemplate"]["persistentVolumeClaimRetentionPolicy"]
     if policy["whenDeleted"].value == "Delete":
@@ -66,7 +66,7 @@ def _retain_claims(job: WrittenObject) -> None:
         job.note(policy["whenDeleted"].path, f"Not carried over: each stop would delete them. Each outlasts {OUTLASTS}")
 
 
-def _claim(job: WrittenObject, name: Field, spec: Field, metadata: Manifest) -> Manifest:
+def _build_claim(job: SourceObject, name: Field, spec: Field, metadata: Manifest) -> Manifest:
     check_name(name)
     job.note(name.path, f"Fairway creates the claim {name.text()}, which outlasts {OUTLASTS}", is_left_out=False)
     fields = {"metadata": metadata | {"name": name.text()}, "spec": spec.required().mapping()}

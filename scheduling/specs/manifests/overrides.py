@@ -16,8 +16,8 @@ from tenants.errors import Invalid
 from tenants.hardware.accelerators import SHARED, is_accelerator, resource_of
 
 # By their names in a job's row. The first go to every role, and the second to the roles that have GPUs.
-OF_EVERY_ROLE = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes")
-OF_GPU_ROLES = ("cpu_millis", "memory_bytes", "resources", "node_selector")
+ALL_ROLE_FIELDS = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes")
+GPU_ROLE_FIELDS = ("cpu_millis", "memory_bytes", "resources", "node_selector")
 SLICES = ("mig", "shared", "gpu_memory_bytes")
 NO_FIELDS: dict[str, Any] = {name: {} for name in ROLE_FIELDS}
 IN_THE_MANIFEST = "Change it in the manifest."
@@ -51,7 +51,7 @@ def override_templates(
         is_worker, main = any(template is each for each in workers), main_container(template["spec"], resources)
         if is_worker and given.keys() & {"gpus", *SLICES}:
             _set_gpus(template["spec"], main, given, resources)
-        names = OF_EVERY_ROLE + OF_GPU_ROLES * is_worker
+        names = ALL_ROLE_FIELDS + GPU_ROLE_FIELDS * is_worker
         layers = (_layer({name: given[name] for name in names if name in given}), given.get("pod", {}))
         template |= merged(template, *(addressed_to(main, layer) for layer in layers))
         template |= with_variables(template, given.get("env", {}))
@@ -66,7 +66,7 @@ def without_gpus(template: Manifest, resources: Sequence[str]) -> Manifest:
     return result
 
 
-def restate_trainer(job: Manifest, main: Manifest, given: Collection[str]) -> None:
+def write_trainer_overrides(job: Manifest, main: Manifest, given: Collection[str]) -> None:
     """Writes overrides into a TrainJob's own `trainer`, which Trainer lays over the runtime's container."""
     changed = {"image": ("image",), "command": ("command", "args"), "env": ("env",)}
     changed |= dict.fromkeys(("gpus", *SLICES, "cpu_millis", "memory_bytes", "resources"), ("resources",))

@@ -10,7 +10,7 @@ from scheduling.pods import Manifest
 from scheduling.pods.affinity import REQUIRED, selects
 from scheduling.pods.fields import Field
 from scheduling.pods.kinds import LEADER_WORKER_SET, POD, POD_GROUP, VOLCANO_JOB, JobKind
-from scheduling.specs.manifests.source import WrittenObject
+from scheduling.specs.manifests.source import SourceObject
 from tenants.formats.labels import RESERVED_LABEL
 from tenants.models import Cluster, Pool, Tier
 from tenants.specs.pods import SERVER_DEFAULTS
@@ -36,7 +36,7 @@ PLACED_BY_FAIRWAY = "Not carried over: Fairway queues the job, starts its pods t
 
 
 @dataclass(frozen=True)
-class Topology:
+class TopologyRequest:
     """A request to keep pods inside one domain."""
 
     source: Field
@@ -45,15 +45,15 @@ class Topology:
 
 
 @dataclass
-class Queueing:
+class QueueingFields:
     """The fields that were taken out of one object, by what they ask for."""
 
-    written: WrittenObject
+    written: SourceObject
     queues: list[Field] = field(default_factory=list)
     priorities: list[Field] = field(default_factory=list)
     tiers: list[Field] = field(default_factory=list)
     time_limits: list[Field] = field(default_factory=list)
-    topologies: list[Topology] = field(default_factory=list)
+    topologies: list[TopologyRequest] = field(default_factory=list)
 
     def take_labels(self, holder: Field) -> None:
         """Takes a queue's labels and annotations from anywhere below `holder`, and refuses Fairway's own."""
@@ -61,7 +61,7 @@ class Queueing:
             is_hard = marks[VOLCANO_MODE].value != "soft"
             for key in list(marks.mapping()):
                 if re.fullmatch(RESERVED_LABEL, key) or key in (*QUEUE_KEYS, *PRIORITY_KEYS, *OTHER_SCHEDULERS):
-                    self._sort(key, self.written.take(marks[key]), is_hard)
+                    self._classify(key, self.written.take(marks[key]), is_hard)
 
     def take_policies(self, kind: JobKind) -> None:
         """Takes the fields of an object's spec that are meant for a queue."""
@@ -83,7 +83,7 @@ class Queueing:
             for holder in (policy, *(task["partitionPolicy"] for task in policy["tasks"].entries())):
                 network = take(holder["networkTopology"])
                 if level := network["highestTierName"].text() or network["highestTierAllowed"].count(0):
-                    self.topologies.append(Topology(network, level, network["mode"].text() != "soft"))
+                    self.topologies.append(TopologyRequest(network, level, network["mode"].text() != "soft"))
 
     def take_pod_fields(self, spec: Field) -> None:
         """Takes a pod's priority, its scheduler, and the gates of a queue or of a provider's topology scheduler."""
@@ -104,7 +104,7 @@ class Queueing:
             self.written.take(affinity[REQUIRED])
             for term, key in zip(terms, keys, strict=True):
                 if key in levels:
-                    self.topologies.append(Topology(term, key, required=True))
+                    self.topologies.append(TopologyRequest(term, key, required=True))
                 else:
                     self.written.note(term.path, f"The nodes of each pool have one {key}.", is_left_out=False)
 
@@ -127,12 +127,12 @@ class Queueing:
                 raise limit.error("This must be a whole number of seconds.")
         return min(self.time_limits, key=lambda limit: int(limit.value), default=None)
 
-    def topology(self, cluster: Cluster) -> Topology | None:
+    def topology(self, cluster: Cluster) -> TopologyRequest | None:
         """Returns the request that satisfies all the others, with the name of one of the cluster's levels."""
-        known: list[Topology] = []
+        known: list[TopologyRequest] = []
         for asked in self.topologies:
-            if level := _level_of(asked.level, cluster):
-                known.append(Topology(asked.source, level, asked.required))
+            if level := _find_level(asked.level, cluster):
+                known.append(TopologyRequest(asked.source, level, asked.required))
                 continue
             levels = ", ".join(f"{entry['level']} ({entry['label']})" for entry in cluster.topology) or "none"
             problem = f"{str(asked.level)[:317]} is not a level of {cluster}, whose levels are: {levels}."
@@ -147,7 +147,7 @@ class Queueing:
             self.written.note(asked.source.path, text, is_left_out=False)
         return chosen
 
-    def _sort(self, key: str, mark: Field, is_hard: bool) -> None:
+    def _classify(self, key: str, mark: Field, is_hard: bool) -> None:
         if key in QUEUE_KEYS:
             self.queues.append(mark)
         elif key in PRIORITY_KEYS:
@@ -157,10 +157,12 @@ class Queueing:
         elif key == TIME_LIMIT:
             self.time_limits.append(mark)
         elif key in TOPOLOGY_KEYS:
-            self.topologies.append(Topology(mark, mark.text(), TOPOLOGY_KEYS[key]))
+            self.topologies.append(TopologyRequest(mark, mark.text(), TOPOLOGY_KEYS[key]))
         elif key == VOLCANO_TIER:
             tier = mark.text()
-            self.topologies.append(Topology(mark, int(tier) if re.fullmatch("[0-9]{1,9}", tier) else tier, is_hard))
+            self.topologies.append(
+                TopologyRequest(mark, int(tier) if re.fullmatch("[0-9]{1,9}", tier) else tier, is_hard)
+            )
         elif names.PREFIX in key:
             raise mark.error(f"{key[:317]} is reserved: Fairway sets it.")
         elif key != VOLCANO_MODE and not re.fullmatch(JOB_CONTROLLER, key):
@@ -198,7 +200,7 @@ def _selects_itself(term: Field, labels: Manifest) -> bool:
         return False
 
 
-def _level_of(asked: str | int, cluster: Cluster) -> str:
+def _find_level(asked: str | int, cluster: Cluster) -> str:
     if isinstance(asked, int):
         return cluster.levels[-asked] if 0 < asked <= len(cluster.levels) else ""
     return next((entry["level"] for entry in cluster.topology if asked in (entry["level"], entry["label"])), "")

@@ -14,9 +14,9 @@ from scheduling.snapshot import catalog
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.manifests import batch_jobs, companions, overrides
 from scheduling.specs.manifests.claims import take_claim_templates
-from scheduling.specs.manifests.queueing import Queueing
-from scheduling.specs.manifests.source import Note, PodGroup, WrittenObject, objects_in
-from scheduling.specs.manifests.templates import Templates, drop_idle_autoscaler, gpu_requests
+from scheduling.specs.manifests.queueing import QueueingFields
+from scheduling.specs.manifests.source import Note, PodGroup, SourceObject, parse_objects
+from scheduling.specs.manifests.templates import PodTemplates, drop_unusable_metrics, gpu_requests
 from scheduling.specs.workers import AUTO
 from tenants.errors import Invalid, Place
 from tenants.hardware.accelerators import GPU_RESOURCE, MIG_PREFIX
@@ -35,7 +35,7 @@ SLICE_FIELDS = ("mig", "shared", "gpu_memory")
 
 
 @dataclass(frozen=True)
-class Site:
+class SubmitterChoices:
     """What the submitter may choose from."""
 
     team: Tenant
@@ -74,26 +74,26 @@ class ManifestReader:
         self.options = validated_as(ManifestOptions, request)
         if self.options.get("roles"):
             raise Invalid({"roles": "A manifest has its own roles, so give one or the other."})
-        objects = objects_in(request["manifest"], "manifest")
-        objects += objects_in(self.options.get("companions", []), "companions")
+        objects = parse_objects(request["manifest"], "manifest")
+        objects += parse_objects(self.options.get("companions", []), "companions")
         self.companions = list(filter(companions.is_companion, objects))
-        self.job, self.kind = _the_job([each for each in objects if not companions.is_companion(each)])
-        self.queueing = Queueing(self.job)
-        with self.job.placing_faults():
+        self.job, self.kind = _find_job([each for each in objects if not companions.is_companion(each)])
+        self.queueing = QueueingFields(self.job)
+        with self.job.locating_errors():
             self.namespace = self._objects()[0]["metadata"]["namespace"].text()
 
-    def read(self, site: Site) -> ManifestJob:
+    def read(self, site: SubmitterChoices) -> ManifestJob:
         labels = self.options.get("labels", {})
-        with self.job.placing_faults():
-            self._read_heading(site.team)
+        with self.job.locating_errors():
+            self._read_top_level(site.team)
             for written in (self.job, *self.companions):
                 if problems := small_sizes_in(written.value):
                     raise written.invalid(problems)
             pools = self._choose_pools(site)
             cluster = pools[0].cluster
-            templates = Templates(self.job, self.kind, [pools[0].resource, *site.gpu_resources])
+            templates = PodTemplates(self.job, self.kind, [pools[0].resource, *site.gpu_resources])
             self._check_operator(cluster)
-            self._settle_workers(templates, site.team, cluster)
+            self._apply_worker_count(templates, site.team, cluster)
             claims = take_claim_templates(self.job, self.kind)
             self._check_templates(templates, pools)
             self._apply_options(templates)
@@ -103,20 +103,20 @@ class ManifestReader:
         withheld = sorted(key for key, text in found["labels"].value.items() if labels.get(key, text) == text)
         for role in roles if withheld and len(roles) > 1 else ():
             role["without_labels"] = withheld
-        for role in roles if self._gives("gpu_memory") else ():
+        for role in roles if self._is_overridden("gpu_memory") else ():
             role["template"] = overrides.without_gpus(role["template"], templates.gpu_resources)
         stored = companions.read_companions(self.companions, site.team.namespace)
         sent = {(each["kind"], each["metadata"]["name"]) for each in stored}  # as in a job's `spec`, sent again
         stored += [claim for claim in claims if (claim["kind"], claim["metadata"]["name"]) not in sent]
         given = {name: value for name, value in self.request.items() if name not in CONSUMED}
-        values = given | {name: each.value for name, each in found.items() if each and not self._gives(name)}
+        values = given | {name: each.value for name, each in found.items() if each and not self._is_overridden(name)}
         values |= templates.summary(roles) | {"manifest": self.job.value, "companions": stored}
         values |= {"tenant": site.team.name, "pool": [pool.name for pool in pools]}
         values["labels"] = found["labels"].value | labels
         paths = templates.paths(roles) | {name: each.path for name, each in found.items()}
         return ManifestJob(values, roles, self._places(paths), self._notes(), self.job.place)
 
-    def _gives(self, name: str) -> bool:
+    def _is_overridden(self, name: str) -> bool:
         """Whether the request has its own value for this field of a job."""
         value = self.request.get(name)
         return value is not False and value not in (None, "", [], {}, AUTO)
@@ -125,7 +125,7 @@ class ManifestReader:
         """Returns the job's object, or each Pod of a group."""
         return self.job.fields["items"].entries() if self.kind is POD_GROUP else [self.job.fields]
 
-    def _read_heading(self, team: Tenant) -> None:
+    def _read_top_level(self, team: Tenant) -> None:
         """Checks the object's own fields, and takes out those that are for a queue."""
         job = self.job
         if self.kind is TRAIN_JOB:  # as in a job's `spec`, which may be sent again
@@ -133,13 +133,13 @@ class ManifestReader:
         for obj in self._objects():
             obj.value["metadata"] = obj["metadata"].mapping()
             job.drop_cluster_state(obj, team.namespace)
-            _check_heading(obj, is_created=bool(self.kind.operator))
+            _check_top_level_fields(obj, is_created=bool(self.kind.operator))
         self.queueing.take_labels(job.fields)
         self.queueing.take_policies(self.kind)
         if self.kind is JOB:
             batch_jobs.check_job_spec(job.fields["spec"])
 
-    def _choose_pools(self, site: Site) -> list[Pool]:
+    def _choose_pools(self, site: SubmitterChoices) -> list[Pool]:
         """Returns the pools that the request names, or that a queue's name picks, and that have the job's GPUs."""
         names = tuple(self.options.get("pools", ()))
         picked = self.queueing.pool(site.held_pools, is_overridden=bool(names))
@@ -165,10 +165,10 @@ class ManifestReader:
             )
             raise self.job.fields["kind"].error(problem)
 
-    def _settle_workers(self, templates: Templates, team: Tenant, cluster: Cluster) -> None:
+    def _apply_worker_count(self, templates: PodTemplates, team: Tenant, cluster: Cluster) -> None:
         """Settles how many pods the object has, which for a TrainJob takes its runtime."""
         if self.kind is PYTORCH_JOB:
-            drop_idle_autoscaler(self.job)
+            drop_unusable_metrics(self.job)
         if self.kind is TRAIN_JOB:
             self._add_runtime(team, cluster)
         if "workers" in self.request and self.options["workers"] != sum(each.count for each in templates.pod_sets()):
@@ -189,7 +189,7 @@ class ManifestReader:
             raise spec.error(f"The TrainJob's changes do not fit the pods of the runtime {name}.") from None
         self.queueing.take_labels(self.job.fields[train_jobs.RUNTIME])
 
-    def _check_templates(self, templates: Templates, pools: Sequence[Pool]) -> None:
+    def _check_templates(self, templates: PodTemplates, pools: Sequence[Pool]) -> None:
         for template in templates.written():
             spec = template["spec"]
             self.queueing.take_pod_fields(spec)
@@ -200,7 +200,7 @@ class ManifestReader:
                 spec["containers"].entries()[0].mapping().setdefault("image", self.options["image"])
             templates.check(template)
 
-    def _apply_options(self, templates: Templates) -> None:
+    def _apply_options(self, templates: PodTemplates) -> None:
         """Applies the request's own fields. One that says what the manifest says already is no override."""
         copies = self.options["workers"]
         summary = templates.summary(templates.roles(copies))
@@ -214,9 +214,9 @@ class ManifestReader:
         for template in written if "pod" in given else ():
             templates.check(template)
         if self.kind is TRAIN_JOB:
-            overrides.restate_trainer(self.job.value, templates.main_container(templates.roles(copies)), given)
+            overrides.write_trainer_overrides(self.job.value, templates.main_container(templates.roles(copies)), given)
 
-    def _fields_of_pods(self, templates: Templates) -> dict[str, Field]:
+    def _fields_of_pods(self, templates: PodTemplates) -> dict[str, Field]:
         """Returns the job's fields that follow from its name and its pods, each with the path that it came from."""
         metadata, pod_sets, slices = self._objects()[0]["metadata"], templates.pod_sets(), templates.slices()
         name = metadata["name"] or metadata["generateName"] or metadata["name"]
@@ -232,7 +232,7 @@ class ManifestReader:
             text = f"Room for all {pod_set.count} pods of {pod_set.name} is held and charged from the start."
             self.job.note(pod_set.path[:-1], text, is_left_out=False)
         found["labels"] = Field(labels, metadata["labels"].path)
-        return found if any(map(self._gives, SLICE_FIELDS)) else found | slices
+        return found if any(map(self._is_overridden, SLICE_FIELDS)) else found | slices
 
     def _fields_of_own_pods(self, specs: Sequence[Field]) -> dict[str, Field]:
         """Returns how often, or whether for ever, Fairway starts a Job's or a Pod's pods again."""
@@ -240,21 +240,21 @@ class ManifestReader:
             batch_jobs.check_mounts(spec)
             if spec["restartPolicy"].value != specs[0]["restartPolicy"].value:
                 raise spec["restartPolicy"].error("The Pods of a file run as one gang, so they need one restartPolicy.")
-        found = {"retries": batch_jobs.retries_of(self.job, specs[0])}
-        retries = self.options["retries"] if self._gives("retries") else found["retries"].value
+        found = {"retries": batch_jobs.read_retries(self.job, specs[0])}
+        retries = self.options["retries"] if self._is_overridden("retries") else found["retries"].value
         if batch_jobs.is_service(self.job, specs[0], retries):
             found["kind"] = Field(Job.Kind.SERVICE, specs[0]["restartPolicy"].path)
         if self.kind is JOB:
-            batch_jobs.check_as_a_gang(self.job.fields["spec"], retries)
+            batch_jobs.check_runs_as_gang(self.job.fields["spec"], retries)
         return found
 
-    def _fields_of_queueing(self, site: Site, cluster: Cluster) -> dict[str, Field]:
+    def _fields_of_queueing(self, site: SubmitterChoices, cluster: Cluster) -> dict[str, Field]:
         queueing, found = self.queueing, {}
-        if tier := queueing.tier(site.tiers, cluster, is_overridden=self._gives("tier")):
+        if tier := queueing.tier(site.tiers, cluster, is_overridden=self._is_overridden("tier")):
             found["tier"] = Field(tier, (*queueing.tiers, *queueing.priorities)[0].path)
         if limit := queueing.time_limit():
             found["time_limit"] = Field(f"{limit.value}s", limit.path)
-        if not self._gives("topology") and (asked := queueing.topology(cluster)):
+        if not self._is_overridden("topology") and (asked := queueing.topology(cluster)):
             found["topology"] = Field({"level": asked.level, "required": asked.required}, asked.source.path)
         return found
 
@@ -263,7 +263,7 @@ class ManifestReader:
         places = {"manifest_name": self.job.place(("metadata", "name"))}
         for name, path in paths.items():
             own = name.split(".", 2)[2] if name.startswith("roles.") and name.count(".") > 1 else name
-            places[name] = Place(own) if self._gives(own.partition(".")[0]) else self.job.place(path)
+            places[name] = Place(own) if self._is_overridden(own.partition(".")[0]) else self.job.place(path)
         return places
 
     def _notes(self) -> list[Note]:
@@ -277,7 +277,7 @@ class ManifestReader:
         return notes
 
 
-def _check_heading(obj: Field, *, is_created: bool) -> None:
+def _check_top_level_fields(obj: Field, *, is_created: bool) -> None:
     """Refuses an unknown field at the top of an object, and a name under which it could not be created."""
     name, prefix = obj["metadata"]["name"], obj["metadata"]["generateName"]
     for holder, known in ((obj, OBJECT_FIELDS), (obj["metadata"], METADATA_FIELDS)):
@@ -290,7 +290,7 @@ def _check_heading(obj: Field, *, is_created: bool) -> None:
     obj["spec"].required()
 
 
-def _the_job(objects: Sequence[WrittenObject]) -> tuple[WrittenObject, JobKind]:
+def _find_job(objects: Sequence[SourceObject]) -> tuple[SourceObject, JobKind]:
     """Returns the one job among objects that are not companions, and refuses any other."""
     jobs = [(each, kind) for each in objects if (kind := job_kind(each.value))]
     companions.refuse_other_kinds([each for each in objects if not job_kind(each.value)])

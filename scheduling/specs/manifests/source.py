@@ -16,7 +16,7 @@ from tenants.formats.slurm import refuse_slurm_script
 
 MOST_BYTES = 2**20
 # What a manifest that was read back from a cluster holds, beside its status.
-WRITTEN_BY_THE_CLUSTER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
+SERVER_SET_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # The TrainJob's own field for each of these fields of its runtime's container.
 TRAINER_FIELDS = {"resources": "resourcesPerNode", "env": "env", "image": "image", "command": "command", "args": "args"}
@@ -32,7 +32,7 @@ class Note:
 
 
 @dataclass
-class WrittenObject:
+class SourceObject:
     """One object of a manifest. Reading it changes `value` into what is stored, and adds to `notes`."""
 
     value: Manifest
@@ -75,7 +75,7 @@ class WrittenObject:
         return Invalid.at({self.place(path): text for path, text in problems.items()})
 
     @contextmanager
-    def placing_faults(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Turns an InvalidField into a refusal with the field's path in the request, and its line."""
         try:
             yield
@@ -87,7 +87,7 @@ class WrittenObject:
         metadata = holder["metadata"]
         self.take(holder["status"])
         metadata["annotations"].mapping().pop(LAST_APPLIED, None)
-        for name in WRITTEN_BY_THE_CLUSTER:
+        for name in SERVER_SET_FIELDS:
             self.take(metadata[name])
         for name in ("ownerReferences", "finalizers"):
             if self.take(metadata[name]):
@@ -113,10 +113,10 @@ class WrittenObject:
         return next(filter(None, (*own, *(spec[name] for name in POD_OVERRIDES))), spec["runtimeRef"]).path
 
 
-class PodGroup(WrittenObject):
+class PodGroup(SourceObject):
     """Several Pods of one file, as the List that is stored for the job that they make together."""
 
-    def __init__(self, pods: Sequence[WrittenObject]) -> None:
+    def __init__(self, pods: Sequence[SourceObject]) -> None:
         super().__init__({"apiVersion": "v1", "kind": "List", "items": [pod.value for pod in pods]}, pods[0].root)
         self.pods = pods
 
@@ -126,14 +126,14 @@ class PodGroup(WrittenObject):
         return self.pods[0].place(path)
 
 
-def objects_in(given: Any, root: str) -> list[WrittenObject]:
+def parse_objects(given: Any, root: str) -> list[SourceObject]:
     """Returns the objects of a request's field: an object, a List, a list of objects, or YAML or JSON text."""
     documents = _documents(given, root) if isinstance(given, str) else [Document(given)]
     found = []
     for number, document in enumerate(documents):
-        whole = WrittenObject(typed(document.data), f"{root}.{number}" if len(documents) > 1 else root, document)
-        with whole.placing_faults():
-            found += [WrittenObject(item.value, whole.root, document, item.path) for item in _items(whole.fields)]
+        whole = SourceObject(typed(document.data), f"{root}.{number}" if len(documents) > 1 else root, document)
+        with whole.locating_errors():
+            found += [SourceObject(item.value, whole.root, document, item.path) for item in _items(whole.fields)]
     if len(found) > MOST_DOCUMENTS:
         raise Invalid({root: f"This has {len(found):,} objects, and the limit is {MOST_DOCUMENTS}."})
     return found

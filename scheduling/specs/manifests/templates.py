@@ -11,8 +11,8 @@ from scheduling.pods.fields import Field, Path, put
 from scheduling.pods.kinds import JOB, POD, POD_GROUP, JobKind
 from scheduling.pods.pod_sets import PodSet
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
-from scheduling.specs.manifests.batch_jobs import as_own_pods
-from scheduling.specs.manifests.source import WrittenObject
+from scheduling.specs.manifests.batch_jobs import build_pod_template
+from scheduling.specs.manifests.source import SourceObject
 from scheduling.specs.workers import ROLE_NAME
 from tenants.errors import Invalid
 from tenants.formats.labels import LABEL_VALUE
@@ -23,10 +23,10 @@ RoleEntry = dict[str, Any]  # as `Job.set_roles` takes it
 
 
 @dataclass(frozen=True)
-class Templates:
+class PodTemplates:
     """A view of a job object, which follows the changes made to that object."""
 
-    job: WrittenObject
+    job: SourceObject
     kind: JobKind
     gpu_resources: Sequence[str]  # the names that pools give their GPUs, with that of the job's own pools first
 
@@ -63,7 +63,7 @@ class Templates:
         for each in pod_sets:
             if not re.fullmatch(LABEL_VALUE if self.kind.operator else ROLE_NAME, each.name):
                 raise Field(None, each.path).error(f"{each.name[:80]!r} cannot be the name of a role.")
-            template = each.template if self.kind.operator else as_own_pods(each, self.job.value)
+            template = each.template if self.kind.operator else build_pod_template(each, self.job.value)
             count = copies if self.kind is POD else each.count
             gpus = accelerators(pod_requests(template["spec"]), self.gpu_resources).total()
             roles.append({"name": each.name, "workers": count, "gpus": gpus, "template": template})
@@ -135,7 +135,7 @@ def gpu_requests(job: Field, declared: Collection[str]) -> list[Field]:
     return [each for each in asked if each.value not in (None, "0")]
 
 
-def drop_idle_autoscaler(job: WrittenObject) -> None:
+def drop_unusable_metrics(job: SourceObject) -> None:
     """Removes a PyTorchJob's metrics if Kubernetes could never scale on them, or its maximum would be charged."""
     spec = job.fields["spec"]
     metrics = spec["elasticPolicy"]["metrics"]

@@ -65,7 +65,7 @@ def _importable(cluster: Cluster, stored: dict[str, Any]) -> dict[str, Any]:
     if "found" not in stored:
         return {}
     survey = Survey.from_json(stored["found"])
-    proposal = actions.proposal_for(cluster, survey)
+    proposal = actions.build_import_proposal(cluster, survey)
     pools, tenants = (proposal.document.get(section, []) for section in ("pools", "tenants"))
     return {
         "survey": survey,
@@ -100,7 +100,7 @@ def _diff(request: HttpRequest, stored: dict[str, Any]) -> dict[str, Any]:
 @require_POST
 def check(request: HttpRequest, name: str) -> HttpResponse:
     actor = admin_of(request)
-    actions.ask_for_report(get_object_or_404(Cluster, name=name), actor=actor)
+    actions.request_cluster_check(get_object_or_404(Cluster, name=name), actor=actor)
     return redirect("cluster", name)
 
 

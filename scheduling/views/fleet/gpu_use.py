@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.actions.fleet.faults import clear_fault
+from scheduling.actions.fleet.node_health import clear_fault
 from scheduling.actions.jobs.idle import end_exemption, exempt_job
 from scheduling.forms.fleet import ExemptionForm
 from scheduling.models import GpuFault, Job, TelemetryStatus

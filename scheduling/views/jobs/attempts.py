@@ -7,7 +7,7 @@ from itertools import groupby
 
 from django.utils import timezone
 
-from scheduling.actions.attempts.preemption_evidence import Ground
+from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.queries.jobs.preemptions import OtherJob, grounds_for, stopped_for
@@ -36,7 +36,7 @@ class AttemptStory:
     seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
     stopped_for: OtherJob | None
     logs: Sequence[LogTail] = ()
-    grounds: Sequence[Ground] = ()
+    grounds: Sequence[QuotaEvidence] = ()
 
     @property
     def state(self) -> str:

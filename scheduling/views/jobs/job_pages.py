@@ -16,7 +16,7 @@ from django.utils.functional import SimpleLazyObject
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.jobs.cancel import cancel_job, may_cancel
-from scheduling.actions.jobs.time_limits import extend_job, why_no_more_time
+from scheduling.actions.jobs.time_limits import explain_no_extension, extend_job
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.filters import JobFilter, LogFilter
 from scheduling.forms.sweep import ExtensionForm
@@ -122,7 +122,7 @@ def _documents(job: Job, spec: Any) -> list[tuple[str, object]]:
 
 
 def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
-    now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, why_no_more_time(job)
+    now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, explain_no_extension(job)
     is_live = attempt is not None and attempt.ended_at is None
     return {
         "at_risk": work_at_risk(job, attempt, now),
@@ -184,7 +184,7 @@ def extend(request: HttpRequest, pk: int) -> HttpResponse:
             extend_job(job, form.values(), actor=actor)
             return redirect("job", pk)
     most = f"allows {format_duration(most_s)} at most" if most_s else "sets no maximum"
-    intro = why_no_more_time(job) or f"Its limit is {format_duration(limit_s)}, and tier {job.tier} {most}."
+    intro = explain_no_extension(job) or f"Its limit is {format_duration(limit_s)}, and tier {job.tier} {most}."
     back = reverse("job", args=[pk])
     return render_form(
         request, form, title=f"More time for {job.name}", submit="Raise the limit", back=back, intro=intro

@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from scheduling.actions.jobs.concurrency import replaced_by
+from scheduling.actions.jobs.concurrency import list_replaced_jobs
 from scheduling.actions.jobs.submit import draft_job, submit_job
 from scheduling.credentials.masking import job_of_template
 from scheduling.forms.job import JobForm, clone_of, initial_from
@@ -46,7 +46,7 @@ def new_job(request: HttpRequest) -> HttpResponse:
 
 
 def _replacement_question(draft: Job, actor: Actor) -> Question | None:
-    if not (older := replaced_by([draft], actor)):
+    if not (older := list_replaced_jobs([draft], actor)):
         return None
     effects = [f"It is in concurrency group {draft.concurrency_group}, so it cancels {some_of(older)}."]
     jobs = Job.objects.filter(pk__in=[job.pk for job in older])

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
-from scheduling.actions.tenants.what_ifs import ask_what_if
+from scheduling.actions.tenants.what_ifs import request_what_if
 from scheduling.queries.quotas.request_review import weigh
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
@@ -28,7 +28,7 @@ def what_if(request: HttpRequest, pk: int) -> HttpResponse:
     actor, typed = admin_of(request), _amounts_in(request.POST or request.GET)
     if request.method == "POST":
         try:
-            ask_what_if(asked, typed, actor=actor, afresh="afresh" in request.POST)
+            request_what_if(asked, typed, actor=actor, afresh="afresh" in request.POST)
         except (Invalid, Conflict):
             if not is_htmx(request):  # the panel itself says what is wrong
                 raise

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from scheduling.actions.jobs.team_queue import see_out, tokens_made_by, tokens_sponsored_by
+from scheduling.actions.jobs.team_queue import offboard_member, tokens_made_by, tokens_sponsored_by
 from scheduling.forms.tenants import LeaverForm, PersonCapForm, cap_of
 from scheduling.models import Job
 from scheduling.queries.quotas.holdings import person_caps
@@ -82,7 +82,7 @@ def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
         with form.showing_refusals():
             if actor.is_admin and (effects := without_a_lead([held])):  # anyone else is refused
                 confirm(request, Question(f"Remove {user} from {tenant}?", effects, "Remove"))
-            see_out(tenant, user.username, form.values(), actor=actor)
+            offboard_member(tenant, user.username, form.values(), actor=actor)
             messages.success(request, f"{user.username} is no longer in {tenant}.")
             return redirect("teams" if user.pk == actor.user_id else back)
     jobs = _unfinished_jobs(actor, tenant).get(user.username, 0)

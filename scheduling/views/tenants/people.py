@@ -8,7 +8,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from scheduling.actions.tenants.people import jobs_of, remove_person, sponsored_tokens_of, team_tokens_of
+from scheduling.actions.tenants.people import (
+    list_created_team_tokens,
+    list_sponsored_tokens,
+    list_unfinished_jobs,
+    remove_person,
+)
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.access import actor_of
 from tenants.actions.people import is_last_admin
@@ -37,8 +42,8 @@ def person_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "form": form,
         "is_last_admin": is_last_admin(list(User.objects.filter(is_superuser=True)), person),
         "memberships": person.memberships.select_related("tenant").order_by("tenant__name"),
-        "page": page_of(request, jobs_of(person, actor).select_related("tenant")),
-        "team_tokens": team_tokens_of(person, actor).select_related("tenant"),
+        "page": page_of(request, list_unfinished_jobs(person, actor).select_related("tenant")),
+        "team_tokens": list_created_team_tokens(person, actor).select_related("tenant"),
         "own_tokens": person.tokens.live(timezone.now()).count(),
     }
     return render(request, "accounts/person.html", context)
@@ -50,11 +55,13 @@ def _question(person: User, asked: Mapping[str, Any], actor: Actor) -> Question:
     if held:
         roles = some_of([f"{each.role} in {each.tenant}" for each in held])
         effects += [f"They lose their roles, which restoring them does not bring back: {roles}.", *without_a_lead(held)]
-    made, sponsored = team_tokens_of(person, actor), sponsored_tokens_of(person, actor)
+    made, sponsored = list_created_team_tokens(person, actor), list_sponsored_tokens(person, actor)
     fates = {"are revoked": made, "stop until a lead takes them over": sponsored.exclude(creator=person)}
     for fate, tokens in ({"get you as their sponsor": sponsored} if asked["keep_team_tokens"] else fates).items():
         if names := [token.name for token in tokens.order_by("pk")]:
             effects.append(f"These team tokens {fate}: {some_of(names)}.")
     if asked["keep_jobs"]:
         return Question(f"Remove {person}?", [*effects, "Their jobs carry on."], "Remove")
-    return about_jobs(f"Remove {person}?", [*effects, "Their jobs are cancelled."], "Remove", jobs_of(person, actor))
+    return about_jobs(
+        f"Remove {person}?", [*effects, "Their jobs are cancelled."], "Remove", list_unfinished_jobs(person, actor)
+    )

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.actions.tenants.restore import restore_tenant, what_comes_back
+from scheduling.actions.tenants.restore import preview_restore, restore_tenant
 from tenants.access import actor_of
 from tenants.models import Tenant
 from tenants.views.confirmation import Question, confirm
@@ -22,7 +22,7 @@ def removed(request: HttpRequest) -> HttpResponse:
 @require_POST
 def restore(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant = actor_of(request), tenant_for(request, name)
-    effects = what_comes_back(tenant, actor=actor)
+    effects = preview_restore(tenant, actor=actor)
     confirm(request, Question(f"Restore {tenant}?", effects, f"Restore {tenant}", back=reverse("removed-tenants")))
     restore_tenant(tenant, actor=actor)
     messages.success(request, f"Restored {tenant}. Give it a quota and members.")

@@ -3,10 +3,10 @@
 from datetime import timedelta
 
 from portal.notifications.models import Notification
-from scheduling.actions.fleet.faults import report_fault
-from scheduling.actions.fleet.layout_steps import fail
+from scheduling.actions.fleet.layout_steps import fail_step
 from scheduling.actions.fleet.layouts import request_layout
 from scheduling.actions.fleet.maintenance import end_maintenance, plan_maintenance
+from scheduling.actions.fleet.node_health import report_fault
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.team_queue import reorder_job
 from scheduling.models import AppliedQuota, ClusterStatus, Node
@@ -145,7 +145,7 @@ def test_admins_alone_hear_of_the_fleet(world):
     world.clock.advance(minutes=2)
     ClusterStatus.objects.update(error="The API server answered 503.")
     change = request_layout([last], Layout.time_sliced(8, 2), actor=world.actor("admin"))
-    fail(change.steps.get(), "It timed out.", world.clock.now)
+    fail_step(change.steps.get(), "It timed out.", world.clock.now)
     report_fault(first, "GPU-1", 79, world.clock.now)
     assert told(world, "admin") == [
         f"Layout change {change.pk} in lab failed",

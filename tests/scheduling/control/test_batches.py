@@ -3,8 +3,8 @@
 import pytest
 from django.db import transaction
 
-from scheduling.actions.attempts import batch
-from scheduling.actions.attempts.lifecycle import lock_all, move, note
+from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.lifecycle import lock_jobs, record_event, set_state
 from scheduling.models import Job, JobEvent
 from tests.support.world import recorded_writes
 
@@ -12,24 +12,24 @@ pytestmark = pytest.mark.races
 
 
 def test_a_step_reads_what_the_steps_before_it_have_put_off(world):
-    job = lock_all([pk := world.submit().pk])[pk]
+    job = lock_jobs([pk := world.submit().pk])[pk]
 
-    with recorded_writes() as writes, batch.batched([job]):
-        move(job, Job.State.CANCELLED, world.clock.now)
-        note(job, "cancel", "Gone.", world.clock.now)
+    with recorded_writes() as writes, batches.batched([job]):
+        set_state(job, Job.State.CANCELLED, world.clock.now)
+        record_event(job, "cancel", "Gone.", world.clock.now)
         assert writes == []
         assert Job.objects.get().state == Job.State.CANCELLED
         assert job.events.last().text == "Gone."
 
 
 def test_nothing_is_left_of_a_batch_that_fails(world):
-    job = lock_all([pk := world.submit().pk])[pk]
+    job = lock_jobs([pk := world.submit().pk])[pk]
 
     def fail_midway():
-        with transaction.atomic(), batch.batched([job]):
-            move(job, Job.State.CANCELLED, world.clock.now)
-            note(job, "cancel", "Gone.", world.clock.now)
-            move(job, Job.State.RUNNING, world.clock.now)
+        with transaction.atomic(), batches.batched([job]):
+            set_state(job, Job.State.CANCELLED, world.clock.now)
+            record_event(job, "cancel", "Gone.", world.clock.now)
+            set_state(job, Job.State.RUNNING, world.clock.now)
 
     with pytest.raises(AssertionError, match="cannot go"):
         fail_midway()

@@ -5,8 +5,8 @@ from copy import copy
 import pytest
 from django.db import connection
 
-from scheduling.actions.attempts import batch
-from scheduling.actions.jobs.team_queue import cancel_all_team_jobs, see_out
+from scheduling.actions.attempts import batches
+from scheduling.actions.jobs.team_queue import cancel_all_team_jobs, offboard_member
 from scheduling.actions.tenants import remove
 from scheduling.actions.tenants.people import remove_person
 from scheduling.actions.tenants.remove import remove_tenant
@@ -20,7 +20,9 @@ ACTS = {
     "remove team": lambda world: remove_tenant(world.tenant("vision"), actor=COMMAND_LINE),
     "cancel all": lambda world: cancel_all_team_jobs(world.tenant("vision"), {"note": "Over."}, actor=COMMAND_LINE),
     "remove person": lambda world: remove_person(world.user("member"), {}, actor=COMMAND_LINE),
-    "remove member": lambda world: see_out(world.tenant("vision"), "member", {"cancel_jobs": True}, actor=COMMAND_LINE),
+    "remove member": lambda world: offboard_member(
+        world.tenant("vision"), "member", {"cancel_jobs": True}, actor=COMMAND_LINE
+    ),
 }
 
 
@@ -46,8 +48,8 @@ def test_ending_many_jobs_takes_few_statements_and_commits_as_it_goes(world, mon
         left_at_commit.append(Job.objects.queued().count())
         commit()
 
-    monkeypatch.setattr(batch, "FEWEST_A_STEP", 100)
-    monkeypatch.setattr(batch, "LONGEST_TRANSACTION_S", 0)
+    monkeypatch.setattr(batches, "MIN_STEP_SIZE", 100)
+    monkeypatch.setattr(batches, "LONGEST_TRANSACTION_S", 0)
     monkeypatch.setattr(connection, "commit", counting_commit)
     with recorded_writes() as writes:
         ACTS[act](world)

@@ -155,7 +155,7 @@ def test_a_double_click_on_a_change_of_password_keeps_the_session(world, visit):
 def test_a_write_that_fails_leaves_the_form_unused(member, monkeypatch):
     form = form_at(member, "/jobs/new/")
     with monkeypatch.context() as patch:
-        patch.setattr(submit, "wake", lambda cluster_id: 1 / 0)
+        patch.setattr(submit, "request_cycle", lambda cluster_id: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             form.send(member, JOB)
     assert form.send(member, JOB)["Location"] == f"/jobs/{Job.objects.get().pk}/"

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.test import Client
 
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
-from scheduling.actions.attempts.lifecycle import lock
+from scheduling.actions.attempts.lifecycle import lock_job
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Attempt
@@ -33,14 +33,14 @@ def save(job):
 
 @transaction.atomic
 def give_notice(world, job, outcome):
-    now, job = world.clock.now, lock(job.pk)
+    now, job = world.clock.now, lock_job(job.pk)
     worked_until = now if outcome in WITHOUT_NOTICE else None
     begin_stop(job, job.attempts.get(), outcome, "For a cause.", now, worked_until=worked_until)
 
 
 @transaction.atomic
 def end(world, job):
-    job = lock(job.pk)
+    job = lock_job(job.pk)
     end_attempt(job, job.attempts.get(), world.clock.now)
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from scheduling import tasks
-from scheduling.actions.jobs.adopt import charge_stray
+from scheduling.actions.jobs.adopt import adopt_stray_pod
 from scheduling.clusters.base import Change, ClusterUnavailable, Stray
 from scheduling.clusters.findings import ok, problem, warning
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Survey
@@ -142,7 +142,7 @@ def test_hostile_text_from_the_cluster_stays_text(browser, edge, answers, clock)
 
 def test_a_stray_is_shown_for_a_day_to_admins_and_to_its_team(world, visit, clock):
     stray = Stray(RunRef("pod-1", "team-vision"), "sneaky", "image", "node", 1, 1000, 2**30)
-    charge_stray(world.tenant("vision"), world.pool(), stray, clock.now)
+    adopt_stray_pod(world.tenant("vision"), world.pool(), stray, clock.now)
     Job.objects.update(state="failed", finished_at=clock.now)
 
     def shown_to():

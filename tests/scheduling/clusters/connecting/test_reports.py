@@ -6,7 +6,7 @@ import pytest
 from django.core.cache import cache
 
 from scheduling import tasks
-from scheduling.actions.fleet.clusters import ask_for_report, manage_cluster
+from scheduling.actions.fleet.clusters import manage_cluster, request_cluster_check
 from scheduling.clusters.base import Change, ClusterUnavailable
 from scheduling.clusters.findings import problem
 from scheduling.clusters.kubernetes.inspector import Inspector
@@ -48,7 +48,7 @@ def test_one_is_made_soon_after_a_change(edge, reports_after, change):
 
 def test_asking_is_answered_even_if_a_report_is_under_way(edge, reports_after, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Inspector, "preview", lambda *_: ask_for_report(edge, actor=COMMAND_LINE) or [])
+        patch.setattr(Inspector, "preview", lambda *_: request_cluster_check(edge, actor=COMMAND_LINE) or [])
         assert reports_after(minutes=1)
     assert [reports_after(seconds=1) for _ in range(2)] == [True, False]
 

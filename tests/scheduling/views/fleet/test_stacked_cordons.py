@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from scheduling.actions.fleet.faults import report_fault
+from scheduling.actions.fleet.node_health import report_fault
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
 from scheduling.models import Cordon, GpuFault, Node

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from scheduling.actions.jobs.sweeps import submit_sweep
-from scheduling.actions.jobs.team_queue import MOST_AT_ONCE, reorder_job
+from scheduling.actions.jobs.team_queue import MOST_JOBS_TO_CANCEL, reorder_job
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.team_queue import preview_reorder
 from tenants.errors import Refusal
@@ -116,7 +116,11 @@ def test_several_are_cancelled_with_a_note_or_none_is(world, visit):
 
 
 def test_cancel_all_leaves_nothing_that_starts_however_many_pages_there_are(world, visit):
-    sweep = {"job": JOB | {"tenant": "vision"}, "grid": {"SEED": list(range(MOST_AT_ONCE + 20))}, "max_running": 2}
+    sweep = {
+        "job": JOB | {"tenant": "vision"},
+        "grid": {"SEED": list(range(MOST_JOBS_TO_CANCEL + 20))},
+        "max_running": 2,
+    }
     submit_sweep(sweep, actor=world.actor("member"))
     own, neighbours = world.submit("lead"), world.submit("neighbour")
     world.run_for(5)

@@ -18,8 +18,8 @@ from tenants.db.bulk_writes import insert_all, update_all
 
 Item = TypeVar("Item")
 
-MOST_AT_ONCE = 500  # jobs that are locked together, for which a person who cancels one may have to wait
-FEWEST_A_STEP, MOST_A_STEP = 10, 200  # rows: each can be megabytes, which SQLite writes again whole
+BATCH_SIZE = 500  # jobs that are locked together, for which a person who cancels one may have to wait
+MIN_STEP_SIZE, MAX_STEP_SIZE = 10, 200  # rows: each can be megabytes, which SQLite writes again whole
 LONGEST_TRANSACTION_S = 0.2
 SQLITE_RETRY_S = 0.11  # SQLite has no queue for its write lock: a writer that waits tries again every 0.1 s
 
@@ -27,12 +27,12 @@ _current: ContextVar["_Batch | None"] = ContextVar("batch", default=None)
 
 
 def in_batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    return (items[first : first + MOST_AT_ONCE] for first in range(0, len(items), MOST_AT_ONCE))
+    return (items[first : first + BATCH_SIZE] for first in range(0, len(items), BATCH_SIZE))
 
 
-def in_short_transactions(items: Sequence[Item], step: Callable[[Sequence[Item]], object]) -> None:
+def run_in_short_transactions(items: Sequence[Item], step: Callable[[Sequence[Item]], object]) -> None:
     """Calls `step` with a few items at a time, and commits often enough for other writers to get their turn."""
-    done, size = 0, FEWEST_A_STEP
+    done, size = 0, MIN_STEP_SIZE
     while done < len(items):
         if done and connection.vendor == "sqlite" and not connection.in_atomic_block:
             time.sleep(SQLITE_RETRY_S)
@@ -42,7 +42,7 @@ def in_short_transactions(items: Sequence[Item], step: Callable[[Sequence[Item]]
                 began = time.monotonic()
                 step(items[done : done + size])
                 was_quick = time.monotonic() - began < LONGEST_TRANSACTION_S / 4
-                done, size = done + size, min(2 * size, MOST_A_STEP) if was_quick else max(size // 2, FEWEST_A_STEP)
+                done, size = done + size, min(2 * size, MAX_STEP_SIZE) if was_quick else max(size // 2, MIN_STEP_SIZE)
                 if time.monotonic() >= commit_at:
                     break
 

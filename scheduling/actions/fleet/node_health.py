@@ -1,0 +1,70 @@
+"""Taking nodes out of service, and putting them back."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions.attempts.lifecycle import lock_job, request_cycle
+from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.models import Attempt, GpuFault, Node
+from tenants.actions.audit import record
+from tenants.actor import SCHEDULER, Actor
+
+
+def quarantine(node: Node, attempt: Attempt) -> None:
+    """A pod of this attempt will not die, so its GPUs cannot be counted on until it has."""
+    node.stuck_run = attempt.key
+    node.save(update_fields=["stuck_run"])
+    record("node.quarantine", node, actor=SCHEDULER, note=f"A pod of {attempt} is still there after it was killed.")
+
+
+def lift_quarantine(node: Node) -> None:
+    node.stuck_run = ""
+    node.save(update_fields=["stuck_run"])
+    record("node.reopen", node, actor=SCHEDULER, note="The stuck pod is gone.")
+
+
+def describe_fault(fault: GpuFault) -> str:
+    return f"XID {fault.xid} ({fault.meaning})"
+
+
+@transaction.atomic
+def report_fault(node: Node, gpu: str, xid: int, now: datetime) -> None:
+    """One that is on record already, cleared or not, changes nothing."""
+    if not _lock_node(node.pk):
+        return
+    fault, is_new = GpuFault.objects.get_or_create(node=node, gpu=gpu, xid=xid, defaults={"seen_at": now})
+    if is_new:
+        Node.objects.filter(pk=node.pk).update(has_fault=True)
+        record("node.fault", node, actor=SCHEDULER, note=f"{gpu} in {node.cluster} reported {describe_fault(fault)}.")
+
+
+@transaction.atomic
+def stop_for_gpu_fault(attempt: Attempt, fault: GpuFault, now: datetime, *, is_unaffected: bool) -> None:
+    """`is_unaffected`: its own GPUs are known to be others, so it may save first. Neither way uses a retry."""
+    job = lock_job(attempt.job_id)
+    if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
+        if is_unaffected:
+            message = f"Node {fault.node} must be emptied: another GPU there reported {describe_fault(fault)}."
+            begin_stop(job, running, Outcome.DRAINED, message, now)
+        else:
+            message = f"A GPU of node {fault.node} reported {describe_fault(fault)}."
+            begin_stop(job, running, Outcome.GPU_FAULT, message, now, worked_until=now)
+        request_cycle(job.cluster_id)
+
+
+@transaction.atomic
+def clear_fault(fault: GpuFault, *, actor: Actor) -> None:
+    """The node reopens with its last fault. Clearing twice changes nothing."""
+    actor.require_admin()
+    node = _lock_node(fault.node_id)
+    if node and node.faults.open().filter(pk=fault.pk).update(cleared_at=timezone.now()):
+        node.has_fault = node.faults.open().exists()
+        node.save(update_fields=["has_fault"])
+        record("node.clear_fault", node, actor=actor, note=f"{describe_fault(fault)} on {fault.gpu}.")
+        request_cycle(node.cluster_id)
+
+
+def _lock_node(node_id: int) -> Node | None:
+    return Node.objects.select_for_update(no_key=True).filter(pk=node_id).first()
