@@ -7,7 +7,7 @@ from portal.demo.cast import FORGOTTEN_FOR_S
 from scheduling.clusters.telemetry.simulated import busy_at, read_habits
 from scheduling.control.telemetry.use import MOST_SLOTS
 from scheduling.models import Attempt, GpuUse, HourlyUse
-from scheduling.queries.fleet.gpu_use import LOOKS_BACK
+from scheduling.queries.fleet.gpu_use import HISTORY
 from tenants.formats.units import format_duration
 
 
@@ -46,7 +46,7 @@ def _store_week(uses: list[GpuUse], now: datetime) -> None:
     measured: dict[tuple[int, int, datetime], float] = defaultdict(float)
     used = measured.copy()
     for use in uses:
-        began = max(use.attempt.started_at, now - LOOKS_BACK + timedelta(hours=1))
+        began = max(use.attempt.started_at, now - HISTORY + timedelta(hours=1))
         key = use.attempt.tenant_id, use.attempt.pool_id, began.replace(minute=0, second=0, microsecond=0)
         measured[key] += use.measured_gpu_s
         used[key] += use.used_gpu_s

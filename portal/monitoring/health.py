@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from portal.monitoring.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
 from portal.storage.versions import is_migrated
 from scheduling.models import ClusterStatus, Job
-from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.queries.quotas.quota_usage import list_pool_loads
 from scheduling.reports.archive.selection import count_jobs_by_state
 
 WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN or an API token as a bearer token.\n"
@@ -58,7 +58,7 @@ class FleetGauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gpus = GaugeMetricFamily("fairway_gpus", "GPUs found in the pool.", labels=["pool"])
         in_use = GaugeMetricFamily("fairway_gpus_in_use", "GPUs held by jobs.", labels=["pool"])
-        for load in pool_loads():
+        for load in list_pool_loads():
             gpus.add_metric([load.pool.name], load.gpus)
             in_use.add_metric([load.pool.name], load.used)
 

@@ -16,8 +16,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from scheduling.models import Attempt, ClusterStatus, Job, LayoutChange, Tally, TelemetryStatus
-from scheduling.queries.fleet.gpu_use import team_uses
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.fleet.gpu_use import list_team_uses
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.access import actor_for_token
 from tenants.actor import Actor
 from tenants.errors import TokenSuspended
@@ -90,7 +90,7 @@ class TenantSeries(Collector):
         yield from self._totals()
 
     def _quotas(self, now: datetime) -> Iterator[Metric]:
-        held = [standing for standing in standings(self.actor, now) if standing.tenant.is_team]
+        held = [standing for standing in list_quota_usage(self.actor, now) if standing.tenant.is_team]
         keys = [[standing.tenant.name, standing.pool.name] for standing in held]
         yield _gauge("guaranteed_gpus", "With grants.", keys, [one.quota.guaranteed for one in held])
         yield _gauge("limit_gpus", "Absent where there is none.", keys, [one.quota.limit for one in held])
@@ -100,7 +100,7 @@ class TenantSeries(Collector):
         yield _gauge("sync_failed", "1 if the cluster refuses its quota.", keys, [one.sync == "failed" for one in held])
 
     def _use(self, now: datetime) -> Iterator[Metric]:
-        uses = [use for use in team_uses(self.actor, now, with_past=False) if use.tenant.is_team]
+        uses = [use for use in list_team_uses(self.actor, now, with_past=False) if use.tenant.is_team]
         keys = [[use.tenant.name, use.pool.name] for use in uses]
         yield _gauge("measured_gpus", "Held, and covered by telemetry.", keys, [use.measured for use in uses])
         yield _gauge("used_gpus", "The work that those do. Absent if unknown.", keys, [use.used for use in uses])

@@ -9,8 +9,8 @@ from django.utils.html import format_html
 
 from scheduling.charts.frame import Markup, across, element
 from scheduling.queries.fleet.fleet_map import Domain
-from scheduling.queries.fleet.nodes import Holding, NodeStanding, State
-from scheduling.queries.queue.reservations import KeptPlace
+from scheduling.queries.fleet.nodes import NodeAllocation, NodeStatus, State
+from scheduling.queries.queue.reservations import NodeReservation
 from tenants.hardware.accelerators import SHARED, counted, tidy
 from tenants.templatetags.console import colour, icon
 
@@ -49,9 +49,9 @@ def node_state(state: State, count: int | None = None) -> str:
 
 
 @register.simple_tag
-def node_mark(standing: NodeStanding, domain: Domain) -> str:
+def node_mark(standing: NodeStatus, domain: Domain) -> str:
     """The one thing most worth knowing of a node, as an icon with its words on hover."""
-    place: KeptPlace | None = domain.kept.get(standing.node.name)
+    place: NodeReservation | None = domain.reservations.get(standing.node.name)
     if not standing.is_open:
         tone, shape, words = *LOOKS[standing.state], standing.state.label
     elif place:
@@ -66,22 +66,22 @@ def node_mark(standing: NodeStanding, domain: Domain) -> str:
 
 
 @register.simple_tag
-def node_gpus(standing: NodeStanding, by_use: bool = False) -> Markup:
+def node_gpus(standing: NodeStatus, by_use: bool = False) -> Markup:
     """A cell for each GPU and MIG slice. They are counted, not numbered: which card a pod has is not known."""
     return _bar(list(_pieces(standing, by_use)), standing.node.cards)
 
 
-def _pieces(standing: NodeStanding, by_use: bool) -> Iterator[Piece]:
+def _pieces(standing: NodeStatus, by_use: bool) -> Iterator[Piece]:
     def piece(classes: str, who: str, device: str, count: int) -> Piece:
         cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
         return Piece(classes, f"{who}: {counted(count, device)}", standing.worth(device, count), cells)
 
-    for device, spare in standing.spare.items():
-        for held in (held for held in standing.holdings if held.device == device):
+    for device, spare in standing.unallocated.items():
+        for held in (held for held in standing.allocations if held.device == device):
             use = "not measured" if held.busy is None else f"{held.busy:.0%} busy"
             who = f"{held.job_name} of {held.tenant}, {'stopping' if held.is_stopping else use}"
             yield piece(_use(held) if by_use else colour(held.tenant), who, device, held.devices)
-        yield piece("outside", "Pods from outside", device, standing.outside.get(device, 0))
+        yield piece("outside", "Pods from outside", device, standing.external.get(device, 0))
         yield piece(*(("free", "Free") if standing.is_open else ("shut", "Unavailable")), device, spare)
 
 
@@ -89,7 +89,7 @@ def _pieces(standing: NodeStanding, by_use: bool) -> Iterator[Piece]:
 def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
     if by_use:
         uses: Counter[str] = Counter()
-        for held in (held for standing in domain.nodes for held in standing.holdings):
+        for held in (held for standing in domain.nodes for held in standing.allocations):
             uses[_use(held)] += held.gpus  # type: ignore[assignment]
         parts = [(use, words, float(uses[use])) for use, words in USES.items()]
     else:
@@ -99,7 +99,7 @@ def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
     return _bar([Piece(classes, f"{who}: {tidy(gpus):,} GPUs", gpus) for classes, who, gpus in parts], domain.gpus)
 
 
-def _use(holding: Holding) -> str:
+def _use(holding: NodeAllocation) -> str:
     if holding.busy is None:
         return "use-unknown"
     return "use-busy" if holding.busy >= BUSY_FROM else "use-light" if holding.busy >= LIGHT_FROM else "use-idle"

@@ -11,7 +11,7 @@ from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series, across
 from scheduling.charts.lifeline import Moment, Stretch, lifeline
 from scheduling.models import Checkpoint, Job
-from scheduling.queries.jobs.sweeps import Progress
+from scheduling.queries.jobs.sweeps import SweepProgress
 from scheduling.templatetags.meters import Part
 from scheduling.views.jobs.attempts import AttemptStory
 from tenants.formats.units import rough_duration
@@ -73,7 +73,7 @@ def _spans(story: AttemptStory, lane: str, end: datetime) -> Iterator[Span]:
 
 
 @register.inclusion_tag("components/meter.html")
-def sweep_meter(progress: Progress, tall: bool = False) -> dict[str, Any]:
+def sweep_meter(progress: SweepProgress, tall: bool = False) -> dict[str, Any]:
     parts, start = [], 0
     for stage, count in progress.counts.items():
         if count:

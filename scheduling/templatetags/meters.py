@@ -7,7 +7,7 @@ from typing import Any
 
 from django import template
 
-from scheduling.queries.quotas.quota_usage import PoolLoad, Standing
+from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from scheduling.views.tenants.tenant_pages import Branch
 from tenants.hardware.accelerators import tidy
 from tenants.templatetags.console import colour
@@ -38,7 +38,7 @@ def lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "
     return laid
 
 
-def _use(standing: Standing) -> list[tuple[str, str, float]]:
+def _use(standing: QuotaUsage) -> list[tuple[str, str, float]]:
     classes, name = colour(standing.tenant), standing.tenant.name
     return [
         (f"{classes} own", f"{name}, inside its guarantee", standing.used - standing.borrowed),
@@ -47,7 +47,7 @@ def _use(standing: Standing) -> list[tuple[str, str, float]]:
 
 
 @register.inclusion_tag("components/meter.html")
-def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
+def pool_meter(load: PoolLoad, held: list[QuotaUsage]) -> dict[str, Any]:
     """The teams that the reader may see by name, or the busiest of them, and the rest as one."""
     if len(held) > MOST_NAMED:
         held = nlargest(MOST_NAMED, held, key=lambda standing: standing.used)
@@ -61,7 +61,7 @@ def pool_meter(load: PoolLoad, held: list[Standing]) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/meter.html")
-def standing_meter(standing: Standing, scale: float = 0) -> dict[str, Any]:
+def standing_meter(standing: QuotaUsage, scale: float = 0) -> dict[str, Any]:
     guaranteed = standing.quota.guaranteed
     scale = max(scale, guaranteed, standing.used)
     parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
@@ -69,7 +69,7 @@ def standing_meter(standing: Standing, scale: float = 0) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/meter.html")
-def budget_meter(standing: Standing) -> dict[str, Any]:
+def budget_meter(standing: QuotaUsage) -> dict[str, Any]:
     spent, allowed = round(standing.consumption.spent_hours), round(standing.budget_hours or 0)
     parts = [(f"{colour(standing.tenant)} own", "Spent", spent), ("idle", "Left", allowed - spent)]
     scale = max(spent, allowed)

@@ -10,8 +10,8 @@ from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
 from scheduling.queries.quotas.burn_down import STEPS, BurnDown
-from scheduling.queries.quotas.grants import progress
-from scheduling.queries.quotas.holdings import CapUse, Holding
+from scheduling.queries.quotas.grants import list_request_stages
+from scheduling.queries.quotas.holdings import CapUsage, PersonUsage
 from scheduling.templatetags.meters import lay_out
 from tenants.actions.renewals import STANDING
 from tenants.actor import Actor, Role
@@ -24,7 +24,7 @@ DATED_FROM_S = 3 * 86_400  # a shorter window is labelled with times of day
 
 
 @register.inclusion_tag("components/meter.html")
-def holding_meter(holding: Holding, people: Sequence[Holding], tenant: Tenant) -> dict[str, Any]:
+def holding_meter(holding: PersonUsage, people: Sequence[PersonUsage], tenant: Tenant) -> dict[str, Any]:
     """`people` has the heaviest user first."""
     parts = [
         (f"{colour(tenant)} own", "Inside the guarantee", holding.guaranteed),
@@ -34,7 +34,7 @@ def holding_meter(holding: Holding, people: Sequence[Holding], tenant: Tenant) -
 
 
 @register.inclusion_tag("components/meter.html")
-def cap_meter(use: CapUse, tenant: Tenant) -> dict[str, Any]:
+def cap_meter(use: CapUsage, tenant: Tenant) -> dict[str, Any]:
     used = min(100, round(100 * use.used / use.cap))
     return {"parts": lay_out([(f"{colour(tenant)} own", "Used", used), ("idle", "Left", 100 - used)], 100, "per cent")}
 
@@ -45,7 +45,7 @@ def burn_down_chart(burn: BurnDown) -> Markup:
     gap = [None] * STEPS
     series = [Series("Left", [*past, *gap]), Series("At the present rate", [*gap, *ahead], "series-1", marked=True)]
     moments = [timezone.localtime(one.at) for one in (*burn.past, *burn.ahead[1:])]
-    label = "j M" if burn.standing.quota.budget.window_s >= DATED_FROM_S else "H:i"
+    label = "j M" if burn.usage.quota.budget.window_s >= DATED_FROM_S else "H:i"
     slots = [
         Slot(
             dateformat.format(at, "D j M, H:i T"),
@@ -53,7 +53,7 @@ def burn_down_chart(burn: BurnDown) -> Markup:
         )
         for index, at in enumerate(moments)
     ]
-    return lines(f"Budget left in {burn.standing.pool}", slots, series, scales.Unit("GPU-hours left"))
+    return lines(f"Budget left in {burn.usage.pool}", slots, series, scales.Unit("GPU-hours left"))
 
 
 @register.inclusion_tag("quotas/stages.html")
@@ -67,7 +67,7 @@ def request_progress(asked: QuotaRequest, actor: Actor) -> dict[str, Any]:
     )
     return {
         "asked": asked,
-        "stages": progress(actor, asked, timezone.now()),
+        "stages": list_request_stages(actor, asked, timezone.now()),
         "renewal": renewal,
         "may_renew": can_be_renewed and actor.has_role(Role.LEAD, asked.tenant_id),
     }

@@ -3,7 +3,7 @@ from django import template
 from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
-from scheduling.queries.quotas.request_review import Weighing
+from scheduling.queries.quotas.request_review import RequestReview
 from tenants.templatetags.console import colour
 
 register = template.Library()
@@ -12,7 +12,7 @@ MOST_BARS = 5  # the table below the chart has every team
 
 
 @register.simple_tag
-def waits_compared(weighing: Weighing) -> Markup:
+def waits_compared(weighing: RequestReview) -> Markup:
     shown = weighing.team_rows[:MOST_BARS]
     series = [
         Series("Without the grant", [team["before"]["mean_wait_s"] for _, team in shown], "series-plain", marked=True),

@@ -18,7 +18,7 @@ from scheduling.control import cycle
 from scheduling.control.backends import LayoutStore, ProgramStore
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.reasons import explain_waiting
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster
@@ -164,4 +164,4 @@ class Rig:
         return explain_waiting([job])[job.pk]
 
     def standing(self, team):
-        return next(held for held in standings(COMMAND_LINE, self.clock.now) if held.tenant.name == team)
+        return next(held for held in list_quota_usage(COMMAND_LINE, self.clock.now) if held.tenant.name == team)

@@ -9,7 +9,7 @@ from django.urls import reverse
 from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
 from portal.notifications.times import when
 from scheduling.models import ClusterStatus, Maintenance, Node
-from scheduling.queries.fleet.maintenance import Closure, closures
+from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
 from tenants.queries.entitlements import entitlements
 
@@ -40,7 +40,7 @@ def unreachable_clusters(now: datetime) -> Iterator[Condition]:
 
 def maintenance(now: datetime) -> Iterator[Condition]:
     """Told to the teams with quota in its pools when it is planned, and again a day before."""
-    found = closures(Maintenance.objects.unexpired(now).select_related("cluster"), now)
+    found = list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now)
     teams_in = _teams_by_pool(now) if found else {}
     for closure in found:
         window = closure.window
@@ -60,13 +60,15 @@ def maintenance(now: datetime) -> Iterator[Condition]:
 def maintenance_ended(entry: AuditEntry) -> Iterator[News]:
     """From the audit log, since one that is called off leaves no row."""
     starts_at, cluster = datetime.fromisoformat(entry.old["starts_at"]), Cluster.objects.get(name=entry.old["cluster"])
-    [closure] = closures([Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at)
+    [closure] = list_window_extents(
+        [Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at
+    )
     title = f"Maintenance of {closure.extent} {'ended early' if closure.under_way else 'was called off'}"
     text = f"It was planned from {when(starts_at)}: “{entry.old['reason']}”."
     yield News(MAINTENANCE_ENDED, title, text, reverse("maintenance"), teams=_teams(closure, _teams_by_pool(entry.at)))
 
 
-def _teams(closure: Closure, teams_in: Mapping[str, list[int]]) -> set[int]:
+def _teams(closure: WindowExtent, teams_in: Mapping[str, list[int]]) -> set[int]:
     return {team for pool in closure.gpus for team in teams_in.get(pool, ())}
 
 

@@ -15,7 +15,7 @@ from scheduling.actions.fleet import clusters as actions
 from scheduling.clusters.findings import LEVELS
 from scheduling.control.fleet.doctor_report import change_cluster_mode, current_findings, stored_survey
 from scheduling.models import ClusterReport
-from scheduling.queries.fleet.cluster_health import cluster_health
+from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.api.base import Endpoint
 from tenants.models import Cluster
 from tenants.specs.base import Strict, validated
@@ -74,7 +74,7 @@ class ImportedSerializer(serializers.Serializer[Any]):
     notes = serializers.ListField(child=serializers.CharField())
 
 
-class Connecting(Endpoint):
+class ClusterSetup(Endpoint):
     """For admins. The reports are a worker's latest, since web processes hold no cluster credentials."""
 
     queryset = Cluster.objects.all()
@@ -87,7 +87,7 @@ class Connecting(Endpoint):
         report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
         return self.answer(
             {
-                "health": next(health for health in cluster_health(now) if health.cluster == cluster),
+                "health": next(health for health in list_cluster_health(now) if health.cluster == cluster),
                 "made_at": report and report.made_at,
                 "is_current": current_findings(cluster, report, now) is not None,
                 "findings": report.findings if report else [],

@@ -15,8 +15,8 @@ from rest_framework.response import Response
 from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
 from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
 from scheduling.models import Cordon
-from scheduling.queries.fleet.cordons import obstacles
-from scheduling.queries.fleet.disruption import disruption
+from scheduling.queries.fleet.cordons import list_closure_causes
+from scheduling.queries.fleet.disruption import preview_drain
 from scheduling.specs.maintenance import CordonSpec, UncordonSpec
 from tenants.api.base import Endpoint, name_filter
 from tenants.models import Cluster
@@ -74,7 +74,7 @@ class Cordons(mixins.ListModelMixin, Endpoint):
         with transaction.atomic():
             cordons = cordon_nodes(self.body, actor=self.actor)
             drained = [cordon.node for cordon in cordons if cordon.drains]
-            stops = disruption(self.actor, cordons[0].cluster, drained, now, now).jobs if drained else []
+            stops = preview_drain(self.actor, cordons[0].cluster, drained, now, now).jobs if drained else []
             transaction.set_rollback(dry_run)
         found = {"nodes": [cordon.node for cordon in cordons], "stops": stops}
         return Response(NewCordonSerializer(found).data, 200 if dry_run else 201)
@@ -99,5 +99,5 @@ class Cordons(mixins.ListModelMixin, Endpoint):
 
     def _lifted(self, cluster: Cluster, lifted: Collection[Cordon], named: Collection[str]) -> Response:
         nodes = sorted({cordon.node for cordon in lifted})
-        closed = obstacles(self.actor, cluster, {*nodes, *named}, timezone.now())
+        closed = list_closure_causes(self.actor, cluster, {*nodes, *named}, timezone.now())
         return Response(LiftedSerializer({"nodes": nodes, "still_closed": closed}).data)

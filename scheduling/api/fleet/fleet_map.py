@@ -10,7 +10,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.queries.fleet.fleet_map import FleetMap, MapSpec, fleet_map
+from scheduling.queries.fleet.fleet_map import FleetMap, MapSpec, build_fleet_map
 from tenants.api.base import Endpoint
 from tenants.models import Cluster
 from tenants.specs.base import Gpus
@@ -32,7 +32,7 @@ class NodeStandingSerializer(serializers.Serializer[Any]):
     state = serializers.CharField()
     gpus = serializers.IntegerField(source="node.cards")
     free = Gpus()
-    holdings = NodeHoldingSerializer(many=True)
+    holdings = NodeHoldingSerializer(source="allocations", many=True)
 
 
 class DomainSerializer(serializers.Serializer[Any]):
@@ -57,7 +57,7 @@ class FleetMapSerializer(serializers.Serializer[Any]):
     total = DomainSerializer(source="shown")
     next_level = serializers.CharField(allow_null=True)
     parts = DomainSerializer(many=True)
-    kept = KeptPlaceSerializer(many=True)
+    kept = KeptPlaceSerializer(source="reservations", many=True)
 
 
 class Maps(Endpoint):
@@ -82,4 +82,4 @@ class Maps(Endpoint):
 
     def _map(self, name: str) -> FleetMap:
         self.actor.require_admin()
-        return fleet_map(self.actor, get_object_or_404(Cluster, name=name), self.query, timezone.now())
+        return build_fleet_map(self.actor, get_object_or_404(Cluster, name=name), self.query, timezone.now())

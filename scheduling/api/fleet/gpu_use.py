@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from scheduling.actions.fleet.node_health import clear_fault
 from scheduling.actions.jobs.idle import ExemptionSpec, end_exemption, exempt_job
 from scheduling.models import GpuFault, Job
-from scheduling.queries.fleet.gpu_use import JobUse, job_uses, node_uses, team_uses
+from scheduling.queries.fleet.gpu_use import JobUse, list_job_uses, list_node_uses, list_team_uses
 from tenants.api.base import Endpoint
 from tenants.specs.base import Strict
 
@@ -98,20 +98,20 @@ class GpuUses(Endpoint):
 
     def list(self, request: Request) -> Response:
         """GPUs held against GPUs used, for each of your tenants in each pool."""
-        return self._page(TeamUseSerializer, team_uses(self.actor, timezone.now()))
+        return self._page(TeamUseSerializer, list_team_uses(self.actor, timezone.now()))
 
     @extend_schema(responses=JobUseSerializer(many=True))
     @action(detail=False)
     def jobs(self, request: Request) -> Response:
         """Your teams' jobs that hold GPUs, those with the most unused first."""
-        return self._page(JobUseSerializer, job_uses(self.actor, timezone.now()))
+        return self._page(JobUseSerializer, list_job_uses(self.actor, timezone.now()))
 
     @extend_schema(responses=NodeUseSerializer(many=True))
     @action(detail=False)
     def nodes(self, request: Request) -> Response:
         """For admins. `used` includes the work of pods from outside."""
         now = timezone.now()
-        return self._page(NodeUseSerializer, node_uses(self.actor, job_uses(self.actor, now), now))
+        return self._page(NodeUseSerializer, list_node_uses(self.actor, list_job_uses(self.actor, now), now))
 
     def _page(self, serializer: type[UseSerializer], uses: Sequence[object]) -> Response:
         rows = serializer(uses, many=True).data

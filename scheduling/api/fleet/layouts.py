@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
 from scheduling.clusters.findings import some
 from scheduling.models import LayoutChange, LayoutStep, Node
-from scheduling.queries.fleet.recommendations import all_recommendations
+from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.specs.layouts import LayoutRequestSpec, LayoutSpec
 from tenants.api.base import Endpoint, Resource, choice_filter, name_filter
 from tenants.errors import Invalid
@@ -160,4 +160,4 @@ class Recommendations(Endpoint):
     @extend_schema(responses=RecommendationSerializer(many=True))
     def list(self, request: Request) -> Response:
         self.actor.require_admin()
-        return Response(self.get_serializer(all_recommendations(timezone.now()), many=True).data)
+        return Response(self.get_serializer(list_all_recommendations(timezone.now()), many=True).data)

@@ -11,8 +11,8 @@ from rest_framework.response import Response
 from scheduling.actions.fleet.maintenance import draft_maintenance, end_maintenance, plan_maintenance
 from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
 from scheduling.models import Maintenance
-from scheduling.queries.fleet.disruption import disruption_by
-from scheduling.queries.fleet.maintenance import planned_downtime
+from scheduling.queries.fleet.disruption import preview_maintenance
+from scheduling.queries.fleet.maintenance import measure_downtime
 from scheduling.specs.maintenance import MaintenanceSpec
 from tenants.api.base import Resource, name_filter
 from tenants.specs.base import Strict
@@ -55,7 +55,9 @@ class MaintenanceWindows(Resource):
     def create(self, request: Request) -> Response:
         """For admins. Jobs on those nodes get notice one grace period before it starts."""
         dry_run = self.query["dry_run"]
-        stops = disruption_by(self.actor, window := draft_maintenance(self.body, actor=self.actor), timezone.now()).jobs
+        stops = preview_maintenance(
+            self.actor, window := draft_maintenance(self.body, actor=self.actor), timezone.now()
+        ).jobs
         window = window if dry_run else plan_maintenance(self.body, actor=self.actor)
         found = {**MaintenanceSerializer(window).data, "stops": StoppedJobSerializer(stops, many=True).data}
         return Response(found, 200 if dry_run else 201)
@@ -69,4 +71,4 @@ class MaintenanceWindows(Resource):
     def downtime(self, request: Request) -> Response:
         """For admins. The GPU-hours that windows have taken out of service lately."""
         self.actor.require_admin()
-        return self.answer(planned_downtime(timezone.now()))
+        return self.answer(measure_downtime(timezone.now()))

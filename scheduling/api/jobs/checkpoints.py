@@ -52,7 +52,7 @@ class NoticeSerializer(serializers.Serializer[Any]):
     deadline = serializers.DateTimeField(allow_null=True)
 
 
-class Reports(Endpoint):
+class AttemptCallbacks(Endpoint):
     authentication_classes = [AttemptAuthentication]
     throttle_classes = [GangThrottle]
     queryset = Job.objects.all()

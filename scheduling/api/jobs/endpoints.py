@@ -25,7 +25,7 @@ from scheduling.api.jobs.serializers import (
 )
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
-from scheduling.queries.jobs.results import endings
+from scheduling.queries.jobs.results import get_job_results
 from scheduling.queries.queue.fresh_waits import explain_new
 from scheduling.queries.queue.reasons import dry_run
 from scheduling.queries.queue.watched_waits import waits_to_show
@@ -190,4 +190,4 @@ class Jobs(Endpoint):
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
         waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)
-        return {"actor": self.actor, "waits": waits, "endings": endings(jobs)}
+        return {"actor": self.actor, "waits": waits, "endings": get_job_results(jobs)}

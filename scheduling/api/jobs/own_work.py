@@ -12,10 +12,10 @@ from rest_framework.response import Response
 from scheduling.actions.jobs.dismissals import DismissalSpec, dismiss_failures
 from scheduling.actions.jobs.time_limits import extend_job
 from scheduling.models import Job
-from scheduling.queries.jobs.alerts import concerns
-from scheduling.queries.jobs.logs import follow
-from scheduling.queries.queue.available_gpus import rooms
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.jobs.alerts import list_job_alerts
+from scheduling.queries.jobs.logs import follow_log
+from scheduling.queries.queue.available_gpus import list_available_gpus
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.specs.sweeps import ExtensionSpec
 from tenants.actor import Scope
 from tenants.api.base import Endpoint
@@ -50,8 +50,8 @@ class JobConcernSerializer(serializers.Serializer[Any]):
 
 
 class RoomSerializer(serializers.Serializer[Any]):
-    tenant = serializers.CharField(source="standing.tenant.name")
-    pool = serializers.CharField(source="standing.pool.name")
+    tenant = serializers.CharField(source="usage.tenant.name")
+    pool = serializers.CharField(source="usage.pool.name")
     guaranteed = serializers.IntegerField()
     borrowable = serializers.IntegerField()
     held_back_by = serializers.CharField()
@@ -77,8 +77,8 @@ class OwnWork(Endpoint):
     def overview(self, request: Request) -> Response:
         """What you can run now, and what needs you."""
         actor, now = self.actor, timezone.now()
-        held = [standing for standing in standings(actor, now) if standing.tenant.is_team]
-        return self.answer({"room": rooms(actor, held, now), "concerns": concerns(actor, now)})
+        held = [standing for standing in list_quota_usage(actor, now) if standing.tenant.is_team]
+        return self.answer({"room": list_available_gpus(actor, held, now), "concerns": list_job_alerts(actor, now)})
 
     @extend_schema(request=DismissalSpec, responses={204: None})
     @action(detail=False, methods=["post"])
@@ -90,7 +90,7 @@ class OwnWork(Endpoint):
     @action(detail=True, url_path="logs/follow", serializer_class=LogChunkSerializer)
     def follow(self, request: Request, id: int) -> Response:
         """One worker's log from a cursor. Polling it keeps that log fresh."""
-        return self.answer(follow(self.get_object(), timezone.now(), self.actor, **self.query))
+        return self.answer(follow_log(self.get_object(), timezone.now(), self.actor, **self.query))
 
     @extend_schema(request=ExtensionSpec, responses=ExtensionSpec)
     @action(detail=True, methods=["post"])

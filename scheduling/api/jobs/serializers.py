@@ -12,12 +12,12 @@ from scheduling.actions.jobs.submit import build_submit_event
 from scheduling.api.fleet.gpu_use import JobUseHistorySerializer
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
-from scheduling.queries.fleet.gpu_use import latest_use
-from scheduling.queries.jobs.failures import latest_failure
-from scheduling.queries.jobs.ports import connection_to
-from scheduling.queries.jobs.preemptions import grounds_for, stopped_for
+from scheduling.queries.fleet.gpu_use import get_latest_use
+from scheduling.queries.jobs.failures import get_latest_failure
+from scheduling.queries.jobs.ports import get_port_access
+from scheduling.queries.jobs.preemptions import get_preemption_evidence, get_preemptor
 from scheduling.queries.jobs.results import Result
-from scheduling.queries.jobs.work_at_risk import work_at_risk
+from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.specs.jobs import JobSpec
 from tenants.formats.units import format_bytes, format_cpu
 from tenants.hardware.locality import MEANS
@@ -162,12 +162,12 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
 
     @extend_schema_field(OtherJobSerializer(allow_null=True))
     def get_stopped_for(self, attempt: Attempt) -> Any:
-        claimant = stopped_for(attempt, self.context["actor"])
-        return claimant and OtherJobSerializer(claimant).data
+        preemptor = get_preemptor(attempt, self.context["actor"])
+        return preemptor and OtherJobSerializer(preemptor).data
 
     @extend_schema_field(GroundSerializer(many=True))
     def get_grounds(self, attempt: Attempt) -> Any:
-        return grounds_for(attempt, self.context["actor"])
+        return get_preemption_evidence(attempt, self.context["actor"])
 
     def to_representation(self, instance: Attempt) -> dict[str, Any]:
         written = super().to_representation(instance)
@@ -256,7 +256,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         return list(job.notes)
 
     def get_addresses(self, job: Job) -> list[str]:
-        return connection.addresses if (connection := connection_to(job)) else []
+        return connection.addresses if (connection := get_port_access(job)) else []
 
     @extend_schema_field(WaitSerializer(allow_null=True))
     def get_waiting(self, job: Job) -> Any:
@@ -302,18 +302,18 @@ class JobDetailSerializer(JobSerializer):
 
     @extend_schema_field(FailureSerializer(allow_null=True))
     def get_failure(self, job: Job) -> Any:
-        failure = latest_failure(job, self.context["actor"]) if job.attempts.all() else None
+        failure = get_latest_failure(job, self.context["actor"]) if job.attempts.all() else None
         return failure and FailureSerializer(failure).data
 
     @extend_schema_field(WorkAtRiskSerializer(allow_null=True))
     def get_at_risk(self, job: Job) -> Any:
         live = next((attempt for attempt in job.attempts.all() if attempt.ended_at is None), None)
-        risk = work_at_risk(job, live, timezone.now())
+        risk = get_work_at_risk(job, live, timezone.now())
         return risk and WorkAtRiskSerializer(risk).data
 
     @extend_schema_field(JobUseHistorySerializer(allow_null=True))
     def get_gpu_use(self, job: Job) -> Any:
-        use = latest_use(job, self.context["actor"], timezone.now()) if job.attempts.all() else None
+        use = get_latest_use(job, self.context["actor"], timezone.now()) if job.attempts.all() else None
         return use and JobUseHistorySerializer(use).data
 
 

@@ -13,7 +13,7 @@ from scheduling.api.jobs.endpoints import IDEMPOTENCY_KEY, SubmissionOptions
 from scheduling.api.jobs.serializers import ForecastSerializer
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.models import Sweep
-from scheduling.queries.jobs.sweeps import Progress, progress_of
+from scheduling.queries.jobs.sweeps import SweepProgress, list_sweep_progress
 from scheduling.queries.queue.reasons import dry_run
 from scheduling.specs.jobs import from_stored
 from scheduling.specs.sweeps import CapSpec, RerunSpec, SweepSpec
@@ -40,7 +40,7 @@ class SweepDetailSerializer(SweepSerializer):
     job = serializers.DictField(source="sweep.spec")
     variants = serializers.ListField(source="sweep.variants", child=serializers.DictField())
 
-    def to_representation(self, instance: Progress) -> dict[str, Any]:
+    def to_representation(self, instance: SweepProgress) -> dict[str, Any]:
         written, mask = super().to_representation(instance), mask_for(instance.sweep, self.context["view"].actor)
         job, variants = from_stored(masked_job(written["job"], mask)), mask.document(written["variants"])
         return {**written, "job": job, "variants": variants}
@@ -67,7 +67,7 @@ class Sweeps(Endpoint):
     def list(self, request: Request) -> Response:
         """The sweeps of your teams, newest first."""
         sweeps = self.paginate_queryset(self.filter_queryset(self.get_queryset()).defer("spec", "variants")) or []
-        return self.get_paginated_response(SweepSerializer(progress_of(sweeps), many=True).data)
+        return self.get_paginated_response(SweepSerializer(list_sweep_progress(sweeps), many=True).data)
 
     def retrieve(self, request: Request, id: int) -> Response:
         """Its jobs are at `jobs/?sweep={id}`."""
@@ -118,4 +118,4 @@ class Sweeps(Endpoint):
         return self._detail(sweep)
 
     def _detail(self, sweep: Sweep, status: int = 200) -> Response:
-        return self.answer(progress_of([sweep])[0], status)
+        return self.answer(list_sweep_progress([sweep])[0], status)

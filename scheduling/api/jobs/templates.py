@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from scheduling.actions.jobs.templates import delete_template, save_template
 from scheduling.credentials.masking import job_of_template
 from scheduling.models import JobTemplate
-from scheduling.queries.jobs.starter_templates import starters
+from scheduling.queries.jobs.starter_templates import get_starter_templates
 from scheduling.specs.jobs import from_stored
 from scheduling.specs.sweeps import TemplateSpec
 from tenants.actor import Scope
@@ -56,4 +56,4 @@ class JobTemplates(Resource):
     @action(detail=False)
     def starters(self, request: Request) -> Response:
         """The jobs that every portal offers as templates, by name."""
-        return Response(starters())
+        return Response(get_starter_templates())

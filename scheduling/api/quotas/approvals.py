@@ -15,7 +15,7 @@ from scheduling.actions.tenants.what_ifs import request_what_if
 from scheduling.control.tenants.quota_moves import move_quota
 from scheduling.models import WhatIf
 from scheduling.queries.quotas.previews import preview_change
-from scheduling.queries.quotas.request_review import weigh
+from scheduling.queries.quotas.request_review import review_request
 from tenants.actions.requests import amounts_of
 from tenants.actions.reverts import changes_to_revert, revert
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
@@ -98,7 +98,7 @@ class WhatIfs(Endpoint):
         """For admins. Whether this amount fits, and how it would have changed each team's waits."""
         asked = self.get_object()
         self.actor.require_admin()
-        return self.answer(weigh(asked, *amounts_of(asked, self.query), timezone.now(), actor=self.actor))
+        return self.answer(review_request(asked, *amounts_of(asked, self.query), timezone.now(), actor=self.actor))
 
     @extend_schema(request=WhatIfQuestion, responses={202: WeighingSerializer})
     @what_if.mapping.post
@@ -107,7 +107,7 @@ class WhatIfs(Endpoint):
         asked, question = self.get_object(), validated(WhatIfQuestion(data=self.body))
         afresh = question.pop("afresh")
         row = request_what_if(asked, question, actor=self.actor, afresh=afresh)
-        return self.answer(weigh(asked, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202)
+        return self.answer(review_request(asked, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202)
 
 
 class GuaranteeAndLimitSerializer(Answer):
@@ -151,13 +151,13 @@ class PreviewSerializer(Answer):
     drained = serializers.ListField(child=serializers.IntegerField(), help_text="Jobs that get notice at once.")
 
 
-class OnlyPreview(Strict):
+class DryRunOption(Strict):
     dry_run = serializers.BooleanField(default=False, help_text="Answer as usual, and change nothing.")
 
 
 class QuotaMoves(Endpoint):
     serializer_class = PreviewSerializer
-    parameters = {"create": OnlyPreview}
+    parameters = {"create": DryRunOption}
 
     @extend_schema(request=QuotaMoveSpec, responses={200: PreviewSerializer})
     def create(self, request: Request) -> Response:
@@ -209,7 +209,7 @@ class RevertSerializer(PreviewSerializer):
 class Reverts(Endpoint):
     queryset = AuditEntry.objects.all()
     serializer_class = RevertSerializer
-    parameters = {"revert": OnlyPreview}
+    parameters = {"revert": DryRunOption}
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.api.base import Endpoint
 from tenants.specs.base import Gpus, Strict
 
@@ -32,17 +32,17 @@ class StandingSerializer(serializers.Serializer[Any]):
     sync_error = serializers.CharField(allow_blank=True)
 
 
-class StandingFilters(Strict):
+class QuotaUsageFilters(Strict):
     tenant = serializers.CharField(required=False)
     pool = serializers.CharField(required=False)
 
 
-class Standings(Endpoint):
+class QuotaUsages(Endpoint):
     serializer_class = StandingSerializer
-    parameters = {"list": StandingFilters}
+    parameters = {"list": QuotaUsageFilters}
 
     def list(self, request: Request) -> Response:
         """Each quota of yours as it stands now, and its use. It is worked out as a whole, so it is one page."""
-        rows = self.get_serializer(standings(self.actor, timezone.now()), many=True).data
+        rows = self.get_serializer(list_quota_usage(self.actor, timezone.now()), many=True).data
         wanted = [row for row in rows if all(row[name] == value for name, value in self.query.items())]
         return Response({"next": None, "previous": None, "results": wanted})

@@ -12,9 +12,9 @@ from rest_framework.response import Response
 
 from scheduling.control.tenants.preview import preview_tenant
 from scheduling.models import Attempt
-from scheduling.queries.alerts import needs_attention
-from scheduling.queries.quotas.isolation import isolation
-from scheduling.queries.quotas.quota_usage import pool_loads, standings
+from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.quotas.isolation import build_isolation_report
+from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fairness_report, list_stops
 from tenants.api.base import Endpoint
 from tenants.models import Tenant
@@ -34,7 +34,7 @@ class AdminConcernSerializer(Plain):
     since = serializers.DateTimeField(allow_null=True)
 
 
-class Attention(Endpoint):
+class AdminAlerts(Endpoint):
     """For admins: what needs them, the most urgent first."""
 
     serializer_class = AdminConcernSerializer
@@ -44,7 +44,7 @@ class Attention(Endpoint):
     def list(self, request: Request) -> Response:
         self.actor.require_admin()
         now = timezone.now()
-        found = needs_attention(self.actor, standings(self.actor, now), pool_loads(), now)
+        found = list_admin_alerts(self.actor, list_quota_usage(self.actor, now), list_pool_loads(), now)
         return Response(self.get_serializer(found, many=True).data)
 
 
@@ -162,7 +162,9 @@ class Isolations(Endpoint):
     @action(detail=True)
     def isolation(self, request: Request, tenant: str) -> Response:
         """What is the tenant's own, and what it shares now with whom."""
-        return self.answer(isolation(self.actor, get_object_or_404(self.get_queryset(), name=tenant), timezone.now()))
+        return self.answer(
+            build_isolation_report(self.actor, get_object_or_404(self.get_queryset(), name=tenant), timezone.now())
+        )
 
 
 class NewTenantSpec(TenantSpec):

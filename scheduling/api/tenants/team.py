@@ -12,12 +12,12 @@ from rest_framework.response import Response
 from scheduling.actions.jobs import team_queue as team_jobs
 from scheduling.api.tenants import team_serializers as written
 from scheduling.models import Job
-from scheduling.queries.queue.team_queue import preview_reorder, team_queue
-from scheduling.queries.quotas.burn_down import burn_downs
-from scheduling.queries.quotas.exposure import exposed_in
-from scheduling.queries.quotas.grants import expiries, progress
-from scheduling.queries.quotas.holdings import cap_uses, holdings
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
+from scheduling.queries.quotas.burn_down import list_burn_downs
+from scheduling.queries.quotas.exposure import list_exposed_jobs
+from scheduling.queries.quotas.grants import list_request_stages, preview_grant_expiries
+from scheduling.queries.quotas.holdings import list_cap_usage, list_person_usage
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.caps import PersonCapSpec, set_person_cap
 from tenants.actions.renewals import RenewalSpec, renew_grant
 from tenants.actor import Scope
@@ -38,22 +38,22 @@ class Team(Endpoint):
     def position(self, request: Request, name: str) -> Response:
         """Who holds what, how near the caps are, and the jobs that are exposed to reclaim."""
         tenant, now = self.get_object(), timezone.now()
-        held = standings(self.actor, now)
-        people = holdings(self.actor, tenant, held)
-        caps, exposed = cap_uses(self.actor, tenant, people), exposed_in(self.actor, tenant, held, now)
+        held = list_quota_usage(self.actor, now)
+        people = list_person_usage(self.actor, tenant, held)
+        caps, exposed = list_cap_usage(self.actor, tenant, people), list_exposed_jobs(self.actor, tenant, held, now)
         return self.answer({"people": people, "caps": caps, "exposed": exposed})
 
     @action(detail=True, serializer_class=written.TeamOutlookSerializer)
     def outlook(self, request: Request, name: str) -> Response:
         """Each budget's burn-down, and the grants that end in the next 14 days."""
         asked = self.actor, self.get_object(), timezone.now()
-        return self.answer({"budgets": burn_downs(*asked), "expiring": expiries(*asked)})
+        return self.answer({"budgets": list_burn_downs(*asked), "expiring": preview_grant_expiries(*asked)})
 
     @extend_schema(responses=written.QueuePlaceSerializer(many=True))
     @action(detail=True)
     def queue(self, request: Request, name: str) -> Response:
         """A team's unfinished jobs. Those that wait come first, in the order of their turns, and held ones last."""
-        return Response(written.QueuePlaceSerializer(team_queue(self.actor, self.get_object()), many=True).data)
+        return Response(written.QueuePlaceSerializer(list_team_queue(self.actor, self.get_object()), many=True).data)
 
     @extend_schema(request=team_jobs.CancellationSpec, responses=written.TeamJobSerializer(many=True))
     @action(detail=True, methods=["post"], url_path="cancel-jobs")
@@ -114,7 +114,7 @@ class Reordering(Endpoint):
         return Response(serializer.data)
 
 
-class RequestFollowing(Endpoint):
+class RequestProgress(Endpoint):
     queryset = QuotaRequest.objects.all()
     pagination_class = None  # type: ignore[assignment]
 
@@ -122,7 +122,7 @@ class RequestFollowing(Endpoint):
     @action(detail=True)
     def progress(self, request: Request, id: int) -> Response:
         """From asked to decided, applied and expired."""
-        stages = progress(self.actor, self.get_object(), timezone.now())
+        stages = list_request_stages(self.actor, self.get_object(), timezone.now())
         return Response(written.RequestStageSerializer(stages, many=True).data)
 
     @extend_schema(request=RenewalSpec, responses={201: QuotaRequestSerializer})

@@ -58,8 +58,8 @@ class BudgetBalanceSerializer(Written):
 
 
 class BurnDownSerializer(Written):
-    pool = serializers.CharField(source="standing.pool")
-    budget_hours = serializers.FloatField(source="standing.budget_hours")
+    pool = serializers.CharField(source="usage.pool")
+    budget_hours = serializers.FloatField(source="usage.budget_hours")
     left_hours = serializers.FloatField()
     runs_out_at = serializers.DateTimeField(allow_null=True, help_text="If it goes on holding as many GPUs as now.")
     past = BudgetBalanceSerializer(many=True)

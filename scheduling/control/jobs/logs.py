@@ -20,7 +20,7 @@ from scheduling.control.backends import get_backend
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
-from scheduling.queries.jobs.logs import followed_workers
+from scheduling.queries.jobs.logs import get_followed_workers
 from tenants.models import Cluster
 
 WHILE_STOPPING = timedelta(seconds=2)
@@ -38,7 +38,7 @@ def record_last_logs(
     attempts = Attempt.objects.filter(stopping | over, pk__in=ids, pool__cluster=cluster).exclude(signalled_at=None)
     light = attempts.only("job", "run_key", "ended_at")
     due = deque(light.order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
-    followed = followed_workers([attempt.pk for attempt in due], now) if due else {}
+    followed = get_followed_workers([attempt.pk for attempt in due], now) if due else {}
     deadline, readings = time.monotonic() + SECONDS_A_CYCLE, []
     with suppress(ClusterUnavailable):
         while due and (cluster.is_simulated or time.monotonic() < deadline):
@@ -54,7 +54,7 @@ def record_last_logs(
 def record_followed_logs(cluster: Cluster) -> None:
     """Of the workers that someone is watching now. The order is random, so that a slow node starves no reader."""
     live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(seen_at=None)
-    followed = followed_workers(live.values_list("pk", flat=True), timezone.now())
+    followed = get_followed_workers(live.values_list("pk", flat=True), timezone.now())
     backend, deadline = get_backend(cluster), time.monotonic() + SECONDS_A_ROUND
     with suppress(ClusterUnavailable):
         for attempt in live.filter(pk__in=followed).select_related("job", "tenant").order_by("?"):

@@ -6,7 +6,7 @@ from datetime import datetime
 from scheduling.actions.fleet.layouts import request_layout
 from scheduling.control.lease import Lease
 from scheduling.models import LayoutStep
-from scheduling.queries.fleet.recommendations import recommendations
+from scheduling.queries.fleet.recommendations import recommend_layouts
 from tenants.actor import SCHEDULER
 from tenants.errors import Conflict
 from tenants.models import Cluster
@@ -21,6 +21,6 @@ def follow_recommendations(cluster: Cluster, now: datetime, lease: Lease) -> Non
         nodes = cluster.nodes.in_pool(pool).values("name")
         if LayoutStep.objects.open().filter(change__cluster=cluster, node__in=nodes).exists():
             continue
-        if advice := next(recommendations([pool], now, only_idle=True), None):
+        if advice := next(recommend_layouts([pool], now, only_idle=True), None):
             with suppress(Conflict), lease.writing():  # an admin was quicker
                 request_layout([advice.node], advice.layout, actor=SCHEDULER, reason=advice.reason)

@@ -30,13 +30,13 @@ class _Reporter:
 def main(what_if_id: int) -> None:
     django.setup()
     from scheduling.models import WhatIf
-    from scheduling.queries.quotas.what_if import work_out
+    from scheduling.queries.quotas.what_if import simulate_grant
     from tenants.errors import Conflict
 
     reporter = _Reporter()
     for what_if in WhatIf.objects.filter(pk=what_if_id):
         try:
-            reporter.report(state=WhatIf.State.DONE, result=work_out(what_if, reporter.progress), progress=100)
+            reporter.report(state=WhatIf.State.DONE, result=simulate_grant(what_if, reporter.progress), progress=100)
         except Conflict as nothing:
             reporter.report(state=WhatIf.State.EMPTY, problem=nothing.detail)
 

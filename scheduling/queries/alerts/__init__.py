@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from scheduling.queries.alerts import fleet, work
-from scheduling.queries.alerts.concern import Concern
-from scheduling.queries.quotas.quota_usage import PoolLoad, Standing
+from scheduling.queries.alerts.concern import Alert
+from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from tenants.actor import Actor
 
 
-def needs_attention(actor: Actor, held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> list[Concern]:
-    """By urgency, and then by the GPUs at stake. `held` and `loads` are those of the whole portal."""
+def list_admin_alerts(
+    actor: Actor, usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: datetime
+) -> list[Alert]:
+    """By urgency, and then by the GPUs at stake. `usages` and `loads` are those of the whole portal."""
     actor.require_admin()
     found = [
-        *fleet.clusters(loads, now),
-        *fleet.settings_at_fault(),
-        *fleet.nodes(),
-        *fleet.layouts(now),
-        *work.quotas(held, loads, now),
-        *work.requests(),
-        *work.stuck_jobs(now),
-        *work.restless_jobs(now),
-        *work.idle_jobs(actor, now),
+        *fleet.cluster_alerts(loads, now),
+        *fleet.configuration_alerts(),
+        *fleet.node_alerts(),
+        *fleet.layout_alerts(now),
+        *work.quota_alerts(usages, loads, now),
+        *work.request_alerts(),
+        *work.unschedulable_and_stray_alerts(now),
+        *work.interruption_alerts(now),
+        *work.idle_job_alerts(actor, now),
     ]
-    return sorted(found, key=lambda concern: (concern.urgency, -concern.gpus))
+    return sorted(found, key=lambda alert: (alert.urgency, -alert.gpus))

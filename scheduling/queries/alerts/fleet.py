@@ -10,55 +10,55 @@ from django.db.models import Q
 from django.urls import reverse
 
 from scheduling.models import ClusterStatus, Cordon, GpuFault, LayoutStep, Node, TelemetryStatus
-from scheduling.queries.alerts.concern import MOST_OF_A_KIND, Concern, Urgency, counted, grouped, summed_up
-from scheduling.queries.fleet.cluster_health import cluster_health, unsettled_clusters
-from scheduling.queries.fleet.recommendations import all_recommendations
+from scheduling.queries.alerts.concern import MAX_PER_KIND, Alert, Urgency, collapse_alerts, counted, group_alerts
+from scheduling.queries.fleet.cluster_health import list_cluster_health, list_clusters_needing_setup
+from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.queries.quotas.quota_usage import PoolLoad
 from tenants.formats.units import rough_duration
 from tenants.models import Cluster
 
 
-def clusters(loads: Sequence[PoolLoad], now: datetime) -> Iterator[Concern]:
-    for health in cluster_health(now):
+def cluster_alerts(loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
+    for health in list_cluster_health(now):
         name, url = health.cluster.name, reverse("cluster", args=[health.cluster.name])
         gpus = sum(load.gpus for load in loads if load.pool.cluster == health.cluster)
         if health.state == "unreachable":
             title = f"Nothing can start in {name}: its last cycle failed. Running jobs carry on."
-            yield Concern(f"trouble-{name}", Urgency.BROKEN, title, health.error, url, gpus, health.cycled_at)
+            yield Alert(f"trouble-{name}", Urgency.BROKEN, title, health.error, url, gpus, health.cycled_at)
         elif health.state == "overdue" and health.cycled_at:
             title = f"The scheduler last ran for {name} {rough_duration((now - health.cycled_at).total_seconds())} ago."
             advice = "Check that the Celery worker and beat are running."
-            yield Concern(f"trouble-{name}", Urgency.BROKEN, title, advice, url, gpus)
+            yield Alert(f"trouble-{name}", Urgency.BROKEN, title, advice, url, gpus)
     for name, leftovers in ClusterStatus.objects.exclude(leftovers=[]).values_list("cluster__name", "leftovers"):
         title = f"Jobs that have ended left objects in {name} that Fairway cannot remove."
         url = reverse("cluster", args=[name]) + "#leftovers"
-        yield Concern(f"leftovers-{name}", Urgency.WASTEFUL, title, leftovers[0], url)
+        yield Alert(f"leftovers-{name}", Urgency.WASTEFUL, title, leftovers[0], url)
     for refusals in ClusterStatus.objects.filter(cluster__mode=Cluster.Mode.MANAGE).values_list("refusals", flat=True):
         for job_id, text in refusals.items():
             title = f"Job {job_id} is held up by a bug in Fairway. Please report it."
             detail = f"The verifier refuses the planner's decision: {text}."
-            yield Concern(f"refused-{job_id}", Urgency.BROKEN, title, detail, reverse("job", args=[job_id]))
+            yield Alert(f"refused-{job_id}", Urgency.BROKEN, title, detail, reverse("job", args=[job_id]))
 
 
-def settings_at_fault() -> Iterator[Concern]:
-    for name, mode, problems in unsettled_clusters():
+def configuration_alerts() -> Iterator[Alert]:
+    for name, mode, problems in list_clusters_needing_setup():
         key, url = f"unsettled-{name}", reverse("cluster", args=[name])
         if mode == Cluster.Mode.OBSERVE:
             title = f"{name} is only observed, so no job starts there."
-            yield Concern(key, Urgency.ADVICE, title, "See what it takes to manage it.", url)
+            yield Alert(key, Urgency.ADVICE, title, "See what it takes to manage it.", url)
         else:
             title = f"The doctor finds {counted(len(problems), 'problem')} in {name}."
-            yield Concern(key, Urgency.BROKEN, title, problems[0], url)
+            yield Alert(key, Urgency.BROKEN, title, problems[0], url)
     if not settings.FAIRWAY_PUBLIC_URL and Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists():
         title = "Jobs cannot report their checkpoints, so a stop loses their work."
         advice = "Set FAIRWAY_PUBLIC_URL to an address of this portal that their pods can reach."
-        yield Concern("no-public-url", Urgency.WASTEFUL, title, advice, reverse("fleet"))
+        yield Alert("no-public-url", Urgency.WASTEFUL, title, advice, reverse("fleet"))
     for name, error in TelemetryStatus.objects.exclude(error="").values_list("cluster__name", "error"):
         title = f"GPU use in {name} is unknown, so no idle job or faulty GPU is noticed there."
-        yield Concern(f"unmeasured-{name}", Urgency.WASTEFUL, title, error, reverse("cluster-edit", args=[name]))
+        yield Alert(f"unmeasured-{name}", Urgency.WASTEFUL, title, error, reverse("cluster-edit", args=[name]))
 
 
-def nodes() -> Iterator[Concern]:
+def node_alerts() -> Iterator[Alert]:
     """One that an admin has cordoned is in hand, and being down is no news."""
     cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     down, stuck = defaultdict(list), []
@@ -69,58 +69,58 @@ def nodes() -> Iterator[Concern]:
         if not node.down_since:
             title = f"{node} in {node.cluster} is quarantined: a pod there outlived its kill."
             advice = "It takes no job until that pod is gone. Check its kubelet, or reboot it."
-            stuck.append(Concern(f"stuck-{node.pk}", Urgency.BROKEN, title, advice, _url(node), node.cards))
+            stuck.append(Alert(f"stuck-{node.pk}", Urgency.BROKEN, title, advice, _node_url(node), node.cards))
         elif (node.cluster_id, node.name) not in cordoned:
             down[node.cluster.name].append(node)
     for name, dead in down.items():
         each = [
-            Concern(
+            Alert(
                 f"down-{name}-{node}",
                 Urgency.BROKEN,
                 f"{node} in {name} is down.",
                 "",
-                _url(node),
+                _node_url(node),
                 node.cards,
                 node.down_since,
             )
             for node in dead
         ]
-        listed = ", ".join(map(str, dead[:MOST_OF_A_KIND])) + " and others" * (len(dead) > MOST_OF_A_KIND)
-        group = grouped(each, f"down-{name}", f"{len(dead):,} nodes of {name} are down.", listed)
+        listed = ", ".join(map(str, dead[:MAX_PER_KIND])) + " and others" * (len(dead) > MAX_PER_KIND)
+        group = group_alerts(each, f"down-{name}", f"{len(dead):,} nodes of {name} are down.", listed)
         yield group if len(dead) > 1 else replace(each[0], key=group.key)
-    yield from summed_up(stuck, "stuck", "nodes are quarantined")
+    yield from collapse_alerts(stuck, "stuck", "nodes are quarantined")
     faults = [
-        Concern(
+        Alert(
             f"fault-{fault.pk}",
             Urgency.BROKEN,
             f"{fault.node} in {fault.node.cluster} is out of service: XID {fault.xid}, {fault.meaning}.",
             f"Reset or replace {fault.gpu}, and then clear the fault.",
-            _url(fault.node),
+            _node_url(fault.node),
             fault.node.cards,
             fault.seen_at,
         )
         for fault in GpuFault.objects.open().select_related("node__cluster")
     ]
-    yield from summed_up(faults, "faults", "GPUs have faults")
+    yield from collapse_alerts(faults, "faults", "GPUs have faults")
 
 
-def layouts(now: datetime) -> Iterator[Concern]:
+def layout_alerts(now: datetime) -> Iterator[Alert]:
     """A node is named by its change while that is open, and by itself afterwards."""
     steps = list(LayoutStep.objects.open().select_related("change__cluster"))
     for step in (step for step in steps if step.state == LayoutStep.State.FAILED):
         title = f"The layout change of {step} in {step.change.cluster} failed, and its rollout has stopped."
         url = reverse("layout-change", args=[step.change_id])
-        yield Concern(f"layout-failed-{step.change_id}", Urgency.BROKEN, title, step.message, url)
+        yield Alert(f"layout-failed-{step.change_id}", Urgency.BROKEN, title, step.message, url)
     in_hand = {(step.change.cluster_id, step.node) for step in steps}
     for node in Node.objects.filter(recut=Node.Recut.FAILED).select_related("cluster"):
         if (node.cluster_id, node.name) not in in_hand:
             title = f"{node} in {node.cluster} is closed, since its layout change failed."
             advice = "Give it a layout, or reopen it as it is."
-            yield Concern(f"stranded-{node.pk}", Urgency.BROKEN, title, advice, reverse("layouts"), node.cards)
-    if starts := sum(len(advice.starts) for advice in all_recommendations(now)):
+            yield Alert(f"stranded-{node.pk}", Urgency.BROKEN, title, advice, reverse("layouts"), node.cards)
+    if starts := sum(len(advice.starts) for advice in list_all_recommendations(now)):
         title = f"Other MIG layouts would start {counted(starts, 'waiting job')}."
-        yield Concern("layouts-would-start", Urgency.ADVICE, title, "", reverse("layouts") + "#recommendations")
+        yield Alert("layouts-would-start", Urgency.ADVICE, title, "", reverse("layouts") + "#recommendations")
 
 
-def _url(node: Node) -> str:
+def _node_url(node: Node) -> str:
     return reverse("node", args=[node.cluster.name, node.name])

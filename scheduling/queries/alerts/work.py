@@ -8,46 +8,46 @@ from django.urls import reverse
 
 from scheduling.models import Attempt, GpuUse, Job
 from scheduling.models.telemetry import BARS_BORROWING_AFTER_S
-from scheduling.queries.alerts.concern import Concern, Urgency, counted, grouped, summed_up
+from scheduling.queries.alerts.concern import Alert, Urgency, collapse_alerts, counted, group_alerts
 from scheduling.queries.fleet.gpu_use import JobUse
-from scheduling.queries.quotas.quota_usage import PoolLoad, Standing
+from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 from tenants.models import QuotaRequest, TeamRequest
 from tenants.queries.entitlements import Promises
 
-LATELY = timedelta(hours=24)
-REPEATEDLY = 3  # stops in that time
+RECENT = timedelta(hours=24)
+MANY_INTERRUPTIONS = 3  # stops in that time
 
 
-def quotas(held: Sequence[Standing], loads: Sequence[PoolLoad], now: datetime) -> Iterator[Concern]:
+def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
     refused, spent = [], []
-    for each in held:
+    for each in usages:
         key, url, gpus = f"{each.tenant}-{each.pool}", reverse("tenant", args=[each.tenant]), each.quota.guaranteed
         if each.sync == "failed":
             title = f"The cluster refused the quota of {each.tenant} in {each.pool}."
-            refused.append(Concern(f"unsynced-{key}", Urgency.BROKEN, title, each.sync_error, url, gpus))
+            refused.append(Alert(f"unsynced-{key}", Urgency.BROKEN, title, each.sync_error, url, gpus))
         if each.overspent:
             barred = "start jobs" if each.quota.budget.hard else "borrow"
             title = f"{each.tenant} has spent its budget in {each.pool}, so it cannot {barred} there for now."
-            spent.append(Concern(f"overspent-{key}", Urgency.ADVICE, title, "", url, each.waiting))
-    yield from summed_up(refused, "unsynced", "quotas were refused")
-    yield from summed_up(spent, "overspent", "budgets are spent")
+            spent.append(Alert(f"overspent-{key}", Urgency.ADVICE, title, "", url, each.waiting))
+    yield from collapse_alerts(refused, "unsynced", "quotas were refused")
+    yield from collapse_alerts(spent, "overspent", "budgets are spent")
     for excess in Promises(now).overcommitments(now).values():
         if name := excess.department:
             under, url = f"under {name} in {excess.pool}", reverse("tenant", args=[name])
             title = f"{excess.promised} GPUs are guaranteed {under}, but it has only {excess.available}."
-            yield Concern(f"excess-{name}-{excess.pool}", Urgency.WAITING, title, "", url, excess.excess)
+            yield Alert(f"excess-{name}-{excess.pool}", Urgency.WAITING, title, "", url, excess.excess)
     for load in loads:
-        promised = sum(each.quota.guaranteed for each in held if each.pool == load.pool and not each.tenant.parent_id)
+        promised = sum(each.quota.guaranteed for each in usages if each.pool == load.pool and not each.tenant.parent_id)
         if load.nodes and load.usable < promised:
             title = f"{promised} GPUs are guaranteed in {load.pool}, but it has only {load.usable}."
             detail = f"Every guarantee there is cut to {load.usable / promised:.0%} until the nodes are back."
             url = f"{reverse('map-cluster', args=[load.pool.cluster])}?pool={load.pool}&state=closed"
-            yield Concern(f"short-{load.pool}", Urgency.WAITING, title, detail, url, promised - load.usable)
+            yield Alert(f"short-{load.pool}", Urgency.WAITING, title, detail, url, promised - load.usable)
 
 
-def requests() -> Iterator[Concern]:
+def request_alerts() -> Iterator[Alert]:
     pending = []
     for asked in QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING).select_related("tenant", "pool"):
         gpus, url = asked.guaranteed or asked.limit, reverse("request", args=[asked.pk])
@@ -55,19 +55,17 @@ def requests() -> Iterator[Concern]:
             f"{asked.tenant} asks for +{counted(gpus, 'GPU')} in {asked.pool}{', to borrow' * (not asked.guaranteed)}."
         )
         pending.append(
-            Concern(f"request-{asked.pk}", Urgency.WAITING, title, asked.reason, url, gpus, asked.requested_at)
+            Alert(f"request-{asked.pk}", Urgency.WAITING, title, asked.reason, url, gpus, asked.requested_at)
         )
     for team in TeamRequest.objects.filter(state=TeamRequest.State.PENDING).select_related("requester"):
         title, url = f"{team.requester} asks for a new team, {team.name}.", reverse("team-request", args=[team.pk])
-        pending.append(
-            Concern(f"team-request-{team.pk}", Urgency.WAITING, title, team.reason, url, 0, team.requested_at)
-        )
-    yield from summed_up(pending, "requests", "requests wait for a decision")
+        pending.append(Alert(f"team-request-{team.pk}", Urgency.WAITING, title, team.reason, url, 0, team.requested_at))
+    yield from collapse_alerts(pending, "requests", "requests wait for a decision")
 
 
-def stuck_jobs(now: datetime) -> Iterator[Concern]:
+def unschedulable_and_stray_alerts(now: datetime) -> Iterator[Alert]:
     unschedulable = [
-        Concern(
+        Alert(
             f"unschedulable-{attempt.job_id}",
             Urgency.BROKEN,
             f"{attempt.job.name} of {attempt.tenant} holds quota while its pods cannot be scheduled.",
@@ -78,37 +76,37 @@ def stuck_jobs(now: datetime) -> Iterator[Concern]:
         )
         for attempt in Attempt.objects.unschedulable(now).select_related("job", "tenant")
     ]
-    yield from summed_up(unschedulable, "unschedulable", "jobs have pods that cannot be scheduled")
+    yield from collapse_alerts(unschedulable, "unschedulable", "jobs have pods that cannot be scheduled")
     # A stray is dated from its binding, which may be long before it was found and stopped.
-    strays = Job.objects.filter(Q(finished_at=None) | Q(finished_at__gte=now - LATELY), origin=Job.Origin.STRAY)
+    strays = Job.objects.filter(Q(finished_at=None) | Q(finished_at__gte=now - RECENT), origin=Job.Origin.STRAY)
     pods = [
-        Concern(f"stray-{pk}", Urgency.WASTEFUL, f"{name} of {team}", "", reverse("job", args=[pk]))
+        Alert(f"stray-{pk}", Urgency.WASTEFUL, f"{name} of {team}", "", reverse("job", args=[pk]))
         for pk, name, team in strays.values_list("pk", "name", "tenant__name")
     ]
     if pods:
         title = f"{counted(len(pods), 'pod')} took GPUs without a place from the scheduler in the last 24 hours."
         detail = f"Such a pod is stopped, and its team is charged. The latest is {pods[0].title}."
-        yield grouped(pods, "strays", title, detail)
+        yield group_alerts(pods, "strays", title, detail)
 
 
-def restless_jobs(now: datetime) -> Iterator[Concern]:
+def interruption_alerts(now: datetime) -> Iterator[Alert]:
     """Unfinished jobs that keep being stopped through no fault of their own."""
     stops = Attempt.objects.filter(
-        ended_at__gt=now - LATELY, outcome__in=Attempt.INTERRUPTIONS, job__state__in=Job.UNFINISHED
+        ended_at__gt=now - RECENT, outcome__in=Attempt.INTERRUPTIONS, job__state__in=Job.UNFINISHED
     )
     often = stops.order_by().values_list("job").annotate(stops=Count("pk"), lost=Sum("lost_s"))
-    counts = {job: (times, lost_s) for job, times, lost_s in often.filter(stops__gte=REPEATEDLY)}
+    counts = {job: (times, lost_s) for job, times, lost_s in often.filter(stops__gte=MANY_INTERRUPTIONS)}
     found = []
     for job in Job.objects.select_related("tenant").in_bulk(counts).values():
         times, lost_s = counts[job.pk]
         title = f"{job.name} of {job.tenant} has been stopped {times} times in 24 hours."
         detail = f"It has lost {rough_duration(lost_s)} of work." if lost_s >= 1 else "It saved its work each time."
         url = reverse("job", args=[job.pk])
-        found.append(Concern(f"restless-{job.pk}", Urgency.WASTEFUL, title, detail, url, job.charged_gpus))
-    yield from summed_up(found, "restless", "jobs keep being stopped")
+        found.append(Alert(f"restless-{job.pk}", Urgency.WASTEFUL, title, detail, url, job.charged_gpus))
+    yield from collapse_alerts(found, "restless", "jobs keep being stopped")
 
 
-def idle_jobs(actor: Actor, now: datetime) -> Iterator[Concern]:
+def idle_job_alerts(actor: Actor, now: datetime) -> Iterator[Alert]:
     """Those that have been warned, or have been idle for longer than most jobs take to load their data."""
     idle = (
         GpuUse.objects.visible_to(actor)
@@ -122,5 +120,5 @@ def idle_jobs(actor: Actor, now: datetime) -> Iterator[Concern]:
         left_s = max(0, (stop_at - now).total_seconds()) if stop_at else None
         detail = "" if left_s is None else f"Unless it uses them, it is stopped in {rough_duration(left_s)}."
         url = reverse("job", args=[attempt.job_id])
-        found.append(Concern(f"idle-{attempt.job_id}", Urgency.WASTEFUL, title, detail, url, attempt.charged_gpus))
-    yield from summed_up(found, "idle", "jobs leave their GPUs idle")
+        found.append(Alert(f"idle-{attempt.job_id}", Urgency.WASTEFUL, title, detail, url, attempt.charged_gpus))
+    yield from collapse_alerts(found, "idle", "jobs leave their GPUs idle")

@@ -22,7 +22,7 @@ class ClusterHealth:
     nodes_down: int
 
 
-def cluster_health(now: datetime) -> list[ClusterHealth]:
+def list_cluster_health(now: datetime) -> list[ClusterHealth]:
     statuses = ClusterStatus.objects.in_bulk()
     has_gpus = Q(nodes__model__gt="")
     down = Count("nodes", has_gpus & Q(nodes__down_since__isnull=False))
@@ -43,7 +43,7 @@ def _state(status: ClusterStatus, now: datetime) -> str:
     return "overdue" if now - status.cycled_at > OVERDUE else "healthy"
 
 
-def unsettled_clusters() -> list[tuple[str, str, list[str]]]:
+def list_clusters_needing_setup() -> list[tuple[str, str, list[str]]]:
     """The name, the mode and the doctor's problems of each that is only observed, or is managed despite some."""
     reported = Cluster.objects.values_list("name", "mode", "report__findings")
     clusters = [

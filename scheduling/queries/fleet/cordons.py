@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from scheduling.models import Cordon, LayoutStep, Node
-from scheduling.queries.fleet.nodes import node_standings
+from scheduling.queries.fleet.nodes import list_node_statuses
 from tenants.actor import Actor
 from tenants.models import Cluster
 
@@ -14,7 +14,7 @@ MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class CordonedPlace:
+class CordonGroup:
     """What an admin closed in one go, for one reason."""
 
     cordon: Cordon  # that of its first node
@@ -22,23 +22,23 @@ class CordonedPlace:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class ClosureCause:
     node: str
     cause: str  # cordon, kubectl, maintenance, layout, fault, stuck_pod or down
     text: str
     cordon: int | None = None
 
 
-def cordoned_places(actor: Actor) -> list[CordonedPlace]:
+def list_cordon_groups(actor: Actor) -> list[CordonGroup]:
     """Returns the places that admins have cordoned, the newest first."""
     actor.require_admin()
     groups = defaultdict(list)
     for cordon in Cordon.objects.in_force().select_related("cluster").order_by("-since", "node"):
         groups[cordon.cluster_id, cordon.place, cordon.reason, cordon.since].append(cordon)
-    return [CordonedPlace(rows[0], [row.node for row in rows]) for rows in groups.values()]
+    return [CordonGroup(rows[0], [row.node for row in rows]) for rows in groups.values()]
 
 
-def cordoned_with_kubectl(actor: Actor) -> list[Node]:
+def list_kubectl_cordoned_nodes(actor: Actor) -> list[Node]:
     """Returns the nodes that are unschedulable in their cluster, and that Fairway did not mark so."""
     actor.require_admin()
     own = {
@@ -49,20 +49,22 @@ def cordoned_with_kubectl(actor: Actor) -> list[Node]:
     return [node for node in marked if (node.cluster_id, node.name) not in own]
 
 
-def obstacles(actor: Actor, cluster: Cluster, names: Collection[str], now: datetime) -> list[Obstacle]:
+def list_closure_causes(actor: Actor, cluster: Cluster, names: Collection[str], now: datetime) -> list[ClosureCause]:
     """Returns each thing that keeps one of these nodes closed to new jobs."""
-    wanted, outside = set(names), cordoned_with_kubectl(actor)
+    wanted, outside = set(names), list_kubectl_cordoned_nodes(actor)
     found = [
-        Obstacle(each.node, "cordon", f"the cordon of {each.place} by {each.by}, “{each.reason}”", each.pk)
+        ClosureCause(each.node, "cordon", f"the cordon of {each.place} by {each.by}, “{each.reason}”", each.pk)
         for each in cluster.cordons.in_force().order_by("since", "pk")
         if each.node in wanted
     ]
-    for standing in node_standings(actor, cluster, (node for node in cluster.nodes.all() if node.name in wanted), now):
-        node, begun = standing.node, [window for window in standing.windows if window.starts_at <= now]
+    for status in list_node_statuses(
+        actor, cluster, (node for node in cluster.nodes.all() if node.name in wanted), now
+    ):
+        node, begun = status.node, [window for window in status.windows if window.starts_at <= now]
         found += [
-            Obstacle(node.name, "maintenance", f"maintenance, “{each.reason}”")
+            ClosureCause(node.name, "maintenance", f"maintenance, “{each.reason}”")
             for each in begun
-            if standing.in_maintenance
+            if status.in_maintenance
         ]
         causes = (
             (node in outside, "kubectl", "a cordon made with kubectl"),
@@ -71,11 +73,11 @@ def obstacles(actor: Actor, cluster: Cluster, names: Collection[str], now: datet
             (node.stuck_run, "stuck_pod", "a stuck pod"),
             (node.down_since, "down", "not being ready"),
         )
-        found += [Obstacle(node.name, cause, text) for holds, cause, text in causes if holds]
+        found += [ClosureCause(node.name, cause, text) for holds, cause, text in causes if holds]
     return sorted(found, key=lambda obstacle: obstacle.node)
 
 
-def in_words(found: Collection[Obstacle]) -> str:
+def describe_closure_causes(found: Collection[ClosureCause]) -> str:
     """Says what still closes nodes, as in `node-001 is still closed by a GPU fault.`, or returns an empty text."""
     nodes = defaultdict(list)
     for obstacle in found:

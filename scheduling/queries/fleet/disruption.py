@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from scheduling.models import Attempt, Job, Maintenance
-from scheduling.queries.fleet.maintenance import closures
-from scheduling.queries.jobs.work_at_risk import WorkAtRisk, works_at_risk
+from scheduling.queries.fleet.maintenance import list_window_extents
+from scheduling.queries.jobs.work_at_risk import WorkAtRisk, list_work_at_risk
 from tenants.actor import Actor
 from tenants.models import Cluster
 
@@ -46,7 +46,9 @@ class Disruption:
         return sum(stopped.lost_gpu_hours for stopped in self.jobs)
 
 
-def disruption(actor: Actor, cluster: Cluster, nodes: Collection[str], empty_by: datetime, now: datetime) -> Disruption:
+def preview_drain(
+    actor: Actor, cluster: Cluster, nodes: Collection[str], empty_by: datetime, now: datetime
+) -> Disruption:
     """Returns the jobs that emptying these nodes would stop.
 
     A job is left out if its time limit ends before its notice. Fairway stops none in a cluster that it observes.
@@ -58,7 +60,7 @@ def disruption(actor: Actor, cluster: Cluster, nodes: Collection[str], empty_by:
     here = [pk for pk, used in live.values_list("pk", "nodes") if not names.isdisjoint(used)]
     attempts = list(live.select_related("job__tenant", "job__tier").in_bulk(here).values())
     found = []
-    for attempt, risk in zip(attempts, works_at_risk(attempts, now), strict=True):
+    for attempt, risk in zip(attempts, list_work_at_risk(attempts, now), strict=True):
         job = attempt.job
         notice_at = max(now, empty_by - timedelta(seconds=job.tier.grace_s))
         if job.time_limit_s and (attempt.running_at or now) + timedelta(seconds=job.time_limit_s) <= notice_at:
@@ -71,6 +73,6 @@ def disruption(actor: Actor, cluster: Cluster, nodes: Collection[str], empty_by:
     return Disruption(sorted(found, key=lambda each: (-each.lost_gpu_hours, -each.gpus, each.job.pk)))
 
 
-def disruption_by(actor: Actor, window: Maintenance, now: datetime) -> Disruption:
-    [closure] = closures([window], now)
-    return disruption(actor, window.cluster, closure.nodes, window.starts_at, now)
+def preview_maintenance(actor: Actor, window: Maintenance, now: datetime) -> Disruption:
+    [closure] = list_window_extents([window], now)
+    return preview_drain(actor, window.cluster, closure.nodes, window.starts_at, now)

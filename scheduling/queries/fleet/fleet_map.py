@@ -10,15 +10,15 @@ from typing import Any
 
 from rest_framework import serializers
 
-from scheduling.queries.fleet.nodes import NodeStanding, State, node_standings
-from scheduling.queries.queue.reservations import KeptPlace, kept_places
+from scheduling.queries.fleet.nodes import NodeStatus, State, list_node_statuses
+from scheduling.queries.queue.reservations import NodeReservation, list_reservations
 from tenants.actor import Actor
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import tidy
 from tenants.models import Cluster, Pool, Tenant
 from tenants.specs.base import ByName, Strict
 
-KINDS_OF_NODE = {
+NODE_STATE_FILTERS = {
     "free": "Wholly free",
     "reserved": "Kept for a job",
     "due": "Maintenance to come",
@@ -34,7 +34,7 @@ class MapSpec(Strict):
     q = serializers.CharField(max_length=253, required=False, help_text="Part of a node's name.")
     pool = ByName(queryset=Pool.objects.all(), required=False)
     tenant = ByName(queryset=Tenant.objects.teams(), required=False, help_text="Only nodes on which this team runs.")
-    state = serializers.ChoiceField(list(KINDS_OF_NODE), required=False)
+    state = serializers.ChoiceField(list(NODE_STATE_FILTERS), required=False)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Domain:
     """A block, a rack, or with no path the whole cluster."""
 
     path: tuple[str, ...]
-    nodes: Sequence[NodeStanding]
-    kept: Mapping[str, KeptPlace]  # by node, in the whole cluster
+    nodes: Sequence[NodeStatus]
+    reservations: Mapping[str, NodeReservation]  # by node, in the whole cluster
 
     @property
     def name(self) -> str:
@@ -59,32 +59,32 @@ class Domain:
 
     @cached_property
     def pools(self) -> list[str]:
-        return sorted({standing.pool for standing in self.nodes if standing.pool})
+        return sorted({status.pool for status in self.nodes if status.pool})
 
     @cached_property
     def gpus(self) -> int:
-        return sum(standing.node.cards for standing in self.nodes)
+        return sum(status.node.cards for status in self.nodes)
 
     @cached_property
     def used(self) -> float:
-        return tidy(sum(standing.used for standing in self.nodes))
+        return tidy(sum(status.used for status in self.nodes))
 
     @cached_property
     def free(self) -> float:
-        return tidy(sum(standing.free for standing in self.nodes))
+        return tidy(sum(status.free for status in self.nodes))
 
     @cached_property
     def free_nodes(self) -> int:
-        return sum(standing.is_wholly_free for standing in self.nodes)
+        return sum(status.is_wholly_free for status in self.nodes)
 
     @property
-    def kept_nodes(self) -> int:
-        return sum(standing.node.name in self.kept for standing in self.nodes)
+    def reserved_nodes(self) -> int:
+        return sum(status.node.name in self.reservations for status in self.nodes)
 
     @cached_property
     def closed(self) -> dict[State, int]:
         """How many nodes are in each state but open, the worst first."""
-        counts = Counter(standing.state for standing in self.nodes)
+        counts = Counter(status.state for status in self.nodes)
         return {state: counts[state] for state in State if counts[state] and state is not State.OPEN}
 
     @cached_property
@@ -92,24 +92,24 @@ class Domain:
         """GPUs held, the most first."""
         held: dict[int, float] = {}
         tenants = {}
-        for holding in (holding for standing in self.nodes for holding in standing.holdings):
-            pk = holding.tenant.pk
-            held[pk], tenants[pk] = held.get(pk, 0) + holding.gpus, holding.tenant
+        for allocation in (allocation for status in self.nodes for allocation in status.allocations):
+            pk = allocation.tenant.pk
+            held[pk], tenants[pk] = held.get(pk, 0) + allocation.gpus, allocation.tenant
         return [(tenants[pk], tidy(held[pk])) for pk in sorted(held, key=lambda pk: (-held[pk], pk))]
 
     def parts(self, depth: int) -> list["Domain"]:
         """The domains inside it whose paths are this long."""
-        grouped = groupby(self.nodes, key=lambda standing: standing.path[:depth])
-        return [Domain(path, list(nodes), self.kept) for path, nodes in grouped]
+        grouped = groupby(self.nodes, key=lambda status: status.path[:depth])
+        return [Domain(path, list(nodes), self.reservations) for path, nodes in grouped]
 
 
 @dataclass(frozen=True)
 class FleetMap:
     cluster: Cluster
-    everything: Sequence[NodeStanding]  # in the cluster
+    everything: Sequence[NodeStatus]  # in the cluster
     place: Domain  # all that is at the path
     shown: Domain  # of that, what the filters leave
-    kept: Sequence[KeptPlace]
+    reservations: Sequence[NodeReservation]
 
     @property
     def next_level(self) -> str | None:
@@ -128,40 +128,40 @@ class FleetMap:
         return [name] if is_unique else [each.node.name for each in self.place.nodes]
 
 
-def fleet_map(actor: Actor, cluster: Cluster, asked: Mapping[str, Any], now: datetime) -> FleetMap:
+def build_fleet_map(actor: Actor, cluster: Cluster, asked: Mapping[str, Any], now: datetime) -> FleetMap:
     """`asked` is a valid MapSpec."""
-    everything = node_standings(
+    everything = list_node_statuses(
         actor, cluster, cluster.nodes.defer("given_layout", "promises", "taints", "taint_specs"), now
     )
     path = tuple(asked["at"].split("/")) if "at" in asked else ()
-    inside = [standing for standing in everything if standing.path[: len(path)] == path]
+    inside = [status for status in everything if status.path[: len(path)] == path]
     if path and not inside:
         raise Invalid({"at": f"{cluster} has no node at {asked['at']!r}."})
-    places = kept_places(cluster, now)
-    kept = {name: place for place in places for name in place.nodes}
-    shown = [standing for standing in inside if _matches(standing, asked, kept)]
-    return FleetMap(cluster, everything, Domain(path, inside, kept), Domain(path, shown, kept), places)
+    places = list_reservations(cluster, now)
+    reservations = {name: place for place in places for name in place.nodes}
+    shown = [status for status in inside if _matches(status, asked, reservations)]
+    return FleetMap(cluster, everything, Domain(path, inside, reservations), Domain(path, shown, reservations), places)
 
 
-def _matches(standing: NodeStanding, asked: Mapping[str, Any], kept: Mapping[str, KeptPlace]) -> bool:
-    if "q" in asked and asked["q"].lower() not in standing.node.name.lower():
+def _matches(status: NodeStatus, asked: Mapping[str, Any], reservations: Mapping[str, NodeReservation]) -> bool:
+    if "q" in asked and asked["q"].lower() not in status.node.name.lower():
         return False
-    if not (standing.node.model or standing.holdings or standing.cordons or "q" in asked):
+    if not (status.node.model or status.allocations or status.cordons or "q" in asked):
         return False  # a cluster may have many nodes without GPUs that are nothing to do with Fairway
-    if "pool" in asked and standing.pool != asked["pool"].name:
+    if "pool" in asked and status.pool != asked["pool"].name:
         return False
-    if "tenant" in asked and all(holding.tenant != asked["tenant"] for holding in standing.holdings):
+    if "tenant" in asked and all(allocation.tenant != asked["tenant"] for allocation in status.allocations):
         return False
     match asked.get("state"):
         case None:
             return True
         case "free":
-            return standing.is_wholly_free
+            return status.is_wholly_free
         case "reserved":
-            return standing.node.name in kept
+            return status.node.name in reservations
         case "due":
-            return bool(standing.windows) and not standing.in_maintenance
+            return bool(status.windows) and not status.in_maintenance
         case "closed":
-            return not standing.is_open
+            return not status.is_open
         case state:
-            return bool(standing.state == state)
+            return bool(status.state == state)

@@ -14,10 +14,10 @@ from tenants.actor import Actor
 from tenants.models import Pool, Tenant
 from tenants.queries.entitlements import Key
 
-LOOKS_BACK = timedelta(days=7)
+HISTORY = timedelta(days=7)
 # A fleet may have 10,000 live attempts, so only what is needed of each is read.
-UNSHOWN = ("pull_secrets", "ports", "tolerations", "checkpoint")
-TOTALLED = (
+DEFERRED_JOB_FIELDS = ("pull_secrets", "ports", "tolerations", "checkpoint")
+FIELDS_FOR_TOTALS = (
     *("tenant", "pool", "gpus", "device_units", "ended_at", "job__workers", "job__gpus", "job__gpus_of_roles"),
     *("gpu_use__devices", "gpu_use__sampled_at", "gpu_use__busy", "gpu_use__is_idle"),
 )
@@ -79,7 +79,7 @@ class JobUse:
         ]
 
 
-def latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
+def get_latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
     """Of its last attempt that has run. None if there is nothing to say, as in a cluster without telemetry."""
     attempt = _attempts(actor).filter(job=job).exclude(running_at=None).last()
     if attempt is None:
@@ -88,14 +88,16 @@ def latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
     return use if use.history or (job.cluster.has_telemetry and not attempt.ended_at) else None
 
 
-def job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[JobUse]:
+def list_job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[JobUse]:
     """Of live attempts, those with the most GPUs unused first."""
-    attempts = _live(actor, within).defer("gpu_use__slots", *(f"job__{field}" for field in UNSHOWN))
+    attempts = _live_attempts(actor, within).defer(
+        "gpu_use__slots", *(f"job__{field}" for field in DEFERRED_JOB_FIELDS)
+    )
     uses = [_job_use(attempt, now) for attempt in attempts.prefetch_related("job__tier", "tenant", "pool__cluster")]
     return sorted(uses, key=lambda use: (use.unused is None, -(use.unused or 0), use.attempt.pk))
 
 
-def warned_uses(actor: Actor, now: datetime) -> list[JobUse]:
+def list_idle_warnings(actor: Actor, now: datetime) -> list[JobUse]:
     """Of jobs that are stopped unless they use their GPUs, soonest first."""
     uses = (_job_use(attempt, now) for attempt in _attempts(actor).live().filter(gpu_use__warned_after_s__isnull=False))
     return sorted((use for use in uses if use.stop_at), key=lambda use: use.stop_at or now)
@@ -106,9 +108,9 @@ def _attempts(actor: Actor) -> AttemptQuerySet:
     return attempts.select_related("job__tier", "tenant", "pool__cluster", "gpu_use")
 
 
-def _live(actor: Actor, within: Tenant | None) -> AttemptQuerySet:
+def _live_attempts(actor: Actor, within: Tenant | None) -> AttemptQuerySet:
     attempts = Attempt.objects.visible_to(actor).live().using_gpus().select_related("job", "gpu_use")
-    return attempts.filter(tenant__in=_under(within, actor)) if within else attempts
+    return attempts.filter(tenant__in=_subtree_ids(within, actor)) if within else attempts
 
 
 def _job_use(attempt: Attempt, now: datetime) -> JobUse:
@@ -138,24 +140,24 @@ class TeamUse:
         return self.used_hours / self.measured_hours if self.measured_hours else None
 
 
-def team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_past: bool = True) -> list[TeamUse]:
+def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_past: bool = True) -> list[TeamUse]:
     """In the pools that have telemetry."""
     tenants, pools = Tenant.objects.visible_to(actor).in_bulk(), Pool.objects.select_related("cluster").in_bulk()
     found: dict[Key, TeamUse] = {}
 
     def upwards(tenant_id: int, pool_id: int) -> Iterator[TeamUse]:
-        for tenant in _lineage(tenant_id, tenants) if pools[pool_id].cluster.has_telemetry else ():
+        for tenant in _with_ancestors(tenant_id, tenants) if pools[pool_id].cluster.has_telemetry else ():
             yield found.setdefault((tenant.pk, pool_id), TeamUse(tenant, pools[pool_id]))
 
-    for use in (_job_use(attempt, now) for attempt in _live(actor, only).only(*TOTALLED)):
+    for use in (_job_use(attempt, now) for attempt in _live_attempts(actor, only).only(*FIELDS_FOR_TOTALS)):
         held, measured, used, is_idle = use.held, use.measured, use.used, use.state == "idle"
         for total in upwards(use.attempt.tenant_id, use.attempt.pool_id):
             total.held += held
             total.measured += measured
             total.idle += held if is_idle else 0
             total.used = total.used if used is None else (total.used or 0) + used
-    past = HourlyUse.objects.visible_to(actor).filter(hour__gt=now - LOOKS_BACK).values_list("tenant", "pool")
-    past = past.filter(tenant__in=_under(only, actor)) if only else past
+    past = HourlyUse.objects.visible_to(actor).filter(hour__gt=now - HISTORY).values_list("tenant", "pool")
+    past = past.filter(tenant__in=_subtree_ids(only, actor)) if only else past
     for tenant_id, pool_id, measured_s, used_s in (
         past.annotate(Sum("measured_gpu_s"), Sum("used_gpu_s")) if with_past else ()
     ):
@@ -169,15 +171,15 @@ def team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_p
     return sorted(shown, key=lambda total: (total.tenant.name, total.pool.name))
 
 
-def _lineage(tenant_id: int | None, tenants: dict[int, Tenant]) -> Iterator[Tenant]:
+def _with_ancestors(tenant_id: int | None, tenants: dict[int, Tenant]) -> Iterator[Tenant]:
     while tenant_id is not None and tenant_id in tenants:
         yield tenants[tenant_id]
         tenant_id = tenants[tenant_id].parent_id
 
 
-def _under(top: Tenant, actor: Actor) -> Iterable[int]:
+def _subtree_ids(top: Tenant, actor: Actor) -> Iterable[int]:
     tenants = Tenant.objects.visible_to(actor).in_bulk() if not top.is_team else {top.pk: top}
-    return [pk for pk in tenants if top in _lineage(pk, tenants)]
+    return [pk for pk in tenants if top in _with_ancestors(pk, tenants)]
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,7 @@ class NodeUse:
     used: float | None  # by anyone, pods from outside included
 
 
-def node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[NodeUse]:
+def list_node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[NodeUse]:
     """For admins, those with the most GPUs held but unused first. `jobs` are all the live ones."""
     actor.require_admin()
     reported = {status.pk: status.nodes for status in TelemetryStatus.objects.all() if status.is_fresh(now)}

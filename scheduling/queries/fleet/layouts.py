@@ -61,7 +61,7 @@ def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:
     return [draw_card(card_of(model), mix, count) for mix, count in Counter(layout.mixes if layout else ()).items()]
 
 
-def node_groups(nodes: Iterable[Node]) -> list[NodeGroup]:
+def group_nodes_by_layout(nodes: Iterable[Node]) -> list[NodeGroup]:
     alike = defaultdict(list)
     for node in nodes:
         cut = repr((sorted(node.slices.items()), node.given_layout if node.slices else None))

@@ -10,7 +10,7 @@ from tenants.models import Pool
 
 
 @dataclass(frozen=True)
-class Closure:
+class WindowExtent:
     window: Maintenance
     under_way: bool
     nodes: frozenset[str]
@@ -23,7 +23,7 @@ class Closure:
         return " and ".join(parts) or "no GPU of any pool"
 
 
-def closures(windows: Iterable[Maintenance], now: datetime) -> list[Closure]:
+def list_window_extents(windows: Iterable[Maintenance], now: datetime) -> list[WindowExtent]:
     windows = list(windows)
     if not windows:
         return []
@@ -37,11 +37,11 @@ def closures(windows: Iterable[Maintenance], now: datetime) -> list[Closure]:
             if node.cluster_id == window.cluster_id and window.covers(node, name):
                 names.add(node.name)
                 gpus.update({name: node.cards} if name else {})
-        found.append(Closure(window, window.state_at(now) == "under_way", frozenset(names), gpus))
+        found.append(WindowExtent(window, window.state_at(now) == "under_way", frozenset(names), gpus))
     return found
 
 
-DAYS = 30
+DOWNTIME_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Downtime:
     by_pool: dict[str, float]
 
 
-def planned_downtime(now: datetime) -> Downtime:
+def measure_downtime(now: datetime) -> Downtime:
     """Counts the nodes that each window closed when it began. Time that several windows cover counts once."""
-    since = now - timedelta(days=DAYS)
+    since = now - timedelta(days=DOWNTIME_DAYS)
     hours: dict[str, float] = defaultdict(float)
     counted_to: dict[tuple[int, str], datetime] = {}
     for window in Maintenance.objects.filter(ends_at__gt=since, starts_at__lt=now).order_by("starts_at"):
@@ -65,4 +65,4 @@ def planned_downtime(now: datetime) -> Downtime:
             if start < end:
                 hours[pool] += gpus * ((end - start) / timedelta(hours=1))
                 counted_to[window.cluster_id, node] = end
-    return Downtime(DAYS, sum(hours.values()), dict(sorted(hours.items())))
+    return Downtime(DOWNTIME_DAYS, sum(hours.values()), dict(sorted(hours.items())))

@@ -34,7 +34,7 @@ class State(models.TextChoices):
     OPEN = "open"
 
 
-class Holding(NamedTuple):
+class NodeAllocation(NamedTuple):
     """What one job has on one node. It has no devices where only workers without GPUs run."""
 
     job_id: int
@@ -48,11 +48,11 @@ class Holding(NamedTuple):
 
 
 @dataclass
-class NodeStanding:
+class NodeStatus:
     node: Node
     pool: str | None
     path: tuple[str, ...]  # its domains, widest first
-    holdings: list[Holding] = field(default_factory=list)
+    allocations: list[NodeAllocation] = field(default_factory=list)
     cordons: list[Cordon] = field(default_factory=list)  # the oldest first
     windows: list[Maintenance] = field(default_factory=list)  # under way or to come
     in_maintenance: bool = False
@@ -64,7 +64,7 @@ class NodeStanding:
             State.DOWN: node.down_since,
             State.FAULTY: node.has_fault,
             State.QUARANTINED: node.stuck_run,
-            State.DRAINING: is_drain and self.holdings,
+            State.DRAINING: is_drain and self.allocations,
             State.DRAINED: is_drain,
             State.MAINTENANCE: self.in_maintenance,
             State.RECUT: node.recut,
@@ -74,25 +74,25 @@ class NodeStanding:
         return next((state for state, is_so in holds.items() if is_so), State.OPEN)
 
     @cached_property
-    def spare(self) -> dict[str, int]:
+    def unallocated(self) -> dict[str, int]:
         """By device, those that nobody holds, whether or not a job could have them."""
         left = {"": self.node.gpus, **self.node.slices}
-        for device, count in (*self.outside.items(), *((held.device, held.devices) for held in self.holdings)):
+        for device, count in (*self.external.items(), *((held.device, held.devices) for held in self.allocations)):
             left[device] = max(0, left.get(device, 0) - count)
         return left
 
     @property
-    def outside(self) -> Mapping[str, int]:
+    def external(self) -> Mapping[str, int]:
         """By device, those held by pods that are not Fairway's."""
         return {"": self.node.external_gpus, **self.node.external_slices}
 
     @property
     def used(self) -> float:
-        return sum(holding.gpus for holding in self.holdings)
+        return sum(allocation.gpus for allocation in self.allocations)
 
     @cached_property
     def free(self) -> float:
-        return sum(self.worth(device, count) for device, count in self.spare.items()) if self.is_open else 0
+        return sum(self.worth(device, count) for device, count in self.unallocated.items()) if self.is_open else 0
 
     @property
     def is_open(self) -> bool:
@@ -106,7 +106,7 @@ class NodeStanding:
         return count * units_of(self.node.model, device) / WHOLE if device else count
 
 
-def node_standings(actor: Actor, cluster: Cluster, nodes: Iterable[Node], now: datetime) -> list[NodeStanding]:
+def list_node_statuses(actor: Actor, cluster: Cluster, nodes: Iterable[Node], now: datetime) -> list[NodeStatus]:
     """In the order of the topology. It makes the same few queries for any number of nodes."""
     actor.require_admin()
     pools, depth = list(cluster.pools.all()), len(cluster.levels)
@@ -114,17 +114,17 @@ def node_standings(actor: Actor, cluster: Cluster, nodes: Iterable[Node], now: d
     for cordon in cluster.cordons.in_force().order_by("since", "pk"):
         cordons[cordon.node].append(cordon)
     windows = [(window, set(window.nodes)) for window in cluster.maintenance.unexpired(now)]
-    holdings, found = _holdings(cluster, now), []
+    allocations, found = _allocations_by_node(cluster, now), []
     for node in nodes:
         pool = found_in.name if (found_in := node.pool_among(pools)) else None
         path = tuple(domain or UNLABELLED for domain in (*node.domains, *[""] * depth)[:depth])
         covering = [each for each, names in windows if not names or names & {node.name, pool, *node.domains}]
         under_way = cluster.is_managed and any(window.starts_at <= now for window in covering)
-        found.append(NodeStanding(node, pool, path, holdings[node.name], cordons[node.name], covering, under_way))
-    return sorted(found, key=lambda standing: (standing.path, standing.node.name))
+        found.append(NodeStatus(node, pool, path, allocations[node.name], cordons[node.name], covering, under_way))
+    return sorted(found, key=lambda status: (status.path, status.node.name))
 
 
-def _holdings(cluster: Cluster, now: datetime) -> dict[str, list[Holding]]:
+def _allocations_by_node(cluster: Cluster, now: datetime) -> dict[str, list[NodeAllocation]]:
     tenants, by_node = Tenant.objects.in_bulk(), defaultdict(list)
     measured = GpuUse.objects.filter(sampled_at__gte=now - FRESH_FOR, devices__gt=0)
     busy = dict(measured.values_list("attempt", "busy"))
@@ -134,7 +134,7 @@ def _holdings(cluster: Cluster, now: datetime) -> dict[str, list[Holding]]:
     ):
         for node, here in devices_by_node(roles, nodes, devices).items():
             by_node[node].append(
-                Holding(
+                NodeAllocation(
                     job_id, name, tenants[tenant_id], device, here, here * units / WHOLE, busy.get(pk), bool(outcome)
                 )
             )

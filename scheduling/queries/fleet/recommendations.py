@@ -26,7 +26,7 @@ MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Advice:
+class LayoutRecommendation:
     pool: Pool
     node: Node
     layout: Layout
@@ -52,40 +52,46 @@ class Advice:
         return f"Recommended for {count} waiting job{'s' * (count != 1)}." if count else "Recommended by recent demand."
 
 
-def recommendations(pools: Iterable[Pool], now: datetime, *, only_idle: bool = False) -> Iterator[Advice]:
+def recommend_layouts(
+    pools: Iterable[Pool], now: datetime, *, only_idle: bool = False
+) -> Iterator[LayoutRecommendation]:
     """For admins: it names every team's jobs. A pool with no slices and no call for any costs no snapshot."""
     snapshots: dict[Cluster, Snapshot] = {}
     for pool in pools:
         cluster = pool.cluster
-        if not (card_of(pool.model) and cluster.is_managed and not cluster.dra and _has_to_do_with_slices(pool, now)):
+        if not (card_of(pool.model) and cluster.is_managed and not cluster.dra and _has_slices_or_demand(pool, now)):
             continue
         if cluster not in snapshots:
             snapshots[cluster] = load_snapshot(cluster, now)
-        situation = _situation(pool, snapshots[cluster], now)
+        situation = _load_recommender_input(pool, snapshots[cluster], now)
         for found in recommend(snapshots[cluster], pool.name, situation, now.timestamp(), only_idle=only_idle):
             if node := cluster.nodes.filter(name=found.node).first():
-                yield Advice(pool, node, Layout.of(found.cards), sorted(found.in_the_way), list(found.starts))
+                yield LayoutRecommendation(
+                    pool, node, Layout.of(found.cards), sorted(found.in_the_way), list(found.starts)
+                )
 
 
-def all_recommendations(now: datetime) -> list[Advice]:
-    return list(recommendations(Pool.objects.select_related("cluster"), now))
+def list_all_recommendations(now: datetime) -> list[LayoutRecommendation]:
+    return list(recommend_layouts(Pool.objects.select_related("cluster"), now))
 
 
-def _has_to_do_with_slices(pool: Pool, now: datetime) -> bool:
+def _has_slices_or_demand(pool: Pool, now: datetime) -> bool:
     asking = pool.cluster.jobs.in_play().exclude(mig="", gpu_memory_bytes=None)
     return (
         pool.cluster.nodes.filter(split_cards__gt=0).in_pool(pool).exists()
         or any(pool.name in names for names in asking.order_by().values_list("pools", flat=True).iterator())
-        or Attempt.objects.filter(pool=pool, ended_at__gt=_recently(now)).exclude(job__gpu_memory_bytes=None).exists()
+        or Attempt.objects.filter(pool=pool, ended_at__gt=_demand_window_start(now))
+        .exclude(job__gpu_memory_bytes=None)
+        .exists()
     )
 
 
-def _recently(now: datetime) -> datetime:
+def _demand_window_start(now: datetime) -> datetime:
     return now - timedelta(seconds=RECENT_S)
 
 
-def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
-    attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_recently(now)), pool=pool)
+def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
+    attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_demand_window_start(now)), pool=pool)
     by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
     card = card_of(pool.model)
@@ -114,5 +120,7 @@ def _situation(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
         step.node: [] if step.change.layout.replicas or step.state == step.State.FAILED else step.change.target["cards"]
         for step in changing
     }
-    ended = steps.filter(ended_at__gt=_recently(now)).order_by().values_list("node").annotate(Max("ended_at"))
+    ended = (
+        steps.filter(ended_at__gt=_demand_window_start(now)).order_by().values_list("node").annotate(Max("ended_at"))
+    )
     return Situation(wishes, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor)

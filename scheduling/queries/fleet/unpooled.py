@@ -12,7 +12,7 @@ from tenants.models import Cluster, Pool
 
 
 @dataclass(frozen=True, order=True)
-class Unpooled:
+class UnpooledGroup:
     """Nodes that one new pool could hold."""
 
     cluster: str
@@ -34,9 +34,9 @@ class Unpooled:
         return urlencode({name: value for name, value in values.items() if value})
 
 
-def unpooled_nodes() -> list[tuple[Unpooled, int]]:
+def count_unpooled_nodes() -> list[tuple[UnpooledGroup, int]]:
     """Returns each group of nodes that no job can use, with their number."""
-    found: Counter[Unpooled] = Counter()
+    found: Counter[UnpooledGroup] = Counter()
     for cluster in Cluster.objects.prefetch_related("pools"):
         pools = list(cluster.pools.all())
         for model, labels, resources in _candidates(cluster, pools):
@@ -44,7 +44,7 @@ def unpooled_nodes() -> list[tuple[Unpooled, int]]:
                 keys = sorted({key for pool in pools if pool.model == model for key in pool.selector})
                 selector = tuple((key, labels[key]) for key in keys if key in labels)
                 resource = next(filter(is_accelerator, resources), GPU_RESOURCE)
-                found[Unpooled(cluster.name, model, selector, () if selector else tuple(keys), resource)] += 1
+                found[UnpooledGroup(cluster.name, model, selector, () if selector else tuple(keys), resource)] += 1
     return sorted(found.items())
 
 

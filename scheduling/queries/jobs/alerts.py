@@ -10,7 +10,7 @@ from django.db.models import Q
 
 from scheduling.actions.jobs.dismissals import list_undismissed_failures
 from scheduling.models import Attempt, Job, Sweep
-from scheduling.queries.jobs.sweeps import Progress, progress_of
+from scheduling.queries.jobs.sweeps import SweepProgress, list_sweep_progress
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 
@@ -19,7 +19,7 @@ RECENT = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
-class Concern:
+class JobAlert:
     kind: Literal["time_limit", "retrying", "failed", "sweep_failed"]
     name: str
     text: str
@@ -31,19 +31,19 @@ class Concern:
         return self.kind in ("failed", "sweep_failed")
 
 
-def own_sweeps(actor: Actor, now: datetime) -> list[Progress]:
+def list_own_sweeps(actor: Actor, now: datetime) -> list[SweepProgress]:
     """Those under way, and those that have lately had a job end."""
     lately = Job.objects.filter(Q(state__in=Job.UNFINISHED) | Q(finished_at__gte=now - RECENT)).values("sweep")
     sweeps = Sweep.objects.visible_to(actor).filter(pk__in=lately, owner=actor.user_id).select_related("tenant")
-    return progress_of(sweeps.defer("spec", "variants")[:MOST_SWEEPS])
+    return list_sweep_progress(sweeps.defer("spec", "variants")[:MOST_SWEEPS])
 
 
-def concerns(actor: Actor, now: datetime, most: int | None = None) -> list[Concern]:
+def list_job_alerts(actor: Actor, now: datetime, most: int | None = None) -> list[JobAlert]:
     """Returns what needs this person, the most pressing first, or only the first `most`."""
-    return list(islice(_concerns(actor, now, most), most))
+    return list(islice(_find_job_alerts(actor, now, most), most))
 
 
-def _concerns(actor: Actor, now: datetime, most: int | None) -> Iterator[Concern]:
+def _find_job_alerts(actor: Actor, now: datetime, most: int | None) -> Iterator[JobAlert]:
     jobs, failures = (
         Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None),
         list_undismissed_failures(actor, now),
@@ -51,11 +51,11 @@ def _concerns(actor: Actor, now: datetime, most: int | None) -> Iterator[Concern
     warned = Attempt.objects.live().filter(job__in=jobs, outcome="").exclude(warned_at=None).select_related("job")
     for attempt in warned.order_by("warned_at")[:most]:
         left = rough_duration(max(0, ((attempt.time_limit_at or now) - now).total_seconds()))
-        yield Concern("time_limit", attempt.job.name, f"It reaches its time limit in {left}.", attempt.job_id)
+        yield JobAlert("time_limit", attempt.job.name, f"It reaches its time limit in {left}.", attempt.job_id)
     for pk, name in jobs.queued().filter(failures__gt=0).values_list("pk", "name")[:most]:
-        yield Concern("retrying", name, "It failed, and waits to be tried again.", pk)
+        yield JobAlert("retrying", name, "It failed, and waits to be tried again.", pk)
     for pk, name, message in failures.filter(sweep=None).values_list("pk", "name", "message")[:most]:
-        yield Concern("failed", name, message, pk)
-    for progress in progress_of(Sweep.objects.filter(pk__in=failures.values("sweep")).only("name")[:most]):
+        yield JobAlert("failed", name, message, pk)
+    for progress in list_sweep_progress(Sweep.objects.filter(pk__in=failures.values("sweep")).only("name")[:most]):
         text = f"{progress.counts['failed']:,} of the sweep's {progress.total:,} jobs failed."
-        yield Concern("sweep_failed", progress.sweep.name, text, sweep=progress.sweep.pk)
+        yield JobAlert("sweep_failed", progress.sweep.name, text, sweep=progress.sweep.pk)

@@ -17,7 +17,7 @@ Outcome = Attempt.Outcome
 LAST_LINES, MOST_CHARACTERS = 15, 4000
 FAULT_LAG = timedelta(minutes=2)  # a GPU's fault is sampled, so it can be seen after the crash that it caused
 HARDWARE_ERRORS = re.compile(r"uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost", re.IGNORECASE)
-SIGNALLED = 128  # a shell's exit code for a signal is this plus its number
+SIGNAL_EXIT_OFFSET = 128  # a shell's exit code for a signal is this plus its number
 SIGNALS = {member.value: member.name for member in signal.Signals}
 
 
@@ -34,32 +34,32 @@ class Failure:
 
     @property
     def signal(self) -> str:
-        return SIGNALS.get((self.exit_code or 0) - SIGNALLED, "")
+        return SIGNALS.get((self.exit_code or 0) - SIGNAL_EXIT_OFFSET, "")
 
 
-def latest_failure(job: Job, actor: Actor = SCHEDULER) -> Failure | None:
+def get_latest_failure(job: Job, actor: Actor = SCHEDULER) -> Failure | None:
     """Of its latest attempt that has stopped, if that failed."""
     attempt = job.attempts.exclude(outcome="").last()
     if attempt and attempt.outcome in (Outcome.NODE_FAILED, Outcome.GPU_FAULT):
         return Failure(attempt.number, "node", f"{attempt.message} That used none of its retries.")
     if not attempt or attempt.outcome != Outcome.FAILED:
         return None
-    failed = first_failed_first(attempt.log_tails.filter(failed=True))
+    failed = sort_by_failure_time(attempt.log_tails.filter(failed=True))
     if not failed:
         return Failure(attempt.number, "unknown", f"{attempt.message} No failed worker was found to look into.")
     first, *others = failed
     log = mask_for(job, actor).text(first.text)
     lines = "\n".join(log.rstrip("\n").split("\n")[-LAST_LINES:])[-MOST_CHARACTERS:]
     tied = tuple(other.worker for other in others if other.failed_at == first.failed_at)
-    blame, text = _blame(job, attempt, first)
+    blame, text = _assign_blame(job, attempt, first)
     return Failure(attempt.number, blame, text, first.worker, first.node or None, first.exit_code, lines, tied)
 
 
-def first_failed_first(tails: Iterable[LogTail]) -> list[LogTail]:
+def sort_by_failure_time(tails: Iterable[LogTail]) -> list[LogTail]:
     return sorted(tails, key=lambda tail: tail.failed_at.timestamp() if tail.failed_at else 0)
 
 
-def _blame(job: Job, attempt: Attempt, first: LogTail) -> tuple[Blame, str]:
+def _assign_blame(job: Job, attempt: Attempt, first: LogTail) -> tuple[Blame, str]:
     """A fault on any of its nodes counts, as the worker that waits for a dead peer is often the first to give up."""
     during = attempt.started_at, (attempt.notice_at or attempt.started_at) + FAULT_LAG
     nodes = job.cluster.nodes.filter(name__in=set(attempt.nodes))

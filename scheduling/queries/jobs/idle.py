@@ -13,7 +13,7 @@ class IdleAttempt:
     stop_at: datetime  # when it gets notice if it stays idle; its tier's grace follows
 
 
-def idle_attempts(cluster: Cluster, now: datetime) -> list[IdleAttempt]:
+def list_idle_attempts(cluster: Cluster, now: datetime) -> list[IdleAttempt]:
     """Those that have been warned, soonest first. One whose metrics have gone missing is not among them."""
     if not cluster.is_managed:
         return []

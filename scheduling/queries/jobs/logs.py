@@ -18,11 +18,11 @@ from tenants.errors import Invalid, NotFound
 
 FOLLOWED_FOR_S = 20  # after the last poll
 MOST_FOLLOWED = 16  # workers of one attempt
-LAST_READING_WITHIN = timedelta(seconds=15)  # of an attempt's end, if there is one at all
+FINAL_READ_WITHIN = timedelta(seconds=15)  # of an attempt's end, if there is one at all
 
 
 @dataclass(frozen=True)
-class Chunk:
+class LogChunk:
     attempt: int | None
     worker: str
     text: str
@@ -32,46 +32,46 @@ class Chunk:
     is_live: bool = False  # its attempt may print more
 
 
-def follow(
+def follow_log(
     job: Job, now: datetime, actor: Actor = SCHEDULER, *, worker: str = "", attempt: int | None = None, cursor: str = ""
-) -> Chunk:
+) -> LogChunk:
     """Returns what has been kept past the cursor. Unless one attempt is named, the cursor goes on into the next."""
-    worker, rank = _named(job, worker)
-    number, offset = _position(cursor) if cursor else (attempt, 0)
+    worker, rank = _resolve_worker(job, worker)
+    number, offset = _parse_cursor(cursor) if cursor else (attempt, 0)
     if attempt and number != attempt:
         raise Invalid({"cursor": f"This cursor is of attempt {number}."})
     row = job.attempts.filter(number=number).first() if number else job.attempts.last()
     if row is None:
         if attempt:
             raise NotFound(f"It has no attempt {attempt}.", field="attempt")
-        return Chunk(None, worker, "", 0, f"{number or 1}.0", job.is_finished)
+        return LogChunk(None, worker, "", 0, f"{number or 1}.0", job.is_finished)
     if not worker:
         tails = row.log_tails.order_by("pk").values_list("worker", flat=True)
-        worker, rank = _named(job, "0" if job.origin == Job.Origin.PORTAL else tails.first() or "")
+        worker, rank = _resolve_worker(job, "0" if job.origin == Job.Origin.PORTAL else tails.first() or "")
     is_complete = _is_complete(row, now)  # before the tail is read, or its last lines could slip in between
     if not is_complete:
-        _leave_word(job, row, worker if rank is None else str(rank), now)
+        _register_follower(job, row, worker if rank is None else str(rank), now)
     dropped, kept = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
     start, skipped = max(0, offset - dropped), max(0, dropped - offset)
     text = mask_for(job, actor).text(kept, start) if start < len(kept) else ""
     goes_on = is_complete and not attempt and job.attempts.filter(number__gt=row.number).exists()
     cursor = f"{row.number + 1}.0" if goes_on else f"{row.number}.{dropped + len(kept)}"
     finished = is_complete and not goes_on and (bool(attempt) or job.is_finished)
-    return Chunk(row.number, worker, text, skipped, cursor, finished, not is_complete)
+    return LogChunk(row.number, worker, text, skipped, cursor, finished, not is_complete)
 
 
 def has_followers(cluster_id: int) -> bool:
     return bool(cache.get(f"followed-in:{cluster_id}"))
 
 
-def followed_workers(attempts: Iterable[int], now: datetime) -> dict[int, set[str]]:
+def get_followed_workers(attempts: Iterable[int], now: datetime) -> dict[int, set[str]]:
     """Returns the ranks and pods that are followed, by attempt. An empty name stands for whichever there are."""
     keys = {f"followed:{pk}": pk for pk in attempts}
-    found = {keys[key]: set(_current(word, now)) for key, word in cache.get_many(keys).items()}
+    found = {keys[key]: set(_drop_expired(followers, now)) for key, followers in cache.get_many(keys).items()}
     return {pk: workers for pk, workers in found.items() if workers}
 
 
-def _named(job: Job, worker: str) -> tuple[str, int | None]:
+def _resolve_worker(job: Job, worker: str) -> tuple[str, int | None]:
     """Returns the name under which a worker's log is kept, and its rank if it has one. It may be given as either."""
     if not worker or job.origin != Job.Origin.PORTAL:
         return worker, None
@@ -90,7 +90,7 @@ def _named(job: Job, worker: str) -> tuple[str, int | None]:
     raise Invalid({"worker": f"Its workers are {', '.join(spans)}."})
 
 
-def _position(cursor: str) -> tuple[int, int]:
+def _parse_cursor(cursor: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"([1-9][0-9]{0,8})\.([0-9]{1,18})", cursor)):
         raise Invalid({"cursor": "This is not a cursor of a log."})
     return int(found[1]), int(found[2])
@@ -100,16 +100,16 @@ def _is_complete(attempt: Attempt, now: datetime) -> bool:
     if attempt.ended_at is None:
         return False
     over_at = max(attempt.ended_at, attempt.notice_at or attempt.ended_at)
-    return bool(attempt.logs_at and attempt.logs_at >= over_at) or now - over_at > LAST_READING_WITHIN
+    return bool(attempt.logs_at and attempt.logs_at >= over_at) or now - over_at > FINAL_READ_WITHIN
 
 
-def _leave_word(job: Job, attempt: Attempt, worker: str, now: datetime) -> None:
+def _register_follower(job: Job, attempt: Attempt, worker: str, now: datetime) -> None:
     """Two readers at once may overwrite each other's word, which their next polls mend."""
-    word = _current(cache.get(f"followed:{attempt.pk}", {}), now)
-    word.pop(worker, None)
-    word = dict([*word.items(), (worker, now.timestamp())][-MOST_FOLLOWED:])
-    cache.set_many({f"followed:{attempt.pk}": word, f"followed-in:{job.cluster_id}": True}, FOLLOWED_FOR_S)
+    followers = _drop_expired(cache.get(f"followed:{attempt.pk}", {}), now)
+    followers.pop(worker, None)
+    followers = dict([*followers.items(), (worker, now.timestamp())][-MOST_FOLLOWED:])
+    cache.set_many({f"followed:{attempt.pk}": followers, f"followed-in:{job.cluster_id}": True}, FOLLOWED_FOR_S)
 
 
-def _current(word: dict[str, float], now: datetime) -> dict[str, float]:
-    return {worker: at for worker, at in word.items() if now.timestamp() - at < FOLLOWED_FOR_S}
+def _drop_expired(followers: dict[str, float], now: datetime) -> dict[str, float]:
+    return {worker: at for worker, at in followers.items() if now.timestamp() - at < FOLLOWED_FOR_S}

@@ -9,19 +9,19 @@ UNPRIVILEGED_FROM, LOCAL_OFFSET = 1024, 8000  # listening on a lower port takes 
 
 
 @dataclass(frozen=True)
-class Connection:
+class PortAccess:
     addresses: list[str]  # inside the cluster
     port_forward: str  # a command
     local_addresses: list[str]  # while that runs
 
 
-def connection_to(job: Job) -> Connection | None:
+def get_port_access(job: Job) -> PortAccess | None:
     if not job.ports or job.is_finished:
         return None
     service, namespace = service_name(job.pk), job.tenant.namespace
     local = {port: port if port >= UNPRIVILEGED_FROM else port + LOCAL_OFFSET for port in job.ports}
     pairs = " ".join(f"{here}:{there}" for there, here in local.items())
-    return Connection(
+    return PortAccess(
         addresses=[f"{service}.{namespace}.svc:{port}" for port in job.ports],
         port_forward=f"kubectl port-forward --namespace {namespace} service/{service} {pairs}",
         local_addresses=[f"localhost:{port}" for port in local.values()],

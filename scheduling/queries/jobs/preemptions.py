@@ -8,7 +8,7 @@ from tenants.actor import Actor, Role
 
 
 @dataclass(frozen=True)
-class OtherJob:
+class VisibleJob:
     """Of a job outside the reader's teams, only its team and its size."""
 
     team: str
@@ -17,19 +17,19 @@ class OtherJob:
     name: str | None = None
 
 
-def seen_by(job: Job, actor: Actor) -> OtherJob:
+def redact_job(job: Job, actor: Actor) -> VisibleJob:
     if actor.has_role(Role.VIEWER, job.tenant_id):
-        return OtherJob(job.tenant.name, job.charged_gpus, job.pk, job.name)
-    return OtherJob(job.tenant.name, job.charged_gpus)
+        return VisibleJob(job.tenant.name, job.charged_gpus, job.pk, job.name)
+    return VisibleJob(job.tenant.name, job.charged_gpus)
 
 
-def stopped_for(attempt: Attempt, actor: Actor) -> OtherJob | None:
+def get_preemptor(attempt: Attempt, actor: Actor) -> VisibleJob | None:
     """None also for a job that was moved for its own sake."""
-    claimant = attempt.stopped_for
-    return None if claimant is None or claimant.pk == attempt.job_id else seen_by(claimant, actor)
+    preemptor = attempt.stopped_for
+    return None if preemptor is None or preemptor.pk == attempt.job_id else redact_job(preemptor, actor)
 
 
-def grounds_for(attempt: Attempt, actor: Actor) -> list[QuotaEvidence]:
+def get_preemption_evidence(attempt: Attempt, actor: Actor) -> list[QuotaEvidence]:
     """Only admins see all. Anyone else sees the figures of their own teams."""
     jobs = filter(None, (attempt.job, attempt.stopped_for)) if attempt.grounds else ()
     teams = {job.tenant.name for job in jobs if actor.has_role(Role.VIEWER, job.tenant_id)}

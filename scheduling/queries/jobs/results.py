@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models import Max, Prefetch, Q
 
 from scheduling.models import Attempt, GpuFault, Job, LogTail, Node
-from scheduling.queries.jobs.failures import HARDWARE_ERRORS, MOST_CHARACTERS, first_failed_first, latest_failure
+from scheduling.queries.jobs.failures import HARDWARE_ERRORS, MOST_CHARACTERS, get_latest_failure, sort_by_failure_time
 
 EXIT_CODE = re.compile(r"exited with code ([0-9]{1,10})")
 
@@ -22,39 +22,39 @@ class Result(models.TextChoices):
 
 
 @dataclass(frozen=True)
-class Ending:
+class JobResult:
     result: Result
     exit_code: int | None = None
 
 
-UNLESS_FAILED: dict[str, Ending] = {
-    Job.State.SUCCEEDED: Ending(Result.SUCCEEDED, 0),
-    Job.State.CANCELLED: Ending(Result.CANCELLED),
+RESULT_BY_STATE: dict[str, JobResult] = {
+    Job.State.SUCCEEDED: JobResult(Result.SUCCEEDED, 0),
+    Job.State.CANCELLED: JobResult(Result.CANCELLED),
 }
 
 
-def endings(jobs: Sequence[Job]) -> dict[int, Ending]:
+def get_job_results(jobs: Sequence[Job]) -> dict[int, JobResult]:
     """Of those that are over, by id. Only a failure with a sign of bad hardware costs queries of its own."""
-    found = {job.pk: UNLESS_FAILED[job.state] for job in jobs if job.state in UNLESS_FAILED}
+    found = {job.pk: RESULT_BY_STATE[job.state] for job in jobs if job.state in RESULT_BY_STATE}
     if failed := [job for job in jobs if job.state == Job.State.FAILED]:
         ids = Attempt.objects.filter(job__in=failed).order_by().values("job").annotate(last=Max("pk")).values("last")
         tails = Prefetch("log_tails", LogTail.objects.filter(failed=True))
         last = {attempt.job_id: attempt for attempt in Attempt.objects.filter(pk__in=ids).prefetch_related(tails)}
         troubled = Node.objects.filter(Q(down_since__isnull=False) | Q(pk__in=GpuFault.objects.values("node")))
         suspects = set(troubled.values_list("name", flat=True))
-        found |= {job.pk: _of_failure(job, last.get(job.pk), suspects) for job in failed}
+        found |= {job.pk: _classify_failure(job, last.get(job.pk), suspects) for job in failed}
     return found
 
 
-def _of_failure(job: Job, attempt: Attempt | None, suspects: set[str]) -> Ending:
+def _classify_failure(job: Job, attempt: Attempt | None, suspects: set[str]) -> JobResult:
     if attempt is None:
-        return Ending(Result.NEVER_STARTED)
+        return JobResult(Result.NEVER_STARTED)
     if attempt.outcome != Attempt.Outcome.FAILED:
-        return Ending(Result.FAILED if attempt.outcome == Attempt.Outcome.TIMED_OUT else Result.INFRASTRUCTURE)
-    first = next(iter(first_failed_first(attempt.log_tails.all())), LogTail())
+        return JobResult(Result.FAILED if attempt.outcome == Attempt.Outcome.TIMED_OUT else Result.INFRASTRUCTURE)
+    first = next(iter(sort_by_failure_time(attempt.log_tails.all())), LogTail())
     is_suspect = suspects.intersection(attempt.nodes) or HARDWARE_ERRORS.search(first.text[-MOST_CHARACTERS:])
-    failure = latest_failure(job) if is_suspect else None
+    failure = get_latest_failure(job) if is_suspect else None
     # Logs are kept a moment after the job ends, and a pipeline may be asking in between.
     told = EXIT_CODE.search(attempt.message)
     exit_code = first.exit_code or (int(told[1]) if told else None)
-    return Ending(Result.INFRASTRUCTURE if failure and failure.blame == "node" else Result.FAILED, exit_code)
+    return JobResult(Result.INFRASTRUCTURE if failure and failure.blame == "node" else Result.FAILED, exit_code)

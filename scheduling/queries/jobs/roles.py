@@ -12,7 +12,7 @@ from tenants.formats.units import readable_bytes
 from tenants.models import Pool
 
 # These have a column of their own, or say nothing of the job.
-NOT_OTHER = ("cpu", "memory", "pods")
+STANDARD_RESOURCES = ("cpu", "memory", "pods")
 IN_BYTES = ("hugepages-", "ephemeral-storage")
 
 
@@ -32,7 +32,7 @@ class RoleSummary:
     hosts: list[str]  # the host names of its first and last worker, or of its only one; empty if Fairway gives none
 
 
-def role_summaries(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
+def summarize_roles(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
     """Returns the job's roles as the attempt ran them or, without one, as they would run in the job's first pool."""
     pool = attempt.pool if attempt else Pool.objects.get(name=job.pools[0])
     layer, defaults = pool_layer(pool, attempt.device if attempt else job.device), container_defaults(job.tenant)
@@ -45,7 +45,9 @@ def role_summaries(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
         shares = [name for name in unnamed(template, layer) if name not in fixed]
         amounts = {**pod_requests(sized(template, layer, given, defaults)["spec"], defaults), **given}
         cpu, memory = (None if name in shares and name not in given else amounts[name] for name in ("cpu", "memory"))
-        others = readable_amounts({name: amounts[name] for name in amounts.keys() - {*NOT_OTHER, layer.resource}})
+        others = format_amounts(
+            {name: amounts[name] for name in amounts.keys() - {*STANDARD_RESOURCES, layer.resource}}
+        )
         spec = role.template["spec"]
         image, selector = main_container(spec, [layer.resource]).get("image", ""), spec.get("nodeSelector") or {}
         sizes = role.workers, role.gpus, cpu, memory, shares, others
@@ -59,7 +61,7 @@ def _hosts(job: Job, role: Role) -> list[str]:
     return [f"{role.name}-{index}" for index in sorted({0, role.workers - 1})]
 
 
-def readable_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
+def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
     """Formats the amounts that are not 0, in order of resource name."""
     return {
         name: readable_bytes(amount) if name.startswith(IN_BYTES) else f"{amount:,}"

@@ -9,7 +9,7 @@ from tenants.models import Tier
 NOTEBOOK_S = 4 * 3600
 
 
-def starters() -> dict[str, dict[str, Any]]:
+def get_starter_templates() -> dict[str, dict[str, Any]]:
     """Jobs as they are written, by name."""
     most_s = Tier.objects.filter(name=Tier.DEFAULT).values_list("max_run_s", flat=True).first()
     notebook = {

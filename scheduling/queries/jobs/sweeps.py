@@ -17,7 +17,7 @@ STAGES = ("succeeded", "failed", "cancelled", "running", "waiting", HELD)
 
 
 @dataclass(frozen=True)
-class Progress:
+class SweepProgress:
     sweep: Sweep
     counts: dict[str, int]  # of variants, by the stage of the latest job of each
 
@@ -43,25 +43,25 @@ class Progress:
         return next((stage for stage in telling if self.counts[stage]), "succeeded").replace(HELD, "waiting")
 
 
-def varying_names(sweep: Sweep) -> list[str]:
+def list_varying_names(sweep: Sweep) -> list[str]:
     """Returns the variables in which its variants differ, or all of them if none does, in order of name."""
     names = sorted({name for variant in sweep.variants for name in variant})
     return [name for name in names if len({variant.get(name) for variant in sweep.variants}) > 1] or names
 
 
-def shortened(values: Sequence[str]) -> list[str]:
+def shorten_values(values: Sequence[str]) -> list[str]:
     """Returns one variable's values cut to fit a cell. Long ones lose their common start, so that they differ."""
     common = len(commonprefix(values))  # noqa: RUF071  # of characters, as these need not be paths
     start = max(0, common - CONTEXT) if max(map(len, values), default=0) > LONGEST_VALUE else 0
     return [("…" if start else "") + Truncator(value[start:]).chars(LONGEST_VALUE) for value in values]
 
 
-def latest_jobs(sweeps: Iterable[Sweep]) -> JobQuerySet:
+def get_latest_jobs(sweeps: Iterable[Sweep]) -> JobQuerySet:
     jobs = Job.objects.filter(sweep__in=sweeps).order_by()
     return Job.objects.filter(pk__in=jobs.values("sweep", "variant").annotate(latest=Max("pk")).values("latest"))
 
 
-def at_stage(jobs: JobQuerySet, stage: str) -> JobQuerySet:
+def filter_by_stage(jobs: JobQuerySet, stage: str) -> JobQuerySet:
     if stage in (HELD, "waiting"):
         return jobs.throttled() if stage == HELD else jobs.queued()
     if stage == "running":
@@ -69,11 +69,11 @@ def at_stage(jobs: JobQuerySet, stage: str) -> JobQuerySet:
     return jobs.filter(state=stage) if stage in STAGES else jobs.none()
 
 
-def progress_of(sweeps: Iterable[Sweep]) -> list[Progress]:
+def list_sweep_progress(sweeps: Iterable[Sweep]) -> list[SweepProgress]:
     sweeps = list(sweeps)
     counts: dict[int, Counter[str]] = defaultdict(Counter)
-    groups = latest_jobs(sweeps).order_by().values_list("sweep", "state", "throttled").annotate(Count("pk"))
+    groups = get_latest_jobs(sweeps).order_by().values_list("sweep", "state", "throttled").annotate(Count("pk"))
     for sweep_id, state, throttled, count in groups:
         stage = HELD if throttled and state == Job.State.WAITING else state if state in STAGES else "running"
         counts[sweep_id][stage] += count
-    return [Progress(sweep, {stage: counts[sweep.pk][stage] for stage in STAGES}) for sweep in sweeps]
+    return [SweepProgress(sweep, {stage: counts[sweep.pk][stage] for stage in STAGES}) for sweep in sweeps]

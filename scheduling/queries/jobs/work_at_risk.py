@@ -19,19 +19,19 @@ class WorkAtRisk:
     saves_on_notice: bool  # and has not failed to, so only a crash would lose this
 
 
-def lost_if_stopped(job: Job, run: Run, now: float) -> float:
+def seconds_lost_if_stopped(job: Job, run: Run, now: float) -> float:
     """Returns the seconds of work that the job would lose if it got notice now. A service has none to lose."""
     return 0 if job.kind == Job.Kind.SERVICE else unsaved_work(run, now)
 
 
-def work_at_risk(job: Job, attempt: Attempt | None, now: datetime) -> WorkAtRisk | None:
+def get_work_at_risk(job: Job, attempt: Attempt | None, now: datetime) -> WorkAtRisk | None:
     if attempt is None:
         return None
     attempt.job = job  # which spares a query
-    return works_at_risk([attempt], now)[0]
+    return list_work_at_risk([attempt], now)[0]
 
 
-def works_at_risk(attempts: Sequence[Attempt], now: datetime) -> list[WorkAtRisk | None]:
+def list_work_at_risk(attempts: Sequence[Attempt], now: datetime) -> list[WorkAtRisk | None]:
     """Returns one for each attempt: None for a service's, and for one that is starting or stopping."""
     checkpoints = Checkpoint.objects.filter(attempt__in=attempts).order_by()
     saved = dict(checkpoints.values_list("attempt").annotate(Max("completed_at")))

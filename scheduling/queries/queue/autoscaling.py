@@ -17,7 +17,7 @@ from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.models import ClusterStatus, ScaleUp
-from scheduling.queries.jobs.idle import idle_attempts
+from scheduling.queries.jobs.idle import list_idle_attempts
 from scheduling.snapshot.autoscaling import list_open_requests, scalable_pool
 from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.formats.units import rough_duration
@@ -33,7 +33,7 @@ TOO_SMALL = (
     "no_nodes",
     "no_matching_node",
 )
-NOT_FOR_ROOM = ("held", "next", "backing_off")
+NOT_ABOUT_CAPACITY = ("held", "next", "backing_off")
 
 
 def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapshot, now: datetime) -> ScalingState:
@@ -46,18 +46,18 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
         {pool.name: scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
         list_open_requests(pools),
         [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in rests if until],
-        {idle.attempt.job_id for idle in idle_attempts(cluster, now)},
+        {idle.attempt.job_id for idle in list_idle_attempts(cluster, now)},
     )
 
 
-def growth_reasons(
+def explain_with_autoscaling(
     cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
 ) -> dict[int, Reason]:
     """By job, what should replace the engine's reason, since that knows only the nodes that are there."""
     pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.pool_states]
     growing = {pool.name for pool in pools}
     waiting = [
-        snapshot.waiting[pk] for pk in reasons if pk in snapshot.waiting and reasons[pk].code not in NOT_FOR_ROOM
+        snapshot.waiting[pk] for pk in reasons if pk in snapshot.waiting and reasons[pk].code not in NOT_ABOUT_CAPACITY
     ]
     if not (jobs := [job for job in waiting if not growing.isdisjoint(job.pools)]):
         return {}
@@ -70,28 +70,32 @@ def growth_reasons(
     for job in jobs:
         reason, verdict = reasons[job.id], found.get(job.id)
         if row := rows.get(job.id):
-            told[job.id] = _under_way(row, reason, now)
+            told[job.id] = _describe_open_request(row, reason, now)
             continue
         if reason.code in tuple(QuotaRule) or (reason.code in TOO_SMALL and infeasibility_reason(largest(), job)):
             continue
         names_closed_nodes = "closed_nodes" in reason.figures
-        if reason.code in (*TOO_SMALL, "nodes_closed") and not names_closed_nodes and _meets_kept_room(job, scaling):
+        if (
+            reason.code in (*TOO_SMALL, "nodes_closed")
+            and not names_closed_nodes
+            and _could_use_reserved_nodes(job, scaling)
+        ):
             reason = Reason("nodes_closed", "Room that it could use is kept for a job that is waiting for new nodes.")
         elif reason.code in TOO_SMALL:
             text = f"It needs {job.total_gpus} GPU{'s' * (job.total_gpus != 1)}, and {job.pools[0]} has to grow for it."
             reason = Reason("capacity", text, {"wanted": job.total_gpus})
         if isinstance(verdict, ScaleUpRequest) and fault:
             verdict = Reason("cannot_grow", f"No nodes can be requested. {fault}")
-        told[job.id] = _with_verdict(job, reason, verdict, scaling, now.timestamp())
+        told[job.id] = _append_verdict(job, reason, verdict, scaling, now.timestamp())
     return told
 
 
-def _meets_kept_room(job: Job, scaling: ScalingState) -> bool:
+def _could_use_reserved_nodes(job: Job, scaling: ScalingState) -> bool:
     kept = (ask.pool for ask in scaling.requests if ask.arrived or ask.counts_on)
     return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in kept)
 
 
-def _with_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: ScalingState, now: float) -> Reason:
+def _append_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: ScalingState, now: float) -> Reason:
     if verdict is None:
         return reason
     if isinstance(verdict, ScaleUpRequest):
@@ -104,7 +108,7 @@ def _with_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: Sca
     return Reason(code, f"{reason.text} {verdict.text}", {**reason.figures, **verdict.figures})
 
 
-def _under_way(row: ScaleUp, otherwise: Reason, now: datetime) -> Reason:
+def _describe_open_request(row: ScaleUp, otherwise: Reason, now: datetime) -> Reason:
     figures = {"nodes": row.nodes, "gpus": row.gpus, "arrived": len(row.arrived)}
     if row.state == ScaleUp.State.REQUESTED:
         said = f"It says: {row.message.rstrip('.')}." if row.message else "It has not answered yet."

@@ -15,7 +15,7 @@ from scheduling.engine.queue.admission import Admission
 from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
-from scheduling.queries.quotas.quota_usage import Standing
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.roles import RolePlanner, get_role_planner
@@ -35,13 +35,13 @@ STEP_S = 300  # a suggested time limit is rounded down to this, after as much ag
 
 
 @dataclass(frozen=True)
-class Room:
+class AvailableGpus:
     """The largest job that a team could start now in one pool.
 
     It has the team's usual tier and workers of one GPU, names no CPU, memory or time limit, and does not save.
     """
 
-    standing: Standing
+    usage: QuotaUsage
     guaranteed: int
     borrowable: int
     held_back_by: str  # what keeps it from more, if not other jobs
@@ -62,16 +62,16 @@ class Room:
         return self.in_whole_nodes + self.node_gpus <= self.gpus
 
 
-def rooms(actor: Actor, held: Iterable[Standing], now: datetime) -> Iterator[Room]:
+def list_available_gpus(actor: Actor, usages: Iterable[QuotaUsage], now: datetime) -> Iterator[AvailableGpus]:
     snapshot_of, planner_of, drafter = cache(load_snapshot), cache(get_role_planner), cache(Drafter)
     own_teams = actor.tenant_ids(Role.MEMBER)
-    for standing in held:
-        team, cluster = standing.tenant, standing.pool.cluster
+    for usage in usages:
+        team, cluster = usage.tenant, usage.pool.cluster
         if team.pk in own_teams and cluster.is_managed:
             tier = drafter(actor).default_tier(team, actor)
-            usual = Job(tenant=team, cluster=cluster, tier=tier, pools=[standing.pool.name], submitted_at=now)
+            usual = Job(tenant=team, cluster=cluster, tier=tier, pools=[usage.pool.name], submitted_at=now)
             usual.owner_id, usual.submitted_by, usual.time_limit_s = actor.user_id, actor.name, tier.max_run_s
-            yield _Prober(snapshot_of(cluster, now), planner_of(cluster), usual, now.timestamp()).room(standing)
+            yield _Prober(snapshot_of(cluster, now), planner_of(cluster), usual, now.timestamp()).room(usage)
 
 
 class _Prober:
@@ -84,7 +84,7 @@ class _Prober:
         account = snapshot.ledger.accounts[self.pool][usual.tenant.name]
         self.unused_guarantee = max(0, int(account.guaranteed - account.used))
 
-    def room(self, standing: Standing) -> Room:
+    def room(self, usage: QuotaUsage) -> AvailableGpus:
         single, widest = self._worker_of(1), max(1, self.fleet.max_node_gpus)
         in_whole_nodes = self._most_gpus(self._worker_of(widest))
         gpus = max(self._most_gpus(single), in_whole_nodes)
@@ -93,11 +93,11 @@ class _Prober:
         guaranteed, limit_s, with_limit = min(gpus, self.unused_guarantee), self._short_limit_s(single), gpus
         if limit_s:
             with_limit = self._most_gpus(replace(single, time_limit=limit_s + single.tier.grace), known=gpus)
-        return Room(
-            standing,
+        return AvailableGpus(
+            usage,
             guaranteed,
             gpus - guaranteed,
-            self._held_back_by(_times(anywhere, in_small_jobs + 1)),
+            self._held_back_by(_with_workers(anywhere, in_small_jobs + 1)),
             widest,
             in_whole_nodes,
             in_small_jobs,
@@ -118,16 +118,16 @@ class _Prober:
         with_reclaim = min(self.unused_guarantee, sum(host.size for host in hosts)) // pods.gpus
 
         def is_allowed(count: int) -> bool:
-            return not self.snapshot.ledger.violation(_times(worker, count), self.pool)
+            return not self.snapshot.ledger.violation(_with_workers(worker, count), self.pool)
 
         def starts(count: int) -> bool:
-            return _starts(self.admission, _times(worker, count))
+            return _would_start(self.admission, _with_workers(worker, count))
 
-        allowed = _largest(0, min(max(free, with_reclaim), types.MAX_WORKERS), is_allowed)
+        allowed = _search_largest(0, min(max(free, with_reclaim), types.MAX_WORKERS), is_allowed)
         # A borrower may have to wait where a smaller job, inside the guarantee, would not.
         least = known // pods.gpus
-        least = _largest(least, min(allowed, with_reclaim), starts)
-        return max(known, pods.gpus * _largest(least, min(allowed, free), starts))
+        least = _search_largest(least, min(allowed, with_reclaim), starts)
+        return max(known, pods.gpus * _search_largest(least, min(allowed, free), starts))
 
     def _short_limit_s(self, job: types.Job) -> int | None:
         """Returns a time limit that ends before the next maintenance and before the reserved nodes are needed."""
@@ -147,7 +147,7 @@ class _Prober:
             return CAUSES[violation.rule].format(tenant=violation.tenant)
         if closures.closed_to(larger, self.pool):
             opened = Admission(closures.reopened, self.pool, self.now)
-            if _starts(opened, larger):
+            if _would_start(opened, larger):
                 return f"closed nodes: {closures.blockers(larger, self.pool).words}"
         is_reserved = self.admission.blocking_node_reservation(larger) or self.admission.blocking_quota_reservation(
             larger
@@ -159,16 +159,16 @@ class _Prober:
         return max(self.fleet.free_gpus, self.unused_guarantee)
 
 
-def _starts(admission: Admission, job: types.Job) -> bool:
+def _would_start(admission: Admission, job: types.Job) -> bool:
     """Returns whether the job gets free room, or can reclaim some."""
     return admission.decide(job, may_stop=admission.is_within_guarantee(job)) is not None
 
 
-def _times(worker: types.Job, count: int) -> types.Job:
+def _with_workers(worker: types.Job, count: int) -> types.Job:
     return replace(worker, roles={pool: (replace(role, count=count),) for pool, (role,) in worker.roles.items()})
 
 
-def _largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
+def _search_largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
     """Returns a number up to `most` of which `holds` is true, and false of the next; or else `least`."""
     if most <= least or holds(most):
         return max(least, most)

@@ -21,8 +21,8 @@ from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import FailedSave, Job
 from scheduling.models.job import RoleSize
-from scheduling.queries.jobs.preemptions import OtherJob, seen_by
-from scheduling.queries.queue.autoscaling import growth_reasons
+from scheduling.queries.jobs.preemptions import VisibleJob, redact_job
+from scheduling.queries.queue.autoscaling import explain_with_autoscaling
 from scheduling.queries.queue.outlook import FEW_JOBS, Outlook, add_to_kept, outlook_now, quick_outlook
 from scheduling.snapshot.image_backoff import find_backed_off_jobs
 from scheduling.snapshot.jobs import to_engine_job
@@ -144,7 +144,7 @@ def _waits_with_growth(
     waits = _waits(snapshot, homes, outlook, now.timestamp())
     waits |= _with_coming_grants(cluster, snapshot, waits, now)
     reasons = {job_id: Reason(wait.code, wait.text, wait.figures) for job_id, wait in waits.items()}
-    for job_id, told in growth_reasons(cluster, snapshot, reasons, now).items():
+    for job_id, told in explain_with_autoscaling(cluster, snapshot, reasons, now).items():
         waits[job_id] = replace(waits[job_id], code=told.code, text=told.text, figures=told.figures)
         # The estimate knows nothing of new nodes, so it holds only until they are asked for.
         start, asks_in_s = waits[job_id].estimated_start, told.figures.get("asks_in_seconds")
@@ -192,7 +192,7 @@ def _waits(snapshot: Snapshot, homes: Mapping[int, str], outlook: Outlook, now: 
 
 @dataclass(frozen=True)
 class ForecastStop:
-    job: OtherJob
+    job: VisibleJob
     reason: str
 
 
@@ -291,5 +291,5 @@ def _starting(snapshot: Snapshot, decision: Start | Claim, borrowed: float, has_
         nodes=decision.nodes,
         borrowed=borrowed,
         at_once=isinstance(decision, Start),
-        stops=tuple(ForecastStop(seen_by(victims[stop.job], actor), stop.reason.value) for stop in stops),
+        stops=tuple(ForecastStop(redact_job(victims[stop.job], actor), stop.reason.value) for stop in stops),
     )

@@ -15,9 +15,9 @@ from scheduling.engine.explain.positions import positions
 from scheduling.engine.explain.reasons import explain
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
-from scheduling.queries.jobs.preemptions import OtherJob, seen_by
+from scheduling.queries.jobs.preemptions import VisibleJob, redact_job
 from scheduling.queries.jobs.sweeps import HELD
-from scheduling.queries.jobs.work_at_risk import lost_if_stopped
+from scheduling.queries.jobs.work_at_risk import seconds_lost_if_stopped
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from tenants.actor import Actor
@@ -26,7 +26,7 @@ from tenants.models import Cluster, Tenant
 
 
 @dataclass(frozen=True)
-class Place:
+class QueueEntry:
     job: Job
     turn: int | None  # among the team's waiting jobs whose first pool is the same, from 1
 
@@ -37,24 +37,24 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Displaced:
-    job: OtherJob
+class Victim:
+    job: VisibleJob
     owner: str | None  # None: the job is another team's
     reason: str
     unsaved_s: float | None
 
 
 @dataclass(frozen=True)
-class Reordering:
+class ReorderPreview:
     turn_before: int
     turn: int
     starts: bool
     text: str
-    stops: list[Displaced]
+    stops: list[Victim]
     lower_tier_jobs: int  # the team's running jobs that it may stop later, if it does not start now
 
 
-def team_queue(actor: Actor, team: Tenant) -> list[Place]:
+def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
     """Returns every unfinished job: those that wait, pool by pool; those that run, largest first; and the held ones."""
     unfinished = Job.objects.visible_to(actor).unfinished().filter(tenant=team).select_related("tier", "tenant")
     jobs, now = list(unfinished), timezone.now()
@@ -63,42 +63,45 @@ def team_queue(actor: Actor, team: Tenant) -> list[Place]:
     turns: dict[int, int] = {}
     for cluster in Cluster.objects.filter(pk__in={job.cluster_id for job in waiting}):
         snapshot = load_snapshot(cluster, now, queue_of={team.name})  # other teams' jobs have no bearing on its order
-        turns |= _turns(snapshot, team.name, now.timestamp())
+        turns |= _team_positions(snapshot, team.name, now.timestamp())
     waiting.sort(key=lambda job: (job.pools[0], turns.get(job.pk, inf), job.pk))
     others = sorted((job for job in jobs if job.state != Job.State.WAITING), key=lambda job: -job.charged_gpus)
-    return [*(Place(job, turns.get(job.pk)) for job in waiting), *(Place(job, None) for job in (*others, *held))]
+    return [
+        *(QueueEntry(job, turns.get(job.pk)) for job in waiting),
+        *(QueueEntry(job, None) for job in (*others, *held)),
+    ]
 
 
-def preview_reorder(job: Job, values: Any, *, actor: Actor) -> Reordering:
+def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
     """What the scheduler's next full search would do after the change. Nothing is written."""
     draft, moment = copy(job), timezone.now()
     draft_reorder(draft, values, actor=actor)
     snapshot, now = load_snapshot(job.cluster, moment), moment.timestamp()
     if (queued := snapshot.waiting.get(job.pk)) is None:
         raise Conflict("not_waiting", "This job has just left the queue.")
-    turn_before = _turns(snapshot, queued.tenant, now)[job.pk]
+    turn_before = _team_positions(snapshot, queued.tenant, now)[job.pk]
     unchanged = {name: getattr(queued, name) for name in ("roles", "saves_on_notice", "not_before")}
     moved = replace(to_engine_job(draft, within=snapshot), **unchanged)
     snapshot.dequeue(queued)
     snapshot.enqueue(moved)
     snapshot.periodic_pass_at = -inf
-    turn = _turns(snapshot, moved.tenant, now)[job.pk]
+    turn = _team_positions(snapshot, moved.tenant, now)[job.pk]
     for decision in plan(snapshot, now).decisions:
         if decision.job == job.pk and isinstance(decision, Start | Claim):
-            stops = _displaced(snapshot, decision.stops if isinstance(decision, Claim) else (), actor, now)
+            stops = _describe_victims(snapshot, decision.stops if isinstance(decision, Claim) else (), actor, now)
             when = "once room has been made for it" if isinstance(decision, Claim) else "now"
             text = f"It would start in {snapshot.pool_states[decision.pool].quota_pool} {when}."
-            return Reordering(turn_before, turn, True, text, stops, 0)
+            return ReorderPreview(turn_before, turn, True, text, stops, 0)
         snapshot.apply(decision, now)
     lower = sum(
         run.job.tier.preemptible and run.job.tier.priority < moved.tier.priority
         for run in snapshot.runs.values()
         if run.job.tenant == moved.tenant and run.pool in moved.pools and not run.stopping
     )
-    return Reordering(turn_before, turn, False, explain(snapshot, moved, now).text, [], lower)
+    return ReorderPreview(turn_before, turn, False, explain(snapshot, moved, now).text, [], lower)
 
 
-def _turns(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
+def _team_positions(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
     homes = {job.id: job.pools[0] for job in snapshot.waiting.values() if job.tenant == team}
     homes |= {job_id: hold.pool for job_id, hold in snapshot.holds.items() if hold.job.tenant == team}
     turns: dict[int, int] = {}
@@ -108,13 +111,15 @@ def _turns(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
     return turns
 
 
-def _displaced(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[Displaced]:
+def _describe_victims(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[Victim]:
     reasons = {stop.job: stop.reason.value for stop in stops}
     found = []
     for victim in Job.objects.filter(pk__in=reasons).select_related("tenant"):
-        seen = seen_by(victim, actor)
+        seen = redact_job(victim, actor)
         owner, unsaved_s = (
-            (victim.submitted_by, lost_if_stopped(victim, snapshot.runs[victim.pk], now)) if seen.id else (None, None)
+            (victim.submitted_by, seconds_lost_if_stopped(victim, snapshot.runs[victim.pk], now))
+            if seen.id
+            else (None, None)
         )
-        found.append(Displaced(seen, owner, reasons[victim.pk], unsaved_s))
+        found.append(Victim(seen, owner, reasons[victim.pk], unsaved_s))
     return found

@@ -34,14 +34,14 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 
 @dataclass(frozen=True)
-class Export:
+class TraceExport:
     trace: Trace
     # Jobs that are left out.
     never_ran: int
     on_slices: int = 0  # a trace has only whole GPUs
 
 
-def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
+def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
     """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`.
 
     It begins later if jobs of that time have been deleted, or a replay would meet only the longest of them.
@@ -61,7 +61,9 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=200)
     on_slices = set(rows.filter(attempts__device__gt="").values_list("pk", flat=True))
     planner = get_role_planner(cluster)
-    jobs = [_job(row, {pool.name for pool in pools}, period, planner) for row in read if row.pk not in on_slices]
+    jobs = [
+        _build_trace_job(row, {pool.name for pool in pools}, period, planner) for row in read if row.pk not in on_slices
+    ]
     ran = tuple(filter(None, jobs))
     if not ran:
         where = " on whole GPUs" * bool(on_slices)
@@ -70,8 +72,8 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
     users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
     trace = Trace(
         jobs=ran,
-        tenants=tuple(trace_tenants(pools, entitlements(now, pools, with_grants=False), users)),
-        nodes=tuple(_nodes(pool_of | without_gpus)),
+        tenants=tuple(build_trace_tenants(pools, entitlements(now, pools, with_grants=False), users)),
+        nodes=tuple(_build_trace_nodes(pool_of | without_gpus)),
         grants=tuple(
             TraceGrant(
                 grant.tenant.name,
@@ -100,7 +102,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> Export:
             if (settings := TracePool(pool.name, pool.moves, pool.fair_share_preemption)) != TracePool(pool.name)
         ),
     )
-    return Export(trace, len(jobs) - len(ran), len(on_slices))
+    return TraceExport(trace, len(jobs) - len(ran), len(on_slices))
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class _Period:
         return max(0, (moment - self.start).total_seconds())
 
 
-def _job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> TraceJob | None:
+def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> TraceJob | None:
     """Its length is the work that it has kept inside the period."""
     worked = [
         period.offset(attempt.notice_at or attempt.ended_at or period.end)
@@ -163,7 +165,7 @@ def _job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> Tr
     )
 
 
-def trace_tenants(
+def build_trace_tenants(
     pools: Sequence[Pool], quotas: Mapping[Key, Entitlement], users: Container[tuple[str, str]] = ()
 ) -> Iterator[TraceTenant]:
     """A team whose quota has since been removed keeps a row, with no guarantee, so that its jobs can be replayed."""
@@ -194,7 +196,7 @@ def trace_tenants(
                 yield row
 
 
-def _nodes(pool_of: Mapping[Node, str]) -> Iterator[TraceNode]:
+def _build_trace_nodes(pool_of: Mapping[Node, str]) -> Iterator[TraceNode]:
     """The two nearest levels stand for block and rack. A rack's name is made unique, as the format needs."""
     places = {node: [domain or "unknown" for domain in ("", "", *node.domains)[-2:]] for node in pool_of}
     blocks_with = Counter(rack for _, rack in {tuple(place) for place in places.values()})

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from scheduling.queries.quotas.quota_usage import Standing, standings
+from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.table import SECOND, mean_gpus
 from tenants.actor import Actor
@@ -28,7 +28,7 @@ class Balance:
 
 @dataclass(frozen=True)
 class BurnDown:
-    standing: Standing
+    usage: QuotaUsage
     past: list[Balance]  # against today's budget; the last is now
     ahead: list[Balance]  # the first is now
 
@@ -38,12 +38,12 @@ class BurnDown:
 
     @property
     def spent_hours(self) -> float:
-        return (self.standing.budget_hours or 0) - self.past[-1].left_hours
+        return (self.usage.budget_hours or 0) - self.past[-1].left_hours
 
     @property
     def usage_query(self) -> str:
         """The filters of the usage report that covers just the present window, and so has the same total."""
-        names = {"tenant": self.standing.tenant.name, "pool": self.standing.pool.name}
+        names = {"tenant": self.usage.tenant.name, "pool": self.usage.pool.name}
         return urlencode(names | {"start": self.past[0].at.isoformat(), "end": self.past[-1].at.isoformat()})
 
     @property
@@ -55,27 +55,29 @@ class BurnDown:
         return None
 
 
-def burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDown]:
-    budgeted = (held for held in standings(actor, now) if held.tenant == tenant and held.budget_hours is not None)
-    return [_burn_down(standing, now) for standing in budgeted]
+def list_burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDown]:
+    budgeted = (
+        held for held in list_quota_usage(actor, now) if held.tenant == tenant and held.budget_hours is not None
+    )
+    return [_burn_down(usage, now) for usage in budgeted]
 
 
-def _burn_down(standing: Standing, now: datetime) -> BurnDown:
-    step = timedelta(seconds=standing.quota.budget.window_s) / STEPS
+def _burn_down(usage: QuotaUsage, now: datetime) -> BurnDown:
+    step = timedelta(seconds=usage.quota.budget.window_s) / STEPS
     start, step_hours = now - 2 * STEPS * step, step / timedelta(hours=1)
-    held = [*_mean_gpus(standing, start, step), *[standing.used] * STEPS]
+    held = [*_mean_gpus(usage, start, step), *[usage.used] * STEPS]
     total = [0, *accumulate(gpus * step_hours for gpus in held)]
     balances = [
-        Balance(start + edge * step, (standing.budget_hours or 0) - (total[edge] - total[edge - STEPS]))
+        Balance(start + edge * step, (usage.budget_hours or 0) - (total[edge] - total[edge - STEPS]))
         for edge in range(STEPS, len(total))
     ]
-    return BurnDown(standing, balances[: STEPS + 1], balances[STEPS:])
+    return BurnDown(usage, balances[: STEPS + 1], balances[STEPS:])
 
 
-def _mean_gpus(standing: Standing, start: datetime, step: timedelta) -> list[float]:
+def _mean_gpus(usage: QuotaUsage, start: datetime, step: timedelta) -> list[float]:
     """In each step of two windows."""
-    spans = TreeHistory().time_under({standing.tenant.pk})
-    runs, steps = Selection(start, None, list(spans), [standing.pool.name], spans).runs(), 2 * STEPS
+    spans = TreeHistory().time_under({usage.tenant.pk})
+    runs, steps = Selection(start, None, list(spans), [usage.pool.name], spans).runs(), 2 * STEPS
     kept = runs.having(until=np.maximum(runs["since"], runs["until"] - runs["lost_s"] * SECOND))
     means: list[float] = mean_gpus(kept, start, start + steps * step, steps).tolist()
     return means

@@ -10,8 +10,8 @@ from scheduling.engine.preemption.policy import can_be_reclaimed, protecting_dep
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
-from scheduling.queries.jobs.work_at_risk import lost_if_stopped
-from scheduling.queries.quotas.quota_usage import Standing
+from scheduling.queries.jobs.work_at_risk import seconds_lost_if_stopped
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
@@ -37,7 +37,7 @@ class Exposure:
         return self.gpus * self.unsaved_s / 3600
 
 
-class Exposures:
+class ExposureFinder:
     """Reads each cluster once, and then answers for any guarantees. Running jobs are taken as they are now."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Exposures:
             snapshot = self._snapshots[pool.cluster_id]
             accounts = snapshot.ledger.accounts[pool.name].values()
             for team in accounts:
-                if team.runs and team.borrowed and _has_a_claimant(team, accounts):
+                if team.runs and team.borrowed and _can_anyone_reclaim(team, accounts):
                     yield from self._of_team(snapshot, team, pool.name, now)
 
     def _of_team(self, snapshot: Snapshot, team: Account, pool: str, now: float) -> Iterator[Exposure]:
@@ -94,18 +94,18 @@ class Exposures:
             gpus = snapshot.pool_states[run.pool].charge(run.job)
             if job := self._jobs.get(run.job.id):
                 within = department.tenant if department else None
-                unsaved_s = lost_if_stopped(job, run, now)
+                unsaved_s = seconds_lost_if_stopped(job, run, now)
                 yield Exposure(job, pool, tidy(gpus), unsaved_s, tidy(team.borrowed), within, owed > 0)
             owed -= gpus
 
 
-def exposed_in(actor: Actor, tenant: Tenant, held: Iterable[Standing], now: datetime) -> list[Exposure]:
+def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage], now: datetime) -> list[Exposure]:
     """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
-    branch, pools = tenant.branch(), [standing.pool for standing in held if standing.tenant == tenant and standing.used]
-    return sorted(Exposures(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
+    branch, pools = tenant.branch(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
+    return sorted(ExposureFinder(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
 
 
-def _has_a_claimant(team: Account, accounts: Iterable[Account]) -> bool:
+def _can_anyone_reclaim(team: Account, accounts: Iterable[Account]) -> bool:
     """Whether anyone within reach has a guarantee to reclaim with."""
     department = protecting_department(team)
     return any(

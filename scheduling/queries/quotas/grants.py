@@ -7,8 +7,8 @@ from typing import Literal
 
 from django.db.models import OuterRef, Subquery
 
-from scheduling.queries.quotas.exposure import Exposure, Exposures
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.renewals import STANDING
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
@@ -18,7 +18,7 @@ MOST_EXPIRIES = 5
 
 
 @dataclass(frozen=True)
-class Stage:
+class RequestStage:
     name: Literal["asked", "decided", "applied", "expired", "reverted"]
     state: Literal["done", "next", "later", "failed"]
     text: str
@@ -34,59 +34,63 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Expiry:
+class GrantExpiry:
     grant: Grant
     exposed: list[Exposure]  # once it has ended, of the jobs that run now
     renewal: int | None  # the request that would carry it on
 
 
-def progress(actor: Actor, asked: QuotaRequest, now: datetime) -> list[Stage]:
+def list_request_stages(actor: Actor, asked: QuotaRequest, now: datetime) -> list[RequestStage]:
     """A request that is refused or withdrawn has only the first two."""
-    stages = [Stage("asked", "done", f"By {asked.requested_by}", asked.requested_at)]
+    stages = [RequestStage("asked", "done", f"By {asked.requested_by}", asked.requested_at)]
     if asked.state == QuotaRequest.State.PENDING:
         return [
             *stages,
-            Stage("decided", "next", "It is in the admins' inbox"),
-            Stage("applied", "later", "By itself" if asked.starts_at else "On approval", asked.starts_at),
-            _end(asked.ends_at, "later"),
+            RequestStage("decided", "next", "It is in the admins' inbox"),
+            RequestStage("applied", "later", "By itself" if asked.starts_at else "On approval", asked.starts_at),
+            _expiry_stage(asked.ends_at, "later"),
         ]
     grant = Grant.objects.filter(request=asked).first()
     decision = f"{'Approved' if asked.reverted_at else asked.get_state_display()} by {asked.decided_by}"
-    stages.append(Stage("decided", "done" if grant else "failed", decision, asked.decided_at))
+    stages.append(RequestStage("decided", "done" if grant else "failed", decision, asked.decided_at))
     if grant is None:
         return stages
     if grant.ends_at and grant.ends_at <= now:
-        end = _end(grant.ends_at, "done")
+        end = _expiry_stage(grant.ends_at, "done")
         if asked.reverted_at:
-            end = Stage("reverted", "failed", f"By {asked.reverted_by}, which ended the grant", asked.reverted_at)
+            end = RequestStage(
+                "reverted", "failed", f"By {asked.reverted_by}, which ended the grant", asked.reverted_at
+            )
         if grant.starts_at == grant.ends_at:
-            return [*stages, Stage("applied", "failed", "It was called off before it began"), end]
+            return [*stages, RequestStage("applied", "failed", "It was called off before it began"), end]
         held = "Only until it was reverted" if asked.reverted_at else "It was in force"
-        return [*stages, Stage("applied", "done", held, grant.starts_at), end]
-    applied = _applied(actor, grant, now)
-    return [*stages, applied, _end(grant.ends_at, "next" if applied.state == "done" else "later")]
+        return [*stages, RequestStage("applied", "done", held, grant.starts_at), end]
+    applied = _applied_stage(actor, grant, now)
+    return [*stages, applied, _expiry_stage(grant.ends_at, "next" if applied.state == "done" else "later")]
 
 
-def _applied(actor: Actor, grant: Grant, now: datetime) -> Stage:
+def _applied_stage(actor: Actor, grant: Grant, now: datetime) -> RequestStage:
     if now < grant.starts_at:
-        return Stage("applied", "next", "It begins by itself", grant.starts_at)
+        return RequestStage("applied", "next", "It begins by itself", grant.starts_at)
     key = grant.tenant_id, grant.pool_id
-    standing = next(held for held in standings(actor, now) if (held.tenant.pk, held.pool.pk) == key)
-    cluster = standing.pool.cluster
-    if standing.sync == "failed":
-        return Stage("applied", "failed", f"{cluster} refused it: {standing.sync_error}")
-    if standing.sync == "applied":
-        return Stage("applied", "done", f"In force, and confirmed by {cluster}", grant.starts_at)
-    return Stage("applied", "next", f"Waiting for {cluster}" if cluster.is_managed else f"{cluster} is only observed")
+    usage = next(held for held in list_quota_usage(actor, now) if (held.tenant.pk, held.pool.pk) == key)
+    cluster = usage.pool.cluster
+    if usage.sync == "failed":
+        return RequestStage("applied", "failed", f"{cluster} refused it: {usage.sync_error}")
+    if usage.sync == "applied":
+        return RequestStage("applied", "done", f"In force, and confirmed by {cluster}", grant.starts_at)
+    return RequestStage(
+        "applied", "next", f"Waiting for {cluster}" if cluster.is_managed else f"{cluster} is only observed"
+    )
 
 
-def _end(ends_at: datetime | None, state: Literal["done", "next", "later"]) -> Stage:
+def _expiry_stage(ends_at: datetime | None, state: Literal["done", "next", "later"]) -> RequestStage:
     if ends_at is None:
-        return Stage("expired", "later", "Never: it has no end")
-    return Stage("expired", state, "It has ended" if state == "done" else "It ends by itself", ends_at)
+        return RequestStage("expired", "later", "Never: it has no end")
+    return RequestStage("expired", state, "It has ended" if state == "done" else "It ends by itself", ends_at)
 
 
-def expiring(actor: Actor, tenant: Tenant, now: datetime) -> list[Grant]:
+def list_expiring_grants(actor: Actor, tenant: Tenant, now: datetime) -> list[Grant]:
     """The next few of the grants in force to end soon, each annotated with its `renewal`."""
     renewals = QuotaRequest.objects.filter(renews=OuterRef("request"), state__in=STANDING)
     grants = Grant.objects.visible_to(actor).active(now).filter(tenant=tenant, ends_at__lte=now + SOON)
@@ -94,11 +98,11 @@ def expiring(actor: Actor, tenant: Tenant, now: datetime) -> list[Grant]:
     return list(soonest.annotate(renewal=Subquery(renewals.values("pk")[:1]))[:MOST_EXPIRIES])
 
 
-def expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[Expiry]:
+def preview_grant_expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[GrantExpiry]:
     """An approved renewal is counted, and a pending one is not."""
-    if grants := expiring(actor, tenant, now):
-        exposures, branch = Exposures(actor, now, {grant.pool for grant in grants}), tenant.branch()
+    if grants := list_expiring_grants(actor, tenant, now):
+        exposures, branch = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.branch()
         for grant in grants:
             after = exposures.at(grant.ends_at or now)
             ours = [one for one in after if one.pool == grant.pool.name and one.job.tenant in branch]
-            yield Expiry(grant, ours, vars(grant)["renewal"])
+            yield GrantExpiry(grant, ours, vars(grant)["renewal"])

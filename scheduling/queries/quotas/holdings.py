@@ -9,7 +9,7 @@ from scheduling.engine import types
 from scheduling.models import Attempt, Job
 from scheduling.models.job import TOTAL_UNITS
 from scheduling.pods.ranks import total_given
-from scheduling.queries.quotas.quota_usage import Standing
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actions.caps import admins_cap
 from tenants.actor import Actor
 from tenants.hardware.accelerators import WHOLE, tidy
@@ -17,7 +17,7 @@ from tenants.models import PersonCap, Pool, Tenant
 
 
 @dataclass(frozen=True)
-class Holding:
+class PersonUsage:
     """One person's GPUs in one pool. The guarantee is the team's, so the last to start count as the borrowed ones."""
 
     person: str
@@ -35,7 +35,7 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class CapUse:
+class CapUsage:
     resource: Literal["cpu", "memory", "gpus"]  # thousandths of a core, bytes, and one person's GPUs
     cluster: str
     used: float
@@ -47,16 +47,16 @@ class CapUse:
         return self.used >= self.cap
 
 
-def person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
+def load_person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
     """The tenant as the engine sees it, with only its caps per person."""
     caps = PersonCap.objects.visible_to(actor).filter(tenant=tenant).values_list("user__username", "gpus")
     return types.Tenant(tenant.name, person_limit=admins_cap(tenant), lead_caps=dict(caps))
 
 
-def holdings(actor: Actor, tenant: Tenant, held: Sequence[Standing]) -> list[Holding]:
+def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]) -> list[PersonUsage]:
     """The heaviest user first."""
     branch, pools = tenant.branch(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
-    unused = {(standing.tenant.pk, standing.pool.name): standing.quota.guaranteed * WHOLE for standing in held}
+    unused = {(usage.tenant.pk, usage.pool.name): usage.quota.guaranteed * WHOLE for usage in usages}
     units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=branch, gpus__gt=0).order_by("started_at", "pk")
     for team, pool, name, owner, gpus, each in live.values_list(
@@ -68,15 +68,15 @@ def holdings(actor: Actor, tenant: Tenant, held: Sequence[Standing]) -> list[Hol
     queued = Job.objects.visible_to(actor).queued().filter(tenant__in=branch)
     for names, name, owner, asked in queued.exclude(gpus=0).values_list("pools", "submitted_by", "owner", TOTAL_UNITS):
         units[name, owner is not None, names[0]].update(waiting=asked)
-    caps, found = person_caps(actor, tenant), []
+    caps, found = load_person_caps(actor, tenant), []
     for (name, is_person, pool), counted in units.items():
         used, borrowed, waiting = (tidy(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
         cap = caps.cap_on(name) if is_person else None
-        found.append(Holding(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
-    return sorted(found, key=lambda holding: (-holding.used, -holding.waiting, holding.person, holding.pool))
+        found.append(PersonUsage(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
+    return sorted(found, key=lambda person: (-person.used, -person.waiting, person.person, person.pool))
 
 
-def cap_uses(actor: Actor, tenant: Tenant, people: Sequence[Holding]) -> Iterator[CapUse]:
+def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) -> Iterator[CapUsage]:
     """In each cluster where the tenant has jobs running. People come nearest to their cap first."""
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.branch())
     caps: dict[Literal["cpu", "memory"], int | None] = {
@@ -91,10 +91,10 @@ def cap_uses(actor: Actor, tenant: Tenant, people: Sequence[Holding]) -> Iterato
         taken[cluster]["cpu"] += total_given("cpu", roles, workers, given, cpu)
         taken[cluster]["memory"] += total_given("memory", roles, workers, given, memory)
     for cluster, used in taken.items():
-        yield from (CapUse(name, cluster, used[name], cap) for name, cap in caps.items() if cap is not None)
+        yield from (CapUsage(name, cluster, used[name], cap) for name, cap in caps.items() if cap is not None)
     gpus: dict[tuple[str, str, int], float] = defaultdict(int)
-    for holding in people:
-        if holding.cap and holding.used:
-            gpus[holding.person, holding.cluster, holding.cap] += holding.used
-    uses = (CapUse("gpus", cluster, tidy(used), cap, person) for (person, cluster, cap), used in gpus.items())
+    for person in people:
+        if person.cap and person.used:
+            gpus[person.person, person.cluster, person.cap] += person.used
+    uses = (CapUsage("gpus", cluster, tidy(used), cap, person) for (person, cluster, cap), used in gpus.items())
     yield from sorted(uses, key=lambda use: -use.used / use.cap)

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Q
 
 from scheduling.models import Attempt, ClusterReport, Job
-from scheduling.queries.quotas.quota_usage import Standing, standings
+from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.snapshot.row_cache import ROWS_IN_MEMORY
 from tenants.actor import Actor, Role
 from tenants.hardware.accelerators import SHARED
@@ -17,7 +17,7 @@ from tenants.models import Pool, Tenant
 from tenants.queries.entitlements import entitlements
 
 MOST_ITEMS = 20
-MEANINGS = {
+SHARED_KINDS = {
     "nodes": ("Nodes", "Pods on one node share its kernel, disks and network card. A job can ask for whole nodes."),
     "time_slices": ("Time-sliced GPUs", "Nothing keeps the programs on one card out of each other’s GPU memory."),
     "spare_capacity": ("Spare capacity", "An idle guarantee is lent, and taken back after the borrower’s grace."),
@@ -31,55 +31,55 @@ MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Item:
+class SharedItem:
     name: str
     others: Sequence[str] | None  # the teams that have it too; None: the reader may not know
     note: str = ""
 
 
 @dataclass(frozen=True)
-class Sharing:
+class SharedResource:
     kind: str
     title: str
     meaning: str
-    items: Sequence[Item]  # the most widely shared
+    items: Sequence[SharedItem]  # the most widely shared
     count: int  # of all its items
     shared: int | None  # of those; None: the reader may not know
     others: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Own:
+class DedicatedResource:
     title: str
     text: str
     is_enforced: bool = True
 
 
 @dataclass(frozen=True)
-class Isolation:
+class IsolationReport:
     tenant: Tenant
-    own: Sequence[Own]
-    shared: Sequence[Sharing]
+    own: Sequence[DedicatedResource]
+    shared: Sequence[SharedResource]
 
 
-def isolation(actor: Actor, tenant: Tenant, now: datetime) -> Isolation:
+def build_isolation_report(actor: Actor, tenant: Tenant, now: datetime) -> IsolationReport:
     """Of other teams, only their names come out; and who runs which image, only for an admin."""
     actor.require(Role.VIEWER, tenant.pk)
     tenants = Tenant.objects.in_bulk()
     inside = {each.pk for each in tenant.branch()}
     outside = {pk: each.name for pk, each in tenants.items() if pk not in inside and each.is_team}
-    held = [standing for standing in standings(actor, now) if standing.tenant == tenant]
-    clusters = list(dict.fromkeys(standing.pool.cluster for standing in held))
+    usages = [usage for usage in list_quota_usage(actor, now) if usage.tenant == tenant]
+    clusters = list(dict.fromkeys(usage.pool.cluster for usage in usages))
 
-    def items(uses: Iterable[tuple[str, int]], *, is_secret: bool = False) -> list[Item]:
+    def items(uses: Iterable[tuple[str, int]], *, is_secret: bool = False) -> list[SharedItem]:
         users = defaultdict(set)
         for name, team in uses:
             users[name].add(team)
         ours = {name: sorted(outside[pk] for pk in teams - inside) for name, teams in users.items() if teams & inside}
-        return [Item(name, None if is_secret else others) for name, others in ours.items()]
+        return [SharedItem(name, None if is_secret else others) for name, others in ours.items()]
 
     live = Attempt.objects.live().filter(pool__cluster__in=clusters).order_by()
-    seats = [
+    placements = [
         (f"{node} in {cluster}", team, device)
         for team, cluster, nodes, device in live.values_list("tenant", "pool__cluster__name", "nodes", "device")
         for node in set(nodes)
@@ -88,7 +88,7 @@ def isolation(actor: Actor, tenant: Tenant, now: datetime) -> Isolation:
     is_flat = Q(gpus_of_roles=None, pod={})
     images = list(jobs.filter(is_flat).values_list("image", "tenant").distinct())
     with_pods = jobs.whole().exclude(is_flat).iterator(ROWS_IN_MEMORY)
-    images += [(image, job.tenant_id) for job in with_pods for image in _images_of(job)]
+    images += [(image, job.tenant_id) for job in with_pods for image in _list_images(job)]
     cluster_of = dict(Pool.objects.values_list("pk", "cluster"))
     in_pool, in_cluster = defaultdict(set), defaultdict(set)
     for team, pool in (key for key in entitlements(now) if key[0] in outside):
@@ -97,31 +97,37 @@ def isolation(actor: Actor, tenant: Tenant, now: datetime) -> Isolation:
     reports = ClusterReport.objects.filter(cluster__in=clusters)
     storage = dict(reports.values_list("cluster__name", "survey__storage__classes"))
     found = {
-        "nodes": items((node, team) for node, team, _ in seats),
-        "time_slices": items((node, team) for node, team, device in seats if device.startswith(SHARED)),
-        "spare_capacity": [Item(each.pool.name, sorted(in_pool[each.pool.pk]), _lending(each)) for each in held],
+        "nodes": items((node, team) for node, team, _ in placements),
+        "time_slices": items((node, team) for node, team, device in placements if device.startswith(SHARED)),
+        "spare_capacity": [
+            SharedItem(each.pool.name, sorted(in_pool[each.pool.pk]), _describe_lending(each)) for each in usages
+        ],
         "storage_classes": [
-            *items(_claimed(storage, tenants.values())),
+            *items(_storage_class_uses(storage, tenants.values())),
             *(
-                Item(f"Every class in {cluster}", sorted(in_cluster[cluster.pk]), "Its claims have not been read.")
+                SharedItem(
+                    f"Every class in {cluster}", sorted(in_cluster[cluster.pk]), "Its claims have not been read."
+                )
                 for cluster in clusters
                 if storage.get(cluster.name) is None
             ),
         ],
-        "registries": items(((registry_of(image), team) for image, team in images), is_secret=not actor.is_admin),
+        "registries": items(((parse_registry(image), team) for image, team in images), is_secret=not actor.is_admin),
         "images": items(images, is_secret=not actor.is_admin),
     }
     teams = [tenants[pk] for pk in sorted(inside) if tenants[pk].is_team and not tenants[pk].removed_at]
-    return Isolation(tenant, list(_own(teams, held)), [_sharing(*entry) for entry in found.items()])
+    return IsolationReport(
+        tenant, list(_dedicated_resources(teams, usages)), [_summarize(*entry) for entry in found.items()]
+    )
 
 
-def _images_of(job: Job) -> set[str]:
+def _list_images(job: Job) -> set[str]:
     specs = (role.template["spec"] for role in job.pod_sets())
     containers = (each for spec in specs for each in (*spec["containers"], *(spec.get("initContainers") or ())))
     return {container["image"] for container in containers if container.get("image")}
 
 
-def _claimed(storage: Mapping[str, Any], tenants: Iterable[Tenant]) -> Iterator[tuple[str, int]]:
+def _storage_class_uses(storage: Mapping[str, Any], tenants: Iterable[Tenant]) -> Iterator[tuple[str, int]]:
     """Each storage class with each team that uses it. `storage` is by cluster and then by namespace."""
     teams = {tenant.namespace: tenant.pk for tenant in tenants if tenant.is_team}
     for cluster, classes in storage.items():
@@ -129,47 +135,49 @@ def _claimed(storage: Mapping[str, Any], tenants: Iterable[Tenant]) -> Iterator[
             yield from ((f"{name} in {cluster}", teams[namespace]) for name in classes[namespace])
 
 
-def _sharing(kind: str, items: list[Item]) -> Sharing:
+def _summarize(kind: str, items: list[SharedItem]) -> SharedResource:
     items.sort(key=lambda item: (-len(item.others or ()), item.name))
     shared = None if any(item.others is None for item in items) else sum(bool(item.others) for item in items)
     others = sorted({name for item in items for name in item.others or ()})
-    return Sharing(kind, *MEANINGS[kind], items[:MOST_ITEMS], len(items), shared, others)
+    return SharedResource(kind, *SHARED_KINDS[kind], items[:MOST_ITEMS], len(items), shared, others)
 
 
-def registry_of(image: str) -> str:
+def parse_registry(image: str) -> str:
     """As a container runtime reads it: the first part is a host only if it looks like one."""
     first, slash, _ = image.partition("/")
     return first if slash and ("." in first or ":" in first or first == "localhost") else "Docker Hub"
 
 
-def _lending(standing: Standing) -> str:
-    if standing.borrowed:
-        return f"It borrows {standing.borrowed:,} now."
-    most = standing.quota.lend_limit
-    on_offer = standing.idle_guarantee if most is None else min(most, standing.idle_guarantee)
+def _describe_lending(usage: QuotaUsage) -> str:
+    if usage.borrowed:
+        return f"It borrows {usage.borrowed:,} now."
+    most = usage.quota.lend_limit
+    on_offer = usage.idle_guarantee if most is None else min(most, usage.idle_guarantee)
     return f"Others may borrow {on_offer:,} of its GPUs now."
 
 
-def _own(teams: Sequence[Tenant], held: Sequence[Standing]) -> Iterator[Own]:
-    if guarantees := [f"{each.quota.guaranteed:,} in {each.pool}" for each in held if each.quota.guaranteed]:
-        yield Own("Guaranteed GPUs", f"{', '.join(guarantees)}.")
-    yield Own("Jobs and logs", "Only its members and admins can read them. Others see a team and a number of GPUs.")
+def _dedicated_resources(teams: Sequence[Tenant], usages: Sequence[QuotaUsage]) -> Iterator[DedicatedResource]:
+    if guarantees := [f"{each.quota.guaranteed:,} in {each.pool}" for each in usages if each.quota.guaranteed]:
+        yield DedicatedResource("Guaranteed GPUs", f"{', '.join(guarantees)}.")
+    yield DedicatedResource(
+        "Jobs and logs", "Only its members and admins can read them. Others see a team and a number of GPUs."
+    )
     if not teams:
         return
     # The rest is enforced by a cluster, and only once that has taken the quota.
-    real = [each for each in held if not each.pool.cluster.is_simulated]
+    real = [each for each in usages if not each.pool.cluster.is_simulated]
     applied = bool(real) and all(each.sync == "applied" and each.pool.cluster.is_managed for each in real)
     privileged = [team.name for team in teams if team.pod_security == Tenant.PodSecurity.PRIVILEGED]
     namespaces = ", ".join(team.namespace for team in teams)
     groups = ", ".join(team.kubernetes_group for team in teams)
-    yield Own("Namespace", f"{namespaces}, with its secrets and volume claims.", applied)
-    yield Own("kubectl", f"Fairway lets in only {groups}.", applied)
-    yield Own(
+    yield DedicatedResource("Namespace", f"{namespaces}, with its secrets and volume claims.", applied)
+    yield DedicatedResource("kubectl", f"Fairway lets in only {groups}.", applied)
+    yield DedicatedResource(
         "Network", "A NetworkPolicy turns away other teams’ pods, if the cluster’s network plugin obeys it.", applied
     )
     if privileged:
-        yield Own(
+        yield DedicatedResource(
             "Hosts", f"The pods of {', '.join(privileged)} may be privileged, and so can reach their hosts.", False
         )
     else:
-        yield Own("Hosts", "Its pods are held to the baseline Pod Security level.", applied)
+        yield DedicatedResource("Hosts", "Its pods are held to the baseline Pod Security level.", applied)

@@ -8,8 +8,8 @@ from functools import cache
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.queries.quotas.exposure import Exposure, Exposures
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.reports.consumption import Consumption, measure_consumption
 from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
@@ -56,8 +56,8 @@ class BudgetChange:
     def __str__(self) -> str:
         if self.new_hours is None:
             return f"{self.tenant} would have no budget in {self.pool}."
-        budget = f"{'hard ' * self.hard}budget of {_hours(self.new_hours)} GPU-hours"
-        spent = f"{self.tenant} has spent {_hours(self.spent_hours)} of this {budget} in {self.pool}"
+        budget = f"{'hard ' * self.hard}budget of {_format_hours(self.new_hours)} GPU-hours"
+        spent = f"{self.tenant} has spent {_format_hours(self.spent_hours)} of this {budget} in {self.pool}"
         if not self.is_spent:
             return f"{spent}."
         barred = "none of its jobs would start there" if self.hard else "it could not borrow there"
@@ -96,10 +96,10 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     used: dict[Key, float] = defaultdict(float)
     waiting: dict[Key, float] = defaultdict(float)
     joined: set[Key] = set()  # the departments that gain a team with quota in the pool
-    for held in standings(actor, now):
+    for held in list_quota_usage(actor, now):
         if held.tenant.is_team:
-            earlier = set(_lineage(held.tenant.pk, parents))
-            for pk in _lineage(held.tenant.pk, new_parents):
+            earlier = set(_with_ancestors(held.tenant.pk, parents))
+            for pk in _with_ancestors(held.tenant.pk, new_parents):
                 used[key := (pk, held.pool.pk)] += held.used
                 waiting[key] += held.waiting
                 if pk not in earlier:
@@ -124,16 +124,16 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     if all(new_parents[pk] == parent for pk, parent in parents.items()):
         pools = [pool for pool in pools if any(each.pool == pool for each in quotas)]
     losing = {(each.tenant.pk, each.pool.name) for each in quotas if each.new.guaranteed < each.old.guaranteed}
-    exposed = Exposures(actor, now, pools).among(tree) if pools else []
+    exposed = ExposureFinder(actor, now, pools).among(tree) if pools else []
     exposed = [each for each in exposed if each.is_new or (each.job.tenant_id, each.pool) in losing]
     return Preview(quotas, exposed, budgets=budgets)
 
 
-def _lineage(pk: int | None, parents: Mapping[int, int | None]) -> Iterator[int]:
+def _with_ancestors(pk: int | None, parents: Mapping[int, int | None]) -> Iterator[int]:
     while pk is not None:
         yield pk
         pk = parents[pk]
 
 
-def _hours(hours: float) -> str:
+def _format_hours(hours: float) -> str:
     return f"{hours:,.1f}".removesuffix(".0")

@@ -22,7 +22,7 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 
 @dataclass(frozen=True)
-class Standing:
+class QuotaUsage:
     """In GPUs. A department's figures include its teams'."""
 
     tenant: Tenant
@@ -57,7 +57,7 @@ class Standing:
         return tidy(max(0, self.quota.guaranteed - self.used))
 
 
-def standings(actor: Actor, now: datetime) -> list[Standing]:
+def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
     """One for each quota that the actor may see, and for use that has outlived its quota."""
     tenants = Tenant.objects.visible_to(actor).in_bulk()
     pools = Pool.objects.select_related("cluster").in_bulk()
@@ -89,8 +89,8 @@ def standings(actor: Actor, now: datetime) -> list[Standing]:
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
         consumed = metered.get(key, Consumption())
         held, wanted = tidy(used[key] / WHOLE), tidy(waiting[key] / WHOLE)
-        found.append(Standing(tenants[key[0]], pools[key[1]], quota, held, wanted, sync, error, consumed))
-    return sorted(found, key=lambda standing: (standing.tenant.name, standing.pool.name))
+        found.append(QuotaUsage(tenants[key[0]], pools[key[1]], quota, held, wanted, sync, error, consumed))
+    return sorted(found, key=lambda usage: (usage.tenant.name, usage.pool.name))
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class PoolLoad:
         return [(noun_for(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
 
 
-def pool_loads() -> list[PoolLoad]:
+def list_pool_loads() -> list[PoolLoad]:
     now = timezone.now()
     used: Counter[int] = Counter()  # in units
     busy: Counter[tuple[int, str, str]] = Counter()  # by pool, node and device

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from scheduling.models import WhatIf
-from scheduling.queries.quotas.quota_usage import Standing, standings
+from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
 from tenants.queries.entitlements import Overcommitment, Promises
 
 
 @dataclass(frozen=True)
-class Fit:
+class GrantFit:
     """Whether the guarantees would still fit on every date of a grant."""
 
     promised: int  # in the pool with the grant, when that is most
@@ -25,15 +25,15 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Weighing:
+class RequestReview:
     """For one amount of a request."""
 
     request: QuotaRequest
     guaranteed: int
     limit: int
-    fit: Fit | None  # None: it has been decided
+    fit: GrantFit | None  # None: it has been decided
     what_if: WhatIf | None
-    standing: Standing | None = None
+    usage: QuotaUsage | None = None
 
     @property
     def result(self) -> dict[str, Any]:
@@ -47,11 +47,11 @@ class Weighing:
             for team in self.result.get("teams", ())
         ]
         asking = self.request.tenant.name
-        return sorted(teams, key=lambda team: (team["team"] != asking, not _is_clear(team), -team["change_s"]))
+        return sorted(teams, key=lambda team: (team["team"] != asking, not _is_significant(team), -team["change_s"]))
 
     @property
     def clear_changes(self) -> list[dict[str, Any]]:
-        return [team for team in self.changes if _is_clear(team)]
+        return [team for team in self.changes if _is_significant(team)]
 
     @property
     def period(self) -> list[datetime]:
@@ -63,30 +63,32 @@ class Weighing:
         return [(tenants[team["team"]], team) for team in self.changes]
 
 
-def _is_clear(team: dict[str, Any]) -> bool:
+def _is_significant(team: dict[str, Any]) -> bool:
     return team["verdict"] in ("shorter", "longer")
 
 
-def weigh(request: QuotaRequest, guaranteed: int, limit: int, now: datetime, *, actor: Actor) -> Weighing:
+def review_request(request: QuotaRequest, guaranteed: int, limit: int, now: datetime, *, actor: Actor) -> RequestReview:
     actor.require_admin()
     what_if = request.what_ifs.filter(guaranteed=guaranteed, limit=limit).first()
     is_pending = request.state == QuotaRequest.State.PENDING
-    fit = _fit(request, guaranteed, Promises(now), now) if is_pending else None
-    return Weighing(request, guaranteed, limit, fit, what_if)
+    fit = _check_fit(request, guaranteed, Promises(now), now) if is_pending else None
+    return RequestReview(request, guaranteed, limit, fit, what_if)
 
 
-def weigh_pending(requests: Iterable[QuotaRequest], now: datetime, *, actor: Actor) -> dict[int, Weighing]:
+def review_pending_requests(
+    requests: Iterable[QuotaRequest], now: datetime, *, actor: Actor
+) -> dict[int, RequestReview]:
     """For their whole amounts, by id, in as many queries for fifty as for one."""
     actor.require_admin()
     pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
-    promises, held = Promises(now), {(each.tenant.pk, each.pool.pk): each for each in standings(actor, now)}
+    promises, held = Promises(now), {(each.tenant.pk, each.pool.pk): each for each in list_quota_usage(actor, now)}
     what_ifs = {(row.request_id, row.guaranteed, row.limit): row for row in WhatIf.objects.filter(request__in=pending)}
     return {
-        request.pk: Weighing(
+        request.pk: RequestReview(
             request,
             request.guaranteed,
             request.limit,
-            _fit(request, request.guaranteed, promises, now),
+            _check_fit(request, request.guaranteed, promises, now),
             what_ifs.get((request.pk, request.guaranteed, request.limit)),
             held.get((request.tenant_id, request.pool_id)),
         )
@@ -94,7 +96,7 @@ def weigh_pending(requests: Iterable[QuotaRequest], now: datetime, *, actor: Act
     }
 
 
-def _fit(request: QuotaRequest, guaranteed: int, promises: Promises, now: datetime) -> Fit:
+def _check_fit(request: QuotaRequest, guaranteed: int, promises: Promises, now: datetime) -> GrantFit:
     """By the rule that an approval is held to: a total that is too large already may not grow."""
     promises = promises.of_pool(request.pool_id)
     grant = [Grant(tenant_id=request.tenant_id, pool_id=request.pool_id, guaranteed=guaranteed, limit=guaranteed)]
@@ -113,4 +115,6 @@ def _fit(request: QuotaRequest, guaranteed: int, promises: Promises, now: dateti
     most = max(0, guaranteed - worst.excess) if worst else guaranteed
     if request.ends_at and request.ends_at <= now:
         problem, most = "The period that was asked for is over.", 0
-    return Fit(totals[fullest], fullest if fullest > now else None, promises.size_of(request.pool_id), problem, most)
+    return GrantFit(
+        totals[fullest], fullest if fullest > now else None, promises.size_of(request.pool_id), problem, most
+    )

@@ -8,7 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from scheduling.models import Job, WhatIf
-from scheduling.queries.queue.trace_export import export_trace, trace_tenants
+from scheduling.queries.queue.trace_export import build_trace_tenants, export_trace
 from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.simulator.comparison import ROUNDS, compare
 from scheduling.simulator.trace import Trace, TraceTenant
@@ -21,18 +21,18 @@ PERIOD = timedelta(days=14)
 MOST_JOBS = 20_000
 
 
-def work_out(what_if: WhatIf, on_progress: Callable[[float], None] = lambda share: None) -> dict[str, Any]:
+def simulate_grant(what_if: WhatIf, on_progress: Callable[[float], None] = lambda share: None) -> dict[str, Any]:
     """The row's `result`. Both sides have, throughout, the quotas that will stand on the grant's first day.
 
     It only reads: a process of low priority must never hold a lock that a cycle needs.
     """
     request, now = what_if.request, timezone.now()
-    pool, length = request.pool, _length(request.pool.cluster, now)
+    pool, length = request.pool, _replay_length(request.pool.cluster, now)
     export = export_trace(pool.cluster, length / timedelta(days=1), actor=SCHEDULER)
-    trace = _around(pool.name, export.trace)
+    trace = _narrow_to_pool(pool.name, export.trace)
     if not any(node.gpus for node in trace.nodes if node.pool == pool.name):
         raise Conflict("no_history", f"{pool} has no whole GPUs now, and a replay leaves out slices.")
-    if _teams_of(request.tenant).isdisjoint(job.tenant for job in trace.jobs):
+    if _subtree_names(request.tenant).isdisjoint(job.tenant for job in trace.jobs):
         raise Conflict(
             "no_history",
             f"{request.tenant} has run no job on whole GPUs in {pool} lately, so a replay cannot tell how it would "
@@ -40,7 +40,7 @@ def work_out(what_if: WhatIf, on_progress: Callable[[float], None] = lambda shar
         )
     first_day, promises = max(request.starts_at or now, now), Promises(now)
     grant = Grant(tenant=request.tenant, pool=pool, guaranteed=what_if.guaranteed, limit=what_if.limit)
-    before, after = (_tenants(trace, promises, first_day, added) for added in ([], [grant]))
+    before, after = (_tenants_with_grants(trace, promises, first_day, added) for added in ([], [grant]))
     compared = compare(replace(trace, tenants=before), after, length.total_seconds(), on_progress)
     start = now - length
     return {
@@ -56,14 +56,14 @@ def work_out(what_if: WhatIf, on_progress: Callable[[float], None] = lambda shar
     }
 
 
-def _length(cluster: Cluster, now: datetime) -> timedelta:
+def _replay_length(cluster: Cluster, now: datetime) -> timedelta:
     """The period, or as much of its end as holds the most jobs that are replayed and has lost none to retention."""
     recent = Job.objects.filter(cluster=cluster, submitted_at__gt=now - PERIOD).order_by("-submitted_at")
     oldest = recent.values_list("submitted_at", flat=True)[MOST_JOBS:].first()
     return now - max(filter(None, (now - PERIOD, oldest, get_retention_cutoff())))
 
 
-def _around(pool: str, trace: Trace) -> Trace:
+def _narrow_to_pool(pool: str, trace: Trace) -> Trace:
     """Only this pool, and those joined to it by jobs that accept several. No grants: quotas stand still."""
     choices, pools = {frozenset(job.pools) for job in trace.jobs}, {pool}
     while more := {name for choice in choices if choice & pools for name in choice} - pools:
@@ -79,12 +79,14 @@ def _around(pool: str, trace: Trace) -> Trace:
     )
 
 
-def _teams_of(tenant: Tenant) -> set[str]:
-    return {tenant.name}.union(*map(_teams_of, tenant.children.all()))
+def _subtree_names(tenant: Tenant) -> set[str]:
+    return {tenant.name}.union(*map(_subtree_names, tenant.children.all()))
 
 
-def _tenants(trace: Trace, promises: Promises, moment: datetime, added: Iterable[Grant]) -> tuple[TraceTenant, ...]:
+def _tenants_with_grants(
+    trace: Trace, promises: Promises, moment: datetime, added: Iterable[Grant]
+) -> tuple[TraceTenant, ...]:
     pools, ids = Pool.objects.filter(name__in=trace.pool_names()), dict(Tenant.objects.values_list("name", "pk"))
     users = {job.tenant for job in trace.jobs}
     nothing = {(ids[team], pool.pk): Entitlement() for team in users for pool in pools}
-    return tuple(trace_tenants(list(pools), nothing | promises.standing(moment, added)))
+    return tuple(build_trace_tenants(list(pools), nothing | promises.standing(moment, added)))

@@ -18,7 +18,7 @@ from scheduling.clusters.findings import LEVELS, counted
 from scheduling.clusters.survey import Survey
 from scheduling.control.fleet.doctor_report import change_cluster_mode, current_findings, stored_survey
 from scheduling.models import ClusterReport, ClusterStatus
-from scheduling.queries.fleet.cluster_health import cluster_health
+from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.errors import Refusal
 from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirming
@@ -48,7 +48,7 @@ def page(request: HttpRequest, name: str) -> HttpResponse:
     findings = current_findings(cluster, report, now)
     context = {
         "cluster": cluster,
-        "health": next(health for health in cluster_health(now) if health.cluster == cluster),
+        "health": next(health for health in list_cluster_health(now) if health.cluster == cluster),
         "status": ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first(),
         "report": report,
         "is_checked": findings is not None,

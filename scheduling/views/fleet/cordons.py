@@ -15,10 +15,15 @@ from django.views.decorators.http import require_POST, require_safe
 from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
 from scheduling.forms.fleet import CordonForm
 from scheduling.models import Cordon
-from scheduling.queries.fleet.cordons import cordoned_places, cordoned_with_kubectl, in_words, obstacles
-from scheduling.queries.fleet.disruption import disruption
-from scheduling.queries.fleet.fleet_map import MapSpec, fleet_map
-from scheduling.queries.fleet.nodes import NodeStanding, node_standings
+from scheduling.queries.fleet.cordons import (
+    describe_closure_causes,
+    list_closure_causes,
+    list_cordon_groups,
+    list_kubectl_cordoned_nodes,
+)
+from scheduling.queries.fleet.disruption import preview_drain
+from scheduling.queries.fleet.fleet_map import MapSpec, build_fleet_map
+from scheduling.queries.fleet.nodes import NodeStatus, list_node_statuses
 from tenants.models import Cluster
 from tenants.specs.base import validated
 from tenants.views.confirmation import Question, confirm
@@ -30,7 +35,7 @@ class Target:
     cluster: Cluster
     title: str
     names: list[str]
-    nodes: Sequence[NodeStanding]
+    nodes: Sequence[NodeStatus]
     url: str
 
 
@@ -39,12 +44,12 @@ def target_of(request: HttpRequest, cluster_name: str) -> Target:
     actor, now = admin_of(request), timezone.now()
     cluster = get_object_or_404(Cluster, name=cluster_name.replace("\0", ""))
     if at := request.GET.get("at"):
-        found = fleet_map(actor, cluster, validated(MapSpec(data={"at": at})), now)
+        found = build_fleet_map(actor, cluster, validated(MapSpec(data={"at": at})), now)
         url = f"{reverse('map-cluster', args=[cluster])}?{urlencode({'at': at})}"
         return Target(cluster, found.place.name, found.names, found.place.nodes, url)
     node = get_object_or_404(cluster.nodes, name=request.GET.get("node", "").replace("\0", ""))
     url = reverse("node", args=[cluster, node.name])
-    return Target(cluster, node.name, [node.name], node_standings(actor, cluster, [node], now), url)
+    return Target(cluster, node.name, [node.name], list_node_statuses(actor, cluster, [node], now), url)
 
 
 @takes_form
@@ -63,7 +68,7 @@ def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
         "form": form,
         "target": target,
         "gpus": sum(standing.node.cards for standing in target.nodes),
-        "disruption": disruption(actor, target.cluster, covered_nodes(target.cluster, target.names), now, now),
+        "disruption": preview_drain(actor, target.cluster, covered_nodes(target.cluster, target.names), now, now),
     }
     return render(request, "fleet/cordon.html", context)
 
@@ -84,8 +89,8 @@ def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
 @require_safe
 def cordon_list(request: HttpRequest) -> HttpResponse:
     actor = admin_of(request)
-    page = Paginator(cordoned_places(actor), PAGE_SIZE).get_page(request.GET.get("page"))
-    context = {"page": page, "outside": cordoned_with_kubectl(actor)}
+    page = Paginator(list_cordon_groups(actor), PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {"page": page, "outside": list_kubectl_cordoned_nodes(actor)}
     return render_live(request, "fleet/cordons.html", context)
 
 
@@ -106,5 +111,5 @@ def lift(request: HttpRequest, pk: int) -> HttpResponse:
 
 def report_reopening(request: HttpRequest, done: str, cluster: Cluster, nodes: Collection[str]) -> None:
     """Says what was done, and what still closes any of these nodes."""
-    closed = in_words(obstacles(admin_of(request), cluster, nodes, timezone.now()))
+    closed = describe_closure_causes(list_closure_causes(admin_of(request), cluster, nodes, timezone.now()))
     messages.add_message(request, messages.WARNING if closed else messages.SUCCESS, f"{done} {closed}".strip())

@@ -11,7 +11,7 @@ from scheduling.actions.fleet.node_health import clear_fault
 from scheduling.actions.jobs.idle import end_exemption, exempt_job
 from scheduling.forms.fleet import ExemptionForm
 from scheduling.models import GpuFault, Job, TelemetryStatus
-from scheduling.queries.fleet.gpu_use import job_uses, node_uses, team_uses
+from scheduling.queries.fleet.gpu_use import list_job_uses, list_node_uses, list_team_uses
 from scheduling.views.fleet.cordons import report_reopening
 from tenants.access import actor_of
 from tenants.models import Cluster
@@ -24,9 +24,9 @@ MOST_TEAMS, MOST_BUSY_JOBS, MOST_IDLE_JOBS, NODES_A_PAGE = 10, 10, 100, 20
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
     actor, now = admin_of(request), timezone.now()
-    jobs = job_uses(actor, now)
+    jobs = list_job_uses(actor, now)
     idle = [use for use in jobs if use.state == "idle"]
-    teams = [use for use in team_uses(actor, now) if use.tenant.is_team and use.held]
+    teams = [use for use in list_team_uses(actor, now) if use.tenant.is_team and use.held]
     clusters = list(Cluster.objects.all())
     context = {
         "held": sum(use.held for use in jobs),
@@ -38,7 +38,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "idle_jobs": idle[:MOST_IDLE_JOBS],
         "gpu_uses": sorted(teams, key=lambda use: -(use.unused or 0))[:MOST_TEAMS],
         "other_jobs": [use for use in jobs if use.state != "idle"][:MOST_BUSY_JOBS],
-        "page": Paginator(node_uses(actor, jobs, now), NODES_A_PAGE).get_page(request.GET.get("page")),
+        "page": Paginator(list_node_uses(actor, jobs, now), NODES_A_PAGE).get_page(request.GET.get("page")),
         "faults": GpuFault.objects.open().select_related("node__cluster"),
         "unmeasured": TelemetryStatus.objects.exclude(error="").select_related("cluster").defer("nodes"),
         "unconnected": [cluster for cluster in clusters if not cluster.has_telemetry],

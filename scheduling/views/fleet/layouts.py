@@ -23,9 +23,9 @@ from scheduling.actions.fleet.layouts import (
 )
 from scheduling.forms.layout import Draft, LayoutForm, layout_digests
 from scheduling.models import Job, LayoutChange, LayoutStep, Node
-from scheduling.queries.fleet.layouts import draw_card, draw_layout, node_groups
-from scheduling.queries.fleet.nodes import node_standings
-from scheduling.queries.fleet.recommendations import all_recommendations
+from scheduling.queries.fleet.layouts import draw_card, draw_layout, group_nodes_by_layout
+from scheduling.queries.fleet.nodes import list_node_statuses
+from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.views.fleet.cordons import report_reopening
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.actor import Actor
@@ -60,9 +60,11 @@ def overview(request: HttpRequest) -> HttpResponse:
     foreign = list(Pool.objects.exclude(resource=GPU_RESOURCE))
     nodes = Node.objects.exclude(gpus=0, split_cards=0).select_related("cluster")
     context = {
-        "groups": node_groups(node for node in nodes if not node.pool_among(foreign)),
+        "groups": group_nodes_by_layout(node for node in nodes if not node.pool_among(foreign)),
         "changes": [*changes.open(), *changes.exclude(state__in=LayoutChange.OPEN)[:MOST_ENDED]],
-        "recommendations": [(advice, layout_digests([advice.node])) for advice in all_recommendations(timezone.now())],
+        "recommendations": [
+            (advice, layout_digests([advice.node])) for advice in list_all_recommendations(timezone.now())
+        ],
         **layout_troubles(),
     }
     return render_live(request, "fleet/layouts/overview.html", context)
@@ -107,7 +109,7 @@ def editor(request: HttpRequest, pk: int) -> HttpResponse:
             return redirect("layout-change", change.pk)
         except Refusal as refusal:
             form.add_error(None, refusal.detail)
-    context = {"node": node, "form": form, "groups": node_groups(alike.values()), **_drawn(draft)}
+    context = {"node": node, "form": form, "groups": group_nodes_by_layout(alike.values()), **_drawn(draft)}
     return render(request, "fleet/layouts/editor.html", context)
 
 
@@ -125,8 +127,10 @@ def _preemption_question(change: LayoutChange, nodes: Sequence[Node], actor: Act
     if not change.preempts:
         return None
     names = list(change.steps.values_list("node", flat=True))
-    standings = node_standings(actor, change.cluster, [node for node in nodes if node.name in names], timezone.now())
-    here = {held.job_id for standing in standings for held in standing.holdings if not held.is_stopping}
+    standings = list_node_statuses(
+        actor, change.cluster, [node for node in nodes if node.name in names], timezone.now()
+    )
+    here = {held.job_id for standing in standings for held in standing.allocations if not held.is_stopping}
     jobs = Job.objects.filter(pk__in=here, tier__preemptible=True)
     effects = ["Each gets notice and its grace when its node’s turn comes, and goes back to its place in the queue."]
     return (

@@ -10,8 +10,8 @@ from django.views.decorators.http import require_POST, require_safe
 from scheduling.actions.fleet.maintenance import draft_maintenance, end_maintenance, plan_maintenance
 from scheduling.forms.fleet import MaintenanceForm
 from scheduling.models import Maintenance
-from scheduling.queries.fleet.disruption import disruption_by
-from scheduling.queries.fleet.maintenance import closures
+from scheduling.queries.fleet.disruption import preview_maintenance
+from scheduling.queries.fleet.maintenance import list_window_extents
 from scheduling.views.fleet.cordons import report_reopening, target_of
 from tenants.actor import Actor
 from tenants.formats.time_zones import local_minute
@@ -30,7 +30,7 @@ ONLY_A_NOTICE = "Fairway only observes {}: it tells the teams, but stops no job 
 def windows(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     page = page_of(request, Maintenance.objects.unexpired(now).select_related("cluster"))
-    return render(request, "fleet/maintenance.html", {"page": page, "closures": closures(page, now)})
+    return render(request, "fleet/maintenance.html", {"page": page, "closures": list_window_extents(page, now)})
 
 
 @takes_form
@@ -42,7 +42,7 @@ def plan(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             confirm(request, _question(draft_maintenance(form.values(), actor=actor), actor))
-            [closure] = closures([plan_maintenance(form.values(), actor=actor)], timezone.now())
+            [closure] = list_window_extents([plan_maintenance(form.values(), actor=actor)], timezone.now())
             if (cluster := closure.window.cluster).is_managed:
                 begun = "has begun" if closure.under_way else "is planned"
                 messages.success(request, f"Maintenance {begun} for {closure.extent}.")
@@ -62,7 +62,7 @@ def _question(window: Maintenance, actor: Actor) -> Question | None:
 
     The counts are in the table and not among the effects, or a busy cluster would never stop asking again.
     """
-    stopped = disruption_by(actor, window, timezone.now())
+    stopped = preview_maintenance(actor, window, timezone.now())
     if not stopped.jobs:
         return None
     if stopped.at_once:
@@ -77,7 +77,7 @@ def _question(window: Maintenance, actor: Actor) -> Question | None:
 @require_POST
 def end(request: HttpRequest, pk: int) -> HttpResponse:
     actor = admin_of(request)
-    [closure] = closures([get_object_or_404(Maintenance, pk=pk)], timezone.now())
+    [closure] = list_window_extents([get_object_or_404(Maintenance, pk=pk)], timezone.now())
     effects = [f"It is for: {closure.window.reason}"]
     if closure.window.cluster.is_managed:
         effects.insert(0, "Its nodes are open to jobs again, unless they are closed for another reason.")

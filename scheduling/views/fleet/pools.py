@@ -8,10 +8,10 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.models import Maintenance
-from scheduling.queries.fleet.cluster_health import cluster_health
-from scheduling.queries.fleet.maintenance import closures, planned_downtime
-from scheduling.queries.fleet.unpooled import unpooled_nodes
-from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.queries.fleet.cluster_health import list_cluster_health
+from scheduling.queries.fleet.maintenance import list_window_extents, measure_downtime
+from scheduling.queries.fleet.unpooled import count_unpooled_nodes
+from scheduling.queries.quotas.quota_usage import list_pool_loads
 from scheduling.views.fleet.autoscaling import growth_context
 from tenants.models import Tenant, Tier
 from tenants.queries.entitlements import entitlements
@@ -33,11 +33,11 @@ def fleet(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     promised = promised_gpus(now)
     context = {
-        "clusters": cluster_health(now),
-        "pools": [(load, promised[load.pool.pk]) for load in pool_loads()],
-        "unpooled": unpooled_nodes(),
-        "closures": closures(Maintenance.objects.unexpired(now).select_related("cluster"), now),
-        "downtime": planned_downtime(now),
+        "clusters": list_cluster_health(now),
+        "pools": [(load, promised[load.pool.pk]) for load in list_pool_loads()],
+        "unpooled": count_unpooled_nodes(),
+        "closures": list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now),
+        "downtime": measure_downtime(now),
         "tiers": Tier.objects.all(),
         **growth_context(admin_of(request)),
     }

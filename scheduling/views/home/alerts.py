@@ -9,9 +9,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.jobs.dismissals import dismiss_failures
-from scheduling.queries.alerts import needs_attention
-from scheduling.queries.jobs.alerts import concerns
-from scheduling.queries.quotas.quota_usage import pool_loads, standings
+from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.jobs.alerts import list_job_alerts
+from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.access import actor_of
 from tenants.views.pages import PAGE_SIZE, admin_of, render_live
 
@@ -19,7 +19,7 @@ from tenants.views.pages import PAGE_SIZE, admin_of, render_live
 @require_safe
 def needs_you(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    page = Paginator(concerns(actor_of(request), now), PAGE_SIZE).get_page(request.GET.get("page"))
+    page = Paginator(list_job_alerts(actor_of(request), now), PAGE_SIZE).get_page(request.GET.get("page"))
     return render_live(request, "home/needs_you.html", {"concerns": page, "page": page, "shown_at": now.isoformat()})
 
 
@@ -35,7 +35,7 @@ def dismiss(request: HttpRequest) -> HttpResponse:
 def attention_group(request: HttpRequest, key: str) -> HttpResponse:
     """Lists what one line of "Needs attention" sums up. It is empty once there are too few to be summed up."""
     actor, now = admin_of(request), timezone.now()
-    found = needs_attention(actor, standings(actor, now), pool_loads(), now)
+    found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
     group = next((concern for concern in found if concern.key == key), None)
     page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
     return render_live(request, "home/admin_alert_group.html", {"group": group, "attention": page, "page": page})

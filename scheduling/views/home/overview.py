@@ -11,13 +11,13 @@ from django.views.decorators.http import require_safe
 
 from scheduling.models import Job, Maintenance
 from scheduling.models.job import TOTAL_UNITS
-from scheduling.queries.alerts import needs_attention
-from scheduling.queries.fleet.cluster_health import cluster_health
-from scheduling.queries.fleet.gpu_use import warned_uses
-from scheduling.queries.fleet.maintenance import closures
-from scheduling.queries.jobs.alerts import concerns, own_sweeps
-from scheduling.queries.queue.available_gpus import rooms
-from scheduling.queries.quotas.quota_usage import PoolLoad, Standing, pool_loads, standings
+from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.fleet.cluster_health import list_cluster_health
+from scheduling.queries.fleet.gpu_use import list_idle_warnings
+from scheduling.queries.fleet.maintenance import list_window_extents
+from scheduling.queries.jobs.alerts import list_job_alerts, list_own_sweeps
+from scheduling.queries.queue.available_gpus import list_available_gpus
+from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage, list_pool_loads, list_quota_usage
 from scheduling.views.jobs.job_pages import job_rows, may_submit
 from scheduling.views.tenants.tenant_pages import Branch, tree
 from tenants.access import actor_of
@@ -35,8 +35,8 @@ STRAYS_SHOWN_FOR = timedelta(hours=24)
 @require_safe
 def home(request: HttpRequest) -> HttpResponse:
     actor, now = actor_of(request), timezone.now()
-    loads = pool_loads()
-    every_standing = standings(actor, now)
+    loads = list_pool_loads()
+    every_standing = list_quota_usage(actor, now)
     held = [standing for standing in every_standing if standing.tenant.is_team]
     jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
     mine = jobs.filter(owner=actor.user_id, sweep=None).order_by("-pk")
@@ -49,37 +49,37 @@ def home(request: HttpRequest) -> HttpResponse:
     own_pools = {standing.pool.name for standing in held}
     closing = [
         closure
-        for closure in closures(maintenance.select_related("cluster"), now)
+        for closure in list_window_extents(maintenance.select_related("cluster"), now)
         if actor.is_admin or not own_pools.isdisjoint(closure.gpus)
     ]
     # A stray is dated from its binding, which may be long before it was found and stopped.
     strays = jobs.filter(origin=Job.Origin.STRAY).exclude(finished_at__lt=now - STRAYS_SHOWN_FOR)
     context = {
-        "rooms": list(rooms(actor, held, now)),
+        "rooms": list(list_available_gpus(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
         "branches": _busiest(teams := tree(Tenant.objects.visible_to(actor).present().teams(), held)),
         "team_count": len(teams),
         "own_jobs": rows[: len(own)],
-        "sweeps": own_sweeps(actor, now),
-        "concerns": (own_concerns := concerns(actor, now, MOST_CONCERNS + 1))[:MOST_CONCERNS],
+        "sweeps": list_own_sweeps(actor, now),
+        "concerns": (own_concerns := list_job_alerts(actor, now, MOST_CONCERNS + 1))[:MOST_CONCERNS],
         "has_more_concerns": len(own_concerns) > MOST_CONCERNS,
         "shown_at": now.isoformat(),
         "team_jobs": [] if own or actor.is_admin else job_rows(running),
         "waiting_jobs": rows[len(own) :],
         "requests": pending.select_related("tenant", "pool").order_by("pk")[:MOST_REQUESTS],
         "request_count": pending.count(),
-        "troubled": [health for health in cluster_health(now) if health.state in ("unreachable", "overdue")],
+        "troubled": [health for health in list_cluster_health(now) if health.state in ("unreachable", "overdue")],
         "closures": closing[:MOST_NOTICES],
         "more_closures": len(closing[MOST_NOTICES:]),
         "overspent": [standing for standing in held if standing.overspent][:MOST_NOTICES],
         "unsynced": [standing for standing in held if standing.sync == "failed"],
         "strays": strays.order_by("-pk")[:MOST_NOTICES],
-        "warned": warned_uses(actor, now)[:MOST_NOTICES],
+        "warned": list_idle_warnings(actor, now)[:MOST_NOTICES],
         "stray_count": strays.count,
         "may_submit": may_submit(actor) and bool(held),
     }
     if actor.is_admin:
-        context |= {"attention": needs_attention(actor, every_standing, loads, now), **_for_admin(held, loads)}
+        context |= {"attention": list_admin_alerts(actor, every_standing, loads, now), **_for_admin(held, loads)}
     return render_live(request, "home/overview.html", context)
 
 
@@ -90,7 +90,7 @@ def _busiest(teams: Sequence[Branch]) -> list[Branch]:
     return [team for team in teams if team.tenant in shown]
 
 
-def _for_admin(held: Sequence[Standing], loads: Sequence[PoolLoad]) -> dict[str, object]:
+def _for_admin(held: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dict[str, object]:
     totals = {"jobs": Count("pk"), "total_gpus": Sum(TOTAL_UNITS / float(WHOLE), default=0, output_field=FloatField())}
     first_team = Tenant.objects.present().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]

@@ -10,7 +10,7 @@ from django.utils import timezone
 from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
-from scheduling.queries.jobs.preemptions import OtherJob, grounds_for, stopped_for
+from scheduling.queries.jobs.preemptions import VisibleJob, get_preemption_evidence, get_preemptor
 from scheduling.snapshot.rows import get_last_saves
 from scheduling.views.jobs.placement import describe_ranks
 from tenants.actor import Actor
@@ -34,7 +34,7 @@ class AttemptStory:
     held_s: float
     lost_s: float
     seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
-    stopped_for: OtherJob | None
+    stopped_for: VisibleJob | None
     logs: Sequence[LogTail] = ()
     grounds: Sequence[QuotaEvidence] = ()
 
@@ -94,8 +94,8 @@ def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
     for attempt in attempts:
         waited_s = (attempt.started_at - queued_at).total_seconds()
         seats = _seats(job, attempt.nodes, domains)
-        held_s, claimant = attempt.held_seconds(now), stopped_for(attempt, actor)
-        grounds, lost_s = grounds_for(attempt, actor), attempt.work_lost_s(saves.get(attempt.pk))
+        held_s, claimant = attempt.held_seconds(now), get_preemptor(attempt, actor)
+        grounds, lost_s = get_preemption_evidence(attempt, actor), attempt.work_lost_s(saves.get(attempt.pk))
         stories.append(AttemptStory(attempt, waited_s, held_s, lost_s, seats, claimant, logs[attempt.pk], grounds))
         queued_at = attempt.ended_at or now
     return stories[::-1]

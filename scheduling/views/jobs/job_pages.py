@@ -21,13 +21,13 @@ from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.filters import JobFilter, LogFilter
 from scheduling.forms.sweep import ExtensionForm
 from scheduling.models import Attempt, Checkpoint, Job
-from scheduling.queries.fleet.gpu_use import latest_use
-from scheduling.queries.fleet.maintenance import Closure, closures
-from scheduling.queries.jobs.failures import latest_failure
-from scheduling.queries.jobs.logs import follow
-from scheduling.queries.jobs.ports import connection_to
-from scheduling.queries.jobs.roles import role_summaries
-from scheduling.queries.jobs.work_at_risk import work_at_risk
+from scheduling.queries.fleet.gpu_use import get_latest_use
+from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
+from scheduling.queries.jobs.failures import get_latest_failure
+from scheduling.queries.jobs.logs import follow_log
+from scheduling.queries.jobs.ports import get_port_access
+from scheduling.queries.jobs.roles import summarize_roles
+from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.queries.queue.reasons import Wait
 from scheduling.queries.queue.watched_waits import waits_to_show
 from scheduling.specs.jobs import JobSpec
@@ -84,8 +84,8 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "wait": waits_to_show([job], may_defer=True).get(job.pk),
         "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
         "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
-        "connection": connection_to(job),
-        "gpu_use": latest_use(job, actor, timezone.now()),
+        "connection": get_port_access(job),
+        "gpu_use": get_latest_use(job, actor, timezone.now()),
         "stories": stories,
         "latest": stories[0] if stories else None,
         "checkpoints": checkpoints[:MOST_CHECKPOINTS],
@@ -101,7 +101,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _pods(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
     spec = SimpleLazyObject(lambda: masked_job(JobSpec(job).data, mask_for(job, actor)))  # a refresh may not need it
-    roles = role_summaries(job, stories[0].attempt if stories else None)
+    roles = summarize_roles(job, stories[0].attempt if stories else None)
     return {
         "roles": roles,
         "takes_a_share": any(role.shares for role in roles),
@@ -125,10 +125,10 @@ def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> d
     now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, explain_no_extension(job)
     is_live = attempt is not None and attempt.ended_at is None
     return {
-        "at_risk": work_at_risk(job, attempt, now),
-        "failure": None if job.state == Job.State.SUCCEEDED else latest_failure(job, actor),
+        "at_risk": get_work_at_risk(job, attempt, now),
+        "failure": None if job.state == Job.State.SUCCEEDED else get_latest_failure(job, actor),
         "seating": attempt and seating(job, attempt),
-        "chunk": follow(job, now, actor) if is_live else None,
+        "chunk": follow_log(job, now, actor) if is_live else None,
         "is_near_limit": attempt and attempt.is_near_its_limit(now),
         "no_more_time": no_more_time,
         "may_extend": not no_more_time and may_cancel(job, actor),
@@ -138,14 +138,16 @@ def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> d
     }
 
 
-def _coming_closure(job: Job, attempt: Attempt) -> Closure | None:
+def _coming_closure(job: Job, attempt: Attempt) -> WindowExtent | None:
     """The first maintenance on its nodes, unless its time limit ends before that."""
     now = timezone.now()
     windows = job.cluster.maintenance.enforced().unexpired(now)
     if job.time_limit_s:
         ends_at = (attempt.running_at or now) + timedelta(seconds=job.time_limit_s + job.tier.grace_s)
         windows = windows.filter(starts_at__lt=ends_at)
-    return next((closure for closure in closures(windows, now) if not closure.nodes.isdisjoint(attempt.nodes)), None)
+    return next(
+        (closure for closure in list_window_extents(windows, now) if not closure.nodes.isdisjoint(attempt.nodes)), None
+    )
 
 
 @require_POST
@@ -167,7 +169,9 @@ def logs(request: HttpRequest, pk: int) -> HttpResponse:
     filters = LogFilter(request.GET, job)
     chunk = None
     with suppress(Invalid):  # a filter that makes no sense matches nothing
-        chunk = follow(job, timezone.now(), actor_of(request), **filters.cleaned_data) if filters.is_valid() else None
+        chunk = (
+            follow_log(job, timezone.now(), actor_of(request), **filters.cleaned_data) if filters.is_valid() else None
+        )
     return render_live(request, "jobs/logs.html", {"job": job, "filters": filters, "chunk": chunk})
 
 

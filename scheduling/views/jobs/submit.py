@@ -13,7 +13,7 @@ from scheduling.credentials.masking import job_of_template
 from scheduling.forms.job import JobForm, clone_of, initial_from
 from scheduling.forms.sweep import clone_of_sweep
 from scheduling.models import Job, JobTemplate, Sweep
-from scheduling.queries.jobs.starter_templates import starters
+from scheduling.queries.jobs.starter_templates import get_starter_templates
 from scheduling.queries.queue.fresh_waits import explain_new
 from scheduling.queries.queue.reasons import dry_run
 from scheduling.views.jobs.confirmation import about_jobs
@@ -128,7 +128,7 @@ def _initial(query: QueryDict, actor: Actor) -> dict[str, Any]:
         template = get_object_or_404(JobTemplate.objects.visible_to(actor), pk=_number(query.get("template", "")))
         return initial_from(job_of_template(template, actor))
     if "starter" in query:
-        if found := starters().get(query.get("starter", "")):
+        if found := get_starter_templates().get(query.get("starter", "")):
             return initial_from(found)
         raise Http404
     return {}

@@ -13,7 +13,13 @@ from scheduling.actions.jobs.sweeps import cancel_sweep, draft_sweep, rerun_swee
 from scheduling.credentials.masking import mask_for
 from scheduling.forms.sweep import CapForm, SweepForm
 from scheduling.models import Sweep
-from scheduling.queries.jobs.sweeps import at_stage, latest_jobs, progress_of, shortened, varying_names
+from scheduling.queries.jobs.sweeps import (
+    filter_by_stage,
+    get_latest_jobs,
+    list_sweep_progress,
+    list_varying_names,
+    shorten_values,
+)
 from scheduling.queries.queue.reasons import dry_run
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.jobs.job_pages import job_rows, may_submit
@@ -29,7 +35,7 @@ from tenants.views.pages import page_of, posted, render_form, render_live, takes
 def sweep_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     page = page_of(request, Sweep.objects.visible_to(actor).select_related("tenant").defer("spec", "variants"))
-    context = {"page": page, "sweeps": progress_of(page), "may_submit": may_submit(actor)}
+    context = {"page": page, "sweeps": list_sweep_progress(page), "may_submit": may_submit(actor)}
     return render_live(request, "jobs/sweeps/list.html", context)
 
 
@@ -57,15 +63,15 @@ def check_sweep(request: HttpRequest) -> HttpResponse:
 @require_safe
 def sweep_detail(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, stage = _sweep(request, pk), request.GET.get("stage", "")
-    jobs = latest_jobs([sweep]).select_related("tenant", "tier", "cluster").order_by("variant")
-    page = page_of(request, at_stage(jobs, stage) if stage else jobs)
-    names = varying_names(sweep)
+    jobs = get_latest_jobs([sweep]).select_related("tenant", "tier", "cluster").order_by("variant")
+    page = page_of(request, filter_by_stage(jobs, stage) if stage else jobs)
+    names = list_varying_names(sweep)
     mask = mask_for(sweep, actor_of(request))
     shared = {name: value for name, value in sweep.spec.get("env", {}).items() if name in names}
     variants = mask.document([shared | sweep.variants[job.variant] for job in page])
-    columns = [shortened([variant.get(name, "") for variant in variants]) for name in names]
+    columns = [shorten_values([variant.get(name, "") for variant in variants]) for name in names]
     rows = [(row, [column[index] for column in columns]) for index, row in enumerate(job_rows(page))]
-    context = {"sweep": sweep, "progress": progress_of([sweep])[0], "page": page, "names": names, "rows": rows}
+    context = {"sweep": sweep, "progress": list_sweep_progress([sweep])[0], "page": page, "names": names, "rows": rows}
     context |= {"stage": stage, "may_change": may_cancel(sweep, actor_of(request)), "may_rerun": not mask.names}
     context["may_clone"] = actor_of(request).has_role(Role.MEMBER, sweep.tenant_id)
     return render_live(request, "jobs/sweeps/detail.html", context)

@@ -8,8 +8,8 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.forms.tenants import RenewalForm
-from scheduling.queries.quotas.burn_down import burn_downs
-from scheduling.queries.quotas.grants import expiries
+from scheduling.queries.quotas.burn_down import list_burn_downs
+from scheduling.queries.quotas.grants import preview_grant_expiries
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
 from tenants.actions.renewals import renew_grant
@@ -24,8 +24,8 @@ RECENT_REQUESTS = 5
 def grants(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
     context = {
-        "expiries": list(expiries(actor, tenant, now)),
-        "burn_downs": burn_downs(actor, tenant, now),
+        "expiries": list(preview_grant_expiries(actor, tenant, now)),
+        "burn_downs": list_burn_downs(actor, tenant, now),
         "grants": [
             (grant, "active" if grant.covers(now) else "scheduled")
             for grant in tenant.grants.unexpired(now).select_related("pool").order_by("starts_at")

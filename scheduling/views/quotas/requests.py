@@ -8,8 +8,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.queries.quotas.quota_usage import standings
-from scheduling.queries.quotas.request_review import weigh_pending
+from scheduling.queries.quotas.quota_usage import list_quota_usage
+from scheduling.queries.quotas.request_review import review_pending_requests
 from scheduling.views.quotas.what_ifs import evidence
 from tenants.access import actor_of
 from tenants.actions.requests import approve_request, refuse_request, withdraw_request
@@ -31,7 +31,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
     requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
     pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
     page = page_of(request, filters.narrow(pending_first))
-    weighed = weigh_pending(page, timezone.now(), actor=actor) if actor.is_admin else {}
+    weighed = review_pending_requests(page, timezone.now(), actor=actor) if actor.is_admin else {}
     context = {
         "filters": filters,
         "page": page,
@@ -61,7 +61,7 @@ def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "is_late": is_pending and asked.starts_at and asked.starts_at < now,
         # An admin refuses another's request instead, which tells the team why.
         "may_withdraw": is_pending and (is_own if actor.is_admin else actor.has_role(Role.LEAD, asked.tenant_id)),
-        "standing": next((held for held in standings(actor, now) if (held.tenant, held.pool) == key), None),
+        "standing": next((held for held in list_quota_usage(actor, now) if (held.tenant, held.pool) == key), None),
         **evidence(request, asked),
     }
     return render_live(request, "quotas/request.html", context)

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from scheduling.actions.tenants.what_ifs import request_what_if
-from scheduling.queries.quotas.request_review import weigh
+from scheduling.queries.quotas.request_review import review_request
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
@@ -56,8 +56,8 @@ def _amounts_in(data: Mapping[str, Any]) -> dict[str, str]:
 def _weighed(asked: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dict[str, Any]:
     if asked.state != QuotaRequest.State.PENDING:
         given = getattr(asked, "grant", asked)
-        return {"weighing": weigh(asked, given.guaranteed, given.limit, timezone.now(), actor=actor)}
+        return {"weighing": review_request(asked, given.guaranteed, given.limit, timezone.now(), actor=actor)}
     try:
-        return {"weighing": weigh(asked, *amounts_of(asked, typed), timezone.now(), actor=actor)}
+        return {"weighing": review_request(asked, *amounts_of(asked, typed), timezone.now(), actor=actor)}
     except Invalid as fault:
         return {"amount_problem": fault.detail}

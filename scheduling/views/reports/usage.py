@@ -13,7 +13,7 @@ from django.utils.http import urlencode
 from django.views.decorators.http import require_safe
 
 from scheduling.forms.period import PeriodForm, as_parameters
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, stream_usage_csv, stream_waits_csv
 from scheduling.reports.labels import HEADINGS, SIZES, describe_label
 from scheduling.reports.records import with_job_names
@@ -49,7 +49,7 @@ def _usage(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     rows = usage_rows(usage, by, links)
     budgets = [
         standing
-        for standing in (standings(scope.actor, scope.now) if scope.tenant else ())
+        for standing in (list_quota_usage(scope.actor, scope.now) if scope.tenant else ())
         if standing.tenant == scope.tenant and standing.budget_hours is not None and scope.pool in (None, standing.pool)
     ]
     found = {"usage": usage, "stops": usage_rows(usage, "stop", links), "budgets": budgets}

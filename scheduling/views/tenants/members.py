@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from scheduling.actions.jobs.team_queue import offboard_member, tokens_made_by, tokens_sponsored_by
 from scheduling.forms.tenants import LeaverForm, PersonCapForm, cap_of
 from scheduling.models import Job
-from scheduling.queries.quotas.holdings import person_caps
+from scheduling.queries.quotas.holdings import load_person_caps
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
 from tenants.actions.caps import set_person_cap
@@ -26,7 +26,7 @@ from tenants.views.tenants import without_a_lead
 @require_safe
 def people(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant = actor_of(request), tenant_for(request, name)
-    caps, jobs = person_caps(actor, tenant), _unfinished_jobs(actor, tenant)
+    caps, jobs = load_person_caps(actor, tenant), _unfinished_jobs(actor, tenant)
     members = tenant.memberships.select_related("user", "token").order_by("role", "user__username")
     context = {
         "members": [
@@ -43,7 +43,7 @@ def people(request: HttpRequest, name: str) -> HttpResponse:
 @takes_form
 def set_cap(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant = actor_of(request), tenant_for(request, name, Role.LEAD)
-    username, caps = request.GET.get("username", ""), person_caps(actor, tenant)
+    username, caps = request.GET.get("username", ""), load_person_caps(actor, tenant)
     shown = cap_of(tenant, User.objects.filter(username=username).first() if username else None)
     form = PersonCapForm(posted(request), shown, username=username)
     back = reverse("team-people", args=[name])

@@ -16,7 +16,7 @@ from scheduling.actions.jobs.team_queue import (
 from scheduling.forms.tenants import ReorderForm
 from scheduling.models import Job
 from scheduling.queries.jobs.sweeps import HELD
-from scheduling.queries.queue.team_queue import preview_reorder, team_queue
+from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
 from scheduling.queries.queue.watched_waits import waits_to_show
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.tenants.tenant_pages import team_frame
@@ -51,7 +51,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
             problem = refusal.detail
         else:
             return redirect(request.get_full_path())
-    places = team_queue(actor, team)
+    places = list_team_queue(actor, team)
     theirs = [place for place in places if person in ("", place.job.submitted_by)]
     shown = [place for place in theirs if stage not in STAGES or place.stage == stage]
     page = Paginator(shown, PAGE_SIZE).get_page(request.GET.get("page"))

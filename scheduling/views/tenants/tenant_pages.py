@@ -15,11 +15,11 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.tenants.remove import remove_tenant
-from scheduling.queries.fleet.gpu_use import job_uses, team_uses
-from scheduling.queries.quotas.exposure import exposed_in
-from scheduling.queries.quotas.grants import expiring
-from scheduling.queries.quotas.holdings import cap_uses, holdings
-from scheduling.queries.quotas.quota_usage import Standing, standings
+from scheduling.queries.fleet.gpu_use import list_job_uses, list_team_uses
+from scheduling.queries.quotas.exposure import list_exposed_jobs
+from scheduling.queries.quotas.grants import list_expiring_grants
+from scheduling.queries.quotas.holdings import list_cap_usage, list_person_usage
+from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.access import actor_of
 from tenants.actor import Role
@@ -38,10 +38,10 @@ MOST_CAP_METERS, MOST_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
 class Branch:
     tenant: Tenant
     depth: int
-    standings: Sequence[Standing]
+    standings: Sequence[QuotaUsage]
 
 
-def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
+def tree(tenants: Iterable[Tenant], held: Iterable[QuotaUsage]) -> list[Branch]:
     """Depth first. A tenant whose parent is not among them is a root."""
     known = {tenant.pk: tenant for tenant in tenants}
     children, own = defaultdict(list), defaultdict(list)
@@ -61,7 +61,7 @@ def tree(tenants: Iterable[Tenant], held: Iterable[Standing]) -> list[Branch]:
 @require_safe
 def team_tree(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    branches = tree(Tenant.objects.visible_to(actor).present(), standings(actor, timezone.now()))
+    branches = tree(Tenant.objects.visible_to(actor).present(), list_quota_usage(actor, timezone.now()))
     page = Paginator(branches, TENANTS_A_PAGE).get_page(request.GET.get("page"))
     return render_live(request, "tenants/tree.html", {"branches": list(page), "page": page})
 
@@ -71,21 +71,21 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
     if tenant.removed_at:
         return render(request, "tenants/removed.html", {"tenant": tenant})
-    held = standings(actor, now)
+    held = list_quota_usage(actor, now)
     own = [standing for standing in held if standing.tenant == tenant]
-    people = holdings(actor, tenant, held)
+    people = list_person_usage(actor, tenant, held)
     context = {
         "standings": own,
-        "gpu_uses": team_uses(actor, now, tenant),
-        "idle_jobs": [use for use in job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
+        "gpu_uses": list_team_uses(actor, now, tenant),
+        "idle_jobs": [use for use in list_job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
         "budgets": [standing for standing in own if standing.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
         "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
-        "expiring": expiring(actor, tenant, now),
+        "expiring": list_expiring_grants(actor, tenant, now),
         "people": people,
-        "cap_uses": list(islice(cap_uses(actor, tenant, people), MOST_CAP_METERS)),
-        "exposed": exposed_in(actor, tenant, held, now),
+        "cap_uses": list(islice(list_cap_usage(actor, tenant, people), MOST_CAP_METERS)),
+        "exposed": list_exposed_jobs(actor, tenant, held, now),
         "totals": {
             "guaranteed": sum(standing.quota.guaranteed for standing in own),
             "used": tidy(sum(standing.used for standing in own)),
@@ -133,7 +133,7 @@ def _removal_question(tenant: Tenant) -> Question:
     return about_jobs(f"Remove {tenant}?", effects, f"Remove {tenant.kind}", tenant.jobs.unfinished(), back)
 
 
-def _caps(tenant: Tenant, own: Iterable[Standing]) -> Iterator[tuple[str, str]]:
+def _caps(tenant: Tenant, own: Iterable[QuotaUsage]) -> Iterator[tuple[str, str]]:
     if tenant.tiers:
         yield "Tiers", ", ".join(tenant.tiers)
     if tenant.mig_profiles:

@@ -10,10 +10,10 @@ from scheduling.clusters.kubernetes.client.connection import Conflict
 from scheduling.clusters.kubernetes.launch import pods as pod_launch
 from scheduling.control.jobs.logs import record_followed_logs
 from scheduling.models import Job, Node
-from scheduling.queries.jobs.failures import latest_failure
-from scheduling.queries.jobs.logs import follow
+from scheduling.queries.jobs.failures import get_latest_failure
+from scheduling.queries.jobs.logs import follow_log
 from scheduling.queries.queue.reasons import explain_waiting
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
@@ -27,7 +27,7 @@ UNMANAGED = {"metadata": {"labels": {"fairway.internal/managed": None}}}
 
 
 def used():
-    return next(held.used for held in standings(COMMAND_LINE, timezone.now()) if held.tenant.name == "vision")
+    return next(held.used for held in list_quota_usage(COMMAND_LINE, timezone.now()) if held.tenant.name == "vision")
 
 
 def limit(portal, gpus):
@@ -213,9 +213,9 @@ def test_a_service_keeps_its_address_and_its_logs_through_a_crash(portal, visit)
     )
 
     def news(cursor=""):
-        follow(job, timezone.now(), worker="0")
+        follow_log(job, timezone.now(), worker="0")
         record_followed_logs(portal.cluster)
-        return follow(job, timezone.now(), worker="0", cursor=cursor)
+        return follow_log(job, timezone.now(), worker="0", cursor=cursor)
 
     portal.kubelet.write_log(leader, "again\n\nhalf a ")
     first = news()
@@ -227,7 +227,7 @@ def test_a_service_keeps_its_address_and_its_logs_through_a_crash(portal, visit)
     portal.wait_for(job, State.WAITING)
     portal.tick_until(lambda: not portal.pods(job), "its pods to go")
     assert "Last lines of worker 1 Failed loading <b>CUDA error</b>" in visit("viewer").open(f"/jobs/{job.pk}/").text
-    failure = latest_failure(job)
+    failure = get_latest_failure(job)
     assert (failure.worker, failure.node, failure.exit_code) == ("1", other["spec"]["nodeName"], 1)
     assert portal.client.get("services", f"job-{job.pk}", NAMESPACE)["spec"] == service["spec"]
 

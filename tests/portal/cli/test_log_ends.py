@@ -1,5 +1,5 @@
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.queries.jobs.logs import follow
+from scheduling.queries.jobs.logs import follow_log
 
 
 def test_a_log_is_finished_as_soon_as_its_stopped_run_is_gone(world):
@@ -9,6 +9,6 @@ def test_a_log_is_finished_as_soon_as_its_stopped_run_is_gone(world):
     world.run_for(5)
     job.refresh_from_db()
 
-    chunk = follow(job, world.clock.now)
+    chunk = follow_log(job, world.clock.now)
     assert (job.state, chunk.finished) == ("cancelled", True)
     assert "began" in chunk.text

@@ -19,11 +19,11 @@ from portal.demo.cast import EFA, FORGOTTEN_FOR_S, H100, TEAMS
 from portal.demo.signins import FILE_NAME
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
-from scheduling.queries.fleet.gpu_use import job_uses, team_uses, warned_uses
-from scheduling.queries.fleet.recommendations import all_recommendations
-from scheduling.queries.jobs.roles import role_summaries
+from scheduling.queries.fleet.gpu_use import list_idle_warnings, list_job_uses, list_team_uses
+from scheduling.queries.fleet.recommendations import list_all_recommendations
+from scheduling.queries.jobs.roles import summarize_roles
 from scheduling.queries.queue.reasons import explain_waiting
-from scheduling.queries.quotas.quota_usage import pool_loads, standings
+from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
@@ -84,7 +84,7 @@ def test_lost_passwords_are_issued_again(visit, settings, tmp_path):
 
 def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
     scope = read_scope({"period": "14d"}, visit.actor("admin"), visit.clock.now)
-    usage, gpus = measure_usage(scope), sum(load.gpus for load in pool_loads())
+    usage, gpus = measure_usage(scope), sum(load.gpus for load in list_pool_loads())
     assert 0.6 < usage.total.held / gpus / ((scope.period.end - scope.period.start) / timedelta(hours=1)) < 1
     assert 0 < usage.total.borrowed < usage.total.guaranteed
     assert Attempt.objects.filter(reason="reclaim", stopped_for__isnull=False).exists()
@@ -98,10 +98,10 @@ def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
     sample_cluster(Cluster.objects.get(name="demo"))
 
     admin, now = visit.actor("admin"), visit.clock.now
-    assert {use.attempt.tenant.name for use in job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
-    [warned] = warned_uses(visit.actor("member"), now)
+    assert {use.attempt.tenant.name for use in list_job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
+    [warned] = list_idle_warnings(visit.actor("member"), now)
     assert (warned.history[0][1] > 0.5, warned.history[-1][1]) == (True, 0)
-    week = {use.tenant.name: use.mean_busy for use in team_uses(admin, now) if use.mean_busy is not None}
+    week = {use.tenant.name: use.mean_busy for use in list_team_uses(admin, now) if use.mean_busy is not None}
     assert week["climate"] < 0.5 < week["language"]
 
 
@@ -153,12 +153,12 @@ def test_a_visitor_finds_an_estimated_start_a_budget_partly_spent_and_a_layout_r
     visit.cycle()
     waits = explain_waiting(Job.objects.filter(state="waiting"))
     assert any(wait.estimated_start and wait.code != "held" for wait in waits.values())
-    vision, _ = standings(visit.actor("member"), visit.clock.now)
+    vision, _ = list_quota_usage(visit.actor("member"), visit.clock.now)
     assert 0 < vision.consumption.spent_hours < vision.budget_hours
 
     sliced = Attempt.objects.filter(pool__name="sliced")
     assert set(sliced.values_list("device", flat=True)) == {"1g.5gb", "2g.10gb", "shared-4"}
-    [advice] = all_recommendations(visit.clock.now)
+    [advice] = list_all_recommendations(visit.clock.now)
     assert ([job.name for job in advice.first_to_start], advice.in_the_way) == (["rerank", "rerank-canary"], [])
     assert visit.sees_running([visit.submit("member", gpus=1, env=LONG, mig="1g.5gb")])
 
@@ -174,11 +174,11 @@ def test_each_pool_has_room_to_approve_every_request_and_one_more(visit):
 
 
 def test_a_visitor_can_borrow_as_member_and_reclaim_as_neighbour(visit):
-    free = next(load.free for load in pool_loads() if load.pool.name == H100)
+    free = next(load.free for load in list_pool_loads() if load.pool.name == H100)
     assert free >= 8
     assert visit.sees_running([visit.submit("member", gpus=1, env=LONG) for _ in range(min(free, 64))])
 
-    [speech] = standings(visit.actor("neighbour"), visit.clock.now)
+    [speech] = list_quota_usage(visit.actor("neighbour"), visit.clock.now)
     assert speech.idle_guarantee >= 64
     owners = [visit.submit("neighbour", gpus=8, env=LONG) for _ in range(8)]
     assert visit.sees_running(owners)
@@ -199,7 +199,7 @@ def test_a_job_with_roles_runs_with_its_pools_adapters_and_another_with_no_gpus(
         (48, True),
         (0, True),
     ]
-    assert [role.others.get(EFA) for role in role_summaries(rl, rl.attempts.get())] == ["8", "1", None]
+    assert [role.others.get(EFA) for role in summarize_roles(rl, rl.attempts.get())] == ["8", "1", None]
 
 
 def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):

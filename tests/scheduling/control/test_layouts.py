@@ -9,7 +9,7 @@ from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.partitioner import Answer, CannotRecut
 from scheduling.models import Cordon, LayoutChange, LayoutStep, Node
-from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict
@@ -57,7 +57,7 @@ def test_the_layout_does_not_change_under_a_running_job(fleet):
     step.refresh_from_db()
     assert (rig.job("A1").state, rig.runs("A1"), rig.notices()) == ("succeeded", [(0, 60, [1])], [])
     assert (rig.minute(step.labelled_at), rig.minute(step.ended_at), step.change.state) == (60, 63, "done")
-    assert (node(1).is_schedulable, node(1).slices, pool_loads()[0].whole_gpus) == (True, {"1g.10gb": 56}, 8)
+    assert (node(1).is_schedulable, node(1).slices, list_pool_loads()[0].whole_gpus) == (True, {"1g.10gb": 56}, 8)
 
 
 def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, visit, client):
@@ -76,7 +76,7 @@ def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, v
     assert "node-001 in lab failed" in alert
     assert 'fairway_failed_layout_changes{cluster="lab"} 1.0' in client.get("/metrics").text
     assert "not done within 15 min. The MIG manager says pending." in alert
-    assert (pool_loads()[0].usable, pool_loads()[0].whole_gpus, node(2).is_schedulable) == (8, 8, True)
+    assert (list_pool_loads()[0].usable, list_pool_loads()[0].whole_gpus, node(2).is_schedulable) == (8, 8, True)
     assert labels(rig.skip_to(30)) == first == {"node-001": first["node-001"]}
 
     retry_layout_change(change, actor=COMMAND_LINE)
@@ -96,7 +96,7 @@ def test_a_success_left_from_the_last_layout_completes_nothing(fleet, monkeypatc
         "The node advertises 16 \N{MULTIPLICATION SIGN} 3g.40gb, and not yet 56 \N{MULTIPLICATION SIGN} 1g.10gb.",
     )
     rig.skip_to(15)
-    assert (states(), node(1).slices, pool_loads()[0].usable) == (["failed"], {}, 0)
+    assert (states(), node(1).slices, list_pool_loads()[0].usable) == (["failed"], {}, 0)
 
     rig.submit("A1", "1x8")  # the pool has no other node, and still the job is not refused
     with pytest.raises(Conflict, match="part of layout change"):

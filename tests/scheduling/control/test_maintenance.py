@@ -2,7 +2,7 @@ import pytest
 
 from scheduling.actions.fleet.maintenance import end_maintenance, plan_maintenance
 from scheduling.models import Maintenance
-from scheduling.queries.fleet.maintenance import planned_downtime
+from scheduling.queries.fleet.maintenance import measure_downtime
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import AuditEntry
@@ -33,7 +33,7 @@ def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(fleet):
     rig.skip_to(130)
 
     moments = (30, 150, 600, 30 * 24 * 60 + 180)
-    assert [planned_downtime(rig.time(minute)).gpu_hours for minute in moments] == [0, 12 + 4, 24 + 16, 8 + 8]
+    assert [measure_downtime(rig.time(minute)).gpu_hours for minute in moments] == [0, 12 + 4, 24 + 16, 8 + 8]
 
 
 def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(fleet):

@@ -1,7 +1,7 @@
 """Recommended layouts: what is recommended, where it shows, and a pool that applies them by itself."""
 
 from scheduling.models import LayoutChange, Node
-from scheduling.queries.fleet.recommendations import all_recommendations
+from scheduling.queries.fleet.recommendations import list_all_recommendations
 from tests.benchmarks.layout_replay import Replay
 from tests.benchmarks.layouts import fixed
 from tests.benchmarks.mixes import MIXES, arrivals
@@ -12,7 +12,7 @@ SEVEN = {"gpus": 2, "mig": {"1g.10gb": 7}}
 def advised(rig):
     return [
         (advice.node.name, advice.layout.devices, len(advice.in_the_way), [job.name for job in advice.first_to_start])
-        for advice in all_recommendations(rig.clock.now)
+        for advice in list_all_recommendations(rig.clock.now)
     ]
 
 

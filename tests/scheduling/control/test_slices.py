@@ -5,7 +5,7 @@ import pytest
 from scheduling.actions.jobs.submit import NeverFits
 from scheduling.models import Attempt
 from scheduling.queries.queue.reasons import dry_run
-from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
@@ -17,7 +17,7 @@ def test_slices_count_once_in_capacity_quota_and_reclaim(fleet):
     rig = fleet(nodes=1, group=SEVEN, a=(1, 2), b=(1, 2))
     for number in range(14):
         rig.submit(f"B{number}", "1x1", mig="1g.10gb", minutes=60)
-    (load,) = pool_loads()
+    (load,) = list_pool_loads()
     assert (load.slices, load.gpus, load.whole_gpus, load.free) == ({"1g.10gb": 14}, 2, 0, 0)
     assert (rig.standing("b").used, rig.standing("b").borrowed) == (1.75, 0.75)
 

@@ -4,7 +4,7 @@ from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.control import cycle
 from scheduling.engine.verify import checks
 from scheduling.engine.verify.inputs import require
-from scheduling.queries.fleet.cluster_health import cluster_health
+from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.actor import COMMAND_LINE
 
 
@@ -16,7 +16,7 @@ def test_a_job_that_the_verifier_refuses_is_reported_and_holds_up_no_other_team(
     rig.clock.advance(minutes=5)
     rig.submit("B1", "1x8")
 
-    [health], refused = cluster_health(rig.clock.now), rig.job("A1")
+    [health], refused = list_cluster_health(rig.clock.now), rig.job("A1")
     assert (refused.state, rig.job("B1").state) == ("waiting", "running")
     assert (health.state, health.cycled_at) == ("healthy", rig.clock.now)
     assert f"decision: job {refused.pk} no." in visit("admin").open("/").part(f"refused-{refused.pk}")
@@ -39,4 +39,4 @@ def test_a_plan_that_has_only_gone_stale_is_no_fault(fleet, monkeypatch):
     monkeypatch.setattr(cycle, "plan", plan_and_cancel)
     rig.submit("A1", "1x8")
 
-    assert (rig.attempts("A1"), cluster_health(rig.clock.now)[0].error) == ([], "")
+    assert (rig.attempts("A1"), list_cluster_health(rig.clock.now)[0].error) == ([], "")

@@ -11,7 +11,7 @@ from django.test import Client
 from scheduling.actions.jobs.archive import archive_jobs
 from scheduling.models import CauseSpan, Job
 from scheduling.models.wait_cause import SHAPE, shape_key
-from scheduling.queries.quotas.burn_down import burn_downs
+from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.reports.consumption import measure_consumption
 from scheduling.reports.fairness.report import build_fairness_report
 from scheduling.reports.usage import measure_usage
@@ -88,7 +88,7 @@ def test_and_so_are_budgets_and_fairness(moved):
     pool, spent = moved.pool(), {"vision": 72, "research": 36, "product": 36}
     measured = measure_consumption(Pool.objects.all(), at(12))
     assert {name: measured[moved.tenant(name).pk, pool.pk].spent_hours for name in spent} == pytest.approx(spent)
-    [budget] = burn_downs(moved.actor("chief"), moved.tenant("product"), at(12))
+    [budget] = list_burn_downs(moved.actor("chief"), moved.tenant("product"), at(12))
     assert budget.left_hours == pytest.approx(1000 - 36)
     shares = build_fairness_report({"start": at(0).isoformat()}, COMMAND_LINE, at(12)).shares
     held = {share.tenant.name: share.held for share in shares}

@@ -15,7 +15,7 @@ from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, JobEvent, Sweep
 from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.queries.queue.trace_export import export_trace
-from scheduling.queries.quotas.burn_down import burn_downs
+from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.reports.archive import selection
 from scheduling.reports.archive.table import Table
 from scheduling.reports.causes import RecordedCauses
@@ -74,7 +74,7 @@ def figures(world):
     api, now = Client(headers={"Authorization": f"Bearer {world.token('admin')}"}), world.clock.now
     answers = {report: api.get(f"/api/v1/{report}") for report in REPORTS}
     assert {answer.status_code for answer in answers.values()} == {200}
-    [budget] = burn_downs(SCHEDULER, world.tenant("vision"), now)
+    [budget] = list_burn_downs(SCHEDULER, world.tenant("vision"), now)
     found = {report: answer.json() for report, answer in answers.items()} | {
         "fair share and budgets": {
             key: vars(used) for key, used in measure_consumption(Pool.objects.all(), now).items()

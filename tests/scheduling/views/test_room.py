@@ -9,9 +9,9 @@ import pytest
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.submit import NeverFits
 from scheduling.models import Node
-from scheduling.queries.queue.available_gpus import rooms
+from scheduling.queries.queue.available_gpus import list_available_gpus
 from scheduling.queries.queue.reasons import dry_run
-from scheduling.queries.quotas.quota_usage import pool_loads, standings
+from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tests.support.rig import SAVES, Rig
@@ -117,7 +117,7 @@ def test_a_job_of_each_size_that_is_shown_would_start(db, clock, monkeypatch, se
     for number in range(12):
         disturb(rig, chance, number)
         actor = rig.world.actor(f"{chance.choice('abc')}-member")
-        [room] = rooms(actor, standings(actor, clock.now), clock.now)
+        [room] = list_available_gpus(actor, list_quota_usage(actor, clock.now), clock.now)
         sizes = [(room.gpus, 1, {}), (room.in_whole_nodes // 8, 8, {})]
         sizes += [(room.with_time_limit, 1, {"time_limit": f"{room.time_limit_s}s"})] * bool(room.time_limit_s)
         for workers, gpus, fields in sizes:
@@ -133,7 +133,7 @@ def test_a_job_of_each_size_that_is_shown_would_start(db, clock, monkeypatch, se
 def test_a_job_on_a_cordoned_node_is_not_counted_twice(busy):
     Node.objects.filter(name__in=busy.attempts.get().nodes).update(cordoned=True)
 
-    [load] = pool_loads()
+    [load] = list_pool_loads()
 
     assert (load.used, load.free, load.unavailable) == (8, 24, 0)
 

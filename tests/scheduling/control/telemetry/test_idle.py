@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from scheduling.queries.jobs.idle import idle_attempts
+from scheduling.queries.jobs.idle import list_idle_attempts
 from scheduling.queries.queue.reasons import explain_waiting
 from tenants.models import AuditEntry
 from tests.scheduling.control.telemetry.conftest import QUERY
@@ -8,7 +8,9 @@ from tests.support.world import SAVES_ON_NOTICE
 
 
 def warned(site):
-    return [(idle.attempt.job, idle.stop_at - site.clock.now) for idle in idle_attempts(site.cluster, site.clock.now)]
+    return [
+        (idle.attempt.job, idle.stop_at - site.clock.now) for idle in list_idle_attempts(site.cluster, site.clock.now)
+    ]
 
 
 def test_an_idle_job_is_warned_and_then_saves_and_stops(site, visit):

@@ -5,7 +5,7 @@ from scheduling.clusters.partitioner import CannotRecut
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
 from scheduling.models import Cordon, Node
-from scheduling.queries.quotas.quota_usage import pool_loads
+from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Cluster
@@ -25,7 +25,7 @@ def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(fleet, visit):
 
     admin.press(f"/admin/map/lab/cordon/{rack}", {"reason": "A fan"})
     rig.submit("A2", "1x1")
-    assert (rig.notices(), rig.runs("A2"), pool_loads()[0].free) == ([], [(0, None, [2])], 7)
+    assert (rig.notices(), rig.runs("A2"), list_pool_loads()[0].free) == ([], [(0, None, [2])], 7)
 
     admin.press(f"/admin/map/lab/cordon/{rack}", {"reason": "A fan", "drain": ""})
     assert "node-001 Draining" in admin.open("/admin/map/lab/nodes/node-001/").text

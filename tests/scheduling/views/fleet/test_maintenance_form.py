@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from scheduling.models import Cordon, Maintenance, Node
-from scheduling.queries.fleet.maintenance import planned_downtime
+from scheduling.queries.fleet.maintenance import measure_downtime
 from tenants.models import Cluster
 from tests.support.api_client import Api
 from tests.support.rig import SAVES
@@ -70,7 +70,7 @@ def test_in_an_observed_cluster_a_window_is_only_a_notice(busy, visit):
             assert claim not in page.text
     assert Api(busy.world.token("a-member")).get("maintenance/").json["results"][0]["state"] == "notice_only"
     busy.skip_to(50 * 60)
-    assert planned_downtime(busy.clock.now).gpu_hours == 0
+    assert measure_downtime(busy.clock.now).gpu_hours == 0
 
 
 def test_a_member_lists_every_window_and_can_change_none(fleet, visit):
@@ -88,4 +88,4 @@ def test_past_downtime_stays_when_the_nodes_have_gone(fleet):
     Api(rig.world.token("admin")).post("maintenance/", window(rig))
     rig.skip_to(60)
     Node.objects.all().delete()
-    assert planned_downtime(rig.time(60)).by_pool == {"h100": pytest.approx(16)}
+    assert measure_downtime(rig.time(60)).by_pool == {"h100": pytest.approx(16)}

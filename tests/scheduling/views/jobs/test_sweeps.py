@@ -2,7 +2,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from scheduling.models import Job, Sweep
-from scheduling.queries.quotas.quota_usage import standings
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.snapshot.load import load_snapshot
 from tests.support.api_client import JOB, Api
 
@@ -21,7 +21,7 @@ def test_the_cap_holds_and_held_jobs_are_no_demand(world, member, visit):
     assert (jobs[3]["waiting"]["code"], jobs[3]["waiting"]["figures"]) == ("sweep_cap", {"max_running": 2, "ahead": 1})
     assert "runs 2 at a time, and it is next" in visit("viewer").open(f"/jobs/{jobs[2]['id']}/").part("answer")
     assert len(load_snapshot(world.pool().cluster, world.clock.now).waiting) == 2
-    assert [held.waiting for held in standings(world.actor("member"), world.clock.now)] == [2]
+    assert [held.waiting for held in list_quota_usage(world.actor("member"), world.clock.now)] == [2]
 
     world.submit(name="later", gpus=1)
     busiest = 0

@@ -24,7 +24,7 @@ def a_wait_behind_a_borrower(fleet):
 
 def finish_next():
     row = claim_next()
-    WhatIf.objects.filter(pk=row.pk).update(state="done", result=answer.work_out(row), finished_at=row.asked_at)
+    WhatIf.objects.filter(pk=row.pk).update(state="done", result=answer.simulate_grant(row), finished_at=row.asked_at)
 
 
 def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(fleet, visit, monkeypatch):
@@ -65,14 +65,14 @@ def test_with_nothing_to_replay_it_names_the_cause(world):
     ask(world)
     row = claim_next()
     with pytest.raises(Conflict, match="No job has run in lab in the last 14 days"):
-        answer.work_out(row)
+        answer.simulate_grant(row)
     job = world.submit("neighbour")
     world.run_for(4, step=2)
     with pytest.raises(Conflict, match="vision has run no job"):
-        answer.work_out(row)
+        answer.simulate_grant(row)
     job.attempts.update(device="1g.10gb")
     with pytest.raises(Conflict, match="No job has run on whole GPUs"):
-        answer.work_out(row)
+        answer.simulate_grant(row)
 
 
 def test_fit_is_judged_on_every_date_as_an_approval_would_be(world, visit):

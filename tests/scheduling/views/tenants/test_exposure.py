@@ -1,6 +1,6 @@
 import pytest
 
-from scheduling.queries.quotas.exposure import Exposures
+from scheduling.queries.quotas.exposure import ExposureFinder
 from scheduling.queries.quotas.previews import preview_change
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
@@ -13,16 +13,16 @@ def test_the_job_that_is_called_likely_is_the_one_that_the_engine_reclaims(make_
     rig = make_rig(nodes=3, a=(16, 24), b=(8, 24))
     rig.submit("A1", "1x8", "critical")
     rig.submit("A2", "1x8")
-    assert Exposures(COMMAND_LINE, rig.clock.now).today == []
+    assert ExposureFinder(COMMAND_LINE, rig.clock.now).today == []
     rig.submit("A3", "1x8", **SAVES)
     rig.skip_to(60)
 
-    exposed = Exposures(COMMAND_LINE, rig.clock.now).today
+    exposed = ExposureFinder(COMMAND_LINE, rig.clock.now).today
     assert [(one.job.name, one.likely, one.unsaved_gpu_hours) for one in exposed] == [
         ("A3", True, 0),
         ("A2", False, pytest.approx(8, abs=0.1)),
     ]
-    assert Exposures(rig.world.actor("b-lead"), rig.clock.now).today == []
+    assert ExposureFinder(rig.world.actor("b-lead"), rig.clock.now).today == []
     page = visit("a-member").open("/teams/a/")
     assert "A3 a-member h100 8 Nothing saves on notice Any team likely first" in page.part("exposed")
     assert "a-member h100 24 16 8" in page.part("people")
@@ -47,7 +47,7 @@ def test_changed_guarantees_reach_through_departments(sheltered):
         preview = preview_change(lambda: apply_platform({"tenants": tenants}, actor=COMMAND_LINE), actor=COMMAND_LINE)
         return {one.job.name: (one.within, one.is_new) for one in preview.exposed}
 
-    today = Exposures(COMMAND_LINE, sheltered.clock.now).today
+    today = ExposureFinder(COMMAND_LINE, sheltered.clock.now).today
     assert [(one.job.name, one.within) for one in today] == [("pair", "research")]
     assert under(vision=16, speech=8) == {}
     assert under(vision=7, speech=17) == {"pair": ("research", False)}

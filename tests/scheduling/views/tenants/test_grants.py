@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scheduling.queries.quotas.burn_down import burn_downs
-from scheduling.queries.quotas.grants import progress
+from scheduling.queries.quotas.burn_down import list_burn_downs
+from scheduling.queries.quotas.grants import list_request_stages
 from scheduling.reports.consumption import measure_consumption
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
@@ -21,7 +21,11 @@ def test_a_request_is_followed_from_asked_to_expired(world, visit):
 
     def done():
         asked.refresh_from_db()
-        return [stage.name for stage in progress(world.actor("lead"), asked, world.clock.now) if stage.state == "done"]
+        return [
+            stage.name
+            for stage in list_request_stages(world.actor("lead"), asked, world.clock.now)
+            if stage.state == "done"
+        ]
 
     assert done() == ["asked"]
     approve_request(asked, {}, actor=COMMAND_LINE)
@@ -60,7 +64,7 @@ def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_rig, visi
     rig.skip_to(5 * 60)
     team, pool = rig.world.tenant("a"), rig.world.pool()
 
-    (burn,) = burn_downs(COMMAND_LINE, team, rig.clock.now)
+    (burn,) = list_burn_downs(COMMAND_LINE, team, rig.clock.now)
     assert burn.past[0].left_hours == 100
     assert burn.left_hours == pytest.approx(
         100 - measure_consumption([pool], rig.clock.now)[team.pk, pool.pk].spent_hours
