@@ -11,7 +11,7 @@ from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
 from scheduling.queries.quotas.burn_down import STEPS, BurnDown
 from scheduling.queries.quotas.grants import list_request_stages
-from scheduling.queries.quotas.holdings import CapUsage, PersonUsage
+from scheduling.queries.quotas.person_usage import CapUsage, PersonUsage
 from scheduling.templatetags.meters import lay_out
 from tenants.actions.renewals import STANDING
 from tenants.actor import Actor, Role

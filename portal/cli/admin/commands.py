@@ -148,7 +148,7 @@ def user(name: str, is_admin: bool | None) -> None:
 def trace(out: Path, name: str | None, days: int) -> None:
     """Export a cluster's history as a trace, for `fairway simulate`."""
     with opened_portal():
-        from scheduling.queries.queue.trace_export import export_trace
+        from scheduling.queries.replays.trace_export import export_trace
         from scheduling.simulator.files import write_trace
         from tenants.actor import COMMAND_LINE
         from tenants.models import Cluster

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from scheduling.control.tenants.preview import preview_tenant
 from scheduling.models import Attempt
-from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.alerts.ranking import list_admin_alerts
 from scheduling.queries.quotas.isolation import build_isolation_report
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fairness_report, list_stops

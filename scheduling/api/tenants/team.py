@@ -16,7 +16,7 @@ from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_request_stages, preview_grant_expiries
-from scheduling.queries.quotas.holdings import list_cap_usage, list_person_usage
+from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.caps import PersonCapSpec, set_person_cap
 from tenants.actions.renewals import RenewalSpec, renew_grant

@@ -30,7 +30,7 @@ class _Reporter:
 def main(what_if_id: int) -> None:
     django.setup()
     from scheduling.models import WhatIf
-    from scheduling.queries.quotas.what_if import simulate_grant
+    from scheduling.queries.replays.what_if import simulate_grant
     from tenants.errors import Conflict
 
     reporter = _Reporter()

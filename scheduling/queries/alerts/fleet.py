@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from scheduling.models import ClusterStatus, Cordon, GpuFault, LayoutStep, Node, TelemetryStatus
-from scheduling.queries.alerts.concern import MAX_PER_KIND, Alert, Urgency, collapse_alerts, counted, group_alerts
+from scheduling.queries.alerts.alert import MAX_PER_KIND, Alert, Urgency, collapse_alerts, counted, group_alerts
 from scheduling.queries.fleet.cluster_health import list_cluster_health, list_clusters_needing_setup
 from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.queries.quotas.quota_usage import PoolLoad

@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from scheduling.models import Attempt, GpuUse, Job
 from scheduling.models.telemetry import BARS_BORROWING_AFTER_S
-from scheduling.queries.alerts.concern import Alert, Urgency, collapse_alerts, counted, group_alerts
+from scheduling.queries.alerts.alert import Alert, Urgency, collapse_alerts, counted, group_alerts
 from scheduling.queries.fleet.gpu_use import JobUse
 from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from tenants.actor import Actor

@@ -11,7 +11,7 @@ from scheduling.models import Attempt, GpuUse, HourlyUse, Job, Node, TelemetrySt
 from scheduling.models.attempt import AttemptQuerySet
 from scheduling.models.telemetry import FRESH_FOR
 from tenants.actor import Actor
-from tenants.models import Pool, Tenant
+from tenants.models import Cluster, Pool, Tenant
 from tenants.queries.entitlements import Key
 
 HISTORY = timedelta(days=7)
@@ -207,3 +207,22 @@ def list_node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[
         is_known = used is not None and (measured[key] or not held[key])
         found.append(NodeUse(node, held[key], measured[key], max(0, measured[key] - used) if is_known else None, used))
     return sorted(found, key=lambda use: (use.unused is None, -(use.unused or 0), -use.held))
+
+
+@dataclass(frozen=True)
+class IdleAttempt:
+    attempt: Attempt
+    stop_at: datetime  # when it gets notice if it stays idle; its tier's grace follows
+
+
+def list_idle_attempts(cluster: Cluster, now: datetime) -> list[IdleAttempt]:
+    """Those that have been warned, soonest first. One whose metrics have gone missing is not among them."""
+    if not cluster.is_managed:
+        return []
+    warned = GpuUse.objects.idle(now).filter(attempt__pool__cluster=cluster).exclude(warned_after_s=None)
+    found = [
+        IdleAttempt(use.attempt, stop_at)
+        for use in warned.select_related("attempt__job__tier", "attempt__pool").defer("slots")
+        if (stop_at := use.stop_at)
+    ]
+    return sorted(found, key=lambda idle: (idle.stop_at, idle.attempt.pk))

@@ -17,7 +17,7 @@ from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.models import ClusterStatus, ScaleUp
-from scheduling.queries.jobs.idle import list_idle_attempts
+from scheduling.queries.fleet.gpu_use import list_idle_attempts
 from scheduling.snapshot.autoscaling import list_open_requests, scalable_pool
 from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.formats.units import rough_duration

@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.jobs.dismissals import dismiss_failures
-from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.alerts.ranking import list_admin_alerts
 from scheduling.queries.jobs.alerts import list_job_alerts
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.access import actor_of

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from scheduling.models import Job, Maintenance
 from scheduling.models.job import TOTAL_UNITS
-from scheduling.queries.alerts import list_admin_alerts
+from scheduling.queries.alerts.ranking import list_admin_alerts
 from scheduling.queries.fleet.cluster_health import list_cluster_health
 from scheduling.queries.fleet.gpu_use import list_idle_warnings
 from scheduling.queries.fleet.maintenance import list_window_extents

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from scheduling.actions.jobs.team_queue import offboard_member, tokens_made_by, tokens_sponsored_by
 from scheduling.forms.tenants import LeaverForm, PersonCapForm, cap_of
 from scheduling.models import Job
-from scheduling.queries.quotas.holdings import load_person_caps
+from scheduling.queries.quotas.person_usage import load_person_caps
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
 from tenants.actions.caps import set_person_cap

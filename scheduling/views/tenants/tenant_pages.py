@@ -18,7 +18,7 @@ from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.queries.fleet.gpu_use import list_job_uses, list_team_uses
 from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_expiring_grants
-from scheduling.queries.quotas.holdings import list_cap_usage, list_person_usage
+from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.access import actor_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduling.queries.queue.trace_export import export_trace
+from scheduling.queries.replays.trace_export import export_trace
 from scheduling.simulator.files import read_trace, write_trace
 from scheduling.simulator.runner import replay
 from tenants.actions.requests import approve_request, request_quota

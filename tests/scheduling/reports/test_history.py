@@ -14,8 +14,8 @@ from scheduling.actions.jobs.sweeps import rerun_sweep
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, JobEvent, Sweep
 from scheduling.models.wait_cause import SHAPE, shape_key
-from scheduling.queries.queue.trace_export import export_trace
 from scheduling.queries.quotas.burn_down import list_burn_downs
+from scheduling.queries.replays.trace_export import export_trace
 from scheduling.reports.archive import selection
 from scheduling.reports.archive.table import Table
 from scheduling.reports.causes import RecordedCauses

@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from scheduling.queries.jobs.idle import list_idle_attempts
+from scheduling.queries.fleet.gpu_use import list_idle_attempts
 from scheduling.queries.queue.reasons import explain_waiting
 from tenants.models import AuditEntry
 from tests.scheduling.control.telemetry.conftest import QUERY

@@ -6,7 +6,7 @@ from django.db import connection
 from scheduling.control.what_if import supervisor
 from scheduling.control.what_if.supervisor import claim_next, supervise
 from scheduling.models import WhatIf
-from scheduling.queries.quotas import what_if as answer
+from scheduling.queries.replays import what_if as answer
 from tenants.errors import Conflict
 from tests.support.api_client import Api
 from tests.support.quota_requests import approve, ask

@@ -8,7 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from scheduling.models import Job, WhatIf
-from scheduling.queries.queue.trace_export import build_trace_tenants, export_trace
+from scheduling.queries.replays.trace_export import build_trace_tenants, export_trace
 from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.simulator.comparison import ROUNDS, compare
 from scheduling.simulator.trace import Trace, TraceTenant
