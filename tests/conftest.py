@@ -5,15 +5,16 @@ import tempfile
 import pytest
 from django.core.cache import cache
 from django.db import connection
-from django.test import Client
 from hypothesis import settings
 
-from tenants.models import User
 from tests.support.migrated import SHARED_FOLDER, copy_database
-from tests.support.pages.reading import Visitor
-from tests.support.world import World
 
-pytest_plugins = ["tests.support.controlplane.fixtures", "tests.support.controlplane.portal"]
+pytest_plugins = [
+    "tests.support.controlplane.fixtures",
+    "tests.support.controlplane.portal",
+    "tests.support.fixtures",
+    "tests.support.notifications",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -62,27 +63,3 @@ def refusals():
     yield logged
     logger.removeFilter(note)
     assert not logged
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Takes over Django's clock, which the actions, the cycle and the simulated cluster all read."""
-    return World.take_over_clock(monkeypatch)
-
-
-@pytest.fixture
-def world(db, clock):
-    return World(clock)
-
-
-@pytest.fixture
-def visit(db):
-    """A browser in which this person is signed in, or nobody is."""
-
-    def visitor(username=None, **options):
-        client = Client(**options)
-        if username:
-            client.force_login(User.objects.get(username=username))
-        return Visitor(client)
-
-    return visitor

@@ -24,8 +24,8 @@ from tenants.actions.people import create_token, set_member
 from tenants.actor import COMMAND_LINE
 from tenants.formats.credentials import HIDDEN
 from tenants.models import AuditEntry
-from tests.end_to_end.test_roles import MATRIX, furnish
 from tests.support.api_client import JOB, Api
+from tests.support.routes import MATRIX, furnish
 
 MARK = "Planted9"  # in every credential, and in nothing else
 ORDINARY = {"MAX_TOKENS": "512", "TOKENIZER": "gpt2"}

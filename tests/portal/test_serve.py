@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.scheduling.clusters.contract.test_kubernetes_outages import TOKEN, kubeconfig
 from tests.support.api_client import JOB, HttpApi, fetch
+from tests.support.kubeconfigs import TOKEN, kubeconfig
 from tests.support.migrated import migrated
 from tests.support.serving import eventually, fairway, serve
 from tests.support.world import PLATFORM

@@ -4,6 +4,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from scheduling.clusters.base import ClusterUnavailable, Phase
 from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
 from scheduling.clusters.simulated.backend import SimulatedBackend, fleet_nodes, settings_of
@@ -119,3 +121,11 @@ class SimulatedCluster(Cluster):
 
     def finish(self, workload):
         self.now += RUNTIME
+
+
+NAMESPACE = "team-vision"
+any_queueing = pytest.mark.parametrize("cluster", ["native", "kueue", "volcano"], indirect=True)
+
+
+def bindings(pods):
+    return tuple(pod["spec"].get("nodeName") for pod in pods)

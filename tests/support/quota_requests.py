@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from tenants.actions.requests import approve_request, request_quota
+from tenants.models import AuditEntry, Quota
 from tenants.queries.entitlements import entitlements
 
 
@@ -22,3 +23,19 @@ def quota_at(world, minutes=0, tenant="vision"):
     """The guarantee and the limit in h100."""
     found = entitlements(world.clock.now + timedelta(minutes=minutes))[world.tenant(tenant).pk, world.pool().pk]
     return found.guaranteed, found.limit
+
+
+MOVE = {"pool": "h100", "gpus": 8, "giver": "a", "taker": "b"}
+
+
+def quotas():
+    return {name: pair for name, *pair in Quota.objects.values_list("tenant__name", "guaranteed", "limit")}
+
+
+def latest(action):
+    return AuditEntry.objects.filter(action=action).first().pk
+
+
+def granted_for_three_days(world):
+    values = {"pool": "h100", "guaranteed": 8, "reason": "A deadline", "ends_at": world.clock.now + timedelta(days=3)}
+    return request_quota(world.tenant("vision"), values, actor=world.actor("lead"))

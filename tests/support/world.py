@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.db import connection
 from django.utils import timezone
 
+from scheduling.actions.fleet.cordons import cordon_nodes
 from tenants.access import actor_for_user
 from tenants.actions.people import create_token, issue_password
 from tenants.actions.platform import apply_platform
@@ -110,3 +111,7 @@ class World:
         for _ in range(0, seconds, step):
             self.clock.advance(seconds=step)
             self.cycle()
+
+
+def cordon(*nodes, **more):
+    return cordon_nodes({"cluster": "lab", "nodes": list(nodes), "reason": "A fan", **more}, actor=COMMAND_LINE)

@@ -32,7 +32,7 @@ def build(clock, size):
     from tenants.models import Tenant
     from tests.benchmarks.scale.rows import StoredCluster
     from tests.benchmarks.scale.seasoned import CAST, live_jobs
-    from tests.end_to_end.test_roles import furnish
+    from tests.support.routes import furnish
     from tests.support.world import World
 
     clock.now = datetime.fromtimestamp(NOW, UTC)

@@ -13,7 +13,7 @@ from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import GuaranteeChange, PastQuota, RateChange
 from tests.benchmarks.scale.past import SIZES, write_past
-from tests.end_to_end.test_roles import furnish
+from tests.support.routes import furnish
 from tests.support.world import World
 
 TEAMS, PEOPLE_A_TEAM, WAITING = 30, 10, 300

@@ -12,7 +12,7 @@ from django.urls import Resolver404, get_resolver, resolve
 
 from scheduling.reports.archive.volumes import volume_cache
 from scheduling.simulator.percentiles import percentile
-from tests.end_to_end.test_roles import MATRIX, PEOPLE, routes
+from tests.support.routes import MATRIX, PEOPLE, routes
 
 ROLES = ("admin", "lead")
 VIEWS, SLOWEST = 3, 10

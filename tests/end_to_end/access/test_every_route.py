@@ -15,9 +15,9 @@ from tenants.access import actor_for_user, role_of_token
 from tenants.actions.people import issue_password, remove_member, revoke_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Token, User
-from tests.end_to_end.access.conftest import own_token, signs_in, team_token
-from tests.end_to_end.test_roles import BODIES, MATRIX, PEOPLE, furnish
-from tests.portal.notifications.conftest import flush
+from tests.support.notifications import flush
+from tests.support.routes import BODIES, MATRIX, PEOPLE, furnish
+from tests.support.sso_user import own_token, signs_in, team_token
 
 SECRET_NAME = "unannounced-model"
 

@@ -5,9 +5,9 @@ from datetime import timedelta
 from tenants.actions.people import issue_password, set_member
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
-from tests.end_to_end.access.conftest import LONG, own_token, signs_in, team_token
-from tests.portal.notifications.conftest import told
 from tests.support.api_client import Api
+from tests.support.notifications import told
+from tests.support.sso_user import LONG, own_token, signs_in, team_token
 
 
 def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, receiver):

@@ -11,9 +11,9 @@ from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, Tenant, Token
-from tests.end_to_end.access.conftest import signs_in, team_token
-from tests.portal.notifications.conftest import told
 from tests.support.api_client import JOB, Api
+from tests.support.notifications import told
+from tests.support.sso_user import signs_in, team_token
 
 
 @pytest.fixture

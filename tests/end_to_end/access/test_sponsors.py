@@ -10,9 +10,9 @@ from tenants.actions.platform import export_platform
 from tenants.actions.rotation import rotate_token, take_over_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
-from tests.end_to_end.access.conftest import own_token, signs_in, team_token
-from tests.portal.notifications.conftest import flush, told
 from tests.support.api_client import JOB, Api
+from tests.support.notifications import flush, told
+from tests.support.sso_user import own_token, signs_in, team_token
 
 MEMBERS = "tenants/vision/members/"
 

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.end_to_end.browser.setting import Clock, Site
 from tests.support import outside
+from tests.support.browser.site import Clock, Site
 from tests.support.migrated import migrated
 from tests.support.serving import PATIENCE_S, serve
 

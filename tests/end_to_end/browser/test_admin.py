@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.browser.person import IMAGE, SAVES_ON_NOTICE
+from tests.support.browser.person import IMAGE, SAVES_ON_NOTICE
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.end_to_end.browser.person import IMAGE
+from tests.support.browser.person import IMAGE
 from tests.support.world import PLATFORM
 
 pytestmark = pytest.mark.slow

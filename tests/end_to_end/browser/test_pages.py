@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import pytest
 from django.urls import resolve
 
-from tests.end_to_end.browser import inspection
+from tests.support.browser import inspection
 from tests.support.outside import ROOT
 
-LISTED = ROOT / "tests/end_to_end/roles" / "pages.txt"
+LISTED = ROOT / "tests/support/route_matrix/pages.txt"
 NOT_PAGES = ("/healthz", "/readyz", "/metrics", "/usage/export/", "/waits/export/", "/requests/1/what-if/")
 FLAWED = """<html lang="en"><title>Flawed</title>
 <style>@media (prefers-color-scheme: dark) { p { color: #eee } } a:focus { outline: none }</style>

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.end_to_end.browser import inspection
+from tests.support.browser import inspection
 from tests.support.world import PLATFORM
 
 PHONE = {"width": 390, "height": 700}

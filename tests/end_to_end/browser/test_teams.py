@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.browser.person import IMAGE, SAVES_ON_NOTICE, Typist
+from tests.support.browser.person import IMAGE, SAVES_ON_NOTICE, Typist
 
 pytestmark = pytest.mark.slow
 PHONE = {"width": 390, "height": 800}

@@ -12,7 +12,7 @@ from tenants.formats.units import parse_quantity
 from tests.support.controlplane.client import POLICIES
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, ZONE_LABEL
 from tests.support.controlplane.portal import NAMESPACE, under
-from tests.tenants.test_platform_file import apply
+from tests.support.platform_file import apply
 
 pytestmark = pytest.mark.slow
 GIB, AMD, PRODUCT = 2**30, "amd.com/gpu", "amd.com/gpu.product-name"

@@ -4,10 +4,10 @@ from scheduling import tasks
 from scheduling.models import GpuUse, Job
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
-from tests.scheduling.control.telemetry.conftest import QUERY
 from tests.support.controlplane.client import eventually
 from tests.support.controlplane.portal import NAMESPACE, under
 from tests.support.http_servers import canned, gauge, matrix
+from tests.support.telemetry import QUERY
 
 
 @under("kueue")

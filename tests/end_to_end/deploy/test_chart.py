@@ -4,8 +4,8 @@ import time
 import pytest
 
 from scheduling.manifests.install.rbac import BY_QUEUEING, rights
-from tests.end_to_end.deploy.chart import COMPONENTS, FULL, HOST, NAMESPACE, Rendered, render
-from tests.end_to_end.deploy.pods import Pod, new_secret
+from tests.support.deploy.chart import COMPONENTS, FULL, HOST, NAMESPACE, Rendered, render
+from tests.support.deploy.pods import Pod, new_secret
 from tests.support.outside import ROOT
 
 

@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from tests.end_to_end.deploy.chart import Rendered
+from tests.support.deploy.chart import Rendered
 from tests.support.outside import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]

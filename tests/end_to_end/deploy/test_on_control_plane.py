@@ -10,10 +10,10 @@ from contextlib import suppress
 import pytest
 from urllib3.exceptions import HTTPError
 
-from tests.end_to_end.deploy.chart import COMPONENTS, FULL, NAMESPACE, Rendered
-from tests.end_to_end.deploy.installation import Caller, installed
 from tests.support.controlplane.client import ApiError, eventually
 from tests.support.controlplane.fleet import RACK_LABEL
+from tests.support.deploy.chart import COMPONENTS, FULL, NAMESPACE, Rendered
+from tests.support.deploy.installation import Caller, installed
 from tests.support.world import PLATFORM
 
 JOB_LABEL = "fairway.internal/job"

@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from kombu import Connection
 
 from portal.config import servers
-from tests.end_to_end.deploy.chart import HOST
+from tests.support.deploy.chart import HOST
 from tests.support.outside import ROOT
 
 PASSWORD = "hunter2"

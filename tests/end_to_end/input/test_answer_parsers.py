@@ -21,7 +21,7 @@ from scheduling.clusters.telemetry.readings import TelemetryUnavailable
 from scheduling.manifests.partitioning.layouts import MIG_FILE
 from tenants.errors import Refusal
 from tenants.signin.claims import read_identity
-from tests.end_to_end.input.strategies import misshapen, mistyped
+from tests.support.bad_input.strategies import misshapen, mistyped
 from tests.support.http_servers import gauge, matrix
 
 GAUGES = [gauge("DEV_GPU_UTIL", [0, 90], "a", 0), gauge("DEV_XID_ERRORS", 79, "a", 0), gauge("DEV_FB_USED", 9, "a", 0)]

@@ -16,7 +16,7 @@ from portal.cli.client.credentials import checked_url, find_login, login_file, s
 from portal.cli.client.exits import Problem
 from scheduling import fairway_checkpoint
 from scheduling.fairway_checkpoint import LEDGER, STOPPED, Checkpoints
-from tests.end_to_end.input.strategies import misshapen, mistyped, odd_values
+from tests.support.bad_input.strategies import misshapen, mistyped, odd_values
 
 NOTICE = {"reason": "reclaim", "deadline": "2026-01-01T00:00:00+00:00"}
 SAVES = [{"path": f"FOLDER/step-{step}", "step": step, "complete": True} for step in (1, 2)]

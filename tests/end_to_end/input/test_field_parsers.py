@@ -32,9 +32,8 @@ from tenants.formats.time_zones import local_minute, written_moment
 from tenants.forms.controls import Pairs
 from tenants.specs.fleet import Mix
 from tenants.specs.prometheus import check_selector, check_url
-from tests.end_to_end.input.strategies import mistyped
-from tests.end_to_end.input.test_file_parsers import reusing_fixtures
 from tests.support.api_client import Api
+from tests.support.bad_input.strategies import mistyped, reusing_fixtures
 
 URLS = mistyped("https://hooks.example.com:8443/a/b", "http://[2001:db8::1]:9090")
 variables = st.sampled_from(["A", "LR", "b_2"])

@@ -9,7 +9,7 @@ from dataclasses import astuple
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduling.actions.jobs.submit import draft_job
@@ -23,13 +23,12 @@ from tenants.errors import Refusal
 from tenants.formats.documents import read_document
 from tenants.formats.shell_words import split_words
 from tenants.formats.text import decode
-from tests.end_to_end.input.strategies import misshapen, mistyped, odd_values
-from tests.portal.cli.test_files import DOCUMENTED, MANIFEST
+from tests.support.bad_input.strategies import misshapen, mistyped, odd_values, reusing_fixtures
+from tests.support.cli import DOCUMENTED, MANIFEST
 from tests.support.controlplane.operator_jobs import operator_job
 from tests.support.controlplane.operators import PLAYED
 from tests.support.world import PLATFORM, SAVES_ON_NOTICE
 
-reusing_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 lines = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\x1a\ufeff")), max_size=4)
 ANCHORED = "a: &a {x: [p, q], y: &s r}\nb: {<<: *a, y: t}\nc: [*s, *a]\nd: |\n  text\ne: {<<: [{z: u}, *a]}\n"
 TRACE = {

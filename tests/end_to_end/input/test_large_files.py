@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.end_to_end.input.caps import capped
-from tests.end_to_end.input.test_limits import MIB, assert_done, assert_refused, filled
+from tests.support.bad_input.limits import MIB, assert_done, assert_failed, capped, filled
 from tests.support.data_folders import query
 from tests.support.serving import environment
 from tests.support.world import PLATFORM
@@ -48,7 +47,7 @@ def test_a_platform_file_of_16_mib_is_applied(tmp_path):
 def test_16_mib_of_the_smallest_values_are_read(tmp_path):
     (tmp_path / "platform.yaml").write_text("teams: [" + "a," * (8 * MIB - 5) + "]\n")
     done = run_capped(tmp_path, ["admin", "apply", tmp_path / "platform.yaml"], memory_mib=768, cpu_s=180)
-    assert_refused(done, "teams: Unknown field")
+    assert_failed(done, "teams: Unknown field")
 
 
 def run_capped(folder, arguments, **caps):
@@ -84,7 +83,7 @@ def test_a_trace_at_every_limit_is_replayed(tmp_path):
 )
 def test_a_trace_past_one_is_refused(tmp_path, shape, cause):
     write_trace(tmp_path, **shape)
-    assert_refused(simulate(tmp_path, "--max-rows", "64"), cause)
+    assert_failed(simulate(tmp_path, "--max-rows", "64"), cause)
 
 
 @pytest.mark.slow
@@ -97,4 +96,4 @@ def test_a_trace_has_5_million_rows_at_most(tmp_path):
 
     with (tmp_path / "jobs.csv").open("a") as file:
         file.write("last,t0,training,0,600,1,1\n")
-    assert_refused(simulate(tmp_path, memory_mib=768, cpu_s=90), "limit of 5,000,000 rows")
+    assert_failed(simulate(tmp_path, memory_mib=768, cpu_s=90), "limit of 5,000,000 rows")

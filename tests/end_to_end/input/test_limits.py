@@ -12,16 +12,15 @@ from urllib.parse import urlencode
 import pytest
 import redis
 
-from tests.end_to_end.input.caps import capped
-from tests.portal.storage.test_crashes import sign_in
 from tests.support.api_client import JOB, HttpApi, fetch
+from tests.support.bad_input.limits import MIB, assert_done, assert_failed, capped, filled
 from tests.support.data_folders import query
 from tests.support.migrated import migrated
 from tests.support.serving import FAIRWAY, environment, eventually, fairway, serve
 from tests.support.stores import redis_server
+from tests.support.traffic import sign_in
 from tests.support.world import PLATFORM
 
-MIB = 2**20
 LARGE_FLEET = {
     "clusters": [{"name": "large", "backend": "simulated", "fleet": [{"model": "L4", "nodes": 64, "gpus": 64}]}],
     "pools": [{"name": "l4", "cluster": "large", "model": "L4"}],
@@ -66,20 +65,6 @@ def doors(tmp_path_factory):
         assert "Traceback" not in portal.output
 
 
-def assert_done(done):
-    assert done.returncode == 0, done.stderr[-2000:]
-
-
-def assert_refused(done, cause):
-    assert (done.returncode > 0, "Traceback" in done.stderr) == (True, False), done.stderr[-2000:]
-    assert cause in done.stderr
-
-
-def filled(template, size):
-    """With its one @ replaced by as many letters as make it this size."""
-    return template.replace("@", "x" * (size - len(template) + 1))
-
-
 def test_a_request_is_1_mib_at_most(doors):
     body = json.dumps(JOB | {"command": "echo @"})
     assert doors.api.post("jobs/", filled(body, MIB).encode()).status == 201
@@ -103,7 +88,7 @@ def test_a_job_file_is_1_mib_at_most(doors):
         "name: a\ntenant: vision\nimage: b\ngpus: 1\nenv: {A: @}\n" + "# Its JSON, with quotes, has to fit as well.\n"
     )
     assert_done(doors.submit(filled(text, MIB)))
-    assert_refused(doors.submit(filled(text, MIB + 1)), "limit of 1 MiB")
+    assert_failed(doors.submit(filled(text, MIB + 1)), "limit of 1 MiB")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +101,7 @@ def test_a_request_of_very_many_small_items_gets_a_short_refusal(doors, field, i
 
 def test_a_file_of_many_items_under_long_keys_takes_little_memory(doors):
     text = "".join(f"{{{'k' * 1000}: " for _ in range(30)) + "[" + "a," * 300_000 + "]" + "}" * 30
-    assert_refused(doors.submit(text), "limit of 1 MiB")  # as JSON
+    assert_failed(doors.submit(text), "limit of 1 MiB")  # as JSON
 
 
 def nested(depth):
@@ -132,8 +117,8 @@ def test_nesting_is_32_deep_at_most(doors):
     assert doors.api.post("jobs/", nested(32).encode()).problem == (400, "invalid", "deep")
     assert doors.api.post("jobs/", nested(33).encode()).problem == (400, "too_deep", None)
     for written in (nested, by_alias):
-        assert_refused(doors.submit(written(32)), "Unknown field")
-        assert_refused(doors.submit(written(33)), "deeper than the limit of 32")
+        assert_failed(doors.submit(written(32)), "Unknown field")
+        assert_failed(doors.submit(written(33)), "deeper than the limit of 32")
 
 
 def test_aliases_count_as_expanded(doors):
@@ -142,7 +127,7 @@ def test_aliases_count_as_expanded(doors):
         return f"name: a\ntenant: vision\nimage: b\ngpus: 1\nenv:\n  A: &long {'x' * 100_000}\n{variables}"
 
     assert_done(doors.submit(text(9)))
-    assert_refused(doors.submit(text(10)), "with its aliases expanded")
+    assert_failed(doors.submit(text(10)), "with its aliases expanded")
 
 
 def test_a_job_has_4096_workers_at_most(doors):
@@ -156,7 +141,7 @@ def test_a_job_has_4096_workers_at_most(doors):
     assert doors.api.post("jobs/bulk/", {"jobs": [over]}).problem == (400, "invalid", "jobs.0.workers")
     assert doors.api.post("sweeps/", {"job": over, "grid": {"A": [1]}}).problem == (400, "invalid", "job.workers")
     assert b"less than or equal to 4096" in doors.form("/jobs/new/", over).body
-    assert_refused(doors.submit(json.dumps(over)), "less than or equal to 4096")
+    assert_failed(doors.submit(json.dumps(over)), "less than or equal to 4096")
 
 
 def chain(stem, depth):
@@ -176,13 +161,13 @@ def test_the_tenant_tree_is_5_deep_at_most(doors):
 @pytest.mark.slow
 def test_a_platform_file_has_the_same_limits_on_nesting_and_the_tree(doors):
     assert_done(doors.apply(json.dumps({"tenants": chain("file", 5)})))
-    assert_refused(doors.apply(json.dumps({"tenants": chain("file", 6)})), "5 deep at most")
-    assert_refused(doors.apply(by_alias(32)), "Unknown field")
-    assert_refused(doors.apply(by_alias(33)), "deeper than the limit of 32")
+    assert_failed(doors.apply(json.dumps({"tenants": chain("file", 6)})), "5 deep at most")
+    assert_failed(doors.apply(by_alias(32)), "Unknown field")
+    assert_failed(doors.apply(by_alias(33)), "deeper than the limit of 32")
 
 
 def test_a_platform_file_past_16_mib_is_refused(doors):
-    assert_refused(doors.apply(filled("# @", 16 * MIB + 1)), "limit of 16 MiB")
+    assert_failed(doors.apply(filled("# @", 16 * MIB + 1)), "limit of 16 MiB")
 
 
 @pytest.mark.slow
@@ -210,7 +195,7 @@ def test_100_000_jobs_of_a_team_can_wait(doors):
 
     assert api.post("jobs/", job).problem == (409, "queue_full", None)
     assert b"limit of 100,000 waiting jobs" in doors.form("/jobs/new/", job).body
-    assert_refused(doors.submit(json.dumps(job)), "limit of 100,000 waiting jobs")
+    assert_failed(doors.submit(json.dumps(job)), "limit of 100,000 waiting jobs")
     assert api.post("jobs/", JOB).status == 201  # another team's
 
     last_cycle = "SELECT cycled_at FROM scheduling_clusterstatus ORDER BY cluster_id LIMIT 1"

@@ -10,11 +10,11 @@ from urllib.parse import quote, urlencode
 import pytest
 from django.db import transaction
 
-from tests.end_to_end.input.hostile import LINE, LINES, NUL, Marks, Schema, routes
-from tests.end_to_end.test_roles import furnish
 from tests.support.api_client import Api
+from tests.support.bad_input.injection import LINE, LINES, NUL, Marks, Schema, routes
 from tests.support.outside import ROOT
 from tests.support.pages.reading import Page
+from tests.support.routes import furnish
 
 pytestmark = pytest.mark.slow
 each_text = pytest.mark.parametrize("text", [LINE, LINES, NUL], ids=["line", "lines", "nul"])

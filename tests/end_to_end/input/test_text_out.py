@@ -30,13 +30,13 @@ from scheduling.pods.roles import OTHER_LABELS
 from scheduling.reports.export import UsageExportSpec, WaitsExportSpec
 from tenants.actions.tenants import save_tenant
 from tenants.models import QuotaRequest
-from tests.end_to_end.input.hostile import LINE, LINES, Marks, routes
-from tests.end_to_end.test_roles import furnish
-from tests.portal.notifications.conftest import flush
-from tests.scheduling.manifests.test_workload import as_the_kubelet_expands
 from tests.support.api_client import JOB, Api
+from tests.support.bad_input.injection import LINE, LINES, Marks, routes
+from tests.support.builders.cluster_objects import as_the_kubelet_expands
 from tests.support.builders.desired_state import first_pod
 from tests.support.controlplane.fleet import environment
+from tests.support.notifications import flush
+from tests.support.routes import furnish
 
 # The portal makes these, or they must match a pattern. A column that is not named here gets the text.
 NOT_FREE = {

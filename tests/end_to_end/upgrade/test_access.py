@@ -12,7 +12,7 @@ from scheduling.models import Job, JobTemplate, Sweep
 from tenants.access import actor_for_token
 from tenants.errors import TokenSuspended
 from tenants.models import Token
-from tests.end_to_end.upgrade.test_earlier_migrations import migrate
+from tests.support.migrations import migrate
 
 BEFORE = [("tenants", "0008_sent_forms"), ("notifications", "0001_initial")]
 

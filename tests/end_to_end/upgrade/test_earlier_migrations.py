@@ -1,20 +1,12 @@
 """What an earlier release stored opens, whole, and means what it meant."""
 
 import pytest
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
-
-BEFORE_CLUSTER_MODES = [("tenants", "0002_sharing_rules"), ("scheduling", "0003_maintenance_and_metering")]
-
-
-def migrate(targets=None):
-    executor = MigrationExecutor(connection)
-    return executor.migrate(targets or executor.loader.graph.leaf_nodes()).apps
+from tests.support.migrations import BEFORE_CLUSTER_MODES, migrate
 
 
 @pytest.mark.slow

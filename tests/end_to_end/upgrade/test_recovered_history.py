@@ -9,7 +9,7 @@ from scheduling.models.wait_cause import SHAPE, shape_key
 from tenants.actions.reverts import revert
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, PastParent, PastQuota, Quota, QuotaRequest, Tier
-from tests.end_to_end.upgrade.test_earlier_migrations import migrate
+from tests.support.migrations import migrate
 
 RELEASED = [("tenants", "0006_long_history"), ("scheduling", "0008_watch_marks")]
 

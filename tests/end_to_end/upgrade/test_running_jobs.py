@@ -13,9 +13,9 @@ from portal.celery import app
 from scheduling import tasks
 from scheduling.control.backends import get_backend
 from tenants.models import Cluster
-from tests.end_to_end.upgrade.release import released_portal, upgraded
 from tests.support.controlplane.client import eventually
 from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.release import released_portal, upgraded
 
 pytestmark = pytest.mark.slow
 NOTICE, INDEX = "fairway.internal/notice", "batch.kubernetes.io/job-completion-index"

@@ -8,10 +8,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.end_to_end.upgrade.release import PRESENT, released_portal
-from tests.portal.conftest import postgres_url  # noqa: F401
-from tests.portal.storage.conftest import new_database  # noqa: F401
 from tests.support.data_folders import assert_whole
+from tests.support.release import PRESENT, released_portal
 
 SCHEMA, QUEUE = "/api/v1/schema/", "/api/v1/tenants/vision/queue/"
 FIGURES = tuple(f"/api/v1/{start}" for start in ("usage/", "waits/", "fairness/", "jobs/", "sweeps/", "quotas/"))
@@ -144,7 +142,7 @@ def test_a_backup_by_the_release_restores_with_the_same_figures(stored, tmp_path
 
 
 @pytest.mark.slow
-def test_a_portal_on_postgresql_is_migrated_with_the_same_answers(stored, new_database, tmp_path):  # noqa: F811
+def test_a_portal_on_postgresql_is_migrated_with_the_same_answers(stored, new_database, tmp_path):
     data, url = shutil.copytree(stored.data, tmp_path / "data"), new_database()
     stored.release.admin(data, "move-to-postgres", DATABASE_URL=url)
     before = SimpleNamespace(answers=stored.release.script("ask", data, stored.questions, DATABASE_URL=url))

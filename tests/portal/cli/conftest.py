@@ -1,26 +1,3 @@
-import os
+from tests.support.cli import _own_home, admin, run
 
-import pytest
-from click.testing import CliRunner
-
-from portal.cli.main import main
-
-
-@pytest.fixture(autouse=True)
-def _own_home(monkeypatch, tmp_path):
-    """No test may find a real login, or go through a proxy."""
-    for name in list(os.environ):
-        if name in ("FAIRWAY_URL", "FAIRWAY_TOKEN", "FAIRWAY_RETRY_FOR") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run():
-    """The command, in this process."""
-
-    def invoke(*args, stdin=None, **env):
-        return CliRunner().invoke(main, list(map(str, args)), stdin, env, catch_exceptions=False, prog_name="fairway")
-
-    return invoke
+__all__ = ["_own_home", "admin", "run"]

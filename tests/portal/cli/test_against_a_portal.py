@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from portal.cli.client import following, jobs
-from tests.portal.cli.test_files import MANIFEST
 from tests.support.api_client import HttpApi
 from tests.support.builders.job_manifests import QUEUE
+from tests.support.cli import MANIFEST
 from tests.support.controlplane.operator_jobs import operator_job
 from tests.support.migrated import migrated
 from tests.support.outside import ROOT

@@ -2,7 +2,6 @@
 
 import io
 import json
-from pathlib import Path
 
 import pytest
 
@@ -13,10 +12,7 @@ from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document
-from tests.support.outside import ROOT
-
-MANIFEST = (Path(__file__).parent / "files/manifest.yaml").read_text()
-DOCUMENTED = (ROOT / "docs/job-files.md").read_text().split("```yaml\n")[1].split("```")[0]
+from tests.support.cli import DOCUMENTED, MANIFEST
 
 
 def read(content):

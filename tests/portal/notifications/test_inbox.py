@@ -5,8 +5,8 @@ from portal.notifications.derive import derive
 from portal.notifications.models import Delivery, Notification
 from scheduling.actions.jobs.cancel import cancel_job
 from tenants.actions.requests import refuse_request
-from tests.scheduling.views.test_every_page import HOSTILE
 from tests.support.api_client import Api
+from tests.support.pages.reading import HOSTILE
 from tests.support.quota_requests import ask
 
 

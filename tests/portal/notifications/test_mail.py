@@ -16,8 +16,8 @@ from portal.notifications.models import Delivery, Notification
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Job
 from tenants.actions.people import remove_member
-from tests.end_to_end.deploy.chart import Rendered
-from tests.portal.notifications.conftest import flush
+from tests.support.deploy.chart import Rendered
+from tests.support.notifications import flush
 
 
 def cancel(world, name="train"):

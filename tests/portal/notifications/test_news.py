@@ -17,7 +17,7 @@ from tenants.actions.requests import refuse_request
 from tenants.actions.team_requests import approve_team_request, request_team
 from tenants.actions.tenants import set_quota
 from tenants.hardware.mig_layouts import Layout
-from tests.portal.notifications.conftest import told
+from tests.support.notifications import told
 from tests.support.quota_requests import approve, ask
 
 GPUS = "4 more guaranteed GPUs in h100"

@@ -11,16 +11,12 @@ from portal.notifications.derive import derive
 from portal.notifications.models import Delivery, Notification, Progress
 from portal.notifications.pruning import prune
 from portal.notifications.sending import send_round
-from scheduling.models import JobEvent, Node
+from scheduling.models import Node
 from tenants.actions.audit import record
 from tenants.actions.people import create_token
-from tests.portal.notifications.conftest import flush, told
-from tests.portal.test_races import together
+from tests.support.notifications import event, flush, told
 from tests.support.quota_requests import ask
-
-
-def event(world, job, action="failed", **fields):
-    return JobEvent.objects.create(job=job, at=world.clock.now, actor="scheduler", action=action, **fields)
+from tests.support.threads import together
 
 
 def test_an_upgrade_tells_none_of_the_past(world):

@@ -9,9 +9,8 @@ from portal.notifications.derive import derive
 from portal.notifications.models import Notification
 from portal.notifications.times import in_zone
 from scheduling.actions.fleet.maintenance import plan_maintenance
-from tests.portal.notifications.conftest import flush
-from tests.portal.notifications.test_once import event
 from tests.support.api_client import Api
+from tests.support.notifications import event, flush
 from tests.support.quota_requests import ask
 
 

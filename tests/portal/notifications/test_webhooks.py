@@ -11,8 +11,8 @@ from scheduling.actions.jobs.cancel import cancel_job
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
-from tests.portal.notifications.conftest import URL_PATH, flush
 from tests.support.api_client import Api
+from tests.support.notifications import URL_PATH, flush
 
 
 def cancel(world, username="member", **values):

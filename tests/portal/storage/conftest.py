@@ -1,21 +1,18 @@
 import json
 import shutil
-import uuid
 
-import psycopg
 import pytest
 
-from tests.portal.conftest import postgres_url  # noqa: F401
 from tests.support.data_folders import in_portal
 from tests.support.migrated import migrated
 from tests.support.world import PLATFORM
 
 FURNISH = """
-from tests.test_roles import furnish
-from tests.world import Clock, World
 from django.utils import timezone
-from scheduling.actions.cancel import cancel_job
-from scheduling.actions.history import archive_jobs
+from scheduling.actions.jobs.archive import archive_jobs
+from scheduling.actions.jobs.cancel import cancel_job
+from tests.support.routes import furnish
+from tests.support.world import Clock, World
 from tenants.actor import SCHEDULER
 
 clock = Clock()
@@ -48,14 +45,3 @@ def data(original, tmp_path):
 def token(original):
     """An admin's."""
     return original[1]
-
-
-@pytest.fixture
-def new_database(postgres_url):  # noqa: F811
-    def create():
-        name = f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(postgres_url, autocommit=True) as server:
-            server.execute(f"CREATE DATABASE {name}")
-        return f"{postgres_url.rpartition('/')[0]}/{name}"
-
-    return create

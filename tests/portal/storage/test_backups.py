@@ -11,11 +11,11 @@ from django.db import connection
 from portal.storage.backups import restore_backup, write_backup
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
-from tests.end_to_end.upgrade.test_earlier_migrations import BEFORE_CLUSTER_MODES
-from tests.portal.storage.test_crashes import SHORT_JOB, assert_work_goes_on, submissions
 from tests.support.api_client import HttpApi
 from tests.support.data_folders import assert_refused, assert_whole, in_portal, job_ids, query
+from tests.support.migrations import BEFORE_CLUSTER_MODES
 from tests.support.serving import fairway, serve
+from tests.support.traffic import SHORT_JOB, assert_work_goes_on, submissions
 
 OLD_PORTAL = f"""
 from django.db import connection

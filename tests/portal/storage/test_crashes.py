@@ -4,23 +4,19 @@ import os
 import re
 import resource
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from django.db import OperationalError, connection, transaction
 
 from portal.storage.faults import is_disk_full
 from tenants.models import AuditEntry
-from tests.support.api_client import JOB, HttpApi, fetch
+from tests.support.api_client import HttpApi, fetch
 from tests.support.data_folders import assert_refused, assert_whole, in_portal, job_ids, query, run_python
-from tests.support.serving import eventually, fairway, serve
+from tests.support.serving import fairway, serve
+from tests.support.traffic import SHORT_JOB, assert_work_goes_on, sign_in, submissions
 
-SHORT_JOB = JOB | {"tenant": "speech", "gpus": 1, "command": "sleep 0"}
 KILLED_AT = """
 import os, signal, sys
 from portal.cli.main import main
@@ -37,34 +33,6 @@ main({arguments!r})
 def child_of(portal):
     pid = portal.process.pid
     return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
-
-
-def assert_work_goes_on(api):
-    job = api.post("jobs/", SHORT_JOB).json["id"]
-    eventually(lambda: api.get(f"jobs/{job}/").json["state"] == "succeeded", "a new job to run")
-
-
-@contextmanager
-def submissions(api):
-    """The ids that are accepted while four clients submit. The block begins once some have been."""
-    accepted, is_over = [], threading.Event()
-
-    def submit():
-        while not is_over.is_set():
-            with suppress(OSError, HTTPException):
-                answer = api.post("jobs/", SHORT_JOB)
-                assert answer.status == 201, answer.body
-                accepted.append(answer.json["id"])
-
-    with ThreadPoolExecutor() as threads:
-        clients = [threads.submit(submit) for _ in range(4)]
-        try:
-            eventually(lambda: len(accepted) >= 12 or any(client.done() for client in clients), "submissions")
-            yield accepted
-        finally:
-            is_over.set()
-    for client in clients:
-        client.result()
 
 
 def test_no_accepted_job_is_lost_to_kill_9(data, token):
@@ -114,14 +82,6 @@ def test_a_demo_that_is_killed_half_built_is_built_again(tmp_path):
         assert sign_in(portal, "admin", re.search(r"^  admin +(\S+)", portal.output, re.MULTILINE)[1]).status == 302
     assert job_ids(tmp_path)
     assert_whole(tmp_path)
-
-
-def sign_in(portal, username, password):
-    address = portal.url + "/accounts/login/"
-    csrf = re.search(r"csrftoken=(\w+)", fetch(address).headers["Set-Cookie"])[1]
-    form = urlencode({"username": username, "password": password, "csrfmiddlewaretoken": csrf})
-    headers = {"Cookie": f"csrftoken={csrf}", "Content-Type": "application/x-www-form-urlencoded"}
-    return fetch(address, "POST", form, headers)
 
 
 def test_a_full_disk_refuses_writes_serves_reads_and_is_recovered_from(data, token):

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from tests.portal.storage.test_crashes import SHORT_JOB, assert_work_goes_on
 from tests.support.api_client import HttpApi
 from tests.support.data_folders import assert_refused, in_portal, job_ids, query
 from tests.support.serving import fairway, serve
 from tests.support.stores import postgres_programs
+from tests.support.traffic import SHORT_JOB, assert_work_goes_on
 
 pytestmark = pytest.mark.slow
 # As the portal reads them, by a path that shares nothing with the copy but `last_id`.

@@ -15,8 +15,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from tests.end_to_end.test_roles import BODIES, MATRIX, furnish
 from tests.support.api_client import Api
+from tests.support.routes import BODIES, MATRIX, furnish
 
 EXAMPLES = int(os.environ.get("FAIRWAY_TEST_FUZZ", "0"))
 MOST_FIELDS = 50 if EXAMPLES else 1

@@ -7,8 +7,8 @@ import pytest
 from scheduling.models import Job
 from tenants.actions.people import create_token
 from tenants.actor import COMMAND_LINE
-from tests.portal.test_races import together
 from tests.support.api_client import JOB, Api, HttpApi
+from tests.support.threads import together
 from tests.support.world import SAVES_ON_NOTICE, World
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]

@@ -16,8 +16,8 @@ from tests.support.rig import SAVES, VOLUME
 ONE_RACK = {"topology": {"level": "rack", "required": True}}
 
 
-def test_a_job_that_can_never_fit_is_refused_with_the_cause(fleet):
-    rig = fleet(nodes=4, per_rack=2, a=(16, 32))
+def test_a_job_that_can_never_fit_is_refused_with_the_cause(make_rig):
+    rig = make_rig(nodes=4, per_rack=2, a=(16, 32))
 
     for shape, fields, cause in (
         ("1x9", {}, "nodes of h100 have 8 at most"),
@@ -28,8 +28,8 @@ def test_a_job_that_can_never_fit_is_refused_with_the_cause(fleet):
             rig.submit("A1", shape, **fields)
 
 
-def test_a_gang_that_loses_a_node_restarts_whole_from_its_checkpoint(fleet):
-    rig = fleet(nodes=4, per_rack=2, a=(16, 16))
+def test_a_gang_that_loses_a_node_restarts_whole_from_its_checkpoint(make_rig):
+    rig = make_rig(nodes=4, per_rack=2, a=(16, 16))
     rig.submit("A1", "2x8", **ONE_RACK, **VOLUME)
     rig.skip_to(40).report("A1", "/ckpt/40")
     rig.skip_to(50).cluster.down.add("node-002")
@@ -44,8 +44,8 @@ def test_a_gang_that_loses_a_node_restarts_whole_from_its_checkpoint(fleet):
     assert (rig.job("A1").failures, rig.standing("a").used) == (0, 16)
 
 
-def test_a_node_that_is_back_within_a_minute_costs_nothing(fleet):
-    rig = fleet(nodes=2, a=(16, 16))
+def test_a_node_that_is_back_within_a_minute_costs_nothing(make_rig):
+    rig = make_rig(nodes=2, a=(16, 16))
     rig.submit("A1", "2x8")
     rig.cluster.down.add("node-002")
     rig.at(0.75).cluster.down.clear()
@@ -54,8 +54,8 @@ def test_a_node_that_is_back_within_a_minute_costs_nothing(fleet):
 
 
 @pytest.mark.slow
-def test_a_victim_that_never_exits_has_its_node_quarantined(fleet, client):
-    rig = fleet(nodes=2, a=(8, 8), b=(0, 16))
+def test_a_victim_that_never_exits_has_its_node_quarantined(make_rig, client):
+    rig = make_rig(nodes=2, a=(8, 8), b=(0, 16))
     rig.submit("B2", "1x8")
     rig.skip_to(5).submit("B1", "1x8")
     rig.cluster.undying.add("node-002")
@@ -73,8 +73,8 @@ def test_a_victim_that_never_exits_has_its_node_quarantined(fleet, client):
     assert not Node.objects.exclude(stuck_run="").exists()
 
 
-def test_a_job_that_the_cluster_rejects_fails_and_frees_its_gpus(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_job_that_the_cluster_rejects_fails_and_frees_its_gpus(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.cluster.rejects["A1"] = "Images must come from the company's registry."
     rig.submit("A1", "1x8", "high", retries=3)
     rig.submit("A2", "1x8", minutes=30)
@@ -85,8 +85,8 @@ def test_a_job_that_the_cluster_rejects_fails_and_frees_its_gpus(fleet):
     assert (rig.job("A2").state, rig.runs("A2")) == ("succeeded", [(0, 30, [1])])
 
 
-def test_a_launch_that_meets_a_passing_error_is_tried_again(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_launch_that_meets_a_passing_error_is_tried_again(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.cluster.fails_to_launch.add("A1")
     rig.submit("A1", "1x8")
     assert (rig.at(2).job("A1").state, rig.attempts("A1")[0].message) == ("starting", "The API server answered 503.")
@@ -96,8 +96,8 @@ def test_a_launch_that_meets_a_passing_error_is_tried_again(fleet):
     assert (rig.at(3).job("A1").state, len(rig.attempts("A1"))) == ("running", 1)
 
 
-def test_a_launch_that_never_works_gives_its_gpus_to_the_next_job(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_launch_that_never_works_gives_its_gpus_to_the_next_job(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.cluster.fails_to_launch.add("A1")
     rig.submit("A1", "1x8", "high")
     rig.submit("A2", "1x8")
@@ -108,8 +108,8 @@ def test_a_launch_that_never_works_gives_its_gpus_to_the_next_job(fleet):
     assert rig.runs("A2") == [(20, None, [1])]
 
 
-def test_a_quota_that_is_lowered_stops_nobody_until_the_gpus_are_wanted(fleet):
-    rig = fleet(nodes=3, a=(16, 16), b=(8, 24))
+def test_a_quota_that_is_lowered_stops_nobody_until_the_gpus_are_wanted(make_rig):
+    rig = make_rig(nodes=3, a=(16, 16), b=(8, 24))
     rig.submit("A1", "1x8")
     rig.submit("B1", "1x8")
     rig.at(1).submit("A2", "1x8")
@@ -124,8 +124,8 @@ def test_a_quota_that_is_lowered_stops_nobody_until_the_gpus_are_wanted(fleet):
     assert rig.runs("B2") == [(22, None, [3])]
 
 
-def test_gpus_still_count_when_their_quota_is_deleted(fleet):
-    rig = fleet(nodes=3, a=(16, 16), b=(8, 24))
+def test_gpus_still_count_when_their_quota_is_deleted(make_rig):
+    rig = make_rig(nodes=3, a=(16, 16), b=(8, 24))
     rig.submit("A1", "2x8")
     remove_quota(rig.world.tenant("a"), rig.world.pool(), actor=COMMAND_LINE)
     rig.submit("B1", "2x8")
@@ -133,8 +133,8 @@ def test_gpus_still_count_when_their_quota_is_deleted(fleet):
     assert (rig.at(5).standing("a").used, rig.wait("B1").figures["free"], rig.notices()) == (16, 8, [])
 
 
-def test_grants_stack_and_expire_by_the_clock(fleet):
-    rig = fleet(nodes=4, a=(8, 8))
+def test_grants_stack_and_expire_by_the_clock(make_rig):
+    rig = make_rig(nodes=4, a=(8, 8))
     issue_password({"username": "second", "admin": True}, actor=COMMAND_LINE)
 
     def ask(start, end):
@@ -159,8 +159,8 @@ def test_grants_stack_and_expire_by_the_clock(fleet):
     assert AuditEntry.objects.filter(action="request.approve", target=str(first)).count() == 1
 
 
-def two_borrowers_and_their_checkpoints(fleet, **first):
-    rig = fleet(nodes=2, a=(8, 8), b=(0, 16))
+def two_borrowers_and_their_checkpoints(make_rig, **first):
+    rig = make_rig(nodes=2, a=(8, 8), b=(0, 16))
     rig.submit("B1", "1x8", **(first or VOLUME))
     rig.submit("B2", "1x8", **VOLUME)
     rig.skip_to(20).report("B2", "/ckpt/20")
@@ -170,8 +170,8 @@ def two_borrowers_and_their_checkpoints(fleet, **first):
     return rig
 
 
-def test_an_unfinished_checkpoint_is_not_trusted(fleet):
-    rig = two_borrowers_and_their_checkpoints(fleet)
+def test_an_unfinished_checkpoint_is_not_trusted(make_rig):
+    rig = two_borrowers_and_their_checkpoints(make_rig)
     rig.report("B1", "/ckpt/60", complete=False)
 
     assert rig.at(63).notices() == [(60, "B1", "reclaim")]
@@ -181,8 +181,8 @@ def test_an_unfinished_checkpoint_is_not_trusted(fleet):
     assert rig.at(68).attempts("B1")[1].resumed_from.path == "/ckpt/55"
 
 
-def test_a_victim_that_saves_and_exits_is_queued_again_and_not_counted_a_success(fleet):
-    rig = two_borrowers_and_their_checkpoints(fleet, **SAVES, env={"SIMULATED_SAVE": "1m"})
+def test_a_victim_that_saves_and_exits_is_queued_again_and_not_counted_a_success(make_rig):
+    rig = two_borrowers_and_their_checkpoints(make_rig, **SAVES, env={"SIMULATED_SAVE": "1m"})
 
     rig.at(62)
 

@@ -16,8 +16,8 @@ from tenants.models import Cluster
 
 
 @pytest.mark.slow
-def test_a_burst_is_launched_at_the_clusters_rate_and_times_out_no_sooner_for_it(fleet):
-    rig = fleet(nodes=8, a=(64, 64))
+def test_a_burst_is_launched_at_the_clusters_rate_and_times_out_no_sooner_for_it(make_rig):
+    rig = make_rig(nodes=8, a=(64, 64))
     Cluster.objects.update(backend="kubernetes", launch_rate=1)
     for number in range(8):
         submit_job(rig.values(f"A{number}", "8x1"), actor=rig.world.actor("a-member"))
@@ -32,8 +32,8 @@ def test_a_burst_is_launched_at_the_clusters_rate_and_times_out_no_sooner_for_it
 
 
 @pytest.mark.slow
-def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(fleet):
-    rig = fleet(nodes=1, a=(8, 8), b=(0, 8))
+def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8), b=(0, 8))
     rig.cluster.unpullable.add("typo:1")
     for name in ("A1", "A2", "A3"):
         rig.submit(name, "1x4", image="typo:1")
@@ -62,8 +62,8 @@ def test_an_image_that_cannot_be_pulled_is_backed_off_for_all_its_jobs(fleet):
 
 @pytest.mark.parametrize("exit_code", ["0", "1"])
 @pytest.mark.slow
-def test_a_service_is_started_again_until_it_is_cancelled(fleet, exit_code):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_service_is_started_again_until_it_is_cancelled(make_rig, exit_code):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", kind="service", ports=[8000], minutes=1, env={"SIMULATED_EXIT_CODE": exit_code})
     rig.at(4.5, step_s=5)
     runs = rig.runs("A1")
@@ -75,8 +75,8 @@ def test_a_service_is_started_again_until_it_is_cancelled(fleet, exit_code):
 
 
 @pytest.mark.parametrize("stale", [None, Phase.DELETED, Phase.EVICTED, Phase.PENDING, Phase.FAILED])
-def test_nothing_is_ended_on_the_word_of_an_observation_that_lags(fleet, monkeypatch, stale):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_nothing_is_ended_on_the_word_of_an_observation_that_lags(make_rig, monkeypatch, stale):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8")
     truth = rig.cluster.observe()
     runs = {key: replace(run, phase=stale, occupied=frozenset()) for key, run in truth.runs.items() if stale}
@@ -84,8 +84,8 @@ def test_nothing_is_ended_on_the_word_of_an_observation_that_lags(fleet, monkeyp
     assert (rig.at(1).notices(), rig.job("A1").state) == ([], "running")
 
 
-def test_a_cluster_that_is_only_observed_starts_and_stops_nothing(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_cluster_that_is_only_observed_starts_and_stops_nothing(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", minutes=10, time_limit="5m")
     rig.submit("A2", "1x8")
     save_cluster(Cluster.objects.get(), {"mode": "observe"}, actor=COMMAND_LINE)
@@ -100,8 +100,8 @@ def test_a_cluster_that_is_only_observed_starts_and_stops_nothing(fleet):
     assert rig.at(13).job("A2").state == "running"
 
 
-def test_a_release_waits_for_the_stops_under_way(fleet):
-    rig = fleet(nodes=1, a=(8, 8), b=(0, 8))
+def test_a_release_waits_for_the_stops_under_way(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8), b=(0, 8))
     rig.submit("B1", "1x8")
     rig.at(1).submit("A1", "1x8")
     save_cluster(Cluster.objects.get(), {"mode": "released"}, actor=COMMAND_LINE)

@@ -42,8 +42,8 @@ def set_mode(mode):
     save_cluster(Cluster.objects.get(), {"mode": mode}, actor=COMMAND_LINE)
 
 
-def test_the_layout_does_not_change_under_a_running_job(fleet):
-    rig = fleet(nodes=2, a=(8, 16))
+def test_the_layout_does_not_change_under_a_running_job(make_rig):
+    rig = make_rig(nodes=2, a=(8, 16))
     rig.submit("A1", "1x4", "critical", minutes=60)
     step = ask(rig.skip_to(10), 1).steps.get()
     assert (rig.minute(step.began_at), node(1).is_schedulable) == (10, False)
@@ -60,8 +60,8 @@ def test_the_layout_does_not_change_under_a_running_job(fleet):
     assert (node(1).is_schedulable, node(1).slices, list_pool_loads()[0].whole_gpus) == (True, {"1g.10gb": 56}, 8)
 
 
-def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, visit, client):
-    rig = fleet(nodes=2, a=(8, 8))
+def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(make_rig, visit, client):
+    rig = make_rig(nodes=2, a=(8, 8))
     rig.cluster.recutter.hang("node-001")
     change = ask(rig, 1, 2, timeout_s=900)
     first = labels(rig)
@@ -86,8 +86,8 @@ def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(fleet, v
     assert (states(), node(1).layout, node(1).is_schedulable) == (["done", "draining"], SEVENS, True)
 
 
-def test_a_success_left_from_the_last_layout_completes_nothing(fleet, monkeypatch):
-    rig = fleet(nodes=1, group={"mig": {"3g.40gb": 2}}, a=(8, 8))
+def test_a_success_left_from_the_last_layout_completes_nothing(make_rig, monkeypatch):
+    rig = make_rig(nodes=1, group={"mig": {"3g.40gb": 2}}, a=(8, 8))
     monkeypatch.setattr(rig.cluster.recutter, "label", lambda order: None)
     monkeypatch.setattr(rig.cluster.recutter, "answer", lambda order: Answer.SUCCESS)
     step = ask(rig, 1).steps.get()
@@ -109,8 +109,8 @@ def test_a_success_left_from_the_last_layout_completes_nothing(fleet, monkeypatc
     assert (node(1).is_schedulable, node(1).slices) == (True, {"3g.40gb": 16})
 
 
-def test_preempting_gives_notice_uses_no_retry_and_spares_a_protected_job(fleet):
-    rig = fleet(nodes=2, a=(16, 16))
+def test_preempting_gives_notice_uses_no_retry_and_spares_a_protected_job(make_rig):
+    rig = make_rig(nodes=2, a=(16, 16))
     rig.submit("A1", "1x4", retries=0, **SAVES)
     rig.submit("A2", "1x4", "critical", minutes=10)
     ask(rig.skip_to(1), 1, preempt=True)
@@ -123,8 +123,8 @@ def test_preempting_gives_notice_uses_no_retry_and_spares_a_protected_job(fleet)
     assert states() == ["done"]
 
 
-def test_cancelling_reopens_a_draining_node_and_sees_a_labelled_one_through(fleet):
-    rig = fleet(nodes=3, a=(8, 8))
+def test_cancelling_reopens_a_draining_node_and_sees_a_labelled_one_through(make_rig):
+    rig = make_rig(nodes=3, a=(8, 8))
     rig.submit("A1", "1x8")
     for change in (ask(rig, 1), ask(rig, 2, 3, layout=Layout.time_sliced(8, 4))):
         cancel_layout_change(change, actor=COMMAND_LINE)
@@ -134,8 +134,8 @@ def test_cancelling_reopens_a_draining_node_and_sees_a_labelled_one_through(flee
     assert node(2).is_schedulable
 
 
-def test_no_job_is_stopped_for_a_change_that_cannot_be_made_and_an_outage_only_delays_one(fleet, monkeypatch):
-    rig = fleet(nodes=2, a=(8, 8))
+def test_no_job_is_stopped_for_a_change_that_cannot_be_made_and_an_outage_only_delays_one(make_rig, monkeypatch):
+    rig = make_rig(nodes=2, a=(8, 8))
     rig.submit("A1", "1x8")
 
     def raising(fault):
@@ -156,8 +156,8 @@ def test_no_job_is_stopped_for_a_change_that_cannot_be_made_and_an_outage_only_d
     assert states() == ["failed", "done"]
 
 
-def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(fleet):
-    rig = fleet(nodes=2, a=(8, 8))
+def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(make_rig):
+    rig = make_rig(nodes=2, a=(8, 8))
     ask(rig, 1, 2)
     set_mode("observe")
     assert list(labels(rig.skip_to(5))) == ["node-001"]
@@ -169,8 +169,8 @@ def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(fleet):
     assert (states(), list(labels(rig))) == (["done", "cancelled"], ["node-001"])
 
 
-def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(fleet, monkeypatch):
-    rig, cordoned = fleet(nodes=1, a=(8, 8)), set()
+def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(make_rig, monkeypatch):
+    rig, cordoned = make_rig(nodes=1, a=(8, 8)), set()
     monkeypatch.setattr(rig.cluster.recutter, "cordon", cordoned.add)
     monkeypatch.setattr(rig.cluster.recutter, "uncordon", cordoned.remove)
     ask(rig, 1)
@@ -179,8 +179,8 @@ def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(fleet, monkeypa
     assert (states(), cordoned, Cordon.objects.get().is_written) == (["done"], {"node-001"}, True)
 
 
-def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once_it_is_done(fleet, monkeypatch):
-    rig, cordoned = fleet(nodes=1, a=(8, 8)), set()
+def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once_it_is_done(make_rig, monkeypatch):
+    rig, cordoned = make_rig(nodes=1, a=(8, 8)), set()
     monkeypatch.setattr(rig.cluster.recutter, "cordon", cordoned.add)
     monkeypatch.setattr(rig.cluster.recutter, "uncordon", cordoned.remove)
     ask(rig, 1)
@@ -191,9 +191,9 @@ def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once
     assert (states(), cordoned) == (["done"], set())
 
 
-def test_a_node_that_drops_out_of_sight_while_it_is_cut_stays_closed(fleet, monkeypatch):
+def test_a_node_that_drops_out_of_sight_while_it_is_cut_stays_closed(make_rig, monkeypatch):
     """With NVIDIA's daemons paused it may have neither devices nor labels."""
-    rig = fleet(nodes=1, a=(8, 8))
+    rig = make_rig(nodes=1, a=(8, 8))
     monkeypatch.setattr(rig.cluster.recutter, "answer", lambda order: Answer.PENDING)
     step, seen = ask(rig, 1).steps.get(), rig.cluster.observe()
     with monkeypatch.context() as paused:

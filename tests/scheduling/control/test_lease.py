@@ -13,9 +13,9 @@ from tenants.models import Cluster
 
 
 @pytest.fixture
-def rig(fleet):
+def rig(make_rig):
     """Two gangs that cannot both fit, and no cycle yet."""
-    rig = fleet(nodes=3, a=(0, 24), b=(0, 24))
+    rig = make_rig(nodes=3, a=(0, 24), b=(0, 24))
     for name in ("A1", "B1"):
         submit_job(rig.values(name, "2x8", minutes=30), actor=rig.world.actor(f"{name[0].lower()}-member"))
     return rig

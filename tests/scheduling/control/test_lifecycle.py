@@ -5,16 +5,16 @@ from scheduling.models import FailedSave, Hold
 from tests.support.rig import SAVES
 
 
-def test_a_time_limit_ends_the_job(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_time_limit_ends_the_job(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", time_limit="10m")
 
     assert rig.at(13, step_s=60).runs("A1") == [(0, 12, [1])]
     assert (rig.job("A1").state, rig.job("A1").message) == ("failed", "It reached its time limit of 10 min.")
 
 
-def test_with_retries_a_job_saves_at_its_time_limit_and_carries_on(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_with_retries_a_job_saves_at_its_time_limit_and_carries_on(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", minutes=15, time_limit="10m", retries=1, **SAVES)
 
     rig.at(17, step_s=30)
@@ -23,8 +23,8 @@ def test_with_retries_a_job_saves_at_its_time_limit_and_carries_on(fleet):
     assert rig.attempts("A1")[1].resumed_from.step == 600
 
 
-def test_retries_back_off_and_run_out(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_retries_back_off_and_run_out(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", minutes=1, retries=2, env={"SIMULATED_EXIT_CODE": "3"})
     assert rig.at(1, step_s=5).wait("A1").code == "backing_off"
 
@@ -34,8 +34,8 @@ def test_retries_back_off_and_run_out(fleet):
     assert (rig.job("A1").state, rig.job("A1").message) == ("failed", "Worker 0 exited with code 3.")
 
 
-def test_an_image_that_failed_to_save_is_no_longer_the_cheap_victim_even_when_resubmitted(fleet):
-    rig = fleet(nodes=2, a=(8, 8), b=(0, 16))
+def test_an_image_that_failed_to_save_is_no_longer_the_cheap_victim_even_when_resubmitted(make_rig):
+    rig = make_rig(nodes=2, a=(8, 8), b=(0, 16))
     rig.submit("B1", "1x8", **SAVES, env={"SIMULATED_SAVE": "never"})
     rig.submit("B2", "1x8", image="other:1")
     rig.skip_to(30).submit("A1", "1x8", minutes=1)
@@ -51,8 +51,8 @@ def test_an_image_that_failed_to_save_is_no_longer_the_cheap_victim_even_when_re
     assert rig.notices()[-1] == (60, "B4", "reclaim")
 
 
-def test_of_two_jobs_that_save_the_one_measured_as_slow_is_spared(fleet):
-    rig = fleet(nodes=2, a=(16, 16), b=(0, 16))
+def test_of_two_jobs_that_save_the_one_measured_as_slow_is_spared(make_rig):
+    rig = make_rig(nodes=2, a=(16, 16), b=(0, 16))
     rig.submit("B1", "1x8", **SAVES, env={"SIMULATED_SAVE": "15s"})
     rig.submit("B2", "1x8", **SAVES, env={"SIMULATED_SAVE": "105s"})
     rig.at(1).submit("A1", "2x8", minutes=1)
@@ -63,8 +63,8 @@ def test_of_two_jobs_that_save_the_one_measured_as_slow_is_spared(fleet):
     assert rig.notices()[2:] == [(5, "B1", "reclaim")]
 
 
-def test_cancelling_a_claimant_gives_its_place_back(fleet):
-    rig = fleet(nodes=1, a=(8, 8), b=(0, 8))
+def test_cancelling_a_claimant_gives_its_place_back(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8), b=(0, 8))
     rig.submit("B1", "1x8")
     rig.at(1).submit("A1", "1x8")
     assert Hold.objects.get().job.name == "A1"
@@ -74,8 +74,8 @@ def test_cancelling_a_claimant_gives_its_place_back(fleet):
     assert rig.at(4).runs("B1") == [(0, 3, [1]), (3, None, [1])]
 
 
-def test_a_cordoned_node_keeps_its_job_and_takes_no_other(fleet):
-    rig = fleet(nodes=2, a=(8, 16))
+def test_a_cordoned_node_keeps_its_job_and_takes_no_other(make_rig):
+    rig = make_rig(nodes=2, a=(8, 16))
     rig.submit("A1", "1x4")
     rig.cluster.cordoned.add("node-001")
     rig.submit("A2", "1x4")

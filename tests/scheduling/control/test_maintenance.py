@@ -15,8 +15,8 @@ def close(rig, start, end, *nodes):
     return plan_maintenance(values | {"starts_at": rig.time(start), "ends_at": rig.time(end)}, actor=COMMAND_LINE)
 
 
-def test_a_job_saves_before_the_window_and_resumes_elsewhere(fleet):
-    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+def test_a_job_saves_before_the_window_and_resumes_elsewhere(make_rig):
+    rig = make_rig(nodes=2, per_rack=1, a=(16, 16))
     rig.submit("A1", "1x8", **SAVES)
     close(rig, 10, 60, "rack-01")
 
@@ -25,8 +25,8 @@ def test_a_job_saves_before_the_window_and_resumes_elsewhere(fleet):
     assert (rig.attempts("A1")[0].lost_s, rig.job("A1").failures) == (0, 0)
 
 
-def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(fleet):
-    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(make_rig):
+    rig = make_rig(nodes=2, per_rack=1, a=(16, 16))
     close(rig, 60, 180, "rack-01")
     close(rig, 90, 100, "rack-01")
     close(rig, 120, 240)
@@ -36,8 +36,8 @@ def test_downtime_counts_each_nodes_closed_time_once_and_only_so_far(fleet):
     assert [measure_downtime(rig.time(minute)).gpu_hours for minute in moments] == [0, 12 + 4, 24 + 16, 8 + 8]
 
 
-def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     close(rig, 30, 60)
     rig.submit("A1", "1x1", time_limit="29m")
     rig.submit("A2", "1x1")
@@ -48,8 +48,8 @@ def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(fleet):
     assert rig.at(60, step_s=120).runs("A2") == [(60, None, [1])]
 
 
-def test_ending_it_early_opens_the_nodes_and_keeps_its_history(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_ending_it_early_opens_the_nodes_and_keeps_its_history(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     window = close(rig, 0, 600, "h100")
     rig.submit("A1", "1x8")
 
@@ -65,13 +65,13 @@ def test_ending_it_early_opens_the_nodes_and_keeps_its_history(fleet):
     ("span", "node", "problem"),
     [((5, 9), "node-01", "nothing named 'node-01'. Did you mean node-001"), ((9, 5), "h100", "after the start")],
 )
-def test_a_window_that_makes_no_sense_is_refused(fleet, span, node, problem):
+def test_a_window_that_makes_no_sense_is_refused(make_rig, span, node, problem):
     with pytest.raises(Invalid, match=problem):
-        close(fleet(nodes=1, a=(8, 8)), *span, node)
+        close(make_rig(nodes=1, a=(8, 8)), *span, node)
 
 
-def test_an_admin_plans_it_in_the_pages_and_everyone_is_told(fleet, client):
-    rig = fleet(nodes=2, a=(8, 8))
+def test_an_admin_plans_it_in_the_pages_and_everyone_is_told(make_rig, client):
+    rig = make_rig(nodes=2, a=(8, 8))
     visitor, times = Visitor(client), [f"{rig.time(minute):%Y-%m-%dT%H:%M}" for minute in (60, 120)]
     client.force_login(rig.world.user("admin"))
 

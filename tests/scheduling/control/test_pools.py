@@ -10,7 +10,7 @@ from scheduling.models import Job, Node
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tenants.hardware.mig_layouts import Layout
-from tests.tenants.test_platform_file import apply
+from tests.support.platform_file import apply
 
 EFA = "vpc.amazonaws.com/efa"
 
@@ -108,8 +108,8 @@ def test_slices_are_refused_in_another_vendors_pool(lab):
         request_layout([Node.objects.get(name="node-001")], Layout.whole(8), actor=COMMAND_LINE)
 
 
-def test_a_node_is_new_once_its_gpus_are_labelled_and_keeps_its_model_under_a_job(fleet):
-    rig = fleet(nodes=2, a=(16, None))
+def test_a_node_is_new_once_its_gpus_are_labelled_and_keeps_its_model_under_a_job(make_rig):
+    rig = make_rig(nodes=2, a=(16, None))
     first, second = rig.cluster.nodes
 
     def bare(node):
@@ -125,8 +125,8 @@ def test_a_node_is_new_once_its_gpus_are_labelled_and_keeps_its_model_under_a_jo
     ]
 
 
-def test_a_job_waits_for_its_only_node_while_that_is_unready(fleet):
-    rig = fleet(nodes=1, more=[{"nodes": 1, "labels": {"zone": "west"}}], a=(16, None))
+def test_a_job_waits_for_its_only_node_while_that_is_unready(make_rig):
+    rig = make_rig(nodes=1, more=[{"nodes": 1, "labels": {"zone": "west"}}], a=(16, None))
     first, second = rig.cluster.nodes
     rig.cluster.nodes = (first, replace(second, taints=("node.kubernetes.io/not-ready",)))
     rig.settle()

@@ -16,8 +16,8 @@ def advised(rig):
     ]
 
 
-def test_the_idle_node_is_cut_for_what_quota_allows_and_no_more(fleet):
-    rig = fleet(nodes=2, group={"gpus": 4}, a=(4, 4), b=(1, 1))
+def test_the_idle_node_is_cut_for_what_quota_allows_and_no_more(make_rig):
+    rig = make_rig(nodes=2, group={"gpus": 4}, a=(4, 4), b=(1, 1))
     rig.submit("A1", "1x1")
     for name in ("B1", "B2", "B3", "B4", "B5"):
         rig.submit(name, "1x1", mig="3g.40gb")
@@ -27,16 +27,16 @@ def test_the_idle_node_is_cut_for_what_quota_allows_and_no_more(fleet):
     assert advised(rig) == []
 
 
-def test_a_job_that_would_fall_back_is_demand_for_its_smallest_slice(fleet):
-    rig = fleet(nodes=1, group={"gpus": 1, "mig": {"3g.40gb": 2}}, a=(1, 1))
+def test_a_job_that_would_fall_back_is_demand_for_its_smallest_slice(make_rig):
+    rig = make_rig(nodes=1, group={"gpus": 1, "mig": {"3g.40gb": 2}}, a=(1, 1))
     rig.submit("A1", "6x1", gpu_memory="8Gi")
     assert advised(rig) == [("node-001", {"1g.10gb": 7}, 0, ["A1"])]
     rig.change("a", mig_profiles=["1g.20gb", "3g.40gb"])
     assert advised(rig) == [("node-001", {"": 1}, 0, [])]  # six of those would pass its limit
 
 
-def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopped(fleet):
-    rig = fleet(nodes=2, group=SEVEN, a=(4, 8))
+def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopped(make_rig):
+    rig = make_rig(nodes=2, group=SEVEN, a=(4, 8))
     rig.submit("A1", "1x1", mig="1g.10gb")
     rig.submit("A2", "2x2")
     assert advised(rig) == [("node-002", {"": 2}, 0, []), ("node-001", {"": 2}, 1, ["A2"])]
@@ -44,8 +44,8 @@ def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopp
     assert advised(rig) == [("node-002", {"": 2}, 0, [])]
 
 
-def test_an_admin_applies_one_from_the_page_and_the_job_starts(fleet, visit):
-    rig = fleet(nodes=1, group={"gpus": 2}, a=(2, 2))
+def test_an_admin_applies_one_from_the_page_and_the_job_starts(make_rig, visit):
+    rig = make_rig(nodes=1, group={"gpus": 2}, a=(2, 2))
     rig.submit("A1", "1x1", mig="7g.80gb")
     assert not rig.skip_to(2).attempts("A1")
     assert not LayoutChange.objects.exists()
@@ -63,8 +63,8 @@ def test_an_admin_applies_one_from_the_page_and_the_job_starts(fleet, visit):
     assert rig.at(7, step_s=60).attempts("A1")[0].device == "7g.80gb"
 
 
-def test_stop_jobs_and_apply_empties_a_busy_node_and_starts_the_job_that_it_named(fleet, visit):
-    rig = fleet(nodes=1, group=SEVEN, a=(2, 4))
+def test_stop_jobs_and_apply_empties_a_busy_node_and_starts_the_job_that_it_named(make_rig, visit):
+    rig = make_rig(nodes=1, group=SEVEN, a=(2, 4))
     rig.submit("A1", "1x1", mig="1g.10gb")
     rig.submit("A2", "1x2")
     admin, node = visit("admin"), Node.objects.get()
@@ -78,8 +78,8 @@ def test_stop_jobs_and_apply_empties_a_busy_node_and_starts_the_job_that_it_name
     assert (rig.job("A2").state, rig.job("A1").state, rig.job("A1").failures) == ("running", "waiting", 0)
 
 
-def test_a_pool_that_opts_in_cuts_an_idle_node_and_gives_it_back_only_when_demand_has_gone(fleet):
-    rig = fleet(nodes=1, group={"gpus": 2}, pool={"auto_layouts": True}, a=(2, 2))
+def test_a_pool_that_opts_in_cuts_an_idle_node_and_gives_it_back_only_when_demand_has_gone(make_rig):
+    rig = make_rig(nodes=1, group={"gpus": 2}, pool={"auto_layouts": True}, a=(2, 2))
     rig.submit("A1", "4x1", mig="3g.40gb", minutes=120)
     rig.at(6, step_s=60)
     assert (rig.job("A1").state, LayoutChange.objects.get().requested_by) == ("running", "scheduler")
@@ -103,8 +103,8 @@ def test_recommended_layouts_beat_whole_gpus_in_a_small_replay():
     assert sum(recommended.waits.values()) < sum(whole.waits.values()) / 2
 
 
-def test_a_slice_job_that_has_waited_long_outweighs_the_jobs_on_a_node(fleet):
-    rig = fleet(nodes=1, group={"gpus": 1}, a=(0, 1), b=(0, 1))
+def test_a_slice_job_that_has_waited_long_outweighs_the_jobs_on_a_node(make_rig):
+    rig = make_rig(nodes=1, group={"gpus": 1}, a=(0, 1), b=(0, 1))
     rig.submit("A1", "1x1", minutes=600)
     rig.submit("B1", "1x1", mig="1g.10gb")
     assert advised(rig) == []

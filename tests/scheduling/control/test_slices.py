@@ -13,8 +13,8 @@ from tenants.errors import Invalid
 SEVEN = {"gpus": 2, "mig": {"1g.10gb": 7}}
 
 
-def test_slices_count_once_in_capacity_quota_and_reclaim(fleet):
-    rig = fleet(nodes=1, group=SEVEN, a=(1, 2), b=(1, 2))
+def test_slices_count_once_in_capacity_quota_and_reclaim(make_rig):
+    rig = make_rig(nodes=1, group=SEVEN, a=(1, 2), b=(1, 2))
     for number in range(14):
         rig.submit(f"B{number}", "1x1", mig="1g.10gb", minutes=60)
     (load,) = list_pool_loads()
@@ -27,16 +27,16 @@ def test_slices_count_once_in_capacity_quota_and_reclaim(fleet):
     assert "1 × 1g.10gb slice" in Attempt.objects.exclude(reason="").get().message
 
 
-def test_seven_slices_for_an_hour_are_seven_eighths_of_a_gpu_hour(fleet):
-    rig = fleet(nodes=1, group=SEVEN, a=(1, 2))
+def test_seven_slices_for_an_hour_are_seven_eighths_of_a_gpu_hour(make_rig):
+    rig = make_rig(nodes=1, group=SEVEN, a=(1, 2))
     rig.submit("A1", "7x1", mig="1g.10gb", minutes=60)
     rig.skip_to(70)
     assert rig.standing("a").consumption.spent_hours == 0.875
     assert rig.job("A1").charged_gpus == rig.attempts("A1")[0].charged_gpus == 0.875
 
 
-def test_a_limit_covers_slices_and_whole_gpus_together(fleet):
-    rig = fleet(nodes=1, group={"mig": {"3g.40gb": 2}}, more=[{"nodes": 1}], a=(0, 2))
+def test_a_limit_covers_slices_and_whole_gpus_together(make_rig):
+    rig = make_rig(nodes=1, group={"mig": {"3g.40gb": 2}}, more=[{"nodes": 1}], a=(0, 2))
     rig.submit("A1", "1x1")
     for name in ("A2", "A3", "A4"):
         rig.submit(name, "1x1", mig="3g.40gb")
@@ -55,15 +55,15 @@ def test_a_limit_covers_slices_and_whole_gpus_together(fleet):
         ("9Gi", ["none"], ""),
     ],
 )
-def test_gpu_memory_gets_the_smallest_slice_that_holds_it(fleet, memory, allowed, device):
-    rig = fleet(nodes=1, group={"mig": "3g.40gb + 2g.20gb + 2 x 1g.10gb"}, more=[{"nodes": 1}], a=(8, 8))
+def test_gpu_memory_gets_the_smallest_slice_that_holds_it(make_rig, memory, allowed, device):
+    rig = make_rig(nodes=1, group={"mig": "3g.40gb + 2g.20gb + 2 x 1g.10gb"}, more=[{"nodes": 1}], a=(8, 8))
     rig.change("a", mig_profiles=allowed)
     rig.submit("A1", "1x1", gpu_memory=memory)
     assert rig.attempts("A1")[0].device == device
 
 
-def test_a_job_is_refused_only_if_no_layout_could_hold_it(fleet):
-    rig = fleet(nodes=1, group=SEVEN, a=(1, 2))
+def test_a_job_is_refused_only_if_no_layout_could_hold_it(make_rig):
+    rig = make_rig(nodes=1, group=SEVEN, a=(1, 2))
     rig.change("a", mig_profiles=["1g.10gb", "3g.40gb", "1g.5gb"])
     for fields, cause in (
         ({"mig": "1g.5gb"}, "h100 has 1g.10gb, "),
@@ -87,8 +87,8 @@ def test_a_job_is_refused_only_if_no_layout_could_hold_it(fleet):
     )
 
 
-def test_the_slices_of_one_node_share_its_cpu(fleet):
-    rig = fleet(nodes=1, group={"cpu": 8, "mig": {"3g.40gb": 1, "1g.10gb": 4}}, a=(8, 8))
+def test_the_slices_of_one_node_share_its_cpu(make_rig):
+    rig = make_rig(nodes=1, group={"cpu": 8, "mig": {"3g.40gb": 1, "1g.10gb": 4}}, a=(8, 8))
     rig.submit("A1", "1x1", mig="3g.40gb", cpu=6, minutes=5)
     rig.submit("A2", "1x1", mig="1g.10gb", cpu=6)
     assert rig.wait("A2").code == "cpu_or_memory"
@@ -96,8 +96,8 @@ def test_the_slices_of_one_node_share_its_cpu(fleet):
 
 
 @pytest.mark.parametrize("mixes_teams", [False, True])
-def test_a_time_sliced_node_serves_one_team_unless_an_admin_allows_more(fleet, mixes_teams):
-    rig = fleet(
+def test_a_time_sliced_node_serves_one_team_unless_an_admin_allows_more(make_rig, mixes_teams):
+    rig = make_rig(
         nodes=1, group={"gpus": 2, "time_slices": 3}, pool={"mixes_teams": mixes_teams}, a=(1, 2), b=(0, 2), c=(0, 2)
     )
     for name in ("B1", "B2", "B3", "C1"):
@@ -111,8 +111,8 @@ def test_a_time_sliced_node_serves_one_team_unless_an_admin_allows_more(fleet, m
     assert mixes_teams or rig.wait("C1").code == "other_team"
 
 
-def test_gpu_memory_takes_a_slice_in_a_later_pool_before_a_whole_gpu_in_the_first(fleet):
-    rig = fleet(nodes=1, more=[{"model": "A30", "nodes": 1, "gpus": 1, "mig": {"2g.12gb": 1}}], a=(8, 8))
+def test_gpu_memory_takes_a_slice_in_a_later_pool_before_a_whole_gpu_in_the_first(make_rig):
+    rig = make_rig(nodes=1, more=[{"model": "A30", "nodes": 1, "gpus": 1, "mig": {"2g.12gb": 1}}], a=(8, 8))
     pool, quota = {"name": "a30", "cluster": "lab", "model": "A30"}, {"a30": {"guaranteed": 1}}
     apply_platform({"pools": [pool], "tenants": [{"name": "a", "quotas": quota}]}, actor=COMMAND_LINE)
     for name in ("A1", "A2"):
@@ -120,8 +120,8 @@ def test_gpu_memory_takes_a_slice_in_a_later_pool_before_a_whole_gpu_in_the_firs
     assert [rig.attempts(name)[0].device for name in ("A1", "A2")] == ["2g.12gb", ""]
 
 
-def test_a_waiting_job_fails_when_its_team_loses_its_profile_and_a_running_one_goes_on(fleet):
-    rig = fleet(nodes=1, group={"gpus": 1, "mig": {"7g.80gb": 1}}, a=(1, 2))
+def test_a_waiting_job_fails_when_its_team_loses_its_profile_and_a_running_one_goes_on(make_rig):
+    rig = make_rig(nodes=1, group={"gpus": 1, "mig": {"7g.80gb": 1}}, a=(1, 2))
     for name in ("A1", "A2"):
         rig.submit(name, "1x1", mig="7g.80gb", minutes=5)
     rig.change("a", mig_profiles=["1g.10gb"])

@@ -8,8 +8,8 @@ from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.actor import COMMAND_LINE
 
 
-def test_a_job_that_the_verifier_refuses_is_reported_and_holds_up_no_other_team(fleet, monkeypatch, visit, refusals):
-    rig = fleet(nodes=2, a=(16, 16), b=(0, 8))
+def test_a_job_that_the_verifier_refuses_is_reported_and_holds_up_no_other_team(make_rig, monkeypatch, visit, refusals):
+    rig = make_rig(nodes=2, a=(16, 16), b=(0, 8))
     monkeypatch.setattr(checks, "check_placement", lambda _, run, __: require(run.job.tenant != "a", run.job.id, "no"))
     for name in ("A1", "A2", "A3", "A4", "A5", "A6"):
         rig.submit(name, "1x8")
@@ -28,8 +28,8 @@ def test_a_job_that_the_verifier_refuses_is_reported_and_holds_up_no_other_team(
     assert "refused-" not in visit("admin").open("/").html
 
 
-def test_a_plan_that_has_only_gone_stale_is_no_fault(fleet, monkeypatch):
-    rig, plan = fleet(nodes=1, a=(8, 8)), cycle.plan
+def test_a_plan_that_has_only_gone_stale_is_no_fault(make_rig, monkeypatch):
+    rig, plan = make_rig(nodes=1, a=(8, 8)), cycle.plan
 
     def plan_and_cancel(snapshot, now):
         decided = plan(snapshot, now)

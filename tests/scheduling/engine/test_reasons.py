@@ -12,7 +12,7 @@ from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.explain.causes import wait_causes
 from scheduling.engine.explain.reasons import Explainer, explain
 from scheduling.engine.types import Closure, Quota, Tenant, Window
-from tests.scheduling.engine.test_properties import random_story, submit_random
+from tests.support.engine.random_stories import random_story, submit_random
 from tests.support.engine.story import LOW, MINUTE, POOL, PROTECTED, Story, racks, role, team
 
 HOUR = 60 * MINUTE

@@ -9,15 +9,16 @@ import pytest
 
 from scheduling.engine.placement.fit import place
 from scheduling.engine.tuning import Tuning
-from tests.scheduling.engine.test_properties import (
+from tests.support.engine.random_stories import (
     GIB,
+    OUT_OF_BUDGET,
+    SAMPLED,
     check_limits_of_new_runs,
     check_nodes,
     disturb,
     random_story,
     submit_random,
 )
-from tests.scheduling.engine.test_work_budget import OUT_OF_BUDGET, SAMPLED
 from tests.support.engine.story import MINUTE, POOL, RACK, Story, cpu_node, racks, role, team
 
 SEEDS = range(int(os.environ.get("ROLE_SEEDS", 5)))

@@ -9,8 +9,8 @@ from scheduling.engine.autoscaling.requests import ScalablePool, ScalingState, e
 from scheduling.engine.resources import GIB, Resources
 from scheduling.engine.tuning import DEFAULT_TUNING
 from scheduling.engine.types import Pool, Quota, Tenant, Window, template_node_name
-from tests.scheduling.engine.test_work_budget import SAMPLED
 from tests.support.engine.jobs import changed
+from tests.support.engine.random_stories import SAMPLED
 from tests.support.engine.story import HIGH, LOW, MINUTE, POOL, PROTECTED, RACK, Story, cpu_node, racks, role, team
 
 EFA = "vpc.amazonaws.com/efa"

@@ -20,8 +20,10 @@ from tests.benchmarks.scale.inputs import NOW, busy_cluster
 from tests.benchmarks.scale.plans import carry_out
 from tests.benchmarks.scale.reclaim import FILLINGS, full_cluster, reclaim
 from tests.benchmarks.scale.variants import VARIANTS
-from tests.scheduling.engine import test_flavor_properties as flavors
-from tests.scheduling.engine.test_properties import (
+from tests.support.engine import random_flavors
+from tests.support.engine.random_stories import (
+    OUT_OF_BUDGET,
+    SAMPLED,
     check_limits_of_new_runs,
     check_nodes,
     disturb,
@@ -30,9 +32,6 @@ from tests.scheduling.engine.test_properties import (
 )
 from tests.support.engine.story import LOW, MINUTE, POOL, RACK, Story, racks, team
 
-# Under the first, every search is narrowed to a sample; under the second, every budget runs out as well.
-SAMPLED = Tuning(sample_work=0, min_candidate_nodes=2)
-OUT_OF_BUDGET = replace(SAMPLED, search_work=300, min_team_work=0, max_failed_turns=1)
 SMALLEST_LARGE = 0.06  # of the benchmarks' size
 
 
@@ -68,12 +67,12 @@ def test_the_invariants_hold_through_any_events(seed, tuning):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_invariants_hold_across_flavors(seed):
     chance = Random(seed)
-    story = flavors.random_story(chance)
+    story = random_flavors.random_story(chance)
     story.tuning = SAMPLED
     for minute in range(1, 30):
-        flavors.submit_random(story, chance)
-        flavors.disturb(story, chance)
-        flavors.check(story.at(minute))
+        random_flavors.submit_random(story, chance)
+        random_flavors.disturb(story, chance)
+        random_flavors.check(story.at(minute))
     assert story.starts
 
 

@@ -13,9 +13,9 @@ from click.testing import CliRunner
 from portal.cli.main import main
 from scheduling.fairway_checkpoint import LEDGER, Checkpoints
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_map, helper_source
-from tests.scheduling.fairway_checkpoint.conftest import output
 from tests.support.api_client import Api
 from tests.support.builders.desired_state import OWNER, first_pod, workload
+from tests.support.checkpoint_worker import output
 from tests.support.controlplane.fleet import environment
 
 LOOP = """

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from scheduling import fairway_checkpoint
-from tests.scheduling.fairway_checkpoint.conftest import output
+from tests.support.checkpoint_worker import output
 
 SAVES_ON_USR1 = """
 import signal, sys, time

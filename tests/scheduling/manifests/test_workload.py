@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 from hypothesis import given
@@ -11,16 +10,13 @@ from scheduling.manifests.workload.job import headless_service, token_secret
 from scheduling.manifests.workload.ranges import format_ranges, parse_ranges
 from scheduling.manifests.workload.workers import needs_service
 from scheduling.pods.ranks import awaited_roles
+from tests.support.builders.cluster_objects import as_the_kubelet_expands
 from tests.support.builders.desired_state import OWNER, first_pod, role, workload
 from tests.support.controlplane.fleet import environment
 
 
 def pod(**changes):
     return first_pod(workload("a", "b", **changes))
-
-
-def as_the_kubelet_expands(text):
-    return re.sub(r"\$(\$|\([^)]*\))", lambda match: "$" if match[1] == "$" else "<expanded>", text)
 
 
 @given(st.text("$()A \\\n"))

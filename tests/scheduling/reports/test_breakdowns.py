@@ -17,8 +17,8 @@ from tenants.actions.platform import export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import Tier
-from tests.scheduling.reports.conftest import at
 from tests.support.pages.reading import Page
+from tests.support.usage_records import at
 
 
 def set_rate(records, when, rate):

@@ -20,9 +20,8 @@ from tenants.actions.platform import apply_platform
 from tenants.actions.reverts import NOTHING_TO_UNDO, why_irreversible
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Pool
-from tests.end_to_end.test_roles import BODIES, MATRIX, furnish
-from tests.scheduling.reports.conftest import at
-from tests.scheduling.reports.test_history import assert_same, leaves
+from tests.support.routes import BODIES, MATRIX, furnish
+from tests.support.usage_records import assert_same, at, leaves
 
 BUDGET = {"h100": {"guaranteed": 24, "budget_hours": 1000}}
 

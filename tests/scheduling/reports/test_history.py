@@ -30,7 +30,7 @@ from tenants.actor import SCHEDULER
 from tenants.errors import Forbidden
 from tenants.models import AuditEntry, GuaranteeChange, PastQuota, Pool, RateChange
 from tests.benchmarks.scale.past import write_past
-from tests.scheduling.reports.conftest import TWO_POOLS
+from tests.support.usage_records import TWO_POOLS, assert_same, leaves
 from tests.support.world import World
 
 JOBS = 400
@@ -61,14 +61,6 @@ def seasoned(db, clock, monkeypatch):
     return world
 
 
-def leaves(value, path=()):
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(inner, (*path, key))
-    elif not ("results" in path and path[-1] == "name"):  # a job's name goes with its row
-        yield path, value
-
-
 def figures(world):
     """All that derives from old attempts."""
     api, now = Client(headers={"Authorization": f"Bearer {world.token('admin')}"}), world.clock.now
@@ -83,12 +75,6 @@ def figures(world):
         "metrics": sorted(api.get("/metrics").text.splitlines()),
     }
     return dict(leaves(found))
-
-
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    differing = {path: value for path, value in found.items() if value != expected[path]}
-    assert differing == pytest.approx({path: expected[path] for path in differing}, abs=1e-5)
 
 
 def archive_all():

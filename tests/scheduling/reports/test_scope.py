@@ -4,7 +4,7 @@ from django.utils import timezone
 from scheduling.reports.period import Period, Step
 from scheduling.reports.scope import read_scope
 from tenants.errors import Invalid
-from tests.scheduling.reports.conftest import at
+from tests.support.usage_records import at
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 from scheduling.reports.period import Period, Step
 from scheduling.reports.scope import read_scope
 from tenants.models import QuotaRequest
-from tests.scheduling.reports.conftest import at
 from tests.support.pages.reading import Page
+from tests.support.usage_records import at
 
 
 @pytest.mark.parametrize(

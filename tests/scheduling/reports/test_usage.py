@@ -5,7 +5,7 @@ import pytest
 
 from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.usage import measure_usage
-from tests.scheduling.reports.conftest import at
+from tests.support.usage_records import at
 
 
 def by_team(scope):

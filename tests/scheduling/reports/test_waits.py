@@ -5,7 +5,7 @@ import pytest
 from scheduling.reports.wait_sums import WaitFigures
 from scheduling.reports.waits import measure_waits
 from scheduling.simulator.percentiles import percentile
-from tests.scheduling.reports.conftest import at
+from tests.support.usage_records import at
 
 HOUR = 3600
 

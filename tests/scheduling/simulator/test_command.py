@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from portal.cli.main import main
-from tests.scheduling.simulator.test_files import CLEAN, JOBS
 from tests.support.outside import shared
+from tests.support.traces import CLEAN, JOBS
 
 
 def simulate(*arguments):

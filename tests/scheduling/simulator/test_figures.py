@@ -9,26 +9,10 @@ from scheduling.simulator.baselines import POLICIES
 from scheduling.simulator.figures import Figures, finished_jobs, mean_gpus_held, measure
 from scheduling.simulator.files import write_attempts, write_trace
 from scheduling.simulator.generate import example_trace
-from scheduling.simulator.model import Attempt
 from scheduling.simulator.runner import Replay, replay
-from scheduling.simulator.trace import Trace, TraceGrant, TraceJob, TraceNode, TraceTenant
+from scheduling.simulator.trace import TraceGrant
 from tests.support.outside import shared
-
-# The gang borrows the whole cluster, loses 100 s of work to the owner's job, and resumes spread out.
-GANG = TraceJob("gang", "guest", "training", 0, 1000, 4, 8, checkpoint_every_s=200, saves_on_notice=False)
-SMALL = TraceJob("small", "owner", "training", 300, 70, 1, 8)
-TRACE = Trace(
-    (GANG, SMALL),
-    (TraceTenant("guest", 0), TraceTenant("owner", 32)),
-    tuple(TraceNode(name, "H100", 8, "block", "rack") for name in "abcd"),
-)
-SCHEDULE = Replay(
-    [
-        Attempt(GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=330, notice_s=300, reason="reclaim", for_job=SMALL),
-        Attempt(SMALL, "all", ("a",), 330, 330, 1, 0, end_s=400),
-        Attempt(GANG, "all", tuple("abcd"), 400, 430, 1.25, 200, end_s=1430),
-    ]
-)
+from tests.support.traces import SCHEDULE, TRACE
 
 
 def test_the_figures_of_a_small_schedule():

@@ -6,16 +6,8 @@ from scheduling.simulator.files import read_trace, write_trace
 from scheduling.simulator.runner import replay
 from scheduling.simulator.tables import TraceError
 from scheduling.simulator.trace import Trace, TraceJob, TraceNode, TraceTenant
+from tests.support.traces import CLEAN, JOBS
 
-JOBS = """job,tenant,tier,submit_s,duration_s,workers,gpus_per_worker,saves_on_notice
-j1,café,training,0,1200.5,2,8,1
-j2,café,experiment,60,86400,1,1,0
-"""
-CLEAN = {
-    "jobs": JOBS,
-    "tenants": "tenant,guaranteed_gpus\ncafé,16\n",
-    "nodes": "node,gpu_model,gpus,block,rack\nn1,H100,8,b1,r1\nn2,H100,8,b1,r1\n",
-}
 TRACE = Trace(
     (
         TraceJob("j1", "café", "training", 0, 1200.5, 2, 8),

@@ -7,7 +7,7 @@ from scheduling.engine.explain.wording import Reason
 from scheduling.simulator.model import Attempt
 from scheduling.simulator.report import write_report
 from scheduling.simulator.runner import Replay
-from tests.scheduling.simulator.test_figures import GANG, SCHEDULE, SMALL, TRACE
+from tests.support.traces import GANG, SCHEDULE, SMALL, TRACE
 
 IN_TURN = Replay(
     [

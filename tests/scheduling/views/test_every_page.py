@@ -14,9 +14,9 @@ from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.models import Cluster
 from tests.support.api_client import JOB
+from tests.support.pages.reading import HOSTILE
 from tests.support.world import SAVES_ON_NOTICE
 
-HOSTILE = "\"'><script>alert(1)</script>{{ 7|add:7 }}"
 PAGES = (
     "/usage/jobs/ /waits/jobs/ /accounts/time-zone/ "
     "/teams/vision/queue/ /teams/vision/grants/ /teams/vision/people/ /teams/vision/people/cap/ "

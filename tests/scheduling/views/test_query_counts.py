@@ -15,10 +15,10 @@ from tenants.actions.people import create_token
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster, Grant, Quota, QuotaRequest, TeamRequest, Tenant, Token, User
-from tests.end_to_end.test_roles import furnish
 from tests.support.outside import ROOT
+from tests.support.routes import furnish
 
-LISTED = ROOT / "tests/end_to_end/roles" / "pages.txt"
+LISTED = ROOT / "tests/support/route_matrix/pages.txt"
 LISTS = (
     "/ /accounts/ /audit/ /jobs/ /jobs/templates/ /sweeps/ /sweeps/{sweep}/ /teams/ /requests/ /notifications/ "
     "/usage/ /usage/jobs/ /waits/ /waits/jobs/ /teams/vision/ /teams/vision/queue/ /teams/vision/grants/ "

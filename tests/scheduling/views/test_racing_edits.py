@@ -7,8 +7,8 @@ import pytest
 from tenants.actions.people import issue_password, set_member
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, User
-from tests.portal.test_races import together
 from tests.support.pages.forms import form_at
+from tests.support.threads import together
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
 

@@ -1,5 +1,7 @@
 """Other people's objects, as a cluster would hold them before Fairway comes."""
 
+import re
+
 from tests.support.controlplane.client import GROUPS
 from tests.support.controlplane.fleet import MODEL_LABEL
 from tests.support.controlplane.kinds import GPU
@@ -61,3 +63,7 @@ def volcano_queue(name, parent="root", weight=1, guarantee=None, **figures):
     spec = {"parent": parent, "weight": weight, **{key: {GPU: str(gpus)} for key, gpus in figures.items()}}
     spec |= {} if guarantee is None else {"guarantee": {"resource": {GPU: str(guarantee)}}}
     return {"apiVersion": GROUPS["queues"], "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def as_the_kubelet_expands(text):
+    return re.sub(r"\$(\$|\([^)]*\))", lambda match: "$" if match[1] == "$" else "<expanded>", text)

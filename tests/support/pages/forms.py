@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 from django.urls import resolve
 
-from tests.end_to_end.input.hostile import routes
+from tests.support.bad_input.injection import routes
 from tests.support.pages.reading import Page
 
 TOKENS = ("csrfmiddlewaretoken", "form_key")

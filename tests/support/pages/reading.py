@@ -109,3 +109,6 @@ class Visitor:
     def fill(self, url, changes):
         """Open a form, change some of its fields, and send it all."""
         return self.press(url, self.open(url).fields | changes)
+
+
+HOSTILE = "\"'><script>alert(1)</script>{{ 7|add:7 }}"

@@ -10,8 +10,7 @@ from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused, Throttled
 from scheduling.clusters.kubernetes.launch import pods as pod_launch
 from scheduling.manifests.desired import PlacedRole
-from tests.scheduling.clusters.contract.test_kubernetes_runs import NAMESPACE, any_queueing, bindings
-from tests.support.backends import RealCluster
+from tests.support.backends import NAMESPACE, RealCluster, any_queueing, bindings
 from tests.support.builders.desired_state import role, team, tenancy, workload
 from tests.support.controlplane.client import STRATEGIC_MERGE, eventually
 from tests.support.controlplane.fleet import environment

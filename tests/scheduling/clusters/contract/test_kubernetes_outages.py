@@ -13,9 +13,9 @@ from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
 from scheduling.manifests.desired import Notice
 from tests.support.builders.desired_state import OWNER, team, tenancy, workload
+from tests.support.kubeconfigs import TOKEN, backend_for, kubeconfig
 from tests.support.outside import free_port
 
-TOKEN = "s3cr3t-credential"
 NAMESPACE = {"name": "team-vision", "creationTimestamp": "2030-01-01T00:00:00Z"}
 GANG = workload("node-0")
 CALLS = {
@@ -30,22 +30,6 @@ CALLS = {
 }
 
 every_call = pytest.mark.parametrize("call", CALLS)
-
-
-def kubeconfig(port, token=TOKEN):
-    return json.dumps(
-        {
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-            "users": [{"name": "test", "user": {"token": token}}],
-        }
-    )
-
-
-def backend_for(tmp_path, text, **settings):
-    (tmp_path / "kubeconfig").write_text(text)
-    return KubernetesBackend(KubernetesConfig(OWNER, kubeconfig=str(tmp_path / "kubeconfig"), **settings))
 
 
 def outage(backend, call="observe"):

@@ -8,24 +8,17 @@ import pytest
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.manifests.desired import DesiredTier, Notice
-from tests.support.backends import RealCluster
+from tests.support.backends import NAMESPACE, RealCluster, any_queueing, bindings
 from tests.support.builders.desired_state import GIB, TRAINING, team, tenancy, workload
 from tests.support.controlplane.client import eventually, is_true
 from tests.support.controlplane.fleet import environment
 
-NAMESPACE = "team-vision"
-
-any_queueing = pytest.mark.parametrize("cluster", ["native", "kueue", "volcano"], indirect=True)
 with_kueue = pytest.mark.parametrize("cluster", ["kueue"], indirect=True)
 
 
 @pytest.fixture
 def cluster(request):
     return RealCluster(request, getattr(request, "param", "native"))
-
-
-def bindings(pods):
-    return tuple(pod["spec"].get("nodeName") for pod in pods)
 
 
 def grace_of(pod):

@@ -31,8 +31,8 @@ def test_a_promise_holds_however_the_unseen_gpus_were_taken():
             assert fit_in_worst_case(Zones("numa", (4, 4), free), [width] * workers, spare) == (min(places) >= workers)
 
 
-def test_a_job_that_requires_a_zone_waits_for_one_and_one_that_prefers_it_does_not(fleet, client):
-    rig = fleet(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(8, 8))
+def test_a_job_that_requires_a_zone_waits_for_one_and_one_that_prefers_it_does_not(make_rig, client):
+    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(8, 8))
     for name, minutes in (("A1", 1), ("A2", 5), ("A3", 1), ("A4", 60)):
         rig.submit(name, "1x2", minutes=minutes)
     rig.skip_to(2).submit("A5", "1x4", locality=NUMA)
@@ -52,8 +52,8 @@ def bearer(rig):
     return {"Authorization": f"Bearer {rig.world.token('a-member')}"}
 
 
-def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(fleet):
-    rig = fleet(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(4, 8), b=(0, 8))
+def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(make_rig):
+    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(4, 8), b=(0, 8))
     for number in range(8):
         rig.submit(f"B{number}", "1x1")
     rig.skip_to(1).submit("A1", "1x3", locality=NUMA)
@@ -61,8 +61,8 @@ def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(fleet):
     assert (rig.skip_to(3).runs("A1"), rig.job("A1").state) == ([(3, None, [1])], "running")
 
 
-def test_the_form_selects_nodes_by_their_links(fleet, client):
-    rig = fleet(nodes=1, group={"inside": "pcie-4"}, more=[{"nodes": 1, "inside": "nvswitch pcie-5"}], a=(16, 16))
+def test_the_form_selects_nodes_by_their_links(make_rig, client):
+    rig = make_rig(nodes=1, group={"inside": "pcie-4"}, more=[{"nodes": 1, "inside": "nvswitch pcie-5"}], a=(16, 16))
     client.force_login(rig.world.user("a-member"))
     form = {"name": "A1", "image": "train:1", "gpus": 6, "locality.within": "nvlink", "locality.pcie_generation": 5}
     client.post(reverse("job-new"), form)
@@ -72,8 +72,8 @@ def test_the_form_selects_nodes_by_their_links(fleet, client):
     assert got == [(["node-002"], [["nvswitch"], ["label"]]), (["node-001"], [[], ["label"]])]
 
 
-def test_what_no_node_can_promise_is_refused_with_the_cause(fleet):
-    rig = fleet(nodes=1, cluster=DRA, group={"inside": "numa-2 pcie-4"}, a=(8, 8))
+def test_what_no_node_can_promise_is_refused_with_the_cause(make_rig):
+    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2 pcie-4"}, a=(8, 8))
     for refusal, shape, fields, cause in (
         (NeverFits, "1x8", {"locality": NUMA}, "8 GPUs in one numa zone, but the largest in h100 has 4"),
         (NeverFits, "1x2", {"locality": {"pcie_generation": 5, "required": True}}, "pcie-5 locality, which no node"),
@@ -92,8 +92,8 @@ def test_what_no_node_can_promise_is_refused_with_the_cause(fleet):
             apply_platform(change, actor=COMMAND_LINE)
 
 
-def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(fleet, client):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(make_rig, client):
+    rig = make_rig(nodes=1, a=(8, 8))
     rig.submit("A1", "1x8", env={"SIMULATED_UNSCHEDULABLE": "<no> device"})
     rig.submit("A2", "1x8", minutes=1)
     assert "cannot be scheduled" not in page(client, rig, "admin", "home")

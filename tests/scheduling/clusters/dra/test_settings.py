@@ -22,8 +22,8 @@ def set_pool(**values):
     save_pool(Pool.objects.get(), values, actor=COMMAND_LINE)
 
 
-def test_allocation_changes_only_when_nothing_depends_on_the_old_one(fleet):
-    rig = fleet(nodes=1, a=(8, 16))
+def test_allocation_changes_only_when_nothing_depends_on_the_old_one(make_rig):
+    rig = make_rig(nodes=1, a=(8, 16))
     rig.submit("A1", "1x8", minutes=5)
     rig.submit("A2", "1x1", shared=True)
     set_cluster(dra_quota="memory")  # which means nothing yet
@@ -46,8 +46,8 @@ def test_allocation_changes_only_when_nothing_depends_on_the_old_one(fleet):
         assert [refused.value.field] == list(values)
 
 
-def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(fleet, visit):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(make_rig, visit):
+    rig = make_rig(nodes=1, a=(8, 8))
     of_pools = ({"max_size": 16}, {"max_size": None}), ({"auto_layouts": True}, {"auto_layouts": False})
     for on, off in of_pools:
         set_pool(**on)

@@ -3,7 +3,7 @@ from datetime import timedelta
 from scheduling.queries.fleet.gpu_use import list_idle_attempts
 from scheduling.queries.queue.reasons import explain_waiting
 from tenants.models import AuditEntry
-from tests.scheduling.control.telemetry.conftest import QUERY
+from tests.support.telemetry import QUERY
 from tests.support.world import SAVES_ON_NOTICE
 
 

@@ -7,9 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from scheduling.models import AppliedQuota
-from tests.support.outside import ROOT, program
-
-MONITORING = ROOT / "deploy/monitoring"
+from tests.support.outside import program
+from tests.support.telemetry import MONITORING, act_out_a_reclaim
 
 
 def scrape(client, token=None):
@@ -19,15 +18,6 @@ def scrape(client, token=None):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
-
-
-def act_out_a_reclaim(site):
-    """Vision loses two minutes on 32 GPUs, and is left waiting."""
-    site.start(workers=4, tier="experiment")
-    site.sample(2)
-    site.start("neighbour", use=25)
-    site.cycle(times=2)
-    site.sample(4)
 
 
 def test_a_tenants_series_are_counted_once_and_read_without_its_history(site, client):

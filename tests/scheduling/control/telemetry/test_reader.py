@@ -8,8 +8,8 @@ import pytest
 from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
-from tests.scheduling.control.telemetry.conftest import QUERY
 from tests.support.http_servers import gauge, matrix
+from tests.support.telemetry import QUERY
 
 SECRET = "s3cret-t0ken"
 

@@ -9,9 +9,9 @@ from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
 from scheduling.models import GpuFault, TelemetryStatus
-from tests.scheduling.control.telemetry.test_metrics import MONITORING, act_out_a_reclaim
 from tests.support.controlplane.client import eventually
 from tests.support.http_servers import EXPORTER_POD, exposition, gauge, real_prometheus
+from tests.support.telemetry import MONITORING, act_out_a_reclaim
 
 JOBS = {
     "operator": {"labels": EXPORTER_POD | {"cluster": "lab"}},

@@ -8,7 +8,7 @@ from scheduling.specs.jobs import JobSpec
 from tests.support.builders.job_manifests import GPU, POD, as_text, batch_job, core, draft, main_of, notes, refusal
 from tests.support.outside import ROOT
 
-MANIFEST = (ROOT / "tests/portal/cli/files/manifest.yaml").read_text()
+MANIFEST = (ROOT / "tests/support/files/manifest.yaml").read_text()
 
 
 def pod_as_text(manifest):

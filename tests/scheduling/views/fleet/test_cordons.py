@@ -1,6 +1,6 @@
 import pytest
 
-from scheduling.actions.fleet.cordons import cordon_nodes, uncordon_nodes
+from scheduling.actions.fleet.cordons import uncordon_nodes
 from scheduling.clusters.partitioner import CannotRecut
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
@@ -10,14 +10,11 @@ from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Cluster
 from tests.support.rig import SAVES
+from tests.support.world import cordon
 
 
-def cordon(*nodes, **more):
-    return cordon_nodes({"cluster": "lab", "nodes": list(nodes), "reason": "A fan", **more}, actor=COMMAND_LINE)
-
-
-def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(fleet, visit):
-    rig = fleet(nodes=2, per_rack=1, a=(16, 16))
+def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(make_rig, visit):
+    rig = make_rig(nodes=2, per_rack=1, a=(16, 16))
     rig.submit("A1", "1x4", "critical", **SAVES)
     admin, rack = visit("admin"), "?at=block-01/rack-01"
     assert "A1 a critical 4 GPUs Has 5 min to save" in admin.open(f"/admin/map/lab/cordon/{rack}").part("jobs")
@@ -42,16 +39,16 @@ def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(fleet, visit):
     assert list(actions) == ["node.cordon", "node.drain", "node.uncordon"]
 
 
-def test_a_cordon_outlasts_the_absence_of_its_node(fleet):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_cordon_outlasts_the_absence_of_its_node(make_rig):
+    rig = make_rig(nodes=1, a=(8, 8))
     cordon("h100")
     Node.objects.all().delete()
     rig.submit("A1", "1x1")
     assert (Node.objects.count(), rig.job("A1").state) == (1, "waiting")
 
 
-def test_one_that_makes_no_sense_is_refused(fleet):
-    fleet(nodes=1, a=(8, 8))
+def test_one_that_makes_no_sense_is_refused(make_rig):
+    make_rig(nodes=1, a=(8, 8))
     for nodes, problem in (([], "at least 1"), (["node-01"], "Did you mean node-001")):
         with pytest.raises(Invalid, match=problem):
             cordon(*nodes)
@@ -60,7 +57,7 @@ def test_one_that_makes_no_sense_is_refused(fleet):
         cordon("node-001")
 
 
-def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(fleet, visit):
+def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(make_rig, visit):
     class Refusing:
         calls = 0
 
@@ -68,7 +65,7 @@ def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(fle
             self.calls += 1
             raise CannotRecut("No right to patch nodes.")
 
-    fleet(nodes=1, a=(8, 8))
+    make_rig(nodes=1, a=(8, 8))
     cordon("node-001")
     Cluster.objects.update(backend="kubernetes")
     cluster, recutter = Cluster.objects.get(), Refusing()

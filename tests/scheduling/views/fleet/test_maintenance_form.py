@@ -22,8 +22,8 @@ def window(rig, start_h=None, **more):
 
 
 @pytest.fixture
-def busy(fleet):
-    rig = fleet(nodes=3, per_rack=3, a=(24, 24))
+def busy(make_rig):
+    rig = make_rig(nodes=3, per_rack=3, a=(24, 24))
     rig.submit("A1", "1x8")
     rig.submit("A2", "1x8", **SAVES)
     rig.submit("A3", "1x8", time_limit="2h")
@@ -73,8 +73,8 @@ def test_in_an_observed_cluster_a_window_is_only_a_notice(busy, visit):
     assert measure_downtime(busy.clock.now).gpu_hours == 0
 
 
-def test_a_member_lists_every_window_and_can_change_none(fleet, visit):
-    rig = fleet(nodes=1, a=(8, 8))
+def test_a_member_lists_every_window_and_can_change_none(make_rig, visit):
+    rig = make_rig(nodes=1, a=(8, 8))
     api = Api(rig.world.token("admin"))
     for day in range(10, 15):
         api.post("maintenance/", window(rig, 24 * day, ends_at="2999-01-01", reason=f"Day {day}"))
@@ -83,8 +83,8 @@ def test_a_member_lists_every_window_and_can_change_none(fleet, visit):
     assert "Call off" not in listed
 
 
-def test_past_downtime_stays_when_the_nodes_have_gone(fleet):
-    rig = fleet(nodes=2, a=(8, 8))
+def test_past_downtime_stays_when_the_nodes_have_gone(make_rig):
+    rig = make_rig(nodes=2, a=(8, 8))
     Api(rig.world.token("admin")).post("maintenance/", window(rig))
     rig.skip_to(60)
     Node.objects.all().delete()

@@ -3,31 +3,21 @@
 from tenants.actions.platform import apply_platform
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
-from tenants.models import AuditEntry, Quota, Tier
+from tenants.models import AuditEntry, Tier
 from tests.support.api_client import Api
-from tests.support.quota_requests import approve, ask, quota_at
+from tests.support.quota_requests import MOVE, approve, ask, latest, quota_at, quotas
 from tests.support.rig import SAVES
 
-MOVE = {"pool": "h100", "gpus": 8, "giver": "a", "taker": "b"}
 
-
-def quotas():
-    return {name: pair for name, *pair in Quota.objects.values_list("tenant__name", "guaranteed", "limit")}
-
-
-def latest(action):
-    return AuditEntry.objects.filter(action=action).first().pk
-
-
-def full(fleet):
-    rig = fleet(nodes=3, a=(16, 16), b=(8, 8))
+def full(make_rig):
+    rig = make_rig(nodes=3, a=(16, 16), b=(8, 8))
     rig.submit("A1", "1x8")
     rig.submit("A2", "1x8", **SAVES)
     return rig.skip_to(30)
 
 
-def test_an_edit_and_a_removal_preview_the_jobs_that_they_expose_and_change_nothing(fleet, visit):
-    rig, admin, url = full(fleet), visit("admin"), "/teams/a/quotas/h100/"
+def test_an_edit_and_a_removal_preview_the_jobs_that_they_expose_and_change_nothing(make_rig, visit):
+    rig, admin, url = full(make_rig), visit("admin"), "/teams/a/quotas/h100/"
     fields, entries = admin.open(url).fields, AuditEntry.objects.count()
 
     page = admin.press(f"{url}preview/", fields | {"guaranteed": "8"})
@@ -41,8 +31,8 @@ def test_an_edit_and_a_removal_preview_the_jobs_that_they_expose_and_change_noth
     assert (quotas()["a"], AuditEntry.objects.count()) == ([16, 16], entries + 1)  # the token
 
 
-def test_a_move_that_waits_stops_nothing_until_the_taker_reclaims_and_that_is_recorded(fleet, visit):
-    rig = full(fleet)
+def test_a_move_that_waits_stops_nothing_until_the_taker_reclaims_and_that_is_recorded(make_rig, visit):
+    rig = full(make_rig)
     admin = visit("admin")
     admin.agree(admin.fill("/admin/quota-moves/new/", MOVE | {"note": "For the launch."}))
     rig.settle()
@@ -62,8 +52,8 @@ def test_a_move_that_waits_stops_nothing_until_the_taker_reclaims_and_that_is_re
     assert grounds == [{"side": "victim", "tenant": "a", "used": 16, "guaranteed": 8, "limit": 8}]
 
 
-def test_a_move_that_drains_gives_notice_to_the_cheapest_jobs_that_cover_it(fleet):
-    rig = full(fleet)
+def test_a_move_that_drains_gives_notice_to_the_cheapest_jobs_that_cover_it(make_rig):
+    rig = full(make_rig)
     api, drain = Api(rig.world.token("admin")), MOVE | {"running_jobs": "drain"}
     assert api.post("quota-moves/?dry_run=true", drain).json["drained"] == [rig.job("A2").pk]
     assert (quotas()["a"], rig.notices()) == ([16, 16], [])

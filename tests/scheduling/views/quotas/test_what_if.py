@@ -12,8 +12,8 @@ from tests.support.api_client import Api
 from tests.support.quota_requests import approve, ask
 
 
-def a_wait_behind_a_borrower(fleet):
-    rig = fleet(nodes=2, a=(0, 16), b=(0, 16))
+def a_wait_behind_a_borrower(make_rig):
+    rig = make_rig(nodes=2, a=(0, 16), b=(0, 16))
     rig.submit("B1", "2x8", minutes=240)
     rig.skip_to(60).submit("A1", "1x8", minutes=60)
     rig.skip_to(241).skip_to(242).skip_to(303).submit("B2", "2x8")
@@ -27,8 +27,8 @@ def finish_next():
     WhatIf.objects.filter(pk=row.pk).update(state="done", result=answer.simulate_grant(row), finished_at=row.asked_at)
 
 
-def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(fleet, visit, monkeypatch):
-    rig, asked = a_wait_behind_a_borrower(fleet)
+def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_rig, visit, monkeypatch):
+    rig, asked = a_wait_behind_a_borrower(make_rig)
     admin, url = visit("admin"), f"/requests/{asked.pk}/"
     assert "Not replayed yet" in admin.open(url).part("replay")
     finish_next()
@@ -123,9 +123,9 @@ def test_a_child_that_dies_or_hangs_fails_its_what_if(world, monkeypatch, progra
 
 @pytest.mark.skipif(connection.vendor != "sqlite", reason="shares the database by its path")
 @pytest.mark.django_db(transaction=True)
-def test_a_real_child_process_works_it_out(fleet, clock, monkeypatch):
+def test_a_real_child_process_works_it_out(make_rig, clock, monkeypatch):
     clock.now -= timedelta(hours=6)  # the child has the real clock
-    a_wait_behind_a_borrower(fleet)
+    a_wait_behind_a_borrower(make_rig)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "portal.settings")
     monkeypatch.setenv("DATABASE_URL", f"sqlite:///{connection.settings_dict['NAME']}")
     monkeypatch.setattr(supervisor, "NICENESS", 0)  # or other tests would starve it

@@ -5,15 +5,11 @@ import pytest
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.grants import list_request_stages
 from scheduling.reports.consumption import measure_consumption
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.requests import approve_request
 from tenants.actor import COMMAND_LINE
 from tenants.models import QuotaRequest
 from tests.support.api_client import Api
-
-
-def granted_for_three_days(world):
-    values = {"pool": "h100", "guaranteed": 8, "reason": "A deadline", "ends_at": world.clock.now + timedelta(days=3)}
-    return request_quota(world.tenant("vision"), values, actor=world.actor("lead"))
+from tests.support.quota_requests import granted_for_three_days
 
 
 def test_a_request_is_followed_from_asked_to_expired(world, visit):

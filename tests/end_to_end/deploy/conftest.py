@@ -1,1 +1,0 @@
-from tests.portal.conftest import postgres_url  # noqa: F401

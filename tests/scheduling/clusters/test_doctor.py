@@ -1,0 +1,234 @@
+"""The doctor's rules, each as a function of what the cluster holds."""
+
+from copy import deepcopy
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from scheduling.clusters.kubernetes import KubernetesConfig
+from scheduling.clusters.kubernetes.doctor import kueue_settings, nodes, queues, volcano_settings
+from scheduling.clusters.kubernetes.doctor.documents import Unreadable, parse
+from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
+from scheduling.manifests.desired import DesiredPool
+from scheduling.manifests.install.settings import KUEUE, VOLCANO
+from scheduling.manifests.names import GPU, MANAGED
+from tests.support.builders.cluster_objects import (
+    FRAMEWORKS,
+    STOCK_VOLCANO,
+    cluster_queue,
+    cohort,
+    flavor,
+    node,
+    volcano_queue,
+)
+from tests.support.doctor import verdicts
+
+NAME = "kubernetes.io/metadata.name"
+AROUND = {
+    "team_namespaces": {"team-a": {NAME: "team-a", MANAGED: "true"}},
+    "other_namespaces": {name: {NAME: name} for name in ("web", "kube-system")},
+    "kinds": frozenset({"JobSet", "PyTorchJob", "RayJob", "RayCluster"}),
+}
+SELECTOR = "managedJobsNamespaceSelector"
+NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+def judge_kueue(changes, **around):
+    config = {**KUEUE, "integrations": {"frameworks": FRAMEWORKS}, **changes}
+    return list(kueue_settings.judge(config, kueue_settings.Surroundings(**AROUND | around)))
+
+
+def resources(*prefixes, **more):
+    return {"resources": {"excludeResourcePrefixes": list(prefixes), **more}}
+
+
+def frameworks(*names):
+    return {"integrations": {"frameworks": list(names)}}
+
+
+def retention(**spans):
+    return {"objectRetentionPolicies": {"workloads": spans}}
+
+
+def expression(key, operator, *values):
+    return {SELECTOR: {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "around", "expected"),
+    [
+        ({}, {}, ""),
+        ({"featureGates": None}, {}, "wait_for_pods_ready"),
+        ({"featureGates": {"DisableWaitForPodsReady": False}}, {}, "wait_for_pods_ready"),
+        ({"featureGates": None}, {"gate_flags": "MultiKueue=false,DisableWaitForPodsReady=true"}, ""),
+        ({"featureGates": None}, {"gate_flags": "DisableWaitForPodsReady=false"}, "wait_for_pods_ready"),
+        ({"manageJobsWithoutQueueName": None}, {}, "unlabelled_jobs"),
+        ({SELECTOR: None}, {}, "other_namespaces?"),
+        ({SELECTOR: {"matchLabels": {"queued": "yes"}}}, {}, "namespace_selector"),
+        (expression(NAME, "In", "team-a"), {}, ""),
+        (expression(NAME, "NotIn", "team-a", "web", "kube-system"), {}, "namespace_selector"),
+        (expression(MANAGED, "Exists"), {}, ""),
+        (expression(MANAGED, "DoesNotExist"), {}, "namespace_selector other_namespaces?"),
+        (resources("nvidia"), {}, "gpus_excluded"),
+        (resources(""), {}, "gpus_excluded"),
+        (resources("nvidia.com/mig-"), {}, "gpus_excluded"),
+        (resources("amd.com/"), {}, ""),
+        ({"resources": None}, {}, ""),
+        (resources("cpu", "memory", "rdma/"), {}, ""),
+        (resources(quotaCheckStrategy="IgnoreUndeclared"), {}, "quota_check"),
+        (resources("nvidia.com/hostdev", "amd.com/"), {}, ""),
+        (resources("amd.com/"), {"gpu_resources": ["amd.com/gpu"]}, "gpus_excluded"),
+        (resources(quotaCheckStrategy="BlockUndeclared"), {}, ""),
+        (resources(transformations=[{"input": GPU, "strategy": "Replace"}]), {}, "gpus_transformed"),
+        (resources(transformations=[{"input": "example.com/fpga"}]), {}, ""),
+        (frameworks(*FRAMEWORKS[1:]), {}, "integrations"),
+        (frameworks("batch/job", "pod"), {"kinds": frozenset({"JobSet"})}, "integrations"),
+        (frameworks("batch/job", "pod"), {"kinds": frozenset({"PyTorchJob"})}, "integrations"),
+        (frameworks("batch/job", "pod"), {"kinds": frozenset({"RayJob"})}, "integrations"),
+        (frameworks("batch/job", "deployment"), {"kinds": frozenset()}, ""),
+        ({"integrations": None}, {"kinds": frozenset()}, "pod_integration?"),
+        ({}, {"kinds": frozenset({"RayJob"})}, "ray_cluster"),
+        ({}, {"kinds": frozenset()}, ""),
+        (retention(afterDeactivatedByKueue="0s"), {}, "deactivated_retention?"),
+        (retention(afterFinished="9m59s"), {}, "finished_retention?"),
+        (retention(afterFinished="900ms"), {}, "finished_retention?"),
+        (retention(afterFinished="0.5h"), {}, ""),
+    ],
+)
+def test_kueue_settings(changes, around, expected):
+    assert verdicts(judge_kueue(changes, **around)) == expected
+
+
+def test_the_snippets_of_the_findings_mend_a_stock_kueue():
+    stock = dict.fromkeys(KUEUE)
+    snippets = [yaml.safe_load(finding.snippet) for finding in judge_kueue(stock)]
+    assert len(snippets) == 2
+    assert judge_kueue(stock | {key: value for snippet in snippets for key, value in snippet.items()}) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"featureGates": ["DisableWaitForPodsReady"]}, "featureGates is not a mapping"),
+        ({"manageJobsWithoutQueueName": "true"}, "is not true or false"),
+        (resources(7), "an item of resources.excludeResourcePrefixes is not text"),
+        (expression(NAME, "Near", "a"), "is not a label selector"),
+        ({SELECTOR: {"matchLabels": ["a"]}}, "is not a label selector"),
+    ],
+)
+def test_kueue_settings_of_the_wrong_shape_are_unreadable(changes, cause):
+    with pytest.raises(Unreadable, match=cause):
+        judge_kueue(changes)
+
+
+@pytest.mark.parametrize("text", ["", "- secret", "a: [secret", "a: !!python/name:secret", "a: 2026-13-45", "[" * 600])
+def test_a_text_that_is_no_settings_is_unreadable_and_is_not_quoted(text):
+    with pytest.raises(Unreadable) as caught:
+        parse(text)
+    assert "secret" not in str(caught.value)
+
+
+def volcano(actions=VOLCANO["actions"], without=None, **plugin):
+    config = deepcopy(VOLCANO) | {"actions": actions}
+    for tier in config["tiers"]:
+        tier["plugins"] = [each for each in tier["plugins"] if each["name"] not in (without, plugin.get("name"))]
+    config["tiers"][0]["plugins"] += [plugin] * bool(plugin)
+    return config
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (VOLCANO, ""),
+        (parse(STOCK_VOLCANO), "proportion overcommit capacity binpack?"),
+        *((volcano(f"allocate,{name}"), "evicts") for name in ("preempt", "reclaim", "gangpreempt", "gangreclaim")),
+        (volcano("enqueue, allocate, shuffle"), "evicts"),
+        (volcano("enqueue, backfill"), "actions"),
+        (volcano("allocate, pack"), "actions"),
+        *((volcano(name=name), name) for name in ("proportion", "overcommit", "rescheduling", "tdm", "capacity")),
+        *((volcano(without=name), name) for name in ("capacity", "gang", "predicates")),
+        (volcano(name="gang", enableJobReady=False), "gang"),
+        (volcano(name="predicates", enablePredicate=False), "predicates"),
+        (volcano(without="binpack", name="gpupack"), "gpupack? binpack?"),
+        (volcano(name="binpack", arguments={"binpack.resources": "nvidia.com/gpu.shared"}), "binpack?"),
+        (volcano(name="binpack", arguments={"binpack.resources": f"example.com/fpga, {GPU}"}), ""),
+    ],
+)
+def test_volcano_settings(config, expected):
+    assert verdicts(volcano_settings.judge(config)) == expected
+
+
+@pytest.mark.parametrize(
+    ("product", "text", "level"),
+    [
+        ("Kubernetes", "v1.34.3-gke.100", "ok"),
+        ("Kubernetes", "v1.32.0", "warning"),
+        ("Kubernetes", "v1.31.9", "problem"),
+        ("Kueue", tag_of("registry.example.com:5000/kueue:v0.19.2@sha256:ab"), "ok"),
+        ("Kueue", tag_of("registry.example.com:5000/kueue@sha256:12"), "warning"),
+        ("Kueue", "v0.9.1", "problem"),
+        ("Volcano", "v1.16.0", "warning"),
+    ],
+)
+def test_versions(product, text, level):
+    assert judge_version(product, text).level == level
+
+
+def inactive_since(time):
+    state = {"type": "Active", "status": "False", "message": "Stopped", "lastTransitionTime": f"2026-01-01T{time}Z"}
+    return cluster_queue("a", h100=8) | {"status": {"conditions": [state]}}
+
+
+def preempting(**rules):
+    return cluster_queue("a", spec={"preemption": {"withinClusterQueue": "Never", **rules}}, h100=8)
+
+
+FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any")]
+
+
+@pytest.mark.parametrize(
+    ("findings", "expected"),
+    [
+        (queues.own_flavors([flavor("a")]), ""),
+        (queues.own_flavors([flavor("a", topologyName="racks")]), "flavor_topology"),
+        (queues.own_queues([preempting()], NOW), ""),
+        (queues.own_queues([cluster_queue("a", h100=8, l4=8)], NOW), "several_flavors"),
+        (queues.own_queues([preempting(reclaimWithinCohort="Any")], NOW), "preemption"),
+        (queues.own_queues([preempting(borrowWithinCohort={"policy": "LowerPriority"})], NOW), "preemption"),
+        (queues.own_queues([inactive_since("11:00:00")], NOW), "inactive_queues"),
+        (queues.own_queues([inactive_since("11:59:58")], NOW), ""),
+        (queues.intruders([cluster_queue("a", "theirs"), cohort("theirs")], {"ours"}), ""),
+        (queues.intruders([cluster_queue("a", "ours")], {"ours"}), "shared_cohort"),
+        (queues.intruders([cohort("theirs", "ours")], {"ours"}), "shared_cohort"),
+        (queues.cycles({"a": "b", "b": "", "c": "b", "d": "implicit"}, {"a"}), ""),
+        (queues.cycles({"tail": "a", "a": "b", "b": "a"}, {"a"}), "cohort_cycle"),
+        (queues.cycles({"a": "a", "ours": ""}, {"ours"}), "cohort_cycle?"),
+        (queues.rivals([cluster_queue("a", h100=8)], FLAVORS, [node("n")]), "rival_queues?"),
+        (queues.rivals([cluster_queue("a", any=8)], FLAVORS, [node("n")]), "rival_queues?"),
+        (queues.rivals([cluster_queue("a", l4=8)], FLAVORS, [node("n")]), ""),
+        (queues.rivals([cluster_queue("a", resource="cpu", any=8)], FLAVORS, [node("n")]), ""),
+        (queues.rivals([cluster_queue("a", spec={"stopPolicy": "Hold"}, h100=8)], FLAVORS, [node("n")]), ""),
+        (queues.volcano_queues([volcano_queue("a")], [volcano_queue("b", deserved=8)], {"a"}), ""),
+        (queues.volcano_queues([volcano_queue("a") | {"status": {"state": "Closed"}}], [], {"a"}), "closed_queues"),
+        (queues.volcano_queues([], [volcano_queue("b", "a")], {"a"}), "shared_parent"),
+        (queues.volcano_queues([], [volcano_queue("b", guarantee=4)], {"a"}), "rival_guarantees?"),
+    ],
+)
+def test_queues(findings, expected):
+    assert verdicts(findings) == expected
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ([node("a", rack="1")], ""),
+        ([], "none? empty_pool?"),
+        ([node("a", rack="1"), node("b", model=None, rack="1")], "model_label?"),
+        ([node("a", rack="1"), node("b")], "topology_label?"),
+        ([node("a", "L4", rack="1")], "unpooled? empty_pool?"),
+    ],
+)
+def test_nodes(found, expected):
+    config = KubernetesConfig("owner", topology_labels=("rack",))
+    assert verdicts(nodes.judge(found, [DesiredPool("h100", "H100", 8)], config)) == expected

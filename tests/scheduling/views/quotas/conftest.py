@@ -1,3 +1,0 @@
-from tests.scheduling.control.conftest import fleet
-
-__all__ = ["fleet"]

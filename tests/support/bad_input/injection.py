@@ -1,0 +1,76 @@
+"""Text that would do harm if it were taken for anything but text, and the fields that it can be put in."""
+
+from html.parser import HTMLParser
+
+from drf_spectacular.generators import SchemaGenerator
+
+from tests.support.routes import BODIES, MATRIX
+
+# Short enough for a name. It is a formula, leaves either quote and any element, and is a template of four kinds.
+LINE = "=1+1\" onmark=' onmark=1 </textarea></title><x-mark>$(HOME){{7|add:7}}%s{0};@a 日本語 عربى🚀"
+LINES = f"{LINE[:61]}\r\nBcc: x\n-2\n---\nkind: Pod\u2028\x1b[2J\u202e"
+NUL = "a\0b"
+
+
+class Marks(HTMLParser):
+    """What in a page shows that the text was taken for markup, or was escaped twice."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.found = ["escaped twice"] * ("&amp;lt;x-mark" in html)
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.found += [name for name in (tag, *dict(attrs)) if name in ("x-mark", "onmark")]
+
+
+def routes(ids):
+    """The method, path and sound body of each row of the roles' matrix, which has every route."""
+    for table in MATRIX:
+        for line in table.read_text().splitlines()[1:]:
+            method, path, *cells = line.format(**ids).split()
+            yield method, path, BODIES.get(cells[-1], {})
+
+
+class Schema:
+    """The API's fields, as its specs give them."""
+
+    def __init__(self):
+        self.document = SchemaGenerator().get_schema(public=True)
+
+    def operation(self, method, path):
+        steps = path.split("/")
+
+        def matches(template):
+            parts = template.split("/")
+            return len(parts) == len(steps) and all(a == b or a[:1] == "{" for a, b in zip(parts, steps, strict=True))
+
+        templates = sorted(filter(matches, self.document["paths"]), key=lambda template: template.count("{"))
+        return self.document["paths"][templates[0]].get(method.lower(), {}) if templates else {}
+
+    def parameters(self, method, path):
+        return [each["name"] for each in self.operation(method, path).get("parameters", []) if each["in"] == "query"]
+
+    def bodies(self, method, path, sound, text):
+        """The sound body with the text in one field at a time, at any depth."""
+        if body := self.operation(method, path).get("requestBody"):
+            yield from self._with_text(body["content"]["application/json"]["schema"], sound, text)
+
+    def _with_text(self, node, sound, text):
+        if "$ref" in node:
+            node = self.document["components"]["schemas"][node["$ref"].rpartition("/")[2]]
+        if node.get("readOnly"):
+            return
+        for option in (*node.get("allOf", []), *node.get("oneOf", [])):
+            yield from self._with_text(option, sound, text)
+        given = sound if isinstance(sound, dict) else {}
+        for name, inner in node.get("properties", {}).items():
+            yield from (given | {name: value} for value in self._with_text(inner, given.get(name), text))
+        if "additionalProperties" in node:
+            yield given | {text: "1"}
+            yield from (given | {"A": value} for value in self._with_text(node["additionalProperties"], None, text))
+        if "items" in node:
+            first = sound[0] if isinstance(sound, list) else None
+            yield from ([value] for value in self._with_text(node["items"], first, text))
+        if node.get("type") == "string":
+            yield text

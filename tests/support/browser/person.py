@@ -1,0 +1,178 @@
+"""Someone at a browser, who finds things by the words on the page."""
+
+import csv
+import re
+import time
+
+from tests.support.browser import inspection
+from tests.support.serving import PATIENCE_S
+
+REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (e) => console.error(`CSP: ${e.violatedDirective}`))"
+# Windows that nobody is looking at would take most of the server's time.
+REFRESH_ONLY_IF_WATCHED = """addEventListener("htmx:beforeRequest", (event) => {
+    if (event.target.id === "live" && !window.isWatched) event.preventDefault();
+})"""
+IMAGE = "registry.example.com/train:1"
+SAVES_ON_NOTICE = {"Claim": "checkpoints", "Path": "/ckpt", "Checkpoint folder": "/ckpt", "Saves on notice": True}
+
+
+def _words(text):
+    return re.compile(r"\s*".join(map(re.escape, text.split())))
+
+
+class Person:
+    def __init__(self, page):
+        self.page, self.complaints, self.knows_navigation = page, [], False
+        page.set_default_timeout(PATIENCE_S * 1000)
+        page.add_init_script(f"{REPORT_VIOLATIONS}; {REFRESH_ONLY_IF_WATCHED}")
+        page.on("console", lambda message: message.type == "error" and self.complain(message.text))
+        page.on("pageerror", self.complain)
+
+    def complain(self, fault):
+        self.complaints.append(f"{self.page.url}: {fault}")
+
+    def activate(self, control):
+        control.click()
+
+    def enter(self, control, value):
+        if isinstance(value, bool):
+            control.set_checked(value)
+        elif control.evaluate("(element) => element.tagName") == "SELECT":
+            control.select_option(str(value))
+        else:
+            control.fill(str(value))
+
+    def sign_in(self, username, password):
+        self.page.goto("/")
+        self.fill({"Username": username, "Password": password}, "Sign in")
+
+    def go(self, section, *links):
+        """Through the side navigation, and then along these links."""
+        self._leave_by(self.page.get_by_role("navigation", name="Main").get_by_role("link", name=section))
+        self.follow(*links)
+
+    def follow(self, *links, within="main"):
+        for link in links:
+            self._leave_by(self.page.locator(within).get_by_role("link", name=link).first)
+
+    def press(self, button, agrees=True):
+        """Also answers yes, if the portal then asks."""
+        self._leave_by(self.page.get_by_role("button", name=button, exact=True).first)
+        if agrees and (yes := self.page.locator("#question [name=confirmed]")).count():
+            self._leave_by(yes)
+
+    def _leave_by(self, control):
+        with self.page.expect_navigation():
+            self.activate(control)
+
+    def unfold(self, heading):
+        self.activate(self.page.locator("summary", has_text=heading).first)
+
+    def fill(self, values, button=None):
+        for label, value in values.items():
+            self.enter(self.page.get_by_label(label, exact=True).first, value)
+        if button:
+            self.press(button)
+
+    def filter_by(self, label, value):
+        self.enter(self.page.get_by_role("combobox", name=label), value)
+
+    def submit(self, name, simulated=None, **fields):
+        """Sets the scene with a job, by posting the form without drawing it. Returns the address of its page."""
+        [csrf] = [cookie["value"] for cookie in self.page.context.cookies() if cookie["name"] == "csrftoken"]
+        env = "\n".join(f"SIMULATED_{key}={value}" for key, value in {"RUNTIME": "30d", **(simulated or {})}.items())
+        form = {"csrfmiddlewaretoken": csrf, "name": name, "image": IMAGE, "env": env, "gpus": 1, **fields}
+        answer = self.page.request.post("/jobs/new/", form=form, max_redirects=0, timeout=PATIENCE_S * 1000)
+        assert answer.status == 302, re.findall(r'class="problem".*|role="alert".*', answer.text())
+        return answer.headers["location"]
+
+    def open(self, url):
+        self.page.goto(url)
+
+    def sees(self, text, within="main"):
+        """Waits for it, as a live part brings it."""
+        from playwright.sync_api import expect
+
+        if not _words(text).search(self._text(within)):
+            self.watch()
+            expect(self.page.locator(within)).to_contain_text(_words(text))
+            self.watch(False)
+
+    def watch(self, is_watched=True):
+        self.page.evaluate("(value) => { window.isWatched = value }", is_watched)
+
+    def _text(self, within):
+        return self.page.evaluate("(selector) => document.querySelector(selector)?.textContent ?? ''", within)
+
+    def checks_back_for(self, text, within="main", meanwhile=lambda: None):
+        """Reloads until it is there, which is quicker than a live part."""
+        give_up = time.monotonic() + PATIENCE_S
+        while not _words(text).search(shown := self._text(within)):
+            assert time.monotonic() < give_up, f"{text!r} never came to {within}: {' '.join(shown.split())}"
+            meanwhile()
+            self.page.wait_for_timeout(400)
+            self.page.reload()
+
+    def is_told(self, text):
+        self.go("Notifications")
+        self.checks_back_for(text, "#inbox")
+
+    def read(self, selector):
+        return self.page.locator(selector).first.inner_text()
+
+    def cells(self, selector, heading):
+        """The row of that table which has this heading, by column."""
+        table = self.page.locator(selector)
+        row = table.locator("tbody tr", has=self.page.locator("th", has_text=heading)).first
+        columns, cells = table.locator("thead th").all_inner_texts(), row.locator("th, td").all_inner_texts()
+        return {column.strip(): cell.strip() for column, cell in zip(columns, cells, strict=True)}
+
+    def download_csv(self):
+        with self.page.expect_download() as download:
+            self.activate(self.page.locator("#breakdown").get_by_role("link", name="Download CSV"))
+        return list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
+
+    def inspect(self):
+        for fault in inspection.faults(self.page, self.knows_navigation):
+            self.complain(fault)
+        self.knows_navigation = True
+
+
+class Typist(Person):
+    """Has no mouse: gets to each control with Tab, and works it with keys."""
+
+    KEY_TOWARDS = """(target) => {
+        const here = document.activeElement;
+        if (here === target) return null;
+        if (here.matches(".skip") && target.closest("main")) return "Enter";
+        return here.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_FOLLOWING ? "Tab" : "Shift+Tab";
+    }"""
+    MOST_KEYS = 200
+
+    def tab_to(self, control):
+        target = control.element_handle()
+        for _ in range(self.MOST_KEYS):
+            if not (key := target.evaluate(self.KEY_TOWARDS)):
+                return
+            self.page.keyboard.press(key)
+        raise AssertionError(f"Tab does not reach {control}")
+
+    def _leave_by(self, control):
+        self.tab_to(control)  # first, since the skip link would pass for the navigation
+        super()._leave_by(control)
+
+    def activate(self, control):
+        self.tab_to(control)
+        self.page.keyboard.press("Enter")
+
+    def enter(self, control, value):
+        self.tab_to(control)
+        keys = self.page.keyboard
+        if isinstance(value, bool):
+            if control.is_checked() != value:
+                keys.press("Space")
+        elif control.evaluate("(element) => element.tagName") == "SELECT":
+            keys.type(str(value))
+        else:
+            keys.press("ControlOrMeta+a")
+            keys.insert_text(str(value))

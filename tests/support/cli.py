@@ -1,0 +1,40 @@
+"""Fixtures and sample job files for running the `fairway` command in the test's own process."""
+
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from portal.cli.main import main
+from tests.support.outside import ROOT
+
+
+@pytest.fixture(autouse=True)
+def _own_home(monkeypatch, tmp_path):
+    """No test may find a real login, or go through a proxy."""
+    for name in list(os.environ):
+        if name in ("FAIRWAY_URL", "FAIRWAY_TOKEN", "FAIRWAY_RETRY_FOR") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run():
+    """The command, in this process."""
+
+    def invoke(*args, stdin=None, **env):
+        return CliRunner().invoke(main, list(map(str, args)), stdin, env, catch_exceptions=False, prog_name="fairway")
+
+    return invoke
+
+
+MANIFEST = (ROOT / "tests/support/files/manifest.yaml").read_text()
+DOCUMENTED = (ROOT / "docs/job-files.md").read_text().split("```yaml\n")[1].split("```")[0]
+
+
+@pytest.fixture
+def admin(world, monkeypatch, tmp_path):
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")  # so that it is put back afterwards
+    monkeypatch.chdir(tmp_path)
+    return lambda *args, stdin=None: CliRunner().invoke(main, ["admin", *args], stdin, catch_exceptions=False)

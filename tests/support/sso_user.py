@@ -1,0 +1,24 @@
+"""Signs in `ada`, a user of single sign-on who has no password, and creates her tokens."""
+
+from tenants.actions.people import create_token
+from tenants.actions.sso import sign_in
+from tenants.actor import COMMAND_LINE
+from tenants.specs.people import Identity
+
+ISSUER = "https://id.example.com"
+LONG = {"expires_in": "1000d"}
+
+
+def signs_in(*groups):
+    """As the portal does once the provider has answered. tests/signin takes the whole flow."""
+    return sign_in(Identity(ISSUER, "s1", "ada", "ada@example.com", frozenset(groups)))
+
+
+def team_token(world, by="ada", **values):
+    """Returns a lead's token of vision, and its secret. With `by` empty, it is made on the command line."""
+    actor = world.actor(by) if by else COMMAND_LINE
+    return create_token(world.tenant("vision"), {"name": "ci", "role": "lead", **values}, actor=actor)
+
+
+def own_token(world):
+    return create_token(world.user("ada"), {"name": "laptop", **LONG}, actor=world.actor("ada"))[1]
