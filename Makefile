@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: run test test-slow bench chaos lint dev lock
+.PHONY: run test test-slow bench chaos lint docs dev lock
 
 run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
@@ -36,6 +36,9 @@ lint: dev  ## Check style, types, import layers and migrations
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
+
+docs: dev  ## Regenerate the fields and commands in docs/reference
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m docs.generate
 
 dev: $(VENV)/.project $(VENV)/.dev-lock $(if $(CHROMIUM),$(VENV)/.browser-lock)
 

@@ -1,4 +1,4 @@
-# Fairway on one machine. docs/deployment.md says what to put in deploy/.env.
+# Fairway on one machine. docs/admin-guide/install.md says what to put in deploy/.env.
 name: fairway
 
 x-fairway: &fairway

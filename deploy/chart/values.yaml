@@ -1,4 +1,4 @@
-# docs/deployment.md is the manual.
+# docs/admin-guide/install.md is the manual.
 
 image:
   repository: fairway  # build deploy/Dockerfile and push it where your nodes can pull
@@ -19,9 +19,9 @@ proxyHeader: X-Forwarded-Proto
 proxyCount: null
 extraHosts: []  # names to answer to, besides publicUrl's, the Service's and the pod's
 logLevel: WARNING
-historyDays: 0  # how long finished jobs are kept; 0 is for ever. Usage and waits outlive them: docs/history.md
+historyDays: 0  # how long finished jobs are kept; 0 is for ever. Usage and waits outlive them: docs/admin-guide/backups.md
 
-oidc:  # single sign-on: docs/sign-in.md
+oidc:  # single sign-on: docs/admin-guide/sign-in.md
   issuer: ""  # empty: passwords only
   clientId: ""
   publicClient: false  # false: existingSecret must have the key FAIRWAY_OIDC_CLIENT_SECRET
@@ -44,7 +44,7 @@ rbac:
   # As that cluster has `allocation: dra`, and `numa_topology: true`.
   dra: false
   numaTopology: false
-  # true lets admins change nodes' MIG and time-slice layouts (docs/layouts.md).
+  # true lets admins change nodes' MIG and time-slice layouts (docs/admin-guide/gpus.md).
   layouts: false
 
 web:
@@ -55,7 +55,7 @@ web:
   port: 8000
   resources:
     requests: {cpu: 250m, memory: 384Mi}
-    limits: {memory: 2Gi}  # long reports need the room: docs/history.md
+    limits: {memory: 2Gi}  # long reports need the room
 
 worker:
   replicas: 2
@@ -88,7 +88,7 @@ ingress:  # for publicUrl's host
   tlsSecret: ""  # empty if the certificate is the controller's or the load balancer's
   annotations: {}
 
-mail:  # docs/notifications.md
+mail:  # docs/admin-guide/install.md
   host: ""            # empty: no email is sent
   port: 0             # 0: the usual one for the security
   security: starttls  # or tls, or none

@@ -1,4 +1,4 @@
-"""Reads the settings of single sign-on. docs/sign-in.md lists them."""
+"""Reads the settings of single sign-on. docs/reference/settings.md lists them."""
 
 from typing import Any
 from urllib.parse import urlsplit

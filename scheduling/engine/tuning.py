@@ -1,4 +1,4 @@
-"""The engine's constants. Times are seconds. docs/scheduling.md says what each one does to a job."""
+"""The engine's constants. Times are seconds. docs/reference/scheduling.md describes their effects."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A workload and the cluster that it ran on. docs/simulation.md describes the files."""
+"""A workload and the cluster that it ran on. docs/admin-guide/simulation.md describes the files."""
 
 from dataclasses import dataclass, field
 

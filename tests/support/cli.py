@@ -30,7 +30,7 @@ def run():
 
 
 MANIFEST = (ROOT / "tests/support/files/manifest.yaml").read_text()
-DOCUMENTED = (ROOT / "docs/job-files.md").read_text().split("```yaml\n")[1].split("```")[0]
+DOCUMENTED = (ROOT / "docs/user-guide/jobs.md").read_text().split("```yaml\n")[1].split("```")[0]
 
 
 @pytest.fixture

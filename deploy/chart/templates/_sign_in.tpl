@@ -1,4 +1,4 @@
-{{/* The environment of docs/sign-in.md. An upgrade with --reuse-values may have no `oidc`. */}}
+{{/* The environment of docs/reference/settings.md. An upgrade with --reuse-values may have no `oidc`. */}}
 {{- define "fairway.signInEnv" -}}
 {{- /* An Ingress is a proxy even without TLS. */ -}}
 {{- $proxies := ternary "1" "" .Values.ingress.enabled -}}

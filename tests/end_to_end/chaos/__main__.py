@@ -1,4 +1,4 @@
-"""`make chaos`: runs a seeded workload through faults, then checks what became of it. docs/faults.md says how."""
+"""`make chaos`: runs a seeded workload through faults, then checks what became of it. See docs/testing.md."""
 
 import argparse
 import pickle

@@ -174,7 +174,7 @@ def test_an_upgrade_needs_no_spare_room_unless_a_pod_is_alone(replicas, make_way
 
 
 def test_the_manual_waits_for_the_pods_in_which_it_then_runs_commands():
-    lines = (ROOT / "docs/deployment.md").read_text().splitlines()
+    lines = (ROOT / "docs/admin-guide/install.md").read_text().splitlines()
 
     installs = [line for line in lines if line.startswith("helm upgrade")]
     assert installs

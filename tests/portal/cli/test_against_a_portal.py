@@ -23,7 +23,7 @@ from tests.support.world import PLATFORM
 
 SUBMIT = ("submit", "--image", "registry.example.com/train:1", "--gpus", "8")
 BRIEF = ("-e", "SIMULATED_RUNTIME=1s")
-MANUAL = ROOT / "docs/cli.md"
+MANUAL = ROOT / "docs/user-guide/pipelines.md"
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,7 @@ with checkpoints.saving(7) as path:
     (path / "state").write_text(checkpoints.notice()["reason"])
 checkpoints.stop()
 """
-# As in docs/kubectl.md.
+# As in docs/user-guide/kubectl.md.
 SOURCES = [
     {"secret": {"name": "fairway-checkpoints"}},
     {"downwardAPI": {"items": [{"path": "annotations", "fieldRef": {"fieldPath": "metadata.annotations"}}]}},
