@@ -8,12 +8,10 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import OperationalError
-from django.db.models import BigIntegerField, CharField, DateTimeField
 from django.http import HttpRequest
 from django.utils import timezone
 
 from tenants.actor import Actor, Role
-from tenants.db.prepared import Prepared
 from tenants.errors import TokenSuspended
 from tenants.formats.units import rough_duration
 from tenants.models import Membership, Tenant, Token, User
@@ -23,17 +21,10 @@ Children = Mapping[int, list[int]]  # by department
 LAST_USED_EVERY = timedelta(minutes=1)  # spares SQLite's single writer
 WARNED_FOR = timedelta(days=7)  # before a token stops, or a quarter of its life if that is less
 
-_live_token = Prepared(
-    lambda key, now: Token.objects.live(now).filter(key=key).order_by(), CharField(), DateTimeField()
-)
-_user = Prepared(lambda pk: User.objects.filter(pk=pk), BigIntegerField())
-_memberships = Prepared(lambda user: Membership.objects.filter(user=user), BigIntegerField())
-_parents = Prepared(lambda: Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent_id"))
-
 
 def actor_for_user(user: User, at: datetime | None = None) -> Actor:
     """Returns the person with the rights that they have now, or will have `at` a later time if nothing changes."""
-    memberships = _memberships.objects(user.pk)
+    memberships = list(Membership.objects.filter(user=user.pk))
     return _actor(user, memberships, _children() if memberships else {}, at or timezone.now())
 
 
@@ -55,13 +46,9 @@ def actor_from(known: dict[int, Actor], user: User, at: datetime) -> Actor:
 def actor_for_token(secret: str) -> Actor | None:
     """Returns None alike for a token that is unknown, wrong, expired or revoked. Raises TokenSuspended."""
     now = timezone.now()
-    token = next(iter(_live_token.objects(Token.key_of(secret), now)), None)
+    token = Token.objects.live(now).filter(key=Token.key_of(secret)).first()
     if token is None or not token.matches(secret):
         return None
-    if token.user_id:
-        token.user = _user.objects(token.user_id)[0]
-    elif token.sponsor_id:
-        token.sponsor = _user.objects(token.sponsor_id)[0]
     if token.user and not token.user.is_active:
         return None
     holder = _as_person(token.user, now) if token.user else _as_team(token, now)
@@ -122,7 +109,7 @@ def _as_team(token: Token, now: datetime) -> Actor:
     assert token.tenant_id is not None
     children, known = _children(), {}
     if (sponsor := token.sponsor) and not sponsor.is_superuser:  # so that the tree is read once
-        known[sponsor.pk] = _actor(sponsor, _memberships.objects(sponsor.pk), children, now)
+        known[sponsor.pk] = _actor(sponsor, Membership.objects.filter(user=sponsor), children, now)
     if not (role := role_of_token(token, now, known)):
         assert token.sponsor
         raise TokenSuspended(
@@ -157,7 +144,7 @@ def _warning(token: Token, now: datetime) -> str:
 
 def _children() -> Children:
     children = defaultdict(list)
-    for tenant_id, parent_id in _parents.rows():
+    for tenant_id, parent_id in Tenant.objects.filter(parent__isnull=False).order_by().values_list("pk", "parent_id"):
         children[parent_id].append(tenant_id)
     return children
 

@@ -4,7 +4,7 @@ A job that was stopped goes through the real actions. There are too many others 
 with the events of one job that did.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from django.db import transaction
@@ -13,7 +13,9 @@ from django.db.models import F
 from portal.demo.cast import OWNERS
 from portal.demo.history import END_S, History, PastJob
 from portal.demo.jobs import CHECKPOINTS, SAVE_S, job_values, simulated_submitter
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, record_checkpoint
+from scheduling.actions.attempts.history import load_histories
 from scheduling.actions.attempts.preemption import create_hold, preempt
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt, mark_running, start_attempt
 from scheduling.actions.jobs.submit import submit_job
@@ -23,10 +25,11 @@ from scheduling.control.reconcile import build_workload
 from scheduling.engine.decisions import PreemptionReason
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent
 from scheduling.simulator import model
+from scheduling.snapshot.rows import get_last_saves
 from scheduling.specs.jobs import JobSpec
 from tenants.access import actor_for_user
 from tenants.actor import Actor
-from tenants.models import Cluster, Tenant, Tier, User
+from tenants.models import Cluster, Pool, Tenant, Tier, User
 
 KEPT_SAVES = 2  # of each attempt's periodic ones
 OWNED_ONE_IN = 3  # of the jobs of a team that a visitor can sign in to
@@ -82,10 +85,9 @@ class _Writer:
         pool, now = self.pools[past.pool], self.at(0)
         with transaction.atomic():
             job, _ = submit_job(job_values(past.submission, past.pool), actor=actor)
-            create_hold(job, pool, [], now)
-            attempt = start_attempt(job, pool, [], job.total_gpus, now)
-            mark_running(job, attempt, now)
-            _succeed(job, attempt, now)
+            with Changes() as changes:
+                create_hold(changes, job, pool, [], now)
+            _succeed(job, _start(job, pool, [], now, now), now)
             events = {event.action: event for event in job.events.all()}
             transaction.set_rollback(True)
         return events
@@ -131,8 +133,8 @@ class _Writer:
 
     def _act_out(self, job: Job, run: model.Attempt) -> None:
         """A notice that is still running when the history ends is left for the live engine to give again."""
-        attempt = start_attempt(job, self.pools[run.pool], run.nodes, job.total_gpus, self.at(run.start_s))
-        mark_running(job, attempt, self.at(min(run.working_from_s, END_S)))
+        running_at = self.at(min(run.working_from_s, END_S))
+        attempt = _start(job, self.pools[run.pool], run.nodes, self.at(run.start_s), running_at)
         Checkpoint.objects.bulk_create(self._saves(attempt, run))
         if (ended_at := self._ended_at(run)) is None:
             return
@@ -140,12 +142,14 @@ class _Writer:
             _succeed(job, attempt, ended_at)
             return
         grounds = self.history.grounds.found.get((int(run.job.job), run.notice_s), ())
-        preempt(job, PreemptionReason(run.reason), self.jobs[int(run.for_job.job)], self.at(run.notice_s), grounds)
-        attempt = job.attempts.live().get()
-        if job.saves_on_notice:
-            path, step = _saved_after(run, run.kept_s)
-            record_checkpoint(job, attempt, path, step, attempt.notice_at, ended_at, actor_for_attempt(attempt))
-        end_attempt(job, attempt, ended_at)
+        preemptor, notice_at = self.jobs[int(run.for_job.job)], self.at(run.notice_s)
+        with Changes() as changes:
+            preempt(changes, job, attempt, PreemptionReason(run.reason), preemptor, notice_at, grounds)
+            if job.saves_on_notice:
+                path, step = _saved_after(run, run.kept_s)
+                record_checkpoint(changes, job, attempt, path, step, notice_at, ended_at, actor_for_attempt(attempt))
+            changes.write()
+            end_attempt(changes, job, attempt, ended_at, get_last_saves(job.attempts.all()).get(attempt.pk))
 
     def _saves(self, attempt: Attempt, run: model.Attempt) -> Iterator[Checkpoint]:
         every_s = run.job.checkpoint_every_s
@@ -167,9 +171,18 @@ def _saved_after(run: model.Attempt, worked_s: float) -> tuple[str, int]:
     return f"{CHECKPOINTS}/step-{step}", step
 
 
+def _start(job: Job, pool: Pool, nodes: Sequence[str], started_at: datetime, running_at: datetime) -> Attempt:
+    with Changes() as changes:
+        history = load_histories([job.pk])[job.pk]
+        attempt = start_attempt(changes, job, pool, nodes, job.total_gpus, started_at, history=history)
+        mark_running(changes, job, attempt, running_at)
+    return attempt
+
+
 def _succeed(job: Job, attempt: Attempt, now: datetime) -> None:
-    begin_stop(job, attempt, Outcome.SUCCEEDED, "", now)
-    end_attempt(job, attempt, now)
+    with Changes() as changes:
+        begin_stop(changes, job, attempt, Outcome.SUCCEEDED, "", now)
+        end_attempt(changes, job, attempt, now, saved_at=None)
 
 
 def _launch_running(cluster: Cluster) -> None:

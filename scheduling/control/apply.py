@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 
-from scheduling.actions.attempts.batches import batched
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.history import AttemptHistory, load_histories
 from scheduling.actions.attempts.lifecycle import lock_jobs
 from scheduling.actions.attempts.preemption import create_hold, preempt, release_hold
@@ -33,14 +34,14 @@ def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, standi
     with lease.writing():
         jobs = lock_jobs({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
-        snapshot, pasts = load_snapshot(cluster, now, waiting=jobs, standing=standing), load_histories(jobs)
+        snapshot, histories = load_snapshot(cluster, now, waiting=jobs, standing=standing), load_histories(jobs)
         with snapshot.trial():
             decisions = list(_still_valid(cluster, plan, snapshot, now))
             # Only now is it known what the whole plan leaves on each node.
             given = assign_resources(cluster, snapshot, [(jobs[d.job], d) for d in decisions if isinstance(d, Start)])
-        with snapshot.trial(), batched([*jobs.values(), *(past.live for past in pasts.values() if past.live)]):
+        with snapshot.trial(), Changes() as changes:
             for decision in decisions:
-                _write(decision, snapshot, jobs, pools, pasts, given, now)
+                _write(changes, decision, snapshot, jobs, pools, histories, given, now)
                 snapshot.apply(decision, now.timestamp())
     return len(decisions)
 
@@ -60,11 +61,12 @@ def _jobs_in(decision: Decision) -> list[int]:
 
 
 def _write(
+    changes: Changes,
     decision: Decision,
     snapshot: Snapshot,
     jobs: Mapping[int, Job],
     pools: Mapping[str, Pool],
-    pasts: Mapping[int, AttemptHistory],
+    histories: dict[int, AttemptHistory],
     given: Mapping[int, RoleAmounts],
     now: datetime,
 ) -> None:
@@ -74,7 +76,8 @@ def _write(
         case Start():
             planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
             gpus = snapshot.pool_states[decision.pool].devices(planned)
-            start_attempt(
+            attempt = start_attempt(
+                changes,
                 job,
                 pools[pool],
                 decision.nodes,
@@ -83,18 +86,26 @@ def _write(
                 backfill_for=decision.backfill_for,
                 device=device,
                 locality=get_locality_guarantees(job, planned, snapshot, decision.pool, decision.nodes),
-                past=pasts[job.pk],
+                history=histories[job.pk],
                 resources=given[job.pk],
             )
+            histories[job.pk] = replace(histories[job.pk], live=attempt)  # a later decision of this plan may stop it
         case Claim():
             for stop in decision.stops:
                 victim = jobs[stop.job]
-                grounds = collect_evidence(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
-                preempt(victim, stop.reason, job, now, grounds, pasts[stop.job].live)
+                evidence = collect_evidence(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
+                preempt(changes, victim, histories[stop.job].require_live(), stop.reason, job, now, evidence)
                 if stop.destination and stop.job != job.pk:
-                    create_hold(jobs[stop.job], pools[pool], stop.destination, now, device)
-            create_hold(job, pools[pool], decision.nodes, now, device)
+                    create_hold(changes, jobs[stop.job], pools[pool], stop.destination, now, device)
+            create_hold(changes, job, pools[pool], decision.nodes, now, device)
         case Release():
-            release_hold(job, now)
+            release_hold(changes, job, now)
         case Drain():
-            begin_stop(job, job.attempts.live().get(), Outcome.DRAINED, "Maintenance is due on one of its nodes.", now)
+            begin_stop(
+                changes,
+                job,
+                histories[job.pk].require_live(),
+                Outcome.DRAINED,
+                "Maintenance is due on one of its nodes.",
+                now,
+            )

@@ -6,7 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
-from scheduling.actions.attempts.batches import batched, in_batches
+from scheduling.actions.attempts.batches import in_batches
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import load_incomplete_checkpoints
 from scheduling.actions.attempts.lifecycle import lock_jobs
 from scheduling.actions.fleet.node_health import lift_quarantine
@@ -62,8 +63,8 @@ def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
     jobs, reviews = lock_jobs([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
     attempts = Attempt.objects.live().filter(pk__in=reviews)
     saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(reviews)
-    with batched([*jobs.values(), *attempts]):
+    with Changes() as changes:
         for attempt in attempts:
             attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves, opened=opened)
             while attempt.ended_at is None and (step := review.next_step(attempt)):
-                step(attempt.job, attempt)
+                step(changes, attempt.job, attempt)

@@ -8,8 +8,8 @@ from functools import partial
 
 from django.conf import settings
 
-from scheduling.actions.attempts.lifecycle import lock_job, lock_job_ids
-from scheduling.actions.attempts.transitions import Outcome, begin_stop, record_delays
+from scheduling.actions.attempts.lifecycle import lock_job_ids
+from scheduling.actions.attempts.transitions import Outcome, record_delays, stop_if_running
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
 from scheduling.control.autoscaling.scale_ups import get_booking
 from scheduling.control.backends import batch_backend_calls
@@ -114,9 +114,7 @@ def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease, *, 
         backend.launch(replace(build_workload(attempt), relaunch=relaunch))
     except LaunchRejected as fault:
         with lease.writing():
-            job = lock_job(attempt.job_id)
-            if rejected := job.attempts.live().filter(outcome="").first():
-                begin_stop(job, rejected, Outcome.REJECTED, str(fault), now)
+            stop_if_running(attempt, Outcome.REJECTED, str(fault), now)
 
 
 def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -8,7 +8,6 @@ from django.db import models
 from rest_framework.serializers import ModelSerializer
 
 from tenants.actor import Actor
-from tenants.db.bulk_writes import insert_all, insert_for_each
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Tenant
 from tenants.specs.base import validated
@@ -55,18 +54,10 @@ def record(
     )
 
 
-def record_each(action: str, new: Mapping[Any, Mapping[str, Any]], *, actor: Actor, tenant: Tenant) -> None:
-    """An entry for each thing that was made, with its values, in one statement."""
-    common = {"actor": actor.name, "sponsor": actor.sponsor, "action": action, "tenant_id": tenant.pk}
-    insert_all([AuditEntry(target=str(target), new=values, **common) for target, values in new.items()])
-
-
-def record_for_each(
-    action: str, rows: models.QuerySet[Any], target: models.Expression, *, actor: Actor, **entry: Any
-) -> None:
-    """Records the same `old`, `new` and `note` for each of these rows, under its own tenant, in one statement."""
-    like = AuditEntry(actor=actor.name, sponsor=actor.sponsor, action=action, **entry)
-    insert_for_each(rows, like, target=target, tenant=models.F("tenant"))
+def record_each(action: str, entries: Iterable[Mapping[str, Any]], *, actor: Actor, **common: Any) -> None:
+    """Records one action on many targets. Each entry has its own fields, such as `target`, and all share `common`."""
+    common |= {"actor": actor.name, "sponsor": actor.sponsor, "action": action}
+    AuditEntry.objects.bulk_create(AuditEntry(**common, **entry) for entry in entries)
 
 
 def save_from_spec(

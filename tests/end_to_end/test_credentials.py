@@ -11,6 +11,7 @@ from django.urls import resolve
 
 from portal.notifications.derive import derive
 from portal.notifications.models import Delivery, Notification
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.logs import append_logs
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.actions.jobs.submit import submit_job
@@ -65,7 +66,8 @@ def plant(world, values, actor):
     job, attempt = Job.objects.get(pk=job.pk), job.attempts.get()
     log = WorkerLog("pod", 0, "", failed=True, exit_code=1).with_lines([("9", LOG)])
     append_logs(attempt, [log], world.clock.now)
-    begin_stop(job, attempt, Outcome.FAILED, f"Worker 0 exited with code 1. {LOG}", world.clock.now)
+    with Changes() as changes:
+        begin_stop(changes, job, attempt, Outcome.FAILED, f"Worker 0 exited with code 1. {LOG}", world.clock.now)
     sweep = submit_sweep({"job": values, "grid": GRID, "max_running": 1}, actor=actor)[0]
     cancel_sweep(sweep, actor=actor)
     template = save_template({"job": values, "shared": True, "name": f"t{job.pk}"}, actor=actor)[0]

@@ -7,8 +7,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts import batches
-from scheduling.actions.attempts.lifecycle import lock_job, record_event, request_cycle
+from scheduling.actions.attempts.changes import Changes
+from scheduling.actions.attempts.lifecycle import build_event, lock_job, record_event, request_cycle
 from scheduling.models import Attempt, Checkpoint, FailedSave, Job
 from scheduling.specs.checkpoints import CheckpointReportSpec
 from tenants.actor import Actor, Role
@@ -40,7 +40,10 @@ def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpo
     at = max(now - timedelta(seconds=report["age_seconds"]), min(now, attempt.started_at))
     began_at, completed_at = (None, at) if report["complete"] else (at, None)
     request_cycle(job.cluster_id)
-    return record_checkpoint(job, attempt, report["path"], report.get("step"), began_at, completed_at, actor)
+    with Changes() as changes:
+        return record_checkpoint(
+            changes, job, attempt, report["path"], report.get("step"), began_at, completed_at, actor
+        )
 
 
 @transaction.atomic
@@ -55,6 +58,7 @@ def report_restored(attempt: Attempt, *, actor: Actor) -> None:
 
 
 def record_checkpoint(
+    changes: Changes,
     job: Job,
     attempt: Attempt,
     path: str,
@@ -62,27 +66,28 @@ def record_checkpoint(
     began_at: datetime | None,
     completed_at: datetime | None,
     actor: Actor,
-    opened: IncompleteCheckpoints | None = None,
+    incomplete: IncompleteCheckpoints | None = None,
 ) -> Checkpoint:
-    """For a locked job. A completion closes the open report of the same path, and takes it out of `opened`."""
-    opened = load_incomplete_checkpoints([attempt.pk]) if opened is None else opened
-    checkpoint = opened.pop((attempt.pk, path), None) or Checkpoint(attempt=attempt, path=path)
-    checkpoint.step = checkpoint.step if step is None else step
-    checkpoint.began_at, checkpoint.completed_at = began_at or checkpoint.began_at, completed_at
-    (batches.save if checkpoint.pk else batches.add)(checkpoint)
+    """Records that a locked job has begun or completed a checkpoint. One that answers a notice ends the grace.
+
+    A report continues the incomplete checkpoint of the same path, which it takes out of `incomplete`.
+    """
+    incomplete = load_incomplete_checkpoints([attempt.pk]) if incomplete is None else incomplete
+    if not (checkpoint := incomplete.pop((attempt.pk, path), None)):
+        changes.insert(checkpoint := Checkpoint(attempt=attempt, path=path))
+    step = checkpoint.step if step is None else step
+    changes.update(checkpoint, step=step, began_at=began_at or checkpoint.began_at, completed_at=completed_at)
     if completed_at is None:
         return checkpoint
     answers_notice = (
         attempt.notice_at is not None and attempt.signalled_at is None and completed_at >= attempt.notice_at
     )
     if since := (attempt.notice_at if answers_notice else checkpoint.began_at):
-        job.save_s = max(0, (completed_at - since).total_seconds())
-        batches.save(job, "save_s")
+        changes.update(job, save_s=max(0, (completed_at - since).total_seconds()))
     if answers_notice:
-        attempt.signalled_at = completed_at
-        batches.save(attempt, "signalled_at")
-        batches.discard(FailedSave, "image", job.image, tenant_id=job.tenant_id)
-        record_event(job, "checkpoint", f"Saved {path} on notice.", completed_at, actor)
+        changes.update(attempt, signalled_at=completed_at)
+        changes.delete(FailedSave, image=job.image, tenant_id=job.tenant_id)
+        changes.insert(build_event(job, "checkpoint", f"Saved {path} on notice.", completed_at, actor))
     return checkpoint
 
 

@@ -11,9 +11,15 @@ from scheduling.models import Attempt, Checkpoint
 
 @dataclass(frozen=True)
 class AttemptHistory:
-    attempts: int
+    attempts: int  # how many it has had
     live: Attempt | None
-    last_save: Checkpoint | None  # that is complete
+    last_checkpoint: Checkpoint | None  # the latest complete one
+
+    def require_live(self) -> Attempt:
+        """Returns the live attempt of a job that is known to hold GPUs."""
+        if self.live is None:
+            raise Attempt.DoesNotExist("The job has no live attempt.")
+        return self.live
 
 
 def load_histories(job_ids: Collection[int]) -> dict[int, AttemptHistory]:

@@ -2,19 +2,20 @@
 
 from datetime import datetime, timedelta
 
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Attempt, ImageBackoff, Job
 
 FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=1), timedelta(minutes=30)
 
 
-def mark_pull_failed(job: Job, attempt: Attempt, now: datetime) -> None:
-    attempt.pull_failed_at = now
-    attempt.save(update_fields=["pull_failed_at"])
+def mark_pull_failed(changes: Changes, job: Job, attempt: Attempt, now: datetime) -> None:
+    changes.update(attempt, pull_failed_at=now)
 
 
-def stop_for_failed_pull(job: Job, attempt: Attempt, message: str, now: datetime) -> None:
+def stop_for_failed_pull(changes: Changes, job: Job, attempt: Attempt, message: str, now: datetime) -> None:
     image, credentials = ImageBackoff.key_of(job)
+    changes.write()  # another job's start may have a deletion of this back-off pending
     backoff, _ = ImageBackoff.objects.get_or_create(
         cluster_id=job.cluster_id, image=image, credentials=credentials, defaults={"until": now}
     )
@@ -22,4 +23,4 @@ def stop_for_failed_pull(job: Job, attempt: Attempt, message: str, now: datetime
         backoff.until = now + min(FIRST_BACKOFF * 2 ** min(backoff.failures, 10), LONGEST_BACKOFF)
         backoff.failures += 1
         backoff.save()
-    begin_stop(job, attempt, Outcome.UNPULLABLE, f"Its image could not be pulled. {message}".strip(), now)
+    begin_stop(changes, job, attempt, Outcome.UNPULLABLE, f"Its image could not be pulled. {message}".strip(), now)

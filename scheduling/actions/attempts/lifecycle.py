@@ -4,15 +4,13 @@ from collections.abc import Collection
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import F
 from django.dispatch import Signal
 
-from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.changes import Changes
 from scheduling.credentials.companion_secrets import erased
 from scheduling.models import Hold, Job, JobEvent
 from scheduling.models.job import PLANNED_LARGE_FIELDS, JobQuerySet
 from tenants.actor import SCHEDULER, Actor
-from tenants.db.bulk_writes import insert_for_each
 
 State = Job.State
 TRANSITIONS = {
@@ -49,15 +47,22 @@ def _for_update(jobs: JobQuerySet) -> JobQuerySet:
     return jobs.select_for_update(of=["self"], no_key=True).order_by("-pk")
 
 
-def set_state(job: Job, state: State, now: datetime) -> None:
-    """Also saves whatever else the caller has changed on the locked job."""
+def set_state(changes: Changes, job: Job, state: State, now: datetime) -> None:
+    """Moves a locked job to a state that `TRANSITIONS` allows. One that ends loses its hold and its Secrets."""
     if state not in TRANSITIONS.get(State(job.state), ()):
         raise AssertionError(f"{job} cannot go from {job.state} to {state}")
-    job.state = state
+    changes.update(job, state=state)
     if job.is_finished:
-        job.finished_at, job.companions = now, list(map(erased, job.companions))
-        batches.discard(Hold, "job", job.pk)
-    batches.save(job)
+        changes.update(job, finished_at=now, companions=list(map(erased, job.companions)))
+        changes.delete(Hold, job_id=job.pk)
+
+
+def end_waiting_job(job: Job, state: State, message: str, now: datetime) -> None:
+    """Fails or cancels a locked job that waits, and records the message as its last event."""
+    with Changes() as changes:
+        changes.update(job, message=message)
+        set_state(changes, job, state, now)
+        changes.insert(build_event(job, state.value, message, now))
 
 
 def erase_secrets(job_ids: Collection[int]) -> None:
@@ -67,14 +72,20 @@ def erase_secrets(job_ids: Collection[int]) -> None:
             Job.objects.filter(pk=job.pk).update(companions=kept)
 
 
+def build_event(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> JobEvent:
+    """Returns an unsaved entry for the job's timeline."""
+    return JobEvent(job_id=job.pk, at=now, actor=actor.name, action=action, text=text)
+
+
 def record_event(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
-    batches.add(JobEvent(job_id=job.pk, at=now, actor=actor.name, action=action, text=text))
+    """Adds an entry to the job's timeline."""
+    build_event(job, action, text, now, actor).save()
 
 
 def record_events(job_ids: Collection[int], action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> None:
-    if job_ids:
-        event = JobEvent(at=now, actor=actor.name, action=action, text=text)
-        insert_for_each(Job.objects.filter(pk__in=job_ids), event, job=F("pk"))
+    """Adds the same entry to the timeline of each of these jobs."""
+    fields = {"at": now, "actor": actor.name, "action": action, "text": text}
+    JobEvent.objects.bulk_create(JobEvent(job_id=pk, **fields) for pk in sorted(job_ids))
 
 
 def request_cycle(cluster_id: int) -> None:

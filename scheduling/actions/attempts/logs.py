@@ -9,7 +9,6 @@ from scheduling.actions.attempts.lifecycle import lock_job_ids
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.pods.ranks import worker_names
-from tenants.db.bulk_writes import insert_all
 
 MOST_CHARACTERS = 128_000
 GAP = "[fairway: some lines may be missing here]\n"
@@ -55,7 +54,7 @@ def _append(readings: Readings, now: datetime) -> None:
     for tail in changed.values():
         if tail.pk:
             tail.save()
-    insert_all([tail for tail in changed.values() if not tail.pk])
+    LogTail.objects.bulk_create(tail for tail in changed.values() if not tail.pk)
 
 
 def _append_new_lines(tail: LogTail, log: WorkerLog) -> bool:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from scheduling.actions.attempts import batches
-from scheduling.actions.attempts.lifecycle import record_event
+from scheduling.actions.attempts.changes import Changes
+from scheduling.actions.attempts.lifecycle import build_event, lock_jobs
 from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.engine.decisions import PreemptionReason
 from scheduling.models import Attempt, Hold, Job
+from scheduling.models.job import JobQuerySet
 from tenants.models import Pool
 
-# A claimant is told of only by its team and size, since the victim's whole team reads this.
+# A preemptor is told of only by its team and size, since the victim's whole team reads this.
 PREEMPTION_MESSAGES = {
     PreemptionReason.RECLAIM: "Reclaimed: it was borrowing, and {team} needed {gpus} of its guarantee.",
     PreemptionReason.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
@@ -22,33 +23,43 @@ PREEMPTION_MESSAGES = {
 CONSOLIDATION_MESSAGE = "Moved to bring its workers closer together, with a new place held for it."
 
 
-def preemption_message(why: PreemptionReason, victim: Job, claimant: Job) -> str:
+def preemption_message(why: PreemptionReason, victim: Job, preemptor: Job) -> str:
     return (
         CONSOLIDATION_MESSAGE
-        if victim == claimant
-        else PREEMPTION_MESSAGES[why].format(team=claimant.tenant, gpus=claimant.size)
+        if victim == preemptor
+        else PREEMPTION_MESSAGES[why].format(team=preemptor.tenant, gpus=preemptor.size)
     )
 
 
 def preempt(
+    changes: Changes,
     victim: Job,
+    attempt: Attempt,
     why: PreemptionReason,
-    claimant: Job,
+    preemptor: Job,
     now: datetime,
-    grounds: Sequence[QuotaEvidence] = (),
-    attempt: Attempt | None = None,
+    evidence: Sequence[QuotaEvidence] = (),
 ) -> None:
-    attempt = attempt or victim.attempts.live().get()
-    attempt.reason, attempt.stopped_for, attempt.grounds = why, claimant, list(grounds)
-    begin_stop(victim, attempt, Outcome.PREEMPTED, preemption_message(why, victim, claimant), now)
+    """Gives the victim's live attempt notice, and records for which job and on what evidence."""
+    changes.update(attempt, reason=why, stopped_for=preemptor, grounds=list(evidence))
+    begin_stop(changes, victim, attempt, Outcome.PREEMPTED, preemption_message(why, victim, preemptor), now)
 
 
-def create_hold(job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
-    batches.add(Hold(job=job, pool=pool, device=device, nodes=list(nodes), since=now))
+def create_hold(changes: Changes, job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
+    """Reserves these nodes for a preemptor, or for a job that is being moved, until the jobs on them have left."""
+    changes.insert(Hold(job=job, pool=pool, device=device, nodes=list(nodes), since=now))
     if job.state == Job.State.WAITING:
-        record_event(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now)
+        changes.insert(build_event(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now))
 
 
-def release_hold(job: Job, now: datetime) -> None:
-    batches.discard(Hold, "job", job.pk)
-    record_event(job, "release", "The place that was held for it can no longer be had.", now)
+def release_hold(changes: Changes, job: Job, now: datetime) -> None:
+    """Gives up the nodes that were reserved for a job, which can no longer start on them."""
+    changes.delete(Hold, job_id=job.pk)
+    changes.insert(build_event(job, "release", "The place that was held for it can no longer be had.", now))
+
+
+def release_holds(jobs: JobQuerySet, now: datetime) -> None:
+    """Locks those of these jobs that have a hold, and releases each."""
+    with Changes() as changes:
+        for job in lock_jobs(list(jobs.filter(hold__isnull=False).values_list("pk", flat=True))).values():
+            release_hold(changes, job, now)

@@ -8,8 +8,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import lock_job, request_cycle
-from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.actions.attempts.lifecycle import request_cycle
+from scheduling.actions.attempts.transitions import Outcome, stop_if_running
 from scheduling.models import Attempt, Cordon
 from scheduling.specs.maintenance import CordonSpec, UncordonSpec
 from tenants.actions.audit import record
@@ -83,9 +83,7 @@ def _lift(cluster: Cluster, cordons: list[Cordon], names: list[str], actor: Acto
 
 def drain_for_cordon(attempt: Attempt, cordon: Cordon, now: datetime) -> None:
     """In the caller's transaction. It saves if it can, keeps its place in the queue, and uses no retry."""
-    job = lock_job(attempt.job_id)
-    if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
-        begin_stop(job, running, Outcome.DRAINED, f"An admin is draining {cordon.node}: “{cordon.reason}”.", now)
+    stop_if_running(attempt, Outcome.DRAINED, f"An admin is draining {cordon.node}: “{cordon.reason}”.", now)
 
 
 def covered_nodes(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:

@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from scheduling.actions.attempts.lifecycle import lock_job
-from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.actions.attempts.transitions import Outcome, stop_if_running
 from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
@@ -27,9 +26,7 @@ def begin_step(step: LayoutStep, now: datetime) -> None:
 
 
 def drain_for_layout(attempt: Attempt, step: LayoutStep, now: datetime) -> None:
-    job = lock_job(attempt.job_id)
-    if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
-        begin_stop(job, running, Outcome.DRAINED, f"The GPUs of node {step} are to be given a new layout.", now)
+    stop_if_running(attempt, Outcome.DRAINED, f"The GPUs of node {step} are to be given a new layout.", now)
 
 
 def mark_draining(step: LayoutStep, message: str) -> None:

@@ -5,8 +5,8 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import lock_job, request_cycle
-from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.actions.attempts.lifecycle import request_cycle
+from scheduling.actions.attempts.transitions import Outcome, stop_if_running
 from scheduling.models import Attempt, GpuFault, Node
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
@@ -43,14 +43,13 @@ def report_fault(node: Node, gpu: str, xid: int, now: datetime) -> None:
 @transaction.atomic
 def stop_for_gpu_fault(attempt: Attempt, fault: GpuFault, now: datetime, *, is_unaffected: bool) -> None:
     """`is_unaffected`: its own GPUs are known to be others, so it may save first. Neither way uses a retry."""
-    job = lock_job(attempt.job_id)
-    if running := job.attempts.live().filter(pk=attempt.pk, outcome="").first():
-        if is_unaffected:
-            message = f"Node {fault.node} must be emptied: another GPU there reported {describe_fault(fault)}."
-            begin_stop(job, running, Outcome.DRAINED, message, now)
-        else:
-            message = f"A GPU of node {fault.node} reported {describe_fault(fault)}."
-            begin_stop(job, running, Outcome.GPU_FAULT, message, now, worked_until=now)
+    if is_unaffected:
+        message = f"Node {fault.node} must be emptied: another GPU there reported {describe_fault(fault)}."
+        job = stop_if_running(attempt, Outcome.DRAINED, message, now)
+    else:
+        message = f"A GPU of node {fault.node} reported {describe_fault(fault)}."
+        job = stop_if_running(attempt, Outcome.GPU_FAULT, message, now, worked_until=now)
+    if job:
         request_cycle(job.cluster_id)
 
 

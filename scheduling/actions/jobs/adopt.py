@@ -8,7 +8,7 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from hashlib import sha256
 
-from scheduling.actions.attempts.lifecycle import State, record_event, set_state
+from scheduling.actions.attempts.lifecycle import State, end_waiting_job, record_event
 from scheduling.actions.attempts.transitions import Outcome
 from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.slices import restrict_to_slice_pools
@@ -59,13 +59,14 @@ def adopt_job(job: Job, submission: Submission, largest: Snapshot, now: datetime
     record_event(job, "submit" if is_new else "revise", text, now, KUBECTL)
     Hold.objects.filter(job=job).delete()
     if problem:
-        _close(job, State.FAILED, problem, now)
+        end_waiting_job(job, State.FAILED, problem, now)
 
 
 def withdraw_job(job: Job, message: str, now: datetime) -> None:
     """For a locked job that was waiting, and is no longer Fairway's to start. If it comes back it is a new job."""
     job.source_uid = ""
-    _close(job, State.CANCELLED, message, now)
+    job.save(update_fields=["source_uid"])
+    end_waiting_job(job, State.CANCELLED, message, now)
 
 
 def adopt_stray_pod(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
@@ -149,9 +150,3 @@ def _choose_pools(job: Job, resource: str) -> list[Pool]:
         raise NeverFits("no_quota", f"The job asks for {resource}, which none of its pools has: {offers}.")
     # Each group of a LeaderWorkerSet is a job of its own, and Kueue keeps them all in one queue.
     return pools[:1] if job.source["kind"] == LEADER_WORKER_SET.name else pools
-
-
-def _close(job: Job, state: State, message: str, now: datetime) -> None:
-    job.message = message
-    set_state(job, state, now)
-    record_event(job, state.value, message, now)

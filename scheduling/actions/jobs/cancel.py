@@ -5,29 +5,26 @@ from contextlib import suppress
 from functools import partial
 
 from django.db import transaction
-from django.db.models import CharField, Value
-from django.db.models.functions import Concat
 from django.utils import timezone
 
 from scheduling.actions.attempts.batches import run_in_short_transactions
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import (
     State,
+    build_event,
     erase_secrets,
     lock_job,
     lock_job_ids,
     lock_jobs,
-    record_event,
     record_events,
     request_cycle,
 )
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Hold, Job, JobTemplate, Sweep
 from scheduling.models.job import JobQuerySet
-from tenants.actions.audit import record, record_for_each
+from tenants.actions.audit import record, record_each
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden
-
-JOB_TITLE = Concat(Value("job "), "pk", Value(" ("), "name", Value(")"), output_field=CharField())  # as `str(job)`
 
 
 def may_cancel(job: Job | Sweep | JobTemplate, actor: Actor) -> bool:
@@ -86,15 +83,14 @@ def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
         raise Conflict("cluster_not_managed", f"Fairway only observes {job.cluster}, so delete this job with kubectl.")
     old, new = {"state": job.state}, {"state": State.CANCELLED}
     record("job.cancel", job, actor=actor, tenant=job.tenant, old=old, new=new, note=reason)
-    job.message = _message(actor, reason)
-    if attempt.outcome:
-        attempt.outcome, attempt.signalled_at = Outcome.CANCELLED, attempt.signalled_at or now
-        attempt.save(update_fields=["outcome", "signalled_at"])
-        job.save(update_fields=["message"])
-        Hold.objects.filter(job=job).delete()
-        record_event(job, "notice", job.message, now, actor)
-    else:
-        begin_stop(job, attempt, Outcome.CANCELLED, job.message, now, actor=actor)
+    with Changes() as changes:
+        changes.update(job, message=_message(actor, reason))
+        if attempt.outcome:  # it is already stopping, and now will not be requeued
+            changes.update(attempt, outcome=Outcome.CANCELLED, signalled_at=attempt.signalled_at or now)
+            changes.delete(Hold, job_id=job.pk)
+            changes.insert(build_event(job, "notice", job.message, now, actor))
+        else:
+            begin_stop(changes, job, attempt, Outcome.CANCELLED, job.message, now, actor=actor)
     request_cycle(job.cluster_id)
     return job
 
@@ -105,12 +101,14 @@ def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
         return
     jobs, message, now = Job.objects.filter(pk__in=job_ids), _message(actor, reason), timezone.now()
     old, new = {"state": State.WAITING}, {"state": State.CANCELLED}
-    record_for_each("job.cancel", jobs, JOB_TITLE, actor=actor, old=old, new=new, note=reason)
+    rows = list(jobs.only("name", "tenant", "cluster").order_by("pk"))
+    entries = ({"target": str(job), "tenant_id": job.tenant_id} for job in rows)
+    record_each("job.cancel", entries, actor=actor, old=old, new=new, note=reason)
     jobs.update(state=State.CANCELLED, finished_at=now, message=message)
     erase_secrets(job_ids)
     Hold.objects.filter(job__in=job_ids).delete()
     record_events(job_ids, "cancelled", message, now, actor)
-    for cluster_id in set(jobs.values_list("cluster", flat=True)):
+    for cluster_id in {job.cluster_id for job in rows}:
         request_cycle(cluster_id)
 
 

@@ -7,7 +7,14 @@ from django.db.models import DurationField, Expression, ExpressionWrapper, Integ
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import State, lock_job, lock_job_ids, record_event, record_events, set_state
+from scheduling.actions.attempts.changes import Changes
+from scheduling.actions.attempts.lifecycle import (
+    State,
+    end_waiting_job,
+    lock_job,
+    lock_job_ids,
+    record_events,
+)
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.models import Job
@@ -46,17 +53,17 @@ def seconds_as_duration(seconds_field: str) -> Expression:
 
 def cancel_for_expired_lease(job: Job, now: datetime) -> None:
     """For a locked job that is not stopping already."""
-    job.message = f"Its lease of {rough_duration(job.lease_s or 0)} was not renewed."
+    message = f"Its lease of {rough_duration(job.lease_s or 0)} was not renewed."
     if attempt := job.attempts.live().first():
-        begin_stop(job, attempt, Outcome.ABANDONED, job.message, now)
+        with Changes() as changes:
+            changes.update(job, message=message)
+            begin_stop(changes, job, attempt, Outcome.ABANDONED, message, now)
     else:
-        set_state(job, State.CANCELLED, now)
-        record_event(job, "cancelled", job.message, now)
+        end_waiting_job(job, State.CANCELLED, message, now)
 
 
 def fail_for_queue_timeout(job: Job, cause: str, now: datetime) -> None:
     """For a locked job that waits."""
     waited = rough_duration(job.queue_timeout_s or 0)
-    job.message = f"It did not start{' again' * bool(job.requeued_at)} within its queue timeout of {waited}. {cause}"
-    set_state(job, State.FAILED, now)
-    record_event(job, "failed", job.message, now)
+    message = f"It did not start{' again' * bool(job.requeued_at)} within its queue timeout of {waited}. {cause}"
+    end_waiting_job(job, State.FAILED, message, now)

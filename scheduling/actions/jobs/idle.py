@@ -7,6 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 from rest_framework import serializers
 
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import lock_job, record_event, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import GpuUse, Job
@@ -44,7 +45,8 @@ def enforce_idle_timeout(job_id: int, now: datetime) -> None:
     elif use.stop_at and use.stop_at <= use.sampled_at:
         message = f"Its GPUs were idle for {idle_for}."
         record("job.stop_idle", job, actor=SCHEDULER, tenant=job.tenant, note=message)
-        begin_stop(job, use.attempt, Outcome.IDLE, message, now)
+        with Changes() as changes:
+            begin_stop(changes, job, use.attempt, Outcome.IDLE, message, now)
         request_cycle(job.cluster_id)
 
 

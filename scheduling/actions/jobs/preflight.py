@@ -14,8 +14,7 @@ from django.utils import timezone
 from redis import RedisError
 
 from scheduling.actions.attempts.batches import BATCH_SIZE
-from scheduling.actions.attempts.lifecycle import State, lock_jobs, record_event, set_state
-from scheduling.actions.attempts.preemption import release_hold
+from scheduling.actions.attempts.lifecycle import State, end_waiting_job, lock_jobs
 from scheduling.models import ClusterStatus, Job
 from scheduling.models.job import JobQuerySet
 from scheduling.pods.fields import Path
@@ -97,13 +96,5 @@ def fail_refused_jobs(jobs: JobQuerySet, message: str, now: datetime) -> None:
     waiting = jobs.filter(state=State.WAITING).order_by("pk")
     for job in lock_jobs(list(waiting.values_list("pk", flat=True)[:BATCH_SIZE])).values():
         if job.state == State.WAITING:
-            job.message = message
-            set_state(job, State.FAILED, now)
-            record_event(job, State.FAILED.value, job.message, now)
+            end_waiting_job(job, State.FAILED, message, now)
             record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=job.message)
-
-
-def release_holds(jobs: JobQuerySet, now: datetime) -> None:
-    """Gives up the places that are held for these jobs, which cannot start."""
-    for job in lock_jobs(list(jobs.filter(hold__isnull=False).values_list("pk", flat=True))).values():
-        release_hold(job, now)

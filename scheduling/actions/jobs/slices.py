@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db.models import Max
 
-from scheduling.actions.attempts.lifecycle import State, lock_job, record_event, set_state
+from scheduling.actions.attempts.lifecycle import State, end_waiting_job, lock_job
 from scheduling.models import Job
 from scheduling.snapshot.flavors import USUAL_REPLICAS, list_fitting_profiles
 from tenants.actions.audit import record
@@ -41,9 +41,7 @@ def fail_if_profile_forbidden(job_id: int, now: datetime) -> None:
     """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
     job = lock_job(job_id)
     if job.state == State.WAITING and (cause := _forbidden_profile_message(job)):
-        job.message = cause
-        set_state(job, State.FAILED, now)
-        record_event(job, State.FAILED.value, cause, now)
+        end_waiting_job(job, State.FAILED, cause, now)
         record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=cause)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import BigIntegerField, CharField, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling.actions.attempts.lifecycle import request_cycle
@@ -29,8 +29,6 @@ from scheduling.specs.layers import check_checkpoint_folder, check_container_nam
 from scheduling.specs.manifests.reading import ManifestReader, SubmitterChoices
 from tenants.actions.audit import record_each
 from tenants.actor import SCHEDULER, Actor, Role
-from tenants.db.bulk_writes import insert_all
-from tenants.db.prepared import COUNT, Prepared
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from tenants.formats.units import format_bytes, format_cpu, format_duration
 from tenants.hardware.accelerators import GPU_RESOURCE
@@ -38,21 +36,6 @@ from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import validated_as
 
 MOST_TEAMS_LISTED = 10  # in a refusal that asks for one
-
-_team_locked = Prepared(
-    lambda pk: Tenant.objects.select_for_update(no_key=True).present().filter(pk=pk).order_by().values_list("pk"),
-    BigIntegerField(),
-)
-# SQLite uses the partial index on keys only if the query repeats its condition.
-_under_key = Prepared(
-    lambda team, key: Job.objects.filter(tenant=team, idempotency_key=key).exclude(idempotency_key="").order_by(),
-    BigIntegerField(),
-    CharField(),
-)
-_waiting_in_team = Prepared(
-    lambda team: Job.objects.filter(tenant=team, state=Job.State.WAITING).order_by().values_list(COUNT),
-    BigIntegerField(),
-)
 
 
 class NeverFits(Refusal):
@@ -88,7 +71,7 @@ def _submit_job(values: Any, actor: Actor, idempotency_key: str, fingerprint: st
 
 def lock_team(team: Tenant) -> None:
     """A team's submissions take turns, so that each sees the keys and the concurrency groups of those before it."""
-    if not _team_locked.rows(team.pk):
+    if not Tenant.objects.select_for_update(no_key=True).present().filter(pk=team.pk).exists():
         team.require_present()
 
 
@@ -99,9 +82,11 @@ def save_jobs(jobs: Sequence[Job], actor: Actor) -> None:
     for job in jobs:
         job.submitted_at = now
         job.renew_lease(now)
-    insert_all(jobs)
-    record_each("job.submit", {job: _audit_values(job) for job in jobs}, actor=actor, tenant=team)
-    insert_all([build_submit_event(job) for job in jobs])
+    Job.objects.bulk_create(jobs)
+    record_each(
+        "job.submit", ({"target": str(job), "new": _audit_values(job)} for job in jobs), actor=actor, tenant=team
+    )
+    JobEvent.objects.bulk_create(map(build_submit_event, jobs))
     cancel_replaced_jobs(jobs, actor)
     check_queue_limit(team, 0)  # last, since a job that was replaced has made room
     for cluster_id in {job.cluster_id for job in jobs}:
@@ -120,7 +105,7 @@ def _audit_values(job: Job) -> dict[str, Any]:
 
 def check_queue_limit(team: Tenant, more: int) -> None:
     most = settings.FAIRWAY_MAX_WAITING_JOBS
-    if _waiting_in_team.rows(team.pk)[0][0] + more > most:
+    if Job.objects.filter(tenant=team, state=Job.State.WAITING).count() + more > most:
         raise Conflict("queue_full", f"{team} would pass the limit of {most:,} waiting jobs.")
 
 
@@ -361,7 +346,13 @@ def _named_pools(names: Sequence[str]) -> list[Pool]:
 
 
 def first_under_key(job: Job) -> Job | None:
-    found = _under_key.objects(job.tenant_id, job.idempotency_key) if job.idempotency_key else []
+    found = (
+        Job.objects.filter(tenant=job.tenant_id, idempotency_key=job.idempotency_key)
+        .exclude(idempotency_key="")
+        .order_by()
+        if job.idempotency_key
+        else []
+    )
     first = next(iter(found), None)
     if first and first.fingerprint != job.fingerprint:
         raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")

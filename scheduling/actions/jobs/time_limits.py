@@ -7,7 +7,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.attempts.lifecycle import lock_job, record_event
+from scheduling.actions.attempts.changes import Changes
+from scheduling.actions.attempts.lifecycle import build_event, lock_job, record_event
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.engine.queue.admission import Admission
 from scheduling.models import Attempt, Hold, Job
@@ -20,12 +21,11 @@ from tenants.formats.units import format_duration, rough_duration
 from tenants.specs.base import validated
 
 
-def warn_of_time_limit(job: Job, attempt: Attempt, now: datetime) -> None:
+def warn_of_time_limit(changes: Changes, job: Job, attempt: Attempt, now: datetime) -> None:
     """For a locked job."""
     left_s = ((attempt.time_limit_at or now) - now).total_seconds()
-    attempt.warned_at = now
-    attempt.save(update_fields=["warned_at"])
-    record_event(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now)
+    changes.update(attempt, warned_at=now)
+    changes.insert(build_event(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now))
 
 
 def explain_no_extension(job: Job) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from django.db import transaction
 from django.utils import timezone
 
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import State, lock_jobs, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from tenants.actions.audit import record
@@ -17,6 +18,7 @@ def drain_jobs(job_ids: Collection[int], why: str, *, actor: Actor) -> None:
     actor.require_admin()
     for job in lock_jobs(job_ids).values():
         if job.state in (State.STARTING, State.RUNNING):
-            begin_stop(job, job.attempts.live().get(), Outcome.DRAINED, why, timezone.now(), actor=actor)
+            with Changes() as changes:
+                begin_stop(changes, job, job.attempts.live().get(), Outcome.DRAINED, why, timezone.now(), actor=actor)
             record("job.drain", job, actor=actor, tenant=job.tenant, note=why)
             request_cycle(job.cluster_id)

@@ -6,15 +6,14 @@ from datetime import datetime
 
 from django.db.models import Q
 
-from scheduling.actions.attempts.lifecycle import lock_jobs
-from scheduling.actions.attempts.preemption import release_hold
+from scheduling.actions.attempts.preemption import release_holds
 from scheduling.clusters.base import Backend, LaunchRejected, Observation, Phase
 from scheduling.control.jobs.adoption import withdraw
 from scheduling.control.jobs.attempt_status import ENDED_PHASES
 from scheduling.control.jobs.logs import record_last_logs
 from scheduling.control.lease import Lease
 from scheduling.control.reconcile import build_workload
-from scheduling.models import AppliedQuota, Attempt, Hold, Job
+from scheduling.models import AppliedQuota, Attempt, Job
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
 from tenants.models import Cluster
@@ -33,8 +32,7 @@ def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now:
     for job_id in adopted.values_list("pk", flat=True):
         withdraw(job_id, "The cluster was released, so the job now waits in Kueue alone.", now, lease)
     with lease.writing():
-        for job in lock_jobs(list(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))).values():
-            release_hold(job, now)
+        release_holds(Job.objects.filter(hold__pool__cluster=cluster), now)
         AppliedQuota.objects.filter(pool__cluster=cluster).delete()
         record("cluster.hand_back", cluster, actor=SCHEDULER, note="Jobs there no longer wait for Fairway.")
         lease.renew(handed_back_at=now, tenancy_digest="")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
-from scheduling.actions.attempts import batches
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import IncompleteCheckpoints, actor_for_attempt, record_checkpoint
 from scheduling.actions.attempts.image_backoff import mark_pull_failed, stop_for_failed_pull
 from scheduling.actions.attempts.transitions import (
@@ -36,7 +36,7 @@ NO_PODS_TIMEOUT = timedelta(minutes=10)  # longer than a Job's longest pause bet
 STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
 ENDED_PHASES = (Phase.SUCCEEDED, Phase.FAILED, Phase.EVICTED, Phase.REJECTED)
 
-Step = Callable[[Job, Attempt], object]
+Step = Callable[[Changes, Job, Attempt], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +73,11 @@ class AttemptObserver:
             return partial(mark_running, now=self.now) if has_started else None
         return self._while_stopping(attempt) if attempt.outcome else self._while_running(attempt)
 
-    def _record(self, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
+    def _record(self, changes: Changes, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
         actor = actor_for_attempt(attempt)
-        record_checkpoint(job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.opened)
+        record_checkpoint(
+            changes, job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.opened
+        )
         self.saves[attempt.pk] = save.completed_at
 
     def _while_running(self, attempt: Attempt) -> Step | None:
@@ -169,26 +171,25 @@ class AttemptObserver:
             return partial(self._abandon, names=sorted(occupied))
         return None
 
-    def _end(self, job: Job, attempt: Attempt) -> None:
+    def _end(self, changes: Changes, job: Job, attempt: Attempt) -> None:
         """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
         finished_at = self.run.finished_at if self.run else None
         ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
-            mark_never_bound(attempt, ended_at)
-        end_attempt(job, attempt, ended_at, self.saves, self.now)
+            mark_never_bound(changes, attempt, ended_at)
+        end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 
-    def _end_vanished(self, job: Job, attempt: Attempt) -> None:
+    def _end_vanished(self, changes: Changes, job: Job, attempt: Attempt) -> None:
         """No log is left to read, so those who follow it need not wait for a last reading."""
-        self._end(job, attempt)
-        attempt.logs_at = self.now
-        batches.save(attempt, "logs_at")
+        self._end(changes, job, attempt)
+        changes.update(attempt, logs_at=self.now)
 
-    def _abandon(self, job: Job, attempt: Attempt, names: list[str]) -> None:
+    def _abandon(self, changes: Changes, job: Job, attempt: Attempt, names: list[str]) -> None:
         for name in names:
             if name in self.nodes:
                 quarantine(copy(self.nodes[name]), attempt)
         ended_at = self._within(attempt, self.observation.released_at.get(attempt.key))
-        end_attempt(job, attempt, ended_at, self.saves, self.now)
+        end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 
     def _within(self, attempt: Attempt, at: datetime | None) -> datetime:
         return min(self.now, max(at or self.now, attempt.started_at))

@@ -12,7 +12,8 @@ from uuid import UUID
 from django.db.models import Count, Max, Min, Q
 
 from scheduling.actions.attempts.lifecycle import FEW_JOBS, erase_secrets, lock_job_ids
-from scheduling.actions.jobs.preflight import fail_refused_jobs, release_holds
+from scheduling.actions.attempts.preemption import release_holds
+from scheduling.actions.jobs.preflight import fail_refused_jobs
 from scheduling.clusters.base import Backend, ClusterUnavailable
 from scheduling.clusters.preflight import Namespaces
 from scheduling.control.lease import Lease, LeaseLost

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import record_checkpoint
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.api import PODS
@@ -103,7 +104,8 @@ def test_a_dead_node_that_is_noticed_late_costs_only_unsaved_work_and_none_of_th
     world.run_for(20, step=10)
     attempt, observe = job.attempts.get(), SimulatedBackend.observe
     died_at = world.clock.now + 4 * HOUR
-    record_checkpoint(job, attempt, "/saves/1", 1, None, died_at - timedelta(minutes=5), SCHEDULER)
+    with Changes() as changes:
+        record_checkpoint(changes, job, attempt, "/saves/1", 1, None, died_at - timedelta(minutes=5), SCHEDULER)
 
     def with_the_node_dead(backend):
         seen = observe(backend)

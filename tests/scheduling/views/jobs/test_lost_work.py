@@ -6,12 +6,14 @@ import pytest
 from django.db import transaction
 from django.test import Client
 
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
 from scheduling.actions.attempts.lifecycle import lock_job
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Attempt
 from scheduling.reports.consumption import measure_consumption
+from scheduling.snapshot.rows import get_last_saves
 from tests.support.world import SAVES_ON_NOTICE
 
 WITHOUT_NOTICE = (Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.GPU_FAULT)
@@ -35,13 +37,16 @@ def save(job):
 def give_notice(world, job, outcome):
     now, job = world.clock.now, lock_job(job.pk)
     worked_until = now if outcome in WITHOUT_NOTICE else None
-    begin_stop(job, job.attempts.get(), outcome, "For a cause.", now, worked_until=worked_until)
+    with Changes() as changes:
+        begin_stop(changes, job, job.attempts.get(), outcome, "For a cause.", now, worked_until=worked_until)
 
 
 @transaction.atomic
 def end(world, job):
     job = lock_job(job.pk)
-    end_attempt(job, job.attempts.get(), world.clock.now)
+    attempt = job.attempts.get()
+    with Changes() as changes:
+        end_attempt(changes, job, attempt, world.clock.now, get_last_saves(job.attempts.all()).get(attempt.pk))
 
 
 def stop(world, job, outcome):

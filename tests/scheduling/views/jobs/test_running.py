@@ -2,6 +2,7 @@
 
 from scheduling import tasks
 from scheduling.actions.attempts import logs
+from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.preemption import create_hold
 from scheduling.actions.fleet.node_health import report_fault
 from scheduling.clusters.base import WorkerLog
@@ -115,7 +116,8 @@ def test_nor_can_more_time_for_a_job_whose_place_is_held_there(world, member):
     world.submit("neighbour", workers=4, **endless)
     world.run_for(12 * 3600, step=3 * 3600)
     job, free = world.submit(time_limit="1h"), Node.objects.exclude(name__in=running.attempts.get().nodes).first()
-    create_hold(job, world.pool(), [free.name], world.clock.now)
+    with Changes() as changes:
+        create_hold(changes, job, world.pool(), [free.name], world.clock.now)
 
     assert member.post(f"jobs/{job.pk}/extend/", {"time_limit": "2h"}).status == 200
     assert member.post(f"jobs/{job.pk}/extend/", {"time_limit": "40h"}).problem == (409, "nodes_reserved", None)
