@@ -8,7 +8,7 @@ from rest_framework import serializers
 
 from docs.generate import render_field_table, render_pages
 from portal.cli.client.job_file import WrittenJob
-from scheduling.actions.jobs.submit import draft_job
+from scheduling.actions.jobs.drafts import draft_job
 from tenants.actions.platform import MOST_BYTES, apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.formats.documents import read_document

@@ -10,9 +10,10 @@ from hashlib import sha256
 
 from scheduling.actions.attempts.lifecycle import State, end_waiting_job, record_event
 from scheduling.actions.attempts.transitions import Outcome
+from scheduling.actions.jobs.drafts import get_default_tier, list_team_pools
 from scheduling.actions.jobs.revisions import record_revision
+from scheduling.actions.jobs.rules import NeverFits, apply_rules
 from scheduling.actions.jobs.slices import restrict_to_slice_pools
-from scheduling.actions.jobs.submit import NeverFits, apply_rules, get_default_tier, list_team_pools
 from scheduling.clusters.base import Stray, Submission
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.manifests.names import GPU

@@ -6,9 +6,10 @@ from typing import Any
 
 from django.db import transaction
 
-from scheduling.actions.jobs.concurrency import list_replaced_jobs
-from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
-from scheduling.actions.jobs.submit import Drafter, first_under_key, lock_team, save_jobs
+from scheduling.actions.jobs.conflicts import list_replaced_jobs
+from scheduling.actions.jobs.drafts import Drafter
+from scheduling.actions.jobs.idempotency import IdempotencyKey
+from scheduling.actions.jobs.submit import lock_team, save_jobs
 from scheduling.models import Job
 from scheduling.specs.sweeps import BulkSpec
 from tenants.actor import Actor
@@ -29,20 +30,20 @@ class JobsRefused(Refusal):
 
 def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[list[Job], bool]:
     """Returns the jobs in their order, and whether they are new: a repeat under one key gets the first's."""
-    fingerprint = fingerprint_for(values, idempotency_key)
-    if first := accepted_before(Job, idempotency_key, fingerprint, actor):
+    key = IdempotencyKey.for_request(idempotency_key, values)
+    if first := key.find_first(Job, actor):  # before drafting, which can take seconds
         # The key may be that of a single job, whose body is no bulk.
-        return _submitted_with(first, len(validated(BulkSpec(data=values))["jobs"])), False
+        return _list_bulk_jobs(first, len(validated(BulkSpec(data=values))["jobs"])), False
     drafter = Drafter(actor)
-    jobs, refusals = _draft(values, drafter)
-    drafts = _checked(drafter, jobs, refusals)
-    if idempotency_key:
+    jobs, refusals = _draft_each(values, drafter)
+    drafts = _check_each(drafter, jobs, refusals)
+    if key.value:
         for index, job in jobs.items():
-            job.idempotency_key, job.fingerprint = _key_of(index, idempotency_key), fingerprint
+            job.idempotency_key, job.fingerprint = _key_at(index, key.value), key.fingerprint
     with transaction.atomic():
         lock_team(drafts[0].tenant)
-        if first := first_under_key(drafts[0]):
-            return _submitted_with(first, len(drafts)), False
+        if first := key.find_first(Job, actor, drafts[0].tenant):
+            return _list_bulk_jobs(first, len(drafts)), False
         save_jobs(drafts, actor)
     return drafts, True
 
@@ -50,10 +51,10 @@ def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tupl
 def dry_run_jobs(values: Any, *, actor: Actor) -> list[Job]:
     """Refuses what submitting would refuse in the jobs themselves, and returns those that they would replace."""
     drafter = Drafter(actor)
-    return list_replaced_jobs(_checked(drafter, *_draft(values, drafter)), actor)
+    return list_replaced_jobs(_check_each(drafter, *_draft_each(values, drafter)), actor)
 
 
-def _draft(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
+def _draft_each(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
     jobs: dict[int, Job] = {}
     refusals: dict[int, Refusal] = {}
     groups: dict[str, int] = {}
@@ -70,7 +71,7 @@ def _draft(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Ref
     return jobs, refusals
 
 
-def _checked(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
+def _check_each(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
     for index, job in jobs.items():
         try:
             drafter.check(job)
@@ -81,13 +82,13 @@ def _checked(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refu
     return list(jobs.values())
 
 
-def _key_of(index: int, key: str) -> str:
+def _key_at(index: int, key: str) -> str:
     """The first job holds the key itself. The others' have a line break, which no client's key can."""
     return f"{hashlib.sha256(key.encode()).hexdigest()}\n{index}" if index else key
 
 
-def _submitted_with(first: Job, count: int) -> list[Job]:
+def _list_bulk_jobs(first: Job, count: int) -> list[Job]:
     made = first.tenant.jobs.whole().filter(
-        idempotency_key__in=[_key_of(at, first.idempotency_key) for at in range(count)]
+        idempotency_key__in=[_key_at(at, first.idempotency_key) for at in range(count)]
     )
     return list(made.exclude(idempotency_key="").select_related("cluster", "tier").order_by("pk"))

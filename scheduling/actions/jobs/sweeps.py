@@ -6,22 +6,17 @@ from copy import copy
 from datetime import datetime
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.db.models import Max
 from django.utils import timezone
 
 from scheduling.actions.attempts.lifecycle import State, record_events, request_cycle
 from scheduling.actions.jobs.cancel import cancel_jobs, may_cancel
-from scheduling.actions.jobs.idempotency import accepted_before, fingerprint_for
-from scheduling.actions.jobs.object_names import needs_unique_name
-from scheduling.actions.jobs.submit import (
-    Drafter,
-    check_feasible,
-    check_queue_limit,
-    draft_job,
-    draft_nested_job,
-    lock_team,
-)
+from scheduling.actions.jobs.conflicts import needs_unique_name
+from scheduling.actions.jobs.drafts import Drafter, draft_job, draft_nested_job
+from scheduling.actions.jobs.idempotency import IdempotencyKey
+from scheduling.actions.jobs.rules import check_feasible
+from scheduling.actions.jobs.submit import check_queue_limit, lock_team
 from scheduling.credentials.masking import mask_for, refuse_hidden
 from scheduling.models import Job, Sweep
 from scheduling.pods.requests import main_container
@@ -68,25 +63,20 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
 
 def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Sweep, bool]:
     """All of its jobs or none. Returns the sweep, and whether it is new: a repeat under one key gets the first's."""
-    fingerprint = fingerprint_for(values, idempotency_key)
-    if first := accepted_before(Sweep, idempotency_key, fingerprint, actor):
+    key = IdempotencyKey.for_request(idempotency_key, values)
+    if first := key.find_first(Sweep, actor):  # before drafting, which can take seconds
         return first, False
     sweep, base = draft_sweep(values, actor=actor)
-    sweep.idempotency_key, sweep.fingerprint = idempotency_key, fingerprint
-    if first := _first_under_key(sweep):
-        return first, False
+    sweep.idempotency_key, sweep.fingerprint = key.value, key.fingerprint
     jobs = _draft_variants(sweep, base, range(len(sweep.variants)), actor)
-    try:
-        with transaction.atomic():
-            lock_team(sweep.tenant)
-            sweep.save()
-            _save_sweep_jobs(sweep, jobs, actor)
-            new = {"jobs": len(sweep.variants), "max_running": sweep.max_running}
-            record("sweep.submit", sweep, actor=actor, tenant=sweep.tenant, new=new)
-    except IntegrityError:
-        if first := _first_under_key(sweep):
+    with transaction.atomic():
+        lock_team(sweep.tenant)
+        if first := key.find_first(Sweep, actor, sweep.tenant):
             return first, False
-        raise
+        sweep.save()
+        _save_sweep_jobs(sweep, jobs, actor)
+        new = {"jobs": len(sweep.variants), "max_running": sweep.max_running}
+        record("sweep.submit", sweep, actor=actor, tenant=sweep.tenant, new=new)
     return sweep, True
 
 
@@ -203,10 +193,3 @@ def _check_may_change(sweep: Sweep, actor: Actor) -> None:
     actor.require(Role.MEMBER, sweep.tenant_id)
     if not may_cancel(sweep, actor):
         raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")
-
-
-def _first_under_key(sweep: Sweep) -> Sweep | None:
-    first = sweep.tenant.sweeps.filter(idempotency_key=sweep.idempotency_key).first() if sweep.idempotency_key else None
-    if first and first.fingerprint != sweep.fingerprint:
-        raise Conflict("idempotency_key_reused", f"This key made {first}, from another body.", field="Idempotency-Key")
-    return first

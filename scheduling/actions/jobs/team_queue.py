@@ -10,7 +10,7 @@ from rest_framework import serializers
 from scheduling.actions.attempts.lifecycle import lock_job, lock_jobs, record_event, request_cycle
 from scheduling.actions.jobs.cancel import cancel_jobs, cancel_locked, lock_and_cancel
 from scheduling.actions.jobs.revisions import record_revision
-from scheduling.actions.jobs.submit import apply_rules, check_feasible
+from scheduling.actions.jobs.rules import apply_rules, check_feasible
 from scheduling.models import Hold, Job
 from scheduling.models.job import JobQuerySet
 from tenants.actions.audit import one_act, record

@@ -5,7 +5,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import may_cancel
-from scheduling.actions.jobs.submit import draft_nested_job
+from scheduling.actions.jobs.drafts import draft_nested_job
 from scheduling.models import JobTemplate
 from scheduling.specs.jobs import to_stored
 from scheduling.specs.sweeps import TemplateSpec

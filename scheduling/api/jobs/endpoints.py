@@ -13,7 +13,8 @@ from rest_framework.response import Response
 from scheduling.actions.jobs.bulk import dry_run_jobs, submit_jobs
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.deadlines import renew_lease
-from scheduling.actions.jobs.submit import NeverFits, submit_job
+from scheduling.actions.jobs.rules import NeverFits
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.api.jobs.serializers import (
     BulkForecastSerializer,
     ForecastSerializer,

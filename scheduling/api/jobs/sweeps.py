@@ -7,7 +7,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.actions.jobs.sweeps import cancel_sweep, draft_sweep, rerun_sweep, set_sweep_cap, submit_sweep
 from scheduling.api.jobs.endpoints import IDEMPOTENCY_KEY, SubmissionOptions
 from scheduling.api.jobs.serializers import ForecastSerializer

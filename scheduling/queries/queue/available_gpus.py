@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cache
 from math import inf
 
-from scheduling.actions.jobs.submit import Drafter
+from scheduling.actions.jobs.drafts import Drafter
 from scheduling.engine import types
 from scheduling.engine.explain.closures import Closures
 from scheduling.engine.placement.fit import needed_until, place

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from django.utils import timezone
 
-from scheduling.actions.jobs.concurrency import list_replaced_jobs
-from scheduling.actions.jobs.object_names import check_object_names
+from scheduling.actions.jobs.conflicts import check_object_names, list_replaced_jobs
+from scheduling.actions.jobs.drafts import draft_job
 from scheduling.actions.jobs.preflight import check_in_cluster
-from scheduling.actions.jobs.submit import NeverFits, check_feasible, draft_job
+from scheduling.actions.jobs.rules import NeverFits, check_feasible
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.explain.reasons import Explainer

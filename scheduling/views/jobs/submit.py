@@ -7,8 +7,9 @@ from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from scheduling.actions.jobs.concurrency import list_replaced_jobs
-from scheduling.actions.jobs.submit import draft_job, submit_job
+from scheduling.actions.jobs.conflicts import list_replaced_jobs
+from scheduling.actions.jobs.drafts import draft_job
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.credentials.masking import job_of_template
 from scheduling.forms.job import JobForm, clone_of, initial_from
 from scheduling.forms.sweep import clone_of_sweep

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from portal.celery import app
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.clusters.kubernetes.client.connection import Connection
 from scheduling.clusters.kubernetes.launch.pods import PodLaunch
 from scheduling.control.backends import get_backend

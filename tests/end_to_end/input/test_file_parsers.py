@@ -12,7 +12,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduling.actions.jobs.submit import draft_job
+from scheduling.actions.jobs.drafts import draft_job
 from scheduling.simulator.files import read_trace
 from scheduling.simulator.tables import TraceError, read_table, write_records
 from scheduling.simulator.trace import TraceGrant

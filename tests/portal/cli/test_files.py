@@ -7,7 +7,7 @@ import pytest
 
 from portal.cli.client.exits import Problem
 from portal.cli.client.job_file import WrittenJob
-from scheduling.actions.jobs.submit import draft_job
+from scheduling.actions.jobs.drafts import draft_job
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.clusters.autoscaler import CannotGrow, Progress
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.control.backends import AutoscalerStore

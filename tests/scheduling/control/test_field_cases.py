@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Node
 from tenants.actions.people import issue_password
 from tenants.actions.requests import approve_request, request_quota

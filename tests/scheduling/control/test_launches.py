@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.actions.jobs.submit import NeverFits, submit_job
+from scheduling.actions.jobs.rules import NeverFits
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.base import Phase
 from scheduling.models import Attempt, ImageBackoff, Job
 from tenants.actions.fleet import save_cluster

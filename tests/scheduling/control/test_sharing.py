@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.queries.queue.reasons import dry_run
 from tenants.errors import Invalid
 from tests.support.pages.reading import Visitor

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Attempt
 from scheduling.queries.queue.reasons import dry_run
 from scheduling.queries.quotas.quota_usage import list_pool_loads

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from scheduling.actions.fleet.maintenance import plan_maintenance
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Node
 from scheduling.queries.queue.available_gpus import list_available_gpus
 from scheduling.queries.queue.reasons import dry_run

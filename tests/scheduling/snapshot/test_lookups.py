@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Job
 from tenants.actions.requests import approve_request, request_quota
 from tenants.actions.tenants import save_tenant, set_quota

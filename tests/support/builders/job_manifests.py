@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from scheduling.actions.jobs.submit import Drafter
+from scheduling.actions.jobs.drafts import Drafter
 from scheduling.pods.merge import merged
 from tenants.errors import Refusal
 

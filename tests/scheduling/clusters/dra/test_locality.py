@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 from django.urls import reverse
 
-from scheduling.actions.jobs.submit import NeverFits
+from scheduling.actions.jobs.rules import NeverFits
 from scheduling.engine.state.zones import fit_in_worst_case
 from scheduling.engine.types import Zones
 from scheduling.models import Attempt

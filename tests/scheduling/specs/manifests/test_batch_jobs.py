@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from scheduling.actions.jobs.submit import draft_job
+from scheduling.actions.jobs.drafts import draft_job
 from scheduling.specs.jobs import JobSpec
 from tests.support.builders.job_manifests import GPU, POD, as_text, batch_job, core, draft, main_of, notes, refusal
 from tests.support.outside import ROOT

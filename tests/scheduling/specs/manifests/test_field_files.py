@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from scheduling.actions.jobs.submit import draft_job
+from scheduling.actions.jobs.drafts import draft_job
 from tenants.errors import Refusal
 from tenants.formats.scalars import typed
 from tests.support.outside import shared
