@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from portal.demo.cast import FORGOTTEN_FOR_S
-from scheduling.clusters.telemetry.simulated import busy_at, read_habits
+from scheduling.clusters.telemetry.simulated import busy_at, read_usage_pattern
 from scheduling.control.telemetry.use import MOST_SLOTS
 from scheduling.models import Attempt, GpuUse, HourlyUse
 from scheduling.queries.fleet.gpu_use import HISTORY
@@ -28,7 +28,7 @@ def _age_s(attempt: Attempt, now: datetime) -> float:
 
 
 def _life(attempt: Attempt, now: datetime) -> GpuUse:
-    habits, age_s = read_habits(attempt.job.env, attempt.key), _age_s(attempt, now)
+    habits, age_s = read_usage_pattern(attempt.job.env, attempt.key), _age_s(attempt, now)
     use = GpuUse(attempt=attempt, sampled_at=now, devices=attempt.usable_devices, busy=busy_at(habits, age_s))
     while age_s >= use.slot_s * MOST_SLOTS:
         use.slot_s *= 2

@@ -19,7 +19,7 @@ from scheduling.actions.attempts.history import load_histories
 from scheduling.actions.attempts.preemption import create_hold, preempt
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, end_attempt, mark_running, start_attempt
 from scheduling.actions.jobs.submit import submit_job
-from scheduling.clusters.simulated.backend import program_for
+from scheduling.clusters.simulated.backend import build_program
 from scheduling.control.backends import ProgramStore
 from scheduling.control.reconcile import build_workload
 from scheduling.engine.decisions import PreemptionReason
@@ -190,5 +190,5 @@ def _launch_running(cluster: Cluster) -> None:
     live = Attempt.objects.live().select_related("job__tier", "tenant", "pool", "resumed_from")
     with ProgramStore(cluster).edit() as programs:
         for attempt in live:
-            programs[attempt.key] = program_for(build_workload(attempt), attempt.running_at or attempt.started_at)
+            programs[attempt.key] = build_program(build_workload(attempt), attempt.running_at or attempt.started_at)
     Attempt.objects.filter(seen_at=None).update(seen_at=F("running_at"))

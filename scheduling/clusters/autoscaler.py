@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from scheduling.manifests.autoscaling import Provision
+from scheduling.manifests.autoscaling import DesiredScaleUp
 
 
-class CannotGrow(Exception):
+class AutoscalerUnavailable(Exception):
     """The cluster lacks the API, or Fairway the rights. The text tells an admin what to mend."""
 
 
-class ProvisionRefused(Exception):
+class ScaleUpRejected(Exception):
     """The cluster will not accept this request; the text is the cluster's own message."""
 
 
-class Progress(StrEnum):
+class ScaleUpStatus(StrEnum):
     PENDING = "pending"
     PROVISIONED = "provisioned"
     FAILED = "failed"
@@ -26,19 +26,19 @@ class Progress(StrEnum):
 
 
 @dataclass(frozen=True)
-class ObservedProvision:
+class ObservedScaleUp:
     namespace: str
-    progress: Progress
+    progress: ScaleUpStatus
     message: str = ""
 
 
 class Autoscaler(Protocol):
     """Every call is safe to repeat, and may raise CannotGrow or ClusterUnavailable."""
 
-    def requests(self) -> Mapping[str, ObservedProvision]:
+    def requests(self) -> Mapping[str, ObservedScaleUp]:
         """By key, each of Fairway's own of which anything remains, as of now."""
 
-    def request(self, wanted: Provision) -> None: ...
+    def request(self, wanted: DesiredScaleUp) -> None: ...
 
     def remove(self, key: str, namespace: str) -> None:
         """The nodes stay until the autoscaler finds them idle."""

@@ -7,8 +7,8 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from scheduling.clusters.autoscaler import Autoscaler
-from scheduling.clusters.partitioner import Recutter
-from scheduling.manifests.desired import Notice, RunRef, Source, Tenancy, Upkeep, Workload
+from scheduling.clusters.partitioner import Partitioner
+from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Source, Tenancy, Workload
 from scheduling.pods import Manifest
 from tenants.hardware.locality import Promise
 
@@ -92,7 +92,7 @@ class ObservedRun:
 
 
 @dataclass(frozen=True)
-class Submission:
+class KubectlJob:
     """A job that was made with kubectl, and that waits in Kueue or runs under it."""
 
     source: Source
@@ -101,11 +101,11 @@ class Submission:
     time_limit_s: int | None = None
     needs_gpus: bool = True  # one that does not is none of the engine's, and only has to be let through
     problem: str = ""  # why it can never be scheduled
-    is_loose: bool = False  # it holds quota, or could come to, without the engine's leave
+    bypasses_engine: bool = False  # it holds quota, or could come to, without the engine's leave
 
 
 @dataclass(frozen=True)
-class Stray:
+class UnmanagedPod:
     """A pod on GPUs in a team's namespace that nothing proves to be part of a run. `stop` takes its ref."""
 
     ref: RunRef
@@ -117,7 +117,7 @@ class Stray:
     memory_bytes: int
     device: str = ""
     since: datetime | None = None  # it was bound
-    claims_run: str = ""  # the key in its labels
+    labelled_run: str = ""  # the key in its labels
     leaving: bool = False  # it is being stopped, and will be gone soon
 
     def as_run(self) -> ObservedRun:
@@ -147,7 +147,7 @@ class WorkerLog:
 
 
 @dataclass(frozen=True)
-class Change:
+class TenancyChange:
     """One write that applying a tenancy would make."""
 
     action: str  # create, update, replace, delete, or blocked
@@ -163,15 +163,15 @@ class Change:
 class Observation:
     nodes: tuple[ObservedNode, ...]  # with GPUs or without
     runs: Mapping[str, ObservedRun] = field(default_factory=dict)  # by key: each run of which anything remains
-    submissions: tuple[Submission, ...] = ()  # unfinished ones, running or not
-    strays: tuple[Stray, ...] = ()
+    kubectl_jobs: tuple[KubectlJob, ...] = ()  # unfinished ones, running or not
+    unmanaged_pods: tuple[UnmanagedPod, ...] = ()
     # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
     namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     may_lag: bool = False  # so nothing is ended on its word alone
     # By run, when its first pod was bound and its last let go. They outlast the pods.
     bound_at: Mapping[str, datetime] = field(default_factory=dict)
     released_at: Mapping[str, datetime] = field(default_factory=dict)
-    dates_pods: bool = False  # so a portal job's run that `bound_at` lacks has not been seen on GPUs
+    tracks_pod_times: bool = False  # so a portal job's run that `bound_at` lacks has not been seen on GPUs
 
 
 class Intake(Protocol):
@@ -183,15 +183,15 @@ class Intake(Protocol):
     def hold(self, source: Source) -> None:
         """Make a loose one give up its quota, and wait."""
 
-    def let_through(self, source: Source) -> None:
+    def admit_without_gpus(self, source: Source) -> None:
         """Start one without GPUs, whichever queue its author named."""
 
-    def turn_away(self, source: Source, message: str) -> None:
+    def reject(self, source: Source, message: str) -> None:
         """Tell its author that it will never start. It is a submission no more."""
 
 
 @runtime_checkable
-class Watching(Protocol):
+class WatchingBackend(Protocol):
     """A backend whose times come from a watch, which a new process or a lost connection leaves a gap in."""
 
     def catch_up(self, marks: Mapping[str, str]) -> Mapping[str, str]:
@@ -207,7 +207,7 @@ class Backend(Protocol):
     def autoscaler(self) -> Autoscaler | None: ...
 
     @property
-    def recutter(self) -> Recutter | None: ...
+    def partitioner(self) -> Partitioner | None: ...
 
     def observe(self) -> Observation: ...
 
@@ -217,10 +217,10 @@ class Backend(Protocol):
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
         """Write namespaces, queues and priorities. Returns the cluster's complaint for each tenant that failed."""
 
-    def preview(self, tenancy: Tenancy) -> Sequence[Change]:
+    def preview(self, tenancy: Tenancy) -> Sequence[TenancyChange]:
         """What `apply_tenancy` would write. It writes nothing."""
 
-    def apply_upkeep(self, upkeep: Upkeep) -> None: ...
+    def apply_auxiliary_objects(self, objects: AuxiliaryObjects) -> None: ...
 
     def check(self, workload: Workload) -> str:
         """Returns the cluster's refusal of the workload's pods, or "". It creates nothing, and ignores the nodes."""
@@ -236,7 +236,7 @@ class Backend(Protocol):
         One that cannot be read is left out, unless it failed.
         """
 
-    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+    def map_pods_to_runs(self) -> Mapping[tuple[str, str], str]:
         """By namespace and name, the key of the run that each live pod is labelled with."""
 
     def stop(self, ref: RunRef, grace_s: int) -> None:

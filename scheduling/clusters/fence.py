@@ -18,6 +18,6 @@ def fenced(check: Callable[[], None]) -> Iterator[None]:
         _check.reset(token)
 
 
-def pass_fence() -> None:
+def check_fence() -> None:
     if check := _check.get():
         check()

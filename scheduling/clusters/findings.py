@@ -18,31 +18,31 @@ class Finding:
 
 
 def ok(code: str, found: str) -> Finding:
-    return Finding(code, OK, printable(found))
+    return Finding(code, OK, make_printable(found))
 
 
 def warning(code: str, found: str, mend: str, snippet: str = "") -> Finding:
-    return Finding(code, WARNING, *map(printable, (found, mend, snippet)))
+    return Finding(code, WARNING, *map(make_printable, (found, mend, snippet)))
 
 
 def problem(code: str, found: str, mend: str, snippet: str = "") -> Finding:
-    return Finding(code, PROBLEM, *map(printable, (found, mend, snippet)))
+    return Finding(code, PROBLEM, *map(make_printable, (found, mend, snippet)))
 
 
-def or_else(findings: Iterable[Finding], all_clear: Finding) -> list[Finding]:
+def findings_or(findings: Iterable[Finding], all_clear: Finding) -> list[Finding]:
     return list(findings) or [all_clear]
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """A cluster's words must not steer a terminal, and PostgreSQL stores no NUL."""
     return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
 
 
-def some(names: Iterable[str], most: int = MOST_NAMED) -> str:
+def join_names(names: Iterable[str], most: int = MOST_NAMED) -> str:
     """Such as `a, b and 3 more`."""
     ordered = sorted(set(names))
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -17,7 +17,7 @@ class Lookup:
     is_on_one_node: bool = False  # it is a disk that two nodes cannot have at once
 
 
-class Namespaces(Protocol):
+class PreflightClient(Protocol):
     """The objects in teams' namespaces that jobs depend on. Every call may raise ClusterUnavailable."""
 
     def look_up(self, namespace: str, reference: Reference, restarting: int | None = None) -> Lookup:

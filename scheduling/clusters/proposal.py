@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, Survey, free_name
+from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, Survey, choose_free_name
 
 VENDOR_WORDS = ("nvidia", "tesla", "geforce", "quadro", "amd", "instinct", "radeon", "intel")
 
 
 @dataclass(frozen=True)
-class KnownTenant:
+class ExistingTenant:
     parent: str | None = None
     namespace: str = ""  # "": a department
     is_removed: bool = False
@@ -20,7 +20,7 @@ class KnownTenant:
 
 
 @dataclass(frozen=True)
-class Known:
+class PortalState:
     """The portal as it stands."""
 
     cluster: str
@@ -28,7 +28,7 @@ class Known:
     topology_labels: tuple[str, ...] = ()
     pools: Mapping[str, str] = field(default_factory=dict)  # this cluster's names, by `node_set`
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # of every cluster's pools, by name
-    tenants: Mapping[str, KnownTenant] = field(default_factory=dict)
+    tenants: Mapping[str, ExistingTenant] = field(default_factory=dict)
     promised: Mapping[tuple[str | None, str], int] = field(default_factory=dict)  # just below a department, in a pool
 
 
@@ -38,13 +38,15 @@ class Proposal:
     notes: list[str]
 
 
-def propose(survey: Survey, known: Known) -> Proposal:
+def propose(survey: Survey, known: PortalState) -> Proposal:
     notes, pools = Notes(), dict(known.pools)
     # A stored survey may be from before the pools were divided as they are now.
     stale = {name for name in survey.gpus if name not in pools and name.split()[0] in {key.split()[0] for key in pools}}
     new_models = [model for model in sorted(survey.gpus) if model not in pools and model not in stale]
     for model in new_models:
-        pools[model] = free_name(_pool_names(model, survey, known.cluster), {*known.sizes, *pools.values()})
+        pools[model] = choose_free_name(
+            _suggest_pool_names(model, survey, known.cluster), {*known.sizes, *pools.values()}
+        )
         if "pod" in survey.settings.get(model, {}):
             notes.add("Their nodes have RDMA adapters, so their workers are granted IPC_LOCK", pools[model])
     takes_preset = survey.topology and set(known.topology_labels) <= set(survey.absent_labels)
@@ -58,31 +60,31 @@ def propose(survey: Survey, known: Known) -> Proposal:
             {"name": pools[model], "cluster": known.cluster, "model": model, **survey.settings.get(model, {})}
             for model in new_models
         ],
-        "tenants": _Graft(known, pools, sizes, notes).entries(survey.tenants),
+        "tenants": _TreeMerger(known, pools, sizes, notes).entries(survey.tenants),
     }
     return Proposal({key: entries for key, entries in document.items() if entries}, survey.notes + notes.sentences())
 
 
-def _pool_names(model: str, survey: Survey, cluster: str) -> Iterator[str]:
+def _suggest_pool_names(model: str, survey: Survey, cluster: str) -> Iterator[str]:
     """From the shortest that tells it from the cluster's other models: h100, then h100-80gb, then all of it."""
-    others = [_forms(other) for other in survey.gpus if other != model]
-    forms = _forms(model)
+    others = [_shorten_model(other) for other in survey.gpus if other != model]
+    forms = _shorten_model(model)
     telling = (form for length, form in enumerate(forms) if all(other[length] != form for other in others))
     name = next(telling, model)
     yield from (name, f"{name}-{cluster}")
 
 
-def _forms(model: str) -> tuple[str, str, str]:
+def _shorten_model(model: str) -> tuple[str, str, str]:
     words = [word for word in re.split("[^a-z0-9]+", model.lower()) if word not in VENDOR_WORDS] or [model]
     length = next((index + 1 for index, word in enumerate(words) if re.search(r"\d", word)), len(words))
     memory = [word for word in words[length:] if re.fullmatch(r"\d+gb", word)]
     return "-".join(words[:length]), "-".join(words[:length] + memory), "-".join(words)
 
 
-class _Graft:
+class _TreeMerger:
     """Joins the tenants that were found to the portal's tree. A team is known by its namespace."""
 
-    def __init__(self, known: Known, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
+    def __init__(self, known: PortalState, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
         self.known, self.pools, self.sizes, self.notes = known, pools, sizes, notes
         self.parents = {name: tenant.parent for name, tenant in known.tenants.items()}
         self.teams = {tenant.namespace: name for name, tenant in known.tenants.items() if tenant.namespace}
@@ -105,7 +107,7 @@ class _Graft:
         self.quotas = {key: quota for key, quota in self.quotas.items() if key[0] not in unneeded}
         for (name, pool), guaranteed in self._guarantees().items():
             quotas = entries.setdefault(name, {"name": name}).setdefault("quotas", {})
-            quotas[pool] = _written(self.quotas[name, pool], guaranteed)
+            quotas[pool] = _format_quota(self.quotas[name, pool], guaranteed)
         return list(entries.values())
 
     def _add_team(self, team: FoundTenant, parent: str | None) -> None:
@@ -162,7 +164,7 @@ class _Graft:
         payers = {}
         for (name, pool), quota in self.quotas.items():
             line = [name, *self._above(name)]
-            capped = (above for above in line if pool in self.known.tenants.get(above, KnownTenant()).guarantees)
+            capped = (above for above in line if pool in self.known.tenants.get(above, ExistingTenant()).guarantees)
             payer = payers[name, pool] = next(capped, None)
             demands[payer, pool] += quota.own
             totals.update({(holder, pool): quota.own for holder in line})
@@ -177,7 +179,7 @@ class _Graft:
         return guarantees
 
 
-def _written(quota: FoundQuota, guaranteed: int) -> dict[str, float]:
+def _format_quota(quota: FoundQuota, guaranteed: int) -> dict[str, float]:
     written: dict[str, float] = {"guaranteed": guaranteed}
     if quota.limit is not None:
         written["limit"] = max(quota.limit, guaranteed)

@@ -60,7 +60,7 @@ class Notes:
         return [f"{sentence}: {', '.join(subjects)}." for sentence, subjects in self._subjects.items()]
 
 
-def free_name(candidates: Iterable[str], taken: Container[str]) -> str:
+def choose_free_name(candidates: Iterable[str], taken: Container[str]) -> str:
     """The first that is not taken once it is made a valid name, or else the last with a number."""
     name = ""
     for candidate in candidates:

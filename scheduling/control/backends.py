@@ -12,12 +12,12 @@ from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
 from scheduling.clusters.base import Backend, ObservedNode
-from scheduling.clusters.preflight import Namespaces
+from scheduling.clusters.preflight import PreflightClient
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler, State
-from scheduling.clusters.simulated.backend import Program, SimulatedBackend, fleet_nodes
-from scheduling.clusters.simulated.partitioner import SimulatedRecutter
+from scheduling.clusters.simulated.backend import Program, SimulatedBackend, build_fleet_nodes
+from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
 from scheduling.control.lease import Lease
-from scheduling.manifests.names import timestamp
+from scheduling.manifests.names import format_timestamp
 from scheduling.models import SimulatedState
 from scheduling.snapshot.row_cache import RowCache
 from tenants.hardware.accelerators import GPU_RESOURCE
@@ -31,7 +31,7 @@ def get_backend(cluster: Cluster) -> Backend:
         nodes = _simulated_nodes(json.dumps(cluster.fleet), labels, cluster.model_label, bool(cluster.dra))
         backend = SimulatedBackend(nodes, ProgramStore(cluster), timezone.now)
         backend.autoscaler = SimulatedAutoscaler(AutoscalerStore(cluster), cluster, timezone.now)
-        backend.recutter = SimulatedRecutter(LayoutStore(cluster), timezone.now)
+        backend.partitioner = SimulatedPartitioner(LayoutStore(cluster), timezone.now)
         return backend
     return _kubernetes(
         owner=cluster.uid.hex,
@@ -52,7 +52,7 @@ def get_backend(cluster: Cluster) -> Backend:
 def _simulated_nodes(
     fleet: str, topology_labels: tuple[str, ...], model_label: str, dra: bool
 ) -> tuple[ObservedNode, ...]:
-    return tuple(fleet_nodes(json.loads(fleet), topology_labels, model_label, dra=dra))
+    return tuple(build_fleet_nodes(json.loads(fleet), topology_labels, model_label, dra=dra))
 
 
 def _vendor_pools(cluster: Cluster) -> tuple[Hashable, ...]:
@@ -60,7 +60,7 @@ def _vendor_pools(cluster: Cluster) -> tuple[Hashable, ...]:
 
     pools = cluster.pools.exclude(resource=GPU_RESOURCE)
     return tuple(
-        VendorPool(p.resource, p.model, p.selector, timestamp(p.resource_since) if p.resource_since else "")
+        VendorPool(p.resource, p.model, p.selector, format_timestamp(p.resource_since) if p.resource_since else "")
         for p in pools
     )
 
@@ -68,19 +68,20 @@ def _vendor_pools(cluster: Cluster) -> tuple[Hashable, ...]:
 @lru_cache(maxsize=64)
 def _kubernetes(**config: Any) -> Backend:
     """Kept, for its connections and mirrors; and imported late, as the client takes seconds to load."""
-    from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
+    from scheduling.clusters.kubernetes.backend import KubernetesBackend
+    from scheduling.clusters.kubernetes.config import KubernetesConfig
 
     return KubernetesBackend(KubernetesConfig(**config))
 
 
-def get_namespaces(backend: Backend) -> Namespaces | None:
+def get_namespaces(backend: Backend) -> PreflightClient | None:
     """Returns a fresh reader of the cluster's namespaces. A simulated cluster has none."""
     if isinstance(backend, SimulatedBackend):
         return None
-    from scheduling.clusters.kubernetes import KubernetesBackend
-    from scheduling.clusters.kubernetes.launch.namespaces import KubernetesNamespaces
+    from scheduling.clusters.kubernetes.backend import KubernetesBackend
+    from scheduling.clusters.kubernetes.preflight import KubernetesPreflight
 
-    return KubernetesNamespaces(backend.api) if isinstance(backend, KubernetesBackend) else None
+    return KubernetesPreflight(backend.api) if isinstance(backend, KubernetesBackend) else None
 
 
 def batch_backend_calls(backend: Backend, lease: Lease) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.utils import timezone
 
 from scheduling.actions.jobs.slices import fail_if_profile_forbidden, list_jobs_with_forbidden_profile
-from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, Watching
+from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, WatchingBackend
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan
 from scheduling.control.autoscaling.scale_ups import ScaleUpController
@@ -79,7 +79,7 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
     try:
         backend = get_backend(cluster)
         observation = backend.observe()
-        marks = backend.catch_up(lease.status.watch_marks) if isinstance(backend, Watching) else {}
+        marks = backend.catch_up(lease.status.watch_marks) if isinstance(backend, WatchingBackend) else {}
     except ClusterUnavailable:
         enforce_deadlines(cluster, timezone.now(), lease, f"Cluster {cluster} cannot be reached.")
         raise
@@ -111,7 +111,7 @@ class _Cycle:
     def __post_init__(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         self.is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
-        self.layouts = LayoutController(cluster, backend.recutter, now, lease) if backend.recutter else None
+        self.layouts = LayoutController(cluster, backend.partitioner, now, lease) if backend.partitioner else None
         self.growth = ScaleUpController(cluster, backend.autoscaler, now, lease)
         namespaces = get_namespaces(backend)
         self.preflights = PreflightController(cluster, backend, namespaces, now, lease) if namespaces else None
@@ -142,7 +142,7 @@ class _Cycle:
             with self.errors.deferred():
                 self.layouts.advance()
         with self.errors.deferred():
-            record_submissions(cluster, self.backend.intake, self.observation.submissions, now, lease)
+            record_submissions(cluster, self.backend.intake, self.observation.kubectl_jobs, now, lease)
         for job_id in list_jobs_with_forbidden_profile(cluster):
             with lease.writing():
                 fail_if_profile_forbidden(job_id, now)
@@ -218,14 +218,14 @@ class _Cycle:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         if backend.intake:
             with self.errors.deferred():
-                reconcile_submissions(cluster, backend.intake, self.observation.submissions, lease)
+                reconcile_submissions(cluster, backend.intake, self.observation.kubectl_jobs, lease)
         with self.errors.deferred():
             self.is_due_again |= reconcile_runs(cluster, backend, self.observation, now, lease)
         if not cluster.is_simulated:
             with self.errors.deferred():
                 reconcile_upkeep(cluster, backend)
         with self.errors.deferred():
-            reconcile_cordons(cluster, backend.recutter, lease)
+            reconcile_cordons(cluster, backend.partitioner, lease)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:

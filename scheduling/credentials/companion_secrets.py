@@ -3,7 +3,7 @@
 from django.utils.crypto import salted_hmac
 
 from scheduling.pods import Manifest
-from scheduling.pods.companions import digest_of
+from scheduling.pods.companions import compute_digest
 
 ERASED = "erased"  # in place of a Secret's values: its version
 
@@ -16,8 +16,8 @@ def keyed(digest: str) -> str:
 def version_of(companion: Manifest) -> str:
     """Returns a digest of the object's contents, which is the same once its values have been erased."""
     if companion["kind"] != "Secret":
-        return digest_of(companion)
-    return companion.get(ERASED) or keyed(digest_of(companion))
+        return compute_digest(companion)
+    return companion.get(ERASED) or keyed(compute_digest(companion))
 
 
 def erased(companion: Manifest) -> Manifest:

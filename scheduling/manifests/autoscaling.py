@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from scheduling.manifests.names import GPU, JOB, POOL, PREFIX, Manifest, compose, metadata
+from scheduling.manifests.names import GPU, JOB, POOL, PREFIX, Manifest, compose_name, metadata
 from scheduling.pods.affinity import REQUIRED
 from scheduling.pods.merge import merged
 from tenants.hardware.accelerators import MODEL_LABELS
@@ -12,8 +12,8 @@ GROUP = "autoscaling.x-k8s.io"
 API_VERSION = f"{GROUP}/v1"
 SCALE_UP = PREFIX + "scale-up"  # a label, whose value is the key
 # What decides where a pod can run. The rest stays out of a template, which would otherwise hold a job's variables.
-FIELDS_OF_A_POD = ("nodeSelector", "affinity", "tolerations", "resources", "hostNetwork", "runtimeClassName")
-FIELDS_OF_A_CONTAINER = ("name", "image", "resources", "restartPolicy", "ports")
+POD_FIELDS = ("nodeSelector", "affinity", "tolerations", "resources", "hostNetwork", "runtimeClassName")
+CONTAINER_FIELDS = ("name", "image", "resources", "restartPolicy", "ports")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class PodSet:
 
 
 @dataclass(frozen=True)
-class Provision:
+class DesiredScaleUp:
     """Room for a whole gang in one pool."""
 
     booking: Booking
@@ -53,7 +53,7 @@ class Provision:
 
 def request_name(owner: str, key: str) -> str:
     """Names the request, and its first template."""
-    return compose(owner, "grow", key)
+    return compose_name(owner, "grow", key)
 
 
 def consumer_annotations(booking: Booking | None, owner: str) -> dict[str, str]:
@@ -66,7 +66,7 @@ def consumer_annotations(booking: Booking | None, owner: str) -> dict[str, str]:
     }
 
 
-def provision_manifests(wanted: Provision, owner: str, model_label: str) -> list[Manifest]:
+def scale_up_manifests(wanted: DesiredScaleUp, owner: str, model_label: str) -> list[Manifest]:
     """Returns the templates and then the request, since a request whose template is missing fails."""
     key, labels = wanted.booking.key, {SCALE_UP: wanted.booking.key, JOB: str(wanted.job_id), POOL: wanted.pool}
     names = [request_name(owner, f"{key}-{index}" if index else key) for index in range(len(wanted.pod_sets))]
@@ -85,23 +85,23 @@ def provision_manifests(wanted: Provision, owner: str, model_label: str) -> list
     return [*templates, {"apiVersion": API_VERSION, "kind": "ProvisioningRequest", "metadata": metas[0], "spec": spec}]
 
 
-def _template(pod_set: PodSet, wanted: Provision, model_label: str) -> Manifest:
+def _template(pod_set: PodSet, wanted: DesiredScaleUp, model_label: str) -> Manifest:
     """Describes a role's pod without the gate and host name of the real ones, which no new node could satisfy."""
     given = pod_set.template["spec"]
-    spec = _only(FIELDS_OF_A_POD, given) | {"restartPolicy": "Never"}
+    spec = _pick(POD_FIELDS, given) | {"restartPolicy": "Never"}
     for group in ("containers", "initContainers"):
-        spec[group] = [_only(FIELDS_OF_A_CONTAINER, container) for container in given.get(group) or ()]
+        spec[group] = [_pick(CONTAINER_FIELDS, container) for container in given.get(group) or ()]
     spec["volumes"] = [each for each in given.get("volumes") or () if "persistentVolumeClaim" in each]  # for the zone
     tolerations = [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU, wanted.resource))]
     spec = merged({"tolerations": tolerations}, spec, _pool_nodes(wanted, model_label) if pod_set.has_gpus else {})
     # Labels matter only to anti-affinity.
     return {
-        "metadata": _only(("labels",) * ("affinity" in given), pod_set.template.get("metadata") or {}),
+        "metadata": _pick(("labels",) * ("affinity" in given), pod_set.template.get("metadata") or {}),
         "spec": spec,
     }
 
 
-def _pool_nodes(wanted: Provision, model_label: str) -> Manifest:
+def _pool_nodes(wanted: DesiredScaleUp, model_label: str) -> Manifest:
     """Returns the part of a pod spec that keeps it to the pool's nodes."""
     if wanted.resource == GPU:
         return {"nodeSelector": {model_label: wanted.model, **wanted.selector}}
@@ -114,5 +114,5 @@ def _pool_nodes(wanted: Provision, model_label: str) -> Manifest:
     return {"nodeSelector": dict(wanted.selector), "affinity": {"nodeAffinity": {REQUIRED: required}}}
 
 
-def _only(keys: Iterable[str], fields: Manifest) -> Manifest:
+def _pick(keys: Iterable[str], fields: Manifest) -> Manifest:
     return {key: fields[key] for key in keys if fields.get(key)}

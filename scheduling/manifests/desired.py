@@ -83,7 +83,7 @@ class Tenancy:
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ManifestOptions:
     """What the manifests of one cluster depend on besides the tenancy."""
 
     owner: str
@@ -198,7 +198,7 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Crew:
+class TeamWorkers:
     """The workers that one team has in a cluster, of which a drain must leave a share."""
 
     namespace: str
@@ -218,8 +218,8 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Upkeep:
+class AuxiliaryObjects:
     """What follows from the jobs as a whole, and so changes as they come and go."""
 
-    crews: tuple[Crew, ...] = ()
+    teams: tuple[TeamWorkers, ...] = ()
     endpoints: tuple[Endpoint, ...] = ()

@@ -48,7 +48,7 @@ STOPPED_JOBS = PREFIX + "stopped-jobs"  # on a Namespace: the UIDs of the last J
 GUARDED_SINCE = PREFIX + "guarded-since"  # on a Namespace: what ran in it before this time is left alone
 ACTIVATED = PREFIX + "activated"  # on a Workload: when Fairway let it reserve quota
 DEACTIVATED = PREFIX + "deactivated"  # on a Workload: when Fairway told Kueue to stop it
-TURNED_AWAY = PREFIX + "turned-away"  # on a Workload: why Fairway will never start it
+REJECTED = PREFIX + "turned-away"  # on a Workload: why Fairway will never start it
 VARIABLES = PREFIX + "variables"  # on a pod of a job made with kubectl: what a portal job has in its environment
 TOPOLOGY = PREFIX + "topology"  # on a user's pod template: the level within which the job must stay
 
@@ -66,7 +66,7 @@ READABLE_LENGTH = 44
 DIGEST_LENGTH = 10
 
 
-def compose(owner: str, *parts: str) -> str:
+def compose_name(owner: str, *parts: str) -> str:
     """A DNS label that reads as `parts`, the first of which begins with a letter.
 
     The digest tells ("a-b", "c") from ("a", "b-c"), long names from each other, and one portal from another.
@@ -81,7 +81,7 @@ def _digest(*parts: str) -> str:
 
 def run_name(owner: str, key: str) -> str:
     """Names a run's Job, Service and Secret."""
-    return compose(owner, "run", key)
+    return compose_name(owner, "run", key)
 
 
 def node_run_label(owner: str, key: str) -> str:
@@ -96,7 +96,7 @@ def service_name(job_id: int) -> str:
 
 def tier_name(owner: str, tier: str) -> str:
     """Names a tier's PriorityClass and WorkloadPriorityClass."""
-    return compose(owner, "fairway", tier)
+    return compose_name(owner, "fairway", tier)
 
 
 def metadata(owner: str, name: str, *, namespace: str = "", labels: Mapping[str, str] | None = None) -> Manifest:
@@ -104,6 +104,6 @@ def metadata(owner: str, name: str, *, namespace: str = "", labels: Mapping[str,
     return {"name": name, **scope, "labels": {OWNER: owner, **(labels or {})}}
 
 
-def timestamp(moment: datetime) -> str:
+def format_timestamp(moment: datetime) -> str:
     """As the API server writes one, so that the two can be compared as text."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

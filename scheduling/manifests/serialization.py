@@ -20,8 +20,8 @@ def from_yaml(text: str) -> Any:
     """Raises only YAMLError, where PyYAML lets out whatever a bad date, a false tag or endless nesting causes."""
     try:
         return yaml.safe_load(text)
-    except (RecursionError, ValueError, LookupError, AttributeError, TypeError) as fault:
-        raise yaml.YAMLError from fault
+    except (RecursionError, ValueError, LookupError, AttributeError, TypeError) as error:
+        raise yaml.YAMLError from error
 
 
 def as_yaml(document: object) -> str:

@@ -9,7 +9,7 @@ from django.db.models.lookups import Exact
 
 from scheduling.models.sweep import Sweep
 from scheduling.pods.ranks import worker_names
-from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, roles_from
+from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, build_roles
 from tenants.actor import TenantOwned
 from tenants.errors import Place
 from tenants.hardware.accelerators import SHARED, WHOLE, counted, tidy
@@ -242,14 +242,14 @@ class Job(models.Model):
         self.lease_until, self.lease_spared = now + timedelta(seconds=self.lease_s) if self.lease_s else None, False
 
     def set_roles(self, entries: list[dict[str, Any]]) -> None:
-        """Stores the job's roles, and their totals. Each entry has `name`, `workers` and `gpus`; see `roles_from`."""
+        """Stores the job's roles, and their totals. Each entry has `name`, `workers` and `gpus`; see `build_roles`."""
         self.roles, self.gpus_of_roles = entries, sum(entry["workers"] * entry["gpus"] for entry in entries)
         self.role_counts = [{name: entry[name] for name in COUNTED if name in entry} for entry in entries]
         self.workers, self.gpus = sum(entry["workers"] for entry in entries), max(entry["gpus"] for entry in entries)
 
     def pod_sets(self) -> list[Role]:
         """Returns its roles with their pod templates. A job that names no roles has one."""
-        return roles_from({name: getattr(self, name) for name in ROLE_FIELDS}, self.roles, self.labels)
+        return build_roles({name: getattr(self, name) for name in ROLE_FIELDS}, self.roles, self.labels)
 
     @property
     def role_sizes(self) -> list[RoleSize]:

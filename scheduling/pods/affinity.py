@@ -23,7 +23,7 @@ def pod_terms(spec: Manifest, kind: str) -> list[Manifest]:
 
 def node_requirements(spec: Manifest) -> list[list[Manifest]]:
     """Returns a pod's node selector and required node affinity as lists of terms. A node must match one of each."""
-    selector, terms = _as_tests(spec.get("nodeSelector") or {}), required_terms(spec)
+    selector, terms = _to_expressions(spec.get("nodeSelector") or {}), required_terms(spec)
     return [*([[{"matchExpressions": selector}]] if selector else ()), *([] if terms is None else [terms])]
 
 
@@ -36,8 +36,8 @@ def matches_any(terms: Iterable[Manifest], node: str, labels: Mapping[str, str])
     """Whether a node satisfies one of these node selector terms. An empty term matches no node."""
     return any(
         (term.get("matchExpressions") or term.get("matchFields"))
-        and all(_holds(test, labels.get(test["key"])) for test in term.get("matchExpressions") or ())
-        and all(_holds(test, node) for test in term.get("matchFields") or ())  # the only field is metadata.name
+        and all(_matches(test, labels.get(test["key"])) for test in term.get("matchExpressions") or ())
+        and all(_matches(test, node) for test in term.get("matchFields") or ())  # the only field is metadata.name
         for term in terms
     )
 
@@ -46,7 +46,7 @@ def selects(selector: Manifest, labels: Mapping[str, str]) -> bool:
     """Whether a label selector, with `matchLabels` and `matchExpressions`, matches these labels."""
     tests = selector.get("matchExpressions") or ()
     equal = (selector.get("matchLabels") or {}).items() <= labels.items()
-    return equal and all(_holds(test, labels.get(test["key"])) for test in tests)
+    return equal and all(_matches(test, labels.get(test["key"])) for test in tests)
 
 
 def tolerates(tolerations: Sequence[Manifest], taint: Manifest) -> bool:
@@ -84,15 +84,15 @@ def is_one_per_node(template: Manifest) -> bool:
 
 
 def _rules_out(selector: Manifest, labels: Mapping[str, str]) -> bool:
-    tests = (*_as_tests(selector.get("matchLabels") or {}), *(selector.get("matchExpressions") or ()))
-    return any(test["key"] in labels and not _holds(test, labels[test["key"]]) for test in tests)
+    tests = (*_to_expressions(selector.get("matchLabels") or {}), *(selector.get("matchExpressions") or ()))
+    return any(test["key"] in labels and not _matches(test, labels[test["key"]]) for test in tests)
 
 
-def _as_tests(labels: Mapping[str, str]) -> list[Manifest]:
+def _to_expressions(labels: Mapping[str, str]) -> list[Manifest]:
     return [{"key": key, "operator": "In", "values": [value]} for key, value in labels.items()]
 
 
-def _holds(test: Manifest, value: str | None) -> bool:
+def _matches(test: Manifest, value: str | None) -> bool:
     wanted, operator = test.get("values") or [], str(test["operator"])
     match operator:
         case "In" | "NotIn":

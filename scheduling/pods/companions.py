@@ -7,7 +7,7 @@ from base64 import b64encode
 from scheduling.pods import Manifest
 
 
-def digest_of(companion: Manifest) -> str:
+def compute_digest(companion: Manifest) -> str:
     """Returns a plain digest of the object's contents. A Secret's may be kept only beside its values."""
     return hashlib.sha256(json.dumps(companion, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -11,7 +11,7 @@ from scheduling.pods.pod_sets import PodSet
 
 
 @dataclass(frozen=True)
-class End:
+class Outcome:
     """How an object ended, by its own status."""
 
     succeeded: bool
@@ -26,7 +26,7 @@ class JobKind:
     plural: str
     operator: str  # the product that runs it; "": Fairway makes the pods itself
     read_pod_sets: Callable[[Field], Iterable[PodSet]]
-    read_end: Callable[[Manifest], End | None]  # from its status
+    read_end: Callable[[Manifest], Outcome | None]  # from its status
     run_policy: tuple[str, ...] = ("spec",)  # the path to `suspend`, `managedBy` and `ttlSecondsAfterFinished`
 
     @property
@@ -65,68 +65,72 @@ class JobKind:
             remove(result, (*self.run_policy, name))
         return result
 
-    def end_of(self, obj: Manifest) -> End | None:
+    def end_of(self, obj: Manifest) -> Outcome | None:
         """Returns None until the object has ended."""
         return self.read_end(obj.get("status") or {})
 
 
-def _by_conditions(success: str, status: Manifest) -> End | None:
+def _read_conditions(success: str, status: Manifest) -> Outcome | None:
     for found in status.get("conditions") or ():
         if found["type"] in (success, "Failed") and found["status"] == "True":
-            return End(found["type"] == success, found.get("message", ""), found.get("lastTransitionTime") or "")
+            return Outcome(found["type"] == success, found.get("message", ""), found.get("lastTransitionTime") or "")
     return None
 
 
-def _by_phase(ends: Mapping[str, bool], state: Manifest) -> End | None:
+def _read_phase(ends: Mapping[str, bool], state: Manifest) -> Outcome | None:
     if (phase := state.get("phase", "")) not in ends:
         return None
-    return End(ends[phase], state.get("message") or f"It is {phase}.", state.get("lastTransitionTime") or "")
+    return Outcome(ends[phase], state.get("message") or f"It is {phase}.", state.get("lastTransitionTime") or "")
 
 
-def _of_volcano_job(status: Manifest) -> End | None:
+def _read_volcano_outcome(status: Manifest) -> Outcome | None:
     ends = {"Completed": True, "Failed": False, "Terminated": False, "Aborted": False}
-    return _by_phase(ends, status.get("state") or {})
+    return _read_phase(ends, status.get("state") or {})
 
 
-def _of_ray_job(status: Manifest) -> End | None:
+def _read_ray_outcome(status: Manifest) -> Outcome | None:
     if (state := status.get("jobDeploymentStatus")) not in ("Complete", "Failed", "ValidationFailed"):
         return None
     succeeded = state == "Complete" and status.get("jobStatus") == "SUCCEEDED"
-    return End(succeeded, status.get("message", ""), status.get("endTime") or "")
+    return Outcome(succeeded, status.get("message", ""), status.get("endTime") or "")
 
 
-_complete, _completed, _succeeded = (partial(_by_conditions, name) for name in ("Complete", "Completed", "Succeeded"))
+_complete, _completed, _succeeded = (partial(_read_conditions, name) for name in ("Complete", "Completed", "Succeeded"))
 _KUBEFLOW = ("spec", "runPolicy")
 
-POD = JobKind("v1", "Pod", "pods", "", pod_sets.of_pod, partial(_by_phase, {"Succeeded": True, "Failed": False}))
-POD_GROUP = JobKind("v1", "List", "", "", pod_sets.of_pod_group, lambda status: None)  # the Pods of one file, as a gang
-JOB = JobKind("batch/v1", "Job", "jobs", "", pod_sets.of_job, _complete)
-JOBSET = JobKind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet", pod_sets.of_jobset, _completed)
+POD = JobKind("v1", "Pod", "pods", "", pod_sets.read_pod, partial(_read_phase, {"Succeeded": True, "Failed": False}))
+POD_GROUP = JobKind(
+    "v1", "List", "", "", pod_sets.read_pod_group, lambda status: None
+)  # the Pods of one file, as a gang
+JOB = JobKind("batch/v1", "Job", "jobs", "", pod_sets.read_batch_job, _complete)
+JOBSET = JobKind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet", pod_sets.read_jobset, _completed)
 PYTORCH_JOB = JobKind(
     "kubeflow.org/v1",
     "PyTorchJob",
     "pytorchjobs",
     "Kubeflow Training Operator",
-    pod_sets.of_pytorch_job,
+    pod_sets.read_pytorch_job,
     _succeeded,
     _KUBEFLOW,
 )
 TRAIN_JOB = JobKind(
-    "trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", "Kubeflow Trainer", train_jobs.of_train_job, _complete
+    "trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", "Kubeflow Trainer", train_jobs.read_train_job, _complete
 )
 MPI_JOB = JobKind(
-    "kubeflow.org/v2beta1", "MPIJob", "mpijobs", "Kubeflow MPI Operator", pod_sets.of_mpi_job, _succeeded, _KUBEFLOW
+    "kubeflow.org/v2beta1", "MPIJob", "mpijobs", "Kubeflow MPI Operator", pod_sets.read_mpi_job, _succeeded, _KUBEFLOW
 )
-RAY_JOB = JobKind("ray.io/v1", "RayJob", "rayjobs", "KubeRay", pod_sets.of_ray_job, _of_ray_job)
+RAY_JOB = JobKind("ray.io/v1", "RayJob", "rayjobs", "KubeRay", pod_sets.read_ray_job, _read_ray_outcome)
 LEADER_WORKER_SET = JobKind(
     "leaderworkerset.x-k8s.io/v1",
     "LeaderWorkerSet",
     "leaderworkersets",
     "LeaderWorkerSet",
-    pod_sets.of_leader_worker_set,
+    pod_sets.read_leader_worker_set,
     lambda status: None,  # it serves until it is stopped
 )
-VOLCANO_JOB = JobKind("batch.volcano.sh/v1alpha1", "Job", "jobs", "Volcano", pod_sets.of_volcano_job, _of_volcano_job)
+VOLCANO_JOB = JobKind(
+    "batch.volcano.sh/v1alpha1", "Job", "jobs", "Volcano", pod_sets.read_volcano_job, _read_volcano_outcome
+)
 
 OPERATOR_KINDS = (JOBSET, PYTORCH_JOB, TRAIN_JOB, MPI_JOB, RAY_JOB, LEADER_WORKER_SET, VOLCANO_JOB)
 KUBECTL_KINDS = (

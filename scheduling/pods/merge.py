@@ -61,7 +61,7 @@ def _merge_lists(key: str, below: list[Any], above: list[Any]) -> list[Any]:
         return _merge_by_key(key, below, above)
     if key == "nodeSelectorTerms" and are_mappings and below and above:
         # Terms are alternatives, and a node must satisfy both layers.
-        return [_both(first, second) for first, second in product(below, above)]
+        return [_intersect_terms(first, second) for first, second in product(below, above)]
     if key in APPENDED or key.endswith("DuringSchedulingIgnoredDuringExecution"):
         return [*below, *(item for item in above if item not in below)]
     return above
@@ -80,5 +80,5 @@ def _merge_by_key(key: str, below: list[Manifest], above: list[Manifest]) -> lis
     return result
 
 
-def _both(first: Manifest, second: Manifest) -> Manifest:
+def _intersect_terms(first: Manifest, second: Manifest) -> Manifest:
     return first | {kind: _merge(kind, first.get(kind), tests) for kind, tests in second.items()}

@@ -52,24 +52,24 @@ class PodSet:
         return sum(int(labels[key]) * weight for key, weight in self.index_labels.items()) - self.first_index
 
 
-def of_pod(pod: Field) -> Iterator[PodSet]:
+def read_pod(pod: Field) -> Iterator[PodSet]:
     found = _pod_set("worker", 1, pod)
     metadata = {key: pod["metadata"][key].mapping() for key in ("labels", "annotations") if pod["metadata"][key]}
     yield replace(found, template={"metadata": metadata, "spec": pod["spec"].value})
 
 
-def of_pod_group(group: Field) -> Iterator[PodSet]:
+def read_pod_group(group: Field) -> Iterator[PodSet]:
     for pod in group["items"].entries():
-        yield from (replace(each, name=pod["metadata"]["name"].required().text()) for each in of_pod(pod))
+        yield from (replace(each, name=pod["metadata"]["name"].required().text()) for each in read_pod(pod))
 
 
-def of_job(job: Field) -> Iterator[PodSet]:
+def read_batch_job(job: Field) -> Iterator[PodSet]:
     spec = job["spec"]
     indexed = spec["completionMode"].text() == "Indexed" and _runs_in_one_wave(spec)
     yield _pod_set("worker", _pods_at_once(spec), spec["template"], {COMPLETION_INDEX: 1} if indexed else {})
 
 
-def of_jobset(jobset: Field) -> Iterator[PodSet]:
+def read_jobset(jobset: Field) -> Iterator[PodSet]:
     _refuse_exclusive_topology(jobset)
     late: set[str] = set()
     for group in jobset["spec"]["replicatedJobs"].required().entries():
@@ -84,7 +84,7 @@ def of_jobset(jobset: Field) -> Iterator[PodSet]:
         yield replace(found, min_count=0) if name in late else found
 
 
-def of_pytorch_job(job: Field) -> Iterator[PodSet]:
+def read_pytorch_job(job: Field) -> Iterator[PodSet]:
     roles, elastic = _replica_specs(job["spec"]["pytorchReplicaSpecs"], "master"), job["spec"]["elasticPolicy"]
     for name, role in roles.items():
         found = _pod_set(name, role["replicas"].count(1), role["template"], {REPLICA_INDEX: 1})
@@ -110,7 +110,7 @@ def _with_pytorch_port(pod_set: PodSet) -> PodSet:
     return replace(pod_set, template=template)
 
 
-def of_mpi_job(job: Field) -> Iterator[PodSet]:
+def read_mpi_job(job: Field) -> Iterator[PodSet]:
     for name, role in _replica_specs(job["spec"]["mpiReplicaSpecs"], "launcher").items():
         if name == "launcher":
             yield _pod_set(name, 1, role["template"])
@@ -119,7 +119,7 @@ def of_mpi_job(job: Field) -> Iterator[PodSet]:
             yield replace(found, first_index=int(bool(job["spec"]["runLauncherAsWorker"])))
 
 
-def of_ray_job(job: Field) -> Iterator[PodSet]:
+def read_ray_job(job: Field) -> Iterator[PodSet]:
     spec = job["spec"]
     if spec["clusterSelector"]:
         raise spec["clusterSelector"].error("Give a rayClusterSpec: Fairway schedules the cluster with the job.")
@@ -148,7 +148,7 @@ def _ray_workers(group: Field, autoscales: bool) -> PodSet:
     return replace(found, min_count=min(fewest, most) * hosts)
 
 
-def of_leader_worker_set(lws: Field) -> Iterator[PodSet]:
+def read_leader_worker_set(lws: Field) -> Iterator[PodSet]:
     _refuse_exclusive_topology(lws)
     groups, group = lws["spec"]["replicas"].count(1), lws["spec"]["leaderWorkerTemplate"]
     leaders = int(bool(group["leaderTemplate"]))  # without a template of its own, a leader is one more worker
@@ -159,7 +159,7 @@ def of_leader_worker_set(lws: Field) -> Iterator[PodSet]:
     yield replace(_pod_set("worker", groups * each, group["workerTemplate"], labels), first_index=leaders)
 
 
-def of_volcano_job(job: Field) -> Iterator[PodSet]:
+def read_volcano_job(job: Field) -> Iterator[PodSet]:
     for number, task in enumerate(job["spec"]["tasks"].required().entries()):
         name = task["name"].text(f"default{number}")
         yield _pod_set(name, task["replicas"].count(0), task["template"], {TASK_INDEX: 1})

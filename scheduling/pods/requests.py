@@ -12,12 +12,12 @@ Amounts = Counter[str]  # by resource name: CPU in thousandths of a core, the ot
 MAIN_CONTAINER = "worker"
 
 
-def amounts_of(quantities: Mapping[str, str | int | float]) -> Amounts:
+def parse_amounts(quantities: Mapping[str, str | int | float]) -> Amounts:
     """Converts Kubernetes quantities to integers. Raises ValueError for one that is not a quantity."""
     return Counter({name: parse_quantity(str(text), 1000 if name == "cpu" else 1) for name, text in quantities.items()})
 
 
-def quantity_of(resource: str, amount: int) -> str:
+def format_quantity(resource: str, amount: int) -> str:
     """Converts an amount back to a Kubernetes quantity."""
     return f"{amount}m" if resource == "cpu" else str(amount)
 
@@ -25,7 +25,7 @@ def quantity_of(resource: str, amount: int) -> str:
 def named_requests(holder: Manifest) -> Amounts:
     """Returns the requests of a container, or the pod-level ones of a pod spec. A limit alone is a request too."""
     resources = holder.get("resources") or {}
-    return amounts_of({**(resources.get("limits") or {}), **(resources.get("requests") or {})})
+    return parse_amounts({**(resources.get("limits") or {}), **(resources.get("requests") or {})})
 
 
 def pod_requests(spec: Manifest, defaults: Mapping[str, int] | None = None) -> Amounts:
@@ -41,15 +41,15 @@ def pod_requests(spec: Manifest, defaults: Mapping[str, int] | None = None) -> A
         else:
             start_up |= sidecars + _requests(container, defaults)
     steady = sum((_requests(container, defaults) for container in spec["containers"]), sidecars)
-    total = (start_up | steady | named_requests(spec)) + amounts_of(spec.get("overhead") or {}) + Counter(pods=1)
+    total = (start_up | steady | named_requests(spec)) + parse_amounts(spec.get("overhead") or {}) + Counter(pods=1)
     return total & Counter(dict.fromkeys(total, LARGEST_QUANTITY))
 
 
-def requests_beside(main: Manifest, spec: Manifest, defaults: Mapping[str, int]) -> Amounts:
+def sum_other_requests(main: Manifest, spec: Manifest, defaults: Mapping[str, int]) -> Amounts:
     """Returns what a running pod takes besides `main`: its other containers' requests, and its overhead."""
     running = (*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ()))
     others = (_requests(container, defaults) for container in running if container is not main)
-    return sum(others, amounts_of(spec.get("overhead") or {}))
+    return sum(others, parse_amounts(spec.get("overhead") or {}))
 
 
 def accelerators(amounts: Mapping[str, int], declared: Collection[str] = ()) -> Amounts:

@@ -8,7 +8,7 @@ from typing import Any
 
 from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
-from scheduling.pods.requests import MAIN_CONTAINER, quantity_of
+from scheduling.pods.requests import MAIN_CONTAINER, format_quantity
 from tenants.formats.labels import LABEL_KEY, LABEL_VALUE, RESERVED_LABEL
 from tenants.formats.units import format_bytes
 
@@ -34,38 +34,38 @@ class Role:
     template: Manifest  # a PodTemplateSpec
 
 
-def roles_from(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels: Mapping[str, str]) -> list[Role]:
+def build_roles(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels: Mapping[str, str]) -> list[Role]:
     """Builds a job's roles from its ROLE_FIELDS and its stored role entries.
 
     An entry has a name and either the fields that it overrides or, if it was read from a manifest, `workers`, `gpus`
     and a whole `template`, whose pods do not get those of the job's labels that `without_labels` names.
     """
-    marks, roles = _marks(labels), []
+    marks, roles = _build_metadata(labels), []
     for entry in entries or [{"name": DEFAULT_ROLE}]:
         own: dict[str, Any] = {**fields, **entry}
         own |= {name: {**fields[name], **entry.get(name, {})} for name in MERGED_FIELDS}
         if "template" in entry:
             passed = {key: value for key, value in labels.items() if key not in entry.get("without_labels", ())}
-            template = merged(_marks(passed), entry["template"])
+            template = merged(_build_metadata(passed), entry["template"])
         else:
-            template = merged(marks, template_of(own), fields["pod"], entry.get("pod", {}))
+            template = merged(marks, build_template(own), fields["pod"], entry.get("pod", {}))
         roles.append(Role(entry["name"], own["workers"], own["gpus"], template))
     return roles
 
 
 def with_variables(template: Manifest, variables: Mapping[str, str]) -> Manifest:
     """Returns the template with these variables set in each of its containers, in place of any of the same name."""
-    env = [{"name": name, "value": literal(value)} for name, value in variables.items()]
+    env = [{"name": name, "value": escape_expansion(value)} for name, value in variables.items()]
     containers = [{"name": container["name"], "env": env} for container in template["spec"]["containers"]]
     return merged(template, {"spec": {"containers": containers}}) if env else template
 
 
-def literal(text: str) -> str:
+def escape_expansion(text: str) -> str:
     """Escapes text for a command or a variable, in which Kubernetes would expand `$(NAME)` and `$$`."""
     return text.replace("$", "$$")
 
 
-def _marks(labels: Mapping[str, str]) -> Manifest:
+def _build_metadata(labels: Mapping[str, str]) -> Manifest:
     valid = {
         key: value
         for key, value in labels.items()
@@ -74,26 +74,26 @@ def _marks(labels: Mapping[str, str]) -> Manifest:
     }
     others = {key: value for key, value in labels.items() if key not in valid}
     annotations = {OTHER_LABELS: json.dumps(others, sort_keys=True)} if others else {}
-    return {"metadata": _present(labels=valid, annotations=annotations)}
+    return {"metadata": _drop_empty(labels=valid, annotations=annotations)}
 
 
-def template_of(fields: Mapping[str, Any]) -> Manifest:
+def build_template(fields: Mapping[str, Any]) -> Manifest:
     """Returns the pod template that a job's ROLE_FIELDS describe, but for `pod`."""
     volumes, mounts = _storage(fields)
     keys = [secret for secret in fields["secrets"] if secret.get("key")]
-    variables = {name: {"value": literal(value)} for name, value in fields["env"].items()}
+    variables = {name: {"value": escape_expansion(value)} for name, value in fields["env"].items()}
     variables |= {s["env"]: {"valueFrom": {"secretKeyRef": {"name": s["name"], "key": s["key"]}}} for s in keys}
-    container = _present(
+    container = _drop_empty(
         name=MAIN_CONTAINER,
         image=fields["image"],
-        command=[literal(word) for word in fields["command"]],
+        command=[escape_expansion(word) for word in fields["command"]],
         env=[{"name": name, **source} for name, source in variables.items()],
         envFrom=[{"secretRef": {"name": s["name"]}} for s in fields["secrets"] if not (s.get("key") or s.get("path"))],
         ports=[{"containerPort": port} for port in fields["ports"]],
         resources=_resources(fields),
         volumeMounts=mounts,
     )
-    spec = _present(
+    spec = _drop_empty(
         containers=[container],
         volumes=volumes,
         imagePullSecrets=[{"name": name} for name in fields["pull_secrets"]],
@@ -108,7 +108,7 @@ def template_of(fields: Mapping[str, Any]) -> Manifest:
 
 def _resources(fields: Mapping[str, Any]) -> Manifest:
     named = {"cpu": fields["cpu_millis"], "memory": fields["memory_bytes"]}
-    both = {name: quantity_of(name, amount) for name, amount in named.items() if amount} | fields["resources"]
+    both = {name: format_quantity(name, amount) for name, amount in named.items() if amount} | fields["resources"]
     if not fields["scratch_bytes"]:
         return {"requests": both, "limits": dict(both)} if both else {}
     # Scratch disk is capped but not reserved, or the default of 100Gi for each worker would fill a node.
@@ -124,7 +124,7 @@ def _storage(fields: Mapping[str, Any]) -> tuple[list[Manifest], list[Manifest]]
     names = {claim: f"claim-{index}" for index, claim in enumerate(claims)}
     volumes: list[Manifest] = [{"name": name, "persistentVolumeClaim": {"claimName": c}} for c, name in names.items()]
     mounts = [
-        _present(name=names[v["claim"]], mountPath=v["path"], readOnly=v.get("read_only"), subPath=v.get("sub_path"))
+        _drop_empty(name=names[v["claim"]], mountPath=v["path"], readOnly=v.get("read_only"), subPath=v.get("sub_path"))
         for v in fields["volumes"]
     ]
     for index, secret in enumerate(secret for secret in fields["secrets"] if secret.get("path")):
@@ -136,5 +136,5 @@ def _storage(fields: Mapping[str, Any]) -> tuple[list[Manifest], list[Manifest]]
     return volumes, mounts
 
 
-def _present(**fields: Any) -> Manifest:
+def _drop_empty(**fields: Any) -> Manifest:
     return {name: value for name, value in fields.items() if value}

@@ -10,7 +10,7 @@ from copy import deepcopy
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, put, remove
 from scheduling.pods.merge import merged
-from scheduling.pods.pod_sets import PodSet, of_jobset
+from scheduling.pods.pod_sets import PodSet, read_jobset
 
 RUNTIME = "runtime"
 STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -49,10 +49,10 @@ def with_runtime(job: Manifest, runtime: Manifest) -> Manifest:
     return {**job, RUNTIME: {"spec": resolved}}
 
 
-def of_train_job(job: Field) -> Iterator[PodSet]:
+def read_train_job(job: Field) -> Iterator[PodSet]:
     if not job[RUNTIME]:
         raise job["spec"]["runtimeRef"].error("The cluster has no such training runtime.")
-    return of_jobset(job[RUNTIME]["spec"]["template"])
+    return read_jobset(job[RUNTIME]["spec"]["template"])
 
 
 def with_own_runtime(job: Manifest, word: str) -> tuple[Manifest, Manifest]:

@@ -10,7 +10,7 @@ from scheduling.engine.resources import Resources
 from scheduling.engine.types import TEMPLATE_NODE_PREFIX, template_node_name
 from scheduling.models import Maintenance, ScaleUp
 from scheduling.pods.requests import Amounts, pod_requests
-from scheduling.pods.sizing import amount_for
+from scheduling.pods.sizing import scale_per_gpu
 from tenants.models import Pool
 
 PODS_PER_NODE = 110  # the kubelet's default
@@ -86,7 +86,7 @@ def _new_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node
 def _given_out(pool: Pool, gpus: int) -> Amounts:
     """Returns the most that the pool gives the workers on a node of that many GPUs. A new node has that."""
     per_worker = pod_requests({"containers": [], **pool.pod.get("spec", {})})
-    for_gpus: Amounts = Counter({name: amount_for(gpus, name, each) for name, each in pool.per_gpu.items()})
+    for_gpus: Amounts = Counter({name: scale_per_gpu(gpus, name, each) for name, each in pool.per_gpu.items()})
     for_gpus |= Counter({name: amount * gpus for name, amount in per_worker.items()})
     return for_gpus
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from scheduling.manifests.desired import PlacedRole
 from scheduling.manifests.names import GRANT
-from scheduling.manifests.tenancy.grants import granted_by
+from scheduling.manifests.tenancy.grants import find_grants
 from scheduling.models import Attempt
 from scheduling.pods.merge import merged
 from scheduling.pods.ranks import awaited_roles
-from scheduling.pods.sizing import PoolLayer, in_pool, sized
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
 from tenants.hardware.accelerators import WHOLE, resource_of, units_of
 from tenants.models import Pool, Tenant
 
@@ -18,7 +18,7 @@ BASELINE = {"cpu": 1000, "memory": 2 * 2**30}  # a team's default until an admin
 def pool_layer(pool: Pool, device: str = "") -> PoolLayer:
     """Returns what the pool adds to a worker that has whole GPUs or, with a `device`, slices of that kind."""
     resource = resource_of(device) if device else pool.resource
-    grant = {"metadata": {"labels": {GRANT: pool.name}}} if granted_by(pool.pod) else {}
+    grant = {"metadata": {"labels": {GRANT: pool.name}}} if find_grants(pool.pod) else {}
     return PoolLayer(resource, units_of(pool.model, device) / WHOLE, pool.per_gpu, merged(pool.pod, grant))
 
 
@@ -37,7 +37,9 @@ def placed_roles(attempt: Attempt) -> Iterator[PlacedRole]:
     layer, defaults, first = pool_layer(attempt.pool, attempt.device), container_defaults(attempt.tenant), 0
     awaited = awaited_roles(attempt.job.roles)
     for role in attempt.job.pod_sets():
-        template = sized(in_pool(role, layer), layer, attempt.resources.get(role.name, {}), defaults)
+        template = fill_unset_resources(
+            apply_pool_layer(role, layer), layer, attempt.resources.get(role.name, {}), defaults
+        )
         nodes = tuple(attempt.nodes[first : first + role.workers])
         first += role.workers
         yield PlacedRole(role.name, nodes, role.gpus, template, layer.resource, role.name in awaited)

@@ -15,8 +15,8 @@ from scheduling.models import Job, Node
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import host_ports, is_one_per_node
 from scheduling.pods.requests import accelerators, pod_requests
-from scheduling.pods.roles import ROLE_FIELDS, Role, roles_from
-from scheduling.pods.sizing import PoolLayer, in_pool, sized, unnamed
+from scheduling.pods.roles import ROLE_FIELDS, Role, build_roles
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources, list_unset_resources
 from scheduling.snapshot.catalog import pod_maximums
 from scheduling.snapshot.eligibility import Eligibility, NodeFacts
 from scheduling.snapshot.flavor_pools import split_flavor
@@ -76,7 +76,7 @@ def _demand_of_fields(fields: str, is_fixed: bool) -> Demand:
 
 
 def _demand(fields: Mapping[str, object], entries: list[Manifest], is_fixed: bool) -> Demand:
-    roles = roles_from({**fields, **UNPLANNED_FIELDS}, entries, {})
+    roles = build_roles({**fields, **UNPLANNED_FIELDS}, entries, {})
     written = [(role.name, role.workers, role.gpus, _planned_part(role.template)) for role in roles]
     return Demand(sys.intern(json.dumps(written, sort_keys=True)), is_fixed)
 
@@ -147,11 +147,11 @@ class RolePlanner:
     ) -> Sizing:
         name, device = split_flavor(flavor)
         layer = pool_layer(self.pools[name], device) if name in self.pools else PoolLayer()
-        template = role.template if is_fixed else in_pool(role, layer)
-        open_ = [] if is_fixed or not role.gpus else unnamed(template, layer)
+        template = role.template if is_fixed else apply_pool_layer(role, layer)
+        open_ = [] if is_fixed or not role.gpus else list_unset_resources(template, layer)
         planned = team.planned(open_, self.basis.shares.get(name, {}), role.gpus * layer.cost)
         least = {name: min(amount, BASELINE[name]) for name, amount in planned.items()}
-        spec = sized(template, layer, planned, team.defaults, least)["spec"]
+        spec = fill_unset_resources(template, layer, planned, team.defaults, least)["spec"]
         asked = pod_requests(spec, team.defaults)
         for resource in (*accelerators(asked, [layer.resource]), "pods"):
             del asked[resource]

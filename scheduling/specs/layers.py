@@ -8,7 +8,7 @@ from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.pods.requests import MAIN_CONTAINER, main_container
 from scheduling.pods.roles import Role
-from scheduling.pods.sizing import own_containers
+from scheduling.pods.sizing import list_added_containers
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import is_accelerator
 from tenants.models import Pool
@@ -37,7 +37,7 @@ def check_layers(job: Job, declared: Collection[str]) -> None:
 
 def check_container_names(job: Job, pools: Iterable[Pool]) -> None:
     """Refuses a job that has a container named like one that its pool adds, which would take its place."""
-    owners = {name: pool for pool in pools for name in own_containers(pool.pod)}
+    owners = {name: pool for pool in pools for name in list_added_containers(pool.pod)}
     for role in job.pod_sets() if owners else ():
         for _, container in containers_in(role.template["spec"]) if role.gpus else ():
             if pool := owners.get(container["name"]):

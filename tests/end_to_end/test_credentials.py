@@ -19,7 +19,7 @@ from scheduling.actions.jobs.sweeps import cancel_sweep, submit_sweep
 from scheduling.actions.jobs.templates import save_template
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Job
-from scheduling.pods.companions import digest_of
+from scheduling.pods.companions import compute_digest
 from tenants.actions.fleet import save_pool
 from tenants.actions.people import create_token, set_member
 from tenants.actor import COMMAND_LINE
@@ -175,7 +175,7 @@ def test_no_guess_at_an_erased_secret_can_be_tested_without_the_portals_key(worl
         body = {"manifest": OBJECTS[0], "companions": [SECRET]}
         pk = api.post("jobs/", body, headers={"Idempotency-Key": key}).json["id"]
         assert api.post("jobs/", body, headers={"Idempotency-Key": key}).json["id"] == pk
-        plain = digest_of(Job.objects.get(pk=pk).companions[0])
+        plain = compute_digest(Job.objects.get(pk=pk).companions[0])
         api.post(f"jobs/{pk}/cancel/")
         job = Job.objects.get(pk=pk)
         assert not re.search(f"1234'|{plain}", str(job.companions))

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from scheduling.clusters.base import ClusterUnavailable, Phase
-from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
-from scheduling.clusters.simulated.backend import SimulatedBackend, fleet_nodes, settings_of
+from scheduling.clusters.kubernetes.backend import KubernetesBackend
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.simulated.backend import SimulatedBackend, build_fleet_nodes, read_environment
 from tests.support.builders.desired_state import OWNER, team, tenancy
 from tests.support.controlplane.client import eventually
 from tests.support.controlplane.fleet import MODEL, RACK_LABEL
@@ -89,7 +90,7 @@ class RealCluster(Cluster):
         self.kubelet.write_log(self.pods(workload)[0], text)
 
     def finish(self, workload):
-        exit_code = int(settings_of(workload)["SIMULATED_EXIT_CODE"])
+        exit_code = int(read_environment(workload)["SIMULATED_EXIT_CODE"])
         for pod in self.pods(workload)[: 1 if exit_code else len(workload.nodes)]:
             self.kubelet.finish(pod, exit_code)
 
@@ -106,7 +107,9 @@ class SimulatedCluster(Cluster):
     def __init__(self):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         group = {"model": MODEL, "nodes": 4, "gpus": 8, "nodes_per_rack": 2, "racks_per_block": 2}
-        self.backend = SimulatedBackend(fleet_nodes([group], ["example.com/rack"]), MemoryStore(), lambda: self.now)
+        self.backend = SimulatedBackend(
+            build_fleet_nodes([group], ["example.com/rack"]), MemoryStore(), lambda: self.now
+        )
         self.nodes = [node.name for node in self.backend.nodes]
 
     def wait(self, check):

@@ -2,7 +2,8 @@
 
 import json
 
-from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
+from scheduling.clusters.kubernetes.backend import KubernetesBackend
+from scheduling.clusters.kubernetes.config import KubernetesConfig
 from tests.support.builders.desired_state import OWNER
 
 TOKEN = "s3cr3t-credential"

@@ -12,8 +12,8 @@ from django.utils import timezone
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
-from scheduling.clusters.simulated.backend import SimulatedBackend, fleet_nodes
-from scheduling.clusters.simulated.partitioner import SimulatedRecutter
+from scheduling.clusters.simulated.backend import SimulatedBackend, build_fleet_nodes
+from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
 from scheduling.control import cycle
 from scheduling.control.backends import LayoutStore, ProgramStore
 from scheduling.models import Attempt, Job
@@ -35,9 +35,9 @@ TIERS = [
 
 class UnrulyCluster(SimulatedBackend):
     def __init__(self, cluster):
-        nodes = fleet_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label, dra=bool(cluster.dra))
+        nodes = build_fleet_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label, dra=bool(cluster.dra))
         super().__init__(nodes, ProgramStore(cluster), timezone.now)
-        self.recutter = SimulatedRecutter(LayoutStore(cluster), timezone.now)
+        self.partitioner = SimulatedPartitioner(LayoutStore(cluster), timezone.now)
         self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}

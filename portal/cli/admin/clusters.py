@@ -12,7 +12,7 @@ import click
 from portal.cli.admin.changes import describe
 from portal.cli.admin.cluster_option import chosen_cluster, cluster_option
 from portal.cli.local import opened_portal
-from scheduling.clusters.findings import OK, PROBLEM, WARNING, Finding, counted, printable
+from scheduling.clusters.findings import OK, PROBLEM, WARNING, Finding, format_count, make_printable
 
 COLOURS = {PROBLEM: "red", WARNING: "yellow", OK: "green"}
 MARGIN = " " * 9
@@ -48,7 +48,9 @@ def doctor(name: str | None, as_json: bool) -> None:
             findings = results[cluster.name] = Inspection(cluster).findings()
             if not as_json:
                 levels = Counter(finding.level for finding in findings)
-                click.echo(f"{cluster}: {counted(levels[PROBLEM], 'problem')}, {counted(levels[WARNING], 'warning')}")
+                click.echo(
+                    f"{cluster}: {format_count(levels[PROBLEM], 'problem')}, {format_count(levels[WARNING], 'warning')}"
+                )
                 show_findings(findings)
     if as_json:
         click.echo(json.dumps({key: list(map(asdict, found)) for key, found in results.items()}, indent=2))
@@ -73,8 +75,8 @@ def diff(name: str | None) -> None:
         changes = Inspection(chosen_cluster(name)).changes()
     for change in changes:
         title = f"{change.action} {change.kind} {'/'.join(filter(None, (change.namespace, change.name)))}"
-        click.secho(printable(title), bold=True)
-        click.echo(printable("\n".join(filter(None, (change.problem, change.diff)))) + "\n")
+        click.secho(make_printable(title), bold=True)
+        click.echo(make_printable("\n".join(filter(None, (change.problem, change.diff)))) + "\n")
     counts = Counter(change.action for change in changes)
     totals = ", ".join(f"{count:,} {'to ' * (action != 'blocked')}{action}" for action, count in counts.items())
     click.echo(f"{totals or 'Nothing to write'}.")
@@ -99,10 +101,10 @@ def import_(name: str | None, dry_run: bool) -> None:
         if dry_run:
             proposal = build_import_proposal(cluster, survey)
             for note in proposal.notes:
-                click.echo(indent(printable(note), "# "))
+                click.echo(indent(make_printable(note), "# "))
             click.echo(write_document(proposal.document), nl=False)
             return
         changes, notes = import_survey(cluster, survey, actor=COMMAND_LINE)
-    for line in (*map(describe, changes), *(f"Note: {printable(note)}" for note in notes)):
+    for line in (*map(describe, changes), *(f"Note: {make_printable(note)}" for note in notes)):
         click.echo(line)
-    click.echo(f"{counted(len(changes), 'change')} made." if changes else "Nothing new to import.")
+    click.echo(f"{format_count(len(changes), 'change')} made." if changes else "Nothing new to import.")

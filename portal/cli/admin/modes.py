@@ -8,7 +8,7 @@ import click
 from portal.cli.admin.cluster_option import chosen_cluster, cluster_option
 from portal.cli.admin.clusters import show_findings
 from portal.cli.local import opened_portal
-from scheduling.clusters.findings import PROBLEM, printable, some
+from scheduling.clusters.findings import PROBLEM, join_names, make_printable
 from tenants.errors import Conflict
 
 if TYPE_CHECKING:
@@ -102,10 +102,10 @@ def _await_hand_back(cluster: "Cluster", deadline: float) -> None:
         if cluster.mode != cluster.Mode.RELEASED:
             raise click.ClickException(f"Somebody changed the mode of {cluster} to {cluster.mode} meanwhile.")
         if time.monotonic() >= deadline:
-            busy = some(map(str, cluster.jobs.filter(state__in=(Job.State.STARTING, Job.State.STOPPING))))
+            busy = join_names(map(str, cluster.jobs.filter(state__in=(Job.State.STARTING, Job.State.STOPPING))))
             cause = status.error or (f"Still starting or stopping: {busy}." if busy else "No cycle has finished.")
             raise click.ClickException(
-                f"{cluster} is not handed back yet. {printable(cause)}\n"
+                f"{cluster} is not handed back yet. {make_printable(cause)}\n"
                 "It stays released, so the workers carry on with it. Run this again to wait longer."
             )
         time.sleep(POLL_S)

@@ -39,8 +39,8 @@ def render(
     numa_topology: bool = False,
 ) -> None:
     """Print a cluster's manifests as YAML, without connecting to it."""
-    from scheduling.manifests.install.remote import account_manifests
-    from scheduling.manifests.install.settings import BY_QUEUEING, settings_for
+    from scheduling.manifests.install.service_account import account_manifests
+    from scheduling.manifests.install.settings import BY_QUEUEING, get_required_settings
     from scheduling.manifests.serialization import as_yaml, as_yaml_stream
 
     if settings and rbac:
@@ -62,7 +62,7 @@ def render(
     elif queueing:
         if queueing not in BY_QUEUEING:
             raise click.ClickException("Native queueing has no settings. Give --queueing kueue or volcano.")
-        text = f"# {SETTINGS_GO[queueing]}\n{as_yaml(settings_for(queueing, dra or ''))}"
+        text = f"# {SETTINGS_GO[queueing]}\n{as_yaml(get_required_settings(queueing, dra or ''))}"
     else:
         text = as_yaml_stream(_manifests_of(name))
     click.echo(text, nl=False)
@@ -82,10 +82,10 @@ def _manifests_of(name: str | None) -> list[object]:
         from django.utils import timezone
 
         from scheduling.control.tenants.tenancy import desired_tenancy
-        from scheduling.manifests.desired import Dialect
+        from scheduling.manifests.desired import ManifestOptions
         from scheduling.manifests.tenancy.cluster import cluster_manifests
 
         cluster = chosen_cluster(name)
         labels = tuple(level["label"] for level in cluster.topology)
-        dialect = Dialect(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
+        dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
         return list(cluster_manifests(desired_tenancy(cluster, timezone.now()), dialect))

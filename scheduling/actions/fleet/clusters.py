@@ -7,8 +7,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.attempts.lifecycle import request_cycle
-from scheduling.clusters.findings import PROBLEM, Finding, counted, some
-from scheduling.clusters.proposal import Known, KnownTenant, Proposal, propose
+from scheduling.clusters.findings import PROBLEM, Finding, format_count, join_names
+from scheduling.clusters.proposal import ExistingTenant, PortalState, Proposal, propose
 from scheduling.clusters.survey import Survey
 from scheduling.models import ClusterReport
 from tenants.actions.audit import record
@@ -35,7 +35,7 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
     promised: Counter[tuple[str | None, str]] = Counter()
     for (tenant_id, pool_id), entitlement in entitlements(timezone.now()).items():
         promised[parents[tenant_id], pools[pool_id].name] += entitlement.guaranteed
-    known = Known(
+    known = PortalState(
         cluster=cluster.name,
         deepest=DEEPEST_TREE,
         topology_labels=cluster.topology_labels,
@@ -44,7 +44,7 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
         },
         sizes={pool.name: pool.gpus for pool in pools.values()},
         tenants={
-            tenant.name: KnownTenant(
+            tenant.name: ExistingTenant(
                 parents[pk],
                 tenant.namespace,
                 tenant.removed_at is not None,
@@ -65,7 +65,7 @@ def import_survey(cluster: Cluster, survey: Survey, *, actor: Actor) -> tuple[li
         proposal = build_import_proposal(cluster, survey)
         changes = apply_platform(proposal.document, actor=actor)
         if changes:
-            note = "\n".join([f"{counted(len(changes), 'change')}.", *proposal.notes])
+            note = "\n".join([f"{format_count(len(changes), 'change')}.", *proposal.notes])
             record("cluster.import", cluster, actor=actor, note=note[:10_000])
             _expire_report(cluster)
     return changes, proposal.notes
@@ -75,7 +75,11 @@ def manage_cluster(cluster: Cluster, findings: Sequence[Finding] | None, *, acto
     """`findings` are the doctor's for the present settings, or None if it has not looked at those."""
     actor.require_admin()
     problems = [finding.code for finding in findings or () if finding.level == PROBLEM]
-    doubt = f"The doctor finds {counted(len(problems), 'problem')} in {cluster}: {some(problems)}." if problems else ""
+    doubt = (
+        f"The doctor finds {format_count(len(problems), 'problem')} in {cluster}: {join_names(problems)}."
+        if problems
+        else ""
+    )
     if findings is None:
         doubt = f"The doctor has not checked {cluster} since its settings last changed."
     with transaction.atomic():

@@ -14,7 +14,7 @@ from scheduling.actions.jobs.drafts import get_default_tier, list_team_pools
 from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.rules import NeverFits, apply_rules
 from scheduling.actions.jobs.slices import restrict_to_slice_pools
-from scheduling.clusters.base import Stray, Submission
+from scheduling.clusters.base import KubectlJob, UnmanagedPod
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.manifests.names import GPU
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE, local_queue_name
@@ -33,13 +33,13 @@ KUBECTL = Actor("kubectl")
 STRAY_GRACE = timedelta(seconds=30)
 
 
-def submission_fingerprint(submission: Submission) -> str:
+def submission_fingerprint(submission: KubectlJob) -> str:
     """Returns a digest that differs when the job has to be read again."""
     read = submission.roles, submission.priority_class, submission.time_limit_s, submission.problem
     return sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()
 
 
-def adopt_job(job: Job, submission: Submission, largest: Snapshot, now: datetime) -> None:
+def adopt_job(job: Job, submission: KubectlJob, largest: Snapshot, now: datetime) -> None:
     """Reads a submission into a new job, or a locked one that waits. One that can never start is kept, as failed."""
     source, is_new = submission.source, job.pk is None
     size_without_roles = None if is_new or job.roles else (job.workers, job.total_gpus)
@@ -70,7 +70,7 @@ def withdraw_job(job: Job, message: str, now: datetime) -> None:
     end_waiting_job(job, State.CANCELLED, message, now)
 
 
-def adopt_stray_pod(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> None:
+def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime) -> None:
     """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
     message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
     since, units = min(stray.since or now, now), units_of(pool.model, stray.device)
@@ -113,7 +113,7 @@ def adopt_stray_pod(team: Tenant, pool: Pool, stray: Stray, now: datetime) -> No
     record_event(job, "notice", message, now)
 
 
-def _fill_from_submission(job: Job, submission: Submission, largest: Snapshot) -> str:
+def _fill_from_submission(job: Job, submission: KubectlJob, largest: Snapshot) -> str:
     """Fills the job in as far as it can. Returns why it can never start, if it cannot."""
     every_pool = list(job.cluster.pools.all())
     job.tier, job.pools = get_default_tier(job.tenant), [pool.name for pool in every_pool]

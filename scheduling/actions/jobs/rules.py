@@ -5,7 +5,7 @@ from datetime import datetime
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.pods.requests import pod_requests
-from scheduling.pods.sizing import PoolLayer, unnamed
+from scheduling.pods.sizing import PoolLayer, list_unset_resources
 from scheduling.snapshot.feasibility import FeasibilityChecker, explain_never_fits, get_feasibility_checker
 from scheduling.snapshot.pod_layers import container_defaults
 from tenants.errors import Invalid, Refusal
@@ -37,7 +37,7 @@ def _check_minimums(job: Job) -> None:
     for role in job.pod_sets():
         asked, left_open = (
             pod_requests(role.template["spec"], container_defaults(team)),
-            unnamed(role.template, PoolLayer()),
+            list_unset_resources(role.template, PoolLayer()),
         )
         place = f"roles.{role.name}." if job.roles else ""
         if "cpu" not in left_open and asked["cpu"] < (least := team.min_cpu_millis or 0):

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
-from scheduling.clusters.findings import some
+from scheduling.clusters.findings import join_names
 from scheduling.models import LayoutChange, LayoutStep, Node
 from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.specs.layouts import LayoutRequestSpec, LayoutSpec
@@ -113,7 +113,7 @@ class LayoutChanges(Resource):
         values = validated(LayoutRequestSpec(data=self.body))
         nodes = {node.name: node for node in values["cluster"].nodes.with_gpus()}
         if unknown := set(values["nodes"]) - set(nodes):
-            raise Invalid({"nodes": f"{values['cluster']} has no GPU node named {some(unknown)}."})
+            raise Invalid({"nodes": f"{values['cluster']} has no GPU node named {join_names(unknown)}."})
         change = request_layout(
             [nodes[name] for name in values["nodes"]],
             Layout.from_json(values["layout"]),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduling.manifests.desired import Dialect
+from scheduling.manifests.desired import ManifestOptions
 
 QUEUEINGS = ("native", "kueue", "volcano")
 
@@ -46,5 +46,5 @@ class KubernetesConfig:
         return frozenset(pool.resource for pool in self.pools)
 
     @property
-    def dialect(self) -> Dialect:
-        return Dialect(self.owner, self.queueing, self.model_label, self.topology_labels, self.dra)
+    def manifest_options(self) -> ManifestOptions:
+        return ManifestOptions(self.owner, self.queueing, self.model_label, self.topology_labels, self.dra)

@@ -4,37 +4,37 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
-from scheduling.clusters.base import Change, ClusterUnavailable
-from scheduling.clusters.findings import Finding, printable
+from scheduling.clusters.base import ClusterUnavailable, TenancyChange
+from scheduling.clusters.findings import Finding, make_printable
 from scheduling.clusters.kubernetes.client.api import VOLUME_CLAIMS
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.contents import Contents
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.doctor import examine, why_unreachable
-from scheduling.clusters.kubernetes.survey import survey
-from scheduling.clusters.kubernetes.tenancy.preview import preview
-from scheduling.clusters.kubernetes.tenancy.remains import Remains, remains
+from scheduling.clusters.kubernetes.contents import ClusterContents
+from scheduling.clusters.kubernetes.doctor.checks import get_connection_error, run_checks
+from scheduling.clusters.kubernetes.survey.cluster import survey_cluster
+from scheduling.clusters.kubernetes.tenancy.leftovers import Leftovers, find_leftovers
+from scheduling.clusters.kubernetes.tenancy.preview import preview_tenancy
 from scheduling.clusters.survey import Survey
 from scheduling.manifests.desired import Tenancy
 
 
 class Inspector:
     def __init__(self, config: KubernetesConfig) -> None:
-        self._contents = Contents(config)
+        self._contents = ClusterContents(config)
         self._unreachable = ""  # so that a cluster which is down costs one timeout
 
     def examine(self, tenancy: Tenancy) -> list[Finding]:
-        findings = examine(self._contents, tenancy)
-        self._unreachable = why_unreachable(findings)
+        findings = run_checks(self._contents, tenancy)
+        self._unreachable = get_connection_error(findings)
         return findings
 
-    def preview(self, tenancy: Tenancy) -> list[Change]:
+    def preview(self, tenancy: Tenancy) -> list[TenancyChange]:
         with self._asking():
-            return list(preview(self._contents.api, self._contents.config, tenancy))
+            return list(preview_tenancy(self._contents.api, self._contents.config, tenancy))
 
     def survey(self, tenancy: Tenancy) -> Survey:
         with self._asking():
-            return survey(self._contents, tenancy.pools)
+            return survey_cluster(self._contents, tenancy.pools)
 
     def storage_classes(self, namespaces: Container[str]) -> dict[str, set[str]]:
         """Those that the volume claims of each of these namespaces name."""
@@ -46,9 +46,9 @@ class Inspector:
                     found[namespace].add(name)
         return found
 
-    def remains(self) -> Remains:
+    def find_leftovers(self) -> Leftovers:
         with self._asking():
-            return remains(self._contents)
+            return find_leftovers(self._contents)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -56,5 +56,5 @@ class Inspector:
             raise ClusterUnavailable(self._unreachable)
         try:
             yield
-        except (ClusterUnavailable, Refused) as fault:
-            raise ClusterUnavailable(printable(str(fault))) from None
+        except (ClusterUnavailable, Refused) as error:
+            raise ClusterUnavailable(make_printable(str(error))) from None

@@ -6,9 +6,9 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Protocol
 
-from scheduling.clusters.autoscaler import ObservedProvision, Progress
+from scheduling.clusters.autoscaler import ObservedScaleUp, ScaleUpStatus
 from scheduling.clusters.base import ObservedNode
-from scheduling.manifests.autoscaling import Provision
+from scheduling.manifests.autoscaling import DesiredScaleUp
 from tenants.hardware.pool_membership import holds
 from tenants.hardware.simulated_fleet import declared_nodes, node_labels
 
@@ -25,7 +25,7 @@ class GrowthStore(Protocol):
     def edit(self) -> AbstractContextManager[State]: ...
 
 
-class Declared(Protocol):
+class ClusterSettings(Protocol):
     """A simulated cluster's settings."""
 
     @property
@@ -39,17 +39,17 @@ class Declared(Protocol):
 
 
 class SimulatedAutoscaler:
-    def __init__(self, store: GrowthStore, cluster: Declared, clock: Callable[[], datetime]) -> None:
+    def __init__(self, store: GrowthStore, cluster: ClusterSettings, clock: Callable[[], datetime]) -> None:
         self.store, self.cluster, self.clock = store, cluster, clock
 
-    def requests(self) -> Mapping[str, ObservedProvision]:
+    def requests(self) -> Mapping[str, ObservedScaleUp]:
         now = self.clock().timestamp()
         return {
-            key: ObservedProvision(request["namespace"], _progress(request, now))
+            key: ObservedScaleUp(request["namespace"], _get_status(request, now))
             for key, request in self.store.read().get("requests", {}).items()
         }
 
-    def request(self, wanted: Provision) -> None:
+    def request(self, wanted: DesiredScaleUp) -> None:
         request = {
             "namespace": wanted.namespace,
             "model": wanted.model,
@@ -77,7 +77,7 @@ class SimulatedAutoscaler:
                 _advance(state, busy, now)
         return tuple(self._observed(name, node) for name, node in state.get("nodes", {}).items())
 
-    def _labels_for(self, wanted: Provision) -> dict[str, str]:
+    def _labels_for(self, wanted: DesiredScaleUp) -> dict[str, str]:
         """Returns the pool's selector, with the labels of the first declared group that has nodes in the pool."""
         cluster = self.cluster
         declared = declared_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label)
@@ -101,10 +101,10 @@ class SimulatedAutoscaler:
         )
 
 
-def _progress(request: Mapping[str, Any], now: float) -> Progress:
+def _get_status(request: Mapping[str, Any], now: float) -> ScaleUpStatus:
     if request["delivered_at"] is None:
-        return Progress.PENDING
-    return Progress.PROVISIONED if now < request["delivered_at"] + BOOKING_S else Progress.EXPIRED
+        return ScaleUpStatus.PENDING
+    return ScaleUpStatus.PROVISIONED if now < request["delivered_at"] + BOOKING_S else ScaleUpStatus.EXPIRED
 
 
 def _advance(state: State, busy: Collection[str], now: float) -> None:

@@ -14,7 +14,6 @@ from functools import cached_property
 from typing import Any, NotRequired, Protocol, TypedDict
 
 from scheduling.clusters.base import (
-    Change,
     Intake,
     LaunchRejected,
     Observation,
@@ -22,15 +21,16 @@ from scheduling.clusters.base import (
     ObservedRun,
     Phase,
     SavedCheckpoint,
+    TenancyChange,
     WorkerLog,
 )
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
-from scheduling.clusters.simulated.logs import simulated_logs
-from scheduling.clusters.simulated.numa import Seats, furnished, occupied, seats_for
-from scheduling.clusters.simulated.partitioner import SimulatedRecutter
-from scheduling.clusters.telemetry.simulated import read_habits, worker_pod
-from scheduling.manifests.desired import Notice, RunRef, Tenancy, Upkeep, Workload
-from scheduling.pods.requests import amounts_of, main_container
+from scheduling.clusters.simulated.logs import generate_logs
+from scheduling.clusters.simulated.numa import ZoneAllocation, allocate_zones, with_allocations, with_locality
+from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
+from scheduling.clusters.telemetry.simulated import read_usage_pattern, worker_pod
+from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Tenancy, Workload
+from scheduling.pods.requests import main_container, parse_amounts
 from tenants.formats.units import parse_duration
 from tenants.hardware.accelerators import time_slice
 from tenants.hardware.locality import NUMA
@@ -58,7 +58,7 @@ class Program(TypedDict):
     noticed_at: float | None
     failing_rank: NotRequired[int]
     failing_worker: NotRequired[str]  # its name
-    seats: NotRequired[Seats]
+    seats: NotRequired[ZoneAllocation]
     unschedulable: NotRequired[str]  # why it has not begun
 
 
@@ -69,7 +69,7 @@ class Store(Protocol):
         """A program is replaced, and never changed in place, since readers share it."""
 
 
-def fleet_nodes(
+def build_fleet_nodes(
     fleet: Iterable[Mapping[str, Any]],
     topology_labels: Sequence[str],
     model_label: str = "nvidia.com/gpu.product",
@@ -88,13 +88,13 @@ def fleet_nodes(
             pods=PODS_PER_NODE,
             domains=tuple(labels[key] for key in topology_labels),
             labels=labels,
-            resources=dict(+amounts_of(LOCAL_DISK | group.get("resources", {}))),
+            resources=dict(+parse_amounts(LOCAL_DISK | group.get("resources", {}))),
         )
-        node = cut(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
-        yield furnished(node, group.get("inside", ""), dra=dra)
+        node = partition_node(node, [group["mig"]] * node.gpus if group.get("mig") else [], group.get("time_slices"))
+        yield with_locality(node, group.get("inside", ""), dra=dra)
 
 
-def cut(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
+def partition_node(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
     """The node with a card cut for each mix of MIG profiles, and the others time-sliced if `replicas` is given."""
     cards, slices = node.gpus + node.split_cards, sum(map(Counter, mixes), Counter[str]())
     whole = cards - len(mixes)
@@ -108,7 +108,7 @@ class SimulatedBackend:
 
     intake: Intake | None = None
     autoscaler: SimulatedAutoscaler | None = None
-    recutter: SimulatedRecutter | None = None
+    partitioner: SimulatedPartitioner | None = None
 
     def __init__(self, nodes: Iterable[ObservedNode], store: Store, clock: Callable[[], datetime]) -> None:
         self.nodes, self.store, self.clock = tuple(nodes), store, clock
@@ -123,7 +123,7 @@ class SimulatedBackend:
         runs = {key: _observe(key, program, now) for key, program in programs.items()}
         busy = {name for run in runs.values() for name in run.occupied}
         nodes = self.nodes + (self.autoscaler.added_nodes(busy) if self.autoscaler else ())
-        nodes = tuple(self.recutter.as_cut(nodes)) if self.recutter else nodes
+        nodes = tuple(self.partitioner.apply_layouts(nodes)) if self.partitioner else nodes
         return Observation(_with_zones_in_use(nodes, programs, now), runs)
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
@@ -133,10 +133,10 @@ class SimulatedBackend:
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
         return {}
 
-    def preview(self, tenancy: Tenancy) -> Sequence[Change]:
+    def preview(self, tenancy: Tenancy) -> Sequence[TenancyChange]:
         return ()
 
-    def apply_upkeep(self, upkeep: Upkeep) -> None:
+    def apply_auxiliary_objects(self, objects: AuxiliaryObjects) -> None:
         pass
 
     def hand_back(self) -> None:
@@ -146,9 +146,9 @@ class SimulatedBackend:
         program, now = self.store.read().get(ref.key), self.clock().timestamp()
         if program is None or "unschedulable" in program:
             return ()
-        return list(simulated_logs(program, _observe(ref.key, program, now), now, workers))
+        return list(generate_logs(program, _observe(ref.key, program, now), now, workers))
 
-    def pod_runs(self) -> Mapping[tuple[str, str], str]:
+    def map_pods_to_runs(self) -> Mapping[tuple[str, str], str]:
         return {
             worker_pod(program["namespace"], key, rank): key
             for key, program in self.store.read().items()
@@ -159,13 +159,13 @@ class SimulatedBackend:
         return ""
 
     def launch(self, workload: Workload) -> None:
-        program = program_for(workload, self.clock())
+        program = build_program(workload, self.clock())
         with self.store.edit() as programs:
             if workload.ref.key in programs and "unschedulable" not in programs[workload.ref.key]:
                 return
             own = [self._zoned[name] for name in set(workload.nodes) if name in self._zoned]
-            seats = seats_for(workload, _with_zones_in_use(own, programs, program["launched_at"]) if own else ())
-            if refusal := settings_of(workload).get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (
+            seats = allocate_zones(workload, _with_zones_in_use(own, programs, program["launched_at"]) if own else ())
+            if refusal := read_environment(workload).get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (
                 seats is None
             ):
                 program["unschedulable"] = f"Simulated: {refusal}"
@@ -187,17 +187,17 @@ def _with_zones_in_use(
     nodes: Iterable[ObservedNode], programs: Mapping[str, Program], now: float
 ) -> tuple[ObservedNode, ...]:
     held = [each["seats"] for key, each in programs.items() if "seats" in each and _observe(key, each, now).occupied]
-    return tuple(occupied(node, held) for node in nodes)
+    return tuple(with_allocations(node, held) for node in nodes)
 
 
-def settings_of(workload: Workload) -> dict[str, str]:
+def read_environment(workload: Workload) -> dict[str, str]:
     """Returns the variables of the roles' main containers. Where roles disagree, the first one wins."""
     containers = (main_container(role.template["spec"], [role.resource]) for role in reversed(workload.roles))
     return {each["name"]: each.get("value", "") for container in containers for each in container.get("env") or ()}
 
 
-def program_for(workload: Workload, launched_at: datetime) -> Program:
-    env, policy = settings_of(workload), workload.checkpoint
+def build_program(workload: Workload, launched_at: datetime) -> Program:
+    env, policy = read_environment(workload), workload.checkpoint
     role = next((role for role in workload.roles if role.is_awaited), workload.roles[0])
     main = main_container(role.template["spec"], [role.resource])
     command = [*(main.get("command") or ()), *(main.get("args") or ())]
@@ -210,9 +210,9 @@ def program_for(workload: Workload, launched_at: datetime) -> Program:
         failing_rank = int(env.get("SIMULATED_FAILING_WORKER", "0"))
         if not 0 <= failing_rank < len(workload.nodes):
             raise ValueError(f"it has no worker {failing_rank}.")
-        read_habits(env, workload.ref.key)
-    except ValueError as fault:
-        raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {fault}") from None
+        read_usage_pattern(env, workload.ref.key)
+    except ValueError as error:
+        raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {error}") from None
     return Program(
         namespace=workload.ref.namespace,
         nodes=list(workload.nodes),

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 STEPS_A_LINE = 5
 
 
-def simulated_logs(program: "Program", run: ObservedRun, now: float, workers: Collection[str]) -> Iterator[WorkerLog]:
+def generate_logs(program: "Program", run: ObservedRun, now: float, workers: Collection[str]) -> Iterator[WorkerLog]:
     culprit = program.get("failing_rank", 0) if run.phase is Phase.FAILED else None
     ranks = sorted(range(len(program["nodes"])), key=lambda rank: rank != culprit)
     for rank in [rank for rank in ranks if str(rank) in workers] if workers else ranks[:LOGGED_WORKERS]:
@@ -21,11 +21,11 @@ def simulated_logs(program: "Program", run: ObservedRun, now: float, workers: Co
             log = replace(log, failed=True, exit_code=program["exit_code"], failed_at=run.finished_at)
         most = FOLLOWED_LINES if workers else LOGGED_LINES
         has_exited = run.phase is Phase.SUCCEEDED or rank == culprit
-        lines = sorted(_lines(program, run, now, most, has_exited=has_exited))[-most:]
+        lines = sorted(_generate_lines(program, run, now, most, has_exited=has_exited))[-most:]
         yield log.with_lines((f"{at:020.6f}/{place}", f"{text}\n") for at, place, text in lines)
 
 
-def _lines(
+def _generate_lines(
     program: "Program", run: ObservedRun, now: float, most: int, *, has_exited: bool
 ) -> Iterator[tuple[float, int, str]]:
     """Each with its time, and its place among those of that time."""

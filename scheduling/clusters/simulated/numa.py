@@ -8,10 +8,10 @@ from scheduling.manifests.desired import Workload
 from tenants.hardware import locality
 from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, NUMA, Promise
 
-Seats = dict[str, list[int]]  # by node, the GPUs held in each NUMA zone
+ZoneAllocation = dict[str, list[int]]  # by node, the GPUs held in each NUMA zone
 
 
-def furnished(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
+def with_locality(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
     """`inside` is a node group's. Without DRA, a node that has zones has a kubelet with the `restricted` policy."""
     promises: dict[str, Promise] = {}
     for kind, _, number in (word.partition("-") for word in inside.split()):
@@ -25,7 +25,7 @@ def furnished(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
     return replace(node, promises=promises) if promises else node
 
 
-def occupied(node: ObservedNode, held: Iterable[Seats]) -> ObservedNode:
+def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> ObservedNode:
     if NUMA not in node.promises:
         return node
     zones = node.promises[NUMA]
@@ -36,9 +36,9 @@ def occupied(node: ObservedNode, held: Iterable[Seats]) -> ObservedNode:
     return replace(node, promises={**node.promises, NUMA: Promise(by=zones["by"], sizes=zones["sizes"], free=free)})
 
 
-def seats_for(workload: Workload, nodes: Iterable[ObservedNode]) -> Seats | None:
+def allocate_zones(workload: Workload, nodes: Iterable[ObservedNode]) -> ZoneAllocation | None:
     """The first free GPUs. None if a worker that is bound to a zone finds none with room."""
-    seats: Seats = {}
+    seats: ZoneAllocation = {}
     zones_of = {node.name: node.promises.get(NUMA) for node in nodes}
     for worker in () if workload.device else workload.workers():
         if not (zones := zones_of.get(worker.node)):

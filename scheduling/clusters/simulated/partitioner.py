@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from scheduling.clusters.base import ObservedNode
-from scheduling.clusters.partitioner import Answer, Order
+from scheduling.clusters.partitioner import PartitionRequest, PartitionStatus
 from tenants.hardware.mig_layouts import Layout
 
-CUT_S, ADVERTISED_S = 150, 180  # from the label
+RECONFIGURED_S, ADVERTISED_S = 150, 180  # from the label
 
-State = dict[str, Any]  # `orders` by node, and the nodes whose next order is `to_hang`
+State = dict[str, Any]  # `orders` by node, and the nodes whose next request is `to_hang`
 
 
 class LayoutStore(Protocol):
@@ -21,7 +21,7 @@ class LayoutStore(Protocol):
     def edit(self) -> AbstractContextManager[State]: ...
 
 
-class SimulatedRecutter:
+class SimulatedPartitioner:
     """It has no files and no pods but Fairway's, so the calls that deal with those have nothing to do."""
 
     propagation_s = 0
@@ -30,11 +30,11 @@ class SimulatedRecutter:
         self.store, self.clock = store, clock
 
     def hang(self, node: str) -> None:
-        """Its next order stays pending for ever."""
+        """Its next request stays pending for ever."""
         with self.store.edit() as state:
             state.setdefault("to_hang", {})[node] = True
 
-    def publish(self, order: Order, keep: Collection[str]) -> bool:
+    def publish(self, request: PartitionRequest, keep: Collection[str]) -> bool:
         return False
 
     def cordon(self, node: str) -> None:
@@ -43,24 +43,28 @@ class SimulatedRecutter:
     def uncordon(self, node: str) -> None:
         pass
 
-    def holders(self, node: str) -> list[str]:
+    def list_gpu_pods(self, node: str) -> list[str]:
         return []
 
-    def label(self, order: Order) -> None:
+    def apply(self, request: PartitionRequest) -> None:
         with self.store.edit() as state:
             orders = state.setdefault("orders", {})
-            if orders.get(order.node, {}).get("config") != order.config:
-                began_at = None if state.get("to_hang", {}).pop(order.node, False) else self.clock().timestamp()
-                orders[order.node] = {"config": order.config, "layout": order.layout.to_json(), "began_at": began_at}
+            if orders.get(request.node, {}).get("config") != request.config:
+                began_at = None if state.get("to_hang", {}).pop(request.node, False) else self.clock().timestamp()
+                orders[request.node] = {
+                    "config": request.config,
+                    "layout": request.layout.to_json(),
+                    "began_at": began_at,
+                }
 
-    def answer(self, order: Order) -> Answer:
-        taken = self.store.read().get("orders", {}).get(order.node)
-        if taken is None or taken["config"] != order.config:
-            return Answer.OVERRULED
-        return Answer.SUCCESS if self._has_run(taken, CUT_S) else Answer.PENDING
+    def get_status(self, request: PartitionRequest) -> PartitionStatus:
+        taken = self.store.read().get("orders", {}).get(request.node)
+        if taken is None or taken["config"] != request.config:
+            return PartitionStatus.OVERRIDDEN
+        return PartitionStatus.SUCCESS if self._has_run(taken, RECONFIGURED_S) else PartitionStatus.PENDING
 
-    def as_cut(self, nodes: Iterable[ObservedNode]) -> Iterator[ObservedNode]:
-        """An order for another number of cards is from before the declared fleet changed."""
+    def apply_layouts(self, nodes: Iterable[ObservedNode]) -> Iterator[ObservedNode]:
+        """An request for another number of cards is from before the declared fleet changed."""
         orders = self.store.read().get("orders", {})
         for node in nodes:
             layout = Layout.from_json(orders[node.name]["layout"]) if node.name in orders else None

@@ -13,7 +13,7 @@ ENCODER, DECODER = "DCGM_FI_DEV_ENC_UTIL", "DCGM_FI_DEV_DEC_UTIL"
 MEMORY, XID = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_XID_ERRORS"
 FULL_SCALE = {UTIL: 100, ENGINE: 1, ENCODER: 100, DECODER: 100}
 WINDOW_S = 120
-BLINDS_THE_PROFILER = 31  # after this XID the PROF metrics can read 0 on a busy GPU
+PROFILER_FAULT_XID = 31  # after this XID the PROF metrics can read 0 on a busy GPU
 MOST_MEMORY_MIB = 2**24  # DCGM's "no value" markers are larger
 
 Device = tuple[str, str, str]  # node, card and MIG instance
@@ -22,10 +22,10 @@ Device = tuple[str, str, str]  # node, card and MIG instance
 def read_dcgm(prometheus: Prometheus, selector: str = "") -> Sample:
     """Asks for raw samples. An instant query would miss a burst, and repeat a dead target's last value for minutes."""
     matchers = filter(None, (f'__name__=~"{"|".join((*FULL_SCALE, MEMORY, XID))}"', selector))
-    return interpret(prometheus.query(f"{{{','.join(matchers)}}}[{WINDOW_S}s]"))
+    return to_sample(prometheus.query(f"{{{','.join(matchers)}}}[{WINDOW_S}s]"))
 
 
-def interpret(found: Iterable[Series]) -> Sample:
+def to_sample(found: Iterable[Series]) -> Sample:
     xids: set[Xid] = set()
     by_device: dict[Device, list[Series]] = defaultdict(list)
     for series in found:
@@ -37,24 +37,24 @@ def interpret(found: Iterable[Series]) -> Sample:
             xids |= {Xid(node, gpu, int(code)) for code in series.values if code > 0}
         else:
             by_device[node, gpu, labels.get("GPU_I_ID", "")].append(series)
-    readings = (reading for device, its in by_device.items() for reading in _readings(device, its, xids))
+    readings = (reading for device, its in by_device.items() for reading in _read_device(device, its, xids))
     return Sample(tuple(readings), frozenset(xids))
 
 
-def _readings(device: Device, found: Sequence[Series], xids: set[Xid]) -> Iterator[Reading]:
+def _read_device(device: Device, found: Sequence[Series], xids: set[Xid]) -> Iterator[Reading]:
     node, gpu, instance = device
     by_pod: dict[Pod | None, list[Series]] = defaultdict(list)
     for series in found:
-        by_pod[_pod(series.labels)].append(series)
-    is_blind = Xid(node, gpu, BLINDS_THE_PROFILER) in xids
+        by_pod[_get_pod(series.labels)].append(series)
+    is_blind = Xid(node, gpu, PROFILER_FAULT_XID) in xids
     for pod, its in by_pod.items():
-        work = dict(_work(its, is_mig=bool(instance), is_blind=is_blind))
+        work = dict(_read_utilization(its, is_mig=bool(instance), is_blind=is_blind))
         if UTIL in work or ENGINE in work:  # a quiet video engine alone proves nothing
             busy, peak = max(map(fmean, work.values())), max(map(max, work.values()))
-            yield Reading(node, gpu, busy, peak, instance, _share(its[0].labels), _memory_bytes(its), pod)
+            yield Reading(node, gpu, busy, peak, instance, _get_share(its[0].labels), _memory_bytes(its), pod)
 
 
-def _work(found: Sequence[Series], *, is_mig: bool, is_blind: bool) -> Iterator[tuple[str, list[float]]]:
+def _read_utilization(found: Sequence[Series], *, is_mig: bool, is_blind: bool) -> Iterator[tuple[str, list[float]]]:
     """Each metric that can be believed, from 0 to 1. On MIG the DEV ones are missing or a constant 0."""
     for name in (ENGINE,) if is_mig else FULL_SCALE:
         values = [value / FULL_SCALE[name] for one in found if one.labels["__name__"] == name for value in one.values]
@@ -63,7 +63,7 @@ def _work(found: Sequence[Series], *, is_mig: bool, is_blind: bool) -> Iterator[
             yield name, values
 
 
-def _pod(labels: Mapping[str, str]) -> Pod | None:
+def _get_pod(labels: Mapping[str, str]) -> Pod | None:
     """Unless Prometheus honours labels, the workload's are renamed. Either way a free GPU gets the exporter's."""
     if "exported_pod" in labels:
         return labels.get("exported_namespace") or labels.get("namespace", ""), labels["exported_pod"]
@@ -71,7 +71,7 @@ def _pod(labels: Mapping[str, str]) -> Pod | None:
     return (labels.get("namespace", ""), labels["pod"]) if "pod" in labels else None
 
 
-def _share(labels: Mapping[str, str]) -> float:
+def _get_share(labels: Mapping[str, str]) -> float:
     slices = re.search(r"(\d)g\.", labels.get("GPU_I_PROFILE", ""))
     whole = 4 if re.search(r"\bA30\b", labels.get("modelName", "")) else 7
     return min(1, int(slices[1]) / whole) if slices else 1

@@ -14,12 +14,12 @@ from zlib import crc32
 from scheduling.clusters.telemetry.readings import Pod, Reading, Sample, Xid
 from tenants.formats.units import parse_duration
 
-USUAL_PERCENT, SWAY, SWAY_PERIOD_S = range(55, 95), 0.06, 1500
+DEFAULT_PERCENT, AMPLITUDE, PERIOD_S = range(55, 95), 0.06, 1500
 MEMORY_BYTES = 20 * 2**30  # on a whole card
 
 
 @dataclass(frozen=True)
-class Habits:
+class UsagePattern:
     busy: float | None  # None: its GPUs report nothing
     is_steady: bool
     idle_after_s: float
@@ -42,16 +42,16 @@ def worker_pod(namespace: str, key: str, rank: int) -> Pod:
     return namespace, f"{key}-{rank}"
 
 
-def read_habits(env: Mapping[str, str], key: str) -> Habits:
+def read_usage_pattern(env: Mapping[str, str], key: str) -> UsagePattern:
     """Raises ValueError."""
-    use = env.get("SIMULATED_GPU_USE", str(USUAL_PERCENT[crc32(key.encode()) % len(USUAL_PERCENT)]))
+    use = env.get("SIMULATED_GPU_USE", str(DEFAULT_PERCENT[crc32(key.encode()) % len(DEFAULT_PERCENT)]))
     if not re.fullmatch(r"unknown|(100|\d\d?(\.\d+)?)%?", use):
         raise ValueError("SIMULATED_GPU_USE is a percentage from 0 to 100, or unknown.")
     if not re.fullmatch(r"\d{1,4}", xid := env.get("SIMULATED_XID", "0")):
         raise ValueError("SIMULATED_XID is the number of an error, such as 79.")
     busy = None if use == "unknown" else float(use.removesuffix("%")) / 100
     idle_after_s = parse_duration(env["SIMULATED_IDLE_AFTER"]) if "SIMULATED_IDLE_AFTER" in env else math.inf
-    return Habits(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(xid))
+    return UsagePattern(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(xid))
 
 
 def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
@@ -60,27 +60,27 @@ def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
     for run in runs:
         vacant -= set(compress(run.nodes, run.devices))
         try:
-            habits = read_habits(run.env, run.key)
+            pattern = read_usage_pattern(run.env, run.key)
         except ValueError:
             continue  # it was launched before these settings were checked
-        readings += _readings(run, habits)
-        if habits.xid and run.is_first:
+        readings += _readings(run, pattern)
+        if pattern.xid and run.is_first:
             first = next(rank for rank, devices in enumerate(run.devices) if devices)
-            xids.add(Xid(run.nodes[first], _gpu(run, first, 0), habits.xid))
+            xids.add(Xid(run.nodes[first], _gpu(run, first, 0), pattern.xid))
     readings += [Reading(node, f"GPU-simulated-{node}", 0, 0) for node in sorted(vacant)]
     return Sample(readings, frozenset(xids))
 
 
-def busy_at(habits: Habits, age_s: float) -> float | None:
-    if habits.busy is None:
+def busy_at(pattern: UsagePattern, age_s: float) -> float | None:
+    if pattern.busy is None:
         return None
-    if age_s >= habits.idle_after_s:
+    if age_s >= pattern.idle_after_s:
         return 0
-    return habits.busy * (1 if habits.is_steady else 1 + SWAY * math.sin(age_s / SWAY_PERIOD_S * math.tau))
+    return pattern.busy * (1 if pattern.is_steady else 1 + AMPLITUDE * math.sin(age_s / PERIOD_S * math.tau))
 
 
-def _readings(run: Run, habits: Habits) -> Iterator[Reading]:
-    if (busy := busy_at(habits, run.age_s)) is None:
+def _readings(run: Run, pattern: UsagePattern) -> Iterator[Reading]:
+    if (busy := busy_at(pattern, run.age_s)) is None:
         return
     memory_bytes = int(MEMORY_BYTES * run.share)
     for rank, node in enumerate(run.nodes):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from scheduling.clusters.autoscaler import ObservedProvision, Progress
+from scheduling.clusters.autoscaler import ObservedScaleUp, ScaleUpStatus
 from scheduling.engine.autoscaling.requests import ScalingState, nodes_missing
 from scheduling.engine.explain.reasons import quota_reason
 from scheduling.engine.state.snapshot import Snapshot
@@ -14,14 +14,14 @@ State = ScaleUp.State
 Outcome = tuple[State, str]
 
 FAILURE_MESSAGES = {
-    Progress.FAILED: "The autoscaler could not add its nodes.",
-    Progress.EXPIRED: "The autoscaler's booking ran out before it could start.",
-    Progress.REVOKED: "The autoscaler took its nodes back before it could start.",
+    ScaleUpStatus.FAILED: "The autoscaler could not add its nodes.",
+    ScaleUpStatus.EXPIRED: "The autoscaler's booking ran out before it could start.",
+    ScaleUpStatus.REVOKED: "The autoscaler took its nodes back before it could start.",
 }
 
 
-def describe_failure(row: ScaleUp, seen: ObservedProvision | None) -> str:
-    if seen is None or seen.progress is Progress.ABSENT:
+def describe_failure(row: ScaleUp, seen: ObservedScaleUp | None) -> str:
+    if seen is None or seen.progress is ScaleUpStatus.ABSENT:
         return "Its request for nodes was deleted outside the portal." if row.is_sent else ""
     return (
         f"{FAILURE_MESSAGES[seen.progress]} {_said(seen.message)}".strip() if seen.progress in FAILURE_MESSAGES else ""

@@ -8,15 +8,21 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from scheduling.actions.fleet import scale_ups as actions
-from scheduling.clusters.autoscaler import Autoscaler, CannotGrow, ObservedProvision, Progress, ProvisionRefused
+from scheduling.clusters.autoscaler import (
+    Autoscaler,
+    AutoscalerUnavailable,
+    ObservedScaleUp,
+    ScaleUpRejected,
+    ScaleUpStatus,
+)
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.control.autoscaling.outcomes import State, decide_outcome, describe_failure
 from scheduling.control.lease import Lease
 from scheduling.engine.autoscaling.requests import ScalingState, scale_ups
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.manifests.autoscaling import Booking, PodSet, Provision
+from scheduling.manifests.autoscaling import Booking, DesiredScaleUp, PodSet
 from scheduling.models import Attempt, Job, ScaleUp
-from scheduling.pods.sizing import PoolLayer, in_pool, requesting, sized
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources, with_requests
 from scheduling.queries.queue.autoscaling import load_scaling_state
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.pod_layers import pool_layer
@@ -40,7 +46,7 @@ class ScaleUpController:
         self.cluster, self.autoscaler, self.now, self.lease = cluster, autoscaler, now, lease
         rows = ScaleUp.objects.filter(pool__cluster=cluster, is_removed=False)
         self.rows = list(rows.select_related("pool", "job__tenant").order_by("pk"))
-        self.seen: Mapping[str, ObservedProvision] | None = None  # None: not known in this cycle
+        self.seen: Mapping[str, ObservedScaleUp] | None = None  # None: not known in this cycle
         self.has_looked = False
         self.snapshot: Snapshot | None = None  # loaded only while jobs wait
         self.fault = lease.status.growth_error
@@ -58,7 +64,7 @@ class ScaleUpController:
             seen = (self.seen or {}).get(row.key)
             if row.job.state == Job.State.WAITING and (message := describe_failure(row, seen)):
                 self._end(row, State.FAILED, message)
-            elif seen and row.state == State.REQUESTED and seen.progress is Progress.PROVISIONED:
+            elif seen and row.state == State.REQUESTED and seen.progress is ScaleUpStatus.PROVISIONED:
                 with self.lease.writing():
                     actions.mark_provisioned(row, self.now)
             elif seen and row.state == State.REQUESTED and seen.message != row.message:
@@ -139,7 +145,7 @@ class ScaleUpController:
         self.lease.renew()
         try:
             self.seen, fault = self.autoscaler.requests(), ""
-        except CannotGrow as cause:
+        except AutoscalerUnavailable as cause:
             fault = str(cause)
         except ClusterUnavailable as cause:
             log.warning("The requests for nodes in %s could not be read: %s", self.cluster, cause)
@@ -159,7 +165,7 @@ class ScaleUpController:
             self.lease.renew()
             try:
                 self.autoscaler.remove(key, seen[key].namespace)
-            except (CannotGrow, ClusterUnavailable) as cause:
+            except (AutoscalerUnavailable, ClusterUnavailable) as cause:
                 log.warning("The request for nodes %s in %s could not be deleted: %s", key, self.cluster, cause)
                 left.add(key)
         for row in self.rows:
@@ -174,7 +180,7 @@ class ScaleUpController:
         self.lease.renew()
         try:
             autoscaler.request(_provision(row, scaling, self.snapshot))
-        except (CannotGrow, ProvisionRefused) as cause:
+        except (AutoscalerUnavailable, ScaleUpRejected) as cause:
             self._end(row, State.FAILED, f"The cluster refused its request for nodes. {cause}")
         except ClusterUnavailable as cause:
             log.warning("%s could not be sent yet: %s", row, cause)
@@ -187,10 +193,10 @@ class ScaleUpController:
             actions.end_scale_up(row, state, message, self.now)
 
 
-def _provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> Provision:
+def _provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> DesiredScaleUp:
     job, pool, node = row.job, row.pool, scaling.pools[row.pool.name].node
     assert node is not None  # or it would have been withdrawn
-    return Provision(
+    return DesiredScaleUp(
         Booking(row.key, row.provisioning_class),
         namespace=job.tenant.namespace,
         job_id=job.pk,
@@ -212,7 +218,7 @@ def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[PodSet]:
     layer = pool_layer(pool) if job.origin == Job.Origin.PORTAL else PoolLayer(pool.resource)
     sizings = planner.sizings(get_demand(job), pool.name, team)
     for role, sizing in zip(job.pod_sets(), sizings, strict=True):
-        template = sized(in_pool(role, layer), layer, sizing.role.resources, team.defaults)
+        template = fill_unset_resources(apply_pool_layer(role, layer), layer, sizing.role.resources, team.defaults)
         if job.exclusive and role.gpus:  # an autoscaler knows no other way to keep a node for one pod
-            template = requesting(template, layer, {pool.resource: row.node_gpus})
+            template = with_requests(template, layer, {pool.resource: row.node_gpus})
         yield PodSet(role.workers, template, has_gpus=bool(role.gpus))

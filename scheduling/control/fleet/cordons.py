@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from scheduling.actions.fleet.cordons import drain_for_cordon
-from scheduling.clusters.partitioner import CannotRecut, Recutter
+from scheduling.clusters.partitioner import Partitioner, PartitioningError
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Cordon
 from tenants.models import Cluster
@@ -23,14 +23,14 @@ def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
                 drain_for_cordon(attempt, cordon, now)
 
 
-def reconcile_cordons(cluster: Cluster, recutter: Recutter | None, lease: Lease) -> None:
+def reconcile_cordons(cluster: Cluster, partitioner: Partitioner | None, lease: Lease) -> None:
     cordons = list(cluster.cordons.all())
     if not cordons:
         return
     if any(cordon.is_lifted and not cordon.is_written for cordon in cordons):
         with lease.writing():
             cluster.cordons.filter(is_lifted=True, is_written=False).delete()
-    if recutter is None or cluster.is_simulated:
+    if partitioner is None or cluster.is_simulated:
         return
     closed = {cordon.node: cordon for cordon in cordons if not cordon.is_lifted}  # one of each node's
     refused = {cordon.node for cordon in cordons if not cordon.is_lifted and cordon.error}
@@ -42,7 +42,7 @@ def reconcile_cordons(cluster: Cluster, recutter: Recutter | None, lease: Lease)
             Cordon.objects.filter(pk__in=[closed[cordon.node].pk for cordon in handed_on]).update(is_written=True)
             Cordon.objects.filter(pk__in=[cordon.pk for cordon in handed_on]).update(is_written=False)
     for cordon in [cordon for cordon in lifted if cordon.node not in closed and cordon.node not in recut][:MOST_WRITES]:
-        if _took(recutter.uncordon, cordon, lease):
+        if _took(partitioner.uncordon, cordon, lease):
             _update(cordon, lease, is_written=False)
     # The pods of a job that is starting could not bind to a marked node.
     starting = Attempt.objects.live().filter(pool__cluster=cluster, outcome="", running_at=None)
@@ -51,7 +51,7 @@ def reconcile_cordons(cluster: Cluster, recutter: Recutter | None, lease: Lease)
     to_mark = [cordon for node, cordon in closed.items() if node in unmarked and node not in refused]
     for cordon in to_mark[:MOST_WRITES]:
         _update(cordon, lease, is_written=True)  # first, so that a crash leaves no mark unaccounted for
-        if not _took(recutter.cordon, cordon, lease):
+        if not _took(partitioner.cordon, cordon, lease):
             _update(cordon, lease, is_written=cordon.is_written)
 
 
@@ -60,7 +60,7 @@ def _took(write: Callable[[str], None], cordon: Cordon, lease: Lease) -> bool:
     lease.renew()
     try:
         write(cordon.node)
-    except CannotRecut as refusal:
+    except PartitioningError as refusal:
         _update(cordon, lease, error=str(refusal))
         return False
     return True

@@ -12,8 +12,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.fleet.clusters import RECHECK_REQUESTED, manage_cluster, observe_cluster, release_cluster
-from scheduling.clusters.base import Change, ClusterUnavailable
-from scheduling.clusters.findings import Finding, printable
+from scheduling.clusters.base import ClusterUnavailable, TenancyChange
+from scheduling.clusters.findings import Finding, make_printable
 from scheduling.clusters.survey import Survey
 from scheduling.control.fleet.inspection import Inspection
 from scheduling.control.tenants.tenancy import desired_tenancy
@@ -130,18 +130,18 @@ def _findings(findings: Sequence[Finding]) -> list[dict[str, str]]:
     return list(map(asdict, kept))
 
 
-def _changes(changes: Sequence[Change]) -> dict[str, Any]:
+def _changes(changes: Sequence[TenancyChange]) -> dict[str, Any]:
     kept, room = [], ALL_DIFFS
     for change in changes[:MOST_CHANGES]:
         diff = _whole_lines(change.diff) if room > 0 else f"# {CUT}"
         room -= len(diff)
-        kept.append(asdict(replace(change, diff=diff, problem=_clipped(printable(change.problem), LONGEST_TEXT))))
+        kept.append(asdict(replace(change, diff=diff, problem=_clipped(make_printable(change.problem), LONGEST_TEXT))))
     counts = Counter(change.action for change in changes)
     return {"kept": kept, "counts": counts, "is_cut": room <= 0 or len(changes) > MOST_CHANGES}
 
 
 def _survey(survey: Survey) -> dict[str, Any]:
-    notes = [_clipped(printable(note), LONGEST_TEXT) for note in survey.notes[:MOST_NOTES]]
+    notes = [_clipped(make_printable(note), LONGEST_TEXT) for note in survey.notes[:MOST_NOTES]]
     is_cut = len(survey.tenants) > MOST_TENANTS or len(survey.notes) > MOST_NOTES
     return {"found": asdict(replace(survey, tenants=survey.tenants[:MOST_TENANTS], notes=notes)), "is_cut": is_cut}
 

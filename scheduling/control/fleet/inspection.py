@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 from django.utils import timezone
 
-from scheduling.clusters.base import Change
+from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.findings import LEVELS, Finding, ok, warning
 from scheduling.clusters.survey import Survey
 from scheduling.control.backends import get_backend
@@ -14,7 +14,7 @@ from tenants.errors import Conflict
 from tenants.models import Cluster, Tenant
 
 if TYPE_CHECKING:
-    from scheduling.clusters.kubernetes.tenancy.remains import Remains
+    from scheduling.clusters.kubernetes.tenancy.leftovers import Leftovers
 
 
 class Inspection:
@@ -22,7 +22,7 @@ class Inspection:
 
     def __init__(self, cluster: Cluster) -> None:
         # Late, as the client takes seconds to load.
-        from scheduling.clusters.kubernetes import KubernetesBackend
+        from scheduling.clusters.kubernetes.backend import KubernetesBackend
         from scheduling.clusters.kubernetes.inspector import Inspector
 
         backend = get_backend(cluster)
@@ -35,7 +35,7 @@ class Inspection:
         findings = [*self._inspector.examine(self._tenancy), _public_url()]
         return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[TenancyChange]:
         """Those that are blocked come first."""
         return sorted(self._inspector.preview(self._tenancy), key=lambda change: change.action != "blocked")
 
@@ -46,8 +46,8 @@ class Inspection:
         """By the namespace of each team that has a volume claim."""
         return self._inspector.storage_classes(set(Tenant.objects.teams().values_list("namespace", flat=True)))
 
-    def remains(self) -> "Remains":
-        return self._inspector.remains()
+    def remains(self) -> "Leftovers":
+        return self._inspector.find_leftovers()
 
 
 def _public_url() -> Finding:

@@ -6,7 +6,7 @@ from functools import cache
 
 from scheduling.actions.attempts.lifecycle import State, lock_job
 from scheduling.actions.jobs.adopt import adopt_job, submission_fingerprint, withdraw_job
-from scheduling.clusters.base import Intake, Submission
+from scheduling.clusters.base import Intake, KubectlJob
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import Source
 from scheduling.models import Job
@@ -17,7 +17,7 @@ MOST_A_CYCLE = 200  # so that a flood of them holds up no stop
 
 
 def record_submissions(
-    cluster: Cluster, intake: Intake | None, submissions: Sequence[Submission], now: datetime, lease: Lease
+    cluster: Cluster, intake: Intake | None, submissions: Sequence[KubectlJob], now: datetime, lease: Lease
 ) -> None:
     found = {submission.source.uid: submission for submission in submissions if submission.needs_gpus}
     jobs = _jobs(cluster, list(found))
@@ -25,7 +25,7 @@ def record_submissions(
         if job.state == State.WAITING and uid not in found and not (intake and intake.is_waiting(Source(**job.source))):
             withdraw(job.pk, "It was deleted, or ended, outside the portal.", now, lease)
 
-    def is_news(submission: Submission) -> bool:
+    def is_news(submission: KubectlJob) -> bool:
         job = jobs.get(submission.source.uid)
         return job is None or (job.state == State.WAITING and job.fingerprint != submission_fingerprint(submission))
 
@@ -41,18 +41,18 @@ def record_submissions(
                 adopt_job(job, submission, largest(), now)
 
 
-def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequence[Submission], lease: Lease) -> None:
+def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequence[KubectlJob], lease: Lease) -> None:
     """Only a job that the engine has chosen may hold GPU quota."""
     jobs = _jobs(cluster, [submission.source.uid for submission in submissions])
     for submission in submissions:
         job = jobs.get(submission.source.uid)
         if not submission.needs_gpus:
             lease.renew()
-            intake.let_through(submission.source)
+            intake.admit_without_gpus(submission.source)
         elif job and job.is_finished:
             lease.renew()
-            intake.turn_away(submission.source, job.message or "Fairway has recorded its end.")
-        elif submission.is_loose:
+            intake.reject(submission.source, job.message or "Fairway has recorded its end.")
+        elif submission.bypasses_engine:
             lease.renew()
             intake.hold(submission.source)
 

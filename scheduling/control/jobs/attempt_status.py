@@ -175,7 +175,7 @@ class AttemptObserver:
         """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
         finished_at = self.run.finished_at if self.run else None
         ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
-        if self.observation.dates_pods and not (attempt.bound_at or attempt.running_at or job.is_adopted):
+        if self.observation.tracks_pod_times and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_bound(changes, attempt, ended_at)
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef
 
 from scheduling.clusters.base import Backend
-from scheduling.manifests.desired import Crew, Endpoint, Upkeep
+from scheduling.manifests.desired import AuxiliaryObjects, Endpoint, TeamWorkers
 from scheduling.models import Attempt, Job
 from tenants.models import Cluster, Tenant
 
@@ -14,7 +14,7 @@ from tenants.models import Cluster, Tenant
 def reconcile_upkeep(cluster: Cluster, backend: Backend) -> None:
     serving = cluster.jobs.unfinished().exclude(kind=Job.Kind.BATCH)
     endpoints = (_endpoint(*row) for row in serving.values_list("tenant__namespace", "pk", "ports", "role_counts"))
-    backend.apply_upkeep(Upkeep(_crews(cluster), tuple(filter(None, endpoints))))
+    backend.apply_auxiliary_objects(AuxiliaryObjects(_crews(cluster), tuple(filter(None, endpoints))))
 
 
 def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[str, Any]]) -> Endpoint | None:
@@ -27,7 +27,7 @@ def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[st
     return None
 
 
-def _crews(cluster: Cluster) -> tuple[Crew, ...]:
+def _crews(cluster: Cluster) -> tuple[TeamWorkers, ...]:
     """An evicted job counts as missing until it runs again, or a drain could take the rest bit by bit."""
     ran_since = Attempt.objects.filter(job=OuterRef("job"), number__gt=OuterRef("number")).exclude(running_at=None)
     evictions = Attempt.objects.filter(
@@ -41,4 +41,4 @@ def _crews(cluster: Cluster) -> tuple[Crew, ...]:
     for attempt in Attempt.objects.live().filter(pool__cluster=cluster, outcome="").exclude(job__in=missing):
         gangs[attempt.tenant_id][attempt.key] = len(attempt.nodes)
     teams = Tenant.objects.filter(pk__in=gangs)
-    return tuple(Crew(team.namespace, gangs[team.pk], evicted[team.pk], team.drain_protected) for team in teams)
+    return tuple(TeamWorkers(team.namespace, gangs[team.pk], evicted[team.pk], team.drain_protected) for team in teams)

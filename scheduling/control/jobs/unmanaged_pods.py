@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from scheduling.actions.jobs.adopt import adopt_stray_pod
-from scheduling.clusters.base import Backend, Observation, Phase, Stray
+from scheduling.clusters.base import Backend, Observation, Phase, UnmanagedPod
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt
 from tenants.actions.audit import record
@@ -17,13 +17,15 @@ def record_strays(
     cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease
 ) -> Observation:
     """Returns the observation with each stray that is on record as a run, to be stopped like any other."""
-    if not observation.strays:
+    if not observation.unmanaged_pods:
         return observation
-    jobs = cluster.jobs.exclude(source_uid="").filter(source_uid__in=[stray.ref.key for stray in observation.strays])
+    jobs = cluster.jobs.exclude(source_uid="").filter(
+        source_uid__in=[stray.ref.key for stray in observation.unmanaged_pods]
+    )
     recorded = set(jobs.values_list("source_uid", flat=True))
     live = {attempt.key for attempt in Attempt.objects.live().filter(pool__cluster=cluster).only("run_key")}
     runs = dict(observation.runs)
-    for stray in observation.strays:
+    for stray in observation.unmanaged_pods:
         if stray.ref.key not in recorded:
             if stray.leaving or not cluster.is_managed or _outlives_its_job(stray, observation, live):
                 continue
@@ -34,14 +36,14 @@ def record_strays(
     return replace(observation, runs=runs)
 
 
-def _outlives_its_job(stray: Stray, observation: Observation, live: set[str]) -> bool:
+def _outlives_its_job(stray: UnmanagedPod, observation: Observation, live: set[str]) -> bool:
     """Its attempt still pays for it, and is about to stop it."""
-    run = observation.runs.get(stray.claims_run)
+    run = observation.runs.get(stray.labelled_run)
     is_deleted = run is not None and run.phase is Phase.DELETED and run.ref.namespace == stray.ref.namespace
-    return is_deleted and stray.claims_run in live
+    return is_deleted and stray.labelled_run in live
 
 
-def _record(cluster: Cluster, stray: Stray, observation: Observation, now: datetime, lease: Lease) -> None:
+def _record(cluster: Cluster, stray: UnmanagedPod, observation: Observation, now: datetime, lease: Lease) -> None:
     team = Tenant.objects.filter(namespace=stray.ref.namespace).first()
     node = next((node for node in observation.nodes if node.name == stray.node), None)
     pool = pool_of(cluster.pools.all(), node.model, node.labels) if node else None

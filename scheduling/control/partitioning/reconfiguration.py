@@ -11,8 +11,8 @@ from django.db.models import Max, Q
 from scheduling.actions.fleet import layout_steps as steps
 from scheduling.actions.fleet.layouts import cancel_layout_change
 from scheduling.clusters.base import ClusterUnavailable, ObservedNode
-from scheduling.clusters.findings import counted, printable, some
-from scheduling.clusters.partitioner import Answer, CannotRecut, Order, Recutter
+from scheduling.clusters.findings import format_count, join_names, make_printable
+from scheduling.clusters.partitioner import Partitioner, PartitioningError, PartitionRequest, PartitionStatus
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
 from tenants.actor import SCHEDULER
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 State = LayoutStep.State
 FATAL = {
-    Answer.FAILED: "The MIG manager reported failure. Its log on the node has the cause.",
-    Answer.OVERRULED: "Something else has changed the node's config label.",
+    PartitionStatus.FAILED: "The MIG manager reported failure. Its log on the node has the cause.",
+    PartitionStatus.OVERRIDDEN: "Something else has changed the node's config label.",
 }
 
 
@@ -34,8 +34,8 @@ class StepCancelled(Exception):
 
 
 class LayoutController:
-    def __init__(self, cluster: Cluster, recutter: Recutter, now: datetime, lease: Lease) -> None:
-        self.cluster, self.recutter, self.now, self.lease = cluster, recutter, now, lease
+    def __init__(self, cluster: Cluster, partitioner: Partitioner, now: datetime, lease: Lease) -> None:
+        self.cluster, self.partitioner, self.now, self.lease = cluster, partitioner, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
         if not self.steps.filter(Q(ended_at=None) | Q(state=State.APPLYING) | Q(has_cordoned=True)).exists():
             self.steps = self.steps.none()  # as in most cycles, which then ask nothing more
@@ -95,7 +95,7 @@ class LayoutController:
         if step.state == State.DRAINING:
             with self._writing(step):
                 steps.mark_publishing(step, self.now)
-        if self._publish(step) + timedelta(seconds=self.recutter.propagation_s) <= self.now:
+        if self._publish(step) + timedelta(seconds=self.partitioner.propagation_s) <= self.now:
             with self._writing(step):
                 steps.mark_applying(step)
             self._label(step)
@@ -104,7 +104,7 @@ class LayoutController:
         """Returns since when its config has been there. The nodes of one change share it, and so wait only once."""
         keep = self.steps.filter(change__state__in=LayoutChange.OPEN).values_list("config", flat=True)
         self.lease.renew()
-        is_new = self.recutter.publish(_order(step), set(keep))
+        is_new = self.partitioner.publish(_order(step), set(keep))
         earlier = self.steps.filter(config=step.config).aggregate(latest=Max("published_at"))["latest"]
         since: datetime = self.now if is_new else earlier or self.now
         self._set(step, published_at=since)
@@ -123,29 +123,29 @@ class LayoutController:
         if all(attempt.running_at for attempt in staying):
             self._set(step, has_cordoned=True)
             self.lease.renew()
-            self.recutter.cordon(step.node)
+            self.partitioner.cordon(step.node)
         if staying:
             protected = ", which no change may preempt" * step.change.preempts
-            return f"Waiting for the end of {counted(len(staying), 'job')}{protected}."
+            return f"Waiting for the end of {format_count(len(staying), 'job')}{protected}."
         if here:
-            return f"Waiting for {counted(len(here), 'job')} to stop."
-        pods = self.recutter.holders(step.node)
-        return printable(f"Waiting for pods that are not Fairway's to stop: {some(pods)}.") if pods else ""
+            return f"Waiting for {format_count(len(here), 'job')} to stop."
+        pods = self.partitioner.list_gpu_pods(step.node)
+        return make_printable(f"Waiting for pods that are not Fairway's to stop: {join_names(pods)}.") if pods else ""
 
     def _label(self, step: LayoutStep) -> None:
         self.lease.renew()
-        self.recutter.label(_order(step))
+        self.partitioner.apply(_order(step))
         self._set(step, labelled_at=self.now, deadline=self.now + timedelta(seconds=step.change.timeout_s))
 
     def _verify(self, step: LayoutStep, node: ObservedNode | None) -> None:
-        answer, layout = self.recutter.answer(_order(step)), step.change.layout
+        answer, layout = self.partitioner.get_status(_order(step)), step.change.layout
         offered = {"": node.gpus, **node.slices} if node and node.ready else {}
         if answer in FATAL:
-            raise CannotRecut(FATAL[answer])
-        if answer is Answer.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
+            raise PartitioningError(FATAL[answer])
+        if answer is PartitionStatus.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
             with self._writing(step):
                 steps.finish_step(step, self.now)
-        elif answer is Answer.SUCCESS:
+        elif answer is PartitionStatus.SUCCESS:
             self._set(step, message=f"The node advertises {describe_devices(offered)}, and not yet {layout}.")
         else:
             self._set(step, message=f"The MIG manager {f'says {answer}' if answer else 'has not answered'}.")
@@ -159,8 +159,8 @@ class LayoutController:
                     continue
             try:
                 self.lease.renew()
-                self.recutter.uncordon(step.node)
-            except (CannotRecut, ClusterUnavailable) as fault:
+                self.partitioner.uncordon(step.node)
+            except (PartitioningError, ClusterUnavailable) as fault:
                 log.info("%s is still cordoned: %s", step, fault)
                 continue
             with self.lease.writing():
@@ -173,10 +173,10 @@ class LayoutController:
             failure = ""
             try:
                 yield
-            except CannotRecut as fault:
-                failure = printable(str(fault))
+            except PartitioningError as fault:
+                failure = make_printable(str(fault))
             except ClusterUnavailable as fault:
-                self._set(step, message=printable(str(fault)))
+                self._set(step, message=make_printable(str(fault)))
             if not (failure or step.ended_at) and step.deadline and step.deadline <= self.now:
                 failure = f"It was not done within {rough_duration(step.change.timeout_s)}. {step.message}"
             if failure:
@@ -198,8 +198,8 @@ class LayoutController:
             yield
 
 
-def _order(step: LayoutStep) -> Order:
-    return Order(step.node, step.config, step.change.layout)
+def _order(step: LayoutStep) -> PartitionRequest:
+    return PartitionRequest(step.node, step.config, step.change.layout)
 
 
 def _offering_nothing(node: ObservedNode, cards: int) -> ObservedNode:

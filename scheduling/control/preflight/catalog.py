@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from scheduling.clusters.preflight import Namespaces
+from scheduling.clusters.preflight import PreflightClient
 from scheduling.control.lease import Lease
 from scheduling.models import Catalog
 from tenants.models import Cluster
@@ -13,7 +13,7 @@ CATALOG_EVERY = timedelta(seconds=5)
 _catalogued_at: dict[UUID, datetime] = {}  # by cluster
 
 
-def record_catalog(cluster: Cluster, namespaces: Namespaces, now: datetime, lease: Lease) -> None:
+def record_catalog(cluster: Cluster, namespaces: PreflightClient, now: datetime, lease: Lease) -> None:
     """Stores the cluster's operators, training runtimes and limits on a pod's size, when that changes."""
     if (last := _catalogued_at.get(cluster.uid)) and abs(now - last) < CATALOG_EVERY:
         return

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from scheduling.clusters.base import Backend
-from scheduling.clusters.preflight import Namespaces
+from scheduling.clusters.preflight import PreflightClient
 from scheduling.control.backends import get_backend, get_namespaces
 from scheduling.control.preflight.disks import choose_node_for_disk, list_unshareable_disks
 from scheduling.control.reconcile import build_workload
@@ -41,7 +41,7 @@ def check_draft(job: Job) -> PreflightResult:
 
 def check_references(
     job: Job,
-    namespaces: Namespaces,
+    namespaces: PreflightClient,
     problems: list[str],
     brought: Collection[Manifest] = (),
     restarting: int | None = None,

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from django.db.models import Count, Min, Q
 
-from scheduling.clusters.preflight import Namespaces
+from scheduling.clusters.preflight import PreflightClient
 from scheduling.credentials.companion_secrets import ERASED, version_of
 from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM
 
 
-def provide_companions(job: Job, namespaces: Namespaces) -> list[str]:
+def provide_companions(job: Job, namespaces: PreflightClient) -> list[str]:
     """Applies the objects that came with the job's manifest, and returns a sentence on each that has to wait.
 
     One is not changed under a job that is ahead of this one and brought another version of it.

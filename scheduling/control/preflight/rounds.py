@@ -15,7 +15,7 @@ from scheduling.actions.attempts.lifecycle import FEW_JOBS, erase_secrets, lock_
 from scheduling.actions.attempts.preemption import release_holds
 from scheduling.actions.jobs.preflight import fail_refused_jobs
 from scheduling.clusters.base import Backend, ClusterUnavailable
-from scheduling.clusters.preflight import Namespaces
+from scheduling.clusters.preflight import PreflightClient
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.preflight.checks import check_references, dry_run_pods
 from scheduling.control.preflight.companions import provide_companions
@@ -59,7 +59,9 @@ class _Group(NamedTuple):
 class PreflightController:
     """One cycle's checks in a real cluster."""
 
-    def __init__(self, cluster: Cluster, backend: Backend, namespaces: Namespaces, now: datetime, lease: Lease) -> None:
+    def __init__(
+        self, cluster: Cluster, backend: Backend, namespaces: PreflightClient, now: datetime, lease: Lease
+    ) -> None:
         self.cluster, self.backend, self.namespaces, self.now, self.lease = cluster, backend, namespaces, now, lease
         self.checks = _checks[cluster.uid]
         self.findings: dict[str | None, PreflightResult] = {}

@@ -47,7 +47,7 @@ def simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
 
 def attribute_readings(cluster: Cluster, attempts: Sequence[Attempt], sample: Sample) -> ByAttempt:
     """By the cluster's word on whose each pod is. Names prove nothing, and operators reuse them between attempts."""
-    keys = get_backend(cluster).pod_runs() if attempts else {}
+    keys = get_backend(cluster).map_pods_to_runs() if attempts else {}
     by_key = {attempt.key: attempt for attempt in attempts}
     nodes = {attempt.pk: set(attempt.nodes) for attempt in attempts}
     own: ByAttempt = {}

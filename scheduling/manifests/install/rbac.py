@@ -8,7 +8,7 @@ TEAM_ROLE = "fairway-team"
 KUEUE_CONFIG, KUEUE_DEPLOYMENT = "kueue-manager-config", "kueue-controller-manager"
 VOLCANO_CONFIG, VOLCANO_DEPLOYMENT = "volcano-scheduler-configmap", "volcano-scheduler"
 
-KEEP = "list create patch delete"  # what it takes to apply an object and prune it
+MANAGE = "list create patch delete"  # what it takes to apply an object and prune it
 
 
 def rule(group: str, resources: str, verbs: str, name: str = "") -> Manifest:
@@ -27,14 +27,14 @@ ALWAYS = (
     rule("", "serviceaccounts persistentvolumes services", "get"),
     rule("storage.k8s.io", "storageclasses", "get"),
     rule("trainer.kubeflow.org", "clustertrainingruntimes trainingruntimes", "list"),
-    rule("", "resourcequotas services", f"{KEEP} watch"),
-    rule("", "limitranges", KEEP),
+    rule("", "resourcequotas services", f"{MANAGE} watch"),
+    rule("", "limitranges", MANAGE),
     rule("", "persistentvolumeclaims", "get list create"),
     rule("batch", "jobs", "get list watch create patch deletecollection"),
-    rule("policy", "poddisruptionbudgets", f"{KEEP} watch"),
-    rule("scheduling.k8s.io", "priorityclasses", KEEP),
-    rule("networking.k8s.io", "networkpolicies", KEEP),
-    rule("admissionregistration.k8s.io", "validatingadmissionpolicies validatingadmissionpolicybindings", KEEP),
+    rule("policy", "poddisruptionbudgets", f"{MANAGE} watch"),
+    rule("scheduling.k8s.io", "priorityclasses", MANAGE),
+    rule("networking.k8s.io", "networkpolicies", MANAGE),
+    rule("admissionregistration.k8s.io", "validatingadmissionpolicies validatingadmissionpolicybindings", MANAGE),
     rule("rbac.authorization.k8s.io", "roles rolebindings", "list"),
     rule("rbac.authorization.k8s.io", "rolebindings", "create patch delete", TEAM_ROLE),
     rule("rbac.authorization.k8s.io", "roles", "create patch delete escalate bind", TEAM_ROLE),
@@ -53,7 +53,7 @@ BY_QUEUEING = {
         rule(
             "kueue.x-k8s.io",
             "admissionchecks clusterqueues cohorts localqueues resourceflavors workloadpriorityclasses",
-            KEEP,
+            MANAGE,
         ),
         rule("kueue.x-k8s.io", "workloads", "get list watch patch"),
         rule("kueue.x-k8s.io", "admissionchecks/status workloads/status", "patch"),
@@ -66,9 +66,9 @@ BY_QUEUEING = {
     "volcano": (
         rule("", "configmaps", "get", VOLCANO_CONFIG),
         rule("apps", "deployments", "get", VOLCANO_DEPLOYMENT),
-        rule("scheduling.volcano.sh", "queues", KEEP),
+        rule("scheduling.volcano.sh", "queues", MANAGE),
         rule("scheduling.volcano.sh", "podgroups", "list create"),
-        rule("topology.volcano.sh", "hypernodes", KEEP),
+        rule("topology.volcano.sh", "hypernodes", MANAGE),
     ),
 }
 
@@ -86,5 +86,7 @@ DRA = (
 NUMA_TOPOLOGY = (rule("topology.node.k8s.io", "noderesourcetopologies", "list watch"),)
 
 
-def rights(queueing: str, *, layouts: bool = False, dra: bool = False, numa_topology: bool = False) -> list[Manifest]:
+def list_rules(
+    queueing: str, *, layouts: bool = False, dra: bool = False, numa_topology: bool = False
+) -> list[Manifest]:
     return [*ALWAYS, *BY_QUEUEING[queueing], *LAYOUTS * layouts, *DRA * dra, *NUMA_TOPOLOGY * numa_topology]

@@ -29,7 +29,7 @@ VOLCANO: Manifest = {
 BY_QUEUEING = {"kueue": KUEUE, "volcano": VOLCANO}
 
 
-def settings_for(queueing: str, dra: str = "") -> Manifest:
+def get_required_settings(queueing: str, dra: str = "") -> Manifest:
     if queueing == "kueue" and dra:
         return KUEUE | {"resources": {"deviceClassMappings": kueue_mappings(dra)}}
     return BY_QUEUEING[queueing]

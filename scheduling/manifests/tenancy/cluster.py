@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from scheduling.manifests.desired import DesiredTier, Dialect, Tenancy
+from scheduling.manifests.desired import DesiredTier, ManifestOptions, Tenancy
 from scheduling.manifests.names import TIER, Manifest, metadata, tier_name
 from scheduling.manifests.tenancy.kueue import kueue_manifests
 from scheduling.manifests.tenancy.namespace import namespace_manifests
@@ -11,17 +11,17 @@ from scheduling.manifests.tenancy.policies import policy_manifests
 from scheduling.manifests.tenancy.volcano import volcano_manifests
 
 
-def cluster_manifests(tenancy: Tenancy, dialect: Dialect) -> Iterator[Manifest]:
-    yield from policy_manifests(dialect.owner, dialect.queueing, tenancy.gpu_resources)
-    yield from pod_security_manifests(tenancy, dialect.owner)
-    yield from tenancy_manifests(tenancy, dialect.owner, claims=bool(dialect.dra))
-    if dialect.queueing == "kueue":
-        yield from kueue_manifests(tenancy, dialect.owner, dialect.model_label, dialect.dra)
-    elif dialect.queueing == "volcano":
-        yield from volcano_manifests(tenancy, dialect.owner, dialect.topology_labels)
+def cluster_manifests(tenancy: Tenancy, options: ManifestOptions) -> Iterator[Manifest]:
+    yield from policy_manifests(options.owner, options.queueing, tenancy.gpu_resources)
+    yield from pod_security_manifests(tenancy, options.owner)
+    yield from common_manifests(tenancy, options.owner, claims=bool(options.dra))
+    if options.queueing == "kueue":
+        yield from kueue_manifests(tenancy, options.owner, options.model_label, options.dra)
+    elif options.queueing == "volcano":
+        yield from volcano_manifests(tenancy, options.owner, options.topology_labels)
 
 
-def tenancy_manifests(tenancy: Tenancy, owner: str, *, claims: bool = False) -> Iterator[Manifest]:
+def common_manifests(tenancy: Tenancy, owner: str, *, claims: bool = False) -> Iterator[Manifest]:
     """What is the same under any queueing."""
     for tier in tenancy.tiers:
         yield _priority_class(tier, owner)

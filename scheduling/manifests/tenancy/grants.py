@@ -47,7 +47,7 @@ class Control:
 
 
 # As in k8s.io/pod-security-admission for Kubernetes 1.34. A test compares the policy's verdicts with the real ones.
-OF_BOTH = (
+COMMON_CONTROLS = (
     Control("securityContext.appArmorProfile.type", "RuntimeDefault Localhost"),
     Control("securityContext.seccompProfile.type", "RuntimeDefault Localhost"),
     Control("securityContext.seLinuxOptions.type", "container_t container_init_t container_kvm_t container_engine_t"),
@@ -55,8 +55,8 @@ OF_BOTH = (
     Control("securityContext.seLinuxOptions.role"),
     Control("securityContext.windowsOptions.hostProcess", "false"),
 )
-OF_PODS = (
-    *OF_BOTH,
+POD_CONTROLS = (
+    *COMMON_CONTROLS,
     *(Control(name, "false") for name in ("hostNetwork", "hostPID", "hostIPC")),
     Control("volumes[].hostPath.path"),
     Control("volumes[].hostPath.type", "Directory File Socket CharDevice BlockDevice"),  # the others create the path
@@ -69,8 +69,8 @@ OF_PODS = (
     ),
 )
 HOST_PORTS = Control("ports[].hostPort", "0")
-OF_CONTAINERS = (
-    *OF_BOTH,
+CONTAINER_CONTROLS = (
+    *COMMON_CONTROLS,
     Control("securityContext.privileged", "false"),
     Control("securityContext.procMount", "Default"),
     Control(
@@ -87,7 +87,7 @@ OF_CONTAINERS = (
 THE_POD = "(pod)"  # in place of a container's name
 
 
-def granted_by(pod: Manifest, *, to_kubectl: bool = False) -> dict[str, list[str]]:
+def find_grants(pod: Manifest, *, to_kubectl: bool = False) -> dict[str, list[str]]:
     """Returns what a pool's `pod` sets that `baseline` forbids, for the pod and by the name of each container.
 
     The author of a job made with kubectl writes every container and variable. So such a job gets nothing that is meant
@@ -97,26 +97,26 @@ def granted_by(pod: Manifest, *, to_kubectl: bool = False) -> dict[str, list[str
     paths = {
         volume["name"]: volume["hostPath"].get("path") for volume in spec.get("volumes", ()) if "hostPath" in volume
     }
-    granted = {THE_POD: [text for control in OF_PODS for text in control.beyond_baseline(spec)]}
+    granted = {THE_POD: [text for control in POD_CONTROLS for text in control.beyond_baseline(spec)]}
     for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
         if container["name"] == MAIN_CONTAINER or not to_kubectl:
             mounts = [m for m in container.get("volumeMounts", ()) if not (to_kubectl and m.get("subPathExpr"))]
             granted[container["name"]] = [
-                *(text for control in (*OF_CONTAINERS, HOST_PORTS) for text in control.beyond_baseline(container)),
-                *(text for m in mounts if m.get("name") in paths for text in _ways_to_mount(paths[m["name"]], m)),
+                *(text for control in (*CONTAINER_CONTROLS, HOST_PORTS) for text in control.beyond_baseline(container)),
+                *(text for m in mounts if m.get("name") in paths for text in _list_allowed_mounts(paths[m["name"]], m)),
             ]
     return {holder: texts for holder, texts in granted.items() if texts}
 
 
-def granting_pools(tenant: DesiredTenant, tenancy: Tenancy) -> list[str]:
+def list_granting_pools(tenant: DesiredTenant, tenancy: Tenancy) -> list[str]:
     """Returns the team's pools whose workers its namespace's Pod Security level would refuse."""
     if not tenant.namespace or tenant.rules.pod_security != BASELINE:
         return []
     held = (pool for pool in tenancy.pools if pool.name in tenant.shares and tenant.shares[pool.name].limit != 0)
-    return [pool.name for pool in held if granted_by(pool.pod)]
+    return [pool.name for pool in held if find_grants(pool.pod)]
 
 
-def _ways_to_mount(path: str, mount: Manifest) -> Iterator[str]:
+def _list_allowed_mounts(path: str, mount: Manifest) -> Iterator[str]:
     """Yields the granted mount of a host path, and each that is less than it, in the policy's words."""
     below = "".join(f", {key} {mount[key]}" for key in ("subPath", "subPathExpr") if mount.get(key))
     for access in ("read-only",) if mount.get("readOnly") else ("read-only", "writable"):

@@ -13,10 +13,10 @@ from scheduling.manifests.names import (
     TENANT,
     TIER,
     Manifest,
-    compose,
+    compose_name,
+    format_timestamp,
     metadata,
     tier_name,
-    timestamp,
 )
 from scheduling.manifests.tenancy.namespace import most_slices, slice_limits
 from scheduling.manifests.workload import dra
@@ -28,7 +28,9 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"  # on a pod that Kueue started
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
-KUEUES_POD = "kueue.x-k8s.io/managed"  # on a pod that Kueue holds behind its gate, rather than by suspending a job
+MANAGED_POD_LABEL = (
+    "kueue.x-k8s.io/managed"  # on a pod that Kueue holds behind its gate, rather than by suspending a job
+)
 GATE = "kueue.x-k8s.io/admission"
 
 # Stated, though it is the default, so that an edit which lets Kueue preempt is undone.
@@ -49,13 +51,15 @@ def local_queue_name(pool: str) -> str:
     return f"pool-{pool}"  # the prefix keeps a pool called "default" apart from the intake
 
 
-def check_name(owner: str) -> str:
-    return compose(owner, "fairway-placement")
+def admission_check_name(owner: str) -> str:
+    return compose_name(owner, "fairway-placement")
 
 
 def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str, counted: str = "") -> Iterator[Manifest]:
     """Each object comes after those that it refers to. `counted` is what quotas count under DRA."""
-    yield _object("AdmissionCheck", metadata(owner, check_name(owner)), spec={"controllerName": PREFIX + "engine"})
+    yield _object(
+        "AdmissionCheck", metadata(owner, admission_check_name(owner)), spec={"controllerName": PREFIX + "engine"}
+    )
     for tier in tenancy.tiers:
         meta = metadata(owner, tier_name(owner, tier.name), labels={TIER: tier.name})
         yield _object("WorkloadPriorityClass", meta, value=tier.priority)
@@ -78,9 +82,9 @@ def active_check_status(owner: str, now: datetime) -> Manifest:
         "status": "True",
         "reason": "Active",
         "message": "Fairway answers this check",
-        "lastTransitionTime": timestamp(now),
+        "lastTransitionTime": format_timestamp(now),
     }
-    return _object("AdmissionCheck", {"name": check_name(owner)}, status={"conditions": [condition]})
+    return _object("AdmissionCheck", {"name": admission_check_name(owner)}, status={"conditions": [condition]})
 
 
 def ready_check_status(
@@ -88,10 +92,10 @@ def ready_check_status(
 ) -> Manifest:
     """Lets Kueue start a job. A portal job needs no pod set updates, as it already carries its labels and its gate."""
     check = {
-        "name": check_name(owner),
+        "name": admission_check_name(owner),
         "state": "Ready",
         "message": "Placed by Fairway",
-        "lastTransitionTime": timestamp(now),
+        "lastTransitionTime": format_timestamp(now),
         **({"podSetUpdates": list(updates)} if updates else {}),
     }
     # The version ties the answer to the reservation that was seen.
@@ -112,7 +116,7 @@ def _unlimited_groups(tenancy: Tenancy, owner: str) -> list[Manifest]:
     groups = []
     for index in range(MOST_UNLIMITED_GROUPS):
         if covered := names[index * RESOURCES_PER_GROUP : (index + 1) * RESOURCES_PER_GROUP]:
-            flavor = compose(owner, f"fairway-intake-{index + 1}" if index else "fairway-intake")
+            flavor = compose_name(owner, f"fairway-intake-{index + 1}" if index else "fairway-intake")
             quotas = [{"name": name, "nominalQuota": UNLIMITED} for name in covered]
             groups.append({"coveredResources": covered, "flavors": [{"name": flavor, "resources": quotas}]})
     return groups
@@ -120,7 +124,7 @@ def _unlimited_groups(tenancy: Tenancy, owner: str) -> list[Manifest]:
 
 def _intake(tenancy: Tenancy, owner: str, groups: list[Manifest]) -> Iterator[Manifest]:
     """Yields a queue that covers no GPU, in which kubectl's CPU jobs start and its GPU jobs wait, holding nothing."""
-    name = compose(owner, "fairway-intake")
+    name = compose_name(owner, "fairway-intake")
     spec = {"namespaceSelector": {"matchLabels": {OWNER: owner}}, "resourceGroups": groups}
     yield _object("ClusterQueue", metadata(owner, name), spec=spec)
     for tenant in tenancy.tenants:
@@ -143,7 +147,7 @@ class _PoolTree:
         self.counted = counted
         self.pool = pool
         self.owner = owner
-        self.root = compose(owner, f"pool-{pool.name}")  # the flavor's too; one part, so never a tenant's name
+        self.root = compose_name(owner, f"pool-{pool.name}")  # the flavor's too; one part, so never a tenant's name
         self.children: dict[str | None, list[DesiredTenant]] = defaultdict(list)
         for tenant in tenancy.tenants:
             self.children[tenant.parent].append(tenant)
@@ -159,7 +163,7 @@ class _PoolTree:
 
     def _below(self, parent: str | None, cohort: str) -> Iterator[Manifest]:
         for tenant in filter(self._uses_pool, self.children[parent]):
-            name = compose(self.owner, tenant.name, self.pool.name)
+            name = compose_name(self.owner, tenant.name, self.pool.name)
             labels = {TENANT: tenant.name, POOL: self.pool.name}
             meta = metadata(self.owner, name, labels=labels)
             groups = self._gpus(self._quota(tenant))
@@ -171,7 +175,7 @@ class _PoolTree:
                 "cohortName": cohort,
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
                 "preemption": NEVER_PREEMPT,
-                "admissionChecksStrategy": {"admissionChecks": [{"name": check_name(self.owner)}]},
+                "admissionChecksStrategy": {"admissionChecks": [{"name": admission_check_name(self.owner)}]},
                 "resourceGroups": [*_with_slices(groups, self._slice_limits(tenant)), *self.unlimited],
             }
             yield _object("ClusterQueue", meta, spec=spec)

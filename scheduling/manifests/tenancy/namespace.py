@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
 from scheduling.manifests.install.rbac import TEAM_ROLE, rule
 from scheduling.manifests.names import GPU, GRANTS, MANAGED, POD_SECURITY, TENANT, TIERS, Manifest, metadata, tier_name
-from scheduling.manifests.tenancy.grants import BASELINE, granting_pools
+from scheduling.manifests.tenancy.grants import BASELINE, list_granting_pools
 from scheduling.manifests.workload import dra
 from scheduling.pods.kinds import KUBECTL_KINDS, POD, TRAIN_JOB
 from tenants.formats.units import format_bytes, format_cpu
@@ -46,16 +46,18 @@ def namespace_manifests(
     tiers = [tier_name(owner, tier.name) for tier in tenancy.tiers if not rules.tiers or tier.name in rules.tiers]
     labels = {MANAGED: "true", TENANT: tenant.name, ENFORCE: rules.pod_security, WARN: rules.pod_security}
     annotations = {TIERS: ",".join(tiers)}
-    if pools := granting_pools(tenant, tenancy):
+    if pools := list_granting_pools(tenant, tenancy):
         labels |= {ENFORCE: "privileged", AUDIT: BASELINE, POD_SECURITY: BASELINE}
         annotations[GRANTS] = ",".join(pools)
     meta = metadata(owner, namespace, labels=labels) | {"annotations": annotations}
     yield {"apiVersion": "v1", "kind": "Namespace", "metadata": meta}
     yield inside("v1", "LimitRange", spec={"limits": _limits(rules)})
     yield inside(
-        "v1", "ResourceQuota", spec={"hard": _hard(tenant, tenancy) | (_claims(tenant, tenancy) if claims else {})}
+        "v1",
+        "ResourceQuota",
+        spec={"hard": _hard_limits(tenant, tenancy) | (_claim_limits(tenant, tenancy) if claims else {})},
     )
-    yield inside("networking.k8s.io/v1", "NetworkPolicy", spec=_apart_from_other_teams())
+    yield inside("networking.k8s.io/v1", "NetworkPolicy", spec=_network_policy_spec())
     yield inside(f"{RBAC}/v1", "Role", TEAM_ROLE, rules=TEAM_RULES)
     if rules.group:
         role = {"apiGroup": RBAC, "kind": "Role", "name": TEAM_ROLE}
@@ -67,11 +69,11 @@ def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy, resource: str = GPU) -> i
     """Returns the sum of its limits in the pools with this resource. The pool's size stands for a missing limit."""
     return sum(
         max(share.guaranteed, pool.gpus) if share.limit is None else share.limit
-        for pool, share in shares_of(tenant, tenancy, resource)
+        for pool, share in list_shares(tenant, tenancy, resource)
     )
 
 
-def shares_of(tenant: DesiredTenant, tenancy: Tenancy, resource: str) -> list[tuple[DesiredPool, PoolShare]]:
+def list_shares(tenant: DesiredTenant, tenancy: Tenancy, resource: str) -> list[tuple[DesiredPool, PoolShare]]:
     """Returns the tenant's quota in each pool whose GPUs are requested under this name."""
     pools = (pool for pool in tenancy.pools if pool.resource == resource and pool.name in tenant.shares)
     return [(pool, tenant.shares[pool.name]) for pool in pools]
@@ -97,12 +99,12 @@ def most_slices(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> int:
     return sum(max(slice_limits(tenant, [pool]).values(), default=0) for pool in pools)
 
 
-def _claims(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+def _claim_limits(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
     counts = {dra.GPU_CLASS: gpu_limit(tenant, tenancy), dra.MIG_CLASS: most_slices(tenant, tenancy.pools)}
     return {dra.quota_key(device_class): str(count) for device_class, count in counts.items()}
 
 
-def _hard(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+def _hard_limits(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
     # The limit, and never the guarantee: that would let only a part of a borrowing gang exist.
     caps = _amounts(tenant.rules.cpu_limit, tenant.rules.memory_limit)
     counts = {resource: gpu_limit(tenant, tenancy, resource) for resource in tenancy.gpu_resources}
@@ -120,7 +122,7 @@ def _limits(rules: TeamRules) -> list[Manifest]:
     return limits
 
 
-def _apart_from_other_teams() -> Manifest:
+def _network_policy_spec() -> Manifest:
     """Traffic may come from the team itself and from what is no team: an ingress controller, or Prometheus."""
     no_team = {"matchExpressions": [{"key": MANAGED, "operator": "DoesNotExist"}]}
     sources = [{"podSelector": {}}, {"namespaceSelector": no_team}]

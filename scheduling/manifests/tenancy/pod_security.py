@@ -8,15 +8,25 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import GATE, GRANT, GRANTS, HOSTNAME, OWNER, POD_SECURITY, PREFIX, Manifest, compose
+from scheduling.manifests.names import (
+    GATE,
+    GRANT,
+    GRANTS,
+    HOSTNAME,
+    OWNER,
+    POD_SECURITY,
+    PREFIX,
+    Manifest,
+    compose_name,
+)
 from scheduling.manifests.tenancy.grants import (
     BASELINE,
+    CONTAINER_CONTROLS,
     HOST_PORTS,
-    OF_CONTAINERS,
-    OF_PODS,
+    POD_CONTROLS,
     THE_POD,
-    granted_by,
-    granting_pools,
+    find_grants,
+    list_granting_pools,
 )
 from scheduling.manifests.tenancy.policies import TRUSTED, asks_for_gpus, has_gpus, policy, resource_rule
 from scheduling.pods.requests import MAIN_CONTAINER
@@ -28,10 +38,10 @@ APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
 
 def pod_security_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
     """Yields the policies and bindings that stand in for `baseline`, if any team has a pool that needs them."""
-    used = {name for tenant in tenancy.tenants for name in granting_pools(tenant, tenancy)}
+    used = {name for tenant in tenancy.tenants for name in list_granting_pools(tenant, tenancy)}
     pods = {pool.name: pool.pod for pool in tenancy.pools if pool.name in used}
     namespaces = {OWNER: owner, POD_SECURITY: BASELINE}
-    if own := sorted({name for pod in pods.values() for name in granted_by(pod)} - {THE_POD, MAIN_CONTAINER}):
+    if own := sorted({name for pod in pods.values() for name in find_grants(pod)} - {THE_POD, MAIN_CONTAINER}):
         rule = f"!(object.?container.orValue('') in {json.dumps(own)}) || ({TRUSTED})"
         message = "This container is the pool's own, and has rights that the team does not."
         connections = resource_rule("", ["pods/exec", "pods/attach"], ["CONNECT"])
@@ -42,7 +52,7 @@ def pod_security_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
     writes = resource_rule("", ["pods", "pods/ephemeralcontainers"])
     probe = resource_rule("", ["secrets"], ["CREATE"]) | {"resourceNames": [PROBE]}
     rules = [
-        ("request.kind.kind == 'Pod'", f"In force: {compose(owner, 'version', json.dumps(variables))}."),
+        ("request.kind.kind == 'Pod'", f"In force: {compose_name(owner, 'version', json.dumps(variables))}."),
         ("size(variables.refused) == 0", "This pod violates PodSecurity baseline."),
     ]
     guard, binding = policy(owner, "pod-security", [writes, probe], variables, rules, namespaces)
@@ -57,9 +67,9 @@ def pod_security_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
     yield from (guard, binding)
 
 
-def probe_answer(manifests: Sequence[Manifest], owner: str) -> str:
+def get_probe_message(manifests: Sequence[Manifest], owner: str) -> str:
     """Returns what the policy among these manifests says when it refuses the probe."""
-    name = compose(owner, "fairway-pod-security")
+    name = compose_name(owner, "fairway-pod-security")
     return str(next(m for m in manifests if m["metadata"]["name"] == name)["spec"]["validations"][0]["message"])
 
 
@@ -75,7 +85,7 @@ def _mounts(granted: str) -> str:
 
 def _variables(pods: Mapping[str, Manifest], gpu_resources: Sequence[str]) -> dict[str, str]:
     def by_pool(*, to_kubectl: bool) -> str:
-        grants = {name: granted_by(pod, to_kubectl=to_kubectl) for name, pod in sorted(pods.items())}
+        grants = {name: find_grants(pod, to_kubectl=to_kubectl) for name, pod in sorted(pods.items())}
         return f"dyn({json.dumps({name: found for name, found in grants.items() if found}, ensure_ascii=False)})"
 
     # No team can write the label, on a pod or on anything that makes pods: see the policy for grants.
@@ -95,14 +105,14 @@ def _variables(pods: Mapping[str, Manifest], gpu_resources: Sequence[str]) -> di
         f"(c.name != '{MAIN_CONTAINER}' ? variables.grants[?c.name].orValue([]) : []))"
     )
     of_container = [
-        *(control.expression("c") for control in OF_CONTAINERS),
+        *(control.expression("c") for control in CONTAINER_CONTROLS),
         f"(has(object.spec.hostNetwork) ? [] : {HOST_PORTS.expression('c')})",  # there each port is the host's
         _mounts(granted),
     ]
     profile = "object.metadata.annotations[key]"
     is_confined = f"{profile} in ['', 'runtime/default'] || {profile}.startsWith('localhost/')"
     of_pod = [
-        *(control.expression("object.spec") for control in OF_PODS),
+        *(control.expression("object.spec") for control in POD_CONTROLS),
         f"object.metadata.?annotations.orValue({{}})"
         f".map(key, key.startsWith('{APPARMOR_ANNOTATION}') && !({is_confined}), key + '=' + {profile})",
     ]

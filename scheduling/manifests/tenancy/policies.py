@@ -29,7 +29,7 @@ from scheduling.manifests.names import (
     WORKER,
     WORKERS,
     Manifest,
-    compose,
+    compose_name,
     metadata,
 )
 from scheduling.manifests.tenancy import kueue
@@ -50,13 +50,13 @@ OUR_ANNOTATIONS = [
     *(OBJECT, CREATED, ROLE_SIZES, PLACED),  # of an attempt that an operator runs
 ]
 # Each would have Kueue start pods under a Workload other than the one that the engine saw.
-KUEUE_SHORTCUTS = [
+KUEUE_BYPASSES = [
     "kueue.x-k8s.io/prebuilt-workload-name",
     "kueue.x-k8s.io/elastic-job",
     "kueue.x-k8s.io/pod-suspending-parent",
 ]
 # Kueue stops nothing that has lost these labels, or that it takes for a part of another job.
-KUEUE_MARKS = [kueue.KUEUES_POD, "kueue.x-k8s.io/pod-group-name"]
+KUEUE_LABELS = [kueue.MANAGED_POD_LABEL, "kueue.x-k8s.io/pod-group-name"]
 PARENTS = sorted({kind.name for kind in JOB_KINDS.values()} | {"RayCluster", "StatefulSet"})
 
 # The server's defaults, stated so that a policy which has not drifted reads back as it was written.
@@ -75,7 +75,7 @@ PORTAL = (
 )
 
 
-def _same_but_for(now: str, before: str, keys: Sequence[str]) -> str:
+def _same_except(now: str, before: str, keys: Sequence[str]) -> str:
     """Returns an expression for whether two mappings differ in no other keys than these."""
     same = f"key in {list(keys)} || (key in {now} && key in {before} && {now}[key] == {before}[key])"
     return f"{now}.all(key, {same}) && {before}.all(key, {same})"
@@ -84,9 +84,9 @@ def _same_but_for(now: str, before: str, keys: Sequence[str]) -> str:
 # Ray's autoscaler runs in the team's namespace, so it is not trusted. A portal job's pods beyond the plan stay gated.
 IS_RAY_SCALING = (
     f"request.resource.resource == 'rayclusters' && oldObject.metadata.?labels[?'{OWNER}'].hasValue() && "
-    f"{_same_but_for('object.spec', 'oldObject.spec', ['workerGroupSpecs'])} && "
+    f"{_same_except('object.spec', 'oldObject.spec', ['workerGroupSpecs'])} && "
     "object.spec.workerGroupSpecs.all(now, oldObject.spec.workerGroupSpecs.exists(before, "
-    f"{_same_but_for('now', 'before', ['replicas', 'scaleStrategy'])}))"
+    f"{_same_except('now', 'before', ['replicas', 'scaleStrategy'])}))"
 )
 KEEPS_SPEC = f"(object.?spec == oldObject.?spec || ({IS_RAY_SCALING}))"
 
@@ -201,10 +201,10 @@ def _rules_for_teams(with_kueue: bool) -> Iterator[Rule]:
             f"Once a job exists, Fairway chooses the queue: leave its label {kueue.QUEUE_LABEL} as it is.",
         )
         yield (
-            f"({_unchanged('labels', KUEUE_SHORTCUTS)} && {_unchanged('annotations', KUEUE_SHORTCUTS)})",
-            f"Fairway cannot schedule a job that has {' or '.join(KUEUE_SHORTCUTS)}.",
+            f"({_unchanged('labels', KUEUE_BYPASSES)} && {_unchanged('annotations', KUEUE_BYPASSES)})",
+            f"Fairway cannot schedule a job that has {' or '.join(KUEUE_BYPASSES)}.",
         )
-        yield f"oldObject == null || {_unchanged('labels', KUEUE_MARKS)}", "Only Kueue changes its labels."
+        yield f"oldObject == null || {_unchanged('labels', KUEUE_LABELS)}", "Only Kueue changes its labels."
         yield "variables.parents == variables.oldParents", "Only its operator makes a pod or a job part of another."
 
 
@@ -262,7 +262,7 @@ def policy(
     namespaces: Mapping[str, str],
 ) -> tuple[Manifest, Manifest]:
     """Returns a ValidatingAdmissionPolicy, and its binding to the namespaces that have these labels."""
-    meta = metadata(owner, compose(owner, f"fairway-{subject}"))
+    meta = metadata(owner, compose_name(owner, f"fairway-{subject}"))
     named = [{"name": name, "expression": expression} for name, expression in variables.items()]
     spec = {
         "failurePolicy": "Fail",

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.manifests.desired import DesiredTenant, Tenancy, Workload
-from scheduling.manifests.names import TENANT, Manifest, compose, metadata, tier_name
-from scheduling.manifests.tenancy.namespace import gpu_limit, shares_of, slice_limits
-from scheduling.manifests.workload.job import companion_metadata
+from scheduling.manifests.names import TENANT, Manifest, compose_name, metadata, tier_name
+from scheduling.manifests.tenancy.namespace import gpu_limit, list_shares, slice_limits
+from scheduling.manifests.workload.job import dependent_metadata
 from scheduling.pods.merge import merged
 
 API_VERSION = "scheduling.volcano.sh/v1beta1"
@@ -22,7 +22,7 @@ ROOT_QUEUE = "root"
 
 
 def queue_name(owner: str, tenant: str) -> str:
-    return compose(owner, "queue", tenant)
+    return compose_name(owner, "queue", tenant)
 
 
 def volcano_manifests(tenancy: Tenancy, owner: str, topology_labels: Sequence[str]) -> Iterator[Manifest]:
@@ -30,7 +30,7 @@ def volcano_manifests(tenancy: Tenancy, owner: str, topology_labels: Sequence[st
     yield from _hypernodes(tenancy.domains, owner, topology_labels)
 
 
-def for_volcano(template: Manifest, group: str) -> Manifest:
+def with_volcano_scheduler(template: Manifest, group: str) -> Manifest:
     """Returns the pod template with Volcano as its scheduler, in this PodGroup."""
     layer = {"metadata": {"annotations": {GROUP_ANNOTATION: group}}, "spec": {"schedulerName": SCHEDULER}}
     return merged(template, layer)
@@ -45,12 +45,12 @@ def pod_group(workload: Workload, owner: str, job_uid: str) -> Manifest:
         "minResources": {role.resource: str(gpus) for role in workload.roles if role.gpus},
         "priorityClassName": tier_name(owner, workload.tier),
     }
-    meta = companion_metadata(workload, owner, job_uid)
+    meta = dependent_metadata(workload, owner, job_uid)
     return {"apiVersion": API_VERSION, "kind": "PodGroup", "metadata": meta, "spec": spec}
 
 
 @dataclass(frozen=True)
-class _Figures:
+class _Quota:
     never_lent: int
     deserved: int
 
@@ -83,18 +83,18 @@ class _QueueTree:
             yield {"apiVersion": API_VERSION, "kind": "Queue", "metadata": meta, "spec": spec}
             yield from self.below(tenant.name, capability)
 
-    def _figures(self, tenant: DesiredTenant, resource: str) -> _Figures:
+    def _figures(self, tenant: DesiredTenant, resource: str) -> _Quota:
         """Returns its own figures, or its children's together where those are greater."""
-        shares = [share for _, share in shares_of(tenant, self.tenancy, resource)]
+        shares = [share for _, share in list_shares(tenant, self.tenancy, resource)]
         below = [self._figures(child, resource) for child in self.children[tenant.name]]
         never_lent = sum(max(0, s.guaranteed - s.lend_limit) for s in shares if s.lend_limit is not None)
-        return _Figures(
+        return _Quota(
             max(never_lent, sum(child.never_lent for child in below)),
             max(sum(share.guaranteed for share in shares), sum(child.deserved for child in below)),
         )
 
     def _limit(self, tenant: DesiredTenant, resource: str) -> int:
-        if tenant.namespace or shares_of(tenant, self.tenancy, resource):
+        if tenant.namespace or list_shares(tenant, self.tenancy, resource):
             return gpu_limit(tenant, self.tenancy, resource)
         return sum(self._limit(child, resource) for child in self.children[tenant.name])
 
@@ -111,7 +111,7 @@ def _hypernodes(domains: Sequence[Sequence[str]], owner: str, labels: Sequence[s
     for tier in range(1, len(levels) + 1):
         above: dict[tuple[str, ...], list[Manifest]] = defaultdict(list)
         for path, held in members.items():
-            name = compose(owner, "domain", *path)
+            name = compose_name(owner, "domain", *path)
             spec = {"tier": tier, "members": held}
             yield {"apiVersion": TOPOLOGY_VERSION, "kind": "HyperNode", "metadata": metadata(owner, name), "spec": spec}
             above[path[:-1]].append({"type": "HyperNode", "selector": {"exactMatch": {"name": name}}})

@@ -18,39 +18,40 @@ ATTRIBUTES = {NUMA: "resource.kubernetes.io/numaNode", PCIE_ROOT: "resource.kube
 
 BY_DEVICES, BY_MEMORY = "devices", "memory"
 SLICES, MEMORY = PREFIX + "mig-slices", PREFIX + "gpu-memory"  # resources that exist only in Kueue
-UUIDS_A_SELECTOR = 200  # an expression has 10,240 characters at most
+UUIDS_PER_SELECTOR = 200  # an expression has 10,240 characters at most
 
 
 @dataclass(frozen=True)
-class Choice:
+class DeviceFilter:
     """Which of the devices on its nodes an attempt may have."""
 
     products: Sequence[str]  # as the driver writes them
     other_cards: Sequence[str] = ()  # the UUIDs of those that could be cut to suit it, and are meant for something else
 
 
-def claim_spec(workload: Workload, gpus: int, choice: Choice) -> Manifest:
+def claim_spec(workload: Workload, gpus: int, device_filter: DeviceFilter) -> Manifest:
     """Returns the claim of a worker with this many GPUs. Kueue takes only an exact count of one class."""
     request = {
         "deviceClassName": MIG_CLASS if workload.device else GPU_CLASS,
         "allocationMode": "ExactCount",
         "count": gpus,
-        "selectors": [{"cel": {"expression": test}} for test in _tests(workload, choice)],
+        "selectors": [{"cel": {"expression": test}} for test in _selector_expressions(workload, device_filter)],
     }
     constraints = [{"requests": [CLAIM], "matchAttribute": ATTRIBUTES[name]} for name in workload.within]
     return {"devices": {"requests": [{"name": CLAIM, "exactly": request}], "constraints": constraints}}
 
 
-def _tests(workload: Workload, choice: Choice) -> Iterator[str]:
+def _selector_expressions(workload: Workload, device_filter: DeviceFilter) -> Iterator[str]:
     attribute = f"device.attributes['{DRIVER}']"
-    yield f"{attribute}.productName in {_literal(list(choice.products))}"
+    yield f"{attribute}.productName in {_literal(list(device_filter.products))}"
     if workload.device:
         yield f"{attribute}.profile == {_literal(workload.device)}"
     if workload.gpu_memory_bytes:
         yield f"device.capacity['{DRIVER}'].memory.compareTo(quantity('{workload.gpu_memory_bytes:d}')) >= 0"
     card = "parentUUID" if workload.device else "uuid"
-    for first in range(0, len(choice.other_cards), UUIDS_A_SELECTOR):
-        yield f"!({attribute}.{card} in {_literal(list(choice.other_cards[first : first + UUIDS_A_SELECTOR]))})"
+    for first in range(0, len(device_filter.other_cards), UUIDS_PER_SELECTOR):
+        uuids = list(device_filter.other_cards[first : first + UUIDS_PER_SELECTOR])
+        yield f"!({attribute}.{card} in {_literal(uuids)})"
 
 
 def _literal(value: str | list[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from scheduling.manifests.desired import PlacedRole, Workload
 from scheduling.manifests.names import ROLE_INDEX, Manifest
-from scheduling.pods.roles import literal
+from scheduling.pods.roles import escape_expansion
 from tenants.formats.labels import NOTICE_DIR
 
 NOTICE_FILE = "notice"
@@ -71,7 +71,9 @@ def add_variables(container: Manifest, values: Mapping[str, Value]) -> None:
     own = container.get("env") or []
     named = {variable["name"] for variable in own}
     added = [
-        {"name": name, "value": literal(value)} if isinstance(value, str) else {"name": name, "valueFrom": value}
+        {"name": name, "value": escape_expansion(value)}
+        if isinstance(value, str)
+        else {"name": name, "valueFrom": value}
         for name, value in values.items()
         if name not in named
     ]

@@ -37,7 +37,7 @@ from scheduling.manifests.workload.environment import (
 from scheduling.manifests.workload.helper import HELPER_FILE, HELPER_MAP
 from scheduling.manifests.workload.ranges import format_ranges
 from scheduling.pods.merge import merged
-from scheduling.pods.requests import amounts_of, main_container, pod_requests, quantity_of
+from scheduling.pods.requests import format_quantity, main_container, parse_amounts, pod_requests
 from tenants.formats.labels import NOTICE_DIR
 from tenants.formats.units import format_bytes
 
@@ -45,7 +45,7 @@ SHARED_MEMORY = "/dev/shm"
 MANAGER = PREFIX + "engine"  # as a Job's `managedBy`, it keeps Kubernetes' Job controller from creating pods
 
 
-def job(
+def job_manifest(
     workload: Workload, owner: str, queue_labels: Mapping[str, str] | None = None, *, by_claim: bool = False
 ) -> Manifest:
     """Returns the Job that owns an attempt's other objects. With `queue_labels` it waits for Kueue to admit it.
@@ -79,7 +79,7 @@ def _quota_pod(workload: Workload, owner: str, by_claim: bool) -> Manifest:
     role, unit = max(workload.roles, key=lambda role: role.gpus), gpu_unit(workload)
     asked = pod_requests(role.template["spec"])
     amounts = {"cpu": asked["cpu"], "memory": asked["memory"], role.resource: unit}
-    quantities = {name: quantity_of(name, amount) for name, amount in amounts.items() if amount}
+    quantities = {name: format_quantity(name, amount) for name, amount in amounts.items() if amount}
     container = {
         "name": "quota",
         "image": main_container(role.template["spec"], [role.resource]).get("image") or "none",
@@ -124,7 +124,7 @@ def pod_template(workload: Workload, role: PlacedRole, owner: str, *, by_claim: 
         spec.setdefault("automountServiceAccountToken", False)
     if workload.manifest is None:
         spec.setdefault("enableServiceLinks", False)
-    for container in containers_of(spec):
+    for container in list_containers(spec):
         container["env"] = [each for each in container.get("env") or () if not each["name"].startswith("FAIRWAY_")]
         own = checkpoint_variables(name) if container is main else {}
         add_variables(container, fairway_variables(workload, role) | own)
@@ -134,7 +134,7 @@ def pod_template(workload: Workload, role: PlacedRole, owner: str, *, by_claim: 
     return template
 
 
-def containers_of(spec: Manifest) -> list[Manifest]:
+def list_containers(spec: Manifest) -> list[Manifest]:
     """Returns a pod's init containers and containers."""
     return [*(spec.get("initContainers") or ()), *spec["containers"]]
 
@@ -160,7 +160,7 @@ def _add_volumes(spec: Manifest, main: Manifest) -> None:
     mounts: list[Manifest] = [{"name": "fairway-notice", "mountPath": NOTICE_DIR, "readOnly": True}]
     own_mounts = main.get("volumeMounts") or []
     if not spec.get("hostIPC") and all(mount["mountPath"].rstrip("/") != SHARED_MEMORY for mount in own_mounts):
-        limit = amounts_of((main.get("resources") or {}).get("limits") or {})["memory"]
+        limit = parse_amounts((main.get("resources") or {}).get("limits") or {})["memory"]
         size = {"sizeLimit": format_bytes(limit)} if limit else {}
         volumes.append({"name": "fairway-shm", "emptyDir": {"medium": "Memory", **size}})
         mounts.append({"name": "fairway-shm", "mountPath": SHARED_MEMORY})
@@ -171,14 +171,14 @@ def _claim_gpus(spec: Manifest, resource: str, template_name: str) -> None:
     """Replaces the containers' requests for GPUs by one claim, which they share."""
     claim = {"name": dra.CLAIM, "resourceClaimTemplateName": template_name}
     spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), claim]
-    for container in containers_of(spec):
+    for container in list_containers(spec):
         resources = container.get("resources") or {}
         removed = [(resources.get(part) or {}).pop(resource, None) for part in ("requests", "limits")]
         if any(removed):
             resources["claims"] = [*(resources.get("claims") or ()), {"name": dra.CLAIM}]
 
 
-def companion_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest:
+def dependent_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest:
     """Returns the metadata of an object that is deleted with the attempt's Job."""
     meta = _metadata(workload, owner)
     return {
@@ -188,7 +188,7 @@ def companion_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest
 
 
 def token_secret(workload: Workload, owner: str, job_uid: str) -> Manifest:
-    meta = companion_metadata(workload, owner, job_uid)
+    meta = dependent_metadata(workload, owner, job_uid)
     # Kubelets do not watch an immutable Secret.
     return {
         "apiVersion": "v1",
@@ -206,19 +206,21 @@ def headless_service(workload: Workload, owner: str, job_uid: str) -> Manifest:
         "selector": {OWNER: owner, RUN: workload.ref.key},
         "publishNotReadyAddresses": True,  # workers look for the leader while it is still starting
     }
-    meta = companion_metadata(workload, owner, job_uid)
+    meta = dependent_metadata(workload, owner, job_uid)
     return {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": spec}
 
 
-def claim_templates(workload: Workload, owner: str, job_uid: str, choice: dra.Choice) -> Iterator[Manifest]:
+def claim_templates(
+    workload: Workload, owner: str, job_uid: str, device_filter: dra.DeviceFilter
+) -> Iterator[Manifest]:
     """Yields a ResourceClaimTemplate for each size of worker. Each pod gets a claim of its own from one."""
-    meta = companion_metadata(workload, owner, job_uid)
+    meta = dependent_metadata(workload, owner, job_uid)
     for gpus in sorted({gpu_unit(workload), *(role.gpus for role in workload.roles)} - {0}):
         yield {
             "apiVersion": dra.API_VERSION,
             "kind": "ResourceClaimTemplate",
             "metadata": meta | {"name": claim_template_name(workload, owner, gpus)},
-            "spec": {"metadata": {"labels": meta["labels"]}, "spec": dra.claim_spec(workload, gpus, choice)},
+            "spec": {"metadata": {"labels": meta["labels"]}, "spec": dra.claim_spec(workload, gpus, device_filter)},
         }
 
 

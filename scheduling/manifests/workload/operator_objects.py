@@ -40,14 +40,14 @@ def object_reference(kind: JobKind, workload: Workload) -> str:
     return f"{kind.api_version}/{kind.name}/{object_name(workload)}"
 
 
-def referred_to(reference: str) -> tuple[JobKind, str] | None:
+def parse_object_reference(reference: str) -> tuple[JobKind, str] | None:
     """Returns the kind and name in an OBJECT annotation."""
     api_version, kind_name, name = ["", "", *reference.rsplit("/", 2)][-3:]
     kind = JOB_KINDS.get((api_version, kind_name))
     return (kind, name) if kind and kind.operator else None
 
 
-def gated(template: Manifest, kind: JobKind, workload: Workload, role: PlacedRole, pod_set: PodSet) -> Manifest:
+def with_gate(template: Manifest, kind: JobKind, workload: Workload, role: PlacedRole, pod_set: PodSet) -> Manifest:
     """Returns a role's template with the gate behind which its pods wait to be pinned."""
     notes = {OBJECT: object_reference(kind, workload)}
     if kind is VOLCANO_JOB:  # Kueue does not know this kind, and would queue each of its pods as a job
@@ -70,7 +70,7 @@ def operator_objects(
         if queueing == "volcano":
             obj["spec"]["queue"] = volcano.queue_name(owner, workload.tenant)
     if kind is RAY_JOB and queueing == "kueue":
-        _satisfy_kueues_webhook(obj["spec"])
+        _satisfy_kueue_webhook(obj["spec"])
     word = run_name(owner, workload.ref.key).replace("-", "")
     objects = train_jobs.with_own_runtime(obj, word) if kind is TRAIN_JOB else (obj,)
     labels, namespace = {RUN: workload.ref.key, JOB: str(workload.job_id)}, workload.ref.namespace
@@ -80,14 +80,14 @@ def operator_objects(
     ]
 
 
-def _satisfy_kueues_webhook(ray_job: Manifest) -> None:
+def _satisfy_kueue_webhook(ray_job: Manifest) -> None:
     """Sets what Kueue requires of a RayJob, and a field that it would otherwise turn into an invalid null."""
     ray_job["shutdownAfterJobFinishes"], cluster = True, ray_job["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *(cluster.get("workerGroupSpecs") or ())):
         group["rayStartParams"] = group.get("rayStartParams") or {}
 
 
-def place_patch(pod: Manifest, worker: Worker, hostname: str) -> Manifest:
+def pin_patch(pod: Manifest, worker: Worker, hostname: str) -> Manifest:
     """Returns the strategic merge patch that makes a gated pod this worker, on its node.
 
     One patch does it all, because a pod's selector is frozen once its gates are gone.

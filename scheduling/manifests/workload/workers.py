@@ -9,7 +9,7 @@ from scheduling.manifests.workload.environment import (
     role_variable,
     torchrun_variables,
 )
-from scheduling.manifests.workload.job import containers_of
+from scheduling.manifests.workload.job import list_containers
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import main_container
 from scheduling.pods.roles import DEFAULT_ROLE
@@ -39,7 +39,7 @@ def worker_template(template: Manifest, workload: Workload, role: PlacedRole, ow
     for each in workload.roles:
         shared[role_variable(each.name, "ADDR")] = leader_address(workload, each, owner)
         shared[role_variable(each.name, "WORKERS")] = str(len(each.nodes))
-    for container in containers_of(spec):
+    for container in list_containers(spec):
         add_variables(container, shared)
     main = main_container(role.template["spec"], [role.resource])
     # A variable of ours would override one that the manifest takes from a ConfigMap.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scheduling.models import Attempt, Job
 from scheduling.pods.requests import main_container, pod_requests
 from scheduling.pods.roles import Role
-from scheduling.pods.sizing import in_pool, sized, unnamed
+from scheduling.pods.sizing import apply_pool_layer, fill_unset_resources, list_unset_resources
 from scheduling.snapshot.pod_layers import container_defaults, pool_layer, worker_defaults
 from tenants.formats.units import readable_bytes
 from tenants.models import Pool
@@ -40,10 +40,10 @@ def summarize_roles(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
     for role in job.pod_sets():
         given = attempt.resources.get(role.name, {}) if attempt else {}
         # A pool adds nothing to pods that others made, and may have changed since an attempt started.
-        template = role.template if attempt or job.source else in_pool(role, layer)
+        template = role.template if attempt or job.source else apply_pool_layer(role, layer)
         fixed = defaults if job.source else worker_defaults(job.tenant, role.gpus)
-        shares = [name for name in unnamed(template, layer) if name not in fixed]
-        amounts = {**pod_requests(sized(template, layer, given, defaults)["spec"], defaults), **given}
+        shares = [name for name in list_unset_resources(template, layer) if name not in fixed]
+        amounts = {**pod_requests(fill_unset_resources(template, layer, given, defaults)["spec"], defaults), **given}
         cpu, memory = (None if name in shares and name not in given else amounts[name] for name in ("cpu", "memory"))
         others = format_amounts(
             {name: amounts[name] for name in amounts.keys() - {*STANDARD_RESOURCES, layer.resource}}

@@ -9,9 +9,9 @@ from scheduling.pods import Manifest
 from scheduling.pods.fields import put, remove
 from scheduling.pods.kinds import JOB, MPI_JOB, POD, RAY_JOB, TRAIN_JOB, JobKind
 from scheduling.pods.merge import merged
-from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests, quantity_of
-from scheduling.pods.roles import ROLE_FIELDS, literal, template_of, with_variables
-from scheduling.pods.sizing import addressed_to
+from scheduling.pods.requests import accelerators, format_quantity, main_container, named_requests, pod_requests
+from scheduling.pods.roles import ROLE_FIELDS, build_template, escape_expansion, with_variables
+from scheduling.pods.sizing import rename_main_container
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import SHARED, is_accelerator, resource_of
 
@@ -53,7 +53,7 @@ def override_templates(
             _set_gpus(template["spec"], main, given, resources)
         names = ALL_ROLE_FIELDS + GPU_ROLE_FIELDS * is_worker
         layers = (_layer({name: given[name] for name in names if name in given}), given.get("pod", {}))
-        template |= merged(template, *(addressed_to(main, layer) for layer in layers))
+        template |= merged(template, *(rename_main_container(main, layer) for layer in layers))
         template |= with_variables(template, given.get("env", {}))
         labels = template.get("metadata", {}).get("labels", {})
         labels |= {key: value for key, value in given.get("labels", {}).items() if key in labels}
@@ -94,7 +94,7 @@ def _set_command(templates: Sequence[Manifest], kind: JobKind, command: list[str
         raise Invalid({"command": f"Its roles run different commands. {IN_THE_MANIFEST}"})
     for main in mains:
         main.pop("args", None)
-        main["command"] = [literal(word) for word in command]
+        main["command"] = [escape_expansion(word) for word in command]
 
 
 def _set_gpus(spec: Manifest, main: Manifest, given: Mapping[str, Any], known: Sequence[str]) -> None:
@@ -107,7 +107,7 @@ def _set_gpus(spec: Manifest, main: Manifest, given: Mapping[str, Any], known: S
     count = given.get("gpus", old.total() or 1)
     _remove_gpus(main, known)
     for group in ("requests", "limits") if count else ():
-        put(main, ("resources", group, resource), quantity_of(resource, count))
+        put(main, ("resources", group, resource), format_quantity(resource, count))
 
 
 def _remove_gpus(container: Manifest, known: Sequence[str]) -> None:
@@ -118,7 +118,7 @@ def _remove_gpus(container: Manifest, known: Sequence[str]) -> None:
 
 def _layer(fields: dict[str, Any]) -> Manifest:
     """Returns the layer that these flat fields describe, with volumes named apart from the manifest's own."""
-    layer = template_of(NO_FIELDS | fields)
+    layer = build_template(NO_FIELDS | fields)
     spec = layer["spec"]
     volumes = spec.get("volumes", ())
     digests = {each["name"]: hashlib.sha256(json.dumps(each | {"name": ""}).encode()).hexdigest() for each in volumes}

@@ -13,8 +13,8 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.fleet import clusters as actions
-from scheduling.clusters.base import Change
-from scheduling.clusters.findings import LEVELS, counted
+from scheduling.clusters.base import TenancyChange
+from scheduling.clusters.findings import LEVELS, format_count
 from scheduling.clusters.survey import Survey
 from scheduling.control.fleet.doctor_report import change_cluster_mode, current_findings, stored_survey
 from scheduling.models import ClusterReport, ClusterStatus
@@ -32,7 +32,7 @@ class Group:
     """Changes that are shown together: those that are blocked, those for all tenants, or one tenant's."""
 
     title: str
-    changes: list[Change]
+    changes: list[TenancyChange]
     is_blocked: bool
 
     @property
@@ -78,7 +78,7 @@ def _importable(cluster: Cluster, stored: dict[str, Any]) -> dict[str, Any]:
 
 def _diff(request: HttpRequest, stored: dict[str, Any]) -> dict[str, Any]:
     sought = request.GET.get("q", "").strip().lower()
-    changes = [Change(**fields) for fields in stored.get("kept", ())]
+    changes = [TenancyChange(**fields) for fields in stored.get("kept", ())]
     grouped = defaultdict(list)
     for change in changes:
         if sought in f"{change.tenant} {change.kind} {change.namespace}/{change.name}".lower():
@@ -118,7 +118,7 @@ def import_found(request: HttpRequest, name: str) -> HttpResponse:
     except Refusal as refusal:
         messages.error(request, f"Nothing was imported. {refusal.detail}")
     else:
-        done = f"Imported, with {counted(len(changes), 'change')}. The audit log has them, and the notes."
+        done = f"Imported, with {format_count(len(changes), 'change')}. The audit log has them, and the notes."
         messages.success(request, done if changes else "There is nothing new to import.")
     return redirect("cluster", name)
 

@@ -6,7 +6,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.clusters.simulated.backend import fleet_nodes, program_for
+from scheduling.clusters.simulated.backend import build_fleet_nodes, build_program
 from scheduling.control.backends import ProgramStore
 from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt, Checkpoint, Job
@@ -48,7 +48,7 @@ class StoredCluster:
         self.workload, self.cluster = generated.workload, Cluster.objects.get()
         self.teams, self.tiers = (model.objects.in_bulk(field_name="name") for model in (Tenant, Tier))
         self.owner = User.objects.create(username="owner")  # caps go by the name in `submitted_by`
-        names = (node.name for node in fleet_nodes(self.cluster.fleet, self.cluster.topology_labels))
+        names = (node.name for node in build_fleet_nodes(self.cluster.fleet, self.cluster.topology_labels))
         self._store_runs(generated.runs, dict(zip((node.name for node in generated.nodes), names, strict=True)))
         Job.objects.bulk_create((self._row(job) for job in generated.waiting), batch_size=2000)
 
@@ -88,7 +88,9 @@ class StoredCluster:
         )
         Checkpoint.objects.bulk_create(saves, batch_size=5000)
         with ProgramStore(self.cluster).edit() as programs:
-            programs |= {attempt.key: program_for(build_workload(attempt), attempt.started_at) for attempt in attempts}
+            programs |= {
+                attempt.key: build_program(build_workload(attempt), attempt.started_at) for attempt in attempts
+            }
 
     def _row(self, job, state="waiting"):
         saves = {"path": "/ckpt", "every_s": job.checkpoint_every, "on_notice": job.saves_on_notice}

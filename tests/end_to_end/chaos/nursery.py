@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tests.support.outside import ROOT
 
-PRELOADED = ("portal.urls", "scheduling.clusters.kubernetes", "celery.apps.worker", "celery.bin.celery")
+PRELOADED = ("portal.urls", "scheduling.clusters.kubernetes.backend", "celery.apps.worker", "celery.bin.celery")
 
 
 class Process:

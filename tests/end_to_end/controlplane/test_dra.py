@@ -11,8 +11,8 @@ from scheduling.clusters.kubernetes.client.connection import Connection
 from scheduling.clusters.kubernetes.launch.pods import PodLaunch
 from scheduling.control.backends import get_backend
 from scheduling.control.fleet.inspection import Inspection
-from scheduling.manifests.install.settings import settings_for
-from scheduling.manifests.workload.dra import PARTITIONS, Choice, claim_spec
+from scheduling.manifests.install.settings import get_required_settings
+from scheduling.manifests.workload.dra import PARTITIONS, DeviceFilter, claim_spec
 from scheduling.models import Job, Node
 from tests.support.builders import dra
 from tests.support.builders.desired_state import role, workload
@@ -50,7 +50,7 @@ def connect(transactional_db, control_plane, monkeypatch):
         for device_class in dra.device_classes():
             client.create("deviceclasses", device_class)
         if queueing == "kueue":
-            resources = settings_for("kueue", settings["dra_quota"])["resources"]
+            resources = get_required_settings("kueue", settings["dra_quota"])["resources"]
             real = REAL_KUEUE and real_kueue(control_plane, REAL_KUEUE, resources=resources)
             stack.enter_context(real or Kueue(control_plane))
         portal = Portal(fleet, control_plane, queueing, **settings)
@@ -121,7 +121,7 @@ def test_the_scheduler_allocates_whole_gpus_and_partitions_as_the_engine_planned
 
     # An admin has: in a team's namespace such a pod is charged and stopped.
     portal.finish(large)
-    own_template(portal, NAMESPACE, claim_spec(workload(device="3g.40gb"), 2, Choice([dra.PRODUCT])))
+    own_template(portal, NAMESPACE, claim_spec(workload(device="3g.40gb"), 2, DeviceFilter([dra.PRODUCT])))
     stray = manifest(
         "Pod", "stray", NAMESPACE, gpus=0, schedulingGates=[{"name": "fairway.internal/placement"}], **CLAIMING
     )
@@ -219,7 +219,7 @@ def test_kueue_holds_the_same_quota(connect, quota, resource, nominal, usage):
     portal.create("Job", "plugin", gpus=1)
     assert "through DRA" in portal.adopted("plugin").message
     if REAL_KUEUE:
-        own_template(portal, NAMESPACE, claim_spec(workload(), 1, Choice([dra.PRODUCT])))
+        own_template(portal, NAMESPACE, claim_spec(workload(), 1, DeviceFilter([dra.PRODUCT])))
         own = portal.create("Job", "own", gpus=0, **CLAIMING)
         assert "through DRA" in portal.adopted("own").message
         assert portal.client.get("jobs", own["metadata"]["name"], NAMESPACE)["spec"]["suspend"]

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from scheduling.actions.jobs.adopt import adopt_job
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.clusters.base import ClusterUnavailable, Phase, Submission
-from scheduling.clusters.kubernetes.adopt.submissions import is_submission
+from scheduling.clusters.base import ClusterUnavailable, KubectlJob, Phase
+from scheduling.clusters.kubernetes.adopt.kubectl_jobs import is_kubectl_gpu_job
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.launch.companions import create_companions
+from scheduling.clusters.kubernetes.launch.dependents import create_dependents
 from scheduling.control.backends import get_backend
 from scheduling.control.lease import TERM
 from scheduling.manifests.desired import Source
@@ -136,7 +136,7 @@ def test_a_gang_whose_job_is_edited_is_started_again_whole(portal):
 
 def test_a_gang_that_loses_a_pod_before_it_has_a_node_is_started_again(portal, monkeypatch):
     with monkeypatch.context() as held_up:
-        held_up.setattr("scheduling.clusters.kubernetes.KubernetesBackend._hostname", lambda *_: "nowhere")
+        held_up.setattr("scheduling.clusters.kubernetes.backend.KubernetesBackend._hostname", lambda *_: "nowhere")
         job = portal.submit(workers=2)
         portal.tick_until(lambda: len(portal.pods(job)) == 2, "its pods")
         portal.client.delete("pods", portal.pods(job)[0])
@@ -184,7 +184,7 @@ def test_a_gang_whose_workload_is_deleted_is_started_again(portal):
 def test_a_workload_that_has_lost_its_job_is_not_taken_for_one_made_with_kubectl(portal):
     portal.wait_for(job := portal.submit(), State.RUNNING)
     (workload,) = portal.client.list("workloads", NAMESPACE)
-    assert not is_submission(workload | {"metadata": {"name": workload["metadata"]["name"]}}, ())
+    assert not is_kubectl_gpu_job(workload | {"metadata": {"name": workload["metadata"]["name"]}}, ())
 
     delete_alone_and_await_the_rest(portal)
     assert list(Job.objects.all()) == [job]
@@ -207,7 +207,7 @@ def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
     again = service | {"apiVersion": "v1", "kind": "Service", "spec": {"clusterIP": "None"}}
     again["metadata"] = {"name": names[1], "namespace": NAMESPACE, "labels": labels}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "later", "namespace": NAMESPACE}}
-    create_companions(get_backend(portal.cluster).api, again, [secret])
+    create_dependents(get_backend(portal.cluster).api, again, [secret])
     (owner,) = portal.client.get("secrets", "later", NAMESPACE)["metadata"]["ownerReferences"]
     assert owner["name"] == names[1]
 
@@ -229,7 +229,7 @@ def test_a_workload_with_nothing_in_it_holds_up_no_cycle(portal, request, namesp
 def test_a_submission_whose_roles_cannot_be_read_is_kept_as_failed(world):
     cluster, now = world.pool().cluster, world.clock.now
     job = Job(tenant=world.tenant("vision"), cluster=cluster)
-    unread = Submission(Source(NAMESPACE, "Job", "odd", "job-odd", "uid"), problem="It cannot be read.")
+    unread = KubectlJob(Source(NAMESPACE, "Job", "odd", "job-odd", "uid"), problem="It cannot be read.")
     adopt_job(job, unread, load_max_snapshot(cluster, now), now)
     assert list(Job.objects.values_list("state", "message")) == [(State.FAILED, "It cannot be read.")]
 
@@ -245,7 +245,9 @@ def test_an_attempt_lasts_while_a_pod_of_it_could_still_be_bound(portal, monkeyp
     monkeypatch.setattr(Api, "create", pin_to_a_slow_node)
     job = portal.submit()
     portal.tick_until(job.attempts.exclude(unschedulable_since=None).exists, "its pod to be turned down")
-    monkeypatch.setattr("scheduling.clusters.kubernetes.KubernetesBackend.stop", lambda *_: None)  # its worker died
+    monkeypatch.setattr(
+        "scheduling.clusters.kubernetes.backend.KubernetesBackend.stop", lambda *_: None
+    )  # its worker died
     portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Orphan")
 
     portal.tick_until(job.attempts.exclude(outcome="").exists, "the deletion to be noticed")
@@ -280,7 +282,7 @@ def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelle
     with monkeypatch.context() as outage:
         real_now = timezone.now
         outage.setattr(timezone, "now", lambda: real_now() - timedelta(minutes=10))
-        outage.setattr("scheduling.clusters.kubernetes.KubernetesBackend.launch", is_down)
+        outage.setattr("scheduling.clusters.kubernetes.backend.KubernetesBackend.launch", is_down)
         job = portal.submit(workers=2)
         portal.tick_until(job.attempts.exists, "its admission")
 

@@ -8,9 +8,9 @@ import yaml
 from django.utils import timezone
 
 from scheduling.actions.fleet.layouts import request_layout, retry_layout_change
-from scheduling.clusters.kubernetes.client.contents import Contents
+from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.doctor import layouts as doctor
-from scheduling.clusters.kubernetes.doctor.patient import Patient
+from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.control.backends import get_backend
 from scheduling.manifests.install.rbac import LAYOUTS
 from scheduling.models import Job, LayoutStep, Node
@@ -34,7 +34,10 @@ class Site:
         self.daemons = Daemons(self.client, "node-0")
 
     def findings(self):
-        return {found.code: found for found in doctor.check(Patient(Contents(self.backend.config), None))}
+        return {
+            found.code: found
+            for found in doctor.check_layouts(CheckContext(ClusterContents(self.backend.config), None))
+        }
 
     def grant(self):
         self.client.create("clusterroles", GRANT | {"rules": LAYOUTS})
@@ -124,7 +127,7 @@ def cut_past_every_race(site):
     assert (daemons.label(CONFIG), daemons.node["spec"]["unschedulable"]) == ("all-disabled", True)
 
     # The file comes later than the label, and the earlier success is not taken for an answer.
-    site.backend.recutter.propagation_s = 0
+    site.backend.partitioner.propagation_s = 0
     site.until("applying", "has not answered")
     assert daemons.label(STATE) is None
     names = [daemons.label(CONFIG)]

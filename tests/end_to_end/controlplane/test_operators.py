@@ -8,12 +8,12 @@ import pytest
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.client.contents import Contents
+from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.doctor import installation
-from scheduling.clusters.kubernetes.doctor.patient import Patient
+from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.control.backends import get_backend
 from scheduling.control.jobs import attempt_status
-from scheduling.manifests.names import timestamp
+from scheduling.manifests.names import format_timestamp
 from scheduling.models import Catalog, Job
 from scheduling.pods.kinds import MPI_JOB
 from tenants.actions.fleet import save_pool
@@ -239,7 +239,7 @@ def test_a_worker_that_keeps_crashing_gives_its_gangs_gpus_back(cloud, monkeypat
     pod = running(cloud, job)[1]
 
     def crashed(minutes_ago):
-        at = timestamp(datetime.now(UTC) - timedelta(minutes=minutes_ago))
+        at = format_timestamp(datetime.now(UTC) - timedelta(minutes=minutes_ago))
         last = {"terminated": {"exitCode": 2, "finishedAt": at}}
         status = {"name": pod["spec"]["containers"][0]["name"], "image": "x", "restartCount": 6, "lastState": last}
         cloud.client.patch("pods", pod, {"status": {"containerStatuses": [status]}}, "status")
@@ -307,7 +307,9 @@ def test_an_operator_that_has_been_removed_is_named(cloud, monkeypatch):
     monkeypatch.setitem(api._KINDS, (MPI_JOB.api_version, MPI_JOB.name), unserved)
     with pytest.raises(Invalid, match="Kubeflow MPI Operator is not installed"):
         submit(cloud, "MPIJob")
-    (finding,) = installation.operators(Patient(Contents(get_backend(cloud.cluster).config), tenancy()))
+    (finding,) = installation.check_operators(
+        CheckContext(ClusterContents(get_backend(cloud.cluster).config), tenancy())
+    )
     assert finding.found.endswith("LeaderWorkerSet, Volcano Job. Not installed: MPIJob (Kubeflow MPI Operator).")
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from scheduling.manifests.install.rbac import BY_QUEUEING, rights
+from scheduling.manifests.install.rbac import BY_QUEUEING, list_rules
 from tests.support.deploy.chart import COMPONENTS, FULL, HOST, NAMESPACE, Rendered, render
 from tests.support.deploy.pods import Pod, new_secret
 from tests.support.outside import ROOT
@@ -19,19 +19,19 @@ def test_the_worker_alone_gets_the_rights_that_fairway_lists(queueing):
     chart = Rendered({"rbac": {"queueing": queueing}})
 
     role, binding = chart.one("ClusterRole"), chart.one("ClusterRoleBinding")
-    assert role["rules"] == rights(queueing)
+    assert role["rules"] == list_rules(queueing)
     assert binding["roleRef"]["name"] == role["metadata"]["name"]
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "fairway-worker", "namespace": NAMESPACE}]
 
 
 def test_the_rights_to_change_layouts_come_only_on_request():
-    assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == rights("native", layouts=True)
+    assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == list_rules("native", layouts=True)
 
 
 def test_the_rights_for_dra_and_numa_zones_are_given_on_request():
     role = Rendered({"rbac": {"dra": True, "numaTopology": True}}).one("ClusterRole")
 
-    assert role["rules"] == rights("native", dra=True, numa_topology=True)
+    assert role["rules"] == list_rules("native", dra=True, numa_topology=True)
 
 
 def test_credentials_reach_the_worker_alone(chart):

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduling.clusters.base import WorkerLog
-from scheduling.clusters.kubernetes.doctor import documents
-from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
+from scheduling.clusters.kubernetes.doctor import settings_files
+from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.clusters.kubernetes.observe.logs import _with_lines
-from scheduling.clusters.kubernetes.partitioning.gpu_operator import mig_configs
-from scheduling.clusters.partitioner import CannotRecut
+from scheduling.clusters.kubernetes.partitioning.gpu_operator import read_mig_configs
+from scheduling.clusters.partitioner import PartitioningError
 from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
@@ -47,23 +47,26 @@ def test_any_claims_are_refused_or_printable(left_out, claims):
 
 @given(mistyped(SETTINGS) | misshapen({"mig-configs": {}, "resources": {"exclude": ["a"]}}).map(yaml.dump))
 def test_a_config_map_is_read_or_called_unreadable(text):
-    with suppress(documents.Unreadable):
-        assert all(isinstance(item, str) for item in documents.items(documents.parse(text), "resources.exclude", str))
-    with suppress(CannotRecut):
-        assert all(isinstance(name, str) for name in mig_configs({"data": {MIG_FILE: text}}))
+    with suppress(settings_files.UnreadableSettings):
+        assert all(
+            isinstance(item, str)
+            for item in settings_files.get_items(settings_files.parse_settings(text), "resources.exclude", str)
+        )
+    with suppress(PartitioningError):
+        assert all(isinstance(name, str) for name in read_mig_configs({"data": {MIG_FILE: text}}))
 
 
 @pytest.mark.parametrize("text", ["- " * 2000, "a: !!bool maybe", "a: !!timestamp soon", "a: 2026-13-45"], ids=len)
 def test_so_is_one_on_which_pyyaml_itself_fails(text):
-    with pytest.raises(documents.Unreadable):
-        documents.parse(text)
-    with pytest.raises(CannotRecut):
-        mig_configs({"data": {MIG_FILE: text}})
+    with pytest.raises(settings_files.UnreadableSettings):
+        settings_files.parse_settings(text)
+    with pytest.raises(PartitioningError):
+        read_mig_configs({"data": {MIG_FILE: text}})
 
 
 @given(mistyped("registry.example.com:5000/kueue:v0.19.2@sha256:ab"))
 def test_only_the_known_version_is_called_right(image):
-    assert judge_version("Kueue", tag_of(image)).level != "ok" or "0.19" in image
+    assert check_version("Kueue", get_image_tag(image)).level != "ok" or "0.19" in image
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n")), max_size=5))

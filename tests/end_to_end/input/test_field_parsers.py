@@ -21,7 +21,7 @@ from portal.cli.client.exits import Problem
 from portal.config import environment, servers, sso
 from portal.notifications.mail_server import mail_server
 from portal.notifications.specs import HostSpec, origin_of
-from scheduling.clusters.telemetry.simulated import read_habits
+from scheduling.clusters.telemetry.simulated import read_usage_pattern
 from scheduling.forms.layout import Draft
 from scheduling.forms.sweep import Grid, Variants
 from scheduling.models import Job, Node
@@ -155,7 +155,7 @@ def test_a_moment_that_is_read_can_be_shown(text):
 def test_simulated_habits_are_refused_or_in_range(use, xid, idle, which):
     setting = [("SIMULATED_GPU_USE", use), ("SIMULATED_XID", xid), ("SIMULATED_IDLE_AFTER", idle)][which]
     with suppress(ValueError):
-        assert 0 <= read_habits(dict([setting]), "r1").busy <= 1
+        assert 0 <= read_usage_pattern(dict([setting]), "r1").busy <= 1
 
 
 PERIODS = {"period": "14d", "start": "2026-02-01T00:00", "end": "2026-03-01T00:00+01:00", "time_zone": "Asia/Kolkata"}

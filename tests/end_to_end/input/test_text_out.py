@@ -20,7 +20,7 @@ from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
 from scheduling.control.reconcile import build_workload
 from scheduling.control.tenants.tenancy import desired_tenancy
-from scheduling.manifests.desired import Dialect
+from scheduling.manifests.desired import ManifestOptions
 from scheduling.manifests.names import JOB_NAME
 from scheduling.manifests.serialization import as_yaml, as_yaml_stream
 from scheduling.manifests.tenancy.cluster import cluster_manifests
@@ -163,7 +163,7 @@ def test_in_mail_and_webhooks(world, smtp, receiver, text):
 def test_in_manifests(world, text):
     job = Job.objects.get(pk=furnish_with(text, world)["job"])
     attempt = build_workload(job.attempts.get())
-    written, pod = workload.job(attempt, "owner"), first_pod(attempt)
+    written, pod = workload.job_manifest(attempt, "owner"), first_pod(attempt)
     assert [yaml.safe_load(as_yaml(each)) for each in (written, pod)] == [written, pod]
     reaching = [pod["spec"]["containers"][0]["command"][0], environment(pod)["A"]]
     assert [*map(as_the_kubelet_expands, reaching), written["metadata"]["annotations"][JOB_NAME]] == [text] * 3
@@ -172,7 +172,7 @@ def test_in_manifests(world, text):
     assert "onmark" not in str([pod["metadata"], written["metadata"]["labels"]])
 
     for queueing in ("native", "kueue", "volcano"):
-        dialect = Dialect("owner", queueing, "model", ("block", "rack"))
+        dialect = ManifestOptions("owner", queueing, "model", ("block", "rack"))
         objects = list(cluster_manifests(desired_tenancy(job.cluster, world.clock.now), dialect))
         assert list(yaml.safe_load_all(as_yaml_stream(objects))) == objects
         assert {each["kind"] for each in objects if "onmark" in str(each)} == {"RoleBinding"}  # whose subject it is

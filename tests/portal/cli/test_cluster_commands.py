@@ -8,7 +8,7 @@ import yaml
 
 from portal.cli.admin import modes, render
 from scheduling.clusters.findings import problem
-from scheduling.manifests.install.rbac import rights
+from scheduling.manifests.install.rbac import list_rules
 from scheduling.manifests.install.settings import BY_QUEUEING
 from scheduling.models import ClusterStatus
 from tenants.actions.fleet import save_cluster
@@ -90,5 +90,5 @@ def test_render_needs_no_connection_and_uses_no_anchors(admin, edge):
 def test_rbac_is_rendered_without_the_portal(admin, monkeypatch, queueing):
     monkeypatch.delattr(render, "opened_portal")
     account, role, binding = yaml.safe_load_all(admin("render", "--rbac", "--queueing", queueing).stdout)
-    assert role["rules"] == rights(queueing)
+    assert role["rules"] == list_rules(queueing)
     assert binding["subjects"] == [{"kind": "ServiceAccount", **account["metadata"]}]

@@ -1,5 +1,5 @@
 from scheduling import tasks
-from scheduling.clusters.base import Change
+from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.findings import problem
 from scheduling.clusters.survey import Survey
 from tests.support.api_client import Api
@@ -10,7 +10,7 @@ def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, e
     admin, path = Api(world.token("admin")), "clusters/edge/"
     answers.examine = [problem("c", "Broken.", "Mend it.")]
     answers.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS])
-    answers.preview = [Change("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
+    answers.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
     assert admin.get(f"{path}doctor/").json["made_at"] is None
     tasks.make_reports()
 

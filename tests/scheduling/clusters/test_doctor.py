@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from scheduling.clusters.kubernetes import KubernetesConfig
+from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.doctor import kueue_settings, nodes, queues, volcano_settings
-from scheduling.clusters.kubernetes.doctor.documents import Unreadable, parse
-from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
+from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, parse_settings
+from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.install.settings import KUEUE, VOLCANO
 from scheduling.manifests.names import GPU, MANAGED
@@ -36,7 +36,7 @@ NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 def judge_kueue(changes, **around):
     config = {**KUEUE, "integrations": {"frameworks": FRAMEWORKS}, **changes}
-    return list(kueue_settings.judge(config, kueue_settings.Surroundings(**AROUND | around)))
+    return list(kueue_settings.check_config(config, kueue_settings.KueueEnvironment(**AROUND | around)))
 
 
 def resources(*prefixes, **more):
@@ -118,14 +118,14 @@ def test_the_snippets_of_the_findings_mend_a_stock_kueue():
     ],
 )
 def test_kueue_settings_of_the_wrong_shape_are_unreadable(changes, cause):
-    with pytest.raises(Unreadable, match=cause):
+    with pytest.raises(UnreadableSettings, match=cause):
         judge_kueue(changes)
 
 
 @pytest.mark.parametrize("text", ["", "- secret", "a: [secret", "a: !!python/name:secret", "a: 2026-13-45", "[" * 600])
 def test_a_text_that_is_no_settings_is_unreadable_and_is_not_quoted(text):
-    with pytest.raises(Unreadable) as caught:
-        parse(text)
+    with pytest.raises(UnreadableSettings) as caught:
+        parse_settings(text)
     assert "secret" not in str(caught.value)
 
 
@@ -141,7 +141,7 @@ def volcano(actions=VOLCANO["actions"], without=None, **plugin):
     ("config", "expected"),
     [
         (VOLCANO, ""),
-        (parse(STOCK_VOLCANO), "proportion overcommit capacity binpack?"),
+        (parse_settings(STOCK_VOLCANO), "proportion overcommit capacity binpack?"),
         *((volcano(f"allocate,{name}"), "evicts") for name in ("preempt", "reclaim", "gangpreempt", "gangreclaim")),
         (volcano("enqueue, allocate, shuffle"), "evicts"),
         (volcano("enqueue, backfill"), "actions"),
@@ -156,7 +156,7 @@ def volcano(actions=VOLCANO["actions"], without=None, **plugin):
     ],
 )
 def test_volcano_settings(config, expected):
-    assert verdicts(volcano_settings.judge(config)) == expected
+    assert verdicts(volcano_settings.check_config(config)) == expected
 
 
 @pytest.mark.parametrize(
@@ -165,14 +165,14 @@ def test_volcano_settings(config, expected):
         ("Kubernetes", "v1.34.3-gke.100", "ok"),
         ("Kubernetes", "v1.32.0", "warning"),
         ("Kubernetes", "v1.31.9", "problem"),
-        ("Kueue", tag_of("registry.example.com:5000/kueue:v0.19.2@sha256:ab"), "ok"),
-        ("Kueue", tag_of("registry.example.com:5000/kueue@sha256:12"), "warning"),
+        ("Kueue", get_image_tag("registry.example.com:5000/kueue:v0.19.2@sha256:ab"), "ok"),
+        ("Kueue", get_image_tag("registry.example.com:5000/kueue@sha256:12"), "warning"),
         ("Kueue", "v0.9.1", "problem"),
         ("Volcano", "v1.16.0", "warning"),
     ],
 )
 def test_versions(product, text, level):
-    assert judge_version(product, text).level == level
+    assert check_version(product, text).level == level
 
 
 def inactive_since(time):
@@ -190,29 +190,37 @@ FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any")]
 @pytest.mark.parametrize(
     ("findings", "expected"),
     [
-        (queues.own_flavors([flavor("a")]), ""),
-        (queues.own_flavors([flavor("a", topologyName="racks")]), "flavor_topology"),
-        (queues.own_queues([preempting()], NOW), ""),
-        (queues.own_queues([cluster_queue("a", h100=8, l4=8)], NOW), "several_flavors"),
-        (queues.own_queues([preempting(reclaimWithinCohort="Any")], NOW), "preemption"),
-        (queues.own_queues([preempting(borrowWithinCohort={"policy": "LowerPriority"})], NOW), "preemption"),
-        (queues.own_queues([inactive_since("11:00:00")], NOW), "inactive_queues"),
-        (queues.own_queues([inactive_since("11:59:58")], NOW), ""),
-        (queues.intruders([cluster_queue("a", "theirs"), cohort("theirs")], {"ours"}), ""),
-        (queues.intruders([cluster_queue("a", "ours")], {"ours"}), "shared_cohort"),
-        (queues.intruders([cohort("theirs", "ours")], {"ours"}), "shared_cohort"),
-        (queues.cycles({"a": "b", "b": "", "c": "b", "d": "implicit"}, {"a"}), ""),
-        (queues.cycles({"tail": "a", "a": "b", "b": "a"}, {"a"}), "cohort_cycle"),
-        (queues.cycles({"a": "a", "ours": ""}, {"ours"}), "cohort_cycle?"),
-        (queues.rivals([cluster_queue("a", h100=8)], FLAVORS, [node("n")]), "rival_queues?"),
-        (queues.rivals([cluster_queue("a", any=8)], FLAVORS, [node("n")]), "rival_queues?"),
-        (queues.rivals([cluster_queue("a", l4=8)], FLAVORS, [node("n")]), ""),
-        (queues.rivals([cluster_queue("a", resource="cpu", any=8)], FLAVORS, [node("n")]), ""),
-        (queues.rivals([cluster_queue("a", spec={"stopPolicy": "Hold"}, h100=8)], FLAVORS, [node("n")]), ""),
-        (queues.volcano_queues([volcano_queue("a")], [volcano_queue("b", deserved=8)], {"a"}), ""),
-        (queues.volcano_queues([volcano_queue("a") | {"status": {"state": "Closed"}}], [], {"a"}), "closed_queues"),
-        (queues.volcano_queues([], [volcano_queue("b", "a")], {"a"}), "shared_parent"),
-        (queues.volcano_queues([], [volcano_queue("b", guarantee=4)], {"a"}), "rival_guarantees?"),
+        (queues.check_own_flavors([flavor("a")]), ""),
+        (queues.check_own_flavors([flavor("a", topologyName="racks")]), "flavor_topology"),
+        (queues.check_own_queues([preempting()], NOW), ""),
+        (queues.check_own_queues([cluster_queue("a", h100=8, l4=8)], NOW), "several_flavors"),
+        (queues.check_own_queues([preempting(reclaimWithinCohort="Any")], NOW), "preemption"),
+        (queues.check_own_queues([preempting(borrowWithinCohort={"policy": "LowerPriority"})], NOW), "preemption"),
+        (queues.check_own_queues([inactive_since("11:00:00")], NOW), "inactive_queues"),
+        (queues.check_own_queues([inactive_since("11:59:58")], NOW), ""),
+        (queues.check_shared_cohorts([cluster_queue("a", "theirs"), cohort("theirs")], {"ours"}), ""),
+        (queues.check_shared_cohorts([cluster_queue("a", "ours")], {"ours"}), "shared_cohort"),
+        (queues.check_shared_cohorts([cohort("theirs", "ours")], {"ours"}), "shared_cohort"),
+        (queues.check_cohort_cycles({"a": "b", "b": "", "c": "b", "d": "implicit"}, {"a"}), ""),
+        (queues.check_cohort_cycles({"tail": "a", "a": "b", "b": "a"}, {"a"}), "cohort_cycle"),
+        (queues.check_cohort_cycles({"a": "a", "ours": ""}, {"ours"}), "cohort_cycle?"),
+        (queues.check_competing_queues([cluster_queue("a", h100=8)], FLAVORS, [node("n")]), "rival_queues?"),
+        (queues.check_competing_queues([cluster_queue("a", any=8)], FLAVORS, [node("n")]), "rival_queues?"),
+        (queues.check_competing_queues([cluster_queue("a", l4=8)], FLAVORS, [node("n")]), ""),
+        (queues.check_competing_queues([cluster_queue("a", resource="cpu", any=8)], FLAVORS, [node("n")]), ""),
+        (
+            queues.check_competing_queues(
+                [cluster_queue("a", spec={"stopPolicy": "Hold"}, h100=8)], FLAVORS, [node("n")]
+            ),
+            "",
+        ),
+        (queues.check_volcano_queues([volcano_queue("a")], [volcano_queue("b", deserved=8)], {"a"}), ""),
+        (
+            queues.check_volcano_queues([volcano_queue("a") | {"status": {"state": "Closed"}}], [], {"a"}),
+            "closed_queues",
+        ),
+        (queues.check_volcano_queues([], [volcano_queue("b", "a")], {"a"}), "shared_parent"),
+        (queues.check_volcano_queues([], [volcano_queue("b", guarantee=4)], {"a"}), "rival_guarantees?"),
     ],
 )
 def test_queues(findings, expected):
@@ -231,4 +239,4 @@ def test_queues(findings, expected):
 )
 def test_nodes(found, expected):
     config = KubernetesConfig("owner", topology_labels=("rack",))
-    assert verdicts(nodes.judge(found, [DesiredPool("h100", "H100", 8)], config)) == expected
+    assert verdicts(nodes.check_node_labels(found, [DesiredPool("h100", "H100", 8)], config)) == expected

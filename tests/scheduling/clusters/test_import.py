@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from scheduling.actions.fleet.clusters import import_survey
-from scheduling.clusters.kubernetes import KubernetesConfig
-from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, kueue_tenants
-from scheduling.clusters.kubernetes.survey.nodes import Fleet, best_preset
-from scheduling.clusters.kubernetes.survey.volcano import volcano_tenants
-from scheduling.clusters.proposal import Known, propose
+from scheduling.clusters.kubernetes.config import KubernetesConfig
+from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, find_kueue_tenants
+from scheduling.clusters.kubernetes.survey.nodes import NodeSets, choose_preset
+from scheduling.clusters.kubernetes.survey.volcano import find_volcano_tenants
+from scheduling.clusters.proposal import PortalState, propose
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, Survey
 from tenants.actions.fleet import save_cluster
 from tenants.actions.platform import export_platform
@@ -21,24 +21,24 @@ from tests.support.builders.cluster_objects import cluster_queue, cohort, flavor
 
 H100S = [node(f"h{index}", "H100", zone="east") for index in range(6)]
 CONFIG = KubernetesConfig("owner")
-FLEET = Fleet([*H100S, node("l0", "L4"), node("l1", "L4")], CONFIG)  # 48 and 16 GPUs
+FLEET = NodeSets([*H100S, node("l0", "L4"), node("l1", "L4")], CONFIG)  # 48 and 16 GPUs
 FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any"), flavor("east", nodeLabels={"zone": "east"})]
 NAMESPACES = {"web": {}, "ml-a": {"group": "a"}, "ml-b": {"group": "b"}}
-EMPTY = Known("lab", deepest=5)
+EMPTY = PortalState("lab", deepest=5)
 
 
 def from_kueue(*objects):
     kinds = ("ClusterQueue", "Cohort", "LocalQueue")
     queues, cohorts, local_queues = ([obj for obj in objects if obj["kind"] == kind] for kind in kinds)
     notes = Notes()
-    tenants = kueue_tenants(KueueObjects(queues, cohorts, FLAVORS, local_queues, NAMESPACES), FLEET, notes)
+    tenants = find_kueue_tenants(KueueObjects(queues, cohorts, FLAVORS, local_queues, NAMESPACES), FLEET, notes)
     return Survey(FLEET.gpus, tenants=tenants, notes=notes.sentences())
 
 
 def from_volcano(*queues, fleet=None, **users):
-    notes, fleet = Notes(), fleet or Fleet(H100S, CONFIG)
+    notes, fleet = Notes(), fleet or NodeSets(H100S, CONFIG)
     used = {queue: Counter(namespaces.split()) for queue, namespaces in users.items()}
-    tenants = volcano_tenants([volcano_queue("root", None), volcano_queue("default"), *queues], used, fleet, notes)
+    tenants = find_volcano_tenants([volcano_queue("root", None), volcano_queue("default"), *queues], used, fleet, notes)
     return Survey(fleet.gpus, tenants=tenants, notes=notes.sentences())
 
 
@@ -188,7 +188,7 @@ def test_queues_become_tenants_that_the_portal_accepts_once(db, survey, tenants,
     ],
 )
 def test_pool_names(models, taken, names):
-    known = Known("lab", 5, sizes=dict.fromkeys(taken.split(), 8))
+    known = PortalState("lab", 5, sizes=dict.fromkeys(taken.split(), 8))
     pools = propose(Survey(dict.fromkeys(models.split(), 8)), known).document["pools"]
     assert [pool["name"] for pool in pools] == names.split()
 
@@ -196,20 +196,20 @@ def test_pool_names(models, taken, names):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_is_recognised(preset):
     labelled = node("a", **dict.fromkeys(PRESETS[preset].values(), "1"))
-    assert best_preset(Fleet([labelled], CONFIG)) == (preset, levels_of(preset))
+    assert choose_preset(NodeSets([labelled], CONFIG)) == (preset, levels_of(preset))
 
 
 def test_the_richest_preset_wins_without_the_levels_that_no_node_has():
     _, spine, leaf = PRESETS["eks"].values()
     labelled = node("a", **dict.fromkeys((spine, leaf, "nvidia.com/gpu.clique"), "1"))
-    assert best_preset(Fleet([labelled], CONFIG)) == ("eks", levels_of("eks")[1:])
-    assert best_preset(FLEET) == ("", [])
+    assert choose_preset(NodeSets([labelled], CONFIG)) == ("eks", levels_of("eks")[1:])
+    assert choose_preset(FLEET) == ("", [])
 
 
 @pytest.mark.parametrize(("absent", "is_replaced"), [(["block", "rack"], True), (["block"], False), ([], False)])
 def test_a_topology_is_kept_if_its_labels_are_there(absent, is_replaced):
     survey = Survey(preset="gke", topology=levels_of("gke"), absent_labels=absent)
-    assert bool(propose(survey, Known("lab", 5, ("block", "rack"))).document) == is_replaced
+    assert bool(propose(survey, PortalState("lab", 5, ("block", "rack"))).document) == is_replaced
 
 
 def team(name, namespace="", parent=None, **quotas):

@@ -6,13 +6,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from scheduling.clusters.kubernetes import KubernetesConfig
-from scheduling.clusters.kubernetes.config import VendorPool
+from scheduling.clusters.kubernetes.config import KubernetesConfig, VendorPool
 from scheduling.clusters.kubernetes.doctor import nodes, pools
-from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, kueue_tenants
-from scheduling.clusters.kubernetes.survey.nodes import Fleet
-from scheduling.clusters.kubernetes.survey.volcano import volcano_tenants
-from scheduling.clusters.proposal import Known, propose
+from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, find_kueue_tenants
+from scheduling.clusters.kubernetes.survey.nodes import NodeSets
+from scheduling.clusters.kubernetes.survey.volcano import find_volcano_tenants
+from scheduling.clusters.proposal import PortalState, propose
 from scheduling.clusters.survey import Notes, Survey
 from scheduling.manifests.desired import DesiredPool
 from tests.support.builders.cluster_objects import cluster_queue, flavor, groups, kueue_object, node
@@ -52,17 +51,17 @@ def worker(**fields):
     ],
 )
 def test_the_doctor_proposes_lines_that_give_adapters_out(world, offered, lines):
-    [finding] = pools.judge([offering(offered)], [H100], CONFIG)
+    [finding] = pools.check_pool_resources([offering(offered)], [H100], CONFIG)
     assert yaml.safe_load(finding.snippet) == {"pools": [{"name": "h100", **lines}]}
 
     apply(finding.snippet)
     mended = replace(H100, per_gpu=world.pool().per_gpu, pod=world.pool().pod)
-    assert list(pools.judge([offering(offered)], [mended], CONFIG)) == []
+    assert list(pools.check_pool_resources([offering(offered)], [mended], CONFIG)) == []
 
 
 def test_the_lines_keep_what_the_pool_has():
     pool = replace(H100, pod={"spec": {"runtimeClassName": "nvidia"}})
-    [finding] = pools.judge([offering({"nvidia.com/hostdev": "8"})], [pool], CONFIG)
+    [finding] = pools.check_pool_resources([offering({"nvidia.com/hostdev": "8"})], [pool], CONFIG)
     assert "runtimeClassName: nvidia" in finding.snippet
     assert "k8s.v1.cni.cncf.io/networks" in finding.mend
 
@@ -80,17 +79,22 @@ def test_the_lines_keep_what_the_pool_has():
     ],
 )
 def test_findings_on_devices(found, pool, expected):
-    assert verdicts(pools.judge(found, [pool], CONFIG)) == expected
+    assert verdicts(pools.check_pool_resources(found, [pool], CONFIG)) == expected
 
 
 def test_nodes_without_a_label_take_the_model_of_their_only_pool():
     config = replace(CONFIG, pools=(VendorPool(AMD, "MI300X"),))
     pool = DesiredPool("mi300x", "MI300X", 8, resource=AMD)
-    assert [*pools.judge([amd()], [pool], config), *nodes.judge([amd()], [pool], config)] == []
+    assert [
+        *pools.check_pool_resources([amd()], [pool], config),
+        *nodes.check_node_labels([amd()], [pool], config),
+    ] == []
 
 
 def test_the_doctor_names_nodes_that_match_no_selector():
-    [finding] = nodes.judge([node("a", zone="east"), node("b")], [replace(H100, selector={"zone": "east"})], CONFIG)
+    [finding] = nodes.check_node_labels(
+        [node("a", zone="east"), node("b")], [replace(H100, selector={"zone": "east"})], CONFIG
+    )
     assert (finding.code, finding.found.endswith(": b.")) == ("nodes.unselected", True)
 
 
@@ -98,30 +102,30 @@ MIXED = [offering({EFA: "32"}), amd(**{"amd.com/gpu.product-name": "AMD_Instinct
 
 
 def test_the_import_proposes_pools_with_their_resource_and_adapters():
-    fleet = Fleet(MIXED, CONFIG)
+    fleet = NodeSets(MIXED, CONFIG)
     survey = Survey(fleet.gpus, settings={name: fleet.pool_settings(name) for name in fleet.gpus})
-    assert propose(survey, Known("lab", 5)).document["pools"] == [
+    assert propose(survey, PortalState("lab", 5)).document["pools"] == [
         {"name": "mi300x", "cluster": "lab", "model": "AMD_Instinct_MI300X_OAM", "resource": AMD},
         {"name": "h100", "cluster": "lab", "model": "H100", "per_gpu": {EFA: "4"}},
     ]
 
 
 def test_a_quota_goes_to_the_models_that_have_its_resource():
-    fleet, queue = Fleet(MIXED, CONFIG), cluster_queue("a", spec={"resourceGroups": groups(AMD, any=6)})
-    [team] = kueue_tenants(KueueObjects([queue], [], [flavor("any")], [], {}), fleet, Notes())
+    fleet, queue = NodeSets(MIXED, CONFIG), cluster_queue("a", spec={"resourceGroups": groups(AMD, any=6)})
+    [team] = find_kueue_tenants(KueueObjects([queue], [], [flavor("any")], [], {}), fleet, Notes())
     assert {model: quota.own for model, quota in team.quotas.items()} == {"AMD_Instinct_MI300X_OAM": 6}
     queue = {"metadata": {"name": "a"}, "spec": {"deserved": {AMD: "6"}}}
-    [team] = volcano_tenants([queue], {"a": Counter()}, fleet, Notes())
+    [team] = find_volcano_tenants([queue], {"a": Counter()}, fleet, Notes())
     assert {model: quota.own for model, quota in team.quotas.items()} == {"AMD_Instinct_MI300X_OAM": 6, "H100": 0}
 
 
 def test_a_flavor_of_one_zone_goes_to_that_zones_pool():
     zones = [DesiredPool(zone, "H100", 8, selector={"zone": zone}) for zone in ("east", "west")]
-    fleet = Fleet([node(zone, zone=zone) for zone in ("east", "west", "north")], CONFIG, zones)
+    fleet = NodeSets([node(zone, zone=zone) for zone in ("east", "west", "north")], CONFIG, zones)
     objects = KueueObjects(
         [cluster_queue("a", w=4)], [], [kueue_object("ResourceFlavor", "w", nodeLabels={"zone": "west"})], [], {}
     )
-    known = Known("lab", 5, pools={"H100 with zone=east": "east", "H100 with zone=west": "west"})
-    document = propose(Survey(fleet.gpus, tenants=kueue_tenants(objects, fleet, Notes())), known).document
+    known = PortalState("lab", 5, pools={"H100 with zone=east": "east", "H100 with zone=west": "west"})
+    document = propose(Survey(fleet.gpus, tenants=find_kueue_tenants(objects, fleet, Notes())), known).document
     assert "pools" not in document
     assert document["tenants"][0]["quotas"] == {"west": {"guaranteed": 4, "limit": 4}}

@@ -12,7 +12,7 @@ from django.utils import timezone
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.rules import NeverFits
-from scheduling.clusters.autoscaler import CannotGrow, Progress
+from scheduling.clusters.autoscaler import AutoscalerUnavailable, ScaleUpStatus
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.control.backends import AutoscalerStore
 from scheduling.control.tenants.tenancy import desired_tenancy
@@ -32,7 +32,7 @@ class UnrulyAutoscaler(SimulatedAutoscaler):
 
     def requests(self):
         if self.fault:
-            raise CannotGrow(self.fault)
+            raise AutoscalerUnavailable(self.fault)
         told = dict(zip(("progress", "message"), self.says or (), strict=False))
         return {key: replace(seen, **told) for key, seen in super().requests().items()}
 
@@ -223,12 +223,12 @@ def test_nothing_is_requested_for_a_rack(growing):
 
 def test_an_unmet_request_lasts_until_the_deadline_and_each_failure_doubles_the_rest(growing):
     rig = growing(pool={"grow_deadline": "10m"})
-    rig.scaler.says = Progress.PENDING, "Out of stock"
+    rig.scaler.says = ScaleUpStatus.PENDING, "Out of stock"
     rig.submit("Bgang", "2x8")
     assert "It says: Out of stock." in rig.skip_to(2).skip_to(11.9).wait("Bgang").text
     assert "the next is made in 5 min" in rig.skip_to(12).wait("Bgang").text
     assert (asks(), rig.scaler.requests()) == ([("Bgang", 2, "failed")], {})
-    for minute, news in ((17, Progress.FAILED), (27, Progress.EXPIRED), (47, Progress.REVOKED)):
+    for minute, news in ((17, ScaleUpStatus.FAILED), (27, ScaleUpStatus.EXPIRED), (47, ScaleUpStatus.REVOKED)):
         rig.scaler.says = news, "No"
         rig.skip_to(minute - 0.1).skip_to(minute)
     failed = ScaleUp.objects.filter(state="failed").order_by("pk")
@@ -242,7 +242,7 @@ def test_a_request_that_is_no_longer_wanted_is_deleted(growing, event):
     rig = growing()
     rig.submit("Bgang", "2x8")
     assert len(rig.skip_to(2).scaler.requests()) == 1
-    rig.scaler.says = Progress.PENDING, ""
+    rig.scaler.says = ScaleUpStatus.PENDING, ""
     {
         "cancel": lambda: cancel_job(rig.job("Bgang"), actor=COMMAND_LINE),
         "room": lambda: cancel_job(rig.job("Afull"), actor=COMMAND_LINE),

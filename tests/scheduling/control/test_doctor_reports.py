@@ -7,7 +7,7 @@ from django.core.cache import cache
 
 from scheduling import tasks
 from scheduling.actions.fleet.clusters import manage_cluster, request_cluster_check
-from scheduling.clusters.base import Change, ClusterUnavailable
+from scheduling.clusters.base import ClusterUnavailable, TenancyChange
 from scheduling.clusters.findings import problem
 from scheduling.clusters.kubernetes.inspector import Inspector
 from scheduling.control.fleet import doctor_report
@@ -88,7 +88,9 @@ def test_what_is_stored_is_bounded_and_the_page_says_so(edge, answers, visit, mo
     monkeypatch.setattr(doctor_report, "MOST_CHANGES", 300)
     monkeypatch.setattr(doctor_report, "ALL_DIFFS", 50_000)
     answers.examine = [problem("a", "b" * 9000, "c", "kubectl get nodes\n" * 9000), *[problem("a", "b", "c")] * 200]
-    answers.preview = [Change("create", "Role", "", "a", f"team-{index}", "+a: b\n" * 9000) for index in range(400)]
+    answers.preview = [
+        TenancyChange("create", "Role", "", "a", f"team-{index}", "+a: b\n" * 9000) for index in range(400)
+    ]
     tasks.make_reports()
     assert len(json.dumps([edge.report.findings, edge.report.changes])) < 200_000
     assert set(edge.report.findings[0]["snippet"].splitlines()) == {"kubectl get nodes", f"# {doctor_report.CUT}"}

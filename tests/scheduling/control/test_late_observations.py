@@ -11,10 +11,10 @@ from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import record_checkpoint
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.api import PODS
-from scheduling.clusters.kubernetes.client.connection import failure_of
-from scheduling.clusters.kubernetes.client.informer import MOST_FAILED_REPLAYS, Mirror
-from scheduling.clusters.kubernetes.client.replay import replay
-from scheduling.clusters.kubernetes.observe.occupancy import Occupancy
+from scheduling.clusters.kubernetes.client.connection import classify_error
+from scheduling.clusters.kubernetes.client.informer import MOST_FAILED_REPLAYS, Informer
+from scheduling.clusters.kubernetes.client.replay import replay_events
+from scheduling.clusters.kubernetes.observe.occupancy import OccupancyTracker
 from scheduling.clusters.simulated.backend import SimulatedBackend
 from scheduling.manifests.names import OWNER, RUN
 from tenants.actor import SCHEDULER
@@ -45,7 +45,7 @@ def note_exit(occupancy, at, phase="Failed"):
 
 def hours_held(node_changes):
     """By a pod that exits at hour 40."""
-    occupancy = Occupancy("us")
+    occupancy = OccupancyTracker("us")
     note_changes(occupancy, node_changes)
     note_exit(occupancy, LONG_AGO + 40 * HOUR)
     return (occupancy.released_at["r1"] - occupancy.bound_at["r1"]) / HOUR
@@ -74,7 +74,7 @@ def test_a_pod_holds_its_gpus_until_its_node_dies_under_it(node_changes, hours):
 
 
 def test_a_node_with_a_slow_clock_is_back_from_when_it_first_says_so():
-    occupancy = Occupancy("us")
+    occupancy = OccupancyTracker("us")
     note_changes(occupancy, [(1, "Unknown", 15), (2, "True", 14)])
     note_exit(occupancy, exited_at := datetime.now(UTC))
     note_changes(occupancy, [(version, "True", 14) for version in range(3, 50)])  # heartbeats
@@ -84,7 +84,7 @@ def test_a_node_with_a_slow_clock_is_back_from_when_it_first_says_so():
 
 @pytest.mark.parametrize("changes", list(permutations([(1, "True", 0), (2, "Unknown", 15), (3, "True", 0)])))
 def test_a_node_is_back_in_whatever_order_that_is_told(changes):
-    occupancy = Occupancy("us")
+    occupancy = OccupancyTracker("us")
     note_changes(occupancy, changes)
     note_exit(occupancy, exited_at := datetime.now(UTC))
 
@@ -92,7 +92,7 @@ def test_a_node_is_back_in_whatever_order_that_is_told(changes):
 
 
 def test_a_pod_that_succeeds_has_outlived_any_outage():
-    occupancy = Occupancy("us")
+    occupancy = OccupancyTracker("us")
     note_changes(occupancy, [(1, "Unknown", 15), (2, "True", 14)])
     note_exit(occupancy, LONG_AGO + 40 * HOUR, "Succeeded")
 
@@ -124,19 +124,19 @@ def test_a_dead_node_that_is_noticed_late_costs_only_unsaved_work_and_none_of_th
 def test_a_replay_begins_with_the_oldest_change_that_the_server_still_has():
     def watch(_kind, since, **_):
         if int(since) < 7:
-            raise failure_of(410, f"too old resource version: {since} (7)")
+            raise classify_error(410, f"too old resource version: {since} (7)")
         return [("MODIFIED", {"metadata": {"resourceVersion": str(version)}}) for version in range(int(since) + 1, 20)]
 
-    changes = replay(SimpleNamespace(watch=watch), PODS, "3", "10")
+    changes = replay_events(SimpleNamespace(watch=watch), PODS, "3", "10")
 
     assert [pod["metadata"]["resourceVersion"] for _, pod in changes] == ["8", "9", "10"]
 
 
 def test_a_replay_that_keeps_failing_is_given_up():
     def watch(*_, **__):
-        raise failure_of(500, "etcdserver: request timed out")
+        raise classify_error(500, "etcdserver: request timed out")
 
-    mirror = Mirror(SimpleNamespace(watch=watch, pages=lambda *_, **__: [([], "900")]), PODS)
+    mirror = Informer(SimpleNamespace(watch=watch, pages=lambda *_, **__: [([], "900")]), PODS)
     mirror._list()
     for _ in range(MOST_FAILED_REPLAYS - 1):
         with pytest.raises(ClusterUnavailable):

@@ -7,7 +7,7 @@ import pytest
 from scheduling.actions.fleet.cordons import cordon_nodes
 from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.partitioner import Answer, CannotRecut
+from scheduling.clusters.partitioner import PartitioningError, PartitionStatus
 from scheduling.models import Cordon, LayoutChange, LayoutStep, Node
 from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actions.fleet import save_cluster
@@ -35,7 +35,7 @@ def states():
 
 
 def labels(rig):
-    return {name: order["config"] for name, order in rig.cluster.recutter.store.read().get("orders", {}).items()}
+    return {name: order["config"] for name, order in rig.cluster.partitioner.store.read().get("orders", {}).items()}
 
 
 def set_mode(mode):
@@ -62,7 +62,7 @@ def test_the_layout_does_not_change_under_a_running_job(make_rig):
 
 def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(make_rig, visit, client):
     rig = make_rig(nodes=2, a=(8, 8))
-    rig.cluster.recutter.hang("node-001")
+    rig.cluster.partitioner.hang("node-001")
     change = ask(rig, 1, 2, timeout_s=900)
     first = labels(rig)
     rig.skip_to(5).submit("A1", "1x8")
@@ -88,8 +88,8 @@ def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(make_rig
 
 def test_a_success_left_from_the_last_layout_completes_nothing(make_rig, monkeypatch):
     rig = make_rig(nodes=1, group={"mig": {"3g.40gb": 2}}, a=(8, 8))
-    monkeypatch.setattr(rig.cluster.recutter, "label", lambda order: None)
-    monkeypatch.setattr(rig.cluster.recutter, "answer", lambda order: Answer.SUCCESS)
+    monkeypatch.setattr(rig.cluster.partitioner, "apply", lambda order: None)
+    monkeypatch.setattr(rig.cluster.partitioner, "get_status", lambda order: PartitionStatus.SUCCESS)
     step = ask(rig, 1).steps.get()
     assert (step.state, step.message) == (
         "applying",
@@ -145,12 +145,12 @@ def test_no_job_is_stopped_for_a_change_that_cannot_be_made_and_an_outage_only_d
         return call
 
     with monkeypatch.context() as broken:
-        broken.setattr(rig.cluster.recutter, "publish", raising(CannotRecut("No ClusterPolicy.")))
+        broken.setattr(rig.cluster.partitioner, "publish", raising(PartitioningError("No ClusterPolicy.")))
         ask(rig, 1, preempt=True)
     assert (states(), rig.notices(), node(1).is_schedulable) == (["failed"], [], True)
 
     with monkeypatch.context() as broken:
-        broken.setattr(rig.cluster.recutter, "label", raising(ClusterUnavailable("503")))
+        broken.setattr(rig.cluster.partitioner, "apply", raising(ClusterUnavailable("503")))
         ask(rig, 2)
     rig.skip_to(1).skip_to(4)
     assert states() == ["failed", "done"]
@@ -171,8 +171,8 @@ def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(make_rig
 
 def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(make_rig, monkeypatch):
     rig, cordoned = make_rig(nodes=1, a=(8, 8)), set()
-    monkeypatch.setattr(rig.cluster.recutter, "cordon", cordoned.add)
-    monkeypatch.setattr(rig.cluster.recutter, "uncordon", cordoned.remove)
+    monkeypatch.setattr(rig.cluster.partitioner, "cordon", cordoned.add)
+    monkeypatch.setattr(rig.cluster.partitioner, "uncordon", cordoned.remove)
     ask(rig, 1)
     cordon_nodes({"cluster": "lab", "nodes": ["node-001"], "reason": "Bad PSU"}, actor=COMMAND_LINE)
     rig.skip_to(3)
@@ -181,8 +181,8 @@ def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(make_rig, monke
 
 def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once_it_is_done(make_rig, monkeypatch):
     rig, cordoned = make_rig(nodes=1, a=(8, 8)), set()
-    monkeypatch.setattr(rig.cluster.recutter, "cordon", cordoned.add)
-    monkeypatch.setattr(rig.cluster.recutter, "uncordon", cordoned.remove)
+    monkeypatch.setattr(rig.cluster.partitioner, "cordon", cordoned.add)
+    monkeypatch.setattr(rig.cluster.partitioner, "uncordon", cordoned.remove)
     ask(rig, 1)
     set_mode("released")
     rig.settle()
@@ -194,7 +194,7 @@ def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once
 def test_a_node_that_drops_out_of_sight_while_it_is_cut_stays_closed(make_rig, monkeypatch):
     """With NVIDIA's daemons paused it may have neither devices nor labels."""
     rig = make_rig(nodes=1, a=(8, 8))
-    monkeypatch.setattr(rig.cluster.recutter, "answer", lambda order: Answer.PENDING)
+    monkeypatch.setattr(rig.cluster.partitioner, "get_status", lambda order: PartitionStatus.PENDING)
     step, seen = ask(rig, 1).steps.get(), rig.cluster.observe()
     with monkeypatch.context() as paused:
         paused.setattr(rig.cluster, "observe", lambda: replace(seen, nodes=()))

@@ -70,7 +70,7 @@ def test_a_wait_for_another_layout_is_put_down_to_neither_capacity_nor_quota(db,
     rig.submit("A0", "1x8")
     rig.submit("A1", "2x8")
     busy, free = rig.cluster.nodes
-    rig.cluster.nodes, rig.cluster.recutter = (
+    rig.cluster.nodes, rig.cluster.partitioner = (
         (busy, replace(free, gpus=4, split_cards=4, slices={"shared-4": 16})),
         None,
     )

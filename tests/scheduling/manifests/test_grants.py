@@ -1,17 +1,17 @@
-from scheduling.manifests.tenancy.grants import granted_by
+from scheduling.manifests.tenancy.grants import find_grants
 from scheduling.pods.roles import Role
-from scheduling.pods.sizing import PoolLayer, in_pool
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer
 
 DAEMON = {"name": "daemon", "image": "example.com/daemon", "securityContext": {"privileged": True}}
 
 
 def test_a_pod_that_baseline_allows_grants_nothing():
     worker = {"name": "worker", "securityContext": {"privileged": False, "capabilities": {"add": ["CHOWN"]}}}
-    assert granted_by({"spec": {"hostNetwork": False, "runtimeClassName": "nvidia", "containers": [worker]}}) == {}
+    assert find_grants({"spec": {"hostNetwork": False, "runtimeClassName": "nvidia", "containers": [worker]}}) == {}
 
 
 def test_a_job_adds_nothing_to_a_container_of_the_pools_own():
     containers = [{"name": "worker", "image": "train"}, {"name": "daemon", "image": "mine", "command": ["sh"]}]
     role = Role("worker", 1, 8, {"spec": {"containers": containers}})
-    template = in_pool(role, PoolLayer(pod={"spec": {"containers": [DAEMON]}}))
+    template = apply_pool_layer(role, PoolLayer(pod={"spec": {"containers": [DAEMON]}}))
     assert template["spec"]["containers"][1:] == [DAEMON]

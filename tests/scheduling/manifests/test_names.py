@@ -3,27 +3,27 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduling.manifests.names import compose, run_name
+from scheduling.manifests.names import compose_name, run_name
 
 DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def test_parts_that_join_to_the_same_text_get_different_names():
-    assert compose("o", "a-b", "c") != compose("o", "a", "b-c")
+    assert compose_name("o", "a-b", "c") != compose_name("o", "a", "b-c")
 
 
 def test_the_longest_names_fit_and_stay_apart():
-    first, second = (compose("o", "t" * 40, "p" * 39 + last) for last in "ab")
+    first, second = (compose_name("o", "t" * 40, "p" * 39 + last) for last in "ab")
     assert first != second
     assert DNS_LABEL.fullmatch(first)
 
 
 def test_two_portals_never_share_a_name():
-    assert compose("staging", "vision", "h100") != compose("production", "vision", "h100")
+    assert compose_name("staging", "vision", "h100") != compose_name("production", "vision", "h100")
 
 
 def test_a_name_never_changes_because_clusters_hold_objects_under_it():
-    assert compose("portal-1", "vision", "h100") == "vision-h100-086188bb79"
+    assert compose_name("portal-1", "vision", "h100") == "vision-h100-086188bb79"
 
 
 @given(st.from_regex(r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?", fullmatch=True))

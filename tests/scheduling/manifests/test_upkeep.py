@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduling.manifests.desired import Crew, Upkeep
-from scheduling.manifests.workload.services import upkeep_manifests
+from scheduling.manifests.desired import AuxiliaryObjects, TeamWorkers
+from scheduling.manifests.workload.auxiliary import auxiliary_manifests
 from tests.support.builders.desired_state import OWNER
 
 
@@ -19,7 +19,7 @@ def covered(budget, gangs):
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=30), st.integers(0, 9), st.integers(1, 100))
 def test_no_drain_that_the_budgets_allow_leaves_less_than_the_protected_share(sizes, evicted, percent):
     gangs = {f"r{index}": size for index, size in enumerate(sizes)}
-    budgets = list(upkeep_manifests(Upkeep((Crew("team", gangs, evicted, percent),)), OWNER))
+    budgets = list(auxiliary_manifests(AuxiliaryObjects((TeamWorkers("team", gangs, evicted, percent),)), OWNER))
     assert sorted(key for budget in budgets for key in covered(budget, gangs)) == sorted(gangs)  # each in exactly one
 
     lost = 0
@@ -31,5 +31,7 @@ def test_no_drain_that_the_budgets_allow_leaves_less_than_the_protected_share(si
 
 def test_ten_single_workers_can_spare_two_and_an_unprotected_team_has_no_budget():
     gangs = {f"r{index}": 1 for index in range(10)}
-    (budget,) = upkeep_manifests(Upkeep((Crew("team", gangs, 0, 80), Crew("other", gangs, 0, 0))), OWNER)
+    (budget,) = auxiliary_manifests(
+        AuxiliaryObjects((TeamWorkers("team", gangs, 0, 80), TeamWorkers("other", gangs, 0, 0))), OWNER
+    )
     assert (budget["metadata"]["namespace"], budget["spec"]["minAvailable"]) == ("team", 8)

@@ -4,7 +4,7 @@ import pytest
 
 from scheduling.pods import train_jobs
 from scheduling.pods.fields import InvalidField
-from scheduling.pods.kinds import End, job_kind
+from scheduling.pods.kinds import Outcome, job_kind
 from scheduling.pods.requests import pod_requests
 from tests.support.controlplane.operator_jobs import STEP, operator_job, replicated, runtime, template
 
@@ -150,12 +150,12 @@ def test_an_object_is_not_left_suspended_nor_removed_before_its_end_is_read():
 @pytest.mark.parametrize(
     ("kind", "status", "end"),
     [
-        ("JobSet", {"conditions": [{"type": "Completed", "status": "True"}]}, End(True)),
-        ("TrainJob", {"conditions": [{"type": "Failed", "status": "True", "message": "no"}]}, End(False, "no")),
+        ("JobSet", {"conditions": [{"type": "Completed", "status": "True"}]}, Outcome(True)),
+        ("TrainJob", {"conditions": [{"type": "Failed", "status": "True", "message": "no"}]}, Outcome(False, "no")),
         ("MPIJob", {"conditions": [{"type": "Succeeded", "status": "False"}]}, None),
-        ("RayJob", {"jobDeploymentStatus": "Complete", "jobStatus": "STOPPED"}, End(False)),
+        ("RayJob", {"jobDeploymentStatus": "Complete", "jobStatus": "STOPPED"}, Outcome(False)),
         ("RayJob", {"jobDeploymentStatus": "Retrying", "jobStatus": "FAILED"}, None),
-        ("VolcanoJob", {"state": {"phase": "Aborted"}}, End(False, "It is Aborted.")),
+        ("VolcanoJob", {"state": {"phase": "Aborted"}}, Outcome(False, "It is Aborted.")),
     ],
 )
 def test_an_objects_end_is_read_from_its_status(kind, status, end):

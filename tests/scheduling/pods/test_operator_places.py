@@ -1,6 +1,6 @@
 """Which gated pods get which of the planned places."""
 
-from scheduling.clusters.kubernetes.operators.places import assign_places
+from scheduling.clusters.kubernetes.operators.placement import assign_workers
 from scheduling.pods.kinds import job_kind
 from tests.support.builders.desired_state import role, workload
 from tests.support.controlplane.operator_jobs import operator_job
@@ -21,7 +21,7 @@ def pod(name, gpus=4, rank=None, phase="Pending", **meta):
 
 def places(*pods):
     planned = workload(roles=(role("gpu", "a", "b", gpus=4),))
-    found = assign_places(planned, POD_SETS, pods)
+    found = assign_workers(planned, POD_SETS, pods)
     return {each["metadata"]["name"]: getattr(place, "node", place) for each, place in found}
 
 

@@ -14,8 +14,8 @@ from scheduling.manifests.desired import (
 from scheduling.manifests.names import GPU
 from scheduling.manifests.workload.job import pod_template
 from scheduling.manifests.workload.workers import worker_pod, worker_template
-from scheduling.pods.roles import ROLE_FIELDS, roles_from
-from scheduling.pods.sizing import PoolLayer, in_pool
+from scheduling.pods.roles import ROLE_FIELDS, build_roles
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer
 from tenants.hardware.accelerators import resource_of
 
 OWNER = "portal-1"
@@ -45,8 +45,8 @@ def role(name, *nodes, is_awaited=True, **changes):
     fields |= {"image": "registry.example.com/train:1", "workers": len(nodes), "gpus": 2}
     fields |= {"cpu_millis": 4000, "memory_bytes": 16 * GIB, "scratch_bytes": 100 * GIB}
     layer = PoolLayer(changes.pop("resource", GPU))
-    (built,) = roles_from(fields | changes, [], {})
-    return PlacedRole(name, nodes, built.gpus, in_pool(built, layer), layer.resource, is_awaited)
+    (built,) = build_roles(fields | changes, [], {})
+    return PlacedRole(name, nodes, built.gpus, apply_pool_layer(built, layer), layer.resource, is_awaited)
 
 
 def workload(*nodes, key="j7-a1", namespace="team-vision", roles=(), **changes):

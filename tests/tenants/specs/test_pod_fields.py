@@ -14,7 +14,7 @@ from scheduling.pods import affinity
 from scheduling.pods.merge import MERGE_KEYS, NETWORKS, merged
 from scheduling.pods.requests import pod_requests
 from scheduling.pods.roles import Role
-from scheduling.pods.sizing import PoolLayer, in_pool, sized
+from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document, read_documents
 from tenants.formats.scalars import typed
@@ -231,7 +231,9 @@ def test_a_template_that_is_accepted_can_be_merged_sized_and_placed(path, value)
     pool = PoolLayer(per_gpu={"example.com/nic": "1"}, pod=layer)
     for below in ({"spec": {"containers": [{"name": "worker"}]}}, FULL):
         role = Role("worker", 1, 1, merged(below, layer, layer))
-        template = sized(in_pool(role, pool), pool, {"cpu": 1000, "memory": 2**30}, {"cpu": 1, "memory": 1})
+        template = fill_unset_resources(
+            apply_pool_layer(role, pool), pool, {"cpu": 1000, "memory": 2**30}, {"cpu": 1, "memory": 1}
+        )
         assert pod_requests(template["spec"])["nvidia.com/gpu"] == 1
         affinity.matches_all(affinity.node_requirements(template["spec"]), "n", {"zone": "a", "size": "2"})
         affinity.tolerates(template["spec"].get("tolerations", []), {"key": "a", "effect": "NoSchedule"})

@@ -2,47 +2,49 @@
 
 from collections.abc import Collection
 
-from scheduling.clusters.kubernetes.client.objects import label, owners
+from scheduling.clusters.kubernetes.client.objects import get_label, get_owners
 from scheduling.manifests.names import OWNER, RUN, Manifest
 from scheduling.pods.kinds import JOB
 from scheduling.pods.requests import Amounts, pod_requests
 from tenants.hardware.accelerators import is_managed_gpu
 
 
-def with_pods(workload: Manifest) -> list[Manifest]:
+def list_pod_sets(workload: Manifest) -> list[Manifest]:
     """Returns the pod sets that have any pods. Each is one of the job's roles."""
-    return [found for found in workload.get("spec", {}).get("podSets", ()) if count(found)]
+    return [found for found in workload.get("spec", {}).get("podSets", ()) if count_pods(found)]
 
 
-def gpus(pod_set: Manifest, declared: Collection[str]) -> Amounts:
+def count_gpus(pod_set: Manifest, declared: Collection[str]) -> Amounts:
     """Returns what each of its pods asks of the GPUs that Fairway gives out. `declared` are the pools' own names."""
     asked = pod_requests(pod_set["template"]["spec"])
     return Amounts({name: count for name, count in asked.items() if is_managed_gpu(name, declared)})
 
 
-def wants_gpus(pod_set: Manifest, declared: Collection[str]) -> bool:
+def requests_gpus(pod_set: Manifest, declared: Collection[str]) -> bool:
     """Whether its pods ask for GPUs, or have a claim that may bring some."""
-    return bool(pod_set["template"]["spec"].get("resourceClaims") or gpus(pod_set, declared))
+    return bool(pod_set["template"]["spec"].get("resourceClaims") or count_gpus(pod_set, declared))
 
 
-def marks(pod_set: Manifest) -> Manifest:
+def get_pod_metadata(pod_set: Manifest) -> Manifest:
     """Returns its pods' labels and annotations, in the place where an object has them."""
     return {"metadata": pod_set["template"].get("metadata") or {}}
 
 
-def is_portals(workload: Manifest) -> bool:
+def is_portal_workload(workload: Manifest) -> bool:
     """Whether it stands for a portal's own Job. No team can put the owner's label on the template of a Job."""
-    of_a_job = all((owner["apiVersion"], owner["kind"]) == (JOB.api_version, JOB.name) for owner in owners(workload))
-    return of_a_job and any(label(marks(found), OWNER) for found in with_pods(workload))
+    of_a_job = all(
+        (owner["apiVersion"], owner["kind"]) == (JOB.api_version, JOB.name) for owner in get_owners(workload)
+    )
+    return of_a_job and any(get_label(get_pod_metadata(found), OWNER) for found in list_pod_sets(workload))
 
 
-def orphaned_run(workload: Manifest) -> tuple[str, str] | None:
+def get_orphaned_run(workload: Manifest) -> tuple[str, str] | None:
     """Returns the portal and the key of the run whose Job was deleted without this Workload, if there is one."""
-    for pod in map(marks, [] if owners(workload) else with_pods(workload)):
-        if label(pod, OWNER):
-            return label(pod, OWNER), label(pod, RUN)
+    for pod in map(get_pod_metadata, [] if get_owners(workload) else list_pod_sets(workload)):
+        if get_label(pod, OWNER):
+            return get_label(pod, OWNER), get_label(pod, RUN)
     return None
 
 
-def count(pod_set: Manifest) -> int:
+def count_pods(pod_set: Manifest) -> int:
     return int(pod_set.get("count", 1))

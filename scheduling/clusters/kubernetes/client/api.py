@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from scheduling.clusters.kubernetes.client.connection import Conflict, Connection, NotFound, failure_of
+from scheduling.clusters.kubernetes.client.connection import Conflict, Connection, NotFound, classify_error
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests import autoscaling
 from scheduling.manifests.names import Manifest
@@ -39,65 +39,65 @@ class Kind:
 _KINDS: dict[tuple[str, str], Kind] = {}
 
 
-def _kind(api_version: str, name: str, plural: str = "") -> Kind:
+def _register_kind(api_version: str, name: str, plural: str = "") -> Kind:
     return _KINDS.setdefault((api_version, name), Kind(api_version, name, plural or f"{name.lower()}s"))
 
 
-NODES = _kind("v1", "Node")
-NAMESPACES = _kind("v1", "Namespace")
-PODS = _kind("v1", "Pod")
-EVENTS = _kind("v1", "Event")
-CONFIG_MAPS = _kind("v1", "ConfigMap")
-SECRETS = _kind("v1", "Secret")
-SERVICES = _kind("v1", "Service")
-VOLUME_CLAIMS = _kind("v1", "PersistentVolumeClaim")
-LIMIT_RANGES = _kind("v1", "LimitRange")
-RESOURCE_QUOTAS = _kind("v1", "ResourceQuota")
-JOBS = _kind("batch/v1", "Job")
-DISRUPTION_BUDGETS = _kind("policy/v1", "PodDisruptionBudget")
-PRIORITY_CLASSES = _kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
-NETWORK_POLICIES = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
-ROLES = _kind("rbac.authorization.k8s.io/v1", "Role")
-ROLE_BINDINGS = _kind("rbac.authorization.k8s.io/v1", "RoleBinding")
-POLICIES = _kind(policies.API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
-POLICY_BINDINGS = _kind(policies.API_VERSION, "ValidatingAdmissionPolicyBinding")
+NODES = _register_kind("v1", "Node")
+NAMESPACES = _register_kind("v1", "Namespace")
+PODS = _register_kind("v1", "Pod")
+EVENTS = _register_kind("v1", "Event")
+CONFIG_MAPS = _register_kind("v1", "ConfigMap")
+SECRETS = _register_kind("v1", "Secret")
+SERVICES = _register_kind("v1", "Service")
+VOLUME_CLAIMS = _register_kind("v1", "PersistentVolumeClaim")
+LIMIT_RANGES = _register_kind("v1", "LimitRange")
+RESOURCE_QUOTAS = _register_kind("v1", "ResourceQuota")
+JOBS = _register_kind("batch/v1", "Job")
+DISRUPTION_BUDGETS = _register_kind("policy/v1", "PodDisruptionBudget")
+PRIORITY_CLASSES = _register_kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+NETWORK_POLICIES = _register_kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+ROLES = _register_kind("rbac.authorization.k8s.io/v1", "Role")
+ROLE_BINDINGS = _register_kind("rbac.authorization.k8s.io/v1", "RoleBinding")
+POLICIES = _register_kind(policies.API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICY_BINDINGS = _register_kind(policies.API_VERSION, "ValidatingAdmissionPolicyBinding")
 
-CLUSTER_POLICIES = _kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies")
+CLUSTER_POLICIES = _register_kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies")
 
-POD_TEMPLATES = _kind("v1", "PodTemplate")
-PROVISIONING_REQUESTS = _kind(autoscaling.API_VERSION, "ProvisioningRequest")
+POD_TEMPLATES = _register_kind("v1", "PodTemplate")
+PROVISIONING_REQUESTS = _register_kind(autoscaling.API_VERSION, "ProvisioningRequest")
 
-DEVICE_CLASSES = _kind(dra.API_VERSION, "DeviceClass", "deviceclasses")
-RESOURCE_SLICES = _kind(dra.API_VERSION, "ResourceSlice")
-RESOURCE_CLAIMS = _kind(dra.API_VERSION, "ResourceClaim")
-CLAIM_TEMPLATES = _kind(dra.API_VERSION, "ResourceClaimTemplate")
-NODE_TOPOLOGIES = _kind("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
+DEVICE_CLASSES = _register_kind(dra.API_VERSION, "DeviceClass", "deviceclasses")
+RESOURCE_SLICES = _register_kind(dra.API_VERSION, "ResourceSlice")
+RESOURCE_CLAIMS = _register_kind(dra.API_VERSION, "ResourceClaim")
+CLAIM_TEMPLATES = _register_kind(dra.API_VERSION, "ResourceClaimTemplate")
+NODE_TOPOLOGIES = _register_kind("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
 
-ADMISSION_CHECKS = _kind(kueue.API_VERSION, "AdmissionCheck")
-CLUSTER_QUEUES = _kind(kueue.API_VERSION, "ClusterQueue")
-COHORTS = _kind(kueue.API_VERSION, "Cohort")
-FLAVORS = _kind(kueue.API_VERSION, "ResourceFlavor")
-LOCAL_QUEUES = _kind(kueue.API_VERSION, "LocalQueue")
-WORKLOAD_PRIORITIES = _kind(kueue.API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")
-WORKLOADS = _kind(kueue.API_VERSION, "Workload")
+ADMISSION_CHECKS = _register_kind(kueue.API_VERSION, "AdmissionCheck")
+CLUSTER_QUEUES = _register_kind(kueue.API_VERSION, "ClusterQueue")
+COHORTS = _register_kind(kueue.API_VERSION, "Cohort")
+FLAVORS = _register_kind(kueue.API_VERSION, "ResourceFlavor")
+LOCAL_QUEUES = _register_kind(kueue.API_VERSION, "LocalQueue")
+WORKLOAD_PRIORITIES = _register_kind(kueue.API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses")
+WORKLOADS = _register_kind(kueue.API_VERSION, "Workload")
 
-VOLCANO_QUEUES = _kind(volcano.API_VERSION, "Queue")
-POD_GROUPS = _kind(volcano.API_VERSION, "PodGroup")
-HYPERNODES = _kind(volcano.TOPOLOGY_VERSION, "HyperNode")
+VOLCANO_QUEUES = _register_kind(volcano.API_VERSION, "Queue")
+POD_GROUPS = _register_kind(volcano.API_VERSION, "PodGroup")
+HYPERNODES = _register_kind(volcano.TOPOLOGY_VERSION, "HyperNode")
 
-OPERATOR_OBJECTS = {kind: _kind(kind.api_version, kind.name, kind.plural) for kind in OPERATOR_KINDS}
-TRAINING_RUNTIMES = _kind(TRAIN_JOB.api_version, "TrainingRuntime")
+OPERATOR_OBJECTS = {kind: _register_kind(kind.api_version, kind.name, kind.plural) for kind in OPERATOR_KINDS}
+TRAINING_RUNTIMES = _register_kind(TRAIN_JOB.api_version, "TrainingRuntime")
 
 # What a person can make with kubectl and have the engine schedule.
-ADOPTABLE = tuple(_kind(kind.api_version, kind.name, kind.plural) for kind in KUBECTL_KINDS)
+ADOPTABLE = tuple(_register_kind(kind.api_version, kind.name, kind.plural) for kind in KUBECTL_KINDS)
 
 
-def kind_of(obj: Manifest) -> Kind:
+def get_kind(obj: Manifest) -> Kind:
     return _KINDS[obj["apiVersion"], obj["kind"]]
 
 
-def _path_of(obj: Manifest) -> str:
-    return kind_of(obj).path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+def _get_path(obj: Manifest) -> str:
+    return get_kind(obj).path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
 
 class Api:
@@ -135,11 +135,11 @@ class Api:
         """Each change since `version`, as its type and the object. It returns once the server has agreed."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds or WATCH_S)}
         query |= {"resourceVersion": version, "labelSelector": labels}
-        return map(_change, self.connection.stream(kind.path(), query, (seconds or WATCH_S) + self._timeout_s))
+        return map(_parse_event, self.connection.stream(kind.path(), query, (seconds or WATCH_S) + self._timeout_s))
 
     def create(self, manifest: Manifest, *, dry_run: bool = False, strict: bool = False) -> Manifest:
         """Creates the object and returns it. With `strict`, an unknown field is refused and not dropped."""
-        path = kind_of(manifest).path(manifest["metadata"].get("namespace", ""))
+        path = get_kind(manifest).path(manifest["metadata"].get("namespace", ""))
         query = {
             "fieldManager": FIELD_MANAGER,
             "dryRun": "All" if dry_run else "",
@@ -148,13 +148,13 @@ class Api:
         return self._request("POST", path, query, manifest)
 
     def apply(self, manifest: Manifest, *, status: bool = False) -> Manifest:
-        path = _path_of(manifest) + ("/status" if status else "")
+        path = _get_path(manifest) + ("/status" if status else "")
         return self._request("PATCH", path, {"fieldManager": FIELD_MANAGER, "force": "true"}, manifest, APPLY)
 
     def patch(self, obj: Manifest, patch: Manifest | Sequence[Manifest], content_type: str = MERGE) -> bool:
         """Returns False, and does nothing, if the object has gone."""
         try:
-            self._request("PATCH", _path_of(obj), {"fieldManager": FIELD_MANAGER}, patch, content_type)
+            self._request("PATCH", _get_path(obj), {"fieldManager": FIELD_MANAGER}, patch, content_type)
         except NotFound:
             return False
         return True
@@ -171,7 +171,7 @@ class Api:
         """Deletes this very object, and not a later one of the same name."""
         options = {"preconditions": {"uid": obj["metadata"]["uid"]}, "gracePeriodSeconds": grace_s}
         with suppress(NotFound, Conflict):
-            self._request("DELETE", _path_of(obj), body=options)
+            self._request("DELETE", _get_path(obj), body=options)
 
     def delete_all(
         self, kind: Kind, namespace: str, *, labels: str, fields: str = "", grace_s: int | None = None
@@ -183,8 +183,8 @@ class Api:
         return len(self._request("DELETE", kind.path(namespace), query, options).get("items") or ())
 
 
-def _change(event: Manifest) -> tuple[str, Manifest]:
+def _parse_event(event: Manifest) -> tuple[str, Manifest]:
     obj = event["object"]
     if event["type"] == "ERROR":
-        raise failure_of(obj.get("code", 500), obj.get("message", ""))
+        raise classify_error(obj.get("code", 500), obj.get("message", ""))
     return event["type"], obj

@@ -12,7 +12,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import load_incluster_config, load_kube_config
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.fence import pass_fence
+from scheduling.clusters.fence import check_fence
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.names import Manifest
 
@@ -71,7 +71,7 @@ class Connection:
     ) -> Manifest:
         response = self._send(method, path, query, body, content_type, self._config.timeout_s)
         with self._reaching():
-            return _parsed(response.data)
+            return _parse_json(response.data)
 
     def text(self, path: str, query: Mapping[str, str], timeout_s: float) -> str:
         response = self._send("GET", path, query, None, JSON, timeout_s)
@@ -85,7 +85,7 @@ class Connection:
     def _lines(self, response: Any) -> Iterator[Manifest]:
         try:
             with self._reaching():
-                yield from map(_parsed, response)
+                yield from map(_parse_json, response)
         finally:
             response.close()
 
@@ -98,7 +98,7 @@ class Connection:
         content_type: str,
         timeout_s: float | tuple[float, float],
     ) -> Any:
-        pass_fence()
+        check_fence()
         if time.monotonic() < self._quiet_until:
             raise Throttled("The API server answered 429, and asked Fairway to wait.")
         client = self._client = self._client or self._connect()
@@ -120,7 +120,7 @@ class Connection:
             raise ClusterUnavailable("The API server did not accept Fairway's credentials.")
         if response.status == HTTPStatus.TOO_MANY_REQUESTS and (pause := response.headers.get("Retry-After", "")):
             self._quiet_until = time.monotonic() + min(int(pause) if pause.isdecimal() else 1, LONGEST_PAUSE_S)
-        raise _failure(response.status, data, path)
+        raise _classify_response(response.status, data, path)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -129,7 +129,7 @@ class Connection:
         except Exception as error:
             # The client raises many kinds of error, and the text of some quotes the request's headers.
             self._client = None
-            raise ClusterUnavailable(f"The API server could not be reached ({_name_of(error)}).") from None
+            raise ClusterUnavailable(f"The API server could not be reached ({_name_root_cause(error)}).") from None
 
     def _connect(self) -> ApiClient:
         source, context = self._config.kubeconfig, self._config.context or None
@@ -148,13 +148,13 @@ class Connection:
             raise ClusterUnavailable(f"{what} is missing or unusable ({type(error).__name__}).") from None
 
 
-def _parsed(data: bytes) -> Manifest:
+def _parse_json(data: bytes) -> Manifest:
     """Anyone can put a NUL in an object's text, and PostgreSQL stores none."""
     parsed: Manifest = json.loads(data.replace(rb"\u0000", rb"\ufffd"))
     return parsed
 
 
-def failure_of(status: int, message: str) -> Exception:
+def classify_error(status: int, message: str) -> Exception:
     server_fault = status >= HTTPStatus.INTERNAL_SERVER_ERROR and SCHEMA_MISMATCH not in message
     if MISSING_RIGHTS.search(message):
         return NotAllowed(f"The API server answered {status}: {message}")
@@ -163,16 +163,16 @@ def failure_of(status: int, message: str) -> Exception:
     return {404: NotFound, 409: Conflict}.get(status, Refused)(message)
 
 
-def _failure(status: int, data: bytes, path: str) -> Exception:
+def _classify_response(status: int, data: bytes, path: str) -> Exception:
     try:
-        return failure_of(status, str(_parsed(data)["message"]))
+        return classify_error(status, str(_parse_json(data)["message"]))
     except (ValueError, KeyError, TypeError):
         if status == HTTPStatus.NOT_FOUND:
             return NotFound(f"The cluster does not serve {path}.")
         return UNAVAILABLE.get(status, ClusterUnavailable)(f"The API server, or a proxy before it, answered {status}.")
 
 
-def _name_of(error: BaseException) -> str:
+def _name_root_cause(error: BaseException) -> str:
     """The class of the error's first cause, such as ConnectionRefusedError or SSLCertVerificationError."""
     cause = error.__cause__ or error.__context__
-    return _name_of(cause) if cause else type(error).__name__
+    return _name_root_cause(cause) if cause else type(error).__name__

@@ -10,8 +10,8 @@ from random import SystemRandom
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.api import Api, Kind
 from scheduling.clusters.kubernetes.client.connection import Expired, Refused, Throttled
-from scheduling.clusters.kubernetes.client.objects import slim
-from scheduling.clusters.kubernetes.client.replay import replay
+from scheduling.clusters.kubernetes.client.objects import strip_unused_fields
+from scheduling.clusters.kubernetes.client.replay import replay_events
 from scheduling.manifests.names import Manifest
 
 log = logging.getLogger(__name__)
@@ -21,13 +21,15 @@ LOOK_BACK_S = 20  # so that a replay also shows how a stop that is still under w
 MOST_FAILED_REPLAYS = 3  # scheduling matters more than exact bills
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
-Witness = Callable[[Manifest, bool], None]  # is shown each object, and whether it has gone, before the copy changes
+EventHandler = Callable[
+    [Manifest, bool], None
+]  # is shown each object, and whether it has gone, before the copy changes
 
 
-class Mirror:
+class Informer:
     """Reading it never waits for the network. While the thread is out of touch it raises, rather than look empty."""
 
-    def __init__(self, api: Api, kind: Kind, labels: str = "", witness: Witness | None = None) -> None:
+    def __init__(self, api: Api, kind: Kind, labels: str = "", witness: EventHandler | None = None) -> None:
         self._api, self._kind, self._labels = api, kind, labels
         self._witness = witness or (lambda obj, is_gone: None)
         self._objects: dict[str, Manifest] = {}
@@ -57,8 +59,8 @@ class Mirror:
         self._tried.wait(deadline - time.monotonic())
 
     def items(self) -> list[Manifest]:
-        if fault := self._fault:
-            raise ClusterUnavailable(fault)
+        if error := self._fault:
+            raise ClusterUnavailable(error)
         return list(self._objects.copy().values())
 
     def catch_up(self, since: str, labels: str = "") -> str:
@@ -66,13 +68,13 @@ class Mirror:
         listed_at, now = self._listed_at, time.monotonic()
         if since and listed_at != self._replayed_to:
             try:
-                for change, obj in replay(self._api, self._kind, since, listed_at, labels):
+                for change, obj in replay_events(self._api, self._kind, since, listed_at, labels):
                     self._witness(obj, change == "DELETED")
-            except (ClusterUnavailable, Refused) as fault:
+            except (ClusterUnavailable, Refused) as error:
                 self._failed_replays += 1
                 if self._failed_replays < MOST_FAILED_REPLAYS:
                     raise
-                log.warning("What happened to %s while nobody watched stays unknown: %s", self._kind.plural, fault)
+                log.warning("What happened to %s while nobody watched stays unknown: %s", self._kind.plural, error)
         self._replayed_to, self._failed_replays = listed_at, 0
         self._marks.append((now, self._version))
         while self._marks[0][0] < now - LOOK_BACK_S:
@@ -88,13 +90,13 @@ class Mirror:
             began = time.monotonic()
             try:
                 self._follow()
-            except Expired as fault:
+            except Expired as error:
                 # Routine for a watch, whose copy serves until the new list is in. Not so for a list.
-                self._fault, self._version = self._fault or ("" if self._version else str(fault)), ""
-            except Throttled as fault:
-                self._fault = str(fault)  # the version is still good, and a new list would only add to the load
-            except (ClusterUnavailable, Refused) as fault:
-                self._fault, self._version = str(fault), ""
+                self._fault, self._version = self._fault or ("" if self._version else str(error)), ""
+            except Throttled as error:
+                self._fault = str(error)  # the version is still good, and a new list would only add to the load
+            except (ClusterUnavailable, Refused) as error:
+                self._fault, self._version = str(error), ""
             except Exception as error:
                 log.exception("The watch of %s failed.", self._kind.plural)
                 self._fault, self._version = f"The API server's answer made no sense ({type(error).__name__}).", ""
@@ -121,7 +123,7 @@ class Mirror:
             if change == "DELETED":
                 self._objects.pop(obj["metadata"]["uid"], None)
             elif change != "BOOKMARK":
-                self._objects[obj["metadata"]["uid"]] = slim(obj)
+                self._objects[obj["metadata"]["uid"]] = strip_unused_fields(obj)
             self._version = obj["metadata"]["resourceVersion"]
             if self._closed.is_set():
                 return
@@ -130,7 +132,7 @@ class Mirror:
         """The copy is replaced only by a whole list."""
         objects: dict[str, Manifest] = {}
         for items, listed_at in self._api.pages(self._kind, labels=self._labels):
-            objects |= {obj["metadata"]["uid"]: slim(obj) for obj in items}
+            objects |= {obj["metadata"]["uid"]: strip_unused_fields(obj) for obj in items}
             version = listed_at
         for uid, obj in (self._objects | objects).items():
             self._witness(obj, uid not in objects)

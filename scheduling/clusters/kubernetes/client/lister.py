@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from scheduling.clusters.kubernetes.client.api import JOBS, NAMESPACES, PODS, RESOURCE_QUOTAS, SERVICES, WORKLOADS, Api
-from scheduling.clusters.kubernetes.client.objects import belongs_to, label, owners, run_selector, uid
-from scheduling.clusters.kubernetes.client.view import View
-from scheduling.clusters.kubernetes.tenancy.holdings import address
+from scheduling.clusters.kubernetes.client.objects import belongs_to, get_label, get_owners, get_uid, run_selector
+from scheduling.clusters.kubernetes.observe.view import ClusterView
+from scheduling.clusters.kubernetes.tenancy.managed_objects import get_address
 from scheduling.manifests.names import OWNER, RUN, Manifest
 from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL
 
@@ -24,18 +24,18 @@ class Sightings:
     def owner_of(self, namespace: str) -> str | None:
         """None if there is no such namespace."""
         found = self.api.get(NAMESPACES, namespace)
-        return None if found is None else label(found, OWNER)
+        return None if found is None else get_label(found, OWNER)
 
     def job(self, namespace: str, name: str) -> Manifest | None:
         return self.api.get(JOBS, name, namespace)
 
     def workers(self, job: Manifest) -> Sequence[Manifest]:
-        run = run_selector(label(job, OWNER), label(job, RUN))
+        run = run_selector(get_label(job, OWNER), get_label(job, RUN))
         pods = self.api.list(PODS, job["metadata"]["namespace"], labels=run)
         return [pod for pod in pods if belongs_to(pod, job)]
 
     def kueue_workload(self, job: Manifest) -> Manifest | None:
-        candidates = self.api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={uid(job)}")
+        candidates = self.api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={get_uid(job)}")
         return next((found for found in candidates if belongs_to(found, job)), None)
 
     def known_service(self, job: Manifest) -> Manifest | None:
@@ -53,7 +53,7 @@ class Sightings:
 class MirroredSightings(Sightings):
     """A moment old at most. What a launch does on their word is safe to repeat, or fails if the object has changed."""
 
-    def __init__(self, api: Api, owner: str, view: View, quotas: Sequence[Manifest], earlier: Sightings) -> None:
+    def __init__(self, api: Api, owner: str, view: ClusterView, quotas: Sequence[Manifest], earlier: Sightings) -> None:
         super().__init__(api)
         self._owner, self._view, self._quotas, since = owner, view, quotas, time.monotonic() - RECHECK_S
         checked = earlier._checked_at if isinstance(earlier, MirroredSightings) else {}
@@ -66,13 +66,13 @@ class MirroredSightings(Sightings):
         return self._jobs.get((namespace, name))
 
     def workers(self, job: Manifest) -> Sequence[Manifest]:
-        return [found for found in self._owned[uid(job)] if found["kind"] == PODS.name]
+        return [found for found in self._owned[get_uid(job)] if found["kind"] == PODS.name]
 
     def kueue_workload(self, job: Manifest) -> Manifest | None:
-        return next((found for found in self._owned[uid(job)] if found["kind"] == WORKLOADS.name), None)
+        return next((found for found in self._owned[get_uid(job)] if found["kind"] == WORKLOADS.name), None)
 
     def known_service(self, job: Manifest) -> Manifest | None:
-        return next((found for found in self._owned[uid(job)] if found["kind"] == SERVICES.name), None)
+        return next((found for found in self._owned[get_uid(job)] if found["kind"] == SERVICES.name), None)
 
     def is_due(self, subject: str) -> bool:
         is_due = subject not in self._checked_at
@@ -84,12 +84,12 @@ class MirroredSightings(Sightings):
 
     @cached_property
     def _jobs(self) -> dict[tuple[str, str], Manifest]:
-        return {address(job): job for job in self._view.jobs}
+        return {get_address(job): job for job in self._view.jobs}
 
     @cached_property
     def _owned(self) -> dict[str, list[Manifest]]:
         owned = defaultdict(list)
         for found in (*self._view.pods, *self._view.workloads, *self._view.services):
-            for owner in owners(found):
+            for owner in get_owners(found):
                 owned[owner["uid"]].append(found)
         return owned

@@ -6,11 +6,11 @@ from scheduling.manifests.names import GANG_RANK, OWNER, RANK, RUN, Manifest
 from scheduling.pods.kinds import job_kind
 
 SLACK_S = 5  # a kill this much later than asked is put down to clocks and latency
-KEPT_OF_A_POD = ("nodeName", "overhead", "resources", "resourceClaims", "restartPolicy", "schedulingGates")
-KEPT_OF_A_CONTAINER = ("name", "image", "resources", "restartPolicy")
+POD_FIELDS = ("nodeName", "overhead", "resources", "resourceClaims", "restartPolicy", "schedulingGates")
+CONTAINER_FIELDS = ("name", "image", "resources", "restartPolicy")
 
 
-def slim(obj: Manifest) -> Manifest:
+def strip_unused_fields(obj: Manifest) -> Manifest:
     """Drops the bulk that no observation reads, in place. A large cluster's pods would take gigabytes."""
     obj["metadata"].pop("managedFields", None)
     obj["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
@@ -21,52 +21,52 @@ def slim(obj: Manifest) -> Manifest:
             obj.pop("spec", None)
         case "Job":
             del obj["spec"]["template"]
-        case "Service" if label(obj, RUN):
+        case "Service" if get_label(obj, RUN):
             del obj["spec"]
         case "Pod":
             containers = {
-                group: [_only(KEPT_OF_A_CONTAINER, container) for container in obj["spec"].get(group, ())]
+                group: [_pick(CONTAINER_FIELDS, container) for container in obj["spec"].get(group, ())]
                 for group in ("containers", "initContainers")
             }
-            obj["spec"] = _only(KEPT_OF_A_POD, obj["spec"]) | containers
+            obj["spec"] = _pick(POD_FIELDS, obj["spec"]) | containers
     return obj
 
 
-def _only(keys: tuple[str, ...], fields: Manifest) -> Manifest:
+def _pick(keys: tuple[str, ...], fields: Manifest) -> Manifest:
     return {key: fields[key] for key in keys if key in fields}
 
 
-def uid(obj: Manifest) -> str:
+def get_uid(obj: Manifest) -> str:
     return str(obj["metadata"]["uid"])
 
 
-def created(obj: Manifest) -> str:
+def get_creation_time(obj: Manifest) -> str:
     return str(obj["metadata"]["creationTimestamp"])
 
 
-def sequence(version: str) -> tuple[int, str]:
+def version_key(version: str) -> tuple[int, str]:
     """Orders the resource versions of one kind, which are numerals of any length."""
     return len(version), version
 
 
-def owners(obj: Manifest) -> list[Manifest]:
+def get_owners(obj: Manifest) -> list[Manifest]:
     return list(obj["metadata"].get("ownerReferences", ()))
 
 
-def label(obj: Manifest, key: str) -> str:
+def get_label(obj: Manifest, key: str) -> str:
     return str(obj["metadata"].get("labels", {}).get(key, ""))
 
 
-def annotation(obj: Manifest, key: str) -> str:
+def get_annotation(obj: Manifest, key: str) -> str:
     return str(obj["metadata"].get("annotations", {}).get(key, ""))
 
 
-def condition(obj: Manifest, name: str, status: str = "True") -> Manifest | None:
+def get_condition(obj: Manifest, name: str, status: str = "True") -> Manifest | None:
     conditions: list[Manifest] = obj.get("status", {}).get("conditions") or []
     return next((found for found in conditions if found["type"] == name and found["status"] == status), None)
 
 
-def changed_at(found: Manifest) -> datetime:
+def get_transition_time(found: Manifest) -> datetime:
     """Of a condition."""
     return datetime.fromisoformat(found["lastTransitionTime"])
 
@@ -80,7 +80,7 @@ def is_deleting(obj: Manifest) -> bool:
 
 
 def belongs_to(obj: Manifest, parent: Manifest) -> bool:
-    return any(owner["uid"] == uid(parent) for owner in owners(obj))
+    return any(owner["uid"] == get_uid(parent) for owner in get_owners(obj))
 
 
 def holds_resources(pod: Manifest) -> bool:
@@ -96,8 +96,8 @@ def is_live(pod: Manifest) -> bool:
     return not has_ended(pod) and not is_deleting(pod)
 
 
-def rank(pod: Manifest) -> int | None:
-    index = label(pod, GANG_RANK) or label(pod, RANK)
+def get_rank(pod: Manifest) -> int | None:
+    index = get_label(pod, GANG_RANK) or get_label(pod, RANK)
     return int(index) if index.isdecimal() else None
 
 
@@ -105,7 +105,7 @@ def run_selector(owner: str, key: str) -> str:
     return f"{OWNER}={owner},{RUN}={key}"
 
 
-def grace_to_send(pod: Manifest, grace_s: int) -> int | None:
+def compute_delete_grace(pod: Manifest, grace_s: int) -> int | None:
     """The grace that has this pod killed `grace_s` from now, or None if it will be killed by then anyway."""
     grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
     if not is_deleting(pod):

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from scheduling.clusters.findings import Finding, ok, or_else, problem, some
+from scheduling.clusters.findings import Finding, findings_or, join_names, ok, problem
 from scheduling.clusters.kubernetes.client import api
 from scheduling.clusters.kubernetes.client.api import CONFIG_MAPS, Kind
 from scheduling.clusters.kubernetes.doctor import kueue_settings, volcano_settings
-from scheduling.clusters.kubernetes.doctor.documents import Unreadable, parse
-from scheduling.clusters.kubernetes.doctor.patient import Patient
-from scheduling.clusters.kubernetes.doctor.versions import judge_version, tag_of
+from scheduling.clusters.kubernetes.doctor.context import CheckContext
+from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, parse_settings
+from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.manifests.install import rbac
 from scheduling.manifests.names import MANAGED, OWNER, Manifest
 
@@ -41,26 +41,28 @@ PRODUCTS = {
 }
 
 
-def kinds(patient: Patient) -> Iterator[Finding]:
-    contents, needed = patient.contents, (api.POLICIES, api.POLICY_BINDINGS, *NEEDED[patient.queueing])
+def check_crds(context: CheckContext) -> Iterator[Finding]:
+    contents, needed = context.contents, (api.POLICIES, api.POLICY_BINDINGS, *NEEDED[context.queueing])
     missing = [kind for kind in needed if not contents.serves(kind)]
     for api_version in dict.fromkeys(kind.api_version for kind in missing):
         group = api_version.partition("/")[0]
-        names = some(kind.name for kind in missing if kind.api_version == api_version)
+        names = join_names(kind.name for kind in missing if kind.api_version == api_version)
         others = {found["groupVersion"] for found in contents.discover(group).get("versions", ())} - {api_version}
-        found = f"The cluster does not serve {names} in {api_version}." + f" It has {some(others)}." * bool(others)
+        found = f"The cluster does not serve {names} in {api_version}." + f" It has {join_names(others)}." * bool(
+            others
+        )
         if api_version == api.POLICIES.api_version:
             yield problem("crds", found, "Upgrade Kubernetes.")
         else:
-            mend = f"Install or upgrade {PRODUCTS[patient.queueing].name} with its CRDs, or change the queueing."
+            mend = f"Install or upgrade {PRODUCTS[context.queueing].name} with its CRDs, or change the queueing."
             yield problem("crds", found, mend)
     if not missing:
-        yield ok("crds", f"The cluster serves {some(kind.name for kind in needed)}.")
+        yield ok("crds", f"The cluster serves {join_names(kind.name for kind in needed)}.")
 
 
-def operators(patient: Patient) -> Iterator[Finding]:
+def check_operators(context: CheckContext) -> Iterator[Finding]:
     """Says which operators' kinds can be submitted. None is needed, so a missing one is no problem."""
-    served = [kind for kind, served_as in api.OPERATOR_OBJECTS.items() if patient.contents.serves(served_as)]
+    served = [kind for kind, served_as in api.OPERATOR_OBJECTS.items() if context.contents.serves(served_as)]
     has = ", ".join(kind.title for kind in served) or "none"
     lacks = ", ".join(f"{kind.title} ({kind.operator})" for kind in api.OPERATOR_OBJECTS if kind not in served)
     yield ok(
@@ -68,15 +70,15 @@ def operators(patient: Patient) -> Iterator[Finding]:
     )
 
 
-def controller(patient: Patient) -> Iterator[Finding]:
-    product, namespace = PRODUCTS[patient.queueing], patient.queueing_namespace
-    code, place = f"{patient.queueing}.running", f"{namespace}/{product.deployment}"
-    deployment = _deployment(patient)
+def check_controller(context: CheckContext) -> Iterator[Finding]:
+    product, namespace = PRODUCTS[context.queueing], context.queueing_namespace
+    code, place = f"{context.queueing}.running", f"{namespace}/{product.deployment}"
+    deployment = _get_deployment(context)
     if deployment is None:
         mend = f"Install {product.name}, or set the cluster's queueing_namespace to where it runs."
         yield problem(code, f"There is no Deployment {place}.", mend)
         return
-    yield judge_version(product.name, tag_of(_container(deployment, product)["image"]))
+    yield check_version(product.name, get_image_tag(_get_container(deployment, product)["image"]))
     if deployment.get("status", {}).get("availableReplicas"):
         yield ok(code, f"{product.name} is running, as {place}.")
     else:
@@ -84,71 +86,71 @@ def controller(patient: Patient) -> Iterator[Finding]:
         yield problem(code, f"The Deployment {place} has no available pod, so no job can start.", "Find why:", look)
 
 
-def settings(patient: Patient) -> list[Finding]:
-    product, namespace = PRODUCTS[patient.queueing], patient.queueing_namespace
-    code, place = f"{patient.queueing}.settings", f"the ConfigMap {namespace}/{product.config_map}"
-    deployment = _deployment(patient)
+def check_settings(context: CheckContext) -> list[Finding]:
+    product, namespace = PRODUCTS[context.queueing], context.queueing_namespace
+    code, place = f"{context.queueing}.settings", f"the ConfigMap {namespace}/{product.config_map}"
+    deployment = _get_deployment(context)
     try:
-        config = parse(_text_of_settings(patient, deployment))
-        if patient.queueing == "kueue":
-            findings = list(kueue_settings.judge(config, _surroundings(patient, deployment)))
+        config = parse_settings(_read_settings(context, deployment))
+        if context.queueing == "kueue":
+            findings = list(kueue_settings.check_config(config, _build_kueue_environment(context, deployment)))
         else:
-            findings = list(volcano_settings.judge(config))
-    except Unreadable as fault:
+            findings = list(volcano_settings.check_config(config))
+    except UnreadableSettings as error:
         mend = f"Have {product.name} read valid settings from {place}. Those that Fairway needs are printed by:"
-        found = f"The settings of {product.name} in {place} cannot be checked: {fault}"
+        found = f"The settings of {product.name} in {place} cannot be checked: {error}"
         return [problem(code, found, mend, "fairway admin render --settings")]
     # Kueue reads its settings only as it starts.
-    where = f"In {place}" + f" (then restart {product.deployment})" * (patient.queueing == "kueue")
+    where = f"In {place}" + f" (then restart {product.deployment})" * (context.queueing == "kueue")
     placed = (replace(finding, mend=f"{where}, {finding.mend}") for finding in findings)
-    return or_else(placed, ok(code, f"The settings in {place} leave the decisions to Fairway."))
+    return findings_or(placed, ok(code, f"The settings in {place} leave the decisions to Fairway."))
 
 
-def _text_of_settings(patient: Patient, deployment: Manifest | None) -> str:
-    product = PRODUCTS[patient.queueing]
-    config_map = patient.contents.api.get(CONFIG_MAPS, product.config_map, patient.queueing_namespace)
+def _read_settings(context: CheckContext, deployment: Manifest | None) -> str:
+    product = PRODUCTS[context.queueing]
+    config_map = context.contents.api.get(CONFIG_MAPS, product.config_map, context.queueing_namespace)
     if config_map is None:
-        raise Unreadable("it does not exist.")
+        raise UnreadableSettings("it does not exist.")
     key = product.usual_key
     if deployment:
         volumes = deployment["spec"]["template"]["spec"].get("volumes", ())
-        paths = _flag(_container(deployment, product), product.flag)
+        paths = _get_flag_values(_get_container(deployment, product), product.flag)
         if not paths or product.config_map not in [volume.get("configMap", {}).get("name") for volume in volumes]:
-            raise Unreadable(f"{product.deployment} does not mount it and name it with {product.flag}.")
+            raise UnreadableSettings(f"{product.deployment} does not mount it and name it with {product.flag}.")
         key = PurePosixPath(paths[-1]).name
     files = config_map.get("data") or {}
     if key not in files:
-        raise Unreadable(f"it has no key {key}.")
+        raise UnreadableSettings(f"it has no key {key}.")
     return str(files[key])
 
 
-def _surroundings(patient: Patient, deployment: Manifest | None) -> kueue_settings.Surroundings:
-    contents = patient.contents
-    gates = _flag(_container(deployment, PRODUCTS["kueue"]), "--feature-gates") if deployment else []
+def _build_kueue_environment(context: CheckContext, deployment: Manifest | None) -> kueue_settings.KueueEnvironment:
+    contents = context.contents
+    gates = _get_flag_values(_get_container(deployment, PRODUCTS["kueue"]), "--feature-gates") if deployment else []
     optional = [kind for kind in (*api.ADOPTABLE, RAY_CLUSTERS) if kind not in (api.JOBS, api.PODS)]
-    return kueue_settings.Surroundings(
-        team_namespaces=patient.team_namespaces or {"a team's": {MANAGED: "true", OWNER: patient.owner}},
+    return kueue_settings.KueueEnvironment(
+        team_namespaces=context.team_namespaces or {"a team's": {MANAGED: "true", OWNER: context.owner}},
         other_namespaces={
-            name: labels for name, labels in contents.namespaces.items() if name not in patient.team_namespaces
+            name: labels for name, labels in contents.namespaces.items() if name not in context.team_namespaces
         },
         kinds=frozenset(kind.name for kind in optional if contents.serves(kind)),
         gate_flags=",".join(gates),
-        namespace=patient.queueing_namespace,
+        namespace=context.queueing_namespace,
         dra=contents.config.dra,
         gpu_resources=contents.config.gpu_resources,
     )
 
 
-def _deployment(patient: Patient) -> Manifest | None:
-    return patient.contents.api.get(DEPLOYMENTS, PRODUCTS[patient.queueing].deployment, patient.queueing_namespace)
+def _get_deployment(context: CheckContext) -> Manifest | None:
+    return context.contents.api.get(DEPLOYMENTS, PRODUCTS[context.queueing].deployment, context.queueing_namespace)
 
 
-def _container(deployment: Manifest, product: Product) -> Manifest:
+def _get_container(deployment: Manifest, product: Product) -> Manifest:
     containers: list[Manifest] = deployment["spec"]["template"]["spec"]["containers"]
-    return next((container for container in containers if _flag(container, product.flag)), containers[0])
+    return next((container for container in containers if _get_flag_values(container, product.flag)), containers[0])
 
 
-def _flag(container: Manifest, name: str) -> list[str]:
+def _get_flag_values(container: Manifest, name: str) -> list[str]:
     """Each value that it is given, as `--name=value` or as `--name value`."""
     words = [*container.get("command", ()), *container.get("args", ())]
     return [

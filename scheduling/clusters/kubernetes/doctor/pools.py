@@ -3,18 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from scheduling.clusters.findings import Finding, counted, ok, or_else, some, warning
-from scheduling.clusters.kubernetes.client.contents import labels_of, name_of
+from scheduling.clusters.findings import Finding, findings_or, format_count, join_names, ok, warning
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.doctor.patient import Patient
+from scheduling.clusters.kubernetes.contents import get_labels, get_name
+from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory import nodes as inventory
-from scheduling.clusters.kubernetes.inventory.adapters import Offer, adapters_on, grant_of, network_annotation
+from scheduling.clusters.kubernetes.inventory.adapters import (
+    NodeCapacity,
+    build_adapter_settings,
+    find_adapters,
+    get_network_annotation,
+)
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.serialization import as_yaml
 from scheduling.pods.merge import merged
-from scheduling.pods.requests import Amounts, amounts_of, named_requests, quantity_of
-from scheduling.pods.sizing import amount_for
+from scheduling.pods.requests import Amounts, format_quantity, named_requests, parse_amounts
+from scheduling.pods.sizing import scale_per_gpu
 from tenants.hardware.accelerators import VENDOR_RESOURCES
 from tenants.hardware.pool_membership import pool_of
 
@@ -22,31 +27,36 @@ from tenants.hardware.pool_membership import pool_of
 OTHER_ACCELERATORS = ("aws.amazon.com/neuron", "huawei.com/Ascend910", "cambricon.com/mlu", "ibm.com/spyre_pf")
 
 
-def check(patient: Patient) -> list[Finding]:
-    findings = judge(patient.contents.nodes, patient.tenancy.pools, patient.contents.config)
-    return or_else(findings, ok("pools", "The pools give out the accelerators and network adapters that were found."))
+def check_pools(context: CheckContext) -> list[Finding]:
+    findings = check_pool_resources(context.contents.nodes, context.tenancy.pools, context.contents.config)
+    return findings_or(
+        findings, ok("pools", "The pools give out the accelerators and network adapters that were found.")
+    )
 
 
-def judge(nodes: Sequence[Manifest], pools: Sequence[DesiredPool], config: KubernetesConfig) -> Iterator[Finding]:
-    offers: defaultdict[str, dict[str, Offer]] = defaultdict(dict)  # by pool and node
+def check_pool_resources(
+    nodes: Sequence[Manifest], pools: Sequence[DesiredPool], config: KubernetesConfig
+) -> Iterator[Finding]:
+    offers: defaultdict[str, dict[str, NodeCapacity]] = defaultdict(dict)  # by pool and node
     unnamed: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)  # by resource, model and pool
     for node in nodes:
-        model, amounts = inventory.model_of(node, config), inventory.allocatable_of(node)
-        pool = pool_of(pools, model, labels_of(node))
-        if cards := inventory.cards_of(node, pool.resource if pool else GPU, config):
-            offers[pool.name if pool else ""][name_of(node)] = cards, amounts
+        model, amounts = inventory.get_model(node, config), inventory.get_allocatable(node)
+        pool = pool_of(pools, model, get_labels(node))
+        if cards := inventory.count_cards(node, pool.resource if pool else GPU, config):
+            offers[pool.name if pool else ""][get_name(node)] = cards, amounts
         elif resource := next((name for name in (*VENDOR_RESOURCES, *OTHER_ACCELERATORS) if amounts[name]), None):
-            unnamed[resource, model, pool.name if pool else ""].append(name_of(node))
+            unnamed[resource, model, pool.name if pool else ""].append(get_name(node))
     for (resource, model, pool_name), names in sorted(unnamed.items()):
-        yield _unnamed_accelerator(resource, model, pool_name, names)
+        yield _warn_of_unused_accelerator(resource, model, pool_name, names)
     for each in pools:
         if offers[each.name]:
-            yield from _unused_adapters(each, offers[each.name])
-            yield from _shortages(each, offers[each.name])
+            yield from _check_unused_adapters(each, offers[each.name])
+            yield from _check_shortages(each, offers[each.name])
 
 
-def _unnamed_accelerator(resource: str, model: str, pool: str, nodes: Sequence[str]) -> Finding:
-    found = f"No job can use the {resource} of {counted(len(nodes), 'node')}, as no pool names it there: {some(nodes)}."
+def _warn_of_unused_accelerator(resource: str, model: str, pool: str, nodes: Sequence[str]) -> Finding:
+    count = format_count(len(nodes), "node")
+    found = f"No job can use the {resource} of {count}, as no pool names it there: {join_names(nodes)}."
     if pool:
         snippet = as_yaml({"pools": [{"name": pool, "resource": resource}]})
         return warning("pools.resource", found, f"They are in the pool {pool}. Give it that resource.", snippet)
@@ -55,21 +65,23 @@ def _unnamed_accelerator(resource: str, model: str, pool: str, nodes: Sequence[s
     return warning("pools.resource", found, mend)
 
 
-def _unused_adapters(pool: DesiredPool, offers: dict[str, Offer]) -> Iterator[Finding]:
-    common, uneven = adapters_on([*offers.values()])
+def _check_unused_adapters(pool: DesiredPool, offers: dict[str, NodeCapacity]) -> Iterator[Finding]:
+    common, uneven = find_adapters([*offers.values()])
     # Plugins may offer the same adapters under several names, so giving out any of them is enough.
-    if not {*pool.per_gpu, *_per_worker(pool)}.isdisjoint((*common, *uneven)):
+    if not {*pool.per_gpu, *_sum_pool_requests(pool)}.isdisjoint((*common, *uneven)):
         return
     if common:
-        grant = grant_of(common, [*offers.values()])
+        grant = build_adapter_settings(common, [*offers.values()])
         # A map in a platform file replaces the stored one, so the lines repeat what the pool has.
         settings = {"per_gpu": grant.per_gpu | dict(pool.per_gpu), "pod": merged(pool.pod, grant.pod)}
         mend = "Apply these lines with fairway admin apply, or enter them in the pool's form."
-        if annotations := set(map(network_annotation, common)) - {""}:
-            mend += f" Their networks must also be named, in the annotation {some(annotations)} of the pool's pod."
+        if annotations := set(map(get_network_annotation, common)) - {""}:
+            mend += (
+                f" Their networks must also be named, in the annotation {join_names(annotations)} of the pool's pod."
+            )
         yield warning(
             "pools.adapters",
-            f"The nodes of {pool.name} have {some(common)}, which the pool does not give out. "
+            f"The nodes of {pool.name} have {join_names(common)}, which the pool does not give out. "
             "Workers that do not ask for that themselves will talk over the slower pod network.",
             mend,
             as_yaml({"pools": [{"name": pool.name, **{key: value for key, value in settings.items() if value}}]}),
@@ -78,30 +90,31 @@ def _unused_adapters(pool: DesiredPool, offers: dict[str, Offer]) -> Iterator[Fi
         lacking = [node for node, (_, amounts) in offers.items() if not all(map(amounts.get, uneven))]
         yield warning(
             "pools.uneven_adapters",
-            f"Only some nodes of {pool.name} have {some(uneven)}. These do not: {some(lacking)}.",
+            f"Only some nodes of {pool.name} have {join_names(uneven)}. These do not: {join_names(lacking)}.",
             "Mend their device plugin, or split the pool with selectors so that one part can give the adapters out.",
         )
 
 
-def _shortages(pool: DesiredPool, offers: dict[str, Offer]) -> Iterator[Finding]:
+def _check_shortages(pool: DesiredPool, offers: dict[str, NodeCapacity]) -> Iterator[Finding]:
     """Yields a warning for each resource of which a worker with all of a node's GPUs would ask too much."""
-    per_worker = _per_worker(pool)
+    per_worker = _sum_pool_requests(pool)
     for name in sorted({*pool.per_gpu, *per_worker}):
         wanted = {
-            node: max(per_worker[name], amount_for(cards, name, pool.per_gpu.get(name, "0")))
+            node: max(per_worker[name], scale_per_gpu(cards, name, pool.per_gpu.get(name, "0")))
             for node, (cards, _) in offers.items()
         }
         if short := sorted(node for node, (_, amounts) in offers.items() if amounts.get(name, 0) < wanted[node]):
             cards, amounts = offers[short[0]]
-            has, needs = (quantity_of(name, amount) for amount in (amounts.get(name, 0), wanted[short[0]]))
+            has, needs = (format_quantity(name, amount) for amount in (amounts.get(name, 0), wanted[short[0]]))
             yield warning(
                 "pools.per_gpu",
-                f"{pool.name} gives out more {name} than {counted(len(short), 'node')} can supply, so not all GPUs "
-                f"there can be used: {some(short)}. {short[0]} has {has}, and its {cards} GPUs need {needs}.",
+                f"{pool.name} gives out more {name} than {format_count(len(short), 'node')} can supply, so not all "
+                f"GPUs there can be used: {join_names(short)}. {short[0]} has {has}, "
+                f"and its {cards} GPUs need {needs}.",
                 "Lower the pool's per_gpu or pod, mend the nodes' device plugin, or leave them out with a selector.",
             )
 
 
-def _per_worker(pool: DesiredPool) -> Amounts:
+def _sum_pool_requests(pool: DesiredPool) -> Amounts:
     """Returns what the containers of the pool's `pod` ask for."""
-    return sum(map(named_requests, pool.pod.get("spec", {}).get("containers", ())), amounts_of({}))
+    return sum(map(named_requests, pool.pod.get("spec", {}).get("containers", ())), parse_amounts({}))

@@ -13,7 +13,7 @@ VERSIONS: dict[str, tuple[Version, Version]] = {
 }
 
 
-def judge_version(product: str, text: str) -> Finding:
+def check_version(product: str, text: str) -> Finding:
     code, (oldest, known) = f"{product.lower()}.version", VERSIONS[product]
     wanted = f"{product} {known[0]}.{known[1]}"
     parsed = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)
@@ -28,6 +28,6 @@ def judge_version(product: str, text: str) -> Finding:
     return ok(code, f"{product} is {text}.")
 
 
-def tag_of(image: str) -> str:
+def get_image_tag(image: str) -> str:
     """A registry's port and a digest have colons too."""
     return image.partition("@")[0].rpartition("/")[2].partition(":")[2]

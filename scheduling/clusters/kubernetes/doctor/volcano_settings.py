@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from scheduling.clusters.findings import Finding, problem, some, warning
-from scheduling.clusters.kubernetes.doctor.documents import items, setting
+from scheduling.clusters.findings import Finding, join_names, problem, warning
+from scheduling.clusters.kubernetes.doctor.settings_files import get_items, get_setting
 from scheduling.manifests.install.settings import VOLCANO
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.serialization import as_yaml
@@ -25,44 +25,48 @@ NEEDED = {
 OURS = {plugin["name"]: plugin for tier in VOLCANO["tiers"] for plugin in tier["plugins"]}
 
 
-def judge(config: Manifest) -> Iterator[Finding]:
+def check_config(config: Manifest) -> Iterator[Finding]:
     """Raises Unreadable."""
-    yield from _actions({action.strip() for action in setting(config, "actions", "").split(",")})
-    tiers = items(config, "tiers", dict)
-    plugins = {setting(plugin, "name", ""): plugin for tier in tiers for plugin in items(tier, "plugins", dict)}
+    yield from _check_actions({action.strip() for action in get_setting(config, "actions", "").split(",")})
+    tiers = get_items(config, "tiers", dict)
+    plugins = {get_setting(plugin, "name", ""): plugin for tier in tiers for plugin in get_items(tier, "plugins", dict)}
     for name, harm in UNWANTED.items():
         if name in plugins:
             yield problem(f"volcano.{name}", f"The plugin {name} {harm}.", "remove that plugin.")
     for name, (switch, default, harm) in NEEDED.items():
-        if name not in plugins or not setting(plugins[name], switch, default):
+        if name not in plugins or not get_setting(plugins[name], switch, default):
             lack = f"has {switch} off" if name in plugins else "is missing"
-            yield problem(f"volcano.{name}", f"The plugin {name} {lack}, so {harm}.", "list it as:", _listed(name))
-    yield from _packing(plugins)
+            yield problem(
+                f"volcano.{name}", f"The plugin {name} {lack}, so {harm}.", "list it as:", _format_plugin(name)
+            )
+    yield from _check_packing(plugins)
 
 
-def _actions(actions: set[str]) -> Iterator[Finding]:
+def _check_actions(actions: set[str]) -> Iterator[Finding]:
     wanted = f'actions: "{VOLCANO["actions"]}"'
     if evicting := actions & EVICTING:
-        found = f"Volcano would evict pods by itself, with the actions {some(evicting)}."
+        found = f"Volcano would evict pods by itself, with the actions {join_names(evicting)}."
         yield problem("volcano.evicts", found, "set:", wanted)
     if "allocate" not in actions:
         yield problem("volcano.actions", "The action allocate is missing, so no pod is bound.", "set:", wanted)
     elif unknown := actions - EVICTING - HARMLESS:
-        found = f"Volcano has no action {some(repr(action[:40]) for action in unknown)}, and rejects these settings."
+        found = (
+            f"Volcano has no action {join_names(repr(action[:40]) for action in unknown)}, and rejects these settings."
+        )
         yield problem("volcano.actions", found, "set:", wanted)
 
 
-def _packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:
+def _check_packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:
     """Only warnings: Fairway's own pods are pinned, so packing decides nothing but where other people's go."""
     if "gpupack" in plugins:
         found = "Volcano has no plugin named gpupack, so it packs nothing."
-        yield warning("volcano.gpupack", found, "replace it with:", _listed("binpack"))
-    arguments: Manifest = setting(plugins.get("binpack", {}), "arguments", {})
+        yield warning("volcano.gpupack", found, "replace it with:", _format_plugin("binpack"))
+    arguments: Manifest = get_setting(plugins.get("binpack", {}), "arguments", {})
     packed = arguments.get("binpack.resources")
     if not isinstance(packed, str) or GPU not in [name.strip() for name in packed.split(",")]:
         found = "binpack does not pack GPUs, so other people's pods spread over nodes that gangs need whole."
-        yield warning("volcano.binpack", found, "list it as:", _listed("binpack"))
+        yield warning("volcano.binpack", found, "list it as:", _format_plugin("binpack"))
 
 
-def _listed(plugin: str) -> str:
+def _format_plugin(plugin: str) -> str:
     return as_yaml([OURS[plugin]]).rstrip()

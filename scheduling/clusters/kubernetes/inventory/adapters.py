@@ -18,11 +18,11 @@ ADAPTER_WORDS = re.compile(r"rdma|roce|infiniband|sriov|hostdev|mlnx|mellanox|hc
 MOST_PER_GPU = 4  # a node that offers more has shares of its adapters, of which a worker needs one
 IPC_LOCK = {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}
 
-Offer = tuple[int, Mapping[str, int]]  # a node's cards, and its amounts by resource
+NodeCapacity = tuple[int, Mapping[str, int]]  # a node's cards, and its amounts by resource
 
 
 @dataclass
-class Grant:
+class AdapterSettings:
     """Settings that give a pool's workers some adapters."""
 
     per_gpu: dict[str, str] = field(default_factory=dict)
@@ -35,23 +35,23 @@ def is_adapter(resource: str) -> bool:
     return resource == EFA or ("/" in resource and bool(ADAPTER_WORDS.search(resource)))
 
 
-def network_annotation(adapter: str) -> str:
+def get_network_annotation(adapter: str) -> str:
     """Returns the annotation by which a pod must also name the adapter's network, or "" if the resource is enough."""
     if adapter.startswith(GKE_NETWORK):
         return "networking.gke.io/interfaces"
     return "" if adapter in (EFA, "nvidia.com/mlnxnics") or adapter.startswith(SHARED_RDMA) else NETWORKS
 
 
-def adapters_on(offers: Sequence[Offer]) -> tuple[list[str], list[str]]:
+def find_adapters(offers: Sequence[NodeCapacity]) -> tuple[list[str], list[str]]:
     """Returns the adapters that all of these nodes offer, and those that only some do."""
     names = sorted({name for _, amounts in offers for name, count in amounts.items() if count and is_adapter(name)})
     common = [name for name in names if all(amounts.get(name) for _, amounts in offers)]
     return common, [name for name in names if name not in common]
 
 
-def grant_of(adapters: Sequence[str], offers: Sequence[Offer]) -> Grant:
+def build_adapter_settings(adapters: Sequence[str], offers: Sequence[NodeCapacity]) -> AdapterSettings:
     """Returns the settings that give each worker its share of these adapters, which all of the nodes must offer."""
-    grant, one_each = Grant(), {}
+    grant, one_each = AdapterSettings(), {}
     for name in adapters:
         each = least_per_gpu(name, offers)
         has_a_name_for_each_port = len(adapters) > 1 and each >= 1
@@ -71,5 +71,5 @@ def grant_of(adapters: Sequence[str], offers: Sequence[Offer]) -> Grant:
     return grant
 
 
-def least_per_gpu(resource: str, offers: Sequence[Offer]) -> Fraction:
+def least_per_gpu(resource: str, offers: Sequence[NodeCapacity]) -> Fraction:
     return min(Fraction(amounts.get(resource, 0), cards) for cards, amounts in offers)

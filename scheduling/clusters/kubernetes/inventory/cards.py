@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
-from scheduling.clusters.kubernetes.client.objects import annotation
-from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.clusters.kubernetes.client.objects import get_annotation
+from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.workload.dra import DRIVER, PARTITIONS
 
@@ -31,11 +31,11 @@ class Device:
 
     @property
     def memory_bytes(self) -> int:
-        return scaled(self.listing.get("capacity", {}).get("memory", {}).get("value", 0), 1)
+        return read_quantity(self.listing.get("capacity", {}).get("memory", {}).get("value", 0), 1)
 
     @cached_property
     def consumes(self) -> Counter[Key]:
-        return _counters(self.listing.get("consumesCounters", ()), "counterSet")
+        return _read_counters(self.listing.get("consumesCounters", ()), "counterSet")
 
     @property
     def is_tainted(self) -> bool:
@@ -83,35 +83,39 @@ class Card:
 def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict[str, list[Card]]:
     """Each node's, in the order of their names."""
     found: defaultdict[str, dict[str, Card]] = defaultdict(dict)
-    for pool, specs in _current_pools(slices):
-        counters = _counters((each for spec in specs for each in spec.get("sharedCounters", ())), "name")
+    for pool, specs in _list_current_pools(slices):
+        counters = _read_counters((each for spec in specs for each in spec.get("sharedCounters", ())), "name")
         for spec in specs:
             for listing in spec.get("devices", ()):
                 device = Device((pool, listing["name"]), listing)
                 if device.attribute("type") in ("gpu", "mig"):
                     uuid = device.attribute("parentUUID") or device.attribute("uuid") or listing["name"]
                     found[spec["nodeName"]].setdefault(uuid, Card(uuid, counters)).listed.append(device)
-    return {name: _cut(found[name].values(), node) for node in nodes if (name := node["metadata"]["name"]) in found}
+    return {
+        name: _assign_profiles(found[name].values(), node)
+        for node in nodes
+        if (name := node["metadata"]["name"]) in found
+    }
 
 
-def partitions_of(node: Manifest) -> list[str]:
-    return annotation(node, PARTITIONS).replace(",", " ").split()
+def get_partitions(node: Manifest) -> list[str]:
+    return get_annotation(node, PARTITIONS).replace(",", " ").split()
 
 
-def model_of(product: str) -> str:
+def to_model_label(product: str) -> str:
     """As GPU Feature Discovery would label the node."""
     return "-".join(re.sub(r"[^A-Za-z0-9._ -]", "", product).split())[:63].strip("._-")
 
 
-def _cut(cards: Iterable[Card], node: Manifest) -> list[Card]:
+def _assign_profiles(cards: Iterable[Card], node: Manifest) -> list[Card]:
     ordered = sorted(cards, key=lambda card: min((len(device.key[1]), device.key[1]) for device in card.listed))
-    for card, profile in zip_longest(ordered, partitions_of(node)[: len(ordered)]):
+    for card, profile in zip_longest(ordered, get_partitions(node)[: len(ordered)]):
         if any(device.profile == profile and device.consumes for device in card.listed):
             card.meant_for = profile
     return ordered
 
 
-def _current_pools(slices: Iterable[Manifest]) -> Iterator[tuple[str, list[Manifest]]]:
+def _list_current_pools(slices: Iterable[Manifest]) -> Iterator[tuple[str, list[Manifest]]]:
     """While a driver republishes a pool, slices of the generation before are still there."""
     pools = defaultdict(list)
     for spec in (found["spec"] for found in slices):
@@ -122,10 +126,10 @@ def _current_pools(slices: Iterable[Manifest]) -> Iterator[tuple[str, list[Manif
         yield name, [spec for spec in specs if spec["pool"]["generation"] == latest]
 
 
-def _counters(sets: Iterable[Manifest], named_by: str) -> Counter[Key]:
+def _read_counters(sets: Iterable[Manifest], named_by: str) -> Counter[Key]:
     return Counter(
         {
-            (each[named_by], name): scaled(counter["value"], 1)
+            (each[named_by], name): read_quantity(counter["value"], 1)
             for each in sets
             for name, counter in each["counters"].items()
         }

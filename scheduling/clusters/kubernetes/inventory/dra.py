@@ -7,19 +7,19 @@ been allocated. Both are copies: the originals belong to the mirrors.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from scheduling.clusters.kubernetes.client.objects import holds_resources, uid
-from scheduling.clusters.kubernetes.inventory.cards import Device, Key, cards_by_node, model_of
+from scheduling.clusters.kubernetes.client.objects import get_uid, holds_resources
+from scheduling.clusters.kubernetes.inventory.cards import Device, Key, cards_by_node, to_model_label
 from scheduling.manifests.names import GPU, Manifest
-from scheduling.manifests.workload.dra import ATTRIBUTES, DRIVER, Choice
+from scheduling.manifests.workload.dra import ATTRIBUTES, DRIVER, DeviceFilter
 from scheduling.pods.requests import Amounts
 from tenants.hardware.accelerators import MIG_PREFIX, resource_of
 from tenants.hardware.locality import BY_DRA, Promise
 
 
-class Devices:
+class DraDevices:
     def __init__(self, slices: Iterable[Manifest], claims: Iterable[Manifest], nodes: Iterable[Manifest]) -> None:
         self.cards = cards_by_node(slices, nodes)
-        self._claim_of = {key: claim for claim in claims for key in _allocated(claim)}
+        self._claim_of = {key: claim for claim in claims for key in _list_allocated(claim)}
         self._offers = {
             node: [device for card in cards for device in card.offers(self._claim_of)]
             for node, cards in self.cards.items()
@@ -36,7 +36,7 @@ class Devices:
         cards, labels = self.cards.get(meta["name"], []), meta.get("labels", {})
         if listed := [device for card in cards for device in card.listed]:
             memory = max((device.memory_bytes for device in listed if not device.profile), default=0)
-            labels = {model_label: model_of(listed[0].attribute("productName")), **labels}
+            labels = {model_label: to_model_label(listed[0].attribute("productName")), **labels}
             labels |= {f"{GPU}.count": str(len(cards)), f"{GPU}.memory": str(memory // 2**20)}
         others = {
             name: has for name, has in status.get("allocatable", {}).items() if not name.startswith((GPU, MIG_PREFIX))
@@ -46,18 +46,18 @@ class Devices:
 
     def pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
         """A claim that several share counts for the first. One whose pods have ended is about to be given back."""
-        holding = {uid(pod) for pod in pods if holds_resources(pod)}
+        holding = {get_uid(pod) for pod in pods if holds_resources(pod)}
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for _, device, claim in self._in_use():
-            if holder := next((user["uid"] for user in _users(claim) if user["uid"] in holding), None):
+            if holder := next((user["uid"] for user in _list_consumers(claim) if user["uid"] in holding), None):
                 held[holder][resource_of(device.profile)] += 1
-        return [_requesting(pod, held[uid(pod)]) if uid(pod) in held else pod for pod in pods]
+        return [_with_requests(pod, held[get_uid(pod)]) if get_uid(pod) in held else pod for pod in pods]
 
     def held_without_pods(self) -> dict[str, Amounts]:
         """By node."""
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for node, device, claim in self._in_use():
-            if not any(user["resource"] == "pods" for user in _users(claim)):
+            if not any(user["resource"] == "pods" for user in _list_consumers(claim)):
                 held[node][resource_of(device.profile)] += 1
         return dict(held)
 
@@ -70,7 +70,7 @@ class Devices:
                 found[name] = Promise(by=BY_DRA, sizes=list(sizes.values()), free=[free[zone] for zone in sizes])
         return found
 
-    def choice(self, nodes: Iterable[str], profile: str) -> Choice:
+    def device_filter(self, nodes: Iterable[str], profile: str) -> DeviceFilter:
         cards = [card for node in set(nodes) for card in self.cards.get(node, ())]
         products = {device.attribute("productName") for card in cards for device in card.listed}
         unsuited = (
@@ -79,7 +79,7 @@ class Devices:
             if card.is_dynamic and card.meant_for != profile
             if any(device.profile == profile for device in card.listed)
         )
-        return Choice(sorted(products), sorted(unsuited))
+        return DeviceFilter(sorted(products), sorted(unsuited))
 
     def _in_use(self) -> Iterator[tuple[str, Device, Manifest]]:
         for node, devices in self._offers.items():
@@ -88,18 +88,18 @@ class Devices:
             )
 
 
-def _allocated(claim: Manifest) -> Iterator[Key]:
+def _list_allocated(claim: Manifest) -> Iterator[Key]:
     """Admin access, as for monitoring, takes nothing from others."""
     for result in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()):
         if result["driver"] == DRIVER and not result.get("adminAccess"):
             yield result["pool"], result["device"]
 
 
-def _users(claim: Manifest) -> list[Manifest]:
+def _list_consumers(claim: Manifest) -> list[Manifest]:
     return list(claim["status"].get("reservedFor", ()))
 
 
-def _requesting(pod: Manifest, devices: Amounts) -> Manifest:
+def _with_requests(pod: Manifest, devices: Amounts) -> Manifest:
     resources = pod["spec"].get("resources", {})
     requests = {**resources.get("requests", {}), **devices}
     return {**pod, "spec": {**pod["spec"], "resources": {**resources, "requests": requests}}}

@@ -1,7 +1,7 @@
 """What a node's labels and its NodeResourceTopology promise of its inside."""
 
-from scheduling.clusters.kubernetes.client.objects import label
-from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.clusters.kubernetes.client.objects import get_label
+from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.manifests.names import GPU, PREFIX, Manifest
 from tenants.hardware import locality
 from tenants.hardware.locality import Promise
@@ -12,17 +12,17 @@ NVSWITCH, PCIE_GENERATION = PREFIX + "nvswitch", PREFIX + "pcie-generation"
 NVLINK_DOMAINS = [levels["nvlink"] for levels in PRESETS.values() if "nvlink" in levels]
 
 
-def by_labels(node: Manifest) -> dict[str, Promise]:
-    generation = label(node, PCIE_GENERATION)
+def read_label_locality(node: Manifest) -> dict[str, Promise]:
+    generation = get_label(node, PCIE_GENERATION)
     promises = locality.pcie_promises(int(generation)) if generation.isdecimal() else {}
-    if label(node, NVSWITCH) == "true":
+    if get_label(node, NVSWITCH) == "true":
         promises[locality.NVLINK] = Promise(by=locality.BY_NVSWITCH)
-    elif any(label(node, key) for key in NVLINK_DOMAINS):
+    elif any(get_label(node, key) for key in NVLINK_DOMAINS):
         promises[locality.NVLINK] = Promise(by=locality.BY_NVLINK_DOMAIN)
     return promises
 
 
-def by_kubelet(topology: Manifest | None, gpus: int) -> dict[str, Promise]:
+def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, Promise]:
     """Nothing under a policy that only tries, or from counts that do not add up to the node's GPUs."""
     attributes = {found["name"]: found["value"] for found in (topology or {}).get("attributes", ())}
     policy = attributes.get("topologyManagerPolicy")
@@ -34,5 +34,5 @@ def by_kubelet(topology: Manifest | None, gpus: int) -> dict[str, Promise]:
         for resource in zone.get("resources", ())
         if zone["type"] == "Node" and resource["name"] == GPU
     ]
-    sizes, free = ([scaled(zone[count], 1) for zone in zones] for count in ("allocatable", "available"))
+    sizes, free = ([read_quantity(zone[count], 1) for zone in zones] for count in ("allocatable", "available"))
     return {locality.NUMA: Promise(by=policy, sizes=sizes, free=free)} if gpus and sum(sizes) == gpus else {}

@@ -5,12 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from scheduling.clusters.base import ObservedNode
-from scheduling.clusters.kubernetes.client.objects import condition, created, holds_resources, label, owners
+from scheduling.clusters.kubernetes.client.objects import (
+    get_condition,
+    get_creation_time,
+    get_label,
+    get_owners,
+    holds_resources,
+)
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.names import GPU, HOSTNAME, Manifest
 from scheduling.manifests.partitioning.layouts import MIG_STATE
 from scheduling.manifests.workload.dra import GPU_CLASS, quota_key
-from scheduling.pods.requests import Amounts, amounts_of, pod_requests
+from scheduling.pods.requests import Amounts, parse_amounts, pod_requests
 from tenants.formats.units import parse_quantity
 from tenants.hardware.accelerators import MODEL_LABELS, SHARED, WHOLE, device_of, is_managed_gpu, time_slice, units_of
 from tenants.hardware.pool_membership import Labels, pool_of
@@ -22,14 +28,14 @@ VOLATILE_LABELS = (MIG_STATE, "nvidia.com/gfd.timestamp")
 
 def is_gpu_node(node: Manifest, config: KubernetesConfig) -> bool:
     """Whether a node has GPUs. One whose device plugin is down offers none, but still has its model."""
-    return bool(model_of(node, config) or allocatable_of(node)[GPU])
+    return bool(get_model(node, config) or get_allocatable(node)[GPU])
 
 
-def hostname(node: Manifest) -> str:
-    return label(node, HOSTNAME) or str(node["metadata"]["name"])
+def get_hostname(node: Manifest) -> str:
+    return get_label(node, HOSTNAME) or str(node["metadata"]["name"])
 
 
-def model_of(node: Manifest, config: KubernetesConfig) -> str:
+def get_model(node: Manifest, config: KubernetesConfig) -> str:
     """Returns a node's GPU model: by the cluster's label, else by its vendor's, else that of its only possible pool."""
     labels = _labels(node)
     if named := next(filter(None, map(labels.get, (config.model_label, *MODEL_LABELS.values()))), None):
@@ -41,26 +47,26 @@ def model_of(node: Manifest, config: KubernetesConfig) -> str:
     return models.pop() if len(models) == 1 else ""
 
 
-def gpu_resource(node: Manifest, config: KubernetesConfig) -> str:
+def get_gpu_resource(node: Manifest, config: KubernetesConfig) -> str:
     """Returns the name under which the node's pool requests whole GPUs."""
-    pool = pool_of(config.pools, model_of(node, config), _labels(node)) if config.pools else None
+    pool = pool_of(config.pools, get_model(node, config), _labels(node)) if config.pools else None
     return pool.resource if pool else GPU
 
 
-def allocatable_of(node: Manifest) -> Amounts:
-    return amounts_of(node["status"].get("allocatable", {}))
+def get_allocatable(node: Manifest) -> Amounts:
+    return parse_amounts(node["status"].get("allocatable", {}))
 
 
-def cards_of(node: Manifest, resource: str, config: KubernetesConfig) -> int:
+def count_cards(node: Manifest, resource: str, config: KubernetesConfig) -> int:
     """Counts a node's cards of this resource, whole or cut."""
-    amounts = allocatable_of(node)
-    slices = {device: amounts[name] for name, device in _slices(amounts, node).items()} if resource == GPU else {}
-    return amounts[resource] + _split_cards(node, model_of(node, config), amounts[GPU], slices)
+    amounts = get_allocatable(node)
+    slices = {device: amounts[name] for name, device in _list_slices(amounts, node).items()} if resource == GPU else {}
+    return amounts[resource] + _count_split_cards(node, get_model(node, config), amounts[GPU], slices)
 
 
-def observed_node(node: Manifest, external: Amounts, daemons: Amounts, config: KubernetesConfig) -> ObservedNode:
+def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: KubernetesConfig) -> ObservedNode:
     """Describes a node. `external` is what other people's pods hold there, and `daemons` the part that never leaves."""
-    allocatable, model, gpu = allocatable_of(node), model_of(node, config), gpu_resource(node, config)
+    allocatable, model, gpu = get_allocatable(node), get_model(node, config), get_gpu_resource(node, config)
     external = external & allocatable
     # Providers taint GPU nodes with the name of their resource, which the pods of their pool tolerate.
     taints = [
@@ -68,7 +74,7 @@ def observed_node(node: Manifest, external: Amounts, daemons: Amounts, config: K
         for taint in node["spec"].get("taints", ())
         if taint["effect"] != "PreferNoSchedule" and taint["key"] not in (GPU, gpu)
     ]
-    devices = _slices(allocatable, node) if gpu == GPU else {}
+    devices = _list_slices(allocatable, node) if gpu == GPU else {}
     offered = {device: allocatable[resource] for resource, device in devices.items()}
     others = [name for name in +allocatable if name not in (gpu, *BASIC_RESOURCES, *devices)]
     return ObservedNode(
@@ -78,8 +84,8 @@ def observed_node(node: Manifest, external: Amounts, daemons: Amounts, config: K
         cpu_millis=allocatable["cpu"],
         memory_bytes=allocatable["memory"],
         pods=allocatable["pods"],
-        domains=tuple(label(node, key) for key in config.topology_labels),
-        ready=condition(node, "Ready") is not None,
+        domains=tuple(get_label(node, key) for key in config.topology_labels),
+        ready=get_condition(node, "Ready") is not None,
         cordoned=bool(node["spec"].get("unschedulable")),
         taints=tuple(sorted({taint["key"] for taint in taints})),
         external_gpus=external[gpu],
@@ -88,8 +94,8 @@ def observed_node(node: Manifest, external: Amounts, daemons: Amounts, config: K
         external_pods=external["pods"],
         slices=offered,
         external_slices={device: external[resource] for resource, device in devices.items() if external[resource]},
-        split_cards=_split_cards(node, model, allocatable[gpu], offered),
-        card_memory_bytes=_card_memory(node),
+        split_cards=_count_split_cards(node, model, allocatable[gpu], offered),
+        card_memory_bytes=_get_card_memory(node),
         labels={key: value for key, value in _labels(node).items() if key not in VOLATILE_LABELS},
         taint_specs=[*taints],
         resources={name: allocatable[name] for name in others},
@@ -98,10 +104,14 @@ def observed_node(node: Manifest, external: Amounts, daemons: Amounts, config: K
     )
 
 
-def device_on(node: Manifest | None, resource: str) -> str | None:
+def get_device(node: Manifest | None, resource: str) -> str | None:
     """Returns what that resource is on this node. A time slice is one of as many as the node's label says."""
     device = device_of(resource)
-    return time_slice(max(2, _number(node, "nvidia.com/gpu.replicas") if node else 0)) if device == SHARED else device
+    return (
+        time_slice(max(2, _read_number_label(node, "nvidia.com/gpu.replicas") if node else 0))
+        if device == SHARED
+        else device
+    )
 
 
 def usage_by_node(pods: Iterable[Manifest]) -> defaultdict[str, Amounts]:
@@ -117,30 +127,32 @@ def usage_by_node(pods: Iterable[Manifest]) -> defaultdict[str, Amounts]:
 
 def is_daemon(pod: Manifest) -> bool:
     """Whether a pod stays as long as its node does: a DaemonSet's, or a static pod, whose mirror the Node owns."""
-    return any(owner["kind"] in ("DaemonSet", "Node") for owner in owners(pod))
+    return any(owner["kind"] in ("DaemonSet", "Node") for owner in get_owners(pod))
 
 
-def wants_accelerators(spec: Manifest, declared: Collection[str] = ()) -> bool:
+def requests_accelerators(spec: Manifest, declared: Collection[str] = ()) -> bool:
     """Whether a pod asks for GPUs that Fairway gives out, or has a claim that may bring some."""
     return bool(spec.get("resourceClaims")) or any(is_managed_gpu(name, declared) for name in pod_requests(spec))
 
 
 def needs_admission(pod: Manifest, config: KubernetesConfig) -> bool:
     """Whether a pod asks for GPUs that Fairway was already giving out when the pod was made."""
-    return wants_accelerators(pod["spec"], [pool.resource for pool in config.pools if pool.since <= created(pod)])
+    return requests_accelerators(
+        pod["spec"], [pool.resource for pool in config.pools if pool.since <= get_creation_time(pod)]
+    )
 
 
-def quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
+def list_quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
     """Yields each resource of pods that a ResourceQuota caps, with its cap. A worker's limits equal its requests."""
     for key, quantity in hard.items():
         name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
         name = GPU if name == quota_key(GPU_CLASS) else name
         is_extended = key.startswith("requests.") and "/" in name
         if is_extended or name in (GPU, *BASIC_RESOURCES) or name.startswith("hugepages-"):
-            yield from amounts_of({name: quantity}).items()
+            yield from parse_amounts({name: quantity}).items()
 
 
-def scaled(quantity: str | int, scale: int) -> int:
+def read_quantity(quantity: str | int, scale: int) -> int:
     """Reads a quantity from an object, in which it may be text or a number."""
     return parse_quantity(str(quantity), scale)
 
@@ -149,22 +161,25 @@ def _labels(node: Manifest) -> Labels:
     return node["metadata"].get("labels") or {}
 
 
-def _slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
+def _list_slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
     """Returns the device of each resource that is a slice. A profile that a node once had stays in its status, at 0."""
-    return {resource: device for resource, count in amounts.items() if count and (device := device_on(node, resource))}
+    return {resource: device for resource, count in amounts.items() if count and (device := get_device(node, resource))}
 
 
-def _split_cards(node: Manifest, model: str, whole: int, slices: Mapping[str, int]) -> int:
+def _count_split_cards(node: Manifest, model: str, whole: int, slices: Mapping[str, int]) -> int:
     """Counts the cards that are cut: by the label of physical cards, or else the fewest that could hold the slices."""
     units = sum(count * units_of(model, device) for device, count in slices.items())
-    return max(_number(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
+    return max(_read_number_label(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
 
 
-def _card_memory(node: Manifest) -> int:
+def _get_card_memory(node: Manifest) -> int:
     """Returns the bytes of one card, or 0. NVIDIA's label gives them in MiB, and AMD's as whole GiB such as 192G."""
-    return _number(node, "nvidia.com/gpu.memory") * 2**20 or _number(node, "amd.com/gpu.vram", "G") * 2**30
+    return (
+        _read_number_label(node, "nvidia.com/gpu.memory") * 2**20
+        or _read_number_label(node, "amd.com/gpu.vram", "G") * 2**30
+    )
 
 
-def _number(node: Manifest, key: str, unit: str = "") -> int:
-    text = label(node, key).removesuffix(unit)
+def _read_number_label(node: Manifest, key: str, unit: str = "") -> int:
+    text = get_label(node, key).removesuffix(unit)
     return int(text) if text.isdecimal() and len(text) < 8 else 0

@@ -4,36 +4,36 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from scheduling.clusters.kubernetes.adopt.pod_sets import orphaned_run
+from scheduling.clusters.kubernetes.adopt.pod_sets import get_orphaned_run
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
 from scheduling.clusters.kubernetes.client.lister import Sightings
-from scheduling.clusters.kubernetes.client.objects import changed_at, condition, is_active, label
+from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_transition_time, is_active
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.observe.runs import UNANSWERED
+from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION
 from scheduling.manifests.names import Manifest, run_name
-from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL, check_name, ready_check_status
+from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL, admission_check_name, ready_check_status
 
 
 def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | None = None) -> str:
     """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
     workload = (seen or Sightings(api)).kueue_workload(job)
     if workload is None:
-        return UNANSWERED
+        return AWAITING_ADMISSION
     if not is_active(workload):
         raise Refused("The job's Workload was deactivated in Kueue.")
-    return answer(api, workload, config)
+    return answer_admission_check(api, workload, config)
 
 
-def disowned(workloads: Iterable[Manifest], owner: str) -> Iterator[tuple[Manifest, Manifest]]:
+def find_orphaned_workloads(workloads: Iterable[Manifest], owner: str) -> Iterator[tuple[Manifest, Manifest]]:
     """Those whose Job was deleted without them, each with a patch that names it again, so Kubernetes collects them."""
     for workload in workloads:
-        if (run := orphaned_run(workload)) and run[0] == owner and (job_uid := label(workload, JOB_UID_LABEL)):
+        if (run := get_orphaned_run(workload)) and run[0] == owner and (job_uid := get_label(workload, JOB_UID_LABEL)):
             job = {"apiVersion": "batch/v1", "kind": "Job", "name": run_name(*run), "uid": job_uid, "controller": True}
             yield workload, {"metadata": {"ownerReferences": [job]}}
 
 
-def answer(
+def answer_admission_check(
     api: Api,
     workload: Manifest,
     config: KubernetesConfig,
@@ -42,9 +42,9 @@ def answer(
 ) -> str:
     """`queued_at` is when it left the intake, where it was refused quota for as long as it waited."""
     now = datetime.now(UTC)
-    if withheld := condition(workload, "QuotaReserved", "False"):
+    if withheld := get_condition(workload, "QuotaReserved", "False"):
         message = f"Kueue withholds the quota: {withheld['message']}"
-        waited = now - max(filter(None, (changed_at(withheld), queued_at)))
+        waited = now - max(filter(None, (get_transition_time(withheld), queued_at)))
         if waited.total_seconds() < config.reservation_patience_s:
             return message
         # Left active, it could reserve quota later, when the engine has given the GPUs to another job.
@@ -52,7 +52,7 @@ def answer(
         raise Refused(message)
 
     checks = {check["name"]: check["state"] for check in workload.get("status", {}).get("admissionChecks", ())}
-    if condition(workload, "QuotaReserved") and checks.get(check_name(config.owner)) == "Pending":
+    if get_condition(workload, "QuotaReserved") and checks.get(admission_check_name(config.owner)) == "Pending":
         with suppress(Conflict, NotFound):  # Kueue wrote meanwhile; the next step looks again
             api.apply(ready_check_status(workload, config.owner, now, updates), status=True)
-    return UNANSWERED
+    return AWAITING_ADMISSION

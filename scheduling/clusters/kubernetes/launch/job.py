@@ -13,26 +13,26 @@ from scheduling.clusters.kubernetes.client.api import JOBS, STRATEGIC_MERGE, Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, Refused
 from scheduling.clusters.kubernetes.client.lister import Sightings
 from scheduling.clusters.kubernetes.client.objects import (
-    annotation,
+    get_annotation,
+    get_label,
+    get_rank,
+    get_uid,
     is_deleting,
     is_live,
-    label,
-    rank,
     run_selector,
-    uid,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.launch.admission import admit
-from scheduling.clusters.kubernetes.launch.companions import create_companion, create_companions, ensure_helper
-from scheduling.clusters.kubernetes.observe.runs import UNANSWERED, is_indexed_job
-from scheduling.clusters.kubernetes.operators.places import awaits_a_place
+from scheduling.clusters.kubernetes.launch.dependents import create_dependent, create_dependents, ensure_helper
+from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION, is_indexed_job
+from scheduling.clusters.kubernetes.operators.placement import is_gated
 from scheduling.manifests.desired import PlacedRole, Workload
 from scheduling.manifests.names import OWNER, REFUSED, WAITING, Manifest, run_name
 from scheduling.manifests.tenancy import kueue, volcano
 from scheduling.manifests.workload import job as manifests
-from scheduling.manifests.workload.dra import Choice
+from scheduling.manifests.workload.dra import DeviceFilter
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
-from scheduling.manifests.workload.operator_objects import place_patch
+from scheduling.manifests.workload.operator_objects import pin_patch
 
 # Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
 NOT_SET_UP = re.compile(
@@ -52,7 +52,7 @@ class Launch(ABC):
         config: KubernetesConfig,
         workload: Workload,
         hostnames: Sequence[str] = (),
-        choice: Choice | None = None,
+        device_filter: DeviceFilter | None = None,
         seen: Sightings | None = None,
     ) -> None:
         self.api = api
@@ -61,22 +61,22 @@ class Launch(ABC):
         self.workload = workload
         self.namespace = workload.ref.namespace
         self.hostnames = hostnames  # by rank
-        self.choice = choice  # under DRA, if the job has GPUs
+        self.device_filter = device_filter  # under DRA, if the job has GPUs
         self.seen = seen or Sightings(api)
         self.name = run_name(self.owner, workload.ref.key)
         self.has_made_job = False  # in this step
 
     def step(self, job: Manifest | None) -> None:
-        """Takes the launch as far as it can go now. `job` is the attempt's Job, if it has been seen."""
+        """Takes the launch as far as it can go now. `job_manifest` is the attempt's Job, if it has been seen."""
         job = job or self._create_job()
-        if label(job, OWNER) != self.owner:
+        if get_label(job, OWNER) != self.owner:
             raise LaunchRejected(f"The Job {self.namespace}/{self.name} exists already, and is not Fairway's.")
-        if is_deleting(job) or annotation(job, REFUSED):
+        if is_deleting(job) or get_annotation(job, REFUSED):
             return
         try:
-            record(self.api, job, WAITING, self._advance(job))
+            record_message(self.api, job, WAITING, self._advance(job))
         except Refused as refusal:
-            record(self.api, job, WAITING if will_pass(refusal) else REFUSED, str(refusal))
+            record_message(self.api, job, WAITING if is_transient(refusal) else REFUSED, str(refusal))
 
     @abstractmethod
     def start(self, job: Manifest) -> str:
@@ -89,28 +89,30 @@ class Launch(ABC):
     def template(self, role: PlacedRole) -> Manifest:
         """Returns a role's pod template with all that Fairway and this cluster's queueing add."""
         template = manifests.pod_template(self.workload, role, self.owner, by_claim=bool(self.config.dra))
-        return volcano.for_volcano(template, self.name) if self.config.queueing == "volcano" else template
+        return volcano.with_volcano_scheduler(template, self.name) if self.config.queueing == "volcano" else template
 
     def create_companions(self, job: Manifest, pod: Manifest | None = None, *, with_service: bool = True) -> None:
         """Creates the Secret with the attempt's token, and its Service."""
-        service = manifests.headless_service(self.workload, self.owner, uid(job)) if with_service else None
-        create_companions(self.api, service, [manifests.token_secret(self.workload, self.owner, uid(job))], pod)
+        service = manifests.headless_service(self.workload, self.owner, get_uid(job)) if with_service else None
+        create_dependents(self.api, service, [manifests.token_secret(self.workload, self.owner, get_uid(job))], pod)
 
     def prerequisites(self, job: Manifest) -> list[Manifest]:
         """Returns what Kueue or the scheduler reads before it lets the pods run."""
         wanted = (
-            list(manifests.claim_templates(self.workload, self.owner, uid(job), self.choice)) if self.choice else []
+            list(manifests.claim_templates(self.workload, self.owner, get_uid(job), self.device_filter))
+            if self.device_filter
+            else []
         )
         if self.config.queueing == "volcano":
-            wanted.append(volcano.pod_group(self.workload, self.owner, uid(job)))
+            wanted.append(volcano.pod_group(self.workload, self.owner, get_uid(job)))
         return wanted
 
     def _create_job(self) -> Manifest:
         self._check_namespace()
-        if self.choice and not self.choice.products:  # a claim's selectors cannot be changed later
+        if self.device_filter and not self.device_filter.products:  # a claim's selectors cannot be changed later
             raise ClusterUnavailable("No ResourceSlice lists the GPUs of its nodes now.")
         queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
-        job = manifests.job(self.workload, self.owner, queue_labels, by_claim=bool(self.choice))
+        job = manifests.job_manifest(self.workload, self.owner, queue_labels, by_claim=bool(self.device_filter))
         job["metadata"]["annotations"] |= self.job_annotations()
         try:
             if self.seen.is_due(f"the helper in {self.namespace}"):
@@ -120,7 +122,7 @@ class Launch(ABC):
         except Refused as refusal:
             if found := self.api.get(JOBS, self.name, self.namespace):  # which no mirror has shown yet
                 return found
-            passing = isinstance(refusal, Conflict) or will_pass(refusal)
+            passing = isinstance(refusal, Conflict) or is_transient(refusal)
             raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
         if is_indexed_job(made):  # the server dropped `managedBy`, so its Job controller would make pods as well
             self.api.delete_all(JOBS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key))
@@ -139,14 +141,14 @@ class Launch(ABC):
         if (wanted := self.prerequisites(job)) and not self.seen.workers(job):
             if service := self.seen.known_service(job):
                 for manifest in wanted:
-                    create_companion(self.api, manifest, service)
+                    create_dependent(self.api, manifest, service)
             else:
-                create_companions(self.api, manifests.headless_service(self.workload, self.owner, uid(job)), wanted)
+                create_dependents(self.api, manifests.headless_service(self.workload, self.owner, get_uid(job)), wanted)
         if not job["spec"].get("suspend"):
             return self.start(job)
         if self.config.queueing != "kueue":
             return "The Job was suspended."
-        return admit(self.api, job, self.config, self.seen).removeprefix(UNANSWERED)
+        return admit(self.api, job, self.config, self.seen).removeprefix(AWAITING_ADMISSION)
 
 
 class GatedLaunch(Launch):
@@ -154,24 +156,24 @@ class GatedLaunch(Launch):
 
     def start(self, job: Manifest) -> str:
         pods = [pod for pod in self.seen.workers(job) if is_live(pod)]
-        gated, workers = list(filter(awaits_a_place, pods)), list(self.workload.workers())
+        gated, workers = list(filter(is_gated, pods)), list(self.workload.workers())
         if gated and (len(pods) == len(self.hostnames) or len(pods) > len(gated)):  # none is pinned until all exist
-            secret = manifests.token_secret(self.workload, self.owner, uid(job))
+            secret = manifests.token_secret(self.workload, self.owner, get_uid(job))
             secret["stringData"][HELPER_FILE] = helper_source()  # its pods mount the helper from there
-            service = manifests.headless_service(self.workload, self.owner, uid(job))
-            create_companions(self.api, service, [secret, *self.prerequisites(job)], gated[0])
+            service = manifests.headless_service(self.workload, self.owner, get_uid(job))
+            create_dependents(self.api, service, [secret, *self.prerequisites(job)], gated[0])
             for pod in gated:
-                worker = workers[rank(pod) or 0]
+                worker = workers[get_rank(pod) or 0]
                 with suppress(Conflict):
-                    self.api.patch(pod, place_patch(pod, worker, self.hostnames[worker.rank]), STRATEGIC_MERGE)
+                    self.api.patch(pod, pin_patch(pod, worker, self.hostnames[worker.rank]), STRATEGIC_MERGE)
         return ""
 
 
-def record(api: Api, obj: Manifest, key: str, message: str) -> None:
+def record_message(api: Api, obj: Manifest, key: str, message: str) -> None:
     """Keeps a message in an annotation, where observing finds it at no cost and kubectl shows it."""
-    if annotation(obj, key) != message:
+    if get_annotation(obj, key) != message:
         api.patch(obj, {"metadata": {"annotations": {key: message or None}}})
 
 
-def will_pass(refusal: Refused) -> bool:
+def is_transient(refusal: Refused) -> bool:
     return QUOTA_FULL in str(refusal) or NOT_SET_UP.search(str(refusal)) is not None

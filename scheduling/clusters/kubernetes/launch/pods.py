@@ -15,23 +15,30 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.fence import pass_fence
+from scheduling.clusters.fence import check_fence
 from scheduling.clusters.kubernetes.client.api import NAMESPACES, PODS, Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotAllowed, Refused, Throttled
 from scheduling.clusters.kubernetes.client.lister import Sightings
-from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, created, is_live, label, uid
-from scheduling.clusters.kubernetes.launch.job import Launch, will_pass
-from scheduling.clusters.kubernetes.launch.resource_quotas import shortage
+from scheduling.clusters.kubernetes.client.objects import (
+    belongs_to,
+    get_annotation,
+    get_creation_time,
+    get_label,
+    get_uid,
+    is_live,
+)
+from scheduling.clusters.kubernetes.launch.job import Launch, is_transient
+from scheduling.clusters.kubernetes.launch.resource_quotas import describe_quota_shortage
 from scheduling.clusters.kubernetes.observe.pod_status import lacks_configuration
-from scheduling.clusters.kubernetes.observe.runs import can_relaunch, uncreated_ranks
+from scheduling.clusters.kubernetes.observe.runs import can_relaunch, get_uncreated_ranks
 from scheduling.manifests.desired import Worker
-from scheduling.manifests.names import JOB, RELAUNCHED, STOPPED_JOBS, UNCREATED, WAITING, Manifest, timestamp
+from scheduling.manifests.names import JOB, RELAUNCHED, STOPPED_JOBS, UNCREATED, WAITING, Manifest, format_timestamp
 from scheduling.manifests.workload.job import job_reference
 from scheduling.manifests.workload.ranges import format_ranges
 from scheduling.manifests.workload.workers import needs_service, shared_job_name, worker_pod, worker_template
 
 CONCURRENT_REQUESTS = 8
-PART_PATIENCE = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod
+PARTIAL_GANG_TIMEOUT = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod
 THROTTLED_PAUSES_S = (1, 2)
 MOST_STOPPED_JOBS = 32
 WEBHOOK_DOWN = "failed calling webhook"
@@ -49,7 +56,7 @@ class PodLaunch(Launch):
             try:
                 self.api.create(pod, dry_run=True, strict=True)
             except Refused as refusal:
-                if not will_pass(refusal):
+                if not is_transient(refusal):
                     return f"Role {role.name}: {refusal}" if len(self.workload.roles) > 1 else str(refusal)
         return ""
 
@@ -61,7 +68,7 @@ class PodLaunch(Launch):
             self._create_pods(job, self._workers)
         elif self.workload.relaunch:
             self._relaunch(job)
-        elif ranks := uncreated_ranks(job):
+        elif ranks := get_uncreated_ranks(job):
             return self._resume(job, ranks)
         elif (pod := next(filter(lacks_configuration, self.seen.workers(job)), None)) and self.seen.is_due(self.name):
             self._create_companions(job, pod)  # the process that made a lone pod may have died before its Secret
@@ -70,7 +77,7 @@ class PodLaunch(Launch):
     @cached_property
     def _starts_with_its_job(self) -> bool:
         """Whether nothing comes between the Job and its one pod, so that the Job need not list it."""
-        return len(self.workload.nodes) == 1 and self.config.queueing == "native" and not self.choice
+        return len(self.workload.nodes) == 1 and self.config.queueing == "native" and not self.device_filter
 
     @cached_property
     def _workers(self) -> dict[int, Worker]:
@@ -82,8 +89,8 @@ class PodLaunch(Launch):
         return {role.name: worker_template(self.template(role), workload, role, self.owner) for role in workload.roles}
 
     def _resume(self, job: Manifest, ranks: Collection[int]) -> str:
-        waiting, since = annotation(job, WAITING), timestamp(datetime.now(UTC) - PART_PATIENCE)
-        if max(map(created, self.seen.workers(job)), default=since) < since:
+        waiting, since = get_annotation(job, WAITING), format_timestamp(datetime.now(UTC) - PARTIAL_GANG_TIMEOUT)
+        if max(map(get_creation_time, self.seen.workers(job)), default=since) < since:
             self._take_ranks(job)  # and create none, which ends the attempt
             return waiting
         workers = [self._workers[rank] for rank in sorted(ranks)]
@@ -110,13 +117,13 @@ class PodLaunch(Launch):
     def _quota_shortage(self, workers: Iterable[Worker]) -> str:
         counts = Counter(worker.role.name for worker in workers)
         specs = [(self._templates[name]["spec"], count) for name, count in counts.items()]
-        return shortage(self.seen.quotas(self.namespace), specs)
+        return describe_quota_shortage(self.seen.quotas(self.namespace), specs)
 
     def _check_name(self) -> None:
         """Refuses a second Job of one name, as Kubernetes does: both gangs would answer to the same DNS names."""
         if name := shared_job_name(self.workload):
             for pod in self.api.list(PODS, self.namespace, labels=f"job-name={name}"):
-                if is_live(pod) and label(pod, JOB) != str(self.workload.job_id):
+                if is_live(pod) and get_label(pod, JOB) != str(self.workload.job_id):
                     raise Refused(f"Another Job named {name} is running, and its workers have the same DNS names.")
 
     def _take_ranks(self, job: Manifest) -> bool:
@@ -153,7 +160,7 @@ class PodLaunch(Launch):
                     answered, sent = wait(sent, return_when=FIRST_COMPLETED)
                     for request in answered:
                         request.result()
-                pass_fence()
+                check_fence()
                 sent.add(threads.submit(self._create_pod, job, rank, uncreated))
         for request in sent:
             request.result()
@@ -163,8 +170,8 @@ class PodLaunch(Launch):
         uncreated.remove(rank)
         try:
             return self._create_or_get(job, self._pod(job, self._workers[rank]))
-        except (Refused, ClusterUnavailable) as fault:
-            if isinstance(fault, Refused | Throttled | NotAllowed) or WEBHOOK_DOWN in str(fault):
+        except (Refused, ClusterUnavailable) as error:
+            if isinstance(error, Refused | Throttled | NotAllowed) or WEBHOOK_DOWN in str(error):
                 uncreated.add(rank)
             raise
 
@@ -195,6 +202,6 @@ def refuse_late_pods(api: Api, job: Manifest) -> None:
     engine has since given to another job.
     """
     namespace = api.get(NAMESPACES, job["metadata"]["namespace"])
-    if namespace and uid(job) not in (stopped := annotation(namespace, STOPPED_JOBS).split(",")):
-        kept = [*filter(None, stopped), uid(job)][-MOST_STOPPED_JOBS:]
+    if namespace and get_uid(job) not in (stopped := get_annotation(namespace, STOPPED_JOBS).split(",")):
+        kept = [*filter(None, stopped), get_uid(job)][-MOST_STOPPED_JOBS:]
         api.patch(namespace, {"metadata": {"annotations": {STOPPED_JOBS: ",".join(kept)}}})

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import selects
-from scheduling.pods.requests import Amounts, amounts_of, pod_requests, quantity_of
+from scheduling.pods.requests import Amounts, format_quantity, parse_amounts, pod_requests
 
 
-def shortage(quotas: Iterable[Manifest], specs: Sequence[tuple[Manifest, int]]) -> str:
+def describe_quota_shortage(quotas: Iterable[Manifest], specs: Sequence[tuple[Manifest, int]]) -> str:
     """Returns a sentence if a quota has no room now for these pod specs, each with its count. Otherwise ""."""
     for quota in quotas:
         asked: Amounts = Counter()
@@ -18,14 +18,16 @@ def shortage(quotas: Iterable[Manifest], specs: Sequence[tuple[Manifest, int]]) 
         hard, used = (_by_resource(quota.get("status", {}).get(part, {})) for part in ("hard", "used"))
         for name, most in hard.items():
             if asked[name] and used[name] + asked[name] > most:
-                left, needed = (quantity_of(name, amount) for amount in (max(0, most - used[name]), asked[name]))
+                left, needed = (format_quantity(name, amount) for amount in (max(0, most - used[name]), asked[name]))
                 title = f"the ResourceQuota {quota['metadata']['name']}"
                 return f"Its pods need {needed} of {name}, and {title} has {left} left."
     return ""
 
 
 def _by_resource(quantities: Mapping[str, str]) -> Amounts:
-    return amounts_of({key.removeprefix("requests.").removeprefix("count/"): text for key, text in quantities.items()})
+    return parse_amounts(
+        {key.removeprefix("requests.").removeprefix("count/"): text for key, text in quantities.items()}
+    )
 
 
 def _is_in_scope(spec: Manifest, quota: Manifest) -> bool:

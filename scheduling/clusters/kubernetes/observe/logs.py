@@ -7,8 +7,8 @@ from dataclasses import replace
 from scheduling.clusters.base import FOLLOWED_LINES, LOGGED_LINES, LOGGED_WORKERS, ClusterUnavailable, WorkerLog
 from scheduling.clusters.kubernetes.client.api import PODS, Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import rank
-from scheduling.clusters.kubernetes.observe.pod_status import failure_of, main_container_name
+from scheduling.clusters.kubernetes.client.objects import get_rank
+from scheduling.clusters.kubernetes.observe.pod_status import get_failure, main_container_name
 from scheduling.manifests.names import Manifest
 
 # The server's own limit cuts off the end, which matters most. So it is generous, for the long lines of progress bars.
@@ -17,38 +17,40 @@ TIMEOUT_S = 3
 STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) (.*\n?)")
 
 
-def log_tails(api: Api, pods: Iterable[Manifest], workers: Collection[str] = ()) -> Iterator[WorkerLog]:
+def read_log_tails(api: Api, pods: Iterable[Manifest], workers: Collection[str] = ()) -> Iterator[WorkerLog]:
     """Of those named, or else of those that failed first and then of the lowest ranks."""
-    started = [(_about(pod), pod) for pod in pods if pod["status"].get("phase") != "Pending" or failure_of(pod)]
-    started.sort(key=lambda entry: _order(entry[0]))
+    started = [
+        (_describe_worker(pod), pod) for pod in pods if pod["status"].get("phase") != "Pending" or get_failure(pod)
+    ]
+    started.sort(key=lambda entry: _sort_key(entry[0]))
     named = [(log, pod) for log, pod in started if log.pod in workers or str(log.rank) in workers]
     for log, pod in named if workers else started[:LOGGED_WORKERS]:
         try:
-            yield _with_lines(log, _read(api, pod, FOLLOWED_LINES if workers else LOGGED_LINES))
+            yield _with_lines(log, _read_log(api, pod, FOLLOWED_LINES if workers else LOGGED_LINES))
         except (ClusterUnavailable, Refused):  # its node is down, or it has just gone
             if log.failed:
                 yield log
 
 
-def _about(pod: Manifest) -> WorkerLog:
-    log = WorkerLog(pod["metadata"]["name"], rank(pod), "", node=pod["spec"].get("nodeName", ""))
-    if (failure := failure_of(pod)) is None:
+def _describe_worker(pod: Manifest) -> WorkerLog:
+    log = WorkerLog(pod["metadata"]["name"], get_rank(pod), "", node=pod["spec"].get("nodeName", ""))
+    if (failure := get_failure(pod)) is None:
         return log
     return replace(log, failed=True, exit_code=failure.exit_code, exit_reason=failure.reason, failed_at=failure.at)
 
 
-def _order(log: WorkerLog) -> tuple[bool, float, int, str]:
+def _sort_key(log: WorkerLog) -> tuple[bool, float, int, str]:
     return not log.failed, log.failed_at.timestamp() if log.failed_at else 0, log.rank or 0, log.pod
 
 
-def _read(api: Api, pod: Manifest, lines: int) -> str:
+def _read_log(api: Api, pod: Manifest, lines: int) -> str:
     """Reads the container that has failed, or else the main one."""
-    failure = failure_of(pod)
+    failure = get_failure(pod)
     container = (failure and failure.container) or main_container_name(pod)
     path = f"{PODS.path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
     query = {"container": container, "timestamps": "true", "tailLines": str(lines)}
     text = api.connection.text(path, query | {"limitBytes": str(MOST_BYTES_READ)}, TIMEOUT_S)
-    return _read(api, pod, lines // 10) if len(text.encode()) >= MOST_BYTES_READ and lines >= 10 else text
+    return _read_log(api, pod, lines // 10) if len(text.encode()) >= MOST_BYTES_READ and lines >= 10 else text
 
 
 def _with_lines(log: WorkerLog, stamped: str) -> WorkerLog:

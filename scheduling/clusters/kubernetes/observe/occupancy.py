@@ -10,7 +10,14 @@ from operator import attrgetter
 from threading import Lock
 from typing import NamedTuple
 
-from scheduling.clusters.kubernetes.client.objects import condition, has_ended, is_deleting, label, sequence, uid
+from scheduling.clusters.kubernetes.client.objects import (
+    get_condition,
+    get_label,
+    get_uid,
+    has_ended,
+    is_deleting,
+    version_key,
+)
 from scheduling.manifests.names import OWNER, RUN, Manifest
 
 MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 16
@@ -19,7 +26,7 @@ BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-class _Stay(NamedTuple):
+class _PodTimes(NamedTuple):
     """Of one pod on its node."""
 
     node: str
@@ -29,7 +36,7 @@ class _Stay(NamedTuple):
     succeeded_at: datetime
 
 
-class _Change(NamedTuple):
+class _ReadinessChange(NamedTuple):
     """Of a node's readiness."""
 
     place: tuple[int, str]  # among the others, whose times may be from another clock
@@ -38,15 +45,15 @@ class _Change(NamedTuple):
     at: datetime
     seen_at: datetime
 
-    def says_the_same_as(self, other: "_Change") -> bool:
+    def says_the_same_as(self, other: "_ReadinessChange") -> bool:
         return (self.is_ready, self.stamp) == (other.is_ready, other.stamp)
 
 
-class Occupancy:
+class OccupancyTracker:
     def __init__(self, owner: str) -> None:
         self._owner, self._lock = owner, Lock()
-        self._stays: dict[str, dict[str, _Stay]] = {}  # by run and pod
-        self._changes: dict[str, list[_Change]] = {}  # by node, in order
+        self._stays: dict[str, dict[str, _PodTimes]] = {}  # by run and pod
+        self._changes: dict[str, list[_ReadinessChange]] = {}  # by node, in order
         self.bound_at: dict[str, datetime] = {}  # by run, of its first pod
 
     @property
@@ -55,7 +62,7 @@ class Occupancy:
         return _Releases(self)
 
     def note(self, pod: Manifest, is_gone: bool) -> None:
-        if not (node := pod["spec"].get("nodeName")) or label(pod, OWNER) != self._owner:
+        if not (node := pod["spec"].get("nodeName")) or get_label(pod, OWNER) != self._owner:
             return
         ended_at = _ended_at(pod) if is_gone or has_ended(pod) else NEVER
         times = (
@@ -65,8 +72,10 @@ class Occupancy:
             ended_at if pod["status"].get("phase") == "Succeeded" else NEVER,
         )
         with self._lock:
-            stays = self._stays.setdefault(key := label(pod, RUN), {})
-            stays[uid(pod)] = _Stay(node, *map(min, times, stays[uid(pod)][1:] if uid(pod) in stays else times))
+            stays = self._stays.setdefault(key := get_label(pod, RUN), {})
+            stays[get_uid(pod)] = _PodTimes(
+                node, *map(min, times, stays[get_uid(pod)][1:] if get_uid(pod) in stays else times)
+            )
             self.bound_at[key] = min(times[0], self.bound_at.get(key, NEVER))
             if len(self._stays) > MOST_RUNS:
                 self._stays = dict(list(self._stays.items())[MOST_RUNS // 2 :])
@@ -77,8 +86,8 @@ class Occupancy:
         if not (stamp := found.get("lastTransitionTime")):
             return
         stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
-        place, is_ready = sequence(node["metadata"]["resourceVersion"]), found["status"] == "True"
-        sighting = _Change(place, is_ready, stamp, _by_the_end_of(stamp), datetime.now(UTC))
+        place, is_ready = version_key(node["metadata"]["resourceVersion"]), found["status"] == "True"
+        sighting = _ReadinessChange(place, is_ready, stamp, _round_up(stamp), datetime.now(UTC))
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], [])
             insort(changes, sighting, key=attrgetter("place"))
@@ -88,7 +97,7 @@ class Occupancy:
         with self._lock:
             return max(map(self._release, self._stays.get(key, {}).values()), default=NEVER)
 
-    def _release(self, stay: _Stay) -> datetime:
+    def _release(self, stay: _PodTimes) -> datetime:
         """A pod that did not outlive an outage of its node has held nothing since that began."""
         if stay.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
             return stay.ended_at
@@ -112,7 +121,7 @@ class Occupancy:
 class _Releases(Mapping[str, datetime]):
     """Worked out only for the few runs that a cycle ends."""
 
-    def __init__(self, occupancy: Occupancy) -> None:
+    def __init__(self, occupancy: OccupancyTracker) -> None:
         self._occupancy = occupancy
 
     def __getitem__(self, key: str) -> datetime:
@@ -127,7 +136,7 @@ class _Releases(Mapping[str, datetime]):
         return sum(1 for _ in self)
 
 
-def _without_repeats(changes: list[_Change]) -> list[_Change]:
+def _without_repeats(changes: list[_ReadinessChange]) -> list[_ReadinessChange]:
     """Of a row of like sightings the first stays, and so does the last, as a change between them may be told late."""
     return [
         change
@@ -138,7 +147,7 @@ def _without_repeats(changes: list[_Change]) -> list[_Change]:
 
 
 def _bound_at(pod: Manifest) -> datetime:
-    return _by_the_end_of((condition(pod, "PodScheduled") or {}).get("lastTransitionTime"))
+    return _round_up((get_condition(pod, "PodScheduled") or {}).get("lastTransitionTime"))
 
 
 def _stopped_at(pod: Manifest) -> datetime:
@@ -153,9 +162,9 @@ def _ended_at(pod: Manifest) -> datetime:
     """When its containers exited; failing that, when they were to be killed; and at the latest now."""
     states = [status.get("state", {}) for status in pod["status"].get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]
-    return _by_the_end_of(max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp"))
+    return _round_up(max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp"))
 
 
-def _by_the_end_of(stamp: str | None) -> datetime:
+def _round_up(stamp: str | None) -> datetime:
     now = datetime.now(UTC)
     return min(now, datetime.fromisoformat(stamp) + ROUNDING) if stamp else now

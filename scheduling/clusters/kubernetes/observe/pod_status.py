@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from scheduling.clusters.kubernetes.client.objects import annotation, condition, is_deleting, label
+from scheduling.clusters.kubernetes.client.objects import get_annotation, get_condition, get_label, is_deleting
 from scheduling.manifests.names import GANG_RANK, MAIN, RANK, WORKER, Manifest
 from scheduling.pods.requests import main_container
 
@@ -22,15 +22,15 @@ class Failure:
     at: datetime | None = None
 
 
-def title_of(pod: Manifest) -> str:
+def describe_pod(pod: Manifest) -> str:
     """Returns what messages call a pod: "Worker 3", "Worker rollout-3", or its name if it has no rank."""
-    name = label(pod, WORKER) or label(pod, GANG_RANK) or label(pod, RANK)
+    name = get_label(pod, WORKER) or get_label(pod, GANG_RANK) or get_label(pod, RANK)
     return f"Worker {name}" if name else f"Pod {pod['metadata']['name']}"
 
 
 def main_container_name(pod: Manifest) -> str:
     """Returns the name of the container whose failure is the worker's, whichever one kubectl shows by default."""
-    named = annotation(pod, MAIN)
+    named = get_annotation(pod, MAIN)
     exists = any(container["name"] == named for container in pod["spec"]["containers"])
     return named if exists else str(main_container(pod["spec"])["name"])
 
@@ -40,11 +40,11 @@ def has_finished(pod: Manifest) -> bool:
     return pod["status"].get("phase") == "Succeeded" and not was_told_to_stop(pod)
 
 
-def exited_at(pod: Manifest) -> datetime | None:
+def get_exit_time(pod: Manifest) -> datetime | None:
     return max(filter(None, map(_finished_at, _container_states(pod, "terminated"))), default=None)
 
 
-def failure_of(pod: Manifest) -> Failure | None:
+def get_failure(pod: Manifest) -> Failure | None:
     """Returns how a pod has failed, unless it was told to stop.
 
     It has failed once its main container has, although another container may keep it in the phase Running.
@@ -52,7 +52,7 @@ def failure_of(pod: Manifest) -> Failure | None:
     if was_told_to_stop(pod):
         return None
     has_failed, is_restarted = pod["status"].get("phase") == "Failed", pod["spec"].get("restartPolicy") != "Never"
-    for status in _work_statuses(pod):
+    for status in _list_work_statuses(pod):
         ended = status.get("state", {}).get("terminated")
         if is_restarted and not has_failed:
             is_waiting = "waiting" in status.get("state", {})
@@ -61,28 +61,31 @@ def failure_of(pod: Manifest) -> Failure | None:
         else:
             is_final = True
         if ended and ended["exitCode"] and is_final and (has_failed or _is_essential(pod, status["name"])):
-            return _crash(pod, status["name"], ended)
-    return Failure(_about(pod, pod["status"]), pod["status"].get("reason", "")) if has_failed else None
+            return _build_failure(pod, status["name"], ended)
+    return Failure(_describe_status(pod, pod["status"]), pod["status"].get("reason", "")) if has_failed else None
 
 
-def crash_loop(pod: Manifest) -> Failure | None:
+def get_crash_loop(pod: Manifest) -> Failure | None:
     """Returns the last crash of a main container that keeps crashing, whether or not it is running just now."""
     for status in pod["status"].get("containerStatuses", ()):
         last = status.get("lastState", {}).get("terminated", {})
         at = _finished_at(last) if last.get("exitCode") and status.get("restartCount", 0) >= MOST_RESTARTS else None
         if at and datetime.now(UTC) - at < CRASH_LOOP and status["name"] == main_container_name(pod):
-            return _crash(pod, status["name"], last)
+            return _build_failure(pod, status["name"], last)
     return None
 
 
-def obstacle(pod: Manifest) -> str:
+def get_pending_message(pod: Manifest) -> str:
     """Returns why a pod has not started, if the scheduler or the kubelet says."""
-    reports = [condition(pod, "PodScheduled", "False"), *_container_states(pod, "waiting")]
-    return next((_about(pod, report) for report in reports if report and report.get("reason") != "SchedulingGated"), "")
+    reports = [get_condition(pod, "PodScheduled", "False"), *_container_states(pod, "waiting")]
+    return next(
+        (_describe_status(pod, report) for report in reports if report and report.get("reason") != "SchedulingGated"),
+        "",
+    )
 
 
 def is_unschedulable(pod: Manifest) -> bool:
-    refusal = condition(pod, "PodScheduled", "False")
+    refusal = get_condition(pod, "PodScheduled", "False")
     return refusal is not None and refusal.get("reason") != "SchedulingGated"
 
 
@@ -96,12 +99,12 @@ def lacks_configuration(pod: Manifest) -> bool:
 
 
 def was_told_to_stop(pod: Manifest) -> bool:
-    return is_deleting(pod) or condition(pod, "DisruptionTarget") is not None
+    return is_deleting(pod) or get_condition(pod, "DisruptionTarget") is not None
 
 
-def _work_statuses(pod: Manifest) -> list[Manifest]:
+def _list_work_statuses(pod: Manifest) -> list[Manifest]:
     """Returns the statuses of the init containers, the main one and the others, but not of native sidecars."""
-    steps, containers = _init_steps(pod), pod["status"].get("containerStatuses", ())
+    steps, containers = _list_init_containers(pod), pod["status"].get("containerStatuses", ())
     if len(containers) > 1:
         main = main_container_name(pod)
         containers = sorted(containers, key=lambda status: status["name"] != main)
@@ -111,25 +114,25 @@ def _work_statuses(pod: Manifest) -> list[Manifest]:
     ]
 
 
-def _init_steps(pod: Manifest) -> list[str]:
+def _list_init_containers(pod: Manifest) -> list[str]:
     return [each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") != "Always"]
 
 
 def _is_essential(pod: Manifest, container: str) -> bool:
-    return container in (*_init_steps(pod), main_container_name(pod))
+    return container in (*_list_init_containers(pod), main_container_name(pod))
 
 
-def _crash(pod: Manifest, container: str, ended: Manifest) -> Failure:
+def _build_failure(pod: Manifest, container: str, ended: Manifest) -> Failure:
     code, reason = ended["exitCode"], ended.get("reason", "Error")
     cause = "" if reason == "Error" else f" ({reason})"
-    if container in _init_steps(pod):
+    if container in _list_init_containers(pod):
         cause += f" in its init container {container}"
     elif len(pod["spec"]["containers"]) > 1 or pod["spec"].get("initContainers"):
         cause += f" in its container {container}"
     # The runtime's, if the program could not be started; or what the program left in /dev/termination-log.
     details = " ".join(ended.get("message", "").split())
     details = details if len(details) <= LONGEST_DETAILS else f"…{details[-LONGEST_DETAILS:]}"
-    message = f"{title_of(pod)} exited with code {code}{cause}. {details}".strip()
+    message = f"{describe_pod(pod)} exited with code {code}{cause}. {details}".strip()
     return Failure(message, reason, code, container, _finished_at(ended))
 
 
@@ -137,9 +140,9 @@ def _finished_at(ended: Manifest) -> datetime | None:
     return datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None
 
 
-def _about(pod: Manifest, report: Manifest) -> str:
+def _describe_status(pod: Manifest, report: Manifest) -> str:
     details = ": ".join(filter(None, (report.get("reason"), report.get("message"))))
-    return f"{title_of(pod)}: {details or 'no reason given'}"
+    return f"{describe_pod(pod)}: {details or 'no reason given'}"
 
 
 def _container_states(pod: Manifest, name: str) -> list[Manifest]:

@@ -8,32 +8,32 @@ from functools import cached_property
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, PODS, STRATEGIC_MERGE
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
-from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, label, run_selector, uid
-from scheduling.clusters.kubernetes.launch.job import Launch, record, will_pass
+from scheduling.clusters.kubernetes.client.objects import belongs_to, get_annotation, get_label, get_uid, run_selector
+from scheduling.clusters.kubernetes.launch.job import Launch, is_transient, record_message
 from scheduling.clusters.kubernetes.launch.pods import WEBHOOK_DOWN
-from scheduling.clusters.kubernetes.launch.resource_quotas import shortage
-from scheduling.clusters.kubernetes.operators.places import assign_places
+from scheduling.clusters.kubernetes.launch.resource_quotas import describe_quota_shortage
+from scheduling.clusters.kubernetes.operators.placement import assign_workers
 from scheduling.manifests.desired import Worker, Workload
 from scheduling.manifests.names import CREATED, OBJECT, OWNER, ROLE_SIZES, Manifest
 from scheduling.manifests.workload.job import job_reference
 from scheduling.manifests.workload.operator_objects import (
-    gated,
     object_name,
     object_reference,
     operator_objects,
-    place_patch,
+    pin_patch,
+    with_gate,
 )
 from scheduling.pods.kinds import VOLCANO_JOB, JobKind, job_kind
 from scheduling.pods.pod_sets import PodSet
 
-RUNTIME_UNSEEN = "must be created before the TrainJob"  # Trainer's webhook reads runtimes from a cache
+RUNTIME_NOT_CACHED = "must be created before the TrainJob"  # Trainer's webhook reads runtimes from a cache
 # An operator adds the volumes of its own claim templates, so a template may mount more than it has.
-OPERATORS_VOLUMES = re.compile(
+MISSING_VOLUME = re.compile(
     r'is invalid: \[?(spec\.\w+\[\d+\]\.volumeMounts\[\d+\]\.name: Not found: "[^"]*",? ?)+\]?$'
 )
 
 
-def is_operators(workload: Workload) -> bool:
+def is_run_by_operator(workload: Workload) -> bool:
     """Whether an operator makes this workload's pods."""
     kind = job_kind(workload.manifest or {})
     return kind is not None and bool(kind.operator)
@@ -50,9 +50,9 @@ class OperatorLaunch(Launch):
                 # A TrainJob is left out: it would be refused, since the dry run of its runtime creates none.
                 self._create(self._objects[0], dry_run=True)
         except Refused as refusal:
-            return "" if will_pass(refusal) else str(refusal)
-        except ClusterUnavailable as fault:
-            if WEBHOOK_DOWN not in str(fault):  # an operator that is restarting has not refused the job
+            return "" if is_transient(refusal) else str(refusal)
+        except ClusterUnavailable as error:
+            if WEBHOOK_DOWN not in str(error):  # an operator that is restarting has not refused the job
                 raise
         return ""
 
@@ -61,7 +61,7 @@ class OperatorLaunch(Launch):
         return {OBJECT: object_reference(self._kind, self.workload), ROLE_SIZES: json.dumps(sizes)}
 
     def prerequisites(self, job: Manifest) -> list[Manifest]:
-        if annotation(job, CREATED):
+        if get_annotation(job, CREATED):
             return []
         wanted = super().prerequisites(job)
         for group in [each for each in wanted if each["kind"] == "PodGroup"]:
@@ -71,15 +71,15 @@ class OperatorLaunch(Launch):
         return wanted
 
     def start(self, job: Manifest) -> str:
-        if annotation(job, CREATED):
+        if get_annotation(job, CREATED):
             return self._pin_pods(job)
         try:
             return self._create_object(job)
-        except ClusterUnavailable as fault:
-            if WEBHOOK_DOWN not in str(fault):
+        except ClusterUnavailable as error:
+            if WEBHOOK_DOWN not in str(error):
                 raise
             # Not raised, which would hold up the team's other launches.
-            return f"A webhook is not answering; check that {self._kind.operator} is running. {fault}"
+            return f"A webhook is not answering; check that {self._kind.operator} is running. {error}"
 
     @cached_property
     def _kind(self) -> JobKind:
@@ -94,7 +94,7 @@ class OperatorLaunch(Launch):
     @cached_property
     def _templates(self) -> dict[str, Manifest]:
         return {
-            role.name: gated(self.template(role), self._kind, self.workload, role, self._pod_sets[role.name])
+            role.name: with_gate(self.template(role), self._kind, self.workload, role, self._pod_sets[role.name])
             for role in self.workload.roles
         }
 
@@ -108,7 +108,7 @@ class OperatorLaunch(Launch):
             return f"Waiting for the {self._kind.title} {obj['metadata']['name']} of an earlier attempt to be deleted."
         if obj is None:
             specs = [(self._templates[role.name]["spec"], len(role.nodes)) for role in self.workload.roles]
-            if lack := shortage(self.seen.quotas(self.namespace), specs):
+            if lack := describe_quota_shortage(self.seen.quotas(self.namespace), specs):
                 return lack
             self._try_pods()
             for wanted in self._objects:
@@ -119,18 +119,18 @@ class OperatorLaunch(Launch):
             try:
                 obj = self._create(self._objects[-1])
             except Refused as refusal:
-                if isinstance(refusal, Conflict) or RUNTIME_UNSEEN in str(refusal):
+                if isinstance(refusal, Conflict) or RUNTIME_NOT_CACHED in str(refusal):
                     return ""
                 raise
         # From here on a missing object was deleted, and is not made again.
-        record(self.api, job, CREATED, uid(obj))
+        record_message(self.api, job, CREATED, get_uid(obj))
         return ""
 
     def _holder_of_name(self) -> Manifest | None:
         """Returns Fairway's object of this kind and name, if there is one. Raises Refused if it is somebody else's."""
         name = object_name(self.workload)
         obj = self.api.get(OPERATOR_OBJECTS[self._kind], name, self.namespace)
-        if obj and label(obj, OWNER) != self.owner:
+        if obj and get_label(obj, OWNER) != self.owner:
             raise Refused(f"The {self._kind.title} {self.namespace}/{name} exists already, and is not Fairway's.")
         return obj
 
@@ -138,7 +138,7 @@ class OperatorLaunch(Launch):
         try:
             return self.api.create(manifest, dry_run=dry_run, strict=True)
         except NotFound as refusal:
-            if will_pass(refusal):
+            if is_transient(refusal):
                 raise
             kind = self._kind
             text = f"{kind.operator} is not installed: the cluster does not serve {kind.name} in {kind.api_version}."
@@ -152,19 +152,19 @@ class OperatorLaunch(Launch):
             try:
                 self.api.create(pod, dry_run=True, strict=True)
             except Refused as refusal:
-                if not OPERATORS_VOLUMES.search(str(refusal)):
+                if not MISSING_VOLUME.search(str(refusal)):
                     raise Refused(f"Role {role}: {refusal}") from None
 
     def _pin_pods(self, job: Manifest) -> str:
         # Listed afresh: a mirror may not show the last step's pins yet, and a place would be given out twice.
         pods = list(self.api.list(PODS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key)))
-        assigned = list(assign_places(self.workload, self._pod_sets, pods))
+        assigned = list(assign_workers(self.workload, self._pod_sets, pods))
         placed = [(pod, place) for pod, place in assigned if isinstance(place, Worker)]
         if placed:
             self.create_companions(job, placed[0][0], with_service=False)
         for pod, worker in placed:
             try:
-                self.api.patch(pod, place_patch(pod, worker, self.hostnames[worker.rank]), STRATEGIC_MERGE)
+                self.api.patch(pod, pin_patch(pod, worker, self.hostnames[worker.rank]), STRATEGIC_MERGE)
             except Refused as refusal:  # the operator may just have deleted or replaced it
                 return f"Pod {pod['metadata']['name']} could not be pinned: {refusal}"
         return next((place for _, place in assigned if isinstance(place, str)), "")

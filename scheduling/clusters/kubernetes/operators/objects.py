@@ -7,11 +7,18 @@ from contextlib import suppress
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, Api
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound
-from scheduling.clusters.kubernetes.client.informer import Mirror
-from scheduling.clusters.kubernetes.client.objects import annotation, belongs_to, condition, label, owners, uid
+from scheduling.clusters.kubernetes.client.informer import Informer
+from scheduling.clusters.kubernetes.client.objects import (
+    belongs_to,
+    get_annotation,
+    get_condition,
+    get_label,
+    get_owners,
+    get_uid,
+)
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.names import OBJECT, OWNER, RUN, Manifest
-from scheduling.manifests.workload.operator_objects import referred_to
+from scheduling.manifests.workload.operator_objects import parse_object_reference
 from scheduling.pods.kinds import JobKind
 
 FIRST_LIST_S = 1
@@ -25,34 +32,38 @@ class OperatorObjects:
 
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         self._api, self._config = api, config
-        self._mirrors: dict[JobKind, Mirror] = {}
+        self._mirrors: dict[JobKind, Informer] = {}
         # The runs that have lost a pod to an eviction. It is noted as a watch passes, since the pod soon goes.
         self.evicted: set[str] = set()
 
     def note(self, pod: Manifest) -> None:
-        if annotation(pod, OBJECT) and condition(pod, "DisruptionTarget") and label(pod, OWNER) == self._config.owner:
-            self.evicted.add(label(pod, RUN))
+        if (
+            get_annotation(pod, OBJECT)
+            and get_condition(pod, "DisruptionTarget")
+            and get_label(pod, OWNER) == self._config.owner
+        ):
+            self.evicted.add(get_label(pod, RUN))
 
     def of_all(self, jobs: Iterable[Manifest]) -> Objects:
         """Returns the objects of all of Fairway's Jobs, perhaps a moment old."""
-        operated = [(job, found[0]) for job in jobs if (found := referred_to(annotation(job, OBJECT)))]
-        self.evicted.difference_update(self.evicted.copy() - {label(job, RUN) for job, _ in operated})
+        operated = [(job, found[0]) for job in jobs if (found := parse_object_reference(get_annotation(job, OBJECT)))]
+        self.evicted.difference_update(self.evicted.copy() - {get_label(job, RUN) for job, _ in operated})
         if not self._config.watch:
             return self.afresh(job for job, _ in operated)
         by_kind = {}
         for kind in {kind for _, kind in operated}:
             with suppress(ClusterUnavailable):  # one operator's trouble must not blind the portal to the cluster
-                by_kind[kind] = {owner["uid"]: obj for obj in self._mirrored(kind) for owner in owners(obj)}
-        return {uid(job): by_kind[kind].get(uid(job)) for job, kind in operated if kind in by_kind}
+                by_kind[kind] = {owner["uid"]: obj for obj in self._mirrored(kind) for owner in get_owners(obj)}
+        return {get_uid(job): by_kind[kind].get(get_uid(job)) for job, kind in operated if kind in by_kind}
 
     def afresh(self, jobs: Iterable[Manifest]) -> Objects:
         """Returns the objects of these Jobs, straight from the API server."""
         objects: Objects = {}
         for job in jobs:
-            if found := referred_to(annotation(job, OBJECT)):
+            if found := parse_object_reference(get_annotation(job, OBJECT)):
                 with suppress(NotAllowed):
                     obj = self._api.get(OPERATOR_OBJECTS[found[0]], found[1], job["metadata"]["namespace"])
-                    objects[uid(job)] = obj if obj and belongs_to(obj, job) else None
+                    objects[get_uid(job)] = obj if obj and belongs_to(obj, job) else None
         return objects
 
     def close(self) -> None:
@@ -61,7 +72,7 @@ class OperatorObjects:
 
     def _mirrored(self, kind: JobKind) -> list[Manifest]:
         if kind not in self._mirrors:
-            self._mirrors[kind] = Mirror(self._api, OPERATOR_OBJECTS[kind], f"{OWNER}={self._config.owner}")
+            self._mirrors[kind] = Informer(self._api, OPERATOR_OBJECTS[kind], f"{OWNER}={self._config.owner}")
         if (mirror := self._mirrors[kind]).start():
             mirror.wait_for_first_try(time.monotonic() + FIRST_LIST_S)
         return mirror.items()
@@ -72,6 +83,6 @@ def delete_objects(api: Api, pods: Iterable[Manifest], namespace: str, run_label
 
     The garbage collector would too, but later, and not if the attempt's Job was deleted without its dependents.
     """
-    for kind in {found[0] for pod in pods if (found := referred_to(annotation(pod, OBJECT)))}:
+    for kind in {found[0] for pod in pods if (found := parse_object_reference(get_annotation(pod, OBJECT)))}:
         with suppress(NotFound, NotAllowed):  # its pods are stopped all the same
             api.delete_all(OPERATOR_OBJECTS[kind], namespace, labels=run_labels)

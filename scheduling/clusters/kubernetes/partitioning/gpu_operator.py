@@ -7,12 +7,12 @@ import yaml
 
 from scheduling.clusters.kubernetes.client.api import CLUSTER_POLICIES, CONFIG_MAPS, Api
 from scheduling.clusters.kubernetes.client.connection import NotFound
-from scheduling.clusters.partitioner import CannotRecut
+from scheduling.clusters.partitioner import PartitioningError
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP
 from scheduling.manifests.serialization import from_yaml
 
-USUAL_NAMESPACE = "gpu-operator"
+DEFAULT_NAMESPACE = "gpu-operator"
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class GpuOperator:
             policies = []
         heeded = [policy for policy in policies if policy.get("status", {}).get("state") != "ignored"]
         if not heeded:
-            raise CannotRecut("The cluster has no ClusterPolicy. Layouts need NVIDIA's GPU Operator.")
+            raise PartitioningError("The cluster has no ClusterPolicy. Layouts need NVIDIA's GPU Operator.")
         return cls(api, heeded[0])
 
     @property
     def namespace(self) -> str:
-        return str(self.policy.get("status", {}).get("namespace") or USUAL_NAMESPACE)
+        return str(self.policy.get("status", {}).get("namespace") or DEFAULT_NAMESPACE)
 
     def setting(self, path: str) -> Any:
         found = self.policy.get("spec")
@@ -43,11 +43,13 @@ class GpuOperator:
 
     def require_mixed(self) -> None:
         if (strategy := self.setting("mig.strategy")) != "mixed":
-            raise CannotRecut(f"The ClusterPolicy's mig.strategy is {strategy or 'not set'}, and slices need mixed.")
+            raise PartitioningError(
+                f"The ClusterPolicy's mig.strategy is {strategy or 'not set'}, and slices need mixed."
+            )
 
     def mig_map(self) -> Manifest:
         if self.setting("migManager.enabled") is False:
-            raise CannotRecut("The ClusterPolicy has migManager.enabled off.")
+            raise PartitioningError("The ClusterPolicy has migManager.enabled off.")
         return self._config_map("migManager", MIG_MAP)
 
     def plugin_map(self) -> Manifest:
@@ -55,16 +57,16 @@ class GpuOperator:
 
     def _config_map(self, component: str, name: str) -> Manifest:
         if (named := self.setting(f"{component}.config.name")) != name:
-            raise CannotRecut(f"The ClusterPolicy's {component}.config.name is {named or 'not set'}, not {name}.")
+            raise PartitioningError(f"The ClusterPolicy's {component}.config.name is {named or 'not set'}, not {name}.")
         if (found := self.api.get(CONFIG_MAPS, name, self.namespace)) is None:
-            raise CannotRecut(f"There is no ConfigMap {name} in {self.namespace}.")
+            raise PartitioningError(f"There is no ConfigMap {name} in {self.namespace}.")
         return found
 
 
-def mig_configs(config_map: Manifest) -> dict[str, Any]:
+def read_mig_configs(config_map: Manifest) -> dict[str, Any]:
     """By name. A file that cannot be read is never written over."""
     try:
         document = from_yaml(config_map.get("data", {}).get(MIG_FILE, "")) or {}
         return {str(name): entry for name, entry in (document.get("mig-configs") or {}).items()}
     except (yaml.YAMLError, AttributeError):
-        raise CannotRecut(f"The {MIG_FILE} in the ConfigMap {MIG_MAP} is not a mig-parted file.") from None
+        raise PartitioningError(f"The {MIG_FILE} in the ConfigMap {MIG_MAP} is not a mig-parted file.") from None

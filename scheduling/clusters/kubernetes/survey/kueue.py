@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from scheduling.clusters.kubernetes.client.contents import Labels, name_of, preempts, quotas_of, spec_of
-from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.clusters.kubernetes.contents import Labels, get_name, get_spec, has_preemption, list_flavor_quotas
+from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
-from scheduling.clusters.kubernetes.survey.nodes import Fleet, split
-from scheduling.clusters.kubernetes.survey.tree import Branch
+from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
+from scheduling.clusters.kubernetes.survey.tree import TreeNode
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.pods.affinity import selects
@@ -29,95 +29,97 @@ class KueueObjects:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Quota:
     nominal: int
     borrowing: int | None
     lending: int | None
 
-    def __add__(self, other: "_Share") -> "_Share":
+    def __add__(self, other: "_Quota") -> "_Quota":
         borrowing = None if self.borrowing is None or other.borrowing is None else self.borrowing + other.borrowing
         lent = [share.nominal if share.lending is None else share.lending for share in (self, other)]
         lends_all = self.lending is None and other.lending is None
-        return _Share(self.nominal + other.nominal, borrowing, None if lends_all else sum(lent))
+        return _Quota(self.nominal + other.nominal, borrowing, None if lends_all else sum(lent))
 
     def as_quota(self, below: int, weight: float) -> FoundQuota:
         limit = None if self.borrowing is None else self.nominal + below + self.borrowing
-        return FoundQuota(self.nominal, tree.as_limit(limit), self.lending, weight)
+        return FoundQuota(self.nominal, tree.to_limit(limit), self.lending, weight)
 
 
-def kueue_tenants(objects: KueueObjects, fleet: Fleet, notes: Notes) -> list[FoundTenant]:
-    return _Translation(objects, fleet, notes).tenants()
+def find_kueue_tenants(objects: KueueObjects, node_sets: NodeSets, notes: Notes) -> list[FoundTenant]:
+    return _Translator(objects, node_sets, notes).tenants()
 
 
-class _Translation:
-    def __init__(self, objects: KueueObjects, fleet: Fleet, notes: Notes) -> None:
-        self.objects, self.fleet, self.notes = objects, fleet, notes
-        self.cohorts = {name_of(cohort): cohort for cohort in objects.cohorts}
-        self.gpus = {name_of(each): fleet.gpus_with(spec_of(each).get("nodeLabels", {})) for each in objects.flavors}
+class _Translator:
+    def __init__(self, objects: KueueObjects, node_sets: NodeSets, notes: Notes) -> None:
+        self.objects, self.node_sets, self.notes = objects, node_sets, notes
+        self.cohorts = {get_name(cohort): cohort for cohort in objects.cohorts}
+        self.gpus = {
+            get_name(each): node_sets.gpus_with(get_spec(each).get("nodeLabels", {})) for each in objects.flavors
+        }
         self.users = defaultdict(set)
         for local in objects.local_queues:
-            self.users[spec_of(local).get("clusterQueue")].add(local["metadata"]["namespace"])
+            self.users[get_spec(local).get("clusterQueue")].add(local["metadata"]["namespace"])
 
     def tenants(self) -> list[FoundTenant]:
         teams = self._teams()
-        parents = {name: spec_of(cohort).get("parentName", "") for name, cohort in self.cohorts.items()}
+        parents = {name: get_spec(cohort).get("parentName", "") for name, cohort in self.cohorts.items()}
         # A Cohort needs no object: it exists once something names it.
         names = sorted({*parents, *parents.values(), *(team.parent for team in teams)} - {""})
-        departments = [Branch(name, f"Cohort {name}", False, parents.get(name, "")) for name in names]
-        children = tree.children_of([*departments, *teams], self.notes)
+        departments = [TreeNode(name, f"Cohort {name}", False, parents.get(name, "")) for name in names]
+        children = tree.group_by_parent([*departments, *teams], self.notes)
         below: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for branch in reversed(list(tree.parents_first(children))):
+        for branch in reversed(list(tree.walk_parents_first(children))):
             if not branch.is_team:
                 self._fill_department(branch, below[branch.name])
                 below[branch.parent].update(below[branch.name])
             below[branch.parent].update({model: quota.own for model, quota in branch.quotas.items()})
-        return tree.as_tenants(children, self.notes)
+        return tree.to_tenants(children, self.notes)
 
-    def _teams(self) -> list[Branch]:
+    def _teams(self) -> list[TreeNode]:
         """Queues that serve one namespace, such as one for each GPU model, are one team."""
         groups: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
-        for queue in sorted(self.objects.queues, key=name_of):
+        for queue in sorted(self.objects.queues, key=get_name):
             if self._shares([queue]):
                 namespace = tree.choose_namespace(_source(queue), self._namespaces(queue), self.notes)
-                groups[namespace, "" if namespace else name_of(queue)].append(queue)
+                groups[namespace, "" if namespace else get_name(queue)].append(queue)
             else:
                 self.notes.add("Left out, as they have no quota on the GPUs that were found", _source(queue))
         return [self._team(namespace, queues) for (namespace, _), queues in groups.items()]
 
-    def _team(self, namespace: str, queues: list[Manifest]) -> Branch:
-        first, source = queues[0], f"ClusterQueue {' + '.join(map(name_of, queues))}"
+    def _team(self, namespace: str, queues: list[Manifest]) -> TreeNode:
+        first, source = queues[0], f"ClusterQueue {' + '.join(map(get_name, queues))}"
         if len(queues) > 1:
             self.notes.add("They serve one namespace, and become one team with the first's Cohort and weight", source)
         for queue in queues:
             self._note_losses(queue)
         weight = self._weight(first)
         quotas = {model: share.as_quota(0, weight) for model, share in self._shares(queues).items()}
-        name = namespace if len(queues) > 1 else name_of(first)
-        return Branch(name, source, True, spec_of(first).get("cohortName", ""), namespace, quotas)
+        name = namespace if len(queues) > 1 else get_name(first)
+        return TreeNode(name, source, True, get_spec(first).get("cohortName", ""), namespace, quotas)
 
-    def _fill_department(self, department: Branch, below: Counter[str]) -> None:
+    def _fill_department(self, department: TreeNode, below: Counter[str]) -> None:
         cohort = self.cohorts.get(department.name)
         shares, weight = (self._shares([cohort]), self._weight(cohort)) if cohort else ({}, 1)
         for model in sorted({*shares, *below}):
-            share = shares.get(model, _Share(0, None, None))
+            share = shares.get(model, _Quota(0, None, None))
             if not department.parent:
                 share = replace(share, borrowing=0)
                 sentence = "Nothing borrows from outside a root Cohort, so their limits are their guarantees"
                 self.notes.add(sentence, department.source)
-            if share != _Share(0, None, None) or weight != 1:  # with no quota, a department is its children's sum
+            if share != _Quota(0, None, None) or weight != 1:  # with no quota, a department is its children's sum
                 department.quotas[model] = share.as_quota(below[model], weight)
 
-    def _shares(self, holders: Iterable[Manifest]) -> dict[str, _Share]:
-        shares: dict[str, _Share] = {}
+    def _shares(self, holders: Iterable[Manifest]) -> dict[str, _Quota]:
+        shares: dict[str, _Quota] = {}
         for holder in holders:
-            for flavor, quota in quotas_of(holder):
+            for flavor, quota in list_flavor_quotas(holder):
                 for model, share in self._by_model(holder, flavor, quota).items():
                     shares[model] = shares[model] + share if model in shares else share
         return shares
 
-    def _by_model(self, holder: Manifest, flavor: str, quota: Manifest) -> dict[str, _Share]:
-        gpus = self.fleet.of_resource(quota["name"], self.gpus.get(flavor, {}))
-        if quota["name"] not in (GPU, *self.fleet.resources.values()):
+    def _by_model(self, holder: Manifest, flavor: str, quota: Manifest) -> dict[str, _Quota]:
+        gpus = self.node_sets.of_resource(quota["name"], self.gpus.get(flavor, {}))
+        if quota["name"] not in (GPU, *self.node_sets.resources.values()):
             self.notes.add(f"Quotas of {quota['name']} are not carried over", _source(holder))
             return {}
         if not gpus:
@@ -126,34 +128,34 @@ class _Translation:
         if len(gpus) > 1:
             self.notes.add("Quotas in flavors that span several GPU models are split by the models' sizes", flavor)
         nominal, borrowing, lending = (
-            split(scaled(quota[key], 1), gpus) if key in quota else {}
+            split_by_gpus(read_quantity(quota[key], 1), gpus) if key in quota else {}
             for key in ("nominalQuota", "borrowingLimit", "lendingLimit")
         )
-        if holder["kind"] == "ClusterQueue" and not spec_of(holder).get("cohortName"):
+        if holder["kind"] == "ClusterQueue" and not get_spec(holder).get("cohortName"):
             sentence = "They are in no Cohort, so their limits are their guarantees; their idle GPUs will be lent"
             self.notes.add(sentence, _source(holder))
             borrowing = dict.fromkeys(gpus, 0)
-        return {model: _Share(nominal.get(model, 0), borrowing.get(model), lending.get(model)) for model in gpus}
+        return {model: _Quota(nominal.get(model, 0), borrowing.get(model), lending.get(model)) for model in gpus}
 
     def _namespaces(self, queue: Manifest) -> list[str]:
         """Those that use it, or else those that it singles out. One with the queue's own name comes first."""
-        name, selector = name_of(queue), spec_of(queue).get("namespaceSelector")
+        name, selector = get_name(queue), get_spec(queue).get("namespaceSelector")
         allowed = [each for each, labels in self.objects.namespaces.items() if selector and selects(selector, labels)]
         users = [each for each in self.users[name] if not selector or each in allowed]
         return sorted(users or allowed, key=lambda each: (each != name, each))
 
     def _weight(self, holder: Manifest) -> float:
-        weight = scaled(spec_of(holder).get("fairSharing", {}).get("weight", 1), 1000) / 1000
-        return tree.weight_of(weight, _source(holder), self.notes)
+        weight = read_quantity(get_spec(holder).get("fairSharing", {}).get("weight", 1), 1000) / 1000
+        return tree.clamp_weight(weight, _source(holder), self.notes)
 
     def _note_losses(self, queue: Manifest) -> None:
-        spec = spec_of(queue)
+        spec = get_spec(queue)
         for key, sentence in NOT_CARRIED.items():
             if spec.get(key, "None") != "None":
                 self.notes.add(sentence, _source(queue))
-        if preempts(queue) or spec.get("queueingStrategy") == "StrictFIFO":
+        if has_preemption(queue) or spec.get("queueingStrategy") == "StrictFIFO":
             self.notes.add("Fairway's own order and preemption take the place of theirs", _source(queue))
 
 
 def _source(obj: Manifest) -> str:
-    return f"{obj['kind']} {name_of(obj)}"
+    return f"{obj['kind']} {get_name(obj)}"

@@ -4,10 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scheduling.clusters.kubernetes.client.contents import Labels, labels_of
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.inventory.adapters import adapters_on, grant_of, network_annotation
-from scheduling.clusters.kubernetes.inventory.nodes import allocatable_of, cards_of, model_of
+from scheduling.clusters.kubernetes.contents import Labels, get_labels
+from scheduling.clusters.kubernetes.inventory.adapters import (
+    build_adapter_settings,
+    find_adapters,
+    get_network_annotation,
+)
+from scheduling.clusters.kubernetes.inventory.nodes import count_cards, get_allocatable, get_model
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
 from tenants.hardware.accelerators import VENDOR_RESOURCES
@@ -15,18 +19,18 @@ from tenants.hardware.pool_membership import node_set, pool_of
 from tenants.hardware.topology_presets import PRESETS, levels_of
 
 
-class Fleet:
+class NodeSets:
     """The GPU nodes in sets that are, or could be, one pool each. `node_set` names them."""
 
     def __init__(
         self, gpu_nodes: Sequence[Manifest], config: KubernetesConfig, pools: Sequence[DesiredPool] = ()
     ) -> None:
-        self.labelled = Counter(key for node in gpu_nodes for key, value in labels_of(node).items() if value)
+        self.labelled = Counter(key for node in gpu_nodes for key, value in get_labels(node).items() if value)
         self.resources: dict[str, str] = {}  # of each set's GPUs
         self._config, self._sets = config, defaultdict[str, list[Manifest]](list)
         for node in gpu_nodes:
-            model, offered = model_of(node, config), allocatable_of(node)
-            pool = pool_of(pools, model, labels_of(node))
+            model, offered = get_model(node, config), get_allocatable(node)
+            pool = pool_of(pools, model, get_labels(node))
             # A pool for nodes that the model's selectors leave out would need a selector of the admin's choosing.
             if pool or (model and all(each.model != model for each in pools)):
                 name = node_set(model, pool.selector if pool else {})
@@ -42,8 +46,8 @@ class Fleet:
         gpus: Counter[str] = Counter()
         for name, nodes in self._sets.items():
             for node in nodes:
-                if wanted.items() <= labels_of(node).items():
-                    gpus[name] += allocatable_of(node)[self.resources[name]]
+                if wanted.items() <= get_labels(node).items():
+                    gpus[name] += get_allocatable(node)[self.resources[name]]
         return dict(sorted(gpus.items()))
 
     def of_resource(self, resource: str, gpus: Mapping[str, int]) -> dict[str, int]:
@@ -56,21 +60,23 @@ class Fleet:
         Adapters that are of no use without a network's name, which only the admin knows, are left to the doctor.
         """
         resource = self.resources[name]
-        every = [(cards_of(node, resource, self._config), allocatable_of(node)) for node in self._sets[name]]
+        every = [(count_cards(node, resource, self._config), get_allocatable(node)) for node in self._sets[name]]
         offers = [(cards, amounts) for cards, amounts in every if cards]
-        grant = grant_of([each for each in adapters_on(offers)[0] if not network_annotation(each)], offers)
+        grant = build_adapter_settings(
+            [each for each in find_adapters(offers)[0] if not get_network_annotation(each)], offers
+        )
         settings = {"resource": "" if resource == GPU else resource, "per_gpu": grant.per_gpu, "pod": grant.pod}
         return {key: value for key, value in settings.items() if value}
 
 
-def best_preset(fleet: Fleet) -> tuple[str, list[dict[str, str]]]:
+def choose_preset(node_sets: NodeSets) -> tuple[str, list[dict[str, str]]]:
     """The one whose labels are met most often, with only the levels that some node has."""
-    preset = max(PRESETS, key=lambda name: sum(fleet.labelled[key] for key in PRESETS[name].values()))
-    levels = [level for level in levels_of(preset) if fleet.labelled[level["label"]]]
+    preset = max(PRESETS, key=lambda name: sum(node_sets.labelled[key] for key in PRESETS[name].values()))
+    levels = [level for level in levels_of(preset) if node_sets.labelled[level["label"]]]
     return (preset if levels else ""), levels
 
 
-def split(amount: int, gpus: Mapping[str, int]) -> dict[str, int]:
+def split_by_gpus(amount: int, gpus: Mapping[str, int]) -> dict[str, int]:
     """Between models in proportion to their GPUs, in whole numbers that add up to the amount."""
     weights = gpus if any(gpus.values()) else dict.fromkeys(gpus, 1)
     exact = {model: divmod(amount * weight, sum(weights.values())) for model, weight in weights.items()}

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, free_name
+from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, choose_free_name
 
-LIGHTEST, HEAVIEST = 0.001, 10**7  # the weights that a quota can have
+MIN_WEIGHT, MAX_WEIGHT = 0.001, 10**7  # the weights that a quota can have
 MOST_GPUS = 1_000_000  # a larger figure is a way to write "no limit"
 
 
 @dataclass(eq=False)
-class Branch:
+class TreeNode:
     """A team or a department, before it has a name in the portal."""
 
     name: str
@@ -28,22 +28,22 @@ def choose_namespace(source: str, candidates: Sequence[str], notes: Notes) -> st
     if not usable:
         notes.add("No namespace that a team may have was found, so each gets a new one", source)
     elif len(candidates) > 1:
-        choice = f"{source} ({usable[0]}, of {len(candidates):,})"
-        notes.add("A team has one namespace, so one was chosen among those that use the queue", choice)
+        device_filter = f"{source} ({usable[0]}, of {len(candidates):,})"
+        notes.add("A team has one namespace, so one was chosen among those that use the queue", device_filter)
     return usable[0] if usable else ""
 
 
-def weight_of(weight: float, source: str, notes: Notes) -> float:
-    if not LIGHTEST <= weight <= HEAVIEST:
-        notes.add(f"Their weights were brought into the range from {LIGHTEST} to {HEAVIEST:,}", source)
-    return min(max(weight, LIGHTEST), HEAVIEST)
+def clamp_weight(weight: float, source: str, notes: Notes) -> float:
+    if not MIN_WEIGHT <= weight <= MAX_WEIGHT:
+        notes.add(f"Their weights were brought into the range from {MIN_WEIGHT} to {MAX_WEIGHT:,}", source)
+    return min(max(weight, MIN_WEIGHT), MAX_WEIGHT)
 
 
-def as_limit(gpus: int | None) -> int | None:
+def to_limit(gpus: int | None) -> int | None:
     return None if gpus is None or gpus > MOST_GPUS else gpus
 
 
-def children_of(branches: Sequence[Branch], notes: Notes) -> Mapping[str, list[Branch]]:
+def group_by_parent(branches: Sequence[TreeNode], notes: Notes) -> Mapping[str, list[TreeNode]]:
     """By department, with "" for the top. A branch whose parent is unknown, or closes a circle, moves to the top."""
     departments = {branch.name: branch for branch in branches if not branch.is_team}
     children = defaultdict(list)
@@ -61,7 +61,7 @@ def children_of(branches: Sequence[Branch], notes: Notes) -> Mapping[str, list[B
     return children
 
 
-def parents_first(children: Mapping[str, list[Branch]]) -> Iterator[Branch]:
+def walk_parents_first(children: Mapping[str, list[TreeNode]]) -> Iterator[TreeNode]:
     pending = children.get("", [])[::-1]
     while pending:
         yield (branch := pending.pop())
@@ -69,12 +69,12 @@ def parents_first(children: Mapping[str, list[Branch]]) -> Iterator[Branch]:
             pending += children.get(branch.name, [])[::-1]
 
 
-def as_tenants(children: Mapping[str, list[Branch]], notes: Notes) -> list[FoundTenant]:
+def to_tenants(children: Mapping[str, list[TreeNode]], notes: Notes) -> list[FoundTenant]:
     """Teams choose their names first, since people type those."""
-    branches, names, taken = list(parents_first(children)), {}, set[str]()
+    branches, names, taken = list(walk_parents_first(children)), {}, set[str]()
     for branch in sorted(branches, key=lambda branch: not branch.is_team):
         spare = [] if branch.is_team else [f"{branch.name}-department"]
-        names[branch] = free_name([branch.name, *spare], taken)
+        names[branch] = choose_free_name([branch.name, *spare], taken)
         taken.add(names[branch])
         if names[branch] != branch.name:
             notes.add("Renamed, as their names are taken or not valid", f"{branch.source} ({names[branch]})")

@@ -3,82 +3,87 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from scheduling.clusters.kubernetes.client.contents import name_of, spec_of
-from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.clusters.kubernetes.contents import get_name, get_spec
+from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
-from scheduling.clusters.kubernetes.survey.nodes import Fleet, split
-from scheduling.clusters.kubernetes.survey.tree import Branch
+from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
+from scheduling.clusters.kubernetes.survey.tree import TreeNode
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.tenancy.volcano import ROOT_QUEUE
 
-STOCK_QUEUE = "default"
+DEFAULT_QUEUE = "default"
 
 
-def volcano_tenants(
-    queues: Sequence[Manifest], users: Mapping[str, Counter[str]], fleet: Fleet, notes: Notes
+def find_volcano_tenants(
+    queues: Sequence[Manifest], users: Mapping[str, Counter[str]], node_sets: NodeSets, notes: Notes
 ) -> list[FoundTenant]:
     """`users` has, for each Queue, how many PodGroups each namespace has in it."""
-    parents = {spec_of(queue).get("parent") for queue in queues}
-    kept = {name_of(queue): queue for queue in sorted(queues, key=name_of) if name_of(queue) != ROOT_QUEUE}
-    stock = kept.get(STOCK_QUEUE)
-    if stock and STOCK_QUEUE not in parents and not _has_gpu_quota(stock, fleet):
-        del kept[STOCK_QUEUE]
-        if users.get(STOCK_QUEUE):
-            notes.add("Left out, though in use, as it is Volcano's own and has no GPU quota", f"Queue {STOCK_QUEUE}")
+    parents = {get_spec(queue).get("parent") for queue in queues}
+    kept = {get_name(queue): queue for queue in sorted(queues, key=get_name) if get_name(queue) != ROOT_QUEUE}
+    stock = kept.get(DEFAULT_QUEUE)
+    if stock and DEFAULT_QUEUE not in parents and not _has_gpu_quota(stock, node_sets):
+        del kept[DEFAULT_QUEUE]
+        if users.get(DEFAULT_QUEUE):
+            notes.add("Left out, though in use, as it is Volcano's own and has no GPU quota", f"Queue {DEFAULT_QUEUE}")
     branches = [
-        Branch(name, f"Queue {name}", name not in parents, spec_of(kept[name]).get("parent", "")) for name in kept
+        TreeNode(name, f"Queue {name}", name not in parents, get_spec(kept[name]).get("parent", "")) for name in kept
     ]
-    children = tree.children_of(branches, notes)
+    children = tree.group_by_parent(branches, notes)
     below: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for branch in reversed(list(tree.parents_first(children))):
-        branch.quotas = _quotas(kept[branch.name], branch, below[branch.name], fleet, notes)
+    for branch in reversed(list(tree.walk_parents_first(children))):
+        branch.quotas = _translate_quotas(kept[branch.name], branch, below[branch.name], node_sets, notes)
         below[branch.parent].update(below[branch.name] + Counter({m: q.own for m, q in branch.quotas.items()}))
         if branch.is_team:
             used = users.get(branch.name, Counter())
             busiest_first = [name for _, name in sorted((-groups, name) for name, groups in used.items())]
             branch.namespace = tree.choose_namespace(branch.source, busiest_first, notes)
-    return tree.as_tenants(children, notes)
+    return tree.to_tenants(children, notes)
 
 
-def _figures(queue: Manifest) -> tuple[Manifest, Manifest, Manifest]:
-    spec = spec_of(queue)
+def _get_quota_fields(queue: Manifest) -> tuple[Manifest, Manifest, Manifest]:
+    spec = get_spec(queue)
     return spec.get("deserved", {}), spec.get("capability", {}), spec.get("guarantee", {}).get("resource", {})
 
 
-def _has_gpu_quota(queue: Manifest, fleet: Fleet) -> bool:
-    return any(amounts.keys() & {GPU, *fleet.resources.values()} for amounts in _figures(queue))
+def _has_gpu_quota(queue: Manifest, node_sets: NodeSets) -> bool:
+    return any(amounts.keys() & {GPU, *node_sets.resources.values()} for amounts in _get_quota_fields(queue))
 
 
-def _by_model(amounts: Manifest, fleet: Fleet) -> dict[str, int]:
+def _split_by_model(amounts: Manifest, node_sets: NodeSets) -> dict[str, int]:
     """Splits the amount of each kind of GPU between the models that have it."""
-    resources = amounts.keys() & fleet.resources.values()
-    parts = (split(scaled(amounts[name], 1), fleet.of_resource(name, fleet.gpus)) for name in resources)
+    resources = amounts.keys() & node_sets.resources.values()
+    parts = (
+        split_by_gpus(read_quantity(amounts[name], 1), node_sets.of_resource(name, node_sets.gpus))
+        for name in resources
+    )
     return {model: gpus for part in parts for model, gpus in part.items()}
 
 
-def _quotas(queue: Manifest, branch: Branch, below: Counter[str], fleet: Fleet, notes: Notes) -> dict[str, FoundQuota]:
+def _translate_quotas(
+    queue: Manifest, branch: TreeNode, below: Counter[str], node_sets: NodeSets, notes: Notes
+) -> dict[str, FoundQuota]:
     """`deserved` is the guarantee, children's included. Volcano's `guarantee` is the part of it that is never lent."""
-    figures, source = _figures(queue), branch.source
-    for resource in sorted({name for amounts in figures for name in amounts} - {GPU, *fleet.resources.values()}):
+    figures, source = _get_quota_fields(queue), branch.source
+    for resource in sorted({name for amounts in figures for name in amounts} - {GPU, *node_sets.resources.values()}):
         notes.add(f"Quotas of {resource} are not carried over", source)
     if queue.get("status", {}).get("state", "Open") != "Open":
         notes.add("They are closed in Volcano, but their tenants will not be", source)
-    weight = tree.weight_of(spec_of(queue).get("weight", 1), source, notes)
-    if not fleet.gpus:
+    weight = tree.clamp_weight(get_spec(queue).get("weight", 1), source, notes)
+    if not node_sets.gpus:
         notes.add("Their quotas are not carried over, as no GPU model was found", source)
         return {}
-    if not _has_gpu_quota(queue, fleet):
+    if not _has_gpu_quota(queue, node_sets):
         if branch.is_team:
             notes.add("They have no GPU quota, so they are guaranteed none and may borrow any", source)
         elif weight == 1:
             return {}  # with no quota, a department is its children's sum
-    elif len(fleet.gpus) > len({*fleet.resources.values()}):
+    elif len(node_sets.gpus) > len({*node_sets.resources.values()}):
         notes.add("Volcano does not tell GPU models apart, so their quotas are split by the models' sizes", source)
-    deserved, capability, kept = (_by_model(amounts, fleet) for amounts in figures)
+    deserved, capability, kept = (_split_by_model(amounts, node_sets) for amounts in figures)
     quotas = {}
-    for model in fleet.gpus:
+    for model in node_sets.gpus:
         guaranteed = max(deserved.get(model, 0), kept.get(model, 0), below[model])
         lend_limit = guaranteed - kept[model] if kept.get(model) else None
-        quotas[model] = FoundQuota(guaranteed - below[model], tree.as_limit(capability.get(model)), lend_limit, weight)
+        quotas[model] = FoundQuota(guaranteed - below[model], tree.to_limit(capability.get(model)), lend_limit, weight)
     return quotas

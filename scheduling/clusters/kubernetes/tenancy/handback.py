@@ -1,6 +1,6 @@
 """Leaving a cluster to its own queueing. Quotas, queues and namespaces stay, and so does every running job."""
 
-from scheduling.clusters.kubernetes.adopt.submissions import is_submission
+from scheduling.clusters.kubernetes.adopt.kubectl_jobs import is_kubectl_gpu_job
 from scheduling.clusters.kubernetes.client.api import (
     ADMISSION_CHECKS,
     CLUSTER_QUEUES,
@@ -12,19 +12,19 @@ from scheduling.clusters.kubernetes.client.api import (
     WORKLOADS,
     Api,
 )
-from scheduling.clusters.kubernetes.client.objects import is_active, label
+from scheduling.clusters.kubernetes.client.objects import get_label, is_active
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.inventory.nodes import scaled
+from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.tenancy import pod_security
-from scheduling.clusters.kubernetes.tenancy.holdings import Holdings
+from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
 from scheduling.manifests.names import GUARDED_SINCE, POOL, TENANT, Manifest, metadata
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
 
 
 def hand_back(api: Api, config: KubernetesConfig) -> None:
     """Safe to repeat from any point."""
-    held = Holdings(api, config.owner)
-    for _, refusal in pod_security.restore(held, pod_security.under_policy(held)):
+    held = ManagedObjects(api, config.owner)
+    for _, refusal in pod_security.restore_enforcement(held, pod_security.list_under_policy(held)):
         raise refusal
     # The budgets hold whole numbers, which nobody would keep current.
     for guard in held.leftovers(POLICY_BINDINGS, POLICIES, DISRUPTION_BUDGETS):
@@ -36,20 +36,20 @@ def hand_back(api: Api, config: KubernetesConfig) -> None:
         _open_queues(held)
         for namespace in namespaces:
             for workload in api.list(WORKLOADS, namespace["metadata"]["name"]):
-                if is_submission(workload, config.gpu_resources) and not is_active(workload):
+                if is_kubectl_gpu_job(workload, config.gpu_resources) and not is_active(workload):
                     api.patch(workload, {"spec": {"active": True}})
 
 
-def _open_queues(held: Holdings) -> None:
+def _open_queues(held: ManagedObjects) -> None:
     """Without the check, and with each team's `default` leading to the pool in which it is guaranteed most."""
-    queues = sorted((queue for queue in held.leftovers(CLUSTER_QUEUES) if label(queue, POOL)), key=_nominal_quota)
+    queues = sorted((queue for queue in held.leftovers(CLUSTER_QUEUES) if get_label(queue, POOL)), key=_nominal_quota)
     for queue in queues:
         held.api.patch(queue, {"spec": {"admissionChecksStrategy": None}})
     for check in held.leftovers(ADMISSION_CHECKS):
         held.delete(check)
-    largest = {label(queue, TENANT): queue["metadata"]["name"] for queue in queues}
+    largest = {get_label(queue, TENANT): queue["metadata"]["name"] for queue in queues}
     for namespace in held.leftovers(NAMESPACES):
-        name, tenant = namespace["metadata"]["name"], label(namespace, TENANT)
+        name, tenant = namespace["metadata"]["name"], get_label(namespace, TENANT)
         local = held.of(LOCAL_QUEUES).get((name, INTAKE_LOCAL_QUEUE))
         if tenant not in largest or (local and local not in held.leftovers(LOCAL_QUEUES)):
             continue
@@ -63,4 +63,4 @@ def _open_queues(held: Holdings) -> None:
 
 
 def _nominal_quota(queue: Manifest) -> int:
-    return scaled(queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"], 1)
+    return read_quantity(queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"], 1)

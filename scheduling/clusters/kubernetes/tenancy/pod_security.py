@@ -8,38 +8,40 @@ from collections.abc import Iterable, Sequence
 
 from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import label
-from scheduling.clusters.kubernetes.tenancy.holdings import Holdings, address
+from scheduling.clusters.kubernetes.client.objects import get_label
+from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects, get_address
 from scheduling.manifests.names import GRANTS, OWNER, POD_SECURITY, Manifest
 from scheduling.manifests.tenancy.grants import BASELINE
 from scheduling.manifests.tenancy.namespace import ENFORCE
 from scheduling.manifests.tenancy.pod_security import PROBE
 
-PATIENCE_S, POLL_S = 5, 0.1  # an API server reloads its policies once a second
-SETTLING_S = 1.5  # for requests under way, and for the cluster's other API servers
+PROBE_TIMEOUT_S, POLL_S = 5, 0.1  # an API server reloads its policies once a second
+PROPAGATION_S = 1.5  # for requests under way, and for the cluster's other API servers
 NOT_IN_FORCE = "The admission policy for its pools' grants is not in force, so Pod Security refuses those workers."
 
 
 def is_relaxed(namespace: Manifest | None) -> bool:
     """Whether Fairway's policy alone enforces `baseline` in the namespace."""
-    return namespace is not None and bool(label(namespace, POD_SECURITY)) and label(namespace, ENFORCE) != BASELINE
+    return (
+        namespace is not None and bool(get_label(namespace, POD_SECURITY)) and get_label(namespace, ENFORCE) != BASELINE
+    )
 
 
-def enforcing(namespace: Manifest) -> Manifest:
+def with_enforcement(namespace: Manifest) -> Manifest:
     """Returns the namespace's manifest with both Pod Security and the policy enforcing."""
     meta = namespace["metadata"]
     return {**namespace, "metadata": {**meta, "labels": {**meta["labels"], ENFORCE: BASELINE}}}
 
 
-def under_policy(held: Holdings) -> list[Manifest]:
+def list_under_policy(held: ManagedObjects) -> list[Manifest]:
     """Returns the portal's namespaces to which the policy applies."""
     namespaces = held.of(NAMESPACES).values()
-    return [found for found in namespaces if label(found, OWNER) == held.owner and label(found, POD_SECURITY)]
+    return [found for found in namespaces if get_label(found, OWNER) == held.owner and get_label(found, POD_SECURITY)]
 
 
-def proven(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manifest]:
+def find_enforced(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manifest]:
     """Returns the namespaces in which the API server refuses the probe with the current policy's answer."""
-    deadline, found = time.monotonic() + PATIENCE_S, []
+    deadline, found = time.monotonic() + PROBE_TIMEOUT_S, []
     for namespace in namespaces:
         while not (is_proven := _refuses_probe(api, namespace, answer)) and time.monotonic() < deadline:
             time.sleep(POLL_S)
@@ -47,11 +49,11 @@ def proven(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manife
     return found
 
 
-def settle() -> None:
-    time.sleep(SETTLING_S)
+def wait_for_propagation() -> None:
+    time.sleep(PROPAGATION_S)
 
 
-def restore(held: Holdings, namespaces: Sequence[Manifest]) -> list[tuple[Manifest, Refused]]:
+def restore_enforcement(held: ManagedObjects, namespaces: Sequence[Manifest]) -> list[tuple[Manifest, Refused]]:
     """Has Pod Security enforce `baseline` again, then takes the namespaces out of the policy.
 
     Returns those that the cluster would not change, for which the policy must stay.
@@ -67,7 +69,7 @@ def restore(held: Holdings, namespaces: Sequence[Manifest]) -> list[tuple[Manife
         return True
 
     if enforced := [each for each in namespaces if patched(each, {"labels": {ENFORCE: BASELINE}})]:
-        settle()
+        wait_for_propagation()
         for namespace in enforced:
             patched(namespace, {"labels": {POD_SECURITY: None}, "annotations": {GRANTS: None}})
         held.forget(NAMESPACES)
@@ -75,7 +77,7 @@ def restore(held: Holdings, namespaces: Sequence[Manifest]) -> list[tuple[Manife
 
 
 def _refuses_probe(api: Api, namespace: Manifest, answer: str) -> bool:
-    probe = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": PROBE, "namespace": address(namespace)[1]}}
+    probe = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": PROBE, "namespace": get_address(namespace)[1]}}
     try:
         api.create(probe, dry_run=True)
     except Refused as refusal:

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from difflib import unified_diff
 
-from scheduling.clusters.base import Change
+from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import label
+from scheduling.clusters.kubernetes.client.objects import get_label
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.tenancy.holdings import (
+from scheduling.clusters.kubernetes.tenancy.managed_objects import (
     PRUNED,
-    Holdings,
-    address,
-    as_wanted,
+    ManagedObjects,
+    get_address,
     needs_replacing,
+    project_onto,
     with_digest,
 )
 from scheduling.manifests.desired import Tenancy
@@ -22,28 +22,30 @@ from scheduling.manifests.serialization import as_yaml
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 
 
-def preview(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[Change]:
-    manifests = list(cluster_manifests(tenancy, config.dialect))
-    held = Holdings(api, config.owner, manifests)
+def preview_tenancy(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[TenancyChange]:
+    manifests = list(cluster_manifests(tenancy, config.manifest_options))
+    held = ManagedObjects(api, config.owner, manifests)
     for manifest in manifests:
         try:
             current = held.current(manifest)
         except Refused as refusal:
-            yield _change("blocked", manifest, _diff(None, manifest), str(refusal))
+            yield _build_change("blocked", manifest, _diff(None, manifest), str(refusal))
             continue
         if current is None:
-            yield _change("create", manifest, _diff(None, manifest))
-        elif as_wanted(current, stamped := with_digest(manifest)) != stamped:
+            yield _build_change("create", manifest, _diff(None, manifest))
+        elif project_onto(current, stamped := with_digest(manifest)) != stamped:
             action = "replace" if needs_replacing(current, manifest) else "update"
-            shown = manifest if as_wanted(current, manifest) != manifest else stamped
-            yield _change(action, manifest, _diff(as_wanted(current, shown), shown))
+            shown = manifest if project_onto(current, manifest) != manifest else stamped
+            yield _build_change(action, manifest, _diff(project_onto(current, shown), shown))
     for leftover in held.leftovers(*PRUNED):
         body = {key: value for key, value in leftover.items() if key not in ("metadata", "status")}
-        yield _change("delete", leftover, _diff(body, None))
+        yield _build_change("delete", leftover, _diff(body, None))
 
 
-def _change(action: str, obj: Manifest, diff: str, problem: str = "") -> Change:
-    return Change(action, obj["kind"], *address(obj), tenant=label(obj, TENANT), diff=diff, problem=problem)
+def _build_change(action: str, obj: Manifest, diff: str, problem: str = "") -> TenancyChange:
+    return TenancyChange(
+        action, obj["kind"], *get_address(obj), tenant=get_label(obj, TENANT), diff=diff, problem=problem
+    )
 
 
 def _diff(before: object, after: object) -> str:

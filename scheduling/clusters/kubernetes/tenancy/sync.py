@@ -13,29 +13,35 @@ from scheduling.clusters.kubernetes.client.api import (
     POLICY_BINDINGS,
     VOLCANO_QUEUES,
     Api,
-    kind_of,
+    get_kind,
 )
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import annotation, changed_at, condition, created, label
+from scheduling.clusters.kubernetes.client.objects import (
+    get_annotation,
+    get_condition,
+    get_creation_time,
+    get_label,
+    get_transition_time,
+)
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.tenancy import holdings, pod_security
-from scheduling.clusters.kubernetes.tenancy.holdings import (
-    Holdings,
-    address,
-    as_wanted,
+from scheduling.clusters.kubernetes.tenancy import managed_objects, pod_security
+from scheduling.clusters.kubernetes.tenancy.managed_objects import (
+    ManagedObjects,
+    describe_object,
+    get_address,
     needs_replacing,
-    title,
+    project_onto,
     with_digest,
 )
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import GUARDED_SINCE, TENANT, Manifest, timestamp
+from scheduling.manifests.names import GUARDED_SINCE, TENANT, Manifest, format_timestamp
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 from scheduling.manifests.tenancy.kueue import active_check_status
-from scheduling.manifests.tenancy.pod_security import probe_answer
+from scheduling.manifests.tenancy.pod_security import get_probe_message
 
 MOST_PASSES = 6  # one more than the tree is deep
-SETTLING = timedelta(seconds=15)  # a new ClusterQueue is inactive for a moment
-UNENDED = "status.phase!=Succeeded,status.phase!=Failed"
+ACTIVATION_TIMEOUT = timedelta(seconds=15)  # a new ClusterQueue is inactive for a moment
+ACTIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class TenancySync:
@@ -44,8 +50,8 @@ class TenancySync:
     def __init__(self, api: Api, config: KubernetesConfig, tenancy: Tenancy) -> None:
         self.api, self.owner = api, config.owner
         self.tenants = [tenant.name for tenant in tenancy.tenants]
-        self.manifests = list(map(with_digest, cluster_manifests(tenancy, config.dialect)))
-        self.held = Holdings(api, self.owner, self.manifests)
+        self.manifests = list(map(with_digest, cluster_manifests(tenancy, config.manifest_options)))
+        self.held = ManagedObjects(api, self.owner, self.manifests)
         self.relaxed = [m for m in self.manifests if pod_security.is_relaxed(m)]
         self.writes = 0
 
@@ -54,101 +60,108 @@ class TenancySync:
         stuck = self._restore_pod_security()
         for _ in range(MOST_PASSES):
             writes_before = self.writes
-            complaints = self._write_all(stuck)
+            errors = self._write_all(stuck)
             unproven = self._relax_pod_security()
-            if shared := complaints.pop("", None):
-                return {tenant: complaints.get(tenant, shared) for tenant in self.tenants}
-            complaints = unproven | complaints
+            if shared := errors.pop("", None):
+                return {tenant: errors.get(tenant, shared) for tenant in self.tenants}
+            errors = unproven | errors
             self._prune(keep_policies=bool(stuck))
             # Volcano lets a parent shrink only after its children, and a sibling grow only after another has shrunk.
-            if not complaints or self.writes == writes_before:
+            if not errors or self.writes == writes_before:
                 break
-        return complaints
+        return errors
 
     def _restore_pod_security(self) -> dict[str, str]:
         """Hands each namespace that no longer needs a grant back to Pod Security. Returns complaints by tenant."""
-        wanted = set(map(address, self.relaxed))
-        leaving = [found for found in pod_security.under_policy(self.held) if address(found) not in wanted]
-        return {label(found, TENANT): str(refusal) for found, refusal in pod_security.restore(self.held, leaving)}
+        wanted = set(map(get_address, self.relaxed))
+        leaving = [found for found in pod_security.list_under_policy(self.held) if get_address(found) not in wanted]
+        return {
+            get_label(found, TENANT): str(refusal)
+            for found, refusal in pod_security.restore_enforcement(self.held, leaving)
+        }
 
     def _relax_pod_security(self) -> dict[str, str]:
         """Lets Pod Security stand back exactly where the policy is shown to be in force. Returns new complaints."""
-        current = {address(found): found for found in pod_security.under_policy(self.held)}
-        wanted = [manifest for manifest in self.relaxed if address(manifest) in current]
+        current = {get_address(found): found for found in pod_security.list_under_policy(self.held)}
+        wanted = [manifest for manifest in self.relaxed if get_address(manifest) in current]
         can_prove = wanted and self._has_policies()  # a grant also rests on the others
-        proven = pod_security.proven(self.api, wanted, probe_answer(self.manifests, self.owner)) if can_prove else []
-        if not all(pod_security.is_relaxed(current[address(manifest)]) for manifest in proven):
-            pod_security.settle()
-        found = {label(each, TENANT): pod_security.NOT_IN_FORCE for each in wanted if each not in proven}
+        proven = (
+            pod_security.find_enforced(self.api, wanted, get_probe_message(self.manifests, self.owner))
+            if can_prove
+            else []
+        )
+        if not all(pod_security.is_relaxed(current[get_address(manifest)]) for manifest in proven):
+            pod_security.wait_for_propagation()
+        found = {get_label(each, TENANT): pod_security.NOT_IN_FORCE for each in wanted if each not in proven}
         for manifest in wanted:
             try:
-                self._write(manifest if manifest in proven else pod_security.enforcing(manifest))
+                self._write(manifest if manifest in proven else pod_security.with_enforcement(manifest))
             except Refused as refusal:
-                found[label(manifest, TENANT)] = str(refusal)
+                found[get_label(manifest, TENANT)] = str(refusal)
         return found
 
     def _has_policies(self) -> bool:
-        wanted = [manifest for manifest in self.manifests if kind_of(manifest) in (POLICIES, POLICY_BINDINGS)]
+        wanted = [manifest for manifest in self.manifests if get_kind(manifest) in (POLICIES, POLICY_BINDINGS)]
         try:
-            return all(as_wanted(self.held.current(manifest), manifest) == manifest for manifest in wanted)
+            return all(project_onto(self.held.current(manifest), manifest) == manifest for manifest in wanted)
         except Refused:
             return False
 
     def _write_all(self, earlier: dict[str, str]) -> dict[str, str]:
-        complaints = dict(earlier)
+        errors = dict(earlier)
         for manifest in self.manifests:
-            tenant = label(manifest, TENANT)
-            if tenant and tenant in complaints:
+            tenant = get_label(manifest, TENANT)
+            if tenant and tenant in errors:
                 continue  # what follows would go into, or point at, the object that failed
             try:
                 is_early = pod_security.is_relaxed(manifest) and not pod_security.is_relaxed(
                     self.held.current(manifest)
                 )
-                self._write(pod_security.enforcing(manifest) if is_early else manifest)
+                self._write(pod_security.with_enforcement(manifest) if is_early else manifest)
             except Refused as refusal:
-                complaints.setdefault(tenant, str(refusal))
-        return complaints
+                errors.setdefault(tenant, str(refusal))
+        return errors
 
     def _write(self, manifest: Manifest) -> None:
-        kind, now = kind_of(manifest), datetime.now(UTC)
+        kind, now = get_kind(manifest), datetime.now(UTC)
         before = current = self.held.current(manifest)
         if current and needs_replacing(current, manifest):
             self.held.delete(current)  # what runs keeps its priority and its quota, and what starts waits a moment
-        if current is None or as_wanted(current, manifest) != manifest:
-            if current and kind in holdings.EXACT:  # applying would keep what others have added
+        if current is None or project_onto(current, manifest) != manifest:
+            if current and kind in managed_objects.EXACT:  # applying would keep what others have added
                 self.api.patch(current, [{"op": "replace", "path": "/spec", "value": manifest["spec"]}], JSON_PATCH)
-            current = self.held.of(kind)[address(manifest)] = self.api.apply(manifest)
+            current = self.held.of(kind)[get_address(manifest)] = self.api.apply(manifest)
             self.writes += 1
-        if kind == NAMESPACES and not annotation(current, GUARDED_SINCE):
-            since = timestamp(now + timedelta(seconds=1)) if before else created(current)
+        if kind == NAMESPACES and not get_annotation(current, GUARDED_SINCE):
+            since = format_timestamp(now + timedelta(seconds=1)) if before else get_creation_time(current)
             self.api.patch(current, {"metadata": {"annotations": {GUARDED_SINCE: since}}})
-        elif kind == ADMISSION_CHECKS and not condition(current, "Active"):
+        elif kind == ADMISSION_CHECKS and not get_condition(current, "Active"):
             self.api.apply(active_check_status(self.owner, now), status=True)
         elif kind == CLUSTER_QUEUES and current is before:
-            inactive = condition(current, "Active", "False")
-            if inactive and now - changed_at(inactive) > SETTLING:
-                raise Refused(f"{title(current)} admits nothing: {inactive['message']}")
+            inactive = get_condition(current, "Active", "False")
+            if inactive and now - get_transition_time(inactive) > ACTIVATION_TIMEOUT:
+                raise Refused(f"{describe_object(current)} admits nothing: {inactive['message']}")
 
     def _prune(self, *, keep_policies: bool) -> None:
         leftovers = self.held.leftovers
-        self._delete(leftovers(*holdings.ACCESS))
-        guards = leftovers(*holdings.GUARDS)
-        in_use = {name for name in {address(guard)[0] for guard in guards} if self._has_pods(name)}
-        self._delete([guard for guard in guards if address(guard)[0] not in in_use])
-        while self._delete([queue for queue in leftovers(*holdings.QUEUES) if not self._is_busy(queue)]):
+        self._delete(leftovers(*managed_objects.ACCESS))
+        guards = leftovers(*managed_objects.GUARDS)
+        in_use = {name for name in {get_address(guard)[0] for guard in guards} if self._has_pods(name)}
+        self._delete([guard for guard in guards if get_address(guard)[0] not in in_use])
+        while self._delete([queue for queue in leftovers(*managed_objects.QUEUES) if not self._is_busy(queue)]):
             pass
         # Kueue lets a Cohort be deleted from under running work, so the rest waits for a later pass.
-        if not leftovers(*holdings.QUEUES):
-            self._delete(leftovers(*holdings.USED_BY_QUEUES))
+        if not leftovers(*managed_objects.QUEUES):
+            self._delete(leftovers(*managed_objects.USED_BY_QUEUES))
         kept = (POLICIES, POLICY_BINDINGS) if keep_policies else ()
-        self._delete(leftovers(*(kind for kind in holdings.STANDALONE if kind not in kept)))
+        self._delete(leftovers(*(kind for kind in managed_objects.STANDALONE if kind not in kept)))
 
     def _has_pods(self, namespace: str) -> bool:
-        return any(self.api.list(PODS, namespace, fields=UNENDED))
+        return any(self.api.list(PODS, namespace, fields=ACTIVE_PODS))
 
     def _is_busy(self, queue: Manifest) -> bool:
         status = queue.get("status", {})
-        if kind_of(queue) != VOLCANO_QUEUES:
+        if get_kind(queue) != VOLCANO_QUEUES:
             return bool(status.get("reservingWorkloads"))
         parents = {other["spec"].get("parent") for other in self.held.of(VOLCANO_QUEUES).values()}
         has_work = str(status.get("allocated", {}).get("pods", 0)) != "0" or status.get("running")

@@ -10,7 +10,7 @@ import pytest
 
 from scheduling.clusters.kubernetes.tenancy import pod_security
 from scheduling.manifests.desired import DesiredPool, PoolShare
-from scheduling.manifests.names import ADOPTED, GATE, GRANT, HOSTNAME, OWNER, RUN, compose
+from scheduling.manifests.names import ADOPTED, GATE, GRANT, HOSTNAME, OWNER, RUN, compose_name
 from scheduling.pods.merge import merged
 from tests.support import pod_changes
 from tests.support.backends import RealCluster
@@ -241,7 +241,7 @@ def test_the_namespace_is_never_open_as_grants_come_and_go(cluster, monkeypatch)
     assert backend.preview(teams("h100")) == []
 
     # A policy that Fairway may no longer mend hands the namespace back to Pod Security.
-    binding = at("metadata.name", compose(desired_state.OWNER, "fairway-pod-security"))
+    binding = at("metadata.name", compose_name(desired_state.OWNER, "fairway-pod-security"))
     cluster.client.patch(POLICIES[0], binding, {"metadata": {"labels": {OWNER: "other"}}})
     assert "is not Fairway's" in backend.apply_tenancy(teams("h100"))["vision"]
     assert set(enforced(cluster).values()) == {"baseline"}

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes import KubernetesBackend, KubernetesConfig
+from scheduling.clusters.kubernetes.backend import KubernetesBackend
+from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.desired import Notice
 from tests.support.builders.desired_state import OWNER, team, tenancy, workload
 from tests.support.kubeconfigs import TOKEN, backend_for, kubeconfig

@@ -64,7 +64,7 @@ def test_kueue_admits_any_resource_that_nodes_offer_and_holds_only_gpus(request,
 
     workload("tool", "default", {**EXTRAS, TPU: 4})
     eventually(lambda: cluster.client.list("pods", NAMESPACE), "the job without a pool's GPUs to start")
-    assert cluster.backend.observe().submissions == ()
+    assert cluster.backend.observe().kubectl_jobs == ()
     assert node_labels(workload("gang", "pool-east", {GPU: 8, **EXTRAS})) == {MODEL_LABEL: MODEL, "zone": "east"}
     assert node_labels(workload("amd", "pool-mi300", {AMD: 4, **EXTRAS})) == dict(list(MI300.selector.items())[:8])
     head = workload("head", "pool-east", {})

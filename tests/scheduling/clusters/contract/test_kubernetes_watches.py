@@ -12,7 +12,7 @@ import pytest
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client import api, connection, informer
 from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
-from scheduling.clusters.kubernetes.client.informer import Mirror
+from scheduling.clusters.kubernetes.client.informer import Informer
 from tests.support.controlplane.client import eventually
 from tests.support.kubeconfigs import backend_for, kubeconfig
 
@@ -81,7 +81,7 @@ def copy(script, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         config = backend_for(tmp_path, kubeconfig(server.server_port), timeout_s=60).config
         monkeypatch.setattr(api, "WATCH_S", 1 - config.timeout_s)  # so a watch may be silent for a second
-        made = Mirror(Api(config), NAMESPACES)
+        made = Informer(Api(config), NAMESPACES)
         yield made
         made.close()
         server.shutdown()

@@ -2,13 +2,13 @@
 
 import pytest
 
-from scheduling.clusters.kubernetes.client.view import View
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.doctor import dra as doctor
 from scheduling.clusters.kubernetes.doctor import kueue_settings
-from scheduling.clusters.kubernetes.inventory.dra import Devices
-from scheduling.clusters.kubernetes.observe.observation import Reading
-from scheduling.manifests.install.settings import settings_for
+from scheduling.clusters.kubernetes.inventory.dra import DraDevices
+from scheduling.clusters.kubernetes.observe.observation import ObservationBuilder
+from scheduling.clusters.kubernetes.observe.view import ClusterView
+from scheduling.manifests.install.settings import get_required_settings
 from scheduling.manifests.workload.dra import PARTITIONS
 from tests.support.builders.dra import DRIVER, slices
 
@@ -32,9 +32,9 @@ def pod(uid, phase="Running"):
 
 
 def observed(listed, claims=(), pods=(), partitions=""):
-    devices = Devices(listed, claims, [node(partitions)])
-    view = View((), (), devices.pods(pods), [devices.node(node(partitions), CONFIG.model_label)], {}, devices)
-    (found,) = Reading(view, CONFIG).observation(()).nodes
+    devices = DraDevices(listed, claims, [node(partitions)])
+    view = ClusterView((), (), devices.pods(pods), [devices.node(node(partitions), CONFIG.model_label)], {}, devices)
+    (found,) = ObservationBuilder(view, CONFIG).observation(()).nodes
     return found
 
 
@@ -76,7 +76,9 @@ def test_cards_stay_whole_and_the_doctor_objects_when_the_server_drops_their_cou
 
     def codes(listed, partitions="", classes=CLASSES, by_memory=False):
         nodes = [node(partitions)]
-        return [each.code for each in doctor.judge(Devices(listed, (), nodes).cards, nodes, classes, by_memory)]
+        return [
+            each.code for each in doctor.check_devices(DraDevices(listed, (), nodes).cards, nodes, classes, by_memory)
+        ]
 
     assert codes(listed) == ["dra.counters_dropped"]
     assert codes(slices("n", 1), by_memory=True) == ["dra.no_counters"]
@@ -105,6 +107,6 @@ def test_a_node_whose_driver_restarts_is_not_lost_while_its_gpus_are_in_use():
 @pytest.mark.parametrize("counted", ["devices", "memory"])
 @pytest.mark.parametrize("configured", ["", "devices", "memory"])
 def test_the_doctor_wants_the_mappings_that_match_the_queues(counted, configured):
-    around = kueue_settings.Surroundings({}, {}, frozenset(), dra=counted)
-    codes = [each.code for each in kueue_settings.judge(settings_for("kueue", configured), around)]
+    around = kueue_settings.KueueEnvironment({}, {}, frozenset(), dra=counted)
+    codes = [each.code for each in kueue_settings.check_config(get_required_settings("kueue", configured), around)]
     assert ("kueue.device_classes" in codes) == (counted != configured)

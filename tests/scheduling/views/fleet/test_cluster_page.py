@@ -7,7 +7,7 @@ import pytest
 
 from scheduling import tasks
 from scheduling.actions.jobs.adopt import adopt_stray_pod
-from scheduling.clusters.base import Change, ClusterUnavailable, Stray
+from scheduling.clusters.base import ClusterUnavailable, TenancyChange, UnmanagedPod
 from scheduling.clusters.findings import ok, problem, warning
 from scheduling.clusters.survey import FoundTenant, Survey
 from scheduling.control.fleet.doctor_report import make_report
@@ -45,7 +45,7 @@ def test_a_new_kubernetes_cluster_lands_on_its_page(world, visit):
 def test_it_leads_from_mending_through_importing_to_managing(browser, answers):
     answers.examine = [ok("a", "Fine."), warning("b", "Odd.", "Look."), problem("c", "Broken.", "Do:", "kubectl get")]
     answers.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS], notes=["A guess."])
-    answers.preview = [Change("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
+    answers.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
     tasks.make_reports()
     page = browser.open(PAGE)
     assert "mend the problem below" in page.part("answer")
@@ -108,11 +108,11 @@ def test_managing_by_force_is_audited_and_the_first_page_keeps_the_problem_in_vi
 
 def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(browser, answers):
     answers.preview = [
-        Change("create", kind, f"team-{index}", "fairway", f"t{index:03}", "+a: b")
+        TenancyChange("create", kind, f"team-{index}", "fairway", f"t{index:03}", "+a: b")
         for index in range(500)
         for kind in ("Role", "LimitRange")
     ]
-    answers.preview.append(Change("blocked", "Namespace", "", "zoo", "zoo", "+a: b", "It is not Fairway's."))
+    answers.preview.append(TenancyChange("blocked", "Namespace", "", "zoo", "zoo", "+a: b", "It is not Fairway's."))
     tasks.make_reports()
     page = browser.open(PAGE)
     assert re.search(r"1,001 objects.*Blocked 1 object.*It is not Fairway's.*t000.*1–20 of 501", page.part("diff"))
@@ -123,7 +123,9 @@ def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(br
 
 def test_hostile_text_from_the_cluster_stays_text(browser, edge, answers, clock):
     answers.examine = [problem("a", HOSTILE, HOSTILE, HOSTILE), ok("b", HOSTILE)]
-    answers.preview = [Change(action, *[HOSTILE] * 4, f"+{HOSTILE}", HOSTILE) for action in ("blocked", "update")]
+    answers.preview = [
+        TenancyChange(action, *[HOSTILE] * 4, f"+{HOSTILE}", HOSTILE) for action in ("blocked", "update")
+    ]
     tenant = FoundTenant("a", HOSTILE, True, None, HOSTILE)
     answers.survey = Survey({HOSTILE: 8}, tenants=[tenant], notes=[HOSTILE])
     ClusterStatus.objects.create(cluster=edge, error=HOSTILE, leftovers=[HOSTILE])
@@ -141,7 +143,7 @@ def test_hostile_text_from_the_cluster_stays_text(browser, edge, answers, clock)
 
 
 def test_a_stray_is_shown_for_a_day_to_admins_and_to_its_team(world, visit, clock):
-    stray = Stray(RunRef("pod-1", "team-vision"), "sneaky", "image", "node", 1, 1000, 2**30)
+    stray = UnmanagedPod(RunRef("pod-1", "team-vision"), "sneaky", "image", "node", 1, 1000, 2**30)
     adopt_stray_pod(world.tenant("vision"), world.pool(), stray, clock.now)
     Job.objects.update(state="failed", finished_at=clock.now)
 

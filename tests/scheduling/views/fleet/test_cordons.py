@@ -1,7 +1,7 @@
 import pytest
 
 from scheduling.actions.fleet.cordons import uncordon_nodes
-from scheduling.clusters.partitioner import CannotRecut
+from scheduling.clusters.partitioner import PartitioningError
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
 from scheduling.models import Cordon, Node
@@ -63,17 +63,17 @@ def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(mak
 
         def cordon(self, node):
             self.calls += 1
-            raise CannotRecut("No right to patch nodes.")
+            raise PartitioningError("No right to patch nodes.")
 
     make_rig(nodes=1, a=(8, 8))
     cordon("node-001")
     Cluster.objects.update(backend="kubernetes")
-    cluster, recutter = Cluster.objects.get(), Refusing()
+    cluster, partitioner = Cluster.objects.get(), Refusing()
     lease = Lease.take(cluster.pk)
     for _ in range(2):
-        reconcile_cordons(cluster, recutter, lease)
-    assert recutter.calls == 1
+        reconcile_cordons(cluster, partitioner, lease)
+    assert partitioner.calls == 1
     assert "No right to patch nodes." in visit("admin").open("/admin/map/lab/nodes/node-001/").part("cordon")
     uncordon_nodes({"cluster": "lab", "nodes": ["node-001"]}, actor=COMMAND_LINE)
-    reconcile_cordons(cluster, recutter, lease)
+    reconcile_cordons(cluster, partitioner, lease)
     assert not Cordon.objects.exists()

@@ -3,46 +3,46 @@
 from collections.abc import Iterator
 from math import ceil
 
-from scheduling.manifests.desired import Crew, Endpoint, Upkeep
+from scheduling.manifests.desired import AuxiliaryObjects, Endpoint, TeamWorkers
 from scheduling.manifests.names import JOB, OWNER, RANK, RUN, Manifest, metadata, service_name
 
 
-def upkeep_manifests(upkeep: Upkeep, owner: str) -> Iterator[Manifest]:
-    for crew in upkeep.crews:
-        yield from _budgets(crew, owner)
-    for endpoint in upkeep.endpoints:
+def auxiliary_manifests(objects: AuxiliaryObjects, owner: str) -> Iterator[Manifest]:
+    for team in objects.teams:
+        yield from _budgets(team, owner)
+    for endpoint in objects.endpoints:
         yield _service(endpoint, owner)
 
 
-def _budgets(crew: Crew, owner: str) -> Iterator[Manifest]:
+def _budgets(team: TeamWorkers, owner: str) -> Iterator[Manifest]:
     """Only a whole-number `minAvailable` works for the pods of Jobs, so the figures follow the jobs.
 
     Evicting one worker stops its whole gang. So one budget bars any eviction from a gang too large to spare, and the
     other allows as many as could each cost the largest of the remaining gangs.
     """
-    workers = sum(crew.gangs.values())
-    spare = max(0, workers - ceil((workers + crew.evicted) * crew.protected_percent / 100))
+    workers = sum(team.gangs.values())
+    spare = max(0, workers - ceil((workers + team.evicted) * team.protected_percent / 100))
     if spare == workers:
         return
-    large = {key: size for key, size in crew.gangs.items() if size > spare}
-    small = {key: size for key, size in crew.gangs.items() if size <= spare}
+    large = {key: size for key, size in team.gangs.items() if size > spare}
+    small = {key: size for key, size in team.gangs.items() if size <= spare}
     if large:
-        yield _budget(owner, crew, "fairway-kept-whole", sum(large.values()), _runs("In", large))
+        yield _budget(owner, team, "fairway-kept-whole", sum(large.values()), _runs("In", large))
     if small:
         but_large = _runs("NotIn", large) if large else []
         selector = [{"key": RUN, "operator": "Exists"}, *but_large]
-        yield _budget(owner, crew, "fairway", sum(small.values()) - spare // max(small.values()), selector)
+        yield _budget(owner, team, "fairway", sum(small.values()) - spare // max(small.values()), selector)
 
 
 def _runs(operator: str, gangs: dict[str, int]) -> list[Manifest]:
     return [{"key": RUN, "operator": operator, "values": sorted(gangs)}]
 
 
-def _budget(owner: str, crew: Crew, name: str, least: int, selector: list[Manifest]) -> Manifest:
+def _budget(owner: str, team: TeamWorkers, name: str, least: int, selector: list[Manifest]) -> Manifest:
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
-        "metadata": metadata(owner, name, namespace=crew.namespace),
+        "metadata": metadata(owner, name, namespace=team.namespace),
         "spec": {
             "minAvailable": max(0, least),
             "selector": {"matchExpressions": selector},

@@ -19,12 +19,12 @@ from scheduling.clusters.kubernetes.client.api import (
     Api,
     Kind,
 )
-from scheduling.clusters.kubernetes.client.informer import Mirror
-from scheduling.clusters.kubernetes.client.objects import annotation, slim
+from scheduling.clusters.kubernetes.client.informer import Informer
+from scheduling.clusters.kubernetes.client.objects import get_annotation, strip_unused_fields
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.inventory.dra import Devices
-from scheduling.clusters.kubernetes.observe.endings import Endings
-from scheduling.clusters.kubernetes.observe.occupancy import Occupancy
+from scheduling.clusters.kubernetes.inventory.dra import DraDevices
+from scheduling.clusters.kubernetes.observe.occupancy import OccupancyTracker
+from scheduling.clusters.kubernetes.observe.terminations import TerminationTracker
 from scheduling.clusters.kubernetes.operators.objects import Objects, OperatorObjects
 from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
 
@@ -32,20 +32,20 @@ FIRST_LIST_S = 3  # how long a cycle waits for new mirrors. Later ones wait for 
 
 
 @dataclass(frozen=True)
-class View:
+class ClusterView:
     jobs: Sequence[Manifest]  # Fairway's own
     workloads: Sequence[Manifest]
     pods: Sequence[Manifest]
     nodes: Sequence[Manifest]
     guarded: Mapping[str, str]  # Fairway's namespaces, each with the time from which it answers for what runs there
-    devices: Devices | None = None  # under DRA
+    devices: DraDevices | None = None  # under DRA
     topologies: Mapping[str, Manifest] = field(default_factory=dict)  # by node
     services: Sequence[Manifest] = ()  # Fairway's own
     objects: Objects = field(default_factory=dict)  # the operators'
     evicted: Collection[str] = ()  # the operators' runs that have lost a pod to an eviction
 
 
-class Reader:
+class ClusterReader:
     """Lists on each call or, if the config says to watch, answers from mirrors that may be a moment behind."""
 
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
@@ -58,26 +58,26 @@ class Reader:
             **dict.fromkeys((RESOURCE_SLICES, RESOURCE_CLAIMS) * bool(config.dra), ""),
             **dict.fromkeys([NODE_TOPOLOGIES] * config.numa_topology, ""),
         }
-        self.occupancy, self.endings = Occupancy(config.owner), Endings(config.owner)
+        self.occupancy, self.endings = OccupancyTracker(config.owner), TerminationTracker(config.owner)
         watched = {PODS: RUN, NODES: "", WORKLOADS: RUN}  # the labels of those that matter
         self._witnessed = {kind: labels for kind, labels in watched.items() if kind in self._labels}
         self._operators = OperatorObjects(api, config)
         witnesses = {PODS: self._note_pod, NODES: self.occupancy.note_node, WORKLOADS: self.endings.note_workload}
         self._mirrors = {
-            kind: Mirror(api, kind, labels, witnesses.get(kind))
+            kind: Informer(api, kind, labels, witnesses.get(kind))
             for kind, labels in self._labels.items()
             if config.watch
         }
 
     def all(self, kind: Kind) -> list[Manifest]:
         if not self._mirrors:
-            return list(map(slim, self._api.list(kind, labels=self._labels[kind])))
+            return list(map(strip_unused_fields, self._api.list(kind, labels=self._labels[kind])))
         deadline = time.monotonic() + FIRST_LIST_S
         for mirror in [mirror for mirror in self._mirrors.values() if mirror.start()]:
             mirror.wait_for_first_try(deadline)
         return self._mirrors[kind].items()
 
-    def whole(self) -> View:
+    def whole(self) -> ClusterView:
         view = self._built_in_kinds()
         return replace(view, objects=self._operators.of_all(view.jobs), evicted=self._operators.evicted)
 
@@ -87,18 +87,20 @@ class Reader:
         if not self.endings.ended_by_itself(pod):  # a drain also evicts pods that have finished
             self._operators.note(pod)
 
-    def _built_in_kinds(self) -> View:
+    def _built_in_kinds(self) -> ClusterView:
         # Pods come after what owns them, so that a listed Job never knows more of its pods than they show.
         jobs, workloads = self.all(JOBS), self.all(WORKLOADS) if self._with_kueue else []
         pods = self.endings.restored(self.all(PODS), jobs)
         nodes, guarded = self.all(NODES), _guarded(self.all(NAMESPACES))
         if self._config.dra:
-            devices = Devices(self.all(RESOURCE_SLICES), self.all(RESOURCE_CLAIMS), nodes)
+            devices = DraDevices(self.all(RESOURCE_SLICES), self.all(RESOURCE_CLAIMS), nodes)
             nodes = [devices.node(node, self._config.model_label) for node in nodes]
-            return View(jobs, workloads, devices.pods(pods), nodes, guarded, devices, services=self.all(SERVICES))
+            return ClusterView(
+                jobs, workloads, devices.pods(pods), nodes, guarded, devices, services=self.all(SERVICES)
+            )
         topologies = self.all(NODE_TOPOLOGIES) if self._config.numa_topology else ()
         by_node = {each["metadata"]["name"]: each for each in topologies}
-        return View(jobs, workloads, pods, nodes, guarded, None, by_node, self.all(SERVICES))
+        return ClusterView(jobs, workloads, pods, nodes, guarded, None, by_node, self.all(SERVICES))
 
     def catch_up(self, marks: Mapping[str, str]) -> dict[str, str]:
         return {
@@ -107,14 +109,14 @@ class Reader:
             if self._mirrors
         }
 
-    def afresh(self, namespace: str, labels: str = "") -> View:
+    def afresh(self, namespace: str, labels: str = "") -> ClusterView:
         """Returns one namespace, straight from the API server and without nodes."""
         jobs = list(self._api.list(JOBS, namespace, labels=",".join(filter(None, (self._labels[JOBS], labels)))))
         workloads = list(self._api.list(WORKLOADS, namespace, labels=labels)) if self._with_kueue else []
         objects = self._operators.afresh(jobs)
         pods = self.endings.restored(list(self._api.list(PODS, namespace, labels=labels)), jobs)
         guarded = _guarded(self.all(NAMESPACES))
-        return View(jobs, workloads, pods, (), guarded, objects=objects, evicted=self._operators.evicted)
+        return ClusterView(jobs, workloads, pods, (), guarded, objects=objects, evicted=self._operators.evicted)
 
     def close(self) -> None:
         self._operators.close()
@@ -123,4 +125,4 @@ class Reader:
 
 
 def _guarded(namespaces: Sequence[Manifest]) -> dict[str, str]:
-    return {found["metadata"]["name"]: since for found in namespaces if (since := annotation(found, GUARDED_SINCE))}
+    return {found["metadata"]["name"]: since for found in namespaces if (since := get_annotation(found, GUARDED_SINCE))}

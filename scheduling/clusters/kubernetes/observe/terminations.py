@@ -10,10 +10,17 @@ from threading import Lock
 
 from scheduling.clusters.base import Phase
 from scheduling.clusters.kubernetes.adopt import pod_sets
-from scheduling.clusters.kubernetes.adopt.runs import outcome_of
-from scheduling.clusters.kubernetes.client.objects import belongs_to, has_ended, is_deleting, label, slim, uid
-from scheduling.clusters.kubernetes.observe.pod_status import exited_at, failure_of, has_finished, was_told_to_stop
-from scheduling.clusters.kubernetes.observe.runs import State
+from scheduling.clusters.kubernetes.adopt.runs import get_outcome
+from scheduling.clusters.kubernetes.client.objects import (
+    belongs_to,
+    get_label,
+    get_uid,
+    has_ended,
+    is_deleting,
+    strip_unused_fields,
+)
+from scheduling.clusters.kubernetes.observe.pod_status import get_exit_time, get_failure, has_finished, was_told_to_stop
+from scheduling.clusters.kubernetes.observe.runs import RunState
 from scheduling.manifests.names import ADOPTED, OWNER, RUN, Manifest
 
 MOST_RUNS = 2000  # a run is forgotten at its stop, but another process may be the one to stop it
@@ -26,7 +33,7 @@ class _Run:
     workload: Manifest | None = None  # once it has finished or gone, if the job was made with kubectl
 
 
-class Endings:
+class TerminationTracker:
     """Remembers the ends of one portal's runs. Sightings may come in any order."""
 
     def __init__(self, owner: str) -> None:
@@ -34,45 +41,45 @@ class Endings:
         self._runs: dict[str, _Run] = {}
 
     def note_pod(self, pod: Manifest) -> None:
-        if self._owner in (label(pod, OWNER), label(pod, ADOPTED)):
+        if self._owner in (get_label(pod, OWNER), get_label(pod, ADOPTED)):
             if was_told_to_stop(pod):
-                self._run_of(pod).stopped.add(uid(pod))
+                self._run_of(pod).stopped.add(get_uid(pod))
             elif has_ended(pod):
-                self._run_of(pod).ended[uid(pod)] = slim(pod)
+                self._run_of(pod).ended[get_uid(pod)] = strip_unused_fields(pod)
 
     def note_workload(self, workload: Manifest, is_gone: bool) -> None:
-        if label(workload, ADOPTED) == self._owner and (is_gone or is_deleting(workload) or outcome_of(workload)):
-            self._run_of(workload).workload = slim(workload)
+        if get_label(workload, ADOPTED) == self._owner and (is_gone or is_deleting(workload) or get_outcome(workload)):
+            self._run_of(workload).workload = strip_unused_fields(workload)
 
     def ended_by_itself(self, pod: Manifest) -> bool:
-        return (run := self._runs.get(label(pod, RUN))) is not None and uid(pod) in run.ended
+        return (run := self._runs.get(get_label(pod, RUN))) is not None and get_uid(pod) in run.ended
 
     def restored(self, listed: Sequence[Manifest], jobs: Iterable[Manifest]) -> Sequence[Manifest]:
         """Returns the listed pods with each ended one as it was at its end, and those that these Jobs have lost since.
 
         An operator's pods are not put back, since it deletes those that it replaces.
         """
-        runs = ((job, self._runs.get(label(job, RUN))) for job in jobs if not is_deleting(job))
+        runs = ((job, self._runs.get(get_label(job, RUN))) for job in jobs if not is_deleting(job))
         if not (ended := [(job, pod) for job, run in runs if run for pod in list(run.ended.values())]):
             return listed
-        found = {uid(pod): pod for pod in listed}
-        found |= {uid(pod): pod for job, pod in ended if uid(pod) in found or belongs_to(pod, job)}
+        found = {get_uid(pod): pod for pod in listed}
+        found |= {get_uid(pod): pod for job, pod in ended if get_uid(pod) in found or belongs_to(pod, job)}
         return list(found.values())
 
-    def outcome(self, key: str) -> State | None:
+    def outcome(self, key: str) -> RunState | None:
         """Returns how a job that was made with kubectl had ended when it was deleted, if it had.
 
         With a time to live of 0 it can go before Kueue has seen its end. Then its pods tell, if none was cut short.
         """
         if (run := self._runs.get(key)) is None or run.workload is None:
             return None
-        if (outcome := outcome_of(run.workload)) or run.stopped - run.ended.keys():
+        if (outcome := get_outcome(run.workload)) or run.stopped - run.ended.keys():
             return outcome
         pods = list(run.ended.values())
-        if sum(map(has_finished, pods)) >= sum(map(pod_sets.count, pod_sets.with_pods(run.workload))):
-            return State(Phase.SUCCEEDED, finished_at=max(filter(None, map(exited_at, pods)), default=None))
-        failure = next(filter(None, map(failure_of, reversed(pods))), None)
-        return State(Phase.FAILED, failure.message, failure.at) if failure else None
+        if sum(map(has_finished, pods)) >= sum(map(pod_sets.count_pods, pod_sets.list_pod_sets(run.workload))):
+            return RunState(Phase.SUCCEEDED, finished_at=max(filter(None, map(get_exit_time, pods)), default=None))
+        failure = next(filter(None, map(get_failure, reversed(pods))), None)
+        return RunState(Phase.FAILED, failure.message, failure.at) if failure else None
 
     def forget(self, key: str) -> None:
         with self._lock:
@@ -82,4 +89,4 @@ class Endings:
         with self._lock:
             if len(self._runs) > MOST_RUNS:
                 del self._runs[next(iter(self._runs))]
-            return self._runs.setdefault(label(obj, RUN), _Run())
+            return self._runs.setdefault(get_label(obj, RUN), _Run())

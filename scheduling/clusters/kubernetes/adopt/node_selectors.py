@@ -10,14 +10,14 @@ from scheduling.manifests.desired import PlacedRole, Workload
 from scheduling.manifests.names import HOSTNAME, node_run_label
 
 
-def selector(attempt: Workload, role: PlacedRole, owner: str, hostnames: Mapping[str, str]) -> dict[str, str]:
+def build_selector(attempt: Workload, role: PlacedRole, owner: str, hostnames: Mapping[str, str]) -> dict[str, str]:
     """Returns the node selector of a role's pods. `hostnames` are by the name of the node."""
     if len(set(role.nodes)) == 1:
         return {HOSTNAME: hostnames[role.nodes[0]]}
     return {_role_label(attempt, role, owner): attempt.ref.namespace}
 
 
-def node_labels(attempt: Workload, owner: str, bound: Mapping[str, int]) -> dict[str, dict[str, str]]:
+def build_node_labels(attempt: Workload, owner: str, bound: Mapping[str, int]) -> dict[str, dict[str, str]]:
     """Returns, by node, the labels that it should have by now. `bound` counts the pods that have a node, by role.
 
     Each labelled node also has the run's own label, by which it is found again.
@@ -25,17 +25,17 @@ def node_labels(attempt: Workload, owner: str, bound: Mapping[str, int]) -> dict
     labels: dict[str, dict[str, str]] = {}
     for role in attempt.roles:
         keys = (node_run_label(owner, attempt.ref.key), _role_label(attempt, role, owner))
-        for node in _open_nodes(attempt, role, bound.get(role.name, 0)) if len(set(role.nodes)) > 1 else ():
+        for node in _list_selectable_nodes(attempt, role, bound.get(role.name, 0)) if len(set(role.nodes)) > 1 else ():
             labels.setdefault(node, {}).update(dict.fromkeys(keys, attempt.ref.namespace))
     return labels
 
 
-def is_of_run(key: str, owner: str, run: str) -> bool:
+def is_run_label(key: str, owner: str, run: str) -> bool:
     """Whether a node's label is that of this run, or of one of its roles."""
     return f"{key}.".startswith(f"{node_run_label(owner, run)}.")
 
 
-def _open_nodes(attempt: Workload, role: PlacedRole, bound: int) -> Iterator[str]:
+def _list_selectable_nodes(attempt: Workload, role: PlacedRole, bound: int) -> Iterator[str]:
     """Yields the nodes that a role has to itself, and each that it shares once those before it are full.
 
     kube-scheduler spreads a role's pods over all that they select, and so could take another role's room.

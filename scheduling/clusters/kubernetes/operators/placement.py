@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from scheduling.clusters.kubernetes.client.objects import annotation, created, has_ended, is_live, label, rank, uid
+from scheduling.clusters.kubernetes.client.objects import (
+    get_annotation,
+    get_creation_time,
+    get_label,
+    get_rank,
+    get_uid,
+    has_ended,
+    is_live,
+)
 from scheduling.manifests.desired import Worker, Workload
 from scheduling.manifests.names import GATE, PLACED, ROLE, Manifest
 from scheduling.pods.pod_sets import PodSet
@@ -11,28 +19,28 @@ from scheduling.pods.requests import accelerators, pod_requests
 
 def is_placed(pod: Manifest) -> bool:
     """Whether Fairway has pinned this very pod. No template can hold a pod's uid, and teams cannot write it."""
-    return annotation(pod, PLACED) == uid(pod)
+    return get_annotation(pod, PLACED) == get_uid(pod)
 
 
-def awaits_a_place(pod: Manifest) -> bool:
+def is_gated(pod: Manifest) -> bool:
     return is_live(pod) and {"name": GATE} in pod["spec"].get("schedulingGates", ())
 
 
-def assign_places(
+def assign_workers(
     workload: Workload, pod_sets: Mapping[str, PodSet], pods: Sequence[Manifest]
 ) -> Iterator[tuple[Manifest, Worker | str]]:
     """Yields each gated pod with the worker that it becomes, or with the reason why it has no place.
 
     A place is taken until its pod has ended, however long that has been terminating.
     """
-    taken = {rank(pod) for pod in pods if is_placed(pod) and not has_ended(pod)}
+    taken = {get_rank(pod) for pod in pods if is_placed(pod) and not has_ended(pod)}
     free: dict[str, dict[int, Worker]] = {role.name: {} for role in workload.roles}
     for worker in workload.workers():
         if worker.rank not in taken:
             free[worker.role.name][worker.index] = worker
     roles = {role.name: role for role in workload.roles}
-    for pod in sorted(filter(awaits_a_place, pods), key=created):
-        name, role = pod["metadata"]["name"], roles.get(label(pod, ROLE))
+    for pod in sorted(filter(is_gated, pods), key=get_creation_time):
+        name, role = pod["metadata"]["name"], roles.get(get_label(pod, ROLE))
         if role is None:
             yield pod, f"Pod {name} is in none of the job's roles."
             continue

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, Kind, kind_of
-from scheduling.clusters.kubernetes.client.contents import NAMESPACE_NAME, Contents, Labels, labels_of, name_of
+from scheduling.clusters.kubernetes.client.api import NAMESPACES, Kind, get_kind
+from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, ClusterContents, Labels, get_labels, get_name
 from scheduling.manifests.desired import Tenancy
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 
 
 @dataclass
-class Patient:
-    contents: Contents
+class CheckContext:
+    contents: ClusterContents
     tenancy: Tenancy
 
     @property
@@ -29,16 +29,20 @@ class Patient:
 
     @cached_property
     def manifests(self) -> list[Manifest]:
-        return list(cluster_manifests(self.tenancy, self.contents.config.dialect))
+        return list(cluster_manifests(self.tenancy, self.contents.config.manifest_options))
 
     def wanted(self, kind: Kind) -> list[Manifest]:
-        return [manifest for manifest in self.manifests if kind_of(manifest) == kind]
+        return [manifest for manifest in self.manifests if get_kind(manifest) == kind]
 
     @cached_property
     def team_namespaces(self) -> dict[str, Labels]:
         """With the labels that each will have once the cluster is managed."""
         present = self.contents.namespaces
         return {
-            name_of(wanted): {NAMESPACE_NAME: name_of(wanted), **present.get(name_of(wanted), {}), **labels_of(wanted)}
+            get_name(wanted): {
+                NAMESPACE_NAME: get_name(wanted),
+                **present.get(get_name(wanted), {}),
+                **get_labels(wanted),
+            }
             for wanted in self.wanted(NAMESPACES)
         }

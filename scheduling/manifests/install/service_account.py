@@ -1,6 +1,6 @@
 """The account with which Fairway reaches a cluster that it does not run in."""
 
-from scheduling.manifests.install.rbac import rights
+from scheduling.manifests.install.rbac import list_rules
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy.namespace import RBAC
 
@@ -10,7 +10,7 @@ ACCOUNT = "fairway-remote"  # apart from the chart's, should a portal run there 
 def account_manifests(queueing: str, namespace: str, **features: bool) -> list[Manifest]:
     name = f"{namespace}:{ACCOUNT}"
     account = {"name": ACCOUNT, "namespace": namespace}
-    rules = rights(queueing, **features)
+    rules = list_rules(queueing, **features)
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account, "automountServiceAccountToken": False},
         {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules},

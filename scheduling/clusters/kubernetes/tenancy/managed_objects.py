@@ -8,9 +8,9 @@ from contextlib import suppress
 from kubernetes.utils import parse_quantity
 
 from scheduling.clusters.kubernetes.client import api as kinds
-from scheduling.clusters.kubernetes.client.api import Api, Kind, kind_of
+from scheduling.clusters.kubernetes.client.api import Api, Kind, get_kind
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
-from scheduling.clusters.kubernetes.client.objects import is_deleting, label
+from scheduling.clusters.kubernetes.client.objects import get_label, is_deleting
 from scheduling.manifests.names import DIGEST, OWNER, Manifest
 
 Address = tuple[str, str]  # namespace and name
@@ -31,18 +31,18 @@ IMMUTABLE: dict[Kind, Callable[[Manifest], object]] = {
 }
 
 
-class Holdings:
+class ManagedObjects:
     """Lists each kind once, when it is first asked for."""
 
     def __init__(self, api: Api, owner: str, wanted: Iterable[Manifest] = ()) -> None:
         self.api, self.owner = api, owner
-        self.wanted = {(kind_of(manifest), address(manifest)) for manifest in wanted}
+        self.wanted = {(get_kind(manifest), get_address(manifest)) for manifest in wanted}
         self._listed: dict[Kind, dict[Address, Manifest]] = {}
 
     def of(self, kind: Kind) -> dict[Address, Manifest]:
         if kind not in self._listed:
             try:
-                self._listed[kind] = {address(obj): obj for obj in self.api.list(kind)}
+                self._listed[kind] = {get_address(obj): obj for obj in self.api.list(kind)}
             except NotFound:
                 maker = next((name for name in ("Kueue", "Volcano") if name.lower() in kind.api_version), "it")
                 raise Refused(f"The cluster has no {kind.name} in {kind.api_version}. Is {maker} installed?") from None
@@ -50,11 +50,13 @@ class Holdings:
 
     def current(self, manifest: Manifest) -> Manifest | None:
         """Raises Refused if what is there under its name may not be written."""
-        obj = self.of(kind_of(manifest)).get(address(manifest))
-        if obj and label(obj, OWNER) != self.owner:
-            raise Refused(f"{title(obj)} exists and is not Fairway's. To hand it over, label it {OWNER}={self.owner}.")
+        obj = self.of(get_kind(manifest)).get(get_address(manifest))
+        if obj and get_label(obj, OWNER) != self.owner:
+            raise Refused(
+                f"{describe_object(obj)} exists and is not Fairway's. To hand it over, label it {OWNER}={self.owner}."
+            )
         if obj and is_deleting(obj):
-            raise Refused(f"{title(obj)} is being deleted, and will be created again once it has gone.")
+            raise Refused(f"{describe_object(obj)} is being deleted, and will be created again once it has gone.")
         return obj
 
     def leftovers(self, *of_kinds: Kind) -> list[Manifest]:
@@ -63,12 +65,12 @@ class Holdings:
             obj
             for kind in of_kinds
             for place, obj in self._if_readable(kind).items()
-            if label(obj, OWNER) == self.owner and (kind, place) not in self.wanted and not is_deleting(obj)
+            if get_label(obj, OWNER) == self.owner and (kind, place) not in self.wanted and not is_deleting(obj)
         ]
 
     def delete(self, obj: Manifest) -> None:
         self.api.delete(obj)
-        del self.of(kind_of(obj))[address(obj)]
+        del self.of(get_kind(obj))[get_address(obj)]
 
     def forget(self, kind: Kind) -> None:
         """Has the kind listed again when it is next asked for."""
@@ -80,16 +82,16 @@ class Holdings:
         return {}
 
 
-def address(obj: Manifest) -> Address:
+def get_address(obj: Manifest) -> Address:
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
 
 
-def title(obj: Manifest) -> str:
-    return f"The {obj['kind']} {'/'.join(filter(None, address(obj)))}"
+def describe_object(obj: Manifest) -> str:
+    return f"The {obj['kind']} {'/'.join(filter(None, get_address(obj)))}"
 
 
 def needs_replacing(current: Manifest, wanted: Manifest) -> bool:
-    fixed = IMMUTABLE.get(kind_of(wanted))
+    fixed = IMMUTABLE.get(get_kind(wanted))
     return fixed is not None and fixed(current) != fixed(wanted)
 
 
@@ -100,23 +102,23 @@ def with_digest(manifest: Manifest) -> Manifest:
     return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
 
 
-def as_wanted(current: Manifest | None, wanted: Manifest) -> object:
+def project_onto(current: Manifest | None, wanted: Manifest) -> object:
     """`current` in the terms of `wanted`, to which it is equal unless it has drifted.
 
     What the server or others have added is left out, except where it changes the meaning: in a list, or in a guard.
     """
-    seen = _compared(current, wanted, exact=False)
-    if current and isinstance(seen, dict) and kind_of(wanted) in EXACT:
-        seen["spec"] = _compared(current["spec"], wanted["spec"], exact=True)
+    seen = _project(current, wanted, exact=False)
+    if current and isinstance(seen, dict) and get_kind(wanted) in EXACT:
+        seen["spec"] = _project(current["spec"], wanted["spec"], exact=True)
     return seen
 
 
-def _compared(current: object, wanted: object, *, exact: bool) -> object:
+def _project(current: object, wanted: object, *, exact: bool) -> object:
     if isinstance(current, dict) and isinstance(wanted, dict):
-        kept = {key: _compared(current[key], value, exact=exact) for key, value in wanted.items() if key in current}
+        kept = {key: _project(current[key], value, exact=exact) for key, value in wanted.items() if key in current}
         return {**kept, **{key: value for key, value in current.items() if exact and key not in kept}}
     if isinstance(current, list) and isinstance(wanted, list):
-        return [_compared(*pair, exact=True) for pair in zip(current, wanted, strict=False)] + current[len(wanted) :]
+        return [_project(*pair, exact=True) for pair in zip(current, wanted, strict=False)] + current[len(wanted) :]
     if current != wanted and isinstance(current, str | int) and isinstance(wanted, str | int):
         with suppress(ValueError):  # the server writes 1024Gi as 1Ti
             if parse_quantity(current) == parse_quantity(wanted):  # type: ignore[no-untyped-call]

@@ -5,30 +5,30 @@ from functools import cached_property
 
 from scheduling.clusters.kubernetes.client.api import NAMESPACES, NODES, RESOURCE_SLICES, Api, Kind
 from scheduling.clusters.kubernetes.client.connection import NotFound
-from scheduling.clusters.kubernetes.client.objects import label
+from scheduling.clusters.kubernetes.client.objects import get_label
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory import nodes as inventory
-from scheduling.clusters.kubernetes.inventory.dra import Devices
-from scheduling.clusters.kubernetes.tenancy.holdings import Holdings
+from scheduling.clusters.kubernetes.inventory.dra import DraDevices
+from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
 from scheduling.manifests.names import OWNER, Manifest
 
 Labels = Mapping[str, str]
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
-class Contents:
+class ClusterContents:
     """It has its own connection, so that nothing it meets can disturb a control cycle's."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.config, self.api = config, Api(config)
-        self.held = Holdings(self.api, config.owner)
+        self.held = ManagedObjects(self.api, config.owner)
         self._plurals: dict[str, set[str]] = {}
 
     def all(self, kind: Kind) -> list[Manifest]:
         return list(self.held.of(kind).values())
 
     def others(self, kind: Kind) -> list[Manifest]:
-        return [obj for obj in self.all(kind) if label(obj, OWNER) != self.config.owner]
+        return [obj for obj in self.all(kind) if get_label(obj, OWNER) != self.config.owner]
 
     def serves(self, kind: Kind) -> bool:
         """For a kind in an API group. Discovery is open to all, where listing CRDs would take another right."""
@@ -44,9 +44,9 @@ class Contents:
             return {}
 
     @cached_property
-    def devices(self) -> Devices:
+    def devices(self) -> DraDevices:
         """Under DRA, as if none were in use."""
-        return Devices(self.api.list(RESOURCE_SLICES), (), self.api.list(NODES))
+        return DraDevices(self.api.list(RESOURCE_SLICES), (), self.api.list(NODES))
 
     @cached_property
     def nodes(self) -> list[Manifest]:
@@ -56,7 +56,7 @@ class Contents:
             nodes = (self.devices.node(node, self.config.model_label) for node in nodes)
         return [
             {
-                "metadata": {"name": name_of(node), "labels": labels_of(node)},
+                "metadata": {"name": get_name(node), "labels": get_labels(node)},
                 "status": {"allocatable": node["status"].get("allocatable", {})},
             }
             for node in nodes
@@ -68,30 +68,30 @@ class Contents:
 
     @cached_property
     def namespaces(self) -> dict[str, Labels]:
-        return {name_of(namespace): labels_of(namespace) for namespace in self.all(NAMESPACES)}
+        return {get_name(namespace): get_labels(namespace) for namespace in self.all(NAMESPACES)}
 
 
-def name_of(obj: Manifest) -> str:
+def get_name(obj: Manifest) -> str:
     return str(obj["metadata"]["name"])
 
 
-def labels_of(obj: Manifest) -> Labels:
+def get_labels(obj: Manifest) -> Labels:
     return obj["metadata"].get("labels") or {}
 
 
-def spec_of(obj: Manifest) -> Manifest:
+def get_spec(obj: Manifest) -> Manifest:
     return obj.get("spec") or {}
 
 
-def quotas_of(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
+def list_flavor_quotas(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
     """Each flavor's name with each of its quotas, in a ClusterQueue or a Cohort."""
-    for group in spec_of(holder).get("resourceGroups") or ():
+    for group in get_spec(holder).get("resourceGroups") or ():
         for flavor in group["flavors"]:
             for quota in flavor["resources"]:
                 yield flavor["name"], quota
 
 
-def preempts(queue: Manifest) -> bool:
-    rules = spec_of(queue).get("preemption", {})
+def has_preemption(queue: Manifest) -> bool:
+    rules = get_spec(queue).get("preemption", {})
     borrowing = rules.get("borrowWithinCohort", {}).get("policy")
     return not {rules.get("withinClusterQueue"), rules.get("reclaimWithinCohort"), borrowing} <= {None, "Never"}

@@ -17,14 +17,14 @@ from scheduling.clusters.kubernetes.client.api import (
     Kind,
 )
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
-from scheduling.clusters.kubernetes.client.objects import annotation, holds_resources, is_deleting, label
+from scheduling.clusters.kubernetes.client.objects import get_annotation, get_label, holds_resources, is_deleting
 from scheduling.clusters.preflight import Lookup
 from scheduling.manifests.names import JOB, PREFIX
 from scheduling.pods import Manifest
-from scheduling.pods.companions import as_stored, digest_of
+from scheduling.pods.companions import as_stored, compute_digest
 from scheduling.pods.kinds import JOB_KINDS, TRAIN_JOB
 from scheduling.pods.references import CLAIM, Reference, references
-from scheduling.pods.requests import amounts_of
+from scheduling.pods.requests import parse_amounts
 
 SERVICE_ACCOUNTS = Kind("v1", "ServiceAccount", "serviceaccounts")
 VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes")
@@ -41,7 +41,7 @@ SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
-class KubernetesNamespaces:
+class KubernetesPreflight:
     """Reads each object once, so it serves one round of checks."""
 
     def __init__(self, api: Api) -> None:
@@ -63,15 +63,15 @@ class KubernetesNamespaces:
             return Lookup(f"{title} cannot be read: {refusal}")
 
     def provide(self, namespace: str, companion: Manifest, *, dry_run: bool = False) -> str:
-        kind, meta, digest = KINDS[companion["kind"]], companion["metadata"], digest_of(companion)
+        kind, meta, digest = KINDS[companion["kind"]], companion["metadata"], compute_digest(companion)
         companion, found = as_stored(companion), self._api.get(kind, meta["name"], namespace)
         # A claim holds data, so one that exists is used as it is.
         if found and (
-            kind is VOLUME_CLAIMS or annotation(found, COMPANION) == digest or _already_says(found, companion)
+            kind is VOLUME_CLAIMS or get_annotation(found, COMPANION) == digest or _has_same_contents(found, companion)
         ):
             return ""
         title = f"The {kind.name} {meta['name']}"
-        if found and not annotation(found, COMPANION):
+        if found and not get_annotation(found, COMPANION):
             return f"{title} exists with other contents, and Fairway did not make it. Rename it, or leave it out."
         annotations = {**(meta.get("annotations") or {}), COMPANION: digest}
         wanted = companion | {"metadata": meta | {"namespace": namespace, "annotations": annotations}}
@@ -79,7 +79,7 @@ class KubernetesNamespaces:
         try:
             if found:
                 self._api.connection.request(
-                    "PATCH", kind.path(namespace, meta["name"]), query, _over(found, wanted), MERGE
+                    "PATCH", kind.path(namespace, meta["name"]), query, _build_replacing_patch(found, wanted), MERGE
                 )
             else:
                 self._api.connection.request("POST", kind.path(namespace), query, wanted)
@@ -95,7 +95,7 @@ class KubernetesNamespaces:
         found: dict[str, dict[str, int]] = {}
         for limit_range in self._api.list(LIMIT_RANGES):
             for limit in limit_range["spec"].get("limits") or ():
-                for name, most in amounts_of(limit.get("max", {})).items():
+                for name, most in parse_amounts(limit.get("max", {})).items():
                     if name in ("cpu", "memory"):
                         there = found.setdefault(limit_range["metadata"]["namespace"], {})
                         there[name] = min(most, there.get(name, most))
@@ -127,7 +127,7 @@ class KubernetesNamespaces:
                 return Lookup(f"{title} has lost its volume {name}.")
             is_disk = "csi" in volume["spec"] and not SHARED_MODES & set(volume["spec"]["accessModes"])
             in_use = self._attached_to(claim, restarting) if is_disk else ()
-            return Lookup(node_terms=[*_terms_of(volume), *in_use], is_on_one_node=is_disk)
+            return Lookup(node_terms=[*_list_node_terms(volume), *in_use], is_on_one_node=is_disk)
         class_name = claim["spec"].get("storageClassName")
         storage_class = self._get(STORAGE_CLASSES, class_name, "") if class_name else None
         if class_name and storage_class is None:
@@ -144,12 +144,12 @@ class KubernetesNamespaces:
     def _attached_to(self, claim: Manifest, restarting: int | None) -> Iterator[list[Manifest]]:
         """Yields the term for the node on which a disk is in use, if it is."""
         used, pods = Reference(CLAIM, claim["metadata"]["name"]), self._pods_in(claim["metadata"]["namespace"])
-        staying = (pod for pod in pods if holds_resources(pod) and label(pod, JOB) != str(restarting))
+        staying = (pod for pod in pods if holds_resources(pod) and get_label(pod, JOB) != str(restarting))
         if nodes := {pod["spec"]["nodeName"] for pod in staying if used in references(pod["spec"])}:
             yield [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": sorted(nodes)}]}]
 
 
-def _terms_of(volume: Manifest) -> Iterator[list[Manifest]]:
+def _list_node_terms(volume: Manifest) -> Iterator[list[Manifest]]:
     if required := volume["spec"].get("nodeAffinity", {}).get("required"):
         yield required["nodeSelectorTerms"]
     for key in ZONE_LABELS:
@@ -158,24 +158,24 @@ def _terms_of(volume: Manifest) -> Iterator[list[Manifest]]:
             yield [{"matchExpressions": [in_zone]}, {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]}]
 
 
-def _already_says(found: Manifest, wanted: Manifest) -> bool:
+def _has_same_contents(found: Manifest, wanted: Manifest) -> bool:
     """Whether an object has these contents, as after a `kubectl apply` of the same file.
 
     The API server adds fields of its own, but no keys: one too many would be a variable or a file in the job's pods.
     """
     has_same_keys = all((found.get(name) or {}).keys() == (wanted.get(name) or {}).keys() for name in DATA_FIELDS)
-    return has_same_keys and _is_part_of(wanted | {"metadata": {}}, found)
+    return has_same_keys and _is_subset(wanted | {"metadata": {}}, found)
 
 
-def _is_part_of(wanted: object, found: object) -> bool:
+def _is_subset(wanted: object, found: object) -> bool:
     if isinstance(wanted, dict) and isinstance(found, dict):
-        return all(_is_part_of(value, found.get(key)) for key, value in wanted.items())
+        return all(_is_subset(value, found.get(key)) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(found, list):
-        return len(wanted) == len(found) and all(map(_is_part_of, wanted, found))
+        return len(wanted) == len(found) and all(map(_is_subset, wanted, found))
     return wanted == found
 
 
-def _over(found: Manifest, wanted: Manifest) -> Manifest:
+def _build_replacing_patch(found: Manifest, wanted: Manifest) -> Manifest:
     """Returns a merge patch that also removes the keys that the new version of a ConfigMap or a Secret lacks."""
     fields = [field for field in DATA_FIELDS if field in found]
     return wanted | {field: dict.fromkeys(found[field]) | (wanted.get(field) or {}) for field in fields}
