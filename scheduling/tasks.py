@@ -14,7 +14,7 @@ from scheduling.actions.attempts.lifecycle import cycle_requested
 from scheduling.actions.jobs.preflight import ANSWER_TIMEOUT_S, answer_key, preflight_requested
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.queries.jobs.logs import has_followers
-from scheduling.queries.queue.watched_waits import is_watched, work_out_watched
+from scheduling.queries.queue.publisher import is_watched, publish_waits
 from scheduling.snapshot.preflight import PASSED
 from tenants.models import Cluster
 
@@ -101,7 +101,7 @@ def follow_logs(cluster_id: int) -> None:
 @shared_task
 def look_ahead(cluster_id: int) -> None:
     for cluster in Cluster.objects.filter(pk=cluster_id):
-        work_out_watched(cluster, timezone.now())
+        publish_waits(cluster)
     cache.set(f"looked-ahead:{cluster_id}", True, BETWEEN_LOOKS_S)
 
 

@@ -27,9 +27,8 @@ from scheduling.api.jobs.serializers import (
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.queries.jobs.results import get_job_results
-from scheduling.queries.queue.fresh_waits import explain_new
-from scheduling.queries.queue.reasons import dry_run
-from scheduling.queries.queue.watched_waits import waits_to_show
+from scheduling.queries.queue.dry_run import dry_run
+from scheduling.queries.queue.publisher import explain_submitted, get_waits
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.sweeps import BulkSpec
 from tenants.actor import Scope
@@ -190,5 +189,5 @@ class Jobs(Endpoint):
         return Response(_written(job, _writers.detail, self._context([job])))
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
-        waits = explain_new(jobs) if are_new else waits_to_show(jobs, may_defer=False)
+        waits = explain_submitted(jobs) if are_new else get_waits(jobs)
         return {"actor": self.actor, "waits": waits, "endings": get_job_results(jobs)}

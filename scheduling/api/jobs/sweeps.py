@@ -14,7 +14,7 @@ from scheduling.api.jobs.serializers import ForecastSerializer
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.models import Sweep
 from scheduling.queries.jobs.sweeps import SweepProgress, list_sweep_progress
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from scheduling.specs.jobs import from_stored
 from scheduling.specs.sweeps import CapSpec, RerunSpec, SweepSpec
 from tenants.actor import Scope

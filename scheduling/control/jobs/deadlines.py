@@ -39,7 +39,7 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
     if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MOST_A_CYCLE]):
         return
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
-    waits = {} if trouble else explain_waiting(list(overdue), estimate=False)
+    waits = {} if trouble else explain_waiting(list(overdue), estimate_cpu_s=0)
     with lease.writing():
         for job in lock_jobs(due).values():
             if job.state not in states:

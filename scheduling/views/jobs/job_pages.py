@@ -28,8 +28,8 @@ from scheduling.queries.jobs.logs import follow_log
 from scheduling.queries.jobs.ports import get_port_access
 from scheduling.queries.jobs.roles import summarize_roles
 from scheduling.queries.jobs.work_at_risk import get_work_at_risk
+from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.reasons import Wait
-from scheduling.queries.queue.watched_waits import waits_to_show
 from scheduling.specs.jobs import JobSpec
 from scheduling.views.jobs.attempts import AttemptStory, attempt_stories, latest_interruption, totals_of
 from scheduling.views.jobs.confirmation import about_jobs
@@ -55,7 +55,7 @@ class JobRow:
 def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
     jobs = list(jobs)
     live = {attempt.job_id: attempt for attempt in Attempt.objects.live().filter(job__in=jobs).select_related("pool")}
-    waits = waits_to_show(jobs, may_defer=True)
+    waits = get_waits(jobs, allow_pending=True)
     return [JobRow(job, live.get(job.pk), waits.get(job.pk)) for job in jobs]
 
 
@@ -81,7 +81,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
     checkpoints = Checkpoint.objects.filter(attempt__job=job).select_related("attempt").reverse()
     context = {
         "job": job,
-        "wait": waits_to_show([job], may_defer=True).get(job.pk),
+        "wait": get_waits([job], allow_pending=True).get(job.pk),
         "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
         "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
         "connection": get_port_access(job),

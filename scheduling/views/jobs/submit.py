@@ -15,8 +15,8 @@ from scheduling.forms.job import JobForm, clone_of, initial_from
 from scheduling.forms.sweep import clone_of_sweep
 from scheduling.models import Job, JobTemplate, Sweep
 from scheduling.queries.jobs.starter_templates import get_starter_templates
-from scheduling.queries.queue.fresh_waits import explain_new
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
+from scheduling.queries.queue.publisher import explain_submitted
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.jobs.job_pages import may_submit
 from tenants.access import actor_of
@@ -41,7 +41,7 @@ def new_job(request: HttpRequest) -> HttpResponse:
             if values.get("concurrency_group"):
                 confirm(request, _replacement_question(draft_job(values, actor=actor), actor))
             job, _ = submit_job(values, actor=actor)
-            explain_new([job])  # which keeps its estimate, for the page that follows
+            explain_submitted([job])  # stores its start estimate for the page that follows
             return redirect("job", job.pk)
     return render_job_form(request, form)
 

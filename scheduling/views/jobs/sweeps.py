@@ -20,7 +20,7 @@ from scheduling.queries.jobs.sweeps import (
     list_varying_names,
     shorten_values,
 )
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.jobs.job_pages import job_rows, may_submit
 from scheduling.views.jobs.submit import form_for, render_job_form

@@ -16,8 +16,8 @@ from scheduling.actions.jobs.team_queue import (
 from scheduling.forms.tenants import ReorderForm
 from scheduling.models import Job
 from scheduling.queries.jobs.sweeps import HELD
+from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
-from scheduling.queries.queue.watched_waits import waits_to_show
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
@@ -55,7 +55,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
     theirs = [place for place in places if person in ("", place.job.submitted_by)]
     shown = [place for place in theirs if stage not in STAGES or place.stage == stage]
     page = Paginator(shown, PAGE_SIZE).get_page(request.GET.get("page"))
-    waits = waits_to_show((place.job for place in page), may_defer=True)
+    waits = get_waits((place.job for place in page), allow_pending=True)
     context = {
         "page": page,
         "rows": [(place, waits.get(place.job.pk), str(place.job.pk) in chosen) for place in page],

@@ -10,7 +10,8 @@ from scheduling.actions.jobs.submit import submit_job
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.control.preflight import rounds
 from scheduling.models import Job, Preflight
-from scheduling.queries.queue.reasons import dry_run, explain_waiting
+from scheduling.queries.queue.dry_run import dry_run
+from scheduling.queries.queue.reasons import explain_waiting
 from scheduling.snapshot.catalog import pod_maximums, served_kinds
 from tests.support.controlplane.fleet import ZONE_LABEL
 from tests.support.controlplane.portal import NAMESPACE

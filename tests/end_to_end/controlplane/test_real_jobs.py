@@ -8,7 +8,7 @@ import yaml
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.models import Job
 from scheduling.pods.requests import pod_requests
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid

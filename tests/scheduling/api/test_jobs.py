@@ -101,3 +101,11 @@ def test_another_teams_job_is_not_found(api, world):
     assert api("neighbour").get(f"jobs/{job.pk}/").problem == (404, "not_found", None)
     assert api("neighbour").post(f"jobs/{job.pk}/cancel/").problem == (404, "not_found", None)
     assert api("neighbour").post("jobs/", JOB | {"tenant": "vision"}).problem == (404, "not_found", "tenant")
+
+
+def test_a_submission_is_answered_with_the_same_document_as_a_read_of_the_job(api, world):
+    world.cycle()
+
+    answer = api("member").post("jobs/", JOB).json
+
+    assert api("member").get(f"jobs/{answer['id']}/").json == answer

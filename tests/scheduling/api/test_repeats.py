@@ -73,3 +73,13 @@ def test_a_body_and_its_key_are_no_repeat_on_another_route(world, path):
     api = Api(world.token("member"))
     assert api.call("POST", path, BODIES[path], KEY).status == 201
     assert {api.call("POST", other, BODIES[path], KEY).status for other in BODIES.keys() - {path}} == {400}
+
+
+def test_a_repeat_gets_its_job_even_if_that_could_no_longer_be_submitted(api, world):
+    world.cycle()
+    key = {"Idempotency-Key": "once"}
+    first = api("member").post("jobs/", JOB, headers=key).json
+    world.tenant("vision").quotas.update(guaranteed=1, limit=1)
+
+    assert api("member").post("jobs/", JOB).status == 422
+    assert api("member").post("jobs/", JOB, headers=key).json["id"] == first["id"]

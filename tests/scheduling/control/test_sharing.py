@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.actions.jobs.rules import NeverFits
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from tenants.errors import Invalid
 from tests.support.pages.reading import Visitor
 from tests.support.rig import SAVES, VOLUME

@@ -4,7 +4,7 @@ import pytest
 
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Attempt
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE

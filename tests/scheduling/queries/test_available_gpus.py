@@ -10,7 +10,7 @@ from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Node
 from scheduling.queries.queue.available_gpus import list_available_gpus
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE

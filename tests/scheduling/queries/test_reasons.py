@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from scheduling.models import Cordon, Node
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from tenants.actions.requests import approve_request, request_quota
 
 

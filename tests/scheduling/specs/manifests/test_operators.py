@@ -5,7 +5,7 @@ import pytest
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.pods.affinity import is_one_per_node
-from scheduling.queries.queue.reasons import dry_run
+from scheduling.queries.queue.dry_run import dry_run
 from scheduling.snapshot import catalog
 from scheduling.specs.jobs import JobSpec
 from tenants.errors import Conflict

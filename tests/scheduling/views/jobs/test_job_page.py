@@ -80,7 +80,7 @@ def test_a_page_goes_without_an_estimate_that_takes_too_long(world, visit, monke
     job = world.submit()
     assert explain_waiting([job])[job.pk].estimated_start
 
-    monkeypatch.setattr("scheduling.queries.queue.outlook.ESTIMATE_CPU_S", 0)
+    monkeypatch.setattr("scheduling.queries.queue.reasons.ESTIMATE_CPU_S", 0)
     wait = explain_waiting([job])[job.pk]
     assert (wait.estimated_start, wait.position) == (None, 1)
     assert wait.text in visit("member").open(f"/jobs/{job.pk}/").text
