@@ -133,7 +133,7 @@ def validated_as(spec: type[Strict], data: Any) -> Any:
 
 
 @cache
-def shared(spec: type[Strict]) -> Strict:
+def shared(spec: type[serializers.Serializer[Any]]) -> serializers.Serializer[Any]:
     """One for all threads, so nobody may change it."""
     return spec()
 

@@ -1,4 +1,3 @@
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,25 +63,6 @@ class JobFilters(Strict):
 
 class SubmissionOptions(Strict):
     dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and submit nothing.")
-
-
-class _Writers(threading.local):
-    """Building a serializer's fields takes longer than writing a job with them, so each thread keeps its own."""
-
-    def __init__(self) -> None:
-        self.context: dict[str, Any] = {}
-        self.detail, self.new = JobDetailSerializer(context=self.context), NewJobSerializer(context=self.context)
-
-
-_writers = _Writers()
-
-
-def _written(job: Job, writer: JobSerializer, context: dict[str, Any]) -> Any:
-    _writers.context.update(context)
-    try:
-        return writer.to_representation(job)
-    finally:
-        _writers.context.clear()
 
 
 class Jobs(Endpoint):
@@ -181,12 +161,12 @@ class Jobs(Endpoint):
         return super().filter_queryset(queryset)
 
     def _as_submitted(self, job: Job) -> Response:
-        return Response(_written(job, _writers.new, self._context([job], are_new=True)), 201)
+        return Response(NewJobSerializer(job, context=self._context([job], are_new=True)).data, 201)
 
     def _detail(self, job: Job) -> Response:
         attempts = Attempt.objects.select_related("pool", "resumed_from", "stopped_for__tenant")
         prefetch_related_objects([job], Prefetch("attempts", attempts.prefetch_related("checkpoints")))
-        return Response(_written(job, _writers.detail, self._context([job])))
+        return Response(JobDetailSerializer(job, context=self._context([job])).data)
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
         waits = explain_submitted(jobs) if are_new else get_waits(jobs)

@@ -1,6 +1,5 @@
 """How a job is written in an answer."""
 
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -21,7 +20,7 @@ from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.specs.jobs import JobSpec
 from tenants.formats.units import format_bytes, format_cpu
 from tenants.hardware.locality import MEANS
-from tenants.specs.base import Gpus
+from tenants.specs.base import Gpus, shared
 
 
 class OtherJobSerializer(serializers.Serializer[Any]):
@@ -195,6 +194,14 @@ class JobEventSerializer(serializers.ModelSerializer[JobEvent]):
         fields = read_only_fields = ["at", "actor", "action", "text"]
 
 
+@extend_schema_field(JobSpec)
+class JobSpecField(serializers.Field[Job, Any, dict[str, Any], Any]):
+    """Writes a job's spec with the shared `JobSpec`. Nested, that would build its many fields again for each answer."""
+
+    def to_representation(self, value: Job) -> dict[str, Any]:
+        return masked_job(shared(JobSpec).to_representation(value), mask_for(value, self.context["actor"]))
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     tenant = serializers.CharField(source="tenant.name")
     cluster = serializers.CharField(source="cluster.name")
@@ -202,7 +209,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     charged_gpus = Gpus(help_text="What those are expected to cost.")
     roles = serializers.SerializerMethodField(help_text="A job that names none has one, `worker`.")
     notes = serializers.SerializerMethodField(help_text="On its manifest, and only in the answer to its submission.")
-    spec = JobSpec(source="*", help_text="With its defaults filled in. Only its submitter sees its credentials.")
+    spec = JobSpecField(source="*", help_text="With its defaults filled in. Only its submitter sees its credentials.")
     addresses = serializers.SerializerMethodField(help_text="Of its ports, inside the cluster.")
     waiting = serializers.SerializerMethodField(help_text="Why it waits; null if it does not.")
     result = serializers.SerializerMethodField(help_text="Null until it ends. Only `failed` is its program's fault.")
@@ -236,10 +243,6 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "spec",
         ]
 
-    def to_representation(self, instance: Job) -> dict[str, Any]:
-        written = super().to_representation(instance)
-        return written | {"spec": masked_job(written["spec"], mask_for(instance, self.context["actor"]))}
-
     @extend_schema_field(serializers.ChoiceField(Result.values, allow_null=True))
     def get_result(self, job: Job) -> Any:
         return (ending := self.context["endings"].get(job.pk)) and ending.result
@@ -261,11 +264,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     @extend_schema_field(WaitSerializer(allow_null=True))
     def get_waiting(self, job: Job) -> Any:
         wait = self.context["waits"].get(job.pk)
-        return wait and self._wait_writer.to_representation(wait)
-
-    @cached_property
-    def _wait_writer(self) -> WaitSerializer:
-        return WaitSerializer()
+        return wait and shared(WaitSerializer).to_representation(wait)
 
 
 class JobsSerializer(serializers.Serializer[Any]):
@@ -320,14 +319,10 @@ class JobDetailSerializer(JobSerializer):
 class NewJobSerializer(JobSerializer):
     """Writes what `JobDetailSerializer` would, without asking the database for a past that the job cannot have."""
 
-    @cached_property
-    def _event_writer(self) -> JobEventSerializer:
-        return JobEventSerializer()
-
     def to_representation(self, instance: Job) -> dict[str, Any]:
         return super().to_representation(instance) | {
             "attempts": [],
-            "events": [self._event_writer.to_representation(build_submit_event(instance))],
+            "events": [shared(JobEventSerializer).to_representation(build_submit_event(instance))],
             "gpu_use": None,
             "idle_exemption": instance.idle_exemption,
             "failure": None,
