@@ -20,7 +20,7 @@ if not apps.ready:  # the specs import models
 
 from portal.cli.main import main
 from scheduling.specs.jobs import JobSpec
-from tenants.actions.platform import TenantEntry
+from tenants.actions.platform_file import TenantEntry
 from tenants.hardware.topology_presets import PRESETS
 from tenants.specs.base import Bytes, Cpu, Duration
 from tenants.specs.fleet import ClusterSpec, TierSpec

@@ -39,6 +39,6 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("docs/", login_not_required(docs), name="docs"),
     path("", include("tenants.api.urls")),
     path("", include("scheduling.api.urls")),
-    path("", include("portal.notifications.api_urls")),
+    path("", include("portal.notifications.web.api_urls")),
     re_path(r"", csrf_exempt(login_not_required(no_such_route)), name="no-such-route"),
 ]

@@ -7,7 +7,7 @@ from celery import Celery, signals
 from django.db import close_old_connections
 
 from portal import pulse
-from portal.storage.transaction_timeouts import limit_stalls
+from portal.storage.transaction_timeouts import enable_transaction_timeouts
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
@@ -17,7 +17,7 @@ app.autodiscover_tasks()
 app.set_default()  # `current_app` is per thread, and requests are served by several
 
 signals.heartbeat_sent.connect(pulse.touch)
-signals.worker_init.connect(limit_stalls)
+signals.worker_init.connect(enable_transaction_timeouts)
 
 
 @signals.worker_init.connect

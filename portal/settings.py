@@ -10,7 +10,7 @@ import django_stubs_ext
 from portal.config import environment as env
 from portal.config import servers, sso
 from portal.config.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
-from portal.notifications.mail_server import mail_server
+from portal.config.mail import mail_server
 
 django_stubs_ext.monkeypatch()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses

@@ -6,7 +6,7 @@ urlpatterns = [
     path("api/v1/", include("portal.api_urls", namespace="api")),  # first, since routes are tried in turn
     path("", include("scheduling.urls")),
     path("", include("tenants.urls")),
-    path("", include("portal.notifications.urls")),
+    path("", include("portal.notifications.web.urls")),
     path("", include(health.urlpatterns)),
 ]
 

@@ -2,8 +2,8 @@ import os
 
 from django.core.wsgi import get_wsgi_application
 
-from portal.storage.transaction_timeouts import limit_stalls
+from portal.storage.transaction_timeouts import enable_transaction_timeouts
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-limit_stalls()
+enable_transaction_timeouts()
 application = get_wsgi_application()

@@ -36,7 +36,7 @@ def actors_for(users: Collection[User], at: datetime) -> dict[int, Actor]:
     return {user.pk: _actor(user, held[user.pk], children, at) for user in users}
 
 
-def actor_from(known: dict[int, Actor], user: User, at: datetime) -> Actor:
+def get_cached_actor(known: dict[int, Actor], user: User, at: datetime) -> Actor:
     """Returns the person's rights from `known`, where it keeps them if they had not been read yet."""
     if user.pk not in known:
         known[user.pk] = actor_for_user(user, at)
@@ -59,15 +59,15 @@ def actor_for_token(secret: str) -> Actor | None:
     return replace(holder, expires_at=token.expires_at, warning=_warning(token, now))
 
 
-def role_of_token(token: Token, now: datetime, known: dict[int, Actor]) -> str:
+def effective_token_role(token: Token, now: datetime, known: dict[int, Actor]) -> str:
     """Returns the role in which a team's token acts: its own, or its sponsor's if lower. Empty if it is suspended."""
     assert token.tenant_id is not None
     if token.sponsor is None or token.sponsor.is_admin_at(now):
         return token.role
-    return Role.lowest([token.role, actor_from(known, token.sponsor, now).roles.get(token.tenant_id, "")])
+    return Role.lowest([token.role, get_cached_actor(known, token.sponsor, now).roles.get(token.tenant_id, "")])
 
 
-def why_rights_ended(person: User, now: datetime) -> str:
+def describe_lost_rights(person: User, now: datetime) -> str:
     """Returns the end of a sentence that begins with the person's name."""
     if not person.is_active:
         return "has been removed"
@@ -110,11 +110,11 @@ def _as_team(token: Token, now: datetime) -> Actor:
     children, known = _children(), {}
     if (sponsor := token.sponsor) and not sponsor.is_superuser:  # so that the tree is read once
         known[sponsor.pk] = _actor(sponsor, Membership.objects.filter(user=sponsor), children, now)
-    if not (role := role_of_token(token, now, known)):
+    if not (role := effective_token_role(token, now, known)):
         assert token.sponsor
         raise TokenSuspended(
             f"This token is suspended: its sponsor, {token.sponsor}, "
-            f"{why_rights_ended(token.sponsor, now)}. "
+            f"{describe_lost_rights(token.sponsor, now)}. "
             f"A lead of {token.tenant} can rotate it or take it over, on the team's People page."
         )
     roles = _inherited({token.tenant_id: Role(role)}, children)

@@ -44,7 +44,7 @@ class Scope(models.TextChoices):
     MANAGE = "manage"  # every other write
 
 
-class Ranked(Protocol):
+class HasPriority(Protocol):
     """A tier."""
 
     @property
@@ -61,7 +61,7 @@ class Actor:
     inherited: frozenset[int] = frozenset()  # the tenants in which its only role comes from a department above
     # The limits of the token that it came with.
     scopes: tuple[str, ...] = ()  # empty: all of them
-    highest_tier: Ranked | None = None
+    highest_tier: HasPriority | None = None
     expires_at: datetime | None = field(default=None, compare=False)
     warning: str = field(default="", compare=False)  # if it will stop working soon: when, and what to do
     # The person who answers for a team's token.
@@ -92,10 +92,10 @@ class Actor:
         if not self.has_scope(scope):
             raise Forbidden(f"This needs the {scope} scope; the token has {', '.join(self.scopes)}.", "missing_scope")
 
-    def may_use(self, tier: Ranked) -> bool:
+    def may_use(self, tier: HasPriority) -> bool:
         return self.highest_tier is None or tier.priority <= self.highest_tier.priority
 
-    def require_tier(self, tier: Ranked) -> None:
+    def require_tier(self, tier: HasPriority) -> None:
         if not self.may_use(tier):
             text = f"Tier {tier} is above this token's highest, {self.highest_tier}."
             raise Forbidden(text, "tier_too_high", field="tier")
@@ -109,7 +109,7 @@ SCHEDULER = Actor("scheduler", is_admin=True)
 COMMAND_LINE = Actor("command line", is_admin=True)
 
 
-class TenantOwned(DeferringQuerySet[Row]):
+class TenantOwnedQuerySet(DeferringQuerySet[Row]):
     """Rows that belong to a tenant. Every read made for a person or a token starts from `visible_to`."""
 
     tenant_path: ClassVar[str] = "tenant"

@@ -6,7 +6,7 @@ class TenantsConfig(AppConfig):
     name = "tenants"
 
     def ready(self) -> None:
-        from tenants.models.lookups import register_lookups
+        from tenants.db.lookups import register_lookups
         from tenants.models.tier import create_default_tiers
 
         register_lookups()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A field of a request, as a dotted path, and its line if it is inside a file that was sent as text."""
 
     field: str
@@ -25,22 +25,22 @@ class Refusal(Exception):
         self.problems: Mapping[str, str] = {field or "": detail}
         self.lines: Mapping[str, int] = {}  # of those fields that are inside a file
 
-    def moved(self, places: Mapping[str, Place]) -> Self:
+    def relocate(self, places: Mapping[str, Location]) -> Self:
         """Renames each field at fault to the place that it, or the nearest field around it, was read from."""
         return self._put({self._place(path, places): text for path, text in self.problems.items()})
 
-    def under(self, prefix: str) -> Self:
+    def nest_under(self, prefix: str) -> Self:
         """Renames each field at fault as it is named in a larger document, in which the input is at `prefix`."""
-        places = {path: Place(f"{prefix}.{path}".rstrip("."), self.lines.get(path)) for path in self.problems}
+        places = {path: Location(f"{prefix}.{path}".rstrip("."), self.lines.get(path)) for path in self.problems}
         return self._put({places[path]: text for path, text in self.problems.items()})
 
-    def _place(self, path: str, places: Mapping[str, Place]) -> Place:
+    def _place(self, path: str, places: Mapping[str, Location]) -> Location:
         around = path
         while around and around not in places:
             around = around.rpartition(".")[0]
-        return places.get(around) or Place(path, self.lines.get(path))
+        return places.get(around) or Location(path, self.lines.get(path))
 
-    def _put(self, problems: Mapping[Place, str]) -> Self:
+    def _put(self, problems: Mapping[Location, str]) -> Self:
         self.problems = {place.field: text for place, text in problems.items()}
         self.lines = {place.field: place.line for place in problems if place.line}
         self.field = next(iter(self.problems)) or None
@@ -56,7 +56,7 @@ class Invalid(Refusal):
         self.problems = problems
 
     @classmethod
-    def at(cls, problems: Mapping[Place, str]) -> Self:
+    def at(cls, problems: Mapping[Location, str]) -> Self:
         """Returns the refusal of these places, with their lines."""
         return cls({place.field: text for place, text in problems.items()})._put(problems)
 

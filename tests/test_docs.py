@@ -9,7 +9,7 @@ from rest_framework import serializers
 from docs.generate import render_field_table, render_pages
 from portal.cli.client.job_file import WrittenJob
 from scheduling.actions.jobs.drafts import draft_job
-from tenants.actions.platform import MOST_BYTES, apply_platform
+from tenants.actions.platform_file import MAX_BYTES, apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.formats.documents import read_document
 from tenants.models import Pool
@@ -103,7 +103,7 @@ def test_the_example_platform_files_and_jobs_are_accepted(db):
     jobs += list_yaml_examples("user-guide/checkpoints.md")[:1]
 
     for text in [platform, *changes, *list_yaml_examples("admin-guide/operations.md")]:
-        apply_platform(read_document(text.encode(), most_bytes=MOST_BYTES).data, actor=COMMAND_LINE)
+        apply_platform(read_document(text.encode(), max_bytes=MAX_BYTES).data, actor=COMMAND_LINE)
     assert Pool.objects.count() == 2
 
     for text in jobs:

@@ -109,7 +109,7 @@ def loaded_portal() -> Iterator[None]:
 
     from django.db import DatabaseError
 
-    from portal.storage.faults import is_disk_full
+    from portal.storage.errors import is_disk_full
 
     _load_django()
     try:

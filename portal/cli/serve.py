@@ -46,7 +46,7 @@ def _listen(port: int) -> socket.socket:
 
 
 def _create_first_admin() -> None:
-    from tenants.actions.people import issue_password
+    from tenants.actions.access.people import issue_password
     from tenants.actor import COMMAND_LINE
     from tenants.models import User
 
@@ -58,7 +58,8 @@ def _create_first_admin() -> None:
 
 def _prepare_demo() -> Mapping[str, Any]:
     """Returns the beat entries that keep its work arriving."""
-    from portal.demo import BEAT_SCHEDULE, prepare
+    from portal.demo.arrivals import BEAT_SCHEDULE
+    from portal.demo.build import prepare
 
     click.echo("Preparing the demo…")
     rows = [("Sign in as", "Password", "Role")]

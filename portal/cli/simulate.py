@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from scheduling.simulator.trace import Trace
 
 POLICY_NAMES = ("static", "newest", "fairway")
-MOST_REFUSALS_SHOWN = 5
+MAX_REFUSALS_SHOWN = 5
 
 
 @click.command()
@@ -85,7 +85,7 @@ def _summarise(trace: "Trace", policy: str, result: "Replay") -> None:
     stops = sum(attempt.notice_s is not None for attempt in result.attempts)
     ran = len(trace.jobs) - len(result.refused)
     click.echo(f"Simulated with {policy}: {ran:,} of {len(trace.jobs):,} jobs ran, with {stops:,} stops.")
-    for job, cause in list(result.refused.items())[:MOST_REFUSALS_SHOWN]:
+    for job, cause in list(result.refused.items())[:MAX_REFUSALS_SHOWN]:
         click.echo(f"  {job} could not run. {cause.text}", err=True)
-    if len(result.refused) > MOST_REFUSALS_SHOWN:
-        click.echo(f"  … and {len(result.refused) - MOST_REFUSALS_SHOWN:,} more.", err=True)
+    if len(result.refused) > MAX_REFUSALS_SHOWN:
+        click.echo(f"  … and {len(result.refused) - MAX_REFUSALS_SHOWN:,} more.", err=True)

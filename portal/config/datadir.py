@@ -45,16 +45,16 @@ def secret_key(folder: Path) -> str:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A private file to write, which becomes `path` if the block ends well. So `path` is never half written."""
     with tempfile.TemporaryDirectory(prefix=".fairway-", dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         draft.touch(mode=0o600)
         yield draft
-        put_in_place(draft, path)
+        replace_durably(draft, path)
 
 
-def put_in_place(draft: Path, path: Path) -> None:
+def replace_durably(draft: Path, path: Path) -> None:
     _sync(draft)
     draft.replace(path)
     _sync(path.parent)

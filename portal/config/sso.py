@@ -5,9 +5,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config.environment import count, names, text
-
-__all__ = ["count", "names", "providers", "text"]  # the readers were released under this module's name
+from portal.config.environment import text
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

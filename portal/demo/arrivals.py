@@ -9,8 +9,8 @@ from random import Random
 from celery import shared_task
 from django.utils import timezone
 
-from portal.demo.cast import CLUSTER, MOST_DEMAND, TEAMS
-from portal.demo.jobs import job_values, simulated_submitter
+from portal.demo.job_specs import job_values, simulated_submitter
+from portal.demo.scenario import CLUSTER, MAX_DEMAND, TEAMS
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.models import Job
 from scheduling.simulator.generate import DAY, Submission, activity, long_run, quick_job, sweep
@@ -19,7 +19,7 @@ from tenants.models import Tenant
 
 BEAT_S = 20
 QUICK_RUNTIME_S = (30, 150)  # short enough for a visitor to see one through
-MOST_WAITING = 5  # a team with this many jobs waiting submits no more
+MAX_WAITING = 5  # a team with this many jobs waiting submits no more
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]
     for job in Job.objects.in_play().filter(cluster__name=CLUSTER).select_related("tenant"):
         demand[job.pools[0], job.tenant.name] += job.total_gpus
         waiting[job.tenant.name] += job.state == Job.State.WAITING
-    able = [(pool, team) for pool, teams in TEAMS.items() for team in teams if waiting[team.name] < MOST_WAITING]
+    able = [(pool, team) for pool, teams in TEAMS.items() for team in teams if waiting[team.name] < MAX_WAITING]
     if not able:
         return
 
@@ -58,7 +58,7 @@ def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]
     if hungry := [(pool, team) for pool, team in able if demand[pool, team.name] < team.appetite_at(time_s)]:
         pool, team = chance.choice(hungry)
         run = long_run(team, time_s, chance)
-        if run.total_gpus + sum(gpus for key, gpus in demand.items() if key[0] == pool) <= MOST_DEMAND[pool]:
+        if run.total_gpus + sum(gpus for key, gpus in demand.items() if key[0] == pool) <= MAX_DEMAND[pool]:
             yield pool, run
 
     for pool, team in able:

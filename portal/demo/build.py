@@ -6,18 +6,14 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from portal.demo.cast import CLUSTER
-from portal.demo.dra import start_locality_jobs
-from portal.demo.gpu_use import store_gpu_use
-from portal.demo.history import LENGTH, simulate_history
-from portal.demo.organisation import audited_at, set_up_platform, set_up_requests
-from portal.demo.people import ask_for_a_team
-from portal.demo.researcher import start_researchers_work
-from portal.demo.roles import submit_role_jobs
-from portal.demo.rows import store_history
-from portal.demo.signins import SignIn, issue_sign_ins, kept_sign_ins
-from portal.demo.slices import submit_slice_jobs
-from portal.notifications.derive import derive
+from portal.demo.example_jobs import start_locality_jobs, start_researchers_work, submit_role_jobs, submit_slice_jobs
+from portal.demo.history.gpu_use import store_gpu_use
+from portal.demo.history.replay import LENGTH, simulate_history
+from portal.demo.history.rows import store_history
+from portal.demo.organisation import ask_for_a_team, audited_at, set_up_platform, set_up_requests
+from portal.demo.scenario import CLUSTER
+from portal.demo.sign_ins import SignIn, issue_sign_ins, read_sign_ins
+from portal.notifications.routing.collect import collect_notifications
 from scheduling.control.cycle import run_cycle
 from scheduling.models import ClusterStatus
 from tenants.access import actor_for_user
@@ -33,7 +29,7 @@ BUILT = "demo.create"  # the audit entry that marks a portal as the demo
 def prepare() -> list[SignIn]:
     """Later calls change nothing, except to issue new passwords if their file has been lost."""
     if AuditEntry.objects.filter(action=BUILT).exists():
-        return kept_sign_ins() or issue_sign_ins()
+        return read_sign_ins() or issue_sign_ins()
     if Cluster.objects.exists() or Tenant.objects.exists() or User.objects.exists():
         raise Conflict(
             "portal_not_empty",
@@ -58,5 +54,5 @@ def prepare() -> list[SignIn]:
     start_researchers_work()
     ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
     start_locality_jobs()
-    derive(first_look_back=timedelta(days=10))  # so that the inboxes are not empty
+    collect_notifications(first_look_back=timedelta(days=10))  # so that the inboxes are not empty
     return sign_ins

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from portal.demo.cast import A100, H100, PLATFORM
+from portal.demo.scenario import A100, H100, PLATFORM
 from tenants.access import actor_for_user
-from tenants.actions.platform import apply_platform
-from tenants.actions.requests import approve_request, refuse_request, request_quota
+from tenants.actions.platform_file import apply_platform
+from tenants.actions.quotas.requests import approve_request, refuse_request, request_quota
+from tenants.actions.team_requests import request_team
 from tenants.actor import Actor
 from tenants.models import AuditEntry, Grant, GuaranteeChange, PastQuota, QuotaRequest, RateChange, Tenant, User
 
@@ -73,3 +74,13 @@ def audited_at(when: datetime) -> Iterator[None]:
     last = AuditEntry.objects.values_list("pk", flat=True).first() or 0
     yield
     AuditEntry.objects.filter(pk__gt=last).update(at=when)
+
+
+def ask_for_a_team() -> None:
+    asker = User.objects.filter(memberships__role="member").latest("username")
+    values = {
+        "name": "evaluation",
+        "description": "Shared benchmarks for every team's models.",
+        "reason": "Three of us now run evaluations full time, and they are counted against our old teams' quota.",
+    }
+    request_team(values, actor=actor_for_user(asker))

@@ -23,7 +23,7 @@ from tenants.views.pages import is_htmx, referring_page
 DRAFT = "draft"  # the query parameter that names one, by the nonce of its form's key
 KEEP = "keep_draft"  # the button of an error page that leads back to the form
 KEPT_FOR = timedelta(days=1)
-MOST_DRAFTS = 10  # of each person
+MAX_DRAFTS = 10  # of each person
 ENDED = "Your session has ended, so nothing was done."
 OTHER_PERSON = "That form was opened under another account, so nothing was done."
 RESTORED = "This form has not been sent. It is as you typed it: check it, and send it again."
@@ -63,7 +63,7 @@ def _save(key: FormKey, values: list[tuple[str, str]], back: str) -> None:
     row = {"user_id": key.user_id, "values": sealed, "saved_at": timezone.now()}
     FormDraft.objects.update_or_create(digest=key.digest(), defaults=row)
     own = FormDraft.objects.filter(user=key.user_id)
-    own.filter(pk__in=list(own.order_by("-saved_at", "-pk").values_list("pk", flat=True)[MOST_DRAFTS:])).delete()
+    own.filter(pk__in=list(own.order_by("-saved_at", "-pk").values_list("pk", flat=True)[MAX_DRAFTS:])).delete()
 
 
 def restore_draft(request: HttpRequest, get_response: Callable[[HttpRequest], HttpResponse]) -> HttpResponse:

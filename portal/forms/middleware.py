@@ -3,7 +3,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse
 
 from portal.forms.drafts import DRAFT, KEEP, keep_draft, restore_draft
-from portal.forms.once import AlreadyActed, Submission
+from portal.forms.idempotency import AlreadyActed, Submission
 from tenants.forms.keys import KEY_FIELD, FormKey
 
 

@@ -1,7 +1,7 @@
 from celery import shared_task
 
 from portal.forms.drafts import prune_drafts
-from portal.forms.once import prune_receipts
+from portal.forms.idempotency import prune_receipts
 
 
 @shared_task

@@ -9,16 +9,23 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
 
+from portal.notifications.events import Kind
 from portal.notifications.models import AllowedHost, Delivery, Notification, Preferences, Webhook
-from portal.notifications.news import Kind
-from portal.notifications.specs import HostSpec, PreferencesSpec, WebhookChangeSpec, WebhookSpec, new_secret, origin_of
+from portal.notifications.specs import (
+    HostSpec,
+    PreferencesSpec,
+    WebhookChangeSpec,
+    WebhookSpec,
+    new_secret,
+    parse_origin,
+)
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, NotFound
 from tenants.models import Tenant, User
 from tenants.specs.base import validated
 
-MOST_WEBHOOKS = 10  # of one person or tenant
+MAX_WEBHOOKS = 10  # of one person or tenant
 BETWEEN_TESTS = timedelta(seconds=10)
 
 
@@ -28,7 +35,7 @@ def mark_read(ids: Collection[int] | None, *, actor: Actor) -> int:
     return (unread if ids is None else unread.filter(pk__in=ids)).update(read_at=timezone.now())
 
 
-def preferences_of(actor: Actor) -> dict[str, Any]:
+def get_preferences(actor: Actor) -> dict[str, Any]:
     chosen = Preferences.objects.filter(user=_person(actor)).first() or Preferences()
     return {"inbox": _other_than(chosen.not_in_inbox), "email": _other_than(chosen.not_by_email)}
 
@@ -37,11 +44,11 @@ def preferences_of(actor: Actor) -> dict[str, Any]:
 def set_preferences(values: Any, *, actor: Actor) -> None:
     """What is left out stays as it was."""
     person = User.objects.select_for_update(no_key=True).get(pk=_person(actor).pk)
-    old = preferences_of(actor)
+    old = get_preferences(actor)
     asked = old | validated(PreferencesSpec(data=values))
     turned_off = {"not_in_inbox": _other_than(asked["inbox"]), "not_by_email": _other_than(asked["email"])}
     Preferences.objects.update_or_create(user=person, defaults=turned_off)
-    if new := {name: value for name, value in preferences_of(actor).items() if value != old[name]}:
+    if new := {name: value for name, value in get_preferences(actor).items() if value != old[name]}:
         record("person.notifications", person, actor=actor, old={name: old[name] for name in new}, new=new)
 
 
@@ -50,14 +57,14 @@ def add_webhook(tenant: Tenant | None, values: Any, *, actor: Actor) -> Webhook:
     """With no tenant, it is the actor's own."""
     if tenant:
         actor.require(Role.LEAD, tenant.pk)
-        tenant.require_present()
+        tenant.require_not_removed()
     owner = {"tenant": tenant, "user": None if tenant else _person(actor)}
     asked = {"secret": new_secret(), "kinds": Kind.values} | validated(WebhookSpec(data=values))
-    if Webhook.objects.filter(**owner).count() >= MOST_WEBHOOKS:
-        raise Conflict("too_many_webhooks", f"A person or a team can have {MOST_WEBHOOKS} webhooks at most.")
+    if Webhook.objects.filter(**owner).count() >= MAX_WEBHOOKS:
+        raise Conflict("too_many_webhooks", f"A person or a team can have {MAX_WEBHOOKS} webhooks at most.")
     answerable = {"sponsor_id": actor.person_id, "token_id": actor.token_id} if tenant else {}
     webhook = Webhook.objects.create(
-        **owner, **answerable, **asked, origin=origin_of(asked["url"]), created_by=actor.name
+        **owner, **answerable, **asked, origin=parse_origin(asked["url"]), created_by=actor.name
     )
     record("webhook.create", webhook, actor=actor, tenant=tenant, new=_audited(webhook))
     return webhook

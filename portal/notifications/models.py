@@ -3,7 +3,7 @@ from typing import Self
 
 from django.db import models
 
-from portal.notifications.news import ADMIN, Kind
+from portal.notifications.events import ADMIN, Kind
 from tenants.actor import Actor, Role
 from tenants.models import Tenant, Token, User, clock
 

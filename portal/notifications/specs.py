@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from rest_framework import serializers
 
-from portal.notifications.channels.webhook import SECRET_PREFIX, key_of
+from portal.notifications.delivery.webhook import SECRET_PREFIX, key_of
+from portal.notifications.events import Kind
 from portal.notifications.models import AllowedHost
-from portal.notifications.news import Kind
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 USUAL_PORTS = {"https": 443, "http": 80}
 SHORTEST_KEY, LONGEST_KEY = 24, 64  # bytes
@@ -20,7 +20,7 @@ def new_secret() -> str:
     return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(SHORTEST_KEY)).decode()
 
 
-def origin_of(url: str) -> str:
+def parse_origin(url: str) -> str:
     """Its scheme, host and port, in one spelling. Whatever two parsers might read differently is refused."""
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -38,30 +38,30 @@ def kind_list(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.ChoiceField(Kind.values), max_length=50, required=False, **options)
 
 
-class PreferencesSpec(Strict):
+class PreferencesSpec(StrictSerializer):
     inbox = kind_list(help_text="The kinds that the portal shows.")
     email = kind_list(help_text="The kinds that are mailed.")
 
 
-class HostSpec(Strict):
+class HostSpec(StrictSerializer):
     host = serializers.CharField(
         max_length=280, help_text="Such as hooks.slack.com. Add any unusual port, and http:// if it has no TLS."
     )
 
     def validate_host(self, host: str) -> str:
         url = host if "://" in host else f"https://{host}"
-        origin, parts = origin_of(url), urlsplit(url)
+        origin, parts = parse_origin(url), urlsplit(url)
         if parts.path.strip("/") or parts.query or parts.fragment:
             raise serializers.ValidationError("Give only the host. The rest of a webhook's URL is often a secret.")
         return origin
 
 
-class WebhookChangeSpec(Strict):
+class WebhookChangeSpec(StrictSerializer):
     name = serializers.CharField(max_length=100, required=False)
     kinds = kind_list()
 
 
-class WebhookSpec(Strict):
+class WebhookSpec(StrictSerializer):
     name = serializers.CharField(max_length=100)
     url = serializers.CharField(max_length=1000, help_text="Only its host is ever shown again.")
     secret = serializers.CharField(
@@ -70,7 +70,7 @@ class WebhookSpec(Strict):
     kinds = kind_list(help_text="All, if absent.")
 
     def validate_url(self, url: str) -> str:
-        origin = origin_of(url)
+        origin = parse_origin(url)
         if not AllowedHost.objects.filter(origin=origin).exists():
             raise serializers.ValidationError(f"Webhooks may not be sent to {origin}. Ask an admin to allow it.")
         return url

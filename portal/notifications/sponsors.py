@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from portal.notifications.models import Webhook
-from tenants.access import actor_from, why_rights_ended
+from tenants.access import describe_lost_rights, get_cached_actor
 from tenants.actor import Actor, Role
 
 
@@ -16,6 +16,6 @@ def why_suspended(webhook: Webhook, now: datetime, known: dict[int, Actor] | Non
         return f"The token that added it, {token.name}, has expired or been revoked."
     if sponsor is None:
         return "" if token else f"Nobody answers for it since {webhook.created_by} added it."
-    if actor_from({} if known is None else known, sponsor, now).has_role(Role.LEAD, webhook.tenant_id):
+    if get_cached_actor({} if known is None else known, sponsor, now).has_role(Role.LEAD, webhook.tenant_id):
         return ""
-    return f"Its sponsor, {sponsor}, {why_rights_ended(sponsor, now)}."
+    return f"Its sponsor, {sponsor}, {describe_lost_rights(sponsor, now)}."

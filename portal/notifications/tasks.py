@@ -3,13 +3,17 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
 
 from celery import shared_task
 from django.core.cache import cache
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
-from portal.notifications.derive import derive
-from portal.notifications.pruning import prune
-from portal.notifications.sending import send_round
+from portal.notifications.delivery.outbox import send_round
+from portal.notifications.models import Delivery, Notification, Webhook
+from portal.notifications.routing.collect import collect_notifications
 
 LONGEST_TURN_S = 180  # how long a worker that dies can hold back the next
 SENDING_FOR_S = 20
@@ -20,7 +24,7 @@ PRUNE_EVERY_S = 3600
 def notify() -> None:
     with _turn("deriving") as is_mine:
         if is_mine:
-            derive()
+            collect_notifications()
             if cache.add("notifications-pruned", True, PRUNE_EVERY_S):
                 prune()
 
@@ -43,3 +47,19 @@ def _turn(name: str) -> Iterator[bool]:
     finally:
         if is_mine:
             cache.delete(key)
+
+
+INBOX_KEPT_FOR, DELIVERIES_KEPT_FOR = timedelta(days=90), timedelta(days=14)
+BATCH = 1000  # a transaction, so that none keeps SQLite's one writer for long
+
+
+def prune() -> None:
+    now = timezone.now()
+    _delete(Notification.objects.filter(at__lt=now - INBOX_KEPT_FOR))
+    _delete(Delivery.objects.filter(at__lt=now - DELIVERIES_KEPT_FOR))
+    _delete(Webhook.objects.filter(Q(user__is_active=False) | Q(tenant__removed_at__isnull=False)))
+
+
+def _delete(rows: QuerySet[Any]) -> None:
+    while ids := list(rows.values_list("pk", flat=True)[:BATCH]):
+        rows.filter(pk__in=ids).delete()

@@ -9,17 +9,17 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from portal.notifications.models import Preferences
-from tenants.formats.time_zones import local_minute, zone_named
+from tenants.formats.time_zones import format_local_minute, get_zone
 from tenants.views.time_zone import browser_zone
 
 STORED = re.compile(r"\b\d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d UTC\b")
 SESSION_KEY = "time_zone"
 
 
-def when(moment: datetime) -> str:
+def format_stored_time(moment: datetime) -> str:
     """Returns the time as a message stores it, such as `2 Mar 2026 09:30 UTC`."""
     with timezone.override(UTC):
-        return local_minute(moment)
+        return format_local_minute(moment)
 
 
 def in_zone(text: str, zone: tzinfo) -> str:
@@ -27,17 +27,17 @@ def in_zone(text: str, zone: tzinfo) -> str:
 
     def moved(found: re.Match[str]) -> str:
         with suppress(ValueError):  # somebody's own words, which only look like a date
-            return local_minute(datetime.strptime(found[0], "%d %b %Y %H:%M UTC").replace(tzinfo=UTC))
+            return format_local_minute(datetime.strptime(found[0], "%d %b %Y %H:%M UTC").replace(tzinfo=UTC))
         return found[0]
 
     with timezone.override(zone):
         return STORED.sub(moved, text)
 
 
-def zone_of(user_id: int | None) -> tzinfo:
+def get_user_zone(user_id: int | None) -> tzinfo:
     """Returns the zone in which this person last saw the portal. For nobody, as for a team's webhook, it is UTC."""
     name = Preferences.objects.filter(user=user_id).values_list("time_zone", flat=True).first() if user_id else None
-    return zone_named(name or "") or UTC
+    return get_zone(name or "") or UTC
 
 
 class RememberZoneMiddleware:

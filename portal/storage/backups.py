@@ -14,8 +14,8 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 
-from portal.config.datadir import DATABASE_FILE, KEY_FILE, drafted, put_in_place
-from portal.storage.restored import mark_restored
+from portal.config.datadir import DATABASE_FILE, KEY_FILE, atomic_write, replace_durably
+from portal.storage.after_restore import mark_restored
 from portal.storage.versions import require_known_version
 from tenants.actor import Actor
 from tenants.errors import Conflict, NotFound, Refusal
@@ -44,7 +44,7 @@ def write_backup(file: Path) -> None:
         with closing(sqlite3.connect(database, timeout=20)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
         _require_whole(copy, database)
-        with drafted(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with atomic_write(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.write(copy, DATABASE_FILE)
             archive.writestr(KEY_FILE, settings.SECRET_KEY)
 
@@ -67,9 +67,9 @@ def restore_backup(file: Path, *, actor: Actor) -> Restored:
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
             observed = mark_restored(actor=actor)
         if key:
-            with drafted(settings.DATA_DIR / KEY_FILE) as draft:
+            with atomic_write(settings.DATA_DIR / KEY_FILE) as draft:
                 draft.write_text(key)
-        put_in_place(copy, database)
+        replace_durably(copy, database)
     return Restored(key, observed)
 
 

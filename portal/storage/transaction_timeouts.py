@@ -10,7 +10,7 @@ from django.db.backends.signals import connection_created
 TIMEOUTS = ("idle_in_transaction_session_timeout", "tcp_user_timeout")
 
 
-def limit_stalls(**_: Any) -> None:
+def enable_transaction_timeouts(**_: Any) -> None:
     """For web processes and workers. A command may think for longer, and has someone watching it."""
     connection_created.connect(_set_timeouts)
 

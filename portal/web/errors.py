@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from portal.forms.drafts import typed_values
 from portal.forms.middleware import StaleCsrfToken, key_of
-from portal.storage.faults import is_database_away, is_disk_full
+from portal.storage.errors import is_database_unavailable, is_disk_full
 from tenants.api.errors import problem_response
 from tenants.forms.keys import TOKEN_FIELDS
 
@@ -72,7 +72,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
     if is_disk_full(sys.exception()):  # here, since middleware meets it as well as views
         detail = "The database's disk is full, or takes no writes, so this was not saved. Nothing earlier is lost."
         return error_response(request, 507, "disk_full", f"{detail} Try again when an admin has made room.")
-    if is_database_away(sys.exception()):
+    if is_database_unavailable(sys.exception()):
         detail = "The database is not answering. Running jobs are unaffected. Try again shortly."
         response = error_response(request, 503, "database_unavailable", detail)
         response["Retry-After"] = str(RETRY_AFTER_S)

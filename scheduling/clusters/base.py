@@ -10,7 +10,7 @@ from scheduling.clusters.autoscaler import Autoscaler
 from scheduling.clusters.partitioner import Partitioner
 from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Source, Tenancy, Workload
 from scheduling.pods import Manifest
-from tenants.hardware.locality import Promise
+from tenants.hardware.locality import LocalityGuarantee
 
 LOGGED_WORKERS, LOGGED_LINES, FOLLOWED_LINES = 4, 200, 2000  # in one reading
 
@@ -45,7 +45,7 @@ class ObservedNode:
     external_slices: Mapping[str, int] = field(default_factory=dict)
     split_cards: int = 0  # that those are cut from
     card_memory_bytes: int = 0  # 0: unknown
-    promises: Mapping[str, Promise] = field(default_factory=dict)  # of its inside, by the kind of locality
+    promises: Mapping[str, LocalityGuarantee] = field(default_factory=dict)  # of its inside, by the kind of locality
     labels: Mapping[str, str] = field(default_factory=dict)
     taint_specs: list[Mapping[str, str]] = field(default_factory=list)  # key, value and effect of each of `taints`
     # Amounts by resource name, of all that it offers besides GPUs, CPU, memory and pods.

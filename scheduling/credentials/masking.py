@@ -7,9 +7,9 @@ from typing import Any
 from scheduling.models import Job, JobTemplate, Sweep
 from tenants.actor import Actor
 from tenants.errors import Invalid, Refusal
-from tenants.formats.credentials import HIDDEN, Mask, NoMask, still_hidden
+from tenants.formats.credentials import HIDDEN, Mask, NoMask, find_masked_paths
 from tenants.formats.documents import read_documents, write_document
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 
 Submitted = Job | Sweep | JobTemplate
 # The fields of a job that take any text. Those of a written job have the same names.
@@ -57,12 +57,14 @@ def _free_text(written: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: written[name] for name in FREE_TEXT if name in written}
     if isinstance(text := found.get("manifest"), str):
         with suppress(Refusal):
-            found["manifest"] = [typed(each.data) for each in read_documents(text.encode(), most_bytes=MOST_BYTES)]
+            found["manifest"] = [
+                resolve_scalars(each.data) for each in read_documents(text.encode(), max_bytes=MOST_BYTES)
+            ]
     return found
 
 
 def refuse_hidden(values: Any) -> None:
     """Refuses what was copied from someone else's job with the mask still in it, and asks for each value."""
-    if paths := still_hidden(values):
+    if paths := find_masked_paths(values):
         text = f"Put your own value in place of {HIDDEN}. Only its submitter sees the original."
         raise Invalid({".".join(map(str, path)): text for path in paths})

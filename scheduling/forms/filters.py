@@ -4,8 +4,8 @@ from django.http import QueryDict
 
 from scheduling.models import Job, LogTail
 from tenants.actor import Actor
-from tenants.forms.controls import Text
-from tenants.forms.filters import FilterForm, one_row_of, search
+from tenants.forms.controls import LimitedTextField
+from tenants.forms.filters import FilterForm, row_choice_field, search_field
 from tenants.models import Tenant, Tier
 from tenants.models.actor_names import actor_names_like
 
@@ -24,7 +24,7 @@ class LogFilter(forms.Form):
         names = dict.fromkeys(name for name in (*others, *kept.distinct()) if name != first)
         workers = [("", first), *zip(names, names, strict=True)]
         # `follow` checks the worker, so that a link can name any.
-        self.fields["worker"] = Text(required=False, max_length=253, widget=forms.Select(choices=workers))
+        self.fields["worker"] = LimitedTextField(required=False, max_length=253, widget=forms.Select(choices=workers))
         self.fields["attempt"] = forms.TypedChoiceField(
             required=False,
             coerce=int,
@@ -36,7 +36,7 @@ class LogFilter(forms.Form):
 class JobFilter(FilterForm):
     lookups = {"state": "state", "tenant": "tenant", "tier": "tier"}
 
-    q = search("Name, number or person")
+    q = search_field("Name, number or person")
     state = forms.ChoiceField(
         required=False,
         choices=[("", "All"), ("unfinished", "Unfinished"), *Job.State.choices, ("interrupted", "Ever interrupted")],
@@ -45,8 +45,8 @@ class JobFilter(FilterForm):
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
         self.actor = actor
-        self.fields["tenant"] = one_row_of("Team", Tenant.objects.visible_to(actor).teams())
-        self.fields["tier"] = one_row_of("Tier", Tier.objects.all())
+        self.fields["tenant"] = row_choice_field("Team", Tenant.objects.visible_to(actor).teams())
+        self.fields["tier"] = row_choice_field("Tier", Tier.objects.all())
         self.fields["owner"] = forms.ChoiceField(required=False, choices=[("", "Anyone"), ("me", "Me")])
 
     def condition(self, name: str, value: str) -> Q:

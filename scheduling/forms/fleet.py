@@ -6,21 +6,23 @@ from django.http import QueryDict
 from scheduling.actions.jobs.idle import ExemptionSpec
 from scheduling.specs.maintenance import CordonSpec, MaintenanceSpec
 from tenants.forms.base import SpecForm
-from tenants.forms.filters import one_of, search
+from tenants.forms.filters import choice_field, search_field
 from tenants.models import Cluster, Tenant
 
 
 class MapFilter(forms.Form):
     """Only the controls: MapSpec checks what they send."""
 
-    q = search("Node")
+    q = search_field("Node")
     colour = forms.ChoiceField(label="Colour by", required=False, choices=[("", "Team"), ("use", "GPU use")])
 
     def __init__(self, data: QueryDict, cluster: Cluster, states: Mapping[str, str]) -> None:
         super().__init__(initial=data.dict())
         self.fields["state"] = forms.ChoiceField(label="Nodes", required=False, choices=[("", "All"), *states.items()])
-        self.fields["pool"] = one_of("Pool", cluster.pools.values_list("name", flat=True))
-        self.fields["tenant"] = one_of("Team", Tenant.objects.present().teams().values_list("name", flat=True))
+        self.fields["pool"] = choice_field("Pool", cluster.pools.values_list("name", flat=True))
+        self.fields["tenant"] = choice_field(
+            "Team", Tenant.objects.not_removed().teams().values_list("name", flat=True)
+        )
 
 
 class CordonForm(SpecForm):

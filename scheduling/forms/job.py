@@ -19,7 +19,7 @@ from tenants.formats.credentials import HIDDEN
 from tenants.formats.documents import write_document
 from tenants.formats.units import NUMBER
 from tenants.forms.base import SpecForm, fields_by_path
-from tenants.forms.controls import Menu, SpecField, choice_of, code_box, default_of
+from tenants.forms.controls import SpecField, TolerantSelect, code_box, default_of, name_select
 from tenants.hardware.locality import WITHIN
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.specs.base import Duration
@@ -208,7 +208,7 @@ class JobForm(SpecForm):
     }
 
     def __init__(self, data: QueryDict | None, actor: Actor, **initial: Any) -> None:
-        self.teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).present().teams())
+        self.teams = list(Tenant.objects.visible_to(actor, Role.MEMBER).not_removed().teams())
         self.clusters = list(Cluster.objects.all())
         super().__init__(data, **initial)
         for name in LEFT_EMPTY:
@@ -252,12 +252,12 @@ class JobForm(SpecForm):
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         match path:
             case "tenant":
-                return forms.CharField(required=False, widget=choice_of([team.name for team in self.teams]))
+                return forms.CharField(required=False, widget=name_select([team.name for team in self.teams]))
             case "tier":
                 tiers = [("", "The team's usual one"), *Tier.objects.values_list("name", "name")]
-                return forms.CharField(required=False, widget=Menu(choices=tiers))
+                return forms.CharField(required=False, widget=TolerantSelect(choices=tiers))
             case "mig":
-                return forms.CharField(required=False, widget=Menu(choices=self._mig_choices))  # type: ignore[arg-type]
+                return forms.CharField(required=False, widget=TolerantSelect(choices=self._mig_choices))  # type: ignore[arg-type]
             case "roles":
                 return RoleCards()
             case "manifest":
@@ -269,7 +269,9 @@ class JobForm(SpecForm):
                 return forms.CharField(required=False, widget=forms.Select(choices=choices))
             case "topology.level":
                 levels = {level: level for cluster in self.clusters for level in cluster.levels}
-                return forms.CharField(required=False, widget=Menu(choices=[("", "No preference"), *levels.items()]))
+                return forms.CharField(
+                    required=False, widget=TolerantSelect(choices=[("", "No preference"), *levels.items()])
+                )
         return super().control_for(path, field)
 
     def _mig_choices(self) -> list[tuple[str, str]]:

@@ -13,13 +13,13 @@ from scheduling.snapshot.flavors import USUAL_REPLICAS
 from scheduling.specs.layouts import DEFAULT_TIMEOUT_S, LayoutRequestSpec
 from tenants.errors import Invalid
 from tenants.formats.units import format_duration
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.base import PostedForm
-from tenants.forms.controls import Text
-from tenants.forms.edits import CHANGED, SEEN, differing, digests
+from tenants.forms.controls import LimitedTextField
+from tenants.forms.edits import CHANGED, SEEN, changed_since, encode_digests
 from tenants.forms.times import DurationControl
-from tenants.hardware.accelerators import MOST_REPLICAS, Card, card_of
-from tenants.hardware.mig_layouts import Layout, Mix, legal_mixes, mix_of
+from tenants.hardware.accelerators import MAX_REPLICAS, Card, get_card
+from tenants.hardware.mig_layouts import Layout, Mix, legal_mixes, normalise_mix
 
 MIG, TIME = "mig", "time"
 
@@ -32,7 +32,7 @@ class Draft:
     @classmethod
     def read(cls, node: Node, texts: list[str]) -> "Draft":
         """Each text is one card's profiles, with spaces between them."""
-        layout, card = Layout.of(text.split() for text in texts), card_of(node.model)
+        layout, card = Layout.of(text.split() for text in texts), get_card(node.model)
         if layout.cards != node.cards:
             raise Invalid({"card": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
         if problem := layout.why_illegal(card):
@@ -43,7 +43,7 @@ class Draft:
         """Each profile, and whether that card has room for one more of it."""
         if self.card:
             for profile in self.card.profiles:
-                yield profile.name, mix_of((*self.mixes[index], profile.name)) in legal_mixes(self.card)
+                yield profile.name, normalise_mix((*self.mixes[index], profile.name)) in legal_mixes(self.card)
 
     def edited(self, verb: str, index: int, profile: str) -> "Draft":
         """An edit that cannot be made changes nothing."""
@@ -56,7 +56,7 @@ class Draft:
             mix.remove(profile)
         elif verb == "clear":
             mix.clear()
-        return Draft(self.card, (*self.mixes[:index], mix_of(mix), *self.mixes[index + 1 :]))
+        return Draft(self.card, (*self.mixes[:index], normalise_mix(mix), *self.mixes[index + 1 :]))
 
 
 class LayoutForm(PostedForm):
@@ -65,7 +65,7 @@ class LayoutForm(PostedForm):
     replicas = forms.IntegerField(
         label="Time slices of each card",
         min_value=2,
-        max_value=MOST_REPLICAS,
+        max_value=MAX_REPLICAS,
         required=False,
         widget=forms.TextInput({"inputmode": "numeric"}),
     )
@@ -80,7 +80,7 @@ class LayoutForm(PostedForm):
         initial=format_duration(DEFAULT_TIMEOUT_S),
         help_text="For each node, from its label. Past it the change fails and stops.",
     )
-    reason = Text(max_length=200, required=False, help_text="For the audit log.")
+    reason = LimitedTextField(max_length=200, required=False, help_text="For the audit log.")
 
     def __init__(self, data: QueryDict | None, nodes: list[Node], start: Layout | None, **suggested: Any) -> None:
         replicas = start.replicas if start else None
@@ -98,7 +98,7 @@ class LayoutForm(PostedForm):
 
     def refuse_if_changed(self, nodes: Sequence[Node]) -> None:
         """Refuses, once, if any of these nodes has been given another layout since the form was opened."""
-        changed = set(differing(self.seen, _layouts(nodes)))
+        changed = set(changed_since(self.seen, _layouts(nodes)))
         self.seen = urlencode(dict(parse_qsl(f"{self.seen}&{layout_digests(nodes)}")))
         if changed:
             done = LayoutStep.objects.filter(
@@ -111,7 +111,9 @@ class LayoutForm(PostedForm):
                 for node in nodes
                 if node.name in changed
             ]
-            raise Invalid({"": f"{CHANGED} {some_of(newer)}. Start the change again to replace that with your layout."})
+            raise Invalid(
+                {"": f"{CHANGED} {join_truncated(newer)}. Start the change again to replace that with your layout."}
+            )
 
     def layout(self, draft: Draft) -> Layout:
         if self.cleaned_data["kind"] == MIG:
@@ -124,7 +126,7 @@ class LayoutForm(PostedForm):
 
 
 def layout_digests(nodes: Iterable[Node]) -> str:
-    return digests(_layouts(nodes))
+    return encode_digests(_layouts(nodes))
 
 
 def _layouts(nodes: Iterable[Node]) -> dict[str, object]:

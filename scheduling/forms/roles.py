@@ -7,14 +7,14 @@ from typing import Any
 from django import forms
 
 from scheduling.specs.workers import RoleSpec
-from tenants.forms.controls import Rows, Yaml
+from tenants.forms.controls import TableField, YamlField
 
 OWN_INPUTS = ("workers", "gpus", "cpu", "memory", "image", "command", "wait_for")
 OTHERS = "others"  # the box that takes the rest of a role's fields, as YAML
 EXAMPLE = "env: {NCCL_DEBUG: INFO}\nresources: {hugepages-2Mi: 5Gi}"
 
 
-class RoleCards(Rows):
+class RoleCards(TableField):
     template = "jobs/role_cards.html"
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class RoleCards(Rows):
         self.widget.columns = list(self.columns)
         self.placeholders = {"name": "trainer", "image": "The job's", "command": "The job's", OTHERS: EXAMPLE}
         self.choices = {"wait_for": {"": "Default", "true": "Wait for it", "false": "Stop it"}}
-        self._boxes: list[Yaml] = []  # one for each role, which knows its lines
+        self._boxes: list[YamlField] = []  # one for each role, which knows its lines
         self._names: list[str] = []
 
     def prepare_value(self, value: Any) -> Any:
@@ -35,7 +35,7 @@ class RoleCards(Rows):
     def clean(self, value: Any) -> list[dict[str, Any]]:
         self._boxes, self._names, roles = [], [row.get("name", "") for row in value], []
         for index, row in enumerate(value):
-            self._boxes.append(box := Yaml(required=False))
+            self._boxes.append(box := YamlField(required=False))
             own = {name: text.replace("\r\n", "\n") for name, text in row.items() if name != OTHERS}
             try:
                 others = box.clean(row.get(OTHERS, ""))
@@ -72,4 +72,4 @@ def _card(name: str, role: Mapping[str, Any]) -> dict[str, Any]:
     others = {key: value for key, value in role.items() if key not in own}
     if isinstance(own.get("command"), list):
         own["command"] = shlex.join(map(str, own["command"]))
-    return {"name": name, **own, OTHERS: Yaml().prepare_value(others)}
+    return {"name": name, **own, OTHERS: YamlField().prepare_value(others)}

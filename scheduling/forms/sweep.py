@@ -13,13 +13,13 @@ from scheduling.specs.sweeps import CapSpec, ExtensionSpec
 from tenants.actor import Actor
 from tenants.formats.shell_words import split_words
 from tenants.formats.units import format_duration
-from tenants.forms.controls import Pairs, code_box
+from tenants.forms.controls import PairsField, code_box
 from tenants.forms.edits import EditForm
 
 OWN_FIELDS = ("grid", "variants", "max_running")
 
 
-class Grid(Pairs):
+class Grid(PairsField):
     """One NAME=value, value a line. A value in double quotes may have commas."""
 
     def clean(self, value: Any) -> dict[str, Any]:

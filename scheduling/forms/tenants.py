@@ -6,8 +6,8 @@ from django.http import QueryDict
 
 from scheduling.actions.jobs.team_queue import LeaverSpec, ReorderSpec
 from scheduling.models import Job
-from tenants.actions.caps import PersonCapSpec
-from tenants.actions.renewals import RenewalSpec
+from tenants.actions.quotas.caps import PersonCapSpec
+from tenants.actions.quotas.renewals import RenewalSpec
 from tenants.forms.base import SpecForm
 from tenants.forms.edits import EditForm
 from tenants.forms.tenant import TenantForm

@@ -6,8 +6,8 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from scheduling.models.job import Job
 from scheduling.pods.ranks import devices_by_node
-from tenants.actor import TenantOwned
-from tenants.hardware.accelerators import WHOLE, counted, tidy
+from tenants.actor import TenantOwnedQuerySet
+from tenants.hardware.accelerators import WHOLE, format_device_count, round_gpus
 from tenants.models import Pool, Tenant
 
 CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())
@@ -18,7 +18,7 @@ SHORTEST_WARNING_S, LONGEST_WARNING_S = 15 * 60, 3600  # before a time limit
 SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
 
-class AttemptQuerySet(TenantOwned["Attempt"]):
+class AttemptQuerySet(TenantOwnedQuerySet["Attempt"]):
     def live(self) -> "AttemptQuerySet":
         return self.filter(ended_at=None)
 
@@ -144,11 +144,11 @@ class Attempt(models.Model):
 
     @property
     def charged_gpus(self) -> float:
-        return tidy(self.gpus * self.device_units / WHOLE)
+        return round_gpus(self.gpus * self.device_units / WHOLE)
 
     @property
     def size(self) -> str:
-        return counted(self.gpus, self.device)
+        return format_device_count(self.gpus, self.device)
 
     @property
     def is_launched(self) -> bool:
@@ -205,7 +205,7 @@ class Attempt(models.Model):
         return ((self.ended_at or now) - self.started_at).total_seconds()
 
 
-class CheckpointQuerySet(TenantOwned["Checkpoint"]):
+class CheckpointQuerySet(TenantOwnedQuerySet["Checkpoint"]):
     tenant_path = "attempt__tenant"
 
     def latest_complete(self) -> "Checkpoint | None":
@@ -231,7 +231,7 @@ class Checkpoint(models.Model):
         return self.path
 
 
-class LogTailQuerySet(TenantOwned["LogTail"]):
+class LogTailQuerySet(TenantOwnedQuerySet["LogTail"]):
     tenant_path = "attempt__tenant"
 
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from django.db import models
 
 from scheduling.models.job import Job
-from tenants.actor import TenantOwned
-from tenants.hardware.accelerators import card_of
+from tenants.actor import TenantOwnedQuerySet
+from tenants.hardware.accelerators import get_card
 from tenants.hardware.mig_layouts import Layout, inferred_layout
 from tenants.models import Cluster, Pool, Tenant
 
@@ -157,7 +157,7 @@ class Node(models.Model):
         given = Layout.from_json(self.given_layout) if self.given_layout else None
         if given and (given.cards, given.gpus, given.slices) == (self.cards, self.gpus, self.slices):
             return given
-        return inferred_layout(card_of(self.model), self.gpus, self.split_cards, self.slices)
+        return inferred_layout(get_card(self.model), self.gpus, self.split_cards, self.slices)
 
     @property
     def is_schedulable(self) -> bool:
@@ -204,7 +204,7 @@ class Maintenance(models.Model):
         return not self.nodes or not {node.name, pool, *node.domains}.isdisjoint(self.nodes)
 
 
-class AppliedQuotaQuerySet(TenantOwned["AppliedQuota"]):
+class AppliedQuotaQuerySet(TenantOwnedQuerySet["AppliedQuota"]):
     pass
 
 

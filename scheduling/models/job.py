@@ -10,10 +10,10 @@ from django.db.models.lookups import Exact
 from scheduling.models.sweep import Sweep
 from scheduling.pods.ranks import worker_names
 from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, build_roles
-from tenants.actor import TenantOwned
-from tenants.errors import Place
-from tenants.hardware.accelerators import SHARED, WHOLE, counted, tidy
-from tenants.hardware.locality import asked_in, described
+from tenants.actor import TenantOwnedQuerySet
+from tenants.errors import Location
+from tenants.hardware.accelerators import SHARED, WHOLE, format_device_count, round_gpus
+from tenants.hardware.locality import describe_constraint, requested_constraints
 from tenants.models import Cluster, Pool, Tenant, Tier, Token, User, clock
 
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
@@ -42,7 +42,7 @@ class LabelValue(models.Func):
         return self.as_sql(compiler, connection, template=template, arg_joiner=") WHERE key = ", **context)
 
 
-class JobQuerySet(TenantOwned["Job"]):
+class JobQuerySet(TenantOwnedQuerySet["Job"]):
     def unfinished(self) -> "JobQuerySet":
         return self.filter(state__in=Job.UNFINISHED)
 
@@ -181,9 +181,9 @@ class Job(models.Model):
     restore_s = models.FloatField(null=True)
 
     # Only of a draft that was read from a manifest, and never stored.
-    places: Mapping[str, Place] = MappingProxyType({})  # where in the manifest each of its fields came from
+    places: Mapping[str, Location] = MappingProxyType({})  # where in the manifest each of its fields came from
     notes: Sequence[Mapping[str, Any]] = ()  # the field, line and detail of each thing that Fairway took over
-    locate: Callable[[tuple[str | int, ...]], Place] | None = None  # where a field of `manifest` was written
+    locate: Callable[[tuple[str | int, ...]], Location] | None = None  # where a field of `manifest` was written
 
     objects = JobManager.from_queryset(JobQuerySet)()
 
@@ -272,7 +272,7 @@ class Job(models.Model):
 
     @property
     def charged_gpus(self) -> float:
-        return tidy(self.total_gpus * self.device_units / WHOLE)
+        return round_gpus(self.total_gpus * self.device_units / WHOLE)
 
     @property
     def device(self) -> str:
@@ -283,11 +283,11 @@ class Job(models.Model):
     def size(self) -> str:
         if self.gpu_memory_bytes:  # which slice, only its attempt knows
             return f"{self.total_gpus} slice{'s' * (self.total_gpus != 1)}"
-        return counted(self.total_gpus, self.device)
+        return format_device_count(self.total_gpus, self.device)
 
     @property
     def locality_asked(self) -> list[str]:
-        return [described(name) for name in asked_in(self.locality)]
+        return [describe_constraint(name) for name in requested_constraints(self.locality)]
 
     @property
     def is_adopted(self) -> bool:
@@ -331,7 +331,7 @@ class Hold(models.Model):
         return f"hold for job {self.job_id}"
 
 
-class JobEventQuerySet(TenantOwned["JobEvent"]):
+class JobEventQuerySet(TenantOwnedQuerySet["JobEvent"]):
     tenant_path = "job__tenant"
 
 

@@ -2,11 +2,11 @@ from typing import Self
 
 from django.db import models
 
-from tenants.actor import Actor, Role, TenantOwned
+from tenants.actor import Actor, Role, TenantOwnedQuerySet
 from tenants.models import Tenant, Token, User, clock
 
 
-class JobTemplateQuerySet(TenantOwned["JobTemplate"]):
+class JobTemplateQuerySet(TenantOwnedQuerySet["JobTemplate"]):
     def visible_to(self, actor: Actor, role: Role = Role.VIEWER) -> Self:
         """One that is not shared is its owner's alone, even to an admin."""
         return super().visible_to(actor, role).filter(models.Q(shared=True) | models.Q(owner=actor.user_id))

@@ -1,11 +1,11 @@
 from django.db import models
 
 from scheduling.models.job import Job
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.models import Pool
 
 
-class ScaleUpQuerySet(TenantOwned["ScaleUp"]):
+class ScaleUpQuerySet(TenantOwnedQuerySet["ScaleUp"]):
     tenant_path = "job__tenant"
 
     def open(self) -> "ScaleUpQuerySet":

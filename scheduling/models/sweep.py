@@ -1,10 +1,10 @@
 from django.db import models
 
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.models import Tenant, Token, User, clock
 
 
-class SweepQuerySet(TenantOwned["Sweep"]):
+class SweepQuerySet(TenantOwnedQuerySet["Sweep"]):
     pass
 
 

@@ -7,7 +7,7 @@ from django.db import models
 
 from scheduling.models.attempt import Attempt
 from scheduling.models.cluster import Node
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.hardware.xids import FATAL_XIDS
 from tenants.models import Cluster, Pool, Tenant
 
@@ -32,7 +32,7 @@ class TelemetryStatus(models.Model):
         return not self.error and self.sampled_at is not None and now - self.sampled_at <= FRESH_FOR
 
 
-class GpuUseQuerySet(TenantOwned["GpuUse"]):
+class GpuUseQuerySet(TenantOwnedQuerySet["GpuUse"]):
     tenant_path = "attempt__tenant"
 
     def idle(self, now: datetime) -> "GpuUseQuerySet":
@@ -94,7 +94,7 @@ def _warning_s(timeout_s: int) -> float:
     return min(LONGEST_WARNING_S, timeout_s / 2)
 
 
-class HourlyUseQuerySet(TenantOwned["HourlyUse"]):
+class HourlyUseQuerySet(TenantOwnedQuerySet["HourlyUse"]):
     pass
 
 
@@ -144,7 +144,7 @@ class GpuFault(models.Model):
         return FATAL_XIDS.get(self.xid, "a fatal error")
 
 
-class TallyQuerySet(TenantOwned["Tally"]):
+class TallyQuerySet(TenantOwnedQuerySet["Tally"]):
     pass
 
 

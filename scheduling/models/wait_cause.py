@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from django.db import models
 
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.models import Cluster, Tenant
 
 # Jobs that agree in these columns wait for the same cause.
@@ -27,7 +27,7 @@ def shape_key(columns: Iterable[object]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 
-class CauseSpanQuerySet(TenantOwned["CauseSpan"]):
+class CauseSpanQuerySet(TenantOwnedQuerySet["CauseSpan"]):
     pass
 
 

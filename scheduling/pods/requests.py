@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from scheduling.pods import Manifest
-from tenants.formats.units import LARGEST_QUANTITY, parse_quantity
+from tenants.formats.units import MAX_QUANTITY, parse_quantity
 from tenants.hardware.accelerators import is_accelerator
 
 Amounts = Counter[str]  # by resource name: CPU in thousandths of a core, the others in their own unit
@@ -42,7 +42,7 @@ def pod_requests(spec: Manifest, defaults: Mapping[str, int] | None = None) -> A
             start_up |= sidecars + _requests(container, defaults)
     steady = sum((_requests(container, defaults) for container in spec["containers"]), sidecars)
     total = (start_up | steady | named_requests(spec)) + parse_amounts(spec.get("overhead") or {}) + Counter(pods=1)
-    return total & Counter(dict.fromkeys(total, LARGEST_QUANTITY))
+    return total & Counter(dict.fromkeys(total, MAX_QUANTITY))
 
 
 def sum_other_requests(main: Manifest, spec: Manifest, defaults: Mapping[str, int]) -> Amounts:

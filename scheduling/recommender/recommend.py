@@ -12,7 +12,7 @@ from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Use, Wishes, me
 from scheduling.recommender.repartition import RolesByFlavor, repartitioned
 from scheduling.recommender.worth import Appraiser, Mix, offer
 from scheduling.snapshot.flavor_pools import split_flavor
-from tenants.hardware.accelerators import Card, card_of, replicas_of
+from tenants.hardware.accelerators import Card, get_card, time_slice_replicas
 
 MOST_NODES = 4  # recommended at once
 # In a larger pool a node is cut all through or not at all. Else each rise in demand spoils one more for wide workers.
@@ -54,7 +54,7 @@ def recommend(
     snapshot: Snapshot, pool: str, situation: Situation, now: float, *, only_idle: bool = False
 ) -> list[Recommendation]:
     """The best first. A busy node is named only if the engine would then start a job that it otherwise could not."""
-    card = card_of(snapshot.pool_states[pool].pool.model)
+    card = get_card(snapshot.pool_states[pool].pool.model)
     chosen = list(_choose(snapshot, pool, card, situation, now, only_idle)) if card else []
     if chosen and snapshot.waiting:
         chosen = list(_with_starts(snapshot, pool, situation, chosen, now))
@@ -111,7 +111,7 @@ def _sites(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator
             (h.size - h.gpus) * flavor.pool.cost**0.5 for flavor in flavors if (h := flavor.hosts.get(whole.name))
         )
         site = _Site(whole.name, whole.size + whole.node.split, supply, frozenset(jobs.get(whole.name, ())), 0)
-        is_pinned = any(host.node.external.gpus for host in hosts) or any(map(replicas_of, supply))
+        is_pinned = any(host.node.external.gpus for host in hosts) or any(map(time_slice_replicas, supply))
         is_pinned |= any(not run.job.tier.preemptible for host in hosts for run in host.runs.values())
         yield (
             replace(site, drain_cost=DRAIN_COST * busy),

@@ -13,11 +13,11 @@ from scheduling.reports.labels import ANY_STOP, SIZES, STOPS
 from scheduling.reports.period import Period, Step
 from tenants.actor import Actor
 from tenants.errors import Invalid
-from tenants.formats.time_zones import zone_named
+from tenants.formats.time_zones import get_zone
 from tenants.formats.units import parse_duration
 from tenants.models import Pool, Tenant, Tier
 from tenants.queries.tree_history import ALWAYS, Span, TreeHistory, overlaps
-from tenants.specs.base import ByName, Duration, Strict, validated
+from tenants.specs.base import ByName, Duration, StrictSerializer, validated
 from tenants.specs.times import Time
 
 DEFAULT_PERIOD = "14d"
@@ -29,7 +29,7 @@ CAUSES = {**{cause.value: cause.capitalize() for cause in Cause}, UNRECORDED: "N
 LABEL_FILTERS = ("person", "tier", "size", "stop")
 
 
-class ScopeSpec(Strict):
+class ScopeSpec(StrictSerializer):
     period = Duration(
         required=False, help_text=f"How far back from the end, such as 24h or 30d; {DEFAULT_PERIOD} if absent."
     )
@@ -86,7 +86,7 @@ class Scope:
 def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime, spec: type[ScopeSpec] = ScopeSpec) -> Scope:
     """An empty parameter counts as absent, which is how a form sends "all"."""
     given = {name: value for name, value in parameters.items() if value != ""}
-    zone = zone_named(given["time_zone"]) if "time_zone" in given else timezone.get_current_timezone()
+    zone = get_zone(given["time_zone"]) if "time_zone" in given else timezone.get_current_timezone()
     if zone is None:
         raise Invalid({"time_zone": "There is no such zone. Give an IANA name, such as Europe/Berlin."})
     with timezone.override(zone):

@@ -27,14 +27,14 @@ def with_flavors(job: types.Job, flavors: Iterable[str]) -> types.Job:
 
 
 def build_flavor(pool: types.Pool, device: str) -> types.Pool:
-    cost = accelerators.units_of(pool.model, device) / WHOLE
+    cost = accelerators.device_units(pool.model, device) / WHOLE
     return replace(
         pool,
         name=flavor_name(pool.name, device),
         part_of=pool.name,
         cost=cost,
-        noun=accelerators.noun_for(device),
-        one_tenant_a_node=pool.one_tenant_a_node and accelerators.replicas_of(device) is not None,
+        noun=accelerators.device_noun(device),
+        one_tenant_a_node=pool.one_tenant_a_node and accelerators.time_slice_replicas(device) is not None,
     )
 
 

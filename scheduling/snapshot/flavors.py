@@ -44,7 +44,7 @@ def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
     """Opens the job's flavors in a snapshot of whole cards, as they would be if every card were cut for it."""
     for pool in job.pools if job.wants_slices else ():
         fleet = snapshot.pool_states[pool]
-        holding = list_fitting_profiles(job, card := accelerators.card_of(fleet.pool.model))
+        holding = list_fitting_profiles(job, card := accelerators.get_card(fleet.pool.model))
         profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
         if not (profile or job.shared):
             continue
@@ -78,8 +78,8 @@ def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
     if job.mig:
         return [job.mig]
     if job.shared:
-        replicas = sorted(filter(None, map(accelerators.replicas_of, offered)))
+        replicas = sorted(filter(None, map(accelerators.time_slice_replicas, offered)))
         return [accelerators.time_slice(count) for count in replicas or [USUAL_REPLICAS]]
     # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
-    holding = (profile.name for profile in list_fitting_profiles(job, accelerators.card_of(pool.model)))
+    holding = (profile.name for profile in list_fitting_profiles(job, accelerators.get_card(pool.model)))
     return [next((name for name in holding if name in offered), "")]

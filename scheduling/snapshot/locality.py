@@ -8,7 +8,7 @@ from scheduling.engine import types
 from scheduling.engine.state.hosts import AT_ONCE
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, Job
-from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, BY_SINGLE_NUMA, Promise, asked_in
+from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, BY_SINGLE_NUMA, LocalityGuarantee, requested_constraints
 
 
 class Guarantee(TypedDict):
@@ -16,7 +16,7 @@ class Guarantee(TypedDict):
     by: list[str]  # the means, on its nodes; empty: it was only preferred, and could not be promised
 
 
-def to_engine_zones(promises: Mapping[str, Promise]) -> tuple[types.Zones, ...]:
+def to_engine_zones(promises: Mapping[str, LocalityGuarantee]) -> tuple[types.Zones, ...]:
     return tuple(
         types.Zones(name, tuple(promise["sizes"]), tuple(promise["free"]), _enforced_up_to(promise))
         for name, promise in sorted(promises.items())
@@ -24,13 +24,15 @@ def to_engine_zones(promises: Mapping[str, Promise]) -> tuple[types.Zones, ...]:
     )
 
 
-def _enforced_up_to(promise: Promise) -> int:
+def _enforced_up_to(promise: LocalityGuarantee) -> int:
     """A kubelet's policy holds for every pod. `restricted` lets one that no zone could hold have several."""
     return {BY_SINGLE_NUMA: sum(promise["sizes"]), BY_RESTRICTED: max(promise["sizes"])}.get(promise["by"], 0)
 
 
 def get_locality_traits(job: Job, *, required: bool) -> frozenset[str]:
-    return frozenset(asked_in(job.locality) if job.locality and job.locality["required"] == required else ())
+    return frozenset(
+        requested_constraints(job.locality) if job.locality and job.locality["required"] == required else ()
+    )
 
 
 def get_locality_guarantees(
@@ -44,7 +46,7 @@ def get_locality_guarantees(
     with snapshot.trial():
         if hold := snapshot.holds.get(planned.id):
             snapshot.remove_hold(hold)
-        for name in asked_in(job.locality):
+        for name in requested_constraints(job.locality):
             strict = replace(planned, needs=frozenset([name]))
             is_kept = name in planned.needs or snapshot.pool_states[pool].fits(strict, tuple(nodes), AT_ONCE)
             means = {there[name]["by"] for there in promises if is_kept and name in there}

@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from scheduling.models import Node
-from tenants.hardware.accelerators import card_of
+from tenants.hardware.accelerators import get_card
 from tenants.models import Grant, Pool, Quota, Tenant
 
 
@@ -24,7 +24,7 @@ def list_mig_profiles(teams: Sequence[Tenant]) -> dict[str, list[str]]:
             if cluster_id == pool.cluster_id and pool.holds(model, labels)
             for device in slices
         }
-        for profile in card.profiles if (card := card_of(pool.model)) else ():
+        for profile in card.profiles if (card := get_card(pool.model)) else ():
             if any(team.may_have(profile.name) for team in teams):
                 profiles.setdefault(profile.name, []).extend([pool.name] * (profile.name in offered))
     return profiles

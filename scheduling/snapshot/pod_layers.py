@@ -9,7 +9,7 @@ from scheduling.models import Attempt
 from scheduling.pods.merge import merged
 from scheduling.pods.ranks import awaited_roles
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
-from tenants.hardware.accelerators import WHOLE, resource_of, units_of
+from tenants.hardware.accelerators import WHOLE, device_units, resource_for_device
 from tenants.models import Pool, Tenant
 
 BASELINE = {"cpu": 1000, "memory": 2 * 2**30}  # a team's default until an admin changes it
@@ -17,9 +17,9 @@ BASELINE = {"cpu": 1000, "memory": 2 * 2**30}  # a team's default until an admin
 
 def pool_layer(pool: Pool, device: str = "") -> PoolLayer:
     """Returns what the pool adds to a worker that has whole GPUs or, with a `device`, slices of that kind."""
-    resource = resource_of(device) if device else pool.resource
+    resource = resource_for_device(device) if device else pool.resource
     grant = {"metadata": {"labels": {GRANT: pool.name}}} if find_grants(pool.pod) else {}
-    return PoolLayer(resource, units_of(pool.model, device) / WHOLE, pool.per_gpu, merged(pool.pod, grant))
+    return PoolLayer(resource, device_units(pool.model, device) / WHOLE, pool.per_gpu, merged(pool.pod, grant))
 
 
 def container_defaults(team: Tenant) -> dict[str, int]:

@@ -12,21 +12,21 @@ from scheduling.pods.roles import ROLE_FIELDS
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.fields import PoolNames, Verbatim
 from scheduling.specs.workers import Roles, WorkerSpec, roles_by_name, roles_in_order
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 from tenants.hardware.locality import PCIE_GENERATIONS, WITHIN
 from tenants.models import Tier
-from tenants.specs.base import ByName, Bytes, Duration, Strict
+from tenants.specs.base import ByName, Bytes, Duration, StrictSerializer
 
 NEEDS_GPUS = "This field is required, or one of mig, gpu_memory and shared. It may be 0."
 MOST_INHERITED_BYTES = 2**20
 
 
-class TopologySpec(Strict):
+class TopologySpec(StrictSerializer):
     level = serializers.CharField(max_length=40, help_text="One of the cluster's levels, such as rack.")
     required = serializers.BooleanField(default=False)  # type: ignore[assignment]  # moved aside by the metaclass
 
 
-class LocalitySpec(Strict):
+class LocalitySpec(StrictSerializer):
     within = serializers.ChoiceField(
         list(WITHIN), default=None, allow_null=True, help_text="What all the GPUs of a worker share."
     )
@@ -45,7 +45,7 @@ class LocalitySpec(Strict):
         return attrs
 
 
-class _LeadingFields(Strict):
+class _LeadingFields(StrictSerializer):
     """The fields with which a job is written first."""
 
     name = serializers.CharField(max_length=100)
@@ -214,7 +214,7 @@ def to_stored(job: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_typed_pod(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: typed(value) if name == "pod" else value for name, value in fields.items()}
+    return {name: resolve_scalars(value) if name == "pod" else value for name, value in fields.items()}
 
 
 def from_stored(job: Mapping[str, Any]) -> dict[str, Any]:

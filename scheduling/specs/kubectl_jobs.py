@@ -16,7 +16,7 @@ from scheduling.pods.requests import accelerators, main_container, named_request
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.layers import check_checkpoint_folder
 from tenants.errors import Invalid
-from tenants.hardware.accelerators import SHARED, device_of, is_slice
+from tenants.hardware.accelerators import SHARED, device_for_resource, is_slice
 from tenants.models import Pool, Tier
 from tenants.specs.base import validated
 
@@ -42,7 +42,7 @@ def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -
     job.exclusive = sum(bool(pod_terms(r["template"]["spec"], "podAntiAffinity")) for r in job.roles if r["gpus"]) > 1
     _check_affinity(specs)
     resource = _resource(specs, declared)
-    vars(job).update(slice_fields(device_of(resource) or ""))
+    vars(job).update(slice_fields(device_for_resource(resource) or ""))
     _read_checkpoint(job)
     return resource
 
@@ -111,7 +111,7 @@ def _check_affinity(specs: Sequence[Manifest]) -> None:
 
 def _resource(specs: Sequence[Manifest], declared: Collection[str]) -> str:
     names = {name for spec in specs for name in accelerators(pod_requests(spec), declared)}
-    is_unknown = any(is_slice(name) and device_of(name) is None for name in names)
+    is_unknown = any(is_slice(name) and device_for_resource(name) is None for name in names)
     if len(names) != 1 or is_unknown or any(spec.get("resourceClaims") for spec in specs):
         text = f"A job asks for one kind of GPU, such as {GPU} or a MIG profile's resource, and has no resource claims."
         raise Invalid({"": text})

@@ -4,15 +4,15 @@ from typing import Any
 
 from rest_framework import serializers
 
-from tenants.hardware.accelerators import MOST_REPLICAS
+from tenants.hardware.accelerators import MAX_REPLICAS
 from tenants.models import Cluster
-from tenants.specs.base import ByName, Duration, Strict
+from tenants.specs.base import ByName, Duration, StrictSerializer
 
 MOST_CARDS, MOST_NODES = 64, 5000
 DEFAULT_TIMEOUT_S, SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 900, 300, 86_400
 
 
-class LayoutSpec(Strict):
+class LayoutSpec(StrictSerializer):
     cards = serializers.ListField(
         child=serializers.DictField(child=serializers.IntegerField(min_value=0, max_value=MOST_CARDS)),
         min_length=1,
@@ -20,11 +20,11 @@ class LayoutSpec(Strict):
         help_text="For each card, its count of each MIG profile. An empty one stays whole.",
     )
     time_slices = serializers.IntegerField(
-        min_value=2, max_value=MOST_REPLICAS, allow_null=True, default=None, help_text="Of each card."
+        min_value=2, max_value=MAX_REPLICAS, allow_null=True, default=None, help_text="Of each card."
     )
 
 
-class LayoutRequestSpec(Strict):
+class LayoutRequestSpec(StrictSerializer):
     cluster = ByName(queryset=Cluster.objects.all())
     nodes = serializers.ListField(child=serializers.CharField(max_length=253), min_length=1, max_length=MOST_NODES)
     layout = LayoutSpec()

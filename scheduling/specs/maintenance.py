@@ -7,11 +7,11 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.models import Cluster
-from tenants.specs.base import ByName, Strict
+from tenants.specs.base import ByName, StrictSerializer
 from tenants.specs.times import End, Start
 
 
-class MaintenanceSpec(Strict):
+class MaintenanceSpec(StrictSerializer):
     cluster = ByName(queryset=Cluster.objects.all())
     nodes = serializers.ListField(
         child=serializers.CharField(max_length=253),
@@ -32,7 +32,7 @@ class MaintenanceSpec(Strict):
         return attrs
 
 
-class UncordonSpec(Strict):
+class UncordonSpec(StrictSerializer):
     cluster = ByName(queryset=Cluster.objects.all())
     nodes = serializers.ListField(
         child=serializers.CharField(max_length=253),

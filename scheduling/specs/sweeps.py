@@ -9,7 +9,7 @@ from rest_framework import serializers
 
 from scheduling.specs.fields import Verbatim, check_variable
 from scheduling.specs.jobs import JobSpec
-from tenants.specs.base import Duration, Strict
+from tenants.specs.base import Duration, StrictSerializer
 
 MOST_IN_BULK = 1000
 MOST_VARIANTS = 1000
@@ -20,7 +20,7 @@ def _cap(**options: Any) -> serializers.IntegerField:
     return serializers.IntegerField(min_value=1, max_value=MOST_VARIANTS, allow_null=True, help_text=text, **options)
 
 
-class SweepSpec(Strict):
+class SweepSpec(StrictSerializer):
     job = serializers.DictField(help_text="What its jobs share, with the fields of a job.")
     grid = serializers.DictField(
         child=serializers.ListField(child=Verbatim(), allow_empty=False),
@@ -58,23 +58,23 @@ class SweepSpec(Strict):
         return attrs | {"variants": [variant | point for variant in listed for point in points]}
 
 
-class CapSpec(Strict):
+class CapSpec(StrictSerializer):
     max_running = _cap()
 
 
-class RerunSpec(Strict):
+class RerunSpec(StrictSerializer):
     which = serializers.ChoiceField(
         ["unsuccessful", "all"], default="unsuccessful", help_text="Of the variants whose latest job is over."
     )
 
 
-class TemplateSpec(Strict):
+class TemplateSpec(StrictSerializer):
     name = serializers.CharField(max_length=100, required=False, help_text="The job's, if absent.")
     shared = serializers.BooleanField(default=False, help_text="With the job's team.")
     job = serializers.DictField(help_text="With the fields of a job.")
 
 
-class ExtensionSpec(Strict):
+class ExtensionSpec(StrictSerializer):
     time_limit = Duration(help_text="The new limit, counted from the start of each attempt.")
 
 
@@ -83,5 +83,5 @@ class WrittenJob(serializers.JSONField):
     """Left as it was written, to be checked with its team's rules."""
 
 
-class BulkSpec(Strict):
+class BulkSpec(StrictSerializer):
     jobs = serializers.ListField(child=WrittenJob(), min_length=1, max_length=MOST_IN_BULK)

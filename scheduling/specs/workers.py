@@ -9,7 +9,7 @@ from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.pods.requests import main_container
 from scheduling.specs.fields import AbsolutePath, Command, Verbatim, check_variable, object_name
 from tenants.formats.labels import NOTICE_DIR, is_run_name
-from tenants.specs.base import Bytes, Cpu, Measure, Strict
+from tenants.specs.base import Bytes, Cpu, Measure, StrictSerializer
 from tenants.specs.fleet import label_key
 from tenants.specs.pods import NodeLabels, PodLayer, Quantities, is_within
 
@@ -46,7 +46,7 @@ class MountPath(AbsolutePath):
         return path
 
 
-class VolumeSpec(Strict):
+class VolumeSpec(StrictSerializer):
     claim = object_name("PersistentVolumeClaim")
     path = MountPath()
     sub_path = serializers.CharField(
@@ -63,7 +63,7 @@ class VolumeSpec(Strict):
         return path
 
 
-class SecretSpec(Strict):
+class SecretSpec(StrictSerializer):
     """A Secret in the team's namespace. With only a name, each of its keys becomes a variable."""
 
     name = object_name("Secret")
@@ -91,7 +91,7 @@ class SecretSpec(Strict):
         return attrs
 
 
-class WorkerSpec(Strict):
+class WorkerSpec(StrictSerializer):
     image = serializers.RegexField(
         r"\A[A-Za-z0-9][A-Za-z0-9._:/@+-]*\Z",
         max_length=500,

@@ -11,7 +11,7 @@ from scheduling.charts.frame import Markup, across, element
 from scheduling.queries.fleet.fleet_map import Domain
 from scheduling.queries.fleet.nodes import NodeAllocation, NodeStatus, State
 from scheduling.queries.queue.reservations import NodeReservation
-from tenants.hardware.accelerators import SHARED, counted, tidy
+from tenants.hardware.accelerators import SHARED, format_device_count, round_gpus
 from tenants.templatetags.console import colour, icon
 
 register = template.Library()
@@ -74,7 +74,7 @@ def node_gpus(standing: NodeStatus, by_use: bool = False) -> Markup:
 def _pieces(standing: NodeStatus, by_use: bool) -> Iterator[Piece]:
     def piece(classes: str, who: str, device: str, count: int) -> Piece:
         cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
-        return Piece(classes, f"{who}: {counted(count, device)}", standing.worth(device, count), cells)
+        return Piece(classes, f"{who}: {format_device_count(count, device)}", standing.worth(device, count), cells)
 
     for device, spare in standing.unallocated.items():
         for held in (held for held in standing.allocations if held.device == device):
@@ -95,8 +95,13 @@ def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
     else:
         parts = [(colour(team), team.name, gpus) for team, gpus in domain.by_tenant[:MOST_TEAMS]]
         parts.append(("outside", "Other teams", sum(gpus for _, gpus in domain.by_tenant[MOST_TEAMS:])))
-    parts += [("free", "Free", domain.free), ("shut", "Unavailable", tidy(domain.gpus - domain.used - domain.free))]
-    return _bar([Piece(classes, f"{who}: {tidy(gpus):,} GPUs", gpus) for classes, who, gpus in parts], domain.gpus)
+    parts += [
+        ("free", "Free", domain.free),
+        ("shut", "Unavailable", round_gpus(domain.gpus - domain.used - domain.free)),
+    ]
+    return _bar(
+        [Piece(classes, f"{who}: {round_gpus(gpus):,} GPUs", gpus) for classes, who, gpus in parts], domain.gpus
+    )
 
 
 def _use(holding: NodeAllocation) -> str:

@@ -9,7 +9,7 @@ from django import template
 
 from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from scheduling.views.tenants.tenant_pages import Branch
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 from tenants.templatetags.console import colour
 
 register = template.Library()
@@ -33,7 +33,9 @@ def lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "
     laid, start = [], 0.0
     for classes, title, gpus in parts:
         if gpus > 0:
-            laid.append(Part(classes, f"{title}: {tidy(gpus):,} {unit}", _percent(start, scale), _percent(gpus, scale)))
+            laid.append(
+                Part(classes, f"{title}: {round_gpus(gpus):,} {unit}", _percent(start, scale), _percent(gpus, scale))
+            )
             start += gpus
     return laid
 

@@ -19,7 +19,7 @@ _act: ContextVar[UUID | None] = ContextVar("act", default=None)
 
 
 @contextmanager
-def one_act() -> Iterator[None]:
+def group_audit_entries() -> Iterator[None]:
     """Marks the entries recorded inside it as one act, which is reverted whole or not at all."""
     marker = _act.set(_act.get() or uuid4())
     try:

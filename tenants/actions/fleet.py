@@ -5,7 +5,7 @@ from typing import Any
 from django.utils import timezone
 
 from tenants.actions.audit import save_from_spec
-from tenants.actions.guarantees import platform_change
+from tenants.actions.quotas.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.errors import Invalid
 from tenants.hardware.pool_membership import can_overlap

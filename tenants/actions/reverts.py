@@ -7,16 +7,16 @@ from typing import Any
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db.models import Q, QuerySet
 
+from tenants.actions.access.groups import BY_GROUPS
+from tenants.actions.access.members import remove_member, set_member
 from tenants.actions.audit import record
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
-from tenants.actions.groups import BY_GROUPS
-from tenants.actions.guarantees import platform_change
-from tenants.actions.people import remove_member, set_member
-from tenants.actions.requests import revert_approval
+from tenants.actions.quotas.guarantees import platform_change
+from tenants.actions.quotas.requests import revert_approval
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid
-from tenants.formats.wording import written
+from tenants.formats.wording import format_value
 from tenants.models import AuditEntry, Cluster, Pool, QuotaRequest, Tenant, Tier, User
 from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec
@@ -50,7 +50,7 @@ def why_irreversible(entry: AuditEntry) -> str:
     return INSTEAD.get(entry.action) or INSTEAD.get(subject) or f"No action undoes {entry.action}."
 
 
-def act_of(entry: AuditEntry) -> QuerySet[AuditEntry]:
+def get_entry_group(entry: AuditEntry) -> QuerySet[AuditEntry]:
     """Returns the entries that were written together with this one, itself included, newest first."""
     return AuditEntry.objects.filter(act=entry.act) if entry.act else AuditEntry.objects.filter(pk=entry.pk)
 
@@ -59,11 +59,11 @@ def changes_to_revert(entry: AuditEntry) -> list[AuditEntry]:
     """Returns the changes that reverting this entry undoes, newest first. Raises if its act cannot be undone whole."""
     if cause := why_irreversible(entry):
         raise Conflict("irreversible", cause)
-    marks = AuditEntry.objects.filter(reverts__in=act_of(entry))
+    marks = AuditEntry.objects.filter(reverts__in=get_entry_group(entry))
     if earlier := marks.filter(Q(reverts=entry) | Q(reverts__action="quota.move")).first():
         raise Conflict("already_reverted", f"{earlier.actor} has reverted this already.")
     # A role that a group gave needs no undoing either: it comes back at the next sign-in.
-    parts = act_of(entry).exclude(action__in=NOTHING_TO_UNDO).exclude(note=BY_GROUPS)
+    parts = get_entry_group(entry).exclude(action__in=NOTHING_TO_UNDO).exclude(note=BY_GROUPS)
     changes = []
     for part in parts.filter(reverted_by=None).order_by("pk").iterator():
         if cause := why_irreversible(part):
@@ -83,7 +83,7 @@ def revert(entry: AuditEntry, *, actor: Actor) -> None:
                 _UNDO[change.action](change, actor)
         except Invalid as fault:
             raise Conflict("no_longer_valid", f"The old values are no longer allowed. {fault.detail}") from None
-        for done in (*changes[::-1], *act_of(entry).filter(action="quota.move")):
+        for done in (*changes[::-1], *get_entry_group(entry).filter(action="quota.move")):
             note = f"Reverts {done.action} by {done.actor}, entry {done.pk}."
             record("audit.revert", done.target, actor=actor, tenant=done.tenant, note=note, reverts=done)
 
@@ -97,15 +97,15 @@ def _require_unchanged(what: str, left: Mapping[str, Any] | None, present: Mappi
     present = json.loads(json.dumps(present, cls=DjangoJSONEncoder))
     for name, value in left.items():
         if present.get(name) != value:
-            detail = f"{what} has been changed since: {name} is {written(present.get(name))}, not {written(value)}."
-            raise Conflict("changed_since", detail)
+            found, expected = format_value(present.get(name)), format_value(value)
+            raise Conflict("changed_since", f"{what} has been changed since: {name} is {found}, not {expected}.")
 
 
 def _undo_edit(model: Any, spec: Any, save: Callable[..., object]) -> Callable[[AuditEntry, Actor], None]:
     def undo(entry: AuditEntry, actor: Actor) -> None:
         row = model.objects.filter(name=entry.target).first()
         if isinstance(row, Tenant):
-            row.require_present()
+            row.require_not_removed()
         _require_unchanged(entry.target, entry.new, row and spec(row).data)
         save(row, entry.old, actor=actor)
 

@@ -5,9 +5,9 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
+from tenants.actions.access.members import set_member
 from tenants.actions.audit import record
-from tenants.actions.guarantees import platform_change
-from tenants.actions.people import set_member
+from tenants.actions.quotas.guarantees import platform_change
 from tenants.actions.tenants import refuse_removed_name, save_tenant
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound
@@ -17,7 +17,7 @@ from tenants.specs.people import TeamApprovalSpec, TeamRequestSpec
 from tenants.specs.tenant import RefusalSpec
 
 State = TeamRequest.State
-MOST_PENDING = 5  # for one person
+MAX_PENDING = 5  # for one person
 
 
 @transaction.atomic
@@ -26,15 +26,15 @@ def request_team(values: Any, *, actor: Actor) -> TeamRequest:
         raise Forbidden("A team's token cannot ask for a team, since a person has to lead it.")
     asked = validated(TeamRequestSpec(data=values))
     requester = User.objects.select_for_update(no_key=True).get(pk=actor.user_id)
-    requester.require_present()
+    requester.require_not_removed()
     # A clash with a tenant that they cannot see is left to the admin, or this would tell them its name.
     if Tenant.objects.visible_to(actor).filter(name=asked["name"]).exists():
         raise Invalid({"name": f"There is a tenant named {asked['name']} already."})
     pending = TeamRequest.objects.filter(requester=requester).pending()
     if pending.filter(name=asked["name"]).exists():
         raise Conflict("already_asked", "You have asked for this team already.", field="name")
-    if pending.count() >= MOST_PENDING:
-        raise Conflict("too_many_requests", f"The limit is {MOST_PENDING} pending requests. Withdraw one first.")
+    if pending.count() >= MAX_PENDING:
+        raise Conflict("too_many_requests", f"The limit is {MAX_PENDING} pending requests. Withdraw one first.")
     request = TeamRequest.objects.create(requester=requester, **asked)
     record("team_request.create", request, actor=actor, new={"name": request.name}, note=request.reason)
     return request

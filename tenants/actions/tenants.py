@@ -5,9 +5,9 @@ from typing import Any
 
 from django.utils import timezone
 
+from tenants.actions.access.groups import withdraw_unmapped_roles
 from tenants.actions.audit import record, save_from_spec
-from tenants.actions.groups import withdraw_unmapped_roles
-from tenants.actions.guarantees import platform_change
+from tenants.actions.quotas.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.errors import Invalid
 from tenants.models import GuaranteeChange, PastParent, PastQuota, Pool, Quota, Tenant
@@ -45,7 +45,7 @@ def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor, note: st
     """Lowering a quota stops no job: the excess counts as borrowed."""
     actor.require_admin()
     with platform_change("guaranteed"):
-        tenant.require_present()
+        tenant.require_not_removed()
         quota = tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
         before, terms = quota.guaranteed, (quota.limit, quota.weight) if quota.pk else terms_without_quota(tenant)
         save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=(), note=note)

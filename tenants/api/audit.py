@@ -2,7 +2,7 @@ from rest_framework import mixins, serializers
 
 from tenants.api.base import Endpoint, actor_filter, name_filter, since_filter, until_filter
 from tenants.models import AuditEntry
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
@@ -16,7 +16,7 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         ]
 
 
-class AuditFilters(Strict):
+class AuditFilters(StrictSerializer):
     tenant = name_filter("tenant__name")
     actor = actor_filter("actor")
     action = name_filter("action__exact")

@@ -12,11 +12,11 @@ from rest_framework.response import Response
 
 from tenants.actor import Actor, Scope
 from tenants.api.auth import actor_of
-from tenants.api.pagination import Pages
+from tenants.api.pagination import CursorPages
 from tenants.errors import NotFound, Refusal
 from tenants.models import Tenant, User
 from tenants.models.actor_names import actor_names_like
-from tenants.specs.base import Strict, shared, validated_as
+from tenants.specs.base import StrictSerializer, shared, validated_as
 from tenants.specs.times import End, Time
 
 PAGING = ("cursor", "page_size")
@@ -26,17 +26,17 @@ class LengthRequired(Refusal):
     status = 411
 
 
-class NoParameters(Strict):
+class NoParameters(StrictSerializer):
     pass
 
 
 class Endpoint(viewsets.GenericViewSet[Any]):
     """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
 
-    parameters: ClassVar[Mapping[str, type[Strict]]] = {}
+    parameters: ClassVar[Mapping[str, type[StrictSerializer]]] = {}
     scopes: ClassVar[Mapping[str, Scope | None]] = {}  # by action, where it is not `read` or `manage`
     paged: ClassVar[Sequence[str]] = ("list",)  # the actions that answer in pages
-    pagination_class = Pages
+    pagination_class = CursorPages
     ordering = "-pk"  # of a list; unique, as a cursor needs
     lookup_url_kwarg: str | None = "id"
     lookup_value_converter = "int"
@@ -59,7 +59,7 @@ class Endpoint(viewsets.GenericViewSet[Any]):
             # Django would read such a body as empty, and an empty approval grants everything.
             raise LengthRequired("length_required", "Send the body with a Content-Length, not in chunks.")
         if "username" in self.kwargs:
-            self.kwargs["username"] = User.objects.spelling(self.kwargs["username"])
+            self.kwargs["username"] = User.objects.resolve_username(self.kwargs["username"])
         self.query: dict[str, Any] = self._read_query() if self.action else {}
 
     def _read_query(self) -> Any:

@@ -10,10 +10,10 @@ from rest_framework.request import Request
 from tenants.db.large_fields import large_fields_of
 from tenants.errors import Invalid
 
-MOST_CHARACTERS = 16 * 2**20  # in the large fields of one page's rows
+MAX_CHARACTERS = 16 * 2**20  # in the large fields of one page's rows
 
 
-class Pages(CursorPagination):
+class CursorPages(CursorPagination):
     """A cursor, unlike an offset, neither skips nor repeats rows while new ones arrive."""
 
     page_size = 100
@@ -61,6 +61,6 @@ def _how_many_fit(rows: Any) -> int | None:
         return None
     total = 0
     for count, sizes in enumerate(rows.values_list(*(Length(Cast(name, TextField())) for name in large)), start=1):
-        if (total := total + sum(filter(None, sizes))) > MOST_CHARACTERS:
+        if (total := total + sum(filter(None, sizes))) > MAX_CHARACTERS:
             return count
     return None

@@ -10,7 +10,7 @@ from django.conf import settings
 from rest_framework.parsers import BaseParser
 
 from tenants.errors import Invalid, Refusal
-from tenants.formats.documents import DEEPEST
+from tenants.formats.documents import MAX_DEPTH
 
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
@@ -54,7 +54,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _check(value: Any, path: tuple[str | int, ...]) -> None:
     if isinstance(value, dict | list):
-        if len(path) >= DEEPEST:
+        if len(path) >= MAX_DEPTH:
             raise _too_deep()
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             _check(step, path)
@@ -66,4 +66,4 @@ def _check(value: Any, path: tuple[str | int, ...]) -> None:
 
 
 def _too_deep() -> Refusal:
-    return Refusal("too_deep", f"Nesting is deeper than the limit of {DEEPEST}.")
+    return Refusal("too_deep", f"Nesting is deeper than the limit of {MAX_DEPTH}.")

@@ -8,8 +8,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.actions.accounts import set_own_email
-from tenants.actions.people import remove_member, set_member
+from tenants.actions.access.accounts import set_own_email
+from tenants.actions.access.members import remove_member, set_member
 from tenants.actor import Role, Scope
 from tenants.api.base import Endpoint, TenantResource
 from tenants.models import Membership, Tenant, User

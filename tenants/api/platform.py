@@ -14,7 +14,7 @@ from tenants.actions.tenants import save_tenant
 from tenants.api.base import Resource, choice_filter, name_filter
 from tenants.formats.credentials import masked
 from tenants.models import Cluster, Pool, Tenant, Tier
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec
 from tenants.specs.tenant import TenantSpec
@@ -74,7 +74,7 @@ class PoolSerializer(PoolSpec):
         return written if self.context["view"].actor.is_admin else written | {"pod": masked(written["pod"])}
 
 
-class PoolFilters(Strict):
+class PoolFilters(StrictSerializer):
     cluster = name_filter("cluster__name")
 
 
@@ -96,7 +96,7 @@ class Tiers(Shared):
     save = staticmethod(save_tier)
 
 
-class TenantFilters(Strict):
+class TenantFilters(StrictSerializer):
     kind = choice_filter("kind", Tenant.Kind.values)
     parent = name_filter("parent__name")  # type: ignore[assignment]  # the metaclass moves declared fields aside
 
@@ -104,7 +104,7 @@ class TenantFilters(Strict):
 class Tenants(Declared):
     """The departments and teams in which you have a role."""
 
-    queryset = Tenant.objects.present().select_related("parent")
+    queryset = Tenant.objects.not_removed().select_related("parent")
     serializer_class = TenantSpec
     parameters = {"list": TenantFilters}
     save = staticmethod(save_tenant)

@@ -9,12 +9,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.actions.requests import approve_request, refuse_request, request_quota, withdraw_request
+from tenants.actions.quotas.requests import approve_request, refuse_request, request_quota, withdraw_request
 from tenants.actions.tenants import remove_quota, set_quota
 from tenants.api.base import Resource, TenantResource, choice_filter, name_filter
 from tenants.errors import NotFound
 from tenants.models import Grant, Pool, Quota, QuotaRequest, Tenant
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 from tenants.specs.tenant import ApprovalSpec, QuotaRequestSpec, QuotaSpec, RefusalSpec
 
 
@@ -95,7 +95,7 @@ class NewQuotaRequest(ForTenant, QuotaRequestSpec):
     pass
 
 
-class QuotaRequestFilters(Strict):
+class QuotaRequestFilters(StrictSerializer):
     tenant = name_filter("tenant__name")
     pool = name_filter("pool__name")
     state = choice_filter("state", QuotaRequest.State.values)

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from tenants.actions.team_requests import approve_team_request, refuse_team_request, request_team, withdraw_team_request
 from tenants.api.base import Resource, choice_filter
 from tenants.models import TeamRequest
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 from tenants.specs.people import TeamApprovalSpec, TeamRequestSpec
 from tenants.specs.tenant import RefusalSpec
 
@@ -26,7 +26,7 @@ class TeamRequestSerializer(serializers.ModelSerializer[TeamRequest]):
         ]
 
 
-class TeamRequestFilters(Strict):
+class TeamRequestFilters(StrictSerializer):
     state = choice_filter("state", TeamRequest.State.values)
 
 

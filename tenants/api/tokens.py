@@ -12,9 +12,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.access import role_of_token
-from tenants.actions.people import create_token, revoke_token
-from tenants.actions.rotation import rotate_token, take_over_token
+from tenants.access import effective_token_role
+from tenants.actions.access.tokens import create_token, revoke_token, rotate_token, take_over_token
 from tenants.actor import Actor, Role, Scope
 from tenants.api.base import Resource, TenantResource
 from tenants.models import Tenant, Token, User
@@ -44,7 +43,7 @@ class TokenSerializer(serializers.ModelSerializer[Token]):
         return {}
 
     def get_suspended(self, token: Token) -> bool:
-        return token.sponsor is not None and not role_of_token(token, timezone.now(), self._sponsors)
+        return token.sponsor is not None and not effective_token_role(token, timezone.now(), self._sponsors)
 
 
 class NewTokenSerializer(TokenSerializer):

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 HIDDEN = "<hidden-credential>"
-SHORTEST_ECHO, MOST_ECHOES = 6, 200  # of the values that are also masked wherever else they occur
+SHORTEST_ECHO, MAX_ECHOES = 6, 200  # of the values that are also masked wherever else they occur
 
 Span = tuple[int, int]
 Path = tuple[str | int, ...]
@@ -175,7 +175,7 @@ class Mask:
 
         for source in sources:
             _mapped(source, collect)
-        self._echoes = list(islice((value for value in values if len(value) >= SHORTEST_ECHO), MOST_ECHOES))
+        self._echoes = list(islice((value for value in values if len(value) >= SHORTEST_ECHO), MAX_ECHOES))
 
     def document(self, document: Any) -> Any:
         def mask(text: str, path: Path, name: str, before: str) -> str:
@@ -219,7 +219,7 @@ def masked(document: Any) -> Any:
     return Mask(document).document(document)
 
 
-def still_hidden(document: Any) -> list[Path]:
+def find_masked_paths(document: Any) -> list[Path]:
     """Returns the places at which a document has the mask for a value."""
     found = []
 

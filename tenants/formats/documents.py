@@ -16,9 +16,9 @@ from tenants.errors import Refusal
 from tenants.formats.scalars import Unquoted
 from tenants.formats.text import decode
 
-DEEPEST = 32
-MOST_DOCUMENTS = 100
-MOST_PLACES, LONGEST_PATH = 1_000_000, 400
+MAX_DEPTH = 32
+MAX_DOCUMENTS = 100
+MAX_PLACES, MAX_PATH_LENGTH = 1_000_000, 400
 NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")  # a backslash, or a pair
 NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -52,18 +52,18 @@ class Document:
         return f"{file_name}:{line}" if line else file_name
 
 
-def read_document(content: bytes, *, most_bytes: int) -> Document:
+def read_document(content: bytes, *, max_bytes: int) -> Document:
     """Reads a file that holds one document."""
-    first, *others = read_documents(content, most_bytes=most_bytes)
+    first, *others = read_documents(content, max_bytes=max_bytes)
     if others:
         raise Refusal("unreadable", f"Line {others[0].lines['']}: a second document begins. Put everything in one.")
     return first
 
 
-def read_documents(content: bytes, *, most_bytes: int) -> list[Document]:
+def read_documents(content: bytes, *, max_bytes: int) -> list[Document]:
     """Reads each document of a file but the empty ones. Lines count from the top of the file."""
-    if len(content) > most_bytes:
-        raise Refusal("too_large", f"The file is larger than the limit of {most_bytes // 2**20} MiB.")
+    if len(content) > max_bytes:
+        raise Refusal("too_large", f"The file is larger than the limit of {max_bytes // 2**20} MiB.")
     try:
         text = decode(content)
     except ValueError as fault:
@@ -71,7 +71,7 @@ def read_documents(content: bytes, *, most_bytes: int) -> list[Document]:
     if text.lstrip().startswith("{"):
         text = _json_as_yaml(text)
     try:
-        return _Builder(text, most_bytes).documents()
+        return _Builder(text, max_bytes).documents()
     except yaml.MarkedYAMLError as fault:
         if "nesting depth" in str(fault.problem):  # libyaml looks ahead, and may meet its own limit first
             _refuse_depth(fault.problem_mark)
@@ -114,7 +114,7 @@ def _refuse(mark: Any, problem: str, code: str = "unreadable") -> NoReturn:
 
 
 def _refuse_depth(mark: Any) -> NoReturn:
-    _refuse(mark, f"nesting is deeper than the limit of {DEEPEST}.", "too_deep")
+    _refuse(mark, f"nesting is deeper than the limit of {MAX_DEPTH}.", "too_deep")
 
 
 @dataclass(slots=True)
@@ -138,8 +138,8 @@ class _Builder:
         found: list[Document] = []
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and not _is_null(event):
-                if len(found) == MOST_DOCUMENTS:
-                    _refuse(event.start_mark, f"the file has more than the limit of {MOST_DOCUMENTS} documents.")
+                if len(found) == MAX_DOCUMENTS:
+                    _refuse(event.start_mark, f"the file has more than the limit of {MAX_DOCUMENTS} documents.")
                 self.lines = {"": _line(event)}
                 found.append(Document(self.build(event, "", 1), self.lines))
         if not found:
@@ -206,12 +206,12 @@ class _Builder:
         self.room, self.deepest = self.room - size, max(self.deepest, depth)
         if self.room < 0 and self.anchors:
             _refuse(event.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
-        if depth > DEEPEST:
+        if depth > MAX_DEPTH:
             _refuse_depth(event.start_mark)
 
     def _place(self, path: str | None, step: str | int, event: Any) -> str | None:
         """Notes a value's line, and returns its path. Past these bounds it has the line of what is around it."""
-        if path is None or len(self.lines) >= MOST_PLACES or len(path) + len(str(step)) > LONGEST_PATH:
+        if path is None or len(self.lines) >= MAX_PLACES or len(path) + len(str(step)) > MAX_PATH_LENGTH:
             return None
         inner = f"{path}.{step}" if path else str(step)
         self.lines[inner] = _line(event)

@@ -30,7 +30,7 @@ class Unquoted(str):
     __slots__ = ()
 
 
-def typed(value: Any, *, as_text: bool = False) -> Any:
+def resolve_scalars(value: Any, *, as_text: bool = False) -> Any:
     """Returns a copy of Kubernetes' data with each unquoted scalar typed as kubectl types it.
 
     Where Kubernetes wants text, kubectl would send `value: 3` as a number and be refused. Here it stays as written, and
@@ -38,11 +38,11 @@ def typed(value: Any, *, as_text: bool = False) -> Any:
     """
     if isinstance(value, dict):
         return {
-            key: typed(inner, as_text=key in TEXT_FIELDS or (as_text and not isinstance(inner, dict | list)))
+            key: resolve_scalars(inner, as_text=key in TEXT_FIELDS or (as_text and not isinstance(inner, dict | list)))
             for key, inner in value.items()
         }
     if isinstance(value, list):
-        return [typed(item, as_text=as_text and not isinstance(item, dict)) for item in value]
+        return [resolve_scalars(item, as_text=as_text and not isinstance(item, dict)) for item in value]
     if as_text and value is not None:
         return str(value).lower() if isinstance(value, bool) else str(value)
     return _resolve(str(value)) if isinstance(value, Unquoted) else value

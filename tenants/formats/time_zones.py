@@ -12,7 +12,7 @@ def zone_names() -> frozenset[str]:
     return frozenset(available_timezones() - {"localtime", "Factory"})
 
 
-def zone_named(name: str) -> ZoneInfo | None:
+def get_zone(name: str) -> ZoneInfo | None:
     """The name is looked up in the list first, since ZoneInfo would take it for the path of a file."""
     return ZoneInfo(name) if name in zone_names() else None
 
@@ -26,13 +26,13 @@ def local_time(moment: datetime) -> datetime:
     return timezone.localtime(moment) if fits_every_zone(moment) else moment
 
 
-def local_minute(moment: datetime) -> str:
+def format_local_minute(moment: datetime) -> str:
     """Such as `2 Mar 2026 09:30 CET`, in the zone of the present request."""
     local = local_time(moment)
     return f"{local.day} {local:%b %Y %H:%M %Z}"
 
 
-def written_moment(text: str) -> datetime | None:
+def parse_aware_time(text: str) -> datetime | None:
     """If the text is an ISO 8601 time with an offset, as a spec writes one, in a year that any zone can show."""
     try:
         moment = datetime.fromisoformat(text)

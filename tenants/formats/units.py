@@ -6,10 +6,10 @@ from functools import lru_cache
 
 NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
 QUANTITY = rf"(?:{NUMBER})(?:[eE][+-]?[0-9]{{1,2}})?"  # JSON writers and Kubernetes both use exponents
-LONGEST_S = 10 * 365 * 86_400
-MOST_BYTES = 2**60
-MOST_CPUS = 1_000_000
-LARGEST_QUANTITY = 2**53  # Kubernetes accepts 1e5000
+MAX_DURATION_S = 10 * 365 * 86_400
+MAX_BYTES = 2**60
+MAX_CPUS = 1_000_000
+MAX_QUANTITY = 2**53  # Kubernetes accepts 1e5000
 
 SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 TIME_WORDS = {
@@ -47,7 +47,7 @@ def parse_duration(text: str) -> int:
         raise ValueError("Months differ in length. Write this duration in days or weeks, like 30 days.")
     else:
         raise ValueError(f"{text[:40]!r} is not a duration. Write it like 90 min, 12h, 2 days, 1 week or 1:30:00.")
-    if seconds > LONGEST_S:
+    if seconds > MAX_DURATION_S:
         raise ValueError("A duration can be 10 years at most.")
     return _round_up(seconds)
 
@@ -82,7 +82,7 @@ def parse_bytes(text: str) -> int:
     if not written or not unit:
         raise ValueError(f"{text[:40]!r} is not an amount of memory. Write it like 512Mi, 256Gi or 256 GB.")
     amount = _round_up(Decimal(written[1]) * unit)
-    if amount > MOST_BYTES:
+    if amount > MAX_BYTES:
         raise ValueError("Memory can be 1024Pi at most.")
     return amount
 
@@ -108,8 +108,8 @@ def parse_cpu(text: str) -> int:
     if not written:
         raise ValueError(f"{text.strip()[:40]!r} is not a number of CPUs. Write it like 32, 0.5 or 500m.")
     millis = _round_up(Decimal(written[1]) * (1 if written[2] else 1000))
-    if millis > MOST_CPUS * 1000:
-        raise ValueError(f"CPUs can be {MOST_CPUS:,} at most.")
+    if millis > MAX_CPUS * 1000:
+        raise ValueError(f"CPUs can be {MAX_CPUS:,} at most.")
     return millis
 
 
@@ -125,7 +125,7 @@ def parse_quantity(text: str, scale: int = 1) -> int:
         raise ValueError(f"{text[:40]!r} is not a Kubernetes quantity. Write it like 4, 500m or 5Gi.")
     number = min(Decimal(written[1] + (written[2] or "")), Decimal("1e30"))  # a larger product could overflow
     amount = number * QUANTITY_SUFFIXES[written[3] or ""] * scale
-    return _round_up(min(amount, Decimal(LARGEST_QUANTITY)))
+    return _round_up(min(amount, Decimal(MAX_QUANTITY)))
 
 
 def _round_up(amount: Decimal) -> int:

@@ -11,7 +11,16 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.errors import Forbidden, NotFound, Refusal
-from tenants.forms.controls import Pairs, Rows, SpecField, Yaml, control_for, default_of, label_for, placed
+from tenants.forms.controls import (
+    PairsField,
+    SpecField,
+    TableField,
+    YamlField,
+    control_for,
+    default_of,
+    label_for,
+    prefix_location,
+)
 
 GO_BACK = "go_back"  # posted with a form that is to be shown again, and not acted on
 
@@ -96,10 +105,10 @@ class SpecForm(PostedForm):
     def _blame(self, path: str, problem: str, line: int | None) -> None:
         name, _, inner = path.partition(".")
         control = self.fields.get(name)
-        if isinstance(control, Rows | Yaml) and inner:
+        if isinstance(control, TableField | YamlField) and inner:
             problem = control.blame(inner, problem)
-        elif isinstance(control, Pairs) or line:
-            problem = placed(problem, inner, line)
+        elif isinstance(control, PairsField) or line:
+            problem = prefix_location(problem, inner, line)
         within = (other for other in self.fields if other.startswith(f"{path}."))
         self.add_error(path if path in self.fields else name if control else next(within, None), problem)
 

@@ -14,24 +14,24 @@ from rest_framework import serializers
 from tenants.errors import Refusal
 from tenants.formats.documents import Document, read_document, write_document
 from tenants.forms.times import DurationControl, TimeControl
-from tenants.hardware.pool_membership import as_text
+from tenants.hardware.pool_membership import format_selector
 from tenants.specs.base import Duration
 from tenants.specs.pods import PodLayer, TextMap
 
 SpecField = serializers.Field[Any, Any, Any, Any]
 NOT_IN_NAME, NOT_IN_VALUE = "=\r\n", "\r\n"  # of a pair, unless it is quoted
 LONGEST_LINE = 1000  # text that may be longer gets a box of several lines
-LONGEST_YAML, MOST_ROWS = 2**20, 30
+LONGEST_YAML, MAX_ROWS = 2**20, 30
 
 
-class Text(forms.CharField):
+class LimitedTextField(forms.CharField):
     """Text that is refused if it is too long. Given `maxlength`, a browser would cut it short without a word."""
 
     def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
         return {}
 
 
-class Menu(forms.Select):
+class TolerantSelect(forms.Select):
     """A menu that also lists the value that it opens with, which a browser would replace with the first choice."""
 
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class Menu(forms.Select):
         return forms.Select(self.attrs, choices + unlisted).get_context(name, value, attrs)
 
 
-class Words(forms.CharField):
+class WordListField(forms.CharField):
     """A list, written with commas or spaces between its items."""
 
     def prepare_value(self, value: Any) -> Any:
@@ -50,7 +50,7 @@ class Words(forms.CharField):
         return str(super().clean(value)).replace(",", " ").split()
 
 
-class Pairs(forms.CharField):
+class PairsField(forms.CharField):
     """A mapping, written as one NAME=value a line. A value of several lines is a JSON string, such as "a\\nb"."""
 
     def prepare_value(self, value: Any) -> Any:
@@ -92,7 +92,7 @@ def _unquoted(text: str, barred: str) -> str:
     return text
 
 
-class Yaml(forms.CharField):
+class YamlField(forms.CharField):
     """A mapping of any depth, written as YAML or JSON."""
 
     document = Document()  # what was last read
@@ -103,17 +103,17 @@ class Yaml(forms.CharField):
     def clean(self, value: Any) -> Any:
         text = super().clean(value)
         try:
-            self.document = read_document(text.encode(), most_bytes=LONGEST_YAML) if text.strip() else Document({})
+            self.document = read_document(text.encode(), max_bytes=LONGEST_YAML) if text.strip() else Document({})
         except Refusal as refusal:
             raise forms.ValidationError(str(refusal)) from None
         return self.document.data
 
     def blame(self, path: str, problem: str) -> str:
         """Says at which line and path of the text a problem is."""
-        return placed(problem, path, self.document.line_of(path))
+        return prefix_location(problem, path, self.document.line_of(path))
 
 
-def placed(problem: str, path: str, line: int | None = None) -> str:
+def prefix_location(problem: str, path: str, line: int | None = None) -> str:
     """Returns a problem that begins with its place in a box of text, as in `Line 4, spec.nodeName: ...`."""
     place = ", ".join(filter(None, (f"Line {line}" if line else "", path)))
     return f"{place}: {problem}" if place else problem
@@ -129,7 +129,7 @@ class Cell:
     choices: Mapping[str, str]  # labels by value, if it is a menu
 
 
-class RowsInput(forms.Widget):
+class TableInput(forms.Widget):
     """Every input of a column has the same name, so a row can be added without renumbering."""
 
     def __init__(self, columns: list[str]) -> None:
@@ -144,8 +144,8 @@ class RowsInput(forms.Widget):
         return [row for row in rows if row]
 
 
-class BoundRows(forms.BoundField):
-    field: "Rows"
+class BoundTable(forms.BoundField):
+    field: "TableField"
 
     def rows(self) -> Iterator[list[Cell]]:
         """Those that are filled in, and then an empty one."""
@@ -169,17 +169,17 @@ def _as_text(cell: object, *, is_map: bool) -> object:
         return str(cell).lower()
     if not isinstance(cell, Mapping):
         return cell
-    return as_text(cell) if is_map else " + ".join(f"{count} x {name}" for name, count in cell.items())
+    return format_selector(cell) if is_map else " + ".join(f"{count} x {name}" for name, count in cell.items())
 
 
-class Rows(forms.Field):
+class TableField(forms.Field):
     """A list of small records, as a table of inputs."""
 
-    bound_field_class = BoundRows
+    bound_field_class = BoundTable
     template = "components/rows_field.html"
 
     def __init__(self, columns: Mapping[str, SpecField]) -> None:
-        super().__init__(required=False, widget=RowsInput(list(columns)))
+        super().__init__(required=False, widget=TableInput(list(columns)))
         self.columns = {name: label_for(name) for name in columns}
         self.placeholders = {name: default_of(field) or "" for name, field in columns.items()}
         self.maps = {name for name, field in columns.items() if isinstance(field, TextMap)}  # as a=1,b=2
@@ -189,7 +189,7 @@ class Rows(forms.Field):
         self.faults: set[str] = set()
 
     def clean(self, value: Any) -> list[dict[str, Any]]:
-        pairs = Pairs(required=False)
+        pairs = PairsField(required=False)
         return [
             row | {name: pairs.clean(row[name].replace(",", "\n")) for name in self.maps & row.keys()} for row in value
         ]
@@ -206,19 +206,19 @@ def control_for(field: SpecField) -> forms.Field:
         case serializers.BooleanField():
             return forms.BooleanField(required=False)
         case serializers.ListField() if isinstance(field.child, serializers.Serializer):
-            return Rows(field.child.fields)
+            return TableField(field.child.fields)
         case serializers.ListField():
-            return Words(required=False)
+            return WordListField(required=False)
         case serializers.DateTimeField():
             return TimeControl()
         case Duration():
             return DurationControl()
         case serializers.DictField():
-            return Pairs(required=False, strip=False, widget=code_box())
+            return PairsField(required=False, strip=False, widget=code_box())
         case TextMap():
-            return Pairs(required=False, widget=code_box())
+            return PairsField(required=False, widget=code_box())
         case PodLayer():
-            return Yaml(required=False, strip=False, widget=code_box())
+            return YamlField(required=False, strip=False, widget=code_box())
     return forms.CharField(required=False, widget=_widget_for(field))
 
 
@@ -227,7 +227,7 @@ def _widget_for(field: SpecField) -> forms.Widget:
         case serializers.ChoiceField():
             return forms.Select(choices=list(field.choices.items()))
         case serializers.RelatedField():
-            return choice_of(list(field.choices), "None" if field.allow_null else "")
+            return name_select(list(field.choices), "None" if field.allow_null else "")
         case serializers.IntegerField():
             return forms.TextInput({"inputmode": "numeric"})
         case serializers.CharField(max_length=int(longest)) if longest > LONGEST_LINE:
@@ -235,7 +235,7 @@ def _widget_for(field: SpecField) -> forms.Widget:
     return forms.TextInput({"autocomplete": "off", "spellcheck": "false", "autocapitalize": "none"})
 
 
-def choice_of(names: list[str], neither: str = "") -> forms.Select:
+def name_select(names: list[str], neither: str = "") -> forms.Select:
     return forms.Select(choices=([("", neither)] if neither else []) + [(name, name) for name in names])
 
 
@@ -243,7 +243,7 @@ class CodeBox(forms.Textarea):
     """A box that opens tall enough for its text, so that no setting is out of sight."""
 
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
-        lines = min(MOST_ROWS, len(str(value or "").splitlines()))
+        lines = min(MAX_ROWS, len(str(value or "").splitlines()))
         return super().get_context(name, value, {**(attrs or {}), "rows": max(lines, self.attrs["rows"])})
 
 

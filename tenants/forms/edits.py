@@ -20,7 +20,7 @@ from django.shortcuts import get_object_or_404
 
 from tenants.errors import Invalid
 from tenants.forms.base import SpecForm
-from tenants.forms.controls import BoundRows
+from tenants.forms.controls import BoundTable
 from tenants.models import AuditEntry
 from tenants.models.locks import lock_platform
 
@@ -30,7 +30,7 @@ Inputs = dict[str, list[str]]  # what a browser sends for one field, by the name
 SEEN = "seen"
 EXISTS = "_exists"
 CHANGED = "This was changed after you opened the form."
-MOST_ENTRIES = 100  # of the audit log, in which to look for who made a change
+MAX_ENTRIES = 100  # of the audit log, in which to look for who made a change
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class NewerChange:
     yours: str | None  # None if the person did not touch the field
 
 
-def digests(values: Mapping[str, object]) -> str:
+def encode_digests(values: Mapping[str, object]) -> str:
     """Returns the text that a form carries in order to tell later which of these values have changed."""
     return urlencode({name: _digest(value) for name, value in values.items()})
 
 
-def differing(seen: str, values: Mapping[str, object]) -> list[str]:
+def changed_since(seen: str, values: Mapping[str, object]) -> list[str]:
     """Returns the names of the values that are not those that `seen` was made from."""
     known = dict(parse_qsl(seen))
     return [name for name, value in values.items() if name in known and known[name] != _digest(value)]
@@ -68,7 +68,7 @@ class EditForm(SpecForm, Generic[Row]):
 
     @property
     def seen(self) -> str:
-        return str(self.data.get(SEEN) or digests(self._state()))
+        return str(self.data.get(SEEN) or encode_digests(self._state()))
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -83,8 +83,8 @@ class EditForm(SpecForm, Generic[Row]):
     def refuse_if_changed(self) -> None:
         """Refuses if the row has changed since the form was opened. It takes no lock, so a preview can call it."""
         stored, typed = self._state(), {field.name: inputs_of(field) for field in self}
-        changed, touched = differing(self.seen, stored), differing(self.seen, typed)
-        self._put({SEEN: [digests(stored)]})
+        changed, touched = changed_since(self.seen, stored), changed_since(self.seen, typed)
+        self._put({SEEN: [encode_digests(stored)]})
         if EXISTS in changed and self.row.pk is None:
             removal = self._history().first()
             who = removal.actor if removal else "Someone"
@@ -120,7 +120,7 @@ class EditForm(SpecForm, Generic[Row]):
 
     def _author(self, name: str) -> AuditEntry | None:
         key = re.split("[.-]", name)[0]
-        return next((entry for entry in self._history()[:MOST_ENTRIES] if key in entry.new or key in entry.old), None)
+        return next((entry for entry in self._history()[:MAX_ENTRIES] if key in entry.new or key in entry.old), None)
 
 
 class PlatformForm(EditForm[Row]):
@@ -139,7 +139,7 @@ class PlatformForm(EditForm[Row]):
 
 def inputs_of(field: forms.BoundField) -> Inputs:
     """Returns what a browser would send for a field, alike whether its value was stored or typed."""
-    if isinstance(field, BoundRows):
+    if isinstance(field, BoundTable):
         inputs: Inputs = {}
         for row in field.rows():
             for cell in row:

@@ -8,7 +8,7 @@ from django.db import models
 from django.http import QueryDict
 
 from tenants.actor import Actor
-from tenants.forms.controls import Text
+from tenants.forms.controls import LimitedTextField
 from tenants.forms.times import TimeFilter
 from tenants.models import QuotaRequest, Tenant
 from tenants.specs.times import End, Time
@@ -16,15 +16,17 @@ from tenants.specs.times import End, Time
 Rows = TypeVar("Rows", bound=models.QuerySet[Any])
 
 
-def search(placeholder: str, label: str = "Search") -> forms.CharField:
-    return Text(label=label, required=False, max_length=200, widget=forms.SearchInput({"placeholder": placeholder}))
+def search_field(placeholder: str, label: str = "Search") -> forms.CharField:
+    return LimitedTextField(
+        label=label, required=False, max_length=200, widget=forms.SearchInput({"placeholder": placeholder})
+    )
 
 
-def one_of(label: str, names: Iterable[str]) -> forms.ChoiceField:
+def choice_field(label: str, names: Iterable[str]) -> forms.ChoiceField:
     return forms.ChoiceField(label=label, required=False, choices=_choices(names))
 
 
-def one_row_of(label: str, rows: models.QuerySet[Any]) -> forms.ChoiceField:
+def row_choice_field(label: str, rows: models.QuerySet[Any]) -> forms.ChoiceField:
     """Chosen by name, and cleaned to its id: given a name to join on, PostgreSQL cannot tell common from rare."""
     ids = dict(rows.values_list("name", "pk"))
     return forms.TypedChoiceField(label=label, required=False, choices=_choices(ids), coerce=ids.get)
@@ -39,7 +41,7 @@ class FilterForm(forms.Form):
 
     lookups: ClassVar[Mapping[str, str]] = {}
 
-    def narrow(self, rows: Rows) -> Rows:
+    def filter_queryset(self, rows: Rows) -> Rows:
         if not self.is_valid():
             return rows.none()
         for name, value in self.cleaned_data.items():
@@ -60,13 +62,13 @@ class AuditFilter(FilterForm):
         "whatif",
     )
 
-    q = search("Target or note")
-    actor = search("", label="Who")
+    q = search_field("Target or note")
+    actor = search_field("", label="Who")
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
-        self.fields["subject"] = one_of("What", (self.NOT_JOBS, *self.SUBJECTS))
-        self.fields["tenant"] = one_row_of("Tenant", Tenant.objects.visible_to(actor))
+        self.fields["subject"] = choice_field("What", (self.NOT_JOBS, *self.SUBJECTS))
+        self.fields["tenant"] = row_choice_field("Tenant", Tenant.objects.visible_to(actor))
         self.fields["from"] = TimeFilter(Time(first_if_repeated=True))
         self.fields["until"] = TimeFilter(End(first_if_repeated=True))
 
@@ -87,8 +89,8 @@ class PeopleFilter(FilterForm):
         "Removed": models.Q(is_active=False),
     }
 
-    q = search("Username or email")
-    show = one_of("Show", KINDS)
+    q = search_field("Username or email")
+    show = choice_field("Show", KINDS)
 
     def condition(self, name: str, value: str) -> models.Q:
         if name == "show":
@@ -103,4 +105,4 @@ class RequestFilter(FilterForm):
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
-        self.fields["tenant"] = one_row_of("Tenant", Tenant.objects.visible_to(actor))
+        self.fields["tenant"] = row_choice_field("Tenant", Tenant.objects.visible_to(actor))

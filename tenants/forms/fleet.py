@@ -2,7 +2,7 @@ from django.conf import settings
 
 from tenants.forms.edits import PlatformForm
 from tenants.models import Cluster, Pool, Tier
-from tenants.specs.autoscaling import GROWTH_FIELDS
+from tenants.specs.autoscaling import AUTOSCALING_FIELDS
 from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec
 
@@ -52,7 +52,7 @@ class PoolForm(PlatformForm[Pool]):
         "Workers": ("resource", "per_gpu", "pod"),
         "Sharing": ("moves", "fair_share_preemption", "idle_bars_borrowing"),
         "Slices": ("mixes_teams", "auto_layouts"),
-        "Autoscaling": GROWTH_FIELDS,
+        "Autoscaling": AUTOSCALING_FIELDS,
     }
     labels = {
         "model": "GPU model",

@@ -4,7 +4,7 @@ from django import forms
 from django.http import QueryDict
 
 from tenants.forms.base import SpecForm
-from tenants.forms.controls import SpecField, choice_of
+from tenants.forms.controls import SpecField, name_select
 from tenants.forms.edits import EditForm, PlatformForm
 from tenants.forms.fleet import NAME_HINT
 from tenants.models import Membership, Pool, Quota, Tenant, User
@@ -50,15 +50,15 @@ class TenantForm(PlatformForm[Tenant]):
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         control = super().control_for(path, field)
         if path == "parent":
-            departments = Tenant.objects.present().filter(kind=Tenant.Kind.DEPARTMENT)
+            departments = Tenant.objects.not_removed().filter(kind=Tenant.Kind.DEPARTMENT)
             departments = departments.exclude(name=self.initial.get("name", ""))
-            control.widget = choice_of(list(departments.values_list("name", flat=True)), "None")
+            control.widget = name_select(list(departments.values_list("name", flat=True)), "None")
         return control
 
     def lock(self) -> Tenant:
         tenant = super().lock()
         if tenant.pk:
-            tenant.require_present()
+            tenant.require_not_removed()
         return tenant
 
 
@@ -83,11 +83,11 @@ class QuotaForm(PlatformForm[Quota]):
 
     def lock(self) -> Quota:
         lock_platform()
-        self.row.tenant.require_present()
-        return quota_of(self.row.tenant, self.row.pool)
+        self.row.tenant.require_not_removed()
+        return get_or_build_quota(self.row.tenant, self.row.pool)
 
 
-def quota_of(tenant: Tenant, pool: Pool) -> Quota:
+def get_or_build_quota(tenant: Tenant, pool: Pool) -> Quota:
     """Returns the stored quota, or else an unsaved one."""
     return tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.safestring import SafeString
 from rest_framework import serializers
 
-from tenants.formats.time_zones import written_moment
+from tenants.formats.time_zones import parse_aware_time
 from tenants.formats.units import NUMBER
 from tenants.specs.times import NOT_A_TIME, Time
 
@@ -23,7 +23,7 @@ PLAIN_TEXT = {"autocomplete": "off", "spellcheck": "false", "autocapitalize": "n
 WHOLE_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|[+-][0-9]{2}:?[0-9]{2})?)?"
 
 
-def as_typed(moment: datetime) -> str:
+def format_for_input(moment: datetime) -> str:
     """Returns the local time as a control takes it, with an offset only where the clocks pass it twice."""
     local = timezone.localtime(moment)
     is_repeated = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
@@ -34,8 +34,8 @@ class BoundTime(forms.BoundField):
     @cached_property
     def initial(self) -> Any:
         value = self.form.get_initial_for_field(self.field, self.name)
-        moment = written_moment(value) if isinstance(value, str) else value
-        return as_typed(moment) if isinstance(moment, datetime) else value
+        moment = parse_aware_time(value) if isinstance(value, str) else value
+        return format_for_input(moment) if isinstance(moment, datetime) else value
 
 
 class TimeInput(forms.TextInput):

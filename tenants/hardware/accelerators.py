@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 WHOLE = 2**20  # units in a GPU. A power of two, so that sums of shares are exact as floats too.
 SHARED = "shared"
-MOST_REPLICAS = 64
+MAX_REPLICAS = 64
 GPU_RESOURCE = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"
 VENDOR_RESOURCES = ("amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/i915", "gpu.intel.com/xe", "google.com/tpu")
@@ -96,7 +96,7 @@ CARDS = (
 PROFILE_NAMES = frozenset(profile.name for card in CARDS for profile in card.profiles)
 
 
-def card_of(model: str) -> Card | None:
+def get_card(model: str) -> Card | None:
     """None if it has no MIG, or if the label itself names a slice, as it does under the `single` strategy."""
     if "-MIG-" in model or model.endswith("-SHARED"):
         return None
@@ -145,47 +145,47 @@ def time_slice(replicas: int) -> str:
     return f"{SHARED}-{replicas}"
 
 
-def replicas_of(device: str) -> int | None:
+def time_slice_replicas(device: str) -> int | None:
     """None unless it is a time slice."""
     return int(device.removeprefix(f"{SHARED}-")) if device.startswith(f"{SHARED}-") else None
 
 
-def units_of(model: str, device: str) -> int:
+def device_units(model: str, device: str) -> int:
     """A slice costs its share of the card's memory. One that is not known costs the whole card."""
-    if replicas := replicas_of(device):
+    if replicas := time_slice_replicas(device):
         return WHOLE // replicas
-    card = card_of(model)
+    card = get_card(model)
     profile = card.profile(device) if card else None
     return card.units(profile) if card and profile else WHOLE
 
 
-def resource_of(device: str) -> str:
+def resource_for_device(device: str) -> str:
     """Its name in a pod's limits, under the `mixed` strategy and with time slices renamed."""
     if device.startswith(SHARED):
         return f"{GPU_RESOURCE}.{SHARED}"
     return MIG_PREFIX + device.replace("+", ".") if device else GPU_RESOURCE
 
 
-def device_of(resource: str) -> str | None:
+def device_for_resource(resource: str) -> str | None:
     """The reverse, where a time slice is only `shared`. None for a resource that Fairway does not give out."""
     return _DEVICES.get(resource)
 
 
-_DEVICES = {resource_of(device): device for device in ("", SHARED, *PROFILE_NAMES)}
+_DEVICES = {resource_for_device(device): device for device in ("", SHARED, *PROFILE_NAMES)}
 
 
-def noun_for(device: str, count: float = 1) -> str:
+def device_noun(device: str, count: float = 1) -> str:
     name = "time slice" if device.startswith(SHARED) else f"{device} slice" if device else "GPU"
     return name + "s" * (count != 1)
 
 
-def counted(count: int, device: str) -> str:
+def format_device_count(count: int, device: str) -> str:
     """Such as `8 GPUs`. A profile's name begins with a digit, so a sign keeps the two apart: `2 × 1g.10gb slices`."""
-    noun = noun_for(device, count)
+    noun = device_noun(device, count)
     return f"{count} × {noun}" if noun[0].isdigit() else f"{count} {noun}"
 
 
-def tidy(gpus: float) -> float:
+def round_gpus(gpus: float) -> float:
     """For showing: to three places, and an int where it is whole."""
     rounded = round(gpus, 3)
     return int(rounded) if rounded == int(rounded) else rounded

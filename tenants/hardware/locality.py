@@ -9,7 +9,7 @@ PCIE_GENERATIONS = range(3, 8)
 
 BY_DRA, BY_SINGLE_NUMA, BY_RESTRICTED = "dra", "single-numa-node", "restricted"
 BY_NVSWITCH, BY_NVLINK_DOMAIN, BY_LABEL = "nvswitch", "nvlink-domain", "label"
-MEANS = {
+MECHANISMS = {
     BY_DRA: "a constraint on its DRA claim, which pins no CPU or memory",
     BY_SINGLE_NUMA: "the kubelet's single-numa-node policy",
     BY_RESTRICTED: "the kubelet's restricted policy",
@@ -19,7 +19,7 @@ MEANS = {
 }
 
 
-class Promise(TypedDict):
+class LocalityGuarantee(TypedDict):
     """Of one node. With counts, it holds only for a worker that fits in one zone."""
 
     by: str
@@ -31,16 +31,16 @@ def pcie(generation: int) -> str:
     return f"pcie-{generation}"
 
 
-def pcie_promises(generation: int) -> dict[str, Promise]:
-    return {pcie(older): Promise(by=BY_LABEL) for older in PCIE_GENERATIONS if older <= generation}
+def pcie_guarantees(generation: int) -> dict[str, LocalityGuarantee]:
+    return {pcie(older): LocalityGuarantee(by=BY_LABEL) for older in PCIE_GENERATIONS if older <= generation}
 
 
-def asked_in(locality: Mapping[str, Any] | None) -> tuple[str, ...]:
+def requested_constraints(locality: Mapping[str, Any] | None) -> tuple[str, ...]:
     """From a job's field of that name."""
     within, generation = (locality or {}).get("within"), (locality or {}).get("pcie_generation")
     return tuple(filter(None, (within, generation and pcie(generation))))
 
 
-def described(name: str) -> str:
+def describe_constraint(name: str) -> str:
     """It follows "GPUs"."""
     return f"on {WITHIN[name]}" if name in WITHIN else f"on PCIe {name.removeprefix('pcie-')} or later"

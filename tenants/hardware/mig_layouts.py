@@ -9,13 +9,21 @@ from functools import cache
 from itertools import product
 from typing import Any, Self
 
-from tenants.hardware.accelerators import MOST_REPLICAS, Card, Profile, noun_for, replicas_of, time_slice, why_illegal
+from tenants.hardware.accelerators import (
+    MAX_REPLICAS,
+    Card,
+    Profile,
+    device_noun,
+    time_slice,
+    time_slice_replicas,
+    why_illegal,
+)
 
 Mix = tuple[str, ...]  # the profile of each slice of one card, in the order of `mix_of`; empty: the card is whole
 Placement = tuple[tuple[Profile, int], ...]  # each slice with its first memory slice, from left to right
 
 
-def mix_of(slices: Mapping[str, int] | Iterable[str]) -> Mix:
+def normalise_mix(slices: Mapping[str, int] | Iterable[str]) -> Mix:
     """The one way to write these, with the most compute first."""
     return tuple(sorted(Counter(slices).elements(), reverse=True))
 
@@ -31,7 +39,7 @@ class Layout:
 
     @classmethod
     def of(cls, mixes: Iterable[Mapping[str, int] | Iterable[str]], replicas: int | None = None) -> Self:
-        return cls(tuple(map(mix_of, mixes)), replicas)
+        return cls(tuple(map(normalise_mix, mixes)), replicas)
 
     @classmethod
     def whole(cls, cards: int) -> Self:
@@ -65,7 +73,7 @@ class Layout:
     def slices(self) -> dict[str, int]:
         if self.replicas:
             return {time_slice(self.replicas): self.cards * self.replicas}
-        return dict(Counter(mix_of(name for mix in self.mixes for name in mix)))
+        return dict(Counter(normalise_mix(name for mix in self.mixes for name in mix)))
 
     @property
     def devices(self) -> dict[str, int]:
@@ -82,8 +90,8 @@ class Layout:
     def why_illegal(self, card: Card | None) -> str:
         if self.replicas is not None and self.has_mig:
             return "A node has MIG slices or time slices, never both."
-        if self.replicas is not None and not 2 <= self.replicas <= MOST_REPLICAS:
-            return f"A card has from 2 to {MOST_REPLICAS} time slices."
+        if self.replicas is not None and not 2 <= self.replicas <= MAX_REPLICAS:
+            return f"A card has from 2 to {MAX_REPLICAS} time slices."
         problems = ((index, why_illegal(card, Counter(mix))) for index, mix in enumerate(self.mixes) if mix)
         return next((f"Card {index}: {problem}" for index, problem in problems if problem), "")
 
@@ -93,9 +101,9 @@ def describe_devices(devices: Mapping[str, int]) -> str:
 
 
 def _counted(device: str, count: int) -> str:
-    if device and not replicas_of(device):
+    if device and not time_slice_replicas(device):
         return f"{count} \N{MULTIPLICATION SIGN} {device}"
-    return f"{count} {'' if device else 'whole '}{noun_for(device, count)}"
+    return f"{count} {'' if device else 'whole '}{device_noun(device, count)}"
 
 
 @cache
@@ -130,7 +138,7 @@ def legal_mixes(card: Card) -> Mapping[Mix, Placement]:
     """Each with one way to place it, the largest slices first. The whole card is not among them."""
     placed: dict[Mix, Placement] = {}
     for placement in sorted(placements(card), key=lambda found: [(start, -p.memory_slices) for p, start in found]):
-        placed.setdefault(mix_of(profile.name for profile, _ in placement), placement)
+        placed.setdefault(normalise_mix(profile.name for profile, _ in placement), placement)
     return {mix: placed[mix] for mix in sorted(placed, reverse=True) if mix}
 
 
@@ -138,14 +146,14 @@ def legal_mixes(card: Card) -> Mapping[Mix, Placement]:
 def maximal_mixes(card: Card) -> tuple[Mix, ...]:
     """Those to which no slice can be added, however they are placed."""
     legal = legal_mixes(card)
-    return tuple(mix for mix in legal if not any(mix_of((*mix, p.name)) in legal for p in card.profiles))
+    return tuple(mix for mix in legal if not any(normalise_mix((*mix, p.name)) in legal for p in card.profiles))
 
 
 def inferred_layout(card: Card | None, gpus: int, split_cards: int, slices: Mapping[str, int]) -> Layout | None:
     """One that would advertise these: a node tells only its totals. None if there is none."""
     if not slices:
         return Layout.whole(gpus) if gpus and not split_cards else None
-    if replicas := replicas_of(min(slices)):
+    if replicas := time_slice_replicas(min(slices)):
         layout = Layout.time_sliced(gpus + split_cards, replicas)
         return layout if layout.slices == slices and not gpus else None
     mixes = _shared_out(card, slices, split_cards) if card and split_cards else None
@@ -161,7 +169,7 @@ def _shared_out(card: Card, slices: Mapping[str, int], cards: int) -> tuple[Mix,
     choices = [
         (counts, mix)
         for counts in product(*(range(profile.most + 1) for profile in profiles))
-        if (mix := mix_of(dict(zip(names, counts, strict=True)))) in legal_mixes(card)
+        if (mix := normalise_mix(dict(zip(names, counts, strict=True)))) in legal_mixes(card)
     ]
 
     @cache

@@ -32,11 +32,11 @@ def can_overlap(first: Labels, second: Labels) -> bool:
     return all(second.get(key, value) == value for key, value in first.items())
 
 
-def as_text(selector: Labels) -> str:
+def format_selector(selector: Labels) -> str:
     """Writes a selector as kubectl takes it."""
     return ",".join(f"{key}={value}" for key, value in sorted(selector.items()))
 
 
-def node_set(model: str, selector: Labels) -> str:
+def describe_node_set(model: str, selector: Labels) -> str:
     """Names the nodes that a pool with this model and selector holds."""
-    return f"{model} with {as_text(selector)}" if selector else model
+    return f"{model} with {format_selector(selector)}" if selector else model

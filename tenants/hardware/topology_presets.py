@@ -39,5 +39,5 @@ PRESETS = {
 }
 
 
-def levels_of(preset: str) -> list[dict[str, str]]:
+def preset_levels(preset: str) -> list[dict[str, str]]:
     return [{"level": level, "label": label} for level, label in PRESETS[preset].items()]

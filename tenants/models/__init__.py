@@ -1,14 +1,14 @@
 from tenants.models.audit import AuditEntry
 from tenants.models.cap import PersonCap
 from tenants.models.fleet import Cluster, Pool
-from tenants.models.history import PastParent, PastQuota
+from tenants.models.form_records import FormDraft, FormReceipt
+from tenants.models.history import PastParent, PastQuota, RateChange
 from tenants.models.quota import Grant, GuaranteeChange, Quota, QuotaRequest
-from tenants.models.rate import RateChange
-from tenants.models.sent_form import FormDraft, FormReceipt
 from tenants.models.team_request import TeamRequest
-from tenants.models.tenant import Membership, Tenant, User
+from tenants.models.tenant import Membership, Tenant
 from tenants.models.tier import Tier
 from tenants.models.token import Token
+from tenants.models.user import User
 
 __all__ = [
     "AuditEntry",

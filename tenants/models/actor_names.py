@@ -1,7 +1,7 @@
 """The names under which people and tokens are recorded on jobs and in the audit log."""
 
-from tenants.models.tenant import User
 from tenants.models.token import Token
+from tenants.models.user import User
 
 TOKEN_SUFFIX = " (token)"
 

@@ -1,12 +1,12 @@
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.models import clock
 from tenants.models.tenant import Tenant
 
 
-class AuditQuerySet(TenantOwned["AuditEntry"]):
+class AuditQuerySet(TenantOwnedQuerySet["AuditEntry"]):
     pass
 
 

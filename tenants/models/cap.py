@@ -1,10 +1,11 @@
 from django.db import models
 
-from tenants.actor import TenantOwned
-from tenants.models.tenant import Tenant, User
+from tenants.actor import TenantOwnedQuerySet
+from tenants.models.tenant import Tenant
+from tenants.models.user import User
 
 
-class PersonCapQuerySet(TenantOwned["PersonCap"]):
+class PersonCapQuerySet(TenantOwnedQuerySet["PersonCap"]):
     pass
 
 

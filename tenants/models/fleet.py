@@ -152,7 +152,7 @@ class Pool(Named):
 
     @property
     def selector_text(self) -> str:
-        return pool_membership.as_text(self.selector)
+        return pool_membership.format_selector(self.selector)
 
     @property
     def most_gpus(self) -> int:

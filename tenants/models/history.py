@@ -33,3 +33,14 @@ class PastQuota(models.Model):
 def terms_without_quota(tenant: Tenant) -> tuple[int | None, float]:
     """Returns the limit and weight of a tenant in a pool where it has no quota. A department has no cap there."""
     return 0 if tenant.is_team else None, 1
+
+
+class RateChange(models.Model):
+    """The history of a pool's rate, so that past use keeps the price of its day."""
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="rate_changes")
+    at = models.DateTimeField()
+    rate = models.FloatField(null=True)  # None: no longer priced
+
+    def __str__(self) -> str:
+        return f"{self.rate} from {self.at}"

@@ -1,7 +1,7 @@
 """Locks that cover more than one row. Each is held until the transaction ends."""
 
-from tenants.models.tenant import User
 from tenants.models.tier import Tier
+from tenants.models.user import User
 
 
 def lock_platform() -> None:

@@ -4,15 +4,16 @@ from datetime import datetime
 
 from django.db import models
 
-from tenants.actor import TenantOwned
+from tenants.actor import TenantOwnedQuerySet
 from tenants.models import clock
 from tenants.models.fleet import Pool
-from tenants.models.tenant import Tenant, User
+from tenants.models.tenant import Tenant
+from tenants.models.user import User
 
 WEEK_S = 7 * 86_400
 
 
-class QuotaQuerySet(TenantOwned["Quota"]):
+class QuotaQuerySet(TenantOwnedQuerySet["Quota"]):
     pass
 
 
@@ -52,7 +53,7 @@ class GuaranteeChange(models.Model):
         return f"{self.guaranteed} from {self.at}"
 
 
-class QuotaRequestQuerySet(TenantOwned["QuotaRequest"]):
+class QuotaRequestQuerySet(TenantOwnedQuerySet["QuotaRequest"]):
     pass
 
 
@@ -94,7 +95,7 @@ class QuotaRequest(models.Model):
         return f"request {self.pk} of {self.tenant}"
 
 
-class GrantQuerySet(TenantOwned["Grant"]):
+class GrantQuerySet(TenantOwnedQuerySet["Grant"]):
     def unexpired(self, now: datetime) -> "GrantQuerySet":
         return self.exclude(ends_at__lte=now)
 

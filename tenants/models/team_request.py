@@ -2,7 +2,8 @@ from django.db import models
 
 from tenants.actor import Actor
 from tenants.models import clock
-from tenants.models.tenant import Tenant, User
+from tenants.models.tenant import Tenant
+from tenants.models.user import User
 
 
 class TeamRequestQuerySet(models.QuerySet["TeamRequest"]):

@@ -5,17 +5,18 @@ from datetime import datetime, timedelta
 
 from django.db import models
 
-from tenants.actor import Actor, Role, TenantOwned
+from tenants.actor import Actor, Role, TenantOwnedQuerySet
 from tenants.models import clock
-from tenants.models.tenant import Tenant, User
+from tenants.models.tenant import Tenant
 from tenants.models.tier import Tier
+from tenants.models.user import User
 
 PREFIX = "fw_"
 KEY_LENGTH = 12
 PERSONAL_TOKEN_LIFE = timedelta(days=90)  # unless another is asked for
 
 
-class TokenQuerySet(TenantOwned["Token"]):
+class TokenQuerySet(TenantOwnedQuerySet["Token"]):
     def visible_to(self, actor: Actor, role: Role = Role.LEAD) -> "TokenQuerySet":
         """A team's tokens are its leads' business, and a personal one its owner's."""
         own = self.filter(user_id=actor.user_id) if actor.user_id else self.none()

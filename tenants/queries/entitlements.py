@@ -84,7 +84,7 @@ class Overcommitment:
         )
 
 
-class Promises:
+class GuaranteeSchedule:
     """Every guarantee from `now` on, as the database had them when this was made."""
 
     def __init__(self, now: datetime) -> None:
@@ -92,12 +92,12 @@ class Promises:
         self._grants = list(Grant.objects.unexpired(now))
         self._pools = Pool.objects.select_related("cluster").in_bulk()
 
-    def turning_points(self, now: datetime) -> list[datetime]:
+    def change_times(self, now: datetime) -> list[datetime]:
         """Now, and whenever a grant begins or ends after that."""
         edges = (moment for grant in self._grants for moment in (grant.starts_at, grant.ends_at))
         return sorted({now, *(moment for moment in edges if moment and moment > now)})
 
-    def of_pool(self, pool_id: int) -> "Promises":
+    def of_pool(self, pool_id: int) -> "GuaranteeSchedule":
         narrowed = copy(self)
         narrowed._quotas = [quota for quota in self._quotas if quota.pool_id == pool_id]
         narrowed._grants = [grant for grant in self._grants if grant.pool_id == pool_id]
@@ -106,19 +106,19 @@ class Promises:
     def size_of(self, pool_id: int) -> int | None:
         return self._pools[pool_id].gpus
 
-    def standing(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[Key, Entitlement]:
+    def entitlements_at(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[Key, Entitlement]:
         """`added` are grants that have not been made, and count whatever their dates."""
         return _combine(self._quotas, [*(grant for grant in self._grants if grant.covers(moment)), *added], self._tree)
 
     def total(self, moment: datetime, added: Iterable[Grant] = ()) -> int:
-        standing = self.standing(moment, added).items()
+        standing = self.entitlements_at(moment, added).items()
         return sum(quota.guaranteed for (tenant_id, _), quota in standing if self._tree.parents[tenant_id] is None)
 
     def overcommitments(
         self, moment: datetime, added: Iterable[Grant] = ()
     ) -> dict[tuple[int | None, int], Overcommitment]:
         """Where guarantees exceed a department's or a pool's size, by the ids of the department and the pool."""
-        standing = self.standing(moment, added)
+        standing = self.entitlements_at(moment, added)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
         for (tenant_id, pool_id), entitlement in standing.items():
             promised[self._tree.parents[tenant_id], pool_id] += entitlement.guaranteed

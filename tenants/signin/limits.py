@@ -17,7 +17,7 @@ from django.utils.crypto import get_random_string
 from redis import RedisError
 
 from tenants.models import User
-from tenants.models.tenant import folded
+from tenants.models.user import fold_username
 
 logger = logging.getLogger(__name__)
 
@@ -32,14 +32,14 @@ class Allowance(Enum):
     NONE = auto()
 
 
-class Attempt:
+class SignInAttempt:
     """One try of a password for a name, which need not be anyone's."""
 
     def __init__(self, request: HttpRequest, username: str) -> None:
         self.request = request
-        name = User.objects.spelling(username.strip()[:LONGEST_NAME])
+        name = User.objects.resolve_username(username.strip()[:LONGEST_NAME])
         # One count for all spellings, whether or not the name is anyone's.
-        self.name = name if "\0" not in name and User.objects.filter(username=name).exists() else folded(name)
+        self.name = name if "\0" not in name and User.objects.filter(username=name).exists() else fold_username(name)
         self.browser = request.get_signed_cookie(COOKIE, "", salt=self._salt, max_age=KNOWN_FOR_S)
         self.address = client_address(request)
 

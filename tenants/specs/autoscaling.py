@@ -4,16 +4,16 @@ from typing import Any
 
 from rest_framework import serializers
 
-from tenants.specs.base import Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.specs.base import Bytes, Cpu, Duration, StrictSerializer, gpu_count
 
 NODE_SHAPE = {"node_gpus": "node_gpus", "node_cpu": "node_cpu_millis", "node_memory": "node_memory_bytes"}
-GROWTH_FIELDS = ("max_size", "grow_after", "grow_deadline", "provisioning_class", *NODE_SHAPE)
+AUTOSCALING_FIELDS = ("max_size", "grow_after", "grow_deadline", "provisioning_class", *NODE_SHAPE)
 DNS_NAME = r"\A[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\Z"
 ADDS_NO_NODES = "check-capacity.autoscaling.x-k8s.io"
 LONGEST_DEADLINE_S = 7 * 86400  # Cluster Autoscaler gives up then
 
 
-class GrowthSpec(Strict):
+class AutoscalingSpec(StrictSerializer):
     max_size = gpu_count(
         min_value=1, allow_null=True, required=False, help_text="GPUs that it may grow to. It does not grow if absent."
     )
@@ -43,7 +43,7 @@ class GrowthSpec(Strict):
     )
 
 
-def check_growth(attrs: dict[str, Any]) -> None:
+def check_autoscaling(attrs: dict[str, Any]) -> None:
     missing = [name for name, source in NODE_SHAPE.items() if not attrs.get(source)]
     if 0 < len(missing) < len(NODE_SHAPE):
         raise serializers.ValidationError({missing[0]: "Give a node's GPUs, CPU and memory together, or none of them."})

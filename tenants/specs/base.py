@@ -10,14 +10,14 @@ from rest_framework import serializers
 
 from tenants.errors import Invalid
 from tenants.formats import units
-from tenants.formats.documents import LONGEST_PATH
+from tenants.formats.documents import MAX_PATH_LENGTH
 from tenants.specs.sizes import why_too_small
 
-MOST_GPUS = 1_000_000
+MAX_GPUS = 1_000_000
 CHECKED_ONE_BY_ONE = 1000
 
 
-class Strict(serializers.Serializer[Any]):
+class StrictSerializer(serializers.Serializer[Any]):
     """Refuses a key that it does not know, since a misspelt one would otherwise be dropped in silence."""
 
     def get_fields(self) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class ByName(serializers.SlugRelatedField[Any]):
 
 
 def gpu_count(**options: Any) -> serializers.IntegerField:
-    return serializers.IntegerField(**{"min_value": 0, "max_value": MOST_GPUS, **options})
+    return serializers.IntegerField(**{"min_value": 0, "max_value": MAX_GPUS, **options})
 
 
 def validated(spec: serializers.BaseSerializer[Any]) -> Any:
@@ -122,7 +122,7 @@ def validated(spec: serializers.BaseSerializer[Any]) -> Any:
     return spec.validated_data
 
 
-def validated_as(spec: type[Strict], data: Any) -> Any:
+def validated_as(spec: type[StrictSerializer], data: Any) -> Any:
     """As `validated`, for a spec with no context that is used so often that building its fields would take longest."""
     if not isinstance(data, Mapping):
         return validated(spec(data=data))
@@ -142,7 +142,7 @@ def flatten_errors(errors: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[st
     if isinstance(errors, Mapping):
         for key, inner in errors.items():
             yield from flatten_errors(
-                inner, path if key == "non_field_errors" else (*path, _printable(key, LONGEST_PATH))
+                inner, path if key == "non_field_errors" else (*path, _printable(key, MAX_PATH_LENGTH))
             )
     elif isinstance(errors, str):  # DRF wraps a message in a list only at the top level
         yield ".".join(path), str(errors)

@@ -6,17 +6,17 @@ from django.db.models import Q
 from rest_framework import serializers
 
 from tenants.formats.labels import LABEL_VALUE
-from tenants.hardware.accelerators import GPU_RESOURCE, MOST_REPLICAS, card_of, why_illegal
+from tenants.hardware.accelerators import GPU_RESOURCE, MAX_REPLICAS, get_card, why_illegal
 from tenants.hardware.simulated_fleet import HOSTNAME
-from tenants.hardware.topology_presets import PRESETS, levels_of
+from tenants.hardware.topology_presets import PRESETS, preset_levels
 from tenants.models import Cluster, Tier
 from tenants.models.named import dns_label
-from tenants.specs.base import Bytes, Cpu, Duration, Strict
+from tenants.specs.base import Bytes, Cpu, Duration, StrictSerializer
 from tenants.specs.pods import NodeLabels, Quantities
 from tenants.specs.prometheus import check_selector, check_token_file, check_url
 
-MOST_SIMULATED_NODES = 20_000
-NO_GROWTH = "Fairway cannot ask for nodes in a cluster that uses DRA."
+MAX_SIMULATED_NODES = 20_000
+NO_AUTOSCALING = "Fairway cannot ask for nodes in a cluster that uses DRA."
 ONLY_NVIDIA_UNDER_DRA = "In a cluster that uses DRA, Fairway reads only the devices of NVIDIA's driver."
 NO_LAYOUTS = "Fairway changes no layout in a cluster that uses DRA."
 
@@ -33,7 +33,7 @@ def label_key(**options: Any) -> serializers.RegexField:
     )
 
 
-class LevelSpec(Strict):
+class LevelSpec(StrictSerializer):
     level = serializers.CharField(max_length=40, validators=[dns_label])
     label = label_key()  # type: ignore[assignment]  # the metaclass moves declared fields aside
 
@@ -46,7 +46,7 @@ class Levels(serializers.ListField):
     def to_internal_value(self, data: Any) -> list[Any]:
         if isinstance(data, str) and data not in PRESETS:
             raise serializers.ValidationError(f"Give a list of levels, or one of {', '.join(PRESETS)}.")
-        return super().to_internal_value(levels_of(data) if isinstance(data, str) else data)
+        return super().to_internal_value(preset_levels(data) if isinstance(data, str) else data)
 
 
 class Mix(serializers.DictField):
@@ -61,16 +61,16 @@ class Mix(serializers.DictField):
         return dict(super().to_internal_value(data))
 
 
-class NodeGroupSpec(Strict):
+class NodeGroupSpec(StrictSerializer):
     model = label_value(required=False, help_text="Left out for nodes without GPUs.")
-    nodes = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES)
+    nodes = serializers.IntegerField(min_value=1, max_value=MAX_SIMULATED_NODES)
     gpus = serializers.IntegerField(min_value=0, max_value=64, default=8)
-    nodes_per_rack = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=8)
-    racks_per_block = serializers.IntegerField(min_value=1, max_value=MOST_SIMULATED_NODES, default=4)
+    nodes_per_rack = serializers.IntegerField(min_value=1, max_value=MAX_SIMULATED_NODES, default=8)
+    racks_per_block = serializers.IntegerField(min_value=1, max_value=MAX_SIMULATED_NODES, default=4)
     cpu = Cpu(source="cpu_millis", required=False, help_text="Per node; 16 for each GPU if absent.")
     memory = Bytes(source="memory_bytes", required=False, help_text="Per node; 128Gi for each GPU if absent.")
     mig = Mix(required=False, help_text="The slices that each card is cut into at first.")
-    time_slices = serializers.IntegerField(min_value=2, max_value=MOST_REPLICAS, required=False)
+    time_slices = serializers.IntegerField(min_value=2, max_value=MAX_REPLICAS, required=False)
     inside = serializers.RegexField(
         r"\A((numa-[1-8]|nvswitch|pcie-[3-7])( +|\Z))+\Z",
         max_length=40,
@@ -93,12 +93,12 @@ class NodeGroupSpec(Strict):
                 raise serializers.ValidationError({name: "These nodes have no GPUs, so leave this out."})
         if attrs.get("mig") and attrs.get("time_slices"):
             raise serializers.ValidationError({"time_slices": "Give either this or mig."})
-        if attrs.get("mig") and (fault := why_illegal(card_of(attrs["model"]), attrs["mig"])):
+        if attrs.get("mig") and (fault := why_illegal(get_card(attrs["model"]), attrs["mig"])):
             raise serializers.ValidationError({"mig": fault})
         return attrs
 
 
-class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
+class ClusterSpec(StrictSerializer, serializers.ModelSerializer[Cluster]):
     model_label = label_key(required=False)
     topology = Levels(max_length=8, required=False)
     launch_rate = serializers.IntegerField(
@@ -140,9 +140,9 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
         if len(set(levels)) < len(levels):
             raise serializers.ValidationError({"topology": "Each level can be named only once."})
         nodes = sum(group["nodes"] for group in attrs.get("fleet", []))
-        if nodes > MOST_SIMULATED_NODES:
+        if nodes > MAX_SIMULATED_NODES:
             raise serializers.ValidationError(
-                {"fleet": f"A simulated cluster has {MOST_SIMULATED_NODES:,} nodes at most."}
+                {"fleet": f"A simulated cluster has {MAX_SIMULATED_NODES:,} nodes at most."}
             )
         if attrs["backend"] == Cluster.Backend.SIMULATED and not nodes:
             raise serializers.ValidationError({"fleet": "A simulated cluster needs a fleet."})
@@ -159,7 +159,7 @@ class ClusterSpec(Strict, serializers.ModelSerializer[Cluster]):
             "numa_topology": attrs.get("numa_topology") and "Under DRA, NUMA zones are read from the ResourceSlices.",
             "fleet": any(group.get("time_slices") for group in attrs.get("fleet", []))
             and "DRA has no time slices here.",
-            "allocation": (growing and f"Pool {growing} has a max_size. {NO_GROWTH}")
+            "allocation": (growing and f"Pool {growing} has a max_size. {NO_AUTOSCALING}")
             or (cutting and f"Pool {cutting} has auto_layouts. {NO_LAYOUTS}")
             or (foreign and f"Pool {foreign} has {foreign.resource}. {ONLY_NVIDIA_UNDER_DRA}"),
         }
@@ -184,7 +184,7 @@ def _check_change_of_allocation(cluster: Cluster, attrs: dict[str, Any]) -> None
     raise serializers.ValidationError({field: fault})
 
 
-class TierSpec(Strict, serializers.ModelSerializer[Tier]):
+class TierSpec(StrictSerializer, serializers.ModelSerializer[Tier]):
     priority = serializers.IntegerField(min_value=0, max_value=10**9)  # the most that a PriorityClass takes
     grace = Duration(source="grace_s", required=False, allow_zero=True)
     min_run = Duration(source="min_run_s", required=False, allow_zero=True)

@@ -3,16 +3,16 @@ from typing import Any
 from rest_framework import serializers
 
 from tenants.models import Pool, Tenant
-from tenants.specs.base import ByName, Strict, gpu_count
+from tenants.specs.base import ByName, StrictSerializer, gpu_count
 
 WAIT, DRAIN = "wait", "drain"
 
 
-class QuotaMoveSpec(Strict):
+class QuotaMoveSpec(StrictSerializer):
     pool = ByName(queryset=Pool.objects.all())
     gpus = gpu_count(min_value=1, help_text="They move in the guarantee and in the limit.")
-    giver = ByName(queryset=Tenant.objects.present().teams())
-    taker = ByName(queryset=Tenant.objects.present().teams())
+    giver = ByName(queryset=Tenant.objects.not_removed().teams())
+    taker = ByName(queryset=Tenant.objects.not_removed().teams())
     running_jobs = serializers.ChoiceField(
         [(WAIT, "Wait: they run on until the GPUs are needed"), (DRAIN, "Drain: give them notice now")],
         default=WAIT,

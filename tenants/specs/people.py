@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from tenants.models import Tenant
 from tenants.models.named import dns_label
-from tenants.specs.base import ByName, Strict
+from tenants.specs.base import ByName, StrictSerializer
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Identity:
     groups: frozenset[str]
 
 
-class EmailSpec(Strict):
+class EmailSpec(StrictSerializer):
     email = serializers.EmailField(max_length=254, allow_blank=True, help_text="For notifications; none if empty.")
 
 
-class PersonChangeSpec(Strict):
+class PersonChangeSpec(StrictSerializer):
     email = serializers.EmailField(max_length=254, allow_blank=True, required=False)
     sso_subject = serializers.CharField(
         max_length=255, allow_blank=True, required=False, help_text="Whoever has this `sub` at the provider is them."
@@ -32,7 +32,7 @@ class PersonChangeSpec(Strict):
     admin = serializers.BooleanField(required=False)
 
 
-class RemovalSpec(Strict):
+class RemovalSpec(StrictSerializer):
     keep_jobs = serializers.BooleanField(default=False, help_text="Otherwise their unfinished jobs are cancelled.")
     keep_team_tokens = serializers.BooleanField(
         default=False,
@@ -40,15 +40,15 @@ class RemovalSpec(Strict):
     )
 
 
-class TeamRequestSpec(Strict):
+class TeamRequestSpec(StrictSerializer):
     name = serializers.CharField(max_length=40, validators=[dns_label])
     description = serializers.CharField(max_length=200, allow_blank=True, default="")
     reason = serializers.CharField(max_length=2000)
 
 
-class TeamApprovalSpec(Strict):
+class TeamApprovalSpec(StrictSerializer):
     name = serializers.CharField(max_length=40, required=False, help_text="The one that was asked for, if absent.")
     parent = ByName(  # type: ignore[assignment]
-        queryset=Tenant.objects.present().filter(kind=Tenant.Kind.DEPARTMENT), allow_null=True, required=False
+        queryset=Tenant.objects.not_removed().filter(kind=Tenant.Kind.DEPARTMENT), allow_null=True, required=False
     )
     note = serializers.CharField(max_length=2000, allow_blank=True, default="")

@@ -8,8 +8,8 @@ from tenants.errors import Invalid
 from tenants.formats.units import parse_quantity
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-MOST_ITEMS = 1000
-MOST_TERMS = 16  # each is tried on every node
+MAX_ITEMS = 1000
+MAX_TERMS = 16  # each is tried on every node
 
 Shape = Callable[[Any, str], None]  # takes a value and its dotted path, and raises Invalid
 
@@ -18,7 +18,7 @@ def _refuse(path: str, problem: str) -> NoReturn:
     raise Invalid({path: problem})
 
 
-def inside(path: str, step: str | int) -> str:
+def join_path(path: str, step: str | int) -> str:
     """Returns the dotted path of a key or an index of the value at `path`."""
     return f"{path}.{step}" if path else str(step)
 
@@ -35,10 +35,10 @@ class Fields:
             _refuse(path, "This must be a mapping of fields, written `name: value`.")
         for name in self.required:
             if value.get(name) in (None, ""):
-                _refuse(inside(path, name), "This field is required.")
+                _refuse(join_path(path, name), "This field is required.")
         for name, inner in value.items():
             if name in self.shapes:
-                self.shapes[name](inner, inside(path, name))
+                self.shapes[name](inner, join_path(path, name))
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ListOf:
     """A list whose items have one shape and, with `unique`, differ in that field."""
 
     item: Shape
-    most: int = MOST_ITEMS
+    most: int = MAX_ITEMS
     unique: str = ""
 
     def __call__(self, value: Any, path: str) -> None:
@@ -56,7 +56,7 @@ class ListOf:
             _refuse(path, f"This has {len(value):,} items, and the limit is {self.most:,}.")
         seen = set()
         for index, item in enumerate(value):
-            self.item(item, inside(path, index))
+            self.item(item, join_path(path, index))
             if self.unique and item[self.unique] in seen:
                 _refuse(f"{path}.{index}.{self.unique}", f"{item[self.unique][:100]} is in this list twice.")
             seen.add(item[self.unique] if self.unique else None)
@@ -142,7 +142,7 @@ VOLUME = Fields(
 
 def _requirements(*operators: str) -> Shape:
     requirement = Fields({"key": TEXT, "operator": _one_of(*operators), "values": TEXTS}, ("key", "operator"))
-    return ListOf(requirement, MOST_TERMS)
+    return ListOf(requirement, MAX_TERMS)
 
 
 SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -151,11 +151,11 @@ NODE_TERM = Fields(
 )
 LABEL_SELECTOR = Fields({"matchLabels": TEXT_MAP, "matchExpressions": _requirements(*SET_OPERATORS)})
 POD_TERM = Fields({"topologyKey": TEXT, "labelSelector": LABEL_SELECTOR}, ("topologyKey",))
-NODE_SELECTOR = Fields({"nodeSelectorTerms": ListOf(NODE_TERM, MOST_TERMS)}, ("nodeSelectorTerms",))
+NODE_SELECTOR = Fields({"nodeSelectorTerms": ListOf(NODE_TERM, MAX_TERMS)}, ("nodeSelectorTerms",))
 AFFINITY = Fields(
     {
         "nodeAffinity": Fields({REQUIRED: NODE_SELECTOR}),
-        **dict.fromkeys(("podAffinity", "podAntiAffinity"), Fields({REQUIRED: ListOf(POD_TERM, MOST_TERMS)})),
+        **dict.fromkeys(("podAffinity", "podAntiAffinity"), Fields({REQUIRED: ListOf(POD_TERM, MAX_TERMS)})),
     }
 )
 TOLERATION = Fields(
@@ -179,7 +179,7 @@ POD_SPEC = Fields(
         "nodeSelector": TEXT_MAP,
         "affinity": AFFINITY,
         "tolerations": ListOf(TOLERATION, 100),
-        "topologySpreadConstraints": ListOf(Fields(), MOST_TERMS),
+        "topologySpreadConstraints": ListOf(Fields(), MAX_TERMS),
         "securityContext": SECURITY_CONTEXT,
     }
 )

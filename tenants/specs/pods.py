@@ -20,17 +20,17 @@ from tenants.formats.labels import (
     is_run_name,
     why_reserved,
 )
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 from tenants.formats.units import parse_quantity
 from tenants.hardware.accelerators import is_accelerator
-from tenants.specs.pod_shape import REQUIRED, TEMPLATE, inside
+from tenants.specs.pod_shape import REQUIRED, TEMPLATE, join_path
 from tenants.specs.sizes import small_sizes_in, why_quantity_too_small
 
 Problems = Iterator[tuple[str, str]]  # a dotted path, and what is wrong there
 
-MOST_PROBLEMS = 20
-MOST_VALUES = 10_000  # the control cycle copies a template for each pool and each worker
-MOST_ENTRIES = 32  # of a selector or a map of resources
+MAX_PROBLEMS = 20
+MAX_VALUES = 10_000  # the control cycle copies a template for each pool and each worker
+MAX_ENTRIES = 32  # of a selector or a map of resources
 ONLY_THROUGH_GPUS = "GPUs are asked for with the field gpus, and slices with mig, gpu_memory or shared."
 BY_TIER = "A job's priority comes from its tier."
 RESERVED_FIELDS = {
@@ -53,9 +53,9 @@ def check_template(
     A `whole` template has containers with images, and names its own GPUs; any other is a layer, which may not.
     An admin's may claim devices. `declared` are the pools' own names for GPUs.
     """
-    if (size := _size(data)) > MOST_VALUES:
-        raise Invalid({"": f"This pod has {size:,} values, and the limit is {MOST_VALUES:,}."})
-    template: dict[str, Any] = _without_nulls(typed(data))
+    if (size := _size(data)) > MAX_VALUES:
+        raise Invalid({"": f"This pod has {size:,} values, and the limit is {MAX_VALUES:,}."})
+    template: dict[str, Any] = _without_nulls(resolve_scalars(data))
     TEMPLATE(template, "")
     for name in IGNORED_METADATA:
         template.get("metadata", {}).pop(name, None)
@@ -63,7 +63,7 @@ def check_template(
     for name in RESERVED_FIELDS:
         if spec.get(name) in SERVER_DEFAULTS:
             del spec[name]
-    if problems := dict(islice(_problems(template, whole, by_admin, declared), MOST_PROBLEMS)):
+    if problems := dict(islice(_problems(template, whole, by_admin, declared), MAX_PROBLEMS)):
         raise Invalid(problems)
     return template
 
@@ -206,9 +206,9 @@ def _token_secrets(value: Any, path: str) -> Problems:
     """Yields each mention of an attempt's Secret. A pod can name a Secret in a dozen places, so all of it is read."""
     for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(inner, dict | list):
-            yield from _token_secrets(inner, inside(path, step))
+            yield from _token_secrets(inner, join_path(path, step))
         elif step in ("name", "secretName") and is_run_name(str(inner)):
-            yield inside(path, step), "This holds the token of another attempt."
+            yield join_path(path, step), "This holds the token of another attempt."
 
 
 @extend_schema_field({"type": "object", "additionalProperties": {}})
@@ -244,9 +244,9 @@ class TextMap(serializers.Field[dict[str, str], Any, dict[str, str], Any]):
     def to_internal_value(self, data: Any) -> dict[str, str]:
         if not isinstance(data, dict) or not all(isinstance(value, str | int | float) for value in data.values()):
             raise serializers.ValidationError(f"Give names with a value each, such as {self.example}.")
-        if len(data) > MOST_ENTRIES:
-            raise serializers.ValidationError(f"This has {len(data):,} entries, and the limit is {MOST_ENTRIES}.")
-        entries: dict[str, str] = typed(data, as_text=True)
+        if len(data) > MAX_ENTRIES:
+            raise serializers.ValidationError(f"This has {len(data):,} entries, and the limit is {MAX_ENTRIES}.")
+        entries: dict[str, str] = resolve_scalars(data, as_text=True)
         if problems := {name: why for name, text in entries.items() if (why := self.why_invalid(name, text))}:
             raise serializers.ValidationError(problems)
         return entries

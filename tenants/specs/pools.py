@@ -9,9 +9,9 @@ from tenants.formats.units import parse_quantity
 from tenants.hardware.accelerators import GPU_RESOURCE, LAYOUT_LABELS, is_accelerator, is_slice
 from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models import Cluster, Pool
-from tenants.specs.autoscaling import GROWTH_FIELDS, GrowthSpec, check_growth
+from tenants.specs.autoscaling import AUTOSCALING_FIELDS, AutoscalingSpec, check_autoscaling
 from tenants.specs.base import ByName, gpu_count
-from tenants.specs.fleet import NO_GROWTH, NO_LAYOUTS, ONLY_NVIDIA_UNDER_DRA, label_key, label_value
+from tenants.specs.fleet import NO_AUTOSCALING, NO_LAYOUTS, ONLY_NVIDIA_UNDER_DRA, label_key, label_value
 from tenants.specs.pods import NodeLabels, PodLayer, Quantities, containers_in
 from tenants.specs.sizes import why_quantity_too_small
 
@@ -40,7 +40,7 @@ class PerGpu(Quantities):
         return super().why_invalid(name, "1Gi") or why_quantity_too_small(name, text)
 
 
-class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
+class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
     cluster = ByName(queryset=Cluster.objects.all())
     model = label_value()
     selector = NodeLabels(required=False, help_text="Labels that its nodes must also have, such as their zone.")
@@ -73,7 +73,7 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
             "idle_bars_borrowing",
             "mixes_teams",
             "auto_layouts",
-            *GROWTH_FIELDS,
+            *AUTOSCALING_FIELDS,
         ]
         validators: list[Any] = []
 
@@ -101,7 +101,7 @@ class PoolSpec(GrowthSpec, serializers.ModelSerializer[Pool]):
         return resource
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        check_growth(attrs)
+        check_autoscaling(attrs)
         pool = Pool(**attrs)
         if problems := dict((*_cluster_problems(pool), *_resource_problems(pool), *self._change_problems(pool))):
             raise serializers.ValidationError(problems)
@@ -120,7 +120,7 @@ def _cluster_problems(pool: Pool) -> Iterator[tuple[str, str]]:
     """Yields what the pool's cluster rules out, by field."""
     cluster = pool.cluster
     if cluster.dra and pool.max_size:
-        yield "max_size", NO_GROWTH
+        yield "max_size", NO_AUTOSCALING
     if cluster.dra and pool.auto_layouts:
         yield "auto_layouts", NO_LAYOUTS
     models = sorted({group["model"] for group in cluster.fleet if group["gpus"]})

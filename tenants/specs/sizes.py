@@ -11,8 +11,8 @@ from tenants.formats.units import QUANTITY, parse_quantity
 
 Path = tuple[str | int, ...]
 
-LEAST_BYTES = 10**6
-LEAST_WITHOUT_UNIT = 4 * 2**20  # so that a node's memory in megabytes, as Slurm takes it, is caught too
+MIN_BYTES = 10**6
+MIN_WITHOUT_UNIT = 4 * 2**20  # so that a node's memory in megabytes, as Slurm takes it, is caught too
 SIZED_RESOURCES = "memory|ephemeral-storage|storage|hugepages-.*"
 
 _stored: ContextVar[Any] = ContextVar("stored", default=None)
@@ -28,10 +28,10 @@ def allowing_sizes_of(stored: Mapping[str, Any]) -> Iterator[None]:
         _stored.reset(token)
 
 
-def why_too_small(name: str, text: str, amount: int, least: int = LEAST_BYTES) -> str:
+def why_too_small(name: str, text: str, amount: int, least: int = MIN_BYTES) -> str:
     """Returns why the field `name` cannot hold `amount` bytes, written as `text`, or "" if it can."""
     written = re.match(rf"\+?({QUANTITY})\.?\s*(.*)", text.strip())
-    if not written or not 0 < amount < (LEAST_WITHOUT_UNIT if written[2] in ("", "B", "m") else least):
+    if not written or not 0 < amount < (MIN_WITHOUT_UNIT if written[2] in ("", "B", "m") else least):
         return ""
     if any(path[-1] == name and str(value) in (text, str(amount)) for path, value in _leaves(_stored.get())):
         return ""
@@ -51,7 +51,7 @@ def why_quantity_too_small(name: str, text: str) -> str:
     if not re.fullmatch(f"{SIZED_RESOURCES}|sizeLimit", name):
         return ""
     try:
-        return why_too_small(name, text, parse_quantity(text), LEAST_BYTES if name == "memory" else 0)
+        return why_too_small(name, text, parse_quantity(text), MIN_BYTES if name == "memory" else 0)
     except ValueError:  # whoever checks the field's shape reports this
         return ""
 

@@ -8,20 +8,20 @@ from rest_framework import serializers
 from tenants.actor import Role, Scope
 from tenants.hardware.accelerators import PROFILE_NAMES
 from tenants.models import Pool, Quota, Tenant, Tier
-from tenants.specs.base import ByName, Bytes, Cpu, Duration, Strict, gpu_count
+from tenants.specs.base import ByName, Bytes, Cpu, Duration, StrictSerializer, gpu_count
 from tenants.specs.times import End, Start
 
-DEEPEST_TREE = 5
+MAX_TREE_DEPTH = 5
 SHORTEST_WINDOW_S, LONGEST_WINDOW_S = 3_600, 366 * 86_400
 
 
-class GroupRoleSpec(Strict):
+class GroupRoleSpec(StrictSerializer):
     group = serializers.CharField(max_length=500)
     role = serializers.ChoiceField(Role.choices, default=Role.MEMBER.value)
 
 
-class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
-    parent = ByName(queryset=Tenant.objects.present(), allow_null=True, required=False)  # type: ignore[assignment]
+class TenantSpec(StrictSerializer, serializers.ModelSerializer[Tenant]):
+    parent = ByName(queryset=Tenant.objects.not_removed(), allow_null=True, required=False)  # type: ignore[assignment]
     cpu_limit = Cpu(
         source="cpu_limit_millis", allow_null=True, required=False, help_text="In a cluster; none if absent."
     )
@@ -122,11 +122,11 @@ class TenantSpec(Strict, serializers.ModelSerializer[Tenant]):
         below = [self.instance] if self.instance else []
         while below := list(Tenant.objects.filter(parent__in=below)):
             depth += 1
-        if depth > DEEPEST_TREE:
-            raise serializers.ValidationError({"parent": f"The tenant tree can be {DEEPEST_TREE} deep at most."})
+        if depth > MAX_TREE_DEPTH:
+            raise serializers.ValidationError({"parent": f"The tenant tree can be {MAX_TREE_DEPTH} deep at most."})
 
 
-class QuotaSpec(Strict, serializers.ModelSerializer[Quota]):
+class QuotaSpec(StrictSerializer, serializers.ModelSerializer[Quota]):
     guaranteed = gpu_count(required=False)
     limit = gpu_count(allow_null=True, required=False, help_text="The most it may hold; the whole pool if absent.")
     weight = serializers.FloatField(min_value=0.001, max_value=10**7, required=False)
@@ -168,7 +168,7 @@ class QuotaSpec(Strict, serializers.ModelSerializer[Quota]):
         return attrs
 
 
-class QuotaRequestSpec(Strict):
+class QuotaRequestSpec(StrictSerializer):
     pool = ByName(queryset=Pool.objects.all())
     guaranteed = gpu_count(default=0, help_text="GPUs to add to the guarantee.")
     limit = gpu_count(required=False, allow_null=True, help_text="GPUs to add to the limit; as many, if absent.")
@@ -188,27 +188,27 @@ class QuotaRequestSpec(Strict):
         return attrs
 
 
-class ApprovalSpec(Strict):
+class ApprovalSpec(StrictSerializer):
     guaranteed = gpu_count(required=False, allow_null=True, help_text="Less than was asked for, to reduce it.")
     limit = gpu_count(required=False, allow_null=True, help_text="Reduced along with the guarantee, if absent.")
     note = serializers.CharField(max_length=2000, allow_blank=True, default="")
 
 
-class RefusalSpec(Strict):
+class RefusalSpec(StrictSerializer):
     note = serializers.CharField(max_length=2000, error_messages=dict.fromkeys(("required", "blank"), "Say why."))
 
 
-class MemberSpec(Strict):
+class MemberSpec(StrictSerializer):
     username = serializers.CharField(max_length=150, validators=[UnicodeUsernameValidator()])
     role = serializers.ChoiceField(Role.choices)
 
 
-class PersonSpec(Strict):
+class PersonSpec(StrictSerializer):
     username = serializers.CharField(max_length=150, validators=[UnicodeUsernameValidator()])
     admin = serializers.BooleanField(required=False)
 
 
-class TokenSpec(Strict):
+class TokenSpec(StrictSerializer):
     name = serializers.CharField(max_length=100)
     role = serializers.ChoiceField(Role.choices, default=Role.MEMBER, help_text="For a team's token.")
     scopes = serializers.ListField(
@@ -225,6 +225,6 @@ class TokenSpec(Strict):
         return [scope for scope in Scope.values if scope in scopes]
 
 
-class RotationSpec(Strict):
+class RotationSpec(StrictSerializer):
     overlap = Duration(allow_zero=True, default=24 * 3600, help_text="How long the old token works on; 1d if absent.")
     expires_in = Duration(required=False, allow_null=True, help_text="The old one's whole lifetime, if absent.")

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
-from tenants.formats.time_zones import fits_every_zone, local_minute
+from tenants.formats.time_zones import fits_every_zone, format_local_minute
 
 NOT_A_TIME = "Write a date like 2031-03-24, or a date and a time like 2031-03-24 14:30."
 JUST_NOW = timedelta(minutes=1)  # covers a script's delay, and a person who types the present minute
@@ -65,7 +65,7 @@ class Start(Time):
         moment, is_today = super().to_internal_value(value), _day(value) == timezone.localdate()
         if moment < timezone.now() - JUST_NOW and not (is_today and self.allow_today):
             raise serializers.ValidationError(
-                f"{local_minute(moment)} is in the past. Give a later time, or none to start {self.if_absent}."
+                f"{format_local_minute(moment)} is in the past. Give a later time, or none to start {self.if_absent}."
             )
         return moment
 

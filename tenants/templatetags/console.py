@@ -14,8 +14,8 @@ from django.utils.html import format_html
 
 from tenants.actions.reverts import why_irreversible
 from tenants.formats import units
-from tenants.formats.time_zones import local_minute, local_time
-from tenants.formats.wording import written
+from tenants.formats.time_zones import format_local_minute, local_time
+from tenants.formats.wording import format_value
 from tenants.models import AuditEntry, Tenant
 
 register = template.Library()
@@ -83,7 +83,7 @@ def stamp(moment: datetime) -> str:
 
 @register.filter
 def minute(moment: datetime) -> str:
-    return _time(moment, local_minute(moment))
+    return _time(moment, format_local_minute(moment))
 
 
 def _time(moment: datetime, text: str) -> str:
@@ -101,7 +101,7 @@ def changes(entry: AuditEntry) -> list[tuple[str, str | None, str | None]]:
     """Each field with its old and its new value; None where it had or has none."""
     before, after = (_by_tenant(side) if entry.action == "quota.move" else side for side in (entry.old, entry.new))
     names = [name for name in after | before if name in before or after[name] not in ("", [], None)]
-    old, new = ({name: written(value) for name, value in side.items()} for side in (before, after))
+    old, new = ({name: format_value(value) for name, value in side.items()} for side in (before, after))
     return [(name, old.get(name), new.get(name)) for name in names]
 
 

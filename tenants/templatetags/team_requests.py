@@ -6,7 +6,7 @@ from tenants.models import TeamRequest
 
 register = template.Library()
 
-MOST_SHOWN, DECIDED_SHOWN = 50, 3
+MAX_SHOWN, DECIDED_SHOWN = 50, 3
 
 
 @register.simple_tag
@@ -14,5 +14,5 @@ def team_requests(actor: Actor) -> list[TeamRequest]:
     """Those that wait, oldest first, and then the last few that were decided."""
     visible = TeamRequest.objects.visible_to(actor).select_related("requester")
     order = (Case(When(decided_at=None, then="pk")).asc(nulls_last=True), "-decided_at")
-    found = list(visible.order_by(*order)[:MOST_SHOWN])
+    found = list(visible.order_by(*order)[:MAX_SHOWN])
     return found[: sum(asked.decided_at is None for asked in found) + DECIDED_SHOWN]

@@ -16,12 +16,12 @@ from django.views.decorators.http import require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
 from tenants.access import actor_of
-from tenants.actions.accounts import set_own_email
-from tenants.actions.people import change_own_password
+from tenants.actions.access.accounts import set_own_email
+from tenants.actions.access.people import change_own_password
 from tenants.forms.people import EmailForm
 from tenants.models import User
-from tenants.signin.limits import Allowance, Attempt
-from tenants.views.pages import is_htmx, posted, render_form, takes_form
+from tenants.signin.limits import Allowance, SignInAttempt
+from tenants.views.pages import form_data, is_htmx, render_form, takes_form
 
 
 class SignIn(LoginView):
@@ -33,7 +33,7 @@ class SignIn(LoginView):
         return HttpResponseClientRefresh() if is_htmx(request) else super().get(request, *args, **kwargs)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        attempt, form = Attempt(request, request.POST.get("username", "")), self.get_form()
+        attempt, form = SignInAttempt(request, request.POST.get("username", "")), self.get_form()
         if not request.POST.get("password"):  # no guess, so not counted
             return self.form_invalid(form)
         allowance = attempt.count()
@@ -55,14 +55,14 @@ def provider_name() -> str:
     return settings.FAIRWAY_OIDC_NAME if settings.FAIRWAY_OIDC_ISSUER else ""
 
 
-def signed_in(request: HttpRequest) -> User:
+def get_signed_in_user(request: HttpRequest) -> User:
     assert isinstance(request.user, User)
     return request.user
 
 
 @require_safe
 def account(request: HttpRequest) -> HttpResponse:
-    user = signed_in(request)
+    user = get_signed_in_user(request)
     context = {
         "memberships": user.memberships.select_related("tenant").order_by("tenant__name"),
         "tokens": user.tokens.live(timezone.now()),
@@ -74,7 +74,7 @@ def account(request: HttpRequest) -> HttpResponse:
 @takes_form
 @sensitive_post_parameters()
 def change_password(request: HttpRequest) -> HttpResponse:
-    form = PasswordChangeForm(signed_in(request), posted(request))
+    form = PasswordChangeForm(get_signed_in_user(request), form_data(request))
     form.fields["new_password1"].help_text = "At least 10 characters, and not a common password."
     if form.is_valid():
         request.user = change_own_password(form.cleaned_data["new_password1"], actor=actor_of(request))
@@ -86,7 +86,7 @@ def change_password(request: HttpRequest) -> HttpResponse:
 
 @takes_form
 def change_email(request: HttpRequest) -> HttpResponse:
-    form = EmailForm(posted(request), signed_in(request))
+    form = EmailForm(form_data(request), get_signed_in_user(request))
     if form.is_valid():
         with form.showing_refusals(), form.unchanged():
             set_own_email(form.values(), actor=actor_of(request))

@@ -4,7 +4,7 @@ from django.views.decorators.http import require_safe
 from tenants.access import actor_of
 from tenants.forms.filters import AuditFilter
 from tenants.models import AuditEntry
-from tenants.views.pages import long_page_of, render_live
+from tenants.views.pages import paginate_long, render_live
 from tenants.views.paging import search_results
 
 
@@ -12,7 +12,7 @@ from tenants.views.paging import search_results
 def audit(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = AuditFilter(request.GET, actor)
-    entries = filters.narrow(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
+    entries = filters.filter_queryset(AuditEntry.objects.visible_to(actor).select_related("tenant", "reverted_by"))
     if request.GET.get("q") or request.GET.get("actor"):
         entries = search_results(entries)
-    return render_live(request, "accounts/audit.html", {"filters": filters, "page": long_page_of(request, entries)})
+    return render_live(request, "accounts/audit.html", {"filters": filters, "page": paginate_long(request, entries)})

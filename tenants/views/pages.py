@@ -24,7 +24,7 @@ PAGE_SIZE = 50
 takes_form = require_http_methods(["GET", "HEAD", "POST"])
 
 
-def posted(request: HttpRequest) -> QueryDict | None:
+def form_data(request: HttpRequest) -> QueryDict | None:
     """Returns the data to bind a form to. A GET has some only when it restores a draft, which is never valid."""
     return request.POST if request.method == "POST" or request.POST else None
 
@@ -41,24 +41,24 @@ def referring_page(request: HttpRequest) -> str:
     return referrer[origin.end() :] if origin else "/"
 
 
-def admin_of(request: HttpRequest) -> Actor:
+def get_admin_actor(request: HttpRequest) -> Actor:
     actor = actor_of(request)
     actor.require_admin()
     return actor
 
 
-def tenant_for(request: HttpRequest, name: str, role: Role = Role.VIEWER) -> Tenant:
+def get_tenant_or_404(request: HttpRequest, name: str, role: Role = Role.VIEWER) -> Tenant:
     actor = actor_of(request)
     tenant = get_object_or_404(Tenant.objects.visible_to(actor), name=name)
     actor.require(role, tenant.pk)
     return tenant
 
 
-def page_of(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
+def paginate(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
     return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
-def long_page_of(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
+def paginate_long(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
     """For a list that grows with the number of jobs ever run."""
     return LongPaginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 

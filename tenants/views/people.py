@@ -9,32 +9,32 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from tenants.access import actor_of
-from tenants.actions.accounts import change_person, restore_person
-from tenants.actions.people import issue_password
-from tenants.formats.wording import some_of
+from tenants.actions.access.accounts import change_person, restore_person
+from tenants.actions.access.people import issue_password
+from tenants.formats.wording import join_truncated
 from tenants.forms.filters import PeopleFilter
 from tenants.forms.people import PersonChangeForm
 from tenants.forms.tenant import PersonForm
 from tenants.models import Membership, User
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import admin_of, page_of, posted, render_form, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, paginate, render_form, render_live, takes_form
 
 
 @require_safe
 def people(request: HttpRequest) -> HttpResponse:
-    admin_of(request)
+    get_admin_actor(request)
     filters = PeopleFilter(request.GET)
     roles = Prefetch("memberships", Membership.objects.select_related("tenant").order_by("tenant__name"))
-    found = filters.narrow(User.objects.order_by("-is_active", "username").prefetch_related(roles))
-    return render_live(request, "accounts/people.html", {"filters": filters, "page": page_of(request, found)})
+    found = filters.filter_queryset(User.objects.order_by("-is_active", "username").prefetch_related(roles))
+    return render_live(request, "accounts/people.html", {"filters": filters, "page": paginate(request, found)})
 
 
 @takes_form
 def new_password(request: HttpRequest) -> HttpResponse:
-    actor, back = admin_of(request), reverse("people")
+    actor, back = get_admin_actor(request), reverse("people")
     username = request.GET.get("username", "").replace("\0", "")
     form = PersonForm(
-        posted(request), username=username, admin=User.objects.filter(username=username, is_superuser=True).exists()
+        form_data(request), username=username, admin=User.objects.filter(username=username, is_superuser=True).exists()
     )
     if form.is_valid():
         with form.showing_refusals():
@@ -66,20 +66,20 @@ def _password_question(old: User, new: User) -> Question | None:
     if new.is_superuser:
         effects.append("They are an admin." if old.is_superuser else "They become an admin.")
     if roles := [f"{each.role} in {each.tenant}" for each in old.memberships.select_related("tenant").order_by("pk")]:
-        effects.append(f"Their roles: {some_of(roles)}.")
+        effects.append(f"Their roles: {join_truncated(roles)}.")
     return Question(f"Issue a new password for {old}?", effects, "Issue password")
 
 
-def person_for(request: HttpRequest, pk: int) -> User:
-    admin_of(request)
+def get_person_or_404(request: HttpRequest, pk: int) -> User:
+    get_admin_actor(request)
     return get_object_or_404(User, pk=pk)
 
 
 @takes_form
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
-    person, back = person_for(request, pk), reverse("person", args=[pk])
+    person, back = get_person_or_404(request, pk), reverse("person", args=[pk])
     claimed = person.sso_claim.get("subject") if "claim" in request.GET else None  # a link could plant one of its own
-    form = PersonChangeForm(posted(request), person, **({"sso_subject": claimed} if claimed else {}))
+    form = PersonChangeForm(form_data(request), person, **({"sso_subject": claimed} if claimed else {}))
     if form.is_valid():
         with form.showing_refusals():
             with form.unchanged():
@@ -105,6 +105,6 @@ def _account_question(old: User, new: User) -> Question | None:
 
 @require_POST
 def restore(request: HttpRequest, pk: int) -> HttpResponse:
-    person = restore_person(person_for(request, pk), actor=actor_of(request))
+    person = restore_person(get_person_or_404(request, pk), actor=actor_of(request))
     messages.success(request, f"{person} is restored, without the roles, password and tokens that they had.")
     return redirect("person", pk)

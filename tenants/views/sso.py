@@ -24,7 +24,7 @@ from django.views.decorators.http import require_GET, require_POST
 from redis import RedisError
 
 from tenants.access import actor_of
-from tenants.actions import sso
+from tenants.actions.access import sso
 from tenants.errors import Refusal
 from tenants.signin.claims import read_identity
 

@@ -12,12 +12,12 @@ from tenants.errors import Invalid
 from tenants.forms.people import TeamDecisionForm, TeamRequestForm
 from tenants.models import TeamRequest
 from tenants.views.confirmation import Question, confirming
-from tenants.views.pages import admin_of, posted, render_form, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, render_form, render_live, takes_form
 
 
 @takes_form
 def ask(request: HttpRequest) -> HttpResponse:
-    form = TeamRequestForm(posted(request))
+    form = TeamRequestForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
             asked = request_team(form.values(), actor=actor_of(request))
@@ -32,9 +32,9 @@ def ask(request: HttpRequest) -> HttpResponse:
 @takes_form
 def detail(request: HttpRequest, pk: int) -> HttpResponse:
     actor, asked = actor_of(request), _find(request, pk)
-    form = TeamDecisionForm(posted(request), name=asked.name)
+    form = TeamDecisionForm(form_data(request), name=asked.name)
     if form.is_bound:
-        admin_of(request)
+        get_admin_actor(request)
     if form.is_valid():
         with form.showing_refusals():
             _decide(request, asked, form)

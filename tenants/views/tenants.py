@@ -11,24 +11,24 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.access import actor_of
-from tenants.actions import people
-from tenants.actions.requests import request_quota
+from tenants.actions.access import members
+from tenants.actions.quotas.requests import request_quota
 from tenants.actor import Role
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.base import SpecForm
 from tenants.forms.edits import SEEN
 from tenants.forms.tenant import MemberForm, QuotaRequestForm, RoleForm
 from tenants.models import Membership, Tenant, Token, User
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import posted, prefilled, render_form, takes_form, tenant_for
+from tenants.views.pages import form_data, get_tenant_or_404, prefilled, render_form, takes_form
 
 
 @takes_form
 def ask_for_quota(request: HttpRequest, name: str) -> HttpResponse:
-    tenant = tenant_for(request, name, Role.LEAD)
+    tenant = get_tenant_or_404(request, name, Role.LEAD)
     usual_pool = tenant.quotas.order_by("-guaranteed").values_list("pool__name", flat=True).first()
     suggested = {"pool": usual_pool} | prefilled(request, "pool", "reason")
-    form = QuotaRequestForm(posted(request), guaranteed="", **suggested)
+    form = QuotaRequestForm(form_data(request), guaranteed="", **suggested)
     if form.is_valid():
         with form.showing_refusals():
             asked = request_quota(tenant, form.values(), actor=actor_of(request))
@@ -47,8 +47,8 @@ def ask_for_quota(request: HttpRequest, name: str) -> HttpResponse:
 @takes_form
 def set_member(request: HttpRequest, name: str) -> HttpResponse:
     """Adds someone, or changes the role of the member whom the address names."""
-    tenant, back = tenant_for(request, name, Role.LEAD), reverse("team-people", args=[name])
-    shown, data = _named_member(request, tenant), posted(request)
+    tenant, back = get_tenant_or_404(request, name, Role.LEAD), reverse("team-people", args=[name])
+    shown, data = _named_member(request, tenant), form_data(request)
     form: SpecForm
     if shown:
         form = RoleForm(data, shown)
@@ -57,7 +57,7 @@ def set_member(request: HttpRequest, name: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             with form.unchanged() if isinstance(form, RoleForm) else nullcontext():
-                saved = people.set_member(
+                saved = members.set_member(
                     tenant,
                     form.values(),
                     actor=actor_of(request),
@@ -74,7 +74,7 @@ def _named_member(request: HttpRequest, tenant: Tenant) -> Membership | None:
     username = request.GET.get("username", "")
     if held := tenant.memberships.filter(user__username=username).first():
         return held
-    user = User.objects.filter(username=username).first() if SEEN in (posted(request) or ()) else None
+    user = User.objects.filter(username=username).first() if SEEN in (form_data(request) or ()) else None
     return Membership(tenant=tenant, user=user) if user else None
 
 
@@ -82,17 +82,18 @@ def _demotion_question(held: Membership, role: str) -> Question | None:
     if Role.highest([held.hand_role, role]) == role:
         return None
     effects = [f"{held.user} is a {held.hand_role} in {held.tenant} now, and would lose the rights of that role."]
-    sponsored = Token.objects.live(timezone.now()).filter(tenant__in=held.tenant.branch(), sponsor=held.user)
+    sponsored = Token.objects.live(timezone.now()).filter(tenant__in=held.tenant.subtree(), sponsor=held.user)
     if names := sorted(sponsored.values_list("name", flat=True)):
-        effects.append(f"Tokens that they sponsor may stop until a lead takes them over: {some_of(names)}.")
+        effects.append(f"Tokens that they sponsor may stop until a lead takes them over: {join_truncated(names)}.")
     if held.group_role != Role.LEAD:
-        effects += without_a_lead([held])
+        effects += last_lead_warnings([held])
     return Question(f"Make {held.user} a {role}?", effects, "Change role")
 
 
-def without_a_lead(memberships: Iterable[Membership]) -> list[str]:
+def last_lead_warnings(memberships: Iterable[Membership]) -> list[str]:
     """Returns a warning if the end of these roles leaves any tenant with no lead."""
     with transaction.atomic():
-        tenants = [each.tenant for each in memberships if people.is_last_lead(each)]
-    text = f"They are the last lead of {some_of(tenants)}. Until there is another, only an admin can add people there."
+        tenants = [each.tenant for each in memberships if members.is_last_lead(each)]
+    names = join_truncated(tenants)
+    text = f"They are the last lead of {names}. Until there is another, only an admin can add people there."
     return [text] if tenants else []

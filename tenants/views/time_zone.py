@@ -12,9 +12,9 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from tenants.formats.time_zones import zone_named, zone_names
+from tenants.formats.time_zones import get_zone, zone_names
 from tenants.forms.base import PostedForm
-from tenants.views.pages import posted, render_form, takes_form
+from tenants.views.pages import form_data, render_form, takes_form
 
 CHOSEN, DETECTED = "time_zone", "browser_time_zone"  # cookies; time-zone.js sets the second
 YEAR_S = 365 * 86_400
@@ -23,7 +23,7 @@ YEAR_S = 365 * 86_400
 def browser_zone(request: HttpRequest) -> ZoneInfo | None:
     """Returns the zone that the cookies name. The API has none, so that its answers never depend on a cookie."""
     cookies = {} if request.path_info.startswith("/api/") else request.COOKIES
-    return zone_named(cookies.get(CHOSEN, "")) or zone_named(cookies.get(DETECTED, ""))
+    return get_zone(cookies.get(CHOSEN, "")) or get_zone(cookies.get(DETECTED, ""))
 
 
 class TimeZoneMiddleware:
@@ -41,8 +41,8 @@ class TimeZoneForm(PostedForm):
     time_zone = forms.ChoiceField(required=False)
 
     def __init__(self, request: HttpRequest) -> None:
-        super().__init__(posted(request), initial={"time_zone": request.COOKIES.get(CHOSEN, "")})
-        detected = zone_named(request.COOKIES.get(DETECTED, "")) or "UTC"
+        super().__init__(form_data(request), initial={"time_zone": request.COOKIES.get(CHOSEN, "")})
+        detected = get_zone(request.COOKIES.get(DETECTED, "")) or "UTC"
         field = self.fields["time_zone"]
         assert isinstance(field, forms.ChoiceField)
         field.choices = [("", f"Follow this browser ({detected})"), *((name, name) for name in sorted(zone_names()))]

@@ -7,27 +7,26 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from tenants.access import actor_of
-from tenants.actions.people import create_token, revoke_token
-from tenants.actions.rotation import rotate_token, take_over_token
+from tenants.actions.access.tokens import create_token, revoke_token, rotate_token, take_over_token
 from tenants.actor import Role
 from tenants.forms.tenant import OwnTokenForm, RotationForm, TeamTokenForm
 from tenants.models import Tenant, Token, User
-from tenants.views.account import signed_in
+from tenants.views.account import get_signed_in_user
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import posted, render_form, takes_form, tenant_for
+from tenants.views.pages import form_data, get_tenant_or_404, render_form, takes_form
 
 
 @takes_form
 def new_own_token(request: HttpRequest) -> HttpResponse:
     intro = "It acts as you, with all your roles. For CI, use a team's token."
-    return _new_token(request, signed_in(request), OwnTokenForm(posted(request)), intro, reverse("account"))
+    return _new_token(request, get_signed_in_user(request), OwnTokenForm(form_data(request)), intro, reverse("account"))
 
 
 @takes_form
 def new_team_token(request: HttpRequest, name: str) -> HttpResponse:
-    tenant = tenant_for(request, name, Role.LEAD)
+    tenant = get_tenant_or_404(request, name, Role.LEAD)
     intro = f"It acts for {tenant}, while you have a role there. If you leave, another lead can take it over."
-    return _new_token(request, tenant, TeamTokenForm(posted(request)), intro, reverse("team-people", args=[name]))
+    return _new_token(request, tenant, TeamTokenForm(form_data(request)), intro, reverse("team-people", args=[name]))
 
 
 def _new_token(request: HttpRequest, owner: Tenant | User, form: TeamTokenForm, intro: str, back: str) -> HttpResponse:
@@ -39,7 +38,7 @@ def _new_token(request: HttpRequest, owner: Tenant | User, form: TeamTokenForm, 
 
 @takes_form
 def rotate(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, form = actor_of(request), RotationForm(posted(request))
+    actor, form = actor_of(request), RotationForm(form_data(request))
     token = get_object_or_404(Token.objects.visible_to(actor), pk=pk)
     back = reverse("team-people", args=[token.tenant.name]) if token.tenant else reverse("account")
     if form.is_valid():

@@ -12,11 +12,11 @@ from scheduling.engine.verify.checks import verified
 from scheduling.recommender.demand import RECENT_S, Use
 from scheduling.recommender.recommend import Situation, recommend
 from scheduling.recommender.repartition import repartitioned, requeued
-from tenants.hardware.accelerators import GIB, card_of
+from tenants.hardware.accelerators import GIB, get_card
 from tests.benchmarks.mixes import CARDS, KINDS, MODEL
 from tests.support.engine.jobs import gang
 
-POOL, CARD = "gpu", card_of(MODEL)
+POOL, CARD = "gpu", get_card(MODEL)
 STEP = 300
 RECONFIGURE = 600  # from an empty node to an open one, after the step that its jobs take to leave
 RESTART = 300  # the work that a stop costs

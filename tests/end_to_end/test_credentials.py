@@ -9,8 +9,8 @@ import yaml
 from django.test import Client
 from django.urls import resolve
 
-from portal.notifications.derive import derive
 from portal.notifications.models import Delivery, Notification
+from portal.notifications.routing.collect import collect_notifications
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.logs import append_logs
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
@@ -20,8 +20,9 @@ from scheduling.actions.jobs.templates import save_template
 from scheduling.clusters.base import WorkerLog
 from scheduling.models import Job
 from scheduling.pods.companions import compute_digest
+from tenants.actions.access.members import set_member
+from tenants.actions.access.tokens import create_token
 from tenants.actions.fleet import save_pool
-from tenants.actions.people import create_token, set_member
 from tenants.actor import COMMAND_LINE
 from tenants.formats.credentials import HIDDEN
 from tenants.models import AuditEntry
@@ -93,7 +94,7 @@ def test_no_route_shows_a_credential_to_anyone_but_its_submitter(world):
     Job.objects.filter(pk=made_with_kubectl).update(origin="kubectl", owner=None, manifest=None, source=source)
     planted.append(planted[0] | {"job": made_with_kubectl})
     set_member(world.tenant("vision"), {"username": "outsider", "role": "member"}, actor=COMMAND_LINE)
-    derive()
+    collect_notifications()
 
     # The matrix has every route of the URLconf, as tests/end_to_end/test_roles.py sees to.
     rows = [line.split() for table in MATRIX for line in table.read_text().splitlines()[1:]]

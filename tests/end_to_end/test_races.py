@@ -5,7 +5,7 @@ import pytest
 from scheduling.actions.jobs import submit, sweeps
 from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.models import Job
-from tenants.actions.people import issue_password
+from tenants.actions.access.people import issue_password
 from tenants.actions.team_requests import request_team
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Grant, User

@@ -11,7 +11,7 @@ from django.test import Client
 from scheduling.clusters.kubernetes.inspector import Inspector
 from scheduling.clusters.survey import Survey
 from tenants.actions.fleet import save_cluster
-from tenants.actions.requests import request_quota
+from tenants.actions.quotas.requests import request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import User
 from tests.support.api_client import Api

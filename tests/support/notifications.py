@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 
+from portal.config.mail import mail_server
 from portal.notifications.actions import add_webhook, allow_host
-from portal.notifications.derive import derive
-from portal.notifications.mail_server import mail_server
+from portal.notifications.delivery.outbox import send_round
 from portal.notifications.models import Notification
-from portal.notifications.sending import send_round
+from portal.notifications.routing.collect import collect_notifications
 from scheduling.models import JobEvent
 from tenants.models import User
 
@@ -24,13 +24,13 @@ def start_notifying(world):
     """Runs the first search for events, which only sets the bookmarks, so that later events become notifications."""
     world.cycle()
     world.clock.advance(hours=1)
-    derive()
+    collect_notifications()
     return world
 
 
 def told(world, username):
     """The titles that have reached an inbox since it was last asked, oldest first."""
-    derive()
+    collect_notifications()
     unread = Notification.objects.visible_to(world.actor(username)).unread()
     titles = [notification.title for notification in unread.order_by("pk")]
     unread.update(read_at=world.clock.now)
@@ -38,7 +38,7 @@ def told(world, username):
 
 
 def flush():
-    derive()
+    collect_notifications()
     while send_round():
         pass
 

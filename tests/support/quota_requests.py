@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.models import AuditEntry, Quota
 from tenants.queries.entitlements import entitlements
 

@@ -19,7 +19,7 @@ from scheduling.control.backends import LayoutStore, ProgramStore
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.reasons import explain_waiting
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster
 from tests.support.world import World, recorded_writes

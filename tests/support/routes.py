@@ -14,9 +14,9 @@ from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
 from scheduling.engine.autoscaling.requests import ScaleUpRequest
 from scheduling.models import GpuFault, Node
+from tenants.actions.access.tokens import create_token
 from tenants.actions.fleet import save_cluster
-from tenants.actions.people import create_token
-from tenants.actions.requests import request_quota
+from tenants.actions.quotas.requests import request_quota
 from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import set_quota
 from tenants.hardware.mig_layouts import Layout

@@ -1,7 +1,7 @@
 """Signs in `ada`, a user of single sign-on who has no password, and creates her tokens."""
 
-from tenants.actions.people import create_token
-from tenants.actions.sso import sign_in
+from tenants.actions.access.sso import sign_in
+from tenants.actions.access.tokens import create_token
 from tenants.actor import COMMAND_LINE
 from tenants.specs.people import Identity
 

@@ -6,7 +6,7 @@ import pytest
 
 from scheduling.models import Attempt, Job
 from scheduling.reports.scope import read_scope
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import Tier

@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from scheduling.actions.fleet.cordons import cordon_nodes
 from tenants.access import actor_for_user
-from tenants.actions.people import create_token, issue_password
-from tenants.actions.platform import apply_platform
+from tenants.actions.access.people import issue_password
+from tenants.actions.access.tokens import create_token
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Pool, Tenant, User
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tenants.actions.people import issue_password, remove_member, set_member
+from tenants.actions.access.members import remove_member, set_member
+from tenants.actions.access.people import issue_password
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Forbidden, NotFound

@@ -52,7 +52,7 @@ def restored() -> None:
     Run it after pg_restore or a rollback of the disk, before any worker starts.
     """
     with opened_portal():
-        from portal.storage.restored import mark_restored
+        from portal.storage.after_restore import mark_restored
         from tenants.actor import COMMAND_LINE
 
         observed = mark_restored(actor=COMMAND_LINE)
@@ -72,9 +72,9 @@ def move_to_postgres() -> None:
             if connection.vendor != "postgresql":
                 raise click.ClickException("Set DATABASE_URL to the empty PostgreSQL database to move to.")
         with opened_portal(create=True):
-            from portal.storage import moving
+            from portal.storage import postgres_move
 
-            counts = moving.move_to_postgres(data_dir() / DATABASE_FILE)
+            counts = postgres_move.move_to_postgres(data_dir() / DATABASE_FILE)
             (data_dir() / MOVED_FILE).touch()
     click.echo(f"Copied {sum(counts.values()):,} rows in {len(counts)} tables, and each table's count agrees.")
     click.echo(f"From now on, give every process this DATABASE_URL. {data_dir() / DATABASE_FILE} is unchanged.")

@@ -50,13 +50,13 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
     """
     with opened_portal(sets_up=True):
         from scheduling.queries.quotas.previews import Preview, preview_change
-        from tenants.actions.platform import MOST_BYTES, apply_platform
+        from tenants.actions.platform_file import MAX_BYTES, apply_platform
         from tenants.actor import COMMAND_LINE
         from tenants.formats.documents import Document, read_document
 
         document = Document()
         try:
-            document = read_document(file.read(MOST_BYTES + 1), most_bytes=MOST_BYTES)
+            document = read_document(file.read(MAX_BYTES + 1), max_bytes=MAX_BYTES)
             changes = apply_platform(document.data, actor=COMMAND_LINE, dry_run=dry_run)
             trial = partial(apply_platform, document.data, actor=COMMAND_LINE)
             preview = preview_change(trial, actor=COMMAND_LINE) if dry_run and changes else Preview([], [])
@@ -76,7 +76,7 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
 def export() -> None:
     """Print the present settings as a platform file."""
     with opened_portal():
-        from tenants.actions.platform import export_platform
+        from tenants.actions.platform_file import export_platform
         from tenants.actor import COMMAND_LINE
         from tenants.formats.documents import write_document
 
@@ -105,8 +105,7 @@ def token(tenant: str | None, username: str | None, rotate: str | None, **option
     if "role" in values and tenant is None:
         raise click.UsageError("--role goes with --tenant: a person's token has that person's roles.")
     with opened_portal():
-        from tenants.actions.people import create_token
-        from tenants.actions.rotation import rotate_token
+        from tenants.actions.access.tokens import create_token, rotate_token
         from tenants.actor import COMMAND_LINE
         from tenants.models import Tenant, Token, User
 
@@ -116,7 +115,7 @@ def token(tenant: str | None, username: str | None, rotate: str | None, **option
             click.echo(rotate_token(old, values, actor=COMMAND_LINE)[1])
             return
         owners = (
-            User.objects.filter(username=User.objects.spelling(username or ""))
+            User.objects.filter(username=User.objects.resolve_username(username or ""))
             if tenant is None
             else Tenant.objects.filter(name=tenant)
         )
@@ -134,7 +133,7 @@ def user(name: str, is_admin: bool | None) -> None:
     A person who is not known yet is created.
     """
     with opened_portal(sets_up=True):
-        from tenants.actions.people import issue_password
+        from tenants.actions.access.people import issue_password
         from tenants.actor import COMMAND_LINE
 
         rights = {} if is_admin is None else {"admin": is_admin}

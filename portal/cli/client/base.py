@@ -7,7 +7,7 @@ import click
 from portal.cli.client.credentials import find_login
 from portal.cli.client.exits import Problem
 from portal.cli.client.output import say, show_json
-from portal.cli.client.rest import Portal
+from portal.cli.client.rest import PortalClient
 from tenants.formats.units import parse_duration
 
 ID = click.IntRange(1, 2**62)
@@ -39,8 +39,8 @@ class ClientCommand(click.Command):
             ctx.exit(problem.status)
 
 
-def connect(login: tuple[str, str] | None = None) -> Portal:
-    return Portal(*(login or find_login()), retry_for_s=click.get_current_context().meta["retry_for"])
+def connect(login: tuple[str, str] | None = None) -> PortalClient:
+    return PortalClient(*(login or find_login()), retry_for_s=click.get_current_context().meta["retry_for"])
 
 
 def given(**values: Any) -> dict[str, Any]:

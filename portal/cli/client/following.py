@@ -7,7 +7,7 @@ from typing import Any
 
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.output import say, seconds_until, show_log
-from portal.cli.client.rest import Portal
+from portal.cli.client.rest import PortalClient
 from tenants.formats.units import rough_duration
 
 Job = dict[str, Any]  # as the API writes it
@@ -36,7 +36,7 @@ class Log:
     _cursors: dict[int, str] = field(default_factory=dict)
     _finished: set[int] = field(default_factory=set)
 
-    def read(self, portal: Portal, attempt: int) -> bool:
+    def read(self, portal: PortalClient, attempt: int) -> bool:
         """Shows what is new, and returns whether that attempt will print no more."""
         if self.only_attempt not in (None, attempt) or attempt in self._finished:
             return True
@@ -107,7 +107,7 @@ def why_it_waits(waiting: dict[str, Any]) -> str:
     return " ".join(sentences)
 
 
-def follow(portal: Portal, job_id: int, log: Log | None, *, timeout_s: float | None = None) -> Job:
+def follow(portal: PortalClient, job_id: int, log: Log | None, *, timeout_s: float | None = None) -> Job:
     """Returns the job once it has ended and its log is read, or once the one attempt that was asked for is."""
     narrator, began = Narrator(), time.monotonic()
     pause = FIRST_POLL_S
@@ -148,7 +148,7 @@ def _first_worker(job: Job) -> str:
     return f"{job['roles'][0]['name']}-0" if len(job["roles"]) > 1 else "0"
 
 
-def _settled(portal: Portal, job: Job) -> Job:
+def _settled(portal: PortalClient, job: Job) -> Job:
     """A failure's exit code, and whose fault it was, come from logs that are read just after the job has ended."""
     if job["state"] != "failed" or not job["attempts"]:
         return job
@@ -158,7 +158,7 @@ def _settled(portal: Portal, job: Job) -> Job:
     return dict(portal.get(f"jobs/{job['id']}/"))
 
 
-def _catch_up(portal: Portal, job: Job, narrator: Narrator, log: Log | None) -> int:
+def _catch_up(portal: PortalClient, job: Job, narrator: Narrator, log: Log | None) -> int:
     """Returns how many attempts are over and told in full. A later one's lines never come before an earlier one's."""
     for done, attempt in enumerate(job["attempts"]):
         narrator.start(attempt)

@@ -9,11 +9,11 @@ from typing import IO, Any
 from portal.cli.client.exits import Exit, Problem, lines_of
 from tenants.errors import Invalid, Refusal
 from tenants.formats.documents import Document, read_document, read_documents
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 from tenants.formats.slurm import refuse_slurm_script
 from tenants.formats.text import decode
 
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 MERGED = ("env", "labels", "resources", "node_selector", "checkpoint")  # options add to these, and replace the others
 KUBERNETES_DATA = ("pod", "manifest", "companions")  # whose numbers and booleans are not sent as text
 IN_A_MANIFEST = re.compile(r"manifest(\.[0-9]+)?(\.|$)")  # how a path begins, perhaps with its document's number
@@ -28,14 +28,14 @@ class WrittenJob:
 
     def read(self, file: IO[bytes]) -> None:
         """Reads a job's fields, or takes the text of a Kubernetes manifest as it is."""
-        self._file, content = getattr(file, "name", "<stdin>"), file.read(MOST_BYTES + 1)
+        self._file, content = getattr(file, "name", "<stdin>"), file.read(MAX_BYTES + 1)
         try:
             with suppress(ValueError):  # what is not text is refused next
                 refuse_slurm_script(decode(content))
-            if any(_is_manifest(each.data) for each in read_documents(content, most_bytes=MOST_BYTES)):
+            if any(_is_manifest(each.data) for each in read_documents(content, max_bytes=MAX_BYTES)):
                 self.values = {"manifest": decode(content)}
                 return
-            self._document = read_document(content, most_bytes=MOST_BYTES)
+            self._document = read_document(content, max_bytes=MAX_BYTES)
             if not isinstance(self._document.data, dict):
                 raise Invalid({"": "A job is a set of fields, such as `name: train`, not a list or a script."})
         except Refusal as refusal:
@@ -43,7 +43,7 @@ class WrittenJob:
             raise Problem(Exit.REFUSED, refusal.code, refusal.detail, errors) from None
         self.values = self._document.data
         for holder in (self.values, *_roles_in(self.values)):
-            holder |= {name: typed(holder[name]) for name in KUBERNETES_DATA if name in holder}
+            holder |= {name: resolve_scalars(holder[name]) for name in KUBERNETES_DATA if name in holder}
 
     def override(self, values: Mapping[str, Any], options: Mapping[str, str]) -> None:
         """Lays options over the file. `options` has the option for each field, or for a key inside one."""

@@ -11,9 +11,9 @@ import click
 from portal.cli.client.base import ID, ClientCommand, connect
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.following import Chunk, Job, Log, conclude, follow, how_it_ended, print_chunk, why_it_waits
-from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.job_lifetime import cancel_in_a_hurry, on_signal, renewing
 from portal.cli.client.output import ago, say, show, show_json, show_table
-from portal.cli.client.rest import Portal
+from portal.cli.client.rest import PortalClient
 from portal.cli.client.submit import own_code_option
 from tenants.formats.units import parse_duration
 
@@ -163,7 +163,7 @@ def cancel(job_ids: tuple[int, ...], label: tuple[str, ...], as_json: bool) -> N
         sys.exit(Exit.REFUSED)
 
 
-def _cancel(portal: Portal, job_id: int, *, quietly: bool) -> dict[str, Any]:
+def _cancel(portal: PortalClient, job_id: int, *, quietly: bool) -> dict[str, Any]:
     """The job, or else the refusal, which must not keep the other jobs running."""
     try:
         job: Job = portal.post(f"jobs/{job_id}/cancel/")

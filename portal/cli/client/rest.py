@@ -28,7 +28,7 @@ class Setback(Exception):
 
 
 @dataclass(frozen=True)
-class Portal:
+class PortalClient:
     url: str
     token: str = field(repr=False)
     retry_for_s: float | None = None  # the user's choice, which overrides any other patience

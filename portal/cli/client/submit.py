@@ -11,9 +11,9 @@ import click
 
 from portal.cli.client.base import ClientCommand, connect, given
 from portal.cli.client.following import Job, Log, conclude, follow, print_chunk, why_it_waits
-from portal.cli.client.holding import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.job_lifetime import cancel_in_a_hurry, on_signal, renewing
 from portal.cli.client.output import say, show, show_json
-from portal.cli.client.rest import Portal
+from portal.cli.client.rest import PortalClient
 
 if TYPE_CHECKING:
     from portal.cli.client.job_file import WrittenJob
@@ -125,7 +125,7 @@ def submit(
         written.values.setdefault("lease", DEFAULT_LEASE)
     portal = connect()
 
-    def send(through: Portal, **query: Any) -> Any:
+    def send(through: PortalClient, **query: Any) -> Any:
         with written.placing_faults():
             answer = through.post("jobs/", written.values, key=key, **query)
         for line in written.told(answer.get("notes", ())):
@@ -164,7 +164,7 @@ def _gather(file: IO[bytes] | None, fields: dict[str, Any], strict: bool) -> "Wr
     return written
 
 
-def _see_through(portal: Portal, send: Callable[[Portal], Job], *, keep: bool, logs_to_stderr: bool) -> Job:
+def _see_through(portal: PortalClient, send: Callable[[PortalClient], Job], *, keep: bool, logs_to_stderr: bool) -> Job:
     job: Job | None = None
 
     def clean_up() -> str:
@@ -180,7 +180,7 @@ def _see_through(portal: Portal, send: Callable[[Portal], Job], *, keep: bool, l
             return follow(portal, job["id"], Log(job["id"], partial(print_chunk, err=logs_to_stderr)))
 
 
-def _announce(portal: Portal, job: Job) -> None:
+def _announce(portal: PortalClient, job: Job) -> None:
     say(f"Job {job['id']} ({job['name']}) is submitted for {job['tenant']}: {portal.url}/jobs/{job['id']}/")
 
 

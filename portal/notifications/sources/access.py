@@ -7,12 +7,12 @@ from typing import NamedTuple
 from django.conf import settings
 from django.urls import reverse
 
+from portal.notifications.events import Condition, Event, Kind, Topic
 from portal.notifications.models import Webhook
-from portal.notifications.news import Condition, Kind, News, Topic
 from portal.notifications.sources.expiries import EARLIEST, reminders_due, time_left
 from portal.notifications.sponsors import why_suspended
-from portal.notifications.times import when
-from tenants.access import actors_for, role_of_token, why_rights_ended
+from portal.notifications.times import format_stored_time
+from tenants.access import actors_for, describe_lost_rights, effective_token_role
 from tenants.actor import Actor, Role
 from tenants.models import AuditEntry, Token, User
 
@@ -29,13 +29,13 @@ class Sponsored(NamedTuple):
     def problem(self, at: datetime, known: dict[int, Actor]) -> str:
         if isinstance(self.row, Webhook):
             return why_suspended(self.row, at, known)
-        if self.row.sponsor is None or role_of_token(self.row, at, known) == self.row.role:
+        if self.row.sponsor is None or effective_token_role(self.row, at, known) == self.row.role:
             return ""
-        return f"Its sponsor, {self.row.sponsor}, {why_rights_ended(self.row.sponsor, at)}."
+        return f"Its sponsor, {self.row.sponsor}, {describe_lost_rights(self.row.sponsor, at)}."
 
     def condition(self, stage: str, topic: Topic, predicate: str, text: str) -> Condition:
         row, noun = self.row, type(self.row).__name__
-        news = News(
+        news = Event(
             topic,
             f"{noun} {row.name} {predicate}",
             f"{text} A lead can take it over.",
@@ -54,11 +54,12 @@ def sign_ins(now: datetime) -> Iterator[Condition]:
     for person in people:
         if (due := _reminders_due(person, now)) and present[person.pk] != later[person.pk]:
             assert person.sso_expires_at
-            news = News(
+            news = Event(
                 SIGN_IN_DUE,
                 f"Sign in within {time_left(person.sso_expires_at, now)} to keep your access",
-                f"Single sign-on vouches for you until {when(person.sso_expires_at)}. After that your roles, your "
-                "tokens and the team tokens and webhooks that you sponsor stop until you sign in again.",
+                f"Single sign-on vouches for you until {format_stored_time(person.sso_expires_at)}. "
+                "After that your roles, your tokens and the team tokens and webhooks that you sponsor stop until you "
+                "sign in again.",
                 reverse("account"),
                 people=[person.pk],
             )
@@ -79,17 +80,17 @@ def sponsors(now: datetime) -> Iterator[Condition]:
             end = sponsor.sso_expires_at
             assert end
             if each.problem(end, {}):
-                text = f"That is {when(end)}, unless its sponsor, {sponsor}, signs in before then."
+                text = f"That is {format_stored_time(end)}, unless its sponsor, {sponsor}, signs in before then."
                 yield each.condition(str(due), SPONSOR_LAPSING, f"stops in {time_left(end, now)}", text)
 
 
-def tenant_removed(entry: AuditEntry) -> Iterator[News]:
+def tenant_removed(entry: AuditEntry) -> Iterator[Event]:
     """Tells a removed tenant's members.
 
     It belongs to no tenant, since its readers have just lost their roles in this one.
     """
     members = User.objects.filter(username__in=entry.old.get("members", ()))
-    yield News(
+    yield Event(
         TENANT_REMOVED,
         f"{entry.target} was removed",
         f"By {entry.actor}. Its jobs are cancelled, and your role in it and its tokens have ended.",

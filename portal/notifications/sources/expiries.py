@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef
 from django.urls import reverse
 
-from portal.notifications.news import Condition, Kind, News, Topic
+from portal.notifications.events import Condition, Event, Kind, Topic
 from portal.notifications.sources.wording import grant_news
-from portal.notifications.times import when
+from portal.notifications.times import format_stored_time
 from tenants.actor import Role
 from tenants.formats.units import rough_duration
 from tenants.models import Grant, Token
@@ -37,7 +37,7 @@ def grants(now: datetime) -> Iterator[Condition]:
             text = "Jobs above the remaining guarantee now count as borrowing, and can be reclaimed."
         elif due := reminders_due(grant.starts_at, grant.ends_at, now):
             stage, topic, ends = str(due), GRANT_ENDING, f"ends in {time_left(grant.ends_at, now)}"
-            text = f"That is {when(grant.ends_at)}. To keep them, renew it before then."
+            text = f"That is {format_stored_time(grant.ends_at)}. To keep them, renew it before then."
         else:
             continue
         news = grant_news(topic, grant, ends, text)
@@ -50,10 +50,10 @@ def tokens(now: datetime) -> Iterator[Condition]:
         assert token.expires_at is not None
         due = reminders_due(token.created_at, token.expires_at, now)
         if due and token.expires_at - token.created_at >= SHORTEST_TOKEN:
-            news = News(
+            news = Event(
                 TOKEN_ENDING,
                 f"Token {token.name} expires in {time_left(token.expires_at, now)}",
-                f"That is {when(token.expires_at)}. Whatever uses it needs a new one before then.",
+                f"That is {format_stored_time(token.expires_at)}. Whatever uses it needs a new one before then.",
                 reverse("team-people", args=[token.tenant]) if token.tenant else reverse("account"),
                 tenant_id=token.tenant_id,
                 needs=Role.LEAD,

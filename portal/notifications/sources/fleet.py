@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from django.urls import reverse
 
-from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
-from portal.notifications.times import when
+from portal.notifications.events import ADMIN, Condition, Event, Kind, Topic
+from portal.notifications.times import format_stored_time
 from scheduling.models import ClusterStatus, Maintenance, Node
 from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
@@ -25,9 +25,11 @@ REMINDED_AHEAD = timedelta(days=1)
 def dead_nodes(now: datetime) -> Iterator[Condition]:
     for node in Node.objects.filter(down_since__lte=now - PATIENCE).exclude(model="").select_related("cluster"):
         assert node.down_since is not None
-        text = f"It has been unready or missing since {when(node.down_since)}, with its {node.cards} GPUs."
+        text = (
+            f"It has been unready or missing since {format_stored_time(node.down_since)}, with its {node.cards} GPUs."
+        )
         title, path = f"Node {node} in {node.cluster} is down", reverse("node", args=[node.cluster.name, node.name])
-        news = News(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, admins=True)
+        news = Event(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, admins=True)
         yield Condition(f"node:{node.cluster_id}:{node}", news)
 
 
@@ -35,7 +37,7 @@ def unreachable_clusters(now: datetime) -> Iterator[Condition]:
     failing = ClusterStatus.objects.exclude(error="").filter(cycled_at__lte=now - PATIENCE)
     for cluster_id, name, error in failing.values_list("cluster", "cluster__name", "error"):
         title, path = f"Cluster {name} cannot be synced", reverse("cluster", args=[name])
-        yield Condition(f"cluster:{cluster_id}", News(UNREACHABLE, title, error, path, needs=ADMIN, admins=True))
+        yield Condition(f"cluster:{cluster_id}", Event(UNREACHABLE, title, error, path, needs=ADMIN, admins=True))
 
 
 def maintenance(now: datetime) -> Iterator[Condition]:
@@ -47,25 +49,25 @@ def maintenance(now: datetime) -> Iterator[Condition]:
         effect = "Jobs on those nodes get notice, and keep their places."
         if not window.cluster.is_managed:
             effect = f"Fairway only observes {window.cluster}, and gives no job notice: save your work in time."
-        news = News(
+        news = Event(
             MAINTENANCE,
-            f"Maintenance takes {closure.extent} from {when(window.starts_at)}",
-            f"Until {when(window.ends_at)}: “{window.reason}”. {effect}",
+            f"Maintenance takes {closure.extent} from {format_stored_time(window.starts_at)}",
+            f"Until {format_stored_time(window.ends_at)}: “{window.reason}”. {effect}",
             reverse("maintenance"),
             teams=_teams(closure, teams_in),
         )
         yield Condition(f"maintenance:{window.pk}:{window.starts_at - now <= REMINDED_AHEAD}", news)
 
 
-def maintenance_ended(entry: AuditEntry) -> Iterator[News]:
+def maintenance_ended(entry: AuditEntry) -> Iterator[Event]:
     """From the audit log, since one that is called off leaves no row."""
     starts_at, cluster = datetime.fromisoformat(entry.old["starts_at"]), Cluster.objects.get(name=entry.old["cluster"])
     [closure] = list_window_extents(
         [Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at
     )
     title = f"Maintenance of {closure.extent} {'ended early' if closure.under_way else 'was called off'}"
-    text = f"It was planned from {when(starts_at)}: “{entry.old['reason']}”."
-    yield News(MAINTENANCE_ENDED, title, text, reverse("maintenance"), teams=_teams(closure, _teams_by_pool(entry.at)))
+    text = f"It was planned from {format_stored_time(starts_at)}: “{entry.old['reason']}”."
+    yield Event(MAINTENANCE_ENDED, title, text, reverse("maintenance"), teams=_teams(closure, _teams_by_pool(entry.at)))
 
 
 def _teams(closure: WindowExtent, teams_in: Mapping[str, list[int]]) -> set[int]:

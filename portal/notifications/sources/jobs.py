@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.urls import reverse
 
-from portal.notifications.news import Kind, News, Topic
+from portal.notifications.events import Event, Kind, Topic
 from scheduling.models import Attempt, Job, JobEvent
 from tenants.actor import SCHEDULER
 
@@ -48,13 +48,13 @@ def of_interest(events: QuerySet[JobEvent]) -> QuerySet[Any]:
     return told.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
 
 
-def news_of(event: JobEvent) -> Iterator[News]:
+def news_of(event: JobEvent) -> Iterator[Event]:
     job = event.job
     topic, happened = _reading(event, vars(event)["outcome"]) or (None, "")
     # Nobody is told that they cancelled their own job, nor a second time when its workers have gone.
     if topic is None or (topic in (CANCELLED, REORDERED) and event.actor in (SCHEDULER.name, job.submitted_by)):
         return
-    yield News(
+    yield Event(
         topic,
         f"{job.name} (job {job.pk}) {happened}",
         job.message if topic == FAILED else event.text,

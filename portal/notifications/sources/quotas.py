@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.urls import reverse
 
-from portal.notifications.news import ADMIN, Condition, Kind, News, Topic
+from portal.notifications.events import ADMIN, Condition, Event, Kind, Topic
 from portal.notifications.sources.wording import grant_news
 from scheduling.models import AppliedQuota, ClusterStatus
 from scheduling.reports.consumption import load_consumption
@@ -38,7 +38,7 @@ def syncs(now: datetime) -> Iterator[Condition]:
 
 def _sync_failed(row: AppliedQuota) -> Condition:
     title, path = f"The quota of {row} could not be applied", reverse("tenant", args=[row.tenant])
-    news = News(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, admins=True)
+    news = Event(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, admins=True)
     return Condition(f"sync:{row.tenant_id}:{row.pool_id}", news)
 
 
@@ -67,7 +67,7 @@ def budgets(now: datetime) -> Iterator[Condition]:
         is_spent, name = spent.spent_hours >= hours, names[tenant_id]
         extent = "spent" if is_spent else f"used {int(100 * spent.spent_hours / hours)}% of"
         barred = "starts no job" if budget.hard else "cannot borrow"
-        news = News(
+        news = Event(
             BUDGET_SPENT if is_spent else BUDGET_LOW,
             f"{name} has {extent} its budget in {pool}",
             f"{spent.spent_hours:,.1f} of {hours:,.1f} GPU-hours in the last {rough_duration(budget.window_s)}. "

@@ -1,7 +1,7 @@
 from django.urls import reverse
 
-from portal.notifications.news import News, Topic
-from portal.notifications.times import when
+from portal.notifications.events import Event, Topic
+from portal.notifications.times import format_stored_time
 from tenants.models import Grant, QuotaRequest
 
 
@@ -10,12 +10,16 @@ def amount(addition: QuotaRequest | Grant) -> str:
     return f"{gpus:,} more {sort} GPU{'s' * (gpus != 1)} in {addition.pool}"
 
 
-def grant_news(topic: Topic, grant: Grant, predicate: str, text: str) -> News:
+def grant_news(topic: Topic, grant: Grant, predicate: str, text: str) -> Event:
     """For whoever asked for it, and the tenant's leads."""
     title, url = f"The grant of {amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
-    return News(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
+    return Event(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
 
 
 def period(addition: QuotaRequest | Grant) -> str:
-    start = when(addition.starts_at) if addition.starts_at else "approval"
-    return f"From {start} until {when(addition.ends_at)}." if addition.ends_at else f"From {start}, with no end."
+    start = format_stored_time(addition.starts_at) if addition.starts_at else "approval"
+    return (
+        f"From {start} until {format_stored_time(addition.ends_at)}."
+        if addition.ends_at
+        else f"From {start}, with no end."
+    )

@@ -3,7 +3,7 @@
 from typing import Literal, TypedDict
 
 from scheduling.engine.state.quota import Account, Ledger
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 
 
 class QuotaEvidence(TypedDict):
@@ -25,7 +25,11 @@ def collect_evidence(ledger: Ledger, pool: str, victim_team: str, claimant_team:
     }
     return [
         QuotaEvidence(
-            side=side, tenant=each.tenant, used=tidy(each.used), guaranteed=each.guaranteed, limit=each.quota.limit
+            side=side,
+            tenant=each.tenant,
+            used=round_gpus(each.used),
+            guaranteed=each.guaranteed,
+            limit=each.quota.limit,
         )
         for side, accounts in sides.items()
         for each in accounts

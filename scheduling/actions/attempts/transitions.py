@@ -16,7 +16,7 @@ from scheduling.snapshot.locality import Guarantee
 from scheduling.snapshot.rows import get_last_saves
 from tenants.actor import SCHEDULER, Actor
 from tenants.formats.units import rough_duration
-from tenants.hardware.accelerators import units_of
+from tenants.hardware.accelerators import device_units
 from tenants.models import Pool
 
 Outcome = Attempt.Outcome
@@ -57,7 +57,7 @@ def start_attempt(
         resources=resources or {},
         gpus=gpus,
         device=device,
-        device_units=units_of(pool.model, device),
+        device_units=device_units(pool.model, device),
         locality=list(locality),
         backfill_for_id=backfill_for,
         resumed_from=checkpoint,

@@ -13,14 +13,14 @@ from scheduling.clusters.survey import Survey
 from scheduling.models import ClusterReport
 from tenants.actions.audit import record
 from tenants.actions.fleet import save_cluster
-from tenants.actions.guarantees import platform_change
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
+from tenants.actions.quotas.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.errors import Conflict
-from tenants.hardware.pool_membership import node_set
+from tenants.hardware.pool_membership import describe_node_set
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
 from tenants.queries.entitlements import entitlements
-from tenants.specs.tenant import DEEPEST_TREE
+from tenants.specs.tenant import MAX_TREE_DEPTH
 
 RECHECK_REQUESTED = ""  # as a report's digest: it is to be made again at once
 
@@ -37,10 +37,12 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
         promised[parents[tenant_id], pools[pool_id].name] += entitlement.guaranteed
     known = PortalState(
         cluster=cluster.name,
-        deepest=DEEPEST_TREE,
+        deepest=MAX_TREE_DEPTH,
         topology_labels=cluster.topology_labels,
         pools={
-            node_set(pool.model, pool.selector): pool.name for pool in pools.values() if pool.cluster_id == cluster.pk
+            describe_node_set(pool.model, pool.selector): pool.name
+            for pool in pools.values()
+            if pool.cluster_id == cluster.pk
         },
         sizes={pool.name: pool.gpus for pool in pools.values()},
         tenants={

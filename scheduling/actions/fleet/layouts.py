@@ -14,7 +14,7 @@ from scheduling.specs.layouts import DEFAULT_TIMEOUT_S
 from tenants.actions.audit import record
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid
-from tenants.hardware.accelerators import GPU_RESOURCE, card_of
+from tenants.hardware.accelerators import GPU_RESOURCE, get_card
 from tenants.hardware.mig_layouts import Layout
 from tenants.models import Cluster
 
@@ -132,5 +132,5 @@ def _lock_managed(cluster_id: int) -> Cluster:
 def _check_fit(node: Node, layout: Layout) -> None:
     if node.cards != layout.cards:
         raise Invalid({"layout": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
-    if problem := layout.why_illegal(card_of(node.model)):
+    if problem := layout.why_illegal(get_card(node.model)):
         raise Invalid({"layout": f"{node} cannot be cut so. {problem}"})

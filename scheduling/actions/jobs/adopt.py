@@ -26,7 +26,7 @@ from scheduling.specs.kubectl_jobs import find_tier, pin_to_pool_nodes, read_rol
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Refusal
-from tenants.hardware.accelerators import is_slice, units_of
+from tenants.hardware.accelerators import device_units, is_slice
 from tenants.models import Pool, Tenant
 
 KUBECTL = Actor("kubectl")
@@ -73,7 +73,7 @@ def withdraw_job(job: Job, message: str, now: datetime) -> None:
 def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime) -> None:
     """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
     message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
-    since, units = min(stray.since or now, now), units_of(pool.model, stray.device)
+    since, units = min(stray.since or now, now), device_units(pool.model, stray.device)
     job = Job.objects.create(
         tenant=team,
         cluster_id=pool.cluster_id,

@@ -21,7 +21,7 @@ class JobsRefused(Refusal):
     """Has the status and code of the first fault, and names each fault by its job's index."""
 
     def __init__(self, refusals: Mapping[int, Refusal]) -> None:
-        first, *_ = placed = [refusal.under(f"jobs.{index}") for index, refusal in refusals.items()]
+        first, *_ = placed = [refusal.nest_under(f"jobs.{index}") for index, refusal in refusals.items()]
         super().__init__(first.code, first.detail, field=first.field)
         self.status = first.status
         self.problems = {path: text for refusal in placed for path, text in refusal.problems.items()}

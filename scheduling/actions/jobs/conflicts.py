@@ -52,7 +52,7 @@ def check_object_names(jobs: Sequence[Job], actor: Actor) -> None:
         if holder and not replaces(job, holder, actor):
             which = f"{holder}, which has not ended," if holder.pk else "another job of this request"
             text = f"The {' '.join(_identity(job)[-2:])} of {which} has this name. Change it, or use generateName."
-            raise Conflict("name_taken", text, field="manifest_name").moved(job.places)
+            raise Conflict("name_taken", text, field="manifest_name").relocate(job.places)
         holders[_identity(job)] = job
 
 

@@ -12,13 +12,13 @@ from scheduling.actions.attempts.lifecycle import lock_job_ids, record_events
 from scheduling.models import Job, JobEvent
 from scheduling.models.job import JobQuerySet
 from tenants.actor import Actor
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 
 DISMISSED = "dismiss"  # the action of a job's event
 SHOWN_FOR = timedelta(days=7)
 
 
-class DismissalSpec(Strict):
+class DismissalSpec(StrictSerializer):
     job = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this job.")
     sweep = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this sweep's jobs.")
     until = serializers.DateTimeField(required=False, help_text="Only those that had failed by then.")

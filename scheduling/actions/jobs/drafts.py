@@ -39,7 +39,7 @@ def draft_nested_job(values: Any, *, actor: Actor) -> Job:
     try:
         return draft_job(values, actor=actor)
     except Invalid as invalid:
-        raise invalid.under("job") from None
+        raise invalid.nest_under("job") from None
 
 
 class Drafter:
@@ -82,7 +82,7 @@ class Drafter:
         try:
             job = self._draft(read.values, read.roles)
         except Refusal as refusal:
-            raise refusal.moved(read.places) from None
+            raise refusal.relocate(read.places) from None
         job.places, job.notes = read.places, [note.place._asdict() | {"detail": note.detail} for note in read.notes]
         metadata = (job.manifest or {}).get("metadata", {})  # a list of Pods has none
         job.locate, job.manifest_name = read.locate, metadata.get("name") or ""
@@ -164,7 +164,7 @@ def _list_gpu_resources() -> frozenset[str]:
 
 
 def _member_teams(actor: Actor) -> QuerySet[Tenant]:
-    return Tenant.objects.visible_to(actor, Role.MEMBER).present().teams()
+    return Tenant.objects.visible_to(actor, Role.MEMBER).not_removed().teams()
 
 
 def _first_two_teams(actor: Actor) -> tuple[Tenant, ...]:
@@ -180,7 +180,7 @@ def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -
             problem = f"Name the team to submit for: {', '.join(names)}." if names else "Create a team first."
             raise Invalid({"tenant": problem})
         return own_teams[0]
-    team = Tenant.objects.visible_to(actor).present().filter(name=name).first()
+    team = Tenant.objects.visible_to(actor).not_removed().filter(name=name).first()
     if team is None:
         raise NotFound(f"You are in no team named {name!r}.", field="tenant")
     actor.require(Role.MEMBER, team.pk)

@@ -15,10 +15,10 @@ from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Conflict
 from tenants.formats.units import rough_duration
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 
 
-class ExemptionSpec(Strict):
+class ExemptionSpec(StrictSerializer):
     reason = serializers.CharField(max_length=200, help_text="Its team can read this.")
 
 

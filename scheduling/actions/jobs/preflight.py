@@ -21,7 +21,7 @@ from scheduling.pods.fields import Path
 from scheduling.snapshot.preflight import PASSED, PreflightResult
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
-from tenants.errors import Invalid, Place
+from tenants.errors import Invalid, Location
 
 ANSWER_TIMEOUT_S, POLL_EVERY_S = 3, 0.02
 SILENT_AFTER = timedelta(minutes=1)  # with no cycle for this long, no worker can be expected to answer
@@ -44,7 +44,7 @@ def check_in_cluster(draft: Job) -> PreflightResult:
     return findings
 
 
-def _locate_refusal(draft: Job, refusal: str) -> Place:
+def _locate_refusal(draft: Job, refusal: str) -> Location:
     """Returns the written field that a refusal most likely speaks of, so that its line can be named."""
     written = draft.manifest or {"pod": draft.pod, "roles": {role["name"]: role for role in draft.roles}}
     refusal = re.sub(CONTAINER_NAMES, "", refusal)  # a label may have the same value
@@ -55,7 +55,7 @@ def _locate_refusal(draft: Job, refusal: str) -> Place:
 
     path, value = max(_leaves(written, ()), key=lambda leaf: evidence(*leaf), default=((), None))
     path = path if evidence(path, value) else ()
-    return draft.locate(path) if draft.locate else Place(".".join(map(str, path)) or "pod")
+    return draft.locate(path) if draft.locate else Location(".".join(map(str, path)) or "pod")
 
 
 def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:

@@ -57,7 +57,7 @@ def check_feasible(
         if largest
         else (bounds or get_feasibility_checker(job.cluster, now)).why_never(job)
     ):
-        raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).moved(job.places)
+        raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).relocate(job.places)
 
 
 def _field_as_written(job: Job, field: str | None) -> str | None:

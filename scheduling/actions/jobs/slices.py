@@ -52,7 +52,7 @@ def _forbidden_profile_message(job: Job) -> str:
 
 
 def _slice_units(job: Job, pool: Pool) -> int | None:
-    card = accelerators.card_of(pool.model)
+    card = accelerators.get_card(pool.model)
     if job.shared:
         return accelerators.WHOLE // USUAL_REPLICAS
     if job.mig:
@@ -65,13 +65,13 @@ def _slice_units(job: Job, pool: Pool) -> int | None:
 def _card_memory(pool: Pool) -> int:
     """As the pool's nodes report it, or else as its model implies; 0 if neither does."""
     reported = pool.cluster.nodes.in_pool(pool).aggregate(most=Max("card_memory_bytes"))["most"]
-    card = accelerators.card_of(pool.model)
+    card = accelerators.get_card(pool.model)
     return int(reported or (card.memory_bytes(card.profiles[-1]) if card else 0))
 
 
 def _no_pool_problem(job: Job, pools: Sequence[Pool]) -> dict[str, str]:
     if job.mig:
-        cards = {pool: accelerators.card_of(pool.model) for pool in pools}
+        cards = {pool: accelerators.get_card(pool.model) for pool in pools}
         offers = (f"{pool} has {', '.join(p.name for p in c.profiles) if c else 'no MIG'}" for pool, c in cards.items())
         return {"mig": f"None of its pools has the profile {job.mig}: {'; '.join(offers)}."}
     sizes = (

@@ -45,8 +45,8 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
 
 def lock_team(team: Tenant) -> None:
     """Locks a team, so that each of its submissions sees the keys and concurrency groups of those before it."""
-    if not Tenant.objects.select_for_update(no_key=True).present().filter(pk=team.pk).exists():
-        team.require_present()
+    if not Tenant.objects.select_for_update(no_key=True).not_removed().filter(pk=team.pk).exists():
+        team.require_not_removed()
 
 
 def save_jobs(jobs: Sequence[Job], actor: Actor) -> None:

@@ -47,7 +47,7 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
         raise Invalid({"job.manifest": "The jobs of a sweep would share this manifest's Service, and meet each other."})
     if needs_unique_name(base):
         problem = "The jobs of a sweep would all have this name in the cluster. Use generateName."
-        raise Invalid({"manifest_name": problem}).moved(base.places).under("job")
+        raise Invalid({"manifest_name": problem}).relocate(base.places).nest_under("job")
     spec, variants, size = to_stored(JobSpec(base).data), fields["variants"], 0
     if not base.manifest:
         _check_variables_reach(base, {name for variant in variants for name in variant})

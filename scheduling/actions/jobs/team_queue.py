@@ -13,25 +13,25 @@ from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.rules import apply_rules, check_feasible
 from scheduling.models import Hold, Job
 from scheduling.models.job import JobQuerySet
-from tenants.actions.audit import one_act, record
-from tenants.actions.people import remove_member, revoke_token
-from tenants.actions.rotation import take_over_token
+from tenants.actions.access.members import remove_member
+from tenants.actions.access.tokens import revoke_token, take_over_token
+from tenants.actions.audit import group_audit_entries, record
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Invalid
 from tenants.models import Tenant, Tier, Token
-from tenants.specs.base import ByName, Strict, validated
+from tenants.specs.base import ByName, StrictSerializer, validated
 
 MOST_JOBS_TO_CANCEL = 200
 
 
-class ReorderSpec(Strict):
+class ReorderSpec(StrictSerializer):
     front = serializers.BooleanField(
         required=False, help_text="True puts it before the team's other jobs of its tier; false undoes that."
     )
     tier = ByName(queryset=Tier.objects.all(), required=False)
 
 
-class NoteSpec(Strict):
+class NoteSpec(StrictSerializer):
     note = serializers.CharField(
         max_length=500, allow_blank=True, default="", help_text="Their owners read it. Needed for another's job."
     )
@@ -50,7 +50,7 @@ class CancellationSpec(NoteSpec):
     )
 
 
-class LeaverSpec(Strict):
+class LeaverSpec(StrictSerializer):
     cancel_jobs = serializers.BooleanField(default=False, help_text="Otherwise they run to their end.")
     revoke_tokens = serializers.BooleanField(
         default=False, help_text="The team's tokens that they made, and so have seen."
@@ -154,7 +154,7 @@ def _require_note(note: str, owners: set[int | None], actor: Actor) -> None:
         raise Invalid({"note": "Say why, for the people whose jobs these are."})
 
 
-@one_act()
+@group_audit_entries()
 def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
     """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
     actor.require(Role.LEAD, tenant.pk)
@@ -168,15 +168,15 @@ def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor)
             for token in tokens_sponsored_by(username, tenant, actor):
                 take_over_token(token, actor=actor)
     if asked["cancel_jobs"]:
-        theirs = Job.objects.filter(tenant__in=tenant.branch(), owner__username=username)
+        theirs = Job.objects.filter(tenant__in=tenant.subtree(), owner__username=username)
         cancel_jobs(theirs, actor, f"{username} has left {tenant}.")
 
 
 def tokens_sponsored_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
     live = Token.objects.visible_to(actor).live(timezone.now())
-    return live.filter(tenant__in=tenant.branch(), sponsor__username=username)
+    return live.filter(tenant__in=tenant.subtree(), sponsor__username=username)
 
 
 def tokens_made_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
     live = Token.objects.visible_to(actor).live(timezone.now())
-    return live.filter(tenant__in=tenant.branch(), creator__username=username)
+    return live.filter(tenant__in=tenant.subtree(), creator__username=username)

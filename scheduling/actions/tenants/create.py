@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tenants.actions.guarantees import Overcommitted, platform_change
+from tenants.actions.quotas.guarantees import Overcommitted, platform_change
 from tenants.actions.tenants import save_tenant, set_quota
 from tenants.actor import Actor
-from tenants.errors import Invalid, Place
+from tenants.errors import Invalid, Location
 from tenants.models import Pool, Tenant
 
 
@@ -25,7 +25,7 @@ def add_tenant(values: Mapping[str, Any], *, actor: Actor) -> Tenant:
                     raise Invalid({"quotas": f"There is no pool named {name!r}."})
                 _set_quota(tenant, pools[name], quota, actor)
     except Overcommitted as refusal:
-        refusal.moved({"": Place(f"quotas.{refusal.found.pool}.guaranteed")})
+        refusal.relocate({"": Location(f"quotas.{refusal.found.pool}.guaranteed")})
         raise
     return tenant
 

@@ -9,10 +9,9 @@ from django.utils import timezone
 from scheduling.actions.jobs.cancel import cancel_jobs
 from scheduling.models import Job
 from scheduling.models.job import JobQuerySet
-from tenants.actions.accounts import end_access
-from tenants.actions.audit import one_act
-from tenants.actions.people import revoke_token
-from tenants.actions.rotation import take_over_token
+from tenants.actions.access.accounts import end_access
+from tenants.actions.access.tokens import revoke_token, take_over_token
+from tenants.actions.audit import group_audit_entries
 from tenants.actor import Actor
 from tenants.models import Token, User
 from tenants.specs.base import validated
@@ -35,7 +34,7 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
     """Removing them again deals with whatever was kept the first time."""
     actor.require_admin()
     asked = validated(RemovalSpec(data=values))
-    with transaction.atomic(), one_act():
+    with transaction.atomic(), group_audit_entries():
         user = end_access(person, actor=actor)
         if asked["keep_team_tokens"]:
             for token in list_sponsored_tokens(user, actor):

@@ -4,10 +4,11 @@ from django.db.models.functions import Least
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_jobs
+from tenants.actions.access.members import remove_member
+from tenants.actions.access.tokens import revoke_token
 from tenants.actions.audit import record
-from tenants.actions.guarantees import platform_change
-from tenants.actions.people import remove_member, revoke_token
-from tenants.actions.requests import withdraw_request
+from tenants.actions.quotas.guarantees import platform_change
+from tenants.actions.quotas.requests import withdraw_request
 from tenants.actions.tenants import remove_quota
 from tenants.actor import Actor
 from tenants.errors import Conflict
@@ -27,7 +28,7 @@ def _retire(tenant: Tenant, actor: Actor) -> None:
         tenant.refresh_from_db()
         if tenant.removed_at:
             return
-        if child := Tenant.objects.present().filter(parent=tenant).first():
+        if child := Tenant.objects.not_removed().filter(parent=tenant).first():
             raise Conflict("has_children", f"{tenant} still holds {child}. Move or remove that first.")
         now = tenant.removed_at = timezone.now()
         tenant.save(update_fields=["removed_at"])

@@ -6,7 +6,7 @@ from django.template.defaultfilters import pluralize
 
 from scheduling.actions.jobs.cancel import cancel_jobs
 from tenants.actions.audit import record
-from tenants.actions.guarantees import platform_change
+from tenants.actions.quotas.guarantees import platform_change
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import Tenant
@@ -48,7 +48,7 @@ def _effects(tenant: Tenant) -> Iterator[str]:
     yield f"Its settings come back{place}. Its next members will read its usage and its audit log."
     if jobs := tenant.jobs.count():
         yield f"They will read its {jobs:,} old job{pluralize(jobs)}, with commands, variables and logs."
-    if below := [each.name for each in tenant.branch()[1:]]:
+    if below := [each.name for each in tenant.subtree()[1:]]:
         yield f"They will also read the history of {', '.join(below)}, which it held."
     if templates := tenant.job_templates.filter(shared=True).count():
         yield f"They will get its {templates:,} shared template{pluralize(templates)}."

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from scheduling.models import WhatIf
 from tenants.actions.audit import record
-from tenants.actions.requests import amounts_of
+from tenants.actions.quotas.requests import get_approved_amounts
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import QuotaRequest
@@ -20,7 +20,7 @@ def request_what_if(request: QuotaRequest, values: Any, *, actor: Actor, afresh:
     It calls off the unfinished replays of other parts, so that typing an amount leaves no queue behind.
     """
     actor.require_admin()
-    guaranteed, limit = amounts_of(request, values)
+    guaranteed, limit = get_approved_amounts(request, values)
     if not QuotaRequest.objects.filter(pk=request.pk, state=QuotaRequest.State.PENDING).exists():
         raise Conflict("already_decided", "This request has been decided, so there is nothing left to replay.")
     amounts = {"guaranteed": guaranteed, "limit": limit}

@@ -18,10 +18,10 @@ from scheduling.models import ClusterReport
 from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.api.base import Endpoint
 from tenants.models import Cluster
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 
 
-class ModeSpec(Strict):
+class ModeSpec(StrictSerializer):
     mode = serializers.ChoiceField(Cluster.Mode.values)
     force = serializers.BooleanField(default=False, help_text="Manage it although the doctor has not passed it.")
 

@@ -20,7 +20,7 @@ from scheduling.queries.fleet.disruption import preview_drain
 from scheduling.specs.maintenance import CordonSpec, UncordonSpec
 from tenants.api.base import Endpoint, name_filter
 from tenants.models import Cluster
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 
 
 class CordonedNodeSerializer(serializers.ModelSerializer[Cordon]):
@@ -52,7 +52,7 @@ class LiftedSerializer(ChangedNodesSerializer):
     still_closed = ObstacleSerializer(many=True, help_text="All that still closes a node that was named.")
 
 
-class CordonFilters(Strict):
+class CordonFilters(StrictSerializer):
     cluster = name_filter("cluster__name")
 
 

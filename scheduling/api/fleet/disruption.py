@@ -4,10 +4,10 @@ from typing import Any
 
 from rest_framework import serializers
 
-from tenants.specs.base import Gpus, Strict
+from tenants.specs.base import Gpus, StrictSerializer
 
 
-class DryRun(Strict):
+class DryRun(StrictSerializer):
     dry_run = serializers.BooleanField(default=False, help_text="Answer with 200, and change nothing.")
 
 

@@ -16,7 +16,7 @@ from scheduling.actions.jobs.idle import ExemptionSpec, end_exemption, exempt_jo
 from scheduling.models import GpuFault, Job
 from scheduling.queries.fleet.gpu_use import JobUse, list_job_uses, list_node_uses, list_team_uses
 from tenants.api.base import Endpoint
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class UseSerializer(serializers.Serializer[Any]):
@@ -76,7 +76,7 @@ class NodeUseSerializer(UseSerializer):
     has_fault = serializers.BooleanField(source="node.has_fault")
 
 
-class UseFilters(Strict):
+class UseFilters(StrictSerializer):
     tenant = serializers.CharField(required=False)
     pool = serializers.CharField(required=False)
 
@@ -85,7 +85,7 @@ class JobUseFilters(UseFilters):
     state = serializers.ChoiceField(["active", "idle", "partial", "unknown"], required=False)
 
 
-class NodeUseFilters(Strict):
+class NodeUseFilters(StrictSerializer):
     cluster = serializers.CharField(required=False)
 
 

@@ -16,9 +16,9 @@ from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.specs.layouts import LayoutRequestSpec, LayoutSpec
 from tenants.api.base import Endpoint, Resource, choice_filter, name_filter
 from tenants.errors import Invalid
-from tenants.hardware.accelerators import card_of
+from tenants.hardware.accelerators import get_card
 from tenants.hardware.mig_layouts import Layout, maximal_mixes
-from tenants.specs.base import Duration, Strict, validated
+from tenants.specs.base import Duration, StrictSerializer, validated
 
 
 class NodeLayoutSerializer(serializers.ModelSerializer[Node]):
@@ -38,7 +38,7 @@ class MixesSerializer(serializers.Serializer[Any]):
     mixes = serializers.ListField(child=serializers.DictField(child=serializers.IntegerField()))
 
 
-class NodeLayoutFilters(Strict):
+class NodeLayoutFilters(StrictSerializer):
     cluster = name_filter("cluster__name")
     name = serializers.CharField(required=False, max_length=253)
 
@@ -59,7 +59,7 @@ class NodeLayouts(Resource):
     @action(detail=True)
     def mixes(self, request: Request, id: int) -> Response:
         """The fullest mixes of one of its cards. A mix is legal if it is a part of one of these."""
-        card = card_of(self.get_object().model)
+        card = get_card(self.get_object().model)
         return Response({"mixes": [Counter(mix) for mix in (maximal_mixes(card) if card else ())]})
 
     @extend_schema(request=None)
@@ -91,7 +91,7 @@ class LayoutChangeSerializer(serializers.ModelSerializer[LayoutChange]):
         ]
 
 
-class LayoutChangeFilters(Strict):
+class LayoutChangeFilters(StrictSerializer):
     cluster = name_filter("cluster__name")
     state = choice_filter("state", LayoutChange.State.values)
 

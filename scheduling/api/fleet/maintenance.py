@@ -15,7 +15,7 @@ from scheduling.queries.fleet.disruption import preview_maintenance
 from scheduling.queries.fleet.maintenance import measure_downtime
 from scheduling.specs.maintenance import MaintenanceSpec
 from tenants.api.base import Resource, name_filter
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class MaintenanceSerializer(MaintenanceSpec):
@@ -38,7 +38,7 @@ class DowntimeSerializer(serializers.Serializer[Any]):
     by_pool = serializers.DictField(child=serializers.FloatField())
 
 
-class MaintenanceFilters(Strict):
+class MaintenanceFilters(StrictSerializer):
     cluster = name_filter("cluster__name")
 
 

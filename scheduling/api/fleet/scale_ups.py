@@ -2,7 +2,7 @@ from rest_framework import serializers
 
 from scheduling.models import ScaleUp
 from tenants.api.base import Resource, choice_filter, name_filter
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class ScaleUpSerializer(serializers.ModelSerializer[ScaleUp]):
@@ -19,7 +19,7 @@ class ScaleUpSerializer(serializers.ModelSerializer[ScaleUp]):
         ]
 
 
-class ScaleUpFilters(Strict):
+class ScaleUpFilters(StrictSerializer):
     pool = name_filter("pool__name")
     job = serializers.IntegerField(min_value=1, max_value=2**63 - 1, required=False)
     state = choice_filter("state", ScaleUp.State.values)

@@ -32,7 +32,7 @@ from scheduling.specs.jobs import JobSpec
 from scheduling.specs.sweeps import BulkSpec
 from tenants.actor import Scope
 from tenants.api.base import Endpoint, actor_filter, choice_filter, name_filter, since_filter, text_filter, until_filter
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 KEY_HEADER = OpenApiParameter(
@@ -40,7 +40,7 @@ KEY_HEADER = OpenApiParameter(
 )
 
 
-class JobFilters(Strict):
+class JobFilters(StrictSerializer):
     state = choice_filter("state", Job.State.values)
     tenant = name_filter("tenant__name")
     cluster = name_filter("cluster__name")
@@ -61,7 +61,7 @@ class JobFilters(Strict):
     until = until_filter("submitted_at")
 
 
-class SubmissionOptions(Strict):
+class SubmissionOptions(StrictSerializer):
     dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and submit nothing.")
 
 

@@ -19,10 +19,10 @@ from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.specs.sweeps import ExtensionSpec
 from tenants.actor import Scope
 from tenants.api.base import Endpoint
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
-class FollowOptions(Strict):
+class FollowOptions(StrictSerializer):
     worker = serializers.CharField(
         required=False, max_length=253, help_text="Its rank, its role and index, or its pod; the first if absent."
     )

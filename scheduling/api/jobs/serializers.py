@@ -19,7 +19,7 @@ from scheduling.queries.jobs.results import Result
 from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.specs.jobs import JobSpec
 from tenants.formats.units import format_bytes, format_cpu
-from tenants.hardware.locality import MEANS
+from tenants.hardware.locality import MECHANISMS
 from tenants.specs.base import Gpus, shared
 
 
@@ -57,7 +57,7 @@ class CheckpointSerializer(serializers.ModelSerializer[Checkpoint]):
 class GuaranteeSerializer(serializers.Serializer[Any]):
     asked = serializers.CharField(help_text="numa, pcie-root, nvlink, or pcie-N for a generation.")
     by = serializers.ListField(
-        child=serializers.ChoiceField(list(MEANS)), help_text="What guarantees it. Empty: nothing does."
+        child=serializers.ChoiceField(list(MECHANISMS)), help_text="What guarantees it. Empty: nothing does."
     )
 
 

@@ -19,7 +19,7 @@ from scheduling.specs.jobs import from_stored
 from scheduling.specs.sweeps import CapSpec, RerunSpec, SweepSpec
 from tenants.actor import Scope
 from tenants.api.base import Endpoint, actor_filter, name_filter, text_filter
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class SweepSerializer(serializers.Serializer[Any]):
@@ -51,7 +51,7 @@ class SweepForecastSerializer(serializers.Serializer[Any]):
     first = ForecastSerializer(help_text="Of its first job.")
 
 
-class SweepFilters(Strict):
+class SweepFilters(StrictSerializer):
     tenant = name_filter("tenant__name")
     name = text_filter("name__iexact")
     submitted_by = actor_filter("submitted_by")

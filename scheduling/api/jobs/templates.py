@@ -14,7 +14,7 @@ from scheduling.specs.jobs import from_stored
 from scheduling.specs.sweeps import TemplateSpec
 from tenants.actor import Scope
 from tenants.api.base import Resource, name_filter, text_filter
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class JobTemplateSerializer(serializers.ModelSerializer[JobTemplate]):
@@ -29,7 +29,7 @@ class JobTemplateSerializer(serializers.ModelSerializer[JobTemplate]):
         return from_stored(job_of_template(template, self.context["view"].actor))
 
 
-class TemplateFilters(Strict):
+class TemplateFilters(StrictSerializer):
     tenant = name_filter("tenant__name")
     name = text_filter("name__iexact")
 

@@ -16,20 +16,20 @@ from scheduling.control.tenants.quota_moves import move_quota
 from scheduling.models import WhatIf
 from scheduling.queries.quotas.previews import preview_change
 from scheduling.queries.quotas.request_review import review_request
-from tenants.actions.requests import amounts_of
+from tenants.actions.quotas.requests import get_approved_amounts
 from tenants.actions.reverts import changes_to_revert, revert
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.api.audit import AuditEntrySerializer
 from tenants.api.base import Endpoint
 from tenants.models import AuditEntry, Pool, QuotaRequest, Tenant
-from tenants.specs.base import Gpus, Strict, gpu_count, validated
+from tenants.specs.base import Gpus, StrictSerializer, gpu_count, validated
 from tenants.specs.moves import QuotaMoveSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 Answer = serializers.Serializer[Any]
 
 
-class Amounts(Strict):
+class Amounts(StrictSerializer):
     guaranteed = gpu_count(required=False, help_text="As in an approval: all that was asked for, if absent.")
     limit = gpu_count(required=False)
 
@@ -98,7 +98,9 @@ class WhatIfs(Endpoint):
         """For admins. Whether this amount fits, and how it would have changed each team's waits."""
         asked = self.get_object()
         self.actor.require_admin()
-        return self.answer(review_request(asked, *amounts_of(asked, self.query), timezone.now(), actor=self.actor))
+        return self.answer(
+            review_request(asked, *get_approved_amounts(asked, self.query), timezone.now(), actor=self.actor)
+        )
 
     @extend_schema(request=WhatIfQuestion, responses={202: WeighingSerializer})
     @what_if.mapping.post
@@ -151,7 +153,7 @@ class PreviewSerializer(Answer):
     drained = serializers.ListField(child=serializers.IntegerField(), help_text="Jobs that get notice at once.")
 
 
-class DryRunOption(Strict):
+class DryRunOption(StrictSerializer):
     dry_run = serializers.BooleanField(default=False, help_text="Answer as usual, and change nothing.")
 
 

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.api.base import Endpoint
-from tenants.specs.base import Gpus, Strict
+from tenants.specs.base import Gpus, StrictSerializer
 
 
 class StandingSerializer(serializers.Serializer[Any]):
@@ -32,7 +32,7 @@ class StandingSerializer(serializers.Serializer[Any]):
     sync_error = serializers.CharField(allow_blank=True)
 
 
-class QuotaUsageFilters(Strict):
+class QuotaUsageFilters(StrictSerializer):
     tenant = serializers.CharField(required=False)
     pool = serializers.CharField(required=False)
 

@@ -30,7 +30,7 @@ from scheduling.reports.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, rea
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import Waits, measure_waits
 from tenants.api.auth import actor_of
-from tenants.api.pagination import Pages
+from tenants.api.pagination import CursorPages
 from tenants.errors import Invalid
 
 GROUPS = {"people": "person", "pools": "pool", "tiers": "tier", "sizes": "size", "stops": "stop"}
@@ -39,7 +39,9 @@ CSV = {(200, "text/csv"): str}
 
 class Paging(ScopeSpec):
     page = serializers.IntegerField(min_value=1, max_value=10**9, default=1)
-    page_size = serializers.IntegerField(min_value=1, max_value=Pages.max_page_size, default=Pages.page_size)
+    page_size = serializers.IntegerField(
+        min_value=1, max_value=CursorPages.max_page_size, default=CursorPages.page_size
+    )
 
 
 class UsageJobsSpec(UsageSpec, Paging):

@@ -10,12 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.actions.tenants.people import list_created_team_tokens, list_unfinished_jobs, remove_person
-from tenants.actions.accounts import change_person, restore_person
-from tenants.actions.people import issue_password
+from tenants.actions.access.accounts import change_person, restore_person
+from tenants.actions.access.people import issue_password
 from tenants.api.base import Resource, text_filter
 from tenants.api.tokens import TokenSerializer
 from tenants.models import Membership, Token, User
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 from tenants.specs.people import PersonChangeSpec, RemovalSpec
 from tenants.specs.tenant import PersonSpec
 
@@ -65,7 +65,7 @@ class IssuedPasswordSerializer(serializers.Serializer[Any]):
     password = serializers.CharField(help_text="Never shown again.")
 
 
-class PeopleFilters(Strict):
+class PeopleFilters(StrictSerializer):
     search = text_filter("username__icontains")
     active = serializers.BooleanField(source="is_active", required=False)
 

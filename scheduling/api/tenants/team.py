@@ -18,13 +18,13 @@ from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_request_stages, preview_grant_expiries
 from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from tenants.actions.caps import PersonCapSpec, set_person_cap
-from tenants.actions.renewals import RenewalSpec, renew_grant
+from tenants.actions.quotas.caps import PersonCapSpec, set_person_cap
+from tenants.actions.quotas.renewals import RenewalSpec, renew_grant
 from tenants.actor import Scope
 from tenants.api.base import Endpoint
 from tenants.api.quotas import QuotaRequestSerializer
 from tenants.models import PersonCap, QuotaRequest, Tenant
-from tenants.specs.base import Strict
+from tenants.specs.base import StrictSerializer
 
 
 class Team(Endpoint):
@@ -87,7 +87,7 @@ class Team(Endpoint):
         return Response(status=204)
 
 
-class ReorderOptions(Strict):
+class ReorderOptions(StrictSerializer):
     dry_run = serializers.BooleanField(default=False, help_text="Say what would happen, and change nothing.")
 
 

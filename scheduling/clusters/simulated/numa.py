@@ -6,22 +6,22 @@ from dataclasses import replace
 from scheduling.clusters.base import ObservedNode
 from scheduling.manifests.desired import Workload
 from tenants.hardware import locality
-from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, NUMA, Promise
+from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, NUMA, LocalityGuarantee
 
 ZoneAllocation = dict[str, list[int]]  # by node, the GPUs held in each NUMA zone
 
 
 def with_locality(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
     """`inside` is a node group's. Without DRA, a node that has zones has a kubelet with the `restricted` policy."""
-    promises: dict[str, Promise] = {}
+    promises: dict[str, LocalityGuarantee] = {}
     for kind, _, number in (word.partition("-") for word in inside.split()):
         if kind == "nvswitch":
-            promises[locality.NVLINK] = Promise(by=locality.BY_NVSWITCH)
+            promises[locality.NVLINK] = LocalityGuarantee(by=locality.BY_NVSWITCH)
         elif kind == "pcie":
-            promises |= locality.pcie_promises(int(number))
+            promises |= locality.pcie_guarantees(int(number))
         elif node.gpus:
             sizes = [len(range(zone, node.gpus, int(number))) for zone in range(int(number))]
-            promises[NUMA] = Promise(by=BY_DRA if dra else BY_RESTRICTED, sizes=sizes, free=sizes)
+            promises[NUMA] = LocalityGuarantee(by=BY_DRA if dra else BY_RESTRICTED, sizes=sizes, free=sizes)
     return replace(node, promises=promises) if promises else node
 
 
@@ -33,7 +33,9 @@ def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> Obse
         return replace(node, promises={name: promise for name, promise in node.promises.items() if name != NUMA})
     taken = [seats[node.name] for seats in held if len(seats.get(node.name, ())) == len(zones["sizes"])]
     free = [max(0, size - sum(counts)) for size, *counts in zip(zones["sizes"], *taken, strict=True)]
-    return replace(node, promises={**node.promises, NUMA: Promise(by=zones["by"], sizes=zones["sizes"], free=free)})
+    return replace(
+        node, promises={**node.promises, NUMA: LocalityGuarantee(by=zones["by"], sizes=zones["sizes"], free=free)}
+    )
 
 
 def allocate_zones(workload: Workload, nodes: Iterable[ObservedNode]) -> ZoneAllocation | None:

@@ -9,7 +9,7 @@ from django.db import transaction
 from scheduling.actions.tenants.drains import drain_jobs
 from scheduling.queries.quotas.exposure import Exposure
 from scheduling.queries.quotas.previews import Preview, preview_change
-from tenants.actions.moves import shift_quota
+from tenants.actions.quotas.moves import shift_quota
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.specs.base import validated

@@ -10,7 +10,7 @@ from scheduling.manifests.tenancy.grants import BASELINE, list_granting_pools
 from scheduling.manifests.workload import dra
 from scheduling.pods.kinds import KUBECTL_KINDS, POD, TRAIN_JOB
 from tenants.formats.units import format_bytes, format_cpu
-from tenants.hardware.accelerators import SHARED, WHOLE, resource_of, units_of
+from tenants.hardware.accelerators import SHARED, WHOLE, device_units, resource_for_device
 
 GUARD_NAME = "fairway"
 RBAC = "rbac.authorization.k8s.io"
@@ -88,8 +88,10 @@ def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[st
         here: dict[str, int] = {}
         for device in pool.devices:
             may = device.startswith(SHARED) or not allowed or device in allowed
-            most = may * gpus * (WHOLE // units_of(pool.model, device))
-            here[resource_of(device)] = max(most, here.get(resource_of(device), 0))  # time slices share one name
+            most = may * gpus * (WHOLE // device_units(pool.model, device))
+            here[resource_for_device(device)] = max(
+                most, here.get(resource_for_device(device), 0)
+            )  # time slices share one name
         limits.update(here)
     return dict(limits)
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from django.urls import reverse
 
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 
 MAX_PER_KIND = 3  # more are summed up in one line
 
@@ -36,7 +36,7 @@ def counted(number: float, noun: str) -> str:
 def group_alerts(members: Sequence[Alert], key: str, title: str, detail: str = "") -> Alert:
     """Returns one concern that stands for these, and leads to a list of exactly them."""
     since = min((member.since for member in members if member.since), default=None)
-    url, gpus = reverse("attention-group", args=[key]), tidy(sum(member.gpus for member in members))
+    url, gpus = reverse("attention-group", args=[key]), round_gpus(sum(member.gpus for member in members))
     return Alert(key, members[0].urgency, title, detail, url, gpus, since, members)
 
 

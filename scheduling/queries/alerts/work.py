@@ -14,7 +14,7 @@ from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 from tenants.models import QuotaRequest, TeamRequest
-from tenants.queries.entitlements import Promises
+from tenants.queries.entitlements import GuaranteeSchedule
 
 RECENT = timedelta(hours=24)
 MANY_INTERRUPTIONS = 3  # stops in that time
@@ -33,7 +33,7 @@ def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: d
             spent.append(Alert(f"overspent-{key}", Urgency.ADVICE, title, "", url, each.waiting))
     yield from collapse_alerts(refused, "unsynced", "quotas were refused")
     yield from collapse_alerts(spent, "overspent", "budgets are spent")
-    for excess in Promises(now).overcommitments(now).values():
+    for excess in GuaranteeSchedule(now).overcommitments(now).values():
         if name := excess.department:
             under, url = f"under {name} in {excess.pool}", reverse("tenant", args=[name])
             title = f"{excess.promised} GPUs are guaranteed {under}, but it has only {excess.available}."

@@ -14,9 +14,9 @@ from scheduling.queries.fleet.nodes import NodeStatus, State, list_node_statuses
 from scheduling.queries.queue.reservations import NodeReservation, list_reservations
 from tenants.actor import Actor
 from tenants.errors import Invalid
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Cluster, Pool, Tenant
-from tenants.specs.base import ByName, Strict
+from tenants.specs.base import ByName, StrictSerializer
 
 NODE_STATE_FILTERS = {
     "free": "Wholly free",
@@ -27,7 +27,7 @@ NODE_STATE_FILTERS = {
 }
 
 
-class MapSpec(Strict):
+class MapSpec(StrictSerializer):
     at = serializers.CharField(
         max_length=600, required=False, help_text="A path down the topology, such as block-01/rack-02."
     )
@@ -67,11 +67,11 @@ class Domain:
 
     @cached_property
     def used(self) -> float:
-        return tidy(sum(status.used for status in self.nodes))
+        return round_gpus(sum(status.used for status in self.nodes))
 
     @cached_property
     def free(self) -> float:
-        return tidy(sum(status.free for status in self.nodes))
+        return round_gpus(sum(status.free for status in self.nodes))
 
     @cached_property
     def free_nodes(self) -> int:
@@ -95,7 +95,7 @@ class Domain:
         for allocation in (allocation for status in self.nodes for allocation in status.allocations):
             pk = allocation.tenant.pk
             held[pk], tenants[pk] = held.get(pk, 0) + allocation.gpus, allocation.tenant
-        return [(tenants[pk], tidy(held[pk])) for pk in sorted(held, key=lambda pk: (-held[pk], pk))]
+        return [(tenants[pk], round_gpus(held[pk])) for pk in sorted(held, key=lambda pk: (-held[pk], pk))]
 
     def parts(self, depth: int) -> list["Domain"]:
         """The domains inside it whose paths are this long."""

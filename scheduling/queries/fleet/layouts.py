@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from scheduling.models import Node
-from tenants.hardware.accelerators import Card, card_of
+from tenants.hardware.accelerators import Card, get_card
 from tenants.hardware.mig_layouts import Layout, Mix, describe_devices, describe_mix, legal_mixes
 
 
@@ -58,7 +58,7 @@ def draw_card(card: Card | None, mix: Mix, count: int = 1) -> Drawing:
 def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:
     if layout and layout.replicas:
         return [Drawing(f"{layout.replicas} time slices", count=layout.cards, is_shared=True)]
-    return [draw_card(card_of(model), mix, count) for mix, count in Counter(layout.mixes if layout else ()).items()]
+    return [draw_card(get_card(model), mix, count) for mix, count in Counter(layout.mixes if layout else ()).items()]
 
 
 def group_nodes_by_layout(nodes: Iterable[Node]) -> list[NodeGroup]:

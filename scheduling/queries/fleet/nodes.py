@@ -13,7 +13,7 @@ from scheduling.models import Attempt, Cordon, GpuUse, Maintenance, Node
 from scheduling.models.telemetry import FRESH_FOR
 from scheduling.pods.ranks import devices_by_node
 from tenants.actor import Actor
-from tenants.hardware.accelerators import WHOLE, units_of
+from tenants.hardware.accelerators import WHOLE, device_units
 from tenants.models import Cluster, Tenant
 
 UNLABELLED = "-"  # stands for a domain that a node's labels do not name; no label can have this value
@@ -103,7 +103,7 @@ class NodeStatus:
         return 0 < self.node.cards == self.node.gpus == self.free
 
     def worth(self, device: str, count: int) -> float:
-        return count * units_of(self.node.model, device) / WHOLE if device else count
+        return count * device_units(self.node.model, device) / WHOLE if device else count
 
 
 def list_node_statuses(actor: Actor, cluster: Cluster, nodes: Iterable[Node], now: datetime) -> list[NodeStatus]:

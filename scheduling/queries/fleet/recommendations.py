@@ -18,7 +18,7 @@ from scheduling.snapshot.flavor_pools import flavor_name
 from scheduling.snapshot.flavors import list_fitting_profiles
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.roles import get_demand, get_role_planner
-from tenants.hardware.accelerators import card_of
+from tenants.hardware.accelerators import get_card
 from tenants.hardware.mig_layouts import Layout
 from tenants.models import Cluster, Pool
 
@@ -59,7 +59,7 @@ def recommend_layouts(
     snapshots: dict[Cluster, Snapshot] = {}
     for pool in pools:
         cluster = pool.cluster
-        if not (card_of(pool.model) and cluster.is_managed and not cluster.dra and _has_slices_or_demand(pool, now)):
+        if not (get_card(pool.model) and cluster.is_managed and not cluster.dra and _has_slices_or_demand(pool, now)):
             continue
         if cluster not in snapshots:
             snapshots[cluster] = load_snapshot(cluster, now)
@@ -94,7 +94,7 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Si
     attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_demand_window_start(now)), pool=pool)
     by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
-    card = card_of(pool.model)
+    card = get_card(pool.model)
     wishes = {job.pk: [*(profile.name for profile in list_fitting_profiles(job, card)), WHOLE_GPU] for job in by_memory}
     planner = get_role_planner(pool.cluster) if wishes else None
     roles_by_flavor = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from tenants.hardware.accelerators import GPU_RESOURCE, is_accelerator
-from tenants.hardware.pool_membership import Labels, as_text, pool_of
+from tenants.hardware.pool_membership import Labels, format_selector, pool_of
 from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models import Cluster, Pool
 
@@ -23,7 +23,7 @@ class UnpooledGroup:
 
     @property
     def selector_text(self) -> str:
-        return as_text(dict(self.selector))
+        return format_selector(dict(self.selector))
 
     @property
     def query(self) -> str:

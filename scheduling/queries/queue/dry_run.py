@@ -31,7 +31,7 @@ from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.preflight import PreflightResult
 from tenants.actor import Actor
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Acto
         snapshot.apply(decision, now.timestamp())
         if decision.job == job.id and isinstance(decision, Start | Claim):
             charge = job.total_gpus * snapshot.pool_states[decision.pool].pool.cost
-            borrowed = tidy(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
+            borrowed = round_gpus(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
             return _describe_start(snapshot, decision, borrowed, job.total_gpus > 0, actor)
     estimates = search_estimates(snapshot, [job.id], now)
     wait = explain_capacity(draft.cluster, snapshot, [job.id], estimates, now)[job.id]

@@ -15,7 +15,7 @@ from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Cluster, Pool, Tenant
 
 
@@ -95,13 +95,13 @@ class ExposureFinder:
             if job := self._jobs.get(run.job.id):
                 within = department.tenant if department else None
                 unsaved_s = seconds_lost_if_stopped(job, run, now)
-                yield Exposure(job, pool, tidy(gpus), unsaved_s, tidy(team.borrowed), within, owed > 0)
+                yield Exposure(job, pool, round_gpus(gpus), unsaved_s, round_gpus(team.borrowed), within, owed > 0)
             owed -= gpus
 
 
 def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage], now: datetime) -> list[Exposure]:
     """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
-    branch, pools = tenant.branch(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
+    branch, pools = tenant.subtree(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
     return sorted(ExposureFinder(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
 
 

@@ -9,7 +9,7 @@ from django.db.models import OuterRef, Subquery
 
 from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from tenants.actions.renewals import STANDING
+from tenants.actions.quotas.renewals import STANDING
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
 
@@ -101,7 +101,7 @@ def list_expiring_grants(actor: Actor, tenant: Tenant, now: datetime) -> list[Gr
 def preview_grant_expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[GrantExpiry]:
     """An approved renewal is counted, and a pending one is not."""
     if grants := list_expiring_grants(actor, tenant, now):
-        exposures, branch = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.branch()
+        exposures, branch = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.subtree()
         for grant in grants:
             after = exposures.at(grant.ends_at or now)
             ours = [one for one in after if one.pool == grant.pool.name and one.job.tenant in branch]

@@ -66,7 +66,7 @@ def build_isolation_report(actor: Actor, tenant: Tenant, now: datetime) -> Isola
     """Of other teams, only their names come out; and who runs which image, only for an admin."""
     actor.require(Role.VIEWER, tenant.pk)
     tenants = Tenant.objects.in_bulk()
-    inside = {each.pk for each in tenant.branch()}
+    inside = {each.pk for each in tenant.subtree()}
     outside = {pk: each.name for pk, each in tenants.items() if pk not in inside and each.is_team}
     usages = [usage for usage in list_quota_usage(actor, now) if usage.tenant == tenant]
     clusters = list(dict.fromkeys(usage.pool.cluster for usage in usages))

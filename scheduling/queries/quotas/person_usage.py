@@ -10,9 +10,9 @@ from scheduling.models import Attempt, Job
 from scheduling.models.job import TOTAL_UNITS
 from scheduling.pods.ranks import total_given
 from scheduling.queries.quotas.quota_usage import QuotaUsage
-from tenants.actions.caps import admins_cap
+from tenants.actions.quotas.caps import get_admin_cap
 from tenants.actor import Actor
-from tenants.hardware.accelerators import WHOLE, tidy
+from tenants.hardware.accelerators import WHOLE, round_gpus
 from tenants.models import PersonCap, Pool, Tenant
 
 
@@ -31,7 +31,7 @@ class PersonUsage:
 
     @property
     def guaranteed(self) -> float:
-        return tidy(self.used - self.borrowed)
+        return round_gpus(self.used - self.borrowed)
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ class CapUsage:
 def load_person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
     """The tenant as the engine sees it, with only its caps per person."""
     caps = PersonCap.objects.visible_to(actor).filter(tenant=tenant).values_list("user__username", "gpus")
-    return types.Tenant(tenant.name, person_limit=admins_cap(tenant), lead_caps=dict(caps))
+    return types.Tenant(tenant.name, person_limit=get_admin_cap(tenant), lead_caps=dict(caps))
 
 
 def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]) -> list[PersonUsage]:
     """The heaviest user first."""
-    branch, pools = tenant.branch(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
+    branch, pools = tenant.subtree(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
     unused = {(usage.tenant.pk, usage.pool.name): usage.quota.guaranteed * WHOLE for usage in usages}
     units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=branch, gpus__gt=0).order_by("started_at", "pk")
@@ -70,7 +70,7 @@ def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]
         units[name, owner is not None, names[0]].update(waiting=asked)
     caps, found = load_person_caps(actor, tenant), []
     for (name, is_person, pool), counted in units.items():
-        used, borrowed, waiting = (tidy(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
+        used, borrowed, waiting = (round_gpus(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
         cap = caps.cap_on(name) if is_person else None
         found.append(PersonUsage(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
     return sorted(found, key=lambda person: (-person.used, -person.waiting, person.person, person.pool))
@@ -78,7 +78,7 @@ def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]
 
 def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) -> Iterator[CapUsage]:
     """In each cluster where the tenant has jobs running. People come nearest to their cap first."""
-    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.branch())
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.subtree())
     caps: dict[Literal["cpu", "memory"], int | None] = {
         "cpu": tenant.cpu_limit_millis,
         "memory": tenant.memory_limit_bytes,
@@ -96,5 +96,5 @@ def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) 
     for person in people:
         if person.cap and person.used:
             gpus[person.person, person.cluster, person.cap] += person.used
-    uses = (CapUsage("gpus", cluster, tidy(used), cap, person) for (person, cluster, cap), used in gpus.items())
+    uses = (CapUsage("gpus", cluster, round_gpus(used), cap, person) for (person, cluster, cap), used in gpus.items())
     yield from sorted(uses, key=lambda use: -use.used / use.cap)

@@ -13,7 +13,7 @@ from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.reports.consumption import Consumption, measure_consumption
 from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Pool, Tenant
 from tenants.models.history import terms_without_quota
 from tenants.queries.entitlements import Entitlement, Key, entitlements
@@ -110,7 +110,7 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
         tenant, pool = tenants[key[0]], all_pools[key[1]]
         no_quota = Entitlement(limit=terms_without_quota(tenant)[0])
         before, after = old.get(key, no_quota), new.get(key, no_quota)
-        quota = QuotaChange(tenant, pool, before, after, tidy(used[key]))
+        quota = QuotaChange(tenant, pool, before, after, round_gpus(used[key]))
         if (before.guaranteed, before.limit) != (after.guaranteed, after.limit) or (
             key in joined and quota.is_past_limit
         ):
@@ -119,7 +119,7 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
         if (before.budget != after.budget or key in joined) and (old_hours, new_hours) != (None, None):
             hours = spent().get(key, Consumption()).spent_hours
             budgets.append(
-                BudgetChange(tenant, pool, old_hours, new_hours, after.budget.hard, hours, tidy(waiting[key]))
+                BudgetChange(tenant, pool, old_hours, new_hours, after.budget.hard, hours, round_gpus(waiting[key]))
             )
     if all(new_parents[pk] == parent for pk, parent in parents.items()):
         pools = [pool for pool in pools if any(each.pool == pool for each in quotas)]

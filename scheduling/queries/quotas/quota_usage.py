@@ -16,7 +16,7 @@ from scheduling.pods.ranks import devices_by_node
 from scheduling.reports.consumption import Consumption, load_consumption
 from scheduling.snapshot import rows
 from tenants.actor import Actor
-from tenants.hardware.accelerators import WHOLE, noun_for, tidy, units_of
+from tenants.hardware.accelerators import WHOLE, device_noun, device_units, round_gpus
 from tenants.models import Cluster, Pool, Tenant
 from tenants.queries.entitlements import Entitlement, Key, entitlements
 
@@ -50,11 +50,11 @@ class QuotaUsage:
 
     @property
     def borrowed(self) -> float:
-        return tidy(max(0, self.used - self.quota.guaranteed))
+        return round_gpus(max(0, self.used - self.quota.guaranteed))
 
     @property
     def idle_guarantee(self) -> float:
-        return tidy(max(0, self.quota.guaranteed - self.used))
+        return round_gpus(max(0, self.quota.guaranteed - self.used))
 
 
 def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
@@ -88,7 +88,7 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
         error = sent.error if sent and current else ""
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
         consumed = metered.get(key, Consumption())
-        held, wanted = tidy(used[key] / WHOLE), tidy(waiting[key] / WHOLE)
+        held, wanted = round_gpus(used[key] / WHOLE), round_gpus(waiting[key] / WHOLE)
         found.append(QuotaUsage(tenants[key[0]], pools[key[1]], quota, held, wanted, sync, error, consumed))
     return sorted(found, key=lambda usage: (usage.tenant.name, usage.pool.name))
 
@@ -110,12 +110,12 @@ class PoolLoad:
     @property
     def unavailable(self) -> float:
         """On nodes that are down, cordoned or under maintenance, held by pods from outside, or lost to a layout."""
-        return tidy(max(0, self.gpus - self.used - self.free))
+        return round_gpus(max(0, self.gpus - self.used - self.free))
 
     @property
     def offers(self) -> list[tuple[str, int, int]]:
         """Each kind of slice, with how many are free and how many there are."""
-        return [(noun_for(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
+        return [(device_noun(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
 
 
 def list_pool_loads() -> list[PoolLoad]:
@@ -154,8 +154,8 @@ def list_pool_loads() -> list[PoolLoad]:
             len(nodes),
             sum(node.cards for node in nodes),
             usable,
-            used=tidy(used[pool.pk] / WHOLE),
-            free=tidy(sum(count * units_of(pool.model, device) for device, count in free.items()) / WHOLE),
+            used=round_gpus(used[pool.pk] / WHOLE),
+            free=round_gpus(sum(count * device_units(pool.model, device) for device, count in free.items()) / WHOLE),
             whole_gpus=sum(node.gpus for node in nodes),
             slices=dict(sorted(offered.items())),
             free_slices={device: free[device] for device in offered},

@@ -10,7 +10,7 @@ from scheduling.models import WhatIf
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
-from tenants.queries.entitlements import Overcommitment, Promises
+from tenants.queries.entitlements import GuaranteeSchedule, Overcommitment
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def review_request(request: QuotaRequest, guaranteed: int, limit: int, now: date
     actor.require_admin()
     what_if = request.what_ifs.filter(guaranteed=guaranteed, limit=limit).first()
     is_pending = request.state == QuotaRequest.State.PENDING
-    fit = _check_fit(request, guaranteed, Promises(now), now) if is_pending else None
+    fit = _check_fit(request, guaranteed, GuaranteeSchedule(now), now) if is_pending else None
     return RequestReview(request, guaranteed, limit, fit, what_if)
 
 
@@ -81,7 +81,10 @@ def review_pending_requests(
     """For their whole amounts, by id, in as many queries for fifty as for one."""
     actor.require_admin()
     pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
-    promises, held = Promises(now), {(each.tenant.pk, each.pool.pk): each for each in list_quota_usage(actor, now)}
+    promises, held = (
+        GuaranteeSchedule(now),
+        {(each.tenant.pk, each.pool.pk): each for each in list_quota_usage(actor, now)},
+    )
     what_ifs = {(row.request_id, row.guaranteed, row.limit): row for row in WhatIf.objects.filter(request__in=pending)}
     return {
         request.pk: RequestReview(
@@ -96,11 +99,11 @@ def review_pending_requests(
     }
 
 
-def _check_fit(request: QuotaRequest, guaranteed: int, promises: Promises, now: datetime) -> GrantFit:
+def _check_fit(request: QuotaRequest, guaranteed: int, promises: GuaranteeSchedule, now: datetime) -> GrantFit:
     """By the rule that an approval is held to: a total that is too large already may not grow."""
     promises = promises.of_pool(request.pool_id)
     grant = [Grant(tenant_id=request.tenant_id, pool_id=request.pool_id, guaranteed=guaranteed, limit=guaranteed)]
-    first, *later = promises.turning_points(max(request.starts_at or now, now))
+    first, *later = promises.change_times(max(request.starts_at or now, now))
     moments = [first, *(moment for moment in later if request.ends_at is None or moment < request.ends_at)]
     totals = {moment: promises.total(moment, grant) for moment in moments}
     fullest = max(moments, key=totals.__getitem__)

@@ -15,7 +15,7 @@ from scheduling.simulator.trace import Trace, TraceTenant
 from tenants.actor import SCHEDULER
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant
-from tenants.queries.entitlements import Entitlement, Promises
+from tenants.queries.entitlements import Entitlement, GuaranteeSchedule
 
 PERIOD = timedelta(days=14)
 MOST_JOBS = 20_000
@@ -38,7 +38,7 @@ def simulate_grant(what_if: WhatIf, on_progress: Callable[[float], None] = lambd
             f"{request.tenant} has run no job on whole GPUs in {pool} lately, so a replay cannot tell how it would "
             "use more.",
         )
-    first_day, promises = max(request.starts_at or now, now), Promises(now)
+    first_day, promises = max(request.starts_at or now, now), GuaranteeSchedule(now)
     grant = Grant(tenant=request.tenant, pool=pool, guaranteed=what_if.guaranteed, limit=what_if.limit)
     before, after = (_tenants_with_grants(trace, promises, first_day, added) for added in ([], [grant]))
     compared = compare(replace(trace, tenants=before), after, length.total_seconds(), on_progress)
@@ -84,9 +84,9 @@ def _subtree_names(tenant: Tenant) -> set[str]:
 
 
 def _tenants_with_grants(
-    trace: Trace, promises: Promises, moment: datetime, added: Iterable[Grant]
+    trace: Trace, promises: GuaranteeSchedule, moment: datetime, added: Iterable[Grant]
 ) -> tuple[TraceTenant, ...]:
     pools, ids = Pool.objects.filter(name__in=trace.pool_names()), dict(Tenant.objects.values_list("name", "pk"))
     users = {job.tenant for job in trace.jobs}
     nothing = {(ids[team], pool.pk): Entitlement() for team in users for pool in pools}
-    return tuple(build_trace_tenants(list(pools), nothing | promises.standing(moment, added)))
+    return tuple(build_trace_tenants(list(pools), nothing | promises.entitlements_at(moment, added)))

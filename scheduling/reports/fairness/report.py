@@ -21,14 +21,14 @@ from scheduling.reports.fairness.resources_per_gpu import Appetite, measure_appe
 from scheduling.reports.fairness.shares import Share, measure_shares
 from scheduling.reports.scope import Scope, read_scope
 from tenants.actor import Actor
-from tenants.specs.base import Strict, validated
+from tenants.specs.base import StrictSerializer, validated
 
 
 def _name(help_text: str) -> serializers.CharField:
     return serializers.CharField(max_length=40, required=False, help_text=help_text)
 
 
-class FairnessSpec(Strict):
+class FairnessSpec(StrictSerializer):
     period = _name("How far back from the end, such as 24h or 30d; 14d if absent.")
     start = serializers.CharField(required=False, help_text="A time, in place of a period.")
     end = serializers.CharField(required=False, help_text="Now, if absent.")

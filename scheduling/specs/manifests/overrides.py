@@ -13,7 +13,7 @@ from scheduling.pods.requests import accelerators, format_quantity, main_contain
 from scheduling.pods.roles import ROLE_FIELDS, build_template, escape_expansion, with_variables
 from scheduling.pods.sizing import rename_main_container
 from tenants.errors import Invalid
-from tenants.hardware.accelerators import SHARED, is_accelerator, resource_of
+from tenants.hardware.accelerators import SHARED, is_accelerator, resource_for_device
 
 # By their names in a job's row. The first go to every role, and the second to the roles that have GPUs.
 ALL_ROLE_FIELDS = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes")
@@ -103,7 +103,7 @@ def _set_gpus(spec: Manifest, main: Manifest, given: Mapping[str, Any], known: S
     if old != accelerators(pod_requests(spec), known):
         raise Invalid({"gpus": f"Several containers of a pod have GPUs. {IN_THE_MANIFEST}"})
     device = SHARED if given.get("shared") else given.get("mig")
-    resource = resource_of(device) if device else next(iter(old), known[0])
+    resource = resource_for_device(device) if device else next(iter(old), known[0])
     count = given.get("gpus", old.total() or 1)
     _remove_gpus(main, known)
     for group in ("requests", "limits") if count else ():

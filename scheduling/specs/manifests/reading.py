@@ -18,10 +18,10 @@ from scheduling.specs.manifests.queueing import QueueingFields
 from scheduling.specs.manifests.source import Note, PodGroup, SourceObject, parse_objects
 from scheduling.specs.manifests.templates import PodTemplates, drop_unusable_metrics, gpu_requests
 from scheduling.specs.workers import AUTO
-from tenants.errors import Invalid, Place
+from tenants.errors import Invalid, Location
 from tenants.hardware.accelerators import GPU_RESOURCE, MIG_PREFIX
 from tenants.models import Cluster, Pool, Tenant, Tier
-from tenants.specs.base import Strict, unknown_key, validated_as
+from tenants.specs.base import StrictSerializer, unknown_key, validated_as
 from tenants.specs.sizes import small_sizes_in
 
 OBJECT_FIELDS = ["apiVersion", "kind", "metadata", "spec", "status"]
@@ -49,9 +49,9 @@ class SubmitterChoices:
 class ManifestJob:
     values: dict[str, Any]  # as a job is written, with the object and its companions as they are stored
     roles: list[dict[str, Any]]  # entries for `Job.set_roles`
-    places: dict[str, Place]  # where in the manifest each of the job's fields came from
+    places: dict[str, Location]  # where in the manifest each of the job's fields came from
     notes: list[Note]
-    locate: Callable[[Path], Place]  # where a field of the stored object was written
+    locate: Callable[[Path], Location]  # where a field of the stored object was written
 
 
 class ManifestOptions(JobSpec):
@@ -60,7 +60,7 @@ class ManifestOptions(JobSpec):
     name = serializers.CharField(max_length=100, required=False)
 
     def to_internal_value(self, data: Any) -> Any:
-        return Strict.to_internal_value(self, data)  # which does not ask for an image
+        return StrictSerializer.to_internal_value(self, data)  # which does not ask for an image
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return attrs
@@ -258,12 +258,12 @@ class ManifestReader:
             found["topology"] = Field({"level": asked.level, "required": asked.required}, asked.source.path)
         return found
 
-    def _places(self, paths: Mapping[str, Path]) -> dict[str, Place]:
+    def _places(self, paths: Mapping[str, Path]) -> dict[str, Location]:
         """Returns the place of each of the job's fields: in the manifest, unless the request overrides it."""
         places = {"manifest_name": self.job.place(("metadata", "name"))}
         for name, path in paths.items():
             own = name.split(".", 2)[2] if name.startswith("roles.") and name.count(".") > 1 else name
-            places[name] = Place(own) if self._is_overridden(own.partition(".")[0]) else self.job.place(path)
+            places[name] = Location(own) if self._is_overridden(own.partition(".")[0]) else self.job.place(path)
         return places
 
     def _notes(self) -> list[Note]:

@@ -9,9 +9,9 @@ from typing import Any
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, InvalidField, Path
 from scheduling.pods.train_jobs import POD_OVERRIDES, RUNTIME
-from tenants.errors import Invalid, Place, Refusal
-from tenants.formats.documents import MOST_DOCUMENTS, Document, read_documents
-from tenants.formats.scalars import typed
+from tenants.errors import Invalid, Location, Refusal
+from tenants.formats.documents import MAX_DOCUMENTS, Document, read_documents
+from tenants.formats.scalars import resolve_scalars
 from tenants.formats.slurm import refuse_slurm_script
 
 MOST_BYTES = 2**20
@@ -26,7 +26,7 @@ TRAINER_FIELDS = {"resources": "resourcesPerNode", "env": "env", "image": "image
 class Note:
     """Something in a manifest that Fairway takes over, instead of passing it on to the cluster."""
 
-    place: Place
+    place: Location
     detail: str
     is_left_out: bool  # which `strict` refuses; False if it is only done another way
 
@@ -67,9 +67,9 @@ class SourceObject:
     def note(self, path: Path, detail: str, *, is_left_out: bool = True) -> None:
         self.notes.append(Note(self.place(path), detail, is_left_out))
 
-    def place(self, path: Path) -> Place:
+    def place(self, path: Path) -> Location:
         dotted = ".".join(map(str, (*self.within, *self._as_written(path))))
-        return Place(f"{self.root}.{dotted}".removesuffix("."), self.document.line_of(dotted))
+        return Location(f"{self.root}.{dotted}".removesuffix("."), self.document.line_of(dotted))
 
     def invalid(self, problems: Mapping[Path, str]) -> Invalid:
         return Invalid.at({self.place(path): text for path, text in problems.items()})
@@ -120,7 +120,7 @@ class PodGroup(SourceObject):
         super().__init__({"apiVersion": "v1", "kind": "List", "items": [pod.value for pod in pods]}, pods[0].root)
         self.pods = pods
 
-    def place(self, path: Path) -> Place:
+    def place(self, path: Path) -> Location:
         if len(path) > 1 and path[0] == "items":
             return self.pods[int(path[1])].place(path[2:])
         return self.pods[0].place(path)
@@ -131,18 +131,20 @@ def parse_objects(given: Any, root: str) -> list[SourceObject]:
     documents = _documents(given, root) if isinstance(given, str) else [Document(given)]
     found = []
     for number, document in enumerate(documents):
-        whole = SourceObject(typed(document.data), f"{root}.{number}" if len(documents) > 1 else root, document)
+        whole = SourceObject(
+            resolve_scalars(document.data), f"{root}.{number}" if len(documents) > 1 else root, document
+        )
         with whole.locating_errors():
             found += [SourceObject(item.value, whole.root, document, item.path) for item in _items(whole.fields)]
-    if len(found) > MOST_DOCUMENTS:
-        raise Invalid({root: f"This has {len(found):,} objects, and the limit is {MOST_DOCUMENTS}."})
+    if len(found) > MAX_DOCUMENTS:
+        raise Invalid({root: f"This has {len(found):,} objects, and the limit is {MAX_DOCUMENTS}."})
     return found
 
 
 def _documents(text: str, root: str) -> list[Document]:
     try:
         refuse_slurm_script(text)
-        return read_documents(text.encode(errors="replace"), most_bytes=MOST_BYTES)
+        return read_documents(text.encode(errors="replace"), max_bytes=MOST_BYTES)
     except Refusal as refusal:
         raise Refusal(refusal.code, refusal.detail, field=root) from None
 

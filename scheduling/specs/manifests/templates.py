@@ -16,7 +16,7 @@ from scheduling.specs.manifests.source import SourceObject
 from scheduling.specs.workers import ROLE_NAME
 from tenants.errors import Invalid
 from tenants.formats.labels import LABEL_VALUE
-from tenants.hardware.accelerators import MIG_PREFIX, SHARED, device_of, is_accelerator
+from tenants.hardware.accelerators import MIG_PREFIX, SHARED, device_for_resource, is_accelerator
 from tenants.specs.pods import check_template
 
 RoleEntry = dict[str, Any]  # as `Job.set_roles` takes it
@@ -97,10 +97,10 @@ class PodTemplates:
         for other in asked:
             if other.path[-1] != resource:
                 raise other.error(f"A job takes one kind of GPU or slice, and this one also asks for {resource}.")
-        if device_of(resource) == SHARED:
+        if device_for_resource(resource) == SHARED:
             return {"shared": Field(True, asked[0].path)}
         if resource.startswith(MIG_PREFIX):
-            return {"mig": Field(device_of(resource) or resource.removeprefix(MIG_PREFIX), asked[0].path)}
+            return {"mig": Field(device_for_resource(resource) or resource.removeprefix(MIG_PREFIX), asked[0].path)}
         return {}
 
     def paths(self, roles: Sequence[RoleEntry]) -> dict[str, Path]:

@@ -22,7 +22,7 @@ from scheduling.queries.fleet.cluster_health import list_cluster_health
 from tenants.errors import Refusal
 from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirming
-from tenants.views.pages import admin_of, render_live
+from tenants.views.pages import get_admin_actor, render_live
 
 GROUPS_A_PAGE, CHANGES_A_GROUP, MOST_ROWS = 20, 100, 50
 
@@ -42,7 +42,7 @@ class Group:
 
 @require_safe
 def page(request: HttpRequest, name: str) -> HttpResponse:
-    admin_of(request)
+    get_admin_actor(request)
     cluster, now = get_object_or_404(Cluster, name=name), timezone.now()
     report = ClusterReport.objects.filter(cluster=cluster).first()
     findings = current_findings(cluster, report, now)
@@ -99,14 +99,14 @@ def _diff(request: HttpRequest, stored: dict[str, Any]) -> dict[str, Any]:
 
 @require_POST
 def check(request: HttpRequest, name: str) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     actions.request_cluster_check(get_object_or_404(Cluster, name=name), actor=actor)
     return redirect("cluster", name)
 
 
 @require_POST
 def import_found(request: HttpRequest, name: str) -> HttpResponse:
-    actor, cluster = admin_of(request), get_object_or_404(Cluster, name=name)
+    actor, cluster = get_admin_actor(request), get_object_or_404(Cluster, name=name)
     effects = ["What its page lists is added to the portal. Nothing that the portal has is overwritten."]
     if cluster.is_managed:
         effects.append(f"As {cluster} is managed, the new teams’ queues are then written to it.")
@@ -125,7 +125,7 @@ def import_found(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_POST
 def change_mode(request: HttpRequest, name: str) -> HttpResponse:
-    actor, cluster = admin_of(request), get_object_or_404(Cluster, name=name)
+    actor, cluster = get_admin_actor(request), get_object_or_404(Cluster, name=name)
     mode, force = request.POST.get("mode", ""), "force" in request.POST
     try:
         with confirming(request, _mode_question(cluster, mode, force)):

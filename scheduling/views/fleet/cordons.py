@@ -27,7 +27,7 @@ from scheduling.queries.fleet.nodes import NodeStatus, list_node_statuses
 from tenants.models import Cluster
 from tenants.specs.base import validated
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import PAGE_SIZE, admin_of, posted, render_live, takes_form
+from tenants.views.pages import PAGE_SIZE, form_data, get_admin_actor, render_live, takes_form
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Target:
 
 def target_of(request: HttpRequest, cluster_name: str) -> Target:
     """From `?node=`, or else from `?at=`."""
-    actor, now = admin_of(request), timezone.now()
+    actor, now = get_admin_actor(request), timezone.now()
     cluster = get_object_or_404(Cluster, name=cluster_name.replace("\0", ""))
     if at := request.GET.get("at"):
         found = build_fleet_map(actor, cluster, validated(MapSpec(data={"at": at})), now)
@@ -54,7 +54,7 @@ def target_of(request: HttpRequest, cluster_name: str) -> Target:
 
 @takes_form
 def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
-    actor, target, form = admin_of(request), target_of(request, cluster), CordonForm(posted(request))
+    actor, target, form = get_admin_actor(request), target_of(request, cluster), CordonForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
             drain = "drain" in request.POST
@@ -80,7 +80,9 @@ def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
     if len(own) > 1:
         effects = [f"It lifts “{reason}”." for reason in sorted(own)]
         confirm(request, Question(f"Lift all {len(own)} cordons of {target.title}?", effects, "Lift them", target.url))
-    lifted = uncordon_nodes({"cluster": cluster, "nodes": target.names}, actor=admin_of(request), place=target.title)
+    lifted = uncordon_nodes(
+        {"cluster": cluster, "nodes": target.names}, actor=get_admin_actor(request), place=target.title
+    )
     done = f"{target.title} is uncordoned." if lifted else f"{target.title} has no cordon of its own."
     report_reopening(request, done, target.cluster, [standing.node.name for standing in target.nodes])
     return redirect(target.url)
@@ -88,7 +90,7 @@ def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
 
 @require_safe
 def cordon_list(request: HttpRequest) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     page = Paginator(list_cordon_groups(actor), PAGE_SIZE).get_page(request.GET.get("page"))
     context = {"page": page, "outside": list_kubectl_cordoned_nodes(actor)}
     return render_live(request, "fleet/cordons.html", context)
@@ -97,7 +99,7 @@ def cordon_list(request: HttpRequest) -> HttpResponse:
 @require_POST
 def lift(request: HttpRequest, pk: int) -> HttpResponse:
     """Lifts one cordon. With `?here`, it does so only on the node whose page it was sent from."""
-    actor, here = admin_of(request), "here" in request.GET
+    actor, here = get_admin_actor(request), "here" in request.GET
     chosen = Cordon.objects.in_force().filter(pk=pk).first()
     if chosen is None:
         messages.info(request, "That cordon has been lifted already.")
@@ -111,5 +113,5 @@ def lift(request: HttpRequest, pk: int) -> HttpResponse:
 
 def report_reopening(request: HttpRequest, done: str, cluster: Cluster, nodes: Collection[str]) -> None:
     """Says what was done, and what still closes any of these nodes."""
-    closed = describe_closure_causes(list_closure_causes(admin_of(request), cluster, nodes, timezone.now()))
+    closed = describe_closure_causes(list_closure_causes(get_admin_actor(request), cluster, nodes, timezone.now()))
     messages.add_message(request, messages.WARNING if closed else messages.SUCCESS, f"{done} {closed}".strip())

@@ -13,14 +13,14 @@ from scheduling.models import Attempt, Job
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
 from tenants.formats.units import format_duration
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.edits import PlatformForm
 from tenants.forms.fleet import ClusterForm, PoolForm, TierForm
 from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import Named
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import admin_of, posted, prefilled, render_form, takes_form
+from tenants.views.pages import form_data, get_admin_actor, prefilled, render_form, takes_form
 
 
 @takes_form
@@ -49,9 +49,9 @@ def _edit(
     /,
     **suggested: Any,
 ) -> HttpResponse:
-    actor, noun = admin_of(request), model._meta.verbose_name
+    actor, noun = get_admin_actor(request), model._meta.verbose_name
     row = get_object_or_404(model, name=name) if name else None
-    form = form_class(posted(request), row) if row else form_class(posted(request), model(), **suggested)
+    form = form_class(form_data(request), row) if row else form_class(form_data(request), model(), **suggested)
     if form.is_valid():
         with form.showing_refusals():
             with form.unchanged():
@@ -112,7 +112,7 @@ def _cluster_effects(old: Cluster, new: Cluster) -> list[str]:
     if old.model_label != new.model_label:
         effects.append(f"Nodes without the label {new.model_label} leave their pools.")
     if gone := sorted(name for name, _, _ in _simulated_nodes(old) - _simulated_nodes(new)):
-        effects.append(f"These nodes go or change their GPUs, which stops the jobs on them: {some_of(gone)}.")
+        effects.append(f"These nodes go or change their GPUs, which stops the jobs on them: {join_truncated(gone)}.")
     return effects
 
 

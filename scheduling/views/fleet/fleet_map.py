@@ -18,7 +18,7 @@ from scheduling.views.jobs.placement import describe_ranks
 from tenants.errors import Invalid
 from tenants.models import Cluster
 from tenants.specs.base import validated
-from tenants.views.pages import admin_of, render_live
+from tenants.views.pages import get_admin_actor, render_live
 
 MOST_NODES = 160  # drawn GPU by GPU on one page; more are summed up by the next level down
 MOST_TILES = 96
@@ -27,7 +27,7 @@ MOST_KEYS = 12
 
 @require_safe
 def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
-    actor, clusters = admin_of(request), list(Cluster.objects.all())
+    actor, clusters = get_admin_actor(request), list(Cluster.objects.all())
     chosen = get_object_or_404(Cluster, name=cluster) if cluster else next(iter(clusters), None)
     if chosen is None:
         return render(request, "fleet/map/empty.html")
@@ -78,7 +78,7 @@ def _progress(found: FleetMap) -> list[dict[str, Any]]:
 
 @require_safe
 def node_page(request: HttpRequest, cluster: str, name: str) -> HttpResponse:
-    actor, now = admin_of(request), timezone.now()
+    actor, now = get_admin_actor(request), timezone.now()
     chosen = get_object_or_404(Cluster, name=cluster)
     node = get_object_or_404(chosen.nodes, name=name)
     [standing] = list_node_statuses(actor, chosen, [node], now)

@@ -16,14 +16,14 @@ from scheduling.views.fleet.cordons import report_reopening
 from tenants.access import actor_of
 from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import admin_of, posted, referring_page, render_form, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, referring_page, render_form, render_live, takes_form
 
 MOST_TEAMS, MOST_BUSY_JOBS, MOST_IDLE_JOBS, NODES_A_PAGE = 10, 10, 100, 20
 
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
-    actor, now = admin_of(request), timezone.now()
+    actor, now = get_admin_actor(request), timezone.now()
     jobs = list_job_uses(actor, now)
     idle = [use for use in jobs if use.state == "idle"]
     teams = [use for use in list_team_uses(actor, now) if use.tenant.is_team and use.held]
@@ -50,7 +50,7 @@ def overview(request: HttpRequest) -> HttpResponse:
 @takes_form
 def exempt(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.visible_to(actor_of(request)), pk=pk)
-    actor, form = admin_of(request), ExemptionForm(posted(request))
+    actor, form = get_admin_actor(request), ExemptionForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
             exempt_job(job, form.values(), actor=actor)
@@ -72,7 +72,7 @@ def unexempt(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def clear(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     fault = get_object_or_404(GpuFault.objects.select_related("node"), pk=pk)
     effects = [f"Clear it only if the GPU has been reset or replaced. Jobs may start on {fault.node} at once."]
     confirm(request, Question(f"Clear XID {fault.xid} on {fault.node}?", effects, "Clear", referring_page(request)))

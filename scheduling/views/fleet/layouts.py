@@ -30,12 +30,12 @@ from scheduling.views.fleet.cordons import report_reopening
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.actor import Actor
 from tenants.errors import Refusal
-from tenants.formats.wording import some_of
-from tenants.hardware.accelerators import GPU_RESOURCE, card_of
+from tenants.formats.wording import join_truncated
+from tenants.hardware.accelerators import GPU_RESOURCE, get_card
 from tenants.hardware.mig_layouts import Layout
 from tenants.models import Pool
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import admin_of, posted, prefilled, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, prefilled, render_live, takes_form
 
 MOST_ENDED, MOST_ALERTS = 10, 3
 SETTINGS = ("kind", "replicas", "preempt", "timeout", "reason")
@@ -55,7 +55,7 @@ def layout_troubles() -> dict[str, Any]:
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
-    admin_of(request)
+    get_admin_actor(request)
     changes = LayoutChange.objects.select_related("cluster").prefetch_related("steps")
     foreign = list(Pool.objects.exclude(resource=GPU_RESOURCE))
     nodes = Node.objects.exclude(gpus=0, split_cards=0).select_related("cluster")
@@ -73,13 +73,13 @@ def overview(request: HttpRequest) -> HttpResponse:
 @takes_form
 def editor(request: HttpRequest, pk: int) -> HttpResponse:
     """Edits the layout of a node and others like it. The address holds the draft, so a reload or a link keeps it."""
-    actor, node = admin_of(request), get_object_or_404(Node.objects.exclude(gpus=0, split_cards=0), pk=pk)
+    actor, node = get_admin_actor(request), get_object_or_404(Node.objects.exclude(gpus=0, split_cards=0), pk=pk)
     require_device_plugin(node.cluster)
     require_nvidia(node.cluster, [node])
     if texts := (request.POST or request.GET).getlist("card"):
         draft = Draft.read(node, texts)
     else:
-        draft = Draft(card_of(node.model), (node.layout or Layout.whole(node.cards)).mixes)
+        draft = Draft(get_card(node.model), (node.layout or Layout.whole(node.cards)).mixes)
     if edit := re.fullmatch(r"(\w+) ([0-9]{1,4}) ?(.*)", request.POST.get("edit", "")):
         index = min(int(edit[2]), node.cards - 1)
         focus = {"focus_card": index, "focus_profile": edit[3]} if edit[1] == "remove" else {}
@@ -90,7 +90,7 @@ def editor(request: HttpRequest, pk: int) -> HttpResponse:
     alike = {row.name: row for row in node.cluster.nodes.filter(model=node.model) if row.cards == node.cards}
     start = None if texts else node.layout
     suggested = prefilled(request, *SETTINGS) | {"node": request.GET.getlist("node") or [node.name]}
-    form = LayoutForm(posted(request), list(alike.values()), start, **suggested)
+    form = LayoutForm(form_data(request), list(alike.values()), start, **suggested)
     if form.is_valid():
         values = form.cleaned_data
         try:
@@ -134,7 +134,7 @@ def _preemption_question(change: LayoutChange, nodes: Sequence[Node], actor: Act
     jobs = Job.objects.filter(pk__in=here, tier__preemptible=True)
     effects = ["Each gets notice and its grace when its node’s turn comes, and goes back to its place in the queue."]
     return (
-        about_jobs(f"Preempt the jobs on {some_of(names)}?", effects, "Start the change", jobs)
+        about_jobs(f"Preempt the jobs on {join_truncated(names)}?", effects, "Start the change", jobs)
         if jobs.exists()
         else None
     )
@@ -149,7 +149,7 @@ def _drawn(draft: Draft) -> dict[str, Any]:
 
 @require_safe
 def change_detail(request: HttpRequest, pk: int) -> HttpResponse:
-    admin_of(request)
+    get_admin_actor(request)
     change = get_object_or_404(LayoutChange.objects.prefetch_related("steps"), pk=pk)
     node = change.cluster.nodes.filter(name__in=change.steps.values("node")).first()
     context = {"change": change, "drawings": draw_layout(node.model if node else "", change.layout)}
@@ -158,14 +158,14 @@ def change_detail(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def retry(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     retry_layout_change(get_object_or_404(LayoutChange, pk=pk), actor=actor)
     return redirect("layout-change", pk)
 
 
 @require_POST
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     change, effects = get_object_or_404(LayoutChange, pk=pk), ["Nodes that are done keep the new layout."]
     confirm(request, Question("Cancel this layout change?", effects, "Cancel it", reverse("layout-change", args=[pk])))
     cancel_layout_change(change, actor=actor)
@@ -174,7 +174,7 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def reopen(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, node = admin_of(request), get_object_or_404(Node, pk=pk)
+    actor, node = get_admin_actor(request), get_object_or_404(Node, pk=pk)
     effects = ["If its MIG manager has not finished, it may cut the cards under running jobs."]
     with confirming(request, Question(f"Reopen {node}?", effects, "Reopen", reverse("layouts"))):
         reopen_node(node, actor=actor)

@@ -14,10 +14,10 @@ from scheduling.queries.fleet.disruption import preview_maintenance
 from scheduling.queries.fleet.maintenance import list_window_extents
 from scheduling.views.fleet.cordons import report_reopening, target_of
 from tenants.actor import Actor
-from tenants.formats.time_zones import local_minute
+from tenants.formats.time_zones import format_local_minute
 from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import admin_of, page_of, posted, referring_page, render_form, takes_form
+from tenants.views.pages import form_data, get_admin_actor, paginate, referring_page, render_form, takes_form
 
 INTRO = (
     "No job is placed on these nodes unless it should be done in time. Those still there get notice one grace period "
@@ -29,15 +29,15 @@ ONLY_A_NOTICE = "Fairway only observes {}: it tells the teams, but stops no job 
 @require_safe
 def windows(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    page = page_of(request, Maintenance.objects.unexpired(now).select_related("cluster"))
+    page = paginate(request, Maintenance.objects.unexpired(now).select_related("cluster"))
     return render(request, "fleet/maintenance.html", {"page": page, "closures": list_window_extents(page, now)})
 
 
 @takes_form
 def plan(request: HttpRequest) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     target = target_of(request, request.GET["cluster"]) if "cluster" in request.GET else None
-    form = MaintenanceForm(posted(request), **({"cluster": target.cluster, "nodes": target.names} if target else {}))
+    form = MaintenanceForm(form_data(request), **({"cluster": target.cluster, "nodes": target.names} if target else {}))
     back = target.url if target else reverse("fleet")
     if form.is_valid():
         with form.showing_refusals():
@@ -68,15 +68,20 @@ def _question(window: Maintenance, actor: Actor) -> Question | None:
     if stopped.at_once:
         effect, submit = "Running jobs get notice as soon as you agree.", "Stop them and plan it"
     else:
-        effect, submit = f"Jobs still there at {local_minute(window.starts_at)} are stopped, with notice.", "Plan it"
+        effect, submit = (
+            f"Jobs still there at {format_local_minute(window.starts_at)} are stopped, with notice.",
+            "Plan it",
+        )
     title = f"Plan maintenance in {window.cluster}, which stops jobs?"
-    closed = f"It closes {', '.join(window.nodes)[:200] or 'the whole cluster'} until {local_minute(window.ends_at)}."
+    closed = (
+        f"It closes {', '.join(window.nodes)[:200] or 'the whole cluster'} until {format_local_minute(window.ends_at)}."
+    )
     return Question(title, [closed, effect], submit, template="fleet/disruption.html", context={"disruption": stopped})
 
 
 @require_POST
 def end(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     [closure] = list_window_extents([get_object_or_404(Maintenance, pk=pk)], timezone.now())
     effects = [f"It is for: {closure.window.reason}"]
     if closure.window.cluster.is_managed:

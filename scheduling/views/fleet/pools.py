@@ -15,7 +15,7 @@ from scheduling.queries.quotas.quota_usage import list_pool_loads
 from scheduling.views.fleet.autoscaling import growth_context
 from tenants.models import Tenant, Tier
 from tenants.queries.entitlements import entitlements
-from tenants.views.pages import admin_of, render_live
+from tenants.views.pages import get_admin_actor, render_live
 
 
 def promised_gpus(moment: datetime) -> Counter[int]:
@@ -29,7 +29,7 @@ def promised_gpus(moment: datetime) -> Counter[int]:
 
 @require_safe
 def fleet(request: HttpRequest) -> HttpResponse:
-    admin_of(request)
+    get_admin_actor(request)
     now = timezone.now()
     promised = promised_gpus(now)
     context = {
@@ -39,6 +39,6 @@ def fleet(request: HttpRequest) -> HttpResponse:
         "closures": list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now),
         "downtime": measure_downtime(now),
         "tiers": Tier.objects.all(),
-        **growth_context(admin_of(request)),
+        **growth_context(get_admin_actor(request)),
     }
     return render_live(request, "fleet/pools.html", context)

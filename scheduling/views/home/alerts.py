@@ -13,7 +13,7 @@ from scheduling.queries.alerts.ranking import list_admin_alerts
 from scheduling.queries.jobs.alerts import list_job_alerts
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.access import actor_of
-from tenants.views.pages import PAGE_SIZE, admin_of, render_live
+from tenants.views.pages import PAGE_SIZE, get_admin_actor, render_live
 
 
 @require_safe
@@ -34,7 +34,7 @@ def dismiss(request: HttpRequest) -> HttpResponse:
 @require_safe
 def attention_group(request: HttpRequest, key: str) -> HttpResponse:
     """Lists what one line of "Needs attention" sums up. It is empty once there are too few to be summed up."""
-    actor, now = admin_of(request), timezone.now()
+    actor, now = get_admin_actor(request), timezone.now()
     found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
     group = next((concern for concern in found if concern.key == key), None)
     page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))

@@ -22,7 +22,7 @@ from scheduling.views.jobs.job_pages import job_rows, may_submit
 from scheduling.views.tenants.tenant_pages import Branch, tree
 from tenants.access import actor_of
 from tenants.actor import Role
-from tenants.hardware.accelerators import WHOLE, tidy
+from tenants.hardware.accelerators import WHOLE, round_gpus
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
 from tenants.views.pages import render_live
 
@@ -57,7 +57,7 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "rooms": list(list_available_gpus(actor, held, now)),
         "pools": [(load, [standing for standing in held if standing.pool == load.pool]) for load in loads],
-        "branches": _busiest(teams := tree(Tenant.objects.visible_to(actor).present().teams(), held)),
+        "branches": _busiest(teams := tree(Tenant.objects.visible_to(actor).not_removed().teams(), held)),
         "team_count": len(teams),
         "own_jobs": rows[: len(own)],
         "sweeps": list_own_sweeps(actor, now),
@@ -92,16 +92,16 @@ def _busiest(teams: Sequence[Branch]) -> list[Branch]:
 
 def _for_admin(held: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dict[str, object]:
     totals = {"jobs": Count("pk"), "total_gpus": Sum(TOTAL_UNITS / float(WHOLE), default=0, output_field=FloatField())}
-    first_team = Tenant.objects.present().teams().first()
+    first_team = Tenant.objects.not_removed().teams().first()
     done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
     waiting = Job.objects.queued().aggregate(**totals)
     return {
         "setup_step": None if all(done) else done.index(False) + 1,
         "first_team": first_team,
         "gpus": sum(load.gpus for load in loads),
-        "used": tidy(sum(load.used for load in loads)),
-        "free": tidy(sum(load.free for load in loads)),
-        "borrowed": tidy(sum(standing.borrowed for standing in held)),
+        "used": round_gpus(sum(load.used for load in loads)),
+        "free": round_gpus(sum(load.free for load in loads)),
+        "borrowed": round_gpus(sum(standing.borrowed for standing in held)),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
-        "waiting": {name: tidy(total) for name, total in waiting.items()},
+        "waiting": {name: round_gpus(total) for name, total in waiting.items()},
     }

@@ -14,7 +14,7 @@ from scheduling.queries.jobs.preemptions import VisibleJob, get_preemption_evide
 from scheduling.snapshot.rows import get_last_saves
 from scheduling.views.jobs.placement import describe_ranks
 from tenants.actor import Actor
-from tenants.hardware.locality import MEANS, described
+from tenants.hardware.locality import MECHANISMS, describe_constraint
 
 ATTEMPTS_WITH_LOGS = 5  # the API has the rest
 
@@ -52,7 +52,7 @@ class AttemptStory:
     def guarantees(self) -> list[tuple[str, str]]:
         """What it asked of the inside of its nodes, and by what that was promised, if it was."""
         return [
-            (described(each["asked"]), " or ".join(MEANS[means] for means in each["by"]))
+            (describe_constraint(each["asked"]), " or ".join(MECHANISMS[means] for means in each["by"]))
             for each in self.attempt.locality
         ]
 

@@ -39,7 +39,7 @@ from tenants.actor import Actor, Role
 from tenants.errors import Forbidden, Invalid
 from tenants.formats.units import format_duration
 from tenants.views.confirmation import confirm
-from tenants.views.pages import long_page_of, posted, render_form, render_live, takes_form
+from tenants.views.pages import form_data, paginate_long, render_form, render_live, takes_form
 from tenants.views.paging import search_results
 
 MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
@@ -67,8 +67,8 @@ def may_submit(actor: Actor) -> bool:
 def job_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = JobFilter(request.GET, actor)
-    jobs = filters.narrow(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
-    page = long_page_of(request, search_results(jobs) if request.GET.get("q") else jobs)
+    jobs = filters.filter_queryset(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
+    page = paginate_long(request, search_results(jobs) if request.GET.get("q") else jobs)
     context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
     return render_live(request, "jobs/list.html", context)
 
@@ -182,7 +182,7 @@ def extend(request: HttpRequest, pk: int) -> HttpResponse:
         raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
     limit_s, most_s = job.time_limit_s or 0, job.tier.max_run_s
     suggested_s = min(limit_s + max(3600, limit_s // 2), most_s or 2 * limit_s + 3600)
-    form = ExtensionForm(posted(request), job, time_limit=format_duration(suggested_s))
+    form = ExtensionForm(form_data(request), job, time_limit=format_duration(suggested_s))
     if form.is_valid():
         with form.showing_refusals(), form.unchanged():
             extend_job(job, form.values(), actor=actor)

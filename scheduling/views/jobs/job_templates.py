@@ -14,13 +14,13 @@ from scheduling.views.jobs.submit import form_for, render_job_form
 from tenants.access import actor_of
 from tenants.errors import Forbidden, Invalid
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import page_of, takes_form
+from tenants.views.pages import paginate, takes_form
 
 
 @require_safe
 def template_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    page = page_of(request, JobTemplate.objects.visible_to(actor).select_related("tenant"))
+    page = paginate(request, JobTemplate.objects.visible_to(actor).select_related("tenant"))
     rows = [(template, may_cancel(template, actor)) for template in page]
     return render(request, "jobs/templates.html", {"page": page, "rows": rows, "may_submit": may_submit(actor)})
 

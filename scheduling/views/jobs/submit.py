@@ -23,10 +23,10 @@ from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.errors import Forbidden
 from tenants.formats.credentials import HIDDEN
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.edits import inputs_of
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import posted, prefilled, takes_form
+from tenants.views.pages import form_data, prefilled, takes_form
 
 Form = TypeVar("Form", bound=JobForm)
 MOST_BUTTONS = 8  # for templates; a menu has the rest
@@ -49,7 +49,7 @@ def new_job(request: HttpRequest) -> HttpResponse:
 def _replacement_question(draft: Job, actor: Actor) -> Question | None:
     if not (older := list_replaced_jobs([draft], actor)):
         return None
-    effects = [f"It is in concurrency group {draft.concurrency_group}, so it cancels {some_of(older)}."]
+    effects = [f"It is in concurrency group {draft.concurrency_group}, so it cancels {join_truncated(older)}."]
     jobs = Job.objects.filter(pk__in=[job.pk for job in older])
     return about_jobs(f"Submit {draft.name}?", effects, "Submit and replace", jobs)
 
@@ -69,7 +69,7 @@ def form_for(request: HttpRequest, kind: type[Form]) -> Form:
     actor = actor_of(request)
     if not may_submit(actor):
         raise Forbidden("Only a member of a team can submit jobs.")
-    data = posted(request)
+    data = form_data(request)
     if data is None:
         return kind(None, actor, **_initial(request.GET, actor) | prefilled(request, "tenant", "pool"))
     form = kind(data, actor)
@@ -110,7 +110,7 @@ def render_job_form(request: HttpRequest, form: JobForm, noun: str = "job") -> H
 
 def _start(request: HttpRequest) -> QueryDict:
     """Returns the query that names what the form starts from: the button pressed, the last one, or the address."""
-    data = posted(request)
+    data = form_data(request)
     if data is None:
         return request.GET
     start = data.get("start", data.get("started_from", ""))

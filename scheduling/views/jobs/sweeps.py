@@ -28,13 +28,13 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Forbidden, NotFound, Refusal
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import page_of, posted, render_form, render_live, takes_form
+from tenants.views.pages import form_data, paginate, render_form, render_live, takes_form
 
 
 @require_safe
 def sweep_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    page = page_of(request, Sweep.objects.visible_to(actor).select_related("tenant").defer("spec", "variants"))
+    page = paginate(request, Sweep.objects.visible_to(actor).select_related("tenant").defer("spec", "variants"))
     context = {"page": page, "sweeps": list_sweep_progress(page), "may_submit": may_submit(actor)}
     return render_live(request, "jobs/sweeps/list.html", context)
 
@@ -64,7 +64,7 @@ def check_sweep(request: HttpRequest) -> HttpResponse:
 def sweep_detail(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, stage = _sweep(request, pk), request.GET.get("stage", "")
     jobs = get_latest_jobs([sweep]).select_related("tenant", "tier", "cluster").order_by("variant")
-    page = page_of(request, filter_by_stage(jobs, stage) if stage else jobs)
+    page = paginate(request, filter_by_stage(jobs, stage) if stage else jobs)
     names = list_varying_names(sweep)
     mask = mask_for(sweep, actor_of(request))
     shared = {name: value for name, value in sweep.spec.get("env", {}).items() if name in names}
@@ -112,7 +112,7 @@ def change_cap(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, actor = _sweep(request, pk), actor_of(request)
     if not may_cancel(sweep, actor):
         raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")
-    form = CapForm(posted(request), sweep)
+    form = CapForm(form_data(request), sweep)
     if form.is_valid():
         with form.showing_refusals(), form.unchanged():
             set_sweep_cap(sweep, form.values(), actor=actor)

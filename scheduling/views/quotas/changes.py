@@ -19,20 +19,23 @@ from tenants.actions.reverts import changes_to_revert, revert
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.base import SpecForm
 from tenants.forms.edits import PlatformForm
-from tenants.forms.tenant import QuotaForm, TenantForm, quota_of
+from tenants.forms.tenant import QuotaForm, TenantForm, get_or_build_quota
 from tenants.models import AuditEntry, Membership, Pool, Tenant
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import admin_of, posted, prefilled, takes_form, tenant_for
+from tenants.views.pages import form_data, get_admin_actor, get_tenant_or_404, prefilled, takes_form
 
 
 @takes_form
 def edit_quota(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
-    tenant, actor = tenant_for(request, name), admin_of(request)
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
     pool = get_object_or_404(Pool, name=pool_name)
-    form, save = QuotaForm(posted(request), quota_of(tenant, pool)), partial(set_quota, tenant, pool, actor=actor)
+    form, save = (
+        QuotaForm(form_data(request), get_or_build_quota(tenant, pool)),
+        partial(set_quota, tenant, pool, actor=actor),
+    )
     if form.is_valid():
         with form.showing_refusals():
             question = _question(f"Save the quota of {form.row}?", "Save quota", _preview(form, save, actor))
@@ -54,19 +57,19 @@ def edit_quota(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
 
 @require_POST
 def preview_edit(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
-    tenant, actor = tenant_for(request, name), admin_of(request)
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
     pool = get_object_or_404(Pool, name=pool_name)
-    form = QuotaForm(request.POST, quota_of(tenant, pool))
+    form = QuotaForm(request.POST, get_or_build_quota(tenant, pool))
     return _panel(request, form, lambda: _preview(form, partial(set_quota, tenant, pool, actor=actor), actor))
 
 
 @takes_form
 def edit_tenant(request: HttpRequest, name: str) -> HttpResponse:
-    tenant, actor = tenant_for(request, name), admin_of(request)
-    form, save = TenantForm(posted(request), tenant), partial(_save_tenant, tenant.pk, actor=actor)
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
+    form, save = TenantForm(form_data(request), tenant), partial(_save_tenant, tenant.pk, actor=actor)
     if form.is_valid():
         with form.showing_refusals():
-            tenant.require_present()
+            tenant.require_not_removed()
             preview = _preview(form, save, actor)
             with form.unchanged():
                 before = _roles_in(form.row)
@@ -82,7 +85,7 @@ def edit_tenant(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def preview_tenant_edit(request: HttpRequest, name: str) -> HttpResponse:
     """A change of department moves guarantees, and changes who may reclaim from whom."""
-    tenant, actor = tenant_for(request, name), admin_of(request)
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
     form = TenantForm(request.POST, tenant)
     return _panel(request, form, lambda: _preview(form, partial(_save_tenant, tenant.pk, actor=actor), actor))
 
@@ -103,7 +106,7 @@ def _roles_in(tenant: Tenant) -> dict[str, str]:
 def _lost_roles(tenant: Tenant, before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     lost = sorted(name for name, role in before.items() if Role.highest([role, after.get(name, "")]) != after.get(name))
     return [
-        f"These people lose their role in {tenant}: {some_of([f'{name} ({before[name]})' for name in lost])}."
+        f"These people lose their role in {tenant}: {join_truncated([f'{name} ({before[name]})' for name in lost])}."
     ] * bool(lost)
 
 
@@ -121,7 +124,7 @@ def _question(title: str, submit: str, preview: Preview, effects: Sequence[str] 
 
 @require_POST
 def remove(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
-    tenant, actor = tenant_for(request, name), admin_of(request)
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
     pool = get_object_or_404(Pool, name=pool_name)
     removal = partial(remove_quota, tenant, pool, actor=actor)
     question = Question(
@@ -140,17 +143,19 @@ def remove(request: HttpRequest, name: str, pool_name: str) -> HttpResponse:
 
 @takes_form
 def move(request: HttpRequest) -> HttpResponse:
-    actor = admin_of(request)
-    others = Tenant.objects.present().teams().exclude(name=request.GET.get("giver", "").replace("\0", ""))
+    actor = get_admin_actor(request)
+    others = Tenant.objects.not_removed().teams().exclude(name=request.GET.get("giver", "").replace("\0", ""))
     suggested = {"taker": others.values_list("name", flat=True).last()} | prefilled(request, "giver", "taker", "pool")
-    form = QuotaMoveForm(posted(request), **suggested)
+    form = QuotaMoveForm(form_data(request), **suggested)
     if form.is_valid():
         with form.showing_refusals():
             values = form.values()
             title = f"Move quota from {values.get('giver')} to {values.get('taker')}?"
             preview = move_quota(values, actor=actor, dry_run=True)
             jobs = [each.job for each in preview.exposed if each.job.pk in preview.drained]
-            effects = [f"These get notice at once: {some_of(sorted(jobs, key=lambda job: job.pk))}."] if jobs else []
+            effects = (
+                [f"These get notice at once: {join_truncated(sorted(jobs, key=lambda job: job.pk))}."] if jobs else []
+            )
             confirm(request, _question(title, "Move quota", preview, effects))
             drained = len(move_quota(values, actor=actor).drained)
             notice = f" {drained} job{pluralize(drained, ' has,s have')} been given notice." if drained else ""
@@ -161,7 +166,7 @@ def move(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def preview_move(request: HttpRequest) -> HttpResponse:
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     if not request.POST.get("gpus"):
         return render(request, "quotas/preview.html")
     form = QuotaMoveForm(request.POST)
@@ -180,7 +185,7 @@ def _panel(request: HttpRequest, form: SpecForm, preview_of: Callable[[], Previe
 def revert_entry(request: HttpRequest, pk: int) -> HttpResponse:
     """Shows what it would do, until it is confirmed."""
     entry = get_object_or_404(AuditEntry.objects.visible_to(actor_of(request)), pk=pk)
-    actor = admin_of(request)
+    actor = get_admin_actor(request)
     try:
         context: dict[str, Any] = {
             "entry": entry,

@@ -12,17 +12,17 @@ from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.grants import preview_grant_expiries
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
-from tenants.actions.renewals import renew_grant
+from tenants.actions.quotas.renewals import renew_grant
 from tenants.actor import Role
 from tenants.models import QuotaRequest
-from tenants.views.pages import posted, render_form, takes_form, tenant_for
+from tenants.views.pages import form_data, get_tenant_or_404, render_form, takes_form
 
 RECENT_REQUESTS = 5
 
 
 @require_safe
 def grants(request: HttpRequest, name: str) -> HttpResponse:
-    actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    actor, tenant, now = actor_of(request), get_tenant_or_404(request, name), timezone.now()
     context = {
         "expiries": list(preview_grant_expiries(actor, tenant, now)),
         "burn_downs": list_burn_downs(actor, tenant, now),
@@ -40,7 +40,7 @@ def renew(request: HttpRequest, pk: int) -> HttpResponse:
     actor = actor_of(request)
     asked = get_object_or_404(QuotaRequest.objects.visible_to(actor), pk=pk)
     actor.require(Role.LEAD, asked.tenant_id)
-    form = RenewalForm(posted(request), reason=asked.reason)
+    form = RenewalForm(form_data(request), reason=asked.reason)
     if form.is_valid():
         with form.showing_refusals():
             renewal = renew_grant(asked, form.values(), actor=actor)

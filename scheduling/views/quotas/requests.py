@@ -12,14 +12,14 @@ from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.queries.quotas.request_review import review_pending_requests
 from scheduling.views.quotas.what_ifs import evidence
 from tenants.access import actor_of
-from tenants.actions.requests import approve_request, refuse_request, withdraw_request
+from tenants.actions.quotas.requests import approve_request, refuse_request, withdraw_request
 from tenants.actor import Role
 from tenants.errors import Invalid
 from tenants.forms.filters import RequestFilter
 from tenants.forms.tenant import DecisionForm
 from tenants.models import QuotaRequest, Tenant
 from tenants.views.confirmation import Question, confirming
-from tenants.views.pages import admin_of, page_of, posted, prefilled, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, paginate, prefilled, render_live, takes_form
 
 State = QuotaRequest.State
 
@@ -30,14 +30,14 @@ def inbox(request: HttpRequest) -> HttpResponse:
     filters = RequestFilter(request.GET, actor)
     requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
     pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
-    page = page_of(request, filters.narrow(pending_first))
+    page = paginate(request, filters.filter_queryset(pending_first))
     weighed = review_pending_requests(page, timezone.now(), actor=actor) if actor.is_admin else {}
     context = {
         "filters": filters,
         "page": page,
         "rows": [(asked, weighed.get(asked.pk)) for asked in page],
         "pending": requests.filter(state=State.PENDING).count(),
-        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).present(),
+        "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).not_removed(),
     }
     return render_live(request, "quotas/requests.html", context)
 
@@ -45,9 +45,11 @@ def inbox(request: HttpRequest) -> HttpResponse:
 @takes_form
 def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
     actor, asked, now = actor_of(request), _find(request, pk), timezone.now()
-    form = DecisionForm(posted(request), **{"guaranteed": asked.guaranteed} | prefilled(request, "guaranteed", "limit"))
+    form = DecisionForm(
+        form_data(request), **{"guaranteed": asked.guaranteed} | prefilled(request, "guaranteed", "limit")
+    )
     if form.is_bound:
-        admin_of(request)
+        get_admin_actor(request)
     if form.is_valid():
         with form.showing_refusals():
             _decide(request, asked, form)

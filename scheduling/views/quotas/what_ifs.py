@@ -15,17 +15,17 @@ from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
 from tenants.access import actor_of
-from tenants.actions.requests import amounts_of
+from tenants.actions.quotas.requests import get_approved_amounts
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid
 from tenants.models import QuotaRequest
-from tenants.views.pages import admin_of, is_htmx, takes_form
+from tenants.views.pages import get_admin_actor, is_htmx, takes_form
 
 
 @takes_form
 def what_if(request: HttpRequest, pk: int) -> HttpResponse:
     asked = get_object_or_404(QuotaRequest.objects.visible_to(actor_of(request)), pk=pk)
-    actor, typed = admin_of(request), _amounts_in(request.POST or request.GET)
+    actor, typed = get_admin_actor(request), _amounts_in(request.POST or request.GET)
     if request.method == "POST":
         try:
             request_what_if(asked, typed, actor=actor, afresh="afresh" in request.POST)
@@ -58,6 +58,6 @@ def _weighed(asked: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dic
         given = getattr(asked, "grant", asked)
         return {"weighing": review_request(asked, given.guaranteed, given.limit, timezone.now(), actor=actor)}
     try:
-        return {"weighing": review_request(asked, *amounts_of(asked, typed), timezone.now(), actor=actor)}
+        return {"weighing": review_request(asked, *get_approved_amounts(asked, typed), timezone.now(), actor=actor)}
     except Invalid as fault:
         return {"amount_problem": fault.detail}

@@ -15,8 +15,8 @@ from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fa
 from scheduling.reports.scope import DEFAULT_PERIOD
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant
-from tenants.specs.base import Strict
-from tenants.views.pages import admin_of, long_page_of, render_live
+from tenants.specs.base import StrictSerializer
+from tenants.views.pages import get_admin_actor, paginate_long, render_live
 
 PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
 MOST_DISPUTES, MOST_ROWS = 12, 50
@@ -24,7 +24,7 @@ MOST_DISPUTES, MOST_ROWS = 12, 50
 
 @require_safe
 def report(request: HttpRequest) -> HttpResponse:
-    actor, context = admin_of(request), _filters(request, FairnessSpec())
+    actor, context = get_admin_actor(request), _filters(request, FairnessSpec())
     try:
         found = build_fairness_report(as_parameters(context["asked"]), actor, timezone.now())
     except Invalid as fault:
@@ -48,7 +48,7 @@ def report(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def stops(request: HttpRequest) -> HttpResponse:
-    actor, context = admin_of(request), _filters(request, StopsSpec())
+    actor, context = get_admin_actor(request), _filters(request, StopsSpec())
     context |= {"teams": Tenant.objects.teams(), "rules": Attempt.Reason.choices}
     try:
         found = list_stops(as_parameters(context["asked"]), actor, timezone.now())
@@ -56,11 +56,11 @@ def stops(request: HttpRequest) -> HttpResponse:
         return render(
             request, "reports/fairness/stops.html", context | {"problems": fault.problems}, status=fault.status
         )
-    context |= {"page": long_page_of(request, found), "removed_until": get_retention_cutoff()}
+    context |= {"page": paginate_long(request, found), "removed_until": get_retention_cutoff()}
     return render_live(request, "reports/fairness/stops.html", context)
 
 
-def _filters(request: HttpRequest, spec: Strict) -> dict[str, Any]:
+def _filters(request: HttpRequest, spec: StrictSerializer) -> dict[str, Any]:
     asked = {name: request.GET[name] for name in spec.get_fields() if request.GET.get(name)}
     period = asked.get("period", DEFAULT_PERIOD)
     periods = {**PERIODS, period: PERIODS.get(period, period)}

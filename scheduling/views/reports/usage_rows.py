@@ -16,7 +16,7 @@ from scheduling.reports.scope import CAUSES, Scope
 from scheduling.reports.usage import Usage
 from scheduling.reports.wait_sums import WaitFigures
 from scheduling.reports.waits import Waits
-from tenants.formats.time_zones import local_minute
+from tenants.formats.time_zones import format_local_minute
 from tenants.formats.units import rough_duration
 from tenants.models import Tenant
 
@@ -84,7 +84,7 @@ def case_for_more(waits: Waits, usage: Usage) -> str:
     scope = waits.scope
     filters: dict[str, Any] = {name: scope.parameters.get(name) for name in ("pool", "kind", "state", "cause")}
     only = "".join(f", {name} {value}" for name, value in (filters | dict(scope.filters)).items() if value)
-    lines = [f"From {local_minute(scope.period.start)} to {local_minute(scope.period.end)}{only}:"]
+    lines = [f"From {format_local_minute(scope.period.start)} to {format_local_minute(scope.period.end)}{only}:"]
     for group in waits.by("size"):
         figures = group.to_start
         if figures.median_s is not None and figures.p95_s is not None:

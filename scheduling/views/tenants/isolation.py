@@ -5,12 +5,12 @@ from django.views.decorators.http import require_safe
 from scheduling.queries.quotas.isolation import build_isolation_report
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
-from tenants.views.pages import render_live, tenant_for
+from tenants.views.pages import get_tenant_or_404, render_live
 
 
 @require_safe
 def page(request: HttpRequest, name: str) -> HttpResponse:
-    tenant = tenant_for(request, name)
+    tenant = get_tenant_or_404(request, name)
     frame, found = team_frame(request, tenant), build_isolation_report(actor_of(request), tenant, timezone.now())
     sharing = {each.kind: each for each in found.shared}
     return render_live(request, "tenants/isolation.html", {"isolation": found, **frame, **sharing})

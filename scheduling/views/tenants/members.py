@@ -15,17 +15,17 @@ from scheduling.models import Job
 from scheduling.queries.quotas.person_usage import load_person_caps
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of
-from tenants.actions.caps import set_person_cap
+from tenants.actions.quotas.caps import set_person_cap
 from tenants.actor import Actor, Role
 from tenants.models import Tenant, User
 from tenants.views.confirmation import Question, confirm, confirming
-from tenants.views.pages import posted, render_form, takes_form, tenant_for
-from tenants.views.tenants import without_a_lead
+from tenants.views.pages import form_data, get_tenant_or_404, render_form, takes_form
+from tenants.views.tenants import last_lead_warnings
 
 
 @require_safe
 def people(request: HttpRequest, name: str) -> HttpResponse:
-    actor, tenant = actor_of(request), tenant_for(request, name)
+    actor, tenant = actor_of(request), get_tenant_or_404(request, name)
     caps, jobs = load_person_caps(actor, tenant), _unfinished_jobs(actor, tenant)
     members = tenant.memberships.select_related("user", "token").order_by("role", "user__username")
     context = {
@@ -42,10 +42,10 @@ def people(request: HttpRequest, name: str) -> HttpResponse:
 
 @takes_form
 def set_cap(request: HttpRequest, name: str) -> HttpResponse:
-    actor, tenant = actor_of(request), tenant_for(request, name, Role.LEAD)
+    actor, tenant = actor_of(request), get_tenant_or_404(request, name, Role.LEAD)
     username, caps = request.GET.get("username", ""), load_person_caps(actor, tenant)
     shown = cap_of(tenant, User.objects.filter(username=username).first() if username else None)
-    form = PersonCapForm(posted(request), shown, username=username)
+    form = PersonCapForm(form_data(request), shown, username=username)
     back = reverse("team-people", args=[name])
     if form.is_valid():
         with form.showing_refusals():
@@ -63,7 +63,7 @@ def set_cap(request: HttpRequest, name: str) -> HttpResponse:
 
 def _replacing_cap(form: PersonCapForm) -> Question | None:
     """Asks if the name was changed to one that has a cap, which the form has then not shown."""
-    username, gpus = User.objects.spelling(form.cleaned_data["username"]), form.cleaned_data["gpus"]
+    username, gpus = User.objects.resolve_username(form.cleaned_data["username"]), form.cleaned_data["gpus"]
     other = form.row.tenant.person_caps.filter(user__username=username or None).exclude(pk=form.row.pk).first()
     if other is None or str(other.gpus) == gpus:
         return None
@@ -74,13 +74,13 @@ def _replacing_cap(form: PersonCapForm) -> Question | None:
 
 @takes_form
 def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
-    actor, tenant = actor_of(request), tenant_for(request, name, Role.LEAD)
+    actor, tenant = actor_of(request), get_tenant_or_404(request, name, Role.LEAD)
     held = get_object_or_404(tenant.memberships.all(), pk=pk)
-    user, form = held.user, LeaverForm(posted(request))
+    user, form = held.user, LeaverForm(form_data(request))
     back = reverse("team-people", args=[name])
     if form.is_valid():
         with form.showing_refusals():
-            if actor.is_admin and (effects := without_a_lead([held])):  # anyone else is refused
+            if actor.is_admin and (effects := last_lead_warnings([held])):  # anyone else is refused
                 confirm(request, Question(f"Remove {user} from {tenant}?", effects, "Remove"))
             offboard_member(tenant, user.username, form.values(), actor=actor)
             messages.success(request, f"{user.username} is no longer in {tenant}.")
@@ -102,5 +102,5 @@ def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
 
 
 def _unfinished_jobs(actor: Actor, tenant: Tenant) -> dict[str, int]:
-    jobs = Job.objects.visible_to(actor).unfinished().filter(tenant__in=tenant.branch())
+    jobs = Job.objects.visible_to(actor).unfinished().filter(tenant__in=tenant.subtree())
     return dict(jobs.order_by().values_list("owner__username").annotate(Count("pk")))

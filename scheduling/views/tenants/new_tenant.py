@@ -10,15 +10,15 @@ from scheduling.control.tenants.preview import preview_tenant
 from scheduling.forms.tenants import NewTenantForm
 from scheduling.views.fleet.pools import promised_gpus
 from tenants.models import Pool
-from tenants.views.pages import admin_of, posted, takes_form
+from tenants.views.pages import form_data, get_admin_actor, takes_form
 
 
 @takes_form
 def new_tenant(request: HttpRequest) -> HttpResponse:
-    actor, promised = admin_of(request), promised_gpus(timezone.now())
+    actor, promised = get_admin_actor(request), promised_gpus(timezone.now())
     pools = Pool.objects.select_related("cluster")
     unpromised = {pool: None if pool.gpus is None else max(0, pool.gpus - promised[pool.pk]) for pool in pools}
-    form, previews = NewTenantForm(posted(request), unpromised), None
+    form, previews = NewTenantForm(form_data(request), unpromised), None
     if form.is_valid():
         with form.showing_refusals():
             if "preview" in request.POST:

@@ -16,21 +16,21 @@ from scheduling.actions.tenants.people import (
 )
 from scheduling.views.jobs.confirmation import about_jobs
 from tenants.access import actor_of
-from tenants.actions.people import is_last_admin
+from tenants.actions.access.people import is_last_admin
 from tenants.actor import Actor
-from tenants.formats.wording import some_of
+from tenants.formats.wording import join_truncated
 from tenants.forms.people import RemovalForm
 from tenants.models import User
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import page_of, posted, takes_form
-from tenants.views.people import person_for
-from tenants.views.tenants import without_a_lead
+from tenants.views.pages import form_data, paginate, takes_form
+from tenants.views.people import get_person_or_404
+from tenants.views.tenants import last_lead_warnings
 
 
 @takes_form
 def person_detail(request: HttpRequest, pk: int) -> HttpResponse:
-    person, actor = person_for(request, pk), actor_of(request)
-    form = RemovalForm(posted(request))
+    person, actor = get_person_or_404(request, pk), actor_of(request)
+    form = RemovalForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
             confirm(request, _question(person, form.values(), actor))
@@ -42,7 +42,7 @@ def person_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "form": form,
         "is_last_admin": is_last_admin(list(User.objects.filter(is_superuser=True)), person),
         "memberships": person.memberships.select_related("tenant").order_by("tenant__name"),
-        "page": page_of(request, list_unfinished_jobs(person, actor).select_related("tenant")),
+        "page": paginate(request, list_unfinished_jobs(person, actor).select_related("tenant")),
         "team_tokens": list_created_team_tokens(person, actor).select_related("tenant"),
         "own_tokens": person.tokens.live(timezone.now()).count(),
     }
@@ -53,13 +53,16 @@ def _question(person: User, asked: Mapping[str, Any], actor: Actor) -> Question:
     held = list(person.memberships.select_related("tenant").order_by("pk"))
     effects = ["Their sessions, password and personal tokens end at once."] if person.is_active else []
     if held:
-        roles = some_of([f"{each.role} in {each.tenant}" for each in held])
-        effects += [f"They lose their roles, which restoring them does not bring back: {roles}.", *without_a_lead(held)]
+        roles = join_truncated([f"{each.role} in {each.tenant}" for each in held])
+        effects += [
+            f"They lose their roles, which restoring them does not bring back: {roles}.",
+            *last_lead_warnings(held),
+        ]
     made, sponsored = list_created_team_tokens(person, actor), list_sponsored_tokens(person, actor)
     fates = {"are revoked": made, "stop until a lead takes them over": sponsored.exclude(creator=person)}
     for fate, tokens in ({"get you as their sponsor": sponsored} if asked["keep_team_tokens"] else fates).items():
         if names := [token.name for token in tokens.order_by("pk")]:
-            effects.append(f"These team tokens {fate}: {some_of(names)}.")
+            effects.append(f"These team tokens {fate}: {join_truncated(names)}.")
     if asked["keep_jobs"]:
         return Question(f"Remove {person}?", [*effects, "Their jobs carry on."], "Remove")
     return about_jobs(

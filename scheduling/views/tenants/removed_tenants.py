@@ -10,18 +10,18 @@ from scheduling.actions.tenants.restore import preview_restore, restore_tenant
 from tenants.access import actor_of
 from tenants.models import Tenant
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import admin_of, page_of, tenant_for
+from tenants.views.pages import get_admin_actor, get_tenant_or_404, paginate
 
 
 @require_safe
 def removed(request: HttpRequest) -> HttpResponse:
-    tenants = Tenant.objects.visible_to(admin_of(request)).removed().select_related("parent")
-    return render(request, "tenants/removed_tenants.html", {"page": page_of(request, tenants)})
+    tenants = Tenant.objects.visible_to(get_admin_actor(request)).removed().select_related("parent")
+    return render(request, "tenants/removed_tenants.html", {"page": paginate(request, tenants)})
 
 
 @require_POST
 def restore(request: HttpRequest, name: str) -> HttpResponse:
-    actor, tenant = actor_of(request), tenant_for(request, name)
+    actor, tenant = actor_of(request), get_tenant_or_404(request, name)
     effects = preview_restore(tenant, actor=actor)
     confirm(request, Question(f"Restore {tenant}?", effects, f"Restore {tenant}", back=reverse("removed-tenants")))
     restore_tenant(tenant, actor=actor)

@@ -24,11 +24,11 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Conflict, Invalid
 from tenants.forms.base import GO_BACK
-from tenants.hardware.accelerators import tidy
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Tenant
 from tenants.specs.base import validated
 from tenants.views.confirmation import confirm, confirming
-from tenants.views.pages import PAGE_SIZE, posted, takes_form, tenant_for
+from tenants.views.pages import PAGE_SIZE, form_data, get_tenant_or_404, takes_form
 
 STAGES = {"waiting": "Waiting", "running": "Running", HELD: "Held by a sweep"}
 FINAL = "Those that run are stopped, and none of them starts again. This cannot be undone."
@@ -36,9 +36,9 @@ FINAL = "Those that run are stopped, and none of them starts again. This cannot 
 
 @takes_form
 def queue(request: HttpRequest, name: str) -> HttpResponse:
-    actor, team = actor_of(request), tenant_for(request, name)
+    actor, team = actor_of(request), get_tenant_or_404(request, name)
     person, stage = request.GET.get("person", ""), request.GET.get("stage", "")
-    typed = posted(request) or QueryDict()
+    typed = form_data(request) or QueryDict()
     chosen, note, problem = typed.getlist("jobs"), typed.get("note", ""), ""
     if request.method == "POST" and GO_BACK not in request.POST:
         actor.require(Role.LEAD, team.pk)
@@ -59,7 +59,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "page": page,
         "rows": [(place, waits.get(place.job.pk), str(place.job.pk) in chosen) for place in page],
-        "gpus": tidy(sum(place.job.charged_gpus for place in shown)),
+        "gpus": round_gpus(sum(place.job.charged_gpus for place in shown)),
         "unfinished": len(theirs),
         "people": sorted({place.job.submitted_by for place in places} | {person} - {""}),
         "person": person,
@@ -102,7 +102,7 @@ def reorder(request: HttpRequest, pk: int) -> HttpResponse:
     actor = actor_of(request)
     job = get_object_or_404(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"), pk=pk)
     actor.require(Role.LEAD, job.tenant_id)
-    choice = posted(request) or request.GET.copy()
+    choice = form_data(request) or request.GET.copy()
     if "tier" not in choice:
         choice = choice.copy()
         choice.update({"tier": job.tier.name, "front": "on"})

@@ -25,11 +25,11 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import NotFound
 from tenants.formats.units import format_cpu, readable_bytes
-from tenants.formats.wording import some_of
-from tenants.hardware.accelerators import tidy
+from tenants.formats.wording import join_truncated
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Pool, Tenant
 from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import admin_of, render_live, tenant_for
+from tenants.views.pages import get_admin_actor, get_tenant_or_404, render_live
 
 MOST_CAP_METERS, MOST_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
 
@@ -61,14 +61,14 @@ def tree(tenants: Iterable[Tenant], held: Iterable[QuotaUsage]) -> list[Branch]:
 @require_safe
 def team_tree(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    branches = tree(Tenant.objects.visible_to(actor).present(), list_quota_usage(actor, timezone.now()))
+    branches = tree(Tenant.objects.visible_to(actor).not_removed(), list_quota_usage(actor, timezone.now()))
     page = Paginator(branches, TENANTS_A_PAGE).get_page(request.GET.get("page"))
     return render_live(request, "tenants/tree.html", {"branches": list(page), "page": page})
 
 
 @require_safe
 def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
-    actor, tenant, now = actor_of(request), tenant_for(request, name), timezone.now()
+    actor, tenant, now = actor_of(request), get_tenant_or_404(request, name), timezone.now()
     if tenant.removed_at:
         return render(request, "tenants/removed.html", {"tenant": tenant})
     held = list_quota_usage(actor, now)
@@ -80,7 +80,7 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "idle_jobs": [use for use in list_job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
         "budgets": [standing for standing in own if standing.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
-        "branches": tree(Tenant.objects.present().filter(parent=tenant), held),
+        "branches": tree(Tenant.objects.not_removed().filter(parent=tenant), held),
         "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
         "expiring": list_expiring_grants(actor, tenant, now),
         "people": people,
@@ -88,10 +88,10 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "exposed": list_exposed_jobs(actor, tenant, held, now),
         "totals": {
             "guaranteed": sum(standing.quota.guaranteed for standing in own),
-            "used": tidy(sum(standing.used for standing in own)),
-            "idle": tidy(sum(standing.idle_guarantee for standing in own)),
-            "borrowed": tidy(sum(standing.borrowed for standing in own)),
-            "waiting": tidy(sum(standing.waiting for standing in own)),
+            "used": round_gpus(sum(standing.used for standing in own)),
+            "idle": round_gpus(sum(standing.idle_guarantee for standing in own)),
+            "borrowed": round_gpus(sum(standing.borrowed for standing in own)),
+            "waiting": round_gpus(sum(standing.waiting for standing in own)),
         },
         "real_clusters": list({held.pool.cluster: None for held in own if not held.pool.cluster.is_simulated}),
     }
@@ -105,7 +105,7 @@ def team_frame(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
     actor = actor_of(request)
     return {
         "tenant": tenant,
-        "has_children": Tenant.objects.present().filter(parent=tenant).exists(),
+        "has_children": Tenant.objects.not_removed().filter(parent=tenant).exists(),
         "is_lead": actor.has_role(Role.LEAD, tenant.pk),
         "may_submit": tenant.is_team and actor.has_role(Role.MEMBER, tenant.pk),
     }
@@ -113,8 +113,8 @@ def team_frame(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
 
 @require_POST
 def remove(request: HttpRequest, name: str) -> HttpResponse:
-    tenant, actor = tenant_for(request, name), admin_of(request)
-    if not (tenant.removed_at or Tenant.objects.present().filter(parent=tenant).exists()):
+    tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
+    if not (tenant.removed_at or Tenant.objects.not_removed().filter(parent=tenant).exists()):
         confirm(request, _removal_question(tenant))
     remove_tenant(tenant, actor=actor)
     messages.success(request, f"Removed {name}. Its jobs are being stopped.")
@@ -127,7 +127,7 @@ def _removal_question(tenant: Tenant) -> Question:
         "Its tokens are revoked": tenant.tokens.live(timezone.now()).values_list("name", flat=True),
         "Its quotas end": tenant.quotas.values_list("pool__name", flat=True),
     }
-    effects = [f"{what}: {some_of(sorted(names))}." for what, names in ending.items() if names]
+    effects = [f"{what}: {join_truncated(sorted(names))}." for what, names in ending.items() if names]
     effects.append("Its jobs are cancelled. Its usage history and volumes stay.")
     back = reverse("tenant", args=[tenant.name])
     return about_jobs(f"Remove {tenant}?", effects, f"Remove {tenant.kind}", tenant.jobs.unfinished(), back)

@@ -10,7 +10,7 @@ from scheduling.clusters.simulated.backend import build_fleet_nodes, build_progr
 from scheduling.control.backends import ProgramStore
 from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt, Checkpoint, Job
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Tenant, Tier, User
 from tests.benchmarks.scale.inputs import LEVELS, NODES_PER_RACK, POOL, RACKS_PER_BLOCK

@@ -21,7 +21,7 @@ QUIETLY = ("--no-control-socket", "--log-level=warning")
 TOKENS = """
 import json, sys, django
 django.setup()
-from tenants.actions.people import create_token
+from tenants.actions.access.tokens import create_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import Tenant
 teams = Tenant.objects.teams()

@@ -11,8 +11,10 @@ from portal.notifications.sponsors import why_suspended
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.tenants.people import remove_person
 from scheduling.actions.tenants.remove import remove_tenant
-from tenants.access import actor_for_user, role_of_token
-from tenants.actions.people import issue_password, remove_member, revoke_token
+from tenants.access import actor_for_user, effective_token_role
+from tenants.actions.access.members import remove_member
+from tenants.actions.access.people import issue_password
+from tenants.actions.access.tokens import revoke_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Token, User
 from tests.support.notifications import flush
@@ -109,7 +111,11 @@ def access(now):
     return {
         *((actor.name, str(role), tenant) for actor in actors for tenant, role in actor.roles.items()),
         *(("admin", actor.name) for actor in actors if actor.is_admin),
-        *(("token", token.pk) for token in Token.objects.live(now) if token.user or role_of_token(token, now, {})),
+        *(
+            ("token", token.pk)
+            for token in Token.objects.live(now)
+            if token.user or effective_token_role(token, now, {})
+        ),
         *(("webhook", webhook.pk) for webhook in Webhook.objects.all() if not why_suspended(webhook, now)),
     }
 

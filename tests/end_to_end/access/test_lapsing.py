@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from tenants.actions.people import issue_password, set_member
+from tenants.actions.access.members import set_member
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
 from tests.support.api_client import Api

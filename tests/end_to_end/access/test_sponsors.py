@@ -4,10 +4,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from scheduling.actions.tenants.people import remove_person
-from tenants.actions.accounts import restore_person
-from tenants.actions.people import remove_member, revoke_token, set_member
-from tenants.actions.platform import export_platform
-from tenants.actions.rotation import rotate_token, take_over_token
+from tenants.actions.access.accounts import restore_person
+from tenants.actions.access.members import remove_member, set_member
+from tenants.actions.access.tokens import revoke_token, rotate_token, take_over_token
+from tenants.actions.platform_file import export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
 from tests.support.api_client import JOB, Api

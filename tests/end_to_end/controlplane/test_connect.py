@@ -15,7 +15,7 @@ from scheduling.control.fleet.inspection import Inspection
 from scheduling.manifests.names import OWNER
 from scheduling.models import ClusterReport
 from tenants.actions.fleet import save_cluster
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Quota
 from tests.support.builders import cluster_objects

@@ -17,7 +17,7 @@ from scheduling.manifests.names import format_timestamp
 from scheduling.models import Catalog, Job
 from scheduling.pods.kinds import MPI_JOB
 from tenants.actions.fleet import save_pool
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tests.support.builders.desired_state import tenancy

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.models import Job
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tests.support.controlplane.client import eventually
 from tests.support.controlplane.fleet import RACK_LABEL, environment
 from tests.support.controlplane.portal import under

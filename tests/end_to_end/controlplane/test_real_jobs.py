@@ -9,7 +9,7 @@ from scheduling.actions.jobs.submit import submit_job
 from scheduling.models import Job
 from scheduling.pods.requests import pod_requests
 from scheduling.queries.queue.dry_run import dry_run
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, RACK_LABEL, ZONE_LABEL, environment

@@ -19,8 +19,8 @@ from rest_framework.serializers import ValidationError
 from portal.cli.client.credentials import checked_url
 from portal.cli.client.exits import Problem
 from portal.config import environment, servers, sso
-from portal.notifications.mail_server import mail_server
-from portal.notifications.specs import HostSpec, origin_of
+from portal.config.mail import mail_server
+from portal.notifications.specs import HostSpec, parse_origin
 from scheduling.clusters.telemetry.simulated import read_usage_pattern
 from scheduling.forms.layout import Draft
 from scheduling.forms.sweep import Grid, Variants
@@ -28,8 +28,8 @@ from scheduling.models import Job, Node
 from scheduling.reports.scope import MAX_BUCKETS, read_scope
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
-from tenants.formats.time_zones import local_minute, written_moment
-from tenants.forms.controls import Pairs
+from tenants.formats.time_zones import format_local_minute, parse_aware_time
+from tenants.forms.controls import PairsField
 from tenants.specs.fleet import Mix
 from tenants.specs.prometheus import check_selector, check_url
 from tests.support.api_client import Api
@@ -46,7 +46,7 @@ def in_environment(**values):
 
 @given(st.dictionaries(variables, one_line, min_size=1))
 def test_pairs_and_variants_keep_their_values(pairs):
-    assert Pairs(strip=False).clean("\r\n".join(map("=".join, pairs.items()))) == pairs
+    assert PairsField(strip=False).clean("\r\n".join(map("=".join, pairs.items()))) == pairs
     assert Variants().clean("\r\n".join([shlex.join(map("=".join, pairs.items()))] * 2)) == [pairs] * 2
 
 
@@ -55,7 +55,7 @@ def test_a_grids_quoted_values_are_kept(values):
     assert Grid().clean("A=" + ", ".join('"{}"'.format(value.replace('"', '""')) for value in values)) == {"A": values}
 
 
-@pytest.mark.parametrize("control", [Pairs(), Grid(), Variants()], ids=lambda control: type(control).__name__)
+@pytest.mark.parametrize("control", [PairsField(), Grid(), Variants()], ids=lambda control: type(control).__name__)
 @given(mistyped("A=1, \"2, 3\"\nB='x y' C=z"))
 def test_a_box_of_lines_is_refused_or_holds_no_nul(control, text):
     with suppress(forms.ValidationError):
@@ -85,14 +85,14 @@ def test_a_draft_layout_is_refused_or_fits_its_card(text):
 @given(URLS)
 def test_an_origin_names_the_host_that_would_be_called(url):
     with suppress(ValidationError):
-        origin = origin_of(url)
-        assert (origin_of(origin), urlsplit(origin).hostname) == (origin, urlsplit(url).hostname)
+        origin = parse_origin(url)
+        assert (parse_origin(origin), urlsplit(origin).hostname) == (origin, urlsplit(url).hostname)
 
 
 @given(mistyped("hooks.example.com:8443"))
 def test_an_allowed_host_is_an_origin(text):
     spec = HostSpec(data={"host": text})
-    assert not spec.is_valid() or origin_of(spec.validated_data["host"]) == spec.validated_data["host"]
+    assert not spec.is_valid() or parse_origin(spec.validated_data["host"]) == spec.validated_data["host"]
 
 
 @pytest.mark.parametrize(("check", "refusal"), [(check_url, ValidationError), (checked_url, Problem)])
@@ -147,8 +147,8 @@ def test_an_issuer_or_a_public_address_is_refused_or_has_a_host(url):
 
 @given(mistyped("2026-03-02T09:30:00+01:00", "9999-12-31T23:59-12:00", "0001-01-01T00:00+14:00"))
 def test_a_moment_that_is_read_can_be_shown(text):
-    moment = written_moment(text)
-    assert moment is None or local_minute(moment).endswith("UTC")
+    moment = parse_aware_time(text)
+    assert moment is None or format_local_minute(moment).endswith("UTC")
 
 
 @given(mistyped("50%"), mistyped("79"), mistyped("2m"), st.integers(0, 2))

@@ -16,7 +16,7 @@ from scheduling.actions.jobs.drafts import draft_job
 from scheduling.simulator.files import read_trace
 from scheduling.simulator.tables import TraceError, read_table, write_records
 from scheduling.simulator.trace import TraceGrant
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.api.parsers import BoundedJSONParser
 from tenants.errors import Refusal
@@ -39,7 +39,7 @@ TRACE = {
 
 
 def document(text):
-    return read_document(text.encode(), most_bytes=2**20).data
+    return read_document(text.encode(), max_bytes=2**20).data
 
 
 @given(lines, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.sampled_from(["\n", "\r\n", "\r"]))
@@ -61,7 +61,7 @@ def test_words_are_split_as_shlex_splits_them(text):
 @given(st.binary(max_size=40) | mistyped(ANCHORED, json.dumps(PLATFORM)).map(str.encode))
 def test_any_file_is_refused_or_is_plain_data(content):
     with suppress(Refusal):
-        data = read_document(content, most_bytes=2**20).data
+        data = read_document(content, max_bytes=2**20).data
         assert json.loads(json.dumps(data)) == data
 
 

@@ -11,8 +11,8 @@ from django.apps import apps
 from django.db import models
 from prometheus_client.parser import text_string_to_metric_families
 
-from portal.notifications.derive import derive
 from portal.notifications.models import Webhook
+from portal.notifications.routing.collect import collect_notifications
 from scheduling import tasks
 from scheduling.actions.attempts.checkpoints import report_checkpoint
 from scheduling.actions.jobs.cancel import cancel_job
@@ -147,7 +147,7 @@ def test_in_mail_and_webhooks(world, smtp, receiver, text):
     mailbox, job = smtp(), Job.objects.get(pk=furnish_with(text, world)["job"])
     Webhook.objects.all().delete()  # so that only the receiver on loopback is called
     receiver.hook(world)
-    derive()
+    collect_notifications()
     world.clock.advance(hours=4)
     cancel_job(job, actor=world.actor("lead"), reason=text)
     world.run_for(6, step=3)

@@ -8,7 +8,7 @@ import pytest
 from portal.cli.client.exits import Problem
 from portal.cli.client.job_file import WrittenJob
 from scheduling.actions.jobs.drafts import draft_job
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document
@@ -96,7 +96,7 @@ def test_a_platform_files_misspelt_keys_are_named_with_their_lines(world):
         ("tenants:\n- name: vision\n  quotas:\n    h10: {guaranteed: 1}\n", 4, "h100"),
         ("tiers:\n- name: ci\n  priorty: 5\n  <<: {priorty: 6}\n", 3, "priority"),
     ]:
-        document = read_document(text.encode(), most_bytes=1000)
+        document = read_document(text.encode(), max_bytes=1000)
         with pytest.raises(Invalid, match=f"Did you mean {meant}") as caught:
             apply_platform(document.data, actor=COMMAND_LINE)
         assert document.line_of(caught.value.field) == line

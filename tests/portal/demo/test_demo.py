@@ -12,11 +12,11 @@ from django.contrib.auth import authenticate
 from django.db import transaction
 from django.utils import timezone
 
-from portal import demo
 from portal.celery import app
-from portal.demo.arrivals import BEAT_S, MOST_WAITING, submit_arrivals
-from portal.demo.cast import EFA, FORGOTTEN_FOR_S, H100, TEAMS
-from portal.demo.signins import FILE_NAME
+from portal.demo.arrivals import BEAT_S, BEAT_SCHEDULE, MAX_WAITING, submit_arrivals
+from portal.demo.build import prepare
+from portal.demo.scenario import EFA, H100, IDLE_FOR_S, TEAMS
+from portal.demo.sign_ins import FILE_NAME
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
 from scheduling.queries.fleet.gpu_use import list_idle_warnings, list_job_uses, list_team_uses
@@ -27,7 +27,7 @@ from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_us
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import remove_quota
 from tenants.formats.units import parse_duration
 from tenants.models import AuditEntry, Cluster, Grant, Quota, QuotaRequest
@@ -39,7 +39,7 @@ LONG = {"SIMULATED_RUNTIME": "1d"}
 @pytest.fixture(scope="module")
 def built(django_db_setup, django_db_blocker):
     with django_db_blocker.unblock(), transaction.atomic():
-        yield demo.prepare(), timezone.now()
+        yield prepare(), timezone.now()
         transaction.set_rollback(True)
 
 
@@ -71,13 +71,13 @@ def test_each_printed_password_signs_in(visit):
 
 def test_a_later_start_changes_nothing(visit):
     before = Job.objects.count(), AuditEntry.objects.count()
-    assert demo.prepare() == visit.sign_ins
+    assert prepare() == visit.sign_ins
     assert (Job.objects.count(), AuditEntry.objects.count()) == before
 
 
 def test_lost_passwords_are_issued_again(visit, settings, tmp_path):
     settings.DATA_DIR = tmp_path
-    admin, *_ = demo.prepare()
+    admin, *_ = prepare()
     assert admin.password != visit.sign_ins[0].password
     assert authenticate(username="admin", password=admin.password).is_superuser
 
@@ -98,7 +98,7 @@ def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
     sample_cluster(Cluster.objects.get(name="demo"))
 
     admin, now = visit.actor("admin"), visit.clock.now
-    assert {use.attempt.tenant.name for use in list_job_uses(admin, now) if use.state == "idle"} == set(FORGOTTEN_FOR_S)
+    assert {use.attempt.tenant.name for use in list_job_uses(admin, now) if use.state == "idle"} == set(IDLE_FOR_S)
     [warned] = list_idle_warnings(visit.actor("member"), now)
     assert (warned.history[0][1] > 0.5, warned.history[-1][1]) == (True, 0)
     week = {use.tenant.name: use.mean_busy for use in list_team_uses(admin, now) if use.mean_busy is not None}
@@ -206,7 +206,7 @@ def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):
     visit.clock.advance(days=30)
     visit.cycle(2)
     before = Job.objects.count()
-    [entry] = demo.BEAT_SCHEDULE.values()
+    [entry] = BEAT_SCHEDULE.values()
     app.tasks[entry["task"]]()
     sweeps = Job.objects.filter(name__startswith="sweep", submitted_at=visit.clock.now).count()
     assert 1 <= Job.objects.count() - before - sweeps <= 2
@@ -219,7 +219,7 @@ def test_the_queue_stops_growing_when_nothing_is_scheduled(visit):
         submit_arrivals(chance)
     waiting = Counter(Job.objects.filter(state="waiting").values_list("tenant__name", flat=True))
     assert len(waiting) == 8
-    assert min(waiting.values()) >= MOST_WAITING
+    assert min(waiting.values()) >= MAX_WAITING
     before = Job.objects.count()
     submit_arrivals(chance)
     assert Job.objects.count() == before

@@ -1,8 +1,8 @@
 import pytest
 
-from portal import demo
 from portal.demo import build
-from tenants.actions.people import issue_password
+from portal.demo.build import prepare
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tenants.models import AuditEntry, Cluster, User
@@ -15,7 +15,7 @@ def _own_folder(settings, tmp_path):
 
 def test_it_is_not_mixed_into_a_portal_in_use(world, tmp_path):
     with pytest.raises(Refusal, match="FAIRWAY_DATA_DIR"):
-        demo.prepare()
+        prepare()
     assert [cluster.name for cluster in Cluster.objects.all()] == ["lab"]
     assert not list(tmp_path.iterdir())
 
@@ -23,7 +23,7 @@ def test_it_is_not_mixed_into_a_portal_in_use(world, tmp_path):
 def test_it_leaves_a_real_admin_their_password(db):
     _, password = issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
     with pytest.raises(Refusal):
-        demo.prepare()
+        prepare()
     assert User.objects.get().check_password(password)
 
 
@@ -33,5 +33,5 @@ def test_a_build_that_is_interrupted_leaves_the_portal_empty(db, monkeypatch):
 
     monkeypatch.setattr(build, "simulate_history", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        demo.prepare()
+        prepare()
     assert [model.objects.count() for model in (Cluster, User, AuditEntry)] == [0, 0, 0]

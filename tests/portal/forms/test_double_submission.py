@@ -9,10 +9,10 @@ from django.contrib.sessions.models import Session
 from django.db import OperationalError, connection, transaction
 from django.test import Client
 
-from portal.forms import once
+from portal.forms import idempotency
 from scheduling.actions.jobs import submit
 from scheduling.models import Job
-from tenants.actions.people import issue_password
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import FormReceipt, Token
 from tests.support.pages.forms import every_form, form_at, forms_in, shown_forms
@@ -122,10 +122,10 @@ def test_a_reload_shows_the_same_token_for_two_minutes_and_never_makes_another(m
     assert secret not in late.html
     assert "already been acted on" in late.text
     assert Token.objects.get().matches(secret)
-    once.prune_receipts()
+    idempotency.prune_receipts()
     assert FormReceipt.objects.get().page is None
     clock.advance(days=31)
-    once.prune_receipts()
+    idempotency.prune_receipts()
     assert not FormReceipt.objects.exists()
 
 
@@ -167,9 +167,9 @@ def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, m
 
     form = form_at(member, "/jobs/new/")
     with monkeypatch.context() as patch:
-        patch.setattr(once.Submission, "_store", crash)
+        patch.setattr(idempotency.Submission, "_store", crash)
         assert form.send(member, JOB)["Location"] == f"/jobs/{Job.objects.get().pk}/"
-    monkeypatch.setattr(once, "WAIT_S", 0)
+    monkeypatch.setattr(idempotency, "WAIT_S", 0)
     assert "already been acted on" in Page(form.send(member, JOB, follow=True)).text
     assert Job.objects.count() == 1
 
@@ -179,7 +179,7 @@ def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, m
 def test_requests_that_arrive_together_act_once_and_get_one_answer(monkeypatch):
     world, clients = World(), [Client() for _ in range(3)]
     clients[0].force_login(world.user("admin"))
-    together, answer = threading.Barrier(len(clients)), once.Submission.answer
+    together, answer = threading.Barrier(len(clients)), idempotency.Submission.answer
     sent = {
         "/jobs/new/": JOB | {"tenant": "vision"},
         "/admin/tiers/new/": {"name": "nightly", "priority": 7, "grace": "1m", "min_run": "0s"},  # a twin is refused
@@ -197,7 +197,7 @@ def test_requests_that_arrive_together_act_once_and_get_one_answer(monkeypatch):
         finally:
             connection.close()
 
-    monkeypatch.setattr(once.Submission, "answer", after_all_have_found_no_receipt)
+    monkeypatch.setattr(idempotency.Submission, "answer", after_all_have_found_no_receipt)
     for address, values in sent.items():
         with ThreadPoolExecutor(len(clients)) as pool:
             answers = set(pool.map(send, clients, [form_at(clients[0], address)] * 3, [values] * 3))

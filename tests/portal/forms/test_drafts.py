@@ -8,7 +8,7 @@ from django.contrib.sessions.models import Session
 from django.core.cache import cache
 from django.db import OperationalError, transaction
 
-from portal.forms.drafts import MOST_DRAFTS, RESTORED
+from portal.forms.drafts import MAX_DRAFTS, RESTORED
 from portal.forms.tasks import prune_forms
 from scheduling.actions.jobs.templates import save_template
 from scheduling.models import Job, JobTemplate, Node
@@ -128,14 +128,14 @@ def test_a_form_that_was_acted_on_does_not_come_back_as_unsent(browser):
 
 def test_strangers_store_no_draft_and_a_person_stores_a_few_for_a_day(browser, visit, clock):
     member, stranger = browser("member"), visit().client
-    forms = [form_at(member, "/accounts/email/") for _ in range(MOST_DRAFTS + 2)]
+    forms = [form_at(member, "/accounts/email/") for _ in range(MAX_DRAFTS + 2)]
     with recorded_writes() as writes:
         for key in ("", "forged", forms[0].fields["form_key"][0][:-1]):
             stranger.post("/jobs/new/", JOB | {"form_key": key})
     assert writes == []
     for form in forms:
         form.send(stranger, {"email": "a@example.com"})
-    assert FormDraft.objects.count() == MOST_DRAFTS
+    assert FormDraft.objects.count() == MAX_DRAFTS
     clock.advance(hours=25)
     prune_forms()
     assert not FormDraft.objects.exists()

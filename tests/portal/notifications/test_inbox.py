@@ -1,10 +1,10 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from portal.notifications.derive import derive
 from portal.notifications.models import Delivery, Notification
+from portal.notifications.routing.collect import collect_notifications
 from scheduling.actions.jobs.cancel import cancel_job
-from tenants.actions.requests import refuse_request
+from tenants.actions.quotas.requests import refuse_request
 from tests.support.api_client import Api
 from tests.support.pages.reading import HOSTILE
 from tests.support.quota_requests import ask
@@ -16,7 +16,7 @@ def test_the_count_falls_as_they_are_read(world, visit):
     cancel_job(job, actor=world.actor("admin"))
     for _ in range(3):
         refuse_request(ask(world), {"note": HOSTILE}, actor=world.actor("admin"))
-    derive()
+    collect_notifications()
     assert "Notifications 4 unread" in lead.open("/jobs/").text
     page = lead.open("/notifications/?kind=notices")
     assert (HOSTILE in page.text, "<script>alert" in page.html, "refused" in page.text) == (True, False, False)

@@ -9,13 +9,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from django.core.exceptions import ImproperlyConfigured
 
+from portal.config.mail import mail_server
 from portal.notifications.actions import send_test
-from portal.notifications.derive import derive
-from portal.notifications.mail_server import mail_server
 from portal.notifications.models import Delivery, Notification
+from portal.notifications.routing.collect import collect_notifications
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Job
-from tenants.actions.people import remove_member
+from tenants.actions.access.members import remove_member
 from tests.support.deploy.chart import Rendered
 from tests.support.notifications import flush
 
@@ -53,7 +53,7 @@ def test_it_is_retried_with_its_failure_shown_but_not_once_its_reader_has_left(w
     assert (len(mailbox.messages), visit("member").open("/notifications/").part("undelivered")) == (1, "")
 
     cancel(world)
-    derive()
+    collect_notifications()
     remove_member(world.tenant("vision"), "member", actor=world.actor("lead"))
     flush()
     assert (len(mailbox.messages), Delivery.objects.pending().count()) == (1, 0)

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from portal.notifications import derive as deriving
-from portal.notifications.derive import derive
+from portal.notifications.delivery.outbox import send_round
 from portal.notifications.models import Delivery, Notification, Progress
-from portal.notifications.pruning import prune
-from portal.notifications.sending import send_round
+from portal.notifications.routing import collect
+from portal.notifications.routing.collect import collect_notifications
+from portal.notifications.tasks import prune
 from scheduling.models import Node
+from tenants.actions.access.tokens import create_token
 from tenants.actions.audit import record
-from tenants.actions.people import create_token
 from tests.support.notifications import event, flush, told
 from tests.support.quota_requests import ask
 from tests.support.threads import together
@@ -26,7 +26,7 @@ def test_an_upgrade_tells_none_of_the_past(world):
     create_token(world.user("member"), {"name": "laptop", "expires_in": "1d"}, actor=world.actor("member"))
     world.clock.advance(hours=20)
     Progress.objects.all().delete()
-    derive()
+    collect_notifications()
     assert told(world, "admin") == []
     assert told(world, "member") == ["Token laptop expires in 4 h"]
 
@@ -51,14 +51,14 @@ def test_a_row_that_commits_late_is_told_and_one_that_makes_no_sense_is_passed(w
 def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, receiver, monkeypatch):
     receiver.hook(world)
     event(world, world.submit())
-    gate, address = threading.Barrier(3), deriving.address
+    gate, address = threading.Barrier(3), collect.address_events
 
     def address_and_wait(news):
         gate.wait(60)
         return address(news)
 
-    monkeypatch.setattr(deriving, "address", address_and_wait)
-    together([derive] * 3)
+    monkeypatch.setattr(collect, "address_events", address_and_wait)
+    together([collect_notifications] * 3)
     together([send_round] * 3)
     assert (Notification.objects.get().count, Delivery.objects.get().count, len(receiver.posts)) == (1, 1, 1)
 
@@ -71,7 +71,7 @@ def test_a_receiver_that_hangs_holds_up_no_cycle_and_no_inbox(world, receiver):
     receiver.before_answering = lambda _: (reached.set(), release.wait(60))
     job = world.submit()
     event(world, job)
-    derive()
+    collect_notifications()
     with ThreadPoolExecutor(1) as worker:
         sending = worker.submit(lambda: (send_round(), connection.close()))
         try:

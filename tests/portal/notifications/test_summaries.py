@@ -5,8 +5,8 @@ import re
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
-from portal.notifications.derive import derive
 from portal.notifications.models import Notification
+from portal.notifications.routing.collect import collect_notifications
 from portal.notifications.times import in_zone
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from tests.support.api_client import Api
@@ -24,7 +24,7 @@ def test_a_summary_counts_jobs_and_lists_only_those(world, visit, receiver, sett
     first, second, _untouched = (world.submit() for _ in range(3))
     for _ in range(3):
         event(world, first, "idle")
-        derive()
+        collect_notifications()
     row = Notification.objects.get()
     assert (row.count, row.path) == (1, f"/jobs/{first.pk}/")
 
@@ -45,10 +45,10 @@ def test_a_summary_counts_jobs_and_lists_only_those(world, visit, receiver, sett
 
 def test_a_summary_of_requests_lists_only_those_that_it_counts(world, visit):
     ask(world)
-    derive()
+    collect_notifications()
     Notification.objects.update(read_at=world.clock.now)
     counted = {ask(world).pk, ask(world).pk}
-    derive()
+    collect_notifications()
     row = Notification.objects.unread().get(user=world.user("admin"))
     page = visit("admin").open(row.path)
     assert row.title == "2 requests await a decision"
@@ -59,7 +59,7 @@ def test_an_entry_from_before_the_upgrade_stays_as_it_was(world):
     stored = {"topic": "job.failed", "title": "7 jobs failed", "count": 7, "path": "/jobs/", "at": world.clock.now}
     Notification.objects.create(user=world.user("member"), tenant=world.tenant("vision"), **stored)
     event(world, world.submit())
-    derive()
+    collect_notifications()
     assert sorted(Notification.objects.values_list("count", flat=True)) == [1, 7]
 
 

@@ -3,10 +3,10 @@ import logging
 import threading
 
 from portal.notifications.actions import disallow_host, send_test
-from portal.notifications.channels import webhook
-from portal.notifications.derive import derive
+from portal.notifications.delivery import webhook
 from portal.notifications.models import AllowedHost, Delivery
-from portal.storage.restored import mark_restored
+from portal.notifications.routing.collect import collect_notifications
+from portal.storage.after_restore import mark_restored
 from scheduling.actions.jobs.cancel import cancel_job
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
@@ -124,7 +124,7 @@ def test_a_redirect_a_trickle_and_a_host_that_is_no_longer_allowed(world, receiv
     assert "no answer within" in Delivery.objects.first().error
 
     cancel(world)
-    derive()
+    collect_notifications()
     disallow_host(AllowedHost.objects.get(), actor=admin)
     flush()
     assert "An admin no longer allows" in Delivery.objects.first().error

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from portal.storage.faults import is_disk_full
+from portal.storage.errors import is_disk_full
 from tenants.models import AuditEntry
 from tests.support.api_client import HttpApi, fetch
 from tests.support.data_folders import assert_refused, assert_whole, in_portal, job_ids, query, run_python

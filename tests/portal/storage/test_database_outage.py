@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection
 
-from portal.storage.faults import is_database_away
+from portal.storage.errors import is_database_unavailable
 from tests.support.api_client import HttpApi, fetch
 from tests.support.serving import serve
 from tests.support.stores import postgres_server
@@ -33,7 +33,7 @@ def test_postgres_is_away_only_if_it_says_so(state, is_away):
     fault = OperationalError()
     fault.__cause__ = psycopg.errors.lookup(state)()
 
-    assert is_database_away(fault) == is_away
+    assert is_database_unavailable(fault) == is_away
 
 
 @pytest.mark.parametrize(("statement", "is_away"), [("BEGIN IMMEDIATE", True), ("SELECT misspelt", False)])
@@ -44,4 +44,4 @@ def test_sqlite_is_away_while_another_writer_keeps_it(tmp_path, statement, is_aw
         with pytest.raises(OperationalError) as caught, connection.wrap_database_errors:
             other.execute(statement)
 
-    assert is_database_away(caught.value) == is_away
+    assert is_database_unavailable(caught.value) == is_away

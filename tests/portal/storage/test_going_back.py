@@ -2,7 +2,7 @@
 
 from django.db import connection
 
-from portal.storage.restored import mark_restored
+from portal.storage.after_restore import mark_restored
 from portal.storage.sequences import last_id, set_last_id
 from scheduling.models import Attempt, Job
 from tenants.actor import COMMAND_LINE

@@ -31,7 +31,7 @@ def _nodes_are_known(world):
 
 
 def yaml(text):
-    return read_document(text.encode(), most_bytes=2**20).data
+    return read_document(text.encode(), max_bytes=2**20).data
 
 
 def worker(**fields):

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from scheduling.models import Job
-from tenants.actions.people import create_token
+from tenants.actions.access.tokens import create_token
 from tenants.actor import COMMAND_LINE
 from tests.support.api_client import JOB, Api, HttpApi
 from tests.support.threads import together

@@ -7,7 +7,7 @@ from portal.cli.client.submit import _show_forecast
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.simulated.backend import SimulatedBackend
 from scheduling.models import GpuFault, Job, LogTail, Node
-from tenants.actions.people import create_token
+from tenants.actions.access.tokens import create_token
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
 from tests.support.world import SAVES_ON_NOTICE

@@ -4,7 +4,7 @@ import pytest
 
 from scheduling.actions.fleet.clusters import observe_cluster
 from scheduling.models import Job
-from tenants.actions.people import set_member
+from tenants.actions.access.members import set_member
 from tenants.actions.tenants import remove_quota, save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.models import Tier

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django.test import Client
 
-from tenants.actions.requests import approve_request
+from tenants.actions.quotas.requests import approve_request
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tests.support.quota_requests import granted_for_three_days

@@ -12,10 +12,10 @@ from scheduling.clusters.kubernetes.survey.volcano import find_volcano_tenants
 from scheduling.clusters.proposal import PortalState, propose
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, Survey
 from tenants.actions.fleet import save_cluster
-from tenants.actions.platform import export_platform
+from tenants.actions.platform_file import export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Forbidden, Invalid
-from tenants.hardware.topology_presets import PRESETS, levels_of
+from tenants.hardware.topology_presets import PRESETS, preset_levels
 from tenants.models import AuditEntry, Cluster, Tenant
 from tests.support.builders.cluster_objects import cluster_queue, cohort, flavor, local_queue, node, volcano_queue
 
@@ -196,19 +196,19 @@ def test_pool_names(models, taken, names):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_is_recognised(preset):
     labelled = node("a", **dict.fromkeys(PRESETS[preset].values(), "1"))
-    assert choose_preset(NodeSets([labelled], CONFIG)) == (preset, levels_of(preset))
+    assert choose_preset(NodeSets([labelled], CONFIG)) == (preset, preset_levels(preset))
 
 
 def test_the_richest_preset_wins_without_the_levels_that_no_node_has():
     _, spine, leaf = PRESETS["eks"].values()
     labelled = node("a", **dict.fromkeys((spine, leaf, "nvidia.com/gpu.clique"), "1"))
-    assert choose_preset(NodeSets([labelled], CONFIG)) == ("eks", levels_of("eks")[1:])
+    assert choose_preset(NodeSets([labelled], CONFIG)) == ("eks", preset_levels("eks")[1:])
     assert choose_preset(FLEET) == ("", [])
 
 
 @pytest.mark.parametrize(("absent", "is_replaced"), [(["block", "rack"], True), (["block"], False), ([], False)])
 def test_a_topology_is_kept_if_its_labels_are_there(absent, is_replaced):
-    survey = Survey(preset="gke", topology=levels_of("gke"), absent_labels=absent)
+    survey = Survey(preset="gke", topology=preset_levels("gke"), absent_labels=absent)
     assert bool(propose(survey, PortalState("lab", 5, ("block", "rack"))).document) == is_replaced
 
 

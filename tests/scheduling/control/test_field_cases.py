@@ -4,8 +4,8 @@ import pytest
 
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Node
-from tenants.actions.people import issue_password
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.access.people import issue_password
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import remove_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict

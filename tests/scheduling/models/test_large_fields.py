@@ -63,7 +63,7 @@ def test_a_queue_of_large_jobs_takes_no_more_memory_than_a_few_of_them(world, vi
 
 @pytest.mark.races  # for its PostgreSQL run
 def test_a_page_of_the_api_holds_fewer_jobs_if_they_are_large(world, monkeypatch):
-    monkeypatch.setattr(pagination, "MOST_CHARACTERS", 1.5 * SIZE)
+    monkeypatch.setattr(pagination, "MAX_CHARACTERS", 1.5 * SIZE)
     ids, pages, path = [world.submit(env={"A": TEXT}).pk for _ in range(5)], [], "jobs/"
     while path:
         answer = Api(world.token("member")).get(path).json

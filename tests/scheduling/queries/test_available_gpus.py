@@ -12,7 +12,7 @@ from scheduling.models import Node
 from scheduling.queries.queue.available_gpus import list_available_gpus
 from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tests.support.rig import SAVES, Rig
 

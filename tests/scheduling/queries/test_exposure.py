@@ -2,7 +2,7 @@ import pytest
 
 from scheduling.queries.quotas.exposure import ExposureFinder
 from scheduling.queries.quotas.previews import preview_change
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
 from tests.support.api_client import Api

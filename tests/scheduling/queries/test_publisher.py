@@ -13,7 +13,7 @@ from scheduling.models import Job
 from scheduling.queries.queue import publisher, reasons
 from scheduling.queries.queue.publisher import get_waits, is_watched
 from scheduling.queries.queue.reasons import explain_waiting
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tests.support.api_client import JOB
 

@@ -6,7 +6,7 @@ import pytest
 
 from scheduling.models import Cordon, Node
 from scheduling.queries.queue.dry_run import dry_run
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from scheduling.queries.replays.trace_export import export_trace
 from scheduling.simulator.files import read_trace, write_trace
 from scheduling.simulator.runner import replay
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict, Forbidden
 from tenants.models import Cluster

@@ -13,7 +13,7 @@ from scheduling.models import Job
 from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.usage import measure_usage
 from tenants.actions.fleet import save_pool
-from tenants.actions.platform import export_platform
+from tenants.actions.platform_file import export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import Tier

@@ -16,7 +16,7 @@ from scheduling.reports.consumption import measure_consumption
 from scheduling.reports.fairness.report import build_fairness_report
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actions.reverts import NOTHING_TO_UNDO, why_irreversible
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Pool

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Job
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import save_tenant, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Forbidden, NotFound

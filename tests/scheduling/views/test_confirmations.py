@@ -4,8 +4,9 @@ import pytest
 from django.db import transaction
 
 from scheduling.models import Job, JobTemplate, LayoutChange, Node
-from tenants.actions.people import issue_password, set_member
-from tenants.actions.platform import apply_platform
+from tenants.actions.access.members import set_member
+from tenants.actions.access.people import issue_password
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, PersonCap, Quota
 from tests.support.api_client import Api

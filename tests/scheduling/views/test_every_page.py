@@ -8,8 +8,8 @@ from django.db import OperationalError
 from scheduling.actions.attempts.checkpoints import report_checkpoint
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
-from tenants.actions.people import create_token
-from tenants.actions.requests import refuse_request, request_quota
+from tenants.actions.access.tokens import create_token
+from tenants.actions.quotas.requests import refuse_request, request_quota
 from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.models import Cluster

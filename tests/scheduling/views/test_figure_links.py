@@ -10,8 +10,8 @@ from django.urls import resolve
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.models import Node
 from scheduling.reports.labels import SIZES
-from tenants.actions.platform import apply_platform
-from tenants.actions.requests import refuse_request
+from tenants.actions.platform_file import apply_platform
+from tenants.actions.quotas.requests import refuse_request
 from tenants.actor import COMMAND_LINE
 from tests.support.api_client import JOB
 from tests.support.pages.reading import Page

@@ -6,7 +6,7 @@ import pytest
 from rest_framework.serializers import DateTimeField
 
 from scheduling.models import Job, JobTemplate
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.forms.base import SpecForm
 from tenants.specs.base import Bytes, Duration

@@ -1,5 +1,5 @@
 from scheduling.models import AppliedQuota, ClusterStatus
-from tenants.actions.people import issue_password
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster
 

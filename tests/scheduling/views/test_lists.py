@@ -2,8 +2,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from tenants.actions.platform import apply_platform
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.platform_file import apply_platform
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 
 

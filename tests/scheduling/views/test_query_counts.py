@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 from portal.notifications.models import AllowedHost, Delivery, Notification, Webhook
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, GpuUse, Job, JobTemplate, LayoutChange, LayoutStep, Maintenance, Node, Sweep
+from tenants.actions.access.tokens import create_token
 from tenants.actions.fleet import save_tier
-from tenants.actions.people import create_token
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster, Grant, Quota, QuotaRequest, TeamRequest, Tenant, Token, User
 from tests.support.outside import ROOT

@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 
-from tenants.actions.people import issue_password, set_member
+from tenants.actions.access.members import set_member
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, User
 from tests.support.pages.forms import form_at
@@ -47,4 +48,4 @@ def test_a_person_who_is_added_several_times_at_once_gets_one_account_and_one_pa
     send_together(visit, [(admin, add, {"username": "ada"}) for admin in ("admin", "grace")])
     send_together(visit, [("lead", "/teams/vision/members/", {"username": name}) for name in ("bob", "Bob", "BOB")])
     assert AuditEntry.objects.filter(action="person.password", target="ada").count() == 1
-    assert User.objects.alike("bob").count() == 1
+    assert User.objects.filter_username("bob").count() == 1

@@ -3,7 +3,7 @@ from django.db import connection
 from django.urls import reverse
 
 from scheduling.models import Job
-from tenants.actions.people import set_member
+from tenants.actions.access.members import set_member
 from tenants.actor import COMMAND_LINE
 
 

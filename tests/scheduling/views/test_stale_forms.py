@@ -5,8 +5,9 @@ from django.db import transaction
 from scheduling.actions.fleet.layouts import request_layout
 from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.models import LayoutChange, Node
-from tenants.actions.people import issue_password, remove_member
-from tenants.actions.requests import refuse_request
+from tenants.actions.access.members import remove_member
+from tenants.actions.access.people import issue_password
+from tenants.actions.quotas.requests import refuse_request
 from tenants.actions.tenants import remove_quota, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.forms.edits import CHANGED

@@ -16,7 +16,7 @@ from scheduling.manifests.workload.job import pod_template
 from scheduling.manifests.workload.workers import worker_pod, worker_template
 from scheduling.pods.roles import ROLE_FIELDS, build_roles
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer
-from tenants.hardware.accelerators import resource_of
+from tenants.hardware.accelerators import resource_for_device
 
 OWNER = "portal-1"
 GIB = 2**30
@@ -52,7 +52,7 @@ def role(name, *nodes, is_awaited=True, **changes):
 def workload(*nodes, key="j7-a1", namespace="team-vision", roles=(), **changes):
     """An attempt with these roles, or with one on these nodes that has the job's fields among the changes."""
     own = {name: changes.pop(name) for name in ROLE_FIELDS if name in changes}
-    roles = roles or [role("worker", *nodes, resource=resource_of(changes.get("device", "")), **own)]
+    roles = roles or [role("worker", *nodes, resource=resource_for_device(changes.get("device", "")), **own)]
     fields = {
         "job_id": 7,
         "job_name": "finetune",

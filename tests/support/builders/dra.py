@@ -1,6 +1,6 @@
 """ResourceSlices and DeviceClasses in the shape in which NVIDIA's DRA driver publishes them."""
 
-from tenants.hardware.accelerators import card_of
+from tenants.hardware.accelerators import get_card
 
 DRIVER = "gpu.nvidia.com"
 PRODUCT = "H100 80GB"
@@ -53,7 +53,7 @@ def _card(node, index, dynamic, product):
             profile=profile.name,
             parentUUID=uuid,
         )
-        for profile in map(card_of("H100").profile, PROFILES)
+        for profile in map(get_card("H100").profile, PROFILES)
         for start in profile.starts
     ]
     counters = whole["consumesCounters"][0]["counters"]

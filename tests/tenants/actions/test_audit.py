@@ -1,7 +1,7 @@
 import pytest
 
+from tenants.actions.access.people import issue_password
 from tenants.actions.fleet import save_tier
-from tenants.actions.people import issue_password
 from tenants.actions.tenants import set_quota
 from tenants.errors import Conflict
 from tenants.models import AuditEntry, Tier

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from tenants.actions.fleet import save_cluster, save_pool
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actions.tenants import remove_quota, save_tenant, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict

@@ -1,6 +1,6 @@
 import pytest
 
-from tenants.actions.platform import apply_platform, export_platform
+from tenants.actions.platform_file import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Forbidden, Refusal
 from tenants.models import AuditEntry, Cluster, Quota, Tenant

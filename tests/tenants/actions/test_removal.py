@@ -3,9 +3,10 @@ import pytest
 from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.actions.tenants.restore import restore_tenant
 from tenants.access import actor_for_token
-from tenants.actions.people import create_token, set_member
-from tenants.actions.platform import apply_platform, export_platform
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.access.members import set_member
+from tenants.actions.access.tokens import create_token
+from tenants.actions.platform_file import apply_platform, export_platform
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict

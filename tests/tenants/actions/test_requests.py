@@ -1,8 +1,8 @@
 import pytest
 
 from tenants.access import actor_for_token
-from tenants.actions.people import create_token
-from tenants.actions.requests import refuse_request, request_quota, withdraw_request
+from tenants.actions.access.tokens import create_token
+from tenants.actions.quotas.requests import refuse_request, request_quota, withdraw_request
 from tenants.actions.tenants import remove_quota, set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict, Forbidden, Invalid, NotFound

@@ -2,9 +2,9 @@
 
 import pytest
 
-from portal.notifications.derive import derive
 from portal.notifications.models import Notification
-from tenants.actions.platform import apply_platform
+from portal.notifications.routing.collect import collect_notifications
+from tenants.actions.platform_file import apply_platform
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Tier
@@ -65,7 +65,7 @@ def test_a_platform_file_is_reverted_whole_or_refused_with_the_part_that_cannot_
 def test_a_reverted_approval_says_so_wherever_it_is_shown(world, api, visit, start, applied):
     asked = ask(world, 4, start=start, end=600)
     approve(world, asked)
-    derive()
+    collect_notifications()
     world.clock.advance(minutes=1)
     api.post(f"audit/{latest('request.approve')}/revert/")
     lead = visit("lead")
@@ -79,7 +79,7 @@ def test_a_reverted_approval_says_so_wherever_it_is_shown(world, api, visit, sta
     assert [each["reverted_by"] for each in api.get("quota-requests/?state=reverted").json["results"]] == ["admin"]
     assert api.post(f"quota-requests/{asked.pk}/renew/", {"reason": "Again"}).problem[1] == "not_renewable"
     world.clock.advance(minutes=1)
-    derive()
+    collect_notifications()
     titles = list(Notification.objects.filter(user__username="lead").values_list("title", flat=True))
     assert [title for title in titles if "reverted" in title or "has ended" in title] == [
         "The request for 4 more guaranteed GPUs in h100 was reverted"

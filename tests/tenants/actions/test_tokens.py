@@ -1,7 +1,8 @@
 import pytest
 
 from tenants.access import actor_for_token
-from tenants.actions.people import create_token, remove_member, revoke_token
+from tenants.actions.access.members import remove_member
+from tenants.actions.access.tokens import create_token, revoke_token
 from tenants.actor import Role
 from tenants.errors import Forbidden, NotFound
 from tenants.models import AuditEntry, Token, User

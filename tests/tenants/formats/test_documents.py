@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenants.errors import Refusal
-from tenants.formats.documents import DEEPEST, read_document, write_document
+from tenants.formats.documents import MAX_DEPTH, read_document, write_document
 
 MIB = 2**20
 TEXT = "tenants:\n- name: vision\n  description: Café\n"
@@ -17,7 +17,7 @@ documents = st.dictionaries(texts, trees, max_size=4)
 
 
 def read(content):
-    return read_document(content if isinstance(content, bytes) else content.encode(), most_bytes=MIB)
+    return read_document(content if isinstance(content, bytes) else content.encode(), max_bytes=MIB)
 
 
 def refusal(content):
@@ -87,8 +87,8 @@ def test_size_is_limited():
 
 
 def test_depth_is_limited():
-    assert read("[" * DEEPEST + "]" * DEEPEST).data
-    assert refusal("[" * (DEEPEST + 1) + "]" * (DEEPEST + 1)).code == "too_deep"
+    assert read("[" * MAX_DEPTH + "]" * MAX_DEPTH).data
+    assert refusal("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1)).code == "too_deep"
     assert refusal("[" * 500_000).code == "too_deep"
 
 

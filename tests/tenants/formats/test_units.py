@@ -60,7 +60,7 @@ def test_a_rough_duration_has_two_units_at_most(seconds, shown):
     assert units.rough_duration(seconds) == shown
 
 
-@given(st.integers(0, units.LONGEST_S))
+@given(st.integers(0, units.MAX_DURATION_S))
 def test_durations_round_trip(seconds):
     assert units.parse_duration(units.format_duration(seconds)) == seconds
 
@@ -70,7 +70,7 @@ def test_memory_round_trips(count, unit):
     assert units.parse_bytes(units.format_bytes(count * unit)) == count * unit
 
 
-@given(st.integers(0, units.MOST_CPUS * 1000))
+@given(st.integers(0, units.MAX_CPUS * 1000))
 def test_cpu_round_trips(millis):
     assert units.parse_cpu(units.format_cpu(millis)) == millis
 

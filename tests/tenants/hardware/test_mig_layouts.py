@@ -7,11 +7,18 @@ from itertools import product
 
 import pytest
 
-from tenants.hardware.accelerators import CARDS, card_of, resource_of, why_illegal
-from tenants.hardware.mig_layouts import Layout, inferred_layout, legal_mixes, maximal_mixes, maximal_placements, mix_of
+from tenants.hardware.accelerators import CARDS, get_card, resource_for_device, why_illegal
+from tenants.hardware.mig_layouts import (
+    Layout,
+    inferred_layout,
+    legal_mixes,
+    maximal_mixes,
+    maximal_placements,
+    normalise_mix,
+)
 from tests.support.outside import shared
 
-A100, A30 = card_of("A100-40GB"), card_of("A30")
+A100, A30 = get_card("A100-40GB"), get_card("A30")
 
 
 @pytest.mark.parametrize(
@@ -19,22 +26,22 @@ A100, A30 = card_of("A100-40GB"), card_of("A30")
 )
 def test_the_a100_has_19_maximal_layouts_of_its_five_classic_profiles(without, placed, mixes):
     found = maximal_placements(replace(A100, profiles=tuple(p for p in A100.profiles if p.name not in without)))
-    assert (len(found), len({mix_of(p.name for p, _ in placement) for placement in found})) == (placed, mixes)
+    assert (len(found), len({normalise_mix(p.name for p, _ in placement) for placement in found})) == (placed, mixes)
 
 
 @pytest.mark.parametrize("card", [A30, A100], ids=lambda card: card.name)
 def test_sums_and_starts_agree_on_which_mixes_are_legal(card):
     names = [profile.name for profile in card.profiles]
     tried = (dict(zip(names, n, strict=True)) for n in product(*(range(p.most + 1) for p in card.profiles)))
-    assert {mix_of(mix) for mix in tried if not why_illegal(card, mix)} == {(), *legal_mixes(card)}
+    assert {normalise_mix(mix) for mix in tried if not why_illegal(card, mix)} == {(), *legal_mixes(card)}
     assert all(any(Counter(mix) <= Counter(full) for full in maximal_mixes(card)) for mix in legal_mixes(card))
 
 
 def test_the_cards_agree_with_the_reference():
     models = json.loads(shared("data/mig-profiles.json").read_text())["models"].values()
-    assert {card_of(model["product_labels"][0]) for model in models} == set(CARDS)
+    assert {get_card(model["product_labels"][0]) for model in models} == set(CARDS)
     for model in models:
-        (card,) = set(map(card_of, model["product_labels"]))
+        (card,) = set(map(get_card, model["product_labels"]))
         assert (card.compute_slices, card.memory_slices) == (model["compute_slices"], model["memory_slices"])
         keys = ("compute_slices", "memory_slices", "max_count", "starts", "media_extensions", "mixed_resource")
         assert {
@@ -44,7 +51,7 @@ def test_the_cards_agree_with_the_reference():
                 p.most,
                 list(p.starts),
                 p.has_media_engines,
-                resource_of(p.name),
+                resource_for_device(p.name),
             ]
             for p in card.profiles
         } == {profile["name"]: [profile[key] for key in keys] for profile in model["profiles"]}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tenants.actions.groups import apply_groups
-from tenants.actions.people import set_member
+from tenants.actions.access.groups import apply_groups
+from tenants.actions.access.members import set_member
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry

@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 from redis import RedisError
 
-from tenants.actions.people import change_own_password, issue_password
+from tenants.actions.access.people import change_own_password, issue_password
 from tenants.actor import COMMAND_LINE
 
 CHOSEN = "a longer pass phrase"

@@ -1,7 +1,9 @@
 import pytest
 
 from tenants.access import actor_for_token
-from tenants.actions.people import create_token, issue_password, set_member
+from tenants.actions.access.members import set_member
+from tenants.actions.access.people import issue_password
+from tenants.actions.access.tokens import create_token
 from tenants.actions.team_requests import request_team
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict

@@ -4,9 +4,9 @@ from urllib.parse import urlencode
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config import sso
-from tenants.actions.people import set_member
-from tenants.actions.platform import apply_platform, export_platform
+from portal.config import environment, sso
+from tenants.actions.access.members import set_member
+from tenants.actions.platform_file import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tenants.models import AuditEntry, User
@@ -161,7 +161,7 @@ def test_bad_settings_stop_the_start(monkeypatch):
         sso.providers("http://id.example.com")
     monkeypatch.setenv("FAIRWAY_PROXY_COUNT", "yes")
     with pytest.raises(ImproperlyConfigured, match="FAIRWAY_PROXY_COUNT"):
-        sso.count("FAIRWAY_PROXY_COUNT", 0, least=0)
+        environment.count("FAIRWAY_PROXY_COUNT", 0, least=0)
 
 
 def test_a_form_whose_session_has_ended_comes_back_after_single_sign_on(arrive):

@@ -9,9 +9,10 @@ from django.apps import apps
 from django.db import connection
 
 from tenants import migrations
-from tenants.actions.people import issue_password, set_member
-from tenants.actions.platform import apply_platform, export_platform
-from tenants.actions.sso import sign_in
+from tenants.actions.access.members import set_member
+from tenants.actions.access.people import issue_password
+from tenants.actions.access.sso import sign_in
+from tenants.actions.platform_file import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict, Invalid
 from tenants.models import Membership, PersonCap, User

@@ -17,13 +17,13 @@ from scheduling.pods.roles import Role
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document, read_documents
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 from tenants.specs.pod_shape import REQUIRED
 from tenants.specs.pods import NodeLabels, Quantities, check_template
 
 
 def read(text):
-    return read_document(text.encode(), most_bytes=2**20).data
+    return read_document(text.encode(), max_bytes=2**20).data
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def read(text):
     ],
 )
 def test_a_scalar_is_typed_as_kubectl_types_it(written, meant):
-    found = typed(read(f"field: {written}"))["field"]
+    found = resolve_scalars(read(f"field: {written}"))["field"]
     assert (found, type(found)) == (meant, type(meant))
 
 
@@ -58,11 +58,11 @@ def test_what_kubernetes_takes_as_text_stays_as_it_was_written():
             "tty": True,
         }
     ]
-    assert typed({"env": [{"value": 3}, {"value": True}]}) == {"env": [{"value": "3"}, {"value": "true"}]}
+    assert resolve_scalars({"env": [{"value": 3}, {"value": True}]}) == {"env": [{"value": "3"}, {"value": "true"}]}
 
 
 def test_each_of_several_documents_knows_its_lines():
-    first, second = read_documents(b"---\na: 1\n---\n# nothing\n---\nb:\n  c: 2\n", most_bytes=100)
+    first, second = read_documents(b"---\na: 1\n---\n# nothing\n---\nb:\n  c: 2\n", max_bytes=100)
     assert (first.data, first.line_of("a")) == ({"a": "1"}, 2)
     assert (second.data, second.line_of("b.c"), second.line_of("a")) == ({"b": {"c": "2"}}, 7, 6)
 
@@ -172,7 +172,7 @@ def test_the_values_of_a_map_become_text():
     assert NodeLabels().run_validation({"spot": True, "role": ""}) == {"spot": "true", "role": ""}
 
 
-FULL = typed(
+FULL = resolve_scalars(
     read(f"""
 metadata: {{labels: {{app: a}}, annotations: {{{NETWORKS}: ib0}}}}
 spec:

@@ -3,7 +3,7 @@ import pytest
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.actions.jobs.sweeps import cancel_sweep, rerun_sweep, submit_sweep
 from scheduling.models import Job, Sweep
-from tenants.actions.platform import apply_platform, export_platform
+from tenants.actions.platform_file import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import Pool, Tenant

@@ -5,10 +5,10 @@ from django.utils import timezone
 from rest_framework.serializers import ValidationError
 
 from scheduling.actions.fleet.maintenance import plan_maintenance
-from tenants.actions.requests import approve_request, request_quota
+from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
-from tenants.forms.times import as_typed
+from tenants.forms.times import format_for_input
 from tenants.specs.times import End, Time
 
 NOON = datetime(2031, 3, 24, 12, tzinfo=UTC)
@@ -38,7 +38,7 @@ def test_a_time_that_the_clocks_skip_or_repeat_is_refused_with_what_to_write():
         with pytest.raises(ValidationError, match=r"Write 2026-10-25 02:30\+02:00 or 2026-10-25 02:30\+01:00"):
             Time().run_validation("2026-10-25 2:30")
         second = Time().run_validation("2026-10-25 02:30+01:00")
-        assert (second.hour, as_typed(second)) == (1, "2026-10-25 02:30+01:00")
+        assert (second.hour, format_for_input(second)) == (1, "2026-10-25 02:30+01:00")
         assert Time(first_if_repeated=True).run_validation("2026-10-25T02:30") == second - timedelta(hours=1)
 
 

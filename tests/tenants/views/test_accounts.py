@@ -1,5 +1,5 @@
 from tenants.access import actor_for_token
-from tenants.actions.people import issue_password
+from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
 

@@ -10,7 +10,7 @@ from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import get_model
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
-from tenants.hardware.pool_membership import node_set, pool_of
+from tenants.hardware.pool_membership import describe_node_set, pool_of
 
 
 def check_nodes(context: CheckContext) -> list[Finding]:
@@ -59,7 +59,9 @@ def _check_pool_membership(
         )
         yield warning("nodes.unselected", found, "Label them, or make a pool for them from the Fleet page.")
     filled = {pool.name for pool in homes.values() if pool}
-    if empty := [f"{pool.name} ({node_set(pool.model, pool.selector)})" for pool in pools if pool.name not in filled]:
+    if empty := [
+        f"{pool.name} ({describe_node_set(pool.model, pool.selector)})" for pool in pools if pool.name not in filled
+    ]:
         mend = f"Unless they are scaled to zero, give pools the nodes' own values of {config.model_label} and of "
         mend += "their selectors' labels."
         yield warning(

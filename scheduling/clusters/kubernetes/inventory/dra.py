@@ -12,8 +12,8 @@ from scheduling.clusters.kubernetes.inventory.cards import Device, Key, cards_by
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.workload.dra import ATTRIBUTES, DRIVER, DeviceFilter
 from scheduling.pods.requests import Amounts
-from tenants.hardware.accelerators import MIG_PREFIX, resource_of
-from tenants.hardware.locality import BY_DRA, Promise
+from tenants.hardware.accelerators import MIG_PREFIX, resource_for_device
+from tenants.hardware.locality import BY_DRA, LocalityGuarantee
 
 
 class DraDevices:
@@ -41,7 +41,9 @@ class DraDevices:
         others = {
             name: has for name, has in status.get("allocatable", {}).items() if not name.startswith((GPU, MIG_PREFIX))
         }
-        allocatable = others | Counter(resource_of(device.profile) for device in self._offers.get(meta["name"], ()))
+        allocatable = others | Counter(
+            resource_for_device(device.profile) for device in self._offers.get(meta["name"], ())
+        )
         return {**node, "metadata": {**meta, "labels": labels}, "status": {**status, "allocatable": allocatable}}
 
     def pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
@@ -50,7 +52,7 @@ class DraDevices:
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for _, device, claim in self._in_use():
             if holder := next((user["uid"] for user in _list_consumers(claim) if user["uid"] in holding), None):
-                held[holder][resource_of(device.profile)] += 1
+                held[holder][resource_for_device(device.profile)] += 1
         return [_with_requests(pod, held[get_uid(pod)]) if get_uid(pod) in held else pod for pod in pods]
 
     def held_without_pods(self) -> dict[str, Amounts]:
@@ -58,16 +60,18 @@ class DraDevices:
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for node, device, claim in self._in_use():
             if not any(user["resource"] == "pods" for user in _list_consumers(claim)):
-                held[node][resource_of(device.profile)] += 1
+                held[node][resource_for_device(device.profile)] += 1
         return dict(held)
 
-    def promises(self, node: str) -> dict[str, Promise]:
+    def promises(self, node: str) -> dict[str, LocalityGuarantee]:
         whole, found = [device for device in self._offers.get(node, ()) if not device.profile], {}
         for name, attribute in ATTRIBUTES.items():
             sizes = Counter(device.attribute(attribute) for device in whole)
             free = Counter(device.attribute(attribute) for device in whole if device.key not in self._claim_of)
             if sizes and "" not in sizes:
-                found[name] = Promise(by=BY_DRA, sizes=list(sizes.values()), free=[free[zone] for zone in sizes])
+                found[name] = LocalityGuarantee(
+                    by=BY_DRA, sizes=list(sizes.values()), free=[free[zone] for zone in sizes]
+                )
         return found
 
     def device_filter(self, nodes: Iterable[str], profile: str) -> DeviceFilter:

@@ -4,7 +4,7 @@ from scheduling.clusters.kubernetes.client.objects import get_label
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.manifests.names import GPU, PREFIX, Manifest
 from tenants.hardware import locality
-from tenants.hardware.locality import Promise
+from tenants.hardware.locality import LocalityGuarantee
 from tenants.hardware.topology_presets import PRESETS
 
 # NVIDIA's tools publish neither, so an admin sets them.
@@ -12,17 +12,17 @@ NVSWITCH, PCIE_GENERATION = PREFIX + "nvswitch", PREFIX + "pcie-generation"
 NVLINK_DOMAINS = [levels["nvlink"] for levels in PRESETS.values() if "nvlink" in levels]
 
 
-def read_label_locality(node: Manifest) -> dict[str, Promise]:
+def read_label_locality(node: Manifest) -> dict[str, LocalityGuarantee]:
     generation = get_label(node, PCIE_GENERATION)
-    promises = locality.pcie_promises(int(generation)) if generation.isdecimal() else {}
+    promises = locality.pcie_guarantees(int(generation)) if generation.isdecimal() else {}
     if get_label(node, NVSWITCH) == "true":
-        promises[locality.NVLINK] = Promise(by=locality.BY_NVSWITCH)
+        promises[locality.NVLINK] = LocalityGuarantee(by=locality.BY_NVSWITCH)
     elif any(get_label(node, key) for key in NVLINK_DOMAINS):
-        promises[locality.NVLINK] = Promise(by=locality.BY_NVLINK_DOMAIN)
+        promises[locality.NVLINK] = LocalityGuarantee(by=locality.BY_NVLINK_DOMAIN)
     return promises
 
 
-def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, Promise]:
+def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, LocalityGuarantee]:
     """Nothing under a policy that only tries, or from counts that do not add up to the node's GPUs."""
     attributes = {found["name"]: found["value"] for found in (topology or {}).get("attributes", ())}
     policy = attributes.get("topologyManagerPolicy")
@@ -35,4 +35,4 @@ def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, Promis
         if zone["type"] == "Node" and resource["name"] == GPU
     ]
     sizes, free = ([read_quantity(zone[count], 1) for zone in zones] for count in ("allocatable", "available"))
-    return {locality.NUMA: Promise(by=policy, sizes=sizes, free=free)} if gpus and sum(sizes) == gpus else {}
+    return {locality.NUMA: LocalityGuarantee(by=policy, sizes=sizes, free=free)} if gpus and sum(sizes) == gpus else {}

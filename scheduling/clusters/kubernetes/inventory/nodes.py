@@ -18,7 +18,15 @@ from scheduling.manifests.partitioning.layouts import MIG_STATE
 from scheduling.manifests.workload.dra import GPU_CLASS, quota_key
 from scheduling.pods.requests import Amounts, parse_amounts, pod_requests
 from tenants.formats.units import parse_quantity
-from tenants.hardware.accelerators import MODEL_LABELS, SHARED, WHOLE, device_of, is_managed_gpu, time_slice, units_of
+from tenants.hardware.accelerators import (
+    MODEL_LABELS,
+    SHARED,
+    WHOLE,
+    device_for_resource,
+    device_units,
+    is_managed_gpu,
+    time_slice,
+)
 from tenants.hardware.pool_membership import Labels, pool_of
 
 BASIC_RESOURCES = ("cpu", "memory", "pods")
@@ -106,7 +114,7 @@ def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: Ku
 
 def get_device(node: Manifest | None, resource: str) -> str | None:
     """Returns what that resource is on this node. A time slice is one of as many as the node's label says."""
-    device = device_of(resource)
+    device = device_for_resource(resource)
     return (
         time_slice(max(2, _read_number_label(node, "nvidia.com/gpu.replicas") if node else 0))
         if device == SHARED
@@ -168,7 +176,7 @@ def _list_slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
 
 def _count_split_cards(node: Manifest, model: str, whole: int, slices: Mapping[str, int]) -> int:
     """Counts the cards that are cut: by the label of physical cards, or else the fewest that could hold the slices."""
-    units = sum(count * units_of(model, device) for device, count in slices.items())
+    units = sum(count * device_units(model, device) for device, count in slices.items())
     return max(_read_number_label(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
 
 

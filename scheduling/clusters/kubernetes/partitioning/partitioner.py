@@ -27,7 +27,7 @@ from scheduling.manifests.partitioning.layouts import (
     plugin_entry,
 )
 from scheduling.manifests.partitioning.mig_file import with_configs
-from tenants.hardware.accelerators import MIG_PREFIX, SHARED, resource_of
+from tenants.hardware.accelerators import MIG_PREFIX, SHARED, resource_for_device
 from tenants.hardware.mig_layouts import Layout
 
 PROPAGATION_S = 130  # a kubelet's sync period and its cache's life, at their defaults, and a little more
@@ -114,7 +114,7 @@ class GpuOperatorPartitioner:
         may_have_mig = get_label(node, MIG_CONFIG) not in ("", ALL_DISABLED) or any(
             MIG_PREFIX in name for name in offered
         )
-        may_share = get_label(node, PLUGIN_CONFIG).startswith(self.prefix) or resource_of(SHARED) in offered
+        may_share = get_label(node, PLUGIN_CONFIG).startswith(self.prefix) or resource_for_device(SHARED) in offered
         needed = {
             MIG_CONFIG: request.layout.has_mig or may_have_mig,
             PLUGIN_CONFIG: request.layout.replicas or may_share,

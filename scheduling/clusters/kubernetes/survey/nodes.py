@@ -15,8 +15,8 @@ from scheduling.clusters.kubernetes.inventory.nodes import count_cards, get_allo
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
 from tenants.hardware.accelerators import VENDOR_RESOURCES
-from tenants.hardware.pool_membership import node_set, pool_of
-from tenants.hardware.topology_presets import PRESETS, levels_of
+from tenants.hardware.pool_membership import describe_node_set, pool_of
+from tenants.hardware.topology_presets import PRESETS, preset_levels
 
 
 class NodeSets:
@@ -33,7 +33,7 @@ class NodeSets:
             pool = pool_of(pools, model, get_labels(node))
             # A pool for nodes that the model's selectors leave out would need a selector of the admin's choosing.
             if pool or (model and all(each.model != model for each in pools)):
-                name = node_set(model, pool.selector if pool else {})
+                name = describe_node_set(model, pool.selector if pool else {})
                 self._sets[name].append(node)
                 found = (each for each in (GPU, *VENDOR_RESOURCES) if each in offered)
                 if resource := pool.resource if pool else next(found, None):
@@ -72,7 +72,7 @@ class NodeSets:
 def choose_preset(node_sets: NodeSets) -> tuple[str, list[dict[str, str]]]:
     """The one whose labels are met most often, with only the levels that some node has."""
     preset = max(PRESETS, key=lambda name: sum(node_sets.labelled[key] for key in PRESETS[name].values()))
-    levels = [level for level in levels_of(preset) if node_sets.labelled[level["label"]]]
+    levels = [level for level in preset_levels(preset) if node_sets.labelled[level["label"]]]
     return (preset if levels else ""), levels
 
 

@@ -11,14 +11,14 @@ from scheduling.actions.cancel import cancel_job
 from scheduling.actions.job_templates import save_template
 from scheduling.actions.submit import submit_job
 from scheduling.actions.sweeps import submit_sweep
+from tenants.actions.people import create_token
+from tenants.actions.platform import apply_platform
 from tests.test_roles import MATRIX, furnish
 from tests.world import PLATFORM, SAVES_ON_NOTICE, Clock, World
 
 from scheduling.actions import history
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import ArchiveVolume, Attempt, Job, JobTemplate, Sweep
-from tenants.actions.people import create_token
-from tenants.actions.platform import apply_platform
 from tenants.actor import COMMAND_LINE, SCHEDULER
 from tenants.models import Cluster
 

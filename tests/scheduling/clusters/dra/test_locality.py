@@ -9,7 +9,7 @@ from scheduling.actions.jobs.rules import NeverFits
 from scheduling.engine.state.zones import fit_in_worst_case
 from scheduling.engine.types import Zones
 from scheduling.models import Attempt
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 

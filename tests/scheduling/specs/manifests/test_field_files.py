@@ -5,7 +5,7 @@ import yaml
 
 from scheduling.actions.jobs.drafts import draft_job
 from tenants.errors import Refusal
-from tenants.formats.scalars import typed
+from tenants.formats.scalars import resolve_scalars
 from tests.support.outside import shared
 
 # Each file's workers, GPUs of each, time limit and companions.
@@ -32,7 +32,7 @@ def test_the_pod_is_as_written(world, name):
 
     spec = list(yaml.safe_load_all(text))[-1]["spec"]
     written = spec.get("pytorchReplicaSpecs", {"Worker": spec})["Worker"]["template"]["spec"]
-    assert [role.template["spec"] for role in job.pod_sets()] == [typed(written)]
+    assert [role.template["spec"] for role in job.pod_sets()] == [resolve_scalars(written)]
     assert (job.cpu_millis, job.memory_bytes) == (None, None)
     companions = [each["metadata"]["name"] for each in job.companions]
     assert (job.workers, job.gpus, job.time_limit_s, companions) == EXPECTED[name]

@@ -14,7 +14,7 @@ from scheduling.control.fleet.doctor_report import make_report
 from scheduling.manifests.desired import RunRef
 from scheduling.models import ClusterStatus, ImageBackoff, Job
 from tenants.actions.fleet import save_cluster
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster
 from tests.support.doctor import ROBOTS

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from scheduling.models import Attempt, Node
-from tenants.actions.requests import request_quota
+from tenants.actions.quotas.requests import request_quota
 from tenants.forms.fleet import ClusterForm, PoolForm, TierForm
 from tenants.forms.tenant import TenantForm
 from tenants.models import AuditEntry, Cluster, Tenant

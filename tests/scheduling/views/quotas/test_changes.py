@@ -1,6 +1,6 @@
 """Previews, moves and reverts."""
 
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Tier

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from tenants.actions.platform import apply_platform
+from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Grant, QuotaRequest
 

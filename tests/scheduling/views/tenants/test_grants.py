@@ -5,7 +5,7 @@ import pytest
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.grants import list_request_stages
 from scheduling.reports.consumption import measure_consumption
-from tenants.actions.requests import approve_request
+from tenants.actions.quotas.requests import approve_request
 from tenants.actor import COMMAND_LINE
 from tenants.models import QuotaRequest
 from tests.support.api_client import Api

@@ -4,8 +4,9 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
-from tenants.actions.caps import set_person_cap
-from tenants.actions.people import create_token, set_member
+from tenants.actions.access.members import set_member
+from tenants.actions.access.tokens import create_token
+from tenants.actions.quotas.caps import set_person_cap
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal

@@ -1,0 +1,115 @@
+"""A body that Slack takes, signed as Standard Webhooks describes. It follows no redirect and uses no proxy."""
+
+import base64
+import hmac
+import html
+import json
+import re
+import socket
+import threading
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.utils import timezone
+
+from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, cause_of, headline, link
+from portal.notifications.models import Delivery
+
+SECRET_PREFIX = "whsec_"
+LONGEST_SECTION = 3000  # Slack refuses a message with a longer one
+WORTH_RETRYING = (408, 425, 429)  # and all from 500
+
+
+def send(delivery: Delivery) -> None:
+    assert delivery.webhook is not None
+    body = json.dumps(_body(delivery)).encode()
+    message_id, sent_at = f"msg_{delivery.uid.hex}", int(timezone.now().timestamp())
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": "Fairway",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(sent_at),
+        "webhook-signature": signature(delivery.webhook.secret, message_id, sent_at, body),
+    }
+    try:
+        status = _post(delivery.webhook.url, body, headers)
+    except (OSError, HTTPException, ValueError) as fault:
+        raise DeliveryError(f"The receiver cannot be reached: {cause_of(fault)}.") from None
+    if 300 <= status < 400:
+        raise DeliveryError(f"The receiver answered {status}, and redirects are not followed.", is_final=True)
+    if not 200 <= status < 300:
+        raise DeliveryError(f"The receiver answered {status}.", is_final=status < 500 and status not in WORTH_RETRYING)
+
+
+def signature(secret: str, message_id: str, sent_at: int, body: bytes) -> str:
+    digest = hmac.digest(key_of(secret), f"{message_id}.{sent_at}.".encode() + body, "sha256")
+    return f"v1,{base64.b64encode(digest).decode()}"
+
+
+def key_of(secret: str) -> bytes:
+    return base64.b64decode(secret.removeprefix(SECRET_PREFIX), validate=True)
+
+
+def _body(delivery: Delivery) -> dict[str, Any]:
+    title, text, url = _escaped(headline(delivery)), _escaped(delivery.text), link(delivery.path)
+    blocks: list[dict[str, Any]] = [
+        {"type": "section", "text": {"type": "plain_text", "text": part, "emoji": False}}
+        for part in (title, text)
+        if part
+    ]
+    if url:
+        blocks.append(
+            {"type": "context", "elements": [{"type": "mrkdwn", "text": f"<{_escaped(url)}|Open in Fairway>"}]}
+        )
+    return {
+        "text": "\n".join(filter(None, (title, text))),
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "blocks": blocks,
+        "fairway": {
+            "kind": delivery.kind or None,
+            "topic": delivery.topic,
+            "tenant": delivery.tenant.name if delivery.tenant else None,
+            "title": delivery.title,
+            "text": delivery.text,
+            "count": delivery.count,
+            "at": delivery.at.isoformat(timespec="seconds"),
+            "url": url or None,
+        },
+    }
+
+
+def _escaped(text: str) -> str:
+    """Slack's three control characters, and the bare mentions on which some of its imitators act."""
+    text = re.sub(r"(?i)@(?=(all|channel|everyone|here)\b)", "@\N{WORD JOINER}", html.escape(text, quote=False))
+    return text if len(text) <= LONGEST_SECTION else re.sub(r"&\w*$", "", text[: LONGEST_SECTION - 1]) + "…"
+
+
+def _post(url: str, body: bytes, headers: Mapping[str, str]) -> int:
+    address = urlsplit(url)
+    connect = HTTPSConnection if address.scheme == "https" else HTTPConnection
+    with closing(connect(address.netloc, timeout=TIMEOUT_S)) as connection:
+        connection.connect()
+        # The socket's timeout is for each read, so it would never end an answer that trickles.
+        overdue = threading.Event()
+        deadline = threading.Timer(TIMEOUT_S, _hang_up, (connection.sock, overdue))
+        deadline.start()
+        try:
+            connection.request("POST", (address.path or "/") + (address.query and f"?{address.query}"), body, headers)
+            with connection.getresponse() as response:
+                return response.status
+        except (OSError, HTTPException):
+            if overdue.is_set():
+                raise TimeoutError from None
+            raise
+        finally:
+            deadline.cancel()
+
+
+def _hang_up(connected: socket.socket, overdue: threading.Event) -> None:
+    overdue.set()
+    with suppress(OSError):
+        connected.shutdown(socket.SHUT_RDWR)

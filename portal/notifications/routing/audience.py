@@ -1,0 +1,77 @@
+"""Who is told of a piece of news, and through what."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.utils import timezone
+
+from portal.notifications.events import ADMIN, Event
+from portal.notifications.models import Preferences, Webhook
+from tenants.actor import Role
+from tenants.models import Membership, Tenant, User
+
+
+@dataclass(frozen=True)
+class Address:
+    user_id: int | None
+    webhook_id: int | None = None
+    is_inbox: bool = False  # with neither this nor a webhook, it is the person's email
+
+
+class Audience:
+    """Everyone's roles and choices, read once for a whole batch of news."""
+
+    def __init__(self) -> None:
+        now = timezone.now()
+        everyone = User.objects.filter(is_active=True).defer("sso_groups", "sso_claim")
+        self._people = {person.pk: person for person in everyone if person.has_access_at(now)}
+        self._admins = {pk for pk, person in self._people.items() if person.is_admin_at(now)}
+        self._preferences = Preferences.objects.in_bulk()
+        self._parents: dict[int, int | None] = dict(Tenant.objects.values_list("pk", "parent"))
+        self._members: dict[int, list[tuple[int, Role]]] = defaultdict(list)
+        for membership in Membership.objects.prefetch_related("token"):
+            if person := self._people.get(membership.user_id):
+                membership.user = person
+                if role := membership.role_at(now):
+                    self._members[membership.tenant_id].append((person.pk, Role(role)))
+        self._own_webhooks: dict[int | None, list[Webhook]] = defaultdict(list)
+        self._team_webhooks: dict[int | None, list[Webhook]] = defaultdict(list)
+        for webhook in Webhook.objects.defer("url", "secret"):
+            self._own_webhooks[webhook.user_id].append(webhook)
+            self._team_webhooks[webhook.tenant_id].append(webhook)
+
+    def addresses(self, news: Event) -> Iterator[Address]:
+        kind, webhooks = news.topic.kind, []
+        for user_id in sorted(self._readers(news)):
+            chosen = self._preferences.get(user_id) or Preferences()
+            if kind not in chosen.not_in_inbox:
+                yield Address(user_id, is_inbox=True)
+            if kind not in chosen.not_by_email and settings.FAIRWAY_MAIL_SERVER and self._people[user_id].email:
+                yield Address(user_id)
+            webhooks += self._own_webhooks[user_id]
+        if news.needs != ADMIN:
+            tenants = {above for tenant_id in (news.tenant_id, *news.teams) for above in self._lineage(tenant_id)}
+            webhooks += [webhook for tenant_id in tenants for webhook in self._team_webhooks[tenant_id]]
+        yield from (Address(webhook.user_id, webhook.pk) for webhook in webhooks if kind in webhook.kinds)
+
+    def _readers(self, news: Event) -> set[int]:
+        meant = {user_id for user_id in news.people if user_id is not None}
+        meant |= self._holders(Role.LEAD, news.tenant_id) if news.leads else set()
+        meant |= self._admins if news.admins or (news.admins_if_nobody and not meant) else set()
+        meant = meant.union(*(self._holders(Role.MEMBER, team) for team in news.teams))
+        if news.needs == ADMIN:
+            meant &= self._admins
+        elif news.tenant_id:
+            meant &= self._admins | self._holders(Role(news.needs), news.tenant_id)
+        return {pk for pk in meant if pk in self._people and self._people[pk].username != news.by}
+
+    def _holders(self, least: Role, tenant_id: int | None) -> set[int]:
+        held = (member for above in self._lineage(tenant_id) for member in self._members[above])
+        return {user_id for user_id, role in held if role.rank >= least.rank}
+
+    def _lineage(self, tenant_id: int | None) -> Iterator[int]:
+        while tenant_id is not None:
+            yield tenant_id
+            tenant_id = self._parents[tenant_id]

@@ -1,0 +1,129 @@
+"""Addressed news -> inbox rows and deliveries. Many of one topic become one message, so a sweep is no flood."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+from django.urls import reverse
+from django.utils.text import Truncator
+
+from portal.notifications.events import Event, Topic
+from portal.notifications.models import Delivery, Notification
+from portal.notifications.routing.audience import Address, Audience
+
+Row = TypeVar("Row", Notification, Delivery)
+Thread = tuple[Address, str, int | None]  # with a topic's name and a tenant
+Batches = Mapping[Thread, Sequence[Event]]
+
+MAX_LINES, LONGEST_TITLE, LONGEST_LINE = 8, 200, 600
+REMEMBERED_FOR = timedelta(hours=3)  # after so long a silence, a topic starts afresh
+FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=2), timedelta(hours=1)  # between messages of one thread; it doubles
+
+
+def address_events(news: Iterable[Event]) -> Batches:
+    audience = Audience()
+    batches: dict[Thread, list[Event]] = defaultdict(list)
+    for item in news:
+        for to in audience.addresses(item):
+            batches[to, item.topic.name, item.tenant_id].append(item)
+    return batches
+
+
+def store_messages(batches: Batches, now: datetime) -> None:
+    """In the caller's transaction."""
+    _to_inboxes({thread: news for thread, news in batches.items() if thread[0].is_inbox}, now)
+    _to_outbox({thread: news for thread, news in batches.items() if not thread[0].is_inbox}, now)
+
+
+def _to_inboxes(batches: Batches, now: datetime) -> None:
+    unread = Notification.objects.unread().filter(
+        user__in={to.user_id for to, _, _ in batches}, topic__in=_folded(batches), at__gt=now - REMEMBERED_FOR
+    )
+    open_rows = {
+        (Address(row.user_id, is_inbox=True), row.topic, row.tenant_id): row
+        for row in unread.select_for_update().order_by("pk")
+        if row.subjects  # one from before these were kept cannot say what it counts
+    }
+    rows = []
+    for thread, news in batches.items():
+        for group in _groups(news):
+            rows.append(_add(open_rows.get(thread) or Notification(user_id=thread[0].user_id or 0), group, now))
+    _store(Notification, rows)
+
+
+def _to_outbox(batches: Batches, now: datetime) -> None:
+    recent = Delivery.objects.filter(topic__in=_folded(batches), at__gt=now - REMEMBERED_FOR)
+    earlier: dict[Thread, list[Delivery]] = defaultdict(list)
+    for row in recent.select_for_update().order_by("pk"):  # locked, so that none is taken for sending meanwhile
+        earlier[Address(row.user_id, row.webhook_id), row.topic, row.tenant_id].append(row)
+    rows = []
+    for thread, news in batches.items():
+        to, before = thread[0], earlier[thread]
+        for group in _groups(news):
+            untried = before[-1] if before and not before[-1].tries and before[-1].subjects else None
+            due_at = _next_turn(news[0].topic, before, now)
+            rows.append(
+                _add(untried or Delivery(user_id=to.user_id, webhook_id=to.webhook_id, due_at=due_at), group, now)
+            )
+    _store(Delivery, rows)
+
+
+def _next_turn(topic: Topic, before: Sequence[Delivery], now: datetime) -> datetime:
+    if not before:
+        return now
+    doublings = 0 if topic.is_urgent else min(len(before) - 1, 10)
+    pause: timedelta = min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
+    return max(now, (before[-1].tried_at or now) + pause)
+
+
+def _folded(batches: Batches) -> set[str]:
+    return {news[0].topic.name for news in batches.values() if news[0].topic.summary}
+
+
+def _groups(news: Sequence[Event]) -> list[Sequence[Event]]:
+    return [news] if news[0].topic.summary else [[item] for item in news]
+
+
+def _add(row: Row, news: Sequence[Event], now: datetime) -> Row:
+    latest, at = news[-1], max(item.at or now for item in news)
+    topic = latest.topic
+    lines: list[str] = [f"{row.title}. {row.text}".strip()] if row.count == 1 else row.lines
+    # By subject, the oldest first. Only the latest few have a line.
+    known: dict[int | str, tuple[list[Any], str]] = {
+        entry[0]: (entry, line) for entry, line in reversed([*zip_longest(row.subjects, lines)]) if entry
+    }
+    for item in news:
+        line = _tidy(f"{item.title}. {item.text}", LONGEST_LINE)
+        known.pop(item.subject, None)
+        known[item.subject] = [item.subject] if topic.is_of_jobs else [item.subject, line, item.path], line
+    newest_first = [*reversed(known.values())]
+    row.tenant_id, row.needs, row.kind, row.topic = latest.tenant_id, latest.needs, topic.kind, topic.name
+    row.subjects, row.count, row.at = (
+        [entry for entry, _ in newest_first],
+        len(known),
+        max(row.at, at) if row.pk else at,
+    )
+    if row.count == 1:
+        row.title, row.path = _tidy(latest.title, LONGEST_TITLE), latest.path
+        row.lines = [_tidy(latest.text, LONGEST_LINE)]
+    else:
+        row.title, row.path = (
+            topic.summary.format(count=f"{row.count:,}"),
+            reverse("notification-summary", args=[row.uid]),
+        )
+        row.lines = [line for _, line in newest_first[:MAX_LINES]]
+    return row
+
+
+def _tidy(text: str, longest: int) -> str:
+    """One line with no control characters, so that nobody's text can pose as a header or as another message."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in text[: 2 * longest])
+    return Truncator(" ".join(printable.split())).chars(longest)
+
+
+def _store(model: type[Row], rows: Sequence[Row]) -> None:
+    grown, new = [row for row in rows if row.pk], [row for row in rows if not row.pk]
+    model._default_manager.bulk_update(grown, ["title", "lines", "path", "count", "subjects", "at"], batch_size=100)
+    model._default_manager.bulk_create(new, batch_size=500)

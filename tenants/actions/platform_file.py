@@ -1,0 +1,193 @@
+"""The platform file: clusters, pools, tiers and tenants in one document."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from tenants.actions.access.members import set_member
+from tenants.actions.fleet import refuse_overlap, save_cluster, save_tier, write_pool
+from tenants.actions.quotas.guarantees import Overcommitted, platform_change
+from tenants.actions.tenants import save_tenant, set_quota
+from tenants.actor import Actor
+from tenants.errors import Invalid, Location
+from tenants.models import AuditEntry, Cluster, Pool, Quota, Tenant, Tier
+from tenants.specs.base import StrictSerializer, validated
+from tenants.specs.fleet import ClusterSpec, TierSpec
+from tenants.specs.pools import PoolSpec
+from tenants.specs.tenant import QuotaSpec, TenantSpec
+
+MAX_BYTES = 16 * 2**20
+Entry = tuple[str, dict[str, Any]]  # its path in the file, and its fields
+
+
+def _section() -> serializers.ListField:
+    return serializers.ListField(child=serializers.DictField(), required=False, allow_null=True)
+
+
+class PlatformSpec(StrictSerializer):
+    clusters = _section()
+    pools = _section()
+    tiers = _section()
+    tenants = _section()
+
+
+class NamedEntry(serializers.Serializer[Any]):
+    """An entry is looked up by its name before its other keys are checked."""
+
+    name = serializers.CharField()
+
+    def to_internal_value(self, data: Any) -> Any:
+        keys = {key[:100].lower(): key for key in data}
+        if "name" not in data and (misspelt := get_close_matches("name", keys, n=1, cutoff=0.7)):
+            raise serializers.ValidationError({keys[misspelt[0]]: "Unknown field. Did you mean name?"})
+        return super().to_internal_value(data)
+
+
+class TenantEntry(StrictSerializer):
+    """A tenant's own fields, which `save_tenant` checks, and what it holds."""
+
+    def get_fields(self) -> dict[str, Any]:
+        own = {name: serializers.JSONField(required=False, allow_null=True) for name in TenantSpec.Meta.fields}
+        return own | super().get_fields()
+
+    quotas = serializers.DictField(child=serializers.DictField(), required=False, allow_null=True)
+    members = serializers.DictField(child=serializers.CharField(), required=False, allow_null=True)
+
+
+def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> list[AuditEntry]:
+    """Apply all of it or none, and return what changed. What the file leaves out is left alone."""
+    actor.require_admin()
+    sections = validated(PlatformSpec(data=document))
+    with transaction.atomic():
+        with _blaming_a_guarantee(sections), platform_change():
+            last_entry = AuditEntry.objects.values_list("pk", flat=True).first() or 0
+            for path, values in _entries(sections, "clusters"):
+                with _at(path):
+                    save_cluster(Cluster.objects.filter(name=values["name"]).first(), values, actor=actor)
+            _apply_pools(_entries(sections, "pools"), actor)
+            for path, values in _entries(sections, "tiers"):
+                with _at(path):
+                    save_tier(Tier.objects.filter(name=values["name"]).first(), values, actor=actor)
+            for path, values in _parents_first(_entries(sections, "tenants")):
+                with _at(path):
+                    _apply_tenant(values, actor)
+        changes = list(AuditEntry.objects.filter(pk__gt=last_entry, actor=actor.name).order_by("pk"))
+        transaction.set_rollback(dry_run)
+    return changes
+
+
+def export_platform(*, actor: Actor) -> dict[str, Any]:
+    """The document that `apply_platform` turns into the present settings. Grants and tokens are not settings."""
+    actor.require_admin()
+    tenants = (
+        Tenant.objects.not_removed().select_related("parent").prefetch_related("quotas__pool", "memberships__user")
+    )
+    return {
+        "clusters": [_written(ClusterSpec(cluster).data) for cluster in Cluster.objects.all()],
+        "pools": [_written(PoolSpec(pool).data) for pool in Pool.objects.select_related("cluster")],
+        "tiers": [_written(TierSpec(tier).data) for tier in Tier.objects.all()],
+        "tenants": [
+            _written(
+                {
+                    **TenantSpec(tenant).data,
+                    "quotas": {quota.pool.name: dict(QuotaSpec(quota).data) for quota in tenant.quotas.all()},
+                    "members": {
+                        one.user.username: role for one in tenant.memberships.all() if (role := one.permanent_role)
+                    },
+                }
+            )
+            for tenant in tenants
+        ],
+    }
+
+
+def _written(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without empty text and collections. Null stays, since it is how a cap is taken away."""
+    return {name: value for name, value in values.items() if value not in ("", {})}
+
+
+def _entries(sections: Mapping[str, Any], section: str) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for index, values in enumerate(sections.get(section) or []):
+        path = f"{section}.{index}"
+        with _at(path):
+            name = validated(NamedEntry(data=values))["name"]
+            if name in entries:
+                raise Invalid({"name": f"{name} is listed twice."})
+        entries[name] = (path, {**values, "name": name})
+    return list(entries.values())
+
+
+def _parents_first(entries: list[Entry]) -> Iterator[Entry]:
+    """A new tenant that is named as a parent is taken to be a department."""
+    parents = {str(values.get("parent")) for _, values in entries}
+    known = set(Tenant.objects.values_list("name", flat=True))
+    while entries:
+        pending = {values["name"] for _, values in entries}
+        ready = [entry for entry in entries if str(entry[1].get("parent")) not in pending]
+        if not ready:
+            raise Invalid({f"{entries[0][0]}.parent": "Its parents lead round in a circle."})
+        entries = [entry for entry in entries if str(entry[1].get("parent")) in pending]
+        for path, values in ready:
+            holds_others = values["name"] in parents and values["name"] not in known
+            yield path, {"kind": Tenant.Kind.DEPARTMENT, **values} if holds_others else values
+
+
+def _apply_pools(entries: list[Entry], actor: Actor) -> None:
+    """Saves all before it looks for an overlap, so that one file can split a pool or swap two selectors."""
+    saved = []
+    for path, values in entries:
+        with _at(path):
+            saved.append((path, write_pool(Pool.objects.filter(name=values["name"]).first(), values, actor=actor)))
+    for path, pool in reversed(saved):  # of two that overlap, the later is at fault
+        with _at(path):
+            refuse_overlap(pool)
+
+
+def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
+    own = validated(TenantEntry(data=values))
+    quotas, members = own.pop("quotas", None) or {}, own.pop("members", None) or {}
+    tenant = save_tenant(Tenant.objects.filter(name=own["name"]).first(), own, actor=actor)
+    pools = Pool.objects.in_bulk(field_name="name")
+    for name, quota in quotas.items():
+        with _at(f"quotas.{name}"):
+            if name not in pools:
+                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name[:100].lower(), pools, n=1))
+                raise Invalid({"": f"There is no pool named {name!r}.{hint}"})
+            set_quota(tenant, pools[name], quota, actor=actor)
+    listed: dict[int, str] = {}
+    for username, role in members.items():
+        with _at(f"members.{username}"):
+            person_id = set_member(tenant, {"username": username, "role": role}, actor=actor).user_id
+            if listed.setdefault(person_id, username) != username:
+                raise Invalid({"": f"This is the same person as {listed[person_id]}: names ignore case."})
+
+
+@contextmanager
+def _at(path: str) -> Iterator[None]:
+    """Place a refusal's fields in the file."""
+    try:
+        yield
+    except Invalid as fault:
+        raise Invalid({f"{path}.{field}".rstrip("."): text for field, text in fault.problems.items()}) from None
+
+
+@contextmanager
+def _blaming_a_guarantee(sections: Mapping[str, Any]) -> Iterator[None]:
+    """Place a total that is too large at the last guarantee in the file that changes it."""
+    try:
+        yield
+    except Overcommitted as fault:
+        pool, department = fault.found.pool, fault.found.department
+        standing = dict(Quota.objects.filter(pool__name=pool).values_list("tenant__name", "guaranteed"))
+        parents = dict(Tenant.objects.values_list("name", "parent__name"))
+        for path, values in _entries(sections, "tenants"):
+            name, quota = values["name"], (values.get("quotas") or {}).get(pool, {})
+            counts = department in (None, name, values.get("parent", parents.get(name)))
+            if counts and "guaranteed" in quota and str(quota["guaranteed"]) != str(standing.get(name, 0)):
+                fault.relocate({"": Location(f"{path}.quotas.{pool}.guaranteed")})
+        raise
