@@ -144,9 +144,11 @@ def start_what_if() -> None:
 def tend_history() -> None:
     """One at a time only saves work: two would get in each other's way, and do no harm."""
     from scheduling.control.jobs.archiving import keep_history
+    from scheduling.snapshot.change_log import prune_change_log
 
     if cache.add("tending-history", True, LONGEST_TENDING_S):
         try:
+            prune_change_log()
             keep_history()
         finally:
             cache.delete("tending-history")

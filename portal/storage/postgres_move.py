@@ -16,12 +16,13 @@ from django.db.models.functions import Cast
 
 from portal.storage.sequences import last_id, set_last_id
 from portal.storage.versions import is_migrated, require_known_version
+from scheduling.models import Change
 from tenants.errors import Conflict, Refusal
 from tenants.models import Tier
 
 SOURCE = "embedded"
 ROWS_AT_A_TIME = 500
-FILLED_BY_MIGRATING = (ContentType, Permission, Tier)
+FILLED_BY_MIGRATING = (Change, ContentType, Permission, Tier)
 
 
 def move_to_postgres(database: Path) -> dict[str, int]:
@@ -36,7 +37,8 @@ def move_to_postgres(database: Path) -> dict[str, int]:
             text = f"{database} is of an older version. Run `fairway admin export` without DATABASE_URL to migrate it."
             raise Conflict("older_version", text)
         _clear(target, models)
-        counts = {model._meta.db_table: _copy(model, source, target) for model in models}
+        # The change log is not copied: the triggers write a new one as the rows arrive.
+        counts = {model._meta.db_table: _copy(model, source, target) for model in models if model is not Change}
     with target.cursor() as cursor:  # or the first cycles would be planned for empty tables
         cursor.execute(f"ANALYZE {', '.join(map(target.ops.quote_name, counts))}")
     return counts

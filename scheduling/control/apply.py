@@ -18,8 +18,8 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
 from scheduling.models import Job
-from scheduling.snapshot.cache import Standing
 from scheduling.snapshot.flavor_pools import split_flavor
+from scheduling.snapshot.incremental import SnapshotCache
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.locality import get_locality_guarantees
 from tenants.models import Cluster, Pool
@@ -27,14 +27,14 @@ from tenants.models import Cluster, Pool
 log = logging.getLogger(__name__)
 
 
-def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, standing: Standing | None = None) -> int:
+def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, cache: SnapshotCache | None = None) -> int:
     """Returns how many decisions were applied. One that has gone stale is dropped with all that follow it."""
     if not plan.decisions:
         return 0
     with lease.writing():
         jobs = lock_jobs({job_id for decision in plan.decisions for job_id in _jobs_in(decision)})
         pools = {pool.name: pool for pool in cluster.pools.all()}
-        snapshot, histories = load_snapshot(cluster, now, waiting=jobs, standing=standing), load_histories(jobs)
+        snapshot, histories = load_snapshot(cluster, now, waiting=jobs, cache=cache), load_histories(jobs)
         with snapshot.trial():
             decisions = list(_still_valid(cluster, plan, snapshot, now))
             # Only now is it known what the whole plan leaves on each node.

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
-from operator import attrgetter
+from functools import cache, lru_cache
 from typing import Any
 
 from django.db import connection, transaction
@@ -19,7 +18,7 @@ from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
 from scheduling.control.lease import Lease
 from scheduling.manifests.names import format_timestamp
 from scheduling.models import SimulatedState
-from scheduling.snapshot.row_cache import RowCache
+from scheduling.snapshot.cache import CachedRows
 from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.models import Cluster
 
@@ -90,7 +89,9 @@ def batch_backend_calls(backend: Backend, lease: Lease) -> AbstractContextManage
     return store.held(lease) if isinstance(store, ProgramStore) else nullcontext()
 
 
-_programs: RowCache[SimulatedState, dict[str, Program]] = RowCache(SimulatedState)
+@cache
+def _get_program_cache(cluster_id: int) -> CachedRows[SimulatedState, dict[str, Program]]:
+    return CachedRows(SimulatedState.objects.filter(cluster=cluster_id))
 
 
 class ProgramStore:
@@ -130,10 +131,12 @@ class ProgramStore:
             runs = RawSQL("(runs - %s::text[]) || %s::jsonb", [list(stored.keys() - programs), json.dumps(changed)])
         if not self.row.update(runs=runs):
             SimulatedState.objects.create(cluster=self.cluster, runs=programs)
-        _programs.note_written(self.cluster.pk, self.row, programs)
+        # The row stays locked until the commit, so there is no need to read back what was just written.
+        _get_program_cache(self.cluster.pk).read(lambda _: [(self.cluster.pk, programs)])
 
     def _stored(self) -> dict[str, Program]:
-        return _programs.read(self.cluster.pk, self.row.only("runs"), attrgetter("runs")).get(self.cluster.pk, {})
+        stored = _get_program_cache(self.cluster.pk).read(lambda rows: rows.values_list("pk", "runs"))
+        return stored.get(self.cluster.pk, {})
 
 
 class AutoscalerStore:

@@ -38,7 +38,7 @@ from scheduling.control.tenants.removed_teams import end_jobs_of_removed_teams
 from scheduling.control.tenants.tenancy import reconcile_tenancy
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan
-from scheduling.snapshot.cache import Standing
+from scheduling.snapshot.incremental import SnapshotCache
 from scheduling.snapshot.load import load_snapshot
 from tenants.models import Cluster
 
@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 MOST_LEFTOVERS = 20
 
-_standing: dict[UUID, Standing] = {}
+_snapshot_caches: dict[UUID, SnapshotCache] = {}  # by cluster
 
 
 def run_cycle(cluster_id: int) -> bool:
@@ -158,10 +158,10 @@ class _Cycle:
 
     def schedule(self) -> None:
         cluster, now, lease = self.cluster, self.now, self.lease
-        standing = _standing.pop(cluster.uid, None) or Standing()  # a cycle that fails does not put it back
-        decided = plan(snapshot := load_snapshot(cluster, now, standing=standing), now.timestamp())
+        cache = _snapshot_caches.pop(cluster.uid, None) or SnapshotCache()  # a cycle that fails does not put it back
+        decided = plan(snapshot := load_snapshot(cluster, now, cache=cache), now.timestamp())
         is_confirmed = self._is_confirmed(decided)
-        applied = apply_plan(cluster, decided, now, lease, standing) if is_confirmed else 0
+        applied = apply_plan(cluster, decided, now, lease, cache) if is_confirmed else 0
         if applied == len(decided.decisions) and decided.was_periodic:
             self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
         with self.errors.deferred():
@@ -177,7 +177,7 @@ class _Cycle:
         if self.layouts and decided.was_periodic and not self.errors.faults:
             follow_recommendations(cluster, now, lease)
         if not self.errors.faults:
-            _standing[cluster.uid] = standing
+            _snapshot_caches[cluster.uid] = cache
 
     def _schedule_around_refusals(self) -> None:
         """Starts what stands behind a decision that the verifier would refuse in every cycle.

@@ -1,9 +1,10 @@
 """What the engine is told. Times are seconds on any one clock, CPU is thousandths of a core, memory is bytes."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from scheduling.engine.resources import NOTHING, Amounts, Resources, rounded_down
@@ -284,8 +285,6 @@ class Job:
                 worker_gpus, largest = gpus, index
         shapes = {pool: [self.worker_shape(role) for role in roles] for pool, roles in self.roles.items()}
         size = *self.roles, *(role.count for role in first), *(shape for each in shapes.values() for shape in each)
-        rank = self.tier.name, self.owner, self.precedence, self.promoted
-        habits = self.saves_on_notice, self.checkpoint_every, self.movable, self.time_limit, self.has_pods
         keep = object.__setattr__
         keep(self, "pools", tuple(self.roles))
         keep(self, "workers", workers)
@@ -300,7 +299,7 @@ class Job:
         keep(self, "migration_cost", int(saves_rarely) if can_move else IMMOVABLE)
         keep(self, "tie_break", tie_break)
         keep(self, "seniority", (-self.tier.priority, -self.precedence, self.submitted_at, tie_break, self.id))
-        keep(self, "shape", (*size, self.level, self.required, *rank, *habits))
+        keep(self, "shape", (*size, self.tier.name, *_get_shape_fields(self)))
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -348,6 +347,15 @@ class Job:
     def was_reordered_ahead_of(self, other: "Job") -> bool:
         """Returns whether their lead has put this job ahead of the other."""
         return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
+
+
+# Every other field of a job is part of its `shape`, so a new one is too unless it is named here.
+_NOT_IN_SHAPE = (
+    *("tenant", "tier", "roles", "exclusive", "needs"),  # these count through its queue, tier's name and worker shapes
+    *("id", "submitted_at", "queued_at", "not_before", "interruptions", "save_time", "restore_time"),
+    *("has_new_nodes", "wishes"),
+)
+_get_shape_fields = attrgetter(*(each.name for each in fields(Job) if each.init and each.name not in _NOT_IN_SHAPE))
 
 
 @dataclass(slots=True, eq=False)

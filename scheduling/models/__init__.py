@@ -1,5 +1,6 @@
 from scheduling.models.archive import ArchiveVolume
 from scheduling.models.attempt import Attempt, Checkpoint, FailedSave, LogTail
+from scheduling.models.change import Change
 from scheduling.models.cluster import (
     AppliedQuota,
     ClusterReport,
@@ -27,6 +28,7 @@ __all__ = [
     "Attempt",
     "Catalog",
     "CauseSpan",
+    "Change",
     "Checkpoint",
     "ClusterReport",
     "ClusterStatus",

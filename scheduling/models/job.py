@@ -8,6 +8,7 @@ from django.db.models.functions import Cast, Coalesce, Upper
 from django.db.models.lookups import Exact
 
 from scheduling.models.sweep import Sweep
+from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
 from scheduling.pods.ranks import worker_names
 from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, build_roles
 from tenants.actor import TenantOwnedQuerySet
@@ -18,7 +19,7 @@ from tenants.models import Cluster, Pool, Tenant, Tier, Token, User, clock
 
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
 
-PLANNED_LARGE_FIELDS = ("resources", "node_selector", "pod", "roles")  # those that bear on where a job fits
+PLANNED_LARGE_FIELDS = list_fields(ENGINE | LARGE)  # those that bear on where a job fits
 COUNTED = ("name", "workers", "gpus", "wait_for", "ports")  # the small fields of a role
 
 TOTAL_GPUS = Coalesce("gpus_of_roles", models.F("workers") * models.F("gpus"), output_field=models.IntegerField())
@@ -95,10 +96,7 @@ class Job(models.Model):
         STRAY = "stray"  # a pod that was found on GPUs without the engine's leave
 
     UNFINISHED = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPING)
-    LARGE_FIELDS = (
-        *("companions", "resources", "node_selector", "volumes", "secrets", "labels"),
-        *("pod", "roles", "manifest", "command", "env"),
-    )
+    LARGE_FIELDS = list_fields(LARGE)
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="jobs")
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="jobs")
@@ -129,6 +127,7 @@ class Job(models.Model):
     resources = models.JSONField(default=dict, db_default={})  # quantities, by resource name
     node_selector = models.JSONField(default=dict, db_default={})
     pod = models.JSONField(default=dict, db_default={})  # part of a PodTemplateSpec
+    pod_options = models.JSONField(null=True)  # the fields that only reach the pod and have no column of their own
     roles = models.JSONField(default=list, db_default=[])  # in order of rank; see `set_roles`
     role_counts = models.JSONField(default=list, db_default=[])  # `roles`, with only their COUNTED fields
     gpus_of_roles = models.PositiveIntegerField(null=True)  # of all its workers, if it has `roles`

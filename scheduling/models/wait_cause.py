@@ -7,15 +7,18 @@ from datetime import timedelta
 
 from django.db import models
 
+from scheduling.pods.job_fields import Use, list_fields
 from tenants.actor import TenantOwnedQuerySet
 from tenants.models import Cluster, Tenant
 
-# Jobs that agree in these columns wait for the same cause.
+# Stored keys hash the columns in these orders, which therefore never change.
 FIRST_SHAPE = (
     *("tenant_id", "owner_id", "tier_id", "pools", "workers", "gpus", "mig", "gpu_memory_bytes", "shared"),
     *("cpu_millis", "memory_bytes", "topology", "locality", "exclusive", "tolerations"),
 )
-SHAPE = (*FIRST_SHAPE, "gpus_of_roles", "resources", "node_selector", "fit_digest")  # add only at the end
+LATER_SHAPE = ("gpus_of_roles", "resources", "node_selector", "fit_digest")
+# Jobs that agree in these columns wait for the same cause. A column that is newly given that use comes last.
+SHAPE = tuple(dict.fromkeys((*FIRST_SHAPE, *LATER_SHAPE, *list_fields(Use.SHAPE))))
 TRUSTED_FOR = timedelta(minutes=5)  # after a longer silence, nobody knows why jobs waited meanwhile
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scheduling.pods import Manifest
+from scheduling.pods.job_fields import MERGED, POD, list_fields
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import MAIN_CONTAINER, format_quantity
 from tenants.formats.labels import LABEL_KEY, LABEL_VALUE, RESERVED_LABEL
@@ -14,12 +15,8 @@ from tenants.formats.units import format_bytes
 
 DEFAULT_ROLE = "worker"  # of a job that names none
 SCRATCH_DIR = "/scratch"
-# The fields of a job that its roles inherit, and may override.
-ROLE_FIELDS = (
-    *("workers", "gpus", "cpu_millis", "memory_bytes", "scratch_bytes", "resources", "node_selector", "tolerations"),
-    *("image", "command", "env", "secrets", "pull_secrets", "volumes", "ports", "pod"),
-)
-MERGED_FIELDS = ("env", "resources", "node_selector")  # a role's entries are added to the job's
+ROLE_FIELDS = list_fields(POD)  # the fields of a job that its roles inherit, and may override
+MERGED_FIELDS = list_fields(MERGED)
 
 OTHER_LABELS = "fairway.internal/labels"  # an annotation, for those of a job's labels that a pod cannot carry
 
@@ -43,7 +40,7 @@ def build_roles(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels
     marks, roles = _build_metadata(labels), []
     for entry in entries or [{"name": DEFAULT_ROLE}]:
         own: dict[str, Any] = {**fields, **entry}
-        own |= {name: {**fields[name], **entry.get(name, {})} for name in MERGED_FIELDS}
+        own |= {name: {**(fields[name] or {}), **entry.get(name, {})} for name in MERGED_FIELDS}
         if "template" in entry:
             passed = {key: value for key, value in labels.items() if key not in entry.get("without_labels", ())}
             template = merged(_build_metadata(passed), entry["template"])

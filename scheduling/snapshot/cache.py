@@ -1,87 +1,79 @@
-"""Keeping a large cluster's snapshot from cycle to cycle, as bringing it up to date costs less than a new one."""
+"""A process's cache of values that are worked out from rows. The change log keeps it up to date.
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from operator import attrgetter
-from typing import NamedTuple
+Every read first asks the log what has changed, in one query, so a value is as fresh as a query for it would be. Threads
+share the values: never change one, but copy it.
+"""
 
-from django.forms import model_to_dict
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Generic, TypeVar
 
-from scheduling.engine import types
-from scheduling.engine.state.hosts import ZonedHost
-from scheduling.engine.state.snapshot import Snapshot
-from scheduling.models import Attempt, Cordon, Maintenance, Node
-from scheduling.snapshot.jobs import JobInPlay
-from scheduling.snapshot.row_cache import version_of_tables
-from tenants.models import Cluster, Pool
+from django.db.models import Model, QuerySet
 
-FEWEST_JOBS = 2000  # with fewer, a new one takes only some milliseconds
+from scheduling.snapshot.change_log import Changes, Cursor, read_changes
 
-_particulars = attrgetter("job", "pool", "nodes", "started_at", "saved_at", "stopping", "backfill_for", "as_queued")
+Row = TypeVar("Row", bound=Model)
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
-
-class KnownRun(NamedTuple):
-    """A run, and what it was made from. The row caches hand out the same objects until their rows change."""
-
-    run: types.Run
-    job: JobInPlay
-    attempt: Attempt
-    saved_at: datetime | None
+IDS_PER_QUERY = 2000
 
 
-@dataclass
-class Standing:
-    """Only one thread at a time may have it, and that must change the snapshot only inside trials."""
+class CachedRows(Generic[Row, Value]):
+    """One value for each row of a query. A row is read again only after it has been written."""
 
-    snapshot: Snapshot | None = None
-    frame: object = None  # all that the snapshot was built on, but for jobs and quotas
-    tenants: list[types.Tenant] = field(default_factory=list)
-    runs: dict[int, KnownRun] = field(default_factory=dict)  # by job
+    def __init__(self, rows: QuerySet[Row], related: Mapping[type[Model], str] = MappingProxyType({})) -> None:
+        """`related` has the other tables that values come from, each with the field of a row that the log names it by.
 
-    def take(self, cluster: Cluster, pools: list[Pool], tenants: list[types.Tenant], now: datetime) -> Snapshot | None:
-        """The snapshot, unless its nodes have changed. It is no longer kept until `keep` is called."""
-        snapshot, earlier, self.snapshot = self.snapshot, self.frame, None
-        if earlier is not None:
-            under_way = [(window.pk, window.starts_at <= now) for window in cluster.maintenance.unexpired(now)]
-            settings = [model_to_dict(row) for row in (cluster, *pools)]  # as they were read, which may be earlier
-            self.frame = version_of_tables(Node, Cordon, Maintenance), settings, under_way
-        former, self.tenants = self.tenants, tenants
-        if snapshot is None or earlier != self.frame:
-            return None
-        if tenants != former:  # as they do each minute, by their past use
-            snapshot.set_tenants(tenants, now.timestamp())
-        return snapshot
+        Whether a row is in the query must depend only on the row itself.
+        """
+        self._rows, self._related = rows.order_by(), related
+        self._values: MappingProxyType[int, Value] = MappingProxyType({})
+        self._cursor: Cursor | None = None
+        self._lock = threading.Lock()
 
-    def keep(self, snapshot: Snapshot, runs: dict[int, KnownRun]) -> None:
-        if len(snapshot.waiting) + len(snapshot.runs) < FEWEST_JOBS:
-            self.frame = None
-        elif self.frame is None:
-            self.frame = ()  # so the next is framed, which a small cluster is spared
-        elif not any(fleet.host_type is ZonedHost for fleet in snapshot.pool_states.values()):  # `mark_allocated` lasts
-            self.snapshot, self.runs = snapshot, runs
+    def read(self, load: Callable[[QuerySet[Row]], Iterable[tuple[int, Value]]]) -> Mapping[int, Value]:
+        """Returns the values in order of primary key, as the same mapping for as long as no row changes.
+
+        `load` is given the rows that have to be read, and returns the primary key and the value of each.
+        """
+        with self._lock:
+            cursor, changes = read_changes([self._rows.model, *self._related], self._cursor)
+            if changes is None:
+                self._replace(self._values.keys(), dict(load(self._rows.all())))
+            elif changes:
+                stale = self._find_stale(changes)
+                self._replace(stale, {pk: value for rows in self._select("pk", stale) for pk, value in load(rows)})
+            self._cursor = cursor
+            return self._values
+
+    def _find_stale(self, changes: Changes) -> set[int]:
+        stale = set(changes.get(self._rows.model, ()))
+        for model, name in self._related.items():
+            for rows in self._select(name, changes.get(model, ())):
+                stale.update(rows.values_list("pk", flat=True))
+        return stale
+
+    def _select(self, name: str, ids: Collection[int]) -> Iterator[QuerySet[Row]]:
+        ordered = sorted(ids)
+        for first in range(0, len(ordered), IDS_PER_QUERY):
+            yield self._rows.filter(**{f"{name}__in": ordered[first : first + IDS_PER_QUERY]})
+
+    def _replace(self, stale: Iterable[int], loaded: dict[int, Value]) -> None:
+        gone = [pk for pk in stale if pk in self._values and pk not in loaded]
+        if gone or loaded:
+            values = self._values | loaded
+            for pk in gone:
+                del values[pk]
+            self._values = MappingProxyType({pk: values[pk] for pk in sorted(values)})
 
 
-def bring_up_to_date(
-    snapshot: Snapshot,
-    runs: Mapping[int, types.Run],
-    holds: Iterable[types.Hold],
-    queue: Mapping[int, types.Job],
-    among: Collection[int] | None,
-) -> None:
-    """If `among` is given, `queue` tells only of those jobs."""
-    for hold in list(snapshot.holds.values()):
-        snapshot.remove_hold(hold)
-    for pk, run in list(snapshot.runs.items()):
-        if (present := runs.get(pk)) is not run and (not present or _particulars(present) != _particulars(run)):
-            snapshot.remove_run(run)
-    waiting = snapshot.waiting
-    known = waiting.values() if among is None else [waiting[pk] for pk in among if pk in waiting]
-    for job in [job for job in known if (latest := queue.get(job.id)) is not job and latest != job]:
-        snapshot.dequeue(job)
-    for pk in sorted(runs.keys() - snapshot.runs.keys()):
-        snapshot.add_run(runs[pk])
-    for hold in holds:
-        snapshot.add_hold(hold)
-    for pk in sorted(queue.keys() - waiting.keys()):
-        snapshot.enqueue(queue[pk])
+def find_changed_keys(old: Mapping[Key, object], new: Mapping[Key, object]) -> set[Key]:
+    """Returns the keys that only one mapping has, or under which they have different objects.
+
+    A cache hands out the same object until its row changes, so no two values need be compared.
+    """
+    if old is new:
+        return set()
+    return {key for key, value in new.items() if old.get(key) is not value} | (old.keys() - new.keys())

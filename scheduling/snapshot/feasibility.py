@@ -10,25 +10,26 @@ from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.snapshot.flavors import open_max_flavors
-from scheduling.snapshot.fleet import build_empty_snapshot
+from scheduling.snapshot.fleet import FleetRows, build_empty_snapshot
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.platform_cache import PlatformCache, get_platform_cache
 from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import RolePlanner, get_demand, get_role_planner
-from scheduling.snapshot.rows import get_nodes, get_tenants
+from scheduling.snapshot.rows import get_tenants
 from tenants.models import Cluster, Grant
 from tenants.queries.entitlements import Entitlement, entitlements
 
 
 def load_max_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     """The cluster empty, fully grown and with its cards whole, and each quota at the most that it will ever be."""
-    pools = list(cluster.pools.all())
+    fleet = FleetRows.load(cluster, now)
+    pools = fleet.pools
     largest = entitlements(now, pools)
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
         for key, later in entitlements(moment, pools).items():
             largest[key] = largest.get(key, Entitlement()).at_least(later)
     tenants = to_engine_tenants(get_tenants(), pools, largest, {}, {})
-    return build_empty_snapshot(cluster, pools, get_nodes(cluster), tenants, now, uncut=True)
+    return build_empty_snapshot(fleet, tenants, at_max=True)
 
 
 def explain_never_fits(job: Job, largest: Snapshot, planner: RolePlanner | None = None) -> Reason | None:

@@ -1,113 +1,146 @@
-"""Job rows -> the engine's jobs. Only the rows that have changed are read again."""
+"""Converts job rows to the engine's jobs.
 
-from collections.abc import Collection, Mapping
+A cluster's jobs are cached in two steps. The first holds what is read from each row, until the row is written. The
+second applies the `_Conditions` in the cluster, which can change without any write to a job.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling.engine import types
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import FailedSave, Job
-from scheduling.models.job import PLANNED_LARGE_FIELDS
+from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
+from scheduling.snapshot.cache import CachedRows, find_changed_keys
 from scheduling.snapshot.flavor_pools import split_flavor
 from scheduling.snapshot.flavors import choose_flavors
 from scheduling.snapshot.image_backoff import find_backed_off_jobs
 from scheduling.snapshot.locality import get_locality_traits
-from scheduling.snapshot.preflight import PASSED, PreflightResult, load_preflight_results
+from scheduling.snapshot.preflight import PASSED, PreflightResult, PreflightResults, load_preflight_results
 from scheduling.snapshot.roles import Demand, RolePlanner, get_demand, get_role_planner
-from scheduling.snapshot.row_cache import RowCache
 from scheduling.snapshot.rows import get_tenants
 from scheduling.snapshot.shares import TeamSizing
 from tenants.models import Cluster, Tenant, Tier
 
-PLACED = [state for state in Job.UNFINISHED if state != Job.State.WAITING]  # named, so that an index finds them
+COLUMNS = (*list_fields(ENGINE), "image")  # a failed save is on record by image
+LARGE_COLUMNS = list_fields(ENGINE | LARGE)
+ROWS_IN_MEMORY = 25  # each can be megabytes
 BLOCKED_FOR_S = 600  # the engine is told that a job which has not passed its preflight waits at least this long
 
 Roles = Mapping[str, tuple[types.Role, ...]]
 
 
-@dataclass(frozen=True, slots=True)
-class JobInPlay:
-    job: types.Job
-    program: tuple[int, str]  # its team and image
+class _StoredJob(NamedTuple):
+    """What is cached of a job's row, which itself takes too much memory."""
 
-
-@dataclass(slots=True)
-class _StoredJob:
-    """What is kept of a job's row."""
-
-    known: JobInPlay  # with the roles that it had when it was read
+    job: types.Job  # with the roles that it had when it was read, which mostly stay right
+    tenant_id: int
+    image: str
     demand: Demand
     pools: tuple[str, ...]
     preflight: str | None
-    row: Job | None  # only of one that is for slices, as a row takes much memory
-    planned: tuple[object, JobInPlay] | None = None  # what its roles last depended on, and the result
+    slice_request: Job | None  # its row without the large columns, if it asks for slices
+
+
+@dataclass(frozen=True)
+class _Conditions:
+    """All that a cluster's engine jobs depend on, other than their rows."""
+
+    planner: RolePlanner
+    sizings: Mapping[int, TeamSizing]  # by team
+    flavors: Mapping[int, tuple[str, ...]]  # by job, of those that ask for slices
+    preflights: PreflightResults
+    blocked_until: float
+    failed_saves: frozenset[tuple[int, str]]  # teams and images
+    backoffs: Mapping[int, datetime]  # by job, until when its image is not pulled again
+
+    def get_inputs(self, stored: _StoredJob) -> object:
+        """Returns the part of the conditions that `apply` reads for this job."""
+        pk, result = stored.job.id, self.preflights[stored.preflight]
+        sizing, has_failed = self.sizings.get(stored.tenant_id), (stored.tenant_id, stored.image) in self.failed_saves
+        blocked = None if result is PASSED else (result, self.blocked_until)
+        return self.planner, sizing, self.flavors.get(pk), blocked, has_failed, self.backoffs.get(pk)
+
+    def apply(self, stored: _StoredJob) -> types.Job:
+        job, result = stored.job, self.preflights[stored.preflight]
+        flavors, sizing = self.flavors.get(job.id, stored.pools), self.sizings[stored.tenant_id]
+        job = _as_checked(job, self.planner, stored.demand, flavors, sizing, result, self.blocked_until)
+        if job.saves_on_notice and (stored.tenant_id, stored.image) in self.failed_saves:
+            job = replace(job, saves_on_notice=False)
+        return _not_before(job, until.timestamp()) if (until := self.backoffs.get(job.id)) else job
+
+
+class _Converted(NamedTuple):
+    """A cluster's engine jobs, with what they were made from."""
+
+    jobs: dict[int, types.Job]
+    stored: Mapping[int, _StoredJob]
+    conditions: _Conditions
 
 
 _shared_tier = lru_cache(types.Tier)
-_jobs: RowCache[Job, _StoredJob] = RowCache(Job)
+_converted: dict[int, _Converted] = {}  # by cluster
 
 
-def jobs_in_play(
-    cluster: Cluster,
-    snapshot: Snapshot,
-    planner: RolePlanner,
-    now: datetime,
-    waiting: Collection[int] | None,
-    *,
-    with_placed: bool = True,
-) -> dict[int, JobInPlay]:
-    """Returns the jobs by id, and opens in the snapshot each flavor that one of them waits in."""
-    some = None if waiting is None else Q(pk__in=waiting) | Q(state__in=PLACED if with_placed else ())
-    jobs = _planned(cluster, snapshot, planner, now, some)
-    any_saves = any(known.job.saves_on_notice for known in jobs.values())
-    unreliable = set(FailedSave.objects.values_list("tenant_id", "image") if any_saves else ())
-    for pk, known in jobs.items() if unreliable else ():
-        if known.job.saves_on_notice and known.program in unreliable:
-            jobs[pk] = replace(known, job=replace(known.job, saves_on_notice=False))
-    pulling = cluster.jobs.in_play().filter(image__in=cluster.image_backoffs.values("image"))
-    for pk, until in find_backed_off_jobs(cluster, pulling, now).items():
-        if held := jobs.get(pk):
-            jobs[pk] = replace(held, job=_not_before(held.job, until.timestamp()))
+def load_jobs(
+    cluster: Cluster, teams: Mapping[int, Tenant], snapshot: Snapshot, planner: RolePlanner, now: datetime
+) -> Mapping[int, types.Job]:
+    """Returns these teams' jobs that the engine is shown, by id. One that has not changed is the same object as before.
+
+    It opens in the snapshot each flavor that one of them waits in.
+    """
+    sizings = {pk: planner.team_sizing(team, snapshot) for pk, team in teams.items()}
+    cached = _get_job_cache(cluster.pk, tuple(cluster.levels))
+    stored = cached.read(lambda rows: _load_rows(rows, cluster, planner, sizings))
+    backed_off = cluster.jobs.in_play().filter(image__in=cluster.image_backoffs.values("image"))
+    conditions = _Conditions(
+        planner,
+        sizings,
+        {pk: choose_flavors(each.slice_request, snapshot) for pk, each in stored.items() if each.slice_request},
+        load_preflight_results(cluster),
+        _blocked_until(now),
+        frozenset(FailedSave.objects.values_list("tenant_id", "image")),
+        find_backed_off_jobs(cluster, backed_off, now),
+    )
+    last = _converted.get(cluster.pk) or _Converted({}, {}, conditions)
+    stale = find_changed_keys(last.stored, stored)
+    if (earlier := last.conditions) != conditions:
+        stale.update(pk for pk, each in stored.items() if earlier.get_inputs(each) != conditions.get_inputs(each))
+    jobs = last.jobs.copy() if stale else last.jobs
+    for pk in stale:
+        if pk in stored and stored[pk].tenant_id in teams:
+            jobs[pk] = conditions.apply(stored[pk])
+        else:
+            jobs.pop(pk, None)
+    _converted[cluster.pk] = _Converted(jobs, stored, conditions)
     return jobs
 
 
-def _planned(
-    cluster: Cluster, snapshot: Snapshot, planner: RolePlanner, now: datetime, some: Q | None
-) -> dict[int, JobInPlay]:
-    tiers, teams = Tier.objects.in_bulk(), get_tenants()
-    sizings = {pk: planner.team_sizing(team, snapshot) for pk, team in teams.items()}
-    preflights, blocked_until = load_preflight_results(cluster), _blocked_until(now)
+@cache
+def _get_job_cache(cluster_id: int, levels: tuple[str, ...]) -> CachedRows[Job, _StoredJob]:
+    """Returns the cache of a cluster's jobs. An engine job has its topology level as an index into these `levels`."""
+    return CachedRows(Job.objects.in_play().filter(cluster=cluster_id), {Tenant: "tenant", Tier: "tier"})
 
-    def derive(row: Job) -> _StoredJob:
-        # Either may be newer than the reading above.
+
+def _load_rows(
+    rows: QuerySet[Job], cluster: Cluster, planner: RolePlanner, sizings: Mapping[int, TeamSizing]
+) -> Iterator[tuple[int, _StoredJob]]:
+    # Not the caller's teams, which were read before the change log was.
+    tiers, teams = Tier.objects.in_bulk(), get_tenants()
+    for row in rows.only(*COLUMNS).iterator(ROWS_IN_MEMORY):
         row.tier, row.tenant = tiers.get(row.tier_id) or row.tier, teams.get(row.tenant_id) or row.tenant
         row.cluster, demand, pools = cluster, get_demand(row), tuple(row.pools)
         roles = planner.roles(demand, pools, sizings.get(row.tenant_id) or planner.team_sizing(row.tenant))
-        known = JobInPlay(_engine_job(row, roles), (row.tenant_id, row.image))
-        for name in PLANNED_LARGE_FIELDS:
+        job, slice_request = _build_job(row, roles), row if row.wants_slices else None
+        for name in LARGE_COLUMNS:
             delattr(row, name)
-        return _StoredJob(known, demand, pools, row.preflight, row if row.wants_slices else None)
-
-    given: dict[object, object] = {
-        "levels": tuple(cluster.levels),
-        **{(Tier, pk): to_engine_tier(tier) for pk, tier in tiers.items()},
-        **{(Tenant, pk): (team.name, team.mig_profiles) for pk, team in teams.items()},
-    }
-    rows, jobs = Job.objects.including(*PLANNED_LARGE_FIELDS).in_play().filter(cluster=cluster).defer("message"), {}
-    for pk, stored in _jobs.read(cluster.pk, rows, derive, given, some).items():
-        known, findings = stored.known, preflights[stored.preflight]
-        flavors = choose_flavors(stored.row, snapshot) if stored.row else stored.pools
-        sizing = sizings.get(known.program[0]) or planner.team_sizing(Tenant.objects.get(pk=known.program[0]))
-        inputs = planner, sizing, flavors, findings, findings is PASSED or blocked_until
-        if (planned := stored.planned) is None or planned[0] != inputs:
-            job = _as_checked(known.job, planner, stored.demand, flavors, sizing, findings, blocked_until)
-            planned = stored.planned = inputs, known if job is known.job else replace(known, job=job)
-        jobs[pk] = planned[1]
-    return jobs
+        yield row.pk, _StoredJob(job, row.tenant_id, row.image, demand, pools, row.preflight, slice_request)
 
 
 def _as_checked(
@@ -154,11 +187,11 @@ def to_engine_job(
         choose_flavors(job, within) if within else tuple(job.pools),
         planner.team_sizing(job.tenant, within),
     )
-    planned = _engine_job(job, planner.roles(demand, flavors, sizing), failed_to_save)
+    planned = _build_job(job, planner.roles(demand, flavors, sizing), failed_to_save)
     return _as_checked(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
 
 
-def _engine_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Job:
+def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Job:
     levels = job.cluster.levels if job.topology else ()
     level = levels.index(job.topology["level"]) if job.topology and job.topology["level"] in levels else None
     return types.Job(

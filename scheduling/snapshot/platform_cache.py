@@ -1,4 +1,4 @@
-"""What submissions look up of the platform, which they share until any of it is written."""
+"""Memoizes what submissions look up of the platform, such as teams, pools and tiers, until any of it is written."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -7,44 +7,47 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from django.db.models import Min, Q
 
-from scheduling.models import Node
-from scheduling.snapshot.row_cache import version_of_tables
+from scheduling.models import Catalog, Node
+from scheduling.snapshot.change_log import Cursor, read_changes
 from tenants.models import Cluster, Grant, PersonCap, Pool, Quota, Tenant, Tier
 
-Answer = TypeVar("Answer")
-Question = TypeVarTuple("Question")
+Result = TypeVar("Result")
+Args = TypeVarTuple("Args")
 
-TABLES = (Cluster, Pool, Node, Tenant, Tier, Quota, Grant, PersonCap)
-KEPT_FOR = timedelta(minutes=1)  # which bounds the memory that they take
+PLATFORM_TABLES = (Cluster, Pool, Node, Catalog, Tenant, Tier, Quota, Grant, PersonCap)
+MAX_AGE = timedelta(minutes=1)  # which bounds the memory that the results take
 
 
-@dataclass
+@dataclass(frozen=True)
 class PlatformCache:
-    version: Hashable
+    """The results of lookups in one state of the platform. Get a new one after writing to PLATFORM_TABLES."""
+
     since: datetime
     until: datetime
-    _answers: dict[Hashable, Any] = field(default_factory=dict)
+    _results: dict[Hashable, Any] = field(default_factory=dict)
 
-    def get(self, look_up: Callable[[*Question], Answer], *question: *Question) -> Answer:
-        """`look_up` reads only TABLES. Threads share its answer, so nobody may change it."""
-        if (key := (look_up, *question)) not in self._answers:
-            self._answers[key] = look_up(*question)
-        answer: Answer = self._answers[key]
-        return answer
+    def get(self, look_up: Callable[[*Args], Result], *args: *Args) -> Result:
+        """Returns `look_up(*args)`, which may read only PLATFORM_TABLES. Threads share the result: never change it."""
+        if (key := (look_up, *args)) not in self._results:
+            self._results[key] = look_up(*args)
+        result: Result = self._results[key]
+        return result
 
 
-_latest: list[PlatformCache] = []
+# One value, so that a thread never pairs a cache with another's cursor.
+_latest: tuple[Cursor | None, PlatformCache | None] = None, None
 
 
 def get_platform_cache(now: datetime) -> PlatformCache:
-    version = version_of_tables(*TABLES)
-    for kept in _latest:
-        if kept.version == version and kept.since <= now < kept.until:
-            return kept
-    # A grant begins and ends by the clock, with no write.
-    turns = Grant.objects.aggregate(
-        start=Min("starts_at", filter=Q(starts_at__gt=now)), end=Min("ends_at", filter=Q(ends_at__gt=now))
-    )
-    fresh = PlatformCache(version, now, min([now + KEPT_FOR, *filter(None, turns.values())]))
-    _latest[:] = [fresh]
-    return fresh
+    """Returns the cache for the platform as it is now. That takes one query, unless the platform has changed."""
+    global _latest
+    cursor, cache = _latest
+    cursor, changes = read_changes(PLATFORM_TABLES, cursor)
+    if cache is None or changes != {} or not cache.since <= now < cache.until:
+        # A grant begins and ends by the clock, with no write.
+        next_times = Grant.objects.aggregate(
+            start=Min("starts_at", filter=Q(starts_at__gt=now)), end=Min("ends_at", filter=Q(ends_at__gt=now))
+        )
+        cache = PlatformCache(now, min([now + MAX_AGE, *filter(None, next_times.values())]))
+    _latest = cursor, cache
+    return cache

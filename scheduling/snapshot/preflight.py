@@ -6,22 +6,17 @@ that would get the same answer share one, under a key.
 
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scheduling.credentials.companion_secrets import version_of
 from scheduling.models import Job, Preflight
+from scheduling.pods.job_fields import PREFLIGHT, list_fields
 from scheduling.pods.references import references
-from scheduling.pods.roles import ROLE_FIELDS
 from tenants.models import Cluster
 
-# Jobs that share a key are refused together, so it covers what an API server or its policies may object to. Commands
-# and variables are left out, so that thousands of jobs which differ only in those need one check.
-JUDGED_FIELDS = (
-    *(name for name in ROLE_FIELDS if name not in ("command", "env")),
-    *("pools", "roles", "manifest", "mig", "shared"),
-)
+# Jobs that share a key are refused together. `pod_options` counts only where it is set, so older keys still match.
+KEY_FIELDS = tuple(name for name in list_fields(PREFLIGHT) if name != "pod_options")
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,8 @@ def preflight_key(job: Job) -> str:
     needed = {role.name: found for role in job.pod_sets() if (found := references(role.template["spec"]))}
     written = None
     if has_custom_pod(job):
-        written = [job.tier.name, sorted(job.labels), *(getattr(job, name) for name in JUDGED_FIELDS)]
+        written = [job.tier.name, sorted(job.labels), *(getattr(job, name) for name in KEY_FIELDS)]
+        written += [job.pod_options] if job.pod_options else []
     if not (needed or written):
         return ""
     size = job.role_sizes if job.workers > 1 else None  # which decides whether its workers can share a disk
@@ -67,9 +63,20 @@ def preflight_key(job: Job) -> str:
     return hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def load_preflight_results(cluster: Cluster) -> Mapping[str | None, PreflightResult]:
-    """Returns the findings under any job's `preflight`. A job that has no answer yet is UNCHECKED."""
+@dataclass(frozen=True)
+class PreflightResults:
+    """A cluster's results, which any job's `preflight` can look up."""
+
+    by_key: Mapping[str | None, PreflightResult]
+    default: PreflightResult
+
+    def __getitem__(self, key: str | None) -> PreflightResult:
+        return self.by_key.get(key, self.default)
+
+
+def load_preflight_results(cluster: Cluster) -> PreflightResults:
+    """Returns the stored results. A job that needs a preflight and has had none is UNCHECKED."""
     if cluster.is_simulated:
-        return defaultdict(lambda: PASSED)
-    answered: dict[str | None, PreflightResult] = {row.key: PreflightResult.of(row) for row in cluster.preflights.all()}
-    return defaultdict(lambda: UNCHECKED, answered | {"": PASSED})
+        return PreflightResults({}, PASSED)
+    stored = {row.key: PreflightResult.of(row) for row in cluster.preflights.all()}
+    return PreflightResults({**stored, "": PASSED}, UNCHECKED)

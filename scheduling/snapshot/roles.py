@@ -14,9 +14,15 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job, Node
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import host_ports, is_one_per_node
+from scheduling.pods.job_fields import ENGINE, POD, list_fields
 from scheduling.pods.requests import accelerators, pod_requests
-from scheduling.pods.roles import ROLE_FIELDS, Role, build_roles
-from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources, list_unset_resources
+from scheduling.pods.roles import Role, build_roles
+from scheduling.pods.sizing import (
+    PoolLayer,
+    apply_pool_layer,
+    fill_unset_resources,
+    list_unset_resources,
+)
 from scheduling.snapshot.catalog import pod_maximums
 from scheduling.snapshot.eligibility import Eligibility, NodeFacts
 from scheduling.snapshot.flavor_pools import split_flavor
@@ -25,14 +31,9 @@ from scheduling.snapshot.rows import get_nodes
 from scheduling.snapshot.shares import TeamSizing, get_team_sizing, planned_shares
 from tenants.models import Cluster, Pool, Tenant
 
-# Those of a job's ROLE_FIELDS that cannot change where it fits, each with a value that stands in for it.
-UNPLANNED_FIELDS = {
-    **dict.fromkeys(("command", "secrets", "pull_secrets", "volumes"), ()),
-    "env": {},
-    "image": "",
-    "scratch_bytes": 1,
-}
-PLANNED_FIELDS = tuple(name for name in ROLE_FIELDS if name not in UNPLANNED_FIELDS)
+PLANNED_FIELDS = list_fields(POD | ENGINE)
+# A stand-in for each of the pod's other fields, which cannot change where it fits.
+UNPLANNED_FIELDS: dict[str, object] = {name: {} for name in list_fields(POD, without=ENGINE)} | {"scratch_bytes": 1}
 PLANNED_OF_A_POD = ("nodeSelector", "affinity", "tolerations", "overhead", "resources", "hostNetwork")
 PLANNED_OF_A_CONTAINER = ("name", "resources", "restartPolicy", "ports")
 MOST_REMEMBERED = 50_000

@@ -69,7 +69,7 @@ class PreflightController:
     def refresh(self) -> bool:
         """Checks the jobs that are new or due, and returns whether new ones are left for the next cycle."""
         self._key_jobs()
-        self.findings = dict(load_preflight_results(self.cluster))
+        self.findings = dict(load_preflight_results(self.cluster).by_key)
         groups = list(self._groups(~Q(preflight="")))
         if unused := self.findings.keys() - {"", *(group.key for group in groups)}:
             with self.lease.writing():

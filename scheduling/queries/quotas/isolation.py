@@ -10,7 +10,7 @@ from django.db.models import Q
 
 from scheduling.models import Attempt, ClusterReport, Job
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
-from scheduling.snapshot.row_cache import ROWS_IN_MEMORY
+from scheduling.snapshot.jobs import ROWS_IN_MEMORY
 from tenants.actor import Actor, Role
 from tenants.hardware.accelerators import SHARED
 from tenants.models import Pool, Tenant

@@ -16,7 +16,7 @@ from tenants.errors import Invalid
 from tenants.hardware.accelerators import SHARED, is_accelerator, resource_for_device
 
 # By their names in a job's row. The first go to every role, and the second to the roles that have GPUs.
-ALL_ROLE_FIELDS = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes")
+ALL_ROLE_FIELDS = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes", "pod_options")
 GPU_ROLE_FIELDS = ("cpu_millis", "memory_bytes", "resources", "node_selector")
 SLICES = ("mig", "shared", "gpu_memory_bytes")
 NO_FIELDS: dict[str, Any] = {name: {} for name in ROLE_FIELDS}

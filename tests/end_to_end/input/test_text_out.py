@@ -44,6 +44,7 @@ NOT_FREE = {
     "Attempt": "device run_key",
     "AuditEntry": "action",
     "CauseSpan": "shape cause",
+    "Change": "table",
     "Cluster": "name queueing_namespace model_label",
     "ClusterReport": "digest",
     "ClusterStatus": "tenancy_digest",

@@ -19,6 +19,8 @@ from django.db import connection
 from portal.storage.sequences import last_id
 
 for model in apps.get_models(include_auto_created=True):
+    if model._meta.label == "scheduling.Change":  # each database has its own
+        continue
     print(model._meta.label, model._meta.auto_field and last_id(connection, model))
     for row in sorted(json.dumps(row, sort_keys=True, default=str) for row in model._base_manager.values()):
         print(row)

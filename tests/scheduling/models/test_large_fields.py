@@ -33,7 +33,7 @@ def test_large_fields_are_the_last_columns_of_their_tables(db):
             columns = [
                 each.name for each in connection.introspection.get_table_description(cursor, model._meta.db_table)
             ]
-        assert tuple(columns[-len(model.LARGE_FIELDS) :]) == model.LARGE_FIELDS
+        assert set(columns[-len(model.LARGE_FIELDS) :]) == set(model.LARGE_FIELDS)
 
 
 def test_a_queue_of_large_jobs_takes_no_more_memory_than_a_few_of_them(world, visit):

@@ -43,7 +43,7 @@ def role(name, *nodes, is_awaited=True, **changes):
     fields = dict.fromkeys(("command", "tolerations", "secrets", "pull_secrets", "volumes", "ports"), ())
     fields |= {name: {} for name in ("env", "resources", "node_selector", "pod")}
     fields |= {"image": "registry.example.com/train:1", "workers": len(nodes), "gpus": 2}
-    fields |= {"cpu_millis": 4000, "memory_bytes": 16 * GIB, "scratch_bytes": 100 * GIB}
+    fields |= {"pod_options": None, "cpu_millis": 4000, "memory_bytes": 16 * GIB, "scratch_bytes": 100 * GIB}
     layer = PoolLayer(changes.pop("resource", GPU))
     (built,) = build_roles(fields | changes, [], {})
     return PlacedRole(name, nodes, built.gpus, apply_pool_layer(built, layer), layer.resource, is_awaited)
