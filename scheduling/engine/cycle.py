@@ -1,4 +1,20 @@
-"""The engine's one entry point: (snapshot, now) -> plan."""
+"""One scheduling cycle: `plan` takes a snapshot of a cluster and the time, and returns decisions.
+
+There are four kinds of decision, which `decisions.py` defines:
+
+- `Start` runs a job on free nodes now.
+- `Claim` holds nodes for a job that cannot start yet, and preempts or moves the jobs on them. Victims get a grace
+  period to checkpoint, so the job starts from its *hold* in a later cycle, once the nodes have emptied.
+- `Release` gives up a hold whose nodes or quota can no longer be had.
+- `Drain` stops a job ahead of maintenance.
+
+`_Cycle.run` has the steps. It applies each decision to the snapshot at once, so that the next sees it, and `plan` rolls
+them all back at the end. Nothing here reads a clock, the database or a cluster: the same input gives the same plan.
+
+Free GPUs are handed out in every cycle, but a search for victims is slow. A job inside its team's guaranteed quota
+always gets one. A borrower, which would go over that quota, gets one on arrival and then in *periodic* cycles, once a
+minute; after five minutes only in *full* cycles, which are every fifth periodic one.
+"""
 
 from math import inf
 from operator import attrgetter
@@ -15,78 +31,95 @@ from scheduling.engine.types import Job
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
-    """Returns everything that should be done now. The snapshot is left as it was."""
+    """Returns the jobs to start, preempt, move and drain now. The snapshot is left as it was."""
     cycle = _Cycle(snapshot, now)
     with snapshot.trial():
         cycle.run()
-        return Plan(tuple(cycle.decisions), cycle.is_periodic, cycle.reserved_for())
+        return Plan(tuple(cycle.decisions), cycle.is_periodic, cycle.reserving_jobs())
 
 
 class _Cycle:
+    """The steps of one call to `plan`, and the decisions that they have made so far."""
+
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now = snapshot, now
         self.is_periodic = snapshot.is_periodic_pass_due(now)
         self.decisions: list[Decision] = []
-        self.admissions: dict[str, Admission] = {}  # by pool, for this pass
-        self.owed: dict[str, Job | None] = {}  # by pool, a job last seen in this pass waiting inside its guarantee
-        self.may_search_widely = self.is_periodic
+        self.wide_search_is_due = self.is_periodic
         self.consolidations_left = snapshot.tuning.consolidations if snapshot.is_full_pass_due(now) else 0
+        # These two are by pool, and last for one pass.
+        self.admissions: dict[str, Admission] = {}
+        self.guaranteed_job: dict[str, Job | None] = {}  # the cache of `has_guaranteed_job_waiting`
 
     def run(self) -> None:
-        """Makes passes until one decides nothing, since one decision can open the way to another.
+        """Drains nodes that are due for maintenance, then makes passes over the jobs until one decides nothing.
 
-        So a second cycle finds nothing to do, unless the budget has run out.
+        One decision can make another possible, as when a released hold frees its nodes. Repeating the pass means that
+        a second cycle on the result finds nothing to do, unless this one ran out of its search budget.
         """
         self.drain_for_maintenance()
-        made = -1
-        while made < len(self.decisions):
-            is_first_pass = made < 0
-            has_new_holds = any(isinstance(decision, Claim) for decision in self.decisions[made:])
-            made = len(self.decisions)
-            self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.pool_states}
-            self.owed = {}
-            if is_first_pass or has_new_holds:
-                self.start_held_jobs(is_first_pass=is_first_pass)
-            if self.snapshot.waiting:
-                self.admit_waiting_jobs()
-            if made == len(self.decisions):
-                self.consolidate_gangs()
+        decided = self.run_pass(holds_made_since=-inf)
+        while decided:
+            has_new_holds = any(isinstance(decision, Claim) for decision in decided)
+            decided = self.run_pass(holds_made_since=self.now if has_new_holds else None)
+
+    def run_pass(self, holds_made_since: float | None) -> list[Decision]:
+        """Starts held jobs, admits waiting ones and, if neither did anything, consolidates. Returns what it decided.
+
+        Only the holds made since `holds_made_since` are looked at, or none if that is None.
+        """
+        before = len(self.decisions)
+        self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.pool_states}
+        self.guaranteed_job = {}
+        if holds_made_since is not None:
+            self.start_held_jobs(holds_made_since)
+        if self.snapshot.waiting:
+            self.admit_waiting_jobs()
+        if len(self.decisions) == before:
+            self.consolidate_gangs()
+        return self.decisions[before:]
 
     def drain_for_maintenance(self) -> None:
-        """Gives notice to the jobs on nodes whose maintenance begins within their grace."""
+        """Stops each job whose node goes into maintenance within the job's grace period."""
         for host in self.snapshot.hosts_under_maintenance():
             for job_id, run in sorted(host.runs.items()):
                 if not host.is_open(self.now, self.now + run.job.tier.grace + 1):
                     self.decide(Drain(job_id))
 
-    def start_held_jobs(self, *, is_first_pass: bool) -> None:
-        """Starts the jobs whose held places have emptied, and releases the places that cannot be had any more."""
-        # Only where GPUs are not lent can a start or a claim change anything for an older hold.
-        are_coupled = any(root.unlendable_below for root in self.snapshot.ledger.roots.values())
-        since = -inf if is_first_pass or are_coupled else self.now
+    def start_held_jobs(self, made_since: float) -> None:
+        """Starts the jobs whose held nodes have emptied, and releases the holds that can no longer be honoured."""
+        # Under a lending limit, one decision can change whether an older hold passes quota. Only then must all holds
+        # be looked at again, until none changes.
+        has_lending_limits = any(root.unlendable_below for root in self.snapshot.ledger.roots.values())
+        since = -inf if has_lending_limits else made_since
         while self.snapshot.holds and (decisions := resolve_holds(self.snapshot, self.now, since)):
             for decision in decisions:
                 self.decide(decision)
-            if not are_coupled:
+            if not has_lending_limits:
                 break
 
     def admit_waiting_jobs(self) -> None:
-        """Gives a turn to the jobs inside their guarantee in every pool, and then to the borrowers."""
+        """Calls `try_job` for the waiting jobs in fair-share order: those with guaranteed quota first, then borrowers.
+
+        Each phase covers all pools before the next begins. `QueuePass` picks the jobs, and bounds the work that their
+        searches for victims may take. Last, once in a periodic cycle, one guaranteed job may search more nodes.
+        """
         pools, work = self.pools_by_oldest_job(), search_work_left(self.snapshot, self.now)
-        passes = [QueuePass(self.admissions[pool], self.take_turn, work, pools=len(pools)) for pool in pools]
-        steps = [QueuePass.admit_guaranteed, QueuePass.admit_borrowers]
-        if self.may_search_widely:
-            steps.append(QueuePass.wide_search)
-        for step in steps:
-            self.may_search_widely &= step is not QueuePass.wide_search
-            for decision in (decision for each in passes for decision in step(each)):
+        queues = [QueuePass(self.admissions[pool], self.try_job, work, pools=len(pools)) for pool in pools]
+        phases = [QueuePass.admit_guaranteed, QueuePass.admit_borrowers]
+        if self.wide_search_is_due:
+            phases.append(QueuePass.wide_search)
+        for phase in phases:
+            if phase is QueuePass.wide_search:
+                self.wide_search_is_due = False
+            for decision in (decision for queue in queues for decision in phase(queue)):
                 self.decide(decision)
-                # A stop changes who is owed what. If the budget allows no new pass yet, that waits for the next.
+                # A preemption changes the teams' usage, and so the order. Begin a new pass, if the budget allows one.
                 if isinstance(decision, Claim) and decision.stops and can_afford_a_restart(self.snapshot, self.now):
                     return
 
     def consolidate_gangs(self) -> None:
-        """Moves gangs that run spread out closer together, where that is worth the stops."""
+        """Moves a sample of the gangs that run across more racks than they need, if the speed-up is worth the stops."""
         spread_out = self.snapshot.spread_out
         chosen = sample((run.job for run in spread_out.values()), self.consolidations_left, self.now)
         self.consolidations_left -= len(chosen)
@@ -97,47 +130,59 @@ class _Cycle:
                     self.decide(claim)
 
     def decide(self, decision: Decision) -> None:
+        """Adds a decision to the plan, and applies it to the snapshot."""
         self.decisions.append(decision)
         self.snapshot.apply(decision, self.now)
 
-    def take_turn(self, job: Job, pool: str, breadth: int) -> Start | Claim | None:
-        """Returns what the job's turn in this pool comes to. With a `breadth` of 0 it does not search for victims.
+    def try_job(self, job: Job, pool: str, search_breadth: int) -> Start | Claim | None:
+        """Returns the decision that admits a job whose turn has come in this pool, or None if it must go on waiting.
 
-        Free room in a pool that it prefers comes first, and nobody is stopped if it has free room anywhere.
+        A job lists its pools in order of preference. Free GPUs in an earlier pool come first, unless it would borrow
+        them ahead of a guaranteed job. It preempts only if none of its pools has free GPUs for it. `search_breadth`
+        multiplies the number of nodes that are searched for victims; with 0 there is no search.
         """
         index = job.pools.index(pool)
         for preferred in job.pools[:index]:
-            there = self.admissions[preferred]
-            has_guaranteed_rival = not there.is_within_guarantee(job) and self.is_owed(there)
-            if not (has_guaranteed_rival and job.total_gpus) and (decision := there.decide(job, may_stop=False)):
+            admission = self.admissions[preferred]
+            must_yield = not admission.is_within_guarantee(job) and self.has_guaranteed_job_waiting(admission)
+            if not (must_yield and job.total_gpus) and (decision := admission.decide(job, may_preempt=False)):
                 return decision
-        may_stop = breadth > 0 and not any(
-            self.admissions[other].decide(job, may_stop=False) for other in job.pools[index + 1 :]
+        may_preempt = search_breadth > 0 and not any(
+            self.admissions[other].decide(job, may_preempt=False) for other in job.pools[index + 1 :]
         )
-        return self.admissions[pool].decide(job, may_stop=may_stop, breadth=breadth)
+        return self.admissions[pool].decide(job, may_preempt=may_preempt, breadth=search_breadth)
 
-    def is_owed(self, there: Admission) -> bool:
-        """Returns whether a job is waiting for that pool inside its guarantee."""
-        job = self.owed.get(there.pool)
-        if there.pool not in self.owed or (
-            job and not (job.id in self.snapshot.waiting and there.is_within_guarantee(job))
-        ):
-            is_guaranteed = filter(there.is_within_guarantee, self.snapshot.heads(there.pool))
-            ready = (head(self.snapshot.queue_of(job), self.now) for job in is_guaranteed)
-            self.owed[there.pool] = next(filter(None, ready), None)
-        return self.owed[there.pool] is not None
+    def has_guaranteed_job_waiting(self, admission: Admission) -> bool:
+        """Returns whether a job that its team's guarantee covers is waiting for this pool.
+
+        The last such job found is remembered, so the queue is scanned again only once that one no longer counts.
+        """
+        pool, job = admission.pool, self.guaranteed_job.get(admission.pool)
+        is_stale = job and not (job.id in self.snapshot.waiting and admission.is_within_guarantee(job))
+        if pool not in self.guaranteed_job or is_stale:
+            guaranteed = filter(admission.is_within_guarantee, self.snapshot.heads(pool))
+            ready = (head(self.snapshot.queue_of(job), self.now) for job in guaranteed)
+            self.guaranteed_job[pool] = next(filter(None, ready), None)
+        return self.guaranteed_job[pool] is not None
 
     def pools_by_oldest_job(self) -> list[str]:
-        """Returns the pools that jobs wait for, by their oldest job. Caps span pools, so none may always go first."""
+        """Returns the pools that have waiting jobs, the one with the oldest job first.
+
+        Caps on CPU, memory and people span pools, so a pool that always went first could starve the others.
+        """
         if len(self.admissions) == 1:
             return list(self.admissions)
         oldest = (_oldest(heads) for pool in self.admissions if (heads := self.snapshot.heads(pool)))
         in_order = sorted(oldest, key=fifo_key)
         return list(dict.fromkeys(pool for job in in_order for pool in job.pools if pool in self.admissions))
 
-    def reserved_for(self) -> dict[str, int]:
-        """Returns, by pool, the job that has its reservation of nodes."""
-        if not self.is_periodic:  # only a periodic pass records a new one, which spares most cycles the search
+    def reserving_jobs(self) -> dict[str, int]:
+        """Returns, by pool, the job for which nodes are reserved, so that the next cycle reserves for the same job.
+
+        As in Slurm's backfill, a job that has waited too long reserves nodes, which others may use only if they will
+        not delay it.
+        """
+        if not self.is_periodic:  # choosing a new job takes a search, which only periodic cycles pay for
             return {pool: job for pool, job in self.snapshot.reserved_for.items() if job in self.snapshot.waiting}
         return {
             pool: reservation.job.id
@@ -147,5 +192,6 @@ class _Cycle:
 
 
 def _oldest(jobs: list[Job]) -> Job:
+    """Returns the job that was submitted first. Finding the time first avoids a key tuple for each of many jobs."""
     earliest = min(map(attrgetter("submitted_at"), jobs))
     return min((job for job in jobs if job.submitted_at == earliest), key=fifo_key)

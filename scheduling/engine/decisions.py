@@ -1,4 +1,4 @@
-"""What the engine answers. Decisions are applied in order, each whole or not at all."""
+"""The engine's output: a plan, and the decisions in it. They are applied in order, each whole or not at all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class PreemptionReason(StrEnum):
-    """The only reasons for which one job is stopped for another."""
+    """The rules under which one job may be stopped for another."""
 
     RECLAIM = "reclaim"
     TIER = "tier"
@@ -17,6 +17,8 @@ class PreemptionReason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """Start a job on these nodes now."""
+
     job: int
     pool: str
     nodes: tuple[str, ...]  # by rank
@@ -25,14 +27,19 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """One victim of a `Claim`."""
+
     job: int
     reason: PreemptionReason
-    destination: tuple[str, ...] = ()  # the place held for a job that is moved
+    destination: tuple[str, ...] = ()  # the nodes that are held for it, if it is moved and not requeued
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Hold these nodes for a job, and give notice to those in its way. A gang that moves itself is among the stops."""
+    """Hold these nodes for a job, and stop the jobs that are in its way. The job starts once they have left.
+
+    A gang that is moved to consolidate it is among its own stops.
+    """
 
     job: int
     pool: str
@@ -42,14 +49,14 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """The job's hold can no longer be honoured."""
+    """Give up a job's hold, because its nodes or its quota can no longer be had. The job goes back to the queue."""
 
     job: int
 
 
 @dataclass(frozen=True, slots=True)
 class Drain:
-    """Give the job notice, because maintenance is about to begin on one of its nodes."""
+    """Stop a job, because maintenance is about to begin on one of its nodes."""
 
     job: int
 
@@ -59,7 +66,9 @@ Decision = Start | Claim | Release | Drain
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The decisions of one cycle, and the state that it hands to the next."""
+
     decisions: tuple[Decision, ...] = ()
-    # The rest is for the next snapshot to `remember`.
-    was_periodic: bool = False  # it was a periodic pass, in which the slower searches run
+    # The caller passes these two to the next cycle, through `Snapshot.remember`.
+    was_periodic: bool = False  # this was a periodic cycle, in which the slower searches run
     reserved_for: Mapping[str, int] = field(default_factory=dict)

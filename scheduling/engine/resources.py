@@ -1,4 +1,4 @@
-"""Amounts of resources by name."""
+"""Amounts of resources by name, such as a worker's requests or a node's capacity."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Amounts = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Resources(Mapping[str, int]):
-    """An immutable map that is made like a dict, and in which a missing name counts as 0.
+    """An immutable map of resource amounts, in which a missing name counts as 0.
 
     The names are "gpus", "cpu" (thousandths of a core), "memory" (bytes), "pods", and any other as Kubernetes has it.
     """
@@ -43,7 +43,7 @@ class Resources(Mapping[str, int]):
         return isinstance(name, str) and self[name] != 0
 
     def __or__(self, amounts: Mapping[str, int]) -> "Resources":
-        """Returns a copy with these amounts in place of its own."""
+        """Returns a copy in which these amounts replace those of the same names."""
         return Resources({**self, **amounts})
 
     def __repr__(self) -> str:
@@ -54,7 +54,7 @@ NOTHING = Resources()
 
 
 def on_every_node(resource: str) -> int:
-    """Returns how much a node has of a resource that its capacity does not list."""
+    """Returns how much every node has of a resource that capacities do not list: 1 of a host port, else 0."""
     return int(resource.startswith(HOST_PORT))
 
 
@@ -64,7 +64,7 @@ def offered(capacity: Resources, resource: str) -> int:
 
 
 def rounded_down(amount: float) -> int:
-    """Rounds down by less than an eighth, to one of eight values in each doubling."""
+    """Rounds an amount down to its four leading bits, so that nearly equal amounts fall into one bucket."""
     whole = int(amount)
     dropped = whole.bit_length() - 4
     return whole >> dropped << dropped if dropped > 0 else whole

@@ -1,4 +1,7 @@
-"""What the engine is told. Times are seconds on any one clock, CPU is thousandths of a core, memory is bytes."""
+"""The engine's input: nodes, pools, tenants, jobs, running attempts and holds.
+
+Times are seconds on any one clock, CPU is in thousandths of a core, and memory is in bytes.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -14,19 +17,22 @@ MAX_WORKERS = 4096  # of one job, submitted or in a trace
 MAX_ROLES = 16
 NO_POOL = ""  # the pool of a node without GPUs
 ONLY_ROLE = "worker"  # the role of a job that names none
-TEMPLATE_NODE_PREFIX = "+"  # begins the name of a node that an autoscaler could add, and of no real one
+TEMPLATE_NODE_PREFIX = "+"  # begins the name of a node that an autoscaler could add, and never that of a real node
 _ALL_RANKS = slice(None)
 _NO_NEEDS = frozenset[str]()
 
 
 def template_node_name(pool: str, number: int | None = None) -> str:
-    """Names a node that the pool could add. Without a number it stands for all of them, as in `Role.nodes`."""
+    """Returns the name of a node that an autoscaler could add to the pool.
+
+    Without a number the name stands for all such nodes, as it does in `Role.nodes`.
+    """
     return f"{TEMPLATE_NODE_PREFIX}{pool}" if number is None else f"{TEMPLATE_NODE_PREFIX}{pool}#{number}"
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """A time during which a node must be empty."""
+    """A maintenance window, during which a node must be empty."""
 
     start: float
     end: float
@@ -34,7 +40,7 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Zones:
-    """One way in which a node's GPUs fall into groups, such as by NUMA node."""
+    """A division of a node's GPUs into zones, such as by NUMA node or by PCIe switch."""
 
     name: str
     sizes: tuple[int, ...]
@@ -43,7 +49,7 @@ class Zones:
 
 
 class Closure(StrEnum):
-    """Why a node takes no new jobs. Only reasons for waiting read it."""
+    """The reason why a node takes no new jobs. It is used only to explain waits."""
 
     CORDON = "cordon"
     DRAIN = "drain"
@@ -55,6 +61,8 @@ class Closure(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A Kubernetes node, as one pool or flavor sees it."""
+
     name: str
     pool: str  # NO_POOL: it has no GPUs, and workers without GPUs of every pool's jobs share it
     capacity: Resources
@@ -63,29 +71,37 @@ class Node:
     schedulable: bool = True  # False: cordoned, down or quarantined
     taints: frozenset[str] = frozenset()
     maintenance: tuple[Window, ...] = ()
-    split: int = 0  # cards beyond `capacity` that are cut into slices, with which the node is also in other pools
-    features: frozenset[str] = frozenset()  # what it can promise of its inside, the names of its zones included
+    split: int = 0  # GPUs beyond `capacity` that are partitioned into slices, which flavors offer
+    features: frozenset[str] = frozenset()  # the kinds of locality that it can guarantee, zones included
     zones: tuple[Zones, ...] = ()
     closure: Closure | None = None  # why it is not schedulable
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Nodes under one set of quotas; or a flavor of the pool `part_of`, whose `gpus` count one kind of slice."""
+    """A set of nodes under one set of quotas, or a flavor of such a pool.
+
+    A flavor names its pool in `part_of`, and counts one kind of GPU slice wherever a pool counts `gpus`.
+    """
 
     name: str
     moves: bool = True
     fair_share_preemption: bool = False
     model: str = ""
     part_of: str = ""
-    cost: float = 1  # of each, in GPUs
+    cost: float = 1  # what one of its devices counts as against quota, in GPUs
     noun: str = "GPU"
-    one_tenant_a_node: bool = False  # holds in a flavor
+    one_tenant_a_node: bool = False  # applies only to a flavor's nodes
     gpu_resource: str = "gpus"  # the key of `Tenant.namespace_room` under which its whole GPUs count
 
 
 @dataclass(frozen=True, slots=True)
 class Tier:
+    """A priority class.
+
+    `grace` is the time to checkpoint, and `min_run` the time before a job is normally preempted.
+    """
+
     name: str
     priority: int
     preemptible: bool = True
@@ -102,7 +118,7 @@ DEFAULT_TIERS = (
 
 
 class Overspent(StrEnum):
-    """A budget that is used up: a soft one ends borrowing, a hard one all starts."""
+    """The kind of budget that a tenant has used up. A soft one stops it borrowing, and a hard one stops all starts."""
 
     SOFT = "soft"
     HARD = "hard"
@@ -110,7 +126,7 @@ class Overspent(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """A tenant's quota in one pool, in GPUs, with the grants in force added."""
+    """A tenant's quota in one pool, in GPUs, including the grants that are in force."""
 
     guaranteed: int = 0
     limit: int | None = None
@@ -118,14 +134,15 @@ class Quota:
     lend_limit: int | None = None
     past_use: float = 0  # mean GPUs held, recent use counting most
     overspent: Overspent | None = None
-    idling: bool = False  # it leaves GPUs that it holds idle, and so may not borrow
+    idling: bool = False  # it leaves its GPUs idle, and so may not borrow
 
 
 @dataclass(frozen=True, slots=True)
 class Tenant:
-    """A team or a department.
+    """A team or a department, with its quota in each pool and its caps across all pools.
 
-    A team with no quota in a pool cannot use it. Such a department is guaranteed what its children are.
+    A team cannot use a pool in which it has no quota. A department with no quota is guaranteed the sum of its
+    children's guarantees.
     """
 
     name: str
@@ -134,7 +151,7 @@ class Tenant:
     cpu_limit: int | None = None
     memory_limit: int | None = None
     person_limit: int | None = None  # GPUs that one person may hold
-    namespace_room: Mapping[str, int] = field(default_factory=dict)  # for its jobs, of each resource that is capped
+    namespace_room: Mapping[str, int] = field(default_factory=dict)  # what ResourceQuotas leave for its jobs
     lead_caps: Mapping[str | None, int] = field(default_factory=dict)  # by person; None: whoever is not named
 
     def cap_on(self, person: str | None) -> int | None:
@@ -147,7 +164,7 @@ class Tenant:
 
 @dataclass(frozen=True, slots=True)
 class Role:
-    """Workers of one job that ask for the same things. Each also takes one of its node's pod slots."""
+    """The workers of one job that request the same resources. Each also takes one of its node's pod slots."""
 
     name: str
     count: int
@@ -165,7 +182,7 @@ def one_role(
     memory: int = 0,
     tolerations: frozenset[str] = frozenset(),
 ) -> Mapping[str, tuple[Role, ...]]:
-    """Returns `Job.roles` for a gang of equal workers, which ask for the same in each of these pools."""
+    """Returns `Job.roles` for a gang of equal workers that request the same in each of these pools."""
     return _equal_workers(tuple(pools), workers, gpus, cpu, memory, tolerations)
 
 
@@ -178,7 +195,7 @@ def _equal_workers(
 
 
 class WorkerShape(NamedTuple):
-    """What decides where one worker fits."""
+    """The requests and constraints that decide on which nodes one worker fits."""
 
     gpus: int
     cpu: int
@@ -196,7 +213,7 @@ _shared_shape = lru_cache(maxsize=8192)(WorkerShape)  # saves memory, and lets a
 
 
 def _coarse_shape(shapes: list[WorkerShape]) -> WorkerShape:
-    """Returns a shape that asks for no more than any of these forms of one role, and that many jobs share."""
+    """Returns a shape that requests no more than any of these, rounded down so that many jobs share it."""
     gpus, cpu, memory, exclusive, tolerations, needs, *_ = shapes[0]
     for shape in shapes[1:]:
         cpu, memory, tolerations = min(cpu, shape.cpu), min(memory, shape.memory), tolerations | shape.tolerations
@@ -204,9 +221,9 @@ def _coarse_shape(shapes: list[WorkerShape]) -> WorkerShape:
 
 
 class PodSet:
-    """A role as the planner reads it: flat, and with those of its job's settings that bear on fit.
+    """One role of a job in one pool, with the job's own constraints folded in for quick reading.
 
-    A list of pod sets with one entry for each worker is how the planner names particular workers.
+    The planner names particular workers by a list of pod sets that has one entry for each worker.
     """
 
     __slots__ = (
@@ -224,7 +241,10 @@ class PodSet:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A gang of one or more roles, which starts and is stopped whole. How long it will run is not known."""
+    """A gang of one or more roles, which is started and stopped whole.
+
+    The engine does not know how long it will run.
+    """
 
     id: int
     tenant: str
@@ -247,28 +267,28 @@ class Job:
     not_before: float | None = None
     has_new_nodes: bool = False  # its pool has grown for it, so it starts however far apart its nodes are
     has_pods: bool = False  # its pods exist while it waits, so starting it takes no more of its namespace's room
-    needs: frozenset[str] = frozenset()  # traits of its nodes; where one names zones, each worker lies within one
-    wishes: frozenset[str] = frozenset()  # the same, where free room has them
+    needs: frozenset[str] = frozenset()  # node features; each worker must fit in one zone of any that names zones
+    wishes: frozenset[str] = frozenset()  # features that it prefers, where free nodes have them
     precedence: int = 0  # the highest goes first among its own team's jobs of its tier, and among no others
     promoted: bool = False  # its lead raised its tier, so no other team's job is moved for it
-    # The rest is worked out once, as planning reads it millions of times.
+    # The remaining fields are derived once, because planning reads them millions of times.
     pools: tuple[str, ...] = field(init=False)
     workers: int = field(init=False)  # of all roles
     gpu_workers: int = field(init=False, repr=False, compare=False)  # those that have GPUs
     total_gpus: int = field(init=False)
     worker_gpus: int = field(init=False, repr=False, compare=False)  # of its largest worker
-    # One role with its largest workers, roughly and in any pool, for a quick test of a long queue.
+    # The shape and count of its largest role, rounded down, for the pre-filter's quick test of a long queue.
     coarse_shape: WorkerShape = field(init=False, repr=False, compare=False)
     coarse_count: int = field(init=False, repr=False, compare=False)
     checkpoints: bool = field(init=False)
-    migration_cost: int = field(init=False)  # how much each worker stands in the way of clearing its rack
+    migration_cost: int = field(init=False)  # how hard each worker makes it to clear its rack
     # Among equals, one that checkpoints goes first, and one that cannot be moved last.
     tie_break: int = field(init=False, repr=False, compare=False)
-    # Its place in its team's queue, if size made no difference.
+    # Its sort key in its team's queue, ignoring size.
     seniority: tuple[float, ...] = field(init=False, repr=False, compare=False)
     # Equal for jobs of one team that are admitted or refused alike, so that only the oldest need be tried.
     shape: Hashable = field(init=False, repr=False, compare=False)
-    # Made when first asked for, which in a long queue most never are.
+    # Built on first use, which most jobs in a long queue never reach.
     _pod_sets: dict[str, tuple[PodSet, ...]] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -312,7 +332,7 @@ class Job:
         return _shared_shape(*amounts, exclusive, role.tolerations, needs, asks.extra, *where)
 
     def pod_sets(self, pool: str) -> tuple[PodSet, ...]:
-        """Returns its roles in that pool, the largest workers first. They are always the same objects."""
+        """Returns the job's pod sets in a pool, largest workers first. Each call returns the same objects."""
         if known := self._pod_sets.get(pool):
             return known
         roles, found, first = self.roles[pool], [], 0
@@ -323,7 +343,7 @@ class Job:
         return self._pod_sets.setdefault(pool, tuple(found))  # another thread may have been first
 
     def workers_on(self, pool: str, nodes: tuple[str, ...]) -> list[tuple[str, PodSet]]:
-        """Pairs each of these nodes, which are by rank, with its worker's pod set."""
+        """Returns each worker's node and pod set, given the nodes in rank order."""
         return [(name, pods) for pods in self.pod_sets(pool) for name in nodes[pods.ranks]]
 
     def tolerating(self, taints: frozenset[str]) -> "Job":
@@ -335,7 +355,7 @@ class Job:
         return replace(self, roles=roles)
 
     def total(self, pool: str, resource: str) -> int:
-        """Returns how much of a resource all its workers ask for in that pool."""
+        """Returns how much of a resource all the job's workers request in a pool."""
         if resource == "pods":
             return self.workers
         return sum([role.count * role.resources[resource] for role in self.roles[pool]])
@@ -345,7 +365,7 @@ class Job:
         return not self.promoted or self.tenant == other.tenant
 
     def was_reordered_ahead_of(self, other: "Job") -> bool:
-        """Returns whether their lead has put this job ahead of the other."""
+        """Returns whether the team's lead has put this job ahead of the other, in the same tier."""
         return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
 
 
@@ -360,7 +380,7 @@ _get_shape_fields = attrgetter(*(each.name for each in fields(Job) if each.init 
 
 @dataclass(slots=True, eq=False)
 class Run:
-    """A job's live attempt."""
+    """A job's running attempt."""
 
     job: Job
     pool: str
@@ -373,13 +393,13 @@ class Run:
 
     @property
     def restart(self) -> Job:
-        """The job as it would start again, which is what a move has to find room for."""
+        """The job as it would start again, which is the size that a move must find room for."""
         return self.as_queued or self.job
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A place kept for a job until it is empty."""
+    """Nodes and quota that are kept for an admitted job until the jobs on those nodes have stopped."""
 
     job: Job
     pool: str

@@ -1,4 +1,4 @@
-"""Keeping a scale-up's room for the job that asked."""
+"""Books the nodes of a scale-up for the job that requested it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,10 +9,11 @@ from scheduling.engine.types import Job
 
 
 def book_requested_nodes(snapshot: Snapshot, requests: Iterable[ScaleUpRequest]) -> None:
-    """Closes to other jobs the nodes that each waiting job's request has brought or counts on. No trial undoes this.
+    """Taints the nodes that each waiting job's request has added or counts on, to keep other jobs off them.
 
-    An autoscaler's booking holds off only other requests, so without this the first node would be gone before the last
-    had come. A guarantee and a held place still beat the claim to a node that was there before.
+    An autoscaler's own booking holds off only other requests, so without this the first node would be taken before the
+    last had arrived. Guaranteed jobs and holds may still use the nodes that were there before. `Snapshot.trial` does
+    not undo this.
     """
     waiting = [request for request in requests if request.job in snapshot.waiting]
     for request in waiting:

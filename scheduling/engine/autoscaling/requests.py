@@ -1,4 +1,4 @@
-"""Which waiting jobs a pool should add nodes for, how many, and why not for the others."""
+"""Decides which waiting jobs a pool should add nodes for and how many, and explains why not for the others."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from scheduling.engine.types import Job, Node, PodSet
 
 @dataclass(frozen=True, slots=True)
 class ScalablePool:
-    """How one pool may grow."""
+    """The autoscaling settings and the present size of one pool."""
 
     node: Node | None  # what it would add; None: that is not known
     gpus: int  # that it has, in or out of service
@@ -28,7 +28,7 @@ class ScalablePool:
 
 @dataclass(frozen=True, slots=True)
 class ScaleUpRequest:
-    """A request for a whole gang. An autoscaler fills free room first, so it adds only the nodes that are missing."""
+    """A request for room for a whole gang. An autoscaler fills free capacity first, and adds only what is missing."""
 
     job: int
     pool: str
@@ -39,7 +39,7 @@ class ScaleUpRequest:
 
 @dataclass(frozen=True, slots=True)
 class Backoff:
-    """After a request has failed, its team asks only for fewer nodes than that, until this time."""
+    """A back-off after a failed request. Until it ends, the team may only request fewer nodes than failed."""
 
     tenant: str
     pool: str
@@ -49,12 +49,12 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class ScalingState:
-    """What a snapshot does not tell of autoscaling."""
+    """The autoscaling state that a snapshot does not hold."""
 
     pools: Mapping[str, ScalablePool]  # those that may grow
     requests: Sequence[ScaleUpRequest] = ()  # still open
     backoffs: Sequence[Backoff] = ()
-    idle: Collection[int] = field(default_factory=frozenset)  # running jobs that have been warned
+    idle: Collection[int] = field(default_factory=frozenset)  # running jobs that have been warned for idling
 
 
 ScaleUpResult = ScaleUpRequest | Reason | None  # None: it is not short of GPUs in a pool that grows
@@ -72,7 +72,7 @@ def scale_ups(snapshot: Snapshot, scaling: ScalingState, now: float) -> list[Sca
 def evaluate_scale_ups(
     snapshot: Snapshot, scaling: ScalingState, now: float, also: Iterable[Job] = ()
 ) -> dict[int, ScaleUpResult]:
-    """Judges the jobs whose turn has come, and each of `also` as if it were next, however short its wait."""
+    """Returns a request or a reason for each job that is due, and for each job in `also` as if it were next."""
     with snapshot.trial():
         review = _ScaleUpPlanner(snapshot, scaling, now)
         found = review.in_turn()
@@ -86,7 +86,7 @@ def evaluate_scale_ups(
 
 
 def nodes_missing(snapshot: Snapshot, job: Job, request: ScaleUpRequest, node: Node, now: float) -> int:
-    """Returns how many nodes an open request would take now, those that have come for it included."""
+    """Returns how many nodes an open request would need now, including those that have arrived for it."""
     _, left = _in_free_room(snapshot, job, request.pool, now, request.arrived)
     new = new_hosts_for(left, node)
     return len(left) if new is None else len(new)
@@ -95,7 +95,7 @@ def nodes_missing(snapshot: Snapshot, job: Job, request: ScaleUpRequest, node: N
 def _in_free_room(
     snapshot: Snapshot, job: Job, pool: str, now: float, avoid: Collection[str], *, only_cpu_nodes: bool = False
 ) -> tuple[Assignment, list[PodSet]]:
-    """Returns the workers that fit on nodes that are there, by host, and the workers that are left over."""
+    """Returns the job's workers that fit on existing nodes, by host, and the workers that are left over."""
     until, placed = needed_until(job, now, snapshot.tuning), Assignment()
     own = () if only_cpu_nodes else snapshot.pool_states[pool].schedulable
     has_cpu_workers = job.gpu_workers < job.workers
@@ -108,7 +108,10 @@ def _in_free_room(
 
 
 class _ScaleUpPlanner:
-    """Each job that is provided for leaves the queue and is charged, so that quota holds for all of them together."""
+    """Evaluates waiting jobs for scale-ups, inside a trial.
+
+    Each job that gets a request leaves the queue and is charged, so that quota holds for all of them together.
+    """
 
     def __init__(self, snapshot: Snapshot, scaling: ScalingState, now: float) -> None:
         self.snapshot, self.scaling, self.now = snapshot, scaling, now
@@ -124,7 +127,7 @@ class _ScaleUpPlanner:
                 self._count(job, request, pool.node)
 
     def in_turn(self) -> dict[int, ScaleUpResult]:
-        """Judges the jobs that are due, those inside their guarantee first, until too many have been refused."""
+        """Evaluates the jobs that are due in queue order, guaranteed ones first, until too many have been refused."""
         found: dict[int, ScaleUpResult] = {}
         for guaranteed_only in (True, False):
             for pool, admission in self.admissions.items():
@@ -144,7 +147,9 @@ class _ScaleUpPlanner:
         return found
 
     def evaluate(self, job: Job, pools: Iterable[str], *, commit: bool) -> ScaleUpResult:
-        """Returns a request in the first of these pools that will have room; else why the first that grows will not."""
+        """Returns a request in the first of these pools that can grow for the job, or why the first scalable one
+        cannot.
+        """
         snapshot = self.snapshot
         allowed = [pool for pool in job.pools if not snapshot.ledger.violation(job, pool)]
         if not job.total_gpus or any(place(snapshot, job, pool, self.now) for pool in allowed):
@@ -204,10 +209,11 @@ class _ScaleUpPlanner:
         return ScaleUpRequest(job.id, pool, len(new), counts_on)
 
     def _needing_the_pool(self, job: Job, pool: str) -> list[PodSet]:
-        """Returns the job's workers, but for those that nodes without GPUs have room for."""
+        """Returns the job's workers, except those that fit on nodes without GPUs."""
         return _in_free_room(self.snapshot, job, pool, self.now, (), only_cpu_nodes=True)[1]
 
     def _refusal(self, job: Job, request: ScaleUpRequest, most: int, node: Node) -> Reason | None:
+        """Returns why the request may not be made: the pool's maximum, a back-off or a reservation."""
         pool, wanted, has = request.pool, request.nodes * node.capacity.gpus, self.gpus[request.pool]
         if has + wanted > most:
             text = f"{pool} has or awaits {has} GPUs, and {wanted} more would pass its maximum of {most}."
@@ -224,7 +230,7 @@ class _ScaleUpPlanner:
         return None
 
     def _count(self, job: Job, request: ScaleUpRequest, node: Node) -> None:
-        """Counts the request's nodes as coming, with the job's workers on them."""
+        """Counts a request's nodes as pending, with the job's workers on them."""
         self.gpus[request.pool] += (request.nodes - len(request.arrived)) * node.capacity.gpus
         self.booked_nodes.update(request.counts_on, request.arrived)
         new: Assignment = {Host(node, order): [] for order in range(request.nodes)}
@@ -247,7 +253,10 @@ class _ScaleUpPlanner:
         return True
 
     def _fits_after_idle_jobs(self, job: Job, pools: Iterable[str], commit: bool) -> bool:
-        """Returns whether the job fits once the idle jobs have been stopped. The room that they leave counts once."""
+        """Returns whether the job fits once the idle jobs have been stopped.
+
+        Their GPUs are counted for one job only.
+        """
         snapshot = self.snapshot
         idle = [run for job_id in sorted(self.scaling.idle) if (run := snapshot.runs.get(job_id))]
         for pool in pools if idle else ():

@@ -1,4 +1,4 @@
-"""How many new nodes a set of workers takes. Like an autoscaler, it packs them first-fit, the largest first."""
+"""Counts the new nodes that a set of workers takes. Like Cluster Autoscaler, it packs first-fit, largest first."""
 
 from collections import Counter
 from collections.abc import Iterable

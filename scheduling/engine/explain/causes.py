@@ -1,4 +1,4 @@
-"""The reasons for waiting in four broad causes, cheap enough to work out for each shape of job every minute."""
+"""Sorts waiting jobs into four broad causes, cheaply enough to record them every minute for the wait reports."""
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -20,7 +20,7 @@ BY_TOPOLOGY = {"topology", "fragmented", "inside_nodes", "locality"}
 
 
 class Cause(StrEnum):
-    """Why a job waits."""
+    """The broad cause of a job's wait."""
 
     QUOTA = "quota"  # a limit, cap or budget bars it, whatever room there is
     CAPACITY = "capacity"  # too little is free and open to it
@@ -29,7 +29,7 @@ class Cause(StrEnum):
 
 
 def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator[tuple[Sequence[Job], Cause]]:
-    """Yields jobs that wait alike, with their cause, where the first of them has queued since that time."""
+    """Yields groups of jobs that wait alike, with their cause. Groups queued before `queued_since` are left out."""
     admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.pool_states}
     closures = Closures(snapshot, now)
     heads = [queue[0] if queue[0].not_before is None else head(queue, now) for queue in snapshot.queues.values()]
@@ -43,7 +43,7 @@ def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator
 
 
 def _cause(admission: Admission, closures: Closures, job: Job, *, is_full_scan: bool) -> tuple[Obstacle, Cause]:
-    """Returns how far the job is from starting in the pool, and why. Only a sweep can afford a second plan."""
+    """Returns the job's obstacle in one pool, and its cause. Only a full scan pays for a plan with all nodes open."""
     snapshot, pool = admission.snapshot, admission.pool
     if layout_shortage(snapshot, admission.pool_state, job):
         return Obstacle.NO_NODES, Cause.CLOSED

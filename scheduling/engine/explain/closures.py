@@ -1,4 +1,4 @@
-"""Whether closed nodes are why a job waits: maintenance, a cordon, a drain, a fault or a change of layout."""
+"""Finds out whether a job waits because nodes are closed, by maintenance, a cordon, a drain, a fault or MIG changes."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ MAX_NAMED_NODES = 2  # more nodes than this are only counted
 
 
 class ClosedNodes(NamedTuple):
-    """The closed nodes that matter most to a job."""
+    """A summary of the closed nodes that matter most to a job."""
 
     words: str  # such as "n1 is cordoned and 4 nodes are due for maintenance in 3 h"
     nodes: int
@@ -43,7 +43,7 @@ class ClosedNodes(NamedTuple):
 
 
 class Closures:
-    """Compares a snapshot, which must not change meanwhile, with a copy in which every node is open."""
+    """Compares a snapshot with a copy in which every node is open. The snapshot must not change meanwhile."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now = snapshot, now
@@ -53,14 +53,14 @@ class Closures:
         self._blockers: dict[Hashable, ClosedNodes] = {}
 
     def closed_to(self, job: Job, pool: str) -> list[Host]:
-        """Returns the nodes that are closed to the job, of those that bear on its room or its guarantee in the pool."""
+        """Returns the nodes that are closed to the job and affect its capacity or its guarantee in the pool."""
         _, closed = self._open_and_closed(self.snapshot.pool_states[self.snapshot.pool_states[pool].quota_pool], job)
         if job.gpu_workers < job.workers:
             return closed + self._open_and_closed(self.snapshot.cpu_nodes, job)[1]
         return closed
 
     def blocks_pool(self, job: Job, pool: str) -> bool:
-        """Returns whether the open nodes could not hold the job even if they were empty, though all the nodes could."""
+        """Returns whether the job would fit on all the pool's nodes if they were empty, but not on the open ones."""
         if not self.closed_to(job, pool):
             return False
         pool_state, pod_sets = self.snapshot.pool_states[pool], job.pod_sets(pool)
@@ -78,11 +78,11 @@ class Closures:
         return not all(map(fits_on_open_nodes, pod_sets)) and all(map(fits_on_all_nodes, pod_sets))
 
     def would_start(self, job: Job, pool: str) -> bool:
-        """Returns whether the job would get a place in the pool, ahead of its rivals, if all nodes were open."""
+        """Returns whether the job would be admitted to the pool, ahead of other jobs, if all nodes were open."""
         return bool(self.closed_to(job, pool)) and self._starts.get(job.id) == pool
 
     def violation(self, job: Job, pool: str) -> QuotaViolation | None:
-        """Returns the quota rule that would bar the job even if closed nodes had shrunk no guarantee."""
+        """Returns the quota rule that would block the job even if closed nodes had not shrunk any guarantee."""
         return (self.reopened if self.closed_to(job, pool) else self.snapshot).ledger.violation(job, pool)
 
     def reason(self, job: Job, pool: str, opening: str, *, cuts_quota: bool = False) -> Reason:
@@ -95,9 +95,9 @@ class Closures:
         return Reason("nodes_closed", text, figures | {"closed": closed.gpus, "closed_nodes": closed.nodes})
 
     def blockers(self, job: Job, pool: str, *, cuts_quota: bool = False) -> ClosedNodes:
-        """Sums up the closed nodes that could hold one of its workers, or that have cut quota; failing those, all.
+        """Summarises the closed nodes that could hold one of the job's workers, or that shrink quota, or else all.
 
-        It does so once for all the jobs whose workers are alike and would run into the same windows.
+        The result is shared by jobs whose workers are alike and would run into the same maintenance windows.
         """
         key = pool, self._windows_met(job), cuts_quota, *(pods.shape for pods in job.pod_sets(pool))
         if key not in self._blockers:
@@ -131,7 +131,7 @@ class Closures:
 
     @cached_property
     def reopened(self) -> Snapshot:
-        """The copy, with its runs and held places but no queue yet."""
+        """A copy of the snapshot with every node open. It has the runs and the holds, but no queue yet."""
         real = self.snapshot
         nodes = [
             _opened(host.node)
@@ -148,22 +148,22 @@ class Closures:
             copy.add_hold(hold)
         for pool, name in real.withheld:
             copy.withhold_free_gpus(pool, name)
-        copy.periodic_pass_at, copy.reserved_for = self.now, real.reserved_for  # which spares it the slow searches
+        copy.periodic_pass_at, copy.reserved_for = self.now, real.reserved_for  # so that no periodic cycle is due
         return copy
 
     @cached_property
     def _starts(self) -> dict[int, str]:
-        """By job, the pool in which a cycle on the copy gives it a place."""
+        """The pool to which a cycle on the `reopened` copy admits each job."""
         self.reopened.enqueue_all(self.snapshot.waiting.values())
         decisions = plan(self.reopened, self.now).decisions
         return {each.job: each.pool for each in decisions if isinstance(each, Start | Claim)}
 
     def _windows_met(self, job: Job) -> int:
-        """Counts the different starts of maintenance that come before the job would be done with its nodes."""
+        """Counts the distinct starts of maintenance that fall before the job would be done with its nodes."""
         return bisect_left(self._window_starts, needed_until(job, self.now, self.snapshot.tuning))
 
     def _open_and_closed(self, pool_state: PoolState, job: Job) -> tuple[list[Host], list[Host]]:
-        """Splits the fleet's nodes, once for all the jobs that would run into the same windows."""
+        """Splits a pool's hosts into those open and those closed to the job. The result is cached."""
         if (key := (pool_state.name, self._windows_met(job))) not in self._split:
             until = needed_until(job, self.now, self.snapshot.tuning)
             are_open, closed = self._split[key] = [], []

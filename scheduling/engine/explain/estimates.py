@@ -1,4 +1,4 @@
-"""When waiting jobs should start: the engine itself, run ahead on what is known of the future."""
+"""Estimates when waiting jobs will start, by running the engine forward in simulated time."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -18,6 +18,8 @@ from scheduling.engine.types import Job, Run
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """The time at which a job is expected to start."""
+
     start: float
     is_rough: bool  # it rests on a guess at when jobs with no time limit will end
 
@@ -27,9 +29,9 @@ def estimate_starts(
 ) -> dict[int, Estimate]:
     """Returns when these jobs should start, if nothing new arrives and jobs use their whole time limits.
 
-    Where the limits give no start, a job without one is taken to be halfway through: run times have a long tail, so
-    the longer a job has run, the longer it is likely to go on. A job whose start is still not in sight is left out.
-    `should_continue` is asked before each step.
+    Where the limits give no start, a job without one is taken to be halfway through: run times have a long tail, so the
+    longer a job has run, the longer it is likely to go on. A job whose start is still not in sight is left out.
+    `should_continue` is called before each step.
     """
     firm = _simulate_starts(snapshot, job_ids, now, expected_end, should_continue)
     estimates = {job_id: Estimate(start, is_rough=False) for job_id, start in firm.items()}
@@ -58,6 +60,7 @@ def _simulate_starts(
     end_of: Callable[[Run, float], float],
     should_continue: Callable[[], bool],
 ) -> dict[int, float]:
+    """Plans, advances to the next event and repeats, and returns when each of these jobs started."""
     starts: dict[int, float] = {}
     leaves_at: dict[int, float] = {}
     windows = (window for host in snapshot.hosts_under_maintenance() for window in host.node.maintenance)
@@ -94,7 +97,7 @@ def _simulate_starts(
 
 @contextmanager
 def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iterator[None]:
-    """A trial in which every cycle is a periodic pass, and in which the guarantees may be worked out again."""
+    """Opens a trial in which every cycle is periodic. With `own_ledger`, guarantees may be recomputed in it."""
     periodic_pass_at, ledger = snapshot.periodic_pass_at, snapshot.ledger
     snapshot.periodic_pass_at = -inf
     if own_ledger:
@@ -107,6 +110,7 @@ def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iter
 
 
 def _save_when_due(snapshot: Snapshot, now: float) -> None:
+    """Records the periodic checkpoints that running jobs would have saved by now."""
     for run in list(snapshot.runs.values()):
         every = run.job.checkpoint_every
         if every and not run.job.saves_on_notice and now - run.saved_at >= every:
@@ -115,7 +119,7 @@ def _save_when_due(snapshot: Snapshot, now: float) -> None:
 
 
 def _jobs_with_timers(snapshot: Snapshot, job_ids: Collection[int]) -> list[Job]:
-    """Returns the waiting jobs whose timers count: those asked about, and as many of the oldest as can be afforded."""
+    """Returns the waiting jobs whose timers are simulated: those asked about, and a sample of the oldest."""
     heads = (queue[0] for queue in snapshot.queues.values())
     oldest = nsmallest(snapshot.tuning.sample_size(len(snapshot.queues), 0), heads, key=fifo_key)
     return list(dict.fromkeys([*filter(None, map(snapshot.waiting.get, job_ids)), *oldest]))

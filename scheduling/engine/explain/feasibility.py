@@ -1,4 +1,4 @@
-"""Whether a job could start even with the pool to itself."""
+"""Finds out whether a job could ever start, even with a pool to itself."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,19 +9,34 @@ from scheduling.engine.placement.fit import fits_when_empty
 from scheduling.engine.placement.topology import required_level
 from scheduling.engine.resources import GIB, offered
 from scheduling.engine.state.pools import PoolState
+from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.state.zones import is_zone_bound
 from scheduling.engine.types import Job, PodSet
 
+# By rule: the reason's code, the job's field that exceeds it, and the words for the bound.
+QUOTA_BOUNDS = {
+    QuotaRule.LIMIT: ("over_limit", "gpus", "the limit of {tenant} in {pool}"),
+    QuotaRule.PERSON_LIMIT: ("over_person_limit", "gpus", "the cap per person in {tenant}"),
+    QuotaRule.CPU_LIMIT: ("over_cpu_limit", "cpu", "the cap of {tenant}"),
+    QuotaRule.MEMORY_LIMIT: ("over_memory_limit", "memory", "the cap of {tenant}"),
+    QuotaRule.TIER_CANNOT_BORROW: (
+        "over_guarantee",
+        "tier",
+        "tier {tier} cannot borrow and the guarantee of {tenant} in {pool}",
+    ),
+}
+QUOTA_UNITS = {"gpus": ("GPUs", 1), "cpu": ("CPUs", 1000), "memory": ("Gi", GIB)}
+
 
 def infeasibility_reason(snapshot: Snapshot, job: Job) -> Reason | None:
-    """Returns why the job's first pool can never take it, or None if any of its pools could."""
+    """Returns why the job can never run in its first pool, or None if any of its pools could run it."""
     causes = [infeasibility_in_pool(snapshot, job, pool) for pool in job.pools]
     return causes[0] if all(causes) else None
 
 
 def infeasibility_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
-    """Returns the first cause for which this pool can never take the job."""
+    """Returns the first reason why this pool can never run the job, or None."""
     return next(filter(None, _causes(snapshot, job, snapshot.pool_states[pool])), None)
 
 
@@ -40,7 +55,7 @@ def _causes(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Iterator[Rea
 
 
 def _where(pool_state: PoolState, pods: PodSet) -> str:
-    """Names the nodes that these workers can use, to follow "nodes of"."""
+    """Returns the words for the nodes that these workers can use, to follow "nodes of"."""
     has_cpu_nodes = not pods.gpus and pool_state.cpu_nodes and pool_state.cpu_nodes.hosts
     return f"{pool_state.quota_pool} and those without GPUs" if has_cpu_nodes else pool_state.quota_pool
 
@@ -147,6 +162,7 @@ def _gpus_field(job: Job) -> str:
 
 
 def _never_lent(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Reason | None:
+    """Returns a reason if the job needs more GPUs than are left once other tenants' unlendable ones are set aside."""
     wanted, branch = pool_state.charge(job), snapshot.ledger.account(job, pool_state.name)
     kept: float = 0  # by all but the job's own team and departments
     while wanted and (above := branch.parent):
@@ -161,36 +177,17 @@ def _never_lent(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Reason |
 
 
 def _over_quota(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Reason | None:
-    gpus = max(pool_state.charge(job), job.total_gpus * pool_state.pool.cost)
-    cpus, memory = job.total(pool_state.name, "cpu") / 1000, job.total(pool_state.name, "memory") / GIB
-    team = snapshot.ledger.account(job, pool_state.name)
-    if team.quota.limit == 0:
-        return Reason(
-            "no_quota", f"{team.tenant} has no quota in {pool_state.quota_pool}. A lead can ask for some.", {}, "pool"
-        )
-    # Each bound's code and field, what is needed in which unit, and the most that is allowed by what.
-    bounds: list[tuple[str, str, float, str, float | None, str]] = []
-    for account in reversed(team.path):
-        tenant = snapshot.ledger.tenants[account.tenant]
-        name, most_cpu, most_memory = tenant.name, tenant.cpu_limit, tenant.memory_limit
-        bounds += [
-            (
-                "over_limit",
-                "gpus",
-                gpus,
-                "GPUs",
-                account.quota.limit,
-                f"the limit of {name} in {pool_state.quota_pool}",
-            ),
-            ("over_person_limit", "gpus", gpus, "GPUs", tenant.cap_on(job.owner), f"the cap per person in {name}"),
-            ("over_cpu_limit", "cpu", cpus, "CPUs", most_cpu and most_cpu / 1000, f"the cap of {name}"),
-            ("over_memory_limit", "memory", memory, "Gi", most_memory and most_memory / GIB, f"the cap of {name}"),
-        ]
-    if not job.tier.can_borrow:
-        guarantee = f"tier {job.tier.name} cannot borrow and the guarantee of {team.tenant} in {pool_state.quota_pool}"
-        bounds.append(("over_guarantee", "tier", gpus, "GPUs", team.quota.guaranteed, guarantee))
-    for code, field, need, unit, most, what in bounds:
-        if most is not None and need > most:
-            text, figures = f"It needs {need:g} {unit}, but {what} is {most:g}.", {"wanted": need, "most": most}
-            return Reason(code, text, figures, "roles" if has_roles(job) and field != "tier" else field)
-    return None
+    pool = pool_state.quota_pool
+    if snapshot.ledger.account(job, pool_state.name).quota.limit == 0:
+        return Reason("no_quota", f"{job.tenant} has no quota in {pool}. A lead can ask for some.", {}, "pool")
+    if not (violations := snapshot.ledger.permanent_violations(job, pool_state.name)):
+        return None
+    violation = violations[0]
+    code, field, bound = QUOTA_BOUNDS[violation.rule]
+    unit, scale = QUOTA_UNITS[violation.resource]
+    wanted, most = (amount / scale if scale > 1 else amount for amount in (violation.wanted, violation.allowed))
+    bound = bound.format(tenant=violation.tenant, pool=pool, tier=job.tier.name)
+    text = f"It needs {wanted:g} {unit}, but {bound} is {most:g}."
+    return Reason(
+        code, text, {"wanted": wanted, "most": most}, "roles" if has_roles(job) and field != "tier" else field
+    )

@@ -1,4 +1,4 @@
-"""Each waiting job's position in its pool's queue."""
+"""Computes each waiting job's position in its pool's queue."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def _queues_without(
 
 
 class _AdmitAllQueue(TeamQueue):
-    """A team's queue in which every job is taken to be admitted, though the snapshot still has it waiting."""
+    """A team's queue that treats every job as admitted, although the snapshot still has it waiting."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class _AdmitAllQueue(TeamQueue):
         eligible: Callable[[Job], bool],
         following: dict[int, Job],
     ) -> None:
-        """`following` has, by job, the next of its shape."""
+        """Sets up the queue. `following` maps each job to the next of its shape."""
         super().__init__(snapshot, pool, now, heads, eligible)
         self.following = following
 

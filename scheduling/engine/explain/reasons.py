@@ -1,4 +1,4 @@
-"""Why a job is waiting. It is worked out on reading: a cycle stores none of this."""
+"""Explains why a job is waiting. The planner records no reasons, so they are computed from a snapshot."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -48,7 +48,7 @@ TOO_SMALL = ("node_too_small", "pool_too_small", "domain_too_small")
 
 
 class Obstacle(IntEnum):
-    """What stands between a job and one pool, from the least to the most."""
+    """What keeps a job out of one pool, ordered from the nearest to starting to the furthest."""
 
     NONE = 0
     TURN = 1  # it fits, and waits for a closer place or behind a reservation
@@ -61,17 +61,19 @@ class Obstacle(IntEnum):
 
 
 class PoolReason(NamedTuple):
+    """A job's obstacle in one pool, and the reason that describes it."""
+
     obstacle: Obstacle
     reason: Reason
 
 
 def explain(snapshot: Snapshot, job: Job, now: float) -> Reason:
-    """Returns why one job waits or holds a place. For several, one `Explainer` is quicker."""
+    """Returns why one job is waiting or held. For several jobs, one `Explainer` is quicker."""
     return Explainer(snapshot, now).explain(job)
 
 
 class Explainer:
-    """Works out reasons on a snapshot that does not change meanwhile, once for all the jobs that are alike."""
+    """Computes pending reasons, once for all jobs that are alike. The snapshot must not change meanwhile."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now, self.closures = snapshot, now, Closures(snapshot, now)
@@ -79,7 +81,7 @@ class Explainer:
         self._findings: dict[tuple[str, Hashable], PoolReason] = {}
 
     def explain(self, job: Job) -> Reason:
-        """Returns why the job waits in each of its pools, led by the one in which it is nearest to starting."""
+        """Returns why the job waits in each of its pools, beginning with the one in which it is nearest to starting."""
         if hold := self.snapshot.holds.get(job.id):
             return _hold_reason(self.snapshot, hold)
         if job.not_before is not None and job.not_before > self.now and not self._never_fits(job):
@@ -96,7 +98,9 @@ class Explainer:
         return replace(lead, text=" ".join(f"In {pool}: {each.reason.text}" for pool, each in by_quota_pool.items()))
 
     def _is_new(self, job: Job) -> bool:
-        """Returns whether it has arrived since the last periodic pass, so that each cycle looks for stops for it."""
+        """Returns whether the job was queued since the last periodic cycle, so that every cycle searches victims for
+        it.
+        """
         return job.queued_at >= self.snapshot.periodic_pass_at
 
     def _never_fits(self, job: Job) -> bool:
@@ -120,7 +124,7 @@ class Explainer:
         return found
 
     def _own_reason(self, job: Job, pool: str) -> PoolReason:
-        """Returns what keeps the job out of the pool, leaving aside who would get the closed nodes if they opened."""
+        """Returns what keeps the job out of the pool, ignoring which job would get the closed nodes if they opened."""
         snapshot, closures, pool_state = self.snapshot, self.closures, self.snapshot.pool_states[pool]
         violation, is_blocked = snapshot.ledger.violation(job, pool), closures.blocks_pool(job, pool)
         if never := infeasibility_in_pool(closures.reopened if is_blocked else snapshot, job, pool):
@@ -143,25 +147,27 @@ class Explainer:
         return self._for_room(job, pool)
 
     def _under_cut_quota(self, job: Job, pool: str, violation: QuotaViolation) -> PoolReason:
+        """Returns the reason of a job that quota blocks only because closed nodes have shrunk the guarantees."""
         quota_pool = self.snapshot.pool_states[pool].quota_pool
         barred = quota_reason(violation, quota_pool)
-        if violation.rule is QuotaRule.NOT_LENT:  # which is a matter of room, and so of its rivals too
+        if violation.rule is QuotaRule.NOT_LENT:  # this depends on capacity, and so on the other waiting jobs too
             return PoolReason(Obstacle.QUOTA, self._with_closed_nodes(barred, job, pool))
         opening = f"Closed nodes have cut the guarantees in {quota_pool}:"
         cut = self.closures.reason(job, pool, opening, cuts_quota=True)
         return PoolReason(Obstacle.CLOSED_ROOM, replace(cut, text=f"{cut.text} {barred.text}"))
 
     def _for_room(self, job: Job, pool: str) -> PoolReason:
+        """Returns the reason of a job that quota allows."""
         snapshot, now, pool_state = self.snapshot, self.now, self.snapshot.pool_states[pool]
         if (admission := self._admissions.get(pool)) is None:
             admission = self._admissions[pool] = Admission(snapshot, pool, now)
         if nodes := place(snapshot, job, pool, now):
-            if not admission.decide(job, may_stop=False):
+            if not admission.decide(job, may_preempt=False):
                 return PoolReason(Obstacle.TURN, deferral_reason(admission, job, nodes))
             text = f"There is room for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
-        may_stop = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))
-        if may_stop and admission.decide(job):
+        may_preempt = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))
+        if may_preempt and admission.decide(job):
             text = f"Room can be made for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
         reason = shortage_reason(snapshot, pool_state, job, now)
@@ -170,12 +176,13 @@ class Explainer:
         return PoolReason(Obstacle.ROOM, self._with_closed_nodes(reason, job, pool))
 
     def _with_closed_nodes(self, reason: Reason, job: Job, pool: str) -> Reason:
-        """Adds the closed nodes that the job could otherwise use."""
+        """Adds to a reason the closed nodes that the job could otherwise use."""
         closed = self.closures.blockers(job, pool)
         return replace(reason, text=f"{reason.text} Besides, {closed.words}.") if closed.could_hold_a_worker else reason
 
 
 def quota_reason(violation: QuotaViolation, pool: str) -> Reason:
+    """Returns the reason that describes a quota violation."""
     unit, scale = unit_of(violation.resource)
     figures = {
         "held": round(violation.held / scale, 3),
@@ -188,7 +195,7 @@ def quota_reason(violation: QuotaViolation, pool: str) -> Reason:
 
 
 def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
-    """Returns the reason of a job that fits on these nodes, and still may not start."""
+    """Returns why a job that fits on these nodes still waits: for a reservation, or for a closer placement."""
     snapshot, pool_state, now = admission.snapshot, admission.pool_state, admission.now
     reservation = admission.blocking_quota_reservation(job)
     if reservation is None and (reserved := admission.blocking_node_reservation(job)):

@@ -1,4 +1,4 @@
-"""Why a job finds no free room: what is short, and for which of its roles."""
+"""Explains why a job does not fit in free capacity: which resource is short, and for which role."""
 
 from collections import Counter
 from dataclasses import replace
@@ -24,7 +24,7 @@ CODES = {"cpu": "cpu_or_memory", "memory": "cpu_or_memory", "pods": "pod_slots"}
 
 
 def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> Reason:
-    """Returns the reason of a job that quota allows, and that does not fit in the pool's free room."""
+    """Returns the reason of a job that quota allows, but that does not fit in the pool's free capacity."""
     if job.total_gpus and not pool_state.hosts and pool_state.pool.part_of:
         text = f"No node of {pool_state.quota_pool} offers {pool_state.pool.noun}s now."
         return Reason("no_layout", f"{text} {_layout_outlook(snapshot, pool_state)}")
@@ -37,7 +37,7 @@ def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: fl
 
 
 def layout_shortage(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str | None:
-    """Returns what to say if the job is too large only for the way in which the pool's cards are cut now."""
+    """Returns an explanation if the job is too large only for the pool's present MIG layouts, or None."""
     for pods in with_gpus(job.pod_sets(pool_state.name)):
         if pods.count <= pool_state.slots_when_empty(pods):
             continue
@@ -61,6 +61,7 @@ def _layout_outlook(snapshot: Snapshot, pool_state: PoolState) -> str:
 
 
 def _outlook(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
+    """Returns a sentence on whether the job is inside its guarantee or has to borrow."""
     if snapshot.ledger.within_guarantee(job, pool_state.name):
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
         return f"It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
@@ -71,18 +72,20 @@ def _outlook(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
 
 
 class _Shortage:
+    """Finds which resource keeps one job from the free capacity of one pool."""
+
     def __init__(self, snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> None:
         self.levels, self.pool_state, self.job = snapshot.levels, pool_state, job
         self.now, self.until = now, needed_until(job, now, snapshot.tuning)
         with_room = (h for h in pool_state.under_maintenance if h.gpus > 0 and h.node.schedulable)
-        # On nodes that are open to it.
+        # Only GPUs on nodes that are open to the job count.
         self.free_gpus = pool_state.free_gpus - sum(
             host.gpus for host in with_room if not host.is_open(now, self.until)
         )
         self.free = f"{pluralize(self.free_gpus, pool_state.pool.noun)} {'is' if self.free_gpus == 1 else 'are'} free"
 
     def reason(self) -> Reason:
-        """Blames the first role that would not fit even alone, or else the roles together."""
+        """Returns the reason of the first role that would not fit even alone, or else of the roles together."""
         job, pool_state = self.job, self.pool_state
         if self.free_gpus < job.total_gpus:
             wanted = pluralize(job.total_gpus, pool_state.pool.noun)
@@ -151,7 +154,7 @@ class _Shortage:
         return self._short_of_resources(pods, dict.fromkeys(hosts, pods.count), "The nodes that it can use", figures)
 
     def _short_of_resources(self, pods: PodSet, most: dict[Host, int], nodes: str, figures: dict[str, int]) -> Reason:
-        """Names what is short on these hosts, each of which would otherwise hold so many workers."""
+        """Names the resources that are short. `most` has the workers that each host would otherwise hold."""
         asks = {name: amount for name, amount in (("cpu", pods.cpu), ("memory", pods.memory), *pods.extra) if amount}
         places = {
             name: sum(min(fits, max(0, host.left(name)) // amount) for host, fits in most.items())
@@ -163,7 +166,7 @@ class _Shortage:
                 f"anti-affinity or a host port allows {pods.max_per_node} on a node."
             )
             return Reason("fragmented", text, figures)
-        # If no one resource is short by itself, different ones are on different nodes.
+        # If no one resource is short by itself, different nodes lack different resources.
         short = [name for name in places if places[name] < pods.count]
         short = short or [name for name in places if places[name] < sum(most.values())] or list(places)
         fitting = f"{figures['places']} of its {pods.count} workers{role_suffix(self.job, pods)}"
@@ -188,7 +191,7 @@ class _Shortage:
         return Reason("topology", text, figures | {"most_in_domain": most})
 
     def _short_of_locality(self, pods: PodSet, with_free_gpus: list[Host]) -> Reason | None:
-        """Returns a reason if these workers would find room but for the insides of the nodes."""
+        """Returns a reason if these workers would fit but for NUMA or PCIe locality."""
         job, pool_state = self.job, self.pool_state
         if not job.needs and pool_state.host_type is not ZonedHost:
             return None

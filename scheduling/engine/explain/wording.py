@@ -1,4 +1,4 @@
-"""A reason, and the words in which reasons name roles, resources and a job's fields."""
+"""The `Reason` type, and helpers that name roles, resources and job fields in a reason's text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 @dataclass(frozen=True, slots=True)
 class Reason:
-    """`code` is stable, `text` is a sentence, and `figures` are the numbers in it."""
+    """An explanation for a user. `code` is stable, `text` is a sentence, and `figures` are the numbers in it."""
 
     code: str
     text: str
@@ -20,12 +20,12 @@ class Reason:
 
 
 def has_roles(job: Job) -> bool:
-    """Returns whether it has more than one."""
+    """Returns whether the job has more than one role."""
     return len(job.roles[job.pools[0]]) > 1
 
 
 def role_suffix(job: Job, pods: PodSet) -> str:
-    """Returns the words that name the role after "worker" or "workers", which are none if the job has only one."""
+    """Returns " of role NAME", to follow "worker" in a sentence, or nothing if the job has only one role."""
     return f" of role {pods.name}" if has_roles(job) else ""
 
 
@@ -48,11 +48,12 @@ def unit_of(resource: str) -> tuple[str, int]:
 
 
 def pluralize(number: float, noun: str) -> str:
+    """Returns a count with its noun, such as "1 GPU" or "8 GPUs"."""
     return f"{round(number, 3):g} {noun}{'s' * (number != 1)}"
 
 
 def join_words(parts: Sequence[str]) -> str:
-    """Joins them as "a, b and c"."""
+    """Joins the parts as "a, b and c"."""
     return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 

@@ -1,6 +1,6 @@
-"""Given a price for each worker's place on each host, the cheapest ways to assign a gang within a bound on its spread.
+"""Finds the cheapest assignments of a gang to hosts within a bound on its spread, given a price for each slot.
 
-Preemption prices places by the jobs that would have to stop, and reservations by how long it is until they are free.
+Preemption prices a slot by the jobs that would have to stop, and a reservation by the time until it is free.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,14 +15,14 @@ from scheduling.engine.placement.packing import role_orders
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.types import PodSet
 
-SlotPrices = Mapping[Host, list[float]]  # the prices of each host's first, second … place
+SlotPrices = Mapping[Host, list[float]]  # the prices of each host's first, second … slot
 Priced = tuple[float, Assignment]
 
 
 def cheapest_assignments(
     pod_sets: Sequence[PodSet], hosts: Sequence[Host], prices: Prices, bounds: Spans
 ) -> list[Priced]:
-    """Returns ways to assign these GPU workers, the cheapest first: one for each domain, or host, that could do."""
+    """Returns assignments of these GPU workers, cheapest first, with one for each domain or host that fits."""
     alone = {pods: {host: offer for host in hosts if (offer := prices(host, pods, ()))} for pods in pod_sets}
     first = pod_sets[0]
     if len(pod_sets) == 1 and first.count == 1:
@@ -35,7 +35,7 @@ def cheapest_assignments(
 
 
 def _prices_per_gpu(alone: Mapping[PodSet, SlotPrices], hosts: Sequence[Host]) -> SlotPrices:
-    """Restates the offers to unequal roles as the least that each GPU would cost, so that domains can be compared."""
+    """Converts unequal roles' slot prices to the lowest price of each GPU, so that domains can be compared."""
     found = {}
     for host in hosts:
         by_role = (
@@ -49,7 +49,7 @@ def _prices_per_gpu(alone: Mapping[PodSet, SlotPrices], hosts: Sequence[Host]) -
 
 
 def _assign(alone: Mapping[PodSet, SlotPrices], scope: SlotPrices, prices: Prices) -> Priced | None:
-    """Gives each role in turn its cheapest places among the hosts of `scope`."""
+    """Gives each role in turn its cheapest slots among the hosts of `scope`."""
     offers = {pods: {host: alone[pods][host] for host in scope if host in alone[pods]} for pods in alone}
     for order in role_orders({pods: _places(offers[pods]) for pods in offers}):
         total, assignment = 0.0, Assignment()
@@ -67,7 +67,7 @@ def _assign(alone: Mapping[PodSet, SlotPrices], scope: SlotPrices, prices: Price
 
 
 def _scopes(offers: SlotPrices, wanted: int, bounds: Spans, level: int) -> Iterator[SlotPrices]:
-    """Yields sets of hosts that keep within the bounds from this level down, and have the places that are wanted."""
+    """Yields sets of hosts that have `wanted` slots and keep within the bounds from this topology level down."""
     if _places(offers) < wanted:
         return
     most = bounds[level] if level < len(bounds) else None
@@ -82,7 +82,7 @@ def _scopes(offers: SlotPrices, wanted: int, bounds: Spans, level: int) -> Itera
 
 
 def _combinations(groups: list[dict[Host, list[float]]], wanted: int, most: int) -> Iterator[Sequence[SlotPrices]]:
-    """Yields sets of `most` domains: the cheapest, the roomiest, and full ones with a remainder."""
+    """Yields sets of `most` domains to try: the cheapest, the largest, and cheap ones plus the best for the rest."""
 
     def price(group: SlotPrices, count: int) -> tuple[int, float]:
         cheapest = _cheapest(group, count)

@@ -1,4 +1,4 @@
-"""Assigning workers without GPUs: to a node without GPUs, near their gang; else where they strand the fewest GPUs."""
+"""Places workers without GPUs: on a CPU node near their gang if possible, else where they strand the fewest GPUs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from heapq import heapify, heappop, heappush
@@ -11,12 +11,12 @@ from scheduling.engine.state.pools import PoolState
 from scheduling.engine.tuning import SPARE_HOSTS
 from scheduling.engine.types import Job, PodSet
 
-# The prices of a host's first, second … place for these workers, beside those that the gang has there. They never fall.
+# Returns the prices of a host's first, second … slot for a pod set, beside the given workers. They never fall.
 Prices = Callable[[Host, PodSet, Workers], list[float]]
 
 
 def in_free_room(room: CapacityView) -> Prices:
-    """Returns the prices at which all free places cost nothing, and there are no others."""
+    """Returns prices under which free slots cost nothing, and occupied ones cannot be had."""
     return lambda host, pods, beside: [0.0] * min(pods.count, host.slots(pods, room, beside))
 
 
@@ -54,7 +54,7 @@ def add_cpu_workers(
 def hosts_to_clear(
     pool_state: PoolState, job: Job, now: float, until: float, admits: Callable[[Host], bool]
 ) -> list[Host]:
-    """Returns enough of the admitted hosts that would hold the job's workers without GPUs if other jobs left."""
+    """Returns enough hosts that pass `admits` to hold the job's workers without GPUs, if other jobs left."""
     found: list[Host] = []
     for pods in (pods for pods in job.pod_sets(pool_state.name) if not pods.gpus):
         hosts = (host for each in pool_state.usable_pools(pods) for host in each.schedulable)
@@ -92,6 +92,7 @@ def _with_room(
 
 
 def _add_role(assignment: Assignment, pods: PodSet, hosts: Iterable[Host], prices: Prices, near: set[str]) -> bool:
+    """Adds one role's workers to the assignment, cheapest slot first, and returns whether all of them fitted."""
     offers = {host: prices(host, pods, assignment.get(host, ())) for host in hosts}
 
     def next_place(host: Host, taken: int) -> tuple[tuple[float, ...], str, int, Host]:

@@ -1,4 +1,4 @@
-"""Workers assigned to hosts, and the topology domains that they touch."""
+"""Helpers for an assignment of workers to hosts, and for the topology domains that it touches."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -26,7 +26,7 @@ def spans(hosts: Iterable[Host]) -> list[int]:
 
 
 def nodes_by_rank(assignment: Assignment) -> tuple[str, ...]:
-    """Returns a node for each rank: the roles in order, and in each the ranks in the order of the topology."""
+    """Returns the node of each rank. Roles are in order, and each role's ranks follow the topology."""
     workers = [(pods.ranks.start or 0, host.order, host.name) for host, there in assignment.items() for pods in there]
     return tuple([name for _, _, name in sorted(workers)])
 

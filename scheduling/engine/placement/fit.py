@@ -1,4 +1,4 @@
-"""Placing a whole job in room that is free."""
+"""Places a whole job in free capacity, without preempting."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -33,7 +33,8 @@ def place(
 ) -> tuple[str, ...] | None:
     """Returns the best node for each rank, or None if the whole gang does not fit.
 
-    A caller that has no use for a place with more `spread` than `max_spread` may be told None in place of one.
+    With `at_once`, GPUs of terminating jobs do not count as free. It may return None in place of a placement whose
+    spread is above `max_spread`.
     """
     pool_state, room = snapshot.pool_states[pool], AT_ONCE if at_once else PLANNED
     if pool_state.free_gpus < job.total_gpus:
@@ -41,7 +42,7 @@ def place(
     if job.wishes:
         variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
         places = filter(None, (place(snapshot, each, pool, now, at_once=at_once, avoid=avoid) for each in variants))
-        # It is held as a job with no such needs, which can be the harder one to fit beside others.
+        # A hold does not carry preferred features, so the nodes must also fit the job as it is.
         valid = (nodes for nodes in places if pool_state.fits(job, nodes, room))
         return min(valid, key=lambda nodes: spread(pool_state, job, nodes), default=None)
     until = needed_until(job, now, snapshot.tuning)
@@ -53,7 +54,7 @@ def place(
 def place_without(
     snapshot: Snapshot, job: Job, pool: str, now: float, runs: Iterable[Run], avoid: Collection[Host] = ()
 ) -> tuple[str, ...] | None:
-    """Returns the place that the job would get if these runs had left."""
+    """Returns the nodes that the job would get if these runs had left."""
     with snapshot.trial():
         for run in runs:
             snapshot.occupy(run.job, run.pool, run.nodes, -1)
@@ -76,7 +77,7 @@ def _whole_gang(
     until: float,
     avoid: Collection[Host],
 ) -> Assignment | None:
-    """Assigns the workers with GPUs and then those without; or, if these find no room, the other way round."""
+    """Assigns the GPU workers and then the others. If the others do not fit, it tries the opposite order."""
     gang = gpu_workers() if job.total_gpus else {}
     if gang is None or job.gpu_workers == job.workers:
         return gang

@@ -1,4 +1,4 @@
-"""Assigning a job's GPU workers to free room: in the fewest domains and nodes, and then by the packing order."""
+"""Assigns a job's GPU workers to free capacity: in the fewest domains and nodes, then by the packing order."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
@@ -17,12 +17,12 @@ from scheduling.engine.types import Job, PodSet
 
 
 class GpuPlacement:
-    """One search. It tries single hosts, then racks, then blocks, and stops at a place that cannot be bettered."""
+    """One search for a job's GPU workers. It tries single hosts, then racks, then blocks, until it finds the best."""
 
     def __init__(
         self, pool_state: PoolState, job: Job, room: CapacityView, now: float, until: float, avoid: Collection[Host]
     ) -> None:
-        """Hosts with maintenance between `now` and `until` are left out."""
+        """Finds the hosts with room for each role. Those with maintenance between `now` and `until` are left out."""
         self.pool_state, self.job, self.room = pool_state, job, room
         self.index = index = pool_state.free_capacity()
         self.pod_sets = with_gpus(job.pod_sets(pool_state.name))
@@ -33,10 +33,11 @@ class GpuPlacement:
             self.candidates |= self.hosts_for[pods]
 
     def may_fit(self) -> bool:
-        """A quick test that is never wrong when it says no."""
+        """Returns False if the workers certainly do not fit. It is much quicker than a search."""
         return bool(self.candidates) and (self.job.gpu_workers == 1 or self._has_enough_gpus(self.candidates))
 
     def on_one_host(self) -> Assignment | None:
+        """Returns the best assignment that puts all the workers on one host, if there is one."""
         job, among = self.job, self.candidates
         if job.gpu_workers > 1:
             among = self.index.with_gpus(among, job.total_gpus)
@@ -49,9 +50,9 @@ class GpuPlacement:
         return None
 
     def on_several_hosts(self, fewest: list[int], confined_to: int) -> Assignment | None:
-        """Finds the closest place that lies in one domain of the level `confined_to`, or anywhere if that is -1.
+        """Returns the closest assignment within one domain of the level `confined_to`, or anywhere if that is -1.
 
-        `fewest` has, for each level, a number of domains that no place goes below.
+        `fewest` is a lower bound on the number of domains at each level.
         """
         for level in reversed(range(max(0, confined_to), len(fewest))):
             if fewest[level] == 1 and (found := self._in_one_domain(level, fewest)):
@@ -66,7 +67,10 @@ class GpuPlacement:
         return len(self.pod_sets) == 1 or places(among, 1) >= self.job.total_gpus
 
     def _in_one_domain(self, level: int, fewest: list[int]) -> Assignment | None:
-        """Returns the place in the fewest domains and nodes. Equals are ranked by their first hosts."""
+        """Returns the assignment in one domain of this level that takes the fewest subdomains and nodes.
+
+        Ties go to the one whose first host is earliest in the packing order.
+        """
         index = self.index
         among = index.in_domains_with_gpus(self.candidates, level, self.job.total_gpus)
         note = among, level, *((hosts, pods.count, pods.gpus) for pods, hosts in self.hosts_for.items())
@@ -94,7 +98,7 @@ class GpuPlacement:
         return by_first_host[self._best_of(by_first_host)] if options else None
 
     def _fewest_hosts(self, among: HostSet) -> int:
-        """Returns a number of hosts that no place among these goes below, given that one host will not do."""
+        """Returns a lower bound on the hosts that an assignment takes, given that one host is not enough."""
         most_free = self.index.most_free(among)
         fewest = max(2, ceil(self.job.total_gpus / most_free))
         for pods in self.pod_sets:
@@ -103,7 +107,7 @@ class GpuPlacement:
         return fewest
 
     def _domains(self, among: HostSet, level: int) -> Iterator[tuple[Host, HostSet]]:
-        """Yields each domain that has the GPUs for all the workers, after its best host, in the packing order."""
+        """Yields the best host and all hosts of each domain that has enough GPUs, in the packing order."""
         while among:
             best = next(self.index.best_first(among, self.job.migration_cost))
             domain = among & self.index.domains[best.path[level]]
@@ -114,7 +118,7 @@ class GpuPlacement:
     def _among(self, among: HostSet, level: int) -> Assignment | None:
         """Assigns the workers to these hosts, in the fewest domains of this level and of each below it.
 
-        For equal workers a host is a number of places, and the answer is exact. Unequal ones have to be packed.
+        For equal workers the result is optimal. Unequal roles are packed greedily.
         """
         if len(self.pod_sets) > 1:
             return self._pack_closely(among, level)
@@ -146,7 +150,7 @@ class GpuPlacement:
         return by_last_host[self._best_of(by_last_host)]
 
     def _pack_closely(self, among: HostSet, first_level: int) -> Assignment | None:
-        """Narrows the hosts, level by level, to the fewest of the most useful domains in which the roles still pack."""
+        """Packs unequal roles, narrowing the hosts at each level to the fewest domains in which they still fit."""
 
         @cache
         def pack(hosts: HostSet) -> Assignment | None:
@@ -173,7 +177,7 @@ class GpuPlacement:
         return min(gpus, self.index.places(domain, 1)), places[0]
 
     def _shortlist(self, pods: PodSet, among: HostSet) -> list[Host]:
-        """Returns these hosts; or, of very many, as in a pool with no racks, enough of the emptiest and of the best."""
+        """Returns these hosts or, if there are very many, enough of the emptiest and of the best to pack."""
         index, workers = self.index, self.job.gpu_workers
         if among.bit_count() <= HOSTS_PER_WORKER * workers:
             return list(index.hosts(among))
@@ -191,4 +195,5 @@ def _first_host(option: Assignment) -> Host:
 
 
 def _extent(option: Assignment) -> tuple[list[int], int]:
+    """Returns the number of domains at each level, and of hosts, that an assignment takes."""
     return spans(option), len(option)

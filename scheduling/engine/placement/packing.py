@@ -1,6 +1,6 @@
-"""Packing the workers of unequal roles onto a given set of hosts.
+"""Packs the workers of unequal roles onto a given set of hosts.
 
-That is a bin-packing problem, so a few greedy rules are tried in turn. The first takes few nodes, and mostly works.
+This is bin packing, so a few greedy rules are tried in turn. The first takes the fewest nodes, and usually works.
 """
 
 from collections import Counter
@@ -39,14 +39,14 @@ def pack_roles(hosts: Mapping[PodSet, list[Host]], room: CapacityView, best_of: 
 
 
 def role_orders(places: Mapping[PodSet, int]) -> Iterator[list[PodSet]]:
-    """Yields the roles as given; and then, if that differs, with those first that have the fewest places to spare."""
+    """Yields the orders in which to place the roles: as given, then those with the fewest spare slots first."""
     yield list(places)
     if (scarcest_first := sorted(places, key=lambda pods: (places[pods] - pods.count) * pods.gpus)) != list(places):
         yield scarcest_first
 
 
 def on_fewest_hosts(slots: Slots, workers: int, best_of: BestOf) -> Slots:
-    """Fills the roomiest hosts, and gives the remainder to the best of those that can take it."""
+    """Fills the hosts with the most slots, and gives the remainder to the best host that can take it."""
     chosen: Slots = {}
     for host in sorted(slots, key=slots.__getitem__, reverse=True):
         if slots[host] >= workers:
@@ -73,7 +73,10 @@ def _fullest_first(slots: Slots, workers: int) -> Slots:
 
 
 def _evenly(slots: Slots, workers: int) -> Slots:
-    """Spreads the workers out, for roles that fit only side by side, as when one needs more CPU and one more memory."""
+    """Spreads the workers evenly.
+
+    Roles that need different resources, such as CPU and memory, may fit only that way.
+    """
     chosen: Counter[Host] = Counter()
     heap = [(-fits, host.order, host) for host, fits in slots.items()]
     heapify(heap)

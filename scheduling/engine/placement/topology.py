@@ -1,4 +1,4 @@
-"""How closely a gang's GPU workers sit together, against the closest that its pool allows."""
+"""Measures how far a gang's GPU workers are spread over the topology, against the closest that its pool allows."""
 
 from bisect import bisect_left
 from collections.abc import Collection
@@ -48,7 +48,7 @@ def required_level(job: Job) -> int:
 
 
 def spread(pool_state: PoolState, job: Job, nodes: tuple[str, ...]) -> int:
-    """Returns 0 if the gang is as close as the pool allows, 1 if too loose at its nearest level, 2 at the next, …"""
+    """Returns 0 if the gang is as close as the pool allows, 1 if it takes extra racks, 2 if extra blocks, and so on."""
     if job.gpu_workers <= 1:
         return 0
     if job.gpu_workers < job.workers:
@@ -59,7 +59,7 @@ def spread(pool_state: PoolState, job: Job, nodes: tuple[str, ...]) -> int:
 
 
 def bounds_by_spread(pool_state: PoolState, job: Job) -> list[Spans]:
-    """Returns the bounds that give a `spread` of at most 0, 1, 2 …, as far as the job may go."""
+    """Returns the bounds on domains that give a spread of at most 0, 1, 2 …, as far as the job allows."""
     fewest: Spans = [*_target_domain_counts(pool_state, job)] if job.gpu_workers > 1 else []
     if job.required and fewest:
         return [[1] * len(fewest)]

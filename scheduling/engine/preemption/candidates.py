@@ -1,4 +1,4 @@
-"""Narrowing a search for victims to the nodes where it is likeliest to succeed, when there are too many to price."""
+"""Narrows a search for victims to the most promising nodes, when a pool has too many to price them all."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -13,6 +13,7 @@ from scheduling.engine.placement.cpu_workers import hosts_to_clear
 from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.placement.fit import needed_until
 from scheduling.engine.placement.topology import confining_level
+from scheduling.engine.preemption.cost import stop_cost
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import eviction_price
 from scheduling.engine.state.hosts import DRAINED, PLANNED, Host
@@ -31,7 +32,7 @@ Priced = list[tuple[float, int, Run]]  # cheapest first
 
 @dataclass(frozen=True, slots=True)
 class Candidates:
-    """Where a claimant looks, and whom it could evict there, or elsewhere for the sake of their quota."""
+    """The hosts that a preemptor searches, and the runs that it may evict there or, for their quota, elsewhere."""
 
     hosts: list[Host]  # in the order of the topology
     evictable: list[tuple[Run, PreemptionReason]]
@@ -39,7 +40,7 @@ class Candidates:
 
 
 class CandidateFinder:
-    """Finds the candidates of one claimant after another. It prices each running job only once."""
+    """Finds the candidates of each preemptor in one pass, and prices each running job only once."""
 
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
@@ -50,7 +51,10 @@ class CandidateFinder:
     def find(
         self, policy: PreemptionPolicy, avoid: Collection[Host], breadth: int = 1, *, after_own_victims: bool = False
     ) -> Candidates:
-        """Returns `breadth` times the usual number of nodes. `after_own_victims` is as for `policy.evictable`."""
+        """Returns the hosts and victims to search, with `breadth` times the usual number of hosts.
+
+        `after_own_victims` is as for `PreemptionPolicy.evictable`.
+        """
         if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
             return Candidates(everywhere, policy.evictable(after_own_victims=after_own_victims), 0)
         snapshot, job, ledger = self.snapshot, policy.preemptor, self.snapshot.ledger
@@ -94,7 +98,7 @@ class CandidateFinder:
         return Candidates(hosts, evictable, near.work + len(looked_at) // 4)
 
     def for_a_move(self, job: Job, avoid: Collection[Host]) -> Candidates:
-        """Returns the candidates of a running gang, which may only move others."""
+        """Returns the candidates for consolidating a running gang, which may move other jobs but not evict them."""
         if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
             return Candidates(everywhere, [], 0)
         near = CandidateNodes(self.snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit)
@@ -126,12 +130,12 @@ class CandidateFinder:
         """Sorts the pool's runs by what evicting them costs for each worker."""
         runs = [run for run in dict.fromkeys(runs) if run.pool == self.pool]
         lowest, tuning = min((run.job.tier.priority for run in runs), default=0), self.snapshot.tuning
-        priced = [(eviction_price(run, self.now, lowest, tuning) / run.job.workers, run.job.id, run) for run in runs]
-        return sorted(priced)
+        prices = (eviction_price(run, stop_cost(run, self.now, tuning), self.now, lowest, tuning) for run in runs)
+        return sorted((price / run.job.workers, run.job.id, run) for price, run in zip(prices, runs, strict=True))
 
 
 class CandidateNodes:
-    """Lets runs leave in turn, and picks the domains that first have room for the job, or come nearest."""
+    """Removes runs one by one, and picks the domains that first have room for the job or come closest."""
 
     def __init__(
         self,
@@ -144,7 +148,7 @@ class CandidateNodes:
         max_spread: int = 0,
         breadth: int = 1,
     ) -> None:
-        """Sets up a search for `least` hosts a role, or twice the gang's size if that is more, times `breadth`."""
+        """Sets up a search for `breadth` times `least` hosts for each role, or more for a large gang."""
         pool_state = snapshot.pool_states[pool]
         level = confining_level(pool_state, job, max_spread) if job.gpu_workers > 1 else -1
         size = breadth * max(least, 2 * ceil(pool_state.devices(job) / max(1, pool_state.max_node_gpus)))
@@ -156,7 +160,10 @@ class CandidateNodes:
         return sum(role.work for role in self._roles)
 
     def after(self, runs: Iterable[Run], may_lose: Callable[[Run], float] = lambda run: inf) -> list[Host]:
-        """Returns the hosts. `may_lose` is how many GPUs a run's team can be made to give up in all."""
+        """Returns the candidate hosts, removing these runs in order until there are enough.
+
+        `may_lose` returns how many GPUs a run's team can be made to give up in all.
+        """
         for run in runs:
             is_complete = True
             for role in self._roles:
@@ -169,7 +176,7 @@ class CandidateNodes:
 
 
 class _RoleCandidates:
-    """The candidate nodes of one role. It looks for room for the whole gang's GPUs, as the roles must be together."""
+    """The candidate hosts of one role. It looks for room for the whole gang's GPUs, as the roles run together."""
 
     def __init__(
         self,
@@ -213,7 +220,7 @@ class _RoleCandidates:
         return len(self._ready) >= MIN_CANDIDATE_DOMAINS and self._ready_hosts >= self.size
 
     def leave(self, run: Run, allowed: float) -> None:
-        """Counts the run as gone, except from domains in which its team has given up the `allowed` GPUs already."""
+        """Counts a run as gone, except in domains where its team has already given up `allowed` GPUs."""
         self.work += 1
         job, charged = run.job, set()
         for name, pods in job.workers_on(run.pool, run.nodes):
@@ -234,7 +241,7 @@ class _RoleCandidates:
         hosts = self._best_domains() if self.level >= 0 else []
         if self.level < 0 or not self.job.required:  # for a place that is spread out
             hosts += list(self._places)[: self.size // (2 if hosts else 1)]
-        if self.level < 0 and len(hosts) < self.size:  # where moves may do the rest
+        if self.level < 0 and len(hosts) < self.size:  # hosts that moving jobs might clear
             hosts += filter(self._is_open, self._nearest_to_free())
         return hosts
 

@@ -1,4 +1,4 @@
-"""Bringing a gang that runs spread out together."""
+"""Moves a running gang that is spread over more topology domains than it needs into fewer."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +15,7 @@ from scheduling.engine.types import Run
 
 
 def consolidate(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host]) -> Claim | None:
-    """Returns a claim that moves the gang, and those in its way, if the slowdown that it ends is worth the stops."""
+    """Returns a claim that moves the gang, and the jobs in its way, if its speed-up is worth the stops."""
     job, pool_state, tuning = run.restart, snapshot.pool_states[run.pool], snapshot.tuning
     age = now - run.started_at
     if not is_movable(job, pool_state.pool) or age < max(job.tier.min_run, 1):

@@ -1,4 +1,4 @@
-"""What stopping, spreading and waiting cost, all in GPU-seconds, so that they can be weighed against each other."""
+"""The costs of stopping a job, spreading a gang and waiting. All are in GPU-seconds, so that they can be compared."""
 
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, Tuning
@@ -23,22 +23,27 @@ def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
 
 
 def locality_wait(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
-    """Returns how long a borrower waits for a closer place before its allowance covers this spread."""
+    """Returns how long a borrower waits for a closer placement before it accepts this spread."""
     return spread_cost(job, pool, spread, tuning) / (job.total_gpus + tuning.owner_gpus)
 
 
 def is_movable(job: Job, pool: Pool) -> bool:
+    """Returns whether the job may be checkpointed and restarted on other nodes of the pool."""
     return pool.moves and job.movable and job.tier.preemptible and job.checkpoints
 
 
 def slowdown(spread: int, tuning: Tuning) -> float:
+    """Returns the fraction by which a gang with this spread runs slower."""
     return tuning.slowdown + (spread - 1) * tuning.slowdown_per_wider_level if spread else 0
 
 
 def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
-    """Returns what starting spread out is expected to lose: less, the sooner the gang can be brought together."""
+    """Returns the work that a gang is expected to lose by starting with this spread.
+
+    The sooner the gang could be consolidated, the less it loses.
+    """
     if job.has_new_nodes:
-        return 0  # they would stand idle, and be paid for, while it waited
+        return 0  # its new nodes would stand idle, and be paid for, while it waited
     if not is_movable(job, pool):
         duration = tuning.spread_if_fixed
     else:
@@ -47,13 +52,13 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 
 
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
-    """Returns the most that a borrower's start may cost: as much as it has lost by waiting."""
+    """Returns the most that a borrower's start may cost others, which is what it has lost by waiting."""
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
 
 
 def is_starving(job: Job, pool_state: PoolState, now: float, tuning: Tuning) -> bool:
-    """Returns whether the job has waited long enough, or is large enough, to force its way in.
+    """Returns whether the job has waited long enough, or is large enough, to reserve nodes and preempt at a high cost.
 
-    That costs others dearly, and in a large pool a job mostly gets in without.
+    Other jobs may not, because in a large pool they mostly start without it.
     """
     return now - job.queued_at >= tuning.starvation_threshold or 2 * pool_state.devices(job) >= pool_state.total.gpus

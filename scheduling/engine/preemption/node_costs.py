@@ -1,4 +1,4 @@
-"""What each of a claimant's workers costs on each host: the price of the jobs that would have to leave it."""
+"""Prices each slot on each host for a preemptor, by the jobs that would have to leave it."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
@@ -15,18 +15,20 @@ from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.types import Job, PodSet, Run
 
-Place = tuple[float, list[Victim]]  # for one more worker: its price, and all who must have left the host by then
+Place = tuple[float, list[Victim]]  # one more slot: its price, and all the victims that must have left the host for it
 
 
 @dataclass(frozen=True, slots=True)
 class Shortfall:
-    """What the claimant needs beyond the GPUs that are free, wherever those are."""
+    """The GPUs that the preemptor needs beyond all that are free in the pool, and their likely price."""
 
     gpus: int
     price_per_gpu: float  # for each, if they came from the cheapest evictions
 
 
 class NodeCosts:
+    """The price and the victims of each slot on the candidate hosts, computed on first use."""
+
     def __init__(
         self,
         policy: PreemptionPolicy,
@@ -36,7 +38,7 @@ class NodeCosts:
         short: Shortfall,
         most: float,
     ) -> None:
-        """`most` is what a move may cost."""
+        """Sets up pricing for one search. `most` is the highest cost that moving one job may have."""
         self.policy, self.snapshot, self.job, self.now = policy, policy.snapshot, policy.preemptor, policy.now
         self.pool_state, self.until = (
             self.snapshot.pool_states[policy.pool],
@@ -50,9 +52,9 @@ class NodeCosts:
 
         openings = self._freeable_gpus(evictable)
         self._largest_mover = max(openings.values(), default=0) if self.pool_state.pool.moves else 0
-        if self.job.workers == 1 and short.gpus:  # one that needs as much as the claimant would only take its place
+        if self.job.workers == 1 and short.gpus:  # moving a job as large as the preemptor gains nothing
             self._largest_mover = min(self._largest_mover, self.job.total_gpus - 1)
-        # Whole places come from eviction, or from packing smaller jobs into the odd GPUs that are left.
+        # A slot comes from an eviction, or from moving smaller jobs into the scattered free GPUs.
         self.hosts = [
             host for host in hosts if host not in avoid and (self._largest_mover or host.gpus > 0 or host in openings)
         ]
@@ -61,9 +63,9 @@ class NodeCosts:
         return [price for price, _ in self._places_on(host, pods, beside)]
 
     def prices_within_policy(self, bounds: Spans) -> Prices:
-        """Returns prices for only the cheapest places, in each domain that could hold the gang, that can all be had.
+        """Returns prices that leave out the slots which the policy would not allow together.
 
-        Each host is priced as if it were the only one, but a team gives up no more than it borrows on all together.
+        Each host is priced as if it were the only one, but over a whole domain a team gives up no more than it borrows.
         """
         level, allowed = bounds.count(1) - 1, dict.fromkeys(self.hosts, frozenset[Victim]())
         for domain in by_domain(allowed, level) if level >= 0 else [allowed]:
@@ -80,7 +82,7 @@ class NodeCosts:
         return prices
 
     def blockers(self, assignment: Assignment) -> list[Victim]:
-        """Returns all who must leave for these workers, whose places have been priced."""
+        """Returns all the victims that must leave for this assignment, whose slots have been priced."""
         found: dict[Victim, None] = {}
         for host, workers in assignment.items():
             first = workers.index(workers[-1])  # of the role that came last
@@ -88,13 +90,13 @@ class NodeCosts:
         return list(found)
 
     def exclude(self, victim: Victim) -> None:
-        """Prices the victim's hosts again, with the victim staying."""
+        """Rules a victim out, so that its hosts are priced again with it staying."""
         self._victims[victim.run.job.id] = None
         for host in filter(None, map(self.pool_state.host, victim.run.nodes)):
             self._places.pop(host, None)
 
     def _freeable_gpus(self, evictable: Sequence[Victim]) -> Counter[Host]:
-        """Returns the GPUs that the emptiest host, and each victim's, would have free if all were evicted."""
+        """Returns the GPUs that the emptiest host and each victim's host would have free if all were evicted."""
         index, openings = self.pool_state.free_capacity(), Counter[Host]()
         if emptiest := next((host for host in index.with_free_gpus() if host not in self.avoid), None):
             openings[emptiest] = emptiest.gpus
@@ -134,17 +136,18 @@ class NodeCosts:
         return places
 
     def _total(self, victims: list[Victim]) -> float:
-        """Returns their price on one host. A gang's is shared between its nodes that the claimant could use."""
+        """Returns the victims' price on one host. A gang's price is divided between the nodes that could be used."""
         return fsum([victim.price / min(victim.hosts, self.job.workers) for victim in victims])
 
     def _victim(self, run: Run) -> Victim | None:
+        """Returns the run as a priced victim, or None if it can be neither evicted nor moved."""
         job = run.job
         if job.id not in self._victims:
             victim = self._evictions.get(job.id)
             if self._could_move(run):
                 victim = victim or Victim(run, stop_cost(run, self.now, self.snapshot.tuning))
                 victim.movable = True
-                # Those cleared away for whom there is no free place must be evicted, or have others evicted.
+                # Moved jobs that find no free GPUs must be evicted after all, or have others evicted for them.
                 evicted_share = self.short.gpus / self.job.total_gpus
                 if victim.eviction_price is not None:
                     victim.price = victim.cost + evicted_share * (victim.eviction_price - victim.cost)
@@ -171,7 +174,7 @@ class NodeCosts:
         return self._has_free_place[key]
 
     def _evictable_together(self, hosts: list[Host]) -> set[Victim]:
-        """Returns the victims of the cheapest places on these hosts, for as long as the policy allows one more."""
+        """Returns the victims of the cheapest slots on these hosts, for as long as the policy allows one more."""
         gone: set[Victim] = set()
         with self.snapshot.trial():
             for pods in with_gpus(self.job.pod_sets(self.pool_state.name)):
@@ -188,7 +191,7 @@ class NodeCosts:
         return gone
 
     def _refund_all(self, victims: list[Victim]) -> bool:
-        """Refunds the quota of all these victims if all may be evicted, and else of none."""
+        """Refunds these victims' quota and returns True if all may be evicted. Otherwise it refunds none."""
         refunded: list[Job] = []
         for victim in sorted(victims, key=lambda victim: victim.size):
             if self.policy.eviction_reason(victim.run) is not victim.reason:

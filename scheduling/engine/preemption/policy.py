@@ -1,4 +1,4 @@
-"""Whom a claimant may evict, and under which rule."""
+"""The preemption policy: which running jobs a waiting job may evict, and under which rule."""
 
 from collections.abc import Callable, Iterable
 from math import inf
@@ -11,17 +11,17 @@ from scheduling.engine.types import Job, Run, Tier
 
 
 def can_be_reclaimed(run: Run, team: Account) -> bool:
-    """Returns whether this run of a borrowing team can be. A tier that is never preempted is safe in the guarantee."""
+    """Returns whether a borrowing team's run may be reclaimed. A non-preemptible tier is safe inside the guarantee."""
     return run.job.tier.preemptible or team.non_borrowing > team.guaranteed
 
 
 def protecting_department(team: Account) -> Account | None:
-    """Returns the nearest department that is inside its guarantee. Nobody outside that may take from the team."""
+    """Returns the team's nearest department that is inside its guarantee, which no outsider may reclaim from."""
     return next((above for above in reversed(team.path[:-1]) if above.used <= above.guaranteed), None)
 
 
 class PreemptionPolicy:
-    """The rules for one claimant. It reads the ledger as it stands at each call, with the claimant not yet charged."""
+    """The preemption rules for one preemptor. Each call reads the current ledger, without the preemptor charged."""
 
     def __init__(self, snapshot: Snapshot, preemptor: Job, pool: str, now: float) -> None:
         self.snapshot, self.preemptor, self.pool, self.now = snapshot, preemptor, pool, now
@@ -37,12 +37,16 @@ class PreemptionPolicy:
         self._fits_without_lower_tiers = would_fit and is_urgent
 
     def eviction_reason(self, run: Run) -> PreemptionReason | None:
-        """Returns the rule under which the run could be the next victim."""
+        """Returns the rule under which this run could be the next victim, or None."""
         account = self.accounts[run.job.tenant]
         return self._rule_for_run(run, account, self._rule_for_team(account))
 
     def evictable(self, *, after_own_victims: bool = False) -> list[tuple[Run, PreemptionReason]]:
-        """Returns each run that could be the first victim; or could be `after_own_victims` side has made room."""
+        """Returns each run that could be the first victim, with its rule.
+
+        With `after_own_victims`, it includes runs that could be reclaimed once the preemptor's own team or department
+        has made room in its guarantee.
+        """
         first_victim_reason, takes_from_others = (
             self.first_victim_test(after_own_victims=after_own_victims),
             self.may_take_from_others(),
@@ -54,7 +58,7 @@ class PreemptionPolicy:
         return [(run, reason) for run in runs.values() if (reason := first_victim_reason(run))]
 
     def first_victim_test(self, *, after_own_victims: bool = False) -> Callable[[Run], PreemptionReason | None]:
-        """Returns `evictable` as a test of one run, which holds for as long as the ledger stays as it is."""
+        """Returns a function that tests one run as `evictable` does. It is valid until the ledger changes."""
         exposures: dict[str, tuple[PreemptionReason | None, float]] = {}
         takes_from_others = self.may_take_from_others()
 
@@ -78,7 +82,7 @@ class PreemptionPolicy:
         return reason
 
     def could_free(self, gpus: int) -> bool:
-        """Returns whether its victims might have this many GPUs. It is quick, and never wrong when it says no."""
+        """Returns False if the possible victims certainly have fewer GPUs than this. It is quicker than a search."""
         return (
             self.lower_tiers >= gpus * self.snapshot.pool_states[self.pool].pool.cost
             or self.may_take_from_others()
@@ -86,26 +90,26 @@ class PreemptionPolicy:
         )
 
     def may_take_from_others(self) -> bool:
-        """Returns whether any rule could give it another team's GPUs."""
+        """Returns whether any rule could give the preemptor another team's GPUs."""
         return (
             self.fair_share or self._fits_without_lower_tiers or any(map(self._stays_within_guarantee, self.team.path))
         )
 
     def may_take_from_other_departments(self) -> bool:
-        """Returns whether its first victim could be from outside its top department."""
+        """Returns whether the first victim could be from outside the preemptor's top department."""
         return self.fair_share or self._stays_within_guarantee(self.team.path[0])
 
     def could_reclaim_after_own_victims(self) -> bool:
-        """Returns whether it could reclaim from more teams if its lower tiers or borrowing siblings went first."""
+        """Returns whether more teams could be reclaimed from, once its lower tiers or borrowing siblings were evicted."""
         return self._could_stay_within_guarantee() and not all(map(self._stays_within_guarantee, self.team.path))
 
     def is_fair(self, victim: Run) -> bool:
-        """Returns whether, with every victim gone, the claimant's side borrows no more than this victim's."""
+        """Returns whether, with all victims gone, the preemptor's branch borrows no more than the victim's."""
         ours, theirs = self._branches(self.accounts[victim.job.tenant])
         return self._share(ours, self.wanted) <= self._share(theirs, 0)
 
     def branch_past_guarantee(self, stops: Iterable[Stop]) -> Account | None:
-        """Returns a tenant for which GPUs are reclaimed, and which would pass its guarantee with every victim gone."""
+        """Returns a tenant that these stops reclaim GPUs for, but that would still end up over its guarantee."""
         for stop in stops:
             if stop.reason is PreemptionReason.RECLAIM and (victim := self.snapshot.runs[stop.job].job).total_gpus:
                 ours, _ = self._branches(self.accounts[victim.tenant])
@@ -114,10 +118,10 @@ class PreemptionPolicy:
         return None
 
     def _team_eviction_rule(self, team: Account, after_own_victims: bool) -> tuple[PreemptionReason | None, float]:
-        """Returns the rule under which the team could lose the first victim, and that one's most unsaved work.
+        """Returns the rule under which a team could lose the first victim, and the most unsaved work it may have.
 
-        A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim there is. If such
-        jobs are all that the team borrows, those of its jobs that would lose hours are spared meanwhile.
+        A job that is only now starting cannot be stopped yet, but will soon be the cheapest victim. If such jobs are
+        all that the team borrows, its jobs that would lose hours are spared meanwhile.
         """
         rule = self._rule_for_team(team)
         if rule is not PreemptionReason.RECLAIM:
@@ -150,7 +154,10 @@ class PreemptionPolicy:
         return for_team
 
     def _overrides_min_run(self, victims: Tier) -> bool:
-        """Returns whether the claimant may stop young jobs, as a stream of them could keep it from its guarantee."""
+        """Returns whether the preemptor may stop jobs that are still inside their minimum run time.
+
+        Otherwise a stream of new jobs could keep it from its guarantee.
+        """
         preemptor = self.preemptor
         return self.is_guaranteed and (
             not preemptor.tier.can_borrow or self.now - preemptor.queued_at >= victims.min_run
@@ -163,7 +170,7 @@ class PreemptionPolicy:
         ours, theirs = self._branches(account)
         if (department := protecting_department(account)) and department not in self.team.path:
             return None
-        # With all the victims known, `branch_past_guarantee` has the last word.
+        # This is provisional: `branch_past_guarantee` checks again once all the victims are known.
         if self._could_stay_within_guarantee() or any(
             map(self._stays_within_guarantee, self.team.path[len(ours.path) - 1 : -1])
         ):
@@ -179,7 +186,7 @@ class PreemptionPolicy:
         return account.used + self.wanted <= account.guaranteed
 
     def _branches(self, other: Account) -> tuple[Account, Account]:
-        """Returns the claimant's side of the tree and the other team's, just below where they meet."""
+        """Returns the preemptor's ancestor and the other team's, just below their lowest common ancestor."""
         level = 0
         while self.team.path[level] is other.path[level]:
             level += 1

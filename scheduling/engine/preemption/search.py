@@ -1,4 +1,4 @@
-"""Making room for a job by evicting and moving others, at the least cost that works."""
+"""Searches for the cheapest set of evictions and moves that makes room for a job."""
 
 from bisect import bisect_left
 from collections.abc import Collection
@@ -35,15 +35,17 @@ UNCONDITIONAL_REASONS = (PreemptionReason.RECLAIM, PreemptionReason.BACKFILL)
 
 @dataclass(frozen=True, slots=True)
 class Preemption:
+    """A way to make room for a job, and its total price."""
+
     claim: Claim
     price: float
 
 
 class PreemptionSearch:
-    """Searches for one claimant's victims in one pool.
+    """One search for a preemptor's victims in one pool.
 
-    Each place on each candidate node is priced, and the cheapest assignments are then simulated. What the claimant has
-    a right to (reclaim, backfill) is taken at any cost. All else, its own spreading included, must fit its allowance.
+    Each slot on each candidate node is priced, and the cheapest assignments are then simulated. Reclaiming and ending a
+    backfill are allowed at any cost. All other costs, including the gang's own spread, must fit the allowance.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class PreemptionSearch:
         *,
         relocating: bool = False,
     ) -> None:
-        """`relocating` means that the claimant is running already, and may only move others."""
+        """Prices the candidate victims. `relocating` means that the preemptor is running, and may only move others."""
         self.policy, self.hosts, self.allowance, self.avoid = policy, candidates.hosts, allowance, avoid
         self.snapshot, self.job, self.pool, self.now = policy.snapshot, policy.preemptor, policy.pool, policy.now
         self.pool_state, self.tuning = self.snapshot.pool_states[self.pool], self.snapshot.tuning
@@ -85,7 +87,7 @@ class PreemptionSearch:
                 costs = self._node_costs(costs.short)
             if found := self._search(costs, bounds, of_spread, below):
                 best, below = found, found.price
-        # Prices are by the place, and so overrate one victim that frees several.
+        # Prices are by the slot, and so overstate the cost of one victim that frees several.
         if job.workers > 1:
             enough = max(min(job.total_gpus, 2 * job.worker_gpus), short)
             large = [victim for victim in evictable if victim.run.job.total_gpus >= enough]
@@ -120,7 +122,7 @@ class PreemptionSearch:
         return costs
 
     def _in_place_of(self, victim: Victim) -> Preemption | None:
-        """Tries the room that this victim leaves, with no other job stopped."""
+        """Tries to place the job by stopping only this victim."""
         nodes = place_without(self.snapshot, self.job, self.pool, self.now, [victim.run], self.avoid)
         with suppress(Infeasible):
             if nodes and (found := self._simulate(nodes, [victim])) and len(found.claim.stops) == 1:
@@ -128,7 +130,7 @@ class PreemptionSearch:
         return None
 
     def _in_place_of_the_cheapest(self, evictable: list[Victim]) -> Preemption | None:
-        """Tries the room that the cheapest victims leave: as few of them as give as close a place as all would."""
+        """Tries to place the job by stopping the cheapest victims: the fewest that give as close a placement as all."""
         victims = []
         with self.snapshot.trial():
             for victim in evictable:
@@ -189,7 +191,7 @@ class PreemptionSearch:
         return None
 
     def _search(self, costs: NodeCosts, bounds: Spans, of_spread: float, below: float) -> Preemption | None:
-        """Searches within one bound on the spread. Each round leaves out the victims that could not be had."""
+        """Searches within one bound on the spread. Each round leaves out the victims that proved infeasible."""
         for _ in range(PRICING_ROUNDS):
             best, refused = self._try_assignments(costs, costs.prices, bounds, of_spread, below)
             if any(victim.reason for victim in refused):
@@ -207,7 +209,7 @@ class PreemptionSearch:
     def _try_assignments(
         self, costs: NodeCosts, prices: Prices, bounds: Spans, of_spread: float, below: float
     ) -> tuple[Preemption | None, list[Victim]]:
-        """Returns the best of the cheapest few that works, and the victims that made others infeasible."""
+        """Simulates the cheapest few assignments. Returns the best that works, and the victims that broke others."""
         best, refused = None, []
         for estimate, gang in cheapest_assignments(self.pod_sets, costs.hosts, prices, bounds)[:SIMULATIONS]:
             if estimate + of_spread >= below:
@@ -235,6 +237,7 @@ class PreemptionSearch:
         return self._simulate(nodes_by_rank(whole), costs.blockers(whole)) if whole else None
 
     def _simulate(self, nodes: tuple[str, ...], victims: list[Victim]) -> Preemption | None:
+        """Returns the preemption that gives the job these nodes, or None if it costs more than the allowance."""
         simulation = Simulation(self.policy, self.evictable, self.avoid, self.relocating)
         try:
             with self.snapshot.trial():

@@ -1,4 +1,4 @@
-"""Simulating a preemption inside a trial, to prove it before anyone is stopped."""
+"""Simulates a preemption on the snapshot, to prove that it works before any job is stopped."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -19,7 +19,7 @@ BY_SIZE = attrgetter("size")
 
 
 class Infeasible(Exception):
-    """This way does not work, because of this victim if one is named."""
+    """The simulated preemption does not work. `victim` is the job at fault, if one is."""
 
     def __init__(self, victim: Victim | None = None) -> None:
         self.victim = victim
@@ -27,7 +27,7 @@ class Infeasible(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
-    """A victim's stop, whether it then waits or is moved."""
+    """A victim's stop, after which it is either requeued or moved."""
 
     victim: Victim
     stop: Stop
@@ -38,9 +38,9 @@ class Eviction:
 
 
 class Simulation:
-    """One way of making room, carried out on the snapshot.
+    """One way of making room, carried out inside a trial.
 
-    The claimant takes its nodes but is never charged, so that the policy and the ledger can be asked throughout.
+    The preemptor takes its nodes but is never charged, so that the policy and the ledger can be asked throughout.
     """
 
     def __init__(
@@ -97,7 +97,10 @@ class Simulation:
         return True
 
     def _displace(self, mover: Victim) -> bool:
-        """Evicts elsewhere to make a place for a job that is moved, so a guarantee is had in the shape needed."""
+        """Evicts jobs elsewhere to make room for a job that must be moved, and returns whether it did.
+
+        That lets a team reclaim its guarantee on the nodes that it needs, even if the borrowers run on others.
+        """
         job = mover.run.restart
         if job.workers > 1:
             return False
@@ -123,7 +126,7 @@ class Simulation:
         return bool(best[1])
 
     def _free_quota(self) -> None:
-        """Evicts more, while a limit bars the claimant or its department would pass its guarantee."""
+        """Evicts more victims while a limit blocks the preemptor, or its department would pass its guarantee."""
         ledger, preemptor = self.snapshot.ledger, self.policy.preemptor
         untried: dict[Hashable, dict[Victim, None]] = defaultdict(lambda: dict.fromkeys(self.evictable))
         while violation := ledger.violation(preemptor, self.pool):
@@ -135,7 +138,7 @@ class Simulation:
             self._evict_to_change(partial(attrgetter("used"), branch), untried[branch])
 
     def _evict_to_change(self, obstacle: Callable[[], object], untried: dict[Victim, None]) -> None:
-        """Evicts the cheapest victim that counts against the obstacle. Those that do not are taken out of `untried`."""
+        """Evicts the cheapest victim that changes `obstacle()`. Each victim that is tried is removed from `untried`."""
         before = obstacle()
         moves = {eviction.victim: eviction for eviction in self.evictions if eviction.stop.destination}
         for victim in list(untried):
@@ -158,6 +161,7 @@ class Simulation:
         raise Infeasible
 
     def _reprieve_victims(self) -> None:
+        """Takes back each stop that turns out not to be needed, the most costly first."""
         spared = True
         while spared:  # sparing a mover frees its destination, which may spare another
             spared = False
@@ -178,7 +182,10 @@ def restore_victim(policy: PreemptionPolicy, run: Run, stop: Stop) -> None:
 
 
 def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], charged: bool) -> bool:
-    """Returns whether anything would break if this victim stayed. The claimant is placed, and all victims gone."""
+    """Returns whether a node or a quota would be exceeded if this victim stayed.
+
+    The preemptor must have been placed, and all the victims removed.
+    """
     snapshot, run = policy.snapshot, policy.snapshot.runs[stop.job]
     pool_state, job = snapshot.pool_states[run.pool], run.job
     pool_state.occupy(job, run.nodes, 1)

@@ -1,4 +1,4 @@
-"""Ranking the jobs that could be stopped, and choosing among those on one host."""
+"""Prices the jobs that could be preempted, and selects the victims on one host."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from scheduling.engine.types import Job, Run
 
 @dataclass(slots=True, eq=False)
 class Victim:
+    """A running job that could be evicted or moved, with the price of each."""
+
     run: Run
     cost: float  # of stopping it, whether to wait or to move
     eviction_price: float | None = None  # None: it may only be moved
     reason: PreemptionReason | None = None
     movable: bool = False
-    price: float = 0  # a guess at what clearing it away will come to
+    price: float = 0  # the expected cost of removing it, whether it is moved or evicted
 
     @property
     def hosts(self) -> int:
@@ -31,26 +33,28 @@ class Victim:
 
 
 def cheapest_first(victim: Victim) -> tuple[float, float, int]:
-    """A sort key. Of victims at one price, the newest is taken first."""
+    """Returns the key that sorts victims by price, and newest first among equals."""
     return victim.price, -victim.run.started_at, -victim.run.job.id
 
 
 def priced_victim(run: Run, reason: PreemptionReason, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
+    """Returns a run as a victim, with the price of evicting it under this rule."""
     cost = stop_cost(run, now, tuning)
-    price = cost + tuning.owner_gpus * tuning.wait_after_eviction
-    if reason is not PreemptionReason.BACKFILL:
-        price = _with_surcharges(price, run, now, lowest_priority, tuning)
+    price = eviction_price(run, cost, now, lowest_priority, tuning, is_backfill=reason is PreemptionReason.BACKFILL)
     return Victim(run, cost, price, reason, price=price)
 
 
-def eviction_price(run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
-    """Returns the price of evicting a run that is not backfilling, among victims of this priority and higher."""
-    price = stop_cost(run, now, tuning) + tuning.owner_gpus * tuning.wait_after_eviction
-    return _with_surcharges(price, run, now, lowest_priority, tuning)
+def eviction_price(
+    run: Run, cost: float, now: float, lowest_priority: int, tuning: Tuning, *, is_backfill: bool = False
+) -> float:
+    """Returns the price that ranks a run among victims, given the `cost` of stopping it.
 
-
-def _with_surcharges(price: float, run: Run, now: float, lowest_priority: int, tuning: Tuning) -> float:
-    job = run.job
+    It adds the owner's new wait, and penalties for a tier above `lowest_priority` and for a run that has only just
+    started. A backfilling job agreed to be preempted, so it gets no penalties.
+    """
+    job, price = run.job, cost + tuning.owner_gpus * tuning.wait_after_eviction
+    if is_backfill:
+        return price
     if job.tier.priority > lowest_priority:
         price += job.total_gpus * tuning.higher_tier_penalty
     if now - run.started_at < job.tier.min_run:
@@ -61,7 +65,10 @@ def _with_surcharges(price: float, run: Run, now: float, lowest_priority: int, t
 
 
 def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, preemptor: Job, pool: str, now: float) -> None:
-    """Adjusts the victims' prices by what each one's going does for other jobs, as a lone worker has a wide choice."""
+    """Adjusts the victims' prices for a preemptor of one worker, by what each eviction does for other jobs.
+
+    Such a preemptor has many victims to choose from, so it can prefer one that frees GPUs for several waiting jobs.
+    """
     pool_state, smaller_jobs = snapshot.pool_states[pool], None
     penalty = snapshot.tuning.fragmentation_penalty if preemptor.migration_cost == IMMOVABLE else 0
     for victim in victims:
@@ -78,7 +85,10 @@ def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, preempt
 
 
 def _count_smaller_waiting(snapshot: Snapshot, preemptor: Job, pool: str) -> int:
-    """Counts the waiting jobs that are no larger, up to as many as one node could start. A long queue has that many."""
+    """Counts the waiting jobs that are no larger than the preemptor, up to as many as one node could start.
+
+    A very long queue is assumed to have that many.
+    """
     most, count = snapshot.pool_states[pool].max_node_gpus, 0
     heads = list(islice((job for heads in snapshot.team_heads[pool].values() for job in heads), MAX_SHAPES_COUNTED))
     if len(heads) == MAX_SHAPES_COUNTED:
@@ -90,9 +100,9 @@ def _count_smaller_waiting(snapshot: Snapshot, preemptor: Job, pool: str) -> int
 
 
 def select_victims(host: Host, workers: Workers, there: Mapping[Victim, Workers]) -> list[Victim] | None:
-    """Returns a cheap set of victims whose leaving makes room on the host for these workers, with none to spare.
+    """Returns a cheap, minimal set of victims that makes room on the host for these workers, or None.
 
-    `there` has the candidates, each with its workers on the host.
+    `there` maps each candidate to its workers on the host.
     """
     candidates = list(there)
     frees = {victim: host.gpus_of(theirs) for victim, theirs in there.items()}
@@ -106,7 +116,7 @@ def select_victims(host: Host, workers: Workers, there: Mapping[Victim, Workers]
     if short and (len(candidates) == 1 or (freeable == short and all(frees.values()))):
         return list(candidates)
     by_price = sorted(candidates, key=cheapest_first)
-    # Exact for GPUs: the cheapest set for each number freed, counted up to what is short.
+    # A knapsack over GPUs: the cheapest set for each number freed, up to the shortfall.
     best: dict[int, tuple[float, list[Victim]]] = {0: (0, [])}
     for victim in by_price:
         for freed, (price, victims) in list(best.items()):

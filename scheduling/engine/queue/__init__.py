@@ -1,1 +1,5 @@
-"""Which waiting job goes next: the order, admission, reservations, held places and the work budget."""
+"""Decides which waiting job goes next, and whether it is admitted. Begin with `queue_pass` and `admission`.
+
+The fair-share order, reservations, holds and the search budget are here. It imports `engine.state`, `engine.placement`
+and `engine.preemption`.
+"""

@@ -1,4 +1,4 @@
-"""One job's turn in one pool: start it, hold a place for it, or leave it waiting."""
+"""Decides one job's turn in one pool: start it, hold nodes for it, or leave it waiting."""
 
 from math import inf
 
@@ -19,12 +19,13 @@ NO_HOSTS: frozenset[Host] = frozenset()
 
 
 class Admission:
-    """Decides the turns of one pass over a pool's queue, and keeps what they have in common."""
+    """Decides the turns of one pass over a pool's queue, and caches the reservations and candidates that they share."""
 
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
         self.pool_state, self.tuning = snapshot.pool_states[pool], snapshot.tuning
-        # A search is slow, so a borrower has one on arrival, in each periodic pass at first, and then in full passes.
+        # A search is slow, so a borrower gets one on arrival, in each periodic cycle while it is new, and after that
+        # only in full cycles.
         self.searches_if_queued_since = snapshot.periodic_pass_at
         if snapshot.is_full_pass_due(now):
             self.searches_if_queued_since = -inf
@@ -34,12 +35,12 @@ class Admission:
         self.search_work = 0  # so far
 
     def blocking_node_reservation(self, job: Job) -> Reservation | None:
-        """Returns the pool's reservation of nodes, unless it is this job's own or its job has been admitted."""
+        """Returns the pool's node reservation if it is for another job that is still waiting."""
         reserved = self.reservations.node_reservation
         return reserved if reserved and reserved.job.id != job.id and reserved.job.id in self.snapshot.waiting else None
 
     def blocking_quota_reservation(self, job: Job) -> Reservation | None:
-        """Returns the reservation of an earlier job that waits for room under a limit that they share."""
+        """Returns the reservation of an earlier job that is waiting for quota which this job would use."""
         for reservation in self.reservations.over(job.tenant):
             first = reservation.job
             if (
@@ -56,7 +57,10 @@ class Admission:
         return None
 
     def may_bypass(self, job: Job, reservation: Reservation) -> bool:
-        """Returns whether the job's guarantee beats the reservation: not one for a teammate whom it would cover too."""
+        """Returns whether the job's guarantee lets it ignore a reservation.
+
+        It does not if the reservation is for an earlier job of its own team that the guarantee could cover as well.
+        """
         first, ledger = reservation.job, self.snapshot.ledger
         if ledger.account(first, self.pool).path[0] is not ledger.account(job, self.pool).path[0]:
             return self.is_within_guarantee(job) or ledger.within_a_department(job, self.pool)
@@ -65,18 +69,22 @@ class Admission:
         return self.is_within_guarantee(job) and (job.was_reordered_ahead_of(first) or not (comes_after and is_owed))
 
     def is_within_guarantee(self, job: Job) -> bool:
-        """Returns whether its team's guarantee covers the job."""
+        """Returns whether the team's guaranteed quota in this pool covers the job."""
         return self.snapshot.ledger.within_guarantee(job, self.pool)
 
     def may_preempt_to_borrow(self, job: Job) -> bool:
-        """Returns whether the job has to borrow, and is due a search for victims that could find it enough GPUs."""
+        """Returns whether the job is a borrower that is due a search for victims, and might find enough."""
         if not job.total_gpus or job.queued_at < self.searches_if_queued_since or self.is_within_guarantee(job):
             return False
         short = job.total_gpus - self.pool_state.free_gpus
         return short <= 0 or PreemptionPolicy(self.snapshot, job, self.pool, self.now).could_free(short)
 
-    def decide(self, job: Job, *, may_stop: bool = True, breadth: int = 1) -> Start | Claim | None:
-        """Returns the job's start, or its claim on a place, if it gets one. `breadth` widens the search for victims."""
+    def decide(self, job: Job, *, may_preempt: bool = True, breadth: int = 1) -> Start | Claim | None:
+        """Returns a `Start` or a `Claim` for the job, or None if it must wait.
+
+        Free nodes that are close together win at once. Otherwise the cost of starting spread out is compared with the
+        cheapest preemption. `breadth` multiplies the number of nodes searched for victims.
+        """
         is_guaranteed = self.is_within_guarantee(job)
         ahead, reserved = self.blocking_quota_reservation(job), self.blocking_node_reservation(job)
         if ahead and not can_backfill(job, self.tuning):
@@ -90,7 +98,7 @@ class Admission:
         if cost > most and not is_guaranteed:
             cost, free = inf, None
         if ahead or not (
-            may_stop and job.total_gpus and (is_guaranteed or job.queued_at >= self.searches_if_queued_since)
+            may_preempt and job.total_gpus and (is_guaranteed or job.queued_at >= self.searches_if_queued_since)
         ):
             return free
         avoid = reserved.hosts if reserved and not self.may_bypass(job, reserved) else NO_HOSTS
@@ -111,15 +119,16 @@ class Admission:
     def _in_free_room(
         self, job: Job, ahead: Reservation | None, reserved: Reservation | None, most: float
     ) -> tuple[float, Start | Claim | None]:
-        """Returns the closest place that stops nobody, after the cost of its spread. Sooner and unreserved win a tie.
+        """Returns the closest placement that preempts nobody, with the cost of its spread.
 
-        A place whose spread costs more than `most` may be missed.
+        Of equally close placements, one that can start now wins, and then one that avoids reserved nodes. A placement
+        whose spread costs more than `most` may be missed.
         """
         snapshot, pool = self.snapshot, self.pool
         best: tuple[float, Start | Claim | None] = inf, None
         if self.pool_state.free_gpus < job.total_gpus or snapshot.ledger.violation(job, pool):
             return best
-        # Each way in: the hosts to avoid, and the job for which it would have to make way.
+        # Each option is the hosts to avoid, and the job whose reservation this one would be backfilling.
         ways = [(reserved.hosts if reserved else NO_HOSTS, ahead.job.id if ahead else None)]
         if reserved and (self.may_bypass(job, reserved) or reserved.can_finish_before(job, self.now, self.tuning)):
             ways.append((NO_HOSTS, ways[0][1]))
@@ -143,5 +152,6 @@ class Admission:
         return best
 
     def _max_spread(self, job: Job, most_cost: float) -> int:
+        """Returns the largest spread whose cost is within this bound."""
         spreads = range(len(self.snapshot.levels) + 1)
         return max(each for each in spreads if spread_cost(job, self.pool_state.pool, each, self.tuning) <= most_cost)

@@ -1,4 +1,4 @@
-"""Starting the jobs whose held places have emptied, and giving up the places that cannot be had any more."""
+"""Starts the jobs whose held nodes have emptied, and releases the holds that can no longer be honoured."""
 
 from math import inf
 
@@ -9,9 +9,9 @@ from scheduling.engine.types import Hold
 
 
 def resolve_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> list[Start | Release]:
-    """Returns a decision for each hold made since that time that can start or must go.
+    """Returns a `Start` or a `Release` for each hold made since that time that is ready or has become impossible.
 
-    An older hold is counted against a newer one but not the reverse, so that none can be delayed by a later one.
+    Holds are checked oldest first, each against the older ones only, so that a later hold never delays an earlier one.
     """
     holds = [hold for hold in snapshot.holds.values() if hold.since >= made_since]
     holds.sort(key=lambda hold: (hold.since, hold.job.id))
@@ -27,8 +27,8 @@ def resolve_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> l
             if hold.job.id not in snapshot.runs and _fits(snapshot, hold, now, AT_ONCE):
                 starts.append(Start(hold.job.id, hold.pool, hold.nodes))
             snapshot.add_hold(hold)
-        # While a pool is short, a newer hold can allow an older one, by using GPUs that its team does not lend. The
-        # older one, if released without it, would be claimed again at once, without end.
+        # While a pool has fewer GPUs than it guarantees, a newer hold can make an older one pass quota, by using GPUs
+        # that its team does not lend. Were the older one released, it would be claimed again at once, for ever.
         while kept := next((hold for hold in doubtful if _fits(snapshot, hold, now, PLANNED)), None):
             doubtful.remove(kept)
             snapshot.add_hold(kept)
@@ -36,8 +36,9 @@ def resolve_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> l
 
 
 def _fits(snapshot: Snapshot, hold: Hold, now: float, room: CapacityView) -> bool:
+    """Returns whether the hold's nodes are still usable, have the capacity, and pass quota."""
     pool_state, job = snapshot.pool_states[hold.pool], hold.job
-    # Others have been stopped for this place, so it need be free of maintenance only for the grace.
+    # Jobs were preempted for this hold, so it is kept unless maintenance begins within the job's grace period.
     until = now + job.tier.grace + 1
     by_host = pool_state.workers_by_host(job, hold.nodes)
     if sum(map(len, by_host.values())) < len(hold.nodes):

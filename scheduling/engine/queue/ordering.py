@@ -1,6 +1,6 @@
-"""Whose turn it is: by fair share down the tenant tree and, inside a team, by tier, a lead's order and age.
+"""The order of the queue: by fair share down the tenant tree and, in a team, by tier, a lead's order, size and age.
 
-For the first hours of its wait a job also lets smaller ones by, since the room of one job starts up to eight of them.
+For its first hours of waiting a job lets smaller ones overtake it, since its GPUs could start up to eight of them.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,11 @@ Ranks = tuple[float, ...]  # the lowest is first
 
 
 def share(account: Account, total: Resources) -> float:
-    """Returns the part of the pool that a tenant borrows now, in its dominant resource, and lately; over its weight."""
+    """Returns a tenant's fair-share value in a pool. The tenant with the lowest goes first.
+
+    It is the fraction of the pool that the tenant borrows now, in its dominant resource, plus the fraction that it has
+    borrowed lately, divided by its weight.
+    """
     if not total.gpus:
         return 0
     dominant = max(account.used / total.gpus, account.cpu / (total.cpu or 1), account.memory / (total.memory or 1))
@@ -26,7 +30,7 @@ def share(account: Account, total: Resources) -> float:
 
 
 def team_shares(snapshot: Snapshot, job: Job, pool: str) -> Ranks:
-    """Returns the shares of the job's department, and so on down to its team."""
+    """Returns the shares of the tenants above a job, from the top department down to its team, as a sort key."""
     total = snapshot.pool_states[pool].measure
     shares = [share(account, total) for account in snapshot.ledger.account(job, pool).path]
     return *shares, *[0] * (MAX_TREE_DEPTH - len(shares))
@@ -41,15 +45,15 @@ def head(queue: list[Job], now: float) -> Job | None:
 
 
 def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], bool]) -> Iterator[Job]:
-    """Yields the eligible jobs that accept this pool, in order, as the caller admits them."""
+    """Yields the eligible jobs that accept this pool, in queue order. The caller may admit each before the next."""
     by_team = filter(None, snapshot.team_heads[pool].values())
     return in_fair_order(TeamQueue(snapshot, pool, now, heads, eligible) for heads in by_team)
 
 
 class TeamQueue:
-    """One team's eligible jobs in one pool, one of each shape at a time. It is read only as far as is needed.
+    """One team's eligible jobs in one pool, with one job of each shape at a time. It is sorted lazily.
 
-    A job that is left waiting ends the turns of all of its shape, and of nobody else.
+    When a job is left waiting, the other jobs of its shape are skipped, and jobs of other shapes still get their turns.
     """
 
     def __init__(
@@ -65,8 +69,9 @@ class TeamQueue:
         self._skip_the_ineligible()
 
     def first(self) -> Job | None:
+        """Returns the job whose turn is next, without removing it."""
         unread, heap = self.unread, self.heap
-        # A job's place is no earlier than its seniority would give it in the smallest size class.
+        # Unread jobs are in order of seniority, and none can rank better than it would in the smallest size class.
         while unread and not (heap and heap[0][0] < (*(ranks := unread[-1].seniority)[:2], 1, *ranks[2:])):
             job: Job | None = unread.pop()
             if job and job.not_before is not None and job.not_before > self.now:
@@ -76,14 +81,17 @@ class TeamQueue:
         return heap[0][1] if heap else None
 
     def take(self) -> Job | None:
-        """Removes and returns the first job; or returns None if that is no longer eligible, as the rank changes."""
+        """Removes and returns the first job.
+
+        Returns None if it is no longer eligible, as the team's rank then changes.
+        """
         if (first := self.first()) and self.eligible(first):
             return heappop(self.heap)[1]
         self._skip_the_ineligible()
         return None
 
     def end_turn(self, job: Job) -> bool:
-        """Returns whether the job that was taken has been admitted. If so the next of its shape takes its place."""
+        """Ends a job's turn, and returns whether it was admitted. If so, the next job of its shape is queued."""
         if job.id in self.snapshot.waiting:
             return False
         if following := head(self.snapshot.queue_of(job), self.now):
@@ -94,7 +102,7 @@ class TeamQueue:
         heappush(self.heap, (self._place(job), job))
 
     def on_skip(self, job: Job) -> None:
-        """Is told of each job that is passed over as ineligible."""
+        """A hook for subclasses, called for each job that is skipped as ineligible."""
 
     def rank(self) -> Ranks | None:
         """Returns the team's rank among its sibling tenants, or None once it has no job left."""
@@ -110,13 +118,14 @@ class TeamQueue:
             self.on_skip(job)
 
     def _place(self, job: Job) -> Ranks:
+        """Returns the job's sort key within its team."""
         return -job.tier.priority, -job.precedence, self._size_class(job), job.submitted_at, job.tie_break, job.id
 
     def _size_class(self, job: Job) -> int:
-        """Returns its GPUs, up to a node's; or 1 once it has waited too long to go on letting smaller jobs by."""
+        """Returns the size by which the job is ordered: its GPUs, up to one node's, or 1 once it is starving."""
         widest, tuning = self.pool_state.max_node_gpus, self.snapshot.tuning
         threshold = tuning.starvation_threshold
-        # A gang may have had room under its limit kept for it, which a smaller job must not take at the last moment.
+        # Quota may have been reserved for a gang, and a smaller job must not take it at the last moment.
         if job.total_gpus > widest:
             if self._is_bounded is None:
                 self._is_bounded = self.snapshot.ledger.is_bounded(job, self.pool)
@@ -125,7 +134,10 @@ class TeamQueue:
 
 
 class _Department:
-    """The queues below a department. It ranks as the first of them does, with its own share put before that one's."""
+    """The queues of the tenants below a department, as a heap.
+
+    Its rank is that of its first member, with its own share inserted before the member's.
+    """
 
     def __init__(self, account: Account, total: Resources) -> None:
         self.account, self.total = account, total
@@ -145,7 +157,7 @@ class _Department:
 
 
 def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
-    """Yields the jobs of these teams, as the caller admits them."""
+    """Yields the jobs of these teams in fair-share order, re-ranking the tree after each that the caller admits."""
     if not (queues := [queue for queue in team_queues if queue.first()]):
         return
     root, has_admitted = _tree_of(queues), False
@@ -169,6 +181,7 @@ def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
 
 
 def _tree_of(queues: list[TeamQueue]) -> _Department:
+    """Arranges the teams' queues under their departments, and returns the root."""
     total, top = queues[0].pool_state.measure, queues[0].snapshot.ledger.roots[queues[0].pool]
     departments = {top: _Department(top, total)}
     level: list[TeamQueue | _Department] = []

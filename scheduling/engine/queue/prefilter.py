@@ -1,4 +1,7 @@
-"""Quick tests that rule out most of a long queue. While room only shrinks, they are never wrong when they say no."""
+"""Quick tests that rule out most of a long queue before any placement is tried.
+
+They may pass a job that does not fit. While free capacity only shrinks, they never rule out one that does.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection
@@ -13,9 +16,9 @@ from scheduling.engine.types import MAX_WORKERS, Job, WorkerShape
 
 
 class Prefilter:
-    """Cheaply rules out the waiting jobs that could not start in one pool's pass.
+    """Rules out the waiting jobs that could not start in one pass over a pool.
 
-    Its first loops run for every waiting job, and so make no calls.
+    Its first loops run for every waiting job, so they avoid function calls.
     """
 
     def __init__(self, admission: Admission) -> None:
@@ -25,7 +28,7 @@ class Prefilter:
         self._unreserved: _FreeCapacityFilter | None = None
 
     def front_of_queue(self, team: str) -> list[Job]:
-        """Returns as much of the team's queue as could hold a job inside its guarantee."""
+        """Returns the part of a team's queue that could hold a job inside its guarantee."""
         heads, account = self.snapshot.team_heads[self.pool][team], self.accounts[team]
         if account.used < account.guaranteed:
             return heads
@@ -41,7 +44,10 @@ class Prefilter:
         return [job for job in jobs if 0 < job.total_gpus <= (most if job.tier.can_borrow else most_if_protected)]
 
     def with_room(self, team: str, jobs: list[Job], *, coarse: bool = False) -> list[Job]:
-        """Returns those of the team's jobs that may fit in free room, and under its limits. `coarse` is quicker."""
+        """Returns those of a team's jobs that may fit in free capacity and under quota.
+
+        With `coarse` it is quicker, and lets more jobs through.
+        """
         if not jobs or self._anywhere.is_full():
             return []
         most = min(self.pool_state.free_gpus, self._devices(self.snapshot.ledger.available(team, self.pool)))
@@ -54,7 +60,7 @@ class Prefilter:
         return jobs and self._filter_by_reservation(team, jobs)
 
     def has_room(self, job: Job) -> bool:
-        """Returns whether the job may fit in free room, and under its limits."""
+        """Returns whether one job may fit in free capacity and under quota."""
         fits = (
             job.total_gpus <= self.pool_state.free_gpus and not self._anywhere.is_full() and self._anywhere.holds(job)
         )
@@ -62,11 +68,12 @@ class Prefilter:
         return is_allowed and bool(self._filter_by_reservation(job.tenant, [job]))
 
     def invalidate(self, job: Job) -> None:
-        """Drops what may be out of date, as the job has passed the tests and yet found no room."""
+        """Drops cached slot counts after a job has passed the filter and still found no placement."""
         for room in filter(None, (self._anywhere, self._unreserved)):
             room.invalidate(job)
 
     def _devices(self, gpus: float) -> float:
+        """Converts GPUs of quota to the pool's own devices, which are slices in a flavor."""
         return gpus / self.pool_state.pool.cost + ROUNDING
 
     def _under_caps(self, jobs: list[Job]) -> list[Job]:
@@ -79,12 +86,13 @@ class Prefilter:
 
     @cached_property
     def _widest_backfill(self) -> int:
-        """The most GPUs that are free at once on a reserved node. A job that must make way cannot wait for more."""
+        """The most GPUs that are free now on one reserved node. A backfilling job cannot wait for more."""
         reserved = self.admission.reservations.node_reservation
         hosts = reserved.hosts if reserved else NO_HOSTS
         return max([0, *(host.gpus - host.gpus_of(host.terminating) for host in hosts)])
 
     def _filter_by_reservation(self, team: str, jobs: list[Job]) -> list[Job]:
+        """Drops the jobs that fit only on reserved nodes and may not backfill them."""
         if any(account.used < account.guaranteed for account in self.accounts[team].path):
             return jobs  # a guarantee beats a reservation
         reserved = self.admission.reservations.node_reservation
@@ -104,7 +112,10 @@ class Prefilter:
 
 
 class _FreeCapacityFilter:
-    """What is free outside these hosts. Jobs that would run into the same maintenance windows see the same."""
+    """Tests jobs against cached counts of the free slots on all hosts but those in `avoid`.
+
+    Jobs that would run into the same maintenance windows share their counts.
+    """
 
     def __init__(self, admission: Admission, avoid: Collection[Host]) -> None:
         self.admission, self.pool_state, self.pool, self.avoid = admission, admission.pool_state, admission.pool, avoid
@@ -117,12 +128,12 @@ class _FreeCapacityFilter:
         return self._open_until(self._closings[0]).is_full
 
     def coarse_filter(self, jobs: list[Job], most_gpus: float) -> list[Job]:
-        """Returns the jobs of up to so many GPUs whose largest role may fit."""
+        """Returns the jobs of up to `most_gpus` GPUs whose largest role may fit."""
         places = self._open_until(self._closings[0])
         return [job for job in jobs if job.total_gpus <= most_gpus and job.coarse_count <= places[job.coarse_shape]]
 
     def holds(self, job: Job) -> bool:
-        """Returns whether each of the job's roles may fit, were it alone."""
+        """Returns whether each of the job's roles may fit, taken alone."""
         closing = inf
         if len(self._closings) > 1:
             until = needed_until(job, self.admission.now, self.admission.tuning)
@@ -133,7 +144,10 @@ class _FreeCapacityFilter:
         ]
 
     def invalidate(self, job: Job) -> None:
-        """Forgets all counts after a lone worker's miss. A gang has other reasons to miss, so only its own go."""
+        """Drops counts after a job failed to fit: all for a single worker, and only its own for a gang.
+
+        A gang can fail for its topology, which says nothing of the other counts.
+        """
         if job.workers == 1 and self.pool_state.free_gpus != self._free_gpus:
             self._reset()
         for places in self._places.values():
@@ -153,14 +167,14 @@ class _FreeCapacityFilter:
 
 
 class _SlotCounts(dict[WorkerShape, int]):
-    """At most how many workers of each shape there is room for."""
+    """An upper bound on the number of workers of each shape that fit, computed on first use."""
 
     def __init__(self, admission: Admission, avoid: Collection[Host], until: float) -> None:
         self.admission, self.avoid, self.until = admission, avoid, until
 
     @cached_property
     def is_full(self) -> bool:
-        """Whether no waiting job's worker fits, as when a full pool's last free GPUs have no CPU beside them."""
+        """Whether no waiting job's worker fits, as when a pool's last free GPUs have no CPU beside them."""
         free = self.admission.pool_state.free_gpus
         return not any(self[shape] for shape in self.admission.snapshot.minimal_shapes if shape.gpus <= free)
 

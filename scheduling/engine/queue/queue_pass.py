@@ -1,7 +1,7 @@
-"""One pass over a pool's queue, within the work budget.
+"""One pass over a pool's queue, within the search budget.
 
-Free room is offered to every job that the pre-filter does not rule out. Searches for victims are paid for from the
-budget, and what cannot be done for all jobs is done for the newest and for a sample.
+Free GPUs are offered to every job that the pre-filter does not rule out. Searches for victims are paid for from the
+budget. When it does not cover all jobs, the newest and a sample of the rest get a search.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,16 +25,18 @@ from scheduling.engine.tuning import (
 )
 from scheduling.engine.types import Job
 
-# Keeps those of a team's jobs that stand a chance; and, if told to be rough, some that do not.
+# Filters a team's jobs to those that might be admitted. The flag asks for a quicker, coarser test.
 Filter = Callable[[str, bool, list[Job]], list[Job]]
-# Gives a job its turn in a pool, with a search for victims this many times as wide as usual, or none.
+# Tries to admit a job to a pool. The number is the breadth of its search for victims, or 0 for none.
 Turn = Callable[[Job, str, int], Start | Claim | None]
 Decisions = Iterator[Start | Claim]  # the caller applies each before it asks for the next
 
 
 class QueuePass:
+    """Gives turns to one pool's waiting jobs in fair-share order, and yields the resulting decisions."""
+
     def __init__(self, admission: Admission, turn: Turn, search_work: float, *, pools: int) -> None:
-        """Sets up one pool's pass, with its equal part among `pools` of `search_work` and of the turns to waste."""
+        """Sets up the pass. The search work and the failed turns are divided equally between `pools` pools."""
         self.admission, self.turn = admission, turn
         self.snapshot, self.pool, self.now = admission.snapshot, admission.pool, admission.now
         self.tuning, self.prefilter = admission.tuning, Prefilter(admission)
@@ -62,7 +64,7 @@ class QueuePass:
             yield from self._search_skipped_jobs(budget, self._guaranteed_by_team(), admission.is_within_guarantee)
 
     def admit_borrowers(self) -> Decisions:
-        """Admits the other jobs. Outside a periodic pass their searches have half as large a budget."""
+        """Admits the jobs that have to borrow. Their search budget is halved outside periodic cycles."""
         admission, prefilter, since = self.admission, self.prefilter, self.admission.searches_if_queued_since
         by_team = [jobs for jobs in self.heads.values() if jobs]
         work = self.search_work / (1 if self.snapshot.is_periodic_pass_due(self.now) else 2)
@@ -92,7 +94,7 @@ class QueuePass:
             yield from self._search_skipped_jobs(budget, due, admission.may_preempt_to_borrow)
 
     def wide_search(self) -> Decisions:
-        """Lets one job inside its guarantee look at more nodes, if the usual search leaves any out."""
+        """Lets one guaranteed job search more nodes than usual, if the usual search leaves any out."""
         if self.search_work > 0 and self.admission.candidates.limit < len(self.admission.pool_state.hosts):
             for job in sample(chain(*self._guaranteed_by_team()), 1, self.now):
                 yield from self._search(job, self.admission.is_within_guarantee, WIDE_SEARCH)
@@ -100,6 +102,7 @@ class QueuePass:
     def _admit_in_order(
         self, by_team: list[list[Job]], keep: Filter, is_eligible: Callable[[Job], bool], budget: SearchBudget
     ) -> Decisions:
+        """Gives a turn to each eligible job in fair-share order, and charges its search to the budget."""
         misses = max(1, int(self.most_wasted / max(1, len(by_team))))
         queues = [_FilteredQueue(self, jobs, keep, is_eligible, misses) for jobs in sorted(by_team, key=_team)]
         for job in in_fair_order(queues):
@@ -110,14 +113,15 @@ class QueuePass:
                 self._searched.add(job.id)
             if decision:
                 yield decision
-            elif not work or self.prefilter.has_room(job):  # else it had its turn for the search, which is paid for
+            # a turn that was only for a search is charged to the budget instead
+            elif not work or self.prefilter.has_room(job):
                 self.wasted += min(job.workers, MAX_TURN_COST)
                 self.prefilter.invalidate(job)
 
     def _search_skipped_jobs(
         self, budget: SearchBudget, by_team: list[list[Job]], may_fit: Callable[[Job], bool]
     ) -> Decisions:
-        """Spends what is left of the budget on jobs that have had no search: the newest and a sample, alternately."""
+        """Spends the rest of the budget on jobs that had no search, alternating the newest with a sample."""
         by_team = [left for jobs in by_team if (left := [job for job in jobs if job.id not in self._searched])]
         newest = round_robin_by_team(by_team, SHORTLIST, lambda job: (-job.queued_at, -job.id))
         sampled = round_robin_by_team(by_team, SHORTLIST, sampling_order(self.now))
@@ -130,7 +134,7 @@ class QueuePass:
                     yield from self._search(job, may_fit)
 
     def _search_reserving_jobs(self, may_fit: Callable[[Job], bool]) -> Decisions:
-        """Searches for the jobs whose reserved nodes, or room under a limit, others have borrowed."""
+        """Searches for the jobs whose reservations are being backfilled, so that they get them back."""
         lenders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
         left = (job for job in lenders if job and self.pool in job.pools and job.id not in self._searched)
         for job in sample(left, RESERVATION_SEARCHES, self.now):
@@ -151,10 +155,11 @@ def _team(jobs: list[Job]) -> str:
 
 
 class _FilteredQueue(TeamQueue):
-    """A team's queue, from which the pre-filter drops hopeless jobs in bulk.
+    """A team's queue from which the pre-filter drops hopeless jobs in bulk.
 
-    Once the pass has wasted its turns, a miss cuts the queue to a sample, with only so many `misses` more. Gangs and
-    lone workers are cut apart, so that gangs that find no close place keep no small job from free room.
+    Once the pass has had too many failed turns, the next failure cuts the queue to a sample, and only `misses` more are
+    allowed. Gangs and single workers are cut separately, so that gangs which find no close placement never keep a small
+    job from free GPUs.
     """
 
     def __init__(
@@ -180,7 +185,7 @@ class _FilteredQueue(TeamQueue):
         self.queue_pass.wasted += SKIP_COST
         self.skips_to_next_filter -= 1
         if self.skips_to_next_filter < 0:
-            # Most of a long queue is never reached before the room has gone, so at first a rough filter is enough.
+            # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
             self._keep(partial(self.prefilter, not self.was_filtered))
             self.was_filtered = True
             self.skips_to_next_filter = int((len(self.unread) + len(self.heap)) * SKIPS_BETWEEN_FILTERS)
@@ -193,7 +198,7 @@ class _FilteredQueue(TeamQueue):
             self._keep(lambda jobs: self._cut(is_gang, round(self.misses / SKIP_COST), self.prefilter(False, jobs)))
 
     def _cut(self, is_gang: bool, most: int, jobs: list[Job]) -> list[Job]:
-        """Returns the jobs with only a sample left of the gangs, or of the lone workers."""
+        """Returns the jobs with the gangs, or else the single workers, reduced to a sample of `most`."""
         alike = [job for job in jobs if (job.workers > 1) == is_gang]
         if len(alike) <= most:
             return jobs

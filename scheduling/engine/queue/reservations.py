@@ -1,7 +1,7 @@
-"""Which overdue jobs have room kept for them, so that none is overtaken for ever.
+"""Reserves nodes or quota for jobs that have waited too long, so that none is overtaken for ever.
 
-A pool has one reservation of nodes. An overdue job gets it when its team's turn comes by fair share, and keeps it until
-it starts. Besides, room under each limit or cap is reserved for the first overdue job that it bars.
+A pool has one node reservation. An overdue job gets it when its team's turn comes by fair share, and keeps it until it
+starts. In addition, the quota under each limit or cap is reserved for the first overdue job that it blocks.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ from scheduling.engine.types import Job
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
-    """Nodes, or room under a limit, that are kept for a waiting job."""
+    """Nodes, or quota under a limit, that are reserved for a waiting job."""
 
     job: Job
     ready_at: float  # inf if a job in its way has no time limit
@@ -32,17 +32,17 @@ class Reservation:
     violation: QuotaViolation | None = None
 
     def can_finish_before(self, other: Job, now: float, tuning: Tuning) -> bool:
-        """Returns whether the other job, started now, would reach its time limit before the room is needed."""
+        """Returns whether another job, started now, would reach its time limit before the reservation is ready."""
         ready_at = self.ready_at if self.ready_at < inf else now + tuning.backfill_horizon
         return other.time_limit is not None and now + other.time_limit <= ready_at
 
     def backfill_window(self, now: float, tuning: Tuning) -> float:
-        """Returns about the longest time limit that `can_finish_before`."""
+        """Returns the longest time limit with which a job could backfill this reservation now."""
         return self.ready_at - now if self.ready_at < inf else tuning.backfill_horizon
 
 
 class Reservations:
-    """One pool's reservations, each worked out when it is first asked for. In a long queue most teams' never are."""
+    """One pool's reservations, each computed on first use. In a long queue, most teams' are never needed."""
 
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
@@ -54,7 +54,7 @@ class Reservations:
         return reserve_nodes(self.snapshot, self.pool, self.now)
 
     def over(self, team: str) -> list[Reservation]:
-        """Returns the reservations of room under the limits and caps that hold for this team."""
+        """Returns the quota reservations under the limits and caps that apply to this team."""
         if team not in self._by_team:
             ledger = self.snapshot.ledger
             scope = ledger.highest_limiting_account(team, self.pool)
@@ -69,7 +69,10 @@ class Reservations:
 
 
 def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | None:
-    """Returns the pool's reservation of nodes. By age alone it would always go to the team with the longest backlog."""
+    """Returns the pool's node reservation, which its present holder keeps if it still qualifies.
+
+    A new holder is chosen by fair share. By age alone it would always be of the team with the longest backlog.
+    """
     if holder := snapshot.waiting.get(snapshot.reserved_for.get(pool, -1)):
         may_keep = any(job is holder for job in _may_reserve(snapshot, pool, now, [holder.tenant]))
         if may_keep and (kept := _node_reservation(snapshot, holder, pool, now)):
@@ -82,7 +85,7 @@ def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | No
 
 
 def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str] | None = None) -> list[Reservation]:
-    """Returns, for each limit or cap, a reservation for the first overdue job that it bars, among these teams'."""
+    """Returns, for each limit or cap, a reservation for the first overdue job of these teams that it blocks."""
     found: dict[tuple[QuotaRule, str, str, str | None], Reservation] = {}
     for home, pool_state in snapshot.pool_states.items():
         is_elsewhere = pool_state.quota_pool != snapshot.pool_states[pool].quota_pool
@@ -101,12 +104,12 @@ def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str
 
 
 def can_backfill(job: Job, tuning: Tuning) -> bool:
-    """Returns whether the job may use reserved room, on condition that it is stopped when the room is needed."""
+    """Returns whether the job may use reserved capacity, on condition that it is preempted when that is needed."""
     return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.backfill_interruptions
 
 
 def counts_against(snapshot: Snapshot, other: Job, barred: Job, violation: QuotaViolation) -> bool:
-    """Returns whether `other` uses up the room that `barred` is waiting for."""
+    """Returns whether `other` uses the quota that `barred` is waiting for."""
     if violation.resource == "gpus" and not other.total_gpus:
         return False
     if violation.rule is QuotaRule.PERSON_LIMIT and other.owner != barred.owner:
@@ -140,7 +143,10 @@ def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
 
 
 def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job], most: int) -> Iterable[Job]:
-    """Returns so many of a team's jobs and of its gangs. One more rotates in, in case those can never start."""
+    """Returns a team's `most` longest-waiting jobs and as many of its gangs.
+
+    One more job is added in rotation, in case those can never start.
+    """
     widest, period = snapshot.pool_states[pool].max_node_gpus, int(now // snapshot.tuning.periodic_pass_every)
     by_wait = sorted(heads, key=attrgetter("queued_at"))
     gangs = islice((job for job in by_wait if job.total_gpus > widest), most)
@@ -152,7 +158,10 @@ def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job]
 
 
 def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> QuotaViolation | None:
-    """Treats the guarantee as a limit for a job that has long failed to borrow, so that it can come to reclaim."""
+    """Returns a violation that treats the team's guarantee as its limit, for a job that has long failed to borrow.
+
+    Its teammates then stop taking the guarantee, until the job fits inside it and can reclaim.
+    """
     team, wanted = snapshot.ledger.account(job, pool), snapshot.pool_states[pool].charge(job)
     is_due = now - job.queued_at >= snapshot.tuning.guarantee_starvation_threshold
     if is_due and job.total_gpus and wanted <= team.guaranteed < team.used + wanted:
@@ -161,9 +170,9 @@ def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Qu
 
 
 def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]) -> Iterator[Job]:
-    """Yields these teams' overdue jobs that may reserve nodes. One without GPUs may not, as GPUs would stand idle."""
+    """Yields these teams' overdue jobs that may reserve nodes. A job without GPUs may not, as GPUs would stand idle."""
     for job in overdue(snapshot, pool, now, teams):
-        # Before it starves it needs time limits to say when the nodes will be free.
+        # Until it is starving, a job reserves only if time limits say when the nodes will be free.
         is_due = job.total_gpus and (
             snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning)
         )
@@ -172,7 +181,11 @@ def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]
 
 
 def _candidates_by_share(snapshot: Snapshot, pool: str, now: float) -> Iterator[Job]:
-    """Yields the jobs that may reserve by their teams' shares, as far as the first team with one that is too new to."""
+    """Yields the jobs that may reserve nodes, by their teams' shares.
+
+    It stops after the first team with a job that is too new to reserve, so that a team with a higher share does not
+    overtake it.
+    """
     by_team = snapshot.team_heads[pool]
     shares = {
         team: team_shares(snapshot, heads[0], pool)
@@ -187,14 +200,14 @@ def _candidates_by_share(snapshot: Snapshot, pool: str, now: float) -> Iterator[
 
 
 def _first_few(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
-    """Yields as many of the first jobs as can be afforded. The last of them rotates among the rest."""
+    """Yields as many of the first jobs as the budget allows, and then one of the rest in rotation."""
     yield from islice(jobs, snapshot.tuning.sample_size(snapshot.size, MIN_RESERVATION_TRIES) - 1)
     if rest := list(jobs):
         yield rest[int(now // snapshot.tuning.periodic_pass_every) % len(rest)]
 
 
 def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
-    """Returns whether quota would let the job start, but it cannot reserve yet."""
+    """Returns whether quota would let the job start, but it has not waited long enough to reserve nodes."""
     is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(
         job, snapshot.pool_states[pool], now, snapshot.tuning
     )
@@ -202,7 +215,7 @@ def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
 
 
 def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
-    """Returns the one pool in which the job may reserve."""
+    """Returns the first of the job's pools that could run it, which is the only one in which it may reserve."""
     if len(job.pools) == 1:
         return job.pools[0]
     allowed = (pool for pool in job.pools if not snapshot.ledger.violation(job, pool))
@@ -236,9 +249,9 @@ def _quota_reservation(
 
 
 def _quota_free_at(snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation) -> float:
-    """Returns the time by which time limits will have ended the violation."""
+    """Returns the time by which running jobs' time limits will have freed enough quota, or inf."""
     if snapshot.ledger.violation(job, pool) is None:
-        return inf  # it is that of its guarantee, which the ledger does not enforce
+        return inf  # the violation came from `_guarantee_in_use`, which the ledger does not enforce
     below = [
         account
         for name, root in snapshot.ledger.roots.items()

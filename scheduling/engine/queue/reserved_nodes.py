@@ -1,6 +1,6 @@
-"""Choosing the nodes to reserve for a job: those nearest to free.
+"""Chooses the nodes to reserve for a job, which are those that will be free soonest.
 
-They are chosen afresh in each cycle, so a reservation drifts to whatever empties first.
+They are chosen afresh in each cycle, so a reservation follows whichever nodes empty first.
 """
 
 from bisect import bisect_left
@@ -30,7 +30,7 @@ def expected_end(run: Run, now: float) -> float:
 
 
 def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tuple[frozenset[Host], float] | None:
-    """Returns the hosts, and when they will be free, which is inf if a job in the way has no time limit."""
+    """Returns the hosts to reserve and when they will be free, which is inf if a job on them has no time limit."""
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     until, hosts = needed_until(job, now, tuning), _candidate_hosts(snapshot, job, pool, now)
     waits = partial(_slot_waits, job, now, until, tuning)
@@ -54,9 +54,10 @@ def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tup
 
 
 def _hosts_to_reserve(free_at: list[tuple[Host, float]]) -> tuple[frozenset[Host], float]:
-    """Returns the hosts to reserve, and when they will all be free.
+    """Returns which of a placement's hosts to reserve now, and when they will all be free.
 
-    While a node without GPUs is busy with no end in sight, only such nodes are kept, so that no GPU stands idle for it.
+    While a node without GPUs is busy with no end in sight, only such nodes are reserved, so that no GPU stands idle for
+    it.
     """
     without_gpus = [(host, at) for host, at in free_at if host.node.pool == NO_POOL]
     kept = without_gpus if any(at == inf for _, at in without_gpus) else free_at
@@ -81,7 +82,7 @@ def _hosts_after_draining(
 
 
 def _is_too_spread(snapshot: Snapshot, job: Job, pool: str, now: float, nodes: tuple[str, ...]) -> bool:
-    """Returns whether the job would not start that far spread out yet, so that the nodes would stand idle."""
+    """Returns whether the job would not yet accept so spread a placement, which would waste the reserved nodes."""
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     return spread_cost(job, pool_state.pool, spread(pool_state, job, nodes), tuning) > allowance(job, now, tuning)
 
@@ -94,7 +95,7 @@ def _roles_by_host(gang: Assignment) -> Iterator[tuple[Host, PodSet, int, Worker
 
 
 def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> list[Host]:
-    """Returns the hosts that can come first: the emptiest, and those whose jobs reach their time limits soonest."""
+    """Returns the hosts that could be free first: the emptiest, and those whose jobs end soonest."""
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     limited = snapshot.runs_by_end_time[bisect_left(snapshot.runs_by_end_time, (now,)) :]
     until, is_long_busy = needed_until(job, now, tuning), partial(_has_a_long_job, job, now, tuning)
@@ -124,7 +125,7 @@ def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> lis
 
 
 def _has_a_long_job(waiting: Job, now: float, tuning: Tuning, host: Host) -> bool:
-    """Returns whether a job there has run for long and has no end in sight, which makes it a poor host to wait for."""
+    """Returns whether the host has a long-running job with no time limit, which makes it a poor host to wait for."""
     threshold = tuning.guarantee_starvation_threshold
     long = threshold if now - waiting.queued_at >= threshold else tuning.long_running_after
     return any(now - run.started_at > long and not run.job.time_limit for run in host.runs.values())
@@ -133,9 +134,9 @@ def _has_a_long_job(waiting: Job, now: float, tuning: Tuning, host: Host) -> boo
 def _slot_waits(
     job: Job, now: float, until: float, tuning: Tuning, host: Host, pods: PodSet, beside: Workers
 ) -> list[float]:
-    """Returns how long it is until each of these workers has a place on the host.
+    """Returns the seconds until the host has room for its first, second … of these workers.
 
-    Where that is unknown, a host with fewer busy GPUs ranks first.
+    An unknown wait is `UNKNOWN_WAIT` plus the busy GPUs, so that emptier hosts rank first.
     """
     if not host.is_usable(pods, now, until):
         return []

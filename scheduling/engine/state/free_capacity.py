@@ -1,6 +1,6 @@
-"""An index of a pool's free room, which finds the best hosts for a worker without a look at the others.
+"""An index of a pool's free capacity, which finds the best hosts for a worker without scanning the others.
 
-A set of hosts is an integer with one bit for each, by `Host.order`, so that two sets of thousands meet in one step.
+A set of hosts is an integer with one bit for each, by `Host.order`, so intersecting sets of thousands is one operation.
 """
 
 from bisect import bisect_left
@@ -24,14 +24,14 @@ Split = Callable[[HostSet], Iterable[HostSet]]  # into parts, the best first
 
 
 class _Groups:
-    """Hosts by the value of one small figure, such as their own free GPUs or their rack's."""
+    """Sets of hosts, keyed by a small number such as the free GPUs of the host or of its rack."""
 
     def __init__(self) -> None:
         self.sets: dict[int, HostSet] = {}
         self._values: dict[Hashable, int] = {}
 
     def put(self, owner: Hashable, hosts: HostSet, value: int) -> None:
-        """Records the value of a host or a domain, which always comes with the same hosts."""
+        """Records the value of a host or a domain. An owner must always come with the same hosts."""
         before = self._values.get(owner)
         if before == value:
             return
@@ -51,7 +51,7 @@ class _Groups:
 
 
 class _Amounts:
-    """Hosts by how much of one resource they have free. No two need have the same, so the amounts are grouped too."""
+    """Sets of hosts, keyed by their free amount of one resource. All amounts may differ, so they are bucketed too."""
 
     def __init__(self) -> None:
         self._rough: dict[int, HostSet] = {}
@@ -73,14 +73,14 @@ class _Amounts:
 
 
 class FreeCapacity:
-    """The promised room of a fleet's schedulable hosts, as of the last `refresh`.
+    """The planned free capacity of a pool's schedulable hosts, as of the last `refresh`.
 
-    A busy pool is mostly full, so a host without a free GPU is left out until a worker that needs none is looked for.
+    A busy pool is mostly full, so hosts without a free GPU are left out until a worker that needs no GPU is placed.
     """
 
     def __init__(self, pool_state: "PoolState") -> None:
         self.pool_state = pool_state
-        self.too_scattered: set[Hashable] = set()  # notes of failed placements, which last until the room changes
+        self.too_scattered: set[Hashable] = set()  # searches that found no domain, cached until capacity changes
         self.domains = {name: _set_of(hosts) for level in pool_state.domains for name, hosts in level.items()}
         self._hosts = list(pool_state.hosts.values())
         self._gpus, self._cpu, self._memory = _Groups(), _Amounts(), _Amounts()
@@ -97,6 +97,7 @@ class FreeCapacity:
         pool_state.changed.update(host for host in pool_state.schedulable if host.gpus > 0)
 
     def refresh(self) -> None:
+        """Brings the index up to date for the hosts that have changed."""
         pool_state = self.pool_state
         if not pool_state.changed:
             return
@@ -123,7 +124,10 @@ class FreeCapacity:
         self.too_scattered.clear()
 
     def usable(self, shape: WorkerShape, now: float, until: float, avoid: Collection[Host] = ()) -> HostSet:
-        """Returns the hosts that such a worker may use until then, and that have a pod slot and any GPU it needs."""
+        """Returns the hosts that a worker of this shape may use until then, and that have a pod slot and a GPU free.
+
+        A worker without GPUs needs only the pod slot.
+        """
         if not (shape.gpus or self._has_full_hosts):
             self._has_full_hosts = True
             self.pool_state.changed.update(self.pool_state.schedulable)
@@ -146,7 +150,7 @@ class FreeCapacity:
         return found ^ (found & self._closed_between(now, until)) if self.pool_state.under_maintenance else found
 
     def with_room(self, among: HostSet, shape: WorkerShape, workers: int = 1) -> HostSet:
-        """Returns those of these usable hosts that have the resources for this many such workers."""
+        """Returns those of these hosts that have the resources for this many workers of the shape."""
         among = self._gpus.at_least(workers * shape.gpus, among)
         among = among and self._cpu.at_least(workers * shape.cpu, among)
         among = among and self._memory.at_least(workers * shape.memory, among)
@@ -161,7 +165,7 @@ class FreeCapacity:
         return self._free_by_level[level].at_least(gpus, among)
 
     def places(self, among: HostSet, gpus: int) -> int:
-        """Counts the places for workers of this many GPUs, if nothing else were short."""
+        """Counts the workers of this many GPUs that these hosts could take, ignoring other resources."""
         return sum(
             [free // gpus * (hosts & among).bit_count() for free, hosts in self._gpus.sets.items() if free >= gpus]
         )
@@ -197,9 +201,10 @@ class FreeCapacity:
         return next(self.best_first(_set_of(set(hosts)), migration_cost))
 
     def _packing_order(self, migration_cost: int) -> list[Split]:
-        """Puts first the hosts in use, then those among jobs that are as hard to move, then the fullest.
+        """Returns the sort keys of the packing order: hosts in use, then those beside equally movable jobs, then the
+        fullest.
 
-        Keeping immovable jobs together leaves the other racks with nothing that a gang could not move away.
+        Keeping immovable jobs together leaves the other racks with only jobs that a gang could move away.
         """
         towards = _Groups.falling if migration_cost else _Groups.rising
         splits: list[Split] = [self._is_empty.rising, partial(towards, self._has_migration_cost)]
@@ -215,7 +220,7 @@ class FreeCapacity:
         return beside, among ^ beside
 
     def _in_order(self, among: HostSet, splits: Sequence[Split]) -> Iterator[Host]:
-        """Yields the hosts by the first split, those of each part by the next, and so on."""
+        """Yields the hosts sorted by the first split, with ties sorted by the next, and so on."""
         stack = [iter((among,))]
         while stack:
             if (part := next(stack[-1], None)) is None:
@@ -233,6 +238,7 @@ class FreeCapacity:
         return self._extra[resource]
 
     def _closed_between(self, now: float, until: float) -> HostSet:
+        """Returns the hosts that have maintenance between these times."""
         if self._windows is None or self._windows[0] != now:
             windows = ((w, host) for host in self.pool_state.under_maintenance for w in host.node.maintenance)
             ahead = sorted((window.start, host.order) for window, host in windows if window.end > now)
@@ -257,7 +263,7 @@ def _toggle(sets: dict[int, HostSet], value: int, bit: HostSet) -> None:
 
 def _set_of(hosts: Iterable[Host]) -> HostSet:
     orders = [host.order for host in hosts]
-    if orders and max(orders) - min(orders) + 1 == len(orders):  # as a domain's are
+    if orders and max(orders) - min(orders) + 1 == len(orders):  # a domain's hosts are contiguous
         return ((1 << len(orders)) - 1) << min(orders)
     return sum(1 << order for order in orders)
 

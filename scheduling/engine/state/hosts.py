@@ -1,4 +1,4 @@
-"""A node with the room that is left on it, and how many workers fit there."""
+"""A node with its free capacity, and the count of workers that fit on it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,21 +13,21 @@ Workers = Sequence[PodSet]  # one entry for each
 
 
 class CapacityView(Enum):
-    """Which of a node's resources count as free."""
+    """The ways to count a node's free capacity."""
 
-    PROMISED = "once stopping jobs have left and held places are taken; all planning is done in this"
-    AT_ONCE = "the same, less what stopping jobs still occupy; only this can be started in"
-    DRAINED = "with all of our jobs gone, but not the pods of others"
-    EMPTY = "its whole capacity"
+    PLANNED = "free once terminating jobs have left and holds have started; planning uses this"
+    AT_ONCE = "the same, less what terminating jobs still occupy; a job can start only in this"
+    DRAINED = "free if all of Fairway's jobs were gone, but not other pods"
+    EMPTY = "the whole capacity"
 
 
 PLANNED, AT_ONCE, DRAINED, EMPTY = CapacityView
 
 
 class Host:
-    """A node, with counters of its promised room."""
+    """A node, with counters of its free capacity in the `PLANNED` view."""
 
-    tracks_extras = False  # `occupy_more` has something to do
+    tracks_extras = False  # whether `occupy_extras` must be called for every worker
 
     def __init__(self, node: Node, order: int) -> None:
         has, external = node.capacity, node.external
@@ -48,12 +48,12 @@ class Host:
         self.siblings: tuple[Host, ...] = ()  # the same node in other flavors, which share all but its GPUs
 
     def left(self, resource: str) -> int:
-        """Returns the promised room in one resource."""
+        """Returns the planned free amount of one resource."""
         standard = {"gpus": self.gpus, "cpu": self.cpu, "memory": self.memory, "pods": self.pods}
         return standard[resource] if resource in standard else self.extra.get(resource, on_every_node(resource))
 
     def gpus_of(self, workers: Iterable[PodSet]) -> int:
-        """Returns the GPUs that these workers take here."""
+        """Returns the GPUs that these workers take on this host. An exclusive worker takes all."""
         gpus = 0
         for pods in workers:
             gpus += self.size if pods.exclusive else pods.gpus
@@ -65,7 +65,7 @@ class Host:
         return [pods for pods in run.job.pod_sets(run.pool) for _ in range(nodes[pods.ranks].count(name))]
 
     def accepts(self, shape: WorkerShape) -> bool:
-        """Returns whether its taints, traits and labels let such a worker run here."""
+        """Returns whether the node's taints, features and labels allow a worker of this shape."""
         node = self.node
         if shape.needs and not shape.needs <= node.features:
             return False
@@ -73,7 +73,7 @@ class Host:
         return is_labelled and node.taints <= shape.tolerations and not (shape.exclusive and node.split)
 
     def is_among(self, names: frozenset[str] | None) -> bool:
-        """Returns whether `Role.nodes` names it. One name stands for all of a pool's nodes that are not built yet."""
+        """Returns whether a `Role.nodes` includes this node. One name stands for all of a pool's template nodes."""
         name = self.name
         return (
             names is None
@@ -82,19 +82,19 @@ class Host:
         )
 
     def suits(self, pods: PodSet) -> bool:
-        """Returns whether these workers could ever run here, room aside."""
+        """Returns whether these workers may run on this node, whatever its free capacity."""
         return self.accepts(pods.shape) and (pods.shape.nodes is None or self.is_among(pods.shape.nodes))
 
     def is_open(self, now: float, until: float) -> bool:
-        """Returns whether it has no maintenance in that time."""
+        """Returns whether the node has no maintenance between these times."""
         return not any(window.start < until and now < window.end for window in self.node.maintenance)
 
     def is_usable(self, pods: PodSet, now: float, until: float) -> bool:
-        """Returns whether these workers may be put here now to run until then, room aside."""
+        """Returns whether these workers may start here now and run until then, whatever the free capacity."""
         return self.node.schedulable and self.suits(pods) and (not self.node.maintenance or self.is_open(now, until))
 
     def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
-        """Counts how many of these workers fit, if those `beside` were added and those `gone` had left."""
+        """Counts how many of these workers fit, with the workers in `beside` added and those in `gone` removed."""
         if room is PLANNED or room is AT_ONCE:
             gpus, cpu, memory, slots = self.gpus, self.cpu, self.memory, self.pods
         else:
@@ -151,13 +151,13 @@ class Host:
         return True
 
     def is_overbooked(self, pods: PodSet) -> bool:
-        """Returns whether it is short of something that these workers use."""
+        """Returns whether the node is over capacity in a resource that these workers use."""
         if self.pods < 0 or pods.gpus > 0 > self.gpus or pods.cpu > 0 > self.cpu or pods.memory > 0 > self.memory:
             return True
         return any(self.extra.get(name, 0) < 0 for name, _ in pods.extra)
 
     def occupy_extras(self, pods: PodSet, sign: int) -> None:
-        """Takes (+1) or gives back (-1) what a worker needs beyond this host's four standard counters."""
+        """Takes (+1) or frees (-1) a worker's extended resources, and its CPU and memory in other flavors."""
         for host in (self, *self.siblings):
             for name, amount in pods.extra:
                 host.extra[name] = host.extra.get(name, on_every_node(name)) - sign * amount
@@ -177,7 +177,7 @@ def _total(workers: Workers, resource: str) -> int:
 
 
 class OneTenantHost(Host):
-    """A time-sliced node. Its slices do not keep programs' memory apart, so one team at a time uses them."""
+    """A time-sliced node. Time slices do not isolate GPU memory, so only one team at a time may use them."""
 
     tracks_extras = True
 
@@ -205,7 +205,10 @@ class OneTenantHost(Host):
 
 
 class ZonedHost(Host):
-    """A node with zones. A worker fits only if all that are bound to a zone, and have no GPUs yet, still find one."""
+    """A node with NUMA or PCIe zones.
+
+    A worker fits only if every zone-bound worker that has no GPUs yet would still find a zone.
+    """
 
     tracks_extras = True
 
@@ -247,14 +250,15 @@ class ZonedHost(Host):
         for zones in self.node.zones if self.bound or beside or pods.gpus > 1 else ():
             awaited = self._pending_sizes(zones, gone) + [other.gpus for other in beside if is_zone_bound(zones, other)]
             own = [pods.gpus] * is_zone_bound(zones, pods)
-            if own and pods.job_id in self.allocated:  # moved within this node, it would be taken for not having moved
+            if own and pods.job_id in self.allocated:  # a move within this node would be mistaken for no move
                 return 0
-            if own or fit_in_worst_case(zones, awaited, free):  # or else there is no promise left to break
+            # otherwise the zones are overcommitted already, and this worker makes no difference
+            if own or fit_in_worst_case(zones, awaited, free):
                 while count and not fit_in_worst_case(zones, awaited + own * count, free - count * pods.gpus):
                     count -= 1
         return count
 
     def _pending_sizes(self, zones: Zones, gone: Workers = ()) -> list[int]:
-        """Returns the sizes of the workers that have yet to get their GPUs in one of these zones."""
+        """Returns the GPU counts of the workers that still have to be allocated in one of these zones."""
         waiting = (pods for pods in self.bound if pods.job_id not in self.allocated and pods not in gone)
         return [pods.gpus for pods in waiting if is_zone_bound(zones, pods)]

@@ -1,4 +1,4 @@
-"""Grouping nodes that are alike, so that what an empty pool holds is worked out once for each group."""
+"""Groups nodes that are alike, so that what an empty pool holds is computed once for each group."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -23,7 +23,10 @@ class NodeClass:
         self._least, self._most = (Host(replace(self.sample.node, capacity=size), 0) for size in extremes)
 
     def slots_when_empty(self, pods: PodSet) -> list[tuple["NodeClass", int]]:
-        """Returns the class with the workers that each host holds. It is split if the small differences matter."""
+        """Returns this class with the number of these workers that each host holds when empty.
+
+        If the small differences between its hosts change that number, it returns one subclass for each number.
+        """
         if self._least.slots(pods, EMPTY) == self._most.slots(pods, EMPTY):
             return [(self, self.sample.slots(pods, EMPTY))]
         by_slots = defaultdict(list)
@@ -33,6 +36,7 @@ class NodeClass:
 
 
 def node_classes(hosts: Iterable[Host]) -> list[NodeClass]:
+    """Groups hosts by their capacity, taints, features and labels."""
     alike = defaultdict(list)
     for host in hosts:
         node, has = host.node, host.node.capacity

@@ -1,4 +1,4 @@
-"""One pool's nodes: the room that is left on them, and what they would hold if they were empty."""
+"""The hosts of one pool, with their free capacity summed by topology domain."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -17,12 +17,12 @@ Capacity = tuple[tuple[NodeClass, int], ...]  # the workers of one shape that ea
 
 
 class PoolState:
-    """The nodes of one pool or flavor, or else those of the cluster that have no GPUs."""
+    """The hosts of one pool or flavor, or the cluster's hosts that have no GPUs."""
 
     def __init__(self, pool: Pool, nodes: Iterable[Node], cpu_nodes: "PoolState | None" = None) -> None:
-        """`cpu_nodes` are those without GPUs, which all pools share."""
+        """Indexes the nodes. `cpu_nodes` holds the nodes without GPUs, which all pools share."""
         self.pool, self.name, self.cpu_nodes = pool, pool.name, cpu_nodes
-        self.others = [cpu_nodes] if cpu_nodes else []  # the fleets on whose nodes its jobs may also be found
+        self.others = [cpu_nodes] if cpu_nodes else []  # where else its jobs' nodes may be found
         ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
         self.host_type: type[Host] = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
         if any(node.zones for node in ordered):
@@ -37,13 +37,13 @@ class PoolState:
             cpu=sum(max(0, host.cpu) for host in self.schedulable),
             memory=sum(max(0, host.memory) for host in self.schedulable),
         )
-        # The family's size, against which shares are measured.
+        # The size of the whole quota pool, against which shares are measured.
         self.measure = self.total | {"gpus": self.total.gpus + sum(host.node.split for host in self.schedulable)}
         self.cards = sum(host.size + host.node.split for host in self.hosts.values())
         self.free_gpus = 0
         self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
         self.migration_cost_in: dict[str, int] = defaultdict(int)
-        self.changed: set[Host] = set()  # since the free-capacity index last looked
+        self.changed: set[Host] = set()  # since the free-capacity index was last refreshed
         self.spans_when_empty: dict[Hashable, list[int]] = {}  # by gang; `placement.topology` fills it
         self._index: FreeCapacity | None = None
         self._relatives: list[PoolState] = []  # its pool and the flavors of that
@@ -64,7 +64,7 @@ class PoolState:
 
     @cached_property
     def empty_copy(self) -> "PoolState":
-        """A copy in which nothing runs, and every node is in service."""
+        """A copy of the pool in which nothing runs and every node is in service."""
         nodes = (
             replace(
                 node,
@@ -78,21 +78,24 @@ class PoolState:
         return PoolState(self.pool, nodes, self.cpu_nodes and self.cpu_nodes.empty_copy)
 
     def free_capacity(self) -> FreeCapacity:
-        """Returns the index of free room, which is true until room is next taken or given back."""
+        """Returns the index of free capacity, which is valid until capacity is next taken or freed."""
         self._index = self._index or FreeCapacity(self)
         self._index.refresh()
         return self._index
 
     def host(self, name: str) -> Host | None:
-        """Returns a node that its jobs can be on: its own, one without GPUs, or one that has since changed pool."""
+        """Returns a host that this pool's jobs can be on: its own, one without GPUs, or one that has changed pool."""
         return self.hosts.get(name) or next((each.hosts[name] for each in self.others if name in each.hosts), None)
 
     def usable_pools(self, pods: PodSet | WorkerShape) -> list["PoolState"]:
-        """Returns the fleets whose nodes these workers can use, in order of preference."""
+        """Returns the groups of hosts that these workers can use, in order of preference."""
         return [self.cpu_nodes, self] if self.cpu_nodes and not pods.gpus else [self]
 
     def workers_by_host(self, job: Job, nodes: tuple[str, ...]) -> dict[Host, list[PodSet]]:
-        """Groups the job's workers, whose nodes these are by rank. A node that they may no longer use is left out."""
+        """Groups a job's workers by host, given their nodes in rank order.
+
+        A node that has left the pool is left out.
+        """
         found: dict[Host, list[PodSet]] = {}
         for name, pods in job.workers_on(self.name, nodes):
             if (host := self.host(name)) and host.node.pool in (self.name, NO_POOL):
@@ -100,7 +103,7 @@ class PoolState:
         return found
 
     def fits(self, job: Job, nodes: tuple[str, ...], room: CapacityView = PLANNED) -> bool:
-        """Returns whether these nodes, which are by rank, all exist, suit their workers and have room for them."""
+        """Returns whether all these nodes, in rank order, exist, suit their workers and have capacity for them."""
         by_host = self.workers_by_host(job, nodes)
         return sum(map(len, by_host.values())) == len(nodes) and all(
             all(map(host.suits, workers)) and host.fits(workers, room) for host, workers in by_host.items()
@@ -120,19 +123,20 @@ class PoolState:
         return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
 
     def classes(self, among: frozenset[str] | None = None) -> list[NodeClass]:
-        """Returns the classes of its nodes, or of those that a `Role.nodes` names."""
+        """Returns the classes of alike nodes in the pool, or among the nodes that a `Role.nodes` names."""
         if among not in self._classes:
             self._classes[among] = node_classes(host for host in self.hosts.values() if host.is_among(among))
         return self._classes[among]
 
     def capacity_for(self, pods: PodSet) -> Capacity:
-        """Returns how many of these workers each class of node that suits them would hold if it were empty."""
+        """Returns each class of node that suits these workers, with how many of them one empty node holds."""
         if (shape := pods.shape) not in self._capacities:
             suitable = (each for each in self.classes(shape.nodes) if each.sample.accepts(shape))
             self._capacities[shape] = tuple(part for each in suitable for part in each.slots_when_empty(pods))
         return self._capacities[shape]
 
     def slots_when_empty(self, pods: PodSet) -> int:
+        """Counts the workers of this pod set that the pool would hold if nothing ran."""
         capacities = (part for pool_state in self.usable_pools(pods) for part in pool_state.capacity_for(pods))
         return sum(len(each.hosts) * slots for each, slots in capacities)
 
@@ -160,13 +164,13 @@ class PoolState:
         )
 
     def occupy(self, job: Job, nodes: tuple[str, ...], sign: int) -> None:
-        """Takes (+1) or gives back (-1) the room of the job's workers. A node that is no longer known is skipped."""
+        """Takes (+1) or frees (-1) the capacity of a job's workers. A node that is no longer known is skipped."""
         for pods in job.pod_sets(self.name):
             self._occupy(pods, nodes[pods.ranks], sign, sign * job.migration_cost if pods.gpus else 0)
 
     @contextmanager
     def occupied_by(self, workers: Mapping[Host, Workers]) -> Iterator[None]:
-        """Takes the room of these workers for a while."""
+        """Takes the capacity of these workers until the block ends."""
         placed = [(pods, (host.name,)) for host in workers for pods in workers[host]]
         for pods, nodes in placed:
             self._occupy(pods, nodes, 1, 0)
@@ -177,19 +181,22 @@ class PoolState:
                 self._occupy(pods, nodes, -1, 0)
 
     def mark_allocated(self, run: Run) -> None:
-        """Notes that the run's workers have their GPUs, so nothing later can take their zones. No trial undoes this."""
+        """Records that the kubelet has allocated a run's GPUs, so no later job can take their zones.
+
+        `Snapshot.trial` does not undo this.
+        """
         for host in map(self.hosts.get, run.nodes) if self.host_type is ZonedHost else ():
             if isinstance(host, ZonedHost):
                 host.allocated.add(run.job.id)
 
     def taint(self, host: Host, taint: str) -> None:
-        """Adds a taint to the node. No trial undoes this."""
+        """Adds a taint to a node. `Snapshot.trial` does not undo this."""
         host.node = replace(host.node, taints=host.node.taints | {taint})
         vars(self).pop("empty_copy", None)
         self._index, self._classes, self._capacities, self.spans_when_empty = None, {}, {}, {}
 
     def withhold(self, host: Host, gpus: int) -> None:
-        """Takes these of the node's free GPUs out of use. No trial undoes this."""
+        """Takes this many of a node's free GPUs out of use. `Snapshot.trial` does not undo this."""
         host.gpus -= gpus
         self._count_free(host, -gpus)
         self.changed.add(host)

@@ -1,4 +1,4 @@
-"""Who holds how much, against the tenant tree's quotas."""
+"""Tracks each tenant's usage against its quotas and caps, up the tenant tree."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from scheduling.engine.types import Hold, Job, Overspent, Quota, Run, Tenant
 
 
 class Account:
-    """One tenant in one pool. `used` counts running jobs and held places, and a department's includes its teams'."""
+    """One tenant's usage in one pool. It counts running jobs and holds, and a department's includes its teams'."""
 
     def __init__(self, tenant: str, quota: Quota, parent: "Account | None") -> None:
         self.tenant, self.quota, self.parent = tenant, quota, parent
@@ -25,7 +25,7 @@ class Account:
         self.cpu = self.memory = 0  # of workers that have GPUs
         self.non_borrowing: float = 0  # used by tiers that cannot borrow
         self.terminating: float = 0  # still held by stopping jobs
-        self.committed: float = 0  # used, plus what tenants below keep idle
+        self.committed: float = 0  # used, plus the idle GPUs that tenants below do not lend
         self.unlendable_below: float = 0  # what is committed when nothing runs
         self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
         self.holds: dict[int, Hold] = {}  # a team's
@@ -40,12 +40,15 @@ class Account:
         return [self, *(account for child in self.children for account in child.subtree())]
 
     def increase_for_parent(self, more: float) -> float:
-        """Returns how much of a rise in `committed` the parent sees, which is none within what is kept anyway."""
+        """Returns how much of a rise in `committed` reaches the parent.
+
+        Use within the unlendable part of the guarantee is counted there already.
+        """
         return max(self.unlendable, self.committed + more) - max(self.unlendable, self.committed)
 
 
 class QuotaRule(StrEnum):
-    """Which rule keeps a job from starting, whatever room there is."""
+    """The quota rules that can keep a job from starting, even when GPUs are free."""
 
     LIMIT = "limit"
     NOT_LENT = "not_lent"
@@ -68,16 +71,16 @@ IN_NAMESPACE = {
     "memory": QuotaRule.NAMESPACE_MEMORY,
     "pods": QuotaRule.NAMESPACE_PODS,
 }
-# The caps, which count a tenant's use in all pools together.
-ACROSS_POOLS = (
-    *(QuotaRule.CPU_LIMIT, QuotaRule.MEMORY_LIMIT, QuotaRule.PERSON_LIMIT),
-    *(*IN_NAMESPACE.values(), QuotaRule.NAMESPACE_RESOURCE),
-)
+TENANT_CAPS = (QuotaRule.PERSON_LIMIT, QuotaRule.CPU_LIMIT, QuotaRule.MEMORY_LIMIT)
+# The rules that count a tenant's use in all pools together.
+ACROSS_POOLS = (*TENANT_CAPS, *IN_NAMESPACE.values(), QuotaRule.NAMESPACE_RESOURCE)
 Cap = tuple[str, QuotaRule, str, str | None]  # its tenant, rule and resource, and the person or kind of GPU
 
 
 @dataclass(frozen=True, slots=True)
 class QuotaViolation:
+    """A quota rule that a job would break, with the tenant's usage, the job's request and the bound."""
+
     rule: QuotaRule
     tenant: str
     held: float
@@ -87,7 +90,7 @@ class QuotaViolation:
 
 
 class Ledger:
-    """The accounts of all tenants in all pools, and the one statement of the quota rules for the planner."""
+    """The accounts of all tenants in all pools, and the planner's one statement of the quota rules."""
 
     def __init__(self, tenants: Iterable[Tenant], pool_states: Mapping[str, PoolState], now: float) -> None:
         self.tenants = {tenant.name: tenant for tenant in tenants}
@@ -113,6 +116,7 @@ class Ledger:
         self._terminating: dict[Cap, float] = defaultdict(int)
 
     def share_accounts(self, flavor: PoolState) -> None:
+        """Makes a flavor use the accounts of its pool."""
         self.roots[flavor.name], self.accounts[flavor.name] = (
             self.roots[flavor.quota_pool],
             self.accounts[flavor.quota_pool],
@@ -123,21 +127,27 @@ class Ledger:
         return self.accounts[pool][job.tenant]
 
     def record_use(self, name: str, pool: str, *, past_use: float, overspent: Overspent | None) -> None:
-        """Updates what a quota says of the tenant's past, which changes no guarantee. No trial undoes this."""
+        """Updates a tenant's decayed usage and budget state, which changes no guarantee.
+
+        `Snapshot.trial` does not undo this.
+        """
         account, tenant = self.accounts[pool][name], self.tenants[name]
         account.quota = replace(account.quota, past_use=past_use, overspent=overspent)
         if pool in tenant.quotas:
             self.tenants[name] = replace(tenant, quotas={**tenant.quotas, pool: account.quota})
 
     def charge(self, job: Job, pool: str, sign: int) -> None:
-        """Counts (+1) or stops counting (-1) a running job or a held place."""
+        """Charges (+1) or refunds (-1) a running job or a hold."""
         self.charge_accounts(job, pool, sign)
         for cap, wanted, _ in self._caps(job, pool) if self._capped[job.tenant] else ():
             self._held[cap] += sign * wanted
 
     @contextmanager
     def account_trial(self, pool: str) -> Iterator[None]:
-        """Undoes, on leaving, all that `charge_accounts` has done in the pool. That is quicker than a trial."""
+        """Undoes all calls to `charge_accounts` in this pool when the block ends.
+
+        It is quicker than `Snapshot.trial`.
+        """
         accounts = (self.roots[pool], *self.accounts[pool].values())
         saved = [(each.used, each.cpu, each.memory, each.non_borrowing, each.committed) for each in accounts]
         try:
@@ -147,7 +157,7 @@ class Ledger:
                 each.used, each.cpu, each.memory, each.non_borrowing, each.committed = figures
 
     def charge_accounts(self, job: Job, pool: str, sign: int) -> None:
-        """Does the part of `charge` that bears on guarantees, limits and shares, and leaves out the caps."""
+        """Charges (+1) or refunds (-1) a job against guarantees, limits and shares, but not against caps."""
         gpus = committed = sign * self.pool_states[pool].charge(job)
         cpu = memory = 0
         for role in job.roles[pool]:
@@ -165,20 +175,20 @@ class Ledger:
             account, committed = account.parent, passed
 
     def charge_stopping(self, job: Job, pool: str, sign: int) -> None:
-        """Counts (+1) or stops counting (-1) a stopping job, which bars only what would start at once."""
+        """Charges (+1) or refunds (-1) a terminating job, which blocks only jobs that would start at once."""
         for account in self.account(job, pool).path:
             account.terminating += sign * self.pool_states[pool].charge(job)
         for cap, wanted, _ in self._caps(job, pool):
             self._terminating[cap] += sign * wanted
 
     def within_guarantee(self, job: Job, pool: str) -> bool:
-        """Returns whether its team's guarantee covers the job. One without GPUs is never covered."""
+        """Returns whether the team's guarantee covers the job. A job without GPUs is never covered."""
         team = self.accounts[pool][job.tenant]
         held = team.used if job.tier.can_borrow else team.non_borrowing
         return held + self.pool_states[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
 
     def within_a_department(self, job: Job, pool: str) -> bool:
-        """Returns whether the guarantee of a department above its team covers the job."""
+        """Returns whether the guarantee of a department above the job's team covers the job."""
         wanted, above = self.pool_states[pool].charge(job), self.accounts[pool][job.tenant].parent
         while above and above.parent and job.total_gpus:
             if above.used + wanted <= above.guaranteed:
@@ -187,8 +197,8 @@ class Ledger:
         return False
 
     def available(self, team: str, pool: str) -> float:
-        """Returns the most GPUs that a job of the team could have without a `violation`, caps aside."""
-        most, unlendable_idle = inf, 0.0  # what is kept for it is counted above it already
+        """Returns the most GPUs that a job of this team could have without a `violation`, ignoring caps."""
+        most, unlendable_idle = inf, 0.0  # its own unlendable GPUs are counted as committed above it already
         for account in reversed(self.accounts[pool][team].path):
             quota = account.quota
             if quota.overspent is Overspent.HARD:
@@ -204,7 +214,7 @@ class Ledger:
         return most
 
     def highest_limiting_account(self, team: str, pool: str) -> Account:
-        """Returns the highest account whose limit or cap could bar the team's jobs; failing that, its own."""
+        """Returns the highest account whose limit or cap could block the team's jobs, or else the team's own."""
         root, path = self.roots[pool], self.accounts[pool][team].path
         if root.unlendable_below:
             return root
@@ -228,7 +238,7 @@ class Ledger:
         return left
 
     def is_bounded(self, job: Job, pool: str) -> bool:
-        """Returns whether a limit or a cap, and not only the pool's size, could bar the job.
+        """Returns whether a limit or a cap, and not only the pool's size, could block the job.
 
         That earns a gang an earlier turn, so a cap that the team's own lead sets does not count.
         """
@@ -238,7 +248,10 @@ class Ledger:
         return is_capped or any(limit is not None and limit < size for limit in limits)
 
     def violation(self, job: Job, pool: str, *, at_once: bool = False) -> QuotaViolation | None:
-        """Returns the rule that charging the job to this pool would break. `at_once` also counts stopping jobs."""
+        """Returns the quota rule that charging the job to this pool would break, or None.
+
+        With `at_once`, terminating jobs count too.
+        """
         team = self.accounts[pool][job.tenant]
         if job.total_gpus and (found := self._gpu_violation(job, pool, team, at_once)):
             return found
@@ -249,6 +262,24 @@ class Ledger:
             if more and held + more > allowed:
                 return QuotaViolation(cap[1], cap[0], held, more, allowed, cap[2])
         return None
+
+    def permanent_violations(self, job: Job, pool: str) -> list[QuotaViolation]:
+        """Returns the limits and caps that the job would exceed even if nothing else ran, the team's own first."""
+        team, pool_state = self.account(job, pool), self.pool_states[pool]
+        gpus = max(pool_state.charge(job), job.total_gpus * pool_state.pool.cost)  # the pool may have no nodes yet
+        caps = {cap[:2]: (wanted, allowed, cap[2]) for cap, wanted, allowed in self._caps(job, pool)}
+        bounds = []
+        for account in reversed(team.path):
+            if account.quota.limit is not None:
+                bounds.append(QuotaViolation(QuotaRule.LIMIT, account.tenant, 0, gpus, account.quota.limit))
+            for rule in TENANT_CAPS:
+                if cap := caps.get((account.tenant, rule)):
+                    wanted, allowed, resource = cap
+                    wanted = gpus if resource == "gpus" else wanted
+                    bounds.append(QuotaViolation(rule, account.tenant, 0, wanted, allowed, resource))
+        if not job.tier.can_borrow:
+            bounds.append(QuotaViolation(QuotaRule.TIER_CANNOT_BORROW, team.tenant, 0, gpus, team.quota.guaranteed))
+        return [bound for bound in bounds if bound.wanted > bound.allowed]
 
     def _gpu_violation(self, job: Job, pool: str, team: Account, at_once: bool) -> QuotaViolation | None:
         wanted = committed = self.pool_states[pool].charge(job)
@@ -272,7 +303,7 @@ class Ledger:
             if account.unlendable:
                 committed = account.increase_for_parent(committed)
         root, size = self.roots[pool], self._sizes[pool]
-        # With nothing kept idle, the pool's size is a matter of room and not of quota.
+        # Without lending limits a full pool is a lack of capacity, and no quota violation.
         if committed and root.committed + committed > max(size, root.used + wanted):
             return QuotaViolation(QuotaRule.NOT_LENT, "", root.committed, committed, max(size, root.used + wanted))
         return None
@@ -294,7 +325,7 @@ class Ledger:
                 )
             for key, room in () if job.has_pods else tenant.namespace_room.items():
                 if key == settings.gpu_resource:
-                    if not settings.part_of:  # a slice is another resource there
+                    if not settings.part_of:  # a ResourceQuota counts slices under other names
                         caps.append(((name, QuotaRule.NAMESPACE_GPUS, "gpus", key), job.total_gpus, room))
                 elif key != "gpus":
                     rule = IN_NAMESPACE.get(key, QuotaRule.NAMESPACE_RESOURCE)
@@ -306,6 +337,7 @@ class Ledger:
         return [tenant, *(self._ancestors(tenant.parent) if tenant.parent else [])]
 
     def _add_account(self, tenant: Tenant, pool: str, parent: Account) -> Account:
+        """Adds the accounts of a tenant and of all below it, and returns the tenant's."""
         children = self._children[tenant.name]
         quota = tenant.quotas.get(pool) or Quota(limit=None if children else 0)
         account = self.accounts[pool][tenant.name] = Account(tenant.name, quota, parent)
@@ -316,7 +348,7 @@ class Ledger:
         return account
 
     def _scale_guarantees(self, pool: str, promised: int, size: int) -> None:
-        """Shrinks the guarantees in proportion if the pool is short, then sets aside what is not lent."""
+        """Shrinks guarantees in proportion if they exceed the GPUs in service, then sets aside what is not lent."""
         for account in reversed(self.accounts[pool].values()):  # children before parents
             if promised > size:
                 account.guaranteed = account.guaranteed * size // promised

@@ -1,7 +1,7 @@
 """One cluster at one moment, indexed for planning.
 
-The live cycle makes one match the rows; a replay keeps one and feeds it events. The engine tries things out on it
-inside `trial()`, and so always leaves it as it found it.
+The live cycle keeps a snapshot in step with the database, and a replay feeds one with events. The engine changes it
+only inside `Snapshot.trial`, and so always leaves it as it found it.
 """
 
 from bisect import bisect_left, insort
@@ -27,10 +27,13 @@ SENIORITY = attrgetter("seniority")
 
 
 def fifo_key(job: Job) -> tuple[float, int]:
+    """Returns the key that sorts jobs by their time of submission."""
     return job.submitted_at, job.id
 
 
 class Snapshot:
+    """A cluster's nodes, quotas, running jobs, holds and queue, with the indexes that planning reads."""
+
     def __init__(
         self,
         levels: Iterable[str],
@@ -40,7 +43,7 @@ class Snapshot:
         tuning: Tuning = DEFAULT_TUNING,
         now: float = -inf,
     ) -> None:
-        """`now` says which maintenance is under way, and so by how much the guarantees shrink."""
+        """Builds a snapshot with no jobs. `now` decides which maintenance is under way, and so shrinks guarantees."""
         self.levels, self.tuning = tuple(levels), tuning
         nodes, pools = list(nodes), sorted(pools, key=lambda pool: pool.name)
         self.cpu_nodes = PoolState(Pool(NO_POOL), (node for node in nodes if node.pool == NO_POOL))
@@ -62,13 +65,13 @@ class Snapshot:
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         # The oldest of each shape, by pool and team, in order of seniority.
         self.team_heads: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
-        # Of all that have ever waited: the least demanding rough shapes, and the lowest priority that cannot borrow.
+        # Over all jobs that have ever waited: the smallest coarse shapes, and the lowest priority that cannot borrow.
         self.minimal_shapes: list[WorkerShape] = []
         self._coarse_shapes: set[WorkerShape] = set()
         self.lowest_non_borrowing_priority = inf
         self.runs: dict[int, Run] = {}
         # The next four leave out the runs that are stopping.
-        self.spread_out: dict[int, Run] = {}  # gangs that are looser than they need be
+        self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
         self.runs_by_end_time: list[
             tuple[float, int, Run]
@@ -103,7 +106,7 @@ class Snapshot:
         return host.node if host else None
 
     def free(self, name: str) -> Resources:
-        """Returns what is left on a node now, less held places and stopping pods. Its `gpus` are whole ones."""
+        """Returns what is free on a node now, after holds and terminating pods. Its `gpus` are whole GPUs."""
         host = next(
             (each.hosts[name] for each in (*self.pool_states.values(), self.cpu_nodes) if name in each.hosts), None
         )
@@ -116,13 +119,16 @@ class Snapshot:
         return Resources(+left)
 
     def withhold_free_gpus(self, pool: str, name: str) -> None:
-        """Keeps the node's free GPUs from all jobs, at no charge to anyone. No trial undoes this."""
+        """Keeps a node's free GPUs from all jobs, at no charge to anyone. `trial` does not undo this."""
         host = self.pool_states[pool].hosts[name]
         self.withheld[pool, name] = self.withheld.get((pool, name), 0) + max(0, host.gpus)
         self.pool_states[pool].withhold(host, max(0, host.gpus))
 
     def open_flavor(self, flavor: Pool, nodes: Iterable[Node] = ()) -> None:
-        """Adds a flavor to its pool: before any run is added, if it has nodes. No trial undoes this."""
+        """Adds a flavor to its pool. `trial` does not undo this.
+
+        A flavor that has nodes must be added before any run.
+        """
         pool_state, quota_pool = PoolState(flavor, nodes, self.cpu_nodes), self.pool_states[flavor.part_of]
         pool_state.join(quota_pool, [quota_pool, *self.flavors_of(quota_pool.name)])
         self.pool_states[flavor.name] = pool_state
@@ -142,7 +148,7 @@ class Snapshot:
         return [job for heads in self.team_heads[pool].values() for job in heads]
 
     def queue_of(self, job: Job) -> list[Job]:
-        """Returns the waiting jobs of its team and shape, oldest first."""
+        """Returns the waiting jobs with the same team and shape as this one, oldest first."""
         return self.queues.get(self._queue_key(job), [])
 
     @property
@@ -152,7 +158,7 @@ class Snapshot:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Undoes, on leaving, every change made inside. Trials nest."""
+        """Undoes every change made inside the block when it ends. Trials can be nested."""
         outer, self._undo = self._undo, []
         try:
             yield
@@ -165,7 +171,7 @@ class Snapshot:
         self._do(self._queue, job, 1)
 
     def enqueue_all(self, jobs: Iterable[Job]) -> None:
-        """Queues many jobs, more quickly than one by one. No trial undoes this."""
+        """Queues many jobs, more quickly than one by one. `trial` does not undo this."""
         for job in jobs:
             self.waiting[job.id] = job
             self.queues.setdefault(self._queue_key(job), []).append(job)
@@ -197,11 +203,11 @@ class Snapshot:
         self._do(self._hold, hold, -1)
 
     def occupy(self, job: Job, pool: str, nodes: tuple[str, ...], sign: int = 1) -> None:
-        """Takes (+1) or gives back (-1) room alone, with no charge to any quota."""
+        """Takes (+1) or frees (-1) a job's node capacity, without charging quota."""
         self._do(self._occupy, (job, pool, nodes), sign)
 
     def charge(self, job: Job, pool: str, sign: int = 1) -> None:
-        """Charges (+1) or refunds (-1) quota alone."""
+        """Charges (+1) or refunds (-1) a job's quota, without taking node capacity."""
         self._do(self._charge, (job, pool), sign)
 
     def could_restart(self, run: Run) -> bool:
@@ -214,6 +220,7 @@ class Snapshot:
             return ledger.violation(run.job, run.pool) is None
 
     def apply(self, decision: Decision, now: float) -> None:
+        """Changes the snapshot as the decision would change the cluster."""
         match decision:
             case Start():
                 job = self._take(decision.job)
@@ -236,24 +243,25 @@ class Snapshot:
         return now - self.periodic_pass_at >= self.tuning.periodic_pass_every
 
     def is_full_pass_due(self, now: float) -> bool:
-        """Returns whether this is the first periodic pass of a period on the clock, which needs no time remembered."""
+        """Returns whether this cycle is the first periodic one in a `full_pass_every` period of the clock."""
         return self.is_periodic_pass_due(now) and self.periodic_pass_at < now - now % self.tuning.full_pass_every
 
     def remember(self, plan: Plan, now: float) -> None:
-        """Keeps what one cycle hands to the next. No trial undoes this."""
+        """Stores the state that one cycle's plan hands to the next. `trial` does not undo this."""
         self.periodic_pass_at, self.reserved_for = (
             now if plan.was_periodic else self.periodic_pass_at,
             plan.reserved_for,
         )
 
     def give_notice(self, job_id: int) -> Run:
+        """Marks a running job as stopping, and returns its run as it was."""
         run = self.runs[job_id]
         self.remove_run(run)
         self.add_run(replace(run, stopping=True))
         return run
 
     def requeue(self, job: Job) -> None:
-        """Removes the job's stopped run, and queues it again unless a place is held for it."""
+        """Removes the job's stopped run, and queues the job again unless it has a hold."""
         self.remove_run(self.runs[job.id])
         if hold := self.holds.get(job.id):
             self.remove_hold(hold)
@@ -262,7 +270,7 @@ class Snapshot:
             self.enqueue(job)
 
     def set_tenants(self, tenants: Iterable[Tenant], now: float) -> None:
-        """Takes up new quotas, outside any trial."""
+        """Replaces the tenants and their quotas. It must be called outside any trial."""
         self.ledger = Ledger(tenants, self.pool_states, now)
         for run in self.runs.values():
             self._charge_run(run, 1)
@@ -270,6 +278,7 @@ class Snapshot:
             self._charge_hold(hold, 1)
 
     def _take(self, job_id: int) -> Job:
+        """Removes a job from its hold or from the queue, and returns it."""
         if hold := self.holds.get(job_id):
             self.remove_hold(hold)
             return hold.job
@@ -278,6 +287,7 @@ class Snapshot:
         return job
 
     def _do(self, change: Callable[[Any, int], None], subject: Any, sign: int) -> None:
+        """Makes a change, and records how to undo it if a trial is open."""
         change(subject, sign)
         if self._undo is not None:
             self._undo.append((change, subject, sign))
@@ -369,7 +379,7 @@ class Snapshot:
 
 
 def _requests_no_more(one: WorkerShape, other: WorkerShape) -> bool:
-    """Returns whether the first rough shape fits wherever the other does, and differs only in CPU and memory."""
+    """Returns whether the first coarse shape fits wherever the other does, and differs only in CPU and memory."""
     return one.cpu <= other.cpu and one.memory <= other.memory and (one.gpus, *one[3:]) == (other.gpus, *other[3:])
 
 

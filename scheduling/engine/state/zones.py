@@ -1,4 +1,7 @@
-"""What can be promised of a node's zones. Only counts are known, so GPUs come and go wherever that hurts most."""
+"""Decides whether workers are sure to fit in a node's NUMA or PCIe zones.
+
+Only the number of free GPUs in each zone is known, so other jobs' GPUs are assumed to lie wherever is worst.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +14,7 @@ def is_zone_bound(zones: Zones, pods: PodSet) -> bool:
 
 
 def fit_in_worst_case(zones: Zones, workers: Sequence[int], spare: int) -> bool:
-    """Returns whether workers of these sizes each find a zone, on a node that has `spare` GPUs free beside theirs."""
+    """Returns whether workers of these sizes each find a zone, on a node with `spare` more GPUs free."""
     if not workers:
         return True
     free, widest = spare + sum(workers), max(workers)
@@ -20,7 +23,7 @@ def fit_in_worst_case(zones: Zones, workers: Sequence[int], spare: int) -> bool:
 
 def _places(counts: Iterable[int], taken: int, width: int) -> int:
     """Counts the places left for workers of this width once `taken` GPUs have gone, in the worst case."""
-    # A zone's first place is the cheapest to spoil.
+    # Each cost is the GPUs that others must take to remove one slot. A zone's first slot takes the fewest.
     costs = sorted(width if place else count % width + 1 for count in counts for place in range(count // width))
     left = len(costs)
     for cost in costs:

@@ -1,4 +1,4 @@
-"""Checking a plan's decisions one by one. Invariant 4, that each stop is allowed and needed, is checked here."""
+"""Checks a plan's decisions one by one, including that each preemption is allowed and needed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +26,8 @@ def _stops(decision: Decision) -> tuple[Stop, ...]:
 
 
 class _Verifier:
+    """Checks decisions against its own count of node occupancy and tenant usage."""
+
     def __init__(self, cluster: ClusterState, decisions: Sequence[Decision], now: float) -> None:
         self.cluster, self.now = cluster, now
         nodes = [name for decision in decisions if isinstance(decision, Start | Claim) for name in decision.nodes]
@@ -50,7 +52,7 @@ class _Verifier:
 
     @contextmanager
     def following(self, decision: Decision) -> Iterator[None]:
-        """Takes up what the caller does meanwhile to the jobs of this decision."""
+        """Updates the counts with the changes that the caller makes to this decision's jobs inside the block."""
         ids = {decision.job, *(stop.job for stop in _stops(decision))}
 
         def placed() -> list[Placed]:
@@ -90,7 +92,8 @@ class _Verifier:
         check_placement(self.cluster, new, self.now)
         short = self.occupancy.shortage(new, lambda other: isinstance(other, Run))
         require(not short, job.id, f"does not fit: it is short of {short}")
-        # A held place was promised before, so that only needs to be empty. Any other start must leave them alone.
+        # A hold was checked when it was made, so its nodes need only be empty. Any other start must leave room for all
+        # holds.
         if not hold and self.cluster.holds:
             short = self.occupancy.shortage(new, _stays)
             require(not short, job.id, f"would take {short} from a job whose place is held")
@@ -152,7 +155,7 @@ class _Verifier:
     def _check_rule(
         self, job: Job, pool: str, stop: Stop, run: Run, *, relocating: bool, is_within_guarantee: bool
     ) -> None:
-        """Checks that the stop's rule covers this victim, with those before it gone."""
+        """Checks that the stop's rule allows this victim, with the earlier victims gone."""
         victim, usage = run.job, self.usage
         require(run.pool == pool, victim.id, "runs in another pool")
         require(
@@ -197,7 +200,7 @@ class _Verifier:
         return [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
 
     def _borrows(self, job: Job, victim: Run) -> bool:
-        """Returns whether the victim's team is above its guarantee, and so is each department that is only over it."""
+        """Returns whether the victim's team is over its guarantee, as is each department above it but not the job."""
         usage, (_, theirs) = self.usage, self._branches(job, victim.job)
         over = (usage.used(name, victim.pool) - usage.guarantee(name, victim.pool) for name in theirs)
         return bool(theirs) and victim.job.total_gpus > 0 and all(gpus + usage.slack > 0 for gpus in over)
@@ -210,7 +213,7 @@ class _Verifier:
             yield usage.used(name, pool) + usage.amount(job, pool, Measure()) - usage.guarantee(name, pool)
 
     def _is_fair(self, job: Job, victim: Run) -> bool:
-        """Returns whether the job's side would borrow no more, for its weight, than the victim's side is left with."""
+        """Returns whether the job's branch of the tree would borrow no more, for its weight, than the victim's."""
         usage, pool = self.usage, victim.pool
 
         def share(name: str, more: float) -> float:

@@ -1,4 +1,4 @@
-"""What the verifier reads of a snapshot, and the error that it raises."""
+"""The plain values that the verifier reads from a snapshot, and the error that it raises."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -9,16 +9,17 @@ Placed = Run | Hold
 
 
 class Violation(Exception):
-    """The decision does not hold: the state has changed since it was planned, or the planner is wrong."""
+    """A decision breaks an invariant: the state has changed since it was planned, or the planner has a bug."""
 
 
 def require(holds: object, job_id: int, otherwise: str) -> None:
+    """Raises `Violation` unless the condition is true."""
     if not holds:
         raise Violation(f"job {job_id} {otherwise}")
 
 
 class ClusterState(Protocol):
-    """The plain values of a snapshot."""
+    """The part of a snapshot that is plain values, without the planner's indexes."""
 
     runs: dict[int, Run]
     holds: dict[int, Hold]

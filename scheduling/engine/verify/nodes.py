@@ -1,4 +1,4 @@
-"""Invariants 1 and 2: a gang is placed whole, on nodes that are open to it and have the room."""
+"""Checks that a gang is placed whole, on nodes that are open to it and have the capacity."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -11,7 +11,7 @@ Worker = tuple[Placed, Role, str]  # with the pool or flavor whose GPUs it takes
 
 
 def check_placement(cluster: ClusterState, placed: Placed, now: float) -> None:
-    """Checks all but the room: that every worker has a node, and one that it may be given now."""
+    """Checks that every worker has a node that it may use now. Capacity is checked by `Occupancy`."""
     job = placed.job
     require(placed.pool in job.roles, job.id, f"does not accept {placed.pool}")
     require(len(placed.nodes) == sum(role.count for role in job.roles[placed.pool]), job.id, "is not placed whole")
@@ -37,7 +37,7 @@ def check_placement(cluster: ClusterState, placed: Placed, now: float) -> None:
 
 
 class Occupancy:
-    """The workers on some nodes: running, stopping or held."""
+    """The running, terminating and held workers on a set of nodes."""
 
     def __init__(self, cluster: ClusterState, names: Collection[str]) -> None:
         """Keeps track of the workers on the named nodes, and on no others."""
@@ -57,7 +57,10 @@ class Occupancy:
             self.workers[name] = [worker for worker in self.workers[name] if worker[0] is not placed]
 
     def shortage(self, placed: Placed, counts: Callable[[Placed], bool]) -> str:
-        """Names something that these workers use and a node would be short of, were they added to those that count."""
+        """Returns the resource and node that would be over capacity with these workers added, or an empty string.
+
+        Only the runs and holds for which `counts` is true are counted.
+        """
         by_node = defaultdict(list)
         for name, role in workers(placed):
             by_node[name].append(role)

@@ -1,4 +1,4 @@
-"""Invariant 3: no start takes a tenant or its ancestors past a limit, a cap or the room in its namespace."""
+"""Checks that no start takes a tenant or its ancestors past a limit, a cap or its namespace's ResourceQuota."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from scheduling.engine.verify.inputs import ClusterState, Placed, runs_and_holds
 
 
 class Measure(NamedTuple):
-    """One sum over a tenant's jobs."""
+    """Selects one sum over a tenant's jobs: a resource, and the jobs that count."""
 
     resource: str = "gpus"  # as charged, so that a slice is a part of one
     pool: str | None = None  # with its flavors; None: all
@@ -20,7 +20,7 @@ class Measure(NamedTuple):
 
 
 class Usage:
-    """What each tenant holds. A sum is made when it is first asked for, and then kept up to date."""
+    """Each tenant's usage. A sum is computed on first use, and then kept up to date."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self.cluster, self.tenants, self.pools = cluster, cluster.tenants, cluster.pools
@@ -78,12 +78,12 @@ class Usage:
         return job.total_gpus * flavor.cost
 
     def held(self, tenant: str, measure: Measure, *, stopping: bool = False, holds: bool = True) -> float:
-        """Returns the sum over its running jobs, and over those that are stopping or hold a place if asked."""
+        """Returns a tenant's sum over its running jobs, optionally with its terminating jobs and its holds."""
         running, terminating, promised = self._sums_of(tenant, measure)
         return running + terminating * stopping + promised * holds
 
     def used(self, tenant: str, pool: str) -> float:
-        """Returns the GPUs of its running jobs and held places."""
+        """Returns the GPUs of a tenant's running jobs and holds in a pool."""
         return self.held(tenant, Measure(pool=self.quota_pool(pool)))
 
     def quota(self, tenant: str, pool: str) -> Quota:
@@ -91,13 +91,13 @@ class Usage:
         return own or Quota(limit=None if self._children[tenant] else 0)
 
     def guarantee(self, tenant: str, pool: str) -> int:
-        """Returns its guarantee, shrunk in proportion if the pool has fewer GPUs in service than it promises."""
+        """Returns a tenant's guarantee, shrunk in proportion if the pool's guarantees exceed its GPUs in service."""
         size, promised = self._size_and_promises(quota_pool := self.quota_pool(pool))
         own = self._promised(tenant, quota_pool)
         return own * size // promised if promised > size else own
 
     def excesses(self, job: Job, pool: str, *, stopping: bool, holds: bool) -> Iterator[tuple[float, str]]:
-        """Yields, for each quota rule over the job, by how much charging it would pass the rule, and its name."""
+        """Yields the amount by which the job would exceed each quota rule that applies to it, and the rule's name."""
         for tenant, measure, most, rule in self._bounds(job, pool):
             if (more := self.amount(job, pool, measure)) or most < 0:
                 counts_stopping = stopping and not measure.only_protected
@@ -133,7 +133,7 @@ class Usage:
                 yield name, Measure(resource, in_namespace=True), max(0, room), f"the namespace's room for {resource}"
 
     def _past_what_is_lent(self, job: Job, pool: str) -> Iterator[tuple[float, str]]:
-        """GPUs that a tenant does not lend count as taken above it, even while they are idle."""
+        """Yields the job's excess over each limit, with idle GPUs that tenants do not lend counted as used."""
         quota_pool = self.quota_pool(pool)
         more = wanted = self.amount(job, pool, Measure())
         for tenant in self.lineage(job.tenant):
@@ -147,7 +147,7 @@ class Usage:
             yield after - self._size_and_promises(quota_pool)[0], f"what is not lent in {quota_pool}"
 
     def _committed_by(self, tenant: str | None, quota_pool: str) -> float:
-        """Returns what the tenant uses, with what those below it keep idle."""
+        """Returns the GPUs that a tenant uses, plus the idle ones that tenants below it do not lend."""
         if quota_pool not in self._committed[tenant]:
             below = [
                 max(self._unlendable(each, quota_pool), self._committed_by(each, quota_pool))

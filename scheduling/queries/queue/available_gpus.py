@@ -161,7 +161,7 @@ class _Prober:
 
 def _would_start(admission: Admission, job: types.Job) -> bool:
     """Returns whether the job gets free room, or can reclaim some."""
-    return admission.decide(job, may_stop=admission.is_within_guarantee(job)) is not None
+    return admission.decide(job, may_preempt=admission.is_within_guarantee(job)) is not None
 
 
 def _with_workers(worker: types.Job, count: int) -> types.Job:

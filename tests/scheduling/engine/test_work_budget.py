@@ -86,7 +86,7 @@ def test_the_shortcuts_agree_with_a_look_at_everything(seed):
             for name, heads in snapshot.team_heads[pool].items():
                 entitled = prefilter.filter_guaranteed(name, prefilter.front_of_queue(name))
                 assert set(filter(admission.is_within_guarantee, heads)) <= set(entitled)
-                with_room = {job for job in heads if admission.decide(job, may_stop=False)}
+                with_room = {job for job in heads if admission.decide(job, may_preempt=False)}
                 assert with_room <= set(prefilter.with_room(name, heads))
                 assert all(map(prefilter.has_room, with_room))
                 above = {"", *(account.tenant for account in snapshot.ledger.accounts[pool][name].path)}
