@@ -100,7 +100,7 @@ class PreemptionPolicy:
         return self.fair_share or self._stays_within_guarantee(self.team.path[0])
 
     def could_reclaim_after_own_victims(self) -> bool:
-        """Returns whether more teams could be reclaimed from, once its lower tiers or borrowing siblings were evicted."""
+        """Returns whether it could reclaim from more teams after evicting its lower tiers or borrowing siblings."""
         return self._could_stay_within_guarantee() and not all(map(self._stays_within_guarantee, self.team.path))
 
     def is_fair(self, victim: Run) -> bool:
