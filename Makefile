@@ -13,21 +13,24 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is ten times quicker, but only pip reads a site's mirror configuration.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: run test test-slow bench chaos lint docs dev lock
+.PHONY: run test test-slow test-postgres bench chaos lint docs dev lock
 
 run: $(VENV)/.project  ## Serve the demo on 127.0.0.1
 	@exec $(BIN)/fairway serve --demo --port $(PORT)
 
-test: dev  ## Run the tests, but for the slowest
+test: dev  ## Run the tests that are not marked slow
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: dev  ## Run those
+test-slow: dev  ## Run the tests that are marked slow
 	$(PYTEST) -m slow $(ARGS)
+
+test-postgres: dev  ## Run every test that uses the database, on a throwaway PostgreSQL
+	$(PYTEST) --postgres $(ARGS)
 
 bench: dev  ## Measure speed and memory at scale, and write bench.json
 	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
 
-chaos: dev  ## Run jobs through 200 faults, and check what became of them
+chaos: dev  ## Run jobs through 200 faults, and check the invariants
 	$(BIN)/python -m tests.end_to_end.chaos $(ARGS)
 
 lint: dev  ## Check style, types, import layers and migrations

@@ -1,4 +1,4 @@
-"""Requests that arrive together. These run on SQLite here, and test_postgres.py runs them on PostgreSQL."""
+"""Requests that arrive together. SQLite serialises them, so these prove most under `--postgres`."""
 
 import pytest
 

@@ -1,9 +1,6 @@
 """Hostile text in each field and parameter of each route is refused or taken, and never breaks the portal."""
 
 import json
-import os
-import subprocess
-import sys
 from contextlib import contextmanager
 from urllib.parse import quote, urlencode
 
@@ -12,7 +9,6 @@ from django.db import transaction
 
 from tests.support.api_client import Api
 from tests.support.bad_input.injection import LINE, LINES, NUL, Marks, Schema, routes
-from tests.support.outside import ROOT
 from tests.support.pages.reading import Page
 from tests.support.routes import furnish
 
@@ -82,11 +78,3 @@ def test_in_place_of_each_name_in_a_path(world, ids, visit, text):
             answer = browser.generic(method, path.replace(f"/{name}/", f"/{quote(text.replace('/', ''))}/"))
             assert answer.status_code == 404, path
             assert answer["Content-Type"].endswith("json") or not Marks(answer.text).found, path
-
-
-def test_nor_is_postgresql_ever_sent_a_nul(postgres_url):
-    """It refuses one even in a query, where SQLite does not mind."""
-    command = [sys.executable, "-m", "pytest", __file__, "-k", "nul and not postgresql", "-q", "-p", "no:cacheprovider"]
-    env = os.environ | {"FAIRWAY_TEST_DATABASE_URL": postgres_url}
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-5000:] + done.stderr

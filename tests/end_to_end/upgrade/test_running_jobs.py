@@ -17,7 +17,7 @@ from tests.support.controlplane.client import eventually
 from tests.support.controlplane.portal import NAMESPACE, under
 from tests.support.release import released_portal, upgraded
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.sqlite_only]  # the release and the test share a database file
 NOTICE, INDEX = "fairway.internal/notice", "batch.kubernetes.io/job-completion-index"
 
 

@@ -121,7 +121,7 @@ def test_a_child_that_dies_or_hangs_fails_its_what_if(world, monkeypatch, progra
     assert problem in WhatIf.objects.get(state="failed").problem
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="shares the database by its path")
+@pytest.mark.sqlite_only  # the child process opens the database by its path
 @pytest.mark.django_db(transaction=True)
 def test_a_real_child_process_works_it_out(make_rig, clock, monkeypatch):
     clock.now -= timedelta(hours=6)  # the child has the real clock
