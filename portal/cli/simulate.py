@@ -37,10 +37,10 @@ def simulate(trace_dir: Path | None, out: Path, policies: tuple[str, ...], examp
 
     When policies are compared, attempts.csv is fairway's, or else the first one's; each other has attempts-POLICY.csv.
     """
-    from scheduling.simulator.files import MOST_ROWS, read_trace, write_attempts, write_trace
+    from scheduling.simulator.csv_files import TraceError
     from scheduling.simulator.generate import example_trace
     from scheduling.simulator.report import write_report
-    from scheduling.simulator.tables import TraceError
+    from scheduling.simulator.trace_files import MAX_ROWS, read_trace, write_attempts, write_trace
 
     if example == (trace_dir is not None):
         raise click.UsageError("Give either a trace's folder or --example.")
@@ -48,7 +48,7 @@ def simulate(trace_dir: Path | None, out: Path, policies: tuple[str, ...], examp
     chosen = POLICY_NAMES if everything else tuple(dict.fromkeys(policies or ["fairway"]))
     leading = "fairway" if "fairway" in chosen else chosen[0]
     try:
-        trace = read_trace(trace_dir, max_rows or MOST_ROWS) if trace_dir else example_trace()
+        trace = read_trace(trace_dir, max_rows or MAX_ROWS) if trace_dir else example_trace()
         out.mkdir(parents=True, exist_ok=True)
         if example:
             write_trace(out / "trace", trace)

@@ -55,7 +55,7 @@ def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]
     [(pool, team)] = chance.choices(able, [team.quick_per_day for _, team in able])
     yield pool, replace(quick_job(team, time_s, chance), duration_s=chance.randint(*QUICK_RUNTIME_S))
 
-    if hungry := [(pool, team) for pool, team in able if demand[pool, team.name] < team.appetite_at(time_s)]:
+    if hungry := [(pool, team) for pool, team in able if demand[pool, team.name] < team.target_gpus_at(time_s)]:
         pool, team = chance.choice(hungry)
         run = long_run(team, time_s, chance)
         if run.total_gpus + sum(gpus for key, gpus in demand.items() if key[0] == pool) <= MAX_DEMAND[pool]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scheduling.charts.frame import Frame, Markup, Series, across, element, hover_text, largest
+from scheduling.charts.frame import Frame, Markup, Series, as_percent, element, hover_text, largest
 from scheduling.charts.scales import Unit
 
 BAR, GAP, PADDING, LABEL_ROOM = 14, 2, 6, 22
@@ -12,19 +12,21 @@ LONGEST_LABEL = 14  # characters; the whole name shows on hover
 
 @dataclass(frozen=True)
 class Row:
+    """One named row of a bar chart."""
+
     name: str
     colour: str = ""  # in place of each series' own
 
 
 def bars(title: str, rows: Sequence[Row], series: Sequence[Series], unit: Unit, *, stacked: bool = False) -> Markup:
-    """A row's series lie end to end if `stacked`, and otherwise one under another."""
+    """Draws a horizontal bar chart. A row's series lie end to end if `stacked`, and otherwise one under another."""
     frame, ticks = Frame(title), unit.ticks(largest(series, stacked=stacked))
     lanes = [series] if stacked else [[one] for one in series]
     row_height = len(lanes) * (BAR + GAP) - GAP + 2 * PADDING
     height, marks = len(rows) * row_height, []
 
     def x(value: float) -> str:
-        return across(value / ticks[-1])
+        return as_percent(value / ticks[-1])
 
     for index, tick in enumerate(ticks):
         marks.append(element("line", x1=x(tick), x2=x(tick), y2=height, class_="chart-grid" if tick else "chart-base"))

@@ -1,7 +1,7 @@
-"""What every chart shares: its series, its legend and the figure around it.
+"""The parts that all charts share: series, legend, escaping and the surrounding figure.
 
 Horizontal positions are percentages and vertical ones pixels, with no viewBox, so a chart fills any width while its
-text keeps its size. Looks come from classes in charts.css alone, which a strict Content-Security-Policy allows.
+text keeps its size. All styling is by classes in charts.css, which a strict Content-Security-Policy allows.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,6 +22,8 @@ class Markup(str):
 
 @dataclass(frozen=True)
 class Series:
+    """One named series of values, and its colour."""
+
     name: str
     values: Sequence[float | None]  # None: nothing was measured
     colour: str = "series-0"  # a class that sets --series or --tenant
@@ -29,7 +31,10 @@ class Series:
 
 
 def element(tag: str, *children: str, **attributes: str | float) -> Markup:
-    """Escapes each attribute, and each child that is not Markup. Write `class_` for class, `aria_label` and so on."""
+    """Returns an element, escaping its attributes and each child that is not `Markup`.
+
+    Write `class_` for class, and `aria_label` for aria-label.
+    """
     values = [_escaped(value) if isinstance(value, str) else f"{value:g}" for value in attributes.values()]
     return Markup(_pattern(tag, *attributes).format(*values, joined(children) if children else ""))
 
@@ -47,7 +52,7 @@ def joined(parts: Iterable[str]) -> Markup:
     return Markup("".join(part if isinstance(part, Markup) else escape(part) for part in parts))
 
 
-def across(share: float) -> str:
+def as_percent(share: float) -> str:
     return f"{round(100 * share, 3):g}%"
 
 
@@ -64,7 +69,7 @@ def largest(series: Sequence[Series], *, stacked: bool) -> float:
 
 
 class Frame:
-    """The title names the chart to a screen reader, and tells its hatching apart from others' on the page."""
+    """The figure around one chart. Its title names it to a screen reader, and makes its hatch pattern's id unique."""
 
     def __init__(self, title: str) -> None:
         self.title = title

@@ -1,4 +1,4 @@
-"""Units: where an axis puts its ticks, and how a value reads."""
+"""The units of a chart's axis: where its ticks go, and how a value is written."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,12 +7,12 @@ from itertools import count
 
 from tenants.formats.units import rough_duration
 
-MOST_INTERVALS = 4  # as many labels as fit across a phone
+MAX_INTERVALS = 4  # as many labels as fit across a phone
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 
 
 def number(value: float) -> str:
-    """Whole from 100 up, and three significant figures or fewer below."""
+    """Formats a number: whole from 100 up, and with three significant figures or fewer below."""
     places = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
     return f"{value:,.{places}f}".rstrip("0").rstrip(".") if places else f"{value:,.0f}"
 
@@ -42,6 +42,7 @@ def _whole_steps() -> Iterator[float]:
 
 
 def clock_steps() -> Iterator[float]:
+    """Yields round lengths of time in seconds, from one second upwards."""
     yield from (unit * amount for unit in (1, MINUTE) for amount in (1, 2, 5, 10, 15, 30))
     yield from (HOUR * amount for amount in (1, 2, 3, 6, 12))
     yield from (DAY * amount for amount in _whole_steps())
@@ -53,15 +54,17 @@ def _percent_steps() -> Iterator[float]:
 
 @dataclass(frozen=True)
 class Unit:
+    """An axis's name, and its functions for values, tick labels and tick spacing."""
+
     name: str
     text: Callable[[float], str] = number
     tick_text: Callable[[float], str] = _short_number
     steps: Callable[[], Iterator[float]] = _decimal_steps
 
     def ticks(self, largest: float) -> list[float]:
-        """Round values from zero to the first that reaches `largest`."""
+        """Returns round values from zero to the first that reaches `largest`."""
         largest = largest or 1
-        step = next(step for step in self.steps() if step * MOST_INTERVALS >= largest)
+        step = next(step for step in self.steps() if step * MAX_INTERVALS >= largest)
         return [step * index for index in range(max(1, math.ceil(largest / step - 1e-9)) + 1)]
 
 
@@ -70,7 +73,7 @@ def whole(name: str) -> Unit:
 
 
 def duration(name: str) -> Unit:
-    """For values in seconds."""
+    """Returns the unit for values in seconds."""
     return Unit(name, rough_duration, _short_duration, clock_steps)
 
 

@@ -1,1 +1,4 @@
-"""Demand for each kind of device, and the MIG layouts that would serve it. No Django."""
+"""Recommends MIG layouts from the demand for each kind of GPU slice. Begin with `recommend.recommend`.
+
+It imports the engine and the flavor names in `snapshot.flavor_pools`, and no Django.
+"""

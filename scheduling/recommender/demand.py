@@ -1,4 +1,4 @@
-"""How many of each device a pool's jobs want: now, and at moments of the recent past."""
+"""Measures how many of each kind of device a pool's jobs want, now and in the recent past."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -11,18 +11,18 @@ from scheduling.engine.types import Job
 from scheduling.snapshot.flavor_pools import open_flavor, split_flavor, with_flavors
 
 WHOLE_GPU = ""
-UNCUT_NODE = "node"  # counted in GPUs, for workers too wide to be sure of room beside cut cards
+WHOLE_NODE = "node"  # GPUs for workers that are too large to be sure of room beside partitioned cards
 WIDEST_BESIDE_SLICES = 4
 RECENT_S, MOMENTS = 6 * 3600, 12
 OVERDUE_S = (900, 1800, 3600, 7200, 14_400)
 
-# By job, the devices that would do, the smallest first. One that is absent takes only what it is queued for.
-Wishes = Mapping[int, Sequence[str]]
+# By job, the devices that it accepts, smallest first. A job that is absent takes only the one it is queued for.
+AcceptedDevices = Mapping[int, Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
-    """An attempt. It ran, so quota allowed it."""
+class PastAttempt:
+    """A recent attempt, which counts as demand because quota let it run."""
 
     device: str  # the smallest that would have done
     workers: int
@@ -34,23 +34,29 @@ class Use:
 
 @dataclass(frozen=True, slots=True)
 class Demand:
+    """The devices wanted by running and waiting jobs, by kind."""
+
     running: Counter[str]
     waiting: Counter[str]
     recent: Sequence[Counter[str]]
     overdue: Sequence[Counter[str]]  # what has waited for each of `OVERDUE_S`, or longer
 
 
-def measure(snapshot: Snapshot, pool: str, wishes: Wishes, uses: Iterable[Use], now: float) -> Demand:
+def measure_demand(
+    snapshot: Snapshot, pool: str, wishes: AcceptedDevices, uses: Iterable[PastAttempt], now: float
+) -> Demand:
+    """Returns the present and recent demand in a pool."""
     waiting, *overdue = _waiting(snapshot, pool, wishes, now)
     return Demand(_running(snapshot, pool), waiting, _recent(uses, now), overdue)
 
 
 def _kind(device: str, each: int, exclusive: bool) -> str:
-    return device or (UNCUT_NODE if exclusive or each > WIDEST_BESIDE_SLICES else WHOLE_GPU)
+    """Returns the kind of demand that a worker counts as: a slice, a whole GPU or a GPU on an unpartitioned node."""
+    return device or (WHOLE_NODE if exclusive or each > WIDEST_BESIDE_SLICES else WHOLE_GPU)
 
 
 def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
-    """By what they hold, as a job keeps a device that is larger than it needs. Closed nodes count on neither side."""
+    """Counts the devices that running and held jobs have on open nodes, even where a smaller one would do."""
     held: Counter[str] = Counter()
     staying = [(run.job, run.pool, run.nodes) for run in snapshot.runs.values() if not run.stopping]
     for job, flavor, nodes in [*staying, *((hold.job, hold.pool, hold.nodes) for hold in snapshot.holds.values())]:
@@ -61,8 +67,11 @@ def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
     return held
 
 
-def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[Counter[str]]:
-    """All that waits, and then what is overdue. Each job is charged in turn, so that quota holds for all together."""
+def _waiting(snapshot: Snapshot, pool: str, wishes: AcceptedDevices, now: float) -> list[Counter[str]]:
+    """Counts the devices that waiting jobs want: for all of them, and then for those past each of `OVERDUE_S`.
+
+    Each job is charged in turn, so that only what quota allows for all together is counted.
+    """
     most = 8 * snapshot.pool_states[pool].cards  # of one shape: more could not run under any layout
     jobs = sorted((job for queue in snapshot.queues.values() for job in queue[:most]), key=fifo_key)
     wanted = {waited: Counter[str]() for waited in (0, *OVERDUE_S)}
@@ -84,13 +93,13 @@ def _waiting(snapshot: Snapshot, pool: str, wishes: Wishes, now: float) -> list[
     return list(wanted.values())
 
 
-def _smallest(job: Job, pool: str, wishes: Wishes) -> str | None:
-    """None if it does not accept the pool."""
+def _smallest(job: Job, pool: str, wishes: AcceptedDevices) -> str | None:
+    """Returns the smallest device that the job accepts in this pool, or None if it does not accept the pool."""
     queued_for = next((device for family, device in map(split_flavor, job.pools) if family == pool), None)
     return wishes[job.id][0] if queued_for is not None and job.id in wishes else queued_for
 
 
-def _recent(uses: Iterable[Use], now: float) -> list[Counter[str]]:
+def _recent(uses: Iterable[PastAttempt], now: float) -> list[Counter[str]]:
     moments = [now - RECENT_S * step / MOMENTS for step in range(MOMENTS, 0, -1)]
     wanted: list[Counter[str]] = [Counter() for _ in moments]
     for use in uses:

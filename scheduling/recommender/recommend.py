@@ -1,4 +1,4 @@
-"""Which nodes of a pool to cut another way, and which waiting jobs each change would start."""
+"""Recommends which nodes of a pool to repartition, and finds the waiting jobs that each change would start."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,26 +8,27 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Use, Wishes, measure
+from scheduling.recommender.demand import WHOLE_GPU, WHOLE_NODE, AcceptedDevices, PastAttempt, measure_demand
 from scheduling.recommender.repartition import RolesByFlavor, repartitioned
-from scheduling.recommender.worth import Appraiser, Mix, offer
+from scheduling.recommender.scoring import Mix, SupplyScorer, supply_of
 from scheduling.snapshot.flavor_pools import split_flavor
 from tenants.hardware.accelerators import Card, get_card, time_slice_replicas
 
-MOST_NODES = 4  # recommended at once
-# In a larger pool a node is cut all through or not at all. Else each rise in demand spoils one more for wide workers.
+MAX_RECOMMENDATIONS = 4  # recommended at once
+# In a larger pool all of a node's cards are partitioned or none. Otherwise each rise in demand would spoil one more
+# node for large workers.
 SMALL_POOL = 3  # nodes
-SETTLE_S = 3600  # how long a node keeps a layout before another is recommended
-LEAST_GAIN = 0.015  # for each card of the node, in GPUs' worth of demand
+COOLDOWN_S = 3600  # how long a node keeps a layout before another is recommended
+MIN_GAIN = 0.015  # for each card of the node, in GPUs' worth of demand
 DRAIN_COST = 0.4  # for each GPU's worth of jobs that would have to leave
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
-    """What a snapshot does not tell."""
+class RecommenderInput:
+    """What the recommender needs beyond a snapshot."""
 
-    wishes: Wishes = field(default_factory=dict)
-    uses: Sequence[Use] = ()
+    wishes: AcceptedDevices = field(default_factory=dict)
+    uses: Sequence[PastAttempt] = ()
     under_way: Mapping[str, Sequence[Mix]] = field(default_factory=dict)  # by node, the cards that it is getting
     changed_at: Mapping[str, float] = field(default_factory=dict)  # by node
     roles: RolesByFlavor = field(default_factory=dict)
@@ -35,6 +36,8 @@ class Situation:
 
 @dataclass(frozen=True, slots=True)
 class Recommendation:
+    """A new MIG layout for one node."""
+
     node: str
     cards: tuple[Mix, ...]
     in_the_way: frozenset[int]  # the jobs that run on the node or hold a place there
@@ -42,7 +45,7 @@ class Recommendation:
 
 
 @dataclass(frozen=True, slots=True)
-class _Site:
+class _CandidateNode:
     name: str
     cards: int
     supply: Counter[str]
@@ -51,9 +54,12 @@ class _Site:
 
 
 def recommend(
-    snapshot: Snapshot, pool: str, situation: Situation, now: float, *, only_idle: bool = False
+    snapshot: Snapshot, pool: str, situation: RecommenderInput, now: float, *, only_idle: bool = False
 ) -> list[Recommendation]:
-    """The best first. A busy node is named only if the engine would then start a job that it otherwise could not."""
+    """Returns a pool's recommendations, best first.
+
+    A busy node is recommended only if the engine would then start a job that it otherwise could not.
+    """
     card = get_card(snapshot.pool_states[pool].pool.model)
     chosen = list(_choose(snapshot, pool, card, situation, now, only_idle)) if card else []
     if chosen and snapshot.waiting:
@@ -64,37 +70,40 @@ def recommend(
 
 
 def _choose(
-    snapshot: Snapshot, pool: str, card: Card, situation: Situation, now: float, only_idle: bool
+    snapshot: Snapshot, pool: str, card: Card, situation: RecommenderInput, now: float, only_idle: bool
 ) -> Iterator[Recommendation]:
-    supply = sum(map(offer, situation.under_way.values()), Counter[str]())
-    sites = []
-    for site, may_change in _sites(snapshot, pool, situation.under_way):
-        supply += site.supply
-        is_settled = now - situation.changed_at.get(site.name, now - SETTLE_S) >= SETTLE_S
-        if may_change and is_settled and not (only_idle and site.jobs):
-            sites.append(site)
-    if not sites:
+    """Yields the node and layout that raise the pool's score most, one after another."""
+    supply = sum(map(supply_of, situation.under_way.values()), Counter[str]())
+    candidates = []
+    for candidate, may_change in _candidate_nodes(snapshot, pool, situation.under_way):
+        supply += candidate.supply
+        is_settled = now - situation.changed_at.get(candidate.name, now - COOLDOWN_S) >= COOLDOWN_S
+        if may_change and is_settled and not (only_idle and candidate.jobs):
+            candidates.append(candidate)
+    if not candidates:
         return
-    appraiser = Appraiser(card, measure(snapshot, pool, situation.wishes, situation.uses, now))
+    scorer = SupplyScorer(card, measure_demand(snapshot, pool, situation.wishes, situation.uses, now))
     is_small = len(snapshot.pool_states[pool].hosts) <= SMALL_POOL
-    sites.sort(key=lambda site: -site.drain_cost)
-    for _ in range(min(MOST_NODES, len(sites))):
-        before, options = appraiser.worth(supply), []
-        for site in {frozenset(site.supply.items()): site for site in sites}.values():  # the idlest of each layout
-            cards = appraiser.best_cards(supply - site.supply, site.cards, in_part=is_small)
-            gain = appraiser.worth(supply - site.supply + offer(cards)) - before
-            options.append((gain - site.drain_cost - LEAST_GAIN * site.cards, site, cards))
+    candidates.sort(key=lambda candidate: -candidate.drain_cost)
+    for _ in range(min(MAX_RECOMMENDATIONS, len(candidates))):
+        before, options = scorer.score(supply), []
+        for candidate in {
+            frozenset(candidate.supply.items()): candidate for candidate in candidates
+        }.values():  # the idlest of each layout
+            cards = scorer.best_cards(supply - candidate.supply, candidate.cards, in_part=is_small)
+            gain = scorer.score(supply - candidate.supply + supply_of(cards)) - before
+            options.append((gain - candidate.drain_cost - MIN_GAIN * candidate.cards, candidate, cards))
         worthwhile = [option for option in options if option[0] > 0]
         if not worthwhile:
             return
-        _, site, cards = max(worthwhile, key=lambda option: (not option[1].jobs, option[0]))
-        yield Recommendation(site.name, tuple(cards), site.jobs)
-        supply = supply - site.supply + offer(cards)
-        sites.remove(site)
+        _, candidate, cards = max(worthwhile, key=lambda option: (not option[1].jobs, option[0]))
+        yield Recommendation(candidate.name, tuple(cards), candidate.jobs)
+        supply = supply - candidate.supply + supply_of(cards)
+        candidates.remove(candidate)
 
 
-def _sites(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator[tuple[_Site, bool]]:
-    """Each open node, and whether it may be changed. Whether to time-slice is left to an admin."""
+def _candidate_nodes(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator[tuple[_CandidateNode, bool]]:
+    """Yields each open node, and whether its layout may be changed. Time-sliced nodes are left to an admin."""
     jobs: dict[str, set[int]] = {}
     for places in (snapshot.runs, snapshot.holds):
         for job_id in places:
@@ -106,23 +115,25 @@ def _sites(snapshot: Snapshot, pool: str, changing: Collection[str]) -> Iterator
             continue
         hosts: list[Host] = [whole, *whole.siblings]
         supply = +Counter({split_flavor(host.node.pool)[1]: host.size - host.node.external.gpus for host in hosts})
-        supply[UNCUT_NODE] = 0 if whole.node.split else supply[WHOLE_GPU]
+        supply[WHOLE_NODE] = 0 if whole.node.split else supply[WHOLE_GPU]
         busy = sum(
             (h.size - h.gpus) * flavor.pool.cost**0.5 for flavor in flavors if (h := flavor.hosts.get(whole.name))
         )
-        site = _Site(whole.name, whole.size + whole.node.split, supply, frozenset(jobs.get(whole.name, ())), 0)
+        candidate = _CandidateNode(
+            whole.name, whole.size + whole.node.split, supply, frozenset(jobs.get(whole.name, ())), 0
+        )
         is_pinned = any(host.node.external.gpus for host in hosts) or any(map(time_slice_replicas, supply))
         is_pinned |= any(not run.job.tier.preemptible for host in hosts for run in host.runs.values())
         yield (
-            replace(site, drain_cost=DRAIN_COST * busy),
+            replace(candidate, drain_cost=DRAIN_COST * busy),
             not (is_pinned or whole.node.taints or whole.node.maintenance),
         )
 
 
 def _with_starts(
-    snapshot: Snapshot, pool: str, situation: Situation, chosen: Sequence[Recommendation], now: float
+    snapshot: Snapshot, pool: str, situation: RecommenderInput, chosen: Sequence[Recommendation], now: float
 ) -> Iterator[Recommendation]:
-    """A job that emptying the node would start anyway is not the layout's doing."""
+    """Yields each recommendation with the jobs that it would start, except those that draining alone would start."""
 
     def starts(layouts: Mapping[str, Sequence[Mix]], emptied: Collection[str] = ()) -> set[int]:
         decisions = plan(

@@ -1,12 +1,12 @@
-"""A snapshot as it would be with some nodes cut another way."""
+"""Builds the snapshot that a pool would have with other MIG layouts on some of its nodes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job, Node, Role
-from scheduling.recommender.demand import UNCUT_NODE, WHOLE_GPU, Wishes
-from scheduling.recommender.worth import Mix, offer
+from scheduling.recommender.demand import WHOLE_GPU, WHOLE_NODE, AcceptedDevices
+from scheduling.recommender.scoring import Mix, supply_of
 from scheduling.snapshot.flavor_pools import build_flavor, flavor_name, open_flavor, split_flavor, with_flavors
 
 # By job and flavor, for the jobs that may take several: their share of CPU and memory depends on the slice.
@@ -17,14 +17,16 @@ def repartitioned(
     snapshot: Snapshot,
     pool: str,
     layouts: Mapping[str, Sequence[Mix]],
-    wishes: Wishes,
+    wishes: AcceptedDevices,
     now: float,
     emptied: Collection[str] = (),
     roles: RolesByFlavor | None = None,
 ) -> Snapshot:
     """Returns a snapshot with these layouts, and without the jobs that are on those nodes or on the `emptied` ones."""
     nodes = [
-        host.node for fleet in (*snapshot.pool_states.values(), snapshot.cpu_nodes) for host in fleet.hosts.values()
+        host.node
+        for pool_state in (*snapshot.pool_states.values(), snapshot.cpu_nodes)
+        for host in pool_state.hosts.values()
     ]
     nodes = [node for node in nodes if node.name not in layouts]
     whole = snapshot.pool_states[pool]
@@ -32,7 +34,7 @@ def repartitioned(
         nodes += _in_flavors(whole.hosts[name].node, cards)
     offered = {device for family, device in (split_flavor(node.pool) for node in nodes) if family == pool}
     pools = {flavor_name(pool, device): build_flavor(whole.pool, device) for device in offered if device}
-    pools |= {name: fleet.pool for name, fleet in snapshot.pool_states.items()}
+    pools |= {name: pool_state.pool for name, pool_state in snapshot.pool_states.items()}
     changed = Snapshot(snapshot.levels, pools.values(), nodes, snapshot.ledger.tenants.values(), snapshot.tuning, now)
     changed.periodic_pass_at, changed.reserved_for = snapshot.periodic_pass_at, snapshot.reserved_for
     gone = {*layouts, *emptied}
@@ -53,8 +55,8 @@ def repartitioned(
     return changed
 
 
-def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: Wishes) -> Job:
-    """Returns the job in the flavor of the smallest device that would do and is offered, as loading would queue it."""
+def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: AcceptedDevices) -> Job:
+    """Returns the job in the flavor of the smallest offered device that it accepts, as the live cycle does."""
     if job.id not in wishes:
         return job
     offered = {split_flavor(flavor.name)[1] for flavor in snapshot.flavors_of(pool) if flavor.hosts}
@@ -64,8 +66,8 @@ def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: Wishes) -> Job:
 
 def _in_flavors(node: Node, cards: Sequence[Mix]) -> list[Node]:
     """Returns the node in each of its flavors, open again as it will be once the change is done."""
-    supply = offer(cards)
-    del supply[UNCUT_NODE]
+    supply = supply_of(cards)
+    del supply[WHOLE_NODE]
     return [
         replace(
             node,

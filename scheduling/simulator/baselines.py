@@ -1,4 +1,4 @@
-"""Two simple policies to compare with. They model how other schedulers behave; they are not those programs."""
+"""Two simple scheduling policies to compare the engine with. They model other schedulers, and are not their code."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -19,7 +19,7 @@ from scheduling.simulator.runner import Policy
 
 
 def static(snapshot: Snapshot, now: float) -> Plan:
-    """First come, first served inside each guarantee. A larger job runs when its team has no other."""
+    """Plans by static partitions: FIFO inside each team's guarantee. A larger job runs when its team has no other."""
     decisions: list[Decision] = []
     blocked: set[str] = set()
     with snapshot.trial():
@@ -37,7 +37,7 @@ def static(snapshot: Snapshot, now: float) -> Plan:
 
 
 def newest(snapshot: Snapshot, now: float) -> Plan:
-    """Borrow and reclaim, taking victims by tier and then by newest start. Gangs wait for a rack."""
+    """Plans with borrowing and reclaim, taking victims by tier and then newest first. Gangs wait for a rack."""
     with snapshot.trial():
         decisions: list[Decision] = [*resolve_holds(snapshot, now)]
         for decision in decisions:
@@ -53,6 +53,7 @@ POLICIES: dict[str, Policy] = {"static": static, "newest": newest, "fairway": pl
 
 
 def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision | None:
+    """Returns the first start or reclaim among the untried jobs, and adds each job that it tries to `tried`."""
     # Jobs that differ only in ways that this policy ignores get the same answer.
     no_room: set[Hashable] = set()
     no_victims: set[Hashable] = set()
@@ -65,10 +66,10 @@ def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision
                 if nodes := _in_a_rack(snapshot, job, pool, now, at_once=True):
                     return Start(job.id, pool, nodes)
                 no_room.add(size)
-            if (claimant := (size, job.tenant, job.tier.can_borrow, job.owner)) not in no_victims:
+            if (preemptor := (size, job.tenant, job.tier.can_borrow, job.owner)) not in no_victims:
                 if claim := _by_reclaim(snapshot, job, pool, now):
                     return claim
-                no_victims.add(claimant)
+                no_victims.add(preemptor)
     return None
 
 
@@ -77,27 +78,31 @@ def _turn(snapshot: Snapshot, job: Job) -> tuple[bool, int, float, int]:
 
 
 def _in_a_rack(snapshot: Snapshot, job: Job, pool: str, now: float, *, at_once: bool = False) -> tuple[str, ...] | None:
-    """A gang that no rack could hold goes wherever there is room."""
-    fleet = snapshot.pool_states[pool]
-    if snapshot.ledger.violation(job, pool, at_once=at_once) or not _could_open_a_rack(fleet, job, ()):
+    """Returns a placement inside one rack, or anywhere if the gang is larger than a rack."""
+    pool_state = snapshot.pool_states[pool]
+    if snapshot.ledger.violation(job, pool, at_once=at_once) or not _could_open_a_rack(pool_state, job, ()):
         return None
     nodes = place(snapshot, job, pool, now, at_once=at_once)
-    return None if nodes and spread(fleet, job, nodes) and fewest_domains(fleet, job)[-1] == 1 else nodes
+    return None if nodes and spread(pool_state, job, nodes) and fewest_domains(pool_state, job)[-1] == 1 else nodes
 
 
-def _could_open_a_rack(fleet: PoolState, job: Job, leaving: Iterable[Run]) -> bool:
-    """A quick test, since a gang that waits for a rack is tried again in every cycle."""
-    if job.gpu_workers <= 1 or fewest_domains(fleet, job)[-1] > 1:
+def _could_open_a_rack(pool_state: PoolState, job: Job, leaving: Iterable[Run]) -> bool:
+    """Returns False if no rack would have enough GPUs once these runs left.
+
+    It saves a search for each waiting gang in every cycle.
+    """
+    if job.gpu_workers <= 1 or fewest_domains(pool_state, job)[-1] > 1:
         return True
-    room = Counter({rack: fleet.free_in[rack] for rack in fleet.domains[-1]})
+    room = Counter({rack: pool_state.free_in[rack] for rack in pool_state.domains[-1]})
     for run in leaving:
         for name, pods in run.job.workers_on(run.pool, run.nodes):
-            if host := fleet.hosts.get(name):
+            if host := pool_state.hosts.get(name):
                 room[host.nearest] += host.gpus_of([pods])
     return max(room.values(), default=0) >= job.total_gpus
 
 
 def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | None:
+    """Returns a claim that evicts the fewest borrowers, newest first, that makes room for a guaranteed job."""
     if not snapshot.ledger.within_guarantee(job, pool):
         return None
     policy = PreemptionPolicy(snapshot, job, pool, now)
@@ -125,7 +130,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
 
 
 def _evict(policy: PreemptionPolicy, borrowers: list[Run]) -> list[Run]:
-    """Each in turn, unless those before it have brought its team back inside its guarantee."""
+    """Evicts each borrower in turn unless its team is back inside its guarantee, and returns those evicted."""
     victims = []
     for run in borrowers:
         if policy.eviction_reason(run) is PreemptionReason.RECLAIM:

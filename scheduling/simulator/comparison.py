@@ -1,7 +1,7 @@
-"""Replays one workload under two sets of quotas, and tells a real change in a team's waits from chance.
+"""Replays one workload under two sets of quotas, and tells a real change in a team's waits from noise.
 
-The engine is deterministic, but a job that comes a moment later can land elsewhere and change all that follows. So each
-side is replayed several times with its submissions nudged, and the spread of those replays is the noise.
+The engine is deterministic, but a job that arrives a moment later can land elsewhere and change all that follows. So
+each side is replayed several times with jittered submission times, and the range of those replays is the noise.
 """
 
 import time
@@ -19,17 +19,17 @@ from scheduling.simulator.percentiles import percentile
 from scheduling.simulator.runner import Replay, replay
 from scheduling.simulator.trace import Trace, TraceJob, TraceTenant
 
-ROUNDS = 4  # with three, the spread is too often small by luck
-NUDGE_S = 60
-LEAST_CHANGE_S = 30  # in a mean wait, however quiet the replays
-CPU_BUDGET_S = 30.0  # for the first replay; the others stop at the moment that it reached
+ROUNDS = 4  # with three, the range is too often small by chance
+JITTER_S = 60
+MIN_CHANGE_S = 30  # the smallest change in a mean wait that is reported, however little the replays differ
+CPU_BUDGET_S = 30.0  # for the first replay; the others stop at the simulated time that it reached
 
 Verdict = Literal["shorter", "longer", "noise", "same"]
 
 
 @dataclass(frozen=True)
 class Side:
-    """A job's wait is all its time in the queue, before its first start and after each stop."""
+    """A team's figures under one set of quotas. A job's wait is all its queued time, including after each stop."""
 
     mean_wait_s: float
     p95_wait_s: float
@@ -38,6 +38,8 @@ class Side:
 
 @dataclass(frozen=True)
 class TeamChange:
+    """How one team's waits differ between the two sets of quotas."""
+
     team: str
     jobs: int
     before: Side
@@ -66,7 +68,7 @@ def compare(
     on_progress: Callable[[float], None] = lambda share: None,
     budget_s: float = CPU_BUDGET_S,
 ) -> Comparison:
-    """`changed` takes the place of the trace's tenants on the side called `after`."""
+    """Replays the trace with its own tenants and with `changed`, and returns the difference for each team."""
     outcomes: list[_Outcome] = []
     begins_s, deadline = min(job.submit_s for job in trace.jobs), time.process_time() + budget_s
 
@@ -79,7 +81,7 @@ def compare(
         return plan(snapshot, now)
 
     for number in range(ROUNDS):
-        jobs = _nudged(trace.jobs, number)
+        jobs = _jittered(trace.jobs, number)
         for tenants in (trace.tenants, changed):
             variant = replace(trace, jobs=jobs, tenants=tenants)
             try:
@@ -103,16 +105,16 @@ class _OutOfBudget(Exception):
     pass
 
 
-def _nudged(jobs: tuple[TraceJob, ...], seed: int) -> tuple[TraceJob, ...]:
-    """Round 0 is the history as it was. The others make jobs earlier, so that none leaves the period."""
+def _jittered(jobs: tuple[TraceJob, ...], seed: int) -> tuple[TraceJob, ...]:
+    """Returns the jobs, each submitted up to `JITTER_S` earlier so that none leaves the period. Seed 0 changes none."""
     random = Random(seed)
     if not seed:
         return jobs
-    return tuple(replace(job, submit_s=round(job.submit_s - random.uniform(0, NUDGE_S), 3)) for job in jobs)
+    return tuple(replace(job, submit_s=round(job.submit_s - random.uniform(0, JITTER_S), 3)) for job in jobs)
 
 
 def _outcome(jobs: Sequence[TraceJob], replayed: Replay, until_s: float) -> _Outcome:
-    """A job that is still in the queue at the end counts with its wait so far."""
+    """Sums each job's waits and stops. A job that is still queued at the end counts with its wait so far."""
     queued_since = {job.job: job.submit_s for job in jobs if job.job not in replayed.refused}
     waits, stops = dict.fromkeys(queued_since, 0.0), Counter[str]()
     for attempt in replayed.attempts:
@@ -131,7 +133,7 @@ def _change(team: str, jobs: Collection[str], outcomes: Sequence[_Outcome]) -> T
     sides = [_side(jobs, outcome) for outcome in outcomes]
     befores, afters = sides[::2], sides[1::2]
     before, after = _mean(befores), _mean(afters)
-    noise_s = max(LEAST_CHANGE_S, _spread(befores), _spread(afters))
+    noise_s = max(MIN_CHANGE_S, _spread(befores), _spread(afters))
     change_s = after.mean_wait_s - before.mean_wait_s
     verdict: Verdict = "longer" if change_s > 0 else "shorter"
     if abs(change_s) <= noise_s:

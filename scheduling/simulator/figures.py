@@ -1,4 +1,7 @@
-"""The figures by which a replay is judged. Jobs that did not finish are counted, and left out of every other figure."""
+"""Measures a replay: delay, waits, allocation, locality and waste.
+
+Jobs that did not finish are counted, and left out of every other figure.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,6 +19,8 @@ LASTING_S = 600  # a start that is undone sooner does not end a wait
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """A job that ran to its end, with all its attempts."""
+
     job: TraceJob
     attempts: Sequence[Attempt]
 
@@ -25,24 +30,25 @@ class Finished:
 
     @property
     def delay_s(self) -> float:
-        """Waiting, lost work and slowdown together."""
+        """How much later the job finished than it would have alone: waiting, lost work and slowdown together."""
         return max(0, self.end_s - self.job.submit_s - self.job.duration_s)
 
     @property
     def wait_s(self) -> float:
+        """The time from submission to the first attempt that was not preempted within `LASTING_S`."""
         lasting = (attempt for attempt in self.attempts if _held_s(attempt) >= LASTING_S)
         return next(lasting, self.attempts[-1]).start_s - self.job.submit_s
 
     @property
     def wasted_s(self) -> float:
-        """Saving, restoring, and work that had to be done again."""
+        """The time spent saving, restoring and redoing lost work."""
         *stopped, last = self.attempts
         return sum(_held_s(one) - one.kept_s * one.slowdown for one in stopped) + last.working_from_s - last.start_s
 
 
 @dataclass(frozen=True)
 class Figures:
-    """None where there was nothing to measure."""
+    """The figures of one replay. A figure is None where there was nothing to measure."""
 
     jobs: int
     unfinished_jobs: int
@@ -92,7 +98,7 @@ def mean(values: Sequence[float]) -> float | None:
 
 
 def mean_gpus_held(jobs: Sequence[Finished], start_s: float, slot_s: float, slots: int) -> list[float]:
-    """For each of a row of equal slots of time."""
+    """Returns the mean number of GPUs allocated in each of `slots` equal time slots."""
     held = [0.0] * slots
     for attempt in (attempt for one in jobs for attempt in one.attempts):
         first, last = (attempt.start_s - start_s) / slot_s, (_end(attempt) - start_s) / slot_s
@@ -102,16 +108,16 @@ def mean_gpus_held(jobs: Sequence[Finished], start_s: float, slot_s: float, slot
 
 
 def _inside_guarantee(trace: Trace, jobs: Sequence[Finished]) -> Iterator[Finished]:
-    """Those that, with all of their tenant's unfinished jobs, fitted its guarantees when they were submitted."""
-    standing: Counter[str] = Counter()
+    """Yields the jobs that, with all their tenant's unfinished jobs, fitted its guarantee when they were submitted."""
+    guarantees: Counter[str] = Counter()
     for row in trace.tenants:
-        standing[row.tenant] += row.guaranteed_gpus
+        guarantees[row.tenant] += row.guaranteed_gpus
     events = [(one.job.submit_s, 1, one) for one in jobs] + [(one.end_s, -1, one) for one in jobs]
     asked: Counter[str] = Counter()
     for time_s, sign, one in sorted(events, key=lambda event: (event[0], event[1], event[2].job.job)):
         tenant = one.job.tenant
         asked[tenant] += sign * one.job.gpus
-        if sign > 0 and one.job.gpus and asked[tenant] <= standing[tenant] + _granted(trace, tenant, time_s):
+        if sign > 0 and one.job.gpus and asked[tenant] <= guarantees[tenant] + _granted(trace, tenant, time_s):
             yield one
 
 
@@ -121,7 +127,7 @@ def _granted(trace: Trace, tenant: str, time_s: float) -> int:
 
 
 def _allocation_when_full(jobs: Sequence[Finished], capacity: int) -> float | None:
-    """The share of GPUs held, over the time in which unfinished jobs ask for all of them."""
+    """Returns the percentage of GPUs allocated during the time in which unfinished jobs requested all of them."""
     more_asked: dict[float, int] = defaultdict(int)
     more_held: dict[float, int] = defaultdict(int)
     for one in jobs:

@@ -1,4 +1,4 @@
-"""A seeded, invented workload with the shape of a production one.
+"""Generates a seeded, invented workload with the shape of a production one.
 
 Most jobs are small and short, and arrive at random, chiefly by day. Most GPU time goes to long runs, some of them
 gangs, which a team starts as its earlier ones end. Now and then a team submits a sweep, all at once.
@@ -18,13 +18,13 @@ Choice = TypeVar("Choice")
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 NODE_GPUS = 8
 BUSIEST_HOUR, DAILY_SWING = 14, 0.7
-APPETITE_SWING = 0.08
+TARGET_SWING = 0.08
 
-# Each with its weight.
+# These map each choice to its weight.
 QUICK_SIZES = {1: 62, 2: 18, 4: 12, 8: 8}
 RUN_SIZES = {1: 14, 2: 14, 4: 22, 8: 30, 16: 12, 32: 6, 64: 2}
 SWEEP_SIZES = {2: 1, 4: 2, 8: 3}
-HABITS = {(30 * MINUTE, True): 55, (30 * MINUTE, False): 25, (2 * HOUR, False): 12, (0, False): 8}
+CHECKPOINT_POLICIES = {(30 * MINUTE, True): 55, (30 * MINUTE, False): 25, (2 * HOUR, False): 12, (0, False): 8}
 
 QUICK_NAMES = ("eval", "debug", "profile", "embed", "export", "benchmark")
 RUN_NAMES = ("finetune", "train", "distill", "ablation")
@@ -32,10 +32,10 @@ RUN_NAMES = ("finetune", "train", "distill", "ablation")
 
 @dataclass(frozen=True)
 class Team:
-    """How a team behaves in one pool."""
+    """The parameters of one team's generated workload."""
 
     name: str
-    appetite: int  # it starts another run whenever its runs and sweeps ask for fewer GPUs than about this
+    target_gpus: int  # it starts another long run whenever its runs and sweeps request fewer GPUs than this
     largest_gang: int = 32  # in GPUs
     run_hours: float = 5  # the median; gangs run longer
     quick_per_day: float = 12
@@ -44,12 +44,14 @@ class Team:
     trial_minutes: float = 100  # the median, of the jobs in a sweep
     critical_share: float = 0  # of its quick jobs
 
-    def appetite_at(self, time_s: float) -> float:
-        return self.appetite * (1 + APPETITE_SWING * _daylight(time_s))
+    def target_gpus_at(self, time_s: float) -> float:
+        return self.target_gpus * (1 + TARGET_SWING * _daylight(time_s))
 
 
 @dataclass(frozen=True)
 class Submission:
+    """One generated job."""
+
     team: str
     name: str
     tier: str
@@ -68,7 +70,7 @@ class Submission:
         return self.total_gpus // self.workers
 
     def traced(self, name: str) -> TraceJob:
-        """`name` must be unique in its trace."""
+        """Returns the job as a row of a trace, under a name that must be unique there."""
         return TraceJob(
             name,
             self.team,
@@ -83,14 +85,14 @@ class Submission:
 
 
 def example_trace(seed: int = 0, days: float = 4) -> Trace:
-    """Six teams on 256 GPUs. Two want more than their guarantees, and two leave theirs idle between bursts."""
+    """Returns a trace of six teams on 256 GPUs. Two want more than their guarantees, and two use theirs in bursts."""
     guarantees = {
-        Team("vision", appetite=52, quick_per_day=90, sweep_gpus=32, sweeps_per_day=0.5): 48,
-        Team("language", appetite=76, quick_per_day=60): 64,
-        Team("speech", appetite=14, largest_gang=16, quick_per_day=40, sweep_gpus=48, sweeps_per_day=1.5): 56,
-        Team("search", appetite=24, largest_gang=16, quick_per_day=70, critical_share=0.1): 32,
-        Team("robotics", appetite=20, largest_gang=16, quick_per_day=50): 24,
-        Team("genomics", appetite=8, largest_gang=8, quick_per_day=30, sweep_gpus=32, sweeps_per_day=1): 32,
+        Team("vision", target_gpus=52, quick_per_day=90, sweep_gpus=32, sweeps_per_day=0.5): 48,
+        Team("language", target_gpus=76, quick_per_day=60): 64,
+        Team("speech", target_gpus=14, largest_gang=16, quick_per_day=40, sweep_gpus=48, sweeps_per_day=1.5): 56,
+        Team("search", target_gpus=24, largest_gang=16, quick_per_day=70, critical_share=0.1): 32,
+        Team("robotics", target_gpus=20, largest_gang=16, quick_per_day=50): 24,
+        Team("genomics", target_gpus=8, largest_gang=8, quick_per_day=30, sweep_gpus=32, sweeps_per_day=1): 32,
     }
     jobs = workload(guarantees, 0, days * DAY, seed)
     return Trace(
@@ -106,62 +108,64 @@ def example_trace(seed: int = 0, days: float = 4) -> Trace:
 
 
 def workload(teams: Iterable[Team], start_s: float, end_s: float, seed: int | str) -> list[Submission]:
-    """What the teams submit between two times, in order."""
+    """Returns the jobs that the teams submit between two times, in order."""
     jobs = [job for team in teams for job in _team_jobs(team, start_s, end_s, Random(f"{seed} {team.name}"))]
     return sorted((job for job in jobs if job.submit_s < end_s), key=lambda job: job.submit_s)
 
 
-def quick_job(team: Team, time_s: float, chance: Random) -> Submission:
-    tier = "critical" if chance.random() < team.critical_share else _pick({"experiment": 3, "training": 1}, chance)
-    duration = _heavy_tailed(8 * MINUTE, 1.3, 30, 6 * HOUR, chance)
-    return Submission(team.name, _name(QUICK_NAMES, chance), tier, time_s, duration, _pick(QUICK_SIZES, chance))
+def quick_job(team: Team, time_s: float, random: Random) -> Submission:
+    tier = "critical" if random.random() < team.critical_share else _pick({"experiment": 3, "training": 1}, random)
+    duration = _heavy_tailed(8 * MINUTE, 1.3, 30, 6 * HOUR, random)
+    return Submission(team.name, _name(QUICK_NAMES, random), tier, time_s, duration, _pick(QUICK_SIZES, random))
 
 
-def long_run(team: Team, time_s: float, chance: Random) -> Submission:
-    gpus = _pick({size: weight for size, weight in RUN_SIZES.items() if size <= team.largest_gang}, chance)
+def long_run(team: Team, time_s: float, random: Random) -> Submission:
+    gpus = _pick({size: weight for size, weight in RUN_SIZES.items() if size <= team.largest_gang}, random)
     is_gang = gpus > NODE_GPUS
-    name = _name(("pretrain",) if gpus >= 4 * NODE_GPUS else RUN_NAMES, chance)
-    tier = "training" if is_gang else _pick({"training": 3, "experiment": 2}, chance)
-    duration = _heavy_tailed(team.run_hours * (1.6 if is_gang else 1) * HOUR, 1.0, 20 * MINUTE, 4 * DAY, chance)
-    return Submission(team.name, name, tier, time_s, duration, gpus, *_pick(HABITS, chance))
+    name = _name(("pretrain",) if gpus >= 4 * NODE_GPUS else RUN_NAMES, random)
+    tier = "training" if is_gang else _pick({"training": 3, "experiment": 2}, random)
+    duration = _heavy_tailed(team.run_hours * (1.6 if is_gang else 1) * HOUR, 1.0, 20 * MINUTE, 4 * DAY, random)
+    return Submission(team.name, name, tier, time_s, duration, gpus, *_pick(CHECKPOINT_POLICIES, random))
 
 
-def sweep(team: Team, time_s: float, chance: Random) -> list[Submission]:
+def sweep(team: Team, time_s: float, random: Random) -> list[Submission]:
     gpus, typical_s = (
-        _pick(SWEEP_SIZES, chance),
-        _heavy_tailed(team.trial_minutes * MINUTE, 0.5, 5 * MINUTE, 5 * HOUR, chance),
+        _pick(SWEEP_SIZES, random),
+        _heavy_tailed(team.trial_minutes * MINUTE, 0.5, 5 * MINUTE, 5 * HOUR, random),
     )
-    trial = Submission(team.name, _name(("sweep",), chance), "experiment", time_s, 0, gpus, *_pick(HABITS, chance))
+    trial = Submission(
+        team.name, _name(("sweep",), random), "experiment", time_s, 0, gpus, *_pick(CHECKPOINT_POLICIES, random)
+    )
     return [
         replace(
             trial,
             name=f"{trial.name}-{index + 1}",
             submit_s=time_s + 2 * index,
-            duration_s=round(typical_s * chance.uniform(0.7, 1.3)),
+            duration_s=round(typical_s * random.uniform(0.7, 1.3)),
         )
         for index in range(team.sweep_gpus // gpus)
     ]
 
 
 def activity(time_s: float) -> float:
-    """How many times the daily average people submit at this time of day."""
+    """Returns the rate of submissions at this time of day, relative to the daily average."""
     return 1 + DAILY_SWING * _daylight(time_s)
 
 
-def _team_jobs(team: Team, start_s: float, end_s: float, chance: Random) -> Iterator[Submission]:
-    for time_s in _arrivals(team.quick_per_day, start_s, end_s, chance):
-        yield quick_job(team, time_s, chance)
-    sweep_times = list(_arrivals(team.sweeps_per_day, start_s, end_s, chance))
+def _team_jobs(team: Team, start_s: float, end_s: float, random: Random) -> Iterator[Submission]:
+    for time_s in _arrivals(team.quick_per_day, start_s, end_s, random):
+        yield quick_job(team, time_s, random)
+    sweep_times = list(_arrivals(team.sweeps_per_day, start_s, end_s, random))
     unfinished: list[tuple[float, int]] = []  # when each would end had it not waited, and its GPUs
     time_s = start_s
-    while (time_s := time_s + round(chance.expovariate(1 / (8 * MINUTE)))) < end_s:
+    while (time_s := time_s + round(random.expovariate(1 / (8 * MINUTE)))) < end_s:
         while unfinished and unfinished[0][0] <= time_s:
             heapq.heappop(unfinished)
         if sweep_times and sweep_times[0] <= time_s:
             sweep_times.pop(0)
-            jobs = sweep(team, time_s, chance)
-        elif sum(gpus for _, gpus in unfinished) < team.appetite_at(time_s):
-            jobs = [long_run(team, time_s, chance)]
+            jobs = sweep(team, time_s, random)
+        elif sum(gpus for _, gpus in unfinished) < team.target_gpus_at(time_s):
+            jobs = [long_run(team, time_s, random)]
         else:
             continue
         for job in jobs:
@@ -169,11 +173,11 @@ def _team_jobs(team: Team, start_s: float, end_s: float, chance: Random) -> Iter
         yield from jobs
 
 
-def _arrivals(per_day: float, start_s: float, end_s: float, chance: Random) -> Iterator[float]:
-    """A Poisson process at the peak rate, thinned to the daily rhythm."""
+def _arrivals(per_day: float, start_s: float, end_s: float, random: Random) -> Iterator[float]:
+    """Yields arrival times from a Poisson process whose rate follows `activity`."""
     time_s, peak = start_s, 1 + DAILY_SWING
-    while per_day and (time_s := time_s + round(chance.expovariate(per_day * peak / DAY))) < end_s:
-        if chance.random() * peak < activity(time_s):
+    while per_day and (time_s := time_s + round(random.expovariate(per_day * peak / DAY))) < end_s:
+        if random.random() * peak < activity(time_s):
             yield time_s
 
 
@@ -181,13 +185,13 @@ def _daylight(time_s: float) -> float:
     return math.cos(2 * math.pi * (time_s - BUSIEST_HOUR * HOUR) / DAY)
 
 
-def _heavy_tailed(median_s: float, spread: float, shortest_s: int, longest_s: int, chance: Random) -> int:
-    return max(shortest_s, min(longest_s, round(median_s * chance.lognormvariate(0, spread))))
+def _heavy_tailed(median_s: float, spread: float, shortest_s: int, longest_s: int, random: Random) -> int:
+    return max(shortest_s, min(longest_s, round(median_s * random.lognormvariate(0, spread))))
 
 
-def _pick(weights: Mapping[Choice, int], chance: Random) -> Choice:
-    return chance.choices(list(weights), list(weights.values()))[0]
+def _pick(weights: Mapping[Choice, int], random: Random) -> Choice:
+    return random.choices(list(weights), list(weights.values()))[0]
 
 
-def _name(stems: tuple[str, ...], chance: Random) -> str:
-    return f"{chance.choice(stems)}-{chance.getrandbits(16):04x}"
+def _name(stems: tuple[str, ...], random: Random) -> str:
+    return f"{random.choice(stems)}-{random.getrandbits(16):04x}"

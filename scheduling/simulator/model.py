@@ -1,4 +1,4 @@
-"""How simulated jobs behave. These rules are invented, and are the same for every policy."""
+"""How simulated jobs run, checkpoint and slow down. These rules are invented, and are the same for every policy."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ SPARE_RACK_SLOWDOWN = 1.15
 
 @dataclass(slots=True)
 class Attempt:
+    """One run of a job in a replay, from its start to its end or its preemption."""
+
     job: TraceJob
     pool: str
     nodes: tuple[str, ...]
@@ -22,12 +24,12 @@ class Attempt:
     backfill_for: TraceJob | None = None
     end_s: float | None = None  # None: it was still there when the replay was cut short
     notice_s: float | None = None
-    reason: str = ""  # a `Why`, or "maintenance"
+    reason: str = ""  # a `PreemptionReason`, or "maintenance"
     for_job: TraceJob | None = None
 
     @property
     def finish_s(self) -> float:
-        """When the job's work ends if nothing stops it."""
+        """The time at which the job's work ends if nothing stops it."""
         return max(
             self.start_s, round(self.working_from_s + (self.job.duration_s - self.done_before_s) * self.slowdown, 3)
         )
@@ -37,7 +39,7 @@ class Attempt:
 
     @property
     def kept_s(self) -> float:
-        """The work that survives its stop."""
+        """The seconds of work that a checkpoint preserved when the attempt was stopped."""
         assert self.notice_s is not None
         worked, every = self.worked_s(self.notice_s), self.job.checkpoint_every_s
         if self.job.saves_on_notice:
@@ -46,12 +48,12 @@ class Attempt:
 
     @property
     def lost_s(self) -> float:
-        """The time spent on work that did not survive."""
+        """The time spent on work that no checkpoint preserved."""
         return 0 if self.notice_s is None else max(0, self.worked_s(self.notice_s) - self.kept_s) * self.slowdown
 
 
 class Network:
-    """A gang on more racks or blocks than its size needs runs slower."""
+    """Models the slowdown of a gang that spans more racks or blocks than its size needs."""
 
     def __init__(self, trace: Trace) -> None:
         self.levels = []

@@ -1,4 +1,4 @@
-"""One self-contained page that compares how policies did on a trace."""
+"""Writes one self-contained HTML page that compares how policies did on a trace."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +17,13 @@ from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace
 from tenants.formats.units import rough_duration
 
-MOST_CAUSES = 3
+MAX_CAUSES = 3
 
 
 @dataclass(frozen=True)
 class Measure:
+    """One figure of the report: its label, its unit and how it is read."""
+
     name: str
     meaning: str
     unit: scales.Unit
@@ -88,7 +90,7 @@ MEASURES = (
 
 
 def write_report(path: Path, trace: Trace, replays: Mapping[str, Replay], title: str) -> None:
-    """`replays` holds one or more, by the name of their policy."""
+    """Writes the page for one or more replays, which are keyed by the name of their policy."""
     measured = [(policy, replay, measure(trace, replay)) for policy, replay in replays.items()]
     # A policy does not come first by leaving the hard jobs out.
     measured.sort(key=lambda entry: (entry[2].unfinished_jobs, entry[2].mean_delay_s or 0))
@@ -130,7 +132,7 @@ def _answer(results: Sequence[Result]) -> Markup:
 
 
 def _warning(result: Result, replay: Replay) -> Markup:
-    causes = Counter(reason.text for reason in replay.refused.values()).most_common(MOST_CAUSES)
+    causes = Counter(reason.text for reason in replay.refused.values()).most_common(MAX_CAUSES)
     jobs = _counted(result.figures.unfinished_jobs, "job")
     text = f"Under {result.policy}, {jobs} did not finish. Its figures cover only the rest."
     items = (element("li", f"{_counted(count, 'job')}: {cause}") for cause, count in causes)

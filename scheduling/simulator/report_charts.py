@@ -1,4 +1,4 @@
-"""The report's charts. Each policy keeps one colour throughout."""
+"""The charts of the simulator's report. Each policy keeps one colour throughout."""
 
 import math
 from collections import defaultdict
@@ -14,13 +14,13 @@ from scheduling.simulator.percentiles import percentile
 from scheduling.simulator.trace import Trace, TraceJob
 
 COLOURS = 5  # of series, in charts.css
-MOST_TENANTS, MOST_SLOTS = 16, 100
+MAX_TENANTS, MAX_SLOTS = 16, 100
 SIZES = {1: "1 GPU", 7: "2–7 GPUs", 8: "8 GPUs", 31: "9–31 GPUs", math.inf: "32+ GPUs"}  # by the largest of each
 
 
 @dataclass(frozen=True)
 class Result:
-    """How one policy did."""
+    """One policy's finished jobs and figures, and its position in the report."""
 
     policy: str
     position: int
@@ -61,7 +61,7 @@ def waits_by_tenant(results: Sequence[Result]) -> Markup:
     ]
     names = sorted({name for found in tails for name in found})
     names.sort(key=lambda name: -max(found.get(name) or 0 for found in tails))
-    names = names[:MOST_TENANTS]
+    names = names[:MAX_TENANTS]
     series = [result.series([found.get(name) for name in names]) for result, found in zip(results, tails, strict=True)]
     return bars("Waits by tenant", [Row(name) for name in names], series, scales.duration("95th percentile wait"))
 
@@ -74,11 +74,11 @@ def stops_by_reason(results: Sequence[Result]) -> Markup:
 
 
 def allocation_over_time(trace: Trace, results: Sequence[Result]) -> Markup:
-    """From the first submission to the last."""
+    """Charts the share of GPUs allocated under each policy, from the first submission to the last."""
     start_s = min(job.submit_s for job in trace.jobs)
     span_s = max(job.submit_s for job in trace.jobs) - start_s
     span_s = span_s or max((one.end_s - start_s for result in results for one in result.jobs), default=0)
-    slot_s = next(step for step in scales.clock_steps() if step * MOST_SLOTS >= span_s)
+    slot_s = next(step for step in scales.clock_steps() if step * MAX_SLOTS >= span_s)
     slots, capacity = max(1, math.ceil(span_s / slot_s)), sum(node.gpus for node in trace.nodes)
     series = [
         result.series([100 * held / capacity for held in mean_gpus_held(result.jobs, start_s, slot_s, slots)])

@@ -26,6 +26,8 @@ STALLED = Reason("never_started", "It was still waiting when nothing else was le
 
 @dataclass
 class Replay:
+    """The result of a replay: every attempt, and the jobs that could not run."""
+
     attempts: list[Attempt] = field(default_factory=list)  # in order of start
     refused: dict[str, Reason] = field(default_factory=dict)  # by job: those that could not run
 
@@ -38,11 +40,13 @@ def replay(
     until: float = inf,
     on_finish: Callable[[], None] = lambda: None,
 ) -> Replay:
-    """`on_finish` is called as each job ends or is refused. Every decision is verified before it is applied."""
+    """Runs a trace under a policy, verifying each decision. `on_finish` is called as each job ends or is refused."""
     return _Runner(trace, policy, tuning, on_finish).run(until)
 
 
 class _Runner:
+    """The event loop of one replay. It runs a cycle after each event, and periodically while jobs wait."""
+
     def __init__(self, trace: Trace, policy: Policy, tuning: Tuning, on_finish: Callable[[], None]) -> None:
         self.trace, self.policy, self.on_finish = trace, policy, on_finish
         self.now = self.changed_at = min((job.submit_s for job in trace.jobs), default=0)
@@ -57,7 +61,7 @@ class _Runner:
         self.events: list[tuple[float, int, Callable[..., bool], tuple[Any, ...]]] = []
         self.saves: list[tuple[float, int, int, Attempt]] = []  # periodic checkpoints, which wake no cycle
         self.serial = count()
-        # Past this much silence no timer in the engine, and no budget, can still run out.
+        # After this long with no event, no timer in the engine and no budget window can still run out.
         self.longest_timer = max([7 * 86_400, *(row.budget_window_s + 86_400 for row in trace.tenants)])
 
     def run(self, until: float) -> Replay:
@@ -90,7 +94,7 @@ class _Runner:
             self._at(max(moment, self.now), self._change_quotas)
 
     def _at(self, time: float, handler: Callable[..., bool], *arguments: Any) -> None:
-        """The handler says whether anything happened that calls for a cycle."""
+        """Schedules an event. Its handler returns whether a cycle should follow."""
         heappush(self.events, (time, next(self.serial), handler, arguments))
 
     def _next_periodic_pass(self) -> float:

@@ -10,6 +10,8 @@ ONE_POOL = "all"  # a trace that names no pools has this one
 
 @dataclass(frozen=True, slots=True)
 class TraceRole:
+    """A row of roles.csv."""
+
     job: str
     role: str
     workers: int
@@ -20,7 +22,7 @@ class TraceRole:
 
 @dataclass(frozen=True, slots=True)
 class TraceJob:
-    """With `roles`, its `workers` are those of all roles, and its `gpus_per_worker` those of its largest worker."""
+    """A row of jobs.csv. With `roles`, `workers` counts all roles, and `gpus_per_worker` is of the largest worker."""
 
     job: str
     tenant: str
@@ -60,19 +62,21 @@ class TraceJob:
 
 @dataclass(frozen=True, slots=True)
 class TraceNode:
+    """A row of nodes.csv."""
+
     node: str
     gpu_model: str
     gpus: int  # 0: it is in no pool, and takes the workers without GPUs of all pools
     block: str
     rack: str
     pool: str = ONE_POOL
-    cpus: float | None = None  # None: ample
+    cpus: float | None = None  # None: unlimited
     memory_gib: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TraceTenant:
-    """A tenant's quota in one pool. A department that is only named as a parent needs no row."""
+    """A row of tenants.csv: a tenant's quota in one pool. A department that is only named as a parent needs no row."""
 
     tenant: str
     guaranteed_gpus: int
@@ -91,6 +95,8 @@ class TraceTenant:
 
 @dataclass(frozen=True, slots=True)
 class TraceGrant:
+    """A row of grants.csv: extra quota for a time."""
+
     tenant: str
     guaranteed_gpus: int
     start_s: float
@@ -101,6 +107,8 @@ class TraceGrant:
 
 @dataclass(frozen=True, slots=True)
 class TraceWindow:
+    """A row of maintenance.csv."""
+
     node: str
     start_s: float
     end_s: float
@@ -108,6 +116,8 @@ class TraceWindow:
 
 @dataclass(frozen=True, slots=True)
 class TraceTier:
+    """A row of tiers.csv."""
+
     tier: str
     priority: int
     preemptible: bool = True
@@ -118,6 +128,8 @@ class TraceTier:
 
 @dataclass(frozen=True, slots=True)
 class TracePool:
+    """A row of pools.csv."""
+
     pool: str
     moves: bool = True
     fair_share_preemption: bool = False
@@ -125,6 +137,8 @@ class TracePool:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """The jobs to replay, and the cluster and quotas to replay them on."""
+
     jobs: tuple[TraceJob, ...]
     tenants: tuple[TraceTenant, ...]
     nodes: tuple[TraceNode, ...]

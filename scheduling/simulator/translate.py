@@ -1,4 +1,4 @@
-"""A trace in the engine's terms. A job's duration is the one thing left behind."""
+"""Converts a trace to the engine's types. A job's duration is left out, since the engine never knows it."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,10 +10,11 @@ from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import NO_POOL, Job, Node, Pool, Quota, Role, Tenant, Window, one_role
 from scheduling.simulator.trace import LEVELS, Trace, TraceJob, TraceRole
 
-AMPLE = 2**62
+UNLIMITED = 2**62
 
 
 def empty_snapshot(trace: Trace, tenants: list[Tenant], tuning: Tuning) -> Snapshot:
+    """Returns a snapshot of the trace's nodes and these tenants, with no jobs."""
     windows = defaultdict(list)
     for window in trace.maintenance:
         windows[window.node].append(Window(window.start_s, window.end_s))
@@ -23,9 +24,9 @@ def empty_snapshot(trace: Trace, tenants: list[Tenant], tuning: Tuning) -> Snaps
             node.pool if node.gpus else NO_POOL,
             Resources(
                 gpus=node.gpus,
-                cpu=_scaled(node.cpus, 1000) or AMPLE,
-                memory=_scaled(node.memory_gib, GIB) or AMPLE,
-                pods=AMPLE,
+                cpu=_scaled(node.cpus, 1000) or UNLIMITED,
+                memory=_scaled(node.memory_gib, GIB) or UNLIMITED,
+                pods=UNLIMITED,
             ),
             (node.block, node.rack),
             maintenance=tuple(windows[node.node]),
@@ -37,7 +38,7 @@ def empty_snapshot(trace: Trace, tenants: list[Tenant], tuning: Tuning) -> Snaps
 
 
 def tenants_at(trace: Trace, now: float | None) -> list[Tenant]:
-    """With the grants in force at `now`; or, for None, with all of them at once."""
+    """Returns the tenants with the grants that are in force at `now`, or with all grants if it is None."""
     tenants = {row.parent: Tenant(row.parent) for row in trace.tenants if row.parent}
     for row in trace.tenants:
         known = tenants.get(row.tenant) or Tenant(row.tenant)
@@ -60,7 +61,7 @@ def tenants_at(trace: Trace, now: float | None) -> list[Tenant]:
 
 
 def engine_jobs(trace: Trace) -> list[Job]:
-    """A job's id is its index in the trace."""
+    """Returns the trace's jobs for the engine. A job's id is its index in the trace."""
     tiers, every_pool = trace.tiers_by_name(), trace.pool_names()
     return [
         Job(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django import template
 from django.utils.html import format_html
 
-from scheduling.charts.frame import Markup, across, element
+from scheduling.charts.frame import Markup, as_percent, element
 from scheduling.queries.fleet.fleet_map import Domain
 from scheduling.queries.fleet.nodes import NodeAllocation, NodeStatus, State
 from scheduling.queries.queue.reservations import NodeReservation
@@ -116,7 +116,7 @@ def _bar(pieces: Iterable[Piece], whole: float) -> Markup:
     for piece in pieces:
         width = piece.gpus / piece.cells / scale
         cells = [
-            element("rect", x=across(start + cell * width), width=across(width), height="100%")
+            element("rect", x=as_percent(start + cell * width), width=as_percent(width), height="100%")
             for cell in range(piece.cells)
         ]
         groups.append(element("g", element("title", piece.title), *cells, class_=piece.classes))

@@ -8,8 +8,8 @@ from django import template
 from django.utils import timezone
 
 from scheduling.charts import scales
-from scheduling.charts.frame import Markup, Series, across
-from scheduling.charts.lifeline import Moment, Stretch, lifeline
+from scheduling.charts.frame import Markup, Series, as_percent
+from scheduling.charts.gantt import Event, Interval, gantt
 from scheduling.models import Checkpoint, Job
 from scheduling.queries.jobs.sweeps import SweepProgress
 from scheduling.templatetags.meters import Part
@@ -49,16 +49,16 @@ def job_timeline(job: Job, stories: Sequence[AttemptStory]) -> Markup:
     for name, kind, since, until in spans:
         if since and until and since < until:
             start_s, end_s = (since - zero).total_seconds(), (until - zero).total_seconds()
-            stretches.append(Stretch(name, kind, start_s, end_s, f"{kind.name}: {rough_duration(end_s - start_s)}"))
+            stretches.append(Interval(name, kind, start_s, end_s, f"{kind.name}: {rough_duration(end_s - start_s)}"))
     saves = Checkpoint.objects.filter(attempt__in=attempts, completed_at__range=(zero, end)).reverse()[:MOST_SAVES]
     moments = [
-        Moment(lane(number), (at - zero).total_seconds(), f"Saved {path}")
+        Event(lane(number), (at - zero).total_seconds(), f"Saved {path}")
         for number, at, path in saves.values_list("attempt__number", "completed_at", "path")
         if at
     ]
     unit = scales.duration("Since submission" if is_whole else f"Since attempt {attempts[0].number}")
-    stretches = stretches or [Stretch("Queue", WAITING, 0, 0, WAITING.name)]
-    return lifeline("The job's waits, attempts and checkpoints", stretches, moments, SAVED, unit)
+    stretches = stretches or [Interval("Queue", WAITING, 0, 0, WAITING.name)]
+    return gantt("The job's waits, attempts and checkpoints", stretches, moments, SAVED, unit)
 
 
 def _spans(story: AttemptStory, lane: str, end: datetime) -> Iterator[Span]:
@@ -77,7 +77,7 @@ def sweep_meter(progress: SweepProgress, tall: bool = False) -> dict[str, Any]:
     parts, start = [], 0
     for stage, count in progress.counts.items():
         if count:
-            x, width = across(start / progress.total), across(count / progress.total)
+            x, width = as_percent(start / progress.total), as_percent(count / progress.total)
             parts.append(Part(f"stage-{stage}", f"{count:,} {stage}", x, width))
             start += count
     return {"parts": parts, "tall": tall}

@@ -8,8 +8,8 @@ from statistics import median
 
 from scheduling.engine.cycle import plan
 from scheduling.engine.explain.estimates import estimate_starts
-from scheduling.simulator.files import read_trace
 from scheduling.simulator.runner import replay
+from scheduling.simulator.trace_files import read_trace
 
 ASK_EVERY_S = 3 * 3600
 

@@ -9,8 +9,8 @@ from scheduling.engine.resources import Resources
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import DEFAULT_TIERS, Node, Pool, Quota, Tenant
 from scheduling.engine.verify.checks import verified
-from scheduling.recommender.demand import RECENT_S, Use
-from scheduling.recommender.recommend import Situation, recommend
+from scheduling.recommender.demand import RECENT_S, PastAttempt
+from scheduling.recommender.recommend import RecommenderInput, recommend
 from scheduling.recommender.repartition import repartitioned, requeued
 from tenants.hardware.accelerators import GIB, get_card
 from tests.benchmarks.mixes import CARDS, KINDS, MODEL
@@ -88,7 +88,7 @@ class Replay:
                 one, end = self.arrivals[decision.job], self.now + self.left[decision.job]
                 self.ends[decision.job] = end
                 device = self.wishes.get(decision.job, [""])[0]
-                self.uses[decision.job, self.now] = Use(device, one.workers, one.gpus, self.now, inf)
+                self.uses[decision.job, self.now] = PastAttempt(device, one.workers, one.gpus, self.now, inf)
             for stop in decision.stops if isinstance(decision, Claim) else ():
                 self._stopping(stop.job)
 
@@ -118,7 +118,7 @@ class Replay:
         if self.under_way:
             return
         self.uses = {key: use for key, use in self.uses.items() if use.end > self.now - RECENT_S}
-        situation = Situation(self.wishes, list(self.uses.values()), self.under_way, self.changed_at)
+        situation = RecommenderInput(self.wishes, list(self.uses.values()), self.under_way, self.changed_at)
         only_idle = self.policy == "idle" or self.now % ADMIN_EVERY > 0
         for advice in recommend(self.snapshot, POOL, situation, self.now, only_idle=only_idle)[:1]:
             self.under_way[advice.node] = advice.cards

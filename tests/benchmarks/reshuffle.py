@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from scheduling.simulator.files import read_trace, write_trace
+from scheduling.simulator.trace_files import read_trace, write_trace
 
 
 def reshuffled(trace, seed):

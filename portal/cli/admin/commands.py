@@ -148,7 +148,7 @@ def trace(out: Path, name: str | None, days: int) -> None:
     """Export a cluster's history as a trace, for `fairway simulate`."""
     with opened_portal():
         from scheduling.queries.replays.trace_export import export_trace
-        from scheduling.simulator.files import write_trace
+        from scheduling.simulator.trace_files import write_trace
         from tenants.actor import COMMAND_LINE
         from tenants.models import Cluster
 

@@ -67,7 +67,7 @@ def _submissions(pool: str) -> list[Submission]:
         past_its_limit = replace(HELD_BY_ITS_LIMIT, sweep_gpus=HELD_BY_ITS_LIMIT.sweep_gpus + NODE_GPUS)
         trials = sweep(past_its_limit, END_S - HOUR / 3, Random(SEED))
         queued = [replace(trial, duration_s=trial.duration_s + 2 * HOUR) for trial in trials]
-    room, lenders_room, kept = MAX_DEMAND[pool], 2 * LENDER.appetite, []
+    room, lenders_room, kept = MAX_DEMAND[pool], 2 * LENDER.target_gpus, []
     for job in queued + jobs:
         lasting_gpus = job.total_gpus if job.submit_s + job.duration_s > END_S else 0
         lenders_gpus = lasting_gpus if job.team == LENDER.name else 0

@@ -11,9 +11,9 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, Job, LayoutStep, Node
 from scheduling.models.job import PLANNED_LARGE_FIELDS
 from scheduling.queries.fleet.layouts import Drawing, draw_layout
-from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, Use
-from scheduling.recommender.recommend import Situation, recommend
-from scheduling.recommender.worth import Mix
+from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, PastAttempt
+from scheduling.recommender.recommend import RecommenderInput, recommend
+from scheduling.recommender.scoring import Mix
 from scheduling.snapshot.flavor_pools import flavor_name
 from scheduling.snapshot.flavors import list_fitting_profiles
 from scheduling.snapshot.load import load_snapshot
@@ -90,7 +90,7 @@ def _demand_window_start(now: datetime) -> datetime:
     return now - timedelta(seconds=RECENT_S)
 
 
-def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Situation:
+def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> RecommenderInput:
     attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=_demand_window_start(now)), pool=pool)
     by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
@@ -105,7 +105,9 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Si
         and (flavors := tuple(flavor_name(pool.name, each) for each in wishes[job.pk]))
     }
     uses = [
-        Use(wishes.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive)
+        PastAttempt(
+            wishes.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive
+        )
         for job, device, roles, count, gpus, start, end, exclusive in attempts.values_list(
             "job", "device", "job__role_counts", "job__workers", "job__gpus", "started_at", "ended_at", "job__exclusive"
         )
@@ -123,4 +125,6 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Si
     ended = (
         steps.filter(ended_at__gt=_demand_window_start(now)).order_by().values_list("node").annotate(Max("ended_at"))
     )
-    return Situation(wishes, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor)
+    return RecommenderInput(
+        wishes, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor
+    )

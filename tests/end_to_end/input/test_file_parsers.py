@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduling.actions.jobs.drafts import draft_job
-from scheduling.simulator.files import read_trace
-from scheduling.simulator.tables import TraceError, read_table, write_records
+from scheduling.simulator.csv_files import TraceError, read_table, write_records
 from scheduling.simulator.trace import TraceGrant
+from scheduling.simulator.trace_files import read_trace
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.api.parsers import BoundedJSONParser

@@ -13,7 +13,7 @@ from tests.support.world import PLATFORM
 READ_TRACE = """
 import sys
 from pathlib import Path
-from scheduling.simulator.files import read_trace
+from scheduling.simulator.trace_files import read_trace
 print(len(read_trace(Path(sys.argv[1])).jobs))
 """
 

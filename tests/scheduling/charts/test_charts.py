@@ -40,7 +40,7 @@ def test_ticks_are_round_in_their_unit(unit, largest, labels):
 def test_an_axis_reaches_any_value_in_a_few_ticks(largest, unit):
     ticks = unit.ticks(largest)
     assert ticks[-1] >= largest * (1 - 1e-6)
-    assert 2 <= len(ticks) <= scales.MOST_INTERVALS + 1
+    assert 2 <= len(ticks) <= scales.MAX_INTERVALS + 1
 
 
 def test_numbers_keep_the_digits_that_matter():

@@ -3,8 +3,8 @@
 import pytest
 
 from scheduling.queries.replays.trace_export import export_trace
-from scheduling.simulator.files import read_trace, write_trace
 from scheduling.simulator.runner import replay
+from scheduling.simulator.trace_files import read_trace, write_trace
 from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict, Forbidden

@@ -7,10 +7,10 @@ import pytest
 
 from scheduling.simulator.baselines import POLICIES
 from scheduling.simulator.figures import Figures, finished_jobs, mean_gpus_held, measure
-from scheduling.simulator.files import write_attempts, write_trace
 from scheduling.simulator.generate import example_trace
 from scheduling.simulator.runner import Replay, replay
 from scheduling.simulator.trace import TraceGrant
+from scheduling.simulator.trace_files import write_attempts, write_trace
 from tests.support.outside import shared
 from tests.support.traces import SCHEDULE, TRACE
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from scheduling.simulator.files import read_trace, write_trace
+from scheduling.simulator.csv_files import TraceError
 from scheduling.simulator.runner import replay
-from scheduling.simulator.tables import TraceError
 from scheduling.simulator.trace import Trace, TraceJob, TraceNode, TraceTenant
+from scheduling.simulator.trace_files import read_trace, write_trace
 from tests.support.traces import CLEAN, JOBS
 
 TRACE = Trace(

@@ -1,4 +1,4 @@
-"""A trace's folder, read and checked or written; and a replay's attempts.csv."""
+"""Reads, checks and writes a trace's folder of CSV files, and writes a replay's attempts.csv."""
 
 import unicodedata
 from collections import defaultdict
@@ -9,8 +9,8 @@ from typing import Any
 
 from scheduling.engine.tuning import MAX_TREE_DEPTH
 from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
+from scheduling.simulator.csv_files import Table, TraceError, read_table, write_records, write_table
 from scheduling.simulator.runner import Replay
-from scheduling.simulator.tables import Table, TraceError, read_table, write_records, write_table
 from scheduling.simulator.trace import (
     LEVELS,
     Trace,
@@ -24,8 +24,8 @@ from scheduling.simulator.trace import (
     TraceWindow,
 )
 
-MOST_ROWS = 5_000_000
-MOST_GPUS_PER_NODE = 1024
+MAX_ROWS = 5_000_000
+MAX_GPUS_PER_NODE = 1024
 REQUIRED_FILES: dict[str, type] = {"jobs": TraceJob, "tenants": TraceTenant, "nodes": TraceNode}
 OPTIONAL_FILES: dict[str, type] = {
     "grants": TraceGrant,
@@ -37,12 +37,13 @@ OPTIONAL_FILES: dict[str, type] = {
 Tables = dict[str, Table[Any]]
 
 
-def read_trace(folder: Path, most_rows: int = MOST_ROWS) -> Trace:
+def read_trace(folder: Path, max_rows: int = MAX_ROWS) -> Trace:
+    """Reads and checks the trace in a folder. Raises `TraceError`, which names the file, line and column at fault."""
     present = {path.name.lower(): path for path in sorted(folder.iterdir())}
     tables: Tables = {}
     for name, kind in (REQUIRED_FILES | OPTIONAL_FILES).items():
         if path := present.get(f"{name}.csv"):
-            tables[name] = read_table(path, kind, most_rows)
+            tables[name] = read_table(path, kind, max_rows)
         elif name in REQUIRED_FILES:
             raise TraceError(f"{folder} has no {name}.csv. A trace needs jobs.csv, tenants.csv and nodes.csv.")
         else:
@@ -55,7 +56,7 @@ def read_trace(folder: Path, most_rows: int = MOST_ROWS) -> Trace:
     _check_cluster(tables)
     _check_tenants(tables)
     _check_jobs(tables, tiers)
-    _give_jobs_their_roles(tables["jobs"], tables.pop("roles"))
+    _attach_roles(tables["jobs"], tables.pop("roles"))
     return Trace(**{name: tuple(table.rows) for name, table in tables.items()})
 
 
@@ -81,7 +82,7 @@ def write_attempts(path: Path, replay: Replay) -> None:
 
 
 def _in_lower_case(job: TraceJob, tiers: Collection[str]) -> TraceJob:
-    """Spreadsheets capitalise words as they are typed."""
+    """Returns the job with its tier and level in lower case, since spreadsheets capitalise words as they are typed."""
     tier = job.tier.lower() if job.tier.lower() in tiers else job.tier
     level = job.required_level and job.required_level.lower()
     return job if (tier, level) == (job.tier, job.required_level) else replace(job, tier=tier, required_level=level)
@@ -89,24 +90,26 @@ def _in_lower_case(job: TraceJob, tiers: Collection[str]) -> TraceJob:
 
 def _check_cluster(tables: Tables) -> None:
     nodes = tables["nodes"]
-    _unique(nodes, "node", lambda row: row.node)
-    _each(nodes, "node", lambda row: len(row.node.split()) == 1, "a node's name cannot have a space in it.")
+    _check_unique(nodes, "node", lambda row: row.node)
+    _check_each(nodes, "node", lambda row: len(row.node.split()) == 1, "a node's name cannot have a space in it.")
     for column in ("block", "rack", "pool"):
-        _spelt_one_way(nodes, column)
-    _each(nodes, "gpus", lambda row: row.gpus <= MOST_GPUS_PER_NODE, f"a node has {MOST_GPUS_PER_NODE} GPUs at most.")
+        _check_spelling(nodes, column)
+    _check_each(
+        nodes, "gpus", lambda row: row.gpus <= MAX_GPUS_PER_NODE, f"a node has {MAX_GPUS_PER_NODE} GPUs at most."
+    )
     if not any(node.gpus for node in nodes.rows):
         raise TraceError(f"{nodes.name} has no node with GPUs.")
     for name in ("tenants", "grants", "pools"):
-        _known(tables[name], "pool", {node.pool for node in nodes.rows if node.gpus}, "nodes.csv")
-    _known(tables["maintenance"], "node", {node.node for node in nodes.rows}, "nodes.csv")
+        _check_known(tables[name], "pool", {node.pool for node in nodes.rows if node.gpus}, "nodes.csv")
+    _check_known(tables["maintenance"], "node", {node.node for node in nodes.rows}, "nodes.csv")
     for name in ("maintenance", "grants"):
-        _each(
+        _check_each(
             tables[name],
             "end_s",
             lambda row: row.end_s is None or row.end_s > row.start_s,
             "it must be after the start.",
         )
-    _each(
+    _check_each(
         tables["tiers"],
         "can_borrow",
         lambda row: row.preemptible or not row.can_borrow,
@@ -116,17 +119,17 @@ def _check_cluster(tables: Tables) -> None:
 
 def _check_tenants(tables: Tables) -> None:
     tenants = tables["tenants"]
-    _unique(tenants, "tenant", lambda row: (row.tenant, row.pool))
-    _spelt_one_way(tenants, "tenant", "parent")
-    _each(tenants, "weight", lambda row: row.weight > 0, "it must be more than 0.")
-    _each(
+    _check_unique(tenants, "tenant", lambda row: (row.tenant, row.pool))
+    _check_spelling(tenants, "tenant", "parent")
+    _check_each(tenants, "weight", lambda row: row.weight > 0, "it must be more than 0.")
+    _check_each(
         tenants,
         "limit_gpus",
         lambda row: row.limit_gpus is None or row.limit_gpus >= row.guaranteed_gpus,
         "it is below the guarantee.",
     )
     parents = {row.tenant: row.parent for row in tenants.rows if row.parent}
-    _each(
+    _check_each(
         tenants,
         "parent",
         lambda row: row.parent in (None, parents.get(row.tenant)),
@@ -139,9 +142,9 @@ def _check_tenants(tables: Tables) -> None:
             above = parents.get(above or "")
         return above is None
 
-    _each(tenants, "parent", is_shallow, f"the tree must be at most {MAX_TREE_DEPTH} deep, with no circle.")
+    _check_each(tenants, "parent", is_shallow, f"the tree must be at most {MAX_TREE_DEPTH} deep, with no circle.")
     quotas = {(row.tenant, row.pool) for row in tenants.rows}
-    _each(
+    _check_each(
         tables["grants"],
         "tenant",
         lambda row: (row.tenant, row.pool) in quotas,
@@ -152,21 +155,26 @@ def _check_tenants(tables: Tables) -> None:
 def _check_jobs(tables: Tables, tiers: Collection[str]) -> None:
     jobs, tenants = tables["jobs"], tables["tenants"].rows
     departments = {row.parent for row in tenants}
-    _unique(jobs, "job", lambda row: row.job)
-    _each(jobs, "tenant", lambda row: row.tenant not in departments, "it is a department; jobs belong to teams.")
-    _known(jobs, "tenant", {row.tenant for row in tenants}, "tenants.csv")
-    _known(jobs, "tier", tiers, "the tiers")
-    _known(jobs, "required_level", LEVELS, "the levels")
-    _known(jobs, "pools", {node.pool for node in tables["nodes"].rows if node.gpus}, "nodes.csv")
-    _each(jobs, "workers", lambda row: 1 <= row.workers <= MAX_WORKERS, f"a job has 1 to {MAX_WORKERS:,} workers.")
-    _each(jobs, "time_limit_s", lambda row: row.time_limit_s != 0, "it must be more than 0, or empty.")
+    _check_unique(jobs, "job", lambda row: row.job)
+    _check_each(jobs, "tenant", lambda row: row.tenant not in departments, "it is a department; jobs belong to teams.")
+    _check_known(jobs, "tenant", {row.tenant for row in tenants}, "tenants.csv")
+    _check_known(jobs, "tier", tiers, "the tiers")
+    _check_known(jobs, "required_level", LEVELS, "the levels")
+    _check_known(jobs, "pools", {node.pool for node in tables["nodes"].rows if node.gpus}, "nodes.csv")
+    _check_each(
+        jobs, "workers", lambda row: 1 <= row.workers <= MAX_WORKERS, f"a job has 1 to {MAX_WORKERS:,} workers."
+    )
+    _check_each(jobs, "time_limit_s", lambda row: row.time_limit_s != 0, "it must be more than 0, or empty.")
 
 
-def _give_jobs_their_roles(jobs: Table[TraceJob], roles: Table[TraceRole]) -> None:
-    """Checks that each job's own row agrees with its roles, as programs that know no roles read only that."""
-    _known(roles, "job", {job.job for job in jobs.rows} if roles.rows else (), "jobs.csv")
-    _unique(roles, "role", lambda row: (row.job, row.role))
-    _each(roles, "workers", lambda row: row.workers >= 1, "a role has at least one worker.")
+def _attach_roles(jobs: Table[TraceJob], roles: Table[TraceRole]) -> None:
+    """Adds to each job its rows of roles.csv, and checks that its own row agrees with them.
+
+    Programs that know nothing of roles read only the job's row.
+    """
+    _check_known(roles, "job", {job.job for job in jobs.rows} if roles.rows else (), "jobs.csv")
+    _check_unique(roles, "role", lambda row: (row.job, row.role))
+    _check_each(roles, "workers", lambda row: row.workers >= 1, "a role has at least one worker.")
     by_job = defaultdict(list)
     for index, role in enumerate(roles.rows):
         by_job[role.job].append(role)
@@ -184,13 +192,13 @@ def _give_jobs_their_roles(jobs: Table[TraceJob], roles: Table[TraceRole]) -> No
             jobs.rows[index] = replace(job, roles=tuple(own))
 
 
-def _each(table: Table[Any], column: str, holds: Callable[[Any], bool], problem: str) -> None:
+def _check_each(table: Table[Any], column: str, holds: Callable[[Any], bool], problem: str) -> None:
     for index, row in enumerate(table.rows):
         if not holds(row):
             raise table.fault(index, column, problem)
 
 
-def _known(table: Table[Any], column: str, known: Collection[str], source: str) -> None:
+def _check_known(table: Table[Any], column: str, known: Collection[str], source: str) -> None:
     for index, row in enumerate(table.rows):
         value = getattr(row, column)
         for name in value if isinstance(value, tuple) else [value]:
@@ -200,8 +208,8 @@ def _known(table: Table[Any], column: str, known: Collection[str], source: str) 
                 raise table.fault(index, column, f"{name[:40]!r} is not in {source} ({examples}).")
 
 
-def _spelt_one_way(table: Table[Any], *columns: str) -> None:
-    """A rack or a department exists by being named, so a capital that a spreadsheet added would make a second one."""
+def _check_spelling(table: Table[Any], *columns: str) -> None:
+    """Refuses two spellings of one name, such as "Rack-1" and "rack-1", which would make two racks."""
     first: dict[str, tuple[str, int]] = {}
     for column in columns:
         for index, row in enumerate(table.rows):
@@ -214,7 +222,7 @@ def _spelt_one_way(table: Table[Any], *columns: str) -> None:
                     raise table.fault(index, column, f"{this} is written {that} on line {line}.")
 
 
-def _unique(table: Table[Any], column: str, key: Callable[[Any], Hashable]) -> None:
+def _check_unique(table: Table[Any], column: str, key: Callable[[Any], Hashable]) -> None:
     first: dict[Hashable, int] = {}
     for index, row in enumerate(table.rows):
         if first.setdefault(key(row), index) != index:

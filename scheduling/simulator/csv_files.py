@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them, to and from dataclasses whose fields are the columns."""
+"""Reads and writes CSV files as spreadsheets save them, with a dataclass whose fields are the columns."""
 
 import csv
 import re
@@ -19,18 +19,20 @@ HEADER_WITHIN_LINES, LONGEST_HEADER = 20, 100_000
 LONGEST_NUMBER = 400
 LARGEST = 1e12
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-TRUTH = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
+BOOLEANS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 GROUPED = {".": r"\d{1,3}(,\d{3})+(\.\d*)?", ",": r"\d{1,3}(\.\d{3})+(,\d*)?"}  # by decimal mark
 TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?", re.IGNORECASE)
-EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+AMBIGUOUS_NUMBER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class TraceError(Exception):
-    """Names the file and, where there is one, the line and the column."""
+    """A fault in a trace. The message names the file and, where there is one, the line and the column."""
 
 
 @dataclass
 class Table(Generic[Row]):
+    """The rows of one file, with the line number of each."""
+
     name: str
     rows: list[Row]
     lines: list[int]
@@ -39,8 +41,11 @@ class Table(Generic[Row]):
         return TraceError(f"{self.name}, line {self.lines[index]}, column {column}: {problem}")
 
 
-def read_table(path: Path, kind: type[Row], most_rows: int) -> Table[Row]:
-    """Columns that are not fields are ignored, unless they look like a misspelling of one that is absent."""
+def read_table(path: Path, kind: type[Row], max_rows: int) -> Table[Row]:
+    """Reads a CSV file into instances of `kind`.
+
+    Columns that are not fields are ignored, unless they look like a misspelling of a field that is absent.
+    """
     try:
         text = decode(path.read_bytes())
     except OSError as fault:
@@ -59,8 +64,8 @@ def read_table(path: Path, kind: type[Row], most_rows: int) -> Table[Row]:
         return (record for record in records if not _repeats(header, record[1]))
 
     # Counted first, so that a refusal takes neither the time nor the memory of the rows.
-    if text.count("\n") > most_rows and any(islice(rows(), most_rows, None)):
-        raise TraceError(f"{path.name} has more than the limit of {most_rows:,} rows.")
+    if text.count("\n") > max_rows and any(islice(rows(), max_rows, None)):
+        raise TraceError(f"{path.name} has more than the limit of {max_rows:,} rows.")
     for line, cells in rows():
         table.lines.append(line)
         if any(cells[len(header) :]):
@@ -86,7 +91,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def write_records(path: Path, kind: type[Row], rows: Sequence[Row]) -> None:
-    """Leaves out each optional column that would hold nothing but its default."""
+    """Writes dataclasses as a CSV file, leaving out each optional column that would hold only its default."""
     header = [
         field.name
         for field in _columns(kind)
@@ -113,12 +118,15 @@ def _column_name(cell: str) -> str:
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:
-    """Files that were joined repeat their header."""
+    """Returns whether a row repeats the header, as happens when files are concatenated."""
     return _column_name(cells[0]) == header[0] and [_column_name(cell) for cell in cells[:2]] == header[:2]
 
 
 def _find_header(file: str, text: str, columns: dict[str, bool]) -> tuple[str, int, list[str]]:
-    """The line and delimiter that give the most known columns, so that a title or a `sep=` line is passed over."""
+    """Returns the delimiter, the line number and the columns of the header.
+
+    It takes the line and delimiter that give the most known columns, so a title or a `sep=` line is skipped.
+    """
     lines = [line.rstrip("\n")[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)] or [""]
     options = [
         (delimiter, number, [_column_name(cell) for cell in line.split(delimiter)])
@@ -143,7 +151,7 @@ def _find_header(file: str, text: str, columns: dict[str, bool]) -> tuple[str, i
 
 
 def _lines(text: str) -> Iterator[str]:
-    """One at a time, where StringIO would copy the text at four bytes a character."""
+    """Yields the text's lines. StringIO would copy the whole text, at four bytes a character."""
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
@@ -161,7 +169,7 @@ def _records(file: str, text: str, delimiter: str, after_line: int) -> Iterator[
 
 
 def _without_total(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-    """A closing row of sums would pass for one more tenant, and so halve every guarantee."""
+    """Drops a last row of totals, which would pass for one more tenant and so halve every guarantee."""
     last = None
     for record in records:
         if last:
@@ -172,13 +180,16 @@ def _without_total(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[i
 
 
 def _decimal_mark(file: str, text: str, delimiter: str, after_line: int) -> str | None:
-    """From the first number that can be read only one way. Comma-separated files come from places that use a point."""
+    """Returns the file's decimal mark, from the first number that can be read only one way.
+
+    Failing that it is a point in a comma-separated file, and otherwise unknown.
+    """
     for _, cells in _records(file, text, delimiter, after_line):
         for cell in cells:
             if (
                 ("." in cell or "," in cell)
                 and re.fullmatch(r"\d[\d.,]*[.,]\d+", cell)
-                and not EITHER_WAY.fullmatch(cell)
+                and not AMBIGUOUS_NUMBER.fullmatch(cell)
             ):
                 last = max(".,", key=cell.rfind)
                 return last if cell.count(last) == 1 else ".,".replace(last, "")
@@ -190,22 +201,22 @@ def _reader(hint: Any, mark: str | None) -> Callable[[str], object]:
         return cache(lambda cell: tuple(cell.split()))
     kind = next((option for option in get_args(hint) if option is not type(None)), hint)
     if kind is bool:
-        return _truth
+        return _boolean
     if kind is str:
         return _text
     return lambda cell: _number(cell, mark, whole=kind is int)
 
 
 def _text(cell: str) -> str:
-    """Interned, since millions of rows name the same few tenants and tiers."""
+    """Returns a cell's text without a spreadsheet's escape. It is interned, as millions of rows repeat a few names."""
     return sys.intern(cell[1:] if cell[0] == "'" and cell[1:].startswith((*FORMULA_STARTS, "'")) else cell)
 
 
-def _truth(cell: str) -> bool:
+def _boolean(cell: str) -> bool:
     word = re.sub(r"(?<=\d)[.,]0+$", "", cell.lower())
-    if word not in TRUTH:
+    if word not in BOOLEANS:
         raise ValueError(f"{cell[:40]!r} is not 1 or 0.")
-    return TRUTH[word]
+    return BOOLEANS[word]
 
 
 def _number(cell: str, mark: str | None, *, whole: bool) -> float:
@@ -214,7 +225,7 @@ def _number(cell: str, mark: str | None, *, whole: bool) -> float:
     if len(cell) > LONGEST_NUMBER:
         raise ValueError(f"{cell[:40]!r} is not a number.")
     digits = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", cell.removeprefix("'").replace("−", "-"))
-    if mark is None and EITHER_WAY.fullmatch(digits):
+    if mark is None and AMBIGUOUS_NUMBER.fullmatch(digits):
         raise ValueError(f"{cell!r} could have a decimal mark or a thousands separator. Save it without separators.")
     mark = mark or ("," if "," in digits else ".")
     if re.fullmatch(GROUPED[mark], digits):
