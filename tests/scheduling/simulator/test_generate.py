@@ -40,5 +40,6 @@ def test_a_team_keeps_about_its_appetite_busy():
 
 
 def test_a_sweep_arrives_all_at_once():
-    jobs = workload([Team("speech", target_gpus=0, quick_per_day=0, sweep_gpus=48, sweeps_per_day=1)], 0, 9 * DAY, seed=0)
+    team = Team("speech", target_gpus=0, quick_per_day=0, sweep_gpus=48, sweeps_per_day=1)
+    jobs = workload([team], 0, 9 * DAY, seed=0)
     assert sum(job.total_gpus for job in jobs if job.submit_s < jobs[0].submit_s + 60) == 48
