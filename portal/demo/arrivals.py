@@ -45,7 +45,7 @@ def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]
     """One quick job, one long run if a team wants it and its pool has room, and once in a while a sweep."""
     demand: Counter[tuple[str, str]] = Counter()
     waiting: Counter[str] = Counter()
-    for job in Job.objects.in_play().filter(cluster__name=CLUSTER).select_related("tenant"):
+    for job in Job.objects.active().filter(cluster__name=CLUSTER).select_related("tenant"):
         demand[job.pools[0], job.tenant.name] += job.total_gpus
         waiting[job.tenant.name] += job.state == Job.State.WAITING
     able = [(pool, team) for pool, teams in TEAMS.items() for team in teams if waiting[team.name] < MAX_WAITING]

@@ -27,7 +27,7 @@ from scheduling.control.jobs.unmanaged_pods import record_strays
 from scheduling.control.jobs.wait_causes import record_causes
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.observe import record_runs
-from scheduling.control.partitioning.recommendations import follow_recommendations
+from scheduling.control.partitioning.recommendations import apply_recommended_layouts
 from scheduling.control.partitioning.reconfiguration import LayoutController
 from scheduling.control.preflight.catalog import record_catalog
 from scheduling.control.preflight.rounds import PreflightController
@@ -44,7 +44,7 @@ from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
 
-MOST_LEFTOVERS = 20
+MAX_LEFTOVERS = 20
 
 _snapshot_caches: dict[UUID, SnapshotCache] = {}  # by cluster
 
@@ -89,11 +89,11 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
     if cluster.is_managed:
         cycle.prepare()
         cycle.schedule()
-    elif cycle.is_leaving:
-        cycle.leave()
+    elif cycle.is_releasing:
+        cycle.release_cluster()
     else:
-        cycle.stand_by()
-    cycle.errors.raise_worst()
+        cycle.run_passively()
+    cycle.errors.raise_first()
     return cycle.is_due_again
 
 
@@ -110,9 +110,9 @@ class _Cycle:
 
     def __post_init__(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
-        self.is_leaving = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
+        self.is_releasing = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
         self.layouts = LayoutController(cluster, backend.partitioner, now, lease) if backend.partitioner else None
-        self.growth = ScaleUpController(cluster, backend.autoscaler, now, lease)
+        self.scale_ups = ScaleUpController(cluster, backend.autoscaler, now, lease)
         namespaces = get_namespaces(backend)
         self.preflights = PreflightController(cluster, backend, namespaces, now, lease) if namespaces else None
 
@@ -122,10 +122,10 @@ class _Cycle:
         if self.layouts:
             with self.errors.deferred():
                 self.layouts.verify(nodes)
-        record_nodes(cluster, self.layouts.trusted(nodes) if self.layouts else nodes, now, lease)
+        record_nodes(cluster, self.layouts.hide_unverified(nodes) if self.layouts else nodes, now, lease)
         _record_status(cluster, self.observation, lease)
         with_strays = record_strays(cluster, backend, self.observation, now, lease)
-        passive = not (cluster.is_managed or self.is_leaving)
+        passive = not (cluster.is_managed or self.is_releasing)
         self.observation = record_runs(cluster, with_strays, now, lease, backend, passive=passive)
         enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
         end_jobs_of_removed_teams(cluster, now, lease)
@@ -135,7 +135,7 @@ class _Cycle:
         """All that changes what the engine is shown: which nodes are open, and which jobs are in the queue."""
         cluster, now, lease = self.cluster, self.now, self.lease
         with self.errors.deferred():
-            self.growth.follow()
+            self.scale_ups.observe()
         with self.errors.deferred():
             drain_nodes(cluster, now, lease)
         if self.layouts:
@@ -173,9 +173,9 @@ class _Cycle:
                 self._schedule_around_refusals()
         self._reconcile()
         with self.errors.deferred():
-            self.growth.reconcile(None if decided.decisions else snapshot)
+            self.scale_ups.reconcile(None if decided.decisions else snapshot)
         if self.layouts and decided.was_periodic and not self.errors.faults:
-            follow_recommendations(cluster, now, lease)
+            apply_recommended_layouts(cluster, now, lease)
         if not self.errors.faults:
             _snapshot_caches[cluster.uid] = cache
 
@@ -199,20 +199,20 @@ class _Cycle:
                 return False
         return True
 
-    def leave(self) -> None:
+    def release_cluster(self) -> None:
         reconcile_runs(self.cluster, self.backend, self.observation, self.now, self.lease)
-        self.growth.give_up(may_write=True)
+        self.scale_ups.cancel_all(may_write=True)
         if self.layouts:
-            self.layouts.give_up()
+            self.layouts.cancel_all()
         hand_back(self.cluster, self.backend, self.observation, self.now, self.lease)
 
-    def stand_by(self) -> None:
-        self.growth.give_up(may_write=False)
+    def run_passively(self) -> None:
+        self.scale_ups.cancel_all(may_write=False)
         remove_ended_runs(self.cluster, self.backend, self.observation, self.now, self.lease)
         if self.cluster.mode == Cluster.Mode.RELEASED:
             pin_replacements(self.cluster, self.backend, self.observation, self.lease)
             if self.layouts:
-                self.layouts.wind_down()
+                self.layouts.finish_started()
 
     def _reconcile(self) -> None:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
@@ -232,7 +232,7 @@ def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> 
     stuck = sorted(run.message for run in observation.runs.values() if run.phase is Phase.DELETED and run.message)
     found = {
         "namespace_room": observation.namespace_room,
-        "leftovers": stuck[:MOST_LEFTOVERS],
+        "leftovers": stuck[:MAX_LEFTOVERS],
         "handed_back_at": None if cluster.is_managed else lease.status.handed_back_at,
     }
     if changed := {name: value for name, value in found.items() if value != getattr(lease.status, name)}:

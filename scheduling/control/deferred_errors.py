@@ -25,7 +25,7 @@ class DeferredErrors:
         except Exception as fault:
             self.faults.append(fault)
 
-    def raise_worst(self) -> None:
+    def raise_first(self) -> None:
         """A fault of Fairway's own comes before an outage."""
         own = [fault for fault in self.faults if not isinstance(fault, ClusterUnavailable)]
         for fault in own[1:]:

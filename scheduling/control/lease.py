@@ -14,7 +14,7 @@ from django.utils import timezone
 from scheduling.models import ClusterStatus
 from tenants.models import Cluster
 
-TERM = timedelta(seconds=settings.FAIRWAY_CYCLE_LEASE_SECONDS)
+LEASE_DURATION = timedelta(seconds=settings.FAIRWAY_CYCLE_LEASE_SECONDS)
 
 
 class LeaseLost(Exception):
@@ -35,17 +35,17 @@ class Lease:
             status, _ = ClusterStatus.objects.get_or_create(cluster_id=cluster_id)
         now, epoch = timezone.now(), status.lease_epoch + 1
         free = ClusterStatus.objects.filter(pk=cluster_id, lease_epoch=status.lease_epoch).exclude(lease_until__gt=now)
-        return cls(status, epoch, now) if free.update(lease_epoch=epoch, lease_until=now + TERM) else None
+        return cls(status, epoch, now) if free.update(lease_epoch=epoch, lease_until=now + LEASE_DURATION) else None
 
     def renew(self, **status: Any) -> None:
         """Raises LeaseLost, or extends the term and stores these status fields."""
-        if not self._mine().update(lease_until=timezone.now() + TERM, **status):
+        if not self._mine().update(lease_until=timezone.now() + LEASE_DURATION, **status):
             raise LeaseLost
 
     def keep(self) -> None:
         """As `renew`, but it costs nothing while the term is young, when nobody can have taken over."""
         now = timezone.now()
-        if self.kept_at is None or abs(now - self.kept_at) > TERM / 3:
+        if self.kept_at is None or abs(now - self.kept_at) > LEASE_DURATION / 3:
             self.renew()
             self.kept_at = now
 

@@ -40,13 +40,13 @@ def record_runs(
     namespaces = cache(lambda: dict(Tenant.objects.values_list("pk", "namespace")))
     due = []
     for attempt in list_live_attempts(cluster):
-        review = AttemptObserver(runs.get(attempt.key), observation, nodes, saves, now, passive)
-        if backend and observation.may_lag and review.needs_certainty(attempt):
+        observer = AttemptObserver(runs.get(attempt.key), observation, nodes, saves, now, passive)
+        if backend and observation.may_lag and observer.needs_recheck(attempt):
             lease.keep()
-            review = replace(review, run=backend.recheck(RunRef(attempt.key, namespaces()[attempt.tenant_id])))
-            runs |= {attempt.key: review.run} if review.run else {}
-        if review.next_step(attempt):
-            due.append((attempt, review))
+            observer = replace(observer, run=backend.recheck(RunRef(attempt.key, namespaces()[attempt.tenant_id])))
+            runs |= {attempt.key: observer.run} if observer.run else {}
+        if observer.next_step(attempt):
+            due.append((attempt, observer))
     for node in nodes.values():
         run = runs.get(node.stuck_run)
         if node.stuck_run and (run is None or node.name not in run.occupied):
@@ -60,11 +60,14 @@ def record_runs(
 
 def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
     """Each attempt is read again under its job's lock, since people cancel and programs report."""
-    jobs, reviews = lock_jobs([attempt.job_id for attempt, _ in due]), {attempt.pk: review for attempt, review in due}
-    attempts = Attempt.objects.live().filter(pk__in=reviews)
-    saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(reviews)
+    jobs, observers = (
+        lock_jobs([attempt.job_id for attempt, _ in due]),
+        {attempt.pk: observer for attempt, observer in due},
+    )
+    attempts = Attempt.objects.live().filter(pk__in=observers)
+    saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(observers)
     with Changes() as changes:
         for attempt in attempts:
-            attempt.job, review = jobs[attempt.job_id], replace(reviews[attempt.pk], saves=saves, opened=opened)
-            while attempt.ended_at is None and (step := review.next_step(attempt)):
+            attempt.job, observer = jobs[attempt.job_id], replace(observers[attempt.pk], saves=saves, opened=opened)
+            while attempt.ended_at is None and (step := observer.next_step(attempt)):
                 step(changes, attempt.job, attempt)

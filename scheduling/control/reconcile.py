@@ -25,14 +25,14 @@ from scheduling.snapshot.rows import list_live_attempts
 from tenants.models import Cluster
 
 ORPHAN_GRACE_S = 30
-MOST_FAILURES_IN_A_ROW = 3
+MAX_FAILURES_IN_A_ROW = 3
 USUAL_LAUNCH = timedelta(seconds=2)
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
     """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
     runs, live = observation.runs, {each.key: each for each in list_live_attempts(cluster)}
-    settled = {key for key, each in live.items() if _runs_on(each, runs.get(key))}
+    settled = {key for key, each in live.items() if _is_running_normally(each, runs.get(key))}
     runs = {key: run for key, run in runs.items() if key not in settled}
     unsettled = Attempt.objects.live().filter(pk__in=[each.pk for key, each in live.items() if key not in settled])
     attempts = list(
@@ -42,7 +42,7 @@ def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation,
     try:
         with batch_backend_calls(backend, lease):
             unread = record_last_logs(cluster, backend, runs, now, lease)
-            paced, calls = pace_launches(cluster, attempts, runs, now, lease), _Calls()
+            paced, calls = pace_launches(cluster, attempts, runs, now, lease), _IsolatedCalls()
             for key in sorted(runs.keys() - live.keys() - unread):
                 calls.make(f"leftovers in {runs[key].ref.namespace}", partial(_remove, runs[key].ref, backend, lease))
             # Stops go first, and launches that have been failing last.
@@ -54,7 +54,7 @@ def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation,
                 if not attempt.outcome and attempt.running_at is None:
                     delays[attempt] = cause or (mask_of(attempt.job).text(run.message) if run and run.message else "")
     finally:
-        _explain(delays, lease)
+        _record_delays(delays, lease)
     return not cluster.is_simulated and any(_is_launching(each, runs.get(each.key), now) for each in delays)
 
 
@@ -63,28 +63,28 @@ def _is_launching(attempt: Attempt, run: ObservedRun | None, now: datetime) -> b
     return not is_pinned and attempt.launched_at is not None and now - attempt.launched_at < USUAL_LAUNCH
 
 
-def _runs_on(attempt: Attempt, run: ObservedRun | None) -> bool:
+def _is_running_normally(attempt: Attempt, run: ObservedRun | None) -> bool:
     return bool(attempt.running_at and not attempt.outcome and run and run.phase is not Phase.PENDING)
 
 
-class _Calls:
+class _IsolatedCalls:
     """One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each."""
 
     def __init__(self) -> None:
-        self.troubled: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self.failures_in_a_row = 0
 
     def make(self, subject: str, call: Callable[[], bool]) -> str:
         """Returns the subject's trouble, if it has had any in this cycle."""
         try:
-            if subject not in self.troubled and call():
+            if subject not in self.errors and call():
                 self.failures_in_a_row = 0
         except ClusterUnavailable as fault:
-            self.troubled[subject] = str(fault)
+            self.errors[subject] = str(fault)
             self.failures_in_a_row += 1
-            if self.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+            if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
                 raise
-        return self.troubled.get(subject, "")
+        return self.errors.get(subject, "")
 
 
 def _remove(ref: RunRef, backend: Backend, lease: Lease) -> bool:
@@ -117,7 +117,7 @@ def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease, *, 
             stop_if_running(attempt, Outcome.REJECTED, str(fault), now)
 
 
-def _explain(delays: Mapping[Attempt, str], lease: Lease) -> None:
+def _record_delays(delays: Mapping[Attempt, str], lease: Lease) -> None:
     alike = defaultdict(list)
     for attempt, message in delays.items():
         if message != attempt.message:

@@ -8,7 +8,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
 
-MOST_PLANS = 5  # in one cycle, as each takes as long as the cycle's own
+MAX_PLANS = 5  # in one cycle, as each takes as long as the cycle's own
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def plan_around_refusals(snapshot: Snapshot, now: float) -> Replanned:
     Waiting jobs of a refused job's team and shape go with it, as the planner would only choose the next of them.
     """
     refusals: dict[int, str] = {}
-    for _ in range(MOST_PLANS):
+    for _ in range(MAX_PLANS):
         decided = plan(snapshot, now)
         if (refusal := _first_refusal(snapshot, decided, now)) is None:
             break

@@ -14,8 +14,8 @@ CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) 
 TOKEN_PREFIX = "fwa_"
 # How long its pods may be unschedulable before it is flagged, and before it gives its GPUs and quota back.
 FLAGGED_AFTER, RELEASED_AFTER = timedelta(minutes=1), timedelta(minutes=5)
-SHORTEST_WARNING_S, LONGEST_WARNING_S = 15 * 60, 3600  # before a time limit
-SHORTEST_EXIT_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
+MIN_WARNING_S, MAX_WARNING_S = 15 * 60, 3600  # before a time limit
+MIN_EXIT_GRACE_S = 1  # with none, Kubernetes would forget the pod without waiting for it to die
 
 
 class AttemptQuerySet(TenantOwnedQuerySet["Attempt"]):
@@ -167,14 +167,14 @@ class Attempt(models.Model):
             return None
         return self.running_at + timedelta(seconds=self.job.time_limit_s)
 
-    def is_near_its_limit(self, now: datetime) -> bool:
+    def is_near_time_limit(self, now: datetime) -> bool:
         """In the last tenth of its time, within bounds, and never in the first half."""
         limit_s, limit_at = self.job.time_limit_s or 0, self.time_limit_at
-        lead_s = min(max(limit_s / 10, SHORTEST_WARNING_S), LONGEST_WARNING_S, limit_s / 2)
+        lead_s = min(max(limit_s / 10, MIN_WARNING_S), MAX_WARNING_S, limit_s / 2)
         return limit_at is not None and (limit_at - now).total_seconds() <= lead_s
 
     @property
-    def may_drift(self) -> bool:
+    def may_bind_elsewhere(self) -> bool:
         """Its pods are pinned to a set of nodes and not by rank, so kube-scheduler may yet spread them otherwise."""
         return not (self.bound_at or self.running_at) and self.job.is_adopted and len(set(self.nodes)) > 1
 
@@ -199,7 +199,7 @@ class Attempt(models.Model):
 
     def exit_grace_s(self, now: datetime) -> int:
         """From the signal to the kill: what is left of its grace."""
-        return max(SHORTEST_EXIT_S, round((self.deadline - now).total_seconds()) if self.deadline else 0)
+        return max(MIN_EXIT_GRACE_S, round((self.deadline - now).total_seconds()) if self.deadline else 0)
 
     def held_seconds(self, now: datetime) -> float:
         return ((self.ended_at or now) - self.started_at).total_seconds()

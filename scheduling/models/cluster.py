@@ -93,14 +93,14 @@ class NodeQuerySet(models.QuerySet["Node"]):
 class Node(models.Model):
     """A node as it was last observed. One without GPUs has no model, and is in no pool."""
 
-    class Recut(models.TextChoices):
+    class Reconfiguration(models.TextChoices):
         """Where a layout change has left it. In each it is closed to new jobs."""
 
         DRAINING = "draining"
         CHANGING = "changing"
         FAILED = "failed"
 
-    IN_DOUBT = (Recut.CHANGING, Recut.FAILED)  # what it advertises is not trusted
+    UNVERIFIED = (Reconfiguration.CHANGING, Reconfiguration.FAILED)  # what it advertises is not trusted
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
@@ -119,7 +119,7 @@ class Node(models.Model):
     slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
     external_slices = models.JSONField(default=dict)
     split_cards = models.PositiveIntegerField(default=0)  # that those are cut from
-    recut = models.CharField(max_length=20, choices=Recut, blank=True)
+    recut = models.CharField(max_length=20, choices=Reconfiguration, blank=True)
     given_layout = models.JSONField(default=dict)  # by the last change that succeeded
     card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
     promises = models.JSONField(default=dict)  # of its inside: a Promise for each kind of locality

@@ -20,11 +20,11 @@ from tenants.models import Cluster, Pool, Tenant, Tier, Token, User, clock
 INTERACTIVE_IDLE_TIMEOUT_S = 2 * 3600  # in a tier that sets none
 
 PLANNED_LARGE_FIELDS = list_fields(ENGINE | LARGE)  # those that bear on where a job fits
-COUNTED = ("name", "workers", "gpus", "wait_for", "ports")  # the small fields of a role
+SMALL_ROLE_FIELDS = ("name", "workers", "gpus", "wait_for", "ports")  # the small fields of a role
 
 TOTAL_GPUS = Coalesce("gpus_of_roles", models.F("workers") * models.F("gpus"), output_field=models.IntegerField())
 TOTAL_UNITS = Cast(TOTAL_GPUS, models.BigIntegerField()) * models.F("device_units")  # what a job expects to be charged
-TIMED = models.Q(lease_until__isnull=False) | models.Q(queue_timeout_s__gt=0)
+HAS_DEADLINE = models.Q(lease_until__isnull=False) | models.Q(queue_timeout_s__gt=0)
 
 
 class RoleSize(NamedTuple):
@@ -47,7 +47,7 @@ class JobQuerySet(TenantOwnedQuerySet["Job"]):
     def unfinished(self) -> "JobQuerySet":
         return self.filter(state__in=Job.UNFINISHED)
 
-    def in_play(self) -> "JobQuerySet":
+    def active(self) -> "JobQuerySet":
         """All that the engine is shown."""
         return self.unfinished().filter(throttled=False)
 
@@ -202,7 +202,7 @@ class Job(models.Model):
             models.Index(fields=["concurrency_group"], condition=~models.Q(concurrency_group=""), name="grouped_jobs"),
             models.Index(fields=["id"], condition=models.Q(interruptions__gt=0), name="interrupted_jobs"),
             models.Index(fields=["finished_at"], condition=models.Q(origin="stray"), name="stray_jobs"),
-            models.Index(fields=["cluster", "state"], condition=TIMED, name="timed_jobs"),
+            models.Index(fields=["cluster", "state"], condition=HAS_DEADLINE, name="timed_jobs"),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -243,7 +243,7 @@ class Job(models.Model):
     def set_roles(self, entries: list[dict[str, Any]]) -> None:
         """Stores the job's roles, and their totals. Each entry has `name`, `workers` and `gpus`; see `build_roles`."""
         self.roles, self.gpus_of_roles = entries, sum(entry["workers"] * entry["gpus"] for entry in entries)
-        self.role_counts = [{name: entry[name] for name in COUNTED if name in entry} for entry in entries]
+        self.role_counts = [{name: entry[name] for name in SMALL_ROLE_FIELDS if name in entry} for entry in entries]
         self.workers, self.gpus = sum(entry["workers"] for entry in entries), max(entry["gpus"] for entry in entries)
 
     def pod_sets(self) -> list[Role]:

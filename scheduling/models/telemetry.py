@@ -12,7 +12,7 @@ from tenants.hardware.xids import FATAL_XIDS
 from tenants.models import Cluster, Pool, Tenant
 
 FRESH_FOR = timedelta(minutes=2)  # an older sample says nothing of the present
-LONGEST_WARNING_S = 15 * 60
+MAX_WARNING_S = 15 * 60
 BARS_BORROWING_AFTER_S = 10 * 60  # longer than most jobs take to load their data
 
 
@@ -40,7 +40,7 @@ class GpuUseQuerySet(TenantOwnedQuerySet["GpuUse"]):
         running = self.filter(attempt__ended_at=None, attempt__outcome="", attempt__job__idle_exemption="")
         return running.filter(is_idle=True, sampled_at__gte=now - FRESH_FOR)
 
-    def barred_teams(self, pools: Sequence[Pool], now: datetime) -> set[tuple[int, int]]:
+    def barred_from_borrowing(self, pools: Sequence[Pool], now: datetime) -> set[tuple[int, int]]:
         """Each team and pool in which it has left GPUs idle for long enough to lose the right to borrow."""
         idle = self.idle(now).filter(attempt__pool__in=pools, idle_s__gte=BARS_BORROWING_AFTER_S)
         return set(idle.values_list("attempt__tenant", "attempt__pool"))
@@ -76,7 +76,7 @@ class GpuUse(models.Model):
         return self.used_gpu_s / self.measured_gpu_s if self.measured_gpu_s else None
 
     @property
-    def is_due_a_warning(self) -> bool:
+    def needs_idle_warning(self) -> bool:
         timeout = self.attempt.job.idle_timeout_s
         return self.is_idle and timeout is not None and self.idle_s >= timeout - _warning_s(timeout)
 
@@ -84,14 +84,14 @@ class GpuUse(models.Model):
     def stop_at(self) -> datetime | None:
         """If it has been warned and stays idle. A timeout that was shortened still leaves it the whole warning."""
         timeout = self.attempt.job.idle_timeout_s
-        if timeout is None or self.warned_after_s is None or not self.is_due_a_warning:
+        if timeout is None or self.warned_after_s is None or not self.needs_idle_warning:
             return None
         left_s = max(timeout, self.warned_after_s + _warning_s(timeout)) - self.idle_s
         return self.sampled_at + timedelta(seconds=left_s)
 
 
 def _warning_s(timeout_s: int) -> float:
-    return min(LONGEST_WARNING_S, timeout_s / 2)
+    return min(MAX_WARNING_S, timeout_s / 2)
 
 
 class HourlyUseQuerySet(TenantOwnedQuerySet["HourlyUse"]):

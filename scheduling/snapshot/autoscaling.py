@@ -14,14 +14,14 @@ from scheduling.pods.sizing import scale_per_gpu
 from tenants.models import Pool
 
 PODS_PER_NODE = 110  # the kubelet's default
-MOST_UNBUILT = 4096  # no job has more workers
+MAX_TEMPLATE_NODES = 4096  # no job has more workers
 
 
-def scalable_pool(
+def to_scalable_pool(
     pool: Pool, nodes: Sequence[types.Node], depth: int, planned: Iterable[Maintenance] = ()
 ) -> ScalablePool:
     """Describes a pool that may grow to the engine. Maintenance of all the pool or cluster covers new nodes too."""
-    if node := _new_node(pool, nodes, depth):
+    if node := _build_template_node(pool, nodes, depth):
         covering = (window for window in planned if not window.nodes or pool.name in window.nodes)
         windows = (types.Window(window.starts_at.timestamp(), window.ends_at.timestamp()) for window in covering)
         node = replace(node, maintenance=tuple(windows))
@@ -30,12 +30,12 @@ def scalable_pool(
     return ScalablePool(node, gpus, pool.max_size or 0, pool.grow_after_s)
 
 
-def unbuilt_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int) -> Iterator[types.Node]:
+def build_template_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int) -> Iterator[types.Node]:
     """Those that would take each pool to its maximum. Nothing says that two of them would share a rack."""
     for pool in (pool for pool in pools if pool.max_size):
-        room = scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
+        room = to_scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
         if room.node:
-            for number in range(min(MOST_UNBUILT, (room.most_gpus - room.gpus) // room.node.capacity.gpus)):
+            for number in range(min(MAX_TEMPLATE_NODES, (room.most_gpus - room.gpus) // room.node.capacity.gpus)):
                 name = template_node_name(pool.name, number)
                 yield replace(room.node, name=name, domains=(name,) * depth)
 
@@ -53,7 +53,7 @@ def to_engine_request(row: ScaleUp, pool: str) -> ScaleUpRequest:
     return ScaleUpRequest(row.job_id, pool, row.nodes, tuple(row.counts_on), tuple(row.arrived))
 
 
-def _new_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node | None:
+def _build_template_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node | None:
     """As declared, or else like the largest that the pool has, with what DaemonSets take from every one."""
     serving = [node for node in nodes if node.schedulable]
     taints = frozenset.intersection(*(node.taints for node in serving)) if serving else frozenset()
@@ -62,12 +62,12 @@ def _new_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node
         pool.name,
         Resources(),
         (TEMPLATE_NODE_PREFIX,) * depth,
-        taints=lasting_taints(taints),
+        taints=drop_transient_taints(taints),
     )
     largest = max(nodes, key=lambda node: (_cards(node), node.capacity.cpu, node.capacity.memory), default=None)
     if pool.node_gpus:
         capacity = Resources(
-            _given_out(pool, pool.node_gpus) | Counter(dict(largest.capacity.extra) if largest else {}),
+            _sum_pool_resources(pool, pool.node_gpus) | Counter(dict(largest.capacity.extra) if largest else {}),
             gpus=pool.node_gpus,
             cpu=pool.node_cpu_millis or 0,
             memory=pool.node_memory_bytes or 0,
@@ -83,7 +83,7 @@ def _new_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node
     return replace(blank, capacity=largest.capacity | {"gpus": _cards(largest)}, external=daemons)
 
 
-def _given_out(pool: Pool, gpus: int) -> Amounts:
+def _sum_pool_resources(pool: Pool, gpus: int) -> Amounts:
     """Returns the most that the pool gives the workers on a node of that many GPUs. A new node has that."""
     per_worker = pod_requests({"containers": [], **pool.pod.get("spec", {})})
     for_gpus: Amounts = Counter({name: scale_per_gpu(gpus, name, each) for name, each in pool.per_gpu.items()})
@@ -95,7 +95,7 @@ def _cards(node: types.Node) -> int:
     return node.capacity.gpus + node.split
 
 
-def lasting_taints(taints: frozenset[str]) -> frozenset[str]:
+def drop_transient_taints(taints: frozenset[str]) -> frozenset[str]:
     """Leaves out the taints of a node's passing state, and those by which the engine keeps room, which have spaces."""
     passing = ("node.kubernetes.io/", "ClusterAutoscaler", "cluster-autoscaler", " ")
     return frozenset(taint for taint in taints if not any(part in taint for part in passing))

@@ -63,12 +63,12 @@ class FeasibilityChecker:
 
 
 def get_feasibility_checker(
-    cluster: Cluster, now: datetime, lookups: PlatformCache | None = None
+    cluster: Cluster, now: datetime, platform: PlatformCache | None = None
 ) -> FeasibilityChecker:
-    lookups = lookups or get_platform_cache(now)
-    return lookups.get(_bounds, cluster, lookups.since, tuple(cluster.levels))
+    platform = platform or get_platform_cache(now)
+    return platform.get(_build_checker, cluster, platform.since, tuple(cluster.levels))
 
 
-def _bounds(cluster: Cluster, at: datetime, levels: Hashable) -> FeasibilityChecker:
+def _build_checker(cluster: Cluster, at: datetime, levels: Hashable) -> FeasibilityChecker:
     """`levels` tells apart a cluster that was read before a change to them."""
     return FeasibilityChecker(cluster, at)

@@ -10,7 +10,7 @@ from scheduling.engine import types
 from scheduling.engine.resources import Resources
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Maintenance, Node
-from scheduling.snapshot.autoscaling import lasting_taints, unbuilt_nodes
+from scheduling.snapshot.autoscaling import build_template_nodes, drop_transient_taints
 from scheduling.snapshot.cache import find_changed_keys
 from scheduling.snapshot.flavor_pools import build_flavor, split_flavor
 from scheduling.snapshot.flavors import build_slice_nodes
@@ -63,12 +63,12 @@ def build_empty_snapshot(fleet: FleetRows, tenants: list[types.Tenant], *, at_ma
     nodes = []
     for node, row in _to_engine_nodes(fleet):
         # What could ever fit does not depend on a node being unready or cordoned just now.
-        whole = replace(node, taints=lasting_taints(node.taints)) if at_max and node.taints else node
+        whole = replace(node, taints=drop_transient_taints(node.taints)) if at_max and node.taints else node
         if at_max and row.split_cards:
             whole = replace(whole, capacity=node.capacity | {"gpus": row.cards}, split=0, zones=())
         nodes += [whole] if at_max else [whole, *build_slice_nodes(node, row)]
     if at_max:
-        nodes += list(unbuilt_nodes(pools, nodes, len(cluster.levels)))
+        nodes += list(build_template_nodes(pools, nodes, len(cluster.levels)))
     flavors = [
         build_flavor(settings[pool], device) for pool, device in {split_flavor(node.pool) for node in nodes} if device
     ]

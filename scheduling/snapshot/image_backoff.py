@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from scheduling.models import ImageBackoff, Job
 from tenants.models import Cluster
 
-LOOK_AGAIN = timedelta(seconds=30)
+RECHECK_AFTER = timedelta(seconds=30)
 LAPSES_AFTER = timedelta(minutes=10)  # past its pause; the job that was to try again may be waiting for GPUs
 
 
@@ -22,6 +22,6 @@ def find_backed_off_jobs(cluster: Cluster, unfinished: Iterable[Job], now: datet
         if key not in backoffs or job.state not in (Job.State.STARTING, Job.State.WAITING):
             continue
         if job.state == Job.State.WAITING and (backoffs[key] > now or (key, job.tenant_id) in trying):
-            held[job.pk] = backoffs[key] if backoffs[key] > now else now + LOOK_AGAIN
+            held[job.pk] = backoffs[key] if backoffs[key] > now else now + RECHECK_AFTER
         trying.add((key, job.tenant_id))
     return held

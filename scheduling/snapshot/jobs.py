@@ -70,7 +70,7 @@ class _Conditions:
     def apply(self, stored: _StoredJob) -> types.Job:
         job, result = stored.job, self.preflights[stored.preflight]
         flavors, sizing = self.flavors.get(job.id, stored.pools), self.sizings[stored.tenant_id]
-        job = _as_checked(job, self.planner, stored.demand, flavors, sizing, result, self.blocked_until)
+        job = _apply_preflight(job, self.planner, stored.demand, flavors, sizing, result, self.blocked_until)
         if job.saves_on_notice and (stored.tenant_id, stored.image) in self.failed_saves:
             job = replace(job, saves_on_notice=False)
         return _not_before(job, until.timestamp()) if (until := self.backoffs.get(job.id)) else job
@@ -98,7 +98,7 @@ def load_jobs(
     sizings = {pk: planner.team_sizing(team, snapshot) for pk, team in teams.items()}
     cached = _get_job_cache(cluster.pk, tuple(cluster.levels))
     stored = cached.read(lambda rows: _load_rows(rows, cluster, planner, sizings))
-    backed_off = cluster.jobs.in_play().filter(image__in=cluster.image_backoffs.values("image"))
+    backed_off = cluster.jobs.active().filter(image__in=cluster.image_backoffs.values("image"))
     conditions = _Conditions(
         planner,
         sizings,
@@ -125,7 +125,7 @@ def load_jobs(
 @cache
 def _get_job_cache(cluster_id: int, levels: tuple[str, ...]) -> CachedRows[Job, _StoredJob]:
     """Returns the cache of a cluster's jobs. An engine job has its topology level as an index into these `levels`."""
-    return CachedRows(Job.objects.in_play().filter(cluster=cluster_id), {Tenant: "tenant", Tier: "tier"})
+    return CachedRows(Job.objects.active().filter(cluster=cluster_id), {Tenant: "tenant", Tier: "tier"})
 
 
 def _load_rows(
@@ -143,7 +143,7 @@ def _load_rows(
         yield row.pk, _StoredJob(job, row.tenant_id, row.image, demand, pools, row.preflight, slice_request)
 
 
-def _as_checked(
+def _apply_preflight(
     job: types.Job,
     planner: RolePlanner,
     demand: Demand,
@@ -188,7 +188,7 @@ def to_engine_job(
         planner.team_sizing(job.tenant, within),
     )
     planned = _build_job(job, planner.roles(demand, flavors, sizing), failed_to_save)
-    return _as_checked(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
+    return _apply_preflight(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
 
 
 def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Job:

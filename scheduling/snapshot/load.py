@@ -39,7 +39,7 @@ def load_snapshot(
     """
     fleet, teams = FleetRows.load(cluster, now), get_tenants()
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
-    idling = GpuUse.objects.barred_teams([pool for pool in fleet.pools if pool.idle_bars_borrowing], now)
+    idling = GpuUse.objects.barred_from_borrowing([pool for pool in fleet.pools if pool.idle_bars_borrowing], now)
     quotas = entitlements(now, fleet.pools, tenants=teams)
     tenants = to_engine_tenants(teams, fleet.pools, quotas, load_consumption(status), status.namespace_room, idling)
     last = cache.take(fleet) if cache else None
@@ -80,7 +80,9 @@ def load_snapshot(
         snapshot.enqueue_all(job for job in queue.values() if queue_of is None or job.tenant in queue_of)
 
     # Neither of these can be undone, so a snapshot that has had one is not cached.
-    unbound = [snapshot.runs[pk] for pk, (attempt, _) in attempts.items() if attempt.may_drift and not attempt.outcome]
+    unbound = [
+        snapshot.runs[pk] for pk, (attempt, _) in attempts.items() if attempt.may_bind_elsewhere and not attempt.outcome
+    ]
     for run in unbound:
         _withhold_free_gpus(snapshot, run)
     book_requested_nodes(snapshot, requests)

@@ -46,7 +46,7 @@ def to_engine_tenants(
             tenant.cpu_limit_millis,
             tenant.memory_limit_bytes,
             tenant.person_limit,
-            _binding(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
+            _select_binding_room(rooms.get(tenant.namespace, {}), tenant, most_gpus[pk]),
             lead_caps[pk],
         )
         for pk, tenant in tenants.items()
@@ -58,7 +58,7 @@ def room_key(pool: Pool) -> str:
     return "gpus" if pool.is_nvidia else pool.resource
 
 
-def _binding(room: dict[str, int], tenant: Tenant, most_gpus: Counter[str]) -> dict[str, int]:
+def _select_binding_room(room: dict[str, int], tenant: Tenant, most_gpus: Counter[str]) -> dict[str, int]:
     """Fairway's own ResourceQuota only repeats the tenant's limits, until other pods take some of it."""
     limits = {"gpus": 0, **most_gpus, "cpu": tenant.cpu_limit_millis, "memory": tenant.memory_limit_bytes}
     return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}

@@ -36,8 +36,8 @@ PLANNED_FIELDS = list_fields(POD | ENGINE)
 UNPLANNED_FIELDS: dict[str, object] = {name: {} for name in list_fields(POD, without=ENGINE)} | {"scratch_bytes": 1}
 PLANNED_OF_A_POD = ("nodeSelector", "affinity", "tolerations", "overhead", "resources", "hostNetwork")
 PLANNED_OF_A_CONTAINER = ("name", "resources", "restartPolicy", "ports")
-MOST_REMEMBERED = 50_000
-MOST_HOST_PORTS = 16  # of one pod that are kept from other pods, as the engine indexes every node by each
+MAX_MEMOIZED = 50_000
+MAX_HOST_PORTS = 16  # of one pod that are kept from other pods, as the engine indexes every node by each
 
 
 class Demand(NamedTuple):
@@ -125,7 +125,7 @@ class RolePlanner:
     ) -> dict[str, tuple[types.Role, ...]]:
         """Returns `types.Job.roles`, as the same object for the same arguments."""
         if (found := self._roles.get(key := (demand, flavors, team, volume_terms))) is None:
-            if len(self._roles) > MOST_REMEMBERED:
+            if len(self._roles) > MAX_MEMOIZED:
                 self._roles, self._sizings = {}, {}
                 self._eligibility = Eligibility(self.basis.nodes, self.pools.values())
             found = self._roles[key] = {
@@ -158,7 +158,7 @@ class RolePlanner:
             del asked[resource]
         nodes, tolerations = self._eligibility.of(spec, volume_terms)
         most = 1 if is_one_per_node(template) else None
-        asked.update(HOST_PORT + port for port in host_ports(spec)[:MOST_HOST_PORTS])
+        asked.update(HOST_PORT + port for port in host_ports(spec)[:MAX_HOST_PORTS])
         resources = Resources(asked, gpus=role.gpus)
         return Sizing(types.Role(role.name, role.workers, resources, nodes, tolerations, most), tuple(planned))
 

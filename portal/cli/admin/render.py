@@ -81,11 +81,11 @@ def _manifests_of(name: str | None) -> list[object]:
     with opened_portal():
         from django.utils import timezone
 
-        from scheduling.control.tenants.tenancy import desired_tenancy
+        from scheduling.control.tenants.tenancy import load_desired_tenancy
         from scheduling.manifests.desired import ManifestOptions
         from scheduling.manifests.tenancy.cluster import cluster_manifests
 
         cluster = chosen_cluster(name)
         labels = tuple(level["label"] for level in cluster.topology)
         dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
-        return list(cluster_manifests(desired_tenancy(cluster, timezone.now()), dialect))
+        return list(cluster_manifests(load_desired_tenancy(cluster, timezone.now()), dialect))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from portal.demo.scenario import IDLE_FOR_S
 from scheduling.clusters.telemetry.simulated import busy_at, read_usage_pattern
-from scheduling.control.telemetry.use import MOST_SLOTS
+from scheduling.control.telemetry.use import MAX_SLOTS
 from scheduling.models import Attempt, GpuUse, HourlyUse
 from scheduling.queries.fleet.gpu_use import HISTORY
 from tenants.formats.units import format_duration
@@ -30,7 +30,7 @@ def _age_s(attempt: Attempt, now: datetime) -> float:
 def _life(attempt: Attempt, now: datetime) -> GpuUse:
     habits, age_s = read_usage_pattern(attempt.job.env, attempt.key), _age_s(attempt, now)
     use = GpuUse(attempt=attempt, sampled_at=now, devices=attempt.usable_devices, busy=busy_at(habits, age_s))
-    while age_s >= use.slot_s * MOST_SLOTS:
+    while age_s >= use.slot_s * MAX_SLOTS:
         use.slot_s *= 2
     history = [busy_at(habits, at_s) or 0 for at_s in range(0, int(age_s) + 1, use.slot_s)]
     use.slots = [[round(100 * busy), 1] for busy in history]

@@ -9,7 +9,7 @@ from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER
 
-State, Recut = LayoutStep.State, Node.Recut
+State, Reconfiguration = LayoutStep.State, Node.Reconfiguration
 
 
 def lock_change(change_id: int) -> LayoutChange:
@@ -21,7 +21,7 @@ def begin_step(step: LayoutStep, now: datetime) -> None:
     step.state, step.began_at = State.DRAINING, now
     step.config = f"{step.change.layout.digest}-{step.change_id}-{step.tries}"
     step.save()
-    _node_query(step).filter(recut="").update(recut=Recut.DRAINING)
+    _node_query(step).filter(recut="").update(recut=Reconfiguration.DRAINING)
     _record_step(step, "close", f"{step} takes no new jobs.")
 
 
@@ -44,7 +44,7 @@ def mark_applying(step: LayoutStep) -> None:
     """Before the label is written, so that a worker that dies just after it leaves the node closed."""
     step.state, step.message = State.APPLYING, ""
     step.save()
-    _node_query(step).update(recut=Recut.CHANGING)
+    _node_query(step).update(recut=Reconfiguration.CHANGING)
     _record_step(step, "label", f"{step} is told to take config {step.config}.")
 
 
@@ -61,8 +61,8 @@ def fail_step(step: LayoutStep, message: str, now: datetime) -> None:
     step.state, step.message = State.FAILED, message
     step.ended_at = None if step.change.is_open else now
     step.save()
-    _node_query(step).filter(recut=Recut.DRAINING).update(recut="")
-    _node_query(step).filter(recut=Recut.CHANGING).update(recut=Recut.FAILED)
+    _node_query(step).filter(recut=Reconfiguration.DRAINING).update(recut="")
+    _node_query(step).filter(recut=Reconfiguration.CHANGING).update(recut=Reconfiguration.FAILED)
     LayoutChange.objects.open().filter(pk=step.change_id).update(state=LayoutChange.State.FAILED)
     _record_step(step, "fail", f"{step}: {message}")
 
@@ -72,7 +72,7 @@ def cancel_step(step: LayoutStep, message: str, now: datetime) -> None:
         step.state, step.message = State.CANCELLED, message
     step.ended_at = now
     step.save()
-    _node_query(step).filter(recut=Recut.DRAINING).update(recut="")
+    _node_query(step).filter(recut=Reconfiguration.DRAINING).update(recut="")
     _end_if_last(step.change, now)
 
 

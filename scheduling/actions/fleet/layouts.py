@@ -96,7 +96,7 @@ def reopen_node(node: Node, *, actor: Actor) -> None:
     """For one that failed and was mended by hand: it is trusted again, with whatever it advertises."""
     actor.require_admin()
     _require_no_open_step(_lock_managed(node.cluster_id), [node])
-    if Node.objects.filter(pk=node.pk, recut=Node.Recut.FAILED).update(recut=""):
+    if Node.objects.filter(pk=node.pk, recut=Node.Reconfiguration.FAILED).update(recut=""):
         record("node.reopen", node, actor=actor, note="Its layout change had failed.")
         request_cycle(node.cluster_id)
 

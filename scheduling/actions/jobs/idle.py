@@ -31,14 +31,14 @@ def enforce_idle_timeout(job_id: int, now: datetime) -> None:
     if use is None:
         return
     use.attempt.job, idle_for = job, rough_duration(use.idle_s)
-    if use.warned_after_s is None and use.is_due_a_warning:
+    if use.warned_after_s is None and use.needs_idle_warning:
         _set_warning(use, use.idle_s)
         assert use.stop_at is not None
         left = rough_duration((use.stop_at - now).total_seconds())
         record_event(
             job, "idle", f"Its GPUs have been idle for {idle_for}. Unless it uses them, it is stopped in {left}.", now
         )
-    elif use.warned_after_s is not None and (not use.idle_s or (use.is_idle and not use.is_due_a_warning)):
+    elif use.warned_after_s is not None and (not use.idle_s or (use.is_idle and not use.needs_idle_warning)):
         _set_warning(use, None)
         cause = "Its idle timeout has changed" if use.idle_s else "It is no longer known to be idle"
         record_event(job, "active", f"{cause}, so the warning is withdrawn.", now)

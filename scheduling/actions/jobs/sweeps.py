@@ -135,7 +135,7 @@ def lock_sweep(sweep_id: int) -> Sweep:
 
 def release_throttled_jobs(sweep: Sweep, now: datetime) -> None:
     """Fill the free places of a locked sweep. A job keeps its place until it is over, through stops and retries."""
-    room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.in_play().count())
+    room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.active().count())
     if due := list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True)[:room]):
         Job.objects.throttled().filter(pk__in=due).update(throttled=False, released_at=now)
         record_events(due, "queue", "Its sweep let it into the queue.", now)

@@ -24,7 +24,9 @@ def describe_failure(row: ScaleUp, seen: ObservedScaleUp | None) -> str:
     if seen is None or seen.progress is ScaleUpStatus.ABSENT:
         return "Its request for nodes was deleted outside the portal." if row.is_sent else ""
     return (
-        f"{FAILURE_MESSAGES[seen.progress]} {_said(seen.message)}".strip() if seen.progress in FAILURE_MESSAGES else ""
+        f"{FAILURE_MESSAGES[seen.progress]} {_quote_autoscaler(seen.message)}".strip()
+        if seen.progress in FAILURE_MESSAGES
+        else ""
     )
 
 
@@ -41,11 +43,11 @@ def decide_outcome(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now:
     if now >= row.deadline:  # left to itself, an unmet request would be tried for a week
         waited = rough_duration((row.deadline - row.requested_at).total_seconds())
         text = f"Its request for nodes was given up after {waited}, with {len(row.arrived)} of {row.nodes} joined."
-        return State.FAILED, f"{text} {_said(row.message)}".strip()
-    return _no_longer_wanted(row, snapshot, scaling, now)
+        return State.FAILED, f"{text} {_quote_autoscaler(row.message)}".strip()
+    return _check_still_needed(row, snapshot, scaling, now)
 
 
-def _no_longer_wanted(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
+def _check_still_needed(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
     pool = row.pool.name
     if (room := scaling.pools.get(pool)) is None or room.node is None:
         return _withdrawn(f"{pool} no longer grows.")
@@ -76,5 +78,5 @@ def _withdrawn(because: str) -> Outcome:
     return State.WITHDRAWN, f"Its request for nodes was withdrawn: {because}"
 
 
-def _said(message: str) -> str:
+def _quote_autoscaler(message: str) -> str:
     return f"The autoscaler said: {message.rstrip('.')}." if message else ""

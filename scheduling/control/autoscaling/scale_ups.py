@@ -31,7 +31,7 @@ from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
 
-MOST_NEW_IN_A_CYCLE = 20  # each costs the API server three calls
+MAX_NEW_PER_CYCLE = 20  # each costs the API server three calls
 
 
 def get_booking(attempt: Attempt) -> Booking | None:
@@ -47,7 +47,7 @@ class ScaleUpController:
         rows = ScaleUp.objects.filter(pool__cluster=cluster, is_removed=False)
         self.rows = list(rows.select_related("pool", "job__tenant").order_by("pk"))
         self.seen: Mapping[str, ObservedScaleUp] | None = None  # None: not known in this cycle
-        self.has_looked = False
+        self.has_fetched = False
         self.snapshot: Snapshot | None = None  # loaded only while jobs wait
         self.fault = lease.status.growth_error
         self.is_due = lease.status.tenancy_due_at is None or lease.status.tenancy_due_at <= now
@@ -56,10 +56,10 @@ class ScaleUpController:
     def open(self) -> list[ScaleUp]:
         return [row for row in self.rows if row.ended_at is None]
 
-    def follow(self) -> None:
+    def observe(self) -> None:
         """The autoscaler's answers, and the nodes that have joined -> rows."""
         if self.open or (self.rows and (self.is_due or not self.fault)):
-            self._look()
+            self._fetch_requests()
         for row in self.open if self.seen is not None else ():
             seen = (self.seen or {}).get(row.key)
             if row.job.state == Job.State.WAITING and (message := describe_failure(row, seen)):
@@ -71,7 +71,7 @@ class ScaleUpController:
                 with self.lease.writing():
                     actions.record_progress(row, seen.message)
         for pool in {row.pool for row in self.open}:
-            self._share_out_new_nodes(pool)
+            self._assign_new_nodes(pool)
 
     def reconcile(self, snapshot: Snapshot | None) -> None:
         """`snapshot` is the cycle's own, if nothing has been decided since it was loaded."""
@@ -84,18 +84,18 @@ class ScaleUpController:
             for row, end in ends:
                 self._end(row, *end)
             if not ends:  # else the snapshot still keeps their room
-                self._ask(pools, snapshot, scaling)
-        if self.is_due and (pools or self._has_ever_grown()):
-            self._look()
-        self._write(scaling)
+                self._request_nodes(pools, snapshot, scaling)
+        if self.is_due and (pools or self._has_any_scale_up()):
+            self._fetch_requests()
+        self._sync_requests(scaling)
 
-    def give_up(self, *, may_write: bool) -> None:
+    def cancel_all(self, *, may_write: bool) -> None:
         """For a cluster that is no longer managed. Raises ClusterUnavailable if a request may be left in it."""
         for row in self.open:
             self._end(row, State.WITHDRAWN, f"Its request for nodes was withdrawn: {self.cluster} is not managed.")
-        if may_write and self.autoscaler and self._has_ever_grown():
-            self._look()
-            if not self._write(ScalingState({})) and not self.fault:
+        if may_write and self.autoscaler and self._has_any_scale_up():
+            self._fetch_requests()
+            if not self._sync_requests(ScalingState({})) and not self.fault:
                 raise ClusterUnavailable("Fairway's requests for nodes could not be deleted yet.")
 
     def _has_waiting_jobs(self, snapshot: Snapshot | None, pools: list[Pool]) -> bool:
@@ -103,10 +103,10 @@ class ScaleUpController:
             return self.cluster.jobs.queued().exists()
         return any(pool.name in queue[0].pools for queue in snapshot.queues.values() for pool in pools)
 
-    def _has_ever_grown(self) -> bool:
+    def _has_any_scale_up(self) -> bool:
         return ScaleUp.objects.filter(pool__cluster=self.cluster).exists()
 
-    def _share_out_new_nodes(self, pool: Pool) -> None:
+    def _assign_new_nodes(self, pool: Pool) -> None:
         """Nothing on a node says which request it came for. The provisioned go first, and then the oldest."""
         rows = sorted((row for row in self.open if row.pool == pool), key=lambda row: row.state != State.PROVISIONED)
         nodes = dict(self.cluster.nodes.in_pool(pool).order_by("pk").values_list("name", "pk"))
@@ -123,13 +123,13 @@ class ScaleUpController:
                 with self.lease.writing():
                     actions.record_arrived_nodes(row, names, newest)
 
-    def _ask(self, pools: list[Pool], snapshot: Snapshot, scaling: ScalingState) -> None:
+    def _request_nodes(self, pools: list[Pool], snapshot: Snapshot, scaling: ScalingState) -> None:
         busy = {row.job_id for row in self.open}
-        asks = [ask for ask in scale_ups(snapshot, scaling, self.now.timestamp()) if ask.job not in busy]
-        if asks and not self.fault:
-            self._look()
+        requests = [ask for ask in scale_ups(snapshot, scaling, self.now.timestamp()) if ask.job not in busy]
+        if requests and not self.fault:
+            self._fetch_requests()
         by_name = {pool.name: pool for pool in pools}
-        for ask in asks[:MOST_NEW_IN_A_CYCLE] if self.seen is not None else ():
+        for ask in requests[:MAX_NEW_PER_CYCLE] if self.seen is not None else ():
             node = scaling.pools[ask.pool].node
             with self.lease.writing():
                 job = Job.objects.select_related("tenant").filter(pk=ask.job, state=Job.State.WAITING).first()
@@ -138,10 +138,10 @@ class ScaleUpController:
                         actions.request_scale_up(job, by_name[ask.pool], ask, node.capacity.gpus, self.now)
                     )
 
-    def _look(self) -> None:
-        if self.autoscaler is None or self.has_looked:
+    def _fetch_requests(self) -> None:
+        if self.autoscaler is None or self.has_fetched:
             return
-        self.has_looked = True
+        self.has_fetched = True
         self.lease.renew()
         try:
             self.seen, fault = self.autoscaler.requests(), ""
@@ -156,12 +156,12 @@ class ScaleUpController:
         for row in self.open if fault else ():
             self._end(row, State.FAILED, f"Its request for nodes failed. {fault}")
 
-    def _write(self, scaling: ScalingState) -> bool:
+    def _sync_requests(self, scaling: ScalingState) -> bool:
         """Makes the cluster hold the open requests and no others. Returns whether it does."""
         if self.autoscaler is None or (seen := self.seen) is None:
             return False
-        wanted, left = {row.key for row in self.open}, set()
-        for key in sorted(seen.keys() - wanted):
+        open_keys, left = {row.key for row in self.open}, set()
+        for key in sorted(seen.keys() - open_keys):
             self.lease.renew()
             try:
                 self.autoscaler.remove(key, seen[key].namespace)
@@ -179,7 +179,7 @@ class ScaleUpController:
     def _send(self, autoscaler: Autoscaler, row: ScaleUp, scaling: ScalingState) -> None:
         self.lease.renew()
         try:
-            autoscaler.request(_provision(row, scaling, self.snapshot))
+            autoscaler.request(_build_provision(row, scaling, self.snapshot))
         except (AutoscalerUnavailable, ScaleUpRejected) as cause:
             self._end(row, State.FAILED, f"The cluster refused its request for nodes. {cause}")
         except ClusterUnavailable as cause:
@@ -193,7 +193,7 @@ class ScaleUpController:
             actions.end_scale_up(row, state, message, self.now)
 
 
-def _provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> DesiredScaleUp:
+def _build_provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> DesiredScaleUp:
     job, pool, node = row.job, row.pool, scaling.pools[row.pool.name].node
     assert node is not None  # or it would have been withdrawn
     return DesiredScaleUp(

@@ -12,7 +12,7 @@ from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Cordon
 from tenants.models import Cluster
 
-MOST_WRITES = 25  # in one cycle, so that closing a whole block holds up no job
+MAX_WRITES = 25  # in one cycle, so that closing a whole block holds up no job
 
 
 def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
@@ -41,21 +41,21 @@ def reconcile_cordons(cluster: Cluster, partitioner: Partitioner | None, lease: 
         with lease.writing():  # the mark stays, for the node's other cordons
             Cordon.objects.filter(pk__in=[closed[cordon.node].pk for cordon in handed_on]).update(is_written=True)
             Cordon.objects.filter(pk__in=[cordon.pk for cordon in handed_on]).update(is_written=False)
-    for cordon in [cordon for cordon in lifted if cordon.node not in closed and cordon.node not in recut][:MOST_WRITES]:
-        if _took(partitioner.uncordon, cordon, lease):
+    for cordon in [cordon for cordon in lifted if cordon.node not in closed and cordon.node not in recut][:MAX_WRITES]:
+        if _try_write(partitioner.uncordon, cordon, lease):
             _update(cordon, lease, is_written=False)
     # The pods of a job that is starting could not bind to a marked node.
     starting = Attempt.objects.live().filter(pool__cluster=cluster, outcome="", running_at=None)
     unmarked = set(cluster.nodes.filter(cordoned=False, down_since=None).values_list("name", flat=True))
     unmarked.difference_update(*starting.values_list("nodes", flat=True))
     to_mark = [cordon for node, cordon in closed.items() if node in unmarked and node not in refused]
-    for cordon in to_mark[:MOST_WRITES]:
+    for cordon in to_mark[:MAX_WRITES]:
         _update(cordon, lease, is_written=True)  # first, so that a crash leaves no mark unaccounted for
-        if not _took(partitioner.cordon, cordon, lease):
+        if not _try_write(partitioner.cordon, cordon, lease):
             _update(cordon, lease, is_written=cordon.is_written)
 
 
-def _took(write: Callable[[str], None], cordon: Cordon, lease: Lease) -> bool:
+def _try_write(write: Callable[[str], None], cordon: Cordon, lease: Lease) -> bool:
     """A refusal is kept for the admin to read, and tried again only when they next cordon the node."""
     lease.renew()
     try:

@@ -16,7 +16,7 @@ from scheduling.clusters.base import ClusterUnavailable, TenancyChange
 from scheduling.clusters.findings import Finding, make_printable
 from scheduling.clusters.survey import Survey
 from scheduling.control.fleet.inspection import Inspection
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.models import ClusterReport, ClusterStatus
 from tenants.actor import Actor
 from tenants.errors import Invalid
@@ -28,9 +28,9 @@ WHILE_OBSERVED, WHILE_MANAGED = timedelta(minutes=1), timedelta(minutes=10)
 AFTER_A_CHANGE = timedelta(seconds=15)  # at the soonest, or an autoscaler would keep a worker reporting
 TRUSTED_FOR = WHILE_MANAGED + timedelta(minutes=5)  # an older report means that no worker is making them
 
-MOST_FINDINGS, MOST_NOTES, MOST_TENANTS, MOST_CHANGES = 100, 200, 2_000, 10_000
-MOST_CLASSES = 50  # of storage, for each team
-LONGEST_TEXT, LONGEST_LISTING, ALL_DIFFS = 4_000, 20_000, 4_000_000  # in characters
+MAX_FINDINGS, MAX_NOTES, MAX_TENANTS, MAX_CHANGES = 100, 200, 2_000, 10_000
+MAX_CLASSES = 50  # of storage, for each team
+MAX_TEXT, MAX_LISTING, MAX_ALL_DIFFS = 4_000, 20_000, 4_000_000  # in characters
 CUT = "(cut short: the command line prints all of it)"
 
 
@@ -44,7 +44,7 @@ def compute_digest(cluster: Cluster, now: datetime) -> str:
         cluster.dra,
         cluster.numa_topology,
     )
-    inputs = reach, cluster.mode, cluster.model_label, cluster.topology, desired_tenancy(cluster, now)
+    inputs = reach, cluster.mode, cluster.model_label, cluster.topology, load_desired_tenancy(cluster, now)
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
 
 
@@ -85,10 +85,10 @@ def is_due(cluster: Cluster, now: datetime) -> bool:
         return True
     age = now - report.made_at
     period = WHILE_MANAGED if cluster.is_managed else WHILE_OBSERVED
-    return age >= period or (age >= AFTER_A_CHANGE and report.digest != _stamp(cluster, now))
+    return age >= period or (age >= AFTER_A_CHANGE and report.digest != _compute_stored_digest(cluster, now))
 
 
-def _stamp(cluster: Cluster, now: datetime) -> str:
+def _compute_stored_digest(cluster: Cluster, now: datetime) -> str:
     """The digest, and what the cycle has made of it, since its writes empty the diff."""
     status = ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first() or ClusterStatus()
     return f"{compute_digest(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
@@ -96,7 +96,7 @@ def _stamp(cluster: Cluster, now: datetime) -> str:
 
 def make_report(cluster: Cluster) -> None:
     stored = ClusterReport.objects.filter(cluster=cluster).values_list("digest", flat=True)
-    before, digest = stored.first(), _stamp(cluster, timezone.now())
+    before, digest = stored.first(), _compute_stored_digest(cluster, timezone.now())
     inspection = Inspection(cluster)
     parts: dict[str, Any] = {
         "findings": _findings(inspection.findings()),
@@ -114,7 +114,7 @@ def _or_error(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     try:
         return part()
     except ClusterUnavailable as fault:
-        return {"error": _clipped(str(fault), LONGEST_TEXT)}
+        return {"error": _clipped(str(fault), MAX_TEXT)}
     except Exception:
         log.exception("A part of a cluster's report failed.")
         return {"error": "The cluster's answer was not understood. The worker's log has the cause."}
@@ -122,32 +122,32 @@ def _or_error(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 
 def _findings(findings: Sequence[Finding]) -> list[dict[str, str]]:
     kept = [
-        replace(each, found=_clipped(each.found, LONGEST_TEXT), snippet=_whole_lines(each.snippet))
-        for each in findings[:MOST_FINDINGS]
+        replace(each, found=_clipped(each.found, MAX_TEXT), snippet=_whole_lines(each.snippet))
+        for each in findings[:MAX_FINDINGS]
     ]
-    if rest := findings[MOST_FINDINGS:]:
+    if rest := findings[MAX_FINDINGS:]:
         kept.append(Finding("more", rest[0].level, f"There are {len(rest):,} more findings.", CUT))
     return list(map(asdict, kept))
 
 
 def _changes(changes: Sequence[TenancyChange]) -> dict[str, Any]:
-    kept, room = [], ALL_DIFFS
-    for change in changes[:MOST_CHANGES]:
+    kept, room = [], MAX_ALL_DIFFS
+    for change in changes[:MAX_CHANGES]:
         diff = _whole_lines(change.diff) if room > 0 else f"# {CUT}"
         room -= len(diff)
-        kept.append(asdict(replace(change, diff=diff, problem=_clipped(make_printable(change.problem), LONGEST_TEXT))))
+        kept.append(asdict(replace(change, diff=diff, problem=_clipped(make_printable(change.problem), MAX_TEXT))))
     counts = Counter(change.action for change in changes)
-    return {"kept": kept, "counts": counts, "is_cut": room <= 0 or len(changes) > MOST_CHANGES}
+    return {"kept": kept, "counts": counts, "is_cut": room <= 0 or len(changes) > MAX_CHANGES}
 
 
 def _survey(survey: Survey) -> dict[str, Any]:
-    notes = [_clipped(make_printable(note), LONGEST_TEXT) for note in survey.notes[:MOST_NOTES]]
-    is_cut = len(survey.tenants) > MOST_TENANTS or len(survey.notes) > MOST_NOTES
-    return {"found": asdict(replace(survey, tenants=survey.tenants[:MOST_TENANTS], notes=notes)), "is_cut": is_cut}
+    notes = [_clipped(make_printable(note), MAX_TEXT) for note in survey.notes[:MAX_NOTES]]
+    is_cut = len(survey.tenants) > MAX_TENANTS or len(survey.notes) > MAX_NOTES
+    return {"found": asdict(replace(survey, tenants=survey.tenants[:MAX_TENANTS], notes=notes)), "is_cut": is_cut}
 
 
 def _storage(classes: Mapping[str, set[str]]) -> dict[str, Any]:
-    return {"classes": {namespace: sorted(names)[:MOST_CLASSES] for namespace, names in classes.items()}}
+    return {"classes": {namespace: sorted(names)[:MAX_CLASSES] for namespace, names in classes.items()}}
 
 
 def _clipped(text: str, most: int) -> str:
@@ -156,6 +156,6 @@ def _clipped(text: str, most: int) -> str:
 
 def _whole_lines(text: str) -> str:
     """Half a command must not be left for somebody to paste."""
-    if len(text) <= LONGEST_LISTING:
+    if len(text) <= MAX_LISTING:
         return text
-    return text[:LONGEST_LISTING].rpartition("\n")[0] + f"\n# {CUT}"
+    return text[:MAX_LISTING].rpartition("\n")[0] + f"\n# {CUT}"

@@ -9,7 +9,7 @@ from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.findings import LEVELS, Finding, ok, warning
 from scheduling.clusters.survey import Survey
 from scheduling.control.backends import get_backend
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from tenants.errors import Conflict
 from tenants.models import Cluster, Tenant
 
@@ -29,7 +29,7 @@ class Inspection:
         if not isinstance(backend, KubernetesBackend):
             raise Conflict("simulated", f"{cluster} is simulated, so there is nothing in it to look at.")
         self._inspector = Inspector(backend.config)
-        self._tenancy = desired_tenancy(cluster, timezone.now())
+        self._tenancy = load_desired_tenancy(cluster, timezone.now())
 
     def findings(self) -> list[Finding]:
         findings = [*self._inspector.examine(self._tenancy), _public_url()]

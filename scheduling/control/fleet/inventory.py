@@ -23,7 +23,7 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
     lost = [row for row in rows.values() if row.name not in models or bool(row.model) != bool(models[row.name])]
     live = Attempt.objects.live().filter(pool__cluster=cluster)
     in_use = {name for nodes in live.values_list("nodes", flat=True) for name in nodes} if lost else set()
-    in_use |= {row.name for row in lost if row.recut in Node.IN_DOUBT}
+    in_use |= {row.name for row in lost if row.recut in Node.UNVERIFIED}
     changed, differing = [], {"down_since"}
     for node in observed:
         row = rows.get(node.name)
@@ -35,12 +35,12 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
         if not node.model and node.name in in_use:
             values |= {"model": row.model, "labels": row.labels | values["labels"]}
         if not values.items() <= vars(row).items():
-            changed.append(_with(row, values))
+            changed.append(_copy_with(row, values))
             differing.update(name for name, value in values.items() if row.pk and value != getattr(row, name))
     gone = [row.pk for row in rows.values() if row.name not in in_use]
     for row in rows.values():
         if row.name in in_use and row.down_since is None:
-            changed.append(_with(row, {"down_since": now}))
+            changed.append(_copy_with(row, {"down_since": now}))
     found = {
         pool: sum(node.gpus + node.split_cards for node in observed if pool.holds(node.model, node.labels))
         for pool in cluster.pools.all()
@@ -57,7 +57,7 @@ def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: dateti
                 pool.save(update_fields=["found_gpus"])
 
 
-def _with(row: Node, values: Mapping[str, object]) -> Node:
+def _copy_with(row: Node, values: Mapping[str, object]) -> Node:
     changed = copy(row)
     vars(changed).update(values)
     return changed

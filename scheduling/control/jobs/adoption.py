@@ -13,27 +13,29 @@ from scheduling.models import Job
 from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.models import Cluster, Tenant
 
-MOST_A_CYCLE = 200  # so that a flood of them holds up no stop
+MAX_PER_CYCLE = 200  # so that a flood of them holds up no stop
 
 
 def record_submissions(
     cluster: Cluster, intake: Intake | None, submissions: Sequence[KubectlJob], now: datetime, lease: Lease
 ) -> None:
     found = {submission.source.uid: submission for submission in submissions if submission.needs_gpus}
-    jobs = _jobs(cluster, list(found))
+    jobs = _load_adopted_jobs(cluster, list(found))
     for uid, job in jobs.items():
         if job.state == State.WAITING and uid not in found and not (intake and intake.is_waiting(Source(**job.source))):
             withdraw(job.pk, "It was deleted, or ended, outside the portal.", now, lease)
 
-    def is_news(submission: KubectlJob) -> bool:
+    def is_new_or_changed(submission: KubectlJob) -> bool:
         job = jobs.get(submission.source.uid)
         return job is None or (job.state == State.WAITING and job.fingerprint != submission_fingerprint(submission))
 
     largest = cache(lambda: load_max_snapshot(cluster, now))
     # Those outside any team's namespace are never adopted, so they must not use up the batch.
-    news = list(filter(is_news, found.values()))
-    teams = {team.namespace: team for team in Tenant.objects.filter(namespace__in={s.source.namespace for s in news})}
-    for submission in [each for each in news if each.source.namespace in teams][:MOST_A_CYCLE]:
+    changed = list(filter(is_new_or_changed, found.values()))
+    teams = {
+        team.namespace: team for team in Tenant.objects.filter(namespace__in={s.source.namespace for s in changed})
+    }
+    for submission in [each for each in changed if each.source.namespace in teams][:MAX_PER_CYCLE]:
         known, team = jobs.get(submission.source.uid), teams[submission.source.namespace]
         with lease.writing():
             job = lock_job(known.pk) if known else Job(tenant=team, cluster=cluster)
@@ -43,7 +45,7 @@ def record_submissions(
 
 def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequence[KubectlJob], lease: Lease) -> None:
     """Only a job that the engine has chosen may hold GPU quota."""
-    jobs = _jobs(cluster, [submission.source.uid for submission in submissions])
+    jobs = _load_adopted_jobs(cluster, [submission.source.uid for submission in submissions])
     for submission in submissions:
         job = jobs.get(submission.source.uid)
         if not submission.needs_gpus:
@@ -63,7 +65,7 @@ def withdraw(job_id: int, message: str, now: datetime, lease: Lease) -> None:
             withdraw_job(job, message, now)
 
 
-def _jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
+def _load_adopted_jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
     """All that are unfinished, and the finished ones among these."""
     adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL).exclude(source_uid="")
     jobs = {job.source_uid: job for job in adopted.filter(state__in=Job.UNFINISHED)}

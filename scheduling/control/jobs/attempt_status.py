@@ -49,7 +49,7 @@ class AttemptObserver:
     passive: bool = False
     opened: IncompleteCheckpoints | None = None
 
-    def needs_certainty(self, attempt: Attempt) -> bool:
+    def needs_recheck(self, attempt: Attempt) -> bool:
         """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
         is_starting = not (attempt.outcome or attempt.running_at or attempt.pull_failed_at or attempt.release_at)
         is_alive = self.run is not None and self.run.phase in (Phase.PENDING, Phase.RUNNING)
@@ -60,7 +60,7 @@ class AttemptObserver:
         if run and attempt.seen_at is None:
             return partial(mark_seen, now=self.now)
         if run and (save := run.checkpoint) and (saved_at is None or saved_at < save.completed_at):
-            return partial(self._record, save=save)
+            return partial(self._record_checkpoint, save=save)
         if run and len(run.bound) == len(attempt.nodes) and (any if attempt.running_at else all)(run.bound):
             nodes = [seen or planned for seen, planned in zip(run.bound, attempt.nodes, strict=True)]
             if not attempt.bound_at or nodes != attempt.nodes:
@@ -73,7 +73,7 @@ class AttemptObserver:
             return partial(mark_running, now=self.now) if has_started else None
         return self._while_stopping(attempt) if attempt.outcome else self._while_running(attempt)
 
-    def _record(self, changes: Changes, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
+    def _record_checkpoint(self, changes: Changes, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
         actor = actor_for_attempt(attempt)
         record_checkpoint(
             changes, job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.opened
@@ -82,17 +82,17 @@ class AttemptObserver:
 
     def _while_running(self, attempt: Attempt) -> Step | None:
         run, job, now = self.run, attempt.job, self.now
-        down = self._down(attempt)
+        down = self._find_down_node(attempt)
         if run and run.phase is Phase.SUCCEEDED:
             return self._stop(Outcome.SUCCEEDED, "")
         failed = run is not None and run.phase is Phase.FAILED
         gone = run.phase is Phase.DELETED if run else bool(attempt.seen_at or attempt.bound_at)
-        depleted = run is not None and self._is_depleted(run, attempt)
-        if down and (failed or gone or depleted or now - down[1] >= NODE_RECOVERY):
+        lost_worker = run is not None and self._has_lost_worker(run, attempt)
+        if down and (failed or gone or lost_worker or now - down[1] >= NODE_RECOVERY):
             return self._stop(Outcome.NODE_FAILED, f"Node {down[0]} went down.", worked_until=down[1])
         if gone:
             return self._stop(Outcome.DELETED, f"It was deleted{' or changed' * job.is_adopted} outside the portal.")
-        if depleted:  # a lone replacement would start from an older checkpoint than the rest of its gang
+        if lost_worker:  # a lone replacement would start from an older checkpoint than the rest of its gang
             cause = run.message if run and run.phase is Phase.EVICTED else ""
             return self._stop(Outcome.EVICTED, cause or "The cluster evicted one of its workers.", worked_until=now)
         if run and run.phase in (Phase.FAILED, Phase.REJECTED):
@@ -104,25 +104,25 @@ class AttemptObserver:
             return step
         if job.time_limit_s and now - attempt.running_at >= timedelta(seconds=job.time_limit_s):
             return self._stop(Outcome.TIMED_OUT, f"It reached its time limit of {rough_duration(job.time_limit_s)}.")
-        if attempt.warned_at is None and attempt.is_near_its_limit(now):
+        if attempt.warned_at is None and attempt.is_near_time_limit(now):
             return partial(warn_of_time_limit, now=now)
         return None
 
     def _while_lacking_pods(self, run: ObservedRun, attempt: Attempt) -> Step | None:
         """Times how long a job that makes its own pods has been without them, and stops it if that is too long."""
         if run.replaces_pods:  # a role that starts late may have an image to pull
-            is_lacking, patience, lack = run.phase is Phase.PENDING, START_TIMEOUT, "lacked a worker"
+            is_lacking, timeout, lack = run.phase is Phase.PENDING, START_TIMEOUT, "lacked a worker"
         else:
-            is_lacking, patience, lack = not run.occupied, NO_PODS_TIMEOUT, "had no pod on its GPUs"
+            is_lacking, timeout, lack = not run.occupied, NO_PODS_TIMEOUT, "had no pod on its GPUs"
         if is_lacking != bool(attempt.vacant_since):
             return partial(mark_vacant, since=self.now if is_lacking else None)
-        if attempt.vacant_since and self.now - attempt.vacant_since >= patience:
+        if attempt.vacant_since and self.now - attempt.vacant_since >= timeout:
             cause = run.message if run.replaces_pods else ""
-            text = f"It has {lack} for {rough_duration(patience.total_seconds())}. {cause}"
+            text = f"It has {lack} for {rough_duration(timeout.total_seconds())}. {cause}"
             return self._stop(Outcome.STALLED, text.strip())
         return None
 
-    def _is_depleted(self, run: ObservedRun, attempt: Attempt) -> bool:
+    def _has_lost_worker(self, run: ObservedRun, attempt: Attempt) -> bool:
         has_run = attempt.bound_at or attempt.running_at or attempt.pk in self.saves
         if run.can_relaunch and not (has_run or self.passive):
             return False
@@ -168,13 +168,13 @@ class AttemptObserver:
             return partial(signal_at_deadline, now=now) if now >= attempt.deadline else None
         killed_at = attempt.signalled_at + timedelta(seconds=attempt.exit_grace_s(attempt.signalled_at))
         if occupied and (len(stranded) == len(occupied) or now >= killed_at + STUCK_TIMEOUT):
-            return partial(self._abandon, names=sorted(occupied))
+            return partial(self._quarantine_and_end, names=sorted(occupied))
         return None
 
     def _end(self, changes: Changes, job: Job, attempt: Attempt) -> None:
         """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
         finished_at = self.run.finished_at if self.run else None
-        ended_at = self._within(attempt, self.observation.released_at.get(attempt.key) or finished_at)
+        ended_at = self._clamp(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.tracks_pod_times and not (attempt.bound_at or attempt.running_at or job.is_adopted):
             mark_never_bound(changes, attempt, ended_at)
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
@@ -184,17 +184,17 @@ class AttemptObserver:
         self._end(changes, job, attempt)
         changes.update(attempt, logs_at=self.now)
 
-    def _abandon(self, changes: Changes, job: Job, attempt: Attempt, names: list[str]) -> None:
+    def _quarantine_and_end(self, changes: Changes, job: Job, attempt: Attempt, names: list[str]) -> None:
         for name in names:
             if name in self.nodes:
                 quarantine(copy(self.nodes[name]), attempt)
-        ended_at = self._within(attempt, self.observation.released_at.get(attempt.key))
+        ended_at = self._clamp(attempt, self.observation.released_at.get(attempt.key))
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 
-    def _within(self, attempt: Attempt, at: datetime | None) -> datetime:
+    def _clamp(self, attempt: Attempt, at: datetime | None) -> datetime:
         return min(self.now, max(at or self.now, attempt.started_at))
 
-    def _down(self, attempt: Attempt) -> tuple[str, datetime] | None:
+    def _find_down_node(self, attempt: Attempt) -> tuple[str, datetime] | None:
         """The attempt's node that has been down longest."""
         down = [
             (name, since) for name in attempt.nodes if name in self.nodes and (since := self.nodes[name].down_since)

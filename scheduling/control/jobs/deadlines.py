@@ -16,11 +16,11 @@ from scheduling.actions.jobs.deadlines import (
 )
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Job
-from scheduling.models.job import TIMED
+from scheduling.models.job import HAS_DEADLINE
 from scheduling.queries.queue.reasons import explain_waiting
 from tenants.models import Cluster
 
-MOST_A_CYCLE = 200
+MAX_PER_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
 # The fields that say when a job is due. The name was released, so it stays.
 TIMERS = ("state", "lease_until", "queue_timeout_s", "submitted_at", "released_at", "requeued_at", "throttled")
@@ -33,10 +33,12 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
     states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
     # A job whose place is held is about to start, and others are being stopped for it.
     timeout = seconds_as_duration("queue_timeout_s")
-    timed = Job.objects.filter(TIMED).alias(timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout)
+    timed = Job.objects.filter(HAS_DEADLINE).alias(
+        timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout
+    )
     timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
     late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
-    if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MOST_A_CYCLE]):
+    if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MAX_PER_CYCLE]):
         return
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
     waits = {} if trouble else explain_waiting(list(overdue), estimate_cpu_s=0)
@@ -55,7 +57,7 @@ def _spare_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
 
     All of them now, however many: the next cycle cannot tell that there was an outage.
     """
-    jobs = cluster.jobs.unfinished().filter(TIMED, lease_until__lte=now + OUTAGE, lease_spared=False)
+    jobs = cluster.jobs.unfinished().filter(HAS_DEADLINE, lease_until__lte=now + OUTAGE, lease_spared=False)
     jobs = jobs.exclude(attempts__outcome=Attempt.Outcome.ABANDONED)
 
     def spare(job_ids: Sequence[int]) -> None:

@@ -11,7 +11,7 @@ from scheduling.models import Attempt, Job
 from tenants.models import Cluster
 
 BURST = timedelta(seconds=10)  # how much of the rate a quiet cluster saves up
-CROWDED = "Waiting for other jobs to take their places on its nodes."
+WAITS_FOR_OTHERS = "Waiting for other jobs to take their places on its nodes."
 
 
 def pace_launches(
@@ -23,8 +23,8 @@ def pace_launches(
     for attempt in sorted((a for a in live if not (a.outcome or a.is_launched)), key=lambda a: a.pk):
         if paid_at > now and not cluster.is_simulated:
             waiting[attempt.pk] = f"Waiting for its turn: pods start in {cluster} at {cluster.launch_rate:,} a second."
-        elif attempt.may_drift and any(_could_be_displaced(other, attempt, runs) for other in live):
-            waiting[attempt.pk] = CROWDED
+        elif attempt.may_bind_elsewhere and any(_could_be_displaced(other, attempt, runs) for other in live):
+            waiting[attempt.pk] = WAITS_FOR_OTHERS
         else:
             going.append(attempt)
             paid_at += timedelta(seconds=len(attempt.nodes) / cluster.launch_rate)
@@ -35,9 +35,9 @@ def pace_launches(
     return waiting
 
 
-def _could_be_displaced(other: Attempt, drifter: Attempt, runs: Mapping[str, ObservedRun]) -> bool:
+def _could_be_displaced(other: Attempt, unpinned: Attempt, runs: Mapping[str, ObservedRun]) -> bool:
     """kube-scheduler would see as free the GPUs that are meant for a worker which is not bound yet."""
-    if other.outcome or other.running_at or (other.may_drift and other.pk >= drifter.pk):
+    if other.outcome or other.running_at or (other.may_bind_elsewhere and other.pk >= unpinned.pk):
         return False
     occupied = runs[other.key].occupied if other.key in runs else frozenset()
-    return not occupied.issuperset(set(other.nodes) & set(drifter.nodes))
+    return not occupied.issuperset(set(other.nodes) & set(unpinned.nodes))

@@ -23,8 +23,8 @@ from scheduling.models import Attempt
 from scheduling.queries.jobs.logs import get_followed_workers
 from tenants.models import Cluster
 
-WHILE_STOPPING = timedelta(seconds=2)
-SECONDS_A_CYCLE, SECONDS_A_ROUND = 2, 15
+REREAD_WHILE_STOPPING = timedelta(seconds=2)
+CYCLE_BUDGET_S, TASK_BUDGET_S = 2, 15
 
 
 def record_last_logs(
@@ -33,13 +33,15 @@ def record_last_logs(
     """Of runs that are stopping or over. Returns the keys of those that are over and must be kept until it is done."""
     ids = [int(key[1:]) for key in runs if re.fullmatch("r[0-9]{1,17}", key)]
     never = Q(logs_at=None)
-    stopping = Q(ended_at=None) & (never | Q(logs_at__lt=F("signalled_at")) | Q(logs_at__lte=now - WHILE_STOPPING))
+    stopping = Q(ended_at=None) & (
+        never | Q(logs_at__lt=F("signalled_at")) | Q(logs_at__lte=now - REREAD_WHILE_STOPPING)
+    )
     over = ~Q(ended_at=None) & (never | Q(logs_at__lt=Greatest("notice_at", "ended_at")))
     attempts = Attempt.objects.filter(stopping | over, pk__in=ids, pool__cluster=cluster).exclude(signalled_at=None)
     light = attempts.only("job", "run_key", "ended_at")
     due = deque(light.order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
     followed = get_followed_workers([attempt.pk for attempt in due], now) if due else {}
-    deadline, readings = time.monotonic() + SECONDS_A_CYCLE, []
+    deadline, readings = time.monotonic() + CYCLE_BUDGET_S, []
     with suppress(ClusterUnavailable):
         while due and (cluster.is_simulated or time.monotonic() < deadline):
             ref, named = runs[due[0].key].ref, followed.get(due[0].pk)
@@ -55,7 +57,7 @@ def record_followed_logs(cluster: Cluster) -> None:
     """Of the workers that someone is watching now. The order is random, so that a slow node starves no reader."""
     live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(seen_at=None)
     followed = get_followed_workers(live.values_list("pk", flat=True), timezone.now())
-    backend, deadline = get_backend(cluster), time.monotonic() + SECONDS_A_ROUND
+    backend, deadline = get_backend(cluster), time.monotonic() + TASK_BUDGET_S
     with suppress(ClusterUnavailable):
         for attempt in live.filter(pk__in=followed).select_related("job", "tenant").order_by("?"):
             if time.monotonic() > deadline:
@@ -67,7 +69,7 @@ def record_followed_logs(cluster: Cluster) -> None:
 def record_running_logs(cluster: Cluster) -> None:
     """Apart from the cycle, and stalest first. These are what is left of a worker whose node dies."""
     running = Attempt.objects.live().filter(pool__cluster=cluster, outcome="").exclude(running_at=None)
-    backend, deadline = get_backend(cluster), time.monotonic() + SECONDS_A_ROUND
+    backend, deadline = get_backend(cluster), time.monotonic() + TASK_BUDGET_S
     with suppress(ClusterUnavailable):
         for attempt in running.select_related("job", "tenant").order_by(F("logs_at").asc(nulls_first=True)):
             if time.monotonic() > deadline:

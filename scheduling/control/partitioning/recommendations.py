@@ -12,7 +12,7 @@ from tenants.errors import Conflict
 from tenants.models import Cluster
 
 
-def follow_recommendations(cluster: Cluster, now: datetime, lease: Lease) -> None:
+def apply_recommended_layouts(cluster: Cluster, now: datetime, lease: Lease) -> None:
     """One node of a pool at a time, so a change that has failed halts this until an admin has dealt with it.
 
     The next cycle closes the node before it plans, so no job gets there in between.

@@ -43,38 +43,38 @@ class LayoutController:
     def verify(self, observed: Sequence[ObservedNode]) -> None:
         """Writes nothing to the cluster."""
         for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None):
-            with self._trying(step):
+            with self._handling_errors(step):
                 self._verify(step, next((node for node in observed if node.name == step.node), None))
 
-    def trusted(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
+    def hide_unverified(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
         """The nodes, with no devices on those whose layout is in doubt."""
-        cards = {row.name: row.cards for row in self.cluster.nodes.filter(recut__in=Node.IN_DOUBT)}
-        return [_offering_nothing(node, cards[node.name]) if node.name in cards else node for node in observed]
+        cards = {row.name: row.cards for row in self.cluster.nodes.filter(recut__in=Node.UNVERIFIED)}
+        return [_without_devices(node, cards[node.name]) if node.name in cards else node for node in observed]
 
     def advance(self) -> None:
         self._label_committed()
         running = LayoutChange.objects.filter(state=LayoutChange.State.RUNNING, pk__in=self.steps.values("change"))
         for change in running.order_by("pk"):
             if (current := change.steps.open().first()) and current.state != State.APPLYING:
-                with self._trying(current):
+                with self._handling_errors(current):
                     self._prepare(current)
         self._uncordon()
 
-    def give_up(self) -> None:
+    def cancel_all(self) -> None:
         """For a cluster that is being handed back."""
         for change in self.cluster.layout_changes.open():
             with self.lease.writing():
                 cancel_layout_change(change, actor=SCHEDULER)
-        self.wind_down()
+        self.finish_started()
 
-    def wind_down(self) -> None:
+    def finish_started(self) -> None:
         """A node that was being cut at the release is seen through, since nobody else would lift its cordon."""
         self._label_committed()
         self._uncordon()
 
     def _label_committed(self) -> None:
         for step in self.steps.filter(state=State.APPLYING, labelled_at=None):
-            with self._trying(step):
+            with self._handling_errors(step):
                 self._label(step)
 
     def _prepare(self, step: LayoutStep) -> None:
@@ -167,7 +167,7 @@ class LayoutController:
                 self.steps.filter(pk=step.pk).update(has_cordoned=False)
 
     @contextmanager
-    def _trying(self, step: LayoutStep) -> Iterator[None]:
+    def _handling_errors(self, step: LayoutStep) -> Iterator[None]:
         """One node's trouble holds up neither the others nor the rest of the cycle."""
         with suppress(StepCancelled):
             failure = ""
@@ -202,6 +202,6 @@ def _order(step: LayoutStep) -> PartitionRequest:
     return PartitionRequest(step.node, step.config, step.change.layout)
 
 
-def _offering_nothing(node: ObservedNode, cards: int) -> ObservedNode:
+def _without_devices(node: ObservedNode, cards: int) -> ObservedNode:
     """It keeps its cards, so that no job is refused as too large for the pool meanwhile."""
     return replace(node, gpus=0, slices={}, split_cards=cards, external_gpus=0, external_slices={})

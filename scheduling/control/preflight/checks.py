@@ -22,7 +22,7 @@ from scheduling.snapshot.preflight import PASSED, PreflightResult, has_custom_po
 from scheduling.snapshot.roles import get_demand, get_role_planner
 from tenants.hardware.accelerators import time_slice
 
-MOST_MISSING = 20  # objects that one answer names
+MAX_MISSING = 20  # objects that one answer names
 # What a refusal says of objects that exist only for the dry run, or that its reader has no need to know.
 SAMPLE_NAMES = r"""pods "run-r0-\S+" is forbidden: |ValidatingAdmissionPolicy 'fairway-.*? denied request: """
 
@@ -52,7 +52,7 @@ def check_references(
     on_disk: defaultdict[str, list[Role]] = defaultdict(list)
     for role in job.pod_sets():
         for reference in references(role.template["spec"]):
-            if (reference.kind, reference.name) not in coming and len(missing) < MOST_MISSING:
+            if (reference.kind, reference.name) not in coming and len(missing) < MAX_MISSING:
                 found = namespaces.look_up(job.tenant.namespace, reference, restarting)
                 missing += [found.problem] if found.problem else []
                 terms[role.name] += found.node_terms

@@ -11,7 +11,7 @@ from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM
 
 
-def provide_companions(job: Job, namespaces: PreflightClient) -> list[str]:
+def apply_companions(job: Job, namespaces: PreflightClient) -> list[str]:
     """Applies the objects that came with the job's manifest, and returns a sentence on each that has to wait.
 
     One is not changed under a job that is ahead of this one and brought another version of it.
@@ -19,7 +19,7 @@ def provide_companions(job: Job, namespaces: PreflightClient) -> list[str]:
     if not job.companions:
         return []
     versions: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for pk, companions in _ahead_of(job):
+    for pk, companions in _list_earlier_companions(job):
         for each in companions:
             versions[each["kind"], each["metadata"]["name"]][version_of(each)] = pk
     problems = []
@@ -35,7 +35,7 @@ def provide_companions(job: Job, namespaces: PreflightClient) -> list[str]:
     return problems
 
 
-def _ahead_of(job: Job) -> list[tuple[int, list[Manifest]]]:
+def _list_earlier_companions(job: Job) -> list[tuple[int, list[Manifest]]]:
     """Returns the id and companions of the oldest job in each of the team's groups that go before this job's.
 
     A group goes first if one of its jobs has started, or has had its Secrets erased and so cannot apply them again.

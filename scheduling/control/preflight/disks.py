@@ -45,7 +45,7 @@ def choose_node_for_disk(job: Job, sharing: Collection[str], terms: Terms) -> st
     }
     cordoned = set(cluster.cordons.in_force().values_list("node", flat=True))
     windows, ranked = list(cluster.maintenance.unexpired(timezone.now())), []
-    for pool, node, gpus in _large_enough(job, sharing, terms):
+    for pool, node, gpus in _list_large_nodes(job, sharing, terms):
         spare = node.gpus - node.external_gpus - taken[node.name] - gpus
         is_closed = node.name in cordoned or not node.is_schedulable
         will_close = any(window.covers(node, pool.name) for window in windows)
@@ -53,7 +53,7 @@ def choose_node_for_disk(job: Job, sharing: Collection[str], terms: Terms) -> st
     return min(ranked)[-1] if ranked else None
 
 
-def _large_enough(job: Job, sharing: Collection[str], terms: Terms) -> Iterator[tuple[Pool, Node, int]]:
+def _list_large_nodes(job: Job, sharing: Collection[str], terms: Terms) -> Iterator[tuple[Pool, Node, int]]:
     """Yields each node that would hold these roles if it were empty, with its pool and the GPUs that they take."""
     planner = get_role_planner(job.cluster)
     for pool in job.cluster.pools.filter(name__in=job.pools):

@@ -18,7 +18,7 @@ from scheduling.clusters.base import Backend, ClusterUnavailable
 from scheduling.clusters.preflight import PreflightClient
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.preflight.checks import check_references, dry_run_pods
-from scheduling.control.preflight.companions import provide_companions
+from scheduling.control.preflight.companions import apply_companions
 from scheduling.credentials.companion_secrets import ERASED
 from scheduling.engine.decisions import Claim, Plan, Start
 from scheduling.models import AppliedQuota, Job, Preflight
@@ -31,8 +31,8 @@ FRESH_FOR = timedelta(seconds=2)  # an older answer is asked for again if it blo
 RECHECK_AFTER = timedelta(minutes=1)
 BUDGET_S = 0.5  # of each cycle, past which the other checks wait for the next
 CONFIRM_BUDGET_S = 5  # past which the other jobs of a plan start on their last answers
-REST_FACTOR = 20  # a check that overran the budget is not repeated for this many times as long as it took
-MOST_KEYED = 500  # jobs in each cycle
+BACKOFF_FACTOR = 20  # a check that overran the budget is not repeated for this many times as long as it took
+MAX_KEYED_PER_CYCLE = 500  # jobs in each cycle
 
 
 class _Check(NamedTuple):
@@ -64,28 +64,30 @@ class PreflightController:
     ) -> None:
         self.cluster, self.backend, self.namespaces, self.now, self.lease = cluster, backend, namespaces, now, lease
         self.checks = _checks[cluster.uid]
-        self.findings: dict[str | None, PreflightResult] = {}
+        self.results: dict[str | None, PreflightResult] = {}
 
     def refresh(self) -> bool:
         """Checks the jobs that are new or due, and returns whether new ones are left for the next cycle."""
         self._key_jobs()
-        self.findings = dict(load_preflight_results(self.cluster).by_key)
+        self.results = dict(load_preflight_results(self.cluster).by_key)
         groups = list(self._groups(~Q(preflight="")))
-        if unused := self.findings.keys() - {"", *(group.key for group in groups)}:
+        if unused := self.results.keys() - {"", *(group.key for group in groups)}:
             with self.lease.writing():
                 self.cluster.preflights.filter(key__in=unused).delete()
         for key in self.checks.keys() - {group.key for group in groups}:
             del self.checks[key]
-        for group in _for_at_most(BUDGET_S, self._in_turn([group for group in groups if self._is_due(group)])):
+        for group in _for_at_most(
+            BUDGET_S, self._order_round_robin([group for group in groups if self._is_due(group)])
+        ):
             self._check(group, with_pods=True)
-        return any(group.key not in self.findings for group in groups)
+        return any(group.key not in self.results for group in groups)
 
     def confirm(self, plan: Plan) -> bool:
         """Whether the jobs that the plan starts, makes room for or moves still have what they had when it was made."""
         ids = [decision.job for decision in plan.decisions if isinstance(decision, Start | Claim)]
         stops = (stop for decision in plan.decisions if isinstance(decision, Claim) for stop in decision.stops)
         ids += [stop.job for stop in stops if stop.destination]
-        if not (ids and self.findings.keys() - {""}):
+        if not (ids and self.results.keys() - {""}):
             return True
         keys = self.cluster.jobs.filter(pk__in=ids).exclude(preflight="").values("preflight")
         # Another job's companions may have been applied since the last cycle.
@@ -100,21 +102,21 @@ class PreflightController:
 
     def _key_jobs(self) -> None:
         """Gives a key to the jobs that came without one: those made with kubectl, and those of an earlier release."""
-        unkeyed = self.cluster.jobs.in_play().whole().filter(preflight=None).select_related("tenant", "tier")
+        unkeyed = self.cluster.jobs.active().whole().filter(preflight=None).select_related("tenant", "tier")
         by_key = defaultdict(list)
-        for job in unkeyed.order_by("pk")[:MOST_KEYED].iterator(FEW_JOBS):
+        for job in unkeyed.order_by("pk")[:MAX_KEYED_PER_CYCLE].iterator(FEW_JOBS):
             by_key[preflight_key(job)].append(job.pk)
         for key, ids in by_key.items():
             with self.lease.writing():
                 Job.objects.filter(pk__in=lock_job_ids(Job.objects.filter(pk__in=ids))).update(preflight=key)
 
     def _groups(self, which: Q) -> Iterator[_Group]:
-        jobs = self.cluster.jobs.in_play().filter(which).exclude(preflight=None).order_by()
+        jobs = self.cluster.jobs.active().filter(which).exclude(preflight=None).order_by()
         queued = Count("pk", filter=Q(state__in=(Job.State.WAITING, Job.State.STOPPING)))
         return map(_Group._make, jobs.values_list("preflight", "tenant").annotate(Min("pk"), Max("pk"), queued=queued))
 
     def _is_due(self, group: _Group) -> bool:
-        if (found := self.findings.get(group.key)) is None:
+        if (found := self.results.get(group.key)) is None:
             return True
         # A new job's Secrets are erased only by a check.
         has_new_job = group.key in self.checks and self.checks[group.key].newest < group.newest
@@ -124,10 +126,10 @@ class PreflightController:
     def _is_newer_than(self, group: _Group, age: timedelta) -> bool:
         return group.key in self.checks and self.now - self.checks[group.key].at < age
 
-    def _in_turn(self, groups: Collection[_Group]) -> list[_Group]:
+    def _order_round_robin(self, groups: Collection[_Group]) -> list[_Group]:
         """Orders them so that teams take turns, each with its new and then its longest unchecked first."""
         never, turns, taken = _Check(self.now - timedelta(days=1), 0), {}, Counter[int]()
-        for group in sorted(groups, key=lambda g: (g.key in self.findings, self.checks.get(g.key, never).at, g.oldest)):
+        for group in sorted(groups, key=lambda g: (g.key in self.results, self.checks.get(g.key, never).at, g.oldest)):
             turns[group], taken[group.tenant_id] = taken[group.tenant_id], taken[group.tenant_id] + 1
         return sorted(turns, key=turns.__getitem__)
 
@@ -137,9 +139,9 @@ class PreflightController:
         A check that fails or is slow, perhaps for a webhook in one team's namespace, holds up only its own jobs.
         """
         self.lease.keep()
-        began, before = time.monotonic(), self.findings.get(group.key, UNCHECKED)
+        began, before = time.monotonic(), self.results.get(group.key, UNCHECKED)
         try:
-            found = self._ask(group, before, with_pods=with_pods)
+            found = self._run_checks(group, before, with_pods=with_pods)
         except LeaseLost:
             raise
         except Exception as fault:
@@ -150,16 +152,16 @@ class PreflightController:
                 PreflightResult((f"The cluster could not check its pods: {cause}",)) if before is UNCHECKED else before
             )
         took = time.monotonic() - began
-        rest = timedelta(seconds=REST_FACTOR * took if took > BUDGET_S else 0)
+        rest = timedelta(seconds=BACKOFF_FACTOR * took if took > BUDGET_S else 0)
         self.checks[group.key] = _Check(self.now + rest, group.newest)
         if found != before:
             self._record(group, found)
         return found != before
 
-    def _ask(self, group: _Group, before: PreflightResult, *, with_pods: bool) -> PreflightResult:
+    def _run_checks(self, group: _Group, before: PreflightResult, *, with_pods: bool) -> PreflightResult:
         """Applies the group's companions and returns its findings. Fails its jobs if their pods stay refused."""
         job = self.cluster.jobs.whole().get(pk=group.newest)
-        unprovided = provide_companions(job, self.namespaces)
+        unprovided = apply_companions(job, self.namespaces)
         refusals = dry_run_pods(job, self.backend) if with_pods else before.refusals
         restarting = job.pk if group.oldest == group.newest else None
         found = replace(check_references(job, self.namespaces, unprovided, restarting=restarting), refusals=refusals)
@@ -176,11 +178,11 @@ class PreflightController:
         return found
 
     def _record(self, group: _Group, found: PreflightResult) -> None:
-        self.findings[group.key] = found
+        self.results[group.key] = found
         with self.lease.writing():
             Preflight.objects.update_or_create(cluster=self.cluster, key=group.key, defaults=found.columns())
             if found.missing:
-                release_holds(self.cluster.jobs.in_play().filter(preflight=group.key), self.now)
+                release_holds(self.cluster.jobs.active().filter(preflight=group.key), self.now)
 
 
 def _for_at_most(seconds: float, groups: Iterable[_Group]) -> Iterator[_Group]:

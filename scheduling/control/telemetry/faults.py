@@ -10,7 +10,7 @@ from scheduling.models import Attempt, GpuFault
 from tenants.hardware.xids import FATAL_XIDS
 from tenants.models import Cluster
 
-LONGEST_UUID = 100
+MAX_UUID_LENGTH = 100
 
 
 def record_faults(cluster: Cluster, sample: Sample, now: datetime) -> None:
@@ -18,7 +18,7 @@ def record_faults(cluster: Cluster, sample: Sample, now: datetime) -> None:
     known = {Xid(fault.node.name, fault.gpu, fault.xid): fault for fault in faults}
     for xid in sorted(sample.xids - known.keys(), key=repr):
         if xid.code in FATAL_XIDS and (node := cluster.nodes.filter(name=xid.node).first()):
-            report_fault(node, xid.gpu[:LONGEST_UUID], xid.code, now)
+            report_fault(node, xid.gpu[:MAX_UUID_LENGTH], xid.code, now)
     # Only a GPU that reports, and no longer shows the code, proves that its gauge was reset. Silence does not.
     reporting = {(reading.node, reading.gpu) for reading in sample.readings}
     for xid, fault in known.items():

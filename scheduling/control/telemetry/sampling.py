@@ -13,7 +13,7 @@ from scheduling.clusters.telemetry.readings import Sample, TelemetryUnavailable
 from scheduling.control.telemetry.faults import drain_faulty_nodes, record_faults
 from scheduling.control.telemetry.sources import ByAttempt, attribute_readings, read_sample
 from scheduling.control.telemetry.tallies import update_tallies
-from scheduling.control.telemetry.use import node_use, record_use
+from scheduling.control.telemetry.use import record_use, sum_use_by_node
 from scheduling.models import Attempt, GpuUse, HourlyUse, TelemetryStatus
 from tenants.models import Cluster
 
@@ -42,22 +42,22 @@ def sample_cluster(cluster: Cluster) -> None:
             log.warning("No telemetry for %s: %s", cluster, error)
         uses = record_use(attempts, own, now) if cluster.has_telemetry else []
         update_tallies(status)
-        status.tried_at, status.error, status.nodes = now, error, node_use(sample.readings)
+        status.tried_at, status.error, status.nodes = now, error, sum_use_by_node(sample.readings)
         status.sampled_at = now if sample.readings else status.sampled_at
         status.save()
     record_faults(cluster, sample, now)
     if cluster.is_managed:
         drain_faulty_nodes(cluster, own, now)
-        _review(uses, now)
-    _forget(cluster, now - KEPT_FOR)
+        _check_idle_jobs(uses, now)
+    _delete_old_use(cluster, now - KEPT_FOR)
 
 
-def _review(uses: Sequence[GpuUse], now: datetime) -> None:
+def _check_idle_jobs(uses: Sequence[GpuUse], now: datetime) -> None:
     for use in uses:
-        if not use.attempt.outcome and (use.warned_after_s is not None or use.is_due_a_warning):
+        if not use.attempt.outcome and (use.warned_after_s is not None or use.needs_idle_warning):
             enforce_idle_timeout(use.attempt.job_id, now)
 
 
-def _forget(cluster: Cluster, before: datetime) -> None:
+def _delete_old_use(cluster: Cluster, before: datetime) -> None:
     GpuUse.objects.filter(sampled_at__lt=before, attempt__pool__cluster=cluster).delete()
     HourlyUse.objects.filter(hour__lt=before, pool__cluster=cluster).delete()

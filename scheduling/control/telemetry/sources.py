@@ -19,7 +19,7 @@ def read_sample(cluster: Cluster, attempts: Sequence[Attempt], now: datetime) ->
     """Of the cluster's own nodes only: one Prometheus may serve several."""
     nodes = set(cluster.nodes.exclude(model="").values_list("name", flat=True))
     if not cluster.prometheus_url:
-        return simulated.simulate((simulated_run(attempt, now) for attempt in attempts), nodes)
+        return simulated.simulate((build_simulated_run(attempt, now) for attempt in attempts), nodes)
     found = read_dcgm(Prometheus(cluster.prometheus_url, cluster.prometheus_token_file), cluster.prometheus_selector)
     readings = [reading for reading in found.readings if reading.node in nodes]
     xids = frozenset(xid for xid in found.xids if xid.node in nodes)
@@ -32,7 +32,7 @@ def read_sample(cluster: Cluster, attempts: Sequence[Attempt], now: datetime) ->
     return Sample(readings, xids)
 
 
-def simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
+def build_simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
     return simulated.Run(
         key=attempt.key,
         namespace=attempt.tenant.namespace,

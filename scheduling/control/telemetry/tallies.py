@@ -5,7 +5,7 @@ from functools import cache
 
 from scheduling.models import Attempt, Tally, TelemetryStatus
 
-MOST_A_ROUND = 5000  # a long history is caught up with over several
+MAX_PER_ROUND = 5000  # a long history is caught up with over several
 
 
 def update_tallies(status: TelemetryStatus) -> None:
@@ -25,7 +25,7 @@ def update_tallies(status: TelemetryStatus) -> None:
     followed = set(status.tallied_live)
     ended = list(attempts.in_bulk(followed - still_live).values())
     followed &= still_live
-    for attempt in attempts.filter(pk__gt=status.tallied_to).order_by("pk")[:MOST_A_ROUND]:
+    for attempt in attempts.filter(pk__gt=status.tallied_to).order_by("pk")[:MAX_PER_ROUND]:
         status.tallied_to = attempt.pk
         _count_start(attempt, tally_of)
         if attempt.ended_at:

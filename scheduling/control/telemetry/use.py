@@ -12,8 +12,8 @@ from scheduling.models import Attempt, GpuUse, HourlyUse
 from scheduling.models.telemetry import FRESH_FOR
 
 IDLE_BELOW = 0.02  # at its peak, so one short burst is enough to count as work
-SPELL_SURVIVES = timedelta(minutes=10)  # after a longer gap, it may well have worked unseen
-MOST_SLOTS = 96
+MAX_IDLE_GAP = timedelta(minutes=10)  # after a longer gap, it may well have worked unseen
+MAX_SLOTS = 96
 # A warning is written only under the job's lock.
 SAMPLED = [field.name for field in GpuUse._meta.fields if field.name not in ("attempt", "warned_after_s")]
 
@@ -41,7 +41,7 @@ def add_sample(use: GpuUse, readings: Sequence[Reading], now: datetime) -> tuple
     distinct = {(one.node, one.gpu, one.instance, one.pod if attempt.job.shared else None) for one in readings}
     use.devices = min(len(distinct), attempt.usable_devices)
     is_idle = use.devices == attempt.usable_devices and not works
-    if works or (use.last_idle_at and now - use.last_idle_at > SPELL_SURVIVES):
+    if works or (use.last_idle_at and now - use.last_idle_at > MAX_IDLE_GAP):
         use.idle_s, use.last_idle_at = 0, None
     elif is_idle and use.is_idle:
         use.idle_s += span_s
@@ -60,7 +60,7 @@ def add_sample(use: GpuUse, readings: Sequence[Reading], now: datetime) -> tuple
 
 def _add_to_slot(use: GpuUse, percent: int, age_s: float) -> None:
     """When the slots run out, each pair becomes one."""
-    while age_s >= use.slot_s * MOST_SLOTS:
+    while age_s >= use.slot_s * MAX_SLOTS:
         pairs = zip_longest(use.slots[::2], use.slots[1::2], fillvalue=(0, 0))
         use.slots, use.slot_s = [[a[0] + b[0], a[1] + b[1]] for a, b in pairs], 2 * use.slot_s
     index = int(max(0, age_s) // use.slot_s)
@@ -82,7 +82,7 @@ def _add_to_hour(added: Mapping[tuple[int, int], Sequence[tuple[float, float]]],
     HourlyUse.objects.bulk_create(rows, 500, update_conflicts=True, update_fields=figures, unique_fields=key)
 
 
-def node_use(readings: Iterable[Reading]) -> dict[str, float]:
+def sum_use_by_node(readings: Iterable[Reading]) -> dict[str, float]:
     """In whole GPUs, and whoever's work it is. A device counts once, however many pods it is reported for."""
     devices: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
     for reading in readings:

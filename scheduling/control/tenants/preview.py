@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.actions.tenants.create import add_tenant
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.manifests.desired import ManifestOptions
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy.cluster import cluster_manifests
@@ -55,5 +55,5 @@ def _manifests(cluster: Cluster) -> dict[tuple[str, str, str], Manifest]:
     dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
     return {
         (manifest["kind"], manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]): manifest
-        for manifest in cluster_manifests(desired_tenancy(cluster, timezone.now()), dialect)
+        for manifest in cluster_manifests(load_desired_tenancy(cluster, timezone.now()), dialect)
     }

@@ -25,7 +25,9 @@ def move_quota(values: Any, *, actor: Actor, dry_run: bool = False) -> Preview:
     if move["running_jobs"] == DRAIN:
         if not pool.cluster.is_managed:
             raise Conflict("not_managed", f"Fairway stops no job in {pool.cluster}.", field="running_jobs")
-        preview = replace(preview, drained=_covering([e for e in preview.exposed if e.job.tenant == giver], gpus))
+        preview = replace(
+            preview, drained=_choose_jobs_to_drain([e for e in preview.exposed if e.job.tenant == giver], gpus)
+        )
     if not dry_run:
         with transaction.atomic():
             shift()
@@ -33,7 +35,7 @@ def move_quota(values: Any, *, actor: Actor, dry_run: bool = False) -> Preview:
     return preview
 
 
-def _covering(exposed: list[Exposure], moved: int) -> list[int]:
+def _choose_jobs_to_drain(exposed: list[Exposure], moved: int) -> list[int]:
     """The cheapest jobs that free the GPUs that moved, as far as the team was using them, and none that is not needed.
 
     A job that cannot be preempted, or that nothing could start again, is left to be reclaimed.

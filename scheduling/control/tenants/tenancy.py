@@ -40,7 +40,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
             AppliedQuota.objects.bulk_create(AppliedQuota(**dict(zip(APPLIED, row, strict=True))) for row in applied)
 
 
-def desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
+def load_desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
     pools = list(cluster.pools.all())
     return _desired(cluster, pools, entitlements(now, pools), get_tenants())
 

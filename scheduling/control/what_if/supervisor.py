@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 State = WhatIf.State
 CHILD = (sys.executable, "-m", "scheduling.control.what_if.child")
 NICENESS = 10
-TERM = timedelta(seconds=20)
+LEASE_DURATION = timedelta(seconds=20)
 RENEW_EVERY_S = 1
-LONGEST_S = 30 * 60
-MOST_TRIES = 3
+TIMEOUT_S = 30 * 60
+MAX_TRIES = 3
 FRESH_FOR = timedelta(days=1)
 
 
@@ -48,23 +48,23 @@ def claim_next() -> WhatIf | None:
     for running in WhatIf.objects.filter(state=State.RUNNING):
         if running.lease_until and running.lease_until > now:
             return None
-        _try_again(running)
-    _keep_up_with_requests()
+        _retry(running)
+    _sync_with_requests()
     if what_if := WhatIf.objects.filter(state=State.QUEUED).order_by("-asked_at", "-pk").first():
         queued = WhatIf.objects.filter(pk=what_if.pk, state=State.QUEUED, tries=what_if.tries)
         what_if.tries += 1
         with suppress(IntegrityError), transaction.atomic():  # another worker has started another
-            if queued.update(state=State.RUNNING, tries=what_if.tries, lease_until=now + TERM):
+            if queued.update(state=State.RUNNING, tries=what_if.tries, lease_until=now + LEASE_DURATION):
                 return what_if
     return None
 
 
-def _keep_up_with_requests() -> None:
+def _sync_with_requests() -> None:
     """Each pending request has a fresh one for its whole amount. A decided one keeps those that were done by then."""
     now, pending = timezone.now(), QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING)
     stale = WhatIf.objects.filter(request__in=pending, finished_at__lt=now - FRESH_FOR)
-    moot = WhatIf.objects.filter(state=State.QUEUED).exclude(request__in=pending)
-    for unwanted in (stale, moot):
+    obsolete = WhatIf.objects.filter(state=State.QUEUED).exclude(request__in=pending)
+    for unwanted in (stale, obsolete):
         if unwanted.exists():  # even a delete of nothing would queue for SQLite's one writer
             unwanted.delete()
     whole = WhatIf.objects.filter(request=OuterRef("pk"), guaranteed=OuterRef("guaranteed"), limit=OuterRef("limit"))
@@ -86,7 +86,7 @@ def _in_background(what_if: WhatIf) -> None:
 
 def supervise(what_if: WhatIf) -> None:
     """Stores what the child reports, and kills it if the row is deleted or taken over."""
-    deadline = time.monotonic() + LONGEST_S
+    deadline = time.monotonic() + TIMEOUT_S
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [*CHILD, str(what_if.pk)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as child:
@@ -98,19 +98,19 @@ def supervise(what_if: WhatIf) -> None:
                 if not _store(what_if, **fields) or "state" in fields:
                     return
                 if time.monotonic() > deadline:
-                    _store(what_if, state=State.FAILED, problem=f"It was given up after {LONGEST_S // 60} minutes.")
+                    _store(what_if, state=State.FAILED, problem=f"It was given up after {TIMEOUT_S // 60} minutes.")
                     return
         finally:
             child.kill()
-    _try_again(what_if)
+    _retry(what_if)
 
 
-def _try_again(what_if: WhatIf) -> None:
+def _retry(what_if: WhatIf) -> None:
     """Its worker or its child has died, which a restart or an upgrade is enough to cause."""
-    if what_if.tries < MOST_TRIES:
+    if what_if.tries < MAX_TRIES:
         _store(what_if, state=State.QUEUED, progress=0)
     else:
-        problem = f"The replay broke off {MOST_TRIES} times. The worker's log has the cause."
+        problem = f"The replay broke off {MAX_TRIES} times. The worker's log has the cause."
         _store(what_if, state=State.FAILED, problem=problem)
 
 
@@ -133,4 +133,4 @@ def _store(what_if: WhatIf, **fields: Any) -> bool:
     if fields.get("state", State.RUNNING) not in WhatIf.UNFINISHED:
         fields["finished_at"] = now
     mine = WhatIf.objects.filter(pk=what_if.pk, state=State.RUNNING, tries=what_if.tries)
-    return bool(mine.update(lease_until=now + TERM, **fields))
+    return bool(mine.update(lease_until=now + LEASE_DURATION, **fields))

@@ -112,7 +112,7 @@ def layout_alerts(now: datetime) -> Iterator[Alert]:
         url = reverse("layout-change", args=[step.change_id])
         yield Alert(f"layout-failed-{step.change_id}", Urgency.BROKEN, title, step.message, url)
     in_hand = {(step.change.cluster_id, step.node) for step in steps}
-    for node in Node.objects.filter(recut=Node.Recut.FAILED).select_related("cluster"):
+    for node in Node.objects.filter(recut=Node.Reconfiguration.FAILED).select_related("cluster"):
         if (node.cluster_id, node.name) not in in_hand:
             title = f"{node} in {node.cluster} is closed, since its layout change failed."
             advice = "Give it a layout, or reopen it as it is."

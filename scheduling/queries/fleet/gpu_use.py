@@ -165,7 +165,7 @@ def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, w
             total.measured_hours += measured_s / 3600
             total.used_hours += used_s / 3600
     barring = [pool for pool in pools.values() if pool.idle_bars_borrowing]
-    for key in GpuUse.objects.visible_to(actor).barred_teams(barring, now) & found.keys():
+    for key in GpuUse.objects.visible_to(actor).barred_from_borrowing(barring, now) & found.keys():
         found[key].is_barred = True
     shown = (total for total in found.values() if only in (None, total.tenant))
     return sorted(shown, key=lambda total: (total.tenant.name, total.pool.name))

@@ -76,7 +76,7 @@ def list_all_recommendations(now: datetime) -> list[LayoutRecommendation]:
 
 
 def _has_slices_or_demand(pool: Pool, now: datetime) -> bool:
-    asking = pool.cluster.jobs.in_play().exclude(mig="", gpu_memory_bytes=None)
+    asking = pool.cluster.jobs.active().exclude(mig="", gpu_memory_bytes=None)
     return (
         pool.cluster.nodes.filter(split_cards__gt=0).in_pool(pool).exists()
         or any(pool.name in names for names in asking.order_by().values_list("pools", flat=True).iterator())

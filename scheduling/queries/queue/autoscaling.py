@@ -18,7 +18,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 from scheduling.models import ClusterStatus, ScaleUp
 from scheduling.queries.fleet.gpu_use import list_idle_attempts
-from scheduling.snapshot.autoscaling import list_open_requests, scalable_pool
+from scheduling.snapshot.autoscaling import list_open_requests, to_scalable_pool
 from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.formats.units import rough_duration
 from tenants.models import Cluster, Pool
@@ -43,7 +43,7 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
     failed = ScaleUp.objects.filter(pool__in=pools, retry_at__gt=now).order_by("-retry_at")
     rests = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
     return ScalingState(
-        {pool.name: scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
+        {pool.name: to_scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
         list_open_requests(pools),
         [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in rests if until],
         {idle.attempt.job_id for idle in list_idle_attempts(cluster, now)},

@@ -90,7 +90,7 @@ def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Acto
     unused_id = max((*snapshot.waiting, *snapshot.runs, *snapshot.holds), default=0) + 1
     numbered = copy(draft)
     numbered.pk = unused_id
-    same_image = draft.cluster.jobs.in_play().filter(image=draft.image).only(*IMAGE_PULL_FIELDS)
+    same_image = draft.cluster.jobs.active().filter(image=draft.image).only(*IMAGE_PULL_FIELDS)
     if until := find_backed_off_jobs(draft.cluster, chain([numbered], same_image), now).get(unused_id):
         backoff = explain_image_backoff(until, now)
         return Forecast("later", backoff.code, backoff.text)

@@ -139,7 +139,7 @@ def _with_estimate_from(earlier: Wait | None, wait: Wait) -> Wait:
 
 
 def _is_busy(cluster: Cluster) -> bool:
-    return cluster.jobs.in_play().order_by()[BUSY_CLUSTER:].exists()
+    return cluster.jobs.active().order_by()[BUSY_CLUSTER:].exists()
 
 
 def _has_long_queue(cluster: Cluster) -> bool:
@@ -180,7 +180,7 @@ def _charge_submission(cluster: Cluster) -> bool:
     try:
         if (cache.get_or_set(key, 0, 120) or 0) >= SUBMISSION_BUDGET:
             return False
-        cost = max(MIN_SUBMISSION_COST, cluster.jobs.in_play().count())
+        cost = max(MIN_SUBMISSION_COST, cluster.jobs.active().count())
         return cache.incr(key, cost) - cost < SUBMISSION_BUDGET
     except (RedisError, ValueError):  # ValueError: the key was evicted between the two calls
         return False

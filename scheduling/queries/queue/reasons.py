@@ -200,7 +200,7 @@ def _find_blocked(cluster: Cluster, waits: Mapping[int, Wait], now: datetime) ->
     backing_off = [pk for pk, wait in waits.items() if wait.code == "backing_off"]
     if not backing_off:
         return {}
-    pull_after = find_backed_off_jobs(cluster, cluster.jobs.in_play().only(*IMAGE_PULL_FIELDS), now)
+    pull_after = find_backed_off_jobs(cluster, cluster.jobs.active().only(*IMAGE_PULL_FIELDS), now)
     preflights, blocked = load_preflight_results(cluster), {}
     for job_id, key in Job.objects.filter(pk__in=backing_off).values_list("pk", "preflight"):
         if reason := explain_preflight(preflights[key]):

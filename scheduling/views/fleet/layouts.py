@@ -46,7 +46,7 @@ def layout_troubles() -> dict[str, Any]:
     """A node is named by its change while that is open, and by itself afterwards."""
     failed = LayoutStep.objects.open().filter(state=LayoutStep.State.FAILED).select_related("change__cluster")
     in_hand = set(LayoutStep.objects.open().values_list("change__cluster", "node"))
-    closed = Node.objects.filter(recut=Node.Recut.FAILED).select_related("cluster")
+    closed = Node.objects.filter(recut=Node.Reconfiguration.FAILED).select_related("cluster")
     return {
         "failed_steps": failed[:MOST_ALERTS],
         "stranded_nodes": [node for node in closed if (node.cluster_id, node.name) not in in_hand],

@@ -129,7 +129,7 @@ def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> d
         "failure": None if job.state == Job.State.SUCCEEDED else get_latest_failure(job, actor),
         "seating": attempt and seating(job, attempt),
         "chunk": follow_log(job, now, actor) if is_live else None,
-        "is_near_limit": attempt and attempt.is_near_its_limit(now),
+        "is_near_limit": attempt and attempt.is_near_time_limit(now),
         "no_more_time": no_more_time,
         "may_extend": not no_more_time and may_cancel(job, actor),
         "may_clone": job.origin == Job.Origin.PORTAL and actor.has_role(Role.MEMBER, job.tenant_id),

@@ -16,7 +16,7 @@ from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.launch.dependents import create_dependents
 from scheduling.control.backends import get_backend
-from scheduling.control.lease import TERM
+from scheduling.control.lease import LEASE_DURATION
 from scheduling.manifests.desired import Source
 from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.models import ClusterStatus, Job
@@ -51,7 +51,7 @@ def test_a_worker_that_wakes_in_the_middle_of_a_launch_sends_nothing_more(portal
         made = create(api, manifest, **options)
         if manifest["kind"] == "Secret":
             ClusterStatus.objects.update(lease_epoch=F("lease_epoch") + 1)
-            monkeypatch.setattr(timezone, "now", lambda: real_now() + TERM)
+            monkeypatch.setattr(timezone, "now", lambda: real_now() + LEASE_DURATION)
         return made
 
     monkeypatch.setattr(Api, "create", freeze_after_a_pod)

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from scheduling.control.fleet.inspection import Inspection
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.models import ClusterStatus, Job, Node
 from tenants.formats.units import parse_quantity
 from tests.support.controlplane.client import POLICIES
@@ -156,7 +156,7 @@ def test_a_pool_that_is_split_under_a_job_can_still_use_the_nodes_that_it_keeps(
     portal.wait_for(beside, Job.State.RUNNING)
     assert not behind.attempts.exists()
     # Only the real Kueue keeps to a cohort's size, which must cover both jobs.
-    assert [pool.gpus for pool in desired_tenancy(portal.cluster, timezone.now()).pools] == [16, 8]
+    assert [pool.gpus for pool in load_desired_tenancy(portal.cluster, timezone.now()).pools] == [16, 8]
     portal.finish(old)
     portal.wait_for(behind, Job.State.RUNNING)
     assert [job.attempts.get().nodes for job in (old, beside, behind)] == [[west], [east], [west]]

@@ -183,7 +183,7 @@ def test_a_check_that_breaks_holds_up_no_other_job(portal, monkeypatch):
     def provide(job, namespaces):
         return [] if job.name != "broken" else [][0]
 
-    monkeypatch.setattr(rounds, "provide_companions", provide)
+    monkeypatch.setattr(rounds, "apply_companions", provide)
     portal.fleet.add_claim(NAMESPACE, "data")
     broken, other = portal.submit(name="broken", secrets=["hub"]), portal.submit(**DATA)
     portal.wait_for(other, Job.State.RUNNING)

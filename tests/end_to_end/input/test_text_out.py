@@ -19,7 +19,7 @@ from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
 from scheduling.control.reconcile import build_workload
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.manifests.desired import ManifestOptions
 from scheduling.manifests.names import JOB_NAME
 from scheduling.manifests.serialization import as_yaml, as_yaml_stream
@@ -174,6 +174,6 @@ def test_in_manifests(world, text):
 
     for queueing in ("native", "kueue", "volcano"):
         dialect = ManifestOptions("owner", queueing, "model", ("block", "rack"))
-        objects = list(cluster_manifests(desired_tenancy(job.cluster, world.clock.now), dialect))
+        objects = list(cluster_manifests(load_desired_tenancy(job.cluster, world.clock.now), dialect))
         assert list(yaml.safe_load_all(as_yaml_stream(objects))) == objects
         assert {each["kind"] for each in objects if "onmark" in str(each)} == {"RoleBinding"}  # whose subject it is

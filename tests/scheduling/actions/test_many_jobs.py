@@ -81,7 +81,7 @@ def test_the_cycle_ends_what_a_removal_has_left(world, monkeypatch):
 
 @pytest.mark.races  # for its PostgreSQL run
 def test_after_an_outage_every_lease_gets_one_more_term(world, monkeypatch):
-    monkeypatch.setattr(deadlines, "MOST_A_CYCLE", 60)
+    monkeypatch.setattr(deadlines, "MAX_PER_CYCLE", 60)
     queue(world, 120, lease="5m")
     lapsing_just_after, long = world.submit(lease="362s"), world.submit(lease="1h")
     world.run_for(360, step=360)

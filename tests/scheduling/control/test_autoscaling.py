@@ -15,7 +15,7 @@ from scheduling.actions.jobs.rules import NeverFits
 from scheduling.clusters.autoscaler import AutoscalerUnavailable, ScaleUpStatus
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.control.backends import AutoscalerStore
-from scheduling.control.tenants.tenancy import desired_tenancy
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.manifests.tenancy.kueue import kueue_manifests
 from scheduling.manifests.tenancy.namespace import gpu_limit
 from scheduling.models import ClusterStatus, Node, ScaleUp
@@ -165,7 +165,7 @@ def test_a_job_larger_than_the_pool_keeps_its_free_and_its_new_nodes_until_the_l
     rig = growing(max_size=32, full=None, c=(0, None))
     with pytest.raises(NeverFits, match="all of h100 holds 4"):
         rig.submit("Bhuge", "5x8")
-    tenancy = desired_tenancy(Cluster.objects.get(), rig.clock.now)
+    tenancy = load_desired_tenancy(Cluster.objects.get(), rig.clock.now)
     root = next(found for found in kueue_manifests(tenancy, "us", "model") if found["kind"] == "Cohort")
     assert root["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] == 32 - 16
     assert gpu_limit(next(team for team in tenancy.tenants if team.name == "b"), tenancy) == 32

@@ -85,8 +85,8 @@ def test_one_failing_part_hides_no_other(edge, answers):
 
 
 def test_what_is_stored_is_bounded_and_the_page_says_so(edge, answers, visit, monkeypatch):
-    monkeypatch.setattr(doctor_report, "MOST_CHANGES", 300)
-    monkeypatch.setattr(doctor_report, "ALL_DIFFS", 50_000)
+    monkeypatch.setattr(doctor_report, "MAX_CHANGES", 300)
+    monkeypatch.setattr(doctor_report, "MAX_ALL_DIFFS", 50_000)
     answers.examine = [problem("a", "b" * 9000, "c", "kubectl get nodes\n" * 9000), *[problem("a", "b", "c")] * 200]
     answers.preview = [
         TenancyChange("create", "Role", "", "a", f"team-{index}", "+a: b\n" * 9000) for index in range(400)

@@ -5,7 +5,7 @@ import pytest
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.control.apply import apply_plan
-from scheduling.control.lease import TERM, Lease, LeaseLost
+from scheduling.control.lease import LEASE_DURATION, Lease, LeaseLost
 from scheduling.engine.cycle import plan
 from scheduling.models import Attempt
 from scheduling.snapshot.load import load_snapshot
@@ -41,7 +41,7 @@ def test_a_cycle_does_nothing_while_another_worker_holds_the_lease(rig):
 def test_a_worker_that_was_frozen_past_its_lease_cannot_write(rig):
     cluster, decided = planned(rig)
     frozen = Lease.take(cluster.pk)
-    rig.clock.now += TERM
+    rig.clock.now += LEASE_DURATION
     rig.settle()
 
     with pytest.raises(LeaseLost):

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from portal.celery import app
 from scheduling import tasks
-from scheduling.control.telemetry.use import MOST_SLOTS
+from scheduling.control.telemetry.use import MAX_SLOTS
 from scheduling.models import GpuUse, HourlyUse, TelemetryStatus
 from tests.support.http_servers import gauge
 
@@ -61,7 +61,7 @@ def test_a_long_life_keeps_its_shape_in_few_slots_and_is_forgotten_after_a_month
     site.sample(10 * 24 * 60, every=12 * 60)
 
     history = [slot["busy"] for slot in site.use(job)["history"]]
-    assert MOST_SLOTS / 2 <= len(history) <= MOST_SLOTS
+    assert MAX_SLOTS / 2 <= len(history) <= MAX_SLOTS
     assert [busy for busy in history if busy is not None] == [0.8] * 9 + [0] * 11
 
     site.sample(2)

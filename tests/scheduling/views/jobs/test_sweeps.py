@@ -27,7 +27,7 @@ def test_the_cap_holds_and_held_jobs_are_no_demand(world, member, visit):
     busiest = 0
     for _ in range(12):
         world.run_for(2, step=2)
-        busiest = max(busiest, Job.objects.filter(sweep=sweep["id"]).in_play().count())
+        busiest = max(busiest, Job.objects.filter(sweep=sweep["id"]).active().count())
     assert (busiest, counts(member.get(f"sweeps/{sweep['id']}/"))) == (2, {"succeeded": 6})
     later, last = (Job.objects.get(name=name) for name in ("later", "train-6"))
     assert later.attempts.get().started_at < last.released_at == last.attempts.get().started_at

@@ -114,7 +114,7 @@ def test_one_runs_at_a_time_and_a_dead_workers_is_taken_over(world):
 )
 def test_a_child_that_dies_or_hangs_fails_its_what_if(world, monkeypatch, program, problem):
     monkeypatch.setattr(supervisor, "CHILD", ("sh", "-c", program))
-    monkeypatch.setattr(supervisor, "LONGEST_S", 0 if "sleep" in program else 60)
+    monkeypatch.setattr(supervisor, "TIMEOUT_S", 0 if "sleep" in program else 60)
     ask(world)
     while row := claim_next():
         supervise(row)
