@@ -1,13 +1,11 @@
 from django import forms
-from django.db.models import Q
 from django.http import QueryDict
 
 from scheduling.models import Job, LogTail
 from tenants.actor import Actor
 from tenants.forms.controls import LimitedTextField
-from tenants.forms.filters import FilterForm, row_choice_field, search_field
+from tenants.forms.filters import choice_field, search_field
 from tenants.models import Tenant, Tier
-from tenants.models.actor_names import actor_names_like
 
 
 class LogFilter(forms.Form):
@@ -33,8 +31,8 @@ class LogFilter(forms.Form):
         )
 
 
-class JobFilter(FilterForm):
-    lookups = {"state": "state", "tenant": "tenant", "tier": "tier"}
+class JobFilter(forms.Form):
+    """The controls above the list of jobs. `filter_jobs` applies their values."""
 
     q = search_field("Name, number or person")
     state = forms.ChoiceField(
@@ -44,21 +42,12 @@ class JobFilter(FilterForm):
 
     def __init__(self, data: QueryDict, actor: Actor) -> None:
         super().__init__(data)
-        self.actor = actor
-        self.fields["tenant"] = row_choice_field("Team", Tenant.objects.visible_to(actor).teams())
-        self.fields["tier"] = row_choice_field("Tier", Tier.objects.all())
+        self.fields["tenant"] = choice_field(
+            "Team", Tenant.objects.visible_to(actor).teams().values_list("name", flat=True)
+        )
+        self.fields["tier"] = choice_field("Tier", Tier.objects.values_list("name", flat=True))
         self.fields["owner"] = forms.ChoiceField(required=False, choices=[("", "Anyone"), ("me", "Me")])
 
-    def condition(self, name: str, value: str) -> Q:
-        match name, value:
-            case "q", _:
-                number = value.removeprefix("#")
-                by_number = Q(pk=int(number)) if number.isdecimal() else Q()
-                return Q(name__icontains=value) | Q(submitted_by__in=actor_names_like(value)) | by_number
-            case "state", "unfinished":
-                return Q(state__in=Job.UNFINISHED)
-            case "state", "interrupted":
-                return Q(interruptions__gt=0)
-            case "owner", _:
-                return Q(owner=self.actor.user_id)
-        return super().condition(name, value)
+    def values(self) -> dict[str, object]:
+        """Returns the filters that are set in a valid form."""
+        return {name: [value] if name == "state" else value for name, value in self.cleaned_data.items() if value}

@@ -25,14 +25,16 @@ from scheduling.api.jobs.serializers import (
 )
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
+from scheduling.queries.jobs.filters import filter_jobs
 from scheduling.queries.jobs.results import get_job_results
 from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.queue.publisher import explain_submitted, get_waits
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.sweeps import BulkSpec
 from tenants.actor import Scope
-from tenants.api.base import Endpoint, actor_filter, choice_filter, name_filter, since_filter, text_filter, until_filter
+from tenants.api.base import Endpoint
 from tenants.specs.base import StrictSerializer
+from tenants.specs.times import End, Time
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 KEY_HEADER = OpenApiParameter(
@@ -40,15 +42,22 @@ KEY_HEADER = OpenApiParameter(
 )
 
 
+def _text() -> serializers.CharField:
+    return serializers.CharField(required=False, max_length=200)
+
+
 class JobFilters(StrictSerializer):
-    state = choice_filter("state", Job.State.values)
-    tenant = name_filter("tenant__name")
-    cluster = name_filter("cluster__name")
-    tier = name_filter("tier__name")
-    name = text_filter("name__iexact")
-    submitted_by = actor_filter("submitted_by")
-    sweep = serializers.IntegerField(source="sweep_id", required=False, min_value=1, max_value=2**62)
-    concurrency_group = text_filter("concurrency_group__exact")
+    # These only parse the query string. `filter_jobs` says what each matches.
+    state = serializers.ListField(
+        child=serializers.ChoiceField(Job.State.values), required=False, help_text="Repeat it for several."
+    )
+    tenant = _text()
+    cluster = _text()
+    tier = _text()
+    name = _text()
+    submitted_by = _text()
+    sweep = serializers.IntegerField(required=False, min_value=1, max_value=2**62)
+    concurrency_group = _text()
     label = serializers.ListField(  # type: ignore[assignment]  # moved aside by the metaclass
         child=serializers.RegexField(
             r"^[^=]+=", trim_whitespace=False, error_messages={"invalid": "Write it as key=value."}
@@ -57,8 +66,8 @@ class JobFilters(StrictSerializer):
         max_length=20,
         help_text="key=value. Repeat it for jobs that have all of them.",
     )
-    since = since_filter("submitted_at")
-    until = until_filter("submitted_at")
+    since = Time(required=False)
+    until = End(required=False, help_text="A date alone includes that day.")
 
 
 class SubmissionOptions(StrictSerializer):
@@ -75,7 +84,7 @@ class Jobs(Endpoint):
     @extend_schema(responses=JobSerializer(many=True))
     def list(self, request: Request) -> Response:
         """The jobs of your teams, newest first."""
-        jobs = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        jobs = self.paginate_queryset(filter_jobs(self.queryset.visible_to(self.actor), self.query, self.actor)) or []
         return self.get_paginated_response(JobSerializer(jobs, many=True, context=self._context(jobs)).data)
 
     def retrieve(self, request: Request, id: int) -> Response:
@@ -154,11 +163,6 @@ class Jobs(Endpoint):
         for tail in tails:
             tail.text = mask.text(tail.text)
         return self.get_paginated_response(LogTailSerializer(tails, many=True).data)
-
-    def filter_queryset(self, queryset: Any) -> Any:
-        for label in self.query.pop("label", ()):
-            queryset = queryset.labelled(*label.split("=", 1))
-        return super().filter_queryset(queryset)
 
     def _as_submitted(self, job: Job) -> Response:
         return Response(NewJobSerializer(job, context=self._context([job], are_new=True)).data, 201)

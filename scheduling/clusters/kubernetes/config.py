@@ -27,7 +27,6 @@ class KubernetesConfig:
     topology_labels: tuple[str, ...] = ()  # a node label per level, widest first
     model_label: str = "nvidia.com/gpu.product"
     timeout_s: float = 10  # for each request
-    external_refresh_s: float = 10  # has no effect: other people's pods are read along with ours
     reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
     watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation
     queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its usual

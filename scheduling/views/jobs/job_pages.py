@@ -24,6 +24,7 @@ from scheduling.models import Attempt, Checkpoint, Job
 from scheduling.queries.fleet.gpu_use import get_latest_use
 from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
 from scheduling.queries.jobs.failures import get_latest_failure
+from scheduling.queries.jobs.filters import filter_jobs
 from scheduling.queries.jobs.logs import follow_log
 from scheduling.queries.jobs.ports import get_port_access
 from scheduling.queries.jobs.roles import summarize_roles
@@ -67,7 +68,8 @@ def may_submit(actor: Actor) -> bool:
 def job_list(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     filters = JobFilter(request.GET, actor)
-    jobs = filters.filter_queryset(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"))
+    jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
+    jobs = filter_jobs(jobs, filters.values(), actor) if filters.is_valid() else jobs.none()
     page = paginate_long(request, search_results(jobs) if request.GET.get("q") else jobs)
     context = {"filters": filters, "page": page, "rows": job_rows(page), "may_submit": may_submit(actor)}
     return render_live(request, "jobs/list.html", context)
