@@ -1,10 +1,10 @@
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api.fleet import clusters, cordons, fleet_map, gpu_use, layouts, maintenance, scale_ups
+from scheduling.api.fleet import alerts, clusters, cordons, fleet_map, gpu_use, layouts, maintenance, scale_ups
 from scheduling.api.jobs import checkpoints, endpoints, own_work, sweeps, templates
 from scheduling.api.quotas import approvals, quota_usage
-from scheduling.api.reports import oversight, usage
-from scheduling.api.tenants import people, removed, team
+from scheduling.api.reports import fairness, usage
+from scheduling.api.tenants import isolation, people, preview, removed, team
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", quota_usage.QuotaUsages, "standing")
@@ -17,10 +17,10 @@ router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("cordons", cordons.Cordons, "api-cordon")
 router.register("clusters", fleet_map.Maps, "api-map")
 router.register("clusters", clusters.ClusterSetup, "api-connecting")
-router.register("attention", oversight.AdminAlerts, "attention")
-router.register("fairness", oversight.Fairness, "api-fairness")
-router.register("tenants", oversight.Isolations, "api-isolation")
-router.register("tenant-previews", oversight.TenantPreviews, "tenant-preview")
+router.register("attention", alerts.AdminAlerts, "attention")
+router.register("fairness", fairness.Fairness, "api-fairness")
+router.register("tenants", isolation.Isolations, "api-isolation")
+router.register("tenant-previews", preview.TenantPreviews, "tenant-preview")
 router.register("layouts", layouts.NodeLayouts, "node-layout")
 router.register("layout-changes", layouts.LayoutChanges, "api-layout-change")
 router.register("layout-recommendations", layouts.Recommendations, "layout-recommendation")

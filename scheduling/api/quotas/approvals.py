@@ -26,8 +26,6 @@ from tenants.specs.base import Gpus, StrictSerializer, gpu_count, validated
 from tenants.specs.moves import QuotaMoveSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
 
-Answer = serializers.Serializer[Any]
-
 
 class Amounts(StrictSerializer):
     guaranteed = gpu_count(required=False, help_text="As in an approval: all that was asked for, if absent.")
@@ -38,7 +36,7 @@ class WhatIfQuestion(Amounts):
     afresh = serializers.BooleanField(default=False, help_text="Replay again, even if there is an answer.")
 
 
-class FitSerializer(Answer):
+class FitSerializer(serializers.Serializer[Any]):
     promised = serializers.IntegerField(help_text="GPUs guaranteed in the pool with the grant, when that is most.")
     fullest_at = serializers.DateTimeField(allow_null=True)
     available = serializers.IntegerField(allow_null=True)
@@ -46,13 +44,13 @@ class FitSerializer(Answer):
     most = serializers.IntegerField(help_text="The part of the added guarantee that fits.")
 
 
-class SideSerializer(Answer):
+class SideSerializer(serializers.Serializer[Any]):
     mean_wait_s = serializers.FloatField()
     p95_wait_s = serializers.FloatField()
     stops = serializers.FloatField()
 
 
-class TeamChangeSerializer(Answer):
+class TeamChangeSerializer(serializers.Serializer[Any]):
     team = serializers.CharField()
     jobs = serializers.IntegerField()
     before = SideSerializer()
@@ -61,7 +59,7 @@ class TeamChangeSerializer(Answer):
     verdict = serializers.ChoiceField(["shorter", "longer", "noise", "same"])
 
 
-class SimulationSerializer(Answer):
+class SimulationSerializer(serializers.Serializer[Any]):
     start = serializers.DateTimeField()
     end = serializers.DateTimeField()
     shortened = serializers.BooleanField(help_text="The history was too large to replay all 14 days.")
@@ -81,7 +79,7 @@ class WhatIfSerializer(serializers.ModelSerializer[WhatIf]):
         fields = read_only_fields = ["state", "progress", "finished_at", "problem", "simulated"]
 
 
-class WeighingSerializer(Answer):
+class WeighingSerializer(serializers.Serializer[Any]):
     guaranteed = serializers.IntegerField()
     limit = serializers.IntegerField()
     fit = FitSerializer(allow_null=True, help_text="Null once the request is decided.")
@@ -112,12 +110,12 @@ class WhatIfs(Endpoint):
         return self.answer(review_request(asked, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202)
 
 
-class GuaranteeAndLimitSerializer(Answer):
+class GuaranteeAndLimitSerializer(serializers.Serializer[Any]):
     guaranteed = serializers.IntegerField()
     limit = serializers.IntegerField(allow_null=True)
 
 
-class QuotaChangeSerializer(Answer):
+class QuotaChangeSerializer(serializers.Serializer[Any]):
     tenant = serializers.CharField(source="tenant.name")
     pool = serializers.CharField(source="pool.name")
     old = GuaranteeAndLimitSerializer()
@@ -125,7 +123,7 @@ class QuotaChangeSerializer(Answer):
     used = Gpus()
 
 
-class ExposedByChangeSerializer(Answer):
+class ExposedByChangeSerializer(serializers.Serializer[Any]):
     job = serializers.IntegerField(source="job.pk")
     name = serializers.CharField(source="job.name")
     team = serializers.CharField(source="job.tenant.name")
@@ -136,7 +134,7 @@ class ExposedByChangeSerializer(Answer):
     is_new = serializers.BooleanField(help_text="It is not exposed under today's guarantees.")
 
 
-class BudgetChangeSerializer(Answer):
+class BudgetChangeSerializer(serializers.Serializer[Any]):
     tenant = serializers.CharField(source="tenant.name")
     pool = serializers.CharField(source="pool.name")
     old_hours = serializers.FloatField(allow_null=True)
@@ -146,7 +144,7 @@ class BudgetChangeSerializer(Answer):
     is_spent = serializers.BooleanField(help_text="Nothing would start if it is hard, and else nothing would borrow.")
 
 
-class PreviewSerializer(Answer):
+class PreviewSerializer(serializers.Serializer[Any]):
     quotas = QuotaChangeSerializer(many=True, help_text="Guarantees and limits that change, grants included.")
     budgets = BudgetChangeSerializer(many=True, help_text="Budgets that change or gain a team, in GPU-hours.")
     exposed = ExposedByChangeSerializer(many=True)

@@ -4,10 +4,8 @@ from rest_framework import serializers
 
 from tenants.specs.base import Gpus
 
-Written = serializers.Serializer[Any]
 
-
-class TeamJobSerializer(Written):
+class TeamJobSerializer(serializers.Serializer[Any]):
     id = serializers.IntegerField()
     name = serializers.CharField()
     tenant = serializers.CharField()
@@ -18,7 +16,7 @@ class TeamJobSerializer(Written):
     precedence = serializers.IntegerField(help_text="The highest goes first among the team's jobs of its tier.")
 
 
-class HoldingSerializer(Written):
+class HoldingSerializer(serializers.Serializer[Any]):
     person = serializers.CharField()
     pool = serializers.CharField()
     used = Gpus()
@@ -28,7 +26,7 @@ class HoldingSerializer(Written):
     cap = serializers.IntegerField(allow_null=True)
 
 
-class CapUseSerializer(Written):
+class CapUseSerializer(serializers.Serializer[Any]):
     resource = serializers.CharField(help_text="cpu in thousandths of a core, memory in bytes, or one person's gpus.")
     cluster = serializers.CharField()
     person = serializers.CharField()
@@ -36,7 +34,7 @@ class CapUseSerializer(Written):
     cap = serializers.IntegerField()
 
 
-class ExposedJobSerializer(Written):
+class ExposedJobSerializer(serializers.Serializer[Any]):
     job = TeamJobSerializer()
     pool = serializers.CharField()
     gpus = Gpus()
@@ -46,18 +44,18 @@ class ExposedJobSerializer(Written):
     likely = serializers.BooleanField(help_text="Among the cheapest to stop that cover what the team borrows.")
 
 
-class TeamPositionSerializer(Written):
+class TeamPositionSerializer(serializers.Serializer[Any]):
     people = HoldingSerializer(many=True)
     caps = CapUseSerializer(many=True)
     exposed = ExposedJobSerializer(many=True)
 
 
-class BudgetBalanceSerializer(Written):
+class BudgetBalanceSerializer(serializers.Serializer[Any]):
     at = serializers.DateTimeField()
     left_hours = serializers.FloatField(help_text="Below zero when overspent.")
 
 
-class BurnDownSerializer(Written):
+class BurnDownSerializer(serializers.Serializer[Any]):
     pool = serializers.CharField(source="usage.pool")
     budget_hours = serializers.FloatField(source="usage.budget_hours")
     left_hours = serializers.FloatField()
@@ -66,7 +64,7 @@ class BurnDownSerializer(Written):
     ahead = BudgetBalanceSerializer(many=True)
 
 
-class GrantExpirySerializer(Written):
+class GrantExpirySerializer(serializers.Serializer[Any]):
     request = serializers.IntegerField(source="grant.request_id")
     pool = serializers.CharField(source="grant.pool")
     guaranteed = serializers.IntegerField(source="grant.guaranteed")
@@ -75,28 +73,28 @@ class GrantExpirySerializer(Written):
     exposed = ExposedJobSerializer(many=True, help_text="Once it has ended, of the jobs that run now.")
 
 
-class TeamOutlookSerializer(Written):
+class TeamOutlookSerializer(serializers.Serializer[Any]):
     budgets = BurnDownSerializer(many=True)
     expiring = GrantExpirySerializer(many=True)
 
 
-class CancelledSerializer(Written):
+class CancelledSerializer(serializers.Serializer[Any]):
     cancelled = serializers.IntegerField()
     left_running = serializers.IntegerField(help_text="In a cluster that is only observed. Delete those with kubectl.")
 
 
-class QueuePlaceSerializer(Written):
+class QueuePlaceSerializer(serializers.Serializer[Any]):
     stage = serializers.CharField(help_text="waiting, running, or held by its sweep's cap.")
     job = TeamJobSerializer()
     turn = serializers.IntegerField(allow_null=True, help_text="Among the team's waiting jobs in its first pool.")
 
 
-class LeadCapSerializer(Written):
+class LeadCapSerializer(serializers.Serializer[Any]):
     username = serializers.CharField(source="user", allow_null=True, help_text="Null: everyone else.")
     gpus = serializers.IntegerField()
 
 
-class DisplacedJobSerializer(Written):
+class DisplacedJobSerializer(serializers.Serializer[Any]):
     """Of another team's job, only its team and its size."""
 
     id = serializers.IntegerField(source="job.id", allow_null=True)
@@ -108,7 +106,7 @@ class DisplacedJobSerializer(Written):
     unsaved_s = serializers.FloatField(allow_null=True)
 
 
-class ReorderingSerializer(Written):
+class ReorderingSerializer(serializers.Serializer[Any]):
     turn_before = serializers.IntegerField()
     turn = serializers.IntegerField()
     starts = serializers.BooleanField()
@@ -117,7 +115,7 @@ class ReorderingSerializer(Written):
     lower_tier_jobs = serializers.IntegerField(help_text="The team's running jobs that it may stop later.")
 
 
-class RequestStageSerializer(Written):
+class RequestStageSerializer(serializers.Serializer[Any]):
     name = serializers.CharField(help_text="asked, decided, applied or expired.")
     state = serializers.CharField(help_text="done, next, later or failed.")
     text = serializers.CharField()
