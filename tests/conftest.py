@@ -50,7 +50,7 @@ def _empty_cache():
 
 
 @pytest.fixture(autouse=True)
-def refusals():
+def verifier_refusals():
     """Fails any test in which the verifier refuses the planner's decision, unless the test takes that off this list."""
     logged, logger = [], logging.getLogger("scheduling.control.cycle")
 

@@ -13,7 +13,7 @@ from tenants.actions.platform_file import MAX_BYTES, apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.formats.documents import read_document
 from tenants.models import Pool
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 DOCS = ROOT / "docs"
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.rglob("*.md")]}

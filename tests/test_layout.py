@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 
 @pytest.fixture(scope="module")

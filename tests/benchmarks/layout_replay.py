@@ -37,7 +37,7 @@ class Replay:
 
     def __init__(self, arrivals, layouts, policy=None):
         self.arrivals, self.policy, self.now, self.outcome = arrivals, policy, 0, Outcome()
-        self.wishes = {number: _holding(one.gib) for number, one in enumerate(arrivals) if one.gib}
+        self.accepted_devices = {number: _devices_that_fit(one.gib) for number, one in enumerate(arrivals) if one.gib}
         self.left = {number: one.length for number, one in enumerate(arrivals)}  # work, of each unfinished job
         self.ends, self.uses, self.changed_at, self.under_way = {}, {}, {}, {}
         self.opens_at = None  # of the node that is changing: they go one at a time
@@ -63,7 +63,7 @@ class Replay:
             self._follow_change()
             self._cycle()
             if self.policy:
-                self._take_advice()
+                self._apply_recommendation()
             if submitted < len(self.arrivals):
                 self._meter()
             for number in [*self.snapshot.waiting, *(self.snapshot.holds.keys() - self.snapshot.runs.keys())]:
@@ -77,7 +77,7 @@ class Replay:
         one, self.outcome.waits[number] = self.arrivals[number], 0
         job = gang(number, one.kind, DEFAULT_TIERS[1], (POOL,), one.workers, one.gpus, submitted_at=self.now)
         job = replace(job, queued_at=self.now, saves_on_notice=one.kind == "training")
-        self.snapshot.enqueue(requeued(self.snapshot, job, POOL, self.wishes))
+        self.snapshot.enqueue(requeued(self.snapshot, job, POOL, self.accepted_devices))
 
     def _cycle(self):
         decided = plan(self.snapshot, self.now)
@@ -87,7 +87,7 @@ class Replay:
             if isinstance(decision, Start):
                 one, end = self.arrivals[decision.job], self.now + self.left[decision.job]
                 self.ends[decision.job] = end
-                device = self.wishes.get(decision.job, [""])[0]
+                device = self.accepted_devices.get(decision.job, [""])[0]
                 self.uses[decision.job, self.now] = PastAttempt(device, one.workers, one.gpus, self.now, inf)
             for stop in decision.stops if isinstance(decision, Claim) else ():
                 self._stopping(stop.job)
@@ -107,25 +107,25 @@ class Replay:
             return
         job = replace(run.job, interruptions=run.job.interruptions + 1, queued_at=self.now)
         is_moving = number in self.snapshot.holds
-        self.snapshot.requeue(job if is_moving else requeued(self.snapshot, job, POOL, self.wishes))
+        self.snapshot.requeue(job if is_moving else requeued(self.snapshot, job, POOL, self.accepted_devices))
 
     def _meter(self):
         for number, run in self.snapshot.runs.items():
             self.outcome.held += STEP * self.snapshot.pool_states[run.pool].charge(run.job)
             self.outcome.needed += STEP * self.arrivals[number].need
 
-    def _take_advice(self):
+    def _apply_recommendation(self):
         if self.under_way:
             return
         self.uses = {key: use for key, use in self.uses.items() if use.end > self.now - RECENT_S}
-        situation = RecommenderInput(self.wishes, list(self.uses.values()), self.under_way, self.changed_at)
+        situation = RecommenderInput(self.accepted_devices, list(self.uses.values()), self.under_way, self.changed_at)
         only_idle = self.policy == "idle" or self.now % ADMIN_EVERY > 0
         for advice in recommend(self.snapshot, POOL, situation, self.now, only_idle=only_idle)[:1]:
             self.under_way[advice.node] = advice.cards
             for fleet in self.snapshot.pool_states.values():
                 if host := fleet.hosts.get(advice.node):
                     host.node = replace(host.node, schedulable=False)
-            self.snapshot = repartitioned(self.snapshot, POOL, {}, self.wishes, self.now)
+            self.snapshot = repartitioned(self.snapshot, POOL, {}, self.accepted_devices, self.now)
             self._follow_change()
 
     def _follow_change(self):
@@ -139,12 +139,12 @@ class Replay:
                 self.opens_at = self.now + RECONFIGURE
             if not runs and self.now >= self.opens_at:
                 self.snapshot = repartitioned(
-                    self.snapshot, POOL, {node: self.under_way.pop(node)}, self.wishes, self.now
+                    self.snapshot, POOL, {node: self.under_way.pop(node)}, self.accepted_devices, self.now
                 )
                 self.changed_at[node], self.opens_at = self.now, None
                 self.outcome.changes += 1
 
 
-def _holding(gib):
+def _devices_that_fit(gib):
     fits = (p.name for p in CARD.profiles if CARD.memory_bytes(p) >= gib * GIB and not p.has_media_engines)
     return [*fits, ""]

@@ -11,12 +11,12 @@ from tests.benchmarks.layout_replay import Replay
 from tests.benchmarks.mixes import CARDS, MIXES, NODES, SHARE_OF_A_CARD, arrivals
 
 # The densest card for each size of job, and one that leaves no memory unused beside the smallest.
-CUTS = ({"1g.10gb": 7}, {"1g.20gb": 4}, {"3g.40gb": 2}, {"3g.40gb": 1, "1g.10gb": 4})
+CARD_LAYOUTS = ({"1g.10gb": 7}, {"1g.20gb": 4}, {"3g.40gb": 2}, {"3g.40gb": 1, "1g.10gb": 4})
 
 
 def fixed(counts, nodes=NODES):
     """So many cards of each cut, on as few nodes as will hold them."""
-    cards = [cut for cut, count in zip(CUTS, counts, strict=False) for _ in range(count)]
+    cards = [cut for cut, count in zip(CARD_LAYOUTS, counts, strict=False) for _ in range(count)]
     cards += [{}] * (nodes * CARDS - len(cards))
     return [cards[first : first + CARDS] for first in range(0, len(cards), CARDS)]
 
@@ -42,7 +42,7 @@ def best_fixed(jobs, nodes=NODES):
         small = sum(work[gib] for gib in SHARE_OF_A_CARD)
         first, second = (round(cut_nodes * CARDS * work[gib] / small) for gib in list(SHARE_OF_A_CARD)[:2])
         improves((first, second, cut_nodes * CARDS - first - second, 0))
-    places = range(len(CUTS) + 1)  # the last is the whole cards
+    places = range(len(CARD_LAYOUTS) + 1)  # the last is the whole cards
     for step in (3, 1):
         while sum(
             improves(tuple(count + step * ((n == to) - (n == away)) for n, count in enumerate(best[0])))
@@ -78,7 +78,7 @@ def main():
     print(row("Best fixed", jobs, outcome))
     for name, policy in (("Recommended", "all"), ("Recommended, idle nodes only", "idle")):
         print(row(name, jobs, Replay(jobs, fixed(()), policy).run()))
-    cuts = ", ".join(f"{count} cards of {cut}" for count, cut in zip(counts, CUTS, strict=True) if count)
+    cuts = ", ".join(f"{count} cards of {cut}" for count, cut in zip(counts, CARD_LAYOUTS, strict=True) if count)
     print(f"\nThe best of {tried} fixed layouts has {cuts}, and the rest whole.")
 
 

@@ -20,7 +20,7 @@ from scheduling.engine.verify.checks import verified
 from tests.support.engine.story import LOW, MINUTE, NORMAL, POOL, PROTECTED, RACK, Story, racks, team
 
 NOW = 600  # minutes
-MOST_JOBS = 12
+MAX_JOBS = 12
 
 
 def placement_trial(chance):
@@ -44,7 +44,7 @@ def placement_trial(chance):
 def reclaim_trial(chance):
     """A team inside its guarantee wants a node or a rack from two borrowers. Scored by the victims' prices."""
     story = _busy_cluster(chance, fill=1, moves=False)
-    job = _claimant(story, chance)
+    job = _submit_preemptor(story, chance)
     spare = 8 * len(story.nodes) - job.total_gpus
     guarantees = {name: chance.randint(0, spare // 2) for name in "BC"}
     story.tenants = [team("A", job.total_gpus), *(team(name, gpus) for name, gpus in guarantees.items())]
@@ -70,7 +70,7 @@ def reclaim_trial(chance):
     ways = (
         victims
         for victims in _subsets(borrowing)
-        if is_allowed(victims) and any(_seatings(story, job, _free(story, set(story.runs) - set(victims))))
+        if is_allowed(victims) and any(_placements(story, job, _free(story, set(story.runs) - set(victims))))
     )
     return _engine_score(story, job, prices), min((sum(map(prices.get, way)) for way in ways), default=None)
 
@@ -78,14 +78,14 @@ def reclaim_trial(chance):
 def move_trial(chance):
     """A borrower wants a node or a rack, and there are GPUs enough but scattered. Scored by the cost of the moves."""
     story = _busy_cluster(chance, fill=0.5, moves=True)
-    job = _claimant(story, chance)
+    job = _submit_preemptor(story, chance)
     movable = [run for run in story.runs if run.job.checkpoints and run.job.tier.preemptible]
     costs = {run: stop_cost(run, story.now, story.tuning) for run in movable}
 
     def works(movers):
         free = _free(story, set(story.runs) - set(movers))
         sizes = sorted((run.job.worker_gpus for run in movers), reverse=True)
-        return any(_packs(sizes, list((free - taken).values())) for taken in _seatings(story, job, free))
+        return any(_packs(sizes, list((free - taken).values())) for taken in _placements(story, job, free))
 
     ways = sorted(_subsets(movable), key=lambda movers: sum(map(costs.get, movers)))
     best = next((sum(map(costs.get, movers)) for movers in ways if works(movers)), None)
@@ -100,7 +100,7 @@ def _busy_cluster(chance, fill, moves):
     for _ in range(100):
         free, (workers, gpus) = _free(story, story.runs), chance.choice(shapes)
         roomy = [name for name in free if free[name] >= gpus]
-        if len(story.runs) == MOST_JOBS or free.total() <= (1 - fill) * 8 * len(nodes):
+        if len(story.runs) == MAX_JOBS or free.total() <= (1 - fill) * 8 * len(nodes):
             break
         if len(roomy) >= workers:
             story.running(
@@ -116,7 +116,7 @@ def _busy_cluster(chance, fill, moves):
     return story
 
 
-def _claimant(story, chance):
+def _submit_preemptor(story, chance):
     story.submit("A", chance.choice(["1x6", "1x8", "2x4", "3x4", "2x8", "2x8"]), **RACK)
     return story.jobs["A"]
 
@@ -142,7 +142,7 @@ def _subsets(items):
     return (subset for size in range(len(items) + 1) for subset in combinations(items, size))
 
 
-def _seatings(story, job, free):
+def _placements(story, job, free):
     """The GPUs taken on each node, for every way in which the job fits in one rack."""
     for rack in sorted({node.domains for node in story.nodes}):
         names = [node.name for node in story.nodes if node.domains == rack]

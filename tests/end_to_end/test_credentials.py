@@ -27,7 +27,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.formats.credentials import HIDDEN
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
-from tests.support.routes import MATRIX, furnish
+from tests.support.routes import MATRIX, create_route_objects
 
 MARK = "Planted9"  # in every credential, and in nothing else
 ORDINARY = {"MAX_TOKENS": "512", "TOKENIZER": "gpt2"}
@@ -87,7 +87,7 @@ def team_token(world, name="ci"):
 
 
 def test_no_route_shows_a_credential_to_anyone_but_its_submitter(world):
-    ids, member = furnish(world), world.actor("member")
+    ids, member = create_route_objects(world), world.actor("member")
     planted = [plant(world, values, member) for values in (FLAT, ROLES, MANIFEST)]
     made_with_kubectl = plant(world, MANIFEST, member)["job"]
     source = {"kind": "Job", "namespace": "team-vision", "name": "a"}

@@ -11,7 +11,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Grant, User
 from tests.support.api_client import JOB, Api
 from tests.support.quota_requests import ask, quota_at
-from tests.support.threads import together
+from tests.support.threads import run_concurrently
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
 
@@ -28,14 +28,14 @@ def outcomes(answers):
 
 def test_admins_who_approve_at_once_approve_once(world):
     request = ask(world, 2)
-    answers = together([approval(world, request, f"admin{n}") for n in range(4)])
+    answers = run_concurrently([approval(world, request, f"admin{n}") for n in range(4)])
 
     assert outcomes(answers) == [(200, None), *[(409, "already_decided")] * 3]
     assert Grant.objects.count() == AuditEntry.objects.filter(action="request.approve").count() == 1
 
 
 def test_of_grants_that_only_fit_singly_one_is_made(world):
-    answers = together([approval(world, ask(world, 8), f"admin{n}") for n in range(4)])
+    answers = run_concurrently([approval(world, ask(world, 8), f"admin{n}") for n in range(4)])
 
     assert outcomes(answers) == [(200, None), *[(409, "overcommitted")] * 3]
     assert quota_at(world) == (16, 40)
@@ -43,7 +43,7 @@ def test_of_grants_that_only_fit_singly_one_is_made(world):
 
 def test_submissions_under_one_key_make_one_job(world):
     token = world.token("member")
-    answers = together([lambda: Api(token).post("jobs/", JOB, headers={"Idempotency-Key": "run-7"})] * 6)
+    answers = run_concurrently([lambda: Api(token).post("jobs/", JOB, headers={"Idempotency-Key": "run-7"})] * 6)
 
     assert sorted(answer.status for answer in answers) == [200] * 5 + [201]
     assert {answer.json["id"] for answer in answers} == {Job.objects.get().pk}
@@ -51,7 +51,7 @@ def test_submissions_under_one_key_make_one_job(world):
 
 def test_cancelling_at_once_cancels_once(world):
     job, token = world.submit(), world.token("member")
-    answers = together([lambda: Api(token).post(f"jobs/{job.pk}/cancel/")] * 4)
+    answers = run_concurrently([lambda: Api(token).post(f"jobs/{job.pk}/cancel/")] * 4)
 
     assert {(answer.status, answer.json["state"]) for answer in answers} == {(200, "cancelled")}
     assert AuditEntry.objects.filter(action="job.cancel").count() == 1
@@ -62,11 +62,13 @@ def test_admins_who_act_at_once_make_one_team_and_leave_one_admin(world):
     first, second = Api(world.token("admin")), Api(world.token("second"))
     asked = request_team({"name": "robots", "reason": "Arms."}, actor=world.actor("outsider"))
     path = f"team-requests/{asked.pk}/approve/"
-    answers = together([lambda: first.post(path), lambda: second.post(path, {"name": "arms"})])
+    answers = run_concurrently([lambda: first.post(path), lambda: second.post(path, {"name": "arms"})])
     assert outcomes(answers) == [(200, None), (409, "already_decided")]
     assert len(world.actor("outsider").roles) == 1
 
-    answers = together([lambda: first.post("people/admin/remove/"), lambda: second.post("people/second/remove/")])
+    answers = run_concurrently(
+        [lambda: first.post("people/admin/remove/"), lambda: second.post("people/second/remove/")]
+    )
     assert outcomes(answers) == [(200, None), (409, "last_admin")]
     assert User.objects.filter(is_superuser=True).count() == 1
 
@@ -80,7 +82,7 @@ def test_what_is_sent_while_its_team_is_being_removed_leaves_nothing_waiting(wor
     def removing_after(check):
         def checked(*args, **options):
             result = check(*args, **options)
-            together([lambda: remove_tenant(world.tenant("vision"), actor=COMMAND_LINE)])
+            run_concurrently([lambda: remove_tenant(world.tenant("vision"), actor=COMMAND_LINE)])
             return result
 
         return checked

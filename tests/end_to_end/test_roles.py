@@ -12,7 +12,7 @@ from django.test import Client
 from django.urls import get_resolver, resolve
 
 from tests.support.pages.reading import Page
-from tests.support.routes import BODIES, MATRIX, PEOPLE, furnish, routes
+from tests.support.routes import BODIES, MATRIX, PEOPLE, create_route_objects, list_url_patterns
 from tests.support.world import recorded_writes
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -38,7 +38,7 @@ class Caller:
             else:
                 response = self.browser.generic(method, path, urlencode(body or {}), FORM)
                 if method == "POST" and 'id="question"' in response.text:
-                    response = self.browser.post(path, Page(response).agreement)
+                    response = self.browser.post(path, Page(response).confirmation_data)
             transaction.set_rollback(True)
         if method == "GET":
             assert [sql for sql in writes if "last_used_at" not in sql] == [], f"GET {path} wrote"
@@ -46,12 +46,14 @@ class Caller:
 
 
 def test_every_route_answers_each_role_as_the_matrix_says(world):
-    ids = furnish(world)
+    ids = create_route_objects(world)
     rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
     callers = [Caller(world, username) for username in PEOPLE]
 
     route_of = {path: resolve(path.partition("?")[0]).route for _, path, *_ in rows}
-    assert set(routes(get_resolver())) - set(route_of.values()) == set(), "these routes are not in the matrix"
+    assert set(list_url_patterns(get_resolver())) - set(route_of.values()) == set(), (
+        "these routes are not in the matrix"
+    )
 
     expected, answered = {}, {}
     for method, path, *cells in rows:

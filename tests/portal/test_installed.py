@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.api_client import fetch
-from tests.support.outside import ROOT, missing, program
+from tests.support.external import ROOT, missing, program
 from tests.support.serving import environment, serve
 
 pytestmark = pytest.mark.slow

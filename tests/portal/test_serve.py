@@ -14,7 +14,8 @@ import pytest
 from tests.support.api_client import JOB, HttpApi, fetch
 from tests.support.kubeconfigs import TOKEN, kubeconfig
 from tests.support.migrated import migrated
-from tests.support.serving import eventually, fairway, serve
+from tests.support.serving import fairway, serve
+from tests.support.waiting import eventually
 from tests.support.world import PLATFORM
 
 

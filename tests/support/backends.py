@@ -11,8 +11,8 @@ from scheduling.clusters.kubernetes.backend import KubernetesBackend
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.simulated.backend import SimulatedBackend, build_fleet_nodes, read_environment
 from tests.support.builders.desired_state import OWNER, team, tenancy
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.fleet import MODEL, RACK_LABEL
+from tests.support.waiting import eventually
 
 RUNTIME = timedelta(hours=1)
 

@@ -12,14 +12,14 @@ from textwrap import dedent
 
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
 from tests.support.api_client import Api
-from tests.support.serving import PATIENCE_S, eventually
+from tests.support.waiting import TIMEOUT_S, eventually
 from tests.support.world import SAVES_ON_NOTICE
 
 PYTHON = os.environ.get("FAIRWAY_TEST_HELPER_PYTHON", sys.executable)
 
 
 def output(process):
-    return process.communicate(timeout=PATIENCE_S)[0]
+    return process.communicate(timeout=TIMEOUT_S)[0]
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -99,7 +99,7 @@ class Worker:
 
         return eventually(answer_and_check)
 
-    def answer(self, wait_s=PATIENCE_S):
+    def answer(self, wait_s=TIMEOUT_S):
         request, body, answers = self.server.requests.get(timeout=wait_s)
         if self.is_down:
             answers.put((404, "text/html", b"<h1>No such backend</h1>"))

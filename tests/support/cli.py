@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from portal.cli.main import main
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 
 @pytest.fixture(autouse=True)

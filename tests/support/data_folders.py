@@ -4,7 +4,7 @@ import sqlite3
 import sys
 from contextlib import closing
 
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 from tests.support.serving import fairway
 
 
@@ -30,7 +30,7 @@ def job_ids(data_dir):
     return {pk for (pk,) in query(data_dir, "SELECT id FROM scheduling_job")}
 
 
-def assert_whole(data_dir):
+def assert_database_intact(data_dir):
     assert query(data_dir, "PRAGMA integrity_check") == [("ok",)]
     assert query(data_dir, "PRAGMA foreign_key_check") == []
 

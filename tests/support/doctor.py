@@ -5,6 +5,6 @@ from scheduling.clusters.survey import FoundQuota, FoundTenant
 ROBOTS = FoundTenant("robots", "ClusterQueue robots", True, None, "robots", {"NVIDIA-L4": FoundQuota(4, 6)})
 
 
-def verdicts(findings):
+def finding_codes(findings):
     """Such as `evicts gpupack?`: each code's last part, with a question mark on a warning."""
     return " ".join(each.code.partition(".")[2] + "?" * (each.level == "warning") for each in findings)

@@ -16,7 +16,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.models import User
 from tests.support.api_client import Api
 from tests.support.pages.reading import Visitor
-from tests.support.rig import Rig
+from tests.support.scenario import Scenario
 from tests.support.stores import postgres_server
 from tests.support.usage_records import TWO_POOLS, Records, at
 from tests.support.world import World
@@ -25,7 +25,7 @@ from tests.support.world import World
 @pytest.fixture
 def clock(monkeypatch):
     """Takes over Django's clock, which the actions, the cycle and the simulated cluster all read."""
-    return World.take_over_clock(monkeypatch)
+    return World.freeze_clock(monkeypatch)
 
 
 @pytest.fixture
@@ -53,12 +53,12 @@ def api(world):
 
 
 @pytest.fixture
-def make_rig(db, clock, monkeypatch):
-    return partial(Rig, clock, monkeypatch)
+def make_scenario(db, clock, monkeypatch):
+    return partial(Scenario, clock, monkeypatch)
 
 
 @pytest.fixture
-def asked(world):
+def pending_request(world):
     values = {"pool": "h100", "guaranteed": 6, "reason": "A deadline"}
     return request_quota(world.tenant("vision"), values, actor=world.actor("lead"))
 
@@ -71,7 +71,7 @@ def edge(world, tmp_path):
 
 
 @pytest.fixture
-def answers(monkeypatch):
+def inspector_results(monkeypatch):
     """What every real cluster now answers. An exception is raised."""
     given = SimpleNamespace(examine=[], preview=[], survey=Survey(), storage_classes={})
 

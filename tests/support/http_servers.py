@@ -8,14 +8,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
-from tests.support.controlplane.client import eventually
-from tests.support.outside import free_port, program
+from tests.support.external import free_port, program
+from tests.support.waiting import eventually
 
 # As the GPU Operator's ServiceMonitor labels its target.
 EXPORTER_POD = {"namespace": "gpu-operator", "pod": "nvidia-dcgm-exporter-x7k2p", "container": "exporter"}
 
 
-class Canned(ThreadingHTTPServer):
+class StubServer(ThreadingHTTPServer):
     """`pages` maps a path to its status and text. Any other path is a 404."""
 
     def __init__(self):
@@ -41,8 +41,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def canned():
-    with Canned() as server:
+def stub_server():
+    with StubServer() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -5,6 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
 from portal.config.datadir import DATABASE_FILE
 from tests.support.serving import fairway
 
@@ -28,3 +31,11 @@ def migrated(data_dir):
     data_dir.mkdir(mode=0o700, exist_ok=True)
     copy_database(data_dir / DATABASE_FILE)
     return data_dir
+
+
+BEFORE_CLUSTER_MODES = [("tenants", "0002_sharing_rules"), ("scheduling", "0003_maintenance_and_metering")]
+
+
+def migrate(targets=None):
+    executor = MigrationExecutor(connection)
+    return executor.migrate(targets or executor.loader.graph.leaf_nodes()).apps

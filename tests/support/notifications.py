@@ -28,7 +28,7 @@ def start_notifying(world):
     return world
 
 
-def told(world, username):
+def read_inbox(world, username):
     """The titles that have reached an inbox since it was last asked, oldest first."""
     collect_notifications()
     unread = Notification.objects.visible_to(world.actor(username)).unread()
@@ -37,7 +37,7 @@ def told(world, username):
     return titles
 
 
-def flush():
+def deliver_all():
     collect_notifications()
     while send_round():
         pass
@@ -114,5 +114,5 @@ def receiver():
         server.shutdown()
 
 
-def event(world, job, action="failed", **fields):
+def create_job_event(world, job, action="failed", **fields):
     return JobEvent.objects.create(job=job, at=world.clock.now, actor="scheduler", action=action, **fields)

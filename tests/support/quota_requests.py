@@ -32,10 +32,10 @@ def quotas():
     return {name: pair for name, *pair in Quota.objects.values_list("tenant__name", "guaranteed", "limit")}
 
 
-def latest(action):
+def latest_audit_id(action):
     return AuditEntry.objects.filter(action=action).first().pk
 
 
-def granted_for_three_days(world):
+def request_for_three_days(world):
     values = {"pool": "h100", "guaranteed": 8, "reason": "A deadline", "ends_at": world.clock.now + timedelta(days=3)}
     return request_quota(world.tenant("vision"), values, actor=world.actor("lead"))

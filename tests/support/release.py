@@ -17,13 +17,13 @@ from django.core.management import call_command
 from django.db import connection
 
 from portal.config.datadir import DATABASE_FILE
+from tests.support.external import ROOT, missing, program
 from tests.support.migrated import SHARED_FOLDER
-from tests.support.outside import ROOT, missing, program
 from tests.support.serving import environment
 
 RELEASE = "a53c88a"
 SCRIPTS = ROOT / "tests/end_to_end/upgrade/scripts"
-PATIENCE_S = 600
+TIMEOUT_S = 600
 RUN_SCRIPT = """
 import os, runpy, sys
 from portal.cli import local
@@ -55,13 +55,13 @@ class Version:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_S,
+            timeout=TIMEOUT_S,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
 
-PRESENT = Version(ROOT)
+CURRENT = Version(ROOT)
 
 
 def released_portal(data):

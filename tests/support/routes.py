@@ -29,7 +29,7 @@ PEOPLE = (None, "outsider", "neighbour", "viewer", "member", "lead", "admin")
 MATRIX = sorted(Path(__file__).with_name("route_matrix").glob("*.txt"))
 MODEL_LABEL = {"model_label": "nvidia.com/gpu.product", "queueing": "native"}
 RANKED = {"priority": 7, "grace": "1m", "min_run": "0s"}
-LEAST_JOB = {"tenant": "vision", "name": "a", "image": "b", "gpus": 1}
+MINIMAL_JOB = {"tenant": "vision", "name": "a", "image": "b", "gpus": 1}
 BODIES = {
     "cap": {"gpus": 8},
     "cluster": {"name": "edge", "backend": "kubernetes", **MODEL_LABEL},
@@ -43,7 +43,7 @@ BODIES = {
     "hook": {"name": "chat", "url": "https://chat.example.com/a", "secret": "whsec_" + "A" * 32},
     "host": {"host": "chat.example.com"},
     "job": {"tenant": "vision", "name": "a", "image": "b", "gpus": 1, "tier": "training"},
-    "jobs": {"jobs": [LEAST_JOB]},
+    "jobs": {"jobs": [MINIMAL_JOB]},
     "managed": {"mode": "manage"},
     "layout": {"cluster": "lab", "nodes": ["node-003"], "layout": {"cards": [{}] * 8, "time_slices": 2}},
     "member": {"username": "ada", "role": "lead"},
@@ -60,10 +60,10 @@ BODIES = {
     "sized": {"size": 30},
     "sliced": {"node": "node-003", "kind": "time", "replicas": 2, "timeout": "15m"},
     "longer": {"time_limit": "2h"},
-    "sweep": {"job": LEAST_JOB, "grid": {"LR": ["1"]}},
+    "sweep": {"job": MINIMAL_JOB, "grid": {"LR": ["1"]}},
     "sweep_cap": {"max_running": 2},
-    "swept": {**LEAST_JOB, "grid": "LR=1"},
-    "template": {"job": LEAST_JOB, "shared": True},
+    "swept": {**MINIMAL_JOB, "grid": "LR=1"},
+    "template": {"job": MINIMAL_JOB, "shared": True},
     "tenant": {"name": "robots", "kind": "team"},
     "tier": {"name": "nightly", **RANKED},
     "token": {"name": "ci"},
@@ -71,13 +71,13 @@ BODIES = {
 }
 
 
-def routes(resolver, prefix=""):
+def list_url_patterns(resolver, prefix=""):
     for entry in resolver.url_patterns:
         route = prefix + str(entry.pattern).removeprefix("^")
-        yield from routes(entry, route) if isinstance(entry, URLResolver) else [route]
+        yield from list_url_patterns(entry, route) if isinstance(entry, URLResolver) else [route]
 
 
-def furnish(world):
+def create_route_objects(world):
     """The ids that the paths name."""
     job = world.submit(**SAVES_ON_NOTICE)
     world.run_for(5)

@@ -6,12 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support.waiting import TIMEOUT_S, eventually
+
 FAIRWAY = Path(sys.executable).with_name("fairway")
-PATIENCE_S = 120  # generous, since it only bounds a failure
 
 
 def environment(data_dir, **settings):
@@ -29,17 +29,8 @@ def fairway(data_dir, *args, stdin=None, env=None, program=FAIRWAY):
         env=environment(data_dir, **(env or {})),
         capture_output=True,
         text=True,
-        timeout=PATIENCE_S,
+        timeout=TIMEOUT_S,
     )
-
-
-def eventually(check, what="the condition"):
-    """The first true value that `check` returns."""
-    give_up = time.monotonic() + PATIENCE_S
-    while not (found := check()):
-        assert time.monotonic() < give_up, f"gave up waiting for {what}"
-        time.sleep(0.1)
-    return found
 
 
 class Portal:

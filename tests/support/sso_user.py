@@ -9,7 +9,7 @@ ISSUER = "https://id.example.com"
 LONG = {"expires_in": "1000d"}
 
 
-def signs_in(*groups):
+def sign_in_with_groups(*groups):
     """As the portal does once the provider has answered. tests/signin takes the whole flow."""
     return sign_in(Identity(ISSUER, "s1", "ada", "ada@example.com", frozenset(groups)))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import redis
 
-from tests.support.outside import free_port, program
-from tests.support.serving import eventually
+from tests.support.external import free_port, program
+from tests.support.waiting import eventually
 
 
 def postgres_programs():

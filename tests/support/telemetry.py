@@ -7,14 +7,14 @@ from tenants.actions.fleet import save_cluster, save_pool, save_tier
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Tier
 from tests.support.api_client import Api
+from tests.support.external import ROOT
 from tests.support.http_servers import gauge, matrix
-from tests.support.outside import ROOT
 from tests.support.world import World
 
 QUERY = "/api/v1/query"
 
 
-class Site(World):
+class TelemetryWorld(World):
     """The usual cast, with the sampler. Until `show` is called, its telemetry is the simulated cluster's."""
 
     def __init__(self, clock, server):
@@ -35,7 +35,7 @@ class Site(World):
     def set_timeout(self, timeout):
         save_tier(Tier.objects.get(name="training"), {"idle_timeout": timeout}, actor=COMMAND_LINE)
 
-    def bar_idlers(self):
+    def bar_idle_borrowers(self):
         save_pool(self.pool(), {"idle_bars_borrowing": True}, actor=COMMAND_LINE)
 
     def start(self, username="member", *, use=None, env=None, **values):
@@ -77,7 +77,7 @@ class Site(World):
 MONITORING = ROOT / "deploy/monitoring"
 
 
-def act_out_a_reclaim(site):
+def simulate_reclaim(site):
     """Vision loses two minutes on 32 GPUs, and is left waiting."""
     site.start(workers=4, tier="experiment")
     site.sample(2)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 
 
-def together(calls):
+def run_concurrently(calls):
     """Each in a thread and a database connection of its own, all let go at once."""
     gate = threading.Barrier(len(calls))
 

@@ -8,18 +8,18 @@ from http.client import HTTPException
 from urllib.parse import urlencode
 
 from tests.support.api_client import JOB, fetch
-from tests.support.serving import eventually
+from tests.support.waiting import eventually
 
 SHORT_JOB = JOB | {"tenant": "speech", "gpus": 1, "command": "sleep 0"}
 
 
-def assert_work_goes_on(api):
+def assert_a_new_job_runs(api):
     job = api.post("jobs/", SHORT_JOB).json["id"]
     eventually(lambda: api.get(f"jobs/{job}/").json["state"] == "succeeded", "a new job to run")
 
 
 @contextmanager
-def submissions(api):
+def concurrent_submissions(api):
     """The ids that are accepted while four clients submit. The block begins once some have been."""
     accepted, is_over = [], threading.Event()
 

@@ -66,10 +66,10 @@ class Records(World):
         return read_scope({"start": at(start), **filters}, self.actor(reader), at(now))
 
 
-def leaves(value, path=()):
+def flatten_report(value, path=()):
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(inner, (*path, key))
+            yield from flatten_report(inner, (*path, key))
     elif not ("results" in path and path[-1] == "name"):  # a job's name goes with its row
         yield path, value
 

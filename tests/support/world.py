@@ -74,7 +74,7 @@ class World:
         issue_password({"username": "outsider"}, actor=COMMAND_LINE)
 
     @staticmethod
-    def take_over_clock(monkeypatch):
+    def freeze_clock(monkeypatch):
         clock = Clock()
         monkeypatch.setattr(timezone, "now", lambda: clock.now)
         return clock

@@ -35,7 +35,7 @@ BENCHMARKS = (
 SIZES = (0.1, 1.0)
 
 
-def measure_apart(name, size):
+def measure_in_subprocess(name, size):
     print(f"{name}, at {size:.0%} of its size", file=sys.stderr, flush=True)
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(figures_of, name, size).result()
@@ -77,7 +77,7 @@ def main():
         parser.error(f"there is no benchmark called {', '.join(sorted(unknown))}")
     sizes, results = (options.size,) if options.size else SIZES, {}
     for name in options.names or BENCHMARKS:
-        results[name] = {size: measure_apart(name, size) for size in sizes}
+        results[name] = {size: measure_in_subprocess(name, size) for size in sizes}
         # After each, so that a failure loses none of those before it.
         options.out.write_text(json.dumps({"machine": machine(), "results": results}, default=asdict, indent=2) + "\n")
     Console(width=160, markup=False).print(table(results, sizes))

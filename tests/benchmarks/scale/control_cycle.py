@@ -21,7 +21,7 @@ from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import NOW, busy_cluster
 from tests.support.stores import postgres_server
 
-CYCLES, STEP, MOST_TO_SETTLE = 30, timedelta(seconds=5), 60
+CYCLES, STEP, MAX_SETTLING_CYCLES = 30, timedelta(seconds=5), 60
 ENDED, SUBMITTED, CANCELLED = 40, 50, 10
 
 
@@ -55,7 +55,7 @@ def _figures(size):
         return seconds, [sql for sql in writes if not sql.startswith('UPDATE "scheduling_clusterstatus"')]
 
     first_s, _ = cycle()
-    assert any(not cycle()[1] for _ in range(MOST_TO_SETTLE)), "the cycles never settled"
+    assert any(not cycle()[1] for _ in range(MAX_SETTLING_CYCLES)), "the cycles never settled"
     idle_s, idle_writes = cycle()
     seconds, before = [], Attempt.objects.count()
     for _ in range(CYCLES):

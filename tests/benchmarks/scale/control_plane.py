@@ -27,33 +27,33 @@ from tests.support.controlplane.fleet import MODEL, RACK_LABEL, Fleet
 from tests.support.controlplane.kubelet import Kubelet
 from tests.support.controlplane.plane import LIFTED_LIMITS, running_control_plane
 from tests.support.controlplane.real_kueue import real_kueue
-from tests.support.serving import eventually
+from tests.support.waiting import eventually
 
 JOBS, ONE_BY_ONE, NODES, CLIENTS, IN_A_REQUEST = 300, 11, 100, 4, 25
 TEAMS = [f"t{number}" for number in range(CLIENTS)]
 LIMITS = {"stock limits": {}, "limits lifted": LIFTED_LIMITS}
 JOB = {"name": "train", "image": "registry.example.com/train:1", "gpus": 1, "cpu": 1, "memory": "1Gi"}
-QUIET_S, PATIENCE_S = 1.37, 600  # the first is no multiple of the beat's tick
+QUIET_S, TIMEOUT_S = 1.37, 600  # the first is no multiple of the beat's tick
 
 
 class Bindings:
     """Counts the pods that have been given a node."""
 
     def __init__(self, plane):
-        self.mirror, self.changed = plane.mirror, threading.Event()
+        self.informer, self.changed = plane.informer, threading.Event()
 
     def time(self, act, more):
         """From before `act` until that many more are bound."""
-        with self.mirror.waking(self.changed, ["pods"]):
+        with self.informer.waking(self.changed, ["pods"]):
             wanted, began = self._count() + more, time.perf_counter()
             act()
             while self._count() < wanted:
-                assert time.perf_counter() < began + PATIENCE_S, "some pods were never bound"
+                assert time.perf_counter() < began + TIMEOUT_S, "some pods were never bound"
                 time.sleep(0.01 if more == 1 else 0.05)
             return time.perf_counter() - began
 
     def _count(self):
-        return sum("nodeName" in pod["spec"] for pod in self.mirror.list("pods"))
+        return sum("nodeName" in pod["spec"] for pod in self.informer.list("pods"))
 
 
 @contextmanager

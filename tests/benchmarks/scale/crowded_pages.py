@@ -31,19 +31,19 @@ def build(clock, size):
     """The first two teams are given the names and people that tests/roles expects."""
     from tenants.models import Tenant
     from tests.benchmarks.scale.rows import StoredCluster
-    from tests.benchmarks.scale.seasoned import CAST, live_jobs
-    from tests.support.routes import furnish
+    from tests.benchmarks.scale.year_old_portal import MEMBERS, live_jobs
+    from tests.support.routes import create_route_objects
     from tests.support.world import World
 
     clock.now = datetime.fromtimestamp(NOW, UTC)
     stored = StoredCluster(busy_cluster(size))
     busiest = sorted(Tenant.objects.teams(), key=lambda team: -team.jobs.count())
-    for team, name in zip(busiest, CAST, strict=False):
+    for team, name in zip(busiest, MEMBERS, strict=False):
         Tenant.objects.filter(pk=team.pk).update(name=name)
-    world = World(clock, {"tenants": [{"name": name, "members": members} for name, members in CAST.items()]})
+    world = World(clock, {"tenants": [{"name": name, "members": members} for name, members in MEMBERS.items()]})
     connection.cursor().execute("VACUUM ANALYZE")
     world.cycle()
-    ids = furnish(world) | live_jobs() | {"node": stored.cluster.nodes.first().name}
+    ids = create_route_objects(world) | live_jobs() | {"node": stored.cluster.nodes.first().name}
     connection.cursor().execute("VACUUM ANALYZE")
     return world, ids
 

@@ -2,8 +2,9 @@
 
 from itertools import count
 
-from tests.support.controlplane.client import GROUPS, eventually, is_true, refuses
+from tests.support.controlplane.client import GROUPS, is_true, refuses
 from tests.support.controlplane.kinds import GPU, MANAGED_NAMESPACES, QUEUE
+from tests.support.waiting import eventually
 
 QUOTA = 10_000
 

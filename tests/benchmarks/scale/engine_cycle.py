@@ -9,7 +9,7 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import NOW, POOL, busy_cluster
-from tests.benchmarks.scale.plans import carry_out, percentile, timed
+from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
 
 CYCLES, SECONDS_APART = 120, 5
 CHANGES = 100  # between two cycles at full size: half are jobs that end, and half are new ones
@@ -32,7 +32,7 @@ class Cycles:
             with timed(self.planning):
                 decided = plan(snapshot, self.now)
             with timed(self.verifying):
-                carry_out(snapshot, decided, self.now)
+                verify_and_apply(snapshot, decided, self.now)
             self.decisions.update(map(type, decided.decisions))
             self.busy.append(
                 1 - sum(fleet.free_gpus for fleet in snapshot.pool_states.values()) / snapshot.pool_states[POOL].cards

@@ -5,7 +5,7 @@ from scheduling.engine.decisions import Start
 from scheduling.engine.placement.topology import spread
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import NOW, POOL, busy_cluster
-from tests.benchmarks.scale.plans import carry_out, percentile, timed
+from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
 
 REPEATS = 3
 
@@ -17,7 +17,7 @@ def measure(size):
         snapshot = cluster.snapshot()
         with timed(planning):
             decided = plan(snapshot, NOW)
-    carry_out(snapshot, decided, NOW)
+    verify_and_apply(snapshot, decided, NOW)
     fleet, placed = snapshot.pool_states[POOL], sum(isinstance(decision, Start) for decision in decided.decisions)
     gangs = [run for run in snapshot.runs.values() if run.job.workers > 1]
     close = sum(not spread(fleet, run.job, run.nodes) for run in gangs) / len(gangs)

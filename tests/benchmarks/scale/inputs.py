@@ -156,18 +156,18 @@ def running_jobs(cluster, part, sizes=SIZES):
     while misses < 100:
         job = cluster.workload.job(NOW, sizes=sizes if unused else {(1, 1): 1})
         hosts = [*in_use, *reversed(unused[-job.workers :])]
-        seats = [host for host in hosts for _ in range(host.slots(job.pod_sets(POOL)[0]))][: job.workers]
-        if len(seats) < job.workers or snapshot.ledger.violation(job, POOL):
+        chosen = [host for host in hosts for _ in range(host.slots(job.pod_sets(POOL)[0]))][: job.workers]
+        if len(chosen) < job.workers or snapshot.ledger.violation(job, POOL):
             misses += 1
             continue
         misses = 0
-        while unused and unused[-1] in seats:
+        while unused and unused[-1] in chosen:
             in_use.append(unused.pop())
         started_at = NOW - round(chance.uniform(0.01, 0.9) * (job.time_limit or 24 * HOUR))
-        is_together = job.required and len({host.path[job.level] for host in seats}) == 1
+        is_together = job.required and len({host.path[job.level] for host in chosen}) == 1
         job = replace(job, submitted_at=started_at, queued_at=started_at, required=is_together)
         saved_at = NOW - (NOW - started_at) % job.checkpoint_every if job.checkpoint_every else started_at
-        runs.append(Run(job, POOL, tuple(host.name for host in seats), started_at, saved_at))
+        runs.append(Run(job, POOL, tuple(host.name for host in chosen), started_at, saved_at))
         snapshot.add_run(runs[-1])
         in_use = [host for host in in_use if host.gpus][-40:]
     chance.shuffle(runs)

@@ -13,7 +13,7 @@ from django.core.management import call_command
 from django.utils import timezone
 
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.queries import MENU_PERIOD, WHOLE_YEAR, of_lists, of_reports
+from tests.benchmarks.scale.queries import MENU_PERIOD, WHOLE_YEAR, list_paths, report_paths
 from tests.support.stores import postgres_server
 
 JOBS, TARGET_MS = 1_000_000, 300
@@ -37,7 +37,7 @@ def empty_portal():
 
 def measure(size):
     with empty_portal() as clock:
-        from tests.benchmarks.scale.seasoned import build
+        from tests.benchmarks.scale.year_old_portal import build
 
         jobs = round(JOBS * size)
         world, ids, archiving_s = build(clock, jobs)
@@ -55,9 +55,9 @@ def visits_of(world, ids, jobs):
         visitor = Visitor(world, role)
         for group, paths in {
             "plain addresses": plain,
-            "filters, searches and late pages": of_lists(jobs, world.clock.now),
-            "reports over 90 days": of_reports(MENU_PERIOD, role == "admin"),
-            "reports over the whole year": of_reports(WHOLE_YEAR, role == "admin"),
+            "filters, searches and late pages": list_paths(jobs, world.clock.now),
+            "reports over 90 days": report_paths(MENU_PERIOD, role == "admin"),
+            "reports over the whole year": report_paths(WHOLE_YEAR, role == "admin"),
         }.items():
             groups.setdefault(group, []).extend(Visit(visitor, path) for path in paths)
     return groups

@@ -19,7 +19,7 @@ def percentile(values, percent):
     return sorted(values)[ceil(len(values) * percent / 100) - 1]
 
 
-def carry_out(snapshot, decided, now):
+def verify_and_apply(snapshot, decided, now):
     """Raises if any decision breaks an invariant."""
     for decision in verified(snapshot, decided.decisions, now):
         snapshot.apply(decision, now)

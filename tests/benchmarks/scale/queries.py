@@ -8,7 +8,7 @@ MENU_PERIOD, WHOLE_YEAR = "period=90d", "period=366d"  # the longest that the pa
 REPORTS = ("usage", "waits")
 
 
-def of_lists(jobs, now):
+def list_paths(jobs, now):
     """Common and rare values of each filter, searches that find much, little and nothing, and late pages."""
     old = (now - timedelta(days=300)).date()
     later, cursor = old + timedelta(days=7), urlencode({"cursor": b64encode(f"p={jobs // 100}".encode())})
@@ -42,7 +42,7 @@ def of_lists(jobs, now):
     )
 
 
-def of_reports(period, is_admin):
+def report_paths(period, is_admin):
     narrowed = ["tenant=vision", "pool=a100", "person=vision-user-3", "tier=training&size=small"]
     queries = {}
     for report in REPORTS:

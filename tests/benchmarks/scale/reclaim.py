@@ -6,7 +6,7 @@ from scheduling.engine.placement.domains import spans
 from scheduling.engine.types import Quota, Tenant
 from tests.benchmarks.scale.figures import Figure, peak_memory
 from tests.benchmarks.scale.inputs import BLOCK, NODE, NOW, POOL, SIZES, TRAINING, empty_cluster, running_jobs
-from tests.benchmarks.scale.plans import carry_out, percentile, timed
+from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
 from tests.support.engine.jobs import gang
 
 SEEDS = range(1, 6)
@@ -28,7 +28,7 @@ def reclaim(cluster, planning):
     snapshot = cluster.snapshot()
     with timed(planning):
         decided = plan(snapshot, NOW)
-    carry_out(snapshot, decided, NOW)
+    verify_and_apply(snapshot, decided, NOW)
     (claim,) = (each for each in decided.decisions if each.job == 0 and isinstance(each, Claim))
     assert any(stop.reason is PreemptionReason.RECLAIM for stop in claim.stops)
     return claim, snapshot

@@ -14,7 +14,7 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Tenant, Tier, User
 from tests.benchmarks.scale.inputs import LEVELS, NODES_PER_RACK, POOL, RACKS_PER_BLOCK
-from tests.support.engine.jobs import flat
+from tests.support.engine.jobs import role_fields
 
 MODEL = "H100-80GB"
 
@@ -108,8 +108,8 @@ class StoredCluster:
             pools=list(job.pools),
             workers=job.workers,
             gpus=job.worker_gpus,
-            cpu_millis=flat(job)["cpu"],
-            memory_bytes=flat(job)["memory"],
+            cpu_millis=role_fields(job)["cpu"],
+            memory_bytes=role_fields(job)["memory"],
             topology=None if job.level is None else {"level": LEVELS[job.level], "required": job.required},
             time_limit_s=job.time_limit,
             volumes=[{"claim": "checkpoints", "path": "/ckpt"}],

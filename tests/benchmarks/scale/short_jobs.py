@@ -13,7 +13,7 @@ from tests.benchmarks.scale.stack import simulated_platform, stack
 
 JOBS, TEAMS, NODES, CLIENTS = 15_000, 30, 500, 4
 GPUS = {1: 60, 2: 20, 4: 12, 8: 8}  # in a hundred jobs
-PATIENCE_S = 900
+TIMEOUT_S = 900
 
 
 def jobs_of_a_team(count, chance):
@@ -34,7 +34,7 @@ def measure(size):
             assert answer.status == 201, answer.body
         submitted = time.perf_counter()
         while portal.one("SELECT count(*) FROM scheduling_job WHERE finished_at IS NULL"):
-            assert time.perf_counter() < began + PATIENCE_S, "some jobs never finished"
+            assert time.perf_counter() < began + TIMEOUT_S, "some jobs never finished"
             time.sleep(0.2)
         seconds = time.perf_counter() - began
         assert portal.one("SELECT count(*) FROM scheduling_job WHERE state = 'succeeded'") == each * TEAMS

@@ -11,9 +11,10 @@ from pathlib import Path
 import psycopg
 
 from tests.support.api_client import HttpApi, fetch
-from tests.support.outside import ROOT, free_port
-from tests.support.serving import environment, eventually, fairway
+from tests.support.external import ROOT, free_port
+from tests.support.serving import environment, fairway
 from tests.support.stores import postgres_server, redis_server
+from tests.support.waiting import eventually
 
 PROGRAMS = Path(sys.executable).parent
 WEB = ("--workers=2", "--threads=4")  # as in the chart

@@ -6,7 +6,7 @@ from dataclasses import replace
 from scheduling.engine.resources import Resources
 from scheduling.engine.types import NO_POOL, Pool, Quota, Role, Tenant, Window
 from tests.benchmarks.scale.inputs import BLOCK, GIB, HOUR, NODE, NOW, POOL, RACK, TRAINING, busy_cluster, running_jobs
-from tests.support.engine.jobs import changed, flat
+from tests.support.engine.jobs import replace_job, role_fields
 
 VARIANTS = {}
 
@@ -46,8 +46,10 @@ def another_seed(cluster, chance):
 def no_two_jobs_alike(cluster, chance):
     change_jobs(
         cluster,
-        lambda job: changed(
-            job, cpu=flat(job)["cpu"] - chance.randrange(1500), memory=flat(job)["memory"] - chance.randrange(8 * GIB)
+        lambda job: replace_job(
+            job,
+            cpu=role_fields(job)["cpu"] - chance.randrange(1500),
+            memory=role_fields(job)["memory"] - chance.randrange(8 * GIB),
         ),
     )
 
@@ -67,7 +69,9 @@ def no_two_nodes_alike(cluster, chance):
 def scattered_room(cluster, chance):
     cluster.runs = []
     cluster.runs = running_jobs(cluster, 0.95, {(1, 1): 2, (1, 2): 1})
-    cluster.waiting = [changed(job, gpus=8, tier=TRAINING) if job.worker_gpus < 8 else job for job in cluster.waiting]
+    cluster.waiting = [
+        replace_job(job, gpus=8, tier=TRAINING) if job.worker_gpus < 8 else job for job in cluster.waiting
+    ]
 
 
 @variant
@@ -75,7 +79,7 @@ def blocked_gangs(cluster, chance):
     def as_gang(job):
         workers = chance.choice([4, 8, 8, 16, 32, 64])
         level = RACK if workers <= 8 else BLOCK
-        return changed(job, workers=workers, gpus=8, level=level, required=True, tier=TRAINING)
+        return replace_job(job, workers=workers, gpus=8, level=level, required=True, tier=TRAINING)
 
     cluster.waiting = [as_gang(job) if chance.random() < 0.98 else job for job in cluster.waiting]
     cluster.tenants = [replace(tenant, person_limit=None, cpu_limit=None) for tenant in cluster.tenants]
@@ -149,9 +153,9 @@ def twenty_pools(cluster, chance):
         )
         for tenant in cluster.tenants
     ]
-    cluster.waiting = [changed(job, pools=tuple(chance.sample(names, 2))) for job in cluster.waiting]
+    cluster.waiting = [replace_job(job, pools=tuple(chance.sample(names, 2))) for job in cluster.waiting]
     cluster.runs = [
-        replace(run, pool=pool, job=changed(run.job, pools=(pool,)))
+        replace(run, pool=pool, job=replace_job(run.job, pools=(pool,)))
         for run in cluster.runs
         if {pool := pool_of[run.nodes[0]]} == set(map(pool_of.get, run.nodes))
     ]
@@ -168,7 +172,7 @@ def cards_cut_into_slices(cluster, chance):
     cluster.pools, cluster.nodes = (*cluster.pools, flavor), [*whole, *halves, *slices]
     cluster.runs = [run for run in cluster.runs if cut.isdisjoint(run.nodes)]
     cluster.waiting = [
-        changed(job, pools=(flavor.name,)) if job.total_gpus == 1 and chance.random() < 0.75 else job
+        replace_job(job, pools=(flavor.name,)) if job.total_gpus == 1 and chance.random() < 0.75 else job
         for job in cluster.waiting
     ]
 

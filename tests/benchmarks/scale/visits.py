@@ -12,7 +12,7 @@ from django.urls import Resolver404, get_resolver, resolve
 
 from scheduling.reports.archive.volumes import volume_cache
 from scheduling.simulator.percentiles import percentile
-from tests.support.routes import MATRIX, PEOPLE, routes
+from tests.support.routes import MATRIX, PEOPLE, list_url_patterns
 
 ROLES = ("admin", "lead")
 VIEWS, SLOWEST = 3, 10
@@ -22,7 +22,7 @@ CSV_LINES = 3  # the byte order mark, the header and the first row
 def every_path(ids):
     """By role, all that it may GET. tests/roles gives a path for each route, and must cover the URLconf."""
     rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
-    missed = set(routes(get_resolver()))
+    missed = set(list_url_patterns(get_resolver()))
     for _, path, *_ in rows:
         with suppress(Resolver404):
             missed.discard(resolve(path.partition("?")[0]).route)

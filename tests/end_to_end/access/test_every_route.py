@@ -17,9 +17,9 @@ from tenants.actions.access.people import issue_password
 from tenants.actions.access.tokens import revoke_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Token, User
-from tests.support.notifications import flush
-from tests.support.routes import BODIES, MATRIX, PEOPLE, furnish
-from tests.support.sso_user import own_token, signs_in, team_token
+from tests.support.notifications import deliver_all
+from tests.support.routes import BODIES, MATRIX, PEOPLE, create_route_objects
+from tests.support.sso_user import own_token, sign_in_with_groups, team_token
 
 SECRET_NAME = "unannounced-model"
 
@@ -36,7 +36,7 @@ def lapse_with_a_password(world):
 ENDINGS = {
     "lapses": lapse,
     "lapses with a password": lapse_with_a_password,
-    "leaves the groups": lambda world: signs_in(),
+    "leaves the groups": lambda world: sign_in_with_groups(),
     "is removed": lambda world: remove_person(world.user("ada"), {"keep_jobs": True}, actor=world.actor("admin")),
 }
 IN_ONE_TEAM = {
@@ -61,9 +61,9 @@ def with_token(secret):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_nothing_can_be_read_with_anything_that_they_hold(world, ada, ending, settings):
     """She is a lead and an admin by group. No task runs between the end of her rights and the reads."""
-    signs_in("leads", "ops")
+    sign_in_with_groups("leads", "ops")
     world.submit("ada", tenant="vision", name=SECRET_NAME, gpus=1)
-    ids = furnish(world)
+    ids = create_route_objects(world)
     programs = [with_token(own_token(world)), with_token(team_token(world)[1])]
     assert all(SECRET_NAME in program.get("/api/v1/jobs/").text for program in programs)
 
@@ -90,7 +90,7 @@ def test_nothing_is_sent_by_any_channel_that_they_chose(world, ada, smtp, receiv
 
     def cancel():
         cancel_job(jobs.pop(), actor=world.actor("admin"))
-        flush()
+        deliver_all()
 
     def leaked():
         bodies = [str(message) for _, message in mailbox.messages] + [body.decode() for *_, body in receiver.posts]
@@ -101,7 +101,7 @@ def test_nothing_is_sent_by_any_channel_that_they_chose(world, ada, smtp, receiv
     (ENDINGS | IN_ONE_TEAM)[ending](world)
     cancel()
     world.clock.advance(hours=2)
-    flush()
+    deliver_all()
     assert (leaked(), Delivery.objects.pending().count()) == (3, 0)
 
 
@@ -123,10 +123,10 @@ def access(now):
 @pytest.mark.parametrize("maker", ["ada", ""])
 def test_what_a_token_writes_names_its_sponsor_or_ends_with_it(world, ada, maker):
     """The matrix's bodies that name a person name ada, so this also tries each way of keeping her in."""
-    ids = furnish(world)
+    ids = create_route_objects(world)
     token, secret = team_token(world, by=maker)
     if not maker:
-        signs_in()  # she has left, and still has the secret
+        sign_in_with_groups()  # she has left, and still has the secret
     program, written = with_token(secret), set()
 
     def access_after(method, path, body):
@@ -136,7 +136,7 @@ def test_what_a_token_writes_names_its_sponsor_or_ends_with_it(world, ada, maker
             entries = AuditEntry.objects.filter(pk__gt=last)
             assert set(entries.values_list("actor", "sponsor")) <= {("ci (token)", maker)}, (method, path)
             written.update(entries.values_list("action", flat=True))
-            signs_in() if maker else revoke_token(token, actor=COMMAND_LINE)
+            sign_in_with_groups() if maker else revoke_token(token, actor=COMMAND_LINE)
             left = access(world.clock.now)
             transaction.set_rollback(True)
         assert status < 500, (method, path)

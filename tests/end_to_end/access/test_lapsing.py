@@ -7,8 +7,8 @@ from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
 from tests.support.api_client import Api
-from tests.support.notifications import told
-from tests.support.sso_user import LONG, own_token, signs_in, team_token
+from tests.support.notifications import read_inbox
+from tests.support.sso_user import LONG, own_token, sign_in_with_groups, team_token
 
 
 def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, receiver):
@@ -17,8 +17,8 @@ def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, rec
     assert "Fairway-Warning" not in own.get("me/").headers
 
     world.clock.advance(days=23)
-    assert told(world, "ada")[0] == "Sign in within 7 d to keep your access"
-    assert told(world, "lead") == ["2 reminders of tokens and webhooks that will stop"]
+    assert read_inbox(world, "ada")[0] == "Sign in within 7 d to keep your access"
+    assert read_inbox(world, "lead") == ["2 reminders of tokens and webhooks that will stop"]
     assert "stops working in 7 d, unless ada signs in" in team.get("me/").headers["Fairway-Warning"]
 
     world.clock.advance(days=7, seconds=-1)
@@ -27,12 +27,12 @@ def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, rec
     assert own.get("jobs/").problem == team.get("jobs/").problem == (401, "token_suspended", None)
     assert "Sign in to the portal" in own.get("jobs/").json["detail"]
     assert "its sponsor, ada, has not signed in lately" in team.get("jobs/").json["detail"]
-    assert told(world, "lead") == ["2 tokens and webhooks need a new sponsor"]
+    assert read_inbox(world, "lead") == ["2 tokens and webhooks need a new sponsor"]
 
     members = Api(world.token("lead")).get("tenants/vision/members/").results
     assert [member["username"] for member in members if member["lapsed"]] == ["ada"]
 
-    signs_in("leads")
+    sign_in_with_groups("leads")
     assert own.get("me/").json["roles"] == team.get("me/").json["roles"] == {"vision": "lead"}
     assert own.get("webhooks/").results[0]["suspended"] is False
 
@@ -47,7 +47,7 @@ def test_a_role_given_by_hand_outlasts_the_provider_only_with_a_password(world, 
 
 
 def test_an_admin_by_group_can_make_nothing_of_their_own_that_outlasts_it(world, ada):
-    signs_in("ops")
+    sign_in_with_groups("ops")
     own = Api(own_token(world))
     refused = [
         own.post("tenants/speech/members/", {"username": "ada", "role": "lead"}),
@@ -77,7 +77,7 @@ def test_a_personal_token_expires_unless_asked_otherwise_and_warns_first(world, 
     assert (Token.objects.count(), ends) == (3, {world.clock.now + timedelta(days=89)})
 
     world.clock.advance(days=82)
-    assert told(world, "member") == ["3 reminders of tokens that expire soon"]
+    assert read_inbox(world, "member") == ["3 reminders of tokens that expire soon"]
     assert member.get("me/").headers["Fairway-Warning"].startswith("This token expires in 7 d.")
     world.clock.advance(days=7)
     assert member.get("me/").status == 401

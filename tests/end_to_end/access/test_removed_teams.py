@@ -12,8 +12,8 @@ from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, Tenant, Token
 from tests.support.api_client import JOB, Api
-from tests.support.notifications import told
-from tests.support.sso_user import signs_in, team_token
+from tests.support.notifications import read_inbox
+from tests.support.sso_user import sign_in_with_groups, team_token
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def is_removed():
 
 
 def test_its_members_are_told(world):
-    heard = {name: told(world, name) for name in ("ada", "lead", "viewer", "neighbour", "admin")}
+    heard = {name: read_inbox(world, name) for name in ("ada", "lead", "viewer", "neighbour", "admin")}
     assert heard == {name: ["vision was removed"] for name in ("ada", "lead", "viewer")} | {
         "neighbour": [],
         "admin": [],
@@ -63,7 +63,7 @@ def test_no_way_of_making_or_changing_a_team_gets_its_name_or_namespace(world, v
         api.post(f"audit/{pk}/revert/").status
         for pk in AuditEntry.objects.filter(tenant=vision).values_list("pk", flat=True)
     }
-    signs_in("leads")
+    sign_in_with_groups("leads")
     assert (reverts, is_removed(), Membership.objects.filter(tenant=vision).count()) == ({409}, True, 0)
 
 

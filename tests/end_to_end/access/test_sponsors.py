@@ -11,8 +11,8 @@ from tenants.actions.platform_file import export_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Token
 from tests.support.api_client import JOB, Api
-from tests.support.notifications import flush, told
-from tests.support.sso_user import own_token, signs_in, team_token
+from tests.support.notifications import deliver_all, read_inbox
+from tests.support.sso_user import own_token, sign_in_with_groups, team_token
 
 MEMBERS = "tenants/vision/members/"
 
@@ -20,8 +20,8 @@ MEMBERS = "tenants/vision/members/"
 def test_another_lead_takes_over_what_a_leaver_sponsored(world, ada, visit, receiver):
     (token, secret), webhook, lead = team_token(world), receiver.hook(world, "ada"), visit("lead")
     ci = Api(secret)
-    signs_in()
-    assert told(world, "lead") == ["2 tokens and webhooks need a new sponsor"]
+    sign_in_with_groups()
+    assert read_inbox(world, "lead") == ["2 tokens and webhooks need a new sponsor"]
     assert "ci Suspended" in lead.open("/teams/vision/people/").part("tokens")
     assert "Its sponsor, ada, no longer has the role" in lead.open("/teams/vision/webhooks/").part("webhooks")
 
@@ -31,7 +31,7 @@ def test_another_lead_takes_over_what_a_leaver_sponsored(world, ada, visit, rece
     lead.confirm(f"/notifications/webhooks/{webhook.pk}/take-over/")
     assert ci.post("jobs/", JOB).status == 201
     assert ci.post(f"webhooks/{webhook.pk}/test/").status == 202
-    flush()
+    deliver_all()
     assert b"A test from Fairway" in receiver.posts[-1][2]
     assert "ci (token) for lead" in lead.open("/audit/").text
     assert ci.post(MEMBERS, {"username": "ada", "role": "viewer"}).status == 403
@@ -72,7 +72,7 @@ def test_a_sponsor_costs_two_queries_however_long_the_list(world, ada, receiver)
 
 def test_rotating_a_suspended_token_leaves_the_old_secret_useless(world, ada):
     token, old = team_token(world)
-    signs_in()
+    sign_in_with_groups()
     new = Api(world.token("lead")).post(f"tenants/vision/tokens/{token.pk}/rotate/").json
     assert (new["sponsor"], Api(new["secret"]).get("me/").status, Api(old).get("me/").status) == ("lead", 200, 401)
 
@@ -80,15 +80,15 @@ def test_rotating_a_suspended_token_leaves_the_old_secret_useless(world, ada):
 def test_a_token_has_no_higher_role_than_its_sponsor(world, ada):
     ci = Api(team_token(world)[1])
     set_member(world.tenant("vision"), {"username": "ada", "role": "member"}, actor=world.actor("lead"))
-    signs_in()
+    sign_in_with_groups()
     assert (ci.post("jobs/", JOB).status, ci.delete(f"{MEMBERS}viewer/").status) == (201, 403)
 
 
 def test_admins_are_told_when_no_lead_is_left(world, ada):
     team_token(world)
     remove_member(world.tenant("vision"), "lead", actor=COMMAND_LINE)
-    signs_in()
-    assert told(world, "admin") == ["Token ci needs a new sponsor"]
+    sign_in_with_groups()
+    assert read_inbox(world, "admin") == ["Token ci needs a new sponsor"]
 
 
 def test_a_lead_by_group_gets_no_lasting_role_from_any_token(world, ada):
@@ -126,7 +126,7 @@ def test_a_restored_person_gets_back_no_token_and_no_webhook(world, ada, receive
     own, admin = Api(own_token(world)), world.actor("admin")
     team_token(world), receiver.hook(world, "ada"), receiver.hook(world, "ada", tenant=None)
     restore_person(remove_person(ada, {}, actor=admin), actor=admin)
-    signs_in("leads")
+    sign_in_with_groups("leads")
     assert (own.get("me/").status, Token.objects.live(world.clock.now).count()) == (401, 0)
     webhooks = Api(own_token(world)).get("webhooks/").results
     assert [(webhook["tenant"], webhook["suspended"]) for webhook in webhooks] == [("vision", True)]

@@ -5,10 +5,11 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support import outside
+from tests.support import external
 from tests.support.browser.site import Clock, Site
 from tests.support.migrated import migrated
-from tests.support.serving import PATIENCE_S, serve
+from tests.support.serving import serve
+from tests.support.waiting import TIMEOUT_S
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -16,14 +17,14 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 @pytest.fixture(scope="module")
 def browser():
     """Closed with each module: while Playwright's event loop runs, Django's ORM refuses to work in this thread."""
-    chromium = os.environ.get("FAIRWAY_TEST_CHROMIUM") or outside.program(
+    chromium = os.environ.get("FAIRWAY_TEST_CHROMIUM") or external.program(
         "chromium", "chromium-browser", "google-chrome"
     )
     if not find_spec("playwright"):
-        outside.missing("playwright is not installed")
+        external.missing("playwright is not installed")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=PATIENCE_S * 1000)
+    expect.set_options(timeout=TIMEOUT_S * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
 
@@ -46,5 +47,5 @@ def running(browser, serve_options, tmp_path_factory):
 def site(running):
     """Any console error or CSP violation in a window that the test opens fails it, as does a page's inspection."""
     yield running
-    complaints = running.close_windows()
-    assert not complaints, "\n".join(complaints)
+    errors = running.close_windows()
+    assert not errors, "\n".join(errors)

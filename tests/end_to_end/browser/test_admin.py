@@ -12,7 +12,7 @@ def test_an_admins_week(site):
     admin, clock = site.sign_in("admin"), site.clock
     set_up_the_platform(admin)
     add_teams(admin)
-    lead, owner = site.let_in(admin, "lena"), site.let_in(admin, "sam")
+    lead, owner = site.add_user(admin, "lena"), site.add_user(admin, "sam")
     borrower = borrow_two_nodes(lead)
     check_the_night(admin, owner, clock)
     clear_the_inbox(admin, lead)
@@ -31,7 +31,7 @@ def set_up_the_platform(admin):
     admin.follow("New cluster")
     admin.fill({"Name": "lab", "Model": "H100-80GB", "Nodes": 40}, "Create cluster")
     admin.sees("lab are simulated", "#simulated")
-    admin.checks_back_for("H100-80GB in lab")
+    admin.reload_until("H100-80GB in lab")
     admin.follow("H100-80GB in lab")
     admin.fill({"Name": "h100", "Rate (USD per GPU-hour)": 2}, "Create pool")
     admin.follow("New tier")
@@ -49,14 +49,14 @@ def add_teams(admin):
     admin.sees("Namespace team-speech", "#preview")
     admin.sees("ResourceQuota", "#preview")
     admin.press("Create")
-    admin.checks_back_for("Applied", "#quota-h100")
+    admin.reload_until("Applied", "#quota-h100")
     add_member(admin, "sam", "member")
 
     admin.go("Teams", "New team or department")
     admin.fill({"Name": "vision", "Department": "research"}, "Create")
     admin.follow("Set quota in h100")
     admin.fill({"Guaranteed GPUs": 2}, "Save quota")
-    admin.checks_back_for("Applied", "#quota-h100")
+    admin.reload_until("Applied", "#quota-h100")
     add_member(admin, "lena", "lead")
 
 
@@ -77,8 +77,8 @@ def check_the_night(admin, owner, clock):
     flaky = owner.submit("flaky", {"XID": 79})
     owner.submit("stuck", {"UNSCHEDULABLE": "0/40 nodes are available"})
     admin.go("Overview")
-    admin.checks_back_for("XID 79", "#attention", lambda: clock.skip(seconds=40))
-    admin.checks_back_for("0/40 nodes are available", "#attention", lambda: clock.skip(seconds=20))
+    admin.reload_until("XID 79", "#attention", lambda: clock.skip(seconds=40))
+    admin.reload_until("0/40 nodes are available", "#attention", lambda: clock.skip(seconds=20))
     admin.inspect()
     admin.follow("stuck", within="#attention")
     admin.sees("the cluster cannot schedule its pods", "#answer")
@@ -90,7 +90,7 @@ def check_the_night(admin, owner, clock):
     owner.press("Cancel job")
     clock.skip(hours=8)
     admin.go("Overview")
-    admin.checks_back_for("Nothing. No node is down", "#attention")
+    admin.reload_until("Nothing. No node is down", "#attention")
 
 
 def clear_the_inbox(admin, lead):
@@ -109,7 +109,7 @@ def clear_the_inbox(admin, lead):
             admin.sees("For the average job", "#replay")
             admin.inspect()
         admin.fill(decision, button)
-        lead.checks_back_for(outcome, "#decision")
+        lead.reload_until(outcome, "#decision")
     lead.sees("Guaranteed 8", "#standing")
     lead.sees("Applied", "#standing")
     lead.go("Audit log")
@@ -126,12 +126,12 @@ def move_quota(admin, lead):
     admin.sees("1 job gets notice at once", "#preview")
     admin.inspect()
     admin.fill({"Jobs on those GPUs": "wait", "Note": "For the large run."}, "Move quota")
-    lead.is_told("For the large run.")
+    lead.sees_notification("For the large run.")
 
 
 def land_a_large_run(admin, owner, clock):
     owner.open(owner.submit("in-the-way", {"RUNTIME": "100m"}, workers=10, gpus=5, time_limit="2h"))
-    owner.checks_back_for("Running on 50 GPUs", "#answer")
+    owner.reload_until("Running on 50 GPUs", "#answer")
     admin.go("Map")
     admin.fill({"Nodes": "free"})
     admin.sees("Of 224, on 28 nodes", "#totals")
@@ -140,20 +140,20 @@ def land_a_large_run(admin, owner, clock):
     large = owner.submit("pretrain", workers=32, gpus=8, **{"topology.level": "block", "topology.required": "on"})
     clock.skip(minutes=25)
     admin.go("Map")
-    admin.checks_back_for("Nodes reserved", "#gangs")
+    admin.reload_until("Nodes reserved", "#gangs")
     admin.sees("Time limits free its place", "#gangs")
     owner.open(owner.submit("short", {"RUNTIME": "5m"}, workers=7, gpus=8, time_limit="10m"))
-    owner.checks_back_for("Running on 56 GPUs", "#answer")  # the other block has only six free nodes
+    owner.reload_until("Running on 56 GPUs", "#answer")  # the other block has only six free nodes
     owner.open(large)
     owner.sees("Estimated start: in 1", "#answer")
     clock.skip(minutes=80)
-    owner.checks_back_for("Running on 256 GPUs", "#answer")
+    owner.reload_until("Running on 256 GPUs", "#answer")
 
 
 def settle_a_dispute(admin, owner, borrower, clock):
     large = owner.page.url
     owner.open(owner.submit("transcribe", workers=7, gpus=8))
-    owner.checks_back_for("Running on 56 GPUs", "#answer", lambda: clock.skip(seconds=5))
+    owner.reload_until("Running on 56 GPUs", "#answer", lambda: clock.skip(seconds=5))
     admin.go("Fairness")
     admin.page.locator("a[href*='fairness/stops']").first.click()
     admin.follow("finetune")
@@ -165,7 +165,7 @@ def settle_a_dispute(admin, owner, borrower, clock):
     owner.press("Cancel job")
     owner.open(large)
     owner.press("Cancel job")
-    admin.checks_back_for("Running on 16 GPUs", "#answer", lambda: clock.skip(seconds=5))
+    admin.reload_until("Running on 16 GPUs", "#answer", lambda: clock.skip(seconds=5))
 
 
 def take_a_rack_down(admin, lead, borrower, clock):
@@ -187,7 +187,7 @@ def take_a_rack_down(admin, lead, borrower, clock):
     lead.open(borrower)
     lead.sees("Maintenance on its nodes begins", "#answer")
     clock.skip(minutes=117)
-    lead.checks_back_for("Resumed from /ckpt", "#attempt-3", lambda: clock.skip(seconds=5))
+    lead.reload_until("Resumed from /ckpt", "#attempt-3", lambda: clock.skip(seconds=5))
     lead.sees("Work lost None", "#attempt-2")
 
     clock.skip(hours=4)
@@ -199,27 +199,27 @@ def reslice_a_node(admin, owner, clock):
     owner.open(owner.submit("small", mig="1g.10gb", workers=7))
     clock.skip(minutes=30)
     admin.go("Layouts")
-    admin.checks_back_for("would start 1 waiting job: small", "#recommendations")
+    admin.reload_until("would start 1 waiting job: small", "#recommendations")
     admin.press(re.compile("^Apply"))
-    admin.checks_back_for("Applying")
-    admin.checks_back_for("1 of 1 node done", "#progress", lambda: clock.skip(seconds=100))
-    owner.checks_back_for("Running on", "#answer")
+    admin.reload_until("Applying")
+    admin.reload_until("1 of 1 node done", "#progress", lambda: clock.skip(seconds=100))
+    owner.reload_until("Running on", "#answer")
 
 
 def chase_idle_gpus(admin, owner, clock):
     owner.submit("unmeasured", {"GPU_USE": "unknown"}, tier="quick")
     admin.open(owner.submit("on-call", {"GPU_USE": 0}, tier="quick"))
-    admin.checks_back_for("Let it sit idle")
+    admin.reload_until("Let it sit idle")
     admin.follow("Let it sit idle")
     admin.fill({"Reason": "It waits for pages."}, "Exempt it")
     owner.open(owner.submit("forgotten", {"GPU_USE": 0}, tier="quick", gpus=8))
 
     admin.go("GPU use")
-    admin.checks_back_for("Warned; stops", "#idle-jobs", lambda: clock.skip(seconds=55))
+    admin.reload_until("Warned; stops", "#idle-jobs", lambda: clock.skip(seconds=55))
     assert admin.page.locator("#idle-jobs tbody th a").all_inner_texts() == ["forgotten", "on-call"]
     admin.sees("Exempt: It waits for pages.", "#idle-jobs")
-    owner.checks_back_for("Unless it uses them, it is stopped", "#idle-warning")
-    owner.checks_back_for("Cancelled", "#job-head", lambda: clock.skip(seconds=55))
+    owner.reload_until("Unless it uses them, it is stopped", "#idle-warning")
+    owner.reload_until("Cancelled", "#job-head", lambda: clock.skip(seconds=55))
     owner.sees("idle", "#answer")
     owner.open("/jobs/?state=running")
     owner.sees("on-call")

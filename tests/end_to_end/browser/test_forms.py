@@ -55,7 +55,7 @@ def test_the_job_form_outlives_its_session(site, scripts):
     with admin.page.expect_navigation():
         admin.page.get_by_label("Name", exact=True).first.press("Enter")
     assert admin.read("h1").startswith("kept")
-    admin.complaints[:] = [each for each in admin.complaints if "403" not in each]  # the dry run's
+    admin.errors[:] = [each for each in admin.errors if "403" not in each]  # the dry run's
 
 
 def test_a_form_carries_on_after_signing_in_in_another_tab(site):
@@ -71,13 +71,13 @@ def test_a_form_carries_on_after_signing_in_in_another_tab(site):
     admin.page.locator("#signed-out").wait_for(state="hidden")
     admin.press("Submit job")
     assert admin.read("h1").startswith("kept")
-    admin.complaints[:] = [each for each in admin.complaints if "403" not in each]
+    admin.errors[:] = [each for each in admin.errors if "403" not in each]
 
 
 def test_a_reload_keeps_a_layout_draft(site):
     admin = site.sign_in("admin")
     admin.open("/admin/layouts/")
-    admin.checks_back_for("node-001")
+    admin.reload_until("node-001")
     admin.open("/admin/layouts/nodes/1/")
     admin.page.locator("#card-1").get_by_role("button", name="Add 3g.40gb").click()
     admin.sees("3g.40gb", "#draft")

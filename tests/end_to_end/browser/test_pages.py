@@ -8,7 +8,7 @@ import pytest
 from django.urls import resolve
 
 from tests.support.browser import inspection
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 LISTED = ROOT / "tests/support/route_matrix/pages.txt"
 NOT_PAGES = ("/healthz", "/readyz", "/metrics", "/usage/export/", "/waits/export/", "/requests/1/what-if/")
@@ -54,7 +54,7 @@ def add_what_the_demo_lacks(admin, webhook_host):
     admin.submit(long_name, tenant="vision", workers=20, gpus=8, tier="experiment")
     job = admin.submit(long_name, tenant="speech", time_limit="2h")
     admin.open(job)
-    admin.checks_back_for("Let it sit idle")
+    admin.reload_until("Let it sit idle")
     return [job]
 
 
@@ -76,7 +76,7 @@ def test_every_page(site, webhook_host):
                 found.add(route(link))
                 urls.append(link)
         for fault in inspection.layout_faults(admin.page):
-            admin.complain(fault)
+            admin.record_error(fault)
     assert listed_routes() - found == set(), "no link leads to these pages"
 
 
@@ -91,6 +91,6 @@ def test_inspection_finds_a_cut_number_and_a_hidden_column(browser):
 def test_inspection_finds_each_kind_of_fault(browser):
     with browser.new_page() as page:
         page.set_content(FLAWED)
-        found = inspection.faults(page, knows_navigation=False)
+        found = inspection.faults(page, navigation_checked=False)
     kinds = ["390 px: the page is", "dark: color-contrast", "light: label", "keyboard: Tab does", "keyboard: the focus"]
     assert [fault[: len(kind)] for fault, kind in zip(found, kinds, strict=True)] == kinds

@@ -20,7 +20,7 @@ def test_the_queue_shows_owner_and_reason_and_a_refresh_keeps_the_place(site):
     for number in range(12):
         admin.submit(f"a-name-that-is-much-too-long-for-a-phone-{number}", tenant="vision", gpus=8, tier="experiment")
     admin.page.goto("/teams/vision/queue/")
-    admin.checks_back_for("Running")
+    admin.reload_until("Running")
     assert admin.page.locator("#queue td[data-label=Owner]", has_text="admin").first.is_visible()
     assert admin.page.locator("#queue .why").first.is_visible()
     assert inspection.layout_faults(admin.page) == []

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.browser.person import IMAGE, SAVES_ON_NOTICE, Typist
+from tests.support.browser.person import IMAGE, SAVES_ON_NOTICE, KeyboardUser
 
 pytestmark = pytest.mark.slow
 PHONE = {"width": 390, "height": 800}
@@ -43,7 +43,7 @@ def _platform(running):
 
 def test_a_researchers_week_by_keyboard(site):
     admin, clock = site.sign_in("admin"), site.clock
-    member, neighbour = site.let_in(admin, "mo", kind=Typist), site.let_in(admin, "sam")
+    member, neighbour = site.add_user(admin, "mo", kind=KeyboardUser), site.add_user(admin, "sam")
     admin.page.close()
     get_a_gpu_for_debugging(member, clock)
     describe_a_real_job(member)
@@ -104,7 +104,7 @@ def survive_preemption(member, neighbour, clock):
     member.sees("Why stopped Reclaim", "#attempt-1")
     member.sees("Stopped for a job of speech (24 GPUs)", "#attempt-1")
     member.sees("Work lost None", "#attempt-1")
-    neighbour.checks_back_for("Running on 24 GPUs", "#answer")
+    neighbour.reload_until("Running on 24 GPUs", "#answer")
     find_out_why_it_waits(member)
 
     checkpoint = member.read("#checkpoints code")
@@ -139,10 +139,10 @@ def run_a_sweep(member):
     member.fill({"Name": "search", "Image": IMAGE, "Tier": "experiment"})
     member.sees("100 jobs, at most 2 at once", "#forecast")
     member.press("Submit sweep")
-    member.checks_back_for("2 running", "#answer")
+    member.reload_until("2 running", "#answer")
     member.sees("98 are held", "#answer")
     member.press("Cancel sweep")
-    member.checks_back_for("100 of 100 jobs are over", "#answer")
+    member.reload_until("100 of 100 jobs are over", "#answer")
     member.press("Rerun 100 unsuccessful")
     member.sees("98 are held", "#answer")
 
@@ -151,9 +151,9 @@ def debug_a_failure(member, clock):
     member.go("Jobs", "Submit a job")
     crash = "SIMULATED_RUNTIME=5m\nSIMULATED_EXIT_CODE=3\nSIMULATED_FAILING_WORKER=1"
     member.fill({"Name": "evaluate", "Image": IMAGE, "Workers": 2, "Environment": crash}, "Submit job")
-    member.checks_back_for("Running", "#answer")
+    member.reload_until("Running", "#answer")
     clock.skip(minutes=6)
-    member.is_told("evaluate")
+    member.sees_notification("evaluate")
     member.press(re.compile("evaluate"))
     member.sees("Worker 1 failed first", "#failure")
     member.sees("with exit code 3", "#failure")
@@ -164,15 +164,15 @@ def debug_a_failure(member, clock):
     member.sees(last_line, "#logs")
     member.follow("evaluate", "Clone and fix")
     member.fill({"Environment": "SIMULATED_RUNTIME=1s"}, "Submit job")
-    member.checks_back_for("Every worker finished", "#answer")
+    member.reload_until("Every worker finished", "#answer")
 
 
 def test_a_leads_week(site):
     admin, clock = site.sign_in("admin"), site.clock
-    lead, heavy = site.let_in(admin, "lena"), site.let_in(admin, "hal")
+    lead, heavy = site.add_user(admin, "lena"), site.add_user(admin, "hal")
     heavy.submit("grid", workers=2, gpus=8, tier="experiment")
     heavy.open(heavy.submit("ablation", gpus=8, tier="experiment"))
-    heavy.checks_back_for("Running", "#answer")
+    heavy.reload_until("Running", "#answer")
     urgent = lead.submit("urgent", gpus=8, tier="experiment")
     read_the_position(lead)
     ask_for_deadline_quota(lead, admin, clock)
@@ -205,17 +205,17 @@ def ask_for_deadline_quota(lead, admin, clock):
     admin.go("Requests", "+8 GPUs in a100")
     admin.press("Approve")
     admin.open("about:blank")
-    lead.checks_back_for("Approved by admin", "#decision")
+    lead.reload_until("Approved by admin", "#decision")
     lead.sees("Guaranteed 8", "#standing")
     clock.skip(hours=1)
-    lead.checks_back_for("Guaranteed 16", "#standing")
-    lead.checks_back_for("Applied", "#standing")
+    lead.reload_until("Guaranteed 16", "#standing")
+    lead.reload_until("Applied", "#standing")
 
 
 def handle_the_expiry(lead, clock):
     request = lead.page.url
     clock.skip(hours=60)
-    lead.is_told("ends in")
+    lead.sees_notification("ends in")
     lead.go("Teams", "robots", "See what that exposes")
     lead.sees("2 jobs will be exposed to reclaim")
     lead.inspect()
@@ -236,8 +236,8 @@ def reorder_the_work(lead, heavy, urgent, clock):
     lead.inspect()
     lead.press("Confirm")
     lead.open(urgent)
-    lead.checks_back_for("Running on 8 GPUs", "#answer", lambda: clock.skip(minutes=3))
-    heavy.is_told("ablation")
+    lead.reload_until("Running on 8 GPUs", "#answer", lambda: clock.skip(minutes=3))
+    heavy.sees_notification("ablation")
 
 
 def rein_in_a_heavy_user(lead, heavy):
@@ -272,7 +272,7 @@ def manage_people(lead, leaver, clock):
     leaver.go("Overview")
     leaver.sees("You are in no team yet")
     lead.go("Jobs", "ablation")
-    lead.checks_back_for("Cancelled", "#job-head", lambda: clock.skip(minutes=3))
+    lead.reload_until("Cancelled", "#job-head", lambda: clock.skip(minutes=3))
 
 
 def track_spend(lead):
@@ -340,6 +340,6 @@ def test_a_list_filters_and_refreshes_without_losing_its_place(site):
     for key in ("L", "4", "Tab", "2"):
         submitter.page.keyboard.press(key)
     submitter.press("Save")
-    submitter.checks_back_for("L4 in lab", "#pools")
+    submitter.reload_until("L4 in lab", "#pools")
 
     reader.page.wait_for_url("**/accounts/login/?next=/jobs/*")

@@ -13,30 +13,30 @@ FINISHED = ("succeeded", "failed", "cancelled")
 TOLERANCE_S = 1  # Kubernetes cuts times to the second
 # Two objects cannot change in one step, so a state that must pass is given until the portal has had this long, and this
 # many whole cycles. While it is down, it has none.
-PASSING_S, PASSING_CYCLES = 20, 20
+TRANSIENT_S, TRANSIENT_CYCLES = 20, 20
 OUTAGE = re.compile(r"(?!.*deadlock)(network:|(Operational|Interface|Connection|Timeout)Error|.*idle-in-transaction)")
 
 
 def no_job_is_lost(history):
-    promises, by_key = history.promises, _grouped(history.jobs, lambda job: job.key)
-    for key in sorted(promises.accepted.keys() | by_key.keys()):
-        answered, stored = sorted(promises.accepted.get(key, ())), [job.id for job in by_key[key]]
+    acks, by_key = history.acks, _grouped(history.jobs, lambda job: job.key)
+    for key in sorted(acks.accepted.keys() | by_key.keys()):
+        answered, stored = sorted(acks.accepted.get(key, ())), [job.id for job in by_key[key]]
         if answered != stored or len(stored) != 1:
             yield f"The key {key!r} was answered with jobs {answered}, and the database has {stored}."
     pods = _grouped(history.pods, lambda pod: pod.job)
     for job in history.jobs:
-        if flaw := _flaw_in_end(job, pods[job.id], history):
+        if flaw := _check_final_state(job, pods[job.id], history):
             yield f"Job {job.id} is {job.state}, {flaw}."
-    for path in sorted(promises.saves - history.checkpoints):
+    for path in sorted(acks.saves - history.checkpoints):
         yield f"The checkpoint {path} was acknowledged, and is not in the database."
-    for status, body in promises.refusals:
+    for status, body in acks.refusals:
         if status != 503 or not body.startswith("{") or not json.loads(body).get("code"):
             yield f"A request was answered with {status}, which is no clean refusal: {body[:200]}"
 
 
-def _flaw_in_end(job, pods, history):
+def _check_final_state(job, pods, history):
     gangs = _grouped(pods, lambda pod: pod.attempt).values()
-    state_when_cancelled = history.promises.cancelled.get(job.id)
+    state_when_cancelled = history.acks.cancelled.get(job.id)
     if job.state not in FINISHED:
         return "and never came to an end"
     if job.state == "cancelled":
@@ -63,7 +63,7 @@ def no_job_runs_twice_at_once(history):
                 yield f"Job {job} was booked as attempts {earlier.id} and {later.id} at once."
 
 
-def no_gang_is_half(history):
+def no_gang_runs_partly(history):
     workers = {job.id: job.workers for job in history.jobs}
     for attempt, pods in _grouped(history.pods, lambda pod: pod.attempt).items():
         since = None
@@ -93,7 +93,7 @@ def no_gpu_is_booked_twice(history):
             yield f"The database has no place on {pod.node} for {_named(pod)}."
 
 
-def no_limit_is_passed(history):
+def no_limit_is_exceeded(history):
     held = [(pod.team, pod.gpus, pod.admitted, pod.over) for pod in history.pods]
     booked = [(job.team, job.gpus * len(attempt.nodes), *span) for attempt, job, span in _bookings(history)]
     for what, spans in (("pods", held), ("attempts", booked)):
@@ -105,7 +105,7 @@ def no_limit_is_passed(history):
 
 def nothing_is_orphaned(history):
     yield from (f"{name} was left behind." for name in history.leftovers)
-    yield from (f"{name} was not put back as it was." for name in history.unmended)
+    yield from (f"{name} was not put back as it was." for name in history.unrestored)
 
 
 def usage_is_what_pods_held(history):
@@ -156,9 +156,9 @@ def only_an_outage_fails_a_task(history):
 CHECKS = (
     no_job_is_lost,
     no_job_runs_twice_at_once,
-    no_gang_is_half,
+    no_gang_runs_partly,
     no_gpu_is_booked_twice,
-    no_limit_is_passed,
+    no_limit_is_exceeded,
     nothing_is_orphaned,
     usage_is_what_pods_held,
     only_an_outage_fails_a_task,
@@ -183,7 +183,7 @@ def _release(pod):
 
 def _outlasts(history, start, end):
     cycles = bisect_left(history.cycles, end) - bisect_left(history.cycles, start)
-    return end - start > PASSING_S and (cycles > PASSING_CYCLES or end == inf)
+    return end - start > TRANSIENT_S and (cycles > TRANSIENT_CYCLES or end == inf)
 
 
 def _bookings(history):

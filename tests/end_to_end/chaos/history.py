@@ -75,7 +75,7 @@ class Attempt:
 
 
 @dataclass
-class Promises:
+class Acknowledgements:
     accepted: dict = field(default_factory=dict)  # by idempotency key, the ids that were answered
     cancelled: dict = field(default_factory=dict)  # by job, the state that cancelling it answered
     refusals: list = field(default_factory=list)  # status and body
@@ -87,7 +87,7 @@ class History:
     node_gpus: int
     limits: dict  # by team or department
     parents: dict
-    promises: Promises
+    acks: Acknowledgements
     jobs: list
     attempts: list
     checkpoints: set
@@ -96,7 +96,7 @@ class History:
     cycles: list  # when each one that reached the cluster ended
     deleted_by_hand: set = field(default_factory=set)  # the jobs of which something was
     leftovers: list = field(default_factory=list)  # objects and rows that belong to no unfinished job
-    unmended: list = field(default_factory=list)  # guards that are not as they were before the faults
+    unrestored: list = field(default_factory=list)  # guards that are not as they were before the faults
     errors: list = field(default_factory=list)  # the exceptions with which tasks ended, as the workers logged them
 
 

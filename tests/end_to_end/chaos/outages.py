@@ -7,96 +7,96 @@ from functools import partial
 
 import redis
 
-from tests.end_to_end.chaos import proxy, traps
-from tests.end_to_end.chaos.rig import WORKERS
-from tests.support.serving import eventually
+from tests.end_to_end.chaos import failpoints, proxy
+from tests.end_to_end.chaos.stack import WORKERS
+from tests.support.waiting import eventually
 
 OUTAGE_S = (0.5, 3)
 REQUEST_TIMEOUT_S = 10  # Fairway's
 
 
 def kill_worker(point, run, random):
-    run.rig.kill(_catch_worker(run.rig, point))
-    run.rig.start("worker")
+    run.stack.kill(_catch_worker(run.stack, point))
+    run.stack.start("worker")
 
 
 def freeze_worker(point, run, random):
     """Until another has taken over. One that was about to start a gang sleeps until that attempt is over."""
-    rig = run.rig
-    worker = _catch_worker(rig, point)
-    rig.wait_for_a_cycle()
-    if attempt := re.match(r"(?:POST|PATCH) .*?run-r(\d+)-", (rig.folder / "sprung").read_text()):
+    stack = run.stack
+    worker = _catch_worker(stack, point)
+    stack.wait_for_a_cycle()
+    if attempt := re.match(r"(?:POST|PATCH) .*?run-r(\d+)-", (stack.folder / "triggered").read_text()):
         over = f"SELECT ended_at FROM scheduling_attempt WHERE id = {attempt[1]}"
-        eventually(lambda: rig.value(over), f"attempt {attempt[1]} to end")
-        rig.wait_for_a_cycle()
+        eventually(lambda: stack.value(over), f"attempt {attempt[1]} to end")
+        stack.wait_for_a_cycle()
     assert worker.is_frozen
     worker.signal(signal.SIGCONT)
     eventually(lambda: not worker.is_frozen, "the worker to wake")
 
 
-def _catch_worker(rig, point):
-    (rig.folder / point).touch()
-    return eventually(lambda: next((each for each in rig.processes["worker"] if each.is_frozen), None), point)
+def _catch_worker(stack, point):
+    (stack.folder / point).touch()
+    return eventually(lambda: next((each for each in stack.processes["worker"] if each.is_frozen), None), point)
 
 
 def two_beats(run, random):
-    rig = run.rig
-    first, second = rig.processes["beat"][0], rig.start("beat")
-    eventually(lambda: rig.has_pulse(second), "the second beat to tick")
+    stack = run.stack
+    first, second = stack.processes["beat"][0], stack.start("beat")
+    eventually(lambda: stack.has_pulse(second), "the second beat to tick")
     for _ in range(random.randint(2, 4)):
-        rig.wait_for_a_cycle()
-    rig.kill(first)
+        stack.wait_for_a_cycle()
+    stack.kill(first)
 
 
 def kill_web(run, random):
-    run.rig.kill(run.rig.processes["web"][0])
-    run.rig.start("web")
-    run.rig.wait_for_web()
+    run.stack.kill(run.stack.processes["web"][0])
+    run.stack.start("web")
+    run.stack.wait_for_web()
 
 
 def flush_redis(run, random):
-    with redis.Redis.from_url(run.rig.redis.url) as client:
+    with redis.Redis.from_url(run.stack.redis.url) as client:
         eventually(lambda: client.pipeline().dbsize().flushall().execute()[0], "something to flush")
 
 
 def stop_redis(run, random):
-    run.rig.redis.stop()
+    run.stack.redis.stop()
     run.users.submit()  # which must be accepted all the same
     time.sleep(random.uniform(*OUTAGE_S))
-    run.rig.redis.start()
-    with redis.Redis.from_url(run.rig.redis.url) as client:
+    run.stack.redis.start()
+    with redis.Redis.from_url(run.stack.redis.url) as client:
         eventually(lambda: sum(each["cmd"] == "brpop" for each in client.client_list()) >= WORKERS, "every worker")
 
 
 def stop_postgres(how, run, random):
-    refusals = run.users.promises.refusals
+    refusals = run.users.acks.refusals
     before = len(refusals)
-    run.rig.postgres.stop(how)
+    run.stack.postgres.stop(how)
     submission = run.threads.submit(run.users.submit)
     eventually(lambda: len(refusals) > before, "a request to be refused")
     time.sleep(random.uniform(*OUTAGE_S))
-    run.rig.postgres.start()
+    run.stack.postgres.start()
     submission.result()
 
 
-def trouble_api_server(trouble, run, random):
-    with run.rig.proxy.troubled(trouble):
-        eventually(lambda: run.rig.proxy.hits, f"a request to find that the API server {trouble}")
-        time.sleep(random.uniform(*OUTAGE_S) + REQUEST_TIMEOUT_S * (trouble == proxy.LATE))
+def disrupt_api_server(fault, run, random):
+    with run.stack.proxy.injecting(fault):
+        eventually(lambda: run.stack.proxy.hits, f"a request to find that the API server {fault}")
+        time.sleep(random.uniform(*OUTAGE_S) + REQUEST_TIMEOUT_S * (fault == proxy.LATE))
 
 
 def restart_api_server(run, random):
-    with run.rig.plane.api_server_stopped():
-        eventually(lambda: run.rig.value("SELECT error FROM scheduling_clusterstatus"), "the outage to show")
+    with run.stack.plane.api_server_stopped():
+        eventually(lambda: run.stack.value("SELECT error FROM scheduling_clusterstatus"), "the outage to show")
 
 
-TROUBLES = (proxy.DOWN, proxy.SLOW, proxy.THROTTLING, proxy.FAILING, proxy.BEHIND, proxy.FORGETFUL)
+API_FAULTS = (proxy.DOWN, proxy.SLOW, proxy.THROTTLING, proxy.FAILING, proxy.DELAYS_WATCHES, proxy.DROPS_RESPONSES)
 # By name: how many times it comes up in a round of all faults, and the fault.
 OUTAGES = {
-    **{f"a worker is killed {point}": (2, partial(kill_worker, point)) for point in traps.POINTS},
-    **{f"a worker is frozen {point}": (1, partial(freeze_worker, point)) for point in traps.POINTS},
-    **{f"the API server {trouble}": (3, partial(trouble_api_server, trouble)) for trouble in TROUBLES},
-    f"the API server {proxy.LATE}": (1, partial(trouble_api_server, proxy.LATE)),
+    **{f"a worker is killed {point}": (2, partial(kill_worker, point)) for point in failpoints.POINTS},
+    **{f"a worker is frozen {point}": (1, partial(freeze_worker, point)) for point in failpoints.POINTS},
+    **{f"the API server {fault}": (3, partial(disrupt_api_server, fault)) for fault in API_FAULTS},
+    f"the API server {proxy.LATE}": (1, partial(disrupt_api_server, proxy.LATE)),
     "the API server is restarted": (1, restart_api_server),
     "two beats run": (4, two_beats),
     "the web process is killed": (2, kill_web),

@@ -12,7 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 DOWN, THROTTLING, FAILING, SLOW = "is down", "answers 429", "answers 503", "is slow"
-BEHIND, FORGETFUL, LATE = "holds its watches back", "loses its answers to writes", "takes a write after its timeout"
+DELAYS_WATCHES, DROPS_RESPONSES, LATE = (
+    "holds its watches back",
+    "loses its answers to writes",
+    "takes a write after its timeout",
+)
 REFUSALS = {THROTTLING: 429, FAILING: 503}
 SLOW_S = 0.7
 
@@ -24,23 +28,23 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Relay)
         self.url, self.upstream_port = f"http://127.0.0.1:{self.server_port}", plane.port
         self.trust = ssl.create_default_context(cafile=plane.certificate)
-        self.trouble, self.hits = None, 0  # the requests and events that have met this trouble
-        self.calm = threading.Event()
-        self.calm.set()
+        self.fault, self.hits = None, 0  # the requests and events that have met this trouble
+        self.fault_cleared = threading.Event()
+        self.fault_cleared.set()
         self.watches = set()
 
     @contextmanager
-    def troubled(self, trouble):
-        self.calm.clear()
-        self.trouble, self.hits = trouble, 0
-        for watch in list(self.watches) if trouble in (DOWN, *REFUSALS) else ():
+    def injecting(self, fault):
+        self.fault_cleared.clear()
+        self.fault, self.hits = fault, 0
+        for watch in list(self.watches) if fault in (DOWN, *REFUSALS) else ():
             with suppress(OSError):
-                watch.cut(cleanly=trouble != DOWN)
+                watch.cut(cleanly=fault != DOWN)
         try:
             yield
         finally:
-            self.trouble = None
-            self.calm.set()
+            self.fault = None
+            self.fault_cleared.set()
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), OSError | HTTPException):  # either end may hang up
@@ -61,27 +65,27 @@ class Relay(BaseHTTPRequestHandler):
             self.upstream.close()
 
     def relay(self):
-        proxy, trouble = self.server, self.server.trouble
+        proxy, fault = self.server, self.server.fault
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = parse_qs(urlsplit(self.path).query)
         is_write = self.command != "GET" and "dryRun" not in query
-        proxy.hits += trouble in (DOWN, SLOW, *REFUSALS) or (is_write and trouble in (FORGETFUL, LATE))
-        if trouble == DOWN:
+        proxy.hits += fault in (DOWN, SLOW, *REFUSALS) or (is_write and fault in (DROPS_RESPONSES, LATE))
+        if fault == DOWN:
             raise ConnectionError
-        if trouble in REFUSALS:
-            status = {"kind": "Status", "code": REFUSALS[trouble], "message": "Please try again later."}
-            return self._answer(REFUSALS[trouble], json.dumps(status).encode(), {"Retry-After": "1"})
-        if trouble == SLOW:
+        if fault in REFUSALS:
+            status = {"kind": "Status", "code": REFUSALS[fault], "message": "Please try again later."}
+            return self._answer(REFUSALS[fault], json.dumps(status).encode(), {"Retry-After": "1"})
+        if fault == SLOW:
             time.sleep(SLOW_S)
-        if trouble == LATE and is_write:
-            proxy.trouble = None  # it is only this one
-            proxy.calm.wait()
+        if fault == LATE and is_write:
+            proxy.fault = None  # it is only this one
+            proxy.fault_cleared.wait()
         self.upstream.request(self.command, self.path, body, dict(self.headers))
         answer = self.upstream.getresponse()
         if "watch" in query and answer.status == 200:
             return self._stream(answer)
         content = answer.read()
-        if trouble == FORGETFUL and is_write:
+        if fault == DROPS_RESPONSES and is_write:
             raise ConnectionError
         return self._answer(answer.status, content, {"Content-Type": answer.headers.get("Content-Type", "")})
 
@@ -106,9 +110,9 @@ class Relay(BaseHTTPRequestHandler):
         self.end_headers()
         self.server.watches.add(self)
         for line in answer:
-            if self.server.trouble == BEHIND:
+            if self.server.fault == DELAYS_WATCHES:
                 self.server.hits += 1
-                self.server.calm.wait()
+                self.server.fault_cleared.wait()
             with self.writing:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
         self.server.watches.discard(self)
@@ -119,7 +123,7 @@ class Relay(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def proxy_before(plane):
+def running_proxy(plane):
     with Proxy(plane) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from itertools import zip_longest
 from random import Random
 
+from tests.end_to_end.chaos.cluster_faults import CLUSTER_FAULTS, KUEUE_FAULTS
+from tests.end_to_end.chaos.etcd_log import job_object_keys, namespace_policies
 from tests.end_to_end.chaos.history import Attempt, History, Job, pods_in
-from tests.end_to_end.chaos.meddling import MEDDLING, UNDER_KUEUE
 from tests.end_to_end.chaos.outages import OUTAGES
-from tests.end_to_end.chaos.record import guards, of_jobs
 from tests.end_to_end.chaos.workload import LIMITS, PARENTS, Users
-from tests.support.serving import eventually
+from tests.support.waiting import eventually
 
-FAULTS = OUTAGES | MEDDLING | UNDER_KUEUE
+FAULTS = OUTAGES | CLUSTER_FAULTS | KUEUE_FAULTS
 JOBS = """SELECT job.id, idempotency_key, team.name, workers, gpus, retries, state
     FROM scheduling_job job JOIN tenants_tenant team ON team.id = tenant_id"""
 ATTEMPTS = """SELECT attempt.id, attempt.job_id, nodes, date_part('epoch', admission.at),
@@ -25,15 +25,22 @@ ATTEMPTS = """SELECT attempt.id, attempt.job_id, nodes, date_part('epoch', admis
 OPEN_ROWS = """SELECT 'The hold of job ' || job_id FROM scheduling_hold
     UNION SELECT 'The open attempt ' || id FROM scheduling_attempt WHERE ended_at IS NULL
     UNION SELECT 'The quarantine of ' || name FROM scheduling_node WHERE stuck_run != ''"""
-HAPPENINGS = """SELECT coalesce(nullif(reason, ''), outcome) FROM scheduling_attempt
+OUTCOMES = """SELECT coalesce(nullif(reason, ''), outcome) FROM scheduling_attempt
     UNION ALL SELECT 'resumed' FROM scheduling_attempt WHERE resumed_from_id IS NOT NULL"""
-WANTED = {"reclaim", "tier", "resumed", "failed", "cancelled", "succeeded"}  # or the workload proved too little
+REQUIRED_OUTCOMES = {
+    "reclaim",
+    "tier",
+    "resumed",
+    "failed",
+    "cancelled",
+    "succeeded",
+}  # or the workload proved too little
 
 
 def schedule(seed, faults, queueing):
     """Names of faults, in rounds that each have every kind."""
     random, names = Random(f"faults {seed}"), []
-    kinds = OUTAGES | MEDDLING | (UNDER_KUEUE if queueing == "kueue" else {})
+    kinds = OUTAGES | CLUSTER_FAULTS | (KUEUE_FAULTS if queueing == "kueue" else {})
     while len(names) < faults:
         round_of_all = [name for name, (times, _) in kinds.items() for _ in range(times)]
         names += random.sample(round_of_all, len(round_of_all))
@@ -41,21 +48,21 @@ def schedule(seed, faults, queueing):
 
 
 class Run:
-    def __init__(self, rig, seed, say=print):
-        self.rig, self.seed, self.say = rig, seed, say
-        self.users, self.threads = Users(rig, seed), ThreadPoolExecutor(4)
+    def __init__(self, stack, seed, say=print):
+        self.stack, self.seed, self.say = stack, seed, say
+        self.users, self.threads = Users(stack, seed), ThreadPoolExecutor(4)
         self.injected, self.deleted_by_hand = [], set()
-        self._began, self._guards = time.monotonic(), guards(rig.record.objects())
+        self._began, self._policies = time.monotonic(), namespace_policies(stack.etcd_log.objects())
 
-    def play(self, names, wanted=WANTED):
+    def play(self, names, wanted=REQUIRED_OUTCOMES):
         """Jobs keep coming until every fault has struck, and each of `wanted` has happened to some attempt."""
         enough, done = threading.Event(), threading.Event()
         with self.threads:
-            watching = self.threads.submit(self.rig.note_cycles, done)
+            watching = self.threads.submit(self.stack.record_cycles, done)
             submitting = self.threads.submit(self.users.keep_busy, enough)
             try:
                 self._inject_all(names)
-                eventually(lambda: self.happenings().keys() >= wanted, f"each of {wanted} to happen")
+                eventually(lambda: self.outcomes().keys() >= wanted, f"each of {wanted} to happen")
                 enough.set()
                 submitting.result()
                 self._settle()
@@ -65,20 +72,20 @@ class Run:
             watching.result()
         return self._history()
 
-    def happenings(self):
-        return Counter(name for (name,) in self.rig.rows(HAPPENINGS) or ())
+    def outcomes(self):
+        return Counter(name for (name,) in self.stack.rows(OUTCOMES) or ())
 
     def _inject_all(self, names):
         """Meddling comes at the same time as an outage, for as long as there are both."""
         outages = [name for name in names if name in OUTAGES]
-        meddling = [name for name in names if name not in OUTAGES]
-        meddling += [None] * (len(outages) - len(meddling))
-        Random(self.seed).shuffle(meddling)
-        for turn, (outage, other) in enumerate(zip_longest(outages, meddling)):
+        cluster_faults = [name for name in names if name not in OUTAGES]
+        cluster_faults += [None] * (len(outages) - len(cluster_faults))
+        Random(self.seed).shuffle(cluster_faults)
+        for turn, (outage, other) in enumerate(zip_longest(outages, cluster_faults)):
             meanwhile = self.threads.submit(self._inject, other, turn)
             self._inject(outage, turn)
             meanwhile.result()
-            self.rig.wait_for_a_cycle()
+            self.stack.wait_for_a_cycle()
 
     def _inject(self, name, turn):
         if name:
@@ -88,35 +95,35 @@ class Run:
 
     def _settle(self):
         """If it never does, the checks say what is left."""
-        self.rig.programs.is_hurried = True
+        self.stack.kubelet.finishes_at_once = True
         with suppress(AssertionError):
-            eventually(lambda: self.rig.value("SELECT count(*) = count(finished_at) FROM scheduling_job"))
-            eventually(lambda: time.sleep(0.4) or self._untidy() == ([], []))
+            eventually(lambda: self.stack.value("SELECT count(*) = count(finished_at) FROM scheduling_job"))
+            eventually(lambda: time.sleep(0.4) or self._leftovers() == ([], []))
 
-    def _untidy(self):
-        objects = self.rig.record.objects()
-        leftovers = of_jobs(objects) + [row for (row,) in self.rig.rows(OPEN_ROWS)]
-        return leftovers, [key for key, spec in self._guards.items() if guards(objects).get(key) != spec]
+    def _leftovers(self):
+        objects = self.stack.etcd_log.objects()
+        leftovers = job_object_keys(objects) + [row for (row,) in self.stack.rows(OPEN_ROWS)]
+        return leftovers, [key for key, spec in self._policies.items() if namespace_policies(objects).get(key) != spec]
 
     def _history(self):
-        rig, promises = self.rig, self.users.promises
-        promises.saves = set(rig.programs.saves)
-        leftovers, unmended = self._untidy()
+        stack, acks = self.stack, self.users.acks
+        acks.saves = set(stack.kubelet.saves)
+        leftovers, unrestored = self._leftovers()
         return History(
             node_gpus=8,
             limits=LIMITS,
             parents=PARENTS,
-            promises=promises,
-            jobs=[Job(*row) for row in rig.rows(JOBS)],
-            attempts=[Attempt(*row) for row in rig.rows(ATTEMPTS)],
-            checkpoints={path for (path,) in rig.rows("SELECT path FROM scheduling_checkpoint")},
-            pods=pods_in(list(rig.record.changes)),
+            acks=acks,
+            jobs=[Job(*row) for row in stack.rows(JOBS)],
+            attempts=[Attempt(*row) for row in stack.rows(ATTEMPTS)],
+            checkpoints={path for (path,) in stack.rows("SELECT path FROM scheduling_checkpoint")},
+            pods=pods_in(list(stack.etcd_log.changes)),
             usage=dict(self._usage()),
-            cycles=rig.cycles,
+            cycles=stack.cycles,
             deleted_by_hand=self.deleted_by_hand,
             leftovers=leftovers,
-            unmended=unmended,
-            errors=rig.errors(),
+            unrestored=unrestored,
+            errors=stack.errors(),
         )
 
     def _usage(self):

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.end_to_end.chaos import checks
-from tests.end_to_end.chaos.history import GPU, PREFIX, RANK, Attempt, History, Job, Moment, Promises, pods_in
-from tests.end_to_end.chaos.record import guards, of_jobs
-from tests.support.outside import ROOT
+from tests.end_to_end.chaos.etcd_log import job_object_keys, namespace_policies
+from tests.end_to_end.chaos.history import GPU, PREFIX, RANK, Acknowledgements, Attempt, History, Job, Moment, pods_in
+from tests.support.external import ROOT
 
 A, B = "node-0", "node-1"
 
@@ -24,7 +24,7 @@ class Story:
             node_gpus=8,
             limits={"research": 12, "vision": 8, "speech": 8},
             parents={"vision": "research", "speech": "research"},
-            promises=Promises(),
+            acks=Acknowledgements(),
             jobs=[],
             attempts=[],
             checkpoints=set(),
@@ -36,7 +36,7 @@ class Story:
     def job(self, state="succeeded", team="vision", workers=2, gpus=4, retries=0):
         job = Job(number := len(self.history.jobs) + 1, f"key-{number}", team, workers, gpus, retries, state)
         self.history.jobs.append(job)
-        self.history.promises.accepted[job.key] = {job.id}
+        self.history.acks.accepted[job.key] = {job.id}
         return job
 
     def book(self, job, start, end, nodes=(A, B)):
@@ -51,8 +51,8 @@ class Story:
             self.pod(attempt, rank, start + 1, end, **ending)
         return attempt
 
-    def pod(self, attempt, rank, bound, end, code=0, told=None, node=None):
-        """`told`: when it was deleted. One that has no exit code is removed by force."""
+    def pod(self, attempt, rank, bound, end, code=0, deleted_at=None, node=None):
+        """`deleted_at`: when it was deleted. One that has no exit code is removed by force."""
         job, key = self.history.jobs[attempt.job - 1], f"/registry/pods/team/pod-{len(self.changes)}"
         labels = {f"{PREFIX}job": str(job.id), f"{PREFIX}run": f"r{attempt.id}", RANK: str(rank)}
         meta = {"namespace": f"team-{job.team}", "labels": labels}
@@ -60,9 +60,9 @@ class Story:
         gated = {"metadata": meta, "spec": spec | {"schedulingGates": [{}]}, "status": {"phase": "Pending"}}
         pod = gated | {"spec": spec | {"nodeName": node or attempt.nodes[rank]}, "status": {"phase": "Running"}}
         self.changes += [(bound - 0.5, key, gated), (bound, key, pod)]
-        if told:
+        if deleted_at:
             pod = pod | {"metadata": meta | {"deletionTimestamp": "soon"}}
-            self.changes.append((told, key, pod))
+            self.changes.append((deleted_at, key, pod))
         if code is not None:
             exit = {"terminated": {"exitCode": code, "finishedAt": datetime.fromtimestamp(end, UTC).isoformat()}}
             status = {"phase": "Failed" if code else "Succeeded", "containerStatuses": [{"state": exit}]}
@@ -72,13 +72,13 @@ class Story:
     def kill(self, node, at):
         self.changes.append((at, f"/registry/minions/{node}", {"status": {"conditions": []}}))
 
-    def told(self):
+    def build_history(self):
         changes = enumerate(sorted(self.changes, key=lambda change: change[0]))
         pods = pods_in((Moment(revision, at), key, obj) for revision, (at, key, obj) in changes)
         return replace(self.history, pods=pods)
 
     def found_by(self, check):
-        return list(check(self.told()))
+        return list(check(self.build_history()))
 
 
 @pytest.fixture
@@ -88,19 +88,19 @@ def story():
 
 def test_a_sound_run_passes_every_check(story):
     preempted, failing, cancelled = story.job(), story.job("failed", retries=1), story.job("cancelled")
-    story.run(preempted, 0, 10, code=143, told=8)
+    story.run(preempted, 0, 10, code=143, deleted_at=8)
     story.run(failing, 10, 20, code=1)
     story.run(preempted, 20, 30)
     story.run(failing, 30, 40, code=1)
-    story.history.promises.cancelled[cancelled.id] = "cancelled"
-    story.history.promises.refusals.append((503, '{"code": "unavailable"}'))
+    story.history.acks.cancelled[cancelled.id] = "cancelled"
+    story.history.acks.refusals.append((503, '{"code": "unavailable"}'))
 
-    assert checks.violations(story.told()) == {}
+    assert checks.violations(story.build_history()) == {}
 
 
 def test_a_job_that_was_accepted_must_be_stored_once(story):
     story.run(story.job(), 0, 10)
-    story.history.promises.accepted |= {"key-1": {1, 2}, "forgotten": {3}}
+    story.history.acks.accepted |= {"key-1": {1, 2}, "forgotten": {3}}
 
     assert story.found_by(checks.no_job_is_lost) == [
         "The key 'forgotten' was answered with jobs [3], and the database has [].",
@@ -111,11 +111,11 @@ def test_a_job_that_was_accepted_must_be_stored_once(story):
 @pytest.mark.parametrize(
     ("state", "ending", "flaw"),
     [
-        ("waiting", {"code": 143, "told": 5}, "and never came to an end"),
-        ("cancelled", {"code": 143, "told": 5}, "which nobody asked for"),
-        ("succeeded", {"code": 0, "told": 5}, "but no gang of it finished whole"),
+        ("waiting", {"code": 143, "deleted_at": 5}, "and never came to an end"),
+        ("cancelled", {"code": 143, "deleted_at": 5}, "which nobody asked for"),
+        ("succeeded", {"code": 0, "deleted_at": 5}, "but no gang of it finished whole"),
         ("succeeded", {"code": 1}, "but no gang of it finished whole"),
-        ("failed", {"code": 143, "told": 5}, "after 0 failures of its own, with 0 retries"),
+        ("failed", {"code": 143, "deleted_at": 5}, "after 0 failures of its own, with 0 retries"),
     ],
 )
 def test_a_job_must_end_as_its_pods_did(story, state, ending, flaw):
@@ -126,8 +126,8 @@ def test_a_job_must_end_as_its_pods_did(story, state, ending, flaw):
 
 def test_a_cancellation_a_checkpoint_and_a_refusal_are_promises_too(story):
     story.run(story.job(), 0, 10)
-    promises = story.history.promises
-    promises.cancelled, promises.saves, promises.refusals = {1: "cancelled"}, {"/ckpt/1"}, [(500, "<html>")]
+    acks = story.history.acks
+    acks.cancelled, acks.saves, acks.refusals = {1: "cancelled"}, {"/ckpt/1"}, [(500, "<html>")]
 
     assert story.found_by(checks.no_job_is_lost) == [
         "Job 1 is succeeded, though it was cancelled in time.",
@@ -138,7 +138,7 @@ def test_a_cancellation_a_checkpoint_and_a_refusal_are_promises_too(story):
 
 def test_a_pod_that_is_still_stopping_counts_as_running(story):
     job = story.job(workers=1)
-    story.pod(story.book(job, 0, 10, [A]), 0, 1, 12, code=143, told=9)
+    story.pod(story.book(job, 0, 10, [A]), 0, 1, 12, code=143, deleted_at=9)
     story.run(job, 10, 20, [B])
 
     assert story.found_by(checks.no_job_runs_twice_at_once) == [
@@ -164,7 +164,7 @@ def test_a_rank_or_a_booking_must_not_be_doubled(story):
     [
         ({"bound": 50, "end": 100}, range(1000), True),
         ({"bound": 1, "end": 50, "code": None}, range(1000), True),
-        ({"bound": 1, "end": 50, "code": 0, "told": 49}, range(1000), True),
+        ({"bound": 1, "end": 50, "code": 0, "deleted_at": 49}, range(1000), True),
         ({"bound": 1, "end": 50}, range(1000), False),
         ({"bound": 5, "end": 100}, range(1000), False),
         ({"bound": 50, "end": 100}, range(49, 1000), False),
@@ -177,7 +177,7 @@ def test_a_gang_must_not_stay_half(story, second, cycles, is_half):
     story.pod(attempt, 1, **second)
     story.history.cycles = cycles
 
-    assert story.found_by(checks.no_gang_is_half) == ["Attempt 1 ran with only a part of its gang."] * is_half
+    assert story.found_by(checks.no_gang_runs_partly) == ["Attempt 1 ran with only a part of its gang."] * is_half
 
 
 def test_a_node_must_not_be_overbooked_for_a_moment(story):
@@ -205,7 +205,7 @@ def test_a_team_and_its_department_must_keep_to_their_limits(story, team, gpus, 
     story.run(story.job(), 0, 10, [A, A])
     story.run(story.job(team=team, workers=1, gpus=gpus), 5, 20, [B])
 
-    assert story.found_by(checks.no_limit_is_passed) == [
+    assert story.found_by(checks.no_limit_is_exceeded) == [
         f"The {what} of {tenant} held {limit + 1} GPUs, past its limit of {limit}." for what in ("pods", "attempts")
     ]
 
@@ -216,7 +216,7 @@ def test_what_only_a_job_needs_is_an_orphan_once_the_jobs_are_over(story):
         "/registry/secrets/team/a": {"kind": "Secret", "metadata": {"labels": {f"{PREFIX}run": "r1"}}},
         "/registry/resourcequotas/team/a": {"kind": "ResourceQuota", "metadata": {}, "spec": {"hard": {}}},
     }
-    story.history.leftovers, story.history.unmended = of_jobs(objects), list(guards(objects))
+    story.history.leftovers, story.history.unrestored = job_object_keys(objects), list(namespace_policies(objects))
 
     assert story.found_by(checks.nothing_is_orphaned) == [
         "/registry/pods/team/a was left behind.",
@@ -242,7 +242,7 @@ def test_an_attempt_without_pods_must_be_free(story):
 
 @pytest.mark.parametrize(("end", "is_wrong"), [(10, False), (12, True), (8, True)])
 def test_an_attempt_on_a_dead_node_must_end_with_it(story, end, is_wrong):
-    story.pod(story.book(story.job(workers=1), 0, end, [A]), 0, 1, 50, code=143, told=11)
+    story.pod(story.book(story.job(workers=1), 0, end, [A]), 0, 1, 50, code=143, deleted_at=11)
     story.kill(A, at=10)
 
     assert bool(story.found_by(checks.usage_is_what_pods_held)) == is_wrong
@@ -265,7 +265,7 @@ def test_a_task_may_fail_only_for_want_of_a_server(story):
 
 
 def test_the_checks_use_none_of_fairways_code():
-    probe = "import sys, tests.end_to_end.chaos.checks, tests.end_to_end.chaos.record; print(*sys.modules)"
+    probe = "import sys, tests.end_to_end.chaos.checks, tests.end_to_end.chaos.etcd_log; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
     assert "tests.end_to_end.chaos.checks" in loaded

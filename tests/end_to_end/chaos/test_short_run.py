@@ -3,8 +3,8 @@
 import pytest
 
 from tests.end_to_end.chaos.checks import violations
-from tests.end_to_end.chaos.rig import running_rig
 from tests.end_to_end.chaos.run import Run
+from tests.end_to_end.chaos.stack import running_stack
 
 pytestmark = pytest.mark.slow
 # None that waits for luck, or for the repair of a namespace, which comes once a minute.
@@ -26,8 +26,8 @@ FAULTS = [
 
 
 def test_nothing_is_lost_to_a_fault_of_each_family(tmp_path):
-    with running_rig(tmp_path, "native") as rig:
-        run = Run(rig, seed=1)
+    with running_stack(tmp_path, "native") as stack:
+        run = Run(stack, seed=1)
         history = run.play(FAULTS, wanted={"succeeded"})
 
     assert violations(history) == {}

@@ -8,10 +8,10 @@ from http.client import HTTPException
 from itertools import count
 from random import Random
 
-from tests.end_to_end.chaos.history import Promises
+from tests.end_to_end.chaos.history import Acknowledgements
 from tests.support.api_client import HttpApi
 from tests.support.controlplane.fleet import MODEL, RACK_LABEL
-from tests.support.serving import eventually
+from tests.support.waiting import eventually
 
 NODES = 6
 GUARANTEES = {"vision": 12, "speech": 12, "robotics": 16, "interns": 0, "drills": 2}
@@ -27,7 +27,7 @@ UNFINISHED = """SELECT tier.name, count(*) FROM scheduling_job job JOIN tenants_
     WHERE finished_at IS NULL AND not_before IS NULL AND job.name NOT LIKE 'drill-%' GROUP BY 1"""
 DRILLS = """SELECT tier.name, state, job.id, interruptions FROM scheduling_job job
     JOIN tenants_tier tier ON tier.id = tier_id WHERE finished_at IS NULL AND job.name LIKE 'drill-%'"""
-STOPS_OF_A_DRILL = 4  # each doubles the price of the next, until the engine has the claimant wait instead
+MAX_DRILL_PREEMPTIONS = 4  # each doubles the price of the next, until the engine has the claimant wait instead
 
 
 def platform(kubeconfig, queueing):
@@ -76,8 +76,8 @@ def _saving(on_notice):
 class Users:
     """A request that fails is repeated under the same key until it is accepted, as a pipeline's would be."""
 
-    def __init__(self, rig, seed):
-        self.rig, self.api, self.promises = rig, HttpApi(rig.url, rig.token), Promises()
+    def __init__(self, stack, seed):
+        self.stack, self.api, self.acks = stack, HttpApi(stack.url, stack.token), Acknowledgements()
         self._orders = {tier: orders(seed, tier) for tier in TIERS}
         self._cancellations, self._lock = [], threading.Lock()
 
@@ -86,7 +86,7 @@ class Users:
         while not done.wait(0.2):
             if self._cancellations and self._cancellations[0][0] <= time.monotonic():
                 self._cancel(heapq.heappop(self._cancellations)[1])
-            unfinished = dict(self.rig.rows(UNFINISHED) or ())
+            unfinished = dict(self.stack.rows(UNFINISHED) or ())
             for tier, backlog in BACKLOGS.items():
                 if unfinished.get(tier, 0) < backlog:
                     self.submit(tier)
@@ -99,31 +99,31 @@ class Users:
 
     def _drill(self, name):
         """An endless job fills its team's limit and is preempted whenever it runs, so that no notice waits for luck."""
-        match self.rig.rows(DRILLS):
+        match self.stack.rows(DRILLS):
             case []:
                 self._send(_job(name, "drills", "experiment", work_s=10**6) | _saving(on_notice=True))
-            case [("experiment", "running", job, stops)] if stops >= STOPS_OF_A_DRILL:
+            case [("experiment", "running", job, stops)] if stops >= MAX_DRILL_PREEMPTIONS:
                 self._cancel(job)
             case [("experiment", "running", *_)]:
                 self._send(_job(name, "drills", "training", work_s=1))
 
     def _send(self, job, times=1, cancel_after_s=None):
         for _ in range(times):
-            answer = self._insist("jobs/", job, {"Idempotency-Key": job["name"]})
-            self.promises.accepted.setdefault(job["name"], set()).add(answer["id"])
+            answer = self._post_until_accepted("jobs/", job, {"Idempotency-Key": job["name"]})
+            self.acks.accepted.setdefault(job["name"], set()).add(answer["id"])
         if cancel_after_s is not None:
             heapq.heappush(self._cancellations, (time.monotonic() + cancel_after_s, answer["id"]))
 
     def _cancel(self, job):
-        self.promises.cancelled[job] = self._insist(f"jobs/{job}/cancel/")["state"]
+        self.acks.cancelled[job] = self._post_until_accepted(f"jobs/{job}/cancel/")["state"]
 
-    def _insist(self, path, body=None, headers=None):
+    def _post_until_accepted(self, path, body=None, headers=None):
         def is_accepted():
             with suppress(OSError, HTTPException):
                 answer = self.api.post(path, body, headers=headers)
                 if answer.status < 300:
                     return answer.json
-                self.promises.refusals.append((answer.status, answer.body.decode()))
+                self.acks.refusals.append((answer.status, answer.body.decode()))
                 time.sleep(0.3)
             return None
 

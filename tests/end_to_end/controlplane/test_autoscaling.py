@@ -7,11 +7,12 @@ from scheduling.pods.affinity import matches_all, node_requirements
 from tenants.actions.fleet import save_pool
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
-from tests.support.controlplane.client import eventually, is_true, timestamp
+from tests.support.controlplane.client import is_true, timestamp
 from tests.support.controlplane.fleet import MODEL, MODEL_LABEL
 from tests.support.controlplane.portal import NAMESPACE
-from tests.support.outside import shared
+from tests.support.external import shared
 from tests.support.platform_file import apply
+from tests.support.waiting import eventually
 
 REQUESTS, CRDS = "provisioningrequests", "customresourcedefinitions"
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"

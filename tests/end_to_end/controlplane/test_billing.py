@@ -11,7 +11,7 @@ from scheduling.control import backends
 from scheduling.control.backends import get_backend
 from scheduling.control.jobs.attempt_status import NODE_RECOVERY
 from scheduling.models import Job
-from tests.support.controlplane.client import eventually
+from tests.support.waiting import eventually
 
 State, ROUNDING = Job.State, timedelta(seconds=1)
 

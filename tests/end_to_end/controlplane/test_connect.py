@@ -19,9 +19,10 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Quota
 from tests.support.builders import cluster_objects
-from tests.support.controlplane.client import GROUPS, KUEUE_CLUSTER_WIDE, POLICIES, eventually, is_true, path_of
+from tests.support.controlplane.client import GROUPS, KUEUE_CLUSTER_WIDE, POLICIES, is_true, path_of
 from tests.support.controlplane.fleet import MODEL
 from tests.support.controlplane.kubectl import manifest
+from tests.support.waiting import eventually
 
 WRITTEN = (
     *("namespaces", "limitranges", "resourcequotas", "networkpolicies", "roles", "rolebindings", "priorityclasses"),

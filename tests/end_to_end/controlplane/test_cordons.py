@@ -1,10 +1,10 @@
 from scheduling.actions.fleet.cordons import cordon_nodes, uncordon_nodes
 from scheduling.models import Cordon, Job, Node
 from tenants.models import Pool
-from tests.support.controlplane.portal import under
+from tests.support.controlplane.portal import with_queueing
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_a_drain_moves_the_job_and_marks_the_node_if_fairway_may(portal):
     job, admin = portal.submit(), portal.actor("admin")
     portal.wait_for(job, Job.State.RUNNING)
@@ -27,7 +27,7 @@ def test_a_drain_moves_the_job_and_marks_the_node_if_fairway_may(portal):
     portal.tick_until(lambda: not is_marked() and not Cordon.objects.exists(), "the mark to be lifted")
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_lifting_a_pools_cordon_leaves_a_nodes_own_and_one_made_with_kubectl(portal):
     admin, pool = portal.actor("admin"), Pool.objects.first()
     portal.tick_until(lambda: Node.objects.in_pool(pool).count() > 2, "the nodes to be seen")

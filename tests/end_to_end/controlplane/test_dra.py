@@ -16,14 +16,15 @@ from scheduling.manifests.workload.dra import PARTITIONS, DeviceFilter, claim_sp
 from scheduling.models import Job, Node
 from tests.support.builders import dra
 from tests.support.builders.desired_state import role, workload
-from tests.support.controlplane.client import ApiError, eventually, is_true, refuses
-from tests.support.controlplane.fleet import Fleet, sweep
+from tests.support.controlplane.client import ApiError, is_true, refuses
+from tests.support.controlplane.fleet import Fleet, clean_cluster
 from tests.support.controlplane.kubectl import manifest
 from tests.support.controlplane.kubelet import Kubelet
 from tests.support.controlplane.kueue import Kueue
 from tests.support.controlplane.portal import NAMESPACE, Portal
 from tests.support.controlplane.real_kueue import real_kueue
 from tests.support.controlplane.users import chart_rules
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 REAL_KUEUE = os.environ.get("FAIRWAY_TEST_KUEUE")
@@ -58,7 +59,7 @@ def connect(transactional_db, control_plane, monkeypatch):
         return portal
 
     with ExitStack() as stack:
-        stack.callback(sweep, client)
+        stack.callback(clean_cluster, client)
         yield make
 
 

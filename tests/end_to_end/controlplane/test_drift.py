@@ -17,9 +17,10 @@ from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
-from tests.support.controlplane.client import ApiError, eventually
+from tests.support.controlplane.client import ApiError
 from tests.support.controlplane.kubectl import manifest
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 State = Job.State
@@ -43,7 +44,7 @@ def bound_pod(portal, name, namespace=NAMESPACE, labels=None, gpus=4, **spec):
     return eventually(lambda: (found := portal.client.get("pods", name, namespace))["spec"].get("nodeName") and found)
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_a_job_that_is_deleted_while_the_portal_is_down_is_not_run_again(portal):
     limit(portal, 8)
     first, second = portal.submit(), portal.submit()
@@ -59,7 +60,7 @@ def test_a_job_that_is_deleted_while_the_portal_is_down_is_not_run_again(portal)
     assert (used(), Job.objects.count()) == (8, 2)
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_gpus_stay_charged_for_workers_that_may_come_back(portal):
     limit(portal, 24)
     wanted = manifest("Job", "stages", NAMESPACE, workers=3, gpus=8)
@@ -81,7 +82,7 @@ def test_gpus_stay_charged_for_workers_that_may_come_back(portal):
     portal.wait_for(second, State.RUNNING)
 
 
-@under("kueue", "volcano")
+@with_queueing("kueue", "volcano")
 def test_a_half_made_job_is_cleaned_up_and_its_team_removed_after_it(portal, queueing, monkeypatch, visit):
     client, queues = portal.client, "clusterqueues" if queueing == "kueue" else "queues"
     scoped = {"scopes": ["NotTerminating"], "hard": {"pods": "3"}}  # which the engine does not foresee
@@ -124,7 +125,7 @@ def test_a_half_made_job_is_cleaned_up_and_its_team_removed_after_it(portal, que
     assert "vision" in visit("admin").open("/usage/").text
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_a_pod_with_a_copied_label_is_charged_reported_and_stopped(portal, visit):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)

@@ -6,9 +6,9 @@ from scheduling.control import backends
 from scheduling.control.backends import get_backend
 from scheduling.manifests.names import SAFE_TO_EVICT
 from scheduling.models import Job
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.kubectl import manifest
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 State = Job.State
@@ -46,7 +46,7 @@ def test_a_jobs_service_leads_to_the_role_that_has_ports(portal):
     )
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_after_a_release_an_ended_gang_still_gives_back_its_gpus_and_quota(portal):
     succeeds, fails = portal.submit(workers=2, gpus=1), portal.submit(workers=2, gpus=1)
     for job in (succeeds, fails):
@@ -83,7 +83,7 @@ def test_a_pod_that_is_removed_after_its_end_and_before_a_cycle_is_not_run_again
     assert job.attempts.count() == 1
 
 
-@under("kueue")
+@with_queueing("kueue")
 @pytest.mark.parametrize(("code", "state", "is_watched"), ENDINGS)
 def test_a_kubectl_job_with_no_time_to_live_ends_as_it_really_did(portal, code, state, is_watched):
     brief = manifest("Job", "brief", NAMESPACE, workers=1, gpus=4)
@@ -100,7 +100,7 @@ def test_a_kubectl_job_with_no_time_to_live_ends_as_it_really_did(portal, code, 
     assert job.attempts.get().outcome == state
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_a_kubectl_job_that_is_deleted_half_way_has_not_succeeded(portal):
     portal.kubelet.exit_code_on_sigterm = 0
     made, job = portal.create("Job", "halved", workers=2, gpus=4), portal.adopted("halved")
@@ -113,7 +113,7 @@ def test_a_kubectl_job_that_is_deleted_half_way_has_not_succeeded(portal):
     assert job.attempts.get().outcome == "deleted"
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_an_autoscaler_is_told_not_to_evict_a_worker_unless_its_author_says_so(portal):
     willing = {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}
     portal.create("Job", "own", workers=1, gpus=1)

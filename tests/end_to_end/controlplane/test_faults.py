@@ -21,8 +21,9 @@ from scheduling.manifests.desired import Source
 from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.models import ClusterStatus, Job
 from scheduling.snapshot.feasibility import load_max_snapshot
-from tests.support.controlplane.client import GROUPS, ApiError, eventually
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.client import GROUPS, ApiError
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 State = Job.State
@@ -79,7 +80,7 @@ def test_a_gang_whose_launch_is_cut_short_is_started_again_whole_at_no_cost(port
     assert [pod["metadata"]["labels"][RUN] for pod in portal.pods(job)] == [second.key] * 4
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_launch_that_ends_before_its_first_pod_is_completed_in_the_same_attempt(portal, monkeypatch, workers):
     lost = lose_pods(monkeypatch, 1)
@@ -153,7 +154,7 @@ def delete_alone_and_await_the_rest(portal):
     portal.tick_until(lambda: not any(portal.client.list(kind, NAMESPACE) for kind in kinds), "all of it to go")
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal, workers):
     portal.wait_for(portal.submit(workers=workers), State.RUNNING)
@@ -171,7 +172,7 @@ def test_nor_does_one_whose_first_pod_was_taken_away(portal):
     delete_alone_and_await_the_rest(portal)
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_a_gang_whose_workload_is_deleted_is_started_again(portal):
     portal.wait_for(job := portal.submit(workers=2), State.RUNNING)
     portal.client.delete("workloads", portal.client.list("workloads", NAMESPACE)[0])
@@ -180,7 +181,7 @@ def test_a_gang_whose_workload_is_deleted_is_started_again(portal):
     assert [attempt.outcome for attempt in job.attempts.all()] == ["evicted", ""]
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_a_workload_that_has_lost_its_job_is_not_taken_for_one_made_with_kubectl(portal):
     portal.wait_for(job := portal.submit(), State.RUNNING)
     (workload,) = portal.client.list("workloads", NAMESPACE)
@@ -212,7 +213,7 @@ def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
     assert owner["name"] == names[1]
 
 
-@under("kueue")
+@with_queueing("kueue")
 @pytest.mark.parametrize("namespace", ["default", NAMESPACE])
 def test_a_workload_with_nothing_in_it_holds_up_no_cycle(portal, request, namespace):
     empty = {"apiVersion": GROUPS["workloads"], "kind": "Workload", "metadata": {"name": "odd", "namespace": namespace}}

@@ -10,12 +10,13 @@ from scheduling.clusters.kubernetes.adopt import launch
 from scheduling.control.jobs import attempt_status
 from scheduling.manifests.names import tier_name
 from scheduling.models import Job
-from tests.support.controlplane.client import eventually, is_true
+from tests.support.controlplane.client import is_true
 from tests.support.controlplane.fleet import MODEL_LABEL, RACK_LABEL
 from tests.support.controlplane.kubectl import PLURALS, manifest
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.waiting import eventually
 
-pytestmark = under("kueue")
+pytestmark = with_queueing("kueue")
 State = Job.State
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -17,12 +17,12 @@ from tests.support.controlplane.fleet import EFA, RACK_LABEL
 from tests.support.controlplane.kinds import GPU, QUEUE
 from tests.support.controlplane.kubectl import manifest
 from tests.support.controlplane.operator_jobs import operator_job, replicated, runtime
-from tests.support.controlplane.operators import PLAYED
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.operators import OPERATOR_PLURALS
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
 from tests.support.controlplane.real_kueue import FRAMEWORKS
 from tests.support.controlplane.real_operators import real_operators
 
-pytestmark = [pytest.mark.slow, under("kueue")]
+pytestmark = [pytest.mark.slow, with_queueing("kueue")]
 State = Job.State
 IPC_LOCK = {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}
 # By kind, the GPUs of each of its jobs. The stand-ins do not hold the others as Kueue and their operators do.
@@ -107,7 +107,7 @@ def test_each_kind_starts_whole_is_preempted_and_resumes(portal, start_operators
         written["spec"]["shutdownAfterJobFinishes"] = True
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
             group["rayStartParams"] = {"num-cpus": "1"}
-    portal.kubectl.create(PLAYED[kind], merged(written, {"metadata": {"namespace": NAMESPACE}}))
+    portal.kubectl.create(OPERATOR_PLURALS[kind], merged(written, {"metadata": {"namespace": NAMESPACE}}))
     portal.tick_until(lambda: Job.objects.count() == len(KINDS[kind]), "its jobs")
     jobs = list(Job.objects.all())
     assert [(job.total_gpus, job.message) for job in jobs] == [(gpus, "") for gpus in KINDS[kind]]

@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.support.controlplane.client import ApiError, condition, eventually, is_true
+from tests.support.controlplane.client import ApiError, condition, is_true
 from tests.support.controlplane.fleet import MODEL, MODEL_LABEL, RACK_LABEL
 from tests.support.controlplane.kinds import PLURALS, QUEUE, controller_of, is_suspended, pod_sets
 from tests.support.controlplane.kubectl import manifest
 from tests.support.controlplane.queues import NAMESPACE, TOLERATION, Queues
+from tests.support.waiting import eventually
 
 POD_SETS = {
     "Job": {"main": 2},

@@ -16,11 +16,11 @@ from scheduling.manifests.install.rbac import LAYOUTS
 from scheduling.models import Job, LayoutStep, Node
 from tenants.actor import COMMAND_LINE
 from tenants.hardware.mig_layouts import Layout
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.gpu_operator import CONFIG, CRDS, NAMESPACE, PLUGIN, STATE, Daemons, install
 from tests.support.controlplane.kubectl import manifest
 from tests.support.controlplane.portal import NAMESPACE as VISION
-from tests.support.controlplane.portal import under
+from tests.support.controlplane.portal import with_queueing
+from tests.support.waiting import eventually
 
 MIXED = Layout.of([{"3g.40gb": 1, "1g.10gb": 3, "1g.10gb+me": 1}] * 2 + [{}] * 6)
 THEIRS = {"their-own": [{"devices": "all", "mig-enabled": True, "mig-devices": {"7g.80gb": 1}}]}
@@ -89,7 +89,7 @@ def site(portal):
             portal.client.delete(plural, GRANT)
 
 
-@under("kueue")
+@with_queueing("kueue")
 @pytest.mark.slow
 def test_a_node_is_cut_past_every_race_used_time_sliced_and_made_whole(site):
     set_up_as_the_doctor_says(site)

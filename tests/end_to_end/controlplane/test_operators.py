@@ -21,11 +21,12 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tests.support.builders.desired_state import tenancy
-from tests.support.controlplane.client import eventually, is_true
+from tests.support.controlplane.client import is_true
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, RACK_LABEL, ZONE_LABEL, environment
 from tests.support.controlplane.operator_jobs import operator_job, replicated, runtime, template
-from tests.support.controlplane.operators import PLAYED
+from tests.support.controlplane.operators import OPERATOR_PLURALS
 from tests.support.controlplane.portal import NAMESPACE
+from tests.support.waiting import eventually
 from tests.support.world import SAVES_ON_NOTICE
 
 pytestmark = pytest.mark.slow
@@ -120,7 +121,7 @@ def finish(portal, job, kind):
             if label(pod, "role") == {"RayJob": "submitter", "MPIJob": "launcher"}.get(kind, label(pod, "role")):
                 portal.kubelet.finish(pod)
         portal.wait_for(job, Job.State.SUCCEEDED)
-    left = (PLAYED[kind], "trainingruntimes", "jobs", "pods", "workloads")
+    left = (OPERATOR_PLURALS[kind], "trainingruntimes", "jobs", "pods", "workloads")
     portal.tick_until(lambda: not any(portal.client.list(plural, NAMESPACE) for plural in left), "its objects to go")
 
 
@@ -128,13 +129,13 @@ OTHER_INTEGRATIONS = ["batch/job", "pod", "kubeflow.org/mpijob", "trainer.kubefl
 OTHER_INTEGRATIONS += ["leaderworkerset.x-k8s.io/leaderworkerset"]
 
 
-@pytest.mark.parametrize("kind", PLAYED)
+@pytest.mark.parametrize("kind", OPERATOR_PLURALS)
 @pytest.mark.parametrize("queueing", ["native", "kueue", "volcano"])
 def test_a_job_starts_whole_is_preempted_with_notice_and_resumes(cloud, kind, queueing):
     run_preempt_and_resume(cloud, kind, queueing)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in PLAYED if kind != "VolcanoJob"])
+@pytest.mark.parametrize("kind", [kind for kind in OPERATOR_PLURALS if kind != "VolcanoJob"])
 @pytest.mark.parametrize(("queueing", "kueue_frameworks"), [("kueue", OTHER_INTEGRATIONS)], ids=["kueue"])
 def test_it_does_the_same_with_the_opposite_integrations(cloud, kind, queueing, kueue_frameworks):
     run_preempt_and_resume(cloud, kind, queueing)
@@ -167,7 +168,9 @@ def run_preempt_and_resume(portal, kind, queueing):
     portal.wait_for(owner, Job.State.RUNNING)
     stopped = job.attempts.get()
     assert (stopped.outcome, stopped.stopped_for, stopped.lost_s) == ("preempted", owner, 0)
-    portal.tick_until(lambda: not client.list(PLAYED[kind], NAMESPACE) and not portal.pods(job), "its object to go")
+    portal.tick_until(
+        lambda: not client.list(OPERATOR_PLURALS[kind], NAMESPACE) and not portal.pods(job), "its object to go"
+    )
 
     portal.finish(owner)
     portal.wait_for(job, Job.State.RUNNING)

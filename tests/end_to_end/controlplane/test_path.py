@@ -4,9 +4,9 @@ import pytest
 
 from scheduling.models import Job
 from tenants.actions.quotas.requests import approve_request, request_quota
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.fleet import RACK_LABEL, environment
-from tests.support.controlplane.portal import under
+from tests.support.controlplane.portal import with_queueing
+from tests.support.waiting import eventually
 from tests.support.world import SAVES_ON_NOTICE
 
 NOTICE = "fairway.internal/notice"
@@ -18,7 +18,7 @@ def kueue_quota(client, tenant):
     return int(quota["nominalQuota"]), int(quota["borrowingLimit"])
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_an_approved_quota_appears_in_kueue(portal):
     client = portal.client
     asked = {"pool": "h100", "guaranteed": 8, "limit": 8, "reason": "A deadline"}
@@ -33,7 +33,7 @@ def test_an_approved_quota_appears_in_kueue(portal):
     assert sum(int(cohort["nominalQuota"]) for cohort in cohorts) == 32 - 12 - 16
 
 
-@under("native", "kueue", "volcano")
+@with_queueing("native", "kueue", "volcano")
 def test_a_gang_is_bound_to_its_planned_nodes_by_rank(portal):
     job = portal.submit(workers=6, gpus=2)
     portal.wait_for(job, Job.State.RUNNING)
@@ -45,7 +45,7 @@ def test_a_gang_is_bound_to_its_planned_nodes_by_rank(portal):
     portal.tick_until(lambda: not portal.client.list("jobs") and not portal.pods(job), "the Job to be removed")
 
 
-@under("native", "kueue", "volcano")
+@with_queueing("native", "kueue", "volcano")
 def test_a_borrower_saves_gives_way_to_the_owner_and_resumes(portal):
     kubelet = portal.kubelet
     kubelet.exit_code_on_sigterm = 0  # which must not read as success

@@ -3,8 +3,9 @@
 import pytest
 import urllib3
 
-from tests.support.controlplane.client import ApiError, eventually, path_of
+from tests.support.controlplane.client import ApiError, path_of
 from tests.support.controlplane.kubectl import manifest
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

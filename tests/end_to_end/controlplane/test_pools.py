@@ -11,7 +11,7 @@ from scheduling.models import ClusterStatus, Job, Node
 from tenants.formats.units import parse_quantity
 from tests.support.controlplane.client import POLICIES
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, ZONE_LABEL
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
 from tests.support.platform_file import apply
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def wait_for_nodes(portal):
     portal.tick_until(lambda: Node.objects.filter(taints=[]).count() == len(portal.fleet.nodes), "the nodes")
 
 
-@under("native")
+@with_queueing("native")
 def test_the_inventory_has_labels_resources_taints_and_daemons(portal):
     [east], _, [plain] = portal.fleet.add_cloud_nodes(east=1, west=0, without_gpus=1)
     taint = {"key": "example.com/spot", "value": "yes", "effect": "NoSchedule"}
@@ -53,7 +53,7 @@ def on_amd(name, gpus, labels=None, namespace=NAMESPACE):
     return {"metadata": {"name": name, "namespace": namespace}, "spec": spec}
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_amd_gpus_are_given_out_and_recorded_beside_nvidias(portal):
     taints = [{"key": AMD, "effect": "NoSchedule"}]
     [labelled] = portal.fleet.add_nodes(1, model="", gpu=AMD, taints=taints, labels={PRODUCT: "MI300X"})
@@ -80,7 +80,7 @@ def test_amd_gpus_are_given_out_and_recorded_beside_nvidias(portal):
     assert jobs[0].attempts.values_list("pool__name", "gpus").get() == ("mi300x", 8)
 
 
-@under("native")
+@with_queueing("native")
 def test_only_pods_made_since_a_pool_named_their_gpus_are_strays(portal):
     def create_unguarded(pod):
         for plural in POLICIES:
@@ -100,7 +100,7 @@ def test_only_pods_made_since_a_pool_named_their_gpus_are_strays(portal):
     assert list(Job.objects.all()) == [stray]
 
 
-@under("native")
+@with_queueing("native")
 def test_a_quota_on_one_vendors_gpus_holds_back_only_that_vendors_jobs(portal):
     portal.fleet.add_nodes(2, model="MI300X", gpu=AMD)
     apply(AMD_POOL)
@@ -118,7 +118,7 @@ def test_a_quota_on_one_vendors_gpus_holds_back_only_that_vendors_jobs(portal):
     assert not second.attempts.exists()
 
 
-@under("native")
+@with_queueing("native")
 def test_the_doctors_lines_give_workers_their_adapters_in_their_zone(portal):
     east, *_ = portal.fleet.add_cloud_nodes(east=1, west=1, without_gpus=0)
     wait_for_nodes(portal)
@@ -137,7 +137,7 @@ def test_the_doctors_lines_give_workers_their_adapters_in_their_zone(portal):
     assert ([pod["spec"]["nodeName"]], limits[EFA], parse_quantity(limits[HUGE_PAGES])) == (east, "16", 20 * GIB)
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_a_pool_that_is_split_under_a_job_can_still_use_the_nodes_that_it_keeps(portal):
     [east], [west] = (portal.fleet.add_nodes(1, labels={"zone": zone}) for zone in ("east", "west"))
     wait_for_nodes(portal)

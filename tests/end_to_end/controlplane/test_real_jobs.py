@@ -13,8 +13,8 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, RACK_LABEL, ZONE_LABEL, environment
-from tests.support.controlplane.portal import NAMESPACE, under
-from tests.support.outside import shared
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.external import shared
 
 GIB = 2**30
 NOTICE = "fairway.internal/notice"
@@ -95,7 +95,7 @@ def preempt_and_resume(cloud, job, folder):
     return resumed
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_an_rl_job_of_three_roles_is_charged_48_gpus_and_resumes_after_a_reclaim(cloud):
     job = submit(cloud, RL)
     cloud.wait_for(job, Job.State.RUNNING)
@@ -113,7 +113,7 @@ def test_an_rl_job_of_three_roles_is_charged_48_gpus_and_resumes_after_a_reclaim
         assert all(is_part_of(RL["pod"], pod) for pod in pods)
 
 
-@under("native", "kueue")
+@with_queueing("native", "kueue")
 def test_a_pretraining_job_runs_as_written_once_its_pool_grants_ipc_lock(cloud):
     text = shared("data/field/jobs/pretraining.yaml").read_text()
     with pytest.raises(Invalid, match="IPC_LOCK") as refusal:

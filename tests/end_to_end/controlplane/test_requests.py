@@ -7,8 +7,8 @@ import pytest
 from scheduling.clusters.kubernetes.client import lister
 from scheduling.clusters.kubernetes.client.connection import Connection
 from scheduling.models import Job
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.portal import NAMESPACE
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

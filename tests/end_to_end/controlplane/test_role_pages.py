@@ -1,12 +1,12 @@
 """What the pages say of real pods in roles."""
 
 from scheduling.models import Job
-from tests.support.controlplane.portal import under
+from tests.support.controlplane.portal import with_queueing
 
 ROLES = {"trainer": {"workers": 1, "gpus": 8}, "rollout": {"workers": 2, "gpus": 1}, "head": {"gpus": 0}}
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_a_worker_is_named_by_role_and_index_and_a_kubectl_job_shows_its_roles(portal, operators, visit):
     job = portal.submit(roles=ROLES)
     portal.wait_for(job, Job.State.RUNNING)

@@ -2,7 +2,7 @@
 
 from scheduling.models import Job
 from tests.support.controlplane.kubectl import manifest
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
 
 SMALL, LARGE, SHARED = "nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb", "nvidia.com/gpu.shared"
 
@@ -23,7 +23,7 @@ def backstop(client, queueing):
     return {each["name"]: int(each["nominalQuota"]) + int(each["borrowingLimit"]) for each in flavor["resources"]}
 
 
-@under("kueue", "volcano")
+@with_queueing("kueue", "volcano")
 def test_a_queue_admits_slices_up_to_what_the_limit_could_buy_and_follows_the_layouts(portal, queueing):
     client = portal.client
     portal.change("vision", mig_profiles=["1g.10gb"])

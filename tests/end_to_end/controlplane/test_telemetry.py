@@ -4,13 +4,13 @@ from scheduling import tasks
 from scheduling.models import GpuUse, Job
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
-from tests.support.controlplane.client import eventually
-from tests.support.controlplane.portal import NAMESPACE, under
-from tests.support.http_servers import canned, gauge, matrix
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
+from tests.support.http_servers import gauge, matrix, stub_server
 from tests.support.telemetry import QUERY
+from tests.support.waiting import eventually
 
 
-@under("kueue")
+@with_queueing("kueue")
 def test_readings_reach_portal_and_kubectl_jobs_and_a_fault_moves_only_its_own(portal):
     own = portal.submit(gpus=8)
     portal.create("Job", "by-hand", workers=1, gpus=8)
@@ -22,7 +22,7 @@ def test_readings_reach_portal_and_kubectl_jobs_and_a_fault_moves_only_its_own(p
         nodes[job], name = pod["spec"]["nodeName"], pod["metadata"]["name"]
         gauges += [gauge("DEV_GPU_UTIL", percent, nodes[job], index, (NAMESPACE, name)) for index in range(8)]
 
-    with canned() as prometheus:
+    with stub_server() as prometheus:
         prometheus.pages[QUERY] = matrix([*gauges, gauge("DEV_XID_ERRORS", 79, nodes[own], 0)])
         save_cluster(portal.cluster, {"prometheus_url": prometheus.url}, actor=COMMAND_LINE)
         tasks.sample.delay(portal.cluster.pk)

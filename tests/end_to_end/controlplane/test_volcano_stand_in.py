@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.support.controlplane.client import GROUPS, ApiError, condition, eventually
+from tests.support.controlplane.client import GROUPS, ApiError, condition
 from tests.support.controlplane.kinds import GPU
 from tests.support.controlplane.kubectl import manifest
 from tests.support.controlplane.volcano import GROUP
+from tests.support.waiting import eventually
 
 
 def add(client, kind, name, namespace=None, **spec):

@@ -6,7 +6,7 @@ import pytest
 from scheduling.manifests.install.rbac import BY_QUEUEING, list_rules
 from tests.support.deploy.chart import COMPONENTS, FULL, HOST, NAMESPACE, Rendered, render
 from tests.support.deploy.pods import Pod, new_secret
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 
 @pytest.fixture(scope="module")

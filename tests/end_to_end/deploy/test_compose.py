@@ -6,7 +6,7 @@ import re
 import yaml
 
 from tests.support.deploy.chart import Rendered
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
 

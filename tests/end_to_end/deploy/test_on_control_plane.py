@@ -10,10 +10,11 @@ from contextlib import suppress
 import pytest
 from urllib3.exceptions import HTTPError
 
-from tests.support.controlplane.client import ApiError, eventually
+from tests.support.controlplane.client import ApiError
 from tests.support.controlplane.fleet import RACK_LABEL
 from tests.support.deploy.chart import COMPONENTS, FULL, NAMESPACE, Rendered
 from tests.support.deploy.installation import Caller, installed
+from tests.support.waiting import eventually
 from tests.support.world import PLATFORM
 
 JOB_LABEL = "fairway.internal/job"
@@ -106,7 +107,7 @@ def test_the_processes_of_the_chart_run_a_fleet(control_plane, fleet, postgres_u
         admin.wait_for("running", borrower)
         owners = [admin.submit(tenant="speech", gpus=2) for _ in range(8)]
         eventually(lambda: client.list("jobs", labels=f"{JOB_LABEL}={owners[0]}"), "the first launch")
-        portal.kill_the_worker_that_leads("lab")
+        portal.kill_lease_holder("lab")
         admin.wait_for("running", *owners)
         admin.wait_for("waiting", borrower)
         finish(admin, *owners)

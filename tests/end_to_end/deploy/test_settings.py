@@ -8,7 +8,7 @@ from kombu import Connection
 
 from portal.config import servers
 from tests.support.deploy.chart import HOST
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 PASSWORD = "hunter2"
 LOGIN = "/accounts/login/"

@@ -21,7 +21,7 @@ from scheduling.clusters.telemetry.readings import TelemetryUnavailable
 from scheduling.manifests.partitioning.layouts import MIG_FILE
 from tenants.errors import Refusal
 from tenants.signin.claims import read_identity
-from tests.support.bad_input.strategies import misshapen, mistyped
+from tests.support.bad_input.strategies import mutated_document, mutated_text
 from tests.support.http_servers import gauge, matrix
 
 GAUGES = [gauge("DEV_GPU_UTIL", [0, 90], "a", 0), gauge("DEV_XID_ERRORS", 79, "a", 0), gauge("DEV_FB_USED", 9, "a", 0)]
@@ -29,7 +29,7 @@ CLAIMS = {"sub": "1", "preferred_username": "ada", "email": "a@example.com", "gr
 SETTINGS = "mig-configs: {all: [{devices: all}]}\nresources: {exclude: [cpu], since: 2026-01-01, on: !!bool yes}\n"
 
 
-@given(misshapen(json.loads(matrix(GAUGES)[1])))
+@given(mutated_document(json.loads(matrix(GAUGES)[1])))
 def test_any_answer_of_prometheus_gives_sound_readings_or_none(answer):
     with patch.object(Prometheus, "_get", return_value=(200, json.dumps(answer))), suppress(TelemetryUnavailable):
         sample = read_dcgm(Prometheus("unused"))
@@ -37,7 +37,7 @@ def test_any_answer_of_prometheus_gives_sound_readings_or_none(answer):
 
 
 @pytest.mark.parametrize("left_out", ["", "groups"])
-@given(misshapen(CLAIMS))
+@given(mutated_document(CLAIMS))
 def test_any_claims_are_refused_or_printable(left_out, claims):
     with suppress(Refusal):
         identity = read_identity({name: value for name, value in claims.items() if name != left_out}, {})
@@ -45,7 +45,7 @@ def test_any_claims_are_refused_or_printable(left_out, claims):
         assert "".join([identity.subject, identity.name, identity.email, *identity.groups]).isprintable()
 
 
-@given(mistyped(SETTINGS) | misshapen({"mig-configs": {}, "resources": {"exclude": ["a"]}}).map(yaml.dump))
+@given(mutated_text(SETTINGS) | mutated_document({"mig-configs": {}, "resources": {"exclude": ["a"]}}).map(yaml.dump))
 def test_a_config_map_is_read_or_called_unreadable(text):
     with suppress(settings_files.UnreadableSettings):
         assert all(
@@ -64,7 +64,7 @@ def test_so_is_one_on_which_pyyaml_itself_fails(text):
         read_mig_configs({"data": {MIG_FILE: text}})
 
 
-@given(mistyped("registry.example.com:5000/kueue:v0.19.2@sha256:ab"))
+@given(mutated_text("registry.example.com:5000/kueue:v0.19.2@sha256:ab"))
 def test_only_the_known_version_is_called_right(image):
     assert check_version("Kueue", get_image_tag(image)).level != "ok" or "0.19" in image
 

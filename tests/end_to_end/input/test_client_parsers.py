@@ -16,7 +16,7 @@ from portal.cli.client.credentials import checked_url, find_login, login_file, s
 from portal.cli.client.exits import Problem
 from scheduling import fairway_checkpoint
 from scheduling.fairway_checkpoint import LEDGER, STOPPED, Checkpoints
-from tests.support.bad_input.strategies import misshapen, mistyped, odd_values
+from tests.support.bad_input.strategies import mutated_document, mutated_text, odd_values
 
 NOTICE = {"reason": "reclaim", "deadline": "2026-01-01T00:00:00+00:00"}
 SAVES = [{"path": f"FOLDER/step-{step}", "step": step, "complete": True} for step in (1, 2)]
@@ -24,7 +24,7 @@ LOGIN = {"url": "https://fairway.example.com", "token": "secret"}
 
 
 def damaged(sample):
-    return mistyped(json.dumps(sample)) | (misshapen(sample) | odd_values).map(json.dumps)
+    return mutated_text(json.dumps(sample)) | (mutated_document(sample) | odd_values).map(json.dumps)
 
 
 @contextmanager
@@ -58,7 +58,7 @@ def test_after_any_damage_to_the_list_of_saves_the_next_is_resumed_from(text):
         assert Checkpoints(folder).resume_path() == path
 
 
-@given(mistyped("https://fairway.example.com:8443/portal/api/v1/"))
+@given(mutated_text("https://fairway.example.com:8443/portal/api/v1/"))
 def test_a_portals_url_is_refused_or_plain(text):
     with suppress(Problem):
         parts = urlsplit(url := checked_url(text))

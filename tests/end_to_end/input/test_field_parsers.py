@@ -33,9 +33,9 @@ from tenants.forms.controls import PairsField
 from tenants.specs.fleet import Mix
 from tenants.specs.prometheus import check_selector, check_url
 from tests.support.api_client import Api
-from tests.support.bad_input.strategies import mistyped, reusing_fixtures
+from tests.support.bad_input.strategies import mutated_text, reusing_fixtures
 
-URLS = mistyped("https://hooks.example.com:8443/a/b", "http://[2001:db8::1]:9090")
+URLS = mutated_text("https://hooks.example.com:8443/a/b", "http://[2001:db8::1]:9090")
 variables = st.sampled_from(["A", "LR", "b_2"])
 one_line = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n") | st.sampled_from("=,'\"\\ \x0c\u2028"))
 
@@ -56,7 +56,7 @@ def test_a_grids_quoted_values_are_kept(values):
 
 
 @pytest.mark.parametrize("control", [PairsField(), Grid(), Variants()], ids=lambda control: type(control).__name__)
-@given(mistyped("A=1, \"2, 3\"\nB='x y' C=z"))
+@given(mutated_text("A=1, \"2, 3\"\nB='x y' C=z"))
 def test_a_box_of_lines_is_refused_or_holds_no_nul(control, text):
     with suppress(forms.ValidationError):
         assert "\\x00" not in repr(control.clean(text))
@@ -68,14 +68,14 @@ def test_a_mix_adds_up(terms):
     assert Mix().run_validation(" + ".join(f"{count} x {name}" for count, name in terms)) == counts
 
 
-@given(mistyped("3g.40gb + 4 x 1g.10gb"))
+@given(mutated_text("3g.40gb + 4 x 1g.10gb"))
 def test_no_part_of_a_mix_is_passed_over(text):
     with suppress(ValidationError):
         mix = Mix().run_validation(text)
         assert "?" in mix or all(name in mix for name in ("3g.40gb", "1g.10gb") if f" {name} " in f" {text} ")
 
 
-@given(mistyped("3g.40gb 1g.10gb 1g.10gb"))
+@given(mutated_text("3g.40gb 1g.10gb 1g.10gb"))
 def test_a_draft_layout_is_refused_or_fits_its_card(text):
     with suppress(Refusal):
         draft = Draft.read(Node(name="n", model="H100-80GB", gpus=1), [text])
@@ -89,7 +89,7 @@ def test_an_origin_names_the_host_that_would_be_called(url):
         assert (parse_origin(origin), urlsplit(origin).hostname) == (origin, urlsplit(url).hostname)
 
 
-@given(mistyped("hooks.example.com:8443"))
+@given(mutated_text("hooks.example.com:8443"))
 def test_an_allowed_host_is_an_origin(text):
     spec = HostSpec(data={"host": text})
     assert not spec.is_valid() or parse_origin(spec.validated_data["host"]) == spec.validated_data["host"]
@@ -103,7 +103,7 @@ def test_an_address_that_passes_has_a_host_and_no_password(check, refusal, url):
         assert (bool(parts.hostname), parts.username, parts.query) == (True, None, "")
 
 
-@given(mistyped('{cluster="lab", node=~"a\\"b"}'))
+@given(mutated_text('{cluster="lab", node=~"a\\"b"}'))
 def test_a_selector_cannot_close_its_braces(text):
     with suppress(ValidationError):
         outside_quotes = check_selector(text).replace("\\\\", "").replace('\\"', "").split('"')[::2]
@@ -118,12 +118,12 @@ def test_a_selector_cannot_close_its_braces(text):
 @given(st.data())
 def test_no_refusal_of_a_servers_url_shows_its_password(read, url, data):
     try:
-        read(data.draw(mistyped(url)))
+        read(data.draw(mutated_text(url)))
     except ImproperlyConfigured as refusal:
         assert "hunter2" not in str(refusal)  # noqa: PT017
 
 
-@given(mistyped("587", "1.5"))
+@given(mutated_text("587", "1.5"))
 def test_a_numeric_setting_is_refused_or_in_range(text):
     with suppress(ImproperlyConfigured):
         given = {"FAIRWAY_SMTP_HOST": "mail", "FAIRWAY_MAIL_FROM": "a@example.com", "FAIRWAY_SMTP_PORT": text}
@@ -145,13 +145,13 @@ def test_an_issuer_or_a_public_address_is_refused_or_has_a_host(url):
             assert urlsplit(environment.address("A")).hostname
 
 
-@given(mistyped("2026-03-02T09:30:00+01:00", "9999-12-31T23:59-12:00", "0001-01-01T00:00+14:00"))
+@given(mutated_text("2026-03-02T09:30:00+01:00", "9999-12-31T23:59-12:00", "0001-01-01T00:00+14:00"))
 def test_a_moment_that_is_read_can_be_shown(text):
     moment = parse_aware_time(text)
     assert moment is None or format_local_minute(moment).endswith("UTC")
 
 
-@given(mistyped("50%"), mistyped("79"), mistyped("2m"), st.integers(0, 2))
+@given(mutated_text("50%"), mutated_text("79"), mutated_text("2m"), st.integers(0, 2))
 def test_simulated_habits_are_refused_or_in_range(use, xid, idle, which):
     setting = [("SIMULATED_GPU_USE", use), ("SIMULATED_XID", xid), ("SIMULATED_IDLE_AFTER", idle)][which]
     with suppress(ValueError):
@@ -162,7 +162,7 @@ PERIODS = {"period": "14d", "start": "2026-02-01T00:00", "end": "2026-03-01T00:0
 
 
 @reusing_fixtures
-@given(st.fixed_dictionaries({}, optional={name: st.just(text) | mistyped(text) for name, text in PERIODS.items()}))
+@given(st.fixed_dictionaries({}, optional={name: st.just(text) | mutated_text(text) for name, text in PERIODS.items()}))
 def test_a_period_is_refused_or_is_in_the_past_and_bounded(db, parameters):
     now = datetime(2026, 3, 29, 12, tzinfo=UTC)
     with suppress(Refusal):
@@ -171,7 +171,7 @@ def test_a_period_is_refused_or_is_in_the_past_and_bounded(db, parameters):
 
 
 @settings(reusing_fixtures, max_examples=30)
-@given(mistyped("o=1&r=1&p=12"), mistyped("1.20"))
+@given(mutated_text("o=1&r=1&p=12"), mutated_text("1.20"))
 def test_a_cursor_is_followed_or_refused(world, of_list, of_log):
     api, job = Api(world.token("admin")), Job.objects.first() or world.submit()
     for path, cursor in (("jobs/", b64encode(of_list.encode())), (f"jobs/{job.pk}/logs/follow/", of_log)):

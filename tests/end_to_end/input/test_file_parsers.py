@@ -23,10 +23,10 @@ from tenants.errors import Refusal
 from tenants.formats.documents import read_document
 from tenants.formats.shell_words import split_words
 from tenants.formats.text import decode
-from tests.support.bad_input.strategies import misshapen, mistyped, odd_values, reusing_fixtures
+from tests.support.bad_input.strategies import mutated_document, mutated_text, odd_values, reusing_fixtures
 from tests.support.cli import DOCUMENTED, MANIFEST
 from tests.support.controlplane.operator_jobs import operator_job
-from tests.support.controlplane.operators import PLAYED
+from tests.support.controlplane.operators import OPERATOR_PLURALS
 from tests.support.world import PLATFORM, SAVES_ON_NOTICE
 
 lines = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\x1a\ufeff")), max_size=4)
@@ -58,7 +58,7 @@ def test_words_are_split_as_shlex_splits_them(text):
     assert outcome(split_words) == outcome(shlex.split)
 
 
-@given(st.binary(max_size=40) | mistyped(ANCHORED, json.dumps(PLATFORM)).map(str.encode))
+@given(st.binary(max_size=40) | mutated_text(ANCHORED, json.dumps(PLATFORM)).map(str.encode))
 def test_any_file_is_refused_or_is_plain_data(content):
     with suppress(Refusal):
         data = read_document(content, max_bytes=2**20).data
@@ -84,7 +84,9 @@ def test_so_do_merges():
     assert document(ANCHORED) == yaml.safe_load(ANCHORED)
 
 
-@given(mistyped(json.dumps({"a": ["b", 1.5, {"c": "\U0001f680"}]})) | odd_values.map(lambda v: json.dumps({"a": v})))
+@given(
+    mutated_text(json.dumps({"a": ["b", 1.5, {"c": "\U0001f680"}]})) | odd_values.map(lambda v: json.dumps({"a": v}))
+)
 def test_a_body_is_refused_or_is_json_that_a_database_can_hold(text):
     with suppress(Refusal):
         data = BoundedJSONParser().parse(io.BytesIO(text.encode()))
@@ -92,25 +94,29 @@ def test_a_body_is_refused_or_is_json_that_a_database_can_hold(text):
         assert b"\\u0000" not in json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
 
 
-MANIFESTS = [yaml.safe_load(MANIFEST), *map(operator_job, PLAYED)]
+MANIFESTS = [yaml.safe_load(MANIFEST), *map(operator_job, OPERATOR_PLURALS)]
 
 
 @reusing_fixtures
-@given(st.sampled_from(MANIFESTS).flatmap(misshapen).map(json.dumps) | mistyped(MANIFEST))
+@given(st.sampled_from(MANIFESTS).flatmap(mutated_document).map(json.dumps) | mutated_text(MANIFEST))
 def test_a_manifest_is_read_or_refused(world, text):
     with suppress(Refusal):
         assert draft_job({"manifest": text}, actor=world.actor("member")).pod_sets()
 
 
 @reusing_fixtures
-@given(misshapen(document(DOCUMENTED) | SAVES_ON_NOTICE | {"pool": ["h100"], "secrets": [{"name": "a", "key": "B"}]}))
+@given(
+    mutated_document(
+        document(DOCUMENTED) | SAVES_ON_NOTICE | {"pool": ["h100"], "secrets": [{"name": "a", "key": "B"}]}
+    )
+)
 def test_a_job_is_refused_or_asks_for_something(world, values):
     with suppress(Refusal):
         assert draft_job(values, actor=world.actor("member")).total_gpus >= 1
 
 
 @settings(reusing_fixtures, max_examples=60)
-@given(misshapen(PLATFORM))
+@given(mutated_document(PLATFORM))
 def test_a_platform_file_is_refused_or_makes_changes(db, values):
     with suppress(Refusal):
         assert apply_platform(document(json.dumps(values)), actor=COMMAND_LINE, dry_run=True)
@@ -143,7 +149,7 @@ def test_a_number_means_the_same_as_any_country_writes_it(tmp_path, hundredths, 
 @reusing_fixtures
 @given(st.data())
 def test_a_damaged_trace_is_read_or_refused_by_a_files_name(tmp_path, damaged, data):
-    for name, text in (TRACE | {damaged: data.draw(mistyped(TRACE[damaged]))}).items():
+    for name, text in (TRACE | {damaged: data.draw(mutated_text(TRACE[damaged]))}).items():
         (tmp_path / f"{name}.csv").write_text(text)
     try:
         outcome = read_trace(tmp_path)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.bad_input.limits import MIB, assert_done, assert_failed, capped, filled
+from tests.support.bad_input.limits import MIB, assert_done, assert_failed, padded, with_rlimits
 from tests.support.data_folders import query
 from tests.support.serving import environment
 from tests.support.world import PLATFORM
@@ -34,7 +34,7 @@ def test_a_platform_file_of_16_mib_is_applied(tmp_path):
     departments = "".join(f"- name: department-{number}\n" for number in range(50))
     text = f"{fleet}tenants:\n{departments}{''.join(map(team, range(4290)))}# @"
     assert 15.8 * MIB < len(text) < 16 * MIB
-    (tmp_path / "platform.yaml").write_text(filled(text, 16 * MIB))
+    (tmp_path / "platform.yaml").write_text(padded(text, 16 * MIB))
 
     assert_done(run_capped(tmp_path, ["admin", "apply", tmp_path / "platform.yaml"], memory_mib=768, cpu_s=400))
 
@@ -52,7 +52,7 @@ def test_16_mib_of_the_smallest_values_are_read(tmp_path):
 
 def run_capped(folder, arguments, **caps):
     """With no limit on the clock, since the cap on CPU time ends it."""
-    command = [capped(folder, **caps), *arguments]
+    command = [with_rlimits(folder, **caps), *arguments]
     return subprocess.run(command, env=environment(folder), capture_output=True, text=True)
 
 

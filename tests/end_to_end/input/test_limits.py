@@ -13,12 +13,13 @@ import pytest
 import redis
 
 from tests.support.api_client import JOB, HttpApi, fetch
-from tests.support.bad_input.limits import MIB, assert_done, assert_failed, capped, filled
+from tests.support.bad_input.limits import MIB, assert_done, assert_failed, padded, with_rlimits
 from tests.support.data_folders import query
 from tests.support.migrated import migrated
-from tests.support.serving import FAIRWAY, environment, eventually, fairway, serve
+from tests.support.serving import FAIRWAY, environment, fairway, serve
 from tests.support.stores import redis_server
 from tests.support.traffic import sign_in
+from tests.support.waiting import eventually
 from tests.support.world import PLATFORM
 
 LARGE_FLEET = {
@@ -49,36 +50,36 @@ class Doors:
 
     def submit(self, text, *options):
         env = {"FAIRWAY_URL": self.portal.url, "FAIRWAY_TOKEN": self.api.token}
-        program = capped(self.folder, memory_mib=256, cpu_s=30)
+        program = with_rlimits(self.folder, memory_mib=256, cpu_s=30)
         return fairway(self.folder, "submit", "-", *options, stdin=text, env=env, program=program)
 
     def apply(self, text):
-        program = capped(self.folder, memory_mib=512, cpu_s=60)
+        program = with_rlimits(self.folder, memory_mib=512, cpu_s=60)
         return fairway(self.portal.data_dir, "admin", "apply", "-", stdin=text, program=program)
 
 
 @pytest.fixture(scope="module")
 def doors(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
-    with serve(migrated(folder / "data"), program=capped(folder, memory_mib=1024, cpu_s=600)) as portal:
+    with serve(migrated(folder / "data"), program=with_rlimits(folder, memory_mib=1024, cpu_s=600)) as portal:
         yield Doors(portal, folder)
         assert "Traceback" not in portal.output
 
 
 def test_a_request_is_1_mib_at_most(doors):
     body = json.dumps(JOB | {"command": "echo @"})
-    assert doors.api.post("jobs/", filled(body, MIB).encode()).status == 201
-    refused = doors.api.post("jobs/", filled(body, MIB + 1).encode())
+    assert doors.api.post("jobs/", padded(body, MIB).encode()).status == 201
+    refused = doors.api.post("jobs/", padded(body, MIB + 1).encode())
     assert (refused.problem, "1 MiB" in refused.json["detail"]) == ((413, "too_large", None), True)
 
 
 def test_a_form_is_1_mib_at_most(doors):
     body = urlencode(JOB) + "&tier=training&command=echo+@"
-    assert doors.form("/jobs/new/", filled(body, MIB)).status == 302
+    assert doors.form("/jobs/new/", padded(body, MIB)).status == 302
     upload = '--b\r\nContent-Disposition: form-data; name="a"; filename="a"\r\n\r\n@\r\n--b--\r\n'
     for refused in (
-        doors.form("/jobs/new/", filled(body, MIB + 1)),
-        doors.form("/jobs/new/", filled(upload, MIB + 1), "multipart/form-data; boundary=b"),
+        doors.form("/jobs/new/", padded(body, MIB + 1)),
+        doors.form("/jobs/new/", padded(upload, MIB + 1), "multipart/form-data; boundary=b"),
     ):
         assert (refused.status, b"limit of 1 MiB" in refused.body) == (400, True)
 
@@ -87,8 +88,8 @@ def test_a_job_file_is_1_mib_at_most(doors):
     text = (
         "name: a\ntenant: vision\nimage: b\ngpus: 1\nenv: {A: @}\n" + "# Its JSON, with quotes, has to fit as well.\n"
     )
-    assert_done(doors.submit(filled(text, MIB)))
-    assert_failed(doors.submit(filled(text, MIB + 1)), "limit of 1 MiB")
+    assert_done(doors.submit(padded(text, MIB)))
+    assert_failed(doors.submit(padded(text, MIB + 1)), "limit of 1 MiB")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ def test_a_platform_file_has_the_same_limits_on_nesting_and_the_tree(doors):
 
 
 def test_a_platform_file_past_16_mib_is_refused(doors):
-    assert_failed(doors.apply(filled("# @", 16 * MIB + 1)), "limit of 16 MiB")
+    assert_failed(doors.apply(padded("# @", 16 * MIB + 1)), "limit of 16 MiB")
 
 
 @pytest.mark.slow
@@ -205,7 +206,7 @@ def test_100_000_jobs_of_a_team_can_wait(doors):
 
 @contextmanager
 def web_process(doors, redis_url):
-    program = capped(doors.folder, memory_mib=512, cpu_s=60, program=FAIRWAY.with_name("gunicorn"))
+    program = with_rlimits(doors.folder, memory_mib=512, cpu_s=60, program=FAIRWAY.with_name("gunicorn"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = ["--bind", f"fd://{listener.fileno()}", "--threads", "4", "--no-control-socket"]
         env = environment(doors.portal.data_dir, REDIS_URL=redis_url)

@@ -8,9 +8,9 @@ import pytest
 from django.db import transaction
 
 from tests.support.api_client import Api
-from tests.support.bad_input.injection import LINE, LINES, NUL, Marks, Schema, routes
+from tests.support.bad_input.injection import LINE, LINES, NUL, InjectedMarkup, Schema, matrix_rows
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 
 pytestmark = pytest.mark.slow
 each_text = pytest.mark.parametrize("text", [LINE, LINES, NUL], ids=["line", "lines", "nul"])
@@ -19,7 +19,7 @@ each_text = pytest.mark.parametrize("text", [LINE, LINES, NUL], ids=["line", "li
 @pytest.fixture
 def ids(world, settings):
     settings.FAIRWAY_REQUESTS_A_MINUTE = 0
-    return furnish(world)
+    return create_route_objects(world)
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def undone():
 @each_text
 def test_in_the_api(world, ids, text):
     api, schema, taken, tried = Api(world.token("admin")), Schema(), [], 0
-    for method, path, sound in routes(ids):
+    for method, path, sound in matrix_rows(ids):
         if not path.startswith("/api/v1/") or "?" in path:
             continue
         calls = [(f"{path}?{urlencode({name: text})}", sound) for name in schema.parameters(method, path)]
@@ -52,7 +52,7 @@ def test_in_the_api(world, ids, text):
 @each_text
 def test_in_forms_and_addresses(world, ids, visit, text):
     browser, marked, tried = visit("admin").client, [], 0
-    for method, path, sound in routes(ids):
+    for method, path, sound in matrix_rows(ids):
         if path.startswith("/api/") or path == "/accounts/logout/":
             continue
         with undone():
@@ -66,15 +66,15 @@ def test_in_forms_and_addresses(world, ids, visit, text):
                     answer = browser.post(path, fields | {name: text}, follow=True)
             tried += 1
             assert answer.status_code < 500, (path, name)
-            marked += [(path, name)] if not answer.streaming and Marks(answer.text).found else []
+            marked += [(path, name)] if not answer.streaming and InjectedMarkup(answer.text).found else []
     assert (marked, tried > 400) == ([], True)
 
 
 @each_text
 def test_in_place_of_each_name_in_a_path(world, ids, visit, text):
     browser = visit("admin", headers={"Authorization": f"Bearer {world.token('admin')}"}).client
-    for method, path, _ in routes(ids):
+    for method, path, _ in matrix_rows(ids):
         for name in {"vision", "lab", "h100", "training", "member", "viewer", "node-001"} & set(path.split("/")):
             answer = browser.generic(method, path.replace(f"/{name}/", f"/{quote(text.replace('/', ''))}/"))
             assert answer.status_code == 404, path
-            assert answer["Content-Type"].endswith("json") or not Marks(answer.text).found, path
+            assert answer["Content-Type"].endswith("json") or not InjectedMarkup(answer.text).found, path

@@ -31,12 +31,12 @@ from scheduling.reports.export import UsageExportSpec, WaitsExportSpec
 from tenants.actions.tenants import save_tenant
 from tenants.models import QuotaRequest
 from tests.support.api_client import JOB, Api
-from tests.support.bad_input.injection import LINE, LINES, Marks, routes
-from tests.support.builders.cluster_objects import as_the_kubelet_expands
+from tests.support.bad_input.injection import LINE, LINES, InjectedMarkup, matrix_rows
+from tests.support.builders.cluster_objects import expand_like_kubelet
 from tests.support.builders.desired_state import first_pod
 from tests.support.controlplane.fleet import environment
-from tests.support.notifications import flush
-from tests.support.routes import furnish
+from tests.support.notifications import deliver_all
+from tests.support.routes import create_route_objects
 
 # The portal makes these, or they must match a pattern. A column that is not named here gets the text.
 NOT_FREE = {
@@ -85,7 +85,7 @@ def free_columns():
 
 def furnish_with(text, world):
     """JSON columns get it through the actions, and the others directly, as from a cluster that says anything."""
-    ids, admin, folder = furnish(world), world.actor("admin"), f"/ckpt/{LINE}"
+    ids, admin, folder = create_route_objects(world), world.actor("admin"), f"/ckpt/{LINE}"
     texts = {"command": [text], "env": {"A": text}, "labels": {LINE: text}, "volumes": [{"claim": "a", "path": folder}]}
     values = JOB | texts | {"name": LINE, "tenant": "vision", "gpus": 1, "checkpoint": {"path": folder}}
     job = world.submit(**values, secrets=[{"name": "a", "path": f"/{LINE}"}])
@@ -115,12 +115,14 @@ def text(request):
 def test_in_pages_the_api_and_metrics(world, visit, text):
     ids, showing = furnish_with(text, world), 0
     browser = visit("admin", headers={"Authorization": f"Bearer {world.token('admin')}"}).client
-    paths = [path for method, path, _ in routes(ids) if method == "GET" and not re.search("export|schema|sso", path)]
+    paths = [
+        path for method, path, _ in matrix_rows(ids) if method == "GET" and not re.search("export|schema|sso", path)
+    ]
     for path in paths:
         answer = browser.get(path)
         assert answer.status_code < 500, path
         if answer["Content-Type"].startswith("text/html"):
-            assert Marks(answer.text).found == [], path
+            assert InjectedMarkup(answer.text).found == [], path
             showing += "&lt;x-mark&gt;" in answer.text
         elif path.startswith("/api/"):
             assert answer["Content-Type"].endswith("json"), path
@@ -152,7 +154,7 @@ def test_in_mail_and_webhooks(world, smtp, receiver, text):
     world.clock.advance(hours=4)
     cancel_job(job, actor=world.actor("lead"), reason=text)
     world.run_for(6, step=3)
-    flush()
+    deliver_all()
 
     to, message = mailbox.messages[-1]
     assert (to, message["Bcc"], message.get_content_type()) == (["member@example.com"], None, "text/plain")
@@ -167,7 +169,7 @@ def test_in_manifests(world, text):
     written, pod = workload.job_manifest(attempt, "owner"), first_pod(attempt)
     assert [yaml.safe_load(as_yaml(each)) for each in (written, pod)] == [written, pod]
     reaching = [pod["spec"]["containers"][0]["command"][0], environment(pod)["A"]]
-    assert [*map(as_the_kubelet_expands, reaching), written["metadata"]["annotations"][JOB_NAME]] == [text] * 3
+    assert [*map(expand_like_kubelet, reaching), written["metadata"]["annotations"][JOB_NAME]] == [text] * 3
     # Labels that Kubernetes would refuse reach the pod as JSON in one annotation.
     assert json.loads(pod["metadata"]["annotations"].pop(OTHER_LABELS)) == job.labels != {}
     assert "onmark" not in str([pod["metadata"], written["metadata"]["labels"]])

@@ -12,7 +12,7 @@ from scheduling.models import Job, JobTemplate, Sweep
 from tenants.access import actor_for_token
 from tenants.errors import TokenSuspended
 from tenants.models import Token
-from tests.support.migrations import migrate
+from tests.support.migrated import migrate
 
 BEFORE = [("tenants", "0008_sent_forms"), ("notifications", "0001_initial")]
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
-from tests.support.migrations import BEFORE_CLUSTER_MODES, migrate
+from tests.support.migrated import BEFORE_CLUSTER_MODES, migrate
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from scheduling.models.wait_cause import SHAPE, shape_key
 from tenants.actions.reverts import revert
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, PastParent, PastQuota, Quota, QuotaRequest, Tier
-from tests.support.migrations import migrate
+from tests.support.migrated import migrate
 
 RELEASED = [("tenants", "0006_long_history"), ("scheduling", "0008_watch_marks")]
 

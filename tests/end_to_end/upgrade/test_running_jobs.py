@@ -13,9 +13,9 @@ from portal.celery import app
 from scheduling import tasks
 from scheduling.control.backends import get_backend
 from tenants.models import Cluster
-from tests.support.controlplane.client import eventually
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
 from tests.support.release import released_portal, upgraded
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.sqlite_only]  # the release and the test share a database file
 NOTICE, INDEX = "fairway.internal/notice", "batch.kubernetes.io/job-completion-index"
@@ -98,7 +98,7 @@ def gpu_hours(attempt, gpus):
     return gpus * (ended - started).total_seconds() / 3600
 
 
-@under("native", "kueue", pytest.param("volcano", marks=pytest.mark.slow))
+@with_queueing("native", "kueue", pytest.param("volcano", marks=pytest.mark.slow))
 def test_attempts_run_on_get_notice_stop_cleanly_finish_and_are_billed(portal, queueing):
     client, kubelet = portal.client, portal.kubelet
     gpus = {"borrower": 16, "finishes": 4, "fails": 2, "cancelled": 1, "gated": 2}
@@ -159,7 +159,7 @@ def test_attempts_run_on_get_notice_stop_cleanly_finish_and_are_billed(portal, q
     portal.until(lambda: not left_behind(), "the objects of every attempt to go")
 
 
-@under("kueue")
+@with_queueing("kueue")
 @pytest.mark.parametrize("script", ["start_kubectl_jobs"])
 def test_jobs_made_with_kubectl_run_on_or_keep_their_place(operators, portal):
     before = uids(portal.pods("running"))

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support.data_folders import assert_whole
-from tests.support.release import PRESENT, released_portal
+from tests.support.data_folders import assert_database_intact
+from tests.support.release import CURRENT, released_portal
 
 SCHEMA, QUEUE = "/api/v1/schema/", "/api/v1/tenants/vision/queue/"
 FIGURES = tuple(f"/api/v1/{start}" for start in ("usage/", "waits/", "fairness/", "jobs/", "sweeps/", "quotas/"))
@@ -37,7 +37,7 @@ def stored(tmp_path_factory):
 @pytest.fixture(scope="module")
 def upgraded(stored, tmp_path_factory):
     data = shutil.copytree(stored.data, tmp_path_factory.mktemp("upgraded") / "data")
-    return SimpleNamespace(data=data, answers=PRESENT.script("ask", data, stored.questions))
+    return SimpleNamespace(data=data, answers=CURRENT.script("ask", data, stored.questions))
 
 
 def losses(old, new, path=""):
@@ -109,7 +109,7 @@ def test_the_release_stored_a_portal_with_a_past(stored):
 
 def test_every_page_opens_and_every_route_gives_the_same_fields_and_figures(stored, upgraded):
     assert lost_answers(stored, upgraded.answers) == []
-    assert_whole(upgraded.data)
+    assert_database_intact(upgraded.data)
 
 
 def test_the_schema_offers_all_that_it_did_and_requires_nothing_more(stored, upgraded):
@@ -125,20 +125,20 @@ def test_the_platform_is_exported_as_it_was_and_the_old_file_still_applies(store
     data, file = shutil.copytree(upgraded.data, tmp_path / "data"), tmp_path / "platform.yaml"
     file.write_text(yaml.safe_dump(stored.platform))
 
-    exported = yaml.safe_load(PRESENT.admin(data, "export"))
-    PRESENT.admin(data, "apply", file)
+    exported = yaml.safe_load(CURRENT.admin(data, "export"))
+    CURRENT.admin(data, "apply", file)
 
     assert list(losses(stored.platform, exported)) == []
-    assert yaml.safe_load(PRESENT.admin(data, "export")) == exported
+    assert yaml.safe_load(CURRENT.admin(data, "export")) == exported
 
 
 def test_a_backup_by_the_release_restores_with_the_same_figures(stored, tmp_path):
     stored.release.admin(stored.data, "backup", tmp_path / "backup.zip")
 
-    PRESENT.admin(tmp_path / "data", "restore", tmp_path / "backup.zip")
+    CURRENT.admin(tmp_path / "data", "restore", tmp_path / "backup.zip")
 
     questions = {**stored.questions, "paths": [path for path in stored.questions["paths"] if path.startswith(FIGURES)]}
-    assert lost_answers(stored, PRESENT.script("ask", tmp_path / "data", questions), FIGURES) == []
+    assert lost_answers(stored, CURRENT.script("ask", tmp_path / "data", questions), FIGURES) == []
 
 
 @pytest.mark.slow
@@ -147,4 +147,4 @@ def test_a_portal_on_postgresql_is_migrated_with_the_same_answers(stored, new_da
     stored.release.admin(data, "move-to-postgres", DATABASE_URL=url)
     before = SimpleNamespace(answers=stored.release.script("ask", data, stored.questions, DATABASE_URL=url))
 
-    assert lost_answers(before, PRESENT.script("ask", data, stored.questions, DATABASE_URL=url)) == []
+    assert lost_answers(before, CURRENT.script("ask", data, stored.questions, DATABASE_URL=url)) == []

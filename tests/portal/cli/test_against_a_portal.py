@@ -16,9 +16,10 @@ from tests.support.api_client import HttpApi
 from tests.support.builders.job_manifests import QUEUE
 from tests.support.cli import MANIFEST
 from tests.support.controlplane.operator_jobs import operator_job
+from tests.support.external import ROOT
 from tests.support.migrated import migrated
-from tests.support.outside import ROOT
-from tests.support.serving import FAIRWAY, PATIENCE_S, eventually, serve
+from tests.support.serving import FAIRWAY, serve
+from tests.support.waiting import TIMEOUT_S, eventually
 from tests.support.world import PLATFORM
 
 SUBMIT = ("submit", "--image", "registry.example.com/train:1", "--gpus", "8")
@@ -77,7 +78,7 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
         assert run("cancel", owner, **speech).exit_code == 0
         waiter.printed(r"Attempt 2 starts on .*\n.+")
         waiter.send_signal(signal.SIGTERM)
-        assert waiter.wait(PATIENCE_S) == 143
+        assert waiter.wait(TIMEOUT_S) == 143
 
     assert run("wait", job_id).exit_code == 7
     first, second = json.loads(run("logs", job_id, "--json").stdout)
@@ -90,7 +91,7 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
 
 
 def test_a_log_that_nobody_has_followed_is_printed_at_the_first_asking(run, admin, monkeypatch):
-    monkeypatch.setattr(jobs, "PAUSES_FOR_A_LOG_S", [0, *[0.5] * PATIENCE_S])  # for a busy machine
+    monkeypatch.setattr(jobs, "PAUSES_FOR_A_LOG_S", [0, *[0.5] * TIMEOUT_S])  # for a busy machine
     job_id = run(*SUBMIT).stdout.strip()
     eventually(lambda: admin.get(f"jobs/{job_id}/").json["state"] == "running")
     assert "A simulated program began" in run("logs", job_id).stdout
@@ -128,7 +129,7 @@ def test_the_documented_pipelines_run(run):
         started("github", "sh", "-euc", on_github, **env) as first,
         started("gitlab", "sh", "-euc", on_gitlab, **env) as second,
     ):
-        assert (first.wait(PATIENCE_S), second.wait(PATIENCE_S)) == (0, 0)
+        assert (first.wait(TIMEOUT_S), second.wait(TIMEOUT_S)) == (0, 0)
     for commit in ("github_sha", "ci_commit_sha"):
         [job] = json.loads(run("jobs", "--label", f"commit={commit}", "--json").stdout)
         assert (job["result"], job["spec"]["queue_timeout"]) == ("succeeded", "30m")

@@ -17,7 +17,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.models import FormReceipt, Token
 from tests.support.pages.forms import every_form, form_at, forms_in, shown_forms
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 from tests.support.world import World, recorded_writes
 
 JOB = {"name": "a", "image": "b", "gpus": "1"}
@@ -42,7 +42,7 @@ def agreed(form, client, values):
 
 
 def test_each_form_has_a_key_and_changes_nothing_when_it_is_sent_again(world, visit):
-    ids, admin, acted = furnish(world), visit("admin").client, []
+    ids, admin, acted = create_route_objects(world), visit("admin").client, []
     assert [form.action for form in shown_forms(admin, ids) if "form_key" not in form.fields] == ["/accounts/login/"]
     for shown, sound in list(every_form(admin, ids)):
         form, values = agreed(shown, admin, sound)

@@ -17,7 +17,7 @@ from tenants.errors import Conflict, TooManyRequests
 from tenants.models import FormDraft
 from tests.support.pages.forms import TOKENS, every_form, form_at, forms_in
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 from tests.support.world import recorded_writes
 
 PASSWORD = "correct horse battery"
@@ -60,7 +60,7 @@ def as_lists(values):
 
 
 def test_every_form_comes_back_as_typed_after_signing_in_and_none_acts(world, browser):
-    ids, admin, restored = furnish(world), browser("admin"), []
+    ids, admin, restored = create_route_objects(world), browser("admin"), []
     for form, sound in list(every_form(admin, ids)):
         if "form_key" not in form.fields:
             continue

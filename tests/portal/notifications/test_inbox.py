@@ -6,20 +6,20 @@ from portal.notifications.routing.collect import collect_notifications
 from scheduling.actions.jobs.cancel import cancel_job
 from tenants.actions.quotas.requests import refuse_request
 from tests.support.api_client import Api
-from tests.support.pages.reading import HOSTILE
+from tests.support.pages.reading import HTML_INJECTION
 from tests.support.quota_requests import ask
 
 
 def test_the_count_falls_as_they_are_read(world, visit):
-    lead, api, job = visit("lead"), Api(world.token("lead")), world.submit("lead", name=HOSTILE)
+    lead, api, job = visit("lead"), Api(world.token("lead")), world.submit("lead", name=HTML_INJECTION)
     assert "Nothing has happened yet" in lead.open("/notifications/").text
     cancel_job(job, actor=world.actor("admin"))
     for _ in range(3):
-        refuse_request(ask(world), {"note": HOSTILE}, actor=world.actor("admin"))
+        refuse_request(ask(world), {"note": HTML_INJECTION}, actor=world.actor("admin"))
     collect_notifications()
     assert "Notifications 4 unread" in lead.open("/jobs/").text
     page = lead.open("/notifications/?kind=notices")
-    assert (HOSTILE in page.text, "<script>alert" in page.html, "refused" in page.text) == (True, False, False)
+    assert (HTML_INJECTION in page.text, "<script>alert" in page.html, "refused" in page.text) == (True, False, False)
 
     [notice] = api.get("notifications/?kind=notices").results
     assert lead.press(f"/notifications/{notice['id']}/").response.redirect_chain == [(f"/jobs/{job.pk}/", 302)]

@@ -17,7 +17,7 @@ from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.models import Job
 from tenants.actions.access.members import remove_member
 from tests.support.deploy.chart import Rendered
-from tests.support.notifications import flush
+from tests.support.notifications import deliver_all
 
 
 def cancel(world, name="train"):
@@ -32,7 +32,7 @@ def test_a_name_stays_text_in_the_subject(world, smtp, settings):
     settings.FAIRWAY_PUBLIC_URL, mailbox = "https://gpus.example.com/", smtp()
     for name in ("a\r\nBcc: other@example.com", "=?utf-8?q?Reset_your_password?=", "größe 模型 " * 8):
         job = cancel(world, name)
-        flush()
+        deliver_all()
         to, message = mailbox.messages.pop()
         assert (to, message["Bcc"], message["Auto-Submitted"]) == (["member@example.com"], None, "auto-generated")
         assert message["Subject"] == f"[vision] {' '.join(name.split())} (job {job.pk}) was cancelled"
@@ -43,19 +43,19 @@ def test_it_is_retried_with_its_failure_shown_but_not_once_its_reader_has_left(w
     mailbox = smtp()
     mailbox.answer = "451 Try later"
     cancel(world)
-    flush()
+    deliver_all()
     assert "The mail server answered 451: Try later" in visit("member").open("/notifications/").part("undelivered")
     mailbox.answer = "250 OK"
-    flush()
+    deliver_all()
     assert mailbox.messages == []
     world.clock.advance(seconds=30)
-    flush()
+    deliver_all()
     assert (len(mailbox.messages), visit("member").open("/notifications/").part("undelivered")) == (1, "")
 
     cancel(world)
     collect_notifications()
     remove_member(world.tenant("vision"), "member", actor=world.actor("lead"))
-    flush()
+    deliver_all()
     assert (len(mailbox.messages), Delivery.objects.pending().count()) == (1, 0)
 
 
@@ -63,16 +63,16 @@ def test_each_channel_has_its_own_choice_of_kinds(world, smtp, visit):
     mailbox, member = smtp(), visit("member")
     member.fill("/notifications/settings/", {"inbox-notices": []})
     cancel(world)
-    flush()
+    deliver_all()
     assert (Notification.objects.count(), len(mailbox.messages)) == (0, 1)
     member.fill("/notifications/settings/", {"inbox-notices": "on", "email-notices": []})
     cancel(world)
-    flush()
+    deliver_all()
     assert (Notification.objects.count(), len(mailbox.messages)) == (1, 1)
 
     member.press("/notifications/settings/test/")
     assert "A test was just sent" in member.press("/notifications/settings/test/").text
-    flush()
+    deliver_all()
     assert [message["Subject"] for _, message in mailbox.messages[1:]] == ["[Fairway] A test from Fairway"]
 
 
@@ -102,7 +102,7 @@ def test_the_password_goes_only_over_tls_to_a_server_that_is_trusted(world, smtp
     def outcome():
         world.clock.advance(minutes=1)
         delivery = send_test(None, actor=world.actor("member"))
-        flush()
+        deliver_all()
         delivery.refresh_from_db()
         return delivery.error
 

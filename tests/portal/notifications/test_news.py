@@ -18,7 +18,7 @@ from tenants.actions.quotas.requests import refuse_request
 from tenants.actions.team_requests import approve_team_request, request_team
 from tenants.actions.tenants import set_quota
 from tenants.hardware.mig_layouts import Layout
-from tests.support.notifications import told
+from tests.support.notifications import read_inbox
 from tests.support.quota_requests import approve, ask
 
 GPUS = "4 more guaranteed GPUs in h100"
@@ -26,29 +26,29 @@ GPUS = "4 more guaranteed GPUs in h100"
 
 def test_a_request_is_followed_from_asked_to_applied_and_to_its_end(world):
     request = ask(world, 4, end=3 * 24 * 60)
-    assert (told(world, "admin"), told(world, "lead")) == ([f"vision asks for {GPUS}"], [])
+    assert (read_inbox(world, "admin"), read_inbox(world, "lead")) == ([f"vision asks for {GPUS}"], [])
     approve(world, request)
-    assert told(world, "lead") == [f"The request for {GPUS} was approved"]
+    assert read_inbox(world, "lead") == [f"The request for {GPUS} was approved"]
     world.cycle()
-    assert told(world, "lead") == [f"The grant of {GPUS} is in force"]
+    assert read_inbox(world, "lead") == [f"The grant of {GPUS} is in force"]
 
     heard = []
     for hour in (24, 53, 54, 60, 69, 71, 72, 75):
         world.clock.now = request.requested_at + timedelta(hours=hour)
-        heard += [(hour, title.removeprefix(f"The grant of {GPUS} ")) for title in told(world, "lead")]
+        heard += [(hour, title.removeprefix(f"The grant of {GPUS} ")) for title in read_inbox(world, "lead")]
     assert heard == [(54, "ends in 18 h"), (69, "ends in 3 h"), (72, "has ended")]
-    assert told(world, "admin") == told(world, "member") == told(world, "neighbour") == []
+    assert read_inbox(world, "admin") == read_inbox(world, "member") == read_inbox(world, "neighbour") == []
 
 
 def test_a_long_grant_is_reminded_a_week_ahead_until_it_is_renewed(world):
     request = ask(world, 4, end=90 * 24 * 60)
     approve(world, request)
-    told(world, "lead")
+    read_inbox(world, "lead")
     world.clock.advance(days=83)
-    assert told(world, "lead") == [f"The grant of {GPUS} ends in 7 d"]
+    assert read_inbox(world, "lead") == [f"The grant of {GPUS} ends in 7 d"]
     approve(world, renew_grant(request, {"reason": "Still."}, actor=world.actor("lead")))
     world.clock.advance(days=6, hours=12)
-    assert told(world, "lead") == [f"The request for {GPUS} was approved"]
+    assert read_inbox(world, "lead") == [f"The request for {GPUS} was approved"]
 
 
 def test_a_refusal_a_failed_sync_and_a_new_team(world):
@@ -57,17 +57,17 @@ def test_a_refusal_a_failed_sync_and_a_new_team(world):
     world.cycle()
     AppliedQuota.objects.filter(tenant__name="vision").update(error="The queue was refused.")
     team = request_team({"name": "robots", "reason": "Arms."}, actor=world.actor("outsider"))
-    assert told(world, "lead") == [
+    assert read_inbox(world, "lead") == [
         f"The request for {GPUS} was refused",
         f"The request for {GPUS} was approved",
         f"The grant of {GPUS} could not be applied",
     ]
-    assert told(world, "admin") == [
+    assert read_inbox(world, "admin") == [
         "outsider asks for a new team, robots",
         "The quota of vision in h100 could not be applied",
     ]
     approve_team_request(team, {}, actor=world.actor("admin"))
-    assert told(world, "outsider") == ["The request for a new team, robots, was approved"]
+    assert read_inbox(world, "outsider") == ["The request for a new team, robots, was approved"]
 
 
 def test_an_owner_hears_what_others_and_the_scheduler_do_to_their_jobs(world):
@@ -75,11 +75,11 @@ def test_an_owner_hears_what_others_and_the_scheduler_do_to_their_jobs(world):
     world.run_for(6, step=3)
     world.clock.advance(minutes=50)
     world.cycle()
-    assert told(world, "member") == [f"borrower (job {borrower.pk}) is near its time limit"]
+    assert read_inbox(world, "member") == [f"borrower (job {borrower.pk}) is near its time limit"]
 
     world.submit("neighbour", name="private-name", workers=2)
     world.run_for(9, step=3)
-    assert told(world, "member") == [f"borrower (job {borrower.pk}) was preempted"]
+    assert read_inbox(world, "member") == [f"borrower (job {borrower.pk}) was preempted"]
     assert "speech needed 16 GPUs" in Notification.objects.first().text
 
     own, running = world.submit(name="own"), world.submit(name="running", gpus=1)
@@ -88,50 +88,50 @@ def test_an_owner_hears_what_others_and_the_scheduler_do_to_their_jobs(world):
     cancel_job(running, actor=world.actor("lead"), reason="Wrong data.")
     world.run_for(6, step=3)
     reorder_job(borrower, {"tier": "experiment"}, actor=world.actor("lead"))
-    assert told(world, "member") == [
+    assert read_inbox(world, "member") == [
         f"running (job {running.pk}) was cancelled",
         f"borrower (job {borrower.pk}) was moved in the queue",
     ]
-    assert told(world, "lead") == told(world, "neighbour") == []
+    assert read_inbox(world, "lead") == read_inbox(world, "neighbour") == []
 
 
 def test_a_failure_is_told_once_its_retries_are_spent_and_a_services_at_once(world):
     crashes = {"gpus": 1, "env": {"SIMULATED_RUNTIME": "1s", "SIMULATED_EXIT_CODE": "3"}}
     job, service = world.submit(name="job", retries=1, **crashes), world.submit("lead", kind="service", **crashes)
     world.run_for(12, step=3)
-    assert told(world, "member") == []
-    assert told(world, "lead") == [f"train (job {service.pk}) failed, and is being restarted"]
+    assert read_inbox(world, "member") == []
+    assert read_inbox(world, "lead") == [f"train (job {service.pk}) failed, and is being restarted"]
     world.run_for(25, step=5)
-    assert told(world, "member") == [f"job (job {job.pk}) failed"]
+    assert read_inbox(world, "member") == [f"job (job {job.pk}) failed"]
 
 
 def test_quota_changes_and_maintenance(world):
     admin, vision = world.actor("admin"), world.tenant("vision")
     set_quota(vision, world.pool(), {"weight": 2}, actor=admin)
     shift_quota(vision, world.tenant("speech"), world.pool(), 2, "", actor=admin)
-    assert told(world, "lead") == ["The quota of vision in h100 was lowered"]
+    assert read_inbox(world, "lead") == ["The quota of vision in h100 was lowered"]
     assert Notification.objects.first().text.startswith("Guaranteed GPUs: 8 → 6. Limit: 32 → 30. admin: “2 moved")
 
     start = world.clock.now + timedelta(days=3)
     values = {"cluster": "lab", "starts_at": start, "ends_at": start + timedelta(hours=2), "reason": "Power"}
     window = plan_maintenance(values, actor=admin)
-    [planned] = told(world, "member")
+    [planned] = read_inbox(world, "member")
     assert planned.startswith("Maintenance takes 32 GPUs of h100 from")
-    assert (told(world, "neighbour"), told(world, "outsider")) == ([planned], [])
+    assert (read_inbox(world, "neighbour"), read_inbox(world, "outsider")) == ([planned], [])
     world.clock.advance(days=2)
-    assert told(world, "member") == [planned]
+    assert read_inbox(world, "member") == [planned]
     end_maintenance(window, actor=admin)
-    assert told(world, "member") == ["Maintenance of 32 GPUs of h100 was called off"]
+    assert read_inbox(world, "member") == ["Maintenance of 32 GPUs of h100 was called off"]
 
 
 def test_a_budget_is_told_at_four_fifths_and_when_spent_but_not_as_it_wavers(world):
     set_quota(world.tenant("vision"), world.pool(), {"budget_hours": 100}, actor=world.actor("admin"))
-    told(world, "lead")
+    read_inbox(world, "lead")
 
     def at(hours):
         ClusterStatus.objects.update(consumption=[[world.tenant("vision").pk, world.pool().pk, 0, hours]])
         world.clock.advance(hours=2)
-        return told(world, "lead")
+        return read_inbox(world, "lead")
 
     low, spent = ["vision has used 80% of its budget in h100"], ["vision has spent its budget in h100"]
     assert [at(hours) for hours in (79, 80, 79, 81, 100, 99, 101, 10)] == [[], low, [], [], spent, [], [], []]
@@ -142,19 +142,19 @@ def test_a_budget_is_told_at_four_fifths_and_when_spent_but_not_as_it_wavers(wor
 def test_admins_alone_hear_of_the_fleet(world):
     first, *_, last = Node.objects.all()
     Node.objects.exclude(pk=last.pk).update(down_since=world.clock.now)
-    assert told(world, "admin") == []
+    assert read_inbox(world, "admin") == []
     world.clock.advance(minutes=2)
     ClusterStatus.objects.update(error="The API server answered 503.")
     change = request_layout([last], Layout.time_sliced(8, 2), actor=world.actor("admin"))
     fail_step(change.steps.get(), "It timed out.", world.clock.now)
     report_fault(first, "GPU-1", 79, world.clock.now)
-    assert told(world, "admin") == [
+    assert read_inbox(world, "admin") == [
         f"Layout change {change.pk} in lab failed",
         f"Node {first} was taken out of service",
         "3 nodes went down",
         "Cluster lab cannot be synced",
     ]
-    assert told(world, "admin") == told(world, "lead") == []
+    assert read_inbox(world, "admin") == read_inbox(world, "lead") == []
 
 
 def test_tokens_are_reminded_to_those_who_can_replace_them_while_they_still_can(world):
@@ -163,10 +163,10 @@ def test_tokens_are_reminded_to_those_who_can_replace_them_while_they_still_can(
     create_token(vision, {"name": "brief", "expires_in": "1h"}, actor=lead)
     create_token(world.user("member"), {"name": "laptop", "expires_in": "90d"}, actor=world.actor("member"))
     world.clock.advance(minutes=59)
-    assert told(world, "lead") == []
+    assert read_inbox(world, "lead") == []
     world.clock.advance(days=83)
-    assert told(world, "lead") == ["Token ci expires in 6 d 23 h"]
-    assert told(world, "member") == ["Token laptop expires in 6 d 23 h"]
+    assert read_inbox(world, "lead") == ["Token ci expires in 6 d 23 h"]
+    assert read_inbox(world, "member") == ["Token laptop expires in 6 d 23 h"]
 
     set_member(vision, {"username": "lead", "role": "member"}, actor=world.actor("admin"))
     assert not Notification.objects.visible_to(world.actor("lead")).exists()
@@ -175,9 +175,9 @@ def test_tokens_are_reminded_to_those_who_can_replace_them_while_they_still_can(
 def test_nobody_is_told_of_a_team_that_they_have_left(world):
     before, after = world.submit(), world.submit()
     cancel_job(before, actor=world.actor("lead"))
-    assert told(world, "member")
+    assert read_inbox(world, "member")
     remove_member(world.tenant("vision"), "member", actor=world.actor("lead"))
     Notification.objects.update(read_at=None)
     cancel_job(after, actor=world.actor("lead"))
-    assert told(world, "member") == []
+    assert read_inbox(world, "member") == []
     assert Notification.objects.get().count == 1

@@ -14,43 +14,43 @@ from portal.notifications.tasks import prune
 from scheduling.models import Node
 from tenants.actions.access.tokens import create_token
 from tenants.actions.audit import record
-from tests.support.notifications import event, flush, told
+from tests.support.notifications import create_job_event, deliver_all, read_inbox
 from tests.support.quota_requests import ask
-from tests.support.threads import together
+from tests.support.threads import run_concurrently
 
 
 def test_an_upgrade_tells_none_of_the_past(world):
-    event(world, world.submit())
+    create_job_event(world, world.submit())
     ask(world)
     Node.objects.update(down_since=world.clock.now)
     create_token(world.user("member"), {"name": "laptop", "expires_in": "1d"}, actor=world.actor("member"))
     world.clock.advance(hours=20)
     Progress.objects.all().delete()
     collect_notifications()
-    assert told(world, "admin") == []
-    assert told(world, "member") == ["Token laptop expires in 4 h"]
+    assert read_inbox(world, "admin") == []
+    assert read_inbox(world, "member") == ["Token laptop expires in 4 h"]
 
 
 def test_a_row_that_commits_late_is_told_and_one_that_makes_no_sense_is_passed(world, caplog):
     job = world.submit()
-    early = event(world, job)
-    event(world, job, "idle")
+    early = create_job_event(world, job)
+    create_job_event(world, job, "idle")
     late_id = early.pk
     early.delete()
     record("request.create", "nonsense", actor=world.actor("lead"))
-    assert told(world, "member") == [f"train (job {job.pk}) is idle, and will be stopped"]
+    assert read_inbox(world, "member") == [f"train (job {job.pk}) is idle, and will be stopped"]
     assert "No notification could be made" in caplog.text
     world.clock.advance(minutes=30)
-    assert told(world, "member") == []
-    event(world, job, pk=late_id)
-    assert (told(world, "member"), told(world, "member")) == ([f"train (job {job.pk}) failed"], [])
+    assert read_inbox(world, "member") == []
+    create_job_event(world, job, pk=late_id)
+    assert (read_inbox(world, "member"), read_inbox(world, "member")) == ([f"train (job {job.pk}) failed"], [])
 
 
 @pytest.mark.races
 @pytest.mark.django_db(transaction=True)
 def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, receiver, monkeypatch):
     receiver.hook(world)
-    event(world, world.submit())
+    create_job_event(world, world.submit())
     gate, address = threading.Barrier(3), collect.address_events
 
     def address_and_wait(news):
@@ -58,8 +58,8 @@ def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, rece
         return address(news)
 
     monkeypatch.setattr(collect, "address_events", address_and_wait)
-    together([collect_notifications] * 3)
-    together([send_round] * 3)
+    run_concurrently([collect_notifications] * 3)
+    run_concurrently([send_round] * 3)
     assert (Notification.objects.get().count, Delivery.objects.get().count, len(receiver.posts)) == (1, 1, 1)
 
 
@@ -70,15 +70,15 @@ def test_a_receiver_that_hangs_holds_up_no_cycle_and_no_inbox(world, receiver):
     reached, release = threading.Event(), threading.Event()
     receiver.before_answering = lambda _: (reached.set(), release.wait(60))
     job = world.submit()
-    event(world, job)
+    create_job_event(world, job)
     collect_notifications()
     with ThreadPoolExecutor(1) as worker:
         sending = worker.submit(lambda: (send_round(), connection.close()))
         try:
             assert reached.wait(60)
             world.cycle()
-            event(world, job, "idle")
-            assert (job.attempts.count(), len(told(world, "member")), sending.done()) == (1, 2, False)
+            create_job_event(world, job, "idle")
+            assert (job.attempts.count(), len(read_inbox(world, "member")), sending.done()) == (1, 2, False)
         finally:
             release.set()
 
@@ -87,11 +87,11 @@ def test_a_hundred_failures_in_an_hour_are_one_row_and_a_few_messages_and_are_pr
     receiver.hook(world)
     for _ in range(20):
         for _ in range(5):
-            event(world, world.submit())
-        flush()
+            create_job_event(world, world.submit())
+        deliver_all()
         world.clock.advance(minutes=3)
     world.clock.advance(hours=1)
-    flush()
+    deliver_all()
 
     row = Notification.objects.get()
     assert row.title == "100 jobs failed"

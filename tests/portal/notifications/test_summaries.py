@@ -10,7 +10,7 @@ from portal.notifications.routing.collect import collect_notifications
 from portal.notifications.times import in_zone
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from tests.support.api_client import Api
-from tests.support.notifications import event, flush
+from tests.support.notifications import create_job_event, deliver_all
 from tests.support.quota_requests import ask
 
 
@@ -23,15 +23,15 @@ def test_a_summary_counts_jobs_and_lists_only_those(world, visit, receiver, sett
     receiver.hook(world)
     first, second, _untouched = (world.submit() for _ in range(3))
     for _ in range(3):
-        event(world, first, "idle")
+        create_job_event(world, first, "idle")
         collect_notifications()
     row = Notification.objects.get()
     assert (row.count, row.path) == (1, f"/jobs/{first.pk}/")
 
     leads = world.submit("lead")
     for job in (second, first, second, leads):
-        event(world, job, "idle")
-    flush()
+        create_job_event(world, job, "idle")
+    deliver_all()
     row.refresh_from_db()
     assert (row.title, len(row.text.splitlines())) == ("2 jobs are idle, and will be stopped", 2)
     assert listed(visit("member").press(f"/notifications/{row.pk}/")) == {first.pk, second.pk}
@@ -58,7 +58,7 @@ def test_a_summary_of_requests_lists_only_those_that_it_counts(world, visit):
 def test_an_entry_from_before_the_upgrade_stays_as_it_was(world):
     stored = {"topic": "job.failed", "title": "7 jobs failed", "count": 7, "path": "/jobs/", "at": world.clock.now}
     Notification.objects.create(user=world.user("member"), tenant=world.tenant("vision"), **stored)
-    event(world, world.submit())
+    create_job_event(world, world.submit())
     collect_notifications()
     assert sorted(Notification.objects.values_list("count", flat=True)) == [1, 7]
 
@@ -72,7 +72,7 @@ def test_each_reader_gets_times_in_their_own_zone(world, visit, smtp, receiver):
     start = world.clock.now + timedelta(days=3)
     window = {"cluster": "lab", "nodes": ["node-001"], "reason": "Firmware"}
     plan_maintenance(window | {"starts_at": start, "ends_at": start + timedelta(hours=2)}, actor=world.actor("admin"))
-    flush()
+    deliver_all()
 
     tokyo, utc = f"{start + timedelta(hours=9):%H:%M} JST", f"{start:%H:%M} UTC"
     [(_, mail)] = mailbox.messages

@@ -12,7 +12,7 @@ from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
 from tests.support.api_client import Api
-from tests.support.notifications import URL_PATH, flush
+from tests.support.notifications import URL_PATH, deliver_all
 
 
 def cancel(world, username="member", **values):
@@ -36,7 +36,7 @@ def test_a_lead_adds_one_and_neither_its_url_nor_its_secret_is_seen_again(world,
     [hook] = api.get("webhooks/").results
     receiver.status = 404
     lead.press(f"/notifications/webhooks/{hook['id']}/test/")
-    flush()
+    deliver_all()
 
     [(path, headers, body)] = receiver.posts
     assert (path, int(headers["webhook-timestamp"])) == (URL_PATH, int(world.clock.now.timestamp()))
@@ -58,7 +58,7 @@ def test_a_teams_hears_of_that_team_alone_and_markup_stays_text(world, receiver,
     name = "<!channel> <https://a.example|b> & @here"
     cancel(world, name=name)
     cancel(world, "neighbour")
-    flush()
+    deliver_all()
 
     bodies = {(path, (body := json.loads(raw))["fairway"]["tenant"]): body for path, _, raw in receiver.posts}
     assert len(receiver.posts) == 4
@@ -80,12 +80,12 @@ def test_tries_back_off_under_one_id_and_then_end(world, receiver):
     receiver.hook(world)
     receiver.status = 503
     cancel(world)
-    flush()
+    deliver_all()
     pauses = []
     while (delivery := Delivery.objects.get()).state == "pending":
         pauses.append((delivery.due_at - world.clock.now).total_seconds() / 60)
         world.clock.now = delivery.due_at
-        flush()
+        deliver_all()
     assert pauses == [0.5, 2, 10, 30, 120, 360, 720]
     assert (delivery.state, delivery.error) == ("failed", "The receiver answered 503.")
     assert (len(receiver.posts), len({headers["webhook-id"] for _, headers, _ in receiver.posts})) == (8, 1)
@@ -96,12 +96,12 @@ def test_a_restored_portal_sends_nothing_until_it_manages_a_cluster(world, recei
     receiver.hook(world)
     cancel(world)
     mark_restored(actor=COMMAND_LINE)
-    flush()
+    deliver_all()
     assert receiver.posts == []
 
     for mode in ("manage", "observe"):
         save_cluster(cluster, {"mode": mode}, actor=COMMAND_LINE)
-    flush()
+    deliver_all()
     assert len(receiver.posts) == 1
 
 
@@ -109,7 +109,7 @@ def test_a_redirect_a_trickle_and_a_host_that_is_no_longer_allowed(world, receiv
     hook, admin = receiver.hook(world), world.actor("admin")
     receiver.status = 307
     send_test(hook, actor=admin)
-    flush()
+    deliver_all()
     assert "redirects are not followed" in Delivery.objects.first().error
 
     def trickle(handler):
@@ -120,13 +120,13 @@ def test_a_redirect_a_trickle_and_a_host_that_is_no_longer_allowed(world, receiv
     monkeypatch.setattr(webhook, "TIMEOUT_S", 0.3)
     world.clock.advance(minutes=1)
     send_test(hook, actor=admin)
-    flush()
+    deliver_all()
     assert "no answer within" in Delivery.objects.first().error
 
     cancel(world)
     collect_notifications()
     disallow_host(AllowedHost.objects.get(), actor=admin)
-    flush()
+    deliver_all()
     assert "An admin no longer allows" in Delivery.objects.first().error
     assert [path for path, _, _ in receiver.posts] == [URL_PATH] * 2
 
@@ -152,6 +152,6 @@ def test_a_teams_gets_nothing_once_the_person_who_chose_its_address_is_removed(w
     receiver.hook(world)
     Api(world.token("admin")).post("people/lead/remove/")
     cancel(world)
-    flush()
+    deliver_all()
     assert receiver.posts == []
     assert "Its sponsor, lead, has been removed" in Delivery.objects.get(topic="job.cancelled").error

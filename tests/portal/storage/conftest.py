@@ -11,7 +11,7 @@ FURNISH = """
 from django.utils import timezone
 from scheduling.actions.jobs.archive import archive_jobs
 from scheduling.actions.jobs.cancel import cancel_job
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 from tests.support.world import Clock, World
 from tenants.actor import SCHEDULER
 
@@ -22,7 +22,7 @@ world = World(clock, {platform})
 cancel_job(world.submit(), actor=SCHEDULER)
 clock.advance(minutes=10)
 assert archive_jobs(actor=SCHEDULER)
-furnish(world)
+create_route_objects(world)
 world.submit(name="Grüße\\t\\\\N 模型", env={{"A": "line\\nbreak\\\\", "SIMULATED_RUNTIME": "1h"}}, gpus=1)
 world.submit().delete()  # so that a sequence is ahead of its table
 print(world.token("admin"))

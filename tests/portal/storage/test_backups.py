@@ -12,10 +12,10 @@ from portal.storage.backups import restore_backup, write_backup
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tests.support.api_client import HttpApi
-from tests.support.data_folders import assert_refused, assert_whole, in_portal, job_ids, query
-from tests.support.migrations import BEFORE_CLUSTER_MODES
+from tests.support.data_folders import assert_database_intact, assert_refused, in_portal, job_ids, query
+from tests.support.migrated import BEFORE_CLUSTER_MODES
 from tests.support.serving import fairway, serve
-from tests.support.traffic import SHORT_JOB, assert_work_goes_on, submissions
+from tests.support.traffic import SHORT_JOB, assert_a_new_job_runs, concurrent_submissions
 
 OLD_PORTAL = f"""
 from django.db import connection
@@ -31,7 +31,7 @@ def test_a_backup_taken_amid_submissions_is_restored_and_served(data, token, tmp
     file, new = tmp_path / "backup.zip", tmp_path / "new"
     with serve(data) as portal:
         api = HttpApi(portal.url, token)
-        with submissions(api) as accepted:
+        with concurrent_submissions(api) as accepted:
             before = set(accepted)
         with ThreadPoolExecutor() as threads:
             backup = threads.submit(portal.admin, "backup", file)
@@ -46,12 +46,12 @@ def test_a_backup_taken_amid_submissions_is_restored_and_served(data, token, tmp
 
     assert before <= job_ids(new)
     assert (new / "secret-key").read_text() == (data / "secret-key").read_text()
-    assert_whole(new)
+    assert_database_intact(new)
     with serve(new) as portal:
         api = HttpApi(portal.url, token)
         assert api.post("jobs/", SHORT_JOB).json["id"] > lost
         assert api.get(f"jobs/{lost}/").status == 404
-        assert_work_goes_on(api)
+        assert_a_new_job_runs(api)
 
 
 @pytest.mark.slow
@@ -139,7 +139,7 @@ def test_neither_command_replaces_a_database(use, data, tmp_path):
     write_backup(tmp_path / "backup.zip")
     assert refusal(restore_backup, tmp_path / "backup.zip", actor=COMMAND_LINE) == "portal_not_empty"
     assert refusal(write_backup, data / "fairway.sqlite3") == "file_exists"
-    assert_whole(data)
+    assert_database_intact(data)
 
 
 def test_a_backup_replaces_an_earlier_one_and_no_other_zip_file(use, data, tmp_path):

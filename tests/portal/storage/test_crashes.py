@@ -13,9 +13,9 @@ from django.db import OperationalError, connection, transaction
 from portal.storage.errors import is_disk_full
 from tenants.models import AuditEntry
 from tests.support.api_client import HttpApi, fetch
-from tests.support.data_folders import assert_refused, assert_whole, in_portal, job_ids, query, run_python
+from tests.support.data_folders import assert_database_intact, assert_refused, in_portal, job_ids, query, run_python
 from tests.support.serving import fairway, serve
-from tests.support.traffic import SHORT_JOB, assert_work_goes_on, sign_in, submissions
+from tests.support.traffic import SHORT_JOB, assert_a_new_job_runs, concurrent_submissions, sign_in
 
 KILLED_AT = """
 import os, signal, sys
@@ -38,22 +38,22 @@ def child_of(portal):
 def test_no_accepted_job_is_lost_to_kill_9(data, token):
     with serve(data) as portal:
         api = HttpApi(portal.url, token)
-        with submissions(api) as before_the_child:
+        with concurrent_submissions(api) as before_the_child:
             os.kill(child_of(portal), signal.SIGKILL)  # the arbiter replaces it
-        with submissions(api) as before_the_arbiter:
+        with concurrent_submissions(api) as before_the_arbiter:
             portal.process.kill()
     same_port = ("--port", urlsplit(portal.url).port)
-    with serve(data, *same_port) as portal, submissions(api) as before_both:
+    with serve(data, *same_port) as portal, concurrent_submissions(api) as before_both:
         os.killpg(portal.process.pid, signal.SIGKILL)
     query(data, "UPDATE scheduling_clusterstatus SET lease_until = '2099-01-01 00:00:00'")  # as if in a cycle
 
     with serve(data, *same_port):
-        assert_work_goes_on(api)
+        assert_a_new_job_runs(api)
 
     accepted = before_the_child + before_the_arbiter + before_both
     assert len(set(accepted)) == len(accepted) >= 36
     assert set(accepted) <= job_ids(data)
-    assert_whole(data)
+    assert_database_intact(data)
 
 
 def test_a_commit_waits_for_the_disk(data):
@@ -69,7 +69,7 @@ def test_a_first_start_that_is_killed_between_a_migration_and_its_record_can_sta
     with serve(tmp_path) as portal:
         assert "Sign in as admin" in portal.output
         assert fetch(portal.url + "/readyz").status == 200
-    assert_whole(tmp_path)
+    assert_database_intact(tmp_path)
 
 
 @pytest.mark.slow
@@ -81,7 +81,7 @@ def test_a_demo_that_is_killed_half_built_is_built_again(tmp_path):
     with serve(tmp_path, "--demo") as portal:
         assert sign_in(portal, "admin", re.search(r"^  admin +(\S+)", portal.output, re.MULTILINE)[1]).status == 302
     assert job_ids(tmp_path)
-    assert_whole(tmp_path)
+    assert_database_intact(tmp_path)
 
 
 def test_a_full_disk_refuses_writes_serves_reads_and_is_recovered_from(data, token):
@@ -106,9 +106,9 @@ def test_a_full_disk_refuses_writes_serves_reads_and_is_recovered_from(data, tok
         assert (page.status, b"disk is full" in page.body) == (507, True)
 
         allow(resource.RLIM_INFINITY)
-        assert_work_goes_on(api)
+        assert_a_new_job_runs(api)
     assert set(accepted) <= job_ids(data)
-    assert_whole(data)
+    assert_database_intact(data)
 
 
 @pytest.mark.parametrize(

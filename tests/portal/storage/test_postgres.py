@@ -8,7 +8,7 @@ from tests.support.api_client import HttpApi
 from tests.support.data_folders import assert_refused, in_portal, job_ids, query
 from tests.support.serving import fairway, serve
 from tests.support.stores import postgres_programs
-from tests.support.traffic import SHORT_JOB, assert_work_goes_on
+from tests.support.traffic import SHORT_JOB, assert_a_new_job_runs
 
 pytestmark = pytest.mark.slow
 # As the portal reads them, by a path that shares nothing with the copy but `last_id`.
@@ -47,7 +47,7 @@ def test_every_row_id_and_microsecond_is_moved_and_the_portal_carries_on(data, t
     with serve(data, env={"DATABASE_URL": url}) as portal:
         api = HttpApi(portal.url, token)
         assert api.post("jobs/", SHORT_JOB).json["id"] == max(job_ids(data)) + 2  # one was deleted
-        assert_work_goes_on(api)
+        assert_a_new_job_runs(api)
 
 
 def test_a_value_that_postgresql_cannot_hold_is_named_and_the_move_can_be_tried_again(data, new_database):
@@ -72,4 +72,4 @@ def test_the_documented_dump_is_restored(data, token, new_database, tmp_path):
     with serve(data, env={"DATABASE_URL": new}) as portal:
         api = HttpApi(portal.url, token)
         assert api.post("jobs/", SHORT_JOB).json["id"] > 100_000
-        assert_work_goes_on(api)
+        assert_a_new_job_runs(api)

@@ -7,7 +7,8 @@ import sys
 import psycopg
 import pytest
 
-from tests.support.serving import PATIENCE_S, environment
+from tests.support.serving import environment
+from tests.support.waiting import TIMEOUT_S
 
 STARTS = {
     "web": "import portal.wsgi",
@@ -36,7 +37,7 @@ def test_its_locks_are_taken_away_after_the_term_of_a_lease(postgres_url, tmp_pa
     with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as frozen:
         try:
             assert frozen.stdout.readline() == "locked\n"
-            with psycopg.connect(postgres_url, options=f"-c lock_timeout={PATIENCE_S}s") as other:
+            with psycopg.connect(postgres_url, options=f"-c lock_timeout={TIMEOUT_S}s") as other:
                 other.execute("SELECT pg_advisory_xact_lock(1)")
             assert frozen.poll() is None
         finally:

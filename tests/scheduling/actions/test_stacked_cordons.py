@@ -18,8 +18,8 @@ def lift(api, *names):
     return answer["nodes"], [(each["node"], each["cause"]) for each in answer["still_closed"]]
 
 
-def test_reopening_a_rack_leaves_a_nodes_own_cordon(make_rig, visit):
-    rig, admin = make_rig(nodes=2, per_rack=2, a=(16, 16)), visit("admin")
+def test_reopening_a_rack_leaves_a_nodes_own_cordon(make_scenario, visit):
+    scenario, admin = make_scenario(nodes=2, per_rack=2, a=(16, 16)), visit("admin")
     admin.press("/admin/map/lab/cordon/?node=node-001", {"reason": PSU})
     admin.press(f"/admin/map/lab/cordon/{RACK}", {"reason": "A switch", "drain": ""})
     listed = admin.open("/admin/cordons/").part("cordons")
@@ -28,17 +28,17 @@ def test_reopening_a_rack_leaves_a_nodes_own_cordon(make_rig, visit):
 
     reopened = admin.press(f"/admin/map/lab/uncordon/{RACK}")
     assert f"node-001 is still closed by the cordon of node-001 by admin, “{PSU}”." in reopened.text
-    rig.submit("A1", "2x8")
-    assert rig.job("A1").state == "waiting"
+    scenario.submit("A1", "2x8")
+    assert scenario.job("A1").state == "waiting"
 
     address = f"/admin/cordons/{Cordon.objects.get().pk}/lift/"
     admin.press(address)
     assert "lifted already" in admin.press(address).text
-    assert rig.at(1).runs("A1")[0][2] == [1, 2]
+    assert scenario.at(1).runs("A1")[0][2] == [1, 2]
 
 
-def test_a_nodes_page_lifts_one_cordon_at_a_time_and_only_there(make_rig, visit):
-    make_rig(nodes=2, per_rack=2, a=(16, 16))
+def test_a_nodes_page_lifts_one_cordon_at_a_time_and_only_there(make_scenario, visit):
+    make_scenario(nodes=2, per_rack=2, a=(16, 16))
     [of_rack, _], _, _ = cordon("rack-01"), cordon("node-001", reason=PSU), cordon("node-001", reason="A cable")
     admin = visit("admin")
     assert PSU in admin.press("/admin/map/lab/uncordon/?node=node-001").part("effects")
@@ -48,11 +48,11 @@ def test_a_nodes_page_lifts_one_cordon_at_a_time_and_only_there(make_rig, visit)
     assert set(Cordon.objects.in_force().values_list("node", "reason")) == {("node-001", PSU), ("node-002", "A fan")}
 
 
-def test_the_api_lifts_what_was_named_and_says_what_still_closes_a_node(make_rig, visit):
-    rig = make_rig(nodes=4, per_rack=2, a=(16, 16))
-    rig.cluster.cordoned.add("node-002")
-    rig.at(1)
-    api = Api(rig.world.token("admin"))
+def test_the_api_lifts_what_was_named_and_says_what_still_closes_a_node(make_scenario, visit):
+    scenario = make_scenario(nodes=4, per_rack=2, a=(16, 16))
+    scenario.cluster.cordoned.add("node-002")
+    scenario.at(1)
+    api = Api(scenario.world.token("admin"))
     cordon("rack-01"), cordon("node-001", reason=PSU), cordon("rack-02")
 
     assert lift(api, "node-001") == (["node-001"], [("node-001", "cordon")])
@@ -64,22 +64,22 @@ def test_the_api_lifts_what_was_named_and_says_what_still_closes_a_node(make_rig
     assert api.post(f"cordons/{left['id']}/lift/").json == {"nodes": ["node-004"], "still_closed": []}
 
 
-def test_the_end_of_maintenance_or_of_a_fault_lifts_no_cordon(make_rig, visit):
-    rig, admin = make_rig(nodes=1, a=(8, 8)), visit("admin")
+def test_the_end_of_maintenance_or_of_a_fault_lifts_no_cordon(make_scenario, visit):
+    scenario, admin = make_scenario(nodes=1, a=(8, 8)), visit("admin")
     cordon("node-001", reason=PSU)
-    window = {"cluster": "lab", "ends_at": (rig.clock.now + timedelta(days=1)).isoformat(), "reason": "Power"}
-    planned = Api(rig.world.token("admin")).post("maintenance/", window).json
-    report_fault(Node.objects.get(), "GPU-1", 79, rig.clock.now)
+    window = {"cluster": "lab", "ends_at": (scenario.clock.now + timedelta(days=1)).isoformat(), "reason": "Power"}
+    planned = Api(scenario.world.token("admin")).post("maintenance/", window).json
+    report_fault(Node.objects.get(), "GPU-1", 79, scenario.clock.now)
 
     ended = admin.confirm(f"/admin/maintenance/{planned['id']}/end/").text
     assert PSU in ended
     assert "still closed by a GPU fault" in ended
     assert PSU in admin.confirm(f"/admin/gpu-faults/{GpuFault.objects.get().pk}/clear/").text
-    rig.submit("A1", "1x1")
-    assert rig.job("A1").state == "waiting"
+    scenario.submit("A1", "1x1")
+    assert scenario.job("A1").state == "waiting"
 
 
-def test_the_clusters_mark_stays_until_the_last_cordon_is_lifted(make_rig):
+def test_the_clusters_mark_stays_until_the_last_cordon_is_lifted(make_scenario):
     class Marks(list):
         def cordon(self, node):
             self.append("on")
@@ -88,8 +88,8 @@ def test_the_clusters_mark_stays_until_the_last_cordon_is_lifted(make_rig):
         def uncordon(self, node):
             self.append("off")
 
-    rig, marks = make_rig(nodes=1, a=(8, 8)), Marks()
-    api = Api(rig.world.token("admin"))
+    scenario, marks = make_scenario(nodes=1, a=(8, 8)), Marks()
+    api = Api(scenario.world.token("admin"))
     Cluster.objects.update(backend="kubernetes")
     cluster = Cluster.objects.get()
     lease = Lease.take(cluster.pk)

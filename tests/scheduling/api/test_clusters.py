@@ -6,11 +6,11 @@ from tests.support.api_client import Api
 from tests.support.doctor import ROBOTS
 
 
-def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, edge, answers):
+def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, edge, inspector_results):
     admin, path = Api(world.token("admin")), "clusters/edge/"
-    answers.examine = [problem("c", "Broken.", "Mend it.")]
-    answers.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS])
-    answers.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
+    inspector_results.examine = [problem("c", "Broken.", "Mend it.")]
+    inspector_results.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS])
+    inspector_results.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
     assert admin.get(f"{path}doctor/").json["made_at"] is None
     tasks.make_reports()
 
@@ -20,7 +20,7 @@ def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, e
     assert admin.post(f"{path}mode/", {"mode": "manage"}).problem[:2] == (409, "not_ready")
     assert [admin.post(f"{path}import/").json["changes"] for _ in range(2)] == [3, 0]
 
-    answers.examine = []
+    inspector_results.examine = []
     assert admin.post(f"{path}check/").status == 202
     assert not admin.get(f"{path}doctor/").json["is_current"]
     tasks.make_reports()

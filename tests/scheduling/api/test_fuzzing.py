@@ -16,7 +16,7 @@ from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from tests.support.api_client import Api
-from tests.support.routes import BODIES, MATRIX, furnish
+from tests.support.routes import BODIES, MATRIX, create_route_objects
 
 EXAMPLES = int(os.environ.get("FAIRWAY_TEST_FUZZ", "0"))
 MOST_FIELDS = 50 if EXAMPLES else 1
@@ -47,7 +47,7 @@ def test_no_input_breaks_the_api_or_its_schema(world, monkeypatch, settings, req
     def no_network(*arguments, **options):
         raise AssertionError("A request made the portal look up a host.")
 
-    ids = furnish(world)
+    ids = create_route_objects(world)
     schema = schemathesis.openapi.from_dict(Api(None).get("schema/").json)
     schema.app = get_wsgi_application()
     settings.FAIRWAY_REQUESTS_A_MINUTE = 0

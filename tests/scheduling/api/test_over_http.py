@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.api_client import JOB, HttpApi, fetch
 from tests.support.migrated import migrated
-from tests.support.serving import eventually, serve
+from tests.support.serving import serve
+from tests.support.waiting import eventually
 from tests.support.world import PLATFORM, SAVES_ON_NOTICE
 
 

@@ -8,7 +8,7 @@ from scheduling.models import Job
 from tenants.actions.access.tokens import create_token
 from tenants.actor import COMMAND_LINE
 from tests.support.api_client import JOB, Api, HttpApi
-from tests.support.threads import together
+from tests.support.threads import run_concurrently
 from tests.support.world import SAVES_ON_NOTICE, World
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
@@ -40,7 +40,7 @@ def test_case_21_a_retry_submits_once_and_a_dead_pipeline_leaves_no_job(live_ser
         return a.get(f"jobs/{made.pk}/").json["state"], a.get("quotas/").results[0]["used"]
 
     a.post("jobs/", job, headers=K)  # its reply is lost
-    retries = together([lambda: a.post("jobs/", job, headers=K)] * 2)
+    retries = run_concurrently([lambda: a.post("jobs/", job, headers=K)] * 2)
     made = Job.objects.get()
     assert [(retry.status, retry.json["id"]) for retry in retries] == [(200, made.pk)] * 2
     assert a.post("jobs/", job | {"gpus": 4}, headers=K).problem[:2] == (409, "idempotency_key_reused")
@@ -59,15 +59,17 @@ def test_case_21_a_retry_submits_once_and_a_dead_pipeline_leaves_no_job(live_ser
 
 def test_of_pushes_at_once_only_the_last_survives_and_a_bulk_is_made_once(world):
     api = Api(world.token("member"))
-    pushes = together([partial(api.post, "jobs/", JOB | {"concurrency_group": "main"})] * 6)
+    pushes = run_concurrently([partial(api.post, "jobs/", JOB | {"concurrency_group": "main"})] * 6)
     assert [push.status for push in pushes] == [201] * 6
     assert Job.objects.unfinished().get().pk == max(push.json["id"] for push in pushes)
 
-    bulks = together([partial(api.post, "jobs/bulk/", {"jobs": [JOB] * 3}, headers=K)] * 4)
+    bulks = run_concurrently([partial(api.post, "jobs/bulk/", {"jobs": [JOB] * 3}, headers=K)] * 4)
     assert sorted(bulk.status for bulk in bulks) == [200, 200, 200, 201]
     assert len({tuple(job["id"] for job in bulk.json["jobs"]) for bulk in bulks}) == 1
     assert Job.objects.count() == 6 + 3
 
     token = create_token(world.tenant("vision"), {"name": "ci"}, actor=COMMAND_LINE)[0]
-    rotations = together([partial(Api(world.token("lead")).post, f"tenants/vision/tokens/{token.pk}/rotate/")] * 3)
+    rotations = run_concurrently(
+        [partial(Api(world.token("lead")).post, f"tenants/vision/tokens/{token.pk}/rotate/")] * 3
+    )
     assert sorted(rotation.status for rotation in rotations) == [201, 409, 409]

@@ -5,26 +5,28 @@ import json
 import pytest
 
 from tests.support.api_client import Api
-from tests.support.rig import Rig
+from tests.support.scenario import Scenario
 
 JOB = {"name": "serve", "image": "serve:1", "env": {"SIMULATED_RUNTIME": "1h"}}
 
 
 @pytest.fixture
-def rig(db, clock, monkeypatch):
+def scenario(db, clock, monkeypatch):
     others = [{"nodes": 1, "gpus": 2, "time_slices": 4}, {"nodes": 1, "gpus": 2}]
-    return Rig(clock, monkeypatch, nodes=1, group={"gpus": 2, "mig": {"1g.10gb": 7}}, more=others, a=(1, 4), b=(2, 4))
+    return Scenario(
+        clock, monkeypatch, nodes=1, group={"gpus": 2, "mig": {"1g.10gb": 7}}, more=others, a=(1, 4), b=(2, 4)
+    )
 
 
-def test_each_kind_of_slice_is_submitted_read_and_reported_by_its_share(rig):
-    api = Api(rig.world.token("a-member"))
+def test_each_kind_of_slice_is_submitted_read_and_reported_by_its_share(scenario):
+    api = Api(scenario.world.token("a-member"))
     for asked, device, count, cost in (
         ({"mig": "1g.10gb", "workers": 7}, "1g.10gb", 7, 0.875),
         ({"gpu_memory": "8Gi", "gpus": 2}, "1g.10gb", 2, 0.25),
         ({"shared": True}, "shared-4", 1, 0.25),
     ):
         made = api.post("jobs/", JOB | asked)
-        rig.settle()
+        scenario.settle()
         job = api.get(f"jobs/{made.json['id']}/").json
         (attempt,) = job["attempts"]
         assert (made.status, job["total_gpus"], job["charged_gpus"]) == (201, count, cost)
@@ -47,19 +49,19 @@ def test_each_kind_of_slice_is_submitted_read_and_reported_by_its_share(rig):
     ):
         assert api.post("jobs/", JOB | asked).problem[::2] == (400, field)
 
-    rig.skip_to(70)
+    scenario.skip_to(70)
     total = api.get("usage/").json["total"]
     assert (total["guaranteed_gpu_hours"], total["borrowed_gpu_hours"]) == (1, 0.375)
 
 
-def test_counts_of_whole_gpus_are_still_integers(rig):
-    owner, borrower = Api(rig.world.token("b-member")), Api(rig.world.token("a-member"))
+def test_counts_of_whole_gpus_are_still_integers(scenario):
+    owner, borrower = Api(scenario.world.token("b-member")), Api(scenario.world.token("a-member"))
     first = borrower.post("jobs/", JOB | {"gpus": 2}).json["id"]
-    rig.settle()
+    scenario.settle()
     answers = [api.post("jobs/?dry_run=true", JOB | {"gpus": 2}) for api in (owner, borrower)]
     owner.post("jobs/", JOB | {"gpus": 2})
     borrower.post("jobs/", JOB | {"gpus": 2})
-    rig.settle()
+    scenario.settle()
     answers += [borrower.get(path) for path in ("jobs/", f"jobs/{first}/", "quotas/")] + [owner.get("jobs/")]
 
     fractions = set()

@@ -5,7 +5,7 @@ from django.test import Client
 from tenants.actions.quotas.requests import approve_request
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
-from tests.support.quota_requests import granted_for_three_days
+from tests.support.quota_requests import request_for_three_days
 
 
 def test_a_lead_does_the_same_over_the_api(world):
@@ -15,7 +15,7 @@ def test_a_lead_does_the_same_over_the_api(world):
         url = f"/api/v1/{path}"
         return (client.get(url) if body is None else client.post(url, body, "application/json")).json()
 
-    asked = granted_for_three_days(world)
+    asked = request_for_three_days(world)
     approve_request(asked, {}, actor=COMMAND_LINE)
     set_quota(world.tenant("vision"), world.pool(), {"budget_hours": 32}, actor=COMMAND_LINE)
     running = world.submit(workers=4)

@@ -22,7 +22,7 @@ from tests.support.builders.cluster_objects import (
     node,
     volcano_queue,
 )
-from tests.support.doctor import verdicts
+from tests.support.doctor import finding_codes
 
 NAME = "kubernetes.io/metadata.name"
 AROUND = {
@@ -97,7 +97,7 @@ def expression(key, operator, *values):
     ],
 )
 def test_kueue_settings(changes, around, expected):
-    assert verdicts(judge_kueue(changes, **around)) == expected
+    assert finding_codes(judge_kueue(changes, **around)) == expected
 
 
 def test_the_snippets_of_the_findings_mend_a_stock_kueue():
@@ -156,7 +156,7 @@ def volcano(actions=VOLCANO["actions"], without=None, **plugin):
     ],
 )
 def test_volcano_settings(config, expected):
-    assert verdicts(volcano_settings.check_config(config)) == expected
+    assert finding_codes(volcano_settings.check_config(config)) == expected
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any")]
     ],
 )
 def test_queues(findings, expected):
-    assert verdicts(findings) == expected
+    assert finding_codes(findings) == expected
 
 
 @pytest.mark.parametrize(
@@ -239,4 +239,4 @@ def test_queues(findings, expected):
 )
 def test_nodes(found, expected):
     config = KubernetesConfig("owner", topology_labels=("rack",))
-    assert verdicts(nodes.check_node_labels(found, [DesiredPool("h100", "H100", 8)], config)) == expected
+    assert finding_codes(nodes.check_node_labels(found, [DesiredPool("h100", "H100", 8)], config)) == expected

@@ -16,7 +16,7 @@ from scheduling.clusters.survey import Notes, Survey
 from scheduling.manifests.desired import DesiredPool
 from tests.support.builders.cluster_objects import cluster_queue, flavor, groups, kueue_object, node
 from tests.support.controlplane.fleet import EFA
-from tests.support.doctor import verdicts
+from tests.support.doctor import finding_codes
 from tests.support.platform_file import apply
 
 CONFIG, H100, AMD = KubernetesConfig("owner"), DesiredPool("h100", "H100", 8), "amd.com/gpu"
@@ -79,7 +79,7 @@ def test_the_lines_keep_what_the_pool_has():
     ],
 )
 def test_findings_on_devices(found, pool, expected):
-    assert verdicts(pools.check_pool_resources(found, [pool], CONFIG)) == expected
+    assert finding_codes(pools.check_pool_resources(found, [pool], CONFIG)) == expected
 
 
 def test_nodes_without_a_label_take_the_model_of_their_only_pool():

@@ -41,19 +41,19 @@ class UnrulyAutoscaler(SimulatedAutoscaler):
 
 
 @pytest.fixture
-def growing(make_rig):
+def growing(make_scenario):
     """Two nodes, which `Afull` fills unless it is told otherwise."""
 
     def build(max_size=48, full="2x8", pool=None, **teams):
-        rig = make_rig(
+        scenario = make_scenario(
             nodes=2, pool={"max_size": max_size, **(pool or {})}, **{"a": (16, None), "b": (0, None)} | teams
         )
-        rig.cluster.autoscaler = rig.scaler = UnrulyAutoscaler(
+        scenario.cluster.autoscaler = scenario.scaler = UnrulyAutoscaler(
             AutoscalerStore(lab := Cluster.objects.get()), lab, timezone.now
         )
         if full:
-            rig.submit("Afull", full)
-        return rig
+            scenario.submit("Afull", full)
+        return scenario
 
     return build
 
@@ -63,217 +63,219 @@ def asks():
 
 
 def test_a_pool_grows_for_a_selector_that_only_some_of_its_nodes_match(growing):
-    rig = growing()
-    first, second = rig.cluster.nodes
-    rig.cluster.nodes = replace(first, labels={**first.labels, "zone": "east"}), second
-    rig.settle()
-    rig.submit("Bzone", "1x8", node_selector={"zone": "east"})
-    rig.submit("Bhost", "1x8", node_selector={"kubernetes.io/hostname": first.name})
+    scenario = growing()
+    first, second = scenario.cluster.nodes
+    scenario.cluster.nodes = replace(first, labels={**first.labels, "zone": "east"}), second
+    scenario.settle()
+    scenario.submit("Bzone", "1x8", node_selector={"zone": "east"})
+    scenario.submit("Bhost", "1x8", node_selector={"kubernetes.io/hostname": first.name})
     with pytest.raises(NeverFits, match="rule out all nodes"):
-        rig.submit("Btypo", "1x8", node_selector={"zone": "eats"})
-    rig.skip_to(2)
+        scenario.submit("Btypo", "1x8", node_selector={"zone": "eats"})
+    scenario.skip_to(2)
     assert asks() == [("Bzone", 1, "requested")]
 
 
 @pytest.mark.parametrize("closed", [[], ["h100"]])
 def test_no_nodes_are_bought_for_a_job_that_maintenance_would_keep_off_them(growing, closed):
-    rig = growing()
-    window = {"starts_at": rig.time(180), "ends_at": rig.time(240), "reason": "Firmware"}
+    scenario = growing()
+    window = {"starts_at": scenario.time(180), "ends_at": scenario.time(240), "reason": "Firmware"}
     plan_maintenance({"cluster": "lab", "nodes": closed, **window}, actor=COMMAND_LINE)
-    rig.submit("Blong", "1x8")
-    rig.submit("Bshort", "1x8", time_limit="1h")
-    rig.skip_to(2)
+    scenario.submit("Blong", "1x8")
+    scenario.submit("Bshort", "1x8", time_limit="1h")
+    scenario.skip_to(2)
     assert asks() == [("Bshort", 1, "requested")]
-    assert rig.wait("Blong").text.endswith("as maintenance would close new ones in h100 too.")
+    assert scenario.wait("Blong").text.endswith("as maintenance would close new ones in h100 too.")
 
 
 def test_a_pool_with_no_nodes_grows_for_a_selector_that_it_does_not_contradict(growing):
-    rig = growing(full=None, pool={"node_gpus": 8, "node_cpu": 64, "node_memory": "512Gi"})
-    rig.cluster.nodes = ()
-    rig.settle()
-    rig.submit("Bx86", "1x8", node_selector={"kubernetes.io/arch": "amd64"})
+    scenario = growing(full=None, pool={"node_gpus": 8, "node_cpu": 64, "node_memory": "512Gi"})
+    scenario.cluster.nodes = ()
+    scenario.settle()
+    scenario.submit("Bx86", "1x8", node_selector={"kubernetes.io/arch": "amd64"})
     with pytest.raises(NeverFits, match="rule out all nodes"):
-        rig.submit("Bother", "1x8", node_selector={"nvidia.com/gpu.product": "A100"})
-    rig.skip_to(2)
+        scenario.submit("Bother", "1x8", node_selector={"nvidia.com/gpu.product": "A100"})
+    scenario.skip_to(2)
     assert asks() == [("Bx86", 1, "requested")]
 
 
 def test_a_pool_grows_for_a_job_that_has_waited_and_shrinks_after_it(growing):
-    rig = growing()
-    rig.submit("Bgang", "2x8", minutes=5)
-    assert "it asks for 2 more nodes in h100" in rig.skip_to(1.9).wait("Bgang").text
+    scenario = growing()
+    scenario.submit("Bgang", "2x8", minutes=5)
+    assert "it asks for 2 more nodes in h100" in scenario.skip_to(1.9).wait("Bgang").text
     assert asks() == []
 
-    assert rig.skip_to(2).wait("Bgang").code == "scaling_up"
+    assert scenario.skip_to(2).wait("Bgang").code == "scaling_up"
     with CaptureQueriesContext(connection) as queries:
-        rig.world.cycle()
+        scenario.world.cycle()
     writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
     assert [sql for sql in writes if "clusterstatus" not in sql] == []
-    admin = Client(headers={"Authorization": f"Bearer {rig.world.token('admin')}"})
-    admin.force_login(rig.world.user("admin"))
+    admin = Client(headers={"Authorization": f"Bearer {scenario.world.token('admin')}"})
+    admin.force_login(scenario.world.user("admin"))
     [listed] = admin.get("/api/v1/scale-ups/?state=requested&pool=h100").json()["results"]
-    assert (listed["job"], listed["tenant"], listed["gpus"]) == (rig.job("Bgang").pk, "b", 16)
+    assert (listed["job"], listed["tenant"], listed["gpus"]) == (scenario.job("Bgang").pk, "b", 16)
     assert "Growing" in admin.get("/admin/fleet/").text
 
-    rig.skip_to(3).settle()
-    assert rig.attempts("Bgang")[0].nodes == ["added-001", "added-002"]
-    assert (asks(), rig.scaler.requests()) == ([("Bgang", 2, "used")], {})
+    scenario.skip_to(3).settle()
+    assert scenario.attempts("Bgang")[0].nodes == ["added-001", "added-002"]
+    assert (asks(), scenario.scaler.requests()) == ([("Bgang", 2, "used")], {})
     audited = AuditEntry.objects.filter(action__startswith="scale_up").order_by("pk")
     assert [entry.action for entry in audited] == ["scale_up.request", "scale_up.provision", "scale_up.use"]
-    assert rig.job("Bgang").events.filter(action="scale_up").count() == 3
-    rig.skip_to(8).skip_to(17.9)
+    assert scenario.job("Bgang").events.filter(action="scale_up").count() == 3
+    scenario.skip_to(8).skip_to(17.9)
     assert Node.objects.count() == 4
-    rig.skip_to(18)
+    scenario.skip_to(18)
     assert Node.objects.count() == 2
 
 
 def test_a_gang_whose_nodes_have_come_does_not_wait_for_a_closer_place(growing):
-    rig = growing(full="1x8")
-    rig.submit("Bgang", "2x8")
+    scenario = growing(full="1x8")
+    scenario.submit("Bgang", "2x8")
 
-    rig.skip_to(2).skip_to(3).settle()
+    scenario.skip_to(2).skip_to(3).settle()
     assert asks() == [("Bgang", 1, "used")]
-    assert len({Node.objects.get(name=name).domains[-1] for name in rig.attempts("Bgang")[0].nodes}) == 2
+    assert len({Node.objects.get(name=name).domains[-1] for name in scenario.attempts("Bgang")[0].nodes}) == 2
 
 
 def test_a_job_has_no_estimate_that_lies_past_its_request_for_nodes(growing):
-    rig = growing(full=None, pool={"grow_after": "30m"})
-    rig.submit("Ashort", "1x8", time_limit="1m")
-    rig.submit("Along", "1x8", time_limit="5h")
-    rig.submit("Bsmall", "1x8")
-    rig.submit("Bgang", "2x8")
+    scenario = growing(full=None, pool={"grow_after": "30m"})
+    scenario.submit("Ashort", "1x8", time_limit="1m")
+    scenario.submit("Along", "1x8", time_limit="5h")
+    scenario.submit("Bsmall", "1x8")
+    scenario.submit("Bgang", "2x8")
 
-    small, gang = rig.wait("Bsmall"), rig.wait("Bgang")
+    small, gang = scenario.wait("Bsmall"), scenario.wait("Bgang")
     assert (small.figures["asks_in_seconds"], gang.figures["asks_in_seconds"]) == (1800, 1800)
     assert (bool(small.estimated_start), gang.estimated_start) == (True, None)
 
 
 def test_jobs_share_a_coming_node_and_all_requests_count_against_quota_and_the_maximum(growing):
-    rig = growing(max_size=40, c=(0, 8))
+    scenario = growing(max_size=40, c=(0, 8))
     for name, shape in (("B1", "1x4"), ("B2", "1x4"), ("C1", "1x8"), ("C2", "1x8"), ("Bbig", "2x8")):
-        rig.submit(name, shape)
-    rig.skip_to(2)
+        scenario.submit(name, shape)
+    scenario.skip_to(2)
     assert asks() == [("B1", 1, "requested"), ("C1", 1, "requested")]
-    assert (rig.wait("B2").code, rig.wait("C2").code) == ("scaling_up", "limit")
-    assert "has or awaits 32 GPUs, and 16 more would pass its maximum of 40" in rig.wait("Bbig").text
-    rig.skip_to(3).settle()
-    assert [rig.job(name).state for name in ("B1", "B2", "C1", "C2")] == ["running"] * 3 + ["waiting"]
+    assert (scenario.wait("B2").code, scenario.wait("C2").code) == ("scaling_up", "limit")
+    assert "has or awaits 32 GPUs, and 16 more would pass its maximum of 40" in scenario.wait("Bbig").text
+    scenario.skip_to(3).settle()
+    assert [scenario.job(name).state for name in ("B1", "B2", "C1", "C2")] == ["running"] * 3 + ["waiting"]
     assert len(asks()) == 2
 
 
 def test_a_job_larger_than_the_pool_keeps_its_free_and_its_new_nodes_until_the_last_has_come(growing):
-    rig = growing(max_size=32, full=None, c=(0, None))
+    scenario = growing(max_size=32, full=None, c=(0, None))
     with pytest.raises(NeverFits, match="all of h100 holds 4"):
-        rig.submit("Bhuge", "5x8")
-    tenancy = load_desired_tenancy(Cluster.objects.get(), rig.clock.now)
+        scenario.submit("Bhuge", "5x8")
+    tenancy = load_desired_tenancy(Cluster.objects.get(), scenario.clock.now)
     root = next(found for found in kueue_manifests(tenancy, "us", "model") if found["kind"] == "Cohort")
     assert root["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] == 32 - 16
     assert gpu_limit(next(team for team in tenancy.tenants if team.name == "b"), tenancy) == 32
 
-    rig.submit("Bbig", "4x8")
-    assert rig.wait("Bbig").code == "capacity"
-    rig.scaler.most_joined = 1
-    rig.skip_to(2).skip_to(3).submit("Csmall", "1x1")
-    assert "1 joined so far" in rig.wait("Bbig").text
-    assert "kept for a job that is waiting for new nodes" in rig.wait("Csmall").text
-    rig.scaler.most_joined = None
-    rig.settle()
-    assert (rig.job("Bbig").state, rig.job("Csmall").state, asks()[0][1]) == ("running", "waiting", 2)
+    scenario.submit("Bbig", "4x8")
+    assert scenario.wait("Bbig").code == "capacity"
+    scenario.scaler.most_joined = 1
+    scenario.skip_to(2).skip_to(3).submit("Csmall", "1x1")
+    assert "1 joined so far" in scenario.wait("Bbig").text
+    assert "kept for a job that is waiting for new nodes" in scenario.wait("Csmall").text
+    scenario.scaler.most_joined = None
+    scenario.settle()
+    assert (scenario.job("Bbig").state, scenario.job("Csmall").state, asks()[0][1]) == ("running", "waiting", 2)
 
 
 def test_a_guarantee_takes_room_that_a_request_counted_on_and_the_pool_stays_within_its_maximum(growing):
-    rig = growing(max_size=32, full=None)
-    rig.submit("Bbig", "4x8")
-    rig.skip_to(2).submit("Aowed", "1x8")
-    assert rig.job("Aowed").state == "running"
-    assert (asks(), rig.scaler.requests()) == ([("Bbig", 2, "withdrawn")], {})
+    scenario = growing(max_size=32, full=None)
+    scenario.submit("Bbig", "4x8")
+    scenario.skip_to(2).submit("Aowed", "1x8")
+    assert scenario.job("Aowed").state == "running"
+    assert (asks(), scenario.scaler.requests()) == ([("Bbig", 2, "withdrawn")], {})
 
 
 def test_a_pool_with_no_nodes_grows_by_its_declared_shape(growing):
-    rig = growing(full=None)
-    rig.cluster.nodes = ()
-    rig.submit("Bfirst", "3x2")
-    assert "until an admin gives the shape of its nodes" in rig.skip_to(2).wait("Bfirst").text
+    scenario = growing(full=None)
+    scenario.cluster.nodes = ()
+    scenario.submit("Bfirst", "3x2")
+    assert "until an admin gives the shape of its nodes" in scenario.skip_to(2).wait("Bfirst").text
     with pytest.raises(Invalid, match="together"):
-        save_pool(rig.world.pool(), {"node_gpus": 4}, actor=COMMAND_LINE)
-    save_pool(rig.world.pool(), {"node_gpus": 4, "node_cpu": 32, "node_memory": "256Gi"}, actor=COMMAND_LINE)
+        save_pool(scenario.world.pool(), {"node_gpus": 4}, actor=COMMAND_LINE)
+    save_pool(scenario.world.pool(), {"node_gpus": 4, "node_cpu": 32, "node_memory": "256Gi"}, actor=COMMAND_LINE)
     with pytest.raises(NeverFits, match="have 4 at most"):
-        rig.submit("Bwide", "1x8")
-    rig.settle()
-    rig.skip_to(3)
-    assert rig.attempts("Bfirst")[0].nodes == ["added-001", "added-001", "added-002"]
+        scenario.submit("Bwide", "1x8")
+    scenario.settle()
+    scenario.skip_to(3)
+    assert scenario.attempts("Bfirst")[0].nodes == ["added-001", "added-001", "added-002"]
 
 
 def test_the_room_of_idle_jobs_is_waited_for_by_as_many_as_it_holds(growing, monkeypatch):
-    rig = growing(full="1x8")
-    rig.submit("Aidle", "1x8")
-    monkeypatch.setattr(autoscaling, "idle_attempts", lambda *_: [SimpleNamespace(attempt=rig.attempts("Aidle")[0])])
-    rig.submit("B1", "1x8")
-    rig.submit("B2", "1x8")
-    assert "stopping idle jobs will make the room" in rig.skip_to(2).wait("B1").text
+    scenario = growing(full="1x8")
+    scenario.submit("Aidle", "1x8")
+    monkeypatch.setattr(
+        autoscaling, "idle_attempts", lambda *_: [SimpleNamespace(attempt=scenario.attempts("Aidle")[0])]
+    )
+    scenario.submit("B1", "1x8")
+    scenario.submit("B2", "1x8")
+    assert "stopping idle jobs will make the room" in scenario.skip_to(2).wait("B1").text
     assert asks() == [("B2", 1, "requested")]
 
 
 def test_nothing_is_requested_for_a_rack(growing):
-    rig = growing(full="1x8")
-    rig.submit("Btight", "2x8", topology={"level": "rack", "required": True})
-    assert "cannot be promised to share one rack" in rig.skip_to(2).wait("Btight").text
+    scenario = growing(full="1x8")
+    scenario.submit("Btight", "2x8", topology={"level": "rack", "required": True})
+    assert "cannot be promised to share one rack" in scenario.skip_to(2).wait("Btight").text
     assert asks() == []
 
 
 def test_an_unmet_request_lasts_until_the_deadline_and_each_failure_doubles_the_rest(growing):
-    rig = growing(pool={"grow_deadline": "10m"})
-    rig.scaler.says = ScaleUpStatus.PENDING, "Out of stock"
-    rig.submit("Bgang", "2x8")
-    assert "It says: Out of stock." in rig.skip_to(2).skip_to(11.9).wait("Bgang").text
-    assert "the next is made in 5 min" in rig.skip_to(12).wait("Bgang").text
-    assert (asks(), rig.scaler.requests()) == ([("Bgang", 2, "failed")], {})
+    scenario = growing(pool={"grow_deadline": "10m"})
+    scenario.scaler.says = ScaleUpStatus.PENDING, "Out of stock"
+    scenario.submit("Bgang", "2x8")
+    assert "It says: Out of stock." in scenario.skip_to(2).skip_to(11.9).wait("Bgang").text
+    assert "the next is made in 5 min" in scenario.skip_to(12).wait("Bgang").text
+    assert (asks(), scenario.scaler.requests()) == ([("Bgang", 2, "failed")], {})
     for minute, news in ((17, ScaleUpStatus.FAILED), (27, ScaleUpStatus.EXPIRED), (47, ScaleUpStatus.REVOKED)):
-        rig.scaler.says = news, "No"
-        rig.skip_to(minute - 0.1).skip_to(minute)
+        scenario.scaler.says = news, "No"
+        scenario.skip_to(minute - 0.1).skip_to(minute)
     failed = ScaleUp.objects.filter(state="failed").order_by("pk")
-    assert [(rig.minute(row.requested_at), rig.minute(row.retry_at)) for row in failed] == [
+    assert [(scenario.minute(row.requested_at), scenario.minute(row.retry_at)) for row in failed] == [
         *((2, 17), (17, 27), (27, 47), (47, 87))
     ]
 
 
 @pytest.mark.parametrize("event", ["cancel", "room", "limit", "off", "lower", "released"])
 def test_a_request_that_is_no_longer_wanted_is_deleted(growing, event):
-    rig = growing()
-    rig.submit("Bgang", "2x8")
-    assert len(rig.skip_to(2).scaler.requests()) == 1
-    rig.scaler.says = ScaleUpStatus.PENDING, ""
+    scenario = growing()
+    scenario.submit("Bgang", "2x8")
+    assert len(scenario.skip_to(2).scaler.requests()) == 1
+    scenario.scaler.says = ScaleUpStatus.PENDING, ""
     {
-        "cancel": lambda: cancel_job(rig.job("Bgang"), actor=COMMAND_LINE),
-        "room": lambda: cancel_job(rig.job("Afull"), actor=COMMAND_LINE),
-        "limit": lambda: rig.change("b", {"guaranteed": 0, "limit": 8}),
-        "off": lambda: save_pool(rig.world.pool(), {"max_size": None}, actor=COMMAND_LINE),
-        "lower": lambda: save_pool(rig.world.pool(), {"max_size": 24}, actor=COMMAND_LINE),
+        "cancel": lambda: cancel_job(scenario.job("Bgang"), actor=COMMAND_LINE),
+        "room": lambda: cancel_job(scenario.job("Afull"), actor=COMMAND_LINE),
+        "limit": lambda: scenario.change("b", {"guaranteed": 0, "limit": 8}),
+        "off": lambda: save_pool(scenario.world.pool(), {"max_size": None}, actor=COMMAND_LINE),
+        "lower": lambda: save_pool(scenario.world.pool(), {"max_size": 24}, actor=COMMAND_LINE),
         "released": lambda: save_cluster(Cluster.objects.get(), {"mode": "released"}, actor=COMMAND_LINE),
     }[event]()
-    rig.settle()
-    assert (asks(), rig.scaler.requests()) == ([("Bgang", 2, "withdrawn")], {})
+    scenario.settle()
+    assert (asks(), scenario.scaler.requests()) == ([("Bgang", 2, "withdrawn")], {})
 
 
 def test_an_observed_cluster_keeps_its_request_until_it_is_managed_again(growing):
-    rig = growing()
-    rig.submit("Bgang", "2x8")
-    before = rig.skip_to(2).scaler.requests()
+    scenario = growing()
+    scenario.submit("Bgang", "2x8")
+    before = scenario.skip_to(2).scaler.requests()
     save_cluster(Cluster.objects.get(), {"mode": "observe"}, actor=COMMAND_LINE)
-    rig.settle()
-    assert (asks(), rig.scaler.requests()) == ([("Bgang", 2, "withdrawn")], before)
+    scenario.settle()
+    assert (asks(), scenario.scaler.requests()) == ([("Bgang", 2, "withdrawn")], before)
     save_cluster(Cluster.objects.get(), {"mode": "manage"}, actor=COMMAND_LINE)
-    rig.settle()
-    assert list(rig.scaler.requests()) == [ScaleUp.objects.open().get().key]
+    scenario.settle()
+    assert list(scenario.scaler.requests()) == [ScaleUp.objects.open().get().key]
 
 
 def test_a_cluster_that_cannot_grow_says_why_and_goes_on_scheduling(growing):
-    rig = growing(full="1x8")
-    rig.scaler.fault = "It lacks the rights."
-    rig.submit("Bgang", "2x8")
-    assert rig.skip_to(2).wait("Bgang").text.endswith("No nodes can be requested. It lacks the rights.")
-    rig.submit("Aother", "1x8")
-    assert (asks(), rig.job("Aother").state, ClusterStatus.objects.get().error) == ([], "running", "")
-    rig.scaler.fault = None
-    rig.skip_to(3).settle()  # one cycle finds the fault gone, and the next asks
+    scenario = growing(full="1x8")
+    scenario.scaler.fault = "It lacks the rights."
+    scenario.submit("Bgang", "2x8")
+    assert scenario.skip_to(2).wait("Bgang").text.endswith("No nodes can be requested. It lacks the rights.")
+    scenario.submit("Aother", "1x8")
+    assert (asks(), scenario.job("Aother").state, ClusterStatus.objects.get().error) == ([], "running", "")
+    scenario.scaler.fault = None
+    scenario.skip_to(3).settle()  # one cycle finds the fault gone, and the next asks
     assert asks() == [("Bgang", 2, "requested")]

@@ -12,14 +12,14 @@ from tenants.hardware.mig_layouts import Layout
 @pytest.mark.parametrize(
     "part", ["Layouts._verify", "Layouts.advance", "Growth.follow", "Growth.reconcile", "reconcile_tenancy"]
 )
-def test_a_fault_in_one_part_is_reported_and_holds_up_no_job(make_rig, monkeypatch, part):
-    rig = make_rig(nodes=2, a=(8, 16))
+def test_a_fault_in_one_part_is_reported_and_holds_up_no_job(make_scenario, monkeypatch, part):
+    scenario = make_scenario(nodes=2, a=(8, 16))
     request_layout([Node.objects.first()], Layout.time_sliced(8, 2), actor=COMMAND_LINE)
-    rig.settle()
+    scenario.settle()
     monkeypatch.setattr(f"scheduling.control.cycle.{part}", lambda *_: 1 / 0)
-    submit_job(rig.values("A1", "1x8"), actor=rig.world.actor("a-member"))
+    submit_job(scenario.values("A1", "1x8"), actor=scenario.world.actor("a-member"))
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
-            rig.world.cycle()
-    assert (rig.job("A1").state, rig.runs("A1")) == ("running", [(0, None, [2])])
+            scenario.world.cycle()
+    assert (scenario.job("A1").state, scenario.runs("A1")) == ("running", [(0, None, [2])])
     assert ClusterStatus.objects.get().error == "The cycle failed. The worker's log has the cause."

@@ -17,7 +17,7 @@ from tenants.actor import COMMAND_LINE
 
 
 @pytest.fixture
-def reports_after(edge, answers, clock):
+def reports_after(edge, inspector_results, clock):
     def reports(**span):
         clock.advance(**span)
         tasks.make_reports()
@@ -77,18 +77,25 @@ def test_a_cluster_that_cannot_be_reached_gets_a_report_that_says_so(edge):
     assert edge.report.survey == edge.report.changes | {"storage": edge.report.changes}
 
 
-def test_one_failing_part_hides_no_other(edge, answers):
-    answers.examine, answers.preview, answers.survey = [problem("a", "b", "c")], ClusterUnavailable("No."), KeyError()
+def test_one_failing_part_hides_no_other(edge, inspector_results):
+    inspector_results.examine, inspector_results.preview, inspector_results.survey = (
+        [problem("a", "b", "c")],
+        ClusterUnavailable("No."),
+        KeyError(),
+    )
     tasks.make_reports()
     assert (edge.report.findings[0]["code"], edge.report.changes) == ("a", {"error": "No."})
     assert "not understood" in edge.report.survey["error"]
 
 
-def test_what_is_stored_is_bounded_and_the_page_says_so(edge, answers, visit, monkeypatch):
+def test_what_is_stored_is_bounded_and_the_page_says_so(edge, inspector_results, visit, monkeypatch):
     monkeypatch.setattr(doctor_report, "MAX_CHANGES", 300)
     monkeypatch.setattr(doctor_report, "MAX_ALL_DIFFS", 50_000)
-    answers.examine = [problem("a", "b" * 9000, "c", "kubectl get nodes\n" * 9000), *[problem("a", "b", "c")] * 200]
-    answers.preview = [
+    inspector_results.examine = [
+        problem("a", "b" * 9000, "c", "kubectl get nodes\n" * 9000),
+        *[problem("a", "b", "c")] * 200,
+    ]
+    inspector_results.preview = [
         TenancyChange("create", "Role", "", "a", f"team-{index}", "+a: b\n" * 9000) for index in range(400)
     ]
     tasks.make_reports()

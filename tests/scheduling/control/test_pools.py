@@ -108,29 +108,29 @@ def test_slices_are_refused_in_another_vendors_pool(lab):
         request_layout([Node.objects.get(name="node-001")], Layout.whole(8), actor=COMMAND_LINE)
 
 
-def test_a_node_is_new_once_its_gpus_are_labelled_and_keeps_its_model_under_a_job(make_rig):
-    rig = make_rig(nodes=2, a=(16, None))
-    first, second = rig.cluster.nodes
+def test_a_node_is_new_once_its_gpus_are_labelled_and_keeps_its_model_under_a_job(make_scenario):
+    scenario = make_scenario(nodes=2, a=(16, None))
+    first, second = scenario.cluster.nodes
 
     def bare(node):
         return replace(node, model="", gpus=0, labels={})
 
-    rig.cluster.nodes = (bare(first), second)
-    rig.submit("Ajob", "1x8")
-    rig.cluster.nodes = (first, bare(second))
-    rig.settle()
+    scenario.cluster.nodes = (bare(first), second)
+    scenario.submit("Ajob", "1x8")
+    scenario.cluster.nodes = (first, bare(second))
+    scenario.settle()
     assert list(Node.objects.order_by("pk").values_list("name", "model")) == [
         ("node-002", "H100"),
         ("node-001", "H100"),
     ]
 
 
-def test_a_job_waits_for_its_only_node_while_that_is_unready(make_rig):
-    rig = make_rig(nodes=1, more=[{"nodes": 1, "labels": {"zone": "west"}}], a=(16, None))
-    first, second = rig.cluster.nodes
-    rig.cluster.nodes = (first, replace(second, taints=("node.kubernetes.io/not-ready",)))
-    rig.settle()
-    rig.submit("Ajob", "1x8", node_selector={"zone": "west"})
-    assert rig.runs("Ajob") == []
-    rig.cluster.nodes = (first, second)
-    assert rig.at(0.25).runs("Ajob") == [(0.25, None, [2])]
+def test_a_job_waits_for_its_only_node_while_that_is_unready(make_scenario):
+    scenario = make_scenario(nodes=1, more=[{"nodes": 1, "labels": {"zone": "west"}}], a=(16, None))
+    first, second = scenario.cluster.nodes
+    scenario.cluster.nodes = (first, replace(second, taints=("node.kubernetes.io/not-ready",)))
+    scenario.settle()
+    scenario.submit("Ajob", "1x8", node_selector={"zone": "west"})
+    assert scenario.runs("Ajob") == []
+    scenario.cluster.nodes = (first, second)
+    assert scenario.at(0.25).runs("Ajob") == [(0.25, None, [2])]

@@ -6,8 +6,8 @@ from scheduling.control.tenants.tenancy import load_desired_tenancy
 from tenants.models import Cluster
 
 
-def test_queues_cover_what_pools_give_and_what_nodes_offer(make_rig):
-    make_rig(nodes=2, a=(8, 16)).settle()
+def test_queues_cover_what_pools_give_and_what_nodes_offer(make_scenario):
+    make_scenario(nodes=2, a=(8, 16)).settle()
     cluster = Cluster.objects.get()
     cluster.queueing = "kueue"
     sidecar = {"name": "daemon", "resources": {"limits": {"example.com/nic": 1}}}

@@ -9,7 +9,7 @@ from scheduling.engine.autoscaling.requests import ScalablePool, ScalingState, e
 from scheduling.engine.resources import GIB, Resources
 from scheduling.engine.tuning import DEFAULT_TUNING
 from scheduling.engine.types import Pool, Quota, Tenant, Window, template_node_name
-from tests.support.engine.jobs import changed
+from tests.support.engine.jobs import replace_job
 from tests.support.engine.random_stories import SAMPLED
 from tests.support.engine.story import HIGH, LOW, MINUTE, POOL, PROTECTED, RACK, Story, cpu_node, racks, role, team
 
@@ -324,5 +324,5 @@ def test_a_move_looks_for_room_at_the_size_at_which_the_job_would_start_again():
     story.at(1).submit("A1", "1x8")
     assert story.through(1).stops == []
     run = next(run for run in story.runs if run.nodes == ("n1",))
-    run.as_queued = changed(run.job, cpu=50_000)
+    run.as_queued = replace_job(run.job, cpu=50_000)
     assert story.through(2).stops == [(1, "B1", "move")]

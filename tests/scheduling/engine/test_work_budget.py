@@ -17,7 +17,7 @@ from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Quota, Tenant
 from tests.benchmarks.scale import inputs
 from tests.benchmarks.scale.inputs import NOW, busy_cluster
-from tests.benchmarks.scale.plans import carry_out
+from tests.benchmarks.scale.plans import verify_and_apply
 from tests.benchmarks.scale.reclaim import FILLINGS, full_cluster, reclaim
 from tests.benchmarks.scale.variants import VARIANTS
 from tests.support.engine import random_flavors
@@ -117,7 +117,7 @@ def test_a_plan_for_a_large_cluster_verifies_whatever_the_order_of_its_input_and
     backwards = {name: getattr(cluster, name)[::-1] for name in ("nodes", "tenants", "runs", "waiting")}
     assert decided.decisions
     assert decided == plan(replace(cluster, **backwards).snapshot(), now)
-    carry_out(snapshot, decided, now)
+    verify_and_apply(snapshot, decided, now)
     assert plan(snapshot, now).decisions == ()
 
 

@@ -10,10 +10,10 @@ from scheduling.models import Job
 from scheduling.pods.merge import merged
 from tenants.models import Tier
 from tests.support.controlplane.kubectl import manifest
-from tests.support.controlplane.portal import NAMESPACE, under
+from tests.support.controlplane.portal import NAMESPACE, with_queueing
 from tests.support.controlplane.process_kubelet import LOCAL_IMAGE, ProcessKubelet
 
-pytestmark = under("kueue")
+pytestmark = with_queueing("kueue")
 State = Job.State
 PROGRAM = """
 import sys, time

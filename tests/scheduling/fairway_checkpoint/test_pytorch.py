@@ -13,10 +13,11 @@ import pytest
 from scheduling.models import Checkpoint, Job
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
-from tests.support.controlplane import client
+from tests.support import waiting
 from tests.support.controlplane.process_kubelet import LOCAL_IMAGE, ProcessKubelet
-from tests.support.outside import ROOT, free_port
-from tests.support.serving import FAIRWAY, PATIENCE_S, environment
+from tests.support.external import ROOT, free_port
+from tests.support.serving import FAIRWAY, environment
+from tests.support.waiting import TIMEOUT_S
 
 PYTHON = os.environ.get("FAIRWAY_TEST_TORCH_PYTHON", "")
 # PyTorch is too large for CI, so this skips even under FAIRWAY_TEST_NO_SKIPS.
@@ -39,7 +40,7 @@ def uninterrupted(tmp_path_factory):
         cwd=tmp_path_factory.mktemp("uninterrupted"),
         capture_output=True,
         text=True,
-        timeout=PATIENCE_S * 2,
+        timeout=TIMEOUT_S * 2,
     )
     assert (done.returncode, len(weights_in(done.stdout))) == (0, 1), done.stderr
     return weights_in(done.stdout)
@@ -53,7 +54,7 @@ def make_kubelet(tmp_path):
 @pytest.fixture
 def submit(uninterrupted, live_server, portal, settings, tmp_path, monkeypatch):
     """Yields the job while the command waits for it, and then checks how both ended."""
-    monkeypatch.setattr(client, "PATIENCE_S", PATIENCE_S * 2)  # PyTorch is slow to import
+    monkeypatch.setattr(waiting, "TIMEOUT_S", TIMEOUT_S * 2)  # PyTorch is slow to import
     settings.FAIRWAY_PUBLIC_URL = live_server.url
     portal.fleet.add_claim(portal.tenant("vision").namespace, "checkpoints")
     volume, file, output = str(tmp_path / "ckpt"), tmp_path / "job.json", tmp_path / "output"

@@ -10,7 +10,7 @@ from scheduling.manifests.workload.job import headless_service, token_secret
 from scheduling.manifests.workload.ranges import format_ranges, parse_ranges
 from scheduling.manifests.workload.workers import needs_service
 from scheduling.pods.ranks import awaited_roles
-from tests.support.builders.cluster_objects import as_the_kubelet_expands
+from tests.support.builders.cluster_objects import expand_like_kubelet
 from tests.support.builders.desired_state import OWNER, first_pod, role, workload
 from tests.support.controlplane.fleet import environment
 
@@ -22,9 +22,9 @@ def pod(**changes):
 @given(st.text("$()A \\\n"))
 def test_a_users_text_reaches_the_program_unchanged(text):
     worker = pod(command=("echo", text), env={"TEXT": text}, resume=Resume(text, 1))
-    assert as_the_kubelet_expands(worker["spec"]["containers"][0]["command"][1]) == text
-    assert as_the_kubelet_expands(environment(worker)["TEXT"]) == text
-    assert as_the_kubelet_expands(environment(worker)["FAIRWAY_RESUME_FROM"]) == text
+    assert expand_like_kubelet(worker["spec"]["containers"][0]["command"][1]) == text
+    assert expand_like_kubelet(environment(worker)["TEXT"]) == text
+    assert expand_like_kubelet(environment(worker)["FAIRWAY_RESUME_FROM"]) == text
 
 
 @pytest.mark.parametrize(

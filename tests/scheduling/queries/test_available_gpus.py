@@ -14,7 +14,7 @@ from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
-from tests.support.rig import SAVES, Rig
+from tests.support.scenario import SAVES, Scenario
 
 
 @pytest.fixture
@@ -89,44 +89,44 @@ def test_closed_nodes_that_are_full_anyway_are_not_blamed(world, busy, visit):
     assert "Held back" not in visit("member").open("/").part("rooms")
 
 
-def disturb(rig, chance, number):
+def disturb(scenario, chance, number):
     node, roll = chance.choice(list(Node.objects.all())), chance.random()
     if roll < 0.1:
-        close(rig.world, [node.name], in_hours=chance.choice([0.2, 3, 20]))
+        close(scenario.world, [node.name], in_hours=chance.choice([0.2, 3, 20]))
     elif roll < 0.15:
-        rig.cluster.cordoned ^= {node.name}
+        scenario.cluster.cordoned ^= {node.name}
     elif roll < 0.25:
-        rig.change(
+        scenario.change(
             chance.choice("ab"), {"lend_limit": chance.choice([None, 4])}, person_limit=chance.choice([None, 20])
         )
     else:
         fields = chance.choice([{}, {}, SAVES, {"cpu": 90}, {"exclusive": True}, {"time_limit": "2h"}])
         shape = chance.choice(["1x1", "1x3", "1x5", "1x8", "2x5", "3x8"])
         with suppress(NeverFits):
-            rig.submit(
+            scenario.submit(
                 f"{chance.choice('ABC')}{number}", shape, chance.choice(["training", "low"]), minutes=90, **fields
             )
-    rig.clock.advance(minutes=chance.choice([3, 25]))
-    rig.world.cycle(2)
+    scenario.clock.advance(minutes=chance.choice([3, 25]))
+    scenario.world.cycle(2)
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_job_of_each_size_that_is_shown_would_start(db, clock, monkeypatch, seed):
     chance, started = Random(seed), 0
-    rig = Rig(clock, monkeypatch, nodes=6, per_rack=2, a=(16, 40), b=(24, 48), c=(0, 48))
+    scenario = Scenario(clock, monkeypatch, nodes=6, per_rack=2, a=(16, 40), b=(24, 48), c=(0, 48))
     for number in range(12):
-        disturb(rig, chance, number)
-        actor = rig.world.actor(f"{chance.choice('abc')}-member")
+        disturb(scenario, chance, number)
+        actor = scenario.world.actor(f"{chance.choice('abc')}-member")
         [room] = list_available_gpus(actor, list_quota_usage(actor, clock.now), clock.now)
         sizes = [(room.gpus, 1, {}), (room.in_whole_nodes // 8, 8, {})]
         sizes += [(room.with_time_limit, 1, {"time_limit": f"{room.time_limit_s}s"})] * bool(room.time_limit_s)
         for workers, gpus, fields in sizes:
             if workers:
-                forecast = dry_run(rig.values("probe", f"{workers}x{gpus}", **fields), actor=actor)
+                forecast = dry_run(scenario.values("probe", f"{workers}x{gpus}", **fields), actor=actor)
                 assert forecast.verdict == "now", (number, workers, gpus, fields, forecast.text)
                 started += 1
         if not room.gpus:
-            assert not dry_run(rig.values("probe", "1x1"), actor=actor).at_once
+            assert not dry_run(scenario.values("probe", "1x1"), actor=actor).at_once
     assert started
 
 

@@ -6,29 +6,29 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
 from tests.support.api_client import Api
-from tests.support.rig import SAVES
+from tests.support.scenario import SAVES
 
 
-def test_the_job_that_is_called_likely_is_the_one_that_the_engine_reclaims(make_rig, visit):
-    rig = make_rig(nodes=3, a=(16, 24), b=(8, 24))
-    rig.submit("A1", "1x8", "critical")
-    rig.submit("A2", "1x8")
-    assert ExposureFinder(COMMAND_LINE, rig.clock.now).today == []
-    rig.submit("A3", "1x8", **SAVES)
-    rig.skip_to(60)
+def test_the_job_that_is_called_likely_is_the_one_that_the_engine_reclaims(make_scenario, visit):
+    scenario = make_scenario(nodes=3, a=(16, 24), b=(8, 24))
+    scenario.submit("A1", "1x8", "critical")
+    scenario.submit("A2", "1x8")
+    assert ExposureFinder(COMMAND_LINE, scenario.clock.now).today == []
+    scenario.submit("A3", "1x8", **SAVES)
+    scenario.skip_to(60)
 
-    exposed = ExposureFinder(COMMAND_LINE, rig.clock.now).today
+    exposed = ExposureFinder(COMMAND_LINE, scenario.clock.now).today
     assert [(one.job.name, one.likely, one.unsaved_gpu_hours) for one in exposed] == [
         ("A3", True, 0),
         ("A2", False, pytest.approx(8, abs=0.1)),
     ]
-    assert ExposureFinder(rig.world.actor("b-lead"), rig.clock.now).today == []
+    assert ExposureFinder(scenario.world.actor("b-lead"), scenario.clock.now).today == []
     page = visit("a-member").open("/teams/a/")
     assert "A3 a-member h100 8 Nothing saves on notice Any team likely first" in page.part("exposed")
     assert "a-member h100 24 16 8" in page.part("people")
 
-    rig.submit("B1", "1x8")
-    assert [notice[1:] for notice in rig.notices()] == [("A3", "reclaim")]
+    scenario.submit("B1", "1x8")
+    assert [notice[1:] for notice in scenario.notices()] == [("A3", "reclaim")]
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actions.reverts import NOTHING_TO_UNDO, why_irreversible
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Pool
-from tests.support.routes import BODIES, MATRIX, furnish
-from tests.support.usage_records import assert_same, at, leaves
+from tests.support.routes import BODIES, MATRIX, create_route_objects
+from tests.support.usage_records import assert_same, at, flatten_report
 
 BUDGET = {"h100": {"guaranteed": 24, "budget_hours": 1000}}
 
@@ -152,7 +152,7 @@ FIXED += [("tiers/training/", {"name": "b"}), ("people/member/", {"username": "b
 def test_no_write_route_changes_an_earlier_period_and_each_is_one_act(world):
     departments = [{"name": "product", "kind": "department"}, {"name": "research", "members": {"dean": "lead"}}]
     change(pools=[{"name": "h100", "rate": 2}], tenants=departments)
-    start, ids = world.clock.now, furnish(world)
+    start, ids = world.clock.now, create_route_objects(world)
     world.submit("neighbour", gpus=8, workers=2, env={"SIMULATED_RUNTIME": "1d"})
     world.submit("neighbour", gpus=8, workers=2)
     ids["waiting"] = world.submit(gpus=8, workers=4).pk
@@ -165,7 +165,7 @@ def test_no_write_route_changes_an_earlier_period_and_each_is_one_act(world):
         answers = [reader.get(f"/api/v1/{path}{period}").json() for reader, path in asked]
         for answer in answers[:2]:  # a team that was made since has a row of zeros
             answer["tenants"] = [team for team in answer["tenants"] if team["tenant"] in ("vision", "speech")]
-        return dict(leaves(answers))
+        return dict(flatten_report(answers))
 
     before = figures()
     assert min(before[0, "cost"], before[1, "causes", "quota_hours"], before[2, "shares", 0, "entitled_gpu_hours"]) > 0

@@ -21,26 +21,26 @@ def test_all_that_is_wanted_is_dealt_and_no_more(gpus, claims):
     assert all(-1e-6 <= part <= claim.wanted + 1e-6 for part, claim in zip(parts, claims, strict=True))
 
 
-def test_a_team_is_short_only_of_what_it_asked_for(make_rig, visit):
-    rig = make_rig(nodes=2, a=(0, 16), b=(0, 16), c=(8, 16))
-    rig.submit("A1", "2x8", cpu=128, memory="8Gi")
-    rig.submit("A2", "1x8")  # beyond its limit, so it counts for nothing
-    rig.skip_to(120).submit("B1", "1x8")
-    report = build_fairness_report({"start": rig.zero.isoformat()}, COMMAND_LINE, rig.time(240))
+def test_a_team_is_short_only_of_what_it_asked_for(make_scenario, visit):
+    scenario = make_scenario(nodes=2, a=(0, 16), b=(0, 16), c=(8, 16))
+    scenario.submit("A1", "2x8", cpu=128, memory="8Gi")
+    scenario.submit("A2", "1x8")  # beyond its limit, so it counts for nothing
+    scenario.skip_to(120).submit("B1", "1x8")
+    report = build_fairness_report({"start": scenario.zero.isoformat()}, COMMAND_LINE, scenario.time(240))
     shares = {each.tenant.name: (each.asked, each.entitled, each.held) for each in report.shares}
     assert shares == {"a": pytest.approx((64, 48, 64)), "b": pytest.approx((16, 16, 0))}
     assert {each.tenant.name: each.verdict for each in report.shares} == {"a": "over", "b": "under"}
     [appetite] = report.appetites
     assert (appetite.cpus, appetite.cpu_ratio, appetite.is_heavy) == (16, 1, False)
-    rig.skip_to(240)
+    scenario.skip_to(240)
     assert "b h100 Short −100%" in visit("admin").open("/admin/fairness/?period=24h").part("share-b-h100")
 
 
-def test_each_count_of_stops_leads_to_those_stops(make_rig, visit, client):
-    rig = make_rig(nodes=1, a=(0, 8), b=(8, 8))
-    rig.submit("A1", "1x1", cpu=64)
-    rig.skip_to(10).submit("B1", "1x8")
-    rig.at(13, step_s=60)
+def test_each_count_of_stops_leads_to_those_stops(make_scenario, visit, client):
+    scenario = make_scenario(nodes=1, a=(0, 8), b=(8, 8))
+    scenario.submit("A1", "1x1", cpu=64)
+    scenario.skip_to(10).submit("B1", "1x8")
+    scenario.at(13, step_s=60)
     admin = visit("admin")
     page = admin.open("/admin/fairness/")
     assert page.part("evictions-a").startswith("a 100.0% 1")
@@ -50,7 +50,7 @@ def test_each_count_of_stops_leads_to_those_stops(make_rig, visit, client):
     assert "Reclaimed: it was borrowing" in admin.open("/admin/fairness/stops/?by=b&tenant=a&rule=reclaim").text
     assert "No such stop" in admin.open("/admin/fairness/stops/?by=a").text
     assert admin.open("/admin/fairness/?period=soon").status == 400
-    token = {"Authorization": f"Bearer {rig.world.token('admin')}"}
+    token = {"Authorization": f"Bearer {scenario.world.token('admin')}"}
     [stop] = client.get("/api/v1/fairness/stops/?rule=reclaim", headers=token).json()["results"]
-    assert (stop["tenant"], stop["by"], stop["for_job"]) == ("a", "b", rig.job("B1").pk)
+    assert (stop["tenant"], stop["by"], stop["for_job"]) == ("a", "b", scenario.job("B1").pk)
     assert client.get("/api/v1/fairness/report/", headers=token).json()["disputes"][0]["stops"] == 1

@@ -30,7 +30,7 @@ from tenants.actor import SCHEDULER
 from tenants.errors import Forbidden
 from tenants.models import AuditEntry, GuaranteeChange, PastQuota, Pool, RateChange
 from tests.benchmarks.scale.past import write_past
-from tests.support.usage_records import TWO_POOLS, assert_same, leaves
+from tests.support.usage_records import TWO_POOLS, assert_same, flatten_report
 from tests.support.world import World
 
 JOBS = 400
@@ -74,7 +74,7 @@ def figures(world):
         "burn-down": [balance.left_hours for balance in budget.past],
         "metrics": sorted(api.get("/metrics").text.splitlines()),
     }
-    return dict(leaves(found))
+    return dict(flatten_report(found))
 
 
 def archive_all():

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from portal.cli.main import main
-from tests.support.outside import shared
+from tests.support.external import shared
 from tests.support.traces import CLEAN, JOBS
 
 

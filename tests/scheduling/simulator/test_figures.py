@@ -11,7 +11,7 @@ from scheduling.simulator.generate import example_trace
 from scheduling.simulator.runner import Replay, replay
 from scheduling.simulator.trace import TraceGrant
 from scheduling.simulator.trace_files import write_attempts, write_trace
-from tests.support.outside import shared
+from tests.support.external import shared
 from tests.support.traces import SCHEDULE, TRACE
 
 

@@ -12,7 +12,7 @@ from tenants.models import AuditEntry, Membership, PersonCap, Quota
 from tests.support.api_client import Api
 from tests.support.pages.forms import every_form, route_of
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 
 # What adds something, or gives more, and takes nothing away. An action with any other verb counts as harm.
 HARMLESS = {
@@ -60,7 +60,7 @@ def role_of(username):
 def test_no_page_does_harm_without_asking(world, visit):
     _, password = issue_password({"username": "admin"}, actor=COMMAND_LINE)
     passwords = {"old_password": password, "new_password1": "a long new one", "new_password2": "a long new one"}
-    ids, admin, unasked, asked = furnish(world), visit("admin"), {}, set()
+    ids, admin, unasked, asked = create_route_objects(world), visit("admin"), {}, set()
     for form, sound in every_form(admin.client, ids):
         values = form.fields | sound | (AIMED | {"accounts/password/": passwords}).get(form.route, {})
         values.pop("form_key", None)
@@ -93,7 +93,7 @@ def test_adding_a_person_who_exists_keeps_their_password_until_the_admin_agrees(
     assert "Their password stops working" in page.part("effects")
     assert "They become an admin. Their roles: lead in vision." in page.part("effects")
 
-    back = admin.press(PASSWORD, page.agreement | {"go_back": "yes"})
+    back = admin.press(PASSWORD, page.confirmation_data | {"go_back": "yes"})
     assert (back.fields["username"], back.fields["admin"], back.asks) == (["lead"], ["on"], False)
     assert admin.press(PASSWORD, page.fields | {"confirmed": "yes"}).asks
     assert (world.user("lead").check_password(old), world.user("lead").is_superuser) == (True, False)

@@ -14,7 +14,7 @@ from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.models import Cluster
 from tests.support.api_client import JOB
-from tests.support.pages.reading import HOSTILE
+from tests.support.pages.reading import HTML_INJECTION
 from tests.support.world import SAVES_ON_NOTICE
 
 PAGES = (
@@ -34,24 +34,31 @@ PAGES = (
 def pages(world, visit):
     """Every page, with hostile text wherever a person can put some."""
     admin, vision = world.actor("admin"), world.tenant("vision")
-    save_tenant(vision, {"description": HOSTILE}, actor=admin)
-    create_token(vision, {"name": HOSTILE}, actor=admin)
-    values = {"pool": "h100", "guaranteed": 1, "reason": HOSTILE}
+    save_tenant(vision, {"description": HTML_INJECTION}, actor=admin)
+    create_token(vision, {"name": HTML_INJECTION}, actor=admin)
+    values = {"pool": "h100", "guaranteed": 1, "reason": HTML_INJECTION}
     refused, pending = (request_quota(vision, values, actor=world.actor("lead")) for _ in range(2))
-    refuse_request(refused, {"note": HOSTILE}, actor=admin)
-    texts = {"name": HOSTILE, "command": [HOSTILE], "env": {"A": HOSTILE}, "labels": {HOSTILE: HOSTILE}}
+    refuse_request(refused, {"note": HTML_INJECTION}, actor=admin)
+    texts = {
+        "name": HTML_INJECTION,
+        "command": [HTML_INJECTION],
+        "env": {"A": HTML_INJECTION},
+        "labels": {HTML_INJECTION: HTML_INJECTION},
+    }
     job = world.submit("admin", tenant="vision", **texts, **SAVES_ON_NOTICE)
     world.run_for(5)
-    report_checkpoint(job.attempts.get(), {"path": f"/ckpt/{HOSTILE}"}, actor=admin)
+    report_checkpoint(job.attempts.get(), {"path": f"/ckpt/{HTML_INJECTION}"}, actor=admin)
     urls = [*PAGES.split(), f"/jobs/{job.pk}/", f"/requests/{refused.pk}/", f"/requests/{pending.pk}/"]
-    team = request_team({"name": "arms", "description": HOSTILE, "reason": HOSTILE}, actor=world.actor("lead"))
+    team = request_team(
+        {"name": "arms", "description": HTML_INJECTION, "reason": HTML_INJECTION}, actor=world.actor("lead")
+    )
     urls += ["/accounts/email/", "/requests/teams/new/", f"/requests/teams/{team.pk}/"]
     urls += [f"/admin/people/{admin.user_id}/", f"/admin/people/{admin.user_id}/edit/"]
-    sweep = {"job": JOB | texts | {"tenant": "vision"}, "grid": {"B": [HOSTILE]}}
+    sweep = {"job": JOB | texts | {"tenant": "vision"}, "grid": {"B": [HTML_INJECTION]}}
     template, _ = save_template({"job": sweep["job"]}, actor=admin)
     urls += ["/sweeps/", "/sweeps/new/", f"/sweeps/{submit_sweep(sweep, actor=admin)[0].pk}/", "/jobs/templates/"]
     urls += [f"/jobs/{job.pk}/logs/", f"/jobs/{job.pk}/extend/", f"/jobs/new/?template={template.pk}&"]
-    asked = "&".join(f"{name}={HOSTILE}" for name in ("q", "state", "username", "model", "pool", "next"))
+    asked = "&".join(f"{name}={HTML_INJECTION}" for name in ("q", "state", "username", "model", "pool", "next"))
     browser = visit("admin")
     found = {url: browser.open(url) for url in urls} | {f"{url}?": browser.open(f"{url}?{asked}") for url in urls}
     return found | {"sign in": visit().open(f"/accounts/login/?{asked}"), "403": visit("viewer").open("/admin/fleet/")}
@@ -59,7 +66,7 @@ def pages(world, visit):
 
 def test_hostile_text_stays_text(pages):
     assert [url for url, page in pages.items() if "<script>alert" in page.html] == []
-    assert all(HOSTILE in pages[url].text for url in ("/", "/jobs/", "/teams/vision/", "/requests/", "/audit/"))
+    assert all(HTML_INJECTION in pages[url].text for url in ("/", "/jobs/", "/teams/vision/", "/requests/", "/audit/"))
 
 
 def test_each_says_that_the_cluster_is_simulated(pages):

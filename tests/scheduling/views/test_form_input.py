@@ -10,10 +10,10 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.forms.base import SpecForm
 from tenants.specs.base import Bytes, Duration
-from tests.support.bad_input.injection import routes
+from tests.support.bad_input.injection import matrix_rows
 from tests.support.pages.forms import every_form, form_at
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 
 # A browser sends these as empty while they are half filled, and cuts pasted text at a maxlength.
 LOSSY_INPUT = r'<(?:input|textarea)[^>]* (?:type="(?:date|datetime-local|time|month|week|number)"|maxlength=)[^>]*>'
@@ -26,13 +26,13 @@ MISTAKES = {
 
 @pytest.fixture
 def ids(world, client):
-    ids = furnish(world)
+    ids = create_route_objects(world)
     client.force_login(world.user("admin"))
     return ids
 
 
 def test_no_page_has_an_input_that_a_browser_empties_or_cuts(ids, client):
-    pages = {path for method, path, _ in routes(ids) if method == "GET" and not path.startswith("/api/")}
+    pages = {path for method, path, _ in matrix_rows(ids) if method == "GET" and not path.startswith("/api/")}
     for page in (*pages, "/usage/?start=2020-01-01", "/waits/?end=2020-01-01"):
         if not (response := client.get(page)).streaming and page != "/accounts/login/":
             assert re.findall(LOSSY_INPUT, response.text) == [], page

@@ -41,7 +41,7 @@ def test_someone_with_no_jobs_of_their_own_sees_what_their_teams_run(world, visi
     assert "All borrowed" in visit("lead").open("/").part("rooms")
 
 
-def test_an_admin_sees_what_waits_for_them(asked, visit):
+def test_an_admin_sees_what_waits_for_them(pending_request, visit):
     assert "+6 GPUs in h100" in visit("admin").open("/").part("attention")
     assert not visit("member").open("/").part("inbox")
 

@@ -15,8 +15,8 @@ from tenants.actions.fleet import save_tier
 from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster, Grant, Quota, QuotaRequest, TeamRequest, Tenant, Token, User
-from tests.support.outside import ROOT
-from tests.support.routes import furnish
+from tests.support.external import ROOT
+from tests.support.routes import create_route_objects
 
 LISTED = ROOT / "tests/support/route_matrix/pages.txt"
 LISTS = (
@@ -89,7 +89,7 @@ def test_a_thousand_rows_take_no_more_queries_than_ten(world, visit, monkeypatch
     monkeypatch.setattr(
         "scheduling.engine.explain.estimates.MOST_STEPS", 0
     )  # the engine is slow at this size, and pure
-    ids, admin = furnish(world), visit("admin").client
+    ids, admin = create_route_objects(world), visit("admin").client
     stopped = live_a_little(world)
     rows = [line.format(**ids).split() for line in LISTED.read_text().splitlines()]
     urls = [url for method, url, *cells in rows if method == "GET" and cells[6] == "200"]

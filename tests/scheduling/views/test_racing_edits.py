@@ -9,7 +9,7 @@ from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Membership, User
 from tests.support.pages.forms import form_at
-from tests.support.threads import together
+from tests.support.threads import run_concurrently
 
 pytestmark = [pytest.mark.races, pytest.mark.django_db(transaction=True)]
 
@@ -20,7 +20,7 @@ def send_together(visit, sendings):
     for username, url, changes in sendings:
         client = visit(username).client
         calls.append(partial(form_at(client, url).send, client, changes))
-    return sorted(response.status_code for response in together(calls))
+    return sorted(response.status_code for response in run_concurrently(calls))
 
 
 def test_of_edits_that_are_sent_together_one_is_saved(world, visit):

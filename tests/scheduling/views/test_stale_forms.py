@@ -15,7 +15,7 @@ from tenants.hardware.mig_layouts import Layout
 from tenants.models import AuditEntry, Grant, Membership, Pool, Quota
 from tests.support.pages.forms import form_at, route_of, shown_forms
 from tests.support.pages.reading import Page
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 
 QUOTA = "/teams/vision/quotas/h100/"
 # For each form: a field, the value that someone else saves, and the value that is typed into the stale form.
@@ -42,7 +42,7 @@ def latest():
 
 
 def test_every_edit_form_shows_a_newer_change_keeps_the_typing_and_then_saves(world, visit):
-    ids, admin = furnish(world), visit("admin")
+    ids, admin = create_route_objects(world), visit("admin")
     edits = {url.format(**ids): edit for url, edit in EDITS.items()}
     editing = {
         form.route for form in shown_forms(admin.client, ids) if "seen" in form.fields and form.page == form.action
@@ -115,10 +115,10 @@ def test_what_was_removed_does_not_come_back_unnoticed(world, visit):
     assert (world.tenant("vision").removed_at is not None, vision.quotas.exists()) == (True, False)
 
 
-def test_a_request_that_was_decided_meanwhile_says_by_whom_and_keeps_the_note(world, visit, asked):
-    admin, url = visit("admin"), f"/requests/{asked.pk}/"
+def test_a_request_that_was_decided_meanwhile_says_by_whom_and_keeps_the_note(world, visit, pending_request):
+    admin, url = visit("admin"), f"/requests/{pending_request.pk}/"
     stale = admin.open(url).fields | {"decision": "approve", "note": "Go on."}
-    refuse_request(asked, {"note": "No."}, actor=COMMAND_LINE)
+    refuse_request(pending_request, {"note": "No."}, actor=COMMAND_LINE)
     page = admin.press(url, stale)
     assert ("already refused by command line" in page.text, page.fields["note"]) == (True, ["Go on."])
     assert not Grant.objects.exists()

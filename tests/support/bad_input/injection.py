@@ -12,7 +12,7 @@ LINES = f"{LINE[:61]}\r\nBcc: x\n-2\n---\nkind: Pod\u2028\x1b[2J\u202e"
 NUL = "a\0b"
 
 
-class Marks(HTMLParser):
+class InjectedMarkup(HTMLParser):
     """What in a page shows that the text was taken for markup, or was escaped twice."""
 
     def __init__(self, html):
@@ -24,7 +24,7 @@ class Marks(HTMLParser):
         self.found += [name for name in (tag, *dict(attrs)) if name in ("x-mark", "onmark")]
 
 
-def routes(ids):
+def matrix_rows(ids):
     """The method, path and sound body of each row of the roles' matrix, which has every route."""
     for table in MATRIX:
         for line in table.read_text().splitlines()[1:]:

@@ -11,7 +11,7 @@ ulimit -v {kib} && ulimit -t {cpu_s} && MALLOC_ARENA_MAX=1 exec {python} {fairwa
 """
 
 
-def capped(folder, *, memory_mib, cpu_s, program=FAIRWAY):
+def with_rlimits(folder, *, memory_mib, cpu_s, program=FAIRWAY):
     """A program for `fairway` and `serve` to run in place of the command. It sets RLIMIT_AS and RLIMIT_CPU."""
     script = Path(folder, f"{Path(program).name}-{memory_mib}-{cpu_s}")
     if not script.exists():  # a shell that reads it while it is written again would find it empty
@@ -32,6 +32,6 @@ def assert_failed(done, cause):
     assert cause in done.stderr
 
 
-def filled(template, size):
+def padded(template, size):
     """With its one @ replaced by as many letters as make it this size."""
     return template.replace("@", "x" * (size - len(template) + 1))

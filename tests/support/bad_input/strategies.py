@@ -19,7 +19,7 @@ odd_values = st.recursive(
 
 
 @st.composite
-def mistyped(draw, *samples):
+def mutated_text(draw, *samples):
     """One of the texts, with up to three stretches replaced."""
     text = draw(st.sampled_from(samples))
     for _ in range(draw(st.integers(1, 3))):
@@ -29,7 +29,7 @@ def mistyped(draw, *samples):
 
 
 @st.composite
-def misshapen(draw, sample):
+def mutated_document(draw, sample):
     """The document, with one part at any depth replaced or taken out."""
     document = deepcopy(sample)
     places = list(_places(document))

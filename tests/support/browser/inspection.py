@@ -17,7 +17,7 @@ def _script():
     return f"() => {{ {AXE_SCRIPT}\n{OWN_SCRIPT} }}"
 
 
-def faults(page, knows_navigation):
+def faults(page, navigation_checked):
     """Of the page as it is now, which is not loaded again."""
     size, found = page.viewport_size, []
 
@@ -33,7 +33,7 @@ def faults(page, knows_navigation):
     page.set_viewport_size(size | {"width": 1440})
     check("1440 px", "clipped")
     check("1440 px", "overflow")
-    page.evaluate("(known) => inspection.hideRepeats(known)", knows_navigation)
+    page.evaluate("(known) => inspection.hideRepeats(known)", navigation_checked)
     page.emulate_media(color_scheme="dark")
     check("dark", "violations", BY_COLOUR)
     page.emulate_media(color_scheme="light")

@@ -5,7 +5,7 @@ import re
 import time
 
 from tests.support.browser import inspection
-from tests.support.serving import PATIENCE_S
+from tests.support.waiting import TIMEOUT_S
 
 REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (e) => console.error(`CSP: ${e.violatedDirective}`))"
 # Windows that nobody is looking at would take most of the server's time.
@@ -22,14 +22,14 @@ def _words(text):
 
 class Person:
     def __init__(self, page):
-        self.page, self.complaints, self.knows_navigation = page, [], False
-        page.set_default_timeout(PATIENCE_S * 1000)
+        self.page, self.errors, self.navigation_checked = page, [], False
+        page.set_default_timeout(TIMEOUT_S * 1000)
         page.add_init_script(f"{REPORT_VIOLATIONS}; {REFRESH_ONLY_IF_WATCHED}")
-        page.on("console", lambda message: message.type == "error" and self.complain(message.text))
-        page.on("pageerror", self.complain)
+        page.on("console", lambda message: message.type == "error" and self.record_error(message.text))
+        page.on("pageerror", self.record_error)
 
-    def complain(self, fault):
-        self.complaints.append(f"{self.page.url}: {fault}")
+    def record_error(self, fault):
+        self.errors.append(f"{self.page.url}: {fault}")
 
     def activate(self, control):
         control.click()
@@ -82,7 +82,7 @@ class Person:
         [csrf] = [cookie["value"] for cookie in self.page.context.cookies() if cookie["name"] == "csrftoken"]
         env = "\n".join(f"SIMULATED_{key}={value}" for key, value in {"RUNTIME": "30d", **(simulated or {})}.items())
         form = {"csrfmiddlewaretoken": csrf, "name": name, "image": IMAGE, "env": env, "gpus": 1, **fields}
-        answer = self.page.request.post("/jobs/new/", form=form, max_redirects=0, timeout=PATIENCE_S * 1000)
+        answer = self.page.request.post("/jobs/new/", form=form, max_redirects=0, timeout=TIMEOUT_S * 1000)
         assert answer.status == 302, re.findall(r'class="problem".*|role="alert".*', answer.text())
         return answer.headers["location"]
 
@@ -104,18 +104,18 @@ class Person:
     def _text(self, within):
         return self.page.evaluate("(selector) => document.querySelector(selector)?.textContent ?? ''", within)
 
-    def checks_back_for(self, text, within="main", meanwhile=lambda: None):
+    def reload_until(self, text, within="main", meanwhile=lambda: None):
         """Reloads until it is there, which is quicker than a live part."""
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIMEOUT_S
         while not _words(text).search(shown := self._text(within)):
             assert time.monotonic() < give_up, f"{text!r} never came to {within}: {' '.join(shown.split())}"
             meanwhile()
             self.page.wait_for_timeout(400)
             self.page.reload()
 
-    def is_told(self, text):
+    def sees_notification(self, text):
         self.go("Notifications")
-        self.checks_back_for(text, "#inbox")
+        self.reload_until(text, "#inbox")
 
     def read(self, selector):
         return self.page.locator(selector).first.inner_text()
@@ -133,12 +133,12 @@ class Person:
         return list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
 
     def inspect(self):
-        for fault in inspection.faults(self.page, self.knows_navigation):
-            self.complain(fault)
-        self.knows_navigation = True
+        for fault in inspection.faults(self.page, self.navigation_checked):
+            self.record_error(fault)
+        self.navigation_checked = True
 
 
-class Typist(Person):
+class KeyboardUser(Person):
     """Has no mouse: gets to each control with Tab, and works it with keys."""
 
     KEY_TOWARDS = """(target) => {
@@ -147,11 +147,11 @@ class Typist(Person):
         if (here.matches(".skip") && target.closest("main")) return "Enter";
         return here.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_FOLLOWING ? "Tab" : "Shift+Tab";
     }"""
-    MOST_KEYS = 200
+    MAX_KEYS = 200
 
     def tab_to(self, control):
         target = control.element_handle()
-        for _ in range(self.MOST_KEYS):
+        for _ in range(self.MAX_KEYS):
             if not (key := target.evaluate(self.KEY_TOWARDS)):
                 return
             self.page.keyboard.press(key)

@@ -45,7 +45,7 @@ class Site:
         person.sign_in(username, self.passwords[username])
         return person
 
-    def let_in(self, admin, username, **window):
+    def add_user(self, admin, username, **window):
         """The admin issues them a password, and they sign in with it."""
         admin.go("People", "Add a person")
         admin.fill({"Username": username}, "Issue password")
@@ -57,4 +57,4 @@ class Site:
         people, self.people = self.people, []
         for person in people:
             person.page.context.close()
-        return [complaint for person in people for complaint in person.complaints]
+        return [complaint for person in people for complaint in person.errors]

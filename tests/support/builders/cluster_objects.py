@@ -65,5 +65,5 @@ def volcano_queue(name, parent="root", weight=1, guarantee=None, **figures):
     return {"apiVersion": GROUPS["queues"], "kind": "Queue", "metadata": {"name": name}, "spec": spec}
 
 
-def as_the_kubelet_expands(text):
+def expand_like_kubelet(text):
     return re.sub(r"\$(\$|\([^)]*\))", lambda match: "$" if match[1] == "$" else "<expanded>", text)

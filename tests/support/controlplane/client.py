@@ -1,7 +1,6 @@
 """A small client for arranging and checking a cluster. It shares no code with the backend under test."""
 
 import json
-import time
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
@@ -41,7 +40,6 @@ GROUPS = {
 }
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
-PATIENCE_S = 90  # only a failing test waits this long
 
 
 class ApiError(Exception):
@@ -134,17 +132,6 @@ def condition(obj, name):
 
 def is_true(obj, name):
     return condition(obj, name).get("status") == "True"
-
-
-def eventually(check, what="the condition"):
-    """Call `check` until it returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE_S
-    pause = 0.01
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(pause)
-        pause = min(0.1, pause * 1.5)
-    return result
 
 
 def refuses(client, plural, body):

@@ -24,7 +24,7 @@ class Controller(ABC):
     def __init__(self, plane):
         self.plane = plane
         self.client = plane.client_for(self.user)
-        self.mirror = plane.mirror
+        self.informer = plane.informer
         self.lock = threading.Lock()  # held during each pass; a test can take it to pause the controller
         self.wake = threading.Event()
         self.refusals = set()  # what the API server said when it forbade a write
@@ -37,7 +37,7 @@ class Controller(ABC):
     def reconcile(self): ...
 
     def __enter__(self):
-        self.cleanup.enter_context(self.mirror.waking(self.wake, self.watches))
+        self.cleanup.enter_context(self.informer.waking(self.wake, self.watches))
         self._thread.start()
         return self
 
@@ -50,15 +50,15 @@ class Controller(ABC):
             raise self._crash
 
     def create(self, plural, body):
-        return self.mirror.note(plural, self.client.create(plural, body))
+        return self.informer.note(plural, self.client.create(plural, body))
 
     def replace(self, plural, obj, subresource=None):
-        return self.mirror.note(plural, self.client.replace(plural, obj, subresource))
+        return self.informer.note(plural, self.client.replace(plural, obj, subresource))
 
     def patch(self, plural, obj, patch, subresource=None, content_type=MERGE):
         if version := obj["metadata"]["resourceVersion"]:
             patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
-        return self.mirror.note(plural, self.client.patch(plural, obj, patch, subresource, content_type))
+        return self.informer.note(plural, self.client.patch(plural, obj, patch, subresource, content_type))
 
     def set_status(self, plural, obj, status):
         return obj if obj.get("status") == status else self.replace(plural, {**obj, "status": status}, "status")
@@ -68,7 +68,7 @@ class Controller(ABC):
         self.client.delete(plural, obj, preconditions=same, propagationPolicy="Background", **options)
 
     @contextmanager
-    def trying(self):
+    def ignoring_retryable_errors(self):
         """A lost race, a refusal or an outage ends the block, and a later pass tries again."""
         try:
             yield
@@ -86,7 +86,7 @@ class Controller(ABC):
         while not self._done.wait(BATCH_S):
             self.wake.clear()
             try:
-                with self.lock, self.trying():
+                with self.lock, self.ignoring_retryable_errors():
                     self.reconcile()
             except Exception as error:
                 self._crash = error

@@ -4,7 +4,7 @@ import yaml
 
 from tests.support.controlplane.client import GROUPS
 from tests.support.controlplane.real_operators import real_operators
-from tests.support.outside import shared
+from tests.support.external import shared
 
 STAND_INS = ("JobSet", "PyTorchJob", "RayJob", "RayCluster", "MPIJob", "LeaderWorkerSet")
 STAND_INS += ("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime")

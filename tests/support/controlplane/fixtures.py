@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.controlplane.fleet import Fleet, sweep
+from tests.support.controlplane.fleet import Fleet, clean_cluster
 from tests.support.controlplane.kubelet import Kubelet
 from tests.support.controlplane.kueue import Kueue
-from tests.support.controlplane.operators import PLAYED, Operators
+from tests.support.controlplane.operators import OPERATOR_PLURALS, Operators
 from tests.support.controlplane.plane import running_control_plane
 from tests.support.controlplane.real_kueue import FRAMEWORKS, real_kueue
-from tests.support.controlplane.real_operators import real_operators, running
+from tests.support.controlplane.real_operators import real_operators, running_operator
 from tests.support.controlplane.volcano import Volcano
 
 
@@ -36,7 +36,7 @@ def fleet(control_plane, make_kubelet):
             fleet.add_nodes(4)
             yield fleet
     finally:
-        sweep(client)
+        clean_cluster(client)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def kueue(control_plane, fleet, excluded_resources, kueue_frameworks):
 @pytest.fixture
 def operators(control_plane, fleet):
     """The stand-ins for all operators, running."""
-    with Operators(control_plane, PLAYED) as controller:
+    with Operators(control_plane, OPERATOR_PLURALS) as controller:
         yield controller
 
 
@@ -77,7 +77,7 @@ def start_operators(control_plane, fleet):
         def start(*kinds):
             real = real_operators()
             for kind in filter(real.__contains__, kinds):
-                stack.enter_context(running(control_plane, real[kind]))
+                stack.enter_context(running_operator(control_plane, real[kind]))
             stack.enter_context(Operators(control_plane, [kind for kind in kinds if kind not in real]))
 
         yield start

@@ -3,15 +3,8 @@
 import secrets
 from contextlib import suppress
 
-from tests.support.controlplane.client import (
-    KUEUE_CLUSTER_WIDE,
-    KUEUE_NAMESPACED,
-    POLICIES,
-    ApiError,
-    eventually,
-    path_of,
-    refuses,
-)
+from tests.support.controlplane.client import KUEUE_CLUSTER_WIDE, KUEUE_NAMESPACED, POLICIES, ApiError, path_of, refuses
+from tests.support.waiting import eventually
 
 MODEL = "H100-80GB"
 MODEL_LABEL = "nvidia.com/gpu.product"
@@ -183,7 +176,7 @@ def environment(pod):
     return {variable["name"]: variable.get("valueFrom", variable.get("value", "")) for variable in variables}
 
 
-def sweep(client):
+def clean_cluster(client):
     """Does the namespace controller's work, which would take it several seconds a test."""
     for plural in POLICIES:
         client.delete_all(plural)

@@ -7,7 +7,8 @@ from collections import Counter
 
 import yaml
 
-from tests.support.controlplane.client import eventually, is_true
+from tests.support.controlplane.client import is_true
+from tests.support.waiting import eventually
 
 NAMESPACE, CRDS = "nvidia", "customresourcedefinitions"
 CONFIG, STATE, PLUGIN = (f"nvidia.com/{key}" for key in ("mig.config", "mig.config.state", "device-plugin.config"))

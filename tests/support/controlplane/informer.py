@@ -9,7 +9,7 @@ import urllib3
 from tests.support.controlplane.client import ApiError, path
 
 
-class Mirror:
+class Informer:
     """Its objects are shared: copy one before changing it."""
 
     def __init__(self, client):
@@ -34,7 +34,7 @@ class Mirror:
                 self._listeners[plural].add(event)
                 if plural not in self._objects:
                     self._objects[plural] = {}
-                    threading.Thread(target=self._follow, args=(plural,), daemon=True).start()
+                    threading.Thread(target=self._list_and_watch, args=(plural,), daemon=True).start()
         try:
             yield
         finally:
@@ -73,7 +73,7 @@ class Mirror:
         for event in self._listeners[plural]:
             event.set()
 
-    def _follow(self, plural):
+    def _list_and_watch(self, plural):
         while not self._closed.is_set():
             with suppress(ApiError, urllib3.exceptions.HTTPError):
                 for event in self._client.watch(plural, self._load(plural)):

@@ -51,14 +51,14 @@ class Kubelet(Controller):
         conditions = [{"type": "Ready", "status": "True" if ready else "Unknown", "lastTransitionTime": timestamp()}]
         with self.lock:
             patch = {"status": {"conditions": conditions}}
-            self.mirror.note("nodes", self.client.patch("nodes", {"metadata": {"name": node}}, patch, "status"))
+            self.informer.note("nodes", self.client.patch("nodes", {"metadata": {"name": node}}, patch, "status"))
 
     def reconcile(self):
-        ready = {node["metadata"]["name"] for node in self.mirror.list("nodes") if is_true(node, "Ready")}
-        for pod in self.mirror.list("pods"):
+        ready = {node["metadata"]["name"] for node in self.informer.list("nodes") if is_true(node, "Ready")}
+        for pod in self.informer.list("pods"):
             if pod["spec"].get("nodeName") not in ready:
                 continue
-            with self.trying():
+            with self.ignoring_retryable_errors():
                 if "deletionTimestamp" in pod["metadata"]:
                     self._terminate(pod)
                 elif pod["status"]["phase"] == "Pending":

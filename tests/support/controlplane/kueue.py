@@ -43,46 +43,46 @@ class Kueue(Controller):
         return super().__enter__()
 
     def reconcile(self):
-        workloads = self.mirror.list("workloads")
+        workloads = self.informer.list("workloads")
         by_owner = {controller_of(workload).get("uid"): workload for workload in workloads}
         owners = set()
         for job in self._managed_jobs():
-            with self.trying():
+            with self.ignoring_retryable_errors():
                 if "deletionTimestamp" in job["metadata"]:
-                    self._let_go(PLURALS[job["kind"]], job)
+                    self._remove_finalizers(PLURALS[job["kind"]], job)
                 else:
                     owners.add(job["metadata"]["uid"])
-                    self._follow(job, by_owner.get(job["metadata"]["uid"]))
+                    self._reconcile_job(job, by_owner.get(job["metadata"]["uid"]))
         for workload in workloads:
             if (
                 jobs.IN_USE in workload["metadata"].get("finalizers", ())
                 and controller_of(workload).get("uid") not in owners
             ):
-                with self.trying():
+                with self.ignoring_retryable_errors():
                     self._finish(workload, "OwnerNotFound", "The workload's owner no longer exists")
-        for queue in self.mirror.list("clusterqueues"):
-            with self.trying():
+        for queue in self.informer.list("clusterqueues"):
+            with self.ignoring_retryable_errors():
                 self._report(queue)
 
     def _managed_jobs(self):
         wanted = MANAGED_NAMESPACES["matchLabels"].items()
-        namespaces = [namespace["metadata"] for namespace in self.mirror.list("namespaces")]
+        namespaces = [namespace["metadata"] for namespace in self.informer.list("namespaces")]
         managed = {meta["name"] for meta in namespaces if wanted <= meta["labels"].items()}
         for kind, plural in PLURALS.items():
-            for job in self.mirror.list(plural):
+            for job in self.informer.list(plural):
                 is_held = kind != "Pod" or jobs.label(job, jobs.MANAGED)
                 if job["metadata"]["namespace"] in managed and is_held and not is_child(job):
                     yield job
 
-    def _follow(self, job, workload):
+    def _reconcile_job(self, job, workload):
         """One step, in the real controller's order of precedence."""
         if outcome(job) or (workload and is_true(workload, "Finished")):
             if workload:
                 self._finish(workload, outcome(job), "The job has finished")
-            self._let_go(PLURALS[job["kind"]], job)
+            self._remove_finalizers(PLURALS[job["kind"]], job)
         elif workload is None:
             self._stop(job)
-            if wanted := jobs.workload_for(self.mirror, job):
+            if wanted := jobs.workload_for(self.informer, job):
                 self.create("workloads", wanted)
         elif "deletionTimestamp" in workload["metadata"] or not jobs.matches(job, workload):
             self._replace_workload(job, workload)
@@ -106,9 +106,9 @@ class Kueue(Controller):
         changes = {"Requeued": (True, "Reactivated", "The workload was reactivated")}
         changes = changes if condition(workload, "Requeued") else {}
         try:
-            queue = quota.queue_of(self.mirror, workload)
-            admission = quota.admission(self.mirror, workload, queue, self.excluded)
-        except quota.Withheld as why:
+            queue = quota.queue_of(self.informer, workload)
+            admission = quota.admission(self.informer, workload, queue, self.excluded)
+        except quota.QuotaNotReserved as why:
             self._set(workload, QuotaReserved=(False, *why.args), **changes)
             return
         # Checks go with flavors, so a job that asks for nothing that the queue covers skips them.
@@ -124,7 +124,7 @@ class Kueue(Controller):
 
     def _start(self, job, workload):
         try:
-            self.replace(PLURALS[job["kind"]], jobs.started(self.mirror, job, workload))
+            self.replace(PLURALS[job["kind"]], jobs.started(self.informer, job, workload))
         except jobs.Conflict as conflict:
             self._finish(workload, "FailedToStart", str(conflict))
 
@@ -160,7 +160,7 @@ class Kueue(Controller):
     def _replace_workload(self, job, workload):
         deleted = "deletionTimestamp" in workload["metadata"]
         if is_suspended(job) and not deleted and not is_true(workload, "QuotaReserved"):
-            if wanted := jobs.workload_for(self.mirror, job):
+            if wanted := jobs.workload_for(self.informer, job):
                 self.patch("workloads", workload, {"spec": wanted["spec"]})
             return
         if job["kind"] == "Pod":
@@ -168,22 +168,22 @@ class Kueue(Controller):
         else:
             self._stop(job, workload)
         if deleted:
-            self._let_go("workloads", workload)
+            self._remove_finalizers("workloads", workload)
         else:
             self.delete("workloads", workload)
 
     def _finish(self, workload, reason, message):
         if not is_true(workload, "Finished"):
             workload = self._set(workload, Finished=(True, reason, message))
-        self._let_go("workloads", workload)
+        self._remove_finalizers("workloads", workload)
 
-    def _let_go(self, plural, obj):
+    def _remove_finalizers(self, plural, obj):
         finalizers = obj["metadata"].get("finalizers", [])
         if (others := [name for name in finalizers if name not in (jobs.IN_USE, jobs.MANAGED)]) != finalizers:
             self.patch(plural, obj, {"metadata": {"finalizers": others}})
 
     def _report(self, queue):
-        problem, holding = quota.inactivity(self.mirror, queue), quota.reserving(self.mirror, queue)
+        problem, holding = quota.inactive_reason(self.informer, queue), quota.reserving_workloads(self.informer, queue)
         counts = {"reservingWorkloads": len(holding), "admittedWorkloads": sum(is_true(w, "Admitted") for w in holding)}
         if self._reported.get(queue["metadata"]["uid"]) != (problem, counts):
             message = f"Can't admit new workloads: {problem}" if problem else "Can admit new workloads"

@@ -21,7 +21,7 @@ def label(obj, name):
     return obj["metadata"].get("labels", {}).get(name, "")
 
 
-def workload_for(mirror, job):
+def workload_for(informer, job):
     """None while its priority class is missing."""
     meta, sets = job["metadata"], []
     for name, count, template in pod_sets(job):
@@ -31,7 +31,7 @@ def workload_for(mirror, job):
             key: value for key, value in {"labels": labels, "annotations": kept.get("annotations")}.items() if value
         }
         sets.append({"name": name, "count": count, "template": {"metadata": kept, "spec": template["spec"]}})
-    if (priority := _priority(mirror, job, sets)) is None:
+    if (priority := _priority(informer, job, sets)) is None:
         return None
     return {
         "apiVersion": GROUPS["workloads"],
@@ -55,7 +55,7 @@ def matches(job, workload):
     return wanted == [shape(each["count"], each["template"]) for each in workload["spec"]["podSets"]]
 
 
-def started(mirror, job, workload):
+def started(informer, job, workload):
     job, status = deepcopy(job), workload["status"]
     updates = [update for check in status.get("admissionChecks", ()) for update in check.get("podSetUpdates", ())]
     for (name, _, template), given in zip(pod_sets(job), status["admission"]["podSetAssignments"], strict=True):
@@ -66,7 +66,7 @@ def started(mirror, job, workload):
         }
         _merge(template, {"labels": labels, "annotations": {PREFIX + "workload": workload["metadata"]["name"]}})
         for flavor in given.get("flavors", {}).values():
-            spec = (mirror.get("resourceflavors", flavor) or {}).get("spec", {})
+            spec = (informer.get("resourceflavors", flavor) or {}).get("spec", {})
             _merge(template, {"nodeSelector": spec.get("nodeLabels", {}), "tolerations": spec.get("tolerations", ())})
         for update in updates:
             if update["name"] == name:
@@ -110,12 +110,12 @@ def _merge(template, update):
                 raise Conflict(f"invalid admission check PodSetUpdate: conflict for {field}: conflict for key={key}")
 
 
-def _priority(mirror, job, sets):
+def _priority(informer, job, sets):
     if name := label(job, PREFIX + "priority-class"):
         plural, group, kind = "workloadpriorityclasses", "kueue.x-k8s.io", "WorkloadPriorityClass"
     elif name := next(filter(None, (each["template"]["spec"].get("priorityClassName") for each in sets)), None):
         plural, group, kind = "priorityclasses", "scheduling.k8s.io", "PriorityClass"
     else:
         return {"priority": 0}
-    found = mirror.get(plural, name)
+    found = informer.get(plural, name)
     return found and {"priority": found["value"], "priorityClassRef": {"group": group, "kind": kind, "name": name}}

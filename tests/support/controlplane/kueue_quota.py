@@ -8,7 +8,7 @@ from tests.support.controlplane.resources import amounts, number, requests
 UNLIMITED = "1P"
 
 
-class Withheld(Exception):
+class QuotaNotReserved(Exception):
     """Its arguments are the reason and the message of QuotaReserved=False."""
 
 
@@ -16,48 +16,48 @@ def checks_of(queue):
     return [check["name"] for check in queue["spec"].get("admissionChecksStrategy", {}).get("admissionChecks", ())]
 
 
-def queue_of(mirror, workload):
+def queue_of(informer, workload):
     name = workload["spec"].get("queueName", "")
-    local = mirror.get("localqueues", name, workload["metadata"]["namespace"])
+    local = informer.get("localqueues", name, workload["metadata"]["namespace"])
     if local is None:
-        raise Withheld("Inadmissible", f"LocalQueue {name} doesn't exist")
+        raise QuotaNotReserved("Inadmissible", f"LocalQueue {name} doesn't exist")
     name = local["spec"]["clusterQueue"]
-    queue = mirror.get("clusterqueues", name)
+    queue = informer.get("clusterqueues", name)
     if queue is None:
-        raise Withheld("Inadmissible", f"ClusterQueue {name} doesn't exist")
-    if inactivity(mirror, queue):
-        raise Withheld("Inadmissible", f"ClusterQueue {name} is inactive")
+        raise QuotaNotReserved("Inadmissible", f"ClusterQueue {name} doesn't exist")
+    if inactive_reason(informer, queue):
+        raise QuotaNotReserved("Inadmissible", f"ClusterQueue {name} is inactive")
     return queue
 
 
-def inactivity(mirror, queue):
+def inactive_reason(informer, queue):
     """Why the queue admits nothing, or None."""
     if queue["spec"].get("stopPolicy", "None") != "None":
         return "Stopped"
-    if not all(mirror.get("resourceflavors", flavor) for flavor, _ in _ceilings(queue).values()):
+    if not all(informer.get("resourceflavors", flavor) for flavor, _ in _ceilings(queue).values()):
         return "FlavorNotFound"
-    checks = [mirror.get("admissionchecks", name) for name in checks_of(queue)]
+    checks = [informer.get("admissionchecks", name) for name in checks_of(queue)]
     if not all(checks):
         return "AdmissionCheckNotFound"
     return None if all(is_true(check, "Active") for check in checks) else "AdmissionCheckInactive"
 
 
-def reserving(mirror, queue):
+def reserving_workloads(informer, queue):
     return [
         workload
-        for workload in mirror.list("workloads")
+        for workload in informer.list("workloads")
         if workload.get("status", {}).get("admission", {}).get("clusterQueue") == queue["metadata"]["name"]
         and not is_true(workload, "Finished")
     ]
 
 
-def admission(mirror, workload, queue, excluded):
-    namespace = mirror.get("namespaces", workload["metadata"]["namespace"])
+def admission(informer, workload, queue, excluded):
+    namespace = informer.get("namespaces", workload["metadata"]["namespace"])
     selector = queue["spec"].get("namespaceSelector")
     if selector is None or not selector.get("matchLabels", {}).items() <= namespace["metadata"]["labels"].items():
-        raise Withheld("Pending", "workload namespace doesn't match ClusterQueue selector")
+        raise QuotaNotReserved("Pending", "workload namespace doesn't match ClusterQueue selector")
     ceilings, used, assignments = _ceilings(queue), Counter(), []
-    for other in reserving(mirror, queue):
+    for other in reserving_workloads(informer, queue):
         for assignment in other["status"]["admission"]["podSetAssignments"]:
             used += amounts(assignment.get("resourceUsage"))
     for pod_set in workload["spec"]["podSets"]:
@@ -67,11 +67,11 @@ def admission(mirror, workload, queue, excluded):
             if resource.startswith(excluded) or (resource == "pods" and resource not in ceilings):
                 continue
             if resource not in ceilings:
-                raise Withheld("Pending", f"{problem}: resource {resource} unavailable in ClusterQueue")
+                raise QuotaNotReserved("Pending", f"{problem}: resource {resource} unavailable in ClusterQueue")
             flavor, ceiling = ceilings[resource]
             used[resource] += each * pod_set["count"]
             if used[resource] > ceiling:
-                raise Withheld("Pending", f"{problem}: insufficient quota for {resource} in flavor {flavor}")
+                raise QuotaNotReserved("Pending", f"{problem}: insufficient quota for {resource} in flavor {flavor}")
             assignment.setdefault("flavors", {})[resource] = flavor
             assignment.setdefault("resourceUsage", {})[resource] = str(each * pod_set["count"])
         assignments.append(assignment)

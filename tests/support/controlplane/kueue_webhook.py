@@ -13,7 +13,7 @@ from tests.support.controlplane.kinds import (
 )
 from tests.support.controlplane.kueue_jobs import MANAGED, POD_GATES, label
 from tests.support.controlplane.users import CONTROLLERS
-from tests.support.controlplane.webhooks import Denied, registered, served, webhook
+from tests.support.controlplane.webhooks import Denied, registered_webhooks, serve_webhook, webhook
 
 PARENTS = {
     GROUPS[plural]
@@ -24,7 +24,7 @@ PARENTS = {
 def webhooks(plane):
     def hook(name, review, plurals, operation, only):
         fields = {"namespaceSelector": MANAGED_NAMESPACES, "matchConditions": [{"name": name, "expression": only}]}
-        return webhook(plane, served(plane, name, review), plurals, [operation], **fields)
+        return webhook(plane, serve_webhook(plane, name, review), plurals, [operation], **fields)
 
     queue = f"metadata.?labels[?'{QUEUE}'].orValue('')"
     not_kueue = f"request.userInfo.username != '{CONTROLLERS['kueue-controller']}'"
@@ -34,7 +34,7 @@ def webhooks(plane):
         hook("kueue-checks", _keep_updates, ["workloads/status"], "UPDATE", not_kueue),
         hook("kueue-quotas", _rewrite_quotas, ["clusterqueues"], "CREATE", "true"),
     ]
-    return registered(plane, "mutatingwebhookconfigurations", "kueue", hooks)
+    return registered_webhooks(plane, "mutatingwebhookconfigurations", "kueue", hooks)
 
 
 def is_child(job):

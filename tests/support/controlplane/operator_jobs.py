@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 from tests.support.controlplane.client import GROUPS
-from tests.support.controlplane.operators import PLAYED
+from tests.support.controlplane.operators import OPERATOR_PLURALS
 
 EFA = "vpc.amazonaws.com/efa"
 STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -35,7 +35,12 @@ def runtime():
 def operator_job(kind, name="llm", **changes):
     meta = {"name": name}
     spec = _spec(kind) | changes
-    return {"apiVersion": GROUPS[PLAYED[kind]], "kind": kind.removeprefix("Volcano"), "metadata": meta, "spec": spec}
+    return {
+        "apiVersion": GROUPS[OPERATOR_PLURALS[kind]],
+        "kind": kind.removeprefix("Volcano"),
+        "metadata": meta,
+        "spec": spec,
+    }
 
 
 def _spec(kind):

@@ -14,7 +14,7 @@ from tests.support.controlplane.kinds import controller_of, is_suspended, outcom
 
 CHILDREN = {"jobs": "Job", "pods": "Pod", "rayclusters": "RayCluster", "jobsets": "JobSet", "podgroups": "PodGroup"}
 POD_GROUP = "scheduling.k8s.io/group-name"
-PLAYED = {
+OPERATOR_PLURALS = {
     "JobSet": "jobsets",
     "PyTorchJob": "pytorchjobs",
     "TrainJob": "trainjobs",
@@ -32,18 +32,18 @@ class Operators(Controller):
 
     def __init__(self, plane, kinds):
         super().__init__(plane)
-        self.plurals = [PLAYED[kind] for kind in kinds]
+        self.plurals = [OPERATOR_PLURALS[kind] for kind in kinds]
         self.watches = {*self.plurals, *CHILDREN}
 
     def reconcile(self):
         self._children = defaultdict(list)
         for plural in CHILDREN:
-            for child in self.mirror.list(plural):
+            for child in self.informer.list(plural):
                 self._children[plural, controller_of(child).get("uid")].append(child)
         for plural in self.plurals:
-            for job in self.mirror.list(plural):
+            for job in self.informer.list(plural):
                 if "deletionTimestamp" not in job["metadata"] and not outcome(job):
-                    with self.trying():
+                    with self.ignoring_retryable_errors():
                         self.set_status(plural, job, getattr(self, f"_{plural}")(job))
 
     def _jobsets(self, job):
@@ -66,7 +66,7 @@ class Operators(Controller):
             if child["metadata"]["labels"][f"{JOBSET}restart-attempt"] != str(restarts):
                 self.delete("jobs", child)
                 return status
-        children = self._keep("jobs", job, {} if is_suspended(job) else wanted)
+        children = self._sync_children("jobs", job, {} if is_suspended(job) else wanted)
         statuses = [_group_status(group["name"], children) for group in groups]
         ends = [outcome(child) for child in children]
         if "Failed" in ends and restarts < job["spec"].get("failurePolicy", {}).get("maxRestarts", 0):
@@ -82,7 +82,7 @@ class Operators(Controller):
         runtime = self.client.get(
             "trainingruntimes" if namespace else "clustertrainingruntimes", ref["name"], namespace
         )
-        jobsets = self._keep("jobsets", job, {meta["name"]: runtime["spec"]["template"]}) if runtime else []
+        jobsets = self._sync_children("jobsets", job, {meta["name"]: runtime["spec"]["template"]}) if runtime else []
         end = next(map(outcome, jobsets), None)
         return {"conditions": _conditions("Complete" if end == "Succeeded" else end)}
 
@@ -92,7 +92,7 @@ class Operators(Controller):
         for pod in wanted.values():
             if "Master" in specs and pod["metadata"]["labels"][f"{KUBEFLOW}replica-type"] == "worker":
                 pod["spec"]["initContainers"] = [*pod["spec"].get("initContainers", ()), INIT_PYTORCH]
-        pods = self._keep("pods", job, {} if is_suspended(job) else wanted)
+        pods = self._sync_children("pods", job, {} if is_suspended(job) else wanted)
         roles = {}
         for role in specs:
             ends = [outcome(pod) for pod in pods if pod["metadata"]["name"].startswith(f"{name}-{role.lower()}-")]
@@ -102,17 +102,17 @@ class Operators(Controller):
     def _mpijobs(self, job):
         specs, launcher = job["spec"]["mpiReplicaSpecs"], f"{job['metadata']['name']}-launcher"
         wanted = _kubeflow_pods(job, [("worker", specs["Worker"]["replicas"], specs["Worker"]["template"])])
-        workers = self._keep("pods", job, wanted)
+        workers = self._sync_children("pods", job, wanted)
         waits = job["spec"].get("launcherCreationPolicy") == "WaitForWorkersReady" and not _ready(workers, wanted)
         template = _labelled(specs["Launcher"]["template"], {f"{KUBEFLOW}job-role": "launcher"})
         template["spec"]["containers"][0].setdefault("env", []).append({"name": "NVIDIA_VISIBLE_DEVICES"})
-        jobs = self._once(job, launcher, _restarting("OnFailure", template), waits)
+        jobs = self._ensure_job(job, launcher, _restarting("OnFailure", template), waits)
         return {"conditions": _conditions(_end([*jobs, *workers], leader=launcher))}
 
     def _rayjobs(self, job):
         name = f"{job['metadata']['name']}-cluster"
         wanted = {} if is_suspended(job) else {name: {"spec": job["spec"]["rayClusterSpec"]}}
-        clusters = self._keep("rayclusters", job, wanted)
+        clusters = self._sync_children("rayclusters", job, wanted)
         if not clusters:
             return {"jobDeploymentStatus": "Suspended" if is_suspended(job) else "Initializing"}
         wanted = {
@@ -120,10 +120,10 @@ class Operators(Controller):
             for group, count, template in pod_sets(job)
             for index in range(count)
         }
-        children, leader = self._keep("pods", clusters[0], wanted), f"{name}-head-0"
+        children, leader = self._sync_children("pods", clusters[0], wanted), f"{name}-head-0"
         if submitter := job["spec"].get("submitterPodTemplate"):
             leader = job["metadata"]["name"]
-            children += self._once(job, leader, submitter, waits=not _ready(children, wanted))
+            children += self._ensure_job(job, leader, submitter, waits=not _ready(children, wanted))
         if not (end := _end(children, leader)):
             return {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING", "rayClusterName": name}
         status = {"jobDeploymentStatus": "Complete" if end == "Succeeded" else "Failed", "jobStatus": end.upper()}
@@ -142,35 +142,37 @@ class Operators(Controller):
                 template = (not index and templates.get("leaderTemplate")) or templates["workerTemplate"]
                 labels = {f"{LWS}name": name, f"{LWS}group-index": str(group), f"{LWS}worker-index": str(index)}
                 wanted[f"{name}-{group}" + f"-{index}" * bool(index)] = _labelled(template, labels)
-        return {"replicas": len(self._keep("pods", job, wanted))}
+        return {"replicas": len(self._sync_children("pods", job, wanted))}
 
     def _vcjobs(self, job):
         """Without a queue, its pods go to kube-scheduler, since no stand-in for Volcano's may be running."""
         name, spec, wanted = job["metadata"]["name"], job["spec"], {}
         if "queue" in spec:
-            self._keep("podgroups", job, {name: {"spec": {"queue": spec["queue"], "minMember": spec["minAvailable"]}}})
+            self._sync_children(
+                "podgroups", job, {name: {"spec": {"queue": spec["queue"], "minMember": spec["minAvailable"]}}}
+            )
         for task in spec["tasks"]:
             for index in range(task["replicas"]):
                 labels = {"volcano.sh/task-spec": task["name"], "volcano.sh/task-index": str(index)}
                 pod = wanted[f"{name}-{task['name']}-{index}"] = _labelled(task["template"], labels)
                 pod["metadata"]["annotations"] = {**pod["metadata"].get("annotations", {}), POD_GROUP: name}
-        ends = [outcome(pod) for pod in self._keep("pods", job, wanted)]
+        ends = [outcome(pod) for pod in self._sync_children("pods", job, wanted)]
         done = ends.count("Succeeded") == len(wanted)
         return {"state": {"phase": "Failed" if "Failed" in ends else "Completed" if done else "Running"}}
 
-    def _once(self, owner, name, template, waits):
+    def _ensure_job(self, owner, name, template, waits):
         """A Job of one pod, which is made as soon as it no longer waits, and then stays."""
         made = self._children["jobs", owner["metadata"]["uid"]]
-        return self._keep("jobs", owner, {name: {"spec": {"template": template}}}) if made or not waits else []
+        return self._sync_children("jobs", owner, {name: {"spec": {"template": template}}}) if made or not waits else []
 
-    def _keep(self, plural, owner, wanted):
+    def _sync_children(self, plural, owner, wanted):
         """Makes the children of these names and deletes the others. Returns those that stay."""
         children = {child["metadata"]["name"]: child for child in self._children[plural, owner["metadata"]["uid"]]}
         for name in [name for name in wanted if name not in children]:
             meta = {"name": name, "namespace": owner["metadata"]["namespace"], "ownerReferences": [reference_to(owner)]}
             kind = {"apiVersion": GROUPS.get(plural, "v1"), "kind": CHILDREN[plural]}
             body = {**kind, "metadata": {**wanted[name].get("metadata", {}), **meta}, "spec": wanted[name]["spec"]}
-            with self.trying():
+            with self.ignoring_retryable_errors():
                 children[name] = self.create(plural, body)
         live = {name: child for name, child in children.items() if "deletionTimestamp" not in child["metadata"]}
         for name in live.keys() - wanted.keys():

@@ -11,10 +11,11 @@ from pathlib import Path
 import urllib3
 
 from tests.support.controlplane import crds, users
-from tests.support.controlplane.client import ApiError, Client, eventually, is_true
-from tests.support.controlplane.informer import Mirror
+from tests.support.controlplane.client import ApiError, Client, is_true
+from tests.support.controlplane.informer import Informer
 from tests.support.controlplane.server import serving
-from tests.support.outside import free_port, program
+from tests.support.external import free_port, program
+from tests.support.waiting import eventually
 
 PROGRAMS = ("openssl", "helm", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # Without the node lifecycle controller, a Node stays as a test leaves it.
@@ -26,7 +27,7 @@ FEATURE_GATES = "DRAPartitionableDevices=true"
 LIFTED_LIMITS = {"kube_api_qps": 200, "kube_api_burst": 400}  # of the controllers and the scheduler
 
 # Runs a program until our end of its input closes, which happens even if the test run is killed.
-LEASH = """
+SUPERVISOR = """
 import subprocess, sys, threading
 child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
 threading.Thread(target=lambda: (sys.stdin.buffer.raw.read(1), child.kill()), daemon=True).start()
@@ -59,7 +60,7 @@ class ControlPlane:
             self.client.create(plural, grant)
         self._install(definitions)  # first, so that the garbage collector knows them from its start
         self._start_controllers()
-        self.mirror = processes.enter_context(Mirror(self.client_for("admin")))
+        self.informer = processes.enter_context(Informer(self.client_for("admin")))
         self.server = processes.enter_context(serving(self.certificate, self.key))
 
     def client_for(self, user):
@@ -162,7 +163,7 @@ class ControlPlane:
 
     def start(self, name, executable=None, env=None, **flags):
         arguments = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
-        command = [sys.executable, "-c", LEASH, executable or self.programs[name], *arguments]
+        command = [sys.executable, "-c", SUPERVISOR, executable or self.programs[name], *arguments]
         log = self.processes.enter_context((self.folder / f"{name}.log").open("wb"))
         # Leaving a Popen closes its input and waits for it. In its own session, Ctrl-C does not cut the leash.
         streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}

@@ -13,15 +13,15 @@ from tenants.actions.fleet import save_cluster
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster
-from tests.support.controlplane.client import eventually
 from tests.support.controlplane.fleet import RACK_LABEL, environment
 from tests.support.controlplane.kubectl import PLURALS, manifest
+from tests.support.waiting import eventually
 from tests.support.world import PLATFORM, World
 
 NAMESPACE = "team-vision"
 
 
-def under(*queueings):
+def with_queueing(*queueings):
     return pytest.mark.parametrize("queueing", queueings)
 
 

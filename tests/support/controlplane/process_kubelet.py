@@ -16,9 +16,10 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.controlplane.client import eventually, timestamp
+from tests.support.controlplane.client import timestamp
 from tests.support.controlplane.kubelet import Kubelet
-from tests.support.outside import free_port
+from tests.support.external import free_port
+from tests.support.waiting import eventually
 
 LOCAL_IMAGE = "registry.example.com/local:1"
 
@@ -39,10 +40,10 @@ class ProcessKubelet(Kubelet):
 
     def reconcile(self):
         super().reconcile()
-        for pod in self.mirror.list("pods"):
+        for pod in self.informer.list("pods"):
             container = self._containers.get(pod["metadata"]["uid"])
             if container and pod["status"]["phase"] == "Running":
-                with self.trying():
+                with self.ignoring_retryable_errors():
                     self._project(pod)
                     if container.exit_code is not None:
                         self._end(pod, container.exit_code)
@@ -133,7 +134,7 @@ class Container:
 
     def kill(self):
         if self._process.poll() is None:
-            for pid in family(self._process.pid):
+            for pid in process_tree(self._process.pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 
@@ -149,7 +150,7 @@ class Container:
         self.exit_code = process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def family(pid):
+def process_tree(pid):
     """A process and its descendants. torchrun gives each worker a session of its own, so a group would miss them."""
     parents = {}
     for status in Path("/proc").glob("[0-9]*/stat"):

@@ -1,9 +1,10 @@
 """Kueue's objects for one team, made by hand, and the steps of the admission protocol. It uses no product code."""
 
-from tests.support.controlplane.client import GROUPS, ApiError, eventually, is_true, timestamp
+from tests.support.controlplane.client import GROUPS, ApiError, is_true, timestamp
 from tests.support.controlplane.fleet import MODEL, MODEL_LABEL
 from tests.support.controlplane.kinds import GPU, MANAGED_NAMESPACES, PLURALS, QUEUE, controller_of
 from tests.support.controlplane.kubectl import manifest
+from tests.support.waiting import eventually
 
 NAMESPACE = "by-hand"
 API_VERSION = GROUPS["workloads"]

@@ -10,8 +10,8 @@ import urllib3
 
 from tests.support.controlplane.client import GROUPS, WEBHOOKS
 from tests.support.controlplane.kinds import MANAGED_NAMESPACES
-from tests.support.controlplane.webhooks import registered, webhook
-from tests.support.outside import free_port
+from tests.support.controlplane.webhooks import registered_webhooks, webhook
+from tests.support.external import free_port
 
 FRAMEWORKS = (
     "batch/job",
@@ -46,7 +46,7 @@ def real_kueue(plane, executable, frameworks=FRAMEWORKS, **settings):
         mutating = [_webhook(plane, port, "mutate", plural, ["CREATE", *UPDATED.get(plural, ())]) for plural in MUTATED]
         validating = [_webhook(plane, port, "validate", plural, ["CREATE", "UPDATE"]) for plural in VALIDATED]
         for plural, webhooks in zip(WEBHOOKS, (mutating, validating), strict=True):
-            stack.enter_context(registered(plane, plural, f"kueue-{plural}", webhooks))
+            stack.enter_context(registered_webhooks(plane, plural, f"kueue-{plural}", webhooks))
         yield SimpleNamespace(is_real=True, log=plane.folder / "kueue.log")
 
 

@@ -20,8 +20,8 @@ import yaml
 
 from tests.support.controlplane.client import WEBHOOKS
 from tests.support.controlplane.kinds import outcome
-from tests.support.controlplane.webhooks import registered
-from tests.support.outside import free_port
+from tests.support.controlplane.webhooks import registered_webhooks
+from tests.support.external import free_port
 
 CERTIFICATES = "k8s-webhook-server/serving-certs"  # where controller-runtime looks, under TMPDIR
 
@@ -84,7 +84,9 @@ class Process:
         for found in filter(None, yaml.safe_load_all((self.operator.source / self.operator.webhooks).read_text())):
             plural = WEBHOOKS[found["kind"].startswith("Validating")]
             name = f"{self.folder.name.replace('_', '-')}-{plural}"
-            self.stack.enter_context(registered(self.plane, plural, name, list(map(self._local, found["webhooks"]))))
+            self.stack.enter_context(
+                registered_webhooks(self.plane, plural, name, list(map(self._local, found["webhooks"])))
+            )
 
     def _local(self, webhook):
         url = f"https://127.0.0.1:{self.port}{webhook['clientConfig']['service']['path']}"
@@ -205,7 +207,7 @@ def real_operators():
 
 
 @contextmanager
-def running(plane, operator):
+def running_operator(plane, operator):
     with ExitStack() as stack:
         process = Process(plane, operator, stack)
         operator.start(process)

@@ -4,7 +4,7 @@ import subprocess
 
 import yaml
 
-from tests.support.outside import ROOT, program
+from tests.support.external import ROOT, program
 
 QUEUEINGS = ("native", "kueue", "volcano")
 TENANT_GROUP = "fairway:vision"

@@ -11,7 +11,7 @@ from tests.support.controlplane.controller import Controller
 from tests.support.controlplane.kinds import outcome
 from tests.support.controlplane.resources import amounts, requests
 from tests.support.controlplane.volcano_queues import BUILT_IN, ROOT, Tree, review
-from tests.support.controlplane.webhooks import registered, served, webhook
+from tests.support.controlplane.webhooks import registered_webhooks, serve_webhook, webhook
 
 GROUP = "scheduling.k8s.io/group-name"
 
@@ -29,23 +29,25 @@ class Volcano(Controller):
             spec = {"weight": 1} if name == ROOT else {"weight": 1, "parent": ROOT}
             queue = {"apiVersion": GROUPS["queues"], "kind": "Queue", "metadata": {"name": name}, "spec": spec}
             self.client.create("queues", queue)
-        url = served(self.plane, "volcano-queues", partial(review, self.client))
+        url = serve_webhook(self.plane, "volcano-queues", partial(review, self.client))
         hook = webhook(self.plane, url, ["queues"], ["CREATE", "UPDATE", "DELETE"])
-        self.cleanup.enter_context(registered(self.plane, "validatingwebhookconfigurations", "volcano", [hook]))
+        self.cleanup.enter_context(
+            registered_webhooks(self.plane, "validatingwebhookconfigurations", "volcano", [hook])
+        )
         self._bound = {}  # nodes by pod UID: the answer to a binding is not the pod, so the mirror lags
         return super().__enter__()
 
     def reconcile(self):
-        tree = Tree(self.mirror.list("queues"))
+        tree = Tree(self.informer.list("queues"))
         members, on_node, allocated = defaultdict(list), defaultdict(Counter), defaultdict(Counter)
-        for pod in self.mirror.list("pods"):
+        for pod in self.informer.list("pods"):
             if pod["spec"]["schedulerName"] == "volcano":
                 members[pod["metadata"]["namespace"], pod["metadata"].get("annotations", {}).get(GROUP)].append(pod)
             if self._holds(pod):
                 on_node[self._node_of(pod)] += requests(pod["spec"])
         groups = [
             (group, members[group["metadata"]["namespace"], group["metadata"]["name"]])
-            for group in self.mirror.list("podgroups")
+            for group in self.informer.list("podgroups")
         ]
         for group, pods in groups:
             for name in tree.lineage(_queue_of(group)):
@@ -53,10 +55,10 @@ class Volcano(Controller):
         for name, queue in tree.queues.items():
             held = {resource: f"{amount.normalize():f}" for resource, amount in amounts(allocated[name]).items()}
             status = {**queue.get("status", {}), "allocated": held}
-            with self.trying():
+            with self.ignoring_retryable_errors():
                 self.set_status("queues", queue, {"state": "Open", **status})
         for group, pods in groups:
-            with self.trying():
+            with self.ignoring_retryable_errors():
                 if self._schedule(group, pods, tree, on_node, allocated):
                     self.wake.set()
                     return  # the next group must see this one
@@ -92,12 +94,12 @@ class Volcano(Controller):
         return True
 
     def _place(self, pods, on_node):
-        nodes = {node["metadata"]["name"]: node for node in self.mirror.list("nodes")}
+        nodes = {node["metadata"]["name"]: node for node in self.informer.list("nodes")}
         free = {name: amounts(node["status"].get("allocatable")) - on_node[name] for name, node in nodes.items()}
         chosen = []
         for pod in pods:
             asked = requests(pod["spec"])
-            name = next((name for name, node in nodes.items() if _suits(node, pod) and asked <= free[name]), None)
+            name = next((name for name, node in nodes.items() if _is_eligible(node, pod) and asked <= free[name]), None)
             if name is None:
                 raise Unschedulable(f"0/{len(nodes)} nodes are unavailable: none that a pod may use has room for it")
             free[name] -= asked
@@ -124,7 +126,7 @@ def _check_queue(tree, name, asked, allocated):
                 raise Unschedulable(f"queue resource quota insufficient: insufficient {resource} in {level}")
 
 
-def _suits(node, pod):
+def _is_eligible(node, pod):
     def tolerated(taint):
         return any(each.get("key", taint["key"]) == taint["key"] for each in pod["spec"].get("tolerations", ()))
 

@@ -4,7 +4,8 @@ import json
 from base64 import b64encode
 from contextlib import contextmanager
 
-from tests.support.controlplane.client import GROUPS, eventually, refuses
+from tests.support.controlplane.client import GROUPS, refuses
+from tests.support.waiting import eventually
 
 
 class Denied(Exception):
@@ -26,7 +27,7 @@ def webhook(plane, url, plurals, operations, **fields):
     }
 
 
-def served(plane, name, review):
+def serve_webhook(plane, name, review):
     """The URL at which `review` gets each admission request. It may change the object, or raise Denied."""
 
     def route(_parts, _query, body):
@@ -48,11 +49,11 @@ def served(plane, name, review):
 
 
 @contextmanager
-def registered(plane, plural, name, webhooks):
+def registered_webhooks(plane, plural, name, webhooks):
     """The API server heeds a configuration a moment after it changes. A marker webhook shows when."""
     marker = f"marker-{name}"
     only = [{"name": "marker", "expression": f"object.metadata.name == '{marker}'"}]
-    hook = webhook(plane, served(plane, marker, _deny), ["configmaps"], ["CREATE"], matchConditions=only)
+    hook = webhook(plane, serve_webhook(plane, marker, _deny), ["configmaps"], ["CREATE"], matchConditions=only)
 
     def in_force():
         return refuses(plane.client, "configmaps", {"metadata": {"name": marker, "namespace": "default"}})

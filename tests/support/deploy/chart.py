@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from tests.support.outside import ROOT, program
+from tests.support.external import ROOT, program
 
 CHART = ROOT / "deploy/chart"
 NAMESPACE = "fairway"

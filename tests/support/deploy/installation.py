@@ -14,8 +14,8 @@ import psycopg
 from tests.support.api_client import JOB, Api, fetch
 from tests.support.deploy.chart import HOST, Rendered
 from tests.support.deploy.pods import Pod, new_secret
-from tests.support.outside import free_port, program
-from tests.support.serving import PATIENCE_S, eventually
+from tests.support.external import free_port, program
+from tests.support.waiting import TIMEOUT_S, eventually
 
 FROM_THE_PROXY = {"Host": HOST, "X-Forwarded-Proto": "https"}
 
@@ -41,7 +41,7 @@ class Installation:
         redis = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""]
         self._own(subprocess.Popen([*redis, "--requirepass", redis_password], cwd=folder))
         together = [self._own(pod.start()) for pod in migrations]
-        assert [process.wait(PATIENCE_S) for process in together] == [0, 0]
+        assert [process.wait(TIMEOUT_S) for process in together] == [0, 0]
         self._own(self.web.start(), signal.SIGQUIT)  # which its own children follow
         for pod in (self.beat, *self.workers):
             self._own(pod.start())
@@ -75,7 +75,7 @@ class Installation:
         )
         return {"Cookie": f"sessionid={cookies(answer)['sessionid'].value}"}
 
-    def kill_the_worker_that_leads(self, cluster):
+    def kill_lease_holder(self, cluster):
         """In the middle of a cycle. Its lease is then cut short, to spare the test the wait."""
         mine = "lease_until > now() AND cluster_id = (SELECT id FROM tenants_cluster WHERE name = %s)"
         with psycopg.connect(self.postgres_url, autocommit=True) as database:

@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 from tests.support.api_client import fetch
-from tests.support.serving import FAIRWAY, PATIENCE_S, environment
+from tests.support.serving import FAIRWAY, environment
+from tests.support.waiting import TIMEOUT_S
 
 POD_IP = "10.1.2.3"  # only ever a Host header
 
@@ -51,7 +52,7 @@ class Pod:
 
     def run(self, *command, stdin=None):
         """As `kubectl exec` does."""
-        options = {"env": self.env, "cwd": self.working_folder, "timeout": PATIENCE_S}
+        options = {"env": self.env, "cwd": self.working_folder, "timeout": TIMEOUT_S}
         return subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
 
     def passes(self, kind):

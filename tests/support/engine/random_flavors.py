@@ -7,7 +7,7 @@ from scheduling.engine.resources import Resources
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Node, Pool, Window
 from scheduling.snapshot.flavor_pools import build_flavor, flavor_name, split_flavor
-from tests.support.engine.jobs import flat
+from tests.support.engine.jobs import role_fields
 from tests.support.engine.random_stories import GIB, TIERS, random_tree
 from tests.support.engine.story import MINUTE, POOL, Story
 
@@ -75,7 +75,7 @@ def check(story):
     """Counted from the runs alone, those that are stopping included."""
     tenants, used, held, teams = {tenant.name: tenant for tenant in story.tenants}, Counter(), Counter(), {}
     for run in story.runs:
-        role = flat(run.job)
+        role = role_fields(run.job)
         for name in run.nodes:
             used.update({(name, run.pool): role["gpus"], (name, "cpu"): role["cpu"], (name, "memory"): role["memory"]})
             used[name, "pods"] += 1

@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 from django.urls import resolve
 
-from tests.support.bad_input.injection import routes
+from tests.support.bad_input.injection import matrix_rows
 from tests.support.pages.reading import Page
 
 TOKENS = ("csrfmiddlewaretoken", "form_key")
@@ -83,7 +83,9 @@ def form_at(client, address, action=None):
 
 def shown_forms(client, ids):
     """Returns the forms of every page in the roles' matrix. `ids` are from `tests.end_to_end.test_roles.furnish`."""
-    pages = dict.fromkeys(path for method, path, _ in routes(ids) if method == "GET" and not path.startswith("/api/"))
+    pages = dict.fromkeys(
+        path for method, path, _ in matrix_rows(ids) if method == "GET" and not path.startswith("/api/")
+    )
     return [form for page in pages for form in forms_in(client.get(page))]
 
 
@@ -94,7 +96,7 @@ def every_form(client, ids):
     states, or that only htmx posts to, gets a form that has nothing but the hidden tokens.
     """
     shown = shown_forms(client, ids)
-    for method, path, sound in routes(ids):
+    for method, path, sound in matrix_rows(ids):
         if method == "POST" and not path.startswith("/api/"):
             found = next((form for form in shown if form.action == path), None)
             yield found or Form("/", path, form_at(client, "/accounts/email/").tokens), sound

@@ -30,7 +30,7 @@ class Page(HTMLParser):
         return "confirmed" in self.buttons
 
     @property
-    def agreement(self):
+    def confirmation_data(self):
         """What a page that asks sends when the person agrees."""
         return self.fields | {"confirmed": self.buttons["confirmed"]}
 
@@ -100,7 +100,7 @@ class Visitor:
 
     def agree(self, page):
         """Answer yes to a page that asks."""
-        return self.press(page.url, page.agreement)
+        return self.press(page.url, page.confirmation_data)
 
     def confirm(self, url, data=None):
         """Send a form that must ask first, and answer yes."""
@@ -111,4 +111,4 @@ class Visitor:
         return self.press(url, self.open(url).fields | changes)
 
 
-HOSTILE = "\"'><script>alert(1)</script>{{ 7|add:7 }}"
+HTML_INJECTION = "\"'><script>alert(1)</script>{{ 7|add:7 }}"

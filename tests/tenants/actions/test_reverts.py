@@ -9,7 +9,7 @@ from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Tier
 from tests.support.api_client import Api
-from tests.support.quota_requests import MOVE, approve, ask, latest, quotas
+from tests.support.quota_requests import MOVE, approve, ask, latest_audit_id, quotas
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def entry_of(team):
 def test_either_teams_entry_of_a_move_shows_the_whole_move_and_reverts_it(world, api, visit, team):
     before, admin = quotas(), visit("admin")
     api.post("quota-moves/", MOVE | {"giver": "speech", "taker": "vision"})
-    entries = [entry_of("speech"), entry_of("vision"), latest("quota.move")]
+    entries = [entry_of("speech"), entry_of("vision"), latest_audit_id("quota.move")]
     asked = admin.press(f"/audit/{entry_of(team)}/revert/")
     assert ("speech in h100" in asked.part("act"), "vision in h100" in asked.part("act")) == (True, True)
     assert quotas() != before
@@ -67,7 +67,7 @@ def test_a_reverted_approval_says_so_wherever_it_is_shown(world, api, visit, sta
     approve(world, asked)
     collect_notifications()
     world.clock.advance(minutes=1)
-    api.post(f"audit/{latest('request.approve')}/revert/")
+    api.post(f"audit/{latest_audit_id('request.approve')}/revert/")
     lead = visit("lead")
 
     page = lead.open(f"/requests/{asked.pk}/")

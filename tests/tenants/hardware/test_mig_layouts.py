@@ -16,7 +16,7 @@ from tenants.hardware.mig_layouts import (
     maximal_placements,
     normalise_mix,
 )
-from tests.support.outside import shared
+from tests.support.external import shared
 
 A100, A30 = get_card("A100-40GB"), get_card("A30")
 

@@ -12,8 +12,9 @@ from scheduling.clusters.kubernetes.launch import pods as pod_launch
 from scheduling.manifests.desired import PlacedRole
 from tests.support.backends import NAMESPACE, RealCluster, any_queueing, bindings
 from tests.support.builders.desired_state import role, team, tenancy, workload
-from tests.support.controlplane.client import STRATEGIC_MERGE, eventually
+from tests.support.controlplane.client import STRATEGIC_MERGE
 from tests.support.controlplane.fleet import environment
+from tests.support.waiting import eventually
 
 GPU = "nvidia.com/gpu"
 SIDECARS = {

@@ -16,9 +16,10 @@ from tests.support import pod_changes
 from tests.support.backends import RealCluster
 from tests.support.builders import desired_state
 from tests.support.builders.desired_state import H100, team, tenancy
-from tests.support.controlplane.client import POLICIES, ApiError, eventually, path_of
+from tests.support.controlplane.client import POLICIES, ApiError, path_of
 from tests.support.controlplane.kubectl import manifest
 from tests.support.pod_changes import at, in_container
+from tests.support.waiting import eventually
 
 VISION, SPEECH, ENFORCE = "team-vision", "team-speech", "pod-security.kubernetes.io/enforce"
 IPC_LOCK = at("securityContext.capabilities.add", ["IPC_LOCK"])

@@ -6,8 +6,9 @@ from scheduling.manifests.desired import DesiredTier
 from scheduling.manifests.names import CREATED, GANG_RANK, OBJECT, ROLE_SIZES, tier_name
 from tests.support.backends import RealCluster
 from tests.support.builders.desired_state import GIB, OWNER, TRAINING, team, tenancy, workload
-from tests.support.controlplane.client import ApiError, eventually, path, path_of
+from tests.support.controlplane.client import ApiError, path, path_of
 from tests.support.controlplane.kubectl import PLURALS, manifest
+from tests.support.waiting import eventually
 
 NAMESPACE = "team-vision"
 RUN, QUEUE = "fairway.internal/run", "kueue.x-k8s.io/queue-name"

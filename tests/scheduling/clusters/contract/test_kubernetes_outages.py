@@ -14,8 +14,8 @@ from scheduling.clusters.kubernetes.backend import KubernetesBackend
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.desired import Notice
 from tests.support.builders.desired_state import OWNER, team, tenancy, workload
+from tests.support.external import free_port
 from tests.support.kubeconfigs import TOKEN, backend_for, kubeconfig
-from tests.support.outside import free_port
 
 NAMESPACE = {"name": "team-vision", "creationTimestamp": "2030-01-01T00:00:00Z"}
 GANG = workload("node-0")

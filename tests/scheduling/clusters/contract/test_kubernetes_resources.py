@@ -6,10 +6,11 @@ from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, 
 from tenants.hardware.accelerators import is_managed_gpu
 from tests.support.backends import RealCluster
 from tests.support.builders.desired_state import tenancy
-from tests.support.controlplane.client import eventually, is_true, refuses
+from tests.support.controlplane.client import is_true, refuses
 from tests.support.controlplane.fleet import MODEL, MODEL_LABEL
 from tests.support.controlplane.kinds import GPU, QUEUE, controller_of
 from tests.support.controlplane.kubectl import PLURALS, manifest
+from tests.support.waiting import eventually
 
 NAMESPACE, AMD, TPU = "team-vision", "amd.com/gpu", "google.com/tpu"  # no pool has TPUs
 EXTRAS = {"vpc.amazonaws.com/efa": 4, "rdma/ib": 1, "nvidia.com/hostdev": 2, "hugepages-2Mi": "2Gi", "cpu": 2}

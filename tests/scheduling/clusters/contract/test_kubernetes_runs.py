@@ -10,8 +10,9 @@ from scheduling.clusters.base import ClusterUnavailable, LaunchRejected, Phase
 from scheduling.manifests.desired import DesiredTier, Notice
 from tests.support.backends import NAMESPACE, RealCluster, any_queueing, bindings
 from tests.support.builders.desired_state import GIB, TRAINING, team, tenancy, workload
-from tests.support.controlplane.client import eventually, is_true
+from tests.support.controlplane.client import is_true
 from tests.support.controlplane.fleet import environment
+from tests.support.waiting import eventually
 
 with_kueue = pytest.mark.parametrize("cluster", ["kueue"], indirect=True)
 

@@ -5,7 +5,8 @@ import pytest
 from scheduling.manifests.desired import DesiredPool, DesiredTier
 from tests.support.backends import RealCluster
 from tests.support.builders.desired_state import H100, OWNER, department, team, tenancy, workload
-from tests.support.controlplane.client import KUEUE_CLUSTER_WIDE, POLICIES, eventually, is_true
+from tests.support.controlplane.client import KUEUE_CLUSTER_WIDE, POLICIES, is_true
+from tests.support.waiting import eventually
 
 OURS = f"fairway.internal/owner={OWNER}"
 GUARDS = ("resourcequotas", "limitranges", "networkpolicies", "roles", "rolebindings")

@@ -13,8 +13,8 @@ from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client import api, connection, informer
 from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
 from scheduling.clusters.kubernetes.client.informer import Informer
-from tests.support.controlplane.client import eventually
 from tests.support.kubeconfigs import backend_for, kubeconfig
+from tests.support.waiting import eventually
 
 SILENCE = object()
 

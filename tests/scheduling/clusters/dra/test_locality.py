@@ -17,8 +17,8 @@ NUMA = {"within": "numa", "required": True}
 DRA = {"allocation": "dra"}
 
 
-def page(client, rig, username, route, *args):
-    client.force_login(rig.world.user(username))
+def page(client, scenario, username, route, *args):
+    client.force_login(scenario.world.user(username))
     return " ".join(client.get(reverse(route, args=args)).text.split())
 
 
@@ -31,49 +31,53 @@ def test_a_promise_holds_however_the_unseen_gpus_were_taken():
             assert fit_in_worst_case(Zones("numa", (4, 4), free), [width] * workers, spare) == (min(places) >= workers)
 
 
-def test_a_job_that_requires_a_zone_waits_for_one_and_one_that_prefers_it_does_not(make_rig, client):
-    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(8, 8))
+def test_a_job_that_requires_a_zone_waits_for_one_and_one_that_prefers_it_does_not(make_scenario, client):
+    scenario = make_scenario(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(8, 8))
     for name, minutes in (("A1", 1), ("A2", 5), ("A3", 1), ("A4", 60)):
-        rig.submit(name, "1x2", minutes=minutes)
-    rig.skip_to(2).submit("A5", "1x4", locality=NUMA)
-    assert rig.wait("A5").text.startswith("4 GPUs are free, but with numa locality they make 0 of the 1 places")
-    rig.submit("A6", "1x3", locality={"within": "numa"}, minutes=1)
-    assert "<strong>Not guaranteed:</strong> GPUs on one NUMA" in page(client, rig, "a-member", "job", rig.job("A6").pk)
+        scenario.submit(name, "1x2", minutes=minutes)
+    scenario.skip_to(2).submit("A5", "1x4", locality=NUMA)
+    assert scenario.wait("A5").text.startswith("4 GPUs are free, but with numa locality they make 0 of the 1 places")
+    scenario.submit("A6", "1x3", locality={"within": "numa"}, minutes=1)
+    assert "<strong>Not guaranteed:</strong> GPUs on one NUMA" in page(
+        client, scenario, "a-member", "job", scenario.job("A6").pk
+    )
 
-    assert rig.skip_to(4).skip_to(6).runs("A5") == [(6, None, [1])]
+    assert scenario.skip_to(4).skip_to(6).runs("A5") == [(6, None, [1])]
     told = "Guaranteed:</strong> each worker’s GPUs on one NUMA node, by a constraint on its DRA claim"
-    assert told in page(client, rig, "a-member", "job", rig.job("A5").pk)
-    answer = client.get(f"/api/v1/jobs/{rig.job('A5').pk}/", headers=bearer(rig)).json()
+    assert told in page(client, scenario, "a-member", "job", scenario.job("A5").pk)
+    answer = client.get(f"/api/v1/jobs/{scenario.job('A5').pk}/", headers=bearer(scenario)).json()
     assert answer["attempts"][0]["locality"] == [{"asked": "numa", "by": ["dra"]}]
     assert answer["spec"]["locality"] == {**NUMA, "pcie_generation": None}
 
 
-def bearer(rig):
-    return {"Authorization": f"Bearer {rig.world.token('a-member')}"}
+def bearer(scenario):
+    return {"Authorization": f"Bearer {scenario.world.token('a-member')}"}
 
 
-def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(make_rig):
-    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(4, 8), b=(0, 8))
+def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(make_scenario):
+    scenario = make_scenario(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(4, 8), b=(0, 8))
     for number in range(8):
-        rig.submit(f"B{number}", "1x1")
-    rig.skip_to(1).submit("A1", "1x3", locality=NUMA)
-    assert len(rig.notices()) == 5  # four could be two from each zone
-    assert (rig.skip_to(3).runs("A1"), rig.job("A1").state) == ([(3, None, [1])], "running")
+        scenario.submit(f"B{number}", "1x1")
+    scenario.skip_to(1).submit("A1", "1x3", locality=NUMA)
+    assert len(scenario.notices()) == 5  # four could be two from each zone
+    assert (scenario.skip_to(3).runs("A1"), scenario.job("A1").state) == ([(3, None, [1])], "running")
 
 
-def test_the_form_selects_nodes_by_their_links(make_rig, client):
-    rig = make_rig(nodes=1, group={"inside": "pcie-4"}, more=[{"nodes": 1, "inside": "nvswitch pcie-5"}], a=(16, 16))
-    client.force_login(rig.world.user("a-member"))
+def test_the_form_selects_nodes_by_their_links(make_scenario, client):
+    scenario = make_scenario(
+        nodes=1, group={"inside": "pcie-4"}, more=[{"nodes": 1, "inside": "nvswitch pcie-5"}], a=(16, 16)
+    )
+    client.force_login(scenario.world.user("a-member"))
     form = {"name": "A1", "image": "train:1", "gpus": 6, "locality.within": "nvlink", "locality.pcie_generation": 5}
     client.post(reverse("job-new"), form)
-    rig.settle()
-    rig.submit("A2", "1x6", locality={"within": "nvlink", "pcie_generation": 4})
+    scenario.settle()
+    scenario.submit("A2", "1x6", locality={"within": "nvlink", "pcie_generation": 4})
     got = [(a.nodes, [each["by"] for each in a.locality]) for a in Attempt.objects.all()]
     assert got == [(["node-002"], [["nvswitch"], ["label"]]), (["node-001"], [[], ["label"]])]
 
 
-def test_what_no_node_can_promise_is_refused_with_the_cause(make_rig):
-    rig = make_rig(nodes=1, cluster=DRA, group={"inside": "numa-2 pcie-4"}, a=(8, 8))
+def test_what_no_node_can_promise_is_refused_with_the_cause(make_scenario):
+    scenario = make_scenario(nodes=1, cluster=DRA, group={"inside": "numa-2 pcie-4"}, a=(8, 8))
     for refusal, shape, fields, cause in (
         (NeverFits, "1x8", {"locality": NUMA}, "8 GPUs in one numa zone, but the largest in h100 has 4"),
         (NeverFits, "1x2", {"locality": {"pcie_generation": 5, "required": True}}, "pcie-5 locality, which no node"),
@@ -83,7 +87,7 @@ def test_what_no_node_can_promise_is_refused_with_the_cause(make_rig):
         (Invalid, "1x1", {"shared": True}, "offers no time slices"),
     ):
         with pytest.raises(refusal, match=cause):
-            rig.submit("A1", shape, **fields)
+            scenario.submit("A1", shape, **fields)
     for change, cause in (
         ({"pools": [{"name": "h100", "max_size": 16}]}, "cannot ask for nodes"),
         ({"clusters": [{"name": "lab", "queueing": "volcano"}]}, "native or kueue"),
@@ -92,20 +96,24 @@ def test_what_no_node_can_promise_is_refused_with_the_cause(make_rig):
             apply_platform(change, actor=COMMAND_LINE)
 
 
-def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(make_rig, client):
-    rig = make_rig(nodes=1, a=(8, 8))
-    rig.submit("A1", "1x8", env={"SIMULATED_UNSCHEDULABLE": "<no> device"})
-    rig.submit("A2", "1x8", minutes=1)
-    assert "cannot be scheduled" not in page(client, rig, "admin", "home")
-    rig.skip_to(1)
-    assert "holds quota while its pods cannot be scheduled" in page(client, rig, "admin", "home")
-    shown = page(client, rig, "a-member", "job", rig.job("A1").pk)
+def test_a_job_whose_pods_stay_unschedulable_is_flagged_and_then_released(make_scenario, client):
+    scenario = make_scenario(nodes=1, a=(8, 8))
+    scenario.submit("A1", "1x8", env={"SIMULATED_UNSCHEDULABLE": "<no> device"})
+    scenario.submit("A2", "1x8", minutes=1)
+    assert "cannot be scheduled" not in page(client, scenario, "admin", "home")
+    scenario.skip_to(1)
+    assert "holds quota while its pods cannot be scheduled" in page(client, scenario, "admin", "home")
+    shown = page(client, scenario, "a-member", "job", scenario.job("A1").pk)
     assert "the cluster cannot schedule its pods" in shown
     assert "&lt;no&gt; device" in shown
 
-    rig.skip_to(5).settle()
-    assert (rig.job("A1").state, rig.job("A1").failures, rig.runs("A2")) == ("waiting", 0, [(5, None, [1])])
+    scenario.skip_to(5).settle()
+    assert (scenario.job("A1").state, scenario.job("A1").failures, scenario.runs("A2")) == (
+        "waiting",
+        0,
+        [(5, None, [1])],
+    )
     for minute in (8, 14, 17, 23):
-        rig.skip_to(minute).settle()
-    assert [attempt.outcome for attempt in rig.attempts("A1")] == ["unschedulable"] * 3
-    assert (rig.job("A1").state, "<no> device" in rig.job("A1").message) == ("failed", True)
+        scenario.skip_to(minute).settle()
+    assert [attempt.outcome for attempt in scenario.attempts("A1")] == ["unschedulable"] * 3
+    assert (scenario.job("A1").state, "<no> device" in scenario.job("A1").message) == ("failed", True)

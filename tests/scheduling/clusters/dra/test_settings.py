@@ -22,32 +22,32 @@ def set_pool(**values):
     save_pool(Pool.objects.get(), values, actor=COMMAND_LINE)
 
 
-def test_allocation_changes_only_when_nothing_depends_on_the_old_one(make_rig):
-    rig = make_rig(nodes=1, a=(8, 16))
-    rig.submit("A1", "1x8", minutes=5)
-    rig.submit("A2", "1x1", shared=True)
+def test_allocation_changes_only_when_nothing_depends_on_the_old_one(make_scenario):
+    scenario = make_scenario(nodes=1, a=(8, 16))
+    scenario.submit("A1", "1x8", minutes=5)
+    scenario.submit("A2", "1x1", shared=True)
     set_cluster(dra_quota="memory")  # which means nothing yet
     with pytest.raises(Refusal, match="cannot change while jobs run in lab, such as A1"):
         set_cluster(**DRA)
-    rig.skip_to(6)
+    scenario.skip_to(6)
     with pytest.raises(Refusal, match="A2 waits"):
         set_cluster(**DRA)
-    cancel_job(rig.job("A2"), actor=COMMAND_LINE)
+    cancel_job(scenario.job("A2"), actor=COMMAND_LINE)
     change = request_layout([Node.objects.get()], Layout.time_sliced(8, 2), actor=COMMAND_LINE)
     with pytest.raises(Refusal, match=f"Layout change {change.pk} "):
         set_cluster(**DRA)
     cancel_layout_change(change, actor=COMMAND_LINE)
     set_cluster(**DRA)
 
-    rig.submit("A3", "1x8")
+    scenario.submit("A3", "1x8")
     for values in ({"allocation": "plugin"}, {"dra_quota": "devices"}):
         with pytest.raises(Refusal, match="while jobs run") as refused:
             set_cluster(**values)
         assert [refused.value.field] == list(values)
 
 
-def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(make_rig, visit):
-    rig = make_rig(nodes=1, a=(8, 8))
+def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(make_scenario, visit):
+    scenario = make_scenario(nodes=1, a=(8, 8))
     of_pools = ({"max_size": 16}, {"max_size": None}), ({"auto_layouts": True}, {"auto_layouts": False})
     for on, off in of_pools:
         set_pool(**on)
@@ -62,7 +62,7 @@ def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(
         with pytest.raises(Refusal, match="DRA"):
             set_cluster(**values)
     with pytest.raises(Refusal, match="DRA, where Fairway offers no time slices"):
-        rig.submit("A1", "1x1", shared=True)
+        scenario.submit("A1", "1x1", shared=True)
 
     editor = visit("admin").open(f"/admin/layouts/nodes/{Node.objects.get().pk}/")
     assert (editor.status, "lab uses DRA" in editor.text) == (409, True)

@@ -1,15 +1,15 @@
 import pytest
 
-from tests.support.http_servers import canned
-from tests.support.telemetry import Site
+from tests.support.http_servers import stub_server
+from tests.support.telemetry import TelemetryWorld
 
 
 @pytest.fixture
 def site(db, clock, server):
-    return Site(clock, server)
+    return TelemetryWorld(clock, server)
 
 
 @pytest.fixture
 def server():
-    with canned() as made:
+    with stub_server() as made:
         yield made

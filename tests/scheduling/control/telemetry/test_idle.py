@@ -123,7 +123,7 @@ def test_a_pool_may_bar_a_team_from_borrowing_while_its_gpus_are_idle(site):
     assert site.start(gpus=8, env={"SIMULATED_RUNTIME": "1s"}).state == "running"
     site.run_for(4, step=2)
 
-    site.bar_idlers()
+    site.bar_idle_borrowers()
     borrower, inside, other = site.start(gpus=8), site.start(gpus=4), site.start("neighbour", gpus=6, workers=3)
     assert [job.state for job in (borrower, inside, other)] == ["waiting", "running", "running"]
     assert explain_waiting([borrower])[borrower.pk].code == "idle_gpus"

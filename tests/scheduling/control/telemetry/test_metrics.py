@@ -7,8 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from scheduling.models import AppliedQuota
-from tests.support.outside import program
-from tests.support.telemetry import MONITORING, act_out_a_reclaim
+from tests.support.external import program
+from tests.support.telemetry import MONITORING, simulate_reclaim
 
 
 def scrape(client, token=None):
@@ -21,7 +21,7 @@ def scrape(client, token=None):
 
 
 def test_a_tenants_series_are_counted_once_and_read_without_its_history(site, client):
-    act_out_a_reclaim(site)
+    simulate_reclaim(site)
     AppliedQuota.objects.filter(tenant__name="speech").update(error="denied")
     token = site.token("admin")
     with CaptureQueriesContext(connection) as queries:
@@ -51,7 +51,7 @@ def test_a_scrape_names_only_the_tenants_that_its_token_may_see(site, client, se
     def tenants(token):
         return {key[-1] for key in scrape(client, token) if key[0].startswith("tenant_")}
 
-    act_out_a_reclaim(site)
+    simulate_reclaim(site)
     assert tenants(None) == tenants("a-service-account's") == tenants(site.token("outsider")) == set()
     assert tenants(site.token("viewer")) == {"vision"}
 

@@ -9,9 +9,9 @@ from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
 from scheduling.models import GpuFault, TelemetryStatus
-from tests.support.controlplane.client import eventually
 from tests.support.http_servers import EXPORTER_POD, exposition, gauge, real_prometheus
-from tests.support.telemetry import MONITORING, act_out_a_reclaim
+from tests.support.telemetry import MONITORING, simulate_reclaim
+from tests.support.waiting import eventually
 
 JOBS = {
     "operator": {"labels": EXPORTER_POD | {"cluster": "lab"}},
@@ -26,7 +26,7 @@ def slice_of(instance, profile):
 
 
 def test_a_real_prometheus_scrapes_an_exporter_and_the_portal(site, server, client, tmp_path):
-    act_out_a_reclaim(site)
+    simulate_reclaim(site)
     job = site.tenant("speech").jobs.get()
     [node] = job.attempts.get().nodes
     scraped = client.get("/metrics", headers={"Authorization": f"Bearer {site.token('admin')}"})

@@ -6,7 +6,7 @@ import yaml
 from scheduling.actions.jobs.drafts import draft_job
 from scheduling.specs.jobs import JobSpec
 from tests.support.builders.job_manifests import GPU, POD, as_text, batch_job, core, draft, main_of, notes, refusal
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 MANIFEST = (ROOT / "tests/support/files/manifest.yaml").read_text()
 

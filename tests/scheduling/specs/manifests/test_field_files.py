@@ -6,7 +6,7 @@ import yaml
 from scheduling.actions.jobs.drafts import draft_job
 from tenants.errors import Refusal
 from tenants.formats.scalars import resolve_scalars
-from tests.support.outside import shared
+from tests.support.external import shared
 
 # Each file's workers, GPUs of each, time limit and companions.
 EXPECTED = {

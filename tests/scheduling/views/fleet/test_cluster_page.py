@@ -18,13 +18,13 @@ from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Cluster
 from tests.support.doctor import ROBOTS
-from tests.support.pages.reading import HOSTILE
+from tests.support.pages.reading import HTML_INJECTION
 
 PAGE = "/admin/clusters/edge/"
 
 
 @pytest.fixture
-def browser(edge, answers, visit):
+def browser(edge, inspector_results, visit):
     return visit("admin")
 
 
@@ -42,17 +42,21 @@ def test_a_new_kubernetes_cluster_lands_on_its_page(world, visit):
     assert "only observed" not in visit("lead").open("/").text
 
 
-def test_it_leads_from_mending_through_importing_to_managing(browser, answers):
-    answers.examine = [ok("a", "Fine."), warning("b", "Odd.", "Look."), problem("c", "Broken.", "Do:", "kubectl get")]
-    answers.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS], notes=["A guess."])
-    answers.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
+def test_it_leads_from_mending_through_importing_to_managing(browser, inspector_results):
+    inspector_results.examine = [
+        ok("a", "Fine."),
+        warning("b", "Odd.", "Look."),
+        problem("c", "Broken.", "Do:", "kubectl get"),
+    ]
+    inspector_results.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS], notes=["A guess."])
+    inspector_results.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
     tasks.make_reports()
     page = browser.open(PAGE)
     assert "mend the problem below" in page.part("answer")
     assert re.search(r"Broken\..*Do:.*kubectl get.*Odd\..*Fine\.", page.part("findings"))
     assert "The doctor finds 1 problem in edge: c." in browser.press(f"{PAGE}mode/", {"mode": "manage"}).text
 
-    answers.examine = []
+    inspector_results.examine = []
     assert "Waiting for a worker" in browser.press(f"{PAGE}check/").part("answer")
     tasks.make_reports()
     page = browser.open(PAGE)
@@ -70,13 +74,13 @@ def test_it_leads_from_mending_through_importing_to_managing(browser, answers):
     assert "The modes are" in browser.press(f"{PAGE}mode/", {"mode": "own"}).text
 
 
-def test_the_isolation_page_has_the_storage_classes_of_the_latest_report(world, edge, answers, visit):
+def test_the_isolation_page_has_the_storage_classes_of_the_latest_report(world, edge, inspector_results, visit):
     pool = {"name": "l4", "cluster": "edge", "model": "L4"}
     teams = [{"name": name, "quotas": {"l4": {}}} for name in ("a", "b", "c")]
     apply_platform({"pools": [pool], "tenants": teams}, actor=COMMAND_LINE)
 
     def shown(found):
-        answers.storage_classes = found
+        inspector_results.storage_classes = found
         make_report(edge)
         return visit("admin").open("/teams/a/isolation/").part("shared-storage_classes")
 
@@ -95,8 +99,8 @@ def test_a_clean_report_counts_only_for_its_settings_and_while_it_is_fresh(brows
         assert mode() == "observe"
 
 
-def test_managing_by_force_is_audited_and_the_first_page_keeps_the_problem_in_view(browser, answers, visit):
-    answers.examine = [problem("rights", "Fairway may not list nodes.", "Grant it.")]
+def test_managing_by_force_is_audited_and_the_first_page_keeps_the_problem_in_view(browser, inspector_results, visit):
+    inspector_results.examine = [problem("rights", "Fairway may not list nodes.", "Grant it.")]
     tasks.make_reports()
     assert "Manage anyway" in browser.open(PAGE).part("modes")
     browser.confirm(f"{PAGE}mode/", {"mode": "manage", "force": "1"})
@@ -106,13 +110,15 @@ def test_managing_by_force_is_audited_and_the_first_page_keeps_the_problem_in_vi
     assert "may not list" not in visit("lead").open("/").text
 
 
-def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(browser, answers):
-    answers.preview = [
+def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(browser, inspector_results):
+    inspector_results.preview = [
         TenancyChange("create", kind, f"team-{index}", "fairway", f"t{index:03}", "+a: b")
         for index in range(500)
         for kind in ("Role", "LimitRange")
     ]
-    answers.preview.append(TenancyChange("blocked", "Namespace", "", "zoo", "zoo", "+a: b", "It is not Fairway's."))
+    inspector_results.preview.append(
+        TenancyChange("blocked", "Namespace", "", "zoo", "zoo", "+a: b", "It is not Fairway's.")
+    )
     tasks.make_reports()
     page = browser.open(PAGE)
     assert re.search(r"1,001 objects.*Blocked 1 object.*It is not Fairway's.*t000.*1–20 of 501", page.part("diff"))
@@ -121,21 +127,22 @@ def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(br
     assert re.findall(r"t\d{3}", browser.open(f"{PAGE}?q=T317").part("diff")) == ["t317"]
 
 
-def test_hostile_text_from_the_cluster_stays_text(browser, edge, answers, clock):
-    answers.examine = [problem("a", HOSTILE, HOSTILE, HOSTILE), ok("b", HOSTILE)]
-    answers.preview = [
-        TenancyChange(action, *[HOSTILE] * 4, f"+{HOSTILE}", HOSTILE) for action in ("blocked", "update")
+def test_hostile_text_from_the_cluster_stays_text(browser, edge, inspector_results, clock):
+    inspector_results.examine = [problem("a", HTML_INJECTION, HTML_INJECTION, HTML_INJECTION), ok("b", HTML_INJECTION)]
+    inspector_results.preview = [
+        TenancyChange(action, *[HTML_INJECTION] * 4, f"+{HTML_INJECTION}", HTML_INJECTION)
+        for action in ("blocked", "update")
     ]
-    tenant = FoundTenant("a", HOSTILE, True, None, HOSTILE)
-    answers.survey = Survey({HOSTILE: 8}, tenants=[tenant], notes=[HOSTILE])
-    ClusterStatus.objects.create(cluster=edge, error=HOSTILE, leftovers=[HOSTILE])
-    ImageBackoff.objects.create(cluster=edge, image=HOSTILE, until=clock.now)
+    tenant = FoundTenant("a", HTML_INJECTION, True, None, HTML_INJECTION)
+    inspector_results.survey = Survey({HTML_INJECTION: 8}, tenants=[tenant], notes=[HTML_INJECTION])
+    ClusterStatus.objects.create(cluster=edge, error=HTML_INJECTION, leftovers=[HTML_INJECTION])
+    ImageBackoff.objects.create(cluster=edge, image=HTML_INJECTION, until=clock.now)
     save_cluster(edge, {"mode": "manage"}, actor=COMMAND_LINE)
     tasks.make_reports()
-    page, home = browser.open(f"{PAGE}?q={HOSTILE}"), browser.open("/")
+    page, home = browser.open(f"{PAGE}?q={HTML_INJECTION}"), browser.open("/")
     parts = ("answer", "findings", "import", "diff", "leftovers", "backoffs")
-    assert [part for part in parts if HOSTILE not in page.part(part)] == []
-    assert HOSTILE in home.part("leftovers-edge")
+    assert [part for part in parts if HTML_INJECTION not in page.part(part)] == []
+    assert HTML_INJECTION in home.part("leftovers-edge")
     refused = browser.press(f"{PAGE}import/")
     assert "Nothing was imported" in refused.text
     for html in (page.html, home.html, refused.html):

@@ -9,46 +9,46 @@ from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Cluster
-from tests.support.rig import SAVES
+from tests.support.scenario import SAVES
 from tests.support.world import cordon
 
 
-def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(make_rig, visit):
-    rig = make_rig(nodes=2, per_rack=1, a=(16, 16))
-    rig.submit("A1", "1x4", "critical", **SAVES)
+def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(make_scenario, visit):
+    scenario = make_scenario(nodes=2, per_rack=1, a=(16, 16))
+    scenario.submit("A1", "1x4", "critical", **SAVES)
     admin, rack = visit("admin"), "?at=block-01/rack-01"
     assert "A1 a critical 4 GPUs Has 5 min to save" in admin.open(f"/admin/map/lab/cordon/{rack}").part("jobs")
     assert admin.press(f"/admin/map/lab/cordon/{rack}").problem("reason")
 
     admin.press(f"/admin/map/lab/cordon/{rack}", {"reason": "A fan"})
-    rig.submit("A2", "1x1")
-    assert (rig.notices(), rig.runs("A2"), list_pool_loads()[0].free) == ([], [(0, None, [2])], 7)
+    scenario.submit("A2", "1x1")
+    assert (scenario.notices(), scenario.runs("A2"), list_pool_loads()[0].free) == ([], [(0, None, [2])], 7)
 
     admin.press(f"/admin/map/lab/cordon/{rack}", {"reason": "A fan", "drain": ""})
     assert "node-001 Draining" in admin.open("/admin/map/lab/nodes/node-001/").text
-    assert rig.at(0.75).notices() == [(0.25, "A1", "drained")]
-    assert rig.runs("A1") == [(0, 0.5, [1]), (0.5, None, [2])]
-    assert (rig.attempts("A1")[0].lost_s, rig.job("A1").failures) == (0, 0)
+    assert scenario.at(0.75).notices() == [(0.25, "A1", "drained")]
+    assert scenario.runs("A1") == [(0, 0.5, [1]), (0.5, None, [2])]
+    assert (scenario.attempts("A1")[0].lost_s, scenario.job("A1").failures) == (0, 0)
     assert "node-001 Drained" in admin.open("/admin/map/lab/nodes/node-001/").text
 
     for _ in range(2):
         admin.press(f"/admin/map/lab/uncordon/{rack}")
-    rig.submit("A3", "1x8")
-    assert (rig.runs("A3")[0][2], Cordon.objects.count()) == ([1], 0)
+    scenario.submit("A3", "1x8")
+    assert (scenario.runs("A3")[0][2], Cordon.objects.count()) == ([1], 0)
     actions = AuditEntry.objects.filter(action__startswith="node.").order_by("pk").values_list("action", flat=True)
     assert list(actions) == ["node.cordon", "node.drain", "node.uncordon"]
 
 
-def test_a_cordon_outlasts_the_absence_of_its_node(make_rig):
-    rig = make_rig(nodes=1, a=(8, 8))
+def test_a_cordon_outlasts_the_absence_of_its_node(make_scenario):
+    scenario = make_scenario(nodes=1, a=(8, 8))
     cordon("h100")
     Node.objects.all().delete()
-    rig.submit("A1", "1x1")
-    assert (Node.objects.count(), rig.job("A1").state) == (1, "waiting")
+    scenario.submit("A1", "1x1")
+    assert (Node.objects.count(), scenario.job("A1").state) == (1, "waiting")
 
 
-def test_one_that_makes_no_sense_is_refused(make_rig):
-    make_rig(nodes=1, a=(8, 8))
+def test_one_that_makes_no_sense_is_refused(make_scenario):
+    make_scenario(nodes=1, a=(8, 8))
     for nodes, problem in (([], "at least 1"), (["node-01"], "Did you mean node-001")):
         with pytest.raises(Invalid, match=problem):
             cordon(*nodes)
@@ -57,7 +57,7 @@ def test_one_that_makes_no_sense_is_refused(make_rig):
         cordon("node-001")
 
 
-def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(make_rig, visit):
+def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(make_scenario, visit):
     class Refusing:
         calls = 0
 
@@ -65,7 +65,7 @@ def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(mak
             self.calls += 1
             raise PartitioningError("No right to patch nodes.")
 
-    make_rig(nodes=1, a=(8, 8))
+    make_scenario(nodes=1, a=(8, 8))
     cordon("node-001")
     Cluster.objects.update(backend="kubernetes")
     cluster, partitioner = Cluster.objects.get(), Refusing()

@@ -8,26 +8,26 @@ from scheduling.models import Cordon, Maintenance, Node
 from scheduling.queries.fleet.maintenance import measure_downtime
 from tenants.models import Cluster
 from tests.support.api_client import Api
-from tests.support.rig import SAVES
+from tests.support.scenario import SAVES
 
 FORM = "/admin/maintenance/new/"
 
 
-def window(rig, start_h=None, **more):
+def window(scenario, start_h=None, **more):
     def after(hours):
-        return (rig.clock.now + timedelta(hours=hours)).isoformat()
+        return (scenario.clock.now + timedelta(hours=hours)).isoformat()
 
     start = {} if start_h is None else {"starts_at": after(start_h)}
     return {"cluster": "lab", "ends_at": after(48), "reason": "Power", **start, **more}
 
 
 @pytest.fixture
-def busy(make_rig):
-    rig = make_rig(nodes=3, per_rack=3, a=(24, 24))
-    rig.submit("A1", "1x8")
-    rig.submit("A2", "1x8", **SAVES)
-    rig.submit("A3", "1x8", time_limit="2h")
-    return rig.at(1).skip_to(60)
+def busy(make_scenario):
+    scenario = make_scenario(nodes=3, per_rack=3, a=(24, 24))
+    scenario.submit("A1", "1x8")
+    scenario.submit("A2", "1x8", **SAVES)
+    scenario.submit("A3", "1x8", time_limit="2h")
+    return scenario.at(1).skip_to(60)
 
 
 def test_the_form_shows_the_jobs_with_the_work_at_risk_and_asks(busy, visit):
@@ -73,19 +73,19 @@ def test_in_an_observed_cluster_a_window_is_only_a_notice(busy, visit):
     assert measure_downtime(busy.clock.now).gpu_hours == 0
 
 
-def test_a_member_lists_every_window_and_can_change_none(make_rig, visit):
-    rig = make_rig(nodes=1, a=(8, 8))
-    api = Api(rig.world.token("admin"))
+def test_a_member_lists_every_window_and_can_change_none(make_scenario, visit):
+    scenario = make_scenario(nodes=1, a=(8, 8))
+    api = Api(scenario.world.token("admin"))
     for day in range(10, 15):
-        api.post("maintenance/", window(rig, 24 * day, ends_at="2999-01-01", reason=f"Day {day}"))
+        api.post("maintenance/", window(scenario, 24 * day, ends_at="2999-01-01", reason=f"Day {day}"))
     listed = visit("a-member").open("/maintenance/").part("maintenance")
     assert [day for day in range(10, 15) if f"Day {day} Scheduled" not in listed] == []
     assert "Call off" not in listed
 
 
-def test_past_downtime_stays_when_the_nodes_have_gone(make_rig):
-    rig = make_rig(nodes=2, a=(8, 8))
-    Api(rig.world.token("admin")).post("maintenance/", window(rig))
-    rig.skip_to(60)
+def test_past_downtime_stays_when_the_nodes_have_gone(make_scenario):
+    scenario = make_scenario(nodes=2, a=(8, 8))
+    Api(scenario.world.token("admin")).post("maintenance/", window(scenario))
+    scenario.skip_to(60)
     Node.objects.all().delete()
-    assert measure_downtime(rig.time(60)).by_pool == {"h100": pytest.approx(16)}
+    assert measure_downtime(scenario.time(60)).by_pool == {"h100": pytest.approx(16)}

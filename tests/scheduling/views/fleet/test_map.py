@@ -60,12 +60,12 @@ def test_maintenance_for_a_rack_spares_its_namesake_in_another_block(world, visi
     )
 
 
-def test_the_nodes_reserved_for_a_gang_are_shown(make_rig, visit):
-    rig = make_rig(nodes=3, a=(8, 24), b=(0, 24))
-    rig.submit("A1", "1x8", time_limit="10h")
-    rig.submit("B1", "3x8")
+def test_the_nodes_reserved_for_a_gang_are_shown(make_scenario, visit):
+    scenario = make_scenario(nodes=3, a=(8, 24), b=(0, 24))
+    scenario.submit("A1", "1x8", time_limit="10h")
+    scenario.submit("B1", "3x8")
     assert "No nodes are kept for it yet" in visit("admin").open("/admin/map/").part("gangs")
-    rig.skip_to(300)
+    scenario.skip_to(300)
     admin = visit("admin")
     shown = admin.open("/admin/map/").part("gangs")
     assert (

@@ -23,40 +23,40 @@ def test_the_form_opens_on_a_pool_that_the_team_uses(world, visit):
     assert visit("lead").open("/teams/vision/requests/new/").fields["pool"] == ["h100"]
 
 
-def test_withdrawing_is_offered_to_the_lead_and_not_to_the_admin_who_decides(asked, visit):
-    assert "Withdraw" in visit("lead").open(f"/requests/{asked.pk}/").text
-    assert "Withdraw" not in visit("admin").open(f"/requests/{asked.pk}/").text
+def test_withdrawing_is_offered_to_the_lead_and_not_to_the_admin_who_decides(pending_request, visit):
+    assert "Withdraw" in visit("lead").open(f"/requests/{pending_request.pk}/").text
+    assert "Withdraw" not in visit("admin").open(f"/requests/{pending_request.pk}/").text
 
 
-def test_an_approval_raises_the_quota_and_is_audited(asked, visit):
-    page = decide(visit, asked, "approve")
+def test_an_approval_raises_the_quota_and_is_audited(pending_request, visit):
+    page = decide(visit, pending_request, "approve")
     assert "Guaranteed 14" in page.part("standing")
     assert "guaranteed 8 → 14" in visit("viewer").open("/audit/?subject=request").text
 
 
-def test_reducing_needs_a_note(asked, visit):
-    page = decide(visit, asked, "approve", guaranteed="2")
+def test_reducing_needs_a_note(pending_request, visit):
+    page = decide(visit, pending_request, "approve", guaranteed="2")
     assert page.problem("note")
     assert page.fields["guaranteed"] == ["2"]
-    page = decide(visit, asked, "approve", guaranteed="2", note="Two for now")
+    page = decide(visit, pending_request, "approve", guaranteed="2", note="Two for now")
     assert page.part("decision") == "Reduced by admin just now: +2 guaranteed, +2 limit. “Two for now”"
 
 
-def test_refusing_needs_a_note_and_grants_nothing(asked, visit):
-    assert decide(visit, asked, "refuse").problem("note") == "Say why."
-    assert "Refused by admin" in decide(visit, asked, "refuse", note="Not now").text
+def test_refusing_needs_a_note_and_grants_nothing(pending_request, visit):
+    assert decide(visit, pending_request, "refuse").problem("note") == "Say why."
+    assert "Refused by admin" in decide(visit, pending_request, "refuse", note="Not now").text
     assert not Grant.objects.exists()
 
 
-def test_a_form_that_names_no_decision_decides_nothing(asked, visit):
-    assert "Choose to approve or to refuse" in decide(visit, asked, "").text
+def test_a_form_that_names_no_decision_decides_nothing(pending_request, visit):
+    assert "Choose to approve or to refuse" in decide(visit, pending_request, "").text
     assert QuotaRequest.objects.get().state == "pending"
 
 
-def test_the_second_to_act_is_told_who_was_first(asked, visit):
-    visit("lead").confirm(f"/requests/{asked.pk}/withdraw/")
-    assert "already withdrawn by lead" in decide(visit, asked, "approve").text
-    again = visit("lead").press(f"/requests/{asked.pk}/withdraw/")
+def test_the_second_to_act_is_told_who_was_first(pending_request, visit):
+    visit("lead").confirm(f"/requests/{pending_request.pk}/withdraw/")
+    assert "already withdrawn by lead" in decide(visit, pending_request, "approve").text
+    again = visit("lead").press(f"/requests/{pending_request.pk}/withdraw/")
     assert again.status == 409
     assert "already withdrawn by lead" in again.text
 
@@ -67,7 +67,7 @@ def test_an_admin_cannot_approve_their_own(world, visit):
     assert decide(visit, QuotaRequest.objects.get(), "approve").status == 403
 
 
-def test_the_inbox_puts_pending_requests_first_and_keeps_to_the_readers_teams(asked, visit):
+def test_the_inbox_puts_pending_requests_first_and_keeps_to_the_readers_teams(pending_request, visit):
     visit("lead").fill("/teams/vision/requests/new/", {"guaranteed": "1", "reason": "Newer"})
     decide(visit, QuotaRequest.objects.first(), "approve")
     text = visit("admin").open("/requests/").text

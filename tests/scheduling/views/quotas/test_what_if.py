@@ -12,14 +12,14 @@ from tests.support.api_client import Api
 from tests.support.quota_requests import approve, ask
 
 
-def a_wait_behind_a_borrower(make_rig):
-    rig = make_rig(nodes=2, a=(0, 16), b=(0, 16))
-    rig.submit("B1", "2x8", minutes=240)
-    rig.skip_to(60).submit("A1", "1x8", minutes=60)
-    rig.skip_to(241).skip_to(242).skip_to(303).submit("B2", "2x8")
-    rig.submit("A2", "1x8")
-    rig.skip_to(305)
-    return rig, ask(rig.world, 8, tenant="a", by="a-lead")
+def a_wait_behind_a_borrower(make_scenario):
+    scenario = make_scenario(nodes=2, a=(0, 16), b=(0, 16))
+    scenario.submit("B1", "2x8", minutes=240)
+    scenario.skip_to(60).submit("A1", "1x8", minutes=60)
+    scenario.skip_to(241).skip_to(242).skip_to(303).submit("B2", "2x8")
+    scenario.submit("A2", "1x8")
+    scenario.skip_to(305)
+    return scenario, ask(scenario.world, 8, tenant="a", by="a-lead")
 
 
 def finish_next():
@@ -27,8 +27,8 @@ def finish_next():
     WhatIf.objects.filter(pk=row.pk).update(state="done", result=answer.simulate_grant(row), finished_at=row.asked_at)
 
 
-def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_rig, visit, monkeypatch):
-    rig, asked = a_wait_behind_a_borrower(make_rig)
+def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_scenario, visit, monkeypatch):
+    scenario, asked = a_wait_behind_a_borrower(make_scenario)
     admin, url = visit("admin"), f"/requests/{asked.pk}/"
     assert "Not replayed yet" in admin.open(url).part("replay")
     finish_next()
@@ -51,12 +51,12 @@ def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_rig
     assert "more than the 8" in admin.open(f"{url}what-if/?guaranteed=9").text
 
     monkeypatch.setattr(answer, "MOST_JOBS", 3)
-    api = Api(rig.world.token("admin"))
+    api = Api(scenario.world.token("admin"))
     assert api.post(f"quota-requests/{asked.pk}/what-if/", {"afresh": True}).json["what_if"]["state"] == "queued"
     finish_next()
     assert api.get(f"quota-requests/{asked.pk}/what-if/").json["what_if"]["simulated"]["shortened"]
 
-    approve(rig.world, asked, guaranteed=4, note="Half.")
+    approve(scenario.world, asked, guaranteed=4, note="Half.")
     assert "+4 guaranteed" in admin.open(url).part("replay")
     assert api.post(f"quota-requests/{asked.pk}/what-if/").problem == (409, "already_decided", None)
 
@@ -123,9 +123,9 @@ def test_a_child_that_dies_or_hangs_fails_its_what_if(world, monkeypatch, progra
 
 @pytest.mark.sqlite_only  # the child process opens the database by its path
 @pytest.mark.django_db(transaction=True)
-def test_a_real_child_process_works_it_out(make_rig, clock, monkeypatch):
+def test_a_real_child_process_works_it_out(make_scenario, clock, monkeypatch):
     clock.now -= timedelta(hours=6)  # the child has the real clock
-    a_wait_behind_a_borrower(make_rig)
+    a_wait_behind_a_borrower(make_scenario)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "portal.settings")
     monkeypatch.setenv("DATABASE_URL", f"sqlite:///{connection.settings_dict['NAME']}")
     monkeypatch.setattr(supervisor, "NICENESS", 0)  # or other tests would starve it

@@ -9,11 +9,11 @@ from tenants.actions.quotas.requests import approve_request
 from tenants.actor import COMMAND_LINE
 from tenants.models import QuotaRequest
 from tests.support.api_client import Api
-from tests.support.quota_requests import granted_for_three_days
+from tests.support.quota_requests import request_for_three_days
 
 
 def test_a_request_is_followed_from_asked_to_expired(world, visit):
-    asked = granted_for_three_days(world)
+    asked = request_for_three_days(world)
 
     def done():
         asked.refresh_from_db()
@@ -33,7 +33,7 @@ def test_a_request_is_followed_from_asked_to_expired(world, visit):
 
 
 def test_an_expiry_names_the_jobs_that_it_exposes_until_a_renewal_is_approved(world, visit):
-    asked, lead = granted_for_three_days(world), visit("lead")
+    asked, lead = request_for_three_days(world), visit("lead")
     approve_request(asked, {}, actor=COMMAND_LINE)
     world.submit(name="pair", workers=2)
     world.run_for(2)
@@ -54,18 +54,18 @@ def test_an_expiry_names_the_jobs_that_it_exposes_until_a_renewal_is_approved(wo
     assert "None of the jobs" in expiry()
 
 
-def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_rig, visit):
-    rig = make_rig(nodes=1, a={"guaranteed": 8, "budget_hours": 100, "budget_window": "1d"})
-    rig.submit("A1", "1x8")
-    rig.skip_to(5 * 60)
-    team, pool = rig.world.tenant("a"), rig.world.pool()
+def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_scenario, visit):
+    scenario = make_scenario(nodes=1, a={"guaranteed": 8, "budget_hours": 100, "budget_window": "1d"})
+    scenario.submit("A1", "1x8")
+    scenario.skip_to(5 * 60)
+    team, pool = scenario.world.tenant("a"), scenario.world.pool()
 
-    (burn,) = list_burn_downs(COMMAND_LINE, team, rig.clock.now)
+    (burn,) = list_burn_downs(COMMAND_LINE, team, scenario.clock.now)
     assert burn.past[0].left_hours == 100
     assert burn.left_hours == pytest.approx(
-        100 - measure_consumption([pool], rig.clock.now)[team.pk, pool.pk].spent_hours
+        100 - measure_consumption([pool], scenario.clock.now)[team.pk, pool.pk].spent_hours
     )
-    assert rig.minute(burn.runs_out_at) == 100 / 8 * 60
+    assert scenario.minute(burn.runs_out_at) == 100 / 8 * 60
     assert "60 of 100 GPU-hours are left" in visit("a-member").open("/teams/a/grants/").part("burn-down-h100")
 
 
@@ -82,7 +82,7 @@ def test_a_date_that_some_time_zone_cannot_show_is_refused(world, visit):
 
 
 def test_such_a_date_that_is_stored_already_breaks_no_page(world, visit):
-    asked, admin = granted_for_three_days(world), visit("admin")
+    asked, admin = request_for_three_days(world), visit("admin")
     QuotaRequest.objects.update(ends_at=datetime.max.replace(tzinfo=UTC))
     admin.client.cookies["time_zone"] = "Asia/Tokyo"
     for url in ("/", "/requests/", f"/requests/{asked.pk}/", "/teams/vision/grants/"):

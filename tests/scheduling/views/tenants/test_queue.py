@@ -9,93 +9,95 @@ from scheduling.queries.queue.team_queue import preview_reorder
 from tenants.errors import Refusal
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
-from tests.support.rig import SAVES
+from tests.support.scenario import SAVES
 
 
-def test_a_job_at_the_front_passes_its_own_team_and_no_other(make_rig):
-    rig = make_rig(nodes=1, a=(0, 8), b=(0, 8), c=(0, 8))
-    rig.submit("C1", "1x8", minutes=10)
+def test_a_job_at_the_front_passes_its_own_team_and_no_other(make_scenario):
+    scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8), c=(0, 8))
+    scenario.submit("C1", "1x8", minutes=10)
     for minute, (name, shape) in enumerate([("B1", "1x8"), ("A1", "1x4"), ("A2", "1x8"), ("A3", "1x8")], start=1):
-        rig.skip_to(minute).submit(name, shape, minutes=5)
-    lead = rig.world.actor("a-lead")
+        scenario.skip_to(minute).submit(name, shape, minutes=5)
+    lead = scenario.world.actor("a-lead")
 
-    preview = preview_reorder(rig.job("A3"), {"front": True}, actor=lead)
-    assert (preview.turn_before, preview.turn, preview.starts, rig.job("A3").precedence) == (3, 1, False, 0)
-    others_place = rig.wait("B1").position
-    reorder_job(rig.job("A3"), {"front": True}, actor=lead)
-    assert rig.wait("B1").position <= others_place
-    assert rig.minute(rig.job("A3").submitted_at) == 4
+    preview = preview_reorder(scenario.job("A3"), {"front": True}, actor=lead)
+    assert (preview.turn_before, preview.turn, preview.starts, scenario.job("A3").precedence) == (3, 1, False, 0)
+    others_place = scenario.wait("B1").position
+    reorder_job(scenario.job("A3"), {"front": True}, actor=lead)
+    assert scenario.wait("B1").position <= others_place
+    assert scenario.minute(scenario.job("A3").submitted_at) == 4
 
-    rig.at(24, step_s=180)
-    assert rig.runs("B1")[0][0] < rig.runs("A3")[0][0] < rig.runs("A1")[0][0]
-
-
-def test_it_also_passes_an_overdue_teammate_for_whom_quota_is_kept(make_rig):
-    rig = make_rig(nodes=4, a=(16, 16))
-    rig.submit("A1", "1x8")
-    rig.submit("A2", "2x8")
-    rig.skip_to(24 * 60).submit("A3", "1x8")
-    assert rig.wait("A3").code == "reserved"
-    reorder_job(rig.job("A3"), {"front": True}, actor=rig.world.actor("a-lead"))
-    rig.settle()
-    assert rig.runs("A3")
+    scenario.at(24, step_s=180)
+    assert scenario.runs("B1")[0][0] < scenario.runs("A3")[0][0] < scenario.runs("A1")[0][0]
 
 
-def test_a_higher_tier_stops_what_the_preview_named(make_rig, visit):
-    rig = make_rig(nodes=3, a=(16, 16), b=(8, 8))
-    rig.submit("B1", "1x8", "low")
-    rig.submit("A1", "1x8")
-    rig.submit("A2", "1x8", **SAVES)
-    rig.skip_to(30).submit("A3", "1x8")
-    lead, url = visit("a-lead"), f"/jobs/{rig.job('A3').pk}/reorder/"
+def test_it_also_passes_an_overdue_teammate_for_whom_quota_is_kept(make_scenario):
+    scenario = make_scenario(nodes=4, a=(16, 16))
+    scenario.submit("A1", "1x8")
+    scenario.submit("A2", "2x8")
+    scenario.skip_to(24 * 60).submit("A3", "1x8")
+    assert scenario.wait("A3").code == "reserved"
+    reorder_job(scenario.job("A3"), {"front": True}, actor=scenario.world.actor("a-lead"))
+    scenario.settle()
+    assert scenario.runs("A3")
+
+
+def test_a_higher_tier_stops_what_the_preview_named(make_scenario, visit):
+    scenario = make_scenario(nodes=3, a=(16, 16), b=(8, 8))
+    scenario.submit("B1", "1x8", "low")
+    scenario.submit("A1", "1x8")
+    scenario.submit("A2", "1x8", **SAVES)
+    scenario.skip_to(30).submit("A3", "1x8")
+    lead, url = visit("a-lead"), f"/jobs/{scenario.job('A3').pk}/reorder/"
 
     assert "It would still wait" in lead.open(url).part("preview")
     preview = lead.open(f"{url}?tier=high").part("preview")
     assert "A2 a-member 8 Nothing" in preview
     assert "A1" not in preview
-    assert (rig.job("A3").tier.name, rig.notices()) == ("training", [])
+    assert (scenario.job("A3").tier.name, scenario.notices()) == ("training", [])
 
     assert "A3 1st 8 h100 high" in lead.press(url, {"tier": "high"}).part("queue")
-    rig.skip_to(35)
-    assert [notice[1:] for notice in rig.notices()] == [("A2", "tier")]
-    assert "Moved by a-lead from tier training to high." in visit("a-member").open(f"/jobs/{rig.job('A3').pk}/").text
-    assert "Only a waiting job" in lead.open(f"/jobs/{rig.job('A1').pk}/reorder/").text
+    scenario.skip_to(35)
+    assert [notice[1:] for notice in scenario.notices()] == [("A2", "tier")]
+    assert (
+        "Moved by a-lead from tier training to high." in visit("a-member").open(f"/jobs/{scenario.job('A3').pk}/").text
+    )
+    assert "Only a waiting job" in lead.open(f"/jobs/{scenario.job('A1').pk}/reorder/").text
 
 
-def test_the_preview_says_that_a_service_has_no_work_to_lose(make_rig, visit):
-    rig = make_rig(nodes=1, a=(8, 8))
-    rig.submit("A1", "1x1", "low", kind="service")
-    rig.submit("A2", "1x8", "low")
-    rig.skip_to(30)
+def test_the_preview_says_that_a_service_has_no_work_to_lose(make_scenario, visit):
+    scenario = make_scenario(nodes=1, a=(8, 8))
+    scenario.submit("A1", "1x1", "low", kind="service")
+    scenario.submit("A2", "1x8", "low")
+    scenario.skip_to(30)
 
-    preview = visit("a-lead").open(f"/jobs/{rig.job('A2').pk}/reorder/?tier=high").part("preview")
+    preview = visit("a-lead").open(f"/jobs/{scenario.job('A2').pk}/reorder/?tier=high").part("preview")
 
     assert "A1 a-member 1 Nothing" in preview
 
 
-def test_a_raised_job_moves_no_other_teams_where_one_submitted_in_that_tier_would(make_rig):
-    rig = make_rig(nodes=2, a=(8, 8), b=(8, 16))
-    rig.submit("B1", "1x4", **SAVES)
-    rig.submit("B2", "1x4", minutes=1)
-    rig.submit("B3", "1x4", **SAVES)
-    rig.at(3, step_s=90)
-    job = rig.world.submit("a-member", **rig.values("A1", "1x8"))
-    lead = rig.world.actor("a-lead")
+def test_a_raised_job_moves_no_other_teams_where_one_submitted_in_that_tier_would(make_scenario):
+    scenario = make_scenario(nodes=2, a=(8, 8), b=(8, 16))
+    scenario.submit("B1", "1x4", **SAVES)
+    scenario.submit("B2", "1x4", minutes=1)
+    scenario.submit("B3", "1x4", **SAVES)
+    scenario.at(3, step_s=90)
+    job = scenario.world.submit("a-member", **scenario.values("A1", "1x8"))
+    lead = scenario.world.actor("a-lead")
 
     assert [stop.reason for stop in preview_reorder(job, {}, actor=lead).stops] == ["move"]
     reorder_job(job, {"tier": "high"}, actor=lead)
-    rig.settle()
-    assert rig.notices() == []
+    scenario.settle()
+    assert scenario.notices() == []
 
 
-def test_a_new_tier_obeys_the_rules_of_a_submission(make_rig):
-    rig = make_rig(nodes=2, a=(8, 16))
-    rig.submit("A1", "1x8")
-    rig.submit("A2", "2x8")
-    rig.change("a", tiers=["training", "critical"])
+def test_a_new_tier_obeys_the_rules_of_a_submission(make_scenario):
+    scenario = make_scenario(nodes=2, a=(8, 16))
+    scenario.submit("A1", "1x8")
+    scenario.submit("A2", "2x8")
+    scenario.change("a", tiers=["training", "critical"])
     for tier, told in (("high", "may use only"), ("critical", "cannot borrow"), ("top", "none named")):
         with pytest.raises(Refusal, match=told):
-            reorder_job(rig.job("A2"), {"tier": tier}, actor=rig.world.actor("a-lead"))
+            reorder_job(scenario.job("A2"), {"tier": tier}, actor=scenario.world.actor("a-lead"))
 
 
 def test_several_are_cancelled_with_a_note_or_none_is(world, visit):

@@ -33,12 +33,12 @@ TIERS = [
 ]
 
 
-class UnrulyCluster(SimulatedBackend):
+class FaultyCluster(SimulatedBackend):
     def __init__(self, cluster):
         nodes = build_fleet_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label, dra=bool(cluster.dra))
         super().__init__(nodes, ProgramStore(cluster), timezone.now)
         self.partitioner = SimulatedPartitioner(LayoutStore(cluster), timezone.now)
-        self.down, self.cordoned, self.undying = set(), set(), set()  # nodes
+        self.down, self.cordoned, self.stuck = set(), set(), set()  # nodes
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}
         self.unpullable, self.images = set(), {}
@@ -46,7 +46,7 @@ class UnrulyCluster(SimulatedBackend):
     def observe(self):
         for key, (ref, moment) in list(self.killed_at.items()):
             nodes = self.store.read().get(key, {}).get("nodes", [])
-            if moment <= self.clock() and not (self.undying | self.down).intersection(nodes):
+            if moment <= self.clock() and not (self.stuck | self.down).intersection(nodes):
                 super().stop(ref, 0)
                 del self.killed_at[key]
         seen = super().observe()
@@ -54,7 +54,7 @@ class UnrulyCluster(SimulatedBackend):
         runs = dict(seen.runs)
         for key, (_, moment) in self.killed_at.items():
             if key in runs and moment <= self.clock():
-                runs[key] = replace(runs[key], occupied=runs[key].occupied & (self.undying | self.down))
+                runs[key] = replace(runs[key], occupied=runs[key].occupied & (self.stuck | self.down))
         for key, run in runs.items():
             if self.images.get(key) in self.unpullable:
                 runs[key] = replace(run, phase=Phase.PENDING, cannot_pull=True, message="no such image")
@@ -74,7 +74,7 @@ class UnrulyCluster(SimulatedBackend):
         self.killed_at.setdefault(ref.key, (ref, self.clock() + timedelta(seconds=0 if leaves_at_once else grace_s)))
 
 
-class Rig:
+class Scenario:
     def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, group=None, more=(), cluster=None, **teams):
         """Each team is its quota, or a pair of its guarantee and its limit."""
         quotas = {
@@ -97,7 +97,7 @@ class Rig:
             ],
         }
         self.world, self.clock, self.zero = World(clock, platform), clock, clock.now
-        self.cluster = UnrulyCluster(Cluster.objects.get())
+        self.cluster = FaultyCluster(Cluster.objects.get())
         monkeypatch.setattr(cycle, "get_backend", lambda _: self.cluster)
         self.world.cycle()
 
@@ -163,5 +163,5 @@ class Rig:
         job = self.job(name)
         return explain_waiting([job])[job.pk]
 
-    def standing(self, team):
+    def quota_usage(self, team):
         return next(held for held in list_quota_usage(COMMAND_LINE, self.clock.now) if held.tenant.name == team)

@@ -19,21 +19,21 @@ RUN, NOTICE = f"{PREFIX}run", f"{PREFIX}notice"
 DISRUPTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]}
 
 
-class Programs(Kubelet):
+class ProgramKubelet(Kubelet):
     """As with a collective, a gang's workers hang while any of them is missing. So half a gang never ends by itself."""
 
     def __init__(self, plane):
         super().__init__(plane)
-        self.is_hurried = False  # every program then finishes at once
+        self.finishes_at_once = False  # every program then finishes at once
         self.saves = set()  # the paths of the checkpoints that the portal has acknowledged
         self._began, self._signalled, self._reported = {}, {}, set()
         self._reporting = self.cleanup.enter_context(ThreadPoolExecutor(2))
 
     def reconcile(self):
         super().reconcile()
-        ready = {node["metadata"]["name"] for node in self.mirror.list("nodes") if is_true(node, "Ready")}
+        ready = {node["metadata"]["name"] for node in self.informer.list("nodes") if is_true(node, "Ready")}
         working, ranks = defaultdict(list), defaultdict(set)
-        for pod in self.mirror.list("pods"):
+        for pod in self.informer.list("pods"):
             labels, phase = pod["metadata"]["labels"], pod["status"]["phase"]
             works = (
                 phase == "Running" and "deletionTimestamp" not in pod["metadata"] and pod["spec"]["nodeName"] in ready
@@ -44,7 +44,7 @@ class Programs(Kubelet):
                 ranks[labels[RUN]].add(labels[RANK])
         for run, pods in working.items():
             for pod in pods if len(ranks[run]) == int(environment(pods[0])["NNODES"]) else ():
-                with self.trying():
+                with self.ignoring_retryable_errors():
                     self._work(pod, time.monotonic() - self._began.setdefault(run, time.monotonic()))
 
     def disrupt(self, pod):
@@ -54,8 +54,8 @@ class Programs(Kubelet):
     def _work(self, pod, worked_s):
         env = environment(pod)
         is_leader, length_s = pod["metadata"]["labels"][RANK] == "0", float(env["WORK_SECONDS"])
-        if worked_s >= length_s or self.is_hurried:
-            fails = int(env["FAIRWAY_ATTEMPT"]) <= int(env["FAILING_ATTEMPTS"]) and not self.is_hurried
+        if worked_s >= length_s or self.finishes_at_once:
+            fails = int(env["FAIRWAY_ATTEMPT"]) <= int(env["FAILING_ATTEMPTS"]) and not self.finishes_at_once
             if is_leader or not fails:
                 self._end(pod, int(fails))
         elif is_leader and "FAIRWAY_CHECKPOINT_DIR" in env:

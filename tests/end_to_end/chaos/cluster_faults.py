@@ -7,14 +7,15 @@ from functools import partial
 import urllib3
 
 from tests.end_to_end.chaos.history import PREFIX
-from tests.support.controlplane.client import ApiError, eventually
+from tests.support.controlplane.client import ApiError
+from tests.support.waiting import eventually
 
 RUN, JOB = f"{PREFIX}run", f"{PREFIX}job"
 DEAD_S = (1, 4)
 UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 
 
-def insist(action, what):
+def retry(action, what):
     """Until it returns something true. Its object may go first, and the API server may be restarting."""
 
     def attempt():
@@ -24,36 +25,36 @@ def insist(action, what):
     return eventually(attempt, what)
 
 
-def meddle(plural, change, run, random, suits=lambda obj: True):
+def change_random_object(plural, change, run, random, is_eligible=lambda obj: True):
     def attempt():
-        objects = run.rig.client.list(plural, labels=None if plural == "workloads" else f"{PREFIX}owner")
-        fit = [obj for obj in objects if "deletionTimestamp" not in obj["metadata"] and suits(obj)]
+        objects = run.stack.client.list(plural, labels=None if plural == "workloads" else f"{PREFIX}owner")
+        fit = [obj for obj in objects if "deletionTimestamp" not in obj["metadata"] and is_eligible(obj)]
         return fit and change(run, plural, random.choice(fit))
 
-    insist(attempt, f"{plural} to meddle with")
+    retry(attempt, f"{plural} to meddle with")
 
 
 def delete(run, plural, obj, **options):
-    _own_up(run, obj)
-    return run.rig.client.delete(plural, obj, **{"propagationPolicy": "Background", **options})
+    _record_deletion(run, obj)
+    return run.stack.client.delete(plural, obj, **{"propagationPolicy": "Background", **options})
 
 
 def edit(spec, run, plural, obj):
     """False if it was so already."""
-    return run.rig.client.patch(plural, obj, {"spec": spec})["spec"] != obj["spec"]
+    return run.stack.client.patch(plural, obj, {"spec": spec})["spec"] != obj["spec"]
 
 
 def deactivate(run, plural, workload):
-    _own_up(run, workload)
+    _record_deletion(run, workload)
     return edit({"active": False}, run, plural, workload)
 
 
 def evict(run, plural, pod):
-    run.rig.programs.disrupt(pod)
-    return run.rig.client.delete(plural, pod)
+    run.stack.kubelet.disrupt(pod)
+    return run.stack.client.delete(plural, pod)
 
 
-def _own_up(run, obj):
+def _record_deletion(run, obj):
     """The job may fail for it, which is then no fault of Fairway's."""
     if obj.get("apiVersion", "").startswith("kueue"):
         obj = obj["spec"]["podSets"][0]["template"]
@@ -75,53 +76,55 @@ def _is_a_gang(job):
 
 def kill_node(aftermath, run, random):
     """It loses power under a running pod. The test control plane has no controller for nodes, so this does its work."""
-    client, kubelet = run.rig.client, run.rig.programs
-    busy = insist(lambda: list(filter(_is_running, client.list("pods"))), "a busy node")
+    client, kubelet = run.stack.client, run.stack.kubelet
+    busy = retry(lambda: list(filter(_is_running, client.list("pods"))), "a busy node")
     name = random.choice(busy)["spec"]["nodeName"]
-    node = insist(lambda: client.get("nodes", name), name)
-    insist(lambda: client.patch("nodes", node, {"spec": {"taints": [UNREACHABLE]}}), "the taint")
-    insist(lambda: kubelet.set_ready(name, False) or True, "the node to die")
+    node = retry(lambda: client.get("nodes", name), name)
+    retry(lambda: client.patch("nodes", node, {"spec": {"taints": [UNREACHABLE]}}), "the taint")
+    retry(lambda: kubelet.set_ready(name, False) or True, "the node to die")
     time.sleep(random.uniform(0, 1))
     if aftermath == "deleted":
-        insist(lambda: not client.get("nodes", name) or client.delete("nodes", node), "the node to go")
+        retry(lambda: not client.get("nodes", name) or client.delete("nodes", node), "the node to go")
     if aftermath != "rebooted":
-        _clear(run.rig, name, **({"gracePeriodSeconds": 0} if aftermath == "deleted" else {}))
+        _evict_pods(run.stack, name, **({"gracePeriodSeconds": 0} if aftermath == "deleted" else {}))
     time.sleep(random.uniform(*DEAD_S))
-    _clear(run.rig, name)  # nothing that was on it has survived
+    _evict_pods(run.stack, name)  # nothing that was on it has survived
     again = {"metadata": {"name": name, "labels": node["metadata"]["labels"]}, "status": node["status"]}
-    insist(lambda: client.get("nodes", name) or client.create("nodes", again), "the node to return")
-    insist(lambda: kubelet.set_ready(name, True) or True, "the node to be ready")
-    insist(lambda: client.patch("nodes", node, {"spec": {"taints": []}}), "the taint to go")
+    retry(lambda: client.get("nodes", name) or client.create("nodes", again), "the node to return")
+    retry(lambda: kubelet.set_ready(name, True) or True, "the node to be ready")
+    retry(lambda: client.patch("nodes", node, {"spec": {"taints": []}}), "the taint to go")
 
 
-def _clear(rig, node, **options):
+def _evict_pods(stack, node, **options):
     def is_clear():
-        for pod in rig.client.list("pods"):
+        for pod in stack.client.list("pods"):
             is_there = pod["spec"].get("nodeName") == node and pod["status"]["phase"] in ("Pending", "Running")
             if is_there and "deletionTimestamp" not in pod["metadata"]:
-                rig.programs.disrupt(pod)
-                rig.client.delete("pods", pod, **options)
+                stack.kubelet.disrupt(pod)
+                stack.client.delete("pods", pod, **options)
         return True
 
-    insist(is_clear, f"the pods of {node} to be evicted")
+    retry(is_clear, f"the pods of {node} to be evicted")
 
 
 def _fault(times, plural, change, **options):
-    return times, partial(meddle, plural, change, **options)
+    return times, partial(change_random_object, plural, change, **options)
 
 
 # By name: how many times it comes up in a round of all faults, and the fault.
-MEDDLING = {
-    "a Job is deleted": _fault(6, "jobs", delete, suits=_is_active),
+CLUSTER_FAULTS = {
+    "a Job is deleted": _fault(6, "jobs", delete, is_eligible=_is_active),
     "a Job is deleted without its pods": _fault(
-        6, "jobs", partial(delete, propagationPolicy="Orphan"), suits=_is_active
+        6, "jobs", partial(delete, propagationPolicy="Orphan"), is_eligible=_is_active
     ),
-    "a Job is suspended": _fault(6, "jobs", partial(edit, {"suspend": True}), suits=_is_active),
-    "a Job's parallelism is cut": _fault(6, "jobs", partial(edit, {"parallelism": 1}), suits=_is_a_gang),
-    "a Job's parallelism is raised": _fault(4, "jobs", partial(edit, {"parallelism": 5}), suits=_is_active),
-    "a pod is deleted": _fault(8, "pods", delete, suits=lambda pod: pod["status"]["phase"] in ("Pending", "Running")),
-    "a pod is deleted by force": _fault(6, "pods", partial(delete, gracePeriodSeconds=0), suits=_is_running),
-    "a pod is evicted": _fault(8, "pods", evict, suits=_is_running),
+    "a Job is suspended": _fault(6, "jobs", partial(edit, {"suspend": True}), is_eligible=_is_active),
+    "a Job's parallelism is cut": _fault(6, "jobs", partial(edit, {"parallelism": 1}), is_eligible=_is_a_gang),
+    "a Job's parallelism is raised": _fault(4, "jobs", partial(edit, {"parallelism": 5}), is_eligible=_is_active),
+    "a pod is deleted": _fault(
+        8, "pods", delete, is_eligible=lambda pod: pod["status"]["phase"] in ("Pending", "Running")
+    ),
+    "a pod is deleted by force": _fault(6, "pods", partial(delete, gracePeriodSeconds=0), is_eligible=_is_running),
+    "a pod is evicted": _fault(8, "pods", evict, is_eligible=_is_running),
     "a disruption budget is deleted": _fault(4, "poddisruptionbudgets", delete),
     "a NetworkPolicy is deleted": _fault(2, "networkpolicies", delete),
     "a ResourceQuota is deleted": _fault(4, "resourcequotas", delete),
@@ -132,7 +135,7 @@ MEDDLING = {
     "a node dies, and is deleted": (6, partial(kill_node, "deleted")),
     "a node dies, and reboots": (6, partial(kill_node, "rebooted")),
 }
-UNDER_KUEUE = {
+KUEUE_FAULTS = {
     "a Workload is deleted": _fault(6, "workloads", delete),
     "a Workload is deactivated": _fault(6, "workloads", deactivate),
 }

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from tests.end_to_end.chaos.history import PREFIX, Moment
 from tests.support.controlplane.plane import ControlPlane
-from tests.support.serving import eventually
+from tests.support.waiting import eventually
 
 EVERYTHING = {"key": b64encode(b"/registry/").decode(), "range_end": b64encode(b"/registry0").decode()}
 FOLLOWED = ("/registry/pods/", "/registry/minions/")
-GUARDS = ("resourcequotas", "limitranges", "networkpolicies")
+NAMESPACE_POLICIES = ("resourcequotas", "limitranges", "networkpolicies")
 PAGE = 200
 
 
@@ -28,7 +28,7 @@ class RecordedPlane(ControlPlane):
         super().start(name, executable, **flags)
 
 
-class Record:
+class EtcdLog:
     def __init__(self, plane):
         self._address = urlsplit(plane.etcd_url).netloc
         self.changes, self.revision = [], 0  # to pods and nodes; the latest of any kind
@@ -73,7 +73,7 @@ class Record:
                     self.revision = revision
 
 
-def of_jobs(objects):
+def job_object_keys(objects):
     """The keys of all that exists only for the sake of some job."""
     kinds = ("Pod", "Job", "Workload", "PodDisruptionBudget")
     return sorted(
@@ -83,5 +83,5 @@ def of_jobs(objects):
     )
 
 
-def guards(objects):
-    return {key: obj["spec"] for key, obj in objects.items() if key.split("/")[2] in GUARDS}
+def namespace_policies(objects):
+    return {key: obj["spec"] for key, obj in objects.items() if key.split("/")[2] in NAMESPACE_POLICIES}

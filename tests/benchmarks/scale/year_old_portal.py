@@ -13,18 +13,18 @@ from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.models import GuaranteeChange, PastQuota, RateChange
 from tests.benchmarks.scale.past import SIZES, write_past
-from tests.support.routes import furnish
+from tests.support.routes import create_route_objects
 from tests.support.world import World
 
 TEAMS, PEOPLE_A_TEAM, WAITING = 30, 10, 300
-CAST = {"vision": {"member": "member", "lead": "lead", "viewer": "viewer"}, "speech": {"neighbour": "member"}}
+MEMBERS = {"vision": {"member": "member", "lead": "lead", "viewer": "viewer"}, "speech": {"neighbour": "member"}}
 # The first team, vision, runs a third of the jobs.
-WEIGHTS = {name: 1 / rank**1.2 for rank, name in enumerate([*CAST, *(f"team-{n}" for n in range(3, TEAMS + 1))], 1)}
+WEIGHTS = {name: 1 / rank**1.2 for rank, name in enumerate([*MEMBERS, *(f"team-{n}" for n in range(3, TEAMS + 1))], 1)}
 
 
 def platform():
     def team(index, name):
-        members = CAST.get(name, {}) | {f"{name}-user-{n}": "member" for n in range(PEOPLE_A_TEAM)}
+        members = MEMBERS.get(name, {}) | {f"{name}-user-{n}": "member" for n in range(PEOPLE_A_TEAM)}
         quotas = {"h100": {"guaranteed": _part(name, 600), "limit": 768, "budget_percent": 90, "budget_window": "30d"}}
         return {"name": name, "parent": f"department-{index % 5}", "quotas": quotas, "members": members}
 
@@ -53,7 +53,7 @@ def build(clock, jobs):
         pass
     archiving_s = time.perf_counter() - began
     connection.cursor().execute("VACUUM ANALYZE")  # as autovacuum would have, over the year
-    ids = furnish(world)
+    ids = create_route_objects(world)
     for name in WEIGHTS:
         set_quota(world.tenant(name), world.pool("a100"), {"guaranteed": _part(name, 200)}, actor=COMMAND_LINE)
     for history in (GuaranteeChange, RateChange):

@@ -17,7 +17,7 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from tests.support.outside import ROOT
+from tests.support.external import ROOT
 
 PRELOADED = ("portal.urls", "scheduling.clusters.kubernetes.backend", "celery.apps.worker", "celery.bin.celery")
 
@@ -41,7 +41,7 @@ class Process:
         return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0]
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, process, folder):
         self._process, self._folder, self._lock = process, folder, threading.Lock()
 
@@ -65,11 +65,11 @@ class Nursery:
 
 
 @contextmanager
-def nursery(folder, settings):
+def fork_server(folder, settings):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     command = [sys.executable, "-m", __name__, folder]
     with subprocess.Popen(command, cwd=ROOT, env=settings, start_new_session=True, **pipes) as process:
-        yield Nursery(process, folder)
+        yield ForkServer(process, folder)
 
 
 def serve(folder):
@@ -81,7 +81,7 @@ def serve(folder):
         import_module(module)
     # As in production, a dead worker's message must hold the next cycle back for no longer than its lease does.
     import_module("scheduling.tasks").QUEUED_FOR_S = int(os.environ["FAIRWAY_CYCLE_LEASE_SECONDS"])
-    import_module("tests.end_to_end.chaos.traps").lay(folder)
+    import_module("tests.end_to_end.chaos.failpoints").install(folder)
     programs = entry_points(group="console_scripts")
     gc.freeze()
     servers = []

@@ -42,20 +42,20 @@ POINTS = (*(point for point, _ in STEPS.values()), *COMMITS.values(), *REQUESTS,
 _step = ContextVar("step", default="")
 
 
-def lay(folder):
-    def spring(point, note=""):
+def install(folder):
+    def trigger(point, note=""):
         try:
             (folder / point).unlink()
         except FileNotFoundError:
             return
-        (folder / "sprung").write_text(note)
+        (folder / "triggered").write_text(note)
         signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)  # to this thread, so that it goes no further
 
     cycle = import_module("scheduling.control.cycle")
     for name in STEPS:
-        _wrap(cycle, name, partial(_around_step, spring, name))
-    _wrap(import_module("scheduling.control.lease").Lease, "writing", partial(_around_transaction, spring))
-    _wrap(import_module("urllib3").HTTPConnectionPool, "urlopen", partial(_around_request, spring))
+        _wrap(cycle, name, partial(_around_step, trigger, name))
+    _wrap(import_module("scheduling.control.lease").Lease, "writing", partial(_around_transaction, trigger))
+    _wrap(import_module("urllib3").HTTPConnectionPool, "urlopen", partial(_around_request, trigger))
 
 
 def _wrap(owner, name, around):
@@ -63,7 +63,7 @@ def _wrap(owner, name, around):
     setattr(owner, name, wraps(real)(lambda *args, **options: around(real, *args, **options)))
 
 
-def _around_step(spring, name, real, *args, **options):
+def _around_step(trigger, name, real, *args, **options):
     outer = _step.set(name)
     try:
         result = real(*args, **options)
@@ -71,24 +71,24 @@ def _around_step(spring, name, real, *args, **options):
         _step.reset(outer)
     point, is_of_interest = STEPS[name]
     if is_of_interest(result):
-        spring(point)
+        trigger(point)
     return result
 
 
 @contextmanager
-def _around_transaction(spring, real, *args, **options):
+def _around_transaction(trigger, real, *args, **options):
     with real(*args, **options):
         yield
         if _step.get() in COMMITS:
-            spring(COMMITS[_step.get()])
+            trigger(COMMITS[_step.get()])
 
 
-def _around_request(spring, real, pool, method, url, body=None, *args, **options):
+def _around_request(trigger, real, pool, method, url, body=None, *args, **options):
     request = f"{method} {url} {body}"
     before, after = ([point for point in some if re.fullmatch(some[point], request)] for some in (REQUESTS, ANSWERS))
     for point in before:
-        spring(point, request)
+        trigger(point, request)
     answer = real(pool, method, url, body, *args, **options)
     for point in after:
-        spring(point, request)
+        trigger(point, request)
     return answer

@@ -13,18 +13,19 @@ from itertools import count
 
 import psycopg
 
-from tests.end_to_end.chaos.nursery import nursery
-from tests.end_to_end.chaos.programs import Programs
-from tests.end_to_end.chaos.proxy import proxy_before
-from tests.end_to_end.chaos.record import Record, RecordedPlane
+from tests.end_to_end.chaos.etcd_log import EtcdLog, RecordedPlane
+from tests.end_to_end.chaos.fork_server import fork_server
+from tests.end_to_end.chaos.kubelet import ProgramKubelet
+from tests.end_to_end.chaos.proxy import running_proxy
 from tests.end_to_end.chaos.workload import GUARANTEES, NODES, platform
 from tests.support.api_client import fetch
 from tests.support.controlplane.fleet import Fleet
 from tests.support.controlplane.kueue import Kueue
 from tests.support.controlplane.real_kueue import real_kueue
-from tests.support.outside import free_port
-from tests.support.serving import environment, eventually
+from tests.support.external import free_port
+from tests.support.serving import environment
 from tests.support.stores import postgres_server, redis_server
+from tests.support.waiting import eventually
 
 WORKERS = 3
 SETTINGS = {"FAIRWAY_CYCLE_SECONDS": "0.5", "FAIRWAY_CYCLE_LEASE_SECONDS": "2", "CELERY_SKIP_CHECKS": "1"}
@@ -36,7 +37,7 @@ COMMANDS = {  # as in the chart
 }
 
 
-class Rig:
+class Stack:
     def __init__(self, folder, queueing, running):
         self.folder, self.queueing = folder, queueing
         self.url = f"http://127.0.0.1:{free_port()}"
@@ -48,7 +49,7 @@ class Rig:
         settings = SETTINGS | {"DATABASE_URL": self.postgres.url, "REDIS_URL": self.redis.url}
         settings |= {"FAIRWAY_SECRET_KEY": secrets.token_hex(32), "FAIRWAY_PUBLIC_URL": self.url}
         cluster = running.enter_context(ExitStack())  # so that it outlives the workers
-        self.nursery = running.enter_context(nursery(folder, environment(folder, **settings)))
+        self.fork_server = running.enter_context(fork_server(folder, environment(folder, **settings)))
         with ThreadPoolExecutor(1) as meanwhile:
             token = meanwhile.submit(self._make_admin)
             self._start_cluster(cluster)
@@ -57,28 +58,28 @@ class Rig:
         running.callback(lambda: self._database and self._database.close())
 
     def _make_admin(self):
-        self.nursery.run("init", "fairway", "admin", "init")
-        self.nursery.run("admin", "fairway", "admin", "user", "admin", "--admin")
-        return self.nursery.run("token", "fairway", "admin", "token", "--user", "admin")
+        self.fork_server.run("init", "fairway", "admin", "init")
+        self.fork_server.run("admin", "fairway", "admin", "user", "admin", "--admin")
+        return self.fork_server.run("token", "fairway", "admin", "token", "--user", "admin")
 
     def _start_cluster(self, running):
         servers = running.enter_context(ExitStack())  # so that a restarted one outlives Kueue too
         self.plane = plane = RecordedPlane(self.folder, servers)
-        self.client, self.record = plane.client, Record(plane)
-        self.programs = running.enter_context(Programs(plane))
-        self.fleet = Fleet(self.client, self.programs)
+        self.client, self.etcd_log = plane.client, EtcdLog(plane)
+        self.kubelet = running.enter_context(ProgramKubelet(plane))
+        self.fleet = Fleet(self.client, self.kubelet)
         self.fleet.add_nodes(NODES)
         if self.queueing == "kueue":
             executable = os.environ.get("FAIRWAY_TEST_KUEUE")
             running.enter_context(real_kueue(plane, executable) if executable else Kueue(plane))
-        self.proxy = running.enter_context(proxy_before(plane))
+        self.proxy = running.enter_context(running_proxy(plane))
 
     def _start_portal(self):
         kubeconfig, file = self.folder / "through-the-proxy.kubeconfig", self.folder / "platform.json"
         self.plane.write_kubeconfig(kubeconfig, self.queueing)
         kubeconfig.write_text(kubeconfig.read_text().replace(self.plane.url, self.proxy.url))
         file.write_text(json.dumps(platform(str(kubeconfig), self.queueing)))
-        self.nursery.run("apply", "fairway", "admin", "apply", file)
+        self.fork_server.run("apply", "fairway", "admin", "apply", file)
         for role in ("web", "beat", *["worker"] * WORKERS):
             self.start(role)
         for team in GUARANTEES:
@@ -89,7 +90,7 @@ class Rig:
 
     def start(self, role):
         command = [word.format(address=self.url.removeprefix("http://")) for word in COMMANDS[role]]
-        self.processes[role].append(self.nursery.start(f"{role}-{next(self._numbers)}", *command))
+        self.processes[role].append(self.fork_server.start(f"{role}-{next(self._numbers)}", *command))
         return self.processes[role][-1]
 
     def kill(self, process):
@@ -122,7 +123,7 @@ class Rig:
     def value(self, query):
         return rows[0][0] if (rows := self.rows(query)) else None
 
-    def note_cycles(self, done):
+    def record_cycles(self, done):
         while not done.wait(0.1):
             at = self.value("SELECT extract(epoch FROM cycled_at)::float FROM scheduling_clusterstatus")
             if at and at not in self.cycles[-1:]:
@@ -141,6 +142,6 @@ class Rig:
 
 
 @contextmanager
-def running_rig(folder, queueing):
+def running_stack(folder, queueing):
     with ExitStack() as running:
-        yield Rig(folder, queueing, running)
+        yield Stack(folder, queueing, running)
