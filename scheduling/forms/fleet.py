@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from django import forms
 from django.http import QueryDict
 
-from scheduling.actions.jobs.idle import ExemptionSpec
+from scheduling.specs.job_changes import ExemptionSpec
 from scheduling.specs.maintenance import CordonSpec, MaintenanceSpec
 from tenants.forms.base import SpecForm
 from tenants.forms.filters import choice_field, search_field

@@ -9,7 +9,8 @@ from django.http import QueryDict
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.job import JobForm, initial_from, without_manifests_own
 from scheduling.models import Job, Sweep
-from scheduling.specs.sweeps import CapSpec, ExtensionSpec
+from scheduling.specs.job_changes import ExtensionSpec
+from scheduling.specs.sweeps import CapSpec
 from tenants.actor import Actor
 from tenants.formats.shell_words import split_words
 from tenants.formats.units import format_duration

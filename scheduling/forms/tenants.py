@@ -4,8 +4,8 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from scheduling.actions.jobs.team_queue import LeaverSpec, ReorderSpec
 from scheduling.models import Job
+from scheduling.specs.job_changes import LeaverSpec, ReorderSpec
 from tenants.actions.quotas.caps import PersonCapSpec
 from tenants.actions.quotas.renewals import RenewalSpec
 from tenants.forms.base import SpecForm

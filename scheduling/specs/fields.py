@@ -10,6 +10,7 @@ from rest_framework import serializers
 from tenants.formats.labels import why_reserved
 from tenants.formats.shell_words import split_words
 
+OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"  # a DNS subdomain, as Kubernetes names most objects
 TEXT_OR_LIST = {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 
 
@@ -44,8 +45,8 @@ class Command(serializers.ListField):
         if isinstance(data, str):
             try:
                 data = split_words(re.sub(r"\\\r?\n", "", data))
-            except ValueError as fault:
-                raise serializers.ValidationError(f"{fault}.") from None
+            except ValueError as error:
+                raise serializers.ValidationError(f"{error}.") from None
         return super().to_internal_value(data)
 
 
@@ -60,7 +61,7 @@ class PoolNames(serializers.ListField):
 def object_name(kind: str) -> serializers.RegexField:
     """It has no room for a slash, so it can only name something in the team's own namespace."""
     return serializers.RegexField(
-        r"\A[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\Z", error_messages={"invalid": f"This is not the name of a {kind}."}
+        rf"\A{OBJECT_NAME}\Z", error_messages={"invalid": f"This is not the name of a {kind}."}
     )
 
 

@@ -18,6 +18,7 @@ from tenants.models import Tier
 from tenants.specs.base import ByName, Bytes, Duration, StrictSerializer
 
 NEEDS_GPUS = "This field is required, or one of mig, gpu_memory and shared. It may be 0."
+MOST_RETRIES = 100
 MOST_INHERITED_BYTES = 2**20
 
 
@@ -73,7 +74,9 @@ class JobSpec(_LeadingFields, WorkerSpec):
     time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
     labels = serializers.DictField(child=Verbatim(max_length=200), required=False)
-    retries = serializers.IntegerField(min_value=0, max_value=100, default=0, help_text="After its own failures.")
+    retries = serializers.IntegerField(
+        min_value=0, max_value=MOST_RETRIES, default=0, help_text="After its own failures."
+    )
     queue_timeout = Duration(
         source="queue_timeout_s", required=False, allow_null=True, help_text="It fails if one wait lasts this long."
     )
@@ -104,10 +107,10 @@ class JobSpec(_LeadingFields, WorkerSpec):
         missing: dict[str, Any] = {"image": [self.error_messages["required"]]} if lacks_image else {}
         try:
             attrs = super().to_internal_value(data)
-        except serializers.ValidationError as fault:
-            if missing and isinstance(fault.detail, dict) and data.keys() <= self.fields.keys():
+        except serializers.ValidationError as error:
+            if missing and isinstance(error.detail, dict) and data.keys() <= self.fields.keys():
                 raise serializers.ValidationError(
-                    {str(key): each for key, each in fault.detail.items()} | missing
+                    {str(key): each for key, each in error.detail.items()} | missing
                 ) from None
             raise
         if missing:
@@ -175,8 +178,8 @@ def _complete_roles(job: dict[str, Any]) -> None:
                 raise serializers.ValidationError({"roles": {role["name"]: {name: problem}}})
         try:
             _check_worker(role, job, job["kind"])
-        except serializers.ValidationError as fault:
-            raise serializers.ValidationError({"roles": {role["name"]: fault.detail}}) from None
+        except serializers.ValidationError as error:
+            raise serializers.ValidationError({"roles": {role["name"]: error.detail}}) from None
         role.update(workers=role.get("workers", job["workers"]), gpus=role.get("gpus", job.get("gpus")))
     if (workers := sum(role["workers"] for role in job["roles"])) > MAX_WORKERS:
         raise serializers.ValidationError(

@@ -126,9 +126,9 @@ def _read_checkpoint(job: Job) -> None:
     try:
         job.checkpoint = dict(validated(CheckpointPolicySpec(data={k: text for k, text in written.items() if text})))
         check_checkpoint_folder(job)
-    except Invalid as fault:
-        key = checkpoints.POLICY_ANNOTATIONS[str(fault.field).removeprefix("checkpoint.")]
-        raise Invalid({key: f"{key}: {fault.detail}"}) from None
+    except Invalid as error:
+        key = checkpoints.POLICY_ANNOTATIONS[str(error.field).removeprefix("checkpoint.")]
+        raise Invalid({key: f"{key}: {error.detail}"}) from None
     sources = [source for template in _templates(job) for source in _helper_sources(template["spec"])]
     if not sources:
         volume = json.dumps({"name": "fairway", "projected": {"sources": checkpoints.VOLUME_SOURCES}})

@@ -98,8 +98,8 @@ def _layer_problems(role: Role, layers: Layers, flat_folders: Collection[str], d
 def _template_problems(template: Manifest, **options: Any) -> Problems:
     try:
         check_template(template, **options)
-    except Invalid as fault:
-        yield from fault.problems.items()
+    except Invalid as error:
+        yield from error.problems.items()
 
 
 def _mounts(layer: Manifest) -> Iterator[tuple[str, Manifest, Manifest]]:

@@ -9,7 +9,7 @@ from rest_framework import serializers
 
 from scheduling.specs.fields import Verbatim, check_variable
 from scheduling.specs.jobs import JobSpec
-from tenants.specs.base import Duration, StrictSerializer
+from tenants.specs.base import StrictSerializer
 
 MOST_IN_BULK = 1000
 MOST_VARIANTS = 1000
@@ -72,10 +72,6 @@ class TemplateSpec(StrictSerializer):
     name = serializers.CharField(max_length=100, required=False, help_text="The job's, if absent.")
     shared = serializers.BooleanField(default=False, help_text="With the job's team.")
     job = serializers.DictField(help_text="With the fields of a job.")
-
-
-class ExtensionSpec(StrictSerializer):
-    time_limit = Duration(help_text="The new limit, counted from the start of each attempt.")
 
 
 @extend_schema_field(JobSpec)

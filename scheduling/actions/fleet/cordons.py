@@ -31,14 +31,14 @@ def cordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon]:
     cordons = Cordon.objects.bulk_create(
         [
             Cordon(cluster=cluster, node=node, place=place or named, reason=asked["reason"], **terms)
-            for node, named in covered_nodes(cluster, asked["nodes"]).items()
+            for node, named in resolve_nodes(cluster, asked["nodes"]).items()
         ],
         update_conflicts=True,
         unique_fields=["cluster", "node", "place", "reason"],
         update_fields=[*terms, "is_lifted", "error"],
     )
     action = "node.drain" if asked["drain"] else "node.cordon"
-    record(action, _target(cluster, cordons), actor=actor, new={"nodes": asked["nodes"]}, note=asked["reason"])
+    record(action, _audit_target(cluster, cordons), actor=actor, new={"nodes": asked["nodes"]}, note=asked["reason"])
     request_cycle(cluster.pk)
     return cordons
 
@@ -54,7 +54,7 @@ def uncordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon
     cluster, names = asked["cluster"], set(asked["nodes"])
     cordons = list(cluster.cordons.in_force().order_by("pk").select_for_update())
     if place:
-        covered = covered_nodes(cluster, asked["nodes"])
+        covered = resolve_nodes(cluster, asked["nodes"])
         lifted = [each for each in cordons if each.place == place and (each.node in covered or place in names)]
     else:
         counts = Counter(each.node for each in cordons)
@@ -76,7 +76,7 @@ def _lift(cluster: Cluster, cordons: list[Cordon], names: list[str], actor: Acto
     if cordons:
         Cordon.objects.filter(pk__in=[cordon.pk for cordon in cordons]).update(is_lifted=True, error="")
         old = {"nodes": names, "reasons": sorted({cordon.reason for cordon in cordons})}
-        record("node.uncordon", _target(cluster, cordons), actor=actor, old=old)
+        record("node.uncordon", _audit_target(cluster, cordons), actor=actor, old=old)
         request_cycle(cluster.pk)
     return cordons
 
@@ -86,7 +86,7 @@ def drain_for_cordon(attempt: Attempt, cordon: Cordon, now: datetime) -> None:
     stop_if_running(attempt, Outcome.DRAINED, f"An admin is draining {cordon.node}: “{cordon.reason}”.", now)
 
 
-def covered_nodes(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
+def resolve_nodes(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
     """Returns the nodes that these names stand for, each with the narrowest name that does.
 
     One without GPUs is covered only by its own name: a rack's would also close it to the cluster's other services.
@@ -99,6 +99,6 @@ def covered_nodes(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _target(cluster: Cluster, cordons: Sequence[Cordon]) -> str:
+def _audit_target(cluster: Cluster, cordons: Sequence[Cordon]) -> str:
     nodes = {cordon.node for cordon in cordons}
     return f"{cordons[0].node if len(nodes) == 1 else f'{len(nodes):,} nodes'} in {cluster}"

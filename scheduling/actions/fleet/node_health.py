@@ -12,7 +12,7 @@ from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 
 
-def quarantine(node: Node, attempt: Attempt) -> None:
+def quarantine_node(node: Node, attempt: Attempt) -> None:
     """A pod of this attempt will not die, so its GPUs cannot be counted on until it has."""
     node.stuck_run = attempt.key
     node.save(update_fields=["stuck_run"])

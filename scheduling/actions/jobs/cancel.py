@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from django.db import transaction
@@ -12,6 +13,7 @@ from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import (
     State,
     build_event,
+    end_waiting_job,
     erase_secrets,
     lock_job,
     lock_job_ids,
@@ -23,7 +25,7 @@ from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Hold, Job, JobTemplate, Sweep
 from scheduling.models.job import JobQuerySet
 from tenants.actions.audit import record, record_each
-from tenants.actor import Actor, Role
+from tenants.actor import SCHEDULER, Actor, Role
 from tenants.errors import Conflict, Forbidden
 
 
@@ -33,12 +35,17 @@ def may_cancel(job: Job | Sweep | JobTemplate, actor: Actor) -> bool:
     return actor.has_role(Role.MEMBER if theirs else Role.LEAD, job.tenant_id)
 
 
+def require_owner_or_lead(job: Job | Sweep, actor: Actor, action: str) -> None:
+    """Refuses an actor that may not cancel the job or sweep. `action` completes "Only NAME or a lead can"."""
+    actor.require(Role.MEMBER, job.tenant_id)
+    if not may_cancel(job, actor):
+        raise Forbidden(f"Only {job.submitted_by} or a lead can {action}.")
+
+
 @transaction.atomic
 def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
     """Cancelling a job that is over, or already being cancelled, changes nothing."""
-    actor.require(Role.MEMBER, job.tenant_id)
-    if not may_cancel(job, actor):
-        raise Forbidden(f"Only {job.submitted_by} or a lead can cancel this job.")
+    require_owner_or_lead(job, actor, "cancel this job")
     return cancel_locked(lock_job(job.pk), actor, reason)
 
 
@@ -84,7 +91,7 @@ def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
     old, new = {"state": job.state}, {"state": State.CANCELLED}
     record("job.cancel", job, actor=actor, tenant=job.tenant, old=old, new=new, note=reason)
     with Changes() as changes:
-        changes.update(job, message=_message(actor, reason))
+        changes.update(job, message=_cancellation_message(actor, reason))
         if attempt.outcome:  # it is already stopping, and now will not be requeued
             changes.update(attempt, outcome=Outcome.CANCELLED, signalled_at=attempt.signalled_at or now)
             changes.delete(Hold, job_id=job.pk)
@@ -95,11 +102,17 @@ def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
     return job
 
 
+def refuse_waiting_job(job: Job, message: str, now: datetime) -> None:
+    """Fails a locked job that was accepted but can no longer start, and audits that."""
+    end_waiting_job(job, State.FAILED, message, now)
+    record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=message)
+
+
 def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
     """Ends locked jobs that wait. They have no pods to stop, so a few statements serve for all."""
     if not job_ids:
         return
-    jobs, message, now = Job.objects.filter(pk__in=job_ids), _message(actor, reason), timezone.now()
+    jobs, message, now = Job.objects.filter(pk__in=job_ids), _cancellation_message(actor, reason), timezone.now()
     old, new = {"state": State.WAITING}, {"state": State.CANCELLED}
     rows = list(jobs.only("name", "tenant", "cluster").order_by("pk"))
     entries = ({"target": str(job), "tenant_id": job.tenant_id} for job in rows)
@@ -112,5 +125,5 @@ def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
         request_cycle(cluster_id)
 
 
-def _message(actor: Actor, reason: str) -> str:
+def _cancellation_message(actor: Actor, reason: str) -> str:
     return f"Cancelled by {actor.name}: {reason}" if reason else f"Cancelled by {actor.name}."

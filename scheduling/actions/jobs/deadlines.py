@@ -16,20 +16,18 @@ from scheduling.actions.attempts.lifecycle import (
     record_events,
 )
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
-from scheduling.actions.jobs.cancel import may_cancel
+from scheduling.actions.jobs.cancel import require_owner_or_lead
 from scheduling.models import Job
 from scheduling.models.job import JobQuerySet
-from tenants.actor import Actor, Role
-from tenants.errors import Conflict, Forbidden
+from tenants.actor import Actor
+from tenants.errors import Conflict
 from tenants.formats.units import rough_duration
 
 
 @transaction.atomic
 def renew_lease(job: Job, *, actor: Actor) -> Job:
     """A heartbeat, so it leaves no audit entry. Once the job is over or has notice for a lapse, it changes nothing."""
-    actor.require(Role.MEMBER, job.tenant_id)
-    if not may_cancel(job, actor):
-        raise Forbidden(f"Only {job.submitted_by} or a lead can renew this job's lease.")
+    require_owner_or_lead(job, actor, "renew this job's lease")
     job = lock_job(job.pk)
     if job.lease_s is None:
         raise Conflict("no_lease", "This job was submitted without a lease, so it needs no renewing.")

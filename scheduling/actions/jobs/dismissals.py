@@ -6,22 +6,16 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
-from rest_framework import serializers
 
 from scheduling.actions.attempts.lifecycle import lock_job_ids, record_events
 from scheduling.models import Job, JobEvent
 from scheduling.models.job import JobQuerySet
+from scheduling.specs.job_changes import DismissalSpec
 from tenants.actor import Actor
-from tenants.specs.base import StrictSerializer, validated
+from tenants.specs.base import validated
 
 DISMISSED = "dismiss"  # the action of a job's event
 SHOWN_FOR = timedelta(days=7)
-
-
-class DismissalSpec(StrictSerializer):
-    job = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this job.")
-    sweep = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this sweep's jobs.")
-    until = serializers.DateTimeField(required=False, help_text="Only those that had failed by then.")
 
 
 def list_undismissed_failures(actor: Actor, now: datetime) -> JobQuerySet:

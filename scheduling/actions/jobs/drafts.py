@@ -47,20 +47,20 @@ class Drafter:
 
     def __init__(self, actor: Actor) -> None:
         self.actor, self._now = actor, timezone.now()
-        self._lookups = get_platform_cache(self._now)
-        self._own_teams = self._lookups.get(_first_two_teams, actor)
+        self._platform = get_platform_cache(self._now)
+        self._own_teams = self._platform.get(_first_two_teams, actor)
         if not (actor.is_admin or self._own_teams):
             raise Forbidden("Only a member of a team can submit jobs.")
 
-    def team(self, name: str | None, actor: Actor) -> Tenant:
-        return copy(self._lookups.get(_resolve_team, name, actor, self._own_teams))
+    def get_team(self, name: str | None, actor: Actor) -> Tenant:
+        return copy(self._platform.get(_resolve_team, name, actor, self._own_teams))
 
-    def pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
+    def get_pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
         """Returns the named pools, or else the team's. With a `resource`, only those whose GPUs go by that name."""
-        return self._lookups.get(_resolve_pools, names, team, resource)
+        return self._platform.get(_resolve_pools, names, team, resource)
 
-    def default_tier(self, team: Tenant, actor: Actor) -> Tier:
-        return copy(self._lookups.get(get_default_tier, team, actor))
+    def get_default_tier(self, team: Tenant, actor: Actor) -> Tier:
+        return copy(self._platform.get(get_default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
         refuse_hidden(values)
@@ -73,11 +73,11 @@ class Drafter:
         name = reader.options.get("tenant")
         if name is None and reader.namespace and len(self._own_teams) > 1:
             name = _member_teams(actor).filter(namespace=reader.namespace).values_list("name", flat=True).first()
-        team = self.team(name, actor)
-        tiers = [tier for tier in self._lookups.get(_list_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
-        held, declared = self._lookups.get(list_team_pools, team), self._lookups.get(_list_gpu_resources)
+        team = self.get_team(name, actor)
+        tiers = [tier for tier in self._platform.get(_list_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
+        pools, declared = self._platform.get(list_team_pools, team), self._platform.get(_list_gpu_resources)
         read = reader.read(
-            SubmitterChoices(team, held, tiers, declared, lambda names, gpu: self.pools(names, team, gpu))
+            SubmitterChoices(team, pools, tiers, declared, lambda names, gpu: self.get_pools(names, team, gpu))
         )
         try:
             job = self._draft(read.values, read.roles)
@@ -91,17 +91,17 @@ class Drafter:
     def _draft(self, values: Any, templates: Sequence[dict[str, Any]] = ()) -> Job:
         """`templates` are the role entries that were read from a manifest."""
         actor, fields = self.actor, dict(validated_as(JobSpec, values))
-        team, names = self.team(fields.pop("tenant", None), actor), tuple(fields.pop("pools", ()))
-        job = Job(tenant=team, **{"tier": self.default_tier(team, actor)} | fields)
+        team, names = self.get_team(fields.pop("tenant", None), actor), tuple(fields.pop("pools", ()))
+        job = Job(tenant=team, **{"tier": self.get_default_tier(team, actor)} | fields)
         job.owner_id, job.token_id, job.submitted_by = actor.user_id, actor.token_id, actor.name
         if roles := list(templates) or job.roles:
             job.set_roles(roles)
         declared: Collection[str] = ()
         if job.roles or job.pod or job.resources:
-            declared = self._lookups.get(_list_gpu_resources)
+            declared = self._platform.get(_list_gpu_resources)
             check_layers(job, declared)
         check_checkpoint_folder(job)
-        pools = self.pools(names, team, _required_gpu_resource(job, declared))
+        pools = self.get_pools(names, team, _required_gpu_resource(job, declared))
         job.cluster, job.pools = copy(pools[0].cluster), [pool.name for pool in pools]
         check_container_names(job, pools)
         actor.require_tier(job.tier)
@@ -113,16 +113,16 @@ class Drafter:
 
     def check(self, job: Job) -> None:
         """Refuses one that could never start."""
-        check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._lookups))
+        check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._platform))
 
 
 def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
-    """The usual one, or else the lowest that the team may use. For a token that may not go so high, its highest."""
+    """The default one, or else the lowest that the team may use. For a token that may not go so high, its highest."""
     tiers = Tier.objects.filter(name__in=[Tier.DEFAULT] if team.may_use(Tier.DEFAULT) else team.tiers)
-    usual = list(tiers)[-1]
-    if actor.may_use(usual):
-        return usual
-    return next((tier for tier in Tier.objects.all() if actor.may_use(tier) and team.may_use(tier.name)), usual)
+    default = list(tiers)[-1]
+    if actor.may_use(default):
+        return default
+    return next((tier for tier in Tier.objects.all() if actor.may_use(tier) and team.may_use(tier.name)), default)
 
 
 def list_team_pools(team: Tenant) -> list[Pool]:

@@ -5,21 +5,17 @@ from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
-from rest_framework import serializers
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import lock_job, record_event, request_cycle
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import GpuUse, Job
+from scheduling.specs.job_changes import ExemptionSpec
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Conflict
 from tenants.formats.units import rough_duration
-from tenants.specs.base import StrictSerializer, validated
-
-
-class ExemptionSpec(StrictSerializer):
-    reason = serializers.CharField(max_length=200, help_text="Its team can read this.")
+from tenants.specs.base import validated
 
 
 @transaction.atomic

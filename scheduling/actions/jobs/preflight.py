@@ -14,17 +14,16 @@ from django.utils import timezone
 from redis import RedisError
 
 from scheduling.actions.attempts.batches import BATCH_SIZE
-from scheduling.actions.attempts.lifecycle import State, end_waiting_job, lock_jobs
+from scheduling.actions.attempts.lifecycle import State, lock_jobs
+from scheduling.actions.jobs.cancel import refuse_waiting_job
 from scheduling.models import ClusterStatus, Job
 from scheduling.models.job import JobQuerySet
 from scheduling.pods.fields import Path
 from scheduling.snapshot.preflight import PASSED, PreflightResult
-from tenants.actions.audit import record
-from tenants.actor import SCHEDULER
 from tenants.errors import Invalid, Location
 
 ANSWER_TIMEOUT_S, POLL_EVERY_S = 3, 0.02
-SILENT_AFTER = timedelta(minutes=1)  # with no cycle for this long, no worker can be expected to answer
+WORKER_SILENT_AFTER = timedelta(minutes=1)  # with no cycle for this long, no worker can be expected to answer
 GENERIC_PATH_STEPS = ("spec", "template", "metadata", "pod")  # of a path, which say nothing of where a fault is
 CONTAINER_NAMES = r"""containers? "[\w-]+"(, "[\w-]+")*|in the container [\w-]+"""
 
@@ -72,7 +71,7 @@ def _request_preflight(draft: Job) -> PreflightResult:
     Without an answer in PATIENCE_S the draft passes: the control cycle checks every job again before it can start.
     """
     heard = ClusterStatus.objects.filter(
-        cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - SILENT_AFTER
+        cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - WORKER_SILENT_AFTER
     )
     if not (draft.preflight and heard.exists()):
         return PASSED
@@ -96,5 +95,4 @@ def fail_refused_jobs(jobs: JobQuerySet, message: str, now: datetime) -> None:
     waiting = jobs.filter(state=State.WAITING).order_by("pk")
     for job in lock_jobs(list(waiting.values_list("pk", flat=True)[:BATCH_SIZE])).values():
         if job.state == State.WAITING:
-            end_waiting_job(job, State.FAILED, message, now)
-            record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=job.message)
+            refuse_waiting_job(job, message, now)

@@ -5,11 +5,10 @@ from datetime import datetime
 
 from django.db.models import Max
 
-from scheduling.actions.attempts.lifecycle import State, end_waiting_job, lock_job
+from scheduling.actions.attempts.lifecycle import State, lock_job
+from scheduling.actions.jobs.cancel import refuse_waiting_job
 from scheduling.models import Job
 from scheduling.snapshot.flavors import USUAL_REPLICAS, list_fitting_profiles
-from tenants.actions.audit import record
-from tenants.actor import SCHEDULER
 from tenants.errors import Invalid
 from tenants.formats.units import readable_bytes
 from tenants.hardware import accelerators
@@ -41,8 +40,7 @@ def fail_if_profile_forbidden(job_id: int, now: datetime) -> None:
     """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
     job = lock_job(job_id)
     if job.state == State.WAITING and (cause := _forbidden_profile_message(job)):
-        end_waiting_job(job, State.FAILED, cause, now)
-        record("job.refuse", job, actor=SCHEDULER, tenant=job.tenant, note=cause)
+        refuse_waiting_job(job, cause, now)
 
 
 def _forbidden_profile_message(job: Job) -> str:

@@ -11,7 +11,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from scheduling.actions.attempts.lifecycle import State, record_events, request_cycle
-from scheduling.actions.jobs.cancel import cancel_jobs, may_cancel
+from scheduling.actions.jobs.cancel import cancel_jobs, require_owner_or_lead
 from scheduling.actions.jobs.conflicts import needs_unique_name
 from scheduling.actions.jobs.drafts import Drafter, draft_job, draft_nested_job
 from scheduling.actions.jobs.idempotency import IdempotencyKey
@@ -25,7 +25,7 @@ from scheduling.specs.sweeps import CapSpec, RerunSpec, SweepSpec
 from tenants.access import actor_for_user
 from tenants.actions.audit import record
 from tenants.actor import Actor, Role
-from tenants.errors import Conflict, Forbidden, Invalid
+from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
 from tenants.specs.sizes import allowing_sizes_of
 
@@ -91,7 +91,7 @@ def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
 
 def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
     """Returns how many variants got a new job. The rules are today's, and the jobs are still the sweep's owner's."""
-    _check_may_change(sweep, actor)
+    require_owner_or_lead(sweep, actor, "change this sweep")
     if sweep.owner and not actor_for_user(sweep.owner).has_role(Role.MEMBER, sweep.tenant_id):
         raise Conflict("owner_gone", f"{sweep.owner} can no longer submit for {sweep.tenant}. Submit a new sweep.")
     if names := ", ".join(list(mask_for(sweep, actor).names)[:5]):
@@ -185,11 +185,5 @@ def _check_variables_reach(base: Job, names: set[str]) -> None:
 
 
 def _authorize_and_lock(sweep: Sweep, actor: Actor) -> Sweep:
-    _check_may_change(sweep, actor)
+    require_owner_or_lead(sweep, actor, "change this sweep")
     return lock_sweep(sweep.pk)
-
-
-def _check_may_change(sweep: Sweep, actor: Actor) -> None:
-    actor.require(Role.MEMBER, sweep.tenant_id)
-    if not may_cancel(sweep, actor):
-        raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")

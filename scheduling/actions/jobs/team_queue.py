@@ -3,9 +3,8 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max, QuerySet
+from django.db.models import Max
 from django.utils import timezone
-from rest_framework import serializers
 
 from scheduling.actions.attempts.lifecycle import lock_job, lock_jobs, record_event, request_cycle
 from scheduling.actions.jobs.cancel import cancel_jobs, cancel_locked, lock_and_cancel
@@ -13,51 +12,12 @@ from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.rules import apply_rules, check_feasible
 from scheduling.models import Hold, Job
 from scheduling.models.job import JobQuerySet
-from tenants.actions.access.members import remove_member
-from tenants.actions.access.tokens import revoke_token, take_over_token
-from tenants.actions.audit import group_audit_entries, record
+from scheduling.specs.job_changes import CancelAllSpec, CancellationSpec, ReorderSpec
+from tenants.actions.audit import record
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Invalid
-from tenants.models import Tenant, Tier, Token
-from tenants.specs.base import ByName, StrictSerializer, validated
-
-MOST_JOBS_TO_CANCEL = 200
-
-
-class ReorderSpec(StrictSerializer):
-    front = serializers.BooleanField(
-        required=False, help_text="True puts it before the team's other jobs of its tier; false undoes that."
-    )
-    tier = ByName(queryset=Tier.objects.all(), required=False)
-
-
-class NoteSpec(StrictSerializer):
-    note = serializers.CharField(
-        max_length=500, allow_blank=True, default="", help_text="Their owners read it. Needed for another's job."
-    )
-
-
-class CancelAllSpec(NoteSpec):
-    submitted_by = serializers.CharField(max_length=200, required=False, help_text="Only this person's jobs.")
-
-
-class CancellationSpec(NoteSpec):
-    jobs = serializers.ListField(
-        child=serializers.IntegerField(min_value=1, max_value=2**63 - 1),
-        allow_empty=False,
-        max_length=MOST_JOBS_TO_CANCEL,
-        error_messages=dict.fromkeys(("required", "empty"), "Choose at least one job."),
-    )
-
-
-class LeaverSpec(StrictSerializer):
-    cancel_jobs = serializers.BooleanField(default=False, help_text="Otherwise they run to their end.")
-    revoke_tokens = serializers.BooleanField(
-        default=False, help_text="The team's tokens that they made, and so have seen."
-    )
-    take_over_tokens = serializers.BooleanField(
-        default=False, help_text="Of those that they sponsor. Otherwise these stop until a lead takes them over."
-    )
+from tenants.models import Tenant
+from tenants.specs.base import validated
 
 
 def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
@@ -79,8 +39,8 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
         job.tier = asked["tier"]
         try:
             apply_rules(job)
-        except Invalid as fault:
-            raise Invalid({"tier": fault.detail}) from None
+        except Invalid as error:
+            raise Invalid({"tier": error.detail}) from None
         check_feasible(job, timezone.now())
     if asked.get("front"):
         others = job.tenant.jobs.unfinished().exclude(pk=job.pk).aggregate(first=Max("precedence", default=0))
@@ -152,31 +112,3 @@ def cancel_all_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> dict[str
 def _require_note(note: str, owners: set[int | None], actor: Actor) -> None:
     if not note and owners - {None, actor.user_id}:
         raise Invalid({"note": "Say why, for the people whose jobs these are."})
-
-
-@group_audit_entries()
-def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
-    """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
-    actor.require(Role.LEAD, tenant.pk)
-    asked = validated(LeaverSpec(data=values))
-    with transaction.atomic():
-        remove_member(tenant, username, actor=actor)
-        if asked["revoke_tokens"]:
-            for token in tokens_made_by(username, tenant, actor):
-                revoke_token(token, actor=actor)
-        if asked["take_over_tokens"]:
-            for token in tokens_sponsored_by(username, tenant, actor):
-                take_over_token(token, actor=actor)
-    if asked["cancel_jobs"]:
-        theirs = Job.objects.filter(tenant__in=tenant.subtree(), owner__username=username)
-        cancel_jobs(theirs, actor, f"{username} has left {tenant}.")
-
-
-def tokens_sponsored_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
-    live = Token.objects.visible_to(actor).live(timezone.now())
-    return live.filter(tenant__in=tenant.subtree(), sponsor__username=username)
-
-
-def tokens_made_by(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
-    live = Token.objects.visible_to(actor).live(timezone.now())
-    return live.filter(tenant__in=tenant.subtree(), creator__username=username)

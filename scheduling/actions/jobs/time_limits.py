@@ -9,14 +9,14 @@ from django.utils import timezone
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import build_event, lock_job, record_event
-from scheduling.actions.jobs.cancel import may_cancel
+from scheduling.actions.jobs.cancel import require_owner_or_lead
 from scheduling.engine.queue.admission import Admission
 from scheduling.models import Attempt, Hold, Job
 from scheduling.snapshot.load import load_snapshot
-from scheduling.specs.sweeps import ExtensionSpec
+from scheduling.specs.job_changes import ExtensionSpec
 from tenants.actions.audit import record
-from tenants.actor import Actor, Role
-from tenants.errors import Conflict, Forbidden, Invalid
+from tenants.actor import Actor
+from tenants.errors import Conflict, Invalid
 from tenants.formats.units import format_duration, rough_duration
 from tenants.specs.base import validated
 
@@ -44,9 +44,7 @@ def explain_no_extension(job: Job) -> str:
 @transaction.atomic
 def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
     """Asking again for the limit that it has changes nothing."""
-    actor.require(Role.MEMBER, job.tenant_id)
-    if not may_cancel(job, actor):
-        raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
+    require_owner_or_lead(job, actor, "give this job more time")
     limit_s = validated(ExtensionSpec(data=values))["time_limit"]
     job, now = lock_job(job.pk), timezone.now()
     actor.require_tier(job.tier)

@@ -33,5 +33,5 @@ def add_tenant(values: Mapping[str, Any], *, actor: Actor) -> Tenant:
 def _set_quota(tenant: Tenant, pool: Pool, quota: Any, actor: Actor) -> None:
     try:
         set_quota(tenant, pool, quota, actor=actor)
-    except Invalid as fault:
-        raise Invalid({f"quotas.{pool}.{path}".rstrip("."): text for path, text in fault.problems.items()}) from None
+    except Invalid as error:
+        raise Invalid({f"quotas.{pool}.{path}".rstrip("."): text for path, text in error.problems.items()}) from None

@@ -9,11 +9,13 @@ from django.utils import timezone
 from scheduling.actions.jobs.cancel import cancel_jobs
 from scheduling.models import Job
 from scheduling.models.job import JobQuerySet
+from scheduling.specs.job_changes import LeaverSpec
 from tenants.actions.access.accounts import end_access
+from tenants.actions.access.members import remove_member
 from tenants.actions.access.tokens import revoke_token, take_over_token
 from tenants.actions.audit import group_audit_entries
-from tenants.actor import Actor
-from tenants.models import Token, User
+from tenants.actor import Actor, Role
+from tenants.models import Tenant, Token, User
 from tenants.specs.base import validated
 from tenants.specs.people import RemovalSpec
 
@@ -45,3 +47,31 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
     if not asked["keep_jobs"]:  # afterwards: access is over by now, however many jobs there are
         cancel_jobs(list_unfinished_jobs(user, actor), actor)
     return user
+
+
+@group_audit_entries()
+def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
+    """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
+    actor.require(Role.LEAD, tenant.pk)
+    asked = validated(LeaverSpec(data=values))
+    with transaction.atomic():
+        remove_member(tenant, username, actor=actor)
+        if asked["revoke_tokens"]:
+            for token in list_tokens_created_in(username, tenant, actor):
+                revoke_token(token, actor=actor)
+        if asked["take_over_tokens"]:
+            for token in list_tokens_sponsored_in(username, tenant, actor):
+                take_over_token(token, actor=actor)
+    if asked["cancel_jobs"]:
+        theirs = Job.objects.filter(tenant__in=tenant.subtree(), owner__username=username)
+        cancel_jobs(theirs, actor, f"{username} has left {tenant}.")
+
+
+def list_tokens_sponsored_in(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    live = Token.objects.visible_to(actor).live(timezone.now())
+    return live.filter(tenant__in=tenant.subtree(), sponsor__username=username)
+
+
+def list_tokens_created_in(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    live = Token.objects.visible_to(actor).live(timezone.now())
+    return live.filter(tenant__in=tenant.subtree(), creator__username=username)

@@ -18,12 +18,12 @@ from tenants.models import QuotaRequest, Tenant
 def remove_tenant(tenant: Tenant, *, actor: Actor) -> None:
     """Its row stays, for its usage history. Its queues leave each cluster after its jobs, and its namespace never."""
     actor.require_admin()
-    _retire(tenant, actor)
+    _mark_removed(tenant, actor)
     # It takes no more jobs by now. If this is cut short, the control cycle ends the rest.
     cancel_jobs(tenant.jobs.all(), actor)
 
 
-def _retire(tenant: Tenant, actor: Actor) -> None:
+def _mark_removed(tenant: Tenant, actor: Actor) -> None:
     with platform_change():
         tenant.refresh_from_db()
         if tenant.removed_at:

@@ -32,7 +32,7 @@ def preview_restore(tenant: Tenant, *, actor: Actor) -> list[str]:
     """Says in sentences what restoring the tenant would give to its next members, or refuses as restoring would."""
     actor.require_admin()
     _require_restorable(tenant)
-    return [*_effects(tenant), NOT_RESTORED]
+    return [*_describe_effects(tenant), NOT_RESTORED]
 
 
 def _require_restorable(tenant: Tenant) -> None:
@@ -43,7 +43,7 @@ def _require_restorable(tenant: Tenant) -> None:
         raise Conflict("tenant_removed", f"Its department, {tenant.parent}, is removed too. Restore that first.")
 
 
-def _effects(tenant: Tenant) -> Iterator[str]:
+def _describe_effects(tenant: Tenant) -> Iterator[str]:
     place = f", in {tenant.parent}" if tenant.parent else ""
     yield f"Its settings come back{place}. Its next members will read its usage and its audit log."
     if jobs := tenant.jobs.count():

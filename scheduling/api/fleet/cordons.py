@@ -12,7 +12,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
+from scheduling.actions.fleet.cordons import cordon_nodes, lift_cordon, resolve_nodes, uncordon_nodes
 from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
 from scheduling.models import Cordon
 from scheduling.queries.fleet.cordons import list_closure_causes
@@ -87,7 +87,7 @@ class Cordons(mixins.ListModelMixin, Endpoint):
         asked = validated(UncordonSpec(data=self.body))
         lifted = uncordon_nodes(self.body, actor=self.actor)
         return self._lifted(
-            asked["cluster"], lifted, [*covered_nodes(asked["cluster"], asked["nodes"]), *asked["nodes"]]
+            asked["cluster"], lifted, [*resolve_nodes(asked["cluster"], asked["nodes"]), *asked["nodes"]]
         )
 
     @extend_schema(operation_id="cordons_lift_one", request=None, responses=LiftedSerializer)

@@ -12,9 +12,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.actions.fleet.node_health import clear_fault
-from scheduling.actions.jobs.idle import ExemptionSpec, end_exemption, exempt_job
+from scheduling.actions.jobs.idle import end_exemption, exempt_job
 from scheduling.models import GpuFault, Job
 from scheduling.queries.fleet.gpu_use import JobUse, list_job_uses, list_node_uses, list_team_uses
+from scheduling.specs.job_changes import ExemptionSpec
 from tenants.api.base import Endpoint
 from tenants.specs.base import StrictSerializer
 

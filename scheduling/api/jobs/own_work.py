@@ -9,14 +9,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.jobs.dismissals import DismissalSpec, dismiss_failures
+from scheduling.actions.jobs.dismissals import dismiss_failures
 from scheduling.actions.jobs.time_limits import extend_job
 from scheduling.models import Job
 from scheduling.queries.jobs.alerts import list_job_alerts
 from scheduling.queries.jobs.logs import follow_log
 from scheduling.queries.queue.available_gpus import list_available_gpus
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from scheduling.specs.sweeps import ExtensionSpec
+from scheduling.specs.job_changes import DismissalSpec, ExtensionSpec
 from tenants.actor import Scope
 from tenants.api.base import Endpoint
 from tenants.specs.base import StrictSerializer

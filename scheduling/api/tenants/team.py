@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.actions.jobs import team_queue as team_jobs
+from scheduling.actions.tenants.people import offboard_member
 from scheduling.api.tenants import team_serializers as written
 from scheduling.models import Job
 from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
@@ -18,6 +19,7 @@ from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_request_stages, preview_grant_expiries
 from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import list_quota_usage
+from scheduling.specs.job_changes import CancelAllSpec, CancellationSpec, LeaverSpec, ReorderSpec
 from tenants.actions.quotas.caps import PersonCapSpec, set_person_cap
 from tenants.actions.quotas.renewals import RenewalSpec, renew_grant
 from tenants.actor import Scope
@@ -55,14 +57,14 @@ class Team(Endpoint):
         """A team's unfinished jobs. Those that wait come first, in the order of their turns, and held ones last."""
         return Response(written.QueuePlaceSerializer(list_team_queue(self.actor, self.get_object()), many=True).data)
 
-    @extend_schema(request=team_jobs.CancellationSpec, responses=written.TeamJobSerializer(many=True))
+    @extend_schema(request=CancellationSpec, responses=written.TeamJobSerializer(many=True))
     @action(detail=True, methods=["post"], url_path="cancel-jobs")
     def cancel_jobs(self, request: Request, name: str) -> Response:
         """For leads. All or none. Answers with those that had not finished already."""
         jobs = team_jobs.cancel_team_jobs(self.get_object(), self.body, actor=self.actor)
         return Response(written.TeamJobSerializer(jobs, many=True).data)
 
-    @extend_schema(request=team_jobs.CancelAllSpec)
+    @extend_schema(request=CancelAllSpec)
     @action(detail=True, methods=["post"], url_path="cancel-all-jobs", serializer_class=written.CancelledSerializer)
     def cancel_all_jobs(self, request: Request, name: str) -> Response:
         """Cancels every unfinished job of the team or of one person, with those that sweeps hold. For leads."""
@@ -79,11 +81,11 @@ class Team(Endpoint):
         caps = PersonCap.objects.visible_to(self.actor).filter(tenant=tenant).select_related("user").order_by("pk")
         return Response(written.LeadCapSerializer(caps, many=True).data)
 
-    @extend_schema(request=team_jobs.LeaverSpec, responses={204: None})
+    @extend_schema(request=LeaverSpec, responses={204: None})
     @action(detail=True, methods=["post"], url_path="leavers/<str:username>")
     def leavers(self, request: Request, name: str, username: str) -> Response:
         """For leads. Removes a member and, if asked, their jobs and the team's tokens that they made."""
-        team_jobs.offboard_member(self.get_object(), username, self.body, actor=self.actor)
+        offboard_member(self.get_object(), username, self.body, actor=self.actor)
         return Response(status=204)
 
 
@@ -96,7 +98,7 @@ class Reordering(Endpoint):
     parameters = {"reorder": ReorderOptions}
 
     @extend_schema(
-        request=team_jobs.ReorderSpec,
+        request=ReorderSpec,
         responses=PolymorphicProxySerializer(
             "JobOrReordering", [written.TeamJobSerializer, written.ReorderingSerializer], None
         ),

@@ -22,7 +22,7 @@ from scheduling.actions.attempts.transitions import (
     mark_vacant,
     signal_at_deadline,
 )
-from scheduling.actions.fleet.node_health import quarantine
+from scheduling.actions.fleet.node_health import quarantine_node
 from scheduling.actions.jobs.time_limits import warn_of_time_limit
 from scheduling.clusters.base import Observation, ObservedRun, Phase, SavedCheckpoint
 from scheduling.models import Attempt, Job, Node
@@ -187,7 +187,7 @@ class AttemptObserver:
     def _quarantine_and_end(self, changes: Changes, job: Job, attempt: Attempt, names: list[str]) -> None:
         for name in names:
             if name in self.nodes:
-                quarantine(copy(self.nodes[name]), attempt)
+                quarantine_node(copy(self.nodes[name]), attempt)
         ended_at = self._clamp(attempt, self.observation.released_at.get(attempt.key))
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 

@@ -68,7 +68,7 @@ def list_available_gpus(actor: Actor, usages: Iterable[QuotaUsage], now: datetim
     for usage in usages:
         team, cluster = usage.tenant, usage.pool.cluster
         if team.pk in own_teams and cluster.is_managed:
-            tier = drafter(actor).default_tier(team, actor)
+            tier = drafter(actor).get_default_tier(team, actor)
             usual = Job(tenant=team, cluster=cluster, tier=tier, pools=[usage.pool.name], submitted_at=now)
             usual.owner_id, usual.submitted_by, usual.time_limit_s = actor.user_id, actor.name, tier.max_run_s
             yield _Prober(snapshot_of(cluster, now), planner_of(cluster), usual, now.timestamp()).room(usage)

@@ -6,11 +6,11 @@ from scheduling.pods import Manifest
 from scheduling.pods.fields import Field
 from scheduling.pods.merge import merged
 from scheduling.pods.pod_sets import PodSet
-from scheduling.specs.manifests.source import SourceObject
+from scheduling.specs.jobs import MOST_RETRIES
+from scheduling.specs.manifests.source import SourceObject, list_containers
 from tenants.formats.labels import LABEL_VALUE
 from tenants.specs.base import unknown_key
 
-MOST_RETRIES = 100
 KUBERNETES_RETRIES = 6  # its default backoffLimit
 NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 USE_A_SWEEP = "For pods that run and fail independently, use a sweep."
@@ -53,7 +53,7 @@ def check_runs_as_gang(spec: Field, retries: int) -> None:
 def check_mounts(pod_spec: Field) -> None:
     """Refuses a mount of a volume that the pod lacks. Only an operator could add one later."""
     volumes = {volume["name"].value for volume in pod_spec["volumes"].entries()}
-    for container in (*pod_spec["containers"].entries(), *pod_spec["initContainers"].entries()):
+    for container in list_containers(pod_spec):
         for name in (mount["name"] for mount in container["volumeMounts"].entries()):
             if name.value not in volumes:
                 raise name.error(f"The pod has no volume named {name.text()[:100]!r}.")

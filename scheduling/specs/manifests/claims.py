@@ -12,7 +12,7 @@ from scheduling.pods import Manifest, train_jobs
 from scheduling.pods.fields import Field
 from scheduling.pods.kinds import JOBSET, LEADER_WORKER_SET, TRAIN_JOB, VOLCANO_JOB, JobKind
 from scheduling.specs.manifests.companions import check_name
-from scheduling.specs.manifests.source import SourceObject
+from scheduling.specs.manifests.source import SourceObject, list_containers
 
 JOBSET_SPEC = {JOBSET: ("spec",), TRAIN_JOB: (train_jobs.RUNTIME, "spec", "template", "spec")}
 OUTLASTS = "the job: delete it when you have your results."
@@ -40,7 +40,7 @@ def _take_jobset_claims(job: SourceObject, spec: Field, suffix: str) -> Iterator
             yield _build_claim(job, name, template["spec"], template["metadata"].mapping())
             for group in spec["replicatedJobs"].entries():
                 pod = group["template"]["spec"]["template"]["spec"]
-                mounts = (mount for each in _containers(pod) for mount in each["volumeMounts"].entries())
+                mounts = (mount for each in list_containers(pod) for mount in each["volumeMounts"].entries())
                 if any(mount["name"].value == volume.text() for mount in mounts):
                     _add_volume(pod, volume.text(), name.text())
 
@@ -71,10 +71,6 @@ def _build_claim(job: SourceObject, name: Field, spec: Field, metadata: Manifest
     job.note(name.path, f"Fairway creates the claim {name.text()}, which outlasts {OUTLASTS}", is_left_out=False)
     fields = {"metadata": metadata | {"name": name.text()}, "spec": spec.required().mapping()}
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **fields}
-
-
-def _containers(pod: Field) -> list[Field]:
-    return [*pod["initContainers"].entries(), *pod["containers"].entries()]
 
 
 def _add_volume(pod: Field, volume: str, claim: str) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field
 from scheduling.pods.kinds import JOB_KINDS
+from scheduling.specs.fields import OBJECT_NAME
 from scheduling.specs.manifests.queueing import QueueingFields
 from scheduling.specs.manifests.source import SourceObject
 from tenants.errors import Invalid
 from tenants.formats.labels import is_run_name
 
 KINDS = ("ConfigMap", "Secret", "PersistentVolumeClaim", "Service")
-OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 NO_EXTERNAL_ACCESS = "A team cannot open a port to the outside, or lead a name there."
 

@@ -57,11 +57,11 @@ class QueueingFields:
 
     def take_labels(self, holder: Field) -> None:
         """Takes a queue's labels and annotations from anywhere below `holder`, and refuses Fairway's own."""
-        for marks in list(holder.mappings_named("labels", "annotations")):
-            is_hard = marks[VOLCANO_MODE].value != "soft"
-            for key in list(marks.mapping()):
+        for entries in list(holder.mappings_named("labels", "annotations")):
+            is_hard = entries[VOLCANO_MODE].value != "soft"
+            for key in list(entries.mapping()):
                 if re.fullmatch(RESERVED_LABEL, key) or key in (*QUEUE_KEYS, *PRIORITY_KEYS, *OTHER_SCHEDULERS):
-                    self._classify(key, self.written.take(marks[key]), is_hard)
+                    self._classify(key, self.written.take(entries[key]), is_hard)
 
     def take_policies(self, kind: JobKind) -> None:
         """Takes the fields of an object's spec that are meant for a queue."""
@@ -108,9 +108,9 @@ class QueueingFields:
                 else:
                     self.written.note(term.path, f"The nodes of each pool have one {key}.", is_left_out=False)
 
-    def pool(self, held: Sequence[Pool], *, is_overridden: bool) -> str:
+    def pool(self, team_pools: Sequence[Pool], *, is_overridden: bool) -> str:
         """Returns the one of the team's pools that a queue's name picks, or ""."""
-        choices = {name: pool.name for pool in held for name in (kueue.local_queue_name(pool.name), pool.name)}
+        choices = {name: pool.name for pool in team_pools for name in (kueue.local_queue_name(pool.name), pool.name)}
         return self._choose(self.queues, "pool", {} if is_overridden else choices, is_overridden)
 
     def tier(self, allowed: Sequence[Tier], cluster: Cluster, *, is_overridden: bool) -> str:
@@ -147,26 +147,26 @@ class QueueingFields:
             self.written.note(asked.source.path, text, is_left_out=False)
         return chosen
 
-    def _classify(self, key: str, mark: Field, is_hard: bool) -> None:
+    def _classify(self, key: str, entry: Field, is_hard: bool) -> None:
         if key in QUEUE_KEYS:
-            self.queues.append(mark)
+            self.queues.append(entry)
         elif key in PRIORITY_KEYS:
-            self.priorities.append(mark)
+            self.priorities.append(entry)
         elif key == names.TIER:
-            self.tiers.append(mark)
+            self.tiers.append(entry)
         elif key == TIME_LIMIT:
-            self.time_limits.append(mark)
+            self.time_limits.append(entry)
         elif key in TOPOLOGY_KEYS:
-            self.topologies.append(TopologyRequest(mark, mark.text(), TOPOLOGY_KEYS[key]))
+            self.topologies.append(TopologyRequest(entry, entry.text(), TOPOLOGY_KEYS[key]))
         elif key == VOLCANO_TIER:
-            tier = mark.text()
+            tier = entry.text()
             self.topologies.append(
-                TopologyRequest(mark, int(tier) if re.fullmatch("[0-9]{1,9}", tier) else tier, is_hard)
+                TopologyRequest(entry, int(tier) if re.fullmatch("[0-9]{1,9}", tier) else tier, is_hard)
             )
         elif names.PREFIX in key:
-            raise mark.error(f"{key[:317]} is reserved: Fairway sets it.")
+            raise entry.error(f"{key[:317]} is reserved: Fairway sets it.")
         elif key != VOLCANO_MODE and not re.fullmatch(JOB_CONTROLLER, key):
-            self.written.note(mark.path, PLACED_BY_FAIRWAY, is_left_out=not _is_label(mark))
+            self.written.note(entry.path, PLACED_BY_FAIRWAY, is_left_out=not _is_label(entry))
 
     def _take_scheduler(self, spec: Field) -> None:
         take = self.written.take
@@ -188,9 +188,9 @@ class QueueingFields:
         return chosen
 
 
-def _is_label(mark: Field) -> bool:
+def _is_label(entry: Field) -> bool:
     """Whether it is a label. One for another queue changes nothing about a pod, so not even `strict` refuses it."""
-    return mark.path[-2:-1] == ("labels",)
+    return entry.path[-2:-1] == ("labels",)
 
 
 def _selects_itself(term: Field, labels: Manifest) -> bool:

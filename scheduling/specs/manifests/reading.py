@@ -39,7 +39,7 @@ class SubmitterChoices:
     """What the submitter may choose from."""
 
     team: Tenant
-    held_pools: Sequence[Pool]
+    team_pools: Sequence[Pool]
     tiers: Sequence[Tier]
     gpu_resources: frozenset[str]  # the names that all pools give their GPUs
     find_pools: Callable[[tuple[str, ...], str], list[Pool]]  # by name, or else the team's, that have this resource
@@ -142,7 +142,7 @@ class ManifestReader:
     def _choose_pools(self, site: SubmitterChoices) -> list[Pool]:
         """Returns the pools that the request names, or that a queue's name picks, and that have the job's GPUs."""
         names = tuple(self.options.get("pools", ()))
-        picked = self.queueing.pool(site.held_pools, is_overridden=bool(names))
+        picked = self.queueing.pool(site.team_pools, is_overridden=bool(names))
         asked = gpu_requests(self.job.fields, site.gpu_resources)
         resource = str(asked[0].path[-1]) if asked else ""
         if resource.startswith((GPU_RESOURCE, MIG_PREFIX)) and resource not in site.gpu_resources:
@@ -151,10 +151,10 @@ class ManifestReader:
             resource = GPU_RESOURCE
         try:
             return site.find_pools(names or ((picked,) if picked else ()), resource)
-        except Invalid as fault:
+        except Invalid as error:
             if names or not asked:
                 raise
-            raise asked[0].error(fault.detail) from None
+            raise asked[0].error(error.detail) from None
 
     def _check_operator(self, cluster: Cluster) -> None:
         kind = self.kind

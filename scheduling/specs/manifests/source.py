@@ -79,8 +79,8 @@ class SourceObject:
         """Turns an InvalidField into a refusal with the field's path in the request, and its line."""
         try:
             yield
-        except InvalidField as fault:
-            raise self.invalid(self._misspelling(fault.path) or {fault.path: str(fault)}) from None
+        except InvalidField as error:
+            raise self.invalid(self._misspelling(error.path) or {error.path: str(error)}) from None
 
     def drop_cluster_state(self, holder: Field, namespace: str) -> None:
         """Removes what ties the object, or an item of it, to the cluster and namespace that it was written for."""
@@ -139,6 +139,11 @@ def parse_objects(given: Any, root: str) -> list[SourceObject]:
     if len(found) > MAX_DOCUMENTS:
         raise Invalid({root: f"This has {len(found):,} objects, and the limit is {MAX_DOCUMENTS}."})
     return found
+
+
+def list_containers(pod_spec: Field) -> list[Field]:
+    """Returns a pod's containers, and then its init containers."""
+    return [*pod_spec["containers"].entries(), *pod_spec["initContainers"].entries()]
 
 
 def _documents(text: str, root: str) -> list[Document]:

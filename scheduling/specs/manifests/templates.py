@@ -12,7 +12,7 @@ from scheduling.pods.kinds import JOB, POD, POD_GROUP, JobKind
 from scheduling.pods.pod_sets import PodSet
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
 from scheduling.specs.manifests.batch_jobs import build_pod_template
-from scheduling.specs.manifests.source import SourceObject
+from scheduling.specs.manifests.source import SourceObject, list_containers
 from scheduling.specs.workers import ROLE_NAME
 from tenants.errors import Invalid
 from tenants.formats.labels import LABEL_VALUE
@@ -43,14 +43,14 @@ class PodTemplates:
         own = {key: value[key] for key in ("metadata", "spec")} if is_pod else value
         try:
             checked = check_template(own, whole=True, declared=self.gpu_resources)
-        except Invalid as fault:
-            raise self.job.invalid({(*template.path, inner): text for inner, text in fault.problems.items()}) from None
+        except Invalid as error:
+            raise self.job.invalid({(*template.path, inner): text for inner, text in error.problems.items()}) from None
         if is_pod:
             names = {key: name for key, name in value["metadata"].items() if key in ("name", "generateName")}
             checked = value | checked | {"metadata": names | checked["metadata"]}
         value.clear()
         value |= checked
-        for container in _containers(template["spec"]):
+        for container in list_containers(template["spec"]):
             self._complete_gpu_limits(container)
 
     def roles(self, copies: int) -> list[RoleEntry]:
@@ -116,7 +116,7 @@ class PodTemplates:
 
     def _gpu_limits(self) -> Iterator[Field]:
         for pod_set in self.pod_sets():
-            for container in _containers(Field(pod_set.template, pod_set.path)["spec"]):
+            for container in list_containers(Field(pod_set.template, pod_set.path)["spec"]):
                 asked = accelerators(named_requests(container.value), self.gpu_resources)
                 yield from (container["resources"]["limits"][name] for name in asked)
 
@@ -149,10 +149,6 @@ def drop_unusable_metrics(job: SourceObject) -> None:
 
 def _size(role: Mapping[str, Any]) -> tuple[int, int]:
     return role["workers"] * role["gpus"], role["workers"]
-
-
-def _containers(spec: Field) -> list[Field]:
-    return [*spec["containers"].entries(), *spec["initContainers"].entries()]
 
 
 def _paths_in(spec: Field, declared: Collection[str]) -> dict[str, Path]:

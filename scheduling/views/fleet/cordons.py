@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.actions.fleet.cordons import cordon_nodes, covered_nodes, lift_cordon, uncordon_nodes
+from scheduling.actions.fleet.cordons import cordon_nodes, lift_cordon, resolve_nodes, uncordon_nodes
 from scheduling.forms.fleet import CordonForm
 from scheduling.models import Cordon
 from scheduling.queries.fleet.cordons import (
@@ -68,7 +68,7 @@ def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
         "form": form,
         "target": target,
         "gpus": sum(standing.node.cards for standing in target.nodes),
-        "disruption": preview_drain(actor, target.cluster, covered_nodes(target.cluster, target.names), now, now),
+        "disruption": preview_drain(actor, target.cluster, resolve_nodes(target.cluster, target.names), now, now),
     }
     return render(request, "fleet/cordon.html", context)
 

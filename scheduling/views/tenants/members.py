@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from scheduling.actions.jobs.team_queue import offboard_member, tokens_made_by, tokens_sponsored_by
+from scheduling.actions.tenants.people import list_tokens_created_in, list_tokens_sponsored_in, offboard_member
 from scheduling.forms.tenants import LeaverForm, PersonCapForm, cap_of
 from scheduling.models import Job
 from scheduling.queries.quotas.person_usage import load_person_caps
@@ -86,13 +86,13 @@ def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
             messages.success(request, f"{user.username} is no longer in {tenant}.")
             return redirect("teams" if user.pk == actor.user_id else back)
     jobs = _unfinished_jobs(actor, tenant).get(user.username, 0)
-    tokens = list(tokens_made_by(user.username, tenant, actor).values_list("name", flat=True))
+    tokens = list(list_tokens_created_in(user.username, tenant, actor).values_list("name", flat=True))
     intro = (
         f"They have {jobs or 'no'} unfinished job{pluralize(jobs)} here, and made "
         + (f"the service token{pluralize(tokens)} {', '.join(tokens)}." if tokens else "none of its service tokens.")
         + " Their personal tokens lose this role at once, and the team's tokens and webhooks that they sponsor stop."
     )
-    if sponsored := ", ".join(tokens_sponsored_by(user.username, tenant, actor).values_list("name", flat=True)):
+    if sponsored := ", ".join(list_tokens_sponsored_in(user.username, tenant, actor).values_list("name", flat=True)):
         intro += f" The tokens that would stop: {sponsored}."
     if held.group_role:
         intro += " A group gives them their role, so they are back at their next sign-in unless they leave it."

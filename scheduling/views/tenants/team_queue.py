@@ -6,18 +6,13 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 
-from scheduling.actions.jobs.team_queue import (
-    CancellationSpec,
-    cancel_all_team_jobs,
-    cancel_team_jobs,
-    draft_cancel_all,
-    reorder_job,
-)
+from scheduling.actions.jobs.team_queue import cancel_all_team_jobs, cancel_team_jobs, draft_cancel_all, reorder_job
 from scheduling.forms.tenants import ReorderForm
 from scheduling.models import Job
 from scheduling.queries.jobs.sweeps import HELD
 from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
+from scheduling.specs.job_changes import CancellationSpec
 from scheduling.views.jobs.confirmation import about_jobs
 from scheduling.views.tenants.tenant_pages import team_frame
 from tenants.access import actor_of

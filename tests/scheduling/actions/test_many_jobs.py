@@ -6,9 +6,9 @@ import pytest
 from django.db import connection
 
 from scheduling.actions.attempts import batches
-from scheduling.actions.jobs.team_queue import cancel_all_team_jobs, offboard_member
+from scheduling.actions.jobs.team_queue import cancel_all_team_jobs
 from scheduling.actions.tenants import remove
-from scheduling.actions.tenants.people import remove_person
+from scheduling.actions.tenants.people import offboard_member, remove_person
 from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.control.jobs import deadlines
 from scheduling.models import Job, JobEvent

@@ -3,9 +3,10 @@ from collections import Counter
 import pytest
 
 from scheduling.actions.jobs.sweeps import submit_sweep
-from scheduling.actions.jobs.team_queue import MOST_JOBS_TO_CANCEL, reorder_job
+from scheduling.actions.jobs.team_queue import reorder_job
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.team_queue import preview_reorder
+from scheduling.specs.job_changes import MOST_JOBS_TO_CANCEL
 from tenants.errors import Refusal
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
