@@ -1,4 +1,4 @@
-"""The written form of a job's checkpoint policy, and of its report of a save."""
+"""The specs of a job's checkpoint policy, and of its report of a checkpoint."""
 
 from rest_framework import serializers
 

@@ -25,6 +25,8 @@ class Verbatim(serializers.CharField):
 
 
 class AbsolutePath(serializers.CharField):
+    """An absolute path inside a container, which is normalised."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(max_length=1000, **options)
 
@@ -52,6 +54,8 @@ class Command(serializers.ListField):
 
 @extend_schema_field(TEXT_OR_LIST)
 class PoolNames(serializers.ListField):
+    """One pool's name or a list of names, read as a list without repeats."""
+
     child = serializers.CharField(max_length=40)
 
     def to_internal_value(self, data: Any) -> list[str]:
@@ -59,13 +63,14 @@ class PoolNames(serializers.ListField):
 
 
 def object_name(kind: str) -> serializers.RegexField:
-    """It has no room for a slash, so it can only name something in the team's own namespace."""
+    """Returns a field for the name of a Kubernetes object. It allows no slash, so it cannot name another namespace."""
     return serializers.RegexField(
         rf"\A{OBJECT_NAME}\Z", error_messages={"invalid": f"This is not the name of a {kind}."}
     )
 
 
 def check_variable(name: str) -> None:
+    """Refuses a name that an environment variable cannot have, or that Fairway sets itself."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,250}", name):
         raise serializers.ValidationError(f"{name[:40]!r} cannot be the name of a variable.")
     if reason := why_reserved(name):

@@ -1,4 +1,4 @@
-"""The written form of a job."""
+"""The spec of a job, and its conversion to and from the form in which templates and sweeps store it."""
 
 import json
 from collections.abc import Mapping
@@ -208,9 +208,10 @@ def _check_worker(own: Mapping[str, Any], inherited: Mapping[str, Any], kind: st
 
 
 def to_stored(job: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a written job in a form that means the same when it is read back from a JSON column.
+    """Returns a submitted job in a form that means the same when it is read back from a JSON column.
 
-    Its roles are a list, since PostgreSQL sorts the keys of a map. Its pods are typed, since JSON quotes all text.
+    Its roles become a list, since PostgreSQL sorts the keys of a map. The unquoted YAML scalars in its pods get their
+    types, since JSON would quote them as text.
     """
     roles = roles_in_order(job["roles"]) if isinstance(job.get("roles"), dict) else job.get("roles")
     return _with_typed_pod(job) | ({"roles": [_with_typed_pod(role) for role in roles]} if roles else {})

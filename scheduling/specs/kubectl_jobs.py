@@ -1,4 +1,4 @@
-"""Fills in a job from the pod sets of one that was made with kubectl, and from what their templates are marked with."""
+"""Fills in a job that was made with kubectl from its pod sets, and from their labels and annotations."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -63,7 +63,7 @@ def find_tier(job: Job, priority_class: str) -> Tier | None:
 
 
 def pin_to_pool_nodes(job: Job, pools: Sequence[Pool]) -> None:
-    """Keeps a role that asks for 0 GPUs on its pool's nodes, since Kueue still gives it the pool's node labels."""
+    """Pins a role that asks for 0 GPUs to its pools' nodes, since Kueue still gives it a pool's node labels."""
     labels = [DesiredPool(p.name, p.model, 0, selector=p.selector, resource=p.resource) for p in pools]
     terms = [
         [
@@ -90,6 +90,8 @@ def _metadata_value(job: Job, kind: str, key: str) -> str:
 
 
 def _without_nul(fields: Manifest) -> Manifest:
+    """Returns a JSON object with each NUL in its keys and text replaced."""
+
     def cleaned(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(cleaned, value))
@@ -103,6 +105,7 @@ def _tolerated(spec: Manifest) -> set[str]:
 
 
 def _check_affinity(specs: Sequence[Manifest]) -> None:
+    """Refuses required pod affinity, and anti-affinity other than by node, since the engine chooses the nodes."""
     apart = {term["topologyKey"] for spec in specs for term in pod_terms(spec, "podAntiAffinity")}
     if apart - {HOSTNAME} or any(pod_terms(spec, "podAffinity") for spec in specs):
         text = f"Fairway chooses the nodes, so leave out the required pod affinity. To stay in a rack, use {TOPOLOGY}."
@@ -110,6 +113,10 @@ def _check_affinity(specs: Sequence[Manifest]) -> None:
 
 
 def _resource(specs: Sequence[Manifest], declared: Collection[str]) -> str:
+    """Returns the one resource name under which the pods ask for GPUs.
+
+    Refuses any other number of names, and claims.
+    """
     names = {name for spec in specs for name in accelerators(pod_requests(spec), declared)}
     is_unknown = any(is_slice(name) and device_for_resource(name) is None for name in names)
     if len(names) != 1 or is_unknown or any(spec.get("resourceClaims") for spec in specs):
@@ -119,6 +126,7 @@ def _resource(specs: Sequence[Manifest], declared: Collection[str]) -> str:
 
 
 def _read_checkpoint(job: Job) -> None:
+    """Sets the job's checkpoint policy from its annotations, and checks that it can report its checkpoints."""
     written = {name: _metadata_value(job, "annotations", key) for name, key in checkpoints.POLICY_ANNOTATIONS.items()}
     job.checkpoint = None
     if not any(written.values()):

@@ -1,4 +1,4 @@
-"""Checks the pods that a job's fields, its `pod` and its roles' come to when they are laid over each other."""
+"""Checks the pod template that results from merging a job's flat fields, its `pod` and each role's `pod`."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -14,15 +14,18 @@ from tenants.hardware.accelerators import is_accelerator
 from tenants.models import Pool
 from tenants.specs.pods import ONLY_THROUGH_GPUS, Problems, check_template, containers_in, is_within
 
-# Kinds of volume whose content goes with the pod, or that it cannot write.
+# Kinds of volume that are deleted with the pod, or are read-only.
 TRANSIENT = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI", "image"}
-GENERATED_VOLUME = "(claim|secret)-[0-9]+"  # the names of those that `volumes` and `secrets` make
+GENERATED_VOLUME = "(claim|secret)-[0-9]+"  # the names of the volumes that `volumes` and `secrets` generate
 
 Layers = Mapping[str, Manifest]  # a role's `pod` and then the job's, by their paths in the job
 
 
 def check_layers(job: Job, declared: Collection[str]) -> None:
-    """Refuses a job whose layers, each sound alone, make an invalid pod. `declared` are the pools' names for GPUs."""
+    """Refuses a job whose layers are each valid but merge into an invalid pod.
+
+    `declared` are the pools' GPU resources.
+    """
     problems = dict(_gpu_resource_problems(job.resources, "resources", declared))
     for entry, role in zip(job.roles or [{}], job.pod_sets(), strict=True):
         place = f"roles.{role.name}"
@@ -68,10 +71,12 @@ def _persistent_mount(spec: Manifest, folder: str) -> Manifest | None:
 
 
 def _gpu_resource_problems(resources: Mapping[str, str], path: str, declared: Collection[str]) -> Problems:
+    """Yields an error for each GPU that is asked for under `resources`, and not through `gpus`."""
     return ((f"{path}.{name}", ONLY_THROUGH_GPUS) for name in resources if is_accelerator(name, declared))
 
 
 def _layer_problems(role: Role, layers: Layers, flat_folders: Collection[str], declared: Collection[str]) -> Problems:
+    """Yields the errors of a role's layers and of their merged pod, at the paths where they were written."""
     spec = role.template["spec"]
     volumes = {volume["name"] for volume in spec.get("volumes", ())}
     for place, layer in layers.items():
@@ -96,6 +101,7 @@ def _layer_problems(role: Role, layers: Layers, flat_folders: Collection[str], d
 
 
 def _template_problems(template: Manifest, **options: Any) -> Problems:
+    """Yields the errors that `check_template` finds."""
     try:
         check_template(template, **options)
     except Invalid as error:

@@ -1,4 +1,4 @@
-"""A layout, and a request for one, as they are written."""
+"""The specs of a node's MIG or time-slicing layout, and of a request to give nodes one."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The written form of maintenance windows and cordons."""
+"""The specs of maintenance windows and cordons."""
 
 from difflib import get_close_matches
 from typing import Any
@@ -59,6 +59,7 @@ class CordonSpec(UncordonSpec):
 
 
 def _check_places(cluster: Cluster, names: list[str]) -> None:
+    """Refuses a name that is no node, topology domain or pool of the cluster, and suggests the nearest."""
     known = {name for node, domains in cluster.nodes.values_list("name", "domains") for name in (node, *domains)}
     known.update(cluster.pools.values_list("name", flat=True))
     for name in names:

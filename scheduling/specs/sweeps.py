@@ -1,4 +1,4 @@
-"""The written form of a sweep, a bulk submission and a saved template, and of an owner's later changes."""
+"""The specs of a parameter sweep and of changes to it, of a bulk submission, and of a job template."""
 
 from itertools import product
 from math import prod
@@ -45,7 +45,7 @@ class SweepSpec(StrictSerializer):
         return variants
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        """The grid is multiplied out into `variants`."""
+        """Expands the grid into `variants`."""
         grid, listed = attrs.pop("grid", {}), attrs.get("variants") or [{}]
         if not (grid or listed[0]):
             raise serializers.ValidationError({"grid": "Give a grid, or a list of variants."})
@@ -76,7 +76,7 @@ class TemplateSpec(StrictSerializer):
 
 @extend_schema_field(JobSpec)
 class WrittenJob(serializers.JSONField):
-    """Left as it was written, to be checked with its team's rules."""
+    """One job of a bulk submission. It is passed on as written, to be validated when it is drafted."""
 
 
 class BulkSpec(StrictSerializer):

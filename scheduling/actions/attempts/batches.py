@@ -8,13 +8,14 @@ from django.db import connection, transaction
 
 Item = TypeVar("Item")
 
-BATCH_SIZE = 500  # jobs that are locked together, for which a person who cancels one may have to wait
-MIN_STEP_SIZE, MAX_STEP_SIZE = 10, 200  # rows: each can be megabytes, which SQLite writes again whole
+BATCH_SIZE = 500  # jobs locked in one transaction, which a person who cancels one of them may have to wait for
+MIN_STEP_SIZE, MAX_STEP_SIZE = 10, 200  # in rows, each of which can be megabytes that SQLite rewrites whole
 LONGEST_TRANSACTION_S = 0.2
 SQLITE_RETRY_S = 0.11  # SQLite has no queue for its write lock: a writer that waits tries again every 0.1 s
 
 
 def in_batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Yields the items in slices of `BATCH_SIZE`."""
     return (items[first : first + BATCH_SIZE] for first in range(0, len(items), BATCH_SIZE))
 
 

@@ -1,4 +1,4 @@
-"""What a running job reports about its saves."""
+"""Records the checkpoints that a running job reports, and that it has restored from one."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -16,18 +16,17 @@ from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
 from tenants.specs.pods import is_within
 
-IncompleteCheckpoints = dict[
-    tuple[int, str], Checkpoint
-]  # by attempt and path, the latest that has begun and is not complete
+IncompleteCheckpoints = dict[tuple[int, str], Checkpoint]  # by attempt id and path
 
 
 def actor_for_attempt(attempt: Attempt) -> Actor:
-    """The program itself. Only the endpoints for an attempt's own reports may act as it."""
+    """Returns the actor that stands for the running program. Only an attempt's own endpoints may act as it."""
     return Actor(f"attempt {attempt.number}", roles={attempt.tenant_id: Role.MEMBER})
 
 
 @transaction.atomic
 def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpoint:
+    """Validates and records a program's report that a checkpoint has begun or is complete."""
     actor.require(Role.MEMBER, attempt.tenant_id)
     report = validated(CheckpointReportSpec(data=values))
     job = _lock_live(attempt)
@@ -35,7 +34,7 @@ def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpo
     if not any(is_within(report["path"], folder) for folder in folders):
         where = f"inside {' or '.join(folders)}" if folders else "on a volume, and this job has none"
         raise Invalid({"path": f"A checkpoint must be {where}."})
-    # Dated when it happened, so that a save from before a notice is not taken for the answer to it.
+    # Backdated to when it happened, so that a checkpoint from before a notice does not count as the answer to it.
     now = timezone.now()
     at = max(now - timedelta(seconds=report["age_seconds"]), min(now, attempt.started_at))
     began_at, completed_at = (None, at) if report["complete"] else (at, None)
@@ -48,7 +47,7 @@ def report_checkpoint(attempt: Attempt, values: Any, *, actor: Actor) -> Checkpo
 
 @transaction.atomic
 def report_restored(attempt: Attempt, *, actor: Actor) -> None:
-    """The program has loaded its checkpoint and is working again, which measures what a restart costs it."""
+    """Records that the program has loaded its checkpoint and is working again, and how long that took."""
     actor.require(Role.MEMBER, attempt.tenant_id)
     job, now = _lock_live(attempt), timezone.now()
     if attempt.resumed_from and not job.events.filter(action="restored", at__gte=attempt.started_at).exists():
@@ -92,12 +91,14 @@ def record_checkpoint(
 
 
 def load_incomplete_checkpoints(attempt_ids: Collection[int]) -> IncompleteCheckpoints:
-    # Asked for the last by id, PostgreSQL would read all checkpoints backwards.
+    """Returns the latest checkpoint of each attempt and path that has begun and is not complete."""
+    # Sorted in Python: to order by id, PostgreSQL would scan all checkpoints backwards.
     found = Checkpoint.objects.filter(attempt__in=attempt_ids, completed_at=None).order_by()
     return {(each.attempt_id, each.path): each for each in sorted(found, key=lambda each: each.pk)}
 
 
 def _lock_live(attempt: Attempt) -> Job:
+    """Locks the attempt's job and reloads the attempt. Raises Conflict if it has ended."""
     job = lock_job(attempt.job_id)
     attempt.refresh_from_db()
     if attempt.ended_at:

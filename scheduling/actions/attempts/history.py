@@ -1,4 +1,4 @@
-"""What starting or stopping a job needs of its attempts so far, read for many locked jobs at once."""
+"""Loads what starting or stopping a job needs to know of its earlier attempts, for many locked jobs at once."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from scheduling.models import Attempt, Checkpoint
 
 @dataclass(frozen=True)
 class AttemptHistory:
+    """A summary of one job's attempts so far."""
+
     attempts: int  # how many it has had
     live: Attempt | None
     last_checkpoint: Checkpoint | None  # the latest complete one
@@ -23,6 +25,7 @@ class AttemptHistory:
 
 
 def load_histories(job_ids: Collection[int]) -> dict[int, AttemptHistory]:
+    """Returns the history of each of these jobs by its id, in three queries at most."""
     attempts = Attempt.objects.filter(job__in=list(job_ids)).order_by()
     if not (counts := dict(attempts.values_list("job").annotate(Count("pk")))):
         return dict.fromkeys(job_ids, AttemptHistory(0, None, None))

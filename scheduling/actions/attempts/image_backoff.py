@@ -1,4 +1,4 @@
-"""Backing off an image that nodes fail to pull. For a locked job, in the caller's transaction."""
+"""Backs off an image that nodes fail to pull, so that its other jobs wait instead of holding GPUs in turn."""
 
 from datetime import datetime, timedelta
 
@@ -10,10 +10,12 @@ FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=1), timedelta(minutes=30)
 
 
 def mark_pull_failed(changes: Changes, job: Job, attempt: Attempt, now: datetime) -> None:
+    """Records when the attempt's image first failed to pull."""
     changes.update(attempt, pull_failed_at=now)
 
 
 def stop_for_failed_pull(changes: Changes, job: Job, attempt: Attempt, message: str, now: datetime) -> None:
+    """Stops an attempt whose image cannot be pulled, and starts or doubles the image's back-off."""
     image, credentials = ImageBackoff.key_of(job)
     changes.write()  # another job's start may have a deletion of this back-off pending
     backoff, _ = ImageBackoff.objects.get_or_create(

@@ -1,4 +1,4 @@
-"""The one table of legal changes to a job's state, and the job's own record of each."""
+"""Locks jobs, changes their state by the one table of legal transitions, and records their events."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -22,28 +22,32 @@ TRANSITIONS = {
 
 FEW_JOBS = 20
 
-cycle_requested = Signal()  # with cluster_id
+cycle_requested = Signal()  # sent with `cluster_id`
 
 
 def lock_job(job_id: int) -> Job:
-    """A job and its attempts change only under this lock, in a transaction."""
+    """Locks a job until the transaction ends, and returns it. A job and its attempts change only under this lock."""
     return lock_jobs([job_id])[job_id]
 
 
 def lock_jobs(job_ids: Collection[int]) -> dict[int, Job]:
+    """Locks these jobs, and returns them by id with their tiers and teams."""
     jobs = _for_update(Job.objects.including("companions", "volumes", *PLANNED_LARGE_FIELDS))
-    # Many jobs have few tiers and teams between them, which a join would build again for each.
+    # Many jobs share few tiers and teams, whose instances a join would build again for each job.
     joined = jobs.prefetch_related if len(job_ids) > FEW_JOBS else jobs.select_related
     return joined("tier", "tenant").in_bulk(sorted(job_ids))
 
 
 def lock_job_ids(jobs: JobQuerySet) -> list[int]:
-    """As `lock_jobs`, for a caller that needs only their ids."""
+    """Locks these jobs without loading their rows, and returns their ids."""
     return list(_for_update(jobs).values_list("pk", flat=True))
 
 
 def _for_update(jobs: JobQuerySet) -> JobQuerySet:
-    """Whoever writes several jobs, or their attempts, first locks them all in this one order. Or two could deadlock."""
+    """Returns the query with row locks, taken newest first.
+
+    Whoever writes several jobs, or their attempts, first locks them all in this one order, so that no two can deadlock.
+    """
     return jobs.select_for_update(of=["self"], no_key=True).order_by("-pk")
 
 
@@ -66,7 +70,7 @@ def end_waiting_job(job: Job, state: State, message: str, now: datetime) -> None
 
 
 def erase_secrets(job_ids: Collection[int]) -> None:
-    """Removes from these locked jobs' rows the values of the Secrets that they brought."""
+    """Erases from these locked jobs' rows the values of the Secrets that came with their manifests."""
     for job in Job.objects.including("companions").filter(pk__in=job_ids).exclude(companions=[]).iterator(FEW_JOBS):
         if job.companions != (kept := list(map(erased, job.companions))):
             Job.objects.filter(pk=job.pk).update(companions=kept)
@@ -89,5 +93,8 @@ def record_events(job_ids: Collection[int], action: str, text: str, now: datetim
 
 
 def request_cycle(cluster_id: int) -> None:
-    """Only saves the wait for the next tick: what is wanted is in the rows."""
+    """Asks for a control cycle once the transaction commits.
+
+    This only saves the wait for the next tick. The desired state is in the rows, so a lost request does no harm.
+    """
     transaction.on_commit(lambda: cycle_requested.send_robust(sender=None, cluster_id=cluster_id))

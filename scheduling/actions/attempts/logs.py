@@ -1,4 +1,4 @@
-"""Joins each reading of a worker's log onto what is kept of it."""
+"""Appends each reading of a worker's log to its stored tail."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -17,22 +17,24 @@ Readings = Mapping[Attempt, Iterable[WorkerLog]]
 
 
 def record_log_tails(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    """Stores a periodic reading of one attempt's logs."""
     record_readings({attempt: logs}, now)
 
 
 def record_readings(readings: Readings, now: datetime) -> None:
-    """For attempts' regular readings, whose time decides when the next is due."""
+    """Stores periodic readings of many attempts' logs, and their time, which decides when the next are due."""
     _append(readings, now)
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in readings]).update(logs_at=now)
 
 
 def append_logs(attempt: Attempt, logs: Iterable[WorkerLog], now: datetime) -> None:
+    """Stores an extra reading, made for someone who follows the log. It does not put off the next periodic one."""
     _append({attempt: logs}, now)
 
 
 @transaction.atomic
 def _append(readings: Readings, now: datetime) -> None:
-    """A reading that is repeated, or arrives after a later one, adds nothing."""
+    """Appends readings to the stored tails, under the jobs' locks. A repeated or late reading adds nothing."""
     jobs = Job.objects.filter(pk__in=[attempt.job_id for attempt in readings])
     lock_job_ids(jobs)
     ranked = jobs.exclude(origin=Job.Origin.KUBECTL).values_list("pk", "role_counts", "workers")
@@ -58,10 +60,13 @@ def _append(readings: Readings, now: datetime) -> None:
 
 
 def _append_new_lines(tail: LogTail, log: WorkerLog) -> bool:
-    """Lines are matched by stamp, since a program may print the same one many times. The last may have grown."""
+    """Appends the lines of a reading that the tail lacks, and returns whether there were any.
+
+    Lines are matched by timestamp, since a program may print the same line many times. The last line may have grown.
+    """
     if not log.stamps:
         return False
-    if not tail.stamp:  # any text is from before stamps were kept, and this reading covers it
+    if not tail.stamp:  # any stored text predates timestamps, and this reading replaces it
         tail.dropped, tail.text, fresh = tail.dropped + len(tail.text), "", log.text
     elif tail.stamp in log.stamps:
         fresh = log.text[log.stamps[tail.stamp] + tail.past_stamp :]

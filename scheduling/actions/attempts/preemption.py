@@ -1,4 +1,4 @@
-"""Stopping one job for another, and keeping the place that this frees. For locked jobs, in the caller's transaction."""
+"""Preempts one job for another, and holds the freed nodes for the preemptor. The caller has locked the jobs."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,7 +12,7 @@ from scheduling.models import Attempt, Hold, Job
 from scheduling.models.job import JobQuerySet
 from tenants.models import Pool
 
-# A preemptor is told of only by its team and size, since the victim's whole team reads this.
+# The victim's whole team reads these, so they name only the preemptor's team and size.
 PREEMPTION_MESSAGES = {
     PreemptionReason.RECLAIM: "Reclaimed: it was borrowing, and {team} needed {gpus} of its guarantee.",
     PreemptionReason.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
@@ -24,6 +24,7 @@ CONSOLIDATION_MESSAGE = "Moved to bring its workers closer together, with a new 
 
 
 def preemption_message(why: PreemptionReason, victim: Job, preemptor: Job) -> str:
+    """Returns what the victim's team is told of a preemption."""
     return (
         CONSOLIDATION_MESSAGE
         if victim == preemptor

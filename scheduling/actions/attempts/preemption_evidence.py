@@ -1,4 +1,4 @@
-"""How both sides of a preemption stood just before it, kept for settling disputes."""
+"""The quota usage of both sides just before a preemption, which is stored with the victim to settle disputes."""
 
 from typing import Literal, TypedDict
 
@@ -7,7 +7,10 @@ from tenants.hardware.accelerators import round_gpus
 
 
 class QuotaEvidence(TypedDict):
-    """In GPUs, as the engine counted them: `used` includes held places, and a guarantee may have shrunk."""
+    """One tenant's usage and quota in GPUs, as the engine counted them.
+
+    `used` includes holds, and `guaranteed` may be less than the configured guarantee if the pool has shrunk.
+    """
 
     side: Literal["victim", "claimant"]
     tenant: str
@@ -17,7 +20,10 @@ class QuotaEvidence(TypedDict):
 
 
 def collect_evidence(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[QuotaEvidence]:
-    """Each team, and its departments up to where the two meet, since a reclaim compares those too."""
+    """Returns the figures of both teams, and of their departments below the nearest common one.
+
+    A reclaim compares the departments too.
+    """
     victims, claimants = (ledger.accounts[pool][team].path for team in (victim_team, claimant_team))
     sides: dict[Literal["victim", "claimant"], list[Account]] = {
         "victim": [victims[-1], *(above for above in victims[-2::-1] if above not in claimants)],

@@ -1,4 +1,4 @@
-"""An admin's steps in connecting a cluster. They write only rows: the control cycle does the rest."""
+"""An admin's steps in connecting a cluster: checking it, importing its queues, and changing its mode."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ from tenants.models import AuditEntry, Cluster, Pool, Tenant
 from tenants.queries.entitlements import entitlements
 from tenants.specs.tenant import MAX_TREE_DEPTH
 
-RECHECK_REQUESTED = ""  # as a report's digest: it is to be made again at once
+RECHECK_REQUESTED = ""  # stored as the digest of the doctor's report, to have it made again at once
 
 
 def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
-    """What importing would add, as of now."""
+    """Returns the pools, tenants and quotas that importing this survey would add now."""
     pools, tenants = (
         Pool.objects.select_related("cluster").in_bulk(),
         Tenant.objects.prefetch_related("quotas").in_bulk(),
@@ -60,7 +60,7 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
 
 
 def import_survey(cluster: Cluster, survey: Survey, *, actor: Actor) -> tuple[list[AuditEntry], list[str]]:
-    """All of it or none. Returns what changed, and the notes."""
+    """Applies the import proposal, all or nothing. Returns the audit entries of what changed, and the notes."""
     actor.require_admin()
     with platform_change():  # so that nothing is added between deciding what is new and saving it
         cluster.refresh_from_db()
@@ -74,7 +74,10 @@ def import_survey(cluster: Cluster, survey: Survey, *, actor: Actor) -> tuple[li
 
 
 def manage_cluster(cluster: Cluster, findings: Sequence[Finding] | None, *, actor: Actor, force: bool = False) -> None:
-    """`findings` are the doctor's for the present settings, or None if it has not looked at those."""
+    """Lets Fairway schedule in the cluster. Refuses unless the doctor finds no problem, or `force` is set.
+
+    `findings` are the doctor's for the cluster's present settings, or None if it has not checked those.
+    """
     actor.require_admin()
     problems = [finding.code for finding in findings or () if finding.level == PROBLEM]
     doubt = (
@@ -93,14 +96,17 @@ def manage_cluster(cluster: Cluster, findings: Sequence[Finding] | None, *, acto
 
 
 def observe_cluster(cluster: Cluster, *, actor: Actor) -> None:
+    """Puts the cluster in observe mode, in which Fairway starts and stops nothing there."""
     _set_mode(cluster, Cluster.Mode.OBSERVE, actor)
 
 
 def release_cluster(cluster: Cluster, *, actor: Actor) -> None:
+    """Marks the cluster as released, so that the control cycle hands its jobs back to its own queues."""
     _set_mode(cluster, Cluster.Mode.RELEASED, actor)
 
 
 def request_cluster_check(cluster: Cluster, *, actor: Actor) -> None:
+    """Has the doctor check the cluster again as soon as a worker is free."""
     actor.require_admin()
     with transaction.atomic():
         record("cluster.check", cluster, actor=actor)

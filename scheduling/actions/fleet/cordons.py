@@ -1,4 +1,4 @@
-"""Closing nodes to new jobs until further notice, emptying them, and opening them again."""
+"""Cordons nodes so that they take no new jobs, drains them, and uncordons them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,9 +20,10 @@ from tenants.specs.base import validated
 
 @transaction.atomic
 def cordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon]:
-    """Adds a cordon to those that the nodes have. One for the same place and reason is replaced, as by a drain.
+    """Cordons the named nodes, racks, blocks or pools, and returns the cordon of each node.
 
-    Pass `place` if the nodes are listed one by one but are meant as a rack or a block.
+    A node can have several. One with the same place and reason is replaced, which is how a cordon becomes a drain. Pass
+    `place` if the nodes are listed one by one but are meant as a rack or a block.
     """
     actor.require_admin()
     asked = validated(CordonSpec(data=values))
@@ -64,7 +65,7 @@ def uncordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon
 
 @transaction.atomic
 def lift_cordon(cordon: Cordon, *, actor: Actor, only_here: bool = False) -> list[Cordon]:
-    """Lifts it from all the nodes that it was put on, or `only_here` from its own. Returns what was lifted."""
+    """Lifts a cordon from all the nodes that it was put on, or `only_here` from its own. Returns what was lifted."""
     actor.require_admin()
     same = cordon.cluster.cordons.in_force().filter(place=cordon.place, reason=cordon.reason, since=cordon.since)
     lifted = list((same.filter(pk=cordon.pk) if only_here else same).order_by("pk").select_for_update())
@@ -72,7 +73,7 @@ def lift_cordon(cordon: Cordon, *, actor: Actor, only_here: bool = False) -> lis
 
 
 def _lift(cluster: Cluster, cordons: list[Cordon], names: list[str], actor: Actor) -> list[Cordon]:
-    """Lifts these cordons. A job that has had its notice still leaves."""
+    """Lifts these cordons. A job that has already had notice still stops."""
     if cordons:
         Cordon.objects.filter(pk__in=[cordon.pk for cordon in cordons]).update(is_lifted=True, error="")
         old = {"nodes": names, "reasons": sorted({cordon.reason for cordon in cordons})}
@@ -82,14 +83,15 @@ def _lift(cluster: Cluster, cordons: list[Cordon], names: list[str], actor: Acto
 
 
 def drain_for_cordon(attempt: Attempt, cordon: Cordon, now: datetime) -> None:
-    """In the caller's transaction. It saves if it can, keeps its place in the queue, and uses no retry."""
+    """Gives notice to an attempt on a draining node. The job keeps its queue position, and uses no retry."""
     stop_if_running(attempt, Outcome.DRAINED, f"An admin is draining {cordon.node}: “{cordon.reason}”.", now)
 
 
 def resolve_nodes(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
-    """Returns the nodes that these names stand for, each with the narrowest name that does.
+    """Returns the nodes that these names cover, each with the narrowest name that covers it.
 
-    One without GPUs is covered only by its own name: a rack's would also close it to the cluster's other services.
+    A node without GPUs is covered only by its own name, or cordoning a rack would close it to the cluster's other
+    services.
     """
     asked, pools, found = set(names), list(cluster.pools.filter(name__in=names)), {}
     for node in cluster.nodes.only("cluster", "name", "model", "labels", "domains", "gpus", "split_cards"):

@@ -1,4 +1,7 @@
-"""A layout step's changes of state, and its node's with them. Each is for a caller that has locked the change."""
+"""The transitions of a layout step, which is the MIG reconfiguration of one node, and of that node with it.
+
+A step goes from queued through draining, publishing and applying to done. The caller has locked the step's change.
+"""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +20,11 @@ def lock_change(change_id: int) -> LayoutChange:
 
 
 def begin_step(step: LayoutStep, now: datetime) -> None:
-    """Its config is named for its content. The rest tells it from any that the node has carried before."""
+    """Closes the step's node to new jobs, and names its MIG config.
+
+    The name has a digest of the layout, and the change and try that tell it from any config that the node has had
+    before.
+    """
     step.state, step.began_at = State.DRAINING, now
     step.config = f"{step.change.layout.digest}-{step.change_id}-{step.tries}"
     step.save()
@@ -26,22 +33,28 @@ def begin_step(step: LayoutStep, now: datetime) -> None:
 
 
 def drain_for_layout(attempt: Attempt, step: LayoutStep, now: datetime) -> None:
+    """Gives notice to an attempt that runs on the step's node."""
     stop_if_running(attempt, Outcome.DRAINED, f"The GPUs of node {step} are to be given a new layout.", now)
 
 
 def mark_draining(step: LayoutStep, message: str) -> None:
+    """Records that the step is waiting for its node, and why."""
     step.state, step.message, step.deadline = State.DRAINING, message, None
     step.save()
 
 
 def mark_publishing(step: LayoutStep, now: datetime) -> None:
+    """Records that the node is empty and its config is on its way, and starts the step's timeout."""
     step.state, step.message = State.PUBLISHING, "The node is empty. Its new config may not have reached it yet."
     step.deadline = now + timedelta(seconds=step.change.timeout_s)
     step.save()
 
 
 def mark_applying(step: LayoutStep) -> None:
-    """Before the label is written, so that a worker that dies just after it leaves the node closed."""
+    """Records that the node is being reconfigured.
+
+    Call it before the node's label is written, so that a worker that dies just after that leaves the node closed.
+    """
     step.state, step.message = State.APPLYING, ""
     step.save()
     _node_query(step).update(recut=Reconfiguration.CHANGING)
@@ -49,6 +62,7 @@ def mark_applying(step: LayoutStep) -> None:
 
 
 def finish_step(step: LayoutStep, now: datetime) -> None:
+    """Records that the node advertises its new layout, and reopens it."""
     step.state, step.message, step.ended_at = State.DONE, "", now
     step.save()
     _node_query(step).update(recut="", given_layout=step.change.target)
@@ -57,7 +71,7 @@ def finish_step(step: LayoutStep, now: datetime) -> None:
 
 
 def fail_step(step: LayoutStep, message: str, now: datetime) -> None:
-    """A node that was never labelled is as it was, and so reopens."""
+    """Fails the step and its change. The node stays closed, unless it was never labelled and so is unchanged."""
     step.state, step.message = State.FAILED, message
     step.ended_at = None if step.change.is_open else now
     step.save()
@@ -68,6 +82,7 @@ def fail_step(step: LayoutStep, message: str, now: datetime) -> None:
 
 
 def cancel_step(step: LayoutStep, message: str, now: datetime) -> None:
+    """Ends a step that will not be carried out, and reopens its node if that was only draining."""
     if step.state != State.FAILED:
         step.state, step.message = State.CANCELLED, message
     step.ended_at = now
@@ -77,6 +92,7 @@ def cancel_step(step: LayoutStep, message: str, now: datetime) -> None:
 
 
 def _end_if_last(change: LayoutChange, now: datetime) -> None:
+    """Marks the change as done if none of its steps is open."""
     if not change.steps.open().exists():
         LayoutChange.objects.open().filter(pk=change.pk).update(state=LayoutChange.State.DONE, ended_at=now)
 

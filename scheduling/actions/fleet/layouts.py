@@ -1,4 +1,7 @@
-"""Asking for nodes to be cut anew. The cycle carries it out."""
+"""Requests, retries and cancels changes to the MIG and time-slicing layouts of nodes.
+
+The control cycle carries them out.
+"""
 
 from collections.abc import Sequence
 
@@ -29,7 +32,7 @@ def request_layout(
     timeout_s: int = DEFAULT_TIMEOUT_S,
     reason: str = "",
 ) -> LayoutChange:
-    """The nodes change in the order given. Those that have the layout already are left out."""
+    """Creates a change that gives these nodes the layout, in the order given. Those that have it are left out."""
     actor.require_admin()
     if len({node.cluster_id for node in nodes}) != 1:
         raise Invalid({"nodes": "Choose one or more nodes, all of one cluster."})
@@ -62,7 +65,10 @@ def request_layout(
 
 @transaction.atomic
 def retry_layout_change(change: LayoutChange, *, actor: Actor) -> None:
-    """Under a new name, since the MIG manager acts only when the label's value changes."""
+    """Queues the failed steps of a change again.
+
+    Each gets a new config name, since the MIG manager acts only when the label's value changes.
+    """
     actor.require_admin()
     _lock_managed(change.cluster_id)
     change = lock_change(change.pk)
@@ -79,7 +85,10 @@ def retry_layout_change(change: LayoutChange, *, actor: Actor) -> None:
 
 @transaction.atomic
 def cancel_layout_change(change: LayoutChange, *, actor: Actor) -> None:
-    """A label cannot be taken back, so a node that has one is seen through. One that has failed stays closed."""
+    """Cancels the steps of a change that have not labelled their nodes.
+
+    A label cannot be taken back, so a node that has one is still seen through. A node that has failed stays closed.
+    """
     actor.require_admin()
     change, now = lock_change(change.pk), timezone.now()
     if change.is_open:
@@ -93,7 +102,7 @@ def cancel_layout_change(change: LayoutChange, *, actor: Actor) -> None:
 
 @transaction.atomic
 def reopen_node(node: Node, *, actor: Actor) -> None:
-    """For one that failed and was mended by hand: it is trusted again, with whatever it advertises."""
+    """Reopens a node whose layout change failed and that was fixed by hand, with whatever it now advertises."""
     actor.require_admin()
     _require_no_open_step(_lock_managed(node.cluster_id), [node])
     if Node.objects.filter(pk=node.pk, recut=Node.Reconfiguration.FAILED).update(recut=""):
@@ -102,6 +111,7 @@ def reopen_node(node: Node, *, actor: Actor) -> None:
 
 
 def require_device_plugin(cluster: Cluster) -> None:
+    """Refuses a cluster that gives out its GPUs through DRA, where Fairway changes no layout."""
     if cluster.dra:
         raise Conflict("uses_dra", f"{cluster} uses DRA, where a node's annotation {PARTITIONS} says how it is cut.")
 
@@ -123,6 +133,7 @@ def _require_no_open_step(cluster: Cluster, nodes: Sequence[Node]) -> None:
 
 
 def _lock_managed(cluster_id: int) -> Cluster:
+    """Locks a cluster and returns it. Refuses one that Fairway does not manage."""
     cluster = Cluster.objects.select_for_update(no_key=True).get(pk=cluster_id)
     if not cluster.is_managed:
         raise Conflict("cluster_not_managed", f"Fairway does not manage {cluster}, so it changes no node there.")
@@ -130,6 +141,7 @@ def _lock_managed(cluster_id: int) -> Cluster:
 
 
 def _check_fit(node: Node, layout: Layout) -> None:
+    """Refuses a layout that the node's cards cannot have."""
     if node.cards != layout.cards:
         raise Invalid({"layout": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
     if problem := layout.why_illegal(get_card(node.model)):

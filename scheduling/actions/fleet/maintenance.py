@@ -1,4 +1,4 @@
-"""Planning for nodes to be empty. The engine keeps jobs off them, and gives notice in time to those still there."""
+"""Plans and ends maintenance windows. The engine keeps jobs off their nodes, and drains those in time."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from tenants.specs.base import validated
 
 
 def draft_maintenance(values: Any, *, actor: Actor) -> Maintenance:
-    """Returns the window without saving it."""
+    """Validates a window, and returns it unsaved."""
     actor.require_admin()
     return Maintenance(**validated(MaintenanceSpec(data=values)))
 
@@ -30,7 +30,7 @@ def plan_maintenance(values: Any, *, actor: Actor) -> Maintenance:
 
 @transaction.atomic
 def end_maintenance(window: Maintenance, *, actor: Actor) -> None:
-    """Calls off one that is to come, and cuts short one that has begun. One that is over is left as it was."""
+    """Deletes a future window, or cuts short one that has begun. One that is over is left as it was."""
     actor.require_admin()
     now = timezone.now()
     current = Maintenance.objects.select_for_update().unexpired(now).filter(pk=window.pk).first()

@@ -1,4 +1,4 @@
-"""Taking nodes out of service, and putting them back."""
+"""Takes a node out of service for a stuck pod or a fatal GPU error (an XID), and puts it back."""
 
 from datetime import datetime
 
@@ -13,13 +13,14 @@ from tenants.actor import SCHEDULER, Actor
 
 
 def quarantine_node(node: Node, attempt: Attempt) -> None:
-    """A pod of this attempt will not die, so its GPUs cannot be counted on until it has."""
+    """Closes a node on which a pod of this attempt survived its kill, and so may still be using its GPUs."""
     node.stuck_run = attempt.key
     node.save(update_fields=["stuck_run"])
     record("node.quarantine", node, actor=SCHEDULER, note=f"A pod of {attempt} is still there after it was killed.")
 
 
 def lift_quarantine(node: Node) -> None:
+    """Reopens a node whose stuck pod has gone."""
     node.stuck_run = ""
     node.save(update_fields=["stuck_run"])
     record("node.reopen", node, actor=SCHEDULER, note="The stuck pod is gone.")
@@ -31,7 +32,7 @@ def describe_fault(fault: GpuFault) -> str:
 
 @transaction.atomic
 def report_fault(node: Node, gpu: str, xid: int, now: datetime) -> None:
-    """One that is on record already, cleared or not, changes nothing."""
+    """Records a fatal XID, and closes the node. One that is already on record, even if cleared, changes nothing."""
     if not _lock_node(node.pk):
         return
     fault, is_new = GpuFault.objects.get_or_create(node=node, gpu=gpu, xid=xid, defaults={"seen_at": now})
@@ -42,7 +43,10 @@ def report_fault(node: Node, gpu: str, xid: int, now: datetime) -> None:
 
 @transaction.atomic
 def stop_for_gpu_fault(attempt: Attempt, fault: GpuFault, now: datetime, *, is_unaffected: bool) -> None:
-    """`is_unaffected`: its own GPUs are known to be others, so it may save first. Neither way uses a retry."""
+    """Stops an attempt on a faulty node, so that its job restarts elsewhere without using a retry.
+
+    If the attempt `is_unaffected`, because its own GPUs are known to be others, it may checkpoint first.
+    """
     if is_unaffected:
         message = f"Node {fault.node} must be emptied: another GPU there reported {describe_fault(fault)}."
         job = stop_if_running(attempt, Outcome.DRAINED, message, now)
@@ -55,7 +59,7 @@ def stop_for_gpu_fault(attempt: Attempt, fault: GpuFault, now: datetime, *, is_u
 
 @transaction.atomic
 def clear_fault(fault: GpuFault, *, actor: Actor) -> None:
-    """The node reopens with its last fault. Clearing twice changes nothing."""
+    """Clears a fault, and reopens the node if that was its last. Clearing it again changes nothing."""
     actor.require_admin()
     node = _lock_node(fault.node_id)
     if node and node.faults.open().filter(pk=fault.pk).update(cleared_at=timezone.now()):

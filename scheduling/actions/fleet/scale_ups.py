@@ -1,4 +1,4 @@
-"""A scale-up's changes of state. Only its cluster's cycle makes them, in the lease's transaction."""
+"""The transitions of a scale-up request. Only the cluster's control cycle makes them, in its lease's transaction."""
 
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -19,6 +19,7 @@ MOST_DOUBLINGS = 4
 
 
 def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, now: datetime) -> ScaleUp:
+    """Creates the request for the nodes that a waiting job lacks. The cycle then sends it to the autoscaler."""
     row = ScaleUp.objects.create(
         job=job,
         pool=pool,
@@ -37,32 +38,38 @@ def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, 
 
 
 def mark_sent(row: ScaleUp) -> None:
+    """Records that the request exists in the cluster."""
     row.is_sent = True
     row.save(update_fields=["is_sent"])
 
 
 def mark_removed(row: ScaleUp) -> None:
+    """Records that the request, which has ended, no longer exists in the cluster."""
     row.is_removed = True
     row.save(update_fields=["is_removed"])
 
 
 def record_progress(row: ScaleUp, message: str) -> None:
+    """Stores the autoscaler's latest message about the request."""
     row.message = message
     row.save(update_fields=["message"])
 
 
 def record_arrived_nodes(row: ScaleUp, names: list[str], newest_node: int) -> None:
+    """Stores which new nodes are reserved for the request's job, and the newest node considered so far."""
     row.arrived, row.newest_node = names, newest_node
     row.save(update_fields=["arrived", "newest_node"])
 
 
 def mark_provisioned(row: ScaleUp, now: datetime) -> None:
+    """Records that the autoscaler has provisioned the nodes."""
     row.state, row.provisioned_at, row.message = State.PROVISIONED, now, ""
     row.save()
     _record_step(row, "provision", f"The autoscaler has provisioned its room in {row.pool}.", now)
 
 
 def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> None:
+    """Ends the request as used, withdrawn or failed. After a failure, the next request waits for a back-off."""
     row.state, row.ended_at, row.message = state, now, message
     if state is State.FAILED:
         row.retry_at = now + (rest := _backoff(row))
@@ -73,7 +80,7 @@ def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> Non
 
 
 def _backoff(row: ScaleUp) -> timedelta:
-    """It doubles with each of the team's failures in a row in that pool."""
+    """Returns the wait after a failure, which doubles with each of the team's consecutive failures in the pool."""
     earlier = ScaleUp.objects.filter(pool=row.pool, job__tenant=row.job.tenant, state__in=(State.USED, State.FAILED))
     states = earlier.order_by("-ended_at").values_list("state", flat=True)[:MOST_DOUBLINGS]
     failures = len(list(takewhile(lambda state: state == State.FAILED, states)))
@@ -81,6 +88,7 @@ def _backoff(row: ScaleUp) -> timedelta:
 
 
 def _record_step(row: ScaleUp, verb: str, text: str, now: datetime) -> None:
+    """Records a step of the request in the audit log and on its job's timeline."""
     figures = {"job": row.job_id, "nodes": row.nodes, "gpus": row.gpus}
     record(f"scale_up.{verb}", row, actor=SCHEDULER, tenant=row.job.tenant, new=figures, note=text)
     record_event(row.job, "scale_up", text, now)

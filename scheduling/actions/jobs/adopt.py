@@ -1,6 +1,6 @@
-"""Jobs that were made with kubectl, and pods that were found on GPUs, as jobs like any other.
+"""Adopts jobs that were made with kubectl, and stray pods that were found on GPUs, as jobs like any other.
 
-Each runs in the caller's transaction.
+Each function runs in the caller's transaction.
 """
 
 import json
@@ -34,16 +34,19 @@ STRAY_GRACE = timedelta(seconds=30)
 
 
 def submission_fingerprint(submission: KubectlJob) -> str:
-    """Returns a digest that differs when the job has to be read again."""
+    """Returns a digest of what Fairway reads from a submission, which changes when it must be read again."""
     read = submission.roles, submission.priority_class, submission.time_limit_s, submission.problem
     return sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()
 
 
 def adopt_job(job: Job, submission: KubectlJob, largest: Snapshot, now: datetime) -> None:
-    """Reads a submission into a new job, or a locked one that waits. One that can never start is kept, as failed."""
+    """Reads a submission into a new job, or into a locked one that waits.
+
+    A job that can never start is saved as failed.
+    """
     source, is_new = submission.source, job.pk is None
     size_without_roles = None if is_new or job.roles else (job.workers, job.total_gpus)
-    # The queue is its author's choice only at first: Fairway changes it at each start.
+    # Only the first queue name is the author's choice: Fairway changes it at each start.
     queue = source.queue if is_new else job.source.get("queue", "")
     job.origin, job.source_uid, job.source = Job.Origin.KUBECTL, source.uid, asdict(source) | {"queue": queue}
     job.submitted_by, job.fingerprint, job.name = KUBECTL.name, submission_fingerprint(submission), source.name[:100]
@@ -53,7 +56,7 @@ def adopt_job(job: Job, submission: KubectlJob, largest: Snapshot, now: datetime
         record_revision(job, now)
     job.save()
     if size_without_roles == (job.workers, job.total_gpus) and not problem:
-        return  # only the form in which it is stored has changed, so it keeps any place that is held for it
+        return  # only its stored form has changed, so it keeps any hold
     shape = {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus}
     record("job.adopt" if is_new else "job.revise", job, actor=KUBECTL, tenant=job.tenant, new=shape)
     text = f"Made with kubectl, as the {source.kind} {source.name}." if is_new else "Changed in the cluster."
@@ -64,14 +67,17 @@ def adopt_job(job: Job, submission: KubectlJob, largest: Snapshot, now: datetime
 
 
 def withdraw_job(job: Job, message: str, now: datetime) -> None:
-    """For a locked job that was waiting, and is no longer Fairway's to start. If it comes back it is a new job."""
+    """Cancels a locked, waiting job that is no longer Fairway's to start.
+
+    If its object comes back, that is a new job.
+    """
     job.source_uid = ""
     job.save(update_fields=["source_uid"])
     end_waiting_job(job, State.CANCELLED, message, now)
 
 
 def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime) -> None:
-    """It becomes an attempt that is being stopped, so quota, usage and budgets count it until its pod is gone."""
+    """Records a stray pod as a job with a stopping attempt, so that quota and usage count it until it is gone."""
     message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
     since, units = min(stray.since or now, now), device_units(pool.model, stray.device)
     job = Job.objects.create(
@@ -114,7 +120,7 @@ def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime
 
 
 def _fill_from_submission(job: Job, submission: KubectlJob, largest: Snapshot) -> str:
-    """Fills the job in as far as it can. Returns why it can never start, if it cannot."""
+    """Fills in as much of the job as can be read. Returns why it can never start, or "" if it can."""
     every_pool = list(job.cluster.pools.all())
     job.tier, job.pools = get_default_tier(job.tenant), [pool.name for pool in every_pool]
     job.time_limit_s, job.gpus = submission.time_limit_s, job.gpus or 0  # its roles may not be readable

@@ -1,4 +1,4 @@
-"""Submitting many unlike jobs of one team at once: all of them, or none."""
+"""Submits many different jobs of one team in one request, all or nothing."""
 
 import hashlib
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from tenants.specs.base import validated
 
 
 class JobsRefused(Refusal):
-    """Has the status and code of the first fault, and names each fault by its job's index."""
+    """The errors of a bulk submission, each under its job's index. It has the status and code of the first."""
 
     def __init__(self, refusals: Mapping[int, Refusal]) -> None:
         first, *_ = placed = [refusal.nest_under(f"jobs.{index}") for index, refusal in refusals.items()]
@@ -29,7 +29,7 @@ class JobsRefused(Refusal):
 
 
 def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[list[Job], bool]:
-    """Returns the jobs in their order, and whether they are new: a repeat under one key gets the first's."""
+    """Returns the jobs in their order, and whether they are new. A repeat under one key returns the first request's."""
     key = IdempotencyKey.for_request(idempotency_key, values)
     if first := key.find_first(Job, actor):  # before drafting, which can take seconds
         # The key may be that of a single job, whose body is no bulk.
@@ -49,12 +49,13 @@ def submit_jobs(values: Any, *, actor: Actor, idempotency_key: str = "") -> tupl
 
 
 def dry_run_jobs(values: Any, *, actor: Actor) -> list[Job]:
-    """Refuses what submitting would refuse in the jobs themselves, and returns those that they would replace."""
+    """Checks the jobs as a submission would, saves nothing, and returns the jobs that they would replace."""
     drafter = Drafter(actor)
     return list_replaced_jobs(_check_each(drafter, *_draft_each(values, drafter)), actor)
 
 
 def _draft_each(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
+    """Returns the drafts and the refusals, both by the job's index in the request."""
     jobs: dict[int, Job] = {}
     refusals: dict[int, Refusal] = {}
     groups: dict[str, int] = {}
@@ -72,6 +73,7 @@ def _draft_each(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int
 
 
 def _check_each(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:
+    """Returns the drafts if each could start. Otherwise raises JobsRefused, with the refusals found earlier too."""
     for index, job in jobs.items():
         try:
             drafter.check(job)
@@ -83,11 +85,16 @@ def _check_each(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, R
 
 
 def _key_at(index: int, key: str) -> str:
-    """The first job holds the key itself. The others' have a line break, which no client's key can."""
+    """Returns the idempotency key that is stored with the job at this index.
+
+    The first job has the request's key. The others' keys contain a line break, so they cannot collide with any
+    client's.
+    """
     return f"{hashlib.sha256(key.encode()).hexdigest()}\n{index}" if index else key
 
 
 def _list_bulk_jobs(first: Job, count: int) -> list[Job]:
+    """Returns the jobs of the earlier request that began with `first`."""
     made = first.tenant.jobs.whole().filter(
         idempotency_key__in=[_key_at(at, first.idempotency_key) for at in range(count)]
     )

@@ -1,4 +1,4 @@
-"""Cancelling one job, or any number of them."""
+"""Cancels one job, or any number of them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,10 @@ from tenants.errors import Conflict, Forbidden
 
 
 def may_cancel(job: Job | Sweep | JobTemplate, actor: Actor) -> bool:
-    """A member may cancel their own jobs and those of the team's tokens; a lead any of the team's."""
+    """Returns whether the actor may cancel or change this job, sweep or template.
+
+    A member may for their own and for those of the team's tokens, and a lead for any of the team's.
+    """
     theirs = job.owner_id in (None, actor.user_id)
     return actor.has_role(Role.MEMBER if theirs else Role.LEAD, job.tenant_id)
 
@@ -44,7 +47,7 @@ def require_owner_or_lead(job: Job | Sweep, actor: Actor, action: str) -> None:
 
 @transaction.atomic
 def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
-    """Cancelling a job that is over, or already being cancelled, changes nothing."""
+    """Cancels a job, and returns it. One that is over, or is already being cancelled, is left as it is."""
     require_owner_or_lead(job, actor, "cancel this job")
     return cancel_locked(lock_job(job.pk), actor, reason)
 
@@ -52,8 +55,9 @@ def cancel_job(job: Job, *, actor: Actor, reason: str = "") -> Job:
 def cancel_jobs(jobs: JobQuerySet, actor: Actor, reason: str = "") -> int:
     """Cancels the unfinished ones among any number of jobs, and returns how many those were.
 
-    The caller has made sure of the actor's right, and is in no transaction: this takes many short ones. Jobs that hold
-    GPUs go last, so that none of the others starts in their place. One that runs in an observed cluster is left.
+    The caller has checked the actor's rights, and is in no transaction, since this takes many short ones. Jobs that
+    hold GPUs go last, so that none of the others starts in their place. A job that runs in an observed cluster is left
+    running.
     """
     rows = list(jobs.unfinished().order_by("-pk").values_list("pk", "state", "throttled"))
     throttled = [pk for pk, _, is_throttled in rows if is_throttled]
@@ -65,7 +69,10 @@ def cancel_jobs(jobs: JobQuerySet, actor: Actor, reason: str = "") -> int:
 
 
 def lock_and_cancel(job_ids: Sequence[int], actor: Actor, reason: str = "") -> None:
-    """Cancels a few jobs in the caller's transaction, but for any that runs in an observed cluster."""
+    """Locks and cancels a few jobs in the caller's transaction.
+
+    A job that runs in an observed cluster is left running.
+    """
     jobs = Job.objects.filter(pk__in=job_ids)
     lock_job_ids(jobs)
     states = dict(jobs.values_list("pk", "state"))
@@ -76,7 +83,7 @@ def lock_and_cancel(job_ids: Sequence[int], actor: Actor, reason: str = "") -> N
 
 
 def cancel_locked(job: Job, actor: Actor, reason: str) -> Job:
-    """The caller has locked the job, and has made sure of the actor's right."""
+    """Cancels a locked job, and returns it. The caller has checked the actor's rights."""
     if job.state == State.WAITING:
         _cancel_waiting([job.pk], actor, reason)
         job.refresh_from_db(fields=["state", "finished_at", "message"])
@@ -109,7 +116,7 @@ def refuse_waiting_job(job: Job, message: str, now: datetime) -> None:
 
 
 def _cancel_waiting(job_ids: Sequence[int], actor: Actor, reason: str) -> None:
-    """Ends locked jobs that wait. They have no pods to stop, so a few statements serve for all."""
+    """Cancels locked jobs that wait. They have no pods to stop, so a few statements serve for all of them."""
     if not job_ids:
         return
     jobs, message, now = Job.objects.filter(pk__in=job_ids), _cancellation_message(actor, reason), timezone.now()

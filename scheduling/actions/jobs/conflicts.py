@@ -1,4 +1,8 @@
-"""Concurrency groups: a new job replaces those of its team and group that its submitter could cancel."""
+"""Resolves conflicts between a new job and its team's unfinished ones.
+
+A new job replaces those of its concurrency group that its submitter could cancel. It is refused if it needs the same
+object name in the team's namespace as another.
+"""
 
 from collections.abc import Sequence
 
@@ -11,9 +15,9 @@ from tenants.errors import Conflict
 
 
 def replaces(job: Job, older: Job, actor: Actor) -> bool:
-    """Whether a new job replaces an older one of its concurrency group.
+    """Returns whether a new job replaces an older one of its concurrency group.
 
-    A token with no scope to cancel replaces only the jobs sent under its name, which a rotation keeps.
+    A token without the cancel scope replaces only the jobs that were submitted under its name, which a rotation keeps.
     """
     if not job.concurrency_group or job.concurrency_group != older.concurrency_group:
         return False
@@ -31,7 +35,7 @@ def list_replaced_jobs(jobs: Sequence[Job], actor: Actor) -> list[Job]:
 
 
 def cancel_replaced_jobs(jobs: Sequence[Job], actor: Actor) -> None:
-    """Cancels the jobs that these replace. They must have just been saved, under their team's lock."""
+    """Cancels the jobs that these replace. The new jobs have just been saved, under their team's lock."""
     if older := list_replaced_jobs(jobs, actor):
         newest = {job.concurrency_group: job for job in jobs}
         for job in lock_jobs([job.pk for job in older]).values():
@@ -57,12 +61,16 @@ def check_object_names(jobs: Sequence[Job], actor: Actor) -> None:
 
 
 def needs_unique_name(job: Job) -> bool:
-    """An operator's object is created under its name, and a Job's pods in a subdomain have it in their host names."""
+    """Returns whether the name in the job's manifest is used in the cluster, so that no other job may have it.
+
+    An operator's object is created under its name, and the pods of a Job with a subdomain have it in their host names.
+    """
     if not (job.manifest and (kind := job_kind(job.manifest)) and job.manifest["metadata"].get("name")):
         return False
     return bool(kind.operator or (kind is JOB and job.manifest["spec"]["template"]["spec"].get("subdomain")))
 
 
 def _identity(job: Job) -> tuple[str, ...]:
+    """Returns the cluster, API version, kind and name of the job's object."""
     manifest = job.manifest or {}
     return str(job.cluster_id), manifest["apiVersion"], manifest["kind"], manifest["metadata"]["name"]

@@ -1,4 +1,4 @@
-"""Leases and queue timeouts, which end a job that nobody is waiting for any more."""
+"""Renews job leases, and ends a job whose lease has expired or whose queue timeout has passed."""
 
 from datetime import datetime, timedelta
 
@@ -26,7 +26,10 @@ from tenants.formats.units import rough_duration
 
 @transaction.atomic
 def renew_lease(job: Job, *, actor: Actor) -> Job:
-    """A heartbeat, so it leaves no audit entry. Once the job is over or has notice for a lapse, it changes nothing."""
+    """Starts the job's lease afresh, unless the job is over or is being stopped for an expired lease.
+
+    A renewal is a heartbeat, so it leaves no audit entry.
+    """
     require_owner_or_lead(job, actor, "renew this job's lease")
     job = lock_job(job.pk)
     if job.lease_s is None:
@@ -38,7 +41,10 @@ def renew_lease(job: Job, *, actor: Actor) -> Job:
 
 
 def extend_leases_after_outage(jobs: JobQuerySet, now: datetime) -> None:
-    """Starts afresh the leases of jobs whose holders may have found no portal to renew with. Once for each renewal."""
+    """Gives these jobs' leases one more term, since their holders may have found the portal down.
+
+    A lease gets this only once between two renewals.
+    """
     job_ids = lock_job_ids(jobs.filter(lease_spared=False))
     spared = Job.objects.filter(pk__in=job_ids)
     spared.update(lease_until=Value(now) + seconds_as_duration("lease_s"), lease_spared=True)
@@ -46,11 +52,12 @@ def extend_leases_after_outage(jobs: JobQuerySet, now: datetime) -> None:
 
 
 def seconds_as_duration(seconds_field: str) -> Expression:
+    """Returns an SQL expression for a column of seconds as a duration."""
     return ExpressionWrapper(Cast(seconds_field, IntegerField()) * timedelta(seconds=1), DurationField())
 
 
 def cancel_for_expired_lease(job: Job, now: datetime) -> None:
-    """For a locked job that is not stopping already."""
+    """Cancels a locked job that is not already stopping, because its lease was not renewed."""
     message = f"Its lease of {rough_duration(job.lease_s or 0)} was not renewed."
     if attempt := job.attempts.live().first():
         with Changes() as changes:
@@ -61,7 +68,7 @@ def cancel_for_expired_lease(job: Job, now: datetime) -> None:
 
 
 def fail_for_queue_timeout(job: Job, cause: str, now: datetime) -> None:
-    """For a locked job that waits."""
+    """Fails a locked, waiting job that did not start in time. `cause` is its pending reason."""
     waited = rough_duration(job.queue_timeout_s or 0)
     message = f"It did not start{' again' * bool(job.requeued_at)} within its queue timeout of {waited}. {cause}"
     end_waiting_job(job, State.FAILED, message, now)

@@ -19,7 +19,7 @@ SHOWN_FOR = timedelta(days=7)
 
 
 def list_undismissed_failures(actor: Actor, now: datetime) -> JobQuerySet:
-    """Returns the person's jobs that failed lately, but for those that they dismissed or that their sweep has rerun."""
+    """Returns the person's recently failed jobs, except those that they dismissed or that a sweep has rerun."""
     own = Job.objects.visible_to(actor).filter(owner=actor.user_id)
     dismissed = JobEvent.objects.filter(job=OuterRef("pk"), action=DISMISSED)
     rerun = Job.objects.filter(sweep=OuterRef("sweep"), variant=OuterRef("variant"), pk__gt=OuterRef("pk"))
@@ -28,7 +28,10 @@ def list_undismissed_failures(actor: Actor, now: datetime) -> JobQuerySet:
 
 @transaction.atomic
 def dismiss_failures(values: Any, *, actor: Actor) -> int:
-    """Returns how many were dismissed. It changes only the actor's own list, so each job's event is its only record."""
+    """Dismisses the actor's failed jobs, and returns how many.
+
+    Only the actor's own list changes, so an event on each job is the only record.
+    """
     asked, now = validated(DismissalSpec(data=values)), timezone.now()
     lookups = {"job": "pk", "sweep": "sweep", "until": "finished_at__lte"}
     ids = lock_job_ids(

@@ -30,12 +30,12 @@ MOST_TEAMS_LISTED = 10  # in a refusal that asks for one
 
 
 def draft_job(values: Any, *, actor: Actor) -> Job:
-    """The unsaved job that these values describe, with its defaults filled in."""
+    """Returns the unsaved job that these values describe, with its defaults filled in."""
     return Drafter(actor).draft(values)
 
 
 def draft_nested_job(values: Any, *, actor: Actor) -> Job:
-    """For a job that is written under `job` in a larger document."""
+    """Drafts a job that is written under `job` in a larger document, and reports its errors under that path."""
     try:
         return draft_job(values, actor=actor)
     except Invalid as invalid:
@@ -43,7 +43,7 @@ def draft_nested_job(values: Any, *, actor: Actor) -> Job:
 
 
 class Drafter:
-    """Drafts one actor's jobs, on the platform as it was when the drafter was made."""
+    """Drafts one actor's jobs against the teams, pools and tiers as they were when the drafter was made."""
 
     def __init__(self, actor: Actor) -> None:
         self.actor, self._now = actor, timezone.now()
@@ -53,6 +53,7 @@ class Drafter:
             raise Forbidden("Only a member of a team can submit jobs.")
 
     def get_team(self, name: str | None, actor: Actor) -> Tenant:
+        """Returns the named team, or the actor's only one."""
         return copy(self._platform.get(_resolve_team, name, actor, self._own_teams))
 
     def get_pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
@@ -63,12 +64,14 @@ class Drafter:
         return copy(self._platform.get(get_default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
+        """Returns the unsaved job that these values describe, whether as fields or as a manifest."""
         refuse_hidden(values)
         if isinstance(values, Mapping) and values.get("manifest") is not None:
             return self._draft_manifest(values)
         return self._draft(values)
 
     def _draft_manifest(self, values: Mapping[str, Any]) -> Job:
+        """Reads a manifest into fields and roles, drafts those, and reports errors at their lines in the manifest."""
         reader, actor = ManifestReader(values), self.actor
         name = reader.options.get("tenant")
         if name is None and reader.namespace and len(self._own_teams) > 1:
@@ -89,7 +92,7 @@ class Drafter:
         return job
 
     def _draft(self, values: Any, templates: Sequence[dict[str, Any]] = ()) -> Job:
-        """`templates` are the role entries that were read from a manifest."""
+        """Drafts a job from its fields. `templates` are the roles that were read from a manifest, if it has one."""
         actor, fields = self.actor, dict(validated_as(JobSpec, values))
         team, names = self.get_team(fields.pop("tenant", None), actor), tuple(fields.pop("pools", ()))
         job = Job(tenant=team, **{"tier": self.get_default_tier(team, actor)} | fields)
@@ -112,12 +115,15 @@ class Drafter:
         return job
 
     def check(self, job: Job) -> None:
-        """Refuses one that could never start."""
+        """Refuses a draft that could never start."""
         check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._platform))
 
 
 def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
-    """The default one, or else the lowest that the team may use. For a token that may not go so high, its highest."""
+    """Returns the tier of a job that names none: the default tier, or else the lowest that the team may use.
+
+    If that is above a token's highest tier, it returns the highest that both the token and the team may use.
+    """
     tiers = Tier.objects.filter(name__in=[Tier.DEFAULT] if team.may_use(Tier.DEFAULT) else team.tiers)
     default = list(tiers)[-1]
     if actor.may_use(default):
@@ -126,7 +132,7 @@ def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
 
 
 def list_team_pools(team: Tenant) -> list[Pool]:
-    """Those in which it has a quota or a grant, the largest guarantee first."""
+    """Returns the pools in which the team has a quota or a grant, the largest guarantee first."""
     quotas = team.quotas.select_related("pool__cluster").order_by()
     held = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
     held += [grant.pool for grant in team.grants.unexpired(timezone.now()).only("tenant", "pool").order_by("pk")]
@@ -168,11 +174,12 @@ def _member_teams(actor: Actor) -> QuerySet[Tenant]:
 
 
 def _first_two_teams(actor: Actor) -> tuple[Tenant, ...]:
-    """Enough to tell whether there is just one."""
+    """Returns up to two of the actor's teams, which is enough to tell whether it has exactly one."""
     return tuple(_member_teams(actor).order_by()[:2])
 
 
 def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -> Tenant:
+    """Returns the named team if the actor may submit for it, or the actor's only team if none is named."""
     if name is None:
         if len(own_teams) != 1:
             names = list(_member_teams(actor).values_list("name", flat=True)[: MOST_TEAMS_LISTED + 1])
@@ -190,6 +197,7 @@ def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -
 
 
 def _resolve_pools(names: Sequence[str], team: Tenant, resource: str) -> list[Pool]:
+    """Returns the pools that a job may run in, which are of one cluster and offer `resource` if that is set."""
     pools = _named_pools(names) if names else list_team_pools(team)
     if not pools:
         raise NeverFits("no_quota", f"{team} has no quota in any pool. A lead can ask for some.", field="pool")

@@ -1,4 +1,4 @@
-"""Recognises a submission that repeats an earlier one under its Idempotency-Key."""
+"""Recognises a submission that repeats an earlier one under the same Idempotency-Key."""
 
 import hashlib
 import json
@@ -24,6 +24,7 @@ class IdempotencyKey:
 
     @classmethod
     def for_request(cls, key: str, body: Any) -> Self:
+        """Validates a request's key, and fingerprints its body."""
         if len(key) > LONGEST_KEY or not key.isprintable():
             raise Invalid({"Idempotency-Key": f"A key is at most {LONGEST_KEY} printable characters."})
         if not key:

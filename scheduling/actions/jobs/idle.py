@@ -1,4 +1,4 @@
-"""Warning and stopping a job that leaves its GPUs idle, and letting one off."""
+"""Warns and then stops a job that leaves its GPUs idle, and lets an admin exempt a job from that."""
 
 from datetime import datetime
 from typing import Any
@@ -20,7 +20,7 @@ from tenants.specs.base import validated
 
 @transaction.atomic
 def enforce_idle_timeout(job_id: int, now: datetime) -> None:
-    """Warns it, takes the warning back or stops it, by its latest sample."""
+    """Warns a job, withdraws its warning or stops it, according to its latest GPU sample."""
     job = lock_job(job_id)
     running = GpuUse.objects.select_for_update(of=["self"]).filter(attempt__ended_at=None, attempt__outcome="")
     use = running.filter(attempt__job=job).select_related("attempt").first()
@@ -53,7 +53,7 @@ def _set_warning(use: GpuUse, after_s: float | None) -> None:
 
 @transaction.atomic
 def exempt_job(job: Job, values: Any, *, actor: Actor) -> Job:
-    """It is not stopped for being idle, nor does it keep its team from borrowing."""
+    """Exempts a job, so that its idleness neither stops it nor keeps its team from borrowing."""
     actor.require_admin()
     reason, job = validated(ExemptionSpec(data=values))["reason"], lock_job(job.pk)
     if job.is_finished or job.attempts.live().filter(outcome=Outcome.IDLE).exists():
@@ -64,7 +64,7 @@ def exempt_job(job: Job, values: Any, *, actor: Actor) -> Job:
 
 @transaction.atomic
 def end_exemption(job: Job, *, actor: Actor) -> Job:
-    """If it is idle, it gets a whole new warning."""
+    """Ends a job's exemption. If it is idle, it gets a new warning with the full time to react."""
     actor.require_admin()
     job = lock_job(job.pk)
     _set_exemption(job, "", f"{actor.name} ended its exemption from idle timeouts.", actor)

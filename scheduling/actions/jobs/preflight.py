@@ -1,4 +1,4 @@
-"""Asking a worker to check a draft in its cluster, and what follows for jobs that fail their preflight."""
+"""Has a worker check a draft against its cluster's API server, and fails waiting jobs that the cluster would refuse."""
 
 import re
 import time
@@ -24,18 +24,19 @@ from tenants.errors import Invalid, Location
 
 ANSWER_TIMEOUT_S, POLL_EVERY_S = 3, 0.02
 WORKER_SILENT_AFTER = timedelta(minutes=1)  # with no cycle for this long, no worker can be expected to answer
-GENERIC_PATH_STEPS = ("spec", "template", "metadata", "pod")  # of a path, which say nothing of where a fault is
+GENERIC_PATH_STEPS = ("spec", "template", "metadata", "pod")  # too common to tell which field an error is about
 CONTAINER_NAMES = r"""containers? "[\w-]+"(, "[\w-]+")*|in the container [\w-]+"""
 
-preflight_requested = Signal()  # with ticket, the cache key of a draft; the findings go under `answer_key(ticket)`
+preflight_requested = Signal()  # sent with `ticket`, the cache key of a draft; see `answer_key`
 
 
 def answer_key(ticket: str) -> str:
+    """Returns the cache key under which a worker leaves its findings for this ticket."""
     return f"{ticket}:answer"
 
 
 def check_in_cluster(draft: Job) -> PreflightResult:
-    """Returns what the cluster says of an unsaved job. Raises Invalid if it would refuse the pods in every pool."""
+    """Returns the cluster's findings on a draft. Raises Invalid if it would refuse the pods in every pool."""
     findings = _request_preflight(draft)
     if findings.refusals.keys() >= set(draft.pools):
         refusal = findings.refusals[draft.pools[0]]
@@ -44,7 +45,7 @@ def check_in_cluster(draft: Job) -> PreflightResult:
 
 
 def _locate_refusal(draft: Job, refusal: str) -> Location:
-    """Returns the written field that a refusal most likely speaks of, so that its line can be named."""
+    """Returns the submitted field that the API server's message most likely refers to, with its line."""
     written = draft.manifest or {"pod": draft.pod, "roles": {role["name"]: role for role in draft.roles}}
     refusal = re.sub(CONTAINER_NAMES, "", refusal)  # a label may have the same value
     words = re.findall(r"[\w/-]+", refusal)
@@ -58,6 +59,7 @@ def _locate_refusal(draft: Job, refusal: str) -> Location:
 
 
 def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
+    """Yields the path and value of each scalar in a document, except names."""
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(inner, (*path, step))
@@ -88,9 +90,9 @@ def _request_preflight(draft: Job) -> PreflightResult:
 
 
 def fail_refused_jobs(jobs: JobQuerySet, message: str, now: datetime) -> None:
-    """Fails those of these jobs that wait, as the cluster would refuse their pods in each of their pools.
+    """Fails those of these jobs that wait, because the cluster would refuse their pods in each of their pools.
 
-    It takes a batch at a time, to keep the transaction short. The next check is refused too, and takes the next.
+    It takes one batch, to keep the transaction short. The next preflight is refused too, and takes the next batch.
     """
     waiting = jobs.filter(state=State.WAITING).order_by("pk")
     for job in lock_jobs(list(waiting.values_list("pk", flat=True)[:BATCH_SIZE])).values():

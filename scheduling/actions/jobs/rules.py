@@ -13,11 +13,13 @@ from tenants.formats.units import format_bytes, format_cpu, format_duration
 
 
 class NeverFits(Refusal):
+    """The refusal of a job that could not start even in an empty cluster."""
+
     status = 422
 
 
 def apply_rules(job: Job) -> None:
-    """Those of its cluster, its team and its tier, which may also give it a time limit."""
+    """Checks a job against the rules of its cluster, team and tier. It gets the tier's time limit if it has none."""
     team, tier, levels = job.tenant, job.tier, job.cluster.levels
     if job.topology and job.topology["level"] not in levels:
         raise Invalid({"topology.level": f"The levels of {job.cluster} are: {', '.join(levels) or 'none'}."})
@@ -49,6 +51,10 @@ def _check_minimums(job: Job) -> None:
 def check_feasible(
     job: Job, now: datetime, largest: Snapshot | None = None, *, bounds: FeasibilityChecker | None = None
 ) -> None:
+    """Raises NeverFits for a job that could not start even in its cluster empty and fully scaled up.
+
+    `largest` is a snapshot of that cluster, if the caller has one. Otherwise a cached checker is used.
+    """
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")

@@ -1,4 +1,4 @@
-"""Whether a job may have the kind of slice that it asks for, and which of its pools can give it."""
+"""Checks that a job may have the MIG or time slice that it asks for, and finds which of its pools can give it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,7 +16,10 @@ from tenants.models import Cluster, Pool
 
 
 def restrict_to_slice_pools(job: Job, pools: Sequence[Pool]) -> None:
-    """Keeps those of its pools that could, and notes what a slice would cost in the first. Raises if none could."""
+    """Keeps only those of the job's pools that offer its slice, and sets what a slice costs in the first.
+
+    Raises Invalid if none does, or if the job may not have such a slice.
+    """
     if cause := _forbidden_profile_message(job):
         raise Invalid({"mig": cause})
     if job.shared and job.gpus > 1:
@@ -31,25 +34,30 @@ def restrict_to_slice_pools(job: Job, pools: Sequence[Pool]) -> None:
 
 
 def list_jobs_with_forbidden_profile(cluster: Cluster) -> list[int]:
-    """The waiting jobs whose teams have lost it since they were submitted."""
+    """Returns the ids of the waiting jobs whose teams may no longer use their MIG profile."""
     asking = cluster.jobs.filter(state=State.WAITING).exclude(mig="").exclude(tenant__mig_profiles=[]).order_by()
     return [pk for pk, mig, allowed in asking.values_list("pk", "mig", "tenant__mig_profiles") if mig not in allowed]
 
 
 def fail_if_profile_forbidden(job_id: int, now: datetime) -> None:
-    """Else others could be stopped for a job whose pods the team's ResourceQuota refuses."""
+    """Fails a waiting job whose team may no longer use its MIG profile.
+
+    Otherwise other jobs could be preempted for one whose pods the team's ResourceQuota refuses.
+    """
     job = lock_job(job_id)
     if job.state == State.WAITING and (cause := _forbidden_profile_message(job)):
         refuse_waiting_job(job, cause, now)
 
 
 def _forbidden_profile_message(job: Job) -> str:
+    """Returns the message for a job whose team may not use its MIG profile, or "" if it may."""
     if not job.mig or job.tenant.may_have(job.mig):
         return ""
     return f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."
 
 
 def _slice_units(job: Job, pool: Pool) -> int | None:
+    """Returns what one of the job's slices would cost in this pool, or None if the pool has no such slice."""
     card = accelerators.get_card(pool.model)
     if job.shared:
         return accelerators.WHOLE // USUAL_REPLICAS
@@ -61,13 +69,14 @@ def _slice_units(job: Job, pool: Pool) -> int | None:
 
 
 def _card_memory(pool: Pool) -> int:
-    """As the pool's nodes report it, or else as its model implies; 0 if neither does."""
+    """Returns the memory of one of the pool's GPUs, as its nodes report it or its model implies, or else 0."""
     reported = pool.cluster.nodes.in_pool(pool).aggregate(most=Max("card_memory_bytes"))["most"]
     card = accelerators.get_card(pool.model)
     return int(reported or (card.memory_bytes(card.profiles[-1]) if card else 0))
 
 
 def _no_pool_problem(job: Job, pools: Sequence[Pool]) -> dict[str, str]:
+    """Returns the error, by field, for a job whose slice none of its pools offers."""
     if job.mig:
         cards = {pool: accelerators.get_card(pool.model) for pool in pools}
         offers = (f"{pool} has {', '.join(p.name for p in c.profiles) if c else 'no MIG'}" for pool, c in cards.items())

@@ -74,6 +74,7 @@ def check_queue_limit(team: Tenant, adding: int = 0) -> None:
 
 
 def build_submit_event(job: Job) -> JobEvent:
+    """Returns the unsaved first entry of a new job's timeline."""
     sender = job.submitted_by
     return JobEvent(job_id=job.pk, at=job.submitted_at, actor=sender, action="submit", text=f"Submitted by {sender}.")
 

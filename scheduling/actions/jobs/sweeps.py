@@ -1,4 +1,7 @@
-"""A sweep's cap is kept outside the engine: the jobs behind it are throttled, and the engine never sees those."""
+"""Submits, reruns and cancels parameter sweeps, and releases their jobs into the queue up to the sweep's cap.
+
+The cap is enforced outside the engine: the jobs behind it are marked as throttled, and the engine never sees those.
+"""
 
 import json
 from collections.abc import Iterable
@@ -29,12 +32,12 @@ from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
 from tenants.specs.sizes import allowing_sizes_of
 
-MOST_BYTES = 16 * 2**20  # of all its jobs' specs together
+MOST_BYTES = 16 * 2**20  # for the specs of all a sweep's jobs together
 LONGEST_STEM = 95  # leaves room in a job's name for its number
 
 
 def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
-    """The unsaved sweep that these values describe, and the job that its variants are made from."""
+    """Returns the unsaved sweep that these values describe, and the draft that its variants are made from."""
     fields = validated(SweepSpec(data=values))
     refuse_hidden({name: values.get(name) for name in ("grid", "variants")})
     base = draft_nested_job(fields["job"], actor=actor)
@@ -62,7 +65,10 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
 
 
 def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple[Sweep, bool]:
-    """All of its jobs or none. Returns the sweep, and whether it is new: a repeat under one key gets the first's."""
+    """Submits a sweep with all its jobs, or nothing. Returns the sweep, and whether it is new.
+
+    A repeat under one key returns the sweep that the first request made.
+    """
     key = IdempotencyKey.for_request(idempotency_key, values)
     if first := key.find_first(Sweep, actor):  # before drafting, which can take seconds
         return first, False
@@ -81,7 +87,7 @@ def submit_sweep(values: Any, *, actor: Actor, idempotency_key: str = "") -> tup
 
 
 def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
-    """Cancelling one that is over changes nothing."""
+    """Cancels the sweep's unfinished jobs. If it has none, nothing changes."""
     with transaction.atomic():
         sweep = _authorize_and_lock(sweep, actor)
         if count := sweep.jobs.unfinished().count():
@@ -90,7 +96,10 @@ def cancel_sweep(sweep: Sweep, *, actor: Actor) -> None:
 
 
 def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
-    """Returns how many variants got a new job. The rules are today's, and the jobs are still the sweep's owner's."""
+    """Submits a new job for each variant whose latest job ended unsuccessfully, or ended at all. Returns how many.
+
+    The jobs must meet today's rules, and still belong to the sweep's owner.
+    """
     require_owner_or_lead(sweep, actor, "change this sweep")
     if sweep.owner and not actor_for_user(sweep.owner).has_role(Role.MEMBER, sweep.tenant_id):
         raise Conflict("owner_gone", f"{sweep.owner} can no longer submit for {sweep.tenant}. Submit a new sweep.")
@@ -115,7 +124,10 @@ def rerun_sweep(sweep: Sweep, values: Any, *, actor: Actor) -> int:
 
 @transaction.atomic
 def set_sweep_cap(sweep: Sweep, values: Any, *, actor: Actor) -> Sweep:
-    """Lowering it stops no job: none is let through until enough have ended."""
+    """Changes how many of the sweep's jobs may be queued or running.
+
+    Lowering the cap stops no job: none is released until enough have ended.
+    """
     sweep = _authorize_and_lock(sweep, actor)
     old, new = {"max_running": sweep.max_running}, dict(validated(CapSpec(data=values)))
     if new != old:
@@ -134,7 +146,10 @@ def lock_sweep(sweep_id: int) -> Sweep:
 
 
 def release_throttled_jobs(sweep: Sweep, now: datetime) -> None:
-    """Fill the free places of a locked sweep. A job keeps its place until it is over, through stops and retries."""
+    """Releases a locked sweep's throttled jobs into the queue, oldest first, up to its cap.
+
+    A released job counts against the cap until it is over, through preemptions and retries.
+    """
     room = None if sweep.max_running is None else max(0, sweep.max_running - sweep.jobs.active().count())
     if due := list(sweep.jobs.throttled().order_by("pk").values_list("pk", flat=True)[:room]):
         Job.objects.throttled().filter(pk__in=due).update(throttled=False, released_at=now)
@@ -157,6 +172,7 @@ def _draft_variants(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Act
 
 
 def _save_sweep_jobs(sweep: Sweep, jobs: list[Job], actor: Actor) -> None:
+    """Saves the drafts as throttled jobs of the sweep, and releases as many as its cap allows."""
     now = timezone.now()
     for job in jobs:
         job.sweep, job.submitted_at = sweep, now

@@ -1,4 +1,4 @@
-"""What a lead does to the team's jobs: reorder those that wait, cancel several, and see a leaver out."""
+"""What a lead does to the team's jobs: reordering those that wait, and cancelling several or all of them."""
 
 from typing import Any
 
@@ -21,7 +21,10 @@ from tenants.specs.base import validated
 
 
 def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
-    """Changes `job` without saving it. Its times are never touched, so its recorded waits stay true."""
+    """Validates a change of tier or queue position, and makes it on `job` without saving.
+
+    The job's times are never changed, so its recorded waits stay true.
+    """
     actor.require(Role.LEAD, job.tenant_id)
     asked = validated(ReorderSpec(data=values))
     actor.require_tier(asked.get("tier", job.tier))
@@ -51,6 +54,7 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
 
 @transaction.atomic
 def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
+    """Changes a waiting job's tier, or moves it to the front of its team's queue or back."""
     job, now = lock_job(job.pk), timezone.now()
     tier, precedence = job.tier, job.precedence
     draft_reorder(job, values, actor=actor)
@@ -74,7 +78,7 @@ def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
 
 @transaction.atomic
 def cancel_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> list[Job]:
-    """All of them or none. Returns those that had not finished already."""
+    """Cancels the chosen jobs of a team, all or nothing. Returns those that had not already finished."""
     actor.require(Role.LEAD, team.pk)
     asked = validated(CancellationSpec(data=values))
     known = set(Job.objects.filter(tenant=team, pk__in=asked["jobs"]).values_list("pk", flat=True))
@@ -101,7 +105,10 @@ def draft_cancel_all(team: Tenant, values: Any, *, actor: Actor) -> tuple[JobQue
 
 
 def cancel_all_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> dict[str, int]:
-    """Cancels every unfinished job, held ones too. Returns how many, and how many were left in an observed cluster."""
+    """Cancels all the team's unfinished jobs, or one submitter's, throttled ones included.
+
+    Returns how many were cancelled, and how many were left running in an observed cluster.
+    """
     jobs, reason = draft_cancel_all(team, values, actor=actor)
     newest = jobs.aggregate(newest=Max("pk", default=0))["newest"]
     found = cancel_jobs(jobs.filter(pk__lte=newest), actor, reason)
@@ -110,5 +117,6 @@ def cancel_all_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> dict[str
 
 
 def _require_note(note: str, owners: set[int | None], actor: Actor) -> None:
+    """Refuses to cancel other people's jobs without a note for them."""
     if not note and owners - {None, actor.user_id}:
         raise Invalid({"note": "Say why, for the people whose jobs these are."})

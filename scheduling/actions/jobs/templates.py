@@ -1,3 +1,5 @@
+"""Saves and deletes job templates, which are personal or shared with a team."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +17,17 @@ from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.models import Tenant
 from tenants.specs.base import validated
 
-MOST_TEMPLATES = 100  # that a team shares, and that each person keeps in it
+MOST_TEMPLATES = 100  # for a team's shared templates, and for each person's own in a team
 
 
 @transaction.atomic
 def save_template(
     values: Any, *, actor: Actor, check: Callable[[JobTemplate], None] | None = None
 ) -> tuple[JobTemplate, bool]:
-    """Returns it, and whether it is new: it replaces one of the same name. The job is kept without its defaults.
+    """Saves a template in place of any of the same name. Returns it, and whether it is new.
 
-    `check` is given the one that would be replaced, under its team's lock, and may raise.
+    The job is stored as it was written, without its defaults. `check` is called under the team's lock with the template
+    that would be replaced, and may raise.
     """
     fields = validated(TemplateSpec(data=values))
     job, shared = draft_nested_job(fields["job"], actor=actor), fields["shared"]
@@ -67,5 +70,5 @@ def _check_may_change(template: JobTemplate, actor: Actor) -> None:
 
 
 def _record(action: str, template: JobTemplate, actor: Actor) -> None:
-    """The whole team reads its audit log, so that does not name a personal one."""
+    """Audits a change to a template. The whole team reads its audit log, so a personal template is not named there."""
     record(action, template if template.shared else "a personal template", actor=actor, tenant=template.tenant)

@@ -1,4 +1,4 @@
-"""Warning of a time limit, and putting it off."""
+"""Warns a job that its time limit is near, and extends the limit."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -22,14 +22,14 @@ from tenants.specs.base import validated
 
 
 def warn_of_time_limit(changes: Changes, job: Job, attempt: Attempt, now: datetime) -> None:
-    """For a locked job."""
+    """Tells a locked job's owner, on its timeline, how long the attempt has left."""
     left_s = ((attempt.time_limit_at or now) - now).total_seconds()
     changes.update(attempt, warned_at=now)
     changes.insert(build_event(job, "time_warning", f"It reaches its time limit in {rough_duration(left_s)}.", now))
 
 
 def explain_no_extension(job: Job) -> str:
-    """Empty if more can be asked for."""
+    """Returns why the job's time limit cannot be extended, or "" if it can."""
     if job.is_finished or job.state == Job.State.STOPPING:
         return "It is over." if job.is_finished else "It is already stopping."
     if job.origin != Job.Origin.PORTAL:
@@ -43,7 +43,7 @@ def explain_no_extension(job: Job) -> str:
 
 @transaction.atomic
 def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
-    """Asking again for the limit that it has changes nothing."""
+    """Raises a job's time limit. Asking for the limit that it already has changes nothing."""
     require_owner_or_lead(job, actor, "give this job more time")
     limit_s = validated(ExtensionSpec(data=values))["time_limit"]
     job, now = lock_job(job.pk), timezone.now()
@@ -70,16 +70,20 @@ def extend_job(job: Job, values: Any, *, actor: Actor) -> Job:
 
 
 def _would_delay_reservation(job: Job, limit_s: int, now: datetime) -> bool:
-    """Otherwise a job could get onto reserved nodes with a short limit, and then stay."""
+    """Returns whether the longer limit would keep the job on nodes past their reservation for a waiting gang.
+
+    Without this check a job could backfill onto reserved nodes with a short limit, and then stay.
+    """
     snapshot, moment = load_snapshot(job.cluster, now), now.timestamp()
     run = snapshot.runs.get(job.pk)
     if (place := run or snapshot.holds.get(job.pk)) is None:
         return False
     with snapshot.trial():
-        if run is None:  # as when the place was given, or its own hold would hide when the gang can start
+        if run is None:  # as when the hold was made, or it would itself hide when the gang can start
             snapshot.remove_hold(snapshot.holds[job.pk])
         reservation = Admission(snapshot, place.pool, moment).blocking_node_reservation(place.job)
-    if reservation is None or (run and run.backfill_for == reservation.job.id):  # then it makes way, whatever its limit
+    # it is then preempted, whatever its limit
+    if reservation is None or (run and run.backfill_for == reservation.job.id):
         return False
     started_at = run.started_at if run else moment
     rest = replace(place.job, time_limit=started_at + limit_s + job.tier.grace_s - moment)

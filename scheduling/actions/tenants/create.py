@@ -1,4 +1,4 @@
-"""Creating a tenant together with its first quotas."""
+"""Creates a tenant together with its first quotas."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from tenants.models import Pool, Tenant
 
 
 def add_tenant(values: Mapping[str, Any], *, actor: Actor) -> Tenant:
-    """`values` are a tenant's, with `quotas` by pool. It is all done, or none of it."""
+    """Creates a tenant and its quotas, all or nothing. `values` are a tenant's fields, with `quotas` by pool name."""
     actor.require_admin()
     fields, pools = dict(values), Pool.objects.in_bulk(field_name="name")
     quotas = fields.pop("quotas", {})
@@ -31,6 +31,7 @@ def add_tenant(values: Mapping[str, Any], *, actor: Actor) -> Tenant:
 
 
 def _set_quota(tenant: Tenant, pool: Pool, quota: Any, actor: Actor) -> None:
+    """Sets one quota, and reports its errors under `quotas.POOL`."""
     try:
         set_quota(tenant, pool, quota, actor=actor)
     except Invalid as error:

@@ -1,4 +1,4 @@
-"""Clearing GPUs whose quota has gone to another team."""
+"""Drains jobs from GPUs whose quota has been moved to another team."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,10 @@ from tenants.actor import Actor
 
 @transaction.atomic
 def drain_jobs(job_ids: Collection[int], why: str, *, actor: Actor) -> None:
-    """Each gets its tier's grace to save, and then keeps its place in the queue. One that is leaving is left alone."""
+    """Gives these jobs notice. Each has its tier's grace to checkpoint, and keeps its queue position.
+
+    A job that is waiting or already stopping is left alone.
+    """
     actor.require_admin()
     for job in lock_jobs(job_ids).values():
         if job.state in (State.STARTING, State.RUNNING):

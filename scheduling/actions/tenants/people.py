@@ -1,4 +1,4 @@
-"""Removing a person. It is here, and not with the other changes to people, because it also ends their jobs."""
+"""Removes a person from the portal or from a tenant, and deals with the jobs and tokens that they leave behind."""
 
 from typing import Any
 
@@ -21,19 +21,25 @@ from tenants.specs.people import RemovalSpec
 
 
 def list_unfinished_jobs(person: User, actor: Actor) -> JobQuerySet:
+    """Returns the person's unfinished jobs that the actor can see, oldest first."""
     return Job.objects.visible_to(actor).unfinished().filter(owner=person).order_by("pk")
 
 
 def list_created_team_tokens(person: User, actor: Actor) -> QuerySet[Token]:
+    """Returns the live team tokens that the person created, and so has seen the secrets of."""
     return Token.objects.visible_to(actor).live(timezone.now()).filter(creator=person, user=None)
 
 
 def list_sponsored_tokens(person: User, actor: Actor) -> QuerySet[Token]:
+    """Returns the live team tokens that the person sponsors."""
     return Token.objects.visible_to(actor).live(timezone.now()).filter(sponsor=person)
 
 
 def remove_person(person: User, values: Any, *, actor: Actor) -> User:
-    """Removing them again deals with whatever was kept the first time."""
+    """Ends a person's access, and unless told to keep them, revokes their team tokens and cancels their jobs.
+
+    Removing them again deals with whatever was kept the first time.
+    """
     actor.require_admin()
     asked = validated(RemovalSpec(data=values))
     with transaction.atomic(), group_audit_entries():
@@ -44,14 +50,14 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
         else:
             for token in list_created_team_tokens(user, actor):
                 revoke_token(token, actor=actor)
-    if not asked["keep_jobs"]:  # afterwards: access is over by now, however many jobs there are
+    if not asked["keep_jobs"]:  # last, so that their access has ended however long this takes
         cancel_jobs(list_unfinished_jobs(user, actor), actor)
     return user
 
 
 @group_audit_entries()
 def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
-    """Remove a member and, if asked, what they leave behind in the tenant and the teams under it."""
+    """Removes a member from a tenant and, if asked, deals with their jobs and tokens in it and its teams."""
     actor.require(Role.LEAD, tenant.pk)
     asked = validated(LeaverSpec(data=values))
     with transaction.atomic():
@@ -68,10 +74,12 @@ def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor)
 
 
 def list_tokens_sponsored_in(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    """Returns the live tokens that the person sponsors in the tenant and the teams under it."""
     live = Token.objects.visible_to(actor).live(timezone.now())
     return live.filter(tenant__in=tenant.subtree(), sponsor__username=username)
 
 
 def list_tokens_created_in(username: str, tenant: Tenant, actor: Actor) -> QuerySet[Token]:
+    """Returns the live tokens that the person created in the tenant and the teams under it."""
     live = Token.objects.visible_to(actor).live(timezone.now())
     return live.filter(tenant__in=tenant.subtree(), creator__username=username)

@@ -1,4 +1,4 @@
-"""Removing a tenant. It is here, and not with the other changes to tenants, because it also ends their jobs."""
+"""Removes a tenant, and cancels its jobs."""
 
 from django.db.models.functions import Least
 from django.utils import timezone
@@ -16,14 +16,19 @@ from tenants.models import QuotaRequest, Tenant
 
 
 def remove_tenant(tenant: Tenant, *, actor: Actor) -> None:
-    """Its row stays, for its usage history. Its queues leave each cluster after its jobs, and its namespace never."""
+    """Removes a tenant with its members, quotas, grants and tokens, and cancels its jobs.
+
+    Its row stays, for its usage history. Its queues are deleted from each cluster after its jobs, and its namespace
+    never is.
+    """
     actor.require_admin()
     _mark_removed(tenant, actor)
-    # It takes no more jobs by now. If this is cut short, the control cycle ends the rest.
+    # The tenant accepts no more jobs by now. If this is interrupted, the control cycle cancels the rest.
     cancel_jobs(tenant.jobs.all(), actor)
 
 
 def _mark_removed(tenant: Tenant, actor: Actor) -> None:
+    """Marks the tenant as removed and takes away all that it was given, in one transaction."""
     with platform_change():
         tenant.refresh_from_db()
         if tenant.removed_at:

@@ -1,4 +1,4 @@
-"""Restoring a removed tenant, which is the only way in which its name, its history or its namespace is used again."""
+"""Restores a removed tenant, which is the only way in which its name, history or namespace is used again."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ NOT_RESTORED = "Members added by hand, quotas, grants, tokens and webhooks do no
 
 
 def restore_tenant(tenant: Tenant, *, actor: Actor) -> Tenant:
-    """Brings back the settings and the history that `preview_restore` lists."""
+    """Restores a removed tenant's settings and history, as `preview_restore` describes them."""
     effects = preview_restore(tenant, actor=actor)
     cancel_jobs(tenant.jobs.filter(tenant__removed_at__isnull=False), actor)  # in case the removal was cut short
     with platform_change():
@@ -29,7 +29,7 @@ def restore_tenant(tenant: Tenant, *, actor: Actor) -> Tenant:
 
 
 def preview_restore(tenant: Tenant, *, actor: Actor) -> list[str]:
-    """Says in sentences what restoring the tenant would give to its next members, or refuses as restoring would."""
+    """Returns sentences on what restoring the tenant would give its next members, or refuses as restoring would."""
     actor.require_admin()
     _require_restorable(tenant)
     return [*_describe_effects(tenant), NOT_RESTORED]

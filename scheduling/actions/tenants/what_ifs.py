@@ -1,4 +1,4 @@
-"""Asking what a request, or a part of it, would have done."""
+"""Requests a what-if: a replay of recent jobs as if a quota request had been granted, whole or in part."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ from tenants.models import QuotaRequest
 
 @transaction.atomic
 def request_what_if(request: QuotaRequest, values: Any, *, actor: Actor, afresh: bool = False) -> WhatIf:
-    """`values` are those of an approval. An answer that exists already is kept, unless it is asked for `afresh`.
+    """Queues the replay for the amounts of an approval, and returns it. An existing one is reused unless `afresh`.
 
-    It calls off the unfinished replays of other parts, so that typing an amount leaves no queue behind.
+    Unfinished replays of other partial amounts are deleted, so that typing an amount leaves no backlog of them.
     """
     actor.require_admin()
     guaranteed, limit = get_approved_amounts(request, values)

@@ -1,4 +1,7 @@
-"""A Job or a Pod, whose pods Fairway makes itself, so that it must do all that their controller would."""
+"""Checks and converts a batch Job or a Pod.
+
+Fairway creates their pods itself, and so stands in for their controller.
+"""
 
 import re
 
@@ -11,7 +14,7 @@ from scheduling.specs.manifests.source import SourceObject, list_containers
 from tenants.formats.labels import LABEL_VALUE
 from tenants.specs.base import unknown_key
 
-KUBERNETES_RETRIES = 6  # its default backoffLimit
+KUBERNETES_RETRIES = 6  # Kubernetes' default backoffLimit
 NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 USE_A_SWEEP = "For pods that run and fail independently, use a sweep."
 # The fields of a Job's spec. Those that a queue reads have been taken out already.
@@ -23,7 +26,7 @@ JOB_FIELDS = [
 
 
 def check_job_spec(spec: Field) -> None:
-    """Refuses a field of a Job's spec that Fairway does not know, before any other fault that it would cause."""
+    """Refuses an unknown field of a Job's spec, before any other error that it would cause."""
     for name in spec.mapping():
         if name not in JOB_FIELDS:
             raise spec[name].error(unknown_key(name, JOB_FIELDS))
@@ -69,7 +72,7 @@ def read_retries(written: SourceObject, pod_spec: Field) -> Field:
 
 
 def is_service(written: SourceObject, pod_spec: Field, retries: int) -> bool:
-    """Returns whether the pod asks to run for ever, and says what becomes of its restart policy."""
+    """Returns whether the pod's restart policy asks it to run for ever, and adds a note on that policy."""
     policy, is_pod = pod_spec["restartPolicy"], written.value["kind"] != "Job"
     choices = ("Never", "OnFailure", *("Always",) * is_pod)
     if policy.text("Never") not in choices:
@@ -84,7 +87,7 @@ def is_service(written: SourceObject, pod_spec: Field, retries: int) -> bool:
 
 
 def build_pod_template(pod_set: PodSet, job: Manifest) -> Manifest:
-    """Returns the template of Fairway's own pods, with the names by which Kubernetes would let others find them."""
+    """Returns the template of the pods that Fairway creates, with the labels or host name that Kubernetes would add."""
     layer: Manifest = {"spec": {"restartPolicy": "Never"}}
     if job["kind"] == "Job" and re.fullmatch(LABEL_VALUE, name := job["metadata"].get("name") or ""):
         layer["metadata"] = {"labels": dict.fromkeys(NAME_LABELS, name)}
@@ -94,7 +97,7 @@ def build_pod_template(pod_set: PodSet, job: Manifest) -> Manifest:
 
 
 def _is_followed(rule: Field, retries: int) -> bool:
-    """Whether Fairway does anyway what this rule of a podFailurePolicy asks."""
+    """Returns whether Fairway already does what this rule of a podFailurePolicy asks."""
     conditions = {each["type"].text() for each in rule["onPodConditions"].entries()}
     if "DisruptionTarget" in conditions:
         return conditions == {"DisruptionTarget"} and rule["action"].value == "Ignore"

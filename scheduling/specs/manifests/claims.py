@@ -1,8 +1,8 @@
-"""Keeps the volume claims of an operator's job through its stops.
+"""Keeps the volume claims of an operator's job across preemptions.
 
-A stop deletes the job's object, and an operator deletes the claims that it made with it. So those become claims that
-come with the job, and volumes of its pods. JobSet's own `Retain` is no help: it refuses to be created again once its
-claim is bound.
+A stop deletes the job's object, and an operator then deletes the claims that it made for it. So its claim templates
+become companions of the job, and plain volumes of its pods. JobSet's own `Retain` policy is no help: a JobSet refuses
+to be created again once its claim is bound.
 """
 
 import secrets
@@ -67,6 +67,7 @@ def _retain_claims(job: SourceObject) -> None:
 
 
 def _build_claim(job: SourceObject, name: Field, spec: Field, metadata: Manifest) -> Manifest:
+    """Returns the claim that Fairway creates in place of a template, and adds a note that it outlasts the job."""
     check_name(name)
     job.note(name.path, f"Fairway creates the claim {name.text()}, which outlasts {OUTLASTS}", is_left_out=False)
     fields = {"metadata": metadata | {"name": name.text()}, "spec": spec.required().mapping()}

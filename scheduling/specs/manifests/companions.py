@@ -1,4 +1,4 @@
-"""Which of the objects beside a job Fairway applies in the team's namespace."""
+"""Checks a job's companions: the ConfigMaps, Secrets, claims and Services that are applied in its team's namespace."""
 
 import re
 from collections.abc import Sequence
@@ -52,6 +52,7 @@ def check_name(name: Field) -> None:
 
 
 def _check_allowed(written: SourceObject) -> None:
+    """Refuses a service account's token, and a Service that is reachable from outside or has a reserved name."""
     kind, name, spec = written.value["kind"], written.fields["metadata"]["name"], written.fields["spec"]
     if kind == "Secret" and written.fields["type"].value == SERVICE_ACCOUNT_TOKEN:
         raise written.fields["type"].error(f"{written.title} would hold a service account's lasting token.")
@@ -68,6 +69,7 @@ def _check_allowed(written: SourceObject) -> None:
 
 
 def _refusal_message(written: SourceObject) -> str:
+    """Returns why an object of this kind cannot be in a job's file."""
     version, kind = written.value["apiVersion"][:100], written.value["kind"]
     if versions := [known for known, name in JOB_KINDS if name == kind]:
         return f"Fairway runs a {kind} whose apiVersion is {' or '.join(versions)}, and this has {version}."

@@ -15,7 +15,7 @@ from scheduling.pods.sizing import rename_main_container
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import SHARED, is_accelerator, resource_for_device
 
-# By their names in a job's row. The first go to every role, and the second to the roles that have GPUs.
+# Named as in a job's row. The first group applies to every role, and the second to the roles that have GPUs.
 ALL_ROLE_FIELDS = ("secrets", "pull_secrets", "volumes", "tolerations", "scratch_bytes", "pod_options")
 GPU_ROLE_FIELDS = ("cpu_millis", "memory_bytes", "resources", "node_selector")
 SLICES = ("mig", "shared", "gpu_memory_bytes")
@@ -36,7 +36,7 @@ def override_workers(job: Manifest, kind: JobKind, workers: int) -> None:
 def override_templates(
     templates: Sequence[Manifest], kind: JobKind, given: Mapping[str, Any], resources: Sequence[str]
 ) -> None:
-    """Changes the templates in place. `resources` are the pools' names for GPUs, the preferred pool's first."""
+    """Applies the `given` fields to the templates, in place. `resources` are the pools' GPU resources, best first."""
     with_gpus = [each for each in templates if accelerators(pod_requests(each["spec"]), resources)]
     workers = with_gpus or templates
     if not with_gpus and len(templates) > 1 and (name := next((n for n in ("gpus", *SLICES) if given.get(n)), "")):
@@ -67,7 +67,7 @@ def without_gpus(template: Manifest, resources: Sequence[str]) -> Manifest:
 
 
 def write_trainer_overrides(job: Manifest, main: Manifest, given: Collection[str]) -> None:
-    """Writes overrides into a TrainJob's own `trainer`, which Trainer lays over the runtime's container."""
+    """Writes overrides into a TrainJob's own `trainer`, which Kubeflow Trainer merges over the runtime's container."""
     changed = {"image": ("image",), "command": ("command", "args"), "env": ("env",)}
     changed |= dict.fromkeys(("gpus", *SLICES, "cpu_millis", "memory_bytes", "resources"), ("resources",))
     for name in {name for option in changed if option in given for name in changed[option]}:
@@ -89,6 +89,7 @@ def _set_image(templates: Sequence[Manifest], workers: Sequence[Manifest], image
 
 
 def _set_command(templates: Sequence[Manifest], kind: JobKind, command: list[str], known: Sequence[str]) -> None:
+    """Replaces the command of each main container. Refuses a job whose roles run different ones."""
     mains = [main_container(each["spec"], known) for each in templates]
     if kind in (MPI_JOB, RAY_JOB) or len({json.dumps([main.get("command"), main.get("args")]) for main in mains}) > 1:
         raise Invalid({"command": f"Its roles run different commands. {IN_THE_MANIFEST}"})

@@ -1,4 +1,4 @@
-"""Takes out of a manifest what it asks of another queue or scheduler, and finds what that means in Fairway."""
+"""Removes from a manifest what it asks of another queue or scheduler, and translates that into Fairway's terms."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ KUEUE = "kueue.x-k8s.io/"
 QUEUE_KEYS = (kueue.QUEUE_LABEL, "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name", "kai.scheduler/queue")
 PRIORITY_KEYS = (kueue.PRIORITY_LABEL, "ray.io/priority-class-name")
 TIME_LIMIT = f"{KUEUE}max-exec-time-seconds"
-# Whether each is required. Each names a node label, but for Fairway's own, which names a level.
+# The annotations that ask for a topology, and whether each requires it. The value is a node label, or for Fairway's own
+# a level.
 TOPOLOGY_KEYS = {
     f"{KUEUE}podset-required-topology": True,
     f"{KUEUE}podset-slice-required-topology": True,
@@ -46,7 +47,7 @@ class TopologyRequest:
 
 @dataclass
 class QueueingFields:
-    """The fields that were taken out of one object, by what they ask for."""
+    """The queueing fields that were removed from one object, grouped by what they ask for."""
 
     written: SourceObject
     queues: list[Field] = field(default_factory=list)
@@ -109,7 +110,7 @@ class QueueingFields:
                     self.written.note(term.path, f"The nodes of each pool have one {key}.", is_left_out=False)
 
     def pool(self, team_pools: Sequence[Pool], *, is_overridden: bool) -> str:
-        """Returns the one of the team's pools that a queue's name picks, or ""."""
+        """Returns the name of the team's pool that a queue's name picks, or "" if none does."""
         choices = {name: pool.name for pool in team_pools for name in (kueue.local_queue_name(pool.name), pool.name)}
         return self._choose(self.queues, "pool", {} if is_overridden else choices, is_overridden)
 
@@ -148,6 +149,7 @@ class QueueingFields:
         return chosen
 
     def _classify(self, key: str, entry: Field, is_hard: bool) -> None:
+        """Files one removed label or annotation under what it asks for, or adds a note that it is dropped."""
         if key in QUEUE_KEYS:
             self.queues.append(entry)
         elif key in PRIORITY_KEYS:
@@ -169,6 +171,7 @@ class QueueingFields:
             self.written.note(entry.path, PLACED_BY_FAIRWAY, is_left_out=not _is_label(entry))
 
     def _take_scheduler(self, spec: Field) -> None:
+        """Removes a spec's scheduler name and priority, and keeps its priority class to pick a tier."""
         take = self.written.take
         self.priorities += filter(None, [take(spec["priorityClassName"])])
         by_tier = "Not carried over: a job's priority comes from its tier."
@@ -189,11 +192,15 @@ class QueueingFields:
 
 
 def _is_label(entry: Field) -> bool:
-    """Whether it is a label. One for another queue changes nothing about a pod, so not even `strict` refuses it."""
+    """Returns whether the entry is a label.
+
+    A label for another queue changes nothing in a pod, so even `strict` allows it.
+    """
     return entry.path[-2:-1] == ("labels",)
 
 
 def _selects_itself(term: Field, labels: Manifest) -> bool:
+    """Returns whether a pod affinity term selects the pods that have these labels."""
     try:
         return bool(term["labelSelector"]) and selects(term["labelSelector"].mapping(), labels)
     except (AttributeError, KeyError, TypeError):  # the check of the template, which comes next, names the field
@@ -201,6 +208,7 @@ def _selects_itself(term: Field, labels: Manifest) -> bool:
 
 
 def _find_level(asked: str | int, cluster: Cluster) -> str:
+    """Returns the cluster's topology level that has this name, node label or Volcano tier, or "" if none has."""
     if isinstance(asked, int):
         return cluster.levels[-asked] if 0 < asked <= len(cluster.levels) else ""
     return next((entry["level"] for entry in cluster.topology if asked in (entry["level"], entry["label"])), "")

@@ -26,7 +26,7 @@ from tenants.specs.sizes import small_sizes_in
 
 OBJECT_FIELDS = ["apiVersion", "kind", "metadata", "spec", "status"]
 METADATA_FIELDS = ["name", "generateName", "namespace", "labels", "annotations"]
-# Of a request: those that end up in the manifest, and so are not given to the job a second time.
+# The request's fields that are merged into the manifest, and so are not given to the job a second time.
 CONSUMED = (
     *("manifest", "companions", "strict", "cpu", "memory", "scratch", "resources", "node_selector", "tolerations"),
     *("volumes", "secrets", "pull_secrets", "pod"),
@@ -36,7 +36,7 @@ SLICE_FIELDS = ("mig", "shared", "gpu_memory")
 
 @dataclass(frozen=True)
 class SubmitterChoices:
-    """What the submitter may choose from."""
+    """The team that a job is submitted for, and the pools and tiers that its manifest may pick from."""
 
     team: Tenant
     team_pools: Sequence[Pool]
@@ -47,6 +47,8 @@ class SubmitterChoices:
 
 @dataclass(frozen=True)
 class ManifestJob:
+    """What was read from a manifest, ready to be drafted like any other job."""
+
     values: dict[str, Any]  # as a job is written, with the object and its companions as they are stored
     roles: list[dict[str, Any]]  # entries for `Job.set_roles`
     places: dict[str, Location]  # where in the manifest each of the job's fields came from
@@ -83,6 +85,7 @@ class ManifestReader:
             self.namespace = self._objects()[0]["metadata"]["namespace"].text()
 
     def read(self, site: SubmitterChoices) -> ManifestJob:
+        """Checks the manifest, applies the request's overrides, and returns the job's fields and roles."""
         labels = self.options.get("labels", {})
         with self.job.locating_errors():
             self._read_top_level(site.team)
@@ -117,7 +120,7 @@ class ManifestReader:
         return ManifestJob(values, roles, self._places(paths), self._notes(), self.job.place)
 
     def _is_overridden(self, name: str) -> bool:
-        """Whether the request has its own value for this field of a job."""
+        """Returns whether the request has its own value for this field of a job."""
         value = self.request.get(name)
         return value is not False and value not in (None, "", [], {}, AUTO)
 
@@ -157,6 +160,7 @@ class ManifestReader:
             raise asked[0].error(error.detail) from None
 
     def _check_operator(self, cluster: Cluster) -> None:
+        """Refuses a kind of job whose operator is known not to be installed in the cluster."""
         kind = self.kind
         served = catalog.served_kinds(cluster) if kind.operator else None
         if served is not None and f"{kind.api_version}/{kind.name}" not in served:
@@ -166,7 +170,7 @@ class ManifestReader:
             raise self.job.fields["kind"].error(problem)
 
     def _apply_worker_count(self, templates: PodTemplates, team: Tenant, cluster: Cluster) -> None:
-        """Settles how many pods the object has, which for a TrainJob takes its runtime."""
+        """Fixes how many pods the object has, which for a TrainJob depends on its runtime."""
         if self.kind is PYTORCH_JOB:
             drop_unusable_metrics(self.job)
         if self.kind is TRAIN_JOB:
@@ -177,6 +181,7 @@ class ManifestReader:
                 self._add_runtime(team, cluster)
 
     def _add_runtime(self, team: Tenant, cluster: Cluster) -> None:
+        """Merges the training runtime that a TrainJob names into it, so that its pod templates can be read."""
         spec, (kind, name) = self.job.fields["spec"], train_jobs.runtime_ref(self.job.value)
         runtimes = catalog.training_runtimes(cluster, team.namespace)
         known = {each["metadata"]["name"]: each for each in runtimes if each["kind"] == kind}
@@ -190,6 +195,7 @@ class ManifestReader:
         self.queueing.take_labels(self.job.fields[train_jobs.RUNTIME])
 
     def _check_templates(self, templates: PodTemplates, pools: Sequence[Pool]) -> None:
+        """Removes the queueing fields from each pod template, and validates what is left."""
         for template in templates.written():
             spec = template["spec"]
             self.queueing.take_pod_fields(spec)
@@ -249,6 +255,7 @@ class ManifestReader:
         return found
 
     def _fields_of_queueing(self, site: SubmitterChoices, cluster: Cluster) -> dict[str, Field]:
+        """Returns the tier, time limit and topology that the manifest's queueing fields ask for."""
         queueing, found = self.queueing, {}
         if tier := queueing.tier(site.tiers, cluster, is_overridden=self._is_overridden("tier")):
             found["tier"] = Field(tier, (*queueing.tiers, *queueing.priorities)[0].path)

@@ -1,4 +1,4 @@
-"""The objects in a submitted manifest, and the place in it of each of their fields."""
+"""Parses a submitted manifest into objects that know the path and line of each of their fields."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,7 +28,7 @@ class Note:
 
     place: Location
     detail: str
-    is_left_out: bool  # which `strict` refuses; False if it is only done another way
+    is_left_out: bool  # `strict` refuses these; False if Fairway only does the same thing another way
 
 
 @dataclass
@@ -65,13 +65,16 @@ class SourceObject:
         return taken
 
     def note(self, path: Path, detail: str, *, is_left_out: bool = True) -> None:
+        """Adds a note for the submitter on what Fairway does with the field at `path`."""
         self.notes.append(Note(self.place(path), detail, is_left_out))
 
     def place(self, path: Path) -> Location:
+        """Returns the path in the request, and the line, of a field of this object."""
         dotted = ".".join(map(str, (*self.within, *self._as_written(path))))
         return Location(f"{self.root}.{dotted}".removesuffix("."), self.document.line_of(dotted))
 
     def invalid(self, problems: Mapping[Path, str]) -> Invalid:
+        """Returns a refusal with these errors, each at its path and line in the request."""
         return Invalid.at({self.place(path): text for path, text in problems.items()})
 
     @contextmanager
@@ -155,6 +158,7 @@ def _documents(text: str, root: str) -> list[Document]:
 
 
 def _items(document: Field) -> Iterator[Field]:
+    """Yields the Kubernetes objects of a document, which is one object, a list or a List."""
     if isinstance(document.value, dict) and document.value.get("kind") == "List":
         document = Field(document["items"].value or [], ("items",))
     for item in document.entries() if isinstance(document.value, list) else [document]:

@@ -1,4 +1,4 @@
-"""The pod templates of a manifest's job: checking them, and reading the roles that they stand for."""
+"""Checks the pod templates of a manifest's job, and reads its roles from them."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ RoleEntry = dict[str, Any]  # as `Job.set_roles` takes it
 
 @dataclass(frozen=True)
 class PodTemplates:
-    """A view of a job object, which follows the changes made to that object."""
+    """A live view of a job object's pod templates, which follows the changes made to that object."""
 
     job: SourceObject
     kind: JobKind
