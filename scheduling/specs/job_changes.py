@@ -5,7 +5,7 @@ from rest_framework import serializers
 from tenants.models import Tier
 from tenants.specs.base import ByName, Duration, StrictSerializer
 
-MOST_JOBS_TO_CANCEL = 200
+MAX_JOBS_TO_CANCEL = 200
 
 
 class ReorderSpec(StrictSerializer):
@@ -29,7 +29,7 @@ class CancellationSpec(NoteSpec):
     jobs = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=2**63 - 1),
         allow_empty=False,
-        max_length=MOST_JOBS_TO_CANCEL,
+        max_length=MAX_JOBS_TO_CANCEL,
         error_messages=dict.fromkeys(("required", "empty"), "Choose at least one job."),
     )
 

@@ -18,8 +18,8 @@ from tenants.models import Tier
 from tenants.specs.base import ByName, Bytes, Duration, StrictSerializer
 
 NEEDS_GPUS = "This field is required, or one of mig, gpu_memory and shared. It may be 0."
-MOST_RETRIES = 100
-MOST_INHERITED_BYTES = 2**20
+MAX_RETRIES = 100
+MAX_INHERITED_BYTES = 2**20
 
 
 class TopologySpec(StrictSerializer):
@@ -75,7 +75,7 @@ class JobSpec(_LeadingFields, WorkerSpec):
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)
     labels = serializers.DictField(child=Verbatim(max_length=200), required=False)
     retries = serializers.IntegerField(
-        min_value=0, max_value=MOST_RETRIES, default=0, help_text="After its own failures."
+        min_value=0, max_value=MAX_RETRIES, default=0, help_text="After its own failures."
     )
     queue_timeout = Duration(
         source="queue_timeout_s", required=False, allow_null=True, help_text="It fails if one wait lasts this long."
@@ -167,7 +167,7 @@ class JobSpec(_LeadingFields, WorkerSpec):
 def _complete_roles(job: dict[str, Any]) -> None:
     """Gives each role its `workers` and `gpus`, and the job the image and ports that stand for it on pages."""
     inherited = json.dumps([job.get(name) for name in (*ROLE_FIELDS, "labels")])
-    if len(job["roles"]) * len(inherited) > MOST_INHERITED_BYTES:
+    if len(job["roles"]) * len(inherited) > MAX_INHERITED_BYTES:
         raise serializers.ValidationError(
             {"roles": "With what each inherits, these come to more than the limit of 1 MiB."}
         )

@@ -20,7 +20,7 @@ from tenants.hardware.accelerators import SHARED, device_for_resource, is_slice
 from tenants.models import Pool, Tier
 from tenants.specs.base import validated
 
-MOST_GPUS = 2**16  # of a worker: more than any node has, and few enough for the job's total to fit its column
+MAX_GPUS = 2**16  # of a worker: more than any node has, and few enough for the job's total to fit its column
 
 
 def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -> str:
@@ -32,7 +32,7 @@ def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -
         raise Invalid({"": f"A job has {MAX_WORKERS:,} workers and {MAX_ROLES} roles at most."})
     # PostgreSQL stores no NUL. These templates are only read: the pods come from the job itself.
     entries = json.loads(json.dumps(roles), object_hook=_without_nul)
-    job.set_roles([entry | {"gpus": min(entry["gpus"], MOST_GPUS)} for entry in entries])
+    job.set_roles([entry | {"gpus": min(entry["gpus"], MAX_GPUS)} for entry in entries])
     specs = [template["spec"] for template in _templates(job)]
     job.image, job.cpu_millis, job.memory_bytes = main_container(specs[0], declared).get("image", "")[:500], None, None
     job.tolerations = sorted(set.intersection(*(_tolerated(spec) for spec in specs)))

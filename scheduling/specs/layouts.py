@@ -8,15 +8,15 @@ from tenants.hardware.accelerators import MAX_REPLICAS
 from tenants.models import Cluster
 from tenants.specs.base import ByName, Duration, StrictSerializer
 
-MOST_CARDS, MOST_NODES = 64, 5000
-DEFAULT_TIMEOUT_S, SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 900, 300, 86_400
+MAX_CARDS, MAX_NODES = 64, 5000
+DEFAULT_TIMEOUT_S, MIN_TIMEOUT_S, MAX_TIMEOUT_S = 900, 300, 86_400
 
 
 class LayoutSpec(StrictSerializer):
     cards = serializers.ListField(
-        child=serializers.DictField(child=serializers.IntegerField(min_value=0, max_value=MOST_CARDS)),
+        child=serializers.DictField(child=serializers.IntegerField(min_value=0, max_value=MAX_CARDS)),
         min_length=1,
-        max_length=MOST_CARDS,
+        max_length=MAX_CARDS,
         help_text="For each card, its count of each MIG profile. An empty one stays whole.",
     )
     time_slices = serializers.IntegerField(
@@ -26,13 +26,13 @@ class LayoutSpec(StrictSerializer):
 
 class LayoutRequestSpec(StrictSerializer):
     cluster = ByName(queryset=Cluster.objects.all())
-    nodes = serializers.ListField(child=serializers.CharField(max_length=253), min_length=1, max_length=MOST_NODES)
+    nodes = serializers.ListField(child=serializers.CharField(max_length=253), min_length=1, max_length=MAX_NODES)
     layout = LayoutSpec()
     preempt = serializers.BooleanField(default=False, help_text="Give notice to a node's jobs, rather than wait.")
     timeout = Duration(default=DEFAULT_TIMEOUT_S, help_text="For each node, from its label.")
     reason = serializers.CharField(max_length=200, allow_blank=True, default="")
 
     def validate_timeout(self, seconds: int) -> Any:
-        if not SHORTEST_TIMEOUT_S <= seconds <= LONGEST_TIMEOUT_S:
+        if not MIN_TIMEOUT_S <= seconds <= MAX_TIMEOUT_S:
             raise serializers.ValidationError("This must be from 5 minutes to a day.")
         return seconds

@@ -11,13 +11,13 @@ from scheduling.specs.fields import Verbatim, check_variable
 from scheduling.specs.jobs import JobSpec
 from tenants.specs.base import StrictSerializer
 
-MOST_IN_BULK = 1000
-MOST_VARIANTS = 1000
+MAX_BULK_JOBS = 1000
+MAX_VARIANTS = 1000
 
 
 def _cap(**options: Any) -> serializers.IntegerField:
     text = "How many of its jobs may be queued or running at once; null for no cap."
-    return serializers.IntegerField(min_value=1, max_value=MOST_VARIANTS, allow_null=True, help_text=text, **options)
+    return serializers.IntegerField(min_value=1, max_value=MAX_VARIANTS, allow_null=True, help_text=text, **options)
 
 
 class SweepSpec(StrictSerializer):
@@ -51,8 +51,8 @@ class SweepSpec(StrictSerializer):
             raise serializers.ValidationError({"grid": "Give a grid, or a list of variants."})
         if twice := sorted(grid.keys() & {name for variant in listed for name in variant}):
             raise serializers.ValidationError({"variants": f"{twice[0]} is in the grid as well."})
-        if len(listed) * prod(map(len, grid.values())) > MOST_VARIANTS:
-            message = f"This makes more than the {MOST_VARIANTS:,} jobs that a sweep may have."
+        if len(listed) * prod(map(len, grid.values())) > MAX_VARIANTS:
+            message = f"This makes more than the {MAX_VARIANTS:,} jobs that a sweep may have."
             raise serializers.ValidationError({"grid" if grid else "variants": message})
         points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         return attrs | {"variants": [variant | point for variant in listed for point in points]}
@@ -80,4 +80,4 @@ class WrittenJob(serializers.JSONField):
 
 
 class BulkSpec(StrictSerializer):
-    jobs = serializers.ListField(child=WrittenJob(), min_length=1, max_length=MOST_IN_BULK)
+    jobs = serializers.ListField(child=WrittenJob(), min_length=1, max_length=MAX_BULK_JOBS)

@@ -6,7 +6,7 @@ from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.models import Attempt, ImageBackoff, Job
 
-FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=1), timedelta(minutes=30)
+FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=1), timedelta(minutes=30)
 
 
 def mark_pull_failed(changes: Changes, job: Job, attempt: Attempt, now: datetime) -> None:
@@ -22,7 +22,7 @@ def stop_for_failed_pull(changes: Changes, job: Job, attempt: Attempt, message: 
         cluster_id=job.cluster_id, image=image, credentials=credentials, defaults={"until": now}
     )
     if backoff.until <= now:  # jobs that fail together count once
-        backoff.until = now + min(FIRST_BACKOFF * 2 ** min(backoff.failures, 10), LONGEST_BACKOFF)
+        backoff.until = now + min(FIRST_BACKOFF * 2 ** min(backoff.failures, 10), MAX_BACKOFF)
         backoff.failures += 1
         backoff.save()
     begin_stop(changes, job, attempt, Outcome.UNPULLABLE, f"Its image could not be pulled. {message}".strip(), now)

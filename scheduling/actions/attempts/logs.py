@@ -10,7 +10,7 @@ from scheduling.clusters.base import WorkerLog
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.pods.ranks import worker_names
 
-MOST_CHARACTERS = 128_000
+MAX_CHARACTERS = 128_000
 GAP = "[fairway: some lines may be missing here]\n"
 
 Readings = Mapping[Attempt, Iterable[WorkerLog]]
@@ -77,7 +77,7 @@ def _append_new_lines(tail: LogTail, log: WorkerLog) -> bool:
     if not fresh:
         return False
     text = tail.text + fresh.replace("\0", "")  # PostgreSQL stores no NUL
-    tail.text, tail.dropped = text[-MOST_CHARACTERS:], tail.dropped + max(0, len(text) - MOST_CHARACTERS)
+    tail.text, tail.dropped = text[-MAX_CHARACTERS:], tail.dropped + max(0, len(text) - MAX_CHARACTERS)
     tail.stamp = list(log.stamps)[-1]
     tail.past_stamp = len(log.text) - log.stamps[tail.stamp]
     return True

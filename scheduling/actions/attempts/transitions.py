@@ -24,9 +24,9 @@ Outcome = Attempt.Outcome
 RETRIED_OUTCOMES = {Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT}
 # The outcomes whose messages quote the program or the cluster, and so may hold credentials.
 MASKED_OUTCOMES = {Outcome.FAILED, Outcome.STALLED, Outcome.REJECTED}
-FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10, 600
+FIRST_BACKOFF_S, MAX_BACKOFF_S = 10, 600
 # A job fails after this many such attempts in a row. They use no retry, as the registry or the cluster may be at fault.
-MOST_FAILED_PULLS, MOST_UNSCHEDULABLE = 3, 3
+MAX_FAILED_PULLS, MAX_UNSCHEDULABLE = 3, 3
 UNSCHEDULABLE_PAUSE = timedelta(minutes=2)  # during which other jobs can use the quota
 STEADY_AFTER = timedelta(minutes=10)  # a service that has run this long has its back-off reset
 
@@ -221,13 +221,13 @@ def _apply_restart_policy(changes: Changes, job: Job, attempt: Attempt, now: dat
     if outcome in Attempt.INTERRUPTIONS:
         lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
         return State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
-    if outcome == Outcome.UNPULLABLE and (is_service or not _has_repeated(job, attempt, MOST_FAILED_PULLS)):
+    if outcome == Outcome.UNPULLABLE and (is_service or not _has_repeated(job, attempt, MAX_FAILED_PULLS)):
         return State.WAITING, "It waits, with the other jobs of its image, and then tries again."
-    if outcome == Outcome.UNSCHEDULABLE and (is_service or not _has_repeated(job, attempt, MOST_UNSCHEDULABLE)):
+    if outcome == Outcome.UNSCHEDULABLE and (is_service or not _has_repeated(job, attempt, MAX_UNSCHEDULABLE)):
         changes.update(job, not_before=now + UNSCHEDULABLE_PAUSE)
         return State.WAITING, f"It is placed afresh in {rough_duration(UNSCHEDULABLE_PAUSE.total_seconds())}."
     if restarts or (outcome in RETRIED_OUTCOMES and job.failures <= job.retries):
-        pause = min(FIRST_BACKOFF_S * 2 ** min(job.failures - 1, 10), LONGEST_BACKOFF_S)
+        pause = min(FIRST_BACKOFF_S * 2 ** min(job.failures - 1, 10), MAX_BACKOFF_S)
         changes.update(job, not_before=now + timedelta(seconds=pause))
         what = "It is a service, so a restart" if restarts else f"Retry {job.failures} of {job.retries}"
         return State.WAITING, f"{what} follows in {rough_duration(pause)}."

@@ -14,8 +14,8 @@ from tenants.formats.units import rough_duration
 from tenants.models import Pool
 
 State = ScaleUp.State
-FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(minutes=5), timedelta(hours=1)
-MOST_DOUBLINGS = 4
+FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=5), timedelta(hours=1)
+MAX_DOUBLINGS = 4
 
 
 def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, now: datetime) -> ScaleUp:
@@ -82,9 +82,9 @@ def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> Non
 def _backoff(row: ScaleUp) -> timedelta:
     """Returns the wait after a failure, which doubles with each of the team's consecutive failures in the pool."""
     earlier = ScaleUp.objects.filter(pool=row.pool, job__tenant=row.job.tenant, state__in=(State.USED, State.FAILED))
-    states = earlier.order_by("-ended_at").values_list("state", flat=True)[:MOST_DOUBLINGS]
+    states = earlier.order_by("-ended_at").values_list("state", flat=True)[:MAX_DOUBLINGS]
     failures = len(list(takewhile(lambda state: state == State.FAILED, states)))
-    return min(LONGEST_BACKOFF, FIRST_BACKOFF * (1 << failures))
+    return min(MAX_BACKOFF, FIRST_BACKOFF * (1 << failures))
 
 
 def _record_step(row: ScaleUp, verb: str, text: str, now: datetime) -> None:

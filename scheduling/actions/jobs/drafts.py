@@ -26,7 +26,7 @@ from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.models import Pool, Tenant, Tier
 from tenants.specs.base import validated_as
 
-MOST_TEAMS_LISTED = 10  # in a refusal that asks for one
+MAX_TEAMS_LISTED = 10  # in a refusal that asks for one
 
 
 def draft_job(values: Any, *, actor: Actor) -> Job:
@@ -182,8 +182,8 @@ def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -
     """Returns the named team if the actor may submit for it, or the actor's only team if none is named."""
     if name is None:
         if len(own_teams) != 1:
-            names = list(_member_teams(actor).values_list("name", flat=True)[: MOST_TEAMS_LISTED + 1])
-            names[MOST_TEAMS_LISTED:] = ["…"] * (len(names) > MOST_TEAMS_LISTED)
+            names = list(_member_teams(actor).values_list("name", flat=True)[: MAX_TEAMS_LISTED + 1])
+            names[MAX_TEAMS_LISTED:] = ["…"] * (len(names) > MAX_TEAMS_LISTED)
             problem = f"Name the team to submit for: {', '.join(names)}." if names else "Create a team first."
             raise Invalid({"tenant": problem})
         return own_teams[0]

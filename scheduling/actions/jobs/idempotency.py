@@ -12,7 +12,7 @@ from tenants.errors import Conflict, Invalid
 from tenants.models import Tenant
 
 Submitted = TypeVar("Submitted", Job, Sweep)
-LONGEST_KEY = 200
+MAX_KEY_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class IdempotencyKey:
     @classmethod
     def for_request(cls, key: str, body: Any) -> Self:
         """Validates a request's key, and fingerprints its body."""
-        if len(key) > LONGEST_KEY or not key.isprintable():
-            raise Invalid({"Idempotency-Key": f"A key is at most {LONGEST_KEY} printable characters."})
+        if len(key) > MAX_KEY_LENGTH or not key.isprintable():
+            raise Invalid({"Idempotency-Key": f"A key is at most {MAX_KEY_LENGTH} printable characters."})
         if not key:
             return cls("", "")
         text = json.dumps(body, sort_keys=True, default=str)

@@ -32,8 +32,8 @@ from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated
 from tenants.specs.sizes import allowing_sizes_of
 
-MOST_BYTES = 16 * 2**20  # for the specs of all a sweep's jobs together
-LONGEST_STEM = 95  # leaves room in a job's name for its number
+MAX_BYTES = 16 * 2**20  # for the specs of all a sweep's jobs together
+MAX_NAME_PREFIX_LENGTH = 95  # leaves room in a job's name for its number
 
 
 def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
@@ -57,8 +57,8 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
     templates = [role.template for role in base.pod_sets()] if base.roles else []
     shared_size = len(json.dumps([spec, templates, base.companions]))
     for variant in variants:
-        if (size := size + shared_size + len(json.dumps(variant))) > MOST_BYTES:
-            raise Invalid({"job.env": f"A sweep's jobs may come to {MOST_BYTES // 2**20} MiB in all."})
+        if (size := size + shared_size + len(json.dumps(variant))) > MAX_BYTES:
+            raise Invalid({"job.env": f"A sweep's jobs may come to {MAX_BYTES // 2**20} MiB in all."})
     sweep = Sweep(tenant=base.tenant, name=base.name, spec=spec, variants=variants, max_running=fields["max_running"])
     sweep.owner_id, sweep.token_id, sweep.submitted_by = actor.user_id, actor.token_id, actor.name
     return sweep, base
@@ -165,7 +165,7 @@ def _draft_variants(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Act
         if base.manifest:  # each kind has its own places for variables, which its reader knows
             read = drafter.draft(sweep.spec | {"env": job.env})
             job.manifest, job.roles = read.manifest, read.roles
-        job.name, job.variant, job.throttled = f"{sweep.name[:LONGEST_STEM]}-{index + 1}", index, True
+        job.name, job.variant, job.throttled = f"{sweep.name[:MAX_NAME_PREFIX_LENGTH]}-{index + 1}", index, True
         job.owner_id, job.token_id, job.submitted_by = sweep.owner_id, sweep.token_id, sweep.submitted_by
         jobs.append(job)
     return jobs

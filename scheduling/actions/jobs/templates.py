@@ -17,7 +17,7 @@ from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.models import Tenant
 from tenants.specs.base import validated
 
-MOST_TEMPLATES = 100  # for a team's shared templates, and for each person's own in a team
+MAX_TEMPLATES = 100  # for a team's shared templates, and for each person's own in a team
 
 
 @transaction.atomic
@@ -44,8 +44,8 @@ def save_template(
         _check_may_change(template, actor)
         if check:
             check(template)
-    elif others.count() >= MOST_TEMPLATES:
-        raise Conflict("too_many_templates", f"The limit is {MOST_TEMPLATES} templates. Delete one first.")
+    elif others.count() >= MAX_TEMPLATES:
+        raise Conflict("too_many_templates", f"The limit is {MAX_TEMPLATES} templates. Delete one first.")
     is_new = template is None
     template = template or JobTemplate(tenant=team, owner_id=actor.user_id, shared=shared, name=name)
     template.spec = to_stored(fields["job"]) | {"tenant": team.name}

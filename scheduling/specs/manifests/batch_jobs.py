@@ -9,7 +9,7 @@ from scheduling.pods import Manifest
 from scheduling.pods.fields import Field
 from scheduling.pods.merge import merged
 from scheduling.pods.pod_sets import PodSet
-from scheduling.specs.jobs import MOST_RETRIES
+from scheduling.specs.jobs import MAX_RETRIES
 from scheduling.specs.manifests.source import SourceObject, list_containers
 from tenants.formats.labels import LABEL_VALUE
 from tenants.specs.base import unknown_key
@@ -66,9 +66,9 @@ def read_retries(written: SourceObject, pod_spec: Field) -> Field:
     """Returns how often the job starts again after a failure, with the path of the field that says so."""
     limit, policy = written.fields["spec"]["backoffLimit"], pod_spec["restartPolicy"]
     retries = limit.count(KUBERNETES_RETRIES if policy.value == "OnFailure" else 0)
-    if retries > MOST_RETRIES:
-        written.note(limit.path, f"A job has {MOST_RETRIES} retries at most.")
-    return Field(min(retries, MOST_RETRIES), limit.path)
+    if retries > MAX_RETRIES:
+        written.note(limit.path, f"A job has {MAX_RETRIES} retries at most.")
+    return Field(min(retries, MAX_RETRIES), limit.path)
 
 
 def is_service(written: SourceObject, pod_spec: Field, retries: int) -> bool:

@@ -14,7 +14,7 @@ from tenants.formats.documents import MAX_DOCUMENTS, Document, read_documents
 from tenants.formats.scalars import resolve_scalars
 from tenants.formats.slurm import refuse_slurm_script
 
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 # What a manifest that was read back from a cluster holds, beside its status.
 SERVER_SET_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -152,7 +152,7 @@ def list_containers(pod_spec: Field) -> list[Field]:
 def _documents(text: str, root: str) -> list[Document]:
     try:
         refuse_slurm_script(text)
-        return read_documents(text.encode(errors="replace"), max_bytes=MOST_BYTES)
+        return read_documents(text.encode(errors="replace"), max_bytes=MAX_BYTES)
     except Refusal as refusal:
         raise Refusal(refusal.code, refusal.detail, field=root) from None
 

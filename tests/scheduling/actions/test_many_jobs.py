@@ -1,4 +1,4 @@
-"""Acts and passes over more jobs than one batch holds."""
+"""Cancellations and lease extensions of more jobs than one batch holds."""
 
 from copy import copy
 
@@ -27,7 +27,7 @@ ACTS = {
 
 
 def queue(world, count, **values):
-    """One job takes the whole fleet, and these wait behind it."""
+    """Submits one job that takes the whole fleet, and many that wait behind it."""
     running = world.submit(workers=4)
     world.run_for(2)
     first = world.submit(**values)
@@ -49,7 +49,7 @@ def test_ending_many_jobs_takes_few_statements_and_commits_as_it_goes(world, mon
         commit()
 
     monkeypatch.setattr(batches, "MIN_STEP_SIZE", 100)
-    monkeypatch.setattr(batches, "LONGEST_TRANSACTION_S", 0)
+    monkeypatch.setattr(batches, "MAX_TRANSACTION_S", 0)
     monkeypatch.setattr(connection, "commit", counting_commit)
     with recorded_writes() as writes:
         ACTS[act](world)
@@ -68,7 +68,7 @@ def test_ending_many_jobs_takes_few_statements_and_commits_as_it_goes(world, mon
     assert (entries.count(), JobEvent.objects.filter(action="cancelled", text=job.message).count()) == (251, 250)
 
 
-def test_the_cycle_ends_what_a_removal_has_left(world, monkeypatch):
+def test_the_cycle_cancels_the_jobs_left_by_an_interrupted_team_removal(world, monkeypatch):
     queue(world, 3)
     monkeypatch.setattr(remove, "cancel_jobs", lambda *_: None)  # as if the portal were killed there
     remove_tenant(world.tenant("vision"), actor=COMMAND_LINE)

@@ -1,4 +1,4 @@
-"""A node opens only when the last thing that closes it has ended."""
+"""A node with several cordons, faults or maintenance windows reopens only when the last of them has ended."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ def lift(api, *names):
     return answer["nodes"], [(each["node"], each["cause"]) for each in answer["still_closed"]]
 
 
-def test_reopening_a_rack_leaves_a_nodes_own_cordon(make_scenario, visit):
+def test_uncordoning_a_rack_leaves_a_nodes_own_cordon(make_scenario, visit):
     scenario, admin = make_scenario(nodes=2, per_rack=2, a=(16, 16)), visit("admin")
     admin.press("/admin/map/lab/cordon/?node=node-001", {"reason": PSU})
     admin.press(f"/admin/map/lab/cordon/{RACK}", {"reason": "A switch", "drain": ""})
@@ -79,7 +79,7 @@ def test_the_end_of_maintenance_or_of_a_fault_lifts_no_cordon(make_scenario, vis
     assert scenario.job("A1").state == "waiting"
 
 
-def test_the_clusters_mark_stays_until_the_last_cordon_is_lifted(make_scenario):
+def test_the_node_stays_cordoned_in_the_cluster_until_its_last_cordon_is_lifted(make_scenario):
     class Marks(list):
         def cordon(self, node):
             self.append("on")

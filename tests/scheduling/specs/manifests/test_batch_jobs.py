@@ -1,4 +1,4 @@
-"""A Job or a Pod, which runs as Fairway's own pods."""
+"""Reading a batch Job or a Pod, whose pods Fairway creates itself."""
 
 import pytest
 import yaml
@@ -15,7 +15,7 @@ def pod_as_text(manifest):
     return yaml.load(manifest, yaml.BaseLoader)["spec"]["template"]["spec"]
 
 
-def test_the_template_is_kept_whole(world):
+def test_the_pod_template_is_stored_whole(world):
     job = draft(world, MANIFEST)
 
     written = pod_as_text(MANIFEST)
@@ -40,7 +40,7 @@ def test_an_object_a_list_and_text_give_the_same_job_and_so_does_its_spec(world)
         assert (job.manifest, job.companions, job.roles) == (first.manifest, [claim], first.roles)
 
 
-def test_a_job_read_back_from_a_cluster_is_taken_without_a_note(world):
+def test_a_job_exported_from_a_cluster_is_accepted_without_notes(world):
     owned = {"batch.kubernetes.io/controller-uid": "1", "controller-uid": "1", "batch.kubernetes.io/job-name": "tune"}
     manifest = batch_job(
         metadata={"uid": "1", "resourceVersion": "2", "creationTimestamp": None, "labels": owned},
@@ -79,7 +79,7 @@ TAKEN = [
 ]
 
 
-def test_the_fields_of_a_job_become_fairways(world):
+def test_a_batch_jobs_spec_is_mapped_to_job_fields(world):
     for fields, expected in TAKEN:
         job = draft_job({"manifest": batch_job(**fields)}, actor=world.actor("member"))
         assert {name: getattr(job, name) for name in expected} == expected
@@ -117,7 +117,7 @@ REFUSED = [
 ]
 
 
-def test_what_would_run_differently_is_refused_by_field_and_line(world):
+def test_a_job_that_would_behave_differently_as_a_gang_is_refused_with_field_and_line(world):
     world.cycle()
     for fields, path, cause in REFUSED:
         text = as_text(batch_job(**fields))
@@ -128,7 +128,7 @@ def test_what_would_run_differently_is_refused_by_field_and_line(world):
         assert key in text.splitlines()[refused.lines[refused.field] - 1]
 
 
-def test_a_misspelt_key_is_named_instead_of_the_one_that_is_missing(world):
+def test_a_misspelt_key_is_reported_instead_of_the_missing_field(world):
     refused = refusal(world, MANIFEST.replace("containers", "contaners"))
     assert (refused.problems, refused.lines) == (
         {f"{POD}.contaners": "Unknown field. Did you mean containers?"},

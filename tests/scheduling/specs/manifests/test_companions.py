@@ -1,9 +1,9 @@
-"""The other objects in a job's file."""
+"""Reading the ConfigMaps, Secrets, claims and Services that come in a job's file."""
 
 from tests.support.builders.job_manifests import QUEUE, as_text, batch_job, core, draft, refusal
 
 
-def test_a_teams_own_objects_come_with_the_job_and_keep_their_text(world):
+def test_companions_are_stored_with_the_job_and_keep_their_text(world):
     claim = core("PersistentVolumeClaim", spec={"resources": {"requests": {"storage": "1Gi"}}})
     service = core("Service", spec={"clusterIP": "None", "ports": [{"port": 80}]})
     elsewhere = core("Secret", metadata={"namespace": "other", "labels": {QUEUE: "a"}}, stringData={"a": "b"})
@@ -34,7 +34,7 @@ REFUSED = [
 ]
 
 
-def test_any_other_is_refused_by_name_and_line(world):
+def test_an_object_that_a_team_may_not_create_is_refused_with_its_name_and_line(world):
     first = as_text(batch_job())
     for other, path, cause in REFUSED:
         refused = refusal(world, as_text(batch_job(), other))

@@ -1,4 +1,4 @@
-"""Files as people have written them, from the shared folder."""
+"""Reading manifests and scripts as people write them, from the shared test data."""
 
 import pytest
 import yaml
@@ -27,7 +27,7 @@ def read(world, name):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_pod_is_as_written(world, name):
+def test_the_pod_template_is_stored_as_written(world, name):
     text, job = read(world, f"{name}.yaml")
 
     spec = list(yaml.safe_load_all(text))[-1]["spec"]
@@ -38,6 +38,6 @@ def test_the_pod_is_as_written(world, name):
     assert (job.workers, job.gpus, job.time_limit_s, companions) == EXPECTED[name]
 
 
-def test_a_slurm_script_is_named(world):
+def test_a_slurm_script_is_recognised_and_refused(world):
     with pytest.raises(Refusal, match=r"This is a Slurm script\. .* --gpus 2 "):
         read(world, "script.sbatch")

@@ -1,4 +1,4 @@
-"""The objects that an operator runs."""
+"""Reading the kinds of job that an operator runs, such as a PyTorchJob, a JobSet or a RayJob."""
 
 import pytest
 
@@ -86,7 +86,7 @@ def test_a_leader_worker_sets_claims_outlast_a_preemption(world):
     assert stored["persistentVolumeClaimRetentionPolicy"] == {"whenDeleted": "Retain"}
 
 
-def test_a_missing_operator_or_runtime_is_named(world, monkeypatch):
+def test_a_job_whose_operator_or_runtime_is_missing_is_refused(world, monkeypatch):
     refused = refusal(world, as_text(operator_job("TrainJob", runtimeRef={"name": "jax"})))
     assert refused.lines == {"manifest.spec.runtimeRef.name": 7}
     assert refused.detail == "lab has no ClusterTrainingRuntime named jax. It has: torch-distributed."
@@ -95,7 +95,7 @@ def test_a_missing_operator_or_runtime_is_named(world, monkeypatch):
     assert "KubeRay (ray.io/v1) is not installed" in refusal(world, operator_job("RayJob")).detail
 
 
-def test_a_fault_in_a_role_has_its_place_in_the_object(world):
+def test_an_error_in_a_role_is_reported_at_its_path_in_the_object(world):
     world.cycle()
     for kind, path in [
         ("MPIJob", "mpiReplicaSpecs.Worker.template.spec.containers.0.resources.limits.nvidia.com/gpu"),
@@ -106,7 +106,7 @@ def test_a_fault_in_a_role_has_its_place_in_the_object(world):
         )
 
 
-def test_a_run_policy_gives_the_time_limit_and_keeps_what_the_operator_does(world):
+def test_a_run_policy_sets_the_time_limit_and_keeps_the_operators_own_fields(world):
     policy = {"activeDeadlineSeconds": 60, "backoffLimit": 2, "suspend": True, "schedulingPolicy": {"queue": "h100"}}
     job = job_manifests.draft(world, operator_job("PyTorchJob", runPolicy=policy))
     assert (job.time_limit_s, job.retries, job.manifest["spec"]["runPolicy"]) == (60, 0, {"backoffLimit": 2})
@@ -120,7 +120,7 @@ def test_an_autoscaler_is_charged_for_only_if_it_could_add_workers(world, measur
     assert (job.workers, list(notes(job))) == (workers, ["metrics" if measured == "cpu" else "Worker"])
 
 
-def test_two_unfinished_jobs_cannot_need_one_name(world):
+def test_two_unfinished_jobs_cannot_have_the_same_object_name(world):
     actor = world.actor("member")
 
     def submit(manifest, key="", **options):

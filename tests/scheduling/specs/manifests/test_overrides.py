@@ -1,10 +1,10 @@
-"""A job's own fields, given beside a manifest."""
+"""Job fields that are given beside a manifest override its pod templates."""
 
 from tests.support.builders.job_manifests import GPU, batch_job, draft, main_of, refusal
 from tests.support.controlplane.operator_jobs import operator_job
 
 
-def test_each_field_replaces_or_adds_to_the_manifests(world):
+def test_each_override_replaces_or_extends_the_manifests_value(world):
     main = {"command": ["a"], "args": ["b"], "env": [{"name": "LR", "value": "1"}, {"name": "KEPT", "value": "2"}]}
     main |= {"resources": {"requests": {"cpu": 1, GPU: 1}}, "volumeMounts": [{"name": "claim-0", "mountPath": "/a"}]}
     pod = {"volumes": [{"name": "claim-0", "emptyDir": {}}], "activeDeadlineSeconds": 5}
@@ -29,7 +29,7 @@ def test_each_field_replaces_or_adds_to_the_manifests(world):
     }
 
 
-def test_gpus_can_be_given_taken_away_or_made_slices(world):
+def test_an_override_can_add_gpus_remove_them_or_turn_them_into_slices(world):
     def limits(manifest, **options):
         job = draft(world, manifest, **options)
         return job.gpus, main_of(job)["resources"]["limits"]
@@ -40,7 +40,7 @@ def test_gpus_can_be_given_taken_away_or_made_slices(world):
     assert limits(batch_job(), gpu_memory="9Gi") == (1, {})
 
 
-def test_fields_reach_the_roles_for_which_they_have_one_meaning(world):
+def test_an_override_applies_to_the_roles_in_which_it_is_unambiguous(world):
     job = draft(world, operator_job("MPIJob"), image="b:2", gpus=2, memory="8Gi", env={"A": "b"})
     launcher, worker = main_of(job, 0), main_of(job, 1)
     assert (job.role_sizes, launcher["image"], worker["image"]) == (
@@ -57,7 +57,7 @@ def test_fields_reach_the_roles_for_which_they_have_one_meaning(world):
     assert (trainer["image"], trainer["command"], trainer["resourcesPerNode"]["limits"][GPU]) == ("b:2", ["a"], "8")
 
 
-def test_one_that_is_ambiguous_or_wrong_is_refused_under_its_own_name(world):
+def test_an_ambiguous_or_invalid_override_is_refused_under_its_own_name(world):
     world.cycle()
     uneven = operator_job("PyTorchJob")
     master = uneven["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]

@@ -1,4 +1,4 @@
-"""What a manifest asks of the queue that it was written for."""
+"""Translating the queue, priority, scheduler and topology fields that a manifest has for another queueing system."""
 
 import pytest
 
@@ -68,7 +68,7 @@ def test_a_priority_class_picks_a_tier_that_the_team_may_use_or_is_ignored(world
     assert refusal(world, by_label).field == "manifest.spec.template.metadata.labels.fairway.internal/tier"
 
 
-def test_another_scheduler_is_taken_over_with_a_note_which_strict_refuses(world):
+def test_another_scheduler_is_dropped_with_a_note_or_refused_under_strict(world):
     pod = {"schedulerName": "volcano", "priority": 9, "schedulingGates": [{"name": "gke.io/topology-aware-auto-a"}]}
     marks = {"annotations": {"scheduling.k8s.io/group-name": "a", "example.com/kept": "b"}}
     text = as_text(batch_job(pod=pod, marks=marks, ttlSecondsAfterFinished=0))
@@ -105,7 +105,7 @@ def annotated(**annotations):
     return batch_job(marks={"annotations": {f"{KUEUE}podset-{key}-topology": to for key, to in annotations.items()}})
 
 
-def test_requests_for_topology_become_the_jobs(world):
+def test_topology_annotations_and_pod_affinity_become_the_jobs_topology(world):
     for manifest, level, required in [
         (annotated(required=RACK), "rack", True),
         (annotated(preferred=BLOCK), "block", False),

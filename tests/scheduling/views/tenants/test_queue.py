@@ -6,7 +6,7 @@ from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.team_queue import reorder_job
 from scheduling.models import Attempt, Job
 from scheduling.queries.queue.team_queue import preview_reorder
-from scheduling.specs.job_changes import MOST_JOBS_TO_CANCEL
+from scheduling.specs.job_changes import MAX_JOBS_TO_CANCEL
 from tenants.errors import Refusal
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
@@ -121,7 +121,7 @@ def test_several_are_cancelled_with_a_note_or_none_is(world, visit):
 def test_cancel_all_leaves_nothing_that_starts_however_many_pages_there_are(world, visit):
     sweep = {
         "job": JOB | {"tenant": "vision"},
-        "grid": {"SEED": list(range(MOST_JOBS_TO_CANCEL + 20))},
+        "grid": {"SEED": list(range(MAX_JOBS_TO_CANCEL + 20))},
         "max_running": 2,
     }
     submit_sweep(sweep, actor=world.actor("member"))
