@@ -57,6 +57,7 @@ GATE = PREFIX + "placement"
 # Defined by Kubernetes and NVIDIA
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 RANK = "batch.kubernetes.io/job-completion-index"
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # "false": its node is not emptied to scale down

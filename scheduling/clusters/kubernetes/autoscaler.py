@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 from scheduling.clusters.autoscaler import AutoscalerUnavailable, ObservedScaleUp, ScaleUpRejected, ScaleUpStatus
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, POD_TEMPLATES, PROVISIONING_REQUESTS, Api, get_kind
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotAllowed, NotFound, Refused
-from scheduling.clusters.kubernetes.client.objects import get_condition, get_label
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, POD_TEMPLATES, PROVISIONING_REQUESTS, get_kind
+from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_name
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import get_name
 from scheduling.manifests.autoscaling import API_VERSION, SCALE_UP, DesiredScaleUp, scale_up_manifests
 from scheduling.manifests.names import OWNER, Manifest
 

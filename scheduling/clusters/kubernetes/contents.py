@@ -1,19 +1,15 @@
 """A cluster as the doctor and the survey read it: whoever's objects they are, and each kind once."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, NODES, RESOURCE_SLICES, Api, Kind
-from scheduling.clusters.kubernetes.client.connection import NotFound
-from scheduling.clusters.kubernetes.client.objects import get_label
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, NODES, RESOURCE_SLICES, Kind
+from scheduling.clusters.kubernetes.client.lister import cache_api_lists
+from scheduling.clusters.kubernetes.client.objects import Labels, get_label, get_labels, get_name
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.inventory import nodes as inventory
 from scheduling.clusters.kubernetes.inventory.dra import DraDevices
-from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
+from scheduling.clusters.kubernetes.inventory.nodes import is_gpu_node
 from scheduling.manifests.names import OWNER, Manifest
-
-Labels = Mapping[str, str]
-NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 class ClusterContents:
@@ -21,27 +17,16 @@ class ClusterContents:
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.config, self.api = config, Api(config)
-        self.held = ManagedObjects(self.api, config.owner)
-        self._plurals: dict[str, set[str]] = {}
+        self.lister = cache_api_lists(self.api)
+        self._discover = cache(self.api.discover)
 
-    def all(self, kind: Kind) -> list[Manifest]:
-        return list(self.held.of(kind).values())
-
-    def others(self, kind: Kind) -> list[Manifest]:
-        return [obj for obj in self.all(kind) if get_label(obj, OWNER) != self.config.owner]
+    def list_foreign(self, kind: Kind) -> list[Manifest]:
+        """Returns the objects of a kind that are not this portal's."""
+        return [obj for obj in self.lister.list(kind) if get_label(obj, OWNER) != self.config.owner]
 
     def serves(self, kind: Kind) -> bool:
-        """For a kind in an API group. Discovery is open to all, where listing CRDs would take another right."""
-        if kind.api_version not in self._plurals:
-            served = self.discover(kind.api_version).get("resources", ())
-            self._plurals[kind.api_version] = {resource["name"] for resource in served}
-        return kind.plural in self._plurals[kind.api_version]
-
-    def discover(self, group_or_version: str) -> Manifest:
-        try:
-            return self.api.connection.request("GET", f"/apis/{group_or_version}")
-        except NotFound:
-            return {}
+        """Whether the cluster serves a kind of an API group. Unlike listing CRDs, discovery needs no right."""
+        return kind.is_listed_in(self._discover(kind.api_version))
 
     @cached_property
     def devices(self) -> DraDevices:
@@ -53,7 +38,7 @@ class ClusterContents:
         """The nodes, with only their names, their labels and what they offer."""
         nodes = self.api.list(NODES)
         if self.config.dra:
-            nodes = (self.devices.node(node, self.config.model_label) for node in nodes)
+            nodes = (self.devices.translate_node(node, self.config.model_label) for node in nodes)
         return [
             {
                 "metadata": {"name": get_name(node), "labels": get_labels(node)},
@@ -64,34 +49,8 @@ class ClusterContents:
 
     @cached_property
     def gpu_nodes(self) -> list[Manifest]:
-        return [node for node in self.nodes if inventory.is_gpu_node(node, self.config)]
+        return [node for node in self.nodes if is_gpu_node(node, self.config)]
 
     @cached_property
     def namespaces(self) -> dict[str, Labels]:
-        return {get_name(namespace): get_labels(namespace) for namespace in self.all(NAMESPACES)}
-
-
-def get_name(obj: Manifest) -> str:
-    return str(obj["metadata"]["name"])
-
-
-def get_labels(obj: Manifest) -> Labels:
-    return obj["metadata"].get("labels") or {}
-
-
-def get_spec(obj: Manifest) -> Manifest:
-    return obj.get("spec") or {}
-
-
-def list_flavor_quotas(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
-    """Each flavor's name with each of its quotas, in a ClusterQueue or a Cohort."""
-    for group in get_spec(holder).get("resourceGroups") or ():
-        for flavor in group["flavors"]:
-            for quota in flavor["resources"]:
-                yield flavor["name"], quota
-
-
-def has_preemption(queue: Manifest) -> bool:
-    rules = get_spec(queue).get("preemption", {})
-    borrowing = rules.get("borrowWithinCohort", {}).get("policy")
-    return not {rules.get("withinClusterQueue"), rules.get("reclaimWithinCohort"), borrowing} <= {None, "Never"}
+        return {get_name(namespace): get_labels(namespace) for namespace in self.lister.list(NAMESPACES)}

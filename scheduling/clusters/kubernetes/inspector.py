@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from scheduling.clusters.base import ClusterUnavailable, TenancyChange
 from scheduling.clusters.findings import Finding, make_printable
-from scheduling.clusters.kubernetes.client.api import VOLUME_CLAIMS
 from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.kinds import VOLUME_CLAIMS
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.doctor.checks import get_connection_error, run_checks

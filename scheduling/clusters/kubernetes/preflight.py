@@ -4,34 +4,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from scheduling.clusters.kubernetes.client.api import (
+from scheduling.clusters.kubernetes.client.api import FIELD_MANAGER, MERGE, Api
+from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
+from scheduling.clusters.kubernetes.client.kinds import (
+    CLUSTER_TRAINING_RUNTIMES,
     CONFIG_MAPS,
-    FIELD_MANAGER,
     LIMIT_RANGES,
-    MERGE,
+    OPERATOR_OBJECTS,
     PODS,
     SECRETS,
+    SERVICE_ACCOUNTS,
     SERVICES,
+    STORAGE_CLASSES,
+    TRAINING_RUNTIMES,
     VOLUME_CLAIMS,
-    Api,
-    Kind,
+    VOLUMES,
 )
-from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
 from scheduling.clusters.kubernetes.client.objects import get_annotation, get_label, holds_resources, is_deleting
 from scheduling.clusters.preflight import Lookup
 from scheduling.manifests.names import JOB, PREFIX
 from scheduling.pods import Manifest
 from scheduling.pods.companions import as_stored, compute_digest
-from scheduling.pods.kinds import JOB_KINDS, TRAIN_JOB
+from scheduling.pods.kinds import JOB_KINDS, TRAIN_JOB, JobKind
 from scheduling.pods.references import CLAIM, Reference, references
 from scheduling.pods.requests import parse_amounts
 
-SERVICE_ACCOUNTS = Kind("v1", "ServiceAccount", "serviceaccounts")
-VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes")
-STORAGE_CLASSES = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses")
-RUNTIMES = [
-    Kind(TRAIN_JOB.api_version, name, f"{name.lower()}s") for name in ("ClusterTrainingRuntime", "TrainingRuntime")
-]
 KINDS = {kind.name: kind for kind in (CONFIG_MAPS, SECRETS, SERVICES, SERVICE_ACCOUNTS, VOLUME_CLAIMS)}
 
 DATA_FIELDS = ("data", "binaryData")  # of a ConfigMap or a Secret
@@ -88,8 +85,8 @@ class KubernetesPreflight:
         return ""
 
     def catalog(self) -> tuple[list[str], list[Manifest]]:
-        kinds = ["/".join(key) for key, kind in JOB_KINDS.items() if not kind.operator or self._serves(*key)]
-        return kinds, list(self._runtimes()) if self._serves(TRAIN_JOB.api_version, TRAIN_JOB.name) else []
+        kinds = ["/".join(key) for key, kind in JOB_KINDS.items() if not kind.operator or self._serves(kind)]
+        return kinds, list(self._runtimes()) if self._serves(TRAIN_JOB) else []
 
     def pod_maximums(self) -> dict[str, dict[str, int]]:
         found: dict[str, dict[str, int]] = {}
@@ -101,15 +98,11 @@ class KubernetesPreflight:
                         there[name] = min(most, there.get(name, most))
         return found
 
-    def _serves(self, api_version: str, name: str) -> bool:
-        try:
-            listed = self._api.connection.request("GET", f"/apis/{api_version}")["resources"]
-        except NotFound:
-            return False
-        return any(resource["kind"] == name for resource in listed)
+    def _serves(self, kind: JobKind) -> bool:
+        return OPERATOR_OBJECTS[kind].is_listed_in(self._api.discover(kind.api_version))
 
     def _runtimes(self) -> Iterator[Manifest]:
-        for kind in RUNTIMES:
+        for kind in (CLUSTER_TRAINING_RUNTIMES, TRAINING_RUNTIMES):
             with suppress(NotFound, NotAllowed):
                 for found in self._api.list(kind):
                     meta = {

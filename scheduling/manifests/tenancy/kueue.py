@@ -7,6 +7,7 @@ from math import ceil
 
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, Tenancy, Workload
 from scheduling.manifests.names import (
+    NAMESPACE_NAME,
     OWNER,
     POOL,
     PREFIX,
@@ -173,7 +174,7 @@ class _PoolTree:
                 continue
             spec = {
                 "cohortName": cohort,
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
+                "namespaceSelector": {"matchLabels": {NAMESPACE_NAME: tenant.namespace}},
                 "preemption": NEVER_PREEMPT,
                 "admissionChecksStrategy": {"admissionChecks": [{"name": admission_check_name(self.owner)}]},
                 "resourceGroups": [*_with_slices(groups, self._slice_limits(tenant)), *self.unlimited],

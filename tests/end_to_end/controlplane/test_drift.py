@@ -88,7 +88,9 @@ def test_a_half_made_job_is_cleaned_up_and_its_team_removed_after_it(portal, que
     scoped = {"scopes": ["NotTerminating"], "hard": {"pods": "3"}}  # which the engine does not foresee
     client.create("resourcequotas", {"metadata": {"name": "three", "namespace": NAMESPACE}, "spec": scoped})
     portal.fleet.wait_for_namespace(NAMESPACE)
-    monkeypatch.setattr(pod_launch, "shortage", lambda *_: "")  # as if other pods had taken the room just now
+    monkeypatch.setattr(
+        pod_launch, "describe_quota_shortage", lambda *_: ""
+    )  # as if other pods had taken the room just now
     half = portal.submit(workers=4, gpus=4)
     portal.tick_until(lambda: len(portal.pods(half)) == 3, "three of its four pods")
     held = client.patch("pods", portal.pods(half)[0], {"metadata": {"finalizers": ["example.com/backup"]}})

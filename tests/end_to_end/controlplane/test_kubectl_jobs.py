@@ -266,7 +266,7 @@ def test_a_portal_job_that_outlasts_a_release_and_loses_a_worker_frees_its_gpus(
 
 @pytest.mark.slow
 def test_no_job_keeps_gpus_by_a_slow_exit_by_hiding_from_kueue_or_with_no_pods(portal, monkeypatch):
-    monkeypatch.setattr(launch, "KUEUES_TURN", timedelta(seconds=1))
+    monkeypatch.setattr(launch, "SUSPEND_TIMEOUT", timedelta(seconds=1))
     monkeypatch.setattr(attempt_status, "NO_PODS_TIMEOUT", timedelta(seconds=1))
     slow = manifest("Job", "slow", NAMESPACE, workers=1, gpus=2)
     slow["spec"] |= {"backoffLimit": 9}

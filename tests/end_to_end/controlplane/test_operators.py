@@ -7,7 +7,7 @@ import pytest
 
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.submit import submit_job
-from scheduling.clusters.kubernetes.client import api
+from scheduling.clusters.kubernetes.client import kinds
 from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.doctor import installation
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
@@ -305,9 +305,9 @@ def test_an_object_that_is_deleted_by_hand_is_not_made_again_in_that_attempt(clo
 
 def test_an_operator_that_has_been_removed_is_named(cloud, monkeypatch):
     prepare(cloud, "MPIJob")
-    unserved = replace(api.OPERATOR_OBJECTS[MPI_JOB], api_version="kubeflow.org/v9")
-    monkeypatch.setitem(api.OPERATOR_OBJECTS, MPI_JOB, unserved)
-    monkeypatch.setitem(api._KINDS, (MPI_JOB.api_version, MPI_JOB.name), unserved)
+    unserved = replace(kinds.OPERATOR_OBJECTS[MPI_JOB], api_version="kubeflow.org/v9")
+    monkeypatch.setitem(kinds.OPERATOR_OBJECTS, MPI_JOB, unserved)
+    monkeypatch.setitem(kinds._KINDS, (MPI_JOB.api_version, MPI_JOB.name), unserved)
     with pytest.raises(Invalid, match="Kubeflow MPI Operator is not installed"):
         submit(cloud, "MPIJob")
     (finding,) = installation.check_operators(

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from scheduling.clusters.kubernetes.client import lister
 from scheduling.clusters.kubernetes.client.connection import Connection
+from scheduling.clusters.kubernetes.launch import throttle
 from scheduling.models import Job
 from tests.support.controlplane.portal import NAMESPACE
 from tests.support.waiting import eventually
@@ -22,7 +22,7 @@ def requests(portal, monkeypatch):
             sent.append((method, kind))
         return send(connection, method, path, *rest, **options)
 
-    monkeypatch.setattr(lister, "RECHECK_S", 3600)
+    monkeypatch.setattr(throttle, "RECHECK_S", 3600)
     monkeypatch.setattr(Connection, "_send", noting)
     return sent
 

@@ -10,10 +10,9 @@ import pytest
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import record_checkpoint
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.client.api import PODS
 from scheduling.clusters.kubernetes.client.connection import classify_error
-from scheduling.clusters.kubernetes.client.informer import MOST_FAILED_REPLAYS, Informer
-from scheduling.clusters.kubernetes.client.replay import replay_events
+from scheduling.clusters.kubernetes.client.informer import MOST_FAILED_REPLAYS, Informer, replay_events
+from scheduling.clusters.kubernetes.client.kinds import PODS
 from scheduling.clusters.kubernetes.observe.occupancy import OccupancyTracker
 from scheduling.clusters.simulated.backend import SimulatedBackend
 from scheduling.manifests.names import OWNER, RUN
@@ -32,7 +31,7 @@ def note_changes(occupancy, node_changes):
         meta = {"name": "node", "resourceVersion": str(version)}
         if made:
             meta["creationTimestamp"] = (LONG_AGO + made[0] * HOUR).isoformat()
-        occupancy.note_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
+        occupancy.on_node({"metadata": meta, "status": {"conditions": [condition("Ready", status, hour)]}}, False)
 
 
 def note_exit(occupancy, at, phase="Failed"):
@@ -40,7 +39,7 @@ def note_exit(occupancy, at, phase="Failed"):
     ended = [{"state": {"terminated": {"finishedAt": at.isoformat()}}}]
     status = {"phase": phase, "conditions": [condition("PodScheduled", "True", 10)], "containerStatuses": ended}
     meta = {"uid": "pod", "labels": {OWNER: "us", RUN: "r1"}}
-    occupancy.note({"metadata": meta, "spec": {"nodeName": "node"}, "status": status}, False)
+    occupancy.on_pod({"metadata": meta, "spec": {"nodeName": "node"}, "status": status}, False)
 
 
 def hours_held(node_changes):

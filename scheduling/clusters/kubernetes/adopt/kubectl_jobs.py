@@ -32,7 +32,7 @@ KUEUE_TOPOLOGY_FIELDS = ("required", "preferred", "unconstrained", "podSetSliceR
 def list_kubectl_jobs(view: ClusterView, config: KubernetesConfig) -> Iterator[KubectlJob]:
     """Yields the unfinished GPU jobs, and each job without GPUs that waits in a queue other than the intake."""
     for workload in view.workloads:
-        if workload["metadata"]["namespace"] not in view.guarded:
+        if workload["metadata"]["namespace"] not in view.guarded_since:
             continue
         try:
             if not is_kubectl_gpu_job(workload, config.gpu_resources):
@@ -82,7 +82,9 @@ def _predates_fairway(workload: Manifest, view: ClusterView, config: KubernetesC
     names = {
         name for found in pod_sets.list_pod_sets(workload) for name in pod_sets.count_gpus(found, config.gpu_resources)
     }
-    since = max(view.guarded[meta["namespace"]], min((_get_managed_since(name, config) for name in names), default=""))
+    since = max(
+        view.guarded_since[meta["namespace"]], min((_get_managed_since(name, config) for name in names), default="")
+    )
     return reserved["lastTransitionTime"] < since and any(
         get_creation_time(pod) < since
         and not has_ended(pod)

@@ -17,8 +17,9 @@ from scheduling.clusters.kubernetes.adopt.kubectl_jobs import (
     is_in_wrong_queue,
     is_kubectl_gpu_job,
 )
-from scheduling.clusters.kubernetes.client.api import EVENTS, JOBS, NODES, PODS, SECRETS, WORKLOADS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, Refused
+from scheduling.clusters.kubernetes.client.kinds import EVENTS, JOBS, NODES, PODS, SECRETS, WORKLOADS
 from scheduling.clusters.kubernetes.client.objects import (
     compute_delete_grace,
     get_annotation,

@@ -1,95 +1,115 @@
-"""What a launch needs to know of its own objects: from the API server, or at no cost from the mirrors."""
+"""Listers: one interface for reading a cluster's objects, either live or from memory."""
 
-import time
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
 
-from scheduling.clusters.kubernetes.client.api import JOBS, NAMESPACES, PODS, RESOURCE_QUOTAS, SERVICES, WORKLOADS, Api
-from scheduling.clusters.kubernetes.client.objects import belongs_to, get_label, get_owners, get_uid, run_selector
-from scheduling.clusters.kubernetes.observe.view import ClusterView
-from scheduling.clusters.kubernetes.tenancy.managed_objects import get_address
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.connection import NotFound, Refused
+from scheduling.clusters.kubernetes.client.kinds import WORKLOADS, Kind, get_kind
+from scheduling.clusters.kubernetes.client.objects import (
+    Address,
+    belongs_to,
+    get_address,
+    get_label,
+    get_owners,
+    get_uid,
+    run_selector,
+)
 from scheduling.manifests.names import OWNER, RUN, Manifest
 from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL
 
-RECHECK_S = 3
+
+class Lister(Protocol):
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None: ...
+
+    def list(self, kind: Kind, namespace: str = "") -> Sequence[Manifest]:
+        """Returns the objects of a kind in one namespace or, by default, in all."""
+
+    def list_owned(self, kind: Kind, job: Manifest) -> Sequence[Manifest]:
+        """Returns the objects of a kind that an attempt's Job owns."""
 
 
-class Sightings:
-    """Each costs a request."""
+class LiveLister:
+    """A lister that asks the API server on every call."""
 
     def __init__(self, api: Api) -> None:
-        self.api = api
+        self._api = api
 
-    def owner_of(self, namespace: str) -> str | None:
-        """None if there is no such namespace."""
-        found = self.api.get(NAMESPACES, namespace)
-        return None if found is None else get_label(found, OWNER)
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None:
+        return self._api.get(kind, name, namespace)
 
-    def job(self, namespace: str, name: str) -> Manifest | None:
-        return self.api.get(JOBS, name, namespace)
+    def list(self, kind: Kind, namespace: str = "") -> Sequence[Manifest]:
+        return list(self._api.list(kind, namespace))
 
-    def workers(self, job: Manifest) -> Sequence[Manifest]:
+    def list_owned(self, kind: Kind, job: Manifest) -> Sequence[Manifest]:
+        # The API server cannot select by owner, so labels narrow the list. Kueue puts its own on a Workload.
         run = run_selector(get_label(job, OWNER), get_label(job, RUN))
-        pods = self.api.list(PODS, job["metadata"]["namespace"], labels=run)
-        return [pod for pod in pods if belongs_to(pod, job)]
-
-    def kueue_workload(self, job: Manifest) -> Manifest | None:
-        candidates = self.api.list(WORKLOADS, job["metadata"]["namespace"], labels=f"{JOB_UID_LABEL}={get_uid(job)}")
-        return next((found for found in candidates if belongs_to(found, job)), None)
-
-    def known_service(self, job: Manifest) -> Manifest | None:
-        """Only if that takes no request, since creating it finds out too."""
-        return None
-
-    def is_due(self, subject: str) -> bool:
-        """Whether to spend a request on something that is checked every few seconds at most."""
-        return True
-
-    def quotas(self, namespace: str) -> Sequence[Manifest]:
-        return list(self.api.list(RESOURCE_QUOTAS, namespace))
+        labels = f"{JOB_UID_LABEL}={get_uid(job)}" if kind == WORKLOADS else run
+        return [
+            obj for obj in self._api.list(kind, job["metadata"]["namespace"], labels=labels) if belongs_to(obj, job)
+        ]
 
 
-class MirroredSightings(Sightings):
-    """A moment old at most. What a launch does on their word is safe to repeat, or fails if the object has changed."""
+class CachedLister:
+    """A lister that loads each kind once, on first use, and then answers from memory.
 
-    def __init__(self, api: Api, owner: str, view: ClusterView, quotas: Sequence[Manifest], earlier: Sightings) -> None:
-        super().__init__(api)
-        self._owner, self._view, self._quotas, since = owner, view, quotas, time.monotonic() - RECHECK_S
-        checked = earlier._checked_at if isinstance(earlier, MirroredSightings) else {}
-        self._checked_at: dict[str, float] = {subject: at for subject, at in checked.items() if at > since}
+    `load` may read from the API server or from informers. A caller that writes to the cluster keeps the lister
+    current with `store`, `remove` and `invalidate`.
+    """
 
-    def owner_of(self, namespace: str) -> str | None:
-        return self._owner if namespace in self._view.guarded else super().owner_of(namespace)
+    def __init__(self, load: Callable[[Kind], Iterable[Manifest]]) -> None:
+        self._load = load
+        self._by_address: dict[Kind, dict[Address, Manifest]] = {}
+        self._by_owner: dict[Kind, Mapping[str, Sequence[Manifest]]] = {}
 
-    def job(self, namespace: str, name: str) -> Manifest | None:
-        return self._jobs.get((namespace, name))
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None:
+        return self._index(kind).get((namespace, name))
 
-    def workers(self, job: Manifest) -> Sequence[Manifest]:
-        return [found for found in self._owned[get_uid(job)] if found["kind"] == PODS.name]
+    def list(self, kind: Kind, namespace: str = "") -> Sequence[Manifest]:
+        return [obj for (its_namespace, _), obj in self._index(kind).items() if namespace in ("", its_namespace)]
 
-    def kueue_workload(self, job: Manifest) -> Manifest | None:
-        return next((found for found in self._owned[get_uid(job)] if found["kind"] == WORKLOADS.name), None)
+    def list_owned(self, kind: Kind, job: Manifest) -> Sequence[Manifest]:
+        if kind not in self._by_owner:
+            self._by_owner[kind] = _group_by_owner(self._index(kind).values())
+        return self._by_owner[kind].get(get_uid(job), ())
 
-    def known_service(self, job: Manifest) -> Manifest | None:
-        return next((found for found in self._owned[get_uid(job)] if found["kind"] == SERVICES.name), None)
+    def store(self, obj: Manifest) -> None:
+        """Adds an object that the caller has written, or replaces its older version."""
+        self._index(get_kind(obj))[get_address(obj)] = obj
+        self._by_owner.pop(get_kind(obj), None)
 
-    def is_due(self, subject: str) -> bool:
-        is_due = subject not in self._checked_at
-        self._checked_at.setdefault(subject, time.monotonic())
-        return is_due
+    def remove(self, obj: Manifest) -> None:
+        del self._index(get_kind(obj))[get_address(obj)]
+        self._by_owner.pop(get_kind(obj), None)
 
-    def quotas(self, namespace: str) -> Sequence[Manifest]:
-        return [quota for quota in self._quotas if quota["metadata"]["namespace"] == namespace]
+    def invalidate(self, kind: Kind) -> None:
+        """Drops a kind, so that it is loaded again on its next use."""
+        self._by_address.pop(kind, None)
+        self._by_owner.pop(kind, None)
 
-    @cached_property
-    def _jobs(self) -> dict[tuple[str, str], Manifest]:
-        return {get_address(job): job for job in self._view.jobs}
+    def _index(self, kind: Kind) -> dict[Address, Manifest]:
+        if kind not in self._by_address:
+            self._by_address[kind] = {get_address(obj): obj for obj in self._load(kind)}
+        return self._by_address[kind]
 
-    @cached_property
-    def _owned(self) -> dict[str, list[Manifest]]:
-        owned = defaultdict(list)
-        for found in (*self._view.pods, *self._view.workloads, *self._view.services):
-            for owner in get_owners(found):
-                owned[owner["uid"]].append(found)
-        return owned
+
+def cache_api_lists(api: Api) -> CachedLister:
+    """Returns a lister that asks the API server once for each kind, and raises Refused if a kind is not installed."""
+
+    def load(kind: Kind) -> Iterator[Manifest]:
+        try:
+            yield from api.list(kind)
+        except NotFound:
+            product = next((name for name in ("Kueue", "Volcano") if name.lower() in kind.api_version), "it")
+            raise Refused(f"The cluster has no {kind.name} in {kind.api_version}. Is {product} installed?") from None
+
+    return CachedLister(load)
+
+
+def _group_by_owner(objects: Iterable[Manifest]) -> Mapping[str, Sequence[Manifest]]:
+    owned = defaultdict(list)
+    for obj in objects:
+        for owner in get_owners(obj):
+            owned[owner["uid"]].append(obj)
+    return owned

@@ -1,9 +1,13 @@
 """Small readers for the objects that the API server returns."""
 
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from scheduling.manifests.names import GANG_RANK, OWNER, RANK, RUN, Manifest
+from scheduling.manifests.names import ADOPTED, GANG_RANK, OWNER, RANK, RUN, Manifest
 from scheduling.pods.kinds import job_kind
+
+Labels = Mapping[str, str]
+Address = tuple[str, str]  # namespace and name
 
 SLACK_S = 5  # a kill this much later than asked is put down to clocks and latency
 POD_FIELDS = ("nodeName", "overhead", "resources", "resourceClaims", "restartPolicy", "schedulingGates")
@@ -34,6 +38,26 @@ def strip_unused_fields(obj: Manifest) -> Manifest:
 
 def _pick(keys: tuple[str, ...], fields: Manifest) -> Manifest:
     return {key: fields[key] for key in keys if key in fields}
+
+
+def get_name(obj: Manifest) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def get_labels(obj: Manifest) -> Labels:
+    return obj["metadata"].get("labels") or {}
+
+
+def get_spec(obj: Manifest) -> Manifest:
+    return obj.get("spec") or {}
+
+
+def get_address(obj: Manifest) -> Address:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+def describe_object(obj: Manifest) -> str:
+    return f"The {obj['kind']} {'/'.join(filter(None, get_address(obj)))}"
 
 
 def get_uid(obj: Manifest) -> str:
@@ -83,6 +107,11 @@ def belongs_to(obj: Manifest, parent: Manifest) -> bool:
     return any(owner["uid"] == get_uid(parent) for owner in get_owners(obj))
 
 
+def is_run_by(obj: Manifest, owner: str) -> bool:
+    """Whether the object is labelled as part of one of this portal's runs, launched or adopted."""
+    return owner in (get_label(obj, OWNER), get_label(obj, ADOPTED))
+
+
 def holds_resources(pod: Manifest) -> bool:
     """True from its binding until it has ended, however long it has been terminating."""
     return bool(pod["spec"].get("nodeName")) and not has_ended(pod)
@@ -114,3 +143,17 @@ def compute_delete_grace(pod: Manifest, grace_s: int) -> int | None:
     left = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)
     excess_s = int(left.total_seconds()) - grace_s
     return max(grace_s, pod["metadata"]["deletionGracePeriodSeconds"] - excess_s) if excess_s > SLACK_S else None
+
+
+def list_flavor_quotas(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
+    """Each flavor's name with each of its quotas, in a ClusterQueue or a Cohort."""
+    for group in get_spec(holder).get("resourceGroups") or ():
+        for flavor in group["flavors"]:
+            for quota in flavor["resources"]:
+                yield flavor["name"], quota
+
+
+def has_preemption(queue: Manifest) -> bool:
+    rules = get_spec(queue).get("preemption", {})
+    borrowing = rules.get("borrowWithinCohort", {}).get("policy")
+    return not {rules.get("withinClusterQueue"), rules.get("reclaimWithinCohort"), borrowing} <= {None, "Never"}

@@ -12,7 +12,7 @@ from scheduling.clusters.findings import Finding, ok, problem
 from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.doctor.versions import check_version
-from scheduling.manifests.install import rbac as needed
+from scheduling.manifests.install.rbac import list_rules
 from scheduling.manifests.names import Manifest
 
 CONNECTION = "connection"
@@ -72,7 +72,7 @@ def describe_missing_rights(context: CheckContext, asked: list[Right]) -> str:
 
 def check_rights(context: CheckContext) -> Iterator[Finding]:
     dra, numa = context.contents.config.dra, context.contents.config.numa_topology
-    asked = expand_rules(needed.list_rules(context.queueing, dra=bool(dra), numa_topology=numa))
+    asked = expand_rules(list_rules(context.queueing, dra=bool(dra), numa_topology=numa))
     missing = describe_missing_rights(context, asked)
     if not missing:
         yield ok("rights", f"Fairway has all {len(asked)} rights that it needs.")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, Kind, get_kind
-from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, ClusterContents, Labels, get_labels, get_name
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, Kind, get_kind
+from scheduling.clusters.kubernetes.client.objects import Labels, get_labels, get_name
+from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import Manifest
+from scheduling.manifests.names import NAMESPACE_NAME, Manifest
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 
 

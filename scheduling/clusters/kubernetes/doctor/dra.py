@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduling.clusters.findings import Finding, findings_or, format_count, join_names, ok, problem, warning
-from scheduling.clusters.kubernetes.client.api import DEVICE_CLASSES, NODE_TOPOLOGIES, NODES, RESOURCE_SLICES
-from scheduling.clusters.kubernetes.contents import get_name
+from scheduling.clusters.kubernetes.client.kinds import DEVICE_CLASSES, NODE_TOPOLOGIES, NODES, RESOURCE_SLICES
+from scheduling.clusters.kubernetes.client.objects import get_name
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory import locality
 from scheduling.clusters.kubernetes.inventory.cards import Card, get_partitions

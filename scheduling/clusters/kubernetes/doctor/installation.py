@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from scheduling.clusters.findings import Finding, findings_or, join_names, ok, problem
-from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.client.api import CONFIG_MAPS, Kind
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.kinds import CONFIG_MAPS, DEPLOYMENTS, RAY_CLUSTERS
 from scheduling.clusters.kubernetes.doctor import kueue_settings, volcano_settings
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, parse_settings
@@ -14,13 +14,11 @@ from scheduling.clusters.kubernetes.doctor.versions import check_version, get_im
 from scheduling.manifests.install import rbac
 from scheduling.manifests.names import MANAGED, OWNER, Manifest
 
-DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
-RAY_CLUSTERS = Kind("ray.io/v1", "RayCluster", "rayclusters")
-KUEUE_KINDS = (api.ADMISSION_CHECKS, api.CLUSTER_QUEUES, api.COHORTS, api.FLAVORS, api.LOCAL_QUEUES)
+KUEUE_KINDS = (kinds.ADMISSION_CHECKS, kinds.CLUSTER_QUEUES, kinds.COHORTS, kinds.FLAVORS, kinds.LOCAL_QUEUES)
 NEEDED = {
     "native": (),
-    "kueue": (*KUEUE_KINDS, api.WORKLOAD_PRIORITIES, api.WORKLOADS),
-    "volcano": (api.VOLCANO_QUEUES, api.POD_GROUPS, api.HYPERNODES),
+    "kueue": (*KUEUE_KINDS, kinds.WORKLOAD_PRIORITIES, kinds.WORKLOADS),
+    "volcano": (kinds.VOLCANO_QUEUES, kinds.POD_GROUPS, kinds.HYPERNODES),
 }
 
 
@@ -42,16 +40,16 @@ PRODUCTS = {
 
 
 def check_crds(context: CheckContext) -> Iterator[Finding]:
-    contents, needed = context.contents, (api.POLICIES, api.POLICY_BINDINGS, *NEEDED[context.queueing])
+    contents, needed = context.contents, (kinds.POLICIES, kinds.POLICY_BINDINGS, *NEEDED[context.queueing])
     missing = [kind for kind in needed if not contents.serves(kind)]
     for api_version in dict.fromkeys(kind.api_version for kind in missing):
         group = api_version.partition("/")[0]
         names = join_names(kind.name for kind in missing if kind.api_version == api_version)
-        others = {found["groupVersion"] for found in contents.discover(group).get("versions", ())} - {api_version}
+        others = {found["groupVersion"] for found in contents.api.discover(group).get("versions", ())} - {api_version}
         found = f"The cluster does not serve {names} in {api_version}." + f" It has {join_names(others)}." * bool(
             others
         )
-        if api_version == api.POLICIES.api_version:
+        if api_version == kinds.POLICIES.api_version:
             yield problem("crds", found, "Upgrade Kubernetes.")
         else:
             mend = f"Install or upgrade {PRODUCTS[context.queueing].name} with its CRDs, or change the queueing."
@@ -62,9 +60,9 @@ def check_crds(context: CheckContext) -> Iterator[Finding]:
 
 def check_operators(context: CheckContext) -> Iterator[Finding]:
     """Says which operators' kinds can be submitted. None is needed, so a missing one is no problem."""
-    served = [kind for kind, served_as in api.OPERATOR_OBJECTS.items() if context.contents.serves(served_as)]
+    served = [kind for kind, served_as in kinds.OPERATOR_OBJECTS.items() if context.contents.serves(served_as)]
     has = ", ".join(kind.title for kind in served) or "none"
-    lacks = ", ".join(f"{kind.title} ({kind.operator})" for kind in api.OPERATOR_OBJECTS if kind not in served)
+    lacks = ", ".join(f"{kind.title} ({kind.operator})" for kind in kinds.OPERATOR_OBJECTS if kind not in served)
     yield ok(
         "operators", f"Operators' kinds that the cluster serves: {has}." + f" Not installed: {lacks}." * bool(lacks)
     )
@@ -127,7 +125,7 @@ def _read_settings(context: CheckContext, deployment: Manifest | None) -> str:
 def _build_kueue_environment(context: CheckContext, deployment: Manifest | None) -> kueue_settings.KueueEnvironment:
     contents = context.contents
     gates = _get_flag_values(_get_container(deployment, PRODUCTS["kueue"]), "--feature-gates") if deployment else []
-    optional = [kind for kind in (*api.ADOPTABLE, RAY_CLUSTERS) if kind not in (api.JOBS, api.PODS)]
+    optional = [kind for kind in (*kinds.ADOPTABLE, RAY_CLUSTERS) if kind not in (kinds.JOBS, kinds.PODS)]
     return kueue_settings.KueueEnvironment(
         team_namespaces=context.team_namespaces or {"a team's": {MANAGED: "true", OWNER: context.owner}},
         other_namespaces={

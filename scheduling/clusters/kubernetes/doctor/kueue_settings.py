@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.clusters.findings import Finding, join_names, problem, warning
-from scheduling.clusters.kubernetes.contents import NAMESPACE_NAME, Labels
+from scheduling.clusters.kubernetes.client.objects import Labels
 from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, get_items, get_setting
 from scheduling.manifests.install.settings import KUEUE
-from scheduling.manifests.names import GPU, Manifest
+from scheduling.manifests.names import GPU, NAMESPACE_NAME, Manifest
 from scheduling.manifests.serialization import as_yaml
 from scheduling.manifests.workload.dra import kueue_mappings
 from scheduling.pods.affinity import SELECTOR_OPERATORS, selects

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from scheduling.clusters.findings import Finding, findings_or, format_count, join_names, ok, warning
-from scheduling.clusters.kubernetes.client.objects import get_label
+from scheduling.clusters.kubernetes.client.objects import get_label, get_labels, get_name
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import get_labels, get_name
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import get_model
 from scheduling.manifests.desired import DesiredPool

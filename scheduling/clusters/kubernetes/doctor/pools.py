@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from scheduling.clusters.findings import Finding, findings_or, format_count, join_names, ok, warning
+from scheduling.clusters.kubernetes.client.objects import get_labels, get_name
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import get_labels, get_name
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
-from scheduling.clusters.kubernetes.inventory import nodes as inventory
 from scheduling.clusters.kubernetes.inventory.adapters import (
     NodeCapacity,
     build_adapter_settings,
     find_adapters,
     get_network_annotation,
 )
+from scheduling.clusters.kubernetes.inventory.nodes import count_cards, get_allocatable, get_model
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.serialization import as_yaml
@@ -40,9 +40,9 @@ def check_pool_resources(
     offers: defaultdict[str, dict[str, NodeCapacity]] = defaultdict(dict)  # by pool and node
     unnamed: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)  # by resource, model and pool
     for node in nodes:
-        model, amounts = inventory.get_model(node, config), inventory.get_allocatable(node)
+        model, amounts = get_model(node, config), get_allocatable(node)
         pool = pool_of(pools, model, get_labels(node))
-        if cards := inventory.count_cards(node, pool.resource if pool else GPU, config):
+        if cards := count_cards(node, pool.resource if pool else GPU, config):
             offers[pool.name if pool else ""][get_name(node)] = cards, amounts
         elif resource := next((name for name in (*VENDOR_RESOURCES, *OTHER_ACCELERATORS) if amounts[name]), None):
             unnamed[resource, model, pool.name if pool else ""].append(get_name(node))

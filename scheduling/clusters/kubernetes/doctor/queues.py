@@ -4,9 +4,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from scheduling.clusters.findings import Finding, findings_or, join_names, ok, problem, warning
-from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_transition_time
-from scheduling.clusters.kubernetes.contents import get_labels, get_name, get_spec, has_preemption, list_flavor_quotas
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.objects import (
+    get_condition,
+    get_label,
+    get_labels,
+    get_name,
+    get_spec,
+    get_transition_time,
+    has_preemption,
+    list_flavor_quotas,
+)
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import get_model, read_quantity
 from scheduling.clusters.kubernetes.tenancy.sync import ACTIVATION_TIMEOUT
@@ -20,13 +28,13 @@ UNDO = "Undo that edit with kubectl. While Fairway manages the cluster, it does 
 
 def check_kueue(context: CheckContext) -> list[Finding]:
     contents = context.contents
-    flavors, queues, cohorts = map(contents.all, (api.FLAVORS, api.CLUSTER_QUEUES, api.COHORTS))
-    our_cohorts = set(map(get_name, (*_filter_own(context, cohorts), *context.wanted(api.COHORTS))))
-    other_queues = contents.others(api.CLUSTER_QUEUES)
+    flavors, queues, cohorts = map(contents.lister.list, (kinds.FLAVORS, kinds.CLUSTER_QUEUES, kinds.COHORTS))
+    our_cohorts = set(map(get_name, (*_filter_own(context, cohorts), *context.wanted(kinds.COHORTS))))
+    other_queues = contents.list_foreign(kinds.CLUSTER_QUEUES)
     findings = (
         *check_own_flavors(_filter_own(context, flavors)),
         *check_own_queues(_filter_own(context, queues), datetime.now(UTC)),
-        *check_shared_cohorts([*other_queues, *contents.others(api.COHORTS)], our_cohorts),
+        *check_shared_cohorts([*other_queues, *contents.list_foreign(kinds.COHORTS)], our_cohorts),
         *check_cohort_cycles(
             {get_name(cohort): get_spec(cohort).get("parentName", "") for cohort in cohorts}, our_cohorts
         ),
@@ -37,9 +45,9 @@ def check_kueue(context: CheckContext) -> list[Finding]:
 
 
 def check_volcano(context: CheckContext) -> list[Finding]:
-    own = _filter_own(context, context.contents.all(api.VOLCANO_QUEUES))
-    names = set(map(get_name, (*own, *context.wanted(api.VOLCANO_QUEUES))))
-    findings = check_volcano_queues(own, context.contents.others(api.VOLCANO_QUEUES), names)
+    own = _filter_own(context, context.contents.lister.list(kinds.VOLCANO_QUEUES))
+    names = set(map(get_name, (*own, *context.wanted(kinds.VOLCANO_QUEUES))))
+    findings = check_volcano_queues(own, context.contents.list_foreign(kinds.VOLCANO_QUEUES), names)
     return findings_or(findings, ok("volcano.queues", "No Queue is in Fairway's way."))
 
 
@@ -154,7 +162,7 @@ def _get_guaranteed_gpus(queue: Manifest) -> int:
 def _check_other_local_queues(context: CheckContext) -> Iterator[Finding]:
     names = [
         f"{namespace}/{get_name(queue)}"
-        for queue in context.contents.others(api.LOCAL_QUEUES)
+        for queue in context.contents.list_foreign(kinds.LOCAL_QUEUES)
         if (namespace := queue["metadata"]["namespace"]) in context.team_namespaces
         and get_name(queue) != INTAKE_LOCAL_QUEUE
     ]

@@ -4,21 +4,29 @@ from collections import Counter
 from collections.abc import Iterator
 
 from scheduling.clusters.findings import Finding, format_count, join_names, ok, problem, warning
-from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.client.api import get_kind
-from scheduling.clusters.kubernetes.client.objects import get_annotation, get_creation_time, get_label, holds_resources
-from scheduling.clusters.kubernetes.contents import get_name
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.kinds import get_kind
+from scheduling.clusters.kubernetes.client.objects import (
+    get_address,
+    get_annotation,
+    get_creation_time,
+    get_label,
+    get_name,
+    holds_resources,
+    is_run_by,
+)
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import requests_accelerators
-from scheduling.clusters.kubernetes.tenancy.managed_objects import get_address
 from scheduling.clusters.kubernetes.tenancy.sync import ACTIVE_PODS
-from scheduling.manifests.names import ADOPTED, GUARDED_SINCE, MANAGED, OWNER, Manifest
+from scheduling.manifests.names import GUARDED_SINCE, MANAGED, OWNER, Manifest
 
 MOST_PROBES = 10
 
 
 def check_default_priority(context: CheckContext) -> Iterator[Finding]:
-    defaults = [get_name(found) for found in context.contents.all(api.PRIORITY_CLASSES) if found.get("globalDefault")]
+    defaults = [
+        get_name(found) for found in context.contents.lister.list(kinds.PRIORITY_CLASSES) if found.get("globalDefault")
+    ]
     for name in defaults:
         yield problem(
             "default_priority",
@@ -32,7 +40,7 @@ def check_default_priority(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_ownership(context: CheckContext) -> Iterator[Finding]:
-    namespaces = _find_conflicts(context, context.wanted(api.NAMESPACES))
+    namespaces = _find_conflicts(context, context.wanted(kinds.NAMESPACES))
     if namespaces:
         yield problem(
             "ownership.namespaces",
@@ -40,7 +48,7 @@ def check_ownership(context: CheckContext) -> Iterator[Finding]:
             "Hand them over. Once the cluster is managed they get Fairway's quota, policies and Pod Security level.",
             _format_label_commands(namespaces, context.owner),
         )
-    others = _find_conflicts(context, [wanted for wanted in context.manifests if get_kind(wanted) != api.NAMESPACES])
+    others = _find_conflicts(context, [wanted for wanted in context.manifests if get_kind(wanted) != kinds.NAMESPACES])
     if others:
         names = (f"{obj['kind']} {'/'.join(filter(None, get_address(obj)))}" for obj in others)
         yield problem(
@@ -54,7 +62,8 @@ def check_ownership(context: CheckContext) -> Iterator[Finding]:
 
 
 def _find_conflicts(context: CheckContext, manifests: list[Manifest]) -> list[Manifest]:
-    present = (context.contents.held.of(get_kind(wanted)).get(get_address(wanted)) for wanted in manifests)
+    lister = context.contents.lister
+    present = (lister.get(get_kind(each), get_name(each), each["metadata"].get("namespace", "")) for each in manifests)
     return [obj for obj in present if obj and get_label(obj, OWNER) != context.owner]
 
 
@@ -71,15 +80,15 @@ def check_earlier_pods(context: CheckContext) -> Iterator[Finding]:
     """Those from before Fairway guarded their namespace. A later one is a stray, which the cycle deals with."""
     guarded = {
         get_name(namespace): get_annotation(namespace, GUARDED_SINCE)
-        for namespace in context.contents.all(api.NAMESPACES)
+        for namespace in context.contents.lister.list(kinds.NAMESPACES)
         if get_name(namespace) in context.team_namespaces
     }
     pods = Counter(
         namespace
-        for pod in (context.contents.api.list(api.PODS, fields=ACTIVE_PODS) if guarded else ())
+        for pod in (context.contents.api.list(kinds.PODS, fields=ACTIVE_PODS) if guarded else ())
         if (namespace := pod["metadata"]["namespace"]) in guarded
         and (not guarded[namespace] or get_creation_time(pod) < guarded[namespace])
-        and context.owner not in (get_label(pod, OWNER), get_label(pod, ADOPTED))
+        and not is_run_by(pod, context.owner)
         and holds_resources(pod)
         and requests_accelerators(pod["spec"], context.contents.config.gpu_resources)
     )
@@ -96,7 +105,7 @@ def check_earlier_pods(context: CheckContext) -> Iterator[Finding]:
 def check_kueue_interference(context: CheckContext) -> Iterator[Finding]:
     """Without Kueue's queueing, Fairway may not read Kueue's settings. So it asks what would become of a Job."""
     code, contents = "kueue.interferes", context.contents
-    if not contents.discover(api.WORKLOADS.api_version.partition("/")[0]):
+    if not contents.api.discover(kinds.WORKLOADS.api_version.partition("/")[0]):
         yield ok(code, "The cluster has no Kueue.")
         return
     present = [name for name in context.team_namespaces if name in contents.namespaces]

@@ -26,11 +26,7 @@ class DraDevices:
         }
         self._pools_in_use = {pool for pool, _ in self._claim_of}
 
-    def is_on(self, node: Manifest) -> bool:
-        """A driver that restarts withdraws its slices while jobs run on. It names each pool after its node."""
-        return node["metadata"]["name"] in self.cards or node["metadata"]["name"] in self._pools_in_use
-
-    def node(self, node: Manifest, model_label: str) -> Manifest:
+    def translate_node(self, node: Manifest, model_label: str) -> Manifest:
         """A model label that it has is kept."""
         meta, status = node["metadata"], node["status"]
         cards, labels = self.cards.get(meta["name"], []), meta.get("labels", {})
@@ -46,7 +42,7 @@ class DraDevices:
         )
         return {**node, "metadata": {**meta, "labels": labels}, "status": {**status, "allocatable": allocatable}}
 
-    def pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
+    def translate_pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
         """A claim that several share counts for the first. One whose pods have ended is about to be given back."""
         holding = {get_uid(pod) for pod in pods if holds_resources(pod)}
         held: defaultdict[str, Amounts] = defaultdict(Counter)
@@ -55,7 +51,7 @@ class DraDevices:
                 held[holder][resource_for_device(device.profile)] += 1
         return [_with_requests(pod, held[get_uid(pod)]) if get_uid(pod) in held else pod for pod in pods]
 
-    def held_without_pods(self) -> dict[str, Amounts]:
+    def count_held_without_pods(self) -> dict[str, Amounts]:
         """By node."""
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for node, device, claim in self._in_use():
@@ -63,7 +59,7 @@ class DraDevices:
                 held[node][resource_for_device(device.profile)] += 1
         return dict(held)
 
-    def promises(self, node: str) -> dict[str, LocalityGuarantee]:
+    def read_locality(self, node: str) -> dict[str, LocalityGuarantee]:
         whole, found = [device for device in self._offers.get(node, ()) if not device.profile], {}
         for name, attribute in ATTRIBUTES.items():
             sizes = Counter(device.attribute(attribute) for device in whole)
@@ -74,7 +70,7 @@ class DraDevices:
                 )
         return found
 
-    def device_filter(self, nodes: Iterable[str], profile: str) -> DeviceFilter:
+    def build_filter(self, nodes: Iterable[str], profile: str) -> DeviceFilter:
         cards = [card for node in set(nodes) for card in self.cards.get(node, ())]
         products = {device.attribute("productName") for card in cards for device in card.listed}
         unsuited = (

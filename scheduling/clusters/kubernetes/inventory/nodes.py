@@ -9,6 +9,7 @@ from scheduling.clusters.kubernetes.client.objects import (
     get_condition,
     get_creation_time,
     get_label,
+    get_labels,
     get_owners,
     holds_resources,
 )
@@ -27,7 +28,7 @@ from tenants.hardware.accelerators import (
     is_managed_gpu,
     time_slice,
 )
-from tenants.hardware.pool_membership import Labels, pool_of
+from tenants.hardware.pool_membership import pool_of
 
 BASIC_RESOURCES = ("cpu", "memory", "pods")
 # These change while the node stays as it is, and each change would rewrite its row.
@@ -45,7 +46,7 @@ def get_hostname(node: Manifest) -> str:
 
 def get_model(node: Manifest, config: KubernetesConfig) -> str:
     """Returns a node's GPU model: by the cluster's label, else by its vendor's, else that of its only possible pool."""
-    labels = _labels(node)
+    labels = get_labels(node)
     if named := next(filter(None, map(labels.get, (config.model_label, *MODEL_LABELS.values()))), None):
         return named
     listed = node["status"].get("allocatable", {})  # a resource stays there, at 0, while its plugin is down
@@ -57,7 +58,7 @@ def get_model(node: Manifest, config: KubernetesConfig) -> str:
 
 def get_gpu_resource(node: Manifest, config: KubernetesConfig) -> str:
     """Returns the name under which the node's pool requests whole GPUs."""
-    pool = pool_of(config.pools, get_model(node, config), _labels(node)) if config.pools else None
+    pool = pool_of(config.pools, get_model(node, config), get_labels(node)) if config.pools else None
     return pool.resource if pool else GPU
 
 
@@ -104,7 +105,7 @@ def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: Ku
         external_slices={device: external[resource] for resource, device in devices.items() if external[resource]},
         split_cards=_count_split_cards(node, model, allocatable[gpu], offered),
         card_memory_bytes=_get_card_memory(node),
-        labels={key: value for key, value in _labels(node).items() if key not in VOLATILE_LABELS},
+        labels={key: value for key, value in get_labels(node).items() if key not in VOLATILE_LABELS},
         taint_specs=[*taints],
         resources={name: allocatable[name] for name in others},
         external_resources={name: external[name] for name in others if external[name]},
@@ -163,10 +164,6 @@ def list_quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
 def read_quantity(quantity: str | int, scale: int) -> int:
     """Reads a quantity from an object, in which it may be text or a number."""
     return parse_quantity(str(quantity), scale)
-
-
-def _labels(node: Manifest) -> Labels:
-    return node["metadata"].get("labels") or {}
 
 
 def _list_slices(amounts: Amounts, node: Manifest) -> dict[str, str]:

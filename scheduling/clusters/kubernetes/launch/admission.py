@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from scheduling.clusters.kubernetes.adopt.pod_sets import get_orphaned_run
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
-from scheduling.clusters.kubernetes.client.lister import Sightings
+from scheduling.clusters.kubernetes.client.kinds import WORKLOADS
+from scheduling.clusters.kubernetes.client.lister import Lister
 from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_transition_time, is_active
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION
@@ -15,9 +16,9 @@ from scheduling.manifests.names import Manifest, run_name
 from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL, admission_check_name, ready_check_status
 
 
-def admit(api: Api, job: Manifest, config: KubernetesConfig, seen: Sightings | None = None) -> str:
+def admit(api: Api, job: Manifest, config: KubernetesConfig, lister: Lister) -> str:
     """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
-    workload = (seen or Sightings(api)).kueue_workload(job)
+    workload = next(iter(lister.list_owned(WORKLOADS, job)), None)
     if workload is None:
         return AWAITING_ADMISSION
     if not is_active(workload):

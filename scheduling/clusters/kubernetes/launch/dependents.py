@@ -7,10 +7,17 @@ there is none, the first pod.
 from collections.abc import Iterable
 from contextlib import suppress
 
-from scheduling.clusters.kubernetes.client.api import CONFIG_MAPS, SERVICES, STRATEGIC_MERGE, Api
+from scheduling.clusters.kubernetes.client.api import STRATEGIC_MERGE, Api
 from scheduling.clusters.kubernetes.client.connection import Conflict
-from scheduling.clusters.kubernetes.client.objects import belongs_to, get_label, get_owners, get_uid, run_selector
-from scheduling.clusters.kubernetes.tenancy.managed_objects import get_address
+from scheduling.clusters.kubernetes.client.kinds import CONFIG_MAPS, SERVICES
+from scheduling.clusters.kubernetes.client.objects import (
+    belongs_to,
+    get_address,
+    get_label,
+    get_owners,
+    get_uid,
+    run_selector,
+)
 from scheduling.manifests.names import OWNER, RUN, Manifest, run_name
 from scheduling.manifests.workload.helper import HELPER_MAP, helper_map
 

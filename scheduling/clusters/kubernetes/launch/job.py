@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
-from scheduling.clusters.kubernetes.client.api import JOBS, STRATEGIC_MERGE, Api
+from scheduling.clusters.kubernetes.client.api import STRATEGIC_MERGE, Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, Refused
-from scheduling.clusters.kubernetes.client.lister import Sightings
+from scheduling.clusters.kubernetes.client.kinds import JOBS, NAMESPACES, PODS, SERVICES
+from scheduling.clusters.kubernetes.client.lister import Lister, LiveLister
 from scheduling.clusters.kubernetes.client.objects import (
     get_annotation,
     get_label,
@@ -24,14 +25,21 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.launch.admission import admit
 from scheduling.clusters.kubernetes.launch.dependents import create_dependent, create_dependents, ensure_helper
+from scheduling.clusters.kubernetes.launch.throttle import Throttle
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION, is_indexed_job
 from scheduling.clusters.kubernetes.operators.placement import is_gated
 from scheduling.manifests.desired import PlacedRole, Workload
 from scheduling.manifests.names import OWNER, REFUSED, WAITING, Manifest, run_name
 from scheduling.manifests.tenancy import kueue, volcano
-from scheduling.manifests.workload import job as manifests
 from scheduling.manifests.workload.dra import DeviceFilter
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
+from scheduling.manifests.workload.job import (
+    claim_templates,
+    headless_service,
+    job_manifest,
+    pod_template,
+    token_secret,
+)
 from scheduling.manifests.workload.operator_objects import pin_patch
 
 # Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
@@ -53,7 +61,8 @@ class Launch(ABC):
         workload: Workload,
         hostnames: Sequence[str] = (),
         device_filter: DeviceFilter | None = None,
-        seen: Sightings | None = None,
+        lister: Lister | None = None,
+        throttle: Throttle | None = None,
     ) -> None:
         self.api = api
         self.config = config
@@ -62,12 +71,13 @@ class Launch(ABC):
         self.namespace = workload.ref.namespace
         self.hostnames = hostnames  # by rank
         self.device_filter = device_filter  # under DRA, if the job has GPUs
-        self.seen = seen or Sightings(api)
+        self.lister = lister or LiveLister(api)
+        self.throttle = throttle or Throttle()
         self.name = run_name(self.owner, workload.ref.key)
         self.has_made_job = False  # in this step
 
     def step(self, job: Manifest | None) -> None:
-        """Takes the launch as far as it can go now. `job_manifest` is the attempt's Job, if it has been seen."""
+        """Takes the launch as far as it can go now. `job` is the attempt's Job, if it has been seen."""
         job = job or self._create_job()
         if get_label(job, OWNER) != self.owner:
             raise LaunchRejected(f"The Job {self.namespace}/{self.name} exists already, and is not Fairway's.")
@@ -88,18 +98,18 @@ class Launch(ABC):
 
     def template(self, role: PlacedRole) -> Manifest:
         """Returns a role's pod template with all that Fairway and this cluster's queueing add."""
-        template = manifests.pod_template(self.workload, role, self.owner, by_claim=bool(self.config.dra))
+        template = pod_template(self.workload, role, self.owner, by_claim=bool(self.config.dra))
         return volcano.with_volcano_scheduler(template, self.name) if self.config.queueing == "volcano" else template
 
-    def create_companions(self, job: Manifest, pod: Manifest | None = None, *, with_service: bool = True) -> None:
+    def create_dependents(self, job: Manifest, pod: Manifest | None = None, *, with_service: bool = True) -> None:
         """Creates the Secret with the attempt's token, and its Service."""
-        service = manifests.headless_service(self.workload, self.owner, get_uid(job)) if with_service else None
-        create_dependents(self.api, service, [manifests.token_secret(self.workload, self.owner, get_uid(job))], pod)
+        service = headless_service(self.workload, self.owner, get_uid(job)) if with_service else None
+        create_dependents(self.api, service, [token_secret(self.workload, self.owner, get_uid(job))], pod)
 
     def prerequisites(self, job: Manifest) -> list[Manifest]:
         """Returns what Kueue or the scheduler reads before it lets the pods run."""
         wanted = (
-            list(manifests.claim_templates(self.workload, self.owner, get_uid(job), self.device_filter))
+            list(claim_templates(self.workload, self.owner, get_uid(job), self.device_filter))
             if self.device_filter
             else []
         )
@@ -112,10 +122,10 @@ class Launch(ABC):
         if self.device_filter and not self.device_filter.products:  # a claim's selectors cannot be changed later
             raise ClusterUnavailable("No ResourceSlice lists the GPUs of its nodes now.")
         queue_labels = kueue.job_labels(self.workload, self.owner) if self.config.queueing == "kueue" else None
-        job = manifests.job_manifest(self.workload, self.owner, queue_labels, by_claim=bool(self.device_filter))
+        job = job_manifest(self.workload, self.owner, queue_labels, by_claim=bool(self.device_filter))
         job["metadata"]["annotations"] |= self.job_annotations()
         try:
-            if self.seen.is_due(f"the helper in {self.namespace}"):
+            if self.throttle.allow(f"the helper in {self.namespace}"):
                 ensure_helper(self.api, self.owner, self.namespace)
             # Created once and never applied again, which would undo what a queue has changed.
             made = self.api.create(job)
@@ -131,36 +141,37 @@ class Launch(ABC):
         return made
 
     def _check_namespace(self) -> None:
-        owner = self.seen.owner_of(self.namespace)
-        if owner is None:
+        # An informer may not show a new namespace yet, and never shows one that is not Fairway's.
+        namespace = self.lister.get(NAMESPACES, self.namespace) or self.api.get(NAMESPACES, self.namespace)
+        if namespace is None:
             raise ClusterUnavailable(f"The Namespace {self.namespace} has not been created yet.")
-        if owner != self.owner:
+        if get_label(namespace, OWNER) != self.owner:
             raise LaunchRejected(f"The Namespace {self.namespace} is not Fairway's.")
 
     def _advance(self, job: Manifest) -> str:
-        if (wanted := self.prerequisites(job)) and not self.seen.workers(job):
-            if service := self.seen.known_service(job):
+        if (wanted := self.prerequisites(job)) and not self.lister.list_owned(PODS, job):
+            if service := next(iter(self.lister.list_owned(SERVICES, job)), None):
                 for manifest in wanted:
                     create_dependent(self.api, manifest, service)
             else:
-                create_dependents(self.api, manifests.headless_service(self.workload, self.owner, get_uid(job)), wanted)
+                create_dependents(self.api, headless_service(self.workload, self.owner, get_uid(job)), wanted)
         if not job["spec"].get("suspend"):
             return self.start(job)
         if self.config.queueing != "kueue":
             return "The Job was suspended."
-        return admit(self.api, job, self.config, self.seen).removeprefix(AWAITING_ADMISSION)
+        return admit(self.api, job, self.config, self.lister).removeprefix(AWAITING_ADMISSION)
 
 
 class GatedLaunch(Launch):
     """Completes a launch that an earlier version began, as an Indexed Job whose pods wait behind a gate."""
 
     def start(self, job: Manifest) -> str:
-        pods = [pod for pod in self.seen.workers(job) if is_live(pod)]
+        pods = [pod for pod in self.lister.list_owned(PODS, job) if is_live(pod)]
         gated, workers = list(filter(is_gated, pods)), list(self.workload.workers())
         if gated and (len(pods) == len(self.hostnames) or len(pods) > len(gated)):  # none is pinned until all exist
-            secret = manifests.token_secret(self.workload, self.owner, get_uid(job))
+            secret = token_secret(self.workload, self.owner, get_uid(job))
             secret["stringData"][HELPER_FILE] = helper_source()  # its pods mount the helper from there
-            service = manifests.headless_service(self.workload, self.owner, get_uid(job))
+            service = headless_service(self.workload, self.owner, get_uid(job))
             create_dependents(self.api, service, [secret, *self.prerequisites(job)], gated[0])
             for pod in gated:
                 worker = workers[get_rank(pod) or 0]

@@ -16,9 +16,10 @@ from functools import cached_property
 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.fence import check_fence
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, PODS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotAllowed, Refused, Throttled
-from scheduling.clusters.kubernetes.client.lister import Sightings
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, PODS, RESOURCE_QUOTAS
+from scheduling.clusters.kubernetes.client.lister import LiveLister
 from scheduling.clusters.kubernetes.client.objects import (
     belongs_to,
     get_annotation,
@@ -70,8 +71,10 @@ class PodLaunch(Launch):
             self._relaunch(job)
         elif ranks := get_uncreated_ranks(job):
             return self._resume(job, ranks)
-        elif (pod := next(filter(lacks_configuration, self.seen.workers(job)), None)) and self.seen.is_due(self.name):
-            self._create_companions(job, pod)  # the process that made a lone pod may have died before its Secret
+        elif (
+            pod := next(filter(lacks_configuration, self.lister.list_owned(PODS, job)), None)
+        ) and self.throttle.allow(self.name):
+            self._create_dependents(job, pod)  # the process that made a lone pod may have died before its Secret
         return ""
 
     @cached_property
@@ -90,13 +93,13 @@ class PodLaunch(Launch):
 
     def _resume(self, job: Manifest, ranks: Collection[int]) -> str:
         waiting, since = get_annotation(job, WAITING), format_timestamp(datetime.now(UTC) - PARTIAL_GANG_TIMEOUT)
-        if max(map(get_creation_time, self.seen.workers(job)), default=since) < since:
+        if max(map(get_creation_time, self.lister.list_owned(PODS, job)), default=since) < since:
             self._take_ranks(job)  # and create none, which ends the attempt
             return waiting
         workers = [self._workers[rank] for rank in sorted(ranks)]
         if len(workers) > 1 and (lack := self._quota_shortage(workers)):
             return lack
-        if waiting and not self.seen.is_due(self.name):
+        if waiting and not self.throttle.allow(self.name):
             return waiting
         self._check_name()
         # The first pod is its own trial. A refusal of another role's must come before any of the gang is running.
@@ -110,14 +113,14 @@ class PodLaunch(Launch):
 
     def _relaunch(self, job: Manifest) -> None:
         """Puts every rank back on the Job's list, if the API server itself has no pod of it."""
-        if can_relaunch(job, Sightings(self.api).workers(job)):
+        if can_relaunch(job, LiveLister(self.api).list_owned(PODS, job)):
             marks = {UNCREATED: format_ranges(self._workers), RELAUNCHED: "true"}
             self.api.patch_unless_changed(job, {"metadata": {"annotations": marks}})
 
     def _quota_shortage(self, workers: Iterable[Worker]) -> str:
         counts = Counter(worker.role.name for worker in workers)
         specs = [(self._templates[name]["spec"], count) for name, count in counts.items()]
-        return describe_quota_shortage(self.seen.quotas(self.namespace), specs)
+        return describe_quota_shortage(self.lister.list(RESOURCE_QUOTAS, self.namespace), specs)
 
     def _check_name(self) -> None:
         """Refuses a second Job of one name, as Kubernetes does: both gangs would answer to the same DNS names."""
@@ -145,7 +148,7 @@ class PodLaunch(Launch):
         first, *others = sorted(uncreated)
         try:
             # The Secret and the Service come after one pod, which owns them too.
-            self._create_companions(job, self._create_pod(job, first, uncreated))
+            self._create_dependents(job, self._create_pod(job, first, uncreated))
             self._create_concurrently(job, others, uncreated)
         finally:
             if uncreated:
@@ -185,8 +188,8 @@ class PodLaunch(Launch):
                 return found
             raise
 
-    def _create_companions(self, job: Manifest, pod: Manifest) -> None:
-        self.create_companions(job, pod, with_service=needs_service(self.workload))
+    def _create_dependents(self, job: Manifest, pod: Manifest) -> None:
+        self.create_dependents(job, pod, with_service=needs_service(self.workload))
 
     def _pod(self, job: Manifest, worker: Worker) -> Manifest:
         template = self._templates[worker.role.name]

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from scheduling.clusters.base import FOLLOWED_LINES, LOGGED_LINES, LOGGED_WORKERS, ClusterUnavailable, WorkerLog
-from scheduling.clusters.kubernetes.client.api import PODS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.kinds import PODS
 from scheduling.clusters.kubernetes.client.objects import get_rank
 from scheduling.clusters.kubernetes.observe.pod_status import get_failure, main_container_name
 from scheduling.manifests.names import Manifest

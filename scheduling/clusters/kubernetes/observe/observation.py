@@ -1,7 +1,7 @@
 """From a view of the cluster's objects to what the control cycle is told."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -43,38 +43,40 @@ class ObservationBuilder:
         self.own_pods = [pod for pod in view.pods if get_label(pod, OWNER) == owner]
         self.adopted_pods = [pod for pod in view.pods if get_label(pod, ADOPTED) == owner]
         self.adopted = [found for found in view.workloads if get_label(found, ADOPTED) == owner]
-        portal_runs, _ = observe_portal_runs(view.jobs, self.own_pods, owner, get_operator_states(view, self.own_pods))
+        portal_runs = observe_portal_runs(view.jobs, self.own_pods, owner, get_operator_states(view, self.own_pods))
         self.runs: dict[str, ObservedRun] = (
             observe_adopted_runs(self.adopted, self.adopted_pods, view.nodes, owner) | portal_runs
         )
 
-    def observation(self, quotas: Iterable[Manifest]) -> Observation:
+    def build(self) -> Observation:
         # A stray is charged instead, unless it is about to go.
-        passing = {get_uid(pod) for pod in self._stray_pods if self._is_leaving(pod) and not self._is_run_over(pod)}
-        accounted = (self._in_runs | set(map(get_uid, self._stray_pods))) - passing
+        leaving = {get_uid(pod) for pod in self._unmanaged_pods if self._is_leaving(pod) and not self._is_run_over(pod)}
+        accounted = (self._in_runs | set(map(get_uid, self._unmanaged_pods))) - leaving
         others = [pod for pod in self.view.pods if get_uid(pod) not in accounted]
         external, daemons = map(nodes.usage_by_node, (others, filter(nodes.is_daemon, others)))
         devices = self.view.devices
-        for name, held in devices.held_without_pods().items() if devices else ():
+        for name, held in devices.count_held_without_pods().items() if devices else ():
             external[name] += held
         return Observation(
-            nodes=tuple(self._node(node, external, daemons) for node in self.view.nodes),
+            nodes=tuple(self._observe_node(node, external, daemons) for node in self.view.nodes),
             runs=self.runs,
             kubectl_jobs=tuple(list_kubectl_jobs(self.view, self.config)),
-            unmanaged_pods=tuple(self.unmanaged_pods()),
-            namespace_room=self._rooms(quotas, others),
+            unmanaged_pods=tuple(self.list_unmanaged_pods()),
+            namespace_room=self._compute_namespace_room(others),
             may_lag=self.config.watch,
         )
 
-    def _node(self, node: Manifest, external: Mapping[str, Amounts], daemons: Mapping[str, Amounts]) -> ObservedNode:
+    def _observe_node(
+        self, node: Manifest, external: Mapping[str, Amounts], daemons: Mapping[str, Amounts]
+    ) -> ObservedNode:
         name, devices = node["metadata"]["name"], self.view.devices
         seen = nodes.observe_node(node, external[name], daemons[name], self.config)
         topology = self.view.topologies.get(seen.name)
-        zones = devices.promises(seen.name) if devices else locality.read_numa_locality(topology, seen.gpus)
+        zones = devices.read_locality(seen.name) if devices else locality.read_numa_locality(topology, seen.gpus)
         return replace(seen, promises=found) if (found := locality.read_label_locality(node) | zones) else seen
 
-    def unmanaged_pods(self) -> Iterator[UnmanagedPod]:
-        for pod in self._stray_pods:
+    def list_unmanaged_pods(self) -> Iterator[UnmanagedPod]:
+        for pod in self._unmanaged_pods:
             asked, meta = pod_requests(pod["spec"]), pod["metadata"]
             resource = next(iter(accelerators(asked, self.config.gpu_resources)), GPU)
             node = next((node for node in self.view.nodes if node["metadata"]["name"] == pod["spec"]["nodeName"]), None)
@@ -110,9 +112,9 @@ class ObservationBuilder:
         }
 
     @cached_property
-    def _stray_pods(self) -> list[Manifest]:
+    def _unmanaged_pods(self) -> list[Manifest]:
         """Labels prove nothing, since they can be copied. Being owned by the Job does, or placed, or admitted."""
-        guarded, jobs = self.view.guarded, {get_uid(job) for job in self.view.jobs}
+        guarded, jobs = self.view.guarded_since, {get_uid(job) for job in self.view.jobs}
         admitted = find_admitted_pods(self.adopted, self.adopted_pods, self.config.gpu_resources)
         return [
             pod
@@ -126,19 +128,19 @@ class ObservationBuilder:
             and nodes.needs_admission(pod, self.config)
         ]
 
-    def _rooms(self, quotas: Iterable[Manifest], others: Sequence[Manifest]) -> dict[str, dict[str, int]]:
+    def _compute_namespace_room(self, others: Sequence[Manifest]) -> dict[str, dict[str, int]]:
         """The tightest of a namespace's ResourceQuotas, less what is not a job's. A bare Pod counts as it waits too."""
         waited = [
             pod for pod in self.adopted_pods if get_label(pod, MANAGED_POD_LABEL)
         ]  # these existed before their job started
         used: defaultdict[str, Amounts] = defaultdict(Amounts)
         for pod in {get_uid(pod): pod for pod in (*others, *waited)}.values():
-            if pod["metadata"]["namespace"] in self.view.guarded and not has_ended(pod):
+            if pod["metadata"]["namespace"] in self.view.guarded_since and not has_ended(pod):
                 used[pod["metadata"]["namespace"]] += pod_requests(pod["spec"])
         rooms: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for quota in quotas:
+        for quota in self.view.quotas:
             namespace, spec = quota["metadata"]["namespace"], quota["spec"]
-            if namespace in self.view.guarded and not (spec.get("scopes") or spec.get("scopeSelector")):
+            if namespace in self.view.guarded_since and not (spec.get("scopes") or spec.get("scopeSelector")):
                 for resource, most in nodes.list_quota_caps(spec.get("hard", {})):
                     left, name = max(0, most - used[namespace][resource]), "gpus" if resource == GPU else resource
                     rooms[namespace][name] = min(left, rooms[namespace].get(name, left))

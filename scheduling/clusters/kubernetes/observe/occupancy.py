@@ -61,7 +61,7 @@ class OccupancyTracker:
         """By run, of its last pod. A run is left out while one of its pods holds on."""
         return _Releases(self)
 
-    def note(self, pod: Manifest, is_gone: bool) -> None:
+    def on_pod(self, pod: Manifest, is_gone: bool) -> None:
         if not (node := pod["spec"].get("nodeName")) or get_label(pod, OWNER) != self._owner:
             return
         ended_at = _ended_at(pod) if is_gone or has_ended(pod) else NEVER
@@ -81,7 +81,7 @@ class OccupancyTracker:
                 self._stays = dict(list(self._stays.items())[MOST_RUNS // 2 :])
                 self.bound_at = {key: self.bound_at[key] for key in self._stays}
 
-    def note_node(self, node: Manifest, is_gone: bool) -> None:
+    def on_node(self, node: Manifest, is_gone: bool) -> None:
         found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
         if not (stamp := found.get("lastTransitionTime")):
             return
@@ -93,7 +93,7 @@ class OccupancyTracker:
             insort(changes, sighting, key=attrgetter("place"))
             changes[:] = _without_repeats(changes)[-MOST_CHANGES_A_NODE:]
 
-    def release_of(self, key: str) -> datetime:
+    def get_release_time(self, key: str) -> datetime:
         with self._lock:
             return max(map(self._release, self._stays.get(key, {}).values()), default=NEVER)
 
@@ -125,7 +125,7 @@ class _Releases(Mapping[str, datetime]):
         self._occupancy = occupancy
 
     def __getitem__(self, key: str) -> datetime:
-        if (at := self._occupancy.release_of(key)) == NEVER:
+        if (at := self._occupancy.get_release_time(key)) == NEVER:
             raise KeyError(key)
         return at
 

@@ -59,7 +59,7 @@ class RunState:
 
 def observe_portal_runs(
     jobs: Iterable[Manifest], pods: Iterable[Manifest], owner: str, of_operators: Mapping[str, RunState]
-) -> tuple[dict[str, ObservedRun], list[Manifest]]:
+) -> dict[str, ObservedRun]:
     """The runs by key, and the pods that carry Fairway's labels without being part of one.
 
     `of_operators` has the state of each run that an operator's object stands for, by the uid of its Job.
@@ -72,18 +72,13 @@ def observe_portal_runs(
 
     namespace_of = {key: job["metadata"]["namespace"] for key, job in job_of.items()}
     pods_of = defaultdict(list)
-    unmanaged_pods = []
     for pod in sorted(pods, key=get_creation_time):
         key, namespace = get_label(pod, RUN), pod["metadata"]["namespace"]
         if key and namespace_of.setdefault(key, namespace) == namespace:
             pods_of[key].append(pod)
-        else:
-            unmanaged_pods.append(pod)
 
     refs = (RunRef(key, namespace) for key, namespace in namespace_of.items())
-    return {
-        ref.key: _observe_run(ref, job_of.get(ref.key), pods_of[ref.key], of_operators) for ref in refs
-    }, unmanaged_pods
+    return {ref.key: _observe_run(ref, job_of.get(ref.key), pods_of[ref.key], of_operators) for ref in refs}
 
 
 def is_indexed_job(job: Manifest) -> bool:

@@ -17,11 +17,12 @@ from scheduling.clusters.kubernetes.client.objects import (
     get_uid,
     has_ended,
     is_deleting,
+    is_run_by,
     strip_unused_fields,
 )
 from scheduling.clusters.kubernetes.observe.pod_status import get_exit_time, get_failure, has_finished, was_told_to_stop
 from scheduling.clusters.kubernetes.observe.runs import RunState
-from scheduling.manifests.names import ADOPTED, OWNER, RUN, Manifest
+from scheduling.manifests.names import ADOPTED, RUN, Manifest
 
 MOST_RUNS = 2000  # a run is forgotten at its stop, but another process may be the one to stop it
 
@@ -40,21 +41,21 @@ class TerminationTracker:
         self._owner, self._lock = owner, Lock()
         self._runs: dict[str, _Run] = {}
 
-    def note_pod(self, pod: Manifest) -> None:
-        if self._owner in (get_label(pod, OWNER), get_label(pod, ADOPTED)):
+    def on_pod(self, pod: Manifest) -> None:
+        if is_run_by(pod, self._owner):
             if was_told_to_stop(pod):
-                self._run_of(pod).stopped.add(get_uid(pod))
+                self._get_run(pod).stopped.add(get_uid(pod))
             elif has_ended(pod):
-                self._run_of(pod).ended[get_uid(pod)] = strip_unused_fields(pod)
+                self._get_run(pod).ended[get_uid(pod)] = strip_unused_fields(pod)
 
-    def note_workload(self, workload: Manifest, is_gone: bool) -> None:
+    def on_workload(self, workload: Manifest, is_gone: bool) -> None:
         if get_label(workload, ADOPTED) == self._owner and (is_gone or is_deleting(workload) or get_outcome(workload)):
-            self._run_of(workload).workload = strip_unused_fields(workload)
+            self._get_run(workload).workload = strip_unused_fields(workload)
 
     def ended_by_itself(self, pod: Manifest) -> bool:
         return (run := self._runs.get(get_label(pod, RUN))) is not None and get_uid(pod) in run.ended
 
-    def restored(self, listed: Sequence[Manifest], jobs: Iterable[Manifest]) -> Sequence[Manifest]:
+    def restore_pods(self, listed: Sequence[Manifest], jobs: Iterable[Manifest]) -> Sequence[Manifest]:
         """Returns the listed pods with each ended one as it was at its end, and those that these Jobs have lost since.
 
         An operator's pods are not put back, since it deletes those that it replaces.
@@ -66,7 +67,7 @@ class TerminationTracker:
         found |= {get_uid(pod): pod for job, pod in ended if get_uid(pod) in found or belongs_to(pod, job)}
         return list(found.values())
 
-    def outcome(self, key: str) -> RunState | None:
+    def get_outcome(self, key: str) -> RunState | None:
         """Returns how a job that was made with kubectl had ended when it was deleted, if it had.
 
         With a time to live of 0 it can go before Kueue has seen its end. Then its pods tell, if none was cut short.
@@ -85,7 +86,7 @@ class TerminationTracker:
         with self._lock:
             self._runs.pop(key, None)
 
-    def _run_of(self, obj: Manifest) -> _Run:
+    def _get_run(self, obj: Manifest) -> _Run:
         with self._lock:
             if len(self._runs) > MOST_RUNS:
                 del self._runs[next(iter(self._runs))]

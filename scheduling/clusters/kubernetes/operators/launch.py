@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import cached_property
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, PODS, STRATEGIC_MERGE
+from scheduling.clusters.kubernetes.client.api import STRATEGIC_MERGE
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotFound, Refused
+from scheduling.clusters.kubernetes.client.kinds import OPERATOR_OBJECTS, PODS, RESOURCE_QUOTAS
 from scheduling.clusters.kubernetes.client.objects import belongs_to, get_annotation, get_label, get_uid, run_selector
 from scheduling.clusters.kubernetes.launch.job import Launch, is_transient, record_message
 from scheduling.clusters.kubernetes.launch.pods import WEBHOOK_DOWN
@@ -108,7 +109,7 @@ class OperatorLaunch(Launch):
             return f"Waiting for the {self._kind.title} {obj['metadata']['name']} of an earlier attempt to be deleted."
         if obj is None:
             specs = [(self._templates[role.name]["spec"], len(role.nodes)) for role in self.workload.roles]
-            if lack := describe_quota_shortage(self.seen.quotas(self.namespace), specs):
+            if lack := describe_quota_shortage(self.lister.list(RESOURCE_QUOTAS, self.namespace), specs):
                 return lack
             self._try_pods()
             for wanted in self._objects:
@@ -161,7 +162,7 @@ class OperatorLaunch(Launch):
         assigned = list(assign_workers(self.workload, self._pod_sets, pods))
         placed = [(pod, place) for pod, place in assigned if isinstance(place, Worker)]
         if placed:
-            self.create_companions(job, placed[0][0], with_service=False)
+            self.create_dependents(job, placed[0][0], with_service=False)
         for pod, worker in placed:
             try:
                 self.api.patch(pod, pin_patch(pod, worker, self.hostnames[worker.rank]), STRATEGIC_MERGE)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.client.api import OPERATOR_OBJECTS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound
 from scheduling.clusters.kubernetes.client.informer import Informer
+from scheduling.clusters.kubernetes.client.kinds import OPERATOR_OBJECTS
 from scheduling.clusters.kubernetes.client.objects import (
     belongs_to,
     get_annotation,
@@ -32,11 +33,11 @@ class OperatorObjects:
 
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         self._api, self._config = api, config
-        self._mirrors: dict[JobKind, Informer] = {}
+        self._informers: dict[JobKind, Informer] = {}
         # The runs that have lost a pod to an eviction. It is noted as a watch passes, since the pod soon goes.
         self.evicted: set[str] = set()
 
-    def note(self, pod: Manifest) -> None:
+    def on_pod(self, pod: Manifest) -> None:
         if (
             get_annotation(pod, OBJECT)
             and get_condition(pod, "DisruptionTarget")
@@ -44,19 +45,19 @@ class OperatorObjects:
         ):
             self.evicted.add(get_label(pod, RUN))
 
-    def of_all(self, jobs: Iterable[Manifest]) -> Objects:
+    def read(self, jobs: Iterable[Manifest]) -> Objects:
         """Returns the objects of all of Fairway's Jobs, perhaps a moment old."""
         operated = [(job, found[0]) for job in jobs if (found := parse_object_reference(get_annotation(job, OBJECT)))]
         self.evicted.difference_update(self.evicted.copy() - {get_label(job, RUN) for job, _ in operated})
         if not self._config.watch:
-            return self.afresh(job for job, _ in operated)
+            return self.read_live(job for job, _ in operated)
         by_kind = {}
         for kind in {kind for _, kind in operated}:
             with suppress(ClusterUnavailable):  # one operator's trouble must not blind the portal to the cluster
-                by_kind[kind] = {owner["uid"]: obj for obj in self._mirrored(kind) for owner in get_owners(obj)}
+                by_kind[kind] = {owner["uid"]: obj for obj in self._list_cached(kind) for owner in get_owners(obj)}
         return {get_uid(job): by_kind[kind].get(get_uid(job)) for job, kind in operated if kind in by_kind}
 
-    def afresh(self, jobs: Iterable[Manifest]) -> Objects:
+    def read_live(self, jobs: Iterable[Manifest]) -> Objects:
         """Returns the objects of these Jobs, straight from the API server."""
         objects: Objects = {}
         for job in jobs:
@@ -67,15 +68,15 @@ class OperatorObjects:
         return objects
 
     def close(self) -> None:
-        for mirror in self._mirrors.values():
-            mirror.close()
+        for informer in self._informers.values():
+            informer.close()
 
-    def _mirrored(self, kind: JobKind) -> list[Manifest]:
-        if kind not in self._mirrors:
-            self._mirrors[kind] = Informer(self._api, OPERATOR_OBJECTS[kind], f"{OWNER}={self._config.owner}")
-        if (mirror := self._mirrors[kind]).start():
-            mirror.wait_for_first_try(time.monotonic() + FIRST_LIST_S)
-        return mirror.items()
+    def _list_cached(self, kind: JobKind) -> list[Manifest]:
+        if kind not in self._informers:
+            self._informers[kind] = Informer(self._api, OPERATOR_OBJECTS[kind], f"{OWNER}={self._config.owner}")
+        if (informer := self._informers[kind]).start():
+            informer.wait_for_first_try(time.monotonic() + FIRST_LIST_S)
+        return informer.items()
 
 
 def delete_objects(api: Api, pods: Iterable[Manifest], namespace: str, run_labels: str) -> None:

@@ -43,12 +43,12 @@ def _get_outcome(job: Manifest, kind: JobKind, pods: Sequence[Manifest], view: C
         is_placed(pod) and get_condition(pod, "DisruptionTarget") for pod in pods
     ):
         return RunState(Phase.EVICTED)
-    obj = view.objects.get(get_uid(job))
+    obj = view.operator_objects.get(get_uid(job))
     if obj and (end := kind.end_of(obj)):
         return _to_final_state(end, kind, pods)
     if refusal := get_annotation(job, REFUSED):
         return RunState(Phase.REJECTED, refusal)
-    if get_annotation(job, CREATED) and get_uid(job) in view.objects and (obj is None or is_deleting(obj)):
+    if get_annotation(job, CREATED) and get_uid(job) in view.operator_objects and (obj is None or is_deleting(obj)):
         return RunState(Phase.DELETED)
     if get_annotation(job, CREATED) and job["spec"].get("suspend"):
         return RunState(Phase.EVICTED, "Its Job was suspended outside the portal.")

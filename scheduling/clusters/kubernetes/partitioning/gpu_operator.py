@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
-from scheduling.clusters.kubernetes.client.api import CLUSTER_POLICIES, CONFIG_MAPS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotFound
+from scheduling.clusters.kubernetes.client.kinds import CLUSTER_POLICIES, CONFIG_MAPS
 from scheduling.clusters.partitioner import PartitioningError
 from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP

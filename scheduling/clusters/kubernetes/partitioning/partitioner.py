@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import yaml
 
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.kubernetes.client.api import NODES, PODS, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, Refused
+from scheduling.clusters.kubernetes.client.kinds import NODES, PODS
 from scheduling.clusters.kubernetes.client.objects import get_annotation, get_label, holds_resources
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory import nodes

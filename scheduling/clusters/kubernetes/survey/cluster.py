@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.contents import ClusterContents, get_spec
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.objects import get_spec
+from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.survey.kueue import KueueObjects, find_kueue_tenants
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, choose_preset
 from scheduling.clusters.kubernetes.survey.volcano import find_volcano_tenants
@@ -25,14 +26,14 @@ def survey_cluster(contents: ClusterContents, pools: Sequence[DesiredPool]) -> S
 
 def _find_tenants(contents: ClusterContents, node_sets: NodeSets, notes: Notes) -> list[FoundTenant]:
     if contents.config.queueing == "kueue":
-        queues, cohorts = contents.others(api.CLUSTER_QUEUES), contents.others(api.COHORTS)
-        flavors, local_queues = contents.all(api.FLAVORS), contents.all(api.LOCAL_QUEUES)
+        queues, cohorts = contents.list_foreign(kinds.CLUSTER_QUEUES), contents.list_foreign(kinds.COHORTS)
+        flavors, local_queues = contents.lister.list(kinds.FLAVORS), contents.lister.list(kinds.LOCAL_QUEUES)
         return find_kueue_tenants(
             KueueObjects(queues, cohorts, flavors, local_queues, contents.namespaces), node_sets, notes
         )
     if contents.config.queueing == "volcano":
         users: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for group in contents.api.list(api.POD_GROUPS):
+        for group in contents.api.list(kinds.POD_GROUPS):
             users[get_spec(group).get("queue", "default")][group["metadata"]["namespace"]] += 1
-        return find_volcano_tenants(contents.others(api.VOLCANO_QUEUES), users, node_sets, notes)
+        return find_volcano_tenants(contents.list_foreign(kinds.VOLCANO_QUEUES), users, node_sets, notes)
     return []

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from scheduling.clusters.kubernetes.contents import Labels, get_name, get_spec, has_preemption, list_flavor_quotas
+from scheduling.clusters.kubernetes.client.objects import Labels, get_name, get_spec, has_preemption, list_flavor_quotas
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus

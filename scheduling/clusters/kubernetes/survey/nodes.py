@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scheduling.clusters.kubernetes.client.objects import Labels, get_labels
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.clusters.kubernetes.contents import Labels, get_labels
 from scheduling.clusters.kubernetes.inventory.adapters import (
     build_adapter_settings,
     find_adapters,

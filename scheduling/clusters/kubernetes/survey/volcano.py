@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from scheduling.clusters.kubernetes.contents import get_name, get_spec
+from scheduling.clusters.kubernetes.client.objects import get_name, get_spec
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus

@@ -1,7 +1,8 @@
 """Leaving a cluster to its own queueing. Quotas, queues and namespaces stay, and so does every running job."""
 
 from scheduling.clusters.kubernetes.adopt.kubectl_jobs import is_kubectl_gpu_job
-from scheduling.clusters.kubernetes.client.api import (
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.kinds import (
     ADMISSION_CHECKS,
     CLUSTER_QUEUES,
     DISRUPTION_BUDGETS,
@@ -10,7 +11,6 @@ from scheduling.clusters.kubernetes.client.api import (
     POLICIES,
     POLICY_BINDINGS,
     WORKLOADS,
-    Api,
 )
 from scheduling.clusters.kubernetes.client.objects import get_label, is_active
 from scheduling.clusters.kubernetes.config import KubernetesConfig
@@ -23,41 +23,43 @@ from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
 
 def hand_back(api: Api, config: KubernetesConfig) -> None:
     """Safe to repeat from any point."""
-    held = ManagedObjects(api, config.owner)
-    for _, refusal in pod_security.restore_enforcement(held, pod_security.list_under_policy(held)):
+    managed = ManagedObjects(api, config.owner)
+    for _, refusal in pod_security.restore_enforcement(managed, pod_security.list_under_policy(managed)):
         raise refusal
     # The budgets hold whole numbers, which nobody would keep current.
-    for guard in held.leftovers(POLICY_BINDINGS, POLICIES, DISRUPTION_BUDGETS):
-        held.delete(guard)
-    namespaces = held.leftovers(NAMESPACES)
+    for guard in managed.list_obsolete(POLICY_BINDINGS, POLICIES, DISRUPTION_BUDGETS):
+        managed.delete(guard)
+    namespaces = managed.list_obsolete(NAMESPACES)
     for namespace in namespaces:
         api.patch(namespace, {"metadata": {"annotations": {GUARDED_SINCE: None}}})
     if config.queueing == "kueue":
-        _open_queues(held)
+        _open_queues(managed)
         for namespace in namespaces:
             for workload in api.list(WORKLOADS, namespace["metadata"]["name"]):
                 if is_kubectl_gpu_job(workload, config.gpu_resources) and not is_active(workload):
                     api.patch(workload, {"spec": {"active": True}})
 
 
-def _open_queues(held: ManagedObjects) -> None:
+def _open_queues(managed: ManagedObjects) -> None:
     """Without the check, and with each team's `default` leading to the pool in which it is guaranteed most."""
-    queues = sorted((queue for queue in held.leftovers(CLUSTER_QUEUES) if get_label(queue, POOL)), key=_nominal_quota)
+    queues = sorted(
+        (queue for queue in managed.list_obsolete(CLUSTER_QUEUES) if get_label(queue, POOL)), key=_nominal_quota
+    )
     for queue in queues:
-        held.api.patch(queue, {"spec": {"admissionChecksStrategy": None}})
-    for check in held.leftovers(ADMISSION_CHECKS):
-        held.delete(check)
+        managed.api.patch(queue, {"spec": {"admissionChecksStrategy": None}})
+    for check in managed.list_obsolete(ADMISSION_CHECKS):
+        managed.delete(check)
     largest = {get_label(queue, TENANT): queue["metadata"]["name"] for queue in queues}
-    for namespace in held.leftovers(NAMESPACES):
+    for namespace in managed.list_obsolete(NAMESPACES):
         name, tenant = namespace["metadata"]["name"], get_label(namespace, TENANT)
-        local = held.of(LOCAL_QUEUES).get((name, INTAKE_LOCAL_QUEUE))
-        if tenant not in largest or (local and local not in held.leftovers(LOCAL_QUEUES)):
+        local = managed.lister.get(LOCAL_QUEUES, INTAKE_LOCAL_QUEUE, name)
+        if tenant not in largest or (local and local not in managed.list_obsolete(LOCAL_QUEUES)):
             continue
         if local and local["spec"]["clusterQueue"] != largest[tenant]:
-            held.delete(local)
-        meta = metadata(held.owner, INTAKE_LOCAL_QUEUE, namespace=name, labels={TENANT: tenant})
+            managed.delete(local)
+        meta = metadata(managed.owner, INTAKE_LOCAL_QUEUE, namespace=name, labels={TENANT: tenant})
         spec = {"clusterQueue": largest[tenant]}
-        held.api.apply(
+        managed.api.apply(
             {"apiVersion": LOCAL_QUEUES.api_version, "kind": LOCAL_QUEUES.name, "metadata": meta, "spec": spec}
         )
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from scheduling.clusters.kubernetes.client import api
-from scheduling.clusters.kubernetes.client.objects import get_label
-from scheduling.clusters.kubernetes.contents import ClusterContents, get_name, get_spec
-from scheduling.clusters.kubernetes.tenancy.managed_objects import PRUNED
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.objects import get_label, get_name, get_spec
+from scheduling.clusters.kubernetes.contents import ClusterContents
+from scheduling.clusters.kubernetes.tenancy.managed_objects import PRUNED, ManagedObjects
 from scheduling.manifests.names import TENANT
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
 
@@ -18,15 +18,15 @@ class Leftovers:
 
 
 def find_leftovers(contents: ClusterContents) -> Leftovers:
-    held, queueing = contents.held, contents.config.queueing
-    contents.all(api.NAMESPACES)  # raises, where `leftovers` would take what it may not list for nothing
-    teams = {get_name(namespace): get_label(namespace, TENANT) for namespace in held.leftovers(api.NAMESPACES)}
+    managed, queueing = ManagedObjects(contents.api, contents.config.owner), contents.config.queueing
+    managed.lister.list(kinds.NAMESPACES)  # raises if it may not be listed, which `list_obsolete` would take for empty
+    teams = {get_name(namespace): get_label(namespace, TENANT) for namespace in managed.list_obsolete(kinds.NAMESPACES)}
     queues = {}
     if queueing == "kueue":
-        defaults = (local for local in contents.all(api.LOCAL_QUEUES) if get_name(local) == INTAKE_LOCAL_QUEUE)
+        defaults = (local for local in managed.lister.list(kinds.LOCAL_QUEUES) if get_name(local) == INTAKE_LOCAL_QUEUE)
         queues = {local["metadata"]["namespace"]: get_spec(local)["clusterQueue"] for local in defaults}
     elif queueing == "volcano":
-        by_team = {get_label(queue, TENANT): get_name(queue) for queue in held.leftovers(api.VOLCANO_QUEUES)}
+        by_team = {get_label(queue, TENANT): get_name(queue) for queue in managed.list_obsolete(kinds.VOLCANO_QUEUES)}
         queues = {namespace: by_team.get(team, "") for namespace, team in teams.items()}
-    objects = Counter(obj["kind"] for obj in held.leftovers(api.NAMESPACES, *PRUNED))
+    objects = Counter(obj["kind"] for obj in managed.list_obsolete(kinds.NAMESPACES, *PRUNED))
     return Leftovers(objects, {namespace: queues.get(namespace, "") for namespace in teams})

@@ -2,18 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from kubernetes.utils import parse_quantity
 
-from scheduling.clusters.kubernetes.client import api as kinds
-from scheduling.clusters.kubernetes.client.api import Api, Kind, get_kind
-from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
-from scheduling.clusters.kubernetes.client.objects import get_label, is_deleting
+from scheduling.clusters.kubernetes.client import kinds
+from scheduling.clusters.kubernetes.client.api import Api
+from scheduling.clusters.kubernetes.client.connection import NotAllowed, Refused
+from scheduling.clusters.kubernetes.client.kinds import Kind, get_kind
+from scheduling.clusters.kubernetes.client.lister import cache_api_lists
+from scheduling.clusters.kubernetes.client.objects import describe_object, get_address, get_label, is_deleting
 from scheduling.manifests.names import DIGEST, OWNER, Manifest
-
-Address = tuple[str, str]  # namespace and name
 
 # Each in the order in which it is pruned. A Namespace never is: it holds a team's volumes.
 ACCESS = (kinds.ROLE_BINDINGS, kinds.ROLES)
@@ -32,25 +32,16 @@ IMMUTABLE: dict[Kind, Callable[[Manifest], object]] = {
 
 
 class ManagedObjects:
-    """Lists each kind once, when it is first asked for."""
+    """Compares a cluster's objects with the manifests that one portal wants there."""
 
-    def __init__(self, api: Api, owner: str, wanted: Iterable[Manifest] = ()) -> None:
-        self.api, self.owner = api, owner
-        self.wanted = {(get_kind(manifest), get_address(manifest)) for manifest in wanted}
-        self._listed: dict[Kind, dict[Address, Manifest]] = {}
+    def __init__(self, api: Api, owner: str, desired: Iterable[Manifest] = ()) -> None:
+        self.api, self.owner, self.lister = api, owner, cache_api_lists(api)
+        self._desired = {(get_kind(manifest), get_address(manifest)) for manifest in desired}
 
-    def of(self, kind: Kind) -> dict[Address, Manifest]:
-        if kind not in self._listed:
-            try:
-                self._listed[kind] = {get_address(obj): obj for obj in self.api.list(kind)}
-            except NotFound:
-                maker = next((name for name in ("Kueue", "Volcano") if name.lower() in kind.api_version), "it")
-                raise Refused(f"The cluster has no {kind.name} in {kind.api_version}. Is {maker} installed?") from None
-        return self._listed[kind]
-
-    def current(self, manifest: Manifest) -> Manifest | None:
-        """Raises Refused if what is there under its name may not be written."""
-        obj = self.of(get_kind(manifest)).get(get_address(manifest))
+    def get_current(self, manifest: Manifest) -> Manifest | None:
+        """Returns the object that has this manifest's kind and name. Raises Refused if Fairway may not write it."""
+        namespace, name = get_address(manifest)
+        obj = self.lister.get(get_kind(manifest), name, namespace)
         if obj and get_label(obj, OWNER) != self.owner:
             raise Refused(
                 f"{describe_object(obj)} exists and is not Fairway's. To hand it over, label it {OWNER}={self.owner}."
@@ -59,35 +50,33 @@ class ManagedObjects:
             raise Refused(f"{describe_object(obj)} is being deleted, and will be created again once it has gone.")
         return obj
 
-    def leftovers(self, *of_kinds: Kind) -> list[Manifest]:
-        """Fairway's own objects that are not wanted, including those of a queueing that the cluster once had."""
+    def list_obsolete(self, *of_kinds: Kind) -> list[Manifest]:
+        """Returns Fairway's own objects that are not desired, which is all of them if no manifests were given.
+
+        A kind that cannot be listed counts as empty, since it may belong to a queueing that the cluster does not have.
+        """
         return [
             obj
             for kind in of_kinds
-            for place, obj in self._if_readable(kind).items()
-            if get_label(obj, OWNER) == self.owner and (kind, place) not in self.wanted and not is_deleting(obj)
+            for obj in self._list_if_readable(kind)
+            if get_label(obj, OWNER) == self.owner
+            and (kind, get_address(obj)) not in self._desired
+            and not is_deleting(obj)
         ]
+
+    def apply(self, manifest: Manifest) -> Manifest:
+        applied = self.api.apply(manifest)
+        self.lister.store(applied)
+        return applied
 
     def delete(self, obj: Manifest) -> None:
         self.api.delete(obj)
-        del self.of(get_kind(obj))[get_address(obj)]
+        self.lister.remove(obj)
 
-    def forget(self, kind: Kind) -> None:
-        """Has the kind listed again when it is next asked for."""
-        self._listed.pop(kind, None)
-
-    def _if_readable(self, kind: Kind) -> dict[Address, Manifest]:
+    def _list_if_readable(self, kind: Kind) -> Sequence[Manifest]:
         with suppress(Refused, NotAllowed):
-            return self.of(kind)
-        return {}
-
-
-def get_address(obj: Manifest) -> Address:
-    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
-
-
-def describe_object(obj: Manifest) -> str:
-    return f"The {obj['kind']} {'/'.join(filter(None, get_address(obj)))}"
+            return self.lister.list(kind)
+        return ()
 
 
 def needs_replacing(current: Manifest, wanted: Manifest) -> bool:

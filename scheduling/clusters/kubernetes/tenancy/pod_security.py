@@ -6,10 +6,11 @@ Each takes over before the other lets go, so the namespace is never open.
 import time
 from collections.abc import Iterable, Sequence
 
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import get_label
-from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects, get_address
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES
+from scheduling.clusters.kubernetes.client.objects import get_address, get_label
+from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
 from scheduling.manifests.names import GRANTS, OWNER, POD_SECURITY, Manifest
 from scheduling.manifests.tenancy.grants import BASELINE
 from scheduling.manifests.tenancy.namespace import ENFORCE
@@ -33,10 +34,12 @@ def with_enforcement(namespace: Manifest) -> Manifest:
     return {**namespace, "metadata": {**meta, "labels": {**meta["labels"], ENFORCE: BASELINE}}}
 
 
-def list_under_policy(held: ManagedObjects) -> list[Manifest]:
+def list_under_policy(managed: ManagedObjects) -> list[Manifest]:
     """Returns the portal's namespaces to which the policy applies."""
-    namespaces = held.of(NAMESPACES).values()
-    return [found for found in namespaces if get_label(found, OWNER) == held.owner and get_label(found, POD_SECURITY)]
+    namespaces = managed.lister.list(NAMESPACES)
+    return [
+        found for found in namespaces if get_label(found, OWNER) == managed.owner and get_label(found, POD_SECURITY)
+    ]
 
 
 def find_enforced(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manifest]:
@@ -53,7 +56,7 @@ def wait_for_propagation() -> None:
     time.sleep(PROPAGATION_S)
 
 
-def restore_enforcement(held: ManagedObjects, namespaces: Sequence[Manifest]) -> list[tuple[Manifest, Refused]]:
+def restore_enforcement(managed: ManagedObjects, namespaces: Sequence[Manifest]) -> list[tuple[Manifest, Refused]]:
     """Has Pod Security enforce `baseline` again, then takes the namespaces out of the policy.
 
     Returns those that the cluster would not change, for which the policy must stay.
@@ -62,7 +65,7 @@ def restore_enforcement(held: ManagedObjects, namespaces: Sequence[Manifest]) ->
 
     def patched(namespace: Manifest, meta: Manifest) -> bool:
         try:
-            held.api.patch(namespace, {"metadata": meta})
+            managed.api.patch(namespace, {"metadata": meta})
         except Refused as refusal:
             refused.append((namespace, refusal))
             return False
@@ -72,7 +75,7 @@ def restore_enforcement(held: ManagedObjects, namespaces: Sequence[Manifest]) ->
         wait_for_propagation()
         for namespace in enforced:
             patched(namespace, {"labels": {POD_SECURITY: None}, "annotations": {GRANTS: None}})
-        held.forget(NAMESPACES)
+        managed.lister.invalidate(NAMESPACES)
     return refused
 
 

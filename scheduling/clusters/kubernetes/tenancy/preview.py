@@ -6,12 +6,11 @@ from difflib import unified_diff
 from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Refused
-from scheduling.clusters.kubernetes.client.objects import get_label
+from scheduling.clusters.kubernetes.client.objects import get_address, get_label
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.tenancy.managed_objects import (
     PRUNED,
     ManagedObjects,
-    get_address,
     needs_replacing,
     project_onto,
     with_digest,
@@ -24,10 +23,10 @@ from scheduling.manifests.tenancy.cluster import cluster_manifests
 
 def preview_tenancy(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[TenancyChange]:
     manifests = list(cluster_manifests(tenancy, config.manifest_options))
-    held = ManagedObjects(api, config.owner, manifests)
+    managed = ManagedObjects(api, config.owner, manifests)
     for manifest in manifests:
         try:
-            current = held.current(manifest)
+            current = managed.get_current(manifest)
         except Refused as refusal:
             yield _build_change("blocked", manifest, _diff(None, manifest), str(refusal))
             continue
@@ -37,7 +36,7 @@ def preview_tenancy(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Ite
             action = "replace" if needs_replacing(current, manifest) else "update"
             shown = manifest if project_onto(current, manifest) != manifest else stamped
             yield _build_change(action, manifest, _diff(project_onto(current, shown), shown))
-    for leftover in held.leftovers(*PRUNED):
+    for leftover in managed.list_obsolete(*PRUNED):
         body = {key: value for key, value in leftover.items() if key not in ("metadata", "status")}
         yield _build_change("delete", leftover, _diff(body, None))
 

@@ -3,20 +3,21 @@
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from scheduling.clusters.kubernetes.client.api import (
+from scheduling.clusters.kubernetes.client.api import JSON_PATCH, Api
+from scheduling.clusters.kubernetes.client.connection import Refused
+from scheduling.clusters.kubernetes.client.kinds import (
     ADMISSION_CHECKS,
     CLUSTER_QUEUES,
-    JSON_PATCH,
     NAMESPACES,
     PODS,
     POLICIES,
     POLICY_BINDINGS,
     VOLCANO_QUEUES,
-    Api,
     get_kind,
 )
-from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.client.objects import (
+    describe_object,
+    get_address,
     get_annotation,
     get_condition,
     get_creation_time,
@@ -27,8 +28,6 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.tenancy import managed_objects, pod_security
 from scheduling.clusters.kubernetes.tenancy.managed_objects import (
     ManagedObjects,
-    describe_object,
-    get_address,
     needs_replacing,
     project_onto,
     with_digest,
@@ -51,7 +50,7 @@ class TenancySync:
         self.api, self.owner = api, config.owner
         self.tenants = [tenant.name for tenant in tenancy.tenants]
         self.manifests = list(map(with_digest, cluster_manifests(tenancy, config.manifest_options)))
-        self.held = ManagedObjects(api, self.owner, self.manifests)
+        self.managed = ManagedObjects(api, self.owner, self.manifests)
         self.relaxed = [m for m in self.manifests if pod_security.is_relaxed(m)]
         self.writes = 0
 
@@ -74,15 +73,15 @@ class TenancySync:
     def _restore_pod_security(self) -> dict[str, str]:
         """Hands each namespace that no longer needs a grant back to Pod Security. Returns complaints by tenant."""
         wanted = set(map(get_address, self.relaxed))
-        leaving = [found for found in pod_security.list_under_policy(self.held) if get_address(found) not in wanted]
+        leaving = [found for found in pod_security.list_under_policy(self.managed) if get_address(found) not in wanted]
         return {
             get_label(found, TENANT): str(refusal)
-            for found, refusal in pod_security.restore_enforcement(self.held, leaving)
+            for found, refusal in pod_security.restore_enforcement(self.managed, leaving)
         }
 
     def _relax_pod_security(self) -> dict[str, str]:
         """Lets Pod Security stand back exactly where the policy is shown to be in force. Returns new complaints."""
-        current = {get_address(found): found for found in pod_security.list_under_policy(self.held)}
+        current = {get_address(found): found for found in pod_security.list_under_policy(self.managed)}
         wanted = [manifest for manifest in self.relaxed if get_address(manifest) in current]
         can_prove = wanted and self._has_policies()  # a grant also rests on the others
         proven = (
@@ -103,7 +102,7 @@ class TenancySync:
     def _has_policies(self) -> bool:
         wanted = [manifest for manifest in self.manifests if get_kind(manifest) in (POLICIES, POLICY_BINDINGS)]
         try:
-            return all(project_onto(self.held.current(manifest), manifest) == manifest for manifest in wanted)
+            return all(project_onto(self.managed.get_current(manifest), manifest) == manifest for manifest in wanted)
         except Refused:
             return False
 
@@ -115,7 +114,7 @@ class TenancySync:
                 continue  # what follows would go into, or point at, the object that failed
             try:
                 is_early = pod_security.is_relaxed(manifest) and not pod_security.is_relaxed(
-                    self.held.current(manifest)
+                    self.managed.get_current(manifest)
                 )
                 self._write(pod_security.with_enforcement(manifest) if is_early else manifest)
             except Refused as refusal:
@@ -124,13 +123,13 @@ class TenancySync:
 
     def _write(self, manifest: Manifest) -> None:
         kind, now = get_kind(manifest), datetime.now(UTC)
-        before = current = self.held.current(manifest)
+        before = current = self.managed.get_current(manifest)
         if current and needs_replacing(current, manifest):
-            self.held.delete(current)  # what runs keeps its priority and its quota, and what starts waits a moment
+            self.managed.delete(current)  # what runs keeps its priority and its quota, and what starts waits a moment
         if current is None or project_onto(current, manifest) != manifest:
             if current and kind in managed_objects.EXACT:  # applying would keep what others have added
                 self.api.patch(current, [{"op": "replace", "path": "/spec", "value": manifest["spec"]}], JSON_PATCH)
-            current = self.held.of(kind)[get_address(manifest)] = self.api.apply(manifest)
+            current = self.managed.apply(manifest)
             self.writes += 1
         if kind == NAMESPACES and not get_annotation(current, GUARDED_SINCE):
             since = format_timestamp(now + timedelta(seconds=1)) if before else get_creation_time(current)
@@ -143,18 +142,18 @@ class TenancySync:
                 raise Refused(f"{describe_object(current)} admits nothing: {inactive['message']}")
 
     def _prune(self, *, keep_policies: bool) -> None:
-        leftovers = self.held.leftovers
-        self._delete(leftovers(*managed_objects.ACCESS))
-        guards = leftovers(*managed_objects.GUARDS)
+        list_obsolete = self.managed.list_obsolete
+        self._delete(list_obsolete(*managed_objects.ACCESS))
+        guards = list_obsolete(*managed_objects.GUARDS)
         in_use = {name for name in {get_address(guard)[0] for guard in guards} if self._has_pods(name)}
         self._delete([guard for guard in guards if get_address(guard)[0] not in in_use])
-        while self._delete([queue for queue in leftovers(*managed_objects.QUEUES) if not self._is_busy(queue)]):
+        while self._delete([queue for queue in list_obsolete(*managed_objects.QUEUES) if not self._is_busy(queue)]):
             pass
         # Kueue lets a Cohort be deleted from under running work, so the rest waits for a later pass.
-        if not leftovers(*managed_objects.QUEUES):
-            self._delete(leftovers(*managed_objects.USED_BY_QUEUES))
+        if not list_obsolete(*managed_objects.QUEUES):
+            self._delete(list_obsolete(*managed_objects.USED_BY_QUEUES))
         kept = (POLICIES, POLICY_BINDINGS) if keep_policies else ()
-        self._delete(leftovers(*(kind for kind in managed_objects.STANDALONE if kind not in kept)))
+        self._delete(list_obsolete(*(kind for kind in managed_objects.STANDALONE if kind not in kept)))
 
     def _has_pods(self, namespace: str) -> bool:
         return any(self.api.list(PODS, namespace, fields=ACTIVE_PODS))
@@ -163,7 +162,7 @@ class TenancySync:
         status = queue.get("status", {})
         if get_kind(queue) != VOLCANO_QUEUES:
             return bool(status.get("reservingWorkloads"))
-        parents = {other["spec"].get("parent") for other in self.held.of(VOLCANO_QUEUES).values()}
+        parents = {other["spec"].get("parent") for other in self.managed.lister.list(VOLCANO_QUEUES)}
         has_work = str(status.get("allocated", {}).get("pods", 0)) != "0" or status.get("running")
         return bool(has_work) or queue["metadata"]["name"] in parents
 
@@ -172,6 +171,6 @@ class TenancySync:
         writes_before = self.writes
         for obj in objects:
             with suppress(Refused):
-                self.held.delete(obj)
+                self.managed.delete(obj)
                 self.writes += 1
         return self.writes - writes_before

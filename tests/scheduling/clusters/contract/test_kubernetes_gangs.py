@@ -226,7 +226,7 @@ def test_a_request_for_a_pod_that_arrives_after_the_stop_is_refused(cluster, mon
 def test_a_part_of_a_gang_does_not_wait_long_for_the_rest(cluster, monkeypatch, fault, cause):
     gang = workload(*cluster.nodes)
     fail_once(monkeypatch, "Pod", "-2", fault)
-    monkeypatch.setattr(pod_launch, "PART_PATIENCE", timedelta(minutes=-1))
+    monkeypatch.setattr(pod_launch, "PARTIAL_GANG_TIMEOUT", timedelta(minutes=-1))
     run = cluster.launch_until(gang, lambda run: run.phase == Phase.EVICTED)
     assert run.message.startswith("One of its workers has no pod: ")
     assert run.message.endswith(cause)

@@ -47,7 +47,7 @@ def teams(*pools_of_vision):
 
 @pytest.fixture
 def cluster(request, monkeypatch):
-    monkeypatch.setattr(pod_security, "SETTLING_S", 0.1)
+    monkeypatch.setattr(pod_security, "PROPAGATION_S", 0.1)
     made = RealCluster(request, "native")
     assert made.backend.apply_tenancy(teams("h100", "plain")) == {}
     made.kubectl = made.plane.client_for("tenant")
@@ -252,7 +252,7 @@ def test_the_namespace_is_never_open_as_grants_come_and_go(cluster, monkeypatch)
 def test_a_namespace_is_not_relaxed_while_the_api_server_ignores_the_policy(cluster, monkeypatch):
     assert cluster.backend.apply_tenancy(teams("plain")) == {}
     monkeypatch.setattr(pod_security, "PROBE", "one-that-is-let-through")
-    monkeypatch.setattr(pod_security, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(pod_security, "PROBE_TIMEOUT_S", 0.2)
     assert cluster.backend.apply_tenancy(teams("h100")) == dict.fromkeys(
         ("vision", "robots"), pod_security.NOT_IN_FORCE
     )

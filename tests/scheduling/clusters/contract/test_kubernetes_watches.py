@@ -11,8 +11,9 @@ import pytest
 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client import api, connection, informer
-from scheduling.clusters.kubernetes.client.api import NAMESPACES, Api
+from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.informer import Informer
+from scheduling.clusters.kubernetes.client.kinds import NAMESPACES
 from tests.support.kubeconfigs import backend_for, kubeconfig
 from tests.support.waiting import eventually
 

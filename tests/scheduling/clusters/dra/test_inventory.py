@@ -33,8 +33,12 @@ def pod(uid, phase="Running"):
 
 def observed(listed, claims=(), pods=(), partitions=""):
     devices = DraDevices(listed, claims, [node(partitions)])
-    view = ClusterView((), (), devices.pods(pods), [devices.node(node(partitions), CONFIG.model_label)], {}, devices)
-    (found,) = ObservationBuilder(view, CONFIG).observation(()).nodes
+    view = ClusterView(
+        pods=devices.translate_pods(pods),
+        nodes=[devices.translate_node(node(partitions), CONFIG.model_label)],
+        devices=devices,
+    )
+    (found,) = ObservationBuilder(view, CONFIG).build().nodes
     return found
 
 
