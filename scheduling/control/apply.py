@@ -1,4 +1,4 @@
-"""Plan -> rows, checked again against fresh state, in one transaction."""
+"""Writes a plan to the database in one transaction, after verifying it again against the present rows."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, cache: SnapshotCache | None = None) -> int:
-    """Returns how many decisions were applied. One that has gone stale is dropped with all that follow it."""
+    """Applies the plan, and returns how many decisions that was. A stale one is dropped with all that follow it."""
     if not plan.decisions:
         return 0
     with lease.writing():
@@ -70,6 +70,7 @@ def _write(
     given: Mapping[int, RoleAmounts],
     now: datetime,
 ) -> None:
+    """Adds to `changes` the writes for one decision, which has not yet been applied to the snapshot."""
     job = jobs[decision.job]
     pool, device = split_flavor(decision.pool) if isinstance(decision, Start | Claim) else ("", "")
     match decision:

@@ -1,4 +1,4 @@
-"""From a cluster's row to its backend."""
+"""Builds the backend for a cluster, and keeps a simulated cluster's state in the database."""
 
 import json
 from collections.abc import Hashable, Iterator
@@ -24,7 +24,7 @@ from tenants.models import Cluster
 
 
 def get_backend(cluster: Cluster) -> Backend:
-    """It starts to watch the cluster when it is first asked to observe."""
+    """Returns the cluster's backend. A real one starts its informers when it is first asked to observe."""
     labels = cluster.topology_labels
     if cluster.is_simulated:
         nodes = _simulated_nodes(json.dumps(cluster.fleet), labels, cluster.model_label, bool(cluster.dra))
@@ -66,7 +66,7 @@ def _vendor_pools(cluster: Cluster) -> tuple[Hashable, ...]:
 
 @lru_cache(maxsize=64)
 def _kubernetes(**config: Any) -> Backend:
-    """Kept, for its connections and mirrors; and imported late, as the client takes seconds to load."""
+    """Returns a cached backend, for its connections and informers. The import is late, as it takes seconds."""
     from scheduling.clusters.kubernetes.backend import KubernetesBackend
     from scheduling.clusters.kubernetes.config import KubernetesConfig
 
@@ -84,7 +84,7 @@ def get_namespaces(backend: Backend) -> PreflightClient | None:
 
 
 def batch_backend_calls(backend: Backend, lease: Lease) -> AbstractContextManager[None]:
-    """A simulated cluster keeps all of its programs in one row, which it then reads and writes only once."""
+    """Returns a context in which a simulated cluster reads and writes its one row only once for all calls."""
     store = backend.store if isinstance(backend, SimulatedBackend) else None
     return store.held(lease) if isinstance(store, ProgramStore) else nullcontext()
 
@@ -95,6 +95,8 @@ def _get_program_cache(cluster_id: int) -> CachedRows[SimulatedState, dict[str, 
 
 
 class ProgramStore:
+    """A simulated cluster's running programs, in `SimulatedState.runs`."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.row = cluster, SimulatedState.objects.filter(cluster=cluster)
         self._held: dict[str, Program] | None = None
@@ -114,6 +116,7 @@ class ProgramStore:
 
     @contextmanager
     def held(self, lease: Lease) -> Iterator[None]:
+        """Keeps all edits in memory, and writes them once at the end."""
         stored = self._stored()
         self._held = programs = dict(stored)
         try:
@@ -125,6 +128,7 @@ class ProgramStore:
                     self._write(programs, stored)
 
     def _write(self, programs: dict[str, Program], stored: dict[str, Program]) -> None:
+        """Stores the programs. PostgreSQL is sent only the difference, unless another writer has been first."""
         runs: dict[str, Program] | RawSQL = programs
         if connection.vendor == "postgresql" and self.row.select_for_update().exists() and self._stored() is stored:
             changed = {key: program for key, program in programs.items() if program is not stored.get(key)}
@@ -140,6 +144,8 @@ class ProgramStore:
 
 
 class AutoscalerStore:
+    """The state of a simulated cluster's autoscaler, in a column of `SimulatedState`."""
+
     column = "growth"
 
     def __init__(self, cluster: Cluster) -> None:
@@ -157,4 +163,6 @@ class AutoscalerStore:
 
 
 class LayoutStore(AutoscalerStore):
+    """The state of a simulated cluster's MIG manager."""
+
     column = "layouts"

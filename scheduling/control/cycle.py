@@ -1,4 +1,4 @@
-"""One control cycle: observe, load, plan, apply, reconcile."""
+"""One control cycle of one cluster: observe it, load a snapshot, plan, apply the plan, and reconcile the cluster."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ from scheduling.control.fleet.inventory import record_nodes
 from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
 from scheduling.control.jobs.adoption import reconcile_submissions, record_submissions
 from scheduling.control.jobs.deadlines import enforce_deadlines
-from scheduling.control.jobs.services import reconcile_upkeep
+from scheduling.control.jobs.services import reconcile_services_and_budgets
 from scheduling.control.jobs.sweeps import advance_sweeps
 from scheduling.control.jobs.unmanaged_pods import record_strays
 from scheduling.control.jobs.wait_causes import record_causes
@@ -50,7 +50,10 @@ _snapshot_caches: dict[UUID, SnapshotCache] = {}  # by cluster
 
 
 def run_cycle(cluster_id: int) -> bool:
-    """Returns whether another is due in a moment. Does nothing if another worker is running this cluster's cycle."""
+    """Runs one cycle under the cluster's lease, and returns whether another is due at once.
+
+    It does nothing if another worker holds the lease.
+    """
     if not (lease := Lease.take(cluster_id)):
         return False
     # Read under the lease, so never from before a release that is done.
@@ -76,6 +79,7 @@ def run_cycle(cluster_id: int) -> bool:
 
 
 def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
+    """Runs the steps that the cluster's mode calls for, and adds to `status` the fields to store afterwards."""
     try:
         backend = get_backend(cluster)
         observation = backend.observe()
@@ -99,6 +103,8 @@ def _cycle(cluster: Cluster, lease: Lease, status: dict[str, Any]) -> bool:
 
 @dataclass
 class _Cycle:
+    """The steps of one cycle, and the state that they share."""
+
     cluster: Cluster
     backend: Backend
     observation: Observation
@@ -117,6 +123,7 @@ class _Cycle:
         self.preflights = PreflightController(cluster, backend, namespaces, now, lease) if namespaces else None
 
     def observe(self) -> None:
+        """Records the cluster's nodes, runs and unmanaged pods, enforces deadlines, and meters use."""
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         nodes = self.observation.nodes
         if self.layouts:
@@ -132,7 +139,7 @@ class _Cycle:
         meter_usage(cluster, now, lease)
 
     def prepare(self) -> None:
-        """All that changes what the engine is shown: which nodes are open, and which jobs are in the queue."""
+        """Makes the changes that the plan must see: which nodes are open, and which jobs are in the queue."""
         cluster, now, lease = self.cluster, self.now, self.lease
         with self.errors.deferred():
             self.scale_ups.observe()
@@ -157,6 +164,7 @@ class _Cycle:
                 self.is_due_again |= self.preflights.refresh()
 
     def schedule(self) -> None:
+        """Loads a snapshot, plans, applies the plan, and makes the cluster match the result."""
         cluster, now, lease = self.cluster, self.now, self.lease
         cache = _snapshot_caches.pop(cluster.uid, None) or SnapshotCache()  # a cycle that fails does not put it back
         decided = plan(snapshot := load_snapshot(cluster, now, cache=cache), now.timestamp())
@@ -174,15 +182,15 @@ class _Cycle:
         self._reconcile()
         with self.errors.deferred():
             self.scale_ups.reconcile(None if decided.decisions else snapshot)
-        if self.layouts and decided.was_periodic and not self.errors.faults:
+        if self.layouts and decided.was_periodic and not self.errors.raised:
             apply_recommended_layouts(cluster, now, lease)
-        if not self.errors.faults:
+        if not self.errors.raised:
             _snapshot_caches[cluster.uid] = cache
 
     def _schedule_around_refusals(self) -> None:
-        """Starts what stands behind a decision that the verifier would refuse in every cycle.
+        """Plans again without the jobs whose decisions the verifier would refuse in every cycle.
 
-        The cycle does not fail for it: that would count as an outage, for every team in the cluster.
+        Such a refusal does not fail the cycle, since that would count as an outage for every team in the cluster.
         """
         replanned = plan_around_refusals(load_snapshot(self.cluster, self.now), self.now.timestamp())
         self.status["refusals"] = refusals = {str(job_id): text for job_id, text in replanned.refusals.items()}
@@ -192,7 +200,7 @@ class _Cycle:
             apply_plan(self.cluster, replanned.plan, self.now, self.lease)
 
     def _is_confirmed(self, decided: Plan) -> bool:
-        """Whether the plan's jobs still have what their pods need. If the cluster cannot say, the plan stands."""
+        """Returns whether the plan's jobs still pass their preflights. If the cluster cannot say, they do."""
         with self.errors.deferred():
             if self.preflights and not self.preflights.confirm(decided):
                 self.is_due_again = True
@@ -200,6 +208,7 @@ class _Cycle:
         return True
 
     def release_cluster(self) -> None:
+        """Finishes the starts and stops that are under way in a released cluster, and then hands it back."""
         reconcile_runs(self.cluster, self.backend, self.observation, self.now, self.lease)
         self.scale_ups.cancel_all(may_write=True)
         if self.layouts:
@@ -207,6 +216,7 @@ class _Cycle:
         hand_back(self.cluster, self.backend, self.observation, self.now, self.lease)
 
     def run_passively(self) -> None:
+        """Cleans up after Fairway in a cluster that it only observes, or has handed back."""
         self.scale_ups.cancel_all(may_write=False)
         remove_ended_runs(self.cluster, self.backend, self.observation, self.now, self.lease)
         if self.cluster.mode == Cluster.Mode.RELEASED:
@@ -223,12 +233,13 @@ class _Cycle:
             self.is_due_again |= reconcile_runs(cluster, backend, self.observation, now, lease)
         if not cluster.is_simulated:
             with self.errors.deferred():
-                reconcile_upkeep(cluster, backend)
+                reconcile_services_and_budgets(cluster, backend)
         with self.errors.deferred():
             reconcile_cordons(cluster, backend.partitioner, lease)
 
 
 def _record_status(cluster: Cluster, observation: Observation, lease: Lease) -> None:
+    """Stores the room that ResourceQuotas leave, and the leftovers of ended runs, if those have changed."""
     stuck = sorted(run.message for run in observation.runs.values() if run.phase is Phase.DELETED and run.message)
     found = {
         "namespace_room": observation.namespace_room,

@@ -1,4 +1,4 @@
-"""Letting a cycle go on past a part that fails."""
+"""Lets a cycle go on past a step that fails, and raises the error at its end."""
 
 import logging
 from collections.abc import Iterator
@@ -11,24 +11,25 @@ log = logging.getLogger(__name__)
 
 
 class DeferredErrors:
-    """Jobs are stopped and started while quotas cannot be written, or a layout change or a scale-up is broken."""
+    """Collects errors, so that jobs still stop and start while quotas, a layout change or a scale-up are failing."""
 
     def __init__(self) -> None:
-        self.faults: list[Exception] = []
+        self.raised: list[Exception] = []
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
+        """Catches and keeps any error of the block, other than the loss of the lease."""
         try:
             yield
         except LeaseLost:
             raise
-        except Exception as fault:
-            self.faults.append(fault)
+        except Exception as error:
+            self.raised.append(error)
 
     def raise_first(self) -> None:
-        """A fault of Fairway's own comes before an outage."""
-        own = [fault for fault in self.faults if not isinstance(fault, ClusterUnavailable)]
-        for fault in own[1:]:
-            log.error("Another part of the cycle failed too.", exc_info=fault)
-        if self.faults:
-            raise (own or self.faults)[0]
+        """Raises the first error, if there was any. A bug in Fairway comes before a cluster's outage."""
+        own = [error for error in self.raised if not isinstance(error, ClusterUnavailable)]
+        for error in own[1:]:
+            log.error("Another part of the cycle failed too.", exc_info=error)
+        if self.raised:
+            raise (own or self.raised)[0]

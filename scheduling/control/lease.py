@@ -1,4 +1,4 @@
-"""One worker at a time runs a cluster's cycle, and one that has lost its lease cannot write."""
+"""The lease under which one worker at a time runs a cluster's cycle. A worker that has lost it cannot write."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,12 +23,15 @@ class LeaseLost(Exception):
 
 @dataclass
 class Lease:
+    """A worker's hold on a cluster. The epoch is a fencing token, which each new holder raises."""
+
     status: ClusterStatus  # as it was when the lease was taken
     epoch: int
     kept_at: datetime | None = None
 
     @classmethod
     def take(cls, cluster_id: int) -> "Lease | None":
+        """Returns the cluster's lease, or None if another worker holds it or the cluster is gone."""
         if not (status := ClusterStatus.objects.filter(pk=cluster_id).first()):
             if not Cluster.objects.filter(pk=cluster_id).exists():
                 return None
@@ -38,12 +41,15 @@ class Lease:
         return cls(status, epoch, now) if free.update(lease_epoch=epoch, lease_until=now + LEASE_DURATION) else None
 
     def renew(self, **status: Any) -> None:
-        """Raises LeaseLost, or extends the term and stores these status fields."""
+        """Extends the lease and stores these status fields. Raises LeaseLost if another worker has taken over."""
         if not self._mine().update(lease_until=timezone.now() + LEASE_DURATION, **status):
             raise LeaseLost
 
     def keep(self) -> None:
-        """As `renew`, but it costs nothing while the term is young, when nobody can have taken over."""
+        """Renews the lease once a third of it has passed.
+
+        Until then nobody can have taken over, so it costs no query.
+        """
         now = timezone.now()
         if self.kept_at is None or abs(now - self.kept_at) > LEASE_DURATION / 3:
             self.renew()
@@ -51,12 +57,13 @@ class Lease:
 
     @contextmanager
     def writing(self, **status: Any) -> Iterator[None]:
-        """A transaction that holds the lease's row, so that nobody can take over until it ends."""
+        """Opens a transaction that renews and locks the lease, so that nobody can take over until it ends."""
         with transaction.atomic():
             self.renew(**status)
             yield
 
     def release(self, **status: Any) -> None:
+        """Gives the lease up and stores these status fields, unless it was already lost."""
         self._mine().update(lease_until=None, **status)
 
     def _mine(self) -> QuerySet[ClusterStatus]:

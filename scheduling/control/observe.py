@@ -1,4 +1,4 @@
-"""What the cluster reports of each attempt -> rows."""
+"""Records in the database what the cluster reports of each live attempt."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -12,13 +12,11 @@ from scheduling.actions.attempts.checkpoints import load_incomplete_checkpoints
 from scheduling.actions.attempts.lifecycle import lock_jobs
 from scheduling.actions.fleet.node_health import lift_quarantine
 from scheduling.clusters.base import Backend, Observation
-from scheduling.control.jobs.attempt_status import (
-    AttemptObserver,
-)
+from scheduling.control.jobs.attempt_status import AttemptObserver
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import RunRef
 from scheduling.models import Attempt
-from scheduling.snapshot.rows import get_last_saves, get_nodes, list_live_attempts
+from scheduling.snapshot.rows import get_last_saves, get_live_attempts, get_nodes
 from tenants.models import Cluster, Tenant
 
 
@@ -31,15 +29,17 @@ def record_runs(
     *,
     passive: bool = False,
 ) -> Observation:
-    """Returns the observation, with what `backend` was asked again. `passive`: Fairway cannot stop anything there."""
+    """Advances each live attempt to what the cluster reports, and returns the observation with any rechecked runs.
+
+    An informer can lag, so a run that seems to have ended is first read again from the `backend`. With `passive`,
+    Fairway cannot stop anything in the cluster.
+    """
     nodes, runs = get_nodes(cluster), dict(observation.runs)
-    any_saves = any(run.checkpoint for run in runs.values())
-    saves = (
-        get_last_saves(Attempt.objects.live().filter(pool__cluster=cluster)) if any_saves or observation.may_lag else {}
-    )
+    live = get_live_attempts(cluster)
+    saves = {pk: attempt.saved_at for pk, attempt in live.items() if attempt.saved_at}
     namespaces = cache(lambda: dict(Tenant.objects.values_list("pk", "namespace")))
     due = []
-    for attempt in list_live_attempts(cluster):
+    for attempt, _ in live.values():
         observer = AttemptObserver(runs.get(attempt.key), observation, nodes, saves, now, passive)
         if backend and observation.may_lag and observer.needs_recheck(attempt):
             lease.keep()
@@ -59,11 +59,9 @@ def record_runs(
 
 
 def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
-    """Each attempt is read again under its job's lock, since people cancel and programs report."""
-    jobs, observers = (
-        lock_jobs([attempt.job_id for attempt, _ in due]),
-        {attempt.pk: observer for attempt, observer in due},
-    )
+    """Takes the attempts' steps. Each is read again under its job's lock, as people cancel and programs report."""
+    jobs = lock_jobs([attempt.job_id for attempt, _ in due])
+    observers = {attempt.pk: observer for attempt, observer in due}
     attempts = Attempt.objects.live().filter(pk__in=observers)
     saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(observers)
     with Changes() as changes:

@@ -1,4 +1,7 @@
-"""Rows -> the cluster's workloads. Every call is safe to repeat, so a cycle that dies here is simply run again."""
+"""Launches, gives notice to and stops the cluster's workloads, so that they match the live attempts.
+
+Every call is safe to repeat, so a cycle that dies here is simply run again.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -30,7 +33,7 @@ USUAL_LAUNCH = timedelta(seconds=2)
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
-    """Returns whether a launch is under way, whose next step waits only for the cluster's own controllers."""
+    """Reconciles every run, and returns whether a launch is waiting only for the cluster's own controllers."""
     runs, live = observation.runs, {each.key: each for each in list_live_attempts(cluster)}
     settled = {key for key, each in live.items() if _is_running_normally(each, runs.get(key))}
     runs = {key: run for key, run in runs.items() if key not in settled}
@@ -68,14 +71,14 @@ def _is_running_normally(attempt: Attempt, run: ObservedRun | None) -> bool:
 
 
 class _IsolatedCalls:
-    """One namespace's trouble must not hold up the others, nor a cluster that is down cost a timeout for each."""
+    """Calls the cluster so that one namespace's errors hold up no other, and an outage costs only a few timeouts."""
 
     def __init__(self) -> None:
         self.errors: dict[str, str] = {}
         self.failures_in_a_row = 0
 
     def make(self, subject: str, call: Callable[[], bool]) -> str:
-        """Returns the subject's trouble, if it has had any in this cycle."""
+        """Makes the call unless its subject has failed in this cycle, and returns that subject's error, if any."""
         try:
             if subject not in self.errors and call():
                 self.failures_in_a_row = 0
@@ -94,7 +97,7 @@ def _remove(ref: RunRef, backend: Backend, lease: Lease) -> bool:
 
 
 def _reconcile(attempt: Attempt, run: ObservedRun | None, backend: Backend, now: datetime, lease: Lease) -> bool:
-    """Returns whether there was anything to ask of the cluster."""
+    """Makes the one call that the attempt needs next, and returns whether there was any."""
     if run and attempt.signalled_at:
         lease.keep()
         backend.stop(run.ref, attempt.exit_grace_s(now))
@@ -118,6 +121,7 @@ def _launch(attempt: Attempt, backend: Backend, now: datetime, lease: Lease, *, 
 
 
 def _record_delays(delays: Mapping[Attempt, str], lease: Lease) -> None:
+    """Stores on each attempt why it has not started yet, where that has changed."""
     alike = defaultdict(list)
     for attempt, message in delays.items():
         if message != attempt.message:
@@ -130,6 +134,7 @@ def _record_delays(delays: Mapping[Attempt, str], lease: Lease) -> None:
 
 
 def build_workload(attempt: Attempt) -> Workload:
+    """Returns the desired state of an attempt, which a backend launches."""
     job, resumed = attempt.job, attempt.resumed_from
     return Workload(
         ref=RunRef(attempt.key, attempt.tenant.namespace),

@@ -1,4 +1,4 @@
-"""Planning around the jobs for which the planner and the verifier disagree, which is a bug in Fairway."""
+"""Plans around the jobs on which the planner and the verifier disagree. Each such job shows a bug in Fairway."""
 
 from dataclasses import dataclass
 
@@ -18,9 +18,10 @@ class Replanned:
 
 
 def plan_around_refusals(snapshot: Snapshot, now: float) -> Replanned:
-    """Plans and verifies on one snapshot, so that no refusal is due to changed rows, and sets refused jobs aside.
+    """Plans and verifies repeatedly, leaving out each job whose decision is refused.
 
-    Waiting jobs of a refused job's team and shape go with it, as the planner would only choose the next of them.
+    Both use one snapshot, so no refusal is due to changed rows. Waiting jobs of a refused job's team and shape are left
+    out with it, as the planner would only choose the next of them.
     """
     refusals: dict[int, str] = {}
     for _ in range(MAX_PLANS):
@@ -36,6 +37,7 @@ def plan_around_refusals(snapshot: Snapshot, now: float) -> Replanned:
 
 
 def _first_refusal(snapshot: Snapshot, decided: Plan, now: float) -> tuple[int, str] | None:
+    """Returns the job of the first decision that the verifier refuses, and the verifier's message."""
     passed = 0
     with snapshot.trial():
         try:

@@ -27,7 +27,8 @@ def is_submitter(row: Submitted, actor: Actor) -> bool:
 
 def mask_of(row: Submitted) -> Mask:
     if isinstance(row, Job):
-        return Mask({name: getattr(row, name) for name in FREE_TEXT})
+        options = row.pod_options or {}
+        return Mask({name: getattr(row, name, options.get(name)) for name in FREE_TEXT})
     return Mask(_free_text(row.spec), row.variants if isinstance(row, Sweep) else [])
 
 

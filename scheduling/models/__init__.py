@@ -1,3 +1,9 @@
+"""The scheduler's tables: jobs, attempts, nodes, and what the control cycle records of them.
+
+Models hold no logic that writes; see `scheduling.actions`. Of `scheduling` they may import only the pure packages: the
+engine, manifests and pods.
+"""
+
 from scheduling.models.archive import ArchiveVolume
 from scheduling.models.attempt import Attempt, Checkpoint, FailedSave, LogTail
 from scheduling.models.change import Change

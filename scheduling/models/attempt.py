@@ -1,3 +1,5 @@
+"""A job's attempts, with their checkpoints and log tails."""
+
 from collections import Counter
 from datetime import datetime, timedelta
 
@@ -20,6 +22,7 @@ MIN_EXIT_GRACE_S = 1  # with none, Kubernetes would forget the pod without waiti
 
 class AttemptQuerySet(TenantOwnedQuerySet["Attempt"]):
     def live(self) -> "AttemptQuerySet":
+        """Returns the attempts that have not ended, and so hold GPUs."""
         return self.filter(ended_at=None)
 
     def using_gpus(self) -> "AttemptQuerySet":
@@ -27,11 +30,11 @@ class AttemptQuerySet(TenantOwnedQuerySet["Attempt"]):
         return self.filter(gpus__gt=0, job__gpus__gt=0)
 
     def unschedulable(self, now: datetime) -> "AttemptQuerySet":
-        """Those that hold quota, and whose pods the cluster's scheduler has been turning down for a while."""
+        """Returns the attempts that hold quota, and whose pods have been unschedulable for a while."""
         return self.live().filter(outcome="", running_at=None, unschedulable_since__lte=now - FLAGGED_AFTER)
 
     def for_token(self, secret: str) -> "Attempt | None":
-        """The attempt that this token was made for, even one that has ended."""
+        """Returns the attempt that this token was made for, even one that has ended."""
         number = secret.removeprefix(TOKEN_PREFIX).partition("_")[0]
         if not (number.isascii() and number.isdigit() and len(number) < 18):
             return None
@@ -63,7 +66,7 @@ class Attempt(models.Model):
 
     # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
     INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED, Outcome.GPU_FAULT)
-    # The program is sound and has something to gain by saving.
+    # Stops of a healthy program, which is given notice so that it can save.
     GRACEFUL = (Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT, Outcome.ABANDONED)
 
     class Reason(models.TextChoices):
@@ -106,7 +109,7 @@ class Attempt(models.Model):
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
     reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption
     stopped_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
-    grounds = models.JSONField(default=list)  # of a preemption: each side's quota and use just before it
+    grounds = models.JSONField(default=list)  # the evidence for a preemption: each side's quota and use before it
     message = models.TextField(blank=True)  # for its team: names no other team's job
     lost_s = models.FloatField(default=0)  # work that an interruption threw away; see `work_lost_s` for any other end
 
@@ -129,12 +132,12 @@ class Attempt(models.Model):
 
     @property
     def key(self) -> str:
-        """Its name in the cluster."""
+        """The name of its run in the cluster."""
         return self.run_key or f"r{self.pk}"
 
     @property
     def usable_devices(self) -> int:
-        """Those that its pods are given. A job that has its nodes to itself may hold more."""
+        """How many GPUs or slices its pods are given. A job that has its nodes to itself may hold more."""
         return min(self.gpus, self.job.total_gpus)
 
     @property
@@ -156,31 +159,34 @@ class Attempt(models.Model):
 
     @property
     def release_at(self) -> datetime | None:
-        """If its pods stay unschedulable."""
+        """When it gives its quota back if its pods stay unschedulable, or None if they are not."""
         since = None if self.outcome or self.running_at else self.unschedulable_since
         return since + RELEASED_AFTER if since else None
 
     @property
     def time_limit_at(self) -> datetime | None:
-        """Only while it runs."""
+        """When it reaches its job's time limit, or None if it has no limit or is not running."""
         if self.outcome or not (self.running_at and self.job.time_limit_s):
             return None
         return self.running_at + timedelta(seconds=self.job.time_limit_s)
 
     def is_near_time_limit(self, now: datetime) -> bool:
-        """In the last tenth of its time, within bounds, and never in the first half."""
+        """Returns whether it is in the last tenth of its time, within bounds, and not in the first half."""
         limit_s, limit_at = self.job.time_limit_s or 0, self.time_limit_at
         lead_s = min(max(limit_s / 10, MIN_WARNING_S), MAX_WARNING_S, limit_s / 2)
         return limit_at is not None and (limit_at - now).total_seconds() <= lead_s
 
     @property
     def may_bind_elsewhere(self) -> bool:
-        """Its pods are pinned to a set of nodes and not by rank, so kube-scheduler may yet spread them otherwise."""
+        """Whether its unbound pods are pinned only to a set of nodes, so kube-scheduler may spread them otherwise."""
         return not (self.bound_at or self.running_at) and self.job.is_adopted and len(set(self.nodes)) > 1
 
     @property
     def token(self) -> str:
-        """Derived rather than stored, so that launching twice hands out the same one."""
+        """The secret with which its pods call the API.
+
+        It is derived, so that launching twice hands out the same one.
+        """
         return f"{TOKEN_PREFIX}{self.pk}_{salted_hmac('attempt', str(self.pk), algorithm='sha256').hexdigest()}"
 
     def unsaved_seconds(self, job: Job, until: datetime, saved_at: datetime | None) -> float:
@@ -198,7 +204,7 @@ class Attempt(models.Model):
         return self.unsaved_seconds(self.job, min(halted_at or self.ended_at, self.ended_at), saved_at)
 
     def exit_grace_s(self, now: datetime) -> int:
-        """From the signal to the kill: what is left of its grace."""
+        """Returns the seconds from the stop signal to the kill, which are what is left of its grace period."""
         return max(MIN_EXIT_GRACE_S, round((self.deadline - now).total_seconds()) if self.deadline else 0)
 
     def held_seconds(self, now: datetime) -> float:
@@ -213,7 +219,7 @@ class CheckpointQuerySet(TenantOwnedQuerySet["Checkpoint"]):
 
 
 class Checkpoint(models.Model):
-    """Only a complete one counts."""
+    """A save of a job's work. Only a complete one is resumed from."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="checkpoints")
     path = models.CharField(max_length=1000)
@@ -268,7 +274,7 @@ class LogTail(models.Model):
 
 
 class FailedSave(models.Model):
-    """This team's image promised to save on notice and did not. Only a later save on notice clears that."""
+    """A team's image that promised to save on notice and did not. Only a later save on notice clears that."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
     image = models.CharField(max_length=500)

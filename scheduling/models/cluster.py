@@ -14,13 +14,15 @@ from tenants.models import Cluster, Pool, Tenant
 
 
 class ClusterStatus(models.Model):
+    """The control cycle's lease on a cluster, and what one cycle hands to the next."""
+
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="status")
     lease_epoch = models.BigIntegerField(default=0)  # rises with each new holder, which fences out the one before
     lease_until = models.DateTimeField(null=True)
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
     cycle_s = models.FloatField(null=True)  # how long the latest one took
-    swept_at = models.DateTimeField(null=True)  # the engine's last slow search
+    swept_at = models.DateTimeField(null=True)  # the engine's last periodic pass
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
     causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
     metered_at = models.DateTimeField(null=True)
@@ -71,7 +73,10 @@ class ImageBackoff(models.Model):
 
     @staticmethod
     def key_of(job: Job) -> tuple[str, str]:
-        """A job made with kubectl has images and secrets of which Fairway knows nothing."""
+        """Returns the job's image, and a digest of the credentials that it is pulled with.
+
+        A job made with kubectl may have secrets of which Fairway knows nothing, so it always has a digest.
+        """
         secrets = repr((job.tenant_id, sorted(job.pull_secrets), job.origin)).encode()
         return job.image, hashlib.sha256(secrets).hexdigest() if job.pull_secrets or job.is_adopted else ""
 
@@ -94,13 +99,14 @@ class Node(models.Model):
     """A node as it was last observed. One without GPUs has no model, and is in no pool."""
 
     class Reconfiguration(models.TextChoices):
-        """Where a layout change has left it. In each it is closed to new jobs."""
+        """The stage that a MIG layout change has reached on the node. In each it is closed to new jobs."""
 
         DRAINING = "draining"
         CHANGING = "changing"
         FAILED = "failed"
 
-    UNVERIFIED = (Reconfiguration.CHANGING, Reconfiguration.FAILED)  # what it advertises is not trusted
+    # the stages in which the devices that it advertises are not trusted
+    UNVERIFIED = (Reconfiguration.CHANGING, Reconfiguration.FAILED)
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
@@ -118,11 +124,11 @@ class Node(models.Model):
     external_gpus = models.PositiveIntegerField(default=0)
     slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
     external_slices = models.JSONField(default=dict)
-    split_cards = models.PositiveIntegerField(default=0)  # that those are cut from
+    split_cards = models.PositiveIntegerField(default=0)  # the GPUs that those slices are made from
     recut = models.CharField(max_length=20, choices=Reconfiguration, blank=True)
     given_layout = models.JSONField(default=dict)  # by the last change that succeeded
     card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
-    promises = models.JSONField(default=dict)  # of its inside: a Promise for each kind of locality
+    promises = models.JSONField(default=dict)  # for each kind of locality, how the node can enforce it
     external_cpu_millis = models.BigIntegerField(default=0)
     external_memory_bytes = models.BigIntegerField(default=0)
     external_pods = models.PositiveIntegerField(default=0)
@@ -149,11 +155,12 @@ class Node(models.Model):
 
     @property
     def cards(self) -> int:
+        """Its physical GPUs, whether they are whole or partitioned."""
         return self.gpus + self.split_cards
 
     @property
     def layout(self) -> Layout | None:
-        """The one that Fairway gave it, if it still advertises that; else one that would. None if it is unknown."""
+        """The MIG layout that Fairway gave it, if it still advertises that, or else one inferred. None if unknown."""
         given = Layout.from_json(self.given_layout) if self.given_layout else None
         if given and (given.cards, given.gpus, given.slices) == (self.cards, self.gpus, self.slices):
             return given
@@ -227,12 +234,12 @@ class AppliedQuota(models.Model):
 
 
 class SimulatedState(models.Model):
-    """A simulated cluster's own memory, kept here so that it outlives a restart as a real cluster would."""
+    """A simulated cluster's own state, kept here so that it outlives a restart as a real cluster's would."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     runs = models.JSONField(default=dict)
-    growth = models.JSONField(default=dict)  # its autoscaler's
-    layouts = models.JSONField(default=dict)  # its MIG manager's
+    growth = models.JSONField(default=dict)  # its autoscaler's state
+    layouts = models.JSONField(default=dict)  # its MIG manager's state
 
     def __str__(self) -> str:
         return f"simulated state of {self.cluster}"

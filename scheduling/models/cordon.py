@@ -1,3 +1,5 @@
+"""Nodes that admins have closed to new jobs."""
+
 from django.db import models
 
 from tenants.models import Cluster

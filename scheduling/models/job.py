@@ -1,3 +1,5 @@
+"""Jobs, the places that are held for them, and their events."""
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from types import MappingProxyType
@@ -34,7 +36,10 @@ class RoleSize(NamedTuple):
 
 
 class LabelValue(models.Func):
-    """Django's own lookup would take a key made of digits for an index, and on SQLite "true" for a boolean."""
+    """The value of one label.
+
+    Django's lookup takes a key of digits for an index, and on SQLite "true" for a boolean.
+    """
 
     template, arg_joiner, output_field = "(%(expressions)s)", " ->> ", models.TextField()
 
@@ -48,14 +53,15 @@ class JobQuerySet(TenantOwnedQuerySet["Job"]):
         return self.filter(state__in=Job.UNFINISHED)
 
     def active(self) -> "JobQuerySet":
-        """All that the engine is shown."""
+        """Returns the jobs that the engine is shown: all unfinished ones, but for those behind a sweep's cap."""
         return self.unfinished().filter(throttled=False)
 
     def queued(self) -> "JobQuerySet":
-        """Those that wait for GPUs, and so count as demand."""
+        """Returns the jobs that wait for GPUs, and so count as demand."""
         return self.filter(state=Job.State.WAITING, throttled=False)
 
     def throttled(self) -> "JobQuerySet":
+        """Returns the jobs that their sweep's cap keeps out of the queue."""
         return self.filter(state=Job.State.WAITING, throttled=True)
 
     def labelled(self, key: str, value: str) -> "JobQuerySet":
@@ -93,7 +99,7 @@ class Job(models.Model):
     class Origin(models.TextChoices):
         PORTAL = "portal"
         KUBECTL = "kubectl"  # found waiting in the cluster
-        STRAY = "stray"  # a pod that was found on GPUs without the engine's leave
+        STRAY = "stray"  # a pod that was found on GPUs where the engine had not placed it
 
     UNFINISHED = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPING)
     LARGE_FIELDS = list_fields(LARGE)
@@ -129,15 +135,14 @@ class Job(models.Model):
     pod = models.JSONField(default=dict, db_default={})  # part of a PodTemplateSpec
     pod_options = models.JSONField(null=True)  # the fields that only reach the pod and have no column of their own
     roles = models.JSONField(default=list, db_default=[])  # in order of rank; see `set_roles`
-    role_counts = models.JSONField(default=list, db_default=[])  # `roles`, with only their COUNTED fields
+    role_counts = models.JSONField(default=list, db_default=[])  # `roles`, with only their SMALL_ROLE_FIELDS
     gpus_of_roles = models.PositiveIntegerField(null=True)  # of all its workers, if it has `roles`
     manifest = models.JSONField(null=True)  # the Kubernetes object that it was submitted as
     manifest_name = models.CharField(max_length=253, blank=True, default="", db_default="")  # its metadata.name
     companions = models.JSONField(default=list, db_default=[])  # ConfigMaps, claims and the like that came with that
     preflight = models.CharField(max_length=32, null=True)  # noqa: DJ001  # its Preflight's key; "": it needs none
-    fit_digest = models.CharField(
-        max_length=16, blank=True, default="", db_default=""
-    )  # see `loading.roles.fit_digest`
+    # See `snapshot.roles.fit_digest`.
+    fit_digest = models.CharField(max_length=16, blank=True, default="", db_default="")
     topology = models.JSONField(null=True)  # level, required
     locality = models.JSONField(null=True)  # within, pcie_generation, required
     time_limit_s = models.PositiveIntegerField(null=True)  # of each attempt
@@ -174,7 +179,7 @@ class Job(models.Model):
     finished_at = models.DateTimeField(null=True, db_index=True)
     archived_at = models.DateTimeField(null=True)  # from then on, reports read its figures from an ArchiveVolume
     not_before = models.DateTimeField(null=True)  # backing off after a failure
-    failures = models.PositiveIntegerField(default=0)  # what `retries` is measured against
+    failures = models.PositiveIntegerField(default=0)  # its own failures so far, which `retries` limits
     interruptions = models.PositiveIntegerField(default=0)
     save_s = models.FloatField(null=True)  # as last measured
     restore_s = models.FloatField(null=True)
@@ -237,7 +242,7 @@ class Job(models.Model):
         return (self.requeued_at or self.eligible_at) + timedelta(seconds=self.queue_timeout_s)
 
     def renew_lease(self, now: datetime) -> None:
-        """The caller saves."""
+        """Starts a new lease period, if the job has a lease. The caller saves the job."""
         self.lease_until, self.lease_spared = now + timedelta(seconds=self.lease_s) if self.lease_s else None, False
 
     def set_roles(self, entries: list[dict[str, Any]]) -> None:
@@ -275,7 +280,7 @@ class Job(models.Model):
 
     @property
     def device(self) -> str:
-        """As far as it is known before the job starts."""
+        """The kind of slice that it asks for, as far as that is known before it starts; "" for whole GPUs."""
         return SHARED if self.shared else self.mig
 
     @property
@@ -290,6 +295,7 @@ class Job(models.Model):
 
     @property
     def is_adopted(self) -> bool:
+        """Whether it was made with kubectl, and not through the portal."""
         return self.origin == self.Origin.KUBECTL
 
     @property
@@ -299,7 +305,7 @@ class Job(models.Model):
 
     @property
     def is_bare_pod(self) -> bool:
-        """Its pod exists while it waits, and nothing makes another once that is stopped."""
+        """Whether it is a Pod made with kubectl, which nothing makes again once it is stopped."""
         return self.is_adopted and self.source["kind"] == "Pod"
 
     @property
@@ -318,7 +324,7 @@ class Job(models.Model):
 
 
 class Hold(models.Model):
-    """A proven place, kept for a job while those that it displaces leave."""
+    """A place that is reserved for a job while the victims of its preemption leave."""
 
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="hold")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")

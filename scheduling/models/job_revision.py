@@ -1,3 +1,5 @@
+"""The earlier versions of jobs that were changed while they waited."""
+
 from django.db import models
 
 

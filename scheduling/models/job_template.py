@@ -1,3 +1,5 @@
+"""Saved job specs."""
+
 from typing import Self
 
 from django.db import models
@@ -8,11 +10,13 @@ from tenants.models import Tenant, Token, User, clock
 
 class JobTemplateQuerySet(TenantOwnedQuerySet["JobTemplate"]):
     def visible_to(self, actor: Actor, role: Role = Role.VIEWER) -> Self:
-        """One that is not shared is its owner's alone, even to an admin."""
+        """Returns the templates that the actor may see. One that is not shared is hidden even from an admin."""
         return super().visible_to(actor, role).filter(models.Q(shared=True) | models.Q(owner=actor.user_id))
 
 
 class JobTemplate(models.Model):
+    """A job spec that was saved under a name, for its owner or the whole team."""
+
     LARGE_FIELDS = ("spec",)
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="job_templates")

@@ -1,3 +1,5 @@
+"""Changes to nodes' MIG layouts, and their progress on each node."""
+
 from django.db import models
 
 from tenants.hardware.mig_layouts import Layout
@@ -6,7 +8,7 @@ from tenants.models import Cluster
 
 class LayoutChangeQuerySet(models.QuerySet["LayoutChange"]):
     def open(self) -> "LayoutChangeQuerySet":
-        """A failed one too: it holds its nodes until an admin retries or cancels it."""
+        """Returns the running and the failed changes. A failed one holds its nodes until it is retried or cancelled."""
         return self.filter(state__in=LayoutChange.OPEN)
 
 

@@ -1,3 +1,5 @@
+"""Requests to a cluster's autoscaler."""
+
 from django.db import models
 
 from scheduling.models.job import Job
@@ -33,7 +35,7 @@ class ScaleUp(models.Model):
     arrived = models.JSONField(default=list)  # names of the new nodes that are kept for the job
     newest_node = models.BigIntegerField()  # a Node with a higher key has joined since this was last looked at
     state = models.CharField(max_length=20, choices=State, default=State.REQUESTED, db_index=True)
-    message = models.TextField(blank=True)  # the autoscaler's last word, and then why it ended
+    message = models.TextField(blank=True)  # the autoscaler's last message, and then why it ended
     requested_at = models.DateTimeField()
     deadline = models.DateTimeField()
     is_sent = models.BooleanField(default=False)  # from here on, its absence means that it was deleted
@@ -55,7 +57,7 @@ class ScaleUp(models.Model):
 
     @property
     def key(self) -> str:
-        """With its time, since a database that was restored gives the same numbers out again."""
+        """Its name in the cluster. That includes its time, since a restored database gives the same ids out again."""
         return f"s{self.pk}-{int(self.requested_at.timestamp())}"
 
     @property

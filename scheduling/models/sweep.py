@@ -1,3 +1,5 @@
+"""Parameter sweeps."""
+
 from django.db import models
 
 from tenants.actor import TenantOwnedQuerySet

@@ -17,6 +17,8 @@ BARS_BORROWING_AFTER_S = 10 * 60  # longer than most jobs take to load their dat
 
 
 class TelemetryStatus(models.Model):
+    """The result of a cluster's latest telemetry round."""
+
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="telemetry")
     tried_at = models.DateTimeField(null=True)
     sampled_at = models.DateTimeField(null=True)  # the last try that found GPUs
@@ -36,12 +38,12 @@ class GpuUseQuerySet(TenantOwnedQuerySet["GpuUse"]):
     tenant_path = "attempt__tenant"
 
     def idle(self, now: datetime) -> "GpuUseQuerySet":
-        """Of running attempts that are known to be idle now, and whose jobs are not exempt."""
+        """Returns the rows of running attempts that are known to be idle now, and whose jobs are not exempt."""
         running = self.filter(attempt__ended_at=None, attempt__outcome="", attempt__job__idle_exemption="")
         return running.filter(is_idle=True, sampled_at__gte=now - FRESH_FOR)
 
     def barred_from_borrowing(self, pools: Sequence[Pool], now: datetime) -> set[tuple[int, int]]:
-        """Each team and pool in which it has left GPUs idle for long enough to lose the right to borrow."""
+        """Returns each team and pool in which the team has left GPUs idle long enough to lose the right to borrow."""
         idle = self.idle(now).filter(attempt__pool__in=pools, idle_s__gte=BARS_BORROWING_AFTER_S)
         return set(idle.values_list("attempt__tenant", "attempt__pool"))
 
@@ -56,7 +58,7 @@ class GpuUse(models.Model):
     busy = models.FloatField(null=True)  # their mean, from 0 to 1; None: there were none
     memory_bytes = models.BigIntegerField(null=True)  # in use on the fullest
     is_idle = models.BooleanField(default=False)  # all were measured, and none did anything
-    # Its present idle spell.
+    # Its present idle period.
     idle_s = models.FloatField(default=0)  # only the time between two idle samples counts
     last_idle_at = models.DateTimeField(null=True)
     warned_after_s = models.FloatField(null=True)  # `idle_s` when it was warned
@@ -82,7 +84,10 @@ class GpuUse(models.Model):
 
     @property
     def stop_at(self) -> datetime | None:
-        """If it has been warned and stays idle. A timeout that was shortened still leaves it the whole warning."""
+        """When it will be stopped if it stays idle, or None if it has not been warned.
+
+        A timeout that was shortened still leaves it the whole warning period.
+        """
         timeout = self.attempt.job.idle_timeout_s
         if timeout is None or self.warned_after_s is None or not self.needs_idle_warning:
             return None
@@ -122,7 +127,7 @@ class GpuFaultQuerySet(models.QuerySet["GpuFault"]):
 
 
 class GpuFault(models.Model):
-    """A fatal XID. One that was cleared is kept while the GPU's gauge still shows it, so that it is not news again."""
+    """A fatal XID. One that was cleared is kept while the GPU's gauge still shows it, so it is not reported again."""
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="faults")
     gpu = models.CharField(max_length=100)  # its UUID

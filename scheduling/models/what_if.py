@@ -1,3 +1,5 @@
+"""Replays that show what granting a quota request would have changed."""
+
 from django.db import models
 
 from tenants.models import QuotaRequest

@@ -1,4 +1,4 @@
-"""Pools' settings and scale-ups -> what the engine knows of growth."""
+"""Converts pools' autoscaling settings and open scale-ups to the engine's types."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ def to_scalable_pool(
 
 
 def build_template_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int) -> Iterator[types.Node]:
-    """Those that would take each pool to its maximum. Nothing says that two of them would share a rack."""
+    """Yields the nodes that would take each pool to its maximum. No two are taken to share a rack."""
     for pool in (pool for pool in pools if pool.max_size):
         room = to_scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
         if room.node:
@@ -41,7 +41,7 @@ def build_template_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], dep
 
 
 def list_open_requests(pools: Iterable[Pool]) -> list[ScaleUpRequest]:
-    """Oldest first."""
+    """Returns the pools' open scale-up requests, oldest first."""
     names = {pool.pk: pool.name for pool in pools if pool.max_size}
     return [
         to_engine_request(row, names[row.pool_id])
@@ -54,7 +54,7 @@ def to_engine_request(row: ScaleUp, pool: str) -> ScaleUpRequest:
 
 
 def _build_template_node(pool: Pool, nodes: Sequence[types.Node], depth: int) -> types.Node | None:
-    """As declared, or else like the largest that the pool has, with what DaemonSets take from every one."""
+    """Returns what a new node would be: as declared, or else like the pool's largest, less what DaemonSets take."""
     serving = [node for node in nodes if node.schedulable]
     taints = frozenset.intersection(*(node.taints for node in serving)) if serving else frozenset()
     blank = types.Node(

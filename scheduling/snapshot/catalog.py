@@ -1,4 +1,4 @@
-"""Which kinds of job a cluster can run, and how large their pods may be, as a worker last found them."""
+"""Reads which kinds of job a cluster can run, and how large their pods may be, as a worker last found them."""
 
 from scheduling.models import Catalog
 from scheduling.pods import Manifest

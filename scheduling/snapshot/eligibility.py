@@ -1,4 +1,4 @@
-"""The nodes on which a pod may run, by its selector, its required affinity and its tolerations."""
+"""Finds the nodes on which a pod may run, by its selector, its required affinity and its tolerations."""
 
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -57,7 +57,7 @@ class Eligibility:
 
 
 def _could_add(pool: Pool, nodes: Sequence[NodeFacts], required: Requirements) -> bool:
-    """Whether a new node of the pool might match. The autoscaler is sent the pod's requirements, and decides.
+    """Returns whether a new node of the pool might match. The autoscaler is sent the requirements, and decides.
 
     A new node is taken to be like one of the present `nodes`. With none, only the pool's own labels are known.
     """

@@ -1,4 +1,4 @@
-"""Whether a job could ever run."""
+"""Checks whether a job could ever run, on the cluster at its largest."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from tenants.queries.entitlements import Entitlement, entitlements
 
 
 def load_max_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
-    """The cluster empty, fully grown and with its cards whole, and each quota at the most that it will ever be."""
+    """Returns the cluster empty, fully scaled up and unpartitioned, with each quota at the most that it will be."""
     fleet = FleetRows.load(cluster, now)
     pools = fleet.pools
     largest = entitlements(now, pools)
@@ -33,14 +33,14 @@ def load_max_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
 
 
 def explain_never_fits(job: Job, largest: Snapshot, planner: RolePlanner | None = None) -> Reason | None:
-    """Returns why the job could not start even in an empty cluster, under any layout of the cards."""
+    """Returns why the job could not start even in an empty cluster, under any MIG layout, or None if it could."""
     open_max_flavors(largest, job)
     return infeasibility_reason(largest, to_engine_job(job, within=largest, planner=planner))
 
 
 @dataclass
 class FeasibilityChecker:
-    """A cluster at its largest, with what has been found of each shape of job."""
+    """Checks jobs against one cluster at its largest, and memoizes the answer for each shape of job."""
 
     cluster: Cluster
     loaded_at: datetime
@@ -52,23 +52,27 @@ class FeasibilityChecker:
         return get_role_planner(self.cluster)
 
     def why_never(self, job: Job) -> Reason | None:
-        # Checking a job cuts the cards for it, so only jobs that would cut them alike can share a snapshot.
+        """Returns what `explain_never_fits` would."""
+        # A check partitions the snapshot's GPUs for the job, so only jobs that ask for the same slices share one.
         planned = to_engine_job(job, planner=self._planner)
-        cut = (job.device, job.gpu_memory_bytes, planned.pools, *job.tenant.mig_profiles) if job.wants_slices else None
-        if (shape := (cut, planned.tenant, planned.tier, planned.shape, get_demand(job))) not in self._causes:
-            largest = self._largest.get(cut) or load_max_snapshot(self.cluster, self.loaded_at)
+        slices = (
+            (job.device, job.gpu_memory_bytes, planned.pools, *job.tenant.mig_profiles) if job.wants_slices else None
+        )
+        if (shape := (slices, planned.tenant, planned.tier, planned.shape, get_demand(job))) not in self._causes:
+            largest = self._largest.get(slices) or load_max_snapshot(self.cluster, self.loaded_at)
             self._causes[shape] = explain_never_fits(job, largest, self._planner)
-            self._largest[cut] = largest  # only now that it is cut, as other threads read it
+            self._largest[slices] = largest  # only now that its flavors are open, as other threads read it
         return self._causes[shape]
 
 
 def get_feasibility_checker(
     cluster: Cluster, now: datetime, platform: PlatformCache | None = None
 ) -> FeasibilityChecker:
+    """Returns the cluster's checker, which submissions share until the platform changes."""
     platform = platform or get_platform_cache(now)
     return platform.get(_build_checker, cluster, platform.since, tuple(cluster.levels))
 
 
 def _build_checker(cluster: Cluster, at: datetime, levels: Hashable) -> FeasibilityChecker:
-    """`levels` tells apart a cluster that was read before a change to them."""
+    """Returns a new checker. `levels` is only part of the cache key, for a cluster read before a change to them."""
     return FeasibilityChecker(cluster, at)

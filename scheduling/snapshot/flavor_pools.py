@@ -1,4 +1,4 @@
-"""Naming and opening flavors. No Django, so that the recommender and replays can too."""
+"""Names and opens flavors. It imports no Django, so that the recommender and replays can use it too."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +14,7 @@ def flavor_name(pool: str, device: str) -> str:
 
 
 def split_flavor(flavor: str) -> tuple[str, str]:
-    """The pool and the device."""
+    """Returns a flavor's pool and its device, which is "" for whole GPUs."""
     pool, _, device = flavor.partition("/")
     return pool, device
 
@@ -27,6 +27,7 @@ def with_flavors(job: types.Job, flavors: Iterable[str]) -> types.Job:
 
 
 def build_flavor(pool: types.Pool, device: str) -> types.Pool:
+    """Returns the engine's pool for one kind of slice of this pool's GPUs."""
     cost = accelerators.device_units(pool.model, device) / WHOLE
     return replace(
         pool,
@@ -39,6 +40,7 @@ def build_flavor(pool: types.Pool, device: str) -> types.Pool:
 
 
 def open_flavor(snapshot: Snapshot, pool: str, device: str, nodes: Iterable[types.Node] = ()) -> str:
+    """Adds the flavor to the snapshot if it is not there yet, and returns its name."""
     if (name := flavor_name(pool, device)) not in snapshot.pool_states:
         snapshot.open_flavor(build_flavor(snapshot.pool_states[pool].pool, device), nodes)
     return name

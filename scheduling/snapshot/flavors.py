@@ -1,4 +1,4 @@
-"""Slices as the engine sees them: each kind is a flavor, a pool of its own that shares its parent pool's quotas."""
+"""Chooses the flavors of jobs and nodes. A flavor is one kind of slice: a pool that shares its parent's quotas."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
 
 
 def build_slice_nodes(whole: types.Node, row: Node) -> Iterator[types.Node]:
-    """The node again for each kind of slice that it offers."""
+    """Yields a copy of the node for each kind of slice that it offers."""
     for device, count in row.slices.items():
         yield replace(
             whole,
@@ -28,7 +28,7 @@ def build_slice_nodes(whole: types.Node, row: Node) -> Iterator[types.Node]:
 
 
 def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
-    """In order of preference. One that no node offers yet is opened, empty, so that the job can wait in it."""
+    """Returns the job's flavors in order of preference, and opens an empty one for a slice that no node offers yet."""
     if not job.wants_slices:
         return tuple(job.pools)
     flavors = []
@@ -41,7 +41,7 @@ def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
 
 
 def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
-    """Opens the job's flavors in a snapshot of whole cards, as they would be if every card were cut for it."""
+    """Opens the job's flavors in a snapshot of whole GPUs, as if every GPU were partitioned for it."""
     for pool in job.pools if job.wants_slices else ():
         fleet = snapshot.pool_states[pool]
         holding = list_fitting_profiles(job, card := accelerators.get_card(fleet.pool.model))
@@ -65,7 +65,10 @@ def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
 
 
 def list_fitting_profiles(job: Job, card: Card | None) -> list[Profile]:
-    """Of those that its team may use, the smallest first. Media engines go only to a job that asks for them."""
+    """Returns the MIG profiles that have the job's memory and that its team may use, the smallest first.
+
+    A profile with media engines goes only to a job that names it.
+    """
     return [
         profile
         for profile in (card.profiles if card else ())

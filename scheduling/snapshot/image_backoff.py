@@ -1,4 +1,4 @@
-"""Which waiting jobs are held back because their image cannot be pulled."""
+"""Finds the waiting jobs that are held back because their image cannot be pulled."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ LAPSES_AFTER = timedelta(minutes=10)  # past its pause; the job that was to try 
 
 
 def find_backed_off_jobs(cluster: Cluster, unfinished: Iterable[Job], now: datetime) -> dict[int, datetime]:
-    """By job, until when. After the pause one job of each team tries again, and the rest wait for the outcome."""
+    """Returns until when each such job is held. After the back-off one job of each team retries, and the rest wait."""
     backoffs = {
         (backoff.image, backoff.credentials): backoff.until
         for backoff in cluster.image_backoffs.filter(until__gt=now - LAPSES_AFTER)

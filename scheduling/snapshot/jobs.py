@@ -162,7 +162,7 @@ def _apply_preflight(
 
 
 def _blocked_until(now: datetime) -> float:
-    """Changes seldom, so that a blocked job stays the same from one cycle to the next."""
+    """Returns until when a blocked job is held. It changes seldom, so the job stays the same from cycle to cycle."""
     return (now.timestamp() // BLOCKED_FOR_S + 2) * BLOCKED_FOR_S
 
 
@@ -178,15 +178,13 @@ def to_engine_job(
     planner: RolePlanner | None = None,
     findings: PreflightResult = PASSED,
 ) -> types.Job:
-    """Converts one row. An unsaved job, as in a dry run, has the id 0. One for slices needs the snapshot `within`.
+    """Converts one row, without the cache. An unsaved job, as in a dry run, has the id 0.
 
-    A caller that converts many jobs passes their cluster's `planner`.
+    A job for slices needs the snapshot `within`. A caller that converts many jobs passes their cluster's `planner`.
     """
     planner, demand = planner or get_role_planner(job.cluster), get_demand(job)
-    flavors, sizing = (
-        choose_flavors(job, within) if within else tuple(job.pools),
-        planner.team_sizing(job.tenant, within),
-    )
+    flavors = choose_flavors(job, within) if within else tuple(job.pools)
+    sizing = planner.team_sizing(job.tenant, within)
     planned = _build_job(job, planner.roles(demand, flavors, sizing), failed_to_save)
     return _apply_preflight(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
 

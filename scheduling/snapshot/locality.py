@@ -1,4 +1,4 @@
-"""What nodes promise of their insides -> the engine's types, and what an attempt has been promised."""
+"""Converts nodes' NUMA, PCIe and NVLink topology to the engine's types, and works out what an attempt is guaranteed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +12,8 @@ from tenants.hardware.locality import BY_DRA, BY_RESTRICTED, BY_SINGLE_NUMA, Loc
 
 
 class Guarantee(TypedDict):
+    """One kind of locality that a job asked for, and how its attempt's nodes enforce it."""
+
     asked: str
     by: list[str]  # the means, on its nodes; empty: it was only preferred, and could not be promised
 
@@ -25,11 +27,12 @@ def to_engine_zones(promises: Mapping[str, LocalityGuarantee]) -> tuple[types.Zo
 
 
 def _enforced_up_to(promise: LocalityGuarantee) -> int:
-    """A kubelet's policy holds for every pod. `restricted` lets one that no zone could hold have several."""
+    """Returns the most GPUs that the kubelet keeps within one zone. `restricted` lets a larger pod span several."""
     return {BY_SINGLE_NUMA: sum(promise["sizes"]), BY_RESTRICTED: max(promise["sizes"])}.get(promise["by"], 0)
 
 
 def get_locality_traits(job: Job, *, required: bool) -> frozenset[str]:
+    """Returns the kinds of locality that the job requires, or else those that it only prefers."""
     return frozenset(
         requested_constraints(job.locality) if job.locality and job.locality["required"] == required else ()
     )
@@ -38,7 +41,7 @@ def get_locality_traits(job: Job, *, required: bool) -> frozenset[str]:
 def get_locality_guarantees(
     job: Job, planned: types.Job, snapshot: Snapshot, pool: str, nodes: Sequence[str]
 ) -> list[Guarantee]:
-    """For a start that has been verified, and not yet applied to the snapshot."""
+    """Returns what a start guarantees the job. The start has been verified, and not yet applied to the snapshot."""
     if not job.locality:
         return []
     promises = list(job.cluster.nodes.filter(name__in=set(nodes)).values_list("promises", flat=True))
@@ -55,10 +58,10 @@ def get_locality_guarantees(
 
 
 def with_guaranteed_locality(job: types.Job, attempt: Attempt) -> types.Job:
-    """What it preferred and got, it now needs."""
+    """Returns the job as requiring each kind of locality that it preferred and that its attempt got."""
     return replace(job, needs=frozenset(each["asked"] for each in attempt.locality if each["by"]))
 
 
 def get_dra_constraints(attempt: Attempt) -> tuple[str, ...]:
-    """What its claims must ask for."""
+    """Returns the kinds of locality that the attempt's ResourceClaims must ask for."""
     return tuple(each["asked"] for each in attempt.locality if BY_DRA in each["by"])

@@ -1,4 +1,4 @@
-"""The MIG profiles that a job can ask for."""
+"""Lists the MIG profiles that a job can ask for."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The pod of each of a job's roles in one pool, from the rows of the job, its team and the pool."""
+"""Builds the pod of each of a job's roles in one pool, from the rows of the job, its team and the pool."""
 
 from collections.abc import Iterator
 

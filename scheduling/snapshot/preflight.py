@@ -1,7 +1,7 @@
-"""Which jobs a cluster must be asked about before they hold GPUs, and what it has answered.
+"""Says which jobs need a preflight before they hold GPUs, and loads the results.
 
-A job needs a preflight if its pods refer to objects in its namespace, or if it writes any part of a pod itself. Jobs
-that would get the same answer share one, under a key.
+A job needs one if its pods refer to objects in its namespace, or if it writes any part of a pod itself. Jobs that would
+get the same result share one, under a key.
 """
 
 import hashlib
@@ -21,6 +21,8 @@ KEY_FIELDS = tuple(name for name in list_fields(PREFLIGHT) if name != "pod_optio
 
 @dataclass(frozen=True)
 class PreflightResult:
+    """What would keep a job's pods from running in the cluster, or restrict them to some nodes."""
+
     missing: tuple[str, ...] = ()  # a sentence on each object that the pods need and cannot have
     volume_terms: str = ""  # as JSON: by role, the node selector terms of each volume that has any
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pool, why the API server would refuse the pods
@@ -31,7 +33,7 @@ class PreflightResult:
         return cls(tuple(row.missing), terms, row.refusals) if row.missing or terms or row.refusals else PASSED
 
     def columns(self) -> dict[str, object]:
-        """Returns the fields of a Preflight that stores these findings."""
+        """Returns the fields of a Preflight row that stores this result."""
         terms = json.loads(self.volume_terms or "{}")
         return {"missing": list(self.missing), "volume_terms": terms, "refusals": dict(self.refusals)}
 
@@ -41,7 +43,7 @@ UNCHECKED = PreflightResult(("Fairway is checking that the cluster has what its 
 
 
 def has_custom_pod(job: Job) -> bool:
-    """Whether the API server could refuse the job's pods for something that Fairway's own checks do not see."""
+    """Returns whether the job writes part of its pod, which the API server could refuse for reasons of its own."""
     return job.origin == Job.Origin.PORTAL and bool(
         job.pod or job.manifest or job.resources or any(role.get("pod") or role.get("resources") for role in job.roles)
     )

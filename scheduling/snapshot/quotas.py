@@ -1,4 +1,4 @@
-"""Tenants, with their quotas and what they have used."""
+"""Converts tenants, with their quotas and what they have used, to the engine's types."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
@@ -13,7 +13,7 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 
 def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
-    """The tree, with the quotas in force at that time, but nothing of what has been used."""
+    """Returns the tenant tree with the quotas in force at that time, and with no past use."""
     tenants = get_tenants()
     return to_engine_tenants(tenants, pools, entitlements(at, pools, tenants=tenants), {}, {})
 
@@ -26,6 +26,7 @@ def to_engine_tenants(
     rooms: dict[str, dict[str, int]],
     idling: Container[Key] = (),
 ) -> list[types.Tenant]:
+    """Returns the engine's tenants. `rooms` is what ResourceQuotas leave, and `idling` who may not borrow where."""
     pool_of = {pool.pk: pool for pool in pools}
     most_gpus: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by tenant, and as `rooms` names its GPUs
     held: dict[int, dict[str, types.Quota]] = defaultdict(dict)
@@ -59,7 +60,10 @@ def room_key(pool: Pool) -> str:
 
 
 def _select_binding_room(room: dict[str, int], tenant: Tenant, most_gpus: Counter[str]) -> dict[str, int]:
-    """Fairway's own ResourceQuota only repeats the tenant's limits, until other pods take some of it."""
+    """Returns the part of a namespace's room that is tighter than the tenant's own limits.
+
+    Fairway's own ResourceQuota only repeats those limits, until other pods take some of it.
+    """
     limits = {"gpus": 0, **most_gpus, "cpu": tenant.cpu_limit_millis, "memory": tenant.memory_limit_bytes}
     return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}
 

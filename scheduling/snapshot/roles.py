@@ -1,4 +1,4 @@
-"""Pod templates -> the engine's roles: what each worker takes of a node in a pool, and which nodes it accepts."""
+"""Converts pod templates to the engine's roles: what each worker takes of a node, and which nodes it accepts."""
 
 import hashlib
 import json
@@ -55,6 +55,7 @@ class Sizing(NamedTuple):
 
 
 def get_demand(job: Job) -> Demand:
+    """Returns what the job's pods ask of nodes, before any pool or team is considered."""
     fields = {name: getattr(job, name) for name in PLANNED_FIELDS}
     is_fixed = job.origin != Job.Origin.PORTAL
     if job.roles or job.pod:
@@ -135,6 +136,7 @@ class RolePlanner:
         return found
 
     def sizings(self, demand: Demand, flavor: str, team: TeamSizing, volume_terms: str = "") -> tuple[Sizing, ...]:
+        """Returns each of a job's roles in one flavor. `volume_terms` is as in a PreflightResult."""
         if (found := self._sizings.get(key := (demand, flavor, team, volume_terms))) is None:
             terms = json.loads(volume_terms or "{}")
             roles = (Role(*written) for written in json.loads(demand.roles))

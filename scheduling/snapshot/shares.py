@@ -1,6 +1,6 @@
 """The CPU and memory that the engine plans for a worker that names none.
 
-Such a worker gets its GPUs' share of its node. The engine plans it at a part of that, and `control.top_up` gives it the
+Such a worker gets its GPUs' share of its node. The engine plans it at a part of that, and the cycle gives it the
 rest when it starts. Planned at the whole share, it would never fit beside a system pod or a worker without GPUs.
 """
 
@@ -73,7 +73,7 @@ _shared_sizing = lru_cache(maxsize=4096)(TeamSizing)  # equal ones are then comp
 def get_team_sizing(
     team: Tenant, most: Mapping[str, int], tenants: Mapping[str, types.Tenant], pool_sizes: Mapping[str, int]
 ) -> TeamSizing:
-    """`tenants` are the engine's, by name. Without the team among them, its caps are not considered."""
+    """Returns how a team's workers are sized. Its caps count only if it is among the engine's `tenants`."""
     cpu, memory = (_capped_share(tenants.get(team.name), tenants, pool_sizes, name) for name in BASELINE)
     least = team.min_cpu_millis or 0, team.min_memory_bytes or 0
     return _shared_sizing(
@@ -87,6 +87,7 @@ def get_team_sizing(
 def _capped_share(
     tenant: types.Tenant | None, tenants: Mapping[str, types.Tenant], pool_sizes: Mapping[str, int], resource: str
 ) -> int | None:
+    """Returns the CPU or memory for each GPU that the tightest cap on the tenant or its ancestors allows."""
     shares = []
     while tenant:
         limit = tenant.cpu_limit if resource == "cpu" else tenant.memory_limit

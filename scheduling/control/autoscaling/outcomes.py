@@ -1,4 +1,4 @@
-"""When an open scale-up is over, and what its job is told."""
+"""Decides when an open scale-up request is over, and what its job is told."""
 
 from datetime import datetime
 
@@ -21,6 +21,7 @@ FAILURE_MESSAGES = {
 
 
 def describe_failure(row: ScaleUp, seen: ObservedScaleUp | None) -> str:
+    """Returns why the autoscaler has failed or dropped the request, or "" if it has not."""
     if seen is None or seen.progress is ScaleUpStatus.ABSENT:
         return "Its request for nodes was deleted outside the portal." if row.is_sent else ""
     return (
@@ -31,6 +32,7 @@ def describe_failure(row: ScaleUp, seen: ObservedScaleUp | None) -> str:
 
 
 def decide_outcome(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
+    """Returns the state and message with which Fairway should end the request, or None if it stays open."""
     row.job.refresh_from_db(fields=["state"])
     if attempt := row.job.attempts.filter(started_at__gte=row.requested_at).order_by("pk").first():
         if row.state != State.PROVISIONED or attempt.pool_id != row.pool_id:
@@ -48,6 +50,7 @@ def decide_outcome(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now:
 
 
 def _check_still_needed(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
+    """Returns a withdrawal if the new nodes could no longer start the job, or None if they still could."""
     pool = row.pool.name
     if (room := scaling.pools.get(pool)) is None or room.node is None:
         return _withdrawn(f"{pool} no longer grows.")

@@ -1,6 +1,6 @@
-"""Scale-ups in the cycle: following them before the plan, and ending, making and sending them after it.
+"""Reconciles scale-up requests with a cluster's autoscaler. No error of the autoscaler fails a cycle.
 
-No trouble with the autoscaler fails a cycle.
+Their progress is recorded before the plan. They are ended, created and sent after it.
 """
 
 import logging
@@ -35,12 +35,13 @@ MAX_NEW_PER_CYCLE = 20  # each costs the API server three calls
 
 
 def get_booking(attempt: Attempt) -> Booking | None:
+    """Returns the provisioned request whose nodes the attempt's pods are to use, if it has one."""
     rows = ScaleUp.objects.filter(job=attempt.job_id, pool=attempt.pool_id, state=State.PROVISIONED)
     return next((Booking(row.key, row.provisioning_class) for row in rows), None)
 
 
 class ScaleUpController:
-    """Lasts for one cycle. It asks the cluster only while a request is open, and once a minute for orphans."""
+    """One cycle's work on scale-ups. It asks the cluster only while one is open, and once a minute for orphans."""
 
     def __init__(self, cluster: Cluster, autoscaler: Autoscaler | None, now: datetime, lease: Lease) -> None:
         self.cluster, self.autoscaler, self.now, self.lease = cluster, autoscaler, now, lease
@@ -57,7 +58,7 @@ class ScaleUpController:
         return [row for row in self.rows if row.ended_at is None]
 
     def observe(self) -> None:
-        """The autoscaler's answers, and the nodes that have joined -> rows."""
+        """Records the autoscaler's answers, and the nodes that have joined."""
         if self.open or (self.rows and (self.is_due or not self.fault)):
             self._fetch_requests()
         for row in self.open if self.seen is not None else ():
@@ -74,7 +75,10 @@ class ScaleUpController:
             self._assign_new_nodes(pool)
 
     def reconcile(self, snapshot: Snapshot | None) -> None:
-        """`snapshot` is the cycle's own, if nothing has been decided since it was loaded."""
+        """Ends the requests that are over, makes those that are needed, and sends them to the cluster.
+
+        `snapshot` is the cycle's own, if nothing has been decided since it was loaded.
+        """
         pools = [pool for pool in self.cluster.pools.all() if pool.max_size is not None]
         scaling = ScalingState({})
         if self.open or (pools and self._has_waiting_jobs(snapshot, pools)):
@@ -83,14 +87,17 @@ class ScaleUpController:
             ends = [(row, end) for row in self.open if (end := decide_outcome(row, snapshot, scaling, self.now))]
             for row, end in ends:
                 self._end(row, *end)
-            if not ends:  # else the snapshot still keeps their room
+            if not ends:  # or the snapshot would still reserve the room of those that have ended
                 self._request_nodes(pools, snapshot, scaling)
         if self.is_due and (pools or self._has_any_scale_up()):
             self._fetch_requests()
         self._sync_requests(scaling)
 
     def cancel_all(self, *, may_write: bool) -> None:
-        """For a cluster that is no longer managed. Raises ClusterUnavailable if a request may be left in it."""
+        """Withdraws the requests of a cluster that is no longer managed.
+
+        Raises ClusterUnavailable if one may be left.
+        """
         for row in self.open:
             self._end(row, State.WITHDRAWN, f"Its request for nodes was withdrawn: {self.cluster} is not managed.")
         if may_write and self.autoscaler and self._has_any_scale_up():
@@ -107,7 +114,10 @@ class ScaleUpController:
         return ScaleUp.objects.filter(pool__cluster=self.cluster).exists()
 
     def _assign_new_nodes(self, pool: Pool) -> None:
-        """Nothing on a node says which request it came for. The provisioned go first, and then the oldest."""
+        """Assigns a pool's new nodes to its requests: first the provisioned ones, and then the oldest.
+
+        Nothing on a node says which request it came for.
+        """
         rows = sorted((row for row in self.open if row.pool == pool), key=lambda row: row.state != State.PROVISIONED)
         nodes = dict(self.cluster.nodes.in_pool(pool).order_by("pk").values_list("name", "pk"))
         kept, known = {name for row in rows for name in row.arrived}, min(row.newest_node for row in rows)
@@ -115,7 +125,7 @@ class ScaleUpController:
         for row in rows:
             if row.job.state == Job.State.WAITING:
                 names = new[: row.nodes]
-            else:  # it has started, and its nodes are no news to anyone
+            else:  # it has started, so no other request may count its nodes as new
                 names = [name for name in new if name in row.arrived]
             new = [name for name in new if name not in names]
             newest = max((row.newest_node, *nodes.values()))
@@ -139,6 +149,7 @@ class ScaleUpController:
                     )
 
     def _fetch_requests(self) -> None:
+        """Reads the cluster's requests, at most once in a cycle. If it has no autoscaler, the open ones fail."""
         if self.autoscaler is None or self.has_fetched:
             return
         self.has_fetched = True

@@ -1,4 +1,4 @@
-"""Cordons -> notices for the jobs on drained nodes, and `spec.unschedulable` on the cluster's own Nodes.
+"""Enforces cordons: gives notice to the jobs on drained nodes, and sets `spec.unschedulable` on the cluster's Nodes.
 
 The row is what keeps the engine off a node. The mark on the Node only tells kubectl and other people's pods.
 """
@@ -16,6 +16,7 @@ MAX_WRITES = 25  # in one cycle, so that closing a whole block holds up no job
 
 
 def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """Gives notice to each running attempt that has a worker on a node which is being drained."""
     draining = {cordon.node: cordon for cordon in cluster.cordons.in_force().filter(drains=True)}
     for attempt in Attempt.objects.live().filter(pool__cluster=cluster, outcome="") if draining else ():
         if cordon := next(filter(None, map(draining.get, attempt.nodes)), None):
@@ -24,6 +25,7 @@ def drain_nodes(cluster: Cluster, now: datetime, lease: Lease) -> None:
 
 
 def reconcile_cordons(cluster: Cluster, partitioner: Partitioner | None, lease: Lease) -> None:
+    """Marks and unmarks the cluster's Nodes to match the cordons, and deletes lifted cordons once that is done."""
     cordons = list(cluster.cordons.all())
     if not cordons:
         return
@@ -56,7 +58,7 @@ def reconcile_cordons(cluster: Cluster, partitioner: Partitioner | None, lease: 
 
 
 def _try_write(write: Callable[[str], None], cordon: Cordon, lease: Lease) -> bool:
-    """A refusal is kept for the admin to read, and tried again only when they next cordon the node."""
+    """Returns whether the cluster accepted the write. A refusal is stored, and retried only on the next cordon."""
     lease.renew()
     try:
         write(cordon.node)

@@ -1,4 +1,7 @@
-"""A cluster's report: when it is due, and an inspection -> its row, within bounds."""
+"""Makes and stores a cluster's report: the doctor's findings, the changes that managing it would make, and its survey.
+
+Workers make it, since web processes hold no cluster credentials. Each part is cut to a size that a page can show.
+"""
 
 import hashlib
 import logging
@@ -35,7 +38,7 @@ CUT = "(cut short: the command line prints all of it)"
 
 
 def compute_digest(cluster: Cluster, now: datetime) -> str:
-    """Of all on the portal's side that the doctor's findings depend on."""
+    """Returns a digest of all the portal's settings that the doctor's findings depend on."""
     reach = (
         cluster.kubeconfig,
         cluster.context,
@@ -49,10 +52,12 @@ def compute_digest(cluster: Cluster, now: datetime) -> str:
 
 
 def is_current(report: ClusterReport, now: datetime) -> bool:
+    """Returns whether the report was made for the cluster's present settings."""
     return report.digest.startswith(compute_digest(report.cluster, now))
 
 
 def current_findings(cluster: Cluster, report: ClusterReport | None, now: datetime) -> list[Finding] | None:
+    """Returns the report's findings, or None if it is missing, too old, or for other settings."""
     if cluster.is_simulated:
         return []
     if report is None or now - report.made_at > TRUSTED_FOR or not is_current(report, now):
@@ -61,12 +66,13 @@ def current_findings(cluster: Cluster, report: ClusterReport | None, now: dateti
 
 
 def stored_survey(cluster: Cluster) -> Survey:
+    """Returns the survey in the cluster's last report, or an empty one."""
     stored = ClusterReport.objects.filter(cluster=cluster).values_list("survey", flat=True).first() or {}
     return Survey.from_json(stored["found"]) if "found" in stored else Survey()
 
 
 def change_cluster_mode(cluster: Cluster, mode: str, *, actor: Actor, force: bool) -> None:
-    """On the word of the stored report, for a process that cannot ask the cluster itself."""
+    """Changes the cluster's mode, going by its stored report. It is for a process that cannot ask the cluster."""
     match mode:
         case Cluster.Mode.MANAGE:
             report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
@@ -80,6 +86,7 @@ def change_cluster_mode(cluster: Cluster, mode: str, *, actor: Actor, force: boo
 
 
 def is_due(cluster: Cluster, now: datetime) -> bool:
+    """Returns whether the cluster needs a new report: one was asked for, it is old, or its inputs have changed."""
     report = ClusterReport.objects.filter(cluster=cluster).only("made_at", "digest").first()
     if report is None or report.digest == RECHECK_REQUESTED:
         return True
@@ -89,12 +96,13 @@ def is_due(cluster: Cluster, now: datetime) -> bool:
 
 
 def _compute_stored_digest(cluster: Cluster, now: datetime) -> str:
-    """The digest, and what the cycle has made of it, since its writes empty the diff."""
+    """Returns the settings' digest with what the cycle has applied of them, since its writes empty the diff."""
     status = ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first() or ClusterStatus()
     return f"{compute_digest(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
 
 
 def make_report(cluster: Cluster) -> None:
+    """Inspects the cluster, and stores the result as its report."""
     stored = ClusterReport.objects.filter(cluster=cluster).values_list("digest", flat=True)
     before, digest = stored.first(), _compute_stored_digest(cluster, timezone.now())
     inspection = Inspection(cluster)
@@ -106,7 +114,7 @@ def make_report(cluster: Cluster) -> None:
     parts["survey"]["storage"] = _or_error(lambda: _storage(inspection.storage_classes()))
     with transaction.atomic():
         if before != RECHECK_REQUESTED and stored.select_for_update().first() == RECHECK_REQUESTED:
-            digest = RECHECK_REQUESTED  # somebody asked while this one was under way, perhaps having mended something
+            digest = RECHECK_REQUESTED  # somebody asked while this one was under way, perhaps after fixing something
         ClusterReport(cluster=cluster, made_at=timezone.now(), digest=digest, **parts).save()
 
 
@@ -155,7 +163,7 @@ def _clipped(text: str, most: int) -> str:
 
 
 def _whole_lines(text: str) -> str:
-    """Half a command must not be left for somebody to paste."""
+    """Cuts a long text at the end of a line, so that nobody pastes half a command."""
     if len(text) <= MAX_LISTING:
         return text
     return text[:MAX_LISTING].rpartition("\n")[0] + f"\n# {CUT}"

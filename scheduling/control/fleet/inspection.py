@@ -1,4 +1,4 @@
-"""Asking a real cluster what an admin wants to know. It changes nothing there, and takes no lease."""
+"""Inspects a real cluster for an admin. It changes nothing there, and takes no lease."""
 
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Inspection:
-    """Of one moment. All but `findings` may raise ClusterUnavailable."""
+    """Checks, previews and surveys a cluster at one moment. All but `findings` may raise ClusterUnavailable."""
 
     def __init__(self, cluster: Cluster) -> None:
         # Late, as the client takes seconds to load.
@@ -32,18 +32,19 @@ class Inspection:
         self._tenancy = load_desired_tenancy(cluster, timezone.now())
 
     def findings(self) -> list[Finding]:
+        """Returns the doctor's findings, the most serious first."""
         findings = [*self._inspector.examine(self._tenancy), _public_url()]
         return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
     def changes(self) -> list[TenancyChange]:
-        """Those that are blocked come first."""
+        """Returns what managing the cluster would write to it, the blocked changes first."""
         return sorted(self._inspector.preview(self._tenancy), key=lambda change: change.action != "blocked")
 
     def survey(self) -> Survey:
         return self._inspector.survey(self._tenancy)
 
     def storage_classes(self) -> dict[str, set[str]]:
-        """By the namespace of each team that has a volume claim."""
+        """Returns the storage classes of each team's volume claims, by namespace."""
         return self._inspector.storage_classes(set(Tenant.objects.teams().values_list("namespace", flat=True)))
 
     def remains(self) -> "Leftovers":

@@ -1,4 +1,4 @@
-"""The cluster's nodes -> rows."""
+"""Records the cluster's observed nodes in the database."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -12,10 +12,10 @@ from tenants.models import Cluster
 
 
 def record_nodes(cluster: Cluster, observed: Sequence[ObservedNode], now: datetime, lease: Lease) -> None:
-    """Writes only what differs.
+    """Creates, updates and deletes the Node rows that differ from the observed nodes.
 
-    While an attempt names a node, or its layout is in doubt, it is kept as down if it vanishes, and keeps its model if
-    it loses that: with NVIDIA's daemons paused or restarting, it may have neither devices nor labels.
+    While an attempt names a node, or its MIG layout is unverified, it is kept as down if it vanishes, and keeps its
+    model if it loses that: with NVIDIA's daemons paused or restarting, it may have neither devices nor labels.
     """
     rows = get_nodes(cluster)
     models = {node.name: node.model for node in observed}

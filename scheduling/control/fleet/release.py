@@ -1,4 +1,4 @@
-"""Handing a released cluster back, once nothing in it is waiting for Fairway's next step."""
+"""Hands a released cluster back, and cleans up after Fairway's jobs in a cluster that it does not manage."""
 
 import re
 from contextlib import suppress
@@ -20,7 +20,7 @@ from tenants.models import Cluster
 
 
 def hand_back(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> None:
-    """A job that is starting needs its pods pinned, and one that is stopping needs its signal."""
+    """Hands the cluster back, unless an attempt there still needs its pods pinned or its stop signal."""
     for attempt in Attempt.objects.live().filter(Q(running_at=None) | ~Q(outcome=""), pool__cluster=cluster):
         run = observation.runs.get(attempt.key)
         is_bound = (attempt.bound_at and attempt.job.is_adopted) or (run and run.occupied.issuperset(attempt.nodes))

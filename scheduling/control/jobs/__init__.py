@@ -1,0 +1,1 @@
+"""The parts of the control cycle that concern single jobs: their status, deadlines, launches, logs and adoption."""

@@ -1,4 +1,4 @@
-"""Jobs that were made with kubectl -> rows, and what becomes of those rows -> the cluster."""
+"""Adopts the jobs that were made with kubectl, and tells the cluster what has become of each."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,6 +19,7 @@ MAX_PER_CYCLE = 200  # so that a flood of them holds up no stop
 def record_submissions(
     cluster: Cluster, intake: Intake | None, submissions: Sequence[KubectlJob], now: datetime, lease: Lease
 ) -> None:
+    """Adopts new and changed kubectl jobs, and withdraws the waiting ones that are gone from the cluster."""
     found = {submission.source.uid: submission for submission in submissions if submission.needs_gpus}
     jobs = _load_adopted_jobs(cluster, list(found))
     for uid, job in jobs.items():
@@ -44,7 +45,7 @@ def record_submissions(
 
 
 def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequence[KubectlJob], lease: Lease) -> None:
-    """Only a job that the engine has chosen may hold GPU quota."""
+    """Admits, rejects or holds each kubectl job, so that only one which the engine has chosen has GPU quota."""
     jobs = _load_adopted_jobs(cluster, [submission.source.uid for submission in submissions])
     for submission in submissions:
         job = jobs.get(submission.source.uid)
@@ -60,13 +61,14 @@ def reconcile_submissions(cluster: Cluster, intake: Intake, submissions: Sequenc
 
 
 def withdraw(job_id: int, message: str, now: datetime, lease: Lease) -> None:
+    """Ends an adopted job with this message, if it is still waiting."""
     with lease.writing():
         if (job := lock_job(job_id)).state == State.WAITING:
             withdraw_job(job, message, now)
 
 
 def _load_adopted_jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
-    """All that are unfinished, and the finished ones among these."""
+    """Returns, by uid, all the unfinished adopted jobs, and the finished ones among these uids."""
     adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL).exclude(source_uid="")
     jobs = {job.source_uid: job for job in adopted.filter(state__in=Job.UNFINISHED)}
     others = adopted.filter(source_uid__in=[uid for uid in uids if uid not in jobs])

@@ -1,4 +1,4 @@
-"""The next step of one attempt, from what the cluster reports of it and from its own timers."""
+"""Decides an attempt's next transition, from what the cluster reports of it and from its own timers."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -41,6 +41,8 @@ Step = Callable[[Changes, Job, Attempt], object]
 
 @dataclass(frozen=True, slots=True)
 class AttemptObserver:
+    """Compares an attempt with its observed run."""
+
     run: ObservedRun | None  # it may be newer than the observation
     observation: Observation
     nodes: Mapping[str, Node]
@@ -50,12 +52,16 @@ class AttemptObserver:
     opened: IncompleteCheckpoints | None = None
 
     def needs_recheck(self, attempt: Attempt) -> bool:
-        """Good news can be taken from a mirror. A mirror that lags can also show a healthy run as gone or cut short."""
+        """Returns whether the API server must confirm the run before the next step is taken.
+
+        Progress can be taken from an informer. But one that lags can also show a healthy run as gone or incomplete.
+        """
         is_starting = not (attempt.outcome or attempt.running_at or attempt.pull_failed_at or attempt.release_at)
         is_alive = self.run is not None and self.run.phase in (Phase.PENDING, Phase.RUNNING)
         return not (is_starting and is_alive) and self.next_step(attempt) is not None
 
     def next_step(self, attempt: Attempt) -> Step | None:
+        """Returns the transition that the attempt is due, or None. Call it again after each, until there is none."""
         run, saved_at = self.run, self.saves.get(attempt.pk)
         if run and attempt.seen_at is None:
             return partial(mark_seen, now=self.now)
@@ -123,6 +129,7 @@ class AttemptObserver:
         return None
 
     def _has_lost_worker(self, run: ObservedRun, attempt: Attempt) -> bool:
+        """Returns whether the gang has lost a worker that will not be replaced in place."""
         has_run = attempt.bound_at or attempt.running_at or attempt.pk in self.saves
         if run.can_relaunch and not (has_run or self.passive):
             return False
@@ -172,7 +179,7 @@ class AttemptObserver:
         return None
 
     def _end(self, changes: Changes, job: Job, attempt: Attempt) -> None:
-        """By its pods' own times, so that a team pays neither for an outage nor for pods that it never had."""
+        """Ends the attempt at its pods' own times, so a team pays neither for an outage nor for pods it never had."""
         finished_at = self.run.finished_at if self.run else None
         ended_at = self._clamp(attempt, self.observation.released_at.get(attempt.key) or finished_at)
         if self.observation.tracks_pod_times and not (attempt.bound_at or attempt.running_at or job.is_adopted):
@@ -180,11 +187,12 @@ class AttemptObserver:
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 
     def _end_vanished(self, changes: Changes, job: Job, attempt: Attempt) -> None:
-        """No log is left to read, so those who follow it need not wait for a last reading."""
+        """Ends an attempt whose run is gone, and marks its logs as read so that no follower waits for more."""
         self._end(changes, job, attempt)
         changes.update(attempt, logs_at=self.now)
 
     def _quarantine_and_end(self, changes: Changes, job: Job, attempt: Attempt, names: list[str]) -> None:
+        """Ends an attempt whose pods will not go, and closes their nodes until they have."""
         for name in names:
             if name in self.nodes:
                 quarantine_node(copy(self.nodes[name]), attempt)
@@ -192,10 +200,11 @@ class AttemptObserver:
         end_attempt(changes, job, attempt, ended_at, self.saves.get(attempt.pk), self.now)
 
     def _clamp(self, attempt: Attempt, at: datetime | None) -> datetime:
+        """Returns the time, or now if there is none, kept between the attempt's start and now."""
         return min(self.now, max(at or self.now, attempt.started_at))
 
     def _find_down_node(self, attempt: Attempt) -> tuple[str, datetime] | None:
-        """The attempt's node that has been down longest."""
+        """Returns the attempt's node that has been down longest, and since when."""
         down = [
             (name, since) for name in attempt.nodes if name in self.nodes and (since := self.nodes[name].down_since)
         ]
@@ -206,5 +215,5 @@ class AttemptObserver:
 
 
 def _holds_gpus(run: ObservedRun | None, attempt: Attempt) -> bool:
-    """Or could take them at any moment."""
+    """Returns whether the run has pods on GPUs, or could bind some at any moment."""
     return bool(run and (run.occupied or run.may_bind or (run.phase is Phase.PENDING and attempt.signalled_at)))

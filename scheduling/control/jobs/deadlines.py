@@ -22,26 +22,27 @@ from tenants.models import Cluster
 
 MAX_PER_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
-# The fields that say when a job is due. The name was released, so it stays.
-TIMERS = ("state", "lease_until", "queue_timeout_s", "submitted_at", "released_at", "requeued_at", "throttled")
 
 
-def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: str = "") -> None:
-    """One query, unless a job is due. `trouble` is why the cluster starts nothing at present, if that is so."""
+def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, halted_by: str = "") -> None:
+    """Ends the jobs that are past a deadline. It takes one query, unless a job is due.
+
+    `halted_by` says why the cluster starts nothing at present, if that is so.
+    """
     if lease.status.cycled_at and now - lease.status.cycled_at > OUTAGE:
-        _spare_after_outage(cluster, now, lease)
+        _extend_after_outage(cluster, now, lease)
     states = (State.WAITING, State.STARTING, State.RUNNING) if cluster.is_managed else (State.WAITING,)
-    # A job whose place is held is about to start, and others are being stopped for it.
     timeout = seconds_as_duration("queue_timeout_s")
     timed = Job.objects.filter(HAS_DEADLINE).alias(
         timeout_at=Coalesce("requeued_at", "released_at", "submitted_at") + timeout
     )
+    # A job whose place is held is about to start, and others are being preempted for it.
     timed_out = Q(state=State.WAITING, queue_timeout_s__gt=0, throttled=False, hold=None, timeout_at__lte=now)
     late = timed.filter(Q(lease_until__lte=now) | timed_out, cluster=cluster, state__in=states)
     if not (due := sorted(late.order_by().values_list("pk", flat=True))[:MAX_PER_CYCLE]):
         return
     overdue = Job.objects.filter(pk__in=due).exclude(lease_until__lte=now).select_related("tenant", "cluster", "tier")
-    waits = {} if trouble else explain_waiting(list(overdue), estimate_cpu_s=0)
+    waits = {} if halted_by else explain_waiting(list(overdue), estimate_cpu_s=0)
     with lease.writing():
         for job in lock_jobs(due).values():
             if job.state not in states:
@@ -49,22 +50,22 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, trouble: st
             if _lapsed(job, now):
                 cancel_for_expired_lease(job, now)
             elif _timed_out(job, now):
-                fail_for_queue_timeout(job, waits[job.pk].text if job.pk in waits else trouble, now)
+                fail_for_queue_timeout(job, waits[job.pk].text if job.pk in waits else halted_by, now)
 
 
-def _spare_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    """Spares every lease that has run out, or would before its holder finds the portal back.
+def _extend_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """Extends every lease that has run out, or would before its holder finds the portal back.
 
-    All of them now, however many: the next cycle cannot tell that there was an outage.
+    It does all of them now, however many, since the next cycle cannot tell that there was an outage.
     """
     jobs = cluster.jobs.unfinished().filter(HAS_DEADLINE, lease_until__lte=now + OUTAGE, lease_spared=False)
     jobs = jobs.exclude(attempts__outcome=Attempt.Outcome.ABANDONED)
 
-    def spare(job_ids: Sequence[int]) -> None:
+    def extend(job_ids: Sequence[int]) -> None:
         lease.renew()
         extend_leases_after_outage(jobs.filter(pk__in=job_ids), now)
 
-    run_in_short_transactions(list(jobs.order_by("-pk").values_list("pk", flat=True)), spare)
+    run_in_short_transactions(list(jobs.order_by("-pk").values_list("pk", flat=True)), extend)
 
 
 def _lapsed(job: Job, now: datetime) -> bool:

@@ -1,6 +1,6 @@
 """Gives workers that name no CPU or memory their GPUs' full share of their nodes, as they start.
 
-The engine planned them at less (see `loading.shares`). They get the rest as far as the plan has left it free.
+The engine planned them at less (see `snapshot.shares`). They get the rest as far as the plan has left it free.
 """
 
 from collections import Counter
@@ -31,10 +31,10 @@ def assign_resources(
 
 
 def _may_grow_at_admission(layer: Manifest | None) -> bool:
-    """Whether this part of a pod could make the cluster add to its requests, unseen by the engine.
+    """Returns whether this part of a pod could make the cluster add to its requests, unseen by the engine.
 
-    Webhooks inject sidecars, such as a bucket's mounter, by label or annotation, and a RuntimeClass has an overhead.
-    A pod that had all of its node would then fit on none.
+    Webhooks inject sidecars, such as a bucket's mounter, by label or annotation, and a RuntimeClass has an overhead. A
+    pod that had all of its node would then fit on none.
     """
     return bool(layer and (layer.get("metadata") or layer.get("spec", {}).get("runtimeClassName")))
 
@@ -48,6 +48,7 @@ class _Spare:
         self._given_under_caps: Counter[tuple[str, str]] = Counter()  # by the top of the team's tree
 
     def give(self, job: Job, start: Start) -> RoleAmounts:
+        """Returns the resources of each of the job's roles, and deducts what they get beyond the plan."""
         team, amounts, first = self.planner.team_sizing(job.tenant, self.snapshot), {}, 0
         fleet, planned = self.snapshot.pool_states[start.pool], self.snapshot.runs[job.pk].job
         sizings = self.planner.sizings(get_demand(job), start.pool, team)
@@ -101,4 +102,5 @@ class _Spare:
         self._given_under_caps[self._top(start), resource] += each * sum(workers_on.values())
 
     def _top(self, start: Start) -> str:
+        """Returns the tenant at the top of the job's tree."""
         return self.snapshot.ledger.account(self.snapshot.runs[start.job].job, start.pool).path[0].tenant

@@ -1,4 +1,4 @@
-"""Which admitted attempts may be created in the cluster now."""
+"""Rate-limits the creation of admitted attempts in the cluster."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -17,7 +17,10 @@ WAITS_FOR_OTHERS = "Waiting for other jobs to take their places on its nodes."
 def pace_launches(
     cluster: Cluster, live: Sequence[Attempt], runs: Mapping[str, ObservedRun], now: datetime, lease: Lease
 ) -> dict[int, str]:
-    """Lets the oldest go, and returns why each of the others waits. A gang goes whole, and those after it pay."""
+    """Marks the oldest attempts as launched, and returns why each of the others waits.
+
+    It is a token bucket. A gang goes whole even if it is larger than the bucket, and those after it wait longer.
+    """
     paid_at = max(lease.status.launches_paid_at or now - BURST, now - BURST)
     going, waiting = [], {}
     for attempt in sorted((a for a in live if not (a.outcome or a.is_launched)), key=lambda a: a.pk):
@@ -36,7 +39,7 @@ def pace_launches(
 
 
 def _could_be_displaced(other: Attempt, unpinned: Attempt, runs: Mapping[str, ObservedRun]) -> bool:
-    """kube-scheduler would see as free the GPUs that are meant for a worker which is not bound yet."""
+    """Returns whether the unpinned attempt's pods could take GPUs that are meant for the other's unbound ones."""
     if other.outcome or other.running_at or (other.may_bind_elsewhere and other.pk >= unpinned.pk):
         return False
     occupied = runs[other.key].occupied if other.key in runs else frozenset()

@@ -1,4 +1,4 @@
-"""Workers' last lines -> rows, before their pods are removed."""
+"""Stores the last lines of workers' logs, before their pods are removed."""
 
 import re
 import time
@@ -30,7 +30,10 @@ CYCLE_BUDGET_S, TASK_BUDGET_S = 2, 15
 def record_last_logs(
     cluster: Cluster, backend: Backend, runs: Mapping[str, ObservedRun], now: datetime, lease: Lease
 ) -> set[str]:
-    """Of runs that are stopping or over. Returns the keys of those that are over and must be kept until it is done."""
+    """Reads the logs of the runs that are stopping or over, for as long as a cycle can spare.
+
+    Returns the keys of the ended runs that it did not reach, whose pods must not be removed yet.
+    """
     ids = [int(key[1:]) for key in runs if re.fullmatch("r[0-9]{1,17}", key)]
     never = Q(logs_at=None)
     stopping = Q(ended_at=None) & (
@@ -54,7 +57,7 @@ def record_last_logs(
 
 
 def record_followed_logs(cluster: Cluster) -> None:
-    """Of the workers that someone is watching now. The order is random, so that a slow node starves no reader."""
+    """Reads the logs that someone is following now. The order is random, so that a slow node starves no reader."""
     live = Attempt.objects.live().filter(pool__cluster=cluster).exclude(seen_at=None)
     followed = get_followed_workers(live.values_list("pk", flat=True), timezone.now())
     backend, deadline = get_backend(cluster), time.monotonic() + TASK_BUDGET_S
@@ -67,7 +70,7 @@ def record_followed_logs(cluster: Cluster) -> None:
 
 
 def record_running_logs(cluster: Cluster) -> None:
-    """Apart from the cycle, and stalest first. These are what is left of a worker whose node dies."""
+    """Reads running attempts' logs, the stalest first. They are all that is left of a worker whose node dies."""
     running = Attempt.objects.live().filter(pool__cluster=cluster, outcome="").exclude(running_at=None)
     backend, deadline = get_backend(cluster), time.monotonic() + TASK_BUDGET_S
     with suppress(ClusterUnavailable):

@@ -1,4 +1,4 @@
-"""Jobs -> the cluster's disruption budgets and Services."""
+"""Reconciles the cluster's Services and PodDisruptionBudgets with its jobs."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -11,10 +11,10 @@ from scheduling.models import Attempt, Job
 from tenants.models import Cluster, Tenant
 
 
-def reconcile_upkeep(cluster: Cluster, backend: Backend) -> None:
+def reconcile_services_and_budgets(cluster: Cluster, backend: Backend) -> None:
     serving = cluster.jobs.unfinished().exclude(kind=Job.Kind.BATCH)
     endpoints = (_endpoint(*row) for row in serving.values_list("tenant__namespace", "pk", "ports", "role_counts"))
-    backend.apply_auxiliary_objects(AuxiliaryObjects(_crews(cluster), tuple(filter(None, endpoints))))
+    backend.apply_auxiliary_objects(AuxiliaryObjects(_list_team_workers(cluster), tuple(filter(None, endpoints))))
 
 
 def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[str, Any]]) -> Endpoint | None:
@@ -27,8 +27,11 @@ def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[st
     return None
 
 
-def _crews(cluster: Cluster) -> tuple[TeamWorkers, ...]:
-    """An evicted job counts as missing until it runs again, or a drain could take the rest bit by bit."""
+def _list_team_workers(cluster: Cluster) -> tuple[TeamWorkers, ...]:
+    """Returns the workers that each team's disruption budget counts.
+
+    An evicted job counts as missing until it runs again, or a drain could take the rest bit by bit.
+    """
     ran_since = Attempt.objects.filter(job=OuterRef("job"), number__gt=OuterRef("number")).exclude(running_at=None)
     evictions = Attempt.objects.filter(
         ~Exists(ran_since), job__in=cluster.jobs.unfinished(), outcome=Attempt.Outcome.EVICTED

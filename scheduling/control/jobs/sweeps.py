@@ -10,7 +10,7 @@ from tenants.models import Cluster
 
 
 def advance_sweeps(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    """One query, unless a sweep has a place to fill."""
+    """Queues more jobs of each sweep that is below its cap. It takes one query, unless there is such a sweep."""
     sweeps = cluster.jobs.unfinished().exclude(sweep=None).order_by("sweep_id").values("sweep", "sweep__max_running")
     counted = sweeps.annotate(behind=Count("pk", Q(throttled=True)), through=Count("pk", Q(throttled=False)))
     for row in counted.filter(behind__gt=0, through__lt=F("sweep__max_running")):

@@ -1,4 +1,4 @@
-"""Pods that are on GPUs without a place from the engine -> rows, from which they are charged, reported and stopped."""
+"""Records the pods that hold GPUs without the engine having placed them, so that they are charged and stopped."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -37,7 +37,7 @@ def record_strays(
 
 
 def _outlives_its_job(stray: UnmanagedPod, observation: Observation, live: set[str]) -> bool:
-    """Its attempt still pays for it, and is about to stop it."""
+    """Returns whether the pod is left from a deleted run, whose attempt still pays for it and is about to stop it."""
     run = observation.runs.get(stray.labelled_run)
     is_deleted = run is not None and run.phase is Phase.DELETED and run.ref.namespace == stray.ref.namespace
     return is_deleted and stray.labelled_run in live

@@ -1,4 +1,4 @@
-"""The queue -> spans of time by cause. A queue that stands still writes nothing but a time on the status row."""
+"""Records for reports why each shape of job waits. A queue that stands still writes only a time on the status row."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,9 +16,9 @@ from tenants.models import Cluster
 def record_causes(
     cluster: Cluster, snapshot: Snapshot, applied: Sequence[Decision], now: datetime, lease: Lease
 ) -> datetime | None:
-    """Looks at every shape in a sweep, and between sweeps only at those that have just joined the queue.
+    """Ends and begins the spans whose cause has changed, and returns the time to store as `causes_at`.
 
-    Returns the time to keep as the status row's `causes_at`.
+    A periodic pass looks at every shape, and other cycles only at those that have just joined the queue.
     """
     last = lease.status.causes_at or now
     has_lapsed = now - last > TRUSTED_FOR
@@ -50,7 +50,7 @@ def record_causes(
 
 
 def _by_shape(cluster: Cluster, snapshot: Snapshot, now: datetime, queued_since: float) -> dict[str, CauseSpan]:
-    """Unsaved spans, each from when its oldest job queued."""
+    """Returns an unsaved span for each shape, which begins when its oldest job was queued."""
     firsts = [(jobs[0], cause) for jobs, cause in wait_causes(snapshot, now.timestamp(), queued_since)]
     rows = Job.objects.filter(pk__in=[job.id for job, _ in firsts]).values_list("pk", "tenant", *SHAPE)
     shapes = {pk: (tenant_id, shape_key(columns)) for pk, tenant_id, *columns in rows}

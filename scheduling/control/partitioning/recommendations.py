@@ -13,9 +13,10 @@ from tenants.models import Cluster
 
 
 def apply_recommended_layouts(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    """One node of a pool at a time, so a change that has failed halts this until an admin has dealt with it.
+    """Requests a recommended layout for one node of each such pool that has no change open.
 
-    The next cycle closes the node before it plans, so no job gets there in between.
+    So a change that has failed halts this until an admin has dealt with it. The next cycle closes the node before it
+    plans, so no job gets there in between.
     """
     for pool in (pool for pool in cluster.pools.all() if pool.auto_layouts):
         nodes = cluster.nodes.in_pool(pool).values("name")

@@ -1,4 +1,4 @@
-"""Layout changes, one step at a time: close a node, empty it, label it, verify it, reopen it."""
+"""Changes nodes' MIG layouts, one step at a time: close a node, drain it, label it, verify it, and reopen it."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -34,6 +34,8 @@ class StepCancelled(Exception):
 
 
 class LayoutController:
+    """One cycle's work on a cluster's layout changes."""
+
     def __init__(self, cluster: Cluster, partitioner: Partitioner, now: datetime, lease: Lease) -> None:
         self.cluster, self.partitioner, self.now, self.lease = cluster, partitioner, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
@@ -41,17 +43,18 @@ class LayoutController:
             self.steps = self.steps.none()  # as in most cycles, which then ask nothing more
 
     def verify(self, observed: Sequence[ObservedNode]) -> None:
-        """Writes nothing to the cluster."""
+        """Finishes or fails the steps whose nodes have been labelled. It writes nothing to the cluster."""
         for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None):
             with self._handling_errors(step):
                 self._verify(step, next((node for node in observed if node.name == step.node), None))
 
     def hide_unverified(self, observed: Sequence[ObservedNode]) -> list[ObservedNode]:
-        """The nodes, with no devices on those whose layout is in doubt."""
+        """Returns the nodes, with no devices on those whose layout is changing or has failed to."""
         cards = {row.name: row.cards for row in self.cluster.nodes.filter(recut__in=Node.UNVERIFIED)}
         return [_without_devices(node, cards[node.name]) if node.name in cards else node for node in observed]
 
     def advance(self) -> None:
+        """Takes each running change as far as it can go now, and uncordons the nodes that are done."""
         self._label_committed()
         running = LayoutChange.objects.filter(state=LayoutChange.State.RUNNING, pk__in=self.steps.values("change"))
         for change in running.order_by("pk"):
@@ -61,14 +64,14 @@ class LayoutController:
         self._uncordon()
 
     def cancel_all(self) -> None:
-        """For a cluster that is being handed back."""
+        """Cancels every open change, in a cluster that is being handed back."""
         for change in self.cluster.layout_changes.open():
             with self.lease.writing():
                 cancel_layout_change(change, actor=SCHEDULER)
         self.finish_started()
 
     def finish_started(self) -> None:
-        """A node that was being cut at the release is seen through, since nobody else would lift its cordon."""
+        """Sees through the nodes that were being reconfigured at the release, as nobody else would uncordon them."""
         self._label_committed()
         self._uncordon()
 
@@ -78,6 +81,7 @@ class LayoutController:
                 self._label(step)
 
     def _prepare(self, step: LayoutStep) -> None:
+        """Drains the step's node and publishes its config, and labels the node once both are done."""
         if not self.cluster.nodes.filter(name=step.node).exists():
             with self._writing(step):
                 steps.cancel_step(step, "The node has left the cluster.", self.now)
@@ -101,7 +105,10 @@ class LayoutController:
             self._label(step)
 
     def _publish(self, step: LayoutStep) -> datetime:
-        """Returns since when its config has been there. The nodes of one change share it, and so wait only once."""
+        """Publishes the step's config, and returns since when it has been there.
+
+        The nodes of one change share a config, and so wait for it only once.
+        """
         keep = self.steps.filter(change__state__in=LayoutChange.OPEN).values_list("config", flat=True)
         self.lease.renew()
         is_new = self.partitioner.publish(_order(step), set(keep))
@@ -111,7 +118,7 @@ class LayoutController:
         return since
 
     def _drain(self, step: LayoutStep) -> str:
-        """Returns what the node still waits for."""
+        """Preempts the node's jobs if the change may, and returns what the node still waits for, or ""."""
         live = Attempt.objects.live().filter(pool__cluster=self.cluster).select_related("job__tier")
         here = [attempt for attempt in live if step.node in attempt.nodes]
         staying = [attempt for attempt in here if not attempt.outcome]
@@ -168,7 +175,7 @@ class LayoutController:
 
     @contextmanager
     def _handling_errors(self, step: LayoutStep) -> Iterator[None]:
-        """One node's trouble holds up neither the others nor the rest of the cycle."""
+        """Records errors and timeouts on the step, so that one node holds up neither the others nor the cycle."""
         with suppress(StepCancelled):
             failure = ""
             try:
@@ -191,6 +198,7 @@ class LayoutController:
 
     @contextmanager
     def _writing(self, step: LayoutStep) -> Iterator[None]:
+        """Opens a transaction under the change's lock. Raises StepCancelled if the step has ended."""
         with self.lease.writing():
             step.change = steps.lock_change(step.change_id)
             if not LayoutStep.objects.open().filter(pk=step.pk).exists():
@@ -203,5 +211,5 @@ def _order(step: LayoutStep) -> PartitionRequest:
 
 
 def _without_devices(node: ObservedNode, cards: int) -> ObservedNode:
-    """It keeps its cards, so that no job is refused as too large for the pool meanwhile."""
+    """Returns the node offering nothing. It keeps its cards, so that no job is refused as too large meanwhile."""
     return replace(node, gpus=0, slices={}, split_cards=cards, external_gpus=0, external_slices={})

@@ -1,4 +1,4 @@
-"""Recording what web processes need to know of a cluster in order to read a job."""
+"""Records what web processes need to know of a cluster in order to read a job."""
 
 from datetime import datetime, timedelta
 from uuid import UUID

@@ -1,4 +1,4 @@
-"""Asking the cluster whether one job's pods have what they refer to, and would be accepted."""
+"""Asks the cluster whether one job's pods have the objects that they refer to, and would be accepted."""
 
 import json
 import re

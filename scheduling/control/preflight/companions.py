@@ -1,4 +1,4 @@
-"""Applying the ConfigMaps, Secrets, claims and Services that came with a job's manifest."""
+"""Applies the ConfigMaps, Secrets, claims and Services that came with a job's manifest."""
 
 from collections import defaultdict
 

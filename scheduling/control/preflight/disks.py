@@ -1,4 +1,4 @@
-"""Keeping a gang on one node when its workers share a disk that only one node can attach."""
+"""Keeps a gang on one node when its workers share a disk that only one node can attach."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which jobs a cycle checks, and what follows from the answers."""
+"""Chooses which jobs a cycle runs a preflight for, and acts on the results."""
 
 import logging
 import time
@@ -83,7 +83,7 @@ class PreflightController:
         return any(group.key not in self.results for group in groups)
 
     def confirm(self, plan: Plan) -> bool:
-        """Whether the jobs that the plan starts, makes room for or moves still have what they had when it was made."""
+        """Returns whether the jobs that the plan starts, makes room for or moves still have the same results."""
         ids = [decision.job for decision in plan.decisions if isinstance(decision, Start | Claim)]
         stops = (stop for decision in plan.decisions if isinstance(decision, Claim) for stop in decision.stops)
         ids += [stop.job for stop in stops if stop.destination]
@@ -127,7 +127,7 @@ class PreflightController:
         return group.key in self.checks and self.now - self.checks[group.key].at < age
 
     def _order_round_robin(self, groups: Collection[_Group]) -> list[_Group]:
-        """Orders them so that teams take turns, each with its new and then its longest unchecked first."""
+        """Orders the groups so that teams take turns, each with its new and then its longest unchecked first."""
         never, turns, taken = _Check(self.now - timedelta(days=1), 0), {}, Counter[int]()
         for group in sorted(groups, key=lambda g: (g.key in self.results, self.checks.get(g.key, never).at, g.oldest)):
             turns[group], taken[group.tenant_id] = taken[group.tenant_id], taken[group.tenant_id] + 1
@@ -195,5 +195,5 @@ def _for_at_most(seconds: float, groups: Iterable[_Group]) -> Iterator[_Group]:
 
 
 def _is_set_up(job: Job) -> bool:
-    """Whether the team's namespace and policies are in the cluster as they should be."""
+    """Returns whether the team's namespace and policies have been applied to the cluster without an error."""
     return not AppliedQuota.objects.filter(tenant=job.tenant, pool__cluster=job.cluster).exclude(error="").exists()

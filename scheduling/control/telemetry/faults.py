@@ -1,4 +1,4 @@
-"""XID gauges -> nodes out of service, and their jobs elsewhere."""
+"""Takes a node out of service when a GPU reports a fatal XID, and restarts its jobs elsewhere."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -14,6 +14,7 @@ MAX_UUID_LENGTH = 100
 
 
 def record_faults(cluster: Cluster, sample: Sample, now: datetime) -> None:
+    """Records new fatal XIDs, and deletes each cleared fault once its GPU no longer shows it."""
     faults = GpuFault.objects.filter(node__cluster=cluster).select_related("node")
     known = {Xid(fault.node.name, fault.gpu, fault.xid): fault for fault in faults}
     for xid in sorted(sample.xids - known.keys(), key=repr):
@@ -27,7 +28,7 @@ def record_faults(cluster: Cluster, sample: Sample, now: datetime) -> None:
 
 
 def drain_faulty_nodes(cluster: Cluster, own: ByAttempt, now: datetime) -> None:
-    """In every round, since a cycle may have started a job there just as the fault was recorded."""
+    """Restarts the jobs on faulty nodes. It runs in every round, as a cycle may just have started one there."""
     by_node = defaultdict(list)
     for fault in GpuFault.objects.open().filter(node__cluster=cluster).select_related("node"):
         by_node[fault.node.name].append(fault)

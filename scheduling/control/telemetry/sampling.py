@@ -23,6 +23,7 @@ KEPT_FOR = timedelta(days=30)
 
 
 def sample_cluster(cluster: Cluster) -> None:
+    """Takes one sample, records use and faults from it, and acts on faulty nodes and idle jobs."""
     now, sample, error = timezone.now(), Sample(), ""
     live = Attempt.objects.live().using_gpus().filter(pool__cluster=cluster).exclude(running_at=None)
     live = live.select_related("job__tier", "tenant")

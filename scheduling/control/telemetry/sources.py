@@ -1,4 +1,4 @@
-"""Where a cluster's readings come from, and whose they are."""
+"""Reads a cluster's GPU metrics, from Prometheus or a simulation, and attributes them to attempts."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,7 +16,7 @@ ByAttempt = dict[int, list[Reading]]
 
 
 def read_sample(cluster: Cluster, attempts: Sequence[Attempt], now: datetime) -> Sample:
-    """Of the cluster's own nodes only: one Prometheus may serve several."""
+    """Returns the readings of the cluster's own nodes. One Prometheus may serve several clusters."""
     nodes = set(cluster.nodes.exclude(model="").values_list("name", flat=True))
     if not cluster.prometheus_url:
         return simulated.simulate((build_simulated_run(attempt, now) for attempt in attempts), nodes)
@@ -46,7 +46,10 @@ def build_simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
 
 
 def attribute_readings(cluster: Cluster, attempts: Sequence[Attempt], sample: Sample) -> ByAttempt:
-    """By the cluster's word on whose each pod is. Names prove nothing, and operators reuse them between attempts."""
+    """Returns the readings by attempt, going by the cluster's record of each pod's run.
+
+    Pod names prove nothing, and operators reuse them between attempts.
+    """
     keys = get_backend(cluster).map_pods_to_runs() if attempts else {}
     by_key = {attempt.key: attempt for attempt in attempts}
     nodes = {attempt.pk: set(attempt.nodes) for attempt in attempts}

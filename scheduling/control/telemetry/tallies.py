@@ -1,4 +1,4 @@
-"""Attempts -> the running totals behind /metrics. Each start and each end is counted once."""
+"""Updates the running totals behind /metrics, counting each start and each end of an attempt once."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +9,7 @@ MAX_PER_ROUND = 5000  # a long history is caught up with over several
 
 
 def update_tallies(status: TelemetryStatus) -> None:
-    """The caller has locked the status, and saves it.
+    """Counts the attempts that have started or ended since the last round. The caller locks and saves `status`.
 
     A cluster's attempts are made under its lease, so their ids commit in order. Ends do not, and can be dated back.
     """

@@ -1,4 +1,4 @@
-"""Readings -> the rows of attempts, teams and nodes."""
+"""Adds GPU readings to the use that is stored for attempts, teams and nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +19,7 @@ SAMPLED = [field.name for field in GpuUse._meta.fields if field.name not in ("at
 
 
 def record_use(attempts: Sequence[Attempt], own: ByAttempt, now: datetime) -> list[GpuUse]:
+    """Adds a sample to each attempt's row and to its team's hour, and returns the attempts' rows."""
     stored, uses = GpuUse.objects.in_bulk([attempt.pk for attempt in attempts]), []
     added: dict[tuple[int, int], list[tuple[float, float]]] = defaultdict(list)
     for attempt in attempts:
@@ -33,7 +34,7 @@ def record_use(attempts: Sequence[Attempt], own: ByAttempt, now: datetime) -> li
 
 
 def add_sample(use: GpuUse, readings: Sequence[Reading], now: datetime) -> tuple[float, float]:
-    """Returns the GPU-seconds that it adds to those measured, and to those used."""
+    """Adds readings to an attempt's row, and returns the GPU-seconds that they measure and that they show in use."""
     attempt, since = use.attempt, now - use.sampled_at
     span_s = since.total_seconds() if use.devices and timedelta() < since <= FRESH_FOR else 0
     works = any(reading.peak >= IDLE_BELOW for reading in readings)
@@ -59,7 +60,7 @@ def add_sample(use: GpuUse, readings: Sequence[Reading], now: datetime) -> tuple
 
 
 def _add_to_slot(use: GpuUse, percent: int, age_s: float) -> None:
-    """When the slots run out, each pair becomes one."""
+    """Adds a percentage to the attempt's time series. When the slots run out, each pair is merged into one."""
     while age_s >= use.slot_s * MAX_SLOTS:
         pairs = zip_longest(use.slots[::2], use.slots[1::2], fillvalue=(0, 0))
         use.slots, use.slot_s = [[a[0] + b[0], a[1] + b[1]] for a, b in pairs], 2 * use.slot_s
@@ -83,7 +84,7 @@ def _add_to_hour(added: Mapping[tuple[int, int], Sequence[tuple[float, float]]],
 
 
 def sum_use_by_node(readings: Iterable[Reading]) -> dict[str, float]:
-    """In whole GPUs, and whoever's work it is. A device counts once, however many pods it is reported for."""
+    """Returns each node's busy GPUs, whoever uses them. A device counts once, however many pods it is reported for."""
     devices: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
     for reading in readings:
         its, device = devices[reading.node], (reading.gpu, reading.instance)

@@ -1,4 +1,4 @@
-"""What each cluster would be given for a tenant that does not exist yet. It needs no cluster's credentials."""
+"""Previews the objects that each cluster would be given for a new tenant. It needs no cluster's credentials."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class ClusterPreview:
 
 @transaction.atomic
 def preview_tenant(values: Mapping[str, Any], *, actor: Actor) -> list[ClusterPreview]:
-    """The real action is run and then undone, so the preview refuses whatever that would."""
+    """Returns the objects that would be created or updated. It runs the real action and rolls it back."""
     actor.require_admin()
     before = {cluster: _manifests(cluster) for cluster in Cluster.objects.all()}
     add_tenant(values, actor=actor)

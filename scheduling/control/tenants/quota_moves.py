@@ -17,6 +17,7 @@ from tenants.specs.moves import DRAIN, QuotaMoveSpec
 
 
 def move_quota(values: Any, *, actor: Actor, dry_run: bool = False) -> Preview:
+    """Moves the quota, unless this is a dry run, and returns the move's effects on running jobs."""
     actor.require_admin()
     move = validated(QuotaMoveSpec(data=values))
     giver, taker, pool, gpus = move["giver"], move["taker"], move["pool"], move["gpus"]
@@ -36,7 +37,7 @@ def move_quota(values: Any, *, actor: Actor, dry_run: bool = False) -> Preview:
 
 
 def _choose_jobs_to_drain(exposed: list[Exposure], moved: int) -> list[int]:
-    """The cheapest jobs that free the GPUs that moved, as far as the team was using them, and none that is not needed.
+    """Returns the cheapest jobs that free the moved GPUs, as far as the team was using them, and no others.
 
     A job that cannot be preempted, or that nothing could start again, is left to be reclaimed.
     """

@@ -1,4 +1,4 @@
-"""Tenants, quotas and tiers -> the cluster's namespaces, queues and priorities."""
+"""Reconciles a cluster's namespaces, queues and priority classes with the tenants, quotas and tiers."""
 
 import hashlib
 from collections import defaultdict
@@ -18,7 +18,10 @@ APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
 
 
 def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: Lease) -> None:
-    """Compares what is wanted with what was last sent, so a grant that begins or ends needs no one to announce it."""
+    """Applies the desired tenancy if it differs from what was last sent, and once a minute to repair drift.
+
+    It goes by a digest, so a grant that begins or ends needs no write to announce it.
+    """
     pools = list(cluster.pools.all())
     tenants = get_tenants()
     quotas = entitlements(now, pools, tenants=tenants)
@@ -41,6 +44,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 
 
 def load_desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
+    """Returns the pools, tiers and tenants that the cluster should have at that time."""
     pools = list(cluster.pools.all())
     return _desired(cluster, pools, entitlements(now, pools), get_tenants())
 

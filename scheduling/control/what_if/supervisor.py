@@ -37,13 +37,13 @@ FRESH_FOR = timedelta(days=1)
 
 
 def start_next() -> None:
-    """Returns at once, so that it takes no task thread from cycles and delays no shutdown."""
+    """Starts the next what-if in a thread, so that it takes no task thread from cycles and delays no shutdown."""
     if what_if := claim_next():
         threading.Thread(target=_in_background, args=(what_if,), name="what-if", daemon=True).start()
 
 
 def claim_next() -> WhatIf | None:
-    """The one asked for last, since someone is likeliest to be looking at it. None while another runs."""
+    """Claims and returns the newest queued what-if, which someone is likeliest to await. None while another runs."""
     now = timezone.now()
     for running in WhatIf.objects.filter(state=State.RUNNING):
         if running.lease_until and running.lease_until > now:
@@ -60,7 +60,7 @@ def claim_next() -> WhatIf | None:
 
 
 def _sync_with_requests() -> None:
-    """Each pending request has a fresh one for its whole amount. A decided one keeps those that were done by then."""
+    """Queues a fresh what-if for the whole amount of each pending request. A decided one keeps those that are done."""
     now, pending = timezone.now(), QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING)
     stale = WhatIf.objects.filter(request__in=pending, finished_at__lt=now - FRESH_FOR)
     obsolete = WhatIf.objects.filter(state=State.QUEUED).exclude(request__in=pending)
@@ -106,7 +106,7 @@ def supervise(what_if: WhatIf) -> None:
 
 
 def _retry(what_if: WhatIf) -> None:
-    """Its worker or its child has died, which a restart or an upgrade is enough to cause."""
+    """Queues the what-if again after its worker or child has died, as in a restart, or fails it after MAX_TRIES."""
     if what_if.tries < MAX_TRIES:
         _store(what_if, state=State.QUEUED, progress=0)
     else:
@@ -115,7 +115,7 @@ def _retry(what_if: WhatIf) -> None:
 
 
 def _reports(output: IO[bytes]) -> Iterator[dict[str, Any]]:
-    """The child's lines until it exits, and an empty report whenever it is silent."""
+    """Yields the child's lines until it exits, and an empty report whenever it is silent."""
     unread = b""
     while True:
         if not select.select([output], [], [], RENEW_EVERY_S)[0]:
@@ -128,7 +128,7 @@ def _reports(output: IO[bytes]) -> Iterator[dict[str, Any]]:
 
 
 def _store(what_if: WhatIf, **fields: Any) -> bool:
-    """Also renews the lease. False: the row is no longer this worker's."""
+    """Stores these fields and renews the lease. Returns False if the row is no longer this worker's."""
     now = timezone.now()
     if fields.get("state", State.RUNNING) not in WhatIf.UNFINISHED:
         fields["finished_at"] = now
