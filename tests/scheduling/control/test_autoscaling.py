@@ -42,7 +42,7 @@ class UnrulyAutoscaler(SimulatedAutoscaler):
 
 @pytest.fixture
 def growing(make_scenario):
-    """Two nodes, which `Afull` fills unless it is told otherwise."""
+    """Returns a world whose pool has two nodes and may scale up. Unless it is told otherwise, a job fills both."""
 
     def build(max_size=48, full="2x8", pool=None, **teams):
         scenario = make_scenario(
@@ -76,7 +76,7 @@ def test_a_pool_grows_for_a_selector_that_only_some_of_its_nodes_match(growing):
 
 
 @pytest.mark.parametrize("closed", [[], ["h100"]])
-def test_no_nodes_are_bought_for_a_job_that_maintenance_would_keep_off_them(growing, closed):
+def test_no_nodes_are_requested_for_a_job_that_maintenance_would_keep_off_them(growing, closed):
     scenario = growing()
     window = {"starts_at": scenario.time(180), "ends_at": scenario.time(240), "reason": "Firmware"}
     plan_maintenance({"cluster": "lab", "nodes": closed, **window}, actor=COMMAND_LINE)
@@ -204,7 +204,7 @@ def test_a_pool_with_no_nodes_grows_by_its_declared_shape(growing):
     assert scenario.attempts("Bfirst")[0].nodes == ["added-001", "added-001", "added-002"]
 
 
-def test_the_room_of_idle_jobs_is_waited_for_by_as_many_as_it_holds(growing, monkeypatch):
+def test_jobs_that_fit_in_the_room_of_idle_jobs_wait_for_it_and_the_rest_request_nodes(growing, monkeypatch):
     scenario = growing(full="1x8")
     scenario.submit("Aidle", "1x8")
     monkeypatch.setattr(
@@ -216,14 +216,14 @@ def test_the_room_of_idle_jobs_is_waited_for_by_as_many_as_it_holds(growing, mon
     assert asks() == [("B2", 1, "requested")]
 
 
-def test_nothing_is_requested_for_a_rack(growing):
+def test_no_nodes_are_requested_for_a_job_that_requires_one_rack(growing):
     scenario = growing(full="1x8")
     scenario.submit("Btight", "2x8", topology={"level": "rack", "required": True})
     assert "cannot be promised to share one rack" in scenario.skip_to(2).wait("Btight").text
     assert asks() == []
 
 
-def test_an_unmet_request_lasts_until_the_deadline_and_each_failure_doubles_the_rest(growing):
+def test_an_unmet_request_lasts_until_the_deadline_and_each_failure_doubles_the_backoff(growing):
     scenario = growing(pool={"grow_deadline": "10m"})
     scenario.scaler.says = ScaleUpStatus.PENDING, "Out of stock"
     scenario.submit("Bgang", "2x8")
@@ -240,7 +240,7 @@ def test_an_unmet_request_lasts_until_the_deadline_and_each_failure_doubles_the_
 
 
 @pytest.mark.parametrize("event", ["cancel", "room", "limit", "off", "lower", "released"])
-def test_a_request_that_is_no_longer_wanted_is_deleted(growing, event):
+def test_a_request_that_is_no_longer_needed_is_deleted(growing, event):
     scenario = growing()
     scenario.submit("Bgang", "2x8")
     assert len(scenario.skip_to(2).scaler.requests()) == 1

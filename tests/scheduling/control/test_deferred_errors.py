@@ -12,7 +12,7 @@ from tenants.hardware.mig_layouts import Layout
 @pytest.mark.parametrize(
     "part", ["Layouts._verify", "Layouts.advance", "Growth.follow", "Growth.reconcile", "reconcile_tenancy"]
 )
-def test_a_fault_in_one_part_is_reported_and_holds_up_no_job(make_scenario, monkeypatch, part):
+def test_an_error_in_one_step_is_reported_and_holds_up_no_job(make_scenario, monkeypatch, part):
     scenario = make_scenario(nodes=2, a=(8, 16))
     request_layout([Node.objects.first()], Layout.time_sliced(8, 2), actor=COMMAND_LINE)
     scenario.settle()

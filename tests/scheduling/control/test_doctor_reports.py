@@ -1,4 +1,4 @@
-"""When reports are made, and what is kept of them."""
+"""When a worker makes a cluster's doctor report, and how much of it is stored."""
 
 import json
 
@@ -27,7 +27,7 @@ def reports_after(edge, inspector_results, clock):
     return reports
 
 
-def test_one_is_made_each_minute_while_observed_and_each_ten_while_managed(edge, reports_after):
+def test_a_report_is_made_every_minute_while_observed_and_every_ten_while_managed(edge, reports_after):
     assert [reports_after(seconds=30) for _ in range(4)] == [False, True, False, True]
     manage_cluster(edge, [], actor=COMMAND_LINE)
     assert [reports_after(minutes=minutes) for minutes in (0.01, 9, 1)] == [True, False, True]
@@ -41,12 +41,12 @@ def test_one_is_made_each_minute_while_observed_and_each_ten_while_managed(edge,
         lambda edge: ClusterStatus.objects.create(cluster=edge, tenancy_digest="applied"),
     ],
 )
-def test_one_is_made_soon_after_a_change(edge, reports_after, change):
+def test_a_report_is_made_soon_after_a_change_of_settings(edge, reports_after, change):
     change(edge)
     assert [reports_after(seconds=15) for _ in range(2)] == [True, False]
 
 
-def test_asking_is_answered_even_if_a_report_is_under_way(edge, reports_after, monkeypatch):
+def test_a_request_for_a_report_is_not_lost_while_another_is_being_made(edge, reports_after, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Inspector, "preview", lambda *_: request_cluster_check(edge, actor=COMMAND_LINE) or [])
         assert reports_after(minutes=1)

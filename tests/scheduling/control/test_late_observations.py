@@ -26,7 +26,7 @@ def condition(kind, status, hour):
 
 
 def note_changes(occupancy, node_changes):
-    """A change is a version, a readiness and an hour; and the hour at which the Node was made, if that matters."""
+    """Reports changes of a Node. Each is a version, a readiness and an hour, and perhaps the hour of its creation."""
     for version, status, hour, *made in node_changes:
         meta = {"name": "node", "resourceVersion": str(version)}
         if made:
@@ -35,7 +35,7 @@ def note_changes(occupancy, node_changes):
 
 
 def note_exit(occupancy, at, phase="Failed"):
-    """Of a pod that was bound at hour 10."""
+    """Reports the exit of a pod that was bound at hour 10."""
     ended = [{"state": {"terminated": {"finishedAt": at.isoformat()}}}]
     status = {"phase": phase, "conditions": [condition("PodScheduled", "True", 10)], "containerStatuses": ended}
     meta = {"uid": "pod", "labels": {OWNER: "us", RUN: "r1"}}
@@ -43,7 +43,7 @@ def note_exit(occupancy, at, phase="Failed"):
 
 
 def hours_held(node_changes):
-    """By a pod that exits at hour 40."""
+    """Returns the hours that are billed for a pod which exits at hour 40."""
     occupancy = OccupancyTracker("us")
     note_changes(occupancy, node_changes)
     note_exit(occupancy, LONG_AGO + 40 * HOUR)
@@ -82,7 +82,7 @@ def test_a_node_with_a_slow_clock_is_back_from_when_it_first_says_so():
 
 
 @pytest.mark.parametrize("changes", list(permutations([(1, "True", 0), (2, "Unknown", 15), (3, "True", 0)])))
-def test_a_node_is_back_in_whatever_order_that_is_told(changes):
+def test_a_nodes_recovery_is_recorded_whatever_the_order_of_the_events(changes):
     occupancy = OccupancyTracker("us")
     note_changes(occupancy, changes)
     note_exit(occupancy, exited_at := datetime.now(UTC))
@@ -90,7 +90,7 @@ def test_a_node_is_back_in_whatever_order_that_is_told(changes):
     assert occupancy.released_at["r1"] >= exited_at
 
 
-def test_a_pod_that_succeeds_has_outlived_any_outage():
+def test_a_pod_that_succeeds_is_billed_through_any_outage_of_its_node():
     occupancy = OccupancyTracker("us")
     note_changes(occupancy, [(1, "Unknown", 15), (2, "True", 14)])
     note_exit(occupancy, LONG_AGO + 40 * HOUR, "Succeeded")

@@ -1,4 +1,4 @@
-"""Pacing, images that cannot be pulled, services, and what a lagging observation must not be trusted with."""
+"""Launch pacing, image back-off, services, and observations that lag."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -79,7 +79,7 @@ def test_a_service_is_started_again_until_it_is_cancelled(make_scenario, exit_co
 
 
 @pytest.mark.parametrize("stale", [None, Phase.DELETED, Phase.EVICTED, Phase.PENDING, Phase.FAILED])
-def test_nothing_is_ended_on_the_word_of_an_observation_that_lags(make_scenario, monkeypatch, stale):
+def test_a_lagging_observation_ends_no_attempt_without_a_recheck(make_scenario, monkeypatch, stale):
     scenario = make_scenario(nodes=1, a=(8, 8))
     scenario.submit("A1", "1x8")
     truth = scenario.cluster.observe()

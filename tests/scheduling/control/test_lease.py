@@ -1,4 +1,4 @@
-"""Two workers at once, and a plan that the world has overtaken."""
+"""Two workers on one cluster, and a plan that goes stale before it is applied."""
 
 import pytest
 

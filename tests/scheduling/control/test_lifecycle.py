@@ -63,7 +63,7 @@ def test_of_two_jobs_that_save_the_one_measured_as_slow_is_spared(make_scenario)
     assert scenario.notices()[2:] == [(5, "B1", "reclaim")]
 
 
-def test_cancelling_a_claimant_gives_its_place_back(make_scenario):
+def test_cancelling_a_preemptor_releases_its_held_place(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8), b=(0, 8))
     scenario.submit("B1", "1x8")
     scenario.at(1).submit("A1", "1x8")

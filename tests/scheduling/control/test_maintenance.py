@@ -1,3 +1,5 @@
+"""Maintenance windows: draining before one, which jobs may start, and the downtime that is counted."""
+
 import pytest
 
 from scheduling.actions.fleet.maintenance import end_maintenance, plan_maintenance
@@ -50,7 +52,7 @@ def test_only_a_job_that_will_be_done_in_time_starts_before_the_window(make_scen
     assert scenario.at(60, step_s=120).runs("A2") == [(60, None, [1])]
 
 
-def test_ending_it_early_opens_the_nodes_and_keeps_its_history(make_scenario):
+def test_ending_a_window_early_opens_the_nodes_and_keeps_its_history(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8))
     window = close(scenario, 0, 600, "h100")
     scenario.submit("A1", "1x8")
@@ -67,12 +69,12 @@ def test_ending_it_early_opens_the_nodes_and_keeps_its_history(make_scenario):
     ("span", "node", "problem"),
     [((5, 9), "node-01", "nothing named 'node-01'. Did you mean node-001"), ((9, 5), "h100", "after the start")],
 )
-def test_a_window_that_makes_no_sense_is_refused(make_scenario, span, node, problem):
+def test_an_invalid_window_is_refused(make_scenario, span, node, problem):
     with pytest.raises(Invalid, match=problem):
         close(make_scenario(nodes=1, a=(8, 8)), *span, node)
 
 
-def test_an_admin_plans_it_in_the_pages_and_everyone_is_told(make_scenario, client):
+def test_an_admin_schedules_a_window_in_the_pages_and_everyone_sees_it(make_scenario, client):
     scenario = make_scenario(nodes=2, a=(8, 8))
     visitor, times = Visitor(client), [f"{scenario.time(minute):%Y-%m-%dT%H:%M}" for minute in (60, 120)]
     client.force_login(scenario.world.user("admin"))

@@ -16,7 +16,7 @@ def advised(scenario):
     ]
 
 
-def test_the_idle_node_is_cut_for_what_quota_allows_and_no_more(make_scenario):
+def test_an_idle_node_is_partitioned_for_what_quota_allows_and_no_more(make_scenario):
     scenario = make_scenario(nodes=2, group={"gpus": 4}, a=(4, 4), b=(1, 1))
     scenario.submit("A1", "1x1")
     for name in ("B1", "B2", "B3", "B4", "B5"):
@@ -27,7 +27,7 @@ def test_the_idle_node_is_cut_for_what_quota_allows_and_no_more(make_scenario):
     assert advised(scenario) == []
 
 
-def test_a_job_that_would_fall_back_is_demand_for_its_smallest_slice(make_scenario):
+def test_a_gpu_memory_job_counts_as_demand_for_the_smallest_slice_that_holds_it(make_scenario):
     scenario = make_scenario(nodes=1, group={"gpus": 1, "mig": {"3g.40gb": 2}}, a=(1, 1))
     scenario.submit("A1", "6x1", gpu_memory="8Gi")
     assert advised(scenario) == [("node-001", {"1g.10gb": 7}, 0, ["A1"])]
@@ -35,7 +35,7 @@ def test_a_job_that_would_fall_back_is_demand_for_its_smallest_slice(make_scenar
     assert advised(scenario) == [("node-001", {"": 1}, 0, [])]  # six of those would pass its limit
 
 
-def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopped(make_scenario):
+def test_busy_nodes_are_returned_to_whole_gpus_for_a_gang_unless_a_job_there_cannot_be_preempted(make_scenario):
     scenario = make_scenario(nodes=2, group=SEVEN, a=(4, 8))
     scenario.submit("A1", "1x1", mig="1g.10gb")
     scenario.submit("A2", "2x2")
@@ -44,7 +44,7 @@ def test_busy_nodes_are_given_back_for_a_gang_unless_a_job_there_cannot_be_stopp
     assert advised(scenario) == [("node-002", {"": 2}, 0, [])]
 
 
-def test_an_admin_applies_one_from_the_page_and_the_job_starts(make_scenario, visit):
+def test_an_admin_applies_a_recommendation_from_the_page_and_the_job_starts(make_scenario, visit):
     scenario = make_scenario(nodes=1, group={"gpus": 2}, a=(2, 2))
     scenario.submit("A1", "1x1", mig="7g.80gb")
     assert not scenario.skip_to(2).attempts("A1")
@@ -82,7 +82,7 @@ def test_stop_jobs_and_apply_empties_a_busy_node_and_starts_the_job_that_it_name
     )
 
 
-def test_a_pool_that_opts_in_cuts_an_idle_node_and_gives_it_back_only_when_demand_has_gone(make_scenario):
+def test_a_pool_with_auto_layouts_partitions_an_idle_node_and_reverts_it_only_when_demand_has_gone(make_scenario):
     scenario = make_scenario(nodes=1, group={"gpus": 2}, pool={"auto_layouts": True}, a=(2, 2))
     scenario.submit("A1", "4x1", mig="3g.40gb", minutes=120)
     scenario.at(6, step_s=60)

@@ -23,7 +23,7 @@ def test_spare_gpus_go_to_the_team_that_has_used_less_lately(make_scenario):
     assert (scenario.job("B1").state, scenario.job("A2").state) == ("running", "waiting")
 
 
-def test_work_lost_to_a_stop_is_not_held_against_its_team(make_scenario):
+def test_work_lost_to_a_preemption_does_not_count_in_its_teams_past_use(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8), b=(0, 8))
     scenario.submit("B1", "1x8", **VOLUME)
     scenario.skip_to(HOUR).report("B1", "/ckpt/1")
@@ -78,7 +78,7 @@ def test_a_departments_budget_binds_all_its_teams(make_scenario):
         ({"budget_window": "5m"}, "budget_window"),
     ],
 )
-def test_a_budget_that_makes_no_sense_is_refused(make_scenario, quota, field):
+def test_an_invalid_budget_is_refused(make_scenario, quota, field):
     with pytest.raises(Invalid) as refusal:
         make_scenario(nodes=1, a=quota)
     assert list(refusal.value.problems) == [f"tenants.0.quotas.h100.{field}"]
@@ -108,7 +108,7 @@ def test_cpu_and_memory_caps_hold_as_gpu_limits_do(make_scenario, resource, cap,
 
 
 @pytest.mark.parametrize(("switched_on", "stops"), [(False, []), (True, [(10, "A2", "fair_share")])])
-def test_fair_share_stops_a_borrower_only_where_an_admin_has_allowed_it(make_scenario, switched_on, stops):
+def test_fair_share_preempts_a_borrower_only_where_an_admin_has_allowed_it(make_scenario, switched_on, stops):
     scenario = make_scenario(nodes=1, pool={"fair_share_preemption": switched_on}, a=(0, 8), b=(0, 8))
     scenario.submit("A1", "1x4", **SAVES)
     scenario.at(1).submit("A2", "1x4", **SAVES)

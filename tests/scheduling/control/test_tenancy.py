@@ -1,4 +1,4 @@
-"""What the rows of pools and nodes ask of a cluster's queues."""
+"""Which resources a cluster's queues must cover, given its pools and nodes."""
 
 from django.utils import timezone
 

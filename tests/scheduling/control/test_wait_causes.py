@@ -39,7 +39,7 @@ def test_a_wait_is_split_as_its_cause_changes_and_an_outage_has_none(db, clock, 
     assert minutes_by_cause(scenario, "A1") == {"topology": 3, "quota": 3, "capacity": 4, "unrecorded": 30}
 
 
-def test_jobs_of_one_shape_share_a_row_and_a_still_queue_writes_none(db, clock, monkeypatch):
+def test_jobs_of_one_shape_share_a_row_and_an_unchanged_queue_writes_none(db, clock, monkeypatch):
     scenario = Scenario(clock, monkeypatch, nodes=2, a=(8, 8))
     for name in ("A1", "A2", "A3", "A4"):
         scenario.submit(name, "1x8")
@@ -65,7 +65,7 @@ def test_jobs_that_differ_only_in_their_pod_or_time_limit_have_their_own_causes(
     assert causes == [{"closed": 3}, {"capacity": 3}, {"capacity": 3}]
 
 
-def test_a_wait_for_another_layout_is_put_down_to_neither_capacity_nor_quota(db, clock, monkeypatch):
+def test_a_wait_for_another_layout_is_attributed_to_neither_capacity_nor_quota(db, clock, monkeypatch):
     scenario = Scenario(clock, monkeypatch, nodes=2, a=(16, 16))
     scenario.submit("A0", "1x8")
     scenario.submit("A1", "2x8")

@@ -23,7 +23,7 @@ def pod_of(scenario, name, role=0):
 
 
 def given(scenario, name, role=0):
-    """The CPUs and Gi of its pods, which are what its attempt has on record."""
+    """Returns the CPUs and Gi of the job's pods, which must be what its attempt has on record."""
     asked = pod_requests(pod_of(scenario, name, role))
     recorded = scenario.attempts(name)[-1].resources[scenario.job(name).role_sizes[role].name]
     assert (asked["cpu"], asked["memory"]) == (recorded["cpu"], recorded["memory"])

@@ -10,7 +10,7 @@ from django.db.models import F
 
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.control import cycle
-from scheduling.models import Attempt, Checkpoint, ClusterStatus, FailedSave, Job, Node
+from scheduling.models import Attempt, Checkpoint, FailedSave, Job, Node
 from scheduling.snapshot import incremental, jobs, roles, rows
 from scheduling.snapshot.cache import CachedRows
 from scheduling.snapshot.load import load_snapshot
@@ -86,7 +86,7 @@ def write_at_random(world, chance):
 
 @pytest.mark.races
 @pytest.mark.parametrize("seed", [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (4, 5, 6))])
-def test_it_equals_a_fresh_one_through_cycles_writes_and_rollbacks(world, load, seed):
+def test_a_cached_snapshot_equals_a_fresh_one_through_cycles_writes_and_rollbacks(world, load, seed):
     chance, reused = Random(seed), 0
     for _ in range(40):
         before = load()
@@ -119,7 +119,7 @@ def test_only_the_jobs_that_have_changed_are_converted_again(world, load):
     assert load().waiting[changed.pk].precedence == 1
 
 
-def test_it_takes_up_a_new_quota_with_what_runs_charged_to_it(world, load):
+def test_a_cached_snapshot_takes_up_a_new_quota_with_its_runs_charged(world, load):
     world.submit("member", gpus=8)
     world.cycle(2)
     first = load()
@@ -130,12 +130,12 @@ def test_it_takes_up_a_new_quota_with_what_runs_charged_to_it(world, load):
     assert first.ledger.available("vision", "h100") == 4
 
 
-def test_it_can_be_brought_up_to_date_for_no_job(world, load):
+def test_a_cached_snapshot_is_reused_by_a_caller_that_needs_no_queue(world, load):
     kept, cluster = load(), Cluster.objects.get()
     assert load_snapshot(cluster, world.clock.now, waiting=[], cache=cycle._snapshot_caches[cluster.uid]) is kept
 
 
-def test_it_is_given_up_when_a_node_changes(world, load):
+def test_a_cached_snapshot_is_rebuilt_when_a_node_changes(world, load):
     first = load()
     assert load() is first
 
@@ -166,15 +166,3 @@ def test_a_plan_is_checked_against_what_changed_since_it_was_made(world, load, m
 
     assert [attempt.job for attempt in Attempt.objects.all()] == [running]
     assert contents(load()) == contents(load_afresh(world))
-
-
-def test_use_is_metered_each_minute_but_not_with_the_sweep(world):
-    metered, swept = set(), set()
-    for _ in range(18):
-        world.run_for(10, step=10)
-        status = ClusterStatus.objects.get()
-        metered.add(status.metered_at)
-        swept.add(status.swept_at)
-
-    assert len(metered) >= 3
-    assert len(metered & swept) <= 1

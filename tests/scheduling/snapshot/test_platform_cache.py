@@ -1,4 +1,4 @@
-"""Submissions share what they look up of the platform, and must never be judged by what no longer holds."""
+"""Submissions share a cache of the platform, which is never stale."""
 
 from datetime import timedelta
 
@@ -52,7 +52,7 @@ def test_a_grant_ends_on_time_though_nothing_is_written(world):
         world.submit(workers=2)
 
 
-def test_what_one_person_may_do_is_not_taken_for_another_or_kept_past_their_role(world):
+def test_one_persons_rights_are_not_cached_for_another_or_past_their_role(world):
     world.submit("member", tenant="vision")
 
     with pytest.raises(NotFound):
@@ -63,7 +63,7 @@ def test_what_one_person_may_do_is_not_taken_for_another_or_kept_past_their_role
     assert Job.objects.count() == 1
 
 
-def test_a_caller_may_change_what_it_was_given(world):
+def test_changing_a_jobs_team_tier_or_cluster_object_does_not_change_the_cache(world):
     first = world.submit()
     first.tenant.default_cpu_millis, first.tier.name, first.cluster.name = 1, "changed", "changed"
 

@@ -1,3 +1,5 @@
+"""What a fatal XID does to its node and to the jobs there."""
+
 from scheduling.models import GpuFault, Node
 from tenants.models import AuditEntry
 from tests.support.http_servers import gauge

@@ -1,3 +1,5 @@
+"""Warning and stopping the jobs that leave their GPUs idle."""
+
 from datetime import timedelta
 
 from scheduling.queries.fleet.gpu_use import list_idle_attempts
@@ -70,7 +72,7 @@ def test_a_gang_that_is_partly_measured_or_not_at_all_is_never_idle(site):
     assert (site.use(partly)["measured"], site.use(unseen)["used"]) == (15, None)
 
 
-def test_a_gap_does_not_count_and_a_long_one_starts_the_count_again(site, visit):
+def test_a_gap_in_samples_does_not_count_as_idle_and_a_long_one_resets_the_count(site, visit):
     site.set_timeout("8m")
     job = site.start()
     site.show(site.gauges(job, 0))

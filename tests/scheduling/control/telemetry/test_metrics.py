@@ -1,3 +1,5 @@
+"""The portal's /metrics, and the alert rules that use them."""
+
 import subprocess
 
 import pytest

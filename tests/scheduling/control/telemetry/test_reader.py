@@ -38,7 +38,7 @@ def complaint(prometheus):
         ([("PROF_GR_ENGINE_ACTIVE", 0), ("DEV_XID_ERRORS", 31), ("DEV_GPU_UTIL", 80)], (0.8, 0.8)),
     ],
 )
-def test_a_gpu_is_only_as_idle_as_its_believable_metrics_say(server, gauges, expected):
+def test_a_gpu_counts_as_idle_only_if_all_its_valid_metrics_say_so(server, gauges, expected):
     server.pages[QUERY] = matrix(gauge(metric, value, "a", 0) for metric, value in gauges)
 
     found = [(round(one.busy, 3), one.peak) for one in read_dcgm(Prometheus(server.url)).readings]
@@ -78,7 +78,7 @@ def test_a_token_file_that_is_missing_or_holds_something_else_is_not_sent(server
     assert server.requests == []
 
 
-def test_a_server_that_never_answers_is_given_up_on():
+def test_a_server_that_never_answers_times_out():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert "did not answer within 0.05 s" in complaint(Prometheus(url, timeout_s=0.05))

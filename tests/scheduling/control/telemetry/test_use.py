@@ -1,3 +1,5 @@
+"""GPU use as it is sampled, attributed and shown."""
+
 from datetime import timedelta
 
 from portal.celery import app
@@ -49,14 +51,14 @@ def test_a_pod_counts_only_on_its_attempts_nodes_and_a_shared_device_only_once(s
     assert (site.use(job)["state"], TelemetryStatus.objects.get().nodes) == ("unknown", {"node-004": 0.6})
 
 
-def test_metrics_of_other_nodes_or_none_at_all_are_reported_as_a_trouble(site):
+def test_metrics_of_other_nodes_or_none_at_all_are_reported_as_an_error(site):
     for gauges, told in (([gauge("DEV_GPU_UTIL", 5, "exporter-abc", 0)], "exporter-abc"), ([], "no recent DCGM")):
         site.show(gauges)
         site.sample()
         assert told in TelemetryStatus.objects.get().error
 
 
-def test_a_long_life_keeps_its_shape_in_few_slots_and_is_forgotten_after_a_month(site):
+def test_a_long_attempts_series_is_merged_into_few_slots_and_deleted_after_a_month(site):
     job = site.start(use=80, env={"SIMULATED_IDLE_AFTER": "5d"})
     site.sample(10 * 24 * 60, every=12 * 60)
 
@@ -83,6 +85,6 @@ def test_ticks_sample_each_cluster_but_not_on_every_cycle(site, monkeypatch):
     assert TelemetryStatus.objects.get().sampled_at == began
 
 
-def test_a_simulated_job_with_a_use_that_makes_no_sense_is_rejected(site):
+def test_a_simulated_job_with_an_invalid_use_is_rejected(site):
     for name, value in (("SIMULATED_GPU_USE", "150"), ("SIMULATED_GPU_USE", "lots"), ("SIMULATED_XID", "many")):
         assert f"{name} is" in site.start(env={name: value}).attempts.get().message

@@ -1,4 +1,4 @@
-"""Changing a node's layout, on the simulated cluster."""
+"""Changing a node's MIG layout, on the simulated cluster."""
 
 from dataclasses import replace
 
@@ -88,7 +88,7 @@ def test_a_change_that_hangs_fails_alerts_and_stops_until_it_is_retried(make_sce
     assert (states(), node(1).layout, node(1).is_schedulable) == (["done", "draining"], SEVENS, True)
 
 
-def test_a_success_left_from_the_last_layout_completes_nothing(make_scenario, monkeypatch):
+def test_a_success_label_from_the_previous_layout_does_not_finish_the_change(make_scenario, monkeypatch):
     scenario = make_scenario(nodes=1, group={"mig": {"3g.40gb": 2}}, a=(8, 8))
     monkeypatch.setattr(scenario.cluster.partitioner, "apply", lambda order: None)
     monkeypatch.setattr(scenario.cluster.partitioner, "get_status", lambda order: PartitionStatus.SUCCESS)
@@ -130,7 +130,7 @@ def test_preempting_gives_notice_uses_no_retry_and_spares_a_protected_job(make_s
     assert states() == ["done"]
 
 
-def test_cancelling_reopens_a_draining_node_and_sees_a_labelled_one_through(make_scenario):
+def test_cancelling_reopens_a_draining_node_and_lets_a_labelled_one_finish(make_scenario):
     scenario = make_scenario(nodes=3, a=(8, 8))
     scenario.submit("A1", "1x8")
     for change in (ask(scenario, 1), ask(scenario, 2, 3, layout=Layout.time_sliced(8, 4))):
@@ -176,7 +176,7 @@ def test_an_observed_cluster_pauses_a_change_and_a_released_one_ends_it(make_sce
     assert (states(), list(labels(scenario))) == (["done", "cancelled"], ["node-001"])
 
 
-def test_the_end_of_a_change_leaves_the_mark_to_an_admins_cordon(make_scenario, monkeypatch):
+def test_a_node_stays_unschedulable_after_a_change_if_an_admin_has_cordoned_it(make_scenario, monkeypatch):
     scenario, cordoned = make_scenario(nodes=1, a=(8, 8)), set()
     monkeypatch.setattr(scenario.cluster.partitioner, "cordon", cordoned.add)
     monkeypatch.setattr(scenario.cluster.partitioner, "uncordon", cordoned.remove)
@@ -198,7 +198,7 @@ def test_a_node_that_is_labelled_when_its_cluster_is_released_is_uncordoned_once
     assert (states(), cordoned) == (["done"], set())
 
 
-def test_a_node_that_drops_out_of_sight_while_it_is_cut_stays_closed(make_scenario, monkeypatch):
+def test_a_node_that_loses_its_gpus_during_reconfiguration_stays_closed(make_scenario, monkeypatch):
     """With NVIDIA's daemons paused it may have neither devices nor labels."""
     scenario = make_scenario(nodes=1, a=(8, 8))
     monkeypatch.setattr(scenario.cluster.partitioner, "get_status", lambda order: PartitionStatus.PENDING)

@@ -1,4 +1,4 @@
-"""Faults that other schedulers have shipped, told through the real rows, actions and control cycle."""
+"""Failures that other schedulers have had, tested through the real rows, actions and control cycle."""
 
 import pytest
 
@@ -88,7 +88,7 @@ def test_a_job_that_the_cluster_rejects_fails_and_frees_its_gpus(make_scenario):
     assert (scenario.job("A2").state, scenario.runs("A2")) == ("succeeded", [(0, 30, [1])])
 
 
-def test_a_launch_that_meets_a_passing_error_is_tried_again(make_scenario):
+def test_a_launch_is_retried_after_a_transient_error(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8))
     scenario.cluster.fails_to_launch.add("A1")
     scenario.submit("A1", "1x8")
@@ -114,7 +114,7 @@ def test_a_launch_that_never_works_gives_its_gpus_to_the_next_job(make_scenario)
     assert scenario.runs("A2") == [(20, None, [1])]
 
 
-def test_a_quota_that_is_lowered_stops_nobody_until_the_gpus_are_wanted(make_scenario):
+def test_a_lowered_quota_preempts_nobody_until_the_gpus_are_needed(make_scenario):
     scenario = make_scenario(nodes=3, a=(16, 16), b=(8, 24))
     scenario.submit("A1", "1x8")
     scenario.submit("B1", "1x8")

@@ -30,7 +30,7 @@ def test_a_job_that_the_verifier_refuses_is_reported_and_holds_up_no_other_team(
     assert "refused-" not in visit("admin").open("/").html
 
 
-def test_a_plan_that_has_only_gone_stale_is_no_fault(make_scenario, monkeypatch):
+def test_a_plan_that_has_only_gone_stale_is_not_reported_as_a_bug(make_scenario, monkeypatch):
     scenario, plan = make_scenario(nodes=1, a=(8, 8)), cycle.plan
 
     def plan_and_cancel(snapshot, now):
