@@ -12,9 +12,10 @@ from django.utils import timezone
 
 from scheduling.clusters.base import Backend, ObservedNode
 from scheduling.clusters.preflight import PreflightClient
-from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler, State
+from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.clusters.simulated.backend import Program, SimulatedBackend, build_fleet_nodes
 from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
+from scheduling.clusters.simulated.state import State
 from scheduling.control.lease import Lease
 from scheduling.manifests.names import format_timestamp
 from scheduling.models import SimulatedState

@@ -16,7 +16,7 @@ from scheduling.engine.tuning import IMMOVABLE, RARE_CHECKPOINTS
 MAX_WORKERS = 4096  # of one job, submitted or in a trace
 MAX_ROLES = 16
 NO_POOL = ""  # the pool of a node without GPUs
-ONLY_ROLE = "worker"  # the role of a job that names none
+DEFAULT_ROLE = "worker"  # the role of a job that names none
 TEMPLATE_NODE_PREFIX = "+"  # begins the name of a node that an autoscaler could add, and never that of a real node
 _ALL_RANKS = slice(None)
 _NO_NEEDS = frozenset[str]()
@@ -190,7 +190,7 @@ def one_role(
 def _equal_workers(
     pools: tuple[str, ...], workers: int, gpus: int, cpu: int, memory: int, tolerations: frozenset[str]
 ) -> Mapping[str, tuple[Role, ...]]:
-    role = Role(ONLY_ROLE, workers, Resources(gpus=gpus, cpu=cpu, memory=memory), tolerations=tolerations)
+    role = Role(DEFAULT_ROLE, workers, Resources(gpus=gpus, cpu=cpu, memory=memory), tolerations=tolerations)
     return dict.fromkeys(pools, (role,))
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from scheduling.manifests.names import GPU, JOB, POOL, PREFIX, Manifest, compose_name, metadata
+from scheduling.manifests.names import JOB, POOL, PREFIX, compose_name, gpu_tolerations, metadata
+from scheduling.pods import Manifest
 from scheduling.pods.affinity import REQUIRED
 from scheduling.pods.merge import merged
-from tenants.hardware.accelerators import MODEL_LABELS
+from tenants.hardware.accelerators import GPU_RESOURCE, MODEL_LABELS
 
 GROUP = "autoscaling.x-k8s.io"
 API_VERSION = f"{GROUP}/v1"
@@ -92,7 +93,7 @@ def _template(pod_set: PodSet, wanted: DesiredScaleUp, model_label: str) -> Mani
     for group in ("containers", "initContainers"):
         spec[group] = [_pick(CONTAINER_FIELDS, container) for container in given.get(group) or ()]
     spec["volumes"] = [each for each in given.get("volumes") or () if "persistentVolumeClaim" in each]  # for the zone
-    tolerations = [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU, wanted.resource))]
+    tolerations = gpu_tolerations(wanted.resource)
     spec = merged({"tolerations": tolerations}, spec, _pool_nodes(wanted, model_label) if pod_set.has_gpus else {})
     # Labels matter only to anti-affinity.
     return {
@@ -103,7 +104,7 @@ def _template(pod_set: PodSet, wanted: DesiredScaleUp, model_label: str) -> Mani
 
 def _pool_nodes(wanted: DesiredScaleUp, model_label: str) -> Manifest:
     """Returns the part of a pod spec that keeps it to the pool's nodes."""
-    if wanted.resource == GPU:
+    if wanted.resource == GPU_RESOURCE:
         return {"nodeSelector": {model_label: wanted.model, **wanted.selector}}
     # As in the inventory, the first of these labels that a node has is its model, and it need have none.
     terms, absent = [], list[Manifest]()

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from scheduling.manifests.autoscaling import Booking
-from scheduling.manifests.names import GPU, Manifest
+from scheduling.pods import Manifest
+from tenants.formats.units import GIB
+from tenants.hardware.accelerators import DEFAULT_MODEL_LABEL, GPU_RESOURCE
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class TeamRules:
     cpu_limit: int | None = None
     memory_limit: int | None = None
     default_cpu: int = 1000
-    default_memory: int = 2 * 2**30
+    default_memory: int = 2 * GIB
     min_cpu: int | None = None
     min_memory: int | None = None
     pod_security: str = "baseline"
@@ -50,13 +52,13 @@ class DesiredPool:
     devices: tuple[str, ...] = ()  # the slices that its nodes offer
     card_memory_bytes: int = 0  # only where quotas count it
     selector: Mapping[str, str] = field(default_factory=dict)  # the other labels that its nodes have
-    resource: str = GPU  # the name under which its GPUs are requested
+    resource: str = GPU_RESOURCE  # the name under which its GPUs are requested
     pod: Manifest = field(default_factory=dict)  # what it lays over each worker that has GPUs
     per_gpu: Mapping[str, str] = field(default_factory=dict)  # what each such worker also gets, for each of its GPUs
 
     def node_labels(self, model_label: str) -> dict[str, str]:
         """Returns the labels that select its nodes. Pass no `model_label` under DRA, where no node need have it."""
-        is_labelled = model_label and self.resource == GPU  # another vendor's nodes need not have it either
+        is_labelled = model_label and self.resource == GPU_RESOURCE  # another vendor's nodes need not have it either
         return {**({model_label: self.model} if is_labelled else {}), **self.selector}
 
 
@@ -79,7 +81,7 @@ class Tenancy:
     @property
     def gpu_resources(self) -> list[str]:
         """The names under which the pools' GPUs are requested."""
-        return sorted({pool.resource for pool in self.pools}) or [GPU]
+        return sorted({pool.resource for pool in self.pools}) or [GPU_RESOURCE]
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class ManifestOptions:
 
     owner: str
     queueing: str = "native"
-    model_label: str = "nvidia.com/gpu.product"
+    model_label: str = DEFAULT_MODEL_LABEL
     topology_labels: tuple[str, ...] = ()
     dra: str = ""  # what quotas count under DRA, devices or memory; "": the device plugin gives out the GPUs
 
@@ -136,7 +138,7 @@ class PlacedRole:
     nodes: tuple[str, ...]
     gpus: int  # of each worker
     template: Manifest  # with every layer but Fairway's own: the job's, its GPUs, the pool's, and CPU and memory
-    resource: str = GPU  # the name under which the template requests those GPUs
+    resource: str = GPU_RESOURCE  # the name under which the template requests those GPUs
     is_awaited: bool = True  # the job has not succeeded until its workers have
 
 

@@ -4,9 +4,9 @@ import hashlib
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
-Manifest = dict[str, Any]
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 PREFIX = "fairway.internal/"
 
@@ -55,10 +55,7 @@ TOPOLOGY = PREFIX + "topology"  # on a user's pod template: the level within whi
 GATE = PREFIX + "placement"
 
 # Defined by Kubernetes and NVIDIA
-GPU = "nvidia.com/gpu"
-HOSTNAME = "kubernetes.io/hostname"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
-RANK = "batch.kubernetes.io/job-completion-index"
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # "false": its node is not emptied to scale down
 
@@ -98,6 +95,11 @@ def service_name(job_id: int) -> str:
 def tier_name(owner: str, tier: str) -> str:
     """Names a tier's PriorityClass and WorkloadPriorityClass."""
     return compose_name(owner, "fairway", tier)
+
+
+def gpu_tolerations(resource: str) -> list[Manifest]:
+    """Returns the tolerations for the taints that providers put on GPU nodes, which are named after the resource."""
+    return [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU_RESOURCE, resource))]
 
 
 def metadata(owner: str, name: str, *, namespace: str = "", labels: Mapping[str, str] | None = None) -> Manifest:

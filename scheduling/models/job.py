@@ -9,10 +9,11 @@ from django.db import connection, models
 from django.db.models.functions import Cast, Coalesce, Upper
 from django.db.models.lookups import Exact
 
+from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.models.sweep import Sweep
 from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
 from scheduling.pods.ranks import worker_names
-from scheduling.pods.roles import DEFAULT_ROLE, ROLE_FIELDS, Role, build_roles
+from scheduling.pods.roles import ROLE_FIELDS, Role, build_roles
 from tenants.actor import TenantOwnedQuerySet
 from tenants.errors import Location
 from tenants.hardware.accelerators import SHARED, WHOLE, format_device_count, round_gpus

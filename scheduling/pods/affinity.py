@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from scheduling.pods import Manifest
+from tenants.formats.labels import HOSTNAME
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SELECTOR_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")  # node affinity also has Gt and Lt
-HOSTNAME = "kubernetes.io/hostname"
 
 
 def required_terms(spec: Manifest) -> list[Manifest] | None:

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
+from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, Path, put
 from scheduling.pods.merge import merged
+from tenants.formats.labels import HOSTNAME
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 JOB_INDEX = "jobset.sigs.k8s.io/job-index"
@@ -53,7 +55,7 @@ class PodSet:
 
 
 def read_pod(pod: Field) -> Iterator[PodSet]:
-    found = _pod_set("worker", 1, pod)
+    found = _pod_set(DEFAULT_ROLE, 1, pod)
     metadata = {key: pod["metadata"][key].mapping() for key in ("labels", "annotations") if pod["metadata"][key]}
     yield replace(found, template={"metadata": metadata, "spec": pod["spec"].value})
 
@@ -66,7 +68,7 @@ def read_pod_group(group: Field) -> Iterator[PodSet]:
 def read_batch_job(job: Field) -> Iterator[PodSet]:
     spec = job["spec"]
     indexed = spec["completionMode"].text() == "Indexed" and _runs_in_one_wave(spec)
-    yield _pod_set("worker", _pods_at_once(spec), spec["template"], {COMPLETION_INDEX: 1} if indexed else {})
+    yield _pod_set(DEFAULT_ROLE, _pods_at_once(spec), spec["template"], {COMPLETION_INDEX: 1} if indexed else {})
 
 
 def read_jobset(jobset: Field) -> Iterator[PodSet]:
@@ -196,5 +198,5 @@ def _runs_in_one_wave(job_spec: Field) -> bool:
 
 def _refuse_exclusive_topology(holder: Field) -> None:
     for key in EXCLUSIVE_TOPOLOGY:
-        if (level := holder["metadata"]["annotations"][key]) and level.text() != "kubernetes.io/hostname":
+        if (level := holder["metadata"]["annotations"][key]) and level.text() != HOSTNAME:
             raise level.error("Remove this: Fairway chooses the nodes, and cannot give each group a domain to itself.")

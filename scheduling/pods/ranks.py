@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scheduling.pods.roles import DEFAULT_ROLE
+from scheduling.engine.types import DEFAULT_ROLE
 
 Entries = Sequence[Mapping[str, Any]]  # each has name, workers and gpus. A job that names no roles has none.
 

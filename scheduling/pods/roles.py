@@ -2,18 +2,21 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.pods import Manifest
 from scheduling.pods.job_fields import MERGED, POD, list_fields
 from scheduling.pods.merge import merged
-from scheduling.pods.requests import MAIN_CONTAINER, format_quantity
+from scheduling.pods.requests import MAIN_CONTAINER, format_quantity, pod_requests
 from tenants.formats.labels import LABEL_KEY, LABEL_VALUE, RESERVED_LABEL
 from tenants.formats.units import format_bytes
+from tenants.hardware.accelerators import SHARED
 
-DEFAULT_ROLE = "worker"  # of a job that names none
+RoleEntry = dict[str, Any]  # as `Job.set_roles` takes it
+
 SCRATCH_DIR = "/scratch"
 ROLE_FIELDS = list_fields(POD)  # the fields of a job that its roles inherit, and may override
 MERGED_FIELDS = list_fields(MERGED)
@@ -48,6 +51,20 @@ def build_roles(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels
             template = merged(marks, build_template(own), fields["pod"], entry.get("pod", {}))
         roles.append(Role(entry["name"], own["workers"], own["gpus"], template))
     return roles
+
+
+def build_role_entry(name: str, workers: int, template: Manifest, is_gpu: Callable[[str], bool]) -> RoleEntry:
+    """Returns the stored form of a role that is given as a whole pod template.
+
+    `is_gpu` tells which of the resources that the template requests are charged as GPUs.
+    """
+    gpus = sum(count for resource, count in pod_requests(template["spec"]).items() if is_gpu(resource))
+    return {"name": name, "workers": workers, "gpus": gpus, "template": template}
+
+
+def slice_fields(device: str) -> dict[str, Any]:
+    """Returns the fields with which a job asks for this device."""
+    return {"shared": device.startswith(SHARED), "mig": "" if device.startswith(SHARED) else device}
 
 
 def with_variables(template: Manifest, variables: Mapping[str, str]) -> Manifest:

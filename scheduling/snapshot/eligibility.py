@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from scheduling.engine.types import template_node_name
 from scheduling.pods import Manifest
-from scheduling.pods.affinity import HOSTNAME, matches_all, node_requirements, tolerates
+from scheduling.pods.affinity import matches_all, node_requirements, tolerates
+from tenants.formats.labels import HOSTNAME
 from tenants.models import Pool
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.manifests.desired import DesiredPool
-from scheduling.manifests.names import GPU, TIER, TOPOLOGY, tier_name
+from scheduling.manifests.names import TIER, TOPOLOGY, tier_name
 from scheduling.manifests.workload import checkpoints
 from scheduling.models import Job
 from scheduling.pods import Manifest
-from scheduling.pods.affinity import HOSTNAME, REQUIRED, pod_terms
+from scheduling.pods.affinity import REQUIRED, pod_terms
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
+from scheduling.pods.roles import slice_fields
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.layers import check_checkpoint_folder
 from tenants.errors import Invalid
-from tenants.hardware.accelerators import SHARED, device_for_resource, is_slice
+from tenants.formats.labels import HOSTNAME
+from tenants.hardware.accelerators import GPU_RESOURCE, device_for_resource, is_slice
 from tenants.models import Pool, Tier
 from tenants.specs.base import validated
 
@@ -45,11 +47,6 @@ def read_roles(job: Job, roles: Sequence[Manifest], declared: Collection[str]) -
     vars(job).update(slice_fields(device_for_resource(resource) or ""))
     _read_checkpoint(job)
     return resource
-
-
-def slice_fields(device: str) -> dict[str, Any]:
-    """Returns the fields with which a job asks for this device."""
-    return {"shared": device.startswith(SHARED), "mig": "" if device.startswith(SHARED) else device}
 
 
 def find_tier(job: Job, priority_class: str) -> Tier | None:
@@ -120,7 +117,10 @@ def _resource(specs: Sequence[Manifest], declared: Collection[str]) -> str:
     names = {name for spec in specs for name in accelerators(pod_requests(spec), declared)}
     is_unknown = any(is_slice(name) and device_for_resource(name) is None for name in names)
     if len(names) != 1 or is_unknown or any(spec.get("resourceClaims") for spec in specs):
-        text = f"A job asks for one kind of GPU, such as {GPU} or a MIG profile's resource, and has no resource claims."
+        text = (
+            f"A job asks for one kind of GPU, such as {GPU_RESOURCE} or a MIG profile's resource, "
+            "and has no resource claims."
+        )
         raise Invalid({"": text})
     return names.pop()
 

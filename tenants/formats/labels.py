@@ -7,6 +7,7 @@ LABEL_KEY = rf"([a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*/
 # Labels and annotations by which Fairway, a queue or the Job controller recognise their pods.
 RESERVED_LABEL = r"(.*\.)?(fairway\.internal|kueue\.x-k8s\.io|volcano\.sh|batch\.kubernetes\.io)/.*|controller-uid"
 
+HOSTNAME = "kubernetes.io/hostname"
 NOTICE_DIR = "/etc/fairway"
 RESERVED_VOLUMES = ("fairway-notice", "fairway-shm")
 HOST_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES")

@@ -7,6 +7,7 @@ from functools import lru_cache
 NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
 QUANTITY = rf"(?:{NUMBER})(?:[eE][+-]?[0-9]{{1,2}})?"  # JSON writers and Kubernetes both use exponents
 MAX_DURATION_S = 10 * 365 * 86_400
+GIB = 2**30
 MAX_BYTES = 2**60
 MAX_CPUS = 1_000_000
 MAX_QUANTITY = 2**53  # Kubernetes accepts 1e5000

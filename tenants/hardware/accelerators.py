@@ -7,10 +7,13 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from tenants.formats.units import GIB
+
 WHOLE = 2**20  # units in a GPU. A power of two, so that sums of shares are exact as floats too.
 SHARED = "shared"
 MAX_REPLICAS = 64
 GPU_RESOURCE = "nvidia.com/gpu"
+DEFAULT_MODEL_LABEL = "nvidia.com/gpu.product"
 MIG_PREFIX = "nvidia.com/mig-"
 VENDOR_RESOURCES = ("amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/i915", "gpu.intel.com/xe", "google.com/tpu")
 # The node label in which each of those vendors' own labeller names the model.
@@ -23,7 +26,6 @@ MODEL_LABELS = {
 }
 # The node labels by which NVIDIA's daemons are given a layout, and say how that went.
 LAYOUT_LABELS = ("nvidia.com/mig.config", "nvidia.com/mig.config.state", "nvidia.com/device-plugin.config")
-GIB = 2**30
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from django.db import models
 
 from tenants.hardware import pool_membership
-from tenants.hardware.accelerators import GPU_RESOURCE
+from tenants.hardware.accelerators import DEFAULT_MODEL_LABEL, GPU_RESOURCE
 from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models.named import Named, dns_label
 
@@ -50,7 +50,7 @@ class Cluster(Named):
     launch_rate = models.PositiveIntegerField(default=20, help_text="The most pods to start in a second, on average.")
     kubeconfig = models.CharField(max_length=500, blank=True, help_text="A path on the workers; empty for in-cluster.")
     context = models.CharField(max_length=250, blank=True)
-    model_label = models.CharField(max_length=316, default="nvidia.com/gpu.product")
+    model_label = models.CharField(max_length=316, default=DEFAULT_MODEL_LABEL)
     allocation = models.CharField(
         max_length=20, choices=Allocation, default=Allocation.PLUGIN, help_text="How pods are given their GPUs."
     )

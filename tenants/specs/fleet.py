@@ -5,9 +5,8 @@ from typing import Any
 from django.db.models import Q
 from rest_framework import serializers
 
-from tenants.formats.labels import LABEL_VALUE
+from tenants.formats.labels import HOSTNAME, LABEL_VALUE
 from tenants.hardware.accelerators import GPU_RESOURCE, MAX_REPLICAS, get_card, why_illegal
-from tenants.hardware.simulated_fleet import HOSTNAME
 from tenants.hardware.topology_presets import PRESETS, preset_levels
 from tenants.models import Cluster, Tier
 from tenants.models.named import dns_label

@@ -12,6 +12,7 @@ from rest_framework import serializers
 from tenants.errors import Invalid
 from tenants.formats.labels import (
     HOST_VARIABLES,
+    HOSTNAME,
     LABEL_KEY,
     LABEL_VALUE,
     NOTICE_DIR,
@@ -142,7 +143,7 @@ def _placement_problems(spec: dict[str, Any]) -> Problems:
         problem = "Fairway cannot place pods by required pod affinity. To keep a job's workers together, use topology."
         yield f"spec.affinity.podAffinity.{REQUIRED}", problem
     for index, term in enumerate(affinity.get("podAntiAffinity", {}).get(REQUIRED, ())):
-        if term["topologyKey"] != "kubernetes.io/hostname":
+        if term["topologyKey"] != HOSTNAME:
             problem = "Fairway can keep a job's workers apart only by node, with kubernetes.io/hostname."
             yield f"spec.affinity.podAntiAffinity.{REQUIRED}.{index}.topologyKey", problem
     for index, constraint in enumerate(spec.get("topologySpreadConstraints", ())):

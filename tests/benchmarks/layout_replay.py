@@ -12,7 +12,8 @@ from scheduling.engine.verify.checks import verified
 from scheduling.recommender.demand import RECENT_S, PastAttempt
 from scheduling.recommender.recommend import RecommenderInput, recommend
 from scheduling.recommender.repartition import repartitioned, requeued
-from tenants.hardware.accelerators import GIB, get_card
+from tenants.formats.units import GIB
+from tenants.hardware.accelerators import get_card
 from tests.benchmarks.mixes import CARDS, KINDS, MODEL
 from tests.support.engine.jobs import gang
 

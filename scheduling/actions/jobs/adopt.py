@@ -16,17 +16,17 @@ from scheduling.actions.jobs.rules import NeverFits, apply_rules
 from scheduling.actions.jobs.slices import restrict_to_slice_pools
 from scheduling.clusters.base import KubectlJob, UnmanagedPod
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.manifests.names import GPU
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE, local_queue_name
 from scheduling.models import Attempt, Hold, Job
 from scheduling.pods.kinds import LEADER_WORKER_SET
+from scheduling.pods.roles import slice_fields
 from scheduling.snapshot.feasibility import explain_never_fits
 from scheduling.snapshot.roles import fit_digest
-from scheduling.specs.kubectl_jobs import find_tier, pin_to_pool_nodes, read_roles, slice_fields
+from scheduling.specs.kubectl_jobs import find_tier, pin_to_pool_nodes, read_roles
 from tenants.actions.audit import record
 from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Refusal
-from tenants.hardware.accelerators import device_units, is_slice
+from tenants.hardware.accelerators import GPU_RESOURCE, device_units, is_slice
 from tenants.models import Pool, Tenant
 
 KUBECTL = Actor("kubectl")
@@ -151,7 +151,7 @@ def _choose_pools(job: Job, resource: str) -> list[Pool]:
         raise NeverFits("no_quota", f"{team} has no quota in {cluster}. A lead can ask for some.")
     named = [pool for pool in held if job.source["queue"] == local_queue_name(pool.name)]
     named = named or [pool for pool in held if job.source["queue"] == pool.name != INTAKE_LOCAL_QUEUE]
-    pools = [pool for pool in named or held if pool.resource == (GPU if is_slice(resource) else resource)]
+    pools = [pool for pool in named or held if pool.resource == (GPU_RESOURCE if is_slice(resource) else resource)]
     if not pools:
         offers = ", ".join(f"{pool} has {pool.resource}" for pool in named or held)
         raise NeverFits("no_quota", f"The job asks for {resource}, which none of its pools has: {offers}.")

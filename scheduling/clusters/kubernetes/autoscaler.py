@@ -11,7 +11,8 @@ from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, POD_TEMPLATE
 from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_name
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.manifests.autoscaling import API_VERSION, SCALE_UP, DesiredScaleUp, scale_up_manifests
-from scheduling.manifests.names import OWNER, Manifest
+from scheduling.manifests.names import OWNER
+from scheduling.pods import Manifest
 
 NO_CRD = (
     f"The cluster does not serve ProvisioningRequests ({API_VERSION}). Install their CRD, and run Cluster Autoscaler "

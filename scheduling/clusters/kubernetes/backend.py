@@ -57,10 +57,11 @@ from scheduling.clusters.kubernetes.tenancy.managed_objects import project_onto
 from scheduling.clusters.kubernetes.tenancy.preview import preview_tenancy
 from scheduling.clusters.kubernetes.tenancy.sync import TenancySync
 from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Tenancy, Workload
-from scheduling.manifests.names import OWNER, RUN, Manifest, run_name
+from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.manifests.workload.auxiliary import auxiliary_manifests
 from scheduling.manifests.workload.dra import DeviceFilter
 from scheduling.manifests.workload.job import notice_patch
+from scheduling.pods import Manifest
 
 
 @contextmanager

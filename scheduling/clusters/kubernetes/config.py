@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scheduling.manifests.desired import ManifestOptions
+from tenants.hardware.accelerators import DEFAULT_MODEL_LABEL
 
 QUEUEINGS = ("native", "kueue", "volcano")
 
@@ -25,7 +26,7 @@ class KubernetesConfig:
     kubeconfig: str = ""  # a path; "" uses the service account of the portal's own pod
     context: str = ""  # "" is the kubeconfig's current context
     topology_labels: tuple[str, ...] = ()  # a node label per level, widest first
-    model_label: str = "nvidia.com/gpu.product"
+    model_label: str = DEFAULT_MODEL_LABEL
     timeout_s: float = 10  # for each request
     reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
     watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation

@@ -9,7 +9,8 @@ from scheduling.clusters.kubernetes.client.objects import Labels, get_label, get
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory.dra import DraDevices
 from scheduling.clusters.kubernetes.inventory.nodes import is_gpu_node
-from scheduling.manifests.names import OWNER, Manifest
+from scheduling.manifests.names import OWNER
+from scheduling.pods import Manifest
 
 
 class ClusterContents:

@@ -1,28 +1,20 @@
 """A simulated cluster's autoscaler: it delivers every request after a delay, and takes back nodes that sit idle."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from copy import deepcopy
 from datetime import datetime
 from typing import Any, Protocol
 
 from scheduling.clusters.autoscaler import ObservedScaleUp, ScaleUpStatus
 from scheduling.clusters.base import ObservedNode
+from scheduling.clusters.simulated.state import PODS_PER_NODE, State, StateStore
 from scheduling.manifests.autoscaling import DesiredScaleUp
 from tenants.hardware.pool_membership import holds
 from tenants.hardware.simulated_fleet import declared_nodes, node_labels
 
 DELIVERY_S = 60
 BOOKING_S = IDLE_S = 600  # as Cluster Autoscaler's
-NODES_PER_RACK, PODS_PER_NODE = 8, 110
-
-State = dict[str, Any]  # `requests` by key, `nodes` by name, and how many nodes it has `made`
-
-
-class GrowthStore(Protocol):
-    def read(self) -> State: ...
-
-    def edit(self) -> AbstractContextManager[State]: ...
+NODES_PER_RACK = 8
 
 
 class ClusterSettings(Protocol):
@@ -39,7 +31,7 @@ class ClusterSettings(Protocol):
 
 
 class SimulatedAutoscaler:
-    def __init__(self, store: GrowthStore, cluster: ClusterSettings, clock: Callable[[], datetime]) -> None:
+    def __init__(self, store: StateStore, cluster: ClusterSettings, clock: Callable[[], datetime]) -> None:
         self.store, self.cluster, self.clock = store, cluster, clock
 
     def requests(self) -> Mapping[str, ObservedScaleUp]:

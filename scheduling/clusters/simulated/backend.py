@@ -28,16 +28,17 @@ from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.clusters.simulated.logs import generate_logs
 from scheduling.clusters.simulated.numa import ZoneAllocation, allocate_zones, with_allocations, with_locality
 from scheduling.clusters.simulated.partitioner import SimulatedPartitioner
+from scheduling.clusters.simulated.state import PODS_PER_NODE
 from scheduling.clusters.telemetry.simulated import read_usage_pattern, worker_pod
 from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Tenancy, Workload
 from scheduling.pods.requests import main_container, parse_amounts
-from tenants.formats.units import parse_duration
-from tenants.hardware.accelerators import time_slice
+from tenants.formats.units import GIB, parse_duration
+from tenants.hardware.accelerators import DEFAULT_MODEL_LABEL, time_slice
 from tenants.hardware.locality import NUMA
 from tenants.hardware.simulated_fleet import declared_nodes
 
 DEFAULT_RUNTIME, DEFAULT_SAVE = "1h", "3s"
-CPU_MILLIS_PER_GPU, MEMORY_BYTES_PER_GPU, PODS_PER_NODE = 16_000, 128 * 2**30, 110
+CPU_MILLIS_PER_GPU, MEMORY_BYTES_PER_GPU = 16_000, 128 * GIB
 SIZE_WITHOUT_GPUS = 4  # such a node has the CPU and memory of one with this many
 LOCAL_DISK = {"ephemeral-storage": "2Ti"}
 
@@ -72,7 +73,7 @@ class Store(Protocol):
 def build_fleet_nodes(
     fleet: Iterable[Mapping[str, Any]],
     topology_labels: Sequence[str],
-    model_label: str = "nvidia.com/gpu.product",
+    model_label: str = DEFAULT_MODEL_LABEL,
     *,
     dra: bool = False,
 ) -> Iterator[ObservedNode]:

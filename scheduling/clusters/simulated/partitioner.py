@@ -1,24 +1,16 @@
 """A simulated cluster's MIG manager and device plugin. A node offers nothing while they work."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 
 from scheduling.clusters.base import ObservedNode
 from scheduling.clusters.partitioner import PartitionRequest, PartitionStatus
+from scheduling.clusters.simulated.state import StateStore
 from tenants.hardware.mig_layouts import Layout
 
 RECONFIGURED_S, ADVERTISED_S = 150, 180  # from the label
-
-State = dict[str, Any]  # `orders` by node, and the nodes whose next request is `to_hang`
-
-
-class LayoutStore(Protocol):
-    def read(self) -> State: ...
-
-    def edit(self) -> AbstractContextManager[State]: ...
 
 
 class SimulatedPartitioner:
@@ -26,7 +18,7 @@ class SimulatedPartitioner:
 
     propagation_s = 0
 
-    def __init__(self, store: LayoutStore, clock: Callable[[], datetime]) -> None:
+    def __init__(self, store: StateStore, clock: Callable[[], datetime]) -> None:
         self.store, self.clock = store, clock
 
     def hang(self, node: str) -> None:

@@ -12,10 +12,10 @@ from itertools import compress
 from zlib import crc32
 
 from scheduling.clusters.telemetry.readings import Pod, Reading, Sample, Xid
-from tenants.formats.units import parse_duration
+from tenants.formats.units import GIB, parse_duration
 
 DEFAULT_PERCENT, AMPLITUDE, PERIOD_S = range(55, 95), 0.06, 1500
-MEMORY_BYTES = 20 * 2**30  # on a whole card
+MEMORY_BYTES = 20 * GIB  # on a whole card
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from django.utils import timezone
 from scheduling.actions.tenants.create import add_tenant
 from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.manifests.desired import ManifestOptions
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy.cluster import cluster_manifests
+from scheduling.pods import Manifest
 from tenants.actor import Actor
 from tenants.models import Cluster
 

@@ -1,7 +1,7 @@
 """All that Fairway may do in a cluster. The Helm chart grants these rules and `doctor` checks them."""
 
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import MIG_MAP, PLUGIN_MAP
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import OPERATOR_KINDS
 
 TEAM_ROLE = "fairway-team"

@@ -1,8 +1,8 @@
 """The account with which Fairway reaches a cluster that it does not run in."""
 
 from scheduling.manifests.install.rbac import list_rules
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy.namespace import RBAC
+from scheduling.pods import Manifest
 
 ACCOUNT = "fairway-remote"  # apart from the chart's, should a portal run there too
 

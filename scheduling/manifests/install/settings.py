@@ -1,7 +1,9 @@
 """The settings with which Kueue and Volcano leave the decisions to the engine. An admin applies them, not Fairway."""
 
-from scheduling.manifests.names import GPU, MANAGED, Manifest
+from scheduling.manifests.names import MANAGED
 from scheduling.manifests.workload.dra import kueue_mappings
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 # To be merged into Kueue's Configuration.
 KUEUE: Manifest = {
@@ -20,7 +22,10 @@ VOLCANO: Manifest = {
                 {"name": "predicates"},
                 {"name": "capacity", "enableHierarchy": True},
                 {"name": "nodeorder"},
-                {"name": "binpack", "arguments": {"binpack.resources": GPU, f"binpack.resources.{GPU}": 10}},
+                {
+                    "name": "binpack",
+                    "arguments": {"binpack.resources": GPU_RESOURCE, f"binpack.resources.{GPU_RESOURCE}": 10},
+                },
             ]
         },
     ],

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from scheduling.manifests.names import GPU, PREFIX, Manifest
+from scheduling.manifests.names import PREFIX
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.mig_layouts import Layout, Mix
 
 # An admin makes these two in the GPU Operator's namespace. In them Fairway writes only the entries that it has named.
@@ -37,7 +39,7 @@ def plugin_entry(layout: Layout) -> Manifest:
     """Time slices are renamed, so that a job that asks for a whole GPU never gets one."""
     entry: Manifest = {"version": "v1", "flags": {"migStrategy": "mixed"}}
     if layout.replicas:
-        resources = [{"name": GPU, "replicas": layout.replicas}]
+        resources = [{"name": GPU_RESOURCE, "replicas": layout.replicas}]
         entry["sharing"] = {
             "timeSlicing": {"renameByDefault": True, "failRequestsGreaterThanOne": True, "resources": resources}
         }

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from scheduling.manifests.desired import DesiredTier, ManifestOptions, Tenancy
-from scheduling.manifests.names import TIER, Manifest, metadata, tier_name
+from scheduling.manifests.names import TIER, metadata, tier_name
 from scheduling.manifests.tenancy.kueue import kueue_manifests
 from scheduling.manifests.tenancy.namespace import namespace_manifests
 from scheduling.manifests.tenancy.pod_security import pod_security_manifests
 from scheduling.manifests.tenancy.policies import policy_manifests
 from scheduling.manifests.tenancy.volcano import volcano_manifests
+from scheduling.pods import Manifest
 
 
 def cluster_manifests(tenancy: Tenancy, options: ManifestOptions) -> Iterator[Manifest]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scheduling.manifests.desired import DesiredTenant, Tenancy
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 from scheduling.pods.requests import MAIN_CONTAINER
 
 BASELINE = "baseline"

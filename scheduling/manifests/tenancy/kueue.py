@@ -13,7 +13,6 @@ from scheduling.manifests.names import (
     PREFIX,
     TENANT,
     TIER,
-    Manifest,
     compose_name,
     format_timestamp,
     metadata,
@@ -21,8 +20,9 @@ from scheduling.manifests.names import (
 )
 from scheduling.manifests.tenancy.namespace import most_slices, slice_limits
 from scheduling.manifests.workload import dra
-from tenants.formats.units import format_bytes
-from tenants.hardware.accelerators import GIB, is_managed_gpu
+from scheduling.pods import Manifest
+from tenants.formats.units import GIB, format_bytes
+from tenants.hardware.accelerators import is_managed_gpu
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -32,6 +32,8 @@ JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 MANAGED_POD_LABEL = (
     "kueue.x-k8s.io/managed"  # on a pod that Kueue holds behind its gate, rather than by suspending a job
 )
+# Kueue gates a pod that has this annotation, and then leaves it to whoever set the annotation.
+SUSPENDED_BY_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 GATE = "kueue.x-k8s.io/admission"
 
 # Stated, though it is the default, so that an edit which lets Kueue preempt is undone.

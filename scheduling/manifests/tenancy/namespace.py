@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
 from scheduling.manifests.install.rbac import TEAM_ROLE, rule
-from scheduling.manifests.names import GPU, GRANTS, MANAGED, POD_SECURITY, TENANT, TIERS, Manifest, metadata, tier_name
+from scheduling.manifests.names import GRANTS, MANAGED, POD_SECURITY, TENANT, TIERS, metadata, tier_name
 from scheduling.manifests.tenancy.grants import BASELINE, list_granting_pools
 from scheduling.manifests.workload import dra
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import KUBECTL_KINDS, POD, TRAIN_JOB
 from tenants.formats.units import format_bytes, format_cpu
-from tenants.hardware.accelerators import SHARED, WHOLE, device_units, resource_for_device
+from tenants.hardware.accelerators import GPU_RESOURCE, SHARED, WHOLE, device_units, resource_for_device
 
 GUARD_NAME = "fairway"
 RBAC = "rbac.authorization.k8s.io"
@@ -65,7 +66,7 @@ def namespace_manifests(
         yield inside(f"{RBAC}/v1", "RoleBinding", TEAM_ROLE, roleRef=role, subjects=[group])
 
 
-def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy, resource: str = GPU) -> int:
+def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy, resource: str = GPU_RESOURCE) -> int:
     """Returns the sum of its limits in the pools with this resource. The pool's size stands for a missing limit."""
     return sum(
         max(share.guaranteed, pool.gpus) if share.limit is None else share.limit

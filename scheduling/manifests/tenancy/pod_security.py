@@ -8,17 +8,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import (
-    GATE,
-    GRANT,
-    GRANTS,
-    HOSTNAME,
-    OWNER,
-    POD_SECURITY,
-    PREFIX,
-    Manifest,
-    compose_name,
-)
+from scheduling.manifests.names import GATE, GRANT, GRANTS, OWNER, POD_SECURITY, PREFIX, compose_name
 from scheduling.manifests.tenancy.grants import (
     BASELINE,
     CONTAINER_CONTROLS,
@@ -29,7 +19,9 @@ from scheduling.manifests.tenancy.grants import (
     list_granting_pools,
 )
 from scheduling.manifests.tenancy.policies import TRUSTED, asks_for_gpus, has_gpus, policy, resource_rule
+from scheduling.pods import Manifest
 from scheduling.pods.requests import MAIN_CONTAINER
+from tenants.formats.labels import HOSTNAME
 
 PROBE = "fairway-pod-security-probe"  # a Secret that the policy refuses, to show that it is in force
 RAY_INIT_CONTAINER = "wait-gcs-ready"  # KubeRay adds it to a worker, with that worker's mounts and security context

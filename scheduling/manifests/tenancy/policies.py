@@ -28,11 +28,11 @@ from scheduling.manifests.names import (
     VARIABLES,
     WORKER,
     WORKERS,
-    Manifest,
     compose_name,
     metadata,
 )
 from scheduling.manifests.tenancy import kueue
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import JOB_KINDS, POD
 from tenants.formats.labels import HOST_VARIABLES
 from tenants.hardware.accelerators import GPU_RESOURCE, MIG_PREFIX
@@ -53,7 +53,7 @@ OUR_ANNOTATIONS = [
 KUEUE_BYPASSES = [
     "kueue.x-k8s.io/prebuilt-workload-name",
     "kueue.x-k8s.io/elastic-job",
-    "kueue.x-k8s.io/pod-suspending-parent",
+    kueue.SUSPENDED_BY_PARENT,
 ]
 # Kueue stops nothing that has lost these labels, or that it takes for a part of another job.
 KUEUE_LABELS = [kueue.MANAGED_POD_LABEL, "kueue.x-k8s.io/pod-group-name"]

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduling.manifests.desired import DesiredTenant, Tenancy, Workload
-from scheduling.manifests.names import TENANT, Manifest, compose_name, metadata, tier_name
+from scheduling.manifests.names import TENANT, compose_name, metadata, tier_name
 from scheduling.manifests.tenancy.namespace import gpu_limit, list_shares, slice_limits
 from scheduling.manifests.workload.job import dependent_metadata
+from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
 
 API_VERSION = "scheduling.volcano.sh/v1beta1"

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from math import ceil
 
 from scheduling.manifests.desired import AuxiliaryObjects, Endpoint, TeamWorkers
-from scheduling.manifests.names import JOB, OWNER, RANK, RUN, Manifest, metadata, service_name
+from scheduling.manifests.names import JOB, OWNER, RUN, metadata, service_name
+from scheduling.pods import Manifest
+from scheduling.pods.pod_sets import COMPLETION_INDEX
 
 
 def auxiliary_manifests(objects: AuxiliaryObjects, owner: str) -> Iterator[Manifest]:
@@ -59,5 +61,9 @@ def _service(endpoint: Endpoint, owner: str) -> Manifest:
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": metadata(owner, service_name(endpoint.job_id), namespace=endpoint.namespace, labels=job),
-        "spec": {"type": "ClusterIP", "selector": {OWNER: owner, **job, RANK: str(endpoint.rank)}, "ports": ports},
+        "spec": {
+            "type": "ClusterIP",
+            "selector": {OWNER: owner, **job, COMPLETION_INDEX: str(endpoint.rank)},
+            "ports": ports,
+        },
     }

@@ -8,9 +8,10 @@ import json
 from base64 import b64encode
 
 from scheduling.manifests.desired import PlacedRole, RunRef, Workload
-from scheduling.manifests.names import PREFIX, Manifest, metadata
+from scheduling.manifests.names import PREFIX, metadata
 from scheduling.manifests.workload.environment import fairway_variables
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
+from scheduling.pods import Manifest
 
 SECRET = "fairway-checkpoints"  # the helper, and the token of each running attempt
 ANNOTATIONS_FILE = "annotations"

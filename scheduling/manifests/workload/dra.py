@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from scheduling.manifests.desired import Workload
-from scheduling.manifests.names import GPU, PREFIX, Manifest
+from scheduling.manifests.names import PREFIX
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.locality import NUMA, PCIE_ROOT
 
 GROUP = "resource.k8s.io"
@@ -67,7 +69,10 @@ def quota_key(device_class: str) -> str:
 def kueue_mappings(counted: str) -> list[Manifest]:
     """Kueue's `resources.deviceClassMappings`."""
     if counted == BY_DEVICES:
-        return [{"name": GPU, "deviceClassNames": [GPU_CLASS]}, {"name": SLICES, "deviceClassNames": [MIG_CLASS]}]
+        return [
+            {"name": GPU_RESOURCE, "deviceClassNames": [GPU_CLASS]},
+            {"name": SLICES, "deviceClassNames": [MIG_CLASS]},
+        ]
     selector = {"cel": {"expression": f"device.driver == '{DRIVER}'"}}
     counter = {"name": "memory", "driver": DRIVER, "deviceSelector": selector}
     return [{"name": MEMORY, "deviceClassNames": [GPU_CLASS, MIG_CLASS], "sources": [{"counter": counter}]}]

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from scheduling.manifests.desired import PlacedRole, Workload
-from scheduling.manifests.names import ROLE_INDEX, Manifest
+from scheduling.manifests.names import ROLE_INDEX
+from scheduling.pods import Manifest
 from scheduling.pods.roles import escape_expansion
 from tenants.formats.labels import NOTICE_DIR
 

@@ -3,7 +3,8 @@
 from functools import cache
 from importlib.resources import files
 
-from scheduling.manifests.names import Manifest, metadata
+from scheduling.manifests.names import metadata
+from scheduling.pods import Manifest
 
 HELPER_FILE = "fairway_checkpoint.py"
 HELPER_MAP = "fairway-helper"  # the ConfigMap that holds it, in each team's namespace

@@ -10,7 +10,6 @@ from scheduling.manifests.names import (
     AWAITED,
     DEFAULT_CONTAINER,
     GATE,
-    GPU,
     JOB,
     JOB_NAME,
     MAIN,
@@ -21,7 +20,7 @@ from scheduling.manifests.names import (
     RUN,
     SAFE_TO_EVICT,
     WORKERS,
-    Manifest,
+    gpu_tolerations,
     metadata,
     run_name,
     tier_name,
@@ -36,6 +35,7 @@ from scheduling.manifests.workload.environment import (
 )
 from scheduling.manifests.workload.helper import HELPER_FILE, HELPER_MAP
 from scheduling.manifests.workload.ranges import format_ranges
+from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import format_quantity, main_container, parse_amounts, pod_requests
 from tenants.formats.labels import NOTICE_DIR
@@ -108,8 +108,7 @@ def pod_template(workload: Workload, role: PlacedRole, owner: str, *, by_claim: 
         "metadata": {"labels": meta["labels"] | {ROLE: role.name}, "annotations": booked},
         "spec": {
             "priorityClassName": tier_name(owner, workload.tier),
-            # Providers keep other pods off GPU nodes with a taint that is named after the resource.
-            "tolerations": [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU, role.resource))],
+            "tolerations": gpu_tolerations(role.resource),
         },
     }
     template = merged(role.template, ours)

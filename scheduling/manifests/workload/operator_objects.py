@@ -6,26 +6,23 @@ from scheduling.manifests.desired import PlacedRole, Worker, Workload
 from scheduling.manifests.names import (
     GANG_RANK,
     GATE,
-    HOSTNAME,
     JOB,
     OBJECT,
     PLACED,
     ROLE_INDEX,
     RUN,
     WORKER,
-    Manifest,
     metadata,
     run_name,
     tier_name,
 )
 from scheduling.manifests.tenancy import kueue, volcano
-from scheduling.pods import train_jobs
+from scheduling.pods import Manifest, train_jobs
 from scheduling.pods.kinds import JOB_KINDS, RAY_JOB, TRAIN_JOB, VOLCANO_JOB, JobKind
 from scheduling.pods.merge import merged
 from scheduling.pods.pod_sets import RAY_AUTOSCALER, PodSet
+from tenants.formats.labels import HOSTNAME
 
-# Kueue gates a pod that has this annotation, and then leaves it to whoever set the annotation.
-SUSPENDED_BY_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 KUEUE_GATES = (kueue.GATE, "kueue.x-k8s.io/topology")
 
 
@@ -51,7 +48,7 @@ def with_gate(template: Manifest, kind: JobKind, workload: Workload, role: Place
     """Returns a role's template with the gate behind which its pods wait to be pinned."""
     notes = {OBJECT: object_reference(kind, workload)}
     if kind is VOLCANO_JOB:  # Kueue does not know this kind, and would queue each of its pods as a job
-        notes[SUSPENDED_BY_PARENT] = "fairway"
+        notes[kueue.SUSPENDED_BY_PARENT] = "fairway"
     result = merged(template, {"metadata": {"annotations": notes}, "spec": {"schedulingGates": [{"name": GATE}]}})
     if RAY_AUTOSCALER["name"] in pod_set.added and "automountServiceAccountToken" not in role.template["spec"]:
         result["spec"].pop("automountServiceAccountToken", None)  # KubeRay gives the head an account for it
@@ -96,7 +93,7 @@ def pin_patch(pod: Manifest, worker: Worker, hostname: str) -> Manifest:
     labels = {ROLE_INDEX: str(worker.index), GANG_RANK: str(worker.rank)}
     if worker.name != str(worker.rank):
         labels[WORKER] = worker.name
-    lifted = (GATE, *(KUEUE_GATES if SUSPENDED_BY_PARENT in meta.get("annotations", ()) else ()))
+    lifted = (GATE, *(KUEUE_GATES if kueue.SUSPENDED_BY_PARENT in meta.get("annotations", ()) else ()))
     return {
         # With the uid, the patch fails on a later pod of the same name.
         "metadata": {"uid": meta["uid"], "labels": labels, "annotations": {PLACED: meta["uid"]}},

@@ -1,7 +1,8 @@
 """The pods that Fairway creates itself: each is pinned to its node, and has the names by which the others find it."""
 
+from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.manifests.desired import PlacedRole, Worker, Workload
-from scheduling.manifests.names import HOSTNAME, RANK, ROLE_INDEX, WORKER, Manifest, run_name
+from scheduling.manifests.names import ROLE_INDEX, WORKER, run_name
 from scheduling.manifests.workload.environment import (
     Value,
     add_variables,
@@ -10,9 +11,11 @@ from scheduling.manifests.workload.environment import (
     torchrun_variables,
 )
 from scheduling.manifests.workload.job import list_containers
+from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
+from scheduling.pods.pod_sets import COMPLETION_INDEX
 from scheduling.pods.requests import main_container
-from scheduling.pods.roles import DEFAULT_ROLE
+from tenants.formats.labels import HOSTNAME
 
 CLUSTER_DOMAIN = "cluster.local"  # only short names depend on it, and the variables do not
 JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
@@ -35,7 +38,7 @@ def worker_template(template: Manifest, workload: Workload, role: PlacedRole, ow
             *dns.get("searches", ()),
             f"{spec['subdomain']}.{workload.ref.namespace}.svc.{CLUSTER_DOMAIN}",
         ]
-    shared: dict[str, Value] = {"JOB_COMPLETION_INDEX": from_label(RANK)}
+    shared: dict[str, Value] = {"JOB_COMPLETION_INDEX": from_label(COMPLETION_INDEX)}
     for each in workload.roles:
         shared[role_variable(each.name, "ADDR")] = leader_address(workload, each, owner)
         shared[role_variable(each.name, "WORKERS")] = str(len(each.nodes))
@@ -52,7 +55,7 @@ def worker_template(template: Manifest, workload: Workload, role: PlacedRole, ow
 def worker_pod(template: Manifest, workload: Workload, worker: Worker, owner: str, hostname: str = "") -> Manifest:
     """Returns a worker's pod, from `worker_template`'s result. It is pinned to the node with this hostname label."""
     meta, spec = template["metadata"], template["spec"]
-    labels = {RANK: str(worker.rank), ROLE_INDEX: str(worker.index)}
+    labels = {COMPLETION_INDEX: str(worker.rank), ROLE_INDEX: str(worker.index)}
     if len(workload.roles) > 1:
         labels[WORKER] = worker.name
     pin = {"nodeSelector": {**(spec.get("nodeSelector") or {}), HOSTNAME: hostname}} if hostname else {}
@@ -64,7 +67,7 @@ def worker_pod(template: Manifest, workload: Workload, worker: Worker, owner: st
             "name": f"{run_name(owner, workload.ref.key)}-{worker.name}",
             "namespace": workload.ref.namespace,
             "labels": meta["labels"] | labels,
-            "annotations": meta["annotations"] | {RANK: str(worker.rank)},
+            "annotations": meta["annotations"] | {COMPLETION_INDEX: str(worker.rank)},
         },
         "spec": {**spec, "hostname": _host(workload, worker.role, worker.index, owner), **pin},
     }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
@@ -10,16 +11,15 @@ from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, Path, put
 from scheduling.pods.kinds import JOB, POD, POD_GROUP, JobKind
 from scheduling.pods.pod_sets import PodSet
-from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
+from scheduling.pods.requests import accelerators, main_container, named_requests
+from scheduling.pods.roles import RoleEntry, build_role_entry, slice_fields
 from scheduling.specs.manifests.batch_jobs import build_pod_template
 from scheduling.specs.manifests.source import SourceObject, list_containers
 from scheduling.specs.workers import ROLE_NAME
 from tenants.errors import Invalid
 from tenants.formats.labels import LABEL_VALUE
-from tenants.hardware.accelerators import MIG_PREFIX, SHARED, device_for_resource, is_accelerator
+from tenants.hardware.accelerators import MIG_PREFIX, device_for_resource, is_accelerator
 from tenants.specs.pods import check_template
-
-RoleEntry = dict[str, Any]  # as `Job.set_roles` takes it
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class PodTemplates:
             raise spec.error(f"This has {len(pod_sets):,} roles, and the limit is {MAX_ROLES}.")
         if (workers := sum(each.count for each in pod_sets)) > MAX_WORKERS:
             raise spec.error(f"This has {workers:,} pods, and the limit is {MAX_WORKERS:,}.")
+        is_gpu = partial(is_accelerator, declared=self.gpu_resources)
         for each in pod_sets:
             if not re.fullmatch(LABEL_VALUE if self.kind.operator else ROLE_NAME, each.name):
                 raise Field(None, each.path).error(f"{each.name[:80]!r} cannot be the name of a role.")
             template = each.template if self.kind.operator else build_pod_template(each, self.job.value)
             count = copies if self.kind is POD else each.count
-            gpus = accelerators(pod_requests(template["spec"]), self.gpu_resources).total()
-            roles.append({"name": each.name, "workers": count, "gpus": gpus, "template": template})
+            roles.append(build_role_entry(each.name, count, template, is_gpu))
             if self.kind is POD_GROUP:
                 roles[-1]["wait_for"] = True  # in Kubernetes, no Pod would be stopped because another had ended
         return roles
@@ -97,11 +97,10 @@ class PodTemplates:
         for other in asked:
             if other.path[-1] != resource:
                 raise other.error(f"A job takes one kind of GPU or slice, and this one also asks for {resource}.")
-        if device_for_resource(resource) == SHARED:
-            return {"shared": Field(True, asked[0].path)}
-        if resource.startswith(MIG_PREFIX):
-            return {"mig": Field(device_for_resource(resource) or resource.removeprefix(MIG_PREFIX), asked[0].path)}
-        return {}
+        device = device_for_resource(resource)
+        if device is None and resource.startswith(MIG_PREFIX):  # an unknown profile, which the job's spec refuses
+            return {"mig": Field(resource.removeprefix(MIG_PREFIX), asked[0].path)}
+        return {name: Field(value, asked[0].path) for name, value in slice_fields(device or "").items() if value}
 
     def paths(self, roles: Sequence[RoleEntry]) -> dict[str, Path]:
         """Returns where each role's fields are in the object. The job's own are those of its largest role."""

@@ -12,7 +12,8 @@ from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSetti
 from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.install.settings import KUEUE, VOLCANO
-from scheduling.manifests.names import GPU, MANAGED
+from scheduling.manifests.names import MANAGED
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tests.support.builders.cluster_objects import (
     FRAMEWORKS,
     STOCK_VOLCANO,
@@ -80,7 +81,7 @@ def expression(key, operator, *values):
         (resources("nvidia.com/hostdev", "amd.com/"), {}, ""),
         (resources("amd.com/"), {"gpu_resources": ["amd.com/gpu"]}, "gpus_excluded"),
         (resources(quotaCheckStrategy="BlockUndeclared"), {}, ""),
-        (resources(transformations=[{"input": GPU, "strategy": "Replace"}]), {}, "gpus_transformed"),
+        (resources(transformations=[{"input": GPU_RESOURCE, "strategy": "Replace"}]), {}, "gpus_transformed"),
         (resources(transformations=[{"input": "example.com/fpga"}]), {}, ""),
         (frameworks(*FRAMEWORKS[1:]), {}, "integrations"),
         (frameworks("batch/job", "pod"), {"kinds": frozenset({"JobSet"})}, "integrations"),
@@ -152,7 +153,7 @@ def volcano(actions=VOLCANO["actions"], without=None, **plugin):
         (volcano(name="predicates", enablePredicate=False), "predicates"),
         (volcano(without="binpack", name="gpupack"), "gpupack? binpack?"),
         (volcano(name="binpack", arguments={"binpack.resources": "nvidia.com/gpu.shared"}), "binpack?"),
-        (volcano(name="binpack", arguments={"binpack.resources": f"example.com/fpga, {GPU}"}), ""),
+        (volcano(name="binpack", arguments={"binpack.resources": f"example.com/fpga, {GPU_RESOURCE}"}), ""),
     ],
 )
 def test_volcano_settings(config, expected):

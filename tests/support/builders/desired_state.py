@@ -11,12 +11,11 @@ from scheduling.manifests.desired import (
     Tenancy,
     Workload,
 )
-from scheduling.manifests.names import GPU
 from scheduling.manifests.workload.job import pod_template
 from scheduling.manifests.workload.workers import worker_pod, worker_template
 from scheduling.pods.roles import ROLE_FIELDS, build_roles
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer
-from tenants.hardware.accelerators import resource_for_device
+from tenants.hardware.accelerators import GPU_RESOURCE, resource_for_device
 
 OWNER = "portal-1"
 GIB = 2**30
@@ -44,7 +43,7 @@ def role(name, *nodes, is_awaited=True, **changes):
     fields |= {name: {} for name in ("env", "resources", "node_selector", "pod")}
     fields |= {"image": "registry.example.com/train:1", "workers": len(nodes), "gpus": 2}
     fields |= {"pod_options": None, "cpu_millis": 4000, "memory_bytes": 16 * GIB, "scratch_bytes": 100 * GIB}
-    layer = PoolLayer(changes.pop("resource", GPU))
+    layer = PoolLayer(changes.pop("resource", GPU_RESOURCE))
     (built,) = build_roles(fields | changes, [], {})
     return PlacedRole(name, nodes, built.gpus, apply_pool_layer(built, layer), layer.resource, is_awaited)
 

@@ -1,6 +1,7 @@
 """The jobs that people have made with kubectl, read from the Workloads in which Kueue holds them."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from scheduling.clusters.base import KubectlJob
 from scheduling.clusters.kubernetes.adopt import pod_sets
@@ -18,12 +19,14 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.observe.view import ClusterView
 from scheduling.manifests.desired import Source
-from scheduling.manifests.names import REJECTED, RUN, TOPOLOGY, Manifest
+from scheduling.manifests.names import REJECTED, RUN, TOPOLOGY
 from scheduling.manifests.tenancy import kueue
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import KUBECTL_KINDS
+from scheduling.pods.roles import build_role_entry
 from tenants.hardware.accelerators import is_managed_gpu
 
-KINDS = {(kind.api_version, kind.name): kind for kind in KUBECTL_KINDS}
+ADOPTABLE_KINDS = {(kind.api_version, kind.name): kind for kind in KUBECTL_KINDS}
 # The engine cannot tell which devices another's selectors would match.
 ONLY_THE_PORTAL = "This cluster gives out GPUs through DRA, so submit GPU jobs through the Fairway portal or its API."
 KUEUE_TOPOLOGY_FIELDS = ("required", "preferred", "unconstrained", "podSetSliceRequiredTopology")
@@ -103,14 +106,12 @@ def _get_managed_since(resource: str, config: KubernetesConfig) -> str:
 
 def _read_job(workload: Manifest, config: KubernetesConfig) -> KubectlJob:
     spec = workload["spec"]
+    is_gpu = partial(is_managed_gpu, declared=config.gpu_resources)
     roles = [
-        {
-            "name": found["name"],
-            "workers": pod_sets.count_pods(found),
-            "gpus": pod_sets.count_gpus(found, config.gpu_resources).total(),
-            "template": {**found["template"], **pod_sets.get_pod_metadata(found)},
-        }
-        for found in pod_sets.list_pod_sets(workload)
+        build_role_entry(
+            each["name"], pod_sets.count_pods(each), each["template"] | pod_sets.get_pod_metadata(each), is_gpu
+        )
+        for each in pod_sets.list_pod_sets(workload)
     ]
     return KubectlJob(
         source=_get_source(workload),
@@ -134,8 +135,9 @@ def _get_source(workload: Manifest) -> Source:
 
 def _find_problem(workload: Manifest) -> str:
     owner = _get_owner(workload)
-    if (owner.get("apiVersion", ""), owner["kind"]) not in KINDS:
-        return f"Fairway schedules {', '.join(kind.name for kind in KINDS.values())}, and this is a {owner['kind']}."
+    if (owner.get("apiVersion", ""), owner["kind"]) not in ADOPTABLE_KINDS:
+        names = ", ".join(kind.name for kind in KUBECTL_KINDS)
+        return f"Fairway schedules {names}, and this is a {owner['kind']}."
     if any(
         found.get("topologyRequest", {}).keys() & KUEUE_TOPOLOGY_FIELDS for found in pod_sets.list_pod_sets(workload)
     ):

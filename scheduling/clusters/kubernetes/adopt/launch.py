@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from scheduling.clusters.base import ClusterUnavailable, LaunchRejected
 from scheduling.clusters.kubernetes.adopt import node_selectors, pod_sets
 from scheduling.clusters.kubernetes.adopt.kubectl_jobs import (
-    KINDS,
+    ADOPTABLE_KINDS,
     bypasses_engine,
     is_in_wrong_queue,
     is_kubectl_gpu_job,
@@ -40,7 +40,6 @@ from scheduling.manifests.names import (
     ACTIVATED,
     ADOPTED,
     DEACTIVATED,
-    GPU,
     GRANT,
     JOB,
     OWNER,
@@ -51,12 +50,13 @@ from scheduling.manifests.names import (
     SAFE_TO_EVICT,
     VARIABLES,
     WAITING,
-    Manifest,
     format_timestamp,
+    gpu_tolerations,
     node_run_label,
 )
 from scheduling.manifests.tenancy import kueue
 from scheduling.manifests.workload import checkpoints
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import LEADER_WORKER_SET
 
 DEACTIVATE = {"spec": {"active": False}}
@@ -253,7 +253,7 @@ class AdoptedLaunch:
         return {
             "labels": labels | ({GRANT: grant} if grant and role.gpus else {}),
             "nodeSelector": self._selector(role),
-            "tolerations": [{"key": key, "operator": "Exists"} for key in dict.fromkeys((GPU, role.resource))],
+            "tolerations": gpu_tolerations(role.resource),
             **({"annotations": annotations} if annotations else {}),
         }
 
@@ -289,7 +289,7 @@ def stop_adopted(api: Api, owner: str, ref: RunRef, grace_s: int) -> None:
 def _set_queue_label(api: Api, workload: Manifest, queue: str) -> None:
     """Puts the queue's name on the job itself, from which Kueue takes it."""
     for owner in get_owners(workload):
-        if (owner["apiVersion"], owner["kind"]) in KINDS:
+        if (owner["apiVersion"], owner["kind"]) in ADOPTABLE_KINDS:
             job = _build_stub(owner["apiVersion"], owner["kind"], owner["name"], workload["metadata"]["namespace"])
             api.patch(job, {"metadata": {"labels": {kueue.QUEUE_LABEL: queue}}})
 

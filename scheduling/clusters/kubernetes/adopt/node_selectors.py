@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from scheduling.manifests.desired import PlacedRole, Workload
-from scheduling.manifests.names import HOSTNAME, node_run_label
+from scheduling.manifests.names import node_run_label
+from tenants.formats.labels import HOSTNAME
 
 
 def build_selector(attempt: Workload, role: PlacedRole, owner: str, hostnames: Mapping[str, str]) -> dict[str, str]:

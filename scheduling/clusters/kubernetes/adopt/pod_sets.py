@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from scheduling.clusters.kubernetes.client.objects import get_label, get_owners
-from scheduling.manifests.names import OWNER, RUN, Manifest
+from scheduling.manifests.names import OWNER, RUN
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import JOB
 from scheduling.pods.requests import Amounts, pod_requests
 from tenants.hardware.accelerators import is_managed_gpu

@@ -21,8 +21,10 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.observe.pod_status import cannot_pull, get_pending_message, is_unschedulable
 from scheduling.clusters.kubernetes.observe.runs import RunState
 from scheduling.manifests.desired import RunRef
-from scheduling.manifests.names import ACTIVATED, GPU, NOTICE, REFUSED, ROLE, RUN, WAITING, Manifest, node_run_label
+from scheduling.manifests.names import ACTIVATED, NOTICE, REFUSED, ROLE, RUN, WAITING, node_run_label
+from scheduling.pods import Manifest
 from scheduling.pods.requests import Amounts, accelerators, pod_requests
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 
 def observe_adopted_runs(
@@ -54,7 +56,7 @@ def find_admitted_pods(workloads: Iterable[Manifest], pods: Iterable[Manifest], 
     left = {_get_run_ref(found): _count_gpus(found, declared) for found in workloads}
     fitting = set()
     for pod in sorted(filter(holds_resources, pods), key=lambda pod: (is_deleting(pod), get_creation_time(pod))):
-        by_claim = Counter({GPU: int(bool(pod["spec"].get("resourceClaims")))})
+        by_claim = Counter({GPU_RESOURCE: int(bool(pod["spec"].get("resourceClaims")))})
         gpus = accelerators(pod_requests(pod["spec"]), declared) or by_claim
         if _get_run_ref(pod) in left and gpus <= left[_get_run_ref(pod)]:
             left[_get_run_ref(pod)] -= gpus

@@ -6,7 +6,7 @@ from contextlib import suppress
 from scheduling.clusters.kubernetes.client.connection import Conflict, Connection, NotFound, classify_error
 from scheduling.clusters.kubernetes.client.kinds import Kind, get_kind
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 
 PAGE_SIZE = 500
 FIELD_MANAGER = "fairway"

@@ -14,7 +14,7 @@ from kubernetes.config import load_incluster_config, load_kube_config
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.fence import check_fence
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 
 JSON = "application/json"
 CONNECTIONS = 16  # each watch keeps one

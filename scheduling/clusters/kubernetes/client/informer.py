@@ -13,7 +13,7 @@ from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Expired, Refused, Throttled
 from scheduling.clusters.kubernetes.client.kinds import Kind
 from scheduling.clusters.kubernetes.client.objects import strip_unused_fields, version_key
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from scheduling.manifests import autoscaling
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.tenancy import kueue, policies, volcano
 from scheduling.manifests.workload import dra
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import KUBECTL_KINDS, OPERATOR_KINDS, TRAIN_JOB
 
 

@@ -16,8 +16,9 @@ from scheduling.clusters.kubernetes.client.objects import (
     get_uid,
     run_selector,
 )
-from scheduling.manifests.names import OWNER, RUN, Manifest
+from scheduling.manifests.names import OWNER, RUN
 from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL
+from scheduling.pods import Manifest
 
 
 class Lister(Protocol):

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from scheduling.manifests.names import ADOPTED, GANG_RANK, OWNER, RANK, RUN, Manifest
+from scheduling.manifests.names import ADOPTED, GANG_RANK, OWNER, RUN
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import job_kind
+from scheduling.pods.pod_sets import COMPLETION_INDEX
 
 Labels = Mapping[str, str]
 Address = tuple[str, str]  # namespace and name
@@ -126,7 +128,7 @@ def is_live(pod: Manifest) -> bool:
 
 
 def get_rank(pod: Manifest) -> int | None:
-    index = get_label(pod, GANG_RANK) or get_label(pod, RANK)
+    index = get_label(pod, GANG_RANK) or get_label(pod, COMPLETION_INDEX)
     return int(index) if index.isdecimal() else None
 
 

@@ -13,7 +13,7 @@ from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.doctor.versions import check_version
 from scheduling.manifests.install.rbac import list_rules
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 
 CONNECTION = "connection"
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

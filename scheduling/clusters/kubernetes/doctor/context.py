@@ -7,8 +7,9 @@ from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, Kind, get_ki
 from scheduling.clusters.kubernetes.client.objects import Labels, get_labels, get_name
 from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import NAMESPACE_NAME, Manifest
+from scheduling.manifests.names import NAMESPACE_NAME
 from scheduling.manifests.tenancy.cluster import cluster_manifests
+from scheduling.pods import Manifest
 
 
 @dataclass

@@ -9,8 +9,9 @@ from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory import locality
 from scheduling.clusters.kubernetes.inventory.cards import Card, get_partitions
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
-from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.workload import dra
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 GATE = "DRAPartitionableDevices"
 
@@ -73,7 +74,7 @@ def check_numa_zones(context: CheckContext) -> Iterator[Finding]:
         get_name(node)
         for node in contents.gpu_nodes
         if not locality.read_numa_locality(
-            topologies.get(get_name(node)), read_quantity(node["status"]["allocatable"].get(GPU, 0), 1)
+            topologies.get(get_name(node)), read_quantity(node["status"]["allocatable"].get(GPU_RESOURCE, 0), 1)
         )
     ]
     if silent:

@@ -12,7 +12,8 @@ from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, parse_settings
 from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.manifests.install import rbac
-from scheduling.manifests.names import MANAGED, OWNER, Manifest
+from scheduling.manifests.names import MANAGED, OWNER
+from scheduling.pods import Manifest
 
 KUEUE_KINDS = (kinds.ADMISSION_CHECKS, kinds.CLUSTER_QUEUES, kinds.COHORTS, kinds.FLAVORS, kinds.LOCAL_QUEUES)
 NEEDED = {

@@ -8,11 +8,12 @@ from scheduling.clusters.findings import Finding, join_names, problem, warning
 from scheduling.clusters.kubernetes.client.objects import Labels
 from scheduling.clusters.kubernetes.doctor.settings_files import UnreadableSettings, get_items, get_setting
 from scheduling.manifests.install.settings import KUEUE
-from scheduling.manifests.names import GPU, NAMESPACE_NAME, Manifest
+from scheduling.manifests.names import NAMESPACE_NAME
 from scheduling.manifests.serialization import as_yaml
 from scheduling.manifests.workload.dra import kueue_mappings
+from scheduling.pods import Manifest
 from scheduling.pods.affinity import SELECTOR_OPERATORS, selects
-from tenants.hardware.accelerators import MIG_PREFIX, is_slice
+from tenants.hardware.accelerators import GPU_RESOURCE, MIG_PREFIX, is_slice
 
 GATE = "DisableWaitForPodsReady"
 SELECTOR = "managedJobsNamespaceSelector"
@@ -101,7 +102,7 @@ def _check_managed_jobs(config: Manifest, environment: KueueEnvironment) -> Iter
 
 def _check_resources(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
     prefixes = tuple(get_items(config, "resources.excludeResourcePrefixes", str))
-    gpus = {GPU, *environment.gpu_resources}
+    gpus = {GPU_RESOURCE, *environment.gpu_resources}
     names = (*gpus, MIG_PREFIX)
     if hiding := [prefix for prefix in prefixes if is_slice(prefix) or any(name.startswith(prefix) for name in names)]:
         found = (

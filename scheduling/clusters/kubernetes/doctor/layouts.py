@@ -12,7 +12,6 @@ from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.partitioning.gpu_operator import GpuOperator, read_mig_configs
 from scheduling.clusters.partitioner import PartitioningError
 from scheduling.manifests.install.rbac import LAYOUTS
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import (
     ALL_DISABLED,
     MIG_CAPABLE,
@@ -24,6 +23,7 @@ from scheduling.manifests.partitioning.layouts import (
     mig_entry,
     plugin_entry,
 )
+from scheduling.pods import Manifest
 from tenants.hardware.mig_layouts import Layout
 
 DEFAULT_KEY = "whole"

@@ -8,7 +8,8 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import get_model
 from scheduling.manifests.desired import DesiredPool
-from scheduling.manifests.names import GPU, Manifest
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.pool_membership import describe_node_set, pool_of
 
 
@@ -24,7 +25,7 @@ def check_node_labels(
     """Only warnings: Fairway works on the nodes that it can use, and an autoscaler may bring more."""
     if not nodes and not config.dra:
         mend = "Install NVIDIA's device plugin and GPU Feature Discovery, as the GPU Operator does."
-        yield warning("nodes.none", f"No node offers {GPU} or has the label {config.model_label}.", mend)
+        yield warning("nodes.none", f"No node offers {GPU_RESOURCE} or has the label {config.model_label}.", mend)
     if bare := [get_name(node) for node in nodes if not get_model(node, config)]:
         yield warning(
             "nodes.model_label",

@@ -15,12 +15,12 @@ from scheduling.clusters.kubernetes.inventory.adapters import (
 )
 from scheduling.clusters.kubernetes.inventory.nodes import count_cards, get_allocatable, get_model
 from scheduling.manifests.desired import DesiredPool
-from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.serialization import as_yaml
+from scheduling.pods import Manifest
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import Amounts, format_quantity, named_requests, parse_amounts
 from scheduling.pods.sizing import scale_per_gpu
-from tenants.hardware.accelerators import VENDOR_RESOURCES
+from tenants.hardware.accelerators import GPU_RESOURCE, VENDOR_RESOURCES
 from tenants.hardware.pool_membership import pool_of
 
 # Jobs may ask for these as plain resources until a pool names one as its GPUs.
@@ -42,7 +42,7 @@ def check_pool_resources(
     for node in nodes:
         model, amounts = get_model(node, config), get_allocatable(node)
         pool = pool_of(pools, model, get_labels(node))
-        if cards := count_cards(node, pool.resource if pool else GPU, config):
+        if cards := count_cards(node, pool.resource if pool else GPU_RESOURCE, config):
             offers[pool.name if pool else ""][get_name(node)] = cards, amounts
         elif resource := next((name for name in (*VENDOR_RESOURCES, *OTHER_ACCELERATORS) if amounts[name]), None):
             unnamed[resource, model, pool.name if pool else ""].append(get_name(node))

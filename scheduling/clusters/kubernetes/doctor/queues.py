@@ -18,9 +18,10 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import get_model, read_quantity
 from scheduling.clusters.kubernetes.tenancy.sync import ACTIVATION_TIMEOUT
-from scheduling.manifests.names import GPU, OWNER, Manifest
+from scheduling.manifests.names import OWNER
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
-from tenants.hardware.accelerators import is_accelerator
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE, is_accelerator
 from tenants.hardware.pool_membership import pool_of
 
 UNDO = "Undo that edit with kubectl. While Fairway manages the cluster, it does so itself within a minute."
@@ -156,7 +157,7 @@ def check_volcano_queues(
 
 
 def _get_guaranteed_gpus(queue: Manifest) -> int:
-    return read_quantity(get_spec(queue).get("guarantee", {}).get("resource", {}).get(GPU, 0), 1)
+    return read_quantity(get_spec(queue).get("guarantee", {}).get("resource", {}).get(GPU_RESOURCE, 0), 1)
 
 
 def _check_other_local_queues(context: CheckContext) -> Iterator[Finding]:

@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.serialization import from_yaml
+from scheduling.pods import Manifest
 
 Value = TypeVar("Value")
 NOUNS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}

@@ -18,7 +18,8 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory.nodes import requests_accelerators
 from scheduling.clusters.kubernetes.tenancy.sync import ACTIVE_PODS
-from scheduling.manifests.names import GUARDED_SINCE, MANAGED, OWNER, Manifest
+from scheduling.manifests.names import GUARDED_SINCE, MANAGED, OWNER
+from scheduling.pods import Manifest
 
 MOST_PROBES = 10
 

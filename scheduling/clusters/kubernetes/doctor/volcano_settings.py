@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from scheduling.clusters.findings import Finding, join_names, problem, warning
 from scheduling.clusters.kubernetes.doctor.settings_files import get_items, get_setting
 from scheduling.manifests.install.settings import VOLCANO
-from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.serialization import as_yaml
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 EVICTING = {"preempt", "reclaim", "gangpreempt", "gangreclaim", "shuffle"}
 HARMLESS = {"enqueue", "allocate", "backfill"}
@@ -63,7 +64,7 @@ def _check_packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:
         yield warning("volcano.gpupack", found, "replace it with:", _format_plugin("binpack"))
     arguments: Manifest = get_setting(plugins.get("binpack", {}), "arguments", {})
     packed = arguments.get("binpack.resources")
-    if not isinstance(packed, str) or GPU not in [name.strip() for name in packed.split(",")]:
+    if not isinstance(packed, str) or GPU_RESOURCE not in [name.strip() for name in packed.split(",")]:
         found = "binpack does not pack GPUs, so other people's pods spread over nodes that gangs need whole."
         yield warning("volcano.binpack", found, "list it as:", _format_plugin("binpack"))
 

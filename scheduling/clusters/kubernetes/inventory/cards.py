@@ -9,8 +9,8 @@ from itertools import zip_longest
 
 from scheduling.clusters.kubernetes.client.objects import get_annotation
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.workload.dra import DRIVER, PARTITIONS
+from scheduling.pods import Manifest
 
 Key = tuple[str, str]  # a device's pool and name, as an allocation gives them
 

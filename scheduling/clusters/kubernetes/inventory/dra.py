@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from scheduling.clusters.kubernetes.client.objects import get_uid, holds_resources
 from scheduling.clusters.kubernetes.inventory.cards import Device, Key, cards_by_node, to_model_label
-from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.workload.dra import ATTRIBUTES, DRIVER, DeviceFilter
+from scheduling.pods import Manifest
 from scheduling.pods.requests import Amounts
-from tenants.hardware.accelerators import MIG_PREFIX, resource_for_device
+from tenants.hardware.accelerators import GPU_RESOURCE, MIG_PREFIX, resource_for_device
 from tenants.hardware.locality import BY_DRA, LocalityGuarantee
 
 
@@ -33,9 +33,11 @@ class DraDevices:
         if listed := [device for card in cards for device in card.listed]:
             memory = max((device.memory_bytes for device in listed if not device.profile), default=0)
             labels = {model_label: to_model_label(listed[0].attribute("productName")), **labels}
-            labels |= {f"{GPU}.count": str(len(cards)), f"{GPU}.memory": str(memory // 2**20)}
+            labels |= {f"{GPU_RESOURCE}.count": str(len(cards)), f"{GPU_RESOURCE}.memory": str(memory // 2**20)}
         others = {
-            name: has for name, has in status.get("allocatable", {}).items() if not name.startswith((GPU, MIG_PREFIX))
+            name: has
+            for name, has in status.get("allocatable", {}).items()
+            if not name.startswith((GPU_RESOURCE, MIG_PREFIX))
         }
         allocatable = others | Counter(
             resource_for_device(device.profile) for device in self._offers.get(meta["name"], ())

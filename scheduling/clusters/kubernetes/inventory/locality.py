@@ -2,8 +2,10 @@
 
 from scheduling.clusters.kubernetes.client.objects import get_label
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
-from scheduling.manifests.names import GPU, PREFIX, Manifest
+from scheduling.manifests.names import PREFIX
+from scheduling.pods import Manifest
 from tenants.hardware import locality
+from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.locality import LocalityGuarantee
 from tenants.hardware.topology_presets import PRESETS
 
@@ -32,7 +34,7 @@ def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, Locali
         resource
         for zone in topology["zones"]
         for resource in zone.get("resources", ())
-        if zone["type"] == "Node" and resource["name"] == GPU
+        if zone["type"] == "Node" and resource["name"] == GPU_RESOURCE
     ]
     sizes, free = ([read_quantity(zone[count], 1) for zone in zones] for count in ("allocatable", "available"))
     return {locality.NUMA: LocalityGuarantee(by=policy, sizes=sizes, free=free)} if gpus and sum(sizes) == gpus else {}

@@ -14,12 +14,14 @@ from scheduling.clusters.kubernetes.client.objects import (
     holds_resources,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests.names import GPU, HOSTNAME, Manifest
 from scheduling.manifests.partitioning.layouts import MIG_STATE
 from scheduling.manifests.workload.dra import GPU_CLASS, quota_key
+from scheduling.pods import Manifest
 from scheduling.pods.requests import Amounts, parse_amounts, pod_requests
-from tenants.formats.units import parse_quantity
+from tenants.formats.labels import HOSTNAME
+from tenants.formats.units import GIB, parse_quantity
 from tenants.hardware.accelerators import (
+    GPU_RESOURCE,
     MODEL_LABELS,
     SHARED,
     WHOLE,
@@ -37,7 +39,7 @@ VOLATILE_LABELS = (MIG_STATE, "nvidia.com/gfd.timestamp")
 
 def is_gpu_node(node: Manifest, config: KubernetesConfig) -> bool:
     """Whether a node has GPUs. One whose device plugin is down offers none, but still has its model."""
-    return bool(get_model(node, config) or get_allocatable(node)[GPU])
+    return bool(get_model(node, config) or get_allocatable(node)[GPU_RESOURCE])
 
 
 def get_hostname(node: Manifest) -> str:
@@ -59,7 +61,7 @@ def get_model(node: Manifest, config: KubernetesConfig) -> str:
 def get_gpu_resource(node: Manifest, config: KubernetesConfig) -> str:
     """Returns the name under which the node's pool requests whole GPUs."""
     pool = pool_of(config.pools, get_model(node, config), get_labels(node)) if config.pools else None
-    return pool.resource if pool else GPU
+    return pool.resource if pool else GPU_RESOURCE
 
 
 def get_allocatable(node: Manifest) -> Amounts:
@@ -69,8 +71,12 @@ def get_allocatable(node: Manifest) -> Amounts:
 def count_cards(node: Manifest, resource: str, config: KubernetesConfig) -> int:
     """Counts a node's cards of this resource, whole or cut."""
     amounts = get_allocatable(node)
-    slices = {device: amounts[name] for name, device in _list_slices(amounts, node).items()} if resource == GPU else {}
-    return amounts[resource] + _count_split_cards(node, get_model(node, config), amounts[GPU], slices)
+    slices = (
+        {device: amounts[name] for name, device in _list_slices(amounts, node).items()}
+        if resource == GPU_RESOURCE
+        else {}
+    )
+    return amounts[resource] + _count_split_cards(node, get_model(node, config), amounts[GPU_RESOURCE], slices)
 
 
 def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: KubernetesConfig) -> ObservedNode:
@@ -81,9 +87,9 @@ def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: Ku
     taints = [
         {"key": taint["key"], "value": taint.get("value", ""), "effect": taint["effect"]}
         for taint in node["spec"].get("taints", ())
-        if taint["effect"] != "PreferNoSchedule" and taint["key"] not in (GPU, gpu)
+        if taint["effect"] != "PreferNoSchedule" and taint["key"] not in (GPU_RESOURCE, gpu)
     ]
-    devices = _list_slices(allocatable, node) if gpu == GPU else {}
+    devices = _list_slices(allocatable, node) if gpu == GPU_RESOURCE else {}
     offered = {device: allocatable[resource] for resource, device in devices.items()}
     others = [name for name in +allocatable if name not in (gpu, *BASIC_RESOURCES, *devices)]
     return ObservedNode(
@@ -155,9 +161,9 @@ def list_quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
     """Yields each resource of pods that a ResourceQuota caps, with its cap. A worker's limits equal its requests."""
     for key, quantity in hard.items():
         name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
-        name = GPU if name == quota_key(GPU_CLASS) else name
+        name = GPU_RESOURCE if name == quota_key(GPU_CLASS) else name
         is_extended = key.startswith("requests.") and "/" in name
-        if is_extended or name in (GPU, *BASIC_RESOURCES) or name.startswith("hugepages-"):
+        if is_extended or name in (GPU_RESOURCE, *BASIC_RESOURCES) or name.startswith("hugepages-"):
             yield from parse_amounts({name: quantity}).items()
 
 
@@ -181,7 +187,7 @@ def _get_card_memory(node: Manifest) -> int:
     """Returns the bytes of one card, or 0. NVIDIA's label gives them in MiB, and AMD's as whole GiB such as 192G."""
     return (
         _read_number_label(node, "nvidia.com/gpu.memory") * 2**20
-        or _read_number_label(node, "amd.com/gpu.vram", "G") * 2**30
+        or _read_number_label(node, "amd.com/gpu.vram", "G") * GIB
     )
 
 

@@ -12,8 +12,9 @@ from scheduling.clusters.kubernetes.client.lister import Lister
 from scheduling.clusters.kubernetes.client.objects import get_condition, get_label, get_transition_time, is_active
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION
-from scheduling.manifests.names import Manifest, run_name
+from scheduling.manifests.names import run_name
 from scheduling.manifests.tenancy.kueue import JOB_UID_LABEL, admission_check_name, ready_check_status
+from scheduling.pods import Manifest
 
 
 def admit(api: Api, job: Manifest, config: KubernetesConfig, lister: Lister) -> str:

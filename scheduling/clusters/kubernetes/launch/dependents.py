@@ -18,8 +18,9 @@ from scheduling.clusters.kubernetes.client.objects import (
     get_uid,
     run_selector,
 )
-from scheduling.manifests.names import OWNER, RUN, Manifest, run_name
+from scheduling.manifests.names import OWNER, RUN, run_name
 from scheduling.manifests.workload.helper import HELPER_MAP, helper_map
+from scheduling.pods import Manifest
 
 
 def create_dependents(

@@ -29,7 +29,7 @@ from scheduling.clusters.kubernetes.launch.throttle import Throttle
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION, is_indexed_job
 from scheduling.clusters.kubernetes.operators.placement import is_gated
 from scheduling.manifests.desired import PlacedRole, Workload
-from scheduling.manifests.names import OWNER, REFUSED, WAITING, Manifest, run_name
+from scheduling.manifests.names import OWNER, REFUSED, WAITING, run_name
 from scheduling.manifests.tenancy import kueue, volcano
 from scheduling.manifests.workload.dra import DeviceFilter
 from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
@@ -41,6 +41,7 @@ from scheduling.manifests.workload.job import (
     token_secret,
 )
 from scheduling.manifests.workload.operator_objects import pin_patch
+from scheduling.pods import Manifest
 
 # Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
 NOT_SET_UP = re.compile(

@@ -33,10 +33,11 @@ from scheduling.clusters.kubernetes.launch.resource_quotas import describe_quota
 from scheduling.clusters.kubernetes.observe.pod_status import lacks_configuration
 from scheduling.clusters.kubernetes.observe.runs import can_relaunch, get_uncreated_ranks
 from scheduling.manifests.desired import Worker
-from scheduling.manifests.names import JOB, RELAUNCHED, STOPPED_JOBS, UNCREATED, WAITING, Manifest, format_timestamp
+from scheduling.manifests.names import JOB, RELAUNCHED, STOPPED_JOBS, UNCREATED, WAITING, format_timestamp
 from scheduling.manifests.workload.job import job_reference
 from scheduling.manifests.workload.ranges import format_ranges
 from scheduling.manifests.workload.workers import needs_service, shared_job_name, worker_pod, worker_template
+from scheduling.pods import Manifest
 
 CONCURRENT_REQUESTS = 8
 PARTIAL_GANG_TIMEOUT = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod

@@ -10,7 +10,7 @@ from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.client.kinds import PODS
 from scheduling.clusters.kubernetes.client.objects import get_rank
 from scheduling.clusters.kubernetes.observe.pod_status import get_failure, main_container_name
-from scheduling.manifests.names import Manifest
+from scheduling.pods import Manifest
 
 # The server's own limit cuts off the end, which matters most. So it is generous, for the long lines of progress bars.
 MOST_BYTES_READ = 2**21

@@ -27,9 +27,11 @@ from scheduling.clusters.kubernetes.observe.view import ClusterView
 from scheduling.clusters.kubernetes.operators.placement import is_placed
 from scheduling.clusters.kubernetes.operators.state import get_operator_states
 from scheduling.manifests.desired import RunRef
-from scheduling.manifests.names import ADOPTED, GPU, OWNER, RUN, Manifest, format_timestamp
+from scheduling.manifests.names import ADOPTED, OWNER, RUN, format_timestamp
 from scheduling.manifests.tenancy.kueue import MANAGED_POD_LABEL
+from scheduling.pods import Manifest
 from scheduling.pods.requests import Amounts, accelerators, main_container, pod_requests
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 UNMANAGED_PREFIX = "pod-"
 LEAVING_WITHIN = timedelta(minutes=1)
@@ -78,7 +80,7 @@ class ObservationBuilder:
     def list_unmanaged_pods(self) -> Iterator[UnmanagedPod]:
         for pod in self._unmanaged_pods:
             asked, meta = pod_requests(pod["spec"]), pod["metadata"]
-            resource = next(iter(accelerators(asked, self.config.gpu_resources)), GPU)
+            resource = next(iter(accelerators(asked, self.config.gpu_resources)), GPU_RESOURCE)
             node = next((node for node in self.view.nodes if node["metadata"]["name"] == pod["spec"]["nodeName"]), None)
             yield UnmanagedPod(
                 ref=RunRef(UNMANAGED_PREFIX + get_uid(pod), meta["namespace"]),
@@ -142,6 +144,9 @@ class ObservationBuilder:
             namespace, spec = quota["metadata"]["namespace"], quota["spec"]
             if namespace in self.view.guarded_since and not (spec.get("scopes") or spec.get("scopeSelector")):
                 for resource, most in nodes.list_quota_caps(spec.get("hard", {})):
-                    left, name = max(0, most - used[namespace][resource]), "gpus" if resource == GPU else resource
+                    left, name = (
+                        max(0, most - used[namespace][resource]),
+                        "gpus" if resource == GPU_RESOURCE else resource,
+                    )
                     rooms[namespace][name] = min(left, rooms[namespace].get(name, left))
         return dict(rooms)

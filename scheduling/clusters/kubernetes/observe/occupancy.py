@@ -18,7 +18,8 @@ from scheduling.clusters.kubernetes.client.objects import (
     is_deleting,
     version_key,
 )
-from scheduling.manifests.names import OWNER, RUN, Manifest
+from scheduling.manifests.names import OWNER, RUN
+from scheduling.pods import Manifest
 
 MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 16
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second

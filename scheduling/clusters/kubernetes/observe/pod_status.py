@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from scheduling.clusters.kubernetes.client.objects import get_annotation, get_condition, get_label, is_deleting
-from scheduling.manifests.names import GANG_RANK, MAIN, RANK, WORKER, Manifest
+from scheduling.manifests.names import GANG_RANK, MAIN, WORKER
+from scheduling.pods import Manifest
+from scheduling.pods.pod_sets import COMPLETION_INDEX
 from scheduling.pods.requests import main_container
 
 LONGEST_DETAILS = 500  # the end is kept, where a chain of errors has its cause
@@ -24,7 +26,7 @@ class Failure:
 
 def describe_pod(pod: Manifest) -> str:
     """Returns what messages call a pod: "Worker 3", "Worker rollout-3", or its name if it has no rank."""
-    name = get_label(pod, WORKER) or get_label(pod, GANG_RANK) or get_label(pod, RANK)
+    name = get_label(pod, WORKER) or get_label(pod, GANG_RANK) or get_label(pod, COMPLETION_INDEX)
     return f"Worker {name}" if name else f"Pod {pod['metadata']['name']}"
 
 

@@ -39,11 +39,11 @@ from scheduling.manifests.names import (
     UNCREATED,
     WAITING,
     WORKERS,
-    Manifest,
     run_name,
 )
 from scheduling.manifests.tenancy.kueue import QUEUE_LABEL
 from scheduling.manifests.workload.ranges import format_ranges, parse_ranges
+from scheduling.pods import Manifest
 
 AWAITING_ADMISSION = "Waiting for Kueue to admit the job."
 # These go by themselves once a pod has ended.

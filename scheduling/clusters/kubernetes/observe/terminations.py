@@ -22,7 +22,8 @@ from scheduling.clusters.kubernetes.client.objects import (
 )
 from scheduling.clusters.kubernetes.observe.pod_status import get_exit_time, get_failure, has_finished, was_told_to_stop
 from scheduling.clusters.kubernetes.observe.runs import RunState
-from scheduling.manifests.names import ADOPTED, RUN, Manifest
+from scheduling.manifests.names import ADOPTED, RUN
+from scheduling.pods import Manifest
 
 MOST_RUNS = 2000  # a run is forgotten at its stop, but another process may be the one to stop it
 

@@ -28,7 +28,8 @@ from scheduling.clusters.kubernetes.inventory.dra import DraDevices
 from scheduling.clusters.kubernetes.observe.occupancy import OccupancyTracker
 from scheduling.clusters.kubernetes.observe.terminations import TerminationTracker
 from scheduling.clusters.kubernetes.operators.objects import Objects, OperatorObjects
-from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN, Manifest
+from scheduling.manifests.names import GUARDED_SINCE, OWNER, RUN
+from scheduling.pods import Manifest
 
 FIRST_LIST_S = 3  # how long a cycle waits for informers that it has just started
 REPLAYED = {PODS: RUN, NODES: "", WORKLOADS: RUN}  # the kinds that trackers follow, with the selector of a replay

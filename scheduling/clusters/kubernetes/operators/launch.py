@@ -15,7 +15,7 @@ from scheduling.clusters.kubernetes.launch.pods import WEBHOOK_DOWN
 from scheduling.clusters.kubernetes.launch.resource_quotas import describe_quota_shortage
 from scheduling.clusters.kubernetes.operators.placement import assign_workers
 from scheduling.manifests.desired import Worker, Workload
-from scheduling.manifests.names import CREATED, OBJECT, OWNER, ROLE_SIZES, Manifest
+from scheduling.manifests.names import CREATED, OBJECT, OWNER, ROLE_SIZES
 from scheduling.manifests.workload.job import job_reference
 from scheduling.manifests.workload.operator_objects import (
     object_name,
@@ -24,6 +24,7 @@ from scheduling.manifests.workload.operator_objects import (
     pin_patch,
     with_gate,
 )
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import VOLCANO_JOB, JobKind, job_kind
 from scheduling.pods.pod_sets import PodSet
 

@@ -18,8 +18,9 @@ from scheduling.clusters.kubernetes.client.objects import (
     get_uid,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests.names import OBJECT, OWNER, RUN, Manifest
+from scheduling.manifests.names import OBJECT, OWNER, RUN
 from scheduling.manifests.workload.operator_objects import parse_object_reference
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import JobKind
 
 FIRST_LIST_S = 1

@@ -12,7 +12,8 @@ from scheduling.clusters.kubernetes.client.objects import (
     is_live,
 )
 from scheduling.manifests.desired import Worker, Workload
-from scheduling.manifests.names import GATE, PLACED, ROLE, Manifest
+from scheduling.manifests.names import GATE, PLACED, ROLE
+from scheduling.pods import Manifest
 from scheduling.pods.pod_sets import PodSet
 from scheduling.pods.requests import accelerators, pod_requests
 

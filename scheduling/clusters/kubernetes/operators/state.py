@@ -19,8 +19,9 @@ from scheduling.clusters.kubernetes.observe.pod_status import get_crash_loop, ge
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION, RunState
 from scheduling.clusters.kubernetes.observe.view import ClusterView
 from scheduling.clusters.kubernetes.operators.placement import is_gated, is_placed
-from scheduling.manifests.names import CREATED, OBJECT, REFUSED, ROLE, ROLE_SIZES, RUN, WAITING, Manifest
+from scheduling.manifests.names import CREATED, OBJECT, REFUSED, ROLE, ROLE_SIZES, RUN, WAITING
 from scheduling.manifests.workload.operator_objects import parse_object_reference
+from scheduling.pods import Manifest
 from scheduling.pods.kinds import JobKind, Outcome
 
 

@@ -9,9 +9,9 @@ from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotFound
 from scheduling.clusters.kubernetes.client.kinds import CLUSTER_POLICIES, CONFIG_MAPS
 from scheduling.clusters.partitioner import PartitioningError
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP
 from scheduling.manifests.serialization import from_yaml
+from scheduling.pods import Manifest
 
 DEFAULT_NAMESPACE = "gpu-operator"
 

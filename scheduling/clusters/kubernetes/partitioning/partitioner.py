@@ -14,7 +14,6 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory import nodes
 from scheduling.clusters.kubernetes.partitioning.gpu_operator import GpuOperator, read_mig_configs
 from scheduling.clusters.partitioner import PartitioningError, PartitionRequest, PartitionStatus
-from scheduling.manifests.names import Manifest
 from scheduling.manifests.partitioning.layouts import (
     ALL_DISABLED,
     CORDONED_BY,
@@ -28,6 +27,7 @@ from scheduling.manifests.partitioning.layouts import (
     plugin_entry,
 )
 from scheduling.manifests.partitioning.mig_file import with_configs
+from scheduling.pods import Manifest
 from tenants.hardware.accelerators import MIG_PREFIX, SHARED, resource_for_device
 from tenants.hardware.mig_layouts import Layout
 

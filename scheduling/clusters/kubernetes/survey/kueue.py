@@ -10,8 +10,9 @@ from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
 from scheduling.clusters.kubernetes.survey.tree import TreeNode
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
-from scheduling.manifests.names import GPU, Manifest
+from scheduling.pods import Manifest
 from scheduling.pods.affinity import selects
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 NOT_CARRIED = {
     "admissionChecksStrategy": "Admission checks are not carried over",
@@ -119,7 +120,7 @@ class _Translator:
 
     def _by_model(self, holder: Manifest, flavor: str, quota: Manifest) -> dict[str, _Quota]:
         gpus = self.node_sets.of_resource(quota["name"], self.gpus.get(flavor, {}))
-        if quota["name"] not in (GPU, *self.node_sets.resources.values()):
+        if quota["name"] not in (GPU_RESOURCE, *self.node_sets.resources.values()):
             self.notes.add(f"Quotas of {quota['name']} are not carried over", _source(holder))
             return {}
         if not gpus:

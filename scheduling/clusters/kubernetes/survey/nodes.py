@@ -13,8 +13,8 @@ from scheduling.clusters.kubernetes.inventory.adapters import (
 )
 from scheduling.clusters.kubernetes.inventory.nodes import count_cards, get_allocatable, get_model
 from scheduling.manifests.desired import DesiredPool
-from scheduling.manifests.names import GPU, Manifest
-from tenants.hardware.accelerators import VENDOR_RESOURCES
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE, VENDOR_RESOURCES
 from tenants.hardware.pool_membership import describe_node_set, pool_of
 from tenants.hardware.topology_presets import PRESETS, preset_levels
 
@@ -35,10 +35,10 @@ class NodeSets:
             if pool or (model and all(each.model != model for each in pools)):
                 name = describe_node_set(model, pool.selector if pool else {})
                 self._sets[name].append(node)
-                found = (each for each in (GPU, *VENDOR_RESOURCES) if each in offered)
+                found = (each for each in (GPU_RESOURCE, *VENDOR_RESOURCES) if each in offered)
                 if resource := pool.resource if pool else next(found, None):
                     self.resources[name] = resource
-        self.resources = {name: self.resources.get(name, GPU) for name in self._sets}
+        self.resources = {name: self.resources.get(name, GPU_RESOURCE) for name in self._sets}
         self.gpus = self.gpus_with({})
 
     def gpus_with(self, wanted: Labels) -> dict[str, int]:
@@ -65,7 +65,11 @@ class NodeSets:
         grant = build_adapter_settings(
             [each for each in find_adapters(offers)[0] if not get_network_annotation(each)], offers
         )
-        settings = {"resource": "" if resource == GPU else resource, "per_gpu": grant.per_gpu, "pod": grant.pod}
+        settings = {
+            "resource": "" if resource == GPU_RESOURCE else resource,
+            "per_gpu": grant.per_gpu,
+            "pod": grant.pod,
+        }
         return {key: value for key, value in settings.items() if value}
 
 

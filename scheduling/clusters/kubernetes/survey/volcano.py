@@ -9,8 +9,9 @@ from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
 from scheduling.clusters.kubernetes.survey.tree import TreeNode
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
-from scheduling.manifests.names import GPU, Manifest
 from scheduling.manifests.tenancy.volcano import ROOT_QUEUE
+from scheduling.pods import Manifest
+from tenants.hardware.accelerators import GPU_RESOURCE
 
 DEFAULT_QUEUE = "default"
 
@@ -47,7 +48,7 @@ def _get_quota_fields(queue: Manifest) -> tuple[Manifest, Manifest, Manifest]:
 
 
 def _has_gpu_quota(queue: Manifest, node_sets: NodeSets) -> bool:
-    return any(amounts.keys() & {GPU, *node_sets.resources.values()} for amounts in _get_quota_fields(queue))
+    return any(amounts.keys() & {GPU_RESOURCE, *node_sets.resources.values()} for amounts in _get_quota_fields(queue))
 
 
 def _split_by_model(amounts: Manifest, node_sets: NodeSets) -> dict[str, int]:
@@ -65,7 +66,9 @@ def _translate_quotas(
 ) -> dict[str, FoundQuota]:
     """`deserved` is the guarantee, children's included. Volcano's `guarantee` is the part of it that is never lent."""
     figures, source = _get_quota_fields(queue), branch.source
-    for resource in sorted({name for amounts in figures for name in amounts} - {GPU, *node_sets.resources.values()}):
+    for resource in sorted(
+        {name for amounts in figures for name in amounts} - {GPU_RESOURCE, *node_sets.resources.values()}
+    ):
         notes.add(f"Quotas of {resource} are not carried over", source)
     if queue.get("status", {}).get("state", "Open") != "Open":
         notes.add("They are closed in Volcano, but their tenants will not be", source)

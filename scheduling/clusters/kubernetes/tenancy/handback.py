@@ -17,8 +17,9 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.tenancy import pod_security
 from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
-from scheduling.manifests.names import GUARDED_SINCE, POOL, TENANT, Manifest, metadata
+from scheduling.manifests.names import GUARDED_SINCE, POOL, TENANT, metadata
 from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
+from scheduling.pods import Manifest
 
 
 def hand_back(api: Api, config: KubernetesConfig) -> None:

@@ -13,7 +13,8 @@ from scheduling.clusters.kubernetes.client.connection import NotAllowed, Refused
 from scheduling.clusters.kubernetes.client.kinds import Kind, get_kind
 from scheduling.clusters.kubernetes.client.lister import cache_api_lists
 from scheduling.clusters.kubernetes.client.objects import describe_object, get_address, get_label, is_deleting
-from scheduling.manifests.names import DIGEST, OWNER, Manifest
+from scheduling.manifests.names import DIGEST, OWNER
+from scheduling.pods import Manifest
 
 # Each in the order in which it is pruned. A Namespace never is: it holds a team's volumes.
 ACCESS = (kinds.ROLE_BINDINGS, kinds.ROLES)

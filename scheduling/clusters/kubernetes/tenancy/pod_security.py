@@ -11,10 +11,11 @@ from scheduling.clusters.kubernetes.client.connection import Refused
 from scheduling.clusters.kubernetes.client.kinds import NAMESPACES
 from scheduling.clusters.kubernetes.client.objects import get_address, get_label
 from scheduling.clusters.kubernetes.tenancy.managed_objects import ManagedObjects
-from scheduling.manifests.names import GRANTS, OWNER, POD_SECURITY, Manifest
+from scheduling.manifests.names import GRANTS, OWNER, POD_SECURITY
 from scheduling.manifests.tenancy.grants import BASELINE
 from scheduling.manifests.tenancy.namespace import ENFORCE
 from scheduling.manifests.tenancy.pod_security import PROBE
+from scheduling.pods import Manifest
 
 PROBE_TIMEOUT_S, POLL_S = 5, 0.1  # an API server reloads its policies once a second
 PROPAGATION_S = 1.5  # for requests under way, and for the cluster's other API servers

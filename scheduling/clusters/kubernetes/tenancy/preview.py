@@ -16,9 +16,10 @@ from scheduling.clusters.kubernetes.tenancy.managed_objects import (
     with_digest,
 )
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import TENANT, Manifest
+from scheduling.manifests.names import TENANT
 from scheduling.manifests.serialization import as_yaml
 from scheduling.manifests.tenancy.cluster import cluster_manifests
+from scheduling.pods import Manifest
 
 
 def preview_tenancy(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[TenancyChange]:

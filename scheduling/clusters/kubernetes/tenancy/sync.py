@@ -33,10 +33,11 @@ from scheduling.clusters.kubernetes.tenancy.managed_objects import (
     with_digest,
 )
 from scheduling.manifests.desired import Tenancy
-from scheduling.manifests.names import GUARDED_SINCE, TENANT, Manifest, format_timestamp
+from scheduling.manifests.names import GUARDED_SINCE, TENANT, format_timestamp
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 from scheduling.manifests.tenancy.kueue import active_check_status
 from scheduling.manifests.tenancy.pod_security import get_probe_message
+from scheduling.pods import Manifest
 
 MOST_PASSES = 6  # one more than the tree is deep
 ACTIVATION_TIMEOUT = timedelta(seconds=15)  # a new ClusterQueue is inactive for a moment

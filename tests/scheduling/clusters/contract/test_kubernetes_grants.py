@@ -10,8 +10,9 @@ import pytest
 
 from scheduling.clusters.kubernetes.tenancy import pod_security
 from scheduling.manifests.desired import DesiredPool, PoolShare
-from scheduling.manifests.names import ADOPTED, GATE, GRANT, HOSTNAME, OWNER, RUN, compose_name
+from scheduling.manifests.names import ADOPTED, GATE, GRANT, OWNER, RUN, compose_name
 from scheduling.pods.merge import merged
+from tenants.formats.labels import HOSTNAME
 from tests.support import pod_changes
 from tests.support.backends import RealCluster
 from tests.support.builders import desired_state
