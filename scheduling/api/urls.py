@@ -1,3 +1,5 @@
+"""The API routes of the `scheduling` app. Several viewsets may share one prefix."""
+
 from rest_framework.routers import SimpleRouter
 
 from scheduling.api.fleet import alerts, clusters, cordons, fleet_map, gpu_use, layouts, maintenance, scale_ups

@@ -1,0 +1,1 @@
+"""API routes for clusters and nodes: setup, the map, cordons, maintenance, layouts, scale-ups, GPU use and alerts."""

@@ -1,4 +1,6 @@
-"""Connecting a cluster: the doctor's report, the diff, importing and the mode."""
+"""Routes for connecting a cluster: the doctor's findings, the diff of what Fairway would write, the import and the
+mode.
+"""
 
 from dataclasses import asdict
 from typing import Any
@@ -135,5 +137,6 @@ class ClusterSetup(Endpoint):
         return get_object_or_404(Cluster, name=self.kwargs["name"])
 
     def _part(self, cluster: Cluster, name: str) -> dict[str, Any]:
+        """Returns one JSON column of the cluster's stored report, with the time at which the report was made."""
         made_at, part = ClusterReport.objects.filter(cluster=cluster).values_list("made_at", name).first() or (None, {})
         return {"made_at": made_at, **(part or {})}

@@ -1,4 +1,4 @@
-"""Cordons and drains, for admins."""
+"""Routes for cordoning and draining nodes."""
 
 from collections.abc import Collection
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a drain or a maintenance window stops, as their routes answer it."""
+"""The serializers that cordons and maintenance windows share for the jobs that they stop."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The fleet map, for admins."""
+"""Routes for the fleet map and a cluster's nodes."""
 
 from typing import Any
 

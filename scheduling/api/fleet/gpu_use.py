@@ -1,4 +1,4 @@
-"""What telemetry has measured, and what an admin does about it."""
+"""Routes for measured GPU use, exemptions from idle timeouts, and GPU faults."""
 
 from collections.abc import Sequence
 from typing import Any

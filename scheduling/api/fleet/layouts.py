@@ -1,3 +1,5 @@
+"""Routes for nodes' MIG layouts, layout changes and recommended layouts."""
+
 from collections import Counter
 from typing import Any
 

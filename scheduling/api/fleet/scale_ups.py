@@ -1,3 +1,5 @@
+"""Routes for reading scale-up requests."""
+
 from rest_framework import serializers
 
 from scheduling.models import ScaleUp

@@ -1,4 +1,4 @@
-"""For the running program: whether it has been given notice, and what it has saved and restored."""
+"""Routes that a running job calls: to see whether it has notice, and to report a checkpoint or a restore."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from tenants.errors import Conflict, NotFound
 
 
 class AttemptAuthentication(BearerAuthentication):
-    """Also takes an attempt's own token, and then `request.auth` is that Attempt. No other view knows such tokens."""
+    """Accepts an attempt's own token as well as a user's, and then sets `request.auth` to that attempt."""
 
     def holder_of(self, secret: str) -> object | None:
         return Attempt.objects.for_token(secret) if secret.startswith(TOKEN_PREFIX) else super().holder_of(secret)
@@ -35,7 +35,10 @@ class AttemptScheme(BearerScheme):  # type: ignore[no-untyped-call]  # its __ini
 
 
 class GangThrottle(TokenThrottle):
-    """An attempt's workers share one token, so each gets the limit. A refused report could cost the gang its save."""
+    """Multiplies the rate limit by the number of workers that share an attempt's token.
+
+    A throttled report could cost the gang its checkpoint.
+    """
 
     def limit(self, request: Request) -> int:
         holder: object = request.auth
@@ -88,7 +91,7 @@ class AttemptCallbacks(Endpoint):
         return Response(status=204)
 
     def _attempt_and_actor(self) -> tuple[Attempt, Actor]:
-        """An attempt's token means that attempt, even once it has ended; a member's means the live one."""
+        """Returns the request's attempt: the token's own, even if it has ended, or for a member the live one."""
         holder: object = self.request.auth
         if isinstance(holder, Attempt):
             if holder.job_id != self.kwargs["id"]:

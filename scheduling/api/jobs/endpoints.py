@@ -1,3 +1,5 @@
+"""Routes for submitting, listing, reading and cancelling jobs."""
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Looking after one's own jobs: what needs attention, live logs, and more time."""
+"""Routes for a person's own jobs: available GPUs and alerts, live logs, and longer time limits."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How a job is written in an answer."""
+"""Serializers for jobs, their attempts, and dry runs."""
 
 from itertools import islice
 from typing import Any

@@ -1,3 +1,5 @@
+"""Routes for parameter sweeps."""
+
 from typing import Any
 
 from django.urls import reverse

@@ -1,3 +1,5 @@
+"""Routes for saved and built-in job templates."""
+
 from typing import Any
 
 from drf_spectacular.utils import extend_schema

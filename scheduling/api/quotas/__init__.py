@@ -1,0 +1,1 @@
+"""API routes for quota usage, and for reviewing, previewing and reverting changes to quotas."""

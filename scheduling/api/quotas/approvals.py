@@ -1,4 +1,4 @@
-"""What an admin weighs before a change to quotas, and the changes that need it: moves and reverts."""
+"""Routes for reviewing quota requests, previewing changes to quotas or tenants, moving quota, and reverting."""
 
 from functools import partial
 from typing import Any

@@ -1,3 +1,5 @@
+"""The route that lists each quota with its usage."""
+
 from typing import Any
 
 from django.utils import timezone

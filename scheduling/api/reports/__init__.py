@@ -1,0 +1,1 @@
+"""API routes for the usage, wait and fairness reports."""

@@ -1,4 +1,4 @@
-"""The answers of the usage and waits routes."""
+"""Serializers for the usage and wait reports."""
 
 from typing import Any
 

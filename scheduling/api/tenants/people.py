@@ -1,4 +1,4 @@
-"""Everyone with an account, for admins. It is here because a person's jobs are part of removing them."""
+"""Routes for managing accounts. They are in this app because removing a person cancels their jobs."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from tenants.specs.base import StrictSerializer
 from tenants.specs.people import PersonChangeSpec, RemovalSpec
 from tenants.specs.tenant import PersonSpec
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 
 
 class HeldRoleSerializer(serializers.ModelSerializer[Membership]):
@@ -56,7 +56,7 @@ class MadeTokenSerializer(TokenSerializer):
 
 class HoldingsSerializer(serializers.Serializer[Any]):
     job_count = serializers.IntegerField(help_text="Of unfinished jobs.")
-    jobs = serializers.ListField(child=serializers.IntegerField(), help_text=f"The ids of the first {MOST_LISTED}.")
+    jobs = serializers.ListField(child=serializers.IntegerField(), help_text=f"The ids of the first {MAX_LISTED}.")
     team_tokens = MadeTokenSerializer(many=True)
 
 
@@ -102,7 +102,7 @@ class People(Resource):
             list_unfinished_jobs(person, self.actor),
             list_created_team_tokens(person, self.actor).select_related("tenant"),
         )
-        held = {"job_count": jobs.count(), "jobs": jobs.values_list("pk", flat=True)[:MOST_LISTED]}
+        held = {"job_count": jobs.count(), "jobs": jobs.values_list("pk", flat=True)[:MAX_LISTED]}
         return Response(HoldingsSerializer(held | {"team_tokens": tokens}).data)
 
     @extend_schema(request=RemovalSpec)

@@ -1,3 +1,5 @@
+"""Routes for removing a tenant, and for listing and restoring removed ones."""
+
 from typing import Any
 
 from django.db.models import QuerySet

@@ -1,4 +1,4 @@
-"""What a team's pages show and do."""
+"""Routes for a team's usage, budgets, queue and caps, for reordering a job, and for following a quota request."""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Serializers for the routes in `team`."""
+
 from typing import Any
 
 from rest_framework import serializers

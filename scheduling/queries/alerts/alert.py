@@ -1,3 +1,5 @@
+"""An admin alert, and how many alerts of one kind are collapsed into one."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -7,7 +9,7 @@ from django.urls import reverse
 
 from tenants.hardware.accelerators import round_gpus
 
-MAX_PER_KIND = 3  # more are summed up in one line
+MAX_PER_KIND = 3  # any more are collapsed into one alert
 
 
 class Urgency(IntEnum):
@@ -19,32 +21,38 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True)
 class Alert:
+    """One problem that needs an admin's attention."""
+
     key: str  # stays the same for as long as the cause does
     urgency: Urgency
     title: str
     detail: str
     url: str  # of the page that shows the cause
-    gpus: float = 0  # at stake
+    gpus: float = 0  # how many are at stake
     since: datetime | None = None
-    members: Sequence["Alert"] = ()  # those that it sums up, which its page lists
+    members: Sequence["Alert"] = ()  # the alerts that this one stands for
 
 
 def counted(number: float, noun: str) -> str:
+    """Formats a number with its noun, as in `1 GPU` or `1,024 GPUs`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def group_alerts(members: Sequence[Alert], key: str, title: str, detail: str = "") -> Alert:
-    """Returns one concern that stands for these, and leads to a list of exactly them."""
+    """Returns one alert that stands for these, and links to a page that lists them."""
     since = min((member.since for member in members if member.since), default=None)
     url, gpus = reverse("attention-group", args=[key]), round_gpus(sum(member.gpus for member in members))
     return Alert(key, members[0].urgency, title, detail, url, gpus, since, members)
 
 
 def collapse_alerts(found: list[Alert], key: str, noun: str) -> list[Alert]:
-    """So that one cause with a hundred symptoms does not bury the rest. `noun` follows their number."""
+    """Returns the largest few alerts and one that stands for the rest, so that one cause cannot flood the list.
+
+    `noun` completes that alert's title, as in `12 more nodes are quarantined`.
+    """
     if len(found) <= MAX_PER_KIND + 1:
         return found
     ranked = sorted(found, key=lambda alert: -alert.gpus)
     rest = ranked[MAX_PER_KIND:]
-    # With no GPUs at stake, it is ranked after the few that are shown.
+    # The collapsed alert has no GPUs at stake, so that it ranks after the ones that are shown.
     return [*ranked[:MAX_PER_KIND], replace(group_alerts(rest, key, f"{len(rest):,} more {noun}."), gpus=0)]

@@ -1,4 +1,4 @@
-"""Concerns about clusters and nodes."""
+"""Finds the admin alerts about clusters and nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ from tenants.models import Cluster
 
 
 def cluster_alerts(loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
+    """Yields alerts for failed or overdue cycles, leftover objects, and plans that the verifier refused."""
     for health in list_cluster_health(now):
         name, url = health.cluster.name, reverse("cluster", args=[health.cluster.name])
         gpus = sum(load.gpus for load in loads if load.pool.cluster == health.cluster)
@@ -41,6 +42,9 @@ def cluster_alerts(loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
 
 
 def configuration_alerts() -> Iterator[Alert]:
+    """Yields alerts for clusters that are only observed, fail the doctor's checks or lack telemetry, and for a missing
+    public URL.
+    """
     for name, mode, problems in list_clusters_needing_setup():
         key, url = f"unsettled-{name}", reverse("cluster", args=[name])
         if mode == Cluster.Mode.OBSERVE:
@@ -59,7 +63,10 @@ def configuration_alerts() -> Iterator[Alert]:
 
 
 def node_alerts() -> Iterator[Alert]:
-    """One that an admin has cordoned is in hand, and being down is no news."""
+    """Yields alerts for nodes that are down or quarantined, and for GPU faults.
+
+    A node that is down and cordoned gets none, since an admin already knows of it.
+    """
     cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     down, stuck = defaultdict(list), []
     # Nodes without GPUs come and go with a cluster's other work.
@@ -105,7 +112,10 @@ def node_alerts() -> Iterator[Alert]:
 
 
 def layout_alerts(now: datetime) -> Iterator[Alert]:
-    """A node is named by its change while that is open, and by itself afterwards."""
+    """Yields alerts for failed MIG reconfigurations, and for recommended layouts that would start waiting jobs.
+
+    A failure is reported against its layout change while that is open, and against its node afterwards.
+    """
     steps = list(LayoutStep.objects.open().select_related("change__cluster"))
     for step in (step for step in steps if step.state == LayoutStep.State.FAILED):
         title = f"The layout change of {step} in {step.change.cluster} failed, and its rollout has stopped."

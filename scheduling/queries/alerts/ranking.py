@@ -1,4 +1,4 @@
-"""What needs an admin, as one ranked list."""
+"""Gathers every admin alert into one ranked list."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,7 +12,10 @@ from tenants.actor import Actor
 def list_admin_alerts(
     actor: Actor, usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: datetime
 ) -> list[Alert]:
-    """By urgency, and then by the GPUs at stake. `usages` and `loads` are those of the whole portal."""
+    """Returns every alert, by urgency and then by the GPUs at stake.
+
+    `usages` and `loads` must cover the whole portal. The caller passes them in because its page shows them too.
+    """
     actor.require_admin()
     found = [
         *fleet.cluster_alerts(loads, now),

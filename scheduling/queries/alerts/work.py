@@ -1,4 +1,4 @@
-"""Concerns about quotas, requests and jobs."""
+"""Finds the admin alerts about quotas, requests and jobs."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -17,10 +17,11 @@ from tenants.models import QuotaRequest, TeamRequest
 from tenants.queries.entitlements import GuaranteeSchedule
 
 RECENT = timedelta(hours=24)
-MANY_INTERRUPTIONS = 3  # stops in that time
+MANY_INTERRUPTIONS = 3  # within RECENT
 
 
 def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
+    """Yields alerts for quotas that a cluster refused, spent budgets, and guarantees that exceed what is available."""
     refused, spent = [], []
     for each in usages:
         key, url, gpus = f"{each.tenant}-{each.pool}", reverse("tenant", args=[each.tenant]), each.quota.guaranteed
@@ -48,6 +49,7 @@ def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: d
 
 
 def request_alerts() -> Iterator[Alert]:
+    """Yields an alert for each pending request for quota or for a new team."""
     pending = []
     for asked in QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING).select_related("tenant", "pool"):
         gpus, url = asked.guaranteed or asked.limit, reverse("request", args=[asked.pk])
@@ -64,6 +66,7 @@ def request_alerts() -> Iterator[Alert]:
 
 
 def unschedulable_and_stray_alerts(now: datetime) -> Iterator[Alert]:
+    """Yields alerts for admitted jobs whose pods cannot be scheduled, and for pods that bypassed the scheduler."""
     unschedulable = [
         Alert(
             f"unschedulable-{attempt.job_id}",
@@ -90,7 +93,7 @@ def unschedulable_and_stray_alerts(now: datetime) -> Iterator[Alert]:
 
 
 def interruption_alerts(now: datetime) -> Iterator[Alert]:
-    """Unfinished jobs that keep being stopped through no fault of their own."""
+    """Yields alerts for unfinished jobs that have been interrupted repeatedly in the last day."""
     stops = Attempt.objects.filter(
         ended_at__gt=now - RECENT, outcome__in=Attempt.INTERRUPTIONS, job__state__in=Job.UNFINISHED
     )
@@ -107,7 +110,9 @@ def interruption_alerts(now: datetime) -> Iterator[Alert]:
 
 
 def idle_job_alerts(actor: Actor, now: datetime) -> Iterator[Alert]:
-    """Those that have been warned, or have been idle for longer than most jobs take to load their data."""
+    """Yields alerts for jobs that have had an idle warning, or have been idle for longer than loading data usually
+    takes.
+    """
     idle = (
         GpuUse.objects.visible_to(actor)
         .idle(now)

@@ -1,0 +1,1 @@
+"""Queries about clusters and nodes: health, the map, cordons, maintenance, MIG layouts and measured GPU use."""

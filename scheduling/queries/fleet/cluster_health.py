@@ -1,4 +1,4 @@
-"""Whether each cluster is being scheduled, and whether its settings are sound."""
+"""Whether each cluster's control cycle is running, and which clusters need an admin to set them up."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,6 +14,8 @@ OVERDUE = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class ClusterHealth:
+    """The state of a cluster's control cycle, and how many of its GPU nodes are down."""
+
     cluster: Cluster
     state: str  # healthy, pending (not reached yet), unreachable or overdue
     cycled_at: datetime | None
@@ -44,7 +46,9 @@ def _state(status: ClusterStatus, now: datetime) -> str:
 
 
 def list_clusters_needing_setup() -> list[tuple[str, str, list[str]]]:
-    """The name, the mode and the doctor's problems of each that is only observed, or is managed despite some."""
+    """Returns the name, mode and doctor's problems of each cluster that is only observed, or is managed despite
+    problems.
+    """
     reported = Cluster.objects.values_list("name", "mode", "report__findings")
     clusters = [
         (name, mode, [finding["found"] for finding in findings or () if finding["level"] == PROBLEM])

@@ -1,4 +1,4 @@
-"""The cordons that are in force, and all else that keeps a node closed once one is lifted. For admins."""
+"""The cordons in force, and what else keeps a node closed after its cordon is lifted. Only admins see these."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -10,12 +10,12 @@ from scheduling.queries.fleet.nodes import list_node_statuses
 from tenants.actor import Actor
 from tenants.models import Cluster
 
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
 class CordonGroup:
-    """What an admin closed in one go, for one reason."""
+    """The nodes that an admin cordoned in one action, such as a rack."""
 
     cordon: Cordon  # that of its first node
     nodes: list[str]
@@ -23,6 +23,8 @@ class CordonGroup:
 
 @dataclass(frozen=True)
 class ClosureCause:
+    """One thing that keeps a node closed to new jobs."""
+
     node: str
     cause: str  # cordon, kubectl, maintenance, layout, fault, stuck_pod or down
     text: str
@@ -30,7 +32,7 @@ class ClosureCause:
 
 
 def list_cordon_groups(actor: Actor) -> list[CordonGroup]:
-    """Returns the places that admins have cordoned, the newest first."""
+    """Returns the cordons in force, grouped by the action that made them, the newest first."""
     actor.require_admin()
     groups = defaultdict(list)
     for cordon in Cordon.objects.in_force().select_related("cluster").order_by("-since", "node"):
@@ -39,7 +41,7 @@ def list_cordon_groups(actor: Actor) -> list[CordonGroup]:
 
 
 def list_kubectl_cordoned_nodes(actor: Actor) -> list[Node]:
-    """Returns the nodes that are unschedulable in their cluster, and that Fairway did not mark so."""
+    """Returns the nodes that are marked unschedulable in their cluster by someone other than Fairway."""
     actor.require_admin()
     own = {
         *Cordon.objects.filter(is_written=True).values_list("cluster", "node"),
@@ -78,14 +80,14 @@ def list_closure_causes(actor: Actor, cluster: Cluster, names: Collection[str], 
 
 
 def describe_closure_causes(found: Collection[ClosureCause]) -> str:
-    """Says what still closes nodes, as in `node-001 is still closed by a GPU fault.`, or returns an empty text."""
+    """Returns sentences such as `node-001 is still closed by a GPU fault.`, or an empty text if there are no causes."""
     nodes = defaultdict(list)
     for obstacle in found:
         nodes[obstacle.text].append(obstacle.node)
     sentences = [
-        f"{', '.join(some) if len(some) <= MOST_NAMED else f'{len(some):,} nodes'} "
+        f"{', '.join(some) if len(some) <= MAX_NAMED else f'{len(some):,} nodes'} "
         f"{'is' if len(some) == 1 else 'are'} still closed by {text}."
         for text, some in nodes.items()
     ]
-    more = len(sentences) - MOST_NAMED
-    return " ".join(sentences[:MOST_NAMED]) + (f" The map shows {more:,} more." if more > 0 else "")
+    more = len(sentences) - MAX_NAMED
+    return " ".join(sentences[:MAX_NAMED]) + (f" The map shows {more:,} more." if more > 0 else "")

@@ -13,11 +13,13 @@ from tenants.models import Cluster
 
 @dataclass(frozen=True)
 class StoppedJob:
+    """A running job that a drain or a maintenance window would stop."""
+
     job: Job
     gpus: float  # of its whole gang
     notice_at: datetime
     at_once: bool
-    risk: WorkAtRisk | None  # as it stands now; None for a service, or a job that is still starting
+    risk: WorkAtRisk | None  # its unsaved work now; None for a service, or a job that is still starting
     unsaved_gpu_hours: float  # when it gets notice
 
     @property
@@ -31,6 +33,8 @@ class StoppedJob:
 
 @dataclass(frozen=True)
 class Disruption:
+    """All the jobs that a drain or a maintenance window would stop."""
+
     jobs: list[StoppedJob]  # the greatest loss first
 
     @property
@@ -49,9 +53,9 @@ class Disruption:
 def preview_drain(
     actor: Actor, cluster: Cluster, nodes: Collection[str], empty_by: datetime, now: datetime
 ) -> Disruption:
-    """Returns the jobs that emptying these nodes would stop.
+    """Returns the jobs that would be stopped to empty these nodes by `empty_by`.
 
-    A job is left out if its time limit ends before its notice. Fairway stops none in a cluster that it observes.
+    A job is left out if its time limit ends before its notice. Fairway stops none in a cluster that it only observes.
     """
     actor.require_admin()
     if not cluster.is_managed:
@@ -65,7 +69,7 @@ def preview_drain(
         notice_at = max(now, empty_by - timedelta(seconds=job.tier.grace_s))
         if job.time_limit_s and (attempt.running_at or now) + timedelta(seconds=job.time_limit_s) <= notice_at:
             continue
-        # One that saves as it goes will then have about as much unsaved as now.
+        # A job that checkpoints regularly will then have about as much unsaved work as now.
         keeps_up = job.kind == Job.Kind.SERVICE or (job.checkpoint or {}).get("every_s") or (risk and risk.saved_at)
         more = 0 if keeps_up else attempt.charged_gpus * ((notice_at - now) / timedelta(hours=1))
         unsaved = (risk.gpu_hours if risk else 0) + more
@@ -74,5 +78,6 @@ def preview_drain(
 
 
 def preview_maintenance(actor: Actor, window: Maintenance, now: datetime) -> Disruption:
+    """Returns the jobs that the window would stop. The window need not be saved."""
     [closure] = list_window_extents([window], now)
     return preview_drain(actor, window.cluster, closure.nodes, window.starts_at, now)

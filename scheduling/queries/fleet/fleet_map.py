@@ -1,4 +1,4 @@
-"""A part of a cluster, summed up by block and rack. The page and the API share these parameters."""
+"""The fleet map: a part of a cluster, totalled by block and rack. The page and the API share its parameters."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class MapSpec(StrictSerializer):
 
 @dataclass(frozen=True)
 class Domain:
-    """A block, a rack, or with no path the whole cluster."""
+    """The nodes of one topology domain, such as a block or a rack. With an empty path it is the whole cluster."""
 
     path: tuple[str, ...]
     nodes: Sequence[NodeStatus]
@@ -83,13 +83,13 @@ class Domain:
 
     @cached_property
     def closed(self) -> dict[State, int]:
-        """How many nodes are in each state but open, the worst first."""
+        """Returns how many nodes are in each state other than open, the worst state first."""
         counts = Counter(status.state for status in self.nodes)
         return {state: counts[state] for state in State if counts[state] and state is not State.OPEN}
 
     @cached_property
     def by_tenant(self) -> list[tuple[Tenant, float]]:
-        """GPUs held, the most first."""
+        """Returns each tenant with the GPUs that it uses here, the most first."""
         held: dict[int, float] = {}
         tenants = {}
         for allocation in (allocation for status in self.nodes for allocation in status.allocations):
@@ -98,17 +98,19 @@ class Domain:
         return [(tenants[pk], round_gpus(held[pk])) for pk in sorted(held, key=lambda pk: (-held[pk], pk))]
 
     def parts(self, depth: int) -> list["Domain"]:
-        """The domains inside it whose paths are this long."""
+        """Returns the domains inside this one whose paths have `depth` levels."""
         grouped = groupby(self.nodes, key=lambda status: status.path[:depth])
         return [Domain(path, list(nodes), self.reservations) for path, nodes in grouped]
 
 
 @dataclass(frozen=True)
 class FleetMap:
+    """One view of the map: the domain that was asked for, before and after its filters."""
+
     cluster: Cluster
-    everything: Sequence[NodeStatus]  # in the cluster
-    place: Domain  # all that is at the path
-    shown: Domain  # of that, what the filters leave
+    everything: Sequence[NodeStatus]  # every node in the cluster
+    place: Domain  # the domain at the path that was asked for
+    shown: Domain  # the nodes of `place` that match the filters
     reservations: Sequence[NodeReservation]
 
     @property
@@ -121,7 +123,10 @@ class FleetMap:
 
     @property
     def names(self) -> list[str]:
-        """What names just this place to a cordon or a window. Two blocks may each have a rack-1."""
+        """Returns the names that select exactly this domain in a cordon or a maintenance window.
+
+        That is its own name if unique, and otherwise those of its nodes: two blocks may each have a rack-1.
+        """
         name = self.place.name
         namesakes = [each for each in self.everything if name in (each.node.name, each.pool, *each.node.domains)]
         is_unique = {each.node.name for each in namesakes} == {each.node.name for each in self.place.nodes}
@@ -129,7 +134,7 @@ class FleetMap:
 
 
 def build_fleet_map(actor: Actor, cluster: Cluster, asked: Mapping[str, Any], now: datetime) -> FleetMap:
-    """`asked` is a valid MapSpec."""
+    """Returns the map for `asked`, the validated parameters of a `MapSpec`."""
     everything = list_node_statuses(
         actor, cluster, cluster.nodes.defer("given_layout", "promises", "taints", "taint_specs"), now
     )

@@ -1,4 +1,7 @@
-"""GPUs held against GPUs really used, by job, team and node. All in whole GPUs; None is unknown, and never idle."""
+"""Measured GPU use against the GPUs held, by job, team and node.
+
+Figures are in whole GPUs. None means that there is no measurement, and never counts as idle.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -25,13 +28,15 @@ FIELDS_FOR_TOTALS = (
 
 @dataclass(frozen=True)
 class JobUse:
+    """One attempt's measured GPU use."""
+
     attempt: Attempt
     record: GpuUse | None
     now: datetime
 
     @property
     def current(self) -> GpuUse | None:
-        """Its record, if that speaks of the present."""
+        """Returns the telemetry record if the attempt is live and was sampled recently, and otherwise None."""
         record = self.record
         is_fresh = record and record.devices and self.now - record.sampled_at <= FRESH_FOR
         return record if is_fresh and not self.attempt.ended_at else None
@@ -64,12 +69,13 @@ class JobUse:
 
     @property
     def stop_at(self) -> datetime | None:
+        """Returns when the job gets notice if it stays idle, or None if it has had no warning."""
         is_stoppable = not self.attempt.outcome and self.attempt.pool.cluster.is_managed
         return self.current.stop_at if self.current and is_stoppable else None
 
     @property
     def history(self) -> list[tuple[datetime, float | None]]:
-        """The start of each slot, and how busy its GPUs were in it, from 0 to 1."""
+        """Returns the start of each time slot, and how busy the GPUs were in it, from 0 to 1."""
         record, start = self.record, self.attempt.running_at
         if record is None or start is None:
             return []
@@ -80,7 +86,9 @@ class JobUse:
 
 
 def get_latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
-    """Of its last attempt that has run. None if there is nothing to say, as in a cluster without telemetry."""
+    """Returns the GPU use of the job's last attempt that has run, or None if there is none to show, as without
+    telemetry.
+    """
     attempt = _attempts(actor).filter(job=job).exclude(running_at=None).last()
     if attempt is None:
         return None
@@ -89,7 +97,7 @@ def get_latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
 
 
 def list_job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> list[JobUse]:
-    """Of live attempts, those with the most GPUs unused first."""
+    """Returns the GPU use of each live attempt, those with the most unused GPUs first."""
     attempts = _live_attempts(actor, within).defer(
         "gpu_use__slots", *(f"job__{field}" for field in DEFERRED_JOB_FIELDS)
     )
@@ -98,7 +106,7 @@ def list_job_uses(actor: Actor, now: datetime, within: Tenant | None = None) -> 
 
 
 def list_idle_warnings(actor: Actor, now: datetime) -> list[JobUse]:
-    """Of jobs that are stopped unless they use their GPUs, soonest first."""
+    """Returns the GPU use of the jobs that will be stopped if they stay idle, the soonest first."""
     uses = (_job_use(attempt, now) for attempt in _attempts(actor).live().filter(gpu_use__warned_after_s__isnull=False))
     return sorted((use for use in uses if use.stop_at), key=lambda use: use.stop_at or now)
 
@@ -119,7 +127,7 @@ def _job_use(attempt: Attempt, now: datetime) -> JobUse:
 
 @dataclass
 class TeamUse:
-    """A department's figures include its teams'."""
+    """A tenant's measured GPU use in one pool. A department's figures include its teams'."""
 
     tenant: Tenant
     pool: Pool
@@ -127,7 +135,7 @@ class TeamUse:
     measured: float = 0  # of those held
     used: float | None = None  # of those measured
     idle: float = 0  # held by jobs that do nothing with any of them
-    is_barred: bool = False  # from borrowing, for those
+    is_barred: bool = False  # from borrowing, because of its idle GPUs
     measured_hours: float = 0  # in the last week
     used_hours: float = 0
 
@@ -141,7 +149,7 @@ class TeamUse:
 
 
 def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_past: bool = True) -> list[TeamUse]:
-    """In the pools that have telemetry."""
+    """Returns each tenant's GPU use in each pool that has telemetry."""
     tenants, pools = Tenant.objects.visible_to(actor).in_bulk(), Pool.objects.select_related("cluster").in_bulk()
     found: dict[Key, TeamUse] = {}
 
@@ -184,6 +192,8 @@ def _subtree_ids(top: Tenant, actor: Actor) -> Iterable[int]:
 
 @dataclass(frozen=True)
 class NodeUse:
+    """One node's measured GPU use."""
+
     node: Node
     held: float
     measured: float  # of those held
@@ -192,7 +202,10 @@ class NodeUse:
 
 
 def list_node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[NodeUse]:
-    """For admins, those with the most GPUs held but unused first. `jobs` are all the live ones."""
+    """Returns each GPU node's use, those with the most GPUs held but unused first.
+
+    `jobs` must be all the live attempts.
+    """
     actor.require_admin()
     reported = {status.pk: status.nodes for status in TelemetryStatus.objects.all() if status.is_fresh(now)}
     held: dict[tuple[int, str], float] = defaultdict(float)
@@ -211,12 +224,17 @@ def list_node_uses(actor: Actor, jobs: Iterable[JobUse], now: datetime) -> list[
 
 @dataclass(frozen=True)
 class IdleAttempt:
+    """An attempt that has had an idle warning."""
+
     attempt: Attempt
     stop_at: datetime  # when it gets notice if it stays idle; its tier's grace follows
 
 
 def list_idle_attempts(cluster: Cluster, now: datetime) -> list[IdleAttempt]:
-    """Those that have been warned, soonest first. One whose metrics have gone missing is not among them."""
+    """Returns the cluster's attempts that have had an idle warning, the soonest to be stopped first.
+
+    An attempt whose metrics have gone missing is left out.
+    """
     if not cluster.is_managed:
         return []
     warned = GpuUse.objects.idle(now).filter(attempt__pool__cluster=cluster).exclude(warned_after_s=None)

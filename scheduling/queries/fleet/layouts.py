@@ -1,4 +1,4 @@
-"""How the nodes are cut now, and how a card is drawn."""
+"""Groups nodes by MIG layout, and describes a card's slices for drawing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from tenants.hardware.mig_layouts import Layout, Mix, describe_devices, describe
 
 @dataclass(frozen=True)
 class Cell:
-    """A run of memory slices. The profile is empty for one that is unused."""
+    """Adjacent memory slices of a card that belong to one MIG instance. The profile is empty if they are unused."""
 
     profile: str
     width: int
@@ -20,7 +20,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Drawing:
-    """Of `count` cards that are cut alike. A whole or time-sliced card has no cells."""
+    """The picture of `count` cards that have the same layout. A whole or time-sliced card has no cells."""
 
     text: str
     cells: tuple[Cell, ...] = ()
@@ -30,7 +30,7 @@ class Drawing:
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """A cluster's nodes of one model that are cut alike."""
+    """A cluster's nodes that have the same GPU model and layout."""
 
     nodes: list[Node]
     drawings: list[Drawing]  # none if the layout is unknown
@@ -45,7 +45,7 @@ class NodeGroup:
 
 
 def draw_card(card: Card | None, mix: Mix, count: int = 1) -> Drawing:
-    """The driver picks the real places, so this is one of the ways in which the slices may lie."""
+    """Returns one valid placement of the mix's instances on the card. The driver may choose another."""
     if card is None or mix not in legal_mixes(card):
         return Drawing(describe_mix(mix), count=count)
     cells, end = [], 0
@@ -56,6 +56,7 @@ def draw_card(card: Card | None, mix: Mix, count: int = 1) -> Drawing:
 
 
 def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:
+    """Returns one drawing for each distinct mix in the layout."""
     if layout and layout.replicas:
         return [Drawing(f"{layout.replicas} time slices", count=layout.cards, is_shared=True)]
     return [draw_card(get_card(model), mix, count) for mix, count in Counter(layout.mixes if layout else ()).items()]

@@ -1,4 +1,4 @@
-"""What each maintenance window takes out of service."""
+"""The nodes and GPUs that maintenance windows close, and the GPU-hours that they have cost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,8 @@ from tenants.models import Pool
 
 @dataclass(frozen=True)
 class WindowExtent:
+    """The nodes and GPUs that one maintenance window covers."""
+
     window: Maintenance
     under_way: bool
     nodes: frozenset[str]
@@ -18,7 +20,7 @@ class WindowExtent:
 
     @property
     def extent(self) -> str:
-        """Such as `64 GPUs of h100`."""
+        """Returns a phrase such as `64 GPUs of h100`."""
         parts = [f"{gpus:,} GPU{'s' * (gpus != 1)} of {pool}" for pool, gpus in sorted(self.gpus.items())]
         return " and ".join(parts) or "no GPU of any pool"
 
@@ -52,7 +54,10 @@ class Downtime:
 
 
 def measure_downtime(now: datetime) -> Downtime:
-    """Counts the nodes that each window closed when it began. Time that several windows cover counts once."""
+    """Returns the GPU-hours lost to maintenance in the last `DOWNTIME_DAYS`.
+
+    It counts the nodes that each window closed when it began. Time that several windows cover counts once.
+    """
     since = now - timedelta(days=DOWNTIME_DAYS)
     hours: dict[str, float] = defaultdict(float)
     counted_to: dict[tuple[int, str], datetime] = {}

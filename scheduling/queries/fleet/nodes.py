@@ -1,4 +1,4 @@
-"""Each node as it stands now: its state, and who holds which of its GPUs. For admins."""
+"""Each node's state, and which jobs hold its GPUs. Only admins see these."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ UNLABELLED = "-"  # stands for a domain that a node's labels do not name; no lab
 
 
 class State(models.TextChoices):
-    """A node has the first that holds."""
+    """The states of a node. If several apply, it has the first."""
 
     DOWN = "down"
     FAULTY = "faulty", "GPU fault"
@@ -35,20 +35,22 @@ class State(models.TextChoices):
 
 
 class NodeAllocation(NamedTuple):
-    """What one job has on one node. It has no devices where only workers without GPUs run."""
+    """The devices that one job holds on one node, which are none if only its workers without GPUs run there."""
 
     job_id: int
     job_name: str
     tenant: Tenant
     device: str
     devices: int
-    gpus: float  # what those are worth
+    gpus: float  # `devices` in whole GPUs
     busy: float | None  # the mean of all the job's GPUs, from 0 to 1; None: not measured
     is_stopping: bool
 
 
 @dataclass
 class NodeStatus:
+    """A node with its pool, its jobs, and the cordons and maintenance windows that cover it."""
+
     node: Node
     pool: str | None
     path: tuple[str, ...]  # its domains, widest first
@@ -75,7 +77,7 @@ class NodeStatus:
 
     @cached_property
     def unallocated(self) -> dict[str, int]:
-        """By device, those that nobody holds, whether or not a job could have them."""
+        """Returns how many of each device nobody holds, even if the node is closed."""
         left = {"": self.node.gpus, **self.node.slices}
         for device, count in (*self.external.items(), *((held.device, held.devices) for held in self.allocations)):
             left[device] = max(0, left.get(device, 0) - count)
@@ -83,7 +85,7 @@ class NodeStatus:
 
     @property
     def external(self) -> Mapping[str, int]:
-        """By device, those held by pods that are not Fairway's."""
+        """Returns how many of each device are held by pods that are not Fairway's."""
         return {"": self.node.external_gpus, **self.node.external_slices}
 
     @property
@@ -103,11 +105,12 @@ class NodeStatus:
         return 0 < self.node.cards == self.node.gpus == self.free
 
     def worth(self, device: str, count: int) -> float:
+        """Returns this many of a device in whole GPUs."""
         return count * device_units(self.node.model, device) / WHOLE if device else count
 
 
 def list_node_statuses(actor: Actor, cluster: Cluster, nodes: Iterable[Node], now: datetime) -> list[NodeStatus]:
-    """In the order of the topology. It makes the same few queries for any number of nodes."""
+    """Returns the status of these nodes in topology order, in a fixed number of queries."""
     actor.require_admin()
     pools, depth = list(cluster.pools.all()), len(cluster.levels)
     cordons = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The layouts that Fairway recommends now. Worked out on reading, as reasons for waiting are."""
+"""Runs the MIG layout recommender on a pool's present nodes and demand. Nothing is stored."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,15 +22,17 @@ from tenants.hardware.accelerators import get_card
 from tenants.hardware.mig_layouts import Layout
 from tenants.models import Cluster, Pool
 
-MOST_NAMED = 5
+MAX_NAMED = 5
 
 
 @dataclass(frozen=True)
 class LayoutRecommendation:
+    """A better MIG layout for one node, with the jobs that must leave it and those that it would start."""
+
     pool: Pool
     node: Node
     layout: Layout
-    in_the_way: list[int]  # jobs
+    in_the_way: list[int]  # job ids, as in `starts`
     starts: list[int]
 
     @property
@@ -39,15 +41,15 @@ class LayoutRecommendation:
 
     @property
     def first_to_start(self) -> list[Job]:
-        return list(Job.objects.filter(pk__in=self.starts[:MOST_NAMED]).order_by("pk"))
+        return list(Job.objects.filter(pk__in=self.starts[:MAX_NAMED]).order_by("pk"))
 
     @property
     def more_to_start(self) -> int:
-        return len(self.starts[MOST_NAMED:])
+        return len(self.starts[MAX_NAMED:])
 
     @property
     def reason(self) -> str:
-        """For the record of the change."""
+        """Returns the reason to record if this layout change is requested."""
         count = len(self.starts)
         return f"Recommended for {count} waiting job{'s' * (count != 1)}." if count else "Recommended by recent demand."
 
@@ -55,7 +57,10 @@ class LayoutRecommendation:
 def recommend_layouts(
     pools: Iterable[Pool], now: datetime, *, only_idle: bool = False
 ) -> Iterator[LayoutRecommendation]:
-    """For admins: it names every team's jobs. A pool with no slices and no call for any costs no snapshot."""
+    """Yields the recommendations for these pools. They name every team's jobs, so only admins may see them.
+
+    No snapshot is loaded for a pool that has neither slices nor demand for any.
+    """
     snapshots: dict[Cluster, Snapshot] = {}
     for pool in pools:
         cluster = pool.cluster
@@ -117,7 +122,7 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Re
     hosts = snapshot.pool_states[pool.name].hosts
     steps = LayoutStep.objects.filter(change__cluster=pool.cluster)
     changing = [step for step in steps.open().select_related("change") if step.node in hosts]
-    # Time slices and a change that has failed are no supply of anything that could be recommended.
+    # Neither time slices nor a failed change supply any profile that could be recommended.
     under_way: dict[str, list[Mix]] = {
         step.node: [] if step.change.layout.replicas or step.state == step.State.FAILED else step.change.target["cards"]
         for step in changing

@@ -1,4 +1,4 @@
-"""The GPU nodes that no pool holds, grouped by the pool that could."""
+"""The GPU nodes that belong to no pool, grouped by the new pool that could hold them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ class UnpooledGroup:
 
     @property
     def query(self) -> str:
-        """The values for the form of a new pool."""
+        """Returns the query string that fills in the form for a new pool of these nodes."""
         values = {"cluster": self.cluster, "model": self.model}
         values["selector"] = "\n".join(f"{key}={value}" for key, value in self.selector)
         values["resource"] = "" if self.resource == GPU_RESOURCE else self.resource
@@ -35,7 +35,7 @@ class UnpooledGroup:
 
 
 def count_unpooled_nodes() -> list[tuple[UnpooledGroup, int]]:
-    """Returns each group of nodes that no job can use, with their number."""
+    """Returns each group of GPU nodes that are in no pool, with its number of nodes."""
     found: Counter[UnpooledGroup] = Counter()
     for cluster in Cluster.objects.prefetch_related("pools"):
         pools = list(cluster.pools.all())

@@ -1,0 +1,1 @@
+"""Queries about single jobs and sweeps: filters, logs, failures, results, roles and the work at risk."""

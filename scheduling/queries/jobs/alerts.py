@@ -1,4 +1,4 @@
-"""Which of a person's own jobs need them."""
+"""The alerts and sweeps on a person's own overview."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from scheduling.queries.jobs.sweeps import SweepProgress, list_sweep_progress
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 
-MOST_SWEEPS = 5
+MAX_SWEEPS = 5
 RECENT = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
 class JobAlert:
+    """A job or sweep that needs its owner's attention."""
+
     kind: Literal["time_limit", "retrying", "failed", "sweep_failed"]
     name: str
     text: str
@@ -32,14 +34,14 @@ class JobAlert:
 
 
 def list_own_sweeps(actor: Actor, now: datetime) -> list[SweepProgress]:
-    """Those under way, and those that have lately had a job end."""
+    """Returns the progress of the actor's sweeps that are unfinished, or in which a job has ended in the last day."""
     lately = Job.objects.filter(Q(state__in=Job.UNFINISHED) | Q(finished_at__gte=now - RECENT)).values("sweep")
     sweeps = Sweep.objects.visible_to(actor).filter(pk__in=lately, owner=actor.user_id).select_related("tenant")
-    return list_sweep_progress(sweeps.defer("spec", "variants")[:MOST_SWEEPS])
+    return list_sweep_progress(sweeps.defer("spec", "variants")[:MAX_SWEEPS])
 
 
 def list_job_alerts(actor: Actor, now: datetime, most: int | None = None) -> list[JobAlert]:
-    """Returns what needs this person, the most pressing first, or only the first `most`."""
+    """Returns the alerts about the actor's own jobs, the most urgent first, and at most `most` of them."""
     return list(islice(_find_job_alerts(actor, now, most), most))
 
 

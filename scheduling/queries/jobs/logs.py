@@ -1,6 +1,7 @@
-"""Following a worker's log by cursor.
+"""Follows a worker's log by cursor.
 
-A reader never calls the cluster. It leaves word in the cache, and a task reads the logs that have such word.
+Web processes cannot reach the cluster. A reader registers as a follower in the cache, and the `follow_logs` task stores
+the logs that have followers.
 """
 
 import re
@@ -17,12 +18,15 @@ from tenants.actor import SCHEDULER, Actor
 from tenants.errors import Invalid, NotFound
 
 FOLLOWED_FOR_S = 20  # after the last poll
-MOST_FOLLOWED = 16  # workers of one attempt
-FINAL_READ_WITHIN = timedelta(seconds=15)  # of an attempt's end, if there is one at all
+MAX_FOLLOWED = 16  # workers of one attempt
+# an attempt's log is read for the last time this soon after its end, or never
+FINAL_READ_WITHIN = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
 class LogChunk:
+    """The part of a worker's log that follows a cursor, with the cursor for the next read."""
+
     attempt: int | None
     worker: str
     text: str
@@ -35,7 +39,7 @@ class LogChunk:
 def follow_log(
     job: Job, now: datetime, actor: Actor = SCHEDULER, *, worker: str = "", attempt: int | None = None, cursor: str = ""
 ) -> LogChunk:
-    """Returns what has been kept past the cursor. Unless one attempt is named, the cursor goes on into the next."""
+    """Returns the stored log after the cursor. Unless `attempt` names one attempt, the cursor runs on into the next."""
     worker, rank = _resolve_worker(job, worker)
     number, offset = _parse_cursor(cursor) if cursor else (attempt, 0)
     if attempt and number != attempt:
@@ -48,7 +52,7 @@ def follow_log(
     if not worker:
         tails = row.log_tails.order_by("pk").values_list("worker", flat=True)
         worker, rank = _resolve_worker(job, "0" if job.origin == Job.Origin.PORTAL else tails.first() or "")
-    is_complete = _is_complete(row, now)  # before the tail is read, or its last lines could slip in between
+    is_complete = _is_complete(row, now)  # checked before the tail is read, or its last lines could be missed
     if not is_complete:
         _register_follower(job, row, worker if rank is None else str(rank), now)
     dropped, kept = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
@@ -61,18 +65,19 @@ def follow_log(
 
 
 def has_followers(cluster_id: int) -> bool:
+    """Returns whether anyone is following a log in this cluster."""
     return bool(cache.get(f"followed-in:{cluster_id}"))
 
 
 def get_followed_workers(attempts: Iterable[int], now: datetime) -> dict[int, set[str]]:
-    """Returns the ranks and pods that are followed, by attempt. An empty name stands for whichever there are."""
+    """Returns the ranks or pod names whose logs are followed, by attempt id. An empty name means any worker."""
     keys = {f"followed:{pk}": pk for pk in attempts}
     found = {keys[key]: set(_drop_expired(followers, now)) for key, followers in cache.get_many(keys).items()}
     return {pk: workers for pk, workers in found.items() if workers}
 
 
 def _resolve_worker(job: Job, worker: str) -> tuple[str, int | None]:
-    """Returns the name under which a worker's log is kept, and its rank if it has one. It may be given as either."""
+    """Returns the name under which a worker's log is stored, and its rank if it has one. `worker` may be either."""
     if not worker or job.origin != Job.Origin.PORTAL:
         return worker, None
     names = job.worker_names
@@ -91,12 +96,14 @@ def _resolve_worker(job: Job, worker: str) -> tuple[str, int | None]:
 
 
 def _parse_cursor(cursor: str) -> tuple[int, int]:
+    """Returns a cursor's attempt number and character offset."""
     if not (found := re.fullmatch(r"([1-9][0-9]{0,8})\.([0-9]{1,18})", cursor)):
         raise Invalid({"cursor": "This is not a cursor of a log."})
     return int(found[1]), int(found[2])
 
 
 def _is_complete(attempt: Attempt, now: datetime) -> bool:
+    """Returns whether the attempt has ended and no more of its log will be stored."""
     if attempt.ended_at is None:
         return False
     over_at = max(attempt.ended_at, attempt.notice_at or attempt.ended_at)
@@ -104,10 +111,10 @@ def _is_complete(attempt: Attempt, now: datetime) -> bool:
 
 
 def _register_follower(job: Job, attempt: Attempt, worker: str, now: datetime) -> None:
-    """Two readers at once may overwrite each other's word, which their next polls mend."""
+    """Records that this worker's log is being followed. If two readers race, the loser's next poll registers again."""
     followers = _drop_expired(cache.get(f"followed:{attempt.pk}", {}), now)
     followers.pop(worker, None)
-    followers = dict([*followers.items(), (worker, now.timestamp())][-MOST_FOLLOWED:])
+    followers = dict([*followers.items(), (worker, now.timestamp())][-MAX_FOLLOWED:])
     cache.set_many({f"followed:{attempt.pk}": followers, f"followed-in:{job.cluster_id}": True}, FOLLOWED_FOR_S)
 
 

@@ -1,4 +1,4 @@
-"""How to reach a job's ports."""
+"""The addresses at which a job's ports can be reached."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,15 @@ UNPRIVILEGED_FROM, LOCAL_OFFSET = 1024, 8000  # listening on a lower port takes 
 
 @dataclass(frozen=True)
 class PortAccess:
+    """A job's Service addresses, and the `kubectl port-forward` command that reaches them from outside."""
+
     addresses: list[str]  # inside the cluster
-    port_forward: str  # a command
-    local_addresses: list[str]  # while that runs
+    port_forward: str  # a shell command
+    local_addresses: list[str]  # while `port_forward` runs
 
 
 def get_port_access(job: Job) -> PortAccess | None:
+    """Returns how to reach the job's ports, or None if it has none or has finished."""
     if not job.ports or job.is_finished:
         return None
     service, namespace = service_name(job.pk), job.tenant.namespace

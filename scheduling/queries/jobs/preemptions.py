@@ -1,4 +1,4 @@
-"""Why an attempt was stopped, as far as the reader may know."""
+"""Who preempted an attempt and why, limited to what the reader may see."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from tenants.actor import Actor, Role
 
 @dataclass(frozen=True)
 class VisibleJob:
-    """Of a job outside the reader's teams, only its team and its size."""
+    """What a reader may know of a job. For one outside their teams, `id` and `name` are None."""
 
     team: str
     gpus: float
@@ -18,19 +18,20 @@ class VisibleJob:
 
 
 def redact_job(job: Job, actor: Actor) -> VisibleJob:
+    """Returns what the actor may know of this job."""
     if actor.has_role(Role.VIEWER, job.tenant_id):
         return VisibleJob(job.tenant.name, job.charged_gpus, job.pk, job.name)
     return VisibleJob(job.tenant.name, job.charged_gpus)
 
 
 def get_preemptor(attempt: Attempt, actor: Actor) -> VisibleJob | None:
-    """None also for a job that was moved for its own sake."""
+    """Returns the job for which the attempt was preempted. A job that was moved for its own sake has none."""
     preemptor = attempt.stopped_for
     return None if preemptor is None or preemptor.pk == attempt.job_id else redact_job(preemptor, actor)
 
 
 def get_preemption_evidence(attempt: Attempt, actor: Actor) -> list[QuotaEvidence]:
-    """Only admins see all. Anyone else sees the figures of their own teams."""
+    """Returns the quota figures recorded at the attempt's preemption. Only admins see those of other teams."""
     jobs = filter(None, (attempt.job, attempt.stopped_for)) if attempt.grounds else ()
     teams = {job.tenant.name for job in jobs if actor.has_role(Role.VIEWER, job.tenant_id)}
     return [ground for ground in attempt.grounds if actor.is_admin or ground["tenant"] in teams]

@@ -1,4 +1,4 @@
-"""How a job ended, in the terms that a pipeline acts on."""
+"""Classifies how jobs ended, so that a pipeline can tell its program's failure from the infrastructure's."""
 
 import re
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ from django.db import models
 from django.db.models import Max, Prefetch, Q
 
 from scheduling.models import Attempt, GpuFault, Job, LogTail, Node
-from scheduling.queries.jobs.failures import HARDWARE_ERRORS, MOST_CHARACTERS, get_latest_failure, sort_by_failure_time
+from scheduling.queries.jobs.failures import HARDWARE_ERRORS, MAX_CHARACTERS, get_latest_failure, sort_by_failure_time
 
 EXIT_CODE = re.compile(r"exited with code ([0-9]{1,10})")
 
 
 class Result(models.TextChoices):
     SUCCEEDED = "succeeded"
-    FAILED = "failed"  # its own program
+    FAILED = "failed"  # the job's own program failed
     INFRASTRUCTURE = "infrastructure"
     NEVER_STARTED = "never_started"
     CANCELLED = "cancelled"
@@ -34,7 +34,10 @@ RESULT_BY_STATE: dict[str, JobResult] = {
 
 
 def get_job_results(jobs: Sequence[Job]) -> dict[int, JobResult]:
-    """Of those that are over, by id. Only a failure with a sign of bad hardware costs queries of its own."""
+    """Returns the result of each of these jobs that has finished, by id.
+
+    The number of queries is fixed, except for failures that show a sign of bad hardware.
+    """
     found = {job.pk: RESULT_BY_STATE[job.state] for job in jobs if job.state in RESULT_BY_STATE}
     if failed := [job for job in jobs if job.state == Job.State.FAILED]:
         ids = Attempt.objects.filter(job__in=failed).order_by().values("job").annotate(last=Max("pk")).values("last")
@@ -47,14 +50,15 @@ def get_job_results(jobs: Sequence[Job]) -> dict[int, JobResult]:
 
 
 def _classify_failure(job: Job, attempt: Attempt | None, suspects: set[str]) -> JobResult:
+    """Returns the result of a failed job, given its last attempt and the names of the nodes that are down or faulty."""
     if attempt is None:
         return JobResult(Result.NEVER_STARTED)
     if attempt.outcome != Attempt.Outcome.FAILED:
         return JobResult(Result.FAILED if attempt.outcome == Attempt.Outcome.TIMED_OUT else Result.INFRASTRUCTURE)
     first = next(iter(sort_by_failure_time(attempt.log_tails.all())), LogTail())
-    is_suspect = suspects.intersection(attempt.nodes) or HARDWARE_ERRORS.search(first.text[-MOST_CHARACTERS:])
+    is_suspect = suspects.intersection(attempt.nodes) or HARDWARE_ERRORS.search(first.text[-MAX_CHARACTERS:])
     failure = get_latest_failure(job) if is_suspect else None
-    # Logs are kept a moment after the job ends, and a pipeline may be asking in between.
+    # Logs are stored a moment after the job ends. Until then the exit code is in the attempt's message.
     told = EXIT_CODE.search(attempt.message)
     exit_code = first.exit_code or (int(told[1]) if told else None)
     return JobResult(Result.INFRASTRUCTURE if failure and failure.blame == "node" else Result.FAILED, exit_code)

@@ -18,12 +18,12 @@ IN_BYTES = ("hugepages-", "ephemeral-storage")
 
 @dataclass(frozen=True)
 class RoleSummary:
-    """The amounts are of one worker's whole pod."""
+    """One role of a job, with the resources of each worker's whole pod."""
 
     name: str
     workers: int
     gpus: int
-    cpu_millis: int | None  # None: it is the GPUs' share of a node that is not known yet
+    cpu_millis: int | None  # None: its GPUs' share of a node that has not been chosen yet
     memory_bytes: int | None
     shares: list[str]  # those of `cpu` and `memory` that are its GPUs' share of the node
     others: Mapping[str, str]  # by resource name, with what its pool adds
@@ -56,6 +56,7 @@ def summarize_roles(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
 
 
 def _hosts(job: Job, role: Role) -> list[str]:
+    """Returns the host names of the role's first and last workers, or none if Fairway does not name them."""
     if job.manifest or job.source or role.template["spec"].get("hostname"):
         return []
     return [f"{role.name}-{index}" for index in sorted({0, role.workers - 1})]

@@ -1,4 +1,4 @@
-"""Templates that every portal has."""
+"""The built-in job templates."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ NOTEBOOK_S = 4 * 3600
 
 
 def get_starter_templates() -> dict[str, dict[str, Any]]:
-    """Jobs as they are written, by name."""
+    """Returns the built-in templates by name, each as it would be written in a job file."""
     most_s = Tier.objects.filter(name=Tier.DEFAULT).values_list("max_run_s", flat=True).first()
     notebook = {
         "name": "notebook",

@@ -1,4 +1,4 @@
-"""How far each sweep has got."""
+"""The progress of parameter sweeps, and the columns of a sweep's table."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,13 +11,15 @@ from django.utils.text import Truncator
 from scheduling.models import Job, Sweep
 from scheduling.models.job import JobQuerySet
 
-HELD = "held"  # waiting, behind the cap
+HELD = "held"  # waiting behind the sweep's cap
 LONGEST_VALUE, CONTEXT = 120, 20  # characters: of a variable in a cell, and before the first that differs
 STAGES = ("succeeded", "failed", "cancelled", "running", "waiting", HELD)
 
 
 @dataclass(frozen=True)
 class SweepProgress:
+    """How many of a sweep's variants are at each stage."""
+
     sweep: Sweep
     counts: dict[str, int]  # of variants, by the stage of the latest job of each
 
@@ -50,18 +52,23 @@ def list_varying_names(sweep: Sweep) -> list[str]:
 
 
 def shorten_values(values: Sequence[str]) -> list[str]:
-    """Returns one variable's values cut to fit a cell. Long ones lose their common start, so that they differ."""
+    """Returns one variable's values cut to fit a table cell.
+
+    Long ones lose their common prefix, so that they still differ.
+    """
     common = len(commonprefix(values))  # noqa: RUF071  # of characters, as these need not be paths
     start = max(0, common - CONTEXT) if max(map(len, values), default=0) > LONGEST_VALUE else 0
     return [("…" if start else "") + Truncator(value[start:]).chars(LONGEST_VALUE) for value in values]
 
 
 def get_latest_jobs(sweeps: Iterable[Sweep]) -> JobQuerySet:
+    """Returns the newest job of each variant of these sweeps. A rerun leaves a variant with several."""
     jobs = Job.objects.filter(sweep__in=sweeps).order_by()
     return Job.objects.filter(pk__in=jobs.values("sweep", "variant").annotate(latest=Max("pk")).values("latest"))
 
 
 def filter_by_stage(jobs: JobQuerySet, stage: str) -> JobQuerySet:
+    """Returns the jobs that are at one of `STAGES`, or none if the stage is unknown."""
     if stage in (HELD, "waiting"):
         return jobs.throttled() if stage == HELD else jobs.queued()
     if stage == "running":

@@ -1,4 +1,4 @@
-"""What a running job would lose if it ended now."""
+"""The work that a running job would lose if it ended now."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +13,12 @@ from scheduling.models import Attempt, Checkpoint, FailedSave, Job
 
 @dataclass(frozen=True)
 class WorkAtRisk:
+    """The work that an attempt has done since it started or last saved a checkpoint."""
+
     seconds: float
     gpu_hours: float
-    saved_at: datetime | None  # by this attempt
-    saves_on_notice: bool  # and has not failed to, so only a crash would lose this
+    saved_at: datetime | None  # when this attempt last saved
+    saves_on_notice: bool  # and has never failed to, so only a crash would lose this work
 
 
 def seconds_lost_if_stopped(job: Job, run: Run, now: float) -> float:
@@ -25,6 +27,7 @@ def seconds_lost_if_stopped(job: Job, run: Run, now: float) -> float:
 
 
 def get_work_at_risk(job: Job, attempt: Attempt | None, now: datetime) -> WorkAtRisk | None:
+    """Returns the attempt's unsaved work, or None unless it is running and has work to lose."""
     if attempt is None:
         return None
     attempt.job = job  # which spares a query
@@ -32,7 +35,7 @@ def get_work_at_risk(job: Job, attempt: Attempt | None, now: datetime) -> WorkAt
 
 
 def list_work_at_risk(attempts: Sequence[Attempt], now: datetime) -> list[WorkAtRisk | None]:
-    """Returns one for each attempt: None for a service's, and for one that is starting or stopping."""
+    """Returns each attempt's unsaved work, in order. That is None for a service, or while starting or stopping."""
     checkpoints = Checkpoint.objects.filter(attempt__in=attempts).order_by()
     saved = dict(checkpoints.values_list("attempt").annotate(Max("completed_at")))
     teams = {attempt.tenant_id for attempt in attempts if attempt.job.saves_on_notice}

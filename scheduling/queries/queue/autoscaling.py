@@ -1,4 +1,4 @@
-"""What a pool's growth means for the jobs that wait in it."""
+"""Adds autoscaling to the pending reasons of jobs that wait in a pool that can grow."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -23,7 +23,7 @@ from scheduling.snapshot.feasibility import load_max_snapshot
 from tenants.formats.units import rough_duration
 from tenants.models import Cluster, Pool
 
-# What the engine says of a job that the pool, as it is now, could not hold even if it were empty.
+# The engine's codes for a job that the pool could not hold at its present size, even if it were empty.
 TOO_SMALL = (
     "pool_too_small",
     "node_too_small",
@@ -37,7 +37,7 @@ NOT_ABOUT_CAPACITY = ("held", "next", "backing_off")
 
 
 def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapshot, now: datetime) -> ScalingState:
-    """`pools` are those that may grow."""
+    """Returns the engine's view of these autoscaled pools, with their open scale-up requests and back-offs."""
     depth, planned = len(snapshot.levels), list(cluster.maintenance.unexpired(now))
     nodes = {pool: [host.node for host in snapshot.pool_states[pool.name].hosts.values()] for pool in pools}
     failed = ScaleUp.objects.filter(pool__in=pools, retry_at__gt=now).order_by("-retry_at")
@@ -53,7 +53,7 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
 def explain_with_autoscaling(
     cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
 ) -> dict[int, Reason]:
-    """By job, what should replace the engine's reason, since that knows only the nodes that are there."""
+    """Returns the reasons that should replace the engine's, by job id. The engine's count only existing nodes."""
     pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.pool_states]
     growing = {pool.name for pool in pools}
     waiting = [
@@ -91,11 +91,13 @@ def explain_with_autoscaling(
 
 
 def _could_use_reserved_nodes(job: Job, scaling: ScalingState) -> bool:
+    """Returns whether a pool that could hold the job has nodes reserved for a scale-up request."""
     kept = (ask.pool for ask in scaling.requests if ask.arrived or ask.counts_on)
     return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in kept)
 
 
 def _append_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: ScalingState, now: float) -> Reason:
+    """Returns the reason, followed by when the job will request nodes or why it cannot."""
     if verdict is None:
         return reason
     if isinstance(verdict, ScaleUpRequest):
@@ -109,6 +111,7 @@ def _append_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: S
 
 
 def _describe_open_request(row: ScaleUp, otherwise: Reason, now: datetime) -> Reason:
+    """Returns the reason of a job whose scale-up request is open. `otherwise` applies once its nodes have joined."""
     figures = {"nodes": row.nodes, "gpus": row.gpus, "arrived": len(row.arrived)}
     if row.state == ScaleUp.State.REQUESTED:
         said = f"It says: {row.message.rstrip('.')}." if row.message else "It has not answered yet."

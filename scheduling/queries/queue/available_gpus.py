@@ -1,4 +1,4 @@
-"""How many GPUs a person could start now. Each figure is the size of a job that the engine would admit."""
+"""Finds how many GPUs a person could start now, by asking the engine to admit jobs of different sizes."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -36,19 +36,20 @@ STEP_S = 300  # a suggested time limit is rounded down to this, after as much ag
 
 @dataclass(frozen=True)
 class AvailableGpus:
-    """The largest job that a team could start now in one pool.
+    """The size of the largest job that a team could start now in one pool.
 
-    It has the team's usual tier and workers of one GPU, names no CPU, memory or time limit, and does not save.
+    That job has the team's default tier and one GPU for each worker. It sets no CPU, memory or time limit, and does not
+    checkpoint.
     """
 
     usage: QuotaUsage
     guaranteed: int
     borrowable: int
-    held_back_by: str  # what keeps it from more, if not other jobs
+    held_back_by: str  # what limits it, unless that is only other jobs
     node_gpus: int  # of the pool's largest node
     in_whole_nodes: int  # the GPUs of the largest job whose workers each take that many
     in_small_jobs: int  # the GPUs that several jobs could take, as they need not be close together
-    time_limit_s: int | None  # that would end before maintenance or a reservation, if that gets more
+    time_limit_s: int | None  # a limit that ends before maintenance or a reservation, if that gets more GPUs
     with_time_limit: int
     has_free_slices: bool
 
@@ -58,11 +59,12 @@ class AvailableGpus:
 
     @property
     def is_scattered(self) -> bool:
-        """Whether a job of whole nodes would get less than its share of the figure."""
+        """Returns whether the free GPUs are so fragmented that a job of whole nodes would get at least a node less."""
         return self.in_whole_nodes + self.node_gpus <= self.gpus
 
 
 def list_available_gpus(actor: Actor, usages: Iterable[QuotaUsage], now: datetime) -> Iterator[AvailableGpus]:
+    """Yields the available GPUs for each of these quotas that is the actor's own team's, in a managed cluster."""
     snapshot_of, planner_of, drafter = cache(load_snapshot), cache(get_role_planner), cache(Drafter)
     own_teams = actor.tenant_ids(Role.MEMBER)
     for usage in usages:
@@ -75,7 +77,7 @@ def list_available_gpus(actor: Actor, usages: Iterable[QuotaUsage], now: datetim
 
 
 class _Prober:
-    """Asks the engine about jobs that differ from the `usual` one only in their size and time limit."""
+    """Asks the engine about jobs that differ from a default one only in their size and time limit."""
 
     def __init__(self, snapshot: Snapshot, planner: RolePlanner, usual: Job, now: float) -> None:
         self.snapshot, self.planner, self.usual, self.now = snapshot, planner, usual, now
@@ -111,7 +113,7 @@ class _Prober:
         return to_engine_job(self.usual, within=self.snapshot, planner=self.planner)
 
     def _most_gpus(self, worker: types.Job, known: int = 0) -> int:
-        """Returns the GPUs of the largest gang of such workers that would start, if that is more than `known`."""
+        """Returns the GPUs of the largest gang of such workers that would start, or `known` if that is more."""
         (pods,), until = worker.pod_sets(self.pool), needed_until(worker, self.now, self.snapshot.tuning)
         hosts = [host for host in self.fleet.schedulable if host.is_usable(pods, self.now, until)]
         free = sum(host.slots(pods) for host in hosts)
@@ -140,7 +142,10 @@ class _Prober:
         return min((limit for limit in limits if 0 < limit < (self.usual.time_limit_s or inf)), default=None)
 
     def _held_back_by(self, larger: types.Job) -> str:
-        """Returns what bars a job of one more GPU than could start, unless that is the other jobs on the nodes."""
+        """Describes what keeps the `larger` job from starting.
+
+        The text is empty if that is only a lack of free GPUs.
+        """
         closures, is_within_reach = Closures(self.snapshot, self.now), larger.total_gpus <= self._reach()
         violation = self.snapshot.ledger.violation(larger, self.pool)
         if violation and closures.violation(larger, self.pool) and (is_within_reach or larger.total_gpus == 1):
@@ -156,11 +161,12 @@ class _Prober:
         return "a reservation for an older job" if fits else ""
 
     def _reach(self) -> int:
+        """Returns the most GPUs that the team could get from free nodes or by reclaim."""
         return max(self.fleet.free_gpus, self.unused_guarantee)
 
 
 def _would_start(admission: Admission, job: types.Job) -> bool:
-    """Returns whether the job gets free room, or can reclaim some."""
+    """Returns whether the job would be admitted, on free GPUs or by preemption."""
     return admission.decide(job, may_preempt=admission.is_within_guarantee(job)) is not None
 
 
@@ -169,7 +175,9 @@ def _with_workers(worker: types.Job, count: int) -> types.Job:
 
 
 def _search_largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
-    """Returns a number up to `most` of which `holds` is true, and false of the next; or else `least`."""
+    """Returns the largest number up to `most` for which `holds` is true, by bisection, or `least` if there is none
+    above it.
+    """
     if most <= least or holds(most):
         return max(least, most)
     return least + bisect_left(range(least + 1, most), True, key=lambda count: not holds(count))

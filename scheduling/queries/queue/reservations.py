@@ -1,4 +1,7 @@
-"""Nodes that are being kept for waiting jobs, and the large gangs that have none yet. For admins."""
+"""The nodes that are reserved for waiting jobs, and the large gangs that have no reservation yet.
+
+Only admins see these.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,20 +18,23 @@ from scheduling.snapshot.load import load_snapshot
 from tenants.hardware.accelerators import WHOLE
 from tenants.models import Cluster
 
-CACHE_S = 30  # a reservation's nodes take a whole snapshot to work out, and drift slowly
-MOST_GANGS = 5
+CACHE_S = 30  # finding a reservation's nodes takes a whole snapshot, and they change slowly
+MAX_GANGS = 5
 
 
 @dataclass(frozen=True)
 class NodeReservation:
+    """The nodes that one waiting job will start on."""
+
     job: Job
     nodes: Sequence[str]
-    is_held: bool  # proven, and its jobs are leaving. Else reserved: taken node by node as they free up.
+    is_held: bool  # True: the victims there are stopping. False: each node is taken as it becomes free.
     ready_at: datetime | None = None  # when time limits will have emptied it, if they will
-    fillers: int = 0  # jobs that use the gaps, and must make way
+    fillers: int = 0  # how many backfill jobs run there, and must make way
 
 
 def list_reservations(cluster: Cluster, now: datetime) -> list[NodeReservation]:
+    """Returns the cluster's reservations for starving jobs, and then the nodes held for preemptors."""
     reserved = _get_reserved_nodes(cluster, now)
     holds = dict(Hold.objects.filter(pool__cluster=cluster).values_list("job", "nodes"))
     jobs = cluster.jobs.unfinished().select_related("tenant").in_bulk([*holds, *reserved])
@@ -43,7 +49,10 @@ def list_reservations(cluster: Cluster, now: datetime) -> list[NodeReservation]:
 
 
 def _get_reserved_nodes(cluster: Cluster, now: datetime) -> dict[int, tuple[list[str], datetime | None]]:
-    """The cycle records only whose turn it is, since it picks the nodes afresh each time."""
+    """Returns the reserved nodes and when they should be empty, by job id.
+
+    The cycle stores only which job has each pool's reservation, since it picks the nodes again each time.
+    """
     turns = ClusterStatus.objects.filter(cluster=cluster).values_list("reserved_for", flat=True).first()
     if not turns or not cluster.is_managed:
         return {}
@@ -64,10 +73,10 @@ def _get_reserved_nodes(cluster: Cluster, now: datetime) -> dict[int, tuple[list
 
 
 def list_unreserved_gangs(cluster: Cluster, reservations: Sequence[NodeReservation]) -> list[Job]:
-    """The largest that have no nodes kept for them."""
+    """Returns the largest waiting gangs that have no reservation."""
     gangs = (
         cluster.jobs.queued()
         .filter(workers__gt=1, gpus__gt=0, throttled=False, device_units=WHOLE)
         .exclude(pk__in=[place.job.pk for place in reservations])
     )
-    return list(gangs.select_related("tenant").order_by(TOTAL_GPUS.desc(), "pk")[:MOST_GANGS])
+    return list(gangs.select_related("tenant").order_by(TOTAL_GPUS.desc(), "pk")[:MAX_GANGS])

@@ -1,4 +1,4 @@
-"""A team's jobs in the order of their turns, and what a change to that order would do."""
+"""A team's jobs in queue order, and the preview of a change to that order."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -27,17 +27,21 @@ from tenants.models import Cluster, Tenant
 
 @dataclass(frozen=True)
 class QueueEntry:
+    """One row of a team's queue."""
+
     job: Job
     turn: int | None  # among the team's waiting jobs whose first pool is the same, from 1
 
     @property
     def stage(self) -> str:
-        """Waiting, held by its sweep's cap, or running, which covers starting and stopping."""
+        """Returns `waiting`, `held` (by its sweep's cap) or `running`, which includes starting and stopping."""
         return "running" if self.job.state != Job.State.WAITING else HELD if self.job.throttled else "waiting"
 
 
 @dataclass(frozen=True)
 class Victim:
+    """A running job that would be preempted after a reorder."""
+
     job: VisibleJob
     owner: str | None  # None: the job is another team's
     reason: str
@@ -46,6 +50,8 @@ class Victim:
 
 @dataclass(frozen=True)
 class ReorderPreview:
+    """What reordering a job would do: its position in the team before and after, and whether it would start."""
+
     turn_before: int
     turn: int
     starts: bool
@@ -55,7 +61,9 @@ class ReorderPreview:
 
 
 def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
-    """Returns every unfinished job: those that wait, pool by pool; those that run, largest first; and the held ones."""
+    """Returns the team's unfinished jobs: waiting ones by pool and position, running ones largest first, then held
+    ones.
+    """
     unfinished = Job.objects.visible_to(actor).unfinished().filter(tenant=team).select_related("tier", "tenant")
     jobs, now = list(unfinished), timezone.now()
     waiting = [job for job in jobs if job.state == Job.State.WAITING and not job.throttled]
@@ -73,7 +81,7 @@ def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
 
 
 def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
-    """What the scheduler's next full search would do after the change. Nothing is written."""
+    """Returns what the engine's next periodic pass would do with the job after this change. Nothing is written."""
     draft, moment = copy(job), timezone.now()
     draft_reorder(draft, values, actor=actor)
     snapshot, now = load_snapshot(job.cluster, moment), moment.timestamp()
@@ -102,6 +110,7 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
 
 
 def _team_positions(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
+    """Returns each waiting job's position among the team's jobs that are counted in the same pool, by id."""
     homes = {job.id: job.pools[0] for job in snapshot.waiting.values() if job.tenant == team}
     homes |= {job_id: hold.pool for job_id, hold in snapshot.holds.items() if hold.job.tenant == team}
     turns: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""Which running jobs another team could reclaim GPUs from: now, or if guarantees were different."""
+"""Finds the running jobs that another team could preempt to reclaim its guarantee, today or under other quotas."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,10 @@ from tenants.models import Cluster, Pool, Tenant
 
 @dataclass(frozen=True)
 class Exposure:
-    """Any of a borrowing team's jobs may be picked, but only until the team is back inside its guarantee."""
+    """A running job of a team that borrows.
+
+    Reclaim may pick any such job, until the team is back inside its guarantee.
+    """
 
     job: Job
     pool: str
@@ -38,12 +41,18 @@ class Exposure:
 
 
 class ExposureFinder:
-    """Reads each cluster once, and then answers for any guarantees. Running jobs are taken as they are now."""
+    """Loads each cluster once, and then finds the exposed jobs under any quotas.
+
+    `today` has those under the present ones.
+    """
 
     def __init__(
         self, actor: Actor, now: datetime, pools: Iterable[Pool] | None = None, teams: Iterable[Tenant] | None = None
     ) -> None:
-        """`pools` and `teams` narrow the answers to those. Only jobs that the actor may see are named."""
+        """Loads the clusters of `pools`, or all.
+
+        Results have only jobs that the actor may see, and of `teams` if given.
+        """
         self._now = now
         self._pools = {pool.pk: pool for pool in (Pool.objects.all() if pools is None else pools)}
         clusters = Cluster.objects.filter(pk__in={pool.cluster_id for pool in self._pools.values()})
@@ -57,11 +66,11 @@ class ExposureFinder:
         self.today = list(self._exposed())
 
     def at(self, moment: datetime) -> list[Exposure]:
-        """With the grants that are in force then."""
+        """Returns the jobs running now that would be exposed under the grants in force at that moment."""
         return self.among(load_tenants(list(self._pools.values()), moment))
 
     def among(self, tenants: Sequence[types.Tenant]) -> list[Exposure]:
-        """With this tree and these quotas in place of today's."""
+        """Returns the jobs running now that would be exposed under this tenant tree and its quotas."""
         for snapshot in self._snapshots.values():
             snapshot.set_tenants(tenants, self._now.timestamp())
         parents = {tenant.name: tenant.parent for tenant in tenants}
@@ -76,7 +85,7 @@ class ExposureFinder:
         ]
 
     def _exposed(self) -> Iterator[Exposure]:
-        """By pool and team, the cheapest to stop first."""
+        """Yields the exposed jobs by pool and team, the cheapest to preempt first."""
         now = self._now.timestamp()
         for pool in self._pools.values():
             snapshot = self._snapshots[pool.cluster_id]
@@ -100,13 +109,13 @@ class ExposureFinder:
 
 
 def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage], now: datetime) -> list[Exposure]:
-    """Those of a team, or of all the teams in a department. The likeliest to be stopped come first."""
+    """Returns the exposed jobs of a team, or of all the teams in a department, the likeliest victims first."""
     branch, pools = tenant.subtree(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
     return sorted(ExposureFinder(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
 
 
 def _can_anyone_reclaim(team: Account, accounts: Iterable[Account]) -> bool:
-    """Whether anyone within reach has a guarantee to reclaim with."""
+    """Returns whether any tenant that may reclaim from this team has a guarantee."""
     department = protecting_department(team)
     return any(
         other.guaranteed and other not in team.path and (department is None or department in other.path)

@@ -1,4 +1,4 @@
-"""How far a quota request has come, and what the end of a grant will expose."""
+"""The stages of a quota request, and the jobs that the expiry of a grant will expose to reclaim."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
 
 SOON = timedelta(days=14)
-MOST_EXPIRIES = 5
+MAX_EXPIRIES = 5
 
 
 @dataclass(frozen=True)
 class RequestStage:
+    """One step on a quota request's timeline."""
+
     name: Literal["asked", "decided", "applied", "expired", "reverted"]
     state: Literal["done", "next", "later", "failed"]
     text: str
@@ -35,13 +37,15 @@ class RequestStage:
 
 @dataclass(frozen=True)
 class GrantExpiry:
+    """A grant that ends soon, and what its end would mean for the jobs that run now."""
+
     grant: Grant
-    exposed: list[Exposure]  # once it has ended, of the jobs that run now
-    renewal: int | None  # the request that would carry it on
+    exposed: list[Exposure]  # the jobs running now that would be exposed once it has ended
+    renewal: int | None  # the id of the request to renew it
 
 
 def list_request_stages(actor: Actor, asked: QuotaRequest, now: datetime) -> list[RequestStage]:
-    """A request that is refused or withdrawn has only the first two."""
+    """Returns the request's timeline. One that was refused or withdrawn has only `asked` and `decided`."""
     stages = [RequestStage("asked", "done", f"By {asked.requested_by}", asked.requested_at)]
     if asked.state == QuotaRequest.State.PENDING:
         return [
@@ -91,15 +95,15 @@ def _expiry_stage(ends_at: datetime | None, state: Literal["done", "next", "late
 
 
 def list_expiring_grants(actor: Actor, tenant: Tenant, now: datetime) -> list[Grant]:
-    """The next few of the grants in force to end soon, each annotated with its `renewal`."""
+    """Returns the tenant's next few active grants to end, each annotated with the id of its `renewal` request."""
     renewals = QuotaRequest.objects.filter(renews=OuterRef("request"), state__in=STANDING)
     grants = Grant.objects.visible_to(actor).active(now).filter(tenant=tenant, ends_at__lte=now + SOON)
     soonest = grants.select_related("pool").order_by("ends_at", "pk")
-    return list(soonest.annotate(renewal=Subquery(renewals.values("pk")[:1]))[:MOST_EXPIRIES])
+    return list(soonest.annotate(renewal=Subquery(renewals.values("pk")[:1]))[:MAX_EXPIRIES])
 
 
 def preview_grant_expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[GrantExpiry]:
-    """An approved renewal is counted, and a pending one is not."""
+    """Yields each expiring grant with the jobs that its end would expose. Only approved renewals are counted."""
     if grants := list_expiring_grants(actor, tenant, now):
         exposures, branch = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.subtree()
         for grant in grants:

@@ -1,4 +1,7 @@
-"""What a tenant has to itself, and what it still shares with whom. A department is taken as one with its teams."""
+"""Reports what a tenant has to itself, and what it shares with which teams.
+
+A department is treated as one with its teams.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +19,7 @@ from tenants.hardware.accelerators import SHARED
 from tenants.models import Pool, Tenant
 from tenants.queries.entitlements import entitlements
 
-MOST_ITEMS = 20
+MAX_ITEMS = 20
 SHARED_KINDS = {
     "nodes": ("Nodes", "Pods on one node share its kernel, disks and network card. A job can ask for whole nodes."),
     "time_slices": ("Time-sliced GPUs", "Nothing keeps the programs on one card out of each other’s GPU memory."),
@@ -32,6 +35,8 @@ SHARED_KINDS = {
 
 @dataclass(frozen=True)
 class SharedItem:
+    """One node, pool, storage class, registry or image that the tenant uses."""
+
     name: str
     others: Sequence[str] | None  # the teams that have it too; None: the reader may not know
     note: str = ""
@@ -39,17 +44,21 @@ class SharedItem:
 
 @dataclass(frozen=True)
 class SharedResource:
+    """The tenant's items of one of `SHARED_KINDS`."""
+
     kind: str
     title: str
     meaning: str
     items: Sequence[SharedItem]  # the most widely shared
-    count: int  # of all its items
-    shared: int | None  # of those; None: the reader may not know
+    count: int  # of all items, including those left out of `items`
+    shared: int | None  # how many of them are shared; None: the reader may not know
     others: Sequence[str]
 
 
 @dataclass(frozen=True)
 class DedicatedResource:
+    """Something that the tenant has to itself, and whether a cluster enforces that."""
+
     title: str
     text: str
     is_enforced: bool = True
@@ -63,7 +72,10 @@ class IsolationReport:
 
 
 def build_isolation_report(actor: Actor, tenant: Tenant, now: datetime) -> IsolationReport:
-    """Of other teams, only their names come out; and who runs which image, only for an admin."""
+    """Returns the tenant's isolation report.
+
+    It reveals only the names of other teams, and their images only to admins.
+    """
     actor.require(Role.VIEWER, tenant.pk)
     tenants = Tenant.objects.in_bulk()
     inside = {each.pk for each in tenant.subtree()}
@@ -128,7 +140,10 @@ def _list_images(job: Job) -> set[str]:
 
 
 def _storage_class_uses(storage: Mapping[str, Any], tenants: Iterable[Tenant]) -> Iterator[tuple[str, int]]:
-    """Each storage class with each team that uses it. `storage` is by cluster and then by namespace."""
+    """Yields each (storage class, id of a team that uses it).
+
+    `storage` has the classes by cluster and then by namespace.
+    """
     teams = {tenant.namespace: tenant.pk for tenant in tenants if tenant.is_team}
     for cluster, classes in storage.items():
         for namespace in teams.keys() & (classes or {}):
@@ -139,11 +154,11 @@ def _summarize(kind: str, items: list[SharedItem]) -> SharedResource:
     items.sort(key=lambda item: (-len(item.others or ()), item.name))
     shared = None if any(item.others is None for item in items) else sum(bool(item.others) for item in items)
     others = sorted({name for item in items for name in item.others or ()})
-    return SharedResource(kind, *SHARED_KINDS[kind], items[:MOST_ITEMS], len(items), shared, others)
+    return SharedResource(kind, *SHARED_KINDS[kind], items[:MAX_ITEMS], len(items), shared, others)
 
 
 def parse_registry(image: str) -> str:
-    """As a container runtime reads it: the first part is a host only if it looks like one."""
+    """Returns an image's registry. As in a container runtime, the first part is a host only if it looks like one."""
     first, slash, _ = image.partition("/")
     return first if slash and ("." in first or ":" in first or first == "localhost") else "Docker Hub"
 
@@ -164,7 +179,7 @@ def _dedicated_resources(teams: Sequence[Tenant], usages: Sequence[QuotaUsage]) 
     )
     if not teams:
         return
-    # The rest is enforced by a cluster, and only once that has taken the quota.
+    # The rest is enforced by a cluster, and only once the quota has been applied there.
     real = [each for each in usages if not each.pool.cluster.is_simulated]
     applied = bool(real) and all(each.sync == "applied" and each.pool.cluster.is_managed for each in real)
     privileged = [team.name for team in teams if team.pod_security == Tenant.PodSecurity.PRIVILEGED]

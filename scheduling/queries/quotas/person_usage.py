@@ -1,4 +1,4 @@
-"""Who in a tenant holds what, and how near its caps are."""
+"""A tenant's GPU usage by person, and its usage against its caps."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from tenants.models import PersonCap, Pool, Tenant
 
 @dataclass(frozen=True)
 class PersonUsage:
-    """One person's GPUs in one pool. The guarantee is the team's, so the last to start count as the borrowed ones."""
+    """One person's GPUs in one pool. The guarantee is the team's, so the jobs that started last count as borrowing."""
 
     person: str
     pool: str
@@ -26,7 +26,7 @@ class PersonUsage:
     used: float
     borrowed: float
     waiting: float
-    is_person: bool  # not a token or kubectl, which no cap per person binds
+    is_person: bool  # False for a token or kubectl, to which no cap per person applies
     cap: int | None
 
     @property
@@ -36,6 +36,8 @@ class PersonUsage:
 
 @dataclass(frozen=True)
 class CapUsage:
+    """The usage of one cap in one cluster."""
+
     resource: Literal["cpu", "memory", "gpus"]  # thousandths of a core, bytes, and one person's GPUs
     cluster: str
     used: float
@@ -48,13 +50,13 @@ class CapUsage:
 
 
 def load_person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
-    """The tenant as the engine sees it, with only its caps per person."""
+    """Returns an engine tenant that has only this tenant's caps per person, for its `cap_on`."""
     caps = PersonCap.objects.visible_to(actor).filter(tenant=tenant).values_list("user__username", "gpus")
     return types.Tenant(tenant.name, person_limit=get_admin_cap(tenant), lead_caps=dict(caps))
 
 
 def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]) -> list[PersonUsage]:
-    """The heaviest user first."""
+    """Returns the usage of each person in the tenant, in each pool, the heaviest first."""
     branch, pools = tenant.subtree(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
     unused = {(usage.tenant.pk, usage.pool.name): usage.quota.guaranteed * WHOLE for usage in usages}
     units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
@@ -77,7 +79,9 @@ def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]
 
 
 def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) -> Iterator[CapUsage]:
-    """In each cluster where the tenant has jobs running. People come nearest to their cap first."""
+    """Yields the tenant's CPU and memory caps in each cluster where it has jobs, and then people's caps, the fullest
+    first.
+    """
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.subtree())
     caps: dict[Literal["cpu", "memory"], int | None] = {
         "cpu": tenant.cpu_limit_millis,

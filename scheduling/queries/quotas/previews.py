@@ -1,4 +1,4 @@
-"""What a change to quotas, or to the tree of tenants, would do, found by making it and taking it back."""
+"""Previews a change to quotas or to the tenant tree, by making it in a transaction that is rolled back."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 @dataclass(frozen=True)
 class QuotaChange:
-    """With the grants in force."""
+    """A tenant's quota in one pool before and after a change, including the grants in force."""
 
     tenant: Tenant
     pool: Pool
@@ -36,9 +36,9 @@ class QuotaChange:
 
 @dataclass(frozen=True)
 class BudgetChange:
-    """A budget that is set, changed or taken away, or that a team moves under.
+    """A GPU-hour budget that is set, changed or removed, or that a team moves under.
 
-    In GPU-hours. What is spent is measured over its new window.
+    `spent_hours` is measured over the new budget's window.
     """
 
     tenant: Tenant
@@ -66,6 +66,8 @@ class BudgetChange:
 
 @dataclass(frozen=True)
 class Preview:
+    """What a change would do to quotas, budgets and running jobs."""
+
     quotas: Sequence[QuotaChange]
     exposed: Sequence[Exposure]  # jobs that become exposed, and those of a team that loses more of its guarantee
     drained: Sequence[int] = field(default_factory=list)  # the ids of those among them that get notice at once
@@ -77,16 +79,19 @@ class Preview:
 
     @property
     def hinders_jobs(self) -> bool:
-        """Whether a running job could be stopped because of it, or a team's next job could not start."""
+        """Returns whether the change could get a running job preempted, or keep a team's next job from starting."""
         is_barred = any(each.is_spent for each in self.budgets) or any(each.is_past_limit for each in self.quotas)
         return bool(self.exposed) or is_barred
 
 
 def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
-    """`change` calls the real actions, so this raises whatever they would."""
+    """Returns the effects of calling `change`, which is rolled back.
+
+    It calls the real actions, so their errors are raised.
+    """
     actor.require_admin()
     pools, parents = list(Pool.objects.all()), dict(Tenant.objects.values_list("pk", "parent"))
-    with transaction.atomic():  # kept short: the clusters are read afterwards
+    with transaction.atomic():  # the clusters are loaded afterwards, to keep this transaction short
         old = entitlements(timezone.now())
         change()
         new = entitlements(now := timezone.now())

@@ -1,4 +1,4 @@
-"""Where each tenant stands now in each pool, and how full each pool is."""
+"""Each tenant's quota usage in each pool, and each pool's load."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -23,7 +23,10 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 @dataclass(frozen=True)
 class QuotaUsage:
-    """In GPUs. A department's figures include its teams'."""
+    """A tenant's quota in one pool, with the GPUs that it uses and waits for.
+
+    A department's figures include its teams'.
+    """
 
     tenant: Tenant
     pool: Pool
@@ -58,11 +61,11 @@ class QuotaUsage:
 
 
 def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
-    """One for each quota that the actor may see, and for use that has outlived its quota."""
+    """Returns the usage of each quota that the actor may see, and any usage whose quota has been removed."""
     tenants = Tenant.objects.visible_to(actor).in_bulk()
     pools = Pool.objects.select_related("cluster").in_bulk()
     pool_ids = {pool.name: pk for pk, pool in pools.items()}
-    used: Counter[Key] = Counter()  # in units, as is the next
+    used: Counter[Key] = Counter()  # both count in device units, of which a GPU has WHOLE
     waiting: Counter[Key] = Counter()
 
     def add(totals: Counter[Key], tenant_id: int | None, pool_id: int, units: int) -> None:
@@ -95,7 +98,7 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
 
 @dataclass(frozen=True)
 class PoolLoad:
-    """Totals that name no tenant, so anyone who is signed in may see them."""
+    """A pool's GPUs: in all, used and free. It names no tenant, so anyone who is signed in may see it."""
 
     pool: Pool
     nodes: int
@@ -103,18 +106,20 @@ class PoolLoad:
     usable: int  # what guarantees are measured against
     used: float
     free: float
-    whole_gpus: int = 0  # of its `gpus`; the rest are cut into these
+    whole_gpus: int = 0  # those of `gpus` that are not split into `slices`
     slices: Mapping[str, int] = field(default_factory=dict)  # by device
     free_slices: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def unavailable(self) -> float:
-        """On nodes that are down, cordoned or under maintenance, held by pods from outside, or lost to a layout."""
+        """Returns the GPUs that are neither used nor free: on closed nodes, held by other pods, or lost to a MIG
+        layout.
+        """
         return round_gpus(max(0, self.gpus - self.used - self.free))
 
     @property
     def offers(self) -> list[tuple[str, int, int]]:
-        """Each kind of slice, with how many are free and how many there are."""
+        """Returns the name, the free count and the total count of each kind of slice."""
         return [(device_noun(name, count), self.free_slices.get(name, 0), count) for name, count in self.slices.items()]
 
 

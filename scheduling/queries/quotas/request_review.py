@@ -1,4 +1,4 @@
-"""What an admin weighs before deciding a request."""
+"""What an admin sees before deciding a quota request: whether it fits, and what a replay says of it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ from tenants.queries.entitlements import GuaranteeSchedule, Overcommitment
 
 @dataclass(frozen=True)
 class GrantFit:
-    """Whether the guarantees would still fit on every date of a grant."""
+    """Whether all guarantees would still fit in the pool on every date of a grant."""
 
-    promised: int  # in the pool with the grant, when that is most
-    fullest_at: datetime | None  # None: from now
+    promised: int  # the pool's guarantees with the grant, at their peak
+    fullest_at: datetime | None  # when that peak begins; None: now
     available: int | None  # None: the pool's size is not known yet
     problem: str  # empty: it fits
-    most: int  # the part of its guarantee that fits
+    most: int  # how much of the requested guarantee fits
 
 
 @dataclass(frozen=True)
 class RequestReview:
-    """For one amount of a request."""
+    """The review of one amount of a request. An admin may approve less than was asked for."""
 
     request: QuotaRequest
     guaranteed: int
@@ -37,11 +37,12 @@ class RequestReview:
 
     @property
     def result(self) -> dict[str, Any]:
+        """Returns the what-if's result, which is empty until it has finished."""
         return (self.what_if and self.what_if.result) or {}
 
     @cached_property
     def changes(self) -> list[dict[str, Any]]:
-        """The team that asks, then those whose waits clearly change, the largest change first, and then the rest."""
+        """Returns each team's simulated change in waits: the requester, then significant changes, the largest first."""
         teams = [
             team | {"change_s": abs(team["after"]["mean_wait_s"] - team["before"]["mean_wait_s"])}
             for team in self.result.get("teams", ())
@@ -64,10 +65,12 @@ class RequestReview:
 
 
 def _is_significant(team: dict[str, Any]) -> bool:
+    """Returns whether the team's waits changed by more than the replay's noise."""
     return team["verdict"] in ("shorter", "longer")
 
 
 def review_request(request: QuotaRequest, guaranteed: int, limit: int, now: datetime, *, actor: Actor) -> RequestReview:
+    """Returns the review of granting this much of the request."""
     actor.require_admin()
     what_if = request.what_ifs.filter(guaranteed=guaranteed, limit=limit).first()
     is_pending = request.state == QuotaRequest.State.PENDING
@@ -78,7 +81,7 @@ def review_request(request: QuotaRequest, guaranteed: int, limit: int, now: date
 def review_pending_requests(
     requests: Iterable[QuotaRequest], now: datetime, *, actor: Actor
 ) -> dict[int, RequestReview]:
-    """For their whole amounts, by id, in as many queries for fifty as for one."""
+    """Returns the review of each pending request's full amount, by id, in a fixed number of queries."""
     actor.require_admin()
     pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
     promises, held = (
@@ -100,7 +103,7 @@ def review_pending_requests(
 
 
 def _check_fit(request: QuotaRequest, guaranteed: int, promises: GuaranteeSchedule, now: datetime) -> GrantFit:
-    """By the rule that an approval is held to: a total that is too large already may not grow."""
+    """Returns whether the grant fits, by the rule for an approval: it may not cause or increase an overcommitment."""
     promises = promises.of_pool(request.pool_id)
     grant = [Grant(tenant_id=request.tenant_id, pool_id=request.pool_id, guaranteed=guaranteed, limit=guaranteed)]
     first, *later = promises.change_times(max(request.starts_at or now, now))

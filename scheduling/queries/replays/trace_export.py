@@ -1,4 +1,4 @@
-"""A cluster's own history as a trace, so that it can be replayed under other quotas, nodes or policies."""
+"""Exports a cluster's history as a trace, so that it can be replayed under other quotas, nodes or policies."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -35,6 +35,8 @@ from tenants.queries.entitlements import Entitlement, Key, entitlements
 
 @dataclass(frozen=True)
 class TraceExport:
+    """A trace, with the numbers of jobs that had to be left out of it."""
+
     trace: Trace
     # Jobs that are left out.
     never_ran: int
@@ -42,9 +44,9 @@ class TraceExport:
 
 
 def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
-    """Today's nodes, standing quotas and tiers, with the jobs, grants and maintenance of the last `days`.
+    """Returns a trace of today's nodes, quotas and tiers, with the jobs, grants and maintenance of the last `days`.
 
-    It begins later if jobs of that time have been deleted, or a replay would meet only the longest of them.
+    The trace begins later if retention has deleted jobs of that time, or a replay would see only the longest of them.
     """
     actor.require_admin()
     now = timezone.now()
@@ -57,7 +59,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
     pools = list(cluster.pools.all())
     pool_of = {node: pool.name for node in cluster.nodes.all() if (pool := node.pool_among(pools))}
     pools = [pool for pool in pools if pool.name in pool_of.values()]
-    without_gpus = dict.fromkeys(cluster.nodes.filter(model="", gpus=0), ONE_POOL)  # their pool is not read
+    without_gpus = dict.fromkeys(cluster.nodes.filter(model="", gpus=0), ONE_POOL)  # the simulator ignores their pool
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=200)
     on_slices = set(rows.filter(attempts__device__gt="").values_list("pk", flat=True))
     planner = get_role_planner(cluster)
@@ -115,7 +117,10 @@ class _Period:
 
 
 def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> TraceJob | None:
-    """Its length is the work that it has kept inside the period."""
+    """Returns the job as a row of a trace, or None if it did not run in these pools during the period.
+
+    Its duration is the work that it did inside the period and did not lose.
+    """
     worked = [
         period.offset(attempt.notice_at or attempt.ended_at or period.end)
         - period.offset(attempt.running_at)
@@ -168,7 +173,11 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
 def build_trace_tenants(
     pools: Sequence[Pool], quotas: Mapping[Key, Entitlement], users: Container[tuple[str, str]] = ()
 ) -> Iterator[TraceTenant]:
-    """A team whose quota has since been removed keeps a row, with no guarantee, so that its jobs can be replayed."""
+    """Yields a row for each tenant's quota in each pool.
+
+    `users` are the (tenant, pool) pairs that need a row even if the quota has been removed, so that their jobs can be
+    replayed.
+    """
     for tenant in Tenant.objects.select_related("parent"):
         for pool in pools:
             quota = quotas.get((tenant.pk, pool.pk))
@@ -197,7 +206,10 @@ def build_trace_tenants(
 
 
 def _build_trace_nodes(pool_of: Mapping[Node, str]) -> Iterator[TraceNode]:
-    """The two nearest levels stand for block and rack. A rack's name is made unique, as the format needs."""
+    """Yields the nodes, with their two narrowest topology levels as block and rack.
+
+    Rack names are made unique, as the format requires.
+    """
     places = {node: [domain or "unknown" for domain in ("", "", *node.domains)[-2:]] for node in pool_of}
     blocks_with = Counter(rack for _, rack in {tuple(place) for place in places.values()})
     for node, (block, rack) in places.items():

@@ -1,4 +1,7 @@
-"""What a grant would have done to each team's waits. It takes seconds to minutes, so a child process works it out."""
+"""Replays recent history with and without a requested grant.
+
+That takes up to minutes, so it runs in a child process.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
@@ -18,13 +21,14 @@ from tenants.models import Cluster, Grant, Pool, Tenant
 from tenants.queries.entitlements import Entitlement, GuaranteeSchedule
 
 PERIOD = timedelta(days=14)
-MOST_JOBS = 20_000
+MAX_JOBS = 20_000
 
 
 def simulate_grant(what_if: WhatIf, on_progress: Callable[[float], None] = lambda share: None) -> dict[str, Any]:
-    """The row's `result`. Both sides have, throughout, the quotas that will stand on the grant's first day.
+    """Returns how the grant would have changed each team's waits, as the value of `WhatIf.result`.
 
-    It only reads: a process of low priority must never hold a lock that a cycle needs.
+    Both replays use, throughout, the quotas of the grant's first day. This writes nothing, because a process of low
+    priority must never hold a lock that a cycle needs.
     """
     request, now = what_if.request, timezone.now()
     pool, length = request.pool, _replay_length(request.pool.cluster, now)
@@ -57,14 +61,14 @@ def simulate_grant(what_if: WhatIf, on_progress: Callable[[float], None] = lambd
 
 
 def _replay_length(cluster: Cluster, now: datetime) -> timedelta:
-    """The period, or as much of its end as holds the most jobs that are replayed and has lost none to retention."""
+    """Returns `PERIOD`, shortened if it has more than `MAX_JOBS` jobs or reaches back past what retention has kept."""
     recent = Job.objects.filter(cluster=cluster, submitted_at__gt=now - PERIOD).order_by("-submitted_at")
-    oldest = recent.values_list("submitted_at", flat=True)[MOST_JOBS:].first()
+    oldest = recent.values_list("submitted_at", flat=True)[MAX_JOBS:].first()
     return now - max(filter(None, (now - PERIOD, oldest, get_retention_cutoff())))
 
 
 def _narrow_to_pool(pool: str, trace: Trace) -> Trace:
-    """Only this pool, and those joined to it by jobs that accept several. No grants: quotas stand still."""
+    """Returns the trace with only this pool and those linked to it by jobs that accept several, and with no grants."""
     choices, pools = {frozenset(job.pools) for job in trace.jobs}, {pool}
     while more := {name for choice in choices if choice & pools for name in choice} - pools:
         pools |= more

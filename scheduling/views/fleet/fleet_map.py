@@ -13,7 +13,7 @@ from scheduling.models import Attempt, Job
 from scheduling.queries.fleet.fleet_map import NODE_STATE_FILTERS, Domain, FleetMap, MapSpec, build_fleet_map
 from scheduling.queries.fleet.nodes import list_node_statuses
 from scheduling.queries.jobs.roles import format_amounts
-from scheduling.queries.queue.reservations import MOST_GANGS, list_reservations, list_unreserved_gangs
+from scheduling.queries.queue.reservations import MAX_GANGS, list_reservations, list_unreserved_gangs
 from scheduling.views.jobs.placement import describe_ranks
 from tenants.errors import Invalid
 from tenants.models import Cluster
@@ -69,7 +69,7 @@ def _progress(found: FleetMap) -> list[dict[str, Any]]:
     """The largest places that are being kept, each with how far it has emptied."""
     by_name = {standing.node.name: standing for standing in found.everything}
     rows = []
-    for place in sorted(found.reservations, key=lambda place: -len(place.nodes))[:MOST_GANGS]:
+    for place in sorted(found.reservations, key=lambda place: -len(place.nodes))[:MAX_GANGS]:
         nodes = [by_name[name] for name in place.nodes if name in by_name]
         racks = {standing.path for standing in nodes}
         rows.append({"place": place, "empty": sum(not standing.allocations for standing in nodes), "racks": len(racks)})

@@ -50,7 +50,7 @@ def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_sce
     assert "no team’s waits change" in admin.open(f"{url}what-if/?guaranteed=4").part("headline")
     assert "more than the 8" in admin.open(f"{url}what-if/?guaranteed=9").text
 
-    monkeypatch.setattr(answer, "MOST_JOBS", 3)
+    monkeypatch.setattr(answer, "MAX_JOBS", 3)
     api = Api(scenario.world.token("admin"))
     assert api.post(f"quota-requests/{asked.pk}/what-if/", {"afresh": True}).json["what_if"]["state"] == "queued"
     finish_next()
