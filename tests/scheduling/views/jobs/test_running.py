@@ -49,7 +49,7 @@ def test_readings_are_joined_by_stamp(world, member, monkeypatch):
     read(("2", "a\n"), ("2", "a\n"), ("3", "b"))
     assert read(("1", "a\n"), ("2", "a\n"))["text"] == "a\na\nb"  # a late one
     assert read(("9", "z\n"))["text"] == f"a\na\nb\n{logs.GAP}z\n"
-    monkeypatch.setattr(logs, "MOST_CHARACTERS", 4)
+    monkeypatch.setattr(logs, "MAX_CHARACTERS", 4)
     chunk = read(("9", "z\n"), ("9", "y\n"))
     assert (chunk["text"], chunk["skipped"]) == ("z\ny\n", 6 + len(logs.GAP))
 
