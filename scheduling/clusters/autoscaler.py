@@ -38,7 +38,7 @@ class Autoscaler(Protocol):
     def requests(self) -> Mapping[str, ObservedScaleUp]:
         """By key, each of Fairway's own of which anything remains, as of now."""
 
-    def request(self, wanted: DesiredScaleUp) -> None: ...
+    def request(self, desired: DesiredScaleUp) -> None: ...
 
     def remove(self, key: str, namespace: str) -> None:
         """The nodes stay until the autoscaler finds them idle."""

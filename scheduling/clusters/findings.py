@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 LEVELS = (PROBLEM, WARNING, OK)  # in the order shown. Only a problem stands in the way of managing.
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,12 @@ def ok(code: str, found: str) -> Finding:
     return Finding(code, OK, make_printable(found))
 
 
-def warning(code: str, found: str, mend: str, snippet: str = "") -> Finding:
-    return Finding(code, WARNING, *map(make_printable, (found, mend, snippet)))
+def warning(code: str, found: str, fix: str, snippet: str = "") -> Finding:
+    return Finding(code, WARNING, *map(make_printable, (found, fix, snippet)))
 
 
-def problem(code: str, found: str, mend: str, snippet: str = "") -> Finding:
-    return Finding(code, PROBLEM, *map(make_printable, (found, mend, snippet)))
+def problem(code: str, found: str, fix: str, snippet: str = "") -> Finding:
+    return Finding(code, PROBLEM, *map(make_printable, (found, fix, snippet)))
 
 
 def findings_or(findings: Iterable[Finding], all_clear: Finding) -> list[Finding]:
@@ -38,7 +38,7 @@ def make_printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
 
 
-def join_names(names: Iterable[str], most: int = MOST_NAMED) -> str:
+def join_names(names: Iterable[str], most: int = MAX_NAMED) -> str:
     """Such as `a, b and 3 more`."""
     ordered = sorted(set(names))
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")

@@ -38,29 +38,29 @@ class Proposal:
     notes: list[str]
 
 
-def propose(survey: Survey, known: PortalState) -> Proposal:
-    notes, pools = Notes(), dict(known.pools)
+def propose(survey: Survey, portal: PortalState) -> Proposal:
+    notes, pools = Notes(), dict(portal.pools)
     # A stored survey may be from before the pools were divided as they are now.
     stale = {name for name in survey.gpus if name not in pools and name.split()[0] in {key.split()[0] for key in pools}}
     new_models = [model for model in sorted(survey.gpus) if model not in pools and model not in stale]
     for model in new_models:
         pools[model] = choose_free_name(
-            _suggest_pool_names(model, survey, known.cluster), {*known.sizes, *pools.values()}
+            _suggest_pool_names(model, survey, portal.cluster), {*portal.sizes, *pools.values()}
         )
         if "pod" in survey.settings.get(model, {}):
             notes.add("Their nodes have RDMA adapters, so their workers are granted IPC_LOCK", pools[model])
-    takes_preset = survey.topology and set(known.topology_labels) <= set(survey.absent_labels)
+    takes_preset = survey.topology and set(portal.topology_labels) <= set(survey.absent_labels)
     if takes_preset:
         notes.add("The topology is guessed from the nodes' labels, which fit the preset", survey.preset)
     sizes = {name: survey.gpus.get(model, 0) for model, name in pools.items()}
-    sizes |= {name: size for name, size in known.sizes.items() if size is not None}
+    sizes |= {name: size for name, size in portal.sizes.items() if size is not None}
     document: dict[str, list[dict[str, Any]]] = {
-        "clusters": [{"name": known.cluster, "topology": survey.topology}] if takes_preset else [],
+        "clusters": [{"name": portal.cluster, "topology": survey.topology}] if takes_preset else [],
         "pools": [
-            {"name": pools[model], "cluster": known.cluster, "model": model, **survey.settings.get(model, {})}
+            {"name": pools[model], "cluster": portal.cluster, "model": model, **survey.settings.get(model, {})}
             for model in new_models
         ],
-        "tenants": _TreeMerger(known, pools, sizes, notes).entries(survey.tenants),
+        "tenants": _TreeMerger(portal, pools, sizes, notes).entries(survey.tenants),
     }
     return Proposal({key: entries for key, entries in document.items() if entries}, survey.notes + notes.sentences())
 
@@ -84,10 +84,10 @@ def _shorten_model(model: str) -> tuple[str, str, str]:
 class _TreeMerger:
     """Joins the tenants that were found to the portal's tree. A team is known by its namespace."""
 
-    def __init__(self, known: PortalState, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
-        self.known, self.pools, self.sizes, self.notes = known, pools, sizes, notes
-        self.parents = {name: tenant.parent for name, tenant in known.tenants.items()}
-        self.teams = {tenant.namespace: name for name, tenant in known.tenants.items() if tenant.namespace}
+    def __init__(self, portal: PortalState, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
+        self.portal, self.pools, self.sizes, self.notes = portal, pools, sizes, notes
+        self.parents = {name: tenant.parent for name, tenant in portal.tenants.items()}
+        self.teams = {tenant.namespace: name for name, tenant in portal.tenants.items() if tenant.namespace}
         self.new: dict[str, dict[str, Any]] = {}
         self.quotas: dict[tuple[str, str], FoundQuota] = {}  # to be added, by tenant and pool
 
@@ -113,27 +113,27 @@ class _TreeMerger:
     def _add_team(self, team: FoundTenant, parent: str | None) -> None:
         namespace = team.namespace or f"team-{team.name}"
         name = self.teams.get(namespace)
-        if name in self.new or (name is None and team.name in self.known.tenants):
+        if name in self.new or (name is None and team.name in self.portal.tenants):
             self.notes.add("Left out, as another tenant has their name or namespace", team.source)
         elif name is None:
             self.teams[namespace] = team.name
             self._add(team, parent, namespace=namespace)
-        elif self.known.tenants[name].is_removed:
+        elif self.portal.tenants[name].is_removed:
             self.notes.add("Left out, as the team of their namespace was removed", team.source)
         else:
             self.notes.add("In the portal already, so they gain only quotas in pools where they have none", name)
-            self._add_quotas(name, team, but=self.known.tenants[name].guarantees)
+            self._add_quotas(name, team, but=self.portal.tenants[name].guarantees)
 
     def _add_department(self, department: FoundTenant, parent: str | None) -> str | None:
-        name, known = department.name, self.known.tenants.get(department.name)
-        depth = 1 + len(self._above(name)) if known else 1 if parent is None else 2 + len(self._above(parent))
-        if known and (known.namespace or known.is_removed):
+        name, portal = department.name, self.portal.tenants.get(department.name)
+        depth = 1 + len(self._above(name)) if portal else 1 if parent is None else 2 + len(self._above(parent))
+        if portal and (portal.namespace or portal.is_removed):
             self.notes.add("Left out, as another tenant has their name; their teams move up", department.source)
             return parent
-        if depth >= self.known.deepest:
+        if depth >= self.portal.deepest:
             self.notes.add("Left out, as the tree would be too deep; their teams move up", department.source)
             return parent
-        if known:
+        if portal:
             self.notes.add("Departments that are in the portal already, and are left as they are", name)
         else:
             self._add(department, parent, kind="department")
@@ -161,20 +161,20 @@ class _TreeMerger:
         """Each with those below it, and all cut in proportion where they would not fit."""
         totals: Counter[tuple[str, str]] = Counter()
         demands: Counter[tuple[str | None, str]] = Counter()
-        payers = {}
+        capped_by = {}
         for (name, pool), quota in self.quotas.items():
             line = [name, *self._above(name)]
-            capped = (above for above in line if pool in self.known.tenants.get(above, ExistingTenant()).guarantees)
-            payer = payers[name, pool] = next(capped, None)
-            demands[payer, pool] += quota.own
+            capped = (above for above in line if pool in self.portal.tenants.get(above, ExistingTenant()).guarantees)
+            ancestor = capped_by[name, pool] = next(capped, None)
+            demands[ancestor, pool] += quota.own
             totals.update({(holder, pool): quota.own for holder in line})
         guarantees = {}
-        for (name, pool), payer in payers.items():
-            size = self.known.tenants[payer].guarantees[pool] if payer else self.sizes[pool]
-            room, demand = max(0, size - self.known.promised.get((payer, pool), 0)), demands[payer, pool]
+        for (name, pool), ancestor in capped_by.items():
+            size = self.portal.tenants[ancestor].guarantees[pool] if ancestor else self.sizes[pool]
+            room, demand = max(0, size - self.portal.promised.get((ancestor, pool), 0)), demands[ancestor, pool]
             guarantees[name, pool] = totals[name, pool] * room // demand if demand > room else totals[name, pool]
             if demand > room:
-                place = f"{payer} in {pool}" if payer else pool
+                place = f"{ancestor} in {pool}" if ancestor else pool
                 self.notes.add("Guarantees are cut in proportion to fit", f"{place} ({demand:,} GPUs to {room:,})")
         return guarantees
 

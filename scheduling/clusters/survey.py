@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-LONGEST_NAME = 40
+MAX_NAME_LENGTH = 40
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def choose_free_name(candidates: Iterable[str], taken: Container[str]) -> str:
     """The first that is not taken once it is made a valid name, or else the last with a number."""
     name = ""
     for candidate in candidates:
-        name = re.sub("[^a-z0-9]+", "-", candidate.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
+        name = re.sub("[^a-z0-9]+", "-", candidate.lower()).strip("-")[:MAX_NAME_LENGTH].rstrip("-")
         if name and name not in taken:
             return name
-    numbered = (f"{name[: LONGEST_NAME - 6].rstrip('-')}-{number}" for number in count(2))
+    numbered = (f"{name[: MAX_NAME_LENGTH - 6].rstrip('-')}-{number}" for number in count(2))
     return next(name for name in numbered if name not in taken)

@@ -67,34 +67,34 @@ def consumer_annotations(booking: Booking | None, owner: str) -> dict[str, str]:
     }
 
 
-def scale_up_manifests(wanted: DesiredScaleUp, owner: str, model_label: str) -> list[Manifest]:
+def scale_up_manifests(desired: DesiredScaleUp, owner: str, model_label: str) -> list[Manifest]:
     """Returns the templates and then the request, since a request whose template is missing fails."""
-    key, labels = wanted.booking.key, {SCALE_UP: wanted.booking.key, JOB: str(wanted.job_id), POOL: wanted.pool}
-    names = [request_name(owner, f"{key}-{index}" if index else key) for index in range(len(wanted.pod_sets))]
-    metas = [metadata(owner, name, namespace=wanted.namespace, labels=labels) for name in names]
+    key, labels = desired.booking.key, {SCALE_UP: desired.booking.key, JOB: str(desired.job_id), POOL: desired.pool}
+    names = [request_name(owner, f"{key}-{index}" if index else key) for index in range(len(desired.pod_sets))]
+    metas = [metadata(owner, name, namespace=desired.namespace, labels=labels) for name in names]
     templates = [
-        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": meta, "template": _template(each, wanted, model_label)}
-        for meta, each in zip(metas, wanted.pod_sets, strict=True)
+        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": meta, "template": _template(each, desired, model_label)}
+        for meta, each in zip(metas, desired.pod_sets, strict=True)
     ]
     spec = {
-        "provisioningClassName": wanted.booking.provisioning_class,
+        "provisioningClassName": desired.booking.provisioning_class,
         "podSets": [
             {"podTemplateRef": {"name": name}, "count": each.count}
-            for name, each in zip(names, wanted.pod_sets, strict=True)
+            for name, each in zip(names, desired.pod_sets, strict=True)
         ],
     }
     return [*templates, {"apiVersion": API_VERSION, "kind": "ProvisioningRequest", "metadata": metas[0], "spec": spec}]
 
 
-def _template(pod_set: PodSet, wanted: DesiredScaleUp, model_label: str) -> Manifest:
+def _template(pod_set: PodSet, desired: DesiredScaleUp, model_label: str) -> Manifest:
     """Describes a role's pod without the gate and host name of the real ones, which no new node could satisfy."""
     given = pod_set.template["spec"]
     spec = _pick(POD_FIELDS, given) | {"restartPolicy": "Never"}
     for group in ("containers", "initContainers"):
         spec[group] = [_pick(CONTAINER_FIELDS, container) for container in given.get(group) or ()]
     spec["volumes"] = [each for each in given.get("volumes") or () if "persistentVolumeClaim" in each]  # for the zone
-    tolerations = gpu_tolerations(wanted.resource)
-    spec = merged({"tolerations": tolerations}, spec, _pool_nodes(wanted, model_label) if pod_set.has_gpus else {})
+    tolerations = gpu_tolerations(desired.resource)
+    spec = merged({"tolerations": tolerations}, spec, _pool_nodes(desired, model_label) if pod_set.has_gpus else {})
     # Labels matter only to anti-affinity.
     return {
         "metadata": _pick(("labels",) * ("affinity" in given), pod_set.template.get("metadata") or {}),
@@ -102,17 +102,17 @@ def _template(pod_set: PodSet, wanted: DesiredScaleUp, model_label: str) -> Mani
     }
 
 
-def _pool_nodes(wanted: DesiredScaleUp, model_label: str) -> Manifest:
+def _pool_nodes(desired: DesiredScaleUp, model_label: str) -> Manifest:
     """Returns the part of a pod spec that keeps it to the pool's nodes."""
-    if wanted.resource == GPU_RESOURCE:
-        return {"nodeSelector": {model_label: wanted.model, **wanted.selector}}
+    if desired.resource == GPU_RESOURCE:
+        return {"nodeSelector": {model_label: desired.model, **desired.selector}}
     # As in the inventory, the first of these labels that a node has is its model, and it need have none.
     terms, absent = [], list[Manifest]()
-    for key in dict.fromkeys((model_label, MODEL_LABELS.get(wanted.resource, model_label))):
-        terms.append({"matchExpressions": [*absent, {"key": key, "operator": "In", "values": [wanted.model]}]})
+    for key in dict.fromkeys((model_label, MODEL_LABELS.get(desired.resource, model_label))):
+        terms.append({"matchExpressions": [*absent, {"key": key, "operator": "In", "values": [desired.model]}]})
         absent.append({"key": key, "operator": "DoesNotExist"})
     required = {"nodeSelectorTerms": [*terms, {"matchExpressions": absent}]}
-    return {"nodeSelector": dict(wanted.selector), "affinity": {"nodeAffinity": {REQUIRED: required}}}
+    return {"nodeSelector": dict(desired.selector), "affinity": {"nodeAffinity": {REQUIRED: required}}}
 
 
 def _pick(keys: Iterable[str], fields: Manifest) -> Manifest:

@@ -93,12 +93,12 @@ def _to_expressions(labels: Mapping[str, str]) -> list[Manifest]:
 
 
 def _matches(test: Manifest, value: str | None) -> bool:
-    wanted, operator = test.get("values") or [], str(test["operator"])
+    values, operator = test.get("values") or [], str(test["operator"])
     match operator:
         case "In" | "NotIn":
-            return (value in wanted) == (operator == "In")
+            return (value in values) == (operator == "In")
         case "Exists" | "DoesNotExist":
             return (value is not None) == (operator == "Exists")
-    if not (value and wanted and all(re.fullmatch("-?[0-9]{1,19}", str(text)) for text in (value, wanted[0]))):
+    if not (value and values and all(re.fullmatch("-?[0-9]{1,19}", str(text)) for text in (value, values[0]))):
         return False
-    return int(value) > int(wanted[0]) if operator == "Gt" else int(value) < int(wanted[0])
+    return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])

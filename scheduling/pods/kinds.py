@@ -26,7 +26,7 @@ class JobKind:
     plural: str
     operator: str  # the product that runs it; "": Fairway makes the pods itself
     read_pod_sets: Callable[[Field], Iterable[PodSet]]
-    read_end: Callable[[Manifest], Outcome | None]  # from its status
+    read_outcome: Callable[[Manifest], Outcome | None]  # from its status
     run_policy: tuple[str, ...] = ("spec",)  # the path to `suspend`, `managedBy` and `ttlSecondsAfterFinished`
 
     @property
@@ -65,9 +65,9 @@ class JobKind:
             remove(result, (*self.run_policy, name))
         return result
 
-    def end_of(self, obj: Manifest) -> Outcome | None:
+    def get_outcome(self, obj: Manifest) -> Outcome | None:
         """Returns None until the object has ended."""
-        return self.read_end(obj.get("status") or {})
+        return self.read_outcome(obj.get("status") or {})
 
 
 def _read_conditions(success: str, status: Manifest) -> Outcome | None:

@@ -47,7 +47,7 @@ class PodSet:
     first_index: int = 0  # what those labels come to for the role's first pod
     added: tuple[str, ...] = ()  # the names of the containers that the operator adds
 
-    def index_of(self, labels: Mapping[str, str]) -> int | None:
+    def get_index(self, labels: Mapping[str, str]) -> int | None:
         """Returns a pod's index in the role, or None if its labels give none."""
         if not self.index_labels or not all(labels.get(key, "").isdecimal() for key in self.index_labels):
             return None

@@ -73,7 +73,7 @@ def edge(world, tmp_path):
 @pytest.fixture
 def inspector_results(monkeypatch):
     """What every real cluster now answers. An exception is raised."""
-    given = SimpleNamespace(examine=[], preview=[], survey=Survey(), storage_classes={})
+    given = SimpleNamespace(run_checks=[], preview=[], survey=Survey(), storage_classes={})
 
     def answering(question):
         def answer(*_):

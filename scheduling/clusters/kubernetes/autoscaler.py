@@ -26,7 +26,7 @@ CONDITIONS = {
     "BookingExpired": ScaleUpStatus.EXPIRED,
     "Provisioned": ScaleUpStatus.PROVISIONED,
 }
-LONGEST_MESSAGE = 500
+MAX_MESSAGE_LENGTH = 500
 
 
 @contextmanager
@@ -60,18 +60,18 @@ class ProvisioningRequests:
         return found
 
     @_translate_errors()
-    def request(self, wanted: DesiredScaleUp) -> None:
-        namespace = self.api.get(NAMESPACES, wanted.namespace)
+    def request(self, desired: DesiredScaleUp) -> None:
+        namespace = self.api.get(NAMESPACES, desired.namespace)
         if namespace is None:
-            raise ClusterUnavailable(f"The Namespace {wanted.namespace} has not been created yet.")
+            raise ClusterUnavailable(f"The Namespace {desired.namespace} has not been created yet.")
         if get_label(namespace, OWNER) != self.config.owner:
-            raise ScaleUpRejected(f"The Namespace {wanted.namespace} is not Fairway's.")
+            raise ScaleUpRejected(f"The Namespace {desired.namespace} is not Fairway's.")
         # Created and never applied: a request's spec cannot change, and applying would take over another's object.
-        for manifest in scale_up_manifests(wanted, self.config.owner, self.config.model_label):
+        for manifest in scale_up_manifests(desired, self.config.owner, self.config.model_label):
             try:
                 self.api.create(manifest)
             except Refused as refusal:
-                ours = self.api.list(get_kind(manifest), wanted.namespace, labels=self._selector(wanted.booking.key))
+                ours = self.api.list(get_kind(manifest), desired.namespace, labels=self._selector(desired.booking.key))
                 if not (isinstance(refusal, Conflict) and manifest["metadata"]["name"] in map(get_name, ours)):
                     raise ScaleUpRejected(str(refusal)) from None
 
@@ -96,4 +96,4 @@ def _observe_request(request: Manifest) -> ObservedScaleUp:
 
 
 def _get_message(found: Manifest) -> str:
-    return str(found.get("message") or found.get("reason", ""))[:LONGEST_MESSAGE]
+    return str(found.get("message") or found.get("reason", ""))[:MAX_MESSAGE_LENGTH]

@@ -28,7 +28,7 @@ class KubernetesConfig:
     topology_labels: tuple[str, ...] = ()  # a node label per level, widest first
     model_label: str = DEFAULT_MODEL_LABEL
     timeout_s: float = 10  # for each request
-    reservation_patience_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
+    reservation_timeout_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
     watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation
     queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its usual
     dra: str = ""  # what quotas count under DRA; "": the device plugin gives out the GPUs

@@ -23,23 +23,23 @@ class Inspector:
         self._contents = ClusterContents(config)
         self._unreachable = ""  # so that a cluster which is down costs one timeout
 
-    def examine(self, tenancy: Tenancy) -> list[Finding]:
+    def run_checks(self, tenancy: Tenancy) -> list[Finding]:
         findings = run_checks(self._contents, tenancy)
         self._unreachable = get_connection_error(findings)
         return findings
 
     def preview(self, tenancy: Tenancy) -> list[TenancyChange]:
-        with self._asking():
+        with self._translate_errors():
             return list(preview_tenancy(self._contents.api, self._contents.config, tenancy))
 
     def survey(self, tenancy: Tenancy) -> Survey:
-        with self._asking():
+        with self._translate_errors():
             return survey_cluster(self._contents, tenancy.pools)
 
     def storage_classes(self, namespaces: Container[str]) -> dict[str, set[str]]:
         """Those that the volume claims of each of these namespaces name."""
         found = defaultdict(set)
-        with self._asking():
+        with self._translate_errors():
             for claim in self._contents.api.list(VOLUME_CLAIMS):
                 namespace, name = claim["metadata"]["namespace"], claim["spec"].get("storageClassName")
                 if name and namespace in namespaces:
@@ -47,11 +47,11 @@ class Inspector:
         return found
 
     def find_leftovers(self) -> Leftovers:
-        with self._asking():
+        with self._translate_errors():
             return find_leftovers(self._contents)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         if self._unreachable:
             raise ClusterUnavailable(self._unreachable)
         try:

@@ -71,15 +71,15 @@ class KubernetesPreflight:
         if found and not get_annotation(found, COMPANION):
             return f"{title} exists with other contents, and Fairway did not make it. Rename it, or leave it out."
         annotations = {**(meta.get("annotations") or {}), COMPANION: digest}
-        wanted = companion | {"metadata": meta | {"namespace": namespace, "annotations": annotations}}
+        desired = companion | {"metadata": meta | {"namespace": namespace, "annotations": annotations}}
         query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict", "dryRun": "All" * dry_run}
         try:
             if found:
                 self._api.connection.request(
-                    "PATCH", kind.path(namespace, meta["name"]), query, _build_replacing_patch(found, wanted), MERGE
+                    "PATCH", kind.path(namespace, meta["name"]), query, _build_replacing_patch(found, desired), MERGE
                 )
             else:
-                self._api.connection.request("POST", kind.path(namespace), query, wanted)
+                self._api.connection.request("POST", kind.path(namespace), query, desired)
         except Refused as refusal:
             return f"{title} was refused: {refusal}"
         return ""
@@ -151,24 +151,24 @@ def _list_node_terms(volume: Manifest) -> Iterator[list[Manifest]]:
             yield [{"matchExpressions": [in_zone]}, {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]}]
 
 
-def _has_same_contents(found: Manifest, wanted: Manifest) -> bool:
+def _has_same_contents(found: Manifest, desired: Manifest) -> bool:
     """Whether an object has these contents, as after a `kubectl apply` of the same file.
 
     The API server adds fields of its own, but no keys: one too many would be a variable or a file in the job's pods.
     """
-    has_same_keys = all((found.get(name) or {}).keys() == (wanted.get(name) or {}).keys() for name in DATA_FIELDS)
-    return has_same_keys and _is_subset(wanted | {"metadata": {}}, found)
+    has_same_keys = all((found.get(name) or {}).keys() == (desired.get(name) or {}).keys() for name in DATA_FIELDS)
+    return has_same_keys and _is_subset(desired | {"metadata": {}}, found)
 
 
-def _is_subset(wanted: object, found: object) -> bool:
-    if isinstance(wanted, dict) and isinstance(found, dict):
-        return all(_is_subset(value, found.get(key)) for key, value in wanted.items())
-    if isinstance(wanted, list) and isinstance(found, list):
-        return len(wanted) == len(found) and all(map(_is_subset, wanted, found))
-    return wanted == found
+def _is_subset(desired: object, found: object) -> bool:
+    if isinstance(desired, dict) and isinstance(found, dict):
+        return all(_is_subset(value, found.get(key)) for key, value in desired.items())
+    if isinstance(desired, list) and isinstance(found, list):
+        return len(desired) == len(found) and all(map(_is_subset, desired, found))
+    return desired == found
 
 
-def _build_replacing_patch(found: Manifest, wanted: Manifest) -> Manifest:
+def _build_replacing_patch(found: Manifest, desired: Manifest) -> Manifest:
     """Returns a merge patch that also removes the keys that the new version of a ConfigMap or a Secret lacks."""
     fields = [field for field in DATA_FIELDS if field in found]
-    return wanted | {field: dict.fromkeys(found[field]) | (wanted.get(field) or {}) for field in fields}
+    return desired | {field: dict.fromkeys(found[field]) | (desired.get(field) or {}) for field in fields}

@@ -41,19 +41,19 @@ class SimulatedAutoscaler:
             for key, request in self.store.read().get("requests", {}).items()
         }
 
-    def request(self, wanted: DesiredScaleUp) -> None:
+    def request(self, desired: DesiredScaleUp) -> None:
         request = {
-            "namespace": wanted.namespace,
-            "model": wanted.model,
-            "shape": list(wanted.node_shape),
-            "labels": self._labels_for(wanted),
-            "resources": dict(wanted.node_resources),
-            "nodes": wanted.nodes,
+            "namespace": desired.namespace,
+            "model": desired.model,
+            "shape": list(desired.node_shape),
+            "labels": self._labels_for(desired),
+            "resources": dict(desired.node_resources),
+            "nodes": desired.nodes,
             "due_at": self.clock().timestamp() + DELIVERY_S,
             "delivered_at": None,
         }
         with self.store.edit() as state:
-            state.setdefault("requests", {}).setdefault(wanted.booking.key, request)
+            state.setdefault("requests", {}).setdefault(desired.booking.key, request)
 
     def remove(self, key: str, namespace: str) -> None:
         with self.store.edit() as state:
@@ -69,12 +69,12 @@ class SimulatedAutoscaler:
                 _advance(state, busy, now)
         return tuple(self._observed(name, node) for name, node in state.get("nodes", {}).items())
 
-    def _labels_for(self, wanted: DesiredScaleUp) -> dict[str, str]:
+    def _labels_for(self, desired: DesiredScaleUp) -> dict[str, str]:
         """Returns the pool's selector, with the labels of the first declared group that has nodes in the pool."""
         cluster = self.cluster
         declared = declared_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label)
-        groups = (node.group for node in declared if holds(wanted, node.model, node.labels))
-        return {**next((group.get("labels", {}) for group in groups), {}), **wanted.selector}
+        groups = (node.group for node in declared if holds(desired, node.model, node.labels))
+        return {**next((group.get("labels", {}) for group in groups), {}), **desired.selector}
 
     def _observed(self, name: str, node: Mapping[str, Any]) -> ObservedNode:
         (gpus, cpu_millis, memory_bytes), levels = node["shape"], self.cluster.topology_labels

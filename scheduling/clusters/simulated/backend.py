@@ -59,7 +59,7 @@ class Program(TypedDict):
     noticed_at: float | None
     failing_rank: NotRequired[int]
     failing_worker: NotRequired[str]  # its name
-    seats: NotRequired[ZoneAllocation]
+    seats: NotRequired[ZoneAllocation]  # the GPUs that it holds in NUMA zones, under the name that is stored
     unschedulable: NotRequired[str]  # why it has not begun
 
 
@@ -165,13 +165,15 @@ class SimulatedBackend:
             if workload.ref.key in programs and "unschedulable" not in programs[workload.ref.key]:
                 return
             own = [self._zoned[name] for name in set(workload.nodes) if name in self._zoned]
-            seats = allocate_zones(workload, _with_zones_in_use(own, programs, program["launched_at"]) if own else ())
+            allocation = allocate_zones(
+                workload, _with_zones_in_use(own, programs, program["launched_at"]) if own else ()
+            )
             if refusal := read_environment(workload).get("SIMULATED_UNSCHEDULABLE") or "No NUMA zone has room." * (
-                seats is None
+                allocation is None
             ):
                 program["unschedulable"] = f"Simulated: {refusal}"
-            elif seats:
-                program["seats"] = seats
+            elif allocation:
+                program["seats"] = allocation
             programs[workload.ref.key] = program
 
     def give_notice(self, ref: RunRef, notice: Notice) -> None:
@@ -245,8 +247,8 @@ def _observe(key: str, program: Program, now: float) -> ObservedRun:
             noticed_at is not None,
             checkpoint=_latest_save(program, now),
         )
-    culprit = program.get("failing_worker", program.get("failing_rank", 0))
-    failure = f"Worker {culprit} exited with code {program['exit_code']}."
+    worker = program.get("failing_worker", program.get("failing_rank", 0))
+    failure = f"Worker {worker} exited with code {program['exit_code']}."
     return ObservedRun(
         ref,
         Phase.FAILED if program["exit_code"] else Phase.SUCCEEDED,

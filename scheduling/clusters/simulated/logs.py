@@ -13,14 +13,14 @@ STEPS_A_LINE = 5
 
 
 def generate_logs(program: "Program", run: ObservedRun, now: float, workers: Collection[str]) -> Iterator[WorkerLog]:
-    culprit = program.get("failing_rank", 0) if run.phase is Phase.FAILED else None
-    ranks = sorted(range(len(program["nodes"])), key=lambda rank: rank != culprit)
+    failing_rank = program.get("failing_rank", 0) if run.phase is Phase.FAILED else None
+    ranks = sorted(range(len(program["nodes"])), key=lambda rank: rank != failing_rank)
     for rank in [rank for rank in ranks if str(rank) in workers] if workers else ranks[:LOGGED_WORKERS]:
         log = WorkerLog(f"{run.ref.key}-{rank}", rank, "", node=program["nodes"][rank])
-        if rank == culprit:
+        if rank == failing_rank:
             log = replace(log, failed=True, exit_code=program["exit_code"], failed_at=run.finished_at)
         most = FOLLOWED_LINES if workers else LOGGED_LINES
-        has_exited = run.phase is Phase.SUCCEEDED or rank == culprit
+        has_exited = run.phase is Phase.SUCCEEDED or rank == failing_rank
         lines = sorted(_generate_lines(program, run, now, most, has_exited=has_exited))[-most:]
         yield log.with_lines((f"{at:020.6f}/{place}", f"{text}\n") for at, place, text in lines)
 

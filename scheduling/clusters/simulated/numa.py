@@ -31,7 +31,7 @@ def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> Obse
     zones = node.promises[NUMA]
     if sum(zones["sizes"]) != node.gpus:  # its cards have been cut since
         return replace(node, promises={name: promise for name, promise in node.promises.items() if name != NUMA})
-    taken = [seats[node.name] for seats in held if len(seats.get(node.name, ())) == len(zones["sizes"])]
+    taken = [allocation[node.name] for allocation in held if len(allocation.get(node.name, ())) == len(zones["sizes"])]
     free = [max(0, size - sum(counts)) for size, *counts in zip(zones["sizes"], *taken, strict=True)]
     return replace(
         node, promises={**node.promises, NUMA: LocalityGuarantee(by=zones["by"], sizes=zones["sizes"], free=free)}
@@ -40,17 +40,17 @@ def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> Obse
 
 def allocate_zones(workload: Workload, nodes: Iterable[ObservedNode]) -> ZoneAllocation | None:
     """The first free GPUs. None if a worker that is bound to a zone finds none with room."""
-    seats: ZoneAllocation = {}
+    allocation: ZoneAllocation = {}
     zones_of = {node.name: node.promises.get(NUMA) for node in nodes}
     for worker in () if workload.device else workload.workers():
         if not (zones := zones_of.get(worker.node)):
             continue
-        held, wanted = seats.setdefault(worker.node, [0] * len(zones["sizes"])), worker.role.gpus
-        is_bound = NUMA in workload.within or (zones["by"] == BY_RESTRICTED and wanted <= max(zones["sizes"]))
+        held, needed = allocation.setdefault(worker.node, [0] * len(zones["sizes"])), worker.role.gpus
+        is_bound = NUMA in workload.within or (zones["by"] == BY_RESTRICTED and needed <= max(zones["sizes"]))
         for zone, free in enumerate(zones["free"]):
-            share = min(wanted, free - held[zone])
-            if share == wanted or not is_bound:
-                held[zone], wanted = held[zone] + share, wanted - share
-        if wanted and is_bound:
+            share = min(needed, free - held[zone])
+            if share == needed or not is_bound:
+                held[zone], needed = held[zone] + share, needed - share
+        if needed and is_bound:
             return None
-    return seats
+    return allocation

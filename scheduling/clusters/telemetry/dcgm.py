@@ -14,7 +14,7 @@ MEMORY, XID = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_XID_ERRORS"
 FULL_SCALE = {UTIL: 100, ENGINE: 1, ENCODER: 100, DECODER: 100}
 WINDOW_S = 120
 PROFILER_FAULT_XID = 31  # after this XID the PROF metrics can read 0 on a busy GPU
-MOST_MEMORY_MIB = 2**24  # DCGM's "no value" markers are larger
+MAX_MEMORY_MIB = 2**24  # DCGM's "no value" markers are larger
 
 Device = tuple[str, str, str]  # node, card and MIG instance
 
@@ -79,4 +79,4 @@ def _get_share(labels: Mapping[str, str]) -> float:
 
 def _memory_bytes(found: Sequence[Series]) -> int | None:
     latest = max((one for one in found if one.labels["__name__"] == MEMORY), key=lambda one: one.last_at, default=None)
-    return int(latest.values[-1] * 2**20) if latest and 0 <= latest.values[-1] < MOST_MEMORY_MIB else None
+    return int(latest.values[-1] * 2**20) if latest and 0 <= latest.values[-1] < MAX_MEMORY_MIB else None

@@ -33,7 +33,7 @@ class Inspection:
 
     def findings(self) -> list[Finding]:
         """Returns the doctor's findings, the most serious first."""
-        findings = [*self._inspector.examine(self._tenancy), _public_url()]
+        findings = [*self._inspector.run_checks(self._tenancy), _public_url()]
         return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
     def changes(self) -> list[TenancyChange]:

@@ -17,11 +17,11 @@ def with_configs(text: str, configs: Mapping[str, Any]) -> str:
 
     A file that cannot be edited by whole lines, such as one in JSON, is written afresh.
     """
-    wanted = {"version": "v1", **(from_yaml(text) or {}), CONFIGS: dict(configs)}
+    desired = {"version": "v1", **(from_yaml(text) or {}), CONFIGS: dict(configs)}
     with suppress(yaml.YAMLError, LookupError):
-        if from_yaml(edited := _edited(text, configs)) == wanted:
+        if from_yaml(edited := _edited(text, configs)) == desired:
             return edited
-    return as_yaml(wanted)
+    return as_yaml(desired)
 
 
 def _edited(text: str, configs: Mapping[str, Any]) -> str:

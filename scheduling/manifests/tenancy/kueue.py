@@ -47,7 +47,7 @@ UNLIMITED = "10E"  # Kueue reads any quota above the largest 64-bit integer as n
 # `pods` gives every pod set a flavor, without which Kueue would skip the admission check for a job with no GPUs.
 ALWAYS_COVERED = ("pods", "cpu", "memory", "ephemeral-storage", "hugepages-1Gi", "hugepages-2Mi")
 # Kueue's limits. A queue covers 256 resources at most, and a pool's GPUs and slices take one group.
-RESOURCES_PER_GROUP, MOST_UNLIMITED_GROUPS, MOST_NODE_LABELS = 64, 3, 8
+RESOURCES_PER_GROUP, MAX_UNLIMITED_GROUPS, MAX_NODE_LABELS = 64, 3, 8
 
 
 def local_queue_name(pool: str) -> str:
@@ -117,7 +117,7 @@ def _unlimited_groups(tenancy: Tenancy, owner: str) -> list[Manifest]:
         name for name in dict.fromkeys((*ALWAYS_COVERED, *tenancy.resources)) if not is_managed_gpu(name, declared)
     ]
     groups = []
-    for index in range(MOST_UNLIMITED_GROUPS):
+    for index in range(MAX_UNLIMITED_GROUPS):
         if covered := names[index * RESOURCES_PER_GROUP : (index + 1) * RESOURCES_PER_GROUP]:
             flavor = compose_name(owner, f"fairway-intake-{index + 1}" if index else "fairway-intake")
             quotas = [{"name": name, "nominalQuota": UNLIMITED} for name in covered]
@@ -158,7 +158,7 @@ class _PoolTree:
     def manifests(self, model_label: str) -> Iterator[Manifest]:
         meta = metadata(self.owner, self.root, labels={POOL: self.pool.name})
         # The engine pins each pod itself, so nothing is lost with the labels that Kueue has no room for.
-        labels = list(self.pool.node_labels("" if self.counted else model_label).items())[:MOST_NODE_LABELS]
+        labels = list(self.pool.node_labels("" if self.counted else model_label).items())[:MAX_NODE_LABELS]
         yield _object("ResourceFlavor", meta, spec={"nodeLabels": dict(labels)} if labels else {})
         unpromised = max(0, self.pool.gpus - self._guaranteed_below(None))
         yield _object("Cohort", meta, spec={"resourceGroups": self._gpus({"nominalQuota": unpromised})})

@@ -28,7 +28,9 @@ class DeviceFilter:
     """Which of the devices on its nodes an attempt may have."""
 
     products: Sequence[str]  # as the driver writes them
-    other_cards: Sequence[str] = ()  # the UUIDs of those that could be cut to suit it, and are meant for something else
+    excluded_cards: Sequence[
+        str
+    ] = ()  # the UUIDs of those that could be cut to suit it, and are meant for something else
 
 
 def claim_spec(workload: Workload, gpus: int, device_filter: DeviceFilter) -> Manifest:
@@ -51,8 +53,8 @@ def _selector_expressions(workload: Workload, device_filter: DeviceFilter) -> It
     if workload.gpu_memory_bytes:
         yield f"device.capacity['{DRIVER}'].memory.compareTo(quantity('{workload.gpu_memory_bytes:d}')) >= 0"
     card = "parentUUID" if workload.device else "uuid"
-    for first in range(0, len(device_filter.other_cards), UUIDS_PER_SELECTOR):
-        uuids = list(device_filter.other_cards[first : first + UUIDS_PER_SELECTOR])
+    for first in range(0, len(device_filter.excluded_cards), UUIDS_PER_SELECTOR):
+        uuids = list(device_filter.excluded_cards[first : first + UUIDS_PER_SELECTOR])
         yield f"!({attribute}.{card} in {_literal(uuids)})"
 
 

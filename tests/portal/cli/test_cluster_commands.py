@@ -52,7 +52,7 @@ def test_the_doctor_checks_every_real_cluster_and_quotes_no_credential(admin, ed
 def test_warnings_alone_pass_and_a_cluster_cannot_steer_the_terminal(admin, edge, inspector_results):
     result = admin("doctor")
     assert (result.exit_code, result.stdout.splitlines()[0]) == (0, "edge: 0 problems, 1 warning")
-    inspector_results.examine = [problem("a", "\x1b]0;title\x07\x00", "Mend.")]
+    inspector_results.run_checks = [problem("a", "\x1b]0;title\x07\x00", "Mend.")]
     assert "a: ?]0;title??" in admin("doctor").stdout
 
 

@@ -8,7 +8,7 @@ from tests.support.doctor import ROBOTS
 
 def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, edge, inspector_results):
     admin, path = Api(world.token("admin")), "clusters/edge/"
-    inspector_results.examine = [problem("c", "Broken.", "Mend it.")]
+    inspector_results.run_checks = [problem("c", "Broken.", "Mend it.")]
     inspector_results.survey = Survey({"NVIDIA-L4": 8}, tenants=[ROBOTS])
     inspector_results.preview = [TenancyChange("create", "Namespace", "", "robots", "robots", "+kind: Namespace")]
     assert admin.get(f"{path}doctor/").json["made_at"] is None
@@ -20,7 +20,7 @@ def test_a_program_can_take_a_cluster_from_its_first_report_to_managing(world, e
     assert admin.post(f"{path}mode/", {"mode": "manage"}).problem[:2] == (409, "not_ready")
     assert [admin.post(f"{path}import/").json["changes"] for _ in range(2)] == [3, 0]
 
-    inspector_results.examine = []
+    inspector_results.run_checks = []
     assert admin.post(f"{path}check/").status == 202
     assert not admin.get(f"{path}doctor/").json["is_current"]
     tasks.make_reports()

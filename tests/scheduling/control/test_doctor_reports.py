@@ -78,7 +78,7 @@ def test_a_cluster_that_cannot_be_reached_gets_a_report_that_says_so(edge):
 
 
 def test_one_failing_part_hides_no_other(edge, inspector_results):
-    inspector_results.examine, inspector_results.preview, inspector_results.survey = (
+    inspector_results.run_checks, inspector_results.preview, inspector_results.survey = (
         [problem("a", "b", "c")],
         ClusterUnavailable("No."),
         KeyError(),
@@ -91,7 +91,7 @@ def test_one_failing_part_hides_no_other(edge, inspector_results):
 def test_what_is_stored_is_bounded_and_the_page_says_so(edge, inspector_results, visit, monkeypatch):
     monkeypatch.setattr(doctor_report, "MAX_CHANGES", 300)
     monkeypatch.setattr(doctor_report, "MAX_ALL_DIFFS", 50_000)
-    inspector_results.examine = [
+    inspector_results.run_checks = [
         problem("a", "b" * 9000, "c", "kubectl get nodes\n" * 9000),
         *[problem("a", "b", "c")] * 200,
     ]

@@ -11,7 +11,7 @@ from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.checkpoints import record_checkpoint
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.kubernetes.client.connection import classify_error
-from scheduling.clusters.kubernetes.client.informer import MOST_FAILED_REPLAYS, Informer, replay_events
+from scheduling.clusters.kubernetes.client.informer import MAX_FAILED_REPLAYS, Informer, replay_events
 from scheduling.clusters.kubernetes.client.kinds import PODS
 from scheduling.clusters.kubernetes.observe.occupancy import OccupancyTracker
 from scheduling.clusters.simulated.backend import SimulatedBackend
@@ -137,7 +137,7 @@ def test_a_replay_that_keeps_failing_is_given_up():
 
     mirror = Informer(SimpleNamespace(watch=watch, pages=lambda *_, **__: [([], "900")]), PODS)
     mirror._list()
-    for _ in range(MOST_FAILED_REPLAYS - 1):
+    for _ in range(MAX_FAILED_REPLAYS - 1):
         with pytest.raises(ClusterUnavailable):
             mirror.catch_up("100")
 

@@ -80,14 +80,14 @@ def test_a_role_that_follows_a_finished_one_is_not_needed_at_the_start():
 
 def test_a_pods_index_is_read_from_its_operators_labels():
     jobset = {"jobset.sigs.k8s.io/job-index": "1", "batch.kubernetes.io/job-completion-index": "1"}
-    assert roles(stored("JobSet"))["workers"].index_of(jobset) == 3
+    assert roles(stored("JobSet"))["workers"].get_index(jobset) == 3
     mpi = roles(stored("MPIJob", runLauncherAsWorker=True))["worker"]
-    assert mpi.index_of({"training.kubeflow.org/replica-index": "1"}) == 0
+    assert mpi.get_index({"training.kubeflow.org/replica-index": "1"}) == 0
     second_of_second = {f"{LWS}group-index": "1", f"{LWS}worker-index": "1"}
-    assert roles(stored("LeaderWorkerSet"))["worker"].index_of(second_of_second) == 1
+    assert roles(stored("LeaderWorkerSet"))["worker"].get_index(second_of_second) == 1
     alike = stored("LeaderWorkerSet", leaderWorkerTemplate={"size": 2, "workerTemplate": template()})
-    assert roles(alike)["worker"].index_of(second_of_second) == 3
-    assert roles(stored("RayJob"))["gpu"].index_of(jobset) is None
+    assert roles(alike)["worker"].get_index(second_of_second) == 3
+    assert roles(stored("RayJob"))["gpu"].get_index(jobset) is None
 
 
 POD_CHANGE = {"serviceAccountName": "reader"}
@@ -160,4 +160,4 @@ def test_an_object_is_not_left_suspended_nor_removed_before_its_end_is_read():
 )
 def test_an_objects_end_is_read_from_its_status(kind, status, end):
     job = {**stored(kind), "status": status}
-    assert job_kind(job).end_of(job) == end
+    assert job_kind(job).get_outcome(job) == end

@@ -108,39 +108,39 @@ class AdoptedLaunch:
             if workload and get_label(workload, RUN) == self.attempt.ref.key:
                 return  # it has just ended, which the next observation shows
             raise LaunchRejected(f"The {source.kind} {source.name} was deleted or changed.")
-        if get_label(workload, RUN) != self.attempt.ref.key and not self._mark(workload):
+        if get_label(workload, RUN) != self.attempt.ref.key and not self._claim(workload):
             return
         if get_label(workload, RUN) == self.attempt.ref.key and get_annotation(workload, REFUSED):
             return
         try:
             if get_label(workload, RUN) != self.attempt.ref.key or not get_annotation(workload, ACTIVATED):
-                self._send_to_its_queue(workload)
+                self._enqueue(workload)
             elif is_active(workload):
-                record_message(self.api, workload, WAITING, self._answer(workload))
+                record_message(self.api, workload, WAITING, self._admit(workload))
         except Conflict:
             pass
         except Refused as refusal:
             record_message(self.api, workload, WAITING if is_transient(refusal) else REFUSED, str(refusal))
 
-    def _placed(self, workload: Manifest) -> Iterator[tuple[Manifest, PlacedRole]]:
+    def _pair_pod_sets(self, workload: Manifest) -> Iterator[tuple[Manifest, PlacedRole]]:
         """Yields each pod set with its role. A job that was stored without roles has one, for all its GPU pods."""
         roles, first = {role.name: role for role in self.attempt.roles}, self.attempt.roles[0]
         for found in pod_sets.list_pod_sets(workload):
             if found["name"] in roles or pod_sets.requests_gpus(found, self.config.gpu_resources):
                 yield found, roles.get(found["name"], first)
 
-    def _mark(self, workload: Manifest) -> bool:
+    def _claim(self, workload: Manifest) -> bool:
         """Makes the Workload this attempt's, once it holds no quota. Raises if it has outgrown the engine's plan."""
         if get_condition(workload, "QuotaReserved"):
             self.api.patch(workload, DEACTIVATE)
             return False
         counts = Counter[str]()
-        for found, role in self._placed(workload):
+        for found, role in self._pair_pod_sets(workload):
             counts[role.name] += pod_sets.count_pods(found)
             fits = pod_sets.count_gpus(found, self.config.gpu_resources) <= Counter({role.resource: role.gpus})
             if not fits or counts[role.name] > len(role.nodes):
                 raise LaunchRejected("It was made larger just as it was placed.")
-        grant = {} if get_owners(workload)[0]["kind"] == PODS.name else self._try_pods(workload)
+        grant = {} if get_owners(workload)[0]["kind"] == PODS.name else self._dry_run_pods(workload)
         if self.attempt.attempt > 1 and get_owners(workload)[0]["kind"] not in (JOBS.name, PODS.name):
             self._remove_stale_jobs()
         meta = {"labels": self.labels | grant, "annotations": CLEARED_ANNOTATIONS}
@@ -153,13 +153,13 @@ class AdoptedLaunch:
         """
         namespace = self.attempt.ref.namespace
         for job in self.api.list(JOBS, namespace, labels=f"!{OWNER}"):
-            is_its_own = get_label({"metadata": {}, **job["spec"]["template"]}, JOB) == str(self.attempt.job_id)
-            if is_its_own and get_owners(job) and job["spec"].get("suspend") and not get_condition(job, "Complete"):
+            is_own = get_label({"metadata": {}, **job["spec"]["template"]}, JOB) == str(self.attempt.job_id)
+            if is_own and get_owners(job) and job["spec"].get("suspend") and not get_condition(job, "Complete"):
                 self.api.delete_all(
                     JOBS, namespace, labels=f"!{OWNER}", fields=f"metadata.name={job['metadata']['name']}"
                 )
 
-    def _try_pods(self, workload: Manifest) -> dict[str, str]:
+    def _dry_run_pods(self, workload: Manifest) -> dict[str, str]:
         """Returns the label of the pool's grant if the job's pods need it. Raises if they would be refused anyway.
 
         A job that has the label can no longer be edited by its author, so one that needs no grant gets none.
@@ -168,16 +168,16 @@ class AdoptedLaunch:
             {},
             get_owners(workload)[0]["kind"] == LEADER_WORKER_SET.name,
         )  # which no label can reach in time
-        for found, role in self._placed(workload):
-            refusal = self._refusal(found, role, {})
+        for found, role in self._pair_pod_sets(workload):
+            refusal = self._probe(found, role, {})
             if refusal and not has_pods and (pool := get_label(role.template, GRANT)):
                 needed[GRANT] = pool
-                refusal = self._refusal(found, role, needed)
+                refusal = self._probe(found, role, needed)
             if refusal:
                 raise (ClusterUnavailable if is_transient(refusal) else LaunchRejected)(str(refusal))
         return needed
 
-    def _refusal(self, pod_set: Manifest, role: PlacedRole, grant: Mapping[str, str]) -> Refused | None:
+    def _probe(self, pod_set: Manifest, role: PlacedRole, grant: Mapping[str, str]) -> Refused | None:
         meta = {"generateName": "probe-", "namespace": self.attempt.ref.namespace, "labels": {**self.labels, **grant}}
         spec = pod_set["template"]["spec"] | {"nodeSelector": self._selector(role)}
         try:
@@ -191,15 +191,17 @@ class AdoptedLaunch:
     def _selector(self, role: PlacedRole) -> dict[str, str]:
         return node_selectors.build_selector(self.attempt, role, self.config.owner, self.hostnames)
 
-    def _send_to_its_queue(self, workload: Manifest) -> None:
+    def _enqueue(self, workload: Manifest) -> None:
         self._label_nodes(node_selectors.build_node_labels(self.attempt, self.config.owner, {}))
         if self.attempt.checkpoint:
             self._give_token()
         queue = kueue.local_queue_name(self.attempt.pool)
         _set_queue_label(self.api, workload, queue)
         # Kueue copies the label to the Workload, but not to one that it has evicted.
-        notes = {ACTIVATED: format_timestamp(datetime.now(UTC))}
-        self.api.patch(workload, {"metadata": {"annotations": notes}, "spec": {"queueName": queue, "active": True}})
+        annotations = {ACTIVATED: format_timestamp(datetime.now(UTC))}
+        self.api.patch(
+            workload, {"metadata": {"annotations": annotations}, "spec": {"queueName": queue, "active": True}}
+        )
 
     def _give_token(self) -> None:
         """Adds the attempt's token to the namespace's Secret, and removes those of attempts that are over."""
@@ -214,10 +216,10 @@ class AdoptedLaunch:
         self.api.patch(secret, {"data": dict.fromkeys(ended) | secret["data"]})
 
     def _label_nodes(self, labels: Mapping[str, Mapping[str, str]]) -> None:
-        for node, its_own in labels.items():
-            self.api.patch(_build_stub("v1", "Node", node), {"metadata": {"labels": its_own}})
+        for node, own in labels.items():
+            self.api.patch(_build_stub("v1", "Node", node), {"metadata": {"labels": own}})
 
-    def _open_shared_nodes(self) -> None:
+    def _label_shared_nodes(self) -> None:
         """Labels each node that roles share, as the pods before it are bound."""
         attempt, owner = self.attempt, self.config.owner
         at_first = node_selectors.build_node_labels(attempt, owner, {})
@@ -229,18 +231,21 @@ class AdoptedLaunch:
             by_now = node_selectors.build_node_labels(attempt, owner, bound)
             self._label_nodes({node: labels for node, labels in by_now.items() if labels != at_first.get(node)})
 
-    def _answer(self, workload: Manifest) -> str:
+    def _admit(self, workload: Manifest) -> str:
         if get_condition(workload, "Admitted"):
-            self._open_shared_nodes()
+            self._label_shared_nodes()
             return ""
         grant = get_label(workload, GRANT)
-        placed = {found["name"]: self._update(found, role, grant) for found, role in self._placed(workload)}
+        placed = {
+            found["name"]: self._build_pod_set_update(found, role, grant)
+            for found, role in self._pair_pod_sets(workload)
+        }
         updates = [{"name": found["name"], **placed.get(found["name"], {})} for found in workload["spec"]["podSets"]]
         return answer_admission_check(
             self.api, workload, self.config, updates, datetime.fromisoformat(get_annotation(workload, ACTIVATED))
         )
 
-    def _update(self, pod_set: Manifest, role: PlacedRole, grant: str) -> Manifest:
+    def _build_pod_set_update(self, pod_set: Manifest, role: PlacedRole, grant: str) -> Manifest:
         """Returns what Kueue is to add to the pods of a role."""
         labels = {**self.labels, JOB: str(self.attempt.job_id), ROLE: role.name}
         annotations = consumer_annotations(self.attempt.booking, self.config.owner) if role.gpus else {}
@@ -267,16 +272,16 @@ def stop_adopted(api: Api, owner: str, ref: RunRef, grace_s: int) -> None:
     for workload in unfinished:
         if is_active(workload) or not get_annotation(workload, DEACTIVATED):
             api.patch(workload, {"metadata": {"annotations": {DEACTIVATED: format_timestamp(now)}}, **DEACTIVATE})
-    is_kueues_turn = any(
+    awaits_kueue = any(
         (is_active(found) or get_condition(found, "QuotaReserved"))
         and (get_annotation(found, DEACTIVATED) or format_timestamp(now)) > format_timestamp(now - SUSPEND_TIMEOUT)
         for found in unfinished
     )
     pods = [pod for pod in api.list(PODS, ref.namespace, labels=run) if not has_ended(pod)]
     for pod in pods:
-        if (is_deleting(pod) or not is_kueues_turn) and (grace := compute_delete_grace(pod, grace_s)):
+        if (is_deleting(pod) or not awaits_kueue) and (grace := compute_delete_grace(pod, grace_s)):
             api.delete(pod, grace)
-    if pods or is_kueues_turn:
+    if pods or awaits_kueue:
         return
     for node in api.list(NODES, labels=node_run_label(owner, ref.key)):
         keys = [key for key in node["metadata"]["labels"] if node_selectors.is_run_label(key, owner, ref.key)]

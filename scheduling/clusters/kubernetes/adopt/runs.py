@@ -102,8 +102,8 @@ def _list_bound_nodes(workload: Manifest, live: Sequence[Manifest]) -> Iterator[
         yield from sorted(nodes[""])
     elif nodes:
         for found in pod_sets.list_pod_sets(workload):
-            its_own, count = nodes[found["name"]], pod_sets.count_pods(found)
-            yield from sorted(its_own) if len(its_own) == count else [""] * count
+            own, count = nodes[found["name"]], pod_sets.count_pods(found)
+            yield from sorted(own) if len(own) == count else [""] * count
 
 
 def get_outcome(workload: Manifest) -> RunState | None:

@@ -18,7 +18,7 @@ from scheduling.pods import Manifest
 
 JSON = "application/json"
 CONNECTIONS = 16  # each watch keeps one
-LONGEST_PAUSE_S = 30  # whatever Retry-After says
+MAX_PAUSE_S = 30  # whatever Retry-After says
 
 # Missing rights are for an admin to mend, and no reason to fail somebody's job.
 MISSING_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
@@ -119,7 +119,7 @@ class Connection:
             self._client = None  # the next call reads the credentials again, in case they were rotated
             raise ClusterUnavailable("The API server did not accept Fairway's credentials.")
         if response.status == HTTPStatus.TOO_MANY_REQUESTS and (pause := response.headers.get("Retry-After", "")):
-            self._quiet_until = time.monotonic() + min(int(pause) if pause.isdecimal() else 1, LONGEST_PAUSE_S)
+            self._quiet_until = time.monotonic() + min(int(pause) if pause.isdecimal() else 1, MAX_PAUSE_S)
         raise _classify_response(response.status, data, path)
 
     @contextmanager

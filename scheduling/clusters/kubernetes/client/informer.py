@@ -17,11 +17,11 @@ from scheduling.pods import Manifest
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8
+FIRST_PAUSE_S, MAX_PAUSE_S = 0.25, 8
 LOOK_BACK_S = 20  # so that a replay also shows how a stop that is still under way began
-MOST_FAILED_REPLAYS = 3  # scheduling matters more than exact bills
+MAX_FAILED_REPLAYS = 3  # scheduling matters more than exact bills
 OLDEST_KEPT = re.compile(r"too old resource version: \d+ \((\d+)\)")
-MOST_REPLAY_WATCHES = 5  # of a second each
+MAX_REPLAY_WATCHES = 5  # of a second each
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
 EventHandler = Callable[
@@ -74,7 +74,7 @@ class Informer:
                     self._handler(obj, change == "DELETED")
             except (ClusterUnavailable, Refused) as error:
                 self._failed_replays += 1
-                if self._failed_replays < MOST_FAILED_REPLAYS:
+                if self._failed_replays < MAX_FAILED_REPLAYS:
                     raise
                 log.warning("What happened to %s while nobody watched stays unknown: %s", self._kind.plural, error)
         self._replayed_to, self._failed_replays = listed_at, 0
@@ -103,11 +103,11 @@ class Informer:
                 log.exception("The watch of %s failed.", self._kind.plural)
                 self._error, self._version = f"The API server's answer made no sense ({type(error).__name__}).", ""
             self._tried.set()
-            if time.monotonic() - began > LONGEST_PAUSE_S and not self._error:
+            if time.monotonic() - began > MAX_PAUSE_S and not self._error:
                 pause = FIRST_PAUSE_S
             else:
                 self._closed.wait(pause * SystemRandom().uniform(0.5, 1))  # so that workers do not all return at once
-                pause = min(2 * pause, LONGEST_PAUSE_S) if self._error else FIRST_PAUSE_S
+                pause = min(2 * pause, MAX_PAUSE_S) if self._error else FIRST_PAUSE_S
         self._error = "Fairway has stopped watching the cluster."
 
     def _is_needed(self) -> bool:
@@ -143,7 +143,7 @@ class Informer:
 
 def replay_events(api: Api, kind: Kind, since: str, until: str, labels: str = "") -> Iterator[tuple[str, Manifest]]:
     """From one version to the other, or as much of that as the server still has."""
-    for _ in range(MOST_REPLAY_WATCHES):
+    for _ in range(MAX_REPLAY_WATCHES):
         began = since
         if version_key(since) >= version_key(until):
             return

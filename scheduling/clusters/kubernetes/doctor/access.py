@@ -40,13 +40,13 @@ def check_connection(context: CheckContext) -> Iterator[Finding]:
         context.contents.api.connection.request("GET", "/api")  # unlike the version, this is closed to strangers
     except (ClusterUnavailable, Refused) as error:
         if context.contents.config.kubeconfig:
-            mend = (
+            fix = (
                 "Check that the kubeconfig is at that path on every worker, that it has the cluster's context with "
                 "current credentials, and that the workers can reach its server."
             )
         else:
-            mend = "Give the cluster a kubeconfig, unless the workers run in it with a service account's token mounted."
-        yield problem(CONNECTION, str(error), mend)
+            fix = "Give the cluster a kubeconfig, unless the workers run in it with a service account's token mounted."
+        yield problem(CONNECTION, str(error), fix)
         return
     yield ok(CONNECTION, "The API server answers, and accepts Fairway's credentials.")
     yield check_version("Kubernetes", str(version["gitVersion"]))

@@ -71,8 +71,8 @@ def _run_check(code: str, subject: str, check: Check, context: CheckContext) -> 
         for finding in check(context):
             findings.append(finding)
     except (ClusterUnavailable, Refused) as error:
-        mend = "Grant the missing right" if isinstance(error, NotAllowed) else "Mend that"
-        findings.append(problem(code, f"{subject} could not be checked. {error}", f"{mend}, and check again."))
+        fix = "Grant the missing right" if isinstance(error, NotAllowed) else "Mend that"
+        findings.append(problem(code, f"{subject} could not be checked. {error}", f"{fix}, and check again."))
     except Exception as error:
         log.warning("The check %s failed.", code, exc_info=True)
         found = f"{subject} could not be checked: the cluster's answer was not understood ({type(error).__name__})."

@@ -33,7 +33,7 @@ class CheckContext:
     def manifests(self) -> list[Manifest]:
         return list(cluster_manifests(self.tenancy, self.contents.config.manifest_options))
 
-    def wanted(self, kind: Kind) -> list[Manifest]:
+    def list_desired(self, kind: Kind) -> list[Manifest]:
         return [manifest for manifest in self.manifests if get_kind(manifest) == kind]
 
     @cached_property
@@ -41,10 +41,10 @@ class CheckContext:
         """With the labels that each will have once the cluster is managed."""
         present = self.contents.namespaces
         return {
-            get_name(wanted): {
-                NAMESPACE_NAME: get_name(wanted),
-                **present.get(get_name(wanted), {}),
-                **get_labels(wanted),
+            get_name(desired): {
+                NAMESPACE_NAME: get_name(desired),
+                **present.get(get_name(desired), {}),
+                **get_labels(desired),
             }
-            for wanted in self.wanted(NAMESPACES)
+            for desired in self.list_desired(NAMESPACES)
         }

@@ -36,7 +36,7 @@ def check_devices(
         yield problem("dra.classes", f"There is no DeviceClass {join_names(missing)}.", install)
     if not cards:
         yield warning("dra.no_devices", f"No ResourceSlice of {dra.DRIVER} lists a GPU.", install)
-    if lost := [node for node, there in cards.items() if any(card.has_lost_its_counters for card in there)]:
+    if lost := [node for node, there in cards.items() if any(card.has_dropped_counters for card in there)]:
         yield problem(
             "dra.counters_dropped",
             f"MIG slices are listed without the counters that keep overlapping ones apart, on {join_names(lost)}.",
@@ -52,7 +52,7 @@ def check_devices(
         get_name(node)
         for node in nodes
         if get_name(node) in cards
-        and get_partitions(node) != [c.meant_for for c in cards[get_name(node)] if c.meant_for]
+        and get_partitions(node) != [c.assigned_profile for c in cards[get_name(node)] if c.assigned_profile]
     ]
     if uncut:
         yield warning(
@@ -78,7 +78,7 @@ def check_numa_zones(context: CheckContext) -> Iterator[Finding]:
         )
     ]
     if silent:
-        mend = "Each needs a NodeResourceTopology that counts its GPUs, and the policy restricted or single-numa-node."
-        yield warning("numa", f"NUMA locality cannot be promised on {join_names(silent)}.", mend)
+        fix = "Each needs a NodeResourceTopology that counts its GPUs, and the policy restricted or single-numa-node."
+        yield warning("numa", f"NUMA locality cannot be promised on {join_names(silent)}.", fix)
     else:
         yield ok("numa", "Every GPU node's kubelet enforces NUMA locality.")

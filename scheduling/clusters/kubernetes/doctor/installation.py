@@ -53,8 +53,8 @@ def check_crds(context: CheckContext) -> Iterator[Finding]:
         if api_version == kinds.POLICIES.api_version:
             yield problem("crds", found, "Upgrade Kubernetes.")
         else:
-            mend = f"Install or upgrade {PRODUCTS[context.queueing].name} with its CRDs, or change the queueing."
-            yield problem("crds", found, mend)
+            fix = f"Install or upgrade {PRODUCTS[context.queueing].name} with its CRDs, or change the queueing."
+            yield problem("crds", found, fix)
     if not missing:
         yield ok("crds", f"The cluster serves {join_names(kind.name for kind in needed)}.")
 
@@ -74,8 +74,8 @@ def check_controller(context: CheckContext) -> Iterator[Finding]:
     code, place = f"{context.queueing}.running", f"{namespace}/{product.deployment}"
     deployment = _get_deployment(context)
     if deployment is None:
-        mend = f"Install {product.name}, or set the cluster's queueing_namespace to where it runs."
-        yield problem(code, f"There is no Deployment {place}.", mend)
+        fix = f"Install {product.name}, or set the cluster's queueing_namespace to where it runs."
+        yield problem(code, f"There is no Deployment {place}.", fix)
         return
     yield check_version(product.name, get_image_tag(_get_container(deployment, product)["image"]))
     if deployment.get("status", {}).get("availableReplicas"):
@@ -96,9 +96,9 @@ def check_settings(context: CheckContext) -> list[Finding]:
         else:
             findings = list(volcano_settings.check_config(config))
     except UnreadableSettings as error:
-        mend = f"Have {product.name} read valid settings from {place}. Those that Fairway needs are printed by:"
+        fix = f"Have {product.name} read valid settings from {place}. Those that Fairway needs are printed by:"
         found = f"The settings of {product.name} in {place} cannot be checked: {error}"
-        return [problem(code, found, mend, "fairway admin render --settings")]
+        return [problem(code, found, fix, "fairway admin render --settings")]
     # Kueue reads its settings only as it starts.
     where = f"In {place}" + f" (then restart {product.deployment})" * (context.queueing == "kueue")
     placed = (replace(finding, mend=f"{where}, {finding.mend}") for finding in findings)

@@ -61,8 +61,8 @@ def _check_pods_ready(config: Manifest, environment: KueueEnvironment) -> Iterat
         return
     found = "waitForPodsReady is on, as it is by default, so Kueue would evict and requeue jobs by itself."
     if environment.gate_flags:  # Kueue refuses to start with gates in both places
-        mend = f"leave featureGates out, and add {GATE}=true to --feature-gates in the Deployment."
-        yield problem("kueue.wait_for_pods_ready", found, mend)
+        fix = f"leave featureGates out, and add {GATE}=true to --feature-gates in the Deployment."
+        yield problem("kueue.wait_for_pods_ready", found, fix)
     else:
         yield problem("kueue.wait_for_pods_ready", found, "set:", _format_required("featureGates"))
 
@@ -124,14 +124,14 @@ def _check_resources(config: Manifest, environment: KueueEnvironment) -> Iterato
 def _check_device_mappings(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
     if not environment.dra:
         return
-    path, wanted = "resources.deviceClassMappings", kueue_mappings(environment.dra)
+    path, desired = "resources.deviceClassMappings", kueue_mappings(environment.dra)
     present = _index_mappings(get_items(config, path, dict))
-    if wrong := [name for name, charge in _index_mappings(wanted).items() if present.get(name) != charge]:
+    if wrong := [name for name, charge in _index_mappings(desired).items() if present.get(name) != charge]:
         found = (
             f"Kueue does not count {join_names(wrong)} by {environment.dra} as Fairway's queues do, "
             "so no job for it starts."
         )
-        snippet = as_yaml({"resources": {"deviceClassMappings": wanted}}).rstrip()
+        snippet = as_yaml({"resources": {"deviceClassMappings": desired}}).rstrip()
         yield problem("kueue.device_classes", found, f"map those classes only so, in {path}:", snippet)
 
 

@@ -33,9 +33,9 @@ def check_layouts(context: CheckContext) -> list[Finding]:
     if not context.contents.serves(CLUSTER_POLICIES):
         return []
     if missing := describe_missing_rights(context, expand_rules(LAYOUTS)):
-        mend = "To allow it, set rbac.layouts=true in the Helm chart or, in a cluster that is not the portal's, apply:"
+        fix = "To allow it, set rbac.layouts=true in the Helm chart or, in a cluster that is not the portal's, apply:"
         snippet = f"fairway admin render --rbac --layouts --queueing {context.queueing} | kubectl apply -f -"
-        return [warning("layouts.rights", f"Fairway cannot change layouts, as it may not:\n{missing}", mend, snippet)]
+        return [warning("layouts.rights", f"Fairway cannot change layouts, as it may not:\n{missing}", fix, snippet)]
     try:
         operator = GpuOperator.find(context.contents.api)
     except PartitioningError as error:
@@ -50,9 +50,9 @@ def _check_mig(operator: GpuOperator, nodes: list[Manifest]) -> Iterator[Finding
     try:
         operator.require_mixed()
     except PartitioningError as error:
-        mend = "On nodes that have slices now, this changes the resource that pods must ask for."
+        fix = "On nodes that have slices now, this changes the resource that pods must ask for."
         yield warning(
-            "layouts.strategy", str(error), mend, _format_patch_command(operator, {"mig": {"strategy": "mixed"}})
+            "layouts.strategy", str(error), fix, _format_patch_command(operator, {"mig": {"strategy": "mixed"}})
         )
     try:
         yield from _check_labels_defined(nodes, MIG_CONFIG, MIG_MAP, set(read_mig_configs(operator.mig_map())))

@@ -24,8 +24,8 @@ def check_node_labels(
 ) -> Iterator[Finding]:
     """Only warnings: Fairway works on the nodes that it can use, and an autoscaler may bring more."""
     if not nodes and not config.dra:
-        mend = "Install NVIDIA's device plugin and GPU Feature Discovery, as the GPU Operator does."
-        yield warning("nodes.none", f"No node offers {GPU_RESOURCE} or has the label {config.model_label}.", mend)
+        fix = "Install NVIDIA's device plugin and GPU Feature Discovery, as the GPU Operator does."
+        yield warning("nodes.none", f"No node offers {GPU_RESOURCE} or has the label {config.model_label}.", fix)
     if bare := [get_name(node) for node in nodes if not get_model(node, config)]:
         yield warning(
             "nodes.model_label",
@@ -62,11 +62,9 @@ def _check_pool_membership(
     if empty := [
         f"{pool.name} ({describe_node_set(pool.model, pool.selector)})" for pool in pools if pool.name not in filled
     ]:
-        mend = f"Unless they are scaled to zero, give pools the nodes' own values of {config.model_label} and of "
-        mend += "their selectors' labels."
-        yield warning(
-            "nodes.empty_pool", f"No node has the model and labels of these pools: {join_names(empty)}.", mend
-        )
+        fix = f"Unless they are scaled to zero, give pools the nodes' own values of {config.model_label} and of "
+        fix += "their selectors' labels."
+        yield warning("nodes.empty_pool", f"No node has the model and labels of these pools: {join_names(empty)}.", fix)
 
 
 def _list_without_label(key: str, nodes: Sequence[Manifest]) -> list[str]:

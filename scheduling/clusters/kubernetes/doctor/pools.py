@@ -60,9 +60,9 @@ def _warn_of_unused_accelerator(resource: str, model: str, pool: str, nodes: Seq
     if pool:
         snippet = as_yaml({"pools": [{"name": pool, "resource": resource}]})
         return warning("pools.resource", found, f"They are in the pool {pool}. Give it that resource.", snippet)
-    mend = f"Make a pool with the resource {resource}"
-    mend += f" and the model {model}, or import it." if model else ". No label names their model, so any name will do."
-    return warning("pools.resource", found, mend)
+    fix = f"Make a pool with the resource {resource}"
+    fix += f" and the model {model}, or import it." if model else ". No label names their model, so any name will do."
+    return warning("pools.resource", found, fix)
 
 
 def _check_unused_adapters(pool: DesiredPool, offers: dict[str, NodeCapacity]) -> Iterator[Finding]:
@@ -74,16 +74,14 @@ def _check_unused_adapters(pool: DesiredPool, offers: dict[str, NodeCapacity]) -
         grant = build_adapter_settings(common, [*offers.values()])
         # A map in a platform file replaces the stored one, so the lines repeat what the pool has.
         settings = {"per_gpu": grant.per_gpu | dict(pool.per_gpu), "pod": merged(pool.pod, grant.pod)}
-        mend = "Apply these lines with fairway admin apply, or enter them in the pool's form."
+        fix = "Apply these lines with fairway admin apply, or enter them in the pool's form."
         if annotations := set(map(get_network_annotation, common)) - {""}:
-            mend += (
-                f" Their networks must also be named, in the annotation {join_names(annotations)} of the pool's pod."
-            )
+            fix += f" Their networks must also be named, in the annotation {join_names(annotations)} of the pool's pod."
         yield warning(
             "pools.adapters",
             f"The nodes of {pool.name} have {join_names(common)}, which the pool does not give out. "
             "Workers that do not ask for that themselves will talk over the slower pod network.",
-            mend,
+            fix,
             as_yaml({"pools": [{"name": pool.name, **{key: value for key, value in settings.items() if value}}]}),
         )
     elif uneven:
@@ -99,13 +97,13 @@ def _check_shortages(pool: DesiredPool, offers: dict[str, NodeCapacity]) -> Iter
     """Yields a warning for each resource of which a worker with all of a node's GPUs would ask too much."""
     per_worker = _sum_pool_requests(pool)
     for name in sorted({*pool.per_gpu, *per_worker}):
-        wanted = {
+        needed = {
             node: max(per_worker[name], scale_per_gpu(cards, name, pool.per_gpu.get(name, "0")))
             for node, (cards, _) in offers.items()
         }
-        if short := sorted(node for node, (_, amounts) in offers.items() if amounts.get(name, 0) < wanted[node]):
+        if short := sorted(node for node, (_, amounts) in offers.items() if amounts.get(name, 0) < needed[node]):
             cards, amounts = offers[short[0]]
-            has, needs = (format_quantity(name, amount) for amount in (amounts.get(name, 0), wanted[short[0]]))
+            has, needs = (format_quantity(name, amount) for amount in (amounts.get(name, 0), needed[short[0]]))
             yield warning(
                 "pools.per_gpu",
                 f"{pool.name} gives out more {name} than {format_count(len(short), 'node')} can supply, so not all "

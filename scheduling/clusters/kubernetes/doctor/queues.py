@@ -30,7 +30,7 @@ UNDO = "Undo that edit with kubectl. While Fairway manages the cluster, it does 
 def check_kueue(context: CheckContext) -> list[Finding]:
     contents = context.contents
     flavors, queues, cohorts = map(contents.lister.list, (kinds.FLAVORS, kinds.CLUSTER_QUEUES, kinds.COHORTS))
-    our_cohorts = set(map(get_name, (*_filter_own(context, cohorts), *context.wanted(kinds.COHORTS))))
+    our_cohorts = set(map(get_name, (*_filter_own(context, cohorts), *context.list_desired(kinds.COHORTS))))
     other_queues = contents.list_foreign(kinds.CLUSTER_QUEUES)
     findings = (
         *check_own_flavors(_filter_own(context, flavors)),
@@ -47,7 +47,7 @@ def check_kueue(context: CheckContext) -> list[Finding]:
 
 def check_volcano(context: CheckContext) -> list[Finding]:
     own = _filter_own(context, context.contents.lister.list(kinds.VOLCANO_QUEUES))
-    names = set(map(get_name, (*own, *context.wanted(kinds.VOLCANO_QUEUES))))
+    names = set(map(get_name, (*own, *context.list_desired(kinds.VOLCANO_QUEUES))))
     findings = check_volcano_queues(own, context.contents.list_foreign(kinds.VOLCANO_QUEUES), names)
     return findings_or(findings, ok("volcano.queues", "No Queue is in Fairway's way."))
 
@@ -78,8 +78,8 @@ def check_own_queues(queues: Sequence[Manifest], now: datetime) -> Iterator[Find
     if inactive:
         messages = join_names(inactive.values(), 3)
         found = f"Fairway's ClusterQueues admit nothing ({join_names(inactive)}). Kueue says: {messages}"
-        mend = "Remove any stopPolicy from them, and restore the flavor or the check that Kueue names."
-        yield problem("kueue.inactive_queues", found, mend)
+        fix = "Remove any stopPolicy from them, and restore the flavor or the check that Kueue names."
+        yield problem("kueue.inactive_queues", found, fix)
 
 
 def check_shared_cohorts(others: Sequence[Manifest], our_cohorts: Collection[str]) -> Iterator[Finding]:

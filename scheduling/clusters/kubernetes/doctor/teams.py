@@ -21,7 +21,7 @@ from scheduling.clusters.kubernetes.tenancy.sync import ACTIVE_PODS
 from scheduling.manifests.names import GUARDED_SINCE, MANAGED, OWNER
 from scheduling.pods import Manifest
 
-MOST_PROBES = 10
+MAX_PROBES = 10
 
 
 def check_default_priority(context: CheckContext) -> Iterator[Finding]:
@@ -41,7 +41,7 @@ def check_default_priority(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_ownership(context: CheckContext) -> Iterator[Finding]:
-    namespaces = _find_conflicts(context, context.wanted(kinds.NAMESPACES))
+    namespaces = _find_conflicts(context, context.list_desired(kinds.NAMESPACES))
     if namespaces:
         yield problem(
             "ownership.namespaces",
@@ -49,7 +49,9 @@ def check_ownership(context: CheckContext) -> Iterator[Finding]:
             "Hand them over. Once the cluster is managed they get Fairway's quota, policies and Pod Security level.",
             _format_label_commands(namespaces, context.owner),
         )
-    others = _find_conflicts(context, [wanted for wanted in context.manifests if get_kind(wanted) != kinds.NAMESPACES])
+    others = _find_conflicts(
+        context, [desired for desired in context.manifests if get_kind(desired) != kinds.NAMESPACES]
+    )
     if others:
         names = (f"{obj['kind']} {'/'.join(filter(None, get_address(obj)))}" for obj in others)
         yield problem(
@@ -111,7 +113,7 @@ def check_kueue_interference(context: CheckContext) -> Iterator[Finding]:
         return
     present = [name for name in context.team_namespaces if name in contents.namespaces]
     labelled = [name for name in present if MANAGED in contents.namespaces[name]]
-    probed = (labelled or present)[:MOST_PROBES] or ["default"]
+    probed = (labelled or present)[:MAX_PROBES] or ["default"]
     leave_out = (
         f"Have Kueue's managedJobsNamespaceSelector leave out the namespaces that have the label {MANAGED}, or set "
         "this cluster's queueing to kueue."

@@ -15,16 +15,16 @@ VERSIONS: dict[str, tuple[Version, Version]] = {
 
 def check_version(product: str, text: str) -> Finding:
     code, (oldest, known) = f"{product.lower()}.version", VERSIONS[product]
-    wanted = f"{product} {known[0]}.{known[1]}"
+    supported = f"{product} {known[0]}.{known[1]}"
     parsed = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)
     if not parsed:
-        return warning(code, f"The version of {product} cannot be told from {text!r}.", f"Make sure it is {wanted}.")
+        return warning(code, f"The version of {product} cannot be told from {text!r}.", f"Make sure it is {supported}.")
     version = int(parsed[1]), int(parsed[2])
     if version < oldest:
-        return problem(code, f"{product} {text} is too old.", f"Upgrade to {wanted}.")
+        return problem(code, f"{product} {text} is too old.", f"Upgrade to {supported}.")
     if version != known:
-        found = f"This is {product} {text}, and Fairway was written for {wanted}."
-        return warning(code, found, f"Use {wanted}, or try a few jobs before the teams rely on it.")
+        found = f"This is {product} {text}, and Fairway was written for {supported}."
+        return warning(code, found, f"Use {supported}, or try a few jobs before the teams rely on it.")
     return ok(code, f"{product} is {text}.")
 
 

@@ -44,17 +44,17 @@ def check_config(config: Manifest) -> Iterator[Finding]:
 
 
 def _check_actions(actions: set[str]) -> Iterator[Finding]:
-    wanted = f'actions: "{VOLCANO["actions"]}"'
+    required = f'actions: "{VOLCANO["actions"]}"'
     if evicting := actions & EVICTING:
         found = f"Volcano would evict pods by itself, with the actions {join_names(evicting)}."
-        yield problem("volcano.evicts", found, "set:", wanted)
+        yield problem("volcano.evicts", found, "set:", required)
     if "allocate" not in actions:
-        yield problem("volcano.actions", "The action allocate is missing, so no pod is bound.", "set:", wanted)
+        yield problem("volcano.actions", "The action allocate is missing, so no pod is bound.", "set:", required)
     elif unknown := actions - EVICTING - HARMLESS:
         found = (
             f"Volcano has no action {join_names(repr(action[:40]) for action in unknown)}, and rejects these settings."
         )
-        yield problem("volcano.actions", found, "set:", wanted)
+        yield problem("volcano.actions", found, "set:", required)
 
 
 def _check_packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ GKE_NETWORK = "networking.gke.io.networks/"
 SHARED_RDMA = "rdma/"  # the shared device plugin's: each of its many units is access to the same adapters
 # Admins name SR-IOV resources themselves, so those are known only by the usual words.
 ADAPTER_WORDS = re.compile(r"rdma|roce|infiniband|sriov|hostdev|mlnx|mellanox|hca|[/_.-]ib(?![a-z])", re.IGNORECASE)
-MOST_PER_GPU = 4  # a node that offers more has shares of its adapters, of which a worker needs one
+MAX_PER_GPU = 4  # a node that offers more has shares of its adapters, of which a worker needs one
 IPC_LOCK = {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}
 
 NodeCapacity = tuple[int, Mapping[str, int]]  # a node's cards, and its amounts by resource
@@ -55,7 +55,7 @@ def build_adapter_settings(adapters: Sequence[str], offers: Sequence[NodeCapacit
     for name in adapters:
         each = least_per_gpu(name, offers)
         has_a_name_for_each_port = len(adapters) > 1 and each >= 1
-        if name != EFA and (name.startswith(SHARED_RDMA) or each > MOST_PER_GPU or has_a_name_for_each_port):
+        if name != EFA and (name.startswith(SHARED_RDMA) or each > MAX_PER_GPU or has_a_name_for_each_port):
             one_each[name] = "1"
         else:
             grant.per_gpu[name] = f"{int(each * 1000) / 1000:g}"

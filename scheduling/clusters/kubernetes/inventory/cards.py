@@ -49,14 +49,14 @@ class Card:
     uuid: str
     counters: Counter[Key]  # of its pool
     listed: list[Device] = field(default_factory=list)
-    meant_for: str = ""  # the profile that it is to be cut into
+    assigned_profile: str = ""  # the profile that it is to be cut into
 
     @property
     def is_dynamic(self) -> bool:
         return any(device.consumes for device in self.listed)
 
     @property
-    def has_lost_its_counters(self) -> bool:
+    def has_dropped_counters(self) -> bool:
         """Without DRAPartitionableDevices the API server drops them. Only a slice that exists has a UUID."""
         return any(device.profile and not (device.consumes or device.attribute("uuid")) for device in self.listed)
 
@@ -68,12 +68,12 @@ class Card:
         """
         offered = [device for device in self.listed if device.key in allocated]
         others = [device for device in self.listed if device.key not in allocated and not device.is_tainted]
-        if self.has_lost_its_counters:
+        if self.has_dropped_counters:
             return offered or [device for device in others if not device.profile]
         if not self.is_dynamic:
             return offered + others
         used = sum((device.consumes for device in offered), Counter[Key]())
-        for device in (device for device in others if device.profile == self.meant_for):
+        for device in (device for device in others if device.profile == self.assigned_profile):
             if all(used[name] + amount <= self.counters[name] for name, amount in device.consumes.items()):
                 offered.append(device)
                 used += device.consumes
@@ -111,7 +111,7 @@ def _assign_profiles(cards: Iterable[Card], node: Manifest) -> list[Card]:
     ordered = sorted(cards, key=lambda card: min((len(device.key[1]), device.key[1]) for device in card.listed))
     for card, profile in zip_longest(ordered, get_partitions(node)[: len(ordered)]):
         if any(device.profile == profile and device.consumes for device in card.listed):
-            card.meant_for = profile
+            card.assigned_profile = profile
     return ordered
 
 

@@ -78,7 +78,7 @@ class DraDevices:
         unsuited = (
             card.uuid
             for card in cards
-            if card.is_dynamic and card.meant_for != profile
+            if card.is_dynamic and card.assigned_profile != profile
             if any(device.profile == profile for device in card.listed)
         )
         return DeviceFilter(sorted(products), sorted(unsuited))

@@ -47,7 +47,7 @@ def answer_admission_check(
     if withheld := get_condition(workload, "QuotaReserved", "False"):
         message = f"Kueue withholds the quota: {withheld['message']}"
         waited = now - max(filter(None, (get_transition_time(withheld), queued_at)))
-        if waited.total_seconds() < config.reservation_patience_s:
+        if waited.total_seconds() < config.reservation_timeout_s:
             return message
         # Left active, it could reserve quota later, when the engine has given the GPUs to another job.
         api.patch(workload, {"spec": {"active": False}})

@@ -39,9 +39,9 @@ def create_dependent(api: Api, companion: Manifest, anchor: Manifest | None) -> 
 
 def ensure_helper(api: Api, owner: str, namespace: str) -> None:
     """Writes the ConfigMap from which a namespace's workers get the checkpoint helper, unless it is up to date."""
-    wanted = helper_map(owner, namespace)
-    if (api.get(CONFIG_MAPS, HELPER_MAP, namespace) or {}).get("data") != wanted["data"]:
-        api.apply(wanted)
+    desired = helper_map(owner, namespace)
+    if (api.get(CONFIG_MAPS, HELPER_MAP, namespace) or {}).get("data") != desired["data"]:
+        api.apply(desired)
 
 
 def find_orphaned_services(services: Iterable[Manifest], jobs: Iterable[Manifest]) -> list[Manifest]:

@@ -109,14 +109,14 @@ class Launch(ABC):
 
     def prerequisites(self, job: Manifest) -> list[Manifest]:
         """Returns what Kueue or the scheduler reads before it lets the pods run."""
-        wanted = (
+        desired = (
             list(claim_templates(self.workload, self.owner, get_uid(job), self.device_filter))
             if self.device_filter
             else []
         )
         if self.config.queueing == "volcano":
-            wanted.append(volcano.pod_group(self.workload, self.owner, get_uid(job)))
-        return wanted
+            desired.append(volcano.pod_group(self.workload, self.owner, get_uid(job)))
+        return desired
 
     def _create_job(self) -> Manifest:
         self._check_namespace()
@@ -150,12 +150,12 @@ class Launch(ABC):
             raise LaunchRejected(f"The Namespace {self.namespace} is not Fairway's.")
 
     def _advance(self, job: Manifest) -> str:
-        if (wanted := self.prerequisites(job)) and not self.lister.list_owned(PODS, job):
+        if (desired := self.prerequisites(job)) and not self.lister.list_owned(PODS, job):
             if service := next(iter(self.lister.list_owned(SERVICES, job)), None):
-                for manifest in wanted:
+                for manifest in desired:
                     create_dependent(self.api, manifest, service)
             else:
-                create_dependents(self.api, headless_service(self.workload, self.owner, get_uid(job)), wanted)
+                create_dependents(self.api, headless_service(self.workload, self.owner, get_uid(job)), desired)
         if not job["spec"].get("suspend"):
             return self.start(job)
         if self.config.queueing != "kueue":

@@ -42,7 +42,7 @@ from scheduling.pods import Manifest
 CONCURRENT_REQUESTS = 8
 PARTIAL_GANG_TIMEOUT = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod
 THROTTLED_PAUSES_S = (1, 2)
-MOST_STOPPED_JOBS = 32
+MAX_STOPPED_JOBS = 32
 WEBHOOK_DOWN = "failed calling webhook"
 
 
@@ -134,7 +134,7 @@ class PodLaunch(Launch):
         """Empties the Job's list. Of two processes that have read it, only one succeeds."""
         return self.api.patch_unless_changed(job, {"metadata": {"annotations": {UNCREATED: None}}})
 
-    def _put_back(self, job: Manifest, ranks: Iterable[int]) -> None:
+    def _return_ranks(self, job: Manifest, ranks: Iterable[int]) -> None:
         patch = {"metadata": {"annotations": {UNCREATED: format_ranges(ranks)}}}
         for pause_s in THROTTLED_PAUSES_S:
             try:
@@ -153,7 +153,7 @@ class PodLaunch(Launch):
             self._create_concurrently(job, others, uncreated)
         finally:
             if uncreated:
-                self._put_back(job, uncreated)
+                self._return_ranks(job, uncreated)
 
     def _create_concurrently(self, job: Manifest, ranks: Iterable[int], uncreated: set[int]) -> None:
         """Stops at the first failure. The lease is checked here, since the threads have no database connection."""
@@ -207,5 +207,5 @@ def refuse_late_pods(api: Api, job: Manifest) -> None:
     """
     namespace = api.get(NAMESPACES, job["metadata"]["namespace"])
     if namespace and get_uid(job) not in (stopped := get_annotation(namespace, STOPPED_JOBS).split(",")):
-        kept = [*filter(None, stopped), get_uid(job)][-MOST_STOPPED_JOBS:]
+        kept = [*filter(None, stopped), get_uid(job)][-MAX_STOPPED_JOBS:]
         api.patch(namespace, {"metadata": {"annotations": {STOPPED_JOBS: ",".join(kept)}}})

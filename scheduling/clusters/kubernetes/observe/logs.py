@@ -13,7 +13,7 @@ from scheduling.clusters.kubernetes.observe.pod_status import get_failure, main_
 from scheduling.pods import Manifest
 
 # The server's own limit cuts off the end, which matters most. So it is generous, for the long lines of progress bars.
-MOST_BYTES_READ = 2**21
+MAX_BYTES_READ = 2**21
 TIMEOUT_S = 3
 STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) (.*\n?)")
 
@@ -50,8 +50,8 @@ def _read_log(api: Api, pod: Manifest, lines: int) -> str:
     container = (failure and failure.container) or main_container_name(pod)
     path = f"{PODS.path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
     query = {"container": container, "timestamps": "true", "tailLines": str(lines)}
-    text = api.connection.text(path, query | {"limitBytes": str(MOST_BYTES_READ)}, TIMEOUT_S)
-    return _read_log(api, pod, lines // 10) if len(text.encode()) >= MOST_BYTES_READ and lines >= 10 else text
+    text = api.connection.text(path, query | {"limitBytes": str(MAX_BYTES_READ)}, TIMEOUT_S)
+    return _read_log(api, pod, lines // 10) if len(text.encode()) >= MAX_BYTES_READ and lines >= 10 else text
 
 
 def _with_lines(log: WorkerLog, stamped: str) -> WorkerLog:

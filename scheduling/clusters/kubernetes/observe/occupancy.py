@@ -21,7 +21,7 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.manifests.names import OWNER, RUN
 from scheduling.pods import Manifest
 
-MOST_RUNS, MOST_CHANGES_A_NODE = 100_000, 16
+MAX_RUNS, MAX_CHANGES_PER_NODE = 100_000, 16
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
 BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound later shows that the outage was over.
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -46,14 +46,14 @@ class _ReadinessChange(NamedTuple):
     at: datetime
     seen_at: datetime
 
-    def says_the_same_as(self, other: "_ReadinessChange") -> bool:
+    def is_same_as(self, other: "_ReadinessChange") -> bool:
         return (self.is_ready, self.stamp) == (other.is_ready, other.stamp)
 
 
 class OccupancyTracker:
     def __init__(self, owner: str) -> None:
         self._owner, self._lock = owner, Lock()
-        self._stays: dict[str, dict[str, _PodTimes]] = {}  # by run and pod
+        self._pod_times: dict[str, dict[str, _PodTimes]] = {}  # by run and pod
         self._changes: dict[str, list[_ReadinessChange]] = {}  # by node, in order
         self.bound_at: dict[str, datetime] = {}  # by run, of its first pod
 
@@ -73,14 +73,14 @@ class OccupancyTracker:
             ended_at if pod["status"].get("phase") == "Succeeded" else NEVER,
         )
         with self._lock:
-            stays = self._stays.setdefault(key := get_label(pod, RUN), {})
-            stays[get_uid(pod)] = _PodTimes(
-                node, *map(min, times, stays[get_uid(pod)][1:] if get_uid(pod) in stays else times)
+            by_pod = self._pod_times.setdefault(key := get_label(pod, RUN), {})
+            by_pod[get_uid(pod)] = _PodTimes(
+                node, *map(min, times, by_pod[get_uid(pod)][1:] if get_uid(pod) in by_pod else times)
             )
             self.bound_at[key] = min(times[0], self.bound_at.get(key, NEVER))
-            if len(self._stays) > MOST_RUNS:
-                self._stays = dict(list(self._stays.items())[MOST_RUNS // 2 :])
-                self.bound_at = {key: self.bound_at[key] for key in self._stays}
+            if len(self._pod_times) > MAX_RUNS:
+                self._pod_times = dict(list(self._pod_times.items())[MAX_RUNS // 2 :])
+                self.bound_at = {key: self.bound_at[key] for key in self._pod_times}
 
     def on_node(self, node: Manifest, is_gone: bool) -> None:
         found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
@@ -88,25 +88,25 @@ class OccupancyTracker:
             return
         stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
         place, is_ready = version_key(node["metadata"]["resourceVersion"]), found["status"] == "True"
-        sighting = _ReadinessChange(place, is_ready, stamp, _round_up(stamp), datetime.now(UTC))
+        change = _ReadinessChange(place, is_ready, stamp, _round_up(stamp), datetime.now(UTC))
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], [])
-            insort(changes, sighting, key=attrgetter("place"))
-            changes[:] = _without_repeats(changes)[-MOST_CHANGES_A_NODE:]
+            insort(changes, change, key=attrgetter("place"))
+            changes[:] = _without_repeats(changes)[-MAX_CHANGES_PER_NODE:]
 
     def get_release_time(self, key: str) -> datetime:
         with self._lock:
-            return max(map(self._release, self._stays.get(key, {}).values()), default=NEVER)
+            return max(map(self._release, self._pod_times.get(key, {}).values()), default=NEVER)
 
-    def _release(self, stay: _PodTimes) -> datetime:
+    def _release(self, pod: _PodTimes) -> datetime:
         """A pod that did not outlive an outage of its node has held nothing since that began."""
-        if stay.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
-            return stay.ended_at
-        for since, until in self._outages(stay.node):
-            was_there = since < stay.ended_at and stay.bound_at < min(until, since + BOUND_WITHIN)
-            if was_there and min(stay.stopped_at, stay.ended_at) <= until:
-                return max(since, stay.bound_at)
-        return stay.ended_at
+        if pod.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
+            return pod.ended_at
+        for since, until in self._outages(pod.node):
+            was_there = since < pod.ended_at and pod.bound_at < min(until, since + BOUND_WITHIN)
+            if was_there and min(pod.stopped_at, pod.ended_at) <= until:
+                return max(since, pod.bound_at)
+        return pod.ended_at
 
     def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
         since, changes = None, self._changes.get(node, [])
@@ -142,8 +142,7 @@ def _without_repeats(changes: list[_ReadinessChange]) -> list[_ReadinessChange]:
     return [
         change
         for index, change in enumerate(changes)
-        if index in (0, len(changes) - 1)
-        or not all(map(change.says_the_same_as, (changes[index - 1], changes[index + 1])))
+        if index in (0, len(changes) - 1) or not all(map(change.is_same_as, (changes[index - 1], changes[index + 1])))
     ]
 
 

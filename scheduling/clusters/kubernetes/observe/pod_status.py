@@ -9,8 +9,8 @@ from scheduling.pods import Manifest
 from scheduling.pods.pod_sets import COMPLETION_INDEX
 from scheduling.pods.requests import main_container
 
-LONGEST_DETAILS = 500  # the end is kept, where a chain of errors has its cause
-MOST_RESTARTS = 6  # of a container that its kubelet restarts; a Job's default backoffLimit
+MAX_DETAILS_LENGTH = 500  # the end is kept, where a chain of errors has its cause
+MAX_RESTARTS = 6  # of a container that its kubelet restarts; a Job's default backoffLimit
 CRASH_LOOP = timedelta(minutes=10)  # a kubelet forgets the crashes of a container that has run for this long
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
@@ -59,7 +59,7 @@ def get_failure(pod: Manifest) -> Failure | None:
         if is_restarted and not has_failed:
             is_waiting = "waiting" in status.get("state", {})
             ended = ended or (status.get("lastState", {}).get("terminated") if is_waiting else None)
-            is_final = status.get("restartCount", 0) >= MOST_RESTARTS
+            is_final = status.get("restartCount", 0) >= MAX_RESTARTS
         else:
             is_final = True
         if ended and ended["exitCode"] and is_final and (has_failed or _is_essential(pod, status["name"])):
@@ -71,7 +71,7 @@ def get_crash_loop(pod: Manifest) -> Failure | None:
     """Returns the last crash of a main container that keeps crashing, whether or not it is running just now."""
     for status in pod["status"].get("containerStatuses", ()):
         last = status.get("lastState", {}).get("terminated", {})
-        at = _finished_at(last) if last.get("exitCode") and status.get("restartCount", 0) >= MOST_RESTARTS else None
+        at = _finished_at(last) if last.get("exitCode") and status.get("restartCount", 0) >= MAX_RESTARTS else None
         if at and datetime.now(UTC) - at < CRASH_LOOP and status["name"] == main_container_name(pod):
             return _build_failure(pod, status["name"], last)
     return None
@@ -133,7 +133,7 @@ def _build_failure(pod: Manifest, container: str, ended: Manifest) -> Failure:
         cause += f" in its container {container}"
     # The runtime's, if the program could not be started; or what the program left in /dev/termination-log.
     details = " ".join(ended.get("message", "").split())
-    details = details if len(details) <= LONGEST_DETAILS else f"…{details[-LONGEST_DETAILS:]}"
+    details = details if len(details) <= MAX_DETAILS_LENGTH else f"…{details[-MAX_DETAILS_LENGTH:]}"
     message = f"{describe_pod(pod)} exited with code {code}{cause}. {details}".strip()
     return Failure(message, reason, code, container, _finished_at(ended))
 

@@ -25,7 +25,7 @@ from scheduling.clusters.kubernetes.observe.runs import RunState
 from scheduling.manifests.names import ADOPTED, RUN
 from scheduling.pods import Manifest
 
-MOST_RUNS = 2000  # a run is forgotten at its stop, but another process may be the one to stop it
+MAX_RUNS = 2000  # a run is forgotten at its stop, but another process may be the one to stop it
 
 
 @dataclass
@@ -89,6 +89,6 @@ class TerminationTracker:
 
     def _get_run(self, obj: Manifest) -> _Run:
         with self._lock:
-            if len(self._runs) > MOST_RUNS:
+            if len(self._runs) > MAX_RUNS:
                 del self._runs[next(iter(self._runs))]
             return self._runs.setdefault(get_label(obj, RUN), _Run())

@@ -47,8 +47,8 @@ class OperatorLaunch(Launch):
     def check(self) -> str:
         """Returns the cluster's refusal of a dry run of the object and of one pod of each role, or ""."""
         try:
-            self._try_pods()
-            if self._holder_of_name() is None:
+            self._dry_run_pods()
+            if self._get_existing_object() is None:
                 # A TrainJob is left out: it would be refused, since the dry run of its runtime creates none.
                 self._create(self._objects[0], dry_run=True)
         except Refused as refusal:
@@ -65,12 +65,12 @@ class OperatorLaunch(Launch):
     def prerequisites(self, job: Manifest) -> list[Manifest]:
         if get_annotation(job, CREATED):
             return []
-        wanted = super().prerequisites(job)
-        for group in [each for each in wanted if each["kind"] == "PodGroup"]:
+        desired = super().prerequisites(job)
+        for group in [each for each in desired if each["kind"] == "PodGroup"]:
             group["spec"]["minMember"] = 1  # an operator may wait for one pod to run before it makes the next
             if self._kind is VOLCANO_JOB:  # its controller makes its own
-                wanted.remove(group)
-        return wanted
+                desired.remove(group)
+        return desired
 
     def start(self, job: Manifest) -> str:
         if get_annotation(job, CREATED):
@@ -105,16 +105,16 @@ class OperatorLaunch(Launch):
         return operator_objects(self._kind, self.workload, self._templates, self.owner, self.config.queueing)
 
     def _create_object(self, job: Manifest) -> str:
-        obj = self._holder_of_name()
+        obj = self._get_existing_object()
         if obj and not belongs_to(obj, job):
             return f"Waiting for the {self._kind.title} {obj['metadata']['name']} of an earlier attempt to be deleted."
         if obj is None:
             specs = [(self._templates[role.name]["spec"], len(role.nodes)) for role in self.workload.roles]
             if lack := describe_quota_shortage(self.lister.list(RESOURCE_QUOTAS, self.namespace), specs):
                 return lack
-            self._try_pods()
-            for wanted in self._objects:
-                wanted["metadata"]["ownerReferences"] = [job_reference(job)]
+            self._dry_run_pods()
+            for desired in self._objects:
+                desired["metadata"]["ownerReferences"] = [job_reference(job)]
             for runtime in self._objects[:-1]:
                 with suppress(Conflict):
                     self._create(runtime)
@@ -128,7 +128,7 @@ class OperatorLaunch(Launch):
         record_message(self.api, job, CREATED, get_uid(obj))
         return ""
 
-    def _holder_of_name(self) -> Manifest | None:
+    def _get_existing_object(self) -> Manifest | None:
         """Returns Fairway's object of this kind and name, if there is one. Raises Refused if it is somebody else's."""
         name = object_name(self.workload)
         obj = self.api.get(OPERATOR_OBJECTS[self._kind], name, self.namespace)
@@ -146,7 +146,7 @@ class OperatorLaunch(Launch):
             text = f"{kind.operator} is not installed: the cluster does not serve {kind.name} in {kind.api_version}."
             raise Refused(text) from None
 
-    def _try_pods(self) -> None:
+    def _dry_run_pods(self) -> None:
         """Raises the refusal of any role's pod. The operator would only try again for ever, and say so in an event."""
         for role, template in self._templates.items():
             meta = {**template["metadata"], "name": self.name, "namespace": self.namespace}

@@ -48,7 +48,7 @@ def assign_workers(
         if accelerators(pod_requests(pod["spec"]), [role.resource]).total() > role.gpus:
             yield pod, f"Pod {name} asks for more GPUs than its role has."
             continue
-        index = pod_sets[role.name].index_of(pod["metadata"]["labels"])
+        index = pod_sets[role.name].get_index(pod["metadata"]["labels"])
         if index is None:
             index = next(iter(free[role.name]), -1)
         place = free[role.name].pop(index, None)

@@ -45,7 +45,7 @@ def _get_outcome(job: Manifest, kind: JobKind, pods: Sequence[Manifest], view: C
     ):
         return RunState(Phase.EVICTED)
     obj = view.operator_objects.get(get_uid(job))
-    if obj and (end := kind.end_of(obj)):
+    if obj and (end := kind.get_outcome(obj)):
         return _to_final_state(end, kind, pods)
     if refusal := get_annotation(job, REFUSED):
         return RunState(Phase.REJECTED, refusal)
@@ -92,5 +92,5 @@ def _count_not_running(pods: Sequence[Manifest], fewest: int, most: int) -> int:
     """Counts the pods that a role should have running, and has not. Replacing one that ended is up to the operator."""
     placed = [pod for pod in pods if is_placed(pod) and not is_deleting(pod)]
     ended = sum(map(has_ended, placed))
-    wanted = max(fewest - ended, min(most, len(placed) - ended + sum(map(is_gated, pods))))
-    return max(0, wanted - sum(pod["status"].get("phase") == "Running" for pod in placed))
+    expected = max(fewest - ended, min(most, len(placed) - ended + sum(map(is_gated, pods))))
+    return max(0, expected - sum(pod["status"].get("phase") == "Running" for pod in placed))

@@ -8,7 +8,7 @@ from scheduling.clusters.kubernetes.client.objects import Labels, get_name, get_
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
-from scheduling.clusters.kubernetes.survey.tree import TreeNode
+from scheduling.clusters.kubernetes.survey.tree import TenantDraft
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
 from scheduling.pods import Manifest
 from scheduling.pods.affinity import selects
@@ -66,17 +66,17 @@ class _Translator:
         parents = {name: get_spec(cohort).get("parentName", "") for name, cohort in self.cohorts.items()}
         # A Cohort needs no object: it exists once something names it.
         names = sorted({*parents, *parents.values(), *(team.parent for team in teams)} - {""})
-        departments = [TreeNode(name, f"Cohort {name}", False, parents.get(name, "")) for name in names]
+        departments = [TenantDraft(name, f"Cohort {name}", False, parents.get(name, "")) for name in names]
         children = tree.group_by_parent([*departments, *teams], self.notes)
         below: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for branch in reversed(list(tree.walk_parents_first(children))):
-            if not branch.is_team:
-                self._fill_department(branch, below[branch.name])
-                below[branch.parent].update(below[branch.name])
-            below[branch.parent].update({model: quota.own for model, quota in branch.quotas.items()})
+        for draft in reversed(list(tree.walk_parents_first(children))):
+            if not draft.is_team:
+                self._fill_department(draft, below[draft.name])
+                below[draft.parent].update(below[draft.name])
+            below[draft.parent].update({model: quota.own for model, quota in draft.quotas.items()})
         return tree.to_tenants(children, self.notes)
 
-    def _teams(self) -> list[TreeNode]:
+    def _teams(self) -> list[TenantDraft]:
         """Queues that serve one namespace, such as one for each GPU model, are one team."""
         groups: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
         for queue in sorted(self.objects.queues, key=get_name):
@@ -87,7 +87,7 @@ class _Translator:
                 self.notes.add("Left out, as they have no quota on the GPUs that were found", _source(queue))
         return [self._team(namespace, queues) for (namespace, _), queues in groups.items()]
 
-    def _team(self, namespace: str, queues: list[Manifest]) -> TreeNode:
+    def _team(self, namespace: str, queues: list[Manifest]) -> TenantDraft:
         first, source = queues[0], f"ClusterQueue {' + '.join(map(get_name, queues))}"
         if len(queues) > 1:
             self.notes.add("They serve one namespace, and become one team with the first's Cohort and weight", source)
@@ -96,9 +96,9 @@ class _Translator:
         weight = self._weight(first)
         quotas = {model: share.as_quota(0, weight) for model, share in self._shares(queues).items()}
         name = namespace if len(queues) > 1 else get_name(first)
-        return TreeNode(name, source, True, get_spec(first).get("cohortName", ""), namespace, quotas)
+        return TenantDraft(name, source, True, get_spec(first).get("cohortName", ""), namespace, quotas)
 
-    def _fill_department(self, department: TreeNode, below: Counter[str]) -> None:
+    def _fill_department(self, department: TenantDraft, below: Counter[str]) -> None:
         cohort = self.cohorts.get(department.name)
         shares, weight = (self._shares([cohort]), self._weight(cohort)) if cohort else ({}, 1)
         for model in sorted({*shares, *below}):

@@ -41,12 +41,12 @@ class NodeSets:
         self.resources = {name: self.resources.get(name, GPU_RESOURCE) for name in self._sets}
         self.gpus = self.gpus_with({})
 
-    def gpus_with(self, wanted: Labels) -> dict[str, int]:
+    def gpus_with(self, labels: Labels) -> dict[str, int]:
         """Counts the whole GPUs of each set, on the nodes that have these labels."""
         gpus: Counter[str] = Counter()
         for name, nodes in self._sets.items():
             for node in nodes:
-                if wanted.items() <= get_labels(node).items():
+                if labels.items() <= get_labels(node).items():
                     gpus[name] += get_allocatable(node)[self.resources[name]]
         return dict(sorted(gpus.items()))
 

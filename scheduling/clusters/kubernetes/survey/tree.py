@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes, choose_free_name
 
 MIN_WEIGHT, MAX_WEIGHT = 0.001, 10**7  # the weights that a quota can have
-MOST_GPUS = 1_000_000  # a larger figure is a way to write "no limit"
+MAX_GPUS = 1_000_000  # a larger figure is a way to write "no limit"
 
 
 @dataclass(eq=False)
-class TreeNode:
+class TenantDraft:
     """A team or a department, before it has a name in the portal."""
 
     name: str
@@ -40,46 +40,46 @@ def clamp_weight(weight: float, source: str, notes: Notes) -> float:
 
 
 def to_limit(gpus: int | None) -> int | None:
-    return None if gpus is None or gpus > MOST_GPUS else gpus
+    return None if gpus is None or gpus > MAX_GPUS else gpus
 
 
-def group_by_parent(branches: Sequence[TreeNode], notes: Notes) -> Mapping[str, list[TreeNode]]:
+def group_by_parent(drafts: Sequence[TenantDraft], notes: Notes) -> Mapping[str, list[TenantDraft]]:
     """By department, with "" for the top. A branch whose parent is unknown, or closes a circle, moves to the top."""
-    departments = {branch.name: branch for branch in branches if not branch.is_team}
+    departments = {draft.name: draft for draft in drafts if not draft.is_team}
     children = defaultdict(list)
-    for branch in branches:
-        if branch.parent not in departments:
-            branch.parent = ""
-        above, seen = departments.get(branch.parent), set()
-        while above and above is not branch and above not in seen:
+    for draft in drafts:
+        if draft.parent not in departments:
+            draft.parent = ""
+        above, seen = departments.get(draft.parent), set()
+        while above and above is not draft and above not in seen:
             seen.add(above)
             above = departments.get(above.parent)
-        if above is branch:
-            notes.add("Their parents form a circle, so they are put at the top", branch.source)
-            branch.parent = ""
-        children[branch.parent].append(branch)
+        if above is draft:
+            notes.add("Their parents form a circle, so they are put at the top", draft.source)
+            draft.parent = ""
+        children[draft.parent].append(draft)
     return children
 
 
-def walk_parents_first(children: Mapping[str, list[TreeNode]]) -> Iterator[TreeNode]:
+def walk_parents_first(children: Mapping[str, list[TenantDraft]]) -> Iterator[TenantDraft]:
     pending = children.get("", [])[::-1]
     while pending:
-        yield (branch := pending.pop())
-        if not branch.is_team:
-            pending += children.get(branch.name, [])[::-1]
+        yield (draft := pending.pop())
+        if not draft.is_team:
+            pending += children.get(draft.name, [])[::-1]
 
 
-def to_tenants(children: Mapping[str, list[TreeNode]], notes: Notes) -> list[FoundTenant]:
+def to_tenants(children: Mapping[str, list[TenantDraft]], notes: Notes) -> list[FoundTenant]:
     """Teams choose their names first, since people type those."""
-    branches, names, taken = list(walk_parents_first(children)), {}, set[str]()
-    for branch in sorted(branches, key=lambda branch: not branch.is_team):
-        spare = [] if branch.is_team else [f"{branch.name}-department"]
-        names[branch] = choose_free_name([branch.name, *spare], taken)
-        taken.add(names[branch])
-        if names[branch] != branch.name:
-            notes.add("Renamed, as their names are taken or not valid", f"{branch.source} ({names[branch]})")
-    departments = {branch.name: name for branch, name in names.items() if not branch.is_team}
+    drafts, names, taken = list(walk_parents_first(children)), {}, set[str]()
+    for draft in sorted(drafts, key=lambda draft: not draft.is_team):
+        spare = [] if draft.is_team else [f"{draft.name}-department"]
+        names[draft] = choose_free_name([draft.name, *spare], taken)
+        taken.add(names[draft])
+        if names[draft] != draft.name:
+            notes.add("Renamed, as their names are taken or not valid", f"{draft.source} ({names[draft]})")
+    departments = {draft.name: name for draft, name in names.items() if not draft.is_team}
     return [
         FoundTenant(names[each], each.source, each.is_team, departments.get(each.parent), each.namespace, each.quotas)
-        for each in branches
+        for each in drafts
     ]

@@ -7,7 +7,7 @@ from scheduling.clusters.kubernetes.client.objects import get_name, get_spec
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.clusters.kubernetes.survey import tree
 from scheduling.clusters.kubernetes.survey.nodes import NodeSets, split_by_gpus
-from scheduling.clusters.kubernetes.survey.tree import TreeNode
+from scheduling.clusters.kubernetes.survey.tree import TenantDraft
 from scheduling.clusters.survey import FoundQuota, FoundTenant, Notes
 from scheduling.manifests.tenancy.volcano import ROOT_QUEUE
 from scheduling.pods import Manifest
@@ -27,18 +27,18 @@ def find_volcano_tenants(
         del kept[DEFAULT_QUEUE]
         if users.get(DEFAULT_QUEUE):
             notes.add("Left out, though in use, as it is Volcano's own and has no GPU quota", f"Queue {DEFAULT_QUEUE}")
-    branches = [
-        TreeNode(name, f"Queue {name}", name not in parents, get_spec(kept[name]).get("parent", "")) for name in kept
+    drafts = [
+        TenantDraft(name, f"Queue {name}", name not in parents, get_spec(kept[name]).get("parent", "")) for name in kept
     ]
-    children = tree.group_by_parent(branches, notes)
+    children = tree.group_by_parent(drafts, notes)
     below: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for branch in reversed(list(tree.walk_parents_first(children))):
-        branch.quotas = _translate_quotas(kept[branch.name], branch, below[branch.name], node_sets, notes)
-        below[branch.parent].update(below[branch.name] + Counter({m: q.own for m, q in branch.quotas.items()}))
-        if branch.is_team:
-            used = users.get(branch.name, Counter())
+    for draft in reversed(list(tree.walk_parents_first(children))):
+        draft.quotas = _translate_quotas(kept[draft.name], draft, below[draft.name], node_sets, notes)
+        below[draft.parent].update(below[draft.name] + Counter({m: q.own for m, q in draft.quotas.items()}))
+        if draft.is_team:
+            used = users.get(draft.name, Counter())
             busiest_first = [name for _, name in sorted((-groups, name) for name, groups in used.items())]
-            branch.namespace = tree.choose_namespace(branch.source, busiest_first, notes)
+            draft.namespace = tree.choose_namespace(draft.source, busiest_first, notes)
     return tree.to_tenants(children, notes)
 
 
@@ -62,10 +62,10 @@ def _split_by_model(amounts: Manifest, node_sets: NodeSets) -> dict[str, int]:
 
 
 def _translate_quotas(
-    queue: Manifest, branch: TreeNode, below: Counter[str], node_sets: NodeSets, notes: Notes
+    queue: Manifest, draft: TenantDraft, below: Counter[str], node_sets: NodeSets, notes: Notes
 ) -> dict[str, FoundQuota]:
     """`deserved` is the guarantee, children's included. Volcano's `guarantee` is the part of it that is never lent."""
-    figures, source = _get_quota_fields(queue), branch.source
+    figures, source = _get_quota_fields(queue), draft.source
     for resource in sorted(
         {name for amounts in figures for name in amounts} - {GPU_RESOURCE, *node_sets.resources.values()}
     ):
@@ -77,7 +77,7 @@ def _translate_quotas(
         notes.add("Their quotas are not carried over, as no GPU model was found", source)
         return {}
     if not _has_gpu_quota(queue, node_sets):
-        if branch.is_team:
+        if draft.is_team:
             notes.add("They have no GPU quota, so they are guaranteed none and may borrow any", source)
         elif weight == 1:
             return {}  # with no quota, a department is its children's sum

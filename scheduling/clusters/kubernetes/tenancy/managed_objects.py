@@ -80,9 +80,9 @@ class ManagedObjects:
         return ()
 
 
-def needs_replacing(current: Manifest, wanted: Manifest) -> bool:
-    fixed = IMMUTABLE.get(get_kind(wanted))
-    return fixed is not None and fixed(current) != fixed(wanted)
+def needs_replacing(current: Manifest, desired: Manifest) -> bool:
+    fixed = IMMUTABLE.get(get_kind(desired))
+    return fixed is not None and fixed(current) != fixed(desired)
 
 
 def with_digest(manifest: Manifest) -> Manifest:
@@ -92,25 +92,25 @@ def with_digest(manifest: Manifest) -> Manifest:
     return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
 
 
-def project_onto(current: Manifest | None, wanted: Manifest) -> object:
-    """`current` in the terms of `wanted`, to which it is equal unless it has drifted.
+def project_onto(current: Manifest | None, desired: Manifest) -> object:
+    """`current` in the terms of `desired`, to which it is equal unless it has drifted.
 
     What the server or others have added is left out, except where it changes the meaning: in a list, or in a guard.
     """
-    seen = _project(current, wanted, exact=False)
-    if current and isinstance(seen, dict) and get_kind(wanted) in EXACT:
-        seen["spec"] = _project(current["spec"], wanted["spec"], exact=True)
+    seen = _project(current, desired, exact=False)
+    if current and isinstance(seen, dict) and get_kind(desired) in EXACT:
+        seen["spec"] = _project(current["spec"], desired["spec"], exact=True)
     return seen
 
 
-def _project(current: object, wanted: object, *, exact: bool) -> object:
-    if isinstance(current, dict) and isinstance(wanted, dict):
-        kept = {key: _project(current[key], value, exact=exact) for key, value in wanted.items() if key in current}
+def _project(current: object, desired: object, *, exact: bool) -> object:
+    if isinstance(current, dict) and isinstance(desired, dict):
+        kept = {key: _project(current[key], value, exact=exact) for key, value in desired.items() if key in current}
         return {**kept, **{key: value for key, value in current.items() if exact and key not in kept}}
-    if isinstance(current, list) and isinstance(wanted, list):
-        return [_project(*pair, exact=True) for pair in zip(current, wanted, strict=False)] + current[len(wanted) :]
-    if current != wanted and isinstance(current, str | int) and isinstance(wanted, str | int):
+    if isinstance(current, list) and isinstance(desired, list):
+        return [_project(*pair, exact=True) for pair in zip(current, desired, strict=False)] + current[len(desired) :]
+    if current != desired and isinstance(current, str | int) and isinstance(desired, str | int):
         with suppress(ValueError):  # the server writes 1024Gi as 1Ti
-            if parse_quantity(current) == parse_quantity(wanted):  # type: ignore[no-untyped-call]
-                return wanted
+            if parse_quantity(current) == parse_quantity(desired):  # type: ignore[no-untyped-call]
+                return desired
     return current

@@ -47,9 +47,9 @@ def find_enforced(api: Api, namespaces: Iterable[Manifest], answer: str) -> list
     """Returns the namespaces in which the API server refuses the probe with the current policy's answer."""
     deadline, found = time.monotonic() + PROBE_TIMEOUT_S, []
     for namespace in namespaces:
-        while not (is_proven := _refuses_probe(api, namespace, answer)) and time.monotonic() < deadline:
+        while not (is_enforced := _refuses_probe(api, namespace, answer)) and time.monotonic() < deadline:
             time.sleep(POLL_S)
-        found += [namespace] * is_proven
+        found += [namespace] * is_enforced
     return found
 
 

@@ -39,7 +39,7 @@ from scheduling.manifests.tenancy.kueue import active_check_status
 from scheduling.manifests.tenancy.pod_security import get_probe_message
 from scheduling.pods import Manifest
 
-MOST_PASSES = 6  # one more than the tree is deep
+MAX_PASSES = 6  # one more than the tree is deep
 ACTIVATION_TIMEOUT = timedelta(seconds=15)  # a new ClusterQueue is inactive for a moment
 ACTIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -58,13 +58,13 @@ class TenancySync:
     def run(self) -> dict[str, str]:
         """Returns each tenant's first complaint. Trouble with a shared object is every tenant's."""
         stuck = self._restore_pod_security()
-        for _ in range(MOST_PASSES):
+        for _ in range(MAX_PASSES):
             writes_before = self.writes
             errors = self._write_all(stuck)
-            unproven = self._relax_pod_security()
+            unenforced = self._relax_pod_security()
             if shared := errors.pop("", None):
                 return {tenant: errors.get(tenant, shared) for tenant in self.tenants}
-            errors = unproven | errors
+            errors = unenforced | errors
             self._prune(keep_policies=bool(stuck))
             # Volcano lets a parent shrink only after its children, and a sibling grow only after another has shrunk.
             if not errors or self.writes == writes_before:
@@ -73,8 +73,8 @@ class TenancySync:
 
     def _restore_pod_security(self) -> dict[str, str]:
         """Hands each namespace that no longer needs a grant back to Pod Security. Returns complaints by tenant."""
-        wanted = set(map(get_address, self.relaxed))
-        leaving = [found for found in pod_security.list_under_policy(self.managed) if get_address(found) not in wanted]
+        desired = set(map(get_address, self.relaxed))
+        leaving = [found for found in pod_security.list_under_policy(self.managed) if get_address(found) not in desired]
         return {
             get_label(found, TENANT): str(refusal)
             for found, refusal in pod_security.restore_enforcement(self.managed, leaving)
@@ -83,27 +83,27 @@ class TenancySync:
     def _relax_pod_security(self) -> dict[str, str]:
         """Lets Pod Security stand back exactly where the policy is shown to be in force. Returns new complaints."""
         current = {get_address(found): found for found in pod_security.list_under_policy(self.managed)}
-        wanted = [manifest for manifest in self.relaxed if get_address(manifest) in current]
-        can_prove = wanted and self._has_policies()  # a grant also rests on the others
-        proven = (
-            pod_security.find_enforced(self.api, wanted, get_probe_message(self.manifests, self.owner))
-            if can_prove
+        desired = [manifest for manifest in self.relaxed if get_address(manifest) in current]
+        can_probe = desired and self._has_policies()  # a grant also rests on the others
+        enforced = (
+            pod_security.find_enforced(self.api, desired, get_probe_message(self.manifests, self.owner))
+            if can_probe
             else []
         )
-        if not all(pod_security.is_relaxed(current[get_address(manifest)]) for manifest in proven):
+        if not all(pod_security.is_relaxed(current[get_address(manifest)]) for manifest in enforced):
             pod_security.wait_for_propagation()
-        found = {get_label(each, TENANT): pod_security.NOT_IN_FORCE for each in wanted if each not in proven}
-        for manifest in wanted:
+        found = {get_label(each, TENANT): pod_security.NOT_IN_FORCE for each in desired if each not in enforced}
+        for manifest in desired:
             try:
-                self._write(manifest if manifest in proven else pod_security.with_enforcement(manifest))
+                self._write(manifest if manifest in enforced else pod_security.with_enforcement(manifest))
             except Refused as refusal:
                 found[get_label(manifest, TENANT)] = str(refusal)
         return found
 
     def _has_policies(self) -> bool:
-        wanted = [manifest for manifest in self.manifests if get_kind(manifest) in (POLICIES, POLICY_BINDINGS)]
+        desired = [manifest for manifest in self.manifests if get_kind(manifest) in (POLICIES, POLICY_BINDINGS)]
         try:
-            return all(project_onto(self.managed.get_current(manifest), manifest) == manifest for manifest in wanted)
+            return all(project_onto(self.managed.get_current(manifest), manifest) == manifest for manifest in desired)
         except Refused:
             return False
 

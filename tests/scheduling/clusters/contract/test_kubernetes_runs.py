@@ -277,7 +277,7 @@ def test_a_job_to_which_kueue_denies_quota_waits_and_is_then_rejected(cluster):
     run = cluster.launch_until(gang, lambda run: "insufficient quota" in run.message)
     assert run.phase == Phase.PENDING
 
-    cluster.connect(reservation_patience_s=0).launch(gang)
+    cluster.connect(reservation_timeout_s=0).launch(gang)
     run = cluster.run_of(gang)
     assert (run.phase, "insufficient quota" in run.message) == (Phase.REJECTED, True)
     assert cluster.client.list("workloads")[0]["spec"]["active"] is False

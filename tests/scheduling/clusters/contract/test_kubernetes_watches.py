@@ -77,7 +77,7 @@ def copy(script, tmp_path, monkeypatch):
             pass
 
     monkeypatch.setattr(informer, "FIRST_PAUSE_S", 0.001)
-    monkeypatch.setattr(connection, "LONGEST_PAUSE_S", 0.05)
+    monkeypatch.setattr(connection, "MAX_PAUSE_S", 0.05)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         config = backend_for(tmp_path, kubeconfig(server.server_port), timeout_s=60).config
@@ -160,7 +160,7 @@ def test_a_watch_that_fails_is_an_outage_until_a_new_list_is_in(following, scrip
 
 
 def test_retry_after_is_heeded_by_every_call(script, copy, monkeypatch):
-    monkeypatch.setattr(connection, "LONGEST_PAUSE_S", 3600)
+    monkeypatch.setattr(connection, "MAX_PAUSE_S", 3600)
     script.answers.put((429, [{"message": "slow down"}], {"Retry-After": "3600"}))
     for _ in range(3):
         with suppress(ClusterUnavailable):

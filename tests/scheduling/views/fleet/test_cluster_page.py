@@ -43,7 +43,7 @@ def test_a_new_kubernetes_cluster_lands_on_its_page(world, visit):
 
 
 def test_it_leads_from_mending_through_importing_to_managing(browser, inspector_results):
-    inspector_results.examine = [
+    inspector_results.run_checks = [
         ok("a", "Fine."),
         warning("b", "Odd.", "Look."),
         problem("c", "Broken.", "Do:", "kubectl get"),
@@ -56,7 +56,7 @@ def test_it_leads_from_mending_through_importing_to_managing(browser, inspector_
     assert re.search(r"Broken\..*Do:.*kubectl get.*Odd\..*Fine\.", page.part("findings"))
     assert "The doctor finds 1 problem in edge: c." in browser.press(f"{PAGE}mode/", {"mode": "manage"}).text
 
-    inspector_results.examine = []
+    inspector_results.run_checks = []
     assert "Waiting for a worker" in browser.press(f"{PAGE}check/").part("answer")
     tasks.make_reports()
     page = browser.open(PAGE)
@@ -100,7 +100,7 @@ def test_a_clean_report_counts_only_for_its_settings_and_while_it_is_fresh(brows
 
 
 def test_managing_by_force_is_audited_and_the_first_page_keeps_the_problem_in_view(browser, inspector_results, visit):
-    inspector_results.examine = [problem("rights", "Fairway may not list nodes.", "Grant it.")]
+    inspector_results.run_checks = [problem("rights", "Fairway may not list nodes.", "Grant it.")]
     tasks.make_reports()
     assert "Manage anyway" in browser.open(PAGE).part("modes")
     browser.confirm(f"{PAGE}mode/", {"mode": "manage", "force": "1"})
@@ -128,7 +128,10 @@ def test_the_diff_of_500_tenants_is_paged_and_searched_with_the_blocked_first(br
 
 
 def test_hostile_text_from_the_cluster_stays_text(browser, edge, inspector_results, clock):
-    inspector_results.examine = [problem("a", HTML_INJECTION, HTML_INJECTION, HTML_INJECTION), ok("b", HTML_INJECTION)]
+    inspector_results.run_checks = [
+        problem("a", HTML_INJECTION, HTML_INJECTION, HTML_INJECTION),
+        ok("b", HTML_INJECTION),
+    ]
     inspector_results.preview = [
         TenancyChange(action, *[HTML_INJECTION] * 4, f"+{HTML_INJECTION}", HTML_INJECTION)
         for action in ("blocked", "update")
