@@ -81,7 +81,7 @@ cluster:
   fleet.mig: Each card's initial slices, also written as `3g.40gb + 4 x 1g.10gb`.
   fleet.time_slices: Each card's initial time slices, from 2 to 64.
   fleet.inside: Any of the words in `numa-2 nvswitch pcie-5`.
-  fleet.labels: Extra node labels.
+  fleet.labels: Labels besides the model, host name, topology, `linux` and `amd64`.
   fleet.resources: Extra node resources.
   allocation: The device plugin or [DRA](../admin-guide/gpus.md#use-dynamic-resource-allocation).
   numa_topology: Reads NUMA zones from NodeResourceTopology objects.
