@@ -1,26 +1,20 @@
 """Decodes files as editors and spreadsheets save them."""
 
-import codecs
+from math import inf
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from charset_normalizer import from_bytes
+
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]  # in order of preference
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, or what a byte-order mark names, or else Windows' own code page; every line ends in LF."""
-    encoding = next((name for mark, name in MARKS if content.startswith(mark)), "utf-8-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        try:
-            text = content.decode("cp1252")
-        except UnicodeDecodeError:
-            text = "\0"
-    if "\0" in text:
+    """Returns a file's text with LF line endings. Raises ValueError if the file is not text.
+
+    A byte order mark decides the encoding, or else the first of `ENCODINGS` that fits. The library's own ranking is not
+    used, because it takes some short UTF-8 files for Windows-1252.
+    """
+    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: (not match.bom, ENCODINGS.index(match.encoding)), default=None)
+    if match is None or "\0" in (text := str(match)):
         raise ValueError("This is not a text file. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
