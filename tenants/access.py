@@ -15,6 +15,7 @@ from tenants.actor import Actor, Role
 from tenants.errors import TokenSuspended
 from tenants.formats.units import rough_duration
 from tenants.models import Membership, Tenant, Token, User
+from tenants.models.actor_names import TOKEN_SUFFIX
 
 Children = Mapping[int, list[int]]  # by department
 
@@ -119,7 +120,7 @@ def _as_team(token: Token, now: datetime) -> Actor:
         )
     roles = _inherited({token.tenant_id: Role(role)}, children)
     return Actor(
-        f"{token.name} (token)",
+        token.name + TOKEN_SUFFIX,
         token_id=token.pk,
         roles=roles,
         inherited=frozenset(roles.keys() - {token.tenant_id}),

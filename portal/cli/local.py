@@ -10,6 +10,7 @@ from typing import IO
 
 import click
 
+from portal.config import environment as env
 from portal.config.datadir import DATABASE_FILE, MOVED_FILE, data_dir, data_path
 from tenants.errors import Refusal
 
@@ -49,18 +50,14 @@ def sole_portal() -> Iterator[None]:
 
 def _is_place_chosen() -> bool:
     """Whether the caller has said where the portal's database is, and has named no portal's address besides."""
-    return bool(_setting("FAIRWAY_DATA_DIR") or _setting("DATABASE_URL")) and not _setting("FAIRWAY_URL")
-
-
-def _setting(name: str) -> str:
-    return os.environ.get(name, "").strip()
+    return bool(env.text("FAIRWAY_DATA_DIR") or env.text("DATABASE_URL")) and not env.text("FAIRWAY_URL")
 
 
 def require_portal() -> None:
     """Refuses a command that would make a portal, or change another than the one that is meant. It writes nothing."""
-    url, has_server = _setting("FAIRWAY_URL"), bool(_setting("DATABASE_URL"))
+    url, has_server = env.text("FAIRWAY_URL"), bool(env.text("DATABASE_URL"))
     exists = has_server or (data_path() / DATABASE_FILE).exists()
-    is_named = has_server or bool(_setting("FAIRWAY_DATA_DIR"))
+    is_named = has_server or bool(env.text("FAIRWAY_DATA_DIR"))
     if url and not (exists and (is_named or re.match(LOOPBACK_URL, url))):
         raise click.ClickException(
             "FAIRWAY_URL is set, but `fairway admin` does not call a portal: it opens a database. Nothing was changed. "
@@ -82,7 +79,7 @@ def opened_portal(*, create: bool = False, sets_up: bool = False) -> Iterator[No
     create = create or (sets_up and _is_place_chosen())
     if not create:
         require_portal()
-    if (moved := data_path() / MOVED_FILE).exists() and not _setting("DATABASE_URL"):
+    if (moved := data_path() / MOVED_FILE).exists() and not env.text("DATABASE_URL"):
         raise click.ClickException(
             f"This portal has moved to PostgreSQL, so set DATABASE_URL. To go back to before the move, delete {moved}."
         )

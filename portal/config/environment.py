@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
-from django.core.exceptions import ImproperlyConfigured
+from tenants.formats.urls import is_http_url
 
 
 def text(name: str, default: str = "") -> str:
@@ -44,13 +43,13 @@ def choice(name: str, default: str, choices: Sequence[str]) -> str:
 
 def address(name: str) -> str:
     """Empty if it is not set."""
-    with suppress(ValueError):
-        parts = urlsplit(url := text(name))
-        if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
-            return url
+    if not (url := text(name)) or is_http_url(url):
+        return url
     raise _malformed(name, "an address such as https://fairway.example.com")
 
 
-def _malformed(name: str, form: str) -> ImproperlyConfigured:
+def _malformed(name: str, form: str) -> Exception:
+    from django.core.exceptions import ImproperlyConfigured  # here, so that client commands load no Django
+
     shown = re.sub(r"(?s)(?<=//).*@", "", text(name))[:100]  # without any password
     return ImproperlyConfigured(f"{name} must be {form}, not {shown!r}.")

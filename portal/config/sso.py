@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.config.environment import text
-
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from tenants.formats.urls import LOOPBACK_HOSTS
 
 
 def providers(issuer: str) -> dict[str, Any]:
@@ -42,5 +41,5 @@ def _is_secure(issuer: str) -> bool:
         address = urlsplit(issuer)
     except ValueError:
         return False
-    schemes = ("http", "https") if address.hostname in LOOPBACK else ("https",)
+    schemes = ("http", "https") if address.hostname in LOOPBACK_HOSTS else ("https",)
     return bool(address.hostname) and address.scheme in schemes

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from scheduling.manifests.names import JOB, POOL, PREFIX, compose_name, gpu_tolerations, metadata
 from scheduling.pods import Manifest
-from scheduling.pods.affinity import REQUIRED
 from scheduling.pods.merge import merged
+from tenants.formats.labels import REQUIRED
 from tenants.hardware.accelerators import GPU_RESOURCE, MODEL_LABELS
 
 GROUP = "autoscaling.x-k8s.io"

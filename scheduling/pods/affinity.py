@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from scheduling.pods import Manifest
-from tenants.formats.labels import HOSTNAME
+from tenants.formats.labels import HOSTNAME, REQUIRED
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SELECTOR_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")  # node affinity also has Gt and Lt
 
 

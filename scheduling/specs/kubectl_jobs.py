@@ -10,14 +10,14 @@ from scheduling.manifests.names import TIER, TOPOLOGY, tier_name
 from scheduling.manifests.workload import checkpoints
 from scheduling.models import Job
 from scheduling.pods import Manifest
-from scheduling.pods.affinity import REQUIRED, pod_terms
+from scheduling.pods.affinity import pod_terms
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
 from scheduling.pods.roles import slice_fields
 from scheduling.specs.checkpoints import CheckpointPolicySpec
 from scheduling.specs.layers import check_checkpoint_folder
 from tenants.errors import Invalid
-from tenants.formats.labels import HOSTNAME
+from tenants.formats.labels import HOSTNAME, REQUIRED
 from tenants.hardware.accelerators import GPU_RESOURCE, device_for_resource, is_slice
 from tenants.models import Pool, Tier
 from tenants.specs.base import validated

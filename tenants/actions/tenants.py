@@ -32,7 +32,9 @@ def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
 
 def refuse_removed_name(name: object) -> None:
     """Refuses a removed tenant's name, under which a new one would read its jobs and its namespace's Secrets."""
-    if name in list(Tenant.objects.removed().values_list("name", flat=True)):
+    # The name has not been validated yet, and a database cannot be asked about all text.
+    is_well_formed = isinstance(name, str) and name.isascii() and name.isprintable()
+    if is_well_formed and Tenant.objects.removed().filter(name=name).exists():
         raise Invalid(
             {
                 "name": f"{name} was removed, and keeps its name and its history. Give a new team another name. "

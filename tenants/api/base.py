@@ -101,6 +101,12 @@ class TenantResource(Resource):
         return super().get_queryset().filter(tenant=self.tenant())
 
 
+def get_actor_cache(serializer: serializers.BaseSerializer[Any]) -> dict[int, Actor]:
+    """Returns the cache of people's rights that all rows of one response share, so that each person is read once."""
+    cache: dict[int, Actor] = serializer.context.setdefault("actors", {})
+    return cache
+
+
 class LowerCase(serializers.CharField):
     def to_internal_value(self, data: Any) -> str:
         return super().to_internal_value(data).lower()

@@ -1,6 +1,5 @@
 """A tenant's tokens, and a person's own."""
 
-from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
@@ -14,8 +13,8 @@ from rest_framework.response import Response
 
 from tenants.access import effective_token_role
 from tenants.actions.access.tokens import create_token, revoke_token, rotate_token, take_over_token
-from tenants.actor import Actor, Role, Scope
-from tenants.api.base import Resource, TenantResource
+from tenants.actor import Role, Scope
+from tenants.api.base import Resource, TenantResource, get_actor_cache
 from tenants.models import Tenant, Token, User
 from tenants.specs.tenant import RotationSpec, TokenSpec
 
@@ -34,16 +33,8 @@ class TokenSerializer(serializers.ModelSerializer[Token]):
             *("created_at", "expires_at", "rotated_at", "revoked_at", "last_used_at"),
         ]
 
-    @cached_property
-    def _sponsors(self) -> dict[int, Actor]:
-        """Returns the sponsors' rights that have been read so far.
-
-        One serializer writes all the rows of a list, so each sponsor's rights are read once.
-        """
-        return {}
-
     def get_suspended(self, token: Token) -> bool:
-        return token.sponsor is not None and not effective_token_role(token, timezone.now(), self._sponsors)
+        return token.sponsor is not None and not effective_token_role(token, timezone.now(), get_actor_cache(self))
 
 
 class NewTokenSerializer(TokenSerializer):

@@ -8,6 +8,7 @@ LABEL_KEY = rf"([a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*/
 RESERVED_LABEL = r"(.*\.)?(fairway\.internal|kueue\.x-k8s\.io|volcano\.sh|batch\.kubernetes\.io)/.*|controller-uid"
 
 HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"  # the key of the required terms of a pod's affinity
 NOTICE_DIR = "/etc/fairway"
 RESERVED_VOLUMES = ("fairway-notice", "fairway-shm")
 HOST_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tenants.errors import Invalid
+from tenants.formats.labels import REQUIRED
 from tenants.formats.units import parse_quantity
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 MAX_ITEMS = 1000
 MAX_TERMS = 16  # each is tried on every node
 

@@ -16,6 +16,7 @@ from tenants.formats.labels import (
     LABEL_KEY,
     LABEL_VALUE,
     NOTICE_DIR,
+    REQUIRED,
     RESERVED_LABEL,
     RESERVED_VOLUMES,
     is_run_name,
@@ -24,7 +25,7 @@ from tenants.formats.labels import (
 from tenants.formats.scalars import resolve_scalars
 from tenants.formats.units import parse_quantity
 from tenants.hardware.accelerators import is_accelerator
-from tenants.specs.pod_shape import REQUIRED, TEMPLATE, join_path
+from tenants.specs.pod_shape import TEMPLATE, join_path
 from tenants.specs.sizes import small_sizes_in, why_quantity_too_small
 
 Problems = Iterator[tuple[str, str]]  # a dotted path, and what is wrong there

@@ -1,20 +1,16 @@
 """Checks on how a cluster names its Prometheus. What passes is stored, audited and shown, so it holds no secret."""
 
 import re
-from urllib.parse import urlsplit
 
 from rest_framework.serializers import ValidationError
+
+from tenants.formats.urls import is_http_url
 
 MATCHER = r'\s*[A-Za-z_][A-Za-z0-9_]*\s*(=|!=|=~|!~)\s*"([^"\\\n]|\\.)*"\s*'
 
 
 def check_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_sound = False
-    if url and not (is_sound and re.fullmatch("[!-~]+", url)):
+    if url and not (is_http_url(url) and re.fullmatch("[!-~]+", url)):
         raise ValidationError("Give an address such as http://prometheus.monitoring:9090.")
     if set(url) & set("@?#"):
         raise ValidationError("Leave out any user, password or query. A token goes in a file on the workers.")

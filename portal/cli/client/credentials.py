@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from portal.cli.client.exits import Exit, Problem
+from tenants.formats.urls import is_http_url
 
 
 def login_file() -> Path:
@@ -30,10 +31,9 @@ def find_login() -> tuple[str, str]:
 def checked_url(text: str) -> str:
     """The portal's root, also when the API's is given."""
     url = text.strip().rstrip("/").removesuffix("/api/v1")
-    with suppress(ValueError):  # a port that is no number, or a label of the host that is empty or too long
-        parts = urlsplit(url)
-        is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url) and parts.port != 0
-        if is_plain and parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna"):
+    with suppress(ValueError):  # a label of the host that is empty or too long
+        is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url)
+        if is_plain and is_http_url(url) and (urlsplit(url).hostname or "").encode("idna"):
             return url
     raise _not_logged_in("The portal's URL must look like https://fairway.example.com, with no password or query.")
 

@@ -10,8 +10,7 @@ from portal.cli.client.base import ClientCommand, connect
 from portal.cli.client.credentials import checked_token, checked_url, forget_login, login_file, save_login
 from portal.cli.client.output import say, seconds_until, show, show_json
 from tenants.formats.units import rough_duration
-
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
+from tenants.formats.urls import LOOPBACK_HOSTS
 
 
 @click.command(cls=ClientCommand)
@@ -22,7 +21,7 @@ def login(url: str, as_json: bool) -> None:
     The token is asked for, or read from standard input. It is never an argument, which others could see.
     """
     url = checked_url(url)
-    if (parts := urlsplit(url)).scheme == "http" and parts.hostname not in LOOPBACK:
+    if (parts := urlsplit(url)).scheme == "http" and parts.hostname not in LOOPBACK_HOSTS:
         say("This URL is not https, so the token will cross the network unencrypted.")
     typed = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
     token = checked_token(typed)

@@ -7,13 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 from portal.cli.client.exits import Exit, Problem
 from portal.cli.client.output import say
 from tenants.formats.units import rough_duration
 
+if TYPE_CHECKING:
+    from email.message import Message
+
+TIMEOUTS_PER_DEADLINE = 10  # a large page may take far longer to arrive than a portal may be silent
 ASKED_PATIENCE_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
 LONGEST_PAUSE_S = 10
 
@@ -80,9 +84,9 @@ class PortalClient:
         return min(left, backoff + (setback.retry_after or 0))
 
     def _send(self, method: str, address: str, body: Any, key: str) -> Any:
-        import ssl
-        from http.client import HTTPException
-        from urllib import request
+        import ssl  # here, so that --help and completion do not wait for these modules
+
+        from tenants.http_client import REQUEST_ERRORS, send_request
 
         headers = {"Authorization": f"Bearer {self.token}", "Accept": "application/json", "User-Agent": "fairway"}
         headers |= {"Idempotency-Key": key} if key else {}
@@ -90,21 +94,25 @@ class PortalClient:
         if body is not None:
             content = json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
             headers["Content-Type"] = "application/json"
-        opener = request.OpenerDirector()  # with no handler for redirects, so the token goes to one host only
-        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
-            opener.add_handler(handler)
         try:
-            with opener.open(request.Request(address, content, headers, method=method), None, self.timeout_s) as answer:
-                return self._read(answer.status, answer.headers, answer.read())
-        except (OSError, HTTPException) as fault:
-            cause = getattr(fault, "reason", fault)
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                hint = "For a private authority, set SSL_CERT_FILE"
-                raise self._unreachable(f"its certificate is not trusted ({cause.verify_message}). {hint}") from None
-            text = getattr(cause, "strerror", None) or str(cause)
-            raise Setback(text, had_no_effect=isinstance(cause, ConnectionRefusedError)) from None
+            response = send_request(
+                method,
+                address,
+                headers,
+                content,
+                timeout_s=self.timeout_s,
+                deadline_s=TIMEOUTS_PER_DEADLINE * self.timeout_s,
+                use_env_proxy=True,
+            )
+        except ssl.SSLCertVerificationError as error:
+            hint = "For a private authority, set SSL_CERT_FILE"
+            raise self._unreachable(f"its certificate is not trusted ({error.verify_message}). {hint}") from None
+        except REQUEST_ERRORS as error:
+            text = getattr(error, "strerror", None) or str(getattr(error, "reason", error))
+            raise Setback(text, had_no_effect=isinstance(error, ConnectionRefusedError)) from None
+        return self._read(*response)
 
-    def _read(self, status: int, headers: Mapping[str, str], content: bytes) -> Any:
+    def _read(self, status: int, headers: "Message", content: bytes) -> Any:
         if status in (408, 429) or status >= 500:
             wait = _retry_after(headers.get("Retry-After", ""))
             cause = "too many requests (429)" if status == 429 else f"it answered {status}"

@@ -5,18 +5,13 @@ import hmac
 import html
 import json
 import re
-import socket
-import threading
-from collections.abc import Mapping
-from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.utils import timezone
 
 from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, cause_of, headline, link
 from portal.notifications.models import Delivery
+from tenants.http_client import REQUEST_ERRORS, send_request
 
 SECRET_PREFIX = "whsec_"
 LONGEST_SECTION = 3000  # Slack refuses a message with a longer one
@@ -35,8 +30,8 @@ def send(delivery: Delivery) -> None:
         "webhook-signature": signature(delivery.webhook.secret, message_id, sent_at, body),
     }
     try:
-        status = _post(delivery.webhook.url, body, headers)
-    except (OSError, HTTPException, ValueError) as fault:
+        status = send_request("POST", delivery.webhook.url, headers, body, timeout_s=TIMEOUT_S, read_body=False).status
+    except REQUEST_ERRORS as fault:
         raise DeliveryError(f"The receiver cannot be reached: {cause_of(fault)}.") from None
     if 300 <= status < 400:
         raise DeliveryError(f"The receiver answered {status}, and redirects are not followed.", is_final=True)
@@ -86,30 +81,3 @@ def _escaped(text: str) -> str:
     """Slack's three control characters, and the bare mentions on which some of its imitators act."""
     text = re.sub(r"(?i)@(?=(all|channel|everyone|here)\b)", "@\N{WORD JOINER}", html.escape(text, quote=False))
     return text if len(text) <= LONGEST_SECTION else re.sub(r"&\w*$", "", text[: LONGEST_SECTION - 1]) + "…"
-
-
-def _post(url: str, body: bytes, headers: Mapping[str, str]) -> int:
-    address = urlsplit(url)
-    connect = HTTPSConnection if address.scheme == "https" else HTTPConnection
-    with closing(connect(address.netloc, timeout=TIMEOUT_S)) as connection:
-        connection.connect()
-        # The socket's timeout is for each read, so it would never end an answer that trickles.
-        overdue = threading.Event()
-        deadline = threading.Timer(TIMEOUT_S, _hang_up, (connection.sock, overdue))
-        deadline.start()
-        try:
-            connection.request("POST", (address.path or "/") + (address.query and f"?{address.query}"), body, headers)
-            with connection.getresponse() as response:
-                return response.status
-        except (OSError, HTTPException):
-            if overdue.is_set():
-                raise TimeoutError from None
-            raise
-        finally:
-            deadline.cancel()
-
-
-def _hang_up(connected: socket.socket, overdue: threading.Event) -> None:
-    overdue.set()
-    with suppress(OSError):
-        connected.shutdown(socket.SHUT_RDWR)

@@ -16,8 +16,7 @@ from portal.notifications.models import AllowedHost, Delivery, Notification, Web
 from portal.notifications.specs import HostSpec, PreferencesSpec, WebhookChangeSpec, WebhookSpec
 from portal.notifications.sponsors import why_suspended
 from portal.notifications.times import get_user_zone, in_zone
-from tenants.actor import Actor
-from tenants.api.base import Endpoint, Resource, choice_filter, name_filter
+from tenants.api.base import Endpoint, Resource, choice_filter, get_actor_cache, name_filter
 from tenants.errors import NotFound
 from tenants.models import Tenant
 from tenants.specs.base import StrictSerializer, validated
@@ -140,16 +139,8 @@ class WebhookSerializer(serializers.ModelSerializer[Webhook]):
             "suspended",
         ]
 
-    @cached_property
-    def _sponsors(self) -> dict[int, Actor]:
-        """Returns the sponsors' rights that have been read so far.
-
-        One serializer writes all the rows of a list, so each sponsor's rights are read once.
-        """
-        return {}
-
     def get_suspended(self, webhook: Webhook) -> bool:
-        return bool(why_suspended(webhook, timezone.now(), self._sponsors))
+        return bool(why_suspended(webhook, timezone.now(), get_actor_cache(self)))
 
 
 class NewWebhookSerializer(WebhookSerializer):

@@ -3,17 +3,15 @@
 import json
 import math
 import re
-import time
-from contextlib import closing
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
+from tenants.http_client import MAX_RESPONSE_BYTES, REQUEST_ERRORS, ResponseTooLarge, send_request
 
-MOST_MIB, MOST_TOKEN_BYTES, MOST_QUOTED = 256, 2**14, 300
+MOST_TOKEN_BYTES, MOST_QUOTED = 2**14, 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,31 +57,18 @@ class Prometheus:
         return token.decode()
 
     def _get(self, query: str, token: str) -> tuple[int, bytes]:
-        address, deadline = urlsplit(self.url), time.monotonic() + self.timeout_s
-        connect = HTTPSConnection if address.scheme == "https" else HTTPConnection
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            with closing(connect(address.netloc, timeout=self.timeout_s)) as connection:
-                connection.request("GET", f"{address.path}/api/v1/query?{query}", headers=headers)
-                with connection.getresponse() as response:
-                    return response.status, _read(response, deadline)
+            response = send_request("GET", f"{self.url}/api/v1/query?{query}", headers, timeout_s=self.timeout_s)
         except TimeoutError:
             raise TelemetryUnavailable(f"Prometheus did not answer within {self.timeout_s:g} s.") from None
-        except (OSError, HTTPException, UnicodeError) as fault:
-            cause = getattr(fault, "strerror", None) or type(fault).__name__
+        except ResponseTooLarge:
+            limit = f"{MAX_RESPONSE_BYTES // 2**20} MiB"
+            raise TelemetryUnavailable(f"Prometheus's answer is over {limit}. Narrow it with a selector.") from None
+        except REQUEST_ERRORS as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
             raise TelemetryUnavailable(f"Prometheus cannot be reached: {cause}.") from None
-
-
-def _read(response: HTTPResponse, deadline: float) -> bytes:
-    """The socket's timeout is for each read, so it would never end an answer that trickles."""
-    body = bytearray()
-    while chunk := response.read1(2**20):
-        body += chunk
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        if len(body) > MOST_MIB * 2**20:
-            raise TelemetryUnavailable(f"Prometheus's answer is over {MOST_MIB} MiB. Narrow it with a selector.")
-    return bytes(body)
+        return response.status, response.body
 
 
 def _series(found: Any) -> Series | None:

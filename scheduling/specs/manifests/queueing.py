@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from scheduling.manifests import names
 from scheduling.manifests.tenancy import kueue
 from scheduling.pods import Manifest
-from scheduling.pods.affinity import REQUIRED, selects
+from scheduling.pods.affinity import selects
 from scheduling.pods.fields import Field
 from scheduling.pods.kinds import LEADER_WORKER_SET, POD, POD_GROUP, VOLCANO_JOB, JobKind
 from scheduling.specs.manifests.source import SourceObject
-from tenants.formats.labels import RESERVED_LABEL
+from tenants.formats.labels import REQUIRED, RESERVED_LABEL
 from tenants.models import Cluster, Pool, Tier
 from tenants.specs.pods import SERVER_DEFAULTS
 

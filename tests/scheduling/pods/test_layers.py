@@ -2,11 +2,12 @@
 
 import pytest
 
-from scheduling.pods.affinity import REQUIRED, is_one_per_node, required_terms, tolerates
+from scheduling.pods.affinity import is_one_per_node, required_terms, tolerates
 from scheduling.pods.merge import merged
 from scheduling.pods.references import Reference, references
 from scheduling.pods.requests import pod_requests
 from scheduling.snapshot.eligibility import Eligibility, NodeFacts
+from tenants.formats.labels import REQUIRED
 from tenants.formats.units import parse_quantity
 
 

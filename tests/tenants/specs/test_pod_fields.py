@@ -17,8 +17,8 @@ from scheduling.pods.roles import Role
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document, read_documents
+from tenants.formats.labels import REQUIRED
 from tenants.formats.scalars import resolve_scalars
-from tenants.specs.pod_shape import REQUIRED
 from tenants.specs.pods import NodeLabels, Quantities, check_template
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from scheduling.pods.affinity import REQUIRED
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
+from tenants.formats.labels import REQUIRED
 from tenants.models import Tier
 from tests.support.builders.job_manifests import QUEUE, as_text, batch_job, draft, notes, refusal
 from tests.support.controlplane.operator_jobs import operator_job
