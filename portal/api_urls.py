@@ -14,20 +14,20 @@ from drf_spectacular.views import SpectacularAPIView
 from tenants.api.errors import no_such_route
 
 
-class KeptSchema(SchemaGenerator):
+class CachedSchemaGenerator(SchemaGenerator):
     """It changes only with the code, takes a while to work out, and anyone may ask for it."""
 
-    kept: ClassVar[dict[str, Any]] = {}
+    cached: ClassVar[dict[str, Any]] = {}
 
     def get_schema(self, request: Any = None, public: bool = False) -> Any:
-        if not self.kept:
+        if not self.cached:
             self.api_version = None  # or the first caller's `?version=` would be everyone's
-            self.kept.update(super().get_schema(request, public))  # type: ignore[no-untyped-call]
-        return self.kept
+            self.cached.update(super().get_schema(request, public))  # type: ignore[no-untyped-call]
+        return self.cached
 
 
 schema = SpectacularAPIView.as_view(
-    generator_class=KeptSchema,
+    generator_class=CachedSchemaGenerator,
     renderer_classes=[renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer],
 )
 # Swagger UI's stylesheet carries its icons as data: URLs. It needs no other exception.

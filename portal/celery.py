@@ -21,7 +21,7 @@ signals.worker_init.connect(enable_transaction_timeouts)
 
 
 @signals.worker_init.connect
-def leave_messages_unrestored(**_: object) -> None:
+def disable_message_restore(**_: object) -> None:
     """Kombu would put them back through a connection that is gone, which ends the worker. Beat repeats every task."""
     from kombu.transport.redis import Channel
 
@@ -30,7 +30,7 @@ def leave_messages_unrestored(**_: object) -> None:
 
 @signals.task_prerun.connect
 @signals.task_postrun.connect
-def _keep_only_sound_connections(sender: Any, **_: object) -> None:
+def _close_stale_connections(sender: Any, **_: object) -> None:
     """As around a request. An eager task runs inside its caller's."""
     if not sender.request.is_eager:
         close_old_connections()

@@ -70,7 +70,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
         self.descriptor = listener.detach()  # gunicorn closes it
         self.on_ready = on_ready
         self.background: _Background | None = None
-        self.lifeline = os.pipe()  # only the arbiter keeps the writing end
+        self.arbiter_pipe = os.pipe()  # only the arbiter keeps the writing end
         super().__init__()
 
     def load_config(self) -> None:
@@ -96,7 +96,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
         for terminal_signal in (signal.SIGINT, signal.SIGHUP):
             signal.signal(terminal_signal, signal.SIG_IGN)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        threading.Thread(target=_die_with_the_arbiter, args=self.lifeline, name="lifeline", daemon=True).start()
+        threading.Thread(target=_exit_with_arbiter, args=self.arbiter_pipe, name="arbiter-watch", daemon=True).start()
         if connection.vendor == "sqlite":
             # SQLite removes its log and index when the last connection closes, and on a full disk could not make
             # them again, even to read.
@@ -116,7 +116,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
             os._exit(0)  # an orderly exit would wait for the pool's threads, which are now held for good
 
 
-def _die_with_the_arbiter(reading_end: int, writing_end: int) -> None:
+def _exit_with_arbiter(reading_end: int, writing_end: int) -> None:
     """Left alone after a kill -9, this process would keep the port and the data folder from the next start."""
     os.close(writing_end)
     os.read(reading_end, 1)

@@ -15,7 +15,7 @@ def touch(**_: object) -> None:
         Path(path).touch()
 
 
-def complaint(most_age_s: float) -> str | None:
+def check_pulse(most_age_s: float) -> str | None:
     if not (path := os.environ.get("FAIRWAY_PULSE_FILE")):
         return "FAIRWAY_PULSE_FILE is not set."
     try:
@@ -26,4 +26,4 @@ def complaint(most_age_s: float) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(complaint(float(sys.argv[1])))
+    sys.exit(check_pulse(float(sys.argv[1])))

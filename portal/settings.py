@@ -10,7 +10,7 @@ import django_stubs_ext
 from portal.config import environment as env
 from portal.config import servers, sso
 from portal.config.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
-from portal.config.mail import mail_server
+from portal.config.mail import read_mail_server
 
 django_stubs_ext.monkeypatch()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses
@@ -22,26 +22,26 @@ DATA_DIR = data_dir()
 SECRET_KEY = os.environ.get("FAIRWAY_SECRET_KEY") or secret_key(DATA_DIR)
 DEBUG = False
 
-FAIRWAY_PUBLIC_URL = env.address("FAIRWAY_PUBLIC_URL")
-FAIRWAY_MAX_WAITING_JOBS = env.count("FAIRWAY_MAX_WAITING_JOBS", 100_000, least=0, most=10**12)
-FAIRWAY_REQUESTS_A_MINUTE = env.count("FAIRWAY_REQUESTS_A_MINUTE", 6000, least=0, most=10**12)
-FAIRWAY_CURRENCY = env.text("FAIRWAY_CURRENCY", "USD")
-FAIRWAY_CYCLE_SECONDS = env.seconds("FAIRWAY_CYCLE_SECONDS", 1.0)
-FAIRWAY_CYCLE_LEASE_SECONDS = env.count("FAIRWAY_CYCLE_LEASE_SECONDS", 30, least=1)
-FAIRWAY_HISTORY_DAYS = env.count("FAIRWAY_HISTORY_DAYS", 0, least=0)  # 0: for ever
-FAIRWAY_METRICS_TOKEN = env.text("FAIRWAY_METRICS_TOKEN")
-FAIRWAY_MAIL_SERVER = mail_server(os.environ)
+FAIRWAY_PUBLIC_URL = env.get_url("FAIRWAY_PUBLIC_URL")
+FAIRWAY_MAX_WAITING_JOBS = env.get_int("FAIRWAY_MAX_WAITING_JOBS", 100_000, least=0, most=10**12)
+FAIRWAY_REQUESTS_A_MINUTE = env.get_int("FAIRWAY_REQUESTS_A_MINUTE", 6000, least=0, most=10**12)
+FAIRWAY_CURRENCY = env.get_str("FAIRWAY_CURRENCY", "USD")
+FAIRWAY_CYCLE_SECONDS = env.get_seconds("FAIRWAY_CYCLE_SECONDS", 1.0)
+FAIRWAY_CYCLE_LEASE_SECONDS = env.get_int("FAIRWAY_CYCLE_LEASE_SECONDS", 30, least=1)
+FAIRWAY_HISTORY_DAYS = env.get_int("FAIRWAY_HISTORY_DAYS", 0, least=0)  # 0: for ever
+FAIRWAY_METRICS_TOKEN = env.get_str("FAIRWAY_METRICS_TOKEN")
+FAIRWAY_MAIL_SERVER = read_mail_server(os.environ)
 
 _public = urlsplit(FAIRWAY_PUBLIC_URL)
 _usual_hosts = ["127.0.0.1", "localhost", "[::1]", *filter(None, [_public.hostname])]
-ALLOWED_HOSTS = env.text("FAIRWAY_ALLOWED_HOSTS").replace(",", " ").split() or _usual_hosts
+ALLOWED_HOSTS = env.get_str("FAIRWAY_ALLOWED_HOSTS").replace(",", " ").split() or _usual_hosts
 if _public.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
-    SECURE_HSTS_SECONDS = env.count("FAIRWAY_HSTS_SECONDS", 365 * 24 * 3600, least=0, most=10**12)
+    SECURE_HSTS_SECONDS = env.get_int("FAIRWAY_HSTS_SECONDS", 365 * 24 * 3600, least=0, most=10**12)
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     SECURE_SSL_REDIRECT = True
     SECURE_SSL_HOST = _public.netloc
-    if _header := env.text("FAIRWAY_PROXY_HEADER"):
+    if _header := env.get_str("FAIRWAY_PROXY_HEADER"):
         SECURE_PROXY_SSL_HEADER = (f"HTTP_{_header.upper().replace('-', '_')}", "https")
         SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # these are called past the proxy
     else:
@@ -101,7 +101,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "portal.web.context.frame",
+                "portal.web.context.page_frame",
             ],
         },
     }
@@ -111,8 +111,8 @@ STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
 DATABASES: dict[str, dict[str, Any]]
-if env.text("DATABASE_URL"):
-    DATABASES = {"default": servers.database(env.text("DATABASE_URL"))}
+if env.get_str("DATABASE_URL"):
+    DATABASES = {"default": servers.parse_database_url(env.get_str("DATABASE_URL"))}
 else:
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / DATABASE_FILE}}
 DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
@@ -126,7 +126,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-REDIS_URL = servers.redis(env.text("REDIS_URL"))
+REDIS_URL = servers.parse_redis_url(env.get_str("REDIS_URL"))
 CACHES: dict[str, dict[str, Any]]
 if REDIS_URL:
     CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
@@ -164,17 +164,17 @@ LOGIN_REDIRECT_URL = "/"
 LOGOUT_REDIRECT_URL = "login"
 # Tries of a password: see tenants/signin/limits.py. One address alone cannot use up those of a name.
 ACCOUNT_RATE_LIMITS = {"guesser": "5/5m/key", "address": "60/5m/key", "name": "100/h/key"}
-ALLAUTH_TRUSTED_PROXY_COUNT = env.count("FAIRWAY_PROXY_COUNT", int(_public.scheme == "https"), least=0)
+ALLAUTH_TRUSTED_PROXY_COUNT = env.get_int("FAIRWAY_PROXY_COUNT", int(_public.scheme == "https"), least=0)
 
-FAIRWAY_OIDC_ISSUER = env.text("FAIRWAY_OIDC_ISSUER").rstrip("/")
-FAIRWAY_OIDC_NAME = env.text("FAIRWAY_OIDC_NAME", "single sign-on")
-FAIRWAY_OIDC_USERNAME_CLAIM = env.text("FAIRWAY_OIDC_USERNAME_CLAIM", "preferred_username")
-FAIRWAY_OIDC_GROUPS_CLAIM = env.text("FAIRWAY_OIDC_GROUPS_CLAIM", "groups")
-FAIRWAY_OIDC_ADMIN_GROUPS = env.names("FAIRWAY_OIDC_ADMIN_GROUPS")
-FAIRWAY_OIDC_ALLOWED_GROUPS = env.names("FAIRWAY_OIDC_ALLOWED_GROUPS")
-FAIRWAY_OIDC_SESSION_HOURS = env.count("FAIRWAY_OIDC_SESSION_HOURS", 12, least=1)
-FAIRWAY_OIDC_TRUST_DAYS = env.count("FAIRWAY_OIDC_TRUST_DAYS", 30, least=1)
-SOCIALACCOUNT_PROVIDERS = sso.providers(FAIRWAY_OIDC_ISSUER)
+FAIRWAY_OIDC_ISSUER = env.get_str("FAIRWAY_OIDC_ISSUER").rstrip("/")
+FAIRWAY_OIDC_NAME = env.get_str("FAIRWAY_OIDC_NAME", "single sign-on")
+FAIRWAY_OIDC_USERNAME_CLAIM = env.get_str("FAIRWAY_OIDC_USERNAME_CLAIM", "preferred_username")
+FAIRWAY_OIDC_GROUPS_CLAIM = env.get_str("FAIRWAY_OIDC_GROUPS_CLAIM", "groups")
+FAIRWAY_OIDC_ADMIN_GROUPS = env.get_list("FAIRWAY_OIDC_ADMIN_GROUPS")
+FAIRWAY_OIDC_ALLOWED_GROUPS = env.get_list("FAIRWAY_OIDC_ALLOWED_GROUPS")
+FAIRWAY_OIDC_SESSION_HOURS = env.get_int("FAIRWAY_OIDC_SESSION_HOURS", 12, least=1)
+FAIRWAY_OIDC_TRUST_DAYS = env.get_int("FAIRWAY_OIDC_TRUST_DAYS", 30, least=1)
+SOCIALACCOUNT_PROVIDERS = sso.read_providers(FAIRWAY_OIDC_ISSUER)
 SOCIALACCOUNT_ADAPTER = "tenants.views.sso.Adapter"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"  # of the redirect URI
 
@@ -213,7 +213,7 @@ SPECTACULAR_SETTINGS = {
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-_log_level = env.choice("FAIRWAY_LOG_LEVEL", "WARNING", [*logging.getLevelNamesMapping()])
+_log_level = env.get_choice("FAIRWAY_LOG_LEVEL", "WARNING", [*logging.getLevelNamesMapping()])
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

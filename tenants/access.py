@@ -37,11 +37,11 @@ def actors_for(users: Collection[User], at: datetime) -> dict[int, Actor]:
     return {user.pk: _actor(user, held[user.pk], children, at) for user in users}
 
 
-def get_cached_actor(known: dict[int, Actor], user: User, at: datetime) -> Actor:
-    """Returns the person's rights from `known`, where it keeps them if they had not been read yet."""
-    if user.pk not in known:
-        known[user.pk] = actor_for_user(user, at)
-    return known[user.pk]
+def get_cached_actor(cache: dict[int, Actor], user: User, at: datetime) -> Actor:
+    """Returns the person's rights from `cache`, where it keeps them if they had not been read yet."""
+    if user.pk not in cache:
+        cache[user.pk] = actor_for_user(user, at)
+    return cache[user.pk]
 
 
 def actor_for_token(secret: str) -> Actor | None:
@@ -57,15 +57,15 @@ def actor_for_token(secret: str) -> Actor | None:
         with suppress(OperationalError):  # a full disk must not stop reads
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
     holder = replace(holder, scopes=tuple(token.scopes), highest_tier=token.highest_tier)
-    return replace(holder, expires_at=token.expires_at, warning=_warning(token, now))
+    return replace(holder, expires_at=token.expires_at, warning=_expiry_warning(token, now))
 
 
-def effective_token_role(token: Token, now: datetime, known: dict[int, Actor]) -> str:
+def effective_token_role(token: Token, now: datetime, cache: dict[int, Actor]) -> str:
     """Returns the role in which a team's token acts: its own, or its sponsor's if lower. Empty if it is suspended."""
     assert token.tenant_id is not None
     if token.sponsor is None or token.sponsor.is_admin_at(now):
         return token.role
-    return Role.lowest([token.role, get_cached_actor(known, token.sponsor, now).roles.get(token.tenant_id, "")])
+    return Role.lowest([token.role, get_cached_actor(cache, token.sponsor, now).roles.get(token.tenant_id, "")])
 
 
 def describe_lost_rights(person: User, now: datetime) -> str:
@@ -92,7 +92,7 @@ def _actor(user: User, memberships: Iterable[Membership], children: Children, no
         membership.user = user
         if role := membership.role_at(now):
             held[membership.tenant_id] = Role(role)
-    roles = _inherited(held, children)
+    roles = _with_inherited_roles(held, children)
     inherited = frozenset(roles.keys() - held.keys())
     return Actor(user.username, user.pk, is_admin=user.is_admin_at(now), roles=roles, inherited=inherited)
 
@@ -108,17 +108,17 @@ def _as_person(user: User, now: datetime) -> Actor:
 
 def _as_team(token: Token, now: datetime) -> Actor:
     assert token.tenant_id is not None
-    children, known = _children(), {}
+    children, cache = _children(), {}
     if (sponsor := token.sponsor) and not sponsor.is_superuser:  # so that the tree is read once
-        known[sponsor.pk] = _actor(sponsor, Membership.objects.filter(user=sponsor), children, now)
-    if not (role := effective_token_role(token, now, known)):
+        cache[sponsor.pk] = _actor(sponsor, Membership.objects.filter(user=sponsor), children, now)
+    if not (role := effective_token_role(token, now, cache)):
         assert token.sponsor
         raise TokenSuspended(
             f"This token is suspended: its sponsor, {token.sponsor}, "
             f"{describe_lost_rights(token.sponsor, now)}. "
             f"A lead of {token.tenant} can rotate it or take it over, on the team's People page."
         )
-    roles = _inherited({token.tenant_id: Role(role)}, children)
+    roles = _with_inherited_roles({token.tenant_id: Role(role)}, children)
     return Actor(
         token.name + TOKEN_SUFFIX,
         token_id=token.pk,
@@ -129,7 +129,7 @@ def _as_team(token: Token, now: datetime) -> Actor:
     )
 
 
-def _warning(token: Token, now: datetime) -> str:
+def _expiry_warning(token: Token, now: datetime) -> str:
     if token.expires_at and token.expires_at - now <= min(WARNED_FOR, (token.expires_at - token.created_at) / 4):
         left = rough_duration((token.expires_at - now).total_seconds())
         return f"This token expires in {left}. " + (
@@ -150,7 +150,7 @@ def _children() -> Children:
     return children
 
 
-def _inherited(held: Mapping[int, Role], children: Children) -> dict[int, Role]:
+def _with_inherited_roles(held: Mapping[int, Role], children: Children) -> dict[int, Role]:
     """Returns the roles that are held, with a department's role in everything under it."""
     roles: dict[int, Role] = {}
     pending = list(held.items())

@@ -7,7 +7,7 @@ import pytest
 from rest_framework import serializers
 
 from docs.generate import render_field_table, render_pages
-from portal.cli.client.job_file import WrittenJob
+from portal.cli.client.job_file import JobInput
 from scheduling.actions.jobs.drafts import draft_job
 from tenants.actions.platform_file import MAX_BYTES, apply_platform
 from tenants.actor import COMMAND_LINE
@@ -107,7 +107,7 @@ def test_the_example_platform_files_and_jobs_are_accepted(db):
     assert Pool.objects.count() == 2
 
     for text in jobs:
-        written, file = WrittenJob(), io.BytesIO(text.encode())
+        written, file = JobInput(), io.BytesIO(text.encode())
         file.name = "job.yaml"
         written.read(file)
         assert draft_job(written.values | {"tenant": "vision"}, actor=COMMAND_LINE).name in text

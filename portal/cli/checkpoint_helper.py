@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('purelib'))"
+PRINT_SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 
 @click.command("checkpoint-helper")
@@ -18,12 +18,12 @@ def checkpoint_helper(python: str | None) -> None:
         click.echo(helper_source(), nl=False)
         return
     try:
-        asked = subprocess.run([python, "-c", WHERE_PACKAGES_GO], capture_output=True, text=True, check=False)
+        asked = subprocess.run([python, "-c", PRINT_SITE_PACKAGES], capture_output=True, text=True, check=False)
         folder = Path(asked.stdout.strip())
         if asked.returncode or not folder.is_absolute():
             raise click.ClickException(f"{python} did not say where its packages go. Is it a Python interpreter?")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / HELPER_FILE).write_text(helper_source(), encoding="utf-8")
-    except OSError as fault:
-        raise click.ClickException(f"{fault.filename}: {fault.strerror}.") from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
     click.echo(f"Installed {folder / HELPER_FILE}")

@@ -22,9 +22,9 @@ def lock_file(name: str) -> IO[str]:
     """A file in the data folder to `flock`. Such a lock ends with its process, so none is ever stale."""
     try:
         return (data_dir() / f"{name}.lock").open("a")
-    except OSError as fault:
+    except OSError as error:
         raise click.ClickException(
-            f"The data folder cannot be written: {fault.filename}: {fault.strerror}. Set FAIRWAY_DATA_DIR to another."
+            f"The data folder cannot be written: {error.filename}: {error.strerror}. Set FAIRWAY_DATA_DIR to another."
         ) from None
 
 
@@ -36,7 +36,7 @@ def locked(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def sole_portal() -> Iterator[None]:
+def exclusive_portal() -> Iterator[None]:
     """Inside the block, no other portal serves the data folder."""
     with lock_file("serve") as lock:
         try:
@@ -48,16 +48,16 @@ def sole_portal() -> Iterator[None]:
         yield
 
 
-def _is_place_chosen() -> bool:
+def _is_database_chosen() -> bool:
     """Whether the caller has said where the portal's database is, and has named no portal's address besides."""
-    return bool(env.text("FAIRWAY_DATA_DIR") or env.text("DATABASE_URL")) and not env.text("FAIRWAY_URL")
+    return bool(env.get_str("FAIRWAY_DATA_DIR") or env.get_str("DATABASE_URL")) and not env.get_str("FAIRWAY_URL")
 
 
 def require_portal() -> None:
     """Refuses a command that would make a portal, or change another than the one that is meant. It writes nothing."""
-    url, has_server = env.text("FAIRWAY_URL"), bool(env.text("DATABASE_URL"))
+    url, has_server = env.get_str("FAIRWAY_URL"), bool(env.get_str("DATABASE_URL"))
     exists = has_server or (data_path() / DATABASE_FILE).exists()
-    is_named = has_server or bool(env.text("FAIRWAY_DATA_DIR"))
+    is_named = has_server or bool(env.get_str("FAIRWAY_DATA_DIR"))
     if url and not (exists and (is_named or re.match(LOOPBACK_URL, url))):
         raise click.ClickException(
             "FAIRWAY_URL is set, but `fairway admin` does not call a portal: it opens a database. Nothing was changed. "
@@ -76,10 +76,10 @@ def opened_portal(*, create: bool = False, sets_up: bool = False) -> Iterator[No
 
     A command that `sets_up` a portal may make one too, and says so, but only in a place that its caller has chosen.
     """
-    create = create or (sets_up and _is_place_chosen())
+    create = create or (sets_up and _is_database_chosen())
     if not create:
         require_portal()
-    if (moved := data_path() / MOVED_FILE).exists() and not env.text("DATABASE_URL"):
+    if (moved := data_path() / MOVED_FILE).exists() and not env.get_str("DATABASE_URL"):
         raise click.ClickException(
             f"This portal has moved to PostgreSQL, so set DATABASE_URL. To go back to before the move, delete {moved}."
         )
@@ -114,15 +114,15 @@ def loaded_portal() -> Iterator[None]:
     except Refusal as refusal:
         problems = [f"{field}: {text}" if field else text for field, text in refusal.problems.items()]
         raise click.ClickException("\n".join(problems)) from None
-    except (DatabaseError, sqlite3.DatabaseError) as fault:
-        cause = "the disk is full, or takes no writes." if is_disk_full(fault) else fault
+    except (DatabaseError, sqlite3.DatabaseError) as error:
+        cause = "the disk is full, or takes no writes." if is_disk_full(error) else error
         raise click.ClickException(f"The database cannot be used: {cause}") from None
-    except UnicodeEncodeError as fault:  # Python keeps an argument's stray bytes as halves of surrogate pairs
-        raise click.ClickException(f"{fault.object[:40]!a} is not {fault.encoding} text.") from None
+    except UnicodeEncodeError as error:  # Python keeps an argument's stray bytes as halves of surrogate pairs
+        raise click.ClickException(f"{error.object[:40]!a} is not {error.encoding} text.") from None
     except BrokenPipeError:
         raise  # click ends quietly on it
-    except OSError as fault:
-        raise click.ClickException(f"{fault.filename or 'A file cannot be used'}: {fault.strerror or fault}.") from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename or 'A file cannot be used'}: {error.strerror or error}.") from None
 
 
 def _load_django() -> None:
@@ -133,6 +133,6 @@ def _load_django() -> None:
     search_path = sys.path.copy()
     try:
         django.setup()
-    except (ImproperlyConfigured, OSError, ValueError) as fault:
-        raise click.ClickException(f"The settings cannot be read: {fault}") from None
+    except (ImproperlyConfigured, OSError, ValueError) as error:
+        raise click.ClickException(f"The settings cannot be read: {error}") from None
     sys.path[:] = search_path  # Celery puts the current folder first, where any stray file would shadow a module

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from portal.cli.local import opened_portal, sole_portal
+from portal.cli.local import exclusive_portal, opened_portal
 from portal.config.datadir import data_dir
 
 LOOPBACK = "127.0.0.1"
@@ -20,7 +20,7 @@ def serve(demo: bool, port: int) -> None:
 
     Its data is kept in FAIRWAY_DATA_DIR.
     """
-    with sole_portal():
+    with exclusive_portal():
         listener = _listen(port)
         ready = f"Fairway is at http://{LOOPBACK}:{listener.getsockname()[1]}/ (Ctrl-C stops it)"
         click.echo(f"Data is in {data_dir()}")
@@ -40,8 +40,8 @@ def _listen(port: int) -> socket.socket:
     """Before anything slow, so that a busy port is reported at once."""
     try:
         return socket.create_server((LOOPBACK, port))
-    except OSError as fault:
-        cause = "is in use" if fault.errno == errno.EADDRINUSE else f"cannot be used: {os.strerror(fault.errno or 0)}"
+    except OSError as error:
+        cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be used: {os.strerror(error.errno or 0)}"
         raise click.ClickException(f"Port {port} {cause}. Choose another with --port (or make run PORT=N).") from None
 
 

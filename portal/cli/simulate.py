@@ -59,10 +59,10 @@ def simulate(trace_dir: Path | None, out: Path, policies: tuple[str, ...], examp
         write_report(
             out / "report.html", trace, replays, trace_dir.resolve().name if trace_dir else "generated example"
         )
-    except TraceError as fault:
-        raise click.ClickException(str(fault)) from None
-    except OSError as fault:
-        raise click.ClickException(f"{fault.filename or out}: {fault.strerror}.") from None
+    except TraceError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename or out}: {error.strerror}.") from None
     for name, result in replays.items():
         _summarise(trace, name, result)
     click.echo(f"Wrote {out / 'attempts.csv'} and {out / 'report.html'}.")

@@ -8,42 +8,42 @@ from contextlib import suppress
 from tenants.formats.urls import is_http_url
 
 
-def text(name: str, default: str = "") -> str:
+def get_str(name: str, default: str = "") -> str:
     """Compose passes on a variable that is not set as an empty one."""
     return os.environ.get(name, "").strip() or default
 
 
-def names(name: str) -> list[str]:
+def get_list(name: str) -> list[str]:
     """One a line if there are several lines, since an LDAP name holds commas. Otherwise with commas between."""
     written = os.environ.get(name, "")
     return [each.strip() for each in written.split("\n" if "\n" in written else ",") if each.strip()]
 
 
-def count(name: str, default: int, least: int, most: int = 10_000) -> int:
-    written = text(name, str(default))
+def get_int(name: str, default: int, least: int, most: int = 10_000) -> int:
+    written = get_str(name, str(default))
     with suppress(ValueError):
         if least <= (number := int(written)) <= most:
             return number
     raise _malformed(name, f"a whole number from {least} to {most}")
 
 
-def seconds(name: str, default: float) -> float:
+def get_seconds(name: str, default: float) -> float:
     with suppress(ValueError):
-        if 0 < (number := float(text(name, str(default)))) <= 3600:
+        if 0 < (number := float(get_str(name, str(default)))) <= 3600:
             return number
     raise _malformed(name, "a number of seconds, above 0 and up to 3600")
 
 
-def choice(name: str, default: str, choices: Sequence[str]) -> str:
+def get_choice(name: str, default: str, choices: Sequence[str]) -> str:
     """In any case. The choices are in capitals."""
-    if (written := text(name, default).upper()) not in choices:
+    if (written := get_str(name, default).upper()) not in choices:
         raise _malformed(name, f"one of {', '.join(choices)}")
     return written
 
 
-def address(name: str) -> str:
+def get_url(name: str) -> str:
     """Empty if it is not set."""
-    if not (url := text(name)) or is_http_url(url):
+    if not (url := get_str(name)) or is_http_url(url):
         return url
     raise _malformed(name, "an address such as https://fairway.example.com")
 
@@ -51,5 +51,5 @@ def address(name: str) -> str:
 def _malformed(name: str, form: str) -> Exception:
     from django.core.exceptions import ImproperlyConfigured  # here, so that client commands load no Django
 
-    shown = re.sub(r"(?s)(?<=//).*@", "", text(name))[:100]  # without any password
+    shown = re.sub(r"(?s)(?<=//).*@", "", get_str(name))[:100]  # without any password
     return ImproperlyConfigured(f"{name} must be {form}, not {shown!r}.")

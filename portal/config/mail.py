@@ -19,7 +19,7 @@ class MailServer:
     password: str = field(default="", repr=False)
 
 
-def mail_server(environment: Mapping[str, str]) -> MailServer | None:
+def read_mail_server(environment: Mapping[str, str]) -> MailServer | None:
     """None: no mail is sent."""
 
     def read(name: str) -> str:

@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 TIMEOUT_S = 5
 
 
-def database(url: str) -> dict[str, Any]:
+def parse_database_url(url: str) -> dict[str, Any]:
     config: dict[str, Any] = {}
     if re.match(r"[a-z][a-zA-Z0-9.+-]*://", url):
         with suppress(ValueError):
@@ -27,7 +27,7 @@ def database(url: str) -> dict[str, Any]:
     return config
 
 
-def redis(url: str) -> str:
+def parse_redis_url(url: str) -> str:
     """Empty if it is not set."""
     url = url.strip()  # a Secret made from a file often ends in a newline
     if url and not _is_redis(url):

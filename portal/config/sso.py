@@ -5,21 +5,21 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config.environment import text
+from portal.config.environment import get_str
 from tenants.formats.urls import LOOPBACK_HOSTS
 
 
-def providers(issuer: str) -> dict[str, Any]:
+def read_providers(issuer: str) -> dict[str, Any]:
     """As django-allauth takes them."""
-    client_id = text("FAIRWAY_OIDC_CLIENT_ID")
+    client_id = get_str("FAIRWAY_OIDC_CLIENT_ID")
     if not issuer and not client_id:
         return {}
     if not (issuer and client_id):
         raise ImproperlyConfigured("Set both FAIRWAY_OIDC_ISSUER and FAIRWAY_OIDC_CLIENT_ID, or neither.")
     if not _is_secure(issuer):
         raise ImproperlyConfigured("FAIRWAY_OIDC_ISSUER must begin with https://, since TLS is what vouches for it.")
-    scopes = dict.fromkeys(["openid", *text("FAIRWAY_OIDC_SCOPES", "profile email").replace(",", " ").split()])
-    secret, method = text("FAIRWAY_OIDC_CLIENT_SECRET"), text("FAIRWAY_OIDC_CLIENT_AUTH", "basic")
+    scopes = dict.fromkeys(["openid", *get_str("FAIRWAY_OIDC_SCOPES", "profile email").replace(",", " ").split()])
+    secret, method = get_str("FAIRWAY_OIDC_CLIENT_SECRET"), get_str("FAIRWAY_OIDC_CLIENT_AUTH", "basic")
     if method not in ("basic", "post"):
         raise ImproperlyConfigured(f"FAIRWAY_OIDC_CLIENT_AUTH must be basic or post, not {method!r}.")
     app = {

@@ -48,19 +48,21 @@ def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]
     for job in Job.objects.active().filter(cluster__name=CLUSTER).select_related("tenant"):
         demand[job.pools[0], job.tenant.name] += job.total_gpus
         waiting[job.tenant.name] += job.state == Job.State.WAITING
-    able = [(pool, team) for pool, teams in TEAMS.items() for team in teams if waiting[team.name] < MAX_WAITING]
-    if not able:
+    eligible = [(pool, team) for pool, teams in TEAMS.items() for team in teams if waiting[team.name] < MAX_WAITING]
+    if not eligible:
         return
 
-    [(pool, team)] = chance.choices(able, [team.quick_per_day for _, team in able])
+    [(pool, team)] = chance.choices(eligible, [team.quick_per_day for _, team in eligible])
     yield pool, replace(quick_job(team, time_s, chance), duration_s=chance.randint(*QUICK_RUNTIME_S))
 
-    if hungry := [(pool, team) for pool, team in able if demand[pool, team.name] < team.target_gpus_at(time_s)]:
-        pool, team = chance.choice(hungry)
+    if below_demand := [
+        (pool, team) for pool, team in eligible if demand[pool, team.name] < team.target_gpus_at(time_s)
+    ]:
+        pool, team = chance.choice(below_demand)
         run = long_run(team, time_s, chance)
         if run.total_gpus + sum(gpus for key, gpus in demand.items() if key[0] == pool) <= MAX_DEMAND[pool]:
             yield pool, run
 
-    for pool, team in able:
+    for pool, team in eligible:
         if not waiting[team.name] and chance.random() < team.sweeps_per_day * activity(time_s) * BEAT_S / DAY:
             yield from ((pool, trial) for trial in sweep(team, time_s, chance))

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from portal.demo.example_jobs import start_locality_jobs, start_researchers_work, submit_role_jobs, submit_slice_jobs
+from portal.demo.example_jobs import start_locality_jobs, submit_member_jobs, submit_role_jobs, submit_slice_jobs
 from portal.demo.history.gpu_use import store_gpu_use
 from portal.demo.history.replay import LENGTH, simulate_history
 from portal.demo.history.rows import store_history
@@ -51,7 +51,7 @@ def prepare() -> list[SignIn]:
     store_gpu_use(now)
     submit_slice_jobs()
     submit_role_jobs()
-    start_researchers_work()
+    submit_member_jobs()
     ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
     start_locality_jobs()
     collect_notifications(first_look_back=timedelta(days=10))  # so that the inboxes are not empty

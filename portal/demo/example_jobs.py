@@ -73,7 +73,7 @@ def submit_slice_jobs() -> None:
 MEMBERS_TEAM = "vision"
 
 
-def start_researchers_work() -> None:
+def submit_member_jobs() -> None:
     member = actor_for_user(User.objects.get(username="member"))
     pool = next(pool for pool, teams in TEAMS.items() if any(team.name == MEMBERS_TEAM for team in teams))
     job = {"tenant": MEMBERS_TEAM, "pool": pool, "image": f"registry.example.com/{MEMBERS_TEAM}/train:1", "gpus": 1}

@@ -27,7 +27,7 @@ def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
     """No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history."""
     next_week = now.replace(hour=0, minute=0, second=0, microsecond=0) + 7 * DAY
 
-    request = _ask(
+    request = _request_quota_at(
         "vision",
         H100,
         8,
@@ -35,25 +35,29 @@ def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
         founded + HOUR,
         ends_at=next_week - 3 * DAY,
     )
-    with _decided(request, founded + 3 * HOUR):
+    with _decided_at(request, founded + 3 * HOUR):
         approve_request(request, {"note": "There is room."}, actor=admin)
     Grant.objects.filter(request=request).update(starts_at=founded + 3 * HOUR)
 
-    request = _ask("language", H100, 96, "A larger pretraining run, on three more racks.", now - 9.2 * DAY)
-    with _decided(request, now - 8.9 * DAY):
+    request = _request_quota_at("language", H100, 96, "A larger pretraining run, on three more racks.", now - 9.2 * DAY)
+    with _decided_at(request, now - 8.9 * DAY):
         note = "The pool cannot promise that many. Checkpoint on notice, and borrow them while they are idle."
         refuse_request(request, {"note": note}, actor=admin)
 
     reason = "Rerunning the seasonal ensemble before a paper deadline."
-    request = _ask("climate", A100, 24, reason, now - 3.1 * DAY, starts_at=next_week, ends_at=next_week + 14 * DAY)
-    with _decided(request, now - 2.3 * DAY):
+    request = _request_quota_at(
+        "climate", A100, 24, reason, now - 3.1 * DAY, starts_at=next_week, ends_at=next_week + 14 * DAY
+    )
+    with _decided_at(request, now - 2.3 * DAY):
         approve_request(request, {"guaranteed": 8, "note": "One node is certain; borrow the rest."}, actor=admin)
 
-    _ask("search", H100, 8, "Re-embedding the catalogue.", now - 0.8 * DAY, ends_at=next_week + 21 * DAY)
-    _ask("robotics", A100, 16, "Our sweeps queue behind our limit while other GPUs are idle.", now - 0.4 * HOUR)
+    _request_quota_at("search", H100, 8, "Re-embedding the catalogue.", now - 0.8 * DAY, ends_at=next_week + 21 * DAY)
+    _request_quota_at(
+        "robotics", A100, 16, "Our sweeps queue behind our limit while other GPUs are idle.", now - 0.4 * HOUR
+    )
 
 
-def _ask(team: str, pool: str, gpus: int, reason: str, when: datetime, **dates: datetime) -> QuotaRequest:
+def _request_quota_at(team: str, pool: str, gpus: int, reason: str, when: datetime, **dates: datetime) -> QuotaRequest:
     tenant = Tenant.objects.get(name=team)
     lead = actor_for_user(User.objects.get(memberships__tenant=tenant, memberships__role="lead"))
     with audited_at(when):
@@ -63,7 +67,7 @@ def _ask(team: str, pool: str, gpus: int, reason: str, when: datetime, **dates: 
 
 
 @contextmanager
-def _decided(request: QuotaRequest, when: datetime) -> Iterator[None]:
+def _decided_at(request: QuotaRequest, when: datetime) -> Iterator[None]:
     with audited_at(when):
         yield
     QuotaRequest.objects.filter(pk=request.pk).update(decided_at=when)

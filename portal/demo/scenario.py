@@ -101,25 +101,25 @@ IDLE_FOR_S = {"vision": 226 * 60, "genomics": 70 * 60, "search": 25 * 60}
 LOW_GPU_USE = {"climate": "30%"}  # these teams' GPUs mostly wait for their data
 
 # Long runs fill the fleet with few jobs, which keeps the history quick to build.
-_habits = partial(Team, run_hours=18, quick_per_day=3)
+_workload = partial(Team, run_hours=18, quick_per_day=3)
 
-HELD_BY_ITS_LIMIT = _habits(
+HELD_BY_ITS_LIMIT = _workload(
     "robotics", target_gpus=24, largest_gang=8, sweep_gpus=48, sweeps_per_day=1.4, trial_minutes=15
 )
-LENDER = _habits("speech", target_gpus=8, largest_gang=8, sweep_gpus=64, sweeps_per_day=0.3)
+LENDER = _workload("speech", target_gpus=8, largest_gang=8, sweep_gpus=64, sweeps_per_day=0.3)
 TEAMS = {
     H100: [
-        _habits("vision", target_gpus=68, quick_per_day=10, sweep_gpus=32, sweeps_per_day=0.1),
-        _habits("language", target_gpus=104),
+        _workload("vision", target_gpus=68, quick_per_day=10, sweep_gpus=32, sweeps_per_day=0.1),
+        _workload("language", target_gpus=104),
         LENDER,
-        _habits("search", target_gpus=40, largest_gang=16, critical_share=0.2),
-        _habits("ranking", target_gpus=28, largest_gang=16),
+        _workload("search", target_gpus=40, largest_gang=16, critical_share=0.2),
+        _workload("ranking", target_gpus=28, largest_gang=16),
     ],
     A100: [
-        _habits("ranking", target_gpus=16, largest_gang=8, critical_share=0.2),
+        _workload("ranking", target_gpus=16, largest_gang=8, critical_share=0.2),
         HELD_BY_ITS_LIMIT,
-        _habits("genomics", target_gpus=68, largest_gang=16),
-        _habits("climate", target_gpus=36, largest_gang=16, sweep_gpus=32, sweeps_per_day=0.7, trial_minutes=25),
+        _workload("genomics", target_gpus=68, largest_gang=16),
+        _workload("climate", target_gpus=36, largest_gang=16, sweep_gpus=32, sweeps_per_day=0.7, trial_minutes=25),
     ],
 }
 # From the first start on, no long run is submitted that would take a pool's unfinished jobs past this many GPUs.

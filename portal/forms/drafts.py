@@ -22,7 +22,7 @@ from tenants.views.pages import is_htmx, referring_page
 
 DRAFT = "draft"  # the query parameter that names one, by the nonce of its form's key
 KEEP = "keep_draft"  # the button of an error page that leads back to the form
-KEPT_FOR = timedelta(days=1)
+DRAFT_TTL = timedelta(days=1)
 MAX_DRAFTS = 10  # of each person
 ENDED = "Your session has ended, so nothing was done."
 OTHER_PERSON = "That form was opened under another account, so nothing was done."
@@ -30,18 +30,18 @@ RESTORED = "This form has not been sent. It is as you typed it: check it, and se
 NOT_DONE = "Nothing was done. Please try again."
 
 
-def typed_values(request: HttpRequest) -> list[tuple[str, str]]:
+def get_posted_values(request: HttpRequest) -> list[tuple[str, str]]:
     """Returns what was posted, less the hidden tokens and any password."""
     left_out = (*TOKEN_FIELDS, KEEP, GO_BACK)
     lists = ((name, values) for name, values in request.POST.lists() if not (name in left_out or "password" in name))
     return [(name, value) for name, values in lists for value in values]
 
 
-def keep_draft(request: HttpRequest, key: FormKey) -> HttpResponse:
+def save_draft(request: HttpRequest, key: FormKey) -> HttpResponse:
     """Saves a form that will not be acted on, and redirects to it, by way of signing in if that is needed."""
     if is_htmx(request):  # the form is still on its page, which says what has happened
         return trigger_client_event(HttpResponse(ENDED, content_type="text/plain", status=403), "sessionEnded")
-    values, back = typed_values(request), referring_page(request)
+    values, back = get_posted_values(request), referring_page(request)
     is_kept = bool(values) and User.objects.filter(pk=key.user_id, is_active=True).exists()
     if is_kept:
         _save(key, values, "/" if urlsplit(back).path == request.path else back)
@@ -73,7 +73,7 @@ def restore_draft(request: HttpRequest, get_response: Callable[[HttpRequest], Ht
     request.GET = query = request.GET.copy()  # type: ignore[assignment]
     del query[DRAFT]
     request.META["QUERY_STRING"] = query.urlencode()
-    drafts = FormDraft.objects.filter(digest=key.digest(), user=key.user_id, saved_at__gt=timezone.now() - KEPT_FOR)
+    drafts = FormDraft.objects.filter(digest=key.digest(), user=key.user_id, saved_at__gt=timezone.now() - DRAFT_TTL)
     row = None if is_htmx(request) else drafts.first()
     if row is None:
         response = get_response(request)
@@ -101,4 +101,4 @@ def discard_drafts(request: HttpRequest, key: FormKey) -> None:
 
 
 def prune_drafts() -> None:
-    FormDraft.objects.filter(saved_at__lt=timezone.now() - KEPT_FOR).delete()
+    FormDraft.objects.filter(saved_at__lt=timezone.now() - DRAFT_TTL).delete()

@@ -27,14 +27,14 @@ from tenants.models import FormReceipt
 from tenants.views.confirmation import CONFIRMED
 from tenants.views.pages import referring_page
 
-PAGE_KEPT_FOR = timedelta(minutes=2)
+PAGE_TTL = timedelta(minutes=2)
 WAIT_S, POLL_S = 20, 0.05
 WRITES = ("INSERT", "UPDATE", "DELETE")
 REPEATED = "This form was sent twice, and acted on once."
 NO_ANSWER = "This form has already been acted on, so nothing was done again. Its answer cannot be shown."
 
 
-class Answer(TypedDict):
+class StoredResponse(TypedDict):
     status: int
     headers: dict[str, str]
     cookies: list[str]
@@ -46,7 +46,7 @@ class AlreadyActed(Exception):
     """Aborts the transaction of a request whose twin has a receipt."""
 
 
-class Submission:
+class FormSubmission:
     """One request that sends a form."""
 
     def __init__(self, request: HttpRequest, key: FormKey) -> None:
@@ -61,7 +61,7 @@ class Submission:
     def answer(self, get_response: Callable[[HttpRequest], HttpResponse]) -> HttpResponse:
         """Runs the view, unless the same values of the same form have been acted on."""
         if self._receipts.exists():
-            return self._repeat()
+            return self._replay_response()
         with connection.execute_wrapper(self._record_before_write):
             response = get_response(self.request)
         acted = self._receipts.values_list("request_id", flat=True).first()
@@ -69,19 +69,19 @@ class Submission:
             with suppress(OperationalError):  # a busy database must not cost the answer, which may show a secret
                 self._store(response)
         elif acted:
-            return self._repeat()
+            return self._replay_response()
         return response
 
-    def answer_in_another_session(self) -> HttpResponse | None:
+    def respond_in_another_session(self) -> HttpResponse | None:
         """Answers a repeat whose sender is no longer signed in. Returns None if the form has not been acted on."""
-        receipt = self._answered_receipt()
+        receipt = self._await_receipt()
         if receipt is None:
             return None
-        if receipt.answer and receipt.created_at > timezone.now() - PAGE_KEPT_FOR:
+        if receipt.answer and receipt.created_at > timezone.now() - PAGE_TTL:
             before, after = self._decrypted(receipt.answer)["sessions"]
             if after != before == self._session:  # the form replaced the session, and the browser dropped its answer
-                return self._repeat()
-        self._say([(messages.WARNING, NO_ANSWER)])
+                return self._replay_response()
+        self._replace_messages([(messages.WARNING, NO_ANSWER)])
         return redirect_to_login(self._page_sent_from())
 
     def _record_before_write(self, execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
@@ -104,7 +104,7 @@ class Submission:
         said = [] if queued.used else [(message.level, str(message)) for message in queued]
         if said:
             queued.used = False
-        answer = Answer(
+        answer = StoredResponse(
             status=response.status_code,
             headers=dict(response.headers),
             cookies=[cookie.OutputString() for cookie in response.cookies.values()],
@@ -119,8 +119,8 @@ class Submission:
             FormReceipt.objects.filter(form=self.form).exclude(digest=self.digest).exclude(answer=None).delete()
             discard_drafts(self.request, self.key)
 
-    def _repeat(self) -> HttpResponse:
-        receipt = self._answered_receipt()
+    def _replay_response(self) -> HttpResponse:
+        receipt = self._await_receipt()
         if receipt and receipt.answer:
             answer = self._decrypted(receipt.answer)
             before, after = answer["sessions"]
@@ -128,15 +128,15 @@ class Submission:
                 self.request.session = import_module(settings.SESSION_ENGINE).SessionStore(after)
                 self.request.session.modified = True
             if "Location" in answer["headers"]:
-                self._say([*answer["messages"], (messages.INFO, REPEATED)])
+                self._replace_messages([*answer["messages"], (messages.INFO, REPEATED)])
                 response = HttpResponseRedirect(answer["headers"]["Location"], headers=answer["headers"])
                 for cookie in answer["cookies"]:
                     response.cookies.load(cookie)
                 return response
-            if receipt.page and receipt.created_at > timezone.now() - PAGE_KEPT_FOR:
+            if receipt.page and receipt.created_at > timezone.now() - PAGE_TTL:
                 page = self.key.cipher().decrypt(bytes(receipt.page))
                 return HttpResponse(page, status=answer["status"], headers=answer["headers"])
-        self._say([(messages.WARNING, NO_ANSWER)])
+        self._replace_messages([(messages.WARNING, NO_ANSWER)])
         return HttpResponseRedirect(self._page_sent_from())
 
     def _page_sent_from(self) -> str:
@@ -144,18 +144,18 @@ class Submission:
         page = referring_page(self.request)
         return "/" if page.partition("?")[0] == self.request.path else page
 
-    def _answered_receipt(self) -> FormReceipt | None:
+    def _await_receipt(self) -> FormReceipt | None:
         """Waits for the request that acted to be answered. If its process died, it never will be."""
         until, long_ago = time.monotonic() + WAIT_S, timezone.now() - timedelta(minutes=5)
         while self._receipts.filter(answer=None, created_at__gt=long_ago).exists() and time.monotonic() < until:
             time.sleep(POLL_S)
         return self._receipts.first()
 
-    def _decrypted(self, stored: bytes | memoryview) -> Answer:
-        answer: Answer = json.loads(self.key.cipher().decrypt(bytes(stored)))
+    def _decrypted(self, stored: bytes | memoryview) -> StoredResponse:
+        answer: StoredResponse = json.loads(self.key.cipher().decrypt(bytes(stored)))
         return answer
 
-    def _say(self, said: list[tuple[int, str]]) -> None:
+    def _replace_messages(self, said: list[tuple[int, str]]) -> None:
         """Replaces the waiting messages, which are the first answer's or those of this request's own failure."""
         list(messages.get_messages(self.request))
         for level, text in said:
@@ -164,5 +164,5 @@ class Submission:
 
 def prune_receipts() -> None:
     now = timezone.now()
-    FormReceipt.objects.filter(created_at__lt=now - PAGE_KEPT_FOR).exclude(page=None).update(page=None)
+    FormReceipt.objects.filter(created_at__lt=now - PAGE_TTL).exclude(page=None).update(page=None)
     FormReceipt.objects.filter(created_at__lt=now - LIFETIME).delete()

@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
 
-from portal.forms.drafts import DRAFT, KEEP, keep_draft, restore_draft
-from portal.forms.idempotency import AlreadyActed, Submission
+from portal.forms.drafts import DRAFT, KEEP, restore_draft, save_draft
+from portal.forms.idempotency import AlreadyActed, FormSubmission
 from tenants.forms.keys import KEY_FIELD, FormKey
 
 
@@ -13,7 +13,7 @@ class StaleCsrfToken(HttpResponse):
     status_code = 403
 
 
-def key_of(request: HttpRequest) -> FormKey | None:
+def get_form_key(request: HttpRequest) -> FormKey | None:
     """Returns the key of the form that was posted, once the middleware has read it."""
     return vars(request).get("_form_key")
 
@@ -36,13 +36,13 @@ class FormMiddleware:
         if key is None:
             return self.get_response(request)
         vars(request)["_form_key"] = key
-        submission = Submission(request, key)
+        submission = FormSubmission(request, key)
         if key.user_id != request.user.pk:
-            return submission.answer_in_another_session() or keep_draft(request, key)
+            return submission.respond_in_another_session() or save_draft(request, key)
         if key.is_expired or KEEP in request.POST:  # an expired key's receipt may have been pruned
-            return keep_draft(request, key)
+            return save_draft(request, key)
         response = submission.answer(self.get_response)
-        return keep_draft(request, key) if isinstance(response, StaleCsrfToken) else response
+        return save_draft(request, key) if isinstance(response, StaleCsrfToken) else response
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         """Keeps a repeat out of the error log. `Submission.answer` replaces this response."""

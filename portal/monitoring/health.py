@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from portal.monitoring.metrics import ClusterGauges, TenantSeries, WrongToken, scraper_of
+from portal.monitoring.metrics import ClusterGauges, TenantSeries, WrongToken, authenticate_scraper
 from portal.storage.versions import is_migrated
 from scheduling.models import ClusterStatus, Job
 from scheduling.queries.quotas.quota_usage import list_pool_loads
@@ -42,7 +42,7 @@ def readyz(request: HttpRequest) -> HttpResponse:
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     try:
-        actor = scraper_of(request)
+        actor = authenticate_scraper(request)
     except WrongToken:
         refusal = _plain("send FAIRWAY_METRICS_TOKEN, or an API token that is in force, as a bearer token", status=401)
         refusal["WWW-Authenticate"] = "Bearer"

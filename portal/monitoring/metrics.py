@@ -32,7 +32,7 @@ class WrongToken(Exception):
     pass
 
 
-def scraper_of(request: HttpRequest) -> Actor | None:
+def authenticate_scraper(request: HttpRequest) -> Actor | None:
     """FAIRWAY_METRICS_TOKEN shows every tenant, and an API token its holder's own.
 
     A scrape with neither is shown no tenant or, once that setting is made, nothing.

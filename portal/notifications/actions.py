@@ -66,16 +66,16 @@ def add_webhook(tenant: Tenant | None, values: Any, *, actor: Actor) -> Webhook:
     webhook = Webhook.objects.create(
         **owner, **answerable, **asked, origin=parse_origin(asked["url"]), created_by=actor.name
     )
-    record("webhook.create", webhook, actor=actor, tenant=tenant, new=_audited(webhook))
+    record("webhook.create", webhook, actor=actor, tenant=tenant, new=_audited_fields(webhook))
     return webhook
 
 
 @transaction.atomic
 def change_webhook(webhook: Webhook, values: Any, *, actor: Actor) -> Webhook:
-    webhook = _managed(webhook, actor)
-    old = _audited(webhook)
+    webhook = _lock_webhook(webhook, actor)
+    old = _audited_fields(webhook)
     vars(webhook).update(validated(WebhookChangeSpec(data=values)))
-    if new := {name: value for name, value in _audited(webhook).items() if value != old[name]}:
+    if new := {name: value for name, value in _audited_fields(webhook).items() if value != old[name]}:
         webhook.save(update_fields=["name", "kinds"])
         before = {name: old[name] for name in new}
         record("webhook.update", webhook, actor=actor, tenant=webhook.tenant, old=before, new=new)
@@ -85,7 +85,7 @@ def change_webhook(webhook: Webhook, values: Any, *, actor: Actor) -> Webhook:
 @transaction.atomic
 def take_over_webhook(webhook: Webhook, *, actor: Actor) -> Webhook:
     """Makes the actor the sponsor of a team's webhook, which is then sent to for as long as they lead the team."""
-    webhook = _managed(webhook, actor)
+    webhook = _lock_webhook(webhook, actor)
     if webhook.tenant is None:
         raise NotFound("Only a team's webhook has a sponsor.")
     if actor.user_id is None:
@@ -101,15 +101,15 @@ def take_over_webhook(webhook: Webhook, *, actor: Actor) -> Webhook:
 @transaction.atomic
 def remove_webhook(webhook: Webhook, *, actor: Actor) -> None:
     """What was still to be sent to it goes too."""
-    webhook = _managed(webhook, actor)
-    record("webhook.remove", webhook, actor=actor, tenant=webhook.tenant, old=_audited(webhook))
+    webhook = _lock_webhook(webhook, actor)
+    record("webhook.remove", webhook, actor=actor, tenant=webhook.tenant, old=_audited_fields(webhook))
     webhook.delete()
 
 
 @transaction.atomic
 def send_test(webhook: Webhook | None, *, actor: Actor) -> Delivery:
     """With no webhook, by mail to the actor. A worker sends it as it does any other, but tries only once."""
-    now, target = timezone.now(), _managed(webhook, actor) if webhook else _mailable(actor)
+    now, target = timezone.now(), _lock_webhook(webhook, actor) if webhook else _get_mail_recipient(actor)
     to = {"webhook": webhook, "user_id": webhook.user_id if webhook else actor.user_id}
     if Delivery.objects.filter(**to, topic="test", at__gt=now - BETWEEN_TESTS).exists():
         raise Conflict("test_under_way", f"A test was just sent. Wait {BETWEEN_TESTS.seconds} seconds for another.")
@@ -144,7 +144,7 @@ def _person(actor: Actor) -> User:
     return User.objects.get(pk=actor.user_id)
 
 
-def _mailable(actor: Actor) -> User:
+def _get_mail_recipient(actor: Actor) -> User:
     person = _person(actor)
     if not settings.FAIRWAY_MAIL_SERVER:
         raise Conflict("no_mail_server", "This portal sends no mail. An admin can set FAIRWAY_SMTP_HOST.")
@@ -153,7 +153,7 @@ def _mailable(actor: Actor) -> User:
     return person
 
 
-def _managed(webhook: Webhook, actor: Actor) -> Webhook:
+def _lock_webhook(webhook: Webhook, actor: Actor) -> Webhook:
     if (
         found := Webhook.objects.visible_to(actor)
         .select_for_update(of=["self"], no_key=True)
@@ -164,7 +164,7 @@ def _managed(webhook: Webhook, actor: Actor) -> Webhook:
     raise NotFound
 
 
-def _audited(webhook: Webhook) -> dict[str, Any]:
+def _audited_fields(webhook: Webhook) -> dict[str, Any]:
     return {"name": webhook.name, "host": webhook.origin, "kinds": webhook.kinds}
 
 

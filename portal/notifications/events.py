@@ -69,5 +69,5 @@ class Condition:
     """Something that holds now. It is told when it begins, and again only after it has been over for `quiet_s`."""
 
     key: str
-    news: Event | None  # None: overtaken by another, and so only remembered
+    event: Event | None  # None: overtaken by another, and so only remembered
     quiet_s: int = 3600

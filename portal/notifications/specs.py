@@ -7,17 +7,17 @@ from urllib.parse import urlsplit
 
 from rest_framework import serializers
 
-from portal.notifications.delivery.webhook import SECRET_PREFIX, key_of
+from portal.notifications.delivery.webhook import SECRET_PREFIX, decode_secret
 from portal.notifications.events import Kind
 from portal.notifications.models import AllowedHost
 from tenants.specs.base import StrictSerializer
 
 USUAL_PORTS = {"https": 443, "http": 80}
-SHORTEST_KEY, LONGEST_KEY = 24, 64  # bytes
+MIN_KEY_BYTES, MAX_KEY_BYTES = 24, 64  # bytes
 
 
 def new_secret() -> str:
-    return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(SHORTEST_KEY)).decode()
+    return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(MIN_KEY_BYTES)).decode()
 
 
 def parse_origin(url: str) -> str:
@@ -77,8 +77,8 @@ class WebhookSpec(StrictSerializer):
 
     def validate_secret(self, secret: str) -> str:
         with suppress(ValueError):
-            if secret.startswith(SECRET_PREFIX) and SHORTEST_KEY <= len(key_of(secret)) <= LONGEST_KEY:
+            if secret.startswith(SECRET_PREFIX) and MIN_KEY_BYTES <= len(decode_secret(secret)) <= MAX_KEY_BYTES:
                 return secret
         raise serializers.ValidationError(
-            f"A secret is {SECRET_PREFIX} followed by {SHORTEST_KEY} to {LONGEST_KEY} bytes in base64."
+            f"A secret is {SECRET_PREFIX} followed by {MIN_KEY_BYTES} to {MAX_KEY_BYTES} bytes in base64."
         )

@@ -11,18 +11,18 @@ from django.core.cache import cache
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from portal.notifications.delivery.outbox import send_round
+from portal.notifications.delivery.outbox import send_batch
 from portal.notifications.models import Delivery, Notification, Webhook
 from portal.notifications.routing.collect import collect_notifications
 
-LONGEST_TURN_S = 180  # how long a worker that dies can hold back the next
+LOCK_TIMEOUT_S = 180  # how long a worker that dies can hold back the next
 SENDING_FOR_S = 20
 PRUNE_EVERY_S = 3600
 
 
 @shared_task
 def notify() -> None:
-    with _turn("deriving") as is_mine:
+    with _try_lock("deriving") as is_mine:
         if is_mine:
             collect_notifications()
             if cache.add("notifications-pruned", True, PRUNE_EVERY_S):
@@ -31,17 +31,17 @@ def notify() -> None:
 
 @shared_task
 def deliver() -> None:
-    with _turn("sending") as is_mine:
+    with _try_lock("sending") as is_mine:
         until = time.monotonic() + SENDING_FOR_S
-        while is_mine and time.monotonic() < until and send_round():
+        while is_mine and time.monotonic() < until and send_batch():
             pass
 
 
 @contextmanager
-def _turn(name: str) -> Iterator[bool]:
+def _try_lock(name: str) -> Iterator[bool]:
     """It only saves threads: the rows are what keep two workers from doing a thing twice."""
     key = f"notifications-{name}"
-    is_mine = cache.add(key, True, LONGEST_TURN_S)
+    is_mine = cache.add(key, True, LOCK_TIMEOUT_S)
     try:
         yield is_mine
     finally:

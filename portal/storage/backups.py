@@ -22,7 +22,7 @@ from tenants.errors import Conflict, NotFound, Refusal
 from tenants.models import Cluster
 
 SQLITE_MARK = b"SQLite format 3\0"
-LONGEST_KEY = 4096
+MAX_KEY_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def write_backup(file: Path) -> None:
         copy = Path(scratch, DATABASE_FILE)
         with closing(sqlite3.connect(database, timeout=20)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
-        _require_whole(copy, database)
+        _check_integrity(copy, database)
         with atomic_write(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.write(copy, DATABASE_FILE)
             archive.writestr(KEY_FILE, settings.SECRET_KEY)
@@ -61,7 +61,7 @@ def restore_backup(file: Path, *, actor: Actor) -> Restored:
     with tempfile.TemporaryDirectory(prefix=".restore-", dir=database.parent) as scratch:
         copy = Path(scratch, DATABASE_FILE)
         key = _unpack(file, copy)
-        _require_whole(copy, file)
+        _check_integrity(copy, file)
         with _connected_to(copy):
             require_known_version(connection, file)
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
@@ -104,20 +104,20 @@ def _unpack(file: Path, copy: Path) -> str:
             with archive.open(DATABASE_FILE) as packed, copy.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
             with archive.open(KEY_FILE) as packed:
-                return packed.read(LONGEST_KEY).decode()
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as fault:
-        cause = str(fault).strip('"') or "it is cut short"
+                return packed.read(MAX_KEY_BYTES).decode()
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
+        cause = str(error).strip('"') or "it is cut short"
         raise Refusal("damaged", f"{file} is damaged, or is not a backup of Fairway: {cause}.") from None
 
 
-def _require_whole(copy: Path, name: Path) -> None:
+def _check_integrity(copy: Path, name: Path) -> None:
     with closing(sqlite3.connect(copy)) as database:
         try:
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
         except sqlite3.OperationalError:
             raise  # the disk's fault, and not the file's
-        except sqlite3.DatabaseError as fault:
-            verdict = str(fault)
+        except sqlite3.DatabaseError as error:
+            verdict = str(error)
     if verdict != "ok":
         raise Refusal("damaged", f"{name} is damaged: {verdict.splitlines()[-1]}.")
 

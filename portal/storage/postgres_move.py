@@ -75,8 +75,8 @@ def _copy(model: type[Model], source: BaseDatabaseWrapper, target: BaseDatabaseW
         ):
             for row in _rows(model, fields, target):
                 copy.write_row(row)
-    except DataError as fault:  # SQLite enforces no column's length or range
-        raise Refusal("unstorable", f"PostgreSQL cannot hold a value in {table}: {fault}") from None
+    except DataError as error:  # SQLite enforces no column's length or range
+        raise Refusal("unstorable", f"PostgreSQL cannot hold a value in {table}: {error}") from None
     if model._meta.auto_field:
         set_last_id(target, model, last_id(source, model))
     read, written = model._base_manager.using(SOURCE).count(), model._base_manager.count()

@@ -10,7 +10,9 @@ def last_id(connection: BaseDatabaseWrapper, model: type[Model]) -> int:
         if connection.vendor == "sqlite":
             cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [model._meta.db_table])
         else:
-            cursor.execute("SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))", _place(connection, model))
+            cursor.execute(
+                "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))", _table_and_column(connection, model)
+            )
         row = cursor.fetchone()
     return int(row[0] or 0) if row else 0
 
@@ -23,9 +25,10 @@ def set_last_id(connection: BaseDatabaseWrapper, model: type[Model], last: int) 
         else:
             position = [max(last, 1), last > 0]  # a sequence cannot stand at 0, only before 1
             cursor.execute(
-                "SELECT setval(pg_get_serial_sequence(%s, %s), %s, %s)", [*_place(connection, model), *position]
+                "SELECT setval(pg_get_serial_sequence(%s, %s), %s, %s)",
+                [*_table_and_column(connection, model), *position],
             )
 
 
-def _place(connection: BaseDatabaseWrapper, model: type[Model]) -> list[str]:
+def _table_and_column(connection: BaseDatabaseWrapper, model: type[Model]) -> list[str]:
     return [connection.ops.quote_name(model._meta.db_table), str(model._meta.pk.column)]

@@ -48,7 +48,7 @@ class Link:
     count: int
 
 
-def frame(request: HttpRequest) -> dict[str, Any]:
+def page_frame(request: HttpRequest) -> dict[str, Any]:
     simulated = Cluster.objects.filter(backend=Cluster.Backend.SIMULATED).values_list("name", flat=True)
     return {
         "actor": SimpleLazyObject(lambda: actor_of(request)),

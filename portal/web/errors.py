@@ -9,8 +9,8 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.urls import reverse
 
-from portal.forms.drafts import typed_values
-from portal.forms.middleware import StaleCsrfToken, key_of
+from portal.forms.drafts import get_posted_values
+from portal.forms.middleware import StaleCsrfToken, get_form_key
 from portal.storage.errors import is_database_unavailable, is_disk_full
 from tenants.api.errors import problem_response
 from tenants.forms.keys import TOKEN_FIELDS
@@ -31,7 +31,7 @@ def error_response(request: HttpRequest, status: int, code: str, detail: str) ->
     if request.path.startswith("/api/"):
         return problem_response(status, code, detail)
     context: dict[str, Any] = {"status": status, "title": TITLES.get(status, TITLES[409]), "detail": detail}
-    if key_of(request) and status != 404:
+    if get_form_key(request) and status != 404:
         context |= _unsent_form(request, status)
     try:
         return render(request, "error.html", context, status=status)
@@ -41,7 +41,7 @@ def error_response(request: HttpRequest, status: int, code: str, detail: str) ->
 
 def _unsent_form(request: HttpRequest, status: int) -> dict[str, Any]:
     """Puts the posted form into its error page, which needs no database. Its key is kept, so it still acts once."""
-    values, tokens = typed_values(request), [(name, request.POST.get(name, "")) for name in TOKEN_FIELDS]
+    values, tokens = get_posted_values(request), [(name, request.POST.get(name, "")) for name in TOKEN_FIELDS]
     may_pass = status in (409, 429) or status >= 500
     return {"unsent": tokens + values, "may_resend": may_pass, "has_typing": bool(values)}
 
@@ -56,7 +56,7 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    if key_of(request):
+    if get_form_key(request):
         return StaleCsrfToken()
     if request.path == reverse("login") and request.user.is_authenticated:  # in another tab
         return HttpResponseRedirect(request.get_full_path())

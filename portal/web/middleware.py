@@ -18,7 +18,7 @@ class PageMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = _unreadable(request) or self.get_response(request)
+        response = _refuse_malformed(request) or self.get_response(request)
         if response.get("Content-Type", "").startswith("text/html"):
             add_never_cache_headers(response)
         return response
@@ -31,7 +31,7 @@ class PageMiddleware:
         return None
 
 
-def _unreadable(request: HttpRequest) -> HttpResponse | None:
+def _refuse_malformed(request: HttpRequest) -> HttpResponse | None:
     """PostgreSQL cannot even be asked about a NUL. The API makes these checks itself, and names the field."""
     if request.path.startswith("/api/"):
         return None

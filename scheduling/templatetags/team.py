@@ -13,7 +13,7 @@ from scheduling.queries.quotas.burn_down import STEPS, BurnDown
 from scheduling.queries.quotas.grants import list_request_stages
 from scheduling.queries.quotas.person_usage import CapUsage, PersonUsage
 from scheduling.templatetags.meters import lay_out
-from tenants.actions.quotas.renewals import STANDING
+from tenants.actions.quotas.renewals import OPEN_OR_GRANTED
 from tenants.actor import Actor, Role
 from tenants.models import QuotaRequest, Tenant
 from tenants.templatetags.console import colour
@@ -58,9 +58,9 @@ def burn_down_chart(burn: BurnDown) -> Markup:
 
 @register.inclusion_tag("quotas/stages.html")
 def request_progress(asked: QuotaRequest, actor: Actor) -> dict[str, Any]:
-    renewal = asked.renewals.filter(state__in=STANDING).first()
+    renewal = asked.renewals.filter(state__in=OPEN_OR_GRANTED).first()
     can_be_renewed = (
-        asked.state in STANDING
+        asked.state in OPEN_OR_GRANTED
         and hasattr(asked, "grant")
         and asked.grant.ends_at
         and not (renewal or asked.tenant.removed_at)

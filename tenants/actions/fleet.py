@@ -51,8 +51,8 @@ def refuse_overlap(pool: Pool) -> None:
         if can_overlap(pool.selector, other.selector):
             held = f"the {pool.model} nodes of {pool.cluster}" + f" with {other.selector_text}" * bool(other.selector)
             cause = f"Pool {other} already holds {held}, and a node can be in one pool only."
-            mend = "Give the two pools selectors with different values of one label, such as the zone."
-            raise Invalid({"selector" if pool.selector or other.selector else "model": f"{cause} {mend}"})
+            fix = "Give the two pools selectors with different values of one label, such as the zone."
+            raise Invalid({"selector" if pool.selector or other.selector else "model": f"{cause} {fix}"})
 
 
 def save_tier(tier: Tier | None, values: Any, *, actor: Actor) -> Tier:

@@ -63,17 +63,17 @@ def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> lis
     actor.require_admin()
     sections = validated(PlatformSpec(data=document))
     with transaction.atomic():
-        with _blaming_a_guarantee(sections), platform_change():
+        with _locating_overcommitment(sections), platform_change():
             last_entry = AuditEntry.objects.values_list("pk", flat=True).first() or 0
             for path, values in _entries(sections, "clusters"):
-                with _at(path):
+                with _errors_under(path):
                     save_cluster(Cluster.objects.filter(name=values["name"]).first(), values, actor=actor)
             _apply_pools(_entries(sections, "pools"), actor)
             for path, values in _entries(sections, "tiers"):
-                with _at(path):
+                with _errors_under(path):
                     save_tier(Tier.objects.filter(name=values["name"]).first(), values, actor=actor)
             for path, values in _parents_first(_entries(sections, "tenants")):
-                with _at(path):
+                with _errors_under(path):
                     _apply_tenant(values, actor)
         changes = list(AuditEntry.objects.filter(pk__gt=last_entry, actor=actor.name).order_by("pk"))
         transaction.set_rollback(dry_run)
@@ -87,11 +87,11 @@ def export_platform(*, actor: Actor) -> dict[str, Any]:
         Tenant.objects.not_removed().select_related("parent").prefetch_related("quotas__pool", "memberships__user")
     )
     return {
-        "clusters": [_written(ClusterSpec(cluster).data) for cluster in Cluster.objects.all()],
-        "pools": [_written(PoolSpec(pool).data) for pool in Pool.objects.select_related("cluster")],
-        "tiers": [_written(TierSpec(tier).data) for tier in Tier.objects.all()],
+        "clusters": [_without_empty(ClusterSpec(cluster).data) for cluster in Cluster.objects.all()],
+        "pools": [_without_empty(PoolSpec(pool).data) for pool in Pool.objects.select_related("cluster")],
+        "tiers": [_without_empty(TierSpec(tier).data) for tier in Tier.objects.all()],
         "tenants": [
-            _written(
+            _without_empty(
                 {
                     **TenantSpec(tenant).data,
                     "quotas": {quota.pool.name: dict(QuotaSpec(quota).data) for quota in tenant.quotas.all()},
@@ -105,7 +105,7 @@ def export_platform(*, actor: Actor) -> dict[str, Any]:
     }
 
 
-def _written(values: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without empty text and collections. Null stays, since it is how a cap is taken away."""
     return {name: value for name, value in values.items() if value not in ("", {})}
 
@@ -114,7 +114,7 @@ def _entries(sections: Mapping[str, Any], section: str) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for index, values in enumerate(sections.get(section) or []):
         path = f"{section}.{index}"
-        with _at(path):
+        with _errors_under(path):
             name = validated(NamedEntry(data=values))["name"]
             if name in entries:
                 raise Invalid({"name": f"{name} is listed twice."})
@@ -141,10 +141,10 @@ def _apply_pools(entries: list[Entry], actor: Actor) -> None:
     """Saves all before it looks for an overlap, so that one file can split a pool or swap two selectors."""
     saved = []
     for path, values in entries:
-        with _at(path):
+        with _errors_under(path):
             saved.append((path, write_pool(Pool.objects.filter(name=values["name"]).first(), values, actor=actor)))
     for path, pool in reversed(saved):  # of two that overlap, the later is at fault
-        with _at(path):
+        with _errors_under(path):
             refuse_overlap(pool)
 
 
@@ -154,40 +154,40 @@ def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
     tenant = save_tenant(Tenant.objects.filter(name=own["name"]).first(), own, actor=actor)
     pools = Pool.objects.in_bulk(field_name="name")
     for name, quota in quotas.items():
-        with _at(f"quotas.{name}"):
+        with _errors_under(f"quotas.{name}"):
             if name not in pools:
                 hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name[:100].lower(), pools, n=1))
                 raise Invalid({"": f"There is no pool named {name!r}.{hint}"})
             set_quota(tenant, pools[name], quota, actor=actor)
     listed: dict[int, str] = {}
     for username, role in members.items():
-        with _at(f"members.{username}"):
+        with _errors_under(f"members.{username}"):
             person_id = set_member(tenant, {"username": username, "role": role}, actor=actor).user_id
             if listed.setdefault(person_id, username) != username:
                 raise Invalid({"": f"This is the same person as {listed[person_id]}: names ignore case."})
 
 
 @contextmanager
-def _at(path: str) -> Iterator[None]:
+def _errors_under(path: str) -> Iterator[None]:
     """Place a refusal's fields in the file."""
     try:
         yield
-    except Invalid as fault:
-        raise Invalid({f"{path}.{field}".rstrip("."): text for field, text in fault.problems.items()}) from None
+    except Invalid as error:
+        raise Invalid({f"{path}.{field}".rstrip("."): text for field, text in error.problems.items()}) from None
 
 
 @contextmanager
-def _blaming_a_guarantee(sections: Mapping[str, Any]) -> Iterator[None]:
+def _locating_overcommitment(sections: Mapping[str, Any]) -> Iterator[None]:
     """Place a total that is too large at the last guarantee in the file that changes it."""
     try:
         yield
-    except Overcommitted as fault:
-        pool, department = fault.found.pool, fault.found.department
+    except Overcommitted as error:
+        pool, department = error.found.pool, error.found.department
         standing = dict(Quota.objects.filter(pool__name=pool).values_list("tenant__name", "guaranteed"))
         parents = dict(Tenant.objects.values_list("name", "parent__name"))
         for path, values in _entries(sections, "tenants"):
             name, quota = values["name"], (values.get("quotas") or {}).get(pool, {})
             counts = department in (None, name, values.get("parent", parents.get(name)))
             if counts and "guaranteed" in quota and str(quota["guaranteed"]) != str(standing.get(name, 0)):
-                fault.relocate({"": Location(f"{path}.quotas.{pool}.guaranteed")})
+                error.relocate({"": Location(f"{path}.quotas.{pool}.guaranteed")})
         raise

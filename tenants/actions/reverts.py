@@ -23,7 +23,7 @@ from tenants.specs.pools import PoolSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 # By an action, or else by its subject.
-INSTEAD = {
+ALTERNATIVES = {
     "audit.revert": "Revert one of the changes that it made instead, which come just before it.",
     "tenant.create": "A tenant is kept for its history. Remove it from its page instead.",
     "tenant.remove": "Its jobs were cancelled and its tokens revoked. Restore it on its page instead.",
@@ -47,7 +47,7 @@ def why_irreversible(entry: AuditEntry) -> str:
     if entry.action in _UNDO or entry.action == "quota.move":
         return ""
     subject = entry.action.partition(".")[0]
-    return INSTEAD.get(entry.action) or INSTEAD.get(subject) or f"No action undoes {entry.action}."
+    return ALTERNATIVES.get(entry.action) or ALTERNATIVES.get(subject) or f"No action undoes {entry.action}."
 
 
 def get_entry_group(entry: AuditEntry) -> QuerySet[AuditEntry]:
@@ -81,8 +81,8 @@ def revert(entry: AuditEntry, *, actor: Actor) -> None:
         try:
             for change in changes:
                 _UNDO[change.action](change, actor)
-        except Invalid as fault:
-            raise Conflict("no_longer_valid", f"The old values are no longer allowed. {fault.detail}") from None
+        except Invalid as error:
+            raise Conflict("no_longer_valid", f"The old values are no longer allowed. {error.detail}") from None
         for done in (*changes[::-1], *get_entry_group(entry).filter(action="quota.move")):
             note = f"Reverts {done.action} by {done.actor}, entry {done.pk}."
             record("audit.revert", done.target, actor=actor, tenant=done.tenant, note=note, reverts=done)

@@ -51,7 +51,7 @@ def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor, note: st
         quota = tenant.quotas.filter(pool=pool).first() or Quota(tenant=tenant, pool=pool)
         before, terms = quota.guaranteed, (quota.limit, quota.weight) if quota.pk else terms_without_quota(tenant)
         save_from_spec(quota, QuotaSpec, values, actor=actor, fixed=(), note=note)
-        _keep_terms(tenant, pool, terms, (quota.limit, quota.weight))
+        _record_past_quota(tenant, pool, terms, (quota.limit, quota.weight))
         if quota.guaranteed != before:
             GuaranteeChange.objects.create(tenant=tenant, pool=pool, at=timezone.now(), guaranteed=quota.guaranteed)
         return quota
@@ -63,11 +63,13 @@ def remove_quota(tenant: Tenant, pool: Pool, *, actor: Actor) -> None:
         for quota in tenant.quotas.filter(pool=pool):
             record("quota.remove", quota, actor=actor, tenant=tenant, old=QuotaSpec(quota).data)
             GuaranteeChange.objects.create(tenant=tenant, pool=pool, at=timezone.now(), guaranteed=0)
-            _keep_terms(tenant, pool, (quota.limit, quota.weight), terms_without_quota(tenant))
+            _record_past_quota(tenant, pool, (quota.limit, quota.weight), terms_without_quota(tenant))
             quota.delete()
 
 
-def _keep_terms(tenant: Tenant, pool: Pool, old: tuple[int | None, float], new: tuple[int | None, float]) -> None:
+def _record_past_quota(
+    tenant: Tenant, pool: Pool, old: tuple[int | None, float], new: tuple[int | None, float]
+) -> None:
     """Stores the old limit and weight, by which the fairness of earlier periods is still judged."""
     if old != new:
         PastQuota.objects.create(tenant=tenant, pool=pool, limit=old[0], weight=old[1], until=timezone.now())

@@ -34,25 +34,25 @@ def problem_response(
     return response
 
 
-def handle_exception(fault: Exception, context: Mapping[str, Any]) -> JsonResponse | None:
+def handle_exception(error: Exception, context: Mapping[str, Any]) -> JsonResponse | None:
     """What is not expected goes on to Django, which logs it and calls its own handler."""
-    match fault:
+    match error:
         case TooManyRequests():
-            response = _refused(fault)
-            response["Retry-After"] = str(fault.retry_after_s)
+            response = _refused(error)
+            response["Retry-After"] = str(error.retry_after_s)
             return response
         case Refusal():
-            return _refused(fault)
+            return _refused(error)
         case Http404():
             return _refused(NotFound())
         case TooManyFieldsSent():
             return problem_response(400, "invalid", "The query has too many parameters.")
         case exceptions.ValidationError():
-            return _refused(Invalid(dict(flatten_errors(fault.detail))))
+            return _refused(Invalid(dict(flatten_errors(error.detail))))
         case exceptions.UnsupportedMediaType():
-            return problem_response(415, fault.default_code, "Send JSON, with Content-Type: application/json.")
+            return problem_response(415, error.default_code, "Send JSON, with Content-Type: application/json.")
         case exceptions.APIException():
-            return problem_response(fault.status_code, fault.default_code, str(fault.detail))
+            return problem_response(error.status_code, error.default_code, str(error.detail))
     return None
 
 

@@ -21,15 +21,15 @@ class CursorPages(CursorPagination):
     page_size_query_param = "page_size"
     page_size_query_description = f"{page_size} if absent, and {max_page_size} at most."
     cursor_query_description = "Follow `next` rather than build this."
-    _fitting: int | None = None  # rows, where they are large
+    _reduced_size: int | None = None  # rows, where they are large
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
         """A list by id is first paged in an index, as a filter may have to pass over a million rows."""
         if view.ordering != "-pk" or not queryset.query.select_related:
             return super().paginate_queryset(queryset, request, view)
         page: list[Any] = super().paginate_queryset(queryset.values("pk"), request, view) or []
-        self._fitting = _how_many_fit(queryset.filter(pk__in=[row["pk"] for row in page]).order_by("-pk"))
-        if self._fitting and self._fitting < len(page):
+        self._reduced_size = _how_many_fit(queryset.filter(pk__in=[row["pk"] for row in page]).order_by("-pk"))
+        if self._reduced_size and self._reduced_size < len(page):
             page = super().paginate_queryset(queryset.values("pk"), request, view) or []
         return list(queryset.filter(pk__in=[row["pk"] for row in page]).order_by("-pk"))
 
@@ -37,7 +37,7 @@ class CursorPages(CursorPagination):
         """Returns the page size, and refuses one that cannot be read, for which DRF would take the default."""
         if not re.fullmatch("0*[1-9][0-9]*|", request.query_params.get("page_size", "")):
             raise Invalid({"page_size": f"Give a whole number from 1 to {self.max_page_size}."})
-        return self._fitting or super().get_page_size(request)
+        return self._reduced_size or super().get_page_size(request)
 
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
         return (view.ordering,)

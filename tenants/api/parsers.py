@@ -33,8 +33,8 @@ class BoundedJSONParser(BaseParser):
             data = json.loads(content, object_pairs_hook=_without_repeats)
         except RecursionError:
             raise _too_deep() from None
-        except json.JSONDecodeError as fault:
-            raise Refusal("unreadable", f"The body is not JSON. {fault}.") from None
+        except json.JSONDecodeError as error:
+            raise Refusal("unreadable", f"The body is not JSON. {error}.") from None
         except ValueError:
             raise Refusal("unreadable", "The body is not UTF-8, or holds a number of absurd length.") from None
         if not isinstance(data, dict):

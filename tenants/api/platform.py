@@ -20,7 +20,7 @@ from tenants.specs.pools import PoolSpec
 from tenants.specs.tenant import TenantSpec
 
 
-class Declared(Resource):
+class PlatformResource(Resource):
     save: ClassVar[Callable[..., Any]]  # the action
     ordering = lookup_field = lookup_url_kwarg = "name"
     lookup_value_converter = "slug"
@@ -34,7 +34,7 @@ class Declared(Resource):
         return self.answer(self.save(self.get_object(), self.body, actor=self.actor))
 
 
-class Shared(Declared):
+class SharedResource(PlatformResource):
     """Belongs to no tenant, so any token may read it."""
 
     def get_queryset(self) -> QuerySet[Any]:
@@ -54,7 +54,7 @@ class ClusterSerializer(ClusterSpec):
 
 
 @extend_schema_view(create=extend_schema(request=ClusterSpec), partial_update=extend_schema(request=ClusterSpec))
-class Clusters(Shared):
+class Clusters(SharedResource):
     """A backend, and its topology levels."""
 
     queryset = Cluster.objects.all()
@@ -79,7 +79,7 @@ class PoolFilters(StrictSerializer):
 
 
 @extend_schema_view(create=extend_schema(request=PoolSpec), partial_update=extend_schema(request=PoolSpec))
-class Pools(Shared):
+class Pools(SharedResource):
     """A cluster's nodes that have one GPU model and match a selector."""
 
     queryset = Pool.objects.select_related("cluster")
@@ -88,7 +88,7 @@ class Pools(Shared):
     save = staticmethod(save_pool)
 
 
-class Tiers(Shared):
+class Tiers(SharedResource):
     """A job's priority inside its team, and how it may be stopped."""
 
     queryset = Tier.objects.all()
@@ -101,7 +101,7 @@ class TenantFilters(StrictSerializer):
     parent = name_filter("parent__name")  # type: ignore[assignment]  # the metaclass moves declared fields aside
 
 
-class Tenants(Declared):
+class Tenants(PlatformResource):
     """The departments and teams in which you have a role."""
 
     queryset = Tenant.objects.not_removed().select_related("parent")

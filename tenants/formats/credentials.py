@@ -7,13 +7,13 @@ from itertools import islice
 from typing import Any
 
 HIDDEN = "<hidden-credential>"
-SHORTEST_ECHO, MAX_ECHOES = 6, 200  # of the values that are also masked wherever else they occur
+MIN_KNOWN_LENGTH, MAX_KNOWN_VALUES = 6, 200  # of the values that are also masked wherever else they occur
 
 Span = tuple[int, int]
 Path = tuple[str | int, ...]
 
 # The words of a name.
-SURE = re.compile(r"\w*(password|passwd|passphrase|secret|credentials?|creds|(api|access|secret|private)key)")
+CERTAIN = re.compile(r"\w*(password|passwd|passphrase|secret|credentials?|creds|(api|access|secret|private)key)")
 LIKELY = re.compile(r"\w*token|auth|authorization|bearer|cookie|jwt|pass|pat|pwd?")
 POSSIBLE = re.compile(r"keys?|tokens|secrets|passwords|sig|signature|dsn")
 KINDS_OF_KEY = re.compile(r"api|access|account|app|client|deploy|encryption|license|master|private|signing|ssh")
@@ -25,7 +25,7 @@ HARMLESS_PAIRS = re.compile(
     r"|pull secrets?|(max|min|num|per|no|use) \w+"
 )
 # At the end: TOKEN_FILE, SECRET_NAME.
-ABOUT_ONE = re.compile(
+METADATA_WORDS = re.compile(
     r"name|file|path|dir|url|uri|endpoint|host|port|user|username|ref|type|mode|method|provider|prefix|field|column"
     r"|len|length|limit|count|size|budget|ttl|timeout|ids?"
 )
@@ -67,32 +67,32 @@ NAMED = re.compile(
 )
 VALUE = re.compile(r"""\\?"([^"\n]*?)\\?"|'([^'\n]*+)'|([^\s"'`&;]*[^\s"'`&;,)}\\])""")
 FLAG = re.compile(r"(--?[\w.-]+)(=|\Z)")
-NEVER_ECHOES = ("name", "image", "kind", "apiVersion")  # or POSTGRES_PASSWORD=postgres would give itself away
+IDENTIFIER_FIELDS = ("name", "image", "kind", "apiVersion")  # or POSTGRES_PASSWORD=postgres would give itself away
 
 
 def is_credential(name: str, value: str) -> bool:
     """Whether a setting of this name with this value looks like one. The surer the name, the less the value counts."""
-    if not (sureness := _sureness(name)) or HARMLESS.fullmatch(value):
+    if not (confidence := _name_confidence(name)) or HARMLESS.fullmatch(value):
         return False
-    if sureness is SURE or NUMBER.fullmatch(value):
-        return sureness is SURE
+    if confidence is CERTAIN or NUMBER.fullmatch(value):
+        return confidence is CERTAIN
     looks_random = len(value) >= (8 if re.search(r"\d", value) else 20) and re.search("[A-Za-z]", value) is not None
-    return sureness is LIKELY or looks_random
+    return confidence is LIKELY or looks_random
 
 
 @lru_cache(maxsize=4096)
-def _sureness(name: str) -> re.Pattern[str] | None:
+def _name_confidence(name: str) -> re.Pattern[str] | None:
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[-100:])]
     if words[-2:] in (["secret", "id"], ["key", "id"]):
         words.pop()
-    if not words or ABOUT_ONE.fullmatch(words[-1]):
+    if not words or METADATA_WORDS.fullmatch(words[-1]):
         return None
     found = None
     for index, (before, word) in enumerate(zip(["", *words], words, strict=False), start=1):
         if HARMLESS_PAIRS.fullmatch(f"{before} {word}"):
             continue
-        if SURE.fullmatch(word) or (word in ("pass", "pwd", "pw") and before and index == len(words)):
-            return SURE
+        if CERTAIN.fullmatch(word) or (word in ("pass", "pwd", "pw") and before and index == len(words)):
+            return CERTAIN
         if index == len(words) and (LIKELY.fullmatch(word) or (word == "key" and KINDS_OF_KEY.fullmatch(before))):
             return LIKELY
         if LIKELY.fullmatch(word) or POSSIBLE.fullmatch(word):
@@ -100,7 +100,7 @@ def _sureness(name: str) -> re.Pattern[str] | None:
     return found
 
 
-def _spans_in(text: str) -> Iterator[Span]:
+def _find_in_text(text: str) -> Iterator[Span]:
     """Yields the places of the credentials in a command, a script, a file of settings or a log."""
     for found in SHAPES.finditer(text):
         if not HARMLESS.fullmatch(found[found.lastindex or 0]):
@@ -109,7 +109,7 @@ def _spans_in(text: str) -> Iterator[Span]:
     for named in NAMED.finditer(text):
         name = named[1] or named[2]
         name = variable if name == "value" else name  # as Kubernetes writes a variable
-        if named.start() < read_to or not (name == "name" or _sureness(name)):
+        if named.start() < read_to or not (name == "name" or _name_confidence(name)):
             continue
         if value := VALUE.match(text, named.end()):
             group, read_to = value.lastindex or 0, value.end()
@@ -118,30 +118,32 @@ def _spans_in(text: str) -> Iterator[Span]:
                 yield value.span(group)
 
 
-def _spans_of(text: str, name: str, before: str) -> list[Span]:
+def _find_in_value(text: str, name: str, before: str) -> list[Span]:
     """Returns the places of the credentials in one value. `before` is the words of a command that lead up to it."""
     if is_credential(name, text):
         return [(0, len(text))]
     if (flag := FLAG.match(text)) and is_credential(flag[1], text[flag.end() :]):
         return [(flag.end(), len(text))]
     shift = len(before)
-    return [(max(0, start - shift), end - shift) for start, end in _spans_in(before + text) if end > shift]
+    return [(max(0, start - shift), end - shift) for start, end in _find_in_text(before + text) if end > shift]
 
 
-def _mapped(
+def _map_scalars(
     value: Any, change: Callable[[str, Path, str, str], Any], path: Path = (), name: str = "", before: str = ""
 ) -> Any:
     """Returns a document with `change(text, path, name, before)` in place of each text or number that it alters."""
     if isinstance(value, Mapping):
         names = {"value": str(value.get("name", "")), "key": ""}  # Kubernetes' `key` is that of a label or a Secret
-        return {key: _mapped(inner, change, (*path, key), names.get(key, str(key))) for key, inner in value.items()}
+        return {
+            key: _map_scalars(inner, change, (*path, key), names.get(key, str(key))) for key, inner in value.items()
+        }
     if isinstance(value, list):
         items = []
         for index, item in enumerate(value):
             words = [word[:40] for word in value[max(0, index - 5) : index] if isinstance(word, str)]
             is_flags_value = words and FLAG.fullmatch(words[-1]) and not str(item).startswith("-")
             own = words[-1] if is_flags_value else ""
-            items.append(_mapped(item, change, (*path, index), own, "".join(f"{word} " for word in words)))
+            items.append(_map_scalars(item, change, (*path, index), own, "".join(f"{word} " for word in words)))
         return items
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         return value if (changed := change(str(value), path, name, before)) == str(value) else changed
@@ -161,7 +163,7 @@ class Mask:
     """Hides the credentials of some documents: in those, and in any text that repeats one."""
 
     def __init__(self, *sources: Any) -> None:
-        self._spans = lru_cache(maxsize=None)(_spans_of)
+        self._spans = lru_cache(maxsize=None)(_find_in_value)
         self.names: dict[str, None] = {}  # of the variables, flags or fields that hold one
         values: dict[str, None] = {}
 
@@ -169,39 +171,41 @@ class Mask:
             for start, end in self._spans(text, name, before):
                 self.names[name or next((step for step in reversed(path) if isinstance(step, str)), "")] = None
                 value = text[start:end]
-                lines = [line.strip() for line in value.splitlines() if len(line) >= 2 * SHORTEST_ECHO]
+                lines = [line.strip() for line in value.splitlines() if len(line) >= 2 * MIN_KNOWN_LENGTH]
                 values.update(dict.fromkeys([value, value.replace("$$", "$"), *lines]))  # Kubernetes reads $$ as $
             return text
 
         for source in sources:
-            _mapped(source, collect)
-        self._echoes = list(islice((value for value in values if len(value) >= SHORTEST_ECHO), MAX_ECHOES))
+            _map_scalars(source, collect)
+        self._known_values = list(
+            islice((value for value in values if len(value) >= MIN_KNOWN_LENGTH), MAX_KNOWN_VALUES)
+        )
 
     def document(self, document: Any) -> Any:
         def mask(text: str, path: Path, name: str, before: str) -> str:
-            echoes = [] if path and path[-1] in NEVER_ECHOES else self._echoes_in(text)
-            return _replaced(text, self._spans(text, name, before) + echoes)
+            repeats = [] if path and path[-1] in IDENTIFIER_FIELDS else self._find_known(text)
+            return _replaced(text, self._spans(text, name, before) + repeats)
 
-        return _mapped(document, mask)
+        return _map_scalars(document, mask)
 
     def text(self, text: str, start: int = 0) -> str:
         """Returns the text from `start` on. All of it is searched, as a credential may begin before that."""
-        return _replaced(text, [*_spans_in(text), *self._echoes_in(text), *self._cut_off(text)], start)
+        return _replaced(text, [*_find_in_text(text), *self._find_known(text), *self._find_truncated(text)], start)
 
-    def _echoes_in(self, text: str) -> list[Span]:
+    def _find_known(self, text: str) -> list[Span]:
         spans = []
-        for value in self._echoes:
+        for value in self._known_values:
             end = 0
             while (start := text.find(value, end)) >= 0:
                 spans.append((start, end := start + len(value)))
         return spans
 
-    def _cut_off(self, text: str) -> Iterator[Span]:
+    def _find_truncated(self, text: str) -> Iterator[Span]:
         """Yields the places of part of a credential at either end: a log is cut to size, and read while it grows."""
-        for value in self._echoes:
-            if (at := value.rfind(text[:SHORTEST_ECHO])) > 0 and text.startswith(value[at:]):
+        for value in self._known_values:
+            if (at := value.rfind(text[:MIN_KNOWN_LENGTH])) > 0 and text.startswith(value[at:]):
                 yield 0, len(value) - at
-            if (at := text.rfind(value[:SHORTEST_ECHO], -len(value))) >= 0 and value.startswith(text[at:]):
+            if (at := text.rfind(value[:MIN_KNOWN_LENGTH], -len(value))) >= 0 and value.startswith(text[at:]):
                 yield at, len(text)
 
 
@@ -229,5 +233,5 @@ def find_masked_paths(document: Any) -> list[Path]:
         return text
 
     if HIDDEN in str(document):  # far quicker than the walk, and every submission comes by here
-        _mapped(document, note)
+        _map_scalars(document, note)
     return found

@@ -66,19 +66,19 @@ def read_documents(content: bytes, *, max_bytes: int) -> list[Document]:
         raise Refusal("too_large", f"The file is larger than the limit of {max_bytes // 2**20} MiB.")
     try:
         text = decode(content)
-    except ValueError as fault:
-        raise Refusal("unreadable", str(fault)) from None
+    except ValueError as error:
+        raise Refusal("unreadable", str(error)) from None
     if text.lstrip().startswith("{"):
         text = _json_as_yaml(text)
     try:
         return _Builder(text, max_bytes).documents()
-    except yaml.MarkedYAMLError as fault:
-        if "nesting depth" in str(fault.problem):  # libyaml looks ahead, and may meet its own limit first
-            _refuse_depth(fault.problem_mark)
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first
+            _refuse_depth(error.problem_mark)
         hints = [hint for pattern, hint in LIKELY_CAUSES.items() if re.search(pattern, text, re.MULTILINE)]
-        _refuse(fault.problem_mark, " ".join([f"{fault.problem}.", *hints]))
-    except yaml.YAMLError as fault:
-        raise Refusal("unreadable", f"This is not YAML or JSON: {str(fault).splitlines()[0]}.") from None
+        _refuse(error.problem_mark, " ".join([f"{error.problem}.", *hints]))
+    except yaml.YAMLError as error:
+        raise Refusal("unreadable", f"This is not YAML or JSON: {str(error).splitlines()[0]}.") from None
 
 
 def write_document(data: Any) -> str:
@@ -127,9 +127,9 @@ class _Anchored:
 class _Builder:
     """Works from the parser's flat stream of events, as a tree of YAML's nodes takes fifty times the file's size."""
 
-    def __init__(self, text: str, room: int) -> None:
+    def __init__(self, text: str, bytes_left: int) -> None:
         self.events = yaml.parse(text, Loader=_loader())
-        self.room = room  # aliases count as expanded, so a small file cannot unfold into a huge one
+        self.bytes_left = bytes_left  # aliases count as expanded, so a small file cannot unfold into a huge one
         self.lines: dict[str, int] = {}
         self.anchors: dict[str, _Anchored | None] = {}  # None: it is still being read
         self.deepest = 0
@@ -151,10 +151,10 @@ class _Builder:
             return self._alias(event, depth)
         if event.anchor is None:
             return self._value(event, path, depth)
-        self.anchors[event.anchor], room, deepest = None, self.room, self.deepest
+        self.anchors[event.anchor], bytes_left, deepest = None, self.bytes_left, self.deepest
         self.deepest = depth - 1
         value = self._value(event, path, depth)
-        self.anchors[event.anchor] = _Anchored(value, room - self.room, self.deepest - depth + 1)
+        self.anchors[event.anchor] = _Anchored(value, bytes_left - self.bytes_left, self.deepest - depth + 1)
         self.deepest = max(self.deepest, deepest)
         return value
 
@@ -203,8 +203,8 @@ class _Builder:
         return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self.events)
 
     def _take(self, event: Any, size: int, depth: int) -> None:
-        self.room, self.deepest = self.room - size, max(self.deepest, depth)
-        if self.room < 0 and self.anchors:
+        self.bytes_left, self.deepest = self.bytes_left - size, max(self.deepest, depth)
+        if self.bytes_left < 0 and self.anchors:
             _refuse(event.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
         if depth > MAX_DEPTH:
             _refuse_depth(event.start_mark)

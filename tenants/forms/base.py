@@ -100,13 +100,13 @@ class SpecForm(PostedForm):
             raise
         except Refusal as refusal:
             for path, problem in refusal.problems.items():
-                self._blame(path, problem, refusal.lines.get(path))
+                self._add_field_error(path, problem, refusal.lines.get(path))
 
-    def _blame(self, path: str, problem: str, line: int | None) -> None:
+    def _add_field_error(self, path: str, problem: str, line: int | None) -> None:
         name, _, inner = path.partition(".")
         control = self.fields.get(name)
         if isinstance(control, TableField | YamlField) and inner:
-            problem = control.blame(inner, problem)
+            problem = control.locate_error(inner, problem)
         elif isinstance(control, PairsField) or line:
             problem = prefix_location(problem, inner, line)
         within = (other for other in self.fields if other.startswith(f"{path}."))

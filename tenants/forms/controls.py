@@ -20,8 +20,8 @@ from tenants.specs.pods import PodLayer, TextMap
 
 SpecField = serializers.Field[Any, Any, Any, Any]
 NOT_IN_NAME, NOT_IN_VALUE = "=\r\n", "\r\n"  # of a pair, unless it is quoted
-LONGEST_LINE = 1000  # text that may be longer gets a box of several lines
-LONGEST_YAML, MAX_ROWS = 2**20, 30
+MAX_INPUT_LENGTH = 1000  # text that may be longer gets a box of several lines
+MAX_YAML_BYTES, MAX_ROWS = 2**20, 30
 
 
 class LimitedTextField(forms.CharField):
@@ -103,12 +103,12 @@ class YamlField(forms.CharField):
     def clean(self, value: Any) -> Any:
         text = super().clean(value)
         try:
-            self.document = read_document(text.encode(), max_bytes=LONGEST_YAML) if text.strip() else Document({})
+            self.document = read_document(text.encode(), max_bytes=MAX_YAML_BYTES) if text.strip() else Document({})
         except Refusal as refusal:
             raise forms.ValidationError(str(refusal)) from None
         return self.document.data
 
-    def blame(self, path: str, problem: str) -> str:
+    def locate_error(self, path: str, problem: str) -> str:
         """Says at which line and path of the text a problem is."""
         return prefix_location(problem, path, self.document.line_of(path))
 
@@ -194,7 +194,7 @@ class TableField(forms.Field):
             row | {name: pairs.clean(row[name].replace(",", "\n")) for name in self.maps & row.keys()} for row in value
         ]
 
-    def blame(self, cell: str, problem: str) -> str:
+    def locate_error(self, cell: str, problem: str) -> str:
         """Mark the cell at a path such as `0.nodes`, and say where it is."""
         index, column, *_ = *cell.split("."), ""
         self.faults.add(f"{index}.{column}")
@@ -230,7 +230,7 @@ def _widget_for(field: SpecField) -> forms.Widget:
             return name_select(list(field.choices), "None" if field.allow_null else "")
         case serializers.IntegerField():
             return forms.TextInput({"inputmode": "numeric"})
-        case serializers.CharField(max_length=int(longest)) if longest > LONGEST_LINE:
+        case serializers.CharField(max_length=int(longest)) if longest > MAX_INPUT_LENGTH:
             return forms.Textarea({"rows": 3})
     return forms.TextInput({"autocomplete": "off", "spellcheck": "false", "autocapitalize": "none"})
 

@@ -74,7 +74,7 @@ class EditForm(SpecForm, Generic[Row]):
     def unchanged(self) -> Iterator[None]:
         """A transaction that begins by refusing if the row is no longer as it was when the form was opened."""
         with transaction.atomic():
-            self._put({SEEN: [self.seen]})
+            self._set_inputs({SEEN: [self.seen]})
             self.row = self.lock()
             self.stored = self.read(self.row)
             self.refuse_if_changed()
@@ -84,7 +84,7 @@ class EditForm(SpecForm, Generic[Row]):
         """Refuses if the row has changed since the form was opened. It takes no lock, so a preview can call it."""
         stored, typed = self._state(), {field.name: inputs_of(field) for field in self}
         changed, touched = changed_since(self.seen, stored), changed_since(self.seen, typed)
-        self._put({SEEN: [encode_digests(stored)]})
+        self._set_inputs({SEEN: [encode_digests(stored)]})
         if EXISTS in changed and self.row.pk is None:
             removal = self._history().first()
             who = removal.actor if removal else "Someone"
@@ -96,7 +96,7 @@ class EditForm(SpecForm, Generic[Row]):
                     NewerChange(str(self[name].label), self._author(name), _text(self._stored(name)), yours)
                 )
                 if yours is None:
-                    self._put(inputs_of(self._stored(name)))
+                    self._set_inputs(inputs_of(self._stored(name)))
         if self.newer:
             raise Invalid({"": CHANGED})
 
@@ -107,7 +107,7 @@ class EditForm(SpecForm, Generic[Row]):
     def _stored(self, name: str) -> forms.BoundField:
         return self.fields[name].get_bound_field(forms.Form(initial=self.stored), name)
 
-    def _put(self, inputs: Inputs) -> None:
+    def _set_inputs(self, inputs: Inputs) -> None:
         data = QueryDict(mutable=True)
         data.update(self.data)
         for name, values in inputs.items():

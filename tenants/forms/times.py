@@ -71,8 +71,8 @@ class TimeFilter(TimeControl):
     def clean(self, value: Any) -> datetime | None:
         try:
             return self.field.to_internal_value(text) if (text := super().clean(value)) else None
-        except serializers.ValidationError as fault:
-            raise forms.ValidationError(list(map(str, fault.detail))) from None
+        except serializers.ValidationError as error:
+            raise forms.ValidationError(list(map(str, error.detail))) from None
 
 
 class DurationControl(forms.CharField):

@@ -64,7 +64,7 @@ class Card:
         return int(int(re.findall(r"(\d+)gb", profile.name)[0]) * self.usable * GIB)
 
 
-def _of_seven(name: str, pattern: str, gigabytes: tuple[int, int, int, int], usable: float) -> Card:
+def _seven_slice_card(name: str, pattern: str, gigabytes: tuple[int, int, int, int], usable: float) -> Card:
     """`gigabytes` are those of 1, 2, 4 and 8 memory slices."""
     one, two, four, eight = gigabytes
     profiles = (
@@ -88,12 +88,12 @@ _A30 = (
 )
 CARDS = (
     Card("A30", r"\bA30\b", 4, 4, _A30, 0.95),
-    _of_seven("A100-40GB", r"\bA100\b.*\b40GB\b", (5, 10, 20, 40), 0.95),
-    _of_seven("A100-80GB", r"\bA100\b.*\b80GB\b", (10, 20, 40, 80), 0.95),
-    _of_seven("H100-NVL", r"\bH100-NVL\b", (12, 24, 47, 94), 0.88),
-    _of_seven("H100-80GB", r"\bH100\b", (10, 20, 40, 80), 0.95),
-    _of_seven("H200", r"\bH200\b", (18, 35, 71, 141), 0.88),
-    _of_seven("B200", r"\bB200\b", (23, 45, 90, 180), 0.88),
+    _seven_slice_card("A100-40GB", r"\bA100\b.*\b40GB\b", (5, 10, 20, 40), 0.95),
+    _seven_slice_card("A100-80GB", r"\bA100\b.*\b80GB\b", (10, 20, 40, 80), 0.95),
+    _seven_slice_card("H100-NVL", r"\bH100-NVL\b", (12, 24, 47, 94), 0.88),
+    _seven_slice_card("H100-80GB", r"\bH100\b", (10, 20, 40, 80), 0.95),
+    _seven_slice_card("H200", r"\bH200\b", (18, 35, 71, 141), 0.88),
+    _seven_slice_card("B200", r"\bB200\b", (23, 45, 90, 180), 0.88),
 )
 PROFILE_NAMES = frozenset(profile.name for card in CARDS for profile in card.profiles)
 

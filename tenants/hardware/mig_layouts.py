@@ -156,11 +156,11 @@ def inferred_layout(card: Card | None, gpus: int, split_cards: int, slices: Mapp
     if replicas := time_slice_replicas(min(slices)):
         layout = Layout.time_sliced(gpus + split_cards, replicas)
         return layout if layout.slices == slices and not gpus else None
-    mixes = _shared_out(card, slices, split_cards) if card and split_cards else None
+    mixes = _distribute_slices(card, slices, split_cards) if card and split_cards else None
     return Layout((*mixes, *[()] * gpus)) if mixes else None
 
 
-def _shared_out(card: Card, slices: Mapping[str, int], cards: int) -> tuple[Mix, ...] | None:
+def _distribute_slices(card: Card, slices: Mapping[str, int], cards: int) -> tuple[Mix, ...] | None:
     """As evenly as it can, since most nodes have one mix on all their cards."""
     names = sorted(slices)
     profiles = [profile for name in names if (profile := card.profile(name))]

@@ -111,21 +111,21 @@ class GuaranteeSchedule:
         return _combine(self._quotas, [*(grant for grant in self._grants if grant.covers(moment)), *added], self._tree)
 
     def total(self, moment: datetime, added: Iterable[Grant] = ()) -> int:
-        standing = self.entitlements_at(moment, added).items()
-        return sum(quota.guaranteed for (tenant_id, _), quota in standing if self._tree.parents[tenant_id] is None)
+        in_force = self.entitlements_at(moment, added).items()
+        return sum(quota.guaranteed for (tenant_id, _), quota in in_force if self._tree.parents[tenant_id] is None)
 
     def overcommitments(
         self, moment: datetime, added: Iterable[Grant] = ()
     ) -> dict[tuple[int | None, int], Overcommitment]:
         """Where guarantees exceed a department's or a pool's size, by the ids of the department and the pool."""
-        standing = self.entitlements_at(moment, added)
+        in_force = self.entitlements_at(moment, added)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
-        for (tenant_id, pool_id), entitlement in standing.items():
+        for (tenant_id, pool_id), entitlement in in_force.items():
             promised[self._tree.parents[tenant_id], pool_id] += entitlement.guaranteed
         found = {}
         for (parent_id, pool_id), total in promised.items():
             pool = self._pools[pool_id]
-            available = pool.gpus if parent_id is None else standing[parent_id, pool_id].guaranteed
+            available = pool.gpus if parent_id is None else in_force[parent_id, pool_id].guaranteed
             if available is not None and total > available:
                 department = None if parent_id is None else self._tree.names[parent_id]
                 found[parent_id, pool_id] = Overcommitment(pool.name, department, total, available)
@@ -141,13 +141,13 @@ class _Tree:
         self.departments = {pk for pk, _, _, kind in rows if kind == Tenant.Kind.DEPARTMENT}
 
 
-def _standing(quota: Quota) -> Entitlement:
+def _quota_entitlement(quota: Quota) -> Entitlement:
     budget = Budget(quota.budget_hours, quota.budget_percent, quota.budget_window_s, quota.budget_hard)
     return Entitlement(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, budget)
 
 
 def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[Key, Entitlement]:
-    own = {(q.tenant_id, q.pool_id): _standing(q) for q in quotas}
+    own = {(q.tenant_id, q.pool_id): _quota_entitlement(q) for q in quotas}
     capped = set(own)
     for grant in grants:
         key = (grant.tenant_id, grant.pool_id)
@@ -158,11 +158,11 @@ def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> d
             limit=None if before.limit is None else before.limit + grant.limit,
             granted=before.granted + grant.guaranteed,
         )
-    standing = dict(own)
+    in_force = dict(own)
     for (tenant_id, pool_id), entitlement in own.items():
         above = tree.parents[tenant_id]
         while above is not None and (above, pool_id) not in capped:
-            before = standing.get((above, pool_id)) or Entitlement(limit=None)
-            standing[above, pool_id] = replace(before, guaranteed=before.guaranteed + entitlement.guaranteed)
+            before = in_force.get((above, pool_id)) or Entitlement(limit=None)
+            in_force[above, pool_id] = replace(before, guaranteed=before.guaranteed + entitlement.guaranteed)
             above = tree.parents[above]
-    return standing
+    return in_force

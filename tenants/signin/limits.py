@@ -48,7 +48,7 @@ class SignInAttempt:
         try:
             if not self.browser and not ratelimit.consume(self.request, action="address", key=self.address):
                 return Allowance.NONE
-            if not ratelimit.consume(self.request, action="guesser", key=self._guesser):
+            if not ratelimit.consume(self.request, action="guesser", key=self._client_key):
                 return Allowance.NONE
             if not self.browser and not ratelimit.consume(self.request, action="name", key=self.name):
                 return Allowance.GENERATED_ONLY
@@ -59,7 +59,7 @@ class SignInAttempt:
 
     def succeed(self, response: HttpResponse) -> None:
         try:
-            ratelimit.clear(self.request, action="guesser", key=self._guesser)
+            ratelimit.clear(self.request, action="guesser", key=self._client_key)
         except RedisError:
             logger.warning("Redis does not answer, so this sign-in stays counted.")
         response.set_signed_cookie(
@@ -78,7 +78,7 @@ class SignInAttempt:
         return f"known browser of {self.name}"
 
     @property
-    def _guesser(self) -> str:
+    def _client_key(self) -> str:
         return f"{self.browser or self.address} {self.name}"
 
 

@@ -10,7 +10,7 @@ NODE_SHAPE = {"node_gpus": "node_gpus", "node_cpu": "node_cpu_millis", "node_mem
 AUTOSCALING_FIELDS = ("max_size", "grow_after", "grow_deadline", "provisioning_class", *NODE_SHAPE)
 DNS_NAME = r"\A[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\Z"
 ADDS_NO_NODES = "check-capacity.autoscaling.x-k8s.io"
-LONGEST_DEADLINE_S = 7 * 86400  # Cluster Autoscaler gives up then
+MAX_DEADLINE_S = 7 * 86400  # Cluster Autoscaler gives up then
 
 
 class AutoscalingSpec(StrictSerializer):
@@ -51,5 +51,5 @@ def check_autoscaling(attrs: dict[str, Any]) -> None:
         raise serializers.ValidationError({"max_size": f"This is less than the pool's size of {attrs['size']}."})
     if attrs.get("provisioning_class") == ADDS_NO_NODES:
         raise serializers.ValidationError({"provisioning_class": "This class only looks for room, and adds no nodes."})
-    if attrs.get("grow_deadline_s", 0) > LONGEST_DEADLINE_S:
+    if attrs.get("grow_deadline_s", 0) > MAX_DEADLINE_S:
         raise serializers.ValidationError({"grow_deadline": "An autoscaler keeps a request for 7d at most."})

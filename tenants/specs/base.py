@@ -69,8 +69,8 @@ class Measure(serializers.Field[int, Any, str, Any]):
     def to_internal_value(self, data: Any) -> int:
         try:
             amount = self.parse(str(data))
-        except ValueError as fault:
-            raise serializers.ValidationError(str(fault)) from None
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from None
         if not amount and not self.allow_zero:
             raise serializers.ValidationError("This must be more than zero.")
         return amount
@@ -128,8 +128,8 @@ def validated_as(spec: type[StrictSerializer], data: Any) -> Any:
         return validated(spec(data=data))
     try:
         return shared(spec).run_validation(data)
-    except serializers.ValidationError as fault:
-        raise Invalid(dict(flatten_errors(fault.detail))) from None
+    except serializers.ValidationError as error:
+        raise Invalid(dict(flatten_errors(error.detail))) from None
 
 
 @cache

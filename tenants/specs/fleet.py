@@ -92,8 +92,8 @@ class NodeGroupSpec(StrictSerializer):
                 raise serializers.ValidationError({name: "These nodes have no GPUs, so leave this out."})
         if attrs.get("mig") and attrs.get("time_slices"):
             raise serializers.ValidationError({"time_slices": "Give either this or mig."})
-        if attrs.get("mig") and (fault := why_illegal(get_card(attrs["model"]), attrs["mig"])):
-            raise serializers.ValidationError({"mig": fault})
+        if attrs.get("mig") and (error := why_illegal(get_card(attrs["model"]), attrs["mig"])):
+            raise serializers.ValidationError({"mig": error})
         return attrs
 
 
@@ -150,20 +150,20 @@ class ClusterSpec(StrictSerializer, serializers.ModelSerializer[Cluster]):
         return attrs
 
     def _check_dra(self, attrs: dict[str, Any]) -> None:
-        growing = self.instance.pools.filter(max_size__gt=0).first() if self.instance else None
-        cutting = self.instance.pools.filter(auto_layouts=True).first() if self.instance else None
+        autoscaled = self.instance.pools.filter(max_size__gt=0).first() if self.instance else None
+        partitioned = self.instance.pools.filter(auto_layouts=True).first() if self.instance else None
         foreign = self.instance.pools.exclude(resource=GPU_RESOURCE).first() if self.instance else None
         faults = {
             "queueing": attrs.get("queueing") == Cluster.Queueing.VOLCANO and "DRA works with native or kueue.",
             "numa_topology": attrs.get("numa_topology") and "Under DRA, NUMA zones are read from the ResourceSlices.",
             "fleet": any(group.get("time_slices") for group in attrs.get("fleet", []))
             and "DRA has no time slices here.",
-            "allocation": (growing and f"Pool {growing} has a max_size. {NO_AUTOSCALING}")
-            or (cutting and f"Pool {cutting} has auto_layouts. {NO_LAYOUTS}")
+            "allocation": (autoscaled and f"Pool {autoscaled} has a max_size. {NO_AUTOSCALING}")
+            or (partitioned and f"Pool {partitioned} has auto_layouts. {NO_LAYOUTS}")
             or (foreign and f"Pool {foreign} has {foreign.resource}. {ONLY_NVIDIA_UNDER_DRA}"),
         }
         if any(faults.values()):
-            raise serializers.ValidationError({name: fault for name, fault in faults.items() if fault})
+            raise serializers.ValidationError({name: error for name, error in faults.items() if error})
 
 
 def _check_change_of_allocation(cluster: Cluster, attrs: dict[str, Any]) -> None:
@@ -173,14 +173,14 @@ def _check_change_of_allocation(cluster: Cluster, attrs: dict[str, Any]) -> None
     field = "allocation" if attrs["allocation"] != cluster.allocation else "dra_quota"
     jobs = cluster.jobs.unfinished()
     if job := jobs.exclude(state="waiting").first():
-        fault = f"This cannot change while jobs run in {cluster}, such as {job.name}. Plan maintenance to empty it."
+        error = f"This cannot change while jobs run in {cluster}, such as {job.name}. Plan maintenance to empty it."
     elif job := jobs.filter(Q(shared=True) | Q(origin="kubectl")).first():
-        fault = f"DRA has no time slices and no kubectl jobs here, and {job.name} waits as such. Cancel it first."
+        error = f"DRA has no time slices and no kubectl jobs here, and {job.name} waits as such. Cancel it first."
     elif change := cluster.layout_changes.filter(steps__isnull=False, steps__ended_at=None).first():
-        fault = f"Layout change {change.pk} is under way. Let it end, or cancel it."
+        error = f"Layout change {change.pk} is under way. Let it end, or cancel it."
     else:
         return
-    raise serializers.ValidationError({field: fault})
+    raise serializers.ValidationError({field: error})
 
 
 class TierSpec(StrictSerializer, serializers.ModelSerializer[Tier]):

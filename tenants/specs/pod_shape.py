@@ -88,8 +88,8 @@ def _one_of(*choices: str) -> Shape:
 def _quantity(value: Any, path: str) -> None:
     try:
         parse_quantity(str(value))
-    except ValueError as fault:
-        _refuse(path, str(fault))
+    except ValueError as error:
+        _refuse(path, str(error))
 
 
 TEXT = _scalar(str, "This must be text. Put it in quotes.")

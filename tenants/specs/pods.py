@@ -199,8 +199,8 @@ def _why_invalid(resource: str, quantity: str) -> str:
         return "This is not the name of a resource, such as hugepages-2Mi or vpc.amazonaws.com/efa."
     try:
         is_fraction = parse_quantity(quantity, 1000) % 1000 and parse_quantity(quantity) < 2**40
-    except ValueError as fault:
-        return str(fault)
+    except ValueError as error:
+        return str(error)
     return f"{resource} is counted in whole numbers." if is_fraction and not native else ""
 
 
@@ -224,8 +224,8 @@ class PodLayer(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
     def to_internal_value(self, data: Any) -> dict[str, Any]:
         try:
             template = check_template(data, by_admin=self.by_admin)
-        except Invalid as fault:
-            raise serializers.ValidationError(fault.problems.get("") or dict(fault.problems)) from None
+        except Invalid as error:
+            raise serializers.ValidationError(error.problems.get("") or dict(error.problems)) from None
         if problems := small_sizes_in(template):
             raise serializers.ValidationError({".".join(map(str, path)): text for path, text in problems.items()})
         return template

@@ -33,8 +33,8 @@ class PerGpu(Quantities):
             return f"This {NOT_BESIDE_GPUS}"
         try:
             is_zero = not parse_quantity(text)
-        except ValueError as fault:
-            return str(fault)
+        except ValueError as error:
+            return str(error)
         if is_zero:
             return "This must be more than zero."
         return super().why_invalid(name, "1Gi") or why_quantity_too_small(name, text)

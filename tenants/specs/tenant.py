@@ -12,7 +12,7 @@ from tenants.specs.base import ByName, Bytes, Cpu, Duration, StrictSerializer, g
 from tenants.specs.times import End, Start
 
 MAX_TREE_DEPTH = 5
-SHORTEST_WINDOW_S, LONGEST_WINDOW_S = 3_600, 366 * 86_400
+MIN_WINDOW_S, MAX_WINDOW_S = 3_600, 366 * 86_400
 
 
 class GroupRoleSpec(StrictSerializer):
@@ -148,7 +148,7 @@ class QuotaSpec(StrictSerializer, serializers.ModelSerializer[Quota]):
         ]
 
     def validate_budget_window(self, seconds: int) -> int:
-        if not SHORTEST_WINDOW_S <= seconds <= LONGEST_WINDOW_S:
+        if not MIN_WINDOW_S <= seconds <= MAX_WINDOW_S:
             raise serializers.ValidationError("A window is between 1h and 366d.")
         return seconds
 

@@ -22,7 +22,7 @@ register = template.Library()
 
 TENANT_COLOURS = 12
 # A state's tone and icon. The icon and the word tell states apart where colour cannot.
-LOOKS = {
+BADGE_STYLES = {
     state: look
     for look, states in {
         ("good", "play"): ("running",),
@@ -51,7 +51,7 @@ def icon(name: str) -> str:
 
 @register.simple_tag
 def badge(state: str, label: str = "") -> str:
-    tone, shape = LOOKS.get(state, ("bad", "alert"))
+    tone, shape = BADGE_STYLES.get(state, ("bad", "alert"))
     return format_html('<span class="badge {}">{}{}</span>', tone, icon(shape), label or state.capitalize())
 
 

@@ -31,10 +31,10 @@ from tenants.signin.claims import read_identity
 logger = logging.getLogger(__name__)
 
 PROVIDER_ID = "sso"
-WANTED = "sso_next"  # in the session, since not every failure comes with the state of its flow
+NEXT_URL_KEY = "sso_next"  # in the session, since not every failure comes with the state of its flow
 FAILED = "Single sign-on failed, and the portal's log says why. Try again, or use a password."
 # A provider that does not answer (requests' errors are OSErrors), or whose answer lacks what the protocol demands.
-FAULTS = (OSError, KeyError, TypeError, AttributeError, RedisError)
+PROVIDER_ERRORS = (OSError, KeyError, TypeError, AttributeError, RedisError)
 
 
 @login_not_required
@@ -60,14 +60,14 @@ def callback(request: HttpRequest, provider_id: str) -> HttpResponse:
     _require_sso()
     try:
         response: HttpResponse = protocol.callback(request, provider_id)
-    except FAULTS as fault:
-        return _failed(request, fault)
+    except PROVIDER_ERRORS as error:
+        return _failed(request, error)
     return response
 
 
 class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> NoReturn:
-        raise ImmediateHttpResponse(_arrive(request, sociallogin.account.extra_data, sociallogin.state))
+        raise ImmediateHttpResponse(_complete_sign_in(request, sociallogin.account.extra_data, sociallogin.state))
 
     def on_authentication_error(
         self, request: HttpRequest, provider: object, exception: Exception | None = None, **details: Any
@@ -75,31 +75,35 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         if exception:
             raise ImmediateHttpResponse(_failed(request, exception))
         if "state" not in details["extra_context"]:
-            raise ImmediateHttpResponse(_back(request, "This sign-in has expired, or began elsewhere. Try again."))
+            raise ImmediateHttpResponse(
+                _redirect_with_error(request, "This sign-in has expired, or began elsewhere. Try again.")
+            )
         logger.warning("The provider refused a sign-in: %.300r", request.GET.get("error"))
-        raise ImmediateHttpResponse(_back(request, "The provider did not sign you in."))
+        raise ImmediateHttpResponse(_redirect_with_error(request, "The provider did not sign you in."))
 
 
 def _to_provider(request: HttpRequest, next_url: str, connecting: int | None = None) -> HttpResponse:
     _require_sso()
-    request.session[WANTED] = next_url
+    request.session[NEXT_URL_KEY] = next_url
     provider = get_adapter().get_provider(request, PROVIDER_ID)
     try:
         response: HttpResponse = provider.redirect(request, "login", next_url, data={"connecting": connecting})
-    except FAULTS as fault:
-        return _failed(request, fault)
+    except PROVIDER_ERRORS as error:
+        return _failed(request, error)
     return response
 
 
-def _arrive(request: HttpRequest, claims: dict[str, Any], state: dict[str, Any]) -> HttpResponse:
+def _complete_sign_in(request: HttpRequest, claims: dict[str, Any], state: dict[str, Any]) -> HttpResponse:
     connecting = state["data"]["connecting"]
     if connecting and connecting != request.user.pk:
-        return _back(request, "Your session ended before single sign-on was connected. Sign in and try again.")
+        return _redirect_with_error(
+            request, "Your session ended before single sign-on was connected. Sign in and try again."
+        )
     try:
         identity = read_identity(claims.get("id_token", {}), claims.get("userinfo", {}))
         user = sso.connect(identity, actor=actor_of(request)) if connecting else sso.sign_in(identity)
     except Refusal as refusal:
-        return _back(request, refusal.detail)
+        return _redirect_with_error(request, refusal.detail)
     login(request, user)
     # A moment, since a number of seconds would start again at each change to the session.
     hours = min(settings.FAIRWAY_OIDC_SESSION_HOURS, 24 * settings.FAIRWAY_OIDC_TRUST_DAYS)
@@ -114,11 +118,15 @@ def _require_sso() -> None:
         raise Http404
 
 
-def _failed(request: HttpRequest, fault: Exception) -> HttpResponse:
-    logger.warning("Single sign-on failed: %.500r", fault.__cause__ or fault)
-    return _back(request, FAILED)
+def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
+    logger.warning("Single sign-on failed: %.500r", error.__cause__ or error)
+    return _redirect_with_error(request, FAILED)
 
 
-def _back(request: HttpRequest, why: str) -> HttpResponse:
+def _redirect_with_error(request: HttpRequest, why: str) -> HttpResponse:
     messages.error(request, why)
-    return redirect("account") if request.user.is_authenticated else redirect_to_login(request.session.get(WANTED, "/"))
+    return (
+        redirect("account")
+        if request.user.is_authenticated
+        else redirect_to_login(request.session.get(NEXT_URL_KEY, "/"))
+    )

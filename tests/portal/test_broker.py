@@ -5,15 +5,15 @@ from kombu import Connection, Exchange, Queue
 from kombu.common import ignore_errors
 from kombu.transport.redis import Channel
 
-from portal.celery import leave_messages_unrestored
+from portal.celery import disable_message_restore
 from tests.support.stores import redis_server
 
 
 def test_a_worker_that_holds_a_message_when_redis_dies_can_let_go_of_its_connection(monkeypatch):
     """These are the steps of Celery's consumer, which exits if any of them raises."""
     monkeypatch.setattr(Channel, "do_restore", Channel.do_restore)
-    assert leave_messages_unrestored in signals.worker_init._live_receivers(None)
-    leave_messages_unrestored()
+    assert disable_message_restore in signals.worker_init._live_receivers(None)
+    disable_message_restore()
     with redis_server() as redis:
         connection, held = Connection(redis.url), []
         connection.Consumer([Queue("tasks")], channel=connection.default_channel, on_message=held.append).consume()

@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 
-from portal.config.mail import mail_server
+from portal.config.mail import read_mail_server
 from portal.notifications.actions import add_webhook, allow_host
-from portal.notifications.delivery.outbox import send_round
+from portal.notifications.delivery.outbox import send_batch
 from portal.notifications.models import Notification
 from portal.notifications.routing.collect import collect_notifications
 from scheduling.models import JobEvent
@@ -39,7 +39,7 @@ def read_inbox(world, username):
 
 def deliver_all():
     collect_notifications()
-    while send_round():
+    while send_batch():
         pass
 
 
@@ -68,7 +68,7 @@ def smtp(world, settings):
         running.append(controller)
         usual = {"SMTP_HOST": "127.0.0.1", "SMTP_PORT": str(port), "SMTP_SECURITY": "none"}
         given = usual | {"MAIL_FROM": "Fairway <fairway@example.com>"} | dict(environment)
-        settings.FAIRWAY_MAIL_SERVER = mail_server({f"FAIRWAY_{name}": value for name, value in given.items()})
+        settings.FAIRWAY_MAIL_SERVER = read_mail_server({f"FAIRWAY_{name}": value for name, value in given.items()})
         User.objects.filter(username="member").update(email="member@example.com")
         return controller.handler
 

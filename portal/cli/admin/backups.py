@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from portal.cli.local import loaded_portal, locked, opened_portal, require_portal, sole_portal
+from portal.cli.local import exclusive_portal, loaded_portal, locked, opened_portal, require_portal
 from portal.config.datadir import DATABASE_FILE, KEY_FILE, MOVED_FILE, data_dir, data_path
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def backup(file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def restore(file: Path) -> None:
     """Put a backup into a data folder that has no database."""
-    with sole_portal(), locked("migrate"), loaded_portal():
+    with exclusive_portal(), locked("migrate"), loaded_portal():
         from portal.storage.backups import restore_backup
         from tenants.actor import COMMAND_LINE
 
@@ -42,7 +42,7 @@ def restore(file: Path) -> None:
         click.echo(f"It has no secret key. Copy the old folder's {KEY_FILE} here, or running jobs' tokens will fail.")
     elif (os.environ.get("FAIRWAY_SECRET_KEY") or outcome.key) != outcome.key:
         click.echo("FAIRWAY_SECRET_KEY is not the backup's key. Unset it, or running jobs' tokens will fail.")
-    _say_what_is_observed(outcome.observed)
+    _print_observed_clusters(outcome.observed)
 
 
 @click.command()
@@ -57,7 +57,7 @@ def restored() -> None:
 
         observed = mark_restored(actor=COMMAND_LINE)
     click.echo("New jobs will not be given the ids of those that were lost.")
-    _say_what_is_observed(observed)
+    _print_observed_clusters(observed)
 
 
 @click.command()
@@ -65,7 +65,7 @@ def move_to_postgres() -> None:
     """Copy the embedded portal into the empty database at DATABASE_URL."""
     if not (data_path() / DATABASE_FILE).exists():
         raise click.ClickException(f"There is no portal in {data_path()}. Set FAIRWAY_DATA_DIR to its folder.")
-    with sole_portal():
+    with exclusive_portal():
         with loaded_portal():
             from django.db import connection
 
@@ -82,7 +82,7 @@ def move_to_postgres() -> None:
         click.echo(f"On other machines, set FAIRWAY_SECRET_KEY to what {data_dir() / KEY_FILE} holds.")
 
 
-def _say_what_is_observed(clusters: "list[Cluster]") -> None:
+def _print_observed_clusters(clusters: "list[Cluster]") -> None:
     for cluster in clusters:
         click.echo(
             f"{cluster} is only observed, so no job starts or stops there. `fairway admin manage --cluster {cluster}` "

@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from tenants.models import AuditEntry
 
 
-def describe(change: "AuditEntry") -> str:
+def describe_change(change: "AuditEntry") -> str:
     """Such as `quota.update vision in h100: guaranteed 8 -> 16`."""
     values = [
-        f"{field} {_shown(change.old[field])} -> {_shown(value)}" if field in change.old else f"{field} {_shown(value)}"
+        f"{field} {_format_value(change.old[field])} -> {_format_value(value)}"
+        if field in change.old
+        else f"{field} {_format_value(value)}"
         for field, value in change.new.items()
         if field in change.old or (field != "name" and value not in (None, "", []))
     ]
@@ -23,5 +25,5 @@ def describe_exposure(exposure: "Exposure") -> str:
     return f"exposes {job} of {job.tenant} to reclaim: {job.size} in {exposure.pool}, {risk}"
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return value if value and isinstance(value, str) else json.dumps(value)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 cluster_option = click.option("--cluster", "name", metavar="NAME", help="Needed if there are several.")
 
 
-def chosen_cluster(name: str | None) -> "Cluster":
+def select_cluster(name: str | None) -> "Cluster":
     """The one named, or else the only real one, or else the only one."""
     from tenants.models import Cluster
 

@@ -9,8 +9,8 @@ from textwrap import indent
 
 import click
 
-from portal.cli.admin.changes import describe
-from portal.cli.admin.cluster_option import chosen_cluster, cluster_option
+from portal.cli.admin.changes import describe_change
+from portal.cli.admin.cluster_option import cluster_option, select_cluster
 from portal.cli.local import opened_portal
 from scheduling.clusters.findings import OK, PROBLEM, WARNING, Finding, format_count, make_printable
 
@@ -19,13 +19,13 @@ MARGIN = " " * 9
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def reporting_unreachable() -> Iterator[None]:
     from scheduling.clusters.base import ClusterUnavailable
 
     try:
         yield
-    except ClusterUnavailable as fault:
-        raise click.ClickException(f"{fault} `fairway admin doctor` says how to mend it.") from None
+    except ClusterUnavailable as error:
+        raise click.ClickException(f"{error} `fairway admin doctor` says how to mend it.") from None
 
 
 @click.command()
@@ -41,7 +41,7 @@ def doctor(name: str | None, as_json: bool) -> None:
         from scheduling.control.fleet.inspection import Inspection
         from tenants.models import Cluster
 
-        clusters = [chosen_cluster(name)] if name else Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED)
+        clusters = [select_cluster(name)] if name else Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED)
         if not clusters:
             raise click.ClickException("There is no Kubernetes cluster to check.")
         for cluster in clusters:
@@ -69,10 +69,10 @@ def show_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
 @cluster_option
 def diff(name: str | None) -> None:
     """Print all that managing a cluster would write, and write nothing."""
-    with opened_portal(), reaching():
+    with opened_portal(), reporting_unreachable():
         from scheduling.control.fleet.inspection import Inspection
 
-        changes = Inspection(chosen_cluster(name)).changes()
+        changes = Inspection(select_cluster(name)).changes()
     for change in changes:
         title = f"{change.action} {change.kind} {'/'.join(filter(None, (change.namespace, change.name)))}"
         click.secho(make_printable(title), bold=True)
@@ -90,13 +90,13 @@ def import_(name: str | None, dry_run: bool) -> None:
 
     Nothing in the portal is overwritten, and nothing is written to the cluster.
     """
-    with opened_portal(), reaching():
+    with opened_portal(), reporting_unreachable():
         from scheduling.actions.fleet.clusters import build_import_proposal, import_survey
         from scheduling.control.fleet.inspection import Inspection
         from tenants.actor import COMMAND_LINE
         from tenants.formats.documents import write_document
 
-        cluster = chosen_cluster(name)
+        cluster = select_cluster(name)
         survey = Inspection(cluster).survey()
         if dry_run:
             proposal = build_import_proposal(cluster, survey)
@@ -105,6 +105,6 @@ def import_(name: str | None, dry_run: bool) -> None:
             click.echo(write_document(proposal.document), nl=False)
             return
         changes, notes = import_survey(cluster, survey, actor=COMMAND_LINE)
-    for line in (*map(describe, changes), *(f"Note: {make_printable(note)}" for note in notes)):
+    for line in (*map(describe_change, changes), *(f"Note: {make_printable(note)}" for note in notes)):
         click.echo(line)
     click.echo(f"{format_count(len(changes), 'change')} made." if changes else "Nothing new to import.")

@@ -5,7 +5,7 @@ from typing import IO, Any
 import click
 
 from portal.cli.admin.backups import backup, move_to_postgres, restore, restored
-from portal.cli.admin.changes import describe, describe_exposure
+from portal.cli.admin.changes import describe_change, describe_exposure
 from portal.cli.admin.clusters import diff, doctor, import_
 from portal.cli.admin.modes import manage, observe, release
 from portal.cli.admin.removed_tenants import removed_tenants, restore_tenant
@@ -66,7 +66,7 @@ def apply(file: IO[bytes], dry_run: bool) -> None:
                 say(": ".join(filter(None, (document.place(name, field), field, cause))))
             raise click.ClickException("Nothing was changed.") from None
     spent = (str(budget) for budget in preview.budgets if budget.is_spent)
-    for text in (*map(describe, changes), *map(describe_exposure, preview.exposed), *spent):
+    for text in (*map(describe_change, changes), *map(describe_exposure, preview.exposed), *spent):
         show(text)
     count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
     click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
@@ -158,8 +158,8 @@ def trace(out: Path, name: str | None, days: int) -> None:
         exported = export_trace(cluster, days, actor=COMMAND_LINE)
     try:
         write_trace(out, exported.trace)
-    except OSError as fault:
-        raise click.ClickException(f"{fault.filename or out}: {fault.strerror}.") from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename or out}: {error.strerror}.") from None
     count = len(exported.trace.jobs)
     click.echo(f"Wrote {count:,} job{'s' * (count != 1)} of {'simulated ' * cluster.is_simulated}{cluster} to {out}.")
     if exported.never_ran:

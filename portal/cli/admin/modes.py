@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from portal.cli.admin.cluster_option import chosen_cluster, cluster_option
+from portal.cli.admin.cluster_option import cluster_option, select_cluster
 from portal.cli.admin.clusters import show_findings
 from portal.cli.local import opened_portal
 from scheduling.clusters.findings import PROBLEM, join_names, make_printable
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 POLL_S = 0.5
 WORKERS_ABSENT_AFTER_S = 3
-WHERE_JOBS_GO = {
+QUEUEING_ADVICE = {
     "kueue": "A job that names no queue now goes to its namespace's ClusterQueue:",
     "volcano": "A job must now name Volcano as its scheduler, and its team's Queue:",
 }
@@ -32,7 +32,7 @@ def manage(name: str | None, force: bool) -> None:
         from scheduling.control.fleet.inspection import Inspection
         from tenants.actor import COMMAND_LINE
 
-        cluster = chosen_cluster(name)
+        cluster = select_cluster(name)
         findings = [] if cluster.is_simulated else Inspection(cluster).findings()
         show_findings((finding for finding in findings if finding.level == PROBLEM), err=True)
         try:
@@ -51,7 +51,7 @@ def observe(name: str | None) -> None:
         from scheduling.models import ClusterStatus
         from tenants.actor import COMMAND_LINE
 
-        cluster = chosen_cluster(name)
+        cluster = select_cluster(name)
         observe_cluster(cluster, actor=COMMAND_LINE)
         click.echo(f"Fairway only observes {cluster}. Running jobs carry on, and it starts and stops none.")
         if ClusterStatus.objects.filter(cluster=cluster).exclude(tenancy_digest="").exists():
@@ -71,7 +71,7 @@ def release(name: str | None, timeout: int) -> None:
         from scheduling.models import Job
         from tenants.actor import COMMAND_LINE
 
-        cluster = chosen_cluster(name)
+        cluster = select_cluster(name)
         release_cluster(cluster, actor=COMMAND_LINE)
         _await_hand_back(cluster, time.monotonic() + timeout)
         running, waiting = (
@@ -81,7 +81,7 @@ def release(name: str | None, timeout: int) -> None:
         if waiting:
             click.echo(f"Jobs that wait in the portal ({waiting:,}) start only if it is managed again.")
         if not cluster.is_simulated:
-            _say_what_stays(cluster)
+            _print_remaining_objects(cluster)
 
 
 def _await_hand_back(cluster: "Cluster", deadline: float) -> None:
@@ -111,19 +111,19 @@ def _await_hand_back(cluster: "Cluster", deadline: float) -> None:
         time.sleep(POLL_S)
 
 
-def _say_what_stays(cluster: "Cluster") -> None:
+def _print_remaining_objects(cluster: "Cluster") -> None:
     from scheduling.clusters.base import ClusterUnavailable
     from scheduling.control.fleet.inspection import Inspection
 
     try:
         remains = Inspection(cluster).remains()
-    except ClusterUnavailable as fault:
-        click.echo(f"Its namespaces, queues and quotas stay, but cannot be listed from here. {fault}")
+    except ClusterUnavailable as error:
+        click.echo(f"Its namespaces, queues and quotas stay, but cannot be listed from here. {error}")
         return
     kinds = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(remains.objects.items()))
     click.echo(f"These stay in the cluster: {kinds}." if kinds else "Nothing of Fairway's is in the cluster.")
-    if remains.queues and cluster.queueing in WHERE_JOBS_GO:
-        click.echo(WHERE_JOBS_GO[cluster.queueing])
+    if remains.queues and cluster.queueing in QUEUEING_ADVICE:
+        click.echo(QUEUEING_ADVICE[cluster.queueing])
         for namespace, queue in remains.queues.items():
             click.echo(f"  {namespace}: {queue or 'none'}")
     elif remains.queues:

@@ -4,12 +4,12 @@ import re
 
 import click
 
-from portal.cli.admin.cluster_option import chosen_cluster, cluster_option
+from portal.cli.admin.cluster_option import cluster_option, select_cluster
 from portal.cli.local import opened_portal
 
 QUEUEINGS = ("native", "kueue", "volcano")
 DRA_QUOTAS = ("devices", "memory")
-SETTINGS_GO = {
+SETTINGS_ADVICE = {
     "kueue": "Merge this into controller_manager_config.yaml in Kueue's ConfigMap, and restart Kueue.",
     "volcano": "This is the whole of volcano-scheduler.conf in the ConfigMap of Volcano's scheduler.",
 }
@@ -54,7 +54,7 @@ def render(
     if (numa_topology and not rbac) or (dra and not (settings or rbac)):
         raise click.UsageError("--numa-topology goes with --rbac, and --dra with that or --settings.")
     if (settings or rbac) and not queueing:
-        queueing, its_dra, its_numa_topology = _settings_of(name)
+        queueing, its_dra, its_numa_topology = _load_cluster_settings(name)
         dra, numa_topology = dra or its_dra, numa_topology or its_numa_topology
     if rbac and queueing:
         features = {"layouts": layouts, "dra": bool(dra), "numa_topology": numa_topology}
@@ -62,22 +62,22 @@ def render(
     elif queueing:
         if queueing not in BY_QUEUEING:
             raise click.ClickException("Native queueing has no settings. Give --queueing kueue or volcano.")
-        text = f"# {SETTINGS_GO[queueing]}\n{as_yaml(get_required_settings(queueing, dra or ''))}"
+        text = f"# {SETTINGS_ADVICE[queueing]}\n{as_yaml(get_required_settings(queueing, dra or ''))}"
     else:
-        text = as_yaml_stream(_manifests_of(name))
+        text = as_yaml_stream(_build_manifests(name))
     click.echo(text, nl=False)
 
 
-def _settings_of(name: str | None) -> tuple[str, str, bool]:
+def _load_cluster_settings(name: str | None) -> tuple[str, str, bool]:
     with opened_portal():
         from tenants.models import Cluster
 
         has_real = Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists()
-        cluster = chosen_cluster(name) if name or has_real else Cluster()
+        cluster = select_cluster(name) if name or has_real else Cluster()
         return str(cluster.queueing), cluster.dra, cluster.numa_topology
 
 
-def _manifests_of(name: str | None) -> list[object]:
+def _build_manifests(name: str | None) -> list[object]:
     with opened_portal():
         from django.utils import timezone
 
@@ -85,7 +85,7 @@ def _manifests_of(name: str | None) -> list[object]:
         from scheduling.manifests.desired import ManifestOptions
         from scheduling.manifests.tenancy.cluster import cluster_manifests
 
-        cluster = chosen_cluster(name)
+        cluster = select_cluster(name)
         labels = tuple(level["label"] for level in cluster.topology)
         dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
         return list(cluster_manifests(load_desired_tenancy(cluster, timezone.now()), dialect))

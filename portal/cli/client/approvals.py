@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from portal.cli.client.base import ID, ClientCommand, connect, given
+from portal.cli.client.base import ID, ClientCommand, connect, omit_empty
 from portal.cli.client.output import ago, show, show_json, show_table
 
 request_argument = click.argument("request_id", metavar="ID", type=ID)
@@ -36,7 +36,7 @@ def requests(new_team: bool, everything: bool, as_json: bool) -> None:
 @click.option("--note", help="The asker reads it.")
 def approve(request_id: int, new_team: bool, as_json: bool, **values: Any) -> None:
     """Approve a request, as an admin."""
-    _decide("approve", request_id, new_team, given(**values), as_json)
+    _decide("approve", request_id, new_team, omit_empty(**values), as_json)
 
 
 @click.command(cls=ClientCommand)

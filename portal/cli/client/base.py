@@ -43,6 +43,6 @@ def connect(login: tuple[str, str] | None = None) -> PortalClient:
     return PortalClient(*(login or find_login()), retry_for_s=click.get_current_context().meta["retry_for"])
 
 
-def given(**values: Any) -> dict[str, Any]:
+def omit_empty(**values: Any) -> dict[str, Any]:
     """Without the options that were left out."""
     return {name: value for name, value in values.items() if value not in (None, (), [], {})}

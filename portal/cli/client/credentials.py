@@ -22,13 +22,13 @@ def find_login() -> tuple[str, str]:
     saved_url, saved_token = ("", "") if url and token else _saved_login()
     if not (url or saved_url):
         raise _not_logged_in("No portal is set. Run `fairway login URL`, or set FAIRWAY_URL and FAIRWAY_TOKEN.")
-    url = checked_url(url or saved_url)
+    url = clean_url(url or saved_url)
     if not token and url != saved_url:
         raise _not_logged_in(f"There is no token for {url}. Run `fairway login`, or set FAIRWAY_TOKEN.")
-    return url, checked_token(token or saved_token)
+    return url, clean_token(token or saved_token)
 
 
-def checked_url(text: str) -> str:
+def clean_url(text: str) -> str:
     """The portal's root, also when the API's is given."""
     url = text.strip().rstrip("/").removesuffix("/api/v1")
     with suppress(ValueError):  # a label of the host that is empty or too long
@@ -38,7 +38,7 @@ def checked_url(text: str) -> str:
     raise _not_logged_in("The portal's URL must look like https://fairway.example.com, with no password or query.")
 
 
-def checked_token(text: str) -> str:
+def clean_token(text: str) -> str:
     if not re.fullmatch(r"[!-~]+", token := text.strip()):
         raise _not_logged_in("A token is one word of ASCII. Copy it again, and nothing around it.")
     return token
@@ -52,15 +52,15 @@ def save_login(url: str, token: str) -> None:
         with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
             json.dump({"url": url, "token": token}, draft)
         Path(draft.name).replace(path)
-    except OSError as fault:
-        raise _not_logged_in(f"{path} cannot be written: {fault.strerror}.") from None
+    except OSError as error:
+        raise _not_logged_in(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def forget_login() -> None:
     try:
         login_file().unlink(missing_ok=True)
-    except OSError as fault:
-        raise _not_logged_in(f"{login_file()} cannot be removed: {fault.strerror}.") from None
+    except OSError as error:
+        raise _not_logged_in(f"{login_file()} cannot be removed: {error.strerror}.") from None
 
 
 def _saved_login() -> tuple[str, str]:

@@ -35,9 +35,9 @@ class Problem(Exception):
 
     @property
     def lines(self) -> list[str]:
-        return lines_of(self.errors) or [self.detail]
+        return format_errors(self.errors) or [self.detail]
 
 
-def lines_of(errors: list[dict[str, Any]]) -> list[str]:
+def format_errors(errors: list[dict[str, Any]]) -> list[str]:
     """Returns each error as `FILE:LINE: field: detail`, without the parts that it lacks."""
     return [": ".join(filter(None, (error.get("place"), error["field"], error["detail"]))) for error in errors]

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from portal.cli.client.base import ID, ClientCommand, connect, given
+from portal.cli.client.base import ID, ClientCommand, connect, omit_empty
 from portal.cli.client.output import ago, say, show, show_json, show_table
 
 dry_run_option = click.option(
@@ -43,7 +43,7 @@ def cordon(dry_run: bool, as_json: bool, **values: Any) -> None:
     if as_json:
         show_json(made)
         return
-    show(f"{'Would cordon' if dry_run else 'Cordoned'} {_counted(made['nodes'])}.")
+    show(f"{'Would cordon' if dry_run else 'Cordoned'} {_describe_nodes(made['nodes'])}.")
     _show_stops(made["stops"])
 
 
@@ -56,11 +56,11 @@ def uncordon(cordon_id: int | None, as_json: bool, **values: Any) -> None:
     if (cordon_id and values["cluster"]) or not (cordon_id or values["nodes"]):
         raise click.UsageError("Give a cluster and some names, or else --id.")
     path = f"cordons/{cordon_id}/lift/" if cordon_id else "cordons/lift/"
-    lifted = connect().post(path, given(**values), repeatable=False)
+    lifted = connect().post(path, omit_empty(**values), repeatable=False)
     if as_json:
         show_json(lifted)
         return
-    show(f"Lifted from {_counted(lifted['nodes'])}." if lifted["nodes"] else "No cordon was made for that name.")
+    show(f"Lifted from {_describe_nodes(lifted['nodes'])}." if lifted["nodes"] else "No cordon was made for that name.")
     for obstacle in lifted["still_closed"]:
         show(f"{obstacle['node']} is still closed by {obstacle['text']}.")
 
@@ -92,7 +92,7 @@ def maintenance(as_json: bool, **filters: Any) -> None:
 @dry_run_option
 def plan_maintenance(dry_run: bool, as_json: bool, **values: Any) -> None:
     """Plan for nodes, or the whole cluster, to be empty, as an admin."""
-    window = connect().post("maintenance/", given(**values), repeatable=dry_run, dry_run=dry_run or None)
+    window = connect().post("maintenance/", omit_empty(**values), repeatable=dry_run, dry_run=dry_run or None)
     if as_json:
         show_json(window)
         return
@@ -115,7 +115,7 @@ def _show_stops(stops: list[dict[str, Any]]) -> None:
     show_table(("stops", "name", "team", "gpus", "notice", "gpu-hours lost"), rows, empty="It stops no running job.")
 
 
-def _counted(nodes: list[str]) -> str:
+def _describe_nodes(nodes: list[str]) -> str:
     return nodes[0] if len(nodes) == 1 else f"{len(nodes):,} nodes"
 
 

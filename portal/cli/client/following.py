@@ -13,7 +13,7 @@ from tenants.formats.units import rough_duration
 Job = dict[str, Any]  # as the API writes it
 Chunk = dict[str, Any]  # of a log
 
-OUTAGE_PATIENCE_S = 600  # jobs run on while the portal restarts, and so should their pipelines
+FOLLOW_RETRY_S = 600  # jobs run on while the portal restarts, and so should their pipelines
 FIRST_POLL_S, RUNNING_POLL_S, WAITING_POLL_S = 0.1, 1, 3
 SAME_REASON_EVERY_S = 60  # its figures change with every job that comes or goes
 ENDINGS = {
@@ -26,7 +26,7 @@ ENDINGS = {
 
 
 @dataclass
-class Log:
+class LogReader:
     """One worker's log, read attempt after attempt with nothing repeated."""
 
     job_id: int
@@ -57,7 +57,7 @@ def print_chunk(chunk: Chunk, *, err: bool = False) -> None:
 
 
 @dataclass
-class Narrator:
+class ProgressPrinter:
     """Says each thing once."""
 
     _said: set[tuple[int, str]] = field(default_factory=set)
@@ -71,7 +71,7 @@ class Narrator:
         self._once(attempt, "start", f"starts on {where}" + (f", from {saved['path']}." if saved else "."))
 
     def stop(self, attempt: dict[str, Any]) -> None:
-        self._once(attempt, "stop", f"ended: {how_it_ended(attempt)}")
+        self._once(attempt, "stop", f"ended: {describe_outcome(attempt)}")
 
     def wait(self, job: Job) -> None:
         if not (waiting := job["waiting"]):
@@ -80,7 +80,7 @@ class Narrator:
         is_due = waiting["text"] != self._reason_text and now - self._reason_at > SAME_REASON_EVERY_S
         if reason != self._reason or is_due:
             self._reason, self._reason_text, self._reason_at = reason, waiting["text"], now
-            say(f"Waiting: {why_it_waits(waiting)}")
+            say(f"Waiting: {describe_wait(waiting)}")
 
     def _once(self, attempt: dict[str, Any], event: str, text: str) -> None:
         if (attempt["number"], event) not in self._said:
@@ -88,13 +88,13 @@ class Narrator:
             say(f"Attempt {attempt['number']} {text}")
 
 
-def how_it_ended(attempt: dict[str, Any]) -> str:
+def describe_outcome(attempt: dict[str, Any]) -> str:
     reason = f" ({attempt['reason']})" if attempt["reason"] else ""
     lost = f" It lost {rough_duration(attempt['lost_seconds'])} of work." if attempt["lost_seconds"] >= 1 else ""
     return f"{attempt['outcome']}{reason}.".replace("_", " ") + f" {attempt['message']}".rstrip() + lost
 
 
-def why_it_waits(waiting: dict[str, Any]) -> str:
+def describe_wait(waiting: dict[str, Any]) -> str:
     """Also of a dry run's forecast."""
     sentences = [waiting["text"]]
     if waiting["position"]:
@@ -107,19 +107,19 @@ def why_it_waits(waiting: dict[str, Any]) -> str:
     return " ".join(sentences)
 
 
-def follow(portal: PortalClient, job_id: int, log: Log | None, *, timeout_s: float | None = None) -> Job:
+def follow(portal: PortalClient, job_id: int, log: LogReader | None, *, timeout_s: float | None = None) -> Job:
     """Returns the job once it has ended and its log is read, or once the one attempt that was asked for is."""
-    narrator, began = Narrator(), time.monotonic()
+    progress, began = ProgressPrinter(), time.monotonic()
     pause = FIRST_POLL_S
     while True:
         job: Job = portal.get(f"jobs/{job_id}/")
         if timeout_s is None:
-            portal = replace(portal, patience_s=OUTAGE_PATIENCE_S)  # only now that the address is known to be right
-        read_up_to = _catch_up(portal, job, narrator, log)
+            portal = replace(portal, default_retry_s=FOLLOW_RETRY_S)  # only now that the address is known to be right
+        read_up_to = _print_attempts(portal, job, progress, log)
         if read_up_to == len(job["attempts"]):
             if job["result"]:
-                return _settled(portal, job)
-            narrator.wait(job)
+                return _await_failure_details(portal, job)
+            progress.wait(job)
         if log and log.only_attempt and read_up_to >= log.only_attempt:
             return job
         pause = min(pause * 1.3, WAITING_POLL_S if job["waiting"] else RUNNING_POLL_S)
@@ -131,7 +131,7 @@ def follow(portal: PortalClient, job_id: int, log: Log | None, *, timeout_s: flo
         time.sleep(pause)
 
 
-def conclude(job: Job, *, own_code: bool = False) -> int:
+def report_result(job: Job, *, own_code: bool = False) -> int:
     """Says how the job ended, and returns the status to exit with."""
     result, failure = job["result"], job["failure"]
     if result == "failed" and failure and failure["last_lines"] and failure["worker"] != _first_worker(job):
@@ -148,22 +148,22 @@ def _first_worker(job: Job) -> str:
     return f"{job['roles'][0]['name']}-0" if len(job["roles"]) > 1 else "0"
 
 
-def _settled(portal: PortalClient, job: Job) -> Job:
+def _await_failure_details(portal: PortalClient, job: Job) -> Job:
     """A failure's exit code, and whose fault it was, come from logs that are read just after the job has ended."""
     if job["state"] != "failed" or not job["attempts"]:
         return job
-    unshown = Log(job["id"], lambda chunk: None)
+    unshown = LogReader(job["id"], lambda chunk: None)
     while not unshown.read(portal, job["attempts"][-1]["number"]):
         time.sleep(RUNNING_POLL_S)
     return dict(portal.get(f"jobs/{job['id']}/"))
 
 
-def _catch_up(portal: PortalClient, job: Job, narrator: Narrator, log: Log | None) -> int:
+def _print_attempts(portal: PortalClient, job: Job, progress: ProgressPrinter, log: LogReader | None) -> int:
     """Returns how many attempts are over and told in full. A later one's lines never come before an earlier one's."""
     for done, attempt in enumerate(job["attempts"]):
-        narrator.start(attempt)
+        progress.start(attempt)
         if (log and not log.read(portal, attempt["number"])) or not (attempt["ended_at"] or job["result"]):
             return done
         if not (job["result"] and attempt is job["attempts"][-1]):
-            narrator.stop(attempt)
+            progress.stop(attempt)
     return len(job["attempts"])

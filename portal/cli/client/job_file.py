@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from portal.cli.client.exits import Exit, Problem, lines_of
+from portal.cli.client.exits import Exit, Problem, format_errors
 from tenants.errors import Invalid, Refusal
 from tenants.formats.documents import Document, read_document, read_documents
 from tenants.formats.scalars import resolve_scalars
@@ -20,7 +20,7 @@ IN_A_MANIFEST = re.compile(r"manifest(\.[0-9]+)?(\.|$)")  # how a path begins, p
 
 
 @dataclass
-class WrittenJob:
+class JobInput:
     values: dict[str, Any] = field(default_factory=dict)
     _file: str = ""
     _document: Document | None = None  # None for a manifest, which the portal reads
@@ -57,30 +57,30 @@ class WrittenJob:
                 self._options[path] = options.get(path, options[name])
 
     @contextmanager
-    def placing_faults(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Adds to each field that the portal finds at fault its line, or the option that set it."""
         try:
             yield
         except Problem as problem:
-            problem.errors = list(map(self._placed, problem.errors))
+            problem.errors = list(map(self._locate, problem.errors))
             raise
 
-    def told(self, notes: Iterable[Mapping[str, Any]]) -> list[str]:
+    def format_notes(self, notes: Iterable[Mapping[str, Any]]) -> list[str]:
         """Returns a line for each part of a manifest that the portal took over."""
-        return lines_of(list(map(self._placed, notes)))
+        return format_errors(list(map(self._locate, notes)))
 
-    def _placed(self, error: Mapping[str, Any]) -> dict[str, Any]:
+    def _locate(self, error: Mapping[str, Any]) -> dict[str, Any]:
         path, detail = error["field"], error["detail"]
         if option := _nearest(self._options, path):
             return {"field": path, "detail": detail, "place": option}
         if not self._file or path == "Idempotency-Key":
             return {"field": path, "detail": detail}
         if self._document:
-            return self._in_file(path, detail, self._document.line_of(self._as_written(path)))
+            return self._in_file(path, detail, self._document.line_of(self._path_in_file(path)))
         start = IN_A_MANIFEST.match(path)
         return self._in_file(path[start.end() :] if start else path, detail, error.get("line"))
 
-    def _as_written(self, path: str) -> str:
+    def _path_in_file(self, path: str) -> str:
         """The portal calls a role by its name, also where the file has a list of roles."""
         for index, role in enumerate(_roles_in(self.values) if isinstance(self.values.get("roles"), list) else ()):
             if f"{path}.".startswith(prefix := f"roles.{role.get('name')}."):

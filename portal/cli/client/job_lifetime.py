@@ -15,8 +15,8 @@ from portal.cli.client.rest import PortalClient
 from tenants.formats.units import parse_duration
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-HURRIED_S = 3  # a cancelled CI step has about ten seconds before it is killed
-LONGEST_RENEWAL_GAP_S = 30
+CANCEL_TIMEOUT_S = 3  # a cancelled CI step has about ten seconds before it is killed
+MAX_RENEWAL_INTERVAL_S = 30
 
 
 class Interrupted(BaseException):
@@ -29,13 +29,13 @@ def on_signal(clean_up: Callable[[], str]) -> Iterator[None]:
     """Run `clean_up`, say what it returns, and exit as a shell would report that signal."""
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        for each in heeded:  # runners follow one signal with another, which must not cut the cleaning up short
+        for each in handled:  # runners follow one signal with another, which must not cut the cleaning up short
             signal.signal(each, signal.SIG_IGN)
         raise Interrupted(number)
 
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    heeded = [number for number in SIGNALS if not (number == signal.SIGHUP and under_nohup)]
-    before = {number: signal.signal(number, interrupt) for number in heeded}
+    handled = [number for number in SIGNALS if not (number == signal.SIGHUP and under_nohup)]
+    before = {number: signal.signal(number, interrupt) for number in handled}
     try:
         yield
     except (Interrupted, BrokenPipeError) as cause:
@@ -48,8 +48,8 @@ def on_signal(clean_up: Callable[[], str]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def cancel_in_a_hurry(portal: PortalClient, find_job: Callable[[PortalClient], int]) -> str:
-    portal = replace(portal, retry_for_s=HURRIED_S, timeout_s=HURRIED_S, quiet=True)
+def cancel_on_interrupt(portal: PortalClient, find_job: Callable[[PortalClient], int]) -> str:
+    portal = replace(portal, retry_for_s=CANCEL_TIMEOUT_S, timeout_s=CANCEL_TIMEOUT_S, quiet=True)
     try:
         job_id = find_job(portal)
         portal.post(f"jobs/{job_id}/cancel/")
@@ -59,12 +59,12 @@ def cancel_in_a_hurry(portal: PortalClient, find_job: Callable[[PortalClient], i
 
 
 @contextmanager
-def renewing(portal: PortalClient, job: dict[str, Any]) -> Iterator[None]:
+def renewing_lease(portal: PortalClient, job: dict[str, Any]) -> Iterator[None]:
     """In a thread, since the main one stands still whenever the reader of its output does."""
     done = threading.Event()
 
     def renew(every_s: float) -> None:
-        once = replace(portal, retry_for_s=0, timeout_s=max(every_s, HURRIED_S), quiet=True)
+        once = replace(portal, retry_for_s=0, timeout_s=max(every_s, CANCEL_TIMEOUT_S), quiet=True)
         while not done.is_set():
             try:
                 once.post(f"jobs/{job['id']}/renew/")
@@ -74,7 +74,7 @@ def renewing(portal: PortalClient, job: dict[str, Any]) -> Iterator[None]:
             done.wait(every_s)
 
     if lease := job["spec"].get("lease"):
-        gap = min(parse_duration(lease) / 4, LONGEST_RENEWAL_GAP_S)
+        gap = min(parse_duration(lease) / 4, MAX_RENEWAL_INTERVAL_S)
         threading.Thread(target=renew, args=[gap], daemon=True).start()
     try:
         yield

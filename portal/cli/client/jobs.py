@@ -10,8 +10,17 @@ import click
 
 from portal.cli.client.base import ID, ClientCommand, connect
 from portal.cli.client.exits import Exit, Problem
-from portal.cli.client.following import Chunk, Job, Log, conclude, follow, how_it_ended, print_chunk, why_it_waits
-from portal.cli.client.job_lifetime import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.following import (
+    Chunk,
+    Job,
+    LogReader,
+    describe_outcome,
+    describe_wait,
+    follow,
+    print_chunk,
+    report_result,
+)
+from portal.cli.client.job_lifetime import cancel_on_interrupt, on_signal, renewing_lease
 from portal.cli.client.output import ago, say, show, show_json, show_table
 from portal.cli.client.rest import PortalClient
 from portal.cli.client.submit import own_code_option
@@ -20,7 +29,7 @@ from tenants.formats.units import parse_duration
 UNFINISHED = ("waiting", "starting", "running", "stopping")
 STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django
 PAUSES_FOR_A_LOG_S = (0, 1, 1, 1)  # the portal reads most workers' logs only once it is asked for them
-LARGEST_PAGE = 1000
+MAX_PAGE_SIZE = 1000
 
 job_argument = click.argument("job_id", metavar="ID", type=ID)
 label_option = click.option("-l", "--label", multiple=True, metavar="KEY=VALUE", help="Only jobs with this label.")
@@ -40,7 +49,7 @@ def jobs(state: tuple[str, ...], active: bool, mine: bool, limit: int, as_json: 
         raise click.UsageError("Give either --state or --active.")
     portal = connect()
     filters |= {"state": UNFINISHED if active else state, "submitted_by": portal.get("me/")["name"] if mine else None}
-    found = list(islice(portal.each("jobs/", page_size=min(limit + 1, LARGEST_PAGE), **filters), limit + 1))
+    found = list(islice(portal.each("jobs/", page_size=min(limit + 1, MAX_PAGE_SIZE), **filters), limit + 1))
     if as_json:
         show_json(found[:limit])
     else:
@@ -71,9 +80,9 @@ def show_job(job_id: int, as_json: bool) -> None:
     if len(job["roles"]) > 1:
         show_table(("role", "workers", "gpus each", "nodes"), _role_rows(job), empty="")
     if job["waiting"]:
-        show(why_it_waits(job["waiting"]))
+        show(describe_wait(job["waiting"]))
     rows = [
-        (each["number"], ago(each["started_at"]), " ".join(each["nodes"]), each["outcome"] and how_it_ended(each))
+        (each["number"], ago(each["started_at"]), " ".join(each["nodes"]), each["outcome"] and describe_outcome(each))
         for each in job["attempts"]
     ]
     show_table(("attempt", "started", "nodes", "outcome"), rows, empty="It has had no attempt.")
@@ -95,14 +104,14 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
     """Print one worker's log."""
     portal = connect()
     if goes_on:
-        log = Log(job_id, partial(show_json, indent=None) if as_json else print_chunk, worker, attempt)
+        log = LogReader(job_id, partial(show_json, indent=None) if as_json else print_chunk, worker, attempt)
         with on_signal(lambda: f"Job {job_id} is left as it is."):
             job = follow(portal, job_id, log)
         if attempt and attempt > len(job["attempts"]):
             raise Problem(Exit.REFUSED, "not_found", f"Job {job_id} ended before an attempt {attempt}.")
         return
     chunks: list[Chunk] = []
-    log = Log(job_id, chunks.append, worker)
+    log = LogReader(job_id, chunks.append, worker)
     numbers = [attempt] if attempt else [each["number"] for each in portal.get(f"jobs/{job_id}/")["attempts"]]
     for pause_s in PAUSES_FOR_A_LOG_S:
         time.sleep(pause_s)
@@ -133,16 +142,16 @@ def wait(job_id: int, with_logs: bool, timeout: int | None, owns: bool, own_code
     If it has a lease, that is renewed meanwhile.
     """
     portal = connect()
-    log = Log(job_id, partial(print_chunk, err=as_json)) if with_logs else None
+    log = LogReader(job_id, partial(print_chunk, err=as_json)) if with_logs else None
 
     def clean_up() -> str:
-        return cancel_in_a_hurry(portal, lambda _: job_id) if owns else f"Job {job_id} is left as it is."
+        return cancel_on_interrupt(portal, lambda _: job_id) if owns else f"Job {job_id} is left as it is."
 
-    with on_signal(clean_up), renewing(portal, portal.get(f"jobs/{job_id}/")):
+    with on_signal(clean_up), renewing_lease(portal, portal.get(f"jobs/{job_id}/")):
         job = follow(portal, job_id, log, timeout_s=timeout)
     if as_json:
         show_json(job)
-    sys.exit(conclude(job, own_code=own_code))
+    sys.exit(report_result(job, own_code=own_code))
 
 
 @click.command(cls=ClientCommand)

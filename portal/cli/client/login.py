@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import click
 
 from portal.cli.client.base import ClientCommand, connect
-from portal.cli.client.credentials import checked_token, checked_url, forget_login, login_file, save_login
+from portal.cli.client.credentials import clean_token, clean_url, forget_login, login_file, save_login
 from portal.cli.client.output import say, seconds_until, show, show_json
 from tenants.formats.units import rough_duration
 from tenants.formats.urls import LOOPBACK_HOSTS
@@ -20,11 +20,11 @@ def login(url: str, as_json: bool) -> None:
 
     The token is asked for, or read from standard input. It is never an argument, which others could see.
     """
-    url = checked_url(url)
+    url = clean_url(url)
     if (parts := urlsplit(url)).scheme == "http" and parts.hostname not in LOOPBACK_HOSTS:
         say("This URL is not https, so the token will cross the network unencrypted.")
     typed = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
-    token = checked_token(typed)
+    token = clean_token(typed)
     caller = connect((url, token)).get("me/")
     save_login(url, token)
     if os.environ.get("FAIRWAY_TOKEN"):

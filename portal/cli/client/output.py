@@ -11,21 +11,21 @@ import click
 
 from tenants.formats.units import rough_duration
 
-WIDEST_CELL = 100
+MAX_CELL_WIDTH = 100
 COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """One line, with escapes, line breaks and marks of direction spelt out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def say(text: str) -> None:
-    click.echo(harmless(text), err=True)
+    click.echo(escape_controls(text), err=True)
 
 
 def show(text: str) -> None:
-    click.echo(harmless(text))
+    click.echo(escape_controls(text))
 
 
 def show_json(value: Any, *, indent: int | None = 2) -> None:
@@ -35,7 +35,7 @@ def show_json(value: Any, *, indent: int | None = 2) -> None:
 def show_log(text: str, *, err: bool = False) -> None:
     """A file or a pipe gets a log as it was printed. A terminal gets its colours and progress bars, and no more."""
     if (sys.stderr if err else sys.stdout).isatty():
-        text = COLOUR_OR_CONTROL.sub(lambda found: found[1] or harmless(found[0]), text)
+        text = COLOUR_OR_CONTROL.sub(lambda found: found[1] or escape_controls(found[0]), text)
         text += "\x1b[0m" * ("\x1b" in text)
     click.echo(text, nl=False, err=err, color=True)
 
@@ -67,5 +67,5 @@ def ago(moment: str) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.2f}".removesuffix(".00")
-    text = "-" if value in (None, "") else harmless(str(value))
-    return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 1] + "…"
+    text = "-" if value in (None, "") else escape_controls(str(value))
+    return text if len(text) <= MAX_CELL_WIDTH else text[: MAX_CELL_WIDTH - 1] + "…"

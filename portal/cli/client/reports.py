@@ -22,18 +22,18 @@ HOURS = {
 @click.option("--pool", metavar="NAME")
 def quota(as_json: bool, **filters: Any) -> None:
     """Show your teams' quotas and their use, in GPUs."""
-    standings = list(connect().each("quotas/", **filters))
+    usages = list(connect().each("quotas/", **filters))
     if as_json:
-        show_json(standings)
+        show_json(usages)
         return
     columns = ("tenant", "pool", "guaranteed", "limit", "used", "borrowed", "waiting")
-    rows = [(*(standing[name] for name in columns), _budget(standing), standing["sync"]) for standing in standings]
+    rows = [(*(usage[name] for name in columns), _budget(usage), usage["sync"]) for usage in usages]
     show_table((*columns, "budget", "cluster"), rows, empty="No quota matches. A team's lead can ask for some.")
 
 
-def _budget(standing: dict[str, Any]) -> str | None:
-    hours = standing["budget_hours"]
-    return None if hours is None else f"{standing['spent_hours']:,.0f} of {hours:,.0f} GPU-hours"
+def _budget(usage: dict[str, Any]) -> str | None:
+    hours = usage["budget_hours"]
+    return None if hours is None else f"{usage['spent_hours']:,.0f} of {hours:,.0f} GPU-hours"
 
 
 @click.command(cls=ClientCommand)

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from email.message import Message
 
 TIMEOUTS_PER_DEADLINE = 10  # a large page may take far longer to arrive than a portal may be silent
-ASKED_PATIENCE_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
-LONGEST_PAUSE_S = 10
+RETRY_AFTER_WINDOW_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
+MAX_BACKOFF_S = 10
 
 
-class Setback(Exception):
+class TransientError(Exception):
     """A call failed in a way that may pass."""
 
     def __init__(self, cause: str, *, retry_after: float | None = None, had_no_effect: bool = False) -> None:
@@ -36,7 +36,7 @@ class PortalClient:
     url: str
     token: str = field(repr=False)
     retry_for_s: float | None = None  # the user's choice, which overrides any other patience
-    patience_s: float = 15
+    default_retry_s: float = 15
     timeout_s: float = 30
     quiet: bool = False
     warned: set[str] = field(default_factory=set, repr=False, compare=False)
@@ -66,22 +66,22 @@ class PortalClient:
         while True:
             try:
                 return self._send(method, address, body, key)
-            except Setback as setback:
-                if not (repeatable or setback.had_no_effect):
-                    raise self._unreachable(f"{setback}. It may have acted all the same, so look first") from None
-                pause = self._pause(setback, next(tries), time.monotonic() - began)
+            except TransientError as error:
+                if not (repeatable or error.had_no_effect):
+                    raise self._unreachable(f"{error}. It may have acted all the same, so look first") from None
+                pause = self._pause(error, next(tries), time.monotonic() - began)
                 if not self.quiet:
-                    say(f"{self.url}: {setback}. Trying again in {rough_duration(max(1, pause))}.")
+                    say(f"{self.url}: {error}. Trying again in {rough_duration(max(1, pause))}.")
                 time.sleep(pause)
 
-    def _pause(self, setback: Setback, tries: int, spent_s: float) -> float:
-        patience = self.patience_s if setback.retry_after is None else max(self.patience_s, ASKED_PATIENCE_S)
-        left = (patience if self.retry_for_s is None else self.retry_for_s) - spent_s
-        if left <= (setback.retry_after or 0):
-            raise self._unreachable(str(setback)) from None
+    def _pause(self, error: TransientError, tries: int, spent_s: float) -> float:
+        retry_s = self.default_retry_s if error.retry_after is None else max(self.default_retry_s, RETRY_AFTER_WINDOW_S)
+        left = (retry_s if self.retry_for_s is None else self.retry_for_s) - spent_s
+        if left <= (error.retry_after or 0):
+            raise self._unreachable(str(error)) from None
         # At random, so that the runners of a nightly burst do not all come back together.
-        backoff = min(LONGEST_PAUSE_S, 0.25 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
-        return min(left, backoff + (setback.retry_after or 0))
+        backoff = min(MAX_BACKOFF_S, 0.25 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
+        return min(left, backoff + (error.retry_after or 0))
 
     def _send(self, method: str, address: str, body: Any, key: str) -> Any:
         import ssl  # here, so that --help and completion do not wait for these modules
@@ -109,14 +109,14 @@ class PortalClient:
             raise self._unreachable(f"its certificate is not trusted ({error.verify_message}). {hint}") from None
         except REQUEST_ERRORS as error:
             text = getattr(error, "strerror", None) or str(getattr(error, "reason", error))
-            raise Setback(text, had_no_effect=isinstance(error, ConnectionRefusedError)) from None
+            raise TransientError(text, had_no_effect=isinstance(error, ConnectionRefusedError)) from None
         return self._read(*response)
 
     def _read(self, status: int, headers: "Message", content: bytes) -> Any:
         if status in (408, 429) or status >= 500:
             wait = _retry_after(headers.get("Retry-After", ""))
             cause = "too many requests (429)" if status == 429 else f"it answered {status}"
-            raise Setback(cause, retry_after=wait, had_no_effect=status == 429)
+            raise TransientError(cause, retry_after=wait, had_no_effect=status == 429)
         if 300 <= status < 400:
             target = headers.get("Location", "another address").partition("?")[0]
             raise self._unreachable(f"it redirects to {target}, and a token is never sent on. Use the portal's own URL")

@@ -9,14 +9,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from portal.cli.client.base import ClientCommand, connect, given
-from portal.cli.client.following import Job, Log, conclude, follow, print_chunk, why_it_waits
-from portal.cli.client.job_lifetime import cancel_in_a_hurry, on_signal, renewing
+from portal.cli.client.base import ClientCommand, connect, omit_empty
+from portal.cli.client.following import Job, LogReader, describe_wait, follow, print_chunk, report_result
+from portal.cli.client.job_lifetime import cancel_on_interrupt, on_signal, renewing_lease
 from portal.cli.client.output import say, show, show_json
 from portal.cli.client.rest import PortalClient
 
 if TYPE_CHECKING:
-    from portal.cli.client.job_file import WrittenJob
+    from portal.cli.client.job_file import JobInput
 
 DEFAULT_LEASE = "5m"
 CHECKPOINT_FIELDS = ("path", "every", "on_notice")
@@ -26,7 +26,7 @@ own_code_option = click.option(
 )
 
 
-class TakesCommand(ClientCommand):
+class SubmitCommand(ClientCommand):
     """What follows `--` is the job's command, and so is never taken for FILE."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -55,7 +55,7 @@ def _volumes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
         source, path = _split(option, text, ":")
         claim, _, sub_path = source.partition("/")
         extras = {"sub_path": sub_path or None, "read_only": path.endswith(":ro") or None}
-        volumes.append(given(claim=claim, path=path.removesuffix(":ro"), **extras))
+        volumes.append(omit_empty(claim=claim, path=path.removesuffix(":ro"), **extras))
     return volumes
 
 
@@ -65,7 +65,7 @@ def _key(ctx: click.Context, option: click.Parameter, key: str | None) -> str:
     return key or secrets.token_urlsafe()
 
 
-@click.command(cls=TakesCommand)
+@click.command(cls=SubmitCommand)
 @click.argument("file", type=click.File("rb"), required=False)
 @click.option("--name", help="Without a file, the image's name if absent.")
 @click.option("--image")
@@ -120,72 +120,74 @@ def submit(
     """
     if (keep or own_code) and not wait:
         raise click.UsageError("--keep and --exit-code go with --wait.")
-    written = _gather(file, fields, strict)
+    job_input = _read_job_input(file, fields, strict)
     if wait and not keep:
-        written.values.setdefault("lease", DEFAULT_LEASE)
+        job_input.values.setdefault("lease", DEFAULT_LEASE)
     portal = connect()
 
     def send(through: PortalClient, **query: Any) -> Any:
-        with written.placing_faults():
-            answer = through.post("jobs/", written.values, key=key, **query)
-        for line in written.told(answer.get("notes", ())):
+        with job_input.locating_errors():
+            answer = through.post("jobs/", job_input.values, key=key, **query)
+        for line in job_input.format_notes(answer.get("notes", ())):
             say(line)
         return answer
 
     if dry_run:
-        (show_json if as_json else _show_forecast)(send(portal, dry_run="true"))
+        (show_json if as_json else _show_dry_run)(send(portal, dry_run="true"))
     elif wait:
-        job = _see_through(portal, send, keep=keep, logs_to_stderr=as_json)
+        job = _submit_and_follow(portal, send, keep=keep, logs_to_stderr=as_json)
         if as_json:
             show_json(job)
-        sys.exit(conclude(job, own_code=own_code))
+        sys.exit(report_result(job, own_code=own_code))
     else:
         _announce(portal, job := send(portal))
         show_json(job if as_json else job["id"])
 
 
-def _gather(file: IO[bytes] | None, fields: dict[str, Any], strict: bool) -> "WrittenJob":
-    from portal.cli.client.job_file import WrittenJob  # YAML is slow to load, and no other command needs it
+def _read_job_input(file: IO[bytes] | None, fields: dict[str, Any], strict: bool) -> "JobInput":
+    from portal.cli.client.job_file import JobInput  # YAML is slow to load, and no other command needs it
 
-    ctx, written = click.get_current_context(), WrittenJob()
-    checkpoint = given(**{name: fields.pop(f"checkpoint_{name}") for name in CHECKPOINT_FIELDS})
-    values = given(**fields, checkpoint=checkpoint, command=ctx.meta["command"])
+    ctx, job_input = click.get_current_context(), JobInput()
+    checkpoint = omit_empty(**{name: fields.pop(f"checkpoint_{name}") for name in CHECKPOINT_FIELDS})
+    values = omit_empty(**fields, checkpoint=checkpoint, command=ctx.meta["command"])
     if file:
-        written.read(file)
+        job_input.read(file)
     elif "image" in values:
         values.setdefault("name", re.split("[:@]", values["image"].rpartition("/")[2])[0])
     else:
         raise click.UsageError("Give a job's file, or at least --image and --gpus.")
     options = {str(option.name): option.opts[-1] for option in ctx.command.params}
     options |= {f"checkpoint.{name}": options[f"checkpoint_{name}"] for name in CHECKPOINT_FIELDS}
-    written.override(values, options | {"command": "after --", "checkpoint": "--checkpoint"})
-    if strict and "manifest" in written.values:
-        written.values["strict"] = True
-    return written
+    job_input.override(values, options | {"command": "after --", "checkpoint": "--checkpoint"})
+    if strict and "manifest" in job_input.values:
+        job_input.values["strict"] = True
+    return job_input
 
 
-def _see_through(portal: PortalClient, send: Callable[[PortalClient], Job], *, keep: bool, logs_to_stderr: bool) -> Job:
+def _submit_and_follow(
+    portal: PortalClient, send: Callable[[PortalClient], Job], *, keep: bool, logs_to_stderr: bool
+) -> Job:
     job: Job | None = None
 
     def clean_up() -> str:
         if keep:
             return f"Job {job['id']} goes on." if job else "Interrupted. The job may have been submitted."
         # A submission that was cut short may have made a job. Its key finds that job.
-        return cancel_in_a_hurry(portal, lambda hurried: (job or send(hurried))["id"])
+        return cancel_on_interrupt(portal, lambda hurried: (job or send(hurried))["id"])
 
     with on_signal(clean_up):
         job = send(portal)
-        with renewing(portal, job):
+        with renewing_lease(portal, job):
             _announce(portal, job)
-            return follow(portal, job["id"], Log(job["id"], partial(print_chunk, err=logs_to_stderr)))
+            return follow(portal, job["id"], LogReader(job["id"], partial(print_chunk, err=logs_to_stderr)))
 
 
 def _announce(portal: PortalClient, job: Job) -> None:
     say(f"Job {job['id']} ({job['name']}) is submitted for {job['tenant']}: {portal.url}/jobs/{job['id']}/")
 
 
-def _show_forecast(forecast: dict[str, Any]) -> None:
-    show(forecast["text"] if forecast["verdict"] == "now" else f"It would wait. {why_it_waits(forecast)}")
+def _show_dry_run(forecast: dict[str, Any]) -> None:
+    show(forecast["text"] if forecast["verdict"] == "now" else f"It would wait. {describe_wait(forecast)}")
     for stop in forecast["stops"]:
         other = stop["job"]
         which = f"job {other['id']} ({other['name']})" if other["id"] else "a job"

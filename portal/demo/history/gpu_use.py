@@ -20,14 +20,14 @@ def store_gpu_use(now: datetime) -> None:
         if attempt := next((one for one in old_enough if one.job.idle_timeout_s), None):
             attempt.job.env["SIMULATED_IDLE_AFTER"] = format_duration(int(_age_s(attempt, now) - idle_s))
             attempt.job.save(update_fields=["env"])
-    _store_week(GpuUse.objects.bulk_create(_life(attempt, now) for attempt in running), now)
+    _store_week(GpuUse.objects.bulk_create(_build_gpu_use(attempt, now) for attempt in running), now)
 
 
 def _age_s(attempt: Attempt, now: datetime) -> float:
     return (now - (attempt.running_at or now)).total_seconds()
 
 
-def _life(attempt: Attempt, now: datetime) -> GpuUse:
+def _build_gpu_use(attempt: Attempt, now: datetime) -> GpuUse:
     habits, age_s = read_usage_pattern(attempt.job.env, attempt.key), _age_s(attempt, now)
     use = GpuUse(attempt=attempt, sampled_at=now, devices=attempt.usable_devices, busy=busy_at(habits, age_s))
     while age_s >= use.slot_s * MAX_SLOTS:

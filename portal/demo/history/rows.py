@@ -64,7 +64,7 @@ class _Writer:
         JobEvent.objects.bulk_create([*self._holds(), *(event for pair in pairs for event in self._events(*pair))])
         for job, past in pairs:
             for run in past.attempts if past.was_stopped else ():
-                self._act_out(job, run)
+                self._replay_attempt(job, run)
 
     def _job(self, position: int, past: PastJob) -> Job:
         asked = past.submission
@@ -131,7 +131,7 @@ class _Writer:
             outcome=Outcome.SUCCEEDED if ended_at else "",
         )
 
-    def _act_out(self, job: Job, run: model.Attempt) -> None:
+    def _replay_attempt(self, job: Job, run: model.Attempt) -> None:
         """A notice that is still running when the history ends is left for the live engine to give again."""
         running_at = self.at(min(run.working_from_s, END_S))
         attempt = _start(job, self.pools[run.pool], run.nodes, self.at(run.start_s), running_at)

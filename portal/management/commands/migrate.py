@@ -13,7 +13,7 @@ LOCK = int.from_bytes(b"fairway")
 class Command(migrate.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         self.connection = connections[options["database"]]
-        with self._alone(), ExitStack() as self.step:
+        with self._advisory_lock(), ExitStack() as self.step:
             super().handle(*args, **options)
 
     def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
@@ -27,7 +27,7 @@ class Command(migrate.Command):
         super().migration_progress_callback(action, migration, fake)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _advisory_lock(self) -> Iterator[None]:
         """A release's Job and `fairway admin` may start together on different machines."""
         if self.connection.vendor != "postgresql":
             yield

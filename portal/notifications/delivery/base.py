@@ -13,7 +13,7 @@ class DeliveryError(Exception):
         self.is_final = is_final  # another try would end alike
 
 
-def link(path: str) -> str:
+def absolute_url(path: str) -> str:
     """Empty if the portal does not know its own address."""
     return f"{settings.FAIRWAY_PUBLIC_URL.rstrip('/')}{path}" if settings.FAIRWAY_PUBLIC_URL else ""
 
@@ -22,8 +22,8 @@ def headline(delivery: Delivery) -> str:
     return f"[{delivery.tenant or 'Fairway'}] {delivery.title}"
 
 
-def cause_of(fault: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Never the fault's own text, which may quote the address."""
-    if isinstance(fault, TimeoutError):
+    if isinstance(error, TimeoutError):
         return f"no answer within {TIMEOUT_S} s"
-    return getattr(fault, "verify_message", None) or getattr(fault, "strerror", None) or type(fault).__name__
+    return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or type(error).__name__

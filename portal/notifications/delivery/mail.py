@@ -10,7 +10,7 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.urls import reverse
 
 from portal.config.mail import MailServer
-from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, cause_of, headline, link
+from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, absolute_url, describe_error, headline
 from portal.notifications.models import Delivery
 
 MAX_QUOTED = 200
@@ -36,34 +36,41 @@ def send(delivery: Delivery) -> None:
             backend.send_messages([_compose(delivery, server.sender, delivery.user.email)])
     except SMTPAuthenticationError:
         raise DeliveryError("The mail server refused the portal's user name and password.") from None
-    except SMTPNotSupportedError as fault:
-        raise DeliveryError(f"The mail server does not suit the portal's settings: {fault}") from None
-    except SMTPRecipientsRefused as fault:
-        raise _refusal(*next(iter(fault.recipients.values()))) from None
-    except SMTPResponseException as fault:
-        raise _refusal(fault.smtp_code, fault.smtp_error) from None
-    except OSError as fault:
-        raise DeliveryError(f"The mail server cannot be reached: {cause_of(fault)}.") from None
+    except SMTPNotSupportedError as error:
+        raise DeliveryError(f"The mail server does not suit the portal's settings: {error}") from None
+    except SMTPRecipientsRefused as error:
+        raise _smtp_error(*next(iter(error.recipients.values()))) from None
+    except SMTPResponseException as error:
+        raise _smtp_error(error.smtp_code, error.smtp_error) from None
+    except OSError as error:
+        raise DeliveryError(f"The mail server cannot be reached: {describe_error(error)}.") from None
 
 
 def _compose(delivery: Delivery, sender: str, to: str) -> EmailMessage:
-    choices = link(reverse("notification-settings"))
-    parts = [delivery.title, delivery.text, link(delivery.path), choices and f"Choose what you are sent: {choices}"]
+    choices = absolute_url(reverse("notification-settings"))
+    parts = [
+        delivery.title,
+        delivery.text,
+        absolute_url(delivery.path),
+        choices and f"Choose what you are sent: {choices}",
+    ]
     headers = {
         "Message-ID": f"<{delivery.uid.hex}@{parseaddr(sender)[1].rpartition('@')[2]}>",
         "Auto-Submitted": "auto-generated",  # spares the sender out-of-office replies
     }
-    return EmailMessage(_literal(headline(delivery)), "\n\n".join(filter(None, parts)), sender, [to], headers=headers)
+    return EmailMessage(
+        _encode_subject(headline(delivery)), "\n\n".join(filter(None, parts)), sender, [to], headers=headers
+    )
 
 
-def _literal(subject: str) -> str:
+def _encode_subject(subject: str) -> str:
     """A reader's program would decode anything that looks like an encoded word, unless it is itself inside one."""
     if subject.isascii() and "=?" not in subject:
         return subject
     return " ".join(Header(subject, "utf-8", header_name="Subject").encode().split())
 
 
-def _refusal(code: int, answer: bytes | str) -> DeliveryError:
+def _smtp_error(code: int, answer: bytes | str) -> DeliveryError:
     text = answer.decode(errors="replace") if isinstance(answer, bytes) else answer
     quoted = " ".join(text.replace("\0", "").split())[:MAX_QUOTED]
     return DeliveryError(f"The mail server answered {code}: {quoted}", is_final=code >= 500)

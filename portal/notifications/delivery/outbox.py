@@ -18,29 +18,31 @@ from tenants.access import actor_for_user
 
 log = logging.getLogger(__name__)
 
-ROUND, THREADS = 16, 4
+BATCH_SIZE, THREADS = 16, 4
 # After each failed try. They add up to most of a day, so a receiver may be down for a night.
-PAUSES = [timedelta(minutes=minutes) for minutes in (0.5, 2, 10, 30, 120, 360, 720)]
+RETRY_DELAYS = [timedelta(minutes=minutes) for minutes in (0.5, 2, 10, 30, 120, 360, 720)]
 CLAIMED_FOR = timedelta(minutes=5)  # after which another worker takes over from one that has died
 
 
-def send_round() -> bool:
+def send_batch() -> bool:
     """Tries the oldest delivery that is due to each of several receivers. False: none was due."""
     claimed = list(_claim())
     allowed = set(AllowedHost.objects.values_list("origin", flat=True)) if claimed else set()
     ready = []
     for delivery in claimed:
-        if not _is_still_theirs(delivery):
+        if not _is_still_authorised(delivery):
             delivery.delete()
         elif delivery.webhook and delivery.webhook.origin not in allowed:
-            _settle(delivery, DeliveryError(f"An admin no longer allows {delivery.webhook.origin}.", is_final=True))
+            _record_outcome(
+                delivery, DeliveryError(f"An admin no longer allows {delivery.webhook.origin}.", is_final=True)
+            )
         elif delivery.webhook and (cause := why_suspended(delivery.webhook, timezone.now())):
-            _settle(delivery, DeliveryError(f"The webhook is suspended. {cause}", is_final=True))
+            _record_outcome(delivery, DeliveryError(f"The webhook is suspended. {cause}", is_final=True))
         else:
-            ready.append(_for_its_reader(delivery))
+            ready.append(_localise_times(delivery))
     with ThreadPoolExecutor(THREADS, "delivery") as threads:
-        for delivery, fault in zip(ready, threads.map(_try, ready), strict=True):
-            _settle(delivery, fault)
+        for delivery, error in zip(ready, threads.map(_send, ready), strict=True):
+            _record_outcome(delivery, error)
     return bool(claimed)
 
 
@@ -49,13 +51,13 @@ def _claim() -> Iterator[Delivery]:
     due = Delivery.objects.pending().filter(due_at__lte=now)
     if due.exists() and may_be_a_test_restore():  # it would repeat the live portal's messages, and add false ones
         due = due.filter(kind="")  # the tests that someone has asked for
-    oldest = due.values("user", "webhook").annotate(first=Min("pk")).order_by("first")[:ROUND]
+    oldest = due.values("user", "webhook").annotate(first=Min("pk")).order_by("first")[:BATCH_SIZE]
     for pk in [receiver["first"] for receiver in oldest]:
         if due.filter(pk=pk).update(due_at=now + CLAIMED_FOR, tries=F("tries") + 1, tried_at=now):
             yield from Delivery.objects.filter(pk=pk).select_related("user", "tenant", "webhook__tenant")
 
 
-def _is_still_theirs(delivery: Delivery) -> bool:
+def _is_still_authorised(delivery: Delivery) -> bool:
     """Roles, and the tree of tenants, may have changed since it was addressed."""
     if delivery.user:
         visible = Delivery.objects.visible_to(actor_for_user(delivery.user))
@@ -64,33 +66,33 @@ def _is_still_theirs(delivery: Delivery) -> bool:
     return bool(owner and not owner.removed_at and (about is None or owner in about.lineage()))
 
 
-def _for_its_reader(delivery: Delivery) -> Delivery:
+def _localise_times(delivery: Delivery) -> Delivery:
     """Puts its times in its reader's zone, which is never saved."""
     zone = get_user_zone(delivery.user_id)
     delivery.title, delivery.lines = in_zone(delivery.title, zone), [in_zone(line, zone) for line in delivery.lines]
     return delivery
 
 
-def _try(delivery: Delivery) -> DeliveryError | None:
+def _send(delivery: Delivery) -> DeliveryError | None:
     """In a thread that makes no query."""
     try:
         (webhook if delivery.webhook else mail).send(delivery)
-    except DeliveryError as fault:
-        return fault
-    except Exception as fault:
-        log.error("Delivery %s raised %s.", delivery.pk, type(fault).__name__)  # its text might hold a URL
-        return DeliveryError(f"It could not be sent: {type(fault).__name__}.")
+    except DeliveryError as error:
+        return error
+    except Exception as error:
+        log.error("Delivery %s raised %s.", delivery.pk, type(error).__name__)  # its text might hold a URL
+        return DeliveryError(f"It could not be sent: {type(error).__name__}.")
     return None
 
 
-def _settle(delivery: Delivery, fault: DeliveryError | None) -> None:
+def _record_outcome(delivery: Delivery, error: DeliveryError | None) -> None:
     mine, now = Delivery.objects.filter(pk=delivery.pk, tries=delivery.tries), timezone.now()
-    if fault is None:
+    if error is None:
         mine.update(state=Delivery.State.SENT, error="")
-    elif fault.is_final or not delivery.kind or delivery.tries > len(PAUSES):  # someone is watching a test
-        mine.update(state=Delivery.State.FAILED, error=str(fault))
+    elif error.is_final or not delivery.kind or delivery.tries > len(RETRY_DELAYS):  # someone is watching a test
+        mine.update(state=Delivery.State.FAILED, error=str(error))
     else:
-        mine.update(due_at=now + PAUSES[delivery.tries - 1], error=str(fault))
+        mine.update(due_at=now + RETRY_DELAYS[delivery.tries - 1], error=str(error))
         # Or a receiver that hangs, and has a backlog, would slow every round.
         backlog = Delivery.objects.pending().filter(user=delivery.user_id, webhook=delivery.webhook_id)
-        backlog.filter(due_at__lt=now + PAUSES[0]).exclude(kind="").update(due_at=now + PAUSES[0])
+        backlog.filter(due_at__lt=now + RETRY_DELAYS[0]).exclude(kind="").update(due_at=now + RETRY_DELAYS[0])

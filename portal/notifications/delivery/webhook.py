@@ -9,12 +9,12 @@ from typing import Any
 
 from django.utils import timezone
 
-from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, cause_of, headline, link
+from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, absolute_url, describe_error, headline
 from portal.notifications.models import Delivery
 from tenants.http_client import REQUEST_ERRORS, send_request
 
 SECRET_PREFIX = "whsec_"
-LONGEST_SECTION = 3000  # Slack refuses a message with a longer one
+MAX_SECTION_LENGTH = 3000  # Slack refuses a message with a longer one
 WORTH_RETRYING = (408, 425, 429)  # and all from 500
 
 
@@ -31,8 +31,8 @@ def send(delivery: Delivery) -> None:
     }
     try:
         status = send_request("POST", delivery.webhook.url, headers, body, timeout_s=TIMEOUT_S, read_body=False).status
-    except REQUEST_ERRORS as fault:
-        raise DeliveryError(f"The receiver cannot be reached: {cause_of(fault)}.") from None
+    except REQUEST_ERRORS as error:
+        raise DeliveryError(f"The receiver cannot be reached: {describe_error(error)}.") from None
     if 300 <= status < 400:
         raise DeliveryError(f"The receiver answered {status}, and redirects are not followed.", is_final=True)
     if not 200 <= status < 300:
@@ -40,16 +40,16 @@ def send(delivery: Delivery) -> None:
 
 
 def signature(secret: str, message_id: str, sent_at: int, body: bytes) -> str:
-    digest = hmac.digest(key_of(secret), f"{message_id}.{sent_at}.".encode() + body, "sha256")
+    digest = hmac.digest(decode_secret(secret), f"{message_id}.{sent_at}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
 
 
-def key_of(secret: str) -> bytes:
+def decode_secret(secret: str) -> bytes:
     return base64.b64decode(secret.removeprefix(SECRET_PREFIX), validate=True)
 
 
 def _body(delivery: Delivery) -> dict[str, Any]:
-    title, text, url = _escaped(headline(delivery)), _escaped(delivery.text), link(delivery.path)
+    title, text, url = _escaped(headline(delivery)), _escaped(delivery.text), absolute_url(delivery.path)
     blocks: list[dict[str, Any]] = [
         {"type": "section", "text": {"type": "plain_text", "text": part, "emoji": False}}
         for part in (title, text)
@@ -80,4 +80,4 @@ def _body(delivery: Delivery) -> dict[str, Any]:
 def _escaped(text: str) -> str:
     """Slack's three control characters, and the bare mentions on which some of its imitators act."""
     text = re.sub(r"(?i)@(?=(all|channel|everyone|here)\b)", "@\N{WORD JOINER}", html.escape(text, quote=False))
-    return text if len(text) <= LONGEST_SECTION else re.sub(r"&\w*$", "", text[: LONGEST_SECTION - 1]) + "…"
+    return text if len(text) <= MAX_SECTION_LENGTH else re.sub(r"&\w*$", "", text[: MAX_SECTION_LENGTH - 1]) + "…"

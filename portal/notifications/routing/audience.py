@@ -42,30 +42,30 @@ class Audience:
             self._own_webhooks[webhook.user_id].append(webhook)
             self._team_webhooks[webhook.tenant_id].append(webhook)
 
-    def addresses(self, news: Event) -> Iterator[Address]:
-        kind, webhooks = news.topic.kind, []
-        for user_id in sorted(self._readers(news)):
+    def addresses(self, event: Event) -> Iterator[Address]:
+        kind, webhooks = event.topic.kind, []
+        for user_id in sorted(self._readers(event)):
             chosen = self._preferences.get(user_id) or Preferences()
             if kind not in chosen.not_in_inbox:
                 yield Address(user_id, is_inbox=True)
             if kind not in chosen.not_by_email and settings.FAIRWAY_MAIL_SERVER and self._people[user_id].email:
                 yield Address(user_id)
             webhooks += self._own_webhooks[user_id]
-        if news.needs != ADMIN:
-            tenants = {above for tenant_id in (news.tenant_id, *news.teams) for above in self._lineage(tenant_id)}
+        if event.needs != ADMIN:
+            tenants = {above for tenant_id in (event.tenant_id, *event.teams) for above in self._lineage(tenant_id)}
             webhooks += [webhook for tenant_id in tenants for webhook in self._team_webhooks[tenant_id]]
         yield from (Address(webhook.user_id, webhook.pk) for webhook in webhooks if kind in webhook.kinds)
 
-    def _readers(self, news: Event) -> set[int]:
-        meant = {user_id for user_id in news.people if user_id is not None}
-        meant |= self._holders(Role.LEAD, news.tenant_id) if news.leads else set()
-        meant |= self._admins if news.admins or (news.admins_if_nobody and not meant) else set()
-        meant = meant.union(*(self._holders(Role.MEMBER, team) for team in news.teams))
-        if news.needs == ADMIN:
-            meant &= self._admins
-        elif news.tenant_id:
-            meant &= self._admins | self._holders(Role(news.needs), news.tenant_id)
-        return {pk for pk in meant if pk in self._people and self._people[pk].username != news.by}
+    def _readers(self, event: Event) -> set[int]:
+        recipients = {user_id for user_id in event.people if user_id is not None}
+        recipients |= self._holders(Role.LEAD, event.tenant_id) if event.leads else set()
+        recipients |= self._admins if event.admins or (event.admins_if_nobody and not recipients) else set()
+        recipients = recipients.union(*(self._holders(Role.MEMBER, team) for team in event.teams))
+        if event.needs == ADMIN:
+            recipients &= self._admins
+        elif event.tenant_id:
+            recipients &= self._admins | self._holders(Role(event.needs), event.tenant_id)
+        return {pk for pk in recipients if pk in self._people and self._people[pk].username != event.by}
 
     def _holders(self, least: Role, tenant_id: int | None) -> set[int]:
         held = (member for above in self._lineage(tenant_id) for member in self._members[above])

@@ -25,13 +25,13 @@ log = logging.getLogger(__name__)
 Found = TypeVar("Found")
 
 FIRST_LOOK_BACK = timedelta(minutes=2)  # enough for what was done while a new portal was starting
-WATCHES: Sequence[Callable[[datetime], Iterable[Condition]]] = (
-    quotas.syncs,
+CONDITION_SOURCES: Sequence[Callable[[datetime], Iterable[Condition]]] = (
+    quotas.quota_syncs,
     quotas.budgets,
-    expiries.grants,
-    expiries.tokens,
-    access.sign_ins,
-    access.sponsors,
+    expiries.expiring_grants,
+    expiries.expiring_tokens,
+    access.expiring_sign_ins,
+    access.lapsing_sponsors,
     fleet.dead_nodes,
     fleet.unreachable_clusters,
     fleet.maintenance,
@@ -44,16 +44,16 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
     is_first = not progress.version
     since = now - first_look_back if is_first else None
 
-    news, bookmarks = _read_logs(progress.bookmarks, since, now)
-    holding = [condition for watch in WATCHES for condition in _safely(watch, now)]
-    begun = [condition.news for condition in holding if condition.news and condition.key not in progress.told]
-    # What already holds at the first look is no news, but a reminder is still of use.
-    news += [item for item in begun if not is_first or item.topic.kind == Kind.EXPIRIES]
-    told = _remember(progress.told, holding, now)
+    events, bookmarks = _read_logs(progress.bookmarks, since, now)
+    conditions = [condition for watch in CONDITION_SOURCES for condition in _read_or_log(watch, now)]
+    begun = [condition.event for condition in conditions if condition.event and condition.key not in progress.told]
+    # What already holds at the first look is no events, but a reminder is still of use.
+    events += [item for item in begun if not is_first or item.topic.kind == Kind.EXPIRIES]
+    told = _update_notified(progress.told, conditions, now)
     if (bookmarks, told) == (progress.bookmarks, progress.told):
         return
 
-    batches = address_events(news) if news else {}
+    batches = address_events(events) if events else {}
     with transaction.atomic():
         unmoved = Progress.objects.filter(pk=progress.pk, version=progress.version)
         if unmoved.update(version=progress.version + 1, bookmarks=bookmarks, told=told):
@@ -61,27 +61,27 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
 
 
 def _read_logs(stored: Mapping[str, Any], since: datetime | None, now: datetime) -> tuple[list[Event], dict[str, Any]]:
-    news: list[Event] = []
+    events: list[Event] = []
     bookmarks = {}
     logs: Mapping[str, Any] = {"audit": (AuditEntry, audit_log), "jobs": (JobEvent, jobs)}
     for name, (model, source) in logs.items():
         rows = model.objects.all()
-        bookmark = LogCursor.first(rows, since) if since else LogCursor(**stored[name])
-        ids, bookmark = bookmark.advance(rows, now)
-        bookmarks[name] = asdict(bookmark)
-        for row in source.of_interest(rows.filter(pk__in=ids).order_by("pk")):
-            news += _safely(source.news_of, row) if not since or row.at >= since else []
-    return news, bookmarks
+        cursor = LogCursor.first(rows, since) if since else LogCursor(**stored[name])
+        ids, cursor = cursor.advance(rows, now)
+        bookmarks[name] = asdict(cursor)
+        for row in source.filter_relevant(rows.filter(pk__in=ids).order_by("pk")):
+            events += _read_or_log(source.read_events, row) if not since or row.at >= since else []
+    return events, bookmarks
 
 
-def _remember(told: Mapping[str, Any], holding: Iterable[Condition], now: datetime) -> dict[str, Any]:
+def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], now: datetime) -> dict[str, Any]:
     clock = now.timestamp()
     over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in told.items()}
     kept = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}
-    return kept | {condition.key: [condition.quiet_s, None] for condition in holding}
+    return kept | {condition.key: [condition.quiet_s, None] for condition in conditions}
 
 
-def _safely(read: Callable[[Any], Iterable[Found]], subject: object) -> list[Found]:
+def _read_or_log(read: Callable[[Any], Iterable[Found]], subject: object) -> list[Found]:
     """One row that cannot be understood must not silence all that follow it."""
     try:
         return list(read(subject))

@@ -17,15 +17,15 @@ Row = TypeVar("Row", Notification, Delivery)
 Thread = tuple[Address, str, int | None]  # with a topic's name and a tenant
 Batches = Mapping[Thread, Sequence[Event]]
 
-MAX_LINES, LONGEST_TITLE, LONGEST_LINE = 8, 200, 600
-REMEMBERED_FOR = timedelta(hours=3)  # after so long a silence, a topic starts afresh
-FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=2), timedelta(hours=1)  # between messages of one thread; it doubles
+MAX_LINES, MAX_TITLE_LENGTH, MAX_LINE_LENGTH = 8, 200, 600
+GROUPING_WINDOW = timedelta(hours=3)  # after so long a silence, a topic starts afresh
+FIRST_PAUSE, MAX_PAUSE = timedelta(minutes=2), timedelta(hours=1)  # between messages of one thread; it doubles
 
 
-def address_events(news: Iterable[Event]) -> Batches:
+def address_events(events: Iterable[Event]) -> Batches:
     audience = Audience()
     batches: dict[Thread, list[Event]] = defaultdict(list)
-    for item in news:
+    for item in events:
         for to in audience.addresses(item):
             batches[to, item.topic.name, item.tenant_id].append(item)
     return batches
@@ -33,13 +33,15 @@ def address_events(news: Iterable[Event]) -> Batches:
 
 def store_messages(batches: Batches, now: datetime) -> None:
     """In the caller's transaction."""
-    _to_inboxes({thread: news for thread, news in batches.items() if thread[0].is_inbox}, now)
-    _to_outbox({thread: news for thread, news in batches.items() if not thread[0].is_inbox}, now)
+    _to_inboxes({thread: events for thread, events in batches.items() if thread[0].is_inbox}, now)
+    _to_outbox({thread: events for thread, events in batches.items() if not thread[0].is_inbox}, now)
 
 
 def _to_inboxes(batches: Batches, now: datetime) -> None:
     unread = Notification.objects.unread().filter(
-        user__in={to.user_id for to, _, _ in batches}, topic__in=_folded(batches), at__gt=now - REMEMBERED_FOR
+        user__in={to.user_id for to, _, _ in batches},
+        topic__in=_summarised_topics(batches),
+        at__gt=now - GROUPING_WINDOW,
     )
     open_rows = {
         (Address(row.user_id, is_inbox=True), row.topic, row.tenant_id): row
@@ -47,55 +49,57 @@ def _to_inboxes(batches: Batches, now: datetime) -> None:
         if row.subjects  # one from before these were kept cannot say what it counts
     }
     rows = []
-    for thread, news in batches.items():
-        for group in _groups(news):
-            rows.append(_add(open_rows.get(thread) or Notification(user_id=thread[0].user_id or 0), group, now))
+    for thread, events in batches.items():
+        for group in _groups(events):
+            rows.append(_add_events(open_rows.get(thread) or Notification(user_id=thread[0].user_id or 0), group, now))
     _store(Notification, rows)
 
 
 def _to_outbox(batches: Batches, now: datetime) -> None:
-    recent = Delivery.objects.filter(topic__in=_folded(batches), at__gt=now - REMEMBERED_FOR)
+    recent = Delivery.objects.filter(topic__in=_summarised_topics(batches), at__gt=now - GROUPING_WINDOW)
     earlier: dict[Thread, list[Delivery]] = defaultdict(list)
     for row in recent.select_for_update().order_by("pk"):  # locked, so that none is taken for sending meanwhile
         earlier[Address(row.user_id, row.webhook_id), row.topic, row.tenant_id].append(row)
     rows = []
-    for thread, news in batches.items():
+    for thread, events in batches.items():
         to, before = thread[0], earlier[thread]
-        for group in _groups(news):
+        for group in _groups(events):
             untried = before[-1] if before and not before[-1].tries and before[-1].subjects else None
-            due_at = _next_turn(news[0].topic, before, now)
+            due_at = _next_due_time(events[0].topic, before, now)
             rows.append(
-                _add(untried or Delivery(user_id=to.user_id, webhook_id=to.webhook_id, due_at=due_at), group, now)
+                _add_events(
+                    untried or Delivery(user_id=to.user_id, webhook_id=to.webhook_id, due_at=due_at), group, now
+                )
             )
     _store(Delivery, rows)
 
 
-def _next_turn(topic: Topic, before: Sequence[Delivery], now: datetime) -> datetime:
+def _next_due_time(topic: Topic, before: Sequence[Delivery], now: datetime) -> datetime:
     if not before:
         return now
     doublings = 0 if topic.is_urgent else min(len(before) - 1, 10)
-    pause: timedelta = min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
+    pause: timedelta = min(FIRST_PAUSE * 2**doublings, MAX_PAUSE)
     return max(now, (before[-1].tried_at or now) + pause)
 
 
-def _folded(batches: Batches) -> set[str]:
-    return {news[0].topic.name for news in batches.values() if news[0].topic.summary}
+def _summarised_topics(batches: Batches) -> set[str]:
+    return {events[0].topic.name for events in batches.values() if events[0].topic.summary}
 
 
-def _groups(news: Sequence[Event]) -> list[Sequence[Event]]:
-    return [news] if news[0].topic.summary else [[item] for item in news]
+def _groups(events: Sequence[Event]) -> list[Sequence[Event]]:
+    return [events] if events[0].topic.summary else [[item] for item in events]
 
 
-def _add(row: Row, news: Sequence[Event], now: datetime) -> Row:
-    latest, at = news[-1], max(item.at or now for item in news)
+def _add_events(row: Row, events: Sequence[Event], now: datetime) -> Row:
+    latest, at = events[-1], max(item.at or now for item in events)
     topic = latest.topic
     lines: list[str] = [f"{row.title}. {row.text}".strip()] if row.count == 1 else row.lines
     # By subject, the oldest first. Only the latest few have a line.
     known: dict[int | str, tuple[list[Any], str]] = {
         entry[0]: (entry, line) for entry, line in reversed([*zip_longest(row.subjects, lines)]) if entry
     }
-    for item in news:
-        line = _tidy(f"{item.title}. {item.text}", LONGEST_LINE)
+    for item in events:
+        line = _clean_line(f"{item.title}. {item.text}", MAX_LINE_LENGTH)
         known.pop(item.subject, None)
         known[item.subject] = [item.subject] if topic.is_of_jobs else [item.subject, line, item.path], line
     newest_first = [*reversed(known.values())]
@@ -106,8 +110,8 @@ def _add(row: Row, news: Sequence[Event], now: datetime) -> Row:
         max(row.at, at) if row.pk else at,
     )
     if row.count == 1:
-        row.title, row.path = _tidy(latest.title, LONGEST_TITLE), latest.path
-        row.lines = [_tidy(latest.text, LONGEST_LINE)]
+        row.title, row.path = _clean_line(latest.title, MAX_TITLE_LENGTH), latest.path
+        row.lines = [_clean_line(latest.text, MAX_LINE_LENGTH)]
     else:
         row.title, row.path = (
             topic.summary.format(count=f"{row.count:,}"),
@@ -117,7 +121,7 @@ def _add(row: Row, news: Sequence[Event], now: datetime) -> Row:
     return row
 
 
-def _tidy(text: str, longest: int) -> str:
+def _clean_line(text: str, longest: int) -> str:
     """One line with no control characters, so that nobody's text can pose as a header or as another message."""
     printable = "".join(letter if letter.isprintable() else " " for letter in text[: 2 * longest])
     return Truncator(" ".join(printable.split())).chars(longest)

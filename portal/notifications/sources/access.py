@@ -35,7 +35,7 @@ class Sponsored(NamedTuple):
 
     def condition(self, stage: str, topic: Topic, predicate: str, text: str) -> Condition:
         row, noun = self.row, type(self.row).__name__
-        news = Event(
+        event = Event(
             topic,
             f"{noun} {row.name} {predicate}",
             f"{text} A lead can take it over.",
@@ -45,16 +45,16 @@ class Sponsored(NamedTuple):
             leads=True,
             admins_if_nobody=True,
         )
-        return Condition(f"sponsor:{noun}:{row.pk}:{row.sponsor_id}:{stage}", news)
+        return Condition(f"sponsor:{noun}:{row.pk}:{row.sponsor_id}:{stage}", event)
 
 
-def sign_ins(now: datetime) -> Iterator[Condition]:
+def expiring_sign_ins(now: datetime) -> Iterator[Condition]:
     people = list(User.objects.filter(is_active=True, sso_expires_at__range=(now, now + EARLIEST)))
     present, later = actors_for(people, now), actors_for(people, now + EARLIEST)
     for person in people:
         if (due := _reminders_due(person, now)) and present[person.pk] != later[person.pk]:
             assert person.sso_expires_at
-            news = Event(
+            event = Event(
                 SIGN_IN_DUE,
                 f"Sign in within {time_left(person.sso_expires_at, now)} to keep your access",
                 f"Single sign-on vouches for you until {format_stored_time(person.sso_expires_at)}. "
@@ -63,10 +63,10 @@ def sign_ins(now: datetime) -> Iterator[Condition]:
                 reverse("account"),
                 people=[person.pk],
             )
-            yield Condition(f"sign-in:{person.pk}:{due}", news)
+            yield Condition(f"sign-in:{person.pk}:{due}", event)
 
 
-def sponsors(now: datetime) -> Iterator[Condition]:
+def lapsing_sponsors(now: datetime) -> Iterator[Condition]:
     tokens = Token.objects.live(now).filter(rotated_at=None).exclude(sponsor=None).select_related("tenant", "sponsor")
     webhooks = Webhook.objects.exclude(tenant=None).filter(tenant__removed_at=None).defer("url", "secret")
     sponsored = [Sponsored(token, "team-people") for token in tokens]

@@ -10,7 +10,7 @@ from django.urls import reverse
 from portal.notifications.events import ADMIN, Event, Kind, Topic
 from portal.notifications.sources.access import tenant_removed
 from portal.notifications.sources.fleet import maintenance_ended
-from portal.notifications.sources.wording import amount, period
+from portal.notifications.sources.wording import describe_amount, describe_period
 from tenants.models import AuditEntry, QuotaRequest, TeamRequest
 
 ASKED = Topic("request.asked", Kind.APPROVALS, "{count} requests await a decision")
@@ -27,13 +27,13 @@ FIGURES = {
 }
 
 
-def of_interest(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
+def filter_relevant(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
     return entries.filter(action__in=READERS).select_related("tenant")
 
 
-def news_of(entry: AuditEntry) -> Iterator[Event]:
-    for news in READERS[entry.action](entry):
-        yield replace(news, at=entry.at, by=entry.actor)
+def read_events(entry: AuditEntry) -> Iterator[Event]:
+    for event in READERS[entry.action](entry):
+        yield replace(event, at=entry.at, by=entry.actor)
 
 
 def _quota_asked(entry: AuditEntry) -> Iterator[Event]:
@@ -41,8 +41,8 @@ def _quota_asked(entry: AuditEntry) -> Iterator[Event]:
     if asked.state == QuotaRequest.State.PENDING:
         yield Event(
             ASKED,
-            f"{entry.tenant} asks for {amount(asked)}",
-            f"{period(asked)} {entry.actor}: “{asked.reason}”",
+            f"{entry.tenant} asks for {describe_amount(asked)}",
+            f"{describe_period(asked)} {entry.actor}: “{asked.reason}”",
             reverse("request", args=[asked.pk]),
             tenant_id=asked.tenant_id,
             admins=True,
@@ -51,15 +51,17 @@ def _quota_asked(entry: AuditEntry) -> Iterator[Event]:
 
 def _quota_decided(entry: AuditEntry) -> Iterator[Event]:
     asked = QuotaRequest.objects.select_related("pool", "grant").get(pk=_number_in(entry))
-    granted = f"Granted: {amount(asked.grant)}. {period(asked.grant)} " if hasattr(asked, "grant") else ""
+    granted = (
+        f"Granted: {describe_amount(asked.grant)}. {describe_period(asked.grant)} " if hasattr(asked, "grant") else ""
+    )
     if asked.reverted_at:
         if entry.action != "request.revert":
             return  # the approval is no longer news
         granted = "Its grant has ended. Jobs above the remaining guarantee count as borrowing. "
     yield Event(
         DECIDED,
-        f"The request for {amount(asked)} was {asked.state}",
-        granted + _verdict(entry),
+        f"The request for {describe_amount(asked)} was {asked.state}",
+        granted + _attribution(entry),
         reverse("request", args=[asked.pk]),
         tenant_id=asked.tenant_id,
         people=[asked.requester_id],
@@ -79,7 +81,7 @@ def _team_decided(entry: AuditEntry) -> Iterator[Event]:
     yield Event(
         DECIDED,
         f"The request for a new team, {asked.name}, was {asked.state}",
-        (f"You lead {entry.tenant}. Ask for quota from its page. " if entry.tenant else "") + _verdict(entry),
+        (f"You lead {entry.tenant}. Ask for quota from its page. " if entry.tenant else "") + _attribution(entry),
         reverse("team-request", args=[asked.pk]),
         tenant_id=entry.tenant_id,
         people=[asked.requester_id],
@@ -98,12 +100,12 @@ def _quota_changed(entry: AuditEntry) -> Iterator[Event]:
         happened = "raised"
     else:
         return
-    title, text = f"The quota of {entry.target} was {happened}", " ".join([*parts, _verdict(entry)])
+    title, text = f"The quota of {entry.target} was {happened}", " ".join([*parts, _attribution(entry)])
     yield Event(QUOTA_CHANGED, title, text, _team_page(entry), tenant_id=entry.tenant_id, leads=True)
 
 
 def _quota_given(entry: AuditEntry) -> Iterator[Event]:
-    text = f"Guaranteed GPUs: {_figure(entry.new.get('guaranteed'))}. {_verdict(entry)}"
+    text = f"Guaranteed GPUs: {_figure(entry.new.get('guaranteed'))}. {_attribution(entry)}"
     title = f"There is a new quota for {entry.target}"
     yield Event(QUOTA_CHANGED, title, text, _team_page(entry), tenant_id=entry.tenant_id, leads=True)
 
@@ -127,7 +129,7 @@ def _team_page(entry: AuditEntry) -> str:
     return reverse("tenant", args=[entry.tenant])
 
 
-def _verdict(entry: AuditEntry) -> str:
+def _attribution(entry: AuditEntry) -> str:
     return f"{entry.actor}: “{entry.note}”" if entry.note else f"By {entry.actor}."
 
 

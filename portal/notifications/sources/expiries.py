@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef
 from django.urls import reverse
 
 from portal.notifications.events import Condition, Event, Kind, Topic
-from portal.notifications.sources.wording import grant_news
+from portal.notifications.sources.wording import build_grant_event
 from portal.notifications.times import format_stored_time
 from tenants.actor import Role
 from tenants.formats.units import rough_duration
@@ -21,12 +21,12 @@ DAY = timedelta(days=1)
 # Each comes when this share of the whole length is left, but no earlier than this before the end.
 REMINDERS = ((1 / 4, 7 * DAY), (1 / 24, DAY))
 EARLIEST = max(most for _, most in REMINDERS)
-END_TOLD_WITHIN = timedelta(hours=1)
-SHORTEST_TOKEN = DAY  # one that lives less was meant to be thrown away
+ENDED_NOTICE_WINDOW = timedelta(hours=1)
+MIN_TOKEN_LIFETIME = DAY  # one that lives less was meant to be thrown away
 
 
-def grants(now: datetime) -> Iterator[Condition]:
-    ending = Grant.objects.filter(starts_at__lte=now, ends_at__range=(now - END_TOLD_WITHIN, now + EARLIEST))
+def expiring_grants(now: datetime) -> Iterator[Condition]:
+    ending = Grant.objects.filter(starts_at__lte=now, ends_at__range=(now - ENDED_NOTICE_WINDOW, now + EARLIEST))
     renewed = Exists(Grant.objects.filter(request__renews=OuterRef("request"), request__reverted_at=None))
     for grant in ending.filter(~renewed, tenant__removed_at=None, request__reverted_at=None).select_related(
         "request", "pool"
@@ -40,17 +40,17 @@ def grants(now: datetime) -> Iterator[Condition]:
             text = f"That is {format_stored_time(grant.ends_at)}. To keep them, renew it before then."
         else:
             continue
-        news = grant_news(topic, grant, ends, text)
-        yield Condition(f"grant:{grant.pk}:{stage}", news)
+        event = build_grant_event(topic, grant, ends, text)
+        yield Condition(f"grant:{grant.pk}:{stage}", event)
 
 
-def tokens(now: datetime) -> Iterator[Condition]:
+def expiring_tokens(now: datetime) -> Iterator[Condition]:
     unreplaced = Token.objects.live(now).filter(rotated_at=None)
     for token in unreplaced.filter(expires_at__lte=now + EARLIEST).select_related("tenant"):
         assert token.expires_at is not None
         due = reminders_due(token.created_at, token.expires_at, now)
-        if due and token.expires_at - token.created_at >= SHORTEST_TOKEN:
-            news = Event(
+        if due and token.expires_at - token.created_at >= MIN_TOKEN_LIFETIME:
+            event = Event(
                 TOKEN_ENDING,
                 f"Token {token.name} expires in {time_left(token.expires_at, now)}",
                 f"That is {format_stored_time(token.expires_at)}. Whatever uses it needs a new one before then.",
@@ -61,7 +61,7 @@ def tokens(now: datetime) -> Iterator[Condition]:
                 leads=True,
                 admins_if_nobody=bool(token.tenant),
             )
-            yield Condition(f"token:{token.pk}:{due}", news)
+            yield Condition(f"token:{token.pk}:{due}", event)
 
 
 def reminders_due(start: datetime, end: datetime, now: datetime) -> int:

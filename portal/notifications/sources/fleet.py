@@ -18,23 +18,23 @@ UNREACHABLE = Topic("cluster.unreachable", Kind.FAILURES)
 MAINTENANCE = Topic("maintenance.planned", Kind.NOTICES, "{count} notices of maintenance")
 MAINTENANCE_ENDED = Topic("maintenance.ended", Kind.NOTICES, "{count} maintenance windows were cut short")
 
-PATIENCE = timedelta(minutes=2)  # a blip wakes nobody
+OUTAGE_THRESHOLD = timedelta(minutes=2)  # a blip wakes nobody
 REMINDED_AHEAD = timedelta(days=1)
 
 
 def dead_nodes(now: datetime) -> Iterator[Condition]:
-    for node in Node.objects.filter(down_since__lte=now - PATIENCE).exclude(model="").select_related("cluster"):
+    for node in Node.objects.filter(down_since__lte=now - OUTAGE_THRESHOLD).exclude(model="").select_related("cluster"):
         assert node.down_since is not None
         text = (
             f"It has been unready or missing since {format_stored_time(node.down_since)}, with its {node.cards} GPUs."
         )
         title, path = f"Node {node} in {node.cluster} is down", reverse("node", args=[node.cluster.name, node.name])
-        news = Event(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, admins=True)
-        yield Condition(f"node:{node.cluster_id}:{node}", news)
+        event = Event(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, admins=True)
+        yield Condition(f"node:{node.cluster_id}:{node}", event)
 
 
 def unreachable_clusters(now: datetime) -> Iterator[Condition]:
-    failing = ClusterStatus.objects.exclude(error="").filter(cycled_at__lte=now - PATIENCE)
+    failing = ClusterStatus.objects.exclude(error="").filter(cycled_at__lte=now - OUTAGE_THRESHOLD)
     for cluster_id, name, error in failing.values_list("cluster", "cluster__name", "error"):
         title, path = f"Cluster {name} cannot be synced", reverse("cluster", args=[name])
         yield Condition(f"cluster:{cluster_id}", Event(UNREACHABLE, title, error, path, needs=ADMIN, admins=True))
@@ -49,14 +49,14 @@ def maintenance(now: datetime) -> Iterator[Condition]:
         effect = "Jobs on those nodes get notice, and keep their places."
         if not window.cluster.is_managed:
             effect = f"Fairway only observes {window.cluster}, and gives no job notice: save your work in time."
-        news = Event(
+        event = Event(
             MAINTENANCE,
             f"Maintenance takes {closure.extent} from {format_stored_time(window.starts_at)}",
             f"Until {format_stored_time(window.ends_at)}: “{window.reason}”. {effect}",
             reverse("maintenance"),
             teams=_teams(closure, teams_in),
         )
-        yield Condition(f"maintenance:{window.pk}:{window.starts_at - now <= REMINDED_AHEAD}", news)
+        yield Condition(f"maintenance:{window.pk}:{window.starts_at - now <= REMINDED_AHEAD}", event)
 
 
 def maintenance_ended(entry: AuditEntry) -> Iterator[Event]:

@@ -22,7 +22,7 @@ IDLE = Topic("job.idle", Kind.NOTICES, "{count} jobs are idle, and will be stopp
 NEAR_LIMIT = Topic("job.near_time_limit", Kind.NOTICES, "{count} jobs are near their time limits", is_urgent=True)
 
 # By an event's action: its topic, and what is said of the job.
-TOLD = {
+EVENT_TOPICS = {
     "failed": (FAILED, "failed"),
     "cancelled": (CANCELLED, "was cancelled"),
     "reorder": (REORDERED, "was moved in the queue"),
@@ -38,39 +38,39 @@ STOPS: dict[str, tuple[Topic, str]] = {
     Outcome.GPU_FAULT: (INTERRUPTED, "lost a GPU"),
     Outcome.IDLE: (ENDED, "was stopped for being idle"),
     Outcome.ABANDONED: (ENDED, "was stopped when its lease lapsed"),
-    Outcome.CANCELLED: TOLD["cancelled"],
+    Outcome.CANCELLED: EVENT_TOPICS["cancelled"],
 }
 
 
-def of_interest(events: QuerySet[JobEvent]) -> QuerySet[Any]:
+def filter_relevant(events: QuerySet[JobEvent]) -> QuerySet[Any]:
     stopping = Attempt.objects.filter(job=OuterRef("job"), notice_at__lte=OuterRef("at")).order_by("-number")
-    told = events.filter(action__in=[*TOLD, "notice"]).select_related("job")
+    told = events.filter(action__in=[*EVENT_TOPICS, "notice"]).select_related("job")
     return told.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
 
 
-def news_of(event: JobEvent) -> Iterator[Event]:
-    job = event.job
-    topic, happened = _reading(event, vars(event)["outcome"]) or (None, "")
+def read_events(job_event: JobEvent) -> Iterator[Event]:
+    job = job_event.job
+    topic, happened = _classify(job_event, vars(job_event)["outcome"]) or (None, "")
     # Nobody is told that they cancelled their own job, nor a second time when its workers have gone.
-    if topic is None or (topic in (CANCELLED, REORDERED) and event.actor in (SCHEDULER.name, job.submitted_by)):
+    if topic is None or (topic in (CANCELLED, REORDERED) and job_event.actor in (SCHEDULER.name, job.submitted_by)):
         return
     yield Event(
         topic,
         f"{job.name} (job {job.pk}) {happened}",
-        job.message if topic == FAILED else event.text,
+        job.message if topic == FAILED else job_event.text,
         reverse("job", args=[job.pk]),
-        at=event.at,
+        at=job_event.at,
         subject=job.pk,
         tenant_id=job.tenant_id,
         people=[job.owner_id],
         leads=job.owner_id is None,  # a token's job, or one made with kubectl, has nobody else
-        by=event.actor,
+        by=job_event.actor,
     )
 
 
-def _reading(event: JobEvent, outcome: str) -> tuple[Topic, str] | None:
-    if event.action != "notice":
-        return TOLD[event.action]
-    if event.job.kind == Job.Kind.SERVICE and outcome in (Outcome.FAILED, Outcome.STALLED):
+def _classify(job_event: JobEvent, outcome: str) -> tuple[Topic, str] | None:
+    if job_event.action != "notice":
+        return EVENT_TOPICS[job_event.action]
+    if job_event.job.kind == Job.Kind.SERVICE and outcome in (Outcome.FAILED, Outcome.STALLED):
         return CRASHED, "failed, and is being restarted"  # for ever, so there will be no `failed`
     return STOPS.get(outcome)

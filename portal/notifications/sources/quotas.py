@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.urls import reverse
 
 from portal.notifications.events import ADMIN, Condition, Event, Kind, Topic
-from portal.notifications.sources.wording import grant_news
+from portal.notifications.sources.wording import build_grant_event
 from scheduling.models import AppliedQuota, ClusterStatus
 from scheduling.reports.consumption import load_consumption
 from tenants.formats.units import rough_duration
@@ -25,7 +25,7 @@ LOW = 0.8
 BUDGET_QUIET_S = 24 * 3600
 
 
-def syncs(now: datetime) -> Iterator[Condition]:
+def quota_syncs(now: datetime) -> Iterator[Condition]:
     quotas = entitlements(now)
     sent = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.select_related("tenant", "pool")}
     yield from (_sync_failed(row) for row in sent.values() if row.error)
@@ -38,8 +38,8 @@ def syncs(now: datetime) -> Iterator[Condition]:
 
 def _sync_failed(row: AppliedQuota) -> Condition:
     title, path = f"The quota of {row} could not be applied", reverse("tenant", args=[row.tenant])
-    news = Event(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, admins=True)
-    return Condition(f"sync:{row.tenant_id}:{row.pool_id}", news)
+    event = Event(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, admins=True)
+    return Condition(f"sync:{row.tenant_id}:{row.pool_id}", event)
 
 
 def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
@@ -48,8 +48,8 @@ def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
         if row.error
         else (APPLIED, "is in force", f"The cluster now guarantees {row.tenant} {row.guaranteed:,} GPUs.")
     )
-    news = grant_news(topic, grant, outcome, text)
-    return Condition(f"{topic.name}:{grant.pk}", news, int(GRANTS_FOLLOWED_FOR.total_seconds()))
+    event = build_grant_event(topic, grant, outcome, text)
+    return Condition(f"{topic.name}:{grant.pk}", event, int(GRANTS_FOLLOWED_FOR.total_seconds()))
 
 
 def budgets(now: datetime) -> Iterator[Condition]:
@@ -67,7 +67,7 @@ def budgets(now: datetime) -> Iterator[Condition]:
         is_spent, name = spent.spent_hours >= hours, names[tenant_id]
         extent = "spent" if is_spent else f"used {int(100 * spent.spent_hours / hours)}% of"
         barred = "starts no job" if budget.hard else "cannot borrow"
-        news = Event(
+        event = Event(
             BUDGET_SPENT if is_spent else BUDGET_LOW,
             f"{name} has {extent} its budget in {pool}",
             f"{spent.spent_hours:,.1f} of {hours:,.1f} GPU-hours in the last {rough_duration(budget.window_s)}. "
@@ -77,6 +77,6 @@ def budgets(now: datetime) -> Iterator[Condition]:
             leads=True,
         )
         key = f"budget:{tenant_id}:{pool_id}:{budget.hours}:{budget.percent}"  # a new budget is watched afresh
-        yield Condition(f"{key}:low", None if is_spent else news, BUDGET_QUIET_S)
+        yield Condition(f"{key}:low", None if is_spent else event, BUDGET_QUIET_S)
         if is_spent:
-            yield Condition(f"{key}:spent", news, BUDGET_QUIET_S)
+            yield Condition(f"{key}:spent", event, BUDGET_QUIET_S)

@@ -5,18 +5,18 @@ from portal.notifications.times import format_stored_time
 from tenants.models import Grant, QuotaRequest
 
 
-def amount(addition: QuotaRequest | Grant) -> str:
+def describe_amount(addition: QuotaRequest | Grant) -> str:
     gpus, sort = (addition.guaranteed, "guaranteed") if addition.guaranteed else (addition.limit, "borrowable")
     return f"{gpus:,} more {sort} GPU{'s' * (gpus != 1)} in {addition.pool}"
 
 
-def grant_news(topic: Topic, grant: Grant, predicate: str, text: str) -> Event:
+def build_grant_event(topic: Topic, grant: Grant, predicate: str, text: str) -> Event:
     """For whoever asked for it, and the tenant's leads."""
-    title, url = f"The grant of {amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
+    title, url = f"The grant of {describe_amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
     return Event(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
 
 
-def period(addition: QuotaRequest | Grant) -> str:
+def describe_period(addition: QuotaRequest | Grant) -> str:
     start = format_stored_time(addition.starts_at) if addition.starts_at else "approval"
     return (
         f"From {start} until {format_stored_time(addition.ends_at)}."

@@ -100,7 +100,7 @@ class Deliveries(Resource):
     parameters = {"list": DeliveryFilters}
 
 
-class Choices(Endpoint):
+class OwnPreferences(Endpoint):
     serializer_class = PreferencesSpec
 
     def retrieve(self, request: Request) -> Response:

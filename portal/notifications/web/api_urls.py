@@ -10,7 +10,9 @@ router.register("webhooks", api.Webhooks, "webhook")
 router.register("webhook-hosts", api.AllowedHosts, "webhook-host")
 
 urlpatterns = [
-    path("me/notifications/", api.Choices.as_view({"get": "retrieve", "patch": "partial_update"}), name="choices"),
-    path("me/notifications/test/", api.Choices.as_view({"post": "test"}), name="mail-test"),
+    path(
+        "me/notifications/", api.OwnPreferences.as_view({"get": "retrieve", "patch": "partial_update"}), name="choices"
+    ),
+    path("me/notifications/test/", api.OwnPreferences.as_view({"post": "test"}), name="mail-test"),
     *router.urls,
 ]

@@ -9,7 +9,7 @@ from django.db.models import OuterRef, Subquery
 
 from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from tenants.actions.quotas.renewals import STANDING
+from tenants.actions.quotas.renewals import OPEN_OR_GRANTED
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
 
@@ -96,7 +96,7 @@ def _expiry_stage(ends_at: datetime | None, state: Literal["done", "next", "late
 
 def list_expiring_grants(actor: Actor, tenant: Tenant, now: datetime) -> list[Grant]:
     """Returns the tenant's next few active grants to end, each annotated with the id of its `renewal` request."""
-    renewals = QuotaRequest.objects.filter(renews=OuterRef("request"), state__in=STANDING)
+    renewals = QuotaRequest.objects.filter(renews=OuterRef("request"), state__in=OPEN_OR_GRANTED)
     grants = Grant.objects.visible_to(actor).active(now).filter(tenant=tenant, ends_at__lte=now + SOON)
     soonest = grants.select_related("pool").order_by("ends_at", "pk")
     return list(soonest.annotate(renewal=Subquery(renewals.values("pk")[:1]))[:MAX_EXPIRIES])

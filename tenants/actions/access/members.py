@@ -29,7 +29,7 @@ def set_member(
     forbid_self_promotion(user, tenant, member["role"], actor)
     membership = tenant.memberships.filter(user=user).first() or Membership(tenant=tenant, user=user)
     if Role.LEAD not in (member["role"], membership.group_role):
-        _keep_a_lead(membership, actor)
+        _forbid_removing_last_lead(membership, actor)
     if check:
         check(membership, member["role"])
     old, new = {"role": membership.hand_role} if membership.hand_role else None, {"role": member["role"]}
@@ -51,7 +51,7 @@ def remove_member(tenant: Tenant, username: str, *, actor: Actor, keep_group_rol
     if membership is None:
         raise NotFound(f"{username} is not in {tenant}.")
     keeps = keep_group_role and membership.group_role
-    _keep_a_lead(membership, actor)
+    _forbid_removing_last_lead(membership, actor)
     old = {"role": membership.hand_role, "group_role": "" if keeps else membership.group_role}
     record("member.remove", membership, actor=actor, tenant=tenant, old={name: old[name] for name in old if old[name]})
     if keeps:
@@ -74,7 +74,7 @@ def is_last_lead(membership: Membership) -> bool:
     return [each for each in locked if each.role_at(now) == Role.LEAD] == [membership]
 
 
-def _keep_a_lead(membership: Membership, actor: Actor) -> None:
+def _forbid_removing_last_lead(membership: Membership, actor: Actor) -> None:
     """Refuses to take a tenant's last lead away, unless an admin asks, who could also mend that."""
     if not actor.is_admin and is_last_lead(membership):
         text = f"{membership.user} is the last lead of {membership.tenant}. Make someone else a lead first."

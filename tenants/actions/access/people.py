@@ -31,7 +31,7 @@ def issue_password(values: Any, *, actor: Actor, check: Callable[[User, User], N
     with transaction.atomic():
         admins, user = lock_admins(), get_or_create_person(person["username"], actor)
         if user.username != User.normalize_username(person["username"]):  # a new person may have been meant
-            raise _misspelt(user.username)
+            raise _name_taken(user.username)
         before, old = copy(user), {"admin": user.is_superuser}
         user.password, user.password_is_generated = hashed, True
         set_admin(user, person.get("admin", user.is_superuser), actor)
@@ -84,7 +84,7 @@ def get_or_create_person(username: str, actor: Actor) -> User:
             username=User.objects.resolve_username(username), defaults={"password": make_password(None)}
         )
     except IntegrityError:  # several accounts have this name, or one has just been made
-        raise _misspelt(username) from None
+        raise _name_taken(username) from None
     if created:
         record("person.create", user, actor=actor)
     if not user.is_active:
@@ -92,7 +92,7 @@ def get_or_create_person(username: str, actor: Actor) -> User:
     return user
 
 
-def _misspelt(username: str) -> Conflict:
+def _name_taken(username: str) -> Conflict:
     known = " or ".join(User.objects.filter_username(username).order_by("pk").values_list("username", flat=True))
     text = (
         f"Names that differ only by case are the same, and this one is taken. If you mean {known}, write it that way."

@@ -23,10 +23,10 @@ REMOVED = "Your access to Fairway was removed. An admin can restore it."
 
 def sign_in(identity: Identity) -> User:
     """Find or create the person, and bring their roles up to date."""
-    if not _owner(identity):
-        _enrol(identity)
+    if not _find_person(identity):
+        _create_person(identity)
     with transaction.atomic():
-        user = _owner(identity, lock=True)
+        user = _find_person(identity, lock=True)
         if user is None or not user.is_active:
             raise Forbidden(REMOVED, code="person_removed")
         _refresh(user, identity)
@@ -46,14 +46,14 @@ def connect(identity: Identity, *, actor: Actor) -> User:
     return user
 
 
-def _owner(identity: Identity, lock: bool = False) -> User | None:
+def _find_person(identity: Identity, lock: bool = False) -> User | None:
     people = User.objects.select_for_update(no_key=True) if lock else User.objects.all()
     return people.filter(sso_issuer=identity.issuer, sso_subject=identity.subject).first()
 
 
-def _enrol(identity: Identity) -> None:
+def _create_person(identity: Identity) -> None:
     for_an_admin = f"An admin can let you in by your subject, {identity.subject}"
-    if not _is_welcome(identity.groups):
+    if not _may_sign_up(identity.groups):
         raise Forbidden(f"None of your groups may use Fairway. {for_an_admin}", code="sign_up_closed")
     name = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(identity.name))[:140]
     unlinked = User.objects.exclude(sso_issuer=identity.issuer)
@@ -62,7 +62,7 @@ def _enrol(identity: Identity) -> None:
     if unlinked.filter(alike, is_active=False).exists():
         raise Forbidden(REMOVED, code="person_removed")
     if namesake := (unlinked.filter(username=name).first() or unlinked.filter(namesakes).first()):
-        _note_claim(namesake, identity)
+        _record_claim(namesake, identity)
         raise Conflict(
             "name_taken",
             f"An account named {namesake} exists already. If it is yours, sign in with its password and connect "
@@ -77,17 +77,17 @@ def _enrol(identity: Identity) -> None:
             )
             record("person.create", user, actor=PROVIDER, new={"sso_subject": identity.subject})
     except IntegrityError:
-        if not _owner(identity):  # else it was the same person, in another tab
+        if not _find_person(identity):  # else it was the same person, in another tab
             raise Conflict("name_taken", "Someone took your name at this very moment. Sign in again.") from None
 
 
-def _is_welcome(groups: frozenset[str]) -> bool:
+def _may_sign_up(groups: frozenset[str]) -> bool:
     named = {*settings.FAIRWAY_OIDC_ALLOWED_GROUPS, *settings.FAIRWAY_OIDC_ADMIN_GROUPS}
     return "*" in settings.FAIRWAY_OIDC_ALLOWED_GROUPS or bool(named & groups or roles_for(groups))
 
 
 @transaction.atomic
-def _note_claim(user: User, identity: Identity) -> None:
+def _record_claim(user: User, identity: Identity) -> None:
     """It gives nothing: an admin sees it, and decides."""
     claim = {"subject": identity.subject, "email": identity.email}
     if user.sso_claim != claim:

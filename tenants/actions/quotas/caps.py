@@ -36,7 +36,7 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
         return None
     if (most := get_admin_cap(tenant)) is not None and gpus > most:
         raise Invalid({"gpus": f"An admin has capped each person at {most:,} GPUs. A lead can only go lower."})
-    user = _one_of_its_people(tenant, username) if username else None
+    user = _get_member(tenant, username) if username else None
     cap, _ = PersonCap.objects.update_or_create(tenant=tenant, user=user, defaults={"gpus": gpus})
     if old is None or old.gpus != gpus:
         record("cap.set", cap, actor=actor, tenant=tenant, old={"gpus": old.gpus} if old else {}, new={"gpus": gpus})
@@ -48,7 +48,7 @@ def get_admin_cap(tenant: Tenant) -> int | None:
     return min((above.person_limit for above in tenant.lineage() if above.person_limit is not None), default=None)
 
 
-def _one_of_its_people(tenant: Tenant, username: str) -> User:
+def _get_member(tenant: Tenant, username: str) -> User:
     has_a_role = Q(memberships__tenant__in=[*tenant.lineage(), *tenant.subtree()]) | Q(is_superuser=True)
     user = User.objects.filter(has_a_role, username=username).first()
     if user is None:

@@ -14,7 +14,7 @@ from tenants.models import Grant, QuotaRequest
 from tenants.specs.base import Duration, StrictSerializer, validated
 
 State = QuotaRequest.State
-STANDING = (State.PENDING, State.APPROVED, State.REDUCED)
+OPEN_OR_GRANTED = (State.PENDING, State.APPROVED, State.REDUCED)
 
 
 class RenewalSpec(StrictSerializer):
@@ -32,7 +32,7 @@ def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaReq
         raise Conflict("not_renewable", "Its approval was reverted. Make a new request instead.")
     if grant is None or grant.ends_at is None:
         raise Conflict("not_renewable", "Only a grant that has an end can be renewed.")
-    if earlier := request.renewals.filter(state__in=STANDING).first():
+    if earlier := request.renewals.filter(state__in=OPEN_OR_GRANTED).first():
         raise Conflict("already_renewed", f"Request {earlier.pk} renews it, and is {earlier.state}.")
     length = timedelta(seconds=asked["length"]) if asked.get("length") else grant.ends_at - grant.starts_at
     start = max(grant.ends_at, timezone.now())

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import given
 
-from portal.cli.client.credentials import checked_url, find_login, login_file, save_login
+from portal.cli.client.credentials import clean_url, find_login, login_file, save_login
 from portal.cli.client.exits import Problem
 from scheduling import fairway_checkpoint
 from scheduling.fairway_checkpoint import LEDGER, STOPPED, Checkpoints
@@ -61,7 +61,7 @@ def test_after_any_damage_to_the_list_of_saves_the_next_is_resumed_from(text):
 @given(mutated_text("https://fairway.example.com:8443/portal/api/v1/"))
 def test_a_portals_url_is_refused_or_plain(text):
     with suppress(Problem):
-        parts = urlsplit(url := checked_url(text))
+        parts = urlsplit(url := clean_url(text))
         assert (url.isascii(), parts.scheme in ("http", "https"), bool(parts.hostname)) == (True, True, True)
         assert (parts.username, parts.query, parts.fragment) == (None, "", "")
 

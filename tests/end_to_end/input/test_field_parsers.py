@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rest_framework.serializers import ValidationError
 
-from portal.cli.client.credentials import checked_url
+from portal.cli.client.credentials import clean_url
 from portal.cli.client.exits import Problem
 from portal.config import environment, servers, sso
-from portal.config.mail import mail_server
+from portal.config.mail import read_mail_server
 from portal.notifications.specs import HostSpec, parse_origin
 from scheduling.clusters.telemetry.simulated import read_usage_pattern
 from scheduling.forms.layout import Draft
@@ -95,7 +95,7 @@ def test_an_allowed_host_is_an_origin(text):
     assert not spec.is_valid() or parse_origin(spec.validated_data["host"]) == spec.validated_data["host"]
 
 
-@pytest.mark.parametrize(("check", "refusal"), [(check_url, ValidationError), (checked_url, Problem)])
+@pytest.mark.parametrize(("check", "refusal"), [(check_url, ValidationError), (clean_url, Problem)])
 @given(URLS)
 def test_an_address_that_passes_has_a_host_and_no_password(check, refusal, url):
     with suppress(refusal):
@@ -112,7 +112,10 @@ def test_a_selector_cannot_close_its_braces(text):
 
 @pytest.mark.parametrize(
     ("read", "url"),
-    [(servers.database, "postgres://u:hunter2@db:5432/f?sslmode=require"), (servers.redis, "rediss://:hunter2@r:1/0")],
+    [
+        (servers.parse_database_url, "postgres://u:hunter2@db:5432/f?sslmode=require"),
+        (servers.parse_redis_url, "rediss://:hunter2@r:1/0"),
+    ],
 )
 @pytest.mark.filterwarnings("error")  # a library's warning would show it too
 @given(st.data())
@@ -127,22 +130,22 @@ def test_no_refusal_of_a_servers_url_shows_its_password(read, url, data):
 def test_a_numeric_setting_is_refused_or_in_range(text):
     with suppress(ImproperlyConfigured):
         given = {"FAIRWAY_SMTP_HOST": "mail", "FAIRWAY_MAIL_FROM": "a@example.com", "FAIRWAY_SMTP_PORT": text}
-        assert 0 < mail_server(given).port < 2**16
+        assert 0 < read_mail_server(given).port < 2**16
     with in_environment(A=text):
         with suppress(ImproperlyConfigured):
-            assert 1 <= environment.count("A", 1, least=1) <= 10_000
+            assert 1 <= environment.get_int("A", 1, least=1) <= 10_000
         with suppress(ImproperlyConfigured):
-            assert 0 < environment.seconds("A", 1) <= 3600
+            assert 0 < environment.get_seconds("A", 1) <= 3600
 
 
 @given(URLS)
 def test_an_issuer_or_a_public_address_is_refused_or_has_a_host(url):
     with in_environment(FAIRWAY_OIDC_CLIENT_ID="fairway", A=url):
         with suppress(ImproperlyConfigured):
-            assert sso.providers(url)
+            assert sso.read_providers(url)
             assert urlsplit(url).scheme == "https"
         with suppress(ImproperlyConfigured):
-            assert urlsplit(environment.address("A")).hostname
+            assert urlsplit(environment.get_url("A")).hostname
 
 
 @given(mutated_text("2026-03-02T09:30:00+01:00", "9999-12-31T23:59-12:00", "0001-01-01T00:00+14:00"))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from portal.cli.client.exits import Problem
-from portal.cli.client.job_file import WrittenJob
+from portal.cli.client.job_file import JobInput
 from scheduling.actions.jobs.drafts import draft_job
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
@@ -16,7 +16,7 @@ from tests.support.cli import DOCUMENTED, MANIFEST
 
 
 def read(content):
-    written, file = WrittenJob(), io.BytesIO(content if isinstance(content, bytes) else content.encode())
+    written, file = JobInput(), io.BytesIO(content if isinstance(content, bytes) else content.encode())
     file.name = "job.yaml"
     written.read(file)
     return written

@@ -167,7 +167,7 @@ def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, m
 
     form = form_at(member, "/jobs/new/")
     with monkeypatch.context() as patch:
-        patch.setattr(idempotency.Submission, "_store", crash)
+        patch.setattr(idempotency.FormSubmission, "_store", crash)
         assert form.send(member, JOB)["Location"] == f"/jobs/{Job.objects.get().pk}/"
     monkeypatch.setattr(idempotency, "WAIT_S", 0)
     assert "already been acted on" in Page(form.send(member, JOB, follow=True)).text
@@ -179,7 +179,7 @@ def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, m
 def test_requests_that_arrive_together_act_once_and_get_one_answer(monkeypatch):
     world, clients = World(), [Client() for _ in range(3)]
     clients[0].force_login(world.user("admin"))
-    together, answer = threading.Barrier(len(clients)), idempotency.Submission.answer
+    together, answer = threading.Barrier(len(clients)), idempotency.FormSubmission.answer
     sent = {
         "/jobs/new/": JOB | {"tenant": "vision"},
         "/admin/tiers/new/": {"name": "nightly", "priority": 7, "grace": "1m", "min_run": "0s"},  # a twin is refused
@@ -197,7 +197,7 @@ def test_requests_that_arrive_together_act_once_and_get_one_answer(monkeypatch):
         finally:
             connection.close()
 
-    monkeypatch.setattr(idempotency.Submission, "answer", after_all_have_found_no_receipt)
+    monkeypatch.setattr(idempotency.FormSubmission, "answer", after_all_have_found_no_receipt)
     for address, values in sent.items():
         with ThreadPoolExecutor(len(clients)) as pool:
             answers = set(pool.map(send, clients, [form_at(clients[0], address)] * 3, [values] * 3))

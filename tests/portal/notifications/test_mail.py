@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config.mail import mail_server
+from portal.config.mail import read_mail_server
 from portal.notifications.actions import send_test
 from portal.notifications.models import Delivery, Notification
 from portal.notifications.routing.collect import collect_notifications
@@ -119,9 +119,9 @@ def test_the_chart_gives_settings_that_the_portal_reads_and_bad_ones_stop_the_st
     mail = {"host": "smtp.example.com", "security": "tls", "from": "Fairway <gpus@example.com>", "user": "gpus"}
     (container,) = Rendered({"mail": mail}).template("worker")["spec"]["containers"]
     environment = {entry["name"]: entry.get("value", "from the Secret") for entry in container["env"]}
-    server = mail_server(environment)
+    server = read_mail_server(environment)
     assert (server.port, server.sender, server.password) == (465, mail["from"], "from the Secret")
-    assert mail_server({}) is None
+    assert read_mail_server({}) is None
     for name, value in {"SMTP_SECURITY": "ssl", "SMTP_PORT": "many", "MAIL_FROM": "", "SMTP_PASSWORD": ""}.items():
         with pytest.raises(ImproperlyConfigured, match=name):
-            mail_server(environment | {f"FAIRWAY_{name}": value})
+            read_mail_server(environment | {f"FAIRWAY_{name}": value})

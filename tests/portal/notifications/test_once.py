@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from portal.notifications.delivery.outbox import send_round
+from portal.notifications.delivery.outbox import send_batch
 from portal.notifications.models import Delivery, Notification, Progress
 from portal.notifications.routing import collect
 from portal.notifications.routing.collect import collect_notifications
@@ -59,7 +59,7 @@ def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, rece
 
     monkeypatch.setattr(collect, "address_events", address_and_wait)
     run_concurrently([collect_notifications] * 3)
-    run_concurrently([send_round] * 3)
+    run_concurrently([send_batch] * 3)
     assert (Notification.objects.get().count, Delivery.objects.get().count, len(receiver.posts)) == (1, 1, 1)
 
 
@@ -73,7 +73,7 @@ def test_a_receiver_that_hangs_holds_up_no_cycle_and_no_inbox(world, receiver):
     create_job_event(world, job)
     collect_notifications()
     with ThreadPoolExecutor(1) as worker:
-        sending = worker.submit(lambda: (send_round(), connection.close()))
+        sending = worker.submit(lambda: (send_batch(), connection.close()))
         try:
             assert reached.wait(60)
             world.cycle()

@@ -3,7 +3,7 @@
 import pytest
 from django.urls import reverse
 
-from portal.cli.client.submit import _show_forecast
+from portal.cli.client.submit import _show_dry_run
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.simulated.backend import SimulatedBackend
 from scheduling.models import GpuFault, Job, LogTail, Node
@@ -165,7 +165,7 @@ def test_a_dry_run_names_what_it_would_replace_and_a_copy_is_in_no_group(world, 
         forecast = api(username).post("jobs/?dry_run=true", push).json
         in_bulk = api(username).post("jobs/bulk/?dry_run=true", {"jobs": [push]}).json
         assert [job["id"] for job in forecast["replaces"]] == [job["id"] for job in in_bulk["replaces"]] == expected
-    _show_forecast(forecast)
+    _show_dry_run(forecast)
     assert f"It would cancel job {own.pk} (train) of member, which is waiting" in capsys.readouterr().out
     shown = visit("member").press(reverse("job-check"), push | {"tenant": "vision"}).part("replaces")
     assert shown == f"It cancels 1 job of its concurrency group train (job {own.pk}) of member, which is waiting"

@@ -33,7 +33,7 @@ def test_the_docs_need_no_token_and_nothing_inline_or_from_elsewhere(client):
 
 
 def test_one_callers_query_does_not_get_into_the_schema_that_is_kept(client, db, monkeypatch):
-    monkeypatch.setattr("portal.api_urls.KeptSchema.kept", {})
+    monkeypatch.setattr("portal.api_urls.CachedSchemaGenerator.cached", {})
     client.get("/api/v1/schema/?version=mine")
 
     assert client.get("/api/v1/schema/").json()["info"]["version"] == "1"

@@ -138,7 +138,7 @@ def test_a_flow_that_goes_wrong_ends_at_the_sign_in_page_with_the_cause(world, p
     back = provider.authorize(starter.client.get(start).url, "s10")
     with socket.socket() as deaf:  # bound and not listening, so it refuses connections
         deaf.bind(("127.0.0.1", 0))
-        settings.SOCIALACCOUNT_PROVIDERS = sso.providers(f"http://localhost:{deaf.getsockname()[1]}")
+        settings.SOCIALACCOUNT_PROVIDERS = sso.read_providers(f"http://localhost:{deaf.getsockname()[1]}")
         assert "Single sign-on failed" in land(starter, back)
         assert "Single sign-on failed" in land(starter, start)
 
@@ -155,13 +155,13 @@ def test_claims_come_from_both_answers_and_odd_ones_are_dropped(settings):
 
 def test_bad_settings_stop_the_start(monkeypatch):
     with pytest.raises(ImproperlyConfigured, match="CLIENT_ID"):
-        sso.providers("https://id.example.com")
+        sso.read_providers("https://id.example.com")
     monkeypatch.setenv("FAIRWAY_OIDC_CLIENT_ID", "fairway")
     with pytest.raises(ImproperlyConfigured, match="https"):
-        sso.providers("http://id.example.com")
+        sso.read_providers("http://id.example.com")
     monkeypatch.setenv("FAIRWAY_PROXY_COUNT", "yes")
     with pytest.raises(ImproperlyConfigured, match="FAIRWAY_PROXY_COUNT"):
-        environment.count("FAIRWAY_PROXY_COUNT", 0, least=0)
+        environment.get_int("FAIRWAY_PROXY_COUNT", 0, least=0)
 
 
 def test_a_form_whose_session_has_ended_comes_back_after_single_sign_on(arrive):
