@@ -1,3 +1,5 @@
+"""Settings, hooks and automatic fixtures for the whole suite."""
+
 import logging
 import os
 import tempfile
@@ -23,6 +25,7 @@ LONG_FILES = ("short_run", "postgres", "roles", "installed", "migrations", "stor
 
 
 def pytest_configure(config):
+    """Creates the folder that all processes of this run share, unless a parent process has done so."""
     if SHARED_FOLDER not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="fairway-run-")
         config.add_cleanup(folder.cleanup)
@@ -31,13 +34,17 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """A control plane goes last, as it takes processor time from its start on. A long file must not end the run."""
+    """Runs long files first, so that workers finish together, and files that need a control plane last.
+
+    A control plane uses CPU from its start until the session ends.
+    """
     on_a_control_plane = {item.path for item in items if "control_plane" in item.fixturenames}
     items.sort(key=lambda item: (item.path in on_a_control_plane, not item.path.stem.endswith(LONG_FILES)))
 
 
 @pytest.fixture(scope="session")
 def django_db_keepdb(django_db_keepdb, django_db_modify_db_settings):
+    """Starts from a copy of the run's migrated SQLite database, which is quicker than migrating in each worker."""
     if connection.vendor != "sqlite":
         return django_db_keepdb
     copy_database(connection.settings_dict["TEST"]["NAME"])
@@ -51,7 +58,7 @@ def _empty_cache():
 
 @pytest.fixture(autouse=True)
 def verifier_refusals():
-    """Fails any test in which the verifier refuses the planner's decision, unless the test takes that off this list."""
+    """Collects the plans that the verifier refuses, and fails the test unless it empties this list."""
     logged, logger = [], logging.getLogger("scheduling.control.cycle")
 
     def note(record):

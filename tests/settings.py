@@ -1,4 +1,4 @@
-"""The real settings, with a throwaway data folder and quick password hashing."""
+"""The production settings, with a throwaway data folder and quick password hashing."""
 
 import atexit
 import os

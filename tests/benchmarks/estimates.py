@@ -1,4 +1,4 @@
-"""Start estimates against what then happened in a replay: python -m tests.benchmarks.estimates TRACE_DIR"""
+"""Compares start estimates with the real starts in a replay: python -m tests.benchmarks.estimates TRACE_DIR"""
 
 import sys
 from collections import defaultdict
@@ -15,7 +15,10 @@ ASK_EVERY_S = 3 * 3600
 
 
 def estimated_and_real_waits(trace):
-    """For each job that was left waiting at a moment of asking. The estimate is None where none was given."""
+    """Returns the estimated and the real wait of each job that is pending at a sampled moment.
+
+    The estimate is None where the engine gave none.
+    """
     asked, last = [], -inf
 
     def plan_and_ask(snapshot, now):

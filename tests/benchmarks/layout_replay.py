@@ -28,13 +28,13 @@ ADMIN_EVERY = 1800  # how often a busy node may be chosen
 class Outcome:
     waits: dict = field(default_factory=dict)  # by job, the seconds for which it did not run, stops included
     held: float = 0  # GPU-seconds, while jobs were arriving
-    needed: float = 0  # the part of those that the densest cut would have taken
+    needed: float = 0  # the part of those that the densest partitioning would have taken
     changes: int = 0
     stops: int = 0
 
 
 class Replay:
-    """`policy` is None for fixed layouts, "idle" for what a pool does by itself, or "all" for every recommendation."""
+    """A replay. `policy` is None for fixed layouts, "idle" to reconfigure only idle nodes, or "all" for any node."""
 
     def __init__(self, arrivals, layouts, policy=None):
         self.arrivals, self.policy, self.now, self.outcome = arrivals, policy, 0, Outcome()
@@ -52,7 +52,7 @@ class Replay:
         )
 
     def run(self, give_up_at=inf):
-        """None as soon as the waits are sure to add up to more than `give_up_at`."""
+        """Returns the outcome, or None as soon as the waits are sure to add up to more than `give_up_at`."""
         submitted = waited = 0
         while self.left:
             self.now += STEP

@@ -15,14 +15,16 @@ CARD_LAYOUTS = ({"1g.10gb": 7}, {"1g.20gb": 4}, {"3g.40gb": 2}, {"3g.40gb": 1, "
 
 
 def fixed(counts, nodes=NODES):
-    """So many cards of each cut, on as few nodes as will hold them."""
+    """Returns node layouts with this many cards of each of CARD_LAYOUTS, on as few nodes as will hold them."""
     cards = [cut for cut, count in zip(CARD_LAYOUTS, counts, strict=False) for _ in range(count)]
     cards += [{}] * (nodes * CARDS - len(cards))
     return [cards[first : first + CARDS] for first in range(0, len(cards), CARDS)]
 
 
 def best_fixed(jobs, nodes=NODES):
-    """The least mean wait on these very jobs, so with hindsight: the best of several starts, then a local search."""
+    """Finds, with hindsight, the fixed layout with the least mean wait: the best of several starts, then a local
+    search.
+    """
     tried, best, least = set(), None, inf
 
     def improves(counts):

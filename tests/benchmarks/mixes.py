@@ -1,4 +1,4 @@
-"""Invented mixes of notebooks, inference and training, whose demand shifts from day to day."""
+"""Synthetic mixes of notebooks, inference and training, whose demand shifts from day to day."""
 
 from dataclasses import dataclass
 from math import exp
@@ -23,12 +23,12 @@ KINDS = {
     "inference": Kind(6, {8: 25, 16: 35, 32: 40}),
     "training": Kind(4, {(1, 1): 20, (1, 2): 20, (1, 4): 25, (1, 8): 28, (2, 8): 7}, follows_daylight=False),
 }
-SHARE_OF_A_CARD = {8: 1 / 7, 16: 1 / 4, 32: 1 / 2}  # at the densest cut
+SHARE_OF_A_CARD = {8: 1 / 7, 16: 1 / 4, 32: 1 / 2}  # at the densest partitioning
 
 
 @dataclass(frozen=True)
 class Mix:
-    load: float  # of the fleet on average, were every card cut perfectly
+    load: float  # of the fleet on average, if every card were partitioned perfectly
     small: tuple  # the least and the most of a day's load that is notebooks and inference
 
 
@@ -56,7 +56,7 @@ class Arrival:
 
 
 def arrivals(mix, seed, days=DAYS, nodes=NODES):
-    """The small jobs' part of the load goes from one extreme to the other and back, in an order that the seed picks."""
+    """Generates jobs. The small jobs' share of the load swings between its extremes, from a day that the seed picks."""
     chance = Random(seed)
     least, most = mix.small
     wave = [least + (most - least) * abs(2 * day / days - 1) for day in range(days)]

@@ -24,7 +24,7 @@ MAX_JOBS = 12
 
 
 def placement_trial(chance):
-    """Scored by blocks, then racks, then nodes."""
+    """Places one gang. The score is the number of blocks, then racks, then nodes that it spans."""
     nodes = racks(*(chance.randint(1, 3) for _ in range(chance.randint(2, 4))), per_block=2)
     story = Story(nodes, [team("A", 0)])
     for node in nodes:
@@ -42,7 +42,7 @@ def placement_trial(chance):
 
 
 def reclaim_trial(chance):
-    """A team inside its guarantee wants a node or a rack from two borrowers. Scored by the victims' prices."""
+    """Has a team inside its guarantee reclaim a node or a rack from two borrowers. The score is the victims' cost."""
     story = _busy_cluster(chance, fill=1, moves=False)
     job = _submit_preemptor(story, chance)
     spare = 8 * len(story.nodes) - job.total_gpus
@@ -58,7 +58,7 @@ def reclaim_trial(chance):
     }
 
     def is_allowed(victims):
-        """Each victim's team is above its guarantee just before it goes; best with the largest going last."""
+        """Returns whether each victim's team is above its guarantee when it is preempted, taking the largest last."""
         sizes = {name: sorted(run.job.total_gpus for run in victims if run.job.tenant == name) for name in "BC"}
         return all(held[name] - sum(sizes[name][:-1]) > guarantees[name] for name in "BC" if sizes[name])
 
@@ -76,7 +76,7 @@ def reclaim_trial(chance):
 
 
 def move_trial(chance):
-    """A borrower wants a node or a rack, and there are GPUs enough but scattered. Scored by the cost of the moves."""
+    """Has a borrower ask for a node or a rack while the free GPUs are scattered. The score is the cost of the moves."""
     story = _busy_cluster(chance, fill=0.5, moves=True)
     job = _submit_preemptor(story, chance)
     movable = [run for run in story.runs if run.job.checkpoints and run.job.tier.preemptible]
@@ -143,7 +143,7 @@ def _subsets(items):
 
 
 def _placements(story, job, free):
-    """The GPUs taken on each node, for every way in which the job fits in one rack."""
+    """Yields the GPUs taken on each node, for every way in which the job fits in one rack."""
     for rack in sorted({node.domains for node in story.nodes}):
         names = [node.name for node in story.nodes if node.domains == rack]
         for counts in product(*(range(free[name] // job.worker_gpus + 1) for name in names)):
@@ -173,12 +173,12 @@ class Comparison:
 
     @property
     def excess(self):
-        """How much dearer the engine's way is, over all the cases in which it found one."""
+        """The mean excess of the engine's cost over the best, in the cases where it found a solution."""
         return fmean(engine / best - 1 for engine, best in self.scores if engine is not None)
 
 
 def compare(trial, cases):
-    """Counts only the cases that have an answer and in which it is not free."""
+    """Runs trials until `cases` of them have a solution that is not free, and returns their scores."""
     scores, seed = [], 0
     while len(scores) < cases:
         engine, best = trial(Random(seed := seed + 1))

@@ -1,6 +1,6 @@
-"""Another month that a trace might have been: python -m tests.benchmarks.reshuffle TRACE_DIR SEED OUT_DIR
+"""Writes a randomised variant of a trace: python -m tests.benchmarks.reshuffle TRACE_DIR SEED OUT_DIR
 
-Tiers and checkpoint habits are dealt out again, and each tenant's submissions are shifted by up to six hours.
+Tiers and checkpoint settings are shuffled between jobs, and each tenant's submissions are shifted by up to six hours.
 """
 
 import sys

@@ -20,7 +20,7 @@ COMMANDS = ("--help", "jobs", "submit - --dry-run")
 
 
 def seconds(command, env):
-    """On the clock, and of the command's own CPU."""
+    """Runs the command, and returns its wall-clock time and its CPU time."""
     began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run([FAIRWAY, *command.split()], input=JOB, env=env, capture_output=True, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

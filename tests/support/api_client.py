@@ -1,4 +1,4 @@
-"""One way to call the API, in this process or over HTTP."""
+"""Clients of the API with one interface: `Api` calls it in this process, and `HttpApi` over HTTP."""
 
 import json
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Answer:
 
     @property
     def problem(self):
-        """The status, code and field of what must be a problem document."""
+        """The status, code and field of the response, which must be a problem document."""
         assert self.headers["Content-Type"] == "application/problem+json", self.body
         assert self.json["status"] == self.status
         assert all(self.json[name] for name in ("type", "title", "detail"))
@@ -34,7 +34,7 @@ class Answer:
 
 
 def fetch(url, method="GET", body=None, headers=None):
-    """Follows no redirect, and uses no proxy."""
+    """Sends one HTTP request, following no redirect and using no proxy."""
     address = urlsplit(url)
     connection = HTTPConnection(address.netloc, timeout=300)  # it only bounds a failure
     try:
@@ -50,7 +50,7 @@ class Api:
         self.token = token
 
     def call(self, method, path, body=None, headers=None):
-        """A body of bytes is sent as it is, and any other as JSON."""
+        """Sends a request under /api/v1/. A body of bytes is sent as it is, and any other as JSON."""
         content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
         usual = {"Content-Type": "application/json"} if content else {}
         if self.token:

@@ -1,4 +1,4 @@
-"""A backend together with the means to steer the cluster behind it: four 8-GPU nodes in two racks, and one team."""
+"""Each backend with controls for its cluster, which has four 8-GPU nodes in two racks and one team."""
 
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -18,20 +18,20 @@ RUNTIME = timedelta(hours=1)
 
 
 def exiting_with(code):
-    """The environment of a program that ends with this code once the test calls `finish`."""
+    """Returns the environment of a program that exits with this code once the test calls `finish`."""
     return {"SIMULATED_RUNTIME": f"{RUNTIME.seconds}s", "SIMULATED_EXIT_CODE": str(code)}
 
 
 class Cluster:
-    """Calls the backend as the control loop does."""
+    """Calls a backend as the control cycle does. Subclasses supply the backend and a way to wait."""
 
     def run_of(self, workload):
-        """As it is now."""
+        """Returns the workload's run as it is now, bypassing the backend's cache."""
         observation = self.backend.observe()
         return self.backend.recheck(workload.ref) if observation.may_lag else observation.runs.get(workload.ref.key)
 
     def seen(self, workload):
-        """As it is observed, which may be a moment behind."""
+        """Returns the workload's run as last observed, which may be slightly stale."""
         return self.backend.observe().runs.get(workload.ref.key)
 
     def launch_until(self, workload, reached):
@@ -62,7 +62,7 @@ class RealCluster(Cluster):
     wait = staticmethod(eventually)
 
     def __init__(self, request, queueing, watch=False):
-        """Fairway holds only the rights that the chart grants for this queueing."""
+        """Connects with only the rights that the chart grants for this queueing."""
         self.request, self.plane = request, request.getfixturevalue("control_plane")
         self.fleet = request.getfixturevalue("fleet")
         self.controller = None if queueing == "native" else request.getfixturevalue(queueing)
@@ -74,7 +74,7 @@ class RealCluster(Cluster):
         eventually(self.is_observable)
 
     def connect(self, **changes):
-        """Another backend on the same cluster, as after a restart of the portal."""
+        """Returns another backend on the same cluster, as after a restart of the portal."""
         backend = KubernetesBackend(replace(self.config, **changes))
         self.request.addfinalizer(backend.close)
         return backend
@@ -120,7 +120,7 @@ class SimulatedCluster(Cluster):
         raise AssertionError("Gave up waiting after a simulated minute")
 
     def say(self, workload, text):
-        """A simulated program writes its own lines."""
+        """Does nothing, since a simulated program writes its own log."""
 
     def finish(self, workload):
         self.now += RUNTIME
@@ -131,4 +131,5 @@ any_queueing = pytest.mark.parametrize("cluster", ["native", "kueue", "volcano"]
 
 
 def bindings(pods):
+    """Returns the node that each pod is bound to."""
     return tuple(pod["spec"].get("nodeName") for pod in pods)

@@ -42,7 +42,7 @@ class Relay(BaseHTTPRequestHandler):
 
 
 class Worker:
-    """The portal hangs, except while the test is in `until`."""
+    """A running job whose processes a test starts. Their requests to the portal hang until the test calls `until`."""
 
     def __init__(self, world, folder, running):
         self.world, self.folder, self.running = world, folder, running
@@ -91,6 +91,8 @@ class Worker:
         return [(save.step, bool(save.completed_at)) for save in self.attempt.checkpoints.all()]
 
     def until(self, check):
+        """Answers the processes' requests until `check` returns something true."""
+
         def answer_and_check():
             with suppress(Empty):
                 while True:

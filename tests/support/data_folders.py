@@ -1,4 +1,4 @@
-"""Looks into a portal's data from outside."""
+"""Runs code and SQL against a portal's data folder, from outside the portal."""
 
 import sqlite3
 import sys
@@ -14,7 +14,7 @@ def run_python(data_dir, code, **env):
 
 
 def in_portal(data_dir, code, *, migrated=True, **env):
-    """What this code prints, in a process that has the portal open."""
+    """Runs the code in a process that has the portal open, and returns what it prints."""
     opener = "opened_portal(create=True)" if migrated else "loaded_portal()"
     done = run_python(data_dir, f"from portal.cli import local\nwith local.{opener}: exec({code!r}, {{}})", **env)
     assert done.returncode == 0, done.stderr
@@ -36,5 +36,6 @@ def assert_database_intact(data_dir):
 
 
 def assert_refused(done, cause):
+    """Asserts that a command exited with 1 and named the cause, without a traceback."""
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     assert cause in done.stderr

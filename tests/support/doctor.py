@@ -6,5 +6,5 @@ ROBOTS = FoundTenant("robots", "ClusterQueue robots", True, None, "robots", {"NV
 
 
 def finding_codes(findings):
-    """Such as `evicts gpupack?`: each code's last part, with a question mark on a warning."""
+    """Returns the last part of each finding's code, with a question mark on a warning, as in `evicts gpupack?`."""
     return " ".join(each.code.partition(".")[2] + "?" * (each.level == "warning") for each in findings)

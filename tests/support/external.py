@@ -1,4 +1,4 @@
-"""Programs and data from outside the repository. A test that lacks one skips, except in CI, where it fails."""
+"""Finds programs and data from outside the repository. A test that lacks one skips, except in CI, where it fails."""
 
 import os
 import shutil
@@ -11,18 +11,19 @@ ROOT = Path(__file__).parents[2]
 
 
 def missing(reason):
+    """Skips the test, or fails it if FAIRWAY_TEST_NO_SKIPS is set."""
     if os.environ.get("FAIRWAY_TEST_NO_SKIPS"):
         pytest.fail(f"{reason}, and FAIRWAY_TEST_NO_SKIPS is set", pytrace=False)
     pytest.skip(reason)
 
 
 def program(*names):
-    """The path of the first of these programs that is on PATH."""
+    """Returns the path of the first of these programs that is on PATH."""
     return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is not on PATH")
 
 
 def shared(relative):
-    """A path in the folder of traces and CRDs."""
+    """Returns a path in the folder of traces and CRDs that FAIRWAY_TEST_SHARED_DIR names."""
     path = Path(os.environ.get("FAIRWAY_TEST_SHARED_DIR", ROOT.parent / "shared")) / relative
     return path if path.exists() else missing(f"{relative} is not in FAIRWAY_TEST_SHARED_DIR")
 

@@ -24,7 +24,7 @@ from tests.support.world import World
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Takes over Django's clock, which the actions, the cycle and the simulated cluster all read."""
+    """Freezes Django's clock, which the actions, the cycle and the simulated cluster all read."""
     return World.freeze_clock(monkeypatch)
 
 
@@ -35,7 +35,7 @@ def world(db, clock):
 
 @pytest.fixture
 def visit(db):
-    """A browser in which this person is signed in, or nobody is."""
+    """Returns a function that gives a `Visitor`, signed in as the named user or else anonymous."""
 
     def visitor(username=None, **options):
         client = Client(**options)
@@ -48,31 +48,33 @@ def visit(db):
 
 @pytest.fixture
 def api(world):
-    """`api("lead")` calls as that person."""
+    """Returns a function that gives an API client for a user, such as `api("lead")`."""
     return cache(lambda username: Api(world.token(username)))
 
 
 @pytest.fixture
 def make_scenario(db, clock, monkeypatch):
+    """Returns a function that builds a `Scenario` from a fleet's size and its teams' quotas."""
     return partial(Scenario, clock, monkeypatch)
 
 
 @pytest.fixture
 def pending_request(world):
+    """A request by vision's lead for 6 more guaranteed GPUs, not yet decided."""
     values = {"pool": "h100", "guaranteed": 6, "reason": "A deadline"}
     return request_quota(world.tenant("vision"), values, actor=world.actor("lead"))
 
 
 @pytest.fixture
 def edge(world, tmp_path):
-    """A real cluster, newly declared, whose kubeconfig does not exist."""
+    """A newly declared Kubernetes cluster named edge, whose kubeconfig does not exist."""
     values = {"name": "edge", "backend": "kubernetes", "queueing": "kueue", "kubeconfig": str(tmp_path / "absent")}
     return save_cluster(None, values, actor=COMMAND_LINE)
 
 
 @pytest.fixture
 def inspector_results(monkeypatch):
-    """What every real cluster now answers. An exception is raised."""
+    """Stubs the methods of `Inspector`: each returns the attribute of its name, or raises it if it is an exception."""
     given = SimpleNamespace(run_checks=[], preview=[], survey=Survey(), storage_classes={})
 
     def answering(question):
@@ -90,12 +92,15 @@ def inspector_results(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres_url():
+    """The URL of a throwaway PostgreSQL server, for portals that run in processes of their own."""
     with postgres_server() as server:
         yield server.url
 
 
 @pytest.fixture
 def new_database(postgres_url):
+    """Returns a function that creates an empty PostgreSQL database and returns its URL."""
+
     def create():
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(postgres_url, autocommit=True) as server:
@@ -107,5 +112,6 @@ def new_database(postgres_url):
 
 @pytest.fixture
 def records(db, clock):
+    """A world of two pools in which a test writes past jobs directly, for reports."""
     clock.now = at(-24)
     return Records(clock, TWO_POOLS)

@@ -1,4 +1,4 @@
-"""Servers on loopback: one that answers as it is told, a dcgm-exporter made of that, and a real Prometheus."""
+"""HTTP servers on loopback: a stub with set responses, helpers that make it a dcgm-exporter, and a real Prometheus."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ EXPORTER_POD = {"namespace": "gpu-operator", "pod": "nvidia-dcgm-exporter-x7k2p"
 
 
 class StubServer(ThreadingHTTPServer):
-    """`pages` maps a path to its status and text. Any other path is a 404."""
+    """Records requests, and answers from `pages`, which maps a path to its status and text. Any other path is a 404."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -49,13 +49,14 @@ def stub_server():
 
 
 def gauge(metric, value, node, gpu, pod=None, *, host_label="Hostname", **more):
-    """The name, labels and value of one series, as dcgm-exporter gives it."""
+    """Returns the name, labels and value of one series, as dcgm-exporter gives it."""
     labels = {"gpu": str(gpu), "UUID": f"GPU-{node}-{gpu}", "modelName": "NVIDIA H100 80GB HBM3", host_label: node}
     workload = {"namespace": pod[0], "pod": pod[1], "container": "worker"} if pod else {}
     return f"DCGM_FI_{metric}", labels | workload | more, value
 
 
 def exposition(gauges):
+    """Returns the gauges in Prometheus's text format."""
     lines = (
         f"{name}{{{','.join(f'{key}={json.dumps(text)}' for key, text in labels.items())}}} {value}\n"
         for name, labels, value in gauges
@@ -64,7 +65,7 @@ def exposition(gauges):
 
 
 def matrix(gauges):
-    """What Prometheus would answer. A value that is a list is several samples."""
+    """Returns Prometheus's response to a query for these gauges. A value that is a list is several samples."""
     result = [
         {
             "metric": {"__name__": name, **labels},
@@ -77,7 +78,10 @@ def matrix(gauges):
 
 @contextmanager
 def real_prometheus(folder, target, jobs):
-    """Each job scrapes the path of its name on `target`, and may have settings of its own."""
+    """Runs Prometheus, and yields a client of it.
+
+    Each scrape job in `jobs` reads the path of its own name on `target`, and may have settings of its own.
+    """
     configs = [
         {
             "job_name": name,

@@ -1,4 +1,7 @@
-"""Migrating an empty database takes seconds, so a run does it once, and tests start from copies."""
+"""Gives tests a migrated database, or migrates theirs to a chosen state.
+
+Migrating an empty database takes seconds, so a run does it once, and tests start from copies.
+"""
 
 import fcntl
 import os
@@ -15,6 +18,7 @@ SHARED_FOLDER = "FAIRWAY_TEST_RUN_DIR"  # the first process of a run sets it, fo
 
 
 def copy_database(target):
+    """Copies the run's migrated SQLite database to `target`, creating it first if no process has."""
     shared = Path(os.environ[SHARED_FOLDER])
     with (shared / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -27,7 +31,7 @@ def copy_database(target):
 
 
 def migrated(data_dir):
-    """The folder, with a database that has tables and nothing else."""
+    """Puts a database with empty tables in the folder, and returns the folder."""
     data_dir.mkdir(mode=0o700, exist_ok=True)
     copy_database(data_dir / DATABASE_FILE)
     return data_dir
@@ -37,5 +41,6 @@ BEFORE_CLUSTER_MODES = [("tenants", "0002_sharing_rules"), ("scheduling", "0003_
 
 
 def migrate(targets=None):
+    """Migrates the test database to `targets`, by default the latest, and returns the models of that state."""
     executor = MigrationExecutor(connection)
     return executor.migrate(targets or executor.loader.graph.leaf_nodes()).apps

@@ -29,7 +29,7 @@ def start_notifying(world):
 
 
 def read_inbox(world, username):
-    """The titles that have reached an inbox since it was last asked, oldest first."""
+    """Returns the titles of the user's unread notifications, oldest first, and marks them as read."""
     collect_notifications()
     unread = Notification.objects.visible_to(world.actor(username)).unread()
     titles = [notification.title for notification in unread.order_by("pk")]
@@ -38,6 +38,7 @@ def read_inbox(world, username):
 
 
 def deliver_all():
+    """Creates the notifications for new events, and sends all mail and webhooks that are due."""
     collect_notifications()
     while send_batch():
         pass
@@ -57,7 +58,7 @@ class Mailbox:
 
 @pytest.fixture
 def smtp(world, settings):
-    """Starts a server, points the portal at it and gives `member` an address."""
+    """Returns a function that starts an SMTP server, points the portal at it and gives `member` an address."""
     running = []
 
     def start(environment=(), **options):
@@ -78,18 +79,21 @@ def smtp(world, settings):
 
 
 class Receiver(ThreadingHTTPServer):
+    """A server that records the webhook requests that it receives."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.posts, self.status, self.before_answering = [], 200, lambda handler: None
 
     def hook(self, world, username="lead", tenant="vision", **values):
+        """Allows this server's host, and adds a webhook that posts to it."""
         allow_host({"host": self.origin}, actor=world.actor("admin"))
         values = {"name": "chat", "url": self.origin + URL_PATH, **values}
         return add_webhook(tenant and world.tenant(tenant), values, actor=world.actor(username))
 
     def handle_error(self, *_):
-        """The portal hangs up on one that is slow."""
+        """Ignores errors, since the portal hangs up on a slow receiver."""
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Changes to a pod that together touch every control of Pod Security's `baseline`, on both sides of each."""
+"""Changes to a pod that together test every control of Pod Security's `baseline`, with allowed and forbidden values."""
 
 from functools import reduce
 
@@ -19,6 +19,7 @@ HOOKS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart
 
 
 def at(path, value):
+    """Returns the value nested in dicts along a dotted path."""
     return reduce(lambda inner, key: {key: inner}, reversed(path.split(".")), value)
 
 
@@ -30,6 +31,7 @@ def _security_contexts():
 
 
 def of_containers():
+    """Yields each change to a container."""
     contexts = [
         *_security_contexts(),
         *(at("capabilities.add", [name]) for name in (*CAPABILITIES.split(), "", " ")),
@@ -45,6 +47,7 @@ def of_containers():
 
 
 def of_pods():
+    """Yields each change to the pod itself."""
     specs = [
         *({"securityContext": context} for context in _security_contexts()),
         *({name: value} for name in ("hostNetwork", "hostPID", "hostIPC", "hostUsers") for value in (True, False)),
@@ -68,7 +71,7 @@ def in_container(change, name="main"):
 
 
 def _large():
-    """A pod that must not use up the policy's cost budget."""
+    """Returns a large valid pod, which must not exhaust the admission policy's cost budget."""
     volumes = [{"name": f"v{index}", "emptyDir": {}} for index in range(200)]
     mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes]
     containers = [{"name": f"c{index}", "image": "tool", "volumeMounts": mounts} for index in range(30)]

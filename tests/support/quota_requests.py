@@ -1,4 +1,4 @@
-"""Requests and grants for a World, with times in minutes from its clock's present."""
+"""Quota requests and grants for a `World`, with times in minutes from its clock's present."""
 
 from datetime import timedelta
 
@@ -8,6 +8,7 @@ from tenants.queries.entitlements import entitlements
 
 
 def ask(world, guaranteed=8, *, tenant="vision", by="lead", start=None, end=None, **values):
+    """Files a request for more guaranteed GPUs in h100."""
     for name, minutes in (("starts_at", start), ("ends_at", end)):
         if minutes is not None:
             values[name] = world.clock.now + timedelta(minutes=minutes)
@@ -20,7 +21,7 @@ def approve(world, request, **values):
 
 
 def quota_at(world, minutes=0, tenant="vision"):
-    """The guarantee and the limit in h100."""
+    """Returns the tenant's guarantee and limit in h100, this many minutes from now."""
     found = entitlements(world.clock.now + timedelta(minutes=minutes))[world.tenant(tenant).pk, world.pool().pk]
     return found.guaranteed, found.limit
 
@@ -29,6 +30,7 @@ MOVE = {"pool": "h100", "gpus": 8, "giver": "a", "taker": "b"}
 
 
 def quotas():
+    """Returns each tenant's guarantee and limit, by name."""
     return {name: pair for name, *pair in Quota.objects.values_list("tenant__name", "guaranteed", "limit")}
 
 

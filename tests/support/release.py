@@ -1,6 +1,6 @@
-"""Runs the last release's own code, taken from git, with the packages that are installed now.
+"""Runs the code of a released version, taken from git, with the packages that are installed now.
 
-So a package that the release imports must stay installed for tests, even once Fairway itself has dropped it.
+A package that the release imports must therefore stay installed for tests, even once Fairway has dropped it.
 """
 
 import fcntl
@@ -65,7 +65,7 @@ CURRENT = Version(ROOT)
 
 
 def released_portal(data):
-    """Returns the release, having given the folder `data` an empty database that the release made."""
+    """Gives the folder `data` an empty database that the release made, and returns the release."""
     shared = Path(os.environ[SHARED_FOLDER])
     release, empty = Version(shared / RELEASE), shared / f"{RELEASE}-data"
     with (shared / f"{RELEASE}.lock").open("w") as lock:
@@ -87,7 +87,7 @@ def _extract(folder):
 
 @contextmanager
 def upgraded(data):
-    """Inside the block, this process uses the folder's database, migrated as `fairway serve` would."""
+    """Migrates the folder's database as `fairway serve` would, and makes this process use it inside the block."""
     usual = connection.settings_dict["NAME"]
     connection.close()
     connection.settings_dict["NAME"] = data / DATABASE_FILE

@@ -72,13 +72,14 @@ BODIES = {
 
 
 def list_url_patterns(resolver, prefix=""):
+    """Yields the pattern of every route under the resolver."""
     for entry in resolver.url_patterns:
         route = prefix + str(entry.pattern).removeprefix("^")
         yield from list_url_patterns(entry, route) if isinstance(entry, URLResolver) else [route]
 
 
 def create_route_objects(world):
-    """The ids that the paths name."""
+    """Creates one object of each kind that the matrix's paths name, and returns their ids by placeholder."""
     job = world.submit(**SAVES_ON_NOTICE)
     world.run_for(5)
     vision, lead = world.tenant("vision"), world.actor("lead")

@@ -1,7 +1,7 @@
-"""The live portal on a cluster that misbehaves to order, with the clock in minutes.
+"""Runs the control cycle on a simulated cluster that has faults on demand, with times given in minutes.
 
-As in the engine's stories, nodes have 8 GPUs, grace is 2 minutes and victims use all of it, there is no minimum run
-time, and a job's first letter is its team.
+As in the engine's stories, nodes have 8 GPUs, the grace period is 2 minutes and victims use all of it, there is no
+minimum run time, and the first letter of a job's name is its team.
 """
 
 from dataclasses import replace
@@ -34,11 +34,14 @@ TIERS = [
 
 
 class FaultyCluster(SimulatedBackend):
+    """A simulated backend whose nodes, launches and image pulls fail as a test's settings say."""
+
     def __init__(self, cluster):
         nodes = build_fleet_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label, dra=bool(cluster.dra))
         super().__init__(nodes, ProgramStore(cluster), timezone.now)
         self.partitioner = SimulatedPartitioner(LayoutStore(cluster), timezone.now)
-        self.down, self.cordoned, self.stuck = set(), set(), set()  # nodes
+        # Names of nodes. Pods on a stuck one never terminate.
+        self.down, self.cordoned, self.stuck = set(), set(), set()
         self.rejects, self.fails_to_launch = {}, set()  # jobs' names
         self.killed_at = {}
         self.unpullable, self.images = set(), {}
@@ -76,7 +79,7 @@ class FaultyCluster(SimulatedBackend):
 
 class Scenario:
     def __init__(self, clock, monkeypatch, *, nodes, per_rack=8, pool=None, group=None, more=(), cluster=None, **teams):
-        """Each team is its quota, or a pair of its guarantee and its limit."""
+        """Builds the platform. Each team's keyword gives its quota, or a pair of its guarantee and its limit."""
         quotas = {
             name: quota if isinstance(quota, dict) else {"guaranteed": quota[0], "limit": quota[1]}
             for name, quota in teams.items()
@@ -111,25 +114,26 @@ class Scenario:
         return {"name": name, "image": "train:1", "workers": workers, "gpus": gpus, "tier": tier, "env": env, **fields}
 
     def submit(self, name, shape, tier="training", *, by="member", **fields):
-        """It gets its turn at once."""
+        """Submits a job, whose `shape` is workers times GPUs as in "2x8", and runs the cycle at once."""
         submit_job(self.values(name, shape, tier, **fields), actor=self.world.actor(f"{name[0].lower()}-{by}"))
         self.settle()
 
     def settle(self):
-        """A second cycle sees what the first has done, if that was anything."""
+        """Runs a cycle, and a second one to observe its effects if it wrote anything."""
         with recorded_writes() as writes:
             self.world.cycle()
         if any("clusterstatus" not in sql for sql in writes):
             self.world.cycle()
 
     def at(self, minute, step_s=STEP_S):
+        """Advances to this minute, running the cycle at each step."""
         while self.clock.now < self.time(minute):
             self.clock.now = min(self.clock.now + timedelta(seconds=step_s), self.time(minute))
             self.settle()
         return self
 
     def skip_to(self, minute):
-        """For a stretch in which nothing is due."""
+        """Jumps to this minute in one step, across a period in which nothing is due."""
         return self.at(minute, step_s=10**8)
 
     def time(self, minute):
@@ -145,13 +149,14 @@ class Scenario:
         return list(self.job(name).attempts.all())
 
     def runs(self, name):
-        """Each attempt's start, end and node numbers."""
+        """Returns the start, the end and the node numbers of each of the job's attempts."""
         return [
             (self.minute(a.started_at), self.minute(a.ended_at), [int(node[-3:]) for node in a.nodes])
             for a in self.attempts(name)
         ]
 
     def notices(self):
+        """Returns the minute, the job and the reason of each attempt that was stopped or failed."""
         stopped = Attempt.objects.exclude(outcome__in=["", "succeeded"]).order_by("notice_at", "pk")
         return [(self.minute(a.notice_at), a.job.name, a.reason or a.outcome) for a in stopped]
 
@@ -160,6 +165,7 @@ class Scenario:
         return report_checkpoint(reporter, {"path": path, "complete": complete}, actor=actor_for_attempt(reporter))
 
     def wait(self, name):
+        """Returns the job's pending reason."""
         job = self.job(name)
         return explain_waiting([job])[job.pk]
 

@@ -1,4 +1,4 @@
-"""Runs the real `fairway` command, as a user would."""
+"""Runs the real `fairway` command in a subprocess, as a user would."""
 
 import os
 import re
@@ -15,14 +15,14 @@ FAIRWAY = Path(sys.executable).with_name("fairway")
 
 
 def environment(data_dir, **settings):
-    """This shell's, less anything that could point at a portal that is in use."""
+    """Returns this process's environment with the given settings, and none that could name a portal in use."""
     ours = ("FAIRWAY_", "DJANGO_", "DATABASE_URL", "REDIS_URL", "PYTHONPATH")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return inherited | {"FAIRWAY_DATA_DIR": str(data_dir), **settings}
 
 
 def fairway(data_dir, *args, stdin=None, env=None, program=FAIRWAY):
-    """Run a command to its end."""
+    """Runs a command to completion, and returns the completed process."""
     return subprocess.run(
         [program, *map(str, args)],
         input=stdin,
@@ -34,17 +34,19 @@ def fairway(data_dir, *args, stdin=None, env=None, program=FAIRWAY):
 
 
 class Portal:
+    """A running `fairway serve`."""
+
     def __init__(self, process, log, data_dir, env, program):
         self.process, self.log, self.data_dir, self.env, self.program = process, log, data_dir, env, program
         self.url = None  # with no trailing slash
 
     @property
     def output(self):
-        """All that it has printed so far, on both streams."""
+        """All that the server has printed so far, on both streams."""
         return self.log.read_text()
 
     def admin(self, *args, stdin=None):
-        """What `fairway admin ...` prints, less its last newline."""
+        """Runs `fairway admin` on this portal, and returns its output without the last newline."""
         done = fairway(self.data_dir, "admin", *args, stdin=stdin, env=self.env, program=self.program)
         assert done.returncode == 0, done.stderr
         return done.stdout.removesuffix("\n")
@@ -59,7 +61,7 @@ class Portal:
 
 @contextmanager
 def serve(data_dir, *args, env=None, program=FAIRWAY):
-    """`fairway serve` on a free port. `env` holds further settings."""
+    """Runs `fairway serve` on a free port, and yields it once it answers. `env` holds further settings."""
     with tempfile.TemporaryDirectory(prefix="fairway-serve-") as scratch:
         log = Path(scratch, "output")
         with log.open("w") as sink:

@@ -16,20 +16,20 @@ from tests.support.waiting import eventually
 
 
 def postgres_programs():
-    """Debian keeps them off PATH."""
+    """Returns the folder of PostgreSQL's programs, which Debian keeps off PATH."""
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
     return Path(program("initdb", *debian)).resolve().parent
 
 
 class Postgres:
-    """Unless it is `durable`, a commit does not wait for the disk."""
+    """A PostgreSQL server. Unless it is `durable`, a commit does not wait for the disk."""
 
     def __init__(self, folder, durable):
         self.programs, self.port, self.process = postgres_programs(), free_port(), None
         self.url = f"postgres://fairway@127.0.0.1:{self.port}/postgres"
         self.options = [] if durable else ["-F"]
         self.as_owner = {"cwd": folder}
-        if os.geteuid() == 0:  # as whom it refuses to run
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
             shutil.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self.as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
@@ -50,13 +50,13 @@ class Postgres:
         eventually(is_ready, "PostgreSQL")
 
     def stop(self, how=signal.SIGINT):
-        """SIGINT waits for no client, and SIGQUIT is as a crash."""
+        """Stops the server. SIGINT waits for no client, and SIGQUIT acts as a crash."""
         self.process.send_signal(how)
         self.process.wait()
 
 
 class Redis:
-    """It keeps nothing when it stops."""
+    """A Redis server that saves nothing to disk."""
 
     def __init__(self, folder):
         self.folder, self.port, self.process = folder, free_port(), None

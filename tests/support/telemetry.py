@@ -15,7 +15,7 @@ QUERY = "/api/v1/query"
 
 
 class TelemetryWorld(World):
-    """The usual cast, with the sampler. Until `show` is called, its telemetry is the simulated cluster's."""
+    """A `World` that also samples GPU telemetry, from the simulated cluster until `show` is called."""
 
     def __init__(self, clock, server):
         super().__init__(clock)
@@ -46,12 +46,13 @@ class TelemetryWorld(World):
         return job
 
     def show(self, gauges):
+        """Makes the cluster's telemetry come from a stub Prometheus that serves these gauges."""
         if not self.cluster.prometheus_url:
             self.configure(prometheus_url=self.server.url)
         self.server.pages[QUERY] = matrix(gauges)
 
     def gauges(self, job, percent):
-        """Of each GPU of its live attempt."""
+        """Returns a utilisation gauge for each GPU of the job's live attempt."""
         attempt = job.attempts.live().get()
         return [
             gauge("DEV_GPU_UTIL", percent, node, f"{attempt.key}.{index}", pod)
@@ -61,7 +62,7 @@ class TelemetryWorld(World):
         ]
 
     def sample(self, minutes=0, every=2):
-        """Now or, if time is to pass, after each step of it."""
+        """Takes one sample now, or advances the clock by `minutes` and takes one after each step."""
         for _ in range(minutes // every or 1):
             self.clock.now += timedelta(minutes=min(minutes, every))
             tasks.sample(self.cluster.pk)
@@ -78,7 +79,7 @@ MONITORING = ROOT / "deploy/monitoring"
 
 
 def simulate_reclaim(site):
-    """Vision loses two minutes on 32 GPUs, and is left waiting."""
+    """Has speech reclaim its guarantee, so that vision loses two minutes on 32 GPUs and is left waiting."""
     site.start(workers=4, tier="experiment")
     site.sample(2)
     site.start("neighbour", use=25)

@@ -7,7 +7,7 @@ from django.db import connection
 
 
 def run_concurrently(calls):
-    """Each in a thread and a database connection of its own, all let go at once."""
+    """Starts the calls at once, each with its own thread and database connection, and returns their results."""
     gate = threading.Barrier(len(calls))
 
     def run(call):

@@ -20,7 +20,10 @@ def assert_a_new_job_runs(api):
 
 @contextmanager
 def concurrent_submissions(api):
-    """The ids that are accepted while four clients submit. The block begins once some have been."""
+    """Submits jobs from four clients throughout the block, and yields the growing list of accepted ids.
+
+    The block begins once some have been accepted.
+    """
     accepted, is_over = [], threading.Event()
 
     def submit():

@@ -22,11 +22,12 @@ TWO_POOLS = PLATFORM | {
 
 
 def at(hours):
+    """Returns the time that is this many hours after MIDNIGHT."""
     return None if hours is None else MIDNIGHT + timedelta(hours=hours)
 
 
 class Records(World):
-    """Writes attempts at chosen times, in hours after a midnight. In h100, vision is guaranteed 8 and speech 16."""
+    """Writes attempts at chosen times, in hours after MIDNIGHT. In h100, vision is guaranteed 8 GPUs and speech 16."""
 
     def job(self, submitted, team="vision", pool="h100", finished=None):
         return Job.objects.create(
@@ -67,6 +68,7 @@ class Records(World):
 
 
 def flatten_report(value, path=()):
+    """Yields the path and value of each figure in a report."""
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from flatten_report(inner, (*path, key))

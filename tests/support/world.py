@@ -1,4 +1,4 @@
-"""A small platform with a fixed cast, built through the real actions."""
+"""A small platform with two teams and a user of each role, built through the real actions."""
 
 from contextlib import contextmanager
 from datetime import timedelta
@@ -44,7 +44,7 @@ SAVES_ON_NOTICE = {
 
 @contextmanager
 def recorded_writes():
-    """The SQL of each write inside the block."""
+    """Yields a list that collects the SQL of each INSERT, UPDATE and DELETE inside the block."""
     writes = []
 
     def note(execute, sql, *rest):
@@ -57,6 +57,8 @@ def recorded_writes():
 
 
 class Clock:
+    """A clock that moves only when a test advances it."""
+
     def __init__(self):
         self.now = timezone.now()
 
@@ -65,7 +67,11 @@ class Clock:
 
 
 class World:
-    """`lead`, `member` and `viewer` are in vision, `neighbour` is in speech, and `outsider` is in no team."""
+    """Applies a platform, and offers shortcuts for submitting jobs and running cycles.
+
+    In the default platform `lead`, `member` and `viewer` are in the team vision, `neighbour` is in speech, `outsider`
+    is in no team, and `admin` is an admin.
+    """
 
     def __init__(self, clock=None, platform=PLATFORM):
         self.clock = clock
@@ -92,7 +98,7 @@ class World:
         return Pool.objects.get(name=name)
 
     def token(self, username):
-        """A personal token's secret."""
+        """Creates a personal token for the user, and returns its secret."""
         return create_token(self.user(username), {"name": "test"}, actor=COMMAND_LINE)[1]
 
     def submit(self, username="member", **values):
@@ -109,6 +115,7 @@ class World:
                 run_cycle(cluster_id)
 
     def run_for(self, seconds, step=1):
+        """Advances the clock by `seconds`, running a cycle after each `step`."""
         for _ in range(0, seconds, step):
             self.clock.advance(seconds=step)
             self.cycle()

@@ -2,7 +2,7 @@
 
 After cycles have settled the generated queue, each measured one follows 100 changes: 40 running jobs end, 50 are
 submitted and 10 waiting ones are cancelled. The portal's clock moves 5 s between cycles, so that these include the
-engine's sweeps and the metering of use. The simulated cluster's own work counts in the time.
+engine's periodic passes and the metering of use. The simulated cluster's own work counts in the time.
 """
 
 import os
@@ -47,7 +47,7 @@ def _figures(size):
     connection.cursor().execute("VACUUM ANALYZE")
 
     def cycle():
-        """Its time, and what it wrote beside its own status row."""
+        """Runs a cycle, and returns its time and its writes other than those to the cluster's status row."""
         with recorded_writes() as writes:
             began = time.perf_counter()
             run_cycle(stored.cluster.pk)

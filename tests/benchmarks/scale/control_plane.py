@@ -43,7 +43,7 @@ class Bindings:
         self.informer, self.changed = plane.informer, threading.Event()
 
     def time(self, act, more):
-        """From before `act` until that many more are bound."""
+        """Calls `act`, and returns the seconds until `more` further pods are bound."""
         with self.informer.waking(self.changed, ["pods"]):
             wanted, began = self._count() + more, time.perf_counter()
             act()
@@ -79,7 +79,7 @@ def platform(plane, queueing):
 
 
 def through_fairway(queueing, limits, each):
-    """Seconds for all, seconds for each of those sent one by one, and a pod that Fairway made."""
+    """Returns the seconds for the bulk of jobs, the seconds for each job sent alone, and a pod that Fairway made."""
     with cluster(queueing, limits) as (plane, fleet), stack() as portal, ThreadPoolExecutor(CLIENTS) as clients:
         portal.apply(platform(plane, queueing))
         portal.start()
@@ -102,6 +102,7 @@ def through_fairway(queueing, limits, each):
 
 
 def directly(queueing, limits, each, model):
+    """Returns the seconds until copies of the pod `model` are bound, when created as plain Jobs."""
     with cluster(queueing, limits) as (plane, fleet), ThreadPoolExecutor(CLIENTS) as clients:
         makers = [DirectJobs(plane, fleet, f"team-{team}", model, queueing) for team in TEAMS]
         bindings = Bindings(plane)

@@ -28,7 +28,7 @@ def measure(size):
 
 
 def build(clock, size):
-    """The first two teams are given the names and people that tests/roles expects."""
+    """Stores the busy cluster, and gives its two busiest teams the names and members that the route matrix expects."""
     from tenants.models import Tenant
     from tests.benchmarks.scale.rows import StoredCluster
     from tests.benchmarks.scale.year_old_portal import MEMBERS, live_jobs

@@ -10,7 +10,9 @@ QUOTA = 10_000
 
 
 class DirectJobs:
-    """Its namespace has what a shared cluster would give it: a ResourceQuota and, under Kueue, a queue."""
+    """Creates Jobs in a namespace that has what a shared cluster would give it: a ResourceQuota and, under Kueue, a
+    queue.
+    """
 
     def __init__(self, plane, fleet, namespace, model, queueing):
         self.client, self.namespace, self.numbers = plane.client_for("admin"), namespace, count()

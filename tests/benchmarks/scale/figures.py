@@ -7,7 +7,7 @@ from importlib import import_module
 
 @dataclass(frozen=True)
 class Figure:
-    """Its target, if it has one, is for the full size."""
+    """One measured value. Its target, if it has one, applies at the full size."""
 
     name: str
     value: float
@@ -29,7 +29,7 @@ class Figure:
 
 
 def peak_memory(name="peak memory", at_most=None):
-    """Of this whole process so far, with its inputs."""
+    """Returns the peak resident memory of this whole process so far, its inputs included."""
     return Figure(name, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, "MB", at_most=at_most)
 
 

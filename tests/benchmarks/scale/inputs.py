@@ -50,7 +50,10 @@ def nodes_of(number, pool=POOL):
 
 
 def tenants_of(teams, gpus, chance):
-    """Half of the teams have a limit, a tenth a cap on each person, and a tenth one on CPU."""
+    """Generates departments and teams.
+
+    Half of the teams have a limit, a tenth a cap per person, and a tenth one on CPU.
+    """
     sizes = [chance.lognormvariate(0, 0.7) for _ in range(teams)]
     unit, found = 0.8 * gpus / sum(sizes), []
     for number, size in enumerate(sizes):
@@ -138,7 +141,7 @@ def empty_cluster(nodes, teams, seed=1):
 
 
 def busy_cluster(size=1.0, seed=1):
-    """Its waiting jobs are up to two days old, and half of them under three hours."""
+    """Generates a cluster that is 95% full. Its waiting jobs are up to two days old, and half are under three hours."""
     cluster = empty_cluster(round(5000 * size), round(500 * size), seed)
     chance = cluster.workload.chance
     cluster.runs = running_jobs(cluster, 0.95)
@@ -148,7 +151,10 @@ def busy_cluster(size=1.0, seed=1):
 
 
 def running_jobs(cluster, part, sizes=SIZES):
-    """Fills the nodes in order and within the quotas; then jobs end at random until this part of the GPUs is busy."""
+    """Returns runs that fill this part of the GPUs.
+
+    It fills the nodes in order within the quotas, then ends jobs at random.
+    """
     chance, snapshot = cluster.workload.chance, cluster.snapshot()
     fleet = snapshot.pool_states[POOL]
     unused, in_use, runs = list(reversed(fleet.hosts.values())), [], []

@@ -21,7 +21,7 @@ JOBS, TARGET_MS = 1_000_000, 300
 
 @contextmanager
 def empty_portal():
-    """Yields its clock, which stands still unless it is moved."""
+    """Sets Django up on a new PostgreSQL database, and yields a frozen clock."""
     with postgres_server() as postgres, tempfile.TemporaryDirectory() as folder:
         os.environ.update(
             DATABASE_URL=postgres.url, REDIS_URL="", FAIRWAY_DATA_DIR=folder, DJANGO_SETTINGS_MODULE="portal.settings"

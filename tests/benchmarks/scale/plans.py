@@ -1,4 +1,4 @@
-"""What the engine's benchmarks share: a clock, and the check of a plan."""
+"""Helpers for the engine's benchmarks: a timer, percentiles, and the verification of a plan."""
 
 import time
 from contextlib import contextmanager
@@ -9,7 +9,10 @@ from scheduling.engine.verify.checks import verified
 
 @contextmanager
 def timed(milliseconds):
-    """Appends to this list. The engine never waits, so its CPU time is its time on a quiet machine's clock."""
+    """Appends the block's CPU time to the list.
+
+    The engine never waits, so that is its wall-clock time on an idle machine.
+    """
     before = time.process_time()
     yield
     milliseconds.append(1000 * (time.process_time() - before))
@@ -20,7 +23,7 @@ def percentile(values, percent):
 
 
 def verify_and_apply(snapshot, decided, now):
-    """Raises if any decision breaks an invariant."""
+    """Applies a plan to the snapshot, and raises if any decision breaks an invariant."""
     for decision in verified(snapshot, decided.decisions, now):
         snapshot.apply(decision, now)
     snapshot.remember(decided, now)

@@ -1,4 +1,4 @@
-"""What people ask of the long lists and the reports, beyond each page's plain address."""
+"""The filtered, searched and paged addresses of the long lists and the reports that the page benchmarks visit."""
 
 from base64 import b64encode
 from datetime import timedelta
@@ -9,7 +9,7 @@ REPORTS = ("usage", "waits")
 
 
 def list_paths(jobs, now):
-    """Common and rare values of each filter, searches that find much, little and nothing, and late pages."""
+    """Returns addresses with common and rare filters, searches that find much, little or nothing, and late pages."""
     old = (now - timedelta(days=300)).date()
     later, cursor = old + timedelta(days=7), urlencode({"cursor": b64encode(f"p={jobs // 100}".encode())})
     states = [f"state={state}" for state in ("waiting", "running", "succeeded", "failed", "cancelled")]

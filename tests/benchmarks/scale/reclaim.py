@@ -14,7 +14,7 @@ FILLINGS = {"jobs of all sizes": SIZES, "jobs of one GPU": {(1, 1): 1}}
 
 
 def full_cluster(size, sizes, seed, **topology):
-    """The others are guaranteed 80% of it, so there is enough for the gang's team."""
+    """Returns a full cluster with one large gang waiting. The others are guaranteed 80%, which leaves enough for it."""
     cluster, workers = empty_cluster(round(1000 * size), round(100 * size), seed), round(64 * size)
     cluster.runs = running_jobs(cluster, 1, sizes)
     cluster.tenants.append(Tenant("owner", {POOL: Quota(workers * NODE.gpus)}))
@@ -24,7 +24,7 @@ def full_cluster(size, sizes, seed, **topology):
 
 
 def reclaim(cluster, planning):
-    """Returns the gang's claim, and the snapshot with that carried out."""
+    """Plans one cycle, and returns the gang's claim and the snapshot with the plan applied."""
     snapshot = cluster.snapshot()
     with timed(planning):
         decided = plan(snapshot, NOW)

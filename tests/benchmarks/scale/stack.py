@@ -49,7 +49,7 @@ class Stack:
         assert done.returncode == 0, done.stderr
 
     def start(self):
-        """Returns once a cycle has found the nodes."""
+        """Starts gunicorn, a worker and beat, and returns once a cycle has found the nodes."""
         self._start("gunicorn", "portal.wsgi", f"--bind=127.0.0.1:{self.port}", *WEB, *QUIETLY)
         self._start("celery", "-A", "portal.celery", "worker", "--pool=threads", "--concurrency=8")
         self._start("celery", "-A", "portal.celery", "beat")
@@ -57,7 +57,7 @@ class Stack:
         eventually(lambda: self.one("SELECT count(cycled_at) FROM scheduling_clusterstatus"), "a cycle")
 
     def callers(self):
-        """By team."""
+        """Returns an API client for each team, by name."""
         made = subprocess.run([sys.executable, "-c", TOKENS], env=self.env, cwd=ROOT, capture_output=True, check=True)
         return {team: HttpApi(self.url, token) for team, token in json.loads(made.stdout).items()}
 
@@ -83,7 +83,7 @@ def stack():
 
 
 def simulated_platform(nodes, teams):
-    """Each team is guaranteed an equal part of the fleet, and may borrow all of it."""
+    """Returns a platform in which each team is guaranteed an equal part of the fleet, and may borrow all of it."""
     quotas = {"h100": {"guaranteed": nodes * 8 // teams}}
     return {
         "clusters": [{"name": "lab", "backend": "simulated", "fleet": [{"model": "H100-80GB", "nodes": nodes}]}],

@@ -27,7 +27,7 @@ def change_jobs(cluster, change):
 
 
 def change_quotas(cluster, change):
-    """`change` is given each team's quota, and the GPUs that it holds."""
+    """Replaces each team's quota with what `change` returns, given the quota and the GPUs that the team holds."""
     held = Counter()
     for run in cluster.runs:
         held[run.job.tenant] += run.job.total_gpus
@@ -56,7 +56,7 @@ def no_two_jobs_alike(cluster, chance):
 
 @variant
 def no_two_nodes_alike(cluster, chance):
-    """As real ones are: each keeps a little CPU and memory for itself."""
+    """Gives each node a slightly different capacity, as real nodes reserve some CPU and memory."""
     cluster.runs = []
     cluster.nodes = [
         replace(node, capacity=node.capacity | {"cpu": 127_500, "memory": node.capacity.memory + chance.randrange(GIB)})
@@ -132,7 +132,7 @@ def no_racks(cluster, chance):
 
 @variant
 def rolling_maintenance(cluster, chance):
-    """A rack an hour, of which the first ones are nearly empty."""
+    """Plans maintenance for one rack each hour, and empties the first racks."""
     starts = {node.name: NOW + HOUR * (1 + number // 8) for number, node in enumerate(cluster.nodes)}
     cluster.nodes = [
         replace(node, maintenance=(Window(starts[node.name], starts[node.name] + HOUR),)) for node in cluster.nodes
@@ -142,7 +142,7 @@ def rolling_maintenance(cluster, chance):
 
 @variant
 def twenty_pools(cluster, chance):
-    """Each waiting job accepts two."""
+    """Splits the fleet into twenty pools, of which each waiting job accepts two."""
     names = [POOL, *(f"pool-{number:02}" for number in range(1, 20))]
     pool_of = {node.name: names[20 * number // len(cluster.nodes)] for number, node in enumerate(cluster.nodes)}
     cluster.pools = tuple(map(Pool, names))
@@ -163,7 +163,7 @@ def twenty_pools(cluster, chance):
 
 @variant
 def cards_cut_into_slices(cluster, chance):
-    """A tenth of the nodes have four of their cards cut in seven. A third of the waiting jobs want such a slice."""
+    """Partitions four cards on a tenth of the nodes into seven slices, which a third of the waiting jobs want."""
     flavor = Pool(f"{POOL}/1g.10gb", part_of=POOL, cost=1 / 8, noun="1g.10gb slice")
     cut = {node.name for node in cluster.nodes[: len(cluster.nodes) // 10]}
     whole = [node for node in cluster.nodes if node.name not in cut]
@@ -179,7 +179,7 @@ def cards_cut_into_slices(cluster, chance):
 
 @variant
 def unequal_roles(cluster, chance):
-    """Each gang that waits also has workers of one GPU, and a head for which there are nodes without GPUs."""
+    """Adds one-GPU workers and a head without GPUs to each waiting gang, and nodes without GPUs for the heads."""
     without_gpus = NODE | {"gpus": 0}
     cluster.nodes += [
         replace(node, name=f"cpu-{node.name}", pool=NO_POOL, capacity=without_gpus) for node in cluster.nodes[::50]
@@ -195,7 +195,7 @@ def unequal_roles(cluster, chance):
 
 @variant
 def selectors_and_jobs_without_gpus(cluster, chance):
-    """Half of the waiting jobs are kept to one of ten zones, and a tenth have no GPUs."""
+    """Restricts half of the waiting jobs to one of ten zones, and takes the GPUs from a tenth."""
     zones = [frozenset(node.name for node in cluster.nodes[zone::10]) for zone in range(10)]
 
     def narrowed(job):

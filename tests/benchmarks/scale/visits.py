@@ -20,7 +20,7 @@ CSV_LINES = 3  # the byte order mark, the header and the first row
 
 
 def every_path(ids):
-    """By role, all that it may GET. tests/roles gives a path for each route, and must cover the URLconf."""
+    """Returns, by role, each path of the route matrix that the role may GET. The matrix must cover the URLconf."""
     rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
     missed = set(list_url_patterns(get_resolver()))
     for _, path, *_ in rows:
@@ -41,7 +41,7 @@ class Visitor:
         self.browser.force_login(world.user(role))
 
     def get(self, path):
-        """Returns the bytes read: all of a page, or a CSV file up to its first row."""
+        """Fetches the path, and returns the number of bytes read: all of a page, or a CSV file up to its first row."""
         response = (self.program if path.startswith(("/api/", "/metrics")) else self.browser).get(path)
         assert response.status_code == 200, f"{path} as {self.role}: {response.status_code}"
         if not response.streaming:
@@ -76,7 +76,7 @@ class Visit:
 
 
 def time_visits(visits, slowest_views=20):
-    """The slowest are viewed more often, as they decide the figures."""
+    """Times each visit, and repeats the slowest more often, as they decide the figures."""
     for visit in visits:
         volume_cache.clear()
         visit.first_ms = visit.view()

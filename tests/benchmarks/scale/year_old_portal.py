@@ -43,7 +43,7 @@ def platform():
 
 
 def build(clock, jobs):
-    """Returns the world, the ids that the paths in tests/roles name, and the seconds that archiving took."""
+    """Returns the world, the ids that the route matrix's paths name, and the seconds that archiving took."""
     world = World(clock, platform())
     world.cycle()
     write_past(jobs, 850 * jobs / 1e6, {world.tenant(name): weight for name, weight in WEIGHTS.items()}, clock.now)
@@ -65,7 +65,9 @@ def build(clock, jobs):
 
 
 def live_jobs():
-    """In a busy fleet, the job that tests/roles names may have had to wait."""
+    """Returns the ids of a running and a waiting job, since in a busy fleet the route matrix's own job may have to
+    wait.
+    """
     jobs = Job.objects.filter(tenant__name="vision")
     return {"job": jobs.filter(state="running").first().pk, "waiting": jobs.queued().first().pk}
 

@@ -1,0 +1,1 @@
+"""Tests of a served portal in headless Chromium."""

@@ -1,4 +1,4 @@
-"""`make chaos`: runs a seeded workload through faults, then checks what became of it. See docs/testing.md."""
+"""`make chaos`: runs a seeded workload through faults, and then checks the invariants."""
 
 import argparse
 import pickle

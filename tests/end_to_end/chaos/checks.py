@@ -1,4 +1,4 @@
-"""What must hold after a run. Each check yields a sentence for each violation, and uses none of Fairway's code."""
+"""The invariants of a chaos run. Each check yields a sentence for each violation, and uses none of Fairway's code."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from tests.end_to_end.chaos.history import NEVER
 
 FINISHED = ("succeeded", "failed", "cancelled")
 TOLERANCE_S = 1  # Kubernetes cuts times to the second
-# Two objects cannot change in one step, so a state that must pass is given until the portal has had this long, and this
-# many whole cycles. While it is down, it has none.
+# Two objects cannot change in one step, so a transient state is tolerated for this long and this many whole cycles. No
+# cycles pass while the portal is down.
 TRANSIENT_S, TRANSIENT_CYCLES = 20, 20
 OUTAGE = re.compile(r"(?!.*deadlock)(network:|(Operational|Interface|Connection|Timeout)Error|.*idle-in-transaction)")
 
@@ -35,6 +35,7 @@ def no_job_is_lost(history):
 
 
 def _check_final_state(job, pods, history):
+    """Returns what is wrong with the job's final state, given how its pods ended, or "" if nothing is."""
     gangs = _grouped(pods, lambda pod: pod.attempt).values()
     state_when_cancelled = history.acks.cancelled.get(job.id)
     if job.state not in FINISHED:
@@ -78,7 +79,10 @@ def no_gang_runs_partly(history):
 
 
 def no_gpu_is_booked_twice(history):
-    """kube-scheduler binds no pod to a full node, so a pod counts from when it is let through to its node."""
+    """Checks that no node is overcommitted, by pods or by attempts.
+
+    kube-scheduler binds no pod to a full node, so a pod counts from when its scheduling gate is lifted.
+    """
     sent = [(pod.node, pod.gpus, pod.admitted, pod.released) for pod in history.pods]
     for node, gpus in _peaks(sent).items():
         if gpus > history.node_gpus:
@@ -109,7 +113,7 @@ def nothing_is_orphaned(history):
 
 
 def usage_is_what_pods_held(history):
-    """An attempt is billed for its whole gang, from when its first pod is bound until its last is gone."""
+    """Checks that an attempt is billed for its whole gang, from its first pod's binding until its last pod is gone."""
     billed = Counter()
     for attempt, gpus, pods in _bills(history):
         billed[attempt.job] += gpus * (seconds := (attempt.ended_at or inf) - attempt.started_at)
@@ -132,7 +136,7 @@ def _is_exact(attempt, pods):
 
 
 def usage_figures(history):
-    """GPU-seconds that were billed, and that gangs held. Also how many attempts had pods, and were billed as those."""
+    """Returns the GPU-seconds billed and held, the number of attempts with pods, and how many were billed exactly."""
     figures = Counter()
     for attempt, gpus, pods in _bills(history):
         figures.update(billed=gpus * ((attempt.ended_at or inf) - attempt.started_at))
@@ -143,13 +147,13 @@ def usage_figures(history):
 
 
 def _bills(history):
-    """Each attempt, its GPUs, and those of its pods that were bound."""
+    """Returns each attempt with its GPU count and its bound pods."""
     pods = _grouped((pod for pod in history.pods if pod.bound != NEVER), lambda pod: pod.attempt)
     return [(attempt, job.workers * job.gpus, pods[attempt.id]) for attempt, job, _ in _bookings(history)]
 
 
 def only_an_outage_fails_a_task(history):
-    """The next cycle makes up for one that crashes, which would hide the bug from every other check."""
+    """Checks that no task crashed from a bug, which the next cycle would hide from every other check."""
     yield from (f"A task failed with {error}" for error in sorted(set(history.errors)) if not OUTAGE.match(error))
 
 
@@ -166,12 +170,12 @@ CHECKS = (
 
 
 def violations(history):
-    """By the name of each check that fails."""
+    """Returns the violations, by the name of each check that fails."""
     return {check.__name__: found for check in CHECKS if (found := list(check(history)))}
 
 
 def _binding(pod):
-    """Its own time says only in which second it was, so the record's is used if that agrees."""
+    """Returns when the pod was bound. Its own timestamp has whole seconds, so the etcd log's is used if that agrees."""
     return min(pod.bound.at, pod.scheduled_at + 1)
 
 
@@ -192,7 +196,7 @@ def _bookings(history):
 
 
 def _peaks(spans):
-    """From holder, GPUs, start and end: the most that each held at once."""
+    """Returns the most GPUs that each holder held at once, from spans of holder, GPUs, start and end."""
     steps = [
         step
         for holder, gpus, start, end in spans

@@ -1,4 +1,4 @@
-"""Faults in the cluster: an admin's hand, and nodes that die. Each waits until there is something for it to hit."""
+"""Faults in the cluster: manual edits and deletions, and node failures. Each waits until it has a target."""
 
 import time
 from contextlib import suppress
@@ -16,7 +16,7 @@ UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 
 
 def retry(action, what):
-    """Until it returns something true. Its object may go first, and the API server may be restarting."""
+    """Calls `action` until it returns something true. Its object may be gone, and the API server may be restarting."""
 
     def attempt():
         with suppress(ApiError, urllib3.exceptions.HTTPError):
@@ -31,7 +31,7 @@ def change_random_object(plural, change, run, random, is_eligible=lambda obj: Tr
         fit = [obj for obj in objects if "deletionTimestamp" not in obj["metadata"] and is_eligible(obj)]
         return fit and change(run, plural, random.choice(fit))
 
-    retry(attempt, f"{plural} to meddle with")
+    retry(attempt, f"{plural} to change")
 
 
 def delete(run, plural, obj, **options):
@@ -40,7 +40,7 @@ def delete(run, plural, obj, **options):
 
 
 def edit(spec, run, plural, obj):
-    """False if it was so already."""
+    """Patches the object's spec, and returns whether that changed it."""
     return run.stack.client.patch(plural, obj, {"spec": spec})["spec"] != obj["spec"]
 
 
@@ -55,7 +55,7 @@ def evict(run, plural, pod):
 
 
 def _record_deletion(run, obj):
-    """The job may fail for it, which is then no fault of Fairway's."""
+    """Notes that a fault deleted one of a job's objects, so that the checks allow that job to fail."""
     if obj.get("apiVersion", "").startswith("kueue"):
         obj = obj["spec"]["podSets"][0]["template"]
     if job := obj["metadata"]["labels"].get(JOB):
@@ -75,7 +75,10 @@ def _is_a_gang(job):
 
 
 def kill_node(aftermath, run, random):
-    """It loses power under a running pod. The test control plane has no controller for nodes, so this does its work."""
+    """Powers off a node under a running pod, and later restores it.
+
+    The test control plane has no node lifecycle controller, so this does that controller's work.
+    """
     client, kubelet = run.stack.client, run.stack.kubelet
     busy = retry(lambda: list(filter(_is_running, client.list("pods"))), "a busy node")
     name = random.choice(busy)["spec"]["nodeName"]

@@ -1,4 +1,4 @@
-"""The cluster's own record: one unbroken watch of etcd, which outlives the API server and misses no revision."""
+"""Logs the cluster's changes through one watch of etcd, which outlives the API server and misses no revision."""
 
 import json
 import threading
@@ -19,7 +19,7 @@ PAGE = 200
 
 
 class RecordedPlane(ControlPlane):
-    """Its API server stores JSON, and compacts nothing."""
+    """A control plane whose API server stores JSON in etcd, and compacts nothing."""
 
     def start(self, name, executable=None, **flags):
         if name == "kube-apiserver":
@@ -36,15 +36,18 @@ class EtcdLog:
         threading.Thread(target=self._follow, args=(watch,), daemon=True).start()
 
     def objects(self):
-        """All that the cluster holds now, by key. It returns once the watch has come as far."""
+        """Returns all of the cluster's objects by key, once the watch has caught up with them."""
         pairs = list(self._pairs())
         latest = max(int(pair["mod_revision"]) for pair in pairs)
-        eventually(lambda: self.revision >= latest, "the record to catch up")
+        eventually(lambda: self.revision >= latest, "the etcd log to catch up")
         stored = {b64decode(pair["key"]).decode(): b64decode(pair.get("value", "")) for pair in pairs}
         return {key: json.loads(value) for key, value in stored.items() if value.startswith(b"{")}
 
     def _pairs(self):
-        """Of one revision. In pages, as etcd's HTTP gateway passes no answer over 4 MiB."""
+        """Yields the keys and values of one revision.
+
+        It reads pages, as etcd's HTTP gateway limits a response to 4 MiB.
+        """
         question = EVERYTHING | {"limit": PAGE}
         while True:
             with self._ask("kv/range", question) as answer:
@@ -74,7 +77,7 @@ class EtcdLog:
 
 
 def job_object_keys(objects):
-    """The keys of all that exists only for the sake of some job."""
+    """Returns the keys of the objects that exist only for some job."""
     kinds = ("Pod", "Job", "Workload", "PodDisruptionBudget")
     return sorted(
         key

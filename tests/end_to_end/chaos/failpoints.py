@@ -1,4 +1,4 @@
-"""Points in a control cycle at which a worker freezes, laid around the product's functions from outside.
+"""Failpoints in the control cycle at which a worker freezes, added by wrapping the product's functions.
 
 A point is armed by a file of its name. The one worker that manages to remove the file freezes there, to be killed or
 resumed. A function that has been renamed stops the run at its start.
@@ -21,7 +21,7 @@ REQUESTS = {
     "before giving notice": r"PATCH \S+/pods/.*fairway.internal/notice.*",
     "before deleting a Job": r"DELETE \S+/jobs\?.*",
 }
-# Each is followed by one.
+# Each request that matches is followed by a point.
 ANSWERS = {"after creating a Job": r"POST \S+/jobs\?.*", "between deleting a Job and its pods": r"DELETE \S+/jobs\?.*"}
 # The steps of the cycle, each with the point that follows it, and what it must return for that to be of interest.
 STEPS = {
@@ -43,6 +43,8 @@ _step = ContextVar("step", default="")
 
 
 def install(folder):
+    """Wraps the cycle's steps, the lease's transactions and the HTTP client with failpoints."""
+
     def trigger(point, note=""):
         try:
             (folder / point).unlink()

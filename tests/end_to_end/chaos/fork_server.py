@@ -1,7 +1,7 @@
 """Starts the portal's programs by forking a process that has imported them, since a run needs a hundred workers.
 
-The nursery never reaps a server, so an id that it has given out is never another process's. When its input closes, as
-it does even if the run is killed, it kills them all.
+The fork server never reaps a server, so an id that it has given out is never another process's. When its input closes,
+as it does even if the run is killed, it kills them all.
 """
 
 import gc
@@ -46,7 +46,7 @@ class ForkServer:
         self._process, self._folder, self._lock = process, folder, threading.Lock()
 
     def start(self, name, *command):
-        """Its output goes to NAME.log, and its pulse to NAME.pulse."""
+        """Starts a server, whose output goes to NAME.log and whose heartbeat goes to NAME.pulse."""
         return Process(name, self._ask(name, command, wait=False))
 
     def run(self, name, *command):
@@ -60,7 +60,7 @@ class ForkServer:
         with self._lock:
             print(json.dumps(order), file=self._process.stdin, flush=True)
             answer = self._process.stdout.readline()
-        assert answer, "The nursery exited"
+        assert answer, "The fork server exited"
         return int(answer)
 
 

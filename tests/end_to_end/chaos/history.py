@@ -30,9 +30,9 @@ class Pod:
     gpus: int
     created: Moment
     node: str = ""
-    admitted: Moment = NEVER  # let through its gate, to that node
+    admitted: Moment = NEVER  # its scheduling gate was lifted, for that node
     bound: Moment = NEVER
-    stopped: Moment = NEVER  # told to
+    stopped: Moment = NEVER  # it was deleted or evicted
     lost: Moment = NEVER  # its node died under it
     released: Moment = NEVER  # it ended, or is gone, or can no longer be bound
     removed: Moment = NEVER
@@ -40,15 +40,16 @@ class Pod:
     # By its own status.
     scheduled_at: float = inf
     exited_at: float | None = None
-    silent_at: float = inf  # by its node's
+    silent_at: float = inf  # by its node's status
 
     @property
     def over(self):
-        """From here on it runs nothing."""
+        """The moment from which the pod runs nothing."""
         return min(self.lost, self.released)
 
     @property
     def own_exit_code(self):
+        """The exit code, if the pod ended before it was told to stop."""
         return self.exit_code if self.released < self.stopped else None
 
 
@@ -76,6 +77,8 @@ class Attempt:
 
 @dataclass
 class Acknowledgements:
+    """What the API answered its clients, which the final state must agree with."""
+
     accepted: dict = field(default_factory=dict)  # by idempotency key, the ids that were answered
     cancelled: dict = field(default_factory=dict)  # by job, the state that cancelling it answered
     refusals: list = field(default_factory=list)  # status and body
@@ -94,14 +97,17 @@ class History:
     pods: list
     usage: dict  # by job, the GPU-seconds that the API reports
     cycles: list  # when each one that reached the cluster ended
-    deleted_by_hand: set = field(default_factory=set)  # the jobs of which something was
+    deleted_by_hand: set = field(default_factory=set)  # the jobs that had an object deleted by a fault
     leftovers: list = field(default_factory=list)  # objects and rows that belong to no unfinished job
-    unrestored: list = field(default_factory=list)  # guards that are not as they were before the faults
+    unrestored: list = field(default_factory=list)  # namespace policies that are not as they were before the faults
     errors: list = field(default_factory=list)  # the exceptions with which tasks ended, as the workers logged them
 
 
 def pods_in(changes):
-    """From each change to a pod or a node, in order: its moment, its key, and the object unless it was removed."""
+    """Builds each pod's history from the ordered changes to pods and nodes.
+
+    A change is its moment, its etcd key, and the object, or None if that was removed.
+    """
     pods, present, dead = [], {}, {}
     for moment, key, obj in changes:
         kind, *_, name = key.split("/")[2:]

@@ -20,7 +20,7 @@ DISRUPTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reas
 
 
 class ProgramKubelet(Kubelet):
-    """As with a collective, a gang's workers hang while any of them is missing. So half a gang never ends by itself."""
+    """Simulates a collective program, whose workers hang while any is missing. Half a gang so never ends by itself."""
 
     def __init__(self, plane):
         super().__init__(plane)
@@ -48,7 +48,7 @@ class ProgramKubelet(Kubelet):
                     self._work(pod, time.monotonic() - self._began.setdefault(run, time.monotonic()))
 
     def disrupt(self, pod):
-        """Marks it as Kubernetes does before it takes a pod away."""
+        """Sets the pod's DisruptionTarget condition, as Kubernetes does before it evicts one."""
         self.client.patch("pods", pod, {"status": DISRUPTED}, "status", STRATEGIC_MERGE)
 
     def _work(self, pod, worked_s):
@@ -76,7 +76,7 @@ class ProgramKubelet(Kubelet):
             self._reporting.submit(self._report_save, pod, path)
 
     def _report_save(self, pod, path):
-        """With nothing but what the pod was given. In an outage the report is simply lost."""
+        """Reports a checkpoint with only what the pod was given. In an outage the report is lost."""
         env = environment(pod)
         reference = env["FAIRWAY_TOKEN"]["secretKeyRef"]
         with suppress(OSError, HTTPException, ApiError, urllib3.exceptions.HTTPError):

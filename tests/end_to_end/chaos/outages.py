@@ -21,7 +21,10 @@ def kill_worker(point, run, random):
 
 
 def freeze_worker(point, run, random):
-    """Until another has taken over. One that was about to start a gang sleeps until that attempt is over."""
+    """Freezes a worker at a failpoint until another has taken over.
+
+    A worker that was about to start a gang stays frozen until that attempt is over.
+    """
     stack = run.stack
     worker = _catch_worker(stack, point)
     stack.wait_for_a_cycle()

@@ -1,4 +1,4 @@
-"""Stands between the workers and the test's API server, on loopback, and misbehaves when told to."""
+"""A proxy on loopback between the workers and the test's API server, which injects faults on demand."""
 
 import json
 import socket
@@ -28,7 +28,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Relay)
         self.url, self.upstream_port = f"http://127.0.0.1:{self.server_port}", plane.port
         self.trust = ssl.create_default_context(cafile=plane.certificate)
-        self.fault, self.hits = None, 0  # the requests and events that have met this trouble
+        self.fault, self.hits = None, 0  # the requests and events that this fault has affected
         self.fault_cleared = threading.Event()
         self.fault_cleared.set()
         self.watches = set()

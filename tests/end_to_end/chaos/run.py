@@ -1,4 +1,4 @@
-"""One run: jobs and faults together, then calm until all is over, and the history of it."""
+"""Runs jobs and faults together, waits for the jobs to finish, and collects the history."""
 
 import threading
 import time
@@ -38,7 +38,7 @@ REQUIRED_OUTCOMES = {
 
 
 def schedule(seed, faults, queueing):
-    """Names of faults, in rounds that each have every kind."""
+    """Returns the names of the faults to inject, in shuffled rounds that each have every kind."""
     random, names = Random(f"faults {seed}"), []
     kinds = OUTAGES | CLUSTER_FAULTS | (KUEUE_FAULTS if queueing == "kueue" else {})
     while len(names) < faults:
@@ -55,7 +55,7 @@ class Run:
         self._began, self._policies = time.monotonic(), namespace_policies(stack.etcd_log.objects())
 
     def play(self, names, wanted=REQUIRED_OUTCOMES):
-        """Jobs keep coming until every fault has struck, and each of `wanted` has happened to some attempt."""
+        """Submits jobs until all faults are injected and each `wanted` outcome has occurred. Returns the history."""
         enough, done = threading.Event(), threading.Event()
         with self.threads:
             watching = self.threads.submit(self.stack.record_cycles, done)
@@ -76,7 +76,7 @@ class Run:
         return Counter(name for (name,) in self.stack.rows(OUTCOMES) or ())
 
     def _inject_all(self, names):
-        """Meddling comes at the same time as an outage, for as long as there are both."""
+        """Injects the faults, each cluster fault at the same time as an outage for as long as there are both."""
         outages = [name for name in names if name in OUTAGES]
         cluster_faults = [name for name in names if name not in OUTAGES]
         cluster_faults += [None] * (len(outages) - len(cluster_faults))
@@ -94,7 +94,7 @@ class Run:
             self.say(f"{time.monotonic() - self._began:6.1f} s  {len(self.injected):3}  {name}")
 
     def _settle(self):
-        """If it never does, the checks say what is left."""
+        """Waits for all jobs to finish and be cleaned up. If they never are, the checks report what is left."""
         self.stack.kubelet.finishes_at_once = True
         with suppress(AssertionError):
             eventually(lambda: self.stack.value("SELECT count(*) = count(finished_at) FROM scheduling_job"))

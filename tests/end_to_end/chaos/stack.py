@@ -113,7 +113,7 @@ class Stack:
         eventually(answers, "the web process")
 
     def rows(self, query):
-        """None while the database is down."""
+        """Returns the query's rows, or None while the database is down."""
         with self._asking, suppress(psycopg.OperationalError):
             if not self._database or self._database.closed:
                 self._database = psycopg.connect(self.postgres.url, autocommit=True)
@@ -130,7 +130,7 @@ class Stack:
                 self.cycles.append(at)
 
     def wait_for_a_cycle(self):
-        """One that ends after this call. Nothing restarts a process that has exited by itself."""
+        """Waits for a cycle that ends after this call. Fails if a process has exited, since nothing restarts one."""
         since = time.time()
 
         def has_cycled():

@@ -1,4 +1,4 @@
-"""Each check passes a sound run, and fails one with its own kind of flaw. These runs are made up."""
+"""Each check passes a valid history, and fails one that violates its invariant. The histories are synthetic."""
 
 import subprocess
 import sys
@@ -16,7 +16,7 @@ A, B = "node-0", "node-1"
 
 
 class Story:
-    """Two nodes of 8 GPUs, and two teams of one department. The portal has a cycle every second."""
+    """Builds a history on two nodes of 8 GPUs, with two teams of one department and a cycle every second."""
 
     def __init__(self):
         self.changes = []
@@ -52,7 +52,7 @@ class Story:
         return attempt
 
     def pod(self, attempt, rank, bound, end, code=0, deleted_at=None, node=None):
-        """`deleted_at`: when it was deleted. One that has no exit code is removed by force."""
+        """Adds a pod's changes. A pod that has no exit code is removed by force."""
         job, key = self.history.jobs[attempt.job - 1], f"/registry/pods/team/pod-{len(self.changes)}"
         labels = {f"{PREFIX}job": str(job.id), f"{PREFIX}run": f"r{attempt.id}", RANK: str(rank)}
         meta = {"namespace": f"team-{job.team}", "labels": labels}
@@ -86,7 +86,7 @@ def story():
     return Story()
 
 
-def test_a_sound_run_passes_every_check(story):
+def test_a_valid_history_passes_every_check(story):
     preempted, failing, cancelled = story.job(), story.job("failed", retries=1), story.job("cancelled")
     story.run(preempted, 0, 10, code=143, deleted_at=8)
     story.run(failing, 10, 20, code=1)
@@ -124,7 +124,7 @@ def test_a_job_must_end_as_its_pods_did(story, state, ending, flaw):
     assert story.found_by(checks.no_job_is_lost) == [f"Job 1 is {state}, {flaw}."]
 
 
-def test_a_cancellation_a_checkpoint_and_a_refusal_are_promises_too(story):
+def test_cancellations_checkpoints_and_refusals_must_match_what_the_api_answered(story):
     story.run(story.job(), 0, 10)
     acks = story.history.acks
     acks.cancelled, acks.saves, acks.refusals = {1: "cancelled"}, {"/ckpt/1"}, [(500, "<html>")]
@@ -171,7 +171,7 @@ def test_a_rank_or_a_booking_must_not_be_doubled(story):
     ],
     ids=["late", "removed", "cut short", "finished early", "a moment late", "late while the portal is down"],
 )
-def test_a_gang_must_not_stay_half(story, second, cycles, is_half):
+def test_a_gang_must_not_keep_running_with_workers_missing(story, second, cycles, is_half):
     attempt = story.book(story.job(), 0, 100)
     story.pod(attempt, 0, 1, 100)
     story.pod(attempt, 1, **second)
@@ -210,7 +210,7 @@ def test_a_team_and_its_department_must_keep_to_their_limits(story, team, gpus, 
     ]
 
 
-def test_what_only_a_job_needs_is_an_orphan_once_the_jobs_are_over(story):
+def test_leftover_job_objects_and_unrestored_policies_are_reported(story):
     objects = {
         "/registry/pods/team/a": {"kind": "Pod", "metadata": {}},
         "/registry/secrets/team/a": {"kind": "Secret", "metadata": {"labels": {f"{PREFIX}run": "r1"}}},
@@ -234,7 +234,7 @@ def test_an_attempt_must_be_billed_for_as_long_as_its_pods_were_there(story, ear
     ]
 
 
-def test_an_attempt_without_pods_must_be_free(story):
+def test_an_attempt_without_pods_must_not_be_billed(story):
     story.book(story.job(), 0, 0.5)
 
     assert story.found_by(checks.usage_is_what_pods_held) == ["Attempt 1 is billed for 0.5 s, and had no pod."]
@@ -257,7 +257,7 @@ def test_the_reported_usage_must_add_up(story):
     ]
 
 
-def test_a_task_may_fail_only_for_want_of_a_server(story):
+def test_a_task_may_fail_only_because_of_an_outage(story):
     bugs = ["KeyError(7)", "OperationalError('deadlock detected')"]
     story.history.errors = [*bugs, "OperationalError('connection failed')", "network:ConnectionError"]
 

@@ -1,4 +1,4 @@
-"""`make chaos` in small: a fault of each family, and every check."""
+"""A short `make chaos`: one fault of each family, and every check."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.end_to_end.chaos.run import Run
 from tests.end_to_end.chaos.stack import running_stack
 
 pytestmark = pytest.mark.slow
-# None that waits for luck, or for the repair of a namespace, which comes once a minute.
+# None of these waits for a rare event, or for the repair of a namespace, which comes once a minute.
 FAULTS = [
     "a worker is killed in the transaction of applying",
     "a worker is killed between two pods of a gang",

@@ -27,7 +27,7 @@ UNFINISHED = """SELECT tier.name, count(*) FROM scheduling_job job JOIN tenants_
     WHERE finished_at IS NULL AND not_before IS NULL AND job.name NOT LIKE 'drill-%' GROUP BY 1"""
 DRILLS = """SELECT tier.name, state, job.id, interruptions FROM scheduling_job job
     JOIN tenants_tier tier ON tier.id = tier_id WHERE finished_at IS NULL AND job.name LIKE 'drill-%'"""
-MAX_DRILL_PREEMPTIONS = 4  # each doubles the price of the next, until the engine has the claimant wait instead
+MAX_DRILL_PREEMPTIONS = 4  # each doubles the cost of the next, until the engine makes the preemptor wait instead
 
 
 def platform(kubeconfig, queueing):
@@ -43,7 +43,7 @@ def platform(kubeconfig, queueing):
 
 
 def orders(seed, tier):
-    """Each job, how many times it is sent, and after how many seconds it is cancelled, if it is."""
+    """Yields jobs, each with how many times to send it and after how many seconds to cancel it, if at all."""
     random = Random(f"{tier} {seed}")
     for number in count(1):
         team, (workers, gpus) = random.choice(TEAMS), random.choice(SHAPES)
@@ -74,7 +74,10 @@ def _saving(on_notice):
 
 
 class Users:
-    """A request that fails is repeated under the same key until it is accepted, as a pipeline's would be."""
+    """Submits and cancels jobs.
+
+    Like a pipeline, it retries a failed request under the same key until it is accepted.
+    """
 
     def __init__(self, stack, seed):
         self.stack, self.api, self.acks = stack, HttpApi(stack.url, stack.token), Acknowledgements()
@@ -98,7 +101,7 @@ class Users:
         self._send(*order)
 
     def _drill(self, name):
-        """An endless job fills its team's limit and is preempted whenever it runs, so that no notice waits for luck."""
+        """Keeps an endless job at its team's limit and preempts it whenever it runs, so notices are frequent."""
         match self.stack.rows(DRILLS):
             case []:
                 self._send(_job(name, "drills", "experiment", work_s=10**6) | _saving(on_notice=True))

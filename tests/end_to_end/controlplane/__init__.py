@@ -1,0 +1,1 @@
+"""Tests of the portal on a real Kubernetes control plane with fake nodes."""

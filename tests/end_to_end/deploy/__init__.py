@@ -1,0 +1,1 @@
+"""Tests of the Helm chart, the Compose file and the production settings."""

@@ -1,0 +1,1 @@
+"""Generators of malformed, oversized and injected input."""

@@ -1,4 +1,4 @@
-"""Text that would do harm if it were taken for anything but text, and the fields that it can be put in."""
+"""Text that injects markup, formulas or headers if it is not escaped, and the API fields that it can be put in."""
 
 from html.parser import HTMLParser
 
@@ -13,7 +13,7 @@ NUL = "a\0b"
 
 
 class InjectedMarkup(HTMLParser):
-    """What in a page shows that the text was taken for markup, or was escaped twice."""
+    """Collects in `found` the signs that a page took the text for markup, or escaped it twice."""
 
     def __init__(self, html):
         super().__init__()
@@ -25,7 +25,7 @@ class InjectedMarkup(HTMLParser):
 
 
 def matrix_rows(ids):
-    """The method, path and sound body of each row of the roles' matrix, which has every route."""
+    """Yields the method, the path and a valid body for each row of the route matrix."""
     for table in MATRIX:
         for line in table.read_text().splitlines()[1:]:
             method, path, *cells = line.format(**ids).split()
@@ -33,7 +33,7 @@ def matrix_rows(ids):
 
 
 class Schema:
-    """The API's fields, as its specs give them."""
+    """Lists the API's parameters and body fields, from its OpenAPI schema."""
 
     def __init__(self):
         self.document = SchemaGenerator().get_schema(public=True)
@@ -52,7 +52,7 @@ class Schema:
         return [each["name"] for each in self.operation(method, path).get("parameters", []) if each["in"] == "query"]
 
     def bodies(self, method, path, sound, text):
-        """The sound body with the text in one field at a time, at any depth."""
+        """Yields copies of the valid body with the text in one field at a time, at any depth."""
         if body := self.operation(method, path).get("requestBody"):
             yield from self._with_text(body["content"]["application/json"]["schema"], sound, text)
 

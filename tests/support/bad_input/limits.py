@@ -1,4 +1,4 @@
-"""Runs the real command under a cap on memory and CPU time, which the kernel enforces."""
+"""Runs the real command under limits on memory and CPU time, which the kernel enforces."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,7 @@ ulimit -v {kib} && ulimit -t {cpu_s} && MALLOC_ARENA_MAX=1 exec {python} {fairwa
 
 
 def with_rlimits(folder, *, memory_mib, cpu_s, program=FAIRWAY):
-    """A program for `fairway` and `serve` to run in place of the command. It sets RLIMIT_AS and RLIMIT_CPU."""
+    """Returns a wrapper script that sets RLIMIT_AS and RLIMIT_CPU, to pass as `program` to `fairway` or `serve`."""
     script = Path(folder, f"{Path(program).name}-{memory_mib}-{cpu_s}")
     if not script.exists():  # a shell that reads it while it is written again would find it empty
         script.write_text(SCRIPT.format(kib=memory_mib * 1024, cpu_s=cpu_s, python=sys.executable, fairway=program))
@@ -33,5 +33,5 @@ def assert_failed(done, cause):
 
 
 def padded(template, size):
-    """With its one @ replaced by as many letters as make it this size."""
+    """Returns the template with its one @ replaced by enough letters to reach this size."""
     return template.replace("@", "x" * (size - len(template) + 1))

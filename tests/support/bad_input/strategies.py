@@ -1,4 +1,4 @@
-"""Input that is nearly right, since wholly random input fails a parser's first check and tries nothing else."""
+"""Hypothesis strategies for nearly valid input, since wholly random input only reaches a parser's first check."""
 
 from copy import deepcopy
 
@@ -20,7 +20,7 @@ odd_values = st.recursive(
 
 @st.composite
 def mutated_text(draw, *samples):
-    """One of the texts, with up to three stretches replaced."""
+    """Draws one of the samples, with up to three spans replaced."""
     text = draw(st.sampled_from(samples))
     for _ in range(draw(st.integers(1, 3))):
         start = draw(st.integers(0, len(text)))
@@ -30,7 +30,7 @@ def mutated_text(draw, *samples):
 
 @st.composite
 def mutated_document(draw, sample):
-    """The document, with one part at any depth replaced or taken out."""
+    """Draws the sample document, with one value at any depth replaced or removed."""
     document = deepcopy(sample)
     places = list(_places(document))
     holder, key = places[draw(st.integers(0, len(places) - 1))]

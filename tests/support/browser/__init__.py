@@ -1,0 +1,1 @@
+"""Drives a served portal in headless Chromium, through Playwright."""

@@ -1,4 +1,4 @@
-"""What must hold on any page: nothing serious from axe-core, no text cut off, and a Tab stop on each control."""
+"""Checks that a page has no serious axe-core violation, no clipped text, and a Tab stop on each control."""
 
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ def _script():
 
 
 def faults(page, navigation_checked):
-    """Of the page as it is now, which is not loaded again."""
+    """Returns the accessibility and layout faults of the page as it is now, without reloading it."""
     size, found = page.viewport_size, []
 
     def check(view, function, *args):
@@ -46,7 +46,7 @@ def faults(page, navigation_checked):
 
 
 def layout_faults(page):
-    """Returns what is cut off at any common width, also with longer names and figures. Those stay on the page."""
+    """Returns what is clipped at any common width, also with longer names and figures, which stay on the page."""
     found = []
     page.evaluate(f"() => {{ {OWN_SCRIPT} }}")
     page.evaluate("() => inspection.begin()")
@@ -60,7 +60,7 @@ def layout_faults(page):
 
 
 def _tab_through(page):
-    """A date field takes several presses, so this goes on for as long as it finds more controls."""
+    """Presses Tab for as long as that reaches more controls, since a date field takes several presses."""
     left, before = page.evaluate("() => inspection.watchFocus()"), None
     while left and left != before:
         for _ in range(left if before is None else left + 8):

@@ -1,4 +1,4 @@
-"""Someone at a browser, who finds things by the words on the page."""
+"""A user at a browser, who finds links, buttons and fields by the text on the page."""
 
 import csv
 import re
@@ -21,6 +21,8 @@ def _words(text):
 
 
 class Person:
+    """Drives one browser window with the mouse, and collects its console errors and CSP violations."""
+
     def __init__(self, page):
         self.page, self.errors, self.navigation_checked = page, [], False
         page.set_default_timeout(TIMEOUT_S * 1000)
@@ -47,7 +49,7 @@ class Person:
         self.fill({"Username": username, "Password": password}, "Sign in")
 
     def go(self, section, *links):
-        """Through the side navigation, and then along these links."""
+        """Opens a section of the side navigation, and then follows these links."""
         self._leave_by(self.page.get_by_role("navigation", name="Main").get_by_role("link", name=section))
         self.follow(*links)
 
@@ -56,7 +58,7 @@ class Person:
             self._leave_by(self.page.locator(within).get_by_role("link", name=link).first)
 
     def press(self, button, agrees=True):
-        """Also answers yes, if the portal then asks."""
+        """Presses a button, and also confirms if the portal then asks."""
         self._leave_by(self.page.get_by_role("button", name=button, exact=True).first)
         if agrees and (yes := self.page.locator("#question [name=confirmed]")).count():
             self._leave_by(yes)
@@ -78,7 +80,7 @@ class Person:
         self.enter(self.page.get_by_role("combobox", name=label), value)
 
     def submit(self, name, simulated=None, **fields):
-        """Sets the scene with a job, by posting the form without drawing it. Returns the address of its page."""
+        """Submits a job by posting the form without rendering it, and returns the address of the job's page."""
         [csrf] = [cookie["value"] for cookie in self.page.context.cookies() if cookie["name"] == "csrftoken"]
         env = "\n".join(f"SIMULATED_{key}={value}" for key, value in {"RUNTIME": "30d", **(simulated or {})}.items())
         form = {"csrfmiddlewaretoken": csrf, "name": name, "image": IMAGE, "env": env, "gpus": 1, **fields}
@@ -90,7 +92,7 @@ class Person:
         self.page.goto(url)
 
     def sees(self, text, within="main"):
-        """Waits for it, as a live part brings it."""
+        """Waits until the text is on the page, letting live parts refresh meanwhile."""
         from playwright.sync_api import expect
 
         if not _words(text).search(self._text(within)):
@@ -105,7 +107,7 @@ class Person:
         return self.page.evaluate("(selector) => document.querySelector(selector)?.textContent ?? ''", within)
 
     def reload_until(self, text, within="main", meanwhile=lambda: None):
-        """Reloads until it is there, which is quicker than a live part."""
+        """Reloads the page until it has the text, which is quicker than waiting for a live part."""
         give_up = time.monotonic() + TIMEOUT_S
         while not _words(text).search(shown := self._text(within)):
             assert time.monotonic() < give_up, f"{text!r} never came to {within}: {' '.join(shown.split())}"
@@ -121,7 +123,7 @@ class Person:
         return self.page.locator(selector).first.inner_text()
 
     def cells(self, selector, heading):
-        """The row of that table which has this heading, by column."""
+        """Returns the cells of the table's row that has this heading, by column."""
         table = self.page.locator(selector)
         row = table.locator("tbody tr", has=self.page.locator("th", has_text=heading)).first
         columns, cells = table.locator("thead th").all_inner_texts(), row.locator("th, td").all_inner_texts()
@@ -139,7 +141,7 @@ class Person:
 
 
 class KeyboardUser(Person):
-    """Has no mouse: gets to each control with Tab, and works it with keys."""
+    """A user without a mouse, who reaches each control with Tab and operates it with keys."""
 
     KEY_TOWARDS = """(target) => {
         const here = document.activeElement;

@@ -1,4 +1,4 @@
-"""A running portal, its clock and the people who have it open."""
+"""A served portal, its adjustable clock, and the browser windows that have it open."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -10,6 +10,8 @@ DESKTOP = {"width": 1440, "height": 900}
 
 
 class Clock:
+    """Puts a served portal's clock ahead, through a file that clock/sitecustomize.py reads."""
+
     def __init__(self, file):
         self.file, self.ahead = file, timedelta()
         self.settings = {"PYTHONPATH": str(Path(__file__).with_name("clock")), "FAIRWAY_TEST_CLOCK": str(file)}
@@ -22,7 +24,7 @@ class Clock:
         draft.replace(self.file)
 
     def after(self, **span):
-        """As a date field takes it."""
+        """Returns the portal's time after this span, in the format of a datetime field."""
         return f"{datetime.now(UTC) + self.ahead + timedelta(**span):%Y-%m-%dT%H:%M}"
 
 
@@ -46,14 +48,14 @@ class Site:
         return person
 
     def add_user(self, admin, username, **window):
-        """The admin issues them a password, and they sign in with it."""
+        """Has the admin issue the user a password, and returns the user signed in with it."""
         admin.go("People", "Add a person")
         admin.fill({"Username": username}, "Issue password")
         self.passwords[username] = admin.read("#secret")
         return self.sign_in(username, **window)
 
     def close_windows(self):
-        """Returns what went wrong in them."""
+        """Closes all windows, and returns the errors that occurred in them."""
         people, self.people = self.people, []
         for person in people:
             person.page.context.close()

@@ -1,0 +1,1 @@
+"""Builders of Kubernetes objects and desired state, with ordinary values that a test can override."""

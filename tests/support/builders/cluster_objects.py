@@ -1,4 +1,4 @@
-"""Other people's objects, as a cluster would hold them before Fairway comes."""
+"""Builders of the Nodes and the Kueue and Volcano objects that a cluster holds before Fairway manages it."""
 
 import re
 
@@ -31,7 +31,10 @@ def flavor(name, model=None, **spec):
 
 
 def groups(resource=GPU, **flavors):
-    """Each flavor's quota is its nominal figure, or that with a borrowing limit and a lending limit."""
+    """Returns Kueue's `resourceGroups`.
+
+    Each flavor's quota is its nominal figure, or a tuple of that, a borrowing limit and a lending limit.
+    """
 
     def quota(figures):
         figures = figures if isinstance(figures, tuple) else (figures,)
@@ -66,4 +69,5 @@ def volcano_queue(name, parent="root", weight=1, guarantee=None, **figures):
 
 
 def expand_like_kubelet(text):
+    """Returns the text as the kubelet would expand it, with `<expanded>` in place of each $(VARIABLE)."""
     return re.sub(r"\$(\$|\([^)]*\))", lambda match: "$" if match[1] == "$" else "<expanded>", text)

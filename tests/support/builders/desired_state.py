@@ -1,4 +1,4 @@
-"""Desired state with ordinary values, for a test to vary."""
+"""Builders of the desired state that backends are given, with ordinary values that a test can override."""
 
 from scheduling.manifests.desired import (
     DesiredPool,
@@ -38,7 +38,7 @@ def tenancy(*tenants, pools=(H100,), tiers=(TRAINING,), domains=(), resources=()
 
 
 def role(name, *nodes, is_awaited=True, **changes):
-    """A role as the portal would place it, from a job's fields."""
+    """Returns a role placed on these nodes, as the portal would build it from a job's fields."""
     fields = dict.fromkeys(("command", "tolerations", "secrets", "pull_secrets", "volumes", "ports"), ())
     fields |= {name: {} for name in ("env", "resources", "node_selector", "pod")}
     fields |= {"image": "registry.example.com/train:1", "workers": len(nodes), "gpus": 2}
@@ -49,7 +49,10 @@ def role(name, *nodes, is_awaited=True, **changes):
 
 
 def workload(*nodes, key="j7-a1", namespace="team-vision", roles=(), **changes):
-    """An attempt with these roles, or with one on these nodes that has the job's fields among the changes."""
+    """Returns an attempt's workload.
+
+    It has the given `roles`, or else one role on these nodes, which takes the job's fields from `changes`.
+    """
     own = {name: changes.pop(name) for name in ROLE_FIELDS if name in changes}
     roles = roles or [role("worker", *nodes, resource=resource_for_device(changes.get("device", "")), **own)]
     fields = {
@@ -68,7 +71,7 @@ def workload(*nodes, key="j7-a1", namespace="team-vision", roles=(), **changes):
 
 
 def first_pod(attempt):
-    """The pod of rank 0, as Fairway would create it under native queueing."""
+    """Returns the pod of rank 0, as Fairway would create it under native queueing."""
     worker = next(attempt.workers())
     template = worker_template(pod_template(attempt, worker.role, OWNER), attempt, worker.role, OWNER)
     return worker_pod(template, attempt, worker, OWNER, worker.node)

@@ -15,7 +15,7 @@ def device_classes():
 
 
 def slices(node, cards, *, dynamic=False, generation=1, product=PRODUCT):
-    """One for each card. The even cards are on one NUMA node, and the odd ones on the other."""
+    """Returns one ResourceSlice for each card. The even cards are on one NUMA node, and the odd ones on the other."""
     pool = {"name": node, "generation": generation, "resourceSliceCount": cards}
     return [
         {

@@ -13,7 +13,7 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def batch_job(*, metadata=None, marks=None, pod=None, main=None, **spec):
-    """`marks` is the pod's metadata, and `main` is laid over its one container."""
+    """Returns a batch/v1 Job. `marks` is the pod's metadata, and `main` overrides fields of its one container."""
     container = {"name": "main", "image": "example.com/train:1", "resources": {"limits": {GPU: "1"}}} | (main or {})
     template = {"spec": {"restartPolicy": "Never", "containers": [container]} | (pod or {})}
     template |= {"metadata": marks} if marks else {}
@@ -43,7 +43,7 @@ def refusal(world, manifest, **options):
 
 
 def notes(job):
-    """Each note's text, by the last step of its field."""
+    """Returns the text of each of the job's notes, by the last part of its field's path."""
     return {note["field"].rpartition("/")[2].rpartition(".")[2]: note["detail"] for note in job.notes}
 
 

@@ -50,7 +50,7 @@ class ApiError(Exception):
 
 
 class Client:
-    """Kinds are named by their plural, as in a URL. Objects are plain dicts."""
+    """A Kubernetes client that names kinds by their plural, as in a URL, and treats objects as plain dicts."""
 
     def __init__(self, url, token, certificate):
         self.url = url
@@ -126,7 +126,7 @@ def timestamp():
 
 
 def condition(obj, name):
-    """Empty if the object has no such condition."""
+    """Returns the object's condition of this type, or an empty dict."""
     return next((found for found in obj.get("status", {}).get("conditions") or () if found["type"] == name), {})
 
 
@@ -135,7 +135,7 @@ def is_true(obj, name):
 
 
 def refuses(client, plural, body):
-    """Whether an admission policy or a webhook denies this object. Nothing is created."""
+    """Returns whether an admission policy or a webhook denies this object, in a dry run."""
     try:
         client.create(plural, body, dry_run=True)
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""The loop that the fake kubelet and the stand-ins share."""
+"""The reconcile loop that the fake kubelet and the stand-in controllers share."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ BATCH_S = 0.01
 class Controller(ABC):
     """Reconciles in a thread for the length of a `with` block, at whose end a crash fails the test.
 
-    It reads from the mirror. A write names the version that was read, so one that is based on a stale copy fails.
+    It reads from the informer's cache. A write names the version that was read, so one based on a stale copy fails.
     """
 
     user = "admin"
@@ -69,7 +69,7 @@ class Controller(ABC):
 
     @contextmanager
     def ignoring_retryable_errors(self):
-        """A lost race, a refusal or an outage ends the block, and a later pass tries again."""
+        """Ends the block quietly on a conflict, a denial or an outage, since a later pass retries."""
         try:
             yield
         except urllib3.exceptions.HTTPError:

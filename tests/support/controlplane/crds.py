@@ -1,4 +1,4 @@
-"""The custom kinds of the test cluster: Kueue's and Volcano's, and the operators' or stand-ins for them."""
+"""The CRDs of the test cluster: Kueue's, Volcano's, and the operators' own or schemaless stand-ins for them."""
 
 import yaml
 

@@ -1,4 +1,4 @@
-"""A pytest plugin: a real Kubernetes control plane, with fake Nodes under it."""
+"""Fixtures for a real Kubernetes control plane with fake Nodes. The root conftest loads this module as a plugin."""
 
 import os
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Fake Nodes on the test control plane, and the sweep that leaves it clean for the next test."""
+"""Creates fake Nodes on the test control plane, and cleans the cluster for the next test."""
 
 import secrets
 from contextlib import suppress
@@ -47,7 +47,7 @@ class Fleet:
     def add_nodes(
         self, count, *, model=MODEL, gpus=8, nodes_per_rack=2, taints=(), labels=None, resources=None, gpu=None
     ):
-        """Returns their names. As on some clouds, a node's hostname label is not its name.
+        """Adds nodes, and returns their names. As on some clouds, a node's hostname label is not its name.
 
         `labels` and `resources` are added to the usual ones, and `gpu` is the resource name of another vendor's GPUs.
         """
@@ -111,7 +111,7 @@ class Fleet:
         return groups
 
     def add_claim(self, namespace, name):
-        """A PersistentVolumeClaim that is already bound, and that every node can mount."""
+        """Creates a PersistentVolumeClaim that is already bound, and that every node can mount."""
         volume, size, modes = f"{namespace}-{name}", {"storage": "1Ti"}, ["ReadWriteMany"]
         spec = {"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"}}
         self.client.create("persistentvolumes", {"metadata": {"name": volume}, "spec": spec})
@@ -120,12 +120,12 @@ class Fleet:
         self.client.create("persistentvolumeclaims", {"metadata": meta, "spec": spec})
 
     def pods(self, namespace, labels=None):
-        """In order of rank."""
+        """Returns the namespace's pods in order of rank."""
         pods = self.client.list("pods", namespace, labels)
         return sorted(pods, key=lambda pod: int(pod["metadata"].get("labels", {}).get(RANK, 0)))
 
     def is_open(self, namespace):
-        """A namespace takes no pods until it has its ServiceAccount, and its ResourceQuotas have been counted."""
+        """Returns whether the namespace accepts pods: it has a ServiceAccount, and its quotas have a status."""
         counted = all(quota["status"].get("used") for quota in self.client.list("resourcequotas", namespace))
         return counted and self.client.get("serviceaccounts", "default", namespace)
 
@@ -148,7 +148,7 @@ class Fleet:
         eventually(lambda: self.is_open(name), f"the namespace {name}")
 
     def wait_for_policies(self):
-        """The API server takes up to a second to heed a change of admission policies. Returns once it has."""
+        """Waits until the API server enforces the latest change of admission policies, which takes up to a second."""
         name = f"marker-{secrets.token_hex(4)}"
         meta = {"name": name}
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
@@ -164,20 +164,20 @@ class Fleet:
             self.client.delete(plural, {"metadata": meta})
 
     def evict(self, pod):
-        """As a drain does."""
+        """Evicts the pod through the Eviction API, as a drain does."""
         meta = {key: pod["metadata"][key] for key in ("name", "namespace")}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta}
         self.client.request("POST", path_of("pods", pod, "eviction"), eviction)
 
 
 def environment(pod):
-    """A worker's variables: the text of each, or where it comes from."""
+    """Returns a worker's environment variables, each as its value or its `valueFrom`."""
     variables = pod["spec"]["containers"][0]["env"]
     return {variable["name"]: variable.get("valueFrom", variable.get("value", "")) for variable in variables}
 
 
 def clean_cluster(client):
-    """Does the namespace controller's work, which would take it several seconds a test."""
+    """Deletes all that a test created. The namespace controller would take several seconds a test to do it."""
     for plural in POLICIES:
         client.delete_all(plural)
     # From its deletion on, nothing can be created in a namespace.
@@ -203,7 +203,7 @@ def _empty(client, plurals, namespace=None):
 
 
 def _delete(client, plural, namespace):
-    """True if there was anything to delete."""
+    """Deletes all objects of the kind, despite finalizers, and returns whether there were any."""
     objects = client.delete_all(plural, namespace)["items"]
     for obj in objects:
         if obj["metadata"].get("finalizers"):

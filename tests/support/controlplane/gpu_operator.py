@@ -16,7 +16,10 @@ CARDS = 8
 
 
 def install(client):
-    """With the defaults of the Operator's chart. Returns the CRD, which the caller must delete."""
+    """Creates the GPU Operator's ClusterPolicy with its chart's defaults.
+
+    Returns the CRD, which the caller must delete.
+    """
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": "nvidia.com",
@@ -47,7 +50,7 @@ class Daemons:
         return self.node["metadata"]["labels"].get(key)
 
     def sync_files(self):
-        """The kubelet refreshes the mounted ConfigMaps. Until then the daemons read the old ones."""
+        """Refreshes the mounted ConfigMaps, as the kubelet does. Until then the daemons read the old ones."""
         (policy,) = self.client.list("clusterpolicies")
         for component in ("migManager", "devicePlugin"):
             self.files |= self.client.get("configmaps", policy["spec"][component]["config"]["name"], NAMESPACE)["data"]
@@ -57,7 +60,7 @@ class Daemons:
         return yaml.safe_load(self.files["config.yaml"])["mig-configs"]
 
     def react(self):
-        """Only a new value of the label starts work, and nothing is tried twice."""
+        """Starts a reconfiguration if the MIG label has a new value. Like the real manager, it never retries."""
         if (name := self.label(CONFIG)) == self.acted_on:
             return
         self.acted_on = name
@@ -70,7 +73,7 @@ class Daemons:
             self._advertise({})
 
     def cut(self):
-        """It evicts nobody, and fails on a card that is in use. A test that never calls this has a stuck manager."""
+        """Partitions the cards, or fails if a pod uses them. A test that never calls this has a stuck MIG manager."""
         if self.label(STATE) == "pending":
             here = [pod for pod in self.client.list("pods") if pod["spec"].get("nodeName") == self.name]
             is_busy = any(pod["status"]["phase"] == "Running" and "nvidia.com/" in str(pod["spec"]) for pod in here)
@@ -78,6 +81,7 @@ class Daemons:
             self._label({STATE: "failed" if is_busy else "success"})
 
     def start_plugin(self):
+        """Advertises the node's GPUs and slices, as the device plugin and feature discovery do."""
         (policy,) = self.client.list("clusterpolicies")
         config = yaml.safe_load(self.files[self.label(PLUGIN) or policy["spec"]["devicePlugin"]["config"]["default"]])
         sharing = config.get("sharing", {}).get("timeSlicing", {})
@@ -101,7 +105,7 @@ class Daemons:
         return cards
 
     def _advertise(self, resources):
-        """A resource that has gone stays, at 0."""
+        """Sets the node's GPU resources. As in Kubernetes, a resource that has gone stays listed at 0."""
         node = self.node
         offered = {name: "0" for name in node["status"]["capacity"] if name.startswith("nvidia.com/")} | resources
         self.client.patch("nodes", node, {"status": {"capacity": offered, "allocatable": offered}}, "status")

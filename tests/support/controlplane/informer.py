@@ -1,4 +1,4 @@
-"""A copy of the cluster's objects, kept by watches, so that an idle fake controller makes no requests."""
+"""A cache of the cluster's objects, kept by watches, so that an idle fake controller makes no requests."""
 
 import threading
 from collections import defaultdict
@@ -10,7 +10,7 @@ from tests.support.controlplane.client import ApiError, path
 
 
 class Informer:
-    """Its objects are shared: copy one before changing it."""
+    """Caches the objects of each kind that a controller watches. They are shared: copy one before changing it."""
 
     def __init__(self, client):
         self._client = client
@@ -43,7 +43,7 @@ class Informer:
                     self._listeners[plural].discard(event)
 
     def list(self, plural):
-        """In the order in which they were first seen."""
+        """Returns the cached objects of a kind, in the order in which they were first seen."""
         with self._lock:
             return list(self._objects[plural].values())
 
@@ -54,7 +54,10 @@ class Informer:
         return None
 
     def note(self, plural, obj):
-        """Also takes the answer to a write, which its writer must see before the watch brings it."""
+        """Caches the object unless a newer version is known.
+
+        A writer calls this to see its write before the watch does.
+        """
         uid = obj["metadata"]["uid"]
         with self._lock:
             known = self._objects[plural].get(uid)

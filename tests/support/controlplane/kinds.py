@@ -54,13 +54,13 @@ def is_suspended(job):
 
 
 def set_suspended(job, suspended):
-    """Not for a Pod."""
+    """Suspends or resumes a job of any kind but Pod."""
     spec = job["spec"].setdefault("runPolicy", {}) if job["kind"] == "PyTorchJob" else job["spec"]
     spec["suspend"] = suspended
 
 
 def is_active(job):
-    """Whether its status still counts pods. It never counts terminating ones."""
+    """Returns whether the job's status still counts pods. A status never counts terminating ones."""
     status = job.get("status", {})
     match job["kind"]:
         case "Job":
@@ -91,7 +91,7 @@ def outcome(job):
 
 
 def controller_of(obj):
-    """The reference to its controlling owner, or an empty one."""
+    """Returns the reference to the object's controlling owner, or an empty dict."""
     return next((owner for owner in obj["metadata"].get("ownerReferences", ()) if owner.get("controller")), {})
 
 

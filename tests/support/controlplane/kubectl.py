@@ -9,7 +9,10 @@ __all__ = ["PLURALS", "manifest"]
 
 
 def manifest(kind, name, namespace, *, workers=1, gpus=1, **pod_spec):
-    """`workers` pods with `gpus` each. A RayJob has a head without GPUs besides, and a Pod is always one."""
+    """Returns a job of `workers` pods with `gpus` each.
+
+    A RayJob also has a head without GPUs, and a Pod is always one.
+    """
     worker = _template(kind, gpus, pod_spec)
     job = {"parallelism": workers, "completions": workers, "backoffLimit": 0, "template": worker}
     match kind:

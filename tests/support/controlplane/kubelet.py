@@ -39,7 +39,7 @@ class Kubelet(Controller):
             self._end({**pod, "metadata": {**pod["metadata"], "resourceVersion": None}}, exit_code, reason, message)
 
     def hold(self, *pods):
-        """Once deleted, these pods stay terminating until they are released."""
+        """Keeps these pods terminating, once they are deleted, until `release` is called."""
         self._held |= {pod["metadata"]["uid"] for pod in pods}
 
     def release(self, *pods):
@@ -47,7 +47,7 @@ class Kubelet(Controller):
         self.wake.set()
 
     def set_ready(self, node, ready):
-        """The pods of a node that is not ready stay as they are."""
+        """Sets a node's Ready condition. The pods of a node that is not ready stay as they are."""
         conditions = [{"type": "Ready", "status": "True" if ready else "Unknown", "lastTransitionTime": timestamp()}]
         with self.lock:
             patch = {"status": {"conditions": conditions}}

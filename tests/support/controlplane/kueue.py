@@ -75,7 +75,7 @@ class Kueue(Controller):
                     yield job
 
     def _reconcile_job(self, job, workload):
-        """One step, in the real controller's order of precedence."""
+        """Takes one step for a job and its Workload, in the real controller's order of precedence."""
         if outcome(job) or (workload and is_true(workload, "Finished")):
             if workload:
                 self._finish(workload, outcome(job), "The job has finished")
@@ -204,7 +204,10 @@ class Kueue(Controller):
 
 
 def _pending(workload, names=None):
-    """Its checks, reset. The last answer's podSetUpdates stay, as they belong to whoever wrote them."""
+    """Returns the Workload's admission checks reset to Pending.
+
+    Their podSetUpdates stay, as another controller owns them.
+    """
     old = {check["name"]: check for check in workload.get("status", {}).get("admissionChecks", ())}
     reset = {"state": "Pending", "message": "", "lastTransitionTime": timestamp()}
     return [{**old.get(name, {}), "name": name, **reset} for name in (old if names is None else names)]

@@ -22,7 +22,7 @@ def label(obj, name):
 
 
 def workload_for(informer, job):
-    """None while its priority class is missing."""
+    """Returns the Workload for a job, or None while the job's priority class is missing."""
     meta, sets = job["metadata"], []
     for name, count, template in pod_sets(job):
         kept = {} if job["kind"] == "Pod" else template.get("metadata", {})
@@ -48,6 +48,8 @@ def workload_for(informer, job):
 
 
 def matches(job, workload):
+    """Returns whether the Workload still describes the job's pod sets."""
+
     def shape(count, template):
         return count, [(each.get("image"), each.get("resources") or {}) for each in template["spec"]["containers"]]
 
@@ -56,6 +58,7 @@ def matches(job, workload):
 
 
 def started(informer, job, workload):
+    """Returns the job unsuspended, with the admission's labels, selectors and tolerations in its templates."""
     job, status = deepcopy(job), workload["status"]
     updates = [update for check in status.get("admissionChecks", ()) for update in check.get("podSetUpdates", ())]
     for (name, _, template), given in zip(pod_sets(job), status["admission"]["podSetAssignments"], strict=True):
@@ -79,7 +82,7 @@ def started(informer, job, workload):
 
 
 def restored(job, workload):
-    """The job without what `started` added to its templates."""
+    """Returns the job without what `started` added to its templates."""
     job = deepcopy(job)
     for (_, _, template), pod_set in zip(pod_sets(job), workload["spec"]["podSets"], strict=False):
         original = deepcopy(pod_set["template"])

@@ -9,7 +9,7 @@ UNLIMITED = "1P"
 
 
 class QuotaNotReserved(Exception):
-    """Its arguments are the reason and the message of QuotaReserved=False."""
+    """Raised with the reason and the message for the condition QuotaReserved=False."""
 
 
 def checks_of(queue):
@@ -31,7 +31,7 @@ def queue_of(informer, workload):
 
 
 def inactive_reason(informer, queue):
-    """Why the queue admits nothing, or None."""
+    """Returns why the ClusterQueue admits nothing, or None if it is active."""
     if queue["spec"].get("stopPolicy", "None") != "None":
         return "Stopped"
     if not all(informer.get("resourceflavors", flavor) for flavor, _ in _ceilings(queue).values()):
@@ -52,6 +52,7 @@ def reserving_workloads(informer, queue):
 
 
 def admission(informer, workload, queue, excluded):
+    """Returns the admission that reserves the Workload's quota, or raises `QuotaNotReserved`."""
     namespace = informer.get("namespaces", workload["metadata"]["namespace"])
     selector = queue["spec"].get("namespaceSelector")
     if selector is None or not selector.get("matchLabels", {}).items() <= namespace["metadata"]["labels"].items():
@@ -79,7 +80,7 @@ def admission(informer, workload, queue, excluded):
 
 
 def _ceilings(queue):
-    """For each resource, its first flavor and the most that the queue may hold."""
+    """Returns, for each resource, its first flavor and the most that the queue may hold."""
     ceilings = {}
     for group in queue["spec"].get("resourceGroups", ()):
         flavor = group["flavors"][0]

@@ -1,4 +1,4 @@
-"""The part of the stand-in for Kueue that acts on a request: it holds new jobs, and refuses some edits."""
+"""The admission webhooks of the stand-in for Kueue, which suspend new jobs and deny some edits."""
 
 from functools import partial
 
@@ -38,7 +38,7 @@ def webhooks(plane):
 
 
 def is_child(job):
-    """A job's own Jobs and pods are not queued again."""
+    """Returns whether this Job or pod belongs to another job, and so is not queued itself."""
     return controller_of(job).get("apiVersion") in PARENTS or controller_of(job).get("kind") == "StatefulSet"
 
 
@@ -77,7 +77,7 @@ def _keep_updates(request):
 
 
 def _rewrite_quotas(request):
-    """The real webhook decodes and encodes the queue, which turns 8 into "8" and 1000 into "1k"."""
+    """Rewrites quotas as the real webhook's decoding and encoding does: 8 becomes "8", and 1000 becomes "1k"."""
     groups = request["object"]["spec"].get("resourceGroups", ())
     for quota in (quota for group in groups for flavor in group["flavors"] for quota in flavor["resources"]):
         for field, value in quota.items():

@@ -23,7 +23,7 @@ def replicated(name, pods, pod, **fields):
 
 
 def runtime():
-    """The ClusterTrainingRuntime of the TrainJob."""
+    """Returns the ClusterTrainingRuntime that the TrainJob refers to."""
     node = template("node", gpus=False)
     node["spec"]["containers"] = [{"name": "node", "image": "example.com/runtime:1"}]
     job = {"name": "node", "template": {"metadata": {"labels": {STEP: "trainer"}}, "spec": {"template": node}}}

@@ -76,7 +76,7 @@ class Operators(Controller):
         return {"restarts": restarts, "replicatedJobsStatus": statuses, "conditions": _conditions(end)}
 
     def _trainjobs(self, job):
-        """Its runtime is run as it is."""
+        """Runs a TrainJob's runtime unchanged, as a JobSet."""
         meta, ref = job["metadata"], job["spec"]["runtimeRef"]
         namespace = meta["namespace"] if ref.get("kind") == "TrainingRuntime" else None
         runtime = self.client.get(
@@ -145,7 +145,10 @@ class Operators(Controller):
         return {"replicas": len(self._sync_children("pods", job, wanted))}
 
     def _vcjobs(self, job):
-        """Without a queue, its pods go to kube-scheduler, since no stand-in for Volcano's may be running."""
+        """Runs a Volcano Job.
+
+        Without a queue its pods go to kube-scheduler, since Volcano's stand-in may not be running.
+        """
         name, spec, wanted = job["metadata"]["name"], job["spec"], {}
         if "queue" in spec:
             self._sync_children(
@@ -161,12 +164,12 @@ class Operators(Controller):
         return {"state": {"phase": "Failed" if "Failed" in ends else "Completed" if done else "Running"}}
 
     def _ensure_job(self, owner, name, template, waits):
-        """A Job of one pod, which is made as soon as it no longer waits, and then stays."""
+        """Creates a Job of one pod as soon as `waits` is false, and keeps it from then on."""
         made = self._children["jobs", owner["metadata"]["uid"]]
         return self._sync_children("jobs", owner, {name: {"spec": {"template": template}}}) if made or not waits else []
 
     def _sync_children(self, plural, owner, wanted):
-        """Makes the children of these names and deletes the others. Returns those that stay."""
+        """Creates the wanted children and deletes the others. Returns those that remain."""
         children = {child["metadata"]["name"]: child for child in self._children[plural, owner["metadata"]["uid"]]}
         for name in [name for name in wanted if name not in children]:
             meta = {"name": name, "namespace": owner["metadata"]["namespace"], "ownerReferences": [reference_to(owner)]}

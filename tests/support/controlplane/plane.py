@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback."""
+"""Runs etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
 
 import json
 import os
@@ -36,7 +36,10 @@ sys.exit(child.wait())
 
 
 class ControlPlane:
-    """`kubeconfig` has a context for each of `users.USERS`, and "portal" is current. `client` is the admin's."""
+    """A running control plane.
+
+    `kubeconfig` has a context for each of `users.USERS`, and "portal" is current. `client` is the admin's.
+    """
 
     def __init__(self, folder: Path, processes: ExitStack, rate_limits=LIFTED_LIMITS):
         self.rate_limits = rate_limits
@@ -165,7 +168,7 @@ class ControlPlane:
         arguments = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
         command = [sys.executable, "-c", SUPERVISOR, executable or self.programs[name], *arguments]
         log = self.processes.enter_context((self.folder / f"{name}.log").open("wb"))
-        # Leaving a Popen closes its input and waits for it. In its own session, Ctrl-C does not cut the leash.
+        # Leaving a Popen closes its input and waits for it. In its own session, Ctrl-C does not kill the supervisor.
         streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         process = subprocess.Popen(command, env=os.environ | (env or {}), start_new_session=True, **streams)
         self.running[name] = self.processes.enter_context(process)

@@ -22,11 +22,12 @@ NAMESPACE = "team-vision"
 
 
 def with_queueing(*queueings):
+    """Parametrizes a test's `portal` by queueing: "native", "kueue" or "volcano"."""
     return pytest.mark.parametrize("queueing", queueings)
 
 
 class Portal(World):
-    """The usual cast and teams. Fairway holds only the chart's rights for this queueing."""
+    """A `World` on the test control plane. Fairway holds only the chart's rights for this queueing."""
 
     def __init__(self, fleet, plane, queueing, **settings):
         cluster = {
@@ -59,7 +60,7 @@ class Portal(World):
         save_tenant(self.tenant(team), fields, actor=COMMAND_LINE)
 
     def repair(self):
-        """Makes the next cycle go over the cluster's objects, as one does each minute."""
+        """Makes the next cycle reconcile the teams' namespaces and queues, which it otherwise does once a minute."""
         ClusterStatus.objects.update(tenancy_due_at=None)
 
     def tick(self):
@@ -80,14 +81,14 @@ class Portal(World):
         self.wait_for(job, Job.State.SUCCEEDED)
 
     def create(self, kind, name, **shape):
-        """With kubectl, in vision's namespace."""
+        """Creates a job in vision's namespace, as a team member would with kubectl."""
         return self.kubectl.create(PLURALS[kind], manifest(kind, name, NAMESPACE, **shape))
 
     def adopted(self, name):
         return self.tick_until(Job.objects.filter(name=name).first, f"{name} to be adopted")
 
     def report_from(self, pod, checkpoint):
-        """As the program would, with nothing but what its pod was given."""
+        """Reports a checkpoint as the pod's program would, using only the token that the pod was given."""
         reference = environment(pod)["FAIRWAY_TOKEN"]["secretKeyRef"]
         secret = self.client.get("secrets", reference["name"], pod["metadata"]["namespace"])
         attempt = Attempt.objects.for_token(b64decode(secret["data"][reference["key"]]).decode())
@@ -101,7 +102,7 @@ def queueing():
 
 @pytest.fixture
 def unmanaged(request, queueing, transactional_db, control_plane, fleet, monkeypatch):
-    """A portal that has just been told of the cluster."""
+    """A portal that observes the cluster, and does not manage it yet."""
     monkeypatch.setitem(app.conf, "task_always_eager", True)
     monkeypatch.setitem(app.conf, "task_eager_propagates", True)
     if queueing != "native":
@@ -113,5 +114,6 @@ def unmanaged(request, queueing, transactional_db, control_plane, fleet, monkeyp
 
 @pytest.fixture
 def portal(unmanaged):
+    """A portal that manages the cluster, and has created the teams' namespaces."""
     unmanaged.manage()
     return unmanaged

@@ -25,7 +25,7 @@ LOCAL_IMAGE = "registry.example.com/local:1"
 
 
 class ProcessKubelet(Kubelet):
-    """`image_env` is what LOCAL_IMAGE itself sets, such as PATH."""
+    """Runs the pods of LOCAL_IMAGE as processes. `image_env` is what that image itself sets, such as PATH."""
 
     def __init__(self, plane, folder, image_env):
         super().__init__(plane)
@@ -35,7 +35,7 @@ class ProcessKubelet(Kubelet):
         self.cleanup.callback(lambda: [container.close() for container in self._containers.values()])
 
     def kill(self, pod):
-        """As the kernel does when memory runs out."""
+        """Kills the pod's processes, as the kernel does when memory runs out."""
         self._containers[pod["metadata"]["uid"]].kill()
 
     def reconcile(self):
@@ -114,7 +114,7 @@ class ProcessKubelet(Kubelet):
 
 
 class Container:
-    """A process and all that it starts, which end with it."""
+    """A container's process, whose descendants are killed with it."""
 
     def __init__(self, command, env, write_log):
         self.exit_code = None  # set once its log is complete
@@ -151,7 +151,10 @@ class Container:
 
 
 def process_tree(pid):
-    """A process and its descendants. torchrun gives each worker a session of its own, so a group would miss them."""
+    """Returns the ids of a process and its descendants.
+
+    torchrun gives each worker a session of its own, so a process group would miss them.
+    """
     parents = {}
     for status in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
@@ -163,6 +166,7 @@ def process_tree(pid):
 
 
 def field_of(pod, path):
+    """Returns the value that the downward API gives for this field path."""
     if path == "metadata.annotations":  # the kubelet quotes each value as Go does, which for ASCII is as JSON does
         return "\n".join(f"{key}={json.dumps(text)}" for key, text in sorted(pod["metadata"]["annotations"].items()))
     kind, key = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path).groups()

@@ -1,4 +1,4 @@
-"""Kueue's objects for one team, made by hand, and the steps of the admission protocol. It uses no product code."""
+"""Creates Kueue's objects for one team and takes the steps of the admission protocol, with no product code."""
 
 from tests.support.controlplane.client import GROUPS, ApiError, is_true, timestamp
 from tests.support.controlplane.fleet import MODEL, MODEL_LABEL
@@ -12,7 +12,7 @@ TOLERATION = {"key": "placed", "operator": "Exists"}
 
 
 class Queues:
-    """The LocalQueue "default" leads to an intake. "gpus" leads to 12 GPUs behind the check "portal"."""
+    """Two LocalQueues: "default" has no GPUs, and "gpus" has 12 behind the admission check "portal"."""
 
     def __init__(self, fleet):
         self.fleet, self.client = fleet, fleet.client
@@ -42,7 +42,10 @@ class Queues:
         self.add("LocalQueue", name, NAMESPACE, spec={"clusterQueue": name})
 
     def accepts(self, pod):
-        """The API server learns of a new PriorityClass a moment late."""
+        """Returns the pod if a dry run admits it, or else None.
+
+        The API server learns of a new PriorityClass a moment late.
+        """
         try:
             return self.client.create("pods", pod, dry_run=True)
         except ApiError:
@@ -64,7 +67,7 @@ class Queues:
         return [found for found in workloads if controller_of(found).get("uid") == job["metadata"]["uid"]]
 
     def workload(self, job, reached=bool):
-        """Waits until `reached` holds for it."""
+        """Waits until the job has a Workload for which `reached` is true, and returns that."""
         return eventually(lambda: next(filter(reached, self.workloads(job)), None), f"the Workload of {job['kind']}")
 
     def move(self, job, queue):
@@ -74,7 +77,7 @@ class Queues:
         self.client.patch("workloads", self.workload(job), {"spec": {"active": active}})
 
     def answer(self, job, run, **selector):
-        """Once quota is reserved, lets the job start, with `run` as a label and an annotation."""
+        """Marks the admission check Ready once quota is reserved, adding `run` as a label and an annotation."""
         workload = self.workload(job, lambda w: is_true(w, "QuotaReserved") and w["status"].get("admissionChecks"))
         update = {"labels": {"run": run}, "annotations": {"run": run}, "tolerations": [TOLERATION]}
         updates = [{"name": each["name"], "nodeSelector": selector, **update} for each in workload["spec"]["podSets"]]

@@ -1,4 +1,4 @@
-"""Kueue's own controller, for the length of one test."""
+"""Runs Kueue's real controller for the length of one test."""
 
 import json
 import subprocess
@@ -68,7 +68,7 @@ def _configuration(port, health, certificates, frameworks):
 
 
 def _prepare_certificates(plane, folder):
-    """Kueue keeps a certificate that it finds in its Secret, and expects the same in a folder."""
+    """Puts the plane's certificate in Kueue's Secret and in a folder. Kueue keeps one that it finds in both."""
     command = [plane.programs["openssl"], "rsa", "-traditional", "-in", plane.key]  # the only form that Kueue reads
     key, certificate = subprocess.run(command, check=True, capture_output=True).stdout, plane.certificate.read_bytes()
     files = {"ca.crt": certificate, "ca.key": key, "tls.crt": certificate, "tls.key": key}

@@ -143,7 +143,7 @@ def _kuberay(process):
 
 @contextmanager
 def _ray_dashboard(client):
-    """Plays the dashboard of every Ray cluster. A job has ended once its submitter has, and in the same way."""
+    """Serves a stub dashboard for every Ray cluster, which reports a job's status as that of its submitter pod."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -202,7 +202,7 @@ OPERATORS = {
 
 
 def real_operators():
-    """Those that have a setting, by kind."""
+    """Returns the operators whose binary a setting names, by kind."""
     return {kind: operator for kind, operator in OPERATORS.items() if operator.executable}
 
 

@@ -1,4 +1,4 @@
-"""Sums of what pods ask for."""
+"""Parses resource quantities, and adds up a pod's requests."""
 
 import re
 from collections import Counter
@@ -14,7 +14,10 @@ def amounts(quantities):
 
 
 def requests(pod_spec):
-    """Init containers run one at a time, and a limit stands for a missing request."""
+    """Returns a pod's effective requests.
+
+    Init containers run one at a time, and a limit stands for a missing request.
+    """
     total = sum(map(_container, pod_spec["containers"]), Counter())
     for container in pod_spec.get("initContainers", ()):
         total |= _container(container)

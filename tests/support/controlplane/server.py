@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 class Server(ThreadingHTTPServer):
-    """`routes` maps a path's first part to a function of its other parts, the query and the body."""
+    """Serves `routes`, which maps a path's first part to a function of its other parts, the query and the body."""
 
     request_queue_size = 128
 

@@ -1,4 +1,4 @@
-"""Who can call the test API server, and with which rights."""
+"""The users of the test API server, and their RBAC roles."""
 
 import subprocess
 
@@ -26,7 +26,7 @@ def token_file(tokens):
 
 
 def grants():
-    """Roles and bindings, each with its plural."""
+    """Yields each ClusterRole and binding to create, with its plural."""
     for queueing in QUEUEINGS:
         name = f"test-{queueing}"
         yield "clusterroles", {"metadata": {"name": name}, "rules": chart_rules(queueing)}
@@ -35,6 +35,7 @@ def grants():
 
 
 def chart_rules(queueing, *features):
+    """Returns the rules of the ClusterRole that the chart renders for this queueing and these features."""
     options = f"--namespace fairway --show-only templates/rbac.yaml --set rbac.queueing={queueing}"
     options += "".join(f" --set rbac.{feature}=true" for feature in features)
     command = [program("helm"), "template", "fairway", ROOT / "deploy/chart", *options.split()]

@@ -21,7 +21,7 @@ class Tree:
         return [other for other in self.queues if self.parent(other) == name]
 
     def lineage(self, name):
-        """The queue and its ancestors, as far as they exist."""
+        """Returns the names of the queue and of those of its ancestors that exist."""
         found = []
         while name in self.queues and name not in found:
             found.append(name)
@@ -34,6 +34,7 @@ class Tree:
 
 
 def review(client, request):
+    """Raises `Denied` if Volcano's webhook would deny this change to a Queue."""
     tree, name, old = Tree(client.list("queues")), request["name"], request.get("oldObject")
     if request["operation"] == "DELETE":
         if name in BUILT_IN:

@@ -28,7 +28,10 @@ def webhook(plane, url, plurals, operations, **fields):
 
 
 def serve_webhook(plane, name, review):
-    """The URL at which `review` gets each admission request. It may change the object, or raise Denied."""
+    """Serves `review` as an admission webhook, and returns its URL.
+
+    `review` may change the object, or raise `Denied`.
+    """
 
     def route(_parts, _query, body):
         asked = json.loads(body)
@@ -50,7 +53,10 @@ def serve_webhook(plane, name, review):
 
 @contextmanager
 def registered_webhooks(plane, plural, name, webhooks):
-    """The API server heeds a configuration a moment after it changes. A marker webhook shows when."""
+    """Registers the webhooks for the length of the block.
+
+    The API server applies a configuration a moment after it changes, so this waits on a marker webhook.
+    """
     marker = f"marker-{name}"
     only = [{"name": "marker", "expression": f"object.metadata.name == '{marker}'"}]
     hook = webhook(plane, serve_webhook(plane, marker, _deny), ["configmaps"], ["CREATE"], matchConditions=only)

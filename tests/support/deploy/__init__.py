@@ -1,0 +1,1 @@
+"""Renders the Helm chart, and runs its pods as local processes."""

@@ -1,4 +1,4 @@
-"""The chart, rendered by the real Helm."""
+"""Renders the chart with the real Helm."""
 
 import json
 import subprocess
@@ -60,7 +60,7 @@ class Rendered:
         return found
 
     def template(self, component):
-        """The pod template of web, worker, beat or migrate."""
+        """Returns the pod template of web, worker, beat or migrate."""
         workloads = self.all("Deployment") + self.all("Job")
         (found,) = (each for each in workloads if each["metadata"]["name"] == f"fairway-{component}")
         return found["spec"]["template"]

@@ -1,4 +1,4 @@
-"""The chart's processes, on a real PostgreSQL and Redis, as their users meet them through an HTTPS proxy."""
+"""Runs the chart's processes on a real PostgreSQL and Redis, and calls them as if through an HTTPS proxy."""
 
 import json
 import re
@@ -66,7 +66,7 @@ class Installation:
         return answer
 
     def sign_in(self, username, password):
-        """Returns the header that carries the session."""
+        """Signs in, and returns the header that carries the session."""
         csrf = cookies(self.fetch("/accounts/login/"))["csrftoken"].value
         form = urlencode({"username": username, "password": password, "csrfmiddlewaretoken": csrf})
         headers = {"Cookie": f"csrftoken={csrf}", "Origin": f"https://{HOST}"}
@@ -76,7 +76,10 @@ class Installation:
         return {"Cookie": f"sessionid={cookies(answer)['sessionid'].value}"}
 
     def kill_lease_holder(self, cluster):
-        """In the middle of a cycle. Its lease is then cut short, to spare the test the wait."""
+        """Kills the worker that holds the cluster's lease, in the middle of a cycle.
+
+        Its lease is then expired early, so that the test need not wait.
+        """
         mine = "lease_until > now() AND cluster_id = (SELECT id FROM tenants_cluster WHERE name = %s)"
         with psycopg.connect(self.postgres_url, autocommit=True) as database:
 
@@ -85,7 +88,7 @@ class Installation:
                 return database.execute(query, [cluster]).fetchone()
 
             def is_caught(worker, other):
-                """Frozen, it keeps the lease while the other worker is handed two more ticks."""
+                """Freezes the worker, and returns whether the lease outlasts two more ticks of the other worker."""
                 if not (held := epoch()):
                     return False
                 worker.process.send_signal(signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""Does a kubelet's work for one of the chart's pods, with this environment's programs in place of the image."""
+"""Runs one of the chart's pods as a kubelet would, with this environment's programs in place of the image."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def new_secret(database_url="", redis_url=""):
 
 
 class Pod:
-    """`folder` stands for its /tmp."""
+    """One pod of the chart, as a local process. `folder` stands for its /tmp."""
 
     def __init__(self, template, secret, folder):
         (self.container,) = template["spec"]["containers"]
@@ -51,12 +51,15 @@ class Pod:
         return self.process
 
     def run(self, *command, stdin=None):
-        """As `kubectl exec` does."""
+        """Runs a command in the pod's environment, as `kubectl exec` does."""
         options = {"env": self.env, "cwd": self.working_folder, "timeout": TIMEOUT_S}
         return subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
 
     def passes(self, kind):
-        """Stricter than a kubelet, which takes a redirect for a success."""
+        """Returns whether the probe of this kind passes.
+
+        Unlike a kubelet, it does not count a redirect as a success.
+        """
         probe = self.container[f"{kind}Probe"]
         if "exec" in probe:
             return self.run(*probe["exec"]["command"]).returncode == 0
@@ -66,6 +69,6 @@ class Pod:
             return False
 
     def get(self, path, port_name="http"):
-        """By the pod's address, past the proxy."""
+        """Fetches a path by the pod's own address, bypassing the proxy."""
         (port,) = (each["containerPort"] for each in self.container["ports"] if each["name"] == port_name)
         return fetch(f"http://127.0.0.1:{port}{path}", headers={"Host": f"{POD_IP}:{port}"})

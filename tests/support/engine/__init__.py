@@ -1,0 +1,1 @@
+"""Drives the scheduling engine alone, with no database or cluster."""

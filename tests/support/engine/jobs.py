@@ -21,6 +21,6 @@ def role_fields(job):
 
 
 def replace_job(job, **fields):
-    """Like `replace`, but it also takes the fields of the job's role."""
+    """Returns a copy of the job with these fields changed, which may include those of its one role."""
     role = {name: fields.pop(name, value) for name, value in role_fields(job).items()}
     return replace(job, roles=one_role(**role), **fields)

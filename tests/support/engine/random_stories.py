@@ -34,7 +34,7 @@ def random_story(chance):
 
 
 def random_tree(chance, nodes):
-    """Guarantees are dealt out from the top, so that they always fit."""
+    """Returns a random tree of tenants. Guarantees are assigned from the top down, so that they always fit."""
     parents = {"x": None, "y": chance.choice([None, "x"])}
     parents |= {name: chance.choice([None, "x", "y"]) for name in "ABCD"}
     parents |= {"E": "x", "F": "y"}
@@ -84,6 +84,7 @@ def submit_random(story, chance, minutes, roles=None):
 
 
 def disturb(story, chance):
+    """Sometimes cordons a node, plans maintenance, changes the quotas or cancels a job."""
     node, roll = chance.choice(story.nodes), chance.random()
     if roll < 0.04:
         story.change_node(node.name, schedulable=not node.schedulable)
@@ -100,6 +101,7 @@ def disturb(story, chance):
 
 
 def check_nodes(story):
+    """Asserts that no node is overcommitted, and that every run's constraints hold."""
     nodes, used, workers = {node.name: node for node in story.nodes}, Counter(), Counter()
     for run in story.runs:
         ranks = list(zip(run.nodes, [role for role in run.job.roles[run.pool] for _ in range(role.count)], strict=True))
@@ -123,6 +125,7 @@ def check_nodes(story):
 
 
 def check_limits_of_new_runs(story):
+    """Asserts that no run that has just started takes a tenant or a person over a limit."""
     tenants = {tenant.name: tenant for tenant in story.tenants}
 
     def lineage(name):

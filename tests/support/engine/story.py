@@ -1,10 +1,11 @@
-"""A small cluster on a clock of minutes, for telling the engine a story.
+"""Drives the engine through a sequence of submissions and events on a small cluster, with times in minutes.
 
-Nodes have 8 GPUs and ample CPU and memory. Grace is 2 minutes and victims use all of it. Unless a story says otherwise
-there is no minimum run time, no moves, and no waiting for a cheaper moment. A job's first letter is its team.
+Nodes have 8 GPUs and ample CPU and memory. The grace period is 2 minutes and victims use all of it. Unless a story says
+otherwise there is no minimum run time, no moves, and no waiting for a cheaper preemption. The first letter of a job's
+name is its team.
 
-The snapshot is built anew for each cycle, as it is in the live portal, so every story also survives a restart at any
-point. Every decision is verified, and each cycle is run twice to show that the second finds nothing to do.
+The snapshot is rebuilt for each cycle, so every story also survives a restart at any point. Every decision is verified,
+and each cycle is run twice to show that the second finds nothing to do.
 """
 
 from collections import Counter
@@ -39,7 +40,7 @@ def team(name, guaranteed, limit=None, parent=None, **quota):
 
 
 def racks(*sizes, per_block=4, pool=POOL, first=1, gpus=8):
-    """racks(2, 2) is n1 and n2 in one rack, and n3 and n4 in another."""
+    """Returns nodes in racks of these sizes: racks(2, 2) is n1 and n2 in one rack, and n3 and n4 in another."""
     placed = [rack for rack, size in enumerate(sizes) for _ in range(size)]
     capacity = Resources(gpus=gpus, cpu=128_000, memory=2**40, pods=110)
     return [
@@ -53,7 +54,7 @@ def cpu_node(name, rack="r1", cpu=64_000):
 
 
 def role(name, shape, resources=(), *, cpu=0, memory=0, nodes=None, **fields):
-    """role("trainer", "4x8") is four workers of 8 GPUs. `nodes` has spaces between the names."""
+    """Returns a role: role("trainer", "4x8") is four workers of 8 GPUs. `nodes` has spaces between the names."""
     count, gpus = map(int, shape.split("x"))
     eligible = None if nodes is None else frozenset(nodes.split())
     return Role(name, count, Resources(resources, gpus=gpus, cpu=cpu, memory=memory), eligible, **fields)
@@ -61,6 +62,8 @@ def role(name, shape, resources=(), *, cpu=0, memory=0, nodes=None, **fields):
 
 @dataclass
 class Story:
+    """A cluster's jobs and clock, with a record of the starts and stops that the engine has decided."""
+
     nodes: list
     tenants: list
     moves: bool = False
@@ -80,7 +83,7 @@ class Story:
     stops: list = field(default_factory=list)  # minute, job, why
 
     def job(self, name, shape, tier=NORMAL, *, minutes=inf, exits_in=2, limit=None, **fields):
-        """`shape` is workers times GPUs, as in "2x8", or else a list of roles."""
+        """Builds a job without submitting it. `shape` is workers times GPUs, as in "2x8", or else a list of roles."""
         workers, gpus = map(int, shape.split("x")) if isinstance(shape, str) else (1, 1)
         fields = {"pools": (POOL,), "tenant": name[0], "submitted_at": self.now, "queued_at": self.now, **fields}
         job = gang(
@@ -92,13 +95,14 @@ class Story:
         return job
 
     def running(self, name, shape, nodes, tier=NORMAL, *, since=0, saved=None, **fields):
+        """Adds a job that is already running on these nodes."""
         job = self.job(name, shape, tier, submitted_at=since * MINUTE, **fields)
         saved_at = (since if saved is None else saved) * MINUTE
         self.runs.append(Run(job, job.pools[0], tuple(nodes.split()), since * MINUTE, saved_at))
         self.ends[job.id] = (since + self.lengths[job.id][0]) * MINUTE
 
     def submit(self, name, shape, tier=NORMAL, **fields):
-        """Returns why it was refused, if it was."""
+        """Queues a job, or returns the reason why it can never run."""
         job = self.job(name, shape, tier, **fields)
         if cause := infeasibility_reason(self.snapshot(), job):
             return cause
@@ -118,13 +122,14 @@ class Story:
         next(run for run in self.runs if run.job.id == self.jobs[name].id).saved_at = self.now
 
     def at(self, minute, step=1):
-        """Run a cycle at each minute before this one, so that what the story does next happens at this one."""
+        """Runs a cycle at each minute before this one, so that what the story does next happens at this one."""
         while self.now < minute * MINUTE:
             self.cycle()
             self.now = min(self.now + step * MINUTE, minute * MINUTE)
         return self
 
     def through(self, minute, step=1):
+        """Runs the cycles up to and including this minute's."""
         self.at(minute, step).cycle()
         return self
 
@@ -179,7 +184,7 @@ class Story:
             self.ends[job_id] = self.now + self.lengths[job_id][1] * MINUTE
 
     def held(self):
-        """GPUs by team, those of stopping jobs included."""
+        """Returns the GPUs that each team holds, those of stopping jobs included."""
         held = Counter()
         for run in self.runs:
             held[run.job.tenant] += run.job.total_gpus

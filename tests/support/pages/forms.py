@@ -43,6 +43,8 @@ class _Text:
 
 
 class _Reader(HTMLParser):
+    """Parses the POST forms of a page."""
+
     def __init__(self, html, address):
         super().__init__()
         self.forms, self._address, self._lines, self._open = [], address, html.split("\n"), None
@@ -65,6 +67,7 @@ class _Reader(HTMLParser):
 
 
 def route_of(address):
+    """Returns the URL pattern that the address resolves to."""
     return resolve(urlsplit(address).path).route
 
 
@@ -82,7 +85,7 @@ def form_at(client, address, action=None):
 
 
 def shown_forms(client, ids):
-    """Returns the forms of every page in the roles' matrix. `ids` are from `tests.end_to_end.test_roles.furnish`."""
+    """Returns the forms of every page in the route matrix. `ids` come from `create_route_objects`."""
     pages = dict.fromkeys(
         path for method, path, _ in matrix_rows(ids) if method == "GET" and not path.startswith("/api/")
     )
@@ -90,10 +93,10 @@ def shown_forms(client, ids):
 
 
 def every_form(client, ids):
-    """Yields a form, and sound values for it, for each page route that takes a POST.
+    """Yields a form, and valid values for it, for each page route that takes a POST.
 
-    test_roles.py checks that the matrix has every route of the URLconf. A route whose form shows only in some
-    states, or that only htmx posts to, gets a form that has nothing but the hidden tokens.
+    tests/end_to_end/test_roles.py checks that the matrix has every route of the URLconf. A route whose form shows only
+    in some states, or that only htmx posts to, gets a form that has nothing but the hidden tokens.
     """
     shown = shown_forms(client, ids)
     for method, path, sound in matrix_rows(ids):

@@ -7,6 +7,8 @@ BLOCKS = ("td", "th", "dt", "dd", "p", "h1", "h2", "h3", "small", "strong")
 
 
 class Page(HTMLParser):
+    """A parsed response, with its visible text and the values that its forms would send."""
+
     def __init__(self, response):
         super().__init__()
         self.response, self.status, self.html = response, response.status_code, response.text
@@ -20,18 +22,21 @@ class Page(HTMLParser):
         return _tidy(self._words)
 
     def part(self, element_id):
+        """Returns the visible text of the element with this id."""
         return _tidy(self._texts_by_id[element_id])
 
     def problem(self, field):
+        """Returns the error that is shown for a form field."""
         return self.part(f"id_{field}_error")
 
     @property
     def asks(self):
+        """Whether this is a confirmation page."""
         return "confirmed" in self.buttons
 
     @property
     def confirmation_data(self):
-        """What a page that asks sends when the person agrees."""
+        """The data that a confirmation page posts when the user confirms."""
         return self.fields | {"confirmed": self.buttons["confirmed"]}
 
     @property
@@ -89,6 +94,8 @@ def _tidy(texts):
 
 
 class Visitor:
+    """Opens pages and submits forms through a test client."""
+
     def __init__(self, client):
         self.client = client
 
@@ -96,18 +103,19 @@ class Visitor:
         return Page(self.client.get(url, headers=headers))
 
     def press(self, url, data=None):
+        """Posts the data, follows redirects, and returns the resulting page."""
         return Page(self.client.post(url, data, follow=True))
 
     def agree(self, page):
-        """Answer yes to a page that asks."""
+        """Confirms on a confirmation page."""
         return self.press(page.url, page.confirmation_data)
 
     def confirm(self, url, data=None):
-        """Send a form that must ask first, and answer yes."""
+        """Submits a form that must ask for confirmation, and confirms."""
         return self.agree(self.press(url, data))
 
     def fill(self, url, changes):
-        """Open a form, change some of its fields, and send it all."""
+        """Opens a form, changes some of its fields, and submits them all."""
         return self.press(url, self.open(url).fields | changes)
 
 

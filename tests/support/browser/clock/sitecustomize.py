@@ -1,4 +1,4 @@
-"""On a portal's PYTHONPATH, this puts its clock ahead by the seconds in a file, so that no test waits for hours."""
+"""Puts the clock of a portal that has this folder on its PYTHONPATH ahead by the seconds in a file."""
 
 import os
 import time
