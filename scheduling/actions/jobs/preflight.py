@@ -31,8 +31,11 @@ preflight_requested = Signal()  # sent with `ticket`, the cache key of a draft; 
 
 
 def answer_key(ticket: str) -> str:
-    """Returns the cache key under which a worker leaves its findings for this ticket."""
-    return f"{ticket}:answer"
+    """Returns the cache key under which a worker leaves its findings for this ticket.
+
+    They are pickled, so the key must change if their class moves: during an upgrade, the worker may be an older one.
+    """
+    return f"{ticket}:result"
 
 
 def check_in_cluster(draft: Job) -> PreflightResult:
@@ -70,7 +73,7 @@ def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
 def _request_preflight(draft: Job) -> PreflightResult:
     """Has a worker check an unsaved job, since web processes hold no cluster credentials.
 
-    Without an answer in PATIENCE_S the draft passes: the control cycle checks every job again before it can start.
+    Without an answer in ANSWER_TIMEOUT_S the draft passes: the control cycle checks every job again before it can start.
     """
     heard = ClusterStatus.objects.filter(
         cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - WORKER_SILENT_AFTER
