@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from portal.monitoring.metrics import ClusterGauges, TenantSeries, WrongToken, authenticate_scraper
 from portal.storage.versions import is_migrated
 from scheduling.models import ClusterStatus, Job
-from scheduling.queries.quotas.quota_usage import list_pool_loads
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.reports.archive.selection import count_jobs_by_state
 
 WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN or an API token as a bearer token.\n"

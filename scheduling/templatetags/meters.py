@@ -7,7 +7,8 @@ from typing import Any
 
 from django import template
 
-from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
+from scheduling.queries.fleet.pool_load import PoolLoad
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.views.tenants.tenant_pages import Branch
 from tenants.hardware.accelerators import round_gpus
 from tenants.templatetags.console import colour

@@ -1,4 +1,4 @@
-"""How wake-ups become cycles, in a worker."""
+"""How requests for a cycle are coalesced in a worker."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def queued(monkeypatch):
 
 @pytest.fixture
 def work(queued, monkeypatch):
-    """Takes the one message, and runs this as its cycle."""
+    """Returns a function that takes the one queued message, and runs its argument in place of the cycle."""
 
     def run(as_cycle):
         monkeypatch.setattr(cycle, "run_cycle", as_cycle)
@@ -31,13 +31,13 @@ def work(queued, monkeypatch):
     return run
 
 
-def test_wake_ups_before_a_cycle_make_no_other(work, queued):
+def test_requests_before_a_cycle_queue_no_second_one(work, queued):
     tasks.queue_cycle(CLUSTER)
     work(lambda _: False)
     assert queued == []
 
 
-def test_wake_ups_during_a_cycle_make_one_more(work, queued):
+def test_requests_during_a_cycle_queue_one_more(work, queued):
     work(lambda _: tasks.queue_cycle(CLUSTER) or tasks.queue_cycle(CLUSTER))
     assert queued == [(CLUSTER,)]
 
@@ -47,7 +47,7 @@ def test_a_launch_that_is_under_way_does_not_wait_for_the_tick(work, queued):
     assert queued == [(CLUSTER,)]
 
 
-def test_a_cycle_that_fails_holds_back_no_later_one(work, queued):
+def test_a_failed_cycle_does_not_block_the_next(work, queued):
     with pytest.raises(ZeroDivisionError):
         work(lambda _: 1 / 0)
     tasks.queue_cycle(CLUSTER)

@@ -73,7 +73,7 @@ def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
 def _request_preflight(draft: Job) -> PreflightResult:
     """Has a worker check an unsaved job, since web processes hold no cluster credentials.
 
-    Without an answer in ANSWER_TIMEOUT_S the draft passes: the control cycle checks every job again before it can start.
+    Without an answer in ANSWER_TIMEOUT_S the draft passes: the cycle checks every job again before it can start.
     """
     heard = ClusterStatus.objects.filter(
         cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - WORKER_SILENT_AFTER

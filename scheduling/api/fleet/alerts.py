@@ -8,7 +8,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from scheduling.queries.alerts.ranking import list_admin_alerts
-from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
+from scheduling.queries.fleet.pool_load import list_pool_loads
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.api.base import Endpoint
 from tenants.specs.base import Gpus
 

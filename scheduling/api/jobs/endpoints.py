@@ -176,4 +176,4 @@ class Jobs(Endpoint):
 
     def _context(self, jobs: Sequence[Job], are_new: bool = False) -> dict[str, Any]:
         waits = explain_submitted(jobs) if are_new else get_waits(jobs)
-        return {"actor": self.actor, "waits": waits, "endings": get_job_results(jobs)}
+        return {"actor": self.actor, "waits": waits, "results": get_job_results(jobs)}

@@ -77,8 +77,8 @@ class OwnWork(Endpoint):
     def overview(self, request: Request) -> Response:
         """What you can run now, and what needs you."""
         actor, now = self.actor, timezone.now()
-        held = [standing for standing in list_quota_usage(actor, now) if standing.tenant.is_team]
-        return self.answer({"room": list_available_gpus(actor, held, now), "concerns": list_job_alerts(actor, now)})
+        usages = [usage for usage in list_quota_usage(actor, now) if usage.tenant.is_team]
+        return self.answer({"room": list_available_gpus(actor, usages, now), "concerns": list_job_alerts(actor, now)})
 
     @extend_schema(request=DismissalSpec, responses={204: None})
     @action(detail=False, methods=["post"])

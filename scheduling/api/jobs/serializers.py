@@ -245,10 +245,10 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 
     @extend_schema_field(serializers.ChoiceField(Result.values, allow_null=True))
     def get_result(self, job: Job) -> Any:
-        return (ending := self.context["endings"].get(job.pk)) and ending.result
+        return (finished := self.context["results"].get(job.pk)) and finished.result
 
     def get_exit_code(self, job: Job) -> int | None:
-        return ending.exit_code if (ending := self.context["endings"].get(job.pk)) else None
+        return finished.exit_code if (finished := self.context["results"].get(job.pk)) else None
 
     @extend_schema_field(RoleSizeSerializer(many=True))
     def get_roles(self, job: Job) -> Any:

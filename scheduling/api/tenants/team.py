@@ -40,9 +40,9 @@ class Team(Endpoint):
     def position(self, request: Request, name: str) -> Response:
         """Who holds what, how near the caps are, and the jobs that are exposed to reclaim."""
         tenant, now = self.get_object(), timezone.now()
-        held = list_quota_usage(self.actor, now)
-        people = list_person_usage(self.actor, tenant, held)
-        caps, exposed = list_cap_usage(self.actor, tenant, people), list_exposed_jobs(self.actor, tenant, held, now)
+        usages = list_quota_usage(self.actor, now)
+        people = list_person_usage(self.actor, tenant, usages)
+        caps, exposed = list_cap_usage(self.actor, tenant, people), list_exposed_jobs(self.actor, tenant, usages, now)
         return self.answer({"people": people, "caps": caps, "exposed": exposed})
 
     @action(detail=True, serializer_class=written.TeamOutlookSerializer)

@@ -33,7 +33,7 @@ class Alert:
     members: Sequence["Alert"] = ()  # the alerts that this one stands for
 
 
-def counted(number: float, noun: str) -> str:
+def format_count(number: float, noun: str) -> str:
     """Formats a number with its noun, as in `1 GPU` or `1,024 GPUs`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -10,10 +10,10 @@ from django.db.models import Q
 from django.urls import reverse
 
 from scheduling.models import ClusterStatus, Cordon, GpuFault, LayoutStep, Node, TelemetryStatus
-from scheduling.queries.alerts.alert import MAX_PER_KIND, Alert, Urgency, collapse_alerts, counted, group_alerts
+from scheduling.queries.alerts.alert import MAX_PER_KIND, Alert, Urgency, collapse_alerts, format_count, group_alerts
 from scheduling.queries.fleet.cluster_health import list_cluster_health, list_clusters_needing_setup
+from scheduling.queries.fleet.pool_load import PoolLoad
 from scheduling.queries.fleet.recommendations import list_all_recommendations
-from scheduling.queries.quotas.quota_usage import PoolLoad
 from tenants.formats.units import rough_duration
 from tenants.models import Cluster
 
@@ -42,16 +42,14 @@ def cluster_alerts(loads: Sequence[PoolLoad], now: datetime) -> Iterator[Alert]:
 
 
 def configuration_alerts() -> Iterator[Alert]:
-    """Yields alerts for clusters that are only observed, fail the doctor's checks or lack telemetry, and for a missing
-    public URL.
-    """
+    """Yields alerts for settings that need attention: a cluster's mode, the doctor's findings, telemetry, the URL."""
     for name, mode, problems in list_clusters_needing_setup():
         key, url = f"unsettled-{name}", reverse("cluster", args=[name])
         if mode == Cluster.Mode.OBSERVE:
             title = f"{name} is only observed, so no job starts there."
             yield Alert(key, Urgency.ADVICE, title, "See what it takes to manage it.", url)
         else:
-            title = f"The doctor finds {counted(len(problems), 'problem')} in {name}."
+            title = f"The doctor finds {format_count(len(problems), 'problem')} in {name}."
             yield Alert(key, Urgency.BROKEN, title, problems[0], url)
     if not settings.FAIRWAY_PUBLIC_URL and Cluster.objects.exclude(backend=Cluster.Backend.SIMULATED).exists():
         title = "Jobs cannot report their checkpoints, so a stop loses their work."
@@ -70,9 +68,8 @@ def node_alerts() -> Iterator[Alert]:
     cordoned = set(Cordon.objects.in_force().values_list("cluster", "node"))
     down, stuck = defaultdict(list), []
     # Nodes without GPUs come and go with a cluster's other work.
-    for node in Node.objects.filter(Q(down_since__isnull=False, model__gt="") | ~Q(stuck_run="")).select_related(
-        "cluster"
-    ):
+    unhealthy = Node.objects.filter(Q(down_since__isnull=False, model__gt="") | ~Q(stuck_run=""))
+    for node in unhealthy.select_related("cluster"):
         if not node.down_since:
             title = f"{node} in {node.cluster} is quarantined: a pod there outlived its kill."
             advice = "It takes no job until that pod is gone. Check its kubelet, or reboot it."
@@ -121,14 +118,14 @@ def layout_alerts(now: datetime) -> Iterator[Alert]:
         title = f"The layout change of {step} in {step.change.cluster} failed, and its rollout has stopped."
         url = reverse("layout-change", args=[step.change_id])
         yield Alert(f"layout-failed-{step.change_id}", Urgency.BROKEN, title, step.message, url)
-    in_hand = {(step.change.cluster_id, step.node) for step in steps}
+    in_open_change = {(step.change.cluster_id, step.node) for step in steps}
     for node in Node.objects.filter(recut=Node.Reconfiguration.FAILED).select_related("cluster"):
-        if (node.cluster_id, node.name) not in in_hand:
+        if (node.cluster_id, node.name) not in in_open_change:
             title = f"{node} in {node.cluster} is closed, since its layout change failed."
             advice = "Give it a layout, or reopen it as it is."
             yield Alert(f"stranded-{node.pk}", Urgency.BROKEN, title, advice, reverse("layouts"), node.cards)
     if starts := sum(len(advice.starts) for advice in list_all_recommendations(now)):
-        title = f"Other MIG layouts would start {counted(starts, 'waiting job')}."
+        title = f"Other MIG layouts would start {format_count(starts, 'waiting job')}."
         yield Alert("layouts-would-start", Urgency.ADVICE, title, "", reverse("layouts") + "#recommendations")
 
 

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from scheduling.queries.alerts import fleet, work
 from scheduling.queries.alerts.alert import Alert
-from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
+from scheduling.queries.fleet.pool_load import PoolLoad
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actor import Actor
 
 

@@ -8,9 +8,10 @@ from django.urls import reverse
 
 from scheduling.models import Attempt, GpuUse, Job
 from scheduling.models.telemetry import BARS_BORROWING_AFTER_S
-from scheduling.queries.alerts.alert import Alert, Urgency, collapse_alerts, counted, group_alerts
+from scheduling.queries.alerts.alert import Alert, Urgency, collapse_alerts, format_count, group_alerts
 from scheduling.queries.fleet.gpu_use import JobUse
-from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage
+from scheduling.queries.fleet.pool_load import PoolLoad
+from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 from tenants.models import QuotaRequest, TeamRequest
@@ -51,13 +52,12 @@ def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: d
 def request_alerts() -> Iterator[Alert]:
     """Yields an alert for each pending request for quota or for a new team."""
     pending = []
-    for asked in QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING).select_related("tenant", "pool"):
-        gpus, url = asked.guaranteed or asked.limit, reverse("request", args=[asked.pk])
-        title = (
-            f"{asked.tenant} asks for +{counted(gpus, 'GPU')} in {asked.pool}{', to borrow' * (not asked.guaranteed)}."
-        )
+    for request in QuotaRequest.objects.filter(state=QuotaRequest.State.PENDING).select_related("tenant", "pool"):
+        gpus, url = request.guaranteed or request.limit, reverse("request", args=[request.pk])
+        purpose = "" if request.guaranteed else ", to borrow"
+        title = f"{request.tenant} asks for +{format_count(gpus, 'GPU')} in {request.pool}{purpose}."
         pending.append(
-            Alert(f"request-{asked.pk}", Urgency.WAITING, title, asked.reason, url, gpus, asked.requested_at)
+            Alert(f"request-{request.pk}", Urgency.WAITING, title, request.reason, url, gpus, request.requested_at)
         )
     for team in TeamRequest.objects.filter(state=TeamRequest.State.PENDING).select_related("requester"):
         title, url = f"{team.requester} asks for a new team, {team.name}.", reverse("team-request", args=[team.pk])
@@ -87,7 +87,7 @@ def unschedulable_and_stray_alerts(now: datetime) -> Iterator[Alert]:
         for pk, name, team in strays.values_list("pk", "name", "tenant__name")
     ]
     if pods:
-        title = f"{counted(len(pods), 'pod')} took GPUs without a place from the scheduler in the last 24 hours."
+        title = f"{format_count(len(pods), 'pod')} took GPUs without a place from the scheduler in the last 24 hours."
         detail = f"Such a pod is stopped, and its team is charged. The latest is {pods[0].title}."
         yield group_alerts(pods, "strays", title, detail)
 
@@ -110,9 +110,7 @@ def interruption_alerts(now: datetime) -> Iterator[Alert]:
 
 
 def idle_job_alerts(actor: Actor, now: datetime) -> Iterator[Alert]:
-    """Yields alerts for jobs that have had an idle warning, or have been idle for longer than loading data usually
-    takes.
-    """
+    """Yields alerts for jobs that have had an idle warning, or have idled for longer than loading data takes."""
     idle = (
         GpuUse.objects.visible_to(actor)
         .idle(now)

@@ -1,1 +1,1 @@
-"""Queries about clusters and nodes: health, the map, cordons, maintenance, MIG layouts and measured GPU use."""
+"""Queries about clusters and nodes: health, pool load, the map, cordons, maintenance, MIG layouts and GPU use."""

@@ -46,9 +46,7 @@ def _state(status: ClusterStatus, now: datetime) -> str:
 
 
 def list_clusters_needing_setup() -> list[tuple[str, str, list[str]]]:
-    """Returns the name, mode and doctor's problems of each cluster that is only observed, or is managed despite
-    problems.
-    """
+    """Returns the name, mode and problems of each cluster that is only observed, or that the doctor faults."""
     reported = Cluster.objects.values_list("name", "mode", "report__findings")
     clusters = [
         (name, mode, [finding["found"] for finding in findings or () if finding["level"] == PROBLEM])

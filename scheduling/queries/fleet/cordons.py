@@ -53,15 +53,14 @@ def list_kubectl_cordoned_nodes(actor: Actor) -> list[Node]:
 
 def list_closure_causes(actor: Actor, cluster: Cluster, names: Collection[str], now: datetime) -> list[ClosureCause]:
     """Returns each thing that keeps one of these nodes closed to new jobs."""
-    wanted, outside = set(names), list_kubectl_cordoned_nodes(actor)
+    selected, by_kubectl = set(names), list_kubectl_cordoned_nodes(actor)
     found = [
         ClosureCause(each.node, "cordon", f"the cordon of {each.place} by {each.by}, “{each.reason}”", each.pk)
         for each in cluster.cordons.in_force().order_by("since", "pk")
-        if each.node in wanted
+        if each.node in selected
     ]
-    for status in list_node_statuses(
-        actor, cluster, (node for node in cluster.nodes.all() if node.name in wanted), now
-    ):
+    nodes = (node for node in cluster.nodes.all() if node.name in selected)
+    for status in list_node_statuses(actor, cluster, nodes, now):
         node, begun = status.node, [window for window in status.windows if window.starts_at <= now]
         found += [
             ClosureCause(node.name, "maintenance", f"maintenance, “{each.reason}”")
@@ -69,21 +68,21 @@ def list_closure_causes(actor: Actor, cluster: Cluster, names: Collection[str], 
             if status.in_maintenance
         ]
         causes = (
-            (node in outside, "kubectl", "a cordon made with kubectl"),
+            (node in by_kubectl, "kubectl", "a cordon made with kubectl"),
             (node.recut, "layout", "a layout change"),
             (node.has_fault, "fault", "a GPU fault"),
             (node.stuck_run, "stuck_pod", "a stuck pod"),
             (node.down_since, "down", "not being ready"),
         )
         found += [ClosureCause(node.name, cause, text) for holds, cause, text in causes if holds]
-    return sorted(found, key=lambda obstacle: obstacle.node)
+    return sorted(found, key=lambda cause: cause.node)
 
 
 def describe_closure_causes(found: Collection[ClosureCause]) -> str:
     """Returns sentences such as `node-001 is still closed by a GPU fault.`, or an empty text if there are no causes."""
     nodes = defaultdict(list)
-    for obstacle in found:
-        nodes[obstacle.text].append(obstacle.node)
+    for cause in found:
+        nodes[cause.text].append(cause.node)
     sentences = [
         f"{', '.join(some) if len(some) <= MAX_NAMED else f'{len(some):,} nodes'} "
         f"{'is' if len(some) == 1 else 'are'} still closed by {text}."

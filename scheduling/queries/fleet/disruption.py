@@ -70,8 +70,10 @@ def preview_drain(
         if job.time_limit_s and (attempt.running_at or now) + timedelta(seconds=job.time_limit_s) <= notice_at:
             continue
         # A job that checkpoints regularly will then have about as much unsaved work as now.
-        keeps_up = job.kind == Job.Kind.SERVICE or (job.checkpoint or {}).get("every_s") or (risk and risk.saved_at)
-        more = 0 if keeps_up else attempt.charged_gpus * ((notice_at - now) / timedelta(hours=1))
+        saves_regularly = (
+            job.kind == Job.Kind.SERVICE or (job.checkpoint or {}).get("every_s") or (risk and risk.saved_at)
+        )
+        more = 0 if saves_regularly else attempt.charged_gpus * ((notice_at - now) / timedelta(hours=1))
         unsaved = (risk.gpu_hours if risk else 0) + more
         found.append(StoppedJob(job, attempt.charged_gpus, notice_at, notice_at == now, risk, unsaved))
     return Disruption(sorted(found, key=lambda each: (-each.lost_gpu_hours, -each.gpus, each.job.pk)))
@@ -79,5 +81,5 @@ def preview_drain(
 
 def preview_maintenance(actor: Actor, window: Maintenance, now: datetime) -> Disruption:
     """Returns the jobs that the window would stop. The window need not be saved."""
-    [closure] = list_window_extents([window], now)
-    return preview_drain(actor, window.cluster, closure.nodes, window.starts_at, now)
+    [extent] = list_window_extents([window], now)
+    return preview_drain(actor, window.cluster, extent.nodes, window.starts_at, now)

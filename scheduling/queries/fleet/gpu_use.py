@@ -13,6 +13,7 @@ from django.db.models import Sum
 from scheduling.models import Attempt, GpuUse, HourlyUse, Job, Node, TelemetryStatus
 from scheduling.models.attempt import AttemptQuerySet
 from scheduling.models.telemetry import FRESH_FOR
+from scheduling.queries.quotas.quota_usage import with_ancestors
 from tenants.actor import Actor
 from tenants.models import Cluster, Pool, Tenant
 from tenants.queries.entitlements import Key
@@ -86,9 +87,7 @@ class JobUse:
 
 
 def get_latest_use(job: Job, actor: Actor, now: datetime) -> JobUse | None:
-    """Returns the GPU use of the job's last attempt that has run, or None if there is none to show, as without
-    telemetry.
-    """
+    """Returns the GPU use of the job's last attempt that has run, or None if nothing has been or will be measured."""
     attempt = _attempts(actor).filter(job=job).exclude(running_at=None).last()
     if attempt is None:
         return None
@@ -118,7 +117,7 @@ def _attempts(actor: Actor) -> AttemptQuerySet:
 
 def _live_attempts(actor: Actor, within: Tenant | None) -> AttemptQuerySet:
     attempts = Attempt.objects.visible_to(actor).live().using_gpus().select_related("job", "gpu_use")
-    return attempts.filter(tenant__in=_subtree_ids(within, actor)) if within else attempts
+    return attempts.filter(tenant__in=within.subtree()) if within else attempts
 
 
 def _job_use(attempt: Attempt, now: datetime) -> JobUse:
@@ -151,11 +150,12 @@ class TeamUse:
 def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, with_past: bool = True) -> list[TeamUse]:
     """Returns each tenant's GPU use in each pool that has telemetry."""
     tenants, pools = Tenant.objects.visible_to(actor).in_bulk(), Pool.objects.select_related("cluster").in_bulk()
+    parents = {pk: tenant.parent_id for pk, tenant in tenants.items()}
     found: dict[Key, TeamUse] = {}
 
     def upwards(tenant_id: int, pool_id: int) -> Iterator[TeamUse]:
-        for tenant in _with_ancestors(tenant_id, tenants) if pools[pool_id].cluster.has_telemetry else ():
-            yield found.setdefault((tenant.pk, pool_id), TeamUse(tenant, pools[pool_id]))
+        for pk in with_ancestors(tenant_id, parents) if pools[pool_id].cluster.has_telemetry else ():
+            yield found.setdefault((pk, pool_id), TeamUse(tenants[pk], pools[pool_id]))
 
     for use in (_job_use(attempt, now) for attempt in _live_attempts(actor, only).only(*FIELDS_FOR_TOTALS)):
         held, measured, used, is_idle = use.held, use.measured, use.used, use.state == "idle"
@@ -165,7 +165,7 @@ def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, w
             total.idle += held if is_idle else 0
             total.used = total.used if used is None else (total.used or 0) + used
     past = HourlyUse.objects.visible_to(actor).filter(hour__gt=now - HISTORY).values_list("tenant", "pool")
-    past = past.filter(tenant__in=_subtree_ids(only, actor)) if only else past
+    past = past.filter(tenant__in=only.subtree()) if only else past
     for tenant_id, pool_id, measured_s, used_s in (
         past.annotate(Sum("measured_gpu_s"), Sum("used_gpu_s")) if with_past else ()
     ):
@@ -177,17 +177,6 @@ def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, w
         found[key].is_barred = True
     shown = (total for total in found.values() if only in (None, total.tenant))
     return sorted(shown, key=lambda total: (total.tenant.name, total.pool.name))
-
-
-def _with_ancestors(tenant_id: int | None, tenants: dict[int, Tenant]) -> Iterator[Tenant]:
-    while tenant_id is not None and tenant_id in tenants:
-        yield tenants[tenant_id]
-        tenant_id = tenants[tenant_id].parent_id
-
-
-def _subtree_ids(top: Tenant, actor: Actor) -> Iterable[int]:
-    tenants = Tenant.objects.visible_to(actor).in_bulk() if not top.is_team else {top.pk: top}
-    return [pk for pk in tenants if top in _with_ancestors(pk, tenants)]
 
 
 @dataclass(frozen=True)

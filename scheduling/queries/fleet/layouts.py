@@ -65,6 +65,6 @@ def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:
 def group_nodes_by_layout(nodes: Iterable[Node]) -> list[NodeGroup]:
     alike = defaultdict(list)
     for node in nodes:
-        cut = repr((sorted(node.slices.items()), node.given_layout if node.slices else None))
-        alike[node.cluster_id, node.model, node.cards, -node.gpus, node.recut, cut].append(node)
+        layout = repr((sorted(node.slices.items()), node.given_layout if node.slices else None))
+        alike[node.cluster_id, node.model, node.cards, -node.gpus, node.recut, layout].append(node)
     return [NodeGroup(group, draw_layout(group[0].model, group[0].layout)) for _, group in sorted(alike.items())]

@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from scheduling.models import Maintenance, Node
 from tenants.models import Pool
 
+DOWNTIME_DAYS = 30
+
 
 @dataclass(frozen=True)
 class WindowExtent:
@@ -43,9 +45,6 @@ def list_window_extents(windows: Iterable[Maintenance], now: datetime) -> list[W
     return found
 
 
-DOWNTIME_DAYS = 30
-
-
 @dataclass(frozen=True)
 class Downtime:
     days: int
@@ -63,10 +62,8 @@ def measure_downtime(now: datetime) -> Downtime:
     counted_to: dict[tuple[int, str], datetime] = {}
     for window in Maintenance.objects.filter(ends_at__gt=since, starts_at__lt=now).order_by("starts_at"):
         for node, (pool, gpus) in (window.closed_nodes or {}).items():
-            start, end = (
-                max(window.starts_at, counted_to.get((window.cluster_id, node), since)),
-                min(window.ends_at, now),
-            )
+            start = max(window.starts_at, counted_to.get((window.cluster_id, node), since))
+            end = min(window.ends_at, now)
             if start < end:
                 hours[pool] += gpus * ((end - start) / timedelta(hours=1))
                 counted_to[window.cluster_id, node] = end

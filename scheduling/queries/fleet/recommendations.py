@@ -100,18 +100,20 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Re
     by_memory = pool.cluster.jobs.filter(Q(state=Job.State.WAITING, throttled=False) | Q(pk__in=attempts.values("job")))
     by_memory = by_memory.including(*PLANNED_LARGE_FIELDS).exclude(gpu_memory_bytes=None).select_related("tenant")
     card = get_card(pool.model)
-    wishes = {job.pk: [*(profile.name for profile in list_fitting_profiles(job, card)), WHOLE_GPU] for job in by_memory}
-    planner = get_role_planner(pool.cluster) if wishes else None
+    profiles = {
+        job.pk: [*(profile.name for profile in list_fitting_profiles(job, card)), WHOLE_GPU] for job in by_memory
+    }
+    planner = get_role_planner(pool.cluster) if profiles else None
     roles_by_flavor = {
         job.pk: planner.roles(get_demand(job), flavors, planner.team_sizing(job.tenant, snapshot))
         for job in by_memory
         if planner
         and job.pk in snapshot.waiting
-        and (flavors := tuple(flavor_name(pool.name, each) for each in wishes[job.pk]))
+        and (flavors := tuple(flavor_name(pool.name, each) for each in profiles[job.pk]))
     }
     uses = [
         PastAttempt(
-            wishes.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive
+            profiles.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive
         )
         for job, device, roles, count, gpus, start, end, exclusive in attempts.values_list(
             "job", "device", "job__role_counts", "job__workers", "job__gpus", "started_at", "ended_at", "job__exclusive"
@@ -131,5 +133,5 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Re
         steps.filter(ended_at__gt=_demand_window_start(now)).order_by().values_list("node").annotate(Max("ended_at"))
     )
     return RecommenderInput(
-        wishes, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor
+        profiles, uses, under_way, {node: moment.timestamp() for node, moment in ended}, roles_by_flavor
     )

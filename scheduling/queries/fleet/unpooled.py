@@ -50,9 +50,9 @@ def count_unpooled_nodes() -> list[tuple[UnpooledGroup, int]]:
 
 def _candidates(cluster: Cluster, pools: list[Pool]) -> Iterator[tuple[str, Labels, Mapping[str, int]]]:
     """Yields the model, labels and other resources of each GPU node whose model is not wholly in one pool."""
-    settled = {"", *(pool.model for pool in pools if not pool.selector)}
+    fully_pooled = {"", *(pool.model for pool in pools if not pool.selector)}
     if not cluster.is_simulated:
-        yield from cluster.nodes.exclude(model__in=settled).values_list("model", "labels", "resources")
-    elif any(group.get("model", "") not in settled for group in cluster.fleet):  # known before its first cycle
+        yield from cluster.nodes.exclude(model__in=fully_pooled).values_list("model", "labels", "resources")
+    elif any(group.get("model", "") not in fully_pooled for group in cluster.fleet):  # known before its first cycle
         nodes = declared_nodes(cluster.fleet, cluster.topology_labels, cluster.model_label)
-        yield from ((node.model, node.labels, {}) for node in nodes if node.model not in settled)
+        yield from ((node.model, node.labels, {}) for node in nodes if node.model not in fully_pooled)

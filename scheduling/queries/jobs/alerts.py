@@ -46,10 +46,8 @@ def list_job_alerts(actor: Actor, now: datetime, most: int | None = None) -> lis
 
 
 def _find_job_alerts(actor: Actor, now: datetime, most: int | None) -> Iterator[JobAlert]:
-    jobs, failures = (
-        Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None),
-        list_undismissed_failures(actor, now),
-    )
+    jobs = Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None)
+    failures = list_undismissed_failures(actor, now)
     warned = Attempt.objects.live().filter(job__in=jobs, outcome="").exclude(warned_at=None).select_related("job")
     for attempt in warned.order_by("warned_at")[:most]:
         left = rough_duration(max(0, ((attempt.time_limit_at or now) - now).total_seconds()))

@@ -19,7 +19,7 @@ from tenants.errors import Invalid, NotFound
 
 FOLLOWED_FOR_S = 20  # after the last poll
 MAX_FOLLOWED = 16  # workers of one attempt
-# an attempt's log is read for the last time this soon after its end, or never
+# An attempt's log is read for the last time this soon after its end, or never.
 FINAL_READ_WITHIN = timedelta(seconds=15)
 
 
@@ -55,11 +55,11 @@ def follow_log(
     is_complete = _is_complete(row, now)  # checked before the tail is read, or its last lines could be missed
     if not is_complete:
         _register_follower(job, row, worker if rank is None else str(rank), now)
-    dropped, kept = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
+    dropped, stored = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
     start, skipped = max(0, offset - dropped), max(0, dropped - offset)
-    text = mask_for(job, actor).text(kept, start) if start < len(kept) else ""
+    text = mask_for(job, actor).text(stored, start) if start < len(stored) else ""
     goes_on = is_complete and not attempt and job.attempts.filter(number__gt=row.number).exists()
-    cursor = f"{row.number + 1}.0" if goes_on else f"{row.number}.{dropped + len(kept)}"
+    cursor = f"{row.number + 1}.0" if goes_on else f"{row.number}.{dropped + len(stored)}"
     finished = is_complete and not goes_on and (bool(attempt) or job.is_finished)
     return LogChunk(row.number, worker, text, skipped, cursor, finished, not is_complete)
 

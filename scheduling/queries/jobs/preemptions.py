@@ -34,4 +34,4 @@ def get_preemption_evidence(attempt: Attempt, actor: Actor) -> list[QuotaEvidenc
     """Returns the quota figures recorded at the attempt's preemption. Only admins see those of other teams."""
     jobs = filter(None, (attempt.job, attempt.stopped_for)) if attempt.grounds else ()
     teams = {job.tenant.name for job in jobs if actor.has_role(Role.VIEWER, job.tenant_id)}
-    return [ground for ground in attempt.grounds if actor.is_admin or ground["tenant"] in teams]
+    return [evidence for evidence in attempt.grounds if actor.is_admin or evidence["tenant"] in teams]

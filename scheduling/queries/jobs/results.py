@@ -43,8 +43,8 @@ def get_job_results(jobs: Sequence[Job]) -> dict[int, JobResult]:
         ids = Attempt.objects.filter(job__in=failed).order_by().values("job").annotate(last=Max("pk")).values("last")
         tails = Prefetch("log_tails", LogTail.objects.filter(failed=True))
         last = {attempt.job_id: attempt for attempt in Attempt.objects.filter(pk__in=ids).prefetch_related(tails)}
-        troubled = Node.objects.filter(Q(down_since__isnull=False) | Q(pk__in=GpuFault.objects.values("node")))
-        suspects = set(troubled.values_list("name", flat=True))
+        unhealthy = Node.objects.filter(Q(down_since__isnull=False) | Q(pk__in=GpuFault.objects.values("node")))
+        suspects = set(unhealthy.values_list("name", flat=True))
         found |= {job.pk: _classify_failure(job, last.get(job.pk), suspects) for job in failed}
     return found
 
@@ -59,6 +59,6 @@ def _classify_failure(job: Job, attempt: Attempt | None, suspects: set[str]) -> 
     is_suspect = suspects.intersection(attempt.nodes) or HARDWARE_ERRORS.search(first.text[-MAX_CHARACTERS:])
     failure = get_latest_failure(job) if is_suspect else None
     # Logs are stored a moment after the job ends. Until then the exit code is in the attempt's message.
-    told = EXIT_CODE.search(attempt.message)
-    exit_code = first.exit_code or (int(told[1]) if told else None)
+    reported = EXIT_CODE.search(attempt.message)
+    exit_code = first.exit_code or (int(reported[1]) if reported else None)
     return JobResult(Result.INFRASTRUCTURE if failure and failure.blame == "node" else Result.FAILED, exit_code)

@@ -41,8 +41,8 @@ class SweepProgress:
 
     @property
     def state(self) -> str:
-        telling = ("running", "waiting", HELD, "failed", "cancelled")
-        return next((stage for stage in telling if self.counts[stage]), "succeeded").replace(HELD, "waiting")
+        by_precedence = ("running", "waiting", HELD, "failed", "cancelled")
+        return next((stage for stage in by_precedence if self.counts[stage]), "succeeded").replace(HELD, "waiting")
 
 
 def list_varying_names(sweep: Sweep) -> list[str]:

@@ -41,11 +41,11 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
     depth, planned = len(snapshot.levels), list(cluster.maintenance.unexpired(now))
     nodes = {pool: [host.node for host in snapshot.pool_states[pool.name].hosts.values()] for pool in pools}
     failed = ScaleUp.objects.filter(pool__in=pools, retry_at__gt=now).order_by("-retry_at")
-    rests = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
+    backoffs = failed.values_list("job__tenant__name", "pool__name", "nodes", "retry_at")
     return ScalingState(
         {pool.name: to_scalable_pool(pool, nodes[pool], depth, planned) for pool in pools},
         list_open_requests(pools),
-        [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in rests if until],
+        [Backoff(team, pool, count, until.timestamp()) for team, pool, count, until in backoffs if until],
         {idle.attempt.job_id for idle in list_idle_attempts(cluster, now)},
     )
 
@@ -53,24 +53,24 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
 def explain_with_autoscaling(
     cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
 ) -> dict[int, Reason]:
-    """Returns the reasons that should replace the engine's, by job id. The engine's count only existing nodes."""
+    """Returns the pending reasons that autoscaling changes, by job id. The engine's consider only existing nodes."""
     pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.pool_states]
-    growing = {pool.name for pool in pools}
+    autoscaled = {pool.name for pool in pools}
     waiting = [
         snapshot.waiting[pk] for pk in reasons if pk in snapshot.waiting and reasons[pk].code not in NOT_ABOUT_CAPACITY
     ]
-    if not (jobs := [job for job in waiting if not growing.isdisjoint(job.pools)]):
+    if not (jobs := [job for job in waiting if not autoscaled.isdisjoint(job.pools)]):
         return {}
     scaling = load_scaling_state(cluster, pools, snapshot, now)
     found = evaluate_scale_ups(snapshot, scaling, now.timestamp(), jobs)
     rows = {row.job_id: row for row in ScaleUp.objects.open().filter(pool__in=pools).select_related("pool")}
     fault = ClusterStatus.objects.filter(cluster=cluster).values_list("growth_error", flat=True).first()
     largest = cache(lambda: load_max_snapshot(cluster, now))
-    told = {}
+    replacements = {}
     for job in jobs:
         reason, verdict = reasons[job.id], found.get(job.id)
         if row := rows.get(job.id):
-            told[job.id] = _describe_open_request(row, reason, now)
+            replacements[job.id] = _describe_open_request(row, reason, now)
             continue
         if reason.code in tuple(QuotaRule) or (reason.code in TOO_SMALL and infeasibility_reason(largest(), job)):
             continue
@@ -86,14 +86,14 @@ def explain_with_autoscaling(
             reason = Reason("capacity", text, {"wanted": job.total_gpus})
         if isinstance(verdict, ScaleUpRequest) and fault:
             verdict = Reason("cannot_grow", f"No nodes can be requested. {fault}")
-        told[job.id] = _append_verdict(job, reason, verdict, scaling, now.timestamp())
-    return told
+        replacements[job.id] = _append_verdict(job, reason, verdict, scaling, now.timestamp())
+    return replacements
 
 
 def _could_use_reserved_nodes(job: Job, scaling: ScalingState) -> bool:
     """Returns whether a pool that could hold the job has nodes reserved for a scale-up request."""
-    kept = (ask.pool for ask in scaling.requests if ask.arrived or ask.counts_on)
-    return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in kept)
+    reserving = (request.pool for request in scaling.requests if request.arrived or request.counts_on)
+    return any(pool in job.pools and job.total_gpus <= scaling.pools[pool].gpus for pool in reserving)
 
 
 def _append_verdict(job: Job, reason: Reason, verdict: ScaleUpResult, scaling: ScalingState, now: float) -> Reason:

@@ -71,30 +71,30 @@ def list_available_gpus(actor: Actor, usages: Iterable[QuotaUsage], now: datetim
         team, cluster = usage.tenant, usage.pool.cluster
         if team.pk in own_teams and cluster.is_managed:
             tier = drafter(actor).get_default_tier(team, actor)
-            usual = Job(tenant=team, cluster=cluster, tier=tier, pools=[usage.pool.name], submitted_at=now)
-            usual.owner_id, usual.submitted_by, usual.time_limit_s = actor.user_id, actor.name, tier.max_run_s
-            yield _Prober(snapshot_of(cluster, now), planner_of(cluster), usual, now.timestamp()).room(usage)
+            probe = Job(tenant=team, cluster=cluster, tier=tier, pools=[usage.pool.name], submitted_at=now)
+            probe.owner_id, probe.submitted_by, probe.time_limit_s = actor.user_id, actor.name, tier.max_run_s
+            yield _Prober(snapshot_of(cluster, now), planner_of(cluster), probe, now.timestamp()).measure(usage)
 
 
 class _Prober:
     """Asks the engine about jobs that differ from a default one only in their size and time limit."""
 
-    def __init__(self, snapshot: Snapshot, planner: RolePlanner, usual: Job, now: float) -> None:
-        self.snapshot, self.planner, self.usual, self.now = snapshot, planner, usual, now
-        self.pool: str = usual.pools[0]
-        self.fleet, self.admission = snapshot.pool_states[self.pool], Admission(snapshot, self.pool, now)
-        account = snapshot.ledger.accounts[self.pool][usual.tenant.name]
+    def __init__(self, snapshot: Snapshot, planner: RolePlanner, probe: Job, now: float) -> None:
+        self.snapshot, self.planner, self.probe, self.now = snapshot, planner, probe, now
+        self.pool: str = probe.pools[0]
+        self.state, self.admission = snapshot.pool_states[self.pool], Admission(snapshot, self.pool, now)
+        account = snapshot.ledger.accounts[self.pool][probe.tenant.name]
         self.unused_guarantee = max(0, int(account.guaranteed - account.used))
 
-    def room(self, usage: QuotaUsage) -> AvailableGpus:
-        single, widest = self._worker_of(1), max(1, self.fleet.max_node_gpus)
-        in_whole_nodes = self._most_gpus(self._worker_of(widest))
-        gpus = max(self._most_gpus(single), in_whole_nodes)
+    def measure(self, usage: QuotaUsage) -> AvailableGpus:
+        single, widest = self._build_worker(1), max(1, self.state.max_node_gpus)
+        in_whole_nodes = self._max_gpus(self._build_worker(widest))
+        gpus = max(self._max_gpus(single), in_whole_nodes)
         anywhere = replace(single, has_new_nodes=True)  # such a gang does not wait for nodes that are close together
-        in_small_jobs = self._most_gpus(anywhere, known=gpus)
+        in_small_jobs = self._max_gpus(anywhere, known=gpus)
         guaranteed, limit_s, with_limit = min(gpus, self.unused_guarantee), self._short_limit_s(single), gpus
         if limit_s:
-            with_limit = self._most_gpus(replace(single, time_limit=limit_s + single.tier.grace), known=gpus)
+            with_limit = self._max_gpus(replace(single, time_limit=limit_s + single.tier.grace), known=gpus)
         return AvailableGpus(
             usage,
             guaranteed,
@@ -108,14 +108,14 @@ class _Prober:
             any(flavor.free_gpus for flavor in self.snapshot.flavors_of(self.pool)),
         )
 
-    def _worker_of(self, gpus: int) -> types.Job:
-        self.usual.gpus = gpus
-        return to_engine_job(self.usual, within=self.snapshot, planner=self.planner)
+    def _build_worker(self, gpus: int) -> types.Job:
+        self.probe.gpus = gpus
+        return to_engine_job(self.probe, within=self.snapshot, planner=self.planner)
 
-    def _most_gpus(self, worker: types.Job, known: int = 0) -> int:
+    def _max_gpus(self, worker: types.Job, known: int = 0) -> int:
         """Returns the GPUs of the largest gang of such workers that would start, or `known` if that is more."""
         (pods,), until = worker.pod_sets(self.pool), needed_until(worker, self.now, self.snapshot.tuning)
-        hosts = [host for host in self.fleet.schedulable if host.is_usable(pods, self.now, until)]
+        hosts = [host for host in self.state.schedulable if host.is_usable(pods, self.now, until)]
         free = sum(host.slots(pods) for host in hosts)
         with_reclaim = min(self.unused_guarantee, sum(host.size for host in hosts)) // pods.gpus
 
@@ -134,12 +134,12 @@ class _Prober:
     def _short_limit_s(self, job: types.Job) -> int | None:
         """Returns a time limit that ends before the next maintenance and before the reserved nodes are needed."""
         until, tuning = needed_until(job, self.now, self.snapshot.tuning), self.snapshot.tuning
-        windows = (window for host in self.fleet.under_maintenance for window in host.node.maintenance)
+        windows = (window for host in self.state.under_maintenance for window in host.node.maintenance)
         gaps = [window.start - self.now for window in windows if self.now < window.start < until]
         if reserved := self.admission.blocking_node_reservation(job) or self.admission.blocking_quota_reservation(job):
             gaps.append(reserved.backfill_window(self.now, tuning))
         limits = (int(gap - job.tier.grace - STEP_S) // STEP_S * STEP_S for gap in gaps)
-        return min((limit for limit in limits if 0 < limit < (self.usual.time_limit_s or inf)), default=None)
+        return min((limit for limit in limits if 0 < limit < (self.probe.time_limit_s or inf)), default=None)
 
     def _held_back_by(self, larger: types.Job) -> str:
         """Describes what keeps the `larger` job from starting.
@@ -154,15 +154,14 @@ class _Prober:
             opened = Admission(closures.reopened, self.pool, self.now)
             if _would_start(opened, larger):
                 return f"closed nodes: {closures.blockers(larger, self.pool).words}"
-        is_reserved = self.admission.blocking_node_reservation(larger) or self.admission.blocking_quota_reservation(
-            larger
-        )
+        admission = self.admission
+        is_reserved = admission.blocking_node_reservation(larger) or admission.blocking_quota_reservation(larger)
         fits = is_reserved and not violation and place(self.snapshot, larger, self.pool, self.now)
         return "a reservation for an older job" if fits else ""
 
     def _reach(self) -> int:
         """Returns the most GPUs that the team could get from free nodes or by reclaim."""
-        return max(self.fleet.free_gpus, self.unused_guarantee)
+        return max(self.state.free_gpus, self.unused_guarantee)
 
 
 def _would_start(admission: Admission, job: types.Job) -> bool:
@@ -175,9 +174,7 @@ def _with_workers(worker: types.Job, count: int) -> types.Job:
 
 
 def _search_largest(least: int, most: int, holds: Callable[[int], bool]) -> int:
-    """Returns the largest number up to `most` for which `holds` is true, by bisection, or `least` if there is none
-    above it.
-    """
+    """Bisects for the largest number up to `most` for which `holds` is true. Returns `least` if none is above it."""
     if most <= least or holds(most):
         return max(least, most)
     return least + bisect_left(range(least + 1, most), True, key=lambda count: not holds(count))

@@ -93,7 +93,7 @@ def search_estimates(
 
     If a lower limit, `cpu_s`, ends the search, the jobs that it has not reached are left out: a full search may do so.
     """
-    waiting = _position_pools(snapshot, job_ids).keys()
+    waiting = get_position_pools(snapshot, job_ids).keys()
     if not waiting or cpu_s == 0:
         return {}
     deadline = time.thread_time() + (cpu_s or ESTIMATE_CPU_S)
@@ -144,7 +144,7 @@ def explain_image_backoff(until: datetime, now: datetime) -> Reason:
     return Reason("image_backoff", text)
 
 
-def _position_pools(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, str]:
+def get_position_pools(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, str]:
     """Returns the pool in whose queue each job's position is counted. Jobs that no longer wait are left out."""
     holds, waiting = snapshot.holds, snapshot.waiting
     return {
@@ -153,7 +153,7 @@ def _position_pools(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, str
 
 
 def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates, now: float) -> dict[int, Wait]:
-    pools = _position_pools(snapshot, job_ids)
+    pools = get_position_pools(snapshot, job_ids)
     queues = {pool: positions(snapshot, pool, now) for pool in set(pools.values())}
     explainer, waits = Explainer(snapshot, now), {}
     for job_id, pool in pools.items():

@@ -40,12 +40,14 @@ def list_reservations(cluster: Cluster, now: datetime) -> list[NodeReservation]:
     jobs = cluster.jobs.unfinished().select_related("tenant").in_bulk([*holds, *reserved])
     filling = Attempt.objects.live().filter(backfill_for__in=list(reserved)).order_by().values_list("backfill_for")
     fillers = dict(filling.annotate(Count("pk")))
-    places = [
+    reservations = [
         NodeReservation(jobs[pk], nodes, is_held=False, ready_at=ready_at, fillers=fillers.get(pk, 0))
         for pk, (nodes, ready_at) in reserved.items()
         if pk in jobs and pk not in holds and jobs[pk].state == Job.State.WAITING
     ]
-    return places + [NodeReservation(jobs[pk], sorted(set(holds[pk])), is_held=True) for pk in holds if pk in jobs]
+    return reservations + [
+        NodeReservation(jobs[pk], sorted(set(holds[pk])), is_held=True) for pk in holds if pk in jobs
+    ]
 
 
 def _get_reserved_nodes(cluster: Cluster, now: datetime) -> dict[int, tuple[list[str], datetime | None]]:
@@ -53,10 +55,10 @@ def _get_reserved_nodes(cluster: Cluster, now: datetime) -> dict[int, tuple[list
 
     The cycle stores only which job has each pool's reservation, since it picks the nodes again each time.
     """
-    turns = ClusterStatus.objects.filter(cluster=cluster).values_list("reserved_for", flat=True).first()
-    if not turns or not cluster.is_managed:
+    reserved_for = ClusterStatus.objects.filter(cluster=cluster).values_list("reserved_for", flat=True).first()
+    if not reserved_for or not cluster.is_managed:
         return {}
-    key = f"reserved:{cluster.uid}:{'-'.join(map(str, sorted(turns.values())))}"
+    key = f"reserved:{cluster.uid}:{'-'.join(map(str, sorted(reserved_for.values())))}"
     found: dict[int, tuple[list[str], datetime | None]] | None = cache.get(key)
     if found is None:
         snapshot = load_snapshot(cluster, now)
@@ -65,7 +67,7 @@ def _get_reserved_nodes(cluster: Cluster, now: datetime) -> dict[int, tuple[list
                 sorted(host.name for host in reservation.hosts),
                 datetime.fromtimestamp(reservation.ready_at, UTC) if reservation.ready_at < inf else None,
             )
-            for pool in turns.keys() & snapshot.pool_states.keys()
+            for pool in reserved_for.keys() & snapshot.pool_states.keys()
             if (reservation := reserve_nodes(snapshot, pool, now.timestamp()))
         }
         cache.set(key, found, CACHE_S)
@@ -76,7 +78,7 @@ def list_unreserved_gangs(cluster: Cluster, reservations: Sequence[NodeReservati
     """Returns the largest waiting gangs that have no reservation."""
     gangs = (
         cluster.jobs.queued()
-        .filter(workers__gt=1, gpus__gt=0, throttled=False, device_units=WHOLE)
-        .exclude(pk__in=[place.job.pk for place in reservations])
+        .filter(workers__gt=1, gpus__gt=0, device_units=WHOLE)
+        .exclude(pk__in=[reservation.job.pk for reservation in reservations])
     )
     return list(gangs.select_related("tenant").order_by(TOTAL_GPUS.desc(), "pk")[:MAX_GANGS])

@@ -18,6 +18,7 @@ from scheduling.models import Job
 from scheduling.queries.jobs.preemptions import VisibleJob, redact_job
 from scheduling.queries.jobs.sweeps import HELD
 from scheduling.queries.jobs.work_at_risk import seconds_lost_if_stopped
+from scheduling.queries.queue.reasons import get_position_pools
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from tenants.actor import Actor
@@ -61,9 +62,7 @@ class ReorderPreview:
 
 
 def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
-    """Returns the team's unfinished jobs: waiting ones by pool and position, running ones largest first, then held
-    ones.
-    """
+    """Returns the team's unfinished jobs: waiting by pool and position, running by size, and then held ones."""
     unfinished = Job.objects.visible_to(actor).unfinished().filter(tenant=team).select_related("tier", "tenant")
     jobs, now = list(unfinished), timezone.now()
     waiting = [job for job in jobs if job.state == Job.State.WAITING and not job.throttled]
@@ -111,11 +110,11 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
 
 def _team_positions(snapshot: Snapshot, team: str, now: float) -> dict[int, int]:
     """Returns each waiting job's position among the team's jobs that are counted in the same pool, by id."""
-    homes = {job.id: job.pools[0] for job in snapshot.waiting.values() if job.tenant == team}
-    homes |= {job_id: hold.pool for job_id, hold in snapshot.holds.items() if hold.job.tenant == team}
+    waiting = (*snapshot.waiting.values(), *(hold.job for hold in snapshot.holds.values()))
+    pools = get_position_pools(snapshot, (job.id for job in waiting if job.tenant == team))
     turns: dict[int, int] = {}
-    for pool in set(homes.values()):
-        in_order = (job_id for job_id in positions(snapshot, pool, now) if homes.get(job_id) == pool)
+    for pool in set(pools.values()):
+        in_order = (job_id for job_id in positions(snapshot, pool, now) if pools.get(job_id) == pool)
         turns |= {job_id: turn for turn, job_id in enumerate(in_order, start=1)}
     return turns
 

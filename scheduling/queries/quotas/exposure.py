@@ -110,8 +110,8 @@ class ExposureFinder:
 
 def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage], now: datetime) -> list[Exposure]:
     """Returns the exposed jobs of a team, or of all the teams in a department, the likeliest victims first."""
-    branch, pools = tenant.subtree(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
-    return sorted(ExposureFinder(actor, now, pools, branch).today, key=lambda exposure: not exposure.likely)
+    subtree, pools = tenant.subtree(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
+    return sorted(ExposureFinder(actor, now, pools, subtree).today, key=lambda exposure: not exposure.likely)
 
 
 def _can_anyone_reclaim(team: Account, accounts: Iterable[Account]) -> bool:

@@ -44,30 +44,30 @@ class GrantExpiry:
     renewal: int | None  # the id of the request to renew it
 
 
-def list_request_stages(actor: Actor, asked: QuotaRequest, now: datetime) -> list[RequestStage]:
-    """Returns the request's timeline. One that was refused or withdrawn has only `asked` and `decided`."""
-    stages = [RequestStage("asked", "done", f"By {asked.requested_by}", asked.requested_at)]
-    if asked.state == QuotaRequest.State.PENDING:
+def list_request_stages(actor: Actor, request: QuotaRequest, now: datetime) -> list[RequestStage]:
+    """Returns the request's timeline. One that was refused or withdrawn has only `request` and `decided`."""
+    stages = [RequestStage("asked", "done", f"By {request.requested_by}", request.requested_at)]
+    if request.state == QuotaRequest.State.PENDING:
         return [
             *stages,
             RequestStage("decided", "next", "It is in the admins' inbox"),
-            RequestStage("applied", "later", "By itself" if asked.starts_at else "On approval", asked.starts_at),
-            _expiry_stage(asked.ends_at, "later"),
+            RequestStage("applied", "later", "By itself" if request.starts_at else "On approval", request.starts_at),
+            _expiry_stage(request.ends_at, "later"),
         ]
-    grant = Grant.objects.filter(request=asked).first()
-    decision = f"{'Approved' if asked.reverted_at else asked.get_state_display()} by {asked.decided_by}"
-    stages.append(RequestStage("decided", "done" if grant else "failed", decision, asked.decided_at))
+    grant = Grant.objects.filter(request=request).first()
+    decision = f"{'Approved' if request.reverted_at else request.get_state_display()} by {request.decided_by}"
+    stages.append(RequestStage("decided", "done" if grant else "failed", decision, request.decided_at))
     if grant is None:
         return stages
     if grant.ends_at and grant.ends_at <= now:
         end = _expiry_stage(grant.ends_at, "done")
-        if asked.reverted_at:
+        if request.reverted_at:
             end = RequestStage(
-                "reverted", "failed", f"By {asked.reverted_by}, which ended the grant", asked.reverted_at
+                "reverted", "failed", f"By {request.reverted_by}, which ended the grant", request.reverted_at
             )
         if grant.starts_at == grant.ends_at:
             return [*stages, RequestStage("applied", "failed", "It was called off before it began"), end]
-        held = "Only until it was reverted" if asked.reverted_at else "It was in force"
+        held = "Only until it was reverted" if request.reverted_at else "It was in force"
         return [*stages, RequestStage("applied", "done", held, grant.starts_at), end]
     applied = _applied_stage(actor, grant, now)
     return [*stages, applied, _expiry_stage(grant.ends_at, "next" if applied.state == "done" else "later")]
@@ -77,7 +77,7 @@ def _applied_stage(actor: Actor, grant: Grant, now: datetime) -> RequestStage:
     if now < grant.starts_at:
         return RequestStage("applied", "next", "It begins by itself", grant.starts_at)
     key = grant.tenant_id, grant.pool_id
-    usage = next(held for held in list_quota_usage(actor, now) if (held.tenant.pk, held.pool.pk) == key)
+    usage = next(each for each in list_quota_usage(actor, now) if (each.tenant.pk, each.pool.pk) == key)
     cluster = usage.pool.cluster
     if usage.sync == "failed":
         return RequestStage("applied", "failed", f"{cluster} refused it: {usage.sync_error}")
@@ -105,8 +105,8 @@ def list_expiring_grants(actor: Actor, tenant: Tenant, now: datetime) -> list[Gr
 def preview_grant_expiries(actor: Actor, tenant: Tenant, now: datetime) -> Iterator[GrantExpiry]:
     """Yields each expiring grant with the jobs that its end would expose. Only approved renewals are counted."""
     if grants := list_expiring_grants(actor, tenant, now):
-        exposures, branch = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.subtree()
+        exposures, subtree = ExposureFinder(actor, now, {grant.pool for grant in grants}), tenant.subtree()
         for grant in grants:
             after = exposures.at(grant.ends_at or now)
-            ours = [one for one in after if one.pool == grant.pool.name and one.job.tenant in branch]
+            ours = [one for one in after if one.pool == grant.pool.name and one.job.tenant in subtree]
             yield GrantExpiry(grant, ours, vars(grant)["renewal"])

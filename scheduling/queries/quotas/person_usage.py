@@ -57,17 +57,17 @@ def load_person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
 
 def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]) -> list[PersonUsage]:
     """Returns the usage of each person in the tenant, in each pool, the heaviest first."""
-    branch, pools = tenant.subtree(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
+    subtree, pools = tenant.subtree(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
     unused = {(usage.tenant.pk, usage.pool.name): usage.quota.guaranteed * WHOLE for usage in usages}
     units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
-    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=branch, gpus__gt=0).order_by("started_at", "pk")
+    live = Attempt.objects.visible_to(actor).live().filter(tenant__in=subtree, gpus__gt=0).order_by("started_at", "pk")
     for team, pool, name, owner, gpus, each in live.values_list(
         "tenant", "pool__name", "job__submitted_by", "job__owner", "gpus", "device_units"
     ):
         left = unused.get((team, pool), 0)
         unused[team, pool] = max(0, left - gpus * each)
         units[name, owner is not None, pool].update(used=gpus * each, borrowed=max(0, gpus * each - left))
-    queued = Job.objects.visible_to(actor).queued().filter(tenant__in=branch)
+    queued = Job.objects.visible_to(actor).queued().filter(tenant__in=subtree)
     for names, name, owner, asked in queued.exclude(gpus=0).values_list("pools", "submitted_by", "owner", TOTAL_UNITS):
         units[name, owner is not None, names[0]].update(waiting=asked)
     caps, found = load_person_caps(actor, tenant), []
@@ -79,9 +79,7 @@ def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]
 
 
 def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) -> Iterator[CapUsage]:
-    """Yields the tenant's CPU and memory caps in each cluster where it has jobs, and then people's caps, the fullest
-    first.
-    """
+    """Yields the usage of the tenant's CPU and memory caps by cluster, and then of people's caps, fullest first."""
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=tenant.subtree())
     caps: dict[Literal["cpu", "memory"], int | None] = {
         "cpu": tenant.cpu_limit_millis,

@@ -1,7 +1,7 @@
 """Previews a change to quotas or to the tenant tree, by making it in a transaction that is rolled back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
-from scheduling.queries.quotas.quota_usage import list_quota_usage
+from scheduling.queries.quotas.quota_usage import list_quota_usage, with_ancestors
 from scheduling.reports.consumption import Consumption, measure_consumption
 from scheduling.snapshot.quotas import load_tenants
 from tenants.actor import Actor
@@ -101,12 +101,12 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     used: dict[Key, float] = defaultdict(float)
     waiting: dict[Key, float] = defaultdict(float)
     joined: set[Key] = set()  # the departments that gain a team with quota in the pool
-    for held in list_quota_usage(actor, now):
-        if held.tenant.is_team:
-            earlier = set(_with_ancestors(held.tenant.pk, parents))
-            for pk in _with_ancestors(held.tenant.pk, new_parents):
-                used[key := (pk, held.pool.pk)] += held.used
-                waiting[key] += held.waiting
+    for usage in list_quota_usage(actor, now):
+        if usage.tenant.is_team:
+            earlier = set(with_ancestors(usage.tenant.pk, parents))
+            for pk in with_ancestors(usage.tenant.pk, new_parents):
+                used[key := (pk, usage.pool.pk)] += usage.used
+                waiting[key] += usage.waiting
                 if pk not in earlier:
                     joined.add(key)
     quotas, budgets = [], []
@@ -132,12 +132,6 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     exposed = ExposureFinder(actor, now, pools).among(tree) if pools else []
     exposed = [each for each in exposed if each.is_new or (each.job.tenant_id, each.pool) in losing]
     return Preview(quotas, exposed, budgets=budgets)
-
-
-def _with_ancestors(pk: int | None, parents: Mapping[int, int | None]) -> Iterator[int]:
-    while pk is not None:
-        yield pk
-        pk = parents[pk]
 
 
 def _format_hours(hours: float) -> str:

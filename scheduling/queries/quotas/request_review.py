@@ -51,7 +51,7 @@ class RequestReview:
         return sorted(teams, key=lambda team: (team["team"] != asking, not _is_significant(team), -team["change_s"]))
 
     @property
-    def clear_changes(self) -> list[dict[str, Any]]:
+    def significant_changes(self) -> list[dict[str, Any]]:
         return [team for team in self.changes if _is_significant(team)]
 
     @property
@@ -84,37 +84,35 @@ def review_pending_requests(
     """Returns the review of each pending request's full amount, by id, in a fixed number of queries."""
     actor.require_admin()
     pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
-    promises, held = (
-        GuaranteeSchedule(now),
-        {(each.tenant.pk, each.pool.pk): each for each in list_quota_usage(actor, now)},
-    )
+    schedule = GuaranteeSchedule(now)
+    usages = {(each.tenant.pk, each.pool.pk): each for each in list_quota_usage(actor, now)}
     what_ifs = {(row.request_id, row.guaranteed, row.limit): row for row in WhatIf.objects.filter(request__in=pending)}
     return {
         request.pk: RequestReview(
             request,
             request.guaranteed,
             request.limit,
-            _check_fit(request, request.guaranteed, promises, now),
+            _check_fit(request, request.guaranteed, schedule, now),
             what_ifs.get((request.pk, request.guaranteed, request.limit)),
-            held.get((request.tenant_id, request.pool_id)),
+            usages.get((request.tenant_id, request.pool_id)),
         )
         for request in pending
     }
 
 
-def _check_fit(request: QuotaRequest, guaranteed: int, promises: GuaranteeSchedule, now: datetime) -> GrantFit:
+def _check_fit(request: QuotaRequest, guaranteed: int, schedule: GuaranteeSchedule, now: datetime) -> GrantFit:
     """Returns whether the grant fits, by the rule for an approval: it may not cause or increase an overcommitment."""
-    promises = promises.of_pool(request.pool_id)
+    schedule = schedule.of_pool(request.pool_id)
     grant = [Grant(tenant_id=request.tenant_id, pool_id=request.pool_id, guaranteed=guaranteed, limit=guaranteed)]
-    first, *later = promises.change_times(max(request.starts_at or now, now))
+    first, *later = schedule.change_times(max(request.starts_at or now, now))
     moments = [first, *(moment for moment in later if request.ends_at is None or moment < request.ends_at)]
-    totals = {moment: promises.total(moment, grant) for moment in moments}
+    totals = {moment: schedule.total(moment, grant) for moment in moments}
     fullest = max(moments, key=totals.__getitem__)
     worst: Overcommitment | None = None
     problem = ""
     for moment in moments:
-        known = promises.overcommitments(moment)
-        for place, found in promises.overcommitments(moment, grant).items():
+        known = schedule.overcommitments(moment)
+        for place, found in schedule.overcommitments(moment, grant).items():
             grows = place not in known or found.excess > known[place].excess
             if grows and (worst is None or found.excess > worst.excess):
                 worst, problem = found, found.describe(moment if moment > now else None)
@@ -122,5 +120,5 @@ def _check_fit(request: QuotaRequest, guaranteed: int, promises: GuaranteeSchedu
     if request.ends_at and request.ends_at <= now:
         problem, most = "The period that was asked for is over.", 0
     return GrantFit(
-        totals[fullest], fullest if fullest > now else None, promises.size_of(request.pool_id), problem, most
+        totals[fullest], fullest if fullest > now else None, schedule.size_of(request.pool_id), problem, most
     )

@@ -38,7 +38,6 @@ class TraceExport:
     """A trace, with the numbers of jobs that had to be left out of it."""
 
     trace: Trace
-    # Jobs that are left out.
     never_ran: int
     on_slices: int = 0  # a trace has only whole GPUs
 

@@ -36,15 +36,15 @@ def simulate_grant(what_if: WhatIf, on_progress: Callable[[float], None] = lambd
     trace = _narrow_to_pool(pool.name, export.trace)
     if not any(node.gpus for node in trace.nodes if node.pool == pool.name):
         raise Conflict("no_history", f"{pool} has no whole GPUs now, and a replay leaves out slices.")
-    if _subtree_names(request.tenant).isdisjoint(job.tenant for job in trace.jobs):
+    if {tenant.name for tenant in request.tenant.subtree()}.isdisjoint(job.tenant for job in trace.jobs):
         raise Conflict(
             "no_history",
             f"{request.tenant} has run no job on whole GPUs in {pool} lately, so a replay cannot tell how it would "
             "use more.",
         )
-    first_day, promises = max(request.starts_at or now, now), GuaranteeSchedule(now)
+    first_day, schedule = max(request.starts_at or now, now), GuaranteeSchedule(now)
     grant = Grant(tenant=request.tenant, pool=pool, guaranteed=what_if.guaranteed, limit=what_if.limit)
-    before, after = (_tenants_with_grants(trace, promises, first_day, added) for added in ([], [grant]))
+    before, after = (_tenants_with_grants(trace, schedule, first_day, added) for added in ([], [grant]))
     compared = compare(replace(trace, tenants=before), after, length.total_seconds(), on_progress)
     start = now - length
     return {
@@ -83,14 +83,10 @@ def _narrow_to_pool(pool: str, trace: Trace) -> Trace:
     )
 
 
-def _subtree_names(tenant: Tenant) -> set[str]:
-    return {tenant.name}.union(*map(_subtree_names, tenant.children.all()))
-
-
 def _tenants_with_grants(
-    trace: Trace, promises: GuaranteeSchedule, moment: datetime, added: Iterable[Grant]
+    trace: Trace, schedule: GuaranteeSchedule, moment: datetime, added: Iterable[Grant]
 ) -> tuple[TraceTenant, ...]:
     pools, ids = Pool.objects.filter(name__in=trace.pool_names()), dict(Tenant.objects.values_list("name", "pk"))
     users = {job.tenant for job in trace.jobs}
     nothing = {(ids[team], pool.pk): Entitlement() for team in users for pool in pools}
-    return tuple(build_trace_tenants(list(pools), nothing | promises.entitlements_at(moment, added)))
+    return tuple(build_trace_tenants(list(pools), nothing | schedule.entitlements_at(moment, added)))

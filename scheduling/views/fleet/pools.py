@@ -10,8 +10,8 @@ from django.views.decorators.http import require_safe
 from scheduling.models import Maintenance
 from scheduling.queries.fleet.cluster_health import list_cluster_health
 from scheduling.queries.fleet.maintenance import list_window_extents, measure_downtime
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.fleet.unpooled import count_unpooled_nodes
-from scheduling.queries.quotas.quota_usage import list_pool_loads
 from scheduling.views.fleet.autoscaling import growth_context
 from tenants.models import Tenant, Tier
 from tenants.queries.entitlements import entitlements

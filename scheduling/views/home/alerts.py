@@ -10,8 +10,9 @@ from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.jobs.dismissals import dismiss_failures
 from scheduling.queries.alerts.ranking import list_admin_alerts
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.jobs.alerts import list_job_alerts
-from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.access import actor_of
 from tenants.views.pages import PAGE_SIZE, get_admin_actor, render_live
 

@@ -15,9 +15,10 @@ from scheduling.queries.alerts.ranking import list_admin_alerts
 from scheduling.queries.fleet.cluster_health import list_cluster_health
 from scheduling.queries.fleet.gpu_use import list_idle_warnings
 from scheduling.queries.fleet.maintenance import list_window_extents
+from scheduling.queries.fleet.pool_load import PoolLoad, list_pool_loads
 from scheduling.queries.jobs.alerts import list_job_alerts, list_own_sweeps
 from scheduling.queries.queue.available_gpus import list_available_gpus
-from scheduling.queries.quotas.quota_usage import PoolLoad, QuotaUsage, list_pool_loads, list_quota_usage
+from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.views.jobs.job_pages import job_rows, may_submit
 from scheduling.views.tenants.tenant_pages import Branch, tree
 from tenants.access import actor_of

@@ -20,10 +20,11 @@ from portal.demo.sign_ins import FILE_NAME
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
 from scheduling.queries.fleet.gpu_use import list_idle_warnings, list_job_uses, list_team_uses
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.queries.jobs.roles import summarize_roles
 from scheduling.queries.queue.reasons import explain_waiting
-from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits

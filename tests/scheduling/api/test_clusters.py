@@ -1,3 +1,5 @@
+"""Connecting a cluster through the API."""
+
 from scheduling import tasks
 from scheduling.clusters.base import TenancyChange
 from scheduling.clusters.findings import problem

@@ -36,7 +36,7 @@ def known_calls(schema, ids):
 
 
 def modes_for(operation):
-    """Building a strategy costs more than its requests, so a quick run leaves out invalid queries."""
+    """Returns the kinds of input to generate. A quick run skips invalid queries, whose strategies are slow to build."""
     if operation.body or (EXAMPLES and operation.query):
         return list(GenerationMode)
     return [GenerationMode.POSITIVE] if operation.query else []

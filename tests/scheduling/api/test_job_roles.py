@@ -62,7 +62,7 @@ def test_the_jobs_workers_and_gpus_are_defaults_and_its_image_may_be_in_the_role
     assert made["spec"]["image"] == "b:1"
 
 
-def test_a_job_of_no_roles_answers_with_one(api):
+def test_a_job_that_names_no_roles_is_returned_with_one(api):
     assert api("member").post("jobs/", JOB).json["roles"] == [{"name": "worker", "workers": 1, "gpus": 8}]
 
 
@@ -110,12 +110,12 @@ def test_a_sweeps_variables_reach_every_role_also_in_a_rerun(api):
 @pytest.mark.parametrize(
     "overruling", [{"pod": worker(env=[{"name": "LR", "value": "9"}])}, {"secrets": [{"name": "s", "key": "LR"}]}]
 )
-def test_a_sweep_of_a_variable_that_the_job_overrules_is_refused(api, overruling):
+def test_a_sweep_of_a_variable_that_the_job_overrides_is_refused(api, overruling):
     refused = api("member").post("sweeps/", {"job": JOB | overruling, "grid": {"LR": ["3", "4"]}})
     assert (refused.status, "varies LR" in refused.json["detail"]) == (400, True)
 
 
-def test_a_fault_in_bulk_is_named_by_job_and_role(api):
+def test_an_error_in_a_bulk_names_its_job_and_role(api):
     refused = api("member").post("jobs/bulk/", {"jobs": [RL, RL | {"roles": {"a": {"gpu": 1}}}]})
     assert refused.problem == (400, "invalid", "jobs.1.roles.a.gpu")
 
@@ -141,7 +141,7 @@ def test_an_attempt_gives_each_roles_nodes_and_resources(api, world):
         ({"default_cpu_millis": 4000}, {"pod": worker(resources={"requests": {"cpu": 6}})}, ("auto", "auto")),
     ],
 )
-def test_cpu_and_memory_are_left_to_the_share_unless_a_default_applies(api, team, more, sizes):
+def test_cpu_and_memory_default_to_the_node_share_unless_the_team_has_a_default(api, team, more, sizes):
     Tenant.objects.filter(name="vision").update(description="changed", **team)
     spec = api("member").post("jobs/", JOB | more).json["spec"]
     assert (spec["cpu"], spec["memory"]) == sizes
@@ -207,7 +207,7 @@ def test_a_teams_minimum_holds_for_each_role_that_names_an_amount(api):
         ("pod: {spec: {volumes: [{name: claim-0}]}}", "pod.spec.volumes.0.name", "such names"),
     ],
 )
-def test_a_fault_is_refused_by_field(api, written, field, cause):
+def test_an_invalid_value_is_refused_with_its_field(api, written, field, cause):
     refused = api("member").post("jobs/", JOB | yaml(written))
     assert refused.problem == (400, "invalid", field)
     assert cause in refused.json["detail"]
@@ -219,7 +219,7 @@ def test_roles_cannot_multiply_a_job_past_the_limit_of_a_request(api):
 
 
 @pytest.mark.parametrize("missing", ["image", "gpus"])
-def test_what_neither_the_job_nor_a_role_gives_is_required(api, missing):
+def test_a_field_that_neither_the_job_nor_its_role_sets_is_required(api, missing):
     body = {name: value for name, value in JOB.items() if name != missing}
     assert api("member").post("jobs/", body).problem == (400, "invalid", missing)
     assert api("member").post("jobs/", body | {"roles": {"a": {}}}).problem == (400, "invalid", f"roles.a.{missing}")
@@ -266,12 +266,12 @@ def test_a_job_that_names_no_pool_keeps_to_one_vendor(api):
 @pytest.mark.parametrize(
     "more", [{"resources": {"example.com/card": 1}}, {"pod": worker(resources={"limits": {"example.com/card": 1}})}]
 )
-def test_a_pools_own_name_for_gpus_is_no_way_around_the_quota(api, more):
+def test_requesting_a_pools_gpu_resource_by_name_cannot_bypass_the_quota(api, more):
     refused = api("member").post("jobs/", JOB | more)
     assert (refused.status, "the field gpus" in refused.json["detail"]) == (400, True)
 
 
-def test_a_container_that_the_pools_own_would_replace_is_refused(world):
+def test_a_container_named_like_one_that_the_pool_adds_is_refused(world):
     def beside(image):
         return {"spec": {"initContainers": [{"name": "fabric", "image": image}]}}
 

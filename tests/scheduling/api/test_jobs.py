@@ -1,3 +1,5 @@
+"""Submitting, reading and cancelling single jobs."""
+
 import pytest
 
 from scheduling.models import Job
@@ -10,7 +12,7 @@ def _nodes_are_known(world):
     world.cycle()
 
 
-def test_a_submission_answers_with_the_job_and_where_to_find_it(api):
+def test_a_submission_returns_the_job_and_its_location(api):
     made = api("member").post("jobs/", JOB | {"workers": 2})
 
     assert (made.status, made.headers["Location"]) == (201, f"/api/v1/jobs/{made.json['id']}/")
@@ -35,12 +37,12 @@ def test_memory_is_read_exactly(api, sent, shown):
     ("field", "value"),
     [("gpus", -1), ("gpus", 0.5), ("gpus", 2**63), ("memory", "500m"), ("memory", "500mi"), ("workers", 4097)],
 )
-def test_a_senseless_amount_is_a_field_error_and_adds_no_demand(api, field, value):
+def test_an_invalid_quantity_is_a_field_error_and_queues_nothing(api, field, value):
     assert api("member").post("jobs/", JOB | {field: value}).problem == (400, "invalid", field)
     assert api("member").get("quotas/").results[0]["waiting"] == 0
 
 
-def test_a_key_makes_one_job_in_each_team(api):
+def test_an_idempotency_key_makes_one_job_in_each_team(api):
     def submit(who, **values):
         return api(who).post("jobs/", JOB | values, headers={"Idempotency-Key": "run-7"})
 
@@ -61,7 +63,7 @@ def test_a_dry_run_forecasts_and_submits_nothing(api):
 
 
 @pytest.mark.parametrize("query", ["dryrun=true", "dry_run", "dry_run=perhaps"])
-def test_a_garbled_dry_run_submits_nothing(api, query):
+def test_a_malformed_dry_run_parameter_submits_nothing(api, query):
     assert api("member").post(f"jobs/?{query}", JOB).status == 400
     assert not Job.objects.exists()
 
@@ -74,7 +76,7 @@ def test_a_job_that_can_never_fit_is_refused_alike_in_a_dry_run(api, never):
     assert dry.json == real.json
 
 
-def test_a_waiting_job_says_why_in_the_list_too(api, world):
+def test_the_list_gives_a_waiting_jobs_pending_reason(api, world):
     world.submit(workers=4, env={"SIMULATED_RUNTIME": "1h"})
     world.cycle()
     waiting = world.submit()

@@ -1,3 +1,5 @@
+"""Pagination, filters and query counts of the API's lists."""
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext

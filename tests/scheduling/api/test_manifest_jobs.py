@@ -1,4 +1,4 @@
-"""A manifest wherever a job is written: singly, in bulk, in a sweep, in a template and in the form."""
+"""Kubernetes manifests as jobs: singly, in bulk, in a sweep, in a template and in the form."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def generated(kind):
     return operator_job(kind) | {"metadata": {"generateName": "tune-"}}
 
 
-def test_a_submission_and_its_dry_run_say_what_was_taken_over(api):
+def test_a_submission_and_its_dry_run_note_the_fields_that_fairway_takes_over(api):
     forecast = api("member").post("jobs/?dry_run=true", {"manifest": QUEUED}).json
     made = api("member").post("jobs/", {"manifest": QUEUED}).json
 
@@ -42,7 +42,7 @@ def test_a_submission_and_its_dry_run_say_what_was_taken_over(api):
         ("job-templates/", {"job": {"manifest": PINNED}}, "job"),
     ],
 )
-def test_a_fault_keeps_its_line_inside_a_larger_request(api, route, body, prefix):
+def test_an_error_keeps_its_line_number_inside_a_larger_request(api, route, body, prefix):
     (fault,) = api("member").post(route, body).json["errors"]
     assert (fault["field"], fault["line"]) == (f"{prefix}.{POD}.nodeName", PINNED_LINE)
 
@@ -69,7 +69,7 @@ def test_a_sweeps_variables_reach_a_manifests_containers(api, manifest):
 
     for job, rate in zip(Job.objects.order_by("pk"), ("0.1", "0.2"), strict=True):
         variable = {"name": "LR", "value": rate}
-        written = [role for role in job.pod_sets() if role.name != "submitter"]  # which KubeRay makes up
+        written = [role for role in job.pod_sets() if role.name != "submitter"]  # KubeRay adds that role itself
         assert all(variable in main_container(role.template["spec"])["env"] for role in written)
         assert f"'{rate}'" in str(job.manifest["spec"])
 
@@ -83,7 +83,7 @@ def test_a_sweep_whose_jobs_would_share_a_name_is_refused(api, manifest, cause):
     assert (refused.status, cause in refused.json["detail"]) == (400, True)
 
 
-def test_the_empty_form_overrules_nothing_in_a_manifest_and_what_is_typed_does(visit):
+def test_only_the_form_fields_that_are_filled_in_override_a_manifest(visit):
     main = {"resources": {"limits": {"nvidia.com/gpu": 4}}}
     gang = as_text(batch_job(main=main, completions=2, parallelism=2, completionMode="Indexed", backoffLimit=3))
 
@@ -94,7 +94,7 @@ def test_the_empty_form_overrules_nothing_in_a_manifest_and_what_is_typed_does(v
     assert list(found) == [("tune", 2, 4, 3, "training", True), ("tune", 2, 1, 0, "experiment", False)]
 
 
-def test_the_form_names_a_manifests_fault_by_line_and_shows_its_notes(visit):
+def test_the_form_gives_the_line_of_a_manifests_error_and_shows_its_notes(visit):
     member = visit("member")
 
     problem = member.fill(NEW, {"manifest": PINNED}).problem("manifest")

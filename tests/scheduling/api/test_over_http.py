@@ -1,4 +1,4 @@
-"""Against a real `fairway serve`, with its real worker and beat."""
+"""The API over HTTP, against a real `fairway serve` with its worker and beat."""
 
 import pytest
 
@@ -33,7 +33,7 @@ def when(api, job, state, attempts):
     return eventually(reached, f"{job['name']} to be {state} after {attempts} attempts")
 
 
-def test_the_whole_path(portal, admin):
+def test_a_job_is_admitted_preempted_resumed_and_billed(portal, admin):
     # An admin sets up the platform.
     accepted(admin.post("clusters/", PLATFORM["clusters"][0]))
     accepted(admin.post("pools/", PLATFORM["pools"][0]))
@@ -79,7 +79,7 @@ def test_the_whole_path(portal, admin):
     assert "Traceback" not in portal.output
 
 
-def test_a_body_over_the_limit_gets_its_answer(admin):
+def test_a_body_over_the_size_limit_gets_an_error_response(admin):
     assert admin.post("tiers/", {"name": "x" * 3 * 2**20}).problem == (413, "too_large", None)
 
 

@@ -1,4 +1,4 @@
-"""Pushes and retries that arrive together."""
+"""Concurrent submissions from pipelines: retries, and pushes in one concurrency group."""
 
 from functools import partial
 
@@ -25,7 +25,7 @@ TWO_NODES = {
 }
 
 
-def test_case_21_a_retry_submits_once_and_a_dead_pipeline_leaves_no_job(live_server, clock):
+def test_a_retry_submits_once_and_a_dead_pipeline_leaves_no_job(live_server, clock):
     world, began = World(clock, TWO_NODES), clock.now
     a, b = (
         HttpApi(live_server.url, create_token(world.tenant(name), {"name": "ci"}, actor=COMMAND_LINE)[1])
@@ -57,7 +57,7 @@ def test_case_21_a_retry_submits_once_and_a_dead_pipeline_leaves_no_job(live_ser
     assert at(10, 1) == ("cancelled", 0)  # the next cycle finds its pod gone
 
 
-def test_of_pushes_at_once_only_the_last_survives_and_a_bulk_is_made_once(world):
+def test_of_concurrent_pushes_only_the_last_survives_and_a_bulk_is_made_once(world):
     api = Api(world.token("member"))
     pushes = run_concurrently([partial(api.post, "jobs/", JOB | {"concurrency_group": "main"})] * 6)
     assert [push.status for push in pushes] == [201] * 6

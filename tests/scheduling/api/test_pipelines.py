@@ -20,7 +20,7 @@ def read(api, job, *names):
     return tuple(found[name] for name in names)
 
 
-def test_a_queue_timeout_gives_up_with_the_reason_and_spares_a_job_that_started(world, api):
+def test_a_queue_timeout_ends_a_waiting_job_with_its_reason_but_not_one_that_started(world, api):
     running = world.submit(workers=4, queue_timeout="1m")
     world.run_for(2)
     waiting = world.submit(queue_timeout="1m")
@@ -33,7 +33,7 @@ def test_a_queue_timeout_gives_up_with_the_reason_and_spares_a_job_that_started(
     assert read(api, running, "state", "result", "queue_deadline") == ("running", None, None)
 
 
-def test_a_job_that_is_preempted_and_never_gets_back_is_not_blamed(world, api):
+def test_a_preempted_job_that_never_resumes_ends_as_an_infrastructure_failure(world, api):
     borrower = world.submit(workers=4, queue_timeout="5m")
     world.run_for(10, step=5)
     world.run_for(660, step=660)
@@ -57,7 +57,7 @@ def test_waits_and_leases_end_while_the_cluster_is_unreachable(world, api, monke
     assert read(api, leased, "result", "message") == ("cancelled", "Its lease of 30 s was not renewed.")
 
 
-def test_an_outage_of_the_portal_buys_a_lease_one_more_term_and_a_lapse_is_final(world, api):
+def test_a_portal_outage_extends_a_lease_once_and_a_lapsed_lease_cannot_be_renewed(world, api):
     job = world.submit(lease="2m", env={"SIMULATED_SAVE": "never"}, **SAVES_ON_NOTICE)
     world.run_for(10, step=5)
     world.run_for(600, step=600)
@@ -69,7 +69,7 @@ def test_an_outage_of_the_portal_buys_a_lease_one_more_term_and_a_lapse_is_final
     assert api("member").post(f"jobs/{world.submit().pk}/renew/").problem == (409, "no_lease", None)
 
 
-def test_the_result_tells_the_program_from_its_node(world, api):
+def test_the_result_distinguishes_a_program_failure_from_a_node_failure(world, api):
     passes, fails, unlucky = (
         world.submit(env={"SIMULATED_RUNTIME": "5s", "SIMULATED_EXIT_CODE": code}) for code in ("0", "3", "4")
     )
@@ -140,7 +140,7 @@ def test_a_bulk_is_made_once_in_order_with_few_queries(world, api, django_assert
         assert member.post(path, other, headers=KEY).problem == (409, "idempotency_key_reused", "Idempotency-Key")
 
 
-def test_a_bulk_with_faults_names_each_and_changes_nothing(world, api, settings):
+def test_a_bulk_with_errors_names_each_and_changes_nothing(world, api, settings):
     world.cycle()
     old, grouped = world.submit(concurrency_group="g"), JOB | {"concurrency_group": "g"}
     jobs = [grouped, JOB | {"gpus": 9}, JOB | {"gpu": 1}, "train", grouped, JOB | {"tenant": "speech"}]
@@ -158,7 +158,7 @@ def test_a_bulk_with_faults_names_each_and_changes_nothing(world, api, settings)
     assert api("member").post("jobs/bulk/", {"jobs": [grouped]}).status == 201  # what it replaces makes room
 
 
-def test_a_dry_run_names_what_it_would_replace_and_a_copy_is_in_no_group(world, api, visit, capsys):
+def test_a_dry_run_names_the_jobs_it_would_replace_and_a_clone_has_no_concurrency_group(world, api, visit, capsys):
     push = JOB | {"concurrency_group": "pr-7"}
     leads, own = world.submit("lead", **push), world.submit(**push)
     for username, expected in (("member", [own.pk]), ("lead", [leads.pk, own.pk])):

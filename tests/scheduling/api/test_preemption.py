@@ -1,4 +1,4 @@
-"""Vision borrows the whole pool, and speech takes its guarantee back."""
+"""Preemption as a running job and its owner see it in the API. Vision borrows the whole pool, and speech reclaims."""
 
 import pytest
 
@@ -11,7 +11,7 @@ CLAIM = JOB | {"name": "secret-project", "workers": 2, "env": {"SIMULATED_RUNTIM
 
 @pytest.fixture
 def borrower(world):
-    """Its simulated program never saves, so every report is the test's."""
+    """A running job whose simulated program never checkpoints, so that every report comes from the test."""
     world.cycle()
     job = world.submit(workers=4, env={"SIMULATED_RUNTIME": "9h", "SIMULATED_SAVE": "never"}, **SAVES_ON_NOTICE)
     world.run_for(60, step=10)
@@ -57,7 +57,7 @@ def test_a_save_on_notice_loses_nothing_and_is_resumed_from(api, world, borrower
     assert "restored" in [event["action"] for event in job["events"]]
 
 
-def test_the_claimant_is_named_only_to_those_who_may_see_it(api, world, borrower):
+def test_the_preemptor_is_named_only_to_those_who_may_see_it(api, world, borrower):
     claimant = reclaim(api, world)
     ours, admins = (api(who).get(f"jobs/{borrower.pk}/") for who in ("lead", "admin"))
 
@@ -84,7 +84,7 @@ def test_a_late_report_is_refused_even_while_a_later_attempt_runs(api, world, bo
     assert program.post(f"{path}restored/").problem == (409, "attempt_over", None)
 
 
-def test_an_attempts_token_is_good_for_its_own_reports_and_nothing_else(world, borrower, program):
+def test_an_attempts_token_is_valid_only_for_its_own_reports(world, borrower, program):
     other = world.submit()
     for method, route in (("GET", "notice/"), ("POST", "checkpoints/"), ("POST", "restored/")):
         assert program.call(method, f"jobs/{other.pk}/{route}").status == 404

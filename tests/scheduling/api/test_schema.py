@@ -1,3 +1,5 @@
+"""The OpenAPI schema and the page that documents it."""
+
 import io
 import re
 
@@ -12,7 +14,7 @@ def test_the_schema_is_valid_and_made_without_a_warning(db):
     assert "/api/v1/jobs/{id}/cancel/" in written.getvalue()
 
 
-def test_the_schema_needs_no_token_and_tells_of_tokens_and_problems(db):
+def test_the_schema_is_public_and_describes_authentication_and_errors(db):
     schema = Api(None).get("schema/").json
     operations = [operation for route in schema["paths"].values() for operation in route.values()]
 
@@ -22,7 +24,7 @@ def test_the_schema_needs_no_token_and_tells_of_tokens_and_problems(db):
     assert {parameter["name"] for parameter in submit["parameters"]} == {"Idempotency-Key", "dry_run"}
 
 
-def test_the_docs_need_no_token_and_nothing_inline_or_from_elsewhere(client):
+def test_the_docs_page_is_public_and_loads_no_inline_or_third_party_content(client):
     page = client.get("/api/v1/docs/")
     files = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', page.text)
 
@@ -32,7 +34,7 @@ def test_the_docs_need_no_token_and_nothing_inline_or_from_elsewhere(client):
     assert "unsafe" not in page["Content-Security-Policy"]
 
 
-def test_one_callers_query_does_not_get_into_the_schema_that_is_kept(client, db, monkeypatch):
+def test_one_callers_query_string_does_not_affect_the_cached_schema(client, db, monkeypatch):
     monkeypatch.setattr("portal.api_urls.CachedSchemaGenerator.cached", {})
     client.get("/api/v1/schema/?version=mine")
 

@@ -1,4 +1,4 @@
-"""Slices through the API."""
+"""MIG instances and time slices in the API."""
 
 import json
 

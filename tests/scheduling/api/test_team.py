@@ -1,3 +1,5 @@
+"""A team's routes."""
+
 from datetime import timedelta
 
 from django.test import Client
@@ -8,7 +10,7 @@ from tenants.actor import COMMAND_LINE
 from tests.support.quota_requests import request_for_three_days
 
 
-def test_a_lead_does_the_same_over_the_api(world):
+def test_a_lead_can_manage_the_team_through_the_api(world):
     client = Client(headers={"Authorization": f"Bearer {world.token('lead')}"})
 
     def call(path, body=None):

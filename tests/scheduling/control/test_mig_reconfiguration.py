@@ -9,7 +9,7 @@ from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, 
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.clusters.partitioner import PartitioningError, PartitionStatus
 from scheduling.models import Cordon, LayoutChange, LayoutStep, Node
-from scheduling.queries.quotas.quota_usage import list_pool_loads
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from tenants.actions.fleet import save_cluster
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict

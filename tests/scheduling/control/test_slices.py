@@ -4,8 +4,8 @@ import pytest
 
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Attempt
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.queue.dry_run import dry_run
-from scheduling.queries.quotas.quota_usage import list_pool_loads
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid

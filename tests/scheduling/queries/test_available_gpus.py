@@ -1,4 +1,4 @@
-"""What the pages say of room, caps and maintenance agrees with what the engine does."""
+"""The available GPUs, caps and maintenance that pages show agree with what the engine does."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -9,9 +9,10 @@ import pytest
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.models import Node
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.queue.available_gpus import list_available_gpus
 from scheduling.queries.queue.dry_run import dry_run
-from scheduling.queries.quotas.quota_usage import list_pool_loads, list_quota_usage
+from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tests.support.scenario import SAVES, Scenario
@@ -74,7 +75,7 @@ def test_gpus_under_maintenance_are_not_free_and_shrink_the_guarantees(world, bu
     assert "cut to 67%" in visit("admin").open("/").part("short-h100")
 
 
-def test_gpus_that_coming_maintenance_bars_count_only_with_a_short_time_limit(world, busy, visit):
+def test_gpus_due_for_maintenance_are_available_only_with_a_short_time_limit(world, busy, visit):
     close(world, [node.name for node in Node.objects.exclude(name__in=busy.attempts.get().nodes)[:2]], in_hours=3)
 
     said = visit("member").open("/").part("rooms")
@@ -83,7 +84,7 @@ def test_gpus_that_coming_maintenance_bars_count_only_with_a_short_time_limit(wo
     assert "are due for maintenance in 3 h 24 with a time limit of up to 2 h 50 min" in said
 
 
-def test_closed_nodes_that_are_full_anyway_are_not_blamed(world, busy, visit):
+def test_closed_nodes_that_are_full_anyway_are_not_given_as_the_limit(world, busy, visit):
     close(world, busy.attempts.get().nodes, in_hours=3)
 
     assert "Held back" not in visit("member").open("/").part("rooms")
@@ -146,7 +147,7 @@ def test_a_running_job_is_told_of_maintenance_on_its_own_nodes(world, busy, visi
     assert "Maintenance on its nodes begins in 5 h" in visit("member").open(f"/jobs/{busy.pk}/").part("answer")
 
 
-def test_a_team_reads_each_cap_that_it_has(world, visit):
+def test_a_teams_page_shows_each_of_its_caps(world, visit):
     change("vision", {"lend_limit": 0}, person_limit=4)
 
     caps = visit("viewer").open("/teams/vision/").part("caps")
@@ -154,7 +155,7 @@ def test_a_team_reads_each_cap_that_it_has(world, visit):
     assert caps == "GPUs per person 4 in a cluster Lending in h100 At most 0 of its idle GPUs"
 
 
-def test_the_list_gives_a_waiting_job_its_place_its_reason_and_its_estimate(world, visit):
+def test_the_list_shows_a_waiting_jobs_position_reason_and_estimate(world, visit):
     world.cycle()
     world.submit(workers=4, time_limit="55m")
     world.cycle(2)

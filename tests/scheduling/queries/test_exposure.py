@@ -1,3 +1,5 @@
+"""The jobs that are shown as exposed to reclaim."""
+
 import pytest
 
 from scheduling.queries.quotas.exposure import ExposureFinder
@@ -9,7 +11,7 @@ from tests.support.api_client import Api
 from tests.support.scenario import SAVES
 
 
-def test_the_job_that_is_called_likely_is_the_one_that_the_engine_reclaims(make_scenario, visit):
+def test_the_job_marked_likely_is_the_one_that_the_engine_preempts(make_scenario, visit):
     scenario = make_scenario(nodes=3, a=(16, 24), b=(8, 24))
     scenario.submit("A1", "1x8", "critical")
     scenario.submit("A2", "1x8")
@@ -41,7 +43,7 @@ def sheltered(world):
     return world
 
 
-def test_changed_guarantees_reach_through_departments(sheltered):
+def test_changed_guarantees_expose_jobs_across_departments(sheltered):
     def under(**guarantees):
         tenants = [{"name": name, "quotas": {"h100": {"guaranteed": gpus}}} for name, gpus in guarantees.items()]
         preview = preview_change(lambda: apply_platform({"tenants": tenants}, actor=COMMAND_LINE), actor=COMMAND_LINE)

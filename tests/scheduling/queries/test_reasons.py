@@ -1,4 +1,4 @@
-"""Reasons for waiting, from the rows of a live cluster."""
+"""Pending reasons that depend on more than the engine's snapshot."""
 
 from datetime import timedelta
 
@@ -32,7 +32,7 @@ def test_the_dry_run_names_what_has_closed_the_only_node(make_scenario, change, 
     assert (forecast.code, forecast.text.endswith(f"{node.get()} {words}.")) == ("nodes_closed", True)
 
 
-def test_a_job_that_needs_cards_which_are_cut_into_slices_is_told_of_the_layout(make_scenario):
+def test_a_job_that_needs_whole_gpus_of_a_mig_node_is_told_of_the_layout(make_scenario):
     scenario = make_scenario(nodes=2, a=(16, 16))
     Node.objects.filter(pk=Node.objects.first().pk).update(gpus=4, split_cards=4, slices={"shared-4": 16})
 

@@ -54,7 +54,7 @@ def test_a_job_that_was_running_when_the_period_began_is_there_from_its_start(ma
     assert exported.never_ran == 0
 
 
-def test_only_an_admin_may_export_and_an_empty_history_is_said_to_be_so(make_scenario):
+def test_only_an_admin_may_export_and_an_empty_history_is_an_error(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8))
 
     with pytest.raises(Forbidden):
@@ -63,7 +63,7 @@ def test_only_an_admin_may_export_and_an_empty_history_is_said_to_be_so(make_sce
         export_trace(Cluster.objects.get(), 30, actor=COMMAND_LINE)
 
 
-def test_jobs_on_slices_are_left_out_as_such_and_the_rest_replays(make_scenario, tmp_path):
+def test_jobs_on_slices_are_counted_as_left_out_and_the_rest_replay(make_scenario, tmp_path):
     scenario = make_scenario(nodes=1, group={"mig": {"1g.10gb": 7}}, more=[{"nodes": 1}], a=(16, 16))
     scenario.submit("A1", "1x1", mig="1g.10gb", minutes=5)
     scenario.submit("A2", "1x1", gpu_memory="50Gi", minutes=5)  # which takes a whole GPU

@@ -1,3 +1,5 @@
+"""Comparing two replays of one trace under different quotas."""
+
 from dataclasses import replace
 from random import Random
 
@@ -39,14 +41,14 @@ def busy():
     return Trace(tuple(jobs), tuple(TraceTenant(name, 4) for name in "abc"), NODES)
 
 
-def test_a_difference_no_larger_than_the_spread_of_nudged_replays_is_called_noise():
+def test_a_difference_within_the_spread_of_perturbed_replays_is_noise():
     trace = busy()
     a, b, c = compare(trace, (replace(trace.tenants[0], guaranteed_gpus=8), *trace.tenants[1:]), 3 * HOUR).teams
     assert (a.verdict, b.verdict, c.verdict) == ("shorter", "noise", "longer")
     assert b.after.mean_wait_s - b.before.mean_wait_s > 120
 
 
-def test_a_history_that_is_too_slow_is_cut_at_one_moment_for_both_sides():
+def test_a_slow_replay_is_cut_off_at_the_same_moment_on_both_sides():
     trace = busy()
     compared = compare(trace, trace.tenants, 3 * HOUR, budget_s=0)
     assert compared.until_s == 120

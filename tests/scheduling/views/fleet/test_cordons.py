@@ -5,7 +5,7 @@ from scheduling.clusters.partitioner import PartitioningError
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
 from scheduling.models import Cordon, Node
-from scheduling.queries.quotas.quota_usage import list_pool_loads
+from scheduling.queries.fleet.pool_load import list_pool_loads
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
 from tenants.models import AuditEntry, Cluster

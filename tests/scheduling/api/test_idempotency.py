@@ -1,4 +1,4 @@
-"""A repeat under an Idempotency-Key gets what the first made, whatever has changed since."""
+"""A request repeated with its Idempotency-Key gets the first one's result, whatever has changed since."""
 
 import pytest
 
@@ -69,7 +69,7 @@ def test_a_key_finds_nothing_of_another_team_or_for_a_viewer(world, path):
 
 
 @pytest.mark.parametrize("path", BODIES)
-def test_a_body_and_its_key_are_no_repeat_on_another_route(world, path):
+def test_the_same_body_and_key_on_another_route_are_not_a_repeat(world, path):
     api = Api(world.token("member"))
     assert api.call("POST", path, BODIES[path], KEY).status == 201
     assert {api.call("POST", other, BODIES[path], KEY).status for other in BODIES.keys() - {path}} == {400}
