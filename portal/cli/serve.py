@@ -1,12 +1,15 @@
 import errno
+import multiprocessing
 import os
+import signal
 import socket
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
-from portal.cli.local import exclusive_portal, opened_portal
+from portal.cli.local import exclusive_portal, loaded_portal, opened_portal
 from portal.config.datadir import data_dir
 
 LOOPBACK = "127.0.0.1"
@@ -57,11 +60,46 @@ def _create_first_admin() -> None:
 
 
 def _prepare_demo() -> Mapping[str, Any]:
-    """Returns the beat entries that keep its work arriving."""
+    """Builds the demo, and returns the beat entries that keep its work arriving.
+
+    A child process builds it, because that starts Polars' threads. If this process had them, the web worker that it
+    forks next would hang on its first query.
+    """
+    from django.db import connections
+
     from portal.demo.arrivals import BEAT_SCHEDULE
-    from portal.demo.build import prepare
 
     click.echo("Preparing the demo…")
+    connections.close_all()  # a connection must not cross a fork
+    builder = multiprocessing.get_context("fork").Process(target=_run_demo_builder, daemon=True)
+    builder.start()
+    builder.join()
+    if builder.exitcode:
+        raise SystemExit(1)
+    return BEAT_SCHEDULE
+
+
+def _run_demo_builder() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports a Ctrl-C
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        with loaded_portal():
+            _build_demo()
+    except click.ClickException as error:
+        error.show()
+        raise SystemExit(error.exit_code) from None
+
+
+def _exit_with_parent() -> None:
+    """Ends this child when its parent is killed. It would keep the port and the data folder from the next start."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _build_demo() -> None:
+    from portal.demo.build import prepare
+
     rows = [("Sign in as", "Password", "Role")]
     rows += [(sign_in.username, sign_in.password, sign_in.role) for sign_in in prepare()]
     name_width, password_width = (max(len(row[column]) for row in rows) for column in (0, 1))
@@ -69,4 +107,3 @@ def _prepare_demo() -> Mapping[str, Any]:
     for name, password, role in rows:
         click.echo(f"  {name:{name_width}}  {password:{password_width}}  {role}")
     click.echo()
-    return BEAT_SCHEDULE

@@ -1,6 +1,7 @@
 """All of the engine's constants. Times are in seconds, and costs in GPU-seconds."""
 
 from dataclasses import dataclass
+from typing import Any
 
 MINUTE, HOUR = 60, 3600
 
@@ -66,6 +67,10 @@ class Tuning:
     # A sample's size is this over the population, so up to 200 nodes or jobs are all examined.
     sample_work: int = 40_000
     min_candidate_nodes: int = 24  # in a search for victims
+
+    def decay(self, age: Any) -> Any:
+        """Returns the weight that fair share gives to use of this age, which is a number or a column of them."""
+        return 0.5 ** (age / self.half_life)
 
     def sample_size(self, population: int, least: int) -> int:
         """Returns how many nodes or jobs to examine out of this many: all of a few, and fewer the more there are."""

@@ -1,26 +1,39 @@
 """What each tenant has used lately, for fair share and budgets. Work that was lost to a stop is not counted."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import numpy as np
+import polars as pl
+from polars import col
 
 from scheduling.engine.tuning import HOUR, Tuning
 from scheduling.models import ClusterStatus
 from scheduling.reports.archive.selection import Selection
-from scheduling.reports.archive.table import SECOND, instant
-from tenants.models import Pool
+from scheduling.reports.archive.tables import NAME, TEAM_ID, USEFUL_UNTIL
+from scheduling.reports.intervals import compute_mean_gpus
+from tenants.models import Pool, Tenant
 from tenants.queries.entitlements import Entitlement, Key, entitlements
 from tenants.queries.tree_history import TreeHistory
 
-HALF_LIFE_S = Tuning().half_life
-FORGOTTEN_AFTER_S = 7 * HALF_LIFE_S  # under 1% of its weight is left
+TUNING = Tuning()
+FORGOTTEN_AFTER_S = 7 * TUNING.half_life  # under 1% of its weight is left
+
+# A row for each tenant that a team's use of a pool counts against, with the ages between which it does.
+_ACCOUNTS = pl.Schema(
+    {
+        "team": TEAM_ID,
+        "pool": NAME,
+        "tenant": TEAM_ID,
+        **dict.fromkeys(("newest_s", "oldest_s", "window_s"), pl.Float64()),
+    }
+)
 
 
 @dataclass(frozen=True)
 class Consumption:
+    """A tenant's recent use of one pool."""
+
     past_use: float = 0  # mean GPUs held, recent use counting most
     spent_hours: float = 0  # GPU-hours in its budget's window
 
@@ -28,37 +41,59 @@ class Consumption:
 def measure_consumption(
     pools: Sequence[Pool], now: datetime, quotas: Mapping[Key, Entitlement] | None = None
 ) -> dict[Key, Consumption]:
-    """Returns each tenant's past use and spent budget.
+    """Returns each tenant's past use and spent budget, with the budget windows of `quotas` or else the stored ones.
 
     A department's figures include each team's, for the time that the team was under it.
-
-    The budgets' windows are those of `quotas`, or the stored ones.
     """
-    tree = TreeHistory()
+    tree, pool_ids = TreeHistory(), {pool.name: pool.pk for pool in pools}
     quotas = entitlements(now, pools, tenants=tree.tenants) if quotas is None else quotas
-    horizon = max([FORGOTTEN_AFTER_S, *(quota.budget.window_s for quota in quotas.values())])
-    ids = {pool.name: pool.pk for pool in pools}
-    runs = Selection(now - timedelta(seconds=horizon), None, None, ids).runs()
-    past_use: dict[Key, float] = defaultdict(float)
-    spent: dict[Key, float] = defaultdict(float)
-    for team, name, rows in runs.by_team_and_pool():
-        own, pool = runs.take(rows), ids[name]
-        # Both are ages, in seconds.
-        began = np.maximum(0, instant(now) - own["since"]) / SECOND
-        ended = np.minimum(began, np.maximum(0, instant(now) - own["until"]) / SECOND + own["lost_s"])
-        for tenant, span in tree.lineage(team):
-            least, most = (max(0, (now - edge).total_seconds()) for edge in (span.until, span.since))
-            first, last = began.clip(least, most), ended.clip(least, most)
-            weights = np.exp2(-last / HALF_LIFE_S) - np.exp2(-first / HALF_LIFE_S)
-            past_use[tenant, pool] += float((own["gpus"] * weights).sum())
-            window = quotas.get((tenant, pool), Entitlement()).budget.window_s
-            spent[tenant, pool] += float((own["gpus"] * np.maximum(0, np.minimum(first, window) - last)).sum()) / HOUR
-    return {key: Consumption(past_use[key], spent[key]) for key in past_use}
+    horizon_s = max([FORGOTTEN_AFTER_S, *(quota.budget.window_s for quota in quotas.values())])
+    runs = Selection(now - timedelta(seconds=horizon_s), pools=pool_ids).read_runs()
+    began_s, ended_s = ((now - col(edge)).dt.total_seconds(fractional=True).clip(0) for edge in ("since", "until"))
+    ages = runs.select(
+        "team", "pool", "gpus", began_s=began_s, ended_s=pl.min_horizontal(began_s, ended_s + col("lost_s"))
+    ).collect()
+    if ages.is_empty():
+        return {}
+
+    accounts = [
+        (
+            *(team, pool, tenant),
+            *(max(0, (now - edge).total_seconds()) for edge in (span.until, span.since)),
+            quotas.get((tenant, pool_ids[pool]), Entitlement()).budget.window_s,
+        )
+        for team, pool in ages.select("team", "pool").unique().iter_rows()
+        for tenant, span in tree.lineage(team)
+    ]
+    began_s, ended_s = (col(age).clip("newest_s", "oldest_s") for age in ("began_s", "ended_s"))
+    in_window_s = (pl.min_horizontal(began_s, "window_s") - ended_s).clip(0)
+    totals = (
+        ages.join(pl.DataFrame(accounts, _ACCOUNTS, orient="row"), on=["team", "pool"])
+        .select(
+            "tenant",
+            "pool",
+            past_use=col("gpus") * (TUNING.decay(ended_s) - TUNING.decay(began_s)),
+            spent_hours=col("gpus") * in_window_s / HOUR,
+        )
+        .group_by("tenant", "pool")
+        .sum()
+    )
+    return {(tenant, pool_ids[pool]): Consumption(*figures) for tenant, pool, *figures in totals.iter_rows()}
+
+
+def measure_billed_gpus(tenant: Tenant, pool: Pool, edges: Sequence[datetime]) -> list[float]:
+    """Returns the mean GPUs that counted against a tenant's budget between each two of these times."""
+    runs = Selection(edges[0], teams=TreeHistory().time_under({tenant.pk}), pools=[pool.name]).read_runs()
+    billed = runs.with_columns(team=tenant.pk, until=pl.max_horizontal("since", USEFUL_UNTIL))
+    means = compute_mean_gpus(billed, edges)["mean_gpus"].to_list()
+    return means[0] if means else [0.0] * (len(edges) - 1)
 
 
 def serialize_consumption(measured: Mapping[Key, Consumption]) -> list[list[float]]:
+    """Returns the figures as they are stored in a cluster's status."""
     return [[*key, round(used.past_use, 4), round(used.spent_hours, 4)] for key, used in sorted(measured.items())]
 
 
 def load_consumption(status: ClusterStatus) -> dict[Key, Consumption]:
+    """Returns the figures that the control cycle last stored in a cluster's status."""
     return {(tenant, pool): Consumption(*figures) for tenant, pool, *figures in status.consumption}

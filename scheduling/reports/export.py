@@ -1,4 +1,4 @@
-"""Any table of usage or waits as a CSV file that a spreadsheet can safely open."""
+"""Streams a table of usage or waits as a CSV file that a spreadsheet can safely open."""
 
 import csv
 import unicodedata
@@ -28,50 +28,52 @@ class WaitsExportSpec(WaitsSpec):
 
 
 def stream_usage_csv(scope: Scope) -> StreamingHttpResponse:
-    return _download("usage", usage_table(measure_usage(scope), scope.parameters["by"]), scope)
+    return _build_response("usage", usage_table(measure_usage(scope), scope.parameters["by"]), scope)
 
 
 def stream_waits_csv(scope: Scope) -> StreamingHttpResponse:
-    return _download("waits", waits_table(measure_waits(scope), scope.parameters["by"]), scope)
+    return _build_response("waits", waits_table(measure_waits(scope), scope.parameters["by"]), scope)
 
 
-def _download(subject: str, records: Iterable[Record], scope: Scope) -> StreamingHttpResponse:
+def _build_response(subject: str, records: Iterable[Record], scope: Scope) -> StreamingHttpResponse:
     period = scope.period
     first, last = (
         moment.astimezone(period.zone).date() for moment in (period.start, period.end - timedelta.resolution)
     )
     disposition = content_disposition_header(True, f"{subject}-by-{scope.parameters['by']}-{first}-to-{last}.csv")
     return StreamingHttpResponse(
-        _lines(records, period.zone),
+        _write_lines(records, period.zone),
         content_type="text/csv; charset=utf-8",
         headers={"Content-Disposition": disposition, "Cache-Control": "no-store"},
     )
 
 
 class _Echo:
+    """A file whose `write` returns its text, so that `csv.writer` hands back each line."""
+
     def write(self, line: str) -> str:
         return line
 
 
-def _lines(records: Iterable[Record], zone: tzinfo) -> Iterator[str]:
+def _write_lines(records: Iterable[Record], zone: tzinfo) -> Iterator[str]:
     writer = csv.writer(_Echo(), quoting=csv.QUOTE_ALL)
     yield BYTE_ORDER_MARK
     for index, record in enumerate(records):
         if index == 0:
             yield writer.writerow(record)
-        yield writer.writerow([_cell(value, zone) for value in record.values()])
+        yield writer.writerow([_format_cell(value, zone) for value in record.values()])
 
 
-def _cell(value: object, zone: tzinfo) -> object:
+def _format_cell(value: object, zone: tzinfo) -> object:
     if isinstance(value, datetime):
         return value.astimezone(zone).isoformat(timespec="seconds")
     if isinstance(value, float):
         return f"{value:.{PLACES}f}".rstrip("0").rstrip(".")
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each, in quotes or not.
-    return ";".join(map(_inert, value.split(";"))) if isinstance(value, str) else value
+    return ";".join(map(_escape_formula, value.split(";"))) if isinstance(value, str) else value
 
 
-def _inert(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from reading text as a formula, in full-width signs or after blanks too."""
+def _escape_formula(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run, also in full-width signs or after blanks."""
     visible = "".join(character for character in unicodedata.normalize("NFKC", text) if character.isprintable())
     return f"'{text}" if visible.lstrip(' "').startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text

@@ -1,12 +1,16 @@
-"""What figures are grouped and filtered by."""
+"""The labels by which a report's figures are grouped and filtered, and their names on pages."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
+import polars as pl
+from polars import col
 
-from scheduling.reports.archive.sorting import Column
+from scheduling.models import JobRevision
+from scheduling.reports.archive.tables import NAME, TIME
+from scheduling.reports.period import Period
 from tenants.hardware.accelerators import WHOLE
+from tenants.models import Tenant
 
 SIZES = {
     "single": "1 GPU or less",
@@ -15,7 +19,7 @@ SIZES = {
     "large": "33 to 128 GPUs",
     "huge": "Over 128 GPUs",
 }
-_MOST_GPUS = {"single": 1, "small": 8, "medium": 32, "large": 128}
+_MAX_GPUS = (1, 8, 32, 128)  # of each size but the last
 ANY_STOP = "any"
 STOPS = {
     "reclaim": "Preempted: reclaim",
@@ -33,35 +37,54 @@ HEADINGS = {"tenant": "Team", "person": "Person", "pool": "Pool", "tier": "Tier"
 
 
 class Labels(NamedTuple):
-    """Of one attempt or one wait. Each is also a parameter that keeps only those with that label."""
+    """The labels of a job's attempt or wait. Each is a column of a report's tables, and a parameter that filters it."""
 
     tenant: str
     pool: str
     person: str
     tier: str
     size: str
-    stop: str = ""  # what interrupted the attempt, if anything did
-
-    def match(self, filters: Mapping[str, str]) -> bool:
-        return all(
-            bool(self.stop) if (name, value) == ("stop", ANY_STOP) else getattr(self, name) == value
-            for name, value in filters.items()
-        )
 
 
-def size_of(units: int) -> str:
-    return next((name for name, most in _MOST_GPUS.items() if units <= most * WHOLE), "huge")
+def add_labels(rows: pl.LazyFrame, teams: Mapping[int, Tenant], period: Period) -> pl.LazyFrame:
+    """Completes the labels of the archive's rows, with the `tenant`'s name and the `tier` and `size` of the time."""
+    names = {pk: team.name for pk, team in teams.items()}
+    size = pl.sum_horizontal(col("units") > gpus * WHOLE for gpus in _MAX_GPUS)
+    return _restore_past_labels(rows, period).with_columns(
+        tenant=col("team").replace_strict(names, default="", return_dtype=NAME),
+        size=pl.lit(pl.Series(list(SIZES), dtype=pl.Enum(list(SIZES)))).gather(size),
+    )
 
 
-def units_in(size: str) -> int:
-    """Of some job of this size."""
-    return _MOST_GPUS.get(size, max(_MOST_GPUS.values()) + 1) * WHOLE
-
-
-def sizes_of(units: Column) -> Column:
-    """Each as its place in SIZES."""
-    return sum((units > most * WHOLE for most in _MOST_GPUS.values()), np.zeros(len(units), np.uint8))
+def match_labels(filters: Mapping[str, str]) -> pl.Expr:
+    """Returns the condition that a row has all these labels."""
+    conditions = (
+        col("stop") != "" if (name, value) == ("stop", ANY_STOP) else col(name) == value
+        for name, value in filters.items()
+    )
+    return pl.all_horizontal(True, *conditions)
 
 
 def describe_label(dimension: str, value: str) -> str:
+    """Returns a label as pages and CSV files show it."""
     return {"size": SIZES, "stop": STOPS | {ANY_STOP: "Any"}}.get(dimension, {}).get(value, value)
+
+
+def _restore_past_labels(rows: pl.LazyFrame, period: Period) -> pl.LazyFrame:
+    """Gives each row the tier and units that its job had when the row or the period ended, whichever came first."""
+    revisions = JobRevision.objects.filter(until__gte=period.start).order_by("until", "pk")
+    if not (found := list(revisions.values_list("job_id", "until", "tier", "units"))):
+        return rows
+    schema = pl.Schema({"job": pl.Int64(), "revised_at": TIME, "past_tier": NAME, "past_units": pl.Int64()})
+    past_labels = (
+        rows.join(pl.LazyFrame(found, schema, orient="row"), on="job", maintain_order="right")
+        .filter(col("revised_at") >= pl.min_horizontal("until", period.end))
+        .group_by("job", "until")
+        .agg(col("past_tier", "past_units").first())
+        .collect()
+    )
+    return (
+        rows.join(past_labels.lazy(), on=["job", "until"], how="left", maintain_order="left")
+        .with_columns(tier=pl.coalesce("past_tier", "tier"), units=pl.coalesce("past_units", "units"))
+        .drop("past_tier", "past_units")
+    )

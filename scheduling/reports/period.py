@@ -1,7 +1,5 @@
-"""A stretch of time, cut into the hours or days of a time zone."""
+"""A report's period, cut into buckets: the hours or days of a time zone."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from enum import StrEnum
@@ -10,10 +8,10 @@ from itertools import pairwise
 
 from django.utils import timezone
 
-HOUR_S = 3_600
-
 
 class Step(StrEnum):
+    """The size of a period's buckets."""
+
     HOUR = "hour"
     DAY = "day"
 
@@ -22,7 +20,10 @@ class Step(StrEnum):
         return timedelta(hours=1) if self is Step.HOUR else timedelta(days=1)
 
     def boundary_after(self, moment: datetime, zone: tzinfo | None = None) -> datetime:
-        """Days go by the wall clock and hours by elapsed time, so both stay right when the clocks change."""
+        """Returns the start of the next hour or day in this zone, as a time in UTC.
+
+        Days go by the wall clock and hours by elapsed time, so both stay right when the clocks change.
+        """
         local = timezone.localtime(moment, zone)
         if self is Step.HOUR:
             past = timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
@@ -34,7 +35,10 @@ class Step(StrEnum):
 
 @dataclass(frozen=True)
 class Period:
-    """From `start` up to `end`, which is never in the future. Both are in UTC, where subtracting gives elapsed time."""
+    """The time from `start` up to `end`, which is never in the future.
+
+    Both are in UTC, where subtracting gives elapsed time.
+    """
 
     start: datetime
     end: datetime
@@ -52,12 +56,3 @@ class Period:
     @property
     def buckets(self) -> list[tuple[datetime, datetime]]:
         return list(pairwise(self.edges))
-
-    def cut(self, start: datetime, end: datetime) -> Iterator[tuple[int, datetime, datetime]]:
-        """The parts of this stretch that lie in the period, each with the index of its bucket."""
-        start, end = max(start, self.start), min(end, self.end)
-        index = bisect_right(self.edges, start)
-        while start < end:
-            until = min(end, self.edges[index])
-            yield index - 1, start, until
-            start, index = until, index + 1

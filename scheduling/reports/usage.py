@@ -1,55 +1,41 @@
-"""GPU-hours and their cost. Each figure is a sum of the same parts of attempts, so a total and its jobs agree."""
+"""The usage report: GPU-hours and their cost, by team, person, pool, tier, size, time and job.
 
-from collections.abc import Iterable, Mapping, Sequence
+Attempts are split into parts at the period's buckets. Every figure is a sum of the same parts, so a total always agrees
+with the jobs behind it.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
-import numpy as np
+import polars as pl
+from polars import col
 
-from scheduling.reports.archive.blocks import blocks
-from scheduling.reports.archive.extract import RUNS
-from scheduling.reports.archive.sorting import Column, combined, numbered, order_of
-from scheduling.reports.archive.table import HOUR, SECOND, Table, instant, names, widened
-from scheduling.reports.columns import (
-    LABELS,
-    Listing,
-    Ranking,
-    codes,
-    is_stopped,
-    label,
-    label_row,
-    labels_of,
-    matching,
-    selection,
-    spread,
-)
-from scheduling.reports.gpu_hours import FIGURES, PLACES, Figures, GpuHours, HoursSeries
-from scheduling.reports.labels import Labels
-from scheduling.reports.ledger import borrowed_time, priced_time
+from scheduling.reports.archive.tables import TIME, USEFUL_UNTIL
+from scheduling.reports.gpu_hours import FIGURES, PRECISION, GpuHours
+from scheduling.reports.history import load_guarantees, load_rates
+from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, list_gpu_changes, microseconds, split_into_buckets
+from scheduling.reports.labels import Labels, add_labels, match_labels
+from scheduling.reports.period import Period
+from scheduling.reports.ranking import Ranking
 from scheduling.reports.scope import Scope
 from tenants.models import Tenant
 
-
-class Part(NamedTuple):
-    """Of one attempt, in one of the period's buckets."""
-
-    job_id: int
-    labels: Labels
-    bucket: int
-    figures: Figures
+SUMS = col(FIGURES).sum().round(PRECISION)  # the fields of a GpuHours
 
 
 @dataclass(frozen=True)
 class TeamUsage:
     team: Tenant
     total: GpuHours
-    over_time: HoursSeries  # one for each of the period's buckets
+    over_time: list[GpuHours]  # one for each of the period's buckets
 
 
 @dataclass(frozen=True)
-class Group:
-    names: tuple[str, ...]  # one for each dimension
+class GroupUsage:
+    names: tuple[str, ...]  # the group's label in each dimension
     total: GpuHours
     jobs: int
 
@@ -57,207 +43,143 @@ class Group:
 @dataclass(frozen=True)
 class JobUsage:
     job_id: int
-    labels: Labels  # of one of its attempts
+    labels: Labels  # of its first attempt in the period
     pools: Sequence[str]
     total: GpuHours
 
 
-class Parts(Listing[Part]):
-    """Those of one job are listed next to each other.
-
-    So they are in the table, as far as its `leading` rows. Each row after those continues the `row` that it names.
-    """
-
-    def __init__(self, scope: Scope, table: Table, leading: int | None = None) -> None:
-        self.scope, self.table, self.leading = scope, table, len(table) if leading is None else leading
-
-    @classmethod
-    def of(cls, scope: Scope, parts: Iterable[Part]) -> "Parts":
-        layout = {"job": int, "bucket": int, **LABELS, **dict.fromkeys(FIGURES, float)}
-        rows = sorted((part.job_id, part.bucket, *label_row(part.labels, scope), *part.figures) for part in parts)
-        return cls(scope, Table.of_rows(layout, rows))
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @cached_property
-    def _order(self) -> Column:
-        return order_of(self.table["row"]) if self.leading < len(self) else np.arange(len(self))
-
-    def _at(self, first: int, end: int) -> list[Part]:
-        some = self.table.take(self._order[first:end])
-        figures = zip(*(some[name].tolist() for name in FIGURES), strict=True)
-        labels = labels_of(some, self.scope, some["stop"])
-        return list(map(Part, some["job"].tolist(), labels, some["bucket"].tolist(), figures))
-
-
-class Jobs(Listing[JobUsage]):
-    def __init__(self, scope: Scope, parts: Table, leading: int | None = None) -> None:
-        self._scope, self._parts = scope, parts
-        is_first = _differs(parts.narrow("job")[:leading])
-        self._firsts, self._job_of_part = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        if len(is_first) < len(parts):
-            self._job_of_part = self._job_of_part.take(parts["row"])
-
-        def summed(column: Column) -> Column:
-            return np.bincount(self._job_of_part, column).round(PLACES - 2)  # so that equals go by their ids
-
-        losses = [-summed(parts["lost"])] if "stop" in scope.filters else []
-        held = summed(parts["guaranteed"] + parts["borrowed"])
-        self._ranking = Ranking(*losses, -held, parts["job"].take(self._firsts))
-
-    def __len__(self) -> int:
-        return len(self._firsts)
-
-    def _at(self, first: int, end: int) -> list[JobUsage]:
-        jobs, places = self._ranking.rows(first, end), np.full(len(self), -1, np.int32)
-        places[jobs] = np.arange(len(jobs))
-        rows = np.flatnonzero((places := places.take(self._job_of_part)) >= 0)
-        heads, parts, job_of_part = self._parts.take(self._firsts[jobs]), self._parts.take(rows), places[rows]
-        pools: list[set[str]] = [set() for _ in jobs]
-        for job, pool in zip(job_of_part.tolist(), parts["pool"].tolist(), strict=True):
-            pools[job].add(names[pool])
-        labels, totals = labels_of(heads, self._scope, heads["stop"]), _sums(parts, job_of_part, len(jobs))
-        return list(map(JobUsage, heads["job"].tolist(), labels, map(sorted, pools), totals))
-
-
 @dataclass(frozen=True)
 class Usage:
+    """The usage report of one scope. Each figure is computed when it is first read."""
+
     scope: Scope
-    parts: Sequence[Part]
+    parts: pl.DataFrame  # a row for each part of an attempt, with its job, labels, stop, bucket and FIGURES
 
     @cached_property
     def total(self) -> GpuHours:
-        return GpuHours(*(round(float(self._table[name].sum()), PLACES) for name in FIGURES))
+        return GpuHours(*self.parts.select(SUMS).row(0))
 
     @cached_property
     def over_time(self) -> list[GpuHours]:
-        (_, cells), buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
-        return _sums(cells, np.arange(len(cells)) % buckets, buckets)
+        """The usage in each of the period's buckets."""
+        series = [GpuHours()] * len(self.scope.period.buckets)
+        for bucket, *figures in self._by_team_and_bucket.group_by("bucket").agg(SUMS).iter_rows():
+            series[bucket] = GpuHours(*figures)
+        return series
 
     @cached_property
     def teams(self) -> list[TeamUsage]:
-        """The heaviest user first; idle teams too."""
-        (busy, cells), buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
-        totals = _sums(cells, np.arange(len(cells)) // buckets, len(busy))
-        idle = HoursSeries(Table(buckets, lambda _: np.zeros(buckets)))
-        found = {pk: TeamUsage(team, GpuHours(), idle) for pk, team in self.scope.teams.items()}
-        series = Table(len(cells), lambda name: cells[name].round(PLACES))
-        for place, pk in enumerate(busy):
-            own = series.take(np.arange(place * buckets, (place + 1) * buckets))
-            found[pk] = TeamUsage(found[pk].team, totals[place], HoursSeries(own))
-        return sorted(found.values(), key=lambda usage: (-usage.total.held, usage.team.name))
+        """The usage of every team in the scope, idle ones too, with the heaviest first."""
+        cells, buckets = self._by_team_and_bucket, len(self.scope.period.buckets)
+        totals = {name: GpuHours(*figures) for name, *figures in cells.group_by("tenant").agg(SUMS).iter_rows()}
+        series: dict[str, list[GpuHours]] = defaultdict(lambda: [GpuHours()] * buckets)
+        for name, bucket, *figures in cells.with_columns(col(FIGURES).round(PRECISION)).iter_rows():
+            series[name][bucket] = GpuHours(*figures)
+        teams = (
+            TeamUsage(team, totals.get(team.name, GpuHours()), series[team.name]) for team in self.scope.teams.values()
+        )
+        return sorted(teams, key=lambda usage: (-usage.total.held, usage.team.name))
 
-    def by(self, *dimensions: str) -> list[Group]:
-        """The heaviest first. Under `stop`, only attempts that were stopped, and the greatest loss first."""
-        return self.by_each([dimensions])[0]
+    def by(self, *dimensions: str) -> list[GroupUsage]:
+        """Returns the usage of each combination of these labels, with the heaviest first.
 
-    def by_each(self, groupings: Sequence[Sequence[str]]) -> list[list[Group]]:
-        """As `by` for each, with the parts added up only once."""
-        parts, leading = self._table, self._parts.leading
-        if all("stop" in grouping for grouping in groupings):
-            is_kept = is_stopped(parts)
-            parts, leading = parts.where(is_kept), int(np.count_nonzero(is_kept[:leading]))
-        dimensions = list(dict.fromkeys(dimension for grouping in groupings for dimension in grouping))
-        labels, kinds = combined([codes(parts, dimension) for dimension in dimensions], len(parts))
-        sums = {name: np.bincount(kinds, parts[name]) for name in FIGURES}
-        tally = _Tally(sums, dict(zip(dimensions, labels, strict=True)), parts.narrow("job")[:leading], kinds[:leading])
-        return [tally.groups(self.scope, grouping) for grouping in groupings]
+        By `stop`, only interrupted attempts count, and the greatest loss comes first.
+        """
+        is_by_stop, count = "stop" in dimensions, len(dimensions)
+        parts = self.parts.lazy().filter(col("stop") != "" if is_by_stop else True)
+        rows = parts.group_by(dimensions).agg(SUMS, col("job").n_unique()).collect().iter_rows()
+        groups = [GroupUsage(row[:count], GpuHours(*row[count:-1]), jobs=row[-1]) for row in rows]
+        return sorted(groups, key=lambda group: (-(group.total.lost if is_by_stop else group.total.held), group.names))
 
     @cached_property
-    def jobs(self) -> list[JobUsage]:
-        return list(self.ranked_jobs)
+    def jobs(self) -> Sequence[JobUsage]:
+        """The usage of each job, with the heaviest first or, under a `stop` filter, the greatest loss."""
+        keys = ["lost", "held"] if "stop" in self.scope.filters else ["held"]
+        parts = self.parts.lazy().with_columns(held=col("guaranteed") + col("borrowed"))
+        # Rounding makes equal jobs go by their ids, and not by the error of floats.
+        totals = parts.group_by("job").agg(col(keys).sum().round(PRECISION - 2)).collect()
+        return Ranking(totals, [*(-col(key) for key in keys), col("job")], partial(_build_job_usage, self.parts))
 
     @cached_property
-    def ranked_jobs(self) -> Sequence[JobUsage]:
-        """The heaviest first or, among stopped attempts, the greatest loss. Only those that are read are made."""
-        return Jobs(self.scope, self._table, self._parts.leading)
-
-    @cached_property
-    def _by_team_and_bucket(self) -> tuple[list[int], Table]:
-        parts, buckets = self._table, len(self.scope.period.buckets)
-        busy, cells = numbered(parts.narrow("team"))
-        cells *= buckets
-        cells += parts.narrow("bucket")
-        return busy, Table(len(busy) * buckets, lambda name: np.bincount(cells, parts[name], len(busy) * buckets))
-
-    @cached_property
-    def _parts(self) -> Parts:
-        return self.parts if isinstance(self.parts, Parts) else Parts.of(self.scope, self.parts)
-
-    @property
-    def _table(self) -> Table:
-        return self._parts.table
+    def _by_team_and_bucket(self) -> pl.DataFrame:
+        return self.parts.lazy().group_by("tenant", "bucket").agg(col(FIGURES).sum()).collect()
 
 
-class _Tally:
-    """Parts are of one kind if they have the same labels. This has the sums and the labels of each kind."""
-
-    def __init__(self, sums: Mapping[str, Column], labels: Mapping[str, Column], jobs: Column, kinds: Column) -> None:
-        self._sums, self._labels = Table(len(sums["cost"]), sums.__getitem__), labels
-        is_first = _differs(jobs)
-        self._jobs = np.bincount(kinds, is_first, len(self._sums))  # by the kind of their first part
-        # Few jobs have parts of a second kind, and only those need a closer look.
-        strays, firsts = np.flatnonzero(_differs(kinds) & ~is_first), np.flatnonzero(is_first)
-        own_firsts = firsts[np.searchsorted(firsts, strays) - 1]
-        self._strays = own_firsts, kinds[own_firsts], kinds[strays]
-
-    def groups(self, scope: Scope, dimensions: Sequence[str]) -> list[Group]:
-        labels, groups = combined([self._labels[dimension] for dimension in dimensions], len(self._sums))
-        count, (jobs, first_kinds, kinds) = int(groups.max(initial=-1)) + 1, self._strays
-        elsewhere = np.sort((jobs * count + groups[kinds])[groups[kinds] != groups[first_kinds]])
-        elsewhere = elsewhere[_differs(elsewhere)]  # np.unique takes ten times as long
-        counts = np.bincount(groups, self._jobs, count) + np.bincount(elsewhere % max(1, count), minlength=count)
-        named = [
-            tuple(label(scope, dimension, int(own[place])) for dimension, own in zip(dimensions, labels, strict=True))
-            for place in range(count)
-        ]
-        found = map(Group, named, _sums(self._sums, groups, count), map(int, counts))
-        if "stop" not in dimensions:
-            return sorted(found, key=lambda group: (-group.total.held, group.names))
-        stopped = (group for group in found if group.names[dimensions.index("stop")])
-        return sorted(stopped, key=lambda group: (-group.total.lost, group.names))
+def _build_job_usage(parts: pl.DataFrame, jobs: pl.DataFrame) -> Iterator[JobUsage]:
+    """Yields the usage of some jobs, in their order."""
+    totals = (
+        parts.filter(col("job").is_in(jobs["job"].implode()))
+        .group_by("job")
+        .agg(col(Labels._fields).first(), SUMS, pools=col("pool").unique())
+    )
+    ranked = jobs.select("job").join(totals, on="job", maintain_order="left")
+    for job, tenant, pool, person, tier, size, *figures, pools in ranked.iter_rows():
+        yield JobUsage(job, Labels(tenant, pool, person, tier, size), sorted(pools), GpuHours(*figures))
 
 
 def measure_usage(scope: Scope) -> Usage:
-    """A team's borrowing at each instant falls on the jobs that it then ran, in proportion to their GPUs."""
-    start, end = instant(scope.period.start), instant(scope.period.end)
-    runs = selection(scope).runs(lambda runs: np.maximum(runs["since"], start) < np.minimum(runs["until"], end))
-    is_asked = matching(runs, scope)
-    asked = runs.where(is_asked)
-    parts = spread(asked, scope.period)
-    borrowed = _borrowed(scope, parts, runs.where(~is_asked))
-    since, until, kept_until = parts["since"], parts["until"], parts["until"].copy()
-    stopped = np.flatnonzero(is_stopped(parts))  # a stop threw away the end of the attempt
-    ends = asked.take(parts.take(stopped)["row"])
-    kept_until[stopped] = (ends["until"] - np.rint(ends["lost_s"] * SECOND)).clip(since[stopped], until[stopped])
-    priced, length = priced_time(scope.period, parts["pool"], since, kept_until), until - since
-    has_length, lost = length > 0, np.subtract(until, kept_until, out=kept_until)
-    length -= np.minimum(length, borrowed, out=borrowed)
-    times = length, borrowed, lost, *priced
-    for block in blocks(len(parts)):
-        gpus = widened(parts.narrow("gpus")[block]) / HOUR
-        for time in times:
-            time[block] *= gpus
-    measured = parts.having(**dict(zip(FIGURES, times, strict=True))).where(has_length)
-    return Usage(scope, Parts(scope, measured, len(asked)))
+    period, is_wanted = scope.period, match_labels(scope.filters)
+    runs = add_labels(scope.selection.read_runs(), scope.teams, period)
+    if scope.filters:
+        # The filters are applied last, because all that a team held in a pool counts against its guarantee.
+        runs = runs.join(runs.filter(is_wanted), on="team", how="semi", maintain_order="left")
+    lost_since = pl.when(col("stop") != "").then(USEFUL_UNTIL).otherwise("until")
+    runs = runs.select("job", "team", *Labels._fields, "stop", "gpus", "since", "until", lost_since=lost_since)
+    parts = _split_and_add_rates(runs, period).filter(col("since") < col("until")).collect()
+
+    held = microseconds(col("until") - col("since"))
+    lost = microseconds(col("until") - col("lost_since")).clip(0, held)
+    borrowed = pl.lit(_compute_borrowed_time(parts, period)).clip(0, held)
+    times = {
+        "guaranteed": held - borrowed,
+        "borrowed": borrowed,
+        "lost": lost,
+        "priced": (held - lost) * col("rate").is_not_null(),
+        "cost": (held - lost) * col("rate").fill_null(0),
+    }
+    figures = {name: time * (col("gpus") / MICROSECONDS_PER_HOUR) for name, time in times.items()}
+    return Usage(
+        scope, parts.lazy().select("job", *Labels._fields, "stop", "bucket", **figures).filter(is_wanted).collect()
+    )
 
 
-def _borrowed(scope: Scope, parts: Table, others: Table) -> Column:
-    """What the same teams held beside these parts counts against their guarantees too."""
-    if not others:
-        return borrowed_time(scope, parts)
-    others = others.where(np.isin(others["team"], np.flatnonzero(np.bincount(parts["team"])), kind="table"))
-    return borrowed_time(scope, Table.joined(RUNS, [parts, others]))[: len(parts)]
+def _split_and_add_rates(runs: pl.LazyFrame, period: Period) -> pl.LazyFrame:
+    """Splits attempts at the period's buckets and wherever a rate changed, and adds each part's `bucket` and `rate`."""
+    rates = load_rates(period)
+    edges = sorted({*period.edges, *rates["since"]})
+    rate_in_segment = (
+        pl.DataFrame({"since": edges[:-1]}, {"since": TIME})
+        .with_row_index("bucket")
+        .join(rates.select("pool").unique(), how="cross", maintain_order="left")
+        .join_asof(rates, on="since", by="pool", check_sortedness=False)
+        .select("pool", "bucket", "rate")
+    )
+    bucket_of_segment = pl.Series([bisect_right(period.edges, edge) - 1 for edge in edges], dtype=pl.UInt16)
+    return (
+        split_into_buckets(runs, edges)
+        .join(rate_in_segment.lazy(), on=["pool", "bucket"], how="left", maintain_order="left")
+        .with_columns(bucket=pl.lit(bucket_of_segment).gather(col("bucket")))
+    )
 
 
-def _sums(parts: Table, groups: Column, count: int) -> list[GpuHours]:
-    columns = (np.bincount(groups, parts[name], count).astype(float).round(PLACES).tolist() for name in FIGURES)
-    return list(map(GpuHours, *columns))
+def _compute_borrowed_time(parts: pl.DataFrame, period: Period) -> pl.Series:
+    """Returns the microseconds for which each part's GPUs count as borrowed.
 
-
-def _differs(column: Column) -> Column:
-    """From the row before."""
-    differs = np.ones(len(column), bool)
-    differs[1:] = column[1:] != column[:-1]
-    return differs
+    At each instant, the fraction of a team's GPUs in a pool that lies beyond its guarantee is borrowed, and that
+    fraction applies to each of its jobs. A part gets the integral of the fraction from its start to its end.
+    """
+    usage_changes, guarantee_changes = (
+        list_gpu_changes(table.lazy(), period.start, period.end) for table in (parts, load_guarantees(period))
+    )
+    changes = pl.concat(
+        [
+            usage_changes.with_columns(excess=col("gpus")),
+            guarantee_changes.with_columns(gpus=0.0, excess=-col("gpus")),
+        ]
+    )
+    held, excess = col("gpus").cum_sum(), col("excess").cum_sum()
+    fraction = pl.when(held > 0).then(excess.clip(lower_bound=0) / held)
+    integral = (fraction.shift() * microseconds(col("at").diff())).fill_null(0).cum_sum()
+    integrals = changes.select(integral.over("team", "pool", order_by="at")).collect().to_series()
+    at_starts, at_ends = integrals.slice(0, len(parts)), integrals.slice(len(parts), len(parts))
+    return at_ends - at_starts

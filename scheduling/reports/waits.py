@@ -1,273 +1,267 @@
-"""How long jobs wait, and for what.
+"""The wait report: how long jobs waited in the queue, and why.
 
-A stretch of time counts every wait that overlaps it, at the length that the wait had reached by the stretch's end. So
-a job that is stuck shows in each hour for which it is stuck, and the figures of a past hour never change.
+A period, and each bucket in it, counts every wait that overlaps it, at the length that the wait had reached by its end.
+So a job that is stuck shows in each hour for which it is stuck, and the figures of a past hour never change.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-import numpy as np
+import polars as pl
+from polars import col
 
-from scheduling.reports.archive.blocks import in_blocks
-from scheduling.reports.archive.selection import kept_waits
-from scheduling.reports.archive.sorting import Column, numbered, order_of
-from scheduling.reports.archive.table import HOUR, Table, instant, moment_of, names, narrowed
-from scheduling.reports.columns import (
-    LABELS,
-    Listing,
-    Ranking,
-    codes,
-    cut,
-    label,
-    label_row,
-    labels_of,
-    matching,
-    selection,
-    spread,
-)
-from scheduling.reports.labels import Labels
-from scheduling.reports.scope import CAUSES, UNRECORDED, Scope
-from scheduling.reports.wait_sums import CANCELLED, KINDS, RECORDED, STARTED, STATES, WAITING, WaitFigures, WaitSums
-from tenants.models import Tenant
+from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, microseconds, split_into_buckets
+from scheduling.reports.labels import SIZES, Labels, add_labels, match_labels
+from scheduling.reports.period import Period
+from scheduling.reports.ranking import Ranking
+from scheduling.reports.scope import CAUSES, UNRECORDED, WAIT_KINDS, WAIT_STATES, Scope
+
+Key = tuple[Any, ...]
+HoursByCause = dict[str, float]  # with every one of CAUSES, in that order
+KIND, STATE = pl.Enum(WAIT_KINDS), pl.Enum(WAIT_STATES)
 
 
 class Wait(NamedTuple):
-    """As it stood at the period's end."""
+    """One wait of one job, as it stood at the period's end."""
 
     job_id: int
     labels: Labels
-    kind: str  # to "start", from submission; or to "resume", from a stop that was not the job's doing
-    state: str  # waiting, started or cancelled
+    kind: str  # to "start", from submission; or to "resume", from an interruption that was not the job's doing
+    state: str  # "waiting", "started" or "cancelled"
     since: datetime
     until: datetime
-    split: Sequence[tuple[int, Mapping[str, float]]]  # for each bucket that it overlaps, hours by cause
+    causes: Mapping[str, float]  # the hours of it that lie in the period, by cause
 
     @property
     def seconds(self) -> float:
         return (self.until - self.since).total_seconds()
 
-    @property
-    def causes(self) -> dict[str, float]:
-        return _added(hours for _, hours in self.split)
+
+@dataclass(frozen=True)
+class WaitFigures:
+    """The number and the percentiles of some waits. `count` includes those still waiting and those cancelled."""
+
+    count: int
+    still_waiting: int
+    cancelled: int
+    median_s: float | None
+    p95_s: float | None
+    longest_s: float | None
 
 
-class WaitList(Listing[Wait]):
-    """Some of the waits that were measured together, the longest first.
-
-    Those are numbered by `wait`. `explained` says for how long each waited in each bucket for each recorded cause.
-    """
-
-    def __init__(self, scope: Scope, table: Table, explained: Table, group: tuple[WaitSums, int] | None = None) -> None:
-        self.scope, self.table, self._explained, self._group = scope, table, explained, group
-
-    @classmethod
-    def of(cls, scope: Scope, waits: Iterable[Wait]) -> "WaitList":
-        rows, explained = [], []
-        for number, (job, labels, kind, state, since, until, split) in enumerate(waits):
-            stood = kind == "resume", STATES.index(state), instant(since), instant(until)
-            rows.append((job, *label_row(labels, scope), *stood))
-            explained += [
-                (number, bucket, place, round(hours[cause] * HOUR))
-                for bucket, hours in split
-                for place, cause in enumerate(RECORDED)
-                if cause in hours
-            ]
-        layout = {"job": int, **LABELS, "is_resume": bool, "state": int, "since": float, "until": float}
-        causes = {"wait": int, "bucket": int, "cause": int, "length": float}
-        return cls.numbering(scope, Table.of_rows(layout, rows), Table.of_rows(causes, explained))
-
-    @classmethod
-    def numbering(cls, scope: Scope, waits: Table, explained: Table) -> "WaitList":
-        """Also adds the time `inside` the period, and a column for each cause with its part of that."""
-        start, times = instant(scope.period.start), (waits["since"], waits["until"])
-        inside = in_blocks(float, lambda since, until: until - np.maximum(since, start), *times)
-
-        def read(name: str) -> Column:
-            if name not in CAUSES:
-                return np.arange(len(waits), dtype=np.uint32) if name == "wait" else waits.narrow(name)
-            own = explained if name == UNRECORDED else explained.where(explained["cause"] == RECORDED.index(name))
-            time = np.bincount(own["wait"], own["length"], len(waits))
-            return np.maximum(inside - time, 0) if name == UNRECORDED else time
-
-        return cls(scope, Table(len(waits), read).having(inside=inside, length=_lengths(*times)), explained)
-
-    def some(self, table: Table) -> "WaitList":
-        return WaitList(self.scope, table, self._explained)
-
-    def split(self, dimension: str) -> dict[str, "WaitList"]:
-        """By their labels. The groups' figures are worked out together, and their rows are found only if read."""
-        used, places = numbered(codes(self.table, dimension))
-        counts, places = np.bincount(places).tolist(), narrowed(places)
-        sums = WaitSums(self, places, len(used))
-
-        def group(place: int) -> WaitList:
-            table = Table(counts[place], lambda name: self.table.narrow(name)[places == place])
-            return WaitList(self.scope, table, self._explained, (sums, place))
-
-        return {label(self.scope, dimension, code): group(place) for place, code in enumerate(used)}
-
-    def as_group(self) -> tuple[WaitSums, int]:
-        return self._group or (WaitSums(self, np.zeros(len(self), np.uint8), 1), 0)
-
-    @cached_property
-    def parts(self) -> Table:
-        """Each with the `length` and the `state` that its wait had by the bucket's end."""
-        parts = spread(self.table, self.scope.period)
-        rows, until, began, ended = parts.narrow("row"), parts["until"], self.table["since"], self.table["until"]
-        is_over = in_blocks(bool, lambda row, end: ended.take(row) <= end, rows, until)
-        states = np.where(is_over, parts["state"], WAITING)
-        lengths = in_blocks(int, lambda row, end: _lengths(began.take(row), end), rows, until)
-        return parts.having(inside=until - parts["since"], length=lengths, state=states)
-
-    @cached_property
-    def reasons(self) -> Table:
-        numbers, waits = self.table["wait"], self._explained["wait"]
-        rows = np.full(max(numbers.max(initial=0), waits.max(initial=0)) + 1, -1)
-        rows[numbers] = np.arange(len(numbers))
-        return self._explained.having(row=(rows := rows.take(waits))).where(rows >= 0)
-
-    def explained(self) -> Table:
-        return self.reasons
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @cached_property
-    def _ranking(self) -> Ranking:
-        return Ranking(-self.table["length"], self.table["job"], self.table["since"])
-
-    def _at(self, first: int, end: int) -> list[Wait]:
-        waits = self.table.take(self._ranking.rows(first, end))
-        columns = (waits[name].tolist() for name in ("job", "is_resume", "state", "since", "until"))
-        return [
-            Wait(job, labels, KINDS[is_resume], STATES[state], moment_of(since), moment_of(until), split)
-            for job, is_resume, state, since, until, labels, split in zip(
-                *columns, labels_of(waits, self.scope), self._splits(waits), strict=True
-            )
-        ]
-
-    @cached_property
-    def _explained_in_order(self) -> Table:
-        return self._explained.take(order_of(self._explained["wait"]))
-
-    def _splits(self, waits: Table) -> list[list[tuple[int, Mapping[str, float]]]]:
-        parts = cut(waits, self.scope.period)
-        lengths = (parts["until"] - parts["since"]).tolist()
-        found: list[dict[int, dict[str, float]]] = [{} for _ in range(len(waits))]
-        for row, bucket, length in zip(parts["row"].tolist(), parts["bucket"].tolist(), lengths, strict=True):
-            if length:
-                found[row][bucket] = {UNRECORDED: length}
-        explained = self._explained_in_order
-        buckets, causes, spent = (explained.narrow(name) for name in ("bucket", "cause", "length"))
-        bounds = (np.searchsorted(explained["wait"], waits["wait"], side).tolist() for side in ("left", "right"))
-        for split, first, end in zip(found, *bounds, strict=True):
-            for index in range(first, end):
-                if length := float(spent[index]):
-                    times, cause = split[int(buckets[index])], RECORDED[causes[index]]
-                    times[cause], times[UNRECORDED] = times.get(cause, 0) + length, times[UNRECORDED] - length
-        return [
-            [
-                (bucket, {cause: time / HOUR for cause, time in times.items() if time > 0})
-                for bucket, times in split.items()
-            ]
-            for split in found
-        ]
+NO_WAITS = WaitFigures(0, 0, 0, None, None, None)
 
 
 @dataclass(frozen=True)
-class Waits:
-    scope: Scope
-    each: Sequence[Wait]  # the longest first
-    name: str = ""  # of a group
+class _Tables:
+    """The rows behind a wait report.
+
+    Each table has the labels of its rows' waits, and the microseconds that they `waited` inside the period.
+    """
+
+    period: Period
+    waits: pl.DataFrame  # with the `length` of each at the period's end
+    recorded_causes: pl.LazyFrame  # as the archive has them
 
     @cached_property
+    def parts(self) -> pl.DataFrame:
+        """A row for each bucket of each wait, with the `length` and `state` that the wait had at the bucket's end."""
+        waits = self.waits.lazy().with_columns(began_at="since", ended_at="until")
+        return (
+            split_into_buckets(waits, self.period.edges)
+            .select(
+                *(*Labels._fields, "kind", "bucket"),
+                state=pl.when(col("ended_at") <= col("until")).then("state").otherwise(pl.lit("waiting", STATE)),
+                length=microseconds(col("until") - col("began_at")),
+                waited=microseconds(col("until") - col("since")),
+            )
+            .collect()
+        )
+
+    @cached_property
+    def causes(self) -> pl.DataFrame:
+        """A row for each bucket of each recorded cause of each wait."""
+        waits = self.waits.lazy().select("row", "wait", *Labels._fields, began_at="since", ended_at="until")
+        causes = self.recorded_causes.join(waits, on="wait").with_columns(
+            since=pl.max_horizontal("since", "began_at"), until=pl.min_horizontal("until", "ended_at")
+        )
+        return (
+            split_into_buckets(causes, self.period.edges)
+            .select("row", *Labels._fields, "bucket", "cause", waited=microseconds(col("until") - col("since")))
+            .collect()
+        )
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """The figures of all the groups that some labels make, which are computed together. Keys begin with the labels."""
+
+    tables: _Tables
+    dimensions: tuple[str, ...]
+
+    @cached_property
+    def figures_by_kind(self) -> dict[Key, WaitFigures]:
+        return _compute_figures(self.tables.waits.lazy(), [*self.dimensions, "kind"])
+
+    @cached_property
+    def figures_by_bucket(self) -> dict[Key, WaitFigures]:
+        return _compute_figures(self.tables.parts.lazy().filter(kind="start"), [*self.dimensions, "bucket"])
+
+    @cached_property
+    def hours(self) -> dict[Key, HoursByCause]:
+        return _sum_hours_by_cause(self.tables.waits, self.tables.causes, self.dimensions)
+
+    @cached_property
+    def hours_by_bucket(self) -> dict[Key, HoursByCause]:
+        return _sum_hours_by_cause(self.tables.parts, self.tables.causes, [*self.dimensions, "bucket"])
+
+
+class WaitGroup:
+    """The figures of the waits that share a label, such as a team's. Each is computed when it is first read."""
+
+    def __init__(self, grouping: _Grouping, *key: str) -> None:
+        self._grouping, self._key = grouping, key
+        self._buckets = range(len(grouping.tables.period.edges) - 1)
+
+    @property
+    def name(self) -> str:
+        return "".join(self._key)
+
+    @property
     def to_start(self) -> WaitFigures:
-        return WaitSums.whole(*self._group, is_resume=False)
+        return self._grouping.figures_by_kind.get((*self._key, "start"), NO_WAITS)
 
-    @cached_property
+    @property
     def to_resume(self) -> WaitFigures:
-        return WaitSums.whole(*self._group, is_resume=True)
+        return self._grouping.figures_by_kind.get((*self._key, "resume"), NO_WAITS)
 
     @cached_property
     def over_time(self) -> list[WaitFigures]:
-        """To start, for each of the period's buckets."""
-        return WaitSums.over_time(*self._group)
+        """The figures of waits to start, in each of the period's buckets."""
+        return [self._grouping.figures_by_bucket.get((*self._key, bucket), NO_WAITS) for bucket in self._buckets]
 
-    @cached_property
-    def causes(self) -> dict[str, float]:
-        """The hours that jobs waited inside the period, to start or to resume."""
-        return WaitSums.causes(*self._group)
+    @property
+    def causes(self) -> HoursByCause:
+        """The hours that jobs waited inside the period, to start or to resume, by cause."""
+        return self._grouping.hours[self._key]
 
     @property
     def hours(self) -> float:
         return sum(self.causes.values())
 
     @cached_property
-    def causes_over_time(self) -> list[dict[str, float]]:
-        return WaitSums.causes_over_time(*self._group)
+    def causes_over_time(self) -> list[HoursByCause]:
+        return [self._grouping.hours_by_bucket[*self._key, bucket] for bucket in self._buckets]
+
+
+class Waits(WaitGroup):
+    """The wait report of one scope: the figures of all its waits, and ways to break them down."""
+
+    def __init__(self, scope: Scope, tables: _Tables) -> None:
+        super().__init__(_Grouping(tables, ()))
+        self.scope, self._tables = scope, tables
+
+    def by(self, dimension: str) -> list[WaitGroup]:
+        """Returns a group for each label that has waits: sizes in their order, others by their 95th percentile."""
+        grouping = _Grouping(self._tables, (dimension,))
+        groups = {name: WaitGroup(grouping, name) for name, _ in grouping.figures_by_kind}
+        if dimension == "size":
+            return [groups[size] for size in SIZES if size in groups]
+        return sorted(groups.values(), key=_longest_first)
 
     @cached_property
-    def teams(self) -> list["TeamWaits"]:
-        """Those with no waits too."""
-        split, none = self._list.split("tenant"), self._list.some(self._list.table.take(np.empty(0, int)))
-        teams = self.scope.teams.values()
-        return sorted(
-            (TeamWaits(self.scope, split.get(team.name, none), team.name, team=team) for team in teams),
-            key=_longest_first,
+    def teams(self) -> list[WaitGroup]:
+        """A group for every team in the scope, even one with no waits, with the longest 95th percentile first."""
+        grouping = _Grouping(self._tables, ("tenant",))
+        return sorted((WaitGroup(grouping, team.name) for team in self.scope.teams.values()), key=_longest_first)
+
+    @cached_property
+    def each(self) -> Sequence[Wait]:
+        """Every single wait, with the longest first."""
+        return Ranking(
+            self._tables.waits, [-col("length"), col("job"), col("since")], partial(_build_waits, self._tables)
         )
-
-    def by(self, dimension: str) -> list["Waits"]:
-        """Sizes in their order, and others with the longest 95th percentile first."""
-        groups = [Waits(self.scope, waits, name) for name, waits in self._list.split(dimension).items()]
-        return groups if dimension == "size" else sorted(groups, key=_longest_first)
-
-    @cached_property
-    def _list(self) -> WaitList:
-        return self.each if isinstance(self.each, WaitList) else WaitList.of(self.scope, self.each)
-
-    @cached_property
-    def _group(self) -> tuple[WaitSums, int]:
-        return self._list.as_group()
-
-
-@dataclass(frozen=True, kw_only=True)
-class TeamWaits(Waits):
-    team: Tenant
 
 
 def measure_waits(scope: Scope) -> Waits:
-    (waits, causes), asked, end = selection(scope).waits(scope.now), scope.parameters, instant(scope.period.end)
-    states = np.where(waits["is_started"], np.int8(STARTED), np.int8(CANCELLED))
-    states[waits["goes_on"]] = WAITING
-    waits, is_kept = waits.having(state=states, until=np.minimum(waits["until"], end)), matching(waits, scope)
-    if "kind" in asked:
-        is_kept &= waits["is_resume"] == KINDS.index(asked["kind"])
-    if "state" in asked:
-        is_kept &= states == STATES.index(asked["state"])
-    waits, causes = kept_waits(waits, causes, is_kept)
-    parts = spread(causes, scope.period)
-    places = sum(np.uint8(place) * (parts.narrow("cause") == names.code(cause)) for place, cause in enumerate(RECORDED))
-    found = WaitList.numbering(
-        scope, waits, parts.having(cause=np.asarray(places), length=parts["until"] - parts["since"])
+    period, parameters = scope.period, scope.parameters
+    waits, recorded_causes = scope.selection.read_waits(scope.now)
+    filters = {**scope.filters, **{name: parameters[name] for name in ("kind", "state") if name in parameters}}
+    kind = pl.when("is_resume").then(pl.lit("resume", KIND)).otherwise(pl.lit("start", KIND))
+    state = (
+        pl.when("is_ongoing")
+        .then(pl.lit("waiting", STATE))
+        .when("is_started")
+        .then(pl.lit("started", STATE))
+        .otherwise(pl.lit("cancelled", STATE))
     )
-    return Waits(scope, found.some(found.table.where(found.table[asked["cause"]] > 0)) if "cause" in asked else found)
+    waits = (
+        add_labels(waits, scope.teams, period)
+        .with_columns(kind=kind, state=state, until=pl.min_horizontal("until", period.end))
+        .filter(match_labels(filters))
+        .select(
+            *("wait", "job", *Labels._fields, "kind", "state", "since", "until"),
+            length=microseconds(col("until") - col("since")).clip(lower_bound=0),
+            waited=microseconds(col("until") - pl.max_horizontal("since", period.start)).clip(lower_bound=0),
+        )
+        .with_row_index("row")  # unlike `wait`, this tells apart the pieces of a wait that its team's moves have cut
+    )
+    tables = _Tables(period, waits.collect(), recorded_causes)
+    if "cause" in parameters:
+        tables = _Tables(period, _find_waits_with_cause(tables, parameters["cause"]), recorded_causes)
+    return Waits(scope, tables)
 
 
-def _longest_first(group: Waits) -> tuple[float, str]:
+def _find_waits_with_cause(tables: _Tables, cause: str) -> pl.DataFrame:
+    """Returns the waits that had this cause for some of their time in the period."""
+    if cause == UNRECORDED:
+        recorded = tables.causes.group_by("row").agg(recorded=col("waited").sum())
+        waits = tables.waits.join(recorded, on="row", how="left")
+        return waits.filter(col("waited") > col("recorded").fill_null(0)).drop("recorded")
+    return tables.waits.join(tables.causes.filter(col("waited") > 0, cause=cause), on="row", how="semi")
+
+
+def _compute_figures(waits: pl.LazyFrame, keys: Sequence[str]) -> dict[Key, WaitFigures]:
+    # "equiprobable" is Polars' name for the nearest rank: the shortest wait that this share of them do not exceed.
+    figures = waits.group_by(keys).agg(
+        count=pl.len(),
+        still_waiting=(col("state") == "waiting").sum(),
+        cancelled=(col("state") == "cancelled").sum(),
+        median=col("length").quantile(0.5, "equiprobable"),
+        p95=col("length").quantile(0.95, "equiprobable"),
+        longest=col("length").max(),
+    )
+    return {
+        tuple(key): WaitFigures(count, still_waiting, cancelled, median / 1e6, p95 / 1e6, longest / 1e6)
+        for *key, count, still_waiting, cancelled, median, p95, longest in figures.collect().iter_rows()
+    }
+
+
+def _sum_hours_by_cause(waits: pl.DataFrame, causes: pl.DataFrame, keys: Sequence[str]) -> dict[Key, HoursByCause]:
+    """Returns the hours waited by each group, which are zero for any other key. Time with no cause is unrecorded."""
+    hours: dict[Key, HoursByCause] = defaultdict(lambda: dict.fromkeys(CAUSES, 0.0))
+    total = col("waited").sum()
+    recorded: dict[Key, float] = defaultdict(float)
+    for *key, cause, waited in causes.lazy().group_by(*keys, "cause").agg(total).collect().iter_rows():
+        hours[tuple(key)][cause] = waited / MICROSECONDS_PER_HOUR
+        recorded[tuple(key)] += waited
+    totals = waits.lazy().group_by(keys).agg(total) if keys else waits.lazy().select(total)
+    for *key, waited in totals.collect().iter_rows():
+        hours[tuple(key)][UNRECORDED] = max(0, waited - recorded[tuple(key)]) / MICROSECONDS_PER_HOUR
+    return hours
+
+
+def _build_waits(tables: _Tables, waits: pl.DataFrame) -> Iterator[Wait]:
+    """Yields a Wait for each of these rows of the report's waits."""
+    hours = _sum_hours_by_cause(waits, tables.causes.filter(col("row").is_in(waits["row"].implode())), ["row"])
+    rows = waits.select("row", "job", *Labels._fields, "kind", "state", "since", "until").iter_rows()
+    for row, job, *labels, kind, state, since, until in rows:
+        yield Wait(job, Labels(*labels), kind, state, since, until, hours[row,])
+
+
+def _longest_first(group: WaitGroup) -> tuple[float, str]:
     return -(group.to_start.p95_s or 0), group.name
-
-
-def _added(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    total = dict.fromkeys(CAUSES, 0.0)
-    for part in parts:
-        for cause, hours in part.items():
-            total[cause] += hours
-    return total
-
-
-def _lengths(since: Column, until: Column) -> Column:
-    return in_blocks(int, lambda start, end: np.maximum(end - start, 0), since, until)

@@ -53,7 +53,7 @@ class Meter:
         elapsed = now - self.read_at
         if elapsed < READ_EVERY_S and not force:
             return
-        self.read_at, decay = now, 0.5 ** (elapsed / self.snapshot.tuning.half_life)
+        self.read_at, decay = now, self.snapshot.tuning.decay(elapsed)
         for key in self.usages.keys() | self.budgets.keys():
             usage, budget = self.usages[key], self.budgets.get(key)
             usage.advance(now)

@@ -16,8 +16,7 @@ from scheduling.reports.labels import HEADINGS, describe_label
 from scheduling.reports.period import Period, Step
 from scheduling.reports.scope import CAUSES, MAX_BUCKETS, UNRECORDED
 from scheduling.reports.usage import Usage
-from scheduling.reports.wait_sums import WaitFigures
-from scheduling.reports.waits import Waits
+from scheduling.reports.waits import WaitFigures, Waits
 from scheduling.views.reports.usage_rows import Links
 from scheduling.views.reports.usage_rows import Row as TableRow
 from tenants.formats.units import rough_duration

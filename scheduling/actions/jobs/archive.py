@@ -1,4 +1,4 @@
-"""Archiving the figures of finished jobs, and deleting the jobs themselves once they are old.
+"""Archives the figures of finished jobs, and deletes the jobs themselves once they are old.
 
 Each call does one batch in one transaction, so it can be killed at any point, or run by two workers at once.
 """
@@ -13,36 +13,38 @@ from django.utils import timezone
 
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, Sweep
 from scheduling.models.wait_cause import TRUSTED_FOR
-from scheduling.reports.archive.extract import DEMANDS, RUNS, demands_of, runs_of, waits_of
-from scheduling.reports.archive.selection import joined_waits
-from scheduling.reports.archive.table import Table
-from scheduling.reports.archive.volumes import LAYOUTS, packed, unpacked
+from scheduling.reports.archive.extract import extract_demands, extract_runs, extract_waits
+from scheduling.reports.archive.tables import concat_tables
+from scheduling.reports.archive.volumes import decode_table, encode_table
 from tenants.actions.audit import record
 from tenants.actor import Actor
 
-JOBS_A_VOLUME, JOBS_A_REMOVAL, SPANS_A_REMOVAL = 5000, 500, 5000
+JOBS_PER_VOLUME, JOBS_PER_REMOVAL, SPANS_PER_REMOVAL = 5000, 500, 5000
 SETTLED_AFTER = TRUSTED_FOR  # until then, the recorded cause of a job's last wait can still change
 
 
 def archive_jobs(*, actor: Actor) -> int:
-    """Returns how many. It changes no figure, so it is not audited."""
+    """Adds a batch of finished jobs to the last volume, or to a new one if that is full. Returns how many.
+
+    Archiving changes no figure, so it is not audited.
+    """
     actor.require_admin()
     now = timezone.now()
     volume = ArchiveVolume.objects.order_by("pk").last()
-    if volume is None or sum(volume.states.values()) >= JOBS_A_VOLUME:
+    if volume is None or sum(volume.states.values()) >= JOBS_PER_VOLUME:
         volume = ArchiveVolume(states={})
     due = Job.objects.filter(archived_at=None, finished_at__lte=now - SETTLED_AFTER).order_by("finished_at")
-    room = JOBS_A_VOLUME - sum(volume.states.values())
+    room = JOBS_PER_VOLUME - sum(volume.states.values())
     if not (batch := list(due.values_list("pk", "state", "submitted_at", "finished_at")[:room])):
         return 0
     ids, states, submissions, ends = zip(*batch, strict=True)
     jobs = Job.objects.filter(pk__in=ids)
-    waits, causes = waits_of(jobs, now)
-    tables = {"runs": runs_of(jobs), "waits": waits, "causes": causes, "demands": demands_of(jobs)}
+    tables = extract_runs(jobs) | extract_waits(jobs, now) | extract_demands(jobs)
     if volume.pk:
-        tables, submissions, ends = _after(volume, tables), (volume.since, *submissions), (volume.until, *ends)
+        stored = {name: decode_table(name, bytes(getattr(volume, name))) for name in tables}
+        tables, submissions, ends = concat_tables([stored, tables]), (volume.since, *submissions), (volume.until, *ends)
     values = {
-        **{field: packed(LAYOUTS[field], table) for field, table in tables.items()},
+        **{name: encode_table(table) for name, table in tables.items()},
         "stamp": uuid4(),
         "since": min(submissions),
         "until": max(ends),
@@ -57,15 +59,15 @@ def archive_jobs(*, actor: Actor) -> int:
         return 0
 
 
-def remove_old_jobs(kept_for: timedelta, *, actor: Actor) -> int:
-    """Deletes archived jobs that ended longer ago, with all that hangs on them. Returns how many.
+def remove_old_jobs(retention: timedelta, *, actor: Actor) -> int:
+    """Deletes a batch of archived jobs that are past the retention, with their related rows. Returns how many.
 
     A sweep's jobs stay until all of them are that old. The audit log loses nothing.
     """
     actor.require_admin()
-    before = timezone.now() - kept_for
+    before = timezone.now() - retention
     is_young = Q(archived_at=None) | Q(finished_at__gte=before)
-    # The archive has yet to learn which team those attempts were stopped for.
+    # A preemptor stays until its victims are archived, which records the team that they were preempted for.
     claimants = Attempt.objects.filter(job__archived_at=None).exclude(stopped_for=None).values("stopped_for")
     # The counters of /metrics must have seen each start and each end.
     untallied = Attempt.objects.filter(job=OuterRef("pk"), pk__gt=OuterRef("cluster__telemetry__tallied_to"))
@@ -75,7 +77,7 @@ def remove_old_jobs(kept_for: timedelta, *, actor: Actor) -> int:
         .filter(~Exists(claimants.filter(stopped_for=OuterRef("pk"))))
         .filter(~Exists(untallied), archived_at__lte=F("cluster__telemetry__tried_at"))
     )
-    if not (batch := list(due.order_by("finished_at").values_list("pk", "sweep", "finished_at")[:JOBS_A_REMOVAL])):
+    if not (batch := list(due.order_by("finished_at").values_list("pk", "sweep", "finished_at")[:JOBS_PER_REMOVAL])):
         return 0
     ids, sweeps, ends = zip(*batch, strict=True)
     with transaction.atomic():
@@ -85,28 +87,22 @@ def remove_old_jobs(kept_for: timedelta, *, actor: Actor) -> int:
             Sweep.objects.filter(~Exists(Job.objects.filter(sweep=OuterRef("pk"))), pk__in=locked).only("pk").delete()
             touched = ArchiveVolume.objects.filter(since__lte=ends[-1], until__gte=ends[0])
             touched.exclude(removed_until__gte=ends[-1]).update(removed_until=ends[-1])
-            record("history.remove", f"{removed:,} finished job{'s' * (removed != 1)}", actor=actor, note=_ended(ends))
+            record(
+                "history.remove",
+                f"{removed:,} finished job{'s' * (removed != 1)}",
+                actor=actor,
+                note=_describe_removal(ends),
+            )
     return removed
 
 
-def remove_old_causes(kept_for: timedelta, *, actor: Actor) -> int:
-    """Those that explain only waits that are archived with their causes. Returns how many."""
+def remove_old_causes(retention: timedelta, *, actor: Actor) -> int:
+    """Deletes a batch of recorded wait causes that are past the retention and already archived. Returns how many."""
     actor.require_admin()
     unarchived = Job.objects.filter(archived_at=None, tenant=OuterRef("tenant"), submitted_at__lt=OuterRef("until"))
-    due = CauseSpan.objects.filter(~Exists(unarchived), until__lt=timezone.now() - kept_for)
-    return CauseSpan.objects.filter(pk__in=list(due.values_list("pk", flat=True)[:SPANS_A_REMOVAL])).delete()[0]
+    due = CauseSpan.objects.filter(~Exists(unarchived), until__lt=timezone.now() - retention)
+    return CauseSpan.objects.filter(pk__in=list(due.values_list("pk", flat=True)[:SPANS_PER_REMOVAL])).delete()[0]
 
 
-def _after(volume: ArchiveVolume, more: dict[str, Table]) -> dict[str, Table]:
-    held = {field: unpacked(layout, getattr(volume, field)) for field, layout in LAYOUTS.items()}
-    waits, causes = joined_waits([(tables["waits"], tables["causes"]) for tables in (held, more)])
-    return {
-        "runs": Table.joined(RUNS, [held["runs"], more["runs"]]),
-        "demands": Table.joined(DEMANDS, [held["demands"], more["demands"]]),
-        "waits": waits,
-        "causes": causes,
-    }
-
-
-def _ended(ends: tuple[datetime, ...]) -> str:
+def _describe_removal(ends: tuple[datetime, ...]) -> str:
     return f"They ended from {ends[0]:%Y-%m-%d %H:%M} to {ends[-1]:%Y-%m-%d %H:%M} UTC. Their usage still counts."

@@ -28,7 +28,7 @@ from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.records import Record
 from scheduling.reports.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.reports.usage import measure_usage
-from scheduling.reports.waits import Waits, measure_waits
+from scheduling.reports.waits import WaitGroup, measure_waits
 from tenants.api.auth import actor_of
 from tenants.api.pagination import CursorPages
 from tenants.errors import Invalid
@@ -59,19 +59,28 @@ class UsageView(APIView):
         scope = _scope(request, UsageSpec)
         usage, buckets = measure_usage(scope), _buckets(scope)
         teams = [
-            {"tenant": team.team.name, **_hours(team.total), "over_time": records.busy_records(buckets, team.over_time)}
+            {
+                "tenant": team.team.name,
+                **records.usage_record(team.total),
+                "over_time": _busy_buckets(buckets, team.over_time),
+            }
             for team in usage.teams
         ]
         groups = {
-            key: [{"name": group.names[0], "jobs": group.jobs, **_hours(group.total)} for group in some]
-            for key, some in zip(GROUPS, usage.by_each([[by] for by in GROUPS.values()]), strict=True)
+            key: [
+                {"name": group.names[0], "jobs": group.jobs, **records.usage_record(group.total)}
+                for group in usage.by(by)
+            ]
+            for key, by in GROUPS.items()
         }
         found = {
             "total": records.hours_record(usage.total),
             **records.cost_record(usage.total),
             "currency": settings.FAIRWAY_CURRENCY,
             "tenants": teams,
-            "over_time": [when | _hours(used) for when, used in zip(buckets, usage.over_time, strict=True)],
+            "over_time": [
+                when | records.usage_record(used) for when, used in zip(buckets, usage.over_time, strict=True)
+            ],
         }
         return _answer(UsageSerializer, scope, found | groups)
 
@@ -93,7 +102,7 @@ class UsageJobsView(APIView):
     def get(self, request: Request) -> Response:
         """The jobs whose figures add up to the usage under the same parameters, the heaviest first."""
         scope = _scope(request, UsageJobsSpec)
-        found = _page(request, scope, measure_usage(scope).ranked_jobs, records.job_records)
+        found = _page(request, scope, measure_usage(scope).jobs, records.job_records)
         return _answer(UsageJobsSerializer, scope, found)
 
 
@@ -153,11 +162,12 @@ def _page(
     }
 
 
-def _hours(used: GpuHours) -> Record:
-    return records.hours_record(used) | records.cost_record(used)
+def _busy_buckets(times: Sequence[Record], series: Sequence[GpuHours]) -> list[Record]:
+    """Returns the usage of each bucket in which GPUs were held."""
+    return [when | records.usage_record(used) for when, used in zip(times, series, strict=True) if used.held]
 
 
-def _waited(waits: Waits) -> Record:
+def _waited(waits: WaitGroup) -> Record:
     figures = {"to_start": vars(waits.to_start), "to_resume": vars(waits.to_resume)}
     return figures | {"causes": records.causes_record(waits.causes)}
 
@@ -167,7 +177,7 @@ def _buckets(scope: Scope) -> list[Record]:
         return list(BucketSerializer(records.bucket_records(scope), many=True).data)
 
 
-def _series(times: Sequence[Record], waits: Waits) -> Record:
+def _series(times: Sequence[Record], waits: WaitGroup) -> Record:
     buckets = zip(times, waits.over_time, waits.causes_over_time, strict=True)
     over_time = [when | vars(figures) | {"causes": records.causes_record(hours)} for when, figures, hours in buckets]
     return _waited(waits) | {"over_time": over_time}

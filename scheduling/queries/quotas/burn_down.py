@@ -8,14 +8,10 @@ from datetime import datetime, timedelta
 from itertools import accumulate, pairwise
 from urllib.parse import urlencode
 
-import numpy as np
-
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
-from scheduling.reports.archive.selection import Selection
-from scheduling.reports.archive.table import SECOND, mean_gpus
+from scheduling.reports.consumption import measure_billed_gpus
 from tenants.actor import Actor
 from tenants.models import Tenant
-from tenants.queries.tree_history import TreeHistory
 
 STEPS = 28  # in a window: four a day for a week
 
@@ -65,19 +61,11 @@ def list_burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDow
 def _burn_down(usage: QuotaUsage, now: datetime) -> BurnDown:
     step = timedelta(seconds=usage.quota.budget.window_s) / STEPS
     start, step_hours = now - 2 * STEPS * step, step / timedelta(hours=1)
-    held = [*_mean_gpus(usage, start, step), *[usage.used] * STEPS]
+    edges = [start + index * step for index in range(2 * STEPS + 1)]
+    held = [*measure_billed_gpus(usage.tenant, usage.pool, edges), *[usage.used] * STEPS]
     total = [0, *accumulate(gpus * step_hours for gpus in held)]
     balances = [
         Balance(start + edge * step, (usage.budget_hours or 0) - (total[edge] - total[edge - STEPS]))
         for edge in range(STEPS, len(total))
     ]
     return BurnDown(usage, balances[: STEPS + 1], balances[STEPS:])
-
-
-def _mean_gpus(usage: QuotaUsage, start: datetime, step: timedelta) -> list[float]:
-    """In each step of two windows."""
-    spans = TreeHistory().time_under({usage.tenant.pk})
-    runs, steps = Selection(start, None, list(spans), [usage.pool.name], spans).runs(), 2 * STEPS
-    kept = runs.having(until=np.maximum(runs["since"], runs["until"] - runs["lost_s"] * SECOND))
-    means: list[float] = mean_gpus(kept, start, start + steps * step, steps).tolist()
-    return means

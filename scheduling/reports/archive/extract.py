@@ -1,12 +1,12 @@
-"""Jobs' rows -> all that reports, budgets and fair share need to know of them.
+"""Builds the archive's tables from the database's rows of jobs and attempts.
 
-Each row of these tables lasts from `since` to `until`. The rows of one job are next to each other.
+Archiving and reports both call this, so a job's figures are the same before and after it is archived.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import BigIntegerField, F
 from django.db.models.expressions import Combinable
@@ -18,46 +18,50 @@ from scheduling.models.attempt import CHARGED_GPUS
 from scheduling.models.job import JobQuerySet
 from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.pods.ranks import total_given
-from scheduling.reports.archive.table import Layout, Table, instant
-from scheduling.reports.archive.wait_causes import Stretch, causes_during
+from scheduling.reports.archive.tables import CAUSES, DEMANDS, RUNS, WAITS, Tables, build_intervals
+from scheduling.reports.archive.wait_causes import ShapeInterval, find_causes
 from tenants.hardware.accelerators import WHOLE
 
 Value = TypeVar("Value")
 
-# Volumes are stored with these columns. A new one needs a format version and a default, in `volumes`.
-_OF_JOB: Layout = {"job": int, "team": int, "pool": str, "since": float, "until": float}
-_LABELLED: Layout = {**_OF_JOB, "person": str, "tier": str, "units": int}
-RUNS: Layout = {  # attempts
-    **_LABELLED,
-    "stop": str,  # what interrupted it, if anything did
-    "is_preempted": bool,
-    "claimant": int,  # the team that it was stopped for, or 0
-    "lost_s": float,
-    "gpus": float,
-    "cpu_millis": float,  # these two are of all its workers that have GPUs
-    "memory_bytes": float,
-}
-WAITS: Layout = {
-    **_LABELLED,
-    "is_resume": bool,
-    "is_started": bool,
-    "wanted": str,  # the pool that it belonged to while it lasted, if the job then started in another
-}
-CAUSES: Layout = {"wait": int, "cause": str, "since": float, "until": float}  # `wait` is a row of the waits
-DEMANDS: Layout = {**_OF_JOB, "gpus": float, "wanted": str}
-# For "pools__0" Django keeps a traceback, and so every column in the callers' frames until the collector next runs.
+# With "pools__0" Django would keep a traceback, and with it the callers' tables, until the garbage collector next runs.
 FIRST_POOL = KeyTransform("0", "pools")
+QUEUED_AT = Coalesce("released_at", "submitted_at")  # time behind a sweep's own cap is no wait for GPUs
+
+
+class _Attempt(NamedTuple):
+    pool: str
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: str
+
+
+class _Revision(NamedTuple):
+    """A job's size and shape up to the time at which it was changed."""
+
+    until: datetime
+    units: int
+    shape: str
+
+
+class _Wait(NamedTuple):
+    pool: str
+    since: datetime
+    until: datetime | None
+    is_resume: bool
+    is_started: bool
+    requested_pool: str
 
 
 def job_label_columns(path: str = "") -> tuple[Combinable, ...]:
-    """A job's person, its tier, and its size in units. A team's token counts as a person."""
+    """Returns expressions for a job's person, tier and size in units. A team's token counts as a person."""
     gpus = Coalesce(f"{path}gpus_of_roles", F(f"{path}workers") * F(f"{path}gpus"))
     units = Cast(gpus, BigIntegerField()) * F(f"{path}device_units")
     return Coalesce(f"{path}owner__username", f"{path}submitted_by"), F(f"{path}tier__name"), units
 
 
-def runs_of(jobs: JobQuerySet, since: datetime | None = None) -> Table:
-    """It may leave out those that ended before `since`."""
+def extract_runs(jobs: JobQuerySet, since: datetime | None = None) -> Tables:
+    """Returns the jobs' attempts, without those that ended before `since`."""
     attempts = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
     rows = (attempts.exclude(ended_at__lt=since) if since else attempts).values_list(
         *("job", "tenant", "pool__name", "started_at", "ended_at", "outcome", "reason", "stopped_for__tenant"),
@@ -66,82 +70,103 @@ def runs_of(jobs: JobQuerySet, since: datetime | None = None) -> Table:
         *job_label_columns("job__"),
         *("job__role_counts", "job__workers", "resources", "job__cpu_millis", "job__memory_bytes"),
     )
-    found = []
+    runs = []
     for job, team, pool, start, end, outcome, reason, claimant, lost_s, gpus, *rest in rows:
         *labels, roles, workers, given, cpu, memory = rest
         stop = (reason or outcome) if end and outcome in Attempt.INTERRUPTIONS else ""
         ending = stop, bool(end) and outcome == Attempt.Outcome.PREEMPTED, claimant or 0, lost_s if stop else 0
-        sizes = [role for role in roles if role["gpus"]], workers if gpus else 0
-        held = gpus, total_given("cpu", *sizes, given, cpu), total_given("memory", *sizes, given, memory)
-        found.append((job, team, pool, instant(start), instant(end), *labels, *ending, *held))
-    return Table.of_rows(RUNS, found)
+        gpu_workers = [role for role in roles if role["gpus"]], workers if gpus else 0
+        held = gpus, total_given("cpu", *gpu_workers, given, cpu), total_given("memory", *gpu_workers, given, memory)
+        runs.append((job, team, pool, start, end, *labels, *ending, *held))
+    return {"runs": build_intervals(RUNS, runs)}
 
 
-def waits_of(jobs: JobQuerySet, now: datetime, since: datetime | None = None) -> tuple[Table, Table]:
-    """The waits that were not over before `since`, and the stretches of them that have a recorded cause.
-
-    A wait belongs to the pool in which the job then started or, failing that, to the one that it wanted.
-    """
-    rows = list(
-        _queued(jobs).values_list("pk", "tenant", "eligible", "finished_at", FIRST_POOL, *job_label_columns(), *SHAPE)
-    )
-    attempts: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
-    tried = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
-    for job, *attempt in tried.values_list("job", "pool__name", "started_at", "ended_at", "outcome"):
-        attempts[job].append(tuple(attempt))
+def extract_waits(jobs: JobQuerySet, now: datetime, since: datetime | None = None) -> Tables:
+    """Returns the jobs' waits and their causes, without the waits that were over before `since`."""
+    rows = _list_queued_jobs(jobs, *job_label_columns(), *SHAPE)
+    attempts, revisions = _load_attempts(jobs), _load_revisions(jobs)
     waits: list[tuple[Any, ...]] = []
-    stretches, wait_of_stretch, revisions = [], [], _revisions(jobs)
-    for job, team, eligible, finished_at, wanted, person, tier, units, *shape in rows:
-        for pool, awaited, start, end, *flags in _waits(attempts.get(job, []), eligible, finished_at, wanted):
+    intervals = []
+    for job, team, first_pool, queued_at, finished_at, person, tier, units, *shape in rows:
+        earlier_shapes = [(revision.until, revision.shape) for revision in revisions.get(job, ())]
+        for pool, start, end, *rest in _list_waits(attempts.get(job, ()), queued_at, finished_at, str(first_pool)):
             if since and end and end < since:
                 continue
-            shapes = [(until, earlier) for until, _, earlier in revisions.get(job, ())]
-            for key, first, last in _pieces(max(start, since or start), end, shapes, shape_key(shape)):
-                stretches.append(Stretch(key, first, last))
-                wait_of_stretch.append(len(waits))
-            labels = person, tier, units, *flags, "" if awaited == pool else awaited
-            waits.append((job, team, pool, instant(start), instant(end), *labels))
-    causes = [(wait_of_stretch[stretch], *cause) for stretch, *cause in causes_during(stretches, now)]
-    return Table.of_rows(WAITS, waits), Table.of_rows(CAUSES, causes)
+            parts = _split_at_changes(max(start, since or start), end, earlier_shapes, shape_key(shape))
+            intervals += [ShapeInterval(len(waits), *part) for part in parts]
+            waits.append((job, team, pool, start, end, person, tier, units, *rest))
+    causes = list(find_causes(intervals, now))
+    return {"waits": build_intervals(WAITS, waits), "causes": build_intervals(CAUSES, causes)}
 
 
-def demands_of(jobs: JobQuerySet) -> Table:
-    """Returns what jobs asked for from joining the queue to their ends. A wait is in the pool that it led to."""
-    rows = list(
-        _queued(jobs).values_list("pk", "tenant", FIRST_POOL, "eligible", "finished_at", job_label_columns()[-1])
-    )
-    attempts: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
-    tried = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
-    for job, *attempt in tried.values_list("job", "pool__name", "started_at", "ended_at"):
-        attempts[job].append(tuple(attempt))
-    found, revisions = [], _revisions(jobs)
-    for job, team, first_choice, eligible, finished_at, units in rows:
-        pool, waiting_since, places = str(first_choice), eligible, []
-        for next_pool, started_at, ended_at in attempts.get(job, ()):
-            if next_pool != pool:
-                places += [(waiting_since, (pool, "")), (started_at, (next_pool, pool))]
-            pool, waiting_since = next_pool, ended_at or started_at
-        sizes = [(until, size) for until, size, _ in revisions.get(job, ())]
-        sizes = sizes if any(size != units for _, size in sizes) else []
-        for (place, wanted), since, until in _pieces(eligible, finished_at, places, (pool, "")):
-            for size, first, last in _pieces(since, until, sizes, units):
-                found.append((job, team, place, instant(first), instant(last), size / WHOLE, wanted))
-    return Table.of_rows(DEMANDS, found)
+def extract_demands(jobs: JobQuerySet) -> Tables:
+    """Returns the GPUs that the jobs asked for, with a new row wherever a job changed its pool or its size."""
+    *_, size_column = job_label_columns()
+    rows = _list_queued_jobs(jobs, size_column)
+    attempts, revisions = _load_attempts(jobs), _load_revisions(jobs)
+    demands = []
+    for job, team, first_pool, queued_at, finished_at, units in rows:
+        # Each value is a pair of `pool` and `requested_pool`. They differ during a wait that leads to another pool.
+        earlier_pools: list[tuple[datetime, tuple[str, str]]] = []
+        last_pool, waiting_since = str(first_pool), queued_at
+        for attempt in attempts.get(job, ()):
+            if attempt.pool != last_pool:
+                earlier_pools.append((waiting_since, (last_pool, last_pool)))
+                earlier_pools.append((attempt.started_at, (attempt.pool, last_pool)))
+            last_pool, waiting_since = attempt.pool, attempt.ended_at or attempt.started_at
+        sizes = [(revision.until, revision.units) for revision in revisions.get(job, ())]
+        earlier_sizes = sizes if any(size != units for _, size in sizes) else []
+        in_pools = _split_at_changes(queued_at, finished_at, earlier_pools, (last_pool, last_pool))
+        for (pool, requested_pool), since, until in in_pools:
+            for size, start, end in _split_at_changes(since, until, earlier_sizes, units):
+                demands.append((job, team, pool, start, end, size / WHOLE, requested_pool))
+    return {"demands": build_intervals(DEMANDS, demands)}
 
 
-def _revisions(jobs: JobQuerySet) -> dict[int, list[tuple[datetime, int, str]]]:
-    """By job, each earlier size and shape with the time until which it held."""
-    found = defaultdict(list)
-    rows = JobRevision.objects.filter(job_id__in=jobs.values("pk")).order_by("until", "pk")
-    for job, until, units, shape in rows.values_list("job_id", "until", "units", "shape"):
-        found[job].append((until, units, shape))
-    return found
+def _list_queued_jobs(jobs: JobQuerySet, *columns: str | Combinable) -> list[tuple[Any, ...]]:
+    """Returns each job that has joined the queue: its id, team, first pool, two times, and then these columns."""
+    queued = jobs.filter(throttled=False).order_by("pk")
+    return list(queued.values_list("pk", "tenant", FIRST_POOL, QUEUED_AT, "finished_at", *columns))
 
 
-def _pieces(
+def _load_attempts(jobs: JobQuerySet) -> dict[int, list[_Attempt]]:
+    by_job = defaultdict(list)
+    attempts = Attempt.objects.filter(job__in=jobs.values("pk")).order_by("job_id", "number")
+    for job, *attempt in attempts.values_list("job", "pool__name", "started_at", "ended_at", "outcome"):
+        by_job[job].append(_Attempt._make(attempt))
+    return by_job
+
+
+def _load_revisions(jobs: JobQuerySet) -> dict[int, list[_Revision]]:
+    by_job = defaultdict(list)
+    revisions = JobRevision.objects.filter(job_id__in=jobs.values("pk")).order_by("until", "pk")
+    for job, until, units, shape in revisions.values_list("job_id", "until", "units", "shape"):
+        by_job[job].append(_Revision(until, units, shape))
+    return by_job
+
+
+def _list_waits(
+    attempts: Sequence[_Attempt], queued_at: datetime, finished_at: datetime | None, first_pool: str
+) -> Iterator[_Wait]:
+    """Yields one job's wait to start, and its wait to resume after each interruption. A retry is not a wait."""
+    since: datetime | None = queued_at
+    requested_pool, is_resume = first_pool, False
+    for attempt in attempts:
+        if since:
+            yield _Wait(attempt.pool, since, attempt.started_at, is_resume, True, requested_pool)
+        since = attempt.ended_at if attempt.outcome in Attempt.INTERRUPTIONS else None
+        requested_pool, is_resume = attempt.pool, True
+    if since:
+        yield _Wait(requested_pool, since, finished_at, is_resume, False, requested_pool)
+
+
+def _split_at_changes(
     start: datetime, end: datetime | None, earlier: Sequence[tuple[datetime, Value]], latest: Value
 ) -> Iterator[tuple[Value, datetime, datetime | None]]:
-    """Cuts a stretch of time where a value changed. `earlier` has each old value with the time until which it held."""
+    """Yields each value that held between `start` and `end`, with the two ends of its part.
+
+    `earlier` has each old value after the time until which it held, and `latest` has held since.
+    """
     for until, value in earlier:
         if end and until >= end:
             yield value, start, end
@@ -150,22 +175,3 @@ def _pieces(
             yield value, start, until
             start = until
     yield latest, start, end
-
-
-def _queued(jobs: JobQuerySet) -> Any:
-    """Time behind a sweep's own cap is no wait for GPUs."""
-    return jobs.filter(throttled=False).annotate(eligible=Coalesce("released_at", "submitted_at")).order_by("pk")
-
-
-def _waits(
-    attempts: list[tuple[Any, ...]], eligible: datetime, finished_at: datetime | None, wanted: str
-) -> Iterator[tuple[str, str, datetime, datetime | None, bool, bool]]:
-    """Yields each wait's pool, the pool that was wanted meanwhile, its two ends, `is_resume` and `is_started`."""
-    since: datetime | None = eligible
-    is_resume = False
-    for pool, started_at, ended_at, outcome in attempts:
-        if since:
-            yield pool, str(wanted), since, started_at, is_resume, True
-        since, wanted, is_resume = ended_at if outcome in Attempt.INTERRUPTIONS else None, pool, True
-    if since:
-        yield str(wanted), str(wanted), since, finished_at, is_resume, False

@@ -1,4 +1,4 @@
-"""Lays the causes that the cycle recorded for each shape of job over waits."""
+"""Finds why jobs waited, from the causes that the control cycle records for each shape of job."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -12,59 +12,69 @@ from django.db.models import Q
 
 from scheduling.models import CauseSpan
 from scheduling.models.wait_cause import TRUSTED_FOR
-from scheduling.reports.archive.table import instant
+from scheduling.reports.archive.tables import FOREVER
 
-MOST_SHAPES_NAMED, CONDITIONS_A_QUERY = 300, 50
+MAX_SHAPES_PER_CONDITION = 300
+MAX_CONDITIONS_PER_QUERY = 50
 
 
-class Stretch(NamedTuple):
+class ShapeInterval(NamedTuple):
+    """A part of a wait during which the job had one shape."""
+
+    wait: int  # the index of the wait's row
     shape: str
     since: datetime
     until: datetime | None
 
 
-class _Span(NamedTuple):
-    until: float
-    since: float
+class _RecordedCause(NamedTuple):
+    until: datetime  # first, so that these sort by their ends
+    since: datetime
     cause: str
 
 
-def causes_during(stretches: Sequence[Stretch], now: datetime) -> Iterator[tuple[int, str, float, float]]:
-    """Each part of a stretch that has a cause: the stretch's index, the cause, and from when to when."""
-    spans = _spans(stretches, now)
-    for index, stretch in enumerate(stretches):
-        if own := spans.get(stretch.shape):
-            since, until = instant(stretch.since), instant(stretch.until)
-            for place in range(bisect_right(own, since, key=lambda span: span.until), len(own)):
-                start, end = max(since, own[place].since), min(until, own[place].until)
-                if start >= until:
-                    break
-                if start < end:
-                    yield index, own[place].cause, start, end
-                    since = end
+def find_causes(intervals: Sequence[ShapeInterval], now: datetime) -> Iterator[tuple[int, str, datetime, datetime]]:
+    """Yields a row of the CAUSES table for each part of these intervals that has a recorded cause."""
+    by_shape = _load_recorded_causes(intervals, now)
+    for interval in intervals:
+        recorded = by_shape.get(interval.shape, [])
+        since, until = interval.since, interval.until or FOREVER
+        for index in range(bisect_right(recorded, since, key=lambda cause: cause.until), len(recorded)):
+            start, end = max(since, recorded[index].since), min(until, recorded[index].until)
+            if start >= until:
+                break
+            if start < end:
+                yield interval.wait, recorded[index].cause, start, end
+                since = end
 
 
-def _spans(stretches: Sequence[Stretch], now: datetime) -> dict[str, list[_Span]]:
-    """By shape, in order."""
-    conditions = [Q(until=None), *_near(stretches, now)] if stretches else []
-    found: dict[str, set[_Span]] = defaultdict(set)
-    for first in range(0, len(conditions), CONDITIONS_A_QUERY):
-        spans = CauseSpan.objects.filter(reduce(or_, conditions[first : first + CONDITIONS_A_QUERY]))
-        for shape, cause, since, until, seen_at in spans.values_list(
+def _load_recorded_causes(intervals: Sequence[ShapeInterval], now: datetime) -> dict[str, list[_RecordedCause]]:
+    """Returns the causes that may overlap these intervals, by shape and in order of time.
+
+    A cause that is still open counts only up to when the cycle last confirmed it, unless that was just now.
+    """
+    conditions = [Q(until=None), *_build_conditions(intervals, now)] if intervals else []
+    by_shape: dict[str, set[_RecordedCause]] = defaultdict(set)
+    for first in range(0, len(conditions), MAX_CONDITIONS_PER_QUERY):
+        spans = CauseSpan.objects.filter(reduce(or_, conditions[first : first + MAX_CONDITIONS_PER_QUERY]))
+        for shape, cause, since, until, confirmed_at in spans.values_list(
             "shape", "cause", "since", "until", "cluster__status__causes_at"
         ):
-            still_holds = seen_at and now - seen_at <= TRUSTED_FOR
-            end = until or (None if still_holds else seen_at or since)
-            found[shape].add(_Span(instant(end), instant(since), cause))
-    return {shape: sorted(spans) for shape, spans in found.items()}
+            still_holds = confirmed_at and now - confirmed_at <= TRUSTED_FOR
+            end = until or (FOREVER if still_holds else confirmed_at or since)
+            by_shape[shape].add(_RecordedCause(end, since, cause))
+    return {shape: sorted(causes) for shape, causes in by_shape.items()}
 
 
-def _near(stretches: Sequence[Stretch], now: datetime) -> Iterator[Q]:
-    """A day at a time, so that one job that waited long ago does not bring in all the spans since."""
-    days: dict[date, list[Stretch]] = defaultdict(list)
-    for stretch in stretches:
-        days[stretch.since.date()].append(stretch)
-    for some in days.values():
-        shapes = {stretch.shape for stretch in some}
-        during = Q(until__gt=min(one.since for one in some), since__lt=max(one.until or now for one in some))
-        yield during & Q(shape__in=shapes) if len(shapes) <= MOST_SHAPES_NAMED else during
+def _build_conditions(intervals: Sequence[ShapeInterval], now: datetime) -> Iterator[Q]:
+    """Yields a filter of CauseSpans for each day on which some of these intervals began.
+
+    With one filter for them all, a job that waited long ago would bring in every span since.
+    """
+    by_day: dict[date, list[ShapeInterval]] = defaultdict(list)
+    for interval in intervals:
+        by_day[interval.since.date()].append(interval)
+    for of_day in by_day.values():
+        shapes = {interval.shape for interval in of_day}
+        during = Q(until__gt=min(one.since for one in of_day), since__lt=max(one.until or now for one in of_day))
+        yield during & Q(shape__in=shapes) if len(shapes) <= MAX_SHAPES_PER_CONDITION else during

@@ -1,0 +1,1 @@
+"""The admins' fairness report, which `report` puts together from the other modules here."""

@@ -1,30 +1,37 @@
-"""How often each team's jobs were stopped for others, and who stopped whom under which rule."""
+"""How often each team's jobs were preempted, for which team, and under which rule."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from django.db.models import F, FloatField, Q, Sum
+import polars as pl
+from polars import col
 
 from scheduling.models import Attempt
-from scheduling.models.attempt import CHARGED_GPUS, AttemptQuerySet
-from scheduling.reports.archive.sorting import numbered
-from scheduling.reports.archive.table import Table, instant, names
-from scheduling.reports.columns import selection
 from scheduling.reports.scope import Scope
 from tenants.models import Tenant
 
-LOST_HOURS = Sum(CHARGED_GPUS * F("lost_s") / 3600, output_field=FloatField())
-PREEMPTED = Q(outcome=Attempt.Outcome.PREEMPTED)
+
+@dataclass(frozen=True)
+class PreemptionGroup:
+    """All the preemptions of one team's jobs for one team's, under one rule."""
+
+    claimant: Tenant | None  # None: no preemptor is on record
+    victim: Tenant
+    rule: str
+    stops: int
+    lost_hours: float
 
 
 @dataclass(frozen=True)
-class Evictions:
+class TeamPreemptions:
+    """The preemptions that one team suffered and caused."""
+
     team: Tenant
     runs: int  # attempts that ran at some time in the period
-    evicted: int  # stopped for another job, and queued again
-    moved: int  # stopped with a new place held
-    caused: int  # stops of other teams' jobs, for this team's
+    evicted: int  # attempts that were preempted and queued again
+    moved: int  # attempts that were preempted with a new place reserved
+    caused: int  # preemptions of other teams' jobs for this team's
     lost_hours: float
 
     @property
@@ -32,64 +39,40 @@ class Evictions:
         return self.evicted / self.runs if self.runs else 0
 
 
-@dataclass(frozen=True)
-class Dispute:
-    """All the stops of one team's jobs for one team's, under one rule."""
-
-    claimant: Tenant | None  # None: no job is on record
-    victim: Tenant
-    rule: str
-    stops: int
-    lost_hours: float
-
-
-def attempts_in(scope: Scope) -> AttemptQuerySet:
-    period = scope.period
-    overlapping = Q(ended_at=None) | Q(ended_at__gt=period.start), Q(started_at__lt=period.end)
-    attempts = Attempt.objects.visible_to(scope.actor).filter(*overlapping).order_by()
-    return attempts.filter(pool=scope.pool) if scope.pool else attempts
-
-
-def stops_in(scope: Scope) -> AttemptQuerySet:
-    """A stop belongs to the time at which its pods were gone."""
-    return attempts_in(scope).filter(PREEMPTED, ended_at__range=(scope.period.start, scope.period.end))
-
-
-def runs_in(scope: Scope) -> Table:
-    start, end = instant(scope.period.start), instant(scope.period.end)
-    return selection(scope).runs(lambda runs: (runs["until"] > start) & (runs["since"] < end))
-
-
-def measure_disputes(scope: Scope, runs: Table | None = None) -> list[Dispute]:
-    """The most frequent first. `runs` are those of `runs_in`, if they have been read already."""
-    tenants, runs = Tenant.objects.in_bulk(), runs_in(scope) if runs is None else runs
-    stops = runs.where(runs["is_preempted"] & (runs["until"] <= instant(scope.period.end)))
-    (rules, rule_of_stop), span = numbered(stops["stop"]), max(tenants, default=0) + 1
-    keys, groups, counts = np.unique(
-        (stops["team"] * span + stops["claimant"]) * len(rules) + rule_of_stop, return_inverse=True, return_counts=True
+def group_preemptions(scope: Scope, runs: pl.DataFrame) -> list[PreemptionGroup]:
+    """Groups the preemptions that ended these attempts inside the period, with the most frequent first."""
+    tenants = Tenant.objects.in_bulk()
+    rows = (
+        runs.lazy()
+        .filter("is_preempted", col("until") <= scope.period.end)
+        .group_by("claimant", "team", "stop")
+        .agg(stops=pl.len(), lost_hours=(col("gpus") * col("lost_s") / 3600).sum())
+        .sort("claimant")
     )
-    lost = np.bincount(groups, stops["gpus"] * stops["lost_s"] / 3600)
-    found = []
-    for key, count, hours in zip(keys.tolist(), counts.tolist(), lost.tolist(), strict=True):
-        (victim, claimant), rule = divmod(key // len(rules), span), names[rules[key % len(rules)]]
-        found.append(Dispute(tenants.get(claimant), tenants[victim], rule.removeprefix("preempted"), count, hours))
-    return sorted(found, key=lambda dispute: (-dispute.stops, dispute.victim.name, dispute.rule))
+    # The stop of a preemption with no recorded rule is just "preempted".
+    groups = (
+        PreemptionGroup(tenants.get(claimant), tenants[victim], stop.removeprefix("preempted"), stops, lost_hours)
+        for claimant, victim, stop, stops, lost_hours in rows.collect().iter_rows()
+    )
+    return sorted(groups, key=lambda group: (-group.stops, group.victim.name, group.rule))
 
 
-def measure_evictions(scope: Scope, disputes: list[Dispute], runs: Table | None = None) -> list[Evictions]:
-    """The highest rate first."""
-    counts = np.bincount((runs_in(scope) if runs is None else runs)["team"], minlength=max(scope.teams, default=0) + 1)
+def count_team_preemptions(
+    scope: Scope, runs: pl.DataFrame, groups: Sequence[PreemptionGroup]
+) -> list[TeamPreemptions]:
+    """Adds up the groups for each team that ran or preempted anything, with the highest rate first."""
+    attempts = Counter(dict(runs.lazy().group_by("team").len().collect().iter_rows()))
     evicted, moved, caused = Counter[int](), Counter[int](), Counter[int]()
-    lost: dict[int, float] = {}
-    for dispute in disputes:
-        victim = dispute.victim.id
-        (moved if dispute.rule == Attempt.Reason.MOVE else evicted)[victim] += dispute.stops
-        lost[victim] = lost.get(victim, 0) + dispute.lost_hours
-        if dispute.claimant and dispute.claimant.id != victim:
-            caused[dispute.claimant.id] += dispute.stops
-    found = [
-        Evictions(team, int(counts[pk]), evicted[pk], moved[pk], caused[pk], lost.get(pk, 0))
+    lost: dict[int, float] = defaultdict(float)
+    for group in groups:
+        victim = group.victim.id
+        (moved if group.rule == Attempt.Reason.MOVE else evicted)[victim] += group.stops
+        lost[victim] += group.lost_hours
+        if group.claimant and group.claimant.id != victim:
+            caused[group.claimant.id] += group.stops
+    teams = (
+        TeamPreemptions(team, attempts[pk], evicted[pk], moved[pk], caused[pk], lost[pk])
         for pk, team in scope.teams.items()
-        if counts[pk] or caused[pk]
-    ]
-    return sorted(found, key=lambda each: (-each.rate, each.team.name))
+        if attempts[pk] or caused[pk]
+    )
+    return sorted(teams, key=lambda each: (-each.rate, each.team.name))

@@ -1,32 +1,36 @@
-"""The CPU and memory that each team's pods ask for with each GPU, against what a GPU of the pool comes with."""
+"""The CPU and memory that each team's pods request with each GPU, against what a GPU of the pool comes with."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
+import polars as pl
+from polars import col
 
 from scheduling.models import Job, Node
-from scheduling.reports.archive.sorting import Column
-from scheduling.reports.archive.table import Table, instant
-from scheduling.reports.fairness.preemptions import runs_in
+from scheduling.reports.archive.tables import NAME
 from scheduling.reports.fairness.shares import TOLERANCE
+from scheduling.reports.intervals import microseconds
 from scheduling.reports.scope import Scope
 from tenants.models import Pool, Tenant
 
 
 @dataclass(frozen=True)
-class Appetite:
-    """Per GPU, and weighted by time. Pods that take more than their GPUs come with leave other GPUs unusable."""
+class ResourcesPerGpu:
+    """The mean CPU and memory that a team requested per GPU in a pool, weighted by time.
+
+    Pods that take more than their GPUs come with leave other GPUs of their nodes unusable.
+    """
 
     team: Tenant
     pool: Pool
     cpu_millis: int
     memory_bytes: int
-    cpu_ratio: float  # to the pool's own, per GPU
+    cpu_ratio: float  # to what the pool's nodes have per GPU
     memory_ratio: float
-    worst_ratio: float  # of any one job, in either
-    worst_job: int
-    is_worst_kept: bool = True  # False once that job has been deleted for its age
+    worst_ratio: float  # the highest of either ratio in any one job
+    worst_job: int  # the latest job that had it
+    worst_job_exists: bool  # False once that job has been deleted for its age
 
     @property
     def cpus(self) -> float:
@@ -41,44 +45,58 @@ class Appetite:
         return max(self.cpu_ratio, self.memory_ratio) > 1 + TOLERANCE
 
 
-def measure_appetites(scope: Scope, runs: Table | None = None) -> list[Appetite]:
-    """The heaviest first. A pool that has no nodes now is left out."""
-    pools = Pool.objects.in_bulk(field_name="name")
-    supplies = _supplies(list(pools.values()))
-    runs, start, end = runs_in(scope) if runs is None else runs, *map(instant, (scope.period.start, scope.period.end))
-    runs = runs.having(length=np.minimum(runs["until"], end) - np.maximum(runs["since"], start))
-    runs = runs.where((runs["gpus"] > 0) & (runs["length"] > 0))
-    keys, places = runs.teams_and_pools()
-    supplied = [supplies.get(name) for _, name in keys]
-    sums = (
-        np.bincount(places, runs[name] * runs["length"]).tolist() for name in ("gpus", "cpu_millis", "memory_bytes")
+def measure_resources_per_gpu(scope: Scope, runs: pl.DataFrame) -> list[ResourcesPerGpu]:
+    """Returns the figures of each team and pool, with the highest ratio first. A pool with no nodes is left out."""
+    period, pools = scope.period, Pool.objects.in_bulk(field_name="name")
+    length = microseconds(pl.min_horizontal("until", period.end) - pl.max_horizontal("since", period.start))
+    ratio = pl.max_horizontal(col("cpu_millis") / col("pool_cpu"), col("memory_bytes") / col("pool_memory"))
+    figures = (
+        runs.lazy()
+        .with_columns(length=length)
+        .filter(col("gpus") > 0, col("length") > 0)
+        .join(_load_pool_resources(list(pools.values())), on="pool")
+        # Jobs mostly share a few sizes, so this first step leaves few rows.
+        .group_by("team", "pool", ratio=ratio / col("gpus"))
+        .agg(
+            (col("gpus", "cpu_millis", "memory_bytes") * col("length")).sum(),
+            col("job", "pool_cpu", "pool_memory").max(),
+        )
+        .group_by("team", "pool")
+        .agg(
+            (col("cpu_millis", "memory_bytes").sum() / col("gpus").sum()).round().cast(pl.Int64),
+            col("pool_cpu", "pool_memory").first(),
+            worst_ratio=col("ratio").max(),
+            worst_job=col("job").get(col("ratio").arg_max()),
+        )
+        .sort("team", "pool")
+        .collect()
     )
-    worst = _worst(runs, places, np.array([supply or (1, 1) for supply in supplied]).reshape(-1, 2))
-    kept = set(Job.objects.filter(pk__in=[job for _, job in worst]).values_list("pk", flat=True))
-    found = []
-    for (team, name), supply, (ratio, job), gpus, cpu, memory in zip(keys, supplied, worst, *sums, strict=True):
-        if supply:
-            cpu_each, memory_each = round(cpu / gpus), round(memory / gpus)
-            means = cpu_each, memory_each, cpu_each / supply[0], memory_each / supply[1]
-            found.append(Appetite(scope.teams[team], pools[name], *means, ratio, job, job in kept))
+    existing = set(Job.objects.filter(pk__in=list(figures["worst_job"])).values_list("pk", flat=True))
+    found = (
+        ResourcesPerGpu(
+            scope.teams[team],
+            pools[pool],
+            cpu,
+            memory,
+            cpu / pool_cpu,
+            memory / pool_memory,
+            worst,
+            job,
+            job in existing,
+        )
+        for team, pool, cpu, memory, pool_cpu, pool_memory, worst, job in figures.iter_rows()
+    )
     return sorted(found, key=lambda each: -max(each.cpu_ratio, each.memory_ratio))
 
 
-def _worst(runs: Table, places: Column, supplies: Column) -> list[tuple[float, int]]:
-    """For each place, the highest ratio and the latest job that had it."""
-    cpu, memory = (supplies[:, column].take(places) for column in (0, 1))
-    ratios = np.maximum(runs["cpu_millis"] / cpu, runs["memory_bytes"] / memory) / runs["gpus"]
-    highest, jobs = np.zeros(len(supplies)), np.zeros(len(supplies), int)
-    np.maximum.at(highest, places, ratios)
-    np.maximum.at(jobs, places, runs["job"] * (ratios == highest.take(places)))
-    return list(zip(highest.tolist(), jobs.tolist(), strict=True))
-
-
-def _supplies(pools: list[Pool]) -> dict[str, tuple[float, float]]:
-    """Returns the CPU and the memory that come with one GPU, by the pool's name."""
+def _load_pool_resources(pools: Sequence[Pool]) -> pl.LazyFrame:
+    """Returns the CPU and the memory that each pool's nodes have per GPU."""
     sizes = defaultdict(list)
     for node in Node.objects.only("cluster", "model", "labels", "gpus", "split_cards", "cpu_millis", "memory_bytes"):
         if pool := node.pool_among(pools):
             sizes[pool.name].append((node.cards, node.cpu_millis, node.memory_bytes))
     totals = {name: map(sum, zip(*nodes, strict=True)) for name, nodes in sizes.items()}
-    return {name: (cpu / cards, mem / cards) for name, (cards, cpu, mem) in totals.items() if cards and cpu and mem}
+    rows = [
+        (name, cpu / cards, memory / cards) for name, (cards, cpu, memory) in totals.items() if cards * cpu * memory
+    ]
+    return pl.LazyFrame(rows, {"pool": NAME, "pool_cpu": pl.Float64, "pool_memory": pl.Float64}, orient="row")

@@ -1,36 +1,37 @@
-"""What each tenant held against what it was entitled to, of what it asked for.
+"""What each tenant held, against what it was entitled to out of what it asked for.
 
-The period is cut into slots. In each, the GPUs that a pool had in use are dealt out again by the rules: guarantees
-first, then by weight down the tree, and to nobody more than it was asking for. That is its entitlement. GPUs that stood
-idle are dealt to nobody, so the figures measure fairness between tenants and not how full the pool was. The tree and
-the quotas are those of each slot's time.
+The period is cut into slots. In each, the GPUs that a pool had in use are divided again by the rules: guarantees first,
+then by weight down the tree, and to no tenant more than it was asking for. That is its entitlement. Idle GPUs go to
+nobody, so the figures measure fairness between tenants and not how full the pool was. The tree and the quotas are those
+of each slot's time.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import datetime, timedelta
 from itertools import pairwise
 from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
-from scheduling.reports.archive.sorting import Column
-from scheduling.reports.archive.table import HOUR, Table, instant, mean_gpus_by
-from scheduling.reports.columns import selection
-from scheduling.reports.fairness.preemptions import runs_in
+from scheduling.reports.history import load_guarantees
+from scheduling.reports.intervals import compute_mean_gpus
 from scheduling.reports.period import Period
-from scheduling.reports.scope import Scope
-from tenants.models import Grant, GuaranteeChange, PastQuota, Pool, Quota, Tenant
+from scheduling.reports.scope import EPOCH, Scope
+from tenants.models import Grant, PastQuota, Pool, Quota, Tenant
 from tenants.models.history import terms_without_quota
 from tenants.queries.entitlements import Key
 from tenants.queries.tree_history import TreeHistory
 
 SLOTS = 336  # an hour each, over two weeks
 TOLERANCE = 0.2
-LEAST_GAP_HOURS = 1  # a smaller difference is never flagged
+MIN_GAP_HOURS = 1  # a smaller difference is never flagged
+
+PerSlot = NDArray[np.float64]  # a value for each slot
 
 
 @dataclass(frozen=True)
@@ -53,135 +54,128 @@ class Share:
 
     @property
     def is_slight(self) -> bool:
-        """So small that a gap of 20% would not be flagged."""
-        return self.verdict == "fair" and TOLERANCE * self.entitled < LEAST_GAP_HOURS
+        """Whether the entitlement is so small that a gap of 20% would not be flagged."""
+        return self.verdict == "fair" and TOLERANCE * self.entitled < MIN_GAP_HOURS
 
     @property
     def verdict(self) -> str:
-        if abs(self.held - self.entitled) <= max(TOLERANCE * self.entitled, LEAST_GAP_HOURS):
+        if abs(self.held - self.entitled) <= max(TOLERANCE * self.entitled, MIN_GAP_HOURS):
             return "fair"
         return "over" if self.held > self.entitled else "under"
 
 
-class Claim(NamedTuple):
-    wanted: float
-    guaranteed: float
-    weight: float
+def measure_shares(scope: Scope, runs: pl.DataFrame) -> list[Share]:
+    """Returns the share of each tenant that asked for GPUs, with the furthest from its entitlement first.
 
-
-def deal(gpus: float, claims: Sequence[Claim]) -> list[float]:
-    """Guarantees first, shrunk in proportion if they do not fit; then by weight, up to what each wants."""
-    wanted, guaranteed, weights = np.array(claims, float).reshape(-1, 3).T
-    given: list[float] = _deal_slots(np.array([gpus]), wanted[:, None], guaranteed[:, None], weights[:, None])[
-        :, 0
-    ].tolist()
-    return given
-
-
-def _deal_slots(gpus: Column, wanted: Column, guaranteed: Column, weights: Column) -> Column:
-    """`deal` in every slot at once. A claim is a row, and a slot a column."""
-    given = np.minimum(wanted, guaranteed)
-    owed, slots = given.sum(axis=0), np.arange(len(gpus))
-    spare, weight_left = np.maximum(gpus - owed, 0), weights.sum(axis=0)
-    for claims in np.argsort((wanted - given) / weights, axis=0):
-        weight = weights[claims, slots]
-        more = np.minimum(
-            wanted[claims, slots] - given[claims, slots], spare * weight / np.maximum(weight_left, weight)
-        )
-        given[claims, slots] += more
-        spare, weight_left = spare - more, weight_left - weight
-    shrunk: Column = given * np.divide(gpus, owed, out=np.ones(len(gpus)), where=owed > gpus)
-    return shrunk
-
-
-def measure_shares(scope: Scope, runs: Table | None = None) -> list[Share]:
-    """For admins, as it takes every tenant's use. The furthest from its entitlement comes first."""
+    It is for admins only, since every tenant's use enters each entitlement.
+    """
     scope.actor.require_admin()
     period, tree = scope.period, TreeHistory()
     pools = {pool.pk: pool for pool in ([scope.pool] if scope.pool else Pool.objects.all())}
-    tables = runs_in(scope) if runs is None else runs, selection(scope).demands(), _guarantees(period)
-    terms, totals, everyone = (
-        _Terms(period, tree.tenants),
-        defaultdict[Key, _Sums](_Sums),
-        defaultdict[int, float](float),
+    stretches = list(_split_at_moves(period, tree))
+    edges = [*(edge for slots in stretches for edge in slots.starts), period.end]
+    held, asked, guaranteed = (
+        _compute_gpus_per_slot(table, edges, pools)
+        for table in (runs.lazy(), scope.selection.read_demands(), load_guarantees(period).lazy())
     )
-    moves = [at for at in tree.moved_at if period.start < at < period.end]
-    for start, end in pairwise([period.start, *moves, period.end]):
-        slots = _Slots(start, end, ceil(SLOTS * ((end - start) / (period.end - period.start))))
-        parents, series = tree.parents_at(start), [_by_slot(table, slots, pools) for table in tables]
+    quotas = _QuotaHistory(period, tree.tenants)
+    totals: dict[Key, _Totals] = defaultdict(_Totals)
+    pool_held: dict[int, float] = defaultdict(float)
+    for slots in stretches:
+        parents = tree.parents_at(slots.start)
         for pool in pools:
-            everyone[pool] += _Dealer(pool, slots, parents, terms, totals, *series).deal()
+            gpus = (slots.select(series[pool]) for series in (held, asked, guaranteed))
+            pool_held[pool] += _PoolTree(pool, slots, parents, quotas, *gpus).add_to(totals)
     shares = [
-        Share(tree.tenants[pk], pools[pool], sums.asked, sums.entitled, sums.held, everyone[pool])
-        for (pk, pool), sums in totals.items()
-        if sums.asked
+        Share(tree.tenants[pk], pools[pool], total.asked, total.entitled, total.held, pool_held[pool])
+        for (pk, pool), total in totals.items()
+        if total.asked
     ]
     return sorted(shares, key=_furthest_first)
 
 
-def _furthest_first(share: Share) -> tuple[bool, float, str, str]:
-    # What one tenant gains another lacks, so equal gaps are common, and rounding errors must not order them.
-    return share.verdict == "fair", -round(abs(share.held - share.entitled), 6), share.tenant.name, share.pool.name
+def divide_gpus(gpus: PerSlot, demands: PerSlot, guarantees: PerSlot, weights: PerSlot) -> PerSlot:
+    """Divides each slot's GPUs between siblings. But for `gpus`, the arrays have a row for each sibling.
+
+    Guarantees come first, and shrink in proportion if they do not fit. The rest goes by weight, up to each demand.
+    """
+    given = np.minimum(demands, guarantees)
+    owed, slots = given.sum(axis=0), np.arange(len(gpus))
+    spare, weight_left = np.maximum(gpus - owed, 0), weights.sum(axis=0)
+    # The soonest satisfied go first, so that what they leave passes to the others.
+    for siblings in np.argsort((demands - given) / weights, axis=0):
+        weight, unmet = weights[siblings, slots], demands[siblings, slots] - given[siblings, slots]
+        more = np.minimum(unmet, spare * weight / np.maximum(weight_left, weight))
+        given[siblings, slots] += more
+        spare, weight_left = spare - more, weight_left - weight
+    shrunk: PerSlot = given * np.divide(gpus, owed, out=np.ones(len(gpus)), where=owed > gpus)
+    return shrunk
 
 
 @dataclass(frozen=True)
 class _Slots:
-    """A part of the period in which no tenant was moved, cut into `count` equal slots."""
+    """A stretch of the period in which no tenant was moved, cut into `count` equal slots."""
 
     start: datetime
     end: datetime
+    first: int  # the index of its first slot among all the period's
     count: int
 
-    @cached_property
-    def edges(self) -> Column:
-        """Returns the start of each slot, and then the last instant of the last."""
-        return np.linspace(instant(self.start), instant(self.end) - 1, self.count + 1)
+    @property
+    def starts(self) -> list[datetime]:
+        return [self.start + (self.end - self.start) * index / self.count for index in range(self.count)]
 
-    @cached_property
-    def _length(self) -> float:
-        return (instant(self.end) - instant(self.start)) / self.count
+    @property
+    def sample_times(self) -> PerSlot:
+        """The times at which quotas are read: the start of each slot, and then the last instant of the last."""
+        return np.linspace(_to_microseconds(self.start), _to_microseconds(self.end) - 1, self.count + 1)
 
-    def gpu_hours(self, gpus: Column) -> float:
-        return float(gpus.sum()) * self._length / HOUR
+    def select(self, series: Mapping[int, PerSlot]) -> dict[int, PerSlot]:
+        """Returns this stretch's part of each tenant's series, where that is not all zero."""
+        parts = {pk: gpus[self.first : self.first + self.count] for pk, gpus in series.items()}
+        return {pk: gpus for pk, gpus in parts.items() if gpus.any()}
+
+    def to_gpu_hours(self, gpus: PerSlot) -> float:
+        return float(gpus.sum()) * ((self.end - self.start) / timedelta(hours=1)) / self.count
 
 
-class _Terms:
+class _QuotaHistory:
     """The limits and weights that tenants had during a period."""
 
     def __init__(self, period: Period, tenants: Mapping[int, Tenant]) -> None:
         self._tenants = tenants
-        self._now = {(quota.tenant_id, quota.pool_id): (quota.limit, quota.weight) for quota in Quota.objects.all()}
+        self._current = {(quota.tenant_id, quota.pool_id): (quota.limit, quota.weight) for quota in Quota.objects.all()}
         self._past: dict[Key, list[tuple[float, int | None, float]]] = defaultdict(list)
         for past in PastQuota.objects.filter(until__gt=period.start).order_by("until", "pk"):
-            self._past[past.tenant_id, past.pool_id].append((instant(past.until), past.limit, past.weight))
+            self._past[past.tenant_id, past.pool_id].append((_to_microseconds(past.until), past.limit, past.weight))
         self._grants: dict[Key, list[Grant]] = defaultdict(list)
         for grant in Grant.objects.unexpired(period.start):
             self._grants[grant.tenant_id, grant.pool_id].append(grant)
 
-    def at(self, key: Key, times: Column) -> tuple[Column, Column]:
-        """Returns the limit, with its grants, and the weight at each time."""
-        now = self._now.get(key) or terms_without_quota(self._tenants[key[0]])
-        steps = [
-            (until, inf if limit is None else limit, weight) for until, limit, weight in (*self._past[key], (inf, *now))
-        ]
-        ends, limits, weights = np.array(steps).T
-        places = np.searchsorted(ends, times, "right")
-        limits = limits[places]
+    def read(self, key: Key, times: PerSlot) -> tuple[PerSlot, PerSlot]:
+        """Returns a tenant's limit in a pool, with its grants, and its weight, at each of these times."""
+        current = self._current.get(key) or terms_without_quota(self._tenants[key[0]])
+        versions = (*self._past[key], (inf, *current))
+        ends, limits, weights = np.array([(end, inf if limit is None else limit, w) for end, limit, w in versions]).T
+        in_force = np.searchsorted(ends, times, "right")
+        limits = limits[in_force]
         for grant in self._grants[key]:
-            limits += grant.limit * ((instant(grant.starts_at) <= times) & (times < instant(grant.ends_at)))
-        return limits, weights[places]
+            is_active = (_to_microseconds(grant.starts_at) <= times) & (times < _to_microseconds(grant.ends_at))
+            limits += grant.limit * is_active
+        return limits, weights[in_force]
 
 
-class _Claims(NamedTuple):
-    """One tenant's, in each slot."""
+class _Claim(NamedTuple):
+    """What one tenant, with all the tenants below it, brings to the division of each slot."""
 
-    wanted: Column
-    guaranteed: Column
-    weight: Column
+    held: PerSlot
+    demand: PerSlot
+    guarantee: PerSlot
+    weight: PerSlot
 
 
 @dataclass
-class _Sums:
+class _Totals:
     """Running totals of a tenant's GPU-hours in one pool."""
 
     asked: float = 0
@@ -190,85 +184,87 @@ class _Sums:
 
 
 @dataclass
-class _Dealer:
-    """One pool's tree during some slots, of the tenants that asked for anything there."""
+class _PoolTree:
+    """The tenant tree of one pool during one stretch. The last three fields have each tenant's own mean GPUs."""
 
     pool: int
     slots: _Slots
     parents: Mapping[int, int | None]
-    terms: _Terms
-    totals: dict[Key, _Sums]
-    held: Mapping[Key, Column]
-    asked: Mapping[Key, Column]
-    guaranteed: Mapping[Key, Column]
+    quotas: _QuotaHistory
+    held: Mapping[int, PerSlot]
+    asked: Mapping[int, PerSlot]
+    guaranteed: Mapping[int, PerSlot]
 
     def __post_init__(self) -> None:
-        self.none = np.zeros(self.slots.count)
-        self.claims: dict[int, _Claims] = {}
-        self.children: dict[int | None, set[int]] = defaultdict(set)
-        self.promised: dict[int | None, list[int]] = defaultdict(list)  # all children, asking or not
+        self._zeros, self._sample_times = np.zeros(self.slots.count), self.slots.sample_times
+        self._claims: dict[int, _Claim] = {}
+        self._children: dict[int | None, list[int]] = defaultdict(list)
         for pk, parent in self.parents.items():
-            self.promised[parent].append(pk)
-        below = {tenant for tenant, pool in (*self.held, *self.asked) if pool == self.pool}
-        while below:
-            for pk in below:
-                self.children[self.parents[pk]].add(pk)
-            below = {parent for pk in below if (parent := self.parents[pk])}
+            self._children[parent].append(pk)
 
-    def deal(self) -> float:
-        """Adds each tenant's figures to `totals`, and returns the GPU-hours that all of them held."""
-        in_use = sum(map(self._gather, self.children[None]), self.none)
-        self._deal_below(None, in_use)
-        return self.slots.gpu_hours(in_use)
+    def add_to(self, totals: dict[Key, _Totals]) -> float:
+        """Adds each tenant's GPU-hours to `totals`, and returns those that all tenants held together."""
+        in_use = sum((claim.held for claim in self._build_claims_below(None)), self._zeros)
+        for pk, entitled in self._divide_below(None, in_use):
+            total, claim = totals[pk, self.pool], self._claims[pk]
+            total.asked += self.slots.to_gpu_hours(claim.demand)
+            total.entitled += self.slots.to_gpu_hours(entitled)
+            total.held += self.slots.to_gpu_hours(claim.held)
+        return self.slots.to_gpu_hours(in_use)
 
-    def _gather(self, pk: int) -> Column:
-        """Makes the claims of a branch, and returns what it held."""
-        key = pk, self.pool
-        held, wanted = (series.get(key, self.none) for series in (self.held, self.asked))
-        for child in self.children[pk]:
-            held = held + self._gather(child)
-            wanted = wanted + self.claims[child].wanted
-        (limits, weights), guaranteed = self.terms.at(key, self.slots.edges), self._guarantee(pk)
-        # A limit that changes inside a slot counts at its higher value, or what was asked under that would be cut off.
-        limit, weight = np.maximum(limits[:-1], limits[1:]), weights[1:]
-        wanted = np.maximum(held, np.minimum(wanted, np.maximum(limit, guaranteed)))
-        self.claims[pk] = _Claims(wanted, guaranteed, weight)
-        self.totals[key].asked += self.slots.gpu_hours(wanted)
-        self.totals[key].held += self.slots.gpu_hours(held)
-        return held
+    def _build_claims_below(self, parent: int | None) -> list[_Claim]:
+        """Records a claim for each tenant below `parent` that held or asked for GPUs, and returns its children's."""
+        for pk in self._children[parent]:
+            below = self._build_claims_below(pk)
+            if not (below or pk in self.held or pk in self.asked):
+                continue
+            held = sum((claim.held for claim in below), self.held.get(pk, self._zeros))
+            demand = sum((claim.demand for claim in below), self.asked.get(pk, self._zeros))
+            limits, weights = self.quotas.read((pk, self.pool), self._sample_times)
+            # A limit that changes inside a slot counts at its higher value, so that no demand under it is cut off.
+            limit, guarantee = np.maximum(limits[:-1], limits[1:]), self._compute_guarantee(pk)
+            demand = np.maximum(held, np.minimum(demand, np.maximum(limit, guarantee)))
+            self._claims[pk] = _Claim(held, demand, guarantee, weights[1:])
+        return [self._claims[pk] for pk in self._children[parent] if pk in self._claims]
 
-    def _guarantee(self, pk: int) -> Column:
-        """A department is guaranteed at least what its children are."""
-        below = sum(map(self._guarantee, self.promised[pk]), self.none)
-        return np.maximum(below, self.guaranteed.get((pk, self.pool), self.none))
+    def _compute_guarantee(self, pk: int) -> PerSlot:
+        """Returns a tenant's guarantee, which for a department is at least the sum of all its children's."""
+        below = sum(map(self._compute_guarantee, self._children[pk]), self._zeros)
+        return np.maximum(below, self.guaranteed.get(pk, self._zeros))
 
-    def _deal_below(self, pk: int | None, gpus: Column) -> None:
-        if children := list(self.children[pk]):
-            columns = (np.array(column, float) for column in zip(*map(self.claims.__getitem__, children), strict=True))
-            for child, part in zip(children, _deal_slots(gpus, *columns), strict=True):
-                self.totals[child, self.pool].entitled += self.slots.gpu_hours(part)
-                self._deal_below(child, part)
-
-
-def _by_slot(spans: Table, slots: _Slots, pools: Mapping[int, Pool]) -> dict[Key, Column]:
-    """The mean GPUs in each slot."""
-    ids = {pool.name: pk for pk, pool in pools.items()}
-    if slots.count < SLOTS:  # so that a period with many moves costs little more than one with none
-        spans = spans.where((spans["until"] >= instant(slots.start)) & (spans["since"] <= instant(slots.end)))
-    keys, places = spans.teams_and_pools()
-    means = mean_gpus_by(places, len(keys), spans, slots.start, slots.end, slots.count)
-    return {(tenant, ids[pool]): own for (tenant, pool), own in zip(keys, means, strict=True) if pool in ids}
+    def _divide_below(self, parent: int | None, gpus: PerSlot) -> Iterator[tuple[int, PerSlot]]:
+        """Yields each tenant below `parent` that has a claim, with its entitlement out of the parent's `gpus`."""
+        if children := [pk for pk in self._children[parent] if pk in self._claims]:
+            _, demands, guarantees, weights = np.stack([self._claims[pk] for pk in children], axis=1)
+            for pk, entitled in zip(children, divide_gpus(gpus, demands, guarantees, weights), strict=True):
+                yield pk, entitled
+                yield from self._divide_below(pk, entitled)
 
 
-def _guarantees(period: Period) -> Table:
-    def changes() -> Iterator[tuple[int, str, float, datetime, datetime | None]]:
-        before: dict[tuple[int, str], int] = defaultdict(int)
-        history = GuaranteeChange.objects.filter(at__lt=period.end).order_by("at", "pk")
-        for tenant, pool, at, guaranteed in history.values_list("tenant", "pool__name", "at", "guaranteed"):
-            yield tenant, pool, guaranteed - before[tenant, pool], at, None
-            before[tenant, pool] = guaranteed
-        grants = Grant.objects.unexpired(period.start)
-        yield from grants.values_list("tenant", "pool__name", "guaranteed", "starts_at", "ends_at")
+def _split_at_moves(period: Period, tree: TreeHistory) -> Iterator[_Slots]:
+    """Yields each stretch of the period between two moves of a tenant, with its proportion of the slots."""
+    moves, first = [at for at in tree.moved_at if period.start < at < period.end], 0
+    for start, end in pairwise([period.start, *moves, period.end]):
+        count = ceil(SLOTS * ((end - start) / (period.end - period.start)))
+        yield _Slots(start, end, first, count)
+        first += count
 
-    rows = [(*promise, instant(since), instant(until)) for *promise, since, until in changes()]
-    return Table.of_rows({"team": int, "pool": str, "gpus": float, "since": float, "until": float}, rows)
+
+def _compute_gpus_per_slot(
+    intervals: pl.LazyFrame, edges: Sequence[datetime], pools: Mapping[int, Pool]
+) -> dict[int, dict[int, PerSlot]]:
+    """Returns the mean GPUs of these intervals in each slot, by the ids of the pool and then of the tenant."""
+    means = compute_mean_gpus(intervals, edges)
+    by_pool: dict[str, dict[int, PerSlot]] = defaultdict(dict)
+    for tenant, pool, gpus in zip(means["team"], means["pool"], means["mean_gpus"].to_numpy(), strict=True):
+        by_pool[pool][tenant] = gpus
+    return {pk: by_pool[pool.name] for pk, pool in pools.items()}
+
+
+def _to_microseconds(moment: datetime | None) -> float:
+    return inf if moment is None else (moment - EPOCH) / timedelta.resolution
+
+
+def _furthest_first(share: Share) -> tuple[bool, float, str, str]:
+    # What one tenant gains another lacks, so equal gaps are common, and rounding errors must not order them.
+    return share.verdict == "fair", -round(abs(share.held - share.entitled), 6), share.tenant.name, share.pool.name

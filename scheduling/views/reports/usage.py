@@ -72,7 +72,7 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
 
 def _usage_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     usage = measure_usage(scope)
-    page = _paged(request, usage.ranked_jobs)
+    page = _paged(request, usage.jobs)
     return {"usage": usage, "page": page, "rows": list(with_job_names(list(page), scope))}
 
 

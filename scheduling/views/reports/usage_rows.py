@@ -14,8 +14,7 @@ from scheduling.reports.labels import SIZES, describe_label
 from scheduling.reports.period import Step
 from scheduling.reports.scope import CAUSES, Scope
 from scheduling.reports.usage import Usage
-from scheduling.reports.wait_sums import WaitFigures
-from scheduling.reports.waits import Waits
+from scheduling.reports.waits import WaitFigures, Waits
 from tenants.formats.time_zones import format_local_minute
 from tenants.formats.units import rough_duration
 from tenants.models import Tenant

@@ -1,24 +1,34 @@
+from collections import namedtuple
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduling.reports.fairness.report import build_fairness_report
-from scheduling.reports.fairness.shares import Claim, deal
+from scheduling.reports.fairness.shares import divide_gpus
 from tenants.actor import COMMAND_LINE
 
 amounts = st.integers(0, 64)
+Claim = namedtuple("Claim", "demand guarantee weight")
 
 
-def test_guarantees_come_first_and_the_rest_goes_by_weight_to_those_that_want_it():
-    assert deal(30, [Claim(2, 10, 1), Claim(99, 4, 1), Claim(99, 0, 2)]) == pytest.approx([2, 12, 16])
-    assert deal(6, [Claim(8, 8, 1), Claim(4, 4, 9)]) == pytest.approx([4, 2])
+def divide(gpus, claims):
+    """Returns what each claim gets of one slot's GPUs."""
+    demands, guarantees, weights = np.array(claims, float).reshape(-1, 3, 1).transpose(1, 0, 2)
+    return divide_gpus(np.array([gpus]), demands, guarantees, weights)[:, 0].tolist()
+
+
+def test_guarantees_come_first_and_the_rest_goes_by_weight_to_those_with_demand():
+    assert divide(30, [Claim(2, 10, 1), Claim(99, 4, 1), Claim(99, 0, 2)]) == pytest.approx([2, 12, 16])
+    assert divide(6, [Claim(8, 8, 1), Claim(4, 4, 9)]) == pytest.approx([4, 2])
 
 
 @given(amounts, st.lists(st.builds(Claim, amounts, amounts, st.floats(0.001, 1000)), max_size=5))
-def test_all_that_is_wanted_is_dealt_and_no_more(gpus, claims):
-    parts = deal(gpus, claims)
-    assert sum(parts) == pytest.approx(min(gpus, sum(claim.wanted for claim in claims)), abs=1e-6)
-    assert all(-1e-6 <= part <= claim.wanted + 1e-6 for part, claim in zip(parts, claims, strict=True))
+def test_gpus_are_divided_up_to_the_demand_and_no_further(gpus, claims):
+    parts = divide(gpus, claims)
+    assert sum(parts) == pytest.approx(min(gpus, sum(claim.demand for claim in claims)), abs=1e-6)
+    assert all(-1e-6 <= part <= claim.demand + 1e-6 for part, claim in zip(parts, claims, strict=True))
 
 
 def test_a_team_is_short_only_of_what_it_asked_for(make_scenario, visit):

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import timedelta
 from itertools import islice
 
+import polars as pl
 import pytest
 from django.db import connection
 from django.test import Client
@@ -17,10 +18,7 @@ from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.replays.trace_export import export_trace
 from scheduling.reports.archive import selection
-from scheduling.reports.archive.table import Table
-from scheduling.reports.causes import RecordedCauses
 from scheduling.reports.consumption import measure_consumption
-from scheduling.reports.ledger import borrowed_shares, holdings, tariffs
 from scheduling.reports.scope import read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
@@ -30,6 +28,7 @@ from tenants.actor import SCHEDULER
 from tenants.errors import Forbidden
 from tenants.models import AuditEntry, GuaranteeChange, PastQuota, Pool, RateChange
 from tests.benchmarks.scale.past import write_past
+from tests.support.report_oracles import RecordedCauses, add_up_usage
 from tests.support.usage_records import TWO_POOLS, assert_same, flatten_report
 from tests.support.world import World
 
@@ -42,9 +41,9 @@ REPORTS = (
 
 
 @pytest.fixture
-def seasoned(db, clock, monkeypatch):
-    """Nothing is archived yet, as after an upgrade. One job runs, and one waits."""
-    monkeypatch.setattr(archive, "JOBS_A_VOLUME", 150)
+def past_year(db, clock, monkeypatch):
+    """A portal with a year of jobs, none archived yet, as after an upgrade. One job runs, and one waits."""
+    monkeypatch.setattr(archive, "JOBS_PER_VOLUME", 150)
     world = World(clock, TWO_POOLS | {"pools": [pool | {"rate": 2.5} for pool in TWO_POOLS["pools"]]})
     budget = {"guaranteed": 4, "limit": 32, "budget_percent": 90, "budget_window": "90d"}
     set_quota(world.tenant("vision"), world.pool(), budget, actor=SCHEDULER)
@@ -62,7 +61,7 @@ def seasoned(db, clock, monkeypatch):
 
 
 def figures(world):
-    """All that derives from old attempts."""
+    """Returns every figure that derives from old attempts, by its path in the answers."""
     api, now = Client(headers={"Authorization": f"Bearer {world.token('admin')}"}), world.clock.now
     answers = {report: api.get(f"/api/v1/{report}") for report in REPORTS}
     assert {answer.status_code for answer in answers.values()} == {200}
@@ -82,23 +81,23 @@ def archive_all():
         pass
 
 
-def test_no_figure_depends_on_how_many_rows_are_worked_on_at_once(seasoned, monkeypatch):
-    before = figures(seasoned)
-    monkeypatch.setattr("scheduling.reports.archive.blocks.ROWS_A_BLOCK", 11)
-    assert_same(figures(seasoned), before)
+def test_no_figure_depends_on_how_many_rows_polars_works_on_at_once(past_year):
+    before = figures(past_year)
+    with pl.Config(streaming_chunk_size=11):
+        assert_same(figures(past_year), before)
 
 
-def test_no_figure_changes_as_jobs_are_archived_and_then_deleted(seasoned, settings, monkeypatch):
-    before, audited = figures(seasoned), AuditEntry.objects.filter(action="job.submit").count()
+def test_no_figure_changes_as_jobs_are_archived_and_then_deleted(past_year, settings, monkeypatch):
+    before, audited = figures(past_year), AuditEntry.objects.filter(action="job.submit").count()
     assert archive.archive_jobs(actor=SCHEDULER) == 150
-    assert_same(figures(seasoned), before)
+    assert_same(figures(past_year), before)
 
-    monkeypatch.setattr(archive, "JOBS_A_VOLUME", 170)  # so that the first volume is added to
-    monkeypatch.setattr(archive, "JOBS_A_REMOVAL", 70)
+    monkeypatch.setattr(archive, "JOBS_PER_VOLUME", 170)  # so that the first volume is added to
+    monkeypatch.setattr(archive, "JOBS_PER_REMOVAL", 70)
     settings.FAIRWAY_HISTORY_DAYS = 3
     tend_history()
 
-    oldest = seasoned.clock.now - timedelta(days=3)
+    oldest = past_year.clock.now - timedelta(days=3)
     assert ArchiveVolume.objects.count() == 3
     assert 2 < Job.objects.count() < JOBS / 10
     assert not Job.objects.filter(finished_at__lt=oldest).exists()
@@ -108,37 +107,29 @@ def test_no_figure_changes_as_jobs_are_archived_and_then_deleted(seasoned, setti
     assert AuditEntry.objects.filter(action="job.submit").count() == audited
     removals = AuditEntry.objects.filter(action="history.remove").values_list("target", flat=True)
     assert sum(int(target.split()[0]) for target in removals) == JOBS + 2 - Job.objects.count()
-    assert_same(figures(seasoned), before)
+    assert_same(figures(past_year), before)
 
 
-def test_the_archive_agrees_with_adding_up_the_rows_one_by_one(seasoned):
+def test_the_archive_agrees_with_adding_up_the_rows_one_by_one(past_year):
     archive_all()
-    scope = read_scope({"period": "330d"}, SCHEDULER, seasoned.clock.now)
-    held, rates, used = holdings(scope), tariffs(), Counter()
-    shares = borrowed_shares(scope, held)
-    for holding in held:
-        for _, start, end in scope.period.cut(holding.start, holding.end):
-            kept_until = min(max(holding.kept_until, start), end)
-            used["held"] += holding.gpus * (end - start) / timedelta(hours=1)
-            used["lost"] += holding.gpus * (end - kept_until) / timedelta(hours=1)
-            used["borrowed"] += holding.gpus * shares[holding.key].hours(start, end)
-            used["cost"] += holding.gpus * rates[holding.key[1]].rate.hours(start, kept_until)
+    scope = read_scope({"period": "330d"}, SCHEDULER, past_year.clock.now)
+    used = add_up_usage(scope.period)
     total = measure_usage(scope).total
     assert all(used.values())
     assert {name: getattr(total, name) for name in used} == pytest.approx(used)
 
     shapes = {pk: shape_key(shape) for pk, *shape in Job.objects.values_list("pk", *SHAPE)}
-    recorded, waits, hours = RecordedCauses(scope), measure_waits(scope), Counter()
+    recorded, waits, hours = RecordedCauses(scope.now), measure_waits(scope), Counter()
     for wait in waits.each:
         hours.update(recorded.split(shapes[wait.job_id], max(wait.since, scope.period.start), wait.until))
     assert len(hours) == 4
     assert waits.causes == pytest.approx({cause: hours[cause] for cause in waits.causes})
 
 
-def test_the_fairness_report_links_to_no_deleted_job(seasoned, settings, client):
+def test_the_fairness_report_links_to_no_deleted_job(past_year, settings, client):
     settings.FAIRWAY_HISTORY_DAYS = 3
     tend_history()
-    client.force_login(seasoned.user("admin"))
+    client.force_login(past_year.user("admin"))
 
     page = client.get("/admin/fairness/?period=366d")
 
@@ -148,51 +139,51 @@ def test_the_fairness_report_links_to_no_deleted_job(seasoned, settings, client)
     assert {job for job in worst if f'href="/jobs/{job}/"' in page.text} == kept
 
 
-def test_by_default_every_job_is_kept(seasoned):
+def test_by_default_every_job_is_kept(past_year):
     tend_history()
     assert Job.objects.count() == JOBS + 2
     assert set(Job.objects.filter(archived_at=None)) == set(Job.objects.unfinished())
 
 
-def test_a_lead_reads_only_their_own_team_from_the_archive(seasoned):
+def test_a_lead_reads_only_their_own_team_from_the_archive(past_year):
     archive_all()
-    scope = read_scope({"period": "366d"}, seasoned.actor("lead"), seasoned.clock.now)
-    own = set(seasoned.tenant("vision").jobs.values_list("pk", flat=True))
+    scope = read_scope({"period": "366d"}, past_year.actor("lead"), past_year.clock.now)
+    own = set(past_year.tenant("vision").jobs.values_list("pk", flat=True))
     assert {wait.job_id for wait in measure_waits(scope).each} == own
     assert {job.job_id for job in measure_usage(scope).jobs} == set(
         Attempt.objects.filter(job__in=own).values_list("job", flat=True)
     )
     with pytest.raises(Forbidden):
-        archive.remove_old_jobs(timedelta(days=1), actor=seasoned.actor("lead"))
+        archive.remove_old_jobs(timedelta(days=1), actor=past_year.actor("lead"))
 
 
-def test_a_job_that_is_archived_while_a_report_is_read_counts_once(seasoned, monkeypatch):
-    scope, runs_of = read_scope({"period": "366d"}, SCHEDULER, seasoned.clock.now), selection.runs_of
+def test_a_job_that_is_archived_while_a_report_is_read_counts_once(past_year, monkeypatch):
+    scope, extract_runs = read_scope({"period": "366d"}, SCHEDULER, past_year.clock.now), selection.extract_runs
     before = measure_usage(scope).total
 
     def read_and_then_archive(*arguments):
-        runs = runs_of(*arguments)
+        runs = extract_runs(*arguments)
         archive_all()
         return runs
 
-    monkeypatch.setattr(selection, "runs_of", read_and_then_archive)
+    monkeypatch.setattr(selection, "extract_runs", read_and_then_archive)
     assert vars(measure_usage(scope).total) == pytest.approx(vars(before))
 
 
-def test_of_two_workers_that_archive_the_same_jobs_one_writes_nothing(seasoned, monkeypatch):
-    packed = archive.packed
+def test_of_two_workers_that_archive_the_same_jobs_one_writes_nothing(past_year, monkeypatch):
+    encode_table = archive.encode_table
 
     def let_the_other_go_first(*arguments):
-        monkeypatch.setattr(archive, "packed", packed)
+        monkeypatch.setattr(archive, "encode_table", encode_table)
         assert archive.archive_jobs(actor=SCHEDULER) == 150
-        return packed(*arguments)
+        return encode_table(*arguments)
 
-    monkeypatch.setattr(archive, "packed", let_the_other_go_first)
+    monkeypatch.setattr(archive, "encode_table", let_the_other_go_first)
     assert archive.archive_jobs(actor=SCHEDULER) == 0
     assert [sum(volume.states.values()) for volume in ArchiveVolume.objects.all()] == [150]
 
 
-def test_a_sweep_keeps_its_old_jobs_while_a_rerun_goes_on(seasoned, settings):
+def test_a_sweep_keeps_its_old_jobs_while_a_rerun_goes_on(past_year, settings):
     sweep, settings.FAIRWAY_HISTORY_DAYS = Sweep.objects.get(), 3
     reruns = rerun_sweep(sweep, {"which": "unsuccessful"}, actor=SCHEDULER)
     tend_history()
@@ -217,22 +208,22 @@ def test_a_job_is_kept_until_the_metrics_have_counted_it(world, settings):
     assert 'fairway_tenant_attempts_ended_total{outcome="succeeded",pool="h100",tenant="vision"} 1.0' in metrics
 
 
-def test_pages_and_traces_allow_for_deleted_jobs(seasoned, settings, visit):
+def test_pages_and_traces_allow_for_deleted_jobs(past_year, settings, visit):
     settings.FAIRWAY_HISTORY_DAYS = 30
     tend_history()
     admin = visit("admin")
     for report in ("usage", "waits"):
         assert "Deleted for its age" in admin.open(f"/{report}/jobs/?period=366d").text
     assert "still count in the report" in admin.open("/admin/fairness/stops/").part("removed")
-    trace = export_trace(seasoned.pool().cluster, 365, actor=SCHEDULER).trace
+    trace = export_trace(past_year.pool().cluster, 365, actor=SCHEDULER).trace
     assert timedelta(days=29) < timedelta(seconds=max(job.submit_s for job in trace.jobs)) < timedelta(days=40)
 
 
-def test_a_report_lets_go_of_its_columns_without_waiting_for_the_collector(seasoned, visit):
+def test_a_report_frees_its_tables_without_waiting_for_the_garbage_collector(past_year, visit):
     def tables():
-        return sum(type(thing) is Table for thing in gc.get_objects())
+        return sum(type(thing) is pl.DataFrame for thing in gc.get_objects())
 
-    admin, token = visit("admin").client, {"Authorization": f"Bearer {seasoned.token('admin')}"}
+    admin, token = visit("admin").client, {"Authorization": f"Bearer {past_year.token('admin')}"}
     paths = ("/usage/", "/usage/jobs/", "/waits/", "/waits/jobs/", "/admin/fairness/", "/waits/?tenant=vision")
     gc.collect()
     gc.disable()

@@ -1,5 +1,9 @@
+"""The usage report's guaranteed, borrowed and lost GPU-hours."""
+
 import random
 from collections import Counter
+from dataclasses import astuple
+from operator import add
 
 import pytest
 
@@ -25,7 +29,7 @@ def test_an_idle_guarantee_in_one_pool_does_not_cover_use_in_another(records):
     assert measure_usage(records.scope(0, 2, pool="a100")).total == GpuHours(borrowed=4)
 
 
-def test_past_use_is_judged_by_the_guarantee_of_its_day(records):
+def test_past_use_is_split_by_the_guarantee_of_its_day(records):
     records.ran(0, 4, gpus=16)
     records.guarantee(1, 4)
     records.grant(2, 3, gpus=10)
@@ -62,9 +66,8 @@ def test_a_reader_sees_only_their_own_teams(records):
     assert by_team(records.scope(0, 1, tenant="research")) == {"speech": GpuHours(16, 4), "vision": GpuHours(2)}
 
 
-@pytest.mark.parametrize(("seed", "rows_a_block"), [(0, 1), (1, 3), (2, 20), (3, 1000), (4, 1000)])
-def test_it_agrees_with_counting_every_quarter_of_an_hour(records, monkeypatch, seed, rows_a_block):
-    monkeypatch.setattr("scheduling.reports.archive.blocks.ROWS_A_BLOCK", rows_a_block)
+@pytest.mark.parametrize("seed", range(5))
+def test_usage_agrees_with_counting_every_quarter_of_an_hour(records, seed):
     chance, quarters = random.Random(seed), 4 * 72
     keys = [(team, pool) for team in ("vision", "speech") for pool in ("h100", "a100")]
     standing = {key: [{("vision", "h100"): 8, ("speech", "h100"): 16}.get(key, 0)] * quarters for key in keys}
@@ -92,7 +95,8 @@ def test_it_agrees_with_counting_every_quarter_of_an_hour(records, monkeypatch, 
         for quarter in range(first, last):
             inside = min(held[key, quarter], standing[key][quarter] + granted[key, quarter])
             counted = GpuHours(inside / 4, (held[key, quarter] - inside) / 4, lost[key, quarter] / 4)
-            expected[key[0]][quarter // 96] += counted
+            days = expected[key[0]]
+            days[quarter // 96] = GpuHours(*map(add, astuple(days[quarter // 96]), astuple(counted)))
     usage = measure_usage(records.scope(first / 4, last / 4, step="day"))
     assert {row.team.name: row.over_time for row in usage.teams} == expected
     assert min(usage.total.guaranteed, usage.total.borrowed, usage.total.lost) > 0

@@ -1,9 +1,10 @@
+"""The wait report's counts and percentiles."""
+
 import random
 
 import pytest
 
-from scheduling.reports.wait_sums import WaitFigures
-from scheduling.reports.waits import measure_waits
+from scheduling.reports.waits import WaitFigures, measure_waits
 from scheduling.simulator.percentiles import percentile
 from tests.support.usage_records import at
 
@@ -16,6 +17,14 @@ HOUR = 3600
 )
 def test_percentiles_go_by_nearest_rank(values, median, p95):
     assert (percentile(values, 50), percentile(values, 95)) == (median, p95)
+
+
+def test_the_report_takes_the_same_rank_as_the_simulator_for_every_count(records):
+    for hours in range(1, 62):
+        records.job(-hours, finished=hours)  # so that one fewer is left in each hour
+    for hour, figures in enumerate(measure_waits(records.scope(0, 62)).over_time):
+        lengths = [(hours + min(hours, hour + 1)) * HOUR for hours in range(max(1, hour), 62)]
+        assert (figures.median_s, figures.p95_s) == (percentile(lengths, 50), percentile(lengths, 95))
 
 
 def test_jobs_still_waiting_count_at_their_wait_so_far(records):
@@ -60,12 +69,12 @@ def test_a_reader_sees_only_their_own_teams(records):
     records.ran(0, 1, team="speech", outcome="preempted")
     records.job(2)
     waits = measure_waits(records.scope(0, 3, "viewer"))
-    assert [row.team.name for row in waits.teams] == ["vision"]
+    assert [team.name for team in waits.teams] == ["vision"]
     assert (waits.to_start.longest_s, waits.to_resume.count) == (HOUR, 0)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_it_agrees_with_going_through_every_job_for_every_hour(records, seed):
+def test_percentiles_agree_with_going_through_every_job_for_every_hour(records, seed):
     chance, spans = random.Random(seed), []
     for _ in range(120):
         since = chance.randrange(-10 * HOUR, 24 * HOUR)
