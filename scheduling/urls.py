@@ -1,3 +1,5 @@
+"""The routes of the pages in `scheduling.views`. The API's are in `scheduling.api.urls`."""
+
 from django.urls import path, register_converter
 from django.urls.converters import SlugConverter, StringConverter
 
@@ -11,7 +13,7 @@ from scheduling.views.tenants.people import person_detail
 
 
 class ClusterName(SlugConverter):
-    """Lets `admin/clusters/new/` through to the form."""
+    """Matches a cluster's name, but not "new", so that `admin/clusters/new/` reaches the form."""
 
     def to_python(self, value: str) -> str:
         if value == "new":

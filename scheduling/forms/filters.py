@@ -9,11 +9,11 @@ from tenants.models import Tenant, Tier
 
 
 class LogFilter(forms.Form):
-    MOST_ATTEMPTS = 100
+    MAX_ATTEMPTS = 100
 
     def __init__(self, data: QueryDict, job: Job) -> None:
         super().__init__(data)
-        attempts = job.attempts.reverse()[: self.MOST_ATTEMPTS]
+        attempts = job.attempts.reverse()[: self.MAX_ATTEMPTS]
         if job.origin == Job.Origin.PORTAL:
             first, *others = job.worker_names
         else:

@@ -1,3 +1,5 @@
+"""The forms of the fleet pages: the map's filters, cordons, maintenance and idle exemptions."""
+
 from collections.abc import Mapping
 
 from django import forms
@@ -11,7 +13,7 @@ from tenants.models import Cluster, Tenant
 
 
 class MapFilter(forms.Form):
-    """Only the controls: MapSpec checks what they send."""
+    """The filter controls of the fleet map. `MapSpec` validates what they send."""
 
     q = search_field("Node")
     colour = forms.ChoiceField(label="Colour by", required=False, choices=[("", "Team"), ("use", "GPU use")])
@@ -27,7 +29,7 @@ class MapFilter(forms.Form):
 
 class CordonForm(SpecForm):
     spec = CordonSpec
-    omitted = ("cluster", "nodes", "drain")  # the address says where, and the button which
+    omitted = ("cluster", "nodes", "drain")  # the URL names the nodes, and the button chooses between cordon and drain
     examples = {"reason": "Replacing a fan"}
 
 

@@ -1,3 +1,5 @@
+"""The job form, which is built from `JobSpec`, and the functions that fill it in from an existing job."""
+
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,8 +51,8 @@ UNNAMED = {"name": "unnamed", "image": "unnamed"}
 
 
 @dataclass(frozen=True)
-class Part:
-    """One section, which can be rendered as a form of its own."""
+class Section:
+    """One section of the job form, which can be rendered as a form of its own."""
 
     heading: str
     fields: list[forms.BoundField]
@@ -65,6 +67,7 @@ class Part:
 
     @property
     def is_in_use(self) -> bool:
+        """Whether any of its fields is filled in or has an error, so that it must be shown open."""
         return any(field.errors or _as_text(field.value()) != _as_text(field.field.initial) for field in self.fields)
 
     def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
@@ -75,12 +78,13 @@ def _as_text(value: object) -> str:
     return str(value) if value and value != "0" else ""
 
 
-def clone_of(job: Job, actor: Actor) -> dict[str, Any]:
-    return without_manifests_own(masked_job(JobSpec(job).data, mask_for(job, actor)))
+def clone_job(job: Job, actor: Actor) -> dict[str, Any]:
+    """Returns a job's spec for submitting it again, with other people's credentials masked."""
+    return without_manifest_fields(masked_job(JobSpec(job).data, mask_for(job, actor)))
 
 
-def without_manifests_own(written: dict[str, Any]) -> dict[str, Any]:
-    """Returns a job's `spec`, less what its manifest says already and would then overrule an edit of that."""
+def without_manifest_fields(written: dict[str, Any]) -> dict[str, Any]:
+    """Returns a spec without the fields that its manifest also sets, which would override an edit of the manifest."""
     if not (manifest := written.get("manifest")):
         return written
     said = ("image", "command", "env", "gpus", *["workers"] * (manifest["kind"] != "Pod"))
@@ -88,14 +92,19 @@ def without_manifests_own(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def initial_from(job: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns what the form shows of a written job. A copy must not replace its original, so it is in no group."""
+    """Returns the form's initial values for a job spec.
+
+    The concurrency group is left out, so that a copy does not cancel its original.
+    """
     if not job:
         return {}
     spec = JobSpec(data=job)
-    # A template may have been written in shorthand. One that no longer passes is shown as it is, to be mended.
-    is_sound = not job.get("manifest") and spec.is_valid()
-    written = spec.to_representation(spec.validated_data) if is_sound else from_stored(job)
-    if is_sound and written.get("roles"):  # each has its own by now, and a clone's are the whole job's
+    # A template may use shorthand, which validation expands. One that is no longer valid is shown as it is, to be
+    # fixed.
+    is_valid_spec = not job.get("manifest") and spec.is_valid()
+    written = spec.to_representation(spec.validated_data) if is_valid_spec else from_stored(job)
+    # validation has copied them into each role, and on the job they would be totals
+    if is_valid_spec and written.get("roles"):
         written |= {"workers": None, "gpus": None}
     initial: dict[str, Any] = {}
     for name, value in written.items():
@@ -117,6 +126,8 @@ def initial_from(job: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class JobForm(SpecForm):
+    """The form that submits a job. A field that is added to `JobSpec` appears in it by itself."""
+
     spec = JobSpec
     omitted: ClassVar[Sequence[str]] = ("companions", "strict")  # a manifest's box takes several documents
     layout = {
@@ -222,11 +233,11 @@ class JobForm(SpecForm):
         """Returns the labels of the fields that still have the mask of someone else's credential."""
         return [str(field.label) for field in self if HIDDEN in str(field.value())]
 
-    def parts(self) -> Iterator[Part]:
-        return (Part(heading, fields) for heading, fields in self.sections())
+    def parts(self) -> Iterator[Section]:
+        return (Section(heading, fields) for heading, fields in self.sections())
 
     def values(self) -> dict[str, Any]:
-        """What was entered. Beside a manifest, that is only what differs from the empty form."""
+        """Returns what was entered. With a manifest, that is only what differs from the empty form."""
         values = super().values()
         if not values.get("manifest"):
             return {"gpus": 1} | values
@@ -235,7 +246,7 @@ class JobForm(SpecForm):
         return {name: value for name, value in given.items() if value or name == "movable"}
 
     def values_to_check(self) -> dict[str, Any]:
-        """What was entered, for a dry run."""
+        """Returns what was entered, with placeholders for the name and image so that a dry run can go ahead."""
         values = self.values()
         return values if values.get("manifest") else UNNAMED | values
 
@@ -244,7 +255,8 @@ class JobForm(SpecForm):
         return text if text.strip() else ""
 
     def clean_command(self) -> str:
-        return str(self.cleaned_data["command"]).replace("\r\n", "\n")  # a browser's, inside a quoted script too
+        # browsers send CRLF, even inside a quoted script
+        return str(self.cleaned_data["command"]).replace("\r\n", "\n")
 
     def _blame(self, path: str, problem: str, line: int | None) -> None:
         super()._blame(path.removeprefix("job."), problem, line)  # as it is named inside a sweep or a template

@@ -1,4 +1,4 @@
-"""The layout editor's form. The draft travels in it, so the server alone knows which mixes are legal."""
+"""The MIG layout editor's form. The draft is posted with each edit, so only the server needs the MIG geometry."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,12 +26,14 @@ MIG, TIME = "mig", "time"
 
 @dataclass(frozen=True)
 class Draft:
+    """A node's layout as it is being edited: one mix of MIG profiles for each card."""
+
     card: Card | None
     mixes: tuple[Mix, ...]
 
     @classmethod
     def read(cls, node: Node, texts: list[str]) -> "Draft":
-        """Each text is one card's profiles, with spaces between them."""
+        """Parses a draft from one text for each card, which lists its profiles with spaces between them."""
         layout, card = Layout.of(text.split() for text in texts), get_card(node.model)
         if layout.cards != node.cards:
             raise Invalid({"card": f"{node} has {node.cards} cards, and this layout is for {layout.cards}."})
@@ -40,13 +42,16 @@ class Draft:
         return cls(card, layout.mixes)
 
     def choices(self, index: int) -> Iterator[tuple[str, bool]]:
-        """Each profile, and whether that card has room for one more of it."""
+        """Yields each profile, and whether the card at this index has room for one more of it."""
         if self.card:
             for profile in self.card.profiles:
                 yield profile.name, normalise_mix((*self.mixes[index], profile.name)) in legal_mixes(self.card)
 
     def edited(self, verb: str, index: int, profile: str) -> "Draft":
-        """An edit that cannot be made changes nothing."""
+        """Returns the draft after adding, removing, clearing or copying on one card.
+
+        An illegal edit changes nothing.
+        """
         mix = list(self.mixes[index])
         if verb == "copy":
             return Draft(self.card, (self.mixes[index],) * len(self.mixes))
@@ -121,11 +126,12 @@ class LayoutForm(PostedForm):
         return Layout.time_sliced(len(draft.mixes), self.cleaned_data["replicas"] or 0)
 
     def sections(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
-        """The page draws the other fields itself."""
+        """Yields the rollout fields. The page draws the other fields itself."""
         yield "Rollout", [self[name] for name in ("preempt", "timeout", "reason")]
 
 
 def layout_digests(nodes: Iterable[Node]) -> str:
+    """Returns digests of the nodes' layouts, with which the form detects a change made since it was opened."""
     return encode_digests(_layouts(nodes))
 
 

@@ -1,4 +1,4 @@
-"""The period of a report page."""
+"""The form that chooses the period of a report page."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,9 +17,10 @@ class PeriodForm(forms.Form):
 
 
 def as_parameters(asked: Mapping[str, str]) -> dict[str, str]:
-    """Converts a page's query to the API's parameters, whose end is not included and which take no period with a start.
+    """Converts a report page's query to the API's parameters.
 
-    A page keeps its period beside its dates, so that it can go back to it.
+    A page's end date is inclusive and the API's is not. A page also keeps its period beside its dates, so that it can
+    go back to it, where the API takes only one of the two.
     """
     form = PeriodForm(asked)
     if not form.is_valid():

@@ -1,4 +1,4 @@
-"""The job form's control for roles: a card of inputs for each."""
+"""The job form's control for roles, with one card of inputs for each role."""
 
 import shlex
 from collections.abc import Mapping
@@ -49,7 +49,10 @@ class RoleCards(TableField):
         return roles
 
     def blame(self, cell: str, problem: str) -> str:
-        """Marks the input at a path such as `trainer.gpus`, and says where it is. A role with no name goes by index."""
+        """Marks the input at a path such as `trainer.gpus` as faulty, and returns the message with its location.
+
+        A role that has no name is addressed by its index.
+        """
         name = max((name for name in self._names if f"{cell}.".startswith(f"{name}.")), key=len, default=None)
         if name is None:
             step = cell.partition(".")[0]
@@ -67,7 +70,7 @@ class RoleCards(TableField):
 
 
 def _card(name: str, role: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns what a role's inputs show. An empty input would inherit, so an empty command goes among the others."""
+    """Returns the values of a role's inputs. An empty input inherits, so an empty command goes in the YAML box."""
     own = {key: role[key] for key in OWN_INPUTS if role.get(key) not in (None, [], "")}
     others = {key: value for key, value in role.items() if key not in own}
     if isinstance(own.get("command"), list):

@@ -1,3 +1,5 @@
+"""The forms that submit a sweep, change its cap, and extend a job's time limit."""
+
 import csv
 import shlex
 from collections import Counter
@@ -7,7 +9,7 @@ from django import forms
 from django.http import QueryDict
 
 from scheduling.credentials.masking import mask_for, masked_job
-from scheduling.forms.job import JobForm, initial_from, without_manifests_own
+from scheduling.forms.job import JobForm, initial_from, without_manifest_fields
 from scheduling.models import Job, Sweep
 from scheduling.specs.job_changes import ExtensionSpec
 from scheduling.specs.sweeps import CapSpec
@@ -21,7 +23,7 @@ OWN_FIELDS = ("grid", "variants", "max_running")
 
 
 class Grid(PairsField):
-    """One NAME=value, value a line. A value in double quotes may have commas."""
+    """A text box with one `NAME=value, value` on each line. A value in double quotes may contain commas."""
 
     def clean(self, value: Any) -> dict[str, Any]:
         try:
@@ -34,7 +36,7 @@ class Grid(PairsField):
 
 
 class Variants(forms.CharField):
-    """One job a line, as NAME=value words."""
+    """A text box with one job on each line, written as `NAME=value` words."""
 
     def clean(self, value: Any) -> list[dict[str, str]]:
         variants = []
@@ -50,15 +52,17 @@ class Variants(forms.CharField):
         return variants
 
 
-def clone_of_sweep(sweep: Sweep, actor: Actor) -> dict[str, Any]:
-    """Returns what the form shows of a sweep. Its grid is not kept, so its variants are listed."""
+def clone_sweep(sweep: Sweep, actor: Actor) -> dict[str, Any]:
+    """Returns the form's initial values for a copy of a sweep. Its grid is not stored, so its variants are listed."""
     mask = mask_for(sweep, actor)
     lines = (shlex.join(map("=".join, variant.items())) for variant in mask.document(sweep.variants))
-    job = without_manifests_own(masked_job(sweep.spec, mask))
+    job = without_manifest_fields(masked_job(sweep.spec, mask))
     return initial_from(job) | {"variants": "\n".join(lines), "max_running": sweep.max_running}
 
 
 class SweepForm(JobForm):
+    """The job form, with a grid or a list of variants."""
+
     omitted = (*JobForm.omitted, "lease", "concurrency_group")
     layout = {"Sweep": OWN_FIELDS, **JobForm.layout, "Pipelines": ("queue_timeout",)}
 

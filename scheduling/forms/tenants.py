@@ -1,3 +1,5 @@
+"""The forms of a tenant's pages: caps, reordering, renewals, leavers, new tenants and quota moves."""
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -32,10 +34,10 @@ class PersonCapForm(EditForm[PersonCap]):
         return {"username": row.user.username if row.user else "", "gpus": row.gpus}
 
     def lock(self) -> PersonCap:
-        return cap_of(Tenant.objects.select_for_update(no_key=True).get(pk=self.row.tenant_id), self.row.user)
+        return get_or_build_cap(Tenant.objects.select_for_update(no_key=True).get(pk=self.row.tenant_id), self.row.user)
 
 
-def cap_of(tenant: Tenant, user: User | None) -> PersonCap:
+def get_or_build_cap(tenant: Tenant, user: User | None) -> PersonCap:
     """Returns the stored cap, or else an unsaved one."""
     return tenant.person_caps.filter(user=user).first() or PersonCap(tenant=tenant, user=user)
 
@@ -76,7 +78,7 @@ FIGURES = ("guaranteed", "limit")
 
 
 class NewTenantForm(TenantForm):
-    """A tenant's fields, and a guarantee and a limit in each pool."""
+    """The tenant form, with a guarantee and a limit for each pool."""
 
     def __init__(self, data: QueryDict | None, unpromised: Mapping[Pool, int | None], /, **initial: Any) -> None:
         super().__init__(data, Tenant(), **initial)

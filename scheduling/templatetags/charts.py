@@ -1,4 +1,4 @@
-"""Draws what accounting has measured."""
+"""Tags and filters for the usage and queue-wait pages."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -24,9 +24,9 @@ from tenants.templatetags.console import colour
 
 register = template.Library()
 
-MOST_BARS = 10  # the table below the chart has every row
-INKS = 5
-CAUSE_INKS = {
+MAX_BARS = 10  # the table below the chart has every row
+COLOURS = 5
+CAUSE_COLOURS = {
     "quota": ("series-2", False),
     "capacity": ("series-0", False),
     "topology": ("series-1", True),
@@ -44,7 +44,7 @@ def usage_over_time(usage: Usage, period: Period) -> Markup:
 
 @register.simple_tag
 def usage_by(rows: Sequence[TableRow], heading: str) -> Markup:
-    shown = rows[:MOST_BARS]
+    shown = rows[:MAX_BARS]
     series = _usage_series([row.hours for row in shown if row.hours], "series-plain")
     title = f"GPU-hours by {heading.lower()}"
     return bars(title, [_row(row) for row in shown], series, scales.Unit("GPU-hours"), stacked=True)
@@ -58,21 +58,25 @@ def waits_over_time(waits: Waits, period: Period) -> Markup:
 
 @register.simple_tag
 def waits_by(rows: Sequence[TableRow], heading: str) -> Markup:
-    shown = [row for row in rows if row.to_start and row.to_start.count][: MOST_BARS // 2]
+    shown = [row for row in rows if row.to_start and row.to_start.count][: MAX_BARS // 2]
     series = _wait_series([row.to_start for row in shown if row.to_start], "series-plain", "series-plain")
     return bars(f"Waits by {heading.lower()}", [_row(row) for row in shown], series, scales.duration("Wait to start"))
 
 
 @register.simple_tag
 def tails_over_time(waits: Waits, dimension: str) -> Markup:
-    groups = [group for group in waits.by(dimension) if any(one.count for one in group.over_time)][:INKS]
+    """Draws the 95th percentile wait over time, with a line for each value of a dimension."""
+    groups = [group for group in waits.by(dimension) if any(one.count for one in group.over_time)][:COLOURS]
     if dimension != "size":
         groups.sort(key=lambda group: group.name)  # so that each keeps its colour as the figures move
     series = [
         Series(
-            describe_label(dimension, group.name), [one.p95_s for one in group.over_time], f"series-{ink}", ink % 2 == 1
+            describe_label(dimension, group.name),
+            [one.p95_s for one in group.over_time],
+            f"series-{css_class}",
+            css_class % 2 == 1,
         )
-        for ink, group in enumerate(groups)
+        for css_class, group in enumerate(groups)
     ]
     period = waits.scope.period
     unit = scales.duration(f"95th percentile wait, per {period.step}")
@@ -82,7 +86,7 @@ def tails_over_time(waits: Waits, dimension: str) -> Markup:
 @register.simple_tag
 def causes_over_time(waits: Waits) -> Markup:
     series = [
-        Series(label, [hours[cause] for hours in waits.causes_over_time], *CAUSE_INKS[cause])
+        Series(label, [hours[cause] for hours in waits.causes_over_time], *CAUSE_COLOURS[cause])
         for cause, label in CAUSES.items()
     ]
     period = waits.scope.period
@@ -124,17 +128,17 @@ def _row(row: TableRow) -> Row:
     return Row(row.label, colour(row.team) if row.team else "")
 
 
-def _usage_series(hours: Sequence[GpuHours], ink: str) -> list[Series]:
+def _usage_series(hours: Sequence[GpuHours], css_class: str) -> list[Series]:
     return [
-        Series("Guaranteed", [used.guaranteed for used in hours], ink),
-        Series("Borrowed", [used.borrowed for used in hours], ink, marked=True),
+        Series("Guaranteed", [used.guaranteed for used in hours], css_class),
+        Series("Borrowed", [used.borrowed for used in hours], css_class, marked=True),
     ]
 
 
-def _wait_series(figures: Sequence[WaitFigures], median_ink: str, tail_ink: str) -> list[Series]:
+def _wait_series(figures: Sequence[WaitFigures], median_class: str, tail_class: str) -> list[Series]:
     return [
-        Series("Median", [one.median_s for one in figures], median_ink),
-        Series("95th percentile", [one.p95_s for one in figures], tail_ink, marked=True),
+        Series("Median", [one.median_s for one in figures], median_class),
+        Series("95th percentile", [one.p95_s for one in figures], tail_class, marked=True),
     ]
 
 

@@ -1,3 +1,5 @@
+"""Tags and filters for the fairness report."""
+
 from collections.abc import Sequence
 
 from django import template
@@ -11,12 +13,12 @@ from tenants.templatetags.console import colour
 
 register = template.Library()
 
-MOST_BARS = 8  # the table below the chart has every tenant
+MAX_BARS = 8  # the table below the chart has every tenant
 
 
 @register.simple_tag
 def shares_chart(shares: Sequence[Share]) -> Markup:
-    shown, names_pool = shares[:MOST_BARS], len({share.pool for share in shares}) > 1
+    shown, names_pool = shares[:MAX_BARS], len({share.pool for share in shares}) > 1
     rows = [
         Row(f"{each.pool} {each.tenant}" if names_pool else each.tenant.name, colour(each.tenant)) for each in shown
     ]

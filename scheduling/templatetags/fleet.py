@@ -1,4 +1,4 @@
-"""Draws nodes and racks. Sizes are SVG attributes, since the CSP forbids inline styles."""
+"""Tags that draw nodes and racks. Sizes are SVG attributes, since the CSP forbids inline styles."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,11 +16,11 @@ from tenants.templatetags.console import colour, icon
 
 register = template.Library()
 
-MOST_TEAMS = 8  # in one bar; the rest are drawn as one
+MAX_TEAMS = 8  # in one bar; the rest are drawn as one
 LIGHT_FROM, BUSY_FROM = 0.05, 0.5
 USES = {"use-busy": "Busy", "use-light": "Lightly used", "use-idle": "Idle", "use-unknown": "Not measured"}
 # Each has its own icon, so that no state rests on colour.
-LOOKS = {
+STATE_BADGES = {
     State.DOWN: ("bad", "cross"),
     State.FAULTY: ("bad", "alert"),
     State.QUARANTINED: ("bad", "lock"),
@@ -35,6 +35,8 @@ LOOKS = {
 
 
 class Piece(NamedTuple):
+    """One segment of a bar of GPUs."""
+
     classes: str
     title: str
     gpus: float
@@ -43,20 +45,20 @@ class Piece(NamedTuple):
 
 @register.simple_tag
 def node_state(state: State, count: int | None = None) -> str:
-    tone, shape = LOOKS[state]
+    tone, shape = STATE_BADGES[state]
     label = state.label if count is None else f"{state.label}: {count:,}"
     return format_html('<span class="badge {}">{}{}</span>', tone, icon(shape), label)
 
 
 @register.simple_tag
-def node_mark(standing: NodeStatus, domain: Domain) -> str:
-    """The one thing most worth knowing of a node, as an icon with its words on hover."""
-    place: NodeReservation | None = domain.reservations.get(standing.node.name)
-    if not standing.is_open:
-        tone, shape, words = *LOOKS[standing.state], standing.state.label
+def node_mark(node_status: NodeStatus, domain: Domain) -> str:
+    """Returns an icon for the most important fact about a node: closed, reserved or due for maintenance."""
+    place: NodeReservation | None = domain.reservations.get(node_status.node.name)
+    if not node_status.is_open:
+        tone, shape, words = *STATE_BADGES[node_status.state], node_status.state.label
     elif place:
         tone, shape, words = "info", "flag", f"Kept for {place.job.name}"
-    elif standing.windows:
+    elif node_status.windows:
         tone, shape, words = "quiet", "clock", "Maintenance to come"
     else:
         return ""
@@ -66,35 +68,36 @@ def node_mark(standing: NodeStatus, domain: Domain) -> str:
 
 
 @register.simple_tag
-def node_gpus(standing: NodeStatus, by_use: bool = False) -> Markup:
-    """A cell for each GPU and MIG slice. They are counted, not numbered: which card a pod has is not known."""
-    return _bar(list(_pieces(standing, by_use)), standing.node.cards)
+def node_gpus(node_status: NodeStatus, by_use: bool = False) -> Markup:
+    """Draws a cell for each GPU and MIG slice of a node. Which card a pod has is not known, only how many."""
+    return _bar(list(_pieces(node_status, by_use)), node_status.node.cards)
 
 
-def _pieces(standing: NodeStatus, by_use: bool) -> Iterator[Piece]:
+def _pieces(node_status: NodeStatus, by_use: bool) -> Iterator[Piece]:
     def piece(classes: str, who: str, device: str, count: int) -> Piece:
         cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
-        return Piece(classes, f"{who}: {format_device_count(count, device)}", standing.worth(device, count), cells)
+        return Piece(classes, f"{who}: {format_device_count(count, device)}", node_status.worth(device, count), cells)
 
-    for device, spare in standing.unallocated.items():
-        for held in (held for held in standing.allocations if held.device == device):
+    for device, spare in node_status.unallocated.items():
+        for held in (held for held in node_status.allocations if held.device == device):
             use = "not measured" if held.busy is None else f"{held.busy:.0%} busy"
             who = f"{held.job_name} of {held.tenant}, {'stopping' if held.is_stopping else use}"
             yield piece(_use(held) if by_use else colour(held.tenant), who, device, held.devices)
-        yield piece("outside", "Pods from outside", device, standing.external.get(device, 0))
-        yield piece(*(("free", "Free") if standing.is_open else ("shut", "Unavailable")), device, spare)
+        yield piece("outside", "Pods from outside", device, node_status.external.get(device, 0))
+        yield piece(*(("free", "Free") if node_status.is_open else ("shut", "Unavailable")), device, spare)
 
 
 @register.simple_tag
 def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
+    """Draws a rack's or a block's GPUs as one bar, by team or by utilisation."""
     if by_use:
         uses: Counter[str] = Counter()
-        for held in (held for standing in domain.nodes for held in standing.allocations):
+        for held in (held for node_status in domain.nodes for held in node_status.allocations):
             uses[_use(held)] += held.gpus  # type: ignore[assignment]
         parts = [(use, words, float(uses[use])) for use, words in USES.items()]
     else:
-        parts = [(colour(team), team.name, gpus) for team, gpus in domain.by_tenant[:MOST_TEAMS]]
-        parts.append(("outside", "Other teams", sum(gpus for _, gpus in domain.by_tenant[MOST_TEAMS:])))
+        parts = [(colour(team), team.name, gpus) for team, gpus in domain.by_tenant[:MAX_TEAMS]]
+        parts.append(("outside", "Other teams", sum(gpus for _, gpus in domain.by_tenant[MAX_TEAMS:])))
     parts += [
         ("free", "Free", domain.free),
         ("shut", "Unavailable", round_gpus(domain.gpus - domain.used - domain.free)),
@@ -104,10 +107,10 @@ def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
     )
 
 
-def _use(holding: NodeAllocation) -> str:
-    if holding.busy is None:
+def _use(allocation: NodeAllocation) -> str:
+    if allocation.busy is None:
         return "use-unknown"
-    return "use-busy" if holding.busy >= BUSY_FROM else "use-light" if holding.busy >= LIGHT_FROM else "use-idle"
+    return "use-busy" if allocation.busy >= BUSY_FROM else "use-light" if allocation.busy >= LIGHT_FROM else "use-idle"
 
 
 def _bar(pieces: Iterable[Piece], whole: float) -> Markup:

@@ -1,4 +1,4 @@
-"""Small bars for tables. Their sizes are SVG attributes, since the CSP forbids inline styles."""
+"""Tags that draw small bars of quota use. Sizes are SVG attributes, since the CSP forbids inline styles."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from django import template
 
 from scheduling.queries.fleet.pool_load import PoolLoad
 from scheduling.queries.quotas.quota_usage import QuotaUsage
-from scheduling.views.tenants.tenant_pages import Branch
+from scheduling.views.tenants.tenant_pages import TreeRow
 from tenants.hardware.accelerators import round_gpus
 from tenants.templatetags.console import colour
 
 register = template.Library()
 
-MOST_NAMED = 40
+MAX_NAMED = 40
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ def _percent(gpus: float, scale: float) -> str:
 
 
 def lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "GPUs") -> list[Part]:
+    """Lays a meter's parts end to end, as percentages of `scale`."""
     laid, start = [], 0.0
     for classes, title, gpus in parts:
         if gpus > 0:
@@ -41,22 +42,22 @@ def lay_out(parts: Iterable[tuple[str, str, float]], scale: float, unit: str = "
     return laid
 
 
-def _use(standing: QuotaUsage) -> list[tuple[str, str, float]]:
-    classes, name = colour(standing.tenant), standing.tenant.name
+def _use(quota_usage: QuotaUsage) -> list[tuple[str, str, float]]:
+    classes, name = colour(quota_usage.tenant), quota_usage.tenant.name
     return [
-        (f"{classes} own", f"{name}, inside its guarantee", standing.used - standing.borrowed),
-        (f"{classes} borrowed", f"{name}, borrowed", standing.borrowed),
+        (f"{classes} own", f"{name}, inside its guarantee", quota_usage.used - quota_usage.borrowed),
+        (f"{classes} borrowed", f"{name}, borrowed", quota_usage.borrowed),
     ]
 
 
 @register.inclusion_tag("components/meter.html")
 def pool_meter(load: PoolLoad, held: list[QuotaUsage]) -> dict[str, Any]:
-    """The teams that the reader may see by name, or the busiest of them, and the rest as one."""
-    if len(held) > MOST_NAMED:
-        held = nlargest(MOST_NAMED, held, key=lambda standing: standing.used)
-    parts = [part for standing in held for part in _use(standing)]
+    """Draws a pool's GPUs by team. Teams that the reader may not see, and all but the busiest, are drawn as one."""
+    if len(held) > MAX_NAMED:
+        held = nlargest(MAX_NAMED, held, key=lambda quota_usage: quota_usage.used)
+    parts = [part for quota_usage in held for part in _use(quota_usage)]
     parts += [
-        ("others", "Other teams", load.used - sum(standing.used for standing in held)),
+        ("others", "Other teams", load.used - sum(quota_usage.used for quota_usage in held)),
         ("idle", "Free", load.free),
         ("unavailable", "Unavailable", load.unavailable),
     ]
@@ -64,22 +65,24 @@ def pool_meter(load: PoolLoad, held: list[QuotaUsage]) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/meter.html")
-def standing_meter(standing: QuotaUsage, scale: float = 0) -> dict[str, Any]:
-    guaranteed = standing.quota.guaranteed
-    scale = max(scale, guaranteed, standing.used)
-    parts = [*_use(standing), ("idle", "Idle guarantee", standing.idle_guarantee)]
+def quota_meter(quota_usage: QuotaUsage, scale: float = 0) -> dict[str, Any]:
+    guaranteed = quota_usage.quota.guaranteed
+    scale = max(scale, guaranteed, quota_usage.used)
+    parts = [*_use(quota_usage), ("idle", "Idle guarantee", quota_usage.idle_guarantee)]
     return {"parts": lay_out(parts, scale), "mark": _percent(guaranteed, scale) if guaranteed else None}
 
 
 @register.inclusion_tag("components/meter.html")
-def budget_meter(standing: QuotaUsage) -> dict[str, Any]:
-    spent, allowed = round(standing.consumption.spent_hours), round(standing.budget_hours or 0)
-    parts = [(f"{colour(standing.tenant)} own", "Spent", spent), ("idle", "Left", allowed - spent)]
+def budget_meter(quota_usage: QuotaUsage) -> dict[str, Any]:
+    spent, allowed = round(quota_usage.consumption.spent_hours), round(quota_usage.budget_hours or 0)
+    parts = [(f"{colour(quota_usage.tenant)} own", "Spent", spent), ("idle", "Left", allowed - spent)]
     scale = max(spent, allowed)
     return {"parts": lay_out(parts, scale, "GPU-hours"), "mark": _percent(allowed, scale)}
 
 
 @register.filter
-def widest(branches: Iterable[Branch]) -> float:
-    """One scale for a table, so that its bars can be compared."""
-    return max((max(held.used, held.quota.guaranteed) for branch in branches for held in branch.standings), default=0)
+def widest(tree_rows: Iterable[TreeRow]) -> float:
+    """Returns one scale for all the meters of a table, so that they can be compared."""
+    return max(
+        (max(held.used, held.quota.guaranteed) for tree_row in tree_rows for held in tree_row.quota_usages), default=0
+    )

@@ -1,4 +1,4 @@
-"""The drawn parts of a team's pages."""
+"""Tags that draw the meters, budget chart and request progress on a team's pages."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,11 +24,11 @@ DATED_FROM_S = 3 * 86_400  # a shorter window is labelled with times of day
 
 
 @register.inclusion_tag("components/meter.html")
-def holding_meter(holding: PersonUsage, people: Sequence[PersonUsage], tenant: Tenant) -> dict[str, Any]:
-    """`people` has the heaviest user first."""
+def person_meter(person_usage: PersonUsage, people: Sequence[PersonUsage], tenant: Tenant) -> dict[str, Any]:
+    """Draws one person's GPUs against those of the heaviest user, who must be first in `people`."""
     parts = [
-        (f"{colour(tenant)} own", "Inside the guarantee", holding.guaranteed),
-        (f"{colour(tenant)} borrowed", "Borrowed", holding.borrowed),
+        (f"{colour(tenant)} own", "Inside the guarantee", person_usage.guaranteed),
+        (f"{colour(tenant)} borrowed", "Borrowed", person_usage.borrowed),
     ]
     return {"parts": lay_out(parts, people[0].used)}
 
@@ -57,17 +57,17 @@ def burn_down_chart(burn: BurnDown) -> Markup:
 
 
 @register.inclusion_tag("quotas/stages.html")
-def request_progress(asked: QuotaRequest, actor: Actor) -> dict[str, Any]:
-    renewal = asked.renewals.filter(state__in=OPEN_OR_GRANTED).first()
+def request_progress(quota_request: QuotaRequest, actor: Actor) -> dict[str, Any]:
+    renewal = quota_request.renewals.filter(state__in=OPEN_OR_GRANTED).first()
     can_be_renewed = (
-        asked.state in OPEN_OR_GRANTED
-        and hasattr(asked, "grant")
-        and asked.grant.ends_at
-        and not (renewal or asked.tenant.removed_at)
+        quota_request.state in OPEN_OR_GRANTED
+        and hasattr(quota_request, "grant")
+        and quota_request.grant.ends_at
+        and not (renewal or quota_request.tenant.removed_at)
     )
     return {
-        "asked": asked,
-        "stages": list_request_stages(actor, asked, timezone.now()),
+        "quota_request": quota_request,
+        "stages": list_request_stages(actor, quota_request, timezone.now()),
         "renewal": renewal,
-        "may_renew": can_be_renewed and actor.has_role(Role.LEAD, asked.tenant_id),
+        "may_renew": can_be_renewed and actor.has_role(Role.LEAD, quota_request.tenant_id),
     }

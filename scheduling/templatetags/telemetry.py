@@ -1,4 +1,4 @@
-"""Draws what telemetry has measured."""
+"""Tags and filters that show measured GPU utilisation."""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The tag that charts each team's simulated waits with and without a grant."""
+
 from django import template
 
 from scheduling.charts import scales
@@ -8,12 +10,12 @@ from tenants.templatetags.console import colour
 
 register = template.Library()
 
-MOST_BARS = 5  # the table below the chart has every team
+MAX_BARS = 5  # the table below the chart has every team
 
 
 @register.simple_tag
-def waits_compared(weighing: RequestReview) -> Markup:
-    shown = weighing.team_rows[:MOST_BARS]
+def waits_compared(review: RequestReview) -> Markup:
+    shown = review.team_rows[:MAX_BARS]
     series = [
         Series("Without the grant", [team["before"]["mean_wait_s"] for _, team in shown], "series-plain", marked=True),
         Series("With it", [team["after"]["mean_wait_s"] for _, team in shown], "series-plain"),

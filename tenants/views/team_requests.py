@@ -41,7 +41,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
             return redirect("team-request", pk)
     is_pending = asked.state == TeamRequest.State.PENDING
     context = {
-        "asked": asked,
+        "team_request": asked,
         "form": form if actor.is_admin and (is_pending or form.errors) else None,
         "is_own": asked.requester_id == actor.user_id,
     }

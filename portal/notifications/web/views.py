@@ -24,7 +24,7 @@ from portal.notifications.times import in_zone
 from portal.notifications.web.forms import HostForm, InboxFilter, PreferencesForm, WebhookChangeForm, WebhookForm
 from scheduling.models import Job
 from scheduling.views.jobs.job_pages import job_rows
-from scheduling.views.tenants.tenant_pages import team_frame
+from scheduling.views.tenants.tenant_pages import tenant_tabs_context
 from tenants.access import actor_of, actors_for
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict
@@ -117,7 +117,7 @@ def own_settings(request: HttpRequest) -> HttpResponse:
 def team_settings(request: HttpRequest, name: str) -> HttpResponse:
     tenant = get_tenant_or_404(request, name, Role.LEAD)
     channels = _channels(actor_of(request), Q(tenant=tenant), Q(webhook__tenant=tenant))
-    return render_live(request, "notifications/team.html", team_frame(request, tenant) | channels)
+    return render_live(request, "notifications/team.html", tenant_tabs_context(request, tenant) | channels)
 
 
 @takes_form

@@ -1,4 +1,4 @@
-"""The fleet page's part on autoscaling."""
+"""The autoscaling section of the fleet page."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ BADGES = {"requested": "pending", "provisioned": "starting", "used": "applied"}
 
 
 @dataclass(frozen=True)
-class GrowingPool:
+class ScalablePoolRow:
     pool: Pool
     coming: int  # GPUs
     fault: str
 
 
-def growth_context(actor: Actor) -> dict[str, Any]:
+def autoscaling_context(actor: Actor) -> dict[str, Any]:
+    """Returns the pools that can scale up, and the open and recent scale-up requests."""
     rows = ScaleUp.objects.visible_to(actor).select_related("pool", "job__tenant")
     under_way = list(rows.open())
     coming: Counter[int] = Counter()
@@ -28,7 +29,7 @@ def growth_context(actor: Actor) -> dict[str, Any]:
     faults = dict(ClusterStatus.objects.values_list("cluster", "growth_error"))
     pools = Pool.objects.exclude(max_size=None)
     return {
-        "growing": [GrowingPool(pool, coming[pool.pk], faults.get(pool.cluster_id, "")) for pool in pools],
+        "scalable_pools": [ScalablePoolRow(pool, coming[pool.pk], faults.get(pool.cluster_id, "")) for pool in pools],
         "scale_ups": [
             (row, BADGES.get(row.state, row.state)) for row in (*under_way, *rows.exclude(ended_at=None)[:RECENT])
         ],

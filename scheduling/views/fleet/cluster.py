@@ -1,4 +1,4 @@
-"""A cluster's page: whether it can be managed, what it has to import, and what managing it would write."""
+"""A cluster's page: the doctor's findings, what can be imported, and what managing it would change."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirming
 from tenants.views.pages import get_admin_actor, render_live
 
-GROUPS_A_PAGE, CHANGES_A_GROUP, MOST_ROWS = 20, 100, 50
+GROUPS_A_PAGE, CHANGES_A_GROUP, MAX_ROWS = 20, 100, 50
 
 
 @dataclass(frozen=True)
 class Group:
-    """Changes that are shown together: those that are blocked, those for all tenants, or one tenant's."""
+    """Changes that are shown together: the blocked ones, those for all tenants, or one tenant's."""
 
     title: str
     changes: list[TenancyChange]
@@ -53,7 +53,7 @@ def page(request: HttpRequest, name: str) -> HttpResponse:
         "report": report,
         "is_checked": findings is not None,
         "findings": {level: [f for f in report.findings if f["level"] == level] for level in LEVELS} if report else {},
-        "backoffs": cluster.image_backoffs.order_by("-until")[:MOST_ROWS],
+        "backoffs": cluster.image_backoffs.order_by("-until")[:MAX_ROWS],
         "now": now,
     }
     if report:
@@ -71,8 +71,8 @@ def _importable(cluster: Cluster, stored: dict[str, Any]) -> dict[str, Any]:
         "survey": survey,
         "proposal": proposal,
         "new_pools": [(pool, survey.gpus[pool["model"]]) for pool in pools],
-        "new_tenants": tenants[:MOST_ROWS],
-        "more_tenants": len(tenants[MOST_ROWS:]),
+        "new_tenants": tenants[:MAX_ROWS],
+        "more_tenants": len(tenants[MAX_ROWS:]),
     }
 
 
@@ -136,7 +136,7 @@ def change_mode(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _mode_question(cluster: Cluster, mode: str, force: bool) -> Question:
-    """Asks about a change of mode. It names the present one, so that a page left open is not obeyed blindly."""
+    """Returns the question for a change of mode. It names the present mode, so a stale page asks again."""
     if mode == Cluster.Mode.OBSERVE:
         verb, effects = "Only observe", ["Running jobs carry on, but Fairway starts and stops none."]
         if not ClusterStatus.objects.filter(cluster=cluster, handed_back_at__isnull=False).exists():

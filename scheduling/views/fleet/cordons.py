@@ -1,4 +1,4 @@
-"""Cordoning, draining and reopening the node or the rack that the address names, and the list of cordons."""
+"""The pages that list cordons, and cordon, drain or uncordon a node or a rack."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ from tenants.views.pages import PAGE_SIZE, form_data, get_admin_actor, render_li
 
 @dataclass(frozen=True)
 class Target:
+    """The node or the topology domain that a URL names."""
+
     cluster: Cluster
     title: str
     names: list[str]
@@ -39,8 +41,8 @@ class Target:
     url: str
 
 
-def target_of(request: HttpRequest, cluster_name: str) -> Target:
-    """From `?node=`, or else from `?at=`."""
+def get_target(request: HttpRequest, cluster_name: str) -> Target:
+    """Returns the node that `?node=` names, or the topology domain that `?at=` names."""
     actor, now = get_admin_actor(request), timezone.now()
     cluster = get_object_or_404(Cluster, name=cluster_name.replace("\0", ""))
     if at := request.GET.get("at"):
@@ -54,7 +56,7 @@ def target_of(request: HttpRequest, cluster_name: str) -> Target:
 
 @takes_form
 def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
-    actor, target, form = get_admin_actor(request), target_of(request, cluster), CordonForm(form_data(request))
+    actor, target, form = get_admin_actor(request), get_target(request, cluster), CordonForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
             drain = "drain" in request.POST
@@ -67,7 +69,7 @@ def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
     context = {
         "form": form,
         "target": target,
-        "gpus": sum(standing.node.cards for standing in target.nodes),
+        "gpus": sum(node_status.node.cards for node_status in target.nodes),
         "disruption": preview_drain(actor, target.cluster, resolve_nodes(target.cluster, target.names), now, now),
     }
     return render(request, "fleet/cordon.html", context)
@@ -75,7 +77,7 @@ def cordon(request: HttpRequest, cluster: str) -> HttpResponse:
 
 @require_POST
 def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
-    target = target_of(request, cluster)
+    target = get_target(request, cluster)
     own = {each.reason for node in target.nodes for each in node.cordons if each.place == target.title}
     if len(own) > 1:
         effects = [f"It lifts “{reason}”." for reason in sorted(own)]
@@ -84,7 +86,7 @@ def uncordon(request: HttpRequest, cluster: str) -> HttpResponse:
         {"cluster": cluster, "nodes": target.names}, actor=get_admin_actor(request), place=target.title
     )
     done = f"{target.title} is uncordoned." if lifted else f"{target.title} has no cordon of its own."
-    report_reopening(request, done, target.cluster, [standing.node.name for standing in target.nodes])
+    report_reopening(request, done, target.cluster, [node_status.node.name for node_status in target.nodes])
     return redirect(target.url)
 
 
@@ -112,6 +114,6 @@ def lift(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def report_reopening(request: HttpRequest, done: str, cluster: Cluster, nodes: Collection[str]) -> None:
-    """Says what was done, and what still closes any of these nodes."""
+    """Adds a message that says what was done, and what still keeps any of these nodes closed."""
     closed = describe_closure_causes(list_closure_causes(get_admin_actor(request), cluster, nodes, timezone.now()))
     messages.add_message(request, messages.WARNING if closed else messages.SUCCESS, f"{done} {closed}".strip())

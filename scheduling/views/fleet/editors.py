@@ -1,4 +1,4 @@
-"""An admin's editors for clusters, pools and tiers. Without a name, each creates one."""
+"""An admin's forms for clusters, pools and tiers. Each creates one if the URL has no name."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 
 from scheduling.models import Attempt, Job
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
 from tenants.formats.units import format_duration
 from tenants.formats.wording import join_truncated
@@ -59,18 +59,18 @@ def _edit(
                 if row:
                     confirm(request, _question(form.row, saved))
             messages.success(request, f"Saved {noun} {saved}.")
-            return redirect(_home_of(saved))
+            return redirect(_page_url(saved))
     title, submit = (f"Edit {noun} {row}", "Save") if row else (f"New {noun}", f"Create {noun}")
-    return render_form(request, form, title=title, submit=submit, back=_home_of(row))
+    return render_form(request, form, title=title, submit=submit, back=_page_url(row))
 
 
-def _home_of(row: Named | None) -> str:
+def _page_url(row: Named | None) -> str:
     is_real_cluster = isinstance(row, Cluster) and not row.is_simulated
     return reverse("cluster", args=[str(row)]) if is_real_cluster else reverse("fleet")
 
 
 def _question(old: Named, new: Named) -> Question | None:
-    """Asks about a change that could stop or strand jobs which have started."""
+    """Returns a question if the change could stop or strand jobs that have started."""
     live = Attempt.objects.live()
     if isinstance(old, Tier) and isinstance(new, Tier):
         effects, live = _tier_effects(old, new), live.filter(job__tier=new)
@@ -80,7 +80,7 @@ def _question(old: Named, new: Named) -> Question | None:
         effects, live = _cluster_effects(old, new), live.filter(job__cluster=new)
     jobs = Job.objects.filter(pk__in=live.values("job"))
     title = f"Save {new._meta.verbose_name} {new}?"
-    return about_jobs(title, effects, "Save", jobs) if effects and jobs.exists() else None
+    return question_listing_jobs(title, effects, "Save", jobs) if effects and jobs.exists() else None
 
 
 def _tier_effects(old: Tier, new: Tier) -> list[str]:

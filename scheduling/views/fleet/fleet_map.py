@@ -20,9 +20,9 @@ from tenants.models import Cluster
 from tenants.specs.base import validated
 from tenants.views.pages import get_admin_actor, render_live
 
-MOST_NODES = 160  # drawn GPU by GPU on one page; more are summed up by the next level down
-MOST_TILES = 96
-MOST_KEYS = 12
+MAX_NODES = 160  # drawn GPU by GPU on one page; more are summed up by the next level down
+MAX_TILES = 96
+MAX_KEYS = 12
 
 
 @require_safe
@@ -33,9 +33,9 @@ def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
         return render(request, "fleet/map/empty.html")
     filters = MapFilter(request.GET, chosen, NODE_STATE_FILTERS)
     context: dict[str, Any] = {"cluster": chosen, "clusters": clusters, "filters": filters}
-    asked = {name: request.GET[name] for name in MapSpec().get_fields() if request.GET.get(name, "").strip()}
+    params = {name: request.GET[name] for name in MapSpec().get_fields() if request.GET.get(name, "").strip()}
     try:
-        found = build_fleet_map(actor, chosen, validated(MapSpec(data=asked)), timezone.now())
+        found = build_fleet_map(actor, chosen, validated(MapSpec(data=params)), timezone.now())
     except Invalid as fault:
         return render(request, "fleet/map/map.html", context | {"problems": fault.problems}, status=fault.status)
     path = found.place.path
@@ -43,11 +43,11 @@ def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
         "map": found,
         "by_use": request.GET.get("colour") == "use",
         "above": [(name, "/".join(path[: depth + 1])) for depth, name in enumerate(path[:-1])],
-        "keys": found.shown.by_tenant[:MOST_KEYS],
+        "keys": found.shown.by_tenant[:MAX_KEYS],
         "closed_nodes": sum(found.shown.closed.values()),
         "is_cordoned": any(each.place == found.place.name for node in found.place.nodes for each in node.cordons),
         "roomiest": max(found.shown.parts(len(chosen.levels)), key=lambda rack: rack.free_nodes, default=None),
-        "kept": _progress(found),
+        "reservations": _progress(found),
         "gangs": list_unreserved_gangs(chosen, found.reservations),
         "every": "30s" if len(found.everything) > 1_000 else "5s",
         **_drawing(found, request.GET.get("page")),
@@ -56,23 +56,26 @@ def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
 
 
 def _drawing(found: FleetMap, number: str | None) -> dict[str, Any]:
-    if len(found.shown.nodes) > MOST_NODES and found.next_level:
-        tiles = Paginator(found.parts, MOST_TILES).get_page(number)
+    """Returns one page of the map: nodes drawn GPU by GPU, or tiles for the next level if there are too many."""
+    if len(found.shown.nodes) > MAX_NODES and found.next_level:
+        tiles = Paginator(found.parts, MAX_TILES).get_page(number)
         return {"page": tiles, "tiles": tiles}
-    nodes = Paginator(found.shown.nodes, MOST_NODES).get_page(number)
+    nodes = Paginator(found.shown.nodes, MAX_NODES).get_page(number)
     depth = len(found.cluster.levels)
     blocks = Domain((), nodes.object_list, found.shown.reservations).parts(max(0, depth - 1))  # type: ignore[arg-type]
     return {"page": nodes, "blocks": [(block, block.parts(depth)) for block in blocks]}
 
 
 def _progress(found: FleetMap) -> list[dict[str, Any]]:
-    """The largest places that are being kept, each with how far it has emptied."""
-    by_name = {standing.node.name: standing for standing in found.everything}
+    """Returns the largest node reservations, each with how many of its nodes have emptied."""
+    by_name = {node_status.node.name: node_status for node_status in found.everything}
     rows = []
     for place in sorted(found.reservations, key=lambda place: -len(place.nodes))[:MAX_GANGS]:
         nodes = [by_name[name] for name in place.nodes if name in by_name]
-        racks = {standing.path for standing in nodes}
-        rows.append({"place": place, "empty": sum(not standing.allocations for standing in nodes), "racks": len(racks)})
+        racks = {node_status.path for node_status in nodes}
+        rows.append(
+            {"place": place, "empty": sum(not node_status.allocations for node_status in nodes), "racks": len(racks)}
+        )
     return rows
 
 
@@ -81,8 +84,10 @@ def node_page(request: HttpRequest, cluster: str, name: str) -> HttpResponse:
     actor, now = get_admin_actor(request), timezone.now()
     chosen = get_object_or_404(Cluster, name=cluster)
     node = get_object_or_404(chosen.nodes, name=name)
-    [standing] = list_node_statuses(actor, chosen, [node], now)
-    jobs = Job.objects.visible_to(actor).select_related("tier").in_bulk([held.job_id for held in standing.allocations])
+    [node_status] = list_node_statuses(actor, chosen, [node], now)
+    jobs = (
+        Job.objects.visible_to(actor).select_related("tier").in_bulk([held.job_id for held in node_status.allocations])
+    )
     of_roles = [job for job in jobs.values() if len(job.role_counts) > 1 and job.origin == Job.Origin.PORTAL]
     workers = {
         pk: describe_ranks(jobs[pk], [rank for rank, host in enumerate(nodes) if host == name])
@@ -91,13 +96,13 @@ def node_page(request: HttpRequest, cluster: str, name: str) -> HttpResponse:
     context = {
         "cluster": chosen,
         "node": node,
-        "standing": standing,
-        "above": [(domain, "/".join(standing.path[: depth + 1])) for depth, domain in enumerate(standing.path)],
-        "jobs": [(held, jobs[held.job_id], workers.get(held.job_id)) for held in standing.allocations],
+        "node_status": node_status,
+        "above": [(domain, "/".join(node_status.path[: depth + 1])) for depth, domain in enumerate(node_status.path)],
+        "jobs": [(held, jobs[held.job_id], workers.get(held.job_id)) for held in node_status.allocations],
         "resources": format_amounts(node.resources),
         "faults": node.faults.open(),
-        "kept": [place for place in list_reservations(chosen, now) if name in place.nodes],
-        "is_cordoned": any(cordon.place == name for cordon in standing.cordons),
+        "reservations": [place for place in list_reservations(chosen, now) if name in place.nodes],
+        "is_cordoned": any(cordon.place == name for cordon in node_status.cordons),
         "lifting": chosen.cordons.filter(node=name, is_lifted=True, is_written=True).first(),
     }
     return render_live(request, "fleet/map/node.html", context)

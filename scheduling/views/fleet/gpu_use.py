@@ -1,4 +1,4 @@
-"""An admin's page of GPUs held but unused, and the exemptions and faults that it leads to."""
+"""An admin's page of allocated GPUs that are idle, and the forms for idle exemptions and GPU faults."""
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
@@ -18,7 +18,7 @@ from tenants.models import Cluster
 from tenants.views.confirmation import Question, confirm, confirming
 from tenants.views.pages import form_data, get_admin_actor, referring_page, render_form, render_live, takes_form
 
-MOST_TEAMS, MOST_BUSY_JOBS, MOST_IDLE_JOBS, NODES_A_PAGE = 10, 10, 100, 20
+MAX_TEAMS, MAX_BUSY_JOBS, MAX_IDLE_JOBS, NODES_A_PAGE = 10, 10, 100, 20
 
 
 @require_safe
@@ -35,9 +35,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         "used": sum(use.used or 0 for use in jobs),
         "idle_gpus": sum(use.held for use in idle),
         "idle_count": len(idle),
-        "idle_jobs": idle[:MOST_IDLE_JOBS],
-        "gpu_uses": sorted(teams, key=lambda use: -(use.unused or 0))[:MOST_TEAMS],
-        "other_jobs": [use for use in jobs if use.state != "idle"][:MOST_BUSY_JOBS],
+        "idle_jobs": idle[:MAX_IDLE_JOBS],
+        "gpu_uses": sorted(teams, key=lambda use: -(use.unused or 0))[:MAX_TEAMS],
+        "other_jobs": [use for use in jobs if use.state != "idle"][:MAX_BUSY_JOBS],
         "page": Paginator(list_node_uses(actor, jobs, now), NODES_A_PAGE).get_page(request.GET.get("page")),
         "faults": GpuFault.objects.open().select_related("node__cluster"),
         "unmeasured": TelemetryStatus.objects.exclude(error="").select_related("cluster").defer("nodes"),

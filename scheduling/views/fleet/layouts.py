@@ -1,4 +1,4 @@
-"""An admin's view of how the nodes are cut, the editor, and the changes under way."""
+"""An admin's pages for MIG layouts: the overview, the editor, and each layout change."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from scheduling.queries.fleet.layouts import draw_card, draw_layout, group_nodes
 from scheduling.queries.fleet.nodes import list_node_statuses
 from scheduling.queries.fleet.recommendations import list_all_recommendations
 from scheduling.views.fleet.cordons import report_reopening
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from tenants.actor import Actor
 from tenants.errors import Refusal
 from tenants.formats.wording import join_truncated
@@ -37,18 +37,18 @@ from tenants.models import Pool
 from tenants.views.confirmation import Question, confirm, confirming
 from tenants.views.pages import form_data, get_admin_actor, prefilled, render_live, takes_form
 
-MOST_ENDED, MOST_ALERTS = 10, 3
+MAX_ENDED, MAX_ALERTS = 10, 3
 SETTINGS = ("kind", "replicas", "preempt", "timeout", "reason")
 LONGEST_QUERY = 3900
 
 
-def layout_troubles() -> dict[str, Any]:
-    """A node is named by its change while that is open, and by itself afterwards."""
+def layout_errors() -> dict[str, Any]:
+    """Returns the failed steps of open layout changes, and the nodes that ended changes have left closed."""
     failed = LayoutStep.objects.open().filter(state=LayoutStep.State.FAILED).select_related("change__cluster")
     in_hand = set(LayoutStep.objects.open().values_list("change__cluster", "node"))
     closed = Node.objects.filter(recut=Node.Reconfiguration.FAILED).select_related("cluster")
     return {
-        "failed_steps": failed[:MOST_ALERTS],
+        "failed_steps": failed[:MAX_ALERTS],
         "stranded_nodes": [node for node in closed if (node.cluster_id, node.name) not in in_hand],
     }
 
@@ -61,18 +61,19 @@ def overview(request: HttpRequest) -> HttpResponse:
     nodes = Node.objects.exclude(gpus=0, split_cards=0).select_related("cluster")
     context = {
         "groups": group_nodes_by_layout(node for node in nodes if not node.pool_among(foreign)),
-        "changes": [*changes.open(), *changes.exclude(state__in=LayoutChange.OPEN)[:MOST_ENDED]],
+        "changes": [*changes.open(), *changes.exclude(state__in=LayoutChange.OPEN)[:MAX_ENDED]],
         "recommendations": [
-            (advice, layout_digests([advice.node])) for advice in list_all_recommendations(timezone.now())
+            (recommendation, layout_digests([recommendation.node]))
+            for recommendation in list_all_recommendations(timezone.now())
         ],
-        **layout_troubles(),
+        **layout_errors(),
     }
     return render_live(request, "fleet/layouts/overview.html", context)
 
 
 @takes_form
 def editor(request: HttpRequest, pk: int) -> HttpResponse:
-    """Edits the layout of a node and others like it. The address holds the draft, so a reload or a link keeps it."""
+    """Edits the layout of a node and others like it. The URL holds the draft, so a reload or a link keeps it."""
     actor, node = get_admin_actor(request), get_object_or_404(Node.objects.exclude(gpus=0, split_cards=0), pk=pk)
     require_device_plugin(node.cluster)
     require_nvidia(node.cluster, [node])
@@ -114,7 +115,7 @@ def editor(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _address_of(request: HttpRequest, draft: Draft) -> str:
-    """Returns the editor's address with this draft, and with as many of the posted fields as a web server takes."""
+    """Returns the editor's URL with this draft, and with as many of the posted fields as a web server accepts."""
     query = urlencode({"card": [" ".join(mix) for mix in draft.mixes]}, doseq=True)
     for name in (*SETTINGS, "node"):
         more = urlencode({name: request.POST.getlist(name)}, doseq=True)
@@ -127,14 +128,14 @@ def _preemption_question(change: LayoutChange, nodes: Sequence[Node], actor: Act
     if not change.preempts:
         return None
     names = list(change.steps.values_list("node", flat=True))
-    standings = list_node_statuses(
+    node_statuses = list_node_statuses(
         actor, change.cluster, [node for node in nodes if node.name in names], timezone.now()
     )
-    here = {held.job_id for standing in standings for held in standing.allocations if not held.is_stopping}
+    here = {held.job_id for node_status in node_statuses for held in node_status.allocations if not held.is_stopping}
     jobs = Job.objects.filter(pk__in=here, tier__preemptible=True)
     effects = ["Each gets notice and its grace when its node’s turn comes, and goes back to its place in the queue."]
     return (
-        about_jobs(f"Preempt the jobs on {join_truncated(names)}?", effects, "Start the change", jobs)
+        question_listing_jobs(f"Preempt the jobs on {join_truncated(names)}?", effects, "Start the change", jobs)
         if jobs.exists()
         else None
     )

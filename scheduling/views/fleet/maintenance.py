@@ -1,4 +1,4 @@
-"""Listing maintenance windows, planning one, and calling it off."""
+"""The pages that list, plan and end maintenance windows."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -12,7 +12,7 @@ from scheduling.forms.fleet import MaintenanceForm
 from scheduling.models import Maintenance
 from scheduling.queries.fleet.disruption import preview_maintenance
 from scheduling.queries.fleet.maintenance import list_window_extents
-from scheduling.views.fleet.cordons import report_reopening, target_of
+from scheduling.views.fleet.cordons import get_target, report_reopening
 from tenants.actor import Actor
 from tenants.formats.time_zones import format_local_minute
 from tenants.models import Cluster
@@ -30,25 +30,25 @@ ONLY_A_NOTICE = "Fairway only observes {}: it tells the teams, but stops no job 
 def windows(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     page = paginate(request, Maintenance.objects.unexpired(now).select_related("cluster"))
-    return render(request, "fleet/maintenance.html", {"page": page, "closures": list_window_extents(page, now)})
+    return render(request, "fleet/maintenance.html", {"page": page, "window_extents": list_window_extents(page, now)})
 
 
 @takes_form
 def plan(request: HttpRequest) -> HttpResponse:
     actor = get_admin_actor(request)
-    target = target_of(request, request.GET["cluster"]) if "cluster" in request.GET else None
+    target = get_target(request, request.GET["cluster"]) if "cluster" in request.GET else None
     form = MaintenanceForm(form_data(request), **({"cluster": target.cluster, "nodes": target.names} if target else {}))
     back = target.url if target else reverse("fleet")
     if form.is_valid():
         with form.showing_refusals():
             confirm(request, _question(draft_maintenance(form.values(), actor=actor), actor))
-            [closure] = list_window_extents([plan_maintenance(form.values(), actor=actor)], timezone.now())
-            if (cluster := closure.window.cluster).is_managed:
-                begun = "has begun" if closure.under_way else "is planned"
-                messages.success(request, f"Maintenance {begun} for {closure.extent}.")
+            [window_extent] = list_window_extents([plan_maintenance(form.values(), actor=actor)], timezone.now())
+            if (cluster := window_extent.window.cluster).is_managed:
+                begun = "has begun" if window_extent.under_way else "is planned"
+                messages.success(request, f"Maintenance {begun} for {window_extent.extent}.")
             else:
                 messages.warning(
-                    request, f"Maintenance is announced for {closure.extent}. {ONLY_A_NOTICE.format(cluster)}"
+                    request, f"Maintenance is announced for {window_extent.extent}. {ONLY_A_NOTICE.format(cluster)}"
                 )
             return redirect(back)
     clusters = [target.cluster] if target else Cluster.objects.all()
@@ -82,14 +82,14 @@ def _question(window: Maintenance, actor: Actor) -> Question | None:
 @require_POST
 def end(request: HttpRequest, pk: int) -> HttpResponse:
     actor = get_admin_actor(request)
-    [closure] = list_window_extents([get_object_or_404(Maintenance, pk=pk)], timezone.now())
-    effects = [f"It is for: {closure.window.reason}"]
-    if closure.window.cluster.is_managed:
+    [window_extent] = list_window_extents([get_object_or_404(Maintenance, pk=pk)], timezone.now())
+    effects = [f"It is for: {window_extent.window.reason}"]
+    if window_extent.window.cluster.is_managed:
         effects.insert(0, "Its nodes are open to jobs again, unless they are closed for another reason.")
     confirm(request, Question("End this maintenance?", effects, "End it", referring_page(request)))
-    end_maintenance(closure.window, actor=actor)
-    if closure.under_way:
-        report_reopening(request, "The maintenance is over.", closure.window.cluster, closure.nodes)
+    end_maintenance(window_extent.window, actor=actor)
+    if window_extent.under_way:
+        report_reopening(request, "The maintenance is over.", window_extent.window.cluster, window_extent.nodes)
     else:
         messages.success(request, "The maintenance is called off.")
     return redirect("fleet")

@@ -1,4 +1,4 @@
-"""An admin's view of clusters, pools and tiers."""
+"""The fleet page, on which an admin sees all clusters, pools and tiers."""
 
 from collections import Counter
 from datetime import datetime
@@ -12,14 +12,14 @@ from scheduling.queries.fleet.cluster_health import list_cluster_health
 from scheduling.queries.fleet.maintenance import list_window_extents, measure_downtime
 from scheduling.queries.fleet.pool_load import list_pool_loads
 from scheduling.queries.fleet.unpooled import count_unpooled_nodes
-from scheduling.views.fleet.autoscaling import growth_context
+from scheduling.views.fleet.autoscaling import autoscaling_context
 from tenants.models import Tenant, Tier
 from tenants.queries.entitlements import entitlements
 from tenants.views.pages import get_admin_actor, render_live
 
 
-def promised_gpus(moment: datetime) -> Counter[int]:
-    """By pool id, the guarantees at the top of the tree, which include all those below."""
+def sum_guarantees(moment: datetime) -> Counter[int]:
+    """Returns the GPUs guaranteed in each pool, by id. Only top-level tenants count, as theirs include all below."""
     roots = set(Tenant.objects.filter(parent=None).values_list("pk", flat=True))
     promised: Counter[int] = Counter()
     for (tenant_id, pool_id), entitlement in entitlements(moment).items():
@@ -31,14 +31,14 @@ def promised_gpus(moment: datetime) -> Counter[int]:
 def fleet(request: HttpRequest) -> HttpResponse:
     get_admin_actor(request)
     now = timezone.now()
-    promised = promised_gpus(now)
+    promised = sum_guarantees(now)
     context = {
         "clusters": list_cluster_health(now),
         "pools": [(load, promised[load.pool.pk]) for load in list_pool_loads()],
         "unpooled": count_unpooled_nodes(),
-        "closures": list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now),
+        "window_extents": list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now),
         "downtime": measure_downtime(now),
         "tiers": Tier.objects.all(),
-        **growth_context(get_admin_actor(request)),
+        **autoscaling_context(get_admin_actor(request)),
     }
     return render_live(request, "fleet/pools.html", context)

@@ -1,0 +1,1 @@
+"""The overview page, and the full lists of its alerts."""

@@ -1,4 +1,4 @@
-"""The whole of the overview's two lists: what needs a person, and what needs an admin."""
+"""The full lists behind the overview's "Needs you" and "Needs attention" cards."""
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -21,7 +21,7 @@ from tenants.views.pages import PAGE_SIZE, get_admin_actor, render_live
 def needs_you(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     page = Paginator(list_job_alerts(actor_of(request), now), PAGE_SIZE).get_page(request.GET.get("page"))
-    return render_live(request, "home/needs_you.html", {"concerns": page, "page": page, "shown_at": now.isoformat()})
+    return render_live(request, "home/needs_you.html", {"alerts": page, "page": page, "shown_at": now.isoformat()})
 
 
 @require_POST
@@ -34,9 +34,9 @@ def dismiss(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def attention_group(request: HttpRequest, key: str) -> HttpResponse:
-    """Lists what one line of "Needs attention" sums up. It is empty once there are too few to be summed up."""
+    """Lists the alerts that one line of "Needs attention" groups. It is empty once they are too few to be grouped."""
     actor, now = get_admin_actor(request), timezone.now()
     found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
-    group = next((concern for concern in found if concern.key == key), None)
+    group = next((alert for alert in found if alert.key == key), None)
     page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
     return render_live(request, "home/admin_alert_group.html", {"group": group, "attention": page, "page": page})

@@ -1,0 +1,1 @@
+"""The pages for submitting, listing and inspecting jobs, sweeps and job templates."""

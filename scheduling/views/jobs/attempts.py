@@ -1,4 +1,4 @@
-"""A job's attempts, as its page tells them."""
+"""Summarises a job's attempts for its page: waits, placement, logs and lost work."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,23 +20,25 @@ ATTEMPTS_WITH_LOGS = 5  # the API has the rest
 
 
 @dataclass(frozen=True)
-class Seat:
-    """Consecutive ranks on one node."""
+class RankRange:
+    """Consecutive ranks that are on one node."""
 
     node: str
     workers: str
 
 
 @dataclass(frozen=True)
-class AttemptStory:
+class AttemptSummary:
+    """One attempt, with what the job's page shows of it."""
+
     attempt: Attempt
     waited_s: float
     held_s: float
     lost_s: float
-    seats: Mapping[tuple[str, ...], Sequence[Seat]]  # by topology domains, widest first
+    rank_ranges: Mapping[tuple[str, ...], Sequence[RankRange]]  # by topology domains, widest first
     stopped_for: VisibleJob | None
     logs: Sequence[LogTail] = ()
-    grounds: Sequence[QuotaEvidence] = ()
+    evidence: Sequence[QuotaEvidence] = ()
 
     @property
     def state(self) -> str:
@@ -50,7 +52,7 @@ class AttemptStory:
 
     @property
     def guarantees(self) -> list[tuple[str, str]]:
-        """What it asked of the inside of its nodes, and by what that was promised, if it was."""
+        """Each locality constraint that the attempt requested, with the mechanism that guaranteed it, if any."""
         return [
             (describe_constraint(each["asked"]), " or ".join(MECHANISMS[means] for means in each["by"]))
             for each in self.attempt.locality
@@ -73,15 +75,17 @@ class AttemptStory:
 
 @dataclass(frozen=True)
 class Totals:
+    """A job's waits, GPU-hours and lost work over all its attempts."""
+
     waited_s: float
-    last_wait_s: float  # the part of that which no attempt has followed
+    last_wait_s: float  # the part of `waited_s` since the last attempt, or all of it if there was none
     gpu_hours: float
     lost_gpu_hours: float
-    unbilled_gpu_hours: float  # the part of those that interruptions threw away
+    unbilled_gpu_hours: float  # the part of `lost_gpu_hours` that interruptions caused
 
 
-def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
-    """The latest first."""
+def summarize_attempts(job: Job, actor: Actor) -> list[AttemptSummary]:
+    """Returns a summary of each of the job's attempts, the latest first."""
     attempts = list(job.attempts.select_related("pool", "resumed_from__attempt", "stopped_for__tenant"))
     names = {name for attempt in attempts for name in attempt.nodes}
     domains = dict(job.cluster.nodes.filter(name__in=names).values_list("name", "domains"))
@@ -89,39 +93,45 @@ def attempt_stories(job: Job, actor: Actor) -> list[AttemptStory]:
     for tail in LogTail.objects.visible_to(actor).filter(attempt__in=attempts[-ATTEMPTS_WITH_LOGS:]):
         tail.text = mask.text(tail.text)
         logs[tail.attempt_id].append(tail)
-    now, queued_at, stories = timezone.now(), job.eligible_at, []
+    now, queued_at, summaries = timezone.now(), job.eligible_at, []
     saves = get_last_saves(job.attempts.all()) if attempts else {}
     for attempt in attempts:
         waited_s = (attempt.started_at - queued_at).total_seconds()
-        seats = _seats(job, attempt.nodes, domains)
-        held_s, claimant = attempt.held_seconds(now), get_preemptor(attempt, actor)
-        grounds, lost_s = get_preemption_evidence(attempt, actor), attempt.work_lost_s(saves.get(attempt.pk))
-        stories.append(AttemptStory(attempt, waited_s, held_s, lost_s, seats, claimant, logs[attempt.pk], grounds))
+        rank_ranges = _rank_ranges(job, attempt.nodes, domains)
+        held_s, preemptor = attempt.held_seconds(now), get_preemptor(attempt, actor)
+        evidence, lost_s = get_preemption_evidence(attempt, actor), attempt.work_lost_s(saves.get(attempt.pk))
+        summaries.append(
+            AttemptSummary(attempt, waited_s, held_s, lost_s, rank_ranges, preemptor, logs[attempt.pk], evidence)
+        )
         queued_at = attempt.ended_at or now
-    return stories[::-1]
+    return summaries[::-1]
 
 
-def totals_of(job: Job, stories: Sequence[AttemptStory]) -> Totals:
-    """Adds up a job's waits, time held and work lost. `stories` are the latest first."""
-    queued_at = stories[0].attempt.ended_at if stories else None if job.throttled else job.eligible_at
+def sum_attempts(job: Job, summaries: Sequence[AttemptSummary]) -> Totals:
+    """Adds up a job's waits, GPU-hours and lost work. `summaries` must have the latest attempt first."""
+    queued_at = summaries[0].attempt.ended_at if summaries else None if job.throttled else job.eligible_at
     last_wait_s = max(0, ((job.finished_at or timezone.now()) - queued_at).total_seconds()) if queued_at else 0
     return Totals(
-        waited_s=sum(story.waited_s for story in stories) + last_wait_s,
+        waited_s=sum(summary.waited_s for summary in summaries) + last_wait_s,
         last_wait_s=last_wait_s,
-        gpu_hours=sum(story.held_s * story.attempt.charged_gpus for story in stories) / 3600,
-        lost_gpu_hours=sum(story.lost_gpu_hours for story in stories),
-        unbilled_gpu_hours=sum(story.lost_gpu_hours for story in stories if story.is_interrupted),
+        gpu_hours=sum(summary.held_s * summary.attempt.charged_gpus for summary in summaries) / 3600,
+        lost_gpu_hours=sum(summary.lost_gpu_hours for summary in summaries),
+        unbilled_gpu_hours=sum(summary.lost_gpu_hours for summary in summaries if summary.is_interrupted),
     )
 
 
-def latest_interruption(stories: Sequence[AttemptStory]) -> AttemptStory | None:
+def latest_interruption(summaries: Sequence[AttemptSummary]) -> AttemptSummary | None:
     """Returns the interrupted attempt that the job is leaving, waiting after, or has last resumed from."""
-    stopped = next((story for story in stories if story.attempt.outcome), None)
+    stopped = next((summary for summary in summaries if summary.attempt.outcome), None)
     return stopped if stopped and stopped.is_interrupted else None
 
 
-def _seats(job: Job, nodes: Sequence[str], domains: Mapping[str, Sequence[str]]) -> dict[tuple[str, ...], list[Seat]]:
-    seats = defaultdict(list)
+def _rank_ranges(
+    job: Job, nodes: Sequence[str], domains: Mapping[str, Sequence[str]]
+) -> dict[tuple[str, ...], list[RankRange]]:
+    rank_ranges = defaultdict(list)
     for node, group in groupby(range(len(nodes)), key=nodes.__getitem__):
-        seats[tuple(filter(None, domains.get(node, ())))].append(Seat(node, describe_ranks(job, list(group))))
-    return dict(seats)
+        rank_ranges[tuple(filter(None, domains.get(node, ())))].append(
+            RankRange(node, describe_ranks(job, list(group)))
+        )
+    return dict(rank_ranges)

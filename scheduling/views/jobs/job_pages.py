@@ -1,4 +1,4 @@
-"""The list of jobs, and each job's page."""
+"""The list of jobs, a job's page and its logs, and cancelling or extending a job."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -32,9 +32,9 @@ from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.reasons import Wait
 from scheduling.specs.jobs import JobSpec
-from scheduling.views.jobs.attempts import AttemptStory, attempt_stories, latest_interruption, totals_of
-from scheduling.views.jobs.confirmation import about_jobs
-from scheduling.views.jobs.placement import seating
+from scheduling.views.jobs.attempts import AttemptSummary, latest_interruption, sum_attempts, summarize_attempts
+from scheduling.views.jobs.confirmation import question_listing_jobs
+from scheduling.views.jobs.placement import draw_placement
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
 from tenants.errors import Forbidden, Invalid
@@ -43,17 +43,20 @@ from tenants.views.confirmation import confirm
 from tenants.views.pages import form_data, paginate_long, render_form, render_live, takes_form
 from tenants.views.paging import search_results
 
-MOST_CHECKPOINTS, MOST_EVENTS = 10, 100
+MAX_CHECKPOINTS, MAX_EVENTS = 10, 100
 
 
 @dataclass(frozen=True)
 class JobRow:
+    """A job in a table, with its live attempt or its pending reason."""
+
     job: Job
     attempt: Attempt | None  # the live one
     wait: Wait | None
 
 
 def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
+    """Returns the table rows of these jobs, in a fixed number of queries."""
     jobs = list(jobs)
     live = {attempt.job_id: attempt for attempt in Attempt.objects.live().filter(job__in=jobs).select_related("pool")}
     waits = get_waits(jobs, allow_pending=True)
@@ -61,6 +64,7 @@ def job_rows(jobs: Iterable[Job]) -> list[JobRow]:
 
 
 def may_submit(actor: Actor) -> bool:
+    """Returns whether the actor may submit jobs to any team."""
     return actor.is_admin or bool(actor.tenant_ids(Role.MEMBER))
 
 
@@ -79,31 +83,36 @@ def job_list(request: HttpRequest) -> HttpResponse:
 def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
     actor = actor_of(request)
     job = get_object_or_404(Job.objects.whole().visible_to(actor).select_related("tenant", "tier", "cluster"), pk=pk)
-    stories = attempt_stories(job, actor)
+    summaries = summarize_attempts(job, actor)
     checkpoints = Checkpoint.objects.filter(attempt__job=job).select_related("attempt").reverse()
     context = {
         "job": job,
         "wait": get_waits([job], allow_pending=True).get(job.pk),
-        "closure": _coming_closure(job, stories[0].attempt) if job.state == Job.State.RUNNING and stories else None,
+        "window_extent": _next_maintenance(job, summaries[0].attempt)
+        if job.state == Job.State.RUNNING and summaries
+        else None,
         "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
         "connection": get_port_access(job),
         "gpu_use": get_latest_use(job, actor, timezone.now()),
-        "stories": stories,
-        "latest": stories[0] if stories else None,
-        "checkpoints": checkpoints[:MOST_CHECKPOINTS],
+        "summaries": summaries,
+        "latest": summaries[0] if summaries else None,
+        "checkpoints": checkpoints[:MAX_CHECKPOINTS],
         "resume_from": checkpoints.latest_complete,
         "checkpoint_count": checkpoints.count(),
-        "events": job.events.reverse()[:MOST_EVENTS],
+        "events": job.events.reverse()[:MAX_EVENTS],
         "may_cancel": not job.is_finished and may_cancel(job, actor),
     }
     return render_live(
-        request, "jobs/detail.html", context | _for_its_owner(job, stories, actor) | _pods(job, stories, actor)
+        request,
+        "jobs/detail.html",
+        context | _owner_context(job, summaries, actor) | _pod_context(job, summaries, actor),
     )
 
 
-def _pods(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
+def _pod_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) -> dict[str, object]:
+    """Returns the page's context about the job's roles, image and spec."""
     spec = SimpleLazyObject(lambda: masked_job(JobSpec(job).data, mask_for(job, actor)))  # a refresh may not need it
-    roles = summarize_roles(job, stories[0].attempt if stories else None)
+    roles = summarize_roles(job, summaries[0].attempt if summaries else None)
     return {
         "roles": roles,
         "takes_a_share": any(role.shares for role in roles),
@@ -123,32 +132,38 @@ def _documents(job: Job, spec: Any) -> list[tuple[str, object]]:
     return [(title, spec[field]) for field, title in titles.items() if spec.get(field)]
 
 
-def _for_its_owner(job: Job, stories: Sequence[AttemptStory], actor: Actor) -> dict[str, object]:
-    now, attempt, no_more_time = timezone.now(), stories[0].attempt if stories else None, explain_no_extension(job)
+def _owner_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) -> dict[str, object]:
+    """Returns the page's context about the job's progress, and the actions that the reader may take."""
+    now, attempt, no_more_time = timezone.now(), summaries[0].attempt if summaries else None, explain_no_extension(job)
     is_live = attempt is not None and attempt.ended_at is None
     return {
         "at_risk": get_work_at_risk(job, attempt, now),
         "failure": None if job.state == Job.State.SUCCEEDED else get_latest_failure(job, actor),
-        "seating": attempt and seating(job, attempt),
+        "diagram": attempt and draw_placement(job, attempt),
         "chunk": follow_log(job, now, actor) if is_live else None,
         "is_near_limit": attempt and attempt.is_near_time_limit(now),
         "no_more_time": no_more_time,
         "may_extend": not no_more_time and may_cancel(job, actor),
         "may_clone": job.origin == Job.Origin.PORTAL and actor.has_role(Role.MEMBER, job.tenant_id),
-        "totals": totals_of(job, stories),
-        "interruption": latest_interruption(stories),
+        "totals": sum_attempts(job, summaries),
+        "interruption": latest_interruption(summaries),
     }
 
 
-def _coming_closure(job: Job, attempt: Attempt) -> WindowExtent | None:
-    """The first maintenance on its nodes, unless its time limit ends before that."""
+def _next_maintenance(job: Job, attempt: Attempt) -> WindowExtent | None:
+    """Returns the first maintenance window on the attempt's nodes, unless its time limit ends before that."""
     now = timezone.now()
     windows = job.cluster.maintenance.enforced().unexpired(now)
     if job.time_limit_s:
         ends_at = (attempt.running_at or now) + timedelta(seconds=job.time_limit_s + job.tier.grace_s)
         windows = windows.filter(starts_at__lt=ends_at)
     return next(
-        (closure for closure in list_window_extents(windows, now) if not closure.nodes.isdisjoint(attempt.nodes)), None
+        (
+            window_extent
+            for window_extent in list_window_extents(windows, now)
+            if not window_extent.nodes.isdisjoint(attempt.nodes)
+        ),
+        None,
     )
 
 
@@ -158,7 +173,10 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.visible_to(actor), pk=pk)
     effects, back = ["It will not run again."], reverse("job", args=[pk])
     if may_cancel(job, actor) and not job.is_finished:
-        confirm(request, about_jobs(f"Cancel {job.name}?", effects, "Cancel job", Job.objects.filter(pk=pk), back))
+        confirm(
+            request,
+            question_listing_jobs(f"Cancel {job.name}?", effects, "Cancel job", Job.objects.filter(pk=pk), back),
+        )
     job = cancel_job(job, actor=actor)
     if job.state in (Job.State.SUCCEEDED, Job.State.FAILED):
         messages.warning(request, f"{job.name} had already {job.state}.")
@@ -179,6 +197,7 @@ def logs(request: HttpRequest, pk: int) -> HttpResponse:
 
 @takes_form
 def extend(request: HttpRequest, pk: int) -> HttpResponse:
+    """Shows and takes the form that raises a running job's time limit."""
     job, actor = _job(request, pk), actor_of(request)
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")

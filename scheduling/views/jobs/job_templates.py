@@ -1,3 +1,5 @@
+"""The pages that list, save and delete job templates."""
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -10,7 +12,7 @@ from scheduling.actions.jobs.templates import delete_template, save_template
 from scheduling.forms.job import JobForm
 from scheduling.models import JobTemplate
 from scheduling.views.jobs.job_pages import may_submit
-from scheduling.views.jobs.submit import form_for, render_job_form
+from scheduling.views.jobs.submit import build_job_form, render_job_form
 from tenants.access import actor_of
 from tenants.errors import Forbidden, Invalid
 from tenants.views.confirmation import Question, confirm, confirming
@@ -27,8 +29,8 @@ def template_list(request: HttpRequest) -> HttpResponse:
 
 @takes_form
 def save(request: HttpRequest) -> HttpResponse:
-    """Takes the job form."""
-    form = form_for(request, JobForm)
+    """Saves the posted job form as a template, without submitting a job."""
+    form = build_job_form(request, JobForm)
     if form.is_valid():
         with form.showing_refusals():
             values = {"job": form.values(), "shared": "for_team" in request.POST}

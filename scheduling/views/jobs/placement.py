@@ -1,4 +1,4 @@
-"""Where an attempt's workers sit: its racks, with every node in them."""
+"""Builds the diagram of an attempt's placement: its racks, with every node in them."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,46 +8,49 @@ from django.db.models import Q
 from scheduling.models import Attempt, Job
 from tenants.hardware.accelerators import WHOLE
 
-MOST_RACKS, MOST_NODES, MOST_CELLS = 8, 24, 16  # drawn; nodes are per rack, and cells per node
+MAX_RACKS, MAX_NODES, MAX_CELLS = 8, 24, 16  # drawn; nodes are per rack, and cells per node
 
 
 @dataclass(frozen=True)
-class NodeSeat:
+class NodeDiagram:
+    """One node of the diagram."""
+
     name: str
-    cells: list[bool]  # one a GPU: whether the job has it. Which ones it has is not known, only how many.
+    cells: list[bool]  # one for each GPU, true for as many as the job has; which GPUs those are is not known
     ranks: str
     holds: int
     is_down: bool
 
 
 @dataclass(frozen=True)
-class Seating:
-    racks: list[tuple[str, list[NodeSeat]]]
-    undrawn: int  # of the job's own nodes
+class PlacementDiagram:
+    racks: list[tuple[str, list[NodeDiagram]]]
+    undrawn: int  # how many of the job's nodes were left out
 
 
-def seating(job: Job, attempt: Attempt) -> Seating:
+def draw_placement(job: Job, attempt: Attempt) -> PlacementDiagram:
+    """Returns the diagram of the racks that an attempt runs in, cut to a size that fits the page."""
     ranks = defaultdict(list)
     for rank, name in enumerate(attempt.nodes):
         ranks[name].append(rank)
     held, nodes = attempt.devices_by_node, job.cluster.nodes.order_by("name")
     nodes = nodes.filter(Q(name__in=ranks) | Q(model=attempt.pool.model) if attempt.gpus else Q(name__in=ranks))
     domains = dict(nodes.filter(name__in=ranks).values_list("name", "domains"))
-    paths = list(dict.fromkeys(tuple(domains[name]) for name in ranks if name in domains))[:MOST_RACKS]
-    racks: dict[tuple[str, ...], list[NodeSeat]] = {path: [] for path in paths}
+    paths = list(dict.fromkeys(tuple(domains[name]) for name in ranks if name in domains))[:MAX_RACKS]
+    racks: dict[tuple[str, ...], list[NodeDiagram]] = {path: [] for path in paths}
     for name, path, whole, split, down in nodes.values_list("name", "domains", "gpus", "split_cards", "down_since"):
         if tuple(path) in racks and (name in ranks or any(path)):
             filled = held[name] * attempt.device_units / WHOLE
-            cells = [index < filled for index in range(min(whole + split, MOST_CELLS))]
+            cells = [index < filled for index in range(min(whole + split, MAX_CELLS))]
             racks[tuple(path)].append(
-                NodeSeat(name, cells, describe_ranks(job, ranks.get(name, [])), held[name], bool(down))
+                NodeDiagram(name, cells, describe_ranks(job, ranks.get(name, [])), held[name], bool(down))
             )
-    drawn = [(" › ".join(filter(None, path)), _at_most(seats)) for path, seats in racks.items()]
-    return Seating(drawn, len(ranks) - sum(bool(seat.ranks) for _, seats in drawn for seat in seats))
+    drawn = [(" › ".join(filter(None, path)), _at_most(diagrams)) for path, diagrams in racks.items()]
+    return PlacementDiagram(drawn, len(ranks) - sum(bool(node.ranks) for _, diagrams in drawn for node in diagrams))
 
 
-def _at_most(seats: list[NodeSeat]) -> list[NodeSeat]:
-    return seats if len(seats) <= MOST_NODES else [seat for seat in seats if seat.ranks][:MOST_NODES]
+def _at_most(diagrams: list[NodeDiagram]) -> list[NodeDiagram]:
+    return diagrams if len(diagrams) <= MAX_NODES else [node for node in diagrams if node.ranks][:MAX_NODES]
 
 
 def describe_ranks(job: Job, ranks: list[int]) -> str:

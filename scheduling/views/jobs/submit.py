@@ -1,4 +1,4 @@
-"""The job form, what it can start from, and the dry run beside it."""
+"""The job form, the templates and jobs that can fill it in, and the dry run beside it."""
 
 from typing import Any, TypeVar
 
@@ -11,13 +11,13 @@ from scheduling.actions.jobs.conflicts import list_replaced_jobs
 from scheduling.actions.jobs.drafts import draft_job
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.credentials.masking import job_of_template
-from scheduling.forms.job import JobForm, clone_of, initial_from
-from scheduling.forms.sweep import clone_of_sweep
+from scheduling.forms.job import JobForm, clone_job, initial_from
+from scheduling.forms.sweep import clone_sweep
 from scheduling.models import Job, JobTemplate, Sweep
 from scheduling.queries.jobs.starter_templates import get_starter_templates
 from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.queue.publisher import explain_submitted
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from scheduling.views.jobs.job_pages import may_submit
 from tenants.access import actor_of
 from tenants.actor import Actor, Role
@@ -29,12 +29,12 @@ from tenants.views.confirmation import Question, confirm
 from tenants.views.pages import form_data, prefilled, takes_form
 
 Form = TypeVar("Form", bound=JobForm)
-MOST_BUTTONS = 8  # for templates; a menu has the rest
+MAX_BUTTONS = 8  # for templates; a menu has the rest
 
 
 @takes_form
 def new_job(request: HttpRequest) -> HttpResponse:
-    form = form_for(request, JobForm)
+    form = build_job_form(request, JobForm)
     if form.is_valid():
         with form.showing_refusals():
             values, actor = form.values(), actor_of(request)
@@ -47,24 +47,26 @@ def new_job(request: HttpRequest) -> HttpResponse:
 
 
 def _replacement_question(draft: Job, actor: Actor) -> Question | None:
+    """Returns the question to ask if the job would cancel older ones in its concurrency group."""
     if not (older := list_replaced_jobs([draft], actor)):
         return None
     effects = [f"It is in concurrency group {draft.concurrency_group}, so it cancels {join_truncated(older)}."]
     jobs = Job.objects.filter(pk__in=[job.pk for job in older])
-    return about_jobs(f"Submit {draft.name}?", effects, "Submit and replace", jobs)
+    return question_listing_jobs(f"Submit {draft.name}?", effects, "Submit and replace", jobs)
 
 
 @require_POST
 def check_job(request: HttpRequest) -> HttpResponse:
-    form = form_for(request, JobForm)
+    """Renders the dry run of the posted job form. Nothing is saved."""
+    form = build_job_form(request, JobForm)
     context: dict[str, Any] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
-            context["forecast"] = dry_run(form.values_to_check(), actor=actor_of(request))
+            context["dry_run_result"] = dry_run(form.values_to_check(), actor=actor_of(request))
     return render(request, "jobs/dry_run.html", context)
 
 
-def form_for(request: HttpRequest, kind: type[Form]) -> Form:
+def build_job_form(request: HttpRequest, kind: type[Form]) -> Form:
     """Returns the form as posted or opened. If a template's button was pressed, that is laid over what was typed."""
     actor = actor_of(request)
     if not may_submit(actor):
@@ -95,21 +97,22 @@ def _differences(form: JobForm, other: JobForm) -> dict[str, Any]:
 
 
 def render_job_form(request: HttpRequest, form: JobForm, noun: str = "job") -> HttpResponse:
+    """Renders the job or sweep form, with the templates that the person may use."""
     visible = JobTemplate.objects.visible_to(actor_of(request), Role.MEMBER).select_related("tenant").defer("spec")
     templates = list(visible.order_by("shared", "-saved_at"))
     context = {
         "form": form,
         "noun": noun,
         "mask": HIDDEN,
-        "templates": templates[:MOST_BUTTONS],
-        "more_templates": sorted(templates[MOST_BUTTONS:], key=lambda template: template.name.casefold()),
+        "templates": templates[:MAX_BUTTONS],
+        "more_templates": sorted(templates[MAX_BUTTONS:], key=lambda template: template.name.casefold()),
         "started_from": _start(request).urlencode(),
     }
     return render(request, "jobs/form.html", context)
 
 
 def _start(request: HttpRequest) -> QueryDict:
-    """Returns the query that names what the form starts from: the button pressed, the last one, or the address."""
+    """Returns the query that names the form's starting point, from the button pressed, an earlier one or the URL."""
     data = form_data(request)
     if data is None:
         return request.GET
@@ -121,10 +124,10 @@ def _initial(query: QueryDict, actor: Actor) -> dict[str, Any]:
     """Returns what the form shows for the job, sweep, template or starter that a query names."""
     if "clone" in query:
         jobs = Job.objects.visible_to(actor).filter(origin=Job.Origin.PORTAL)
-        return initial_from(clone_of(get_object_or_404(jobs, pk=_number(query.get("clone", ""))), actor))
+        return initial_from(clone_job(get_object_or_404(jobs, pk=_number(query.get("clone", ""))), actor))
     if "sweep" in query:
         sweeps = Sweep.objects.visible_to(actor)
-        return clone_of_sweep(get_object_or_404(sweeps, pk=_number(query.get("sweep", ""))), actor)
+        return clone_sweep(get_object_or_404(sweeps, pk=_number(query.get("sweep", ""))), actor)
     if "template" in query:
         template = get_object_or_404(JobTemplate.objects.visible_to(actor), pk=_number(query.get("template", "")))
         return initial_from(job_of_template(template, actor))

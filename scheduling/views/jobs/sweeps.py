@@ -1,4 +1,4 @@
-"""Sweeps: the list, the form and each one's page."""
+"""The pages that list, submit, show, cancel and rerun sweeps."""
 
 from typing import Any
 
@@ -21,9 +21,9 @@ from scheduling.queries.jobs.sweeps import (
     shorten_values,
 )
 from scheduling.queries.queue.dry_run import dry_run
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from scheduling.views.jobs.job_pages import job_rows, may_submit
-from scheduling.views.jobs.submit import form_for, render_job_form
+from scheduling.views.jobs.submit import build_job_form, render_job_form
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Forbidden, NotFound, Refusal
@@ -41,7 +41,7 @@ def sweep_list(request: HttpRequest) -> HttpResponse:
 
 @takes_form
 def new_sweep(request: HttpRequest) -> HttpResponse:
-    form = form_for(request, SweepForm)
+    form = build_job_form(request, SweepForm)
     if form.is_valid():
         with form.showing_refusals():
             return redirect("sweep", submit_sweep(form.sweep_values(), actor=actor_of(request))[0].pk)
@@ -50,13 +50,14 @@ def new_sweep(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def check_sweep(request: HttpRequest) -> HttpResponse:
-    form, actor = form_for(request, SweepForm), actor_of(request)
+    """Renders the dry run of the posted sweep form. Nothing is saved."""
+    form, actor = build_job_form(request, SweepForm), actor_of(request)
     context: dict[str, Any] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
             job = form.values_to_check()
             sweep, _ = draft_sweep(form.sweep_values() | {"job": job}, actor=actor)
-            context |= {"sweep": sweep, "forecast": dry_run(job, actor=actor)}
+            context |= {"sweep": sweep, "dry_run_result": dry_run(job, actor=actor)}
     return render(request, "jobs/sweeps/dry_run.html", context)
 
 
@@ -82,7 +83,7 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, actor, back = _sweep(request, pk), actor_of(request), reverse("sweep", args=[pk])
     if may_cancel(sweep, actor) and (jobs := sweep.jobs.unfinished()).exists():
         effects = ["Every job of it that is not over is cancelled."]
-        confirm(request, about_jobs(f"Cancel {sweep.name}?", effects, "Cancel sweep", jobs, back))
+        confirm(request, question_listing_jobs(f"Cancel {sweep.name}?", effects, "Cancel sweep", jobs, back))
     cancel_sweep(sweep, actor=actor)
     return redirect("sweep", pk)
 

@@ -1,0 +1,1 @@
+"""The pages for quota requests, grants, and changes to quotas with their previews."""

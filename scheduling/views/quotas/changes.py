@@ -1,4 +1,7 @@
-"""Changes to quotas, each beside the jobs that it would expose. A preview is a POST, since it tries the change out."""
+"""The pages that edit, move, remove and revert quotas, each with a preview of the jobs that could then be reclaimed.
+
+A preview is a POST, since it makes the change and rolls it back.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -84,14 +87,14 @@ def edit_tenant(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_POST
 def preview_tenant_edit(request: HttpRequest, name: str) -> HttpResponse:
-    """A change of department moves guarantees, and changes who may reclaim from whom."""
+    """Previews an edit to a tenant, since changing its department changes who may reclaim from whom."""
     tenant, actor = get_tenant_or_404(request, name), get_admin_actor(request)
     form = TenantForm(request.POST, tenant)
     return _panel(request, form, lambda: _preview(form, partial(_save_tenant, tenant.pk, actor=actor), actor))
 
 
 def _save_tenant(pk: int, values: Any, *, actor: Actor) -> Tenant:
-    """Saves a fresh instance, so that one that is only tried out leaves the form's as it was."""
+    """Saves a fresh instance of the tenant, so that a preview does not alter the form's own."""
     return save_tenant(Tenant.objects.get(pk=pk), values, actor=actor)
 
 
@@ -116,7 +119,7 @@ def _preview(form: PlatformForm[Any], save: Callable[[Any], object], actor: Acto
 
 
 def _question(title: str, submit: str, preview: Preview, effects: Sequence[str] = ()) -> Question | None:
-    """Returns None for a change that takes nothing from running or waiting jobs, and has no other `effects`."""
+    """Returns the question to confirm a change, or None if it affects no job and has no other `effects`."""
     if not (effects or preview.hinders_jobs):
         return None
     return Question(title, effects, submit, template="quotas/preview.html", context={"preview": preview})
@@ -174,6 +177,7 @@ def preview_move(request: HttpRequest) -> HttpResponse:
 
 
 def _panel(request: HttpRequest, form: SpecForm, preview_of: Callable[[], Preview]) -> HttpResponse:
+    """Renders the preview panel beside a form, or the form's errors."""
     preview = None
     if form.is_valid():
         with form.showing_refusals():
@@ -183,7 +187,7 @@ def _panel(request: HttpRequest, form: SpecForm, preview_of: Callable[[], Previe
 
 @require_POST
 def revert_entry(request: HttpRequest, pk: int) -> HttpResponse:
-    """Shows what it would do, until it is confirmed."""
+    """Reverts an audited change, after showing what that would do."""
     entry = get_object_or_404(AuditEntry.objects.visible_to(actor_of(request)), pk=pk)
     actor = get_admin_actor(request)
     try:

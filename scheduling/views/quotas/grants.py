@@ -1,4 +1,4 @@
-"""A tenant's budgets, grants and requests."""
+"""A tenant's page of budgets, grants and requests, and the form that renews a grant."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from scheduling.forms.tenants import RenewalForm
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.grants import preview_grant_expiries
-from scheduling.views.tenants.tenant_pages import team_frame
+from scheduling.views.tenants.tenant_pages import tenant_tabs_context
 from tenants.access import actor_of
 from tenants.actions.quotas.renewals import renew_grant
 from tenants.actor import Role
@@ -32,25 +32,25 @@ def grants(request: HttpRequest, name: str) -> HttpResponse:
         ],
         "requests": tenant.quota_requests.select_related("pool")[:RECENT_REQUESTS],
     }
-    return render(request, "quotas/grants.html", team_frame(request, tenant) | context)
+    return render(request, "quotas/grants.html", tenant_tabs_context(request, tenant) | context)
 
 
 @takes_form
 def renew(request: HttpRequest, pk: int) -> HttpResponse:
     actor = actor_of(request)
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(actor), pk=pk)
-    actor.require(Role.LEAD, asked.tenant_id)
-    form = RenewalForm(form_data(request), reason=asked.reason)
+    quota_request = get_object_or_404(QuotaRequest.objects.visible_to(actor), pk=pk)
+    actor.require(Role.LEAD, quota_request.tenant_id)
+    form = RenewalForm(form_data(request), reason=quota_request.reason)
     if form.is_valid():
         with form.showing_refusals():
-            renewal = renew_grant(asked, form.values(), actor=actor)
+            renewal = renew_grant(quota_request, form.values(), actor=actor)
             messages.success(request, "Your request is in the admins' inbox.")
             return redirect("request", renewal.pk)
     return render_form(
         request,
         form,
-        title=f"Renew the grant of {asked.tenant} in {asked.pool}",
+        title=f"Renew the grant of {quota_request.tenant} in {quota_request.pool}",
         intro="This asks an admin for what was granted, from the moment that it ends.",
         submit="Send request",
-        back=reverse("team-grants", args=[asked.tenant.name]),
+        back=reverse("team-grants", args=[quota_request.tenant.name]),
     )

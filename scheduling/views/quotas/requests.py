@@ -1,4 +1,4 @@
-"""Quota requests, beside what the team is using and whether the cluster has caught up."""
+"""The list of quota requests, and the page on which one is decided or withdrawn."""
 
 from django.contrib import messages
 from django.db.models import Case, When
@@ -35,7 +35,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
     context = {
         "filters": filters,
         "page": page,
-        "rows": [(asked, weighed.get(asked.pk)) for asked in page],
+        "rows": [(quota_request, weighed.get(quota_request.pk)) for quota_request in page],
         "pending": requests.filter(state=State.PENDING).count(),
         "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).not_removed(),
     }
@@ -44,37 +44,38 @@ def inbox(request: HttpRequest) -> HttpResponse:
 
 @takes_form
 def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, asked, now = actor_of(request), _find(request, pk), timezone.now()
+    actor, quota_request, now = actor_of(request), _find(request, pk), timezone.now()
     form = DecisionForm(
-        form_data(request), **{"guaranteed": asked.guaranteed} | prefilled(request, "guaranteed", "limit")
+        form_data(request), **{"guaranteed": quota_request.guaranteed} | prefilled(request, "guaranteed", "limit")
     )
     if form.is_bound:
         get_admin_actor(request)
     if form.is_valid():
         with form.showing_refusals():
-            _decide(request, asked, form)
+            _decide(request, quota_request, form)
             return redirect("request", pk)
-    is_pending, key = asked.state == State.PENDING, (asked.tenant, asked.pool)
-    is_own = asked.requester_id == actor.user_id
+    is_pending, key = quota_request.state == State.PENDING, (quota_request.tenant, quota_request.pool)
+    is_own = quota_request.requester_id == actor.user_id
     context = {
-        "asked": asked,
+        "quota_request": quota_request,
         "form": form if actor.is_admin and (is_pending or form.errors) else None,
         "is_own": is_own,
-        "is_late": is_pending and asked.starts_at and asked.starts_at < now,
+        "is_late": is_pending and quota_request.starts_at and quota_request.starts_at < now,
         # An admin refuses another's request instead, which tells the team why.
-        "may_withdraw": is_pending and (is_own if actor.is_admin else actor.has_role(Role.LEAD, asked.tenant_id)),
-        "standing": next((held for held in list_quota_usage(actor, now) if (held.tenant, held.pool) == key), None),
-        **evidence(request, asked),
+        "may_withdraw": is_pending
+        and (is_own if actor.is_admin else actor.has_role(Role.LEAD, quota_request.tenant_id)),
+        "quota_usage": next((held for held in list_quota_usage(actor, now) if (held.tenant, held.pool) == key), None),
+        **evidence(request, quota_request),
     }
     return render_live(request, "quotas/request.html", context)
 
 
-def _decide(request: HttpRequest, asked: QuotaRequest, form: DecisionForm) -> None:
+def _decide(request: HttpRequest, quota_request: QuotaRequest, form: DecisionForm) -> None:
     match request.POST.get("decision"):
         case "approve":
-            approve_request(asked, form.values(), actor=actor_of(request))
+            approve_request(quota_request, form.values(), actor=actor_of(request))
         case "refuse":
-            refuse_request(asked, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
+            refuse_request(quota_request, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
         case _:
             raise Invalid({"": "Choose to approve or to refuse."})
 

@@ -1,4 +1,4 @@
-"""The admin's evidence on a request's page. It follows the amounts in the decision form."""
+"""The panel on a request's page that shows an admin what granting the amounts in the form would do."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,27 +24,32 @@ from tenants.views.pages import get_admin_actor, is_htmx, takes_form
 
 @takes_form
 def what_if(request: HttpRequest, pk: int) -> HttpResponse:
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(actor_of(request)), pk=pk)
+    """Renders the panel. A POST also starts a replay of the cluster's history with the grant."""
+    quota_request = get_object_or_404(QuotaRequest.objects.visible_to(actor_of(request)), pk=pk)
     actor, typed = get_admin_actor(request), _amounts_in(request.POST or request.GET)
     if request.method == "POST":
         try:
-            request_what_if(asked, typed, actor=actor, afresh="afresh" in request.POST)
+            request_what_if(quota_request, typed, actor=actor, afresh="afresh" in request.POST)
         except (Invalid, Conflict):
             if not is_htmx(request):  # the panel itself says what is wrong
                 raise
         if not is_htmx(request):
             return redirect(f"{reverse('request', args=[pk])}?{urlencode(typed)}")
-    return render(request, "quotas/what_if.html", {"asked": asked, **_weighed(asked, typed, actor)})
+    return render(
+        request, "quotas/what_if.html", {"quota_request": quota_request, **_review_context(quota_request, typed, actor)}
+    )
 
 
-def evidence(request: HttpRequest, asked: QuotaRequest) -> dict[str, Any]:
-    """For the whole page. Its live part needs none of it."""
+def evidence(request: HttpRequest, quota_request: QuotaRequest) -> dict[str, Any]:
+    """Returns the panel's context for a full page load. It is empty for an htmx refresh, and for all but admins."""
     actor = actor_of(request)
     if not actor.is_admin or is_htmx(request):
         return {}
-    found = _weighed(asked, _amounts_in(request.POST or request.GET), actor)
-    if asked.state == QuotaRequest.State.PENDING:
-        scope = read_scope({"tenant": asked.tenant.name, "pool": asked.pool.name}, actor, timezone.now())
+    found = _review_context(quota_request, _amounts_in(request.POST or request.GET), actor)
+    if quota_request.state == QuotaRequest.State.PENDING:
+        scope = read_scope(
+            {"tenant": quota_request.tenant.name, "pool": quota_request.pool.name}, actor, timezone.now()
+        )
         found |= {"scope": scope, "usage": measure_usage(scope), "waits": measure_waits(scope)}
     return found
 
@@ -53,11 +58,15 @@ def _amounts_in(data: Mapping[str, Any]) -> dict[str, str]:
     return {name: data[name] for name in ("guaranteed", "limit") if data.get(name, "").strip()}
 
 
-def _weighed(asked: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dict[str, Any]:
-    if asked.state != QuotaRequest.State.PENDING:
-        given = getattr(asked, "grant", asked)
-        return {"weighing": review_request(asked, given.guaranteed, given.limit, timezone.now(), actor=actor)}
+def _review_context(quota_request: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dict[str, Any]:
+    if quota_request.state != QuotaRequest.State.PENDING:
+        given = getattr(quota_request, "grant", quota_request)
+        return {"review": review_request(quota_request, given.guaranteed, given.limit, timezone.now(), actor=actor)}
     try:
-        return {"weighing": review_request(asked, *get_approved_amounts(asked, typed), timezone.now(), actor=actor)}
+        return {
+            "review": review_request(
+                quota_request, *get_approved_amounts(quota_request, typed), timezone.now(), actor=actor
+            )
+        }
     except Invalid as fault:
         return {"amount_problem": fault.detail}

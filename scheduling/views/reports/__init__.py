@@ -1,0 +1,1 @@
+"""The usage, queue-wait and fairness report pages."""

@@ -1,4 +1,4 @@
-"""The fairness report, and the stops behind it."""
+"""The fairness report, and the list of preemptions behind it."""
 
 from sys import maxsize
 from typing import Any
@@ -19,14 +19,14 @@ from tenants.specs.base import StrictSerializer
 from tenants.views.pages import get_admin_actor, paginate_long, render_live
 
 PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
-MOST_DISPUTES, MOST_ROWS = 12, 50
+MAX_DISPUTES, MAX_ROWS = 12, 50
 
 
 @require_safe
 def report(request: HttpRequest) -> HttpResponse:
     actor, context = get_admin_actor(request), _filters(request, FairnessSpec())
     try:
-        found = build_fairness_report(as_parameters(context["asked"]), actor, timezone.now())
+        found = build_fairness_report(as_parameters(context["params"]), actor, timezone.now())
     except Invalid as fault:
         return render(
             request, "reports/fairness/report.html", context | {"problems": fault.problems}, status=fault.status
@@ -40,8 +40,8 @@ def report(request: HttpRequest) -> HttpResponse:
         "heavy": [appetite for appetite in found.appetites if appetite.is_heavy],
         "runs": sum(team.runs for team in found.evictions),
         "evicted": sum(team.evicted for team in found.evictions),
-        "disputes": found.disputes[:MOST_DISPUTES],
-        "most_rows": maxsize if "all" in request.GET else MOST_ROWS,
+        "disputes": found.disputes[:MAX_DISPUTES],
+        "most_rows": maxsize if "all" in request.GET else MAX_ROWS,
     }
     return render_live(request, "reports/fairness/report.html", context)
 
@@ -51,7 +51,7 @@ def stops(request: HttpRequest) -> HttpResponse:
     actor, context = get_admin_actor(request), _filters(request, StopsSpec())
     context |= {"teams": Tenant.objects.teams(), "rules": Attempt.Reason.choices}
     try:
-        found = list_stops(as_parameters(context["asked"]), actor, timezone.now())
+        found = list_stops(as_parameters(context["params"]), actor, timezone.now())
     except Invalid as fault:
         return render(
             request, "reports/fairness/stops.html", context | {"problems": fault.problems}, status=fault.status
@@ -61,7 +61,7 @@ def stops(request: HttpRequest) -> HttpResponse:
 
 
 def _filters(request: HttpRequest, spec: StrictSerializer) -> dict[str, Any]:
-    asked = {name: request.GET[name] for name in spec.get_fields() if request.GET.get(name)}
-    period = asked.get("period", DEFAULT_PERIOD)
+    params = {name: request.GET[name] for name in spec.get_fields() if request.GET.get(name)}
+    period = params.get("period", DEFAULT_PERIOD)
     periods = {**PERIODS, period: PERIODS.get(period, period)}
-    return {"asked": asked, "period": period, "periods": periods, "pools": Pool.objects.all()}
+    return {"params": params, "period": period, "periods": periods, "pools": Pool.objects.all()}

@@ -29,7 +29,7 @@ from scheduling.reports.scope import (
 )
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
-from scheduling.views.reports.usage_rows import Links, case_for_more, usage_rows, wait_rows
+from scheduling.views.reports.usage_rows import Links, draft_request_reason, usage_rows, wait_rows
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Invalid
@@ -48,9 +48,11 @@ def _usage(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     usage, by = measure_usage(scope), _tab(request, scope)
     rows = usage_rows(usage, by, links)
     budgets = [
-        standing
-        for standing in (list_quota_usage(scope.actor, scope.now) if scope.tenant else ())
-        if standing.tenant == scope.tenant and standing.budget_hours is not None and scope.pool in (None, standing.pool)
+        quota_usage
+        for quota_usage in (list_quota_usage(scope.actor, scope.now) if scope.tenant else ())
+        if quota_usage.tenant == scope.tenant
+        and quota_usage.budget_hours is not None
+        and scope.pool in (None, quota_usage.pool)
     ]
     found = {"usage": usage, "stops": usage_rows(usage, "stop", links), "budgets": budgets}
     return found | {"by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
@@ -62,7 +64,7 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     found = {"waits": waits, "by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
     if scope.tenant and scope.tenant.is_team and scope.actor.has_role(Role.LEAD, scope.tenant.pk):
         suggested = {
-            "reason": case_for_more(waits, measure_usage(scope)),
+            "reason": draft_request_reason(waits, measure_usage(scope)),
             "pool": scope.pool.name if scope.pool else "",
         }
         query = urlencode({name: value for name, value in suggested.items() if value})
@@ -84,32 +86,33 @@ def _waits_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, A
 
 @require_safe
 def report(request: HttpRequest, subject: str, template: str, figures: Figures) -> HttpResponse:
-    actor, asked = actor_of(request), _asked(request, SPECS[subject])
-    period = asked.get("period", DEFAULT_PERIOD)
+    """Renders one of the report pages. `figures` computes its context for the scope in the URL."""
+    actor, params = actor_of(request), _query_params(request, SPECS[subject])
+    period = params.get("period", DEFAULT_PERIOD)
     context: dict[str, Any] = {
-        "asked": asked,
-        "dates": PeriodForm(initial=asked),
+        "params": params,
+        "dates": PeriodForm(initial=params),
         "period": period,
         "periods": {**PERIODS, period: PERIODS.get(period, period)},
         "pools": Pool.objects.all(),
         "tenants": list_reported_tenants(actor),
         "tiers": Tier.objects.all(),
         "sizes": SIZES,
-        "chips": _chips(asked),
+        "chips": _chips(params),
         "tabs": TABS,
         "causes": CAUSES,
         "currency": settings.FAIRWAY_CURRENCY,
     }
     try:
-        scope = read_scope(as_parameters(asked), actor, timezone.now(), SPECS[subject])
+        scope = read_scope(as_parameters(params), actor, timezone.now(), SPECS[subject])
     except Invalid as fault:
         context["problems"] = fault.problems
         status = 200 if is_htmx(request) else fault.status  # htmx would not show a 400
         return render(
             request, "reports/problems.html" if wants_live_part(request) else template, context, status=status
         )
-    context["dates"] = PeriodForm(initial={"start": scope.period.start} | asked)
-    links = Links(subject, asked, scope, tab=request.GET.get("by", ""))
+    context["dates"] = PeriodForm(initial={"start": scope.period.start} | params)
+    links = Links(subject, params, scope, tab=request.GET.get("by", ""))
     with timezone.override(scope.period.zone):
         context |= {"scope": scope, "links": links, "teams": {team.name: team for team in scope.teams.values()}}
         return render_large(request, template, context | figures(request, scope, links))
@@ -119,25 +122,26 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
 def export(
     request: HttpRequest, spec: type[ScopeSpec], write: Callable[[Scope], StreamingHttpResponse]
 ) -> StreamingHttpResponse:
-    return write(read_scope(as_parameters(_asked(request, spec)), actor_of(request), timezone.now(), spec))
+    """Streams a report's table as CSV."""
+    return write(read_scope(as_parameters(_query_params(request, spec)), actor_of(request), timezone.now(), spec))
 
 
-def _asked(request: HttpRequest, spec: type[ScopeSpec]) -> dict[str, str]:
+def _query_params(request: HttpRequest, spec: type[ScopeSpec]) -> dict[str, str]:
     return {name: value for name in spec().get_fields() if (value := request.GET.get(name, "").strip())}
 
 
-def _chips(asked: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    """Filters that have no control of their own: each one's name, value and label."""
+def _chips(params: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    """Returns the name, value and label of each filter that has no control of its own."""
     return [
         (name, value, f"{name.replace('_', ' ').capitalize()}: {describe_label(name, value)}")
-        for name, value in asked.items()
+        for name, value in params.items()
         if name not in CONTROLS
     ]
 
 
 def _tab(request: HttpRequest, scope: Scope) -> str:
-    asked = request.GET.get("by", "")
-    return asked if asked in TABS else "person" if scope.tenant and scope.tenant.is_team else "tenant"
+    params = request.GET.get("by", "")
+    return params if params in TABS else "person" if scope.tenant and scope.tenant.is_team else "tenant"
 
 
 def _paged(request: HttpRequest, rows: Sequence[Any]) -> Page[Any]:

@@ -22,10 +22,13 @@ from tenants.models import Tenant
 
 @dataclass(frozen=True)
 class Links:
-    """Those to jobs and files name the period's exact ends, so that what they list adds up to the figure shown."""
+    """Builds the links from a figure to its jobs and its CSV file.
+
+    They name the period's exact start and end, so that what they list adds up to the figure shown.
+    """
 
     subject: str
-    asked: Mapping[str, str]
+    params: Mapping[str, str]
     scope: Scope
     narrowing: Mapping[str, str] = field(default_factory=dict)
     tab: str = ""  # carried to the list of jobs, for the way back
@@ -35,7 +38,7 @@ class Links:
 
     @property
     def summary(self) -> str:
-        return f"{reverse(self.subject)}?{urlencode({**self.asked, **self.narrowing})}"
+        return f"{reverse(self.subject)}?{urlencode({**self.params, **self.narrowing})}"
 
     @property
     def jobs(self) -> str:
@@ -46,12 +49,14 @@ class Links:
         return self._exact("export", {})
 
     def _exact(self, route: str, more: Mapping[str, str]) -> str:
-        query = {**self.asked, **_between(self.scope.period.start, self.scope.period.end), **self.narrowing, **more}
+        query = {**self.params, **_between(self.scope.period.start, self.scope.period.end), **self.narrowing, **more}
         return f"{reverse(f'{self.subject}-{route}')}?{urlencode(query)}"
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a usage or wait table."""
+
     label: str
     links: Links
     team: Tenant | None = None
@@ -78,8 +83,8 @@ def wait_rows(waits: Waits, by: str, links: Links) -> list[Row]:
     ]
 
 
-def case_for_more(waits: Waits, usage: Usage) -> str:
-    """The figures as text, for the reason of a quota request."""
+def draft_request_reason(waits: Waits, usage: Usage) -> str:
+    """Returns a team's waits and usage as text, to fill in the reason of a quota request."""
     scope = waits.scope
     filters: dict[str, Any] = {name: scope.parameters.get(name) for name in ("pool", "kind", "state", "cause")}
     only = "".join(f", {name} {value}" for name, value in (filters | dict(scope.filters)).items() if value)

@@ -1,4 +1,4 @@
-"""A tenant's members, their caps and its service tokens."""
+"""A tenant's page of members and service tokens, and the forms that cap or remove a member."""
 
 from django.contrib import messages
 from django.db.models import Count
@@ -10,10 +10,10 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from scheduling.actions.tenants.people import list_tokens_created_in, list_tokens_sponsored_in, offboard_member
-from scheduling.forms.tenants import LeaverForm, PersonCapForm, cap_of
+from scheduling.forms.tenants import LeaverForm, PersonCapForm, get_or_build_cap
 from scheduling.models import Job
 from scheduling.queries.quotas.person_usage import load_person_caps
-from scheduling.views.tenants.tenant_pages import team_frame
+from scheduling.views.tenants.tenant_pages import tenant_tabs_context
 from tenants.access import actor_of
 from tenants.actions.quotas.caps import set_person_cap
 from tenants.actor import Actor, Role
@@ -37,14 +37,14 @@ def people(request: HttpRequest, name: str) -> HttpResponse:
         "named_caps": sorted((username, gpus) for username, gpus in caps.lead_caps.items() if username),
         "tokens": tenant.tokens.visible_to(actor).live(timezone.now()).select_related("sponsor"),
     }
-    return render(request, "tenants/members.html", team_frame(request, tenant) | context)
+    return render(request, "tenants/members.html", tenant_tabs_context(request, tenant) | context)
 
 
 @takes_form
 def set_cap(request: HttpRequest, name: str) -> HttpResponse:
     actor, tenant = actor_of(request), get_tenant_or_404(request, name, Role.LEAD)
     username, caps = request.GET.get("username", ""), load_person_caps(actor, tenant)
-    shown = cap_of(tenant, User.objects.filter(username=username).first() if username else None)
+    shown = get_or_build_cap(tenant, User.objects.filter(username=username).first() if username else None)
     form = PersonCapForm(form_data(request), shown, username=username)
     back = reverse("team-people", args=[name])
     if form.is_valid():
@@ -62,7 +62,7 @@ def set_cap(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _replacing_cap(form: PersonCapForm) -> Question | None:
-    """Asks if the name was changed to one that has a cap, which the form has then not shown."""
+    """Returns a question if the form's name was changed to someone who has a cap, which the form did not show."""
     username, gpus = User.objects.resolve_username(form.cleaned_data["username"]), form.cleaned_data["gpus"]
     other = form.row.tenant.person_caps.filter(user__username=username or None).exclude(pk=form.row.pk).first()
     if other is None or str(other.gpus) == gpus:
@@ -74,6 +74,7 @@ def _replacing_cap(form: PersonCapForm) -> Question | None:
 
 @takes_form
 def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
+    """Shows and takes the form that removes a member, with their jobs and tokens."""
     actor, tenant = actor_of(request), get_tenant_or_404(request, name, Role.LEAD)
     held = get_object_or_404(tenant.memberships.all(), pk=pk)
     user, form = held.user, LeaverForm(form_data(request))

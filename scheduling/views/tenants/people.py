@@ -1,4 +1,4 @@
-"""One person, with all that removing them would end."""
+"""An admin's page of one person, with the form that removes them from the portal."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from scheduling.actions.tenants.people import (
     list_unfinished_jobs,
     remove_person,
 )
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from tenants.access import actor_of
 from tenants.actions.access.people import is_last_admin
 from tenants.actor import Actor
@@ -65,6 +65,6 @@ def _question(person: User, asked: Mapping[str, Any], actor: Actor) -> Question:
             effects.append(f"These team tokens {fate}: {join_truncated(names)}.")
     if asked["keep_jobs"]:
         return Question(f"Remove {person}?", [*effects, "Their jobs carry on."], "Remove")
-    return about_jobs(
+    return question_listing_jobs(
         f"Remove {person}?", [*effects, "Their jobs are cancelled."], "Remove", list_unfinished_jobs(person, actor)
     )

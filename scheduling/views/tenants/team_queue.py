@@ -1,4 +1,4 @@
-"""A team's queue, where its lead reorders and cancels."""
+"""A team's queue, in which its lead reorders and cancels jobs."""
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -13,8 +13,8 @@ from scheduling.queries.jobs.sweeps import HELD
 from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.team_queue import list_team_queue, preview_reorder
 from scheduling.specs.job_changes import CancellationSpec
-from scheduling.views.jobs.confirmation import about_jobs
-from scheduling.views.tenants.tenant_pages import team_frame
+from scheduling.views.jobs.confirmation import question_listing_jobs
+from scheduling.views.tenants.tenant_pages import tenant_tabs_context
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import Conflict, Invalid
@@ -63,7 +63,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
         "note": note,
         "problem": problem,
     }
-    return render(request, "tenants/queue.html", team_frame(request, team) | context)
+    return render(request, "tenants/queue.html", tenant_tabs_context(request, team) | context)
 
 
 def _cancel_chosen(request: HttpRequest, team: Tenant, values: dict[str, object]) -> None:
@@ -74,7 +74,7 @@ def _cancel_chosen(request: HttpRequest, team: Tenant, values: dict[str, object]
     if others.throttled().exists():
         effects.append("Some of those are held by a sweep, and start as its other jobs end.")
     title = f"Cancel the {len(chosen):,} chosen job{pluralize(len(chosen))}?"
-    with confirming(request, about_jobs(title, effects, "Cancel them", unfinished.filter(pk__in=chosen))):
+    with confirming(request, question_listing_jobs(title, effects, "Cancel them", unfinished.filter(pk__in=chosen))):
         cancelled = cancel_team_jobs(team, values, actor=actor_of(request))
     messages.success(request, f"Cancelled {len(cancelled):,} job{pluralize(len(cancelled))}.")
 
@@ -84,7 +84,9 @@ def _cancel_all(request: HttpRequest, team: Tenant, values: dict[str, str]) -> N
     jobs, _ = draft_cancel_all(team, values, actor=actor)
     whose = f"{values['submitted_by']} in {team}" if "submitted_by" in values else team
     effects = ["That is all of them, on every page, with those that their sweeps hold.", FINAL]
-    confirm(request, about_jobs(f"Cancel every unfinished job of {whose}?", effects, "Cancel them all", jobs))
+    confirm(
+        request, question_listing_jobs(f"Cancel every unfinished job of {whose}?", effects, "Cancel them all", jobs)
+    )
     done = cancel_all_team_jobs(team, values, actor=actor)
     messages.success(request, f"Cancelled {done['cancelled']:,} job{pluralize(done['cancelled'])}.")
     if left := done["left_running"]:
@@ -93,7 +95,10 @@ def _cancel_all(request: HttpRequest, team: Tenant, values: dict[str, str]) -> N
 
 @takes_form
 def reorder(request: HttpRequest, pk: int) -> HttpResponse:
-    """The choice is in the address, so that what is confirmed is what was previewed."""
+    """Previews a change to a job's tier or position on GET, and makes it on POST.
+
+    The choice is in the URL, so that what is confirmed is what was previewed.
+    """
     actor = actor_of(request)
     job = get_object_or_404(Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster"), pk=pk)
     actor.require(Role.LEAD, job.tenant_id)

@@ -20,7 +20,7 @@ from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_expiring_grants
 from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
-from scheduling.views.jobs.confirmation import about_jobs
+from scheduling.views.jobs.confirmation import question_listing_jobs
 from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.errors import NotFound
@@ -31,28 +31,30 @@ from tenants.models import Pool, Tenant
 from tenants.views.confirmation import Question, confirm
 from tenants.views.pages import get_admin_actor, get_tenant_or_404, render_live
 
-MOST_CAP_METERS, MOST_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
+MAX_CAP_METERS, MAX_IDLE_JOBS, TENANTS_A_PAGE = 6, 10, 100
 
 
 @dataclass(frozen=True)
-class Branch:
+class TreeRow:
+    """One tenant in a table of the tenant tree."""
+
     tenant: Tenant
     depth: int
-    standings: Sequence[QuotaUsage]
+    quota_usages: Sequence[QuotaUsage]
 
 
-def tree(tenants: Iterable[Tenant], held: Iterable[QuotaUsage]) -> list[Branch]:
-    """Depth first. A tenant whose parent is not among them is a root."""
+def flatten_tree(tenants: Iterable[Tenant], held: Iterable[QuotaUsage]) -> list[TreeRow]:
+    """Returns the tenants as table rows, depth first. A tenant whose parent is not among them is a root."""
     known = {tenant.pk: tenant for tenant in tenants}
     children, own = defaultdict(list), defaultdict(list)
     for tenant in known.values():
         children[tenant.parent_id if tenant.parent_id in known else None].append(tenant)
-    for standing in held:
-        own[standing.tenant.pk].append(standing)
+    for quota_usage in held:
+        own[quota_usage.tenant.pk].append(quota_usage)
 
-    def below(parent_id: int | None, depth: int) -> Iterator[Branch]:
+    def below(parent_id: int | None, depth: int) -> Iterator[TreeRow]:
         for tenant in children[parent_id]:
-            yield Branch(tenant, depth, own[tenant.pk])
+            yield TreeRow(tenant, depth, own[tenant.pk])
             yield from below(tenant.pk, depth + 1)
 
     return list(below(None, 0))
@@ -61,9 +63,9 @@ def tree(tenants: Iterable[Tenant], held: Iterable[QuotaUsage]) -> list[Branch]:
 @require_safe
 def team_tree(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    branches = tree(Tenant.objects.visible_to(actor).not_removed(), list_quota_usage(actor, timezone.now()))
-    page = Paginator(branches, TENANTS_A_PAGE).get_page(request.GET.get("page"))
-    return render_live(request, "tenants/tree.html", {"branches": list(page), "page": page})
+    tree_rows = flatten_tree(Tenant.objects.visible_to(actor).not_removed(), list_quota_usage(actor, timezone.now()))
+    page = Paginator(tree_rows, TENANTS_A_PAGE).get_page(request.GET.get("page"))
+    return render_live(request, "tenants/tree.html", {"tree_rows": list(page), "page": page})
 
 
 @require_safe
@@ -72,34 +74,34 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
     if tenant.removed_at:
         return render(request, "tenants/removed.html", {"tenant": tenant})
     held = list_quota_usage(actor, now)
-    own = [standing for standing in held if standing.tenant == tenant]
+    own = [quota_usage for quota_usage in held if quota_usage.tenant == tenant]
     people = list_person_usage(actor, tenant, held)
     context = {
-        "standings": own,
+        "quota_usages": own,
         "gpu_uses": list_team_uses(actor, now, tenant),
-        "idle_jobs": [use for use in list_job_uses(actor, now, tenant) if use.state == "idle"][:MOST_IDLE_JOBS],
-        "budgets": [standing for standing in own if standing.budget_hours is not None],
+        "idle_jobs": [use for use in list_job_uses(actor, now, tenant) if use.state == "idle"][:MAX_IDLE_JOBS],
+        "budgets": [quota_usage for quota_usage in own if quota_usage.budget_hours is not None],
         "caps": list(_caps(tenant, own)),
-        "branches": tree(Tenant.objects.not_removed().filter(parent=tenant), held),
-        "other_pools": Pool.objects.exclude(pk__in=[standing.pool.pk for standing in own]),
+        "tree_rows": flatten_tree(Tenant.objects.not_removed().filter(parent=tenant), held),
+        "other_pools": Pool.objects.exclude(pk__in=[quota_usage.pool.pk for quota_usage in own]),
         "expiring": list_expiring_grants(actor, tenant, now),
         "people": people,
-        "cap_uses": list(islice(list_cap_usage(actor, tenant, people), MOST_CAP_METERS)),
+        "cap_uses": list(islice(list_cap_usage(actor, tenant, people), MAX_CAP_METERS)),
         "exposed": list_exposed_jobs(actor, tenant, held, now),
         "totals": {
-            "guaranteed": sum(standing.quota.guaranteed for standing in own),
-            "used": round_gpus(sum(standing.used for standing in own)),
-            "idle": round_gpus(sum(standing.idle_guarantee for standing in own)),
-            "borrowed": round_gpus(sum(standing.borrowed for standing in own)),
-            "waiting": round_gpus(sum(standing.waiting for standing in own)),
+            "guaranteed": sum(quota_usage.quota.guaranteed for quota_usage in own),
+            "used": round_gpus(sum(quota_usage.used for quota_usage in own)),
+            "idle": round_gpus(sum(quota_usage.idle_guarantee for quota_usage in own)),
+            "borrowed": round_gpus(sum(quota_usage.borrowed for quota_usage in own)),
+            "waiting": round_gpus(sum(quota_usage.waiting for quota_usage in own)),
         },
         "real_clusters": list({held.pool.cluster: None for held in own if not held.pool.cluster.is_simulated}),
     }
-    return render_live(request, "tenants/detail.html", team_frame(request, tenant) | context)
+    return render_live(request, "tenants/detail.html", tenant_tabs_context(request, tenant) | context)
 
 
-def team_frame(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
-    """What tenants/frame.html needs, on each of a tenant's tabs."""
+def tenant_tabs_context(request: HttpRequest, tenant: Tenant) -> dict[str, Any]:
+    """Returns the context that tenants/frame.html needs on each of a tenant's tabs."""
     if tenant.removed_at:
         raise NotFound(f"{tenant} has been removed.")
     actor = actor_of(request)
@@ -130,10 +132,11 @@ def _removal_question(tenant: Tenant) -> Question:
     effects = [f"{what}: {join_truncated(sorted(names))}." for what, names in ending.items() if names]
     effects.append("Its jobs are cancelled. Its usage history and volumes stay.")
     back = reverse("tenant", args=[tenant.name])
-    return about_jobs(f"Remove {tenant}?", effects, f"Remove {tenant.kind}", tenant.jobs.unfinished(), back)
+    return question_listing_jobs(f"Remove {tenant}?", effects, f"Remove {tenant.kind}", tenant.jobs.unfinished(), back)
 
 
 def _caps(tenant: Tenant, own: Iterable[QuotaUsage]) -> Iterator[tuple[str, str]]:
+    """Yields a label and a description for each of the tenant's restrictions."""
     if tenant.tiers:
         yield "Tiers", ", ".join(tenant.tiers)
     if tenant.mig_profiles:
@@ -148,6 +151,6 @@ def _caps(tenant: Tenant, own: Iterable[QuotaUsage]) -> Iterator[tuple[str, str]
         yield "CPUs", f"{format_cpu(tenant.cpu_limit_millis)} in a cluster, for all its jobs together"
     if tenant.memory_limit_bytes is not None:
         yield "Memory", f"{readable_bytes(tenant.memory_limit_bytes)} in a cluster, for all its jobs together"
-    for standing in own:
-        if standing.quota.lend_limit is not None:
-            yield f"Lending in {standing.pool}", f"At most {standing.quota.lend_limit:,} of its idle GPUs"
+    for quota_usage in own:
+        if quota_usage.quota.lend_limit is not None:
+            yield f"Lending in {quota_usage.pool}", f"At most {quota_usage.quota.lend_limit:,} of its idle GPUs"

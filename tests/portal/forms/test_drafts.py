@@ -157,7 +157,7 @@ def test_an_error_page_holds_the_form(world, visit, monkeypatch, fault):
     member = visit("member", enforce_csrf_checks=True, raise_request_exception=False).client
     form = form_at(member, "/jobs/new/")
     with monkeypatch.context() as patch:
-        patch.setattr(submit, "form_for", fail)
+        patch.setattr(submit, "build_job_form", fail)
         [held] = [each for each in forms_in(form.send(member, JOB | {"env": "A=1"})) if each.action == "/jobs/new/"]
     assert typed(held.send(member, {"keep_draft": "yes"}, follow=True)) == as_lists(JOB | {"env": "A=1"})
     assert not Job.objects.exists()
