@@ -1,7 +1,7 @@
-"""Fairway's checkpoint helper: hear of a notice, report saves, and resume from the last complete one.
+"""Fairway's checkpoint helper: receives preemption notices, reports saves, and resumes from the last complete one.
 
-A training loop uses `Checkpoints`. Run as a program, this file wraps one that cannot be changed: see --help.
-It needs Python 3.8 and nothing else, and outside a Fairway job it saves and resumes without reporting.
+A training loop uses `Checkpoints`. Run as a program, this file wraps one that cannot be changed: see --help. It needs
+Python 3.8 and nothing else, and outside a Fairway job it saves and resumes without reporting.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from urllib.request import Request, urlopen
 log = logging.getLogger("fairway_checkpoint")
 
 LEDGER, LEDGER_LENGTH = ".fairway-saves.json", 1000
-TORN_MARK = "checkpoint-is-incomplete.txt"  # Hugging Face Trainer's
+TORN_MARK = "checkpoint-is-incomplete.txt"  # Hugging Face Trainer keeps this file in a save until it is complete
 STOPPED = 128 + signal.SIGTERM  # never 0, which would read as finished
 ASK_EVERY_S, REQUEST_TIMEOUT_S, FIRST_PAUSE_S, LONGEST_PAUSE_S = 10, 10, 0.5, 10
 FLUSH_S = 3  # the longest that an exit waits for the portal
@@ -58,7 +58,10 @@ def _environment() -> dict[str, str]:
 
 
 class _Portal:
-    """Only its thread touches the network, so a portal that is down or hangs costs training nothing."""
+    """Reports to the portal and polls it for a notice.
+
+    Only its own thread touches the network, so a portal that is down or hangs never holds up training.
+    """
 
     def __init__(self, env: dict[str, str]) -> None:
         self.notice: dict[str, Any] | None = None
@@ -69,8 +72,9 @@ class _Portal:
         atexit.register(self._flush)
 
     def post(self, route: str, **body: Any) -> None:
+        """Queues a report for the thread to send."""
         with self._lock:
-            if body.get("complete"):  # it makes unsent news of other saves worthless
+            if body.get("complete"):  # a complete save makes unsent reports of other saves obsolete
                 self._outbox = [old for old in self._outbox if old[1].get("path") in (None, body["path"])][-2:]
             self._outbox.append((route, body, time.monotonic()))
         self._wake.set()
@@ -81,6 +85,7 @@ class _Portal:
             time.sleep(0.02)
 
     def _run(self) -> None:
+        """Sends the queued reports and polls for a notice, for ever, and backs off after errors."""
         pause, ask_at = FIRST_PAUSE_S, 0.0
         while True:
             self._wake.clear()
@@ -118,17 +123,17 @@ class _Portal:
                 return json.loads(answer.read() or "{}")
         except HTTPError as error:
             if error.headers.get_content_type() != "application/problem+json" or error.code == 429 or error.code >= 500:
-                raise  # it may pass, as may whatever a proxy says in the portal's place
+                raise  # retried: it may be temporary, as may any answer from a proxy
             log.warning("Fairway refused %s: %s", route, error.read(2000).decode(errors="replace"))
             return {}
 
 
 class Checkpoints:
-    """Every rank makes one, and calls the same methods at the same steps.
+    """Saves and resumes a training loop. Every rank creates one, and calls the same methods at the same steps.
 
-    `folder` is this job's own by default; jobs that name the same one carry on from each other.
-    `keep` is how many complete saves to leave in it; all by default.
-    `any_rank` waits for all ranks and says whether any of them passed True; torch.distributed's by default.
+    `folder` is this job's own by default; jobs that name the same one carry on from each other. `keep` is how many
+    complete saves to leave in it; all by default. `any_rank` waits for all ranks and says whether any of them passed
+    True; by default it uses torch.distributed.
     """
 
     def __init__(
@@ -144,11 +149,14 @@ class Checkpoints:
         self._keep, self._any_rank, self._pid = keep, any_rank or _any_torch_rank, os.getpid()
         self._begun: list[int] = []
         self._portal = _Portal(env) if job and self.is_leader and env.get("FAIRWAY_URL") else None
-        with suppress(ValueError):  # only the main thread may
+        with suppress(ValueError):  # only the main thread may set a handler
             self._earlier_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def notice(self) -> dict[str, Any] | None:
-        """The `reason` and `deadline`, if this process has heard. Ranks hear at different times."""
+        """Returns the notice's `reason` and `deadline`, or None if this process has had none.
+
+        Ranks get it at different times.
+        """
         with suppress(KeyError, OSError, TypeError, ValueError):
             return dict(json.loads(Path(os.environ["FAIRWAY_NOTICE_FILE"]).read_bytes()))
         signalled = {"reason": "signal", "deadline": None} if self.signalled else None
@@ -156,11 +164,11 @@ class Checkpoints:
         return annotated or (self._portal and self._portal.notice) or signalled
 
     def should_stop(self) -> bool:
-        """True on all ranks at once, when any has had a notice or SIGTERM."""
+        """Returns True on all ranks at once, when any of them has had a notice or SIGTERM."""
         return bool(self._any_rank(self.notice() is not None))
 
     def resume_path(self) -> Path | None:
-        """The newest complete save that is still there, even one that the portal never heard of."""
+        """Returns the newest complete save that still exists, reported to the portal or not, or None."""
         env = _environment()
         saves, told = self._ledger(), env.get("FAIRWAY_RESUME_FROM")
         if told and all(save["path"] != told for save in saves):
@@ -177,13 +185,16 @@ class Checkpoints:
         return None
 
     def restored(self) -> None:
-        """Call once the save is loaded, so that the scheduler knows what a restart costs."""
+        """Reports that the save has been loaded, so that the scheduler knows what a restart costs."""
         if self._portal:
             self._portal.post("restored/")
 
     @contextmanager
     def saving(self, step: int) -> Iterator[Path]:
-        """Gives a new folder to write in. It counts once every rank has left the block without an error."""
+        """Yields a new folder to write a save in.
+
+        The save counts once every rank has left the block without an error.
+        """
         again = f"-{self._begun.count(step) + 1}" if step in self._begun else ""
         path = self.folder / f"step-{step}-attempt-{_environment().get('FAIRWAY_ATTEMPT', '1')}{again}"
         self._begun.append(step)
@@ -198,12 +209,12 @@ class Checkpoints:
         self.complete(path, step)
 
     def begin(self, path: str | Path, step: int | None = None) -> None:
-        """For a path that a framework chooses. From here on, what was there before is not resumed from."""
+        """Starts a save at a path that a framework chooses. From now on, what was there before is not resumed from."""
         self.record(path, step, complete=False)
         self._any_rank(False)
 
     def complete(self, path: str | Path, step: int | None = None) -> None:
-        """Call when this rank has written its part."""
+        """Finishes a save that `begin` started. Each rank calls it once it has written its part."""
         if self._any_rank(False):
             raise RuntimeError(f"Another rank failed to write its part of {path}.")
         if os.environ.get("LOCAL_RANK", "0") == "0":  # each node flushes its own cache
@@ -212,7 +223,11 @@ class Checkpoints:
         self.record(path, step, complete=True)
 
     def record(self, path: str | Path, step: int | None, *, complete: bool) -> None:
-        """Waits for no other rank. The volume is told before the portal, so the next attempt can pass it on."""
+        """Records a save without waiting for other ranks, and deletes the saves beyond `keep`.
+
+        It writes the ledger on the volume before it tells the portal, so the next attempt can report what this one
+        could not.
+        """
         if not self.is_leader:
             return
         save = {"path": str(_absolute(path)), "step": None if step is None else int(step), "complete": complete}
@@ -231,7 +246,10 @@ class Checkpoints:
                     shutil.rmtree(stale, ignore_errors=True)
 
     def stop(self) -> NoReturn:
-        """Exits, once SIGTERM says that the report has arrived. A rank that left sooner would take the leader along."""
+        """Waits for SIGTERM, which shows that the portal has the report, and exits.
+
+        A rank that left sooner would end the leader.
+        """
         deadline = time.time() + USUAL_GRACE_S
         with suppress(KeyError, AttributeError, ValueError):
             deadline = datetime.fromisoformat((self.notice() or {})["deadline"].replace("Z", "+00:00")).timestamp()
@@ -241,7 +259,11 @@ class Checkpoints:
         sys.exit(STOPPED)
 
     def _ledger(self) -> list[dict[str, Any]]:
-        """Oldest first. Any other error is raised: to start afresh would hide that the saves cannot be read."""
+        """Returns the saves that the folder's ledger lists, oldest first.
+
+        An error other than a missing or damaged file is raised, since starting afresh would hide that the saves cannot
+        be read.
+        """
         try:
             saves = json.loads((self.folder / LEDGER).read_bytes())
         except FileNotFoundError:
@@ -263,6 +285,7 @@ class Checkpoints:
 
 
 def _any_torch_rank(flag: bool) -> bool:
+    """Returns whether any rank of torch.distributed passed True."""
     torch = sys.modules.get("torch")
     if not (torch and torch.distributed.is_available() and torch.distributed.is_initialized()):
         if os.environ.get("WORLD_SIZE", "1") != "1":
@@ -288,13 +311,14 @@ def _files(path: Path) -> list[Path]:
 
 
 def _sync(path: Path) -> None:
+    """Flushes the files at a path to disk."""
     for file in _files(path):
         with suppress(OSError), file.open("rb") as stream:  # some file systems cannot
             os.fsync(stream.fileno())
 
 
 class _Watcher:
-    """Finds the saves that a wrapped program makes. What was there before it started may be torn, and is left out."""
+    """Finds the saves that a wrapped program makes. Those from before it started may be incomplete, and are ignored."""
 
     def __init__(self, checkpoints: Checkpoints, pattern: str, marker: str | None, settle_s: float) -> None:
         self._checkpoints, self._pattern, self._marker, self._settle_s = checkpoints, pattern, marker, settle_s
@@ -302,6 +326,10 @@ class _Watcher:
         self._changed_at: dict[Path, float] = {}  # of the saves that are under way
 
     def look(self, *, trust_quiet: bool = False) -> None:
+        """Records the saves that have begun or finished since the last call.
+
+        `trust_quiet` skips the wait for one to settle.
+        """
         for path, contents in self._list().items():
             numbers = re.findall("[0-9]{1,18}", path.name.partition(".")[0])
             step = int(numbers[-1]) if numbers else None
@@ -319,7 +347,7 @@ class _Watcher:
                 del self._changed_at[path]
 
     def _list(self) -> dict[Path, list[tuple[int, int, Path]]]:
-        """Each save's files, with the save that was written last at the end."""
+        """Returns the time, size and path of each save's files, with the save that was written last at the end."""
         found = {}
         for path in map(Path, glob(self._pattern)):  # noqa: PTH207  # Path.glob takes no absolute pattern
             with suppress(OSError):  # the program is removing it
@@ -329,7 +357,7 @@ class _Watcher:
 
 
 def _supervise(child: subprocess.Popen[bytes], checkpoints: Checkpoints, watcher: _Watcher | None, ask: int) -> bool:
-    """Until the program exits. Returns whether it was asked to stop."""
+    """Passes notices on to the program and records its saves, until it exits. Returns whether it was asked to stop."""
     asked = ended = False
     unsaved = None  # the ledger at a SIGTERM that came with no notice, and that is held back until the program saves
     look_at = 0.0
@@ -352,6 +380,7 @@ def _supervise(child: subprocess.Popen[bytes], checkpoints: Checkpoints, watcher
 
 
 def _completed(checkpoints: Checkpoints) -> list[dict[str, Any]]:
+    """Returns a list of the last complete save, which is empty if there is none."""
     return [save for save in checkpoints._ledger() if save["complete"]][-1:]
 
 
@@ -375,6 +404,7 @@ def _options() -> argparse.Namespace:
 
 
 def main() -> NoReturn:
+    """Runs a program under the wrapper, and exits as it does unless it was asked to stop."""
     options, env = _options(), {name: value for name, value in _environment().items() if "FAIRWAY_RESUME_" not in name}
     try:
         checkpoints = Checkpoints()

@@ -1,4 +1,4 @@
-"""The part of a cluster that adds nodes on request."""
+"""The protocol for asking a cluster's autoscaler for nodes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,36 +9,41 @@ from scheduling.manifests.autoscaling import DesiredScaleUp
 
 
 class AutoscalerUnavailable(Exception):
-    """The cluster lacks the API, or Fairway the rights. The text tells an admin what to mend."""
+    """The cluster lacks the autoscaling API, or Fairway lacks the rights. The message tells an admin what to fix."""
 
 
 class ScaleUpRejected(Exception):
-    """The cluster will not accept this request; the text is the cluster's own message."""
+    """The cluster will never accept this scale-up request. The message is the cluster's own."""
 
 
 class ScaleUpStatus(StrEnum):
     PENDING = "pending"
     PROVISIONED = "provisioned"
     FAILED = "failed"
-    EXPIRED = "expired"  # the room is no longer booked
+    EXPIRED = "expired"  # the nodes are no longer booked for the job
     REVOKED = "revoked"
-    ABSENT = "absent"  # only a part of it is there
+    ABSENT = "absent"  # its pod templates exist, but the request does not
 
 
 @dataclass(frozen=True)
 class ObservedScaleUp:
+    """The state of one scale-up request in the cluster."""
+
     namespace: str
     progress: ScaleUpStatus
     message: str = ""
 
 
 class Autoscaler(Protocol):
-    """Every call is safe to repeat, and may raise CannotGrow or ClusterUnavailable."""
+    """Creates and removes scale-up requests.
+
+    Every call is idempotent, and may raise AutoscalerUnavailable or ClusterUnavailable.
+    """
 
     def requests(self) -> Mapping[str, ObservedScaleUp]:
-        """By key, each of Fairway's own of which anything remains, as of now."""
+        """Returns Fairway's requests of which any object remains, by key. They are read live."""
 
     def request(self, desired: DesiredScaleUp) -> None: ...
 
     def remove(self, key: str, namespace: str) -> None:
-        """The nodes stay until the autoscaler finds them idle."""
+        """Deletes a request. Its nodes stay until the autoscaler finds them idle."""

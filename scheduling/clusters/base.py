@@ -1,4 +1,7 @@
-"""The one protocol behind which every kind of cluster sits, and what a cluster reports."""
+"""The `Backend` protocol that every kind of cluster implements, and the observed state that a backend returns.
+
+A *run* is one attempt of a job as it exists in a cluster: its pods, and the objects that go with them.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,19 +15,24 @@ from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Sourc
 from scheduling.pods import Manifest
 from tenants.hardware.locality import LocalityGuarantee
 
-LOGGED_WORKERS, LOGGED_LINES, FOLLOWED_LINES = 4, 200, 2000  # in one reading
+LOGGED_WORKERS, LOGGED_LINES, FOLLOWED_LINES = 4, 200, 2000  # limits of one call to `logs`
 
 
 class ClusterUnavailable(Exception):
-    """The call may succeed later. It never means that the cluster is empty."""
+    """The cluster could not be read or written, and the call may succeed later.
+
+    It never means that the cluster is empty.
+    """
 
 
 class LaunchRejected(Exception):
-    """The cluster will never accept this workload as it is; the text is the cluster's own message."""
+    """The cluster will never accept this workload as it is. The message is the cluster's own."""
 
 
 @dataclass(frozen=True)
 class ObservedNode:
+    """A node's capacity and health, and what pods that are not Fairway's hold of it."""
+
     name: str
     model: str  # "" on a node without GPUs
     gpus: int
@@ -40,12 +48,12 @@ class ObservedNode:
     external_cpu_millis: int = 0
     external_memory_bytes: int = 0
     external_pods: int = 0
-    # Beside its whole `gpus`, by device.
+    # MIG slices and time slices, by device. `gpus` counts only whole GPUs.
     slices: Mapping[str, int] = field(default_factory=dict)
     external_slices: Mapping[str, int] = field(default_factory=dict)
-    split_cards: int = 0  # that those are cut from
+    split_cards: int = 0  # the physical GPUs that are partitioned into those slices
     card_memory_bytes: int = 0  # 0: unknown
-    promises: Mapping[str, LocalityGuarantee] = field(default_factory=dict)  # of its inside, by the kind of locality
+    promises: Mapping[str, LocalityGuarantee] = field(default_factory=dict)  # the locality that it guarantees, by kind
     labels: Mapping[str, str] = field(default_factory=dict)
     taint_specs: list[Mapping[str, str]] = field(default_factory=list)  # key, value and effect of each of `taints`
     # Amounts by resource name, of all that it offers besides GPUs, CPU, memory and pods.
@@ -55,6 +63,8 @@ class ObservedNode:
 
 
 class Phase(StrEnum):
+    """The state of a run as a whole."""
+
     PENDING = "pending"  # some worker is not running yet
     RUNNING = "running"
     SUCCEEDED = "succeeded"  # every worker that the job waits for exited 0 by itself
@@ -66,7 +76,7 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class SavedCheckpoint:
-    """A save by a simulated program. Real programs report theirs through the API."""
+    """A checkpoint that a simulated program has saved. Real programs report theirs through the API."""
 
     path: str
     step: int
@@ -76,6 +86,8 @@ class SavedCheckpoint:
 
 @dataclass(frozen=True)
 class ObservedRun:
+    """The state of one run in the cluster."""
+
     ref: RunRef
     phase: Phase
     occupied: frozenset[str]  # nodes on which a pod of it still holds GPUs, terminating or not
@@ -85,7 +97,7 @@ class ObservedRun:
     checkpoint: SavedCheckpoint | None = None  # the latest
     bound: tuple[str, ...] = ()  # by rank, each worker's node or "", if kube-scheduler had a choice
     cannot_pull: bool = False  # a worker is waiting for an image that its node has failed to pull
-    unschedulable: bool = False  # the cluster's scheduler has turned a worker down
+    unschedulable: bool = False  # the cluster's scheduler has found a worker unschedulable
     may_bind: bool = False  # a pod of it is past every gate, and could take GPUs at any moment
     replaces_pods: bool = False  # an operator makes its pods, so it may be pending again without having lost its gang
     can_relaunch: bool = False  # it is EVICTED only for having no pod at all, as after a launch that was cut short
@@ -93,20 +105,20 @@ class ObservedRun:
 
 @dataclass(frozen=True)
 class KubectlJob:
-    """A job that was made with kubectl, and that waits in Kueue or runs under it."""
+    """An unfinished job that was created with kubectl, and that Kueue holds or has admitted."""
 
     source: Source
     roles: Sequence[Manifest] = ()  # one for each pod set, as `Job.set_roles` takes them
     priority_class: str = ""
     time_limit_s: int | None = None
-    needs_gpus: bool = True  # one that does not is none of the engine's, and only has to be let through
+    needs_gpus: bool = True  # a job without GPUs is not the engine's, and only has to be admitted
     problem: str = ""  # why it can never be scheduled
-    bypasses_engine: bool = False  # it holds quota, or could come to, without the engine's leave
+    bypasses_engine: bool = False  # it holds GPU quota, or could reserve some, though the engine has not chosen it
 
 
 @dataclass(frozen=True)
 class UnmanagedPod:
-    """A pod on GPUs in a team's namespace that nothing proves to be part of a run. `stop` takes its ref."""
+    """A pod that holds GPUs in a team's namespace and belongs to no run. `Backend.stop` takes its ref."""
 
     ref: RunRef
     name: str
@@ -116,9 +128,9 @@ class UnmanagedPod:
     cpu_millis: int
     memory_bytes: int
     device: str = ""
-    since: datetime | None = None  # it was bound
-    labelled_run: str = ""  # the key in its labels
-    leaving: bool = False  # it is being stopped, and will be gone soon
+    since: datetime | None = None  # when it was bound
+    labelled_run: str = ""  # the run that its labels name, which proves nothing
+    leaving: bool = False  # it is terminating, and will be gone soon
 
     def as_run(self) -> ObservedRun:
         return ObservedRun(self.ref, Phase.RUNNING, frozenset([self.node]))
@@ -126,6 +138,8 @@ class UnmanagedPod:
 
 @dataclass(frozen=True)
 class WorkerLog:
+    """The last lines of one worker's log, and how the worker failed if it did."""
+
     pod: str
     rank: int | None
     text: str
@@ -134,9 +148,11 @@ class WorkerLog:
     exit_code: int | None = None  # None: its node ended it, or never started it
     exit_reason: str = ""
     node: str = ""
-    stamps: Mapping[str, int] = field(default_factory=dict)  # where in `text` each first occurs; they sort by time
+    # each timestamp's first offset in `text`; they sort by time
+    stamps: Mapping[str, int] = field(default_factory=dict)
 
     def with_lines(self, stamped: Iterable[tuple[str, str]]) -> "WorkerLog":
+        """Returns a copy whose text is these lines, each of which comes with its timestamp."""
         stamps: dict[str, int] = {}
         lines, length = [], 0
         for stamp, line in stamped:
@@ -161,45 +177,50 @@ class TenancyChange:
 
 @dataclass(frozen=True)
 class Observation:
+    """Everything that one control cycle learns from its cluster."""
+
     nodes: tuple[ObservedNode, ...]  # with GPUs or without
     runs: Mapping[str, ObservedRun] = field(default_factory=dict)  # by key: each run of which anything remains
     kubectl_jobs: tuple[KubectlJob, ...] = ()  # unfinished ones, running or not
     unmanaged_pods: tuple[UnmanagedPod, ...] = ()
     # By namespace, the gpus, cpu, memory and pods that its ResourceQuotas leave for jobs, where they cap them.
     namespace_room: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    may_lag: bool = False  # so nothing is ended on its word alone
-    # By run, when its first pod was bound and its last let go. They outlast the pods.
+    may_lag: bool = False  # it comes from a cache, so the cycle rechecks a run before it ends the attempt
+    # By run, when its first pod was bound and when its last pod released its GPUs. They outlast the pods.
     bound_at: Mapping[str, datetime] = field(default_factory=dict)
     released_at: Mapping[str, datetime] = field(default_factory=dict)
-    tracks_pod_times: bool = False  # so a portal job's run that `bound_at` lacks has not been seen on GPUs
+    tracks_pod_times: bool = False  # if so, a portal job's run that `bound_at` lacks has never been seen on a node
 
 
 class Intake(Protocol):
-    """Where jobs that were made with kubectl wait."""
+    """The queue in which jobs that were created with kubectl wait for the engine."""
 
     def is_waiting(self, source: Source) -> bool:
-        """Whether it is still a submission, as of now."""
+        """Returns whether the job is still an unfinished GPU job that has not been rejected. It is read live."""
 
     def hold(self, source: Source) -> None:
-        """Make a loose one give up its quota, and wait."""
+        """Deactivates a job that bypasses the engine, so that it gives up its quota and waits."""
 
     def admit_without_gpus(self, source: Source) -> None:
-        """Start one without GPUs, whichever queue its author named."""
+        """Starts a job that needs no GPUs, whichever queue its author named."""
 
     def reject(self, source: Source, message: str) -> None:
-        """Tell its author that it will never start. It is a submission no more."""
+        """Deactivates a job for good, and tells its author why. Observations no longer list it."""
 
 
 @runtime_checkable
 class WatchingBackend(Protocol):
-    """A backend whose times come from a watch, which a new process or a lost connection leaves a gap in."""
+    """A backend that learns pods' start and end times from watches, which miss events across a restart or an outage."""
 
     def catch_up(self, marks: Mapping[str, str]) -> Mapping[str, str]:
-        """Completes the times of the latest observation. `marks` are what the last call, in any process, returned."""
+        """Replays missed events into the latest observation's times, and returns the resource versions to store.
+
+        `marks` are the versions that the previous call returned, in any process.
+        """
 
 
 class Backend(Protocol):
-    """Every call is safe to repeat, and may raise ClusterUnavailable."""
+    """Reads and changes one cluster. Every call is idempotent, and may raise ClusterUnavailable."""
 
     intake: Intake | None
 
@@ -212,35 +233,37 @@ class Backend(Protocol):
     def observe(self) -> Observation: ...
 
     def recheck(self, ref: RunRef) -> ObservedRun | None:
-        """One run or stray as it is now, for an observation that may lag."""
+        """Returns the live state of one run or unmanaged pod, to confirm an observation that may lag."""
 
     def apply_tenancy(self, tenancy: Tenancy) -> Mapping[str, str]:
-        """Write namespaces, queues and priorities. Returns the cluster's complaint for each tenant that failed."""
+        """Writes namespaces, queues and priority classes. Returns the cluster's error for each tenant that failed."""
 
     def preview(self, tenancy: Tenancy) -> Sequence[TenancyChange]:
-        """What `apply_tenancy` would write. It writes nothing."""
+        """Returns the changes that `apply_tenancy` would make, without making them."""
 
-    def apply_auxiliary_objects(self, objects: AuxiliaryObjects) -> None: ...
+    def apply_auxiliary_objects(self, objects: AuxiliaryObjects) -> None:
+        """Makes the teams' PodDisruptionBudgets and the jobs' Services match the desired ones."""
 
     def check(self, workload: Workload) -> str:
         """Returns the cluster's refusal of the workload's pods, or "". It creates nothing, and ignores the nodes."""
 
     def launch(self, workload: Workload) -> None:
-        """Take the workload one step nearer to running on its nodes; called for as long as it is absent or pending."""
+        """Takes the next step towards running the workload on its nodes. Call it while the run is absent or pending."""
 
-    def give_notice(self, ref: RunRef, notice: Notice) -> None: ...
+    def give_notice(self, ref: RunRef, notice: Notice) -> None:
+        """Tells a run's workers that they will be stopped, so that they can save a checkpoint."""
 
     def logs(self, ref: RunRef, workers: Collection[str] = ()) -> Sequence[WorkerLog]:
-        """The last lines of a few workers, those that failed first; or more lines, of those named by rank or pod.
+        """Returns the log tails of a few workers, failed ones first, or longer tails of those named by rank or pod.
 
-        One that cannot be read is left out, unless it failed.
+        A worker whose log cannot be read is left out, unless it failed.
         """
 
     def map_pods_to_runs(self) -> Mapping[tuple[str, str], str]:
-        """By namespace and name, the key of the run that each live pod is labelled with."""
+        """Returns the key of the run that each live pod is labelled with, by the pod's namespace and name."""
 
     def stop(self, ref: RunRef, grace_s: int) -> None:
-        """Signal the run's pods, kill them `grace_s` later, and remove all that belongs to it."""
+        """Signals the run's pods, kills them `grace_s` later, and deletes all the run's objects."""
 
     def hand_back(self) -> None:
-        """Remove what makes jobs wait for the engine, and stop none."""
+        """Removes the objects that make jobs wait for the engine, and leaves running jobs alone."""

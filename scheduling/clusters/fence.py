@@ -1,4 +1,4 @@
-"""One call to a backend can make many requests. The fence lets whoever made it cut it short between any two."""
+"""Lets a caller abort a backend call between any two of its requests, as a worker must that has lost its lease."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,5 +19,6 @@ def fenced(check: Callable[[], None]) -> Iterator[None]:
 
 
 def check_fence() -> None:
+    """Runs the check of the enclosing `fenced` block, if there is one."""
     if check := _check.get():
         check()

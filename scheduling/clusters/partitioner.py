@@ -1,4 +1,4 @@
-"""The part of a cluster that cuts a node's cards anew: NVIDIA's MIG manager and device plugin."""
+"""The protocol for changing a node's MIG and time-slicing layout, through NVIDIA's MIG manager and device plugin."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,45 +9,56 @@ from tenants.hardware.mig_layouts import Layout
 
 
 class PartitioningError(Exception):
-    """The cluster is not set up for it, or Fairway lacks the rights. The text tells an admin what to mend."""
+    """The cluster is not set up for layouts, or Fairway lacks the rights. The message tells an admin what to fix."""
 
 
 @dataclass(frozen=True)
 class PartitionRequest:
+    """One try at giving one node a layout."""
+
     node: str
-    config: str  # names this layout in this try. It never names another, and a retry has a new one.
+    # The name of the layout's config. A retry has a new one, because the MIG manager ignores a label that keeps its
+    # value.
+    config: str
     layout: Layout
 
 
 class PartitionStatus(StrEnum):
-    """A node's own word on an request. `success` comes before its device plugin is back."""
+    """What a node reports of a partition request. It reports `success` before its device plugin is back."""
 
     UNKNOWN = ""
     PENDING = "pending"
     REBOOTING = "rebooting"
     SUCCESS = "success"
     FAILED = "failed"
-    OVERRIDDEN = "overruled"  # it carries another config
+    OVERRIDDEN = "overruled"  # the node is labelled with another config
 
 
 class Partitioner(Protocol):
-    """Every call is safe to repeat, and may raise CannotRecut or ClusterUnavailable."""
+    """Reconfigures the GPUs of nodes.
+
+    Every call is idempotent, and may raise PartitioningError or ClusterUnavailable.
+    """
 
     @property
     def propagation_s(self) -> float:
-        """How long a config may take to reach the nodes."""
+        """The seconds that a published config may take to reach the nodes."""
 
     def publish(self, request: PartitionRequest, keep: Collection[str]) -> bool:
-        """Returns whether it had to write. Configs that no node carries are dropped, unless they are to be kept."""
+        """Adds the request's config to the cluster, and returns whether that took a write.
+
+        It also removes Fairway's configs that no node uses, except those in `keep`.
+        """
 
     def cordon(self, node: str) -> None: ...
 
     def uncordon(self, node: str) -> None:
-        """Lifts only Fairway's own cordon."""
+        """Lifts a node's cordon, if Fairway set it."""
 
     def list_gpu_pods(self, node: str) -> list[str]:
-        """The pods that hold any of its GPUs, as of now."""
+        """Returns the names of the pods that hold any of a node's GPUs. They are read live."""
 
-    def apply(self, request: PartitionRequest) -> None: ...
+    def apply(self, request: PartitionRequest) -> None:
+        """Labels the node with the request's config, which starts the reconfiguration."""
 
     def get_status(self, request: PartitionRequest) -> PartitionStatus: ...

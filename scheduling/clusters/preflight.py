@@ -1,4 +1,4 @@
-"""What a cluster is asked before a job may hold GPUs there."""
+"""The protocol for the preflight, which checks what a job depends on in its cluster before the job holds GPUs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +10,18 @@ from scheduling.pods.references import Reference
 
 @dataclass(frozen=True)
 class Lookup:
-    """What was found of one object that a pod refers to."""
+    """The result of looking up one object that a pod refers to."""
 
-    problem: str = ""  # a sentence, if the pod cannot have it now
+    problem: str = ""  # why the pod cannot use the object now
     node_terms: list[list[Manifest]] = field(default_factory=list)  # a node must match one term of each list
-    is_on_one_node: bool = False  # it is a disk that two nodes cannot have at once
+    is_on_one_node: bool = False  # it is a volume that only one node can attach at a time
 
 
 class PreflightClient(Protocol):
-    """The objects in teams' namespaces that jobs depend on. Every call may raise ClusterUnavailable."""
+    """Reads and writes the objects in teams' namespaces that jobs depend on.
+
+    Every call may raise ClusterUnavailable.
+    """
 
     def look_up(self, namespace: str, reference: Reference, restarting: int | None = None) -> Lookup:
         """Finds an object that a pod refers to. The pods of the job `restarting` will have left its volumes by then."""

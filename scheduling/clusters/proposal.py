@@ -1,4 +1,4 @@
-"""A survey and what the portal has already -> a platform document that only adds."""
+"""Turns a cluster's survey into a platform document that adds pools and tenants, and changes none that exist."""
 
 import re
 from collections import Counter
@@ -13,6 +13,8 @@ VENDOR_WORDS = ("nvidia", "tesla", "geforce", "quadro", "amd", "instinct", "rade
 
 @dataclass(frozen=True)
 class ExistingTenant:
+    """A tenant that the portal has already."""
+
     parent: str | None = None
     namespace: str = ""  # "": a department
     is_removed: bool = False
@@ -21,24 +23,28 @@ class ExistingTenant:
 
 @dataclass(frozen=True)
 class PortalState:
-    """The portal as it stands."""
+    """The portal's pools and tenants, to which a proposal adds."""
 
     cluster: str
     deepest: int  # how deep the tree may be
     topology_labels: tuple[str, ...] = ()
-    pools: Mapping[str, str] = field(default_factory=dict)  # this cluster's names, by `node_set`
+    pools: Mapping[str, str] = field(default_factory=dict)  # the names of this cluster's pools, by `node_set`
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # of every cluster's pools, by name
     tenants: Mapping[str, ExistingTenant] = field(default_factory=dict)
-    promised: Mapping[tuple[str | None, str], int] = field(default_factory=dict)  # just below a department, in a pool
+    # the guarantees directly below a department, in a pool
+    promised: Mapping[tuple[str | None, str], int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A platform document for an admin to review, with notes on what was guessed or left out."""
+
     document: dict[str, list[dict[str, Any]]]  # empty if there is nothing to add
     notes: list[str]
 
 
 def propose(survey: Survey, portal: PortalState) -> Proposal:
+    """Returns the topology, pools and tenants that the survey found and the portal lacks."""
     notes, pools = Notes(), dict(portal.pools)
     # A stored survey may be from before the pools were divided as they are now.
     stale = {name for name in survey.gpus if name not in pools and name.split()[0] in {key.split()[0] for key in pools}}
@@ -66,7 +72,7 @@ def propose(survey: Survey, portal: PortalState) -> Proposal:
 
 
 def _suggest_pool_names(model: str, survey: Survey, cluster: str) -> Iterator[str]:
-    """From the shortest that tells it from the cluster's other models: h100, then h100-80gb, then all of it."""
+    """Yields a model's shortest name that no other model shares, and then that name with the cluster's."""
     others = [_shorten_model(other) for other in survey.gpus if other != model]
     forms = _shorten_model(model)
     telling = (form for length, form in enumerate(forms) if all(other[length] != form for other in others))
@@ -75,6 +81,7 @@ def _suggest_pool_names(model: str, survey: Survey, cluster: str) -> Iterator[st
 
 
 def _shorten_model(model: str) -> tuple[str, str, str]:
+    """Returns a model's name in three lengths, such as h100, h100-80gb and h100-80gb-hbm3."""
     words = [word for word in re.split("[^a-z0-9]+", model.lower()) if word not in VENDOR_WORDS] or [model]
     length = next((index + 1 for index, word in enumerate(words) if re.search(r"\d", word)), len(words))
     memory = [word for word in words[length:] if re.fullmatch(r"\d+gb", word)]
@@ -82,7 +89,7 @@ def _shorten_model(model: str) -> tuple[str, str, str]:
 
 
 class _TreeMerger:
-    """Joins the tenants that were found to the portal's tree. A team is known by its namespace."""
+    """Merges the surveyed tenants into the portal's tree. A team is matched by its namespace."""
 
     def __init__(self, portal: PortalState, pools: Mapping[str, str], sizes: Mapping[str, int], notes: Notes) -> None:
         self.portal, self.pools, self.sizes, self.notes = portal, pools, sizes, notes
@@ -92,6 +99,7 @@ class _TreeMerger:
         self.quotas: dict[tuple[str, str], FoundQuota] = {}  # to be added, by tenant and pool
 
     def entries(self, found: list[FoundTenant]) -> list[dict[str, Any]]:
+        """Returns the `tenants` of the platform document. `found` lists each parent before its children."""
         places: dict[str | None, str | None] = {None: None}  # where the children of each department go
         for tenant in found:
             if tenant.is_team:
@@ -125,6 +133,7 @@ class _TreeMerger:
             self._add_quotas(name, team, but=self.portal.tenants[name].guarantees)
 
     def _add_department(self, department: FoundTenant, parent: str | None) -> str | None:
+        """Adds a department unless it must be left out, and returns the parent that its children get."""
         name, portal = department.name, self.portal.tenants.get(department.name)
         depth = 1 + len(self._above(name)) if portal else 1 if parent is None else 2 + len(self._above(parent))
         if portal and (portal.namespace or portal.is_removed):
@@ -154,11 +163,15 @@ class _TreeMerger:
                 self.quotas[name, self.pools[model]] = quota
 
     def _above(self, name: str) -> list[str]:
+        """Returns a tenant's ancestors, the nearest first."""
         parent = self.parents[name]
         return [parent, *self._above(parent)] if parent else []
 
     def _guarantees(self) -> dict[tuple[str, str], int]:
-        """Each with those below it, and all cut in proportion where they would not fit."""
+        """Returns each new guarantee, including those below it, by tenant and pool.
+
+        Guarantees that do not fit in their pool, or in an existing ancestor's guarantee, are scaled down in proportion.
+        """
         totals: Counter[tuple[str, str]] = Counter()
         demands: Counter[tuple[str | None, str]] = Counter()
         capped_by = {}

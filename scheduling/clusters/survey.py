@@ -1,4 +1,4 @@
-"""What a cluster has that could become pools, a topology and tenants. It knows nothing of the portal's own."""
+"""The result of surveying a cluster: the GPU models, topology and queues that an import could use."""
 
 import re
 from collections.abc import Container, Iterable
@@ -11,7 +11,9 @@ MAX_NAME_LENGTH = 40
 
 @dataclass(frozen=True)
 class FoundQuota:
-    own: int = 0  # guaranteed besides what is guaranteed below it, as in Kueue
+    """A quota that the cluster's own queues give, in GPUs of one model."""
+
+    own: int = 0  # the guarantee, not counting the children's, as in Kueue
     limit: int | None = None
     lend_limit: int | None = None
     weight: float = 1
@@ -19,6 +21,8 @@ class FoundQuota:
 
 @dataclass(frozen=True)
 class FoundTenant:
+    """A team or a department that one of the cluster's own queues stands for."""
+
     name: str
     source: str  # such as "ClusterQueue vision"
     is_team: bool
@@ -29,9 +33,11 @@ class FoundTenant:
 
 @dataclass(frozen=True)
 class Survey:
+    """What one survey found, regardless of what the portal has. It is stored as JSON under these field names."""
+
     gpus: dict[str, int] = field(default_factory=dict)  # by model, or by `node_set` where pools divide one
     preset: str = ""  # the one that fits the nodes best
-    topology: list[dict[str, str]] = field(default_factory=list)  # its levels that some node has
+    topology: list[dict[str, str]] = field(default_factory=list)  # the preset's levels that some node is labelled with
     absent_labels: list[str] = field(default_factory=list)  # of the cluster's own topology: those that no node has
     tenants: list[FoundTenant] = field(default_factory=list)  # each after its parent
     notes: list[str] = field(default_factory=list)  # on what cannot be carried over, or was guessed
@@ -39,7 +45,7 @@ class Survey:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Survey":
-        """The reverse of `asdict`."""
+        """Rebuilds a survey from the result of `dataclasses.asdict`."""
         tenants = [
             FoundTenant(**tenant | {"quotas": {model: FoundQuota(**q) for model, q in tenant["quotas"].items()}})
             for tenant in data["tenants"]
@@ -48,7 +54,7 @@ class Survey:
 
 
 class Notes:
-    """Says each thing once, with all that it is true of."""
+    """Collects remarks on an import, so that each sentence appears once, followed by all its subjects."""
 
     def __init__(self) -> None:
         self._subjects: dict[str, dict[str, None]] = {}
@@ -61,7 +67,7 @@ class Notes:
 
 
 def choose_free_name(candidates: Iterable[str], taken: Container[str]) -> str:
-    """The first that is not taken once it is made a valid name, or else the last with a number."""
+    """Returns the first candidate that is free once made a valid name, or else the last one with a number added."""
     name = ""
     for candidate in candidates:
         name = re.sub("[^a-z0-9]+", "-", candidate.lower()).strip("-")[:MAX_NAME_LENGTH].rstrip("-")

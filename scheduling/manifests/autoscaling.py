@@ -1,4 +1,4 @@
-"""A scale-up as Cluster Autoscaler's ProvisioningRequest, and a PodTemplate for each role of its job."""
+"""Builds a scale-up request as Cluster Autoscaler's ProvisioningRequest, with a PodTemplate for each role."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,14 +12,15 @@ from tenants.hardware.accelerators import GPU_RESOURCE, MODEL_LABELS
 GROUP = "autoscaling.x-k8s.io"
 API_VERSION = f"{GROUP}/v1"
 SCALE_UP = PREFIX + "scale-up"  # a label, whose value is the key
-# What decides where a pod can run. The rest stays out of a template, which would otherwise hold a job's variables.
+# The fields that decide where a pod can run. The rest stay out of a template, which would otherwise hold a job's
+# variables.
 POD_FIELDS = ("nodeSelector", "affinity", "tolerations", "resources", "hostNetwork", "runtimeClassName")
 CONTAINER_FIELDS = ("name", "image", "resources", "restartPolicy", "ports")
 
 
 @dataclass(frozen=True)
 class Booking:
-    """Names a request, for the pods that consume it."""
+    """Identifies a scale-up request, for the pods that use the nodes it has booked."""
 
     key: str
     provisioning_class: str
@@ -36,7 +37,7 @@ class PodSet:
 
 @dataclass(frozen=True)
 class DesiredScaleUp:
-    """Room for a whole gang in one pool."""
+    """A request for the nodes on which one whole gang fits, in one pool."""
 
     booking: Booking
     namespace: str
@@ -46,7 +47,7 @@ class DesiredScaleUp:
     selector: Mapping[str, str]
     resource: str
     pod_sets: tuple[PodSet, ...]
-    # What Fairway expects it to take. A real autoscaler works this out for itself.
+    # The nodes that Fairway expects it to take, for the simulated autoscaler. A real one works this out for itself.
     nodes: int
     node_shape: tuple[int, int, int]  # GPUs, CPU and memory
     node_resources: Mapping[str, int]  # all else that such a node offers
@@ -58,7 +59,7 @@ def request_name(owner: str, key: str) -> str:
 
 
 def consumer_annotations(booking: Booking | None, owner: str) -> dict[str, str]:
-    """Pods that carry these take the booked room, and cause no scale-up of their own."""
+    """Returns the annotations with which pods use a request's booked nodes, and cause no scale-up of their own."""
     if booking is None:
         return {}
     return {

@@ -1,4 +1,4 @@
-"""What Fairway wants a cluster to hold, in terms that no backend owns."""
+"""The desired state of a cluster, which the control cycle hands to any backend."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class PoolShare:
 
 @dataclass(frozen=True)
 class TeamRules:
-    """What holds in a team's namespace. CPU is in thousandths of a core, and memory in bytes."""
+    """The rules of a team's namespace. CPU is in thousandths of a core, and memory in bytes."""
 
     group: str = ""  # who may use kubectl there; "": nobody
     tiers: tuple[str, ...] = ()  # empty: all
@@ -37,6 +37,8 @@ class TeamRules:
 
 @dataclass(frozen=True)
 class DesiredTenant:
+    """A team or a department, with its quotas in one cluster's pools."""
+
     name: str
     parent: str | None
     namespace: str | None  # None for a department
@@ -46,6 +48,8 @@ class DesiredTenant:
 
 @dataclass(frozen=True)
 class DesiredPool:
+    """A pool: which nodes it has, and what it adds to its workers."""
+
     name: str
     model: str  # the value of the cluster's GPU model label
     gpus: int  # the pool's size; what no guarantee covers is there to borrow
@@ -86,7 +90,7 @@ class Tenancy:
 
 @dataclass(frozen=True)
 class ManifestOptions:
-    """What the manifests of one cluster depend on besides the tenancy."""
+    """The settings of a cluster on which its manifests depend, besides the tenancy."""
 
     owner: str
     queueing: str = "native"
@@ -105,7 +109,7 @@ class RunRef:
 
 @dataclass(frozen=True)
 class Source:
-    """A job that was made with kubectl, and the Workload in which Kueue holds it."""
+    """Identifies a job that was created with kubectl, and the Workload in which Kueue holds it."""
 
     namespace: str
     kind: str
@@ -117,6 +121,8 @@ class Source:
 
 @dataclass(frozen=True)
 class CheckpointPolicy:
+    """Where and when a job saves its checkpoints."""
+
     path: str
     every_s: int | None
     on_notice: bool
@@ -155,7 +161,10 @@ class Worker:
 
 @dataclass(frozen=True)
 class Workload:
-    """One attempt, ready to launch: its roles, and the node of each worker."""
+    """One attempt, ready to launch: its roles, and the node of each worker.
+
+    It is not Kueue's object of the same name.
+    """
 
     ref: RunRef
     job_id: int
@@ -174,8 +183,8 @@ class Workload:
     device: str = ""  # what the roles' `gpus` count
     gpu_memory_bytes: int | None = None  # the least that each must have
     within: tuple[str, ...] = ()  # the kinds of zone to which its claim keeps each worker
-    source: Source | None = None  # it exists already, and is only to be let through
-    booking: Booking | None = None  # the scale-up whose room it takes
+    source: Source | None = None  # set for a job that was created with kubectl, which only has to be admitted
+    booking: Booking | None = None  # the scale-up request whose nodes it uses
     relaunch: bool = False  # its first launch left no pod, and none is known to have run
     manifest: Manifest | None = None  # the Kubernetes object that the job was submitted as
 
@@ -201,7 +210,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class TeamWorkers:
-    """The workers that one team has in a cluster, of which a drain must leave a share."""
+    """The workers that one team has in a cluster, of which a drain must leave a share running."""
 
     namespace: str
     gangs: Mapping[str, int]  # workers, by the key of the run
@@ -211,7 +220,7 @@ class TeamWorkers:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An unfinished job with ports."""
+    """An unfinished job with ports, which gets a Service."""
 
     namespace: str
     job_id: int
@@ -221,7 +230,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class AuxiliaryObjects:
-    """What follows from the jobs as a whole, and so changes as they come and go."""
+    """The desired PodDisruptionBudgets and Services, which belong to no attempt and follow the jobs as a whole."""
 
     teams: tuple[TeamWorkers, ...] = ()
     endpoints: tuple[Endpoint, ...] = ()

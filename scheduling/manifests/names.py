@@ -20,7 +20,7 @@ JOB = PREFIX + "job"
 RUN = PREFIX + "run"
 ROLE = PREFIX + "role"
 ROLE_INDEX = PREFIX + "role-index"  # a worker's place among those of its role, from 0
-GANG_RANK = PREFIX + "rank"  # on an operator's pod, in place of RANK, which its operator may use
+GANG_RANK = PREFIX + "rank"  # an operator's pod has its rank here, as the operator may use the completion index
 WORKER = PREFIX + "worker"  # only in a job of several roles: the role and the index, as in rollout-3
 GRANT = PREFIX + "grant"  # on a pod: the pool whose exceptions to Pod Security it may use
 POD_SECURITY = PREFIX + "pod-security"  # on a Namespace: the level that Fairway's own policy enforces there
@@ -54,7 +54,7 @@ TOPOLOGY = PREFIX + "topology"  # on a user's pod template: the level within whi
 
 GATE = PREFIX + "placement"
 
-# Defined by Kubernetes and NVIDIA
+# Defined by Kubernetes and its autoscaler
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # "false": its node is not emptied to scale down
@@ -65,7 +65,7 @@ DIGEST_LENGTH = 10
 
 
 def compose_name(owner: str, *parts: str) -> str:
-    """A DNS label that reads as `parts`, the first of which begins with a letter.
+    """Returns a DNS label that reads as `parts` and ends in a digest. The first part must begin with a letter.
 
     The digest tells ("a-b", "c") from ("a", "b-c"), long names from each other, and one portal from another.
     """
@@ -83,7 +83,10 @@ def run_name(owner: str, key: str) -> str:
 
 
 def node_run_label(owner: str, key: str) -> str:
-    """Marks the nodes on which an attempt of a job made with kubectl may run. Its value is the namespace."""
+    """Names the label on the nodes where an attempt of a job created with kubectl may run.
+
+    Its value is the namespace.
+    """
     return f"run.{PREFIX}{_digest(owner)}.{key}"
 
 
@@ -103,10 +106,11 @@ def gpu_tolerations(resource: str) -> list[Manifest]:
 
 
 def metadata(owner: str, name: str, *, namespace: str = "", labels: Mapping[str, str] | None = None) -> Manifest:
+    """Returns an object's metadata, with the label that makes it this portal's."""
     scope = {"namespace": namespace} if namespace else {}
     return {"name": name, **scope, "labels": {OWNER: owner, **(labels or {})}}
 
 
 def format_timestamp(moment: datetime) -> str:
-    """As the API server writes one, so that the two can be compared as text."""
+    """Formats a time as the API server does, so that the two can be compared as text."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,4 +1,4 @@
-"""Manifests as YAML for people to read and to apply, and other programs' YAML."""
+"""Writes manifests as YAML, and parses other programs' YAML."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ import yaml
 if TYPE_CHECKING or not yaml.__with_libyaml__:
     from yaml import SafeDumper
 else:
-    from yaml import CSafeDumper as SafeDumper  # several times as fast, which tells over thousands of objects
+    from yaml import CSafeDumper as SafeDumper  # several times as fast, which matters for thousands of objects
 
 
 class _Dumper(SafeDumper):
@@ -17,7 +17,10 @@ class _Dumper(SafeDumper):
 
 
 def from_yaml(text: str) -> Any:
-    """Raises only YAMLError, where PyYAML lets out whatever a bad date, a false tag or endless nesting causes."""
+    """Parses YAML, and raises only YAMLError.
+
+    PyYAML raises other errors for a bad date, a wrong tag or endless nesting.
+    """
     try:
         return yaml.safe_load(text)
     except (RecursionError, ValueError, LookupError, AttributeError, TypeError) as error:

@@ -1,6 +1,7 @@
 """Pod templates as plain data: building one in layers, and reading what it asks of a node and of its namespace.
 
-Nothing here imports Django or a Kubernetes client, so the portal, the control cycle and the backends share it.
+It may import the engine's types and the parts of `tenants` that need no Django. It imports neither Django nor a
+Kubernetes client, so the portal, the control cycle and the backends share it.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Which nodes a pod accepts, by kube-scheduler's rules for selectors, required affinity and taints."""
+"""Decides which nodes a pod accepts, by kube-scheduler's rules for selectors, required affinity and taints."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,6 +83,7 @@ def is_one_per_node(template: Manifest) -> bool:
 
 
 def _rules_out(selector: Manifest, labels: Mapping[str, str]) -> bool:
+    """Whether a selector contradicts one of these labels. A label that is absent contradicts nothing."""
     tests = (*_to_expressions(selector.get("matchLabels") or {}), *(selector.get("matchExpressions") or ()))
     return any(test["key"] in labels and not _matches(test, labels[test["key"]]) for test in tests)
 
@@ -92,6 +93,7 @@ def _to_expressions(labels: Mapping[str, str]) -> list[Manifest]:
 
 
 def _matches(test: Manifest, value: str | None) -> bool:
+    """Whether a label's value, or None if it is absent, satisfies one selector requirement."""
     values, operator = test.get("values") or [], str(test["operator"])
     match operator:
         case "In" | "NotIn":

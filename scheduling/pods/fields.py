@@ -1,4 +1,4 @@
-"""Reading a manifest that nobody has validated yet, with errors that name the field."""
+"""Reads a manifest that nobody has validated yet, with errors that name the field."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

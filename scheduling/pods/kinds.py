@@ -21,6 +21,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class JobKind:
+    """One kind of job object, with the functions that read its roles and its outcome."""
+
     api_version: str
     name: str
     plural: str
@@ -66,7 +68,7 @@ class JobKind:
         return result
 
     def get_outcome(self, obj: Manifest) -> Outcome | None:
-        """Returns None until the object has ended."""
+        """Returns how the object has ended, or None if it has not."""
         return self.read_outcome(obj.get("status") or {})
 
 

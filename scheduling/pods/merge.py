@@ -1,4 +1,4 @@
-"""Laying one pod template over another, much as `kubectl patch` does."""
+"""Merges one pod template into another, much as `kubectl patch` does."""
 
 from copy import deepcopy
 from itertools import product
@@ -44,6 +44,7 @@ def merged(base: Manifest, *layers: Manifest) -> Manifest:
 
 
 def _merge(key: str, below: Any, above: Any) -> Any:
+    """Merges two values of the field `key`, in a way that depends on that name."""
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {name: _merge(name, below.get(name), value) for name, value in above.items()}
     if isinstance(below, list) and isinstance(above, list):
@@ -81,4 +82,5 @@ def _merge_by_key(key: str, below: list[Manifest], above: list[Manifest]) -> lis
 
 
 def _intersect_terms(first: Manifest, second: Manifest) -> Manifest:
+    """Returns the node selector term that requires both of these."""
     return first | {kind: _merge(kind, first.get(kind), tests) for kind, tests in second.items()}

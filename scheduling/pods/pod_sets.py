@@ -1,4 +1,4 @@
-"""The pods that each kind of job object stands for, counted as its operator counts them."""
+"""Reads the pod sets of each kind of job object, counted as its operator counts them."""
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -61,6 +61,7 @@ def read_pod(pod: Field) -> Iterator[PodSet]:
 
 
 def read_pod_group(group: Field) -> Iterator[PodSet]:
+    """Yields one role for each Pod in a List."""
     for pod in group["items"].entries():
         yield from (replace(each, name=pod["metadata"]["name"].required().text()) for each in read_pod(pod))
 
@@ -175,6 +176,7 @@ def _pod_set(name: str, count: int, template: Field, index_labels: Mapping[str, 
 
 
 def _with_container(pod_set: PodSet, group: str, container: Manifest) -> PodSet:
+    """Returns the pod set with a container that its operator adds."""
     template = merged(pod_set.template, {"spec": {group: [container]}})
     return replace(pod_set, template=template, added=(*pod_set.added, container["name"]))
 
@@ -193,6 +195,7 @@ def _pods_at_once(job_spec: Field) -> int:
 
 
 def _runs_in_one_wave(job_spec: Field) -> bool:
+    """Whether all of a Job's completions run at once, so that a completion index names one worker."""
     return job_spec["completions"].count(0) <= job_spec["parallelism"].count(1)
 
 

@@ -1,6 +1,6 @@
-"""What each rank of a job is called and holds, from its stored role entries. Ranks go through the roles in turn.
+"""Derives each rank's name and resources from a job's stored role entries. Ranks go through the roles in turn.
 
-These take columns rather than rows, since reports and the map read thousands of attempts with `values_list`.
+These functions take columns rather than rows, since reports and the map read thousands of attempts with `values_list`.
 """
 
 from collections import Counter

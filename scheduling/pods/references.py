@@ -1,4 +1,4 @@
-"""The objects in its namespace without which a pod cannot start."""
+"""Finds the objects in its namespace without which a pod cannot start."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ ROOT_CERTIFICATE = "kube-root-ca.crt"  # the ConfigMap that Kubernetes itself wr
 
 
 class Reference(NamedTuple):
+    """An object that a pod needs."""
+
     kind: str
     name: str
     key: str = ""  # one that a Secret or a ConfigMap must have
@@ -38,6 +40,7 @@ def references(spec: Manifest) -> list[Reference]:
 
 
 def _required(kind: str, source: Any, name_field: str = "name") -> Iterator[Reference]:
+    """Yields the references that one volume source or variable source makes, unless it is optional."""
     if isinstance(source, dict) and not source.get("optional"):
         keys = [holder["key"] for holder in (source, *_items(source, "items")) if holder.get("key")]
         yield from (Reference(kind, str(source.get(name_field) or ""), str(key)) for key in keys or [""])

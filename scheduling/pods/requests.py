@@ -1,4 +1,4 @@
-"""The resources that a pod requests, counted as kube-scheduler counts them."""
+"""Counts the resources that a pod requests, as kube-scheduler counts them."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping

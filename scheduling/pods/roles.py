@@ -1,4 +1,4 @@
-"""A job's roles, each with the pod template that the job's own fields and `pod` describe."""
+"""Builds a job's roles, each with the pod template that the job's own fields and `pod` describe."""
 
 import json
 import re
@@ -80,6 +80,7 @@ def escape_expansion(text: str) -> str:
 
 
 def _build_metadata(labels: Mapping[str, str]) -> Manifest:
+    """Returns a layer with a job's labels. Those that a pod cannot carry go in an annotation."""
     valid = {
         key: value
         for key, value in labels.items()

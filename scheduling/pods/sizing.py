@@ -1,4 +1,4 @@
-"""The layers that depend on where a role runs: its GPUs, its pool's devices and `pod`, and its share of a node."""
+"""Adds the layers that depend on where a role runs: its GPUs, its pool's devices and `pod`, and its share of a node."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A TrainJob, whose pod templates are those of a training runtime with the job's own overrides.
+"""Reads a TrainJob, whose pod templates are those of a training runtime with the job's own overrides.
 
 The runtime is stored inside the job, under `runtime`, and each attempt runs on a copy of it. So what was charged at
 submission is what runs, and Fairway can set the fields of a pod that a TrainJob's overrides do not reach.

@@ -1,4 +1,4 @@
-"""The Autoscaler protocol on Cluster Autoscaler's ProvisioningRequests."""
+"""The `Autoscaler` protocol on Cluster Autoscaler's ProvisioningRequests."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ NO_CRD = (
     "with --enable-provisioning-requests=true."
 )
 NO_RIGHTS = "Fairway needs the rights to list, create and delete ProvisioningRequests and PodTemplates. {}"
-# Bad news first, since Provisioned stays true beside it.
+# Failures come first, since Provisioned stays true beside them.
 CONDITIONS = {
     "CapacityRevoked": ScaleUpStatus.REVOKED,
     "Failed": ScaleUpStatus.FAILED,
@@ -31,6 +31,7 @@ MAX_MESSAGE_LENGTH = 500
 
 @contextmanager
 def _translate_errors() -> Iterator[None]:
+    """Turns the API server's errors into those of the `Autoscaler` protocol."""
     try:
         yield
     except NotAllowed as error:
@@ -42,7 +43,7 @@ def _translate_errors() -> Iterator[None]:
 
 
 class ProvisioningRequests:
-    """They are listed when needed and not watched, so that a cluster without them is still observed."""
+    """Manages scale-up requests. They are listed on demand and not watched, since a cluster need not serve them."""
 
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         self.api, self.config = api, config

@@ -1,4 +1,4 @@
-"""The Backend protocol on a Kubernetes API server."""
+"""The `Backend` protocol on a Kubernetes API server."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -66,7 +66,7 @@ from scheduling.pods import Manifest
 
 @contextmanager
 def _treat_refusal_as_outage() -> Iterator[None]:
-    """For refusals that no tenant or workload is to blame for."""
+    """Raises ClusterUnavailable for a refusal that reaches it, since no tenant or workload is to blame for those."""
     try:
         yield
     except Refused as refusal:
@@ -78,7 +78,10 @@ def _get_launch_class(workload: Workload) -> type[OperatorLaunch | PodLaunch]:
 
 
 class KubernetesBackend:
-    """Connects on first use. It remembers only what saves a request, so a new instance carries on from any other."""
+    """One real cluster, to which it connects on first use.
+
+    It keeps only caches, so a new instance in any process carries on where another stopped.
+    """
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.config = config
@@ -94,7 +97,7 @@ class KubernetesBackend:
         self._stepped: set[str] = set()  # the runs that a launch may have changed since that view
 
     def close(self) -> None:
-        """Ends its watches. They also end by themselves once it has gone unused for some minutes."""
+        """Stops the informers. They also stop by themselves once the backend has gone unused for some minutes."""
         self._reader.close()
 
     @_treat_refusal_as_outage()
@@ -198,7 +201,7 @@ class KubernetesBackend:
 
     @_treat_refusal_as_outage()
     def stop(self, ref: RunRef, grace_s: int) -> None:
-        """A later call can bring the kill forward, but not put it off."""
+        """Stops a run or an unmanaged pod. A later call can bring the kill forward, but cannot put it off."""
         if ref.key.startswith(UNMANAGED_PREFIX):
             for pod in self._list_pods(ref):
                 if grace := compute_delete_grace(pod, grace_s):
@@ -212,7 +215,7 @@ class KubernetesBackend:
         hand_back(self.api, self.config)
 
     def _stop_portal_run(self, ref: RunRef, grace_s: int) -> bool:
-        """Returns whether there was one."""
+        """Deletes the Job and the pods of a run that Fairway launched. Returns whether any existed."""
         run = run_selector(self.config.owner, ref.key)
         job = self._lister.get(JOBS, run_name(self.config.owner, ref.key), ref.namespace)
         is_ours = job and get_label(job, OWNER) == self.config.owner
@@ -233,11 +236,13 @@ class KubernetesBackend:
         return [pod for pod in labelled if is_run_by(pod, self.config.owner)]
 
     def _build_device_filter(self, workload: Workload) -> DeviceFilter | None:
+        """Returns which DRA devices the workload may claim, or None if it needs no claim."""
         devices = self._devices or (self._reader.read().devices if self.config.dra else None)
         nodes = [node for role in workload.roles if role.gpus for node in role.nodes]
         return devices.build_filter(nodes, workload.device) if devices and nodes else None
 
     def _hostname(self, name: str) -> str:
+        """Returns a node's host name label, by which pods are pinned to it."""
         if name not in self._hostnames:
             node = self.api.get(NODES, name)
             # A worker planned for a node that has gone stays pending, until the control loop sees the loss.

@@ -1,4 +1,4 @@
-"""How to reach one cluster and how to read it."""
+"""The settings for reaching and reading one cluster."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ class VendorPool:
 
 @dataclass(frozen=True)
 class KubernetesConfig:
+    """One cluster's settings. It is hashable, since backends are cached by it."""
+
     owner: str  # a label value; Fairway sees, changes and deletes only what carries it
     queueing: str = "native"
     kubeconfig: str = ""  # a path; "" uses the service account of the portal's own pod
@@ -29,11 +31,12 @@ class KubernetesConfig:
     model_label: str = DEFAULT_MODEL_LABEL
     timeout_s: float = 10  # for each request
     reservation_timeout_s: float = 120  # how long Kueue may withhold quota before that counts as a refusal
-    watch: bool = False  # keep mirrors in threads, as a worker does, rather than list for each observation
-    queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its usual
+    watch: bool = False  # keep informers in threads, as a worker does, rather than list for each observation
+    queueing_namespace: str = ""  # where Kueue or Volcano runs; "": its default namespace
     dra: str = ""  # what quotas count under DRA; "": the device plugin gives out the GPUs
     numa_topology: bool = False  # read NodeResourceTopologies
-    # Only these, since a new config lists the whole cluster again, and NVIDIA's nodes are read the same in any pool.
+    # Only other vendors' pools, since a changed config lists the whole cluster again, and NVIDIA's nodes are read the
+    # same way in any pool.
     pools: tuple[VendorPool, ...] = ()
 
     def __post_init__(self) -> None:

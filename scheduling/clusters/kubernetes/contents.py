@@ -1,4 +1,4 @@
-"""A cluster as the doctor and the survey read it: whoever's objects they are, and each kind once."""
+"""A cached, read-only view of a cluster for the doctor and the survey, including the objects that are not Fairway's."""
 
 from functools import cache, cached_property
 
@@ -14,7 +14,7 @@ from scheduling.pods import Manifest
 
 
 class ClusterContents:
-    """It has its own connection, so that nothing it meets can disturb a control cycle's."""
+    """Lists each kind once, on first use. It has its own connection, so its errors cannot disturb a control cycle."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.config, self.api = config, Api(config)
@@ -31,12 +31,12 @@ class ClusterContents:
 
     @cached_property
     def devices(self) -> DraDevices:
-        """Under DRA, as if none were in use."""
+        """The DRA devices of the nodes, as if none were allocated."""
         return DraDevices(self.api.list(RESOURCE_SLICES), (), self.api.list(NODES))
 
     @cached_property
     def nodes(self) -> list[Manifest]:
-        """The nodes, with only their names, their labels and what they offer."""
+        """The nodes, with only their names, labels and allocatable resources."""
         nodes = self.api.list(NODES)
         if self.config.dra:
             nodes = (self.devices.translate_node(node, self.config.model_label) for node in nodes)
@@ -54,4 +54,5 @@ class ClusterContents:
 
     @cached_property
     def namespaces(self) -> dict[str, Labels]:
+        """The labels of each namespace, by its name."""
         return {get_name(namespace): get_labels(namespace) for namespace in self.lister.list(NAMESPACES)}

@@ -1,4 +1,4 @@
-"""The questions that an admin asks of a cluster, answered with reads alone."""
+"""Answers admins' questions about a cluster, without changing it: checks, previews, surveys and leftovers."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -19,9 +19,11 @@ from scheduling.manifests.desired import Tenancy
 
 
 class Inspector:
+    """One round of read-only questions to a cluster, which share a cache."""
+
     def __init__(self, config: KubernetesConfig) -> None:
         self._contents = ClusterContents(config)
-        self._unreachable = ""  # so that a cluster which is down costs one timeout
+        self._unreachable = ""  # the connection error, kept so that a cluster which is down costs one timeout
 
     def run_checks(self, tenancy: Tenancy) -> list[Finding]:
         findings = run_checks(self._contents, tenancy)
@@ -37,7 +39,7 @@ class Inspector:
             return survey_cluster(self._contents, tenancy.pools)
 
     def storage_classes(self, namespaces: Container[str]) -> dict[str, set[str]]:
-        """Those that the volume claims of each of these namespaces name."""
+        """Returns the storage classes that the volume claims of each of these namespaces name."""
         found = defaultdict(set)
         with self._translate_errors():
             for claim in self._contents.api.list(VOLUME_CLAIMS):
@@ -52,6 +54,9 @@ class Inspector:
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
+        """Raises ClusterUnavailable with a printable message for any failure, and at once if the cluster is known to be
+        down.
+        """
         if self._unreachable:
             raise ClusterUnavailable(self._unreachable)
         try:

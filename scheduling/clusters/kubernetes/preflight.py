@@ -1,4 +1,4 @@
-"""Looking up and providing the objects in a team's namespace that its jobs depend on."""
+"""The `PreflightClient` protocol on Kubernetes: looks up and creates the objects that a job's pods depend on."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,7 +39,7 @@ ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
 class KubernetesPreflight:
-    """Reads each object once, so it serves one round of checks."""
+    """Serves one round of preflight checks, in which it reads each object once."""
 
     def __init__(self, api: Api) -> None:
         self._api, self._get = api, cache(api.get)
@@ -54,7 +54,7 @@ class KubernetesPreflight:
             if reference.key and reference.key not in (found.get("data") or {}) | (found.get("binaryData") or {}):
                 return Lookup(f"{title} has no key {reference.key}.")
             return self._claim(found, title, restarting) if reference.kind == CLAIM else Lookup()
-        except NotAllowed:  # the doctor names the missing right, and the kubelet still has the last word
+        except NotAllowed:  # the doctor reports the missing right, and the kubelet checks the object anyway
             return Lookup()
         except Refused as refusal:
             return Lookup(f"{title} cannot be read: {refusal}")
@@ -102,6 +102,7 @@ class KubernetesPreflight:
         return OPERATOR_OBJECTS[kind].is_listed_in(self._api.discover(kind.api_version))
 
     def _runtimes(self) -> Iterator[Manifest]:
+        """Yields the training runtimes, with only their identity, labels and spec."""
         for kind in (CLUSTER_TRAINING_RUNTIMES, TRAINING_RUNTIMES):
             with suppress(NotFound, NotAllowed):
                 for found in self._api.list(kind):
@@ -113,6 +114,7 @@ class KubernetesPreflight:
                     yield {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": found["spec"]}
 
     def _claim(self, claim: Manifest, title: str, restarting: int | None) -> Lookup:
+        """Returns whether a PersistentVolumeClaim can be used, and on which nodes."""
         if is_deleting(claim):
             return Lookup(f"{title} is being deleted.")
         if name := claim["spec"].get("volumeName"):
@@ -135,7 +137,7 @@ class KubernetesPreflight:
         return Lookup(node_terms=[allowed] if allowed else [], is_on_one_node=is_disk)
 
     def _attached_to(self, claim: Manifest, restarting: int | None) -> Iterator[list[Manifest]]:
-        """Yields the term for the node on which a disk is in use, if it is."""
+        """Yields a node selector term for the node to which a claim's volume is attached, if a pod is using it."""
         used, pods = Reference(CLAIM, claim["metadata"]["name"]), self._pods_in(claim["metadata"]["namespace"])
         staying = (pod for pod in pods if holds_resources(pod) and get_label(pod, JOB) != str(restarting))
         if nodes := {pod["spec"]["nodeName"] for pod in staying if used in references(pod["spec"])}:
@@ -143,6 +145,7 @@ class KubernetesPreflight:
 
 
 def _list_node_terms(volume: Manifest) -> Iterator[list[Manifest]]:
+    """Yields the lists of node selector terms that a PersistentVolume's affinity and zone labels imply."""
     if required := volume["spec"].get("nodeAffinity", {}).get("required"):
         yield required["nodeSelectorTerms"]
     for key in ZONE_LABELS:

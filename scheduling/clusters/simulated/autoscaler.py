@@ -1,4 +1,4 @@
-"""A simulated cluster's autoscaler: it delivers every request after a delay, and takes back nodes that sit idle."""
+"""A simulated cluster's autoscaler: it delivers every request after a delay, and removes nodes that stay idle."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
@@ -18,7 +18,7 @@ NODES_PER_RACK = 8
 
 
 class ClusterSettings(Protocol):
-    """A simulated cluster's settings."""
+    """The settings of a simulated cluster that describe its nodes."""
 
     @property
     def fleet(self) -> Sequence[Mapping[str, Any]]: ...
@@ -31,6 +31,10 @@ class ClusterSettings(Protocol):
 
 
 class SimulatedAutoscaler:
+    """The `Autoscaler` protocol on a stored state: `requests` by key, `nodes` by name, and how many nodes it has
+    `made`.
+    """
+
     def __init__(self, store: StateStore, cluster: ClusterSettings, clock: Callable[[], datetime]) -> None:
         self.store, self.cluster, self.clock = store, cluster, clock
 
@@ -60,7 +64,10 @@ class SimulatedAutoscaler:
             state.get("requests", {}).pop(key, None)
 
     def added_nodes(self, busy: Collection[str]) -> tuple[ObservedNode, ...]:
-        """Brings itself up to the present, and writes only if that changes something."""
+        """Returns the nodes that it has added, after advancing to the present.
+
+        It writes only if that changes something.
+        """
         now, before = self.clock().timestamp(), self.store.read()
         state = deepcopy(before)
         _advance(state, busy, now)
@@ -100,6 +107,7 @@ def _get_status(request: Mapping[str, Any], now: float) -> ScaleUpStatus:
 
 
 def _advance(state: State, busy: Collection[str], now: float) -> None:
+    """Delivers the requests that are due, and removes the nodes that have been idle for IDLE_S."""
     for request in state.get("requests", {}).values():
         if request["delivered_at"] is None and request["due_at"] <= now:
             request["delivered_at"], made = now, state.get("made", 0)

@@ -1,4 +1,4 @@
-"""A cluster that exists only here: a declared fleet, and programs that keep time by the clock.
+"""The `Backend` protocol on a simulated cluster: a declared fleet, and programs whose progress follows from the clock.
 
 A job steers its program through its environment: SIMULATED_RUNTIME (the work to do), SIMULATED_SAVE (how long a save
 takes, or `never`), SIMULATED_EXIT_CODE, SIMULATED_FAILING_WORKER (whose code that is) and SIMULATED_UNSCHEDULABLE (what
@@ -64,10 +64,12 @@ class Program(TypedDict):
 
 
 class Store(Protocol):
+    """Keeps a simulated cluster's programs between cycles, by the key of their run."""
+
     def read(self) -> Mapping[str, Program]: ...
 
     def edit(self) -> AbstractContextManager[dict[str, Program]]:
-        """A program is replaced, and never changed in place, since readers share it."""
+        """Opens the programs for editing. Replace a program and never change it in place, since readers share it."""
 
 
 def build_fleet_nodes(
@@ -96,7 +98,9 @@ def build_fleet_nodes(
 
 
 def partition_node(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
-    """The node with a card cut for each mix of MIG profiles, and the others time-sliced if `replicas` is given."""
+    """Returns the node with one GPU partitioned for each mix of MIG profiles, and the others time-sliced if `replicas`
+    is given.
+    """
     cards, slices = node.gpus + node.split_cards, sum(map(Counter, mixes), Counter[str]())
     whole = cards - len(mixes)
     if replicas and whole:
@@ -105,7 +109,7 @@ def partition_node(node: ObservedNode, mixes: Sequence[Mapping[str, int]], repli
 
 
 class SimulatedBackend:
-    """It has no kubectl, namespaces, queues or Services, so the calls that keep those have nothing to do."""
+    """A simulated cluster. It has no kubectl, namespaces, queues or Services, so the calls for those do nothing."""
 
     intake: Intake | None = None
     autoscaler: SimulatedAutoscaler | None = None
@@ -189,6 +193,7 @@ class SimulatedBackend:
 def _with_zones_in_use(
     nodes: Iterable[ObservedNode], programs: Mapping[str, Program], now: float
 ) -> tuple[ObservedNode, ...]:
+    """Returns the nodes with the running programs' GPUs subtracted from their NUMA zones."""
     held = [each["seats"] for key, each in programs.items() if "seats" in each and _observe(key, each, now).occupied]
     return tuple(with_allocations(node, held) for node in nodes)
 
@@ -200,6 +205,10 @@ def read_environment(workload: Workload) -> dict[str, str]:
 
 
 def build_program(workload: Workload, launched_at: datetime) -> Program:
+    """Returns the program that a workload's command and variables describe.
+
+    Raises LaunchRejected if they are invalid.
+    """
     env, policy = read_environment(workload), workload.checkpoint
     role = next((role for role in workload.roles if role.is_awaited), workload.roles[0])
     main = main_container(role.template["spec"], [role.resource])
@@ -234,6 +243,7 @@ def build_program(workload: Workload, launched_at: datetime) -> Program:
 
 
 def _observe(key: str, program: Program, now: float) -> ObservedRun:
+    """Returns a program's state at a time."""
     ref, noticed_at = RunRef(key, program["namespace"]), program["noticed_at"]
     if "unschedulable" in program:
         return ObservedRun(ref, Phase.PENDING, frozenset(), message=program["unschedulable"], unschedulable=True)
@@ -260,6 +270,7 @@ def _observe(key: str, program: Program, now: float) -> ObservedRun:
 
 
 def _latest_save(program: Program, now: float) -> SavedCheckpoint | None:
+    """Returns the last checkpoint that a program has completed by a time, if any."""
     save_s, every, noticed_at, launched_at = (
         program["save_s"],
         program["save_every_s"],

@@ -1,4 +1,4 @@
-"""What the workers of a simulated program print."""
+"""Generates the logs of a simulated program's workers."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -28,7 +28,7 @@ def generate_logs(program: "Program", run: ObservedRun, now: float, workers: Col
 def _generate_lines(
     program: "Program", run: ObservedRun, now: float, most: int, *, has_exited: bool
 ) -> Iterator[tuple[float, int, str]]:
-    """Each with its time, and its place among those of that time."""
+    """Yields each line of a worker's log with its time, and its order among the lines of that time."""
     began, first, last = program["launched_at"], program["first_step"], program["last_step"]
     yield began, 0, f"A simulated program began at step {first} of {last}."
     worked = min(last - first, int(min(now, program["noticed_at"] or now) - began))

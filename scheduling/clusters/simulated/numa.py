@@ -1,4 +1,4 @@
-"""The insides of a simulated cluster's nodes, and which zone's GPUs each program is given."""
+"""The locality of a simulated cluster's nodes, and the NUMA zones from which each program gets its GPUs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +12,10 @@ ZoneAllocation = dict[str, list[int]]  # by node, the GPUs held in each NUMA zon
 
 
 def with_locality(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode:
-    """`inside` is a node group's. Without DRA, a node that has zones has a kubelet with the `restricted` policy."""
+    """Returns a node with the locality that its group's `inside` declares, such as "numa-2 nvswitch".
+
+    Without DRA, a node that has NUMA zones has a kubelet with the `restricted` policy.
+    """
     promises: dict[str, LocalityGuarantee] = {}
     for kind, _, number in (word.partition("-") for word in inside.split()):
         if kind == "nvswitch":
@@ -26,10 +29,11 @@ def with_locality(node: ObservedNode, inside: str, *, dra: bool) -> ObservedNode
 
 
 def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> ObservedNode:
+    """Returns a node with these allocations subtracted from the free GPUs of its NUMA zones."""
     if NUMA not in node.promises:
         return node
     zones = node.promises[NUMA]
-    if sum(zones["sizes"]) != node.gpus:  # its cards have been cut since
+    if sum(zones["sizes"]) != node.gpus:  # its GPUs have been partitioned since
         return replace(node, promises={name: promise for name, promise in node.promises.items() if name != NUMA})
     taken = [allocation[node.name] for allocation in held if len(allocation.get(node.name, ())) == len(zones["sizes"])]
     free = [max(0, size - sum(counts)) for size, *counts in zip(zones["sizes"], *taken, strict=True)]
@@ -39,7 +43,10 @@ def with_allocations(node: ObservedNode, held: Iterable[ZoneAllocation]) -> Obse
 
 
 def allocate_zones(workload: Workload, nodes: Iterable[ObservedNode]) -> ZoneAllocation | None:
-    """The first free GPUs. None if a worker that is bound to a zone finds none with room."""
+    """Gives each worker the first free GPUs of its node.
+
+    Returns None if one that must stay in a zone finds none with room.
+    """
     allocation: ZoneAllocation = {}
     zones_of = {node.name: node.promises.get(NUMA) for node in nodes}
     for worker in () if workload.device else workload.workers():

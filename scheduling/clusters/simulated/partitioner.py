@@ -1,4 +1,4 @@
-"""A simulated cluster's MIG manager and device plugin. A node offers nothing while they work."""
+"""A simulated cluster's MIG manager and device plugin. A node offers no GPUs while they work."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -10,11 +10,15 @@ from scheduling.clusters.partitioner import PartitionRequest, PartitionStatus
 from scheduling.clusters.simulated.state import StateStore
 from tenants.hardware.mig_layouts import Layout
 
-RECONFIGURED_S, ADVERTISED_S = 150, 180  # from the label
+RECONFIGURED_S, ADVERTISED_S = 150, 180  # seconds after the node is labelled
 
 
 class SimulatedPartitioner:
-    """It has no files and no pods but Fairway's, so the calls that deal with those have nothing to do."""
+    """The `Partitioner` protocol on a stored state: the latest request of each node in `orders`, and the nodes
+    `to_hang`.
+
+    A simulated cluster has no config files and no pods but Fairway's, so the calls for those do nothing.
+    """
 
     propagation_s = 0
 
@@ -22,7 +26,7 @@ class SimulatedPartitioner:
         self.store, self.clock = store, clock
 
     def hang(self, node: str) -> None:
-        """Its next request stays pending for ever."""
+        """Makes a node's next request stay pending for ever."""
         with self.store.edit() as state:
             state.setdefault("to_hang", {})[node] = True
 
@@ -56,7 +60,10 @@ class SimulatedPartitioner:
         return PartitionStatus.SUCCESS if self._has_run(taken, RECONFIGURED_S) else PartitionStatus.PENDING
 
     def apply_layouts(self, nodes: Iterable[ObservedNode]) -> Iterator[ObservedNode]:
-        """An request for another number of cards is from before the declared fleet changed."""
+        """Yields the nodes as their latest requests have partitioned them.
+
+        A request for another number of GPUs is from before the declared fleet changed, and is ignored.
+        """
         orders = self.store.read().get("orders", {})
         for node in nodes:
             layout = Layout.from_json(orders[node.name]["layout"]) if node.name in orders else None

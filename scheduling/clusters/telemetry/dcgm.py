@@ -1,4 +1,4 @@
-"""dcgm-exporter's series -> readings."""
+"""Turns dcgm-exporter's time series into readings."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,10 @@ Device = tuple[str, str, str]  # node, card and MIG instance
 
 
 def read_dcgm(prometheus: Prometheus, selector: str = "") -> Sample:
-    """Asks for raw samples. An instant query would miss a burst, and repeat a dead target's last value for minutes."""
+    """Returns a sample of the last two minutes.
+
+    It asks for raw samples: an instant query would miss a burst, and repeat a dead target's last value for minutes.
+    """
     matchers = filter(None, (f'__name__=~"{"|".join((*FULL_SCALE, MEMORY, XID))}"', selector))
     return to_sample(prometheus.query(f"{{{','.join(matchers)}}}[{WINDOW_S}s]"))
 
@@ -42,6 +45,7 @@ def to_sample(found: Iterable[Series]) -> Sample:
 
 
 def _read_device(device: Device, found: Sequence[Series], xids: set[Xid]) -> Iterator[Reading]:
+    """Yields a device's reading for each pod that uses it, with the busiest of its engines as its utilisation."""
     node, gpu, instance = device
     by_pod: dict[Pod | None, list[Series]] = defaultdict(list)
     for series in found:
@@ -55,7 +59,10 @@ def _read_device(device: Device, found: Sequence[Series], xids: set[Xid]) -> Ite
 
 
 def _read_utilization(found: Sequence[Series], *, is_mig: bool, is_blind: bool) -> Iterator[tuple[str, list[float]]]:
-    """Each metric that can be believed, from 0 to 1. On MIG the DEV ones are missing or a constant 0."""
+    """Yields each trustworthy utilisation metric with its values, from 0 to 1.
+
+    On MIG the DEV ones are missing or always 0.
+    """
     for name in (ENGINE,) if is_mig else FULL_SCALE:
         values = [value / FULL_SCALE[name] for one in found if one.labels["__name__"] == name for value in one.values]
         values = [min(value, 1) for value in values if 0 <= value < 2]
@@ -64,7 +71,11 @@ def _read_utilization(found: Sequence[Series], *, is_mig: bool, is_blind: bool) 
 
 
 def _get_pod(labels: Mapping[str, str]) -> Pod | None:
-    """Unless Prometheus honours labels, the workload's are renamed. Either way a free GPU gets the exporter's."""
+    """Returns the pod that a series is about.
+
+    Unless Prometheus honours labels, it renames the workload's to `exported_`. Either way a free GPU has the
+    exporter's.
+    """
     if "exported_pod" in labels:
         return labels.get("exported_namespace") or labels.get("namespace", ""), labels["exported_pod"]
     # The exporter's own pod belongs to no run, so nobody is ever charged for it.
@@ -72,6 +83,7 @@ def _get_pod(labels: Mapping[str, str]) -> Pod | None:
 
 
 def _get_share(labels: Mapping[str, str]) -> float:
+    """Returns the device's fraction of its GPU's compute."""
     slices = re.search(r"(\d)g\.", labels.get("GPU_I_PROFILE", ""))
     whole = 4 if re.search(r"\bA30\b", labels.get("modelName", "")) else 7
     return min(1, int(slices[1]) / whole) if slices else 1

@@ -1,4 +1,4 @@
-"""What a source of telemetry reports. A device that says nothing has no reading: it is unknown, and never idle."""
+"""What a source of telemetry reports. A device that reports nothing has no reading: it is unknown, and never idle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,18 +7,21 @@ Pod = tuple[str, str]  # namespace and name
 
 
 class TelemetryUnavailable(Exception):
-    """The text is for admins, and holds no credential."""
+    """A source cannot be read. The message is for admins, and holds no credential."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """One device over the last minutes. One that is time-sliced has a reading for each pod that is known to use it."""
+    """One device's utilisation over the last minutes.
+
+    A time-sliced device has one for each pod that is known to use it.
+    """
 
     node: str
     gpu: str  # the card's UUID
     busy: float  # the mean, from 0 to 1
     peak: float
-    instance: str = ""  # of MIG
+    instance: str = ""  # the MIG instance
     share: float = 1  # of the card's compute
     memory_bytes: int | None = None
     pod: Pod | None = None
@@ -26,6 +29,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Xid:
+    """An error code that NVIDIA's driver has reported for a GPU."""
+
     node: str
     gpu: str
     code: int
@@ -33,5 +38,7 @@ class Xid:
 
 @dataclass(frozen=True)
 class Sample:
+    """The readings and errors of a whole cluster at one time."""
+
     readings: Sequence[Reading] = ()
     xids: frozenset[Xid] = frozenset()  # every code that a gauge has lately shown, however old the error is

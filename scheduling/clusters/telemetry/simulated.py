@@ -20,6 +20,8 @@ MEMORY_BYTES = 20 * GIB  # on a whole card
 
 @dataclass(frozen=True)
 class UsagePattern:
+    """How a simulated program uses its GPUs."""
+
     busy: float | None  # None: its GPUs report nothing
     is_steady: bool
     idle_after_s: float
@@ -28,6 +30,8 @@ class UsagePattern:
 
 @dataclass(frozen=True)
 class Run:
+    """A running attempt, as far as its invented readings depend on it."""
+
     key: str
     namespace: str
     nodes: Sequence[str]  # by rank
@@ -43,7 +47,7 @@ def worker_pod(namespace: str, key: str, rank: int) -> Pod:
 
 
 def read_usage_pattern(env: Mapping[str, str], key: str) -> UsagePattern:
-    """Raises ValueError."""
+    """Returns the pattern that a job's variables ask for, or one derived from the run's key. Raises ValueError."""
     use = env.get("SIMULATED_GPU_USE", str(DEFAULT_PERCENT[crc32(key.encode()) % len(DEFAULT_PERCENT)]))
     if not re.fullmatch(r"unknown|(100|\d\d?(\.\d+)?)%?", use):
         raise ValueError("SIMULATED_GPU_USE is a percentage from 0 to 100, or unknown.")
@@ -55,6 +59,7 @@ def read_usage_pattern(env: Mapping[str, str], key: str) -> UsagePattern:
 
 
 def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
+    """Returns readings for these runs, and an idle one for each node that has no GPU worker."""
     readings: list[Reading] = []
     xids, vacant = set(), set(nodes)
     for run in runs:
@@ -72,6 +77,7 @@ def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
 
 
 def busy_at(pattern: UsagePattern, age_s: float) -> float | None:
+    """Returns a program's utilisation at an age, from 0 to 1, or None if its GPUs report nothing."""
     if pattern.busy is None:
         return None
     if age_s >= pattern.idle_after_s:

@@ -1,4 +1,4 @@
-"""All that Fairway may do in a cluster. The Helm chart grants these rules and `doctor` checks them."""
+"""The RBAC rules that Fairway needs. The Helm chart grants them, and the doctor checks them."""
 
 from scheduling.manifests.partitioning.layouts import MIG_MAP, PLUGIN_MAP
 from scheduling.pods import Manifest
@@ -12,7 +12,7 @@ MANAGE = "list create patch delete"  # what it takes to apply an object and prun
 
 
 def rule(group: str, resources: str, verbs: str, name: str = "") -> Manifest:
-    """`resources` and `verbs` have spaces between their items."""
+    """Returns one RBAC rule. `resources` and `verbs` have spaces between their items."""
     only = {"resourceNames": [name]} if name else {}
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split(), **only}
 
@@ -72,7 +72,7 @@ BY_QUEUEING = {
     ),
 }
 
-LAYOUTS = (  # only where a site lets Fairway change them
+LAYOUTS = (  # only where a site lets Fairway change nodes' layouts
     rule("", "nodes", "patch"),
     rule("", "configmaps", "get patch", MIG_MAP),
     rule("", "configmaps", "get patch", PLUGIN_MAP),
@@ -89,4 +89,5 @@ NUMA_TOPOLOGY = (rule("topology.node.k8s.io", "noderesourcetopologies", "list wa
 def list_rules(
     queueing: str, *, layouts: bool = False, dra: bool = False, numa_topology: bool = False
 ) -> list[Manifest]:
+    """Returns every rule that a cluster with this queueing and these features must grant."""
     return [*ALWAYS, *BY_QUEUEING[queueing], *LAYOUTS * layouts, *DRA * dra, *NUMA_TOPOLOGY * numa_topology]

@@ -1,4 +1,4 @@
-"""The account with which Fairway reaches a cluster that it does not run in."""
+"""Builds the ServiceAccount and RBAC objects with which Fairway reaches a cluster that it does not run in."""
 
 from scheduling.manifests.install.rbac import list_rules
 from scheduling.manifests.tenancy.namespace import RBAC

@@ -35,6 +35,7 @@ BY_QUEUEING = {"kueue": KUEUE, "volcano": VOLCANO}
 
 
 def get_required_settings(queueing: str, dra: str = "") -> Manifest:
+    """Returns the settings that Kueue or Volcano needs. `dra` is what quotas count under DRA."""
     if queueing == "kueue" and dra:
         return KUEUE | {"resources": {"deviceClassMappings": kueue_mappings(dra)}}
     return BY_QUEUEING[queueing]

@@ -1,4 +1,4 @@
-"""A layout as NVIDIA's mig-parted and device plugin read it."""
+"""Builds a layout's configs for NVIDIA's mig-parted and device plugin."""
 
 from collections import Counter, defaultdict
 
@@ -7,7 +7,7 @@ from scheduling.pods import Manifest
 from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.mig_layouts import Layout, Mix
 
-# An admin makes these two in the GPU Operator's namespace. In them Fairway writes only the entries that it has named.
+# An admin creates these two ConfigMaps in the GPU Operator's namespace. Fairway writes only its own entries in them.
 MIG_MAP, PLUGIN_MAP = "fairway-mig-layouts", "fairway-device-plugin"
 MIG_FILE = "config.yaml"
 
@@ -19,11 +19,12 @@ CORDONED_BY = PREFIX + "cordoned-by"  # an annotation on a Node
 
 
 def config_prefix(owner: str) -> str:
+    """Returns how the names of this portal's configs begin."""
     return f"fairway-{owner[:8]}-"
 
 
 def mig_entry(layout: Layout) -> list[Manifest]:
-    """It names every card exactly once, since mig-parted leaves one that it does not name as it is."""
+    """Returns a layout's mig-parted config. It names every GPU, since mig-parted leaves an unnamed one as it is."""
     if not layout.has_mig:
         return [{"devices": "all", "mig-enabled": False}]
     cards: dict[Mix, list[int]] = defaultdict(list)
@@ -36,7 +37,10 @@ def mig_entry(layout: Layout) -> list[Manifest]:
 
 
 def plugin_entry(layout: Layout) -> Manifest:
-    """Time slices are renamed, so that a job that asks for a whole GPU never gets one."""
+    """Returns a layout's device plugin config.
+
+    Time slices are renamed, so that a job that asks for a whole GPU never gets one.
+    """
     entry: Manifest = {"version": "v1", "flags": {"migStrategy": "mixed"}}
     if layout.replicas:
         resources = [{"name": GPU_RESOURCE, "replicas": layout.replicas}]

@@ -25,7 +25,7 @@ def with_configs(text: str, configs: Mapping[str, Any]) -> str:
 
 
 def _edited(text: str, configs: Mapping[str, Any]) -> str:
-    """Adds each new config as one line, above the first that is there."""
+    """Returns the text without the removed or changed configs, and with each new one as a line above the first."""
     root, lines = yaml.compose(text, yaml.SafeLoader), text.splitlines(keepends=True)
     entries = {key.value: value.value for key, value in (root.value if root else ())}[CONFIGS]
     first, present = entries[0][0].start_mark, from_yaml(text)[CONFIGS]

@@ -1,4 +1,4 @@
-"""All that a cluster holds for its tenants and tiers. Each object comes after those that it refers to."""
+"""Gathers all of a cluster's tenancy manifests."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ from scheduling.pods import Manifest
 
 
 def cluster_manifests(tenancy: Tenancy, options: ManifestOptions) -> Iterator[Manifest]:
+    """Yields every object that the tenancy needs in a cluster, each after those that it refers to."""
     yield from policy_manifests(options.owner, options.queueing, tenancy.gpu_resources)
     yield from pod_security_manifests(tenancy, options.owner)
     yield from common_manifests(tenancy, options.owner, claims=bool(options.dra))
@@ -23,7 +24,7 @@ def cluster_manifests(tenancy: Tenancy, options: ManifestOptions) -> Iterator[Ma
 
 
 def common_manifests(tenancy: Tenancy, owner: str, *, claims: bool = False) -> Iterator[Manifest]:
-    """What is the same under any queueing."""
+    """Yields the priority classes and the namespaces, which are the same under any queueing."""
     for tier in tenancy.tiers:
         yield _priority_class(tier, owner)
     for tenant in tenancy.tenants:

@@ -1,4 +1,7 @@
-"""What a pool's `pod` sets that Pod Security's `baseline` forbids. No pod is judged here: the API server does that."""
+"""Finds a pool's grants: what its `pod` sets that Pod Security's `baseline` forbids.
+
+No pod is validated here. The API server does that, with the policy that is built from these grants.
+"""
 
 import json
 from collections.abc import Iterator
@@ -29,7 +32,9 @@ class Control:
         return [f"{self._name}={text}" for text in texts if text not in self._allowed]
 
     def expression(self, holder: str) -> str:
-        """Returns the same list as an expression, for the pod that the API server is judging."""
+        """Returns a CEL expression for the same list as `beyond_baseline`, on the pod that the API server is
+        validating.
+        """
         head, is_list, tail = self.path.partition("[]")
         found = f"{holder}.?{head.replace('.', '.?')}"
         items = f"{found}.orValue([])" if is_list else f"[{found}.orValue('')]"
@@ -117,7 +122,7 @@ def list_granting_pools(tenant: DesiredTenant, tenancy: Tenancy) -> list[str]:
 
 
 def _list_allowed_mounts(path: str, mount: Manifest) -> Iterator[str]:
-    """Yields the granted mount of a host path, and each that is less than it, in the policy's words."""
+    """Yields the granted mount of a host path, and each more restricted form of it, as the policy writes them."""
     below = "".join(f", {key} {mount[key]}" for key in ("subPath", "subPathExpr") if mount.get(key))
     for access in ("read-only",) if mount.get("readOnly") else ("read-only", "writable"):
         for propagation in dict.fromkeys(("None", mount.get("mountPropagation") or "None")):

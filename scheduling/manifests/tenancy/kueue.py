@@ -1,4 +1,7 @@
-"""Fairway's quotas as Kueue objects. Kueue is only a backstop: it refuses what exceeds them and never preempts."""
+"""Builds Kueue's objects for Fairway's quotas.
+
+Kueue is only a backstop: it refuses what exceeds them and never preempts.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +62,7 @@ def admission_check_name(owner: str) -> str:
 
 
 def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str, counted: str = "") -> Iterator[Manifest]:
-    """Each object comes after those that it refers to. `counted` is what quotas count under DRA."""
+    """Yields Kueue's objects, each after those that it refers to. `counted` is what quotas count under DRA."""
     yield _object(
         "AdmissionCheck", metadata(owner, admission_check_name(owner)), spec={"controllerName": PREFIX + "engine"}
     )
@@ -75,11 +78,15 @@ def kueue_manifests(tenancy: Tenancy, owner: str, model_label: str, counted: str
 
 
 def job_labels(workload: Workload, owner: str) -> dict[str, str]:
+    """Returns the labels that put an attempt's Job in its pool's LocalQueue, with its tier's priority."""
     return {QUEUE_LABEL: local_queue_name(workload.pool), PRIORITY_LABEL: tier_name(owner, workload.tier)}
 
 
 def active_check_status(owner: str, now: datetime) -> Manifest:
-    """Without this condition every ClusterQueue that carries the check is inactive."""
+    """Returns the status that marks Fairway's AdmissionCheck active.
+
+    Without it, every ClusterQueue that has the check is inactive.
+    """
     condition = {
         "type": "Active",
         "status": "True",
@@ -93,7 +100,10 @@ def active_check_status(owner: str, now: datetime) -> Manifest:
 def ready_check_status(
     kueue_workload: Manifest, owner: str, now: datetime, updates: Sequence[Manifest] = ()
 ) -> Manifest:
-    """Lets Kueue start a job. A portal job needs no pod set updates, as it already carries its labels and its gate."""
+    """Returns the Workload status that sets Fairway's check to Ready, so that Kueue starts the job.
+
+    A portal job needs no pod set `updates`, as it already carries its labels and its gate.
+    """
     check = {
         "name": admission_check_name(owner),
         "state": "Ready",
@@ -207,6 +217,7 @@ class _PoolTree:
         return sum(map(self._guaranteed, self.children[parent]))
 
     def _gpus(self, quota: Mapping[str, int]) -> list[Manifest]:
+        """Returns the resource groups for a quota in GPUs, converted to memory if that is what Kueue counts."""
         if self.counted != dra.BY_MEMORY:
             return _resource_groups(self.root, self.pool.resource, quota)
         each = ceil(self.pool.card_memory_bytes / GIB)  # up, so as never to refuse what the engine admits
@@ -225,7 +236,10 @@ def _resource_groups(flavor: str, resource: str, quota: Mapping[str, int | str])
 
 
 def _with_slices(groups: list[Manifest], limits: Mapping[str, int]) -> list[Manifest]:
-    """In the same group and flavor. Each team has all that its limit could buy, so none is borrowed or lent."""
+    """Adds quotas for slices to the GPUs' resource group and flavor.
+
+    Each team gets all the slices that its limit could buy, so none is borrowed or lent.
+    """
     (group,) = groups
     (flavor,) = group["flavors"]
     quotas = [{"name": name, "nominalQuota": most, "borrowingLimit": 0} for name, most in limits.items()]

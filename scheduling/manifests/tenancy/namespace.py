@@ -1,4 +1,4 @@
-"""A team's Namespace, and the guard rails inside it."""
+"""Builds a team's Namespace, with its LimitRange, ResourceQuota, NetworkPolicy and RBAC."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,10 @@ TEAM_RULES = [
 def namespace_manifests(
     tenant: DesiredTenant, tenancy: Tenancy, owner: str, *, claims: bool = False
 ) -> Iterator[Manifest]:
-    """Nothing for a department. The team is let in last, once the guards stand."""
+    """Yields a team's Namespace and its objects, and nothing for a department.
+
+    The RoleBinding comes last, so that the team has no access until the limits are in place.
+    """
     namespace, rules = tenant.namespace, tenant.rules
     if not namespace:
         return
@@ -67,7 +70,10 @@ def namespace_manifests(
 
 
 def gpu_limit(tenant: DesiredTenant, tenancy: Tenancy, resource: str = GPU_RESOURCE) -> int:
-    """Returns the sum of its limits in the pools with this resource. The pool's size stands for a missing limit."""
+    """Returns the sum of a tenant's limits in the pools with this resource.
+
+    The pool's size stands for a missing limit.
+    """
     return sum(
         max(share.guaranteed, pool.gpus) if share.limit is None else share.limit
         for pool, share in list_shares(tenant, tenancy, resource)
@@ -81,7 +87,10 @@ def list_shares(tenant: DesiredTenant, tenancy: Tenancy, resource: str) -> list[
 
 
 def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[str, int]:
-    """By resource, how many its limits could buy. The cluster counts each kind apart, so this is only a backstop."""
+    """Returns how many slices of each resource a tenant's limits could buy.
+
+    The cluster counts each resource apart, so this is only a backstop.
+    """
     limits: Counter[str] = Counter()
     for pool in pools:
         share, allowed = tenant.shares.get(pool.name, PoolShare(0, 0)), tenant.rules.mig_profiles
@@ -98,11 +107,12 @@ def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[st
 
 
 def most_slices(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> int:
-    """DRA has one class for every profile, so this is as many of the smallest as its limits could buy."""
+    """Returns how many of the smallest slices a tenant's limits could buy, as DRA has one class for all profiles."""
     return sum(max(slice_limits(tenant, [pool]).values(), default=0) for pool in pools)
 
 
 def _claim_limits(tenant: DesiredTenant, tenancy: Tenancy) -> dict[str, str]:
+    """Returns the ResourceQuota's limits on DRA devices."""
     counts = {dra.GPU_CLASS: gpu_limit(tenant, tenancy), dra.MIG_CLASS: most_slices(tenant, tenancy.pools)}
     return {dra.quota_key(device_class): str(count) for device_class, count in counts.items()}
 
@@ -126,7 +136,7 @@ def _limits(rules: TeamRules) -> list[Manifest]:
 
 
 def _network_policy_spec() -> Manifest:
-    """Traffic may come from the team itself and from what is no team: an ingress controller, or Prometheus."""
+    """Allows traffic from the team itself and from namespaces that are no team's, such as an ingress controller's."""
     no_team = {"matchExpressions": [{"key": MANAGED, "operator": "DoesNotExist"}]}
     sources = [{"podSelector": {}}, {"namespaceSelector": no_team}]
     return {"podSelector": {}, "policyTypes": ["Ingress"], "ingress": [{"from": sources}]}

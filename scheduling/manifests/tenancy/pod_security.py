@@ -51,7 +51,7 @@ def pod_security_manifests(tenancy: Tenancy, owner: str) -> Iterator[Manifest]:
     guard["spec"]["validations"][-1]["messageExpression"] = (
         """'it violates PodSecurity "baseline:latest", and its pool does not grant: ' + variables.refused.join('; ')"""
     )
-    # Like Pod Security, it judges an update only if that changes an image or adds an ephemeral container.
+    # Like Pod Security, it checks an update only if that changes an image or adds an ephemeral container.
     now, before = (f"{_containers(f'{pod}.spec')}.map(c, c.?image.orValue(''))" for pod in ("object", "oldObject"))
     guard["spec"]["matchConditions"] = [
         {"name": "significant", "expression": f"oldObject == null || {now} != {before}"}
@@ -76,6 +76,8 @@ def _mounts(granted: str) -> str:
 
 
 def _variables(pods: Mapping[str, Manifest], gpu_resources: Sequence[str]) -> dict[str, str]:
+    """Returns the policy's CEL variables. The last, `refused`, lists the pod's violations that no grant excuses."""
+
     def by_pool(*, to_kubectl: bool) -> str:
         grants = {name: find_grants(pod, to_kubectl=to_kubectl) for name, pod in sorted(pods.items())}
         return f"dyn({json.dumps({name: found for name, found in grants.items() if found}, ensure_ascii=False)})"

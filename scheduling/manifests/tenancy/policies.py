@@ -1,4 +1,4 @@
-"""The admission policies that keep a team from going around the engine: for pods, for jobs and for grants."""
+"""Builds the admission policies that keep a team from bypassing the engine: one each for pods, jobs and grants."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -129,6 +129,7 @@ def _pod_variables(gpu_resources: Sequence[str]) -> dict[str, str]:
 
 
 def _pod_rules(with_kueue: bool) -> Iterator[Rule]:
+    """Yields the validations of pods, each as a CEL expression and a message."""
     yield "oldObject != null || !has(object.spec.nodeName)", "A pod cannot choose its node with nodeName."
     tiers = f"namespaceObject.metadata.?annotations[?'{TIERS}'].orValue('').split(',')"
     yield (
@@ -172,6 +173,7 @@ def _job_variables() -> dict[str, str]:
 
 
 def _job_rules(with_kueue: bool, gpu_resources: Sequence[str]) -> Iterator[Rule]:
+    """Returns the validations of job objects, from which trusted accounts are exempt."""
     # Each kind keeps its pod templates in places of its own, so this reads the spec as text.
     now, before = (f"""'%s'.format([{each}.spec]).matches('{RUN}"?:')""" for each in ("object", "oldObject"))
     rules = [
@@ -191,6 +193,7 @@ def _job_rules(with_kueue: bool, gpu_resources: Sequence[str]) -> Iterator[Rule]
 
 
 def _rules_for_teams(with_kueue: bool) -> Iterator[Rule]:
+    """Yields the validations that pods and jobs share, which protect Fairway's and Kueue's metadata."""
     yield (
         f"({_unchanged('labels', OUR_LABELS)} && {_unchanged('annotations', OUR_ANNOTATIONS)})",
         f"Only Fairway sets or changes {', '.join(OUR_LABELS + OUR_ANNOTATIONS)}.",
@@ -220,6 +223,7 @@ def _common_variables() -> dict[str, str]:
 
 
 def _now_and_before(name: str, expression: str, at_creation: str) -> dict[str, str]:
+    """Returns two CEL variables, for an expression on the new object and on the old one."""
     before = f"oldObject == null ? {at_creation} : {expression.format('oldObject')}"
     return {name: expression.format("object"), _old(name): before}
 
@@ -229,6 +233,7 @@ def _old(name: str) -> str:
 
 
 def _unchanged(mapping: str, keys: Sequence[str], absent: str = "") -> str:
+    """Returns an expression for whether these keys of a variable are the same as in the old object."""
     now, before = (f"variables.{name}[?key].orValue('{absent}')" for name in (mapping, _old(mapping)))
     return f"{list(keys)}.all(key, {now} == {before})"
 
@@ -238,6 +243,7 @@ def _containers(spec: str) -> str:
 
 
 def asks_for_gpus(spec: str, gpu_resources: Sequence[str]) -> str:
+    """Returns an expression for whether a pod spec requests managed GPUs, or has a claim that may bring some."""
     return f"size({spec}.?resourceClaims.orValue([])) > 0 || {_containers(spec)}.exists(c, {has_gpus(gpu_resources)})"
 
 

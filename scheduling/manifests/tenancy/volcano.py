@@ -38,7 +38,7 @@ def with_volcano_scheduler(template: Manifest, group: str) -> Manifest:
 
 
 def pod_group(workload: Workload, owner: str, job_uid: str) -> Manifest:
-    """It has no networkTopology, which would be a second decision on a placement that is made."""
+    """Returns an attempt's PodGroup. It has no networkTopology, since the engine has placed the gang already."""
     gpus = sum(role.gpus * len(role.nodes) for role in workload.roles)
     spec = {
         "queue": queue_name(owner, workload.tenant),
@@ -66,6 +66,7 @@ class _QueueTree:
             self.children[tenant.parent].append(tenant)
 
     def below(self, parent: str | None, ceilings: Mapping[str, int]) -> Iterator[Manifest]:
+        """Yields the Queues below a tenant, parents first. `ceilings` is that tenant's capability."""
         for tenant in self.children[parent]:
             never_lent, deserved, capability = {}, {}, {}
             for resource in self.tenancy.gpu_resources:
@@ -85,7 +86,7 @@ class _QueueTree:
             yield from self.below(tenant.name, capability)
 
     def _figures(self, tenant: DesiredTenant, resource: str) -> _Quota:
-        """Returns its own figures, or its children's together where those are greater."""
+        """Returns a tenant's own quota, or the sum of its children's where that is greater."""
         shares = [share for _, share in list_shares(tenant, self.tenancy, resource)]
         below = [self._figures(child, resource) for child in self.children[tenant.name]]
         never_lent = sum(max(0, s.guaranteed - s.lend_limit) for s in shares if s.lend_limit is not None)
@@ -101,7 +102,10 @@ class _QueueTree:
 
 
 def _hypernodes(domains: Sequence[Sequence[str]], owner: str, labels: Sequence[str]) -> Iterator[Manifest]:
-    """One for each domain, nearest level first. A level that no node has is left out, as is a node that lacks one."""
+    """Yields a HyperNode for each topology domain, the narrowest level first.
+
+    A level that no node has is left out, and so is a node that lacks one of the other levels.
+    """
     known = [domain for domain in domains if len(domain) == len(labels)]
     levels = [level for level in range(len(labels)) if any(domain[level] for domain in known)]
     paths = {path for domain in known if all(path := tuple(domain[level] for level in levels)) and path}

@@ -1,4 +1,4 @@
-"""Each team's PodDisruptionBudgets, and the Service of each job with ports."""
+"""Builds each team's PodDisruptionBudgets, and the Service of each job with ports."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -17,10 +17,11 @@ def auxiliary_manifests(objects: AuxiliaryObjects, owner: str) -> Iterator[Manif
 
 
 def _budgets(team: TeamWorkers, owner: str) -> Iterator[Manifest]:
-    """Only a whole-number `minAvailable` works for the pods of Jobs, so the figures follow the jobs.
+    """Yields the PodDisruptionBudgets that keep a team's protected share of workers running through a drain.
 
-    Evicting one worker stops its whole gang. So one budget bars any eviction from a gang too large to spare, and the
-    other allows as many as could each cost the largest of the remaining gangs.
+    Only a whole-number `minAvailable` works for the pods of Jobs, so the figures follow the jobs. Evicting one worker
+    stops its whole gang. So one budget bars any eviction from a gang too large to spare, and the other allows as many
+    as could each cost the largest of the remaining gangs.
     """
     workers = sum(team.gangs.values())
     spare = max(0, workers - ceil((workers + team.evicted) * team.protected_percent / 100))
@@ -54,7 +55,10 @@ def _budget(owner: str, team: TeamWorkers, name: str, least: int, selector: list
 
 
 def _service(endpoint: Endpoint, owner: str) -> Manifest:
-    """It outlives each attempt, so clients keep one address. Only one worker is behind it, as a gang is one server."""
+    """Returns a job's Service, which outlives each attempt so that clients keep one address.
+
+    Only one worker is behind it, as a gang is one server.
+    """
     job = {JOB: str(endpoint.job_id)}
     ports = [{"name": f"tcp-{port}", "port": port, "targetPort": port, "protocol": "TCP"} for port in endpoint.ports]
     return {

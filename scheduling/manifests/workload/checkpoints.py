@@ -1,4 +1,4 @@
-"""How a job made with kubectl gets what a portal job finds in its variables and in /etc/fairway.
+"""Gives a job that was created with kubectl what a portal job finds in its variables and in /etc/fairway.
 
 Kueue can add only labels and annotations to its pods. So the author mounts one volume, which holds the pod's
 annotations and a Secret of the namespace. The token is in the Secret, since cluster-wide roles read annotations.
@@ -38,4 +38,5 @@ def secret(owner: str, ref: RunRef, token: str) -> Manifest:
 
 
 def token_key(run: str) -> str:
+    """Names a run's token in the Secret."""
     return f"token-{run}"

@@ -1,4 +1,4 @@
-"""GPUs through Dynamic Resource Allocation: a worker's claim, and the names under which quotas count it."""
+"""Builds a worker's claim for Dynamic Resource Allocation, and the names under which quotas count it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ API_VERSION = f"{GROUP}/v1"
 DRIVER = "gpu.nvidia.com"
 GPU_CLASS, MIG_CLASS = "gpu.nvidia.com", "mig.nvidia.com"
 CLAIM = "gpus"  # its name in the pod, and that of its one request
-PARTITIONS = PREFIX + "partitions"  # on a Node: a MIG profile for each card that is to be cut
+PARTITIONS = PREFIX + "partitions"  # on a Node: a MIG profile for each GPU that is to be partitioned
 ATTRIBUTES = {NUMA: "resource.kubernetes.io/numaNode", PCIE_ROOT: "resource.kubernetes.io/pcieRoot"}
 
 BY_DEVICES, BY_MEMORY = "devices", "memory"
@@ -28,9 +28,7 @@ class DeviceFilter:
     """Which of the devices on its nodes an attempt may have."""
 
     products: Sequence[str]  # as the driver writes them
-    excluded_cards: Sequence[
-        str
-    ] = ()  # the UUIDs of those that could be cut to suit it, and are meant for something else
+    excluded_cards: Sequence[str] = ()  # the UUIDs of GPUs that could serve it, but are assigned another profile
 
 
 def claim_spec(workload: Workload, gpus: int, device_filter: DeviceFilter) -> Manifest:
@@ -64,12 +62,12 @@ def _literal(value: str | list[str]) -> str:
 
 
 def quota_key(device_class: str) -> str:
-    """In a ResourceQuota."""
+    """Returns the key under which a ResourceQuota counts the devices of a class."""
     return f"{device_class}.deviceclass.{GROUP}/devices"
 
 
 def kueue_mappings(counted: str) -> list[Manifest]:
-    """Kueue's `resources.deviceClassMappings`."""
+    """Returns Kueue's `resources.deviceClassMappings` for quotas that count devices or memory."""
     if counted == BY_DEVICES:
         return [
             {"name": GPU_RESOURCE, "deviceClassNames": [GPU_CLASS]},

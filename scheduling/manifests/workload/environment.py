@@ -1,4 +1,4 @@
-"""The variables that a worker finds in its environment."""
+"""Builds the variables that a worker finds in its environment."""
 
 from collections.abc import Mapping
 
@@ -64,11 +64,12 @@ def torchrun_variables(role: PlacedRole, leader: str, grace_s: int) -> dict[str,
 
 
 def from_label(key: str) -> Manifest:
+    """Returns the `valueFrom` of a variable that holds one of the pod's labels."""
     return {"fieldRef": {"fieldPath": f"metadata.labels['{key}']"}}
 
 
 def add_variables(container: Manifest, values: Mapping[str, Value]) -> None:
-    """Adds those that the container does not set itself. They go first, so that its own can refer to them."""
+    """Adds the variables that the container does not set itself. They go first, so that its own can refer to them."""
     own = container.get("env") or []
     named = {variable["name"] for variable in own}
     added = [

@@ -1,4 +1,4 @@
-"""The checkpoint helper, as the text that workers are given."""
+"""Provides the source of the checkpoint helper, and the ConfigMap from which workers mount it."""
 
 from functools import cache
 from importlib.resources import files

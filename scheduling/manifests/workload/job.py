@@ -1,4 +1,6 @@
-"""The objects of one attempt: the Job that owns the others, its roles' pod templates, its Secret and its Service."""
+"""Builds the objects of one attempt: the Job that owns the others, its roles' pod templates, its Secret and its
+Service.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -51,7 +53,7 @@ def job_manifest(
     """Returns the Job that owns an attempt's other objects. With `queue_labels` it waits for Kueue to admit it.
 
     No pod is made from its template. Kueue charges the Job for the GPUs of all roles together, and leaves alone the
-    pods and operators' objects that the Job owns.
+    pods and operators' objects that the Job owns. Kueue's pod groups would cost two more writes a pod, and finalizers.
     """
     meta, unit = _metadata(workload, owner), gpu_unit(workload)
     count = sum(role.gpus * len(role.nodes) for role in workload.roles) // unit if unit else len(workload.nodes)
@@ -150,6 +152,7 @@ def claim_template_name(workload: Workload, owner: str, gpus: int) -> str:
 
 
 def _add_volumes(spec: Manifest, main: Manifest) -> None:
+    """Mounts the notice file, the checkpoint helper and shared memory in the main container."""
     # A file follows changes to the annotation, which a variable would not.
     notice = {"path": NOTICE_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{NOTICE}']"}}
     # Optional, since a missing ConfigMap would also keep the notice from being written.
@@ -187,6 +190,7 @@ def dependent_metadata(workload: Workload, owner: str, job_uid: str) -> Manifest
 
 
 def token_secret(workload: Workload, owner: str, job_uid: str) -> Manifest:
+    """Returns the Secret that holds the attempt's API token."""
     meta = dependent_metadata(workload, owner, job_uid)
     # Kubelets do not watch an immutable Secret.
     return {
@@ -224,6 +228,7 @@ def claim_templates(
 
 
 def notice_patch(notice: Notice) -> Manifest:
+    """Returns the patch that writes a notice into a pod's annotation, and so into its notice file."""
     text = json.dumps({"reason": notice.reason, "deadline": notice.deadline.isoformat()})
     return {"metadata": {"annotations": {NOTICE: text}}}
 

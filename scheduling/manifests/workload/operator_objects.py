@@ -1,4 +1,4 @@
-"""An operator's object for one attempt: the stored manifest, with Fairway's parts in each of its pod templates."""
+"""Builds an operator's object for one attempt: the stored manifest, with Fairway's parts in each pod template."""
 
 from collections.abc import Mapping
 

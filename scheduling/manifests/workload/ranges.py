@@ -1,4 +1,4 @@
-"""Sets of ranks as short text, such as "0-3 7", for the annotations of a Job."""
+"""Formats and parses sets of ranks as short text, such as "0-3 7", for the annotations of a Job."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,6 @@
-"""The pods that Fairway creates itself: each is pinned to its node, and has the names by which the others find it."""
+"""Builds the pods that Fairway creates itself, each pinned to its node and with the DNS name by which the others find
+it.
+"""
 
 from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.manifests.desired import PlacedRole, Worker, Workload
@@ -109,5 +111,6 @@ def _has_named_roles(workload: Workload) -> bool:
 
 
 def _manifest_name(workload: Workload, kind: str) -> str:
+    """Returns the name in the job's submitted manifest, if that is of this kind, or else ""."""
     manifest = workload.manifest or {}
     return str(manifest.get("metadata", {}).get("name", "")) if manifest.get("kind") == kind else ""

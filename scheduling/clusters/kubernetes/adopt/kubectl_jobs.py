@@ -1,4 +1,4 @@
-"""The jobs that people have made with kubectl, read from the Workloads in which Kueue holds them."""
+"""Finds the jobs that teams have created with kubectl, by reading the Workloads in which Kueue holds them."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -27,7 +27,7 @@ from scheduling.pods.roles import build_role_entry
 from tenants.hardware.accelerators import is_managed_gpu
 
 ADOPTABLE_KINDS = {(kind.api_version, kind.name): kind for kind in KUBECTL_KINDS}
-# The engine cannot tell which devices another's selectors would match.
+# The engine cannot tell which devices the selectors of a team's own claim would match.
 ONLY_THE_PORTAL = "This cluster gives out GPUs through DRA, so submit GPU jobs through the Fairway portal or its API."
 KUEUE_TOPOLOGY_FIELDS = ("required", "preferred", "unconstrained", "podSetSliceRequiredTopology")
 
@@ -50,25 +50,26 @@ def list_kubectl_jobs(view: ClusterView, config: KubernetesConfig) -> Iterator[K
 
 
 def is_kubectl_gpu_job(workload: Manifest, declared: Collection[str]) -> bool:
-    """Whether it is a team's own GPU job that has neither ended nor been turned away."""
+    """Whether a Workload is a team's own GPU job that has neither ended nor been rejected."""
     return _is_open(workload) and any(
         pod_sets.requests_gpus(found, declared) for found in pod_sets.list_pod_sets(workload)
     )
 
 
 def is_in_wrong_queue(workload: Manifest, declared: Collection[str]) -> bool:
-    """Whether it is a team's job without GPUs that waits only because of the queue that its author named."""
+    """Whether a Workload is a team's job without GPUs that waits only because of the queue that its author named."""
     is_waiting = is_active(workload) and not (_is_in_intake(workload) or get_condition(workload, "Admitted"))
     return is_waiting and _is_open(workload) and not is_kubectl_gpu_job(workload, declared)
 
 
 def bypasses_engine(workload: Manifest) -> bool:
-    """Whether it holds GPU quota, or could come to, though the engine has not chosen it."""
+    """Whether a Workload holds GPU quota, or could reserve some, though the engine has not chosen it."""
     could_start = not _is_in_intake(workload) or get_condition(workload, "QuotaReserved") is not None
     return is_active(workload) and could_start and not get_label(workload, RUN)
 
 
 def _is_open(workload: Manifest) -> bool:
+    """Whether a Workload is a team's own, and has neither ended nor been rejected."""
     is_over = is_deleting(workload) or get_condition(workload, "Finished") or get_annotation(workload, REJECTED)
     return not (is_over or pod_sets.is_portal_workload(workload))
 
@@ -78,7 +79,7 @@ def _is_in_intake(workload: Manifest) -> bool:
 
 
 def _predates_fairway(workload: Manifest, view: ClusterView, config: KubernetesConfig) -> bool:
-    """Whether it was admitted before Fairway gave out its GPUs, and a pod from then still runs."""
+    """Whether a Workload was admitted before Fairway managed its GPUs, and a pod from that time still runs."""
     meta, reserved = workload["metadata"], get_condition(workload, "QuotaReserved")
     if not reserved or get_label(workload, RUN):
         return False
@@ -99,6 +100,7 @@ def _predates_fairway(workload: Manifest, view: ClusterView, config: KubernetesC
 
 
 def _get_managed_since(resource: str, config: KubernetesConfig) -> str:
+    """Returns the time from which a pool has named this GPU resource, or "" for NVIDIA's, which are always managed."""
     if is_managed_gpu(resource):
         return ""
     return min(pool.since for pool in config.pools if pool.resource == resource)
@@ -134,6 +136,7 @@ def _get_source(workload: Manifest) -> Source:
 
 
 def _find_problem(workload: Manifest) -> str:
+    """Returns why Fairway can never schedule this Workload, or ""."""
     owner = _get_owner(workload)
     if (owner.get("apiVersion", ""), owner["kind"]) not in ADOPTABLE_KINDS:
         names = ", ".join(kind.name for kind in KUBECTL_KINDS)

@@ -1,6 +1,6 @@
-"""Letting a job that was made with kubectl through Kueue, on the engine's nodes, and stopping it again.
+"""Admits a job that was created with kubectl through Kueue, on the nodes that the engine chose, and stops it again.
 
-The job is its author's: Fairway changes only its queue label, its Workload and the labels of nodes, and keeps its
+The job stays its author's. Fairway changes only its queue label, its Workload and the labels of nodes, and keeps its
 token in a Secret.
 """
 
@@ -60,11 +60,13 @@ from scheduling.pods import Manifest
 from scheduling.pods.kinds import LEADER_WORKER_SET
 
 DEACTIVATE = {"spec": {"active": False}}
-SUSPEND_TIMEOUT = timedelta(seconds=30)  # a job that it has not suspended by then has its pods deleted
+SUSPEND_TIMEOUT = timedelta(seconds=30)  # if Kueue has not suspended a job by then, Fairway deletes its pods
 CLEARED_ANNOTATIONS = dict.fromkeys((ACTIVATED, DEACTIVATED, REFUSED, WAITING))
 
 
 class KueueIntake:
+    """The `Intake` protocol on Kueue's Workloads."""
+
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         self._api, self._config = api, config
 
@@ -96,13 +98,16 @@ class KueueIntake:
 
 
 class AdoptedLaunch:
-    """One step of a launch. As with a portal job, each starts from what the cluster holds."""
+    """One step of launching a job that was created with kubectl. Each step starts from the cluster's live state."""
 
     def __init__(self, api: Api, config: KubernetesConfig, attempt: Workload, hostnames: Mapping[str, str]) -> None:
         self.api, self.config, self.attempt, self.hostnames = api, config, attempt, hostnames
         self.labels = {ADOPTED: config.owner, RUN: attempt.ref.key}
 
     def step(self, source: Source) -> None:
+        """Takes the next of three steps: claim the Workload, move it to its pool's queue, and answer the admission
+        check.
+        """
         workload = _get_workload(self.api, source)
         if workload is None or not is_kubectl_gpu_job(workload, self.config.gpu_resources):
             if workload and get_label(workload, RUN) == self.attempt.ref.key:
@@ -130,7 +135,10 @@ class AdoptedLaunch:
                 yield found, roles.get(found["name"], first)
 
     def _claim(self, workload: Manifest) -> bool:
-        """Makes the Workload this attempt's, once it holds no quota. Raises if it has outgrown the engine's plan."""
+        """Labels the Workload with this attempt once it holds no quota, and returns whether it did.
+
+        Raises LaunchRejected if the job has grown beyond the engine's plan.
+        """
         if get_condition(workload, "QuotaReserved"):
             self.api.patch(workload, DEACTIVATE)
             return False
@@ -160,14 +168,15 @@ class AdoptedLaunch:
                 )
 
     def _dry_run_pods(self, workload: Manifest) -> dict[str, str]:
-        """Returns the label of the pool's grant if the job's pods need it. Raises if they would be refused anyway.
+        """Dry-runs a pod of each role, and returns the pool's grant label if they need it. Raises if they are refused
+        anyway.
 
         A job that has the label can no longer be edited by its author, so one that needs no grant gets none.
         """
         needed, has_pods = (
             {},
             get_owners(workload)[0]["kind"] == LEADER_WORKER_SET.name,
-        )  # which no label can reach in time
+        )  # its pods exist already, too early for the label
         for found, role in self._pair_pod_sets(workload):
             refusal = self._probe(found, role, {})
             if refusal and not has_pods and (pool := get_label(role.template, GRANT)):
@@ -178,6 +187,7 @@ class AdoptedLaunch:
         return needed
 
     def _probe(self, pod_set: Manifest, role: PlacedRole, grant: Mapping[str, str]) -> Refused | None:
+        """Returns an admission policy's refusal of a dry run of the role's pod, or None."""
         meta = {"generateName": "probe-", "namespace": self.attempt.ref.namespace, "labels": {**self.labels, **grant}}
         spec = pod_set["template"]["spec"] | {"nodeSelector": self._selector(role)}
         try:
@@ -192,6 +202,7 @@ class AdoptedLaunch:
         return node_selectors.build_selector(self.attempt, role, self.config.owner, self.hostnames)
 
     def _enqueue(self, workload: Manifest) -> None:
+        """Labels the nodes, stores the token, and activates the Workload in its pool's LocalQueue."""
         self._label_nodes(node_selectors.build_node_labels(self.attempt, self.config.owner, {}))
         if self.attempt.checkpoint:
             self._give_token()
@@ -220,7 +231,7 @@ class AdoptedLaunch:
             self.api.patch(_build_stub("v1", "Node", node), {"metadata": {"labels": own}})
 
     def _label_shared_nodes(self) -> None:
-        """Labels each node that roles share, as the pods before it are bound."""
+        """Labels each node that roles share, once the role's pods on its earlier nodes are bound."""
         attempt, owner = self.attempt, self.config.owner
         at_first = node_selectors.build_node_labels(attempt, owner, {})
         if at_first != node_selectors.build_node_labels(
@@ -232,6 +243,7 @@ class AdoptedLaunch:
             self._label_nodes({node: labels for node, labels in by_now.items() if labels != at_first.get(node)})
 
     def _admit(self, workload: Manifest) -> str:
+        """Answers Fairway's admission check with each role's placement. Returns what the job now waits for."""
         if get_condition(workload, "Admitted"):
             self._label_shared_nodes()
             return ""
@@ -246,7 +258,7 @@ class AdoptedLaunch:
         )
 
     def _build_pod_set_update(self, pod_set: Manifest, role: PlacedRole, grant: str) -> Manifest:
-        """Returns what Kueue is to add to the pods of a role."""
+        """Returns the labels, annotations, selector and tolerations that Kueue is to add to a role's pods."""
         labels = {**self.labels, JOB: str(self.attempt.job_id), ROLE: role.name}
         annotations = consumer_annotations(self.attempt.booking, self.config.owner) if role.gpus else {}
         if not get_annotation(
@@ -264,7 +276,10 @@ class AdoptedLaunch:
 
 
 def stop_adopted(api: Api, owner: str, ref: RunRef, grace_s: int) -> None:
-    """Kueue suspends the job, which costs it none of its own retries. Each call takes the clean-up a step further."""
+    """Takes the next step in stopping an adopted run: deactivate its Workload, delete its pods, then remove its labels.
+
+    Kueue suspends a deactivated job, so a preemption uses none of the job's own retries.
+    """
     run = f"{ADOPTED}={owner},{RUN}={ref.key}"
     workloads = list(api.list(WORKLOADS, ref.namespace, labels=run))
     unfinished = [found for found in workloads if not (get_condition(found, "Finished") or is_deleting(found))]
@@ -300,16 +315,18 @@ def _set_queue_label(api: Api, workload: Manifest, queue: str) -> None:
 
 
 def _get_workload(api: Api, source: Source) -> Manifest | None:
+    """Returns the source's Workload, or None if it has been deleted or replaced."""
     workload = api.get(WORKLOADS, source.workload, source.namespace)
     return workload if workload and get_uid(workload) == source.uid else None
 
 
 def _build_stub(api_version: str, kind: str, name: str, namespace: str = "") -> Manifest:
+    """Returns just enough of an object to address a patch to it."""
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}}
 
 
 def _build_rejection_event(workload: Manifest, message: str) -> Manifest:
-    """On the job itself, where `kubectl describe` shows it."""
+    """Returns a warning Event on the job itself, where `kubectl describe` shows it."""
     meta = workload["metadata"]
     about = next(iter(get_owners(workload)), {**workload, **meta})
     return {

@@ -1,4 +1,4 @@
-"""Keeping each role of a job made with kubectl to its own nodes, when Kueue passes on only a node selector.
+"""Pins each role of a job created with kubectl to its planned nodes, although Kueue passes on only a node selector.
 
 A role on one node selects its host name. A role on several selects a label that Fairway puts on those nodes.
 """
@@ -37,9 +37,9 @@ def is_run_label(key: str, owner: str, run: str) -> bool:
 
 
 def _list_selectable_nodes(attempt: Workload, role: PlacedRole, bound: int) -> Iterator[str]:
-    """Yields the nodes that a role has to itself, and each that it shares once those before it are full.
+    """Yields the nodes that a role has to itself, and each shared node once the nodes before it are full.
 
-    kube-scheduler spreads a role's pods over all that they select, and so could take another role's room.
+    kube-scheduler spreads a role's pods over all the nodes that they select, and so could take another role's room.
     """
     planned = Counter(role.nodes)
     shared = {node for other in attempt.roles if other is not role for node in other.nodes}

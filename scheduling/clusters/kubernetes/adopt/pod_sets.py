@@ -1,4 +1,4 @@
-"""What a Kueue Workload asks for."""
+"""Reads the pod sets of a Kueue Workload."""
 
 from collections.abc import Collection
 
@@ -16,23 +16,29 @@ def list_pod_sets(workload: Manifest) -> list[Manifest]:
 
 
 def count_gpus(pod_set: Manifest, declared: Collection[str]) -> Amounts:
-    """Returns what each of its pods asks of the GPUs that Fairway gives out. `declared` are the pools' own names."""
+    """Returns the managed GPUs that each pod of a pod set requests, by resource.
+
+    `declared` are the pools' own names.
+    """
     asked = pod_requests(pod_set["template"]["spec"])
     return Amounts({name: count for name, count in asked.items() if is_managed_gpu(name, declared)})
 
 
 def requests_gpus(pod_set: Manifest, declared: Collection[str]) -> bool:
-    """Whether its pods ask for GPUs, or have a claim that may bring some."""
+    """Whether a pod set's pods request GPUs, or have a claim that may bring some."""
     return bool(pod_set["template"]["spec"].get("resourceClaims") or count_gpus(pod_set, declared))
 
 
 def get_pod_metadata(pod_set: Manifest) -> Manifest:
-    """Returns its pods' labels and annotations, in the place where an object has them."""
+    """Returns an object with only the metadata of a pod set's template, for `get_label` and `get_annotation`."""
     return {"metadata": pod_set["template"].get("metadata") or {}}
 
 
 def is_portal_workload(workload: Manifest) -> bool:
-    """Whether it stands for a portal's own Job. No team can put the owner's label on the template of a Job."""
+    """Whether a Workload stands for a Job that a portal created.
+
+    No team can put the owner label on a Job's template.
+    """
     of_a_job = all(
         (owner["apiVersion"], owner["kind"]) == (JOB.api_version, JOB.name) for owner in get_owners(workload)
     )

@@ -1,4 +1,4 @@
-"""The Workloads and pods of jobs that were made with kubectl, as the state of each run."""
+"""Derives the state of each adopted run from its Workload and its pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -30,7 +30,10 @@ from tenants.hardware.accelerators import GPU_RESOURCE
 def observe_adopted_runs(
     workloads: Iterable[Manifest], pods: Iterable[Manifest], nodes: Iterable[Manifest], owner: str
 ) -> dict[str, ObservedRun]:
-    """A run remains while its Workload is marked for it, a pod of it has not ended, or a node has its label."""
+    """Returns the adopted runs by key.
+
+    A run remains while its Workload is labelled with it, one of its pods has not ended, or a node has its label.
+    """
     workload_of = {_get_run_ref(workload): workload for workload in workloads}
     pods_of = defaultdict(list)
     progressing = set()
@@ -46,13 +49,16 @@ def observe_adopted_runs(
         for key, namespace in node["metadata"].get("labels", {}).items()
         if key.startswith(prefix)
     )
-    # A copy of the labels in another namespace must not hide the original, so the surest sign comes last.
+    # A copy of the labels in another namespace must not hide the original, so the most trusted source comes last.
     refs = {ref.key: ref for ref in (*pods_of, *on_nodes, *workload_of) if ref.key}
     return {key: _observe_run(ref, workload_of.get(ref), pods_of[ref], ref in progressing) for key, ref in refs.items()}
 
 
 def find_admitted_pods(workloads: Iterable[Manifest], pods: Iterable[Manifest], declared: Collection[str]) -> set[str]:
-    """Returns the bound pods that fit in the Workload whose run they name: the oldest first, those leaving last."""
+    """Returns the uids of the bound pods that fit in the GPUs of their run's Workload.
+
+    The oldest pods are counted first, and terminating ones last.
+    """
     left = {_get_run_ref(found): _count_gpus(found, declared) for found in workloads}
     fitting = set()
     for pod in sorted(filter(holds_resources, pods), key=lambda pod: (is_deleting(pod), get_creation_time(pod))):
@@ -116,6 +122,7 @@ def get_outcome(workload: Manifest) -> RunState | None:
 
 
 def _get_state(workload: Manifest, live: Sequence[Manifest], has_progressed: bool) -> RunState:
+    """Returns a run's phase. `has_progressed` says that one of its pods has succeeded."""
     if outcome := get_outcome(workload):
         return outcome
     if get_condition(workload, "Finished") or is_deleting(workload):

@@ -1,4 +1,4 @@
-"""The kinds of object that Fairway deals in, and what it does with them, as plain JSON."""
+"""The Kubernetes API's verbs, on objects as plain JSON."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -23,6 +23,8 @@ def _get_path(obj: Manifest) -> str:
 
 
 class Api:
+    """A client for one cluster. Its calls raise Refused if a retry cannot help, and else ClusterUnavailable."""
+
     def __init__(self, config: KubernetesConfig) -> None:
         self.connection = Connection(config)
         self._request = self.connection.request
@@ -41,7 +43,7 @@ class Api:
     def pages(
         self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
     ) -> Iterator[tuple[Iterator[Manifest], str]]:
-        """Each page's objects, and the version of the whole list."""
+        """Yields the objects of each page of a list, with the list's resource version."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
         while True:
             page = self._request("GET", kind.path(namespace), query)
@@ -61,7 +63,10 @@ class Api:
     def watch(
         self, kind: Kind, version: str, *, labels: str = "", seconds: int | None = None
     ) -> Iterator[tuple[str, Manifest]]:
-        """Each change since `version`, as its type and the object. It returns once the server has agreed."""
+        """Starts a watch at a resource version, and returns its events as pairs of type and object.
+
+        The request is sent at once, so a refusal is raised here and not by the iterator.
+        """
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds or WATCH_S)}
         query |= {"resourceVersion": version, "labelSelector": labels}
         return map(_parse_event, self.connection.stream(kind.path(), query, (seconds or WATCH_S) + self._timeout_s))
@@ -77,11 +82,12 @@ class Api:
         return self._request("POST", path, query, manifest)
 
     def apply(self, manifest: Manifest, *, status: bool = False) -> Manifest:
+        """Writes an object, or its status, by server-side apply, and takes over any conflicting fields."""
         path = _get_path(manifest) + ("/status" if status else "")
         return self._request("PATCH", path, {"fieldManager": FIELD_MANAGER, "force": "true"}, manifest, APPLY)
 
     def patch(self, obj: Manifest, patch: Manifest | Sequence[Manifest], content_type: str = MERGE) -> bool:
-        """Returns False, and does nothing, if the object has gone."""
+        """Patches an object. Returns False if it no longer exists."""
         try:
             self._request("PATCH", _get_path(obj), {"fieldManager": FIELD_MANAGER}, patch, content_type)
         except NotFound:
@@ -105,7 +111,7 @@ class Api:
     def delete_all(
         self, kind: Kind, namespace: str, *, labels: str, fields: str = "", grace_s: int | None = None
     ) -> int:
-        """Returns how many there were."""
+        """Deletes the objects that match the selectors, with their dependents, and returns their number."""
         # By default a Job's pods would be orphaned, and run on.
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_s}
         query = {"labelSelector": labels, "fieldSelector": fields}

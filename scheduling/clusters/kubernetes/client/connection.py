@@ -1,4 +1,4 @@
-"""Requests to the API server, with every failure sorted into "try later" or "no"."""
+"""Sends requests to the API server, and classifies each failure as temporary or final."""
 
 import json
 import re
@@ -20,14 +20,14 @@ JSON = "application/json"
 CONNECTIONS = 16  # each watch keeps one
 MAX_PAUSE_S = 30  # whatever Retry-After says
 
-# Missing rights are for an admin to mend, and no reason to fail somebody's job.
+# Missing rights are for an admin to fix, and no reason to fail somebody's job.
 MISSING_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
 # A field that a custom resource's schema lacks is answered with 500, though no retry can help.
 SCHEMA_MISMATCH = "failed to create typed patch object"
 
 
 class Refused(Exception):
-    """The API server said no, and the same request would get the same answer. The text is the server's."""
+    """The API server refused the request, and would refuse it again. The message is the server's."""
 
 
 class NotFound(Refused):
@@ -39,22 +39,22 @@ class Conflict(Refused):
 
 
 class NotAllowed(ClusterUnavailable):
-    pass
+    """Fairway's account lacks an RBAC right."""
 
 
 class Throttled(ClusterUnavailable):
-    pass
+    """The API server answered 429, so the request had no effect."""
 
 
 class Expired(ClusterUnavailable):
-    """The server no longer has the version from which a list or a watch was to go on."""
+    """The API server no longer has the resource version from which a list or a watch was to continue."""
 
 
 UNAVAILABLE = {408: ClusterUnavailable, 410: Expired, 429: Throttled}
 
 
 class Connection:
-    """Connects on first use, and may be shared between threads."""
+    """An authenticated connection pool, which connects on first use and may be shared between threads."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self._config = config
@@ -74,12 +74,16 @@ class Connection:
             return _parse_json(response.data)
 
     def text(self, path: str, query: Mapping[str, str], timeout_s: float) -> str:
+        """Returns the body of a GET request as text, as for a pod's log."""
         response = self._send("GET", path, query, None, JSON, timeout_s)
         with self._reaching():
             return str(response.data.decode(errors="replace"))
 
     def stream(self, path: str, query: Mapping[str, str], silence_s: float) -> Iterator[Manifest]:
-        """Sends the request at once. The client's own watch mistakes an expired one for a KeyError."""
+        """Sends a GET request at once, and returns its lines as parsed JSON.
+
+        The official client's own watch is not used, because it raises KeyError when a watch expires.
+        """
         return self._lines(self._send("GET", path, query, None, JSON, (self._config.timeout_s, silence_s)))
 
     def _lines(self, response: Any) -> Iterator[Manifest]:
@@ -124,6 +128,7 @@ class Connection:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        """Turns any error of the transport into ClusterUnavailable, and has the next request connect again."""
         try:
             yield
         except Exception as error:
@@ -149,12 +154,13 @@ class Connection:
 
 
 def _parse_json(data: bytes) -> Manifest:
-    """Anyone can put a NUL in an object's text, and PostgreSQL stores none."""
+    """Parses a response, replacing NULs: anyone can put one in an object's text, and PostgreSQL stores none."""
     parsed: Manifest = json.loads(data.replace(rb"\u0000", rb"\ufffd"))
     return parsed
 
 
 def classify_error(status: int, message: str) -> Exception:
+    """Returns the exception for a failure that the API server has reported with this status and message."""
     server_fault = status >= HTTPStatus.INTERNAL_SERVER_ERROR and SCHEMA_MISMATCH not in message
     if MISSING_RIGHTS.search(message):
         return NotAllowed(f"The API server answered {status}: {message}")
@@ -164,6 +170,7 @@ def classify_error(status: int, message: str) -> Exception:
 
 
 def _classify_response(status: int, data: bytes, path: str) -> Exception:
+    """Returns the exception for a failed response, whose body may be a proxy's and not a Status object."""
     try:
         return classify_error(status, str(_parse_json(data)["message"]))
     except (ValueError, KeyError, TypeError):
@@ -173,6 +180,6 @@ def _classify_response(status: int, data: bytes, path: str) -> Exception:
 
 
 def _name_root_cause(error: BaseException) -> str:
-    """The class of the error's first cause, such as ConnectionRefusedError or SSLCertVerificationError."""
+    """Returns the class name of the error's first cause, such as ConnectionRefusedError or SSLCertVerificationError."""
     cause = error.__cause__ or error.__context__
     return _name_root_cause(cause) if cause else type(error).__name__

@@ -1,4 +1,4 @@
-"""A copy of all objects of one kind, which a thread keeps current: it lists them in pages, then watches."""
+"""Informers: caches of one kind of object, each kept current by a thread that lists and then watches."""
 
 import logging
 import re
@@ -18,36 +18,40 @@ from scheduling.pods import Manifest
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S, MAX_PAUSE_S = 0.25, 8
-LOOK_BACK_S = 20  # so that a replay also shows how a stop that is still under way began
-MAX_FAILED_REPLAYS = 3  # scheduling matters more than exact bills
+LOOK_BACK_S = 20  # so that a replay also shows how a termination that is still under way began
+MAX_FAILED_REPLAYS = 3  # then the gap is accepted: scheduling matters more than exact bills
 OLDEST_KEPT = re.compile(r"too old resource version: \d+ \((\d+)\)")
 MAX_REPLAY_WATCHES = 5  # of a second each
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
 EventHandler = Callable[
     [Manifest, bool], None
-]  # is shown each object, and whether it has gone, before the copy changes
+]  # called with each object and whether it was deleted, before the cache changes
 
 
 class Informer:
-    """Reading it never waits for the network. While the thread is out of touch it raises, rather than look empty."""
+    """A cache of the objects of one kind that match a label selector.
+
+    Reading it never waits for the network. While the watch is broken, reading raises ClusterUnavailable, so that an
+    outage never looks like an empty cluster.
+    """
 
     def __init__(self, api: Api, kind: Kind, labels: str = "", handler: EventHandler | None = None) -> None:
         self._api, self._kind, self._labels = api, kind, labels
         self._handler = handler or (lambda obj, is_gone: None)
         self._objects: dict[str, Manifest] = {}
-        self._version = ""  # from which a watch can go on; "": it must list first
+        self._version = ""  # the resource version from which a watch continues; "": list first
         self._listed_at = ""  # the resource version of the latest list
         self._replayed_to = ""  # that of the latest list before which the handler has missed nothing
         self._failed_replays = 0
-        self._versions: deque[tuple[float, str]] = deque()  # times, and the versions that it had reached
+        self._versions: deque[tuple[float, str]] = deque()  # recent times, each with the version reached by then
         self._error = ""
         self._used_at = time.monotonic()
         self._thread: threading.Thread | None = None
         self._tried, self._closed = threading.Event(), threading.Event()
 
     def start(self) -> bool:
-        """Returns whether it was not running already."""
+        """Starts the thread unless it is running, and returns whether it did. Each call counts as a use."""
         self._used_at = time.monotonic()
         if self._thread and self._thread.is_alive():
             return False
@@ -58,15 +62,20 @@ class Informer:
         return True
 
     def wait_for_first_try(self, deadline: float) -> None:
+        """Waits until the first list and watch have succeeded or failed, or until this `time.monotonic` deadline."""
         self._tried.wait(deadline - time.monotonic())
 
     def items(self) -> list[Manifest]:
+        """Returns the cached objects, which callers must not change."""
         if error := self._error:
             raise ClusterUnavailable(error)
         return list(self._objects.copy().values())
 
     def catch_up(self, since: str, labels: str = "") -> str:
-        """Shows the handler what a list has skipped. Returns the version from which the next reader should do that."""
+        """Replays to the handler the events between the resource version `since` and the latest list.
+
+        Returns the version from which the next process should replay.
+        """
         listed_at, now = self._listed_at, time.monotonic()
         if since and listed_at != self._replayed_to:
             try:
@@ -87,13 +96,14 @@ class Informer:
         self._closed.set()
 
     def _run(self) -> None:
+        """Lists and watches until the informer is closed or unused, and backs off after errors."""
         pause = FIRST_PAUSE_S
         while self._is_needed():
             began = time.monotonic()
             try:
                 self._list_and_watch()
             except Expired as error:
-                # Routine for a watch, whose copy serves until the new list is in. Not so for a list.
+                # A watch expires routinely, and the cache serves until the new list is in. An expired list is an error.
                 self._error, self._version = self._error or ("" if self._version else str(error)), ""
             except Throttled as error:
                 self._error = str(error)  # the version is still good, and a new list would only add to the load
@@ -131,7 +141,7 @@ class Informer:
                 return
 
     def _list(self) -> None:
-        """The copy is replaced only by a whole list."""
+        """Lists all objects, and replaces the cache only once the last page is in."""
         objects: dict[str, Manifest] = {}
         for items, listed_at in self._api.pages(self._kind, labels=self._labels):
             objects |= {obj["metadata"]["uid"]: strip_unused_fields(obj) for obj in items}
@@ -142,7 +152,10 @@ class Informer:
 
 
 def replay_events(api: Api, kind: Kind, since: str, until: str, labels: str = "") -> Iterator[tuple[str, Manifest]]:
-    """From one version to the other, or as much of that as the server still has."""
+    """Yields the events between two resource versions, as far as the API server still has them.
+
+    A server keeps the last minute or two.
+    """
     for _ in range(MAX_REPLAY_WATCHES):
         began = since
         if version_key(since) >= version_key(until):

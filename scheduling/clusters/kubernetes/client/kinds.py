@@ -12,6 +12,8 @@ from scheduling.pods.kinds import KUBECTL_KINDS, OPERATOR_KINDS, TRAIN_JOB
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of object in one API version."""
+
     api_version: str
     name: str
     plural: str
@@ -85,9 +87,10 @@ CLUSTER_TRAINING_RUNTIMES = _register_kind(TRAIN_JOB.api_version, "ClusterTraini
 RAY_CLUSTERS = _register_kind("ray.io/v1", "RayCluster")
 TRAINING_RUNTIMES = _register_kind(TRAIN_JOB.api_version, "TrainingRuntime")
 
-# What a person can make with kubectl and have the engine schedule.
+# The kinds that a team can create with kubectl and have the engine schedule.
 ADOPTABLE = tuple(_register_kind(kind.api_version, kind.name, kind.plural) for kind in KUBECTL_KINDS)
 
 
 def get_kind(obj: Manifest) -> Kind:
+    """Returns the registered kind of an object or a manifest."""
     return _KINDS[obj["apiVersion"], obj["kind"]]

@@ -75,10 +75,10 @@ class CachedLister:
             self._by_owner[kind] = _group_by_owner(self._index(kind).values())
         return self._by_owner[kind].get(get_uid(job), ())
 
-    def store(self, obj: Manifest) -> None:
+    def store(self, kind: Kind, address: Address, obj: Manifest) -> None:
         """Adds an object that the caller has written, or replaces its older version."""
-        self._index(get_kind(obj))[get_address(obj)] = obj
-        self._by_owner.pop(get_kind(obj), None)
+        self._index(kind)[address] = obj
+        self._by_owner.pop(kind, None)
 
     def remove(self, obj: Manifest) -> None:
         del self._index(get_kind(obj))[get_address(obj)]

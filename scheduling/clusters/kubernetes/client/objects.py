@@ -1,4 +1,4 @@
-"""Small readers for the objects that the API server returns."""
+"""Reads the common fields of the objects that the API server returns."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -17,7 +17,10 @@ CONTAINER_FIELDS = ("name", "image", "resources", "restartPolicy")
 
 
 def strip_unused_fields(obj: Manifest) -> Manifest:
-    """Drops the bulk that no observation reads, in place. A large cluster's pods would take gigabytes."""
+    """Removes, in place, the fields that no observation reads.
+
+    A large cluster's pods would otherwise take gigabytes.
+    """
     obj["metadata"].pop("managedFields", None)
     obj["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
     match obj["kind"]:
@@ -59,6 +62,7 @@ def get_address(obj: Manifest) -> Address:
 
 
 def describe_object(obj: Manifest) -> str:
+    """Returns an object's name for a message, such as "The LocalQueue team-vision/default"."""
     return f"The {obj['kind']} {'/'.join(filter(None, get_address(obj)))}"
 
 
@@ -67,11 +71,12 @@ def get_uid(obj: Manifest) -> str:
 
 
 def get_creation_time(obj: Manifest) -> str:
+    """Returns the creation timestamp as text, which sorts by time."""
     return str(obj["metadata"]["creationTimestamp"])
 
 
 def version_key(version: str) -> tuple[int, str]:
-    """Orders the resource versions of one kind, which are numerals of any length."""
+    """Returns a sort key for the resource versions of one kind, which are numerals of any length."""
     return len(version), version
 
 
@@ -88,16 +93,18 @@ def get_annotation(obj: Manifest, key: str) -> str:
 
 
 def get_condition(obj: Manifest, name: str, status: str = "True") -> Manifest | None:
+    """Returns the status condition of this type, if it has this status."""
     conditions: list[Manifest] = obj.get("status", {}).get("conditions") or []
     return next((found for found in conditions if found["type"] == name and found["status"] == status), None)
 
 
 def get_transition_time(found: Manifest) -> datetime:
-    """Of a condition."""
+    """Returns when a status condition last changed."""
     return datetime.fromisoformat(found["lastTransitionTime"])
 
 
 def is_active(workload: Manifest) -> bool:
+    """Whether a Kueue Workload is active, so that Kueue may admit it."""
     return bool(workload.get("spec", {}).get("active", True))
 
 
@@ -106,6 +113,7 @@ def is_deleting(obj: Manifest) -> bool:
 
 
 def belongs_to(obj: Manifest, parent: Manifest) -> bool:
+    """Whether `parent` is one of the object's owners."""
     return any(owner["uid"] == get_uid(parent) for owner in get_owners(obj))
 
 
@@ -115,7 +123,7 @@ def is_run_by(obj: Manifest, owner: str) -> bool:
 
 
 def holds_resources(pod: Manifest) -> bool:
-    """True from its binding until it has ended, however long it has been terminating."""
+    """Whether a pod is bound to a node and has not ended, however long it has been terminating."""
     return bool(pod["spec"].get("nodeName")) and not has_ended(pod)
 
 
@@ -124,10 +132,12 @@ def has_ended(pod: Manifest) -> bool:
 
 
 def is_live(pod: Manifest) -> bool:
+    """Whether a pod has neither ended nor been deleted."""
     return not has_ended(pod) and not is_deleting(pod)
 
 
 def get_rank(pod: Manifest) -> int | None:
+    """Returns a worker's rank in its gang, or None if the pod's labels give none."""
     index = get_label(pod, GANG_RANK) or get_label(pod, COMPLETION_INDEX)
     return int(index) if index.isdecimal() else None
 
@@ -137,7 +147,9 @@ def run_selector(owner: str, key: str) -> str:
 
 
 def compute_delete_grace(pod: Manifest, grace_s: int) -> int | None:
-    """The grace that has this pod killed `grace_s` from now, or None if it will be killed by then anyway."""
+    """Returns the grace period to send so that a pod is killed `grace_s` from now, or None if it will be by then
+    anyway.
+    """
     grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
     if not is_deleting(pod):
         return grace_s
@@ -148,7 +160,7 @@ def compute_delete_grace(pod: Manifest, grace_s: int) -> int | None:
 
 
 def list_flavor_quotas(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
-    """Each flavor's name with each of its quotas, in a ClusterQueue or a Cohort."""
+    """Yields each resource quota of a ClusterQueue or a Cohort, with the name of its flavor."""
     for group in get_spec(holder).get("resourceGroups") or ():
         for flavor in group["flavors"]:
             for quota in flavor["resources"]:
@@ -156,6 +168,7 @@ def list_flavor_quotas(holder: Manifest) -> Iterator[tuple[str, Manifest]]:
 
 
 def has_preemption(queue: Manifest) -> bool:
+    """Whether a ClusterQueue lets Kueue preempt."""
     rules = get_spec(queue).get("preemption", {})
     borrowing = rules.get("borrowWithinCohort", {}).get("policy")
     return not {rules.get("withinClusterQueue"), rules.get("reclaimWithinCohort"), borrowing} <= {None, "Never"}

@@ -1,4 +1,4 @@
-"""Whether Fairway can reach the API server, and may do there all that it needs to."""
+"""Checks that Fairway can reach the API server, and has every RBAC right that it needs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,8 @@ IN_QUEUEING_NAMESPACE = ("configmaps", "deployments")
 
 
 class Right(NamedTuple):
+    """Permission for one verb on one resource."""
+
     group: str
     resource: str
     name: str
@@ -37,7 +39,7 @@ class Right(NamedTuple):
 def check_connection(context: CheckContext) -> Iterator[Finding]:
     try:
         version = context.contents.api.connection.request("GET", "/version")
-        context.contents.api.connection.request("GET", "/api")  # unlike the version, this is closed to strangers
+        context.contents.api.connection.request("GET", "/api")  # unlike /version, this needs valid credentials
     except (ClusterUnavailable, Refused) as error:
         if context.contents.config.kubeconfig:
             fix = (
@@ -53,6 +55,7 @@ def check_connection(context: CheckContext) -> Iterator[Finding]:
 
 
 def expand_rules(rules: Iterable[Manifest]) -> list[Right]:
+    """Returns the single rights that these RBAC rules grant."""
     return [
         Right(*parts)
         for rule in rules
@@ -61,7 +64,7 @@ def expand_rules(rules: Iterable[Manifest]) -> list[Right]:
 
 
 def describe_missing_rights(context: CheckContext, asked: list[Right]) -> str:
-    """A line for each kind of object."""
+    """Returns the rights that Fairway lacks, as one line for each kind of object, or "" if it has them all."""
     missing = defaultdict(list)
     with ThreadPoolExecutor(CONCURRENT_REVIEWS) as threads:
         for right, is_held in zip(asked, threads.map(partial(_is_allowed, context), asked), strict=True):

@@ -1,4 +1,4 @@
-"""Whether a cluster can be managed, and how to mend what stands in the way. Nothing here changes the cluster."""
+"""The table of the doctor's checks, and the function that runs them."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 Check = Callable[[CheckContext], Iterable[Finding]]
 
-# By the code under which each is reported if it cannot be made.
+# Each check with its subject, by the code under which it is reported if it cannot run.
 ALWAYS: dict[str, tuple[str, Check]] = {
     "rights": ("Fairway's rights", access.check_rights),
     "crds": ("The kinds that the cluster serves", installation.check_crds),
@@ -49,7 +49,10 @@ BY_QUEUEING: dict[str, dict[str, tuple[str, Check]]] = {
 
 
 def run_checks(contents: ClusterContents, tenancy: Tenancy) -> list[Finding]:
-    """Of a cluster that cannot be reached it says only that, as each check would wait in vain."""
+    """Runs every check that applies to the cluster.
+
+    An unreachable cluster gets one finding, as each check would time out.
+    """
     context = CheckContext(contents, tenancy)
     findings = _run_check(access.CONNECTION, "The API server", access.check_connection, context)
     if not get_connection_error(findings):
@@ -61,11 +64,12 @@ def run_checks(contents: ClusterContents, tenancy: Tenancy) -> list[Finding]:
 
 
 def get_connection_error(findings: Iterable[Finding]) -> str:
+    """Returns why the cluster could not be reached according to these findings, or ""."""
     return next((each.found for each in findings if (each.code, each.level) == (access.CONNECTION, PROBLEM)), "")
 
 
 def _run_check(code: str, subject: str, check: Check, context: CheckContext) -> list[Finding]:
-    """What the check found before it failed is kept."""
+    """Runs one check. If it raises, its earlier findings are kept, and the error becomes one more."""
     findings: list[Finding] = []
     try:
         for finding in check(context):

@@ -1,4 +1,4 @@
-"""A cluster together with what Fairway wants of it."""
+"""The input of the doctor's checks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,8 @@ from scheduling.pods import Manifest
 
 @dataclass
 class CheckContext:
+    """A cluster's contents, together with the tenancy that Fairway would apply to it."""
+
     contents: ClusterContents
     tenancy: Tenancy
 
@@ -34,11 +36,12 @@ class CheckContext:
         return list(cluster_manifests(self.tenancy, self.contents.config.manifest_options))
 
     def list_desired(self, kind: Kind) -> list[Manifest]:
+        """Returns the manifests of one kind that Fairway would apply."""
         return [manifest for manifest in self.manifests if get_kind(manifest) == kind]
 
     @cached_property
     def team_namespaces(self) -> dict[str, Labels]:
-        """With the labels that each will have once the cluster is managed."""
+        """The teams' namespaces, each with the labels that it will have once the cluster is managed."""
         present = self.contents.namespaces
         return {
             get_name(desired): {

@@ -1,4 +1,4 @@
-"""Whether the cluster can give out GPUs through DRA, and tell of its nodes' NUMA zones, where it is set to."""
+"""Checks DRA and NUMA topology, in the clusters that have them turned on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -31,6 +31,10 @@ def check_dra(context: CheckContext) -> list[Finding]:
 def check_devices(
     cards: Mapping[str, Sequence[Card]], nodes: Sequence[Manifest], classes: set[str], by_memory: bool
 ) -> Iterator[Finding]:
+    """Checks the DRA driver's DeviceClasses and the cards that it publishes.
+
+    `by_memory`: Kueue's quotas count memory.
+    """
     install = "Install NVIDIA's DRA driver, with its GPU resources on."
     if missing := {dra.GPU_CLASS, dra.MIG_CLASS} - classes:
         yield problem("dra.classes", f"There is no DeviceClass {join_names(missing)}.", install)
@@ -64,6 +68,7 @@ def check_devices(
 
 
 def check_numa_zones(context: CheckContext) -> Iterator[Finding]:
+    """Checks that each GPU node's kubelet enforces NUMA locality, and publishes its zones."""
     contents = context.contents
     if not contents.serves(NODE_TOPOLOGIES):
         found = f"The cluster does not serve NodeResourceTopology in {NODE_TOPOLOGIES.api_version}."

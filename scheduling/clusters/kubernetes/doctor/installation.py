@@ -1,4 +1,4 @@
-"""Whether Kueue or Volcano is there, is running, and has settings that can be read."""
+"""Checks that Kueue or Volcano is installed and running, and reads its settings for checking."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +25,8 @@ NEEDED = {
 
 @dataclass(frozen=True)
 class Product:
+    """Where Kueue or Volcano keeps its Deployment and its settings."""
+
     name: str
     deployment: str
     config_map: str
@@ -60,7 +62,7 @@ def check_crds(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_operators(context: CheckContext) -> Iterator[Finding]:
-    """Says which operators' kinds can be submitted. None is needed, so a missing one is no problem."""
+    """Reports which operators' kinds can be submitted. None is required, so a missing one is no problem."""
     served = [kind for kind, served_as in kinds.OPERATOR_OBJECTS.items() if context.contents.serves(served_as)]
     has = ", ".join(kind.title for kind in served) or "none"
     lacks = ", ".join(f"{kind.title} ({kind.operator})" for kind in kinds.OPERATOR_OBJECTS if kind not in served)
@@ -106,6 +108,7 @@ def check_settings(context: CheckContext) -> list[Finding]:
 
 
 def _read_settings(context: CheckContext, deployment: Manifest | None) -> str:
+    """Returns the text of the settings file that the Deployment really uses. Raises UnreadableSettings."""
     product = PRODUCTS[context.queueing]
     config_map = context.contents.api.get(CONFIG_MAPS, product.config_map, context.queueing_namespace)
     if config_map is None:
@@ -145,12 +148,13 @@ def _get_deployment(context: CheckContext) -> Manifest | None:
 
 
 def _get_container(deployment: Manifest, product: Product) -> Manifest:
+    """Returns the Deployment's container that is given the settings file, or else its first."""
     containers: list[Manifest] = deployment["spec"]["template"]["spec"]["containers"]
     return next((container for container in containers if _get_flag_values(container, product.flag)), containers[0])
 
 
 def _get_flag_values(container: Manifest, name: str) -> list[str]:
-    """Each value that it is given, as `--name=value` or as `--name value`."""
+    """Returns each value that a container's command gives a flag, as `--name=value` or as `--name value`."""
     words = [*container.get("command", ()), *container.get("args", ())]
     return [
         following if word == name else word.removeprefix(f"{name}=")

@@ -1,4 +1,7 @@
-"""The settings with which Kueue would fight the engine. Each mend follows the words "In the ConfigMap,"."""
+"""Checks Kueue's settings for those that conflict with the engine.
+
+Each fix begins in lower case, since the caller puts "In the ConfigMap NAME," before it.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -32,6 +35,8 @@ SHORTEST_RETENTION_S = 600
 
 @dataclass(frozen=True)
 class KueueEnvironment:
+    """The facts about a cluster, besides Kueue's settings file, on which these checks depend."""
+
     team_namespaces: Mapping[str, Labels]
     other_namespaces: Mapping[str, Labels]
     kinds: frozenset[str]  # which of FRAMEWORKS and RayCluster the cluster serves
@@ -42,7 +47,7 @@ class KueueEnvironment:
 
 
 def check_config(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
-    """Raises Unreadable. A setting that is absent has Kueue's default."""
+    """Checks Kueue's Configuration, in which an absent setting has Kueue's default. Raises UnreadableSettings."""
     yield from _check_pods_ready(config, environment)
     yield from _check_managed_jobs(config, environment)
     yield from _check_resources(config, environment)
@@ -52,6 +57,7 @@ def check_config(config: Manifest, environment: KueueEnvironment) -> Iterator[Fi
 
 
 def _format_required(key: str) -> str:
+    """Returns one of the settings that Fairway requires, as YAML to copy."""
     return as_yaml({key: KUEUE[key]}).rstrip()
 
 
@@ -68,6 +74,7 @@ def _check_pods_ready(config: Manifest, environment: KueueEnvironment) -> Iterat
 
 
 def _check_managed_jobs(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
+    """Checks that Kueue holds every job in the teams' namespaces, and warns if it holds those of others."""
     manages_all = get_setting(config, "manageJobsWithoutQueueName", False)
     if not manages_all:
         yield problem(
@@ -136,7 +143,7 @@ def _check_device_mappings(config: Manifest, environment: KueueEnvironment) -> I
 
 
 def _index_mappings(mappings: Sequence[Manifest]) -> dict[str, tuple[str, ...]]:
-    """By DeviceClass, each resource that it is charged to, and the counters by which."""
+    """Returns, by DeviceClass, each resource that Kueue charges it to, followed by the counters that it uses."""
     charges: dict[str, tuple[str, ...]] = {}
     for mapping in mappings:
         sources = get_items(mapping, "sources", dict)

@@ -1,4 +1,4 @@
-"""Whether Fairway could change the nodes' layouts. Only warnings: all else works without that."""
+"""Checks that Fairway can change nodes' layouts. The findings are only warnings, since all else works without that."""
 
 import json
 import shlex
@@ -79,6 +79,7 @@ def _check_plugin(operator: GpuOperator, nodes: list[Manifest]) -> Iterator[Find
 
 
 def _check_labels_defined(nodes: list[Manifest], key: str, config_map: str, defined: set[str]) -> Iterator[Finding]:
+    """Warns of nodes whose label `key` names a config that the ConfigMap lacks."""
     if names := {get_label(node, key) for node in nodes} - defined - {""}:
         found = f"Nodes carry values of {key} that the ConfigMap {config_map} lacks: {join_names(names)}."
         yield warning("layouts.undefined", found, "Copy their definitions into it, or give those nodes a layout.")

@@ -1,4 +1,4 @@
-"""Whether the nodes' labels agree with the cluster's pools and topology."""
+"""Checks that the nodes' labels agree with the cluster's pools and topology."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,7 +22,10 @@ def check_nodes(context: CheckContext) -> list[Finding]:
 def check_node_labels(
     nodes: Sequence[Manifest], pools: Sequence[DesiredPool], config: KubernetesConfig
 ) -> Iterator[Finding]:
-    """Only warnings: Fairway works on the nodes that it can use, and an autoscaler may bring more."""
+    """Checks the GPU nodes' model and topology labels.
+
+    The findings are only warnings: Fairway works on the nodes that it can use, and an autoscaler may bring more.
+    """
     if not nodes and not config.dra:
         fix = "Install NVIDIA's device plugin and GPU Feature Discovery, as the GPU Operator does."
         yield warning("nodes.none", f"No node offers {GPU_RESOURCE} or has the label {config.model_label}.", fix)
@@ -46,7 +49,7 @@ def check_node_labels(
 def _check_pool_membership(
     nodes: Sequence[Manifest], pools: Sequence[DesiredPool], config: KubernetesConfig
 ) -> Iterator[Finding]:
-    """Yields the nodes that are in no pool, and the pools that have no node."""
+    """Warns of the nodes that are in no pool, and of the pools that have no node."""
     models = {get_name(node): get_model(node, config) for node in nodes}
     homes = {get_name(node): pool_of(pools, models[get_name(node)], get_labels(node)) for node in nodes}
     pooled_models = {pool.model for pool in pools}

@@ -1,4 +1,4 @@
-"""Whether the pools give out the accelerators and network adapters that their nodes have."""
+"""Checks that the pools give out the accelerators and network adapters that their nodes have."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -66,6 +66,7 @@ def _warn_of_unused_accelerator(resource: str, model: str, pool: str, nodes: Seq
 
 
 def _check_unused_adapters(pool: DesiredPool, offers: dict[str, NodeCapacity]) -> Iterator[Finding]:
+    """Warns if a pool's nodes have network adapters that it does not give out, and proposes the settings."""
     common, uneven = find_adapters([*offers.values()])
     # Plugins may offer the same adapters under several names, so giving out any of them is enough.
     if not {*pool.per_gpu, *_sum_pool_requests(pool)}.isdisjoint((*common, *uneven)):

@@ -1,4 +1,4 @@
-"""Fairway's queues as others may have edited them, and other people's where they touch Fairway's."""
+"""Checks Fairway's queues for edits by others, and other people's queues for conflicts with Fairway's."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -83,6 +83,7 @@ def check_own_queues(queues: Sequence[Manifest], now: datetime) -> Iterator[Find
 
 
 def check_shared_cohorts(others: Sequence[Manifest], our_cohorts: Collection[str]) -> Iterator[Finding]:
+    """Checks that nobody else's ClusterQueue or Cohort is inside one of Fairway's Cohorts."""
     inside = [
         f"{obj['kind']} {get_name(obj)}"
         for obj in others
@@ -94,6 +95,7 @@ def check_shared_cohorts(others: Sequence[Manifest], our_cohorts: Collection[str
 
 
 def check_cohort_cycles(parents: Mapping[str, str], our_cohorts: Collection[str]) -> Iterator[Finding]:
+    """Checks that the Cohorts' parents form no cycle. `parents` has each Cohort's parent, by name."""
     seen: set[str] = set()
     for start in parents:
         path, name = [], start
@@ -112,7 +114,10 @@ def check_cohort_cycles(parents: Mapping[str, str], our_cohorts: Collection[str]
 def check_competing_queues(
     others: Sequence[Manifest], flavors: Sequence[Manifest], nodes: Sequence[Manifest]
 ) -> Iterator[Finding]:
-    """A warning only, since the queues that were imported must be able to finish their jobs."""
+    """Warns of other ClusterQueues that give out the GPUs of Fairway's pools.
+
+    It is only a warning, since queues that were imported must be able to finish their jobs.
+    """
     shared = {
         get_name(flavor)
         for flavor in flavors

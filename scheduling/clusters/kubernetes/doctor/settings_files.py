@@ -1,4 +1,4 @@
-"""Reading another program's settings, which may hold anything. No error quotes them."""
+"""Parses Kueue's and Volcano's settings files. They may hold anything, so no error message quotes them."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ NOUNS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
 
 
 class UnreadableSettings(Exception):
-    """The text ends a sentence."""
+    """A settings file cannot be checked. The message is the end of a sentence."""
 
 
 def parse_settings(text: str) -> Manifest:
@@ -27,7 +27,10 @@ def parse_settings(text: str) -> Manifest:
 
 
 def get_setting(document: Manifest, path: str, default: Value) -> Value:
-    """What is at the dotted path, which must be of the default's type."""
+    """Returns the value at a dotted path, or the default.
+
+    Raises UnreadableSettings if its type is not the default's.
+    """
     parent, _, key = path.rpartition(".")
     holder: Manifest = get_setting(document, parent, {}) if parent else document
     value = holder.get(key)
@@ -39,6 +42,7 @@ def get_setting(document: Manifest, path: str, default: Value) -> Value:
 
 
 def get_items(document: Manifest, path: str, kind: type[Value]) -> list[Value]:
+    """Returns the list at a dotted path. Raises UnreadableSettings if an item is not of this type."""
     found: list[Any] = get_setting(document, path, [])
     if not all(isinstance(item, kind) for item in found):
         raise UnreadableSettings(f"an item of {path} is not {NOUNS[kind]}.")

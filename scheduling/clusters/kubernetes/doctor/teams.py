@@ -1,4 +1,4 @@
-"""What is already in the places that Fairway would make for the teams, and what would happen to their pods."""
+"""Checks what already exists where Fairway would put the teams, and what would happen to their pods."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -41,6 +41,7 @@ def check_default_priority(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_ownership(context: CheckContext) -> Iterator[Finding]:
+    """Checks that no object of somebody else's has a name that Fairway needs."""
     namespaces = _find_conflicts(context, context.list_desired(kinds.NAMESPACES))
     if namespaces:
         yield problem(
@@ -65,6 +66,7 @@ def check_ownership(context: CheckContext) -> Iterator[Finding]:
 
 
 def _find_conflicts(context: CheckContext, manifests: list[Manifest]) -> list[Manifest]:
+    """Returns the objects that have the names of these manifests and are not Fairway's."""
     lister = context.contents.lister
     present = (lister.get(get_kind(each), get_name(each), each["metadata"].get("namespace", "")) for each in manifests)
     return [obj for obj in present if obj and get_label(obj, OWNER) != context.owner]
@@ -80,7 +82,10 @@ def _format_label_commands(objects: list[Manifest], owner: str) -> str:
 
 
 def check_earlier_pods(context: CheckContext) -> Iterator[Finding]:
-    """Those from before Fairway guarded their namespace. A later one is a stray, which the cycle deals with."""
+    """Warns of GPU pods that were in the teams' namespaces before Fairway guarded them.
+
+    A later pod of that kind is an unmanaged pod, which the control cycle deals with.
+    """
     guarded = {
         get_name(namespace): get_annotation(namespace, GUARDED_SINCE)
         for namespace in context.contents.lister.list(kinds.NAMESPACES)
@@ -106,7 +111,11 @@ def check_earlier_pods(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_kueue_interference(context: CheckContext) -> Iterator[Finding]:
-    """Without Kueue's queueing, Fairway may not read Kueue's settings. So it asks what would become of a Job."""
+    """Checks that no Kueue would suspend Fairway's Jobs in a cluster that has another queueing.
+
+    There Fairway has no right to read Kueue's settings, so it dry-runs a Job and sees whether that comes back
+    suspended.
+    """
     code, contents = "kueue.interferes", context.contents
     if not contents.api.discover(kinds.WORKLOADS.api_version.partition("/")[0]):
         yield ok(code, "The cluster has no Kueue.")

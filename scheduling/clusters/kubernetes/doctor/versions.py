@@ -1,4 +1,4 @@
-"""Which versions Fairway works with."""
+"""Checks the versions of Kubernetes, Kueue and Volcano."""
 
 import re
 
@@ -29,5 +29,5 @@ def check_version(product: str, text: str) -> Finding:
 
 
 def get_image_tag(image: str) -> str:
-    """A registry's port and a digest have colons too."""
+    """Returns an image's tag, ignoring the colons of a registry's port and of a digest."""
     return image.partition("@")[0].rpartition("/")[2].partition(":")[2]

@@ -1,4 +1,7 @@
-"""The settings with which Volcano would fight the engine. Each mend follows the words "In the ConfigMap,"."""
+"""Checks Volcano's settings for those that conflict with the engine.
+
+Each fix begins in lower case, since the caller puts "In the ConfigMap NAME," before it.
+"""
 
 from collections.abc import Iterator
 
@@ -17,7 +20,7 @@ UNWANTED = {
     "rescheduling": "evicts running pods",
     "tdm": "evicts pods from nodes by the time of day",
 }
-# Each with the switch that it needs, that switch's default, and what happens without it.
+# The required plugins, each with the switch that it needs, that switch's default, and what happens without it.
 NEEDED = {
     "capacity": ("enableHierarchy", False, "the tree of quotas is not enforced"),
     "gang": ("enableJobReady", True, "a gang can start in part"),
@@ -27,7 +30,7 @@ OURS = {plugin["name"]: plugin for tier in VOLCANO["tiers"] for plugin in tier["
 
 
 def check_config(config: Manifest) -> Iterator[Finding]:
-    """Raises Unreadable."""
+    """Checks volcano-scheduler.conf. Raises UnreadableSettings."""
     yield from _check_actions({action.strip() for action in get_setting(config, "actions", "").split(",")})
     tiers = get_items(config, "tiers", dict)
     plugins = {get_setting(plugin, "name", ""): plugin for tier in tiers for plugin in get_items(tier, "plugins", dict)}
@@ -58,7 +61,7 @@ def _check_actions(actions: set[str]) -> Iterator[Finding]:
 
 
 def _check_packing(plugins: dict[str, Manifest]) -> Iterator[Finding]:
-    """Only warnings: Fairway's own pods are pinned, so packing decides nothing but where other people's go."""
+    """Warns if Volcano does not pack GPUs. Fairway's own pods are pinned, so this affects only other people's."""
     if "gpupack" in plugins:
         found = "Volcano has no plugin named gpupack, so it packs nothing."
         yield warning("volcano.gpupack", found, "replace it with:", _format_plugin("binpack"))

@@ -1,4 +1,4 @@
-"""The network adapters that nodes offer, and the `per_gpu` and `pod` settings with which a pool gives them out."""
+"""Recognises nodes' network adapters, and builds the `per_gpu` and `pod` settings with which a pool gives them out."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from tenants.formats.units import format_bytes
 
 EFA, HUGE_PAGES, PAGE_BYTES = "vpc.amazonaws.com/efa", "hugepages-2Mi", 2**21
 GKE_NETWORK = "networking.gke.io.networks/"
-SHARED_RDMA = "rdma/"  # the shared device plugin's: each of its many units is access to the same adapters
+SHARED_RDMA = "rdma/"  # the prefix of the shared RDMA plugin, whose many units all mean the same adapters
 # Admins name SR-IOV resources themselves, so those are known only by the usual words.
 ADAPTER_WORDS = re.compile(r"rdma|roce|infiniband|sriov|hostdev|mlnx|mellanox|hca|[/_.-]ib(?![a-z])", re.IGNORECASE)
 MAX_PER_GPU = 4  # a node that offers more has shares of its adapters, of which a worker needs one
@@ -72,4 +72,5 @@ def build_adapter_settings(adapters: Sequence[str], offers: Sequence[NodeCapacit
 
 
 def least_per_gpu(resource: str, offers: Sequence[NodeCapacity]) -> Fraction:
+    """Returns the smallest amount of a resource for each GPU that any of these nodes has."""
     return min(Fraction(amounts.get(resource, 0), cards) for cards, amounts in offers)

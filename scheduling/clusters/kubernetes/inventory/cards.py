@@ -1,4 +1,4 @@
-"""ResourceSlices, as each node's physical cards and the devices on them that can all be in use at once."""
+"""Groups the devices in ResourceSlices by physical GPU, and works out which of them can be in use at once."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,16 +17,19 @@ Key = tuple[str, str]  # a device's pool and name, as an allocation gives them
 
 @dataclass(frozen=True)
 class Device:
+    """A whole GPU or a MIG slice, as a ResourceSlice lists it."""
+
     key: Key
     listing: Manifest
 
     def attribute(self, name: str) -> str:
+        """Returns the value of one of the device's attributes as text, or ""."""
         attributes = self.listing.get("attributes", {})
         return str(next(iter((attributes.get(name) or attributes.get(f"{DRIVER}/{name}", {})).values()), ""))
 
     @cached_property
     def profile(self) -> str:
-        """Empty for a whole GPU."""
+        """The MIG profile, or "" for a whole GPU."""
         return self.attribute("profile")
 
     @property
@@ -35,6 +38,7 @@ class Device:
 
     @cached_property
     def consumes(self) -> Counter[Key]:
+        """The shared counters that the device uses up while it is allocated."""
         return _read_counters(self.listing.get("consumesCounters", ()), "counterSet")
 
     @property
@@ -44,12 +48,15 @@ class Device:
 
 @dataclass
 class Card:
-    """With dynamic MIG it lists itself and every slice that it could be cut into, and counters say which overlap."""
+    """One physical GPU with its devices.
+
+    Under dynamic MIG the driver lists the whole GPU and every possible slice, and shared counters say which overlap.
+    """
 
     uuid: str
     counters: Counter[Key]  # of its pool
     listed: list[Device] = field(default_factory=list)
-    assigned_profile: str = ""  # the profile that it is to be cut into
+    assigned_profile: str = ""  # the MIG profile into which it is to be partitioned; "": it stays whole
 
     @property
     def is_dynamic(self) -> bool:
@@ -57,13 +64,16 @@ class Card:
 
     @property
     def has_dropped_counters(self) -> bool:
-        """Without DRAPartitionableDevices the API server drops them. Only a slice that exists has a UUID."""
+        """Whether the API server has dropped the card's counters, as it does without DRAPartitionableDevices.
+
+        That shows as a slice with neither counters nor a UUID, since only a slice that exists has a UUID.
+        """
         return any(device.profile and not (device.consumes or device.attribute("uuid")) for device in self.listed)
 
     def offers(self, allocated: Container[Key]) -> list[Device]:
-        """Those in use, and what fits beside them.
+        """Returns the card's allocated devices, and the free ones that fit beside them.
 
-        A claim cannot say where on a card its slice lies, so a dynamic card is given to one profile: then wherever the
+        A claim cannot say where on a card its slice lies, so a dynamic card offers one profile: then wherever the
         scheduler puts one slice, the others still fit.
         """
         offered = [device for device in self.listed if device.key in allocated]
@@ -81,7 +91,7 @@ class Card:
 
 
 def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict[str, list[Card]]:
-    """Each node's, in the order of their names."""
+    """Returns each node's cards, in the order of their device names."""
     found: defaultdict[str, dict[str, Card]] = defaultdict(dict)
     for pool, specs in _list_current_pools(slices):
         counters = _read_counters((each for spec in specs for each in spec.get("sharedCounters", ())), "name")
@@ -99,15 +109,17 @@ def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict
 
 
 def get_partitions(node: Manifest) -> list[str]:
+    """Returns the MIG profile that a node's annotation assigns to each of its cards, in order."""
     return get_annotation(node, PARTITIONS).replace(",", " ").split()
 
 
 def to_model_label(product: str) -> str:
-    """As GPU Feature Discovery would label the node."""
+    """Returns a product name as GPU Feature Discovery would write it in the node's label."""
     return "-".join(re.sub(r"[^A-Za-z0-9._ -]", "", product).split())[:63].strip("._-")
 
 
 def _assign_profiles(cards: Iterable[Card], node: Manifest) -> list[Card]:
+    """Sorts a node's cards, and gives each the profile from the node's annotation if it supports that."""
     ordered = sorted(cards, key=lambda card: min((len(device.key[1]), device.key[1]) for device in card.listed))
     for card, profile in zip_longest(ordered, get_partitions(node)[: len(ordered)]):
         if any(device.profile == profile and device.consumes for device in card.listed):
@@ -116,7 +128,10 @@ def _assign_profiles(cards: Iterable[Card], node: Manifest) -> list[Card]:
 
 
 def _list_current_pools(slices: Iterable[Manifest]) -> Iterator[tuple[str, list[Manifest]]]:
-    """While a driver republishes a pool, slices of the generation before are still there."""
+    """Yields each of the driver's resource pools with the specs of its newest slices.
+
+    While a driver republishes a pool, slices of the previous generation still exist.
+    """
     pools = defaultdict(list)
     for spec in (found["spec"] for found in slices):
         if spec["driver"] == DRIVER and spec.get("nodeName"):

@@ -1,7 +1,7 @@
-"""A DRA cluster in the device plugin's terms, so that inventory, strays and the doctor need no second path.
+"""Translates a DRA cluster into the device plugin's terms, so that the rest of the backend needs no second path.
 
 Nodes get the labels and the allocatable counts that their ResourceSlices imply, and pods request what their claims have
-been allocated. Both are copies: the originals belong to the mirrors.
+been allocated. Both are copies, since the originals belong to the informers.
 """
 
 from collections import Counter, defaultdict
@@ -17,6 +17,8 @@ from tenants.hardware.locality import BY_DRA, LocalityGuarantee
 
 
 class DraDevices:
+    """The GPUs that the DRA driver publishes, and the claims to which they are allocated."""
+
     def __init__(self, slices: Iterable[Manifest], claims: Iterable[Manifest], nodes: Iterable[Manifest]) -> None:
         self.cards = cards_by_node(slices, nodes)
         self._claim_of = {key: claim for claim in claims for key in _list_allocated(claim)}
@@ -27,7 +29,10 @@ class DraDevices:
         self._pools_in_use = {pool for pool, _ in self._claim_of}
 
     def translate_node(self, node: Manifest, model_label: str) -> Manifest:
-        """A model label that it has is kept."""
+        """Returns a copy of a node with its GPUs as allocatable resources and labels.
+
+        A model label that it has is kept.
+        """
         meta, status = node["metadata"], node["status"]
         cards, labels = self.cards.get(meta["name"], []), meta.get("labels", {})
         if listed := [device for card in cards for device in card.listed]:
@@ -45,7 +50,11 @@ class DraDevices:
         return {**node, "metadata": {**meta, "labels": labels}, "status": {**status, "allocatable": allocatable}}
 
     def translate_pods(self, pods: Sequence[Manifest]) -> list[Manifest]:
-        """A claim that several share counts for the first. One whose pods have ended is about to be given back."""
+        """Returns the pods with their allocated devices as requests.
+
+        A claim that several pods share counts for the first. One whose pods have ended is about to be freed, and counts
+        for none.
+        """
         holding = {get_uid(pod) for pod in pods if holds_resources(pod)}
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for _, device, claim in self._in_use():
@@ -54,7 +63,7 @@ class DraDevices:
         return [_with_requests(pod, held[get_uid(pod)]) if get_uid(pod) in held else pod for pod in pods]
 
     def count_held_without_pods(self) -> dict[str, Amounts]:
-        """By node."""
+        """Returns, by node, the devices that are allocated to claims that no pod uses."""
         held: defaultdict[str, Amounts] = defaultdict(Counter)
         for node, device, claim in self._in_use():
             if not any(user["resource"] == "pods" for user in _list_consumers(claim)):
@@ -62,6 +71,7 @@ class DraDevices:
         return dict(held)
 
     def read_locality(self, node: str) -> dict[str, LocalityGuarantee]:
+        """Returns the size and free GPUs of a node's zones, for each kind of zone that all its GPUs report."""
         whole, found = [device for device in self._offers.get(node, ()) if not device.profile], {}
         for name, attribute in ATTRIBUTES.items():
             sizes = Counter(device.attribute(attribute) for device in whole)
@@ -73,6 +83,7 @@ class DraDevices:
         return found
 
     def build_filter(self, nodes: Iterable[str], profile: str) -> DeviceFilter:
+        """Returns which devices on these nodes a claim for this MIG profile, or for whole GPUs, may take."""
         cards = [card for node in set(nodes) for card in self.cards.get(node, ())]
         products = {device.attribute("productName") for card in cards for device in card.listed}
         unsuited = (
@@ -91,7 +102,7 @@ class DraDevices:
 
 
 def _list_allocated(claim: Manifest) -> Iterator[Key]:
-    """Admin access, as for monitoring, takes nothing from others."""
+    """Yields the devices that a claim holds. Admin access, as for monitoring, takes nothing from others."""
     for result in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()):
         if result["driver"] == DRIVER and not result.get("adminAccess"):
             yield result["pool"], result["device"]

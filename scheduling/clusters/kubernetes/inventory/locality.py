@@ -1,4 +1,4 @@
-"""What a node's labels and its NodeResourceTopology promise of its inside."""
+"""Reads which locality a node guarantees between its GPUs, from its labels and its NodeResourceTopology."""
 
 from scheduling.clusters.kubernetes.client.objects import get_label
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
@@ -9,12 +9,13 @@ from tenants.hardware.accelerators import GPU_RESOURCE
 from tenants.hardware.locality import LocalityGuarantee
 from tenants.hardware.topology_presets import PRESETS
 
-# NVIDIA's tools publish neither, so an admin sets them.
+# NVIDIA's tools publish neither of these labels, so an admin sets them.
 NVSWITCH, PCIE_GENERATION = PREFIX + "nvswitch", PREFIX + "pcie-generation"
 NVLINK_DOMAINS = [levels["nvlink"] for levels in PRESETS.values() if "nvlink" in levels]
 
 
 def read_label_locality(node: Manifest) -> dict[str, LocalityGuarantee]:
+    """Returns the NVLink and PCIe guarantees that a node's labels state."""
     generation = get_label(node, PCIE_GENERATION)
     promises = locality.pcie_guarantees(int(generation)) if generation.isdecimal() else {}
     if get_label(node, NVSWITCH) == "true":
@@ -25,7 +26,7 @@ def read_label_locality(node: Manifest) -> dict[str, LocalityGuarantee]:
 
 
 def read_numa_locality(topology: Manifest | None, gpus: int) -> dict[str, LocalityGuarantee]:
-    """Nothing under a policy that only tries, or from counts that do not add up to the node's GPUs."""
+    """Returns a node's NUMA zones, if its kubelet's topology policy enforces them and they add up to its GPUs."""
     attributes = {found["name"]: found["value"] for found in (topology or {}).get("attributes", ())}
     policy = attributes.get("topologyManagerPolicy")
     if not topology or policy not in (locality.BY_SINGLE_NUMA, locality.BY_RESTRICTED):

@@ -1,4 +1,4 @@
-"""Nodes, and the pods of other people on them, as Fairway's inventory."""
+"""Reads a Node as an `ObservedNode`, and counts what pods hold of it."""
 
 import math
 from collections import Counter, defaultdict
@@ -69,7 +69,7 @@ def get_allocatable(node: Manifest) -> Amounts:
 
 
 def count_cards(node: Manifest, resource: str, config: KubernetesConfig) -> int:
-    """Counts a node's cards of this resource, whole or cut."""
+    """Counts a node's physical GPUs of this resource, whole or partitioned."""
     amounts = get_allocatable(node)
     slices = (
         {device: amounts[name] for name, device in _list_slices(amounts, node).items()}
@@ -120,7 +120,10 @@ def observe_node(node: Manifest, external: Amounts, daemons: Amounts, config: Ku
 
 
 def get_device(node: Manifest | None, resource: str) -> str | None:
-    """Returns what that resource is on this node. A time slice is one of as many as the node's label says."""
+    """Returns the device that a resource name means on this node.
+
+    The node's label says how many time slices a GPU has.
+    """
     device = device_for_resource(resource)
     return (
         time_slice(max(2, _read_number_label(node, "nvidia.com/gpu.replicas") if node else 0))
@@ -168,7 +171,7 @@ def list_quota_caps(hard: Mapping[str, str]) -> Iterator[tuple[str, int]]:
 
 
 def read_quantity(quantity: str | int, scale: int) -> int:
-    """Reads a quantity from an object, in which it may be text or a number."""
+    """Parses a quantity from an object, in which it may be text or a number, and multiplies it by `scale`."""
     return parse_quantity(str(quantity), scale)
 
 
@@ -178,7 +181,9 @@ def _list_slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
 
 
 def _count_split_cards(node: Manifest, model: str, whole: int, slices: Mapping[str, int]) -> int:
-    """Counts the cards that are cut: by the label of physical cards, or else the fewest that could hold the slices."""
+    """Counts a node's partitioned GPUs: by its label of physical GPUs, or else as the fewest that could hold the
+    slices.
+    """
     units = sum(count * device_units(model, device) for device, count in slices.items())
     return max(_read_number_label(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
 

@@ -1,4 +1,6 @@
-"""Getting a suspended job through Kueue: it reserves the quota, Fairway answers its check, and it starts the job."""
+"""Gets a suspended job admitted by Kueue: Kueue reserves the quota, Fairway answers its check, and Kueue resumes the
+job.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +20,10 @@ from scheduling.pods import Manifest
 
 
 def admit(api: Api, job: Manifest, config: KubernetesConfig, lister: Lister) -> str:
-    """Take the next step, and say what the Job now waits for. Raises Refused if Kueue will not have it."""
+    """Takes the next step of a Job's admission, and returns what it now waits for.
+
+    Raises Refused if Kueue will not admit it.
+    """
     workload = next(iter(lister.list_owned(WORKLOADS, job)), None)
     if workload is None:
         return AWAITING_ADMISSION
@@ -28,7 +33,10 @@ def admit(api: Api, job: Manifest, config: KubernetesConfig, lister: Lister) -> 
 
 
 def find_orphaned_workloads(workloads: Iterable[Manifest], owner: str) -> Iterator[tuple[Manifest, Manifest]]:
-    """Those whose Job was deleted without them, each with a patch that names it again, so Kubernetes collects them."""
+    """Yields each Workload whose Job was deleted without it, with a patch that restores its owner reference.
+
+    The garbage collector then deletes it.
+    """
     for workload in workloads:
         if (run := get_orphaned_run(workload)) and run[0] == owner and (job_uid := get_label(workload, JOB_UID_LABEL)):
             job = {"apiVersion": "batch/v1", "kind": "Job", "name": run_name(*run), "uid": job_uid, "controller": True}
@@ -42,7 +50,11 @@ def answer_admission_check(
     updates: Sequence[Manifest] = (),
     queued_at: datetime | None = None,
 ) -> str:
-    """`queued_at` is when it left the intake, where it was refused quota for as long as it waited."""
+    """Sets Fairway's check to Ready once the Workload has its quota, and returns what it now waits for.
+
+    Raises Refused if Kueue withholds the quota for too long. That time counts from `queued_at` at the earliest, since a
+    job is refused quota for as long as it is in the intake queue.
+    """
     now = datetime.now(UTC)
     if withheld := get_condition(workload, "QuotaReserved", "False"):
         message = f"Kueue withholds the quota: {withheld['message']}"

@@ -1,7 +1,7 @@
-"""The objects that go with a run's Job, even one that is deleted without its dependents and so disowns them.
+"""Creates the objects that go with a run's Job, so that they are collected even if the Job is deleted without them.
 
-Of those, Fairway may list and delete only the Service. So each of the others has a second owner: the Service or, where
-there is none, the first pod.
+Of those objects, Fairway may list and delete only the Service. So each of the others has a second owner: the Service
+or, where there is none, the first pod.
 """
 
 from collections.abc import Iterable
@@ -26,13 +26,17 @@ from scheduling.pods import Manifest
 def create_dependents(
     api: Api, service: Manifest | None, others: Iterable[Manifest], pod: Manifest | None = None
 ) -> None:
-    """Creates those that do not exist. With a `pod`, they all last through its grace, after the Job has gone."""
+    """Creates the Service and the other objects, unless they exist.
+
+    With a `pod` as a further owner, they outlast the Job until the end of that pod's grace period.
+    """
     anchor = _ensure_service(api, service, pod) if service else pod
     for companion in others:
         create_dependent(api, companion, anchor)
 
 
 def create_dependent(api: Api, companion: Manifest, anchor: Manifest | None) -> None:
+    """Creates an object with `anchor` as a further owner, unless it exists."""
     with suppress(Conflict):  # created rather than applied, so that Fairway needs no right to read Secrets
         api.create(_add_owner(companion, anchor))
 
@@ -45,20 +49,23 @@ def ensure_helper(api: Api, owner: str, namespace: str) -> None:
 
 
 def find_orphaned_services(services: Iterable[Manifest], jobs: Iterable[Manifest]) -> list[Manifest]:
-    """Of runs. One that a restore has stripped of its owners still has its Job."""
+    """Returns the Services of runs whose Job is gone. One that only lost its owner references in a restore is kept."""
     ownerless = [service for service in services if not get_owners(service) and _is_run_service(service)]
     in_use = set(map(get_address, jobs if ownerless else ()))
     return [service for service in ownerless if get_address(service) not in in_use]
 
 
 def _is_run_service(service: Manifest) -> bool:
-    """`kubectl expose` copies a pod's labels to a Service of another name."""
+    """Whether a Service is a run's own. Its labels are not enough, as `kubectl expose` copies those from a pod."""
     key = get_label(service, RUN)
     return bool(key) and service["metadata"]["name"] == run_name(get_label(service, OWNER), key)
 
 
 def _ensure_service(api: Api, service: Manifest, pod: Manifest | None) -> Manifest | None:
-    """None if something of another's has the name."""
+    """Creates or finds the run's Service, with `pod` as a further owner.
+
+    Returns None if another object has its name.
+    """
     with suppress(Conflict):
         return api.create(_add_owner(service, pod))
     run = run_selector(get_label(service, OWNER), get_label(service, RUN))

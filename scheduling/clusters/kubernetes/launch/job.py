@@ -1,4 +1,4 @@
-"""What every launch of a portal job begins with: the attempt's Job, and its admission by Kueue.
+"""The first part of every portal job's launch: creating the attempt's Job, and getting it admitted by Kueue.
 
 Each step starts from what the cluster holds, so any process can take the next one.
 """
@@ -43,7 +43,7 @@ from scheduling.manifests.workload.job import (
 from scheduling.manifests.workload.operator_objects import pin_patch
 from scheduling.pods import Manifest
 
-# Refusals that pass by themselves: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
+# Transient refusals: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
 NOT_SET_UP = re.compile(
     r'serviceaccount ".*" not found|no PriorityClass with name|status unknown for quota|namespaces ".*" not found'
     r"|Operation cannot be fulfilled on resourcequotas"
@@ -53,7 +53,7 @@ QUOTA_FULL = "exceeded quota"
 
 
 class Launch(ABC):
-    """A subclass says how the attempt's pods come to exist once its Job is admitted."""
+    """One step of launching an attempt. A subclass says how its pods come to exist once its Job is admitted."""
 
     def __init__(
         self,
@@ -119,6 +119,7 @@ class Launch(ABC):
         return desired
 
     def _create_job(self) -> Manifest:
+        """Creates the attempt's Job, or returns the one that exists already."""
         self._check_namespace()
         if self.device_filter and not self.device_filter.products:  # a claim's selectors cannot be changed later
             raise ClusterUnavailable("No ResourceSlice lists the GPUs of its nodes now.")
@@ -131,7 +132,7 @@ class Launch(ABC):
             # Created once and never applied again, which would undo what a queue has changed.
             made = self.api.create(job)
         except Refused as refusal:
-            if found := self.api.get(JOBS, self.name, self.namespace):  # which no mirror has shown yet
+            if found := self.api.get(JOBS, self.name, self.namespace):  # which the informer has not shown yet
                 return found
             passing = isinstance(refusal, Conflict) or is_transient(refusal)
             raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
@@ -150,6 +151,7 @@ class Launch(ABC):
             raise LaunchRejected(f"The Namespace {self.namespace} is not Fairway's.")
 
     def _advance(self, job: Manifest) -> str:
+        """Creates the prerequisites, then gets the Job admitted or starts it. Returns what it waits for."""
         if (desired := self.prerequisites(job)) and not self.lister.list_owned(PODS, job):
             if service := next(iter(self.lister.list_owned(SERVICES, job)), None):
                 for manifest in desired:
@@ -182,10 +184,11 @@ class GatedLaunch(Launch):
 
 
 def record_message(api: Api, obj: Manifest, key: str, message: str) -> None:
-    """Keeps a message in an annotation, where observing finds it at no cost and kubectl shows it."""
+    """Stores a message in an annotation, where an observation finds it at no cost and kubectl shows it."""
     if get_annotation(obj, key) != message:
         api.patch(obj, {"metadata": {"annotations": {key: message or None}}})
 
 
 def is_transient(refusal: Refused) -> bool:
+    """Whether the cause of a refusal goes away by itself, so that the launch should wait and not fail."""
     return QUOTA_FULL in str(refusal) or NOT_SET_UP.search(str(refusal)) is not None

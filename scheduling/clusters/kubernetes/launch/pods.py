@@ -40,14 +40,14 @@ from scheduling.manifests.workload.workers import needs_service, shared_job_name
 from scheduling.pods import Manifest
 
 CONCURRENT_REQUESTS = 8
-PARTIAL_GANG_TIMEOUT = timedelta(seconds=10)  # how long a part of a gang may wait for the cluster to take another pod
+PARTIAL_GANG_TIMEOUT = timedelta(seconds=10)  # how long a partly created gang may wait for its next pod
 THROTTLED_PAUSES_S = (1, 2)
 MAX_STOPPED_JOBS = 32
 WEBHOOK_DOWN = "failed calling webhook"
 
 
 class PodLaunch(Launch):
-    """The launch of a job that was given as fields, or as a Job or a Pod."""
+    """The launch of a job whose pods Fairway creates itself: one that was given as fields, or as a Job or a Pod."""
 
     def check(self) -> str:
         """Returns the API server's refusal of a dry run of one pod of each role, or ""."""
@@ -93,6 +93,7 @@ class PodLaunch(Launch):
         return {role.name: worker_template(self.template(role), workload, role, self.owner) for role in workload.roles}
 
     def _resume(self, job: Manifest, ranks: Collection[int]) -> str:
+        """Creates the pods of these ranks, once the whole gang would be accepted. Returns what it waits for."""
         waiting, since = get_annotation(job, WAITING), format_timestamp(datetime.now(UTC) - PARTIAL_GANG_TIMEOUT)
         if max(map(get_creation_time, self.lister.list_owned(PODS, job)), default=since) < since:
             self._take_ranks(job)  # and create none, which ends the attempt
@@ -103,7 +104,7 @@ class PodLaunch(Launch):
         if waiting and not self.throttle.allow(self.name):
             return waiting
         self._check_name()
-        # The first pod is its own trial. A refusal of another role's must come before any of the gang is running.
+        # The first pod needs no dry run. A refusal of another role's pod must come before any of the gang is running.
         trials = list({worker.role.name: worker for worker in workers}.values())
         for worker in trials if waiting else trials[1:]:
             self.api.create(self._pod(job, worker), dry_run=True, strict=True)
@@ -131,10 +132,14 @@ class PodLaunch(Launch):
                     raise Refused(f"Another Job named {name} is running, and its workers have the same DNS names.")
 
     def _take_ranks(self, job: Manifest) -> bool:
-        """Empties the Job's list. Of two processes that have read it, only one succeeds."""
+        """Empties the Job's list of uncreated ranks, and returns whether it did.
+
+        Of two processes, only one succeeds.
+        """
         return self.api.patch_unless_changed(job, {"metadata": {"annotations": {UNCREATED: None}}})
 
     def _return_ranks(self, job: Manifest, ranks: Iterable[int]) -> None:
+        """Lists these ranks as uncreated again. It retries when throttled, since losing them would end the attempt."""
         patch = {"metadata": {"annotations": {UNCREATED: format_ranges(ranks)}}}
         for pause_s in THROTTLED_PAUSES_S:
             try:
@@ -145,6 +150,7 @@ class PodLaunch(Launch):
         self.api.patch(job, patch)
 
     def _create_pods(self, job: Manifest, ranks: Iterable[int]) -> None:
+        """Creates the pods of these ranks, and lists again those that it certainly did not create."""
         uncreated = set(ranks)
         first, *others = sorted(uncreated)
         try:
@@ -156,7 +162,10 @@ class PodLaunch(Launch):
                 self._return_ranks(job, uncreated)
 
     def _create_concurrently(self, job: Manifest, ranks: Iterable[int], uncreated: set[int]) -> None:
-        """Stops at the first failure. The lease is checked here, since the threads have no database connection."""
+        """Creates pods in threads, and stops at the first failure.
+
+        The lease is checked here, since the threads have no database connection.
+        """
         sent: set[Future[Manifest]] = set()
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as threads:
             for rank in ranks:

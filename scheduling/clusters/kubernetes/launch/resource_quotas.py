@@ -1,4 +1,4 @@
-"""Whether a namespace's ResourceQuotas have room for a whole gang. The API server checks one pod at a time."""
+"""Checks that a namespace's ResourceQuotas have room for a whole gang. The API server checks one pod at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +31,7 @@ def _by_resource(quantities: Mapping[str, str]) -> Amounts:
 
 
 def _is_in_scope(spec: Manifest, quota: Manifest) -> bool:
+    """Whether a ResourceQuota's scopes cover a pod with this spec."""
     deadline = "Terminating" if spec.get("activeDeadlineSeconds") else "NotTerminating"
     scopes = {deadline: "", "NotBestEffort": "", "PriorityClass": spec.get("priorityClassName", "")}
     tests = [{"key": scope, "operator": "Exists"} for scope in quota.get("scopes", ())]

@@ -1,4 +1,4 @@
-"""The last lines of a run's workers."""
+"""Reads the log tails of a run's workers."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -19,7 +19,7 @@ STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) (.*\n?)
 
 
 def read_log_tails(api: Api, pods: Iterable[Manifest], workers: Collection[str] = ()) -> Iterator[WorkerLog]:
-    """Of those named, or else of those that failed first and then of the lowest ranks."""
+    """Yields the log tails of the named workers, or else of the first few: failed ones, then the lowest ranks."""
     started = [
         (_describe_worker(pod), pod) for pod in pods if pod["status"].get("phase") != "Pending" or get_failure(pod)
     ]
@@ -45,7 +45,10 @@ def _sort_key(log: WorkerLog) -> tuple[bool, float, int, str]:
 
 
 def _read_log(api: Api, pod: Manifest, lines: int) -> str:
-    """Reads the container that has failed, or else the main one."""
+    """Reads the log of the container that failed, or else of the main one.
+
+    It asks for fewer lines if they do not fit.
+    """
     failure = get_failure(pod)
     container = (failure and failure.container) or main_container_name(pod)
     path = f"{PODS.path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
@@ -55,6 +58,9 @@ def _read_log(api: Api, pod: Manifest, lines: int) -> str:
 
 
 def _with_lines(log: WorkerLog, stamped: str) -> WorkerLog:
-    """What has no stamp is the kubelet's own complaint, and not the program's."""
+    """Adds the timestamped lines to a worker's log.
+
+    A line without a timestamp is an error of the kubelet's, and is dropped.
+    """
     lines = (STAMPED.match(line) for line in re.findall(r".+\n?", stamped))
     return log.with_lines((line[1], line[2]) for line in lines if line)

@@ -1,4 +1,4 @@
-"""From a view of the cluster's objects to what the control cycle is told."""
+"""Turns a view of the cluster's objects into an `Observation`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ LEAVING_WITHIN = timedelta(minutes=1)
 
 
 class ObservationBuilder:
-    """Sorts every pod into one of three: part of a run, a stray, or somebody else's."""
+    """Classifies every pod as part of a run, unmanaged or external, and builds the observation from that."""
 
     def __init__(self, view: ClusterView, config: KubernetesConfig) -> None:
         self.view, self.config, owner = view, config, config.owner
@@ -51,7 +51,7 @@ class ObservationBuilder:
         )
 
     def build(self) -> Observation:
-        # A stray is charged instead, unless it is about to go.
+        # An unmanaged pod is charged to its team and not counted as external, unless it is about to go.
         leaving = {get_uid(pod) for pod in self._unmanaged_pods if self._is_leaving(pod) and not self._is_run_over(pod)}
         accounted = (self._in_runs | set(map(get_uid, self._unmanaged_pods))) - leaving
         others = [pod for pod in self.view.pods if get_uid(pod) not in accounted]
@@ -97,7 +97,10 @@ class ObservationBuilder:
             )
 
     def _is_leaving(self, pod: Manifest) -> bool:
-        """Whoever deletes a pod can give it months of grace."""
+        """Whether a deleted pod will be gone soon.
+
+        Being deleted is not enough, since its grace period can be months.
+        """
         soon = format_timestamp(datetime.now(UTC) + LEAVING_WITHIN)
         return is_deleting(pod) and (pod["metadata"]["deletionTimestamp"] <= soon or self._is_run_over(pod))
 
@@ -106,6 +109,7 @@ class ObservationBuilder:
 
     @cached_property
     def _in_runs(self) -> set[str]:
+        """The uids of the pods that are labelled with a run in their own namespace."""
         labelled = (*self.own_pods, *self.adopted_pods)
         return {
             get_uid(pod)
@@ -115,7 +119,11 @@ class ObservationBuilder:
 
     @cached_property
     def _unmanaged_pods(self) -> list[Manifest]:
-        """Labels prove nothing, since they can be copied. Being owned by the Job does, or placed, or admitted."""
+        """The bound GPU pods in guarded namespaces that Fairway did not start or admit.
+
+        Labels prove nothing, since they can be copied. A pod is managed if a run's Job owns it, Fairway pinned it, or
+        it fits in an admitted Workload.
+        """
         guarded, jobs = self.view.guarded_since, {get_uid(job) for job in self.view.jobs}
         admitted = find_admitted_pods(self.adopted, self.adopted_pods, self.config.gpu_resources)
         return [
@@ -131,7 +139,11 @@ class ObservationBuilder:
         ]
 
     def _compute_namespace_room(self, others: Sequence[Manifest]) -> dict[str, dict[str, int]]:
-        """The tightest of a namespace's ResourceQuotas, less what is not a job's. A bare Pod counts as it waits too."""
+        """Returns what each namespace's tightest ResourceQuota leaves for jobs, after the pods that are not part of
+        one.
+
+        A bare Pod that Kueue gated counts among those, because it uses quota while it waits too.
+        """
         waited = [
             pod for pod in self.adopted_pods if get_label(pod, MANAGED_POD_LABEL)
         ]  # these existed before their job started

@@ -1,6 +1,6 @@
-"""When each run's pods took their GPUs and let go, noted as a watch passes: a cycle may come after they have gone.
+"""Records when each run's pods took and released their GPUs, from informers' events, since a cycle may come too late.
 
-Each sighting gives a latest possible time, and the earliest of those is kept. So sightings may come in any order.
+Each event gives an upper bound on a time, and the lowest bound is kept. So events may come in any order.
 """
 
 from bisect import insort
@@ -23,12 +23,13 @@ from scheduling.pods import Manifest
 
 MAX_RUNS, MAX_CHANGES_PER_NODE = 100_000, 16
 ROUNDING = timedelta(seconds=1)  # Kubernetes cuts its times to the second
-BOUND_WITHIN = timedelta(minutes=1)  # of its node's outage. One that was bound later shows that the outage was over.
+# a pod that was bound this long into its node's outage shows that the outage was over
+BOUND_WITHIN = timedelta(minutes=1)
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class _PodTimes(NamedTuple):
-    """Of one pod on its node."""
+    """The times of one pod on its node. NEVER stands for what has not happened."""
 
     node: str
     bound_at: datetime
@@ -38,9 +39,9 @@ class _PodTimes(NamedTuple):
 
 
 class _ReadinessChange(NamedTuple):
-    """Of a node's readiness."""
+    """One observed state of a node's Ready condition."""
 
-    place: tuple[int, str]  # among the others, whose times may be from another clock
+    place: tuple[int, str]  # its resource version, which orders changes even if their clocks differ
     is_ready: bool
     stamp: str
     at: datetime
@@ -51,6 +52,8 @@ class _ReadinessChange(NamedTuple):
 
 
 class OccupancyTracker:
+    """The times at which one portal's runs held GPUs, which are the times that are billed."""
+
     def __init__(self, owner: str) -> None:
         self._owner, self._lock = owner, Lock()
         self._pod_times: dict[str, dict[str, _PodTimes]] = {}  # by run and pod
@@ -59,7 +62,7 @@ class OccupancyTracker:
 
     @property
     def released_at(self) -> Mapping[str, datetime]:
-        """By run, of its last pod. A run is left out while one of its pods holds on."""
+        """When the last pod of each run released its GPUs. A run is left out while one of its pods still holds them."""
         return _Releases(self)
 
     def on_pod(self, pod: Manifest, is_gone: bool) -> None:
@@ -95,11 +98,15 @@ class OccupancyTracker:
             changes[:] = _without_repeats(changes)[-MAX_CHANGES_PER_NODE:]
 
     def get_release_time(self, key: str) -> datetime:
+        """Returns when a run's last pod released its GPUs, or NEVER."""
         with self._lock:
             return max(map(self._release, self._pod_times.get(key, {}).values()), default=NEVER)
 
     def _release(self, pod: _PodTimes) -> datetime:
-        """A pod that did not outlive an outage of its node has held nothing since that began."""
+        """Returns when a pod released its GPUs.
+
+        If it did not survive an outage of its node, that is when the outage began.
+        """
         if pod.succeeded_at != NEVER:  # so it ran to its end, whatever its node said
             return pod.ended_at
         for since, until in self._outages(pod.node):
@@ -109,6 +116,7 @@ class OccupancyTracker:
         return pod.ended_at
 
     def _outages(self, node: str) -> Iterator[tuple[datetime, datetime]]:
+        """Yields the start and end of each period in which a node was not ready."""
         since, changes = None, self._changes.get(node, [])
         for index, change in enumerate(changes):
             if since and change.is_ready:
@@ -120,7 +128,7 @@ class OccupancyTracker:
 
 
 class _Releases(Mapping[str, datetime]):
-    """Worked out only for the few runs that a cycle ends."""
+    """The release times by run, computed on demand, since a cycle needs them only for the few runs that it ends."""
 
     def __init__(self, occupancy: OccupancyTracker) -> None:
         self._occupancy = occupancy
@@ -138,7 +146,10 @@ class _Releases(Mapping[str, datetime]):
 
 
 def _without_repeats(changes: list[_ReadinessChange]) -> list[_ReadinessChange]:
-    """Of a row of like sightings the first stays, and so does the last, as a change between them may be told late."""
+    """Drops the middle of each series of equal states.
+
+    The first and last stay, as a change between them may arrive late.
+    """
     return [
         change
         for index, change in enumerate(changes)
@@ -159,12 +170,13 @@ def _stopped_at(pod: Manifest) -> datetime:
 
 
 def _ended_at(pod: Manifest) -> datetime:
-    """When its containers exited; failing that, when they were to be killed; and at the latest now."""
+    """Returns when a pod's containers exited, or else when they were to be killed, and at the latest now."""
     states = [status.get("state", {}) for status in pod["status"].get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]
     return _round_up(max(exits) if exits and all(exits) else pod["metadata"].get("deletionTimestamp"))
 
 
 def _round_up(stamp: str | None) -> datetime:
+    """Returns the end of the second that a timestamp names, but no later than now."""
     now = datetime.now(UTC)
     return min(now, datetime.fromisoformat(stamp) + ROUNDING) if stamp else now

@@ -1,4 +1,4 @@
-"""What a worker's pod says of itself: whether it has finished or failed, and why it has not started."""
+"""Reads a pod's status: whether it has finished or failed, and why it has not started."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -17,9 +17,11 @@ PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIma
 
 @dataclass(frozen=True)
 class Failure:
+    """How a pod failed."""
+
     message: str
     reason: str
-    exit_code: int | None = None  # None: the kubelet turned the pod away, or evicted it
+    exit_code: int | None = None  # None: the kubelet rejected or evicted the pod
     container: str = ""
     at: datetime | None = None
 
@@ -101,6 +103,7 @@ def lacks_configuration(pod: Manifest) -> bool:
 
 
 def was_told_to_stop(pod: Manifest) -> bool:
+    """Whether a pod has been deleted or evicted."""
     return is_deleting(pod) or get_condition(pod, "DisruptionTarget") is not None
 
 
@@ -117,10 +120,12 @@ def _list_work_statuses(pod: Manifest) -> list[Manifest]:
 
 
 def _list_init_containers(pod: Manifest) -> list[str]:
+    """Returns the names of the init containers that run to completion, which native sidecars do not."""
     return [each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") != "Always"]
 
 
 def _is_essential(pod: Manifest, container: str) -> bool:
+    """Whether a container's failure is the worker's: it is an init container or the main one."""
     return container in (*_list_init_containers(pod), main_container_name(pod))
 
 

@@ -1,4 +1,4 @@
-"""Jobs and their pods, as the state of each run."""
+"""Derives the state of each run that Fairway launched from its Job and its pods."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,12 +46,14 @@ from scheduling.manifests.workload.ranges import format_ranges, parse_ranges
 from scheduling.pods import Manifest
 
 AWAITING_ADMISSION = "Waiting for Kueue to admit the job."
-# These go by themselves once a pod has ended.
+# Finalizers that their controllers remove once a pod has ended.
 TRANSIENT_FINALIZERS = ("batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan")
 
 
 @dataclass(frozen=True)
 class RunState:
+    """A run's phase, with its explanation."""
+
     phase: Phase
     message: str = ""
     finished_at: datetime | None = None
@@ -60,9 +62,9 @@ class RunState:
 def observe_portal_runs(
     jobs: Iterable[Manifest], pods: Iterable[Manifest], owner: str, of_operators: Mapping[str, RunState]
 ) -> dict[str, ObservedRun]:
-    """The runs by key, and the pods that carry Fairway's labels without being part of one.
+    """Returns the runs that these Jobs and pods stand for, by key.
 
-    `of_operators` has the state of each run that an operator's object stands for, by the uid of its Job.
+    `of_operators` has the state of each run that an operator's object decides, by the uid of its Job.
     """
     # Labels travel with a copy of an object, so the name must match too, and the oldest is the original.
     job_of: dict[str, Manifest] = {}
@@ -144,7 +146,7 @@ def _observe_run(
 
 
 def _describe_finalizers(objects: Iterable[Manifest]) -> str:
-    """Fairway sets none, and removes nobody else's."""
+    """Returns which finalizer holds up a deletion, or "". Fairway sets no finalizer, and removes nobody else's."""
     for obj in filter(is_deleting, objects):
         meta = obj["metadata"]
         if names := [name for name in meta.get("finalizers", ()) if name not in TRANSIENT_FINALIZERS]:
@@ -153,6 +155,7 @@ def _describe_finalizers(objects: Iterable[Manifest]) -> str:
 
 
 def _get_state(job: Manifest, workers: Sequence[Manifest]) -> RunState:
+    """Returns the state of a run whose pods Fairway creates."""
     finished, awaited = _finished_ranks(job, workers), _awaited_ranks(job)
     if awaited <= finished:
         exits = (get_exit_time(pod) for pod in workers if get_rank(pod) in awaited)
@@ -187,7 +190,7 @@ def _get_state(job: Manifest, workers: Sequence[Manifest]) -> RunState:
 
 
 def _describe_edit(job: Manifest) -> str:
-    """Returns what someone has done to the Job that takes a part of its quota away, or all of it."""
+    """Returns "resized" or "suspended" if someone has edited the Job so that it loses quota, or else ""."""
     spec = job["spec"]
     if spec["parallelism"] != spec["completions"]:
         return "resized"
@@ -200,9 +203,11 @@ def _ranks(job: Manifest) -> set[int]:
 
 
 def _awaited_ranks(job: Manifest) -> set[int]:
+    """Returns the ranks that must finish for the run to succeed."""
     return parse_ranges(get_annotation(job, AWAITED), len(_ranks(job))) or _ranks(job)
 
 
 def _finished_ranks(job: Manifest, workers: Iterable[Manifest]) -> set[int]:
+    """Returns the ranks that have exited 0 by themselves, including those whose pods have been deleted since."""
     seen = {index for pod in workers if has_finished(pod) and (index := get_rank(pod)) is not None}
     return seen | parse_ranges(get_annotation(job, FINISHED), len(_ranks(job)))

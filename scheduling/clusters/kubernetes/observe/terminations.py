@@ -1,7 +1,7 @@
-"""How pods and Workloads ended, noted as a watch passes.
+"""Remembers how pods and Workloads ended, from informers' events.
 
-A time to live, a drain or a node's removal can delete one before any cycle has seen its end. Its job would then pass
-for evicted or deleted, and be run again or called failed.
+A time to live, a drain or a node's removal can delete one before any cycle has seen its end. Its job would then look
+evicted or deleted, and be run again or called failed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class _Run:
 
 
 class TerminationTracker:
-    """Remembers the ends of one portal's runs. Sightings may come in any order."""
+    """The ended pods and Workloads of one portal's runs. Events may come in any order."""
 
     def __init__(self, owner: str) -> None:
         self._owner, self._lock = owner, Lock()
@@ -54,6 +54,7 @@ class TerminationTracker:
             self._get_run(workload).workload = strip_unused_fields(workload)
 
     def ended_by_itself(self, pod: Manifest) -> bool:
+        """Whether the pod was seen to end before anything told it to stop."""
         return (run := self._runs.get(get_label(pod, RUN))) is not None and get_uid(pod) in run.ended
 
     def restore_pods(self, listed: Sequence[Manifest], jobs: Iterable[Manifest]) -> Sequence[Manifest]:

@@ -1,4 +1,4 @@
-"""The objects from which an observation is made, and the two ways to come by them."""
+"""Reads the objects that an observation is built from, either from informers or live."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Launching an operator's object, and pinning each pod that the operator makes for as long as the attempt lasts."""
+"""Creates an operator's object, and pins each pod that the operator creates for as long as the attempt lasts.
+
+The attempt's own Job owns the object. Kueue leaves alone what such a Job owns, so the gang is counted once, whether or
+not Kueue's integration for the kind is on.
+"""
 
 import json
 import re
@@ -105,6 +109,7 @@ class OperatorLaunch(Launch):
         return operator_objects(self._kind, self.workload, self._templates, self.owner, self.config.queueing)
 
     def _create_object(self, job: Manifest) -> str:
+        """Creates the operator's object once the namespace has room for its pods. Returns what it waits for."""
         obj = self._get_existing_object()
         if obj and not belongs_to(obj, job):
             return f"Waiting for the {self._kind.title} {obj['metadata']['name']} of an earlier attempt to be deleted."
@@ -147,7 +152,10 @@ class OperatorLaunch(Launch):
             raise Refused(text) from None
 
     def _dry_run_pods(self) -> None:
-        """Raises the refusal of any role's pod. The operator would only try again for ever, and say so in an event."""
+        """Dry-runs a pod of each role, and raises any refusal.
+
+        The operator would only retry for ever, and say so in an event.
+        """
         for role, template in self._templates.items():
             meta = {**template["metadata"], "name": self.name, "namespace": self.namespace}
             pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template["spec"]}
@@ -158,7 +166,8 @@ class OperatorLaunch(Launch):
                     raise Refused(f"Role {role}: {refusal}") from None
 
     def _pin_pods(self, job: Manifest) -> str:
-        # Listed afresh: a mirror may not show the last step's pins yet, and a place would be given out twice.
+        """Pins each gated pod to its worker's node. Returns why a pod still waits, or ""."""
+        # Listed live: an informer may not show the last step's pins yet, and a place would be given out twice.
         pods = list(self.api.list(PODS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key)))
         assigned = list(assign_workers(self.workload, self._pod_sets, pods))
         placed = [(pod, place) for pod, place in assigned if isinstance(place, Worker)]

@@ -1,4 +1,4 @@
-"""Finding the operators' objects of the attempts that are in a cluster."""
+"""Reads and deletes the operators' objects that belong to attempts."""
 
 import time
 from collections.abc import Iterable
@@ -30,12 +30,15 @@ Objects = dict[str, Manifest | None]
 
 
 class OperatorObjects:
-    """Watches a kind only while an attempt uses it, since a cluster need not serve any of them."""
+    """Finds each attempt's operator object.
+
+    It watches a kind only once an attempt uses it, since a cluster need not serve any.
+    """
 
     def __init__(self, api: Api, config: KubernetesConfig) -> None:
         self._api, self._config = api, config
         self._informers: dict[JobKind, Informer] = {}
-        # The runs that have lost a pod to an eviction. It is noted as a watch passes, since the pod soon goes.
+        # The runs that have lost a pod to an eviction. It is recorded from pod events, since the pod is soon gone.
         self.evicted: set[str] = set()
 
     def on_pod(self, pod: Manifest) -> None:
@@ -47,14 +50,14 @@ class OperatorObjects:
             self.evicted.add(get_label(pod, RUN))
 
     def read(self, jobs: Iterable[Manifest]) -> Objects:
-        """Returns the objects of all of Fairway's Jobs, perhaps a moment old."""
+        """Returns the objects of all of Fairway's Jobs, from informers if the config says to watch."""
         operated = [(job, found[0]) for job in jobs if (found := parse_object_reference(get_annotation(job, OBJECT)))]
         self.evicted.difference_update(self.evicted.copy() - {get_label(job, RUN) for job, _ in operated})
         if not self._config.watch:
             return self.read_live(job for job, _ in operated)
         by_kind = {}
         for kind in {kind for _, kind in operated}:
-            with suppress(ClusterUnavailable):  # one operator's trouble must not blind the portal to the cluster
+            with suppress(ClusterUnavailable):  # an error with one operator's kind must not fail the whole observation
                 by_kind[kind] = {owner["uid"]: obj for obj in self._list_cached(kind) for owner in get_owners(obj)}
         return {get_uid(job): by_kind[kind].get(get_uid(job)) for job, kind in operated if kind in by_kind}
 

@@ -1,4 +1,4 @@
-"""Which of an operator's gated pods take which planned places."""
+"""Assigns an operator's gated pods to the workers that the engine placed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -24,6 +24,7 @@ def is_placed(pod: Manifest) -> bool:
 
 
 def is_gated(pod: Manifest) -> bool:
+    """Whether a live pod still waits behind Fairway's scheduling gate."""
     return is_live(pod) and {"name": GATE} in pod["spec"].get("schedulingGates", ())
 
 

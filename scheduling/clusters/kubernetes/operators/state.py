@@ -1,4 +1,4 @@
-"""The state of an attempt that an operator runs, from its object and its pods."""
+"""Derives the state of an attempt that an operator runs from its object and its pods."""
 
 import json
 from collections import defaultdict
@@ -39,6 +39,7 @@ def get_operator_states(view: ClusterView, own_pods: Iterable[Manifest]) -> dict
 
 
 def _get_outcome(job: Manifest, kind: JobKind, pods: Sequence[Manifest], view: ClusterView) -> RunState | None:
+    """Returns how the attempt has ended, or None if it has not."""
     # First, since the operator takes an evicted worker's exit for the program's own success or failure.
     if get_label(job, RUN) in view.evicted or any(
         is_placed(pod) and get_condition(pod, "DisruptionTarget") for pod in pods
@@ -66,7 +67,10 @@ def _to_final_state(end: Outcome, kind: JobKind, pods: Sequence[Manifest]) -> Ru
 
 
 def _get_progress(job: Manifest, kind: JobKind, pods: Sequence[Manifest]) -> RunState:
-    """Returns PENDING whenever a pod is missing, keeps crashing, or waits for a place that is free."""
+    """Returns the state of an unfinished attempt.
+
+    It is PENDING whenever a pod is missing, crashing or not yet pinned.
+    """
     by_role = defaultdict(list)
     for pod in pods:
         by_role[get_label(pod, ROLE)].append(pod)

@@ -1,0 +1,4 @@
+"""Changes nodes' MIG and time-slicing layouts through NVIDIA's GPU Operator.
+
+The configs themselves are built in `scheduling.manifests.partitioning`.
+"""

@@ -1,4 +1,4 @@
-"""How NVIDIA's GPU Operator is set up, as far as layouts depend on it."""
+"""Reads the settings of NVIDIA's GPU Operator on which layouts depend."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,11 @@ DEFAULT_NAMESPACE = "gpu-operator"
 
 @dataclass(frozen=True)
 class GpuOperator:
+    """The GPU Operator's ClusterPolicy.
+
+    Its methods raise PartitioningError if it is not set up for Fairway's layouts.
+    """
+
     api: Api
     policy: Manifest
 
@@ -37,12 +42,14 @@ class GpuOperator:
         return str(self.policy.get("status", {}).get("namespace") or DEFAULT_NAMESPACE)
 
     def setting(self, path: str) -> Any:
+        """Returns the value at a dotted path in the ClusterPolicy's spec, or None."""
         found = self.policy.get("spec")
         for key in path.split("."):
             found = (found or {}).get(key)
         return found
 
     def require_mixed(self) -> None:
+        """Raises unless the MIG strategy is `mixed`, under which each profile is a resource of its own."""
         if (strategy := self.setting("mig.strategy")) != "mixed":
             raise PartitioningError(
                 f"The ClusterPolicy's mig.strategy is {strategy or 'not set'}, and slices need mixed."
@@ -65,7 +72,10 @@ class GpuOperator:
 
 
 def read_mig_configs(config_map: Manifest) -> dict[str, Any]:
-    """By name. A file that cannot be read is never written over."""
+    """Returns the configs in mig-parted's file, by name.
+
+    Raises if it is unreadable, so that it is never overwritten.
+    """
     try:
         document = from_yaml(config_map.get("data", {}).get(MIG_FILE, "")) or {}
         return {str(name): entry for name, entry in (document.get("mig-configs") or {}).items()}

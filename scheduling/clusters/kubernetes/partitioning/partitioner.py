@@ -1,4 +1,4 @@
-"""The Recutter protocol on the GPU Operator's MIG manager and device plugin."""
+"""The `Partitioner` protocol on the GPU Operator's MIG manager and device plugin."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +46,10 @@ def _translate_errors() -> Iterator[None]:
 
 
 class GpuOperatorPartitioner:
-    """It reads from the API server and never from a mirror: a stale label would pass for an answer."""
+    """Changes layouts by labelling nodes.
+
+    It reads live and never from an informer, as a stale label would look like a result.
+    """
 
     propagation_s: float = PROPAGATION_S
 
@@ -109,7 +112,10 @@ class GpuOperatorPartitioner:
         )
 
     def _labels(self, node: Manifest, request: PartitionRequest) -> dict[str, str]:
-        """Only those of the daemons that have something to do or to undo, as a site may run just one of them."""
+        """Returns the config labels that the request needs on this node.
+
+        Only a daemon that has something to do or to undo gets one, since a site may run just one of the two.
+        """
         allocatable = node["status"].get("allocatable", {})
         offered = [name for name, count in allocatable.items() if nodes.read_quantity(count, 1)]
         may_have_mig = get_label(node, MIG_CONFIG) not in ("", ALL_DISABLED) or any(
@@ -143,6 +149,7 @@ class GpuOperatorPartitioner:
         return True
 
     def _unused(self, key: str, keep: Collection[str]) -> Callable[[str], bool]:
+        """Returns a test for whether a config is Fairway's, and is neither in a node's label `key` nor in `keep`."""
         in_use = {get_label(node, key) for node in self.api.list(NODES, labels=key)} | {
             self.prefix + name for name in keep
         }

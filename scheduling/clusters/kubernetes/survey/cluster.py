@@ -1,4 +1,4 @@
-"""Finding a cluster's GPU models, its topology, and the tenants that other people's queues stand for."""
+"""Reads a cluster's nodes and queues into a `Survey`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from scheduling.manifests.desired import DesiredPool
 
 
 def survey_cluster(contents: ClusterContents, pools: Sequence[DesiredPool]) -> Survey:
-    """It raises if anything cannot be read, since a part of the queues would import as wrong quotas."""
+    """Surveys a cluster. Raises if anything cannot be read, since a part of the queues would import as wrong quotas."""
     config, notes = contents.config, Notes()
     node_sets = NodeSets(contents.gpu_nodes, config, pools)
     preset, levels = choose_preset(node_sets)

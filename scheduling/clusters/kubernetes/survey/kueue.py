@@ -1,4 +1,4 @@
-"""ClusterQueues -> teams, and Cohorts -> departments."""
+"""Translates Kueue's ClusterQueues into teams, and its Cohorts into departments."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +22,8 @@ NOT_CARRIED = {
 
 @dataclass(frozen=True)
 class KueueObjects:
+    """The objects from which a survey reads Kueue's tenants."""
+
     queues: Sequence[Manifest]
     cohorts: Sequence[Manifest]
     flavors: Sequence[Manifest]
@@ -31,6 +33,8 @@ class KueueObjects:
 
 @dataclass(frozen=True)
 class _Quota:
+    """Kueue's nominalQuota, borrowingLimit and lendingLimit for one GPU model. None means no limit."""
+
     nominal: int
     borrowing: int | None
     lending: int | None
@@ -42,6 +46,7 @@ class _Quota:
         return _Quota(self.nominal + other.nominal, borrowing, None if lends_all else sum(lent))
 
     def as_quota(self, below: int, weight: float) -> FoundQuota:
+        """Converts to Fairway's terms. `below` is the sum of the children's guarantees."""
         limit = None if self.borrowing is None else self.nominal + below + self.borrowing
         return FoundQuota(self.nominal, tree.to_limit(limit), self.lending, weight)
 
@@ -77,7 +82,7 @@ class _Translator:
         return tree.to_tenants(children, self.notes)
 
     def _teams(self) -> list[TenantDraft]:
-        """Queues that serve one namespace, such as one for each GPU model, are one team."""
+        """Returns the teams. Queues that serve one namespace, such as one for each GPU model, become one team."""
         groups: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
         for queue in sorted(self.objects.queues, key=get_name):
             if self._shares([queue]):
@@ -99,6 +104,7 @@ class _Translator:
         return TenantDraft(name, source, True, get_spec(first).get("cohortName", ""), namespace, quotas)
 
     def _fill_department(self, department: TenantDraft, below: Counter[str]) -> None:
+        """Sets a department's quotas from its Cohort. `below` has its children's guarantees, by model."""
         cohort = self.cohorts.get(department.name)
         shares, weight = (self._shares([cohort]), self._weight(cohort)) if cohort else ({}, 1)
         for model in sorted({*shares, *below}):
@@ -111,6 +117,7 @@ class _Translator:
                 department.quotas[model] = share.as_quota(below[model], weight)
 
     def _shares(self, holders: Iterable[Manifest]) -> dict[str, _Quota]:
+        """Sums the quotas of these ClusterQueues or Cohorts, by GPU model."""
         shares: dict[str, _Quota] = {}
         for holder in holders:
             for flavor, quota in list_flavor_quotas(holder):
@@ -119,6 +126,7 @@ class _Translator:
         return shares
 
     def _by_model(self, holder: Manifest, flavor: str, quota: Manifest) -> dict[str, _Quota]:
+        """Splits one resource quota between the GPU models that its flavor selects."""
         gpus = self.node_sets.of_resource(quota["name"], self.gpus.get(flavor, {}))
         if quota["name"] not in (GPU_RESOURCE, *self.node_sets.resources.values()):
             self.notes.add(f"Quotas of {quota['name']} are not carried over", _source(holder))
@@ -139,7 +147,10 @@ class _Translator:
         return {model: _Quota(nominal.get(model, 0), borrowing.get(model), lending.get(model)) for model in gpus}
 
     def _namespaces(self, queue: Manifest) -> list[str]:
-        """Those that use it, or else those that it singles out. One with the queue's own name comes first."""
+        """Returns the namespaces that use a queue, or else those that it selects.
+
+        One with the queue's name comes first.
+        """
         name, selector = get_name(queue), get_spec(queue).get("namespaceSelector")
         allowed = [each for each, labels in self.objects.namespaces.items() if selector and selects(selector, labels)]
         users = [each for each in self.users[name] if not selector or each in allowed]
@@ -150,6 +161,7 @@ class _Translator:
         return tree.clamp_weight(weight, _source(holder), self.notes)
 
     def _note_losses(self, queue: Manifest) -> None:
+        """Adds a note for each of a queue's settings that the import does not carry over."""
         spec = get_spec(queue)
         for key, sentence in NOT_CARRIED.items():
             if spec.get(key, "None") != "None":

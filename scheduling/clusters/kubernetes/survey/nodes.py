@@ -1,4 +1,4 @@
-"""GPU models and topology, from the nodes' labels."""
+"""Finds a cluster's possible pools and its topology in the nodes' labels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from tenants.hardware.topology_presets import PRESETS, preset_levels
 
 
 class NodeSets:
-    """The GPU nodes in sets that are, or could be, one pool each. `node_set` names them."""
+    """The GPU nodes, grouped into sets that are or could become one pool each. `node_set` names them."""
 
     def __init__(
         self, gpu_nodes: Sequence[Manifest], config: KubernetesConfig, pools: Sequence[DesiredPool] = ()
@@ -74,14 +74,14 @@ class NodeSets:
 
 
 def choose_preset(node_sets: NodeSets) -> tuple[str, list[dict[str, str]]]:
-    """The one whose labels are met most often, with only the levels that some node has."""
+    """Returns the topology preset that best matches the nodes' labels, and its levels that some node has."""
     preset = max(PRESETS, key=lambda name: sum(node_sets.labelled[key] for key in PRESETS[name].values()))
     levels = [level for level in preset_levels(preset) if node_sets.labelled[level["label"]]]
     return (preset if levels else ""), levels
 
 
 def split_by_gpus(amount: int, gpus: Mapping[str, int]) -> dict[str, int]:
-    """Between models in proportion to their GPUs, in whole numbers that add up to the amount."""
+    """Splits an amount between models in proportion to their GPUs, in whole numbers that add up to it."""
     weights = gpus if any(gpus.values()) else dict.fromkeys(gpus, 1)
     exact = {model: divmod(amount * weight, sum(weights.values())) for model, weight in weights.items()}
     left = amount - sum(whole for whole, _ in exact.values())

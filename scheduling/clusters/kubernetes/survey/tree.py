@@ -1,4 +1,4 @@
-"""What Kueue's and Volcano's trees have in common on their way to being tenants."""
+"""The steps that importing Kueue's and Volcano's queue trees have in common: parents, namespaces, weights and names."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,18 +12,18 @@ MAX_GPUS = 1_000_000  # a larger figure is a way to write "no limit"
 
 @dataclass(eq=False)
 class TenantDraft:
-    """A team or a department, before it has a name in the portal."""
+    """A team or a department during an import, before it has a name in the portal."""
 
     name: str
     source: str
     is_team: bool
-    parent: str = ""  # a department's own name
+    parent: str = ""  # the parent's name in the cluster
     namespace: str = ""
     quotas: dict[str, FoundQuota] = field(default_factory=dict)
 
 
 def choose_namespace(source: str, candidates: Sequence[str], notes: Notes) -> str:
-    """The first that a team may have."""
+    """Returns the first candidate that a team may have as its namespace, or ""."""
     usable = [name for name in candidates if name != "default" and not name.startswith("kube-")]
     if not usable:
         notes.add("No namespace that a team may have was found, so each gets a new one", source)
@@ -44,7 +44,10 @@ def to_limit(gpus: int | None) -> int | None:
 
 
 def group_by_parent(drafts: Sequence[TenantDraft], notes: Notes) -> Mapping[str, list[TenantDraft]]:
-    """By department, with "" for the top. A branch whose parent is unknown, or closes a circle, moves to the top."""
+    """Returns the drafts by parent, with "" for the top.
+
+    One whose parent is unknown, or closes a cycle, moves to the top.
+    """
     departments = {draft.name: draft for draft in drafts if not draft.is_team}
     children = defaultdict(list)
     for draft in drafts:
@@ -70,7 +73,10 @@ def walk_parents_first(children: Mapping[str, list[TenantDraft]]) -> Iterator[Te
 
 
 def to_tenants(children: Mapping[str, list[TenantDraft]], notes: Notes) -> list[FoundTenant]:
-    """Teams choose their names first, since people type those."""
+    """Gives each draft a free, valid name, and returns them parents first.
+
+    Teams choose first, since people type their names.
+    """
     drafts, names, taken = list(walk_parents_first(children)), {}, set[str]()
     for draft in sorted(drafts, key=lambda draft: not draft.is_team):
         spare = [] if draft.is_team else [f"{draft.name}-department"]

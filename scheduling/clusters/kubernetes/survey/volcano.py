@@ -1,4 +1,4 @@
-"""Volcano's leaf Queues -> teams, and the Queues above them -> departments."""
+"""Translates Volcano's leaf Queues into teams, and the Queues above them into departments."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ DEFAULT_QUEUE = "default"
 def find_volcano_tenants(
     queues: Sequence[Manifest], users: Mapping[str, Counter[str]], node_sets: NodeSets, notes: Notes
 ) -> list[FoundTenant]:
-    """`users` has, for each Queue, how many PodGroups each namespace has in it."""
+    """Returns the tenants that these Queues stand for. `users` counts each Queue's PodGroups, by namespace."""
     parents = {get_spec(queue).get("parent") for queue in queues}
     kept = {get_name(queue): queue for queue in sorted(queues, key=get_name) if get_name(queue) != ROOT_QUEUE}
     stock = kept.get(DEFAULT_QUEUE)
@@ -43,6 +43,7 @@ def find_volcano_tenants(
 
 
 def _get_quota_fields(queue: Manifest) -> tuple[Manifest, Manifest, Manifest]:
+    """Returns a Queue's `deserved`, `capability` and `guarantee`."""
     spec = get_spec(queue)
     return spec.get("deserved", {}), spec.get("capability", {}), spec.get("guarantee", {}).get("resource", {})
 
@@ -64,7 +65,11 @@ def _split_by_model(amounts: Manifest, node_sets: NodeSets) -> dict[str, int]:
 def _translate_quotas(
     queue: Manifest, draft: TenantDraft, below: Counter[str], node_sets: NodeSets, notes: Notes
 ) -> dict[str, FoundQuota]:
-    """`deserved` is the guarantee, children's included. Volcano's `guarantee` is the part of it that is never lent."""
+    """Returns a Queue's quotas by GPU model.
+
+    Volcano's `deserved` is Fairway's guarantee, the children's included. Its `guarantee` is the part that is never
+    lent.
+    """
     figures, source = _get_quota_fields(queue), draft.source
     for resource in sorted(
         {name for amounts in figures for name in amounts} - {GPU_RESOURCE, *node_sets.resources.values()}

@@ -1,4 +1,4 @@
-"""Leaving a cluster to its own queueing. Quotas, queues and namespaces stay, and so does every running job."""
+"""Releases a cluster to its own queueing. Quotas, queues and namespaces stay, and so does every running job."""
 
 from scheduling.clusters.kubernetes.adopt.kubectl_jobs import is_kubectl_gpu_job
 from scheduling.clusters.kubernetes.client.api import Api
@@ -23,7 +23,10 @@ from scheduling.pods import Manifest
 
 
 def hand_back(api: Api, config: KubernetesConfig) -> None:
-    """Safe to repeat from any point."""
+    """Removes Fairway's policies and admission check, and reactivates the waiting jobs.
+
+    It can be repeated from any point.
+    """
     managed = ManagedObjects(api, config.owner)
     for _, refusal in pod_security.restore_enforcement(managed, pod_security.list_under_policy(managed)):
         raise refusal
@@ -42,7 +45,7 @@ def hand_back(api: Api, config: KubernetesConfig) -> None:
 
 
 def _open_queues(managed: ManagedObjects) -> None:
-    """Without the check, and with each team's `default` leading to the pool in which it is guaranteed most."""
+    """Removes the admission check, and points each team's `default` LocalQueue at its largest guarantee."""
     queues = sorted(
         (queue for queue in managed.list_obsolete(CLUSTER_QUEUES) if get_label(queue, POOL)), key=_nominal_quota
     )

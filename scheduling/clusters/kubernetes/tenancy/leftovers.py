@@ -1,4 +1,4 @@
-"""What of Fairway's is still in a cluster, for the admin who has released it."""
+"""Lists what Fairway has left in a cluster, for the admin who has released it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from scheduling.manifests.tenancy.kueue import INTAKE_LOCAL_QUEUE
 
 @dataclass(frozen=True)
 class Leftovers:
+    """The objects of Fairway's that remain in a cluster, and where the teams' jobs now go."""
+
     objects: Counter[str]  # by kind
     queues: dict[str, str]  # by namespace, the queue that its jobs go to; "" where there is none
 

@@ -1,4 +1,4 @@
-"""What a cluster holds of the kinds that Fairway applies, and how that differs from what is wanted."""
+"""Compares the tenancy objects that a cluster holds with the desired ones."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from scheduling.clusters.kubernetes.client.objects import describe_object, get_a
 from scheduling.manifests.names import DIGEST, OWNER
 from scheduling.pods import Manifest
 
-# Each in the order in which it is pruned. A Namespace never is: it holds a team's volumes.
+# The kinds that are pruned, in that order. A Namespace never is, since it holds a team's volumes.
 ACCESS = (kinds.ROLE_BINDINGS, kinds.ROLES)
 GUARDS = (kinds.RESOURCE_QUOTAS, kinds.LIMIT_RANGES, kinds.NETWORK_POLICIES)
 QUEUES = (kinds.LOCAL_QUEUES, kinds.CLUSTER_QUEUES, kinds.VOLCANO_QUEUES)
@@ -67,7 +67,7 @@ class ManagedObjects:
 
     def apply(self, manifest: Manifest) -> Manifest:
         applied = self.api.apply(manifest)
-        self.lister.store(applied)
+        self.lister.store(get_kind(manifest), get_address(manifest), applied)
         return applied
 
     def delete(self, obj: Manifest) -> None:
@@ -81,21 +81,27 @@ class ManagedObjects:
 
 
 def needs_replacing(current: Manifest, desired: Manifest) -> bool:
+    """Whether an object differs from its manifest in an immutable field, so that it must be created again."""
     fixed = IMMUTABLE.get(get_kind(desired))
     return fixed is not None and fixed(current) != fixed(desired)
 
 
 def with_digest(manifest: Manifest) -> Manifest:
-    """The digest reveals a field that is no longer wanted, which comparing the wanted fields would miss."""
+    """Returns a manifest with its digest in an annotation.
+
+    The digest reveals a field that is no longer desired, which comparing only the desired fields would miss.
+    """
     digest = hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:16]
     annotations = {**manifest["metadata"].get("annotations", {}), DIGEST: digest}
     return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
 
 
 def project_onto(current: Manifest | None, desired: Manifest) -> object:
-    """`current` in the terms of `desired`, to which it is equal unless it has drifted.
+    """Returns the fields of `current` that `desired` has, so that the result equals `desired` unless the object has
+    drifted.
 
-    What the server or others have added is left out, except where it changes the meaning: in a list, or in a guard.
+    Fields that the server or others have added are left out, except where they change the meaning: in a list, or in the
+    spec of an EXACT kind.
     """
     seen = _project(current, desired, exact=False)
     if current and isinstance(seen, dict) and get_kind(desired) in EXACT:

@@ -1,6 +1,6 @@
-"""Handing the enforcement of `baseline` in a namespace from Pod Security to Fairway's policy, and back.
+"""Moves the enforcement of `baseline` in a namespace from Pod Security to Fairway's policy, and back.
 
-Each takes over before the other lets go, so the namespace is never open.
+One takes over before the other is switched off, so the namespace is never unprotected.
 """
 
 import time
@@ -44,7 +44,10 @@ def list_under_policy(managed: ManagedObjects) -> list[Manifest]:
 
 
 def find_enforced(api: Api, namespaces: Iterable[Manifest], answer: str) -> list[Manifest]:
-    """Returns the namespaces in which the API server refuses the probe with the current policy's answer."""
+    """Returns the namespaces in which the current policy is in force.
+
+    A dry run of a probe shows that: the policy refuses it with `answer`, which names the policy's version.
+    """
     deadline, found = time.monotonic() + PROBE_TIMEOUT_S, []
     for namespace in namespaces:
         while not (is_enforced := _refuses_probe(api, namespace, answer)) and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""What applying a tenancy would write, found with reads alone."""
+"""Lists the changes that applying a tenancy would make, without making them."""
 
 from collections.abc import Iterator
 from difflib import unified_diff

@@ -1,4 +1,4 @@
-"""Making a cluster's namespaces, guards, priorities and queues match the desired tenancy."""
+"""Makes a cluster's namespaces, policies, priority classes and queues match the desired tenancy."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -45,7 +45,7 @@ ACTIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class TenancySync:
-    """It lists each kind once and writes only what differs."""
+    """One reconciliation of the tenancy. It lists each kind once, and writes only what differs."""
 
     def __init__(self, api: Api, config: KubernetesConfig, tenancy: Tenancy) -> None:
         self.api, self.owner = api, config.owner
@@ -56,7 +56,10 @@ class TenancySync:
         self.writes = 0
 
     def run(self) -> dict[str, str]:
-        """Returns each tenant's first complaint. Trouble with a shared object is every tenant's."""
+        """Applies and prunes, and returns each tenant's first error.
+
+        An error with a shared object is every tenant's.
+        """
         stuck = self._restore_pod_security()
         for _ in range(MAX_PASSES):
             writes_before = self.writes
@@ -72,7 +75,7 @@ class TenancySync:
         return errors
 
     def _restore_pod_security(self) -> dict[str, str]:
-        """Hands each namespace that no longer needs a grant back to Pod Security. Returns complaints by tenant."""
+        """Hands each namespace that no longer needs a grant back to Pod Security. Returns errors by tenant."""
         desired = set(map(get_address, self.relaxed))
         leaving = [found for found in pod_security.list_under_policy(self.managed) if get_address(found) not in desired]
         return {
@@ -81,7 +84,10 @@ class TenancySync:
         }
 
     def _relax_pod_security(self) -> dict[str, str]:
-        """Lets Pod Security stand back exactly where the policy is shown to be in force. Returns new complaints."""
+        """Relaxes Pod Security in exactly the namespaces where Fairway's policy is shown to be in force.
+
+        Returns errors by tenant.
+        """
         current = {get_address(found): found for found in pod_security.list_under_policy(self.managed)}
         desired = [manifest for manifest in self.relaxed if get_address(manifest) in current]
         can_probe = desired and self._has_policies()  # a grant also rests on the others
@@ -108,6 +114,10 @@ class TenancySync:
             return False
 
     def _write_all(self, earlier: dict[str, str]) -> dict[str, str]:
+        """Writes every manifest, and returns these earlier errors with the new ones.
+
+        The key "" is for shared objects.
+        """
         errors = dict(earlier)
         for manifest in self.manifests:
             tenant = get_label(manifest, TENANT)
@@ -123,6 +133,7 @@ class TenancySync:
         return errors
 
     def _write(self, manifest: Manifest) -> None:
+        """Creates, updates or replaces one object, if it differs from its manifest."""
         kind, now = get_kind(manifest), datetime.now(UTC)
         before = current = self.managed.get_current(manifest)
         if current and needs_replacing(current, manifest):
@@ -143,6 +154,7 @@ class TenancySync:
                 raise Refused(f"{describe_object(current)} admits nothing: {inactive['message']}")
 
     def _prune(self, *, keep_policies: bool) -> None:
+        """Deletes the objects that are no longer desired, except those that running work still needs."""
         list_obsolete = self.managed.list_obsolete
         self._delete(list_obsolete(*managed_objects.ACCESS))
         guards = list_obsolete(*managed_objects.GUARDS)
@@ -160,6 +172,7 @@ class TenancySync:
         return any(self.api.list(PODS, namespace, fields=ACTIVE_PODS))
 
     def _is_busy(self, queue: Manifest) -> bool:
+        """Whether a queue still has admitted work or, in Volcano, child queues."""
         status = queue.get("status", {})
         if get_kind(queue) != VOLCANO_QUEUES:
             return bool(status.get("reservingWorkloads"))
@@ -168,7 +181,10 @@ class TenancySync:
         return bool(has_work) or queue["metadata"]["name"] in parents
 
     def _delete(self, objects: list[Manifest]) -> int:
-        """Returns how many went. One that a webhook keeps is tried again in a later pass."""
+        """Deletes objects, and returns how many went.
+
+        One that a webhook refuses to delete is retried in a later pass.
+        """
         writes_before = self.writes
         for obj in objects:
             with suppress(Refused):
