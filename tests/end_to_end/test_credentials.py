@@ -1,4 +1,4 @@
-"""Credentials are planted wherever a job takes text, and every GET route is read as every other kind of person."""
+"""Puts credentials wherever a job takes text, and reads every GET route as every user but the submitter."""
 
 import json
 import re
@@ -27,7 +27,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.formats.credentials import HIDDEN
 from tenants.models import AuditEntry
 from tests.support.api_client import JOB, Api
-from tests.support.routes import MATRIX, create_route_objects
+from tests.support.routes import create_route_objects, read_matrix
 
 MARK = "Planted9"  # in every credential, and in nothing else
 ORDINARY = {"MAX_TOKENS": "512", "TOKENIZER": "gpt2"}
@@ -60,8 +60,8 @@ GRID = {"API_KEY": [f"{MARK}one", f"{MARK}two"], "LR": ["0.125"]}
 FORMS = "/jobs/new/?clone={job} /sweeps/new/?clone={job} /sweeps/new/?sweep={sweep} /jobs/new/?template={template}"
 
 
-def plant(world, values, actor):
-    """Returns the ids of a job that has failed, a sweep and a shared template, all made from these values."""
+def submit_with_credentials(world, values, actor):
+    """Creates a failed job, a sweep and a shared template from these values, and returns their ids."""
     job = submit_job(values | {"retries": 1}, actor=actor)[0]
     world.run_for(4, step=2)
     job, attempt = Job.objects.get(pk=job.pk), job.attempts.get()
@@ -88,18 +88,18 @@ def team_token(world, name="ci"):
 
 def test_no_route_shows_a_credential_to_anyone_but_its_submitter(world):
     ids, member = create_route_objects(world), world.actor("member")
-    planted = [plant(world, values, member) for values in (FLAT, ROLES, MANIFEST)]
-    made_with_kubectl = plant(world, MANIFEST, member)["job"]
+    planted = [submit_with_credentials(world, values, member) for values in (FLAT, ROLES, MANIFEST)]
+    made_with_kubectl = submit_with_credentials(world, MANIFEST, member)["job"]
     source = {"kind": "Job", "namespace": "team-vision", "name": "a"}
     Job.objects.filter(pk=made_with_kubectl).update(origin="kubectl", owner=None, manifest=None, source=source)
     planted.append(planted[0] | {"job": made_with_kubectl})
     set_member(world.tenant("vision"), {"username": "outsider", "role": "member"}, actor=COMMAND_LINE)
     collect_notifications()
 
-    # The matrix has every route of the URLconf, as tests/end_to_end/test_roles.py sees to.
-    rows = [line.split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
-    patterns = [path for method, path, *_ in rows if method == "GET" and "schema" not in path] + FORMS.split()
-    paths = sorted({pattern.format(**ids | own) for pattern in patterns for own in planted})
+    # The matrix has every route of the URLconf, which test_roles.py checks.
+    rows = [row for own in planted for row in read_matrix(ids | own)]
+    forms = {form for own in planted for form in FORMS.format(**own).split()}
+    paths = sorted({path for method, path, *_ in rows if method == "GET" and "schema" not in path} | forms)
     readers = {name: reader(world, name) for name in ("viewer", "outsider", "lead", "admin")}
     readers["token"] = reader(world, token=team_token(world))
     assert [(name, path) for name, read in readers.items() for path in paths if MARK in read(path)] == []
@@ -117,7 +117,11 @@ def test_no_route_shows_a_credential_to_anyone_but_its_submitter(world):
 
 @pytest.mark.parametrize("values", [FLAT, ROLES, MANIFEST], ids=["flat", "roles", "manifest"])
 def test_a_copy_asks_for_each_credential_and_runs_with_the_new_one(world, visit, values):
-    ids, lead, api = plant(world, values, world.actor("member")), visit("lead"), Api(world.token("lead"))
+    ids, lead, api = (
+        submit_with_credentials(world, values, world.actor("member")),
+        visit("lead"),
+        Api(world.token("lead")),
+    )
     count = Job.objects.count()
     job, template = (
         api.get(f"jobs/{ids['job']}/").json["spec"],
@@ -148,13 +152,13 @@ def test_a_copy_asks_for_each_credential_and_runs_with_the_new_one(world, visit,
     assert Api(world.token("member")).post(f"sweeps/{ids['sweep']}/rerun/").status == 200
 
 
-def test_of_a_teams_token_only_that_token_is_the_submitter(world):
+def test_only_the_team_token_that_submitted_a_job_sees_its_credentials(world):
     first, namesake = Api(team_token(world)), Api(team_token(world))
     path = f"jobs/{first.post('jobs/', FLAT).json['id']}/"
     assert [MARK in api.get(path).body.decode() for api in (first, namesake, Api(world.token("lead")))] == [1, 0, 0]
 
 
-def test_whoever_saves_over_a_template_is_its_submitter(world):
+def test_whoever_overwrites_a_template_becomes_its_submitter(world):
     for username in ("member", "lead"):
         template = save_template({"job": FLAT, "shared": True}, actor=world.actor(username))[0]
     assert [MARK in reader(world, name)(f"/api/v1/job-templates/{template.pk}/") for name in ("member", "lead")] == [
@@ -163,14 +167,14 @@ def test_whoever_saves_over_a_template_is_its_submitter(world):
     ]
 
 
-def test_only_admins_see_those_in_a_pools_pod(world):
+def test_only_admins_see_credentials_in_a_pools_pod(world):
     pod = {"spec": {"containers": [{"name": "worker", "env": VARIABLES}]}}
     save_pool(world.pool(), {"pod": pod}, actor=COMMAND_LINE)
     for path in ("/api/v1/pools/", "/api/v1/audit/"):
         assert [MARK in reader(world, name)(path) for name in ("lead", "admin")] == [0, 1]
 
 
-def test_no_guess_at_an_erased_secret_can_be_tested_without_the_portals_key(world, settings):
+def test_the_digest_of_an_erased_secret_depends_on_the_portals_secret_key(world, settings):
     def digests(key):
         settings.SECRET_KEY, api = key, Api(world.token("member"))
         body = {"manifest": OBJECTS[0], "companions": [SECRET]}

@@ -1,4 +1,4 @@
-"""Requests that arrive together. SQLite serialises them, so these prove most under `--postgres`."""
+"""Concurrent API requests. SQLite serialises them, so these tests prove most under `--postgres`."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def outcomes(answers):
     return sorted((answer.status, answer.json.get("code")) for answer in answers)
 
 
-def test_admins_who_approve_at_once_approve_once(world):
+def test_concurrent_approvals_of_one_request_make_one_grant(world):
     request = ask(world, 2)
     answers = run_concurrently([approval(world, request, f"admin{n}") for n in range(4)])
 
@@ -34,14 +34,14 @@ def test_admins_who_approve_at_once_approve_once(world):
     assert Grant.objects.count() == AuditEntry.objects.filter(action="request.approve").count() == 1
 
 
-def test_of_grants_that_only_fit_singly_one_is_made(world):
+def test_concurrent_approvals_cannot_overcommit_the_pool(world):
     answers = run_concurrently([approval(world, ask(world, 8), f"admin{n}") for n in range(4)])
 
     assert outcomes(answers) == [(200, None), *[(409, "overcommitted")] * 3]
     assert quota_at(world) == (16, 40)
 
 
-def test_submissions_under_one_key_make_one_job(world):
+def test_concurrent_submissions_with_one_idempotency_key_make_one_job(world):
     token = world.token("member")
     answers = run_concurrently([lambda: Api(token).post("jobs/", JOB, headers={"Idempotency-Key": "run-7"})] * 6)
 
@@ -49,7 +49,7 @@ def test_submissions_under_one_key_make_one_job(world):
     assert {answer.json["id"] for answer in answers} == {Job.objects.get().pk}
 
 
-def test_cancelling_at_once_cancels_once(world):
+def test_concurrent_cancellations_cancel_once(world):
     job, token = world.submit(), world.token("member")
     answers = run_concurrently([lambda: Api(token).post(f"jobs/{job.pk}/cancel/")] * 4)
 
@@ -57,7 +57,7 @@ def test_cancelling_at_once_cancels_once(world):
     assert AuditEntry.objects.filter(action="job.cancel").count() == 1
 
 
-def test_admins_who_act_at_once_make_one_team_and_leave_one_admin(world):
+def test_concurrent_admins_create_one_team_and_cannot_remove_each_other(world):
     issue_password({"username": "second", "admin": True}, actor=COMMAND_LINE)
     first, second = Api(world.token("admin")), Api(world.token("second"))
     asked = request_team({"name": "robots", "reason": "Arms."}, actor=world.actor("outsider"))
@@ -74,7 +74,7 @@ def test_admins_who_act_at_once_make_one_team_and_leave_one_admin(world):
 
 
 @pytest.mark.parametrize("path", ["jobs/", "jobs/bulk/", "sweeps/", "sweeps/{}/rerun/"])
-def test_what_is_sent_while_its_team_is_being_removed_leaves_nothing_waiting(world, monkeypatch, path):
+def test_a_submission_during_its_teams_removal_leaves_no_waiting_job(world, monkeypatch, path):
     member, sweep = Api(world.token("member")), {"job": JOB, "grid": {"LR": ["1", "2"]}, "max_running": 1}
     earlier = member.post("sweeps/", sweep).json["id"]
     member.post(f"sweeps/{earlier}/cancel/")

@@ -1,6 +1,7 @@
-"""Who may do what: every route of the URLconf, with every method, as each kind of person.
+"""Calls every route of the URLconf with every method as each role, and compares the statuses with the route matrix.
 
-The things in the paths are vision's. The job is member's, the request is lead's, and the token is the team's.
+The objects in the paths belong to the team vision. The job is member's, the request is lead's, and the token is the
+team's.
 """
 
 import json
@@ -12,7 +13,7 @@ from django.test import Client
 from django.urls import get_resolver, resolve
 
 from tests.support.pages.reading import Page
-from tests.support.routes import BODIES, MATRIX, PEOPLE, create_route_objects, list_url_patterns
+from tests.support.routes import PEOPLE, create_route_objects, list_url_patterns, read_matrix
 from tests.support.world import recorded_writes
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -21,7 +22,7 @@ REFUSED = ("in", "401", "404", "405")
 
 
 class Caller:
-    """Uses a session for pages and a token for the API. Whatever a call changes is undone."""
+    """Calls pages with a session and the API with a token, and rolls back whatever a call changes."""
 
     def __init__(self, world, username):
         self.browser, self.program = Client(), Client()
@@ -47,7 +48,7 @@ class Caller:
 
 def test_every_route_answers_each_role_as_the_matrix_says(world):
     ids = create_route_objects(world)
-    rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
+    rows = list(read_matrix(ids))
     callers = [Caller(world, username) for username in PEOPLE]
 
     route_of = {path: resolve(path.partition("?")[0]).route for _, path, *_ in rows}
@@ -56,10 +57,9 @@ def test_every_route_answers_each_role_as_the_matrix_says(world):
     )
 
     expected, answered = {}, {}
-    for method, path, *cells in rows:
-        statuses, body = cells[: len(PEOPLE)], cells[len(PEOPLE) :]
-        expected[method, path] = statuses
-        answered[method, path] = [caller.status(method, path, body and BODIES[body[0]]) for caller in callers]
+    for method, path, statuses, body in rows:
+        expected[method, path] = list(statuses.values())
+        answered[method, path] = [caller.status(method, path, body) for caller in callers]
     assert [(*call, *statuses) for call, statuses in answered.items() if statuses != expected[call]] == []
 
     listed = {(method, route_of[path]) for method, path in expected}

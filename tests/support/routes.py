@@ -71,6 +71,18 @@ BODIES = {
 }
 
 
+def read_matrix(ids):
+    """Yields each row of the matrix as its method, its path, the status by user, and a valid body.
+
+    `ids` fill the placeholders in the paths.
+    """
+    for table in MATRIX:
+        for line in table.read_text().splitlines()[1:]:
+            method, path, *cells = line.format(**ids).split()
+            body = cells[len(PEOPLE) :]
+            yield method, path, dict(zip(PEOPLE, cells, strict=False)), BODIES[body[0]] if body else {}
+
+
 def list_url_patterns(resolver, prefix=""):
     """Yields the pattern of every route under the resolver."""
     for entry in resolver.url_patterns:

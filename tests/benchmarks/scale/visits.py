@@ -12,7 +12,7 @@ from django.urls import Resolver404, get_resolver, resolve
 
 from scheduling.reports.archive.volumes import volume_cache
 from scheduling.simulator.percentiles import percentile
-from tests.support.routes import MATRIX, PEOPLE, list_url_patterns
+from tests.support.routes import list_url_patterns, read_matrix
 
 ROLES = ("admin", "lead")
 VIEWS, SLOWEST = 3, 10
@@ -21,7 +21,7 @@ CSV_LINES = 3  # the byte order mark, the header and the first row
 
 def every_path(ids):
     """Returns, by role, each path of the route matrix that the role may GET. The matrix must cover the URLconf."""
-    rows = [line.format(**ids).split() for table in MATRIX for line in table.read_text().splitlines()[1:]]
+    rows = list(read_matrix(ids))
     missed = set(list_url_patterns(get_resolver()))
     for _, path, *_ in rows:
         with suppress(Resolver404):
@@ -29,7 +29,7 @@ def every_path(ids):
     assert not missed, missed
     waiting = [f"{prefix}/jobs/{ids['waiting']}/" for prefix in ("", "/api/v1")]
     return {
-        role: waiting + [path for method, path, *got in rows if (method, got[PEOPLE.index(role)]) == ("GET", "200")]
+        role: waiting + [path for method, path, statuses, _ in rows if (method, statuses[role]) == ("GET", "200")]
         for role in ROLES
     }
 

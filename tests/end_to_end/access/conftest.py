@@ -1,4 +1,4 @@
-"""`ada` leads vision through a group of single sign-on, and has no password."""
+"""Fixtures for tests of access: `ada` leads vision through a group of single sign-on, and has no password."""
 
 import pytest
 

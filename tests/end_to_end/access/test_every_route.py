@@ -1,4 +1,4 @@
-"""Every route of the role matrix, for a person whose rights have ended and for a team's token."""
+"""Tries every route of the route matrix as a user whose rights have ended, and with a team's token."""
 
 import json
 
@@ -18,7 +18,7 @@ from tenants.actions.access.tokens import revoke_token
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, Token, User
 from tests.support.notifications import deliver_all
-from tests.support.routes import BODIES, MATRIX, PEOPLE, create_route_objects
+from tests.support.routes import BODIES, create_route_objects, read_matrix
 from tests.support.sso_user import own_token, sign_in_with_groups, team_token
 
 SECRET_NAME = "unannounced-model"
@@ -45,22 +45,13 @@ IN_ONE_TEAM = {
 }
 
 
-def rows(ids):
-    """Yields each row of the matrix as its method, path, statuses by person, and body."""
-    for table in MATRIX:
-        for line in table.read_text().splitlines()[1:]:
-            method, path, *cells = line.format(**ids).split()
-            body = cells[len(PEOPLE) :]
-            yield method, path, dict(zip(PEOPLE, cells, strict=False)), BODIES[body[0]] if body else {}
-
-
 def with_token(secret):
     return Client(headers={"Authorization": f"Bearer {secret}"})
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_nothing_can_be_read_with_anything_that_they_hold(world, ada, ending, settings):
-    """She is a lead and an admin by group. No task runs between the end of her rights and the reads."""
+def test_no_session_or_token_reads_anything_once_its_users_rights_end(world, ada, ending, settings):
+    """Ada is a lead and an admin by group. No task runs between the end of her rights and the reads."""
     sign_in_with_groups("leads", "ops")
     world.submit("ada", tenant="vision", name=SECRET_NAME, gpus=1)
     ids = create_route_objects(world)
@@ -72,7 +63,7 @@ def test_nothing_can_be_read_with_anything_that_they_hold(world, ada, ending, se
     browser = Client()
     browser.force_login(world.user("ada"))
     leaks = []
-    for method, path, statuses, _ in rows(ids):
+    for method, path, statuses, _ in read_matrix(ids):
         for client in () if method != "GET" else programs if path.startswith(("/api/", "/metrics")) else [browser]:
             answer = client.get(path)
             is_open = answer.status_code == 200 and statuses["outsider"] != "200"
@@ -82,8 +73,8 @@ def test_nothing_can_be_read_with_anything_that_they_hold(world, ada, ending, se
 
 
 @pytest.mark.parametrize("ending", ENDINGS | IN_ONE_TEAM)
-def test_nothing_is_sent_by_any_channel_that_they_chose(world, ada, smtp, receiver, ending):
-    """Neither what happens afterwards, nor what was waiting to be sent."""
+def test_no_mail_or_webhook_is_sent_once_its_users_rights_end(world, ada, smtp, receiver, ending):
+    """This covers both later events and deliveries that were already pending."""
     mailbox = smtp()
     receiver.hook(world, "ada", tenant=None), receiver.hook(world, "ada")
     jobs = [world.submit("ada", name=f"{SECRET_NAME}-{number}") for number in range(3)]
@@ -106,7 +97,7 @@ def test_nothing_is_sent_by_any_channel_that_they_chose(world, ada, smtp, receiv
 
 
 def access(now):
-    """Returns every way in to a team that there is: people's roles, working tokens and working webhooks."""
+    """Returns every means of access to a team: users' roles, working tokens and working webhooks."""
     actors = [actor_for_user(user) for user in User.objects.all()]
     return {
         *((actor.name, str(role), tenant) for actor in actors for tenant, role in actor.roles.items()),
@@ -121,8 +112,8 @@ def access(now):
 
 
 @pytest.mark.parametrize("maker", ["ada", ""])
-def test_what_a_token_writes_names_its_sponsor_or_ends_with_it(world, ada, maker):
-    """The matrix's bodies that name a person name ada, so this also tries each way of keeping her in."""
+def test_a_tokens_writes_are_audited_with_its_sponsor_and_grant_no_lasting_access(world, ada, maker):
+    """Every body in the matrix that names a user names ada, so this also tries each way of keeping her access."""
     ids = create_route_objects(world)
     token, secret = team_token(world, by=maker)
     if not maker:
@@ -143,7 +134,7 @@ def test_what_a_token_writes_names_its_sponsor_or_ends_with_it(world, ada, maker
         return left
 
     before = access_after("GET", "/api/v1/me/", {})
-    writes = [(method, path, body) for method, path, _, body in rows(ids) if method != "GET" and "/api/" in path]
+    writes = [(method, path, body) for method, path, _, body in read_matrix(ids) if method != "GET" and "/api/" in path]
     writes.append(("POST", "/api/v1/webhooks/", BODIES["hook"] | {"tenant": "vision"}))
     assert [(method, path) for method, path, body in writes if access_after(method, path, body) - before] == []
     assert {"job.submit", "job.cancel", "template.update", "webhook.create", "request.create"} <= written

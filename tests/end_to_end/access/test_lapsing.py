@@ -11,7 +11,7 @@ from tests.support.notifications import read_inbox
 from tests.support.sso_user import LONG, own_token, sign_in_with_groups, team_token
 
 
-def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, receiver):
+def test_tokens_are_suspended_when_sso_rights_lapse_and_resume_after_a_sign_in(world, ada, receiver):
     own, team = Api(own_token(world)), Api(team_token(world)[1])
     receiver.hook(world, "ada")
     assert "Fairway-Warning" not in own.get("me/").headers
@@ -37,7 +37,7 @@ def test_tokens_stop_on_the_day_and_one_sign_in_brings_them_back(world, ada, rec
     assert own.get("webhooks/").results[0]["suspended"] is False
 
 
-def test_a_role_given_by_hand_outlasts_the_provider_only_with_a_password(world, ada):
+def test_a_manually_assigned_role_outlasts_sso_rights_only_with_a_password(world, ada):
     set_member(world.tenant("speech"), {"username": "ada", "role": "member"}, actor=COMMAND_LINE)
     own = Api(own_token(world))
     world.clock.advance(days=400)
@@ -46,7 +46,7 @@ def test_a_role_given_by_hand_outlasts_the_provider_only_with_a_password(world, 
     assert own.get("me/").json["roles"] == {"speech": "member"}
 
 
-def test_an_admin_by_group_can_make_nothing_of_their_own_that_outlasts_it(world, ada):
+def test_an_admin_by_sso_group_cannot_grant_themselves_lasting_access(world, ada):
     sign_in_with_groups("ops")
     own = Api(own_token(world))
     refused = [

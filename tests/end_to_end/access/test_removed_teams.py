@@ -34,7 +34,7 @@ def is_removed():
     return Tenant.objects.removed().filter(name="vision").exists()
 
 
-def test_its_members_are_told(world):
+def test_removing_a_team_notifies_its_members(world):
     heard = {name: read_inbox(world, name) for name in ("ada", "lead", "viewer", "neighbour", "admin")}
     assert heard == {name: ["vision was removed"] for name in ("ada", "lead", "viewer")} | {
         "neighbour": [],
@@ -42,7 +42,7 @@ def test_its_members_are_told(world):
     }
 
 
-def test_no_way_of_making_or_changing_a_team_gets_its_name_or_namespace(world, vision, visit, command):
+def test_no_other_team_can_take_a_removed_teams_name_or_namespace(world, vision, visit, command):
     api, admin = Api(world.token("admin")), visit("admin")
     asked = request_team({"name": "vision", "reason": "A new one."}, actor=world.actor("outsider"))
     refusals = [
@@ -76,7 +76,7 @@ def check_restored(world, shown):
     assert (Webhook.objects.count(), Token.objects.live(world.clock.now).filter(tenant=vision).count()) == (0, 0)
 
 
-def test_it_is_listed_and_restored_in_the_pages(world, visit):
+def test_a_removed_team_is_listed_and_restored_in_the_pages(world, visit):
     admin = visit("admin")
     assert "vision Team research" in admin.open("/admin/tenants/removed/").part("removed")
     question = admin.press("/teams/vision/restore/")
@@ -85,7 +85,7 @@ def test_it_is_listed_and_restored_in_the_pages(world, visit):
     check_restored(world, question.part("effects"))
 
 
-def test_it_is_listed_and_restored_in_the_api(world):
+def test_a_removed_team_is_listed_and_restored_in_the_api(world):
     api = Api(world.token("admin"))
     assert [tenant["name"] for tenant in api.get("removed-tenants/").results] == ["vision"]
     effects = api.get("tenants/vision/restore/").json["effects"]
@@ -94,7 +94,7 @@ def test_it_is_listed_and_restored_in_the_api(world):
     check_restored(world, " ".join(effects))
 
 
-def test_it_is_listed_and_restored_on_the_command_line(world, command):
+def test_a_removed_team_is_listed_and_restored_on_the_command_line(world, command):
     assert command("removed-tenants").stdout.splitlines()[1].split()[:4] == [
         "vision",
         "team",
@@ -105,7 +105,7 @@ def test_it_is_listed_and_restored_on_the_command_line(world, command):
     check_restored(world, command("restore-tenant", "vision", "--yes").stdout)
 
 
-def test_its_department_is_restored_first(world):
+def test_a_teams_removed_department_must_be_restored_first(world):
     save_tenant(world.tenant("speech"), {"parent": None}, actor=COMMAND_LINE)
     remove_tenant(world.tenant("research"), actor=COMMAND_LINE)
     api = Api(world.token("admin"))

@@ -1,4 +1,4 @@
-"""A team's tokens and webhooks when their sponsor leaves, and what a token without one can give."""
+"""What happens to a team's tokens and webhooks when their sponsor leaves, and what a token without one can grant."""
 
 from django.db import connection
 from django.test.utils import CaptureQueriesContext

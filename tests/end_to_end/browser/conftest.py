@@ -1,4 +1,4 @@
-"""Headless Chromium, the system's own, against a real `fairway serve`."""
+"""Fixtures that drive a real `fairway serve` with the system's headless Chromium."""
 
 import os
 from importlib.util import find_spec
@@ -16,7 +16,9 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="module")
 def browser():
-    """Closed with each module: while Playwright's event loop runs, Django's ORM refuses to work in this thread."""
+    """Chromium, closed after each module: while Playwright's event loop runs, Django's ORM refuses to work in this
+    thread.
+    """
     chromium = os.environ.get("FAIRWAY_TEST_CHROMIUM") or external.program(
         "chromium", "chromium-browser", "google-chrome"
     )
@@ -36,7 +38,7 @@ def serve_options():
 
 @pytest.fixture(scope="module")
 def running(browser, serve_options, tmp_path_factory):
-    """One portal for all of a module's tests."""
+    """One served portal for all of a module's tests."""
     folder = tmp_path_factory.mktemp("portal")
     clock = Clock(folder / "clock")
     with serve(migrated(folder / "data"), *serve_options, env=clock.settings) as portal:
@@ -45,7 +47,7 @@ def running(browser, serve_options, tmp_path_factory):
 
 @pytest.fixture
 def site(running):
-    """Any console error or CSP violation in a window that the test opens fails it, as does a page's inspection."""
+    """The module's portal. A console error, CSP violation or inspection fault in any of the test's windows fails it."""
     yield running
     errors = running.close_windows()
     assert not errors, "\n".join(errors)

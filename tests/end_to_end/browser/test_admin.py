@@ -1,4 +1,4 @@
-"""An admin's week, from an empty portal, by clicking alone."""
+"""Takes an admin through a week's tasks in the browser, starting from an empty portal."""
 
 import re
 
@@ -14,19 +14,19 @@ def test_an_admins_week(site):
     add_teams(admin)
     lead, owner = site.add_user(admin, "lena"), site.add_user(admin, "sam")
     borrower = borrow_two_nodes(lead)
-    check_the_night(admin, owner, clock)
-    clear_the_inbox(admin, lead)
+    handle_overnight_faults(admin, owner, clock)
+    decide_quota_requests(admin, lead)
     move_quota(admin, lead)
-    land_a_large_run(admin, owner, clock)
-    settle_a_dispute(admin, owner, borrower, clock)
+    start_a_large_gang(admin, owner, clock)
+    explain_a_preemption(admin, owner, borrower, clock)
     take_a_rack_down(admin, lead, borrower, clock)
     reslice_a_node(admin, owner, clock)
     chase_idle_gpus(admin, owner, clock)
-    close_the_books(admin)
+    export_usage(admin)
 
 
 def set_up_the_platform(admin):
-    """Five racks of eight nodes of 8 GPUs."""
+    """Creates a cluster of five racks of eight 8-GPU nodes, a pool and a tier."""
     admin.inspect()
     admin.follow("New cluster")
     admin.fill({"Name": "lab", "Model": "H100-80GB", "Nodes": 40}, "Create cluster")
@@ -73,7 +73,7 @@ def borrow_two_nodes(member):
     return member.page.url
 
 
-def check_the_night(admin, owner, clock):
+def handle_overnight_faults(admin, owner, clock):
     flaky = owner.submit("flaky", {"XID": 79})
     owner.submit("stuck", {"UNSCHEDULABLE": "0/40 nodes are available"})
     admin.go("Overview")
@@ -93,7 +93,7 @@ def check_the_night(admin, owner, clock):
     admin.reload_until("Nothing. No node is down", "#attention")
 
 
-def clear_the_inbox(admin, lead):
+def decide_quota_requests(admin, lead):
     for gpus, fit, decision, button, outcome in (
         (4, "+4 fits on all of its dates", {}, "Approve", "Approved by admin"),
         (8, "+2 would", {"Guaranteed GPUs to add": 2, "Note": "Only two are left."}, "Approve", "+2 guaranteed"),
@@ -129,7 +129,7 @@ def move_quota(admin, lead):
     lead.sees_notification("For the large run.")
 
 
-def land_a_large_run(admin, owner, clock):
+def start_a_large_gang(admin, owner, clock):
     owner.open(owner.submit("in-the-way", {"RUNTIME": "100m"}, workers=10, gpus=5, time_limit="2h"))
     owner.reload_until("Running on 50 GPUs", "#answer")
     admin.go("Map")
@@ -150,7 +150,7 @@ def land_a_large_run(admin, owner, clock):
     owner.reload_until("Running on 256 GPUs", "#answer")
 
 
-def settle_a_dispute(admin, owner, borrower, clock):
+def explain_a_preemption(admin, owner, borrower, clock):
     large = owner.page.url
     owner.open(owner.submit("transcribe", workers=7, gpus=8))
     owner.reload_until("Running on 56 GPUs", "#answer", lambda: clock.skip(seconds=5))
@@ -226,7 +226,7 @@ def chase_idle_gpus(admin, owner, clock):
     owner.sees("unmeasured")
 
 
-def close_the_books(admin):
+def export_usage(admin):
     admin.go("Usage")
     admin.sees("vision · GPU-hours Guaranteed:")
     admin.sees("speech · GPU-hours Guaranteed:")

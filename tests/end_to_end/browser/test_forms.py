@@ -1,4 +1,4 @@
-"""Double clicks, reloads and sessions that end, with and without JavaScript."""
+"""Forms under double clicks, reloads and expired sessions, with and without JavaScript."""
 
 import json
 
@@ -41,7 +41,7 @@ def test_a_second_click_sends_nothing_and_a_reload_makes_no_second_token(site):
 
 
 @pytest.mark.parametrize("scripts", [True, False])
-def test_the_job_form_outlives_its_session(site, scripts):
+def test_the_job_form_keeps_its_values_when_the_session_expires(site, scripts):
     admin = site.sign_in("admin", scripts=scripts)
     admin.open("/jobs/new/")
     admin.page.context.clear_cookies(name="sessionid")

@@ -1,4 +1,7 @@
-"""Every page of the demo passes inspection. Links find them, and the roles' list shows that none is missed."""
+"""Inspects every page of the demo for accessibility and layout.
+
+Pages are found by following links, and the route matrix shows that none is missed.
+"""
 
 import re
 import socket
@@ -41,7 +44,7 @@ def listed_routes():
 
 
 def add_what_the_demo_lacks(admin, webhook_host):
-    """Returns their pages."""
+    """Creates the kinds of object that the demo has none of, and returns the pages that no link leads to."""
     admin.go("Deliveries")
     admin.fill({"Host": webhook_host}, "Allow")
     admin.page.goto("/notifications/webhooks/new/")
@@ -59,7 +62,7 @@ def add_what_the_demo_lacks(admin, webhook_host):
 
 
 @pytest.mark.slow
-def test_every_page(site, webhook_host):
+def test_every_page_is_linked_and_passes_inspection(site, webhook_host):
     stranger = site.window()
     stranger.page.goto("/")
     stranger.inspect()

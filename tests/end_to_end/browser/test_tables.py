@@ -1,4 +1,4 @@
-"""Tables on a phone."""
+"""Tables at the width of a phone."""
 
 import json
 

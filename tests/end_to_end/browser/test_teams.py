@@ -1,4 +1,4 @@
-"""A researcher's week by keyboard alone, a lead's week, and a page left open. Each has a pool and teams of its own."""
+"""A researcher's week by keyboard alone, a lead's week, and live pages. Each test has its own pool and teams."""
 
 import json
 import re
@@ -304,7 +304,7 @@ def make_the_case_for_more(lead, admin):
     admin.sees("lost", "#particulars")
 
 
-def test_roles_are_added_and_removed_and_the_dry_run_follows(site):
+def test_roles_are_added_and_removed_in_the_job_form_and_the_dry_run_follows(site):
     admin = site.sign_in("admin", viewport=PHONE)
     admin.open("/jobs/new/?tenant=speech")
     admin.unfold("Roles")

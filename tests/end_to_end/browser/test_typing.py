@@ -1,4 +1,4 @@
-"""Dates and filters as they are typed, key by key."""
+"""Date fields and filters, typed key by key."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -28,7 +28,7 @@ def query_of(person):
 
 
 @pytest.mark.parametrize("scripts", [True, False])
-def test_a_date_alone_is_that_day_and_a_part_of_one_is_kept_beside_its_error(site, scripts):
+def test_a_date_without_a_time_means_the_whole_day_and_a_partial_one_is_kept_with_its_error(site, scripts):
     admin, day = site.sign_in("admin", scripts=scripts), datetime.now(UTC) + timedelta(days=7)
     admin.open("/teams/vision/requests/new/")
     admin.fill({"More guaranteed GPUs": 1, "Reason": "A deadline"})
@@ -61,7 +61,7 @@ def test_the_calendar_replaces_the_date_and_keeps_the_time(site):
     assert control.input_value() == query_of(admin)["from"] == "2020-02-03 14:30"
 
 
-def test_usage_keeps_what_was_chosen_since_the_page_was_loaded(site):
+def test_the_usage_page_keeps_filters_that_were_chosen_after_it_loaded(site):
     admin = site.sign_in("admin")
     admin.open("/usage/jobs/")
     chosen = {"period": "30d", "pool": "h100"}

@@ -30,7 +30,7 @@ def answer(client, request, status, reason):
 
 
 def install_crd(client):
-    """It outlives the test, so the one that needs it to be missing comes first."""
+    """Installs the ProvisioningRequest CRD. It outlives the test, so the test that needs it missing comes first."""
     [file] = shared("data/crds/autoscaler").glob("*.yaml")
     crd = yaml.safe_load(file.read_text())
     if not client.get(CRDS, crd["metadata"]["name"]):

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 State, ROUNDING = Job.State, timedelta(seconds=1)
 
 
-def test_a_new_worker_learns_when_the_pods_went(portal):
+def test_a_restarted_worker_ends_the_attempt_when_its_pods_were_deleted(portal):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)
     get_backend(portal.cluster).close()
@@ -31,7 +31,7 @@ def test_a_new_worker_learns_when_the_pods_went(portal):
 
 
 @pytest.mark.parametrize("comes_back", [False, True])
-def test_a_silent_node_is_billed_for_only_if_its_pod_runs_on(portal, monkeypatch, comes_back):
+def test_time_on_an_unreachable_node_is_billed_only_if_the_node_comes_back(portal, monkeypatch, comes_back):
     job, real_now = portal.submit(), timezone.now
     portal.wait_for(job, State.RUNNING)
     (node,) = job.attempts.get().nodes

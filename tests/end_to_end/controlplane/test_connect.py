@@ -40,7 +40,7 @@ def plural_of(kind):
 
 
 class Admin:
-    """Has the `fairway` command, and all rights in the cluster."""
+    """An admin who has the `fairway` command, and all rights in the cluster."""
 
     def __init__(self, plane, fleet):
         self.plane, self.fleet, self.client = plane, fleet, fleet.client
@@ -57,7 +57,7 @@ class Admin:
         return result.stdout
 
     def paste(self, finding):
-        """Does what the finding's kubectl commands say."""
+        """Carries out the kubectl commands of a finding's fix."""
         for words in map(shlex.split, finding["snippet"].splitlines()):
             namespace, words = (words[2], words[3:]) if words[1] == "-n" else (None, words[1:])
             match words:
@@ -76,7 +76,7 @@ class Admin:
             self.client.request("PATCH", url, obj, "application/apply-patch+yaml")
         return manifests
 
-    def troubles(self, status=1):
+    def failed_checks(self, status=1):
         findings = json.loads(self.fairway("doctor --json", status))["lab"]
         return {finding["code"]: finding for finding in findings if finding["level"] != "ok"}
 
@@ -85,7 +85,10 @@ class Admin:
         self.fleet.wait_for_namespace(name)
 
     def install(self, queueing, settings):
-        """Only the record of an installation: the controller that runs is the fixture's."""
+        """Creates the Deployment and ConfigMap of Kueue or Volcano.
+
+        The controller that really runs is the fixture's.
+        """
         name, image, config_map, flag = INSTALLED[queueing]
         namespace, labels = f"{queueing}-system", {"app": name}
         self.add_namespace(namespace)
@@ -108,7 +111,7 @@ class Admin:
         self.client.patch("configmaps", self.config_map, {"data": {"conf": settings}})
 
     def objects(self, labels=None):
-        """Each with its generation and what Fairway wrote, which a controller's updates of a status leave alone."""
+        """Returns each object's generation and the fields that Fairway manages, which status updates leave alone."""
         return {
             (plural, meta.get("namespace", ""), meta["name"]): (
                 meta.get("generation"),
@@ -147,7 +150,7 @@ def quotas():
 
 
 @pytest.mark.slow
-def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(admin, kueue):
+def test_a_cluster_with_kueue_is_observed_fixed_imported_managed_and_released(admin, kueue):
     client, stock = admin.client, yaml.safe_dump({"integrations": {"frameworks": cluster_objects.FRAMEWORKS}})
     admin.add_namespace("ml-vision")
     for plural, obj in (
@@ -165,12 +168,12 @@ def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(a
     eventually(lambda: all(is_true(queue, "Active") for queue in client.list("clusterqueues")), "the queues")
 
     admin.declare("kueue", context="native")
-    found = admin.troubles()
+    found = admin.failed_checks()
     assert "list, create, patch, delete clusterqueues.kueue.x-k8s.io" in found["rights"]["found"]
     assert "could not be checked" in found["kueue.settings"]["found"]
     assert {"default_priority", "nodes.unpooled", "nodes.topology_label"} <= set(found)
     admin.declare("kueue")
-    assert "it does not exist" in admin.troubles()["kueue.settings"]["found"]
+    assert "it does not exist" in admin.failed_checks()["kueue.settings"]["found"]
     admin.install("kueue", stock)
 
     before = admin.objects()
@@ -188,7 +191,7 @@ def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(a
     admin.cycle()
     assert admin.objects() == before
 
-    found = admin.troubles()
+    found = admin.failed_checks()
     assert set(found) == {
         *("kueue.running", "kueue.wait_for_pods_ready", "kueue.unlabelled_jobs"),
         *("default_priority", "ownership.namespaces", "ownership.objects", "kueue.rival_queues", "earlier_pods"),
@@ -197,12 +200,12 @@ def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(a
         admin.paste(found[code])
     admin.start()
     admin.configure(stock + admin.fairway("render --settings"))
-    assert set(admin.troubles(status=0)) == {"earlier_pods"}
+    assert set(admin.failed_checks(status=0)) == {"earlier_pods"}
 
     admin.manage_as_the_diff_says()
     assert admin.fairway("import").endswith("Nothing new to import.\n")
     client.delete("pods", earlier, gracePeriodSeconds=0)
-    assert admin.troubles(status=0) == {}
+    assert admin.failed_checks(status=0) == {}
 
     said = admin.fairway("release")
     queue = client.get("localqueues", "default", "ml-vision")["spec"]["clusterQueue"]
@@ -213,7 +216,7 @@ def test_a_cluster_with_kueue_is_observed_mended_imported_managed_and_released(a
     assert "ValidatingAdmissionPolicy" not in said
 
 
-def test_a_cluster_with_volcano_is_mended_imported_and_managed(admin, volcano):
+def test_a_cluster_with_volcano_is_fixed_imported_and_managed(admin, volcano):
     client = admin.client
     admin.add_namespace("ml-vision")
     client.create("queues", cluster_objects.volcano_queue("research", deserved=24, capability=32, guarantee=2))
@@ -227,20 +230,20 @@ def test_a_cluster_with_volcano_is_mended_imported_and_managed(admin, volcano):
     admin.fairway("import")
     admin.cycle()
     assert quotas() == {"research": (24, 32, 22), "vision": (8, 16, 6)}
-    found = admin.troubles()
+    found = admin.failed_checks()
     assert "not valid YAML" in found["volcano.settings"]["found"]
     admin.paste(found["ownership.namespaces"])
     admin.configure(cluster_objects.STOCK_VOLCANO)
-    assert {"volcano.proportion", "volcano.capacity"} <= set(admin.troubles())
+    assert {"volcano.proportion", "volcano.capacity"} <= set(admin.failed_checks())
     admin.configure(admin.fairway("render --settings"))
 
     admin.manage_as_the_diff_says()
-    assert set(admin.troubles(status=0)) == {"volcano.rival_guarantees"}
+    assert set(admin.failed_checks(status=0)) == {"volcano.rival_guarantees"}
     assert "  ml-vision: queue-vision-" in admin.fairway("release")
 
 
 @pytest.mark.slow
-def test_what_is_rendered_is_accepted_and_a_kueue_is_found_under_native_queueing(admin, kueue, tmp_path):
+def test_rendered_manifests_apply_and_kueue_is_detected_under_native_queueing(admin, kueue, tmp_path):
     admin.declare("kueue")
     pool = {"name": "h100", "cluster": "lab", "model": MODEL, "size": 32}
     apply_platform({"pools": [pool], "tenants": [{"name": "a", "quotas": {"h100": {}}}]}, actor=COMMAND_LINE)
@@ -260,11 +263,11 @@ def test_what_is_rendered_is_accepted_and_a_kueue_is_found_under_native_queueing
             user["user"]["token"] = token if user["name"] == "native" else "expired"
         (tmp_path / "remote").write_text(json.dumps(config))
         save_cluster(admin.cluster, {"kubeconfig": str(tmp_path / "remote")}, actor=COMMAND_LINE)
-        assert "did not accept Fairway's credentials" in admin.troubles()["connection"]["found"]
+        assert "did not accept Fairway's credentials" in admin.failed_checks()["connection"]["found"]
         save_cluster(admin.cluster, {"queueing": "native", "context": "native"}, actor=COMMAND_LINE)
-        found = admin.troubles()
+        found = admin.failed_checks()
     finally:
-        for plural in ("clusterrolebindings", "clusterroles"):  # the sweep leaves these kinds alone
+        for plural in ("clusterrolebindings", "clusterroles"):  # clean_cluster leaves these kinds alone
             admin.client.delete(plural, {"metadata": {"name": "team-a:fairway-remote"}})
     assert [code for code, finding in found.items() if finding["level"] == "problem"] == ["kueue.interferes"]
     assert admin.client.list("jobs") == []

@@ -1,3 +1,5 @@
+"""Cordons and drains on the real API server."""
+
 from scheduling.actions.fleet.cordons import cordon_nodes, uncordon_nodes
 from scheduling.models import Cordon, Job, Node
 from tenants.models import Pool
@@ -5,7 +7,7 @@ from tests.support.controlplane.portal import with_queueing
 
 
 @with_queueing("native", "kueue")
-def test_a_drain_moves_the_job_and_marks_the_node_if_fairway_may(portal):
+def test_a_drain_moves_the_job_and_marks_the_node_unschedulable_if_rbac_allows(portal):
     job, admin = portal.submit(), portal.actor("admin")
     portal.wait_for(job, Job.State.RUNNING)
     [node] = job.attempts.get().nodes

@@ -33,7 +33,9 @@ CLAIMING = {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "ow
 
 @pytest.fixture
 def connect(transactional_db, control_plane, monkeypatch):
-    """Makes a portal on two bare nodes, with the chart's rights for its settings. Nothing is managed yet."""
+    """Returns a function that makes a portal on two bare nodes, with the chart's rights for its settings, in observe
+    mode.
+    """
     monkeypatch.setitem(app.conf, "task_always_eager", True)
     monkeypatch.setitem(app.conf, "task_eager_propagates", True)
     client = control_plane.client
@@ -114,13 +116,13 @@ def test_the_scheduler_allocates_whole_gpus_and_partitions_as_the_engine_planned
     assert devices_of(portal, small) == [f"node-1/gpu-0-mig-1g10gb-{start}" for start in range(7)]
     assert not Node.objects.exclude(external_gpus=0, external_slices={}).exists()
 
-    # A team has no way to a device but the engine's.
+    # A team cannot claim a device except through the engine.
     assert refuses(portal.kubectl, "pods", manifest("Pod", "own", NAMESPACE, gpus=0, **CLAIMING))
     assert refuses(portal.kubectl, "jobs", manifest("Job", "own", NAMESPACE, gpus=0, **CLAIMING))
     with pytest.raises(ApiError, match="403"):
         portal.kubectl.delete_all("resourceclaimtemplates", NAMESPACE)
 
-    # An admin has: in a team's namespace such a pod is charged and stopped.
+    # An admin can, and in a team's namespace such a pod is charged and stopped.
     portal.finish(large)
     own_template(portal, NAMESPACE, claim_spec(workload(device="3g.40gb"), 2, DeviceFilter([dra.PRODUCT])))
     stray = manifest(
@@ -171,7 +173,7 @@ def test_each_role_claims_its_own_number_of_gpus(connect, queueing):
         assert admitted["resourceUsage"]["fairway.internal/gpu-memory"] == f"{5 * 81152}Mi"
 
 
-def test_a_launch_that_waits_asks_nothing_about_the_service_that_owns_its_claim_template(connect, monkeypatch):
+def test_a_waiting_launch_does_not_poll_the_service_that_owns_its_claim_template(connect, monkeypatch):
     portal, paths, send = connect("native", "dra", allocation="dra"), [], Connection._send
     publish(portal, "node-0", 2)
     portal.manage()
@@ -199,7 +201,7 @@ def test_a_launch_that_waits_asks_nothing_about_the_service_that_owns_its_claim_
         *[("devices", "fairway.internal/mig-slices", "64", "2")] * bool(REAL_KUEUE),
     ],
 )
-def test_kueue_holds_the_same_quota(connect, quota, resource, nominal, usage):
+def test_kueue_enforces_the_same_quota_on_claims(connect, quota, resource, nominal, usage):
     portal = connect("kueue", "dra", allocation="dra", dra_quota=quota)
     publish(portal, "node-0", 2, "3g.40gb", dynamic=True)
     portal.manage()

@@ -1,4 +1,4 @@
-"""The portal's books against what is really in the cluster, when people and controllers act behind its back."""
+"""The portal's records follow the cluster when people and controllers change it without the portal."""
 
 import pytest
 from django.utils import timezone
@@ -36,7 +36,7 @@ def limit(portal, gpus):
 
 
 def bound_pod(portal, name, namespace=NAMESPACE, labels=None, gpus=4, **spec):
-    """As only an admin or a controller could make it."""
+    """Creates a pod that bypasses Fairway, as only an admin or a controller could, and waits until it is bound."""
     pod = manifest("Pod", name, namespace, gpus=gpus, nodeSelector={"kubernetes.io/hostname": "host-3"}, **spec)
     pod["metadata"]["labels"] = labels
     pod = portal.client.create("pods", pod)
@@ -83,7 +83,9 @@ def test_gpus_stay_charged_for_workers_that_may_come_back(portal):
 
 
 @with_queueing("kueue", "volcano")
-def test_a_half_made_job_is_cleaned_up_and_its_team_removed_after_it(portal, queueing, monkeypatch, visit):
+def test_a_partly_created_job_is_cleaned_up_and_a_teams_queues_outlive_its_last_pod(
+    portal, queueing, monkeypatch, visit
+):
     client, queues = portal.client, "clusterqueues" if queueing == "kueue" else "queues"
     scoped = {"scopes": ["NotTerminating"], "hard": {"pods": "3"}}  # which the engine does not foresee
     client.create("resourcequotas", {"metadata": {"name": "three", "namespace": NAMESPACE}, "spec": scoped})
@@ -149,7 +151,7 @@ def test_a_pod_with_a_copied_label_is_charged_reported_and_stopped(portal, visit
     assert (stray.attempts.get().outcome, job.state, used()) == ("unauthorized", State.RUNNING, 8)
 
 
-def test_pods_that_were_there_first_or_are_elsewhere_are_left_alone(unmanaged):
+def test_pods_that_predate_management_or_are_in_other_namespaces_are_left_alone(unmanaged):
     portal = unmanaged
     handed_over = {"fairway.internal/owner": portal.cluster.uid.hex}
     for name, labels in ((NAMESPACE, handed_over), ("serving", None)):
@@ -179,7 +181,7 @@ def test_a_gang_waits_until_its_namespace_has_room_for_all_of_it(portal):
     portal.wait_for(gang, State.RUNNING)
 
 
-def test_a_drain_takes_a_fifth_of_a_teams_workers_and_no_large_gang(portal):
+def test_disruption_budgets_let_a_drain_evict_a_fifth_of_a_teams_workers_and_no_large_gang(portal):
     gang, singles = portal.submit(workers=4, gpus=2), [portal.submit(gpus=2) for _ in range(6)]
     for job in (gang, *singles):
         portal.wait_for(job, State.RUNNING)
@@ -215,15 +217,15 @@ def test_a_service_keeps_its_address_and_its_logs_through_a_crash(portal, visit)
         in visit("viewer").open(f"/jobs/{job.pk}/").text
     )
 
-    def news(cursor=""):
+    def read_log(cursor=""):
         follow_log(job, timezone.now(), worker="0")
         record_followed_logs(portal.cluster)
         return follow_log(job, timezone.now(), worker="0", cursor=cursor)
 
     portal.kubelet.write_log(leader, "again\n\nhalf a ")
-    first = news()
+    first = read_log()
     portal.kubelet.write_log(leader, "line\nagain\nagain\n")
-    assert (first.text, news(first.cursor).text) == ("again\n\nhalf a ", "line\nagain\nagain\n")
+    assert (first.text, read_log(first.cursor).text) == ("again\n\nhalf a ", "line\nagain\nagain\n")
 
     portal.kubelet.write_log(other, "loading\n\x1b[31m<b>CUDA error\x00</b>\x1b[0m\n")
     portal.kubelet.finish(other, 1)

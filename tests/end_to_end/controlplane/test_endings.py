@@ -47,7 +47,7 @@ def test_a_jobs_service_leads_to_the_role_that_has_ports(portal):
 
 
 @with_queueing("native", "kueue")
-def test_after_a_release_an_ended_gang_still_gives_back_its_gpus_and_quota(portal):
+def test_after_a_cluster_is_released_an_ended_gang_still_frees_its_gpus_and_quota(portal):
     succeeds, fails = portal.submit(workers=2, gpus=1), portal.submit(workers=2, gpus=1)
     for job in (succeeds, fails):
         portal.wait_for(job, State.RUNNING)
@@ -85,7 +85,7 @@ def test_a_pod_that_is_removed_after_its_end_and_before_a_cycle_is_not_run_again
 
 @with_queueing("kueue")
 @pytest.mark.parametrize(("code", "state", "is_watched"), ENDINGS)
-def test_a_kubectl_job_with_no_time_to_live_ends_as_it_really_did(portal, code, state, is_watched):
+def test_a_kubectl_job_with_a_ttl_of_zero_gets_its_real_outcome(portal, code, state, is_watched):
     brief = manifest("Job", "brief", NAMESPACE, workers=1, gpus=4)
     brief["spec"] |= {"ttlSecondsAfterFinished": 0, "backoffLimit": 0}
     portal.kubectl.create("jobs", brief)

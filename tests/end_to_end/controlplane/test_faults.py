@@ -1,4 +1,4 @@
-"""Single faults, each at its worst moment. tests/chaos mixes them at random."""
+"""Single faults, each at its worst moment. tests/end_to_end/chaos mixes them at random."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -30,7 +30,7 @@ State = Job.State
 
 
 def lose_pods(monkeypatch, count):
-    """Lets the next requests for a pod time out. Returns the list to which their pods are added."""
+    """Makes the next `count` requests for a pod time out. Returns the list to which their pods are added."""
     create, lost = Api.create, []
 
     def lose(api, manifest, **options):
@@ -45,7 +45,7 @@ def lose_pods(monkeypatch, count):
     return lost
 
 
-def test_a_worker_that_wakes_in_the_middle_of_a_launch_sends_nothing_more(portal, monkeypatch):
+def test_a_worker_that_loses_its_lease_during_a_launch_sends_nothing_more(portal, monkeypatch):
     create, real_now = Api.create, timezone.now
 
     def freeze_after_a_pod(api, manifest, **options):
@@ -162,7 +162,7 @@ def test_a_job_that_is_deleted_without_its_dependents_leaves_none_behind(portal,
     delete_alone_and_await_the_rest(portal)
 
 
-def test_nor_does_one_whose_first_pod_was_taken_away(portal):
+def test_a_job_whose_first_pod_was_deleted_leaves_no_dependents_behind(portal):
     portal.wait_for(job := portal.submit(workers=2), State.RUNNING)
     first = portal.pods(job)[0]
     portal.client.delete("pods", first)
@@ -215,7 +215,7 @@ def test_a_service_that_has_lost_its_owners_stays_while_its_job_does(portal):
 
 @with_queueing("kueue")
 @pytest.mark.parametrize("namespace", ["default", NAMESPACE])
-def test_a_workload_with_nothing_in_it_holds_up_no_cycle(portal, request, namespace):
+def test_an_empty_workload_does_not_block_the_cycle(portal, request, namespace):
     empty = {"apiVersion": GROUPS["workloads"], "kind": "Workload", "metadata": {"name": "odd", "namespace": namespace}}
     try:
         request.addfinalizer(partial(portal.client.delete, "workloads", portal.client.create("workloads", empty)))
@@ -276,7 +276,7 @@ def test_an_attempt_that_ends_during_an_outage_is_billed_until_its_pods_went(por
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
-def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelled):
+def test_a_delayed_launch_is_not_billed(portal, monkeypatch, is_cancelled):
     def is_down(*_):
         raise ClusterUnavailable("The API server could not be reached.")
 
@@ -301,7 +301,7 @@ def test_a_launch_that_is_held_up_is_not_billed(portal, monkeypatch, is_cancelle
 def test_an_attempt_ends_when_its_pods_went_though_the_watch_is_behind(portal, monkeypatch):
     job, backend, real_now = portal.submit(), get_backend(portal.cluster), timezone.now
     portal.wait_for(job, State.RUNNING)
-    job.attempts.update(running_at=real_now() + timedelta(minutes=30))  # as if that news had come late too
+    job.attempts.update(running_at=real_now() + timedelta(minutes=30))  # as if that observation had come late too
     portal.kubelet.hold(*(pods := portal.pods(job)))
     portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")
     key = job.attempts.get().key

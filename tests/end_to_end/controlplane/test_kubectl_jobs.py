@@ -93,7 +93,7 @@ def test_a_borrower_is_reclaimed_and_resumes_on_other_nodes(portal, operators, k
 
 
 @pytest.mark.slow
-def test_it_waits_in_line_with_portal_jobs_and_holds_nothing_meanwhile(portal):
+def test_a_kubectl_job_queues_with_portal_jobs_and_holds_no_quota_meanwhile(portal):
     first = portal.submit(workers=4)
     portal.wait_for(first, State.RUNNING)
     portal.create("Job", "second", workers=4, gpus=8)
@@ -148,7 +148,7 @@ def test_a_job_that_is_changed_or_deleted_is_followed(portal):
 
 
 @pytest.mark.slow
-def test_one_that_can_never_start_or_is_cancelled_is_told_so(portal):
+def test_a_kubectl_job_that_can_never_start_or_is_cancelled_gets_an_event(portal):
     mig = [{"name": "main", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}}}]
     vast = [{"name": "main", "image": "x\0", "resources": {"limits": {"nvidia.com/gpu": 1, "memory": "1e5000"}}}]
     cases = {
@@ -214,7 +214,7 @@ def free_node(portal):
 
 
 @pytest.mark.slow
-def test_release_leaves_every_job_running_and_kueue_in_charge(portal):
+def test_releasing_the_cluster_leaves_every_job_running_and_kueue_in_charge(portal):
     portal.create("Job", "adopted", workers=2, gpus=8)
     portal.create("Job", "cpu-only", gpus=0)
     adopted, own = portal.adopted("adopted"), portal.submit(workers=2)

@@ -168,7 +168,7 @@ def test_another_vendors_gpus_are_given_out_through_a_pool_that_names_them(porta
     assert (job.pools, job.attempts.get().gpus, Job.objects.count()) == (["mi300"], 16, 1)
 
 
-def test_a_pools_grant_reaches_jobs_of_the_portal_and_of_kubectl_and_nothing_else_does(portal):
+def test_a_pools_grant_of_privileges_applies_to_portal_and_kubectl_jobs_and_allows_no_more(portal):
     grant = {"spec": {"containers": [{"name": "worker", **IPC_LOCK}]}}
     locking = merged(pods_of({GPU: 2}), {"spec": {"containers": [{"name": "main", **IPC_LOCK}]}})["spec"]
     portal.create("Job", "too-soon", **locking)

@@ -1,4 +1,4 @@
-"""What Fairway expects of Kueue. It must pass with the stand-in and, by FAIRWAY_TEST_KUEUE, with the real one."""
+"""What Fairway expects of Kueue. These must pass with the stand-in and, given FAIRWAY_TEST_KUEUE, with the real one."""
 
 import pytest
 
@@ -32,13 +32,13 @@ def holds_nothing(workload):
 
 
 def start(queues, jobs, run):
-    """Returns each job's pods."""
+    """Admits each job, and returns its running pods."""
     for job in jobs:
         queues.answer(job, f"{job['kind']}-{run}", **{RACK_LABEL: f"rack-{run}"})
     return [queues.running(f"{job['kind']}-{run}", sum(POD_SETS[job["kind"]].values())) for job in jobs]
 
 
-def test_each_kind_waits_starts_gives_way_and_finishes(queues):
+def test_each_kind_is_queued_admitted_evicted_and_finished(queues):
     client, kubelet = queues.client, queues.fleet.kubelet
     client.create("priorityclasses", {"metadata": {"name": "high"}, "value": 7})
     eventually(lambda: queues.accepts(manifest("Pod", "probe", NAMESPACE, priorityClassName="high")))

@@ -1,4 +1,4 @@
-"""Layout changes on the real API server, against a stand-in for NVIDIA's daemons."""
+"""MIG reconfiguration on the real API server, against a stand-in for NVIDIA's daemons."""
 
 import json
 import shlex
@@ -69,7 +69,7 @@ class Site:
         self.until("applying")
 
     def hold_a_gpu(self):
-        """With a pod that is not Fairway's."""
+        """Starts a pod that is not Fairway's on one of the node's GPUs."""
         self.portal.fleet.wait_for_namespace(NAMESPACE)
         pod = self.client.create("pods", manifest("Pod", "theirs", NAMESPACE, nodeName="node-0"))
         eventually(lambda: self.client.get("pods", "theirs", NAMESPACE)["status"]["phase"] == "Running", "the pod")
@@ -91,9 +91,9 @@ def site(portal):
 
 @with_queueing("kueue")
 @pytest.mark.slow
-def test_a_node_is_cut_past_every_race_used_time_sliced_and_made_whole(site):
+def test_a_node_is_partitioned_despite_races_then_used_time_sliced_and_made_whole(site):
     set_up_as_the_doctor_says(site)
-    cut_past_every_race(site)
+    partition_despite_races(site)
     use_the_slices(site.portal)
     go_to_time_slices_and_back(site)
 
@@ -118,7 +118,7 @@ def set_up_as_the_doctor_says(site):
     site.daemons.sync_files()
 
 
-def cut_past_every_race(site):
+def partition_despite_races(site):
     daemons, pod = site.daemons, site.hold_a_gpu()
     retry_layout_change(LayoutStep.objects.get().change, actor=COMMAND_LINE)
     site.until("draining", f"not Fairway's to stop: {NAMESPACE}/theirs")

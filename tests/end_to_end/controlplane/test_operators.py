@@ -1,4 +1,4 @@
-"""Operators' objects that were submitted to the portal, under the real operators if they have settings."""
+"""Operators' objects that are submitted to the portal. They run under the real operators if settings name them."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -77,7 +77,7 @@ def gpus(pod):
 
 
 def running(portal, job):
-    """By rank."""
+    """Returns the job's running pods in order of rank."""
     pods = [
         p for p in portal.pods(job) if p["status"]["phase"] == "Running" and "deletionTimestamp" not in p["metadata"]
     ]
@@ -137,7 +137,7 @@ def test_a_job_starts_whole_is_preempted_with_notice_and_resumes(cloud, kind, qu
 
 @pytest.mark.parametrize("kind", [kind for kind in OPERATOR_PLURALS if kind != "VolcanoJob"])
 @pytest.mark.parametrize(("queueing", "kueue_frameworks"), [("kueue", OTHER_INTEGRATIONS)], ids=["kueue"])
-def test_it_does_the_same_with_the_opposite_integrations(cloud, kind, queueing, kueue_frameworks):
+def test_a_job_is_preempted_and_resumes_with_kueues_other_integrations_enabled(cloud, kind, queueing, kueue_frameworks):
     run_preempt_and_resume(cloud, kind, queueing)
 
 
@@ -213,7 +213,7 @@ def fetch_then_train(workers):
     return operator_job("JobSet", replicatedJobs=groups)
 
 
-def test_a_role_that_waits_for_another_to_complete_has_its_nodes_kept(cloud):
+def test_a_role_that_waits_for_another_to_complete_has_its_nodes_reserved(cloud):
     job = submit(cloud, "JobSet", fetch_then_train(4))
     cloud.wait_for(job, Job.State.RUNNING)
     (fetch,) = cloud.pods(job)
@@ -269,7 +269,7 @@ def test_pods_beyond_the_plan_stay_gated(cloud):
     assert sum(bool(pod["spec"].get("schedulingGates")) for pod in cloud.pods(job)) == 2
 
 
-def test_an_eviction_queues_the_whole_gang_again_whatever_its_operator_makes_of_it(cloud):
+def test_an_eviction_requeues_the_gang_even_if_its_operator_reports_success(cloud):
     cloud.kubelet.exit_code_on_sigterm = 0
     cloud.change("vision", drain_protected=0)
     alone = [replicated("train", 1, template(restartPolicy="Never"))]
@@ -303,7 +303,7 @@ def test_an_object_that_is_deleted_by_hand_is_not_made_again_in_that_attempt(clo
     assert job.attempts.get(number=1).outcome == "deleted"
 
 
-def test_an_operator_that_has_been_removed_is_named(cloud, monkeypatch):
+def test_an_uninstalled_operator_is_named_in_the_refusal_and_by_the_doctor(cloud, monkeypatch):
     prepare(cloud, "MPIJob")
     unserved = replace(kinds.OPERATOR_OBJECTS[MPI_JOB], api_version="kubeflow.org/v9")
     monkeypatch.setitem(kinds.OPERATOR_OBJECTS, MPI_JOB, unserved)

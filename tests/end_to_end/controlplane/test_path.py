@@ -1,4 +1,4 @@
-"""From the portal's actions, through the Celery tasks, to a real control plane."""
+"""The main path of a job: from the portal's actions, through the Celery tasks, to a real control plane."""
 
 import pytest
 
@@ -46,7 +46,7 @@ def test_a_gang_is_bound_to_its_planned_nodes_by_rank(portal):
 
 
 @with_queueing("native", "kueue", "volcano")
-def test_a_borrower_saves_gives_way_to_the_owner_and_resumes(portal):
+def test_a_borrower_checkpoints_is_preempted_by_the_owner_and_resumes(portal):
     kubelet = portal.kubelet
     kubelet.exit_code_on_sigterm = 0  # which must not read as success
     portal.fleet.add_claim(portal.tenant("vision").namespace, "checkpoints")

@@ -1,4 +1,4 @@
-"""What other tests take for granted about the control plane."""
+"""The behaviour of the test control plane that other tests rely on."""
 
 import pytest
 import urllib3

@@ -19,7 +19,7 @@ GIB, AMD, PRODUCT = 2**30, "amd.com/gpu", "amd.com/gpu.product-name"
 
 
 def wait_for_nodes(portal):
-    """A node is born with the taint not-ready."""
+    """Waits until the portal sees every node without the not-ready taint that new nodes have."""
     portal.tick_until(lambda: Node.objects.filter(taints=[]).count() == len(portal.fleet.nodes), "the nodes")
 
 
@@ -119,7 +119,7 @@ def test_a_quota_on_one_vendors_gpus_holds_back_only_that_vendors_jobs(portal):
 
 
 @with_queueing("native")
-def test_the_doctors_lines_give_workers_their_adapters_in_their_zone(portal):
+def test_the_doctors_fix_gives_workers_their_adapters_in_their_zone(portal):
     east, *_ = portal.fleet.add_cloud_nodes(east=1, west=1, without_gpus=0)
     wait_for_nodes(portal)
     apply(f"""

@@ -45,7 +45,7 @@ def add_disk(client, **spec):
 
 @pytest.fixture
 def west(portal):
-    """The node that the engine would choose last."""
+    """The name of a node in the zone west, which the engine would otherwise choose last."""
     portal.fleet.add_nodes(1)
     (name,) = portal.fleet.add_nodes(1, labels={ZONE_LABEL: "west"})
     portal.tick_until(portal.cluster.nodes.filter(name=name, taints=[], down_since=None).exists, "the node")
@@ -77,7 +77,7 @@ def test_a_dry_run_names_each_missing_secret_and_key(portal):
     assert "USER" not in text
 
 
-def test_a_claim_that_goes_while_its_job_waits_is_noticed_before_the_start(portal, monkeypatch):
+def test_a_claim_that_is_deleted_while_its_job_waits_is_noticed_before_the_start(portal, monkeypatch):
     monkeypatch.setattr(rounds, "FRESH_FOR", timedelta(0))
     portal.fleet.add_claim(NAMESPACE, "data")
     first = portal.submit(workers=4)
@@ -121,7 +121,7 @@ def test_the_kinds_that_a_cluster_serves_are_known_to_web_processes(portal):
 
 
 def bringing(kind, **data):
-    """A job that takes its variables from an object that comes with it."""
+    """Returns a job that takes its variables from a companion Secret or ConfigMap."""
     source = {"secretRef" if kind == "Secret" else "configMapRef": {"name": "settings"}}
     main = {"name": "main", "image": JOB["image"], "envFrom": [source], "resources": {"limits": {"nvidia.com/gpu": 8}}}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "train-"}}
@@ -179,7 +179,7 @@ def test_a_refusal_fails_only_the_job_that_is_at_fault(portal, monkeypatch):
     assert wait_of(fine).code != "missing"
 
 
-def test_a_check_that_breaks_holds_up_no_other_job(portal, monkeypatch):
+def test_a_preflight_check_that_crashes_blocks_no_other_job(portal, monkeypatch):
     def provide(job, namespaces):
         return [] if job.name != "broken" else [][0]
 
@@ -201,7 +201,7 @@ def test_a_job_is_not_kept_to_its_node_by_its_own_pods_on_its_disk(portal):
     assert not Preflight.objects.exclude(volume_terms={}).exists()
 
 
-def test_a_share_stays_within_a_limit_range_of_the_sites_own(portal):
+def test_default_resources_stay_within_the_namespaces_own_limit_range(portal):
     spec = {"limits": [{"type": "Container", "max": {"memory": "100Gi"}}]}
     portal.client.create("limitranges", {"metadata": {"name": "site", "namespace": NAMESPACE}, "spec": spec})
     portal.tick_until(lambda: pod_maximums(portal.cluster), "the LimitRange")

@@ -43,7 +43,9 @@ RL = {
 
 @pytest.fixture
 def cloud(portal):
-    """Vision borrows whatever it runs, and speech is guaranteed all of zone east-1a: two racks of four nodes."""
+    """A portal in which vision borrows all that it runs, and speech is guaranteed zone east-1a: two racks of four
+    nodes.
+    """
     for name in portal.fleet.nodes:
         portal.client.delete("nodes", portal.client.get("nodes", name))
     portal.east, portal.west, _ = portal.fleet.add_cloud_nodes(without_gpus=0)
@@ -77,7 +79,7 @@ def is_part_of(written, found):
 
 
 def preempt_and_resume(cloud, job, folder):
-    """Returns the pods of its second attempt."""
+    """Has speech preempt the job, lets it resume, and returns the pods of its second attempt."""
     owner = cloud.submit("neighbour", workers=8, node_selector={ZONE_LABEL: "east-1a"})
     cloud.tick_until(lambda: all(NOTICE in pod["metadata"].get("annotations", {}) for pod in cloud.pods(job)), "notice")
     pods = cloud.pods(job)
@@ -147,7 +149,7 @@ def test_a_misspelt_pod_field_is_refused_by_name_at_submission(portal):
     assert list(refusal.value.problems) == ["pod.spec.serviceAcountName"]
 
 
-def test_a_pod_that_is_refused_only_in_the_cycle_fails_its_job_and_stops_nobody(portal, monkeypatch):
+def test_a_pod_that_is_refused_only_in_the_cycle_fails_its_job_and_preempts_nobody(portal, monkeypatch):
     borrower = portal.submit("neighbour", workers=4)
     portal.wait_for(borrower, Job.State.RUNNING)
     monkeypatch.setattr(

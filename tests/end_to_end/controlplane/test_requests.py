@@ -1,4 +1,4 @@
-"""What a launch costs the API server."""
+"""Counts the requests that a launch makes of the API server."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def requests(portal, monkeypatch):
-    """The method and kind of each request for an attempt's objects."""
+    """A list that collects the method and kind of each request for an attempt's objects."""
     sent, send = [], Connection._send
 
     def noting(connection, method, path, *rest, **options):

@@ -1,4 +1,4 @@
-"""What the pages say of real pods in roles."""
+"""How the pages show the real pods of a job with roles."""
 
 from scheduling.models import Job
 from tests.support.controlplane.portal import with_queueing

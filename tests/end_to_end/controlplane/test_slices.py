@@ -1,4 +1,4 @@
-"""The queues' backstops for slices, on the real API server."""
+"""The limits on MIG and time slices that Fairway sets in Kueue's and Volcano's queues, on the real API server."""
 
 from scheduling.models import Job
 from tests.support.controlplane.kubectl import manifest
@@ -24,7 +24,7 @@ def backstop(client, queueing):
 
 
 @with_queueing("kueue", "volcano")
-def test_a_queue_admits_slices_up_to_what_the_limit_could_buy_and_follows_the_layouts(portal, queueing):
+def test_a_queues_slice_limits_match_the_teams_gpu_limit_and_follow_the_layouts(portal, queueing):
     client = portal.client
     portal.change("vision", mig_profiles=["1g.10gb"])
     advertise(client, "node-0", {SMALL: "32", LARGE: "8"})

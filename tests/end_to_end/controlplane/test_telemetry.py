@@ -1,4 +1,4 @@
-"""DCGM names pods, and only the API server knows whose they are."""
+"""DCGM's readings name pods, which are matched to jobs through the API server."""
 
 from scheduling import tasks
 from scheduling.models import GpuUse, Job
@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 
 @with_queueing("kueue")
-def test_readings_reach_portal_and_kubectl_jobs_and_a_fault_moves_only_its_own(portal):
+def test_readings_reach_portal_and_kubectl_jobs_and_a_gpu_fault_restarts_only_its_job(portal):
     own = portal.submit(gpus=8)
     portal.create("Job", "by-hand", workers=1, gpus=8)
     adopted = portal.adopted("by-hand")

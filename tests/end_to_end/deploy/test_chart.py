@@ -1,3 +1,5 @@
+"""The Helm chart's rights, secrets, probes and refusals of bad values, rendered with the real Helm."""
+
 import os
 import time
 
@@ -24,7 +26,7 @@ def test_the_worker_alone_gets_the_rights_that_fairway_lists(queueing):
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "fairway-worker", "namespace": NAMESPACE}]
 
 
-def test_the_rights_to_change_layouts_come_only_on_request():
+def test_the_rights_to_change_mig_layouts_are_given_only_on_request():
     assert Rendered({"rbac": {"layouts": True}}).one("ClusterRole")["rules"] == list_rules("native", layouts=True)
 
 
@@ -44,14 +46,14 @@ def test_credentials_reach_the_worker_alone(chart):
     assert [credentials(component) for component in ("web", "beat", "migrate")] == [(None, False, [])] * 3
 
 
-def test_a_portal_for_other_clusters_has_no_rights_in_its_own():
+def test_a_portal_that_manages_only_remote_clusters_has_no_rights_in_its_own():
     chart = Rendered({"rbac": {"create": False}})
 
     assert chart.all("ClusterRole") == chart.all("ClusterRoleBinding") == []
     assert chart.template("worker")["spec"]["automountServiceAccountToken"] is False
 
 
-def test_no_pod_can_write_its_image(chart):
+def test_every_pod_has_a_read_only_root_filesystem(chart):
     for component in COMPONENTS:
         (container,) = chart.template(component)["spec"]["containers"]
         assert container["securityContext"]["readOnlyRootFilesystem"]
@@ -110,7 +112,7 @@ def test_bad_values_are_refused(values, message):
     assert message in done.stderr
 
 
-def test_an_empty_setting_stops_the_release(chart, tmp_path):
+def test_an_empty_setting_fails_the_migration_job(chart, tmp_path):
     pod = Pod(chart.template("migrate"), new_secret(), tmp_path)
 
     done = pod.run(*pod.container["command"])
@@ -118,7 +120,7 @@ def test_an_empty_setting_stops_the_release(chart, tmp_path):
     assert "DATABASE_URL: is empty" in done.stderr
 
 
-def test_the_deployment_check_is_clean(chart, tmp_path):
+def test_djangos_deployment_check_finds_no_issue(chart, tmp_path):
     pod = Pod(chart.template("web"), new_secret(), tmp_path)
 
     done = pod.run("python", ROOT / "manage.py", "check", "--deploy", "--fail-level", "WARNING")
@@ -165,7 +167,7 @@ def test_the_workers_are_told_how_long_to_keep_history(chart):
 
 
 @pytest.mark.parametrize(("replicas", "make_way"), [(1, 0), (2, 1), (5, 1)])
-def test_an_upgrade_needs_no_spare_room_unless_a_pod_is_alone(replicas, make_way):
+def test_a_rolling_update_needs_no_spare_capacity_unless_there_is_one_replica(replicas, make_way):
     chart = Rendered({"web": {"replicas": replicas}, "worker": {"replicas": replicas}})
 
     strategies = {each["metadata"]["name"]: each["spec"]["strategy"] for each in chart.all("Deployment")}
@@ -173,7 +175,7 @@ def test_an_upgrade_needs_no_spare_room_unless_a_pod_is_alone(replicas, make_way
     assert strategies == {"fairway-web": rolling, "fairway-worker": rolling, "fairway-beat": {"type": "Recreate"}}
 
 
-def test_the_manual_waits_for_the_pods_in_which_it_then_runs_commands():
+def test_every_helm_upgrade_in_the_manual_waits_for_the_pods():
     lines = (ROOT / "docs/admin-guide/install.md").read_text().splitlines()
 
     installs = [line for line in lines if line.startswith("helm upgrade")]

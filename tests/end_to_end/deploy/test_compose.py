@@ -1,4 +1,4 @@
-"""No Docker engine runs in the tests, so the Compose file is held to the chart, whose commands they do run."""
+"""Compares the Compose file with the chart, whose commands the tests do run. No Docker engine runs in the tests."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Everything here that needs the control plane, so that it starts once."""
+"""The tests of the chart that need the control plane, in one file so that it starts once."""
 
 import json
 import secrets
@@ -53,7 +53,7 @@ def test_a_restricted_namespace_accepts_the_chart(fleet, values):
 
 @pytest.fixture
 def silent_cluster(tmp_path):
-    """A kubeconfig, and its token, for a server that takes connections and never answers."""
+    """The path and the token of a kubeconfig for a server that accepts connections and never answers."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         token, path = secrets.token_hex(16), tmp_path / "silent.kubeconfig"
         config = {
@@ -67,7 +67,10 @@ def silent_cluster(tmp_path):
 
 
 def count_pods_made(client):
-    """For each job, from now on. The API server keeps too little history to be asked afterwards."""
+    """Returns a counter of the pods created for each job from now on.
+
+    The API server keeps too little history to ask later.
+    """
     made, start = Counter(), client.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
 
     def follow():

@@ -1,3 +1,5 @@
+"""The production settings: HTTPS behind a proxy, and the URLs of PostgreSQL and Redis."""
+
 import runpy
 import traceback
 
@@ -16,7 +18,7 @@ LOGIN = "/accounts/login/"
 
 @pytest.fixture
 def configure(monkeypatch, settings):
-    """Reads the settings anew with these variables, and takes over those about HTTPS."""
+    """Returns a function that reloads the settings with the given variables, and applies those about HTTPS."""
 
     def read(**variables):
         for name, value in variables.items():
@@ -38,7 +40,7 @@ def test_an_https_address_is_enough_for_the_deployment_check(configure):
 
 
 @pytest.mark.parametrize("headers", [{"Host": HOST}, {"Host": "127.0.0.1:8000", "X-Forwarded-Proto": "http"}])
-def test_a_proxy_that_is_not_trusted_meets_no_redirect(configure, client, db, headers):
+def test_requests_through_an_untrusted_proxy_are_not_redirected(configure, client, db, headers):
     configure(FAIRWAY_PUBLIC_URL=f"https://{HOST}")
 
     answer = client.get(LOGIN, headers=headers)
@@ -46,7 +48,7 @@ def test_a_proxy_that_is_not_trusted_meets_no_redirect(configure, client, db, he
     assert answer.cookies["csrftoken"]["secure"]
 
 
-def test_the_header_is_not_believed_unless_it_is_named(configure, client, db):
+def test_the_forwarded_proto_header_is_ignored_unless_it_is_configured(configure, client, db):
     configure(FAIRWAY_PUBLIC_URL=f"https://{HOST}")
 
     assert not client.get(LOGIN, headers={"Host": HOST, "X-Forwarded-Proto": "https"}).wsgi_request.is_secure()
@@ -62,7 +64,7 @@ def test_behind_a_trusted_proxy_plain_http_is_redirected(configure, client, db):
     assert secure["Strict-Transport-Security"].startswith("max-age=31536000")
 
 
-def test_a_key_may_begin_with_a_dollar(configure):
+def test_the_secret_key_may_begin_with_a_dollar(configure):
     assert configure(FAIRWAY_SECRET_KEY="$abc")["SECRET_KEY"] == "$abc"
 
 

@@ -1,4 +1,4 @@
-"""Properties of what reads other programs' words: Prometheus, an identity provider, ConfigMaps and kubelets."""
+"""Property tests of what parses other programs' output: Prometheus, an identity provider, ConfigMaps and kubelets."""
 
 import json
 from contextlib import suppress
@@ -30,7 +30,7 @@ SETTINGS = "mig-configs: {all: [{devices: all}]}\nresources: {exclude: [cpu], si
 
 
 @given(mutated_document(json.loads(matrix(GAUGES)[1])))
-def test_any_answer_of_prometheus_gives_sound_readings_or_none(answer):
+def test_any_prometheus_response_gives_valid_readings_or_is_refused(answer):
     with patch.object(Prometheus, "_get", return_value=(200, json.dumps(answer))), suppress(TelemetryUnavailable):
         sample = read_dcgm(Prometheus("unused"))
         assert all(0 <= one.busy <= one.peak <= 1 and "\0" not in one.gpu for one in sample.readings)
@@ -46,7 +46,7 @@ def test_any_claims_are_refused_or_printable(left_out, claims):
 
 
 @given(mutated_text(SETTINGS) | mutated_document({"mig-configs": {}, "resources": {"exclude": ["a"]}}).map(yaml.dump))
-def test_a_config_map_is_read_or_called_unreadable(text):
+def test_a_config_map_is_parsed_or_reported_as_unreadable(text):
     with suppress(settings_files.UnreadableSettings):
         assert all(
             isinstance(item, str)
@@ -57,7 +57,7 @@ def test_a_config_map_is_read_or_called_unreadable(text):
 
 
 @pytest.mark.parametrize("text", ["- " * 2000, "a: !!bool maybe", "a: !!timestamp soon", "a: 2026-13-45"], ids=len)
-def test_so_is_one_on_which_pyyaml_itself_fails(text):
+def test_a_config_map_that_breaks_pyyaml_is_reported_as_unreadable(text):
     with pytest.raises(settings_files.UnreadableSettings):
         settings_files.parse_settings(text)
     with pytest.raises(PartitioningError):
@@ -65,11 +65,11 @@ def test_so_is_one_on_which_pyyaml_itself_fails(text):
 
 
 @given(mutated_text("registry.example.com:5000/kueue:v0.19.2@sha256:ab"))
-def test_only_the_known_version_is_called_right(image):
+def test_only_a_tested_kueue_version_passes_the_check(image):
     assert check_version("Kueue", get_image_tag(image)).level != "ok" or "0.19" in image
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n")), max_size=5))
-def test_a_log_loses_its_stamps_and_nothing_else(lines):
+def test_reading_a_log_strips_only_its_timestamps(lines):
     stamped = "".join(f"2026-03-02T09:30:0{number}.123456789Z {line}\n" for number, line in enumerate(lines))
     assert _with_lines(WorkerLog("pod", 0, ""), stamped).text == "".join(f"{line}\n" for line in lines)

@@ -1,4 +1,4 @@
-"""Properties of what runs on users' machines: the checkpoint helper's readers, and the CLI's login."""
+"""Property tests of the parsers that run on users' machines: the checkpoint helper's, and the CLI's login."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def damaged(sample):
 
 @contextmanager
 def own_folder():
-    """It is the user's configuration folder, and holds the notice file."""
+    """Yields a temporary folder that is the user's configuration folder and holds the notice file."""
     with TemporaryDirectory() as folder, patch.object(signal, "signal"):
         settings = {"XDG_CONFIG_HOME": folder, "FAIRWAY_NOTICE_FILE": f"{folder}/notice"}
         with patch.dict(os.environ, settings, clear=True):
@@ -48,7 +48,7 @@ def test_no_notice_file_breaks_training_or_its_exit(text):
 
 
 @given(damaged(SAVES))
-def test_after_any_damage_to_the_list_of_saves_the_next_is_resumed_from(text):
+def test_a_new_checkpoint_is_resumed_from_after_any_damage_to_the_list_of_saves(text):
     with own_folder() as folder:
         (folder / LEDGER).write_text(text.replace("FOLDER", str(folder)))
         checkpoints = Checkpoints(folder)

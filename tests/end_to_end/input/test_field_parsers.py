@@ -1,4 +1,6 @@
-"""Properties of what reads one field, one setting or one parameter: it refuses clearly, or its result is sound."""
+"""Property tests of the parsers of single fields, settings and parameters: each refuses clearly or gives a valid
+result.
+"""
 
 import os
 import shlex
@@ -57,19 +59,19 @@ def test_a_grids_quoted_values_are_kept(values):
 
 @pytest.mark.parametrize("control", [PairsField(), Grid(), Variants()], ids=lambda control: type(control).__name__)
 @given(mutated_text("A=1, \"2, 3\"\nB='x y' C=z"))
-def test_a_box_of_lines_is_refused_or_holds_no_nul(control, text):
+def test_a_multiline_field_is_refused_or_holds_no_nul(control, text):
     with suppress(forms.ValidationError):
         assert "\\x00" not in repr(control.clean(text))
 
 
 @given(st.lists(st.tuples(st.integers(1, 2), st.sampled_from(["1g.10gb", "1g.10gb+me", "3g.40gb"])), max_size=3))
-def test_a_mix_adds_up(terms):
+def test_a_mig_mix_adds_up_its_profiles(terms):
     counts = Counter(name for count, name in terms for _ in range(count))
     assert Mix().run_validation(" + ".join(f"{count} x {name}" for count, name in terms)) == counts
 
 
 @given(mutated_text("3g.40gb + 4 x 1g.10gb"))
-def test_no_part_of_a_mix_is_passed_over(text):
+def test_no_part_of_a_mig_mix_is_silently_dropped(text):
     with suppress(ValidationError):
         mix = Mix().run_validation(text)
         assert "?" in mix or all(name in mix for name in ("3g.40gb", "1g.10gb") if f" {name} " in f" {text} ")
@@ -97,7 +99,7 @@ def test_an_allowed_host_is_an_origin(text):
 
 @pytest.mark.parametrize(("check", "refusal"), [(check_url, ValidationError), (clean_url, Problem)])
 @given(URLS)
-def test_an_address_that_passes_has_a_host_and_no_password(check, refusal, url):
+def test_an_accepted_url_has_a_host_and_no_password(check, refusal, url):
     with suppress(refusal):
         parts = urlsplit(check(url))
         assert (bool(parts.hostname), parts.username, parts.query) == (True, None, "")
@@ -149,13 +151,13 @@ def test_an_issuer_or_a_public_address_is_refused_or_has_a_host(url):
 
 
 @given(mutated_text("2026-03-02T09:30:00+01:00", "9999-12-31T23:59-12:00", "0001-01-01T00:00+14:00"))
-def test_a_moment_that_is_read_can_be_shown(text):
+def test_any_time_that_is_parsed_can_be_formatted(text):
     moment = parse_aware_time(text)
     assert moment is None or format_local_minute(moment).endswith("UTC")
 
 
 @given(mutated_text("50%"), mutated_text("79"), mutated_text("2m"), st.integers(0, 2))
-def test_simulated_habits_are_refused_or_in_range(use, xid, idle, which):
+def test_simulated_gpu_use_settings_are_refused_or_in_range(use, xid, idle, which):
     setting = [("SIMULATED_GPU_USE", use), ("SIMULATED_XID", xid), ("SIMULATED_IDLE_AFTER", idle)][which]
     with suppress(ValueError):
         assert 0 <= read_usage_pattern(dict([setting]), "r1").busy <= 1

@@ -1,4 +1,4 @@
-"""Properties of what reads files and bodies. tests/tenants has those of units, and the documents' round trip."""
+"""Property tests of the parsers of files and request bodies. tests/tenants/formats has those of units."""
 
 import csv
 import io
@@ -67,7 +67,7 @@ def test_any_file_is_refused_or_is_plain_data(content):
 
 @st.composite
 def sharing(draw):
-    """The dumper writes an anchor and aliases for each object that it meets twice."""
+    """Draws data in which objects recur, so that the YAML dumper writes anchors and aliases."""
     made = [["p"], {"q": "r"}]
     for _ in range(draw(st.integers(1, 5))):
         parts = [made[index] for index in draw(st.lists(st.integers(0, len(made) - 1), min_size=1, max_size=3))]
@@ -80,7 +80,7 @@ def test_aliases_mean_what_they_do_to_pyyaml(data):
     assert document(yaml.safe_dump(data)) == data
 
 
-def test_so_do_merges():
+def test_merge_keys_mean_what_they_do_to_pyyaml():
     assert document(ANCHORED) == yaml.safe_load(ANCHORED)
 
 
@@ -110,7 +110,7 @@ def test_a_manifest_is_read_or_refused(world, text):
         document(DOCUMENTED) | SAVES_ON_NOTICE | {"pool": ["h100"], "secrets": [{"name": "a", "key": "B"}]}
     )
 )
-def test_a_job_is_refused_or_asks_for_something(world, values):
+def test_a_job_is_refused_or_asks_for_at_least_one_gpu(world, values):
     with suppress(Refusal):
         assert draft_job(values, actor=world.actor("member")).total_gpus >= 1
 
@@ -148,7 +148,7 @@ def test_a_number_means_the_same_as_any_country_writes_it(tmp_path, hundredths, 
 @pytest.mark.parametrize("damaged", TRACE)
 @reusing_fixtures
 @given(st.data())
-def test_a_damaged_trace_is_read_or_refused_by_a_files_name(tmp_path, damaged, data):
+def test_a_damaged_trace_is_read_or_refused_with_the_files_name(tmp_path, damaged, data):
     for name, text in (TRACE | {damaged: data.draw(mutated_text(TRACE[damaged]))}).items():
         (tmp_path / f"{name}.csv").write_text(text)
     try:

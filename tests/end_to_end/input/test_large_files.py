@@ -1,4 +1,4 @@
-"""The limits of a platform file and a trace, through the real command under a cap on memory and time."""
+"""The size limits of platform files and traces, through the real command under limits on memory and CPU time."""
 
 import json
 import subprocess
@@ -51,7 +51,7 @@ def test_16_mib_of_the_smallest_values_are_read(tmp_path):
 
 
 def run_capped(folder, arguments, **caps):
-    """With no limit on the clock, since the cap on CPU time ends it."""
+    """Runs the command under these limits. It needs no timeout, since the limit on CPU time ends it."""
     command = [with_rlimits(folder, **caps), *arguments]
     return subprocess.run(command, env=environment(folder), capture_output=True, text=True)
 
@@ -81,14 +81,14 @@ def test_a_trace_at_every_limit_is_replayed(tmp_path):
     ("shape", "cause"),
     [({"jobs": 65}, "limit of 64 rows"), ({"workers": 4097}, "1 to 4,096 workers"), ({"depth": 6}, "at most 5 deep")],
 )
-def test_a_trace_past_one_is_refused(tmp_path, shape, cause):
+def test_a_trace_past_a_limit_is_refused(tmp_path, shape, cause):
     write_trace(tmp_path, **shape)
     assert_failed(simulate(tmp_path, "--max-rows", "64"), cause)
 
 
 @pytest.mark.slow
 def test_a_trace_has_5_million_rows_at_most(tmp_path):
-    """At the limit it is read and checked. Replaying it would take hours."""
+    """A trace at the limit is only read and checked, since replaying it would take hours."""
     write_trace(tmp_path, jobs=5_000_000)
     (tmp_path / "read.py").write_text(READ_TRACE)
     done = run_capped(tmp_path, [tmp_path], memory_mib=3072, cpu_s=400, program=tmp_path / "read.py")

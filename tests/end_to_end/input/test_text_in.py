@@ -1,4 +1,4 @@
-"""Hostile text in each field and parameter of each route is refused or taken, and never breaks the portal."""
+"""Injected text in each field and parameter of each route is refused or accepted, and never breaks the portal."""
 
 import json
 from contextlib import contextmanager
@@ -23,22 +23,22 @@ def ids(world, settings):
 
 
 @contextmanager
-def undone():
+def rolled_back():
     with transaction.atomic():
         yield
         transaction.set_rollback(True)
 
 
 @each_text
-def test_in_the_api(world, ids, text):
+def test_injected_text_in_any_api_field_causes_no_server_error(world, ids, text):
     api, schema, taken, tried = Api(world.token("admin")), Schema(), [], 0
-    for method, path, sound in matrix_rows(ids):
+    for method, path, valid in matrix_rows(ids):
         if not path.startswith("/api/v1/") or "?" in path:
             continue
-        calls = [(f"{path}?{urlencode({name: text})}", sound) for name in schema.parameters(method, path)]
-        calls += [(path, body) for body in schema.bodies(method, path, sound, text)]
+        calls = [(f"{path}?{urlencode({name: text})}", valid) for name in schema.parameters(method, path)]
+        calls += [(path, body) for body in schema.bodies(method, path, valid, text)]
         for url, body in calls:
-            with undone():
+            with rolled_back():
                 answer = api.call(method, url.removeprefix("/api/v1/"), body or None)
             tried += 1
             if answer.status >= 400:
@@ -50,16 +50,16 @@ def test_in_the_api(world, ids, text):
 
 
 @each_text
-def test_in_forms_and_addresses(world, ids, visit, text):
+def test_injected_text_in_any_form_or_query_string_stays_text(world, ids, visit, text):
     browser, marked, tried = visit("admin").client, [], 0
-    for method, path, sound in matrix_rows(ids):
+    for method, path, valid in matrix_rows(ids):
         if path.startswith("/api/") or path == "/accounts/logout/":
             continue
-        with undone():
+        with rolled_back():
             page = None if (blank := browser.get(path)).streaming else Page(blank)
-        fields = (page.fields if page else {}) | sound
+        fields = (page.fields if page else {}) | valid
         for name in fields.keys() - {"csrfmiddlewaretoken", "form_key"}:
-            with undone():
+            with rolled_back():
                 if method == "GET":
                     answer = browser.get(f"{path}{'&' if '?' in path else '?'}{urlencode({name: text})}")
                 else:
@@ -71,7 +71,7 @@ def test_in_forms_and_addresses(world, ids, visit, text):
 
 
 @each_text
-def test_in_place_of_each_name_in_a_path(world, ids, visit, text):
+def test_injected_text_as_a_name_in_a_path_gives_404(world, ids, visit, text):
     browser = visit("admin", headers={"Authorization": f"Bearer {world.token('admin')}"}).client
     for method, path, _ in matrix_rows(ids):
         for name in {"vision", "lab", "h100", "training", "member", "viewer", "node-001"} & set(path.split("/")):

@@ -1,4 +1,4 @@
-"""With hostile text in each column that can hold any, all that the portal puts out still has it as text."""
+"""Stores injected text in every column that can hold it, and checks that all output keeps it as text."""
 
 import csv
 import io
@@ -83,8 +83,8 @@ def free_columns():
                 yield model, columns
 
 
-def furnish_with(text, world):
-    """JSON columns get it through the actions, and the others directly, as from a cluster that says anything."""
+def store_text_everywhere(text, world):
+    """Stores the text in JSON columns through the actions, and in the others directly, as a cluster could supply it."""
     ids, admin, folder = create_route_objects(world), world.actor("admin"), f"/ckpt/{LINE}"
     texts = {"command": [text], "env": {"A": text}, "labels": {LINE: text}, "volumes": [{"claim": "a", "path": folder}]}
     values = JOB | texts | {"name": LINE, "tenant": "vision", "gpus": 1, "checkpoint": {"path": folder}}
@@ -112,8 +112,8 @@ def text(request):
     return request.param
 
 
-def test_in_pages_the_api_and_metrics(world, visit, text):
-    ids, showing = furnish_with(text, world), 0
+def test_stored_text_stays_text_in_pages_the_api_and_metrics(world, visit, text):
+    ids, showing = store_text_everywhere(text, world), 0
     browser = visit("admin", headers={"Authorization": f"Bearer {world.token('admin')}"}).client
     paths = [
         path for method, path, _ in matrix_rows(ids) if method == "GET" and not re.search("export|schema|sso", path)
@@ -133,8 +133,8 @@ def test_in_pages_the_api_and_metrics(world, visit, text):
     assert not any("onmark" in str(one) for one in series)
 
 
-def test_in_csv(world, text):
-    furnish_with(text, world)
+def test_stored_text_is_no_formula_in_csv(world, text):
+    store_text_everywhere(text, world)
     client, cells = Api(world.token("admin")), []
     for subject, spec in (("usage", UsageExportSpec), ("waits", WaitsExportSpec)):
         for by in spec().fields["by"].choices:
@@ -146,8 +146,8 @@ def test_in_csv(world, text):
     assert [part for cell in cells for part in cell.split(";") if part.startswith(tuple("=+-@\t\r"))] == []
 
 
-def test_in_mail_and_webhooks(world, smtp, receiver, text):
-    mailbox, job = smtp(), Job.objects.get(pk=furnish_with(text, world)["job"])
+def test_stored_text_stays_text_in_mail_and_webhooks(world, smtp, receiver, text):
+    mailbox, job = smtp(), Job.objects.get(pk=store_text_everywhere(text, world)["job"])
     Webhook.objects.all().delete()  # so that only the receiver on loopback is called
     receiver.hook(world)
     collect_notifications()
@@ -163,8 +163,8 @@ def test_in_mail_and_webhooks(world, smtp, receiver, text):
     assert (LINE[:61] in body["fairway"]["title"], "<x-mark" in str([body["text"], body["blocks"]])) == (True, False)
 
 
-def test_in_manifests(world, text):
-    job = Job.objects.get(pk=furnish_with(text, world)["job"])
+def test_stored_text_stays_text_in_manifests(world, text):
+    job = Job.objects.get(pk=store_text_everywhere(text, world)["job"])
     attempt = build_workload(job.attempts.get())
     written, pod = workload.job_manifest(attempt, "owner"), first_pod(attempt)
     assert [yaml.safe_load(as_yaml(each)) for each in (written, pod)] == [written, pod]

@@ -1,4 +1,4 @@
-"""An upgrade gives an end to access that had none, and stops no token on the day."""
+"""An upgrade gives an expiry to access that had none, and stops no token on the day of the upgrade."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ BEFORE = [("tenants", "0008_sent_forms"), ("notifications", "0001_initial")]
 
 
 @pytest.mark.slow
-def test_the_clocks_start_at_the_upgrade(transactional_db, clock):
+def test_expiry_periods_of_existing_tokens_and_sso_rights_start_at_the_upgrade(transactional_db, clock):
     secrets = {}
     try:
         migrate(BEFORE)
@@ -66,7 +66,7 @@ def test_the_clocks_start_at_the_upgrade(transactional_db, clock):
 
 
 @pytest.mark.slow
-def test_a_teams_token_is_found_to_be_the_submitter_of_what_only_it_could_have_sent(transactional_db, clock):
+def test_old_jobs_are_linked_to_a_team_token_only_if_no_other_could_have_submitted_them(transactional_db, clock):
     def day(number):
         return clock.now + timedelta(days=number - 100)
 

@@ -1,4 +1,4 @@
-"""What an earlier release stored opens, whole, and means what it meant."""
+"""Rows stored before clusters had modes keep their meaning after all later migrations."""
 
 import pytest
 from django.utils import timezone

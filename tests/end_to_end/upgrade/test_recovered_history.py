@@ -1,4 +1,4 @@
-"""What the release kept only in its audit log is found again at the upgrade."""
+"""Migrations recover the history that the release kept only in its audit log."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -22,7 +22,7 @@ NOTICE, INDEX = "fairway.internal/notice", "batch.kubernetes.io/job-completion-i
 
 
 class UpgradedPortal:
-    """Knows jobs by name, and reads them only through the API and the cluster."""
+    """Addresses jobs by name, and reads them only through the API and the cluster."""
 
     def __init__(self, fleet, jobs, token):
         self.client, self.kubelet, self.ids, self.token = fleet.client, fleet.kubelet, jobs, token
@@ -66,7 +66,7 @@ class UpgradedPortal:
 
 @pytest.fixture
 def excluded_resources():
-    """As the release had an admin set Kueue up, since its queues covered only GPUs."""
+    """The resources that the release told admins to exclude from Kueue, since its queues covered only GPUs."""
     return ["cpu", "memory", "ephemeral-storage", "hugepages-", "rdma/"]
 
 

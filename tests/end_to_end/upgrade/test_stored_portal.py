@@ -1,4 +1,4 @@
-"""A portal that the last release stored opens whole, and answers all that the release answered."""
+"""A portal that the last release stored opens whole, and gives every response that the release gave."""
 
 import re
 import shutil
@@ -96,7 +96,7 @@ def described(schema):
     return offered, required
 
 
-def test_the_release_stored_a_portal_with_a_past(stored):
+def test_the_stored_portal_has_archived_deleted_preempted_and_live_jobs(stored):
     holds, answers = stored.questions["holds"], stored.answers
     assert holds["volumes"] >= 3
     assert holds["deleted"] == 6

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from drf_spectacular.generators import SchemaGenerator
 
-from tests.support.routes import BODIES, MATRIX
+from tests.support.routes import read_matrix
 
 # Short enough for a name. It is a formula, leaves either quote and any element, and is a template of four kinds.
 LINE = "=1+1\" onmark=' onmark=1 </textarea></title><x-mark>$(HOME){{7|add:7}}%s{0};@a 日本語 عربى🚀"
@@ -25,11 +25,8 @@ class InjectedMarkup(HTMLParser):
 
 
 def matrix_rows(ids):
-    """Yields the method, the path and a valid body for each row of the route matrix."""
-    for table in MATRIX:
-        for line in table.read_text().splitlines()[1:]:
-            method, path, *cells = line.format(**ids).split()
-            yield method, path, BODIES.get(cells[-1], {})
+    """Returns the method, the path and a valid body for each row of the route matrix."""
+    return ((method, path, body) for method, path, _, body in read_matrix(ids))
 
 
 class Schema:
@@ -51,26 +48,26 @@ class Schema:
     def parameters(self, method, path):
         return [each["name"] for each in self.operation(method, path).get("parameters", []) if each["in"] == "query"]
 
-    def bodies(self, method, path, sound, text):
+    def bodies(self, method, path, valid, text):
         """Yields copies of the valid body with the text in one field at a time, at any depth."""
         if body := self.operation(method, path).get("requestBody"):
-            yield from self._with_text(body["content"]["application/json"]["schema"], sound, text)
+            yield from self._with_text(body["content"]["application/json"]["schema"], valid, text)
 
-    def _with_text(self, node, sound, text):
+    def _with_text(self, node, valid, text):
         if "$ref" in node:
             node = self.document["components"]["schemas"][node["$ref"].rpartition("/")[2]]
         if node.get("readOnly"):
             return
         for option in (*node.get("allOf", []), *node.get("oneOf", [])):
-            yield from self._with_text(option, sound, text)
-        given = sound if isinstance(sound, dict) else {}
+            yield from self._with_text(option, valid, text)
+        given = valid if isinstance(valid, dict) else {}
         for name, inner in node.get("properties", {}).items():
             yield from (given | {name: value} for value in self._with_text(inner, given.get(name), text))
         if "additionalProperties" in node:
             yield given | {text: "1"}
             yield from (given | {"A": value} for value in self._with_text(node["additionalProperties"], None, text))
         if "items" in node:
-            first = sound[0] if isinstance(sound, list) else None
+            first = valid[0] if isinstance(valid, list) else None
             yield from ([value] for value in self._with_text(node["items"], first, text))
         if node.get("type") == "string":
             yield text

@@ -99,7 +99,7 @@ def every_form(client, ids):
     in some states, or that only htmx posts to, gets a form that has nothing but the hidden tokens.
     """
     shown = shown_forms(client, ids)
-    for method, path, sound in matrix_rows(ids):
+    for method, path, valid in matrix_rows(ids):
         if method == "POST" and not path.startswith("/api/"):
             found = next((form for form in shown if form.action == path), None)
-            yield found or Form("/", path, form_at(client, "/accounts/email/").tokens), sound
+            yield found or Form("/", path, form_at(client, "/accounts/email/").tokens), valid
