@@ -21,6 +21,7 @@ pytest_plugins = [
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+# The ends of the names of the files that take longest.
 LONG_FILES = ("short_run", "postgres", "roles", "installed", "migrations", "stored_portal", "on_control_plane")
 
 

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from django.test import Client
 
+from portal.celery import app
 from scheduling.clusters.kubernetes.inspector import Inspector
 from scheduling.clusters.survey import Survey
 from tenants.actions.fleet import save_cluster
@@ -26,6 +27,13 @@ from tests.support.world import World
 def clock(monkeypatch):
     """Freezes Django's clock, which the actions, the cycle and the simulated cluster all read."""
     return World.freeze_clock(monkeypatch)
+
+
+@pytest.fixture
+def eager_tasks(monkeypatch):
+    """Runs each Celery task at once, in the caller's thread, and lets its exceptions through."""
+    monkeypatch.setitem(app.conf, "task_always_eager", True)
+    monkeypatch.setitem(app.conf, "task_eager_propagates", True)
 
 
 @pytest.fixture

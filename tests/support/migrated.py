@@ -44,3 +44,8 @@ def migrate(targets=None):
     """Migrates the test database to `targets`, by default the latest, and returns the models of that state."""
     executor = MigrationExecutor(connection)
     return executor.migrate(targets or executor.loader.graph.leaf_nodes()).apps
+
+
+def row_factory(apps):
+    """Returns a function that creates a row of a historical model, as in `make("tenants.Tier", name="low")`."""
+    return lambda model, /, **fields: apps.get_model(model).objects.create(**fields)

@@ -24,7 +24,7 @@ from tenants.models import AuditEntry, Membership
 from tests.support.world import SAVES_ON_NOTICE
 
 PEOPLE = (None, "outsider", "neighbour", "viewer", "member", "lead", "admin")
-# A page answers a form that it accepts with a redirect, and a stranger with "in": a redirect to the sign-in page.
+# A page answers a form that it accepts with a redirect, and an anonymous user with "in": a redirect to sign in.
 # The last word of a row names its body.
 MATRIX = sorted(Path(__file__).with_name("route_matrix").glob("*.txt"))
 MODEL_LABEL = {"model_label": "nvidia.com/gpu.product", "queueing": "native"}

@@ -7,8 +7,6 @@ import pytest
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.control import backends
-from scheduling.control.backends import get_backend
 from scheduling.control.jobs.attempt_status import NODE_RECOVERY
 from scheduling.models import Job
 from tests.support.waiting import eventually
@@ -19,8 +17,7 @@ State, ROUNDING = Job.State, timedelta(seconds=1)
 def test_a_restarted_worker_ends_the_attempt_when_its_pods_were_deleted(portal):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)
-    get_backend(portal.cluster).close()
-    backends._kubernetes.cache_clear()
+    portal.restart_worker()
     before = datetime.now(UTC)
     portal.client.delete("jobs", portal.client.list("jobs")[0], propagationPolicy="Background")
     eventually(lambda: not portal.client.list("pods"), "its pod to go")

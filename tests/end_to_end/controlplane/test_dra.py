@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from portal.celery import app
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.clusters.kubernetes.client.connection import Connection
 from scheduling.clusters.kubernetes.launch.pods import PodLaunch
@@ -32,12 +31,10 @@ CLAIMING = {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "ow
 
 
 @pytest.fixture
-def connect(transactional_db, control_plane, monkeypatch):
+def connect(transactional_db, control_plane, eager_tasks):
     """Returns a function that makes a portal on two bare nodes, with the chart's rights for its settings, in observe
     mode.
     """
-    monkeypatch.setitem(app.conf, "task_always_eager", True)
-    monkeypatch.setitem(app.conf, "task_eager_propagates", True)
     client = control_plane.client
 
     def make(queueing, feature, gpus=0, **settings):

@@ -2,8 +2,6 @@
 
 import pytest
 
-from scheduling.control import backends
-from scheduling.control.backends import get_backend
 from scheduling.manifests.names import SAFE_TO_EVICT
 from scheduling.models import Job
 from tests.support.controlplane.kubectl import manifest
@@ -63,17 +61,12 @@ def test_after_a_cluster_is_released_an_ended_gang_still_frees_its_gpus_and_quot
     portal.tick_until(lambda: not leftovers(portal), "their objects to go")
 
 
-def restart_the_worker(portal):
-    get_backend(portal.cluster).close()
-    backends._kubernetes.cache_clear()
-
-
 @pytest.mark.parametrize(("code", "state", "is_watched"), ENDINGS)
 def test_a_pod_that_is_removed_after_its_end_and_before_a_cycle_is_not_run_again(portal, code, state, is_watched):
     job = portal.submit()
     portal.wait_for(job, State.RUNNING)
     if not is_watched:
-        restart_the_worker(portal)
+        portal.restart_worker()
     (pod,) = portal.pods(job)
     portal.kubelet.finish(pod, code)
     portal.client.delete("pods", pod)
@@ -92,7 +85,7 @@ def test_a_kubectl_job_with_a_ttl_of_zero_gets_its_real_outcome(portal, code, st
     job = portal.adopted("brief")
     portal.wait_for(job, State.RUNNING)
     if not is_watched:
-        restart_the_worker(portal)
+        portal.restart_worker()
     portal.kubelet.finish(*portal.pods(job), code)
     eventually(lambda: not portal.client.list("workloads", NAMESPACE), "its Workload to go")
 

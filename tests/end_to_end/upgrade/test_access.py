@@ -12,7 +12,7 @@ from scheduling.models import Job, JobTemplate, Sweep
 from tenants.access import actor_for_token
 from tenants.errors import TokenSuspended
 from tenants.models import Token
-from tests.support.migrated import migrate
+from tests.support.migrated import migrate, row_factory
 
 BEFORE = [("tenants", "0008_sent_forms"), ("notifications", "0001_initial")]
 
@@ -23,9 +23,7 @@ def test_expiry_periods_of_existing_tokens_and_sso_rights_start_at_the_upgrade(t
     try:
         migrate(BEFORE)
         apps = MigrationLoader(connection).project_state(BEFORE).apps
-
-        def make(model, /, **fields):
-            return apps.get_model(model).objects.create(**fields)
+        make = row_factory(apps)
 
         def token(name, **fields):
             made = Token()
@@ -72,9 +70,7 @@ def test_old_jobs_are_linked_to_a_team_token_only_if_no_other_could_have_submitt
 
     try:
         apps = migrate([("tenants", "0011_usernames_ignore_case"), ("scheduling", "0012_refusals")])
-
-        def make(model, /, **fields):
-            return apps.get_model(model).objects.create(**fields)
+        make = row_factory(apps)
 
         research = make("tenants.Tenant", name="research", kind="department")
         team = make("tenants.Tenant", name="vision", namespace="vision", parent=research)

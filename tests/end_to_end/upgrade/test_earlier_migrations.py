@@ -6,16 +6,14 @@ from django.utils import timezone
 from scheduling.control.reconcile import build_workload
 from scheduling.models import Attempt
 from tenants.models import Cluster
-from tests.support.migrated import BEFORE_CLUSTER_MODES, migrate
+from tests.support.migrated import BEFORE_CLUSTER_MODES, migrate, row_factory
 
 
 @pytest.mark.slow
 def test_a_cluster_that_was_connected_stays_managed_and_its_job_carries_on(transactional_db):
     try:
         apps = migrate(BEFORE_CLUSTER_MODES)
-
-        def make(model, /, **fields):
-            return apps.get_model(model).objects.create(**fields)
+        make = row_factory(apps)
 
         cluster = make("tenants.Cluster", name="lab", backend="kubernetes", queueing="kueue")
         pool = make("tenants.Pool", name="h100", cluster=cluster, model="H100")

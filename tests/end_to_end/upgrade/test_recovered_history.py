@@ -9,7 +9,7 @@ from scheduling.models.wait_cause import SHAPE, shape_key
 from tenants.actions.reverts import revert
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, PastParent, PastQuota, Quota, QuotaRequest, Tier
-from tests.support.migrated import migrate
+from tests.support.migrated import migrate, row_factory
 
 RELEASED = [("tenants", "0006_long_history"), ("scheduling", "0008_watch_marks")]
 
@@ -19,8 +19,7 @@ def day(number):
 
 
 def store_a_past(apps):
-    def make(model, /, **fields):
-        return apps.get_model(model).objects.create(**fields)
+    make = row_factory(apps)
 
     def log(number, action, target, **fields):
         return make("tenants.AuditEntry", at=day(number), actor="ada", action=action, target=target, **fields)

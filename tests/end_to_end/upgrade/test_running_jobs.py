@@ -9,7 +9,6 @@ from datetime import datetime
 import pytest
 from django.test import Client
 
-from portal.celery import app
 from scheduling import tasks
 from scheduling.control.backends import get_backend
 from tenants.models import Cluster
@@ -76,9 +75,7 @@ def script():
 
 
 @pytest.fixture
-def portal(request, script, queueing, control_plane, fleet, transactional_db, monkeypatch, tmp_path):
-    monkeypatch.setitem(app.conf, "task_always_eager", True)
-    monkeypatch.setitem(app.conf, "task_eager_propagates", True)
+def portal(request, script, queueing, control_plane, fleet, transactional_db, eager_tasks, tmp_path):
     if queueing != "native":
         request.getfixturevalue(queueing)
     plane = {name: str(getattr(control_plane, name)) for name in ("url", "certificate", "kubeconfig")}

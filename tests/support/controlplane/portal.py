@@ -4,9 +4,9 @@ from base64 import b64decode
 
 import pytest
 
-from portal.celery import app
 from scheduling import tasks
 from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_checkpoint
+from scheduling.control import backends
 from scheduling.control.backends import get_backend
 from scheduling.models import Attempt, ClusterStatus, Job
 from tenants.actions.fleet import save_cluster
@@ -63,6 +63,11 @@ class Portal(World):
         """Makes the next cycle reconcile the teams' namespaces and queues, which it otherwise does once a minute."""
         ClusterStatus.objects.update(tenancy_due_at=None)
 
+    def restart_worker(self):
+        """Discards the backend with its watches and caches, as a restart of the worker would."""
+        get_backend(self.cluster).close()
+        backends._kubernetes.cache_clear()
+
     def tick(self):
         tasks.cycle.delay(self.cluster.pk)
 
@@ -101,10 +106,8 @@ def queueing():
 
 
 @pytest.fixture
-def unmanaged(request, queueing, transactional_db, control_plane, fleet, monkeypatch):
+def unmanaged(request, queueing, transactional_db, control_plane, fleet, eager_tasks):
     """A portal that observes the cluster, and does not manage it yet."""
-    monkeypatch.setitem(app.conf, "task_always_eager", True)
-    monkeypatch.setitem(app.conf, "task_eager_propagates", True)
     if queueing != "native":
         request.getfixturevalue(queueing)
     made = Portal(fleet, control_plane, queueing)
