@@ -1,3 +1,5 @@
+"""The SVG charts and their axes."""
+
 from xml.etree import ElementTree
 
 import pytest
@@ -43,7 +45,7 @@ def test_an_axis_reaches_any_value_in_a_few_ticks(largest, unit):
     assert 2 <= len(ticks) <= scales.MAX_INTERVALS + 1
 
 
-def test_numbers_keep_the_digits_that_matter():
+def test_numbers_are_rounded_to_three_significant_figures_or_a_whole():
     assert [scales.number(value) for value in (0, 0.25, 10, 99.96, 12_345.6)] == ["0", "0.25", "10", "100", "12,346"]
 
 

@@ -10,7 +10,7 @@ def two_departments(*, x=16, y=16, A=8, B=8, C=8, D=8, x_limit=None, y_lends=Non
 
 
 def fill(story, *names):
-    """One job on each node, the last being the newest and so the cheapest to stop."""
+    """Starts one job on each node. The last is the newest, and so the cheapest to preempt."""
     for minute, name in enumerate(names, start=1):
         story.running(name, "1x8", f"n{minute}", since=minute)
     story.now = 10 * 60
@@ -68,7 +68,7 @@ def test_what_a_department_does_not_lend_is_still_shared_by_its_own_teams():
     assert story.through(30).why_waiting("A3").code == "not_lent"
 
 
-def test_protected_use_above_a_shrunken_guarantee_is_reclaimed_last():
+def test_non_preemptible_use_above_a_shrunken_guarantee_is_reclaimed_last():
     story = Story(racks(3), [team("A", 16), team("B", 8), team("C", 0)])
     story.running("B1", "1x8", "n1", PROTECTED)
     story.running("B2", "1x8", "n2", PROTECTED, since=9)
@@ -79,7 +79,7 @@ def test_protected_use_above_a_shrunken_guarantee_is_reclaimed_last():
     assert story.through(30).stops == [(10, "C1", "reclaim"), (20, "B2", "reclaim")]
 
 
-def test_a_sibling_that_is_not_in_the_way_still_goes_if_the_department_could_not_reclaim_otherwise():
+def test_a_borrowing_sibling_is_preempted_to_bring_the_department_within_its_guarantee():
     tenants = [
         team("x", 16),
         team("y", 8),

@@ -1,4 +1,4 @@
-"""An estimate foresees what the engine then does."""
+"""A start estimate matches what the engine then does."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def estimated_and_real(story, name):
         pytest.param({"tier": LOW, "saves_on_notice": True, "restore_time": 1200}, id="the wait outweighs its cost"),
     ],
 )
-def test_a_start_that_comes_when_a_lower_tier_can_be_stopped(victim):
+def test_the_estimate_is_when_a_lower_tier_can_be_preempted(victim):
     story = Story(racks(1), [team("A", 0)], tuning=DEFAULT_TUNING)
     story.running("A1", "1x8", "n1", limit=1440, **victim)
     story.at(1).submit("A2", "1x8")
@@ -31,7 +31,7 @@ def test_a_start_that_comes_when_a_lower_tier_can_be_stopped(victim):
     assert estimate == pytest.approx(real, abs=5)  # a borrower searches every 5 minutes
 
 
-def test_a_start_that_comes_when_maintenance_has_drained_a_node_and_given_the_guarantee_back():
+def test_the_estimate_is_when_maintenance_ends_and_restores_the_guarantee():
     story = Story(racks(1), [team("A", 8)], tuning=DEFAULT_TUNING)
     story.change_node("n1", maintenance=(Window(60 * MINUTE, 120 * MINUTE),))
     story.running("A1", "1x8", "n1")

@@ -1,6 +1,6 @@
-"""Faults that other schedulers have shipped, each told as a story with the outcome that is right.
+"""Scenarios in which other schedulers have had bugs, each with the right outcome.
 
-Those that need a cluster or a database are in tests/control.
+Those that need a cluster or a database are in tests/scheduling/control.
 """
 
 import pytest
@@ -20,7 +20,7 @@ def test_tiny_or_huge_weights_do_not_make_two_teams_evict_each_other(weight):
     assert story.starts[2:] == [(12, "B1", "n1")]
 
 
-def test_fairness_is_judged_on_the_final_victims_and_not_a_draft():
+def test_fair_share_is_checked_against_the_final_set_of_victims():
     story = Story(racks(3), [team("A", 0, 24), team("B", 0, 24), team("C", 4, 4)], fair_share=True)
     story.running("B1", "1x8", "n1")
     story.running("B2", "1x8", "n2")
@@ -39,13 +39,13 @@ def victims_leaving_at_different_speeds():
     return story
 
 
-def test_freed_gpus_are_held_for_the_claimant():
+def test_freed_gpus_are_held_for_the_preemptor():
     story = victims_leaving_at_different_speeds().through(30)
     assert story.stops == [(10, "B1", "reclaim"), (10, "B2", "reclaim")]
     assert story.starts == [(15, "A1", "n1 n2")]
 
 
-def test_a_cancelled_claimant_gives_its_hold_back_to_the_job_that_kept_its_place():
+def test_a_victim_restarts_first_when_its_preemptor_is_cancelled():
     story = victims_leaving_at_different_speeds()
     story.at(12).cancel("A1")
     assert story.through(12).starts == [(12, "B1", "n1")]
@@ -99,7 +99,7 @@ def a_gang_that_needs_one_rack(on_n4):
     return story.through(20)
 
 
-def test_victims_are_chosen_by_the_placement_that_they_prove():
+def test_victims_are_chosen_so_that_the_preemptor_really_fits():
     story = a_gang_that_needs_one_rack(on_n4=("B3", "1x8", "n4"))
     assert story.stops[:2] == [(10, "B2", "reclaim"), (10, "B3", "reclaim")]
     assert story.starts[0] == (12, "A1", "n3 n4")
@@ -113,7 +113,7 @@ def test_nobody_is_stopped_when_no_rack_can_be_freed():
     assert "would free one rack" in story.why_waiting("A1").text
 
 
-def test_two_gangs_never_each_hold_a_part():
+def test_two_gangs_never_deadlock_by_each_holding_part_of_the_nodes():
     story = Story(racks(3), [team("A", 0, 24), team("B", 0, 24)])
     story.submit("A1", "2x8", minutes=30)
     story.submit("B1", "2x8", minutes=30)

@@ -1,4 +1,4 @@
-"""The invariants again, on nodes that are cut into slices. `Story.cycle` verifies each decision and cycles twice."""
+"""The engine's invariants on nodes with MIG and time slices. Each decision is verified, and each cycle is run twice."""
 
 import os
 from random import Random

@@ -1,4 +1,4 @@
-"""Moving jobs that checkpoint, to open a node or a rack or to bring a gang together."""
+"""Moving jobs that checkpoint, to free a node or a rack or to consolidate a gang."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def test_a_job_that_is_slow_to_save_is_moved_only_once_the_wait_has_cost_as_much
     assert two_half_full_nodes(**SAVES, **slow, interruptions=3).through(110, step=5).stops == []
 
 
-def test_a_job_that_saves_by_the_clock_is_moved_just_after_a_checkpoint():
+def test_a_job_with_periodic_checkpoints_is_moved_just_after_one():
     story = cluster(2)
     story.running("B1", "1x4", "n1")
     story.running("B2", "1x4", "n2", checkpoint_every=3600)
@@ -53,7 +53,7 @@ def test_a_job_that_saves_by_the_clock_is_moved_just_after_a_checkpoint():
     assert story.through(70).stops == [(60, "B2", "move")]
 
 
-def test_a_rack_is_opened_for_a_gang():
+def test_jobs_are_moved_to_free_a_rack_for_a_gang():
     story = cluster(2, 2)
     story.running("B1", "1x8", "n1", **SAVES)
     story.running("B2", "1x8", "n3")
@@ -69,12 +69,12 @@ def a_spread_gang(**fields):
     return story.through(60)
 
 
-def test_a_spread_gang_is_brought_together_when_a_rack_opens():
+def test_a_spread_gang_is_consolidated_when_a_rack_comes_free():
     story = a_spread_gang()
     assert (story.stops, story.starts) == ([(30, "A1", "move")], [(32, "A1", "n1 n2")])
 
 
-def test_it_is_left_alone_when_too_little_of_its_time_is_left_to_gain():
+def test_a_spread_gang_near_its_time_limit_is_not_consolidated():
     assert a_spread_gang(limit=35).stops == []
 
 
@@ -88,7 +88,7 @@ def test_a_job_is_not_moved_while_a_lowered_limit_would_keep_it_from_starting_ag
     assert story.through(30).stops == []
 
 
-def test_a_gang_is_not_brought_together_while_a_lowered_limit_would_keep_it_from_starting_again():
+def test_a_gang_is_not_consolidated_while_a_lowered_limit_would_keep_it_from_restarting():
     story = cluster(2, 2)
     story.running("B1", "2x8", "n1 n3", **SAVES)
     story.tenants = [team("B", 8, limit=8)]

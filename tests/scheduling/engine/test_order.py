@@ -1,4 +1,4 @@
-"""Who gets a GPU that comes free."""
+"""The order in which waiting jobs get GPUs that come free."""
 
 from dataclasses import replace
 
@@ -77,7 +77,7 @@ def test_smaller_jobs_go_first_but_only_for_the_first_hours_of_a_wait():
         assert started(story.through(hours * 60, step=10)) == [first]
 
 
-def test_a_job_takes_its_second_pool_sooner_than_stop_anyone_in_its_first():
+def test_a_job_takes_its_second_pool_rather_than_preempt_in_its_first():
     owner = team("A", 8)
     owner = replace(owner, quotas={**owner.quotas, "old": team("A", 0).quotas[POOL]})
     story = Story(racks(1) + racks(1, pool="old", first=2), [owner, team("B", 0)])
@@ -87,7 +87,7 @@ def test_a_job_takes_its_second_pool_sooner_than_stop_anyone_in_its_first():
     assert story.through(20).starts == [(5, "A1", "n2"), (12, "A2", "n1")]
 
 
-def test_it_does_not_borrow_its_first_pool_from_under_an_owner_who_is_waiting():
+def test_a_job_does_not_borrow_in_its_first_pool_while_a_guaranteed_job_waits_there():
     borrower = Tenant("A", {POOL: Quota(0), "alt": Quota(8)})
     story = Story(racks(1) + racks(1, pool="alt", first=2), [borrower, team("B", 8)])
     story.submit("Ax", "1x8", pools=("alt",), submitted_at=-90, not_before=3600)

@@ -1,4 +1,4 @@
-"""Where a job goes when there is room."""
+"""The nodes that a job gets when there is free capacity."""
 
 from scheduling.engine.resources import Resources
 from scheduling.engine.tuning import DEFAULT_TUNING
@@ -62,7 +62,7 @@ def test_an_exclusive_job_shares_its_node_with_nobody():
     assert [where(story, "1x7"), where(story, "1x1")] == ["n1", None]
 
 
-def test_free_gpus_are_no_use_without_the_cpu():
+def test_a_job_waits_if_the_free_gpus_have_too_little_cpu():
     story = cluster(1)
     story.change_node("n1", external=Resources(cpu=120_000))
     assert where(story, "1x1", cpu=16_000) is None
@@ -83,7 +83,7 @@ def test_a_gang_waits_a_while_for_one_rack():
     assert story.through(20).starts == [(15, "A1", "n1 n2")]
 
 
-def test_it_spreads_once_waiting_has_cost_more_than_running_slower_would():
+def test_a_gang_spreads_once_waiting_has_cost_more_than_running_slower_would():
     story = one_free_node_in_each_rack(frees_at=1000)
     assert round(story.estimate("A1")) == 43  # 16 GPUs x 15% x 6 h, over the 20 GPUs' worth that are waiting
     assert story.through(60).starts == [(44, "A1", "n2 n4")]

@@ -45,7 +45,7 @@ def test_the_invariants_hold_through_any_events(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_preemption_never_loops(seed):
-    """Nothing ever finishes here, so any stop that is not part of settling down would go on for ever."""
+    """No job finishes in this test, so a preemption loop would never end."""
     chance = Random(seed)
     story = random_story(chance)
     story.tuning = Tuning(allowance=10**9, interruption=0, interruption_growth=1)  # cost must not be what ends it

@@ -1,4 +1,4 @@
-"""Reasons for waiting name what really keeps a job out."""
+"""A pending reason names what really keeps a job from starting."""
 
 from collections import Counter
 from dataclasses import replace
@@ -28,7 +28,7 @@ CAPS = ("limit", "cpu_limit", "person_limit")  # open nodes lift these only by w
 
 
 def close(story, name, closure=Closure.CORDON):
-    """As Kubernetes does, it taints the node too."""
+    """Cordons a node, and taints it as Kubernetes does."""
     taints = next(node.taints for node in story.nodes if node.name == name) | {"node.kubernetes.io/unschedulable"}
     story.change_node(name, schedulable=False, closure=closure, taints=taints)
 
@@ -118,7 +118,7 @@ def test_a_new_borrower_for_which_the_next_cycle_makes_room_is_not_told_of_capac
 
 
 def settled_story(seed):
-    """A busy cluster with closed nodes, in which the last cycle found nothing more to do."""
+    """Returns a busy cluster with closed nodes, in which the last cycle found nothing more to do."""
     chance = Random(seed)
     story = random_story(chance)
     for minute in range(1, 9):

@@ -1,4 +1,4 @@
-"""GPUs that are kept for a large job or for maintenance are not wasted, and hold up nobody for nothing."""
+"""GPUs that are reserved for a large job or for maintenance are backfilled, and delay no job needlessly."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def test_a_gang_reserves_early_when_time_limits_tell_its_start():
     assert story.through(60, step=5).starts == [(60, "A1", "n1 n2")]
 
 
-def test_a_job_that_saves_on_notice_fills_in_and_makes_way():
+def test_a_job_that_saves_on_notice_backfills_and_is_preempted_when_the_gang_is_ready():
     story = Story(racks(2), [team("A", 0), team("B", 0)], tuning=DEFAULT_TUNING)
     story.running("B1", "1x8", "n1", minutes=30)
     story.running("B2", "1x8", "n2", minutes=90)
@@ -57,7 +57,7 @@ def test_maintenance_drains_a_node_in_time_and_keeps_long_jobs_off_it():
     assert story.starts == [(0, "A4", "n1"), (70, "A1", "n2"), (70, "A3", "n2")]
 
 
-def test_what_is_not_lent_stays_so_during_maintenance():
+def test_lending_limits_hold_during_maintenance():
     story = Story(racks(3), [team("A", 8, lend_limit=0), team("B", 0)])
     story.change_node("n3", maintenance=(Window(0, 600 * MINUTE),))
     story.submit("B1", "1x8")
@@ -73,7 +73,7 @@ def test_what_is_not_lent_stays_so_during_maintenance():
         pytest.param([team("A", 16, 32)], {}, id="its limit bars it, and its teammate is inside the guarantee"),
     ],
 )
-def test_a_gang_that_is_getting_nowhere_does_not_hold_up_the_rest(tenants, node):
+def test_a_gang_whose_nodes_will_not_free_up_does_not_block_other_jobs(tenants, node):
     story = Story(racks(4), tenants, tuning=DEFAULT_TUNING)
     story.change_node("n4", **node)
     story.running("Ax", "1x1", "n1")
@@ -91,7 +91,7 @@ def test_a_gang_that_a_lending_limit_bars_does_not_hold_up_a_team_with_a_lower_s
     assert story.through(300).starts == [(300, "C1", "n3")]
 
 
-def test_a_job_that_has_been_stopped_too_often_to_fill_in_does_not_hide_the_next():
+def test_a_job_stopped_too_often_to_backfill_does_not_block_the_next_of_its_shape():
     story = Story(racks(2), [team("A", 0), team("B", 8)], tuning=DEFAULT_TUNING)
     story.running("Bx", "1x8", "n1")
     story.submit("A1", "2x8")

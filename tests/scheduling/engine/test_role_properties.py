@@ -1,4 +1,4 @@
-"""The invariants again, with unequal roles, other resources, eligible nodes and nodes without GPUs."""
+"""The engine's invariants with unequal roles, extended resources, node selectors and nodes without GPUs."""
 
 import os
 from dataclasses import replace

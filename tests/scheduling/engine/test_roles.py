@@ -52,7 +52,7 @@ def test_unequal_roles_start_together_in_one_rack_and_are_charged_their_sum():
     assert story.snapshot().ledger.accounts[POOL]["A"].used == 48
 
 
-def test_a_gang_of_roles_that_no_rack_holds_takes_the_fewest():
+def test_a_gang_of_roles_that_no_rack_holds_takes_the_fewest_racks():
     story = Story(racks(2, 4, 2, 4), [team("A", 96)], tuning=DEFAULT_TUNING)
     story.submit("A1", [role("trainer", "5x8"), role("rollout", "24x1")])
     assert {rack for _, rack in racks_of(story, nodes_of(story.through(0), "A1"))} == {"r2", "r4"}
@@ -141,7 +141,7 @@ def test_a_gang_of_roles_is_stopped_whole_and_starts_again():
     assert [(minute, name) for minute, name, _ in story.through(8).starts] == [(0, "A1"), (3, "B1"), (8, "A1")]
 
 
-def test_a_spread_gang_of_roles_is_brought_together():
+def test_a_spread_gang_of_roles_is_consolidated():
     story = Story([*racks(2, 2), cpu_node("c1")], [team("A", 32)], moves=True, tuning=DEFAULT_TUNING)
     story.running("A1", [role("a", "1x8"), role("b", "2x4"), role("head", "1x0")], "n1 n3 n3 c1", saves_on_notice=True)
     story.through(10)
@@ -186,7 +186,7 @@ def test_victims_are_taken_only_on_eligible_nodes():
     assert nodes_of(story.through(3), "A1") == ["n2", "n3", "n3"]
 
 
-def test_a_wait_names_the_selector_or_the_pod_limit():
+def test_a_pending_reason_names_the_selector_or_the_pod_limit():
     story = Story(racks(2), [team("A", 0)])
     story.change_node("n2", capacity=story.nodes[1].capacity | {"pods": 1})
     story.running("A0", "1x8", "n1")
@@ -264,7 +264,7 @@ def test_on_a_gpu_node_a_job_without_gpus_is_a_borrower(holder, tier, claimant, 
     assert len(story.starts) == stops
 
 
-def test_on_a_node_without_gpus_it_is_not_reclaimed_but_is_drained():
+def test_a_job_on_a_node_without_gpus_is_drained_but_never_reclaimed():
     story = Story([*racks(1), cpu_node("c1")], [team("A", 8), team("B", 0)])
     story.running("B0", "1x0", "c1", cpu=64_000)
     story.at(1).submit("A1", [role("trainer", "1x8"), role("head", "1x0", cpu=1000, nodes="c1")])

@@ -1,4 +1,4 @@
-"""A large job starts in the end, though smaller ones never stop coming."""
+"""A large job starts eventually, although smaller ones never stop arriving."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ def cluster(nodes, *tenants):
 
 
 def minute_of_start(story, shape="1x1", by="B", every=60, minutes=90, **fields):
-    """Of the job A1, in a stream of small jobs whose runs overlap. None if it has not started in 30 hours."""
+    """Returns the minute at which job A1 starts amid a stream of small jobs, or None if not within 30 hours."""
     while story.now < 1800 * MINUTE:
         story.submit(f"{by}-{len(story.jobs)}", shape, minutes=minutes, **fields)
         story.at(story.now / MINUTE + every, step=min(every, 30))
@@ -36,14 +36,14 @@ def test_a_gang_reserves_after_four_hours_or_twenty_minutes_if_it_needs_half_the
 @pytest.mark.parametrize(
     ("nodes", "quota"), [(2, team("A", 16)), (8, team("A", 0, 16))], ids=["inside the guarantee", "under a limit"]
 )
-def test_its_own_teams_jobs_give_way(nodes, quota):
+def test_a_gang_is_not_starved_by_its_own_teams_jobs(nodes, quota):
     story = cluster(racks(nodes), quota)
     story.running("Ax", "1x1", "n1", minutes=90)
     story.submit("A1", "2x8")
     assert minute_of_start(story.at(30), by="A") == 90
 
 
-def test_after_a_day_they_leave_it_the_guarantee_so_that_it_can_reclaim():
+def test_after_a_day_a_gang_reserves_its_teams_guarantee_so_that_it_can_reclaim():
     story = cluster(racks(4), team("A", 16), team("B", 0))
     for number in range(1, 5):
         story.running(f"B{number}", "1x7", f"n{number}")
@@ -52,7 +52,7 @@ def test_after_a_day_they_leave_it_the_guarantee_so_that_it_can_reclaim():
     assert 1440 < minute_of_start(story, by="A") < 1560
 
 
-def test_an_exclusive_gang_is_as_large_as_its_nodes():
+def test_an_exclusive_gang_counts_as_large_as_its_nodes():
     story = cluster(racks(2), team("A", 0), team("B", 0))
     story.running("Bx", "1x1", "n1", minutes=90)
     story.submit("A1", "2x1", exclusive=True)
@@ -60,7 +60,7 @@ def test_an_exclusive_gang_is_as_large_as_its_nodes():
 
 
 @pytest.mark.parametrize("lodger", ["a pod from outside", "a job that has run for a month"])
-def test_it_does_not_wait_for_a_node_that_will_never_empty(lodger):
+def test_a_gang_does_not_reserve_a_node_that_will_never_empty(lodger):
     story = cluster(racks(2), team("A", 0), team("B", 0), team("C", 1))
     if lodger == "a pod from outside":
         story.change_node("n1", external=Resources(gpus=1))
@@ -77,7 +77,7 @@ def two_pools(**caps):
     return cluster(racks(2) + racks(2, pool="alt", first=3), Tenant("A", quotas, **caps), Tenant("B", quotas))
 
 
-def test_it_reserves_in_its_second_pool_when_the_first_is_closed():
+def test_a_gang_reserves_in_its_second_pool_when_the_first_is_closed():
     story = two_pools()
     story.nodes = [replace(node, schedulable=node.pool == POOL) for node in story.nodes]
     story.running("Bx", "1x1", "n1", minutes=90)
@@ -85,7 +85,7 @@ def test_it_reserves_in_its_second_pool_when_the_first_is_closed():
     assert minute_of_start(story.at(30)) == 90
 
 
-def test_room_under_a_cap_is_kept_in_every_pool():
+def test_quota_under_a_cap_is_reserved_across_all_pools():
     story = two_pools(person_limit=16)
     story.running("Ax", "1x1", "n3", minutes=90, pools=("alt",), owner="p")
     story.submit("A1", "2x8", owner="p")

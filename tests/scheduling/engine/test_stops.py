@@ -1,4 +1,4 @@
-"""Who is stopped, and when."""
+"""Which jobs are preempted, and when."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def test_the_cheaper_victim_is_taken(cheaper, dearer):
     assert (victim_of_two(cheaper, dearer), victim_of_two(dearer, cheaper)) == ("B1", "B2")
 
 
-def test_minimum_run_time_yields_to_a_reclaim_but_not_to_a_tier():
+def test_minimum_run_time_protects_against_a_higher_tier_but_not_against_reclaim():
     with_min_run = replace(NORMAL, min_run=10 * MINUTE)
     for claimant, stop in [("A1", (1, "B1", "reclaim")), ("B2", (10, "B1", "tier"))]:
         story = Story(racks(1), [team("A", 8), team("B", 0)])
@@ -61,7 +61,7 @@ def test_a_higher_tier_waits_for_the_victims_next_checkpoint_when_much_would_be_
     assert story.through(125).stops == [(120, "A1", "tier")]
 
 
-def test_it_does_not_wait_for_ever_on_a_victim_that_never_saves():
+def test_a_higher_tier_does_not_wait_for_ever_on_a_victim_that_never_saves():
     story = a_borrowers_higher_tier_arrives()
     assert story.through(600, step=5).stops == [(340, "A1", "tier")]
 

@@ -1,4 +1,4 @@
-"""The verifier turns down a bad decision of each kind, where one that differs only in that fault passes."""
+"""The verifier refuses a bad decision of each kind, and passes one that differs only in that fault."""
 
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ def start(job, nodes):
 
 
 def claim(story, job, nodes, **stops):
-    """Each stop is a reason, or the nodes to move to."""
+    """Returns a claim. Each stop is given as a preemption reason, or as the nodes to move to."""
     made = [
         Stop(story.jobs[name].id, how)
         if isinstance(how, PreemptionReason)
@@ -74,7 +74,7 @@ def test_a_node_must_be_open_and_have_every_resource(story, decide, change, word
     refuses(story, words, decision)
 
 
-def test_a_held_place_is_not_started_in_maintenance(story):
+def test_a_hold_is_not_started_on_a_node_in_maintenance(story):
     story.holds.append(Hold(job := story.job("A1", "1x8"), POOL, ("n1",), 0))
     check(story, start(job.id, "n1"))
     refuses(story, "another place", start(job.id, "n2"))
@@ -99,7 +99,7 @@ def test_a_gang_starts_whole_with_each_role_where_it_may_be(story, nodes, words)
     refuses(story, words, start(job, nodes))
 
 
-def test_room_is_not_given_twice(story):
+def test_capacity_is_not_allocated_twice(story):
     first, second, alone = (
         waiting(story, "A1", "1x8"),
         waiting(story, "A2", "1x1"),

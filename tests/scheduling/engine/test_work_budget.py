@@ -1,4 +1,4 @@
-"""Large clusters and long queues, where indexes stand in for looking at everything and the work is bounded."""
+"""Large clusters and long queues, in which the engine relies on indexes and bounds its searches."""
 
 from collections import Counter
 from dataclasses import replace
@@ -77,7 +77,7 @@ def test_the_invariants_hold_across_flavors(seed):
 
 
 @pytest.mark.parametrize("seed", range(10, 18))
-def test_the_shortcuts_agree_with_a_look_at_everything(seed):
+def test_the_indexes_and_the_prefilter_agree_with_an_exhaustive_scan(seed):
     for story in eventful(seed, Tuning(), 35):
         snapshot = story.snapshot()
         for pool in snapshot.pool_states:
@@ -97,7 +97,7 @@ def test_the_shortcuts_agree_with_a_look_at_everything(seed):
 
 
 def check_against_every_host(snapshot, job, pool, now):
-    """The index finds a place if there is one, and in one node, rack or block if there is one there."""
+    """Checks that the index finds a placement if one exists, and one in a single domain if such a one exists."""
     (pods,), fleet = job.pod_sets(pool), snapshot.pool_states[pool]
     until, places = needed_until(job, now, snapshot.tuning), Counter()
     for host in (host for host in fleet.hosts.values() if host.is_usable(pods, now, until)):

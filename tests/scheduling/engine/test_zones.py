@@ -39,7 +39,7 @@ def busy_snapshot(chance):
     return snapshot
 
 
-def test_every_plan_verifies_breaks_no_promise_and_leaves_nothing_to_do():
+def test_every_plan_verifies_respects_zones_and_leaves_nothing_to_do():
     stops = 0
     for seed in range(SEEDS):
         snapshot = busy_snapshot(Random(seed))

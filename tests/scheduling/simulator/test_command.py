@@ -1,4 +1,4 @@
-"""`fairway simulate`."""
+"""The `fairway simulate` command."""
 
 import json
 import subprocess

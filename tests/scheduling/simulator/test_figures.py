@@ -1,3 +1,5 @@
+"""The figures that are measured of a replay."""
+
 import json
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from tests.support.external import shared
 from tests.support.traces import SCHEDULE, TRACE
 
 
-def test_the_figures_of_a_small_schedule():
+def test_the_figures_of_a_small_schedule_match_those_worked_out_by_hand():
     assert measure(TRACE, SCHEDULE) == Figures(
         jobs=2,
         unfinished_jobs=0,

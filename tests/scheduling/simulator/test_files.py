@@ -1,4 +1,4 @@
-"""Trace files as people save them, and what is said of those that are wrong."""
+"""Reading trace files as people save them, and the errors for those that are wrong."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""The generated workload."""
+
 from collections import Counter
 from statistics import median
 
@@ -33,7 +35,7 @@ def test_afternoons_are_busier_than_nights():
     assert quarters[2] > 2 * quarters[0]
 
 
-def test_a_team_keeps_about_its_appetite_busy():
+def test_a_team_keeps_about_its_target_gpus_busy():
     jobs = workload([Team("vision", target_gpus=100, largest_gang=16, quick_per_day=0)], 0, 30 * DAY, seed=0)
     assert sum(job.total_gpus * job.duration_s for job in jobs) / (30 * DAY) == pytest.approx(100, rel=0.1)
     assert max(job.total_gpus for job in jobs) == 16

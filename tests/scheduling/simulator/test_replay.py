@@ -41,7 +41,7 @@ def test_a_stopped_job_saves_restores_and_redoes_what_it_had_not_kept(habit, kep
     ]
 
 
-def test_a_gang_on_a_rack_too_many_runs_slower():
+def test_a_gang_that_spans_an_extra_rack_runs_slower():
     pinned = {"saves_on_notice": False, "tier": "critical"}
     jobs = [job("a1", 0, 9000, **pinned), job("a2", 0, 100, **pinned), job("a3", 1, 9000, **pinned)]
     assert schedule([*jobs, job("a4", 200, 1000, 2)], [TraceTenant("a", 32)], "rrss")[-1] == ("a4", 200, 1350, "")
@@ -72,7 +72,7 @@ def test_a_job_that_can_never_run_is_refused_and_blocks_nobody():
     assert [(attempt.job.job, attempt.start_s) for attempt in result.attempts] == [("a2", 0)]
 
 
-def test_static_lends_nothing_and_lets_no_job_overtake():
+def test_the_static_policy_lends_nothing_and_lets_no_job_overtake():
     jobs = [job("a1", 0, 100), job("a2", 1, 100, 2), job("a3", 2, 100)]
     assert schedule(jobs, [TraceTenant("a", 16), TraceTenant("b", 16)], "rrrr", "static") == [
         ("a1", 0, 100, ""),
@@ -82,7 +82,7 @@ def test_static_lends_nothing_and_lets_no_job_overtake():
 
 
 @pytest.mark.parametrize(("policy", "victim"), [("newest", "b2"), ("fairway", "b1")])
-def test_newest_stops_the_newest_job_and_fairway_the_one_that_loses_least(policy, victim):
+def test_the_newest_policy_preempts_the_newest_job_and_fairway_the_one_that_loses_least(policy, victim):
     jobs = [job("b1", 0, 9000), job("b2", 1000, 9000, saves_on_notice=False), job("a1", 5000, 100)]
     assert [name for name, _, _, reason in schedule(jobs, OWNER_AND_GUEST, policy=policy) if reason] == [victim]
 

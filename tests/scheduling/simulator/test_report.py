@@ -1,3 +1,5 @@
+"""The simulator's HTML report."""
+
 import re
 from dataclasses import replace
 
@@ -30,7 +32,7 @@ def words(page):
     return re.sub("<[^>]+>", "", page.partition("<body>")[2])
 
 
-def test_it_opens_with_the_policy_that_delays_jobs_least(report):
+def test_the_report_opens_with_the_policy_that_delays_jobs_least(report):
     page = report({"in-turn": IN_TURN, "reclaiming": SCHEDULE})
     answer = "Under reclaiming, the average job finishes 3 min 50 s late, against 5 min 50 s under in-turn."
     assert answer in words(page.partition("<figure")[0])
@@ -38,7 +40,7 @@ def test_it_opens_with_the_policy_that_delays_jobs_least(report):
     assert "<td>24.3%</td><td><strong>100%</strong></td>" in page
 
 
-def test_it_is_labelled_as_simulated_and_loads_nothing(report):
+def test_the_report_is_labelled_as_simulated_and_loads_nothing(report):
     page = report({"in-turn": IN_TURN})
     assert words(page).strip().startswith("Simulated.")
     assert ".chart-fill {" in page

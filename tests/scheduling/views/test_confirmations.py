@@ -102,7 +102,7 @@ def test_adding_a_person_who_exists_keeps_their_password_until_the_admin_agrees(
     assert world.user("lead").check_password(new)
 
 
-def test_an_answer_counts_only_for_what_was_shown(world, visit):
+def test_a_confirmation_counts_only_for_the_effects_that_were_shown(world, visit):
     admin = visit("admin")
     page = admin.fill(MEMBERS, {"username": "member", "role": "viewer"})
     set_member(world.tenant("vision"), {"username": "member", "role": "lead"}, actor=COMMAND_LINE)

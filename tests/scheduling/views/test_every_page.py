@@ -1,4 +1,4 @@
-"""What holds on all pages alike."""
+"""Checks that hold on every page."""
 
 import re
 
@@ -69,17 +69,17 @@ def test_hostile_text_stays_text(pages):
     assert all(HTML_INJECTION in pages[url].text for url in ("/", "/jobs/", "/teams/vision/", "/requests/", "/audit/"))
 
 
-def test_each_says_that_the_cluster_is_simulated(pages):
+def test_every_page_says_that_the_cluster_is_simulated(pages):
     assert [url for url, page in pages.items() if "lab are simulated" not in page.part("simulated")] == []
 
 
-def test_none_needs_more_than_the_strict_policy_allows(pages):
+def test_no_page_breaks_the_content_security_policy(pages):
     for url, page in pages.items():
         assert "default-src 'self'" in page.response["Content-Security-Policy"], url
         assert not re.search(r"<style|<[^>]+ (style|on[a-z]+)=|<script(?![^>]* src=)", page.html), url
 
 
-def test_a_real_cluster_has_no_such_banner(world, visit):
+def test_a_real_cluster_has_no_simulation_banner(world, visit):
     Cluster.objects.update(backend="kubernetes", fleet=[])
     assert "simulated" not in visit("member").open("/").text.lower()
     assert "SIMULATED" not in visit("member").open("/jobs/new/").text

@@ -73,7 +73,7 @@ def totals(route, query, page):
 
 
 def agree(one, other):
-    """Whether they are the same, to the places of the rounder one."""
+    """Returns whether two figures are equal, to the decimal places of the less precise one."""
     places = min(len(number.partition(".")[2]) for number in (one, other))
     return abs(float(one) - float(other)) <= 0.55 * 10**-places
 
@@ -109,7 +109,7 @@ def walk(browser):
 
 @pytest.fixture
 def busy(world):
-    """Use both inside and before a budget's window, stops, a capped sweep, waits, requests and dead nodes."""
+    """Builds a portal with budget use, preemptions, a capped sweep, waits, requests and dead nodes."""
     quota = {"guaranteed": 8, "limit": 32, "budget_hours": 5000, "budget_window": "2d"}
     apply_platform({"tenants": [{"name": "vision", "quotas": {"h100": quota}}]}, actor=COMMAND_LINE)
     forever = {"tier": "experiment", "env": {"SIMULATED_RUNTIME": "30d"}}

@@ -1,3 +1,5 @@
+"""The overview page."""
+
 from scheduling.models import AppliedQuota, ClusterStatus
 from tenants.actions.access.people import issue_password
 from tenants.actor import COMMAND_LINE
@@ -19,7 +21,7 @@ def test_a_fresh_install_walks_the_admin_to_the_first_quota(visit):
     assert not admin.open("/").part("setup")
 
 
-def test_it_says_what_a_member_can_run_now(world, visit):
+def test_the_overview_says_what_a_member_can_run_now(world, visit):
     world.cycle()
     world.submit(gpus=2)
     world.submit("neighbour", workers=2)
@@ -70,7 +72,7 @@ def test_a_scheduler_that_has_stopped_is_noticed(world, visit):
     assert "The scheduler last ran for lab 10 min ago" in visit("admin").open("/").text
 
 
-def test_a_quota_that_the_cluster_refused_is_shown_with_its_complaint(world, visit):
+def test_a_quota_that_the_cluster_refused_is_shown_with_the_error(world, visit):
     world.cycle()
     AppliedQuota.objects.filter(tenant__name="vision").update(error="The webhook denied it.")
     assert "The webhook denied it." in visit("lead").open("/").text

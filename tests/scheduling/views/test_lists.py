@@ -1,3 +1,5 @@
+"""Filters, paging and query counts of the list pages."""
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -8,7 +10,7 @@ from tenants.actor import COMMAND_LINE
 
 
 def grow(world, numbers):
-    """For each number: a team with a lead, a decided and a pending request, and a running and a waiting job."""
+    """Adds for each number a team with a lead, a decided and a pending request, and a running and a waiting job."""
     for name in (f"team{number}" for number in numbers):
         team = {"name": name, "parent": "research", "quotas": {"h100": {"limit": 1}}, "members": {name: "lead"}}
         apply_platform({"tenants": [team]}, actor=COMMAND_LINE)

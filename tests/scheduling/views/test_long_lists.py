@@ -1,3 +1,5 @@
+"""Paging and searching lists that are too long to count."""
+
 import pytest
 from django.core.paginator import Paginator
 

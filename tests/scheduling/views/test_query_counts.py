@@ -28,7 +28,7 @@ LISTS = (
 
 
 def copies(row, numbers, **changes):
-    """Each change is a pattern for the copy's number, or a list with a value for each copy."""
+    """Stores copies of a row. Each change is a pattern for the copy's number, or a list with a value for each copy."""
     made = [copy(row) for _ in numbers]
     for index, (number, one) in enumerate(zip(numbers, made, strict=True)):
         one.pk, one._state.adding = None, True

@@ -1,4 +1,4 @@
-"""Pages that are sent together neither overwrite each other nor get past a question."""
+"""Forms that are sent at the same moment neither overwrite each other nor skip a confirmation."""
 
 from functools import partial
 

@@ -1,3 +1,5 @@
+"""Searches ignore case, and use an index."""
+
 import pytest
 from django.db import connection
 from django.urls import reverse

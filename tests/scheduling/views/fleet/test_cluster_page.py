@@ -1,4 +1,4 @@
-"""A cluster's page, and what the first page says of clusters. tests/end_to_end/test_roles.py has who may use them."""
+"""A cluster's page, and what the overview says of clusters."""
 
 import re
 from datetime import timedelta
@@ -32,7 +32,7 @@ def mode():
     return Cluster.objects.get(name="edge").mode
 
 
-def test_a_new_kubernetes_cluster_lands_on_its_page(world, visit):
+def test_creating_a_kubernetes_cluster_redirects_to_its_page(world, visit):
     browser = visit("admin")
     page = browser.fill("/admin/clusters/new/", {"name": "edge", "backend": "kubernetes"})
     assert "only observes edge" in page.part("answer")
@@ -42,7 +42,7 @@ def test_a_new_kubernetes_cluster_lands_on_its_page(world, visit):
     assert "only observed" not in visit("lead").open("/").text
 
 
-def test_it_leads_from_mending_through_importing_to_managing(browser, inspector_results):
+def test_the_cluster_page_leads_from_fixing_findings_through_importing_to_managing(browser, inspector_results):
     inspector_results.run_checks = [
         ok("a", "Fine."),
         warning("b", "Odd.", "Look."),
@@ -152,7 +152,7 @@ def test_hostile_text_from_the_cluster_stays_text(browser, edge, inspector_resul
         assert not re.search(r"<style|<[^>]+ (style|on[a-z]+)=|<script(?![^>]* src=)", html)
 
 
-def test_a_stray_is_shown_for_a_day_to_admins_and_to_its_team(world, visit, clock):
+def test_an_unmanaged_pod_is_shown_for_a_day_to_admins_and_to_its_team(world, visit, clock):
     stray = UnmanagedPod(RunRef("pod-1", "team-vision"), "sneaky", "image", "node", 1, 1000, 2**30)
     adopt_stray_pod(world.tenant("vision"), world.pool(), stray, clock.now)
     Job.objects.update(state="failed", finished_at=clock.now)

@@ -1,3 +1,5 @@
+"""Cordoning and draining nodes from the pages."""
+
 import pytest
 
 from scheduling.actions.fleet.cordons import uncordon_nodes
@@ -39,7 +41,7 @@ def test_a_rack_is_cordoned_drained_and_reopened_in_the_pages(make_scenario, vis
     assert list(actions) == ["node.cordon", "node.drain", "node.uncordon"]
 
 
-def test_a_cordon_outlasts_the_absence_of_its_node(make_scenario):
+def test_a_cordon_still_holds_when_its_node_leaves_and_returns(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 8))
     cordon("h100")
     Node.objects.all().delete()
@@ -47,7 +49,7 @@ def test_a_cordon_outlasts_the_absence_of_its_node(make_scenario):
     assert (Node.objects.count(), scenario.job("A1").state) == (1, "waiting")
 
 
-def test_one_that_makes_no_sense_is_refused(make_scenario):
+def test_an_invalid_cordon_is_refused(make_scenario):
     make_scenario(nodes=1, a=(8, 8))
     for nodes, problem in (([], "at least 1"), (["node-01"], "Did you mean node-001")):
         with pytest.raises(Invalid, match=problem):
@@ -57,7 +59,7 @@ def test_one_that_makes_no_sense_is_refused(make_scenario):
         cordon("node-001")
 
 
-def test_a_cluster_that_refuses_the_mark_is_asked_once_and_the_admin_is_told(make_scenario, visit):
+def test_a_cluster_that_refuses_to_cordon_a_node_is_asked_once_and_the_admin_is_told(make_scenario, visit):
     class Refusing:
         calls = 0
 

@@ -1,3 +1,5 @@
+"""The forms that edit clusters, pools, tiers and quotas."""
+
 import pytest
 from rest_framework import serializers
 

@@ -1,4 +1,4 @@
-"""The layout editor, and the same through the API."""
+"""The MIG layout editor, and requesting a layout through the API."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a maintenance window or a drain says it will stop, and what it says where Fairway stops nothing."""
+"""The preview of the jobs that a maintenance window or a drain will stop."""
 
 from datetime import timedelta
 
@@ -42,7 +42,7 @@ def test_the_form_shows_the_jobs_with_the_work_at_risk_and_asks(busy, visit):
     assert "GPU-hours of unsaved work" in admin.open("/admin/map/lab/cordon/?at=block-01").part("at-risk")
 
 
-def test_the_api_says_the_same_and_a_dry_run_changes_nothing(busy):
+def test_the_api_previews_the_same_jobs_and_a_dry_run_changes_nothing(busy):
     api = Api(busy.world.token("admin"))
 
     def lost(answer):

@@ -1,3 +1,5 @@
+"""The fleet map."""
+
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -11,7 +13,7 @@ def api(world, client, path):
     return client.get(f"/api/v1/{path}", headers={"Authorization": f"Bearer {world.token('admin')}"}).json()
 
 
-def test_it_shows_who_holds_what_and_filters_by_the_address(world, visit, client):
+def test_the_map_shows_each_teams_gpus_and_takes_filters_from_the_url(world, visit, client):
     world.submit(gpus=3)
     world.run_for(5)
     Node.objects.filter(name="node-004").update(down_since=world.clock.now)
@@ -32,7 +34,7 @@ def test_it_shows_who_holds_what_and_filters_by_the_address(world, visit, client
     assert api(world, client, "clusters/lab/nodes/?q=001")[0]["holdings"][0]["devices"] == 3
 
 
-def test_a_large_fleet_is_summed_up_in_as_many_queries(world, visit):
+def test_a_large_fleet_is_summarised_with_no_more_queries(world, visit):
     admin = visit("admin")
 
     def look():
@@ -48,7 +50,7 @@ def test_a_large_fleet_is_summed_up_in_as_many_queries(world, visit):
     assert "node-" not in shown
 
 
-def test_maintenance_for_a_rack_spares_its_namesake_in_another_block(world, visit):
+def test_maintenance_for_a_rack_spares_a_rack_of_the_same_name_in_another_block(world, visit):
     world.cycle()
     admin, url = visit("admin"), "/admin/maintenance/new/?cluster=lab&at=block-01/rack-01"
     assert admin.open(url).fields["nodes"] == ["rack-01"]

@@ -1,4 +1,4 @@
-"""What needs attention, isolation, and adding a team."""
+"""An admin's alerts, the isolation page, and the form that adds a team."""
 
 import re
 
@@ -13,7 +13,7 @@ from tenants.models import AuditEntry, Cluster, Tenant
 NEW = "/admin/tenants/new/"
 
 
-def test_what_needs_attention_is_ranked_and_leads_to_its_cause(world, visit):
+def test_admin_alerts_are_ranked_and_link_to_their_causes(world, visit):
     job, now = world.submit(), world.clock.now
     for number in range(1, 4):
         stop = {"started_at": now, "ended_at": now, "outcome": "preempted", "lost_s": 60}

@@ -1,3 +1,5 @@
+"""The job form and its dry run."""
+
 from scheduling.models import Job
 from scheduling.specs.jobs import JobSpec
 
@@ -103,7 +105,7 @@ def test_each_fault_is_beside_its_field_and_the_input_is_kept(world, visit):
     assert not Job.objects.exists()
 
 
-def test_a_line_that_is_no_variable_is_named(world, visit):
+def test_an_env_line_without_an_equals_sign_is_named_in_the_error(world, visit):
     assert "Line 2 is not" in visit("member").fill(NEW, LEAST | {"env": "A=1\nB"}).problem("env")
     assert "a second time" in visit("member").fill(NEW, LEAST | {"env": "A=1\nA=2"}).problem("env")
 

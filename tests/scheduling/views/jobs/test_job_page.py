@@ -1,3 +1,5 @@
+"""A job's page."""
+
 import pytest
 
 from scheduling.models import Checkpoint
@@ -24,7 +26,7 @@ def reclaim(world):
     return owner
 
 
-def test_it_shows_the_nodes_by_rack_and_rank(borrower, visit):
+def test_the_job_page_shows_the_nodes_by_rack_and_rank(borrower, visit):
     attempt = visit("viewer").open(f"/jobs/{borrower.pk}/").part("attempt-1")
     assert "4 nodes in 2 racks" in attempt
     assert all(f"{node} rank {rank}" in attempt for rank, node in enumerate(borrower.attempts.get().nodes))
@@ -40,7 +42,7 @@ def test_a_stopped_job_says_why_for_whom_and_what_it_lost(world, borrower, visit
     assert "for a job of speech (8 GPUs). Reclaimed" in page.part("interruption")
 
 
-def test_only_those_who_may_see_the_claimant_learn_which_job_it_is(world, borrower, visit):
+def test_only_those_who_may_see_the_preemptor_learn_which_job_it_is(world, borrower, visit):
     owner = reclaim(world)
     for url in (f"/jobs/{borrower.pk}/", "/jobs/", "/", "/audit/"):
         html = visit("lead").open(url).html

@@ -101,7 +101,7 @@ def test_a_service_has_no_work_to_lose(world, visit):
 
 
 @pytest.mark.parametrize("outcome", Attempt.INTERRUPTIONS)
-def test_an_interrupted_job_says_so_at_the_top_until_it_has_another_end(world, visit, outcome):
+def test_an_interruption_is_shown_at_the_top_until_a_later_attempt_ends(world, visit, outcome):
     job, member = run(world), visit("member")
     save(job)
     world.clock.advance(hours=1)
@@ -123,7 +123,7 @@ def test_an_interrupted_job_says_so_at_the_top_until_it_has_another_end(world, v
     assert 'id="interruption"' not in member.open(f"/jobs/{job.pk}/").html
 
 
-def test_the_total_wait_has_the_present_one_and_one_that_ended_in_a_cancel(world, visit):
+def test_the_total_wait_includes_the_present_wait_and_one_that_ended_in_a_cancel(world, visit):
     job, member = run(world), visit("member")
     stop(world, job, Outcome.PREEMPTED)
     job.attempts.update(started_at=job.submitted_at)

@@ -15,7 +15,7 @@ def needing(world, username="member"):
     return [(one["job"], one["sweep"]) for one in Api(world.token(username)).get("jobs/overview/").json["concerns"]]
 
 
-def test_none_is_hidden_by_a_namesake_by_others_or_by_a_weekend(world, visit):
+def test_a_failure_is_not_hidden_by_a_job_of_the_same_name_by_newer_failures_or_by_age(world, visit):
     failed = fail(world, [world.submit() for _ in range(10)])
     world.submit()
     world.clock.advance(days=3)
@@ -25,7 +25,7 @@ def test_none_is_hidden_by_a_namesake_by_others_or_by_a_weekend(world, visit):
     assert all(everything.part(f"concern-failed-{job.pk}") for job in failed)
 
 
-def test_only_what_its_owner_saw_and_chose_is_dismissed(world, visit):
+def test_only_the_failures_that_the_owner_saw_and_chose_are_dismissed(world, visit):
     sweep, _ = submit_sweep({"job": JOB, "grid": {"SEED": [1, 2]}}, actor=world.actor("member"))
     first, second, late, (one, other) = world.submit(), world.submit(), world.submit(), sweep.jobs.all()
     fail(world, [first, second, one])

@@ -47,7 +47,7 @@ def test_roles_and_the_pod_reach_the_job(world, visit):
 
 
 @pytest.mark.parametrize("typed", [{}, {"gpus": "0"}, ROLES | MORE])
-def test_a_clone_is_the_same_job_and_pins_no_share(world, visit, typed):
+def test_a_clone_is_the_same_job_and_leaves_default_cpu_and_memory_unset(world, visit, typed):
     member = visit("member")
     member.fill(NEW, LEAST | typed)
     first = Job.objects.get()

@@ -37,7 +37,7 @@ def test_a_cursor_gets_each_line_once_across_attempts(world, member, monkeypatch
     assert member.get(f"{url}0").problem == (400, "invalid", "worker")
 
 
-def test_readings_are_joined_by_stamp(world, member, monkeypatch):
+def test_log_readings_are_joined_by_timestamp(world, member, monkeypatch):
     job = world.submit()
     world.cycle()
 
@@ -54,7 +54,7 @@ def test_readings_are_joined_by_stamp(world, member, monkeypatch):
     assert (chunk["text"], chunk["skipped"]) == ("z\ny\n", 6 + len(logs.GAP))
 
 
-def test_a_failure_names_its_worker_and_tells_code_from_node(world, member, visit):
+def test_a_failure_names_its_worker_and_says_whether_the_program_or_the_node_failed(world, member, visit):
     job = world.submit(workers=6, gpus=4, env=CRASHES)
     world.run_for(21, step=3)
     nodes, browser = job.attempts.get().nodes, visit("member")
@@ -77,7 +77,7 @@ def test_a_failure_names_its_worker_and_tells_code_from_node(world, member, visi
     assert "train Worker 5 exited" in browser.open("/").part("concerns")
 
 
-def test_it_warns_once_and_more_time_stays_within_the_tier(world, member, visit):
+def test_a_job_is_warned_of_its_time_limit_once_and_an_extension_stays_within_the_tier(world, member, visit):
     save_tier(Tier.objects.get(name="training"), {"max_run": "2h"}, actor=COMMAND_LINE)
     saves = SAVES_ON_NOTICE | {"checkpoint": {"path": "/ckpt", "every": "20m"}}
     job, browser = world.submit(time_limit="1h", env={"SIMULATED_RUNTIME": "9h"}, **saves), visit("member")
@@ -98,7 +98,7 @@ def test_it_warns_once_and_more_time_stays_within_the_tier(world, member, visit)
     assert (job.attempts.get().outcome, job.events.filter(action="time_warning").count()) == ("", 2)
 
 
-def test_more_time_cannot_delay_a_gang_whose_nodes_are_reserved(world, member):
+def test_an_extension_cannot_delay_a_gang_whose_nodes_are_reserved(world, member):
     endless = {"env": {"SIMULATED_RUNTIME": "9d"}}
     job = world.submit(time_limit="20h", **endless)
     world.cycle(2)
@@ -109,7 +109,7 @@ def test_more_time_cannot_delay_a_gang_whose_nodes_are_reserved(world, member):
     assert Api(world.token("admin")).post(url, more).status == 200
 
 
-def test_nor_can_more_time_for_a_job_whose_place_is_held_there(world, member):
+def test_an_extension_is_refused_for_a_job_whose_hold_is_on_reserved_nodes(world, member):
     endless = {"env": {"SIMULATED_RUNTIME": "9d"}}
     running = world.submit(time_limit="20h", **endless)
     world.cycle(2)

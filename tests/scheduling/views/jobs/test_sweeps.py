@@ -1,3 +1,5 @@
+"""Submitting, capping, cancelling and rerunning sweeps."""
+
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -13,7 +15,7 @@ def counts(answer):
     return {stage: count for stage, count in answer.json["counts"].items() if count}
 
 
-def test_the_cap_holds_and_held_jobs_are_no_demand(world, member, visit):
+def test_a_sweeps_cap_is_enforced_and_the_jobs_behind_it_are_not_queued(world, member, visit):
     body = {"job": QUICK, "grid": {"LR": [1, 2, 3], "SEED": ["a", "b"]}, "max_running": 2}
     sweep = member.post("sweeps/", body).json
     jobs = member.get(f"jobs/?sweep={sweep['id']}").results[::-1]
@@ -34,7 +36,7 @@ def test_the_cap_holds_and_held_jobs_are_no_demand(world, member, visit):
     assert member.get("waits/").json["to_start"]["longest_s"] == 2
 
 
-def test_it_is_all_or_none_and_once(world, member, settings):
+def test_a_sweep_is_submitted_whole_or_not_at_all_and_only_once(world, member, settings):
     world.cycle()
 
     def problem(**body):
@@ -55,7 +57,7 @@ def test_it_is_all_or_none_and_once(world, member, settings):
     assert [member.post("sweeps/", body, headers=key).status for _ in range(2)] == [201, 200]
 
 
-def test_cancelling_rerunning_and_raising_the_cap(world, member):
+def test_a_sweep_can_be_cancelled_rerun_and_given_a_higher_cap(world, member):
     variants = [{"SIMULATED_EXIT_CODE": code} for code in (0, 1, 0, 0, 0)]
     url = f"sweeps/{member.post('sweeps/', {'job': QUICK, 'variants': variants, 'max_running': 2}).json['id']}/"
     world.run_for(8, step=2)
@@ -70,7 +72,7 @@ def test_cancelling_rerunning_and_raising_the_cap(world, member):
     assert set(Job.objects.values_list("submitted_by", flat=True)) == {"member"}
 
 
-def test_the_form_makes_one_whose_page_does_not_grow_with_it(world, visit):
+def test_the_form_submits_a_sweep_whose_page_takes_no_more_queries_as_it_grows(world, visit):
     world.cycle()
     member, typed = visit("member"), {"name": "lr", "image": "train:1", "max_running": "2"}
     assert "Line 1 is not" in member.fill("/sweeps/new/", typed | {"variants": "A"}).problem("variants")
@@ -87,7 +89,7 @@ def test_the_form_makes_one_whose_page_does_not_grow_with_it(world, visit):
     assert queries[0] == queries[1]
 
 
-def test_its_table_shows_every_variable_that_varies_and_where_long_values_differ(member, visit):
+def test_a_sweeps_table_shows_every_variable_that_varies_and_where_long_values_differ(member, visit):
     fixed, varied = {f"A{n}": "same" for n in range(7)}, [f"Z{n}" for n in range(8)]
     variants = [fixed | dict.fromkeys(varied, n) | {"DATA": f"{'/long' * 40}/shard-{n}"} for n in (1, 2)]
     sweep = member.post("sweeps/", {"job": QUICK, "variants": variants}).json

@@ -1,3 +1,5 @@
+"""Job templates and cloning a job."""
+
 from scheduling.models import Job, JobTemplate
 from scheduling.specs.jobs import JobSpec
 from tests.support.api_client import JOB, Api
@@ -30,7 +32,7 @@ def test_a_clone_and_a_template_give_the_same_job(world, member, visit):
     assert {browser.open(f"/jobs/new/?{name}=x").status for name in ("clone", "template", "starter")} == {404}
 
 
-def test_who_sees_and_changes_a_template(world, member, visit):
+def test_a_template_is_seen_and_changed_only_by_those_who_may(world, member, visit):
     browser, lead = visit("member"), Api(world.token("lead"))
     browser.press("/jobs/templates/save/", browser.open("/jobs/new/").fields | {"name": "hush", "image": "a"})
     shared = lead.post("job-templates/", {"job": JOB, "shared": True}).json

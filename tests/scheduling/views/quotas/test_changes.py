@@ -1,4 +1,4 @@
-"""Previews, moves and reverts."""
+"""Previewing, moving and reverting changes to quotas."""
 
 from tenants.actions.platform_file import apply_platform
 from tenants.actions.tenants import set_quota
@@ -81,7 +81,7 @@ def test_a_move_carries_departments_along_and_is_reverted_whole(world):
     assert quotas() == before
 
 
-def test_a_revert_is_previewed_made_once_and_refused_if_the_value_has_moved_on(world, visit):
+def test_a_revert_is_previewed_made_once_and_refused_if_the_value_has_changed_since(world, visit):
     admin = visit("admin")
 
     def edit(**values):
@@ -134,7 +134,7 @@ def test_each_kind_of_change_is_reverted_or_refused_with_its_cause(world):
     }
 
 
-def test_the_log_filters_by_day_and_can_leave_out_jobs(world, visit):
+def test_the_audit_log_filters_by_day_and_can_leave_out_jobs(world, visit):
     world.submit()
     admin, today = visit("admin"), world.clock.now.date()
     assert "job.submit" in admin.open(f"/audit/?from={today}&until={today}").text

@@ -1,3 +1,5 @@
+"""Requesting quota, and deciding requests."""
+
 from datetime import UTC, datetime
 
 from tenants.actions.platform_file import apply_platform
@@ -9,7 +11,7 @@ def decide(visit, asked, decision, **changes):
     return visit("admin").fill(f"/requests/{asked.pk}/", {"decision": decision, **changes})
 
 
-def test_a_lead_asks_for_a_period(world, visit):
+def test_a_lead_requests_quota_for_a_period(world, visit):
     values = {"guaranteed": "4", "ends_at": "2099-01-02T03:04", "reason": "A paper"}
     page = visit("lead").fill("/teams/vision/requests/new/", values)
     assert "+4 GPUs in h100 for vision Pending" in page.text
@@ -34,7 +36,7 @@ def test_an_approval_raises_the_quota_and_is_audited(pending_request, visit):
     assert "guaranteed 8 → 14" in visit("viewer").open("/audit/?subject=request").text
 
 
-def test_reducing_needs_a_note(pending_request, visit):
+def test_approving_less_than_was_requested_needs_a_note(pending_request, visit):
     page = decide(visit, pending_request, "approve", guaranteed="2")
     assert page.problem("note")
     assert page.fields["guaranteed"] == ["2"]
@@ -53,7 +55,7 @@ def test_a_form_that_names_no_decision_decides_nothing(pending_request, visit):
     assert QuotaRequest.objects.get().state == "pending"
 
 
-def test_the_second_to_act_is_told_who_was_first(pending_request, visit):
+def test_the_second_admin_to_decide_is_told_who_was_first(pending_request, visit):
     visit("lead").confirm(f"/requests/{pending_request.pk}/withdraw/")
     assert "already withdrawn by lead" in decide(visit, pending_request, "approve").text
     again = visit("lead").press(f"/requests/{pending_request.pk}/withdraw/")
@@ -61,7 +63,7 @@ def test_the_second_to_act_is_told_who_was_first(pending_request, visit):
     assert "already withdrawn by lead" in again.text
 
 
-def test_an_admin_cannot_approve_their_own(world, visit):
+def test_an_admin_cannot_approve_their_own_request(world, visit):
     page = visit("admin").fill("/teams/vision/requests/new/", {"guaranteed": "1", "reason": "Mine"})
     assert 'value="approve"' not in page.html
     assert decide(visit, QuotaRequest.objects.get(), "approve").status == 403

@@ -1,3 +1,5 @@
+"""The what-if replay on a quota request's page."""
+
 from datetime import timedelta
 
 import pytest
@@ -61,7 +63,7 @@ def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_sce
     assert api.post(f"quota-requests/{asked.pk}/what-if/").problem == (409, "already_decided", None)
 
 
-def test_with_nothing_to_replay_it_names_the_cause(world):
+def test_a_what_if_with_nothing_to_replay_says_why(world):
     ask(world)
     row = claim_next()
     with pytest.raises(Conflict, match="No job has run in lab in the last 14 days"):
@@ -75,7 +77,7 @@ def test_with_nothing_to_replay_it_names_the_cause(world):
         answer.simulate_grant(row)
 
 
-def test_fit_is_judged_on_every_date_as_an_approval_would_be(world, visit):
+def test_the_guarantees_are_checked_on_every_date_as_an_approval_would_check_them(world, visit):
     approve(world, ask(world, 6, start=60, end=120))
     api = Api(world.token("admin"))
 
@@ -90,7 +92,7 @@ def test_fit_is_judged_on_every_date_as_an_approval_would_be(world, visit):
     assert api.post(f"quota-requests/{across.pk}/approve/").json["detail"] == fit(across)["problem"]
 
 
-def test_one_runs_at_a_time_and_a_dead_workers_is_taken_over(world):
+def test_one_what_if_runs_at_a_time_and_that_of_a_dead_worker_is_taken_over(world):
     ask(world, 1)
     world.clock.advance(seconds=1)
     latest = ask(world, 2)
@@ -123,7 +125,7 @@ def test_a_child_that_dies_or_hangs_fails_its_what_if(world, monkeypatch, progra
 
 @pytest.mark.sqlite_only  # the child process opens the database by its path
 @pytest.mark.django_db(transaction=True)
-def test_a_real_child_process_works_it_out(make_scenario, clock, monkeypatch):
+def test_a_real_child_process_computes_the_what_if(make_scenario, clock, monkeypatch):
     clock.now -= timedelta(hours=6)  # the child has the real clock
     a_wait_behind_a_borrower(make_scenario)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "portal.settings")

@@ -1,3 +1,5 @@
+"""The usage and queue-wait pages, and their API."""
+
 import pytest
 
 from tests.support.usage_records import at

@@ -1,3 +1,5 @@
+"""A team's page of grants, budgets and requests."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,7 +14,7 @@ from tests.support.api_client import Api
 from tests.support.quota_requests import request_for_three_days
 
 
-def test_a_request_is_followed_from_asked_to_expired(world, visit):
+def test_a_request_shows_each_stage_from_submitted_to_expired(world, visit):
     asked = request_for_three_days(world)
 
     def done():
@@ -54,7 +56,7 @@ def test_an_expiry_names_the_jobs_that_it_exposes_until_a_renewal_is_approved(wo
     assert "None of the jobs" in expiry()
 
 
-def test_the_burn_down_agrees_with_the_meter_and_foresees_the_end(make_scenario, visit):
+def test_the_burn_down_agrees_with_the_budget_and_predicts_when_it_runs_out(make_scenario, visit):
     scenario = make_scenario(nodes=1, a={"guaranteed": 8, "budget_hours": 100, "budget_window": "1d"})
     scenario.submit("A1", "1x8")
     scenario.skip_to(5 * 60)
@@ -81,7 +83,7 @@ def test_a_date_that_some_time_zone_cannot_show_is_refused(world, visit):
     assert lead.post(f"quota-requests/{pk}/renew/", {"reason": "Again"}).problem == (400, "invalid", "length")
 
 
-def test_such_a_date_that_is_stored_already_breaks_no_page(world, visit):
+def test_a_stored_date_that_some_time_zone_cannot_show_breaks_no_page(world, visit):
     asked, admin = request_for_three_days(world), visit("admin")
     QuotaRequest.objects.update(ends_at=datetime.max.replace(tzinfo=UTC))
     admin.client.cookies["time_zone"] = "Asia/Tokyo"

@@ -1,3 +1,5 @@
+"""Adding members, and changing their roles and passwords."""
+
 from tenants.models import Membership
 
 

@@ -1,3 +1,5 @@
+"""Caps per person, and removing a member."""
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -15,7 +17,7 @@ from tenants.models import Membership
 CAP = "/teams/vision/people/cap/"
 
 
-def test_a_leads_caps_bind_in_the_engine_and_never_pass_an_admins(world, visit):
+def test_a_leads_caps_are_enforced_and_never_exceed_an_admins(world, visit):
     lead = visit("lead")
     lead.fill(CAP, {"gpus": "4"})
     assert "Everyone else 4 lead 12" in lead.fill(f"{CAP}?username=lead", {"gpus": "12"}).part("person-caps")

@@ -1,3 +1,5 @@
+"""A lead reorders and cancels the team's jobs."""
+
 from collections import Counter
 
 import pytest
@@ -13,7 +15,7 @@ from tests.support.api_client import JOB, Api
 from tests.support.scenario import SAVES
 
 
-def test_a_job_at_the_front_passes_its_own_team_and_no_other(make_scenario):
+def test_a_job_put_at_the_front_overtakes_its_own_team_and_no_other(make_scenario):
     scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8), c=(0, 8))
     scenario.submit("C1", "1x8", minutes=10)
     for minute, (name, shape) in enumerate([("B1", "1x8"), ("A1", "1x4"), ("A2", "1x8"), ("A3", "1x8")], start=1):
@@ -31,7 +33,7 @@ def test_a_job_at_the_front_passes_its_own_team_and_no_other(make_scenario):
     assert scenario.runs("B1")[0][0] < scenario.runs("A3")[0][0] < scenario.runs("A1")[0][0]
 
 
-def test_it_also_passes_an_overdue_teammate_for_whom_quota_is_kept(make_scenario):
+def test_a_job_put_at_the_front_overtakes_a_teammate_that_has_reserved_quota(make_scenario):
     scenario = make_scenario(nodes=4, a=(16, 16))
     scenario.submit("A1", "1x8")
     scenario.submit("A2", "2x8")
@@ -42,7 +44,7 @@ def test_it_also_passes_an_overdue_teammate_for_whom_quota_is_kept(make_scenario
     assert scenario.runs("A3")
 
 
-def test_a_higher_tier_stops_what_the_preview_named(make_scenario, visit):
+def test_raising_the_tier_preempts_the_jobs_that_the_preview_named(make_scenario, visit):
     scenario = make_scenario(nodes=3, a=(16, 16), b=(8, 8))
     scenario.submit("B1", "1x8", "low")
     scenario.submit("A1", "1x8")
@@ -76,7 +78,7 @@ def test_the_preview_says_that_a_service_has_no_work_to_lose(make_scenario, visi
     assert "A1 a-member 1 Nothing" in preview
 
 
-def test_a_raised_job_moves_no_other_teams_where_one_submitted_in_that_tier_would(make_scenario):
+def test_a_job_whose_tier_was_raised_moves_no_other_teams_jobs(make_scenario):
     scenario = make_scenario(nodes=2, a=(8, 8), b=(8, 16))
     scenario.submit("B1", "1x4", **SAVES)
     scenario.submit("B2", "1x4", minutes=1)
@@ -101,7 +103,7 @@ def test_a_new_tier_obeys_the_rules_of_a_submission(make_scenario):
             reorder_job(scenario.job("A2"), {"tier": tier}, actor=scenario.world.actor("a-lead"))
 
 
-def test_several_are_cancelled_with_a_note_or_none_is(world, visit):
+def test_chosen_jobs_are_all_cancelled_with_a_note_or_none_is(world, visit):
     first, second, kept, theirs = world.submit(), world.submit(), world.submit("lead"), world.submit("neighbour")
     lead, url = visit("lead"), "/teams/vision/queue/"
 
