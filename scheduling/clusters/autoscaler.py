@@ -17,6 +17,8 @@ class ScaleUpRejected(Exception):
 
 
 class ScaleUpStatus(StrEnum):
+    """How far the autoscaler has got with a request."""
+
     PENDING = "pending"
     PROVISIONED = "provisioned"
     FAILED = "failed"

@@ -15,7 +15,7 @@ class Finding:
     code: str  # stable, for programs
     level: str
     found: str
-    mend: str = ""
+    mend: str = ""  # how to fix it
     snippet: str = ""  # commands or settings to copy, as part of the fix
 
 

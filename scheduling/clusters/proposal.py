@@ -119,6 +119,7 @@ class _TreeMerger:
         return list(entries.values())
 
     def _add_team(self, team: FoundTenant, parent: str | None) -> None:
+        """Adds a team, or only its new quotas if the portal has a team in its namespace."""
         namespace = team.namespace or f"team-{team.name}"
         name = self.teams.get(namespace)
         if name in self.new or (name is None and team.name in self.portal.tenants):

@@ -68,6 +68,8 @@ class DesiredPool:
 
 @dataclass(frozen=True)
 class DesiredTier:
+    """A priority tier, which becomes a PriorityClass."""
+
     name: str
     priority: int
 

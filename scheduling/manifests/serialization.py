@@ -12,6 +12,8 @@ else:
 
 
 class _Dumper(SafeDumper):
+    """Writes a repeated object in full each time, since YAML anchors are hard to read."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 

@@ -73,6 +73,7 @@ def read_batch_job(job: Field) -> Iterator[PodSet]:
 
 
 def read_jobset(jobset: Field) -> Iterator[PodSet]:
+    """Yields a role for each replicated job. One that waits for another to complete is not needed at the start."""
     _refuse_exclusive_topology(jobset)
     late: set[str] = set()
     for group in jobset["spec"]["replicatedJobs"].required().entries():
@@ -88,6 +89,7 @@ def read_jobset(jobset: Field) -> Iterator[PodSet]:
 
 
 def read_pytorch_job(job: Field) -> Iterator[PodSet]:
+    """Yields the master and the workers. An elastic job that can autoscale is counted at its largest."""
     roles, elastic = _replica_specs(job["spec"]["pytorchReplicaSpecs"], "master"), job["spec"]["elasticPolicy"]
     for name, role in roles.items():
         found = _pod_set(name, role["replicas"].count(1), role["template"], {REPLICA_INDEX: 1})
@@ -123,6 +125,7 @@ def read_mpi_job(job: Field) -> Iterator[PodSet]:
 
 
 def read_ray_job(job: Field) -> Iterator[PodSet]:
+    """Yields the head, each worker group, and the submitter if that has a pod of its own."""
     spec = job["spec"]
     if spec["clusterSelector"]:
         raise spec["clusterSelector"].error("Give a rayClusterSpec: Fairway schedules the cluster with the job.")

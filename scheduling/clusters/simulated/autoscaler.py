@@ -84,6 +84,7 @@ class SimulatedAutoscaler:
         return {**next((group.get("labels", {}) for group in groups), {}), **desired.selector}
 
     def _observed(self, name: str, node: Mapping[str, Any]) -> ObservedNode:
+        """Returns an added node as the cluster would report it."""
         (gpus, cpu_millis, memory_bytes), levels = node["shape"], self.cluster.topology_labels
         given = {**node.get("labels", {}), self.cluster.model_label: node["model"]}
         labels = node_labels(name, ("block-added", f"rack-added-{node['rack']:02}"), levels, given)

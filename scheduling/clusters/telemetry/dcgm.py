@@ -29,6 +29,7 @@ def read_dcgm(prometheus: Prometheus, selector: str = "") -> Sample:
 
 
 def to_sample(found: Iterable[Series]) -> Sample:
+    """Groups dcgm-exporter's series by device, and returns their readings and XID errors."""
     xids: set[Xid] = set()
     by_device: dict[Device, list[Series]] = defaultdict(list)
     for series in found:

@@ -1,4 +1,4 @@
-"""Prometheus's query API. It follows no redirect and uses no proxy, so the token goes only where it was meant to."""
+"""A client for Prometheus's query API. It follows no redirect and uses no proxy, so the token goes only to that URL."""
 
 import json
 import math
@@ -11,11 +11,13 @@ from urllib.parse import urlencode
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
 from tenants.http_client import MAX_RESPONSE_BYTES, REQUEST_ERRORS, ResponseTooLarge, send_request
 
-MOST_TOKEN_BYTES, MOST_QUOTED = 2**14, 300
+MAX_TOKEN_BYTES, MAX_QUOTED = 2**14, 300
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
+    """One time series in a query's result."""
+
     labels: dict[str, str]
     values: list[float]  # oldest first, without NaN and infinities; never empty
     last_at: float
@@ -23,35 +25,37 @@ class Series:
 
 @dataclass(frozen=True)
 class Prometheus:
+    """A Prometheus server. Its methods raise TelemetryUnavailable for any failure."""
+
     url: str
     token_file: str = ""
     timeout_s: float = 10
 
     def query(self, expression: str) -> list[Series]:
-        """Of an instant or a range vector. No match is an empty list, and not an error."""
+        """Returns the series of an instant or a range vector. No match is an empty list, and not an error."""
         token = self._token()
         status, body = self._get(urlencode({"query": expression, "timeout": f"{self.timeout_s:g}"}), token)
         try:
             answer = json.loads(body)
             if answer["status"] == "success":
                 return [series for found in answer["data"]["result"] if (series := _series(found))]
-            complaint = f"{answer['errorType']}: {answer['error']}"
+            message = f"{answer['errorType']}: {answer['error']}"
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             # Such a body is some proxy's page, which may repeat the request's headers.
             advice = "Check its token." if status in (401, 403) else "Check its URL."
             raise TelemetryUnavailable(f"Prometheus answered {status}, with no query result. {advice}") from None
-        complaint = complaint.replace(token, "[token]") if token else complaint
-        raise TelemetryUnavailable(f"Prometheus answered {status}, {complaint[:MOST_QUOTED]}")
+        message = message.replace(token, "[token]") if token else message
+        raise TelemetryUnavailable(f"Prometheus answered {status}, {message[:MAX_QUOTED]}")
 
     def _token(self) -> str:
-        """Read for each query, as a projected token is rotated."""
+        """Returns the bearer token, or "". The file is read for each query, as a projected token is rotated."""
         if not self.token_file:
             return ""
         try:
             with Path(self.token_file).open("rb") as file:
-                token = file.read(MOST_TOKEN_BYTES).strip()
-        except OSError as fault:
-            raise TelemetryUnavailable(f"The token file for Prometheus cannot be read: {fault.strerror}.") from None
+                token = file.read(MAX_TOKEN_BYTES).strip()
+        except OSError as error:
+            raise TelemetryUnavailable(f"The token file for Prometheus cannot be read: {error.strerror}.") from None
         if not re.fullmatch(rb"[!-~]+", token):
             raise TelemetryUnavailable("The token file for Prometheus must hold one token and nothing else.")
         return token.decode()

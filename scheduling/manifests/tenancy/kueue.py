@@ -175,6 +175,7 @@ class _PoolTree:
         yield from self._below(None, self.root)
 
     def _below(self, parent: str | None, cohort: str) -> Iterator[Manifest]:
+        """Yields a Cohort for each department below a tenant, and a ClusterQueue and a LocalQueue for each team."""
         for tenant in filter(self._uses_pool, self.children[parent]):
             name = compose_name(self.owner, tenant.name, self.pool.name)
             labels = {TENANT: tenant.name, POOL: self.pool.name}

@@ -52,6 +52,8 @@ def pod_group(workload: Workload, owner: str, job_uid: str) -> Manifest:
 
 @dataclass(frozen=True)
 class _Quota:
+    """A Queue's `guarantee` and `deserved`, for one resource."""
+
     never_lent: int
     deserved: int
 

@@ -57,7 +57,7 @@ def _selector_expressions(workload: Workload, device_filter: DeviceFilter) -> It
 
 
 def _literal(value: str | list[str]) -> str:
-    """CEL reads JSON's strings and lists, except for the surrogate pairs that `ensure_ascii` would write."""
+    """Returns a CEL literal. CEL reads JSON, except for the surrogate pairs that `ensure_ascii` would write."""
     return json.dumps(value, ensure_ascii=False)
 
 

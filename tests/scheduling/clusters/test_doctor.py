@@ -1,4 +1,4 @@
-"""The doctor's rules, each as a function of what the cluster holds."""
+"""The doctor's checks, each as a pure function of a cluster's objects."""
 
 from copy import deepcopy
 from datetime import UTC, datetime
@@ -26,7 +26,7 @@ from tests.support.builders.cluster_objects import (
 from tests.support.doctor import finding_codes
 
 NAME = "kubernetes.io/metadata.name"
-AROUND = {
+ENVIRONMENT = {
     "team_namespaces": {"team-a": {NAME: "team-a", MANAGED: "true"}},
     "other_namespaces": {name: {NAME: name} for name in ("web", "kube-system")},
     "kinds": frozenset({"JobSet", "PyTorchJob", "RayJob", "RayCluster"}),
@@ -35,9 +35,9 @@ SELECTOR = "managedJobsNamespaceSelector"
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 
-def judge_kueue(changes, **around):
+def check_kueue(changes, **environment):
     config = {**KUEUE, "integrations": {"frameworks": FRAMEWORKS}, **changes}
-    return list(kueue_settings.check_config(config, kueue_settings.KueueEnvironment(**AROUND | around)))
+    return list(kueue_settings.check_config(config, kueue_settings.KueueEnvironment(**ENVIRONMENT | environment)))
 
 
 def resources(*prefixes, **more):
@@ -57,7 +57,7 @@ def expression(key, operator, *values):
 
 
 @pytest.mark.parametrize(
-    ("changes", "around", "expected"),
+    ("changes", "environment", "expected"),
     [
         ({}, {}, ""),
         ({"featureGates": None}, {}, "wait_for_pods_ready"),
@@ -97,15 +97,15 @@ def expression(key, operator, *values):
         (retention(afterFinished="0.5h"), {}, ""),
     ],
 )
-def test_kueue_settings(changes, around, expected):
-    assert finding_codes(judge_kueue(changes, **around)) == expected
+def test_each_conflicting_kueue_setting_has_its_finding(changes, environment, expected):
+    assert finding_codes(check_kueue(changes, **environment)) == expected
 
 
-def test_the_snippets_of_the_findings_mend_a_stock_kueue():
+def test_applying_the_findings_snippets_fixes_a_default_kueue():
     stock = dict.fromkeys(KUEUE)
-    snippets = [yaml.safe_load(finding.snippet) for finding in judge_kueue(stock)]
+    snippets = [yaml.safe_load(finding.snippet) for finding in check_kueue(stock)]
     assert len(snippets) == 2
-    assert judge_kueue(stock | {key: value for snippet in snippets for key, value in snippet.items()}) == []
+    assert check_kueue(stock | {key: value for snippet in snippets for key, value in snippet.items()}) == []
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_the_snippets_of_the_findings_mend_a_stock_kueue():
 )
 def test_kueue_settings_of_the_wrong_shape_are_unreadable(changes, cause):
     with pytest.raises(UnreadableSettings, match=cause):
-        judge_kueue(changes)
+        check_kueue(changes)
 
 
 @pytest.mark.parametrize("text", ["", "- secret", "a: [secret", "a: !!python/name:secret", "a: 2026-13-45", "[" * 600])
-def test_a_text_that_is_no_settings_is_unreadable_and_is_not_quoted(text):
+def test_a_malformed_settings_file_is_unreadable_and_is_not_quoted(text):
     with pytest.raises(UnreadableSettings) as caught:
         parse_settings(text)
     assert "secret" not in str(caught.value)
@@ -156,7 +156,7 @@ def volcano(actions=VOLCANO["actions"], without=None, **plugin):
         (volcano(name="binpack", arguments={"binpack.resources": f"example.com/fpga, {GPU_RESOURCE}"}), ""),
     ],
 )
-def test_volcano_settings(config, expected):
+def test_each_conflicting_volcano_setting_has_its_finding(config, expected):
     assert finding_codes(volcano_settings.check_config(config)) == expected
 
 
@@ -172,7 +172,7 @@ def test_volcano_settings(config, expected):
         ("Volcano", "v1.16.0", "warning"),
     ],
 )
-def test_versions(product, text, level):
+def test_an_old_version_is_a_problem_and_an_untested_one_a_warning(product, text, level):
     assert check_version(product, text).level == level
 
 
@@ -224,7 +224,7 @@ FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any")]
         (queues.check_volcano_queues([], [volcano_queue("b", guarantee=4)], {"a"}), "rival_guarantees?"),
     ],
 )
-def test_queues(findings, expected):
+def test_each_edited_or_competing_queue_has_its_finding(findings, expected):
     assert finding_codes(findings) == expected
 
 
@@ -238,6 +238,6 @@ def test_queues(findings, expected):
         ([node("a", "L4", rack="1")], "unpooled? empty_pool?"),
     ],
 )
-def test_nodes(found, expected):
+def test_each_missing_node_label_or_pool_has_its_finding(found, expected):
     config = KubernetesConfig("owner", topology_labels=("rack",))
     assert finding_codes(nodes.check_node_labels(found, [DesiredPool("h100", "H100", 8)], config)) == expected

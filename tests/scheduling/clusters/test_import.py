@@ -1,4 +1,4 @@
-"""From other people's queues to a platform document, and from that into the portal."""
+"""Importing a cluster's existing queues: the survey, the proposed platform document, and applying it."""
 
 from collections import Counter
 
@@ -43,7 +43,11 @@ def from_volcano(*queues, fleet=None, **users):
 
 
 def outline(proposal):
-    """Such as `org/a@ml-a h100=8,12,2*3`: parent, name, namespace, and the guarantee, limit, lending and weight."""
+    """Returns each proposed tenant as text.
+
+    In `org/a@ml-a h100=8,12,2*3` the parts are parent, name, namespace, pool, guarantee, limit, lending limit and
+    weight.
+    """
 
     def quota(pool, figures):
         numbers = ",".join(str(figures.get(key, "")) for key in ("guaranteed", "limit", "lend_limit")).rstrip(",")
@@ -157,7 +161,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("survey", "tenants", "note"), CASES.values(), ids=CASES)
-def test_queues_become_tenants_that_the_portal_accepts_once(db, survey, tenants, note):
+def test_queues_are_imported_as_tenants_and_a_second_import_changes_nothing(db, survey, tenants, note):
     proposal = propose(survey, EMPTY)
     assert outline(proposal) == tenants
     assert note in "\n".join(proposal.notes)
@@ -187,7 +191,7 @@ def test_queues_become_tenants_that_the_portal_accepts_once(db, survey, tenants,
         ("NVIDIA X_" + "y" * 60, "", "nvidia x-" + "y" * 38),
     ],
 )
-def test_pool_names(models, taken, names):
+def test_a_pool_gets_the_shortest_free_name_of_its_model(models, taken, names):
     known = PortalState("lab", 5, sizes=dict.fromkeys(taken.split(), 8))
     pools = propose(Survey(dict.fromkeys(models.split(), 8)), known).document["pools"]
     assert [pool["name"] for pool in pools] == names.split()
@@ -199,7 +203,7 @@ def test_each_preset_is_recognised(preset):
     assert choose_preset(NodeSets([labelled], CONFIG)) == (preset, preset_levels(preset))
 
 
-def test_the_richest_preset_wins_without_the_levels_that_no_node_has():
+def test_the_best_matching_preset_is_chosen_without_the_levels_that_no_node_has():
     _, spine, leaf = PRESETS["eks"].values()
     labelled = node("a", **dict.fromkeys((spine, leaf, "nvidia.com/gpu.clique"), "1"))
     assert choose_preset(NodeSets([labelled], CONFIG)) == ("eks", preset_levels("eks")[1:])
@@ -217,8 +221,8 @@ def team(name, namespace="", parent=None, **quotas):
     return FoundTenant(name, f"ClusterQueue {name}", True, parent, namespace, found)
 
 
-def test_what_the_portal_has_is_left_as_it_is(world):
-    """Its h100 has 32 GPUs, of which 24 are promised."""
+def test_an_import_leaves_existing_tenants_and_quotas_unchanged(world):
+    """The portal's h100 has 32 GPUs, of which 24 are guaranteed already."""
     before = export_platform(actor=COMMAND_LINE)
     tenants = [
         FoundTenant("research", "Cohort research", False, quotas={"H100-80GB": FoundQuota(0, 1)}),

@@ -1,4 +1,4 @@
-"""What the doctor and the import make of adapters, selectors and other vendors' GPUs."""
+"""How the doctor and the import handle network adapters, pool selectors and other vendors' GPUs."""
 
 from collections import Counter
 from dataclasses import replace
@@ -50,16 +50,16 @@ def worker(**fields):
         ),
     ],
 )
-def test_the_doctor_proposes_lines_that_give_adapters_out(world, offered, lines):
+def test_the_doctor_proposes_pool_settings_that_give_adapters_out(world, offered, lines):
     [finding] = pools.check_pool_resources([offering(offered)], [H100], CONFIG)
     assert yaml.safe_load(finding.snippet) == {"pools": [{"name": "h100", **lines}]}
 
     apply(finding.snippet)
-    mended = replace(H100, per_gpu=world.pool().per_gpu, pod=world.pool().pod)
-    assert list(pools.check_pool_resources([offering(offered)], [mended], CONFIG)) == []
+    fixed = replace(H100, per_gpu=world.pool().per_gpu, pod=world.pool().pod)
+    assert list(pools.check_pool_resources([offering(offered)], [fixed], CONFIG)) == []
 
 
-def test_the_lines_keep_what_the_pool_has():
+def test_the_proposed_settings_keep_the_pools_existing_pod():
     pool = replace(H100, pod={"spec": {"runtimeClassName": "nvidia"}})
     [finding] = pools.check_pool_resources([offering({"nvidia.com/hostdev": "8"})], [pool], CONFIG)
     assert "runtimeClassName: nvidia" in finding.snippet
@@ -78,7 +78,7 @@ def test_the_lines_keep_what_the_pool_has():
         ([amd(**{"amd.com/gpu.product-name": "H100"})], H100, "resource?"),
     ],
 )
-def test_findings_on_devices(found, pool, expected):
+def test_each_unused_or_overcommitted_device_has_its_finding(found, pool, expected):
     assert finding_codes(pools.check_pool_resources(found, [pool], CONFIG)) == expected
 
 

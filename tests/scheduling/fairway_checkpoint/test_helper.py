@@ -1,3 +1,5 @@
+"""The checkpoint helper as a library, against a portal that answers when the test lets it."""
+
 import ast
 import os
 import signal
@@ -40,7 +42,7 @@ SAVES_THREE_TIMES = """
 
 @pytest.fixture
 def make(tmp_path, monkeypatch):
-    """The helper in this process, outside any job."""
+    """Returns a factory for `Checkpoints` in this process, outside any job."""
     for name in [name for name in os.environ if name.startswith("FAIRWAY_") or name.endswith(("RANK", "WORLD_SIZE"))]:
         monkeypatch.delenv(name)
     handler = signal.getsignal(signal.SIGTERM)
@@ -54,7 +56,7 @@ def save(checkpoints, step):
     return path
 
 
-def test_a_notice_heard_through_the_api_is_answered_and_the_program_waits_for_sigterm(worker):
+def test_a_program_saves_on_a_notice_from_the_api_and_then_waits_for_sigterm(worker):
     worker.reclaim()
     process = worker.program(LOOP)
     worker.until(lambda: worker.attempt.signalled_at)
@@ -73,7 +75,7 @@ def test_training_goes_on_while_the_portal_hangs_or_is_down_and_reports_follow(w
     assert (2, True) not in worker.saves()
 
 
-def test_the_next_attempt_reports_a_save_that_the_portal_missed_and_skips_a_torn_one(worker):
+def test_the_next_attempt_reports_a_save_that_the_portal_missed_and_skips_an_incomplete_one(worker):
     process = worker.program(SAVES_THREE_TIMES, FAIRWAY_URL="")
     process.stdout.readline()
     process.kill()
@@ -86,7 +88,7 @@ def test_the_next_attempt_reports_a_save_that_the_portal_missed_and_skips_a_torn
     worker.until(lambda: worker.saves() == [(3, True)])
 
 
-def test_a_late_report_of_a_save_from_before_the_notice_does_not_answer_it(worker):
+def test_a_late_report_of_a_save_from_before_the_notice_does_not_end_the_grace(worker):
     worker.reclaim()
     report = {"path": f"{worker.volume}/old", "age_seconds": 20}
     assert Api(worker.attempt.token).post(f"jobs/{worker.job.pk}/checkpoints/", report).status == 201
@@ -121,13 +123,13 @@ def test_ranks_stop_together_and_a_save_needs_all_of_them(make):
         assert set(ranks.map(train, (leader, other))) == {leader.resume_path()} == {leader.folder / "step-3-attempt-1"}
 
 
-def test_several_ranks_that_cannot_agree_are_told_so(make, monkeypatch):
+def test_several_ranks_without_a_way_to_synchronise_raise_an_error(make, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(RuntimeError, match="any_rank"):
         make().should_stop()
 
 
-def test_what_is_resumed_from(make, monkeypatch, tmp_path):
+def test_the_newest_complete_save_that_still_exists_is_resumed_from(make, monkeypatch, tmp_path):
     checkpoints = make(keep=3)
     assert checkpoints.resume_path() is None
     first, second, third, again = (save(checkpoints, step) for step in (1, 2, 3, 3))

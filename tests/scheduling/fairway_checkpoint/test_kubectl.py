@@ -66,7 +66,7 @@ def saving_job(name, folder, sources=SOURCES, **annotations):
     return merged(manifest("Job", name, NAMESPACE, gpus=4), {"spec": {"template": template}})
 
 
-def test_it_is_given_notice_reports_its_save_is_moved_and_resumes(portal, live_server, settings, tmp_path):
+def test_a_kubectl_job_gets_a_notice_reports_its_save_is_moved_and_resumes(portal, live_server, settings, tmp_path):
     settings.FAIRWAY_PUBLIC_URL = live_server.url
     Tier.objects.update(min_run_s=0)
     portal.fleet.add_claim(NAMESPACE, "checkpoints")
@@ -101,7 +101,7 @@ def log_of(pod):
 
 
 @pytest.mark.slow
-def test_a_promise_to_save_that_could_not_be_kept_is_refused_with_its_cause(portal):
+def test_an_unusable_checkpoint_policy_is_refused_with_its_cause(portal):
     cases = {
         "no-helper": ({"sources": SOURCES[:1]}, "mount this volume at /etc/fairway"),
         "elsewhere": ({"path": "/tmp/saves"}, "checkpoint-path: /tmp/saves is on none of the job's volumes"),

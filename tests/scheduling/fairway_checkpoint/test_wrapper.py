@@ -1,4 +1,4 @@
-"""The helper around a program that knows nothing of Fairway."""
+"""The checkpoint helper as a wrapper around a program that knows nothing of Fairway."""
 
 import os
 import sys
@@ -55,7 +55,7 @@ def test_the_program_is_signalled_and_its_finished_save_is_reported_and_resumed_
     assert output(process) == f"--resume {worker.volume}/checkpoint-12\n"
 
 
-def test_a_quiet_save_counts_only_if_the_program_did_not_die(worker):
+def test_a_save_without_a_marker_counts_only_if_the_program_did_not_crash(worker):
     for exit_code, expected in ((9, "None"), (0, f"{worker.volume}/checkpoint-3.pt")):
         assert wrap(worker, DIES_IN_A_SAVE.format(exit_code), "--settle", "60", FAIRWAY_URL="").wait() == exit_code
         assert output(worker.program("print(Checkpoints().resume_path())", FAIRWAY_URL="")) == f"{expected}\n"

@@ -1,3 +1,5 @@
+"""Which of a pool's pod settings are grants, and that a job cannot use those of the pool's own containers."""
+
 from scheduling.manifests.tenancy.grants import find_grants
 from scheduling.pods.roles import Role
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer

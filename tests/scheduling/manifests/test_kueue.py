@@ -1,3 +1,5 @@
+"""Translating Fairway's quota tree into Kueue's Cohorts and ClusterQueues."""
+
 from scheduling.manifests.desired import DesiredPool
 from scheduling.manifests.names import POOL, TENANT
 from scheduling.manifests.tenancy.kueue import kueue_manifests
@@ -9,7 +11,7 @@ def render(desired):
 
 
 def quotas(desired):
-    """(nominal, borrowing limit, lending limit) in the h100 pool, by tenant; None is the pool's root."""
+    """Returns each tenant's nominal quota, borrowing limit and lending limit in h100. None is the pool's root."""
     found = {}
     for manifest in render(desired):
         labels = manifest["metadata"]["labels"]
@@ -45,7 +47,7 @@ def test_a_department_without_a_quota_passes_its_teams_guarantees_up():
     }
 
 
-def test_numbers_that_do_not_add_up_never_become_a_quota_that_kueue_refuses():
+def test_inconsistent_quotas_never_become_ones_that_kueue_refuses():
     desired = tenancy(department("research", 4, 6), team("vision", 40, 30, parent="research", lend_limit=99))
     assert quotas(desired) == {None: (0, None, None), "research": (0, 0, None), "vision": (40, 0, 40)}
 
@@ -57,7 +59,7 @@ def test_a_branch_with_no_quota_in_a_pool_has_no_queue_there():
     assert quotas(desired) == {None: (32, None, None)}
 
 
-def test_awkward_names_give_distinct_objects():
+def test_names_that_join_to_the_same_text_give_distinct_objects():
     pools = tuple(DesiredPool(name, name, 8) for name in ("c", "b-c", "default", "intake"))
     teams = team("a-b", pool="c"), team("a", pool="b-c"), team("x", pool="default"), team("fairway", pool="intake")
     manifests = render(tenancy(*teams, department("pool"), team("y", parent="pool", pool="c"), pools=pools))

@@ -34,6 +34,6 @@ def test_only_fairways_lines_change():
 
 
 @pytest.mark.parametrize("text", ["", "version: v1\n", "mig-configs:\n", json.dumps({"mig-configs": THEIRS}, indent=2)])
-def test_a_file_without_lines_to_keep_is_written_afresh(text):
+def test_a_file_that_cannot_be_edited_by_line_is_rewritten(text):
     configs = THEIRS | {"fairway-lab-new": NEW}
     assert yaml.safe_load(with_configs(text, configs)) == {"version": "v1", "mig-configs": configs}

@@ -1,3 +1,5 @@
+"""The names of Fairway's objects are valid, distinct and stable."""
+
 import re
 
 from hypothesis import given

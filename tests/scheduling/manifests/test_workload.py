@@ -1,3 +1,5 @@
+"""The pod, Secret and Service that an attempt's workers get."""
+
 import json
 
 import pytest
@@ -35,7 +37,7 @@ def test_a_users_text_reaches_the_program_unchanged(text):
         (Resume("/ckpt/0", 0), {"FAIRWAY_RESUME_FROM": "/ckpt/0", "FAIRWAY_RESUME_STEP": "0"}),
     ],
 )
-def test_only_a_resuming_attempt_is_told_where_from(resume, expected):
+def test_only_a_resuming_attempt_gets_the_resume_variables(resume, expected):
     variables = environment(pod(resume=resume, checkpoint=CheckpointPolicy("/ckpt", None, on_notice=True)))
     assert {name: value for name, value in variables.items() if "RESUME" in name} == expected
     assert variables["FAIRWAY_CHECKPOINT_DIR"] == "/ckpt"
@@ -84,7 +86,7 @@ def test_an_empty_key_does_not_tolerate_every_taint():
     assert [toleration["key"] for toleration in tolerations] == ["spot", "nvidia.com/gpu"]
 
 
-def test_a_lone_worker_is_its_own_leader_and_needs_no_service():
+def test_a_single_worker_is_its_own_leader_and_needs_no_service():
     lone = workload("a")
     assert (environment(first_pod(lone))["MASTER_ADDR"], needs_service(lone)) == ("localhost", False)
 

@@ -135,13 +135,13 @@ def test_an_mpi_runtimes_launcher_may_be_one_of_the_nodes():
         (operator_job("TrainJob"), "runtimeRef", "no such training runtime"),
     ],
 )
-def test_what_cannot_be_run_is_refused_by_field(job, field, words):
+def test_an_object_that_cannot_be_run_is_refused_with_the_field_at_fault(job, field, words):
     with pytest.raises(InvalidField, match=words) as refusal:
         roles(job)
     assert refusal.value.path[-1] == field
 
 
-def test_an_object_is_not_left_suspended_nor_removed_before_its_end_is_read():
+def test_suspend_and_the_time_to_live_are_removed_from_an_operators_object():
     job = stored("PyTorchJob", runPolicy={"suspend": True, "ttlSecondsAfterFinished": 0, "backoffLimit": 2})
     templates = {name: each.template for name, each in roles(job).items()}
     assert job_kind(job).with_templates(job, templates)["spec"]["runPolicy"] == {"backoffLimit": 2}
@@ -158,6 +158,6 @@ def test_an_object_is_not_left_suspended_nor_removed_before_its_end_is_read():
         ("VolcanoJob", {"state": {"phase": "Aborted"}}, Outcome(False, "It is Aborted.")),
     ],
 )
-def test_an_objects_end_is_read_from_its_status(kind, status, end):
+def test_an_objects_outcome_is_read_from_its_status(kind, status, end):
     job = {**stored(kind), "status": status}
     assert job_kind(job).get_outcome(job) == end

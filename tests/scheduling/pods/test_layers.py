@@ -29,7 +29,7 @@ def test_quantities_are_read_as_kubernetes_reads_them(text, scale, amount):
 
 
 @pytest.mark.parametrize("text", ["", "5 Gi", "5GB", "-1", "1K", "nan"])
-def test_what_kubernetes_would_refuse_is_no_quantity(text):
+def test_a_quantity_that_kubernetes_would_refuse_is_refused(text):
     with pytest.raises(ValueError, match="not a Kubernetes quantity"):
         parse_quantity(text)
 
@@ -58,7 +58,7 @@ def test_the_terms_of_many_volumes_are_tried_in_turn_and_not_multiplied_out():
     assert Eligibility(nodes, []).of(requiring(("zone", "NotIn", ["a"])), volumes)[0] == {"b"}
 
 
-def test_a_pod_takes_the_more_of_its_start_up_and_its_steady_state():
+def test_a_pod_requests_the_greater_of_its_start_up_and_its_steady_state():
     sidecar = container("proxy", cpu="1") | {"restartPolicy": "Always"}
     spec = {"initContainers": [sidecar, container("fetch", cpu="8")], "containers": [container(cpu="4", memory="9")]}
     assert pod_requests(spec, {"memory": 2}) == {"cpu": 9000, "memory": 11, "pods": 1}

@@ -31,7 +31,7 @@ class Refused(Exception):
 
 
 class NotFound(Refused):
-    pass
+    """The object does not exist, or the cluster does not serve its kind."""
 
 
 class Conflict(Refused):
@@ -102,6 +102,7 @@ class Connection:
         content_type: str,
         timeout_s: float | tuple[float, float],
     ) -> Any:
+        """Sends one request and returns the unread response, or raises the classified error. It heeds Retry-After."""
         check_fence()
         if time.monotonic() < self._quiet_until:
             raise Throttled("The API server answered 429, and asked Fairway to wait.")

@@ -124,6 +124,7 @@ class Informer:
         return not self._closed.is_set() and time.monotonic() - self._used_at < UNUSED_S
 
     def _list_and_watch(self) -> None:
+        """Lists if there is no version to continue from, then applies events until the watch ends."""
         if not self._version:
             self._list()
         changes = self._api.watch(self._kind, self._version, labels=self._labels)

@@ -22,6 +22,8 @@ from scheduling.pods import Manifest
 
 
 class Lister(Protocol):
+    """Reads objects without the caller knowing whether that costs a request. Callers must not change them."""
+
     def get(self, kind: Kind, name: str, namespace: str = "") -> Manifest | None: ...
 
     def list(self, kind: Kind, namespace: str = "") -> Sequence[Manifest]:

@@ -43,6 +43,7 @@ PRODUCTS = {
 
 
 def check_crds(context: CheckContext) -> Iterator[Finding]:
+    """Checks that the cluster serves admission policies, and the kinds of its queueing."""
     contents, needed = context.contents, (kinds.POLICIES, kinds.POLICY_BINDINGS, *NEEDED[context.queueing])
     missing = [kind for kind in needed if not contents.serves(kind)]
     for api_version in dict.fromkeys(kind.api_version for kind in missing):
@@ -72,6 +73,7 @@ def check_operators(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_controller(context: CheckContext) -> Iterator[Finding]:
+    """Checks that Kueue's or Volcano's Deployment exists, is available and has a supported version."""
     product, namespace = PRODUCTS[context.queueing], context.queueing_namespace
     code, place = f"{context.queueing}.running", f"{namespace}/{product.deployment}"
     deployment = _get_deployment(context)
@@ -88,6 +90,7 @@ def check_controller(context: CheckContext) -> Iterator[Finding]:
 
 
 def check_settings(context: CheckContext) -> list[Finding]:
+    """Checks Kueue's or Volcano's settings, and adds to each fix where they are."""
     product, namespace = PRODUCTS[context.queueing], context.queueing_namespace
     code, place = f"{context.queueing}.settings", f"the ConfigMap {namespace}/{product.config_map}"
     deployment = _get_deployment(context)

@@ -62,6 +62,7 @@ def _format_required(key: str) -> str:
 
 
 def _check_pods_ready(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
+    """Checks that waitForPodsReady is off, by a feature gate in the file or on the command line."""
     by_flag = f"{GATE}=true".lower() in environment.gate_flags.replace(" ", "").lower().split(",")
     if by_flag or get_setting(config, f"featureGates.{GATE}", False):
         return
@@ -108,6 +109,7 @@ def _check_managed_jobs(config: Manifest, environment: KueueEnvironment) -> Iter
 
 
 def _check_resources(config: Manifest, environment: KueueEnvironment) -> Iterator[Finding]:
+    """Checks that no setting hides GPUs from Kueue's quotas."""
     prefixes = tuple(get_items(config, "resources.excludeResourcePrefixes", str))
     gpus = {GPU_RESOURCE, *environment.gpu_resources}
     names = (*gpus, MIG_PREFIX)
@@ -168,6 +170,7 @@ def _check_integrations(config: Manifest, environment: KueueEnvironment) -> Iter
 
 
 def _check_retention(config: Manifest) -> Iterator[Finding]:
+    """Warns if Kueue would delete Workloads that Fairway still needs."""
     path = "objectRetentionPolicies.workloads"
     if get_setting(config, f"{path}.afterDeactivatedByKueue", ""):
         found = (

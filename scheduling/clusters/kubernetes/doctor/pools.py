@@ -37,6 +37,7 @@ def check_pools(context: CheckContext) -> list[Finding]:
 def check_pool_resources(
     nodes: Sequence[Manifest], pools: Sequence[DesiredPool], config: KubernetesConfig
 ) -> Iterator[Finding]:
+    """Warns of accelerators and adapters that no pool gives out, and of pools that give out too much."""
     offers: defaultdict[str, dict[str, NodeCapacity]] = defaultdict(dict)  # by pool and node
     unnamed: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)  # by resource, model and pool
     for node in nodes:

@@ -63,6 +63,7 @@ def check_own_flavors(flavors: Sequence[Manifest]) -> Iterator[Finding]:
 
 
 def check_own_queues(queues: Sequence[Manifest], now: datetime) -> Iterator[Finding]:
+    """Checks that Fairway's ClusterQueues are active, and let Kueue neither choose a flavor nor preempt."""
     groups = ((queue, group) for queue in queues for group in get_spec(queue).get("resourceGroups") or ())
     if names := [get_name(queue) for queue, group in groups if len(group["flavors"]) > 1]:
         found = f"Fairway's ClusterQueues have several flavors in a group ({join_names(names)}), so Kueue would choose."
@@ -145,6 +146,7 @@ def check_competing_queues(
 def check_volcano_queues(
     own: Sequence[Manifest], others: Sequence[Manifest], ours: Collection[str]
 ) -> Iterator[Finding]:
+    """Checks that Fairway's Queues are open, and that no other Queue is below them or withholds GPUs."""
     if names := [get_name(queue) for queue in own if queue.get("status", {}).get("state", "Open") != "Open"]:
         opening = "\n".join(f"vcctl queue operate --action open --name {name}" for name in names)
         yield problem(

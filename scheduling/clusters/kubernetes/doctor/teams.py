@@ -25,6 +25,7 @@ MAX_PROBES = 10
 
 
 def check_default_priority(context: CheckContext) -> Iterator[Finding]:
+    """Checks that no PriorityClass is the global default, which Fairway's pod policy would refuse."""
     defaults = [
         get_name(found) for found in context.contents.lister.list(kinds.PRIORITY_CLASSES) if found.get("globalDefault")
     ]

@@ -14,6 +14,7 @@ VERSIONS: dict[str, tuple[Version, Version]] = {
 
 
 def check_version(product: str, text: str) -> Finding:
+    """Returns a problem if a version is too old, and a warning if it is not the one that Fairway was written for."""
     code, (oldest, known) = f"{product.lower()}.version", VERSIONS[product]
     supported = f"{product} {known[0]}.{known[1]}"
     parsed = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)

@@ -169,6 +169,7 @@ class GatedLaunch(Launch):
     """Completes a launch that an earlier version began, as an Indexed Job whose pods wait behind a gate."""
 
     def start(self, job: Manifest) -> str:
+        """Pins the gated pods to their nodes once the Job controller has created them all."""
         pods = [pod for pod in self.lister.list_owned(PODS, job) if is_live(pod)]
         gated, workers = list(filter(is_gated, pods)), list(self.workload.workers())
         if gated and (len(pods) == len(self.hostnames) or len(pods) > len(gated)):  # none is pinned until all exist

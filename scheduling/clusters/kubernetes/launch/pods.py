@@ -66,6 +66,7 @@ class PodLaunch(Launch):
         return {} if self._starts_with_its_job else {UNCREATED: format_ranges(self._workers)}
 
     def start(self, job: Manifest) -> str:
+        """Creates the pods that have never existed, or completes a launch that was interrupted."""
         if self.has_made_job and self._starts_with_its_job:
             self._create_pods(job, self._workers)
         elif self.workload.relaunch:

@@ -66,6 +66,7 @@ class OccupancyTracker:
         return _Releases(self)
 
     def on_pod(self, pod: Manifest, is_gone: bool) -> None:
+        """Records the times that one event shows of a bound pod of this portal's."""
         if not (node := pod["spec"].get("nodeName")) or get_label(pod, OWNER) != self._owner:
             return
         ended_at = _ended_at(pod) if is_gone or has_ended(pod) else NEVER
@@ -86,6 +87,7 @@ class OccupancyTracker:
                 self.bound_at = {key: self.bound_at[key] for key in self._pod_times}
 
     def on_node(self, node: Manifest, is_gone: bool) -> None:
+        """Records a node's readiness, from which its outages are derived."""
         found: Manifest = next((each for each in node["status"].get("conditions", ()) if each["type"] == "Ready"), {})
         if not (stamp := found.get("lastTransitionTime")):
             return

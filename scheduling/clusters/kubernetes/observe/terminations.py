@@ -30,6 +30,8 @@ MAX_RUNS = 2000  # a run is forgotten at its stop, but another process may be th
 
 @dataclass
 class _Run:
+    """What the tracker has seen of one run."""
+
     ended: dict[str, Manifest] = field(default_factory=dict)  # by uid, the pods that ended by themselves
     stopped: set[str] = field(default_factory=set)  # the uids of those that were seen being deleted or evicted
     workload: Manifest | None = None  # once it has finished or gone, if the job was made with kubectl

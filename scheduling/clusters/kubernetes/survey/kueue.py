@@ -56,6 +56,8 @@ def find_kueue_tenants(objects: KueueObjects, node_sets: NodeSets, notes: Notes)
 
 
 class _Translator:
+    """One translation of Kueue's objects into tenants."""
+
     def __init__(self, objects: KueueObjects, node_sets: NodeSets, notes: Notes) -> None:
         self.objects, self.node_sets, self.notes = objects, node_sets, notes
         self.cohorts = {get_name(cohort): cohort for cohort in objects.cohorts}

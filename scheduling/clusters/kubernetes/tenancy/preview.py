@@ -23,6 +23,7 @@ from scheduling.pods import Manifest
 
 
 def preview_tenancy(api: Api, config: KubernetesConfig, tenancy: Tenancy) -> Iterator[TenancyChange]:
+    """Yields a change, with its diff, for each object that a sync would create, update, replace or delete."""
     manifests = list(cluster_manifests(tenancy, config.manifest_options))
     managed = ManagedObjects(api, config.owner, manifests)
     for manifest in manifests:

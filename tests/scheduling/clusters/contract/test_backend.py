@@ -1,4 +1,4 @@
-"""What the control loop relies on, whichever backend it has."""
+"""The contract of `Backend`, run against the simulated cluster and against a real API server under each queueing."""
 
 from datetime import UTC, datetime
 
@@ -57,7 +57,7 @@ def test_a_failed_worker_fails_the_gang(cluster):
     cluster.wait_until_gone(gang)
 
 
-def test_a_job_of_several_roles_succeeds_with_the_role_that_it_waits_for(cluster):
+def test_a_job_of_several_roles_succeeds_once_its_awaited_role_has(cluster):
     a, b, c, _ = cluster.nodes
     roles = [role("trainer", a, b, env=exiting_with(0)), role("head", c, gpus=0, is_awaited=False)]
     gang = workload(roles=roles)
@@ -93,7 +93,7 @@ def test_a_run_can_be_stopped_before_it_has_started(cluster):
     cluster.wait_until_gone(gang)
 
 
-def test_every_call_can_be_repeated(cluster):
+def test_every_call_is_idempotent(cluster):
     backend, gang = cluster.backend, workload(*cluster.nodes[:2])
     running = cluster.start(gang)
     assert backend.apply_tenancy(tenancy(team("vision"))) == {}
@@ -112,7 +112,7 @@ def test_every_call_can_be_repeated(cluster):
     assert (backend.observe().runs, backend.recheck(gang.ref), list(backend.logs(gang.ref))) == ({}, None, [])
 
 
-def test_handing_back_stops_nothing(cluster):
+def test_handing_the_cluster_back_stops_no_run(cluster):
     gang = workload(*cluster.nodes[:2], env=exiting_with(0))
     running = cluster.start(gang)
     for _ in range(2):

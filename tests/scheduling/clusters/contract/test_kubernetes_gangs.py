@@ -1,4 +1,4 @@
-"""Roles, templates from manifests, and launches that go wrong half-way, on a real API server and scheduler."""
+"""Gangs of several roles, templates from manifests, and interrupted launches, on a real API server and scheduler."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -40,7 +40,7 @@ def rl_job(cluster, **rollout):
 
 
 def report(cluster, pod, phase, **statuses):
-    """Says what a kubelet would of these containers. `fetch` is an init container."""
+    """Writes these container statuses to a pod, as its kubelet would. `fetch` is an init container."""
     listed = [{"name": name, "image": name, "ready": False, **status} for name, status in statuses.items()]
     status = {
         "phase": phase,
@@ -67,7 +67,7 @@ def fail_once(monkeypatch, kind, suffix, fault):
 
 
 @any_queueing
-def test_roles_are_one_gang_that_is_counted_by_what_each_asks_and_finds_itself_by_name(cluster):
+def test_roles_launch_as_one_gang_with_their_own_gpus_and_dns_names(cluster):
     gang = rl_job(cluster)
     cluster.start(gang)
     pods, (service,) = cluster.pods(gang), cluster.client.list("services", NAMESPACE)
@@ -132,7 +132,7 @@ def test_a_container_that_its_kubelet_restarts_fails_the_gang_only_after_six_res
         assert cluster.run_of(gang).phase == phase
 
 
-def test_a_submitted_job_has_the_names_and_indexes_that_kubernetes_gives_and_only_one_of_a_name_runs(cluster):
+def test_a_submitted_indexed_job_keeps_its_host_names_and_a_second_of_its_name_is_rejected(cluster):
     own = [{"name": "NAME", "value": "train"}, {"name": "MASTER_ADDR", "value": "$(NAME)-0.mesh"}]
     main = {"name": "main", "image": "train", "env": own, "resources": {"limits": {GPU: "2"}, "requests": {"cpu": "3"}}}
     spec = {"containers": [*SIDECARS["containers"], main], "initContainers": SIDECARS["initContainers"]}
@@ -161,7 +161,7 @@ def test_a_submitted_job_has_the_names_and_indexes_that_kubernetes_gives_and_onl
 
 
 @any_queueing
-def test_a_check_names_what_the_cluster_would_refuse_and_creates_nothing(cluster):
+def test_a_preflight_check_returns_the_clusters_refusal_and_creates_nothing(cluster):
     check = cluster.backend.check
     misspelt = rl_job(cluster, pod={"spec": {"containers": [{"name": "worker", "comand": ["serve"]}]}})
     assert check(misspelt).startswith("Role rollout: ")
@@ -187,9 +187,7 @@ def test_a_later_role_that_is_refused_keeps_the_earlier_ones_from_starting(clust
         (Throttled("The API server answered 429."), Phase.RUNNING),
     ],
 )
-def test_a_gang_whose_third_pod_fails_is_completed_only_if_that_pod_certainly_never_existed(
-    cluster, monkeypatch, fault, phase
-):
+def test_a_failed_pod_creation_is_retried_only_if_the_pod_certainly_never_existed(cluster, monkeypatch, fault, phase):
     gang = workload(*cluster.nodes * 3)
     fail_once(monkeypatch, "Pod", "-2", fault)
     cluster.launch_until(gang, lambda run: run.phase == phase)
@@ -223,7 +221,7 @@ def test_a_request_for_a_pod_that_arrives_after_the_stop_is_refused(cluster, mon
     ("fault", "cause"),
     [(Refused("exceeded quota"), "exceeded quota"), (ClusterUnavailable("failed calling webhook"), "was interrupted.")],
 )
-def test_a_part_of_a_gang_does_not_wait_long_for_the_rest(cluster, monkeypatch, fault, cause):
+def test_a_partly_created_gang_is_evicted_after_a_timeout(cluster, monkeypatch, fault, cause):
     gang = workload(*cluster.nodes)
     fail_once(monkeypatch, "Pod", "-2", fault)
     monkeypatch.setattr(pod_launch, "PARTIAL_GANG_TIMEOUT", timedelta(minutes=-1))
@@ -232,7 +230,7 @@ def test_a_part_of_a_gang_does_not_wait_long_for_the_rest(cluster, monkeypatch, 
     assert run.message.endswith(cause)
 
 
-def test_a_lone_pod_whose_launch_ended_before_its_secret_is_given_one(cluster, monkeypatch):
+def test_a_launch_interrupted_between_a_single_pod_and_its_secret_is_completed(cluster, monkeypatch):
     lone = workload(cluster.nodes[0])
     fail_once(monkeypatch, "Secret", "", ClusterUnavailable("The API server could not be reached."))
     with cluster.kubelet.lock:

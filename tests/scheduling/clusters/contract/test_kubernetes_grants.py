@@ -58,13 +58,13 @@ def cluster(request, monkeypatch):
 
 
 def worker(*layers, namespace=VISION, pool="h100", gpus=1):
-    """A pod as an operator makes it from a template that Fairway wrote."""
+    """Returns a pod as an operator creates it from a template that Fairway wrote."""
     pod = manifest("Pod", "worker", namespace, gpus=gpus, schedulingGates=[{"name": GATE}])
     return merged(pod, at("metadata.labels", {OWNER: desired_state.OWNER, RUN: "r1", GRANT: pool}), *layers)
 
 
 def refusal(call, *arguments, **options):
-    """Empty if the call succeeds."""
+    """Returns the API server's error for a call, or "" if it succeeds."""
     try:
         call(*arguments, **options)
     except ApiError as error:
@@ -81,7 +81,7 @@ def enforced(cluster):
     return {each["metadata"]["name"]: each["metadata"]["labels"][ENFORCE] for each in found}
 
 
-def test_the_policy_gives_the_verdicts_of_pod_security(cluster):
+def test_fairways_policy_allows_and_denies_the_same_pods_as_pod_security(cluster):
     assert enforced(cluster) == {VISION: "privileged", SPEECH: "baseline", "team-robots": "privileged"}
     outcomes, reasons = Counter(), ""
     for layer in pod_changes.layers(Random(15), mixes=120):
@@ -100,7 +100,7 @@ def test_the_policy_gives_the_verdicts_of_pod_security(cluster):
     assert [control for control in controls if control not in reasons] == []
 
 
-def test_a_grant_opens_only_what_the_pool_sets_and_only_to_its_placed_gpu_pods(cluster):
+def test_a_grant_allows_only_what_the_pool_sets_and_only_to_its_placed_gpu_pods(cluster):
     admin, lock = cluster.client, in_container(IPC_LOCK)
     disks = at("spec.volumes", VOLUMES)
 
@@ -209,7 +209,7 @@ def templates_in(value):
         yield from templates_in(inner)
 
 
-def test_the_namespace_is_never_open_as_grants_come_and_go(cluster, monkeypatch):
+def test_baseline_is_enforced_at_every_moment_while_grants_are_added_and_removed(cluster, monkeypatch):
     backend, done = cluster.backend, Event()
     rooted = merged(manifest("Pod", "mine", VISION, gpus=0), {"spec": {"hostPID": True}})
 
@@ -242,7 +242,7 @@ def test_the_namespace_is_never_open_as_grants_come_and_go(cluster, monkeypatch)
     assert asking.result().keys() == {"policy", "builtin"}
     assert backend.preview(teams("h100")) == []
 
-    # A policy that Fairway may no longer mend hands the namespace back to Pod Security.
+    # If Fairway may no longer write its policy, it hands the namespace back to Pod Security.
     binding = at("metadata.name", compose_name(desired_state.OWNER, "fairway-pod-security"))
     cluster.client.patch(POLICIES[0], binding, {"metadata": {"labels": {OWNER: "other"}}})
     assert "is not Fairway's" in backend.apply_tenancy(teams("h100"))["vision"]

@@ -38,7 +38,7 @@ def container(**fields):
 
 
 @pytest.mark.parametrize("queueing", ["native", "kueue", "volcano"])
-def test_no_pod_or_job_of_a_teams_own_gets_around_the_engine(request, queueing):
+def test_a_team_cannot_bypass_the_engine_with_its_own_pods_or_jobs(request, queueing):
     cluster = Guarded(request, queueing)
     create, kubectl = cluster.create, cluster.kubectl
     gang = workload(cluster.nodes[0])
@@ -113,7 +113,7 @@ def test_under_kueue_a_job_waits_and_its_author_cannot_start_it(request):
     assert [pod["spec"].get("nodeName") for pod in cluster.client.list("pods")] == [None]
 
 
-def test_a_team_reaches_neither_the_host_nor_its_guards_nor_another_team(request):
+def test_a_team_cannot_reach_the_host_its_namespaces_limits_or_another_team(request):
     cluster = Guarded(request, "native")
     kubectl, tiers = cluster.kubectl, (TRAINING, DesiredTier("critical", 1000))
     vision = team("vision", limit=16, tiers=("training",), cpu_limit=8000, min_memory=GIB)
@@ -146,8 +146,8 @@ def test_a_team_reaches_neither_the_host_nor_its_guards_nor_another_team(request
     assert "cannot list" in refusal(kubectl.list, "pods", "team-speech")
 
 
-def test_only_a_whole_number_works_in_a_budget_for_the_pods_of_a_job(request):
-    """Why Fairway rewrites its budgets as jobs come and go."""
+def test_a_disruption_budget_for_a_jobs_pods_works_only_with_an_integer_min_available(request):
+    """Kubernetes accepts no other form, which is why Fairway rewrites its budgets as jobs come and go."""
     cluster = RealCluster(request, "native")
     cluster.start(workload(*cluster.nodes, cluster.nodes[0]))
     forms = {"percent": {"minAvailable": "80%"}, "most": {"maxUnavailable": 1}, "whole": {"minAvailable": 4}}

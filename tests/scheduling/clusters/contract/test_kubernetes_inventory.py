@@ -34,7 +34,7 @@ def foreign_pod(cluster, name, *containers, namespace="elsewhere", labels=None, 
     return cluster.client.create("pods", {"metadata": meta, "spec": spec})
 
 
-def test_gpu_nodes_are_read_with_their_size_place_and_health(cluster):
+def test_nodes_are_read_with_their_capacity_topology_and_health(cluster):
     cluster.fleet.add_nodes(1, gpus=0)
     cluster.kubelet.set_ready("node-1", False)
     effects = {"repair": "NoSchedule", "slow": "PreferNoSchedule", "nvidia.com/gpu": "NoSchedule"}
@@ -59,7 +59,7 @@ def test_lists_are_read_to_their_last_page(cluster, monkeypatch):
     assert list(nodes(cluster.backend)) == cluster.nodes
 
 
-def test_other_pods_are_charged_as_the_scheduler_charges_them(cluster):
+def test_external_pods_are_counted_as_kube_scheduler_counts_them(cluster):
     init = [container("proxy", "500m", restartPolicy="Always"), container("fetch", "4")]
     foreign_pod(cluster, "serving", container("main", "1", "8Gi", gpus=2), initContainers=init)
     foreign_pod(cluster, "agent", container("main", "250m"))
@@ -72,7 +72,7 @@ def test_other_pods_are_charged_as_the_scheduler_charges_them(cluster):
     assert used == (2, 4750, 10 * GIB, 2)
 
 
-def test_a_pod_elsewhere_with_a_runs_labels_is_external(cluster):
+def test_a_pod_with_a_runs_labels_in_another_namespace_is_external(cluster):
     gang = workload("node-1")
     running = cluster.start(gang)
     labels = cluster.pods(gang)[0]["metadata"]["labels"]
@@ -89,7 +89,7 @@ def test_quantities_are_read_as_kubernetes_means_them(cluster):
     assert nodes(cluster.backend)["node-0"].external_memory_bytes == half_a_byte_rounded_up + 5 * 10**8 + 8 * GIB + 1000
 
 
-def test_no_pod_takes_more_than_its_node_has(cluster):
+def test_external_usage_is_capped_at_the_nodes_capacity(cluster):
     foreign_pod(cluster, "vast", container("main", "100E", "1e5000"))
     node = nodes(cluster.backend)["node-0"]
     assert (node.external_cpu_millis, node.external_memory_bytes) == (node.cpu_millis, node.memory_bytes)

@@ -63,7 +63,7 @@ def server():
 
 
 @every_call
-def test_a_closed_port(tmp_path, call):
+def test_a_closed_port_is_an_outage(tmp_path, call):
     assert "ConnectionRefusedError" in outage(backend_for(tmp_path, kubeconfig(free_port())), call)
 
 
@@ -71,18 +71,18 @@ def test_a_closed_port(tmp_path, call):
 @pytest.mark.parametrize(
     "answer", [(429, '{"message": "slow down"}'), (500, '{"message": "etcd"}'), (502, "<html>"), (200, "<html>"), None]
 )
-def test_a_server_in_trouble(tmp_path, server, call, answer):
+def test_a_server_error_or_a_timeout_is_an_outage(tmp_path, server, call, answer):
     server.answer = lambda path: answer
     assert "API server" in outage(backend_for(tmp_path, kubeconfig(server.server_port), timeout_s=0.1), call)
 
 
-def test_a_list_that_expires_between_pages(tmp_path, server):
+def test_a_list_that_expires_between_pages_is_an_outage(tmp_path, server):
     first_page = json.dumps({"items": [], "metadata": {"continue": "more"}})
     server.answer = lambda path: (410, '{"message": "too old"}') if "continue=" in path else (200, first_page)
     assert "too old" in outage(backend_for(tmp_path, kubeconfig(server.server_port)))
 
 
-def test_a_cluster_without_kueue_is_each_tenants_complaint(tmp_path, server):
+def test_a_missing_kueue_is_reported_as_each_tenants_error(tmp_path, server):
     empty = json.dumps({"items": [], "kind": "Namespace", "apiVersion": "v1", "metadata": NAMESPACE})
     server.answer = lambda path: (404, "404 page not found") if "kueue" in path else (200, empty)
     backend = backend_for(tmp_path, kubeconfig(server.server_port), queueing="kueue")
@@ -90,15 +90,15 @@ def test_a_cluster_without_kueue_is_each_tenants_complaint(tmp_path, server):
 
 
 @pytest.mark.parametrize("text", ["", "[]", f"users: [{{token: {TOKEN}", f"token: {TOKEN}"])
-def test_a_broken_kubeconfig(tmp_path, text):
+def test_a_broken_kubeconfig_is_an_outage(tmp_path, text):
     assert "is missing or unusable" in outage(backend_for(tmp_path, text))
 
 
-def test_a_token_that_cannot_be_sent(tmp_path, server):
+def test_a_token_that_cannot_be_sent_is_an_outage(tmp_path, server):
     assert "ValueError" in outage(backend_for(tmp_path, kubeconfig(server.server_port, f"{TOKEN}\nx")))
 
 
-def test_no_kubeconfig_outside_a_cluster(monkeypatch):
+def test_having_no_kubeconfig_outside_a_cluster_is_an_outage(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     assert "in-cluster service account" in outage(KubernetesBackend(KubernetesConfig(OWNER)))
 
@@ -117,6 +117,6 @@ def test_credentials_are_read_again_until_they_work(tmp_path, control_plane):
 
 
 @every_call
-def test_missing_rights_are_an_outage_and_no_jobs_fault(control_plane, call):
+def test_missing_rights_are_an_outage_and_not_a_rejection(control_plane, call):
     backend = KubernetesBackend(KubernetesConfig(OWNER, kubeconfig=control_plane.kubeconfig, context="nobody"))
     assert 'User "nobody" cannot' in outage(backend, call)

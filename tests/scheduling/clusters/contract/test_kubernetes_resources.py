@@ -21,7 +21,7 @@ SHARES = {"east": PoolShare(8, 12), "mi300": PoolShare(2, 4)}
 MIXED = tenancy(
     DesiredTenant("vision", None, NAMESPACE, SHARES, TeamRules("fairway:vision")),
     pools=(EAST, MI300, NEURON),
-    # More than one of Kueue's groups holds, and GPUs that a node might list among them.
+    # More resources than one of Kueue's groups holds, with GPUs that a node might list among them.
     resources=(*(f"example.com/device-{index}" for index in range(100)), *EXTRAS, AMD, NEURON.resource, TPU),
 )
 

@@ -34,7 +34,7 @@ def limit_pods(cluster, count):
 
 
 @any_queueing
-def test_an_uneven_plan_is_bound_exactly_by_rank(cluster):
+def test_each_worker_is_bound_to_the_node_planned_for_its_rank(cluster):
     a, b, c, _ = cluster.nodes
     gang = workload(c, c, c, c, a, b)
     cluster.start(gang)
@@ -47,7 +47,7 @@ def test_any_process_can_take_the_next_step_of_a_launch(cluster):
     assert bindings(cluster.pods(gang)) == gang.nodes
 
 
-def test_a_server_that_drops_managed_by_is_named_as_too_old(cluster, monkeypatch):
+def test_a_launch_is_rejected_if_the_server_is_too_old_for_managed_by(cluster, monkeypatch):
     create = cluster.backend.api.create
 
     def as_before_1_32(manifest, **options):
@@ -135,7 +135,7 @@ def test_a_worker_can_read_its_token_and_its_notice(cluster):
 
 
 @any_queueing
-def test_hostile_text_stays_text(cluster):
+def test_special_characters_in_names_commands_and_variables_reach_the_pod_unchanged(cluster):
     text = '"}]\n---\nkind: Pod # $(FAIRWAY_TOKEN) {{x}} %s \u202e\U0001f680'
     gang = workload(cluster.nodes[0], key="9_Odd.KEY" + "x" * 54, job_name=text, command=(text,), env={"TEXT": text})
     cluster.start(gang)
@@ -194,7 +194,7 @@ def test_a_worker_that_was_seen_to_finish_stays_finished_when_its_pod_is_collect
     eventually(lambda: cluster.run_of(gang).phase == Phase.SUCCEEDED)
 
 
-def test_a_pending_run_says_what_is_in_its_way(cluster):
+def test_a_pending_run_reports_why_its_pods_have_not_started(cluster):
     cluster.kubelet.unpullable_images.add("typo")
     no_image = workload(cluster.nodes[0], image="typo")
     run = cluster.launch_until(no_image, lambda run: "ImagePullBackOff" in run.message)
@@ -255,7 +255,7 @@ def test_another_portal_cannot_see_stop_or_join_our_runs(cluster):
 
 
 @with_kueue
-def test_a_job_starts_only_once_kueue_has_reserved_and_fairway_has_answered(cluster):
+def test_a_job_starts_only_after_quota_is_reserved_and_the_admission_check_is_ready(cluster):
     gang = workload(cluster.nodes[0])
     cluster.backend.launch(gang)
 

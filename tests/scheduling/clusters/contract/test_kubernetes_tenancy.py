@@ -63,7 +63,7 @@ def test_the_longest_names_are_accepted(cluster):
     assert cluster.backend.apply_tenancy(desired) == {}
 
 
-def test_a_second_pass_changes_nothing_and_a_third_repairs_drift(cluster):
+def test_a_repeated_sync_writes_nothing_and_repairs_drift(cluster):
     cluster.backend.apply_tenancy(RESEARCH)
     before = versions(cluster)
     assert cluster.backend.preview(RESEARCH) == []
@@ -90,7 +90,7 @@ def test_a_tiers_priority_can_change_under_a_running_job(cluster):
     assert [found["value"] for found in cluster.client.list("workloadpriorityclasses")] == [700]
 
 
-def test_leftovers_are_pruned_but_not_namespaces_or_other_peoples_objects(cluster):
+def test_obsolete_objects_are_pruned_but_not_namespaces_or_other_peoples_objects(cluster):
     other = cluster.connect(owner="portal-2")
     assert other.apply_tenancy(tenancy(team("theirs"))) == {}
     cluster.backend.apply_tenancy(RESEARCH)
@@ -106,7 +106,7 @@ def test_leftovers_are_pruned_but_not_namespaces_or_other_peoples_objects(cluste
     assert len(of_tenant(cluster, "clusterqueues", "theirs")) == 1
 
 
-def test_a_leftover_queue_and_its_cohort_stay_while_work_runs_in_it(cluster):
+def test_an_obsolete_queue_and_its_cohort_stay_while_work_runs_in_it(cluster):
     cluster.backend.apply_tenancy(RESEARCH)
     gang = workload(cluster.nodes[0], namespace="team-speech")
     cluster.start(gang)
@@ -124,11 +124,11 @@ def test_a_leftover_queue_and_its_cohort_stay_while_work_runs_in_it(cluster):
     eventually(lambda: left() == ([], 0))
 
 
-def test_somebody_elses_namespace_is_a_complaint_until_it_is_handed_over(cluster):
+def test_a_foreign_namespace_is_its_teams_error_until_it_is_labelled_as_fairways(cluster):
     theirs = cluster.client.create("namespaces", {"metadata": {"name": "team-speech"}})
-    complaints = cluster.backend.apply_tenancy(RESEARCH)
-    assert list(complaints) == ["speech"]
-    assert OURS in complaints["speech"]
+    errors = cluster.backend.apply_tenancy(RESEARCH)
+    assert list(errors) == ["speech"]
+    assert OURS in errors["speech"]
     assert cluster.client.get("namespaces", "team-speech") == theirs
     assert cluster.client.list("localqueues", "team-speech") == []
 
@@ -136,24 +136,24 @@ def test_somebody_elses_namespace_is_a_complaint_until_it_is_handed_over(cluster
     assert cluster.backend.apply_tenancy(RESEARCH) == {}
 
 
-def test_somebody_elses_queue_is_a_complaint(cluster):
+def test_a_foreign_local_queue_is_its_teams_error_and_is_left_alone(cluster):
     queue = cluster.client.get("localqueues", "default", "team-vision")
     theirs = cluster.client.patch("localqueues", queue, {"metadata": {"labels": None}})
-    complaints = cluster.backend.apply_tenancy(RESEARCH)
-    assert list(complaints) == ["vision"]
-    assert "LocalQueue team-vision/default" in complaints["vision"]
+    errors = cluster.backend.apply_tenancy(RESEARCH)
+    assert list(errors) == ["vision"]
+    assert "LocalQueue team-vision/default" in errors["vision"]
     assert cluster.client.get("localqueues", "default", "team-vision")["metadata"]["uid"] == theirs["metadata"]["uid"]
     assert "labels" not in cluster.client.get("localqueues", "default", "team-vision")["metadata"]
 
 
-def test_the_refusal_of_a_shared_object_is_every_tenants_complaint(cluster):
+def test_the_refusal_of_a_shared_object_is_every_tenants_error(cluster):
     too_high = tenancy(team("vision"), team("speech"), pools=(H100,), tiers=(DesiredTier("top", 2 * 10**9),))
-    complaints = cluster.backend.apply_tenancy(too_high)
-    assert complaints.keys() == {"vision", "speech"}
-    assert "maximum allowed value" in complaints["vision"]
+    errors = cluster.backend.apply_tenancy(too_high)
+    assert errors.keys() == {"vision", "speech"}
+    assert "maximum allowed value" in errors["vision"]
 
 
-def test_drift_in_any_guard_is_repaired(cluster):
+def test_edits_to_limits_policies_roles_and_queues_are_reverted(cluster):
     client, wanted = cluster.client, tenancy(team("vision"))
     everyone = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "everyone"}
     edits = {
@@ -178,7 +178,7 @@ def test_drift_in_any_guard_is_repaired(cluster):
     assert cluster.backend.preview(wanted) == []
 
 
-def test_leaving_kueue_takes_its_objects_along(cluster):
+def test_changing_from_kueue_to_native_queueing_prunes_kueues_objects(cluster):
     assert cluster.connect(queueing="native").apply_tenancy(tenancy(team("vision"))) == {}
     kept = ["namespaces", "priorityclasses", *POLICIES, *GUARDS]
     eventually(lambda: [plural for plural in KINDS if cluster.client.list(plural, labels=OURS)] == kept)

@@ -16,7 +16,7 @@ def cluster(request):
 
 
 def queues(cluster):
-    """By tenant: its parent, guarantee, deserved and capability."""
+    """Returns each tenant's parent, guarantee, deserved and capability."""
     ours = cluster.client.list("queues", labels="fairway.internal/tenant")
     tenant_of = {queue["metadata"]["name"]: queue["metadata"]["labels"]["fairway.internal/tenant"] for queue in ours}
     return {
@@ -96,7 +96,7 @@ def test_a_gang_is_one_pod_group_in_its_teams_queue(cluster):
     assert joined == {("volcano", group["metadata"]["name"])}
 
 
-def test_the_queue_is_a_backstop(cluster):
+def test_volcano_holds_a_gang_that_exceeds_its_queues_capability(cluster):
     assert (
         cluster.backend.apply_tenancy(tenancy(department("research", 2, 2), team("vision", 2, parent="research"))) == {}
     )

@@ -1,4 +1,4 @@
-"""ResourceSlices and claims as inventory, and what the doctor says of them. No cluster is needed."""
+"""Reading ResourceSlices and claims as inventory, and the doctor's checks of them. No cluster is needed."""
 
 import pytest
 
@@ -73,7 +73,7 @@ def test_overlapping_partitions_count_once(partitions, in_use, gpus, offered):
     assert (found.gpus, found.slices, found.gpus + found.split_cards) == (gpus, offered, 2)
 
 
-def test_cards_stay_whole_and_the_doctor_objects_when_the_server_drops_their_counters():
+def test_gpus_stay_whole_and_the_doctor_reports_it_when_the_server_drops_their_counters():
     listed = without_counters(slices("n", 2, dynamic=True))
     found = observed(listed, partitions="1g.10gb")
     assert (found.gpus, found.slices) == (2, {})
@@ -91,7 +91,7 @@ def test_cards_stay_whole_and_the_doctor_objects_when_the_server_drops_their_cou
     assert codes([], classes=set()) == ["dra.classes", "dra.no_devices"]
 
 
-def test_the_claims_of_others_are_external_use():
+def test_other_peoples_claims_count_as_external_usage():
     claims = [
         claim("gpu-1", pods=["a", "b"]),
         claim("gpu-2"),
@@ -110,7 +110,7 @@ def test_a_node_whose_driver_restarts_is_not_lost_while_its_gpus_are_in_use():
 
 @pytest.mark.parametrize("counted", ["devices", "memory"])
 @pytest.mark.parametrize("configured", ["", "devices", "memory"])
-def test_the_doctor_wants_the_mappings_that_match_the_queues(counted, configured):
-    around = kueue_settings.KueueEnvironment({}, {}, frozenset(), dra=counted)
-    codes = [each.code for each in kueue_settings.check_config(get_required_settings("kueue", configured), around)]
+def test_the_doctor_requires_device_class_mappings_that_match_the_queues(counted, configured):
+    environment = kueue_settings.KueueEnvironment({}, {}, frozenset(), dra=counted)
+    codes = [each.code for each in kueue_settings.check_config(get_required_settings("kueue", configured), environment)]
     assert ("kueue.device_classes" in codes) == (counted != configured)

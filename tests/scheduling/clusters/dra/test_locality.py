@@ -22,7 +22,7 @@ def page(client, scenario, username, route, *args):
     return " ".join(client.get(reverse(route, args=args)).text.split())
 
 
-def test_a_promise_holds_however_the_unseen_gpus_were_taken():
+def test_the_worst_case_fit_holds_whichever_zones_unobserved_workers_took():
     for free, taken, width in product(product(range(5), repeat=2), range(5), (2, 3, 4)):
         outcomes = [(free[0] - first, free[1] - taken + first) for first in range(taken + 1)]
         places = [left // width + right // width for left, right in outcomes if min(left, right) >= 0]
@@ -54,7 +54,7 @@ def bearer(scenario):
     return {"Authorization": f"Bearer {scenario.world.token('a-member')}"}
 
 
-def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(make_scenario):
+def test_a_reclaim_preempts_enough_jobs_to_be_sure_of_a_numa_zone(make_scenario):
     scenario = make_scenario(nodes=1, cluster=DRA, group={"inside": "numa-2"}, a=(4, 8), b=(0, 8))
     for number in range(8):
         scenario.submit(f"B{number}", "1x1")
@@ -63,7 +63,7 @@ def test_a_reclaim_stops_enough_to_be_sure_of_a_zone(make_scenario):
     assert (scenario.skip_to(3).runs("A1"), scenario.job("A1").state) == ([(3, None, [1])], "running")
 
 
-def test_the_form_selects_nodes_by_their_links(make_scenario, client):
+def test_a_job_from_the_form_selects_nodes_by_nvlink_and_pcie_generation(make_scenario, client):
     scenario = make_scenario(
         nodes=1, group={"inside": "pcie-4"}, more=[{"nodes": 1, "inside": "nvswitch pcie-5"}], a=(16, 16)
     )
@@ -76,7 +76,7 @@ def test_the_form_selects_nodes_by_their_links(make_scenario, client):
     assert got == [(["node-002"], [["nvswitch"], ["label"]]), (["node-001"], [[], ["label"]])]
 
 
-def test_what_no_node_can_promise_is_refused_with_the_cause(make_scenario):
+def test_locality_that_no_node_guarantees_is_refused_with_the_cause(make_scenario):
     scenario = make_scenario(nodes=1, cluster=DRA, group={"inside": "numa-2 pcie-4"}, a=(8, 8))
     for refusal, shape, fields, cause in (
         (NeverFits, "1x8", {"locality": NUMA}, "8 GPUs in one numa zone, but the largest in h100 has 4"),

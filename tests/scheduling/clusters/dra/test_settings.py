@@ -1,4 +1,4 @@
-"""What a cluster's way of giving out GPUs rules out."""
+"""The settings and jobs that are refused because of a cluster's allocation mode, DRA or the device plugin."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def set_pool(**values):
     save_pool(Pool.objects.get(), values, actor=COMMAND_LINE)
 
 
-def test_allocation_changes_only_when_nothing_depends_on_the_old_one(make_scenario):
+def test_the_allocation_mode_changes_only_when_no_job_or_layout_change_depends_on_it(make_scenario):
     scenario = make_scenario(nodes=1, a=(8, 16))
     scenario.submit("A1", "1x8", minutes=5)
     scenario.submit("A2", "1x1", shared=True)
@@ -46,7 +46,7 @@ def test_allocation_changes_only_when_nothing_depends_on_the_old_one(make_scenar
         assert [refused.value.field] == list(values)
 
 
-def test_a_dra_cluster_refuses_what_it_cannot_do_in_whichever_order_it_is_asked(make_scenario, visit):
+def test_features_that_dra_lacks_are_refused_whichever_is_set_first(make_scenario, visit):
     scenario = make_scenario(nodes=1, a=(8, 8))
     of_pools = ({"max_size": 16}, {"max_size": None}), ({"auto_layouts": True}, {"auto_layouts": False})
     for on, off in of_pools:

@@ -1,3 +1,5 @@
+"""The PodDisruptionBudgets that keep a team's protected share of workers running."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

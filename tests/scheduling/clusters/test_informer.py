@@ -1,4 +1,4 @@
-"""A mirror against a scripted API server: it lists once, follows changes, and never passes off trouble as emptiness."""
+"""An informer against a scripted API server: it lists once, watches, and never reports an outage as no objects."""
 
 import json
 import queue
@@ -37,7 +37,7 @@ def changes(*events):
 
 
 class Script:
-    """Each request waits until the test has looked at it and given the answer."""
+    """Holds each request until the test has looked at it and given the answer."""
 
     def __init__(self):
         self.asked, self.answers = queue.Queue(), queue.Queue()
@@ -58,7 +58,7 @@ def script():
 
 
 @pytest.fixture
-def copy(script, tmp_path, monkeypatch):
+def namespaces(script, tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             script.asked.put(dict(parse_qsl(urlsplit(self.path).query)))
@@ -88,12 +88,12 @@ def copy(script, tmp_path, monkeypatch):
         server.shutdown()
 
 
-def shows(copy, expected):
-    """`expected` is the names, or a part of the reason why there are none to give."""
+def shows(namespaces, expected):
+    """Waits until the informer has the objects with these names, or raises an error that contains this text."""
 
     def matches():
         try:
-            return sorted(obj["metadata"]["name"] for obj in copy.items()) == expected
+            return sorted(obj["metadata"]["name"] for obj in namespaces.items()) == expected
         except ClusterUnavailable as fault:
             return isinstance(expected, str) and expected in str(fault)
 
@@ -101,44 +101,44 @@ def shows(copy, expected):
 
 
 @pytest.fixture
-def following(copy, script):
-    copy.start()
+def watching(namespaces, script):
+    namespaces.start()
     script.answer(*page(5, "a"))
     script.answer(*changes())
-    shows(copy, ["a"])
-    return copy
+    shows(namespaces, ["a"])
+    return namespaces
 
 
-def test_it_lists_in_pages_and_then_only_follows(copy, script):
-    copy.start()
+def test_an_informer_lists_in_pages_and_then_only_watches(namespaces, script):
+    namespaces.start()
     assert script.answer(*page(5, "a", more="next")) == "list"
-    shows(copy, "still listing")
+    shows(namespaces, "still listing")
     assert script.answer(*page(5, "b")) == "list next"
     assert script.answer(*changes(("ADDED", thing("c", 6)), ("DELETED", thing("a", 7)))) == "watch from 5"
     assert script.answer(*changes(("BOOKMARK", {"metadata": {"resourceVersion": "9"}}))) == "watch from 7"
     assert script.answer(*changes()) == "watch from 9"
-    shows(copy, ["b", "c"])
+    shows(namespaces, ["b", "c"])
 
 
 @pytest.mark.parametrize(
     "expiry", [changes(("ERROR", {"code": 410, "message": "too old"})), (410, [{"message": "old"}])]
 )
-def test_an_expired_watch_is_replaced_by_a_whole_list(following, script, expiry):
+def test_an_expired_watch_is_replaced_by_a_whole_list(watching, script, expiry):
     script.answer(*expiry)
     assert script.answer(*page(20, "b", more="next")) == "list"
-    shows(following, ["a"])
+    shows(watching, ["a"])
     script.answer(410, [{"message": "the list has expired too"}])
-    shows(following, "expired too")
+    shows(watching, "expired too")
     assert script.answer(*page(30, "b", "c")) == "list"
     assert script.answer(*changes()) == "watch from 30"
-    shows(following, ["b", "c"])
+    shows(watching, ["b", "c"])
 
 
-def test_when_it_is_throttled_it_waits_and_does_not_list_again(following, script):
+def test_a_throttled_informer_waits_and_does_not_list_again(watching, script):
     script.answer(429, [{"message": "slow down"}], Retry_After="1")
-    shows(following, "429")
+    shows(watching, "429")
     assert script.answer(*changes(("ADDED", thing("b", 6)))) == "watch from 5"
-    shows(following, ["a", "b"])
+    shows(watching, ["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -151,18 +151,18 @@ def test_when_it_is_throttled_it_waits_and_does_not_list_again(following, script
         ((404, ["404 page not found"]), "does not serve"),
     ],
 )
-def test_a_watch_that_fails_is_an_outage_until_a_new_list_is_in(following, script, answer, cause):
+def test_a_watch_that_fails_is_an_outage_until_a_new_list_is_in(watching, script, answer, cause):
     script.answer(*answer)
-    shows(following, cause)
+    shows(watching, cause)
     assert script.answer(*page(8, "b")) == "list"
     script.answer(*changes())
-    shows(following, ["b"])
+    shows(watching, ["b"])
 
 
-def test_retry_after_is_heeded_by_every_call(script, copy, monkeypatch):
+def test_retry_after_is_heeded_by_every_call(script, namespaces, monkeypatch):
     monkeypatch.setattr(connection, "MAX_PAUSE_S", 3600)
     script.answers.put((429, [{"message": "slow down"}], {"Retry-After": "3600"}))
     for _ in range(3):
         with suppress(ClusterUnavailable):
-            list(copy._api.list(NAMESPACES))
+            list(namespaces._api.list(NAMESPACES))
     assert script.asked.qsize() == 1

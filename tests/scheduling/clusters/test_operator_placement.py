@@ -1,4 +1,4 @@
-"""Which gated pods get which of the planned places."""
+"""Assigning an operator's gated pods to the workers that the engine placed."""
 
 from scheduling.clusters.kubernetes.operators.placement import assign_workers
 from scheduling.pods.kinds import job_kind
