@@ -74,8 +74,10 @@ def _prepare_demo() -> Mapping[str, Any]:
     builder = multiprocessing.get_context("fork").Process(target=_run_demo_builder, daemon=True)
     builder.start()
     builder.join()
+    if builder.exitcode and builder.exitcode < 0:
+        raise click.ClickException(f"The process that builds the demo was killed by signal {-builder.exitcode}.")
     if builder.exitcode:
-        raise SystemExit(1)
+        raise SystemExit(builder.exitcode)  # it has printed the cause
     return BEAT_SCHEDULE
 
 

@@ -21,9 +21,12 @@ KILLED_AT = """
 import os, signal, sys
 from portal.cli.main import main
 
+PORTAL = os.getpid()
+
 def watch(frame, event, _):
     if event == "call" and frame.f_code.co_name == {function!r} and {condition}:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(PORTAL, signal.SIGKILL)
+        signal.pause()  # in the child that builds the demo, which must end with its parent
 
 sys.settrace(watch)
 main({arguments!r})
