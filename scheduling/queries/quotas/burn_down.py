@@ -1,6 +1,6 @@
-"""What was left of a budget over its last window, and what will be if use stays as it is.
+"""Computes a budget's burn-down: the GPU-hours left over its last window, and over the next if usage stays as it is.
 
-The window rolls, so hours come back as old use leaves it. Use is counted as in `consumption`.
+The window rolls, so hours come back as old usage leaves it. Only billed hours count.
 """
 
 from dataclasses import dataclass
@@ -18,12 +18,16 @@ STEPS = 28  # in a window: four a day for a week
 
 @dataclass(frozen=True)
 class Balance:
+    """The GPU-hours left in a budget at one moment."""
+
     at: datetime
     left_hours: float  # below zero when overspent
 
 
 @dataclass(frozen=True)
 class BurnDown:
+    """One budget's balances over the last window and the next."""
+
     usage: QuotaUsage
     past: list[Balance]  # against today's budget; the last is now
     ahead: list[Balance]  # the first is now
@@ -38,13 +42,13 @@ class BurnDown:
 
     @property
     def usage_query(self) -> str:
-        """The filters of the usage report that covers just the present window, and so has the same total."""
+        """Returns the query string of the usage report that covers the present window, and so has the same total."""
         names = {"tenant": self.usage.tenant.name, "pool": self.usage.pool.name}
         return urlencode(names | {"start": self.past[0].at.isoformat(), "end": self.past[-1].at.isoformat()})
 
     @property
     def runs_out_at(self) -> datetime | None:
-        """None if it is spent already, or this rate never spends it."""
+        """Returns when the budget will be spent at the present rate, or None if it never will be or already is."""
         for before, after in pairwise(self.ahead if self.left_hours else ()):
             if after.left_hours <= 0:
                 return before.at + (after.at - before.at) * (before.left_hours / (before.left_hours - after.left_hours))
@@ -52,8 +56,9 @@ class BurnDown:
 
 
 def list_burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDown]:
+    """Returns the burn-down of each of the tenant's budgets."""
     budgeted = (
-        held for held in list_quota_usage(actor, now) if held.tenant == tenant and held.budget_hours is not None
+        each for each in list_quota_usage(actor, now) if each.tenant == tenant and each.budget_hours is not None
     )
     return [_burn_down(usage, now) for usage in budgeted]
 
